@@ -7,6 +7,7 @@
 #include "core/stage.h"
 #include "graph/placement.h"
 #include "placer/modules.h"
+#include "placer/room.h"
 
 struct placing_run {
     const struct as_place_options *options;
@@ -18,61 +19,19 @@ struct job {
     const struct as_place_options *options;
     struct as_graph graph;
     struct as_placing placing;
+    const struct as_devices *actual; /* the placing may assume less memory */
     const bool *in_kept_module;
     const char *units_path;
     int32_t *device_of;
     struct as_text notes, measured;
 };
 
-/* Under Baechi's rules an op may run before the others' persistent bytes are counted. */
-static bool check_group(const struct as_placing *placing, int32_t group, struct as_error *err)
-{
-    const struct as_graph *g = placing->graph;
-    const struct as_demand demand = as_group_demand(g, &g->groups, group);
-    const int64_t limit = as_largest_limit(placing->devices);
-    const int64_t least = placing->simulator == AS_SIMULATOR_CLOCK
-                              ? demand.persistent + demand.running
-                              : AS_MAX(demand.persistent, demand.running);
-    const int32_t size = as_group_size(&g->groups, group);
-    struct as_text names = {0};
-    if (least <= limit)
-        return true;
-    as_graph_name_ops(g, g->groups.members + g->groups.start[group], (size_t)size, &names);
-    as_error_set(err, AS_NO_FIT,
-                 "%s %s needs at least %s, which is %s over the largest device's %s",
-                 size > 1 ? "the colocation group of" : "op", as_text_string(&names),
-                 as_bytes((double)least).text, as_bytes((double)(least - limit)).text,
-                 as_bytes((double)limit).text);
-    as_text_free(&names);
-    return false;
-}
-
-static bool check_room(const struct as_placing *placing, struct as_error *err)
-{
-    const struct as_graph *g = placing->graph;
-    const int32_t ndevices = placing->devices->count;
-    double needed = 0, room = 0;
-    for (int32_t group = 0; placing->devices->limits && group < g->groups.count; group++)
-        if (!check_group(placing, group, err))
-            return false;
-    for (int32_t v = 0; v < g->nops; v++)
-        needed += (double)g->ops[v].persistent;
-    for (int32_t d = 0; d < ndevices; d++)
-        room += (double)as_device_limit(placing->devices, d);
-    return needed <= room ||
-           as_fail(
-               err, AS_NO_FIT,
-               "the ops' persistent bytes alone are %s, which is %s over the %s of %d device%s; "
-               "raise --ndevices or --max-memory",
-               as_bytes(needed).text, as_bytes(needed - room).text, as_bytes(room).text, ndevices,
-               AS_PLURAL(ndevices));
-}
-
 static bool open_job(struct job *job, const struct placing_run *run, const struct as_stage *stage,
                      const struct as_record *record, struct as_error *err)
 {
     const struct as_place_options *o = job->options = run->options;
     struct as_graph *g = &job->graph;
+    job->actual = &run->agenda.devices;
     job->placing = (struct as_placing){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
                                        o->seed, stage->observer};
     return as_graph_read(g, record->json, err) && (o->in_stages || as_keep_ties(g, err)) &&
@@ -81,7 +40,7 @@ static bool open_job(struct job *job, const struct placing_run *run, const struc
            (!o->pesto_dir ||
             (job->units_path = as_pool_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
                                               o->pesto_dir, stage->records))) &&
-           AS_POOL_NEW(&g->pool, job->device_of, g->nops, err) && check_room(&job->placing, err);
+           AS_POOL_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
 }
 
 static bool place_by_search(struct job *job, struct as_graph_search_options search,
@@ -123,19 +82,19 @@ static bool place_by_baechi(struct job *job, const struct as_baechi_options *bae
 static bool place_by_balancing(struct job *job, struct as_balance_options balance,
                                const struct as_record *record, struct as_error *err)
 {
+    balance.actual = job->actual;
     balance.unplaced = &record->text;
     balance.units_path = balance.balancer == AS_PESTO_CLU ? job->units_path : NULL;
     return as_balance(&job->placing, &balance, job->device_of, &job->notes, &job->measured, err);
 }
 
 /* Peaks that were measured have been checked already, and outrank the simulator's. */
-static bool check_fit(const struct job *job, const struct as_placer *placer,
-                      const struct as_devices *devices, struct as_error *err)
+static bool check_fit(const struct job *job, const struct as_placer *placer, struct as_error *err)
 {
     struct as_simulation sim;
-    if (job->measured.length > 0 || !devices->limits)
+    if (job->measured.length > 0 || !job->actual->limits)
         return true;
-    bool ok = as_simulation_create(&sim, &job->graph, devices, job->placing.simulator, err);
+    bool ok = as_simulation_create(&sim, &job->graph, job->actual, job->placing.simulator, err);
     if (ok)
         as_simulate(&sim, job->device_of);
     ok = ok && (as_simulation_fits(&sim, job->device_of, err) ||
@@ -152,8 +111,7 @@ static void emit_attempt(const struct as_place_options *o, const struct as_place
     as_emit_string(out, "simulator", as_simulator_names[o->simulator]);
 }
 
-static bool add_placement(struct job *job, const struct as_placer *placer,
-                          const struct as_devices *devices, struct as_record *record,
+static bool add_placement(struct job *job, const struct as_placer *placer, struct as_record *record,
                           struct as_error *err)
 {
     const double began = as_now();
@@ -164,14 +122,14 @@ static bool add_placement(struct job *job, const struct as_placer *placer,
           : placer->family == AS_BY_BAECHI
               ? place_by_baechi(job, &placer->baechi, err)
               : place_by_balancing(job, placer->balance, record, err)) ||
-        !check_fit(job, placer, devices, err) || !as_text_ok(&job->notes, err))
+        !check_fit(job, placer, err) || !as_text_ok(&job->notes, err))
         return false;
     emit_attempt(job->options, placer, &members);
     as_emit_real(&members, "seconds", round((as_now() - began) * 1e6) / 1e6);
     if (job->options->keep_modules)
         as_emit_string(&members, "keep_modules", job->options->keep_modules);
     as_emit_raw(&members, NULL, job->notes.data, job->notes.length);
-    as_placement_emit(&job->graph, devices, job->device_of, &members);
+    as_placement_emit(&job->graph, job->actual, job->device_of, &members);
     as_record_set_members(record, "placement", &members);
     if (job->measured.length > 0)
         as_record_set_members(record, "measured", &job->measured);
@@ -191,7 +149,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     bool ok = true;
     for (const struct as_placer *p = agenda->placers; ok && p < agenda->placers + agenda->count;
          p++) {
-        if (!is_open || !add_placement(&job, p, &agenda->devices, record, &why)) {
+        if (!is_open || !add_placement(&job, p, record, &why)) {
             struct as_text details = {0}; /* so that a report can count it against the algorithm */
             emit_attempt(run->options, p, &details);
             as_devices_emit(&agenda->devices, &details);

@@ -74,14 +74,14 @@ TEST(halves_round_to_nearest_even)
 }
 
 static int64_t epochs;
+static bool quiet;
 static const char *operand;
 
 static bool parse(const char *first, const char *second)
 {
-    static bool flag;
     const struct as_option options[] = {
         AS_OPT_INT('e', "max-epochs", &epochs, -5, 99, "how many"),
-        AS_OPT_FLAG(0, "quiet", &flag, "say less"),
+        AS_OPT_FLAG(0, "quiet", &quiet, "say less"),
         AS_OPT_END,
     };
     char *argv[] = {"x", (char *)first, (char *)second};
@@ -97,6 +97,8 @@ TEST(options_take_every_spelling)
     for (size_t i = 0; i < AS_COUNT(forms); i++)
         CHECK_OK(parse(forms[i][0], forms[i][1]) && epochs == 3);
     CHECK(parse("-e", "-2") && epochs == -2);
+    CHECK(parse("--quiet=True", NULL) && quiet);
+    CHECK(parse("--quiet", "--quiet=false") && !quiet);
     CHECK(parse("--", "--quiet") && strcmp(operand, "--quiet") == 0);
 }
 
