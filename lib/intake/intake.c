@@ -55,10 +55,15 @@ static void emit_name(const char *path, struct as_text *out)
     free(whole);
 }
 
-static void emit_heading(const char *path, const char *source, struct as_text *out)
+static void emit_kind(struct as_text *out)
 {
     as_emit_int(out, "format", AS_RECORD_FORMAT);
     as_emit_string(out, "kind", "graph");
+}
+
+static void emit_heading(const char *path, const char *source, struct as_text *out)
+{
+    emit_kind(out);
     emit_name(path, out);
     as_emit_string(out, "source", source);
     as_emit_string(out, "costs", "profiled");
@@ -114,7 +119,8 @@ static bool convert(const struct as_intake_options *options, const struct as_sta
 static bool pass_on(const struct as_intake_options *options, struct as_record *record,
                     struct as_error *err)
 {
-    static const char *const stale[] = {"ops", "edges", "placement", "simulated", "measured"};
+    static const char *const stale[] = {"optimizer", "ops",       "edges",
+                                        "placement", "simulated", "measured"};
     struct as_placement placed = {0};
     if (!as_record_is_graph(record->json))
         return as_fail(err, AS_BAD_INPUT, "%s",
@@ -171,36 +177,73 @@ static bool stream_json(const struct as_intake_options *options, struct as_stage
     return ok && next == AS_NEXT_END;
 }
 
+/* After the record's heading. Frees the graph. */
+static bool write_made(const struct as_intake_options *options, struct as_record *record,
+                       struct as_graph *graph, FILE *out, struct as_error *err)
+{
+    if (!options->forward_only)
+        as_emit_string(&record->text, "optimizer", as_update_names[update_of(options)]);
+    as_graph_emit(graph, &record->text);
+    const bool ok =
+        (record->text.length < AS_MAX_RECORD_BYTES - AS_MIB ||
+         as_fail(err, AS_TOO_LARGE, "the record of these %d ops would take %s, and the limit is %s",
+                 graph->nops, as_bytes((double)record->text.length).text,
+                 as_bytes(AS_MAX_RECORD_BYTES).text)) &&
+        as_record_write(record, out, err);
+    as_graph_free(graph);
+    as_record_free(record);
+    return ok;
+}
+
 static bool write_pipedream(const struct as_intake_options *options, struct as_stage *stage,
                             FILE *out, struct as_error *err)
 {
     struct as_record record = {0};
     struct as_graph graph;
-    bool ok = as_pipedream_read(&graph, &stage->input, options->forward_only, update_of(options),
-                                stage->observer, err) &&
-              refuse_split(options, "PipeDream's", err);
-    if (ok) {
-        emit_heading(options->input, "pipedream", &record.text);
-        if (!options->forward_only)
-            as_emit_string(&record.text, "optimizer", as_update_names[update_of(options)]);
-        as_graph_emit(&graph, &record.text);
-        ok = as_record_write(&record, out, err);
-    }
-    as_graph_free(&graph);
-    as_record_free(&record);
-    return ok;
+    if (!refuse_split(options, "PipeDream's", err) ||
+        !as_pipedream_read(&graph, &stage->input, options->forward_only, update_of(options),
+                           stage->observer, err))
+        return false;
+    emit_heading(options->input, "pipedream", &record.text);
+    return write_made(options, &record, &graph, out, err);
+}
+
+static bool write_design(const struct as_intake_options *options, FILE *out, struct as_error *err)
+{
+    struct as_design design = options->design;
+    struct as_record record = {0};
+    struct as_built_model built;
+    if (!refuse_split(options, "a built-in model", err) || !as_design_settle(&design, err) ||
+        !as_design_build(&design, options->forward_only, update_of(options), &built, err))
+        return false;
+    emit_kind(&record.text);
+    as_design_emit(&design, &built, &record.text);
+    return write_made(options, &record, &built.graph, out, err);
+}
+
+static bool stream_file(const struct as_intake_options *options, struct as_stage *stage, FILE *out,
+                        struct as_error *err)
+{
+    const char *misplaced = as_design_given(&options->design);
+    bool is_json;
+    if (misplaced)
+        return as_fail(err, AS_USAGE,
+                       "--%s is for a built-in model, but %s has its own sizes and times; leave "
+                       "out one of the two",
+                       misplaced, strcmp(options->input, "-") ? options->input : "the input");
+    return as_stage_open(stage, options->input, err) &&
+           peek_for_json(&stage->input, &is_json, err) &&
+           (is_json ? stream_json : write_pipedream)(options, stage, out, err);
 }
 
 bool as_intake_stream(const struct as_intake_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
     struct as_stage stage = {"graph", .redoes = (const char *const[]){"graph", NULL}, observer};
-    bool is_json;
-    if (options->forward_only && options->update >= 0)
+    const bool ok =
+        options->input ? stream_file(options, &stage, out, err) : write_design(options, out, err);
+    if (ok && options->forward_only && options->update >= 0)
         as_notice(observer, "--optimizer changes nothing in the forward pass alone");
-    const bool ok = as_stage_open(&stage, options->input, err) &&
-                    peek_for_json(&stage.input, &is_json, err) &&
-                    (is_json ? stream_json : write_pipedream)(options, &stage, out, err);
     *failures = stage.failures;
     as_stage_close(&stage);
     return ok;

@@ -1,17 +1,17 @@
-/* as-graph: operator graphs from profiles and from records. A file may be gzipped, and its format
- * is told by its content. */
+/* as-graph: operator graphs from profiles, from records and from shapes. A file may be gzipped, and
+ * its format is told by its content. */
 #ifndef AS_INTAKE_INTAKE_H
 #define AS_INTAKE_INTAKE_H
 
 #include "core/observer.h"
-#include "graph/graph.h"
-#include "intake/updates.h"
+#include "intake/model.h"
 
 struct as_intake_options {
-    const char *input; /* "-" is standard input */
+    const char *input; /* "-" is standard input; with NULL, the design is built */
     const char *split; /* a file with a placement for it, or NULL */
     bool forward_only;
     int update; /* an as_update, or negative for the default */
+    struct as_design design;
 };
 
 /* Writes a record for each graph of the input. */
