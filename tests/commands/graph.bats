@@ -118,7 +118,7 @@ one_device() {
         holds '.[0] | .error.stage == "graph" and .ops == null and .nodes == null' out
     }
     broken '.nodes[1].fpgaLatency = -2' "d:1: node 3, b: fpgaLatency is -2; it must be at least 0"
-    broken 'del(.nodes[3].size)' "node 4: size is missing"
+    broken 'del(.nodes[3].size)' 'node 4: "size" is missing'
     broken '.nodes[2].id = 7' "nodes[0] and nodes[2] both have the id 7"
     broken '.nodes[0].isBackwardNode = 2' "node 7, a: isBackwardNode is 2"
     broken '.edges[2].destId = 5' "edges[2]: destId is 5, but no node has that id"
@@ -130,14 +130,14 @@ one_device() {
 
 @test "a split becomes a placement, and the nodes that it leaves out follow their class" {
     partitioning >d
-    echo '{"cpus":[{"nodes":[]}],"fpgas":[{"nodes":[3]},{"nodes":[7]},{"nodes":[4]}]}' >split
-    as-graph d --placement split | as-simulate >out
+    echo '{"cpus":[{"nodes":[]}],"fpgas":[{"nodes":[3]},{"nodes":[7]},{"nodes":[4]}]}' >split.json
+    as-graph d --placement split.json | as-simulate >out
     holds '.[0] | (.placement | [.alg, .label, .ndevices, .devices]) == ["expert", "expert", 3, [1, 0, 1, 2]] and
         .simulated.transfers == 3' out
-    as-graph d --placement split --forward-only >out
+    as-graph d --placement split.json --forward-only >out
     holds '.[0].placement.devices == [1, 0, 2]' out
     broken() {
-        jq "$1" split >s
+        jq "$1" split.json >s
         fails 1 "$2" as-graph d --placement s
     }
     broken '.fpgas[2].nodes = []' "s: it has no device for #4"
@@ -145,7 +145,7 @@ one_device() {
     broken '.fpgas[2].nodes += [3]' "node 3 is in fpgas[0] too"
     broken '.fpgas[2].nodes += [9]' "a#9 has the colorClass of a, which is in fpgas[1]"
     broken '.cpus[0].nodes = [4]' "it puts nodes on a CPU"
-    fails 1 "give it to --placement" as-graph split
+    fails 1 "give it to --placement" as-graph split.json
 }
 
 @test "the published splits serve the inference and the training graphs" {
@@ -219,7 +219,7 @@ one_device() {
     fails 2 "--batch-size is for a built-in model" as-graph p --batch_size 8
     fails 2 "--optimizer does not apply to d" as-graph d --optimizer sgd
     for source in p record --residual; do
-        fails 2 "--placement is for a dnn-partitioning graph" as-graph "$source" --placement split
+        fails 2 "--placement is for a dnn-partitioning graph" as-graph "$source" --placement split.json
         [ ! -s out ]
     done
 }
