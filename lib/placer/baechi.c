@@ -106,33 +106,6 @@ static bool run_method(struct bench *b, const struct as_nodes *nodes, enum as_me
     return ok && (least_excess == 0 || as_fail_at(err, "%s gave up", as_method_names[method]));
 }
 
-/* Refuses at once what no placement can hold. */
-static bool check_room(const struct as_placing *placing, struct as_error *err)
-{
-    const struct as_graph *g = placing->graph;
-    const int64_t largest = as_largest_limit(placing->devices);
-    int64_t persistent = 0, capacity = 0;
-    for (int32_t group = 0; group < g->groups.count; group++) {
-        const struct as_demand demand = as_group_demand(g, &g->groups, group);
-        const int64_t least = placing->simulator == AS_SIMULATOR_CLOCK
-                                  ? demand.persistent + demand.running
-                                  : AS_MAX(demand.persistent, demand.running);
-        persistent += demand.persistent;
-        if (least > largest)
-            return as_fail(err, AS_NO_FIT, "%s %s needs %s, which is %s more than any device has",
-                           as_group_size(&g->groups, group) > 1 ? "the group of op" : "op",
-                           g->ops[g->groups.members[g->groups.start[group]]].name,
-                           as_bytes((double)least).text, as_bytes((double)(least - largest)).text);
-    }
-    for (int32_t d = 0; d < placing->devices->count && capacity < persistent; d++)
-        capacity += as_device_limit(placing->devices, d);
-    return capacity >= persistent ||
-           as_fail(err, AS_NO_FIT,
-                   "the ops keep %s for the whole step, which is %s more than all the devices have",
-                   as_bytes((double)persistent).text,
-                   as_bytes((double)(persistent - capacity)).text);
-}
-
 static bool place_groups(struct bench *b, const struct as_groups *groups,
                          const struct as_baechi_options *options, int32_t *device_of,
                          struct as_baechi_facts *facts, struct as_error *err)
@@ -178,7 +151,7 @@ bool as_baechi_place(const struct as_placing *placing, const struct as_baechi_op
     struct bench b;
     struct as_groups groups;
     *facts = (struct as_baechi_facts){.lp_objective_us = NAN};
-    const bool ok = open_bench(&b, placing, MOST_PASSES, err) && check_room(placing, err) &&
+    const bool ok = open_bench(&b, placing, MOST_PASSES, err) && as_check_room(placing, err) &&
                     as_grouper_run(placing, options->grouper, &groups, &b.pool, err) &&
                     (place_groups(&b, &groups, options, device_of, facts, err) ||
                      (options->grouper == AS_GROUPER_COPLACE &&
@@ -270,7 +243,7 @@ bool as_baechi_place_all(const struct as_placing *placing, int32_t most_lp_nodes
     struct survey s = {.most_lp_nodes = most_lp_nodes, .sink = sink, .context = context};
     const int passes = AS_MIN(AS_MAX(SURVEY_OPS / placing->graph->nops, 1), MOST_PASSES);
     const bool ok = open_bench(&s.bench, placing, passes, err) &&
-                    (!check_room(placing, err) || survey_all(&s, err));
+                    (!as_check_room(placing, err) || survey_all(&s, err));
     as_index_free(&s.tried);
     as_index_free(&s.given);
     close_bench(&s.bench);
