@@ -10,9 +10,8 @@ int main(int argc, char **argv)
                       "by default the ending of --out, or else the first"),
         AS_OPT_TEXT(0, "baseline", &report.baseline, "LABEL",
                     "what speed-ups are over (default: random, or else the first label)"),
-        AS_OPT_FLAG(
-            0, "explain", &report.explain,
-            "for each record, say which device is slowest and why, and what fills its memory"),
+        AS_OPT_FLAG(0, "explain", &report.explain,
+                    "for each record, say where the time goes and what fills the memory"),
         AS_OPT_TEXT('c', "cost-model", &report.cost_model, "FILE",
                     "that --explain divides a device's time by (default: cost_ms, or a formula)"),
         AS_OPT_TEXT('o', "out", &report.path, "FILE",
@@ -20,10 +19,10 @@ int main(int argc, char **argv)
         AS_OPT_INPUT(&input),
         AS_OPT_END,
     };
-    const struct as_command command = {
-        "as-report", "[OPTION...] [FILE]",
-        "Compare the algorithms and training runs in a stream of records, and draw their curves.",
-        options, &operand};
+    const struct as_command command = {"as-report", "[OPTION...] [FILE]",
+                                       "Compare the algorithms, placements and training runs in a "
+                                       "stream of records, and draw them.",
+                                       options, &operand};
     as_cli_parse(&command, argc, argv);
     report.input = as_cli_input(operand, input);
 

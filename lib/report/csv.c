@@ -1,5 +1,6 @@
 /* The report as CSV. */
 #include "report/compression.h"
+#include "report/graphs.h"
 #include "report/render.h"
 #include "report/run_figures.h"
 
@@ -221,7 +222,9 @@ enum as_csv_table as_csv_table_for(const struct as_summary *summary)
             return AS_CSV_RUNS;
     if (runs->count > 0)
         return AS_CSV_MEMORY;
-    return summary->results->reductions.count > 0 ? AS_CSV_REDUCTIONS : AS_CSV_PLANS;
+    if (summary->results->reductions.count > 0)
+        return AS_CSV_REDUCTIONS;
+    return summary->results->placements.ngraphs > 0 ? AS_CSV_GRAPHS : AS_CSV_PLANS;
 }
 
 void as_render_csv(const struct as_summary *summary, struct as_text *out)
@@ -241,6 +244,9 @@ void as_render_csv(const struct as_summary *summary, struct as_text *out)
         break;
     case AS_CSV_REDUCTIONS:
         add_reductions(&summary->results->reductions, out);
+        break;
+    case AS_CSV_GRAPHS:
+        as_render_graphs_csv(&summary->results->placements, out);
         break;
     }
 }

@@ -4,6 +4,7 @@
 
 #include "core/stage.h"
 #include "cost/pricer.h"
+#include "report/graphs.h"
 #include "report/render.h"
 #include "task/memory.h"
 #include "task/traffic.h"
@@ -15,6 +16,7 @@ enum { MOST_LISTED = 4 };
 
 struct explaining {
     struct as_pricer pricer;
+    bool has_model;
     struct as_text words;
 
     struct as_task task;
@@ -200,12 +202,17 @@ static bool find_times(struct explaining *e, const cJSON *record, struct as_erro
     return true;
 }
 
-static bool explain(struct explaining *e, const struct as_record *record,
-                    const struct as_observer *observer, struct as_error *err)
+static bool explain(struct explaining *e, const struct as_stage *stage,
+                    const struct as_record *record, struct as_error *err)
 {
+    const struct as_observer *observer = stage->observer;
     struct as_plan *plan = &e->plan;
     struct as_memory *memory;
     int64_t number = -1;
+    if (as_record_is_graph(record->json) && e->has_model)
+        as_notice(observer, "--cost-model is for tables; a graph is explained by its own costs");
+    if (as_record_is_graph(record->json))
+        return as_explain_graph(stage, record, &e->words, err);
     if (as_is_run(record->json))
         return as_fail(err, AS_BAD_INPUT, "--explain is for plans, and this is as-run's record");
     if (!as_task_read(&e->task, record->json, observer, err) ||
@@ -242,7 +249,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     const size_t before = e->words.length;
     (void)out;
     as_text_puts(&e->words, before ? "\n" : "");
-    if (!explain(e, record, stage->observer, &why)) {
+    if (!explain(e, stage, record, &why)) {
         as_text_cut(&e->words, before);
         as_stage_fail(stage, record, &why, NULL);
     }
@@ -256,7 +263,7 @@ bool as_explain(const struct as_report_options *options, const struct as_observe
                 struct as_text *out, int64_t *failures, struct as_error *err)
 {
     struct as_stage stage = {"report", .observer = observer};
-    struct explaining e = {0};
+    struct explaining e = {.has_model = options->cost_model != NULL};
     bool ok =
         as_pricer_open(&e.pricer, options->cost_model, err) &&
         as_stage_run(&stage, options->input, answer, &e, NULL, err) &&

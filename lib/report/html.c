@@ -1,5 +1,6 @@
 /* The report as one HTML page, which needs no script and fetches nothing. */
 #include "report/compression.h"
+#include "report/graphs.h"
 #include "report/render.h"
 
 #include <math.h>
@@ -212,19 +213,21 @@ static void add_curve(const struct as_curve *curve, struct as_text *out)
 void as_render_html(const struct as_summary *summary, struct as_text *out)
 {
     struct as_text words = {0};
-    as_text_printf(out, "%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
+    as_text_printf(out, "%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
                    summary->has_distributed ? steps_style : "",
                    summary->results->runs.count > 0 ? as_runs_style : "",
                    as_any_compressed(&summary->results->runs) ||
                            summary->results->reductions.count > 0
                        ? as_scatter_style
-                       : "");
+                       : "",
+                   summary->results->placements.count > 0 ? as_timeline_style : "");
     as_summary_notes(summary, &words);
     as_add_element(out, "p", &words);
     for (size_t i = 0; i < summary->results->curves.count; i++)
         add_curve(&summary->results->curves.items[i], out);
     as_render_runs_html(&summary->results->runs, out);
     as_render_reductions(&summary->results->reductions, (struct as_sheet){out, .is_page = true});
+    as_render_graphs(&summary->results->placements, (struct as_sheet){out, .is_page = true});
     for (const struct as_section *s = summary->sections; s < summary->sections + summary->nsections;
          s++) {
         as_section_title(s, &words);

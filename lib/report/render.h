@@ -15,7 +15,14 @@ void as_render_runs_html(const struct as_run_list *runs, struct as_text *out);
 extern const char as_runs_style[];
 
 /* A CSV holds one table: the first of these that the records give rows for. */
-enum as_csv_table { AS_CSV_PLANS, AS_CSV_CURVES, AS_CSV_RUNS, AS_CSV_MEMORY, AS_CSV_REDUCTIONS };
+enum as_csv_table {
+    AS_CSV_PLANS,
+    AS_CSV_CURVES,
+    AS_CSV_RUNS,
+    AS_CSV_MEMORY,
+    AS_CSV_REDUCTIONS,
+    AS_CSV_GRAPHS
+};
 enum as_csv_table as_csv_table_for(const struct as_summary *summary);
 
 /* Of a curve that has points. */

@@ -1,18 +1,27 @@
 #include "report/report.h"
 
 #include "core/file.h"
+#include "report/graphs.h"
 #include "report/render.h"
 
 #include <string.h>
 #include <strings.h>
 
-const char *const as_report_format_names[] = {"table", "csv", "html", NULL};
+const char *const as_report_format_names[] = {"table", "csv", "html", "steptime_memories", NULL};
+
+static bool ends_with(const char *path, const char *ending)
+{
+    const size_t length = strlen(path), wanted = strlen(ending);
+    return length >= wanted && strcasecmp(path + length - wanted, ending) == 0;
+}
 
 static int choose_format(const struct as_report_options *options)
 {
     const char *ending = options->path ? strrchr(options->path, '.') : NULL;
     if (options->format >= 0)
         return options->format;
+    if (ending && ends_with(options->path, "steptime_memories.csv"))
+        return AS_REPORT_STEPTIME_MEMORIES;
     if (ending && strcasecmp(ending, ".htm") == 0)
         return AS_REPORT_HTML;
     for (int format = 0; ending && as_report_format_names[format]; format++)
@@ -39,8 +48,31 @@ static void notice_omissions(const struct as_summary *summary, const struct as_o
         as_notice(observer, "a CSV holds one table; for as-run's records, give them alone");
     if (table < AS_CSV_REDUCTIONS && results->reductions.count > 0)
         as_notice(observer, "a CSV holds one table; for as-reduce's records, give them alone");
+    if (table < AS_CSV_GRAPHS && results->placements.ngraphs > 0)
+        as_notice(observer, "a CSV holds one table; for the graphs, give them alone");
     if (table == AS_CSV_RUNS && has_dry_run)
         as_notice(observer, "a CSV holds one table; for the memory, give the dry runs alone");
+}
+
+/* It has a row only for a step, or for the lack of memory for one. */
+static bool render_wainscot(const struct as_results *results, const struct as_observer *observer,
+                            struct as_text *out, struct as_error *err)
+{
+    const struct as_placed_list *list = &results->placements;
+    int64_t unlisted = results->strays;
+    if (list->count == 0)
+        return as_fail(err, AS_BAD_INPUT,
+                       "steptime_memories is for placed graphs, and there is none; see as-place");
+    for (size_t i = 0; i < list->count; i++)
+        unlisted += list->items[i].failure && !list->items[i].found_no_fit;
+    if (unlisted > 0)
+        as_notice(observer, "there is no row for %" PRId64 " failed record%s", unlisted,
+                  AS_PLURAL(unlisted));
+    if (results->count + results->curves.count + results->runs.count + results->reductions.count >
+        0)
+        as_notice(observer, "steptime_memories leaves out the records that are not graphs");
+    as_render_steptime_memories(list, out);
+    return true;
 }
 
 static bool compare(const struct as_report_options *options, int format,
@@ -54,9 +86,12 @@ static bool compare(const struct as_report_options *options, int format,
     };
     struct as_results results = {0};
     struct as_summary summary = {0};
-    bool ok = as_results_read(&results, options->input, observer, err) &&
+    bool ok = as_results_read(&results, options->input, format == AS_REPORT_HTML, observer, err) &&
+              as_placements_arrange(&results.placements, options->baseline, err) &&
               as_summarise(&summary, &results, options->baseline, err);
-    if (ok)
+    if (ok && format == AS_REPORT_STEPTIME_MEMORIES)
+        ok = render_wainscot(&results, observer, out, err);
+    else if (ok)
         render[format](&summary, out);
     if (ok && format == AS_REPORT_CSV)
         notice_omissions(&summary, observer);
@@ -77,6 +112,8 @@ bool as_report(const struct as_report_options *options, FILE *out,
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records", options->path);
     if (options->explain && (format != AS_REPORT_TABLE || options->baseline))
         return as_fail(err, AS_USAGE, "--explain writes plain text, and has no baseline");
+    if (options->baseline && format == AS_REPORT_STEPTIME_MEMORIES)
+        return as_fail(err, AS_USAGE, "steptime_memories has no speed-ups, and so no baseline");
     if (options->cost_model && !options->explain)
         return as_fail(err, AS_USAGE, "--cost-model applies only to --explain");
 

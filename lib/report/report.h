@@ -1,11 +1,16 @@
-/* as-report: compares the algorithms and training runs in a stream of records. */
+/* as-report: compares the algorithms, placements and training runs in a stream of records. */
 #ifndef AS_REPORT_REPORT_H
 #define AS_REPORT_REPORT_H
 
 #include "core/observer.h"
 #include "core/text.h"
 
-enum as_report_format { AS_REPORT_TABLE, AS_REPORT_CSV, AS_REPORT_HTML };
+enum as_report_format {
+    AS_REPORT_TABLE,
+    AS_REPORT_CSV,
+    AS_REPORT_HTML,
+    AS_REPORT_STEPTIME_MEMORIES
+};
 extern const char *const as_report_format_names[];
 
 struct as_report_options {

@@ -8,12 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *string_or(const cJSON *object, const char *key, const char *otherwise)
-{
-    const char *value = cJSON_GetStringValue(as_json_get(object, key));
-    return value ? value : otherwise;
-}
-
 /* From a plan, or from the error that stands in its place. False if that does not say. */
 static bool identify(const cJSON *attempt, struct as_result *result)
 {
@@ -23,7 +17,7 @@ static bool identify(const cJSON *attempt, struct as_result *result)
     int64_t ndevices = 0;
     if (!as_json_int(attempt, "ndevices", 1, AS_MAX_DEVICES, &ndevices, &ignored) || ndevices == 0)
         return false;
-    result->label = string_or(attempt, "label", string_or(attempt, "alg", "unlabelled"));
+    result->label = as_string_or(attempt, "label", as_string_or(attempt, "alg", "unlabelled"));
     setting->ndevices = (int)ndevices;
     cJSON_ArrayForEach (cap, as_json_get(attempt, "capacity_bytes")) {
         int64_t bytes = 0;
@@ -55,11 +49,11 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
     result->together = step;
     result->setting.fabric = step.fabric;
     result->ms = step.fabric.is_distributed ? step.ms : result->spread.max;
-    result->is_synthetic = strcmp(string_or(measured, "indices", ""), "synthetic") == 0;
+    result->is_synthetic = strcmp(as_string_or(measured, "indices", ""), "synthetic") == 0;
 
-    const char *backend = string_or(measured, "backend", NULL),
-               *kernels = string_or(measured, "kernels", NULL);
-    as_text_puts(&name, string_or(measured, "hardware", "unnamed hardware"));
+    const char *backend = as_string_or(measured, "backend", NULL),
+               *kernels = as_string_or(measured, "kernels", NULL);
+    as_text_puts(&name, as_string_or(measured, "hardware", "unnamed hardware"));
     if (backend) {
         as_text_printf(&name, " (%s%s%s", backend, kernels ? ", " : "", kernels ? kernels : "");
         if (threads > 0)
@@ -130,10 +124,12 @@ static bool add_result(struct as_results *results, struct as_stage *stage, struc
         }
         return true;
     }
+    if (as_record_is_graph(json))
+        return as_placements_add(&results->placements, stage, record, &results->strays, err);
     as_json_int(json, "task", 0, AS_MAX_EXACT, &result.task, &why);
-    result.is_sample = strcmp(string_or(json, "source", ""), "sample") == 0;
+    result.is_sample = strcmp(as_string_or(json, "source", ""), "sample") == 0;
     if (!as_stage_claim(stage, record)) {
-        result.failure = string_or(error, "message", "no reason is given");
+        result.failure = as_string_or(error, "message", "no reason is given");
     } else if (!read_outcome(json, &results->pool, &result, &why)) {
         as_stage_fail(stage, record, &why, NULL);
         result.failure = why.message;
@@ -156,13 +152,13 @@ static bool add_result(struct as_results *results, struct as_stage *stage, struc
     return true;
 }
 
-bool as_results_read(struct as_results *results, const char *path,
+bool as_results_read(struct as_results *results, const char *path, bool draws,
                      const struct as_observer *observer, struct as_error *err)
 {
     struct as_stage stage = {"report", .observer = observer};
     struct as_record record;
     enum as_next next = AS_NEXT_FAILED;
-    *results = (struct as_results){0};
+    *results = (struct as_results){.placements.timelines_left = draws ? AS_MOST_TIMELINES : 0};
     bool ok = as_stage_open(&stage, path, err);
     while (ok && (next = as_stage_read(&stage, &record, err)) == AS_NEXT_ITEM) {
         ok = add_result(results, &stage, &record, err);
@@ -181,6 +177,7 @@ void as_results_free(struct as_results *results)
     as_curves_free(&results->curves);
     as_runs_free(&results->runs);
     as_reductions_free(&results->reductions);
+    as_placements_free(&results->placements);
     as_pool_clear(&results->pool);
     *results = (struct as_results){0};
 }

@@ -5,6 +5,7 @@
 #include "core/alloc.h"
 #include "core/observer.h"
 #include "report/curves.h"
+#include "report/placements.h"
 #include "report/reductions.h"
 #include "report/runs.h"
 #include "report/step.h"
@@ -43,13 +44,14 @@ struct as_results {
     struct as_curves curves;
     struct as_run_list runs;
     struct as_reduction_list reductions;
+    struct as_placed_list placements;
     int64_t failures; /* of every kind */
     int64_t strays;   /* failures that belong to no algorithm, such as unreadable lines */
     struct as_pool pool;
 };
 
-/* Free them after a failure too. */
-bool as_results_read(struct as_results *results, const char *path,
+/* If the report `draws`, placements keep their timelines. Free them after a failure too. */
+bool as_results_read(struct as_results *results, const char *path, bool draws,
                      const struct as_observer *observer, struct as_error *err);
 void as_results_free(struct as_results *results);
 

@@ -18,6 +18,19 @@ void as_sheet_title(struct as_sheet sheet, struct as_text *words)
     add_words(sheet, "h2", words, "\n");
 }
 
+void as_sheet_subtitle(struct as_sheet sheet, struct as_text *words)
+{
+    add_words(sheet, "h3", words, "\n");
+}
+
+void as_sheet_remarks(struct as_sheet sheet, struct as_text *words)
+{
+    if (sheet.is_page)
+        as_add_element(sheet.out, "p", words);
+    else
+        as_add_lines(sheet.out, words, "");
+}
+
 void as_sheet_notes(struct as_sheet sheet, struct as_text *words)
 {
     add_words(sheet, "p", words, "");

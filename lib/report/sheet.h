@@ -10,8 +10,11 @@ struct as_sheet {
     bool is_page;
 };
 
-/* Words and grids are taken away, and empty ones write nothing. Notes are whole lines. */
+/* Words and grids are taken away, and empty ones write nothing. Notes are whole lines, and so are
+ * remarks, which stand right under a title. */
 void as_sheet_title(struct as_sheet sheet, struct as_text *words);
+void as_sheet_subtitle(struct as_sheet sheet, struct as_text *words);
+void as_sheet_remarks(struct as_sheet sheet, struct as_text *words);
 void as_sheet_notes(struct as_sheet sheet, struct as_text *words);
 void as_sheet_grid(struct as_sheet sheet, struct as_grid *grid);
 void as_sheet_scatter(struct as_sheet sheet, const struct as_scatter *scatter);

@@ -245,12 +245,16 @@ static const struct as_row *find_baseline(const struct as_section *section, cons
     return name ? NULL : first_measured;
 }
 
-static bool refuse_baseline(const struct as_section *section, const char *baseline,
+/* Lists the labels of the first section of plans, and of the first of placements. */
+static bool refuse_baseline(const struct as_summary *summary, const char *baseline,
                             struct as_error *err)
 {
+    const struct as_placed_list *list = &summary->results->placements;
     struct as_text labels = {0};
-    for (size_t i = 0; i < section->nrows; i++)
-        as_text_printf(&labels, "%s%s", i ? ", " : "", section->rows[i].label);
+    for (size_t i = 0; summary->nsections > 0 && i < summary->sections->nrows; i++)
+        as_text_printf(&labels, "%s%s", i ? ", " : "", summary->sections->rows[i].label);
+    for (size_t i = 0; i < list->count && list->items[i].section == list->items->section; i++)
+        as_text_printf(&labels, "%s%s", labels.length ? ", " : "", list->items[i].label);
     as_error_set(err, AS_USAGE, "--baseline is \"%.60s\", but the records have only %s", baseline,
                  as_text_string(&labels));
     as_text_free(&labels);
@@ -278,8 +282,10 @@ bool as_summarise(struct as_summary *summary, const struct as_results *results,
             s->rows[i].modelled_gain = compare(&s->rows[i], s->baseline, true);
         }
     }
-    return found || !baseline || summary->nsections == 0 ||
-           refuse_baseline(summary->sections, baseline, err);
+    for (size_t i = 0; i < results->placements.nfamilies; i++)
+        found |= results->placements.baselines[i] != NULL;
+    return found || !baseline || summary->nsections + results->placements.count == 0 ||
+           refuse_baseline(summary, baseline, err);
 }
 
 void as_summary_free(struct as_summary *summary)

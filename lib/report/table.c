@@ -1,5 +1,6 @@
 /* The report as tables for the terminal. */
 #include "report/compression.h"
+#include "report/graphs.h"
 #include "report/render.h"
 #include "report/run_wording.h"
 
@@ -84,6 +85,7 @@ void as_render_table(const struct as_summary *summary, struct as_text *out)
     }
     render_runs(&summary->results->runs, out);
     as_render_reductions(&summary->results->reductions, (struct as_sheet){out});
+    as_render_graphs(&summary->results->placements, (struct as_sheet){out});
     for (size_t i = 0; i < summary->nsections; i++) {
         as_text_puts(out, out->length > 0 ? "\n" : "");
         render_section(&summary->sections[i], out);
