@@ -132,9 +132,17 @@ static void word_devices(const struct as_graph_setting *s, bool limits_differ, s
     as_text_printf(out, ", simulated (%s)", as_simulator_names[s->simulator]);
 }
 
+static ptrdiff_t count_failed(struct section s)
+{
+    ptrdiff_t failed = 0;
+    for (const struct as_placed *p = s.begin; p < s.end; p++)
+        failed += p->failure != NULL;
+    return failed;
+}
+
 static void add_simulated(struct section s, struct as_sheet sheet)
 {
-    const bool has_others = s.end - s.begin > 1;
+    const bool has_others = s.end - s.begin - count_failed(s) > 1;
     struct as_grid grid = {0};
     bool has_stages = false;
     int64_t most = 0;
@@ -169,9 +177,7 @@ static void add_notes(struct section s, struct as_sheet sheet)
 {
     const struct as_placed *baseline = s.begin->baseline;
     struct as_text words = {0};
-    ptrdiff_t failed = 0;
-    for (const struct as_placed *p = s.begin; p < s.end; p++)
-        failed += p->failure != NULL;
+    const ptrdiff_t failed = count_failed(s);
     if (s.end - s.begin - failed > 1 && as_is_solved(baseline))
         as_text_printf(&words, "Speed-up: the step of %s over that of each that fits.\n",
                        baseline->label);
@@ -275,7 +281,7 @@ static void add_timelines(struct section s, struct as_text *out)
 static void add_links(const struct as_graph_setting *setting, struct as_sheet sheet)
 {
     struct as_text words = {0};
-    if (setting->ndevices > 1 && setting->links_key)
+    if (setting->ndevices > 1)
         as_text_printf(&words, "%s\n", setting->links);
     as_sheet_remarks(sheet, &words);
 }
@@ -288,7 +294,8 @@ static void render_section(const struct as_graph_outline *graph, struct section 
     word_devices(&s.begin->setting, false, &words);
     as_sheet_subtitle(sheet, &words);
     add_links(&s.begin->setting, sheet);
-    add_simulated(s, sheet);
+    if (count_failed(s) < s.end - s.begin)
+        add_simulated(s, sheet);
     add_notes(s, sheet);
     add_measured(s, sheet);
     for (const struct as_placed *p = s.begin; p < s.end; p++)

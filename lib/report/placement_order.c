@@ -25,46 +25,34 @@ static bool rename_repeats(struct as_placed_list *list, struct as_error *err)
     bool ok = AS_POOL_NEW(pool, counts, list->ngraphs + list->count, err);
     for (size_t i = 0; ok && i < list->ngraphs; i++)
         ok = make_distinct(&list->graphs[i].name, 0, &seen, counts, pool, err);
-    for (struct as_placed *p = list->items; ok && p < list->items + list->count; p++)
-        ok = make_distinct(&p->label, as_hash(1, p->section), &seen, counts, pool, err);
+    for (size_t i = 0; ok && i < list->count; i++)
+        ok = make_distinct(&list->items[i].label, as_hash(1, list->items[i].section), &seen, counts,
+                           pool, err);
     as_index_free(&seen);
     return ok;
 }
 
-/* What a failure has in common with a sibling: the more the better, and so the lower the `degree`.
- */
-static uint64_t kinship(const struct as_placed *p, int degree, bool with_links)
+static uint64_t attempt_of(const struct as_placed *p)
 {
-    uint64_t hash = as_hash((uint64_t)p->setting.ndevices, p->made_under);
-    hash = as_hash(hash, with_links ? p->setting.links_key : 0);
-    return degree > 0 ? hash : as_hash(as_hash(hash, p->graph), p->setting.limits_key);
+    return as_hash(as_hash(p->setting.links_key, (uint64_t)p->setting.ndevices), p->made_under);
 }
 
-/* A failure was never simulated, and may not name its links. It takes both from a sibling. */
+/* A failure was never simulated. It takes the simulator of the first like attempt that was. */
 static bool adopt_failures(struct as_placed_list *list, struct as_error *err)
 {
-    enum { DEGREES = 2, KEYS = 2 * DEGREES };
     struct as_placed *const end = list->items + list->count;
-    const struct as_placed **siblings;
-    struct as_index index = {0};
+    const struct as_placed **firsts;
+    struct as_index attempts = {0};
     uint32_t number;
-    bool ok = AS_POOL_NEW(&list->pool, siblings, KEYS * list->count, err);
+    bool ok = AS_POOL_NEW(&list->pool, firsts, list->count, err);
     for (const struct as_placed *p = list->items; ok && p < end; p++)
-        for (int key = 0; ok && !p->failure && key < KEYS; key++)
-            if ((ok = as_index_put(&index, kinship(p, key / 2, key % 2), &number, err)) &&
-                !siblings[number])
-                siblings[number] = p;
-    for (struct as_placed *p = list->items; ok && p < end; p++) {
-        for (int degree = 0; p->failure && degree < DEGREES; degree++) {
-            if (!as_index_get(&index, kinship(p, degree, true), &number))
-                continue;
-            p->setting.simulator = siblings[number]->setting.simulator;
-            p->setting.links = siblings[number]->setting.links;
-            p->setting.links_key = siblings[number]->setting.links_key;
-            break;
-        }
-    }
-    as_index_free(&index);
+        if (!p->failure && (ok = as_index_put(&attempts, attempt_of(p), &number, err)) &&
+            !firsts[number])
+            firsts[number] = p;
+    for (struct as_placed *p = list->items; ok && p < end; p++)
+        if (p->failure && as_index_get(&attempts, attempt_of(p), &number))
+            p->setting.simulator = firsts[number]->setting.simulator;
+    as_index_free(&attempts);
     return ok;
 }
 
@@ -127,13 +115,12 @@ static void find_baselines(struct as_placed_list *list, const char *name)
 
 bool as_placements_arrange(struct as_placed_list *list, const char *baseline, struct as_error *err)
 {
-    if (list->ngraphs == 0)
-        return true;
+    if (list->count == 0) /* the graphs' names may still repeat */
+        return rename_repeats(list, err);
     if (!adopt_failures(list, err) || !number_sections(list, err) || !rename_repeats(list, err) ||
         !AS_POOL_NEW(&list->pool, list->baselines, list->nfamilies, err))
         return false;
-    if (list->count > 0)
-        qsort(list->items, list->count, sizeof *list->items, by_section);
+    qsort(list->items, list->count, sizeof *list->items, by_section);
     find_baselines(list, baseline);
     return true;
 }

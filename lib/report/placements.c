@@ -292,8 +292,6 @@ static bool read_failure(struct as_placed *p, const cJSON *record, const char *m
     struct as_error ignored;
     if (!identify(p, placement ? placement : error, pool, &ignored))
         return false;
-    if (!placement && !as_json_get(error, "comm_cost_coeffs"))
-        p->setting.links_key = 0;
     p->found_no_fit = strcmp(as_string_or(error, "code", ""), as_code_name(AS_NO_FIT)) == 0;
     return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
 }

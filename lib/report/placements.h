@@ -25,7 +25,7 @@ struct as_graph_setting {
     const int64_t *limits; /* or NULL */
     enum as_simulator simulator;
     const char *links;              /* in words, with the hosts and the speeds */
-    uint64_t limits_key, links_key; /* hashes; the second is 0 if a failure names no links */
+    uint64_t limits_key, links_key; /* hashes */
 };
 
 /* A step, simulated or measured. Without peaks there was none, or it ran out of memory. */
