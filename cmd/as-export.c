@@ -3,18 +3,18 @@
 
 int main(int argc, char **argv)
 {
-    struct as_export_options export = {.format = -1};
+    struct as_export_options export = {.format = -1, .device = -1};
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE('f', "format", &export.format, as_export_format_names, "required"),
         AS_OPT_CHOICE(0, "device", &export.device, as_export_device_names,
-                      "what the ranks train on"),
+                      "what the model runs on, if not GPUs"),
         AS_OPT_INPUT(&input),
         AS_OPT_END,
     };
-    const struct as_command command = {"as-export", "--format NAME [OPTION...] [FILE]",
-                                       "Write each plan in the form that a trainer loads.", options,
-                                       &operand};
+    const struct as_command command = {
+        "as-export", "--format NAME [OPTION...] [FILE]",
+        "Write each plan or placement in the form that a trainer loads.", options, &operand};
     as_cli_parse(&command, argc, argv);
     export.input = as_cli_input(operand, input);
 

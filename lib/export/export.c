@@ -2,29 +2,75 @@
 
 #include "core/stage.h"
 
-const char *const as_export_format_names[] = {"torchrec", NULL};
+const char *const as_export_format_names[] = {"torchrec", "device_map", "split_spec", NULL};
 const char *const as_export_device_names[] = {"cuda", "cpu", NULL};
+
+static bool export_plan(const struct as_export_options *options, const cJSON *record,
+                        const struct as_observer *observer, struct as_text *out,
+                        struct as_error *err)
+{
+    const char *device = as_export_device_names[AS_MAX(options->device, AS_EXPORT_CUDA)];
+    struct as_task task;
+    struct as_plan plan = {0};
+    if (as_record_is_graph(record))
+        return as_fail(err, AS_BAD_INPUT,
+                       "the record is a graph, and TorchRec takes plans of tables; use --format "
+                       "device_map or split_spec");
+    const bool ok = as_task_read(&task, record, observer, err) &&
+                    as_plan_read(&plan, &task, record, err) &&
+                    as_export_torchrec(&plan, &task, device, observer, out, err);
+    as_plan_free(&plan);
+    as_task_free(&task);
+    return ok;
+}
+
+static bool export_placement(const struct as_export_options *options, const cJSON *record,
+                             const struct as_observer *observer, struct as_text *out,
+                             struct as_error *err)
+{
+    struct as_placement placement;
+    struct as_modules modules = {0};
+    if (!as_record_is_graph(record) && as_json_get(record, "tables"))
+        return as_fail(err, AS_BAD_INPUT,
+                       "the record has tables, and a %s is made from a placed graph; use --format "
+                       "torchrec",
+                       as_export_format_names[options->format]);
+    const bool ok = as_placement_read(&placement, record, err) &&
+                    as_modules_read(&modules, &placement.graph, record, err) &&
+                    (options->format == AS_EXPORT_DEVICE_MAP
+                         ? as_export_device_map(&placement, &modules, record, observer, out, err)
+                         : as_export_split_spec(&placement, &modules, observer, out, err));
+    as_modules_free(&modules);
+    as_placement_free(&placement);
+    return ok;
+}
 
 static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
                    struct as_error *err)
 {
     const struct as_export_options *options = context;
-    struct as_task task;
-    struct as_plan plan = {0};
     struct as_record line = {0};
     struct as_error why;
     bool ok = true;
-    if (as_task_read(&task, record->json, stage->observer, &why) &&
-        as_plan_read(&plan, &task, record->json, &why) &&
-        as_export_torchrec(&plan, &task, as_export_device_names[options->device], stage->observer,
-                           &line.text, &why))
+    if (options->format == AS_EXPORT_TORCHREC
+            ? export_plan(options, record->json, stage->observer, &line.text, &why)
+            : export_placement(options, record->json, stage->observer, &line.text, &why))
         ok = as_record_write(&line, out, err);
     else
         as_stage_fail(stage, record, &why, NULL);
     as_record_free(&line);
-    as_plan_free(&plan);
-    as_task_free(&task);
     return ok;
+}
+
+static bool check_options(const struct as_export_options *options, struct as_error *err)
+{
+    if (options->format < 0)
+        return as_fail(err, AS_USAGE, "--format is required: torchrec, device_map or split_spec");
+    if (options->format == AS_EXPORT_DEVICE_MAP && options->device == AS_EXPORT_CPU)
+        return as_fail(err, AS_USAGE,
+                       "--device cpu does not go with a device_map, to which all CPUs are one");
+    return options->format != AS_EXPORT_SPLIT_SPEC || options->device < 0 ||
+           as_fail(err, AS_USAGE, "--device does not go with a split_spec, which names no devices");
 }
 
 bool as_export_stream(const struct as_export_options *options, FILE *out,
@@ -34,8 +80,8 @@ bool as_export_stream(const struct as_export_options *options, FILE *out,
     struct as_stage stage = {"export", .redoes = redoes, .observer = observer,
                              .drops_failed = true};
     struct as_export_options own = *options;
-    if (options->format < 0)
-        return as_fail(err, AS_USAGE, "--format is required: torchrec");
+    if (!check_options(options, err))
+        return false;
     bool ok = as_stage_run(&stage, options->input, answer, &own, out, err);
     *failures = stage.failures;
     return ok &&

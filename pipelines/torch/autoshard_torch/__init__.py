@@ -1,7 +1,21 @@
-"""Sharding plans for TorchRec, and compressed gradients for DDP. See autoshard-torch(7)."""
+"""Sharding plans for TorchRec, operator graphs, and compressed gradients for DDP.
+
+See autoshard-torch(7).
+"""
 
 from autoshard_torch.compression import Compression, compress, compression_hook
+from autoshard_torch.graphs.export import export_graph
+from autoshard_torch.graphs.splits import load_split_spec
 from autoshard_torch.plans import load_plan, plan_to_record
 from autoshard_torch.tasks import describe
 
-__all__ = ["Compression", "compress", "compression_hook", "describe", "load_plan", "plan_to_record"]
+__all__ = [
+    "Compression",
+    "compress",
+    "compression_hook",
+    "describe",
+    "export_graph",
+    "load_plan",
+    "load_split_spec",
+    "plan_to_record",
+]

@@ -1,0 +1,1 @@
+"""Operator graphs of PyTorch modules, and their placements. See autoshard-torch(7)."""

@@ -1,0 +1,156 @@
+"""A module's operator graph, as a record."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from autoshard_torch.graphs.ledger import Ledger
+from autoshard_torch.graphs.meters import Gauge, Stopwatch
+from autoshard_torch.graphs.step import (
+    Call,
+    Loss,
+    MakeOptimizer,
+    Step,
+    default_loss,
+    module_stack,
+    tensors_in,
+)
+from autoshard_torch.resnet.ranks import processor
+from autoshard_torch.tasks import Record
+
+
+class _Operands:
+    """What one step runs on. It shares the parameters' memory, and copies all that may change."""
+
+    def __init__(self, module: torch.nn.Module, program: torch.export.ExportedProgram, given: Any):
+        self._copies: dict[int, torch.Tensor] = {}
+        self.parameters = {name: self._own(p) for name, p in module.named_parameters()}
+        self.weights = {
+            name: self._own(tensor)
+            for named in (module.named_parameters, module.named_buffers)
+            for name, tensor in named(remove_duplicate=False)
+        }
+        self.constants: dict[str, torch.Tensor] = {}
+        self.inputs: dict[str, torch.Tensor] = {}
+        self.values: list[Any] = []
+        leaves = iter(pytree.tree_leaves(given))
+        for spec in program.graph_signature.input_specs:
+            if spec.target in self.weights:
+                self.values.append(self.weights[spec.target])
+                continue
+            is_input = spec.kind == InputKind.USER_INPUT
+            value = next(leaves) if is_input else program.constants[spec.target]
+            if isinstance(value, torch.Tensor):
+                value = self._own(value)
+                (self.inputs if is_input else self.constants)[spec.target or spec.arg.name] = value
+            self.values.append(value)
+
+    def _own(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in self._copies:
+            self._copies[id(tensor)] = (
+                tensor.detach().requires_grad_(tensor.requires_grad)
+                if isinstance(tensor, torch.nn.Parameter)
+                else tensor.detach().clone()
+            )
+        return self._copies[id(tensor)]
+
+
+@contextlib.contextmanager
+def _for_inference(module: torch.nn.Module) -> Iterator[None]:
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for each, mode in modes.items():
+            each.training = mode
+
+
+def _device_of(module: torch.nn.Module, given: Any) -> torch.device:
+    tensors = tensors_in(given) or list(module.parameters())
+    if not tensors:
+        raise ValueError("there is no tensor among the inputs or the parameters")
+    if any(tensor.is_meta for tensor in [*tensors, *module.parameters()]):
+        raise ValueError("nothing can be timed on the meta device; give real weights and inputs")
+    devices = {tensor.device for tensor in tensors}
+    devices = {device for device in devices if device.type != "cpu"} or devices
+    if len(devices) > 1:
+        raise ValueError(f"the inputs lie on several devices: {sorted(map(str, devices))}")
+    return devices.pop()
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return f"{processor()}, {threads} thread{'s' * (threads > 1)}"
+    return str(torch.cuda.get_device_name(device) if device.type == "cuda" else device)
+
+
+def _module_calls(module: torch.nn.Module, graph: torch.fx.Graph) -> dict[str, int]:
+    """Of the modules whose forward does not run exactly once, and so cannot mark one cut."""
+    modules = dict(module.named_modules(remove_duplicate=False))
+    calls: defaultdict[torch.nn.Module | None, set[str]] = defaultdict(set)
+    for node in graph.nodes:
+        for key, path in module_stack(node).items():
+            calls[modules.get(path)].add(key)
+    return {path: len(calls[m]) for path, m in modules.items() if path and len(calls[m]) != 1}
+
+
+def export_graph(
+    module: torch.nn.Module,
+    args: Sequence[Any] | torch.Tensor,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    optimizer: MakeOptimizer | None = None,
+    loss: Loss | None = None,
+    runs: int = 5,
+    name: str | None = None,
+    batch_size: int | None = None,
+) -> Record:
+    """The graph of `module(*args, **kwargs)`, profiled on the device that the inputs are on.
+
+    It is for inference, unless `optimizer` is given, such as torch.optim.Adam. Then `loss` may
+    make a scalar of the output. Each time is the median of `runs`. The module is left as it was.
+    """
+    if runs < 1:
+        raise ValueError(f"runs is {runs}; it must be at least 1")
+    if loss and not optimizer:
+        raise ValueError("a loss is only for training; give an optimizer too")
+    given = ((args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {}))
+    device = _device_of(module, given)
+    with torch.enable_grad() if optimizer else _for_inference(module):
+        program = torch.export.export(module, *given)
+
+    operands = _Operands(module, program, given)
+    ledger = Ledger(operands.weights, operands.constants, operands.inputs)
+    gauge, watches = Gauge(device), [Stopwatch(device) for _ in range(runs)]
+
+    def note(call: Call, work: Callable[[], Any]) -> Any:
+        result = gauge(call, work)
+        ledger.add(call, tensors_in(result))
+        return result
+
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        with gauge:  # this step also warms up
+            step = Step(program, optimizer, loss or default_loss, note)
+            step.run(operands.values, operands.parameters)
+        for watch in watches:
+            operands = _Operands(module, program, given)
+            step = Step(program, optimizer, loss or default_loss, watch)
+            step.run(operands.values, operands.parameters)
+    laps = zip(*(watch.times_us() for watch in watches), strict=True)
+
+    record: Record = {"format": 1, "kind": "graph", "name": name or type(module).__name__}
+    record |= {"source": "torch.export", "costs": "profiled", "hardware": _hardware(device)}
+    record |= {"batch_size": batch_size} if batch_size else {}
+    record |= {"module_calls": _module_calls(module, program.graph)}
+    return record | ledger.finish([statistics.median(lap) for lap in laps], gauge.rises())

@@ -1,0 +1,29 @@
+"""From as-export's split_spec to the one that torch.distributed.pipelining takes."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from autoshard_torch.plans import _read_export
+from autoshard_torch.tasks import Record
+
+
+def load_split_spec(
+    source: str | os.PathLike[str] | Record, model: torch.nn.Module
+) -> dict[str, Any]:
+    """`pipeline`'s split_spec, from `as-export --format split_spec`: its file, or its object."""
+    from torch.distributed.pipelining import SplitPoint
+
+    export = source if isinstance(source, dict) else _read_export(source)
+    if not isinstance(export, dict) or any(point != "BEGINNING" for point in export.values()):
+        raise ValueError("this is no split_spec; pass it through as-export --format split_spec")
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for name in export:
+        if name not in modules:
+            raise ValueError(f"the model has no module {name}; was it exported with a wrapper?")
+        if type(modules[name]).forward is torch.nn.Module.forward:
+            raise ValueError(f"{name} only holds other modules, so a cut there would never happen")
+    return dict.fromkeys(export, SplitPoint.BEGINNING)

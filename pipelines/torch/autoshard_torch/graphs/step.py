@@ -1,0 +1,171 @@
+"""One step of an exported program on real tensors, as a series of calls that someone watches."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+MakeOptimizer = Callable[[list[torch.Tensor]], torch.optim.Optimizer]
+Loss = Callable[[Any], torch.Tensor]
+
+
+@dataclass
+class Call:
+    name: str
+    module: str | None = None
+    reads: list[torch.Tensor] = field(default_factory=list)
+    writes: list[torch.Tensor] = field(default_factory=list)  # those that it changes in place
+    moved: list[torch.Tensor] = field(default_factory=list)  # those that came through .to(device)
+    saves: list[torch.Tensor] = field(default_factory=list)  # for the backward pass, once it ran
+    may_be_view: bool = False  # it did no work, if it neither made nor changed a tensor
+    backward: bool = False
+    serves: int | None = None  # the position of the forward call that it differentiates
+    persistent_bytes: int = 0
+
+
+# Runs the work, and returns its result.
+Watcher = Callable[[Call, Callable[[], Any]], Any]
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def module_stack(node: torch.fx.Node) -> dict[str, str]:
+    """The module calls that a node lies in, from the outermost: a key for each, and its path."""
+    return {key: path for key, (path, _) in node.meta.get("nn_module_stack", {}).items()}
+
+
+def default_loss(output: Any) -> torch.Tensor:
+    if isinstance(output, Mapping) and isinstance(loss := output.get("loss"), torch.Tensor):
+        return loss
+    means = [tensor.mean() for tensor in tensors_in(output) if tensor.requires_grad]
+    if not means:
+        raise ValueError("no output depends on a parameter that is trained")
+    return sum(means[1:], means[0])
+
+
+def _describe(name: str, target: Any, args: Any, kwargs: Any) -> Call:
+    call = Call(name, reads=tensors_in((args, kwargs)))
+    call.may_be_view = not isinstance(target, torch._ops.HigherOrderOperator)
+    for i, formal in enumerate(target._schema.arguments if hasattr(target, "_schema") else ()):
+        if formal.alias_info and formal.alias_info.is_write:
+            call.writes += tensors_in(args[i] if i < len(args) else kwargs.get(formal.name))
+    return call
+
+
+def _moves(node: torch.fx.Node) -> bool:
+    return getattr(node.target, "overloadpacket", None) is torch.ops.aten.to and any(
+        isinstance(value, torch.device) for value in (*node.args, *node.kwargs.values())
+    )
+
+
+class _Forward(torch.fx.Interpreter):  # type: ignore[misc, unused-ignore]
+    def __init__(self, step: Step):
+        super().__init__(step.program.graph_module)
+        self.extra_traceback = False
+        self._step = step
+
+    def run_node(self, node: torch.fx.Node) -> Any:
+        if node.op != "call_function":
+            return super().run_node(node)
+        target: Any = node.target
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        call = _describe(node.name, target, args, kwargs)
+        call.module = next(reversed(module_stack(node).values()), "")
+        call.moved = tensors_in(
+            [self.env[source] for source in node.all_input_nodes if _moves(source) or _moves(node)]
+        )
+        return self._step.forward_call(call, partial(target, *args, **kwargs))
+
+
+class _Backward(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """Sees the kernels that autograd itself runs, so it is eager PyTorch's backward pass."""
+
+    def __init__(self, step: Step):
+        super().__init__()
+        self._step = step
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        call = _describe(func.overloadpacket.__name__, func, args, kwargs)
+        return self._step.backward_call(call, partial(func, *args, **kwargs))
+
+
+class Step:
+    """Each step of one program makes the same calls. With no optimizer, it is the forward pass."""
+
+    def __init__(
+        self,
+        program: torch.export.ExportedProgram,
+        optimizer: MakeOptimizer | None,
+        loss: Loss,
+        watcher: Watcher,
+    ):
+        self.program = program
+        self._optimizer, self._loss, self._watcher = optimizer, loss, watcher
+        self._stamps: list[int] = []  # for each forward call: the first autograd node it could make
+        self._saved: list[torch.Tensor] = []
+
+    def run(self, operands: list[Any], parameters: Mapping[str, torch.Tensor]) -> None:
+        """`operands` are the program's placeholders. Parameters are read, and never changed."""
+        with torch.set_grad_enabled(self._optimizer is not None), self._noting_saves():
+            results = list(_Forward(self).run(*operands, enable_io_processing=False))
+            self.forward_call(Call("output", reads=tensors_in(results)), lambda: None)
+        if self._optimizer is None:
+            return
+        trained = {name: tensor for name, tensor in parameters.items() if tensor.requires_grad}
+        with torch.enable_grad(), _Backward(self):
+            loss = self._loss(pytree.tree_unflatten(results, self.program.call_spec.out_spec))
+            del results
+            gradients = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
+        for (name, parameter), gradient in zip(trained.items(), gradients, strict=True):
+            if gradient is not None:
+                self._update(self._optimizer, name, parameter, gradient)
+
+    def forward_call(self, call: Call, work: Callable[[], Any]) -> Any:
+        self._stamps.append(torch.autograd._get_sequence_nr())
+        self._saved = call.saves
+        return self._watcher(call, work)
+
+    def backward_call(self, call: Call, work: Callable[[], Any]) -> Any:
+        """The loss and its gradient serve the last forward call, which is the output."""
+        node = torch._C._current_autograd_node()
+        stamp = node._sequence_nr() if node else self._stamps[-1]
+        call.backward, call.serves = True, max(bisect.bisect_right(self._stamps, stamp) - 1, 0)
+        return self._watcher(call, work)
+
+    @contextlib.contextmanager
+    def _noting_saves(self) -> Iterator[None]:
+        def pack(tensor: torch.Tensor) -> torch.Tensor:
+            self._saved.append(tensor)
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            yield
+
+    def _update(
+        self, make: MakeOptimizer, name: str, parameter: torch.Tensor, gradient: torch.Tensor
+    ) -> None:
+        """Adds the gradient to one that is kept, and steps a copy of the parameter."""
+        copy = parameter.detach().clone().requires_grad_()
+        kept = copy.grad = torch.zeros_like(copy)
+        optimizer = make([copy])
+        optimizer.step()  # the first makes its state
+
+        def work() -> None:
+            kept.add_(gradient)
+            optimizer.step()
+
+        call = Call(f"{name}:update", name.rpartition(".")[0], [gradient, parameter], [parameter])
+        call.backward = True
+        call.persistent_bytes = sum(t.nbytes for t in [kept, *tensors_in(optimizer.state[copy])])
+        self._watcher(call, work)
