@@ -2,6 +2,7 @@
 
 #include "core/index.h"
 #include "core/random.h"
+#include "placer/room.h"
 
 #include <stdlib.h>
 

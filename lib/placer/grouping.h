@@ -25,8 +25,4 @@ struct as_demand {
 struct as_demand as_group_demand(const struct as_graph *graph, const struct as_groups *groups,
                                  int32_t group);
 
-/* Fails with AS_NO_FIT if plainly no placement fits: an op with its group is too large for every
- * device, or the persistent bytes for all of them. */
-bool as_check_room(const struct as_placing *placing, struct as_error *err);
-
 #endif

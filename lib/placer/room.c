@@ -2,14 +2,24 @@
 
 #include "placer/grouping.h"
 
-/* By the clock an op's inputs lie beside it, as they were made or as copies. */
-static int64_t running_bytes(const struct as_graph *g, int32_t op)
+/* The least that an op's inputs take on its device under the clock, as copies or where they were
+ * made, beside its own group's persistent bytes. */
+static int64_t least_for_inputs(const struct as_graph *g, int32_t v)
 {
-    int64_t bytes = g->ops[op].temp + g->ops[op].held;
-    AS_EACH_IN (i, g, op)
-        AS_EACH_CARRIED (c, &g->edges[g->in_edges[i]])
-            bytes += g->outputs[g->carried[c]].held;
-    return bytes;
+    int64_t total = 0;
+    AS_EACH_IN (i, g, v) {
+        const struct as_edge *edge = &g->edges[g->in_edges[i]];
+        int64_t copied = 0, made = 0;
+        AS_EACH_CARRIED (c, edge) {
+            const struct as_output *output = &g->outputs[g->carried[c]];
+            copied += output->is_signal ? 0 : output->bytes;
+            made += output->held;
+        }
+        total += g->groups.of[edge->from] == g->groups.of[v]
+                     ? made
+                     : AS_MIN(copied, made + g->ops[edge->from].persistent);
+    }
+    return total;
 }
 
 /* Under Baechi's rules an op may run before the others' persistent bytes are counted. */
@@ -19,8 +29,11 @@ static int64_t least_bytes(const struct as_placing *placing, int32_t group)
     struct as_demand demand = as_group_demand(g, &g->groups, group);
     if (placing->simulator == AS_SIMULATOR_BAECHI)
         return AS_MAX(demand.persistent, demand.running);
-    AS_EACH_MEMBER (m, &g->groups, group)
-        demand.running = AS_MAX(demand.running, running_bytes(g, g->groups.members[m]));
+    AS_EACH_MEMBER (m, &g->groups, group) {
+        const int32_t v = g->groups.members[m];
+        demand.running =
+            AS_MAX(demand.running, g->ops[v].temp + g->ops[v].held + least_for_inputs(g, v));
+    }
     return demand.persistent + demand.running;
 }
 

@@ -120,7 +120,7 @@ one_device() {
     broken '.nodes[1].fpgaLatency = -2' "d:1: node 3, b: fpgaLatency is -2; it must be at least 0"
     broken 'del(.nodes[3].size)' 'node 4: "size" is missing'
     broken '.nodes[2].id = 7' "nodes[0] and nodes[2] both have the id 7"
-    broken '.nodes[0].isBackwardNode = 2' "node 7, a: isBackwardNode is 2"
+    broken '.nodes[0].isBackwardNode = 2' "node 7, a: isBackwardNode is a number; it must be true or false"
     broken '.edges[2].destId = 5' "edges[2]: destId is 5, but no node has that id"
     broken '.edges[2].destId = 7' "the graph has a cycle, through"
     broken '.nodes = [] | .edges = []' "the graph has no ops"
