@@ -3,9 +3,7 @@
  *
  *     minimise w, where   s(i) + p(i) + c x <= s(j)    for each edge from i to j
  *                         s(i) + p(i) <= w             for each sink
- *                         the sum of x >= their number - 1
- *                                                      over the edges out of an op, and those into
- * it
+ *                         sum of x >= their number - 1 for each op's edges out, and its edges in
  *
  * So each op may go unpaid to one child at most, and from one parent. */
 #include "placer/methods.h"
@@ -167,7 +165,7 @@ bool as_find_favourites(const struct as_graph *graph, const struct as_devices *d
                      "CLP did not solve m-SCT's linear program (status %d); m_etf needs none",
                      Clp_status(model));
         choose(graph, Clp_getColSolution(model), threshold, is_chosen, favourite_of);
-        *objective_us = Clp_objectiveValue(model);
+        *objective_us = round(Clp_objectiveValue(model) * 1e6) / 1e6; /* the rest is noise */
         Clp_deleteModel(model);
     }
     as_pool_clear(&pool);

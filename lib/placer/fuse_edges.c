@@ -28,6 +28,7 @@ struct vertex {
 
 struct fusion {
     const int32_t *group_of;
+    int32_t *sets, *rank_of;
     struct vertex *vertices;
     struct arc *arcs; /* in the order of their making, so they are the queue too */
     size_t room;
@@ -95,8 +96,7 @@ static bool is_only_path(struct fusion *f, int32_t arc)
     return true;
 }
 
-static bool try_arc(struct fusion *f, int32_t arc, bool checks_disjoint_paths, int32_t *sets,
-                    struct as_error *err)
+static bool try_arc(struct fusion *f, int32_t arc, bool checks_disjoint_paths, struct as_error *err)
 {
     const int32_t from = f->arcs[arc].end[OUT], to = f->arcs[arc].end[IN];
     struct vertex *u = &f->vertices[from], *v = &f->vertices[to];
@@ -108,7 +108,8 @@ static bool try_arc(struct fusion *f, int32_t arc, bool checks_disjoint_paths, i
         v->level = u->level;
     else if (!checks_disjoint_paths || !is_only_path(f, arc))
         return true;
-    as_sets_join(sets, from, to);
+    const int32_t rank = f->rank_of[as_sets_find(f->sets, from)];
+    f->rank_of[as_sets_join(f->sets, from, to)] = rank;
     /* Moving a hub's arcs for each of its neighbours would take quadratic time. */
     return v->degree[OUT] + v->degree[IN] > u->degree[OUT] + u->degree[IN] + HUB_ARCS
                ? absorb(f, to, from, err)
@@ -116,16 +117,17 @@ static bool try_arc(struct fusion *f, int32_t arc, bool checks_disjoint_paths, i
 }
 
 bool as_fuse_edges(const struct as_graph *g, const struct as_groups *groups,
-                   bool checks_disjoint_paths, int32_t *sets, struct as_error *err)
+                   bool checks_disjoint_paths, int32_t *sets, int32_t *rank_of,
+                   struct as_error *err)
 {
-    struct fusion f = {groups->of};
+    struct fusion f = {groups->of, sets, rank_of};
     bool ok = AS_NEW(f.vertices, g->nops, err);
     for (int32_t v = 0; ok && v < g->nops; v++)
         f.vertices[v] = (struct vertex){{NO_ARC, NO_ARC}, .level = g->ops[v].rank};
     for (int32_t e = 0; ok && e < g->nedges; e++)
         ok = add_arc(&f, g->edges[e].from, g->edges[e].to, err);
     for (int32_t arc = 0; ok && (size_t)arc < f.pairs.count; arc++)
-        ok = try_arc(&f, arc, checks_disjoint_paths, sets, err);
+        ok = try_arc(&f, arc, checks_disjoint_paths, err);
     as_index_free(&f.pairs);
     free(f.arcs);
     free(f.vertices);

@@ -1,7 +1,8 @@
 /* A method's own account of memory, as it runs the nodes one by one in some topological order:
  *
- *     if (as_ledger_shortfall(&ledger, node, device, as_ledger_incoming(&ledger, node, device)) <=
- * 0) as_ledger_run(&ledger, node, device);
+ *     incoming = as_ledger_incoming(&ledger, node, device);
+ *     if (as_ledger_shortfall(&ledger, node, device, incoming) <= 0)
+ *         as_ledger_run(&ledger, node, device);
  *
  * A group's first node binds it to a device, and charges all its persistent bytes. Under the clock
  * they also count against the device's earlier peak, and received copies take memory.

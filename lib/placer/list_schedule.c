@@ -38,7 +38,7 @@ struct scheduler {
     struct as_ledger *ledger;
     const struct as_graph *graph;
     const struct as_devices *devices;
-    const int32_t *favourite_of;
+    const int32_t *rank_of, *favourite_of;
     struct unit *units;
     int32_t *by_speed; /* the devices, fastest first */
     int32_t *waiting;  /* for each node: predecessors that have yet to end */
@@ -90,7 +90,7 @@ static void admit(struct scheduler *s, int32_t rank)
     struct candidate *at = locate(s, rank), *end = &s->window[s->ncandidates++];
     struct offer *offers = end->offers;
     memmove(at + 1, at, (size_t)(end - at) * sizeof *at);
-    *at = (struct candidate){s->graph->order[rank], rank, offers};
+    *at = (struct candidate){s->ledger->nodes->with_rank[rank], rank, offers};
     for (int32_t d = 0; d < s->devices->count; d++)
         offers[d] = (struct offer){.as_of = UNESTIMATED};
 }
@@ -189,7 +189,7 @@ static struct candidate *awaited(const struct scheduler *s, int32_t d)
     const int32_t child = favourite_on(s, d);
     if (child == AS_NO_OP || as_ledger_device(s->ledger, child) != AS_UNBOUND)
         return NULL;
-    struct candidate *c = locate(s, s->graph->ops[child].rank);
+    struct candidate *c = locate(s, s->rank_of[child]);
     if (c == s->window + s->ncandidates || c->node != child)
         return NULL;
     const int64_t here_us = earliest_start(s, c, d);
@@ -261,9 +261,9 @@ static void finish(struct scheduler *s, int32_t d)
         if (--s->waiting[next] > 0)
             continue;
         if (next == favourite_on(s, d) && s->ncandidates < s->width + s->devices->count)
-            admit(s, g->ops[next].rank);
+            admit(s, s->rank_of[next]);
         else
-            push_backlog(s, g->ops[next].rank);
+            push_backlog(s, s->rank_of[next]);
     }
     s->units[d].running = AS_NO_OP;
 }
@@ -340,13 +340,14 @@ static bool prepare(struct scheduler *s, struct as_pool *pool, struct as_error *
     qsort_r(s->by_speed, (size_t)ndevices, sizeof *s->by_speed, by_falling_speed, s);
     for (int32_t node = 0; node < nnodes; node++)
         if ((s->waiting[node] = as_predecessors(s->graph, node)) == 0)
-            push_backlog(s, s->graph->ops[node].rank);
+            push_backlog(s, s->rank_of[node]);
     return true;
 }
 
 bool as_list_schedule(struct as_ledger *ledger, const int32_t *favourite_of, struct as_error *err)
 {
-    struct scheduler s = {ledger, ledger->nodes->graph, ledger->devices, favourite_of};
+    struct scheduler s = {ledger, ledger->nodes->graph, ledger->devices, ledger->nodes->rank_of,
+                          favourite_of};
     if (!prepare(&s, &ledger->pool, err))
         return false;
     while (ledger->turn < s.graph->nops)

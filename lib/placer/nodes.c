@@ -120,20 +120,37 @@ static bool group_nodes(struct as_nodes *nodes, const struct as_groups *groups,
     return sets && as_groups_from_sets(&nodes->groups, sets, parts->count, &nodes->pool, err);
 }
 
+/* A set's root is its first op, so each rank moves down to its node's place. */
+static bool rank_nodes(struct as_nodes *nodes, int32_t nops, struct as_error *err)
+{
+    const struct as_groups *parts = &nodes->parts;
+    if (!AS_POOL_NEW(&nodes->pool, nodes->with_rank, nops, err))
+        return false;
+    for (int32_t n = 0; n < parts->count; n++) {
+        nodes->rank_of[n] = nodes->rank_of[parts->members[parts->start[n]]];
+        nodes->with_rank[nodes->rank_of[n]] = n;
+    }
+    return true;
+}
+
 bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
                      const struct as_groups *groups, const struct as_baechi_options *options,
                      struct as_error *err)
 {
     *nodes = (struct as_nodes){graph};
     int32_t *sets = as_sets_create(graph->nops, NULL, &nodes->pool, err);
-    return sets &&
-           (options->placer_type != AS_PLACER_FUSION ||
-            as_fuse_edges(graph, groups, options->checks_disjoint_paths, sets, err)) &&
+    if (!sets || !AS_POOL_NEW(&nodes->pool, nodes->rank_of, graph->nops, err))
+        return false;
+    for (int32_t v = 0; v < graph->nops; v++)
+        nodes->rank_of[v] = graph->ops[v].rank;
+    return (options->placer_type != AS_PLACER_FUSION ||
+            as_fuse_edges(graph, groups, options->checks_disjoint_paths, sets, nodes->rank_of,
+                          err)) &&
            (options->placer_type != AS_PLACER_COLOCATION ||
             as_fuse_groups(graph, groups, sets, err)) &&
            as_groups_from_sets(&nodes->parts, sets, graph->nops, &nodes->pool, err) &&
            (nodes->parts.count == graph->nops || contract(nodes, graph, err)) &&
-           group_nodes(nodes, groups, err);
+           rank_nodes(nodes, graph->nops, err) && group_nodes(nodes, groups, err);
 }
 
 void as_nodes_free(struct as_nodes *nodes)

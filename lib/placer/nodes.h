@@ -10,6 +10,7 @@ struct as_nodes {
     const struct as_graph *graph; /* of nodes: the original, or `fused` */
     struct as_groups groups;      /* of nodes; numbered as the groups of ops are */
     struct as_groups parts;       /* of ops: those of each node */
+    int32_t *rank_of, *with_rank; /* a node's rank among the ops, for ties; and the reverse */
     struct as_graph fused;
     struct as_pool pool;
 };
@@ -23,9 +24,12 @@ void as_nodes_free(struct as_nodes *nodes);
 /* These two join sets of ops that start out alone. Neither joins ops of two groups, and neither
  * leaves a cycle among the sets. */
 
-/* Along edges: where the producer has no other successor, or the consumer no other predecessor. */
+/* Along edges: where the producer has no other successor, or the consumer no other predecessor.
+ * `rank_of` comes with each op's rank. At a set's root it leaves that of the producer which took in
+ * the rest. */
 bool as_fuse_edges(const struct as_graph *graph, const struct as_groups *groups,
-                   bool checks_disjoint_paths, int32_t *sets, struct as_error *err);
+                   bool checks_disjoint_paths, int32_t *sets, int32_t *rank_of,
+                   struct as_error *err);
 
 /* Each group whole, unless the groups wait for each other; then some are joined in pieces. */
 bool as_fuse_groups(const struct as_graph *graph, const struct as_groups *groups, int32_t *sets,
