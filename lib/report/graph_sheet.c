@@ -5,6 +5,7 @@
 #include "report/markup.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_PEAKS_LISTED = 8 };
 
@@ -91,7 +92,7 @@ static void render_outline(const struct as_graph_outline *g, struct as_sheet she
 {
     struct as_text words = {0};
     as_text_printf(&words, "Graph %s", g->name);
-    if (*g->source)
+    if (*g->source && strcmp(g->source, g->name) != 0)
         as_text_printf(&words, ", from %s", g->source);
     if (g->batch_size >= 0)
         as_text_printf(&words, ", at batch %" PRId64, g->batch_size);
@@ -179,7 +180,7 @@ static void add_notes(struct section s, struct as_sheet sheet)
     struct as_text words = {0};
     const ptrdiff_t failed = count_failed(s);
     if (s.end - s.begin - failed > 1 && as_is_solved(baseline))
-        as_text_printf(&words, "Speed-up: the step of %s over that of each that fits.\n",
+        as_text_printf(&words, "Speed-ups are over %s, for the placements that fit.\n",
                        baseline->label);
     else if (s.end - s.begin - failed > 1)
         as_text_printf(&words, "There is no speed-up, since %s has no placement here that fits.\n",
@@ -223,15 +224,27 @@ static void add_measured(struct section s, struct as_sheet sheet)
     as_sheet_grid(sheet, &grid);
 }
 
-/* The largest |peak / mean - 1|, which is what a balancer stops by. */
-static double imbalance_of(const struct as_graph_step *step, int32_t ndevices)
+static double weight_of(const struct as_graph_setting *setting, int32_t device)
 {
-    double sum = 0, most = 0;
-    for (int32_t d = 0; step->peaks && d < ndevices; d++)
+    return setting->limits ? (double)setting->limits[device] : 1;
+}
+
+/* The largest |peak / share - 1|, which is what a balancer stops by. The shares of the peaks' sum
+ * are in proportion to the limits. */
+static double imbalance_of(const struct as_graph_step *step, const struct as_graph_setting *setting)
+{
+    double sum = 0, weights = 0, most = 0;
+    if (!step->peaks)
+        return NAN;
+    for (int32_t d = 0; d < setting->ndevices; d++) {
         sum += (double)step->peaks[d];
-    for (int32_t d = 0; step->peaks && sum > 0 && d < ndevices; d++)
-        most = fmax(most, fabs((double)step->peaks[d] * ndevices / sum - 1));
-    return step->peaks ? most : NAN;
+        weights += weight_of(setting, d);
+    }
+    for (int32_t d = 0; sum > 0 && d < setting->ndevices; d++) {
+        const double share = sum * weight_of(setting, d) / weights;
+        most = fmax(most, fabs((double)step->peaks[d] / share - 1));
+    }
+    return most;
 }
 
 static void add_rounds(const struct as_placed *p, struct as_sheet sheet)
@@ -245,8 +258,8 @@ static void add_rounds(const struct as_placed *p, struct as_sheet sheet)
     as_text_printf(&words, "The rounds of %s, %s", p->label, as_timing_names[p->rounds_timing]);
     if (p->rounds_timing == AS_SIMULATED)
         as_text_printf(&words, " (%s)", as_simulator_names[p->made_under]);
-    as_text_printf(&words, "%s%s.\n", *p->stopped ? "; stopped: " : "", p->stopped);
-    as_sheet_notes(sheet, &words);
+    as_text_printf(&words, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
+    as_sheet_subtitle(sheet, &words);
     add_headings(&grid, (const char *[]){"round", "experiment", "step ms", "imbalance", NULL});
     end_with_memory(&grid, &p->setting, unit);
     for (int64_t r = 0; r < p->nrounds; r++) {
@@ -255,7 +268,7 @@ static void add_rounds(const struct as_placed *p, struct as_sheet sheet)
         as_grid_add(&grid, r == p->best_round ? ", kept" : "");
         as_grid_add(&grid, p->rounds[r].experiment);
         add_ms(&grid, step->us);
-        add_ratio(&grid, imbalance_of(step, p->setting.ndevices), "");
+        add_ratio(&grid, imbalance_of(step, &p->setting), "");
         add_memory(&grid, &p->setting, step, unit, "out of memory");
     }
     as_sheet_grid(sheet, &grid);
@@ -392,11 +405,11 @@ static void render_family(const struct family *f, const char *baseline, struct a
             add_ratio(&grid, geometric(t->stage, t->pairs), "x");
     }
     as_sheet_grid(sheet, &grid);
-    as_text_puts(&words, "Geometric means. The ratio is over the graphs that each placed within "
-                         "the limits.\n");
+    as_text_puts(&words,
+                 "Geometric means. A placement's ratio counts the graphs that it fitted.\n");
     if (baseline)
         as_text_printf(&words,
-                       "The others are against %s, over the paired graphs, which both did.\n",
+                       "The rest are against %s, on the paired graphs, which both fitted.\n",
                        baseline);
     else
         as_text_puts(&words, "There is no baseline in this setting.\n");

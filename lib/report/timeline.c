@@ -24,8 +24,7 @@ const char as_timeline_style[] =
 const char as_timeline_key[] =
     "<p>Each device&#39;s simulated <span class=\"b0\">compute</span>, <span class=\"b1\">channel"
     "</span> and <span class=\"b2\">memory</span>, to one scale. A low bar is busy only part of "
-    "the "
-    "time, and a dashed line is the limit.</p>\n";
+    "the time, and a dashed line is the limit.</p>\n";
 
 /* An op that is long enough to be told from the others. */
 struct named_op {
