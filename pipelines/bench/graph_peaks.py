@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import os
 import subprocess
 from collections.abc import Callable
 from typing import Any
@@ -75,6 +76,7 @@ def compare(example: Example, graph: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler chats on standard error
     torch.set_num_threads(1)
     for source, *both in CASES:
         for sizes, optimizer in zip(both, (None, torch.optim.Adam), strict=True):

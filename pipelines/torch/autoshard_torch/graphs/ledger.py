@@ -8,7 +8,6 @@ and precedes the later ones.
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -66,7 +65,7 @@ def _ancestors(module: str) -> list[str]:
 
 
 def _kinship(a: str | None, b: str | None) -> int:
-    return len(os.path.commonprefix([_ancestors(a or ""), _ancestors(b or "")]))
+    return len(set(_ancestors(a or "")) & set(_ancestors(b or "")))
 
 
 class Ledger:

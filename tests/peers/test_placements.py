@@ -1,0 +1,138 @@
+"""A small GPT-2 goes out as a graph, and comes back placed, to Accelerate and to pipelining.
+
+The ranks of the pipeline run this file.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from autoshard_torch import export_graph, load_split_spec
+from transformers import GPT2Config, GPT2LMHeadModel
+
+RANKS, MICROBATCHES = 2, 2
+PLACE = "as-place --keep-modules transformer.h.* --objective memory --steps 100000"
+
+
+def make_example():
+    torch.manual_seed(0)
+    sizes = {"n_layer": 4, "n_head": 2, "n_embd": 32, "n_positions": 16, "vocab_size": 100}
+    config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0, use_cache=False)
+    return GPT2LMHeadModel(config).eval(), torch.randint(100, (4, 16))
+
+
+def through(record, *commands):
+    for command in commands:
+        record = json.loads(
+            subprocess.check_output(command.split(), input=json.dumps(record), text=True)
+        )
+    return record
+
+
+@pytest.fixture(scope="module")
+def graph():
+    model, ids = make_example()
+    return export_graph(model, ids.chunk(MICROBATCHES)[0], runs=1)
+
+
+def test_the_graph_has_each_weight_once_and_the_head_tied(graph):
+    weights = {
+        op["name"]: op for op in graph["ops"] if op.get("outputs_persist") and "module" in op
+    }
+    model, _ = make_example()
+    assert set(weights) == set(model.state_dict())
+    assert weights["lm_head.weight"]["tied_to"] == "transformer.wte.weight"
+    assert sum(op.get("persistent_bytes", 0) for op in weights.values()) == sum(
+        parameter.nbytes for parameter in model.parameters()
+    )
+
+
+def run_on_fake_gpus(device_map):
+    """Fake tensors hold no values, but refuse to meet across devices just as real ones do."""
+    from accelerate import dispatch_model
+    from torch._subclasses import FakeTensorMode
+
+    if 0 < torch.cuda.device_count() <= max(device_map.values()):
+        pytest.skip("where there are GPUs, fake tensors can name only those")
+    model, ids = make_example()
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        dispatch_model(model, device_map)
+        return model, model(ids).logits
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
+def test_accelerate_dispatches_by_the_device_map(graph):
+    device_map = through(graph, f"{PLACE} -d 3", "as-simulate", "as-export -f device_map")
+    assert set(device_map.values()) == {0, 1, 2}
+    model, logits = run_on_fake_gpus(device_map)
+    assert logits.shape == (4, 16, 100)
+    assert model.lm_head.weight is model.transformer.wte.weight
+    for name, device in device_map.items():
+        assert {p.device.index for p in model.get_submodule(name).parameters()} == {device}
+
+
+def test_a_divided_block_is_refused_and_would_fail_in_accelerate(graph):
+    part = "transformer.h.3.mlp"
+    devices = [int(op.get("module", "").startswith(part)) for op in graph["ops"]]
+    placed = json.dumps(graph | {"placement": {"ndevices": 2, "devices": devices}})
+    done = subprocess.run(
+        ["as-export", "-f", "device_map"], input=placed, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "add 'transformer.h.*' to as-place" in done.stderr
+    owners = {name.rpartition(".")[0] for name in make_example()[0].state_dict()}
+    with pytest.raises(RuntimeError, match=r"cuda:0.*cuda:1"):
+        run_on_fake_gpus({name: int(name.startswith(part)) for name in owners})
+
+
+def run_rank(rank, folder):
+    from torch.distributed.pipelining import ScheduleGPipe, pipeline
+
+    torch.set_num_threads(1)
+    dist.init_process_group(
+        "gloo", f"file://{folder}/store", timedelta(seconds=240), world_size=RANKS, rank=rank
+    )
+    model, ids = make_example()
+    split_spec = load_split_spec(folder / "split.json", model)
+    pipe = pipeline(model, (ids.chunk(MICROBATCHES)[0],), split_spec=split_spec)
+    schedule = ScheduleGPipe(pipe.build_stage(rank, torch.device("cpu")), MICROBATCHES)
+    with torch.no_grad():
+        output = schedule.step(ids) if rank == 0 else schedule.step()
+    weights = list(pipe.get_stage_module(rank).state_dict())
+    torch.save({"output": output, "weights": weights}, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_the_split_gives_the_unsplit_logits_on_two_ranks(graph, tmp_path):
+    placed = through(graph, f"{PLACE} -d {RANKS} --stages", "as-simulate")
+    (tmp_path / "split.json").write_text(json.dumps(through(placed, "as-export -f split_spec")))
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment)
+        for rank in range(RANKS)
+    ]
+    try:
+        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
+    finally:
+        for rank in ranks:
+            rank.kill()
+    results = [torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS)]
+
+    model, ids = make_example()
+    torch.testing.assert_close(results[-1]["output"], model(ids).logits)
+    device_of = dict(
+        zip((op["name"] for op in graph["ops"]), placed["placement"]["devices"], strict=True)
+    )
+    tied = {"transformer.wte.weight", "lm_head.weight"}  # a stage may have it under either name
+    for rank, result in enumerate(results):
+        expected = {name for name in model.state_dict() if device_of[name] == rank}
+        assert set(result["weights"]) - tied == expected - tied != set()
+
+
+if __name__ == "__main__":
+    run_rank(int(sys.argv[1]), Path(sys.argv[2]))
