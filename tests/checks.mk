@@ -130,6 +130,7 @@ $(BUILD)/tidy/lib/comm/mpi/plugin.c.ok: lib/comm/mpi/plugin.c lib/comm/wire.h .c
 
 lint: $(TIDY_STAMPS) $(LINTERS)/ready
 	+$(MAKE) BUILD=$(BUILD)/strict WERROR=-Werror CUDA_ARCHS=$(lastword $(CUDA_ARCHS)) everything
+	tests/layers $(BUILD)/strict/obj/libas.a
 	@echo clang-format; clang-format --dry-run --Werror $(C_FAMILY)
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	mandoc -Tlint -Wwarning $(PAGES)

@@ -1,30 +1,7 @@
 #!/usr/bin/env bats
 # as-graph: profiles, splits, records and the built-in models.
 load helpers
-
-# layer NAME DESCRIPTION FORWARD BACKWARD ACTIVATIONS PARAMETERS
-layer() {
-    echo "$1 -- $2 -- forward_compute_time=$3, backward_compute_time=$4, activation_size=$5, parameter_size=$6"
-}
-
-# node4 is a dead end.
-pipedream() {
-    layer node3 "Linear(in_features=8, out_features=2)" 0.0025 0.004 10.000 2000.000
-    layer node1 Input 0.000 0.000 100.0 0.000
-    layer node2 "LSTM(8 -- 8)" 1.500 3.000 "[40.0; 5.0; 5.0]" 1000.000
-    layer node4 "__getitem__(1)" 0.000 0.000 5.0 0.000
-    printf '\tnode1 -- node2\n\tnode2 -- node4\n\tnode2 -- node3'
-}
-
-partitioning() {
-    echo '{"maxFPGAs":2,"nodes":[
-        {"id":7,"name":"a","fpgaLatency":0.25,"size":500.0,"isBackwardNode":0,"colorClass":1},
-        {"id":3,"name":"b","fpgaLatency":0,"size":60.0,"isBackwardNode":false,"colorClass":2},
-        {"id":9,"name":"a","fpgaLatency":1,"size":70.0,"isBackwardNode":1,"colorClass":1},
-        {"id":4,"fpgaLatency":2,"size":0}],
-      "edges":[{"sourceId":7,"destId":3,"cost":1,"size":20.0},{"sourceId":7,"destId":4,"cost":1,"size":20.0},
-        {"sourceId":3,"destId":9,"cost":1,"size":30.0}]}'
-}
+load inputs
 
 one_device() {
     jq -c '.placement = {ndevices: 1, devices: [.ops[] | 0]}' | as-simulate

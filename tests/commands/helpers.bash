@@ -70,19 +70,25 @@ need_mpi() {
     command -v mpirun >/dev/null || skip "there is no mpirun"
 }
 
-# ranks COUNT COMMAND...: on this machine alone, over shared memory and loopback, for at most
-# RANKS_TIMEOUT seconds. Emulated GPUs number four unless AS_SHIM_GPUS is set. Rank 0 gets the
-# standard input. A skip cannot leave a pipeline, so call need_mpi before using this inside one.
-ranks() {
-    local count=$1
-    shift
-    need_mpi
-    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated \
+# mpirun keeps to this machine, over shared memory and loopback. Emulated GPUs number four unless
+# AS_SHIM_GPUS is set.
+keep_ranks_here() {
+    export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated \
+        OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none \
         OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=/tmp \
         OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 HWLOC_PLUGINS_PATH=/nonexistent \
-        AS_SHIM_GPUS=${AS_SHIM_GPUS:-4} LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0" \
-        timeout --foreground --kill-after=5 "${RANKS_TIMEOUT:-120}" \
-        mpirun --oversubscribe --bind-to none -np "$count" "$@" 3>&-
+        AS_SHIM_GPUS=${AS_SHIM_GPUS:-4} LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
+}
+
+# ranks COUNT COMMAND...: for at most RANKS_TIMEOUT seconds. Rank 0 gets the standard input. A skip
+# cannot leave a pipeline, so call need_mpi before using this inside one.
+ranks() {
+    need_mpi
+    (
+        keep_ranks_here
+        exec timeout --foreground --kill-after=5 "${RANKS_TIMEOUT:-120}" \
+            mpirun --oversubscribe --bind-to none -np "$@" 3>&-
+    )
 }
 
 need_shared() {

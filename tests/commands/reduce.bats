@@ -2,6 +2,7 @@
 # as-reduce, and compression in as-run.
 # shellcheck disable=SC2016 # the dollars are jq's
 load helpers
+load inputs
 load training
 
 GATHER="'communicator': 'allgather'"
@@ -21,18 +22,6 @@ ELEVEN=(
     "{'compressor': 'SKCompressCPU','num_quantiles':128, 'sparsifier': 'threshold', 'threshold': 0.0, 'memory': 'none', $GATHER}"
     "{$TOPK, 'compress_ratio': 0.1, $BLOOM}"
 )
-
-# npy HEADER: starts a .npy file, on standard output.
-npy() {
-    printf '\x93NUMPY\x01\x00\x76\x00%-117s\n' "$1"
-}
-
-# gradient SEED: 60 x 200 bytes of noise, read as small fp16 numbers, of which some are zero.
-gradient() {
-    npy "{'descr': '<f2', 'fortran_order': False, 'shape': (60, 200), }"
-    printf '%b' "$(awk -v seed="$1" 'BEGIN { srand(seed); for (i = 0; i < 12000; i++)
-        if (rand() < 0.4) printf "\\x00\\x00"; else printf "\\x%02x\\x%02x", rand() * 256, int(rand() * 16) + 32 + (rand() < 0.5) * 128 }')"
-}
 
 # floats FILE: the values of a .npy file of ours, as a JSON array.
 floats() {

@@ -1,0 +1,48 @@
+# Prints the examples of a manual page, or of the README, as a bash script.
+#
+# An example is a literal display that starts like a command or like Python. With -v python=1 those that
+# need the Python package are printed too, and only for a page that has one. Commands that need other
+# hosts or a network of their own are left out.
+
+function keep(line) {
+    if (FILENAME !~ /\.md$/) {
+        gsub(/\\\(dq/, "\"", line); gsub(/\\\(aq/, "'", line); gsub(/\\-/, "-", line)
+        gsub(/\\&/, "", line); gsub(/\\e/, "\\", line)
+    }
+    command = command line "\n"
+    if (line ~ /[\\|]$/)
+        return
+    if (command !~ / -H | --hostfile |slow-link/)
+        block = block command
+    command = ""
+}
+
+function end_block(    is_python, needs_package) {
+    is_python = block ~ /^(from |import |autoshard_torch\.|[a-z_]+ = )/
+    needs_package = is_python || block ~ /as-measure-fbgemm|as-graph-torch|autoshard-resnet/
+    wants_package += needs_package
+    if (is_python && python)
+        script = script "python - <<'END'\nfrom cast import *\n" block "END\n"
+    else if (block ~ /^(as-|autoshard-|mpirun |echo |cat |jq |pipelines\/|PATH=|[a-z]+=")/ &&
+             block !~ /^as-[a-z]+: / && (python || !needs_package))
+        script = script block
+    block = ""
+}
+
+FILENAME ~ /\.md$/ {
+    if (/^```/) { if (!(fenced = !fenced)) end_block() }
+    else if (fenced) keep($0)
+    else if (/^    /) keep(substr($0, 5))
+    else end_block()
+    next
+}
+/^\.Bd -literal/ { within = 1; next }
+/^\.Ed/ { within = 0; end_block() }
+within { keep($0) }
+/^\.Dl / { keep(substr($0, 5)); end_block() }
+
+END {
+    end_block()
+    if (!python || wants_package)
+        printf "%s", script
+}
