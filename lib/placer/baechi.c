@@ -161,15 +161,17 @@ bool as_baechi_place(const struct as_placing *placing, const struct as_baechi_op
     return ok;
 }
 
-/* Every method on every kind of node, each distinct thing once. */
+/* Every method on every kind of node, each distinct thing once. Sets of methods are bit masks. */
+enum { MOST_KINDS = (AS_PLACER_COLOCATION + 1) * (2 + MOST_REGROUPINGS) };
 struct survey {
     struct bench bench;
     int32_t most_lp_nodes;
     as_placement_sink *sink;
     void *context;
     int32_t *device_of;
-    struct as_index tried, given; /* hashes of the nodes with their groups, and of placements */
-    uint64_t solved;              /* the hash of the nodes that the bench has favourites for */
+    struct as_index kinds, given; /* hashes of nodes with groups and ranks, and of placements */
+    unsigned tried[MOST_KINDS], unfit[MOST_KINDS];
+    uint64_t solved; /* the hash of the nodes that the bench has favourites for */
 };
 
 static uint64_t hash_ints(const int32_t *ints, int32_t count)
@@ -177,13 +179,27 @@ static uint64_t hash_ints(const int32_t *ints, int32_t count)
     return as_hash_bytes(ints, (size_t)count * sizeof *ints);
 }
 
+static bool has_favourites(struct survey *s, const struct as_nodes *nodes, uint64_t parts)
+{
+    struct as_error ignored;
+    double objective_us;
+    if (s->solved != parts && nodes->parts.count <= s->most_lp_nodes)
+        s->solved = as_find_favourites(nodes->graph, s->bench.placing->devices, AS_SCT_THRESHOLD,
+                                       s->bench.favourite_of, &objective_us, &ignored)
+                        ? parts
+                        : 0;
+    return s->solved == parts;
+}
+
 static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum as_method method,
-                          struct as_error *err)
+                          unsigned *unfit, struct as_error *err)
 {
     const size_t count = s->given.count;
     uint32_t number;
-    if (!run_method(&s->bench, nodes, method, s->device_of, err))
+    if (!run_method(&s->bench, nodes, method, s->device_of, err)) {
+        *unfit |= 1U << method;
         return err->code == AS_NO_FIT;
+    }
     if (!as_index_put(&s->given, hash_ints(s->device_of, s->bench.placing->graph->nops), &number,
                       err))
         return false;
@@ -192,49 +208,51 @@ static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum a
     return true;
 }
 
-static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, struct as_error *err)
+/* Leaves in *methods those that found no fit. */
+static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, unsigned *methods,
+                         struct as_error *err)
 {
-    const struct as_placing *placing = s->bench.placing;
-    const uint64_t parts = hash_ints(nodes->parts.of, placing->graph->nops);
-    const size_t count = s->tried.count;
-    uint32_t number;
-    double objective_us;
-    if (!as_index_put(&s->tried, as_hash(parts, hash_ints(nodes->groups.of, nodes->parts.count)),
-                      &number, err))
+    const uint64_t parts = hash_ints(nodes->parts.of, s->bench.placing->graph->nops);
+    const uint64_t groups = hash_ints(nodes->groups.of, nodes->parts.count);
+    const uint64_t ranks = hash_ints(nodes->rank_of, nodes->parts.count);
+    uint32_t kind;
+    if (!as_index_put(&s->kinds, as_hash(as_hash(parts, groups), ranks), &kind, err))
         return false;
-    if (number < count)
-        return true;
-    if (s->solved != parts && nodes->parts.count <= s->most_lp_nodes)
-        s->solved = as_find_favourites(nodes->graph, placing->devices, AS_SCT_THRESHOLD,
-                                       s->bench.favourite_of, &objective_us, err)
-                        ? parts
-                        : 0;
-    for (enum as_method method = 0; method < AS_METHODS; method++) {
-        const bool is_about_limits = reserves(method) || method == AS_M_TOPO_NONUNIFORM;
-        if ((placing->devices->limits || !is_about_limits) &&
-            (s->solved == parts || !needs_favourites(method)) &&
-            !survey_method(s, nodes, method, err))
+    for (enum as_method method = 0; method < AS_METHODS; method++)
+        if ((*methods & ~s->tried[kind] & 1U << method) &&
+            (!needs_favourites(method) || has_favourites(s, nodes, parts)) &&
+            !survey_method(s, nodes, method, &s->unfit[kind], err))
             return false;
-    }
+    s->tried[kind] |= *methods;
+    *methods &= s->unfit[kind];
     return true;
 }
 
-/* The groupers take turns innermost, since it is they that can share a linear program. */
-static bool survey_all(struct survey *s, struct as_error *err)
+/* The groupings take turns innermost, since it is they that can share a linear program. They are
+ * tf's, coplace's, and its ever smaller ones for the methods that have yet to fit. */
+static bool survey_all(struct survey *s, int regroupings, struct as_error *err)
 {
     const struct as_placing *placing = s->bench.placing;
     const struct as_graph *g = placing->graph;
-    struct as_groups groups[] = {g->groups, {0}};
-    bool ok = AS_POOL_NEW(&s->bench.pool, s->device_of, g->nops, err) &&
-              as_coplace(g, as_largest_limit(placing->devices), &groups[1], &s->bench.pool, err);
-    for (enum as_placer_type type = 0; type <= AS_PLACER_COLOCATION; type++)
-        for (size_t i = 0; ok && i < AS_COUNT(groups); i++) {
-            const struct as_baechi_options options = {.placer_type = type};
+    const unsigned all = placing->devices->limits
+                             ? (1U << AS_METHODS) - 1
+                             : 1U << AS_M_TOPO | 1U << AS_M_ETF | 1U << AS_M_SCT;
+    struct as_groups groups[2 + MOST_REGROUPINGS] = {g->groups};
+    int64_t bound = as_largest_limit(placing->devices);
+    bool ok = AS_POOL_NEW(&s->bench.pool, s->device_of, g->nops, err);
+    for (int i = 1; ok && i < 2 + regroupings; i++, bound /= 4)
+        ok = as_coplace(g, bound, &groups[i], &s->bench.pool, err);
+    for (enum as_placer_type type = 0; type <= AS_PLACER_COLOCATION; type++) {
+        const struct as_baechi_options options = {.placer_type = type};
+        unsigned methods = all;
+        for (int i = 0; ok && methods && i < 2 + regroupings; i++) {
             struct as_nodes nodes;
             ok = as_nodes_create(&nodes, g, &groups[i], &options, err) &&
-                 survey_nodes(s, &nodes, err);
+                 survey_nodes(s, &nodes, &methods, err);
+            methods = i == 0 ? all : methods;
             as_nodes_free(&nodes);
         }
+    }
     return ok;
 }
 
@@ -243,9 +261,10 @@ bool as_baechi_place_all(const struct as_placing *placing, int32_t most_lp_nodes
 {
     struct survey s = {.most_lp_nodes = most_lp_nodes, .sink = sink, .context = context};
     const int passes = AS_MIN(AS_MAX(SURVEY_OPS / placing->graph->nops, 1), MOST_PASSES);
-    const bool ok = open_bench(&s.bench, placing, passes, err) &&
-                    (!as_check_room(placing, err) || survey_all(&s, err));
-    as_index_free(&s.tried);
+    const bool ok =
+        open_bench(&s.bench, placing, passes, err) &&
+        (!as_check_room(placing, err) || survey_all(&s, passes > 1 ? MOST_REGROUPINGS : 0, err));
+    as_index_free(&s.kinds);
     as_index_free(&s.given);
     close_bench(&s.bench);
     return ok;

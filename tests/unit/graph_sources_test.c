@@ -92,7 +92,7 @@ TEST(intake_counts_the_weights_and_flops_of_recurrent_models)
 TEST(intake_counts_the_weights_and_flops_of_transformers)
 {
     static const double widths[] = {1024, 512, 32}, inners[] = {4096, 2048, 256};
-    for (int type = 0; as_transformer_names[type]; type++) {
+    for (int type = 0; type < (int)AS_COUNT(widths); type++) {
         const double D = widths[type], F = inners[type];
         const double matrices = L * (3 * 4 * D * D + 2 * 2 * D * F) + V * D;
         struct as_design design = small("transformer");
