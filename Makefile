@@ -3,10 +3,13 @@
 # make train      fit a cost model, train a policy and compare all; DATA=dir for your own tables
 # make test       unit and command tests; needs no GPU and no Python
 # make install    honours PREFIX and DESTDIR; so does uninstall
+# make dist, deb  a source tarball and a Debian package, in build/dist
 # make sanitize   the same tests under ASan and UBSan
 # make test-peers our kernels against FBGEMM's, and our readers against PyTorch's files
 # make bench      the figures of autoshard-figures(7)
 # make gpu-bundle everything needed to check and time the kernels on an offline GPU host
+# make check-packages, check-debootstrap
+#                 install in every way that we offer; run .ci/run on a minimal Debian
 # make lint, format, fuzz, sample, clean
 #
 # Missing system packages are installed first, unless AS_NO_INSTALL=1. NVCC= builds without CUDA,
@@ -17,7 +20,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= -O2 -g
 ifeq ($(origin NVCC),undefined)
-NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc))
 endif
 CUDA_ARCHS ?= 75 80 86 89 90
 MPICC ?= mpicc
@@ -64,12 +67,14 @@ PLUGIN := $(BUILD)/lib/autoshard/backend-cuda.so
 MPI_PLUGIN := $(if $(MPICC),$(BUILD)/lib/autoshard/comm-mpi.so)
 COMMANDS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/as-*.c))
 SAMPLE := $(patsubst data/%,$(BUILD)/share/autoshard/%,$(wildcard data/sample/*))
+COMPLETIONS := share/bash-completion/completions
+COMPLETION := $(BUILD)/$(COMPLETIONS)/autoshard
 PAGES := $(wildcard man/*.[157])
 WITH_COMMANDS = PATH="$(abspath $(BUILD))/bin:$$PATH"
 
 .PHONY: all commands library demo train install uninstall sample clean
 all: commands $(if $(NVCC),$(PLUGIN)) $(MPI_PLUGIN)
-commands: $(COMMANDS) $(SAMPLE)
+commands: $(COMMANDS) $(SAMPLE) $(COMPLETION)
 
 # The plug-in takes longer to compile than all the rest, so these build it only for a GPU.
 demo train: commands $(if $(and $(NVCC),$(wildcard /dev/nvidiactl /dev/dxg)),$(PLUGIN))
@@ -87,7 +92,7 @@ NEEDS_lint := test lint
 NEEDS_format := lint
 NEEDS_fuzz := fuzz
 NEEDS_LP := $(if $(filter-out library $(SHARED) sample format fuzz,$(or $(MAKECMDGOALS),all)),lp)
-MPI_GOALS := all install test sanitize lint test-peers bench gpu-bundle
+MPI_GOALS := all install deb test sanitize lint test-peers bench gpu-bundle
 .PHONY: packages
 packages:
 	@pipelines/need build $(NEEDS_LP) $(foreach goal,$(MAKECMDGOALS),$(NEEDS_$(goal)))
@@ -123,6 +128,9 @@ $(SHARED): $(filter $(BUILD)/obj/lib/api/%,$(LIB_OBJECTS)) $(LIBRARY)
 $(BUILD)/share/autoshard/%: data/%
 	@mkdir -p $(@D); cp $< $@
 
+$(COMPLETION): pipelines/package/completion.bash $(wildcard cmd/as-*.c)
+	@mkdir -p $(@D); { cat $<; echo; echo complete -F _autoshard $(notdir $(COMMANDS)); } >$@
+
 # Machine code for each architecture, and PTX of the last for cards yet to come. The runtimes are
 # linked in, so the plug-in needs only the driver.
 GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
@@ -146,6 +154,9 @@ $(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/wire.h $(BUILD)/obj/lib/core/error
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(COMMANDS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/autoshard/sample" $(SAMPLE)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/$(COMPLETIONS)" $(COMPLETION)
+	for command in $(notdir $(COMMANDS)); do \
+		ln -sf autoshard "$(DESTDIR)$(PREFIX)/$(COMPLETIONS)/$$command"; done
 	if [ -e $(PLUGIN) ]; then install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/autoshard" $(PLUGIN); fi
 	if [ -e "$(MPI_PLUGIN)" ]; then install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/autoshard" $(MPI_PLUGIN); fi
 	for page in $(PAGES); do \
@@ -153,6 +164,7 @@ install: all
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf lib/autoshard share/autoshard && \
+		rm -f $(addprefix $(COMPLETIONS)/,autoshard $(notdir $(COMMANDS))) && \
 		rm -f $(COMMANDS:$(BUILD)/%=%) $(foreach page,$(PAGES:man/%=%),share/man/man$(subst .,,$(suffix $(page)))/$(page))
 
 sample: $(BUILD)/bin/as-synth
@@ -162,4 +174,5 @@ clean:
 	rm -rf $(BUILD)
 
 -include tests/checks.mk
+include pipelines/package/package.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

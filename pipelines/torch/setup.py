@@ -1,14 +1,24 @@
 """Builds libautoshard.so from the source tree around this folder, and puts it in the wheel."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 from setuptools import Distribution, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
-TOP = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+TOP = HERE.parent.parent
+
+
+def version() -> str:
+    header = TOP / "lib/core/base.h"
+    if not header.exists():
+        raise SystemExit(f"there is no {header}; build this folder inside autoshard's source tree")
+    return str(re.findall(r'#define AS_VERSION "(.*)"', header.read_text())[0])
 
 
 class BuildWithLibrary(build_py):  # type: ignore[misc]
@@ -16,7 +26,8 @@ class BuildWithLibrary(build_py):  # type: ignore[misc]
         super().run()
         build = os.environ.get("AS_BUILD", "build")
         subprocess.run(["make", "-C", str(TOP), "library", f"BUILD={build}"], check=True)
-        shutil.copy(TOP / build / "lib/libautoshard.so", Path(self.build_lib) / "autoshard_torch")
+        packages = HERE if self.editable_mode else Path(self.build_lib)
+        shutil.copy(TOP / build / "lib/libautoshard.so", packages / "autoshard_torch")
 
 
 class ForThisPlatform(Distribution):  # type: ignore[misc]
@@ -24,4 +35,15 @@ class ForThisPlatform(Distribution):  # type: ignore[misc]
         return True
 
 
-setup(cmdclass={"build_py": BuildWithLibrary}, distclass=ForThisPlatform)
+class ForAnyPython(bdist_wheel):  # type: ignore[misc]
+    """ctypes loads the library, so it is tied to no interpreter."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    version=version(),
+    cmdclass={"build_py": BuildWithLibrary, "bdist_wheel": ForAnyPython},
+    distclass=ForThisPlatform,
+)
