@@ -25,7 +25,7 @@ check-packages: $(if $(TORCH_PYTHON),,$(if $(PYTHON_CHECKS),$(PEERS)/ready)) | p
 	@TORCH_PYTHON="$(or $(TORCH_PYTHON),$(PEERS)/bin/python)" pipelines/package/check $(TARBALL) $(PACKAGE_CHECKS)
 
 # As root. COMMAND is what runs in the new system.
-check-debootstrap: export COMMAND ?= .ci/run
+check-debootstrap: export AS_COMMAND := $(or $(value COMMAND),.ci/run)
 check-debootstrap:
 	@pipelines/need git debootstrap
-	@pipelines/package/fresh-root $(BUILD)/debootstrap "$$COMMAND"
+	@pipelines/package/fresh-root $(BUILD)/debootstrap "$$AS_COMMAND"

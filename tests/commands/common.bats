@@ -49,6 +49,7 @@ load helpers
         NVCC= DESTDIR="$PWD/stage" PREFIX=/opt/as >/dev/null
     [ -f stage/opt/as/share/man/man1/as-plan.1 ]
     mv stage/opt/as moved
+    has moved/share/bash-completion/completions/as-plan "complete -F _autoshard"
     moved/bin/as-select test.txt >tasks
     holds 'length == 10 and all(.source == "sample")' tasks
     install -D "$BUILD/shim/backend-cuda.so" moved/lib/autoshard/backend-cuda.so
