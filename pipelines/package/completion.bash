@@ -8,7 +8,7 @@ _autoshard_help() {
 
 # The choices that end an option's help, as in "WHAT: a, b (the default), c (default b)".
 _autoshard_choices() { # TEXT
-    sed -En 's/ \([^()]*\)//g; s/.*: ([[:alnum:]_-]+(, [[:alnum:]_-]+)+)$/\1/; T; s/,//g; p' <<<"$1"
+    sed -En 's/ \([^()]*\)//g; /: [[:alnum:]_-]+(, [[:alnum:]_-]+)+$/ { s/.*: //; s/,//g; p }' <<<"$1"
 }
 
 _autoshard_files() { # -f|-d WORD

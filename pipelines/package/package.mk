@@ -7,7 +7,6 @@ DIST := $(BUILD)/dist
 TARBALL := $(DIST)/autoshard-$(VERSION).tar.gz
 
 dist:
-	@pipelines/need git
 	@pipelines/package/dist $(TARBALL)
 
 NEEDS_deb := deb
@@ -19,7 +18,7 @@ deb: all
 # ONLY chooses among these. TORCH_PYTHON may name any Python that has pip and PyTorch.
 PACKAGE_CHECKS = $(or $(ONLY),tarball deb git no-cuda clang wheel pip-git)
 PYTHON_CHECKS = $(filter wheel pip-git,$(PACKAGE_CHECKS))
-NEEDS_check-packages = git installed $(filter deb clang,$(PACKAGE_CHECKS)) $(if $(PYTHON_CHECKS),peers)
+NEEDS_check-packages = installed $(filter deb clang,$(PACKAGE_CHECKS)) $(if $(PYTHON_CHECKS),peers)
 check-packages: $(if $(TORCH_PYTHON),,$(if $(PYTHON_CHECKS),$(PEERS)/ready)) | packages
 	@pipelines/package/dist $(TARBALL)
 	@TORCH_PYTHON="$(or $(TORCH_PYTHON),$(PEERS)/bin/python)" pipelines/package/check $(TARBALL) $(PACKAGE_CHECKS)
@@ -27,5 +26,5 @@ check-packages: $(if $(TORCH_PYTHON),,$(if $(PYTHON_CHECKS),$(PEERS)/ready)) | p
 # As root. COMMAND is what runs in the new system.
 check-debootstrap: export AS_COMMAND := $(or $(value COMMAND),.ci/run)
 check-debootstrap:
-	@pipelines/need git debootstrap
+	@pipelines/need debootstrap
 	@pipelines/package/fresh-root $(BUILD)/debootstrap "$$AS_COMMAND"
