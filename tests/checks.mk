@@ -102,6 +102,8 @@ $(PEERS)/autoshard_torch: $(PEERS)/torchrec $(SHARED) $(wildcard pipelines/torch
 
 test-peers: commands $(BRIDGE) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) PYTHONPATH=pipelines/bench pytest -q -p no:cacheprovider tests/peers
+	$(WITH_PEERS) PYTHONPATH="$(CURDIR)/tests/manual:$(CURDIR)/tests/peers" AS_BUILD="$(abspath $(BUILD))" \
+		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/manual.bats
 
 bench: all $(BRIDGE) $(BANDWIDTH) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) pipelines/bench/run $(BUILD) $(ONLY)

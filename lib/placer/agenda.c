@@ -188,8 +188,9 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
             !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
             !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
             return as_blame_usage(err);
-        if (memcmp(&a->cluster.topology.links[AS_CARGO_VALUES][AS_INTER], usual, sizeof *usual) ==
-            0)
+        const struct as_link *inter = &a->cluster.topology.links[AS_CARGO_VALUES][AS_INTER];
+        if (inter->bytes_per_second == usual->bytes_per_second &&
+            inter->latency_us == usual->latency_us)
             hops[AS_INTER] = hops[AS_INTRA];
     }
     const double factor = o->comm_cost_factor * o->cost_factor;

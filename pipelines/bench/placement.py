@@ -15,6 +15,7 @@ from typing import Any
 
 Record = dict[str, Any]
 METHODS = "m_topo,m_topo_nonuniform,m_etf,m_etf_reserve,m_sct,m_sct_reserve"
+GNMT_LENGTH = 1240  # unrolls to just over 100,000 ops
 
 
 def run(*command: object, given: str = "") -> str:
@@ -144,13 +145,14 @@ def scale() -> None:
             print(
                 f"{name}, {len(record['ops'])} ops, devices of {share} times one's peak: "
                 f"{seconds:.1f} s, {int(Path('large.kib').read_text().split()[-1]) / 1024:.0f} MiB; "
-                + (f"step {step(record) / step(alone):.3f} of one device's" if "simulated" in record else "no fit")
+                + (
+                    f"step {step(record) / step(alone):.3f} of one device's"
+                    if "simulated" in record
+                    else "no fit"
+                )
             )
     os.remove("large.json")
     os.remove("large.kib")
-
-
-GNMT_LENGTH = 1000
 
 
 def main() -> None:

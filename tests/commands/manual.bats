@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The examples of the README and the manual run as they are written, a page at a time and in order.
-# With AS_PYTHON_EXAMPLES=1 it is those pages' turn that need the Python package.
+# With AS_PYTHON_EXAMPLES=1 it is the turn of those that need the Python package.
 
 load helpers
 load inputs
@@ -45,29 +45,36 @@ shorten() {
     chmod +x "short/${1##*/}"
 }
 
-# Only the length of the work changes. The last of a repeated option counts.
+# Only the size of the work changes, and what it runs on. The last of a repeated option counts.
 # shellcheck disable=SC2016
 shorten_commands() {
-    shorten as-measure '[[ " $* " == *" --links "* ]] || set -- "$@" --rounds 2
+    shorten as-measure 'set -- "$@" --rounds 2
         [[ " $* " != *" --gpu-devices "* ]] || export AS_PLUGIN_DIR=${AS_PLUGIN_DIR%/*}/shim'
-    shorten as-costmodel '[[ $1 != fit ]] || set -- "$@" --epochs 3'
+    shorten as-costmodel 'case $1 in fit) set -- "$@" --epochs 3 ;; sample) set -- "$@" --plans 1 ;; esac'
     shorten as-train 'set -- "$@" --batch-size 1 --unroll-length 12 --total-steps 24
         [[ " $* " != *" --resume "* ]] || set -- "$@" --total-steps 48'
     shorten as-run '[[ " $* " =~ \ --(dry-run|describe|train-iters)\  ]] || set -- "$@" --exit-interval 3
         [[ " $* " != *" --save "* ]] || set -- "$@" --save-interval 2'
     shorten as-place '[[ " $* " == *" --alg "* && $* != *search* ]] || set -- "$@" --steps 1000'
-    shorten as-graph '[[ " $* " != *" transformer "* ]] || set -- "$@" --num_layers 1'
+    shorten as-graph '[[ $* && $* != *--model_name* ]] || set -- "$@" --num_layers 2 --max_seq_length 4'
+    shorten as-import 'set -- "$@" --num-train 6'
     shorten as-synth 'set -- "$@" --max-rows 2000 --batch-size 32'
     shorten "$TOP/pipelines/sweep" 'set -- --rounds 2 "$@"'
     shorten "$TOP/pipelines/deepreduce" '(($#)) || set -- ncf-time; set -- --size tiny "$@"'
     mv short/sweep short/deepreduce files/pipelines
-    [[ -z ${AS_PYTHON_EXAMPLES:-} ]] || shorten autoshard-resnet 'set -- "$@" -b 2 --num_batches 2'
+    [[ -n ${AS_PYTHON_EXAMPLES:-} ]] || return 0
+    shorten autoshard-resnet 'set -- "$@" -b 2 --num_batches 2'
+    shorten as-measure-fbgemm 'set -- "$@" --rounds 2'
+    shorten as-graph-torch 'set -- "$@" --runs 1'
+    shorten as-plan 'set -- "$@" --ndevices 1 --devices-per-host 1'
+    shorten as-export '[[ $* != *torchrec* ]] || set -- "$@" --device cpu'
 }
 
 try_page() {
     awk -v python="${AS_PYTHON_EXAMPLES:-0}" -f "$TOP/tests/manual/examples.awk" "$1" >script
     [[ -s script ]] || return 0
-    rm -rf page && cp -r "$BATS_FILE_TMPDIR/files" page
+    [[ -n ${AS_PYTHON_EXAMPLES:-} ]] || rm -rf page # autoshard-torch(7) goes on from as-export(1)
+    cp -rT "$BATS_FILE_TMPDIR/files" page
     ((++tried))
     (cd page && bash -exo pipefail ../script </dev/null >../out 2>../err 3>&-) || {
         echo "an example of ${1##*/} failed:"

@@ -1,8 +1,8 @@
 # Prints the examples of a manual page, or of the README, as a bash script.
 #
-# An example is a literal display that starts like a command or like Python. With -v python=1 those that
-# need the Python package are printed too, and only for a page that has one. Commands that need other
-# hosts or a network of their own are left out.
+# An example is a literal display that starts like a command or like Python. Those that need the Python
+# package are left out; with -v python=1 they are printed instead, with what stands between them. Commands
+# that need other hosts or a network of their own are always left out.
 
 function keep(line) {
     if (FILENAME !~ /\.md$/) {
@@ -20,12 +20,19 @@ function keep(line) {
 function end_block(    is_python, needs_package) {
     is_python = block ~ /^(from |import |autoshard_torch\.|[a-z_]+ = )/
     needs_package = is_python || block ~ /as-measure-fbgemm|as-graph-torch|autoshard-resnet/
-    wants_package += needs_package
-    if (is_python && python)
-        script = script "python - <<'END'\nfrom cast import *\n" block "END\n"
-    else if (block ~ /^(as-|autoshard-|mpirun |echo |cat |jq |pipelines\/|PATH=|[a-z]+=")/ &&
-             block !~ /^as-[a-z]+: / && (python || !needs_package))
-        script = script block
+    if (is_python)
+        block = "python - <<'END'\nfrom cast import *\n" block "END\n"
+    else if (block !~ /^(as-|autoshard-|mpirun |echo |cat |jq |pipelines\/|PATH=|[a-z]+=")/ || block ~ /^as-[a-z]+: /)
+        block = ""
+    if (!python) {
+        printf "%s", needs_package ? "" : block
+    } else if (needs_package) {
+        printf "%s%s", between, block
+        between = ""
+        has_begun = 1
+    } else if (has_begun) {
+        between = between block
+    }
     block = ""
 }
 
@@ -41,8 +48,4 @@ FILENAME ~ /\.md$/ {
 within { keep($0) }
 /^\.Dl / { keep(substr($0, 5)); end_block() }
 
-END {
-    end_block()
-    if (!python || wants_package)
-        printf "%s", script
-}
+END { end_block() }

@@ -1,0 +1,15 @@
+"""What the manual's Python examples take for granted, on one rank."""
+
+import autoshard_torch
+import torch
+import torch.distributed as dist
+from round_trip import Model, make_batch
+from torchrec.distributed import DistributedModelParallel
+
+__all__ = "DistributedModelParallel autoshard_torch batches config ddp_model device model".split()
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+device = torch.device("cpu")
+model, batches = Model("meta"), [make_batch(0)]
+ddp_model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+config = {"compressor": "topk", "communicator": "allgather"}
