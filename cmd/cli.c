@@ -31,8 +31,13 @@ static void say(const char *message)
     size_t start =
         (size_t)snprintf(line, sizeof line, "%s%s: ", bar_is_shown ? ERASE_LINE : "", program);
     size_t length = start;
-    for (; *message && length + 1 < sizeof line; message++)
-        line[length++] = (char)((unsigned char)*message < ' ' ? ' ' : *message);
+    while (*message && length + 4 < sizeof line) {
+        size_t size = as_utf8_printable(message);
+        if (size == 0)
+            line[length++] = (unsigned char)*message++ < ' ' ? ' ' : '?';
+        for (; size > 0; size--)
+            line[length++] = *message++;
+    }
     line[length++] = '\n';
     fwrite(line, 1, length, stderr);
     bar_is_shown = false;

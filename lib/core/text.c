@@ -114,3 +114,10 @@ bool as_utf8_valid(const char *string)
             return false;
     return true;
 }
+
+size_t as_utf8_printable(const char *string)
+{
+    const unsigned char *s = (const unsigned char *)string;
+    const bool is_control = s[0] < ' ' || s[0] == 0x7f || (s[0] == 0xc2 && s[1] < 0xa0);
+    return is_control ? 0 : as_utf8_char(string, strnlen(string, 4));
+}

@@ -30,4 +30,8 @@ bool as_text_write(const struct as_text *text, FILE *out, struct as_error *err);
 size_t as_utf8_char(const char *bytes, size_t length);
 bool as_utf8_valid(const char *string);
 
+/* The length of a string's first character, or 0 if it is not fit to be shown: a control character,
+ * which a terminal would obey, or a stray byte, as where a long name was cut. */
+size_t as_utf8_printable(const char *string);
+
 #endif

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#define WHITE_SPACE "\t\r\n"
+
 struct as_numeral as_figure(double value)
 {
     struct as_numeral figure = {"-"};
@@ -36,13 +38,18 @@ struct as_numeral as_whole(int64_t value)
     return value < 0 ? as_figure(NAN) : as_real((double)value);
 }
 
+/* Adds the first character, or ? in its place, and returns the rest. */
+static const char *add_first(struct as_text *out, const char *text, const char *allowed)
+{
+    const size_t size = strchr(allowed, *text) ? 1 : as_utf8_printable(text);
+    as_text_add(out, size ? text : "?", size ? size : 1);
+    return text + (size ? size : 1);
+}
+
 void as_add_tamed(struct as_text *out, const char *text, const char *allowed)
 {
-    for (; *text; text++)
-        as_text_putc(out,
-                     (char)(((unsigned char)*text < ' ' || *text == 0x7f) && !strchr(allowed, *text)
-                                ? '?'
-                                : *text));
+    while (*text)
+        text = add_first(out, text, allowed);
 }
 
 void as_add_lines(struct as_text *out, struct as_text *words, const char *end)
@@ -55,11 +62,11 @@ void as_add_lines(struct as_text *out, struct as_text *words, const char *end)
 
 void as_add_escaped(struct as_text *out, const char *text)
 {
-    for (; *text; text++) {
+    while (*text) {
         if (strchr("<>&\"'", *text))
-            as_text_printf(out, "&#%d;", *text);
+            as_text_printf(out, "&#%d;", *text++);
         else
-            as_text_putc(out, *text);
+            text = add_first(out, text, WHITE_SPACE);
     }
 }
 
@@ -74,14 +81,18 @@ void as_add_element(struct as_text *out, const char *tag, struct as_text *words)
     as_text_free(words);
 }
 
-/* A leading apostrophe keeps a spreadsheet from taking a name for a formula. */
+/* A leading apostrophe keeps a spreadsheet from taking a name for a formula. Some also cut at
+ * semicolons and tabs, and trim their cells. */
 void as_csv_text(struct as_text *out, const char *text)
 {
-    bool quoted = strpbrk(text, ",\"\r\n") != NULL;
+    const bool quoted = strpbrk(text, ",;\"\t\r\n") != NULL;
+    const char first = text[strspn(text, " \n")];
     as_text_puts(out, quoted ? "\"" : "");
-    as_text_puts(out, *text && strchr("=+-@\t\r", *text) ? "'" : "");
-    for (; *text; text++)
-        as_text_add(out, *text == '"' ? "\"\"" : text, *text == '"' ? 2 : 1);
+    as_text_puts(out, first && strchr("=+-@\t\r", first) ? "'" : "");
+    while (*text) {
+        as_text_puts(out, *text == '"' ? "\"" : "");
+        text = add_first(out, text, WHITE_SPACE);
+    }
     as_text_puts(out, quoted ? "\"," : ",");
 }
 

@@ -14,7 +14,8 @@ struct as_numeral as_share(double value);
 /* A dash for a negative one. */
 struct as_numeral as_whole(int64_t value);
 
-/* With ? for the control characters that are not `allowed`, which could move the cursor. */
+/* With ? for the control characters that are not `allowed`, which could move the cursor, and for
+ * bytes that are not UTF-8. Pages and CSV allow only tabs and line ends. */
 void as_add_tamed(struct as_text *out, const char *text, const char *allowed);
 /* Tames the words and takes them away. If there are any, `end` follows. */
 void as_add_lines(struct as_text *out, struct as_text *words, const char *end);
