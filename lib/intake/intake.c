@@ -45,9 +45,9 @@ static void emit_name(const char *path, struct as_text *out)
     char name[256];
     snprintf(name, sizeof name, "%s", whole && strncmp(path, "/dev/", 5) != 0 ? given : "stdin");
     for (const char *const *end = (const char *const[]){".gz", ".json", ".txt", NULL}; *end; end++)
-        if (strrchr(name + 1, '.') && strcmp(strrchr(name, '.'), *end) == 0)
+        if (strrchr(name + 1, '.') && strcasecmp(strrchr(name, '.'), *end) == 0)
             *strrchr(name, '.') = '\0';
-    if (whole && strcmp(name, "graph") == 0 && strrchr(whole, '/') != whole) {
+    if (whole && strcasecmp(name, "graph") == 0 && strrchr(whole, '/') != whole) {
         *strrchr(whole, '/') = '\0';
         snprintf(name, sizeof name, "%s", strrchr(whole, '/') + 1);
     }
@@ -126,6 +126,8 @@ static bool pass_on(const struct as_intake_options *options, struct as_record *r
         return as_fail(err, AS_BAD_INPUT, "%s",
                        as_json_get(record->json, "fpgas")
                            ? "this is a split, not a graph; give it to --placement"
+                       : as_json_get(record->json, "ops")
+                           ? "this is no graph: its \"kind\" is not \"graph\""
                            : "this is no graph: it has neither \"ops\" nor \"nodes\"");
     bool ok = as_json_get(record->json, "placement")
                   ? as_placement_read(&placed, record->json, err)
