@@ -80,12 +80,12 @@ static bool is_header_again(const struct as_log_layout *layout, char *const *cel
     return is_same;
 }
 
-/* Rows with nothing in them are samples only if every column is categorical, and never at the end,
- * where spreadsheets leave them. */
+/* Rows with nothing in them are samples only in a log with no labels, and never at the end, where
+ * spreadsheets leave them. */
 static bool add_empty_rows(struct log *log, const struct as_delimited *reader, struct as_error *err)
 {
     const size_t width = log->layout->headings.count;
-    if (log->ncolumns < width) {
+    if (log->label != SIZE_MAX) {
         log->empty_rows += reader->empty_rows;
         return true;
     }

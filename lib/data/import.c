@@ -68,16 +68,44 @@ static bool import_trace(struct as_folder *folder, struct as_input *input, struc
     return ok;
 }
 
+/* Blanks part the words of a lone column as well as cells, and --columns tells which. */
+static bool may_be_one_column(const struct as_log_options *log, const struct as_input *input)
+{
+    if (!log->columns || strchr(log->columns, ','))
+        return false;
+    return log->no_header
+               ? strcmp(log->columns, "1") == 0
+               : strchr(log->columns, ' ') && !memchr(input->next, '"', as_input_available(input));
+}
+
+static bool choose_delimiter(struct as_delimited *reader, const struct as_import_options *options,
+                             const struct as_observer *observer, struct as_error *err)
+{
+    if (options->delimiter) {
+        reader->delimiter = options->delimiter[1] ? '\t' : (unsigned char)options->delimiter[0];
+        return true;
+    }
+    if (!as_delimiter_find(reader->input, 0, &reader->delimiter, err))
+        return false;
+    if (reader->delimiter == AS_BLANKS && may_be_one_column(&options->log, reader->input)) {
+        reader->delimiter = ',';
+        as_notice(observer,
+                  "%s: each line is taken for one cell; if spaces part columns, give "
+                  "--delimiter ' '",
+                  reader->input->name);
+    }
+    return true;
+}
+
 static bool import_text(struct as_folder *folder, struct as_input *input,
                         const struct as_import_options *options, enum kind *kind,
                         struct as_error *err)
 {
     struct as_delimited reader = {input};
-    struct as_log_layout layout;
+    struct as_log_layout layout = {0};
     bool is_list = false;
-    if (options->delimiter)
-        reader.delimiter = options->delimiter[1] ? '\t' : (unsigned char)options->delimiter[0];
     bool ok =
+        choose_delimiter(&reader, options, folder->observer, err) &&
         as_log_find_layout(&layout, &reader, &options->log, &is_list, folder->observer, err) &&
         check_fit(options, *kind = is_list ? TEXT_LIST : LOG, input->name, err) &&
         (*kind == LOG ? as_log_import(folder, &reader, &layout, err)

@@ -207,7 +207,7 @@ static void mention_title(const struct as_delimited *reader, int rows,
     else if (as_delimited_width(reader) == 1 && reader->count > 2)
         as_notice(observer,
                   "%s:%" PRId64 ": only the first cell is filled, and the row is taken for a "
-                                "sample; if it is a title, remove it",
+                  "sample; if it is a title, remove it",
                   reader->input->name, reader->line);
 }
 
@@ -216,6 +216,8 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reade
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err)
 {
+    const bool seeks_several_names =
+        !options->no_header && options->columns && strchr(options->columns, ',');
     struct as_error miss;
     size_t widest = 0;
     *layout = (struct as_log_layout){0};
@@ -228,15 +230,16 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reade
             break;
         if (is_list && (*is_list = !options->columns && as_catalog_is_header(reader)))
             return true;
-        /* Below a row that is as wide, this would be a sample that only looks like a header. */
-        if (reader->count <= widest)
+        /* Below a row that is as wide, one name may be a sample's value by chance. */
+        const bool is_wider = reader->count > widest;
+        if (!is_wider && !seeks_several_names)
             continue;
         if (lay_out(layout, reader, options, is_list != NULL, err)) {
             if (!layout->has_header)
                 mention_title(reader, row, observer);
             return true;
         }
-        if (is_mostly_filled(reader)) {
+        if (is_wider && is_mostly_filled(reader)) {
             widest = reader->count;
             miss = *err;
             as_log_explain(layout, reader, &miss);

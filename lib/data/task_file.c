@@ -72,7 +72,9 @@ static bool find_table(const struct task_reading *r, const char *cell, uint32_t 
     if (*cell == '\0')
         return as_fail(err, AS_BAD_INPUT, "a table is missing between two separators");
     if (as_is_number(cell)) {
-        if (!as_cell_int(cell, "a table's position", 0, AS_MAX_EXACT, &position, err))
+        /* 1.000 has two readings only where there is a table 1000. */
+        if (!(count > 1000 ? as_cell_int : as_parse_int)(cell, "a table's position", 0,
+                                                         AS_MAX_EXACT, &position, err))
             return false;
     } else if (look_up(r, cell, &position) > 1) {
         return as_fail(err, AS_BAD_INPUT,
@@ -143,8 +145,8 @@ static bool read_dims(const struct task_reading *r, const char *first, struct as
                        line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
     bool ok = AS_POOL_NEW(pool, line->dims, count, err);
     for (size_t i = 0; ok && i < count; i++)
-        ok = as_cell_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
-                         &line->dims[i], err);
+        ok = as_parse_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
+                          &line->dims[i], err);
     return ok;
 }
 

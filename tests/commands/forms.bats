@@ -41,7 +41,7 @@ reads_alike() {
 }
 
 imported() { # FILE [OPTION...]
-    as-import "$@" --out-dir d && sed -E 's/"(delimiter|name)":"[^"]*"//g' d/table_configs.json
+    as-import "$@" --out-dir d && sed -E 's/("delimiter":|"name":)"[^"]*"/\10/g' d/table_configs.json
 }
 
 listed() {
@@ -56,6 +56,7 @@ trained() { # FILE OPTION...
     as-run --data "$@" --backend cpu --train-iters 2 --batch-size 16 | grep -oE '"(valid_)?loss":[^,}]*'
 }
 
+graphed() { as-graph <"$1"; }
 clicks() { imported "$1" --columns user,tags; }
 dlrm() { trained "$1" --model dlrm --bottom-mlp 2 --top-mlp 2 --dim 2 "${@:2}"; }
 dlrm_clicks() { dlrm "$1" --columns user,tags; }
@@ -115,6 +116,8 @@ ratings() {
         's/\n1,/\n\xef\xbb\xbflabel,I1,I2,user,tags\n1,/'
     holds '.[0] | .batch_size == 20 and (.tables | map([.row, .pooling_factor])) == [[8, 1], [7, 2]]' \
         <(as-import clean -c user,tags -o d && cat d/table_configs.json)
+    cut -d, -f4,5 clean >narrow && mv narrow clean
+    reads_alike clicks 's/^/Clicks, by day, 2024\n/'
     criteo_log >clean
     reads_alike imported "${FORMS[@]}" "$BARS"
 }
@@ -145,6 +148,15 @@ ratings() {
     cmp expected with-header
 }
 
+@test "a profile reads alike in every form of line, and a wrong kind is named" {
+    local times='forward_compute_time=1, backward_compute_time=2, activation_size=8, parameter_size=4'
+    printf '%s\n' "n1 -- Input -- $times" "n2 -- Linear(2, 2) -- $times" $'\tn1 -- n2' >clean
+    reads_alike graphed "${FORMS[@]:0:6}" 's/\t/    /'
+    cp clean Net.TXT
+    holds '.[0].name == "Net"' <(as-graph Net.TXT)
+    fails 1 'its "kind" is not "graph"' as-graph <(jq '.kind = "Graph"' expected)
+}
+
 @test "what is ambiguous is refused or pointed out, with its line" {
     printf '%s\n' 'name;rows;pf' 'a;10;1,5' 'b;10;1.250' >list
     fails 1 'list:3: pf is "1.250" in a column with decimal commas' as-import list -o d
@@ -168,10 +180,24 @@ other,user\n0,1|1|:1: table "other" is unknown
 other\nanother|1|:2: table "another" is unknown
 0,1\nMy tasks\n0,1|1|:2: table "My" is unknown
 0\nUser|1|:2: several tables are named "User"
-0\n0,1.000|1|:2: a table's position is "1.000", in which the mark
 0\n0,1 8|1|:2: the space between two numbers parts 2 tables from 1 dim
 0\n"user,1\n2|1|:2: a quote is never closed
 END
+    printf '%s\n' '0.000,1.000 8.000,16.000' >tasks
+    holds 'map(.tables[] | .id, .dim) == [0, 8, 1, 16]' <(selected tasks)
+    as-synth --num-tables 1001 -o d
+    fails 1 ":1: a table's position is \"1.000\", in which the mark" selected tasks
+}
+
+@test "the words of a lone column stay one cell, and empty rows are samples if none has a label" {
+    printf '%s\n' 'my user id' 'x y z' 'x v w' >log
+    holds '.[0].tables[0].row == 3' <(imported log -c 'my user id')
+    fails 0 "each line is taken for one cell" imported log --no-header -c 1
+    holds '.[0].tables[0].row == 4' out
+    holds '.[0].tables[0].row == 3' <(imported log --no-header -c 1 --delimiter ' ')
+    printf '%s\n' a,b x,1 , y,0 >log
+    holds '.[0].batch_size == 3' <(imported log -c a)
+    holds '.[0].batch_size == 2' <(sed s/b/label/ log | imported - -c a)
 }
 
 @test "a plan finds its columns under another spelling, in any order" {
@@ -179,9 +205,9 @@ END
     echo '{"batch_size":16,"tables":[{"name":"GRÖßE","rows":2,"dim":2,"pooling_factor":1},
         {"name":"user_id","rows":4,"dim":2,"pooling_factor":1}]}' | as-plan -d 1 --alg size_greedy >plan
     for columns in user_id,größe GRÖßE,USERID; do
-        trained log --model dlrm --top-mlp 2 --plan plan --columns $columns >$columns
+        trained log --model dlrm --top-mlp 2 --plan plan --columns $columns >"by $columns"
     done
-    cmp user_id,größe GRÖßE,USERID
+    cmp "by user_id,größe" "by GRÖßE,USERID"
 }
 
 @test "any name can be listed, and chosen in a task file" {
@@ -192,4 +218,30 @@ END
     printf '%s\n' 'a, b' 'say "hi"' '#1 pick' '3 4' 'x;y|z' >>tasks
     selected tasks | jq -sc 'map([.tables[].name])' >actual
     jq -nc '$ARGS.positional | [., (.[], .[0, 1, 7, 8, 9] | [.])]' --args "${names[@]}" | diff - actual
+}
+
+@test "names stay text in pages, CSV and the terminal" {
+    local name=$' =<Z>"Z&Z;\e[2J\xc2\x9b%n'
+    {
+        tiny | jq -c --arg name "$name" '.tables[0].name = $name + "x" + "広" * 40' |
+            tee task | as-plan -d 2 --alg size_greedy | as-measure --backend cpu --rounds 2
+        exits 1 as-plan -d 2 -m 1kB --alg random task && cat out
+    } >plans
+    mv err shown
+    jq -nc --arg name "$name" '{$name, hardware: $name, ops: [{$name, time_us: 5, outputs: [8]}]}' |
+        as-place -d 1 | as-simulate >placements
+    for records in plans placements; do
+        jq -c --arg name "$name" '(.plan // .placement // .error).label = $name' $records >named
+        for format in table csv html; do
+            as-report -f $format named >>r.$format || (($? == 1))
+        done
+        as-report --explain named >>r.table || (($? == 1))
+    done 2>>shown
+    has r.table ' =<Z>"Z&Z;?[2J??%n'
+    has r.csv $'"\' =<Z>""Z&Z;?[2J??%n",'
+    has r.html ' =&#60;Z&#62;&#34;Z&#38;Z;?[2J??%n'
+    has shown ' =<Z>"Z&Z; [2J??%nx広'
+    exits 1 grep -E '<Z|"Z|&Z' r.html
+    cat shown r.* | iconv -f UTF-8 -t UTF-16 >/dev/null
+    LC_ALL=C exits 1 grep -E $'\e|\xc2\x9b' shown r.*
 }

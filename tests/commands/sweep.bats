@@ -63,3 +63,12 @@ is_whole() {
     holds 'length == 8 and all(.simulated.gpus == 1)' "my sweep/measured.jsonl"
     [ -e "tmp/autoshard-sweep-$UID-0.lock" ]
 }
+
+@test "paths reach the jobs as they are" {
+    local topology="it's {1} ::: \$(touch ran)"
+    tiny >"my tasks"
+    echo '{"ndevices":3}' >"$topology"
+    HOME=$PWD TMPDIR=$PWD exits 0 "$TOP/pipelines/sweep" --out "+my sweep" --alg size_greedy --rounds 2 \
+        "my tasks" -- --topology "$topology"
+    holds 'map(.measured.latencies_ms | length) == [3]' "+my sweep/measured.jsonl"
+}
