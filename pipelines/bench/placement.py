@@ -4,13 +4,12 @@ placement.py GRAPHS PART...    with the parts recorded, clock, stages, peaks and
 """
 
 import json
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 Record = dict[str, Any]
@@ -106,18 +105,26 @@ def stages(graphs: Path) -> None:
 def peaks() -> None:
     graph = run("as-graph", "--model_name", "gnmt_v2")
     for options in (
-        ["--alg", "m_sct"],
-        ["--alg", "m_sct", "--label", "m_sct as in Wainscot", "--only_forward"]
-        + ["--grouper", "coplace", "--placer_type", "fusion"],
-        ["--alg", "w_tf,w_clu,w_inc,pesto_clu,search"],
-        ["--objective", "memory"],
+        "--alg m_sct",
+        "--alg m_sct --label m_sct_fused --only_forward --grouper coplace --placer_type fusion",
+        "--alg w_tf,w_clu,w_inc,pesto_clu,search",
+        "--objective memory",
     ):
-        for record in place(graph, "clock", *options):
+        for record in place(graph, "clock", *options.split()):
+            placement, peak = record["placement"], max(record["simulated"]["peak_bytes"])
             print(
-                f"{record['placement']['label']:22} highest peak "
-                f"{max(record['simulated']['peak_bytes']) / 2**20:5.0f} MiB, "
-                f"step {step(record) / 1000:.1f} ms, planned in {record['placement']['seconds']:.1f} s"
+                f"{placement['label']:14} highest peak {peak / 2**20:5.0f} MiB, "
+                f"step {step(record) / 1000:.1f} ms, planned in {placement['seconds']:.1f} s"
             )
+
+
+def place_timed(graph: str, *options: object) -> tuple[Record, float, float]:
+    """The simulated result, and the seconds and peak MiB of all of as-place."""
+    with NamedTemporaryFile("r") as report:
+        timed = ("/usr/bin/time", "--quiet", "-f", "%e %M", "-o", report.name)
+        placed = run(*timed, "as-place", *options, given=graph)
+        seconds, kib = map(float, report.read().split())
+    return json.loads(run("as-simulate", given=placed)), seconds, kib / 1024
 
 
 def scale() -> None:
@@ -132,27 +139,17 @@ def scale() -> None:
     }
     gnmt = run("as-graph", "--model_name", "gnmt_v2", "--max_seq_length", GNMT_LENGTH)
     for name, graph in (("chain", json.dumps(chain)), ("gnmt_v2", gnmt)):
-        Path("large.json").write_text(graph)
-        (alone,) = place(graph, "clock", "--ndevices", 1)
+        on_one = json.loads(graph)
+        on_one["placement"] = {"ndevices": 1, "devices": [0] * len(on_one["ops"])}
+        alone = json.loads(run("as-simulate", given=json.dumps(on_one)))
         for share in (4, 0.4):
             limit = f"{int(alone['simulated']['peak_bytes'][0] * share)}B"
-            began = time.monotonic()
-            command = ["as-place", "--max-memory", limit, "large.json"]
-            timed = ["/usr/bin/time", "-f", "%M", "-o", "large.kib", *command]
-            placed = run(*timed)
-            seconds = time.monotonic() - began
-            record = json.loads(run("as-simulate", given=placed))
+            record, seconds, mib = place_timed(graph, "--max-memory", limit)
+            outcome = "no fit" if "error" in record else f"{step(record) / step(alone):.3f}"
             print(
                 f"{name}, {len(record['ops'])} ops, devices of {share} times one's peak: "
-                f"{seconds:.1f} s, {int(Path('large.kib').read_text().split()[-1]) / 1024:.0f} MiB; "
-                + (
-                    f"step {step(record) / step(alone):.3f} of one device's"
-                    if "simulated" in record
-                    else "no fit"
-                )
+                f"{seconds:.1f} s, {mib:.0f} MiB; step over one device's: {outcome}"
             )
-    os.remove("large.json")
-    os.remove("large.kib")
 
 
 def main() -> None:

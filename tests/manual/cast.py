@@ -6,7 +6,15 @@ import torch.distributed as dist
 from round_trip import Model, make_batch
 from torchrec.distributed import DistributedModelParallel
 
-__all__ = "DistributedModelParallel autoshard_torch batches config ddp_model device model".split()
+__all__ = [
+    "DistributedModelParallel",
+    "autoshard_torch",
+    "batches",
+    "config",
+    "ddp_model",
+    "device",
+    "model",
+]
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 device = torch.device("cpu")

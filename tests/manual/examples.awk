@@ -18,7 +18,7 @@ function keep(line) {
 }
 
 function end_block(    is_python, needs_package) {
-    is_python = block ~ /^(from |import |autoshard_torch\.|[a-z_]+ = )/
+    is_python = block ~ /^(from |import |([a-z_]+ = )?autoshard_torch\.)/
     needs_package = is_python || block ~ /as-measure-fbgemm|as-graph-torch|autoshard-resnet/
     if (is_python)
         block = "python - <<'END'\nfrom cast import *\n" block "END\n"
