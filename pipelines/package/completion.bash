@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Bash completion for autoshard's commands. All that it offers is read from the command's --help,
 # so it knows no option by name. The build adds a last line, which lists the commands.
 

@@ -5,6 +5,7 @@
 VERSION := $(shell sed -n 's/^.define AS_VERSION "\(.*\)"/\1/p' lib/core/base.h)
 DIST := $(BUILD)/dist
 TARBALL := $(DIST)/autoshard-$(VERSION).tar.gz
+SCRIPTS += pipelines/package/completion.bash
 
 dist:
 	@pipelines/package/dist $(TARBALL)
