@@ -150,7 +150,7 @@ static struct yardstick make_yardstick(const double *ms, int ndevices)
     struct yardstick y = {as_latencies_spread(ms, ndevices).mean};
     for (int d = 0; d < ndevices; d++) {
         if (ms[d] > 0 &&
-            (!y.typical_ms || fabs(ms[d] - y.mean_ms) < fabs(y.typical_ms - y.mean_ms))) {
+            (y.typical_ms == 0 || fabs(ms[d] - y.mean_ms) < fabs(y.typical_ms - y.mean_ms))) {
             y.typical = d;
             y.typical_ms = ms[d];
         }
@@ -165,7 +165,7 @@ static bool predict(struct as_judge *j, size_t exercise, const struct as_plan *p
     struct yardstick *y = &j->yardsticks[exercise];
     bool ok = true;
     pthread_mutex_lock(&j->lock);
-    if (!y->mean_ms && (ok = as_cost_predict(&j->model, &e->task, &e->yardstick, ms, err)))
+    if (y->mean_ms == 0 && (ok = as_cost_predict(&j->model, &e->task, &e->yardstick, ms, err)))
         *y = make_yardstick(ms, plan->ndevices);
     ok = ok && as_cost_predict(&j->model, &e->task, plan, ms, err);
     *yardstick_ms = y->mean_ms;
@@ -208,10 +208,10 @@ static bool measure(struct as_judge *j, struct bench *bench, size_t exercise,
               AS_POOL_NEW(&pool, trials[1].latencies_ms, plan->ndevices, err);
     beside.nshards = 0;
     for (size_t t = 0; ok && t < e->task.ntables; t++)
-        if (!y.mean_ms || e->yardstick.shards[t].device == y.typical)
+        if (y.mean_ms == 0 || e->yardstick.shards[t].device == y.typical)
             beside.shards[beside.nshards++] = e->yardstick.shards[t];
     ok = ok && time_both(j, bench, &e->task, trials, err);
-    if (ok && !y.mean_ms) {
+    if (ok && y.mean_ms == 0) {
         pthread_mutex_lock(&j->lock);
         j->yardsticks[exercise] = y = make_yardstick(trials[1].latencies_ms, plan->ndevices);
         pthread_mutex_unlock(&j->lock);

@@ -147,9 +147,9 @@ static bool tell_update(struct run *r, const struct as_update *u, struct as_erro
     struct as_record record = {0};
     struct as_text *out = &record.text;
     emit_heading(r, "update", out);
-    emit_rounded(out, "mean_episode_return", ended ? u->tally.returns / ended : NAN);
-    emit_rounded(out, "balance", timed ? u->tally.balance / timed : NAN);
-    emit_rounded(out, "max_ms", timed ? u->tally.slowest_ms / timed : NAN);
+    emit_rounded(out, "mean_episode_return", ended > 0 ? u->tally.returns / ended : NAN);
+    emit_rounded(out, "balance", timed > 0 ? u->tally.balance / timed : NAN);
+    emit_rounded(out, "max_ms", timed > 0 ? u->tally.slowest_ms / timed : NAN);
     as_emit_real(out, "over_cap", u->tally.overflows);
     emit_rounded(out, "total_loss", u->losses.policy + u->losses.baseline + u->losses.entropy);
     emit_rounded(out, "pg_loss", u->losses.policy);

@@ -115,7 +115,7 @@ static void note_ending(const struct as_run *run, struct as_text *out)
 static void note_scores(const struct as_run *run, struct as_text *out)
 {
     struct list list = {out};
-    for (int s = 0; s < AS_SCORES; s++) {
+    for (enum as_run_score s = 0; s < AS_SCORES; s++) {
         const struct as_score_kind *kind = &as_score_kinds[s];
         const double final = as_run_final(run, s),
                      best = kind->best_key ? as_run_best(run, s) : NAN;
@@ -336,9 +336,9 @@ enum { MEASURED_RATE = AS_SCORES, SIMULATED_RATE, PREDICTED_MEMORY, FIGURES };
 static double figure_of(const struct as_run *run, int column)
 {
     if (column == AS_SCORE_LOSS || column == AS_SCORE_VALID_LOSS)
-        return as_run_final(run, column);
+        return as_run_final(run, (enum as_run_score)column);
     if (column < AS_SCORES)
-        return as_score_kinds[column].best_key ? as_run_best(run, column) : NAN;
+        return as_score_kinds[column].best_key ? as_run_best(run, (enum as_run_score)column) : NAN;
     if (column == PREDICTED_MEMORY) {
         double most = NAN;
         for (size_t i = 0; i < run->nfootprints; i++)

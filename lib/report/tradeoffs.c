@@ -40,7 +40,7 @@ static bool same_work(const struct as_run_setup *a, const struct as_run_setup *b
 static enum as_run_score quality_of(const struct group *group)
 {
     enum as_run_score loss = AS_SCORE_LOSS;
-    for (int s = 0; s < AS_SCORES; s++) {
+    for (enum as_run_score s = 0; s < AS_SCORES; s++) {
         for (size_t i = 0; i < group->count; i++) {
             if (as_score_kinds[s].best_key && !isnan(as_run_best(group->runs[i], s)))
                 return s;
@@ -233,9 +233,9 @@ static void render_group(const struct group *group, struct as_sheet sheet)
     as_sheet_title(sheet, &words);
     if (is_compressed)
         add_qualities(group, sheet);
-    for (int timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
+    for (enum as_run_timing timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
         add_steps(group, timing, sheet);
-    for (int timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
+    for (enum as_run_timing timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
         add_codecs(group, timing, sheet);
     as_text_puts(&words, shares_cores ? AS_SHARED_CORES_NOTE : "");
     as_sheet_notes(sheet, &words);
