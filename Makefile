@@ -54,8 +54,8 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512vl
 ISA_SOURCES := $(addprefix kernels/cpu/,rows.c descend.c interact.c matrices.c select.c)
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(BUILD)/obj/%-$(isa).o))
 
-# The one file that needs CLP stays out of the archive, so that the shared library builds without.
-LP_SOURCE := lib/placer/favourites.c
+# The one file that needs CLP's headers stays out of the archive, so that the shared library builds without.
+LP_SOURCE := lib/placer/simplex.c
 LP_OBJECT := $(LP_SOURCE:%.c=$(BUILD)/obj/%.o)
 
 LIB_SOURCES := $(filter-out $(ISA_SOURCES) $(LP_SOURCE),$(wildcard lib/*/*.c kernels/*.c kernels/cpu/*.c))
@@ -118,7 +118,6 @@ $(BUILD)/bin/%: $(BUILD)/obj/cmd/%.o $(BUILD)/obj/cmd/cli.o $(LIBRARY)
 	$(call say,LINK) $(LINK) $(filter %.o,$^) $(LIBRARY) $(LIBS) -o $@
 
 $(BUILD)/bin/as-place: $(LP_OBJECT)
-$(BUILD)/bin/as-place: LIBS += -lClp
 
 # All that it exports is in lib/api/autoshard.h.
 library: $(SHARED)

@@ -11,7 +11,6 @@ SHIM := $(BUILD)/shim/backend-cuda.so
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $1))
 
 $(UNIT_TESTS): $(call objects,tests/unit/*.c tests/check.c) $(LP_OBJECT)
-$(UNIT_TESTS): LIBS += -lClp
 $(LEARNING_TESTS): $(call objects,tests/learning/*.c tests/check.c)
 $(KERNEL_TESTS): $(call objects,tests/kernels/*.c tests/check.c)
 $(BANDWIDTH): $(call objects,pipelines/bench/bandwidth.c)

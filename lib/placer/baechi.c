@@ -179,16 +179,17 @@ static uint64_t hash_ints(const int32_t *ints, int32_t count)
     return as_hash_bytes(ints, (size_t)count * sizeof *ints);
 }
 
-static bool has_favourites(struct survey *s, const struct as_nodes *nodes, uint64_t parts)
+/* A program that CLP cannot solve only loses its starts, but a missing CLP is an error. */
+static bool solve_once(struct survey *s, const struct as_nodes *nodes, uint64_t parts,
+                       struct as_error *err)
 {
-    struct as_error ignored;
     double objective_us;
-    if (s->solved != parts && nodes->parts.count <= s->most_lp_nodes)
-        s->solved = as_find_favourites(nodes->graph, s->bench.placing->devices, AS_SCT_THRESHOLD,
-                                       s->bench.favourite_of, &objective_us, &ignored)
-                        ? parts
-                        : 0;
-    return s->solved == parts;
+    if (s->solved == parts || nodes->parts.count > s->most_lp_nodes)
+        return true;
+    const bool ok = as_find_favourites(nodes->graph, s->bench.placing->devices, AS_SCT_THRESHOLD,
+                                       s->bench.favourite_of, &objective_us, err);
+    s->solved = ok ? parts : 0;
+    return ok || err->code != AS_DEVICE;
 }
 
 static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum as_method method,
@@ -218,11 +219,15 @@ static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, unsigne
     uint32_t kind;
     if (!as_index_put(&s->kinds, as_hash(as_hash(parts, groups), ranks), &kind, err))
         return false;
-    for (enum as_method method = 0; method < AS_METHODS; method++)
-        if ((*methods & ~s->tried[kind] & 1U << method) &&
-            (!needs_favourites(method) || has_favourites(s, nodes, parts)) &&
+    for (enum as_method method = 0; method < AS_METHODS; method++) {
+        if (!(*methods & ~s->tried[kind] & 1U << method))
+            continue;
+        if (needs_favourites(method) && !solve_once(s, nodes, parts, err))
+            return false;
+        if ((!needs_favourites(method) || s->solved == parts) &&
             !survey_method(s, nodes, method, &s->unfit[kind], err))
             return false;
+    }
     s->tried[kind] |= *methods;
     *methods &= s->unfit[kind];
     return true;

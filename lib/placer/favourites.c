@@ -8,29 +8,9 @@
  * So each op may go unpaid to one child at most, and from one parent. */
 #include "placer/methods.h"
 
+#include "placer/simplex.h"
+
 #include <float.h>
-#include <stdlib.h>
-
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wstrict-prototypes"
-#include <coin/Clp_C_Interface.h>
-#pragma GCC diagnostic pop
-
-/* ClpSolve's numbers, which the C interface does not name. */
-enum {
-    CLP_DUAL_SIMPLEX = 0,
-    CLP_INTERRUPT_OPTION = 2,
-    CLP_LEAVE_SIGINT_ALONE = 1,
-    CLP_DEFAULT = -1
-};
-
-/* By columns: each edge's x, each op's s, and w. Every row has a lower bound alone. */
-struct program {
-    int ncolumns, nrows, nentries;
-    CoinBigIndex *starts;
-    int *rows;
-    double *values, *most, *costs, *least;
-};
 
 /* The rows that an op has, or NO_ROW. Those of the edges come first. */
 enum { NO_ROW = -1 };
@@ -38,13 +18,13 @@ struct op_rows {
     int children, parents, end;
 };
 
-static int add_row(struct program *p, double least)
+static int add_row(struct as_program *p, double least)
 {
     p->least[p->nrows] = least;
     return p->nrows++;
 }
 
-static void add_entry(struct program *p, int row, double value)
+static void add_entry(struct as_program *p, int row, double value)
 {
     if (row != NO_ROW && value != 0) {
         p->rows[p->nentries] = row;
@@ -52,7 +32,7 @@ static void add_entry(struct program *p, int row, double value)
     }
 }
 
-static void end_column(struct program *p, double most, double cost)
+static void end_column(struct as_program *p, double most, double cost)
 {
     p->most[p->ncolumns] = most;
     p->costs[p->ncolumns++] = cost;
@@ -71,8 +51,8 @@ static double edge_us(const struct as_graph *g, const struct as_devices *devices
 }
 
 /* Ops are timed on the fastest device. */
-static void add_rows(struct program *p, const struct as_graph *g, const struct as_devices *devices,
-                     struct op_rows *rows)
+static void add_rows(struct as_program *p, const struct as_graph *g,
+                     const struct as_devices *devices, struct op_rows *rows)
 {
     int32_t fastest = 0;
     for (int32_t d = 1; devices->speeds && d < devices->count; d++)
@@ -88,8 +68,9 @@ static void add_rows(struct program *p, const struct as_graph *g, const struct a
     }
 }
 
-static bool formulate(struct program *p, const struct as_graph *g, const struct as_devices *devices,
-                      struct as_pool *pool, struct as_error *err)
+/* The columns are each edge's x, each op's s, and w. */
+static bool formulate(struct as_program *p, const struct as_graph *g,
+                      const struct as_devices *devices, struct as_pool *pool, struct as_error *err)
 {
     const int32_t ncolumns = g->nedges + g->nops + 1, nentries = 5 * g->nedges + 2 * g->nops;
     struct op_rows *rows;
@@ -120,20 +101,6 @@ static bool formulate(struct program *p, const struct as_graph *g, const struct 
     return true;
 }
 
-static Clp_Simplex *solve(const struct program *p)
-{
-    Clp_Simplex *model = Clp_newModel();
-    Clp_Solve *how = ClpSolve_new();
-    Clp_setLogLevel(model, 0);
-    Clp_loadProblem(model, p->ncolumns, p->nrows, p->starts, p->rows, p->values, NULL, p->most,
-                    p->costs, p->least, NULL);
-    ClpSolve_setSolveType(how, CLP_DUAL_SIMPLEX, CLP_DEFAULT);
-    ClpSolve_setSpecialOption(how, CLP_INTERRUPT_OPTION, CLP_LEAVE_SIGINT_ALONE, CLP_DEFAULT);
-    Clp_initialSolveWithOptions(model, how);
-    ClpSolve_delete(how);
-    return model;
-}
-
 /* From a threshold of 0.5 on, edges can compete for an op; the later one wins. */
 static void choose(const struct as_graph *g, const double *x, double threshold, bool *is_chosen,
                    int32_t *favourite_of)
@@ -154,19 +121,17 @@ bool as_find_favourites(const struct as_graph *graph, const struct as_devices *d
                         struct as_error *err)
 {
     struct as_pool pool = {0};
-    struct program program = {0};
+    struct as_program program = {0};
     bool *is_chosen;
-    bool ok = AS_POOL_NEW(&pool, is_chosen, graph->nops, err) &&
-              formulate(&program, graph, devices, &pool, err);
+    double *x;
+    const bool ok =
+        AS_POOL_NEW(&pool, is_chosen, graph->nops, err) &&
+        formulate(&program, graph, devices, &pool, err) &&
+        AS_POOL_NEW(&pool, x, program.ncolumns, err) &&
+        (as_simplex(&program, x, objective_us, err) || as_fail_at(err, "m-SCT's linear program"));
     if (ok) {
-        Clp_Simplex *model = solve(&program);
-        ok = Clp_isProvenOptimal(model) ||
-             as_fail(err, AS_TOO_LARGE,
-                     "CLP did not solve m-SCT's linear program (status %d); m_etf needs none",
-                     Clp_status(model));
-        choose(graph, Clp_getColSolution(model), threshold, is_chosen, favourite_of);
-        *objective_us = round(Clp_objectiveValue(model) * 1e6) / 1e6; /* the rest is noise */
-        Clp_deleteModel(model);
+        choose(graph, x, threshold, is_chosen, favourite_of);
+        *objective_us = round(*objective_us * 1e6) / 1e6; /* the rest is noise */
     }
     as_pool_clear(&pool);
     return ok;

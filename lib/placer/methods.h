@@ -12,8 +12,7 @@ bool as_m_topo(struct as_ledger *ledger, double stretch, struct as_error *err);
 /* m-SCT, or without favourites, m-ETF. */
 bool as_list_schedule(struct as_ledger *ledger, const int32_t *favourite_of, struct as_error *err);
 
-/* Solves m-SCT's linear program, and gives each op its favourite child, or AS_NO_OP. This alone
- * needs CLP, so its object file is not in the archive. */
+/* Solves m-SCT's linear program, and gives each op its favourite child, or AS_NO_OP. */
 bool as_find_favourites(const struct as_graph *graph, const struct as_devices *devices,
                         double threshold, int32_t *favourite_of, double *objective_us,
                         struct as_error *err);

@@ -136,3 +136,17 @@ chain() {
         holds '.[0].simulated as $own | $own.fits and all(.[1:][]; .status != "ok" or .makespan_us > $own.step_us)' out runs
     done
 }
+
+@test "a command that measures gets the user's environment, whatever CLP needed" {
+    fork >graph
+    # shellcheck disable=SC2016
+    OPENBLAS_NUM_THREADS=7 as-place -d 2 --alg w_inc graph \
+        --measure-with 'echo "{\"peak_bytes\":[$OPENBLAS_NUM_THREADS,$OPENBLAS_NUM_THREADS]}"' >out
+    holds '.[0].measured.peak_bytes == [7, 7]' out
+}
+
+@test "CLP's BLAS starts no threads, which would hang where memory is short" {
+    [[ -z ${AS_SANITIZED:-} ]] || skip "ASan needs a vast address space"
+    fork >graph
+    (ulimit -v 120000 && exits 0 timeout 60 as-place --alg m_sct graph)
+}
