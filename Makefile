@@ -10,7 +10,8 @@
 # make gpu-bundle everything needed to check and time the kernels on an offline GPU host
 # make check-packages, check-debootstrap
 #                 install in every way that we offer; run .ci/run on a minimal Debian
-# make lint, format, fuzz, sample, clean
+# make fuzz       every parser under libFuzzer, for FUZZ_SECONDS each; ONLY=name picks
+# make lint, format, sample, clean
 #
 # Missing system packages are installed first, unless AS_NO_INSTALL=1. NVCC= builds without CUDA,
 # and MPICC= without MPI.
@@ -91,7 +92,7 @@ NEEDS_bench := peers
 NEEDS_lint := test lint
 NEEDS_format := lint
 NEEDS_fuzz := fuzz
-NEEDS_LP := $(if $(filter-out library $(SHARED) sample format fuzz,$(or $(MAKECMDGOALS),all)),lp)
+NEEDS_LP := $(if $(filter-out library $(SHARED) sample format,$(or $(MAKECMDGOALS),all)),lp)
 MPI_GOALS := all install deb test sanitize lint test-peers bench gpu-bundle
 .PHONY: packages
 packages:

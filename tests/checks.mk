@@ -1,6 +1,6 @@
 # Tests, linters, benchmarks and the GPU bundle. The Makefile includes this.
 
-.PHONY: test sanitize fuzz test-peers bench gpu-bundle lint format
+.PHONY: test sanitize test-peers bench gpu-bundle lint format
 
 UNIT_TESTS := $(BUILD)/libexec/unit-tests
 LEARNING_TESTS := $(BUILD)/libexec/learning-tests
@@ -69,16 +69,7 @@ sanitize: | packages
 		$(MAKE) test BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O1 -g' CXXFLAGS='-O1 -g' \
 		SANITIZE='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
-# The message decoder and the parser of --grace_config, under libFuzzer.
-$(BUILD)/libexec/fuzz-reduce: $(call objects,tests/fuzz/reduce.c) $(LIBRARY)
-	$(call say,LINK) $(LINK) -fsanitize=fuzzer $^ $(LIBS) -o $@
-
-FUZZ_SECONDS ?= 120
-fuzz: | packages
-	+$(MAKE) $(BUILD)/fuzz/libexec/fuzz-reduce BUILD=$(BUILD)/fuzz CC=clang NVCC= CFLAGS='-O1 -g' \
-		SANITIZE='-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
-	mkdir -p $(BUILD)/fuzz/corpus
-	cd $(BUILD)/fuzz && libexec/fuzz-reduce -max_total_time=$(FUZZ_SECONDS) -max_len=1500 corpus
+include tests/fuzz/fuzz.mk
 
 # Python is needed only from here on, and each use has its own environment.
 $(BUILD)/venv-%/ready: tests/requirements-%.txt | packages

@@ -1,0 +1,126 @@
+/* Delimited text, as a task file, a table list, a click log and ratings. What is imported can be
+ * selected, and a log that opens gives ids that lie inside their tables. */
+#include "core/record.h"
+#include "data/import.h"
+#include "data/ratings.h"
+#include "data/select.h"
+#include "data/source.h"
+#include "data/task_file.h"
+#include "harness.h"
+
+#include <math.h>
+#include <unistd.h>
+
+/* Waiting for the disk would take nearly all the time. */
+int fsync(int fd)
+{
+    (void)fd;
+    return 0;
+}
+
+static bool take_task(void *context, const struct as_task_line *line, struct as_error *err)
+{
+    const struct as_catalog *catalog = context;
+    (void)err;
+    INSIST(line->fault ? *line->fault->message != '\0' : line->count > 0);
+    for (size_t i = 0; !line->fault && i < line->count; i++)
+        INSIST(line->tables[i] < catalog->count &&
+               (!line->dims || (line->dims[i] >= 1 && line->dims[i] <= AS_MAX_DIM)));
+    return true;
+}
+
+static void try_task_file(const char *path)
+{
+    static const char *const names[] = {"user", "item id", "7", NULL};
+    struct as_catalog catalog = {0};
+    struct as_input input;
+    const struct as_task_file file = {&input, &catalog, "list", take_task, &catalog};
+    for (size_t i = 0; i < AS_COUNT(names); i++)
+        INSIST(as_catalog_add(&catalog, names[i], &why));
+    accepted(as_input_open(&input, path, &why) && as_task_file_read(&file, &listener, &why));
+    as_input_close(&input);
+    as_catalog_free(&catalog);
+}
+
+static void try_selecting(const char *folder)
+{
+    char tasks[PATH_MAX];
+    const struct as_select_options options = {tasks, .traits = as_traits_unstated()};
+    struct as_text line = {0};
+    struct as_record record = {0};
+    struct as_task task;
+    FILE *out = stream_into(&line);
+    int64_t failures;
+    INSIST(as_path_join(tasks, folder, "all.txt", &why) &&
+           as_select_stream(&options, out, &listener, &failures, &why) && failures == 0);
+    fclose(out);
+    INSIST(as_record_parse(&record, line.data, line.length, &why) &&
+           as_task_read(&task, record.json, NULL, &why));
+    as_task_free(&task);
+    as_record_free(&record);
+    as_text_free(&line);
+}
+
+static void try_import(const char *path, const char *columns)
+{
+    struct as_import_options options = {path, .log = {columns}, .folder = as_folder_defaults()};
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/fuzz-%d", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp",
+             getpid());
+    options.folder.out_dir = folder;
+    options.folder.tasks.num_train = options.folder.tasks.num_test = 1;
+    if (accepted(as_import(&options, &listener, &why)))
+        try_selecting(folder);
+    INSIST(as_remove_folder(folder, &why));
+}
+
+static void try_samples(struct as_source *source)
+{
+    const int64_t samples = source->samples;
+    struct as_pool pool = {0};
+    struct as_batch batch = {0};
+    INSIST(AS_POOL_NEW(&pool, batch.features, source->nfeatures, &why) &&
+           AS_POOL_NEW(&pool, batch.id_weights, source->nfeatures, &why) &&
+           AS_POOL_NEW(&pool, batch.numbers, samples * source->nnumbers, &why) &&
+           AS_POOL_NEW(&pool, batch.labels, samples, &why));
+    for (size_t f = 0; f < source->nfeatures; f++)
+        INSIST(AS_POOL_NEW(&pool, batch.features[f].offsets, samples + 1, &why) &&
+               AS_POOL_NEW(&pool, batch.features[f].ids, source->ops->most_ids(source, f, samples),
+                           &why));
+    INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){0, samples}, &batch,
+                              &why));
+    for (size_t f = 0; f < source->nfeatures; f++)
+        INSIST(as_ids_extent(&batch.features[f]) <= source->task.tables[f].rows);
+    for (int64_t i = 0; i < samples * source->nnumbers; i++)
+        INSIST(isfinite(batch.numbers[i]));
+    as_pool_clear(&pool);
+}
+
+static void try_clicks(const char *path, const char *columns)
+{
+    const struct as_source_options options = {path, .columns = columns};
+    struct as_source *source = as_clicks_open(&options, &listener, &why);
+    if (accepted(source))
+        try_samples(source);
+    as_source_close(source);
+}
+
+static void try_ratings(const char *path)
+{
+    struct as_ratings ratings = {0};
+    if (accepted(as_ratings_read(&ratings, path, &listener, &why) &&
+                 as_ratings_settle(&ratings, path, &listener, &why)))
+        for (const struct as_rating *r = ratings.all; r < ratings.all + ratings.count; r++)
+            INSIST(r->user < ratings.users.count && r->item < ratings.items.count);
+    as_ratings_free(&ratings);
+}
+
+void try_input(const char *bytes, size_t length)
+{
+    const char *path = file_of(bytes, length);
+    const char *columns = memmem(bytes, length, "tags", 4) ? "site,tags" : NULL;
+    try_task_file(path);
+    try_import(path, columns);
+    try_clicks(path, columns);
+    try_ratings(path);
+}

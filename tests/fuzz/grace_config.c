@@ -1,0 +1,35 @@
+/* --grace_config. What is accepted has a label, and is written in a form that reads back as itself.
+ */
+#include "core/emit.h"
+#include "harness.h"
+#include "reduce/config.h"
+
+static bool rewrite(const char *config, struct as_text *out)
+{
+    struct as_grace grace;
+    struct as_text label = {0};
+    if (!as_grace_parse(&grace, config, &listener, &why))
+        return false;
+    as_grace_label(&grace, &label);
+    INSIST(label.length > 0);
+    as_text_free(&label);
+    INSIST(!as_grace_keeps_a_share(&grace) || as_grace_kept(&grace, INT32_MAX) <= INT32_MAX);
+    as_emit_open(out, NULL, '{');
+    as_grace_emit(&grace, out);
+    as_emit_close(out, '}');
+    return true;
+}
+
+void try_input(const char *bytes, size_t length)
+{
+    struct as_text once = {0}, twice = {0};
+    char *config = strndup(bytes, length);
+    INSIST(config);
+    if (accepted(rewrite(config, &once)))
+        INSIST(rewrite(once.data, &twice) && same_text(&once, &twice));
+    else
+        INSIST(why.code == AS_USAGE);
+    free(config);
+    as_text_free(&once);
+    as_text_free(&twice);
+}

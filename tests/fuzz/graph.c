@@ -1,0 +1,96 @@
+/* PipeDream's graph.txt, dnn-partitioning's graphs and splits, and our graph records with their
+ * placements. A graph that is accepted can be simulated, and its record reads back as itself. */
+#include "core/record.h"
+#include "graph/placement.h"
+#include "graph/simulate.h"
+#include "intake/intake.h"
+#include "reports.h"
+
+static void simulate(const struct as_graph *graph, const struct as_devices *devices,
+                     enum as_simulator simulator, const int32_t *device_of)
+{
+    struct as_simulation sim;
+    struct as_text members = {0};
+    if (accepted(as_simulation_create(&sim, graph, devices, simulator, &why) &&
+                 as_simulation_keep_levels(&sim, &why))) {
+        as_simulate(&sim, device_of);
+        INSIST(sim.lower_bound_us <= sim.step_us && sim.step_us <= AS_MAX_EXACT);
+        for (int32_t d = 0; d < devices->count; d++)
+            INSIST(sim.peak_bytes[d] >= 0 && sim.peak_bytes[d] <= AS_MAX_EXACT);
+        accepted(as_simulation_fits(&sim, device_of, &why));
+        as_simulation_emit(&sim, device_of, &members);
+    }
+    as_simulation_free(&sim);
+    as_text_free(&members);
+}
+
+static void write_graph(const struct as_graph *graph, struct as_text *out)
+{
+    struct as_text members = {0};
+    as_graph_emit(graph, &members);
+    as_text_printf(out, "{%s}", as_text_string(&members));
+    as_text_free(&members);
+}
+
+static void try_graph(struct as_graph *graph, enum as_simulator simulator)
+{
+    const struct as_devices devices = as_devices_default(3);
+    struct as_text once = {0}, twice = {0};
+    struct as_record record = {0};
+    struct as_graph again;
+    int32_t *device_of;
+    INSIST(AS_POOL_NEW(&graph->pool, device_of, graph->nops, &why));
+    for (int32_t v = 0; v < graph->nops; v++)
+        device_of[v] = graph->groups.of[v] % devices.count;
+    simulate(graph, &devices, simulator, device_of);
+
+    write_graph(graph, &once);
+    INSIST(as_record_parse(&record, once.data, once.length, &why) &&
+           as_graph_read(&again, record.json, &why));
+    write_graph(&again, &twice);
+    INSIST(same_text(&once, &twice));
+    as_graph_free(&again);
+    as_record_free(&record);
+    as_text_free(&once);
+    as_text_free(&twice);
+}
+
+static void try_placement(const char *bytes, size_t length)
+{
+    struct as_record record = {0};
+    struct as_placement p = {0};
+    if (accepted(as_record_parse(&record, bytes, length, &why) &&
+                 as_placement_read(&p, record.json, &why)))
+        simulate(&p.graph, &p.devices, p.simulator, p.device_of);
+    as_placement_free(&p);
+    as_record_free(&record);
+}
+
+/* One object can be both a dnn-partitioning graph and its split. */
+static void try_split(const char *path, bool forward_only)
+{
+    const struct as_intake_options options = {path, path, forward_only, -1, as_design_unstated()};
+    struct as_text text = {0};
+    FILE *out = stream_into(&text);
+    int64_t failures;
+    accepted(as_intake_stream(&options, out, &listener, &failures, &why));
+    fclose(out);
+    try_placement(as_text_string(&text), text.length);
+    as_text_free(&text);
+}
+
+void try_input(const char *bytes, size_t length)
+{
+    const char *path = file_of(bytes, length);
+    const bool forward_only = length % 4 == 0;
+    struct as_graph graph;
+    if (accepted(as_graph_load(&graph, path, forward_only, &why))) {
+        try_graph(&graph, length % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
+        try_placement(bytes, length);
+        if (memmem(bytes, length, "fpgas", 5))
+            try_split(path, forward_only);
+        if (*bytes == '{')
+            try_report(path, length);
+    }
+    as_graph_free(&graph);
+}

@@ -1,0 +1,115 @@
+#include "harness.h"
+
+#include "core/file.h"
+#include "core/random.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* libFuzzer has no header for C. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t length, size_t room);
+
+struct as_error why;
+
+void give_up(const char *file, int line, const char *promise)
+{
+    fprintf(stderr, "%s:%d: ERROR: it is not so that %s\nThe latest error was: %s\n", file, line,
+            promise, why.message);
+    abort();
+}
+
+bool accepted(bool result)
+{
+    INSIST(result || *why.message);
+    *why.message = '\0';
+    return result;
+}
+
+static void hear_notice(void *context, const char *message)
+{
+    (void)context;
+    INSIST(*message);
+}
+
+static void hear_failure(void *context, const struct as_error *error)
+{
+    hear_notice(context, error->message);
+}
+
+const struct as_observer listener = {hear_notice, hear_failure};
+
+const char *file_of(const char *bytes, size_t length)
+{
+    static struct as_file file;
+    if (!file.is_open) {
+        INSIST((file.fd = memfd_create("input", MFD_CLOEXEC)) >= 0);
+        snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.fd);
+        file.is_open = true;
+    }
+    INSIST(as_file_write_at(&file, 0, bytes, length, &why));
+    INSIST(ftruncate(file.fd, (off_t)length) == 0);
+    return file.path;
+}
+
+static ssize_t append(void *text, const char *bytes, size_t length)
+{
+    as_text_add(text, bytes, length);
+    return (ssize_t)length;
+}
+
+FILE *stream_into(struct as_text *text)
+{
+    FILE *stream = fopencookie(text, "w", (cookie_io_functions_t){.write = append});
+    INSIST(stream);
+    return stream;
+}
+
+bool same_text(const struct as_text *a, const struct as_text *b)
+{
+    return strcmp(as_text_string(a), as_text_string(b)) == 0;
+}
+
+/* clang-format off */
+static const char *const odd_values[] = {
+    "0", "1", "2", "3", "-1", "0.5", "1e-320", "1e-6", "1024", "65536", "1e6", "2147483647",
+    "4294967296", "1e12", "1099511627776", "1125899906842624", "9007199254740991", "1e18",
+    "9223372036854775807", "1e100", "1e308", "null", "true", "[]", "{}", "[0]", "\"\"", "\"a\""};
+/* clang-format on */
+
+static bool is_among(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
+
+/* Where the value that starts at `at` ends, if it is a list or an object with all that it holds. */
+static size_t value_end(const char *text, size_t length, size_t at)
+{
+    for (int depth = 0; at < length && (depth > 0 || !is_among(text[at], ",]})\t\n")); at++)
+        depth += is_among(text[at], "[{(") - is_among(text[at], "]})");
+    return at;
+}
+
+/* Changed bytes seldom leave a text readable, so every other change replaces one whole value. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t room, unsigned seed)
+{
+    char *text = (char *)data;
+    const char *odd = odd_values[as_hash(seed, 1) % AS_COUNT(odd_values)];
+    size_t first = as_hash(seed, 2) % (2 * length + 1);
+    while (first < length && !is_among(text[first++], ":=,[(\t"))
+        continue;
+    const size_t end = value_end(text, length, first), size = strlen(odd);
+    if (first >= length || length - (end - first) + size > room)
+        return LLVMFuzzerMutate(data, length, room);
+    memmove(data + first + size, data + end, length - end);
+    memcpy(data + first, odd, size);
+    return length - (end - first) + size;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
+{
+    *why.message = '\0';
+    try_input((const char *)data, length);
+    return 0;
+}

@@ -1,0 +1,34 @@
+/* What the fuzzers share. Each defines try_input, and insists there that whatever its parser
+ * accepts can be used, and that whatever it refuses is refused in words. */
+#ifndef AS_TESTS_FUZZ_HARNESS_H
+#define AS_TESTS_FUZZ_HARNESS_H
+
+#include "core/observer.h"
+#include "core/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void try_input(const char *bytes, size_t length);
+
+/* The error for every call to fill. A broken promise shows it. */
+extern struct as_error why;
+
+_Noreturn void give_up(const char *file, int line, const char *promise);
+#define INSIST(promise) ((promise) ? (void)0 : give_up(__FILE__, __LINE__, #promise))
+
+/* Passes a call's result on, and insists that a failure has left a message in `why`. */
+bool accepted(bool result);
+
+/* Formats every notice and failure, so that their arguments are checked, and shows none. */
+extern const struct as_observer listener;
+
+/* The path of a file in memory that holds these bytes, until the next call. */
+const char *file_of(const char *bytes, size_t length);
+
+/* A stream that appends to the text. Close it before the text is read. */
+FILE *stream_into(struct as_text *text);
+
+bool same_text(const struct as_text *a, const struct as_text *b);
+
+#endif

@@ -1,0 +1,33 @@
+/* NumPy's files, gzipped or not. What is accepted has a value for each element, and comes back
+ * unchanged once we have written it. */
+#include "data/npy.h"
+#include "harness.h"
+
+#include <fcntl.h>
+
+static bool load(const char *path, struct as_shape *shape, float **values)
+{
+    struct as_input input;
+    const bool ok = as_input_open(&input, path, &why) && as_input_fill(&input, 16, &why) &&
+                    as_npy_read(&input, 1 << 16, shape, values, &why);
+    as_input_close(&input);
+    return ok;
+}
+
+void try_input(const char *bytes, size_t length)
+{
+    struct as_shape shape = {0}, again = {0};
+    float *values = NULL, *values_again = NULL;
+    if (accepted(load(file_of(bytes, length), &shape, &values))) {
+        const char *path = file_of("", 0);
+        struct as_file file = {.is_open = true, .fd = open(path, O_WRONLY | O_CLOEXEC)};
+        INSIST(as_npy_write(&file, &shape, values, &why) && load(path, &again, &values_again));
+        as_file_discard(&file);
+        INSIST(shape.rank == again.rank &&
+               memcmp(shape.sides, again.sides, sizeof shape.sides) == 0);
+        const size_t size = (size_t)as_shape_elements(&shape) * sizeof *values;
+        INSIST(memcmp((void *)values, (void *)values_again, size) == 0);
+    }
+    free(values);
+    free(values_again);
+}

@@ -1,0 +1,85 @@
+/* Streams of records, with their tasks and plans; topology files; and all that as-report reads.
+ * A record is written so that it reads back as itself, and so is a plan. */
+#include "core/stage.h"
+#include "reports.h"
+#include "task/cluster.h"
+
+static void try_writing(const struct as_record *record)
+{
+    struct as_text line = {0};
+    struct as_record again = {0};
+    FILE *out = stream_into(&line);
+    INSIST(as_record_write(record, out, &why));
+    fclose(out);
+    INSIST(memchr(line.data, '\n', line.length) == line.data + line.length - 1);
+    INSIST(as_record_parse(&again, line.data, line.length, &why) &&
+           same_text(&again.text, &record->text));
+    as_record_free(&again);
+    as_text_free(&line);
+}
+
+static bool rewrite_plan(const struct as_task *task, const cJSON *record, struct as_text *out)
+{
+    struct as_plan plan;
+    struct as_text text = {0};
+    const bool ok = as_plan_read(&plan, task, record, &why);
+    if (ok)
+        INSIST(as_plan_validate(&plan, task, &why) && as_plan_emit(&plan, task, &text, &why));
+    as_text_printf(out, "{\"plan\":%s}", as_text_string(&text));
+    as_text_free(&text);
+    as_plan_free(&plan);
+    return ok;
+}
+
+static void try_plan(const cJSON *record)
+{
+    struct as_task task;
+    struct as_text once = {0}, twice = {0};
+    struct as_record again = {0};
+    if (accepted(as_task_read(&task, record, &listener, &why) &&
+                 rewrite_plan(&task, record, &once)))
+        INSIST(as_record_parse(&again, once.data, once.length, &why) &&
+               rewrite_plan(&task, again.json, &twice) && same_text(&once, &twice));
+    as_record_free(&again);
+    as_text_free(&once);
+    as_text_free(&twice);
+    as_task_free(&task);
+}
+
+/* Whether any record could be read. */
+static bool try_stream(const char *path)
+{
+    static const char *const clears[] = {"measured", NULL}, *const redoes[] = {"plan", NULL};
+    struct as_stage stage = {"fuzz", clears, redoes, &listener};
+    struct as_record record;
+    bool has_any = false;
+    if (accepted(as_stage_open(&stage, path, &why)))
+        while (as_stage_read(&stage, &record, &why) == AS_NEXT_ITEM) {
+            has_any |= record.json != NULL;
+            if (as_stage_claim(&stage, &record))
+                try_plan(record.json);
+            try_writing(&record);
+            as_record_free(&record);
+        }
+    as_stage_close(&stage);
+    return has_any;
+}
+
+static void try_topology(const char *path)
+{
+    const struct as_cluster_options options = {path, .comm = -1, .latencies_us = {-1, -1}};
+    struct as_cluster cluster;
+    if (accepted(as_cluster_create(&cluster, &options, NULL, true, &why)))
+        for (int d = 0; d < cluster.ndevices; d++)
+            INSIST(cluster.capacity[d] > 0 && as_device_speed(&cluster.topology, d) > 0);
+    as_cluster_free(&cluster);
+}
+
+void try_input(const char *bytes, size_t length)
+{
+    const char *path = file_of(bytes, length);
+    if (try_stream(path)) {
+        try_topology(path);
+        try_report(path, length);
+    }
+}

@@ -1,0 +1,62 @@
+/* Safetensors files, and what we keep in them: traces, weights, gradients and mappings. */
+#include "data/mapping.h"
+#include "data/ratings.h"
+#include "reduce/arrays.h"
+#include "tensor_files.h"
+
+/* Every element of a file that opens can be read. */
+static bool try_tensors(const char *path, size_t size)
+{
+    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, &why);
+    const struct as_tensor *tensor;
+    const bool ok = accepted(tensors);
+    for (size_t i = 0; ok && (tensor = as_tensors_at(tensors, i)); i++) {
+        INSIST((size_t)as_tensor_count(tensor) * as_element_bytes(tensor->element) < size);
+        accepted(as_tensor_check_finite(tensor, &why));
+    }
+    as_tensors_close(tensors);
+    return ok;
+}
+
+static void try_mapping(const char *path)
+{
+    struct as_mapping mapping;
+    if (accepted(as_mapping_load(&mapping, path, &why)))
+        for (size_t i = 0; i < mapping.ncolumns; i++) {
+            const struct as_vocabulary *vocabulary = &mapping.columns[i].vocabulary;
+            INSIST(as_vocabulary_row(vocabulary, i) < as_vocabulary_rows(vocabulary));
+        }
+    as_mapping_free(&mapping);
+}
+
+static void try_file(const char *bytes, size_t length)
+{
+    const char *path = file_of(bytes, length);
+    struct as_arrays arrays = {0};
+    struct as_ratings ratings;
+    if (!try_tensors(path, length))
+        return;
+    try_trace(path);
+    try_weights(path);
+    try_mapping(path);
+    accepted(as_arrays_read(&arrays, path, &listener, &why));
+    accepted(as_ratings_recall(&ratings, path, &why));
+    as_arrays_free(&arrays);
+    as_ratings_free(&ratings);
+}
+
+/* A header could never change its length, so an input may also be a header, a newline and data. */
+void try_input(const char *bytes, size_t length)
+{
+    const char *newline = length > 0 && *bytes == '{' ? memchr(bytes, '\n', length) : NULL;
+    struct as_text file = {0};
+    if (newline) {
+        const size_t header = (size_t)(newline - bytes);
+        const uint64_t padded = AS_ROUND_UP(header, 8);
+        as_text_add(&file, (const char *)&padded, sizeof padded);
+        as_text_printf(&file, "%-*.*s", (int)padded, (int)header, bytes);
+        as_text_add(&file, newline + 1, length - header - 1);
+    }
+    try_file(newline ? file.data : bytes, newline ? file.length : length);
+    as_text_free(&file);
+}

@@ -1,0 +1,50 @@
+/* The readers that take both a safetensors file and one from torch.save. */
+#ifndef AS_TESTS_FUZZ_TENSOR_FILES_H
+#define AS_TESTS_FUZZ_TENSOR_FILES_H
+
+#include "data/trace.h"
+#include "harness.h"
+#include "trainer/stash.h"
+
+/* Strides of 0 let a tiny file hold a vast trace, which would only take time. */
+enum { MOST_TRACED = 1 << 12 };
+
+static inline void try_table(const struct as_trace *trace, int64_t table)
+{
+    struct as_ids ids;
+    struct as_feature feature;
+    if (accepted(as_trace_read(trace, table, trace->samples, 0, &ids, &why))) {
+        INSIST(ids.offsets[0] == 0 && ids.offsets[ids.samples] == ids.count);
+        INSIST(ids.count > MOST_TRACED ||
+               (as_ids_describe(&ids, &feature, &why) && as_bins_check(feature.bins, &why)));
+    }
+    as_ids_free(&ids);
+}
+
+static inline void try_trace(const char *path)
+{
+    struct as_input input;
+    struct as_trace trace = {0};
+    if (accepted(as_input_open(&input, path, &why) &&
+                 as_trace_open(&trace, &input, &(struct as_torch_options){0}, &why)))
+        for (int64_t t = 0; t < AS_MIN(trace.ntables, 4) && trace.samples <= MOST_TRACED; t++)
+            try_table(&trace, t);
+    as_trace_close(&trace);
+}
+
+/* As a trainer would look in it for a parameter w of 2 x 3. */
+static inline void try_weights(const char *path)
+{
+    const struct as_parameter w = {.name = "w", .rows = 2, .cols = 3};
+    struct as_stash stash = {0};
+    float values[2 * 3];
+    bool has;
+    if (accepted(as_stash_add(&stash, path, &why)))
+        for (enum as_role role = 0; role < AS_ROLES; role++)
+            if (accepted(as_stash_has(&stash, &w, role, &has, &why)) && has)
+                accepted(as_stash_read(&stash, &w, role, (struct as_range){0, w.rows},
+                                       (struct as_range){0, w.cols}, values, &why));
+    as_stash_free(&stash);
+}
+
+#endif
