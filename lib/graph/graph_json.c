@@ -107,10 +107,11 @@ static bool find_op(const struct as_draft *draft, const cJSON *item, const char 
         return as_fail(err, AS_BAD_INPUT, "%s is missing", what);
     if (!as_json_to_int(item, what, 0, INT32_MAX, &position, err))
         return false;
+    if ((size_t)position >= draft->nops)
+        return as_fail(err, AS_BAD_INPUT, "%s is op %" PRId64 ", but the ops are 0 to %zu", what,
+                       position, draft->nops - 1);
     *op = (int32_t)position;
-    return (size_t)position < draft->nops ||
-           as_fail(err, AS_BAD_INPUT, "%s is op %d, but the ops are 0 to %zu", what, *op,
-                   draft->nops - 1);
+    return true;
 }
 
 static bool read_edge(struct as_draft *draft, const cJSON *json, int32_t *from, int32_t *to,

@@ -105,6 +105,8 @@ static bool add_layer(struct profile *p, const char *name, char *description, in
                       struct as_error *err)
 {
     char *figures = NULL;
+    if (!as_utf8_valid(name))
+        return as_fail(err, AS_BAD_INPUT, "the node's name is not UTF-8; save the file as UTF-8");
     cut(description, DASHES "stage_id=");
     for (char *at = description; (at = strstr(at, DASHES)); at++)
         figures = at + strlen(DASHES);

@@ -52,6 +52,7 @@ one_device() {
     broken 's/5.0]/nan]/' "p:3: node2: activation_size is \"nan\""
     broken '1s/, parameter.*//' "p:1: node3: parameter_size is missing"
     broken '4s/node4/node1/' "p:4: node1 stands on line 2 too"
+    broken 's/node4/n\xe9/' "p:4: the node's name is not UTF-8"
     broken '7s/node3/node9/' "p:7: the edge from node2 to node9: no node is named node9"
     broken '5s/node1/node3/' "p: the graph has a cycle, through node"
     broken '7s/ --.*//' "p:7: \"node2\" is neither a node nor an edge; is the file cut short?"

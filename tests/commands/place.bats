@@ -106,6 +106,8 @@ chain() {
     refused "a cycle, through in, a and out" '.edges += [["out", "in"]]'
     refused "a cycle, through b" '.edges += [["b", "b"]]'
     refused "edge 4 from a: to is c, but no op has that name" '.edges += [["a", "c"]]'
+    refused "edge 4 from a: to is op 2147483647, but the ops are 0 to" '.edges += [["a", 2147483647]]'
+    refused "edge 4 to a: from is op 1000000, but the ops are 0 to" '.edges += [[1000000, "a"]]'
     refused "op b: time_us is -3" '.ops[2].time_us = -3'
     refused "ops 1 and 2 are both named a" '.ops[2].name = "a"'
     refused "op a: persistent is unknown; did you mean persistent_bytes?" '.ops[1] |= {name, time_us, persistent: 5}'
