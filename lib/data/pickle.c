@@ -323,6 +323,8 @@ static bool push_tensor(struct machine *m, const struct as_value *arguments)
     }
     if (!valid || (!empty && last >= view->storage->count))
         return damaged(m, "a tensor reaches outside its storage");
+    if (empty) /* it may state any offset, from which readers would still work out an address */
+        view->offset = 0;
     return push(m, (struct as_value){AS_VALUE_TENSOR, .view = view});
 }
 

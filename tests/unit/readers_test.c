@@ -94,6 +94,22 @@ TEST(a_pickled_tensor_is_read_as_data)
     as_pickle_free(&pickle);
 }
 
+TEST(an_empty_tensor_starts_where_its_storage_does)
+{
+    char empty[sizeof tensor_pickle];
+    struct as_pickle pickle = {0};
+    size_t used;
+    memcpy(empty, tensor_pickle, sizeof empty);
+    char *offset = (char *)memmem(empty, sizeof empty, "QK\x02K\x03", 5) + 2;
+    offset[0] = 100;
+    offset[2] = 0;
+    const struct as_value *root = as_pickle_read(&pickle, empty, sizeof empty, &used, &err);
+    CHECK_OK(root);
+    const struct as_view *view = as_value_get(root, "t")->view;
+    CHECK(view->offset == 0 && view->shape[0] == 0);
+    as_pickle_free(&pickle);
+}
+
 TEST(a_pickle_may_name_nothing_else)
 {
     static const char call[] = "\x80\x02"
