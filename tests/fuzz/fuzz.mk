@@ -15,6 +15,7 @@ $(BUILD)/obj/lib/report/%.o: override SANITIZE += -fno-sanitize=pointer-overflow
 endif
 
 fuzzers: $(FUZZED:%=$(BUILD)/libexec/fuzz-%)
+everything: $(call objects,tests/fuzz/*.c)
 
 # The plain commands make the seeds. The vector kernels parse nothing and would take minutes to
 # instrument, so they come from the plain build too.

@@ -20,13 +20,6 @@ void give_up(const char *file, int line, const char *promise)
     abort();
 }
 
-bool accepted(bool result)
-{
-    INSIST(result || *why.message);
-    *why.message = '\0';
-    return result;
-}
-
 static void hear_notice(void *context, const char *message)
 {
     (void)context;
@@ -103,7 +96,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t room, unsign
     if (first >= length || length - (end - first) + size > room)
         return LLVMFuzzerMutate(data, length, room);
     memmove(data + first + size, data + end, length - end);
-    memcpy(data + first, odd, size);
+    for (size_t i = 0; i < size; i++)
+        text[first + i] = odd[i];
     return length - (end - first) + size;
 }
 

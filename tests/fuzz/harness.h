@@ -18,7 +18,12 @@ _Noreturn void give_up(const char *file, int line, const char *promise);
 #define INSIST(promise) ((promise) ? (void)0 : give_up(__FILE__, __LINE__, #promise))
 
 /* Passes a call's result on, and insists that a failure has left a message in `why`. */
-bool accepted(bool result);
+static inline bool accepted(bool result)
+{
+    INSIST(result || *why.message);
+    *why.message = '\0';
+    return result;
+}
 
 /* Formats every notice and failure, so that their arguments are checked, and shows none. */
 extern const struct as_observer listener;

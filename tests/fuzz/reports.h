@@ -8,20 +8,16 @@
 
 static inline void try_report(const char *path, size_t choice)
 {
-    const struct as_report_options reports[] = {
-        {path, .format = AS_REPORT_TABLE}, {path, .format = AS_REPORT_CSV},
-        {path, .format = AS_REPORT_HTML},  {path, .format = AS_REPORT_STEPTIME_MEMORIES},
-        {path, .explain = true},
-    };
-    const struct as_export_options exports[] = {{AS_EXPORT_TORCHREC, -1, path},
-                                                {AS_EXPORT_DEVICE_MAP, -1, path},
-                                                {AS_EXPORT_SPLIT_SPEC, -1, path}};
+    enum { EXPLAIN = AS_REPORT_STEPTIME_MEMORIES + 1, EXPORTS = AS_EXPORT_SPLIT_SPEC + 1 };
+    const int form = (int)(choice % (EXPLAIN + 1));
+    const struct as_report_options report = {path, .format = form % EXPLAIN,
+                                             .explain = form == EXPLAIN};
+    const struct as_export_options export = {(int)(choice % EXPORTS), -1, path};
     struct as_text text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
-    accepted(as_report(&reports[choice % AS_COUNT(reports)], out, &listener, &failures, &why));
-    accepted(
-        as_export_stream(&exports[choice % AS_COUNT(exports)], out, &listener, &failures, &why));
+    accepted(as_report(&report, out, &listener, &failures, &why));
+    accepted(as_export_stream(&export, out, &listener, &failures, &why));
     fclose(out);
     INSIST(as_utf8_valid(as_text_string(&text)));
     as_text_free(&text);
