@@ -40,6 +40,8 @@ static bool export_placement(const struct as_export_options *options, const cJSO
                     (options->format == AS_EXPORT_DEVICE_MAP
                          ? as_export_device_map(&placement, &modules, record, observer, out, err)
                          : as_export_split_spec(&placement, &modules, observer, out, err));
+    if (ok && cJSON_IsFalse(as_json_get(as_json_get(record, "simulated"), "fits")))
+        as_notice(observer, "by its simulation, this placement does not fit its devices");
     as_modules_free(&modules);
     as_placement_free(&placement);
     return ok;

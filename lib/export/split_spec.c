@@ -119,13 +119,11 @@ static void notice_copies(const struct splitting *s, const struct as_observer *o
     for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++) {
         const int32_t tie = g->ops[edge->from].tied_to, owner = tie == AS_NO_OP ? edge->from : tie;
         if (as_op_is_weight(s->modules, g, edge->from) && computes(s, edge->to) &&
-            s->actual[edge->to] != s->placement->device_of[owner]) {
+            s->actual[edge->to] != s->placement->device_of[owner])
             as_notice(observer,
                       "stage %d gets its own copy of %s; in training, keep such copies equal by "
                       "summing their gradients",
                       s->stage_of[s->actual[edge->to]], g->ops[owner].name);
-            return;
-        }
     }
 }
 

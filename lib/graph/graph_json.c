@@ -2,8 +2,8 @@
 #include "graph/draft.h"
 
 #include "core/emit.h"
-#include "core/names.h"
 #include "core/record.h"
+#include "graph/spelling.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,25 +20,6 @@ bool as_record_is_graph(const cJSON *record)
     const char *kind = cJSON_GetStringValue(as_json_get(record, "kind"));
     return kind ? strcmp(kind, "graph") == 0
                 : as_json_get(record, "ops") && !as_json_get(record, "tables");
-}
-
-/* Other members pass through, but a near miss would leave a size or a group at its default. */
-static bool check_spelling(const cJSON *object, const char *const *keys, struct as_error *err)
-{
-    const cJSON *member;
-    cJSON_ArrayForEach (member, object) {
-        const char *key = member->string, *meant = NULL, *const *known = keys;
-        const size_t length = strlen(key);
-        for (; *known && strcmp(key, *known) != 0; known++)
-            continue;
-        for (const char *const *other = keys; !*known && *other; other++)
-            if ((length > 4 && as_name_slips(key, *other) == 1) || as_name_equal(key, *other) ||
-                (strncmp(key, *other, length) == 0 && (*other)[length] == '_'))
-                meant = *other;
-        if (meant && !as_json_get(object, meant))
-            return as_fail(err, AS_BAD_INPUT, "%s is unknown; did you mean %s?", key, meant);
-    }
-    return true;
 }
 
 static bool read_sizes(struct reading *r, const cJSON *json, size_t *count, struct as_error *err)
@@ -81,7 +62,7 @@ static bool read_op(struct reading *r, const cJSON *json, struct as_error *err)
     double time_us = 0;
     snprintf(position, sizeof position, "%zu", r->draft.nops);
     bool ok = as_json_is_object(json, "it", err) && as_json_string(json, "name", &op.name, err) &&
-              check_spelling(json, keys, err) && as_json_require(json, "time_us", err) &&
+              as_check_spelling(json, keys, err) && as_json_require(json, "time_us", err) &&
               as_json_real(json, "time_us", 0, AS_MAX_OP_US, &time_us, err) &&
               as_json_int(json, "temp_bytes", 0, AS_MAX_OP_BYTES, &op.temp, err) &&
               as_json_int(json, "persistent_bytes", 0, AS_MAX_OP_BYTES, &op.persistent, err) &&
@@ -129,9 +110,11 @@ static bool read_edge(struct as_draft *draft, const cJSON *json, int32_t *from, 
         find_op(draft, is_pair ? json->child : as_json_get(json, "from"), "from", from, err);
     if (!find_op(draft, is_pair ? json->child->next : as_json_get(json, "to"), "to", to,
                  has_from ? err : &other) ||
-        !has_from || (!is_pair && !check_spelling(json, keys, err)) ||
+        !has_from || (!is_pair && !as_check_spelling(json, keys, err)) ||
         !as_json_array(json, "outputs", -1, &outputs, err))
         return false;
+    if (as_json_get(json, "bytes") || as_json_get(json, "size"))
+        return as_fail(err, AS_BAD_INPUT, "an edge has no size; list it in the producer's outputs");
     for (int32_t i = 0; !outputs && i < as_draft_outputs(draft, *from) && !draft->failed; i++)
         as_draft_edge(draft, *from, *to, i);
     cJSON_ArrayForEach (item, outputs) {
@@ -183,7 +166,8 @@ bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error 
         return false;
     if (!as_record_is_graph(record))
         return as_fail(err, AS_BAD_INPUT, "the record is no graph; as-graph makes one");
-    bool ok = as_json_require(record, "ops", err) && as_json_array(record, "ops", -1, &ops, err) &&
+    bool ok = as_check_spelling(record, (const char *[]){"edges", "placement", NULL}, err) &&
+              as_json_require(record, "ops", err) && as_json_array(record, "ops", -1, &ops, err) &&
               as_json_array(record, "edges", -1, &edges, err);
     for (const cJSON *json = ok ? ops->child : NULL; ok && json && !r.draft.failed;
          json = json->next)

@@ -1,6 +1,7 @@
 #include "graph/placement.h"
 
 #include "core/emit.h"
+#include "graph/spelling.h"
 
 static bool read_devices(struct as_placement *p, const cJSON *json, struct as_error *err)
 {
@@ -28,6 +29,9 @@ static bool read_devices(struct as_placement *p, const cJSON *json, struct as_er
 
 bool as_placement_read(struct as_placement *p, const cJSON *record, struct as_error *err)
 {
+    static const char *const keys[] = {
+        "ndevices",         "devices",           "capacity_bytes", "speeds", "devices_per_host",
+        "comm_cost_coeffs", "inter_cost_coeffs", "cost_factor",    NULL};
     const cJSON *json = as_json_get(record, "placement");
     int simulator = AS_SIMULATOR_CLOCK;
     *p = (struct as_placement){.alg = "given"};
@@ -35,7 +39,8 @@ bool as_placement_read(struct as_placement *p, const cJSON *record, struct as_er
         return false;
     if (!json)
         return as_fail(err, AS_BAD_INPUT, "the graph has no placement; as-place makes one");
-    bool ok = as_json_is_object(json, "it", err) && as_json_string(json, "alg", &p->alg, err) &&
+    bool ok = as_json_is_object(json, "it", err) && as_check_spelling(json, keys, err) &&
+              as_json_string(json, "alg", &p->alg, err) &&
               as_json_string(json, "label", &p->label, err) &&
               as_json_choice(json, "simulator", as_simulator_names, &simulator, err) &&
               as_devices_read(&p->devices, json, &p->graph.pool, err) && read_devices(p, json, err);

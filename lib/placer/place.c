@@ -12,6 +12,7 @@
 struct placing_run {
     const struct as_place_options *options;
     struct as_agenda agenda;
+    bool has_read_a_record;
 };
 
 /* One graph, and what one algorithm makes of it. */
@@ -140,13 +141,14 @@ static bool add_placement(struct job *job, const struct as_placer *placer, struc
 static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
                    struct as_error *err)
 {
-    const struct placing_run *run = context;
+    struct placing_run *run = context;
     const struct as_agenda *agenda = &run->agenda;
     const size_t unplaced = record->text.length;
     struct job job = {0};
     struct as_error why;
     const bool is_open = open_job(&job, run, stage, record, &why);
     bool ok = true;
+    run->has_read_a_record = true;
     for (const struct as_placer *p = agenda->placers; ok && p < agenda->placers + agenda->count;
          p++) {
         if (!is_open || !add_placement(&job, p, record, &why)) {
@@ -175,6 +177,9 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
     bool ok = as_agenda_create(&run.agenda, options, err) &&
               (!options->pesto_dir || as_make_folders(options->pesto_dir, err)) &&
               as_stage_run(&stage, options->input, answer, &run, out, err);
+    if (ok && stage.failures > 1 && !run.has_read_a_record)
+        as_notice(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
+                  stage.input.name);
     *failures = stage.failures;
     as_agenda_free(&run.agenda);
     return ok;

@@ -37,22 +37,32 @@ static int64_t least_bytes(const struct as_placing *placing, int32_t group)
     return demand.persistent + demand.running;
 }
 
-static bool check_group(const struct as_placing *placing, int32_t group, int64_t limit,
-                        struct as_error *err)
+static bool check_groups(const struct as_placing *placing, struct as_error *err)
 {
     const struct as_graph *g = placing->graph;
-    const int64_t least = least_bytes(placing, group);
-    const int32_t size = as_group_size(&g->groups, group);
-    struct as_text names = {0};
-    if (least <= limit)
+    const int64_t limit = as_largest_limit(placing->devices);
+    int64_t most = 0;
+    int32_t largest = 0, too_large = 0;
+    for (int32_t group = 0; group < g->groups.count; group++) {
+        const int64_t least = least_bytes(placing, group);
+        too_large += least > limit;
+        largest = least > most ? group : largest;
+        most = AS_MAX(most, least);
+    }
+    if (too_large == 0)
         return true;
-    as_graph_name_ops(g, g->groups.members + g->groups.start[group], (size_t)size, &names);
-    as_error_set(err, AS_NO_FIT,
-                 "%s %s needs at least %s, which is %s over the largest device's %s",
-                 size > 1 ? "the colocation group of" : "op", as_text_string(&names),
-                 as_bytes((double)least).text, as_bytes((double)(least - limit)).text,
-                 as_bytes((double)limit).text);
-    as_text_free(&names);
+
+    const int32_t size = as_group_size(&g->groups, largest);
+    struct as_text words = {0};
+    as_text_puts(&words, size > 1 ? "the colocation group of " : "op ");
+    as_graph_name_ops(g, g->groups.members + g->groups.start[largest], (size_t)size, &words);
+    as_text_printf(&words, " needs at least %s, which is %s over the largest device's %s",
+                   as_bytes((double)most).text, as_bytes((double)(most - limit)).text,
+                   as_bytes((double)limit).text);
+    if (too_large > 1)
+        as_text_printf(&words, "; it is the largest of %d that fit no device", too_large);
+    as_error_set(err, AS_NO_FIT, "%s", as_text_string(&words));
+    as_text_free(&words);
     return false;
 }
 
@@ -63,10 +73,8 @@ bool as_check_room(const struct as_placing *placing, struct as_error *err)
     double needed = 0, room = 0;
     if (!placing->devices->limits)
         return true;
-    const int64_t limit = as_largest_limit(placing->devices);
-    for (int32_t group = 0; group < g->groups.count; group++)
-        if (!check_group(placing, group, limit, err))
-            return false;
+    if (!check_groups(placing, err))
+        return false;
     for (int32_t v = 0; v < g->nops; v++)
         needed += (double)g->ops[v].persistent;
     for (int32_t d = 0; d < ndevices; d++)

@@ -10,6 +10,9 @@
 
 enum { RUNNERS = 8, MOST_LP_NODES = 20000 };
 
+/* Temperatures, as shares of the goal. */
+static const double HOT = 2e-3, COOL = 1e-4, COLD = 2e-5, FROZEN = 2e-7;
+
 const char *const as_objective_names[] = {"time", "memory", NULL};
 
 struct runner {
@@ -161,17 +164,16 @@ static bool enter_starts(struct search *s, struct as_error *err)
  * What is left goes to a walk so cold that it only polishes. */
 static void race(struct search *s, int64_t effort)
 {
-    const double hot = 2e-3, cool = 1e-4, cold = 2e-5, frozen = 2e-7;
     for (int heat = 0; heat < 2; heat++) {
         for (struct runner *r = s->runners; r < s->runners + s->nrunners; r++)
             r->grade =
-                as_walk(&s->walker, r->device_of, hot, cool, effort * 15 / 100 / s->nrunners);
+                as_walk(&s->walker, r->device_of, HOT, COOL, effort * 15 / 100 / s->nrunners);
         sort_runners(s);
         s->nrunners = AS_MIN(s->nrunners, 3);
     }
-    as_walk(&s->walker, s->runners[0].device_of, hot, cold, effort * 67 / 100);
+    as_walk(&s->walker, s->runners[0].device_of, HOT, COLD, effort * 67 / 100);
     memcpy(s->trial, s->walker.best_device_of, s->size);
-    as_walk(&s->walker, s->trial, cold, frozen, effort * 3 / 100);
+    as_walk(&s->walker, s->trial, COLD, FROZEN, effort * 3 / 100);
 }
 
 /* Many placements share the least peak, so the last part of the effort looks for a fast one. */
@@ -187,19 +189,49 @@ static void lower_peak(struct search *s)
     as_walk(w, s->trial, 2e-4, 2e-6, s->effort / 4);
 }
 
+static bool run(struct search *s, struct as_error *err)
+{
+    if (!prepare(s, err) || !enter_starts(s, err))
+        return false;
+    if (s->options->objective == AS_OBJECTIVE_MEMORY)
+        lower_peak(s);
+    else
+        race(s, s->effort);
+    return true;
+}
+
+static void finish(struct search *s)
+{
+    as_simulation_free(&s->sim);
+    as_pool_clear(&s->pool);
+}
+
+/* Chasing time can leave a walk far from the few placements that fit. The search for the least
+ * peak is better at finding one, and from there the walk goes on. */
+static bool rescue(struct search *s, struct as_error *err)
+{
+    struct as_graph_search_options frugal = *s->options;
+    struct search other = {s->placing, &frugal};
+    frugal.objective = AS_OBJECTIVE_MEMORY;
+    if (frugal.time_limit > 0 && (frugal.time_limit = s->walker.stop_at - as_now()) <= 0)
+        return true;
+    const bool ok = run(&other, err);
+    if (ok && as_walker_offer(&s->walker, other.walker.best_device_of).excess == 0)
+        as_walk(&s->walker, other.walker.best_device_of, HOT, COLD, s->effort / 2);
+    finish(&other);
+    return ok;
+}
+
 bool as_graph_search(const struct as_placing *placing,
                      const struct as_graph_search_options *options, int32_t *device_of,
                      struct as_error *err)
 {
     struct search s = {placing, options};
-    bool ok = prepare(&s, err) && enter_starts(&s, err);
-    if (ok && options->objective == AS_OBJECTIVE_MEMORY)
-        lower_peak(&s);
-    else if (ok)
-        race(&s, s.effort);
+    bool ok = run(&s, err);
+    if (ok && s.walker.best.excess > 0 && options->objective != AS_OBJECTIVE_MEMORY)
+        ok = rescue(&s, err);
     if (ok)
         memcpy(device_of, s.walker.best_device_of, s.size);
-    as_simulation_free(&s.sim);
-    as_pool_clear(&s.pool);
+    finish(&s);
     return ok;
 }

@@ -157,6 +157,8 @@ static void add_simulated(struct section s, struct as_sheet sheet)
         as_grid_add(&grid, "speed-up");
     if (has_stages)
         as_grid_add(&grid, "slowest stage ms");
+    if (has_stages && has_others)
+        as_grid_add(&grid, "stage speed-up");
     as_grid_add(&grid, "planning ms");
     end_with_memory(&grid, &s.begin->setting, unit);
     for (const struct as_placed *p = s.begin; p < s.end; p++) {
@@ -168,6 +170,9 @@ static void add_simulated(struct section s, struct as_sheet sheet)
             add_ratio(&grid, as_placed_speedup(p), "x");
         if (has_stages)
             add_ms(&grid, p->stage_us);
+        if (has_stages && has_others)
+            add_ratio(&grid,
+                      isnan(as_placed_speedup(p)) ? NAN : p->baseline->stage_us / p->stage_us, "x");
         add_ms(&grid, p->seconds * 1e6);
         add_memory(&grid, &p->setting, &p->simulated, unit, "-");
     }

@@ -80,6 +80,15 @@ placed() {
     holds '. == [{"net.h.1.down": "BEGINNING"}]' out
 }
 
+@test "every stage that gets a copy is named, and so is a placement that does not fit" {
+    model | jq -c '.edges += [["net.embed.weight", "net.h.1.up"]]' | placed 'h.1' 'h.2|head|output' |
+        jq -c '.placement.capacity_bytes = [9, 9, 9]' | as-simulate >in
+    exits 0 as-export -f split_spec in
+    has err "stage 1 gets its own copy of net.embed.weight"
+    has err "stage 2 gets its own copy of net.embed.weight"
+    has err "does not fit its devices"
+}
+
 @test "a split tells of glue, idle devices and stages out of order" {
     model | placed '^net.h.1$|h.2|head' >in
     exits 0 as-export -f split_spec in

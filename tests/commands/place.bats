@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # as-place: the search, its goals, the devices, and what is refused.
 load helpers
+load inputs
 
 # Two branches of 3 ms between a fork and a join. A transfer of nothing takes 134 us.
 fork() {
@@ -151,4 +152,37 @@ chain() {
     [[ -z ${AS_SANITIZED:-} ]] || skip "ASan needs a vast address space"
     fork >graph
     (ulimit -v 120000 && exits 0 timeout 60 as-place --alg m_sct graph)
+}
+
+@test "the search fits wherever the search for the least peak does" {
+    need_shared graphs/pipedream/vgg16/graph.txt
+    as-graph "$SHARED/graphs/pipedream/vgg16/graph.txt" >graph
+    as-place -m 6.3 graph | as-simulate >out
+    holds '.[0].simulated.fits' out
+}
+
+@test "of the groups that fit no device, the largest is named" {
+    fork '.ops[2].persistent_bytes = 900' >graph
+    fails 1 "op b needs at least" as-place -m 500B graph
+    has err "it is the largest of 2 that fit no device"
+}
+
+@test "a near miss is refused wherever it would leave a default" {
+    fork '.placement = {ndevices: 1, devices: [0, 0, 0, 0]}' >graph
+    missed() {
+        jq "$1" graph >edited
+        fails 1 "$2" as-simulate edited
+    }
+    missed '.placement.capacity = [5]' "placement: capacity is unknown; did you mean capacity_bytes?"
+    missed '.placement.speed = [5]' "did you mean speeds?"
+    missed '.egdes = .edges | del(.edges)' "egdes is unknown; did you mean edges?"
+    missed '.ops[0] |= (del(.outputs) | .output_bytes = 9)' "did you mean outputs?"
+    missed '.ops[0].colocation_group = "g"' "did you mean group?"
+    missed '.edges[0] = {from: 0, to: 1, bytes: 9}' "an edge has no size"
+    jq '.note = 1 | .placement.by = "me" | .ops[0].colour = "red"' graph | exits 0 as-simulate
+}
+
+@test "a profile given straight to as-place is pointed to as-graph" {
+    pipedream >graph.txt
+    fails 1 "as-graph makes a record of a profile" as-place graph.txt
 }

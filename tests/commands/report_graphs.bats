@@ -72,7 +72,7 @@ row() {
     fails 1 "records:5: placement: op out: its device is 7" as-report records
     row "m_etf failed - - - - -"
     has out "m_etf failed: "
-    has out "op a needs at least"
+    has out "op b needs at least"
     row "one 8.00 5.00 1.60 - 2.00 1420 1420 / 0 no"
     row "two 6.00 5.00 1.20 1.00x 2.00 820 710 / 820 yes"
     has out "astray failed: placement: op out"
@@ -172,4 +172,12 @@ END
     { as-report records; as-report --explain records; } >out
     has out '=<script>&"x",?[2J'
     [ "$(grep -c $'\033' out)" = 0 ]
+}
+
+@test "pipelines are compared by their slowest stages too" {
+    jq -nc '{ops: [{time_us: 1000}, {time_us: 1000}], edges: [[0, 1]]} |
+        .placement = {ndevices: 2, label: "one", devices: [0, 0]},
+        .placement = {ndevices: 2, label: "two", devices: [0, 1], stages: true}' | as-report >out
+    has out "stage speed-up"
+    grep -Eq '^two .* 0.94x +1.00 +2.00x ' out
 }
