@@ -65,7 +65,7 @@ int main(int argc, char **argv)
               (!(r.distributed || r.links) || (measure->rig.comm = as_cli_join(r.timeout, &err))) &&
               (!r.links || as_measure_links(&measure->rig, r.devices_per_host, &as_cli_observer,
                                             &topology, &err)) &&
-              (out = as_cli_output(r.out, false, &measure->input, 1, &err));
+              (out = as_cli_output(r.out, AS_OUTLET_WHOLE, &measure->input, 1, &err));
     if (ok && r.links)
         ok = as_comm_place(measure->rig.comm)->rank > 0 || as_text_write(&topology, out, &err);
     else if (ok)

@@ -60,8 +60,7 @@ int main(int argc, char **argv)
     o.seed = (uint64_t)AS_MAX(seed, 0);
 
     struct as_comm *comm = as_cli_join(timeout, &err);
-    FILE *records =
-        comm ? as_cli_output(out && as_is_arrays_path(out) ? NULL : out, false, &o.input, 1, &err)
-             : NULL;
+    const char *path = out && as_is_arrays_path(out) ? NULL : out;
+    FILE *records = comm ? as_cli_output(path, AS_OUTLET_WHOLE, &o.input, 1, &err) : NULL;
     return as_cli_finish(records && as_reduce(&o, comm, records, &as_cli_observer, &err), 0, &err);
 }

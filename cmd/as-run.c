@@ -162,7 +162,7 @@ int main(int argc, char **argv)
     struct as_error err;
     const char *const inputs[] = {o.data.data, o.data.valid_data, o.plan, o.first_weights};
     struct as_comm *comm = as_cli_join(o.timeout, &err);
-    FILE *records =
-        comm ? as_cli_output(out, as_run_resumes(&o), inputs, AS_COUNT(inputs), &err) : NULL;
+    const enum as_outlet_mode mode = as_run_resumes(&o) ? AS_OUTLET_RESUMED_LOG : AS_OUTLET_LOG;
+    FILE *records = comm ? as_cli_output(out, mode, inputs, AS_COUNT(inputs), &err) : NULL;
     return as_cli_finish(records && as_run(&o, comm, records, &hooks, &err), 0, &err);
 }

@@ -5,7 +5,6 @@
 #include "core/names.h"
 #include "core/random.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,11 +16,7 @@
 static const char *program = "autoshard";
 static atomic_bool bar_is_shown;
 static struct as_comm *job;
-static struct {
-    FILE *stream;
-    int fd;
-    bool is_to_be_cleared;
-} output;
+static struct as_outlet output;
 atomic_int as_cli_interruption;
 
 /* One line in one write, so that the stages of a pipeline do not interleave. */
@@ -182,45 +177,21 @@ struct as_comm *as_cli_join(double deadline_s, struct as_error *err)
     return job = as_comm_open(deadline_s > 0 ? deadline_s : AS_DEFAULT_DEADLINE, err);
 }
 
-/* A command that is refused should leave the file alone, so it is emptied only when first written
- * to. */
-static bool clear_output(void)
-{
-    struct stat status;
-    const bool was_due = output.is_to_be_cleared;
-    output.is_to_be_cleared = false;
-    return !was_due || (fstat(output.fd, &status) == 0 && !S_ISREG(status.st_mode)) ||
-           ftruncate(output.fd, 0) == 0;
-}
-
-static ssize_t write_output(void *unused, const char *bytes, size_t size)
-{
-    (void)unused;
-    size_t done = 0;
-    for (ssize_t put = clear_output(); put > 0 && done < size; done += (size_t)AS_MAX(put, 0))
-        put = write(output.fd, bytes + done, size - done);
-    return (ssize_t)done;
-}
-
-static bool open_output(const char *path, bool appends, const char *const *inputs, size_t ninputs,
-                        struct as_error *err)
+static bool open_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+                        size_t ninputs, struct as_error *err)
 {
     for (size_t i = 0; i < ninputs; i++)
         if (inputs[i] && as_path_same(path, inputs[i]))
             return as_fail(err, AS_USAGE, "--out %s would overwrite an input", path);
-    output.fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    output.is_to_be_cleared = !appends;
-    return (output.fd >= 0 && (output.stream = fopencookie(
-                                   NULL, "w", (cookie_io_functions_t){.write = write_output}))) ||
-           as_fail_errno(err, "%s: cannot write", path);
+    return as_outlet_open(&output, path, mode, err);
 }
 
-FILE *as_cli_output(const char *path, bool appends, const char *const *inputs, size_t ninputs,
-                    struct as_error *err)
+FILE *as_cli_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+                    size_t ninputs, struct as_error *err)
 {
     if (!path || strcmp(path, "-") == 0)
         return stdout;
-    const bool ok = is_silent() || open_output(path, appends, inputs, ninputs, err);
+    const bool ok = is_silent() || open_output(path, mode, inputs, ninputs, err);
     return !(job ? as_comm_agree(job, ok, err) : ok) ? NULL
            : output.stream                           ? output.stream
                                                      : stdout;
@@ -234,12 +205,11 @@ int as_cli_finish(bool ok, int64_t failures, const struct as_error *err)
     if (!is_quiet && speaks)
         say(why.message);
     int status = is_quiet ? failures > 0 : why.code == AS_USAGE ? 2 : 1;
-    if (output.stream &&
-        (fclose(output.stream) != 0 || (ok && !clear_output()) || close(output.fd) != 0) && ok) {
-        as_error_set_errno(&why, "cannot write the records");
+    if (ok && output.stream && !as_outlet_commit(&output, &why)) {
         say(why.message);
         status = 1;
     }
+    as_outlet_close(&output);
     as_comm_close(job, status);
     if (as_cli_interruption)
         raise(as_cli_interruption); /* so that a shell's loop, or make, stops too */

@@ -6,6 +6,7 @@
 #include "comm/comm.h"
 #include "core/observer.h"
 #include "core/options.h"
+#include "core/outlet.h"
 
 #include <stdatomic.h>
 
@@ -36,9 +37,9 @@ extern atomic_int as_cli_interruption;
 struct as_comm *as_cli_join(double deadline_s, struct as_error *err);
 
 /* Where records go: standard output, or the file that --out names, which may not be one of the
- * inputs; those may be NULL. Only rank 0 opens it. as_cli_finish closes it. */
-FILE *as_cli_output(const char *path, bool appends, const char *const *inputs, size_t ninputs,
-                    struct as_error *err);
+ * inputs; those may be NULL. Only rank 0 opens it. as_cli_finish commits it, if `ok`. */
+FILE *as_cli_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+                    size_t ninputs, struct as_error *err);
 
 /* The exit status. Reports *err unless `ok`. */
 int as_cli_finish(bool ok, int64_t failures, const struct as_error *err);

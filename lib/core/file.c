@@ -5,30 +5,48 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Gives the file its temporary name, and creates it if it is not open. Process ids repeat, in
+ * containers above all, so the first name may be another writer's or a dead one's. */
+static bool take_name(struct as_file *file)
+{
+    char self[64];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
+    long number = getpid();
+    do {
+        snprintf(file->aside, sizeof file->aside, "%s.%ld.tmp", file->path, number++);
+        file->has_name =
+            file->fd >= 0
+                ? linkat(AT_FDCWD, self, AT_FDCWD, file->aside, AT_SYMLINK_FOLLOW) == 0
+                : (file->fd = open(file->aside, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)) >= 0;
+    } while (!file->has_name && errno == EEXIST);
+    return file->has_name;
+}
 
 bool as_file_create(struct as_file *file, const char *path, struct as_error *err)
 {
     char folder[PATH_MAX];
     *file = (struct as_file){0};
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* a rename would replace a device */
+    struct stat old, status;
+    const bool replaces = stat(path, &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode)) /* a rename would replace a device */
         return as_fail(err, AS_IO, "cannot write %s: it is not a regular file", path);
     bool is_link = lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
     if (!(is_link && realpath(path, file->path)) &&
         snprintf(file->path, sizeof file->path, "%s", path) >= PATH_MAX)
         return as_fail(err, AS_IO, "%.80s...: the path is too long", path);
-    snprintf(file->aside, sizeof file->aside, "%s.%ld.tmp", file->path, (long)getpid());
     as_path_folder(folder, file->path);
 
     file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    if (file->fd < 0) {
-        file->fd = open(file->aside, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
-        file->has_name = file->fd >= 0;
-    }
-    file->is_open = file->fd >= 0;
-    return file->is_open || as_fail_errno(err, "cannot create %s", path);
+    if (file->fd < 0 && !take_name(file))
+        return as_fail_errno(err, "cannot create %s", path);
+    file->is_open = true;
+    if (replaces)
+        fchmod(file->fd, old.st_mode & 0777); /* not every file system has permissions */
+    return true;
 }
 
 bool as_file_write_at(struct as_file *file, int64_t position, const void *bytes, size_t size,
@@ -48,7 +66,10 @@ bool as_file_write(struct as_file *file, const void *bytes, size_t size, struct 
 {
     int64_t position = file->size;
     file->size += (int64_t)size;
-    return as_file_write_at(file, position, bytes, size, err);
+    if (as_file_write_at(file, position, bytes, size, err))
+        return true;
+    (void)!ftruncate(file->fd, position); /* for logs, which are written in place */
+    return false;
 }
 
 bool as_file_write_text(struct as_file *file, const struct as_text *text, struct as_error *err)
@@ -65,13 +86,8 @@ bool as_file_commit(struct as_file *file, struct as_error *err)
 {
     if (!as_file_sync(file, err))
         return false;
-    if (!file->has_name) { /* link cannot replace a file, so it takes two steps */
-        char self[64];
-        snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
-        if (linkat(AT_FDCWD, self, AT_FDCWD, file->aside, AT_SYMLINK_FOLLOW) != 0)
-            return as_fail_errno(err, "cannot create %s", file->aside);
-        file->has_name = true;
-    }
+    if (!file->has_name && !take_name(file)) /* link cannot replace a file, so it takes two steps */
+        return as_fail_errno(err, "cannot create %s", file->aside);
     if (rename(file->aside, file->path) != 0)
         return as_fail_errno(err, "cannot replace %s", file->path);
     file->has_name = false;
@@ -103,6 +119,17 @@ bool as_file_scratch(struct as_file *file, const char *folder, struct as_error *
         return false;
     if (file->has_name)
         file->has_name = unlink(file->aside) != 0;
+    return true;
+}
+
+bool as_lock(int fd, int seconds_to_wait)
+{
+    enum { TRIES_A_SECOND = 10 };
+    for (int tries = 0; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; tries++) {
+        if (tries == seconds_to_wait * TRIES_A_SECOND)
+            return false;
+        usleep(1000000 / TRIES_A_SECOND);
+    }
     return true;
 }
 

@@ -6,7 +6,8 @@
  *     as_file_discard(&file);
  *
  * Until the commit the bytes have no name, so a full disk or a kill leaves the old file and no
- * litter. On a file system without unnamed files, a kill may leave PATH.<pid>.tmp behind. */
+ * litter. On a file system without unnamed files, a kill may leave PATH.<number>.tmp behind.
+ * The new file has the old one's permissions. Of two writers, the later commit wins. */
 #ifndef AS_CORE_FILE_H
 #define AS_CORE_FILE_H
 
@@ -39,6 +40,10 @@ bool as_file_save(const char *path, const struct as_text *text, struct as_error 
 
 /* Scratch space on the disk that holds `folder`, gone once the descriptor is closed. */
 bool as_file_scratch(struct as_file *file, const char *folder, struct as_error *err);
+
+/* Locks a file or folder until the descriptor is closed; false if another process has it. One that
+ * was just killed may take a moment to let go. Where there are no locks, this always succeeds. */
+bool as_lock(int fd, int seconds_to_wait);
 
 /* Exactly `size` bytes from any descriptor. */
 bool as_read_at(int fd, int64_t position, void *bytes, size_t size, struct as_error *err);

@@ -6,7 +6,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,7 +33,7 @@ bool as_journal_lock(struct as_journal *j, struct as_error *err)
         return false;
     if (!(j->lock = fopen(j->folder, "re")))
         return as_fail_errno(err, "%s", j->folder);
-    return flock(fileno(j->lock), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+    return as_lock(fileno(j->lock), 0) ||
            as_fail(err, AS_IO, "another as-train is using %s; give this one its own --xpid",
                    j->folder);
 }
@@ -122,20 +121,20 @@ bool as_journal_start(struct as_journal *j, const struct as_train_options *optio
         !write_meta(j, options, about, err))
         return false;
     link_latest(options);
-    return (j->progress = fopen(j->progress_path, options->resume ? "ae" : "we")) ||
-           as_fail_errno(err, "%s", j->progress_path);
+    return as_outlet_open(&j->progress, j->progress_path,
+                          options->resume ? AS_OUTLET_RESUMED_LOG : AS_OUTLET_LOG, err);
 }
 
 bool as_journal_note(struct as_journal *j, const struct as_record *record, struct as_error *err)
 {
-    return as_record_write(record, j->progress, err) || as_fail_at(err, "%s", j->progress_path);
+    return as_record_write(record, j->progress.stream, err) ||
+           as_fail_at(err, "%s", j->progress_path);
 }
 
 void as_journal_close(struct as_journal *j)
 {
-    if (j->progress)
-        fclose(j->progress);
+    as_outlet_close(&j->progress);
     if (j->lock)
         fclose(j->lock);
-    j->progress = j->lock = NULL;
+    j->lock = NULL;
 }

@@ -4,12 +4,14 @@
 #ifndef AS_POLICY_JOURNAL_H
 #define AS_POLICY_JOURNAL_H
 
+#include "core/outlet.h"
 #include "core/record.h"
 #include "policy/train.h"
 
 struct as_journal {
     char folder[PATH_MAX], model[PATH_MAX], progress_path[PATH_MAX];
-    FILE *lock, *progress;
+    FILE *lock;
+    struct as_outlet progress;
 };
 
 /* Only works out the paths. */

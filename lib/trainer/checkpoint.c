@@ -9,7 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define LATEST "latest"
@@ -89,10 +88,9 @@ bool as_saved_run_stash(const struct as_saved_run *c, struct as_range ranks, str
 
 /* Writing */
 
-/* A run that was just killed may take a moment to let go. Some file systems have no locks. */
 static bool lock_folder(struct as_saver *s, struct as_error *err)
 {
-    enum { TRIES = 50, PAUSE_US = 100000 };
+    enum { LOCK_SECONDS = 5 };
     if (!as_make_folders(s->folder, err))
         return false;
     const int fd =
@@ -100,10 +98,8 @@ static bool lock_folder(struct as_saver *s, struct as_error *err)
     if (fd < 0)
         return as_fail_errno(err, "cannot write in %s", s->folder);
     s->lock = fd + 1;
-    for (int i = 0; i < TRIES; i++, usleep(PAUSE_US))
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-            return true;
-    return as_fail(err, AS_IO, "another run is saving in %s", s->folder);
+    return as_lock(fd, LOCK_SECONDS) ||
+           as_fail(err, AS_IO, "another run is saving in %s", s->folder);
 }
 
 bool as_saver_open(struct as_saver *s, const struct as_run_options *o, struct as_comm *comm,
