@@ -5,8 +5,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
+
+/* Stands in the folder while its files are being renamed. */
+#define UNFINISHED_FILE "autoshard.unfinished"
 
 static const char *const file_names[AS_FOLDER_FILES] = {
     AS_TRACE_FILE, AS_VOCABULARY_FILE, "train.txt", "test.txt", "all.txt", AS_CATALOG_FILE,
@@ -45,7 +47,8 @@ static bool check_ownership(struct as_folder *folder, const char *input, struct 
     struct as_error unreadable;
     if (!as_path_join(path, folder->options->out_dir, AS_CATALOG_FILE, err))
         return false;
-    folder->was_ours = as_catalog_load(&old, path, NULL, &unreadable) && old.source;
+    folder->was_ours = faccessat(folder->lock, UNFINISHED_FILE, F_OK, 0) == 0 ||
+                       (as_catalog_load(&old, path, NULL, &unreadable) && old.source);
     as_catalog_free(&old);
     for (int i = 0; !folder->options->force && i < AS_FOLDER_FILES; i++) {
         if (!as_path_join(path, folder->options->out_dir, file_names[i], err))
@@ -75,7 +78,7 @@ bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *o
         return false;
     if ((folder->lock = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return as_fail_errno(err, "%s", options->out_dir);
-    if (flock(folder->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (!as_lock(folder->lock, 0))
         return as_fail(err, AS_IO, "another command is writing %s; wait for it", options->out_dir);
     folder->is_new = is_new;
     return check_ownership(folder, input, err);
@@ -174,11 +177,8 @@ static bool write_texts(struct as_folder *folder, struct as_error *err)
     return ok;
 }
 
-static bool put_in_place(struct as_folder *folder, struct as_error *err)
+static bool rename_files(struct as_folder *folder, struct as_error *err)
 {
-    for (int i = 0; i < AS_FOLDER_FILES; i++)
-        if (folder->files[i].is_open && !as_file_sync(&folder->files[i], err))
-            return false;
     for (int i = 0; i < AS_FOLDER_FILES; i++) {
         if (folder->files[i].is_open) {
             if (!as_file_commit(&folder->files[i], err))
@@ -188,6 +188,34 @@ static bool put_in_place(struct as_folder *folder, struct as_error *err)
         }
     }
     return true;
+}
+
+static bool put_in_place(struct as_folder *folder, struct as_error *err)
+{
+    const char *name = folder->options->out_dir;
+    for (int i = 0; i < AS_FOLDER_FILES; i++)
+        if (folder->files[i].is_open && !as_file_sync(&folder->files[i], err))
+            return false;
+    const int mark = openat(folder->lock, UNFINISHED_FILE, O_CREAT | O_WRONLY | O_CLOEXEC, 0666);
+    if (mark < 0 || close(mark) != 0)
+        return as_fail_errno(err, "cannot write in %s", name);
+    fsync(folder->lock); /* the mark must reach the disk before any rename, and leave after all */
+    if (!rename_files(folder, err))
+        return false;
+    fsync(folder->lock);
+    return unlinkat(folder->lock, UNFINISHED_FILE, 0) == 0 ||
+           as_fail_errno(err, "cannot remove " UNFINISHED_FILE " from %s", name);
+}
+
+bool as_folder_check_whole(const char *folder, struct as_error *err)
+{
+    char mark[PATH_MAX];
+    return as_path_join(mark, folder, UNFINISHED_FILE, err) &&
+           (!as_path_exists(mark) ||
+            as_fail(err, AS_BAD_INPUT,
+                    "%s is unfinished, and may mix old files with new; run the as-import or "
+                    "as-synth that writes it again",
+                    folder));
 }
 
 bool as_folder_commit(struct as_folder *folder, const char *source, struct as_error *err)

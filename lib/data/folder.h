@@ -1,5 +1,5 @@
 /* Writing a data folder. Every file is written aside and only then are all renamed, so a failure
- * leaves the folder as it was.
+ * leaves the folder as it was. A kill between two renames leaves a mark, which readers refuse.
  *
  *     as_folder_begin; fill folder.catalog, and perhaps add a trace; as_folder_commit;
  *     as_folder_end, whatever happened
@@ -66,5 +66,8 @@ bool as_folder_add_ids(struct as_folder *folder, const struct as_ids *ids, struc
 /* Gives dims to the tables, draws the tasks and puts the files in place. */
 bool as_folder_commit(struct as_folder *folder, const char *source, struct as_error *err);
 void as_folder_end(struct as_folder *folder);
+
+/* For readers: fails if the folder bears that mark. */
+bool as_folder_check_whole(const char *folder, struct as_error *err);
 
 #endif

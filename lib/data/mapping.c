@@ -207,7 +207,8 @@ bool as_mapping_load_folder(struct as_mapping *mapping, const char *folder,
     struct as_input input = {0};
     struct as_text text = {0};
     *mapping = (struct as_mapping){0};
-    if (!as_path_join(catalog, folder, AS_CATALOG_FILE, err) ||
+    if (!as_folder_check_whole(folder, err) ||
+        !as_path_join(catalog, folder, AS_CATALOG_FILE, err) ||
         !as_path_join(vocabularies, folder, AS_VOCABULARY_FILE, err))
         return false;
     if (!as_path_exists(catalog) || !as_path_exists(vocabularies)) {

@@ -60,7 +60,8 @@ static bool open_folder(struct selecting *s, struct as_error *err)
     char absolute[PATH_MAX];
     struct as_trace trace = {0};
     if (!as_locate(&s->at, s->options->name, s->options->data_dir, s->options->table_configs,
-                   s->stage.observer, err))
+                   s->stage.observer, err) ||
+        !as_folder_check_whole(s->at.folder, err))
         return false;
     if (s->options->table_configs)
         snprintf(s->catalog_path, sizeof s->catalog_path, "%s", s->options->table_configs);
