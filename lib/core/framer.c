@@ -7,6 +7,9 @@
 static const char unfinished[] = "the record is not closed: a bracket or a comma is missing, or "
                                  "the line was cut short";
 
+/* How much of a broken record is passed in search of the next, which may never come. */
+#define MOST_SKIPPED_BYTES (2 * AS_MAX_RECORD_BYTES)
+
 static void count_lines(struct as_framer *framer, size_t length)
 {
     struct as_input *input = framer->input;
@@ -47,9 +50,16 @@ static bool skip_between(struct as_framer *framer, struct as_error *err)
     return false;
 }
 
-static bool skip_line(struct as_input *input, struct as_error *err)
+/* The broken record starts at position `start`. */
+static bool skip_line(struct as_input *input, const struct as_frame *frame, int64_t start,
+                      struct as_error *err)
 {
     while (as_input_fill(input, 1, err)) {
+        if (as_input_position(input) - start > MOST_SKIPPED_BYTES)
+            return as_fail(err, AS_TOO_LARGE,
+                           "%s:%" PRId64 ": what starts here has no end in sight; a record may be "
+                           "no larger than the limit of 256 MiB",
+                           input->name, frame->line);
         const char *newline = memchr(input->next, '\n', as_input_available(input));
         bool done = newline || as_input_available(input) == 0;
         input->next = newline ? newline : input->end;
@@ -107,12 +117,13 @@ static bool scan_object(struct as_input *input, struct as_frame *frame, struct a
 /* Passes a broken record: its first line, and every further line that does not open an object at
  * its indentation or less. That may lead back into what was scanned, since a line that was cut
  * after a comma seems to go on in the next record. */
-static bool skip_broken(struct as_framer *framer, struct as_error *err)
+static bool skip_broken(struct as_framer *framer, const struct as_frame *frame,
+                        struct as_error *err)
 {
     struct as_input *input = framer->input;
-    int64_t indent = framer->indent;
+    const int64_t indent = framer->indent, start = as_input_position(input);
     for (;;) {
-        if (!skip_line(input, err))
+        if (!skip_line(input, frame, start, err))
             return false;
         while (as_input_available(input) > 0 && as_json_is_space(*input->next)) {
             count_lines(framer, 1);
@@ -154,12 +165,13 @@ enum as_next as_framer_next(struct as_framer *framer, struct as_frame *frame, st
         frame->broken = "this is not a record, which is a JSON object: {...}";
         if (framer->array_line == frame->line)
             framer->array_line = 0;
-        return skip_line(input, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
+        return skip_line(input, frame, as_input_position(input), err) ? AS_NEXT_ITEM
+                                                                      : AS_NEXT_FAILED;
     }
     if (!scan_object(input, frame, err))
         return AS_NEXT_FAILED;
     if (frame->broken)
-        return skip_broken(framer, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
+        return skip_broken(framer, frame, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
     frame->text = input->next;
     count_lines(framer, frame->length);
     return AS_NEXT_ITEM;

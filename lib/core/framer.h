@@ -22,7 +22,7 @@ struct as_frame {
     const char *broken; /* why this is no whole object; NULL if it looks like one */
 };
 
-/* Fails only when the input cannot be read. */
+/* Fails only when the input cannot be read, or a broken record goes on and on. */
 enum as_next as_framer_next(struct as_framer *framer, struct as_frame *frame, struct as_error *err);
 
 #endif

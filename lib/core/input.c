@@ -114,7 +114,8 @@ bool as_input_fill(struct as_input *input, size_t wanted, struct as_error *err)
     size_t have = as_input_available(input);
     if (have >= wanted || s->ended)
         return true;
-    memmove(s->window, input->next, have);
+    if (input->next != s->window)
+        memmove(s->window, input->next, have);
     char *window = as_grow(s->window, &s->capacity, wanted + PIECE, 1, err);
     if (window)
         s->window = window;
@@ -246,6 +247,8 @@ bool as_input_slurp(struct as_input *input, size_t limit, struct as_text *text,
             return as_fail(err, AS_TOO_LARGE, "%s is larger than the limit of %s", input->name,
                            as_bytes((double)limit).text);
         as_text_add(text, input->next, as_input_available(input));
+        if (!as_text_ok(text, err))
+            return as_fail_at(err, "%s", input->name);
         input->next = input->end;
     }
     return false;

@@ -5,6 +5,7 @@
 #include "core/number.h"
 #include "core/text.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,14 +88,20 @@ static bool check_keys(const cJSON *value, struct as_error *err)
 cJSON *as_json_parse(const char *text, size_t length, int64_t *lines_before, struct as_error *err)
 {
     const char *end = text;
+    *lines_before = 0;
+    errno = 0; /* cJSON itself does not tell a lack of memory from a syntax error */
     cJSON *value = cJSON_ParseWithLengthOpts(text, length, &end, false);
+    if (!value && errno == ENOMEM) {
+        as_error_set(err, AS_TOO_LARGE, "out of memory for the values in %s of JSON",
+                     as_bytes((double)length).text);
+        return NULL;
+    }
     size_t at = AS_MIN((size_t)(end - text), length);
     while (value && at < length && as_json_is_space(text[at]))
         at++;
     const char *fault = !value        ? "a syntax error"
                         : at < length ? "more text after the value"
                                       : find_laxness(text, length, &at);
-    *lines_before = 0;
     if (!fault && check_keys(value, err))
         return value;
     cJSON_Delete(value);

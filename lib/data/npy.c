@@ -114,7 +114,7 @@ bool as_npy_read(struct as_input *input, int64_t most, struct as_shape *shape, f
     if (count > most)
         return as_fail(err, AS_TOO_LARGE, "%s has over %" PRId64 " elements", input->name, most);
     if (!AS_NEW(*values, count, err))
-        return false;
+        return as_fail_at(err, "%s claims %" PRId64 " elements", input->name, count);
     for (int64_t first = 0; first < count; first += PIECE) {
         const int64_t taken = AS_MIN(count - first, PIECE);
         if (!as_input_read(input, bytes, (size_t)taken * layout.size, err))

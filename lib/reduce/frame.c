@@ -46,13 +46,24 @@ static bool get_bytes(struct as_bit_reader *r, struct as_unread *bytes)
     return true;
 }
 
+static bool get_magic(struct as_bit_reader *r, struct as_error *err)
+{
+    return as_get_bits(r, 16) == MAGIC ||
+           as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
+}
+
+bool as_frame_check_start(const char *bytes, size_t length, struct as_error *err)
+{
+    return get_magic(&(struct as_bit_reader){bytes, length}, err);
+}
+
 bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
                         struct as_unread *message, struct as_error *err)
 {
     struct as_bit_reader r = {file->bytes, file->length};
     struct as_unread name;
-    if (as_get_bits(&r, 16) != MAGIC)
-        return as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
+    if (!get_magic(&r, err))
+        return false;
     const uint32_t version = as_get_bits(&r, 3), has_next = as_get_bits(&r, 1),
                    rank = as_get_bits(&r, 4);
     if (version > VERSION)

@@ -18,6 +18,9 @@ struct as_named_shape {
 void as_frame_message(const struct as_named_shape *tensor, const struct as_text *message,
                       struct as_text *out);
 
+/* Fails unless a frame could start so. Two bytes are enough to tell. */
+bool as_frame_check_start(const char *bytes, size_t length, struct as_error *err);
+
 /* Takes the next frame off `file`, and points `message` into it. */
 bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
                         struct as_unread *message, struct as_error *err);

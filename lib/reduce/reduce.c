@@ -1,11 +1,14 @@
 #include "reduce/reduce.h"
 
 #include "core/emit.h"
+#include "core/machine.h"
+#include "core/names.h"
 #include "core/random.h"
 #include "core/record.h"
 #include "exchange/station.h"
 #include "reduce/assay.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define RANK_MARK "{rank}"
@@ -161,12 +164,32 @@ static bool decode_frame(struct as_coder *coder, struct as_unread *file, struct 
         return false;
     for (uint32_t i = 0; i < entries.count; i++)
         array->values[entries.indices ? entries.indices[i] : i] = entries.values[i];
-    for (const struct as_array *earlier = arrays->items; earlier < array; earlier++)
-        if (strcmp(earlier->tensor.name, tensor.name) == 0)
-            return as_fail(err, AS_BAD_INPUT, "an earlier tensor has the same name");
     if (tensor.has_next && file->length == 0)
         return as_fail(err, AS_BAD_INPUT, "the file is cut short behind it");
     return size.bytes == message.length || as_fail(err, AS_BAD_INPUT, "bytes follow its message");
+}
+
+/* Another kind of file is refused by its start, since it may have no end. */
+static bool read_frames(struct as_input *input, struct as_text *bytes, struct as_error *err)
+{
+    if (!as_input_fill(input, 2, err))
+        return false;
+    return (as_frame_check_start(input->next, as_input_available(input), err) ||
+            as_fail_at(err, "%s", input->name)) &&
+           as_input_slurp(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes, err);
+}
+
+static bool check_names(const struct as_arrays *arrays, const char *path, struct as_error *err)
+{
+    const char **names;
+    if (!AS_NEW(names, arrays->count, err))
+        return false;
+    for (size_t i = 0; i < arrays->count; i++)
+        names[i] = arrays->items[i].tensor.name;
+    const char *twice = as_names_repeat(names, arrays->count);
+    free(names);
+    return !twice ||
+           as_fail(err, AS_BAD_INPUT, "%s: two tensors have the same name, \"%.80s\"", path, twice);
 }
 
 bool as_reduce_decode(const char *encoded, const char *result, struct as_error *err)
@@ -177,15 +200,15 @@ bool as_reduce_decode(const char *encoded, const char *result, struct as_error *
     struct as_coder *coder = NULL;
     bool ok = (!as_path_same(encoded, result) ||
                as_fail(err, AS_USAGE, "%s would be overwritten", encoded)) &&
-              as_input_open(&input, encoded, err) &&
-              as_input_slurp(&input, SIZE_MAX / 2, &bytes, err) && (coder = as_coder_create(err));
+              as_input_open(&input, encoded, err) && read_frames(&input, &bytes, err) &&
+              (coder = as_coder_create(err));
     for (struct as_unread file = {bytes.data, bytes.length};
          ok && (file.length > 0 || arrays.count == 0);) {
         const size_t at = bytes.length - file.length;
         ok = decode_frame(coder, &file, &arrays, err) ||
              as_fail_at(err, "%s: the frame at byte %zu", input.name, at);
     }
-    ok = ok && as_arrays_write(&arrays, result, err);
+    ok = ok && check_names(&arrays, input.name, err) && as_arrays_write(&arrays, result, err);
     as_coder_free(coder);
     as_arrays_free(&arrays);
     as_text_free(&bytes);
