@@ -55,6 +55,14 @@ $(CUBLAS_SHIM): $(BUILD)/obj/shim/tests/shim/cublas/cublas.cpp.o $(SHIM)
 	$(call say,LINK) $(CXX) -shared -Wl,-soname,$(@F) $(SANITIZE) $(LDFLAGS) $^ -o $@
 test everything: $(CUBLAS_SHIM)
 
+# It is preloaded, so it has no sanitizer and exports all that it has.
+INJECTOR := $(BUILD)/shim/inject.so
+$(INJECTOR): tests/faults/inject.c | packages
+	$(call say,CC) $(CC) $(C_DIALECT) $(INCLUDES) $(CFLAGS) -fPIC -shared $< -o $@
+test everything: $(INJECTOR)
+
+include tests/tsan.mk
+
 # The sanitized build has no use for the real plug-in, which nvcc cannot instrument.
 test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
 	$(UNIT_TESTS)

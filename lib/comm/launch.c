@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -93,7 +94,8 @@ static struct {
     const struct as_wire *wire;
     pthread_t thread;
     sem_t may_finish, is_done;
-    bool has_started, is_leaving;
+    atomic_bool has_started; /* shows ThreadSanitizer the order that it misses in sem_clockwait */
+    bool is_leaving;
     int rank, ranks;
     struct as_error failure;
 } keeper;
