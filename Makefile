@@ -5,6 +5,7 @@
 # make install    honours PREFIX and DESTDIR; so does uninstall
 # make dist, deb  a source tarball and a Debian package, in build/dist
 # make sanitize   the same tests under ASan and UBSan
+# make tsan       the threaded code under ThreadSanitizer
 # make test-peers our kernels against FBGEMM's, and our readers against PyTorch's files
 # make bench      the figures of autoshard-figures(7)
 # make gpu-bundle everything needed to check and time the kernels on an offline GPU host
