@@ -136,6 +136,18 @@ bool as_json_require(const cJSON *object, const char *key, struct as_error *err)
     return as_json_get(object, key) || as_fail(err, AS_BAD_INPUT, "\"%s\" is missing", key);
 }
 
+const char *as_json_string_or(const cJSON *object, const char *key, const char *otherwise)
+{
+    const char *value = cJSON_GetStringValue(as_json_get(object, key));
+    return value ? value : otherwise;
+}
+
+bool as_json_says(const cJSON *object, const char *key, const char *value)
+{
+    const char *said = as_json_string_or(object, key, NULL);
+    return said && strcmp(said, value) == 0;
+}
+
 void as_json_mismatch(const cJSON *item, const char *what, const char *expected,
                       struct as_error *err)
 {
@@ -185,6 +197,26 @@ bool as_json_to_choice(const cJSON *item, const char *what, const char *const *c
 bool as_json_is_object(const cJSON *item, const char *what, struct as_error *err)
 {
     return expect(cJSON_IsObject(item), item, what, "an object", err);
+}
+
+bool as_json_to_ints(const cJSON *array, const char *what, int64_t min, int64_t max, int64_t *out,
+                     struct as_error *err)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, array)
+        if (!as_json_to_int(item, what, min, max, out++, err))
+            return false;
+    return true;
+}
+
+bool as_json_to_reals(const cJSON *array, const char *what, double min, double max, double *out,
+                      struct as_error *err)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, array)
+        if (!as_json_to_real(item, what, min, max, out++, err))
+            return false;
+    return true;
 }
 
 bool as_json_int(const cJSON *object, const char *key, int64_t min, int64_t max, int64_t *out,

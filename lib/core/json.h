@@ -26,6 +26,10 @@ size_t as_json_item_end(const char *text, size_t length, size_t at);
 const cJSON *as_json_get(const cJSON *object, const char *key);
 bool as_json_require(const cJSON *object, const char *key, struct as_error *err);
 
+/* Unchecked: a member that is no string counts as absent. The string is borrowed. */
+const char *as_json_string_or(const cJSON *object, const char *key, const char *otherwise);
+bool as_json_says(const cJSON *object, const char *key, const char *value);
+
 /* "`what` is <what it holds>; it must be `expected`". */
 void as_json_mismatch(const cJSON *item, const char *what, const char *expected,
                       struct as_error *err);
@@ -38,6 +42,11 @@ bool as_json_to_real(const cJSON *item, const char *what, double min, double max
 bool as_json_to_choice(const cJSON *item, const char *what, const char *const *choices, int *out,
                        struct as_error *err);
 bool as_json_is_object(const cJSON *item, const char *what, struct as_error *err);
+/* Each item of an array, which may be NULL. as_json_array makes sure that `out` has room. */
+bool as_json_to_ints(const cJSON *array, const char *what, int64_t min, int64_t max, int64_t *out,
+                     struct as_error *err);
+bool as_json_to_reals(const cJSON *array, const char *what, double min, double max, double *out,
+                      struct as_error *err);
 
 /* Checked members. An absent or null one leaves *out, the default, as it is. Strings and arrays
  * are borrowed from the object. */

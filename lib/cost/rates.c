@@ -11,6 +11,7 @@
  * spread one large shard over all its cores. */
 #include "cost/model.h"
 #include "nn/mlp.h"
+#include "task/memory.h"
 
 #include <math.h>
 #include <string.h>
@@ -40,20 +41,11 @@ struct network {
     struct as_buffer memory;
 };
 
-/* A row's weights and state. */
-static double row_bytes(const struct as_workload *w)
-{
-    const enum as_optimizer optimizer = w->table->optimizer;
-    const int64_t cols = (int64_t)w->cols;
-    return w->cols * (double)as_dtype_bytes(w->table->dtype) +
-           sizeof(float) *
-               (double)(as_first_moments(optimizer, cols) + as_second_moments(optimizer, cols));
-}
-
 /* Each kind's milliseconds, at its first rate. */
 static void price_work(const struct as_workload *w, double ms[KINDS])
 {
     const double floats = w->cols * sizeof(float);
+    const double row_bytes = as_row_bytes(w->table, (int64_t)w->cols);
     const double amounts[KINDS] = {
         [FEATURES] = (double)w->table->nfeatures,
         [BAGS] = w->bags,
@@ -62,8 +54,8 @@ static void price_work(const struct as_workload *w, double ms[KINDS])
         [GATHERED_BYTES] =
             w->lookups * (w->cols * (double)as_dtype_bytes(w->table->dtype) + floats),
         [ROWS] = w->distinct,
-        [ROW_BYTES] = 2 * w->distinct * row_bytes(w),
-        [DENSE_BYTES] = w->is_replica * w->rows * 2 * (row_bytes(w) + floats),
+        [ROW_BYTES] = 2 * w->distinct * row_bytes,
+        [DENSE_BYTES] = w->is_replica * w->rows * 2 * (row_bytes + floats),
     };
     for (int k = 0; k < KINDS; k++)
         ms[k] = amounts[k] * first_rates[k] / 1e6;
@@ -89,7 +81,8 @@ static bool describe(struct as_profiler *profiler, const struct as_task *task,
         return false;
     const struct as_table *t = w.table;
     const double weight_bytes = w.cols * (double)as_dtype_bytes(t->dtype);
-    const double touched = w.distinct * row_bytes(&w), per_bag = w.lookups / w.bags;
+    const double touched = w.distinct * as_row_bytes(t, (int64_t)w.cols);
+    const double per_bag = w.lookups / w.bags;
     const double shape[SHAPE] = {
         log(w.cols),
         log1p(w.rows),

@@ -95,8 +95,8 @@ static double member_value(const struct as_row_batch *batch, size_t member, size
 void as_scale_standardise(struct as_scale *scale, const struct as_row_batch *batch, size_t columns)
 {
     for (size_t c = 0; c < columns; c++) {
-        double mean = 0,
-               squares = 0; /* Welford's way leaves a constant column's std at exactly 0 */
+        /* Welford's way leaves a constant column's std at exactly 0. */
+        double mean = 0, squares = 0;
         for (size_t m = 0; m < batch->nmembers; m++) {
             const double value = member_value(batch, m, c), gap = value - mean;
             mean += gap / (double)(m + 1);

@@ -68,7 +68,7 @@ static bool states_dtype(const cJSON *record)
 static bool check_timed(const cJSON *measured, const struct as_task *task,
                         const struct as_conditions *work, struct as_error *err)
 {
-    const char *dtype = cJSON_GetStringValue(as_json_get(measured, "dtype"));
+    const char *dtype = as_json_string_or(measured, "dtype", NULL);
     int64_t batch_size = task->batch_size;
     if (!as_json_int(measured, "batch_size", 1, AS_MAX_BATCH, &batch_size, err))
         return false;

@@ -136,6 +136,6 @@ void as_notice_strays(const struct as_modules *modules, const struct as_placemen
         as_notice(observer,
                   "%s will run %d op%s without weights elsewhere than placed, beginning with %s on "
                   "device %d, not %d",
-                  runner, count, count > 1 ? "s" : "", p->graph.ops[first].name, actual[first],
+                  runner, count, AS_PLURAL(count), p->graph.ops[first].name, actual[first],
                   p->device_of[first]);
 }

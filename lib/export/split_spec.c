@@ -138,7 +138,7 @@ static void give_notices(struct splitting *s, const struct as_observer *observer
     notice_copies(s, observer);
     if (s->nstages < p->devices.count)
         as_notice(observer, "there %s only %d stage%s for %d devices",
-                  s->nstages > 1 ? "are" : "is", s->nstages, s->nstages > 1 ? "s" : "",
+                  s->nstages > 1 ? "are" : "is", s->nstages, AS_PLURAL(s->nstages),
                   p->devices.count);
     for (int32_t d = 0; d < p->devices.count; d++)
         if (s->stage_of[d] != NOWHERE && s->stage_of[d] != d)

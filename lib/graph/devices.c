@@ -18,6 +18,14 @@ int64_t as_largest_limit(const struct as_devices *devices)
     return largest;
 }
 
+int32_t as_fastest_device(const struct as_devices *devices)
+{
+    int32_t fastest = 0;
+    for (int32_t d = 1; devices->speeds && d < devices->count; d++)
+        fastest = devices->speeds[d] > devices->speeds[fastest] ? d : fastest;
+    return fastest;
+}
+
 static bool read_hop(struct as_hop *hop, const cJSON *placement, const char *key,
                      struct as_error *err)
 {
@@ -30,7 +38,7 @@ static bool read_hop(struct as_hop *hop, const cJSON *placement, const char *key
 bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_pool *pool,
                      struct as_error *err)
 {
-    const cJSON *limits = NULL, *speeds = NULL, *item;
+    const cJSON *limits = NULL, *speeds = NULL;
     int64_t count = 0, *limit = NULL;
     double *speed = NULL;
     if (!as_json_require(placement, "ndevices", err) ||
@@ -52,13 +60,8 @@ bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct 
         return false;
     devices->limits = limit;
     devices->speeds = speed;
-    cJSON_ArrayForEach (item, limits)
-        if (!as_json_to_int(item, "a capacity", 1, AS_NO_LIMIT, limit++, err))
-            return false;
-    cJSON_ArrayForEach (item, speeds)
-        if (!as_json_to_real(item, "a speed", 1e-6, 1e6, speed++, err))
-            return false;
-    return true;
+    return as_json_to_ints(limits, "a capacity", 1, AS_NO_LIMIT, limit, err) &&
+           as_json_to_reals(speeds, "a speed", 1e-6, 1e6, speed, err);
 }
 
 void as_devices_emit(const struct as_devices *devices, struct as_text *out)

@@ -33,6 +33,8 @@ static inline int64_t as_device_limit(const struct as_devices *devices, int32_t 
 }
 
 int64_t as_largest_limit(const struct as_devices *devices);
+/* The first, of equals. */
+int32_t as_fastest_device(const struct as_devices *devices);
 
 /* On a device of speed 1. */
 static inline int64_t as_op_base_us(const struct as_devices *devices, const struct as_op *op)

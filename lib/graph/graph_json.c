@@ -17,7 +17,7 @@ struct reading {
 
 bool as_record_is_graph(const cJSON *record)
 {
-    const char *kind = cJSON_GetStringValue(as_json_get(record, "kind"));
+    const char *kind = as_json_string_or(record, "kind", NULL);
     return kind ? strcmp(kind, "graph") == 0
                 : as_json_get(record, "ops") && !as_json_get(record, "tables");
 }

@@ -1,6 +1,8 @@
 /* When each op and each transfer of a simulation runs. */
 #include "graph/schedule.h"
 
+#include "core/heap.h"
+
 #include <string.h>
 
 /* The queue's keys are a ready time above a rank. */
@@ -49,14 +51,11 @@ static void find_bounds(struct as_simulation *sim)
     const struct as_graph *g = sim->graph;
     const struct as_devices *devices = sim->devices;
     struct timing *timings = sim->schedule->timings;
-    int32_t fastest = 0;
+    const int32_t fastest = as_fastest_device(devices);
     int64_t work_us = 0;
     double speed = 0;
-    for (int32_t d = 0; d < devices->count; d++) {
+    for (int32_t d = 0; d < devices->count; d++)
         speed += devices->speeds ? devices->speeds[d] : 1;
-        if (devices->speeds && devices->speeds[d] > devices->speeds[fastest])
-            fastest = d;
-    }
     for (int32_t rank = g->nops; rank-- > 0;) {
         const int32_t v = g->order[rank];
         struct timing *own = &timings[v];
@@ -139,29 +138,6 @@ static int64_t send(struct as_simulation *sim, const struct as_edge *edge, int32
     return arrival_us;
 }
 
-static void push(uint64_t *heap, size_t count, uint64_t key)
-{
-    size_t at = count;
-    for (; at > 0 && heap[(at - 1) / 2] > key; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = key;
-}
-
-/* `count` is what remains. */
-static uint64_t pop(uint64_t *heap, size_t count)
-{
-    const uint64_t least = heap[0], last = heap[count];
-    size_t at = 0;
-    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
-        child += heap[child + 1] < heap[child];
-        if (last <= heap[child])
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return least;
-}
-
 static void reset(struct as_simulation *sim)
 {
     struct as_schedule_state *s = sim->schedule;
@@ -184,7 +160,8 @@ bool as_simulate_time(struct as_simulation *sim, const int32_t *device_of, int64
     for (; done < g->nops && step_us <= deadline_us; done++) {
         /* The sources have the first ranks, and only they are ready at 0. */
         const int32_t v =
-            g->order[done < s.nsources ? (size_t)done : pop(s.queue, --queued) % (1 << RANK_BITS)];
+            g->order[done < s.nsources ? (size_t)done
+                                       : as_heap_pop(s.queue, --queued) % (1 << RANK_BITS)];
         const int32_t d = device_of[v];
         const int64_t start_us = AS_MAX(s.pending[v].ready_us, s.unit_free[d]);
         const int64_t end_us = start_us + as_scale_us(sim->devices, s.timings[v].base_us, d);
@@ -199,7 +176,8 @@ bool as_simulate_time(struct as_simulation *sim, const int32_t *device_of, int64
             struct pending *next = &s.pending[edge->to];
             next->ready_us = AS_MAX(next->ready_us, there_us);
             if (--next->waiting == 0)
-                push(s.queue, queued++, (uint64_t)(next->ready_us << RANK_BITS | next->rank));
+                as_heap_push(s.queue, queued++,
+                             (uint64_t)(next->ready_us << RANK_BITS | next->rank));
         }
     }
     sim->steps += done + sim->ntransfers;

@@ -54,9 +54,7 @@ static double edge_us(const struct as_graph *g, const struct as_devices *devices
 static void add_rows(struct as_program *p, const struct as_graph *g,
                      const struct as_devices *devices, struct op_rows *rows)
 {
-    int32_t fastest = 0;
-    for (int32_t d = 1; devices->speeds && d < devices->count; d++)
-        fastest = devices->speeds[d] > devices->speeds[fastest] ? d : fastest;
+    const int32_t fastest = as_fastest_device(devices);
     for (int32_t e = 0; e < g->nedges; e++)
         add_row(p, (double)as_op_us(devices, &g->ops[g->edges[e].from], fastest));
     for (int32_t v = 0; v < g->nops; v++) {

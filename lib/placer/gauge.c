@@ -38,8 +38,7 @@ static void write_question(const struct as_gauge *gauge, const int32_t *device_o
 static bool read_figures(const cJSON *figures, int32_t ndevices, struct as_gauge_reading *reading,
                          struct as_error *err)
 {
-    const cJSON *peaks = NULL, *item;
-    int64_t *peak = reading->peak_bytes;
+    const cJSON *peaks = NULL;
     double step_us = AS_STEP_UNKNOWN;
     if (!as_json_bool(figures, "out_of_memory", &reading->is_out_of_memory, err))
         return false;
@@ -50,10 +49,7 @@ static bool read_figures(const cJSON *figures, int32_t ndevices, struct as_gauge
         !as_json_real(figures, "step_us", 0, (double)AS_MAX_EXACT, &step_us, err))
         return false;
     reading->step_us = llrint(step_us);
-    cJSON_ArrayForEach (item, peaks)
-        if (!as_json_to_int(item, "a peak", 0, AS_MAX_EXACT, peak++, err))
-            return false;
-    return true;
+    return as_json_to_ints(peaks, "a peak", 0, AS_MAX_EXACT, reading->peak_bytes, err);
 }
 
 static bool read_answer(struct as_gauge *gauge, const cJSON *answer,

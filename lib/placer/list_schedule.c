@@ -7,6 +7,8 @@
  * released nodes, and the rest wait in the backlog, by rank. */
 #include "placer/methods.h"
 
+#include "core/heap.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,31 +47,10 @@ struct scheduler {
     int64_t *end_us;
     struct candidate *window; /* by rank; the slots past `ncandidates` keep their offers' storage */
     int32_t ncandidates, width;
-    int32_t *backlog, nbacklog; /* a heap of ranks */
+    uint64_t *backlog; /* a heap of ranks */
+    size_t nbacklog;
     int64_t now_us, next_us;
 };
-
-static void push_backlog(struct scheduler *s, int32_t rank)
-{
-    int32_t *heap = s->backlog, at = s->nbacklog++;
-    for (; at > 0 && heap[(at - 1) / 2] > rank; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = rank;
-}
-
-static int32_t pop_backlog(struct scheduler *s)
-{
-    int32_t *heap = s->backlog, at = 0;
-    const int32_t least = heap[0], last = heap[--s->nbacklog];
-    for (int32_t child = 1; child < s->nbacklog; at = child, child = 2 * at + 1) {
-        child += heap[child + 1] < heap[child];
-        if (last <= heap[child])
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return least;
-}
 
 /* Where a rank is in the window, or where it belongs. */
 static struct candidate *locate(const struct scheduler *s, int32_t rank)
@@ -263,7 +244,7 @@ static void finish(struct scheduler *s, int32_t d)
         if (next == favourite_on(s, d) && s->ncandidates < s->width + s->devices->count)
             admit(s, s->rank_of[next]);
         else
-            push_backlog(s, s->rank_of[next]);
+            as_heap_push(s->backlog, s->nbacklog++, (uint64_t)s->rank_of[next]);
     }
     s->units[d].running = AS_NO_OP;
 }
@@ -294,7 +275,7 @@ static void step(struct scheduler *s)
         if (s->units[d].running != AS_NO_OP && is_due(s, s->units[d].free_us))
             finish(s, d);
     while (s->nbacklog > 0 && s->ncandidates < s->width)
-        admit(s, pop_backlog(s));
+        admit(s, (int32_t)as_heap_pop(s->backlog, --s->nbacklog));
 
     struct candidate *const none = s->window + s->ncandidates, *best = none;
     int32_t proposer = 0;
@@ -340,7 +321,7 @@ static bool prepare(struct scheduler *s, struct as_pool *pool, struct as_error *
     qsort_r(s->by_speed, (size_t)ndevices, sizeof *s->by_speed, by_falling_speed, s);
     for (int32_t node = 0; node < nnodes; node++)
         if ((s->waiting[node] = as_predecessors(s->graph, node)) == 0)
-            push_backlog(s, s->rank_of[node]);
+            as_heap_push(s->backlog, s->nbacklog++, (uint64_t)s->rank_of[node]);
     return true;
 }
 

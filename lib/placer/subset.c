@@ -6,9 +6,8 @@
 #include <stdlib.h>
 
 enum { MOST_COMBINED = 64 };
-#define FINEST_TOLERANCE                                                                           \
-    0.01 /* for thinning: without any, the sums would double with each item                        \
-          */
+/* For thinning: without any, the sums would double with each item. */
+#define FINEST_TOLERANCE 0.01
 
 struct sum {
     double value;

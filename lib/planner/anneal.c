@@ -25,8 +25,8 @@ struct walk {
     double ceiling; /* that no device may pass */
 
     double goal; /* a state is the best if it fits and every device is below this */
-    int faults,
-        crowded; /* devices that do not meet it, and those of them that are over their caps */
+    int faults;  /* devices that do not meet it */
+    int crowded; /* those of them that are over their caps */
     bool has_best;
 };
 
@@ -185,8 +185,8 @@ static void regroup(struct walk *w)
         return;
 
     double least = INFINITY;
-    for (unsigned i = 1; i < 1U << (count - 1);
-         i++) { /* the last stays, or all could trade places */
+    /* The last stays, or all could trade places. */
+    for (unsigned i = 1; i < 1U << (count - 1); i++) {
         const unsigned bit = (unsigned)__builtin_ctz(i), crossed = i ^ i >> 1;
         add_load(&net, members[bit], (members[bit]->at == from) == (crossed >> bit & 1) ? 1 : -1);
         const double own = strain(w, x, x->ms - as_unit_ms(&net, x), x->bytes - net.bytes) +

@@ -3,6 +3,7 @@
 #include "core/emit.h"
 #include "core/number.h"
 #include "core/stage.h"
+#include "task/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -140,11 +141,7 @@ static double held_bytes(const struct as_table *table, const struct as_shard *sh
                          const struct as_shard *old)
 {
     const int64_t cols = (int64_t)shared(shard->cols, old->cols);
-    const int64_t moments =
-        as_first_moments(table->optimizer, cols) + as_second_moments(table->optimizer, cols);
-    const double row_bytes =
-        (double)cols * (double)as_dtype_bytes(table->dtype) + 4 * (double)moments;
-    return cols > 0 ? shared(shard->rows, old->rows) * row_bytes : 0;
+    return cols > 0 ? shared(shard->rows, old->rows) * as_row_bytes(table, cols) : 0;
 }
 
 double as_moved_bytes(const struct as_origin *origin, const struct as_task *task,

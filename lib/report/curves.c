@@ -11,8 +11,7 @@ const char *const as_curve_keys[] = {"mean_episode_return", "balance", "max_ms",
 
 bool as_is_progress(const cJSON *record)
 {
-    const char *kind = cJSON_GetStringValue(as_json_get(record, "kind"));
-    return kind && strcmp(kind, "train") == 0;
+    return as_json_says(record, "kind", "train");
 }
 
 static struct as_curve *find_curve(struct as_curves *curves, const char *name, const char *reward,

@@ -217,9 +217,9 @@ bool as_explain_graph(const struct as_stage *stage, const struct as_record *reco
     if (ok) {
         const struct explaining e = {&sim, p.device_of, words};
         as_text_printf(words, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs\n",
-                       as_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
+                       as_json_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
                        AS_PLURAL(p.devices.count), as_simulator_names[sim.simulator],
-                       as_string_or(record->json, "costs", "given"));
+                       as_json_string_or(record->json, "costs", "given"));
         explain_time(&e);
         explain_load(&e);
         ok = explain_memory(&e, &sim.pool, err);

@@ -39,12 +39,6 @@ bool as_require_count(const cJSON *object, const char *key, int64_t *out, struct
     return as_json_require(object, key, err) && as_read_count(object, key, out, err);
 }
 
-const char *as_string_or(const cJSON *object, const char *key, const char *otherwise)
-{
-    const char *value = cJSON_GetStringValue(as_json_get(object, key));
-    return value ? value : otherwise;
-}
-
 bool as_read_times(const cJSON *record, enum as_run_timing *timing, const cJSON **times,
                    struct as_error *err)
 {

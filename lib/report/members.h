@@ -13,9 +13,6 @@ bool as_read_text(const cJSON *object, const char *key, struct as_pool *pool, co
                   struct as_error *err);
 bool as_read_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err);
 
-/* Unchecked, and borrowed. */
-const char *as_string_or(const cJSON *object, const char *key, const char *otherwise);
-
 /* The key that a record's times stand under. */
 enum as_run_timing { AS_UNTIMED, AS_MEASURED, AS_SIMULATED };
 extern const char *const as_timing_names[];

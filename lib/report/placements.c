@@ -157,9 +157,9 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
                       const struct as_graph_setting *setting, struct as_pool *pool,
                       struct as_error *err)
 {
-    const cJSON *list = NULL, *item;
+    const cJSON *list = NULL;
     bool out_of_memory = false;
-    int64_t *peaks, count = 0;
+    int64_t *peaks;
     if (!as_json_is_object(json, "it", err) ||
         !as_read_real(json, "step_us", AS_MAX_EXACT, &step->us, err) ||
         !as_json_bool(json, "out_of_memory", &out_of_memory, err))
@@ -168,11 +168,9 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
         return true;
     if (!as_json_require(json, "peak_bytes", err) ||
         !as_json_array(json, "peak_bytes", setting->ndevices, &list, err) ||
-        !AS_POOL_NEW(pool, peaks, setting->ndevices, err))
+        !AS_POOL_NEW(pool, peaks, setting->ndevices, err) ||
+        !as_json_to_ints(list, "a peak", 0, AS_MAX_EXACT, peaks, err))
         return false;
-    cJSON_ArrayForEach (item, list)
-        if (!as_json_to_int(item, "a peak", 0, AS_MAX_EXACT, &peaks[count++], err))
-            return false;
     set_peaks(step, peaks, setting);
     return true;
 }
@@ -292,7 +290,7 @@ static bool read_failure(struct as_placed *p, const cJSON *record, const char *m
     struct as_error ignored;
     if (!identify(p, placement ? placement : error, pool, &ignored))
         return false;
-    p->found_no_fit = strcmp(as_string_or(error, "code", ""), as_code_name(AS_NO_FIT)) == 0;
+    p->found_no_fit = as_json_says(error, "code", as_code_name(AS_NO_FIT));
     return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
 }
 
@@ -324,7 +322,7 @@ bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
 
     const char *message =
         is_sound ? why.message
-                 : as_string_or(as_json_get(json, "error"), "message", "no reason is given");
+                 : as_json_string_or(as_json_get(json, "error"), "message", "no reason is given");
     if (is_sound)
         as_stage_fail(stage, record, &why, NULL);
     p = blank(p.graph);

@@ -26,15 +26,10 @@ const struct as_reduction_kind as_reduction_kinds[] = {
     [AS_REDUCTION_BREAK_EVEN] = {"break_even_bytes_per_second", "pays below"},
 };
 
-static bool says_reduce(const cJSON *object, const char *key)
-{
-    const char *value = cJSON_GetStringValue(as_json_get(object, key));
-    return value && strcmp(value, "reduce") == 0;
-}
-
 bool as_is_reduction(const cJSON *record)
 {
-    return says_reduce(record, "kind") || says_reduce(as_json_get(record, "error"), "stage");
+    return as_json_says(record, "kind", "reduce") ||
+           as_json_says(as_json_get(record, "error"), "stage", "reduce");
 }
 
 static bool read_figures(struct as_reduced_tensor *r, const cJSON *object, int begin, int end,

@@ -17,7 +17,8 @@ static bool identify(const cJSON *attempt, struct as_result *result)
     int64_t ndevices = 0;
     if (!as_json_int(attempt, "ndevices", 1, AS_MAX_DEVICES, &ndevices, &ignored) || ndevices == 0)
         return false;
-    result->label = as_string_or(attempt, "label", as_string_or(attempt, "alg", "unlabelled"));
+    result->label =
+        as_json_string_or(attempt, "label", as_json_string_or(attempt, "alg", "unlabelled"));
     setting->ndevices = (int)ndevices;
     cJSON_ArrayForEach (cap, as_json_get(attempt, "capacity_bytes")) {
         int64_t bytes = 0;
@@ -49,11 +50,11 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
     result->together = step;
     result->setting.fabric = step.fabric;
     result->ms = step.fabric.is_distributed ? step.ms : result->spread.max;
-    result->is_synthetic = strcmp(as_string_or(measured, "indices", ""), "synthetic") == 0;
+    result->is_synthetic = as_json_says(measured, "indices", "synthetic");
 
-    const char *backend = as_string_or(measured, "backend", NULL),
-               *kernels = as_string_or(measured, "kernels", NULL);
-    as_text_puts(&name, as_string_or(measured, "hardware", "unnamed hardware"));
+    const char *backend = as_json_string_or(measured, "backend", NULL),
+               *kernels = as_json_string_or(measured, "kernels", NULL);
+    as_text_puts(&name, as_json_string_or(measured, "hardware", "unnamed hardware"));
     if (backend) {
         as_text_printf(&name, " (%s%s%s", backend, kernels ? ", " : "", kernels ? kernels : "");
         if (threads > 0)
@@ -127,9 +128,9 @@ static bool add_result(struct as_results *results, struct as_stage *stage, struc
     if (as_record_is_graph(json))
         return as_placements_add(&results->placements, stage, record, &results->strays, err);
     as_json_int(json, "task", 0, AS_MAX_EXACT, &result.task, &why);
-    result.is_sample = strcmp(as_string_or(json, "source", ""), "sample") == 0;
+    result.is_sample = as_json_says(json, "source", "sample");
     if (!as_stage_claim(stage, record)) {
-        result.failure = as_string_or(error, "message", "no reason is given");
+        result.failure = as_json_string_or(error, "message", "no reason is given");
     } else if (!read_outcome(json, &results->pool, &result, &why)) {
         as_stage_fail(stage, record, &why, NULL);
         result.failure = why.message;

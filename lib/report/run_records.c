@@ -29,8 +29,7 @@ double as_amount(struct as_amounts amounts, size_t term)
 
 bool as_is_run(const cJSON *record)
 {
-    const char *kind = cJSON_GetStringValue(as_json_get(record, "kind"));
-    return kind && strcmp(kind, "run") == 0;
+    return as_json_says(record, "kind", "run");
 }
 
 static size_t find_term(const struct as_run_terms *terms, const char *name)

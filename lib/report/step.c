@@ -6,15 +6,11 @@
 static bool read_times(const cJSON *measured, const char *key, int ranks, struct as_pool *pool,
                        double **ms, struct as_error *err)
 {
-    const cJSON *list = NULL, *item;
-    int rank = 0;
+    const cJSON *list = NULL;
     if (!as_json_require(measured, key, err) || !as_json_array(measured, key, ranks, &list, err) ||
         !AS_POOL_NEW(pool, *ms, ranks, err))
         return false;
-    cJSON_ArrayForEach (item, list)
-        if (!as_json_to_real(item, "a time", 0, 1e12, &(*ms)[rank++], err))
-            return as_fail_at(err, "%s", key);
-    return true;
+    return as_json_to_reals(list, "a time", 0, 1e12, *ms, err) || as_fail_at(err, "%s", key);
 }
 
 static bool read_fabric(struct as_fabric *fabric, const cJSON *measured, int ranks,

@@ -36,19 +36,16 @@ void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
 
 bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_error *err)
 {
-    const cJSON *list = NULL, *item;
+    const cJSON *list = NULL;
     if (!as_json_is_object(object, "it", err) || !as_json_require(object, "latencies_ms", err) ||
         !as_json_array(object, "latencies_ms", ndevices, &list, err))
         return false;
-    cJSON_ArrayForEach (item, list)
-        if (!as_json_to_real(item, "a latency", 0, 1e12, ms++, err))
-            return false;
-    return true;
+    return as_json_to_reals(list, "a latency", 0, 1e12, ms, err);
 }
 
 bool as_group_read(const cJSON *object, uint64_t *group, struct as_error *err)
 {
-    const char *run = cJSON_GetStringValue(as_json_get(object, "run"));
+    const char *run = as_json_string_or(object, "run", NULL);
     int64_t number = -1;
     bool ok = as_json_int(object, "group", 0, AS_MAX_EXACT, &number, err);
     *group = number >= 0 ? as_hash_string((uint64_t)number, run) : 0;

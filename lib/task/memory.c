@@ -9,6 +9,13 @@ enum {
     SOURCE_BYTES = 16, /* where its gradient is and how to scale it, unless its sample says so */
 };
 
+static double row_state_bytes(const struct as_table *table, int64_t cols)
+{
+    const int64_t moments =
+        as_first_moments(table->optimizer, cols) + as_second_moments(table->optimizer, cols);
+    return (double)moments * sizeof(float);
+}
+
 struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
                                  const struct as_shard *shard)
 {
@@ -19,9 +26,7 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
     if (!task->trains || cols == 0)
         return memory;
 
-    int64_t moments =
-        as_first_moments(table->optimizer, cols) + as_second_moments(table->optimizer, cols);
-    memory.bytes[AS_STATE] = rows * (double)moments * f32;
+    memory.bytes[AS_STATE] = rows * row_state_bytes(table, cols);
 
     bool needs_sources = table->weighted || table->pooling == AS_MEAN || table->nfeatures > 1;
     double per_id =
@@ -49,4 +54,9 @@ struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_tas
             devices[shard->device].bytes[kind] += memory.bytes[kind];
     }
     return devices;
+}
+
+double as_row_bytes(const struct as_table *table, int64_t cols)
+{
+    return (double)cols * (double)as_dtype_bytes(table->dtype) + row_state_bytes(table, cols);
 }

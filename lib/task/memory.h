@@ -24,4 +24,7 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
 struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_task *task,
                                  struct as_error *err);
 
+/* The weights and the optimizer's state of one row, `cols` wide. */
+double as_row_bytes(const struct as_table *table, int64_t cols);
+
 #endif

@@ -111,7 +111,7 @@ static bool read_sharding(struct as_plan *plan, const struct as_task *task, cons
 
 static bool read_heading(struct as_plan *plan, const cJSON *json, struct as_error *err)
 {
-    const cJSON *topology = as_json_get(json, "topology"), *capacity = NULL, *item;
+    const cJSON *topology = as_json_get(json, "topology"), *capacity = NULL;
     const char *alg = NULL, *label = NULL;
     if (!as_json_string(json, "alg", &alg, err) || !as_json_string(json, "label", &label, err) ||
         (alg && !(plan->alg = as_pool_copy(&plan->pool, alg, strlen(alg), err))) ||
@@ -122,11 +122,7 @@ static bool read_heading(struct as_plan *plan, const cJSON *json, struct as_erro
         return false;
     if (topology && !as_topology_read(&plan->topology, topology, plan->ndevices, &plan->pool, err))
         return as_fail_at(err, "topology");
-    int device = 0;
-    cJSON_ArrayForEach (item, capacity)
-        if (!as_json_to_int(item, "a capacity", 0, AS_MAX_EXACT, &plan->capacity[device++], err))
-            return false;
-    return true;
+    return as_json_to_ints(capacity, "a capacity", 0, AS_MAX_EXACT, plan->capacity, err);
 }
 
 static bool read_plan(struct as_plan *plan, const struct as_task *task, const cJSON *json,

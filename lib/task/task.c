@@ -189,7 +189,7 @@ static bool copy_string(struct as_task *task, const cJSON *object, const char *k
 static bool read_feature(struct reading *r, const cJSON *json, struct as_feature *feature,
                          struct as_error *err)
 {
-    const cJSON *bins = NULL, *bin;
+    const cJSON *bins = NULL;
     feature->id = -1;
     feature->pooling_factor = 1;
     if (!copy_string(r->task, json, "name", &feature->name, err) ||
@@ -201,11 +201,8 @@ static bool read_feature(struct reading *r, const cJSON *json, struct as_feature
     if (!as_json_get(json, "pooling_factor") && r->unpooled++ == 0)
         r->first_unpooled = r->task->ntables - 1;
 
-    double *share = feature->bins;
-    cJSON_ArrayForEach (bin, bins)
-        if (!as_json_to_real(bin, "a bin", 0, 1, share++, err))
-            return false;
-    return as_bins_check(feature->bins, err);
+    return as_json_to_reals(bins, "a bin", 0, 1, feature->bins, err) &&
+           as_bins_check(feature->bins, err);
 }
 
 static bool read_features(struct reading *r, const cJSON *json, struct as_table *table,

@@ -45,7 +45,7 @@ static bool read_cargoes(struct as_topology *t, const cJSON *object, struct as_e
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
                       struct as_pool *pool, struct as_error *err)
 {
-    const cJSON *speeds = NULL, *item;
+    const cJSON *speeds = NULL;
     double *speed = NULL;
     if (!as_json_is_object(object, "it", err) ||
         !as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) ||
@@ -53,10 +53,7 @@ bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
         (speeds && !AS_POOL_NEW(pool, speed, ndevices, err)))
         return false;
     t->speeds = speeds ? speed : t->speeds;
-    cJSON_ArrayForEach (item, speeds)
-        if (!as_json_to_real(item, "a speed", 1e-6, 1e6, speed++, err))
-            return false;
-    return true;
+    return as_json_to_reals(speeds, "a speed", 1e-6, 1e6, speed, err);
 }
 
 void as_links_emit(enum as_cargo cargo, const struct as_link links[AS_LINKS], struct as_text *out)
