@@ -3,8 +3,8 @@
 #include "kernels/backend.h"
 
 #include "core/alloc.h"
+#include "kernels/optimizer.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 struct as_step as_step_defaults(void)
@@ -88,14 +88,8 @@ static bool make_rates(const struct as_step *step, struct as_rates *rates, struc
 {
     if (step->number < 1)
         return as_fail(err, AS_BAD_INPUT, "steps are numbered from 1");
-    *rates = (struct as_rates){
-        step->learning_rate,
-        step->epsilon,
-        step->beta1,
-        step->beta2,
-        .unbias1 = (float)(1 / (1 - pow(step->beta1, (double)step->number))),
-        .unbias2 = (float)(1 / (1 - pow(step->beta2, (double)step->number))),
-    };
+    *rates =
+        as_rates_at(step->number, step->learning_rate, step->epsilon, step->beta1, step->beta2);
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* The optimizers, compiled once for each instruction set. One pass reads the gradient, moves the
  * moments and the weights, and clears the gradient. */
 #include "kernels/cpu/loops.h"
+#include "kernels/optimizer.h"
 
 enum rule { SGD, ADAGRAD, ROWWISE_ADAGRAD, ADAM };
 
@@ -47,14 +48,14 @@ INLINE vec direction(const struct as_descent *d, size_t to, vec_mask live, vec g
     if (rule == ADAGRAD) {
         const vec v = vec_fma(g, g, load_f32(d->second + to, lanes));
         store_f32(d->second + to, v, lanes);
-        return g / (vec_sqrt(v) + r.epsilon);
+        return g / AS_ADAGRAD_DIVISOR(r, v, vec_sqrt);
     }
     if (rule == ADAM) {
-        const vec m = flushed(r.beta1 * load_f32(d->first + to, lanes) + (1 - r.beta1) * g);
-        const vec v = flushed(r.beta2 * load_f32(d->second + to, lanes) + (1 - r.beta2) * g * g);
+        const vec m = flushed(AS_ADAM_FIRST(r, load_f32(d->first + to, lanes), g));
+        const vec v = flushed(AS_ADAM_SECOND(r, load_f32(d->second + to, lanes), g));
         put(d, d->first, to, live, m, lanes, AS_FP32);
         put(d, d->second, to, live, v, lanes, AS_FP32);
-        return m * r.unbias1 / (vec_sqrt(v * r.unbias2) + r.epsilon);
+        return AS_ADAM_STEP(r, m, v, vec_sqrt);
     }
     return g;
 }
@@ -100,7 +101,7 @@ INLINE void step_stretch(const struct as_descent *d, struct stretch s, const enu
         if (d->is_lazy && !vec_any(live))
             return;
         d->second[s.row] += vec_total(squares) / (float)s.length;
-        rate /= sqrtf(d->second[s.row]) + d->rates.epsilon;
+        rate /= AS_ADAGRAD_DIVISOR(d->rates, d->second[s.row], sqrtf);
     }
     FOR_VECTORS(s.length, step_vector(d, s, rate, at, lanes, rule));
 }

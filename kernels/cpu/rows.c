@@ -2,6 +2,7 @@
 #include "kernels/cpu/rows.h"
 
 #include "kernels/cpu/loops.h"
+#include "kernels/optimizer.h"
 
 enum { FORWARD_LINES = 128, BACKWARD_LINES = 48 }; /* how far prefetching runs ahead */
 
@@ -220,7 +221,8 @@ INLINE vec add_square(vec sum, vec value)
     return vec_fma(value, value, sum);
 }
 
-/* Moves Adam's moments, and returns the step that they call for. */
+/* Moves Adam's moments, and returns the step that they call for. These are AS_ADAM_FIRST and
+ * AS_ADAM_SECOND with a fused multiply-add each. */
 INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes, struct as_rates rates)
 {
     vec m =
@@ -229,8 +231,7 @@ INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes, st
                     vec_of(1 - rates.beta2) * gradient * gradient);
     store_f32(first, m, lanes);
     store_f32(second, v, lanes);
-    return m * vec_of(rates.unbias1) /
-           (vec_sqrt(v * vec_of(rates.unbias2)) + vec_of(rates.epsilon));
+    return AS_ADAM_STEP(rates, m, v, vec_sqrt);
 }
 
 INLINE void update_rows(struct as_bag_table table, struct as_rates rates, const uint32_t *rows,
@@ -251,7 +252,7 @@ INLINE void update_rows(struct as_bag_table table, struct as_rates rates, const 
             vec squares = vec_of(0);
             FOR_VECTORS(dim, squares = add_square(squares, load_f32(sums + at, lanes)));
             table.second_moment[rows[i]] += vec_total(squares) * (1 / (float)dim);
-            rate /= sqrtf(table.second_moment[rows[i]]) + rates.epsilon;
+            rate /= AS_ADAGRAD_DIVISOR(rates, table.second_moment[rows[i]], sqrtf);
         }
         if (optimizer == AS_ADAM) {
             float *first = table.first_moment + start, *second = table.second_moment + start;

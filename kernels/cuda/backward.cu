@@ -1,6 +1,7 @@
 // The second half of the backward pass: a team of lanes sums one row's gradients, and updates the
 // row or hands the sum back. No atomics are used, so every run gives the same bits.
 #include "kernels/cuda/rows.cuh"
+#include "kernels/optimizer.h"
 
 namespace as
 {
@@ -78,9 +79,9 @@ __device__ void apply_adam(const Table &table, const as_rates &rates, size_t at,
     Slice<V> m = Slice<V>::load(table.first_moment + at);
     Slice<V> v = Slice<V>::load(table.second_moment + at);
     for (unsigned i = 0; i < V; i++) {
-        m.at[i] = rates.beta1 * m.at[i] + (1 - rates.beta1) * step.at[i];
-        v.at[i] = rates.beta2 * v.at[i] + (1 - rates.beta2) * step.at[i] * step.at[i];
-        step.at[i] = m.at[i] * rates.unbias1 / (sqrtf(v.at[i] * rates.unbias2) + rates.epsilon);
+        m.at[i] = AS_ADAM_FIRST(rates, m.at[i], step.at[i]);
+        v.at[i] = AS_ADAM_SECOND(rates, v.at[i], step.at[i]);
+        step.at[i] = AS_ADAM_STEP(rates, m.at[i], v.at[i], sqrtf);
     }
     m.store(table.first_moment + at);
     v.store(table.second_moment + at);
@@ -103,7 +104,7 @@ __device__ void update_row(const Table &table, const as_rates &rates, const Team
         float state = team.total(squares) / static_cast<float>(dim);
         if (team.lane == 0)
             state = table.second_moment[row] += state;
-        rate /= sqrtf(team.from_leader(state)) + rates.epsilon;
+        rate /= AS_ADAGRAD_DIVISOR(rates, team.from_leader(state), sqrtf);
     }
     for (uint32_t column = first; column < dim; column += turn) {
         const size_t at = size_t{row} * dim + column;

@@ -1,6 +1,7 @@
 // The dense optimizers. One pass reads the gradient, moves the moments and the weights, and clears
 // the gradient.
 #include "kernels/cuda/dense.cuh"
+#include "kernels/optimizer.h"
 
 namespace as
 {
@@ -21,10 +22,10 @@ struct Moments {
     {
         const as_rates &r = d.rates;
         if (d.optimizer == AS_ROWWISE_ADAGRAD)
-            return g / (sqrtf(second.at[i] += g * g) + r.epsilon);
-        first.at[i] = r.beta1 * first.at[i] + (1 - r.beta1) * g;
-        second.at[i] = r.beta2 * second.at[i] + (1 - r.beta2) * g * g;
-        return first.at[i] * r.unbias1 / (sqrtf(second.at[i] * r.unbias2) + r.epsilon);
+            return g / AS_ADAGRAD_DIVISOR(r, second.at[i] += g * g, sqrtf);
+        first.at[i] = AS_ADAM_FIRST(r, first.at[i], g);
+        second.at[i] = AS_ADAM_SECOND(r, second.at[i], g);
+        return AS_ADAM_STEP(r, first.at[i], second.at[i], sqrtf);
     }
 };
 
@@ -111,7 +112,7 @@ __global__ void __launch_bounds__(BLOCK) step_rows(as_descent d, uint32_t lanes)
         if (team.lane == 0)
             state = d.second[row] += state;
         const float rate =
-            d.rates.learning_rate / (sqrtf(team.from_leader(state)) + d.rates.epsilon);
+            d.rates.learning_rate / AS_ADAGRAD_DIVISOR(d.rates, team.from_leader(state), sqrtf);
         for (int64_t col = team.lane * V; col < cols; col += lanes * V)
             step_slice<V>(d, {number, row, col}, rate, false);
     }

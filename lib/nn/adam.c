@@ -1,6 +1,7 @@
 #include "nn/adam.h"
 
 #include "core/alloc.h"
+#include "kernels/optimizer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -50,18 +51,13 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double clip, struc
     double norm;
     if (!find_norm(adam, &norm, err))
         return false;
-    struct as_descent how = {
-        AS_ADAM,
-        {(float)learning_rate, (float)adam->epsilon, (float)adam->beta1, (float)adam->beta2},
-        .scale = clip > 0 ? (float)fmin(1, clip / (norm + 1e-6)) : 1,
-        .clears = true,
-    };
+    struct as_descent how = {AS_ADAM, .scale = (float)as_clipping_factor(norm, clip),
+                             .clears = true};
     for (size_t p = 0; isfinite(norm) && p < params->count; p++) {
         if (!params->items[p].has_gradient)
             continue;
-        const double steps = (double)++adam->steps[p];
-        how.rates.unbias1 = (float)(1 / (1 - pow(adam->beta1, steps)));
-        how.rates.unbias2 = (float)(1 / (1 - pow(adam->beta2, steps)));
+        how.rates =
+            as_rates_at(++adam->steps[p], learning_rate, adam->epsilon, adam->beta1, adam->beta2);
         how.weights = as_param_matrix(params, p, &params->values);
         how.gradient = as_param_matrix(params, p, &params->gradients);
         how.first = as_param_matrix(params, p, &adam->first).data;

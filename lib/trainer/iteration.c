@@ -2,6 +2,7 @@
 
 #include "core/random.h"
 #include "core/tensors.h"
+#include "kernels/optimizer.h"
 
 #include <math.h>
 
@@ -94,13 +95,10 @@ static bool update(struct as_worker *w, struct as_standing *s, const struct as_i
                    uint64_t key, struct as_error *err)
 {
     const struct as_run_options *o = w->recipe->options;
-    const double steps = (double)++s->optimizer_steps,
-                 share = as_rate_share(o, ++s->updates, s->is_finetuning);
-    const double clipped =
-        o->clip_grad > 0 ? fmin(1, o->clip_grad / (outcome->grad_norm + 1e-6)) : 1;
+    const double share = as_rate_share(o, ++s->updates, s->is_finetuning);
+    const double clipped = as_clipping_factor(outcome->grad_norm, o->clip_grad);
     const struct as_step_sizes how = {
-        {(float)outcome->rate, (float)o->eps, (float)o->beta[0], (float)o->beta[1],
-         (float)(1 / (1 - pow(o->beta[0], steps))), (float)(1 / (1 - pow(o->beta[1], steps)))},
+        as_rates_at(++s->optimizer_steps, outcome->rate, o->eps, o->beta[0], o->beta[1]),
         .table_rate = (float)(o->table_lr * share),
         .scale = (float)(clipped / s->loss_scale.scale),
         .decay = (float)o->weight_decay,
