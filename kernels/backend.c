@@ -2,9 +2,9 @@
 #include "kernels/backend.h"
 
 #include "core/machine.h"
+#include "core/plugin.h"
 #include "kernels/dense.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,17 +16,8 @@ static const struct as_plugin *load_from(const char *path, struct as_error *err)
         as_error_set(err, AS_DEVICE, "%s is missing; it is built only where nvcc is found", path);
         return NULL;
     }
-    /* Never closed: the CUDA runtime inside keeps threads and exit handlers. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const struct as_plugin *plugin = library ? dlsym(library, "as_plugin") : NULL;
-    if (!plugin)
-        as_error_set(err, AS_DEVICE, "cannot load the CUDA plug-in: %s", dlerror());
-    else if (plugin->version != AS_PLUGIN_VERSION)
-        as_error_set(err, AS_DEVICE, "%s has interface version %d, not %d; install it anew", path,
-                     plugin->version, AS_PLUGIN_VERSION);
-    else
-        return plugin;
-    return NULL;
+    return as_plugin_load(&(struct as_plugin_kind){"CUDA", "as_plugin", AS_PLUGIN_VERSION}, path,
+                          err);
 }
 
 static const struct as_plugin *load_plugin(struct as_error *err)

@@ -3,8 +3,8 @@
 #include "comm/comm.h"
 #include "core/machine.h"
 #include "core/number.h"
+#include "core/plugin.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
@@ -62,17 +62,9 @@ static const struct as_wire *load_from(const char *path, struct as_error *err)
                      path);
         return NULL;
     }
-    /* Global, since MPI's own components look for its symbols. Never closed. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    const struct as_wire *wire = library ? dlsym(library, "as_wire") : NULL;
-    if (!wire)
-        as_error_set(err, AS_DEVICE, "cannot load the MPI plug-in: %s", dlerror());
-    else if (wire->version != AS_WIRE_VERSION)
-        as_error_set(err, AS_DEVICE, "%s has interface version %d, not %d; install it anew", path,
-                     wire->version, AS_WIRE_VERSION);
-    else
-        return wire;
-    return NULL;
+    /* Global, since MPI's own components look for its symbols. */
+    const struct as_plugin_kind mpi = {"MPI", "as_wire", AS_WIRE_VERSION, .is_global = true};
+    return as_plugin_load(&mpi, path, err);
 }
 
 static const struct as_wire *load_plugin(struct as_error *err)
