@@ -212,7 +212,7 @@ def test_the_command_exports_what_a_function_makes(run_command):
     [
         ("resnet18", "neither LIBRARY:NAME nor"),
         ("torchvision:resnet18 --length 4", "--length does not go with torchvision"),
-        ("a:b --runs 0", "no whole number"),
+        ("a:b --runs 0", "not a whole number"),
         ("a:b --device gpu", "--device is gpu"),
     ],
 )

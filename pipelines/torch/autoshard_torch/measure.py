@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from autoshard_torch import _library as c
+from autoshard_torch._commands import COUNT, WHOLE, Parser
 from autoshard_torch.fbgemm import Arena, Load, uses_generated_kernels
 
 NAME = "as-measure-fbgemm"
@@ -75,25 +76,22 @@ class Bench:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(NAME, description=__doc__, allow_abbrev=False)
-    add = parser.add_argument
-    add("file", nargs="?", help="planned records (default: standard input)")
-    add("-i", "--input", help="another way to name the file")
-    add("--backend", choices=("auto", "cpu", "cuda"), default="auto", help="what runs the loads")
-    add("--gpu-devices", "--gpu_devices", type=int, metavar="N", help="the one GPU to use")
-    add("-t", "--threads", type=int, default=1, help="PyTorch's CPU threads (default 1)")
-    add("--protocol", choices=("interleaved", "autoshard"), help="how loads are timed")
-    add("-r", "--rounds", type=int, default=0, help="interleaved rounds (default 12)")
-    add("-w", "--window", help="the most records timed as one group, or all (default 16)")
-    add("--indices", choices=("auto", "trace", "synthetic"), help="where ids come from")
-    add("--data-dir", "--data_dir", help="the folder with the trace")
-    add("--seed", type=int, default=0, help="for synthetic ids")
-    add("--version", action="version", version=f"{NAME} (autoshard) 0.1.0")
-    options = parser.parse_args()
+    parser = Parser(NAME, __doc__)
+    parser.add_argument("file", nargs="?", help="planned records (default: standard input)")
+    add = parser.add
+    add("-i --input", str, "another way to name the file", word="FILE")
+    add("--backend", ("auto", "cpu", "cuda"), "what runs the loads", "auto")
+    add("--gpu-devices", int, "the one GPU to use")
+    add("-t --threads", COUNT, "PyTorch's CPU threads", 1)
+    add("--protocol", ("interleaved", "autoshard"), "how loads are timed")
+    add("-r --rounds", int, "interleaved rounds (default 12)")
+    add("-w --window", str, "the most records timed as one group, or all (default 16)", word="N")
+    add("--indices", ("auto", "trace", "synthetic"), "where ids come from")
+    add("--data-dir", str, "the folder with the trace", word="DIR")
+    add("--seed", WHOLE, "for synthetic ids", 0)
+    options = parser.read(sys.argv[1:])
     if options.file and options.input:
         parser.error(f"give one input, not both {options.file} and {options.input}")
-    if options.threads < 1 or not 0 <= options.seed < 2**64:
-        parser.error("--threads must be at least 1, and --seed from 0 to 2^64-1")
     if options.backend == "cpu" and options.gpu_devices is not None:
         parser.error("--gpu-devices does not go with --backend cpu")
     return options
@@ -133,7 +131,7 @@ def main() -> None:
     texts = (options.file or options.input, options.window, options.protocol, options.indices)
     measuring = c.Measuring(
         *(text and os.fsencode(text) for text in (*texts, options.data_dir)),
-        options.rounds,
+        options.rounds or 0,
         options.threads,
         options.seed,
     )

@@ -12,6 +12,7 @@ import sys
 import torch
 from torch.utils import _pytree as pytree
 
+from autoshard_torch._commands import COUNT, WHOLE, Parser, abandon_output
 from autoshard_torch.graphs import models
 from autoshard_torch.graphs.export import export_graph
 from autoshard_torch.tasks import Record
@@ -22,35 +23,28 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 SIZES = ("batch_size", "length", "image_size")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is no whole number of at least 1")
-    return int(text)
-
-
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(NAME, description=__doc__, allow_abbrev=False)
-    add = parser.add_argument
-    add("model", help="torchvision:NAME, timm:NAME, transformers:NAME or package.module:function")
-    add("-b", "--batch-size", "--batch_size", type=_count, metavar="N", help="samples (default 1)")
-    add("--length", type=_count, metavar="N", help="tokens in a sample (default 128)")
-    add("--image-size", "--image_size", type=_count, metavar="N", help="(default: the model's)")
-    add("--optimizer", choices=OPTIMIZERS, help="a training step with it, in place of inference")
-    add("--dtype", choices=DTYPES, help="of the weights and real inputs (default: as they are)")
-    add("--device", help="where to profile, such as cuda:0 (default: where the inputs are)")
-    add("-t", "--threads", type=_count, default=1, metavar="N", help="on a CPU (default 1)")
-    add("-r", "--runs", type=_count, default=5, metavar="N", help="timed steps (default 5)")
-    add("--seed", type=int, default=0, help="for random weights and inputs")
-    add("--version", action="version", version=f"{NAME} (autoshard) 0.1.0")
-    options = parser.parse_args()
+    parser = Parser(NAME, __doc__)
+    parser.add_argument(
+        "model", help="torchvision:NAME, timm:NAME, transformers:NAME or package.module:function"
+    )
+    add = parser.add
+    add("-b --batch-size", COUNT, "samples (default 1)")
+    add("--length", COUNT, "tokens in a sample (default 128)")
+    add("--image-size", COUNT, "(default: the model's)")
+    add("--optimizer", OPTIMIZERS, "a training step with it, in place of inference")
+    add("--dtype", DTYPES, "of the weights and real inputs (default: as they are)")
+    add("--device", str, "where to profile, such as cuda:0 (default: where the inputs are)")
+    add("-t --threads", COUNT, "on a CPU", 1)
+    add("-r --runs", COUNT, "timed steps", 5)
+    add("--seed", WHOLE, "for random weights and inputs", 0)
+    options = parser.read(sys.argv[1:])
     where, _, name = options.model.partition(":")
     if not where or not name:
         parser.error(f"{options.model} is neither LIBRARY:NAME nor package.module:function")
     for size in SIZES[1:]:
         if getattr(options, size) and models.LIBRARIES.get(where, size) != size:
             parser.error(f"--{size.replace('_', '-')} does not go with {where}'s models")
-    if not 0 <= options.seed < 2**64:
-        parser.error("--seed must be from 0 to 2^64-1")
     try:
         options.device = options.device and torch.device(options.device)
     except RuntimeError:
@@ -94,6 +88,6 @@ def main() -> None:
     try:
         print(json.dumps(record, separators=(",", ":")), flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        abandon_output()
         if not isinstance(error, BrokenPipeError):
             sys.exit(f"{NAME}: cannot write the output: {error.strerror}")

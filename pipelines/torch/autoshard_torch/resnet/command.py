@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 import warnings
 
 import torch.distributed as dist
 
+from autoshard_torch._commands import abandon_output
 from autoshard_torch.resnet import ranks
 from autoshard_torch.resnet.options import NAME, parse
 from autoshard_torch.resnet.training import Training
@@ -41,7 +41,7 @@ def main() -> None:
     try:
         _train()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        abandon_output()
     except (OSError, ValueError, dist.DistError) as error:
         path = getattr(error, "filename", None)
         _tell(f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error)

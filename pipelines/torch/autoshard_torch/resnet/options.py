@@ -4,61 +4,29 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
 
+from autoshard_torch._commands import COUNT, WHOLE, Parser, checked
 from autoshard_torch.reducer import Reducer
 from autoshard_torch.resnet.recipes import RECIPES, Schedule
 
 NAME = "autoshard-resnet"
 
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{NAME}: {message}\n")
-
-
-def _checked(
-    convert: Callable[[str], Any], what: str, accepts: Callable[[Any], object]
-) -> Callable[[str], Any]:
-    def read(text: str) -> Any:
-        try:
-            if accepts(value := convert(text)):
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
-
-    return read
+POSITIVE = checked(float, "a number above 0 and below 2^31", lambda x: 0 < x < 2**31)
+AMOUNT = checked(float, "a number from 0 up", lambda x: 0 <= x < math.inf)
+SHARE = checked(float, "a number from 0 to below 1", lambda x: 0 <= x < 1)
+PIECES = checked(str, "rate;epoch;rate and so on, with rising epochs", Schedule.parse)
 
 
-COUNT = _checked(int, "a whole number from 1 to 2^31-1", lambda n: 1 <= n < 2**31)
-WHOLE = _checked(int, "a whole number from 0 to 2^64-1", lambda n: 0 <= n < 2**64)
-POSITIVE = _checked(float, "a number above 0 and below 2^31", lambda x: 0 < x < 2**31)
-AMOUNT = _checked(float, "a number from 0 up", lambda x: 0 <= x < math.inf)
-SHARE = _checked(float, "a number from 0 to below 1", lambda x: 0 <= x < 1)
-PIECES = _checked(str, "rate;epoch;rate and so on, with rising epochs", Schedule.parse)
-
-
-def _parser() -> _Parser:
-    parser = _Parser(
+def _parser() -> Parser:
+    parser = Parser(
         NAME,
-        description="Trains a ResNet with compressed gradients, alone or under mpirun or torchrun.",
+        "Trains a ResNet with compressed gradients, alone or under mpirun or torchrun.",
         epilog="- and _ are alike in names. autoshard-resnet(7) has each model's own defaults.",
-        allow_abbrev=False,
+        joiner="_",
     )
 
-    def add(names: str, kind: Any, about: str, default: object = None, to: Any = parser) -> None:
-        """`kind` is a reader, the choices, or None for a flag."""
-        about += "" if default is None else f" (default {default})"
-        if kind is None:
-            to.add_argument(*names.split(), action="store_true", help=about)
-        elif callable(kind):
-            metavar = "TEXT" if kind in (str, PIECES) else "N"
-            to.add_argument(*names.split(), type=kind, default=default, metavar=metavar, help=about)
-        else:
-            to.add_argument(*names.split(), choices=kind, default=default, help=about)
-
+    add = parser.add
     add("-a --model --arch", tuple(RECIPES), "the network, with its recipe", "resnet20")
     add("--num_classes", COUNT, "outputs, if more than the data's classes")
     add("--data_name", ("cifar10", "imagenet"), "the kind of images")
@@ -77,7 +45,7 @@ def _parser() -> _Parser:
     add("--weight_decay --wd", AMOUNT, "the L2 penalty", 1e-4)
     rate = parser.add_mutually_exclusive_group()
     add("--lr --learning_rate", AMOUNT, "the base of the model's own schedule", to=rate)
-    add("--piecewise_learning_rate_schedule", PIECES, "rate;epoch;rate...", to=rate)
+    add("--piecewise_learning_rate_schedule", PIECES, "rate;epoch;rate...", to=rate, word="TEXT")
     add("--seed", WHOLE, "for weights, the order of images, crops and codecs", 0)
 
     add("--variable_update", ("horovod",), "synchronous, with averaged gradients", "horovod")
@@ -99,13 +67,7 @@ def _parser() -> _Parser:
     add("--device", ("auto", "cpu", "gpu"), "what computes", "auto")
     add("--threads", COUNT, "PyTorch's threads for each rank (default: its share of the cores)")
     add("-j --workers", WHOLE, "processes that read for each rank (default 4 for ImageNet's files)")
-    parser.add_argument("--version", action="version", version=f"{NAME} (autoshard) 0.1.0")
     return parser
-
-
-def _respell(word: str) -> str:
-    name, equals, value = word.partition("=")
-    return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else word
 
 
 def _idle(o: argparse.Namespace, reducer: Reducer) -> list[str]:
@@ -134,7 +96,7 @@ def _idle(o: argparse.Namespace, reducer: Reducer) -> list[str]:
 def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """The options, with the model's defaults filled in, and notices for the user."""
     parser = _parser()
-    o = parser.parse_args([_respell(word) for word in arguments])
+    o = parser.read(arguments)
     recipe = RECIPES[o.model]
     if o.data_name not in (None, recipe.data_name):
         parser.error(f"{o.model} takes --data_name {recipe.data_name}, not {o.data_name}")
