@@ -1,9 +1,9 @@
 /* The jobs of the forward, backward and update passes on the CPU. Each checks its ids first, in a
  * vector loop that also brings them into the cache, and does nothing if one is bad. */
+#include "core/order.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/sort.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static bool are_rows(const struct as_cpu_isa *isa, const struct as_bag_table *table,
@@ -51,11 +51,6 @@ struct range {
     size_t below; /* ids in lower rows */
 };
 
-static int compare_rows(const void *a, const void *b)
-{
-    return AS_ORDER(*(const uint32_t *)a, *(const uint32_t *)b);
-}
-
 /* Parts meet at quantiles of a sample of the ids, which each of them draws alike. */
 static struct range range_of(const struct as_cpu_isa *isa, const struct as_cpu_part *part)
 {
@@ -73,7 +68,7 @@ static struct range range_of(const struct as_cpu_isa *isa, const struct as_cpu_p
             passed += lookup++->count;
         sample[i] = lookup->ids[at - passed];
     }
-    qsort(sample, SAMPLE, sizeof *sample, compare_rows);
+    as_sort_u32(sample, SAMPLE);
     if (part->number > 0)
         range.low = sample[SAMPLE * part->number / t->nparts];
     if (part->number + 1 < t->nparts)

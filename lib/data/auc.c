@@ -1,5 +1,7 @@
 #include "data/sourcing.h"
 
+#include "core/order.h"
+
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -18,11 +20,6 @@ static double score_of(float logit, bool label)
     if (isnan(logit))
         return label ? -INFINITY : INFINITY;
     return fmin(fmax(logit, -DBL_MAX), DBL_MAX);
-}
-
-static int compare_scores(const void *a, const void *b)
-{
-    return AS_ORDER(*(const double *)a, *(const double *)b);
 }
 
 /* The share of all pairs that the click wins. Both lists rise. */
@@ -51,8 +48,8 @@ bool as_judge_by_auc(const float *logits, const char *labels, int64_t count,
         scores[labels[i] ? nclicks++ : (size_t)count - ++nothers] = score_of(logits[i], labels[i]);
         loss += as_log_loss(logits[i], labels[i]);
     }
-    qsort(scores, nclicks, sizeof *scores, compare_scores);
-    qsort(scores + nclicks, nothers, sizeof *scores, compare_scores);
+    as_sort_reals(scores, nclicks);
+    as_sort_reals(scores + nclicks, nothers);
     *verdict = (struct as_evaluation){loss / (double)count,
                                       {share_won(scores, nclicks, scores + nclicks, nothers), NAN}};
     free(scores);

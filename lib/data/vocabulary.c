@@ -2,6 +2,7 @@
 
 #include "core/alloc.h"
 #include "core/machine.h"
+#include "core/order.h"
 #include "kernels/bags.h"
 
 #include <stdlib.h>
@@ -53,11 +54,6 @@ bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct a
     return true;
 }
 
-static int compare_hashes(const void *a, const void *b)
-{
-    return AS_ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 void as_vocabulary_seal(struct as_vocabulary *vocabulary)
 {
     size_t count = 0;
@@ -65,7 +61,7 @@ void as_vocabulary_seal(struct as_vocabulary *vocabulary)
         if (vocabulary->hashes[i] != 0)
             vocabulary->hashes[count++] = vocabulary->hashes[i];
     if (count > 0)
-        qsort(vocabulary->hashes, count, sizeof *vocabulary->hashes, compare_hashes);
+        as_sort_u64(vocabulary->hashes, count);
 }
 
 void as_vocabulary_free(struct as_vocabulary *vocabulary)

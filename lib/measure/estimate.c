@@ -1,6 +1,7 @@
 #include "measure/estimate.h"
 
 #include "core/alloc.h"
+#include "core/order.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,15 +34,10 @@ bool as_estimate_trimmed(const struct as_timing *timings, size_t count, size_t n
     return true;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return AS_ORDER(*(const double *)a, *(const double *)b);
-}
-
 /* Sorts the values, of which there is at least one. */
 static double quantile(double *values, size_t count, double share)
 {
-    qsort(values, count, sizeof *values, ascending);
+    as_sort_reals(values, count);
     return values[(size_t)(share * (double)count)];
 }
 

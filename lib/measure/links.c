@@ -4,13 +4,13 @@
 #include "measure/links.h"
 
 #include "core/emit.h"
+#include "core/order.h"
 #include "measure/probe.h"
 #include "measure/ranks.h"
 #include "task/latency.h"
 #include "task/traffic.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { LEAST_BATCH = 16, GROWTH = 4, CPU_SIZES = 6, GPU_SIZES = 7, FITTED_SIZES = 3 };
 enum { SPEED_ROUNDS = 3 }; /* for each of the rig's */
@@ -78,11 +78,6 @@ static bool time_level(const struct as_rig *whole, int group, struct curve curve
     return as_comm_agree(whole->comm, ok, err);
 }
 
-static int compare_reals(const void *a, const void *b)
-{
-    return AS_ORDER(*(const double *)a, *(const double *)b);
-}
-
 /* Costs are fitted to loads that had the machine to themselves, but in a step the ranks of a host
  * share its memory and caches, and the exchanges come between forward and backward. So in each
  * round all run a step, and one rank of each host runs its load alone. The speed is the median
@@ -107,7 +102,7 @@ static bool find_speed(struct as_rig *rig, double *speed, struct as_error *err)
         ratios[round] = ok && has_turn ? alone / ms[AS_PART_COMPUTE] / place->hosts : 0;
     }
     if (ok && (ok = as_comm_sum(rig->comm, ratios, rounds, err))) {
-        qsort(ratios, rounds, sizeof *ratios, compare_reals);
+        as_sort_reals(ratios, rounds);
         *speed = fmax(round(1e3 * ratios[rounds / 2]), 1) / 1e3;
     }
     as_probe_close(&probe);

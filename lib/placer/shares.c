@@ -1,6 +1,6 @@
 #include "placer/shares.h"
 
-#include <stdlib.h>
+#include "core/order.h"
 
 void as_shares_init(struct as_shares *shares, const struct as_devices *devices)
 {
@@ -32,16 +32,11 @@ bool as_peaks_are_balanced(const struct as_shares *shares, const int64_t *peaks,
     return true;
 }
 
-static int ascending(const void *left, const void *right)
-{
-    return AS_ORDER(*(const double *)left, *(const double *)right);
-}
-
 static void sort_by_share(const struct as_shares *shares, const int64_t *peaks, double *sorted)
 {
     for (int32_t d = 0; d < shares->count; d++)
         sorted[d] = (double)peaks[d] / shares->of[d];
-    qsort(sorted, (size_t)shares->count, sizeof *sorted, ascending);
+    as_sort_reals(sorted, (size_t)shares->count);
 }
 
 bool as_peaks_are_stable(const struct as_shares *shares, const int64_t *before, const int64_t *now)

@@ -109,7 +109,8 @@ static int by_priority(const void *left, const void *right)
                                       : AS_ORDER(a->table, b->table);
 }
 
-void as_episode_sort(struct as_episode *e)
+/* Puts the tables in order of falling priority. Ties keep the task's. */
+static void sort_turns(struct as_episode *e)
 {
     qsort(e->turns, e->lesson->task->ntables, sizeof *e->turns, by_priority);
 }
@@ -138,7 +139,7 @@ bool as_episode_begin(struct as_episode *e, const struct as_lesson *lesson, stru
             return as_fail(err, AS_BAD_INPUT, "the policy's cost for %s is not finite",
                            as_table_label(task, t).text);
     }
-    as_episode_sort(e);
+    sort_turns(e);
     return true;
 }
 
@@ -214,7 +215,7 @@ static bool play_largest_first(struct as_episode *e, struct as_plan *plan, struc
         return false;
     for (size_t k = 0; k < e->lesson->task->ntables; k++)
         e->turns[k].priority = e->lesson->bytes[e->turns[k].table];
-    as_episode_sort(e);
+    sort_turns(e);
     return play_greedily(e, plan, err);
 }
 

@@ -61,8 +61,6 @@ bool as_episode_begin(struct as_episode *episode, const struct as_lesson *lesson
                       struct as_error *err);
 /* After the weights have changed: encodes the tables anew, and adds up those already placed. */
 bool as_episode_refresh(struct as_episode *episode, struct as_error *err);
-/* Before the first step: puts the tables in order of falling priority. Ties keep the task's. */
-void as_episode_sort(struct as_episode *episode);
 
 static inline bool as_episode_is_over(const struct as_episode *episode)
 {
