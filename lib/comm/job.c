@@ -3,7 +3,7 @@
 #include "core/alloc.h"
 #include "core/machine.h"
 
-#include <time.h>
+#include <sched.h>
 
 /* A rank with a core of its own spins for as long as a step's imbalance is likely to last. One that
  * shares must soon leave the run queue, or the kernel takes its core for a busy one. */
@@ -33,12 +33,6 @@ void as_job_send(struct as_job *job, int to, const void *data, size_t bytes)
 void as_job_receive(struct as_job *job, int from, void *data, size_t bytes)
 {
     queue(job, (struct as_transfer){data, (int)bytes, from, .is_incoming = true});
-}
-
-void as_sleep(double seconds)
-{
-    const time_t whole = (time_t)seconds;
-    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
 bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err)

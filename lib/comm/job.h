@@ -87,8 +87,6 @@ struct as_wait {
  * job when the deadline has passed or another rank calls the roll. */
 bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err);
 
-void as_sleep(double seconds);
-
 /* roll.c */
 
 /* Breaks the job, finds out with the others who is to blame and who reports it, and is false.

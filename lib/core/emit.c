@@ -75,8 +75,7 @@ void as_emit_string(struct as_text *out, const char *key, const char *value)
 
 void as_emit_hash(struct as_text *out, const char *key, uint64_t value)
 {
-    begin(out, key);
-    as_text_printf(out, "\"%016" PRIx64 "\"", value);
+    as_emit_string(out, key, as_hex(value).text);
 }
 
 void as_emit_raw(struct as_text *out, const char *key, const char *json, size_t length)

@@ -252,6 +252,14 @@ bool as_json_string(const cJSON *object, const char *key, const char **out, stru
     return true;
 }
 
+bool as_json_keep_string(const cJSON *object, const char *key, struct as_pool *pool,
+                         const char **out, struct as_error *err)
+{
+    const char *value = NULL;
+    return as_json_string(object, key, &value, err) &&
+           (!value || (*out = as_pool_copy(pool, value, strlen(value), err)));
+}
+
 bool as_json_choice(const cJSON *object, const char *key, const char *const *choices, int *out,
                     struct as_error *err)
 {

@@ -2,7 +2,7 @@
 #ifndef AS_CORE_JSON_H
 #define AS_CORE_JSON_H
 
-#include "core/error.h"
+#include "core/alloc.h"
 
 #include <cjson/cJSON.h>
 
@@ -58,6 +58,9 @@ bool as_json_bool(const cJSON *object, const char *key, bool *out, struct as_err
 bool as_json_string(const cJSON *object, const char *key, const char **out, struct as_error *err);
 bool as_json_choice(const cJSON *object, const char *key, const char *const *choices, int *out,
                     struct as_error *err);
+/* This string is copied into the pool. */
+bool as_json_keep_string(const cJSON *object, const char *key, struct as_pool *pool,
+                         const char **out, struct as_error *err);
 /* With `length` 0 or more, the array must have that many items. */
 bool as_json_array(const cJSON *object, const char *key, int64_t length, const cJSON **out,
                    struct as_error *err);

@@ -6,6 +6,9 @@
 
 /* Seconds on a clock that never steps. */
 double as_now(void);
+/* Seconds since 1970, for stamping what people will read. */
+double as_time_of_day(void);
+void as_sleep(double seconds);
 
 /* Cores that this process may run on. */
 int as_machine_cores(void);

@@ -126,3 +126,10 @@ struct as_numeral as_real(double value)
     }
     return out;
 }
+
+struct as_numeral as_hex(uint64_t value)
+{
+    struct as_numeral numeral;
+    snprintf(numeral.text, sizeof numeral.text, "%016" PRIx64, value);
+    return numeral;
+}

@@ -29,5 +29,6 @@ struct as_numeral {
 };
 struct as_numeral as_bytes(double bytes); /* 1.25 GiB */
 struct as_numeral as_real(double value);  /* few digits, yet it reads back as the same double */
+struct as_numeral as_hex(uint64_t value); /* all 16 digits */
 
 #endif

@@ -63,14 +63,6 @@ static bool read_object(const struct json_reading *r, const cJSON *object, struc
            as_fail_at(err, "table %zu", r->catalog->count - 1);
 }
 
-static bool keep_string(struct as_catalog *catalog, const cJSON *object, const char *key,
-                        const char **out, struct as_error *err)
-{
-    const char *value = NULL;
-    return as_json_string(object, key, &value, err) &&
-           (!value || (*out = as_pool_copy(&catalog->pool, value, strlen(value), err)));
-}
-
 /* Either one table, or an object that holds "tables" and what is true of them all. */
 static bool read_value(struct json_reading *r, const cJSON *value, struct as_error *err)
 {
@@ -86,8 +78,9 @@ static bool read_value(struct json_reading *r, const cJSON *value, struct as_err
         !as_traits_read(value, &r->traits, err) ||
         !as_json_int(value, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
         !as_json_int(value, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err) ||
-        !keep_string(catalog, value, "source", &catalog->source, err) ||
-        !keep_string(catalog, value, "trace_fingerprint", &catalog->fingerprint, err))
+        !as_json_keep_string(value, "source", &catalog->pool, &catalog->source, err) ||
+        !as_json_keep_string(value, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
+                             err))
         return false;
     cJSON_ArrayForEach (item, tables)
         if (!read_object(r, item, err))

@@ -100,14 +100,6 @@ bool as_mapping_save(const struct as_mapping *mapping, const char *path, struct 
 
 /* Reading */
 
-static bool keep_string(struct as_mapping *m, const cJSON *object, const char *key,
-                        const char **out, struct as_error *err)
-{
-    const char *value = NULL;
-    return as_json_string(object, key, &value, err) &&
-           (!value || (*out = as_pool_copy(&m->pool, value, strlen(value), err)));
-}
-
 static bool read_log(struct as_mapping *m, const cJSON *log, struct as_error *err)
 {
     const char *delimiter = "", *separator = "|";
@@ -116,8 +108,8 @@ static bool read_log(struct as_mapping *m, const cJSON *log, struct as_error *er
               as_json_bool(log, "header", &m->dialect.has_header, err) &&
               as_json_string(log, "delimiter", &delimiter, err) &&
               as_json_string(log, "value_separator", &separator, err) &&
-              keep_string(m, log, "label_column", &m->label_column, err) &&
-              keep_string(m, log, "dense_columns", &m->dense_columns, err);
+              as_json_keep_string(log, "label_column", &m->pool, &m->label_column, err) &&
+              as_json_keep_string(log, "dense_columns", &m->pool, &m->dense_columns, err);
     m->dialect.delimiter = *delimiter;
     m->dialect.separator = *separator;
     return ok;
@@ -155,7 +147,7 @@ static bool read_mapping(struct as_mapping *m, const cJSON *json, struct as_erro
     cJSON_ArrayForEach (table, tables) {
         struct as_mapped_column *column = &m->columns[m->ncolumns++];
         if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err) ||
-            !keep_string(m, table, "name", &column->name, err) ||
+            !as_json_keep_string(table, "name", &m->pool, &column->name, err) ||
             !read_rule(m, as_json_get(table, "mapping"), &column->vocabulary, err))
             return as_fail_at(err, "table %zu", m->ncolumns - 1);
     }

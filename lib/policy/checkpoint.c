@@ -7,13 +7,6 @@
 #define KIND "autoshard policy"
 #define VERSION 1
 
-static struct as_numeral in_hex(uint64_t value)
-{
-    struct as_numeral name;
-    snprintf(name.text, sizeof name.text, "%016" PRIx64, value);
-    return name;
-}
-
 bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, struct as_error *err)
 {
     const struct as_learner *l = state->learner;
@@ -33,10 +26,10 @@ bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, str
         as_tensors_note(&writer, "updates", as_real((double)l->updates).text);
         as_tensors_note(&writer, "episodes", as_real((double)l->episodes).text);
         as_tensors_note(&writer, "seconds", as_real(state->seconds).text);
-        as_tensors_note(&writer, "tasks", in_hex(state->course->content).text);
+        as_tensors_note(&writer, "tasks", as_hex(state->course->content).text);
         as_tensors_note(&writer, "options", options.data);
         if (state->soloist)
-            as_tensors_note(&writer, "actor_seed", in_hex(l->options->seed).text);
+            as_tensors_note(&writer, "actor_seed", as_hex(l->options->seed).text);
     }
     ok = ok && as_scale_save(&p->scale, &writer, err) && as_adam_save(&l->adam, &writer, err) &&
          as_params_save(&p->params, "", &p->params.values, &writer, err) &&
@@ -74,9 +67,9 @@ bool as_checkpoint_resume(const char *path, struct as_checkpoint *state, struct 
     const char *tasks = as_tensors_metadata(file, "tasks");
     const char *seed = as_tensors_metadata(file, "actor_seed");
     const bool is_same_actor =
-        state->soloist && seed && strcmp(seed, in_hex(l->options->seed).text) == 0;
+        state->soloist && seed && strcmp(seed, as_hex(l->options->seed).text) == 0;
     bool ok =
-        (tasks && strcmp(tasks, in_hex(state->course->content).text) == 0) ||
+        (tasks && strcmp(tasks, as_hex(state->course->content).text) == 0) ||
         as_fail(err, AS_BAD_INPUT,
                 "it was trained on other tasks, or at another batch size; give the same ones, "
                 "or start a new run under another --xpid");

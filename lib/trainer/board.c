@@ -5,6 +5,7 @@
 
 #include "core/alloc.h"
 #include "core/file.h"
+#include "core/machine.h"
 #include "trainer/protobuf.h"
 
 #include <dirent.h>
@@ -45,9 +46,7 @@ static bool write_event(struct as_board *board, int64_t step, int field, struct 
                         struct as_error *err)
 {
     struct as_text event = {0}, frame = {0};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    as_proto_double(&event, EVENT_WALL_TIME, (double)now.tv_sec + (double)now.tv_nsec / 1e9);
+    as_proto_double(&event, EVENT_WALL_TIME, as_time_of_day());
     as_proto_int(&event, EVENT_STEP, step);
     as_proto_message(&event, field, content);
 

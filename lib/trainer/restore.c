@@ -1,5 +1,7 @@
 #include "trainer/restore.h"
 
+#include "core/number.h"
+
 #include <string.h>
 
 static bool saved_as(const cJSON *object, const char *key, const char *value)
@@ -21,14 +23,13 @@ static bool read_standing(const struct as_setup *s, struct as_standing *standing
     const struct as_run_options *o = s->options;
     const cJSON *saved = s->checkpoint.state;
     const char *precision = as_precision_name(s->recipe.dtype);
-    char fingerprint[32];
     *standing = as_standing_start(o);
     if (!o->load)
         return true;
     if (!as_standing_restore(standing, saved, o, &s->recipe.pace, s->observer, err))
         return as_fail_at(err, "%s/state.json", s->checkpoint.folder);
-    snprintf(fingerprint, sizeof fingerprint, "%016" PRIx64, s->recipe.source->fingerprint);
-    if (o->resume_data && !saved_as(saved, "data_fingerprint", fingerprint))
+    if (o->resume_data &&
+        !saved_as(saved, "data_fingerprint", as_hex(s->recipe.source->fingerprint).text))
         as_notice(s->observer, "the data is not the checkpoint's; --no-resume-dataloader would "
                                "start it from its beginning");
     if (!as_run_resumes(o))

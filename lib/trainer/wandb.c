@@ -337,12 +337,10 @@ static bool remember(struct as_wandb *wandb, const struct as_scalar *scalar, str
 static bool write_row(struct as_wandb *wandb, struct as_error *err)
 {
     struct as_text row = {0}, summary = {0}, step = {0}, out = {0};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     char digits[32];
     snprintf(digits, sizeof digits, "%" PRId64, wandb->step);
     put_item(&row, "_step", digits, strlen(digits));
-    put_number(&row, "_timestamp", (double)now.tv_sec + (double)now.tv_nsec / 1e9);
+    put_number(&row, "_timestamp", as_time_of_day());
     put_number(&row, "_runtime", as_now() - wandb->started);
     as_text_add(&summary, as_text_string(&row), row.length);
 

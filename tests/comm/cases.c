@@ -3,6 +3,7 @@
 #include "ranks.h"
 
 #include "comm/job.h"
+#include "core/machine.h"
 #include "kernels/scalar.h"
 
 #include <stdlib.h>

@@ -5,6 +5,7 @@
 #include "comm/job.h"
 #include "comm/nccl_api.h"
 #include "comm/vigil.h"
+#include "core/machine.h"
 
 #include <dlfcn.h>
 #include <signal.h>
