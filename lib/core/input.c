@@ -263,11 +263,6 @@ bool as_input_read_text(const char *path, size_t limit, struct as_text *text, st
     return ok;
 }
 
-int64_t as_input_position(const struct as_input *input)
-{
-    return input->state->delivered - (int64_t)as_input_available(input);
-}
-
 double as_input_fraction(const struct as_input *input)
 {
     const struct as_input_state *s = input->state;
