@@ -1,8 +1,8 @@
 #include "trainer/iteration.h"
 
 #include "core/random.h"
-#include "core/tensors.h"
 #include "kernels/optimizer.h"
+#include "trainer/batch_file.h"
 
 #include <math.h>
 
@@ -23,50 +23,6 @@ static bool fill_batch(const struct as_recipe *recipe, const struct as_standing 
     return true;
 }
 
-static bool add_vector(struct as_tensors_writer *writer, const char *name, size_t feature,
-                       enum as_element element, const void *data, int64_t count,
-                       struct as_error *err)
-{
-    char numbered[48];
-    snprintf(numbered, sizeof numbered, "%s.%zu", name, feature);
-    return !data ||
-           as_tensors_add(writer, &(struct as_tensor){numbered, element, 1, {count}, data}, err);
-}
-
-static bool save_batch(const struct as_worker *w, int64_t iteration, int64_t pass,
-                       struct as_error *err)
-{
-    const struct as_source *source = w->recipe->source;
-    const struct as_batch *batch = &w->training.batch;
-    const char *folder = w->recipe->options->save_batches;
-    const struct as_tensor labels = {"labels", AS_F32, 1, {batch->samples}, batch->labels},
-                           numbers = {"dense",
-                                      AS_F32,
-                                      2,
-                                      {batch->samples, source->nnumbers},
-                                      batch->numbers};
-    char name[96], path[PATH_MAX];
-    struct as_file file = {0};
-    struct as_tensors_writer writer = {0};
-    snprintf(name, sizeof name, "%" PRId64 "-%" PRId64 "-%d.safetensors", iteration, pass,
-             w->state.rank);
-    bool ok = as_make_folders(folder, err) && as_path_join(path, folder, name, err) &&
-              as_file_create(&file, path, err);
-    if (ok)
-        as_tensors_begin(&writer, &file, "autoshard-batch", 1, 2 + 3 * (int64_t)source->nfeatures);
-    ok = ok && as_tensors_add(&writer, &labels, err) && as_tensors_add(&writer, &numbers, err);
-    for (size_t f = 0; ok && f < source->nfeatures; f++) {
-        const struct as_ids *ids = &batch->features[f];
-        ok = add_vector(&writer, "offsets", f, AS_I32, ids->offsets, ids->samples + 1, err) &&
-             add_vector(&writer, "ids", f, AS_U32, ids->ids, ids->count, err) &&
-             add_vector(&writer, "id_weights", f, AS_F32, batch->id_weights[f], ids->count, err);
-    }
-    ok = ok && as_tensors_finish(&writer, err) && as_file_commit(&file, err);
-    as_tensors_writer_free(&writer);
-    as_file_discard(&file);
-    return ok;
-}
-
 static bool run_pass(struct as_worker *w, const struct as_standing *s, int64_t number, uint64_t key,
                      struct as_clock *clock, struct as_error *err)
 {
@@ -81,7 +37,7 @@ static bool run_pass(struct as_worker *w, const struct as_standing *s, int64_t n
 
     if ((number > 0 && !as_clock_enter(clock, AS_PHASE_DATA, err)) ||
         !fill_batch(recipe, s, samples, &pass->batch, err) ||
-        (recipe->options->save_batches && !save_batch(w, s->iteration + 1, number, err)) ||
+        (recipe->options->save_batches && !as_batch_save(w, s->iteration + 1, number, err)) ||
         !as_clock_enter(clock, AS_PHASE_FORWARD, err) ||
         !as_pass_forward(pass, number, &chance, err) || !as_clock_enter(clock, AS_PHASE_LOSS, err))
         return false;

@@ -1,8 +1,4 @@
-/* Each start of a run writes one transaction log, FOLDER/wandb/offline-run-NNNN/run.wandb: a
- * signature, and then Records, which are protocol buffers, framed in blocks. wandb passes over a
- * log whose folder's name does not start with "offline-". It joins the logs that share a run id.
- *
- * Where a row's step does not rise, wandb gives it another. That is why a second write of a step
+/* Where a row's step does not rise, wandb gives it another. That is why a second write of a step
  * takes the last row back, and why a resumed run reads how far the earlier logs went. */
 #include "trainer/wandb.h"
 
@@ -14,28 +10,14 @@
 #include "core/random.h"
 #include "trainer/blocks.h"
 #include "trainer/protobuf.h"
+#include "trainer/wandb_log.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
-
-#define SIGNATURE ":W&B\xe1\xbe" /* its final NUL is the format's version */
-#define PART_PREFIX "offline-run-"
-#define LOG_NAME "run.wandb"
-
-/* From wandb_internal.proto. A config, a row and a summary are all lists of the same items. */
-enum { RECORD_ROW = 2, RECORD_SUMMARY = 3, RECORD_RUN = 17, RECORD_EXIT = 18, RECORD_FINAL = 20 };
-enum { RUN_ID = 1, RUN_PROJECT = 3, RUN_CONFIG = 4, RUN_NAME = 8, RUN_TAG = 10 };
-enum { RUN_START = 17, RUN_RESUME = 24 };
-enum { TIME_SECONDS = 1, TIME_NANOS = 2 };
-enum { LIST_ITEM = 1, ITEM_KEY = 1, ITEM_JSON = 16 };
-enum { ROW_STEP = 2, STEP_NUMBER = 1 };
-enum { EXIT_CODE = 1, EXIT_RUNTIME = 2 };
 
 /* The latest value under one tag. */
 struct metric {
@@ -46,11 +28,10 @@ struct metric {
 
 struct as_wandb {
     struct as_file file;
-    char id[32];
-    double started;     /* by as_now */
-    int64_t first_step; /* lower ones are in earlier logs */
-    int64_t step;       /* of the last row, or -1 */
-    int64_t row_at;     /* where that row starts; only its summary follows */
+    struct as_wandb_past past;
+    double started; /* by as_now */
+    int64_t step;   /* of the last row, or -1 */
+    int64_t row_at; /* where that row starts; only its summary follows */
     struct metric *metrics;
     size_t count, capacity;
     struct as_pool tags;
@@ -107,102 +88,6 @@ static bool append(struct as_wandb *wandb, struct as_text *records, struct as_er
     return ok;
 }
 
-static bool holds(struct as_proto_value field, const char *string)
-{
-    return field.bytes && field.length == strlen(string) &&
-           memcmp(field.bytes, string, field.length) == 0;
-}
-
-/* Keeps the id and the reach of the latest run, or no id if that run is another project's. */
-static void recall_record(struct as_wandb *wandb, const struct as_text *bytes, const char *project)
-{
-    const struct as_proto_value record = {.bytes = bytes->data, .length = bytes->length};
-    const struct as_proto_value run = as_proto_get(record, RECORD_RUN);
-    const struct as_proto_value id = as_proto_get(run, RUN_ID);
-    const struct as_proto_value row = as_proto_get(record, RECORD_ROW);
-    const uint64_t step = as_proto_get(as_proto_get(row, ROW_STEP), STEP_NUMBER).number;
-    if (id.bytes && !holds(id, wandb->id)) {
-        const bool is_ours = holds(as_proto_get(run, RUN_PROJECT), project);
-        snprintf(wandb->id, sizeof wandb->id, "%.*s", is_ours ? (int)id.length : 0, id.bytes);
-        wandb->first_step = 0;
-    }
-    if (row.bytes && wandb->id[0] && step < AS_MAX_EXACT)
-        wandb->first_step = AS_MAX(wandb->first_step, (int64_t)step + 1);
-}
-
-/* Also cuts off a last record that a crash tore, at which wandb would give up on the later logs. */
-static bool recall_log(struct as_wandb *wandb, const char *path, const char *project,
-                       struct as_error *err)
-{
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return errno == ENOENT || as_fail_errno(err, "cannot read %s", path);
-    struct as_text record = {0};
-    struct stat status = {0};
-    int64_t sound = sizeof SIGNATURE;
-    bool ok = fstat(fileno(file), &status) == 0 && fseeko(file, sound, SEEK_SET) == 0;
-    for (; ok && as_blocks_get(file, &record); sound = ftello(file))
-        recall_record(wandb, &record, project);
-    ok = ((ok && !ferror(file)) || as_fail_errno(err, "cannot read %s", path)) &&
-         as_text_ok(&record, err);
-    fclose(file);
-    as_text_free(&record);
-
-    const bool is_torn = sound > (int64_t)sizeof SIGNATURE && sound < status.st_size &&
-                         status.st_size - sound < AS_BLOCK_BYTES;
-    return ok &&
-           (!is_torn || truncate(path, sound) == 0 || as_fail_errno(err, "cannot mend %s", path));
-}
-
-static bool find_last_part(const char *parts, int *last, struct as_error *err)
-{
-    enum { MOST_DIGITS = 6 }; /* wandb's own folders have a date there, which is longer */
-    DIR *listing = opendir(parts);
-    if (!listing)
-        return as_fail_errno(err, "cannot list %s", parts);
-    *last = 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (strncmp(entry->d_name, PART_PREFIX, strlen(PART_PREFIX)) != 0)
-            continue;
-        const char *digits = entry->d_name + strlen(PART_PREFIX);
-        if (strspn(digits, "0123456789") <= MOST_DIGITS)
-            *last = AS_MAX(*last, (int)strtol(digits, NULL, 10));
-    }
-    closedir(listing);
-    return true;
-}
-
-static bool name_log(char path[PATH_MAX], const char *parts, int number, struct as_error *err)
-{
-    char name[64];
-    snprintf(name, sizeof name, PART_PREFIX "%04d/" LOG_NAME, number);
-    return as_path_join(path, parts, name, err);
-}
-
-static bool recall(struct as_wandb *wandb, const char *parts, int last, const char *project,
-                   struct as_error *err)
-{
-    char path[PATH_MAX];
-    for (int number = 1; number <= last; number++)
-        if (!name_log(path, parts, number, err) || !recall_log(wandb, path, project, err))
-            return false;
-    return true;
-}
-
-/* Making the folder claims the number, should two runs start at once. */
-static bool create_log(struct as_file *file, const char *parts, int last, struct as_error *err)
-{
-    char path[PATH_MAX], part[PATH_MAX];
-    while (name_log(path, parts, ++last, err)) {
-        as_path_folder(part, path);
-        if (mkdir(part, 0777) == 0)
-            return as_file_create(file, path, err);
-        if (errno != EEXIST)
-            return as_fail_errno(err, "cannot create the folder %s", part);
-    }
-    return false;
-}
-
 /* The values go as they were written, since cJSON would round some numbers. */
 static bool put_config(struct as_text *run, const char *json, struct as_error *err)
 {
@@ -246,39 +131,23 @@ static bool write_opening(struct as_wandb *wandb, const struct as_wandb_run *run
     as_proto_int(&start, TIME_SECONDS, now.tv_sec);
     as_proto_int(&start, TIME_NANOS, now.tv_nsec);
 
-    if (wandb->id[0]) {
+    struct as_wandb_past *past = &wandb->past;
+    if (past->id[0]) {
         as_proto_int(content, RUN_RESUME, true);
     } else {
         const uint64_t moment = as_hash((uint64_t)now.tv_sec, (uint64_t)now.tv_nsec);
-        snprintf(wandb->id, sizeof wandb->id, "%016" PRIx64,
+        snprintf(past->id, sizeof past->id, "%016" PRIx64,
                  as_hash_string(as_hash(moment, (uint64_t)getpid()), wandb->file.path));
     }
-    put_string(content, RUN_ID, wandb->id);
+    put_string(content, RUN_ID, past->id);
     put_string(content, RUN_PROJECT, run->project);
     put_string(content, RUN_NAME, run->name);
     put_tags(content, run->tags);
     as_proto_message(content, RUN_START, &start);
 
-    as_text_add(&out, SIGNATURE, sizeof SIGNATURE);
+    as_text_add(&out, AS_WANDB_SIGNATURE, sizeof AS_WANDB_SIGNATURE);
     put_record(wandb, &out, RECORD_RUN, content);
     return append(wandb, &out, err) && as_file_commit(&wandb->file, err);
-}
-
-/* The path is absolute, so the command works from anywhere. Older releases of wandb must be given
- * each log's folder, which the pattern does. */
-static bool put_command(struct as_text *command, const char *parts, struct as_error *err)
-{
-    char path[PATH_MAX];
-    if (!realpath(parts, path))
-        return as_fail_errno(err, "cannot find %s", parts);
-    as_text_puts(command, "wandb sync '");
-    for (const char *c = path; *c; c++) {
-        if (*c == '\'')
-            as_text_puts(command, "'\\'"); /* close, escape it, and reopen with the next line */
-        as_text_putc(command, *c);
-    }
-    as_text_puts(command, "'/" PART_PREFIX "*");
-    return true;
 }
 
 static void release(struct as_wandb *wandb)
@@ -299,13 +168,9 @@ struct as_wandb *as_wandb_open(const char *folder, const struct as_wandb_run *ru
     wandb->step = -1;
 
     struct as_text content = {0};
-    char parts[PATH_MAX];
-    int last;
-    if (put_config(&content, run->config, err) && as_path_join(parts, folder, "wandb", err) &&
-        as_make_folders(parts, err) && find_last_part(parts, &last, err) &&
-        (!run->resumes || recall(wandb, parts, last, run->project, err)) &&
-        create_log(&wandb->file, parts, last, err) && write_opening(wandb, run, &content, err) &&
-        put_command(command, parts, err))
+    if (put_config(&content, run->config, err) &&
+        as_wandb_log_create(&wandb->file, folder, run, &wandb->past, command, err) &&
+        write_opening(wandb, run, &content, err))
         return wandb;
     as_text_free(&content);
     release(wandb);
@@ -364,7 +229,7 @@ bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar
     if (step < wandb->step)
         return as_fail(err, AS_BAD_INPUT, "%s: step %" PRId64 " cannot follow step %" PRId64,
                        wandb->file.path, step, wandb->step);
-    if (step < wandb->first_step || count == 0)
+    if (step < wandb->past.first_step || count == 0)
         return true;
     const bool repeats = step == wandb->step;
     wandb->step = step;
