@@ -1,6 +1,6 @@
 /* The exported writer of traces. */
 #include "api/conclude.h"
-#include "data/reuse.h"
+#include "data/ids.h"
 #include "data/trace.h"
 
 #include <string.h>
