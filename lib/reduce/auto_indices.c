@@ -2,8 +2,8 @@
  *
  * Where all runs start and end at multiples of some number, as the rows of an embedding do, blocks
  * of that many elements are coded in place of elements. That number is the grain. */
+#include "reduce/index_codecs.h"
 #include "reduce/range_coder.h"
-#include "reduce/values.h"
 
 /* Up to this many indices, both forms are tried. Beyond, runs are taken if they are two long on
  * average: the forms come within a few percent of each other, and the one with the fewer numbers to

@@ -101,4 +101,8 @@ static inline uint64_t as_get_number(struct as_bit_reader *r)
     return UINT64_MAX;
 }
 
+/* Both start on a whole byte. What lies past the end reads as zeros. */
+void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length);
+void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length);
+
 #endif

@@ -1,7 +1,7 @@
 /* SKCompress's gaps. 32 bits are cut into 2, 4, 8 or 16 classes of length, whichever comes out the
  * smallest. A gap is its class, Huffman-coded, and then as many bits as that class has. */
+#include "reduce/index_codecs.h"
 #include "reduce/prefix_code.h"
-#include "reduce/values.h"
 
 #define CUT_BITS 2
 #define MOST_CLASSES 16

@@ -1,6 +1,7 @@
 /* SKCompress's values: each becomes the midpoint of one of many equally full buckets. The buckets'
  * numbers are Huffman-coded, either as they are or from the cells of SketchML's MinMaxSketch. */
 #include "core/random.h"
+#include "reduce/index_codecs.h"
 #include "reduce/prefix_code.h"
 #include "reduce/value_codecs.h"
 

@@ -21,10 +21,10 @@ typedef bool as_value_encoder(const struct as_grace *, const float *values, uint
 typedef bool as_value_decoder(struct as_bit_reader *, uint32_t count, float *values,
                               struct as_pool *, struct as_error *);
 
-as_value_encoder as_floats_encode, as_gzip_encode, as_qsgd_encode, as_polyfit_encode,
-    as_knots_encode, as_dexp_encode, as_quantiles_encode, as_sketch_encode, as_auto_values_encode;
-as_value_decoder as_floats_decode, as_gzip_decode, as_qsgd_decode, as_polyfit_decode,
-    as_knots_decode, as_dexp_decode, as_quantiles_decode, as_sketch_decode, as_auto_values_decode;
+as_value_encoder as_floats_encode, as_qsgd_encode, as_polyfit_encode, as_knots_encode,
+    as_dexp_encode, as_quantiles_encode, as_sketch_encode, as_auto_values_encode;
+as_value_decoder as_floats_decode, as_qsgd_decode, as_polyfit_decode, as_knots_decode,
+    as_dexp_decode, as_quantiles_decode, as_sketch_decode, as_auto_values_decode;
 
 /* The nearest finite float; for a NaN, the least. */
 static inline float as_saturate(double value)
@@ -32,10 +32,6 @@ static inline float as_saturate(double value)
     value = value > -FLT_MAX ? value : -FLT_MAX;
     return (float)(value < FLT_MAX ? value : FLT_MAX);
 }
-
-/* Both start on a whole byte. What lies past the end reads as zeros. */
-void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length);
-void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length);
 
 bool as_all_finite(const float *values, size_t count);
 

@@ -3,35 +3,6 @@
 
 #include <zlib.h>
 
-const struct as_value_coding as_value_codings[AS_VALUE_CODECS] = {
-    [AS_VALUE_PLAIN] = {AS_AS_THEY_ARE, as_floats_encode, as_floats_decode},
-    [AS_VALUE_POLYFIT] = {AS_DESCENDING, as_polyfit_encode, as_polyfit_decode},
-    [AS_VALUE_POLYFIT_KNOTS] = {AS_DESCENDING, as_knots_encode, as_knots_decode},
-    [AS_VALUE_DEXP] = {AS_MAGNITUDES_ASCENDING, as_dexp_encode, as_dexp_decode},
-    [AS_VALUE_QSGD] = {AS_AS_THEY_ARE, as_qsgd_encode, as_qsgd_decode},
-    [AS_VALUE_GZIP] = {AS_AS_THEY_ARE, as_gzip_encode, as_gzip_decode},
-    [AS_VALUE_QUANTILES] = {AS_AS_THEY_ARE, as_quantiles_encode, as_quantiles_decode},
-    [AS_VALUE_SKETCH] = {AS_AS_THEY_ARE, as_sketch_encode, as_sketch_decode},
-    [AS_VALUE_AUTO] = {AS_AS_THEY_ARE, as_auto_values_encode, as_auto_values_decode},
-};
-
-void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length)
-{
-    as_put_end(w);
-    if (length > 0)
-        as_text_add(w->out, bytes, length);
-}
-
-void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length)
-{
-    const size_t there = AS_MIN(length, as_bits_left(r) / 8);
-    if (there > 0)
-        memcpy(bytes, r->bytes + r->at / 8, there);
-    if (there < length)
-        memset((char *)bytes + there, 0, length - there);
-    r->at += (uint64_t)length * 8;
-}
-
 bool as_all_finite(const float *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -60,9 +31,9 @@ bool as_floats_decode(struct as_bit_reader *r, uint32_t count, float *values, st
     return true;
 }
 
-bool as_gzip_encode(const struct as_grace *grace, const float *values, uint32_t count,
-                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
-                    struct as_error *err)
+static bool gzip_encode(const struct as_grace *grace, const float *values, uint32_t count,
+                        uint64_t seed, struct as_bit_writer *w, float *decoded,
+                        struct as_pool *pool, struct as_error *err)
 {
     (void)grace, (void)seed;
     if (count == 0)
@@ -80,8 +51,8 @@ bool as_gzip_encode(const struct as_grace *grace, const float *values, uint32_t 
     return true;
 }
 
-bool as_gzip_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
-                    struct as_error *err)
+static bool gzip_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                        struct as_pool *pool, struct as_error *err)
 {
     (void)pool;
     if (count == 0)
@@ -99,3 +70,15 @@ bool as_gzip_decode(struct as_bit_reader *r, uint32_t count, float *values, stru
     r->at += (uint64_t)length * 8;
     return true;
 }
+
+const struct as_value_coding as_value_codings[AS_VALUE_CODECS] = {
+    [AS_VALUE_PLAIN] = {AS_AS_THEY_ARE, as_floats_encode, as_floats_decode},
+    [AS_VALUE_POLYFIT] = {AS_DESCENDING, as_polyfit_encode, as_polyfit_decode},
+    [AS_VALUE_POLYFIT_KNOTS] = {AS_DESCENDING, as_knots_encode, as_knots_decode},
+    [AS_VALUE_DEXP] = {AS_MAGNITUDES_ASCENDING, as_dexp_encode, as_dexp_decode},
+    [AS_VALUE_QSGD] = {AS_AS_THEY_ARE, as_qsgd_encode, as_qsgd_decode},
+    [AS_VALUE_GZIP] = {AS_AS_THEY_ARE, gzip_encode, gzip_decode},
+    [AS_VALUE_QUANTILES] = {AS_AS_THEY_ARE, as_quantiles_encode, as_quantiles_decode},
+    [AS_VALUE_SKETCH] = {AS_AS_THEY_ARE, as_sketch_encode, as_sketch_decode},
+    [AS_VALUE_AUTO] = {AS_AS_THEY_ARE, as_auto_values_encode, as_auto_values_decode},
+};

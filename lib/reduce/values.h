@@ -1,5 +1,5 @@
-/* The value codecs, and the two index codecs that come with SKCompress and auto. Each writes its
- * own settings before its data, starts and ends on a whole byte, and finds its own end.
+/* The value codecs. Each writes its own settings before its data, starts and ends on a whole byte,
+ * and finds its own end.
  *
  * Only the plain one carries NaN and infinity; the others get finite values, and give them. Any
  * count from 0 is fine. Decoders trust nothing; they may leave it to the caller to notice that the
@@ -28,15 +28,5 @@ struct as_value_coding {
 };
 
 extern const struct as_value_coding as_value_codings[AS_VALUE_CODECS];
-
-/* Lossless, for ascending indices below `elements`. What decoding gives is such indices too. */
-struct as_index_coding {
-    bool (*encode)(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *, struct as_pool *, struct as_error *);
-    bool (*decode)(struct as_bit_reader *, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_pool *, struct as_error *);
-};
-
-extern const struct as_index_coding as_sketchml_indices, as_auto_indices;
 
 #endif

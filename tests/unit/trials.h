@@ -4,6 +4,7 @@
 
 #include "core/file.h"
 #include "reduce/arrays.h"
+#include "reduce/index_codecs.h"
 #include "reduce/values.h"
 #include "tests/check.h"
 
