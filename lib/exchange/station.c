@@ -98,3 +98,9 @@ bool as_station_check_alike(struct as_comm *comm, uint64_t fingerprint, const ch
                            what),
                err);
 }
+
+void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer)
+{
+    if (as_comm_place(comm)->shares_cores)
+        as_notice(observer, "the ranks share cores here, so the timings will say little");
+}

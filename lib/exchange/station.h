@@ -3,6 +3,7 @@
 #define AS_EXCHANGE_STATION_H
 
 #include "comm/comm.h"
+#include "core/observer.h"
 #include "kernels/dense.h"
 
 enum as_backend_choice { AS_BACKEND_AUTO, AS_BACKEND_CPU, AS_BACKEND_CUDA };
@@ -36,5 +37,8 @@ bool as_station_find_other(struct as_comm *comm, uint64_t fingerprint, int *othe
 /* Fails unless all ranks have the same fingerprint of `what` they each read for themselves. */
 bool as_station_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
                             struct as_error *err);
+
+/* Says so if the ranks share cores, which spoils their timings. */
+void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer);
 
 #endif

@@ -7,6 +7,7 @@
 #include "core/order.h"
 #include "measure/probe.h"
 #include "measure/ranks.h"
+#include "task/conditions.h"
 #include "task/latency.h"
 #include "task/traffic.h"
 
@@ -149,7 +150,7 @@ static void emit_file(const struct as_rig *rig, int per_host, double speed,
         as_links_emit(cargo, links, out);
     }
 
-    as_emit_open(out, backend->is_emulated ? "simulated" : "measured", '{');
+    as_emit_open(out, as_timings_key(backend), '{');
     as_emit_string(out, "backend", backend->name);
     as_emit_string(out, "hardware", backend->hardware);
     as_emit_string(out, "carrier", as_comm_carrier(rig->comm));
@@ -193,8 +194,8 @@ bool as_measure_links(const struct as_rig_options *options, int64_t devices_per_
     bool ok = as_comm_agree(options->comm, check_hosts(place, per_host, devices_per_host > 0, err),
                             err) &&
               as_rig_open(&rig, options, observer, err);
-    if (ok && place->shares_cores)
-        as_notice(observer, "the ranks share cores here, so the timings will say little");
+    if (ok)
+        as_station_warn_of_sharing(options->comm, observer);
     ok = ok && (per_host == 1 || time_level(&rig, place->rank / per_host, curves[AS_INTRA], err)) &&
          (per_host == place->ranks ||
           time_level(&rig, place->rank % per_host, curves[AS_INTER], err)) &&

@@ -96,7 +96,7 @@ static void add_timings(const struct measuring *m, const struct as_trial *trial,
     as_emit_real(&text, "noise", round(trial->noise * 1e4) / 1e4);
     if (m->rig.comm)
         emit_ranks(&m->rig, trial, &text);
-    as_record_set_members(record, backend->is_emulated ? "simulated" : "measured", &text);
+    as_record_set_members(record, as_timings_key(backend), &text);
     as_text_free(&text);
 }
 
@@ -265,8 +265,7 @@ static bool take_part(struct measuring *m, const struct as_measure_options *opti
                       struct as_error *err)
 {
     struct as_error unsent;
-    if (as_comm_place(m->rig.comm)->shares_cores)
-        as_notice(m->stage.observer, "the ranks share cores here, so the timings will say little");
+    as_station_warn_of_sharing(m->rig.comm, m->stage.observer);
     if (!m->leads)
         return follow(m, err) && as_comm_agree(m->rig.comm, true, err);
     const bool ok = read_stream(m, options, err);

@@ -3,6 +3,7 @@
 #include "core/emit.h"
 #include "core/machine.h"
 #include "exchange/station.h"
+#include "task/conditions.h"
 #include "task/latency.h"
 
 #include <math.h>
@@ -162,7 +163,7 @@ bool as_assay(struct as_assayer *a, struct as_array *array, struct as_text *file
         for (int i = 0; i < TIMES; i++)
             least[i] = round == 0 ? seconds[i] : fmin(least[i], seconds[i]);
     }
-    as_emit_open(out, backend->is_emulated ? "simulated" : "measured", '{');
+    as_emit_open(out, as_timings_key(backend), '{');
     as_emit_string(out, "backend", backend->name);
     as_emit_string(out, "hardware", backend->hardware);
     as_emit_real(out, "select_ms", as_round_ms(1e3 * least[SELECT]));

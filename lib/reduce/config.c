@@ -428,6 +428,18 @@ void as_grace_label(const struct as_grace *grace, struct as_text *out)
         as_text_puts(out, " + auto");
 }
 
+void as_grace_describe(const struct as_grace *grace, struct as_text *out)
+{
+    struct as_text label = {0};
+    as_grace_label(grace, &label);
+    as_emit_string(out, "label", as_text_string(&label));
+    out->failed |= label.failed;
+    as_text_free(&label);
+    as_emit_open(out, "config", '{');
+    as_grace_emit(grace, out);
+    as_emit_close(out, '}');
+}
+
 uint32_t as_grace_kept(const struct as_grace *grace, uint32_t elements)
 {
     const uint32_t share = (uint32_t)(elements * grace->ratio);

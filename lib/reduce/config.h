@@ -63,6 +63,8 @@ bool as_grace_parse(struct as_grace *grace, const char *text, const struct as_ob
 void as_grace_emit(const struct as_grace *grace, struct as_text *out);
 /* A few words for tables and legends: "top 1% + bloom p0". */
 void as_grace_label(const struct as_grace *grace, struct as_text *out);
+/* Both, as the members "label" and "config" of a record. */
+void as_grace_describe(const struct as_grace *grace, struct as_text *out);
 
 /* Whether the configuration is the plain all-reduce, with nothing left out or coded. */
 static inline bool as_grace_is_dense(const struct as_grace *grace)

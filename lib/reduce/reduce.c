@@ -103,25 +103,20 @@ static bool equip(struct reducing *r, struct as_error *err)
 static bool report(struct reducing *r, struct as_array *array, FILE *out, struct as_error *err)
 {
     struct as_record record = {0};
-    struct as_text *members = &record.text, label = {0};
+    struct as_text *members = &record.text;
     array->tensor.has_next = array + 1 < r->arrays.items + r->arrays.count;
-    as_grace_label(&r->grace, &label);
     as_emit_int(members, "format", AS_RECORD_FORMAT);
     as_emit_string(members, "kind", "reduce");
     as_emit_string(members, "file", r->options->input);
     if (*array->tensor.name)
         as_emit_string(members, "tensor", array->tensor.name);
     as_emit_ints(members, "shape", array->tensor.shape.sides, (size_t)array->tensor.shape.rank);
-    as_emit_string(members, "label", as_text_string(&label));
-    as_emit_open(members, "config", '{');
-    as_grace_emit(&r->grace, members);
-    as_emit_close(members, '}');
+    as_grace_describe(&r->grace, members);
     const bool ok =
         as_assay(&r->assayer, array, &r->file, members, err) &&
         as_comm_agree(r->comm,
                       as_comm_place(r->comm)->rank > 0 || as_record_write(&record, out, err), err);
     as_record_free(&record);
-    as_text_free(&label);
     return ok;
 }
 
@@ -137,8 +132,8 @@ bool as_reduce(const struct as_reduce_options *options, struct as_comm *comm, FI
 {
     struct reducing r = {options, comm};
     bool ok = as_comm_agree(comm, prepare(&r, observer, err), err) && equip(&r, err);
-    if (ok && as_comm_place(comm)->shares_cores)
-        as_notice(observer, "the ranks share cores here, so the timings will say little");
+    if (ok)
+        as_station_warn_of_sharing(comm, observer);
     for (size_t i = 0; ok && i < r.arrays.count; i++)
         ok = report(&r, &r.arrays.items[i], out, err);
     ok = ok && as_comm_agree(comm, save(&r, err), err);

@@ -1,13 +1,14 @@
 #include "trainer/exchange_log.h"
 
 #include "core/emit.h"
+#include "task/conditions.h"
 #include "task/latency.h"
 
 #include <math.h>
 
 static void open_times(const struct as_logbook *book, struct as_text *out)
 {
-    as_emit_open(out, book->recipe->dense->backend->is_emulated ? "simulated" : "measured", '{');
+    as_emit_open(out, as_timings_key(book->recipe->dense->backend), '{');
 }
 
 static bool log_volume(struct as_logbook *book, const struct as_squeeze *z, struct as_error *err)

@@ -1,6 +1,7 @@
 #include "trainer/logbook.h"
 
 #include "core/emit.h"
+#include "task/conditions.h"
 #include "task/latency.h"
 #include "trainer/name.h"
 
@@ -89,19 +90,6 @@ static bool plot(const struct as_logbook *book, const struct as_scalar *scalars,
                  err);
 }
 
-static void emit_compression(const struct as_grace *grace, struct as_text *out)
-{
-    struct as_text label = {0};
-    as_grace_label(grace, &label);
-    as_emit_open(out, "compression", '{');
-    as_emit_string(out, "label", as_text_string(&label));
-    as_emit_open(out, "config", '{');
-    as_grace_emit(grace, out);
-    as_emit_close(out, '}');
-    as_emit_close(out, '}');
-    as_text_free(&label);
-}
-
 bool as_logbook_start(struct as_logbook *book, struct as_error *err)
 {
     const struct as_recipe *recipe = book->recipe;
@@ -130,8 +118,11 @@ bool as_logbook_start(struct as_logbook *book, struct as_error *err)
     as_emit_int(&out, "iteration", book->standing->iteration);
     as_emit_int(&out, "iterations", recipe->pace.iterations);
     as_emit_int(&out, "global_batch_size", recipe->pace.samples);
-    if (o->grace_config)
-        emit_compression(&o->grace, &out);
+    if (o->grace_config) {
+        as_emit_open(&out, "compression", '{');
+        as_grace_describe(&o->grace, &out);
+        as_emit_close(&out, '}');
+    }
     as_options_emit(o->table, &options);
     as_emit_raw(&out, "options", as_text_string(&options), options.length);
     out.failed |= options.failed;
@@ -154,7 +145,7 @@ static void emit_times(const struct as_logbook *book, const struct as_times *tim
 {
     const double count = (double)times->iterations;
     const double speed = count * (double)book->recipe->pace.samples / times->seconds;
-    as_emit_open(out, book->recipe->dense->backend->is_emulated ? "simulated" : "measured", '{');
+    as_emit_open(out, as_timings_key(book->recipe->dense->backend), '{');
     as_emit_int(out, "iterations", times->iterations);
     as_emit_real(out, "seconds", as_round_ms(times->seconds));
     as_emit_real(out, "ms_per_iteration", as_round_ms(1e3 * times->seconds / count));
