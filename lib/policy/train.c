@@ -67,7 +67,9 @@ static bool make_policy(struct run *r, struct as_error *err)
     p->conditions = *as_judge_conditions(r->judge);
     return p->uses_cost != o->disable_cost_model ||
            as_fail(err, AS_USAGE,
-                   "%s reads its cost head, so it cannot go on with --disable-cost-model",
+                   p->uses_cost
+                       ? "%s reads its cost head, so it cannot go on with --disable-cost-model"
+                       : "%s was trained with --disable-cost-model, and cannot go on without it",
                    r->journal.model);
 }
 

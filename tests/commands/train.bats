@@ -134,6 +134,7 @@ wait_for_updates() { # COUNT
     prepare --epochs 1
     quick --disable-cost-model --total-steps 500 >progress
     holds 'all(.cost_loss == null)' progress
+    fails 2 "cannot go on without it" as-train --resume --disable-cost-model=false train.jsonl
     as-plan -a autoshard train.jsonl >before
     holds 'all(.predicted == null)' before
     overwrite $MODEL c_fc_1.weight '\x00\x00\x80\x4f\x00\x00\x80\xcf\x00\x00\x80\x4f'
