@@ -123,7 +123,7 @@ int as_judge_actors(const struct as_judge *j)
 
 const char *as_judge_source(const struct as_judge *j)
 {
-    return !j->benches ? "predicted" : j->rig.as_timings_key(arenas->backend);
+    return !j->benches ? "predicted" : as_timings_key(j->rig.arenas->backend);
 }
 
 const struct as_conditions *as_judge_conditions(const struct as_judge *j)
