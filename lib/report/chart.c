@@ -1,27 +1,17 @@
 #include "report/chart.h"
 
-#include "report/axis.h"
-#include "report/markup.h"
+#include "report/figures.h"
 #include "report/run_figures.h"
+#include "report/svg.h"
 
 #include <math.h>
 
-enum { LEFT = 52, TOP = 8, WIDTH = 400, HEIGHT = 190, MOST_POINTS = 200, MOST_DOTS = 25 };
+enum { MOST_POINTS = 200, MOST_DOTS = 25 };
 
 struct chart {
     enum as_run_score score;
-    struct as_axis across, up;
+    struct as_canvas canvas;
 };
-
-static double x_of(const struct chart *chart, double iteration)
-{
-    return LEFT + WIDTH * as_axis_place(chart->across, iteration);
-}
-
-static double y_of(const struct chart *chart, double value)
-{
-    return TOP + HEIGHT * (1 - as_axis_place(chart->up, value));
-}
 
 /* A line's points. Each is the mean over a stretch of the run's moments, at the last of them that
  * has the score. A NaN is a gap: there the loss was never finite. */
@@ -73,29 +63,24 @@ static bool frame(const struct as_run_list *runs, struct chart *chart)
         return false;
     const bool is_loss = chart->score == AS_SCORE_LOSS || chart->score == AS_SCORE_VALID_LOSS;
     const bool is_log = is_loss && low > 1e-100 && high > 100 * low;
-    chart->across = as_axis_over(0, last, 1);
-    chart->across.high = last;
-    chart->up = is_log ? as_axis_over(log10(low), log10(high), 1)
-                       : as_axis_over(chart->score == AS_SCORE_LR ? 0 : fmin(low, least_reference),
-                                      fmax(high, most_reference), 0);
-    chart->up.is_log = is_log;
+    chart->canvas.across = as_axis_over(0, last, 1);
+    chart->canvas.across.high = last;
+    chart->canvas.up =
+        is_log ? as_axis_over(log10(low), log10(high), 1)
+               : as_axis_over(chart->score == AS_SCORE_LR ? 0 : fmin(low, least_reference),
+                              fmax(high, most_reference), 0);
+    chart->canvas.up.is_log = is_log;
     return true;
 }
 
-static void add_axes(const struct chart *chart, struct as_text *out)
+static void add_reference(const struct as_canvas *c, double value, struct as_text *out)
 {
-    for (int i = 0; i < as_axis_ticks(chart->up); i++) {
-        const double value = as_axis_tick_value(chart->up, i), y = y_of(chart, value);
-        as_text_printf(out,
-                       "<path d=\"M%d %.1fh%d\"/><text x=\"%d\" y=\"%.1f\" "
-                       "text-anchor=\"end\">%.6g</text>",
-                       LEFT, y, WIDTH, LEFT - 6, y + 4, value);
-    }
-    for (int i = 0; i < as_axis_ticks(chart->across); i++) {
-        const double iteration = i * chart->across.tick;
-        as_text_printf(out, "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%.0f</text>",
-                       x_of(chart, iteration), TOP + HEIGHT + 17, iteration);
-    }
+    const double y = as_canvas_y(c, value);
+    const struct as_spot at = {c->left + c->width, y < c->top + 14 ? y + 13 : y - 4};
+    char label[64];
+    snprintf(label, sizeof label, "popularity alone, %s", as_fine_figure(value).text);
+    as_svg_level(out, NULL, c, y);
+    as_svg_text(out, NULL, at, AS_ANCHOR_END, label);
 }
 
 /* Runs on the same data share one. */
@@ -103,16 +88,12 @@ static void add_references(const struct as_run_list *runs, const struct chart *c
                            struct as_text *out)
 {
     for (size_t i = 0; i < as_runs_drawn(runs); i++) {
-        const double value = reference_of(&runs->items[i], chart->score), y = y_of(chart, value);
+        const double value = reference_of(&runs->items[i], chart->score);
         bool is_new = !isnan(value);
         for (size_t earlier = 0; is_new && earlier < i; earlier++)
             is_new = reference_of(&runs->items[earlier], chart->score) != value;
         if (is_new)
-            as_text_printf(out,
-                           "<line x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/><text x=\"%d\" "
-                           "y=\"%.1f\" text-anchor=\"end\">popularity alone, %s</text>",
-                           LEFT, LEFT + WIDTH, y, y, LEFT + WIDTH, y < TOP + 14 ? y + 13 : y - 4,
-                           as_fine_figure(value).text);
+            add_reference(&chart->canvas, value, out);
     }
 }
 
@@ -121,45 +102,60 @@ static bool has_value(const struct line *line, size_t i)
     return i < line->count && !isnan(line->values[i]);
 }
 
+struct as_numeral as_stroke_class(size_t colour, size_t dash)
+{
+    struct as_numeral class;
+    snprintf(class.text, sizeof class.text, "c%d d%d", (int)colour, (int)dash);
+    return class;
+}
+
 static void add_line(const struct as_run_list *runs, size_t number, const struct chart *chart,
                      struct as_text *out)
 {
+    struct as_spot spots[MOST_POINTS];
     struct line line;
     trace(&runs->items[number], chart->score, &line);
     if (line.count == 0)
         return;
-    as_text_printf(out, "<g class=\"c%zu d%zu\"><title>", number % AS_COLOURS, number / AS_COLOURS);
-    as_add_escaped(out, runs->items[number].label);
-    as_text_puts(out, "</title>");
-    for (size_t i = 0; i < line.count; i++)
-        if (has_value(&line, i))
-            as_text_printf(out, "%s%.1f,%.1f%s",
-                           i > 0 && has_value(&line, i - 1) ? "" : "<polyline points=\"",
-                           x_of(chart, line.iterations[i]), y_of(chart, line.values[i]),
-                           has_value(&line, i + 1) ? " " : "\"/>");
+    as_svg_open_group(out, as_stroke_class(number % AS_COLOURS, number / AS_COLOURS).text,
+                      runs->items[number].label, "");
+    for (size_t i = 0, first = 0; i < line.count; i++) {
+        spots[i] = (struct as_spot){as_canvas_x(&chart->canvas, line.iterations[i]),
+                                    as_canvas_y(&chart->canvas, line.values[i])};
+        if (!has_value(&line, i))
+            first = i + 1;
+        else if (!has_value(&line, i + 1))
+            as_svg_polyline(out, NULL, spots + first, i + 1 - first);
+    }
     for (size_t i = 0; i < line.count; i++) {
         const bool is_alone = !(i > 0 && has_value(&line, i - 1)) && !has_value(&line, i + 1);
         if (has_value(&line, i) && (line.count <= MOST_DOTS || is_alone))
-            as_text_printf(out, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.4\"/>",
-                           x_of(chart, line.iterations[i]), y_of(chart, line.values[i]));
+            as_svg_dot(out, spots[i], 2.4);
     }
-    as_text_puts(out, "</g>");
+    as_svg_close_group(out);
 }
 
 void as_chart_svg(const struct as_run_list *runs, enum as_run_score score, struct as_text *out)
 {
     const char *name = score == AS_SCORE_LOSS ? "training loss" : as_score_kinds[score].name;
-    struct chart chart = {score};
+    struct chart chart = {score,
+                          {.left = 52,
+                           .top = 8,
+                           .width = 400,
+                           .height = 190,
+                           .right = 28,
+                           .bottom = 24,
+                           .baseline = 17}};
     if (!frame(runs, &chart))
         return;
-    as_text_printf(out,
-                   "<figure><figcaption>%s%s</figcaption><svg class=\"curve\" viewBox=\"0 0 %d "
-                   "%d\" role=\"img\" aria-label=\"%s against iterations\">",
-                   name, chart.up.is_log ? ", on a logarithmic scale" : "", LEFT + WIDTH + 28,
-                   TOP + HEIGHT + 24, name);
-    add_axes(&chart, out);
+    as_text_printf(out, "<figure><figcaption>%s%s</figcaption>", name,
+                   chart.canvas.up.is_log ? ", on a logarithmic scale" : "");
+    as_svg_open(out, &chart.canvas, name, "iterations");
+    as_svg_axis_up(out, &chart.canvas, AS_ANY_DECIMALS);
+    as_svg_counts_across(out, &chart.canvas);
     add_references(runs, &chart, out);
     for (size_t i = 0; i < as_runs_drawn(runs); i++)
         add_line(runs, i, &chart, out);
-    as_text_puts(out, "</svg></figure>\n");
+    as_svg_close(out);
+    as_text_puts(out, "</figure>\n");
 }

@@ -2,13 +2,15 @@
 #ifndef AS_REPORT_CHART_H
 #define AS_REPORT_CHART_H
 
+#include "core/number.h"
 #include "core/text.h"
 #include "report/runs.h"
 
-/* Run i has the style's classes c<i % AS_COLOURS> for its colour and d<i / AS_COLOURS> for its
- * dash.
- */
+/* Run i has the colour i % AS_COLOURS and the dash i / AS_COLOURS. */
 enum { AS_COLOURS = 8, AS_MOST_RUNS_DRAWN = 3 * AS_COLOURS };
+
+/* The style's classes for them. */
+struct as_numeral as_stroke_class(size_t colour, size_t dash);
 
 static inline size_t as_runs_drawn(const struct as_run_list *runs)
 {

@@ -23,7 +23,7 @@ static void add_plan_figures(const struct as_section *s, const struct as_row *ro
     as_csv_figure(out, row->gain.high);
     as_text_printf(out, "%zu,", row->gain.pairs);
     as_csv_figure(out, row->planning_ms);
-    as_text_puts(out, row->gain.crosses_groups ? "true," : "false,");
+    as_csv_flag(out, true, row->gain.crosses_groups);
     as_csv_figure(out, row->comm_ms);
     as_csv_figure(out, row->step_ms);
     as_csv_figure(out, row->modelled_gain.speedup);
@@ -35,10 +35,10 @@ static void add_step_figures(const struct as_fabric *fabric, const struct as_row
                              struct as_text *out)
 {
     const bool is_distributed = fabric->is_distributed;
-    as_text_puts(out, is_distributed ? "true," : "false,");
+    as_csv_flag(out, true, is_distributed);
     as_csv_whole(out, fabric->hosts > 0 ? (double)fabric->hosts : NAN);
     as_csv_text(out, is_distributed ? fabric->carrier : "");
-    as_text_puts(out, !is_distributed ? "," : fabric->shares_cores ? "true," : "false,");
+    as_csv_flag(out, is_distributed, fabric->shares_cores);
     as_csv_figure(out, row->steps.ms);
     as_csv_figure(out, row->steps.compute_ms);
     as_csv_figure(out, row->steps.comm_ms);
@@ -73,13 +73,13 @@ static void add_curves(const struct as_curves *curves, struct as_text *out)
 {
     as_text_puts(out, "xpid,reward,step,seconds,");
     for (int f = 0; f < AS_CURVE_FIGURES; f++)
-        as_text_printf(out, "%s,", as_curve_keys[f]);
+        as_csv_text(out, as_curve_keys[f]);
     as_csv_end_line(out);
     for (const struct as_curve *c = curves->items; c < curves->items + curves->count; c++) {
         for (size_t i = 0; i < c->count; i++) {
             as_csv_text(out, c->name);
             as_csv_text(out, c->reward);
-            as_text_printf(out, "%.0f,", c->points[i].step);
+            as_csv_whole(out, c->points[i].step);
             as_csv_figure(out, c->points[i].seconds);
             for (int f = 0; f < AS_CURVE_FIGURES; f++)
                 as_csv_figure(out, c->points[i].figures[f]);
@@ -94,9 +94,7 @@ static void add_term_headings(const struct as_run_terms *terms, const char *unit
     for (size_t term = 0; term < terms->count; term++) {
         struct as_text heading = {0};
         as_text_printf(&heading, "%s_%s", terms->names[term], unit);
-        as_csv_text(out, as_text_string(&heading));
-        out->failed |= heading.failed;
-        as_text_free(&heading);
+        as_csv_words(out, &heading);
     }
 }
 
@@ -202,7 +200,7 @@ static void add_reductions(const struct as_reduction_list *list, struct as_text 
         as_csv_text(out, as_timing_names[r->timing]);
         as_csv_text(out, r->hardware);
         as_csv_whole(out, r->ranks > 0 ? (double)r->ranks : NAN);
-        as_csv_text(out, r->ranks <= 0 ? "" : r->shares_cores ? "true" : "false");
+        as_csv_flag(out, r->ranks > 0, r->shares_cores);
         for (int f = 0; f < AS_REDUCTION_FIGURES; f++)
             (f < AS_REDUCTION_VOLUME ? as_csv_whole : as_csv_figure)(out, r->figures[f]);
         as_csv_text(out, r->failure ? r->failure : "");

@@ -3,7 +3,7 @@
 
 #include "graph/holdings.h"
 #include "graph/schedule.h"
-#include "report/markup.h"
+#include "report/figures.h"
 
 enum { MOST_LISTED = 5 };
 
@@ -37,7 +37,7 @@ static void rank(struct ranking *ranking, struct entry entry)
 
 static struct as_numeral ms(int64_t us)
 {
-    return as_figure((double)us / 1e3);
+    return as_figure_ms((double)us);
 }
 
 static double percent(int64_t part, int64_t whole)

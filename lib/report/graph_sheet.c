@@ -2,7 +2,7 @@
 #include "report/graphs.h"
 
 #include "core/random.h"
-#include "report/markup.h"
+#include "report/figures.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,21 +18,12 @@ struct section {
 
 static void add_ms(struct as_grid *grid, double us)
 {
-    as_grid_add(grid, as_figure(us / 1e3).text);
+    as_grid_add(grid, as_figure_ms(us).text);
 }
 
 static void add_ratio(struct as_grid *grid, double ratio, const char *sign)
 {
-    struct as_numeral cell = as_figure(NAN);
-    if (!isnan(ratio))
-        snprintf(cell.text, sizeof cell.text, "%.2f%s", ratio, sign);
-    as_grid_add(grid, cell.text);
-}
-
-static void add_headings(struct as_grid *grid, const char *const *headings)
-{
-    for (; *headings; headings++)
-        as_grid_add(grid, *headings);
+    as_grid_add(grid, as_fixed(ratio, 2, sign).text);
 }
 
 /* All the peaks of a table are in one unit. */
@@ -53,10 +44,8 @@ static struct unit unit_for(int64_t most)
 static struct as_numeral in_unit(int64_t bytes, struct unit unit)
 {
     const double value = (double)bytes / unit.bytes;
-    struct as_numeral figure;
-    snprintf(figure.text, sizeof figure.text, "%.*f",
-             unit.bytes == 1 || bytes == 0 || value >= 100 ? 0 : 1 + (value < 10), value);
-    return figure;
+    return as_fixed(value, unit.bytes == 1 || bytes == 0 || value >= 100 ? 0 : 1 + (value < 10),
+                    "");
 }
 
 static void end_with_memory(struct as_grid *grid, const struct as_graph_setting *setting,
@@ -107,9 +96,9 @@ static void render_outline(const struct as_graph_outline *g, struct as_sheet she
     as_text_printf(&words,
                    "Simulated on one device (clock): a step of %s ms and a peak of %s. The "
                    "critical path is %s ms.\n",
-                   as_figure((double)g->one_device_us / 1e3).text,
+                   as_figure_ms((double)g->one_device_us).text,
                    as_bytes((double)g->one_device_peak).text,
-                   as_figure((double)g->critical_path_us / 1e3).text);
+                   as_figure_ms((double)g->critical_path_us).text);
     as_sheet_remarks(sheet, &words);
 }
 
@@ -152,7 +141,7 @@ static void add_simulated(struct section s, struct as_sheet sheet)
         most = AS_MAX(most, p->simulated.peak);
     }
     const struct unit unit = unit_for(most);
-    add_headings(&grid, (const char *[]){"placement", "step ms", "bound ms", "ratio", NULL});
+    as_grid_add_all(&grid, (const char *[]){"placement", "step ms", "bound ms", "ratio", NULL});
     if (has_others)
         as_grid_add(&grid, "speed-up");
     if (has_stages)
@@ -163,7 +152,7 @@ static void add_simulated(struct section s, struct as_sheet sheet)
     end_with_memory(&grid, &s.begin->setting, unit);
     for (const struct as_placed *p = s.begin; p < s.end; p++) {
         as_grid_add(&grid, p->label);
-        as_grid_add(&grid, p->failure ? "failed" : as_figure(p->simulated.us / 1e3).text);
+        as_grid_add(&grid, p->failure ? "failed" : as_figure_ms(p->simulated.us).text);
         add_ms(&grid, p->lower_bound_us);
         add_ratio(&grid, p->simulated.us / p->lower_bound_us, "");
         if (has_others)
@@ -217,7 +206,7 @@ static void add_measured(struct section s, struct as_sheet sheet)
         return;
     const struct unit unit = unit_for(most);
     as_sheet_notes(sheet, &words);
-    add_headings(&grid, (const char *[]){"measured", "step ms", NULL});
+    as_grid_add_all(&grid, (const char *[]){"measured", "step ms", NULL});
     end_with_memory(&grid, &s.begin->setting, unit);
     for (const struct as_placed *p = s.begin; p < s.end; p++) {
         if (!p->command)
@@ -265,7 +254,7 @@ static void add_rounds(const struct as_placed *p, struct as_sheet sheet)
         as_text_printf(&words, " (%s)", as_simulator_names[p->made_under]);
     as_text_printf(&words, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
     as_sheet_subtitle(sheet, &words);
-    add_headings(&grid, (const char *[]){"round", "experiment", "step ms", "imbalance", NULL});
+    as_grid_add_all(&grid, (const char *[]){"round", "experiment", "step ms", "imbalance", NULL});
     end_with_memory(&grid, &p->setting, unit);
     for (int64_t r = 0; r < p->nrounds; r++) {
         const struct as_graph_step *step = &p->rounds[r].step;
@@ -393,9 +382,9 @@ static void render_family(const struct family *f, const char *baseline, struct a
     word_devices(&f->first->setting, f->limits_differ, &words);
     as_sheet_title(sheet, &words);
     add_links(&f->first->setting, sheet);
-    add_headings(&grid, (const char *[]){"placement", "graphs", "failed", "over limit",
-                                         "ratio to bound", "paired", "speed-up", "relative peak",
-                                         f->has_stages ? "stage speed-up" : NULL, NULL});
+    as_grid_add_all(&grid, (const char *[]){"placement", "graphs", "failed", "over limit",
+                                            "ratio to bound", "paired", "speed-up", "relative peak",
+                                            f->has_stages ? "stage speed-up" : NULL, NULL});
     as_grid_end_headings(&grid);
     for (const struct tally *t = f->tallies; t < f->tallies + f->labels.count; t++) {
         as_grid_add(&grid, t->label);

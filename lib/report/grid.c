@@ -16,6 +16,12 @@ void as_grid_add_pair(struct as_grid *grid, const char *first, const char *secon
     as_grid_add(grid, second);
 }
 
+void as_grid_add_all(struct as_grid *grid, const char *const *cells)
+{
+    for (; *cells; cells++)
+        as_grid_add(grid, *cells);
+}
+
 void as_grid_end_headings(struct as_grid *grid)
 {
     grid->columns = grid->count;

@@ -15,6 +15,8 @@ struct as_grid {
 void as_grid_add(struct as_grid *grid, const char *cell);
 /* The same for two words, with a space between. */
 void as_grid_add_pair(struct as_grid *grid, const char *first, const char *second);
+/* Up to a NULL. */
+void as_grid_add_all(struct as_grid *grid, const char *const *cells);
 /* The cells so far are the headings, and every row has as many. */
 void as_grid_end_headings(struct as_grid *grid);
 

@@ -5,39 +5,6 @@
 
 #define WHITE_SPACE "\t\r\n"
 
-struct as_numeral as_figure(double value)
-{
-    struct as_numeral figure = {"-"};
-    int decimals = value >= 100 ? 0 : value >= 10 ? 1 : value >= 1 ? 2 : value >= 0.01 ? 3 : 4;
-    if (!isnan(value))
-        snprintf(figure.text, sizeof figure.text, "%.*f", decimals, value);
-    return figure;
-}
-
-struct as_numeral as_fine_figure(double value)
-{
-    struct as_numeral figure = {"-"};
-    if (value == 0 || (fabs(value) >= 0.01 && fabs(value) < 100))
-        snprintf(figure.text, sizeof figure.text, "%.4f", value);
-    else if (!isnan(value))
-        snprintf(figure.text, sizeof figure.text, "%.2e", value);
-    return figure;
-}
-
-struct as_numeral as_share(double value)
-{
-    struct as_numeral figure = {"-"};
-    if (!isnan(value))
-        snprintf(figure.text, sizeof figure.text, value == 0 || value >= 99 ? "%.3g" : "%#.3g",
-                 value);
-    return figure;
-}
-
-struct as_numeral as_whole(int64_t value)
-{
-    return value < 0 ? as_figure(NAN) : as_real((double)value);
-}
-
 /* Adds the first character, or ? in its place, and returns the rest. */
 static const char *add_first(struct as_text *out, const char *text, const char *allowed)
 {
@@ -58,6 +25,14 @@ void as_add_lines(struct as_text *out, struct as_text *words, const char *end)
     as_text_puts(out, words->length > 0 ? end : "");
     out->failed |= words->failed;
     as_text_free(words);
+}
+
+size_t as_whole_characters(const char *text, size_t most)
+{
+    size_t length = strnlen(text, most);
+    while (length > 0 && (text[length] & 0xc0) == 0x80)
+        length--;
+    return length;
 }
 
 void as_add_escaped(struct as_text *out, const char *text)
@@ -94,6 +69,18 @@ void as_csv_text(struct as_text *out, const char *text)
         text = add_first(out, text, WHITE_SPACE);
     }
     as_text_puts(out, quoted ? "\"," : ",");
+}
+
+void as_csv_words(struct as_text *out, struct as_text *words)
+{
+    as_csv_text(out, as_text_string(words));
+    out->failed |= words->failed;
+    as_text_free(words);
+}
+
+void as_csv_flag(struct as_text *out, bool is_known, bool value)
+{
+    as_text_puts(out, !is_known ? "," : value ? "true," : "false,");
 }
 
 void as_csv_figure(struct as_text *out, double value)

@@ -1,5 +1,7 @@
-/* Drawing a learning curve: in characters, and as SVG. Both average the updates in each column. */
+/* A learning curve, drawn in characters or as SVG. Both average the updates in each column. */
 #include "report/render.h"
+
+#include "report/svg.h"
 
 #include <math.h>
 
@@ -29,13 +31,14 @@ static double height_of(const struct as_curve *curve, struct frame frame, int fi
     return isnan(mean) ? NAN : fmin(fmax(height, 0), 1);
 }
 
-void as_plot_text(const struct as_curve *curve, struct as_text *out)
+static void draw_text(const struct as_curve *curve, struct as_text *out)
 {
     enum { COLUMNS = 64, LINES = 10 };
     const struct frame frame = frame_of(curve);
     double heights[COLUMNS];
     for (int c = 0; c < COLUMNS; c++)
         heights[c] = round(LINES * height_of(curve, frame, AS_CURVE_RETURN, c, COLUMNS));
+    as_text_putc(out, '\n');
     for (int line = LINES; line >= 0; line--) {
         as_text_printf(out, "%6.2f |", frame.low + (frame.high - frame.low) * line / LINES);
         for (int c = 0, drawn = 0; c < COLUMNS; c++) {
@@ -49,35 +52,61 @@ void as_plot_text(const struct as_curve *curve, struct as_text *out)
     as_text_printf(out, "%8s%*.0f steps\n", "0", COLUMNS - 6, frame.last_step);
 }
 
-void as_plot_svg(const struct as_curve *curve, struct as_text *out)
+static void draw_svg(const struct as_curve *curve, struct as_text *out)
 {
     enum { LEFT = 45, TOP = 10, WIDTH = 640, HEIGHT = 200, COLUMNS = 128, TICKS = 4 };
     const struct frame frame = frame_of(curve);
-    as_text_printf(
-        out,
-        "<svg class=\"curve\" viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"Return and "
-        "balance against steps\">",
-        LEFT + WIDTH + 35, TOP + HEIGHT + 25);
-    for (int tick = 0; tick <= TICKS; tick++) {
-        const int x = LEFT + WIDTH * tick / TICKS, y = TOP + HEIGHT - HEIGHT * tick / TICKS;
-        as_text_printf(
-            out,
-            "<path d=\"M%d %dh%d\"/><text x=\"%d\" y=\"%d\" text-anchor=\"end\">%.2f</text>"
-            "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%.0f</text>",
-            LEFT, y, WIDTH, LEFT - 6, y + 4, frame.low + (frame.high - frame.low) * tick / TICKS, x,
-            TOP + HEIGHT + 18, frame.last_step * tick / TICKS);
-    }
+    struct as_canvas canvas = {LEFT, TOP, WIDTH, HEIGHT, .right = 35, .bottom = 25, .baseline = 18};
+    canvas.across = (struct as_axis){0, frame.last_step, frame.last_step / TICKS};
+    canvas.up = (struct as_axis){frame.low, frame.high, (frame.high - frame.low) / TICKS};
+    as_svg_open(out, &canvas, "Return and balance", "steps");
+    as_svg_axis_up(out, &canvas, 2);
+    as_svg_counts_across(out, &canvas);
     for (int figure = AS_CURVE_BALANCE; figure >= AS_CURVE_RETURN; figure--) {
         const char *name = figure == AS_CURVE_RETURN ? "return" : "balance";
-        as_text_printf(out, "<polyline class=\"%s\" points=\"", name);
+        const struct as_spot key = {LEFT + WIDTH - 120 + 55 * figure, TOP + HEIGHT - 10};
+        struct as_spot spots[COLUMNS];
+        size_t count = 0;
         for (int c = 0; c < COLUMNS; c++) {
             const double height = height_of(curve, frame, figure, c, COLUMNS);
             if (!isnan(height))
-                as_text_printf(out, "%d,%.1f ", LEFT + WIDTH * (c + 1) / COLUMNS,
-                               TOP + HEIGHT * (1 - height));
+                spots[count++] = (struct as_spot){LEFT + WIDTH * (c + 1.0) / COLUMNS,
+                                                  TOP + HEIGHT * (1 - height)};
         }
-        as_text_printf(out, "\"/><text class=\"%s\" x=\"%d\" y=\"%d\">%s</text>", name,
-                       LEFT + WIDTH - 120 + 55 * figure, TOP + HEIGHT - 10, name);
+        as_svg_polyline(out, name, spots, count);
+        as_svg_text(out, name, key, AS_ANCHOR_START, name);
     }
-    as_text_puts(out, "</svg>\n");
+    as_svg_close(out);
+    as_text_putc(out, '\n');
+}
+
+static void word_notes(const struct as_curve *curve, struct as_text *out)
+{
+    static const char *const names[] = {"return", "balance", "slowest ms"};
+    if (curve->count == 0) {
+        as_text_puts(out, "It has had no update.\n");
+        return;
+    }
+    const struct as_point *last = &curve->points[curve->count - 1];
+    const double first = curve->points->step, tenth = (last->step - first) / 10;
+    as_text_printf(out, "An episode's mean return over %.0f steps, which took %s s.\n", last->step,
+                   as_figure(last->seconds).text);
+    as_text_puts(out, "From the first tenth to the last");
+    for (int f = 0; f < (int)AS_COUNT(names); f++)
+        as_text_printf(out, "%s %s %s to %s", f ? "," : ":", names[f],
+                       as_figure(as_curve_mean(curve, f, first - 1, first + tenth)).text,
+                       as_figure(as_curve_mean(curve, f, last->step - tenth - 1, last->step)).text);
+    as_text_puts(out, ".\n");
+}
+
+void as_render_curve(const struct as_curve *curve, struct as_sheet sheet)
+{
+    struct as_text words = {0};
+    as_text_printf(&words, "Learning curve of %s, on %s rewards%s", curve->name, curve->reward,
+                   curve->is_sample ? " for the built-in synthetic sample" : "");
+    as_sheet_title(sheet, &words);
+    if (curve->count > 0)
+        (sheet.is_page ? draw_svg : draw_text)(curve, sheet.out);
+    word_notes(curve, &words);
+    as_sheet_notes(sheet, &words);
 }

@@ -115,8 +115,8 @@ static void add_times(struct span file, const struct as_reduced_tensor *machine,
 /* A tensor that was given twice counts once. */
 static void add_totals(struct span file, struct as_sheet sheet)
 {
-    static const char *const headings[] = {"all tensors", "tensors", "elements", "bytes",
-                                           "relative volume"};
+    static const char *const headings[] = {"all tensors", "tensors",         "elements",
+                                           "bytes",       "relative volume", NULL};
     struct as_grid grid = {0};
     for (const struct as_reduced_tensor *first = file.begin; first < file.end; first++) {
         double tensors = 0, elements = 0, bytes = 0;
@@ -131,8 +131,7 @@ static void add_totals(struct span file, struct as_sheet sheet)
             bytes += r->figures[AS_REDUCTION_BYTES];
         }
         if (grid.count == 0) {
-            for (size_t h = 0; h < AS_COUNT(headings); h++)
-                as_grid_add(&grid, headings[h]);
+            as_grid_add_all(&grid, headings);
             as_grid_end_headings(&grid);
         }
         as_grid_add(&grid, first->label);

@@ -109,3 +109,11 @@ struct as_breakdown as_run_breakdown(const struct as_run *run, size_t begin, siz
     whole.other_ms = left > whole.ms / 100 ? left : 0;
     return whole;
 }
+
+double as_run_rate(const struct as_run *run, const struct as_breakdown *whole)
+{
+    const bool has_own =
+        run->end.ending != AS_UNENDED && run->end.last.pace.timing == as_run_timing(run);
+    return isnan(whole->samples_per_second) && has_own ? run->end.last.pace.samples_per_second
+                                                       : whole->samples_per_second;
+}

@@ -29,4 +29,8 @@ struct as_breakdown {
 };
 struct as_breakdown as_run_breakdown(const struct as_run *run, size_t begin, size_t end);
 
+/* Samples a second: by the whole run's breakdown, which is of the iterations alone, or else by its
+ * end record. */
+double as_run_rate(const struct as_run *run, const struct as_breakdown *whole);
+
 #endif

@@ -3,6 +3,7 @@
 #include "report/compression.h"
 #include "report/render.h"
 #include "report/run_wording.h"
+#include "report/svg.h"
 
 #include <math.h>
 #include <string.h>
@@ -25,17 +26,6 @@ const char as_runs_style[] =
     ".tables tbody th{font-weight:400}\n"
     ".phases{margin:.5rem 0}.phases svg{height:1.3rem;border:0}.phases rect{fill:currentColor}\n";
 
-static void add_key(size_t colour, size_t dash, int thickness, const char *name, const char *remark,
-                    struct as_text *out)
-{
-    as_text_printf(out,
-                   "<span><svg class=\"c%zu d%zu\" viewBox=\"0 0 24 10\"><path d=\"M0 5h24\" "
-                   "stroke-width=\"%d\"/></svg>",
-                   colour, dash, thickness);
-    as_add_escaped(out, name);
-    as_text_printf(out, "%s</span>", remark);
-}
-
 static const char *data_remark(const struct as_run *run)
 {
     return strcmp(run->setup.source, "synthetic") == 0 ? " (synthetic data)" : "";
@@ -52,7 +42,8 @@ static void add_charts(const struct as_run_list *runs, struct as_text *out)
         if (run->count == 0)
             continue;
         as_text_puts(out, keys++ ? "" : "<h3>Curves, by iteration</h3>\n<div class=\"key\">");
-        add_key(i % AS_COLOURS, i / AS_COLOURS, 3, run->label, data_remark(run), out);
+        as_svg_key(out, as_stroke_class(i % AS_COLOURS, i / AS_COLOURS).text, 3, run->label,
+                   data_remark(run));
     }
     if (keys == 0)
         return;
@@ -76,23 +67,23 @@ static void add_phase_bar(const struct as_run_list *runs, const struct as_run *r
     double x = 0;
     as_text_puts(out, "<figure class=\"phases\"><figcaption><span>");
     as_add_escaped(out, run->label);
-    as_text_printf(out,
-                   "%s</span><b>%s ms</b></figcaption><svg viewBox=\"0 0 1000 10\" "
-                   "preserveAspectRatio=\"none\" role=\"img\" aria-label=\"Time by phase\">",
+    as_text_printf(out, "%s</span><b>%s ms</b></figcaption>",
                    run->setup.shares_cores ? ", on shared cores" : "", as_figure(whole->ms).text);
+    as_svg_open_stretched(out, 1000, 10, "Time by phase");
     for (size_t term = 0; term <= runs->store.phases.count; term++) {
         const bool is_rest = term == runs->store.phases.count;
         const double ms = is_rest ? whole->other_ms : whole->phases_ms[term];
         if (!(ms > 0))
             continue;
-        as_text_printf(out, "<rect class=\"c%zu\" x=\"%.1f\" width=\"%.1f\" height=\"10\"><title>",
-                       is_rest ? REST_COLOUR : term % AS_COLOURS, 1000 * x / scale,
-                       1000 * ms / scale);
-        as_add_escaped(out, is_rest ? "the rest" : runs->store.phases.names[term]);
-        as_text_printf(out, ": %s ms</title></rect>", as_figure(ms).text);
+        const struct as_numeral class =
+            as_stroke_class(is_rest ? REST_COLOUR : term % AS_COLOURS, 0);
+        const char *name = is_rest ? "the rest" : runs->store.phases.names[term];
+        as_svg_bar(out, (struct as_time_bar){class.text, name, ms, .corner = {1000 * x / scale},
+                                             1000 * ms / scale, 10});
         x += ms;
     }
-    as_text_puts(out, "</svg></figure>\n");
+    as_svg_close(out);
+    as_text_puts(out, "</figure>\n");
 }
 
 /* The runs with one kind of times, to one scale. */
@@ -118,9 +109,10 @@ static void add_phases(const struct as_run_list *runs, enum as_run_timing timing
                    timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     for (size_t term = 0; term < runs->store.phases.count; term++)
         if (is_used[term])
-            add_key(term % AS_COLOURS, 0, 10, runs->store.phases.names[term], "", out);
+            as_svg_key(out, as_stroke_class(term % AS_COLOURS, 0).text, 10,
+                       runs->store.phases.names[term], "");
     if (has_rest)
-        add_key(REST_COLOUR, 0, 10, "the rest", "", out);
+        as_svg_key(out, as_stroke_class(REST_COLOUR, 0).text, 10, "the rest", "");
     as_text_puts(out, "</div>\n");
     for (size_t i = 0; i < as_runs_drawn(runs); i++)
         if (wholes[i].has_phases)
@@ -138,36 +130,19 @@ static void add_drawings(const struct as_run_list *runs, struct as_text *out)
 
 void as_render_runs_html(const struct as_run_list *runs, struct as_text *out)
 {
-    struct as_text words = {0};
-    struct as_grid grid = {0};
-    as_render_tradeoffs(runs, (struct as_sheet){out, .is_page = true});
+    const struct as_sheet sheet = {out, .is_page = true};
+    as_render_tradeoffs(runs, sheet);
     if (runs->count > 1) {
-        as_text_printf(out, "<h2>%zu runs</h2>\n", runs->count);
-        as_runs_score_grid(runs, &grid);
-        as_grid_html(&grid, out);
-        as_runs_cost_grid(runs, &grid);
-        as_grid_html(&grid, out);
+        as_render_run_comparison(runs, sheet);
         add_drawings(runs, out);
     }
-    for (size_t i = 0; i < runs->count; i++) {
-        const struct as_run *run = &runs->items[i];
-        as_run_title(run, &words);
-        as_add_element(out, "h2", &words);
-        as_run_setup_notes(run, &words);
-        as_add_element(out, "p", &words);
+    for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
+        as_render_run_setup(run, sheet);
         if (runs->count == 1)
             add_drawings(runs, out);
         as_text_puts(out, "<div class=\"tables\">\n");
-        as_run_progress_grid(run, &grid);
-        as_grid_html(&grid, out);
-        as_run_phase_grid(runs, run, &grid);
-        as_grid_html(&grid, out);
-        as_run_memory_grid(runs, run, &grid);
-        as_grid_html(&grid, out);
-        as_coded_tensors_grid(run, &grid);
-        as_grid_html(&grid, out);
+        as_render_run_tables(runs, run, sheet);
         as_text_puts(out, "</div>\n");
-        as_run_outcome_notes(run, &words);
-        as_add_element(out, "p", &words);
+        as_render_run_outcome(run, sheet);
     }
 }

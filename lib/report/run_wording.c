@@ -21,12 +21,6 @@ void as_run_subject(const struct as_run *run, struct as_text *out)
         as_text_printf(out, " on %s", *s->data ? s->data : "data from a file");
 }
 
-void as_run_title(const struct as_run *run, struct as_text *out)
-{
-    as_text_printf(out, "%s %s", run->setup.is_dry ? "Dry run" : "Run", run->label);
-    as_run_subject(run, out);
-}
-
 /* A sentence that lists whatever is known. */
 struct list {
     struct as_text *out;
@@ -58,7 +52,7 @@ static void end_list(struct list *list)
     list->has_items = false;
 }
 
-void as_run_setup_notes(const struct as_run *run, struct as_text *out)
+static void word_setup(const struct as_run *run, struct as_text *out)
 {
     const struct as_run_setup *s = &run->setup;
     struct list list = {out};
@@ -154,16 +148,7 @@ static void note_troubles(const struct as_run *run, struct as_text *out)
         as_text_printf(out, "The loss scale ended at %s.\n", as_real(scale).text);
 }
 
-/* Of the iterations alone where they are reported; the end record's is of the whole run. */
-static double rate_of(const struct as_run *run, const struct as_breakdown *whole)
-{
-    const bool has_own =
-        run->end.ending != AS_UNENDED && run->end.last.pace.timing == as_run_timing(run);
-    return isnan(whole->samples_per_second) && has_own ? run->end.last.pace.samples_per_second
-                                                       : whole->samples_per_second;
-}
-
-void as_run_outcome_notes(const struct as_run *run, struct as_text *out)
+static void word_outcome(const struct as_run *run, struct as_text *out)
 {
     const struct as_breakdown whole = as_run_breakdown(run, 0, run->count);
     const enum as_run_timing timing = as_run_timing(run);
@@ -173,8 +158,8 @@ void as_run_outcome_notes(const struct as_run *run, struct as_text *out)
     if (*run->setup.compression && !isnan(as_run_volume(run)))
         as_text_printf(out, "Its mean relative volume was %s.\n",
                        as_share(as_run_volume(run)).text);
-    if (!isnan(rate_of(run, &whole)))
-        as_text_printf(out, "%s samples a second, %s.\n", as_figure(rate_of(run, &whole)).text,
+    if (!isnan(as_run_rate(run, &whole)))
+        as_text_printf(out, "%s samples a second, %s.\n", as_figure(as_run_rate(run, &whole)).text,
                        timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     if (run->setup.shares_cores && timing != AS_UNTIMED)
         as_text_puts(out, AS_SHARED_CORES_NOTE);
@@ -189,244 +174,19 @@ void as_run_outcome_notes(const struct as_run *run, struct as_text *out)
                        AS_MOST_RANKS_SHOWN, run->nfootprints);
 }
 
-static struct as_numeral progress_cell(const struct as_run *run, enum as_run_score score,
-                                       size_t begin, size_t end)
+void as_render_run_setup(const struct as_run *run, struct as_sheet sheet)
 {
-    const double value = score == AS_SCORE_LOSS ? as_run_mean(run, score, begin, end)
-                                                : as_run_latest(run, score, begin, end);
-    struct as_numeral cell = as_fine_figure(value);
-    if (score == AS_SCORE_EPOCH && !isnan(value))
-        snprintf(cell.text, sizeof cell.text, "%.2f", value);
-    if (score == AS_SCORE_LR && !isnan(value))
-        snprintf(cell.text, sizeof cell.text, "%.2e", value);
-    return cell;
+    struct as_text words = {0};
+    as_text_printf(&words, "%s %s", run->setup.is_dry ? "Dry run" : "Run", run->label);
+    as_run_subject(run, &words);
+    as_sheet_title(sheet, &words);
+    word_setup(run, &words);
+    as_sheet_remarks(sheet, &words);
 }
 
-void as_run_progress_grid(const struct as_run *run, struct as_grid *grid)
+void as_render_run_outcome(const struct as_run *run, struct as_sheet sheet)
 {
-    static const enum as_run_score candidates[] = {
-        AS_SCORE_EPOCH, AS_SCORE_LR,   AS_SCORE_LOSS,   AS_SCORE_VALID_LOSS,
-        AS_SCORE_AUC,   AS_SCORE_HR10, AS_SCORE_NDCG10, AS_SCORE_TOP1,
-    };
-    enum as_run_score shown[AS_COUNT(candidates)];
-    const size_t rows = AS_MIN(run->count, AS_MOST_PROGRESS_ROWS);
-    const bool is_timed = !isnan(as_run_breakdown(run, 0, run->count).ms);
-    size_t nshown = 0;
-    if (rows == 0)
-        return;
-    as_grid_add(grid, "iteration");
-    for (size_t c = 0; c < AS_COUNT(candidates); c++) {
-        if (!isnan(as_run_latest(run, candidates[c], 0, run->count))) {
-            shown[nshown++] = candidates[c];
-            as_grid_add(grid, as_score_kinds[candidates[c]].name);
-        }
-    }
-    if (is_timed)
-        as_grid_add_pair(grid, as_timing_names[as_run_timing(run)], "ms");
-    as_grid_end_headings(grid);
-
-    for (size_t row = 0; row < rows; row++) {
-        const size_t begin = run->count * row / rows, end = run->count * (row + 1) / rows;
-        as_grid_add(grid, as_whole(run->moments[end - 1].iteration).text);
-        for (size_t c = 0; c < nshown; c++)
-            as_grid_add(grid, progress_cell(run, shown[c], begin, end).text);
-        if (is_timed)
-            as_grid_add(grid, as_figure(as_run_breakdown(run, begin, end).ms).text);
-    }
-}
-
-static void add_phase_row(struct as_grid *grid, const char *name, double ms, double whole_ms)
-{
-    struct as_numeral share = as_figure(NAN);
-    if (whole_ms > 0)
-        snprintf(share.text, sizeof share.text, "%.0f%%", fmin(100 * ms / whole_ms, 1e9));
-    as_grid_add(grid, name);
-    as_grid_add(grid, as_figure(ms).text);
-    as_grid_add(grid, share.text);
-}
-
-void as_run_phase_grid(const struct as_run_list *runs, const struct as_run *run,
-                       struct as_grid *grid)
-{
-    const struct as_breakdown whole = as_run_breakdown(run, 0, run->count);
-    if (!whole.has_phases)
-        return;
-    as_grid_add(grid, "phase");
-    as_grid_add_pair(grid, as_timing_names[as_run_timing(run)], "ms");
-    as_grid_add(grid, "share");
-    as_grid_end_headings(grid);
-    for (size_t term = 0; term < runs->store.phases.count; term++)
-        if (!isnan(whole.phases_ms[term]))
-            add_phase_row(grid, runs->store.phases.names[term], whole.phases_ms[term], whole.ms);
-    if (whole.other_ms > 0)
-        add_phase_row(grid, "the rest", whole.other_ms, whole.ms);
-    if (!isnan(whole.ms))
-        add_phase_row(grid, "an iteration", whole.ms, whole.ms);
-}
-
-static struct as_numeral size_cell(double bytes)
-{
-    return isnan(bytes) ? as_figure(NAN) : as_bytes(bytes);
-}
-
-static double fullness(const struct as_run_footprint *print)
-{
-    return fmax(fmax(print->total_bytes, print->peak_bytes), 0);
-}
-
-/* The fullest ranks, in their own order. */
-static size_t choose_ranks(const struct as_run *run,
-                           const struct as_run_footprint *shown[AS_MOST_RANKS_SHOWN + 1])
-{
-    size_t count = 0;
-    for (size_t i = 0; i < run->nfootprints; i++) {
-        shown[count++] = &run->footprints[i];
-        if (count <= AS_MOST_RANKS_SHOWN)
-            continue;
-        size_t emptiest = 0;
-        for (size_t c = 1; c < count; c++)
-            emptiest = fullness(shown[c]) <= fullness(shown[emptiest]) ? c : emptiest;
-        for (count--; emptiest < count; emptiest++)
-            shown[emptiest] = shown[emptiest + 1];
-    }
-    return count;
-}
-
-/* Unless no rank has the figure. */
-static void add_memory_row(struct as_grid *grid, const char *name, const double *bytes,
-                           size_t count)
-{
-    bool is_known = false;
-    for (size_t c = 0; c < count; c++)
-        is_known |= !isnan(bytes[c]);
-    if (is_known)
-        as_grid_add(grid, name);
-    for (size_t c = 0; is_known && c < count; c++)
-        as_grid_add(grid, size_cell(bytes[c]).text);
-}
-
-void as_run_memory_grid(const struct as_run_list *runs, const struct as_run *run,
-                        struct as_grid *grid)
-{
-    const struct as_run_footprint *shown[AS_MOST_RANKS_SHOWN + 1];
-    double bytes[AS_MOST_RANKS_SHOWN], peaks[AS_MOST_RANKS_SHOWN];
-    const size_t count = choose_ranks(run, shown);
-    if (count == 0)
-        return;
-    as_grid_add(grid, "predicted memory");
-    for (size_t c = 0; c < count; c++)
-        as_grid_add_pair(grid, "rank", as_whole(shown[c]->rank).text);
-    as_grid_end_headings(grid);
-    for (size_t term = 0; term < runs->store.memory_items.count; term++) {
-        for (size_t c = 0; c < count; c++)
-            bytes[c] = as_amount(shown[c]->bytes, term);
-        add_memory_row(grid, runs->store.memory_items.names[term], bytes, count);
-    }
-    for (size_t c = 0; c < count; c++) {
-        bytes[c] = shown[c]->total_bytes;
-        peaks[c] = shown[c]->peak_bytes;
-    }
-    add_memory_row(grid, "predicted total", bytes, count);
-    add_memory_row(grid, "measured peak", peaks, count);
-}
-
-/* The columns of the comparison that hold figures: each score, and then these. */
-enum { MEASURED_RATE = AS_SCORES, SIMULATED_RATE, PREDICTED_MEMORY, FIGURES };
-
-static double figure_of(const struct as_run *run, int column)
-{
-    if (column == AS_SCORE_LOSS || column == AS_SCORE_VALID_LOSS)
-        return as_run_final(run, (enum as_run_score)column);
-    if (column < AS_SCORES)
-        return as_score_kinds[column].best_key ? as_run_best(run, (enum as_run_score)column) : NAN;
-    if (column == PREDICTED_MEMORY) {
-        double most = NAN;
-        for (size_t i = 0; i < run->nfootprints; i++)
-            most = fmax(most, run->footprints[i].total_bytes);
-        return most;
-    }
-    const struct as_breakdown whole = as_run_breakdown(run, 0, run->count);
-    return as_run_timing(run) == (column == MEASURED_RATE ? AS_MEASURED : AS_SIMULATED)
-               ? rate_of(run, &whole)
-               : NAN;
-}
-
-static void add_figure_heading(struct as_grid *grid, int column)
-{
-    static const char *const others[] = {"measured samples/s", "simulated samples/s",
-                                         "fullest rank, predicted"};
-    if (column >= AS_SCORES)
-        as_grid_add(grid, others[column - AS_SCORES]);
-    else if (as_score_kinds[column].best_key)
-        as_grid_add_pair(grid, "best", as_score_kinds[column].name);
-    else
-        as_grid_add(grid, as_score_kinds[column].name);
-}
-
-static struct as_numeral figure_cell(const struct as_run *run, int column)
-{
-    const double value = figure_of(run, column);
-    return column == PREDICTED_MEMORY ? size_cell(value)
-           : column < AS_SCORES       ? as_fine_figure(value)
-                                      : as_figure(value);
-}
-
-static void add_progress_made(const struct as_run *run, struct as_grid *grid)
-{
-    as_grid_add(grid, *run->setup.source ? run->setup.source : "-");
-    as_grid_add(grid, run->setup.is_dry ? "dry run" : as_whole(as_run_reached(run)).text);
-}
-
-static void add_ranks(const struct as_run *run, struct as_grid *grid)
-{
-    if (run->setup.shares_cores)
-        as_grid_add_pair(grid, as_whole(run->setup.ranks).text, "on shared cores");
-    else
-        as_grid_add(grid, as_whole(run->setup.ranks).text);
-    as_grid_add(grid, as_whole(run->setup.zero_stage).text);
-}
-
-/* Two columns that tell the runs apart, and then those of a range of figures that any run has. */
-struct comparison {
-    const char *headings[2];
-    void (*fill)(const struct as_run *run, struct as_grid *grid);
-    int begin, end;
-};
-
-static void compare(const struct as_run_list *runs, struct comparison columns, struct as_grid *grid)
-{
-    int shown[FIGURES], nshown = 0;
-    for (int c = columns.begin; c < columns.end; c++) {
-        size_t i = 0;
-        while (i < runs->count && isnan(figure_of(&runs->items[i], c)))
-            i++;
-        if (i < runs->count)
-            shown[nshown++] = c;
-    }
-    if (nshown == 0)
-        return;
-    as_grid_add(grid, "run");
-    as_grid_add(grid, columns.headings[0]);
-    as_grid_add(grid, columns.headings[1]);
-    for (int c = 0; c < nshown; c++)
-        add_figure_heading(grid, shown[c]);
-    as_grid_end_headings(grid);
-    for (size_t i = 0; i < runs->count; i++) {
-        as_grid_add(grid, runs->items[i].label);
-        columns.fill(&runs->items[i], grid);
-        for (int c = 0; c < nshown; c++)
-            as_grid_add(grid, figure_cell(&runs->items[i], shown[c]).text);
-    }
-}
-
-void as_runs_score_grid(const struct as_run_list *runs, struct as_grid *grid)
-{
-    compare(runs, (struct comparison){{"data", "iterations"}, add_progress_made, 0, AS_SCORES},
-            grid);
-}
-
-void as_runs_cost_grid(const struct as_run_list *runs, struct as_grid *grid)
-{
-    compare(runs, (struct comparison){{"ranks", "ZeRO stage"}, add_ranks, AS_SCORES, FIGURES},
-            grid);
+    struct as_text words = {0};
+    word_outcome(run, &words);
+    as_sheet_notes(sheet, &words);
 }

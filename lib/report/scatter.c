@@ -1,7 +1,8 @@
 #include "report/scatter.h"
 
-#include "report/axis.h"
+#include "report/figures.h"
 #include "report/markup.h"
+#include "report/svg.h"
 
 #include <math.h>
 #include <string.h>
@@ -192,9 +193,7 @@ static void add_point(const struct as_scatter *scatter, size_t i, struct layout 
                       struct as_text *out)
 {
     const char *name = scatter->points[i].label;
-    size_t length = strnlen(name, LONGEST_LABEL);
-    while (length > 0 && (name[length] & 0xc0) == 0x80)
-        length--;
+    const size_t length = as_whole_characters(name, LONGEST_LABEL);
     char shown[LONGEST_LABEL + sizeof "..."];
     snprintf(shown, sizeof shown, "%.*s%s", (int)length, name, name[length] ? "..." : "");
 
@@ -202,51 +201,16 @@ static void add_point(const struct as_scatter *scatter, size_t i, struct layout 
                      end = nearest_in(label, dot);
     const bool is_left = label.x < dot.x;
     layout->boxes[layout->count++] = label;
-    as_text_puts(out, "<g><title>");
-    as_add_escaped(out, name);
-    as_text_printf(out,
-                   ": %s at %s</title><line x1=\"%.1f\" y1=\"%.1f\" x2=\"%.1f\" y2=\"%.1f\"/>"
-                   "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\"/><text x=\"%.1f\" y=\"%.1f\"%s>",
-                   as_fine_figure(scatter->points[i].value).text,
-                   as_share(scatter->points[i].volume).text, dot.x, dot.y, end.x, end.y, dot.x,
-                   dot.y, end.x + (is_left ? -2 : 2), label.y + 4,
-                   is_left ? " text-anchor=\"end\"" : "");
-    as_add_escaped(out, shown);
-    as_text_puts(out, "</text></g>\n");
-}
-
-static double x_of(struct frame frame, double volume)
-{
-    return LEFT + WIDTH * as_axis_place(frame.across, volume);
-}
-
-static double y_of(struct frame frame, double value)
-{
-    return TOP + HEIGHT * (1 - as_axis_place(frame.up, value));
-}
-
-static void add_axes(struct frame frame, struct as_text *out)
-{
-    for (int i = 0; i < as_axis_ticks(frame.up); i++) {
-        const double value = as_axis_tick_value(frame.up, i), y = y_of(frame, value);
-        as_text_printf(
-            out,
-            "<path d=\"M%d %.1fh%d\"/><text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%.6g</text>",
-            LEFT, y, WIDTH, LEFT - 6, y + 4, value);
-    }
-    const bool has_room = frame.across.high - frame.across.low <= 4;
-    for (int i = 0; i < as_axis_ticks(frame.across); i++) {
-        static const int multiples[] = {1, 2, 5};
-        for (size_t m = 0;
-             m < (has_room && i + 1 < as_axis_ticks(frame.across) ? AS_COUNT(multiples) : 1); m++) {
-            const double volume = multiples[m] * as_axis_tick_value(frame.across, i),
-                         x = x_of(frame, volume);
-            as_text_printf(out,
-                           "<path d=\"M%.1f %dv%d\"/><text x=\"%.1f\" y=\"%d\" "
-                           "text-anchor=\"middle\">%g</text>",
-                           x, TOP, HEIGHT, x, TOP + HEIGHT + 17, volume);
-        }
-    }
+    char remark[80];
+    snprintf(remark, sizeof remark, ": %s at %s", as_fine_figure(scatter->points[i].value).text,
+             as_share(scatter->points[i].volume).text);
+    as_svg_open_group(out, NULL, name, remark);
+    as_svg_line(out, NULL, (struct as_spot){dot.x, dot.y}, (struct as_spot){end.x, end.y}, NULL);
+    as_svg_dot(out, (struct as_spot){dot.x, dot.y}, 3.5);
+    as_svg_text(out, NULL, (struct as_spot){end.x + (is_left ? -2 : 2), label.y + 4},
+                is_left ? AS_ANCHOR_END : AS_ANCHOR_START, shown);
+    as_svg_close_group(out);
+    as_text_putc(out, '\n');
 }
 
 void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
@@ -256,23 +220,22 @@ void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
     if (scatter->count < 2)
         return;
     const struct frame frame = frame_of(scatter);
+    const struct as_canvas canvas = {
+        LEFT, TOP, WIDTH, HEIGHT, RIGHT, .bottom = 24, .baseline = 17, frame.across, frame.up};
     as_text_puts(out, "<figure class=\"scatter\">");
     add_caption(scatter, &words);
     as_text_puts(&words, isnan(scatter->dense) ? "" : "; the dashes are the dense run's level");
     as_add_element(out, "figcaption", &words);
-    as_text_printf(out,
-                   "<svg class=\"curve\" viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s "
-                   "against relative volume\">",
-                   LEFT + WIDTH + RIGHT, TOP + HEIGHT + 24, scatter->name);
-    add_axes(frame, out);
+    as_svg_open(out, &canvas, scatter->name, "relative volume");
+    as_svg_axis_up(out, &canvas, AS_ANY_DECIMALS);
+    as_svg_rules_across(out, &canvas, "");
     if (!isnan(scatter->dense))
-        as_text_printf(out, "<line class=\"dense\" x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/>",
-                       LEFT, LEFT + WIDTH, y_of(frame, scatter->dense),
-                       y_of(frame, scatter->dense));
+        as_svg_level(out, "dense", &canvas, as_canvas_y(&canvas, scatter->dense));
     for (size_t i = 0; i < scatter->count; i++)
-        layout.boxes[i] = (struct box){x_of(frame, scatter->points[i].volume),
-                                       y_of(frame, scatter->points[i].value), 5, 5};
+        layout.boxes[i] = (struct box){as_canvas_x(&canvas, scatter->points[i].volume),
+                                       as_canvas_y(&canvas, scatter->points[i].value), 5, 5};
     for (size_t i = 0; i < scatter->count; i++)
         add_point(scatter, i, &layout, out);
-    as_text_puts(out, "</svg></figure>\n");
+    as_svg_close(out);
+    as_text_puts(out, "</figure>\n");
 }

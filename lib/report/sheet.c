@@ -2,6 +2,11 @@
 
 #include "report/markup.h"
 
+static const char *missing_line_end(const struct as_text *words)
+{
+    return words->length > 0 && words->data[words->length - 1] == '\n' ? "" : "\n";
+}
+
 static void add_words(struct as_sheet sheet, const char *tag, struct as_text *words,
                       const char *end)
 {
@@ -28,12 +33,12 @@ void as_sheet_remarks(struct as_sheet sheet, struct as_text *words)
     if (sheet.is_page)
         as_add_element(sheet.out, "p", words);
     else
-        as_add_lines(sheet.out, words, "");
+        as_add_lines(sheet.out, words, missing_line_end(words));
 }
 
 void as_sheet_notes(struct as_sheet sheet, struct as_text *words)
 {
-    add_words(sheet, "p", words, "");
+    add_words(sheet, "p", words, missing_line_end(words));
 }
 
 void as_sheet_grid(struct as_sheet sheet, struct as_grid *grid)

@@ -10,8 +10,8 @@ struct as_sheet {
     bool is_page;
 };
 
-/* Words and grids are taken away, and empty ones write nothing. Notes are whole lines, and so are
- * remarks, which stand right under a title. */
+/* Words and grids are taken away, and empty ones write nothing. Notes and remarks may have several
+ * lines, and remarks stand right under a title. */
 void as_sheet_title(struct as_sheet sheet, struct as_text *words);
 void as_sheet_subtitle(struct as_sheet sheet, struct as_text *words);
 void as_sheet_remarks(struct as_sheet sheet, struct as_text *words);

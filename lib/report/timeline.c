@@ -1,7 +1,8 @@
 #include "report/timeline.h"
 
-#include "report/axis.h"
+#include "report/figures.h"
 #include "report/markup.h"
+#include "report/svg.h"
 
 #include <string.h>
 
@@ -82,15 +83,6 @@ static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
     }
 }
 
-/* How many of a name's bytes, up to `most`, are whole characters. */
-static size_t prefix_of(const char *name, size_t most)
-{
-    size_t length = strnlen(name, most);
-    while (length > 0 && (name[length] & 0xc0) == 0x80)
-        length--;
-    return length;
-}
-
 const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
                                              const int32_t *device_of, struct as_pool *pool,
                                              struct as_error *err)
@@ -106,7 +98,8 @@ const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
         add_busy(t, device_of[v], COMPUTE, op.start_us, op.end_us);
         if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MOST_NAMED < t->step_us)
             continue;
-        if (!(op.name = as_pool_copy(pool, op.name, prefix_of(op.name, LONGEST_NAME), err)))
+        if (!(op.name =
+                  as_pool_copy(pool, op.name, as_whole_characters(op.name, LONGEST_NAME), err)))
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
@@ -157,72 +150,68 @@ static void add_named(const struct named_op *op, int top, double pixels_per_us, 
     const double x = LEFT + (double)op->start_us * pixels_per_us,
                  us = (double)(op->end_us - op->start_us), width = us * pixels_per_us;
     const int bottom = top + bands[COMPUTE].bottom;
-    as_text_printf(out, "<rect x=\"%.1f\" y=\"%d\" width=\"%.1f\" height=\"%d\"><title>", x,
-                   bottom - bands[COMPUTE].height, width, bands[COMPUTE].height);
-    as_add_escaped(out, op->name);
-    as_text_printf(out, ": %s ms</title></rect>", as_figure(us / 1e3).text);
-    if (5.5 * (double)strlen(op->name) + 4 > width)
-        return;
-    as_text_printf(out, "<text class=\"op\" x=\"%.1f\" y=\"%d\">", x + 2, bottom - 4);
-    as_add_escaped(out, op->name);
-    as_text_puts(out, "</text>");
+    const struct as_spot corner = {x, bottom - bands[COMPUTE].height};
+    as_svg_bar(out, (struct as_time_bar){NULL, op->name, us / 1e3, NULL, corner, width,
+                                         bands[COMPUTE].height});
+    if (5.5 * (double)strlen(op->name) + 4 <= width)
+        as_svg_text(out, "op", (struct as_spot){x + 2, bottom - 4}, AS_ANCHOR_START, op->name);
+}
+
+static void add_peak(const struct lane *lane, int floor, struct as_text *out)
+{
+    const bool is_over = lane->limit > 0 && lane->peak > lane->limit;
+    const int x = LEFT + WIDTH + 8;
+    char limit[48];
+    as_svg_text(out, is_over ? "over" : NULL,
+                (struct as_spot){x, floor - (lane->limit > 0 ? 17 : 4)}, AS_ANCHOR_START,
+                as_bytes((double)lane->peak).text);
+    snprintf(limit, sizeof limit, "of %s", as_bytes((double)lane->limit).text);
+    if (lane->limit > 0)
+        as_svg_text(out, NULL, (struct as_spot){x, floor - 4}, AS_ANCHOR_START, limit);
 }
 
 static void add_lane(const struct as_timeline *t, int32_t device, struct as_timeline_scale scale,
-                     struct as_text *out)
+                     const struct as_canvas *canvas, struct as_text *out)
 {
     const struct lane *lane = &t->lanes[device];
     const int top = device * LANE, floor = top + bands[MEMORY].bottom;
-    as_text_printf(out,
-                   "<path d=\"M0 %dh%d\"/><text y=\"%d\">device %d</text>"
-                   "<g transform=\"translate(%d %d)scale(%.5g 1)\">",
-                   floor, LEFT + WIDTH + RIGHT, top + 15, device, LEFT, top,
+    char name[32];
+    snprintf(name, sizeof name, "device %d", device);
+    as_svg_rule(out, (struct as_spot){0, floor}, LEFT + WIDTH + RIGHT);
+    as_svg_text(out, NULL, (struct as_spot){0, top + 15}, AS_ANCHOR_START, name);
+    as_text_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
                    (double)t->step_us / scale.us * WIDTH / COLUMNS);
     for (enum band band = 0; band < BANDS; band++)
         add_band(lane, band, band == MEMORY ? scale.bytes : 1, out);
-    as_text_puts(out, "</g>");
+    as_svg_close_group(out);
     for (int i = 0; i < lane->nnamed; i++)
         add_named(&lane->named[i], top, WIDTH / scale.us, out);
-    if (lane->limit > 0 && (double)lane->limit <= scale.bytes) {
-        const double y = floor - bands[MEMORY].height * (double)lane->limit / scale.bytes;
-        as_text_printf(out, "<line x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/>", LEFT,
-                       LEFT + WIDTH, y, y);
-    }
-    as_text_printf(out, "<text%s x=\"%d\" y=\"%d\">%s</text>",
-                   lane->limit > 0 && lane->peak > lane->limit ? " class=\"over\"" : "",
-                   LEFT + WIDTH + 8, floor - (lane->limit > 0 ? 17 : 4),
-                   as_bytes((double)lane->peak).text);
-    if (lane->limit > 0)
-        as_text_printf(out, "<text x=\"%d\" y=\"%d\">of %s</text>", LEFT + WIDTH + 8, floor - 4,
-                       as_bytes((double)lane->limit).text);
+    if (lane->limit > 0 && (double)lane->limit <= scale.bytes)
+        as_svg_level(out, NULL, canvas,
+                     floor - bands[MEMORY].height * (double)lane->limit / scale.bytes);
+    add_peak(lane, floor, out);
     as_text_putc(out, '\n');
 }
 
 void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_timeline_scale scale,
                      struct as_text *out)
 {
-    const int height = t->nlanes * LANE - 6;
-    struct as_axis across = as_axis_over(0, scale.us / 1e3, 1e-3);
-    across.high = scale.us / 1e3;
+    struct as_canvas canvas = {LEFT,          2, WIDTH, t->nlanes * LANE - 4, RIGHT, .bottom = 16,
+                               .baseline = 12};
+    canvas.across = as_axis_over(0, scale.us / 1e3, 1e-3);
+    canvas.across.high = scale.us / 1e3;
     scale.bytes = fmax(scale.bytes, 1);
     as_text_puts(out, "<figure class=\"timeline\"><figcaption><b>");
     as_add_escaped(out, label);
     as_text_puts(out, "</b><span>");
     if (t->nlanes < t->ndevices)
         as_text_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
-    as_text_printf(out,
-                   "%s ms, simulated</span></figcaption><svg class=\"curve\" viewBox=\"0 0 %d %d\" "
-                   "role=\"img\" aria-label=\"Compute, channel and memory against time\">",
-                   as_figure((double)t->step_us / 1e3).text, LEFT + WIDTH + RIGHT, height + 20);
-    for (int i = 0; i < as_axis_ticks(across); i++) {
-        const double ms = as_axis_tick_value(across, i),
-                     x = LEFT + WIDTH * as_axis_place(across, ms);
-        as_text_printf(out,
-                       "<path d=\"M%.1f 2v%d\"/><text x=\"%.1f\" y=\"%d\" "
-                       "text-anchor=\"middle\">%g ms</text>",
-                       x, height + 2, x, height + 16, ms);
-    }
+    as_text_printf(out, "%s ms, simulated</span></figcaption>",
+                   as_figure_ms((double)t->step_us).text);
+    as_svg_open(out, &canvas, "Compute, channel and memory", "time");
+    as_svg_rules_across(out, &canvas, " ms");
     for (int32_t d = 0; d < t->nlanes; d++)
-        add_lane(t, d, scale, out);
-    as_text_puts(out, "</svg></figure>\n");
+        add_lane(t, d, scale, &canvas, out);
+    as_svg_close(out);
+    as_text_puts(out, "</figure>\n");
 }

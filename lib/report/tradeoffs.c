@@ -58,15 +58,6 @@ static double quality(const struct as_run *run, enum as_run_score score)
                                             : as_run_final(run, score);
 }
 
-static struct as_numeral difference_cell(double difference)
-{
-    struct as_numeral cell = as_figure(NAN);
-    if (!isnan(difference))
-        snprintf(cell.text, sizeof cell.text, fabs(difference) < 100 ? "%+.4f" : "%+.2e",
-                 difference);
-    return cell;
-}
-
 static void note_differences(const struct group *group, struct as_text *out)
 {
     const struct as_run *first = group->runs[0];
@@ -100,7 +91,7 @@ static void add_qualities(const struct group *group, struct as_sheet sheet)
         as_grid_add(&grid, as_share(as_run_volume(run)).text);
         as_grid_add(&grid, as_fine_figure(quality(run, score)).text);
         if (group->dense)
-            as_grid_add(&grid, difference_cell(
+            as_grid_add(&grid, as_difference(
                                    run == group->dense ? NAN : quality(run, score) - scatter.dense)
                                    .text);
         as_scatter_add(&scatter, run->label, as_run_volume(run), quality(run, score));
@@ -128,8 +119,9 @@ static double speedup_of(const struct group *group, const struct as_run *run)
 
 static void add_steps(const struct group *group, enum as_run_timing timing, struct as_sheet sheet)
 {
-    static const char *const headings[] = {"step ms", "exchange ms", "of it, coding ms",
-                                           "computation ms", "speed-up over dense"};
+    static const char *const headings[] = {
+        "step ms",        "exchange ms",         "of it, coding ms",
+        "computation ms", "speed-up over dense", NULL};
     struct as_grid grid = {0};
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *run = group->runs[i];
@@ -137,8 +129,7 @@ static void add_steps(const struct group *group, enum as_run_timing timing, stru
             continue;
         if (grid.count == 0) {
             as_grid_add_pair(&grid, as_timing_names[timing], "means");
-            for (size_t h = 0; h < AS_COUNT(headings); h++)
-                as_grid_add(&grid, headings[h]);
+            as_grid_add_all(&grid, headings);
             as_grid_end_headings(&grid);
         }
         as_grid_add(&grid, run->label);
@@ -151,10 +142,10 @@ static void add_steps(const struct group *group, enum as_run_timing timing, stru
 
 static void add_codec_headings(const char *what, enum as_run_timing timing, struct as_grid *grid)
 {
-    static const char *const headings[] = {"elements", "kept", "index volume", "value volume"};
+    static const char *const headings[] = {"elements", "kept", "index volume", "value volume",
+                                           NULL};
     as_grid_add(grid, what);
-    for (size_t h = 0; h < AS_COUNT(headings); h++)
-        as_grid_add(grid, headings[h]);
+    as_grid_add_all(grid, headings);
     as_grid_add_pair(grid, as_timing_names[timing], "encode ms");
     as_grid_add(grid, "decode ms");
     as_grid_end_headings(grid);

@@ -1,136 +1,8 @@
+/* What the report says of plans, around their tables. */
 #include "report/render.h"
 
 #include <math.h>
 #include <string.h>
-
-static void add_count(struct as_grid *grid, size_t count)
-{
-    as_grid_add(grid, as_real((double)count).text);
-}
-
-static void add_figure(struct as_grid *grid, double value)
-{
-    as_grid_add(grid, as_figure(value).text);
-}
-
-static void add_balance(struct as_grid *grid, double balance)
-{
-    struct as_numeral cell = as_figure(NAN);
-    if (!isnan(balance))
-        snprintf(cell.text, sizeof cell.text, "%.2f", balance);
-    as_grid_add(grid, cell.text);
-}
-
-static void add_error(struct as_grid *grid, double error)
-{
-    struct as_numeral cell = as_figure(NAN);
-    if (!isnan(error))
-        snprintf(cell.text, sizeof cell.text, "%+.1f%%", fmin(100 * error, 1e9));
-    as_grid_add(grid, cell.text);
-}
-
-static void add_gain(struct as_grid *grid, struct as_gain gain)
-{
-    struct as_numeral speedup = as_figure(NAN), interval = speedup;
-    if (!isnan(gain.speedup))
-        snprintf(speedup.text, sizeof speedup.text, "%.2fx%s", gain.speedup,
-                 gain.crosses_groups ? "*" : "");
-    if (!isnan(gain.low))
-        snprintf(interval.text, sizeof interval.text, "%.2f to %.2f", gain.low,
-                 fmin(gain.high, 1e9));
-    as_grid_add(grid, speedup.text);
-    as_grid_add(grid, interval.text);
-}
-
-static void fill_loads(const struct as_row *row, struct as_grid *grid)
-{
-    add_count(grid, row->count);
-    add_count(grid, row->failed);
-    add_figure(grid, row->slowest_ms);
-    add_balance(grid, row->balance);
-    add_gain(grid, row->gain);
-    add_figure(grid, row->planning_ms);
-}
-
-static void fill_modelled(const struct as_row *row, struct as_grid *grid)
-{
-    add_figure(grid, row->step_ms - row->comm_ms);
-    add_figure(grid, row->comm_ms);
-    add_figure(grid, row->step_ms);
-    add_gain(grid, row->modelled_gain);
-}
-
-static void fill_steps(const struct as_row *row, struct as_grid *grid)
-{
-    add_count(grid, row->count);
-    add_count(grid, row->failed);
-    add_figure(grid, row->steps.ms);
-    add_gain(grid, row->gain);
-    add_figure(grid, row->planning_ms);
-}
-
-static void fill_parts(const struct as_row *row, struct as_grid *grid)
-{
-    add_figure(grid, row->steps.compute_ms);
-    add_figure(grid, row->steps.comm_ms);
-    add_figure(grid, row->steps.wait_ms);
-    add_figure(grid, row->slowest_ms);
-    add_balance(grid, row->balance);
-}
-
-static void fill_forecast(const struct as_row *row, struct as_grid *grid)
-{
-    add_count(grid, row->forecast.count);
-    add_figure(grid, row->forecast.predicted_ms);
-    add_figure(grid, row->forecast.measured_ms);
-    add_error(grid, row->forecast.error);
-    add_error(grid, row->forecast.worst_error);
-}
-
-/* What follows a row's label. */
-struct columns {
-    const char *caption;
-    const char *headings[8]; /* up to a NULL */
-    void (*fill)(const struct as_row *row, struct as_grid *grid);
-};
-
-static const struct columns of_loads[] = {
-    {NULL,
-     {"tasks", "failed", "slowest ms", "balance", "speed-up", "95% interval", "planning ms"},
-     fill_loads},
-    {"With communication, which is modelled and not measured, on the device that then ends last",
-     {"measured ms", "modelled comm ms", "step ms", "speed-up", "95% interval"},
-     fill_modelled},
-};
-
-static const struct columns of_steps[] = {
-    {NULL, {"tasks", "failed", "step ms", "speed-up", "95% interval", "planning ms"}, fill_steps},
-    {"The parts of the step on the mean rank, all measured, and how compute is spread",
-     {"compute ms", "comm ms", "waiting ms", "most compute ms", "balance"},
-     fill_parts},
-    {"The step that a fitted model predicted, against the measured one",
-     {"tasks", "predicted ms", "measured ms", "mean error", "worst error"},
-     fill_forecast},
-};
-
-bool as_section_grid(const struct as_section *section, int number, const char **caption,
-                     struct as_grid *grid)
-{
-    const bool is_distributed = section->setting.fabric.is_distributed;
-    if (number >= (is_distributed ? 2 + section->has_forecast : 1 + section->has_comm))
-        return false;
-    const struct columns *columns = is_distributed ? &of_steps[number] : &of_loads[number];
-    *caption = columns->caption;
-    as_grid_add(grid, "algorithm");
-    for (const char *const *heading = columns->headings; *heading; heading++)
-        as_grid_add(grid, *heading);
-    as_grid_end_headings(grid);
-    for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
-        as_grid_add(grid, row->label);
-        columns->fill(row, grid);
-    }
-    return true;
-}
 
 void as_fabric_wording(const struct as_fabric *fabric, int ranks, struct as_text *out)
 {
@@ -142,7 +14,7 @@ void as_fabric_wording(const struct as_fabric *fabric, int ranks, struct as_text
     as_text_puts(out, fabric->shares_cores ? ", sharing cores" : "");
 }
 
-void as_section_title(const struct as_section *section, struct as_text *out)
+static void word_title(const struct as_section *section, struct as_text *out)
 {
     const struct as_setting *setting = &section->setting;
     as_text_printf(out, "%d device%s", setting->ndevices, AS_PLURAL(setting->ndevices));
@@ -163,7 +35,7 @@ void as_section_title(const struct as_section *section, struct as_text *out)
     }
 }
 
-void as_section_source(const struct as_section *section, struct as_text *out)
+static void word_source(const struct as_section *section, struct as_text *out)
 {
     if (section->samples == section->count)
         as_text_puts(out, "Tasks from the built-in synthetic sample");
@@ -174,7 +46,7 @@ void as_section_source(const struct as_section *section, struct as_text *out)
                                                                   : "Partly synthetic ids");
 }
 
-void as_section_notes(const struct as_section *section, struct as_text *out)
+static void word_notes(const struct as_section *section, struct as_text *out)
 {
     const struct as_row *baseline = section->baseline;
     const struct as_fabric *fabric = &section->setting.fabric;
@@ -220,29 +92,16 @@ void as_section_notes(const struct as_section *section, struct as_text *out)
                           "ratio; see as-measure --window.\n");
 }
 
-void as_curve_title(const struct as_curve *curve, struct as_text *out)
+void as_render_section(const struct as_section *section, struct as_sheet sheet)
 {
-    as_text_printf(out, "Learning curve of %s, on %s rewards%s", curve->name, curve->reward,
-                   curve->is_sample ? " for the built-in synthetic sample" : "");
-}
-
-void as_curve_notes(const struct as_curve *curve, struct as_text *out)
-{
-    static const char *const names[] = {"return", "balance", "slowest ms"};
-    if (curve->count == 0) {
-        as_text_puts(out, "It has had no update.\n");
-        return;
-    }
-    const struct as_point *last = &curve->points[curve->count - 1];
-    const double first = curve->points->step, tenth = (last->step - first) / 10;
-    as_text_printf(out, "An episode's mean return over %.0f steps, which took %s s.\n", last->step,
-                   as_figure(last->seconds).text);
-    as_text_puts(out, "From the first tenth to the last");
-    for (int f = 0; f < (int)AS_COUNT(names); f++)
-        as_text_printf(out, "%s %s %s to %s", f ? "," : ":", names[f],
-                       as_figure(as_curve_mean(curve, f, first - 1, first + tenth)).text,
-                       as_figure(as_curve_mean(curve, f, last->step - tenth - 1, last->step)).text);
-    as_text_puts(out, ".\n");
+    struct as_text words = {0};
+    word_title(section, &words);
+    as_sheet_title(sheet, &words);
+    word_source(section, &words);
+    as_sheet_remarks(sheet, &words);
+    as_render_section_tables(section, sheet);
+    word_notes(section, &words);
+    as_sheet_notes(sheet, &words);
 }
 
 void as_summary_notes(const struct as_summary *summary, struct as_text *out)

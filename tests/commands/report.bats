@@ -90,7 +90,7 @@ stepped() {
     grep -qE '^random,.*,false,,,,,,false,,,,,,,,,$' out
     head -1 records | as-report -o page.html
     [ "$(grep -o '<rect' page.html | wc -l)" = 6 ]
-    has page.html 'y="0.0" width="8" height="75.0"><title>rank 1: 9.00 ms of waiting</title>'
+    has page.html 'y="0" width="8" height="75"><title>rank 1: 9.00 ms of waiting</title>'
 }
 
 @test "a distributed step has no modelled part, and stands beside a fitted model's" {

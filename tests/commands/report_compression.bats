@@ -54,7 +54,7 @@ reduced() {
     has out "top 1%,ncf,synthetic,8,,,,,,,,,,,0.1,,,,,top 1%,0.01,"
     exits 0 as-report -f html records
     has out "best HR@10 against relative volume, on a logarithmic scale"
-    has out '<circle cx="492.0"' # a tenth lies halfway from a hundredth to 1
+    has out '<circle cx="492"' # a tenth lies halfway from a hundredth to 1
     has out '<line class="dense"'
     has out "&#60;auto&#62;</text>"
 }

@@ -131,7 +131,7 @@ END
     both '.placement.capacity_bytes = [1000, 1000]' | as-report --out page.html
     [ "$(grep -c '<figure class="timeline">' page.html)" = 2 ]
     # 800 pixels are 8 ms, from 62 on; b runs from 2 ms to 5 on the second lane.
-    has page.html '<rect x="262.0" y="66" width="300.0" height="14"><title>b: 3.00 ms</title>'
+    has page.html '<rect x="262" y="66" width="300" height="14"><title>b: 3.00 ms</title>'
     # In 400 columns for 6 ms, a channel works from 1 ms to 2, and from 4 to 5.
     has page.html 'class="b1" d="M0 26h66v-2h1v-5h66v5h1v2h132v-2h1v-5h66v5h1v2z"'
     # One device's memory is 1100 B, 1110 from 1 ms, 1420 from 4 and 1020 from 7, in 27 pixels.

@@ -1,0 +1,121 @@
+/* The tables that compare the algorithms of one section. */
+#include "report/render.h"
+
+#include <math.h>
+
+static void add_count(struct as_grid *grid, size_t count)
+{
+    as_grid_add(grid, as_real((double)count).text);
+}
+
+static void add_figure(struct as_grid *grid, double value)
+{
+    as_grid_add(grid, as_figure(value).text);
+}
+
+static void add_gain(struct as_grid *grid, struct as_gain gain)
+{
+    struct as_numeral interval = as_figure(NAN);
+    if (!isnan(gain.low))
+        snprintf(interval.text, sizeof interval.text, "%.2f to %.2f", gain.low,
+                 fmin(gain.high, 1e9));
+    as_grid_add(grid, as_fixed(gain.speedup, 2, gain.crosses_groups ? "x*" : "x").text);
+    as_grid_add(grid, interval.text);
+}
+
+static void fill_loads(const struct as_row *row, struct as_grid *grid)
+{
+    add_count(grid, row->count);
+    add_count(grid, row->failed);
+    add_figure(grid, row->slowest_ms);
+    as_grid_add(grid, as_fixed(row->balance, 2, "").text);
+    add_gain(grid, row->gain);
+    add_figure(grid, row->planning_ms);
+}
+
+static void fill_modelled(const struct as_row *row, struct as_grid *grid)
+{
+    add_figure(grid, row->step_ms - row->comm_ms);
+    add_figure(grid, row->comm_ms);
+    add_figure(grid, row->step_ms);
+    add_gain(grid, row->modelled_gain);
+}
+
+static void fill_steps(const struct as_row *row, struct as_grid *grid)
+{
+    add_count(grid, row->count);
+    add_count(grid, row->failed);
+    add_figure(grid, row->steps.ms);
+    add_gain(grid, row->gain);
+    add_figure(grid, row->planning_ms);
+}
+
+static void fill_parts(const struct as_row *row, struct as_grid *grid)
+{
+    add_figure(grid, row->steps.compute_ms);
+    add_figure(grid, row->steps.comm_ms);
+    add_figure(grid, row->steps.wait_ms);
+    add_figure(grid, row->slowest_ms);
+    as_grid_add(grid, as_fixed(row->balance, 2, "").text);
+}
+
+static void fill_forecast(const struct as_row *row, struct as_grid *grid)
+{
+    add_count(grid, row->forecast.count);
+    add_figure(grid, row->forecast.predicted_ms);
+    add_figure(grid, row->forecast.measured_ms);
+    as_grid_add(grid, as_percent_off(row->forecast.error).text);
+    as_grid_add(grid, as_percent_off(row->forecast.worst_error).text);
+}
+
+/* What follows a row's label. */
+struct columns {
+    const char *caption;
+    const char *headings[8]; /* up to a NULL */
+    void (*fill)(const struct as_row *row, struct as_grid *grid);
+};
+
+static const struct columns of_loads[] = {
+    {NULL,
+     {"tasks", "failed", "slowest ms", "balance", "speed-up", "95% interval", "planning ms"},
+     fill_loads},
+    {"With communication, which is modelled and not measured, on the device that then ends last",
+     {"measured ms", "modelled comm ms", "step ms", "speed-up", "95% interval"},
+     fill_modelled},
+};
+
+static const struct columns of_steps[] = {
+    {NULL, {"tasks", "failed", "step ms", "speed-up", "95% interval", "planning ms"}, fill_steps},
+    {"The parts of the step on the mean rank, all measured, and how compute is spread",
+     {"compute ms", "comm ms", "waiting ms", "most compute ms", "balance"},
+     fill_parts},
+    {"The step that a fitted model predicted, against the measured one",
+     {"tasks", "predicted ms", "measured ms", "mean error", "worst error"},
+     fill_forecast},
+};
+
+static void add_table(const struct as_section *section, const struct columns *columns,
+                      struct as_sheet sheet)
+{
+    struct as_text words = {0};
+    struct as_grid grid = {0};
+    if (columns->caption)
+        as_text_printf(&words, "%s:", columns->caption);
+    as_sheet_notes(sheet, &words);
+    as_grid_add(&grid, "algorithm");
+    as_grid_add_all(&grid, columns->headings);
+    as_grid_end_headings(&grid);
+    for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
+        as_grid_add(&grid, row->label);
+        columns->fill(row, &grid);
+    }
+    as_sheet_grid(sheet, &grid);
+}
+
+void as_render_section_tables(const struct as_section *section, struct as_sheet sheet)
+{
+    const bool is_distributed = section->setting.fabric.is_distributed;
+    const int count = is_distributed ? 2 + section->has_forecast : 1 + section->has_comm;
+    for (int i = 0; i < count; i++)
+        add_table(section, is_distributed ? &of_steps[i] : &of_loads[i], sheet);
+}
