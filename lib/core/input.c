@@ -18,7 +18,7 @@ enum { PIECE = 1 << 16 };
  * decoder is switched on once the window shows its mark, and takes over the window's bytes. */
 struct as_input_state {
     int fd;
-    int64_t file_size, file_read; /* file_size is 0 unless the file is regular */
+    int64_t file_size, file_read, delivered; /* file_size is 0 unless the file is regular */
     bool ended, is_text;
     char *window;
     size_t capacity;
@@ -123,6 +123,7 @@ bool as_input_fill(struct as_input *input, size_t wanted, struct as_error *err)
     ssize_t got = window ? 1 : -1;
     while (have < wanted && got > 0 && (got = read_decoded(s, window + have, PIECE, err)) > 0) {
         have += (size_t)got;
+        s->delivered += got;
     }
     s->ended = got == 0;
     input->next = s->window;
@@ -139,6 +140,7 @@ static char *take_window(struct as_input *input, size_t *length, struct as_error
         return NULL;
     memcpy(bytes, input->next, *length);
     input->end = input->next;
+    input->state->delivered = 0;
     input->state->ended = false;
     return bytes;
 }
@@ -259,6 +261,11 @@ bool as_input_read_text(const char *path, size_t limit, struct as_text *text, st
                     as_input_slurp(&input, limit, text, err);
     as_input_close(&input);
     return ok;
+}
+
+int64_t as_input_position(const struct as_input *input)
+{
+    return input->state->delivered - (int64_t)as_input_available(input);
 }
 
 double as_input_fraction(const struct as_input *input)

@@ -38,6 +38,9 @@ bool as_input_slurp(struct as_input *input, size_t limit, struct as_text *text,
 /* The same for a whole text file. */
 bool as_input_read_text(const char *path, size_t limit, struct as_text *text, struct as_error *err);
 
+/* How many bytes readers have taken, after decompression. */
+int64_t as_input_position(const struct as_input *input);
+
 /* How much of the file has been read, below 1; 0 for a pipe. */
 double as_input_fraction(const struct as_input *input);
 
