@@ -102,3 +102,17 @@ char *as_trim(char *text)
         text[--length] = '\0';
     return text;
 }
+
+bool as_parse_labels(const char *text, size_t count, struct as_pool *pool, struct as_list *labels,
+                     struct as_error *err)
+{
+    *labels = (struct as_list){0};
+    if (!text)
+        return true;
+    if (count == 1)
+        return AS_POOL_NEW(pool, labels->items, 1, err) &&
+               (labels->items[labels->count++] = as_pool_copy(pool, text, strlen(text), err));
+    return as_parse_list(text, "--label", pool, labels, err) &&
+           (labels->count == count ||
+            as_fail(err, AS_USAGE, "--label needs one name for each of the %zu algorithms", count));
+}

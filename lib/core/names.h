@@ -28,6 +28,11 @@ struct as_list {
 bool as_parse_list(const char *text, const char *what, struct as_pool *pool, struct as_list *list,
                    struct as_error *err);
 
+/* --label, for `count` algorithms: none if `text` is NULL, and else one for each. A lone label may
+ * hold commas. */
+bool as_parse_labels(const char *text, size_t count, struct as_pool *pool, struct as_list *labels,
+                     struct as_error *err);
+
 /* Drops white space from both ends, in place. */
 char *as_trim(char *text);
 

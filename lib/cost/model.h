@@ -3,7 +3,7 @@
 #ifndef AS_COST_MODEL_H
 #define AS_COST_MODEL_H
 
-#include "cost/rows.h"
+#include "cost/scale.h"
 #include "cost/workload.h"
 #include "nn/params.h"
 #include "task/conditions.h"

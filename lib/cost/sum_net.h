@@ -3,7 +3,7 @@
 #ifndef AS_COST_SUM_NET_H
 #define AS_COST_SUM_NET_H
 
-#include "cost/rows.h"
+#include "cost/scale.h"
 #include "nn/mlp.h"
 
 #define AS_CODE 32 /* numbers in a table's code */

@@ -98,16 +98,12 @@ static bool choose_balancer(struct as_placer *p, const struct as_place_options *
 static bool choose_all(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
 {
     const bool is_balancer = o->balancer >= 0 || o->is_pesto;
-    struct as_list names, labels = {(char *[]){(char *)o->labels}, o->labels != NULL};
+    struct as_list names, labels;
     if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &a->pool, &names,
                        err) ||
         !AS_POOL_NEW(&a->pool, a->placers, names.count, err) ||
-        (o->labels && names.count > 1 &&
-         !as_parse_list(o->labels, "--label", &a->pool, &labels, err)))
+        !as_parse_labels(o->labels, names.count, &a->pool, &labels, err))
         return false;
-    if (o->labels && labels.count != names.count)
-        return as_fail(err, AS_USAGE, "--label needs one name for each of the %zu algorithms",
-                       names.count);
     for (; a->count < names.count; a->count++) {
         struct as_placer *p = &a->placers[a->count];
         if (!(is_balancer ? choose_balancer(p, o, err) : choose(p, names.items[a->count], o, err)))

@@ -2,11 +2,10 @@
 
 #include "core/command.h"
 #include "core/emit.h"
+#include "core/framer.h"
 #include "graph/placement.h"
 
 #include <string.h>
-
-#define LONGEST_ANSWER ((size_t)(256 * AS_MIB)) /* as for any record */
 
 static bool simulate(struct as_gauge *gauge, const int32_t *device_of,
                      struct as_gauge_reading *reading, struct as_error *err)
@@ -95,7 +94,7 @@ bool as_gauge_read(struct as_gauge *gauge, const int32_t *device_of,
     if (!gauge->command)
         return simulate(gauge, device_of, reading, err);
     write_question(gauge, device_of, &question);
-    const bool ok = as_command_ask(gauge->command, &question, LONGEST_ANSWER, &answer, err) &&
+    const bool ok = as_command_ask(gauge->command, &question, AS_MAX_RECORD_BYTES, &answer, err) &&
                     parse_answer(gauge, &answer, reading, err);
     as_text_free(&question);
     as_text_free(&answer);

@@ -16,24 +16,17 @@ struct planning {
 
 static bool choose(struct planning *p, const struct as_plan_options *options, struct as_error *err)
 {
-    struct as_list names, labels = {0};
+    struct as_list names, labels;
     if (!as_parse_list(options->algs, "--alg", &p->pool, &names, err) ||
         !AS_POOL_NEW(&p->pool, p->algorithms, names.count, err) ||
-        !AS_POOL_NEW(&p->pool, p->labels, names.count, err))
+        !AS_POOL_NEW(&p->pool, p->labels, names.count, err) ||
+        !as_parse_labels(options->label, names.count, &p->pool, &labels, err))
         return false;
-    if (options->label && names.count > 1) {
-        if (!as_parse_list(options->label, "--label", &p->pool, &labels, err))
-            return false;
-        if (labels.count != names.count)
-            return as_fail(err, AS_USAGE, "--label needs one name for each of the %zu algorithms",
-                           names.count);
-    }
     for (; p->count < names.count; p->count++) {
         if (!(p->algorithms[p->count] = as_algorithm_find(names.items[p->count], err)))
             return false;
-        p->labels[p->count] = labels.count     ? labels.items[p->count]
-                              : options->label ? options->label
-                                               : as_algorithm_name(p->algorithms[p->count]);
+        p->labels[p->count] =
+            labels.count ? labels.items[p->count] : as_algorithm_name(p->algorithms[p->count]);
     }
     return true;
 }

@@ -50,9 +50,9 @@ struct as_numeral as_difference(double value)
     return unless_nan(value, fabs(value) < 100 ? "%+.4f" : "%+.2e", value);
 }
 
-struct as_numeral as_percentage(double share)
+struct as_numeral as_percentage(double part, double whole)
 {
-    return unless_nan(share, "%.0f%%", fmin(100 * share, MOST_PERCENT));
+    return unless_nan(whole > 0 ? part : NAN, "%.0f%%", fmin(100 * part / whole, MOST_PERCENT));
 }
 
 struct as_numeral as_percent_off(double error)

@@ -14,9 +14,9 @@ struct as_numeral as_share(double value);
 struct as_numeral as_fixed(double value, int decimals, const char *ending);
 /* With its sign, and as fine as as_fine_figure. */
 struct as_numeral as_difference(double value);
-struct as_numeral as_percentage(double share);  /* 12% */
-struct as_numeral as_percent_off(double error); /* +1.2% */
-struct as_numeral as_scientific(double value);  /* 1.25e-04 */
+struct as_numeral as_percentage(double part, double whole); /* 12% */
+struct as_numeral as_percent_off(double error);             /* +1.2% */
+struct as_numeral as_scientific(double value);              /* 1.25e-04 */
 struct as_numeral as_figure_ms(double us);
 struct as_numeral as_figure_bytes(double bytes);
 /* Here the dash is for a negative one. */

@@ -53,7 +53,7 @@ static void add_phase_row(struct as_grid *grid, const char *name, double ms, dou
 {
     as_grid_add(grid, name);
     as_grid_add(grid, as_figure(ms).text);
-    as_grid_add(grid, as_percentage(whole_ms > 0 ? ms / whole_ms : NAN).text);
+    as_grid_add(grid, as_percentage(ms, whole_ms).text);
 }
 
 static void fill_phases(const struct as_run_list *runs, const struct as_run *run,
