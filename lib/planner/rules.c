@@ -76,7 +76,10 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
                              struct as_plan *plan, struct as_error *err)
 {
     struct as_rule *rules;
-    if (!AS_POOL_NEW(&plan->pool, rules, task->ntables, err))
+    bool *is_pinned, *is_limited; /* by the options */
+    if (!AS_POOL_NEW(&plan->pool, rules, task->ntables, err) ||
+        !AS_POOL_NEW(&plan->pool, is_pinned, task->ntables, err) ||
+        !AS_POOL_NEW(&plan->pool, is_limited, task->ntables, err))
         return NULL;
     for (size_t t = 0; t < task->ntables; t++) {
         const struct as_table *table = &task->tables[t];
@@ -86,13 +89,13 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
         size_t t;
         if (!find_table(task, e->table, &t, err))
             return NULL;
-        for (const struct as_entry *other = book->entries; other < e; other++) {
-            if (strcmp(other->table, e->table) == 0 && !other->rule.types == !e->rule.types) {
-                as_error_set(err, AS_BAD_INPUT, "%s names %s twice",
-                             e->rule.types ? "--limit" : "--pin", as_table_label(task, t).text);
-                return NULL;
-            }
+        bool *was_named = e->rule.types ? &is_limited[t] : &is_pinned[t];
+        if (*was_named) {
+            as_error_set(err, AS_BAD_INPUT, "%s names %s twice",
+                         e->rule.types ? "--limit" : "--pin", as_table_label(task, t).text);
+            return NULL;
         }
+        *was_named = true;
         rules[t] = e->rule.types ? (struct as_rule){e->rule.types, rules[t].device}
                                  : (struct as_rule){rules[t].types, e->rule.device};
     }

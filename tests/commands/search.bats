@@ -128,6 +128,7 @@ lopsided() {
     fails 1 'names "bgi"' as-plan --pin bgi=1 task
     fails 1 "is pinned to device 5, but there are devices 0 to 3" as-plan -d 4 task
     fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,big=2 task
+    fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,0=2 task
     fails 1 "table 0 (big), which is pinned," as-plan -d 6 -m 1,1,1,1,1,1MB --pin big=5 <(lopsided)
     fails 2 "it must be TABLE=DEVICE" as-plan --pin big task
 }
