@@ -34,7 +34,7 @@ size_t as_element_bytes(enum as_element element)
     return (size_t)element_sizes[element];
 }
 
-static int64_t count_elements(const struct as_tensor *tensor)
+int64_t as_tensor_count(const struct as_tensor *tensor)
 {
     int64_t count = 1;
     for (int i = 0; i < tensor->rank; i++)
@@ -44,7 +44,7 @@ static int64_t count_elements(const struct as_tensor *tensor)
 
 bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err)
 {
-    const int64_t count = count_elements(tensor);
+    const int64_t count = as_tensor_count(tensor);
     for (int64_t i = 0; i < count; i++) {
         double value = tensor->element == AS_F32   ? ((const float *)tensor->data)[i]
                        : tensor->element == AS_F64 ? ((const double *)tensor->data)[i]
@@ -58,7 +58,7 @@ bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err
 
 static int64_t tensor_bytes(const struct as_tensor *tensor)
 {
-    return count_elements(tensor) * element_sizes[tensor->element];
+    return as_tensor_count(tensor) * element_sizes[tensor->element];
 }
 
 bool as_tensors_recognise(const char *start, size_t length)

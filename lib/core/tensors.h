@@ -18,6 +18,7 @@ struct as_tensor {
 };
 
 size_t as_element_bytes(enum as_element element);
+int64_t as_tensor_count(const struct as_tensor *tensor);
 /* Refuses an F32 or F64 tensor that holds a NaN or an infinity. */
 bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err);
 
