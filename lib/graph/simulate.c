@@ -12,8 +12,8 @@ struct simulating {
     struct as_chrome_trace trace;
 };
 
-static void emit_figures(const struct as_simulation *sim, const int32_t *device_of,
-                         struct as_text *out)
+void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
+                        struct as_text *out)
 {
     const size_t ndevices = (size_t)sim->devices->count;
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES];
@@ -55,8 +55,8 @@ static bool add_to_trace(struct as_chrome_trace *trace, const struct as_record *
                          const struct as_placement *p, struct as_simulation *sim,
                          struct as_error *err)
 {
-    const char *name = as_json_string_or(record->json, "name", "graph");
-    const char *title = as_pool_format(&sim->pool, err, "%s, %s", name, p->label);
+    const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
+    const char *title = as_pool_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
     return title && as_chrome_trace_add(trace, title, sim, p->device_of, err);
 }
 
@@ -75,7 +75,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
         (!s->options->trace || as_simulation_keep_levels(&sim, &why))) {
         as_simulate(&sim, p.device_of);
         warn(stage, record, &p, &sim);
-        emit_figures(&sim, p.device_of, &members);
+        as_simulation_emit(&sim, p.device_of, &members);
         as_record_set_members(record, "simulated", &members);
         ok = !s->options->trace || add_to_trace(&s->trace, record, &p, &sim, err);
     } else {

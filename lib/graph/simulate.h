@@ -16,4 +16,8 @@ bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
                         const struct as_observer *observer, int64_t *failures,
                         struct as_error *err);
 
+/* After a run: the members of a record's "simulated". */
+void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
+                        struct as_text *members);
+
 #endif
