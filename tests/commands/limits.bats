@@ -51,7 +51,8 @@ repeat() {
 @test "tables, devices and ops are counted" {
     refuses "more tables than the limit of 1000000" as-select - < <(repeat 1000001 0,)
     refuses "it must have 1 to 1000000" as-plan < <(echo "{\"tables\":[$(repeat 1000000 '{},'){}]}")
-    refuses "1000000 ops" as-place < <(echo "{\"kind\":\"graph\",\"edges\":[],\"ops\":[$(repeat 1000000 '{},'){}]}")
+    (fails 1 "1000000 ops" within 1000 as-place \
+        < <(echo "{\"kind\":\"graph\",\"edges\":[],\"ops\":[$(repeat 1000000 '{"time_us":1},'){\"time_us\":1}]}"))
     refuses "a graph may have 1000000" as-graph --max-seq-length 100000
     fails 2 "at most 1000000" as-synth --num-tables 1000001
     fails 2 "at most 65536" as-plan --ndevices 65537
