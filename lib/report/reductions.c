@@ -1,5 +1,6 @@
 #include "report/reductions.h"
 
+#include "core/random.h"
 #include "core/record.h"
 
 #include <stdlib.h>
@@ -68,20 +69,6 @@ static bool read_reduction(struct as_reduced_tensor *r, const cJSON *record, str
            as_fail_at(err, "%s", as_timing_names[r->timing]);
 }
 
-/* After the last of its tensor, or else of its file, or else of all. */
-static size_t place_for(const struct as_reduction_list *list, const struct as_reduced_tensor *r)
-{
-    size_t after_file = 0;
-    for (size_t at = list->count; at > 0; at--) {
-        if (strcmp(list->items[at - 1].file, r->file) != 0)
-            continue;
-        if (strcmp(list->items[at - 1].tensor, r->tensor) == 0)
-            return at;
-        after_file = AS_MAX(after_file, at);
-    }
-    return after_file > 0 ? after_file : list->count;
-}
-
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err)
 {
     struct as_reduced_tensor r = {0};
@@ -92,15 +79,36 @@ bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, stru
     if (!items)
         return false;
     list->items = items;
-    const size_t at = place_for(list, &r);
-    memmove(items + at + 1, items + at, (list->count++ - at) * sizeof r);
-    items[at] = r;
+    const uint64_t file = as_hash_string(0, r.file);
+    if (!as_index_put(&list->files, file, &r.file_number, err) ||
+        !as_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
+        return false;
+    r.arrival = list->count;
+    items[list->count++] = r;
     return true;
+}
+
+static int by_place(const void *first, const void *second)
+{
+    const struct as_reduced_tensor *a = first, *b = second;
+    if (a->file_number != b->file_number)
+        return a->file_number < b->file_number ? -1 : 1;
+    if (a->tensor_number != b->tensor_number)
+        return a->tensor_number < b->tensor_number ? -1 : 1;
+    return (a->arrival > b->arrival) - (a->arrival < b->arrival);
+}
+
+void as_reductions_sort(struct as_reduction_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, by_place);
 }
 
 void as_reductions_free(struct as_reduction_list *list)
 {
     free(list->items);
+    as_index_free(&list->files);
+    as_index_free(&list->tensors);
     as_pool_clear(&list->pool);
     *list = (struct as_reduction_list){0};
 }

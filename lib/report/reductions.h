@@ -2,6 +2,7 @@
 #ifndef AS_REPORT_REDUCTIONS_H
 #define AS_REPORT_REDUCTIONS_H
 
+#include "core/index.h"
 #include "report/members.h"
 
 enum as_reduction_figure {
@@ -40,18 +41,23 @@ struct as_reduced_tensor {
     int64_t ranks;
     bool shares_cores;
     double figures[AS_REDUCTION_FIGURES];
+    uint32_t file_number, tensor_number; /* by first appearance */
+    size_t arrival;
 };
 
-/* A file's records stand together, and among them a tensor's, each in the order of first
- * appearance. Zeroed, the list is empty. */
+/* Zeroed, the list is empty. */
 struct as_reduction_list {
     struct as_reduced_tensor *items;
     size_t count, capacity;
+    struct as_index files, tensors;
     struct as_pool pool;
 };
 
 bool as_is_reduction(const cJSON *record);
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err);
+/* Brings a file's records together, and among them a tensor's, each in the order of first
+ * appearance. */
+void as_reductions_sort(struct as_reduction_list *list);
 void as_reductions_free(struct as_reduction_list *list);
 
 #endif

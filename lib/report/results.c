@@ -165,6 +165,7 @@ bool as_results_read(struct as_results *results, const char *path, bool draws,
         ok = add_result(results, &stage, &record, err);
         as_record_free(&record);
     }
+    as_reductions_sort(&results->reductions);
     results->failures = stage.failures;
     as_stage_close(&stage);
     return ok && next == AS_NEXT_END && as_runs_relabel(&results->runs, err) &&
