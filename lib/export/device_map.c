@@ -118,6 +118,8 @@ static bool follow_operands(struct mapping *map, int32_t v, struct as_error *err
                          "tensors only into whole modules",
                          g->ops[v].name, as_module_label(map->modules, module), g->ops[lead].name,
                          actual[lead], g->ops[edge->from].name, actual[edge->from]);
+            while (map->home[module] == ANYWHERE) /* a map lists only modules with weights */
+                module = map->modules->list[module].parent;
             return as_module_advise(map->modules, module, err);
         }
         lead = edge->from;

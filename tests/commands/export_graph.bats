@@ -143,3 +143,9 @@ placed() {
         fails 2 "does not go with a $format" as-export -f $format --device cpu good
     done
 }
+
+@test "the advice for a module without weights is to keep the one around it" {
+    jq -nc '{ops: [({name: ("a", "b"), persistent_bytes: 9} | .module = "net.\(.name)"), {name: "sum", module: "net.sum"}] |
+        map(.time_us = 1 | .outputs = [8]), edges: [[0, 2], [1, 2]], placement: {ndevices: 2, devices: [0, 1, 1]}}' >in
+    fails 1 "add 'net' to as-place --keep-modules" as-export -f device_map in
+}

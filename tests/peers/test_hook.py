@@ -5,7 +5,6 @@ Starting PyTorch is slow, so two ranks run this file once, and go through all th
 
 import copy
 import json
-import os
 import subprocess
 import sys
 import traceback
@@ -17,6 +16,7 @@ import torch
 import torch.distributed as dist
 from autoshard_torch import Compression, compress, compression_hook
 from autoshard_torch.reducer import Batch, Reducer
+from ranks import run_ranks
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -314,16 +314,7 @@ def run_cases(rank, folder):
 @pytest.fixture(scope="module")
 def failures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hook")
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen([sys.executable, __file__, str(rank), folder], env=environment)
-        for rank in range(RANKS)
-    ]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks(RANKS, __file__, folder)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(RANKS)]
 
 

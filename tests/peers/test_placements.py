@@ -4,7 +4,6 @@ The ranks of the pipeline run this file.
 """
 
 import json
-import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -14,6 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from autoshard_torch import export_graph, load_split_spec
+from ranks import run_ranks
 from transformers import GPT2Config, GPT2LMHeadModel
 
 RANKS, MICROBATCHES = 2, 2
@@ -111,16 +111,7 @@ def run_rank(rank, folder):
 def test_the_split_gives_the_unsplit_logits_on_two_ranks(graph, tmp_path):
     placed = through(graph, f"{PLACE} -d {RANKS} --stages", "as-simulate")
     (tmp_path / "split.json").write_text(json.dumps(through(placed, "as-export -f split_spec")))
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment)
-        for rank in range(RANKS)
-    ]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks(RANKS, __file__, tmp_path)
     results = [torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS)]
 
     model, ids = make_example()

@@ -2,14 +2,13 @@
 
 import copy
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from autoshard_torch import describe, load_plan, plan_to_record
+from ranks import run_ranks
 from round_trip import BATCH, RANKS, Model, make_batch
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.distributed.sharding_plan import calculate_shard_sizes_and_offsets
@@ -73,18 +72,7 @@ def test_two_ranks_train_with_our_plans_as_the_unsharded_model_does(task, tmp_pa
         assert name != "column_wise" or len(plan["tables"]["ads"]["shards"]) == 2
         (tmp_path / name).write_text(json.dumps(plan))
     script, paths = Path(__file__).with_name("round_trip.py"), [tmp_path / name for name in cases]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "LOCAL_WORLD_SIZE": str(RANKS)}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, script, str(r), tmp_path / "store", *paths], env=environment
-        )
-        for r in range(RANKS)
-    ]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks(RANKS, script, tmp_path / "store", *paths)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 8, 1001, 4096])
