@@ -61,8 +61,8 @@ load helpers
     mkdir bin
     ln -s "$(command -v bash)" "$(command -v env)" "$(command -v chmod)" bin
     printf '#!/bin/sh\nexec "$@"\n' >bin/sudo
-    printf '#!/bin/sh\n' | tee bin/g++ bin/parallel >bin/bats
-    chmod +x bin/sudo bin/g++ bin/bats bin/parallel
+    printf '#!/bin/sh\n' | tee bin/{g++,parallel,bzip2,ip} >bin/bats
+    chmod +x bin/{sudo,g++,bats,parallel,bzip2,ip}
     need=(env -u CXX -u AS_NO_INSTALL PATH="$PWD/bin")
     fails 1 "as Debian names them: jq" "${need[@]}" "$TOP/pipelines/need" test
     has err "this system's package manager"
