@@ -1,19 +1,23 @@
 #include "kernels/cpu/blas.h"
 
+#include "core/machine.h"
+
 #include <cblas.h>
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #define LIBRARY "libopenblas.so.0"
 
 static __typeof__(cblas_sgemm) *sgemm;
 static __typeof__(cblas_sgemv) *sgemv;
 
-/* The system chooses among OpenBLAS's flavours, and the serial one is not thread-safe. */
-static bool is_serial;
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+/* Whether only so many threads may multiply at once. */
+static bool takes_turns;
+static sem_t turns;
 
 /* OpenBLAS reads both variables as it loads. It knows processors by model number, and takes one
  * that is newer than itself for a Pentium 4. */
@@ -29,11 +33,61 @@ static void set_environment(void)
 #endif
 }
 
+/* OpenBLAS maps a buffer for each thread that is multiplying, and keeps it. Where it cannot, it
+ * tries for ever. So under ulimit -v or -d the buffers are mapped beforehand, and shared. */
+#define BUFFER_BYTES (129 * AS_MIB)
+enum { MOST_BUFFERS = 32 };
+
+static rlim_t mapping_limit(void)
+{
+    struct rlimit space, data;
+    getrlimit(RLIMIT_AS, &space);
+    getrlimit(RLIMIT_DATA, &data);
+    return AS_MIN(space.rlim_cur, data.rlim_cur);
+}
+
+static bool has_room_for_buffer(void)
+{
+    void *room =
+        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return room != MAP_FAILED && munmap(room, BUFFER_BYTES) == 0;
+}
+
+/* Returns how many it has mapped. All but the first must fit in an eighth of the limit. */
+static unsigned map_buffers(void *library, rlim_t limit)
+{
+    void *(*take)(int) = dlsym(library, "blas_memory_alloc"), *buffers[MOST_BUFFERS];
+    void (*give_back)(void *) = dlsym(library, "blas_memory_free");
+    const rlim_t threads = (rlim_t)AS_MIN(as_machine_cores(), MOST_BUFFERS);
+    unsigned count = 0;
+    if (!take || !give_back) /* not every build exports them */
+        return has_room_for_buffer();
+    while (count < AS_MIN(1 + limit / 8 / BUFFER_BYTES, threads) && has_room_for_buffer())
+        buffers[count++] = take(0);
+    for (unsigned i = 0; i < count; i++)
+        give_back(buffers[i]);
+    return count;
+}
+
+/* The system chooses among OpenBLAS's flavours, and the serial one is not thread-safe. */
+static bool arrange_turns(void *library, bool is_serial, struct as_error *err)
+{
+    const rlim_t limit = mapping_limit();
+    const unsigned buffers = limit == RLIM_INFINITY ? 1 : map_buffers(library, limit);
+    if (buffers == 0)
+        return as_fail(err, AS_TOO_LARGE,
+                       "out of memory for the 128 MiB that OpenBLAS maps; raise ulimit -v or -d");
+    takes_turns = is_serial || limit != RLIM_INFINITY;
+    sem_init(&turns, false, is_serial ? 1 : buffers);
+    return true;
+}
+
 bool as_blas_load(struct as_error *err)
 {
+    static bool is_ready;
     void (*set_threads)(int);
     int (*flavour)(void);
-    if (sgemm)
+    if (is_ready)
         return true;
     set_environment();
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
@@ -44,8 +98,7 @@ bool as_blas_load(struct as_error *err)
                        "cannot load OpenBLAS, which Debian names libopenblas0-pthread: %s",
                        dlerror());
     set_threads(1); /* the OpenMP flavour ignores the variable */
-    is_serial = flavour() == 0;
-    return true;
+    return is_ready = arrange_turns(library, flavour() == 0, err);
 }
 
 static bool fits(struct as_matrix m)
@@ -85,8 +138,8 @@ static void add_to_vector(struct as_matrix y, struct as_matrix m, bool transpose
 
 void as_blas_add_product(const struct as_product *p)
 {
-    if (is_serial)
-        pthread_mutex_lock(&turn);
+    while (takes_turns && sem_wait(&turns) != 0)
+        continue; /* a signal came */
     if (p->c.rows == 1)
         add_to_vector(p->c, p->b, !p->b_transposed, p->a);
     else if (p->c.cols == 1)
@@ -95,6 +148,6 @@ void as_blas_add_product(const struct as_product *p)
         sgemm(CblasRowMajor, turned(p->a_transposed), turned(p->b_transposed), (int)p->c.rows,
               (int)p->c.cols, (int)as_product_depth(p), 1, p->a.data, stride_of(p->a), p->b.data,
               stride_of(p->b), 1, p->c.data, stride_of(p->c));
-    if (is_serial)
-        pthread_mutex_unlock(&turn);
+    if (takes_turns)
+        sem_post(&turns);
 }

@@ -51,7 +51,7 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
                      const struct as_observer *observer, struct as_error *err)
 {
     struct as_input input;
-    struct as_delimited reader = {&input};
+    struct as_delimited reader = {&input, .observer = observer};
     bool is_json = false;
     bool ok = as_input_open(&input, path, err) && as_catalog_is_json(&input, &is_json, err) &&
               (is_json ? as_catalog_read_json(catalog, &input, observer, err)

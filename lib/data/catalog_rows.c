@@ -58,6 +58,15 @@ static bool read_row(struct as_catalog *catalog, const struct as_delimited *read
     return (ok && as_listing_check(listing, err)) || as_fail_at_row(reader, err);
 }
 
+/* A column named "row" may number the lines, and not give the tables' sizes. */
+static bool rows_count_up(const struct as_catalog *catalog)
+{
+    bool counts_up = catalog->count > 1 && catalog->listings[0].rows <= 2;
+    for (size_t i = 1; counts_up && i < catalog->count; i++)
+        counts_up = catalog->listings[i].rows == catalog->listings[i - 1].rows + 1;
+    return counts_up;
+}
+
 bool as_catalog_read_rows(struct as_catalog *catalog, struct as_delimited *reader,
                           const struct as_observer *observer, struct as_error *err)
 {
@@ -88,5 +97,10 @@ bool as_catalog_read_rows(struct as_catalog *catalog, struct as_delimited *reade
     for (size_t i = 0; next == AS_NEXT_END && i < count; i++)
         if (!as_spellings_check(&columns[i].spellings, name, columns[i].heading, observer, err))
             return false;
+    if (next == AS_NEXT_END && rows_count_up(catalog))
+        as_notice(observer,
+                  "%s: the tables' rows count up like line numbers; if that is what they are, "
+                  "remove that column and name the sizes \"rows\"",
+                  name);
     return next == AS_NEXT_END && as_catalog_check(catalog, name, err);
 }

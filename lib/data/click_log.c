@@ -5,6 +5,7 @@
 #include "data/mapping.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct column {
     const char *name;
@@ -80,6 +81,31 @@ static bool is_header_again(const struct as_log_layout *layout, char *const *cel
     return is_same;
 }
 
+static bool has_every_heading(const struct as_log_layout *layout, char *const *cells)
+{
+    const size_t count = layout->headings.count;
+    bool is_found = layout->has_header && count > 1;
+    for (size_t h = 0; is_found && h < count; h++) {
+        is_found = false;
+        for (size_t i = 0; !is_found && i < count; i++)
+            is_found = strcmp(cells[i], layout->headings.items[h]) == 0;
+    }
+    return is_found;
+}
+
+/* A title such as "Clicks by user, item" can pass for the header. */
+static void suspect_title(const struct log *log, const struct as_delimited *reader,
+                          const struct as_observer *observer)
+{
+    for (const struct column *c = log->columns; c < log->columns + log->ncolumns; c++)
+        if (!as_heading_equal(reader->cells[c->position], c->name))
+            return;
+    as_notice(observer,
+              "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
+              "title above it",
+              reader->input->name, reader->line);
+}
+
 /* Rows with nothing in them are samples only in a log with no labels, and never at the end, where
  * spreadsheets leave them. */
 static bool add_empty_rows(struct log *log, const struct as_delimited *reader, struct as_error *err)
@@ -105,6 +131,11 @@ static bool add_row(struct log *log, const struct as_delimited *reader, struct a
     if (is_header_again(log->layout, reader->cells)) {
         log->headers++;
         return true;
+    }
+    if (has_every_heading(log->layout, reader->cells)) {
+        as_error_set(err, AS_BAD_INPUT,
+                     "the header comes again, in another order; give joined files the same order");
+        return as_fail_at_row(reader, err);
     }
     if (log->label != SIZE_MAX && !as_cell_truth(reader->cells[log->label], "", &(bool){0}, err) &&
         log->odd_labels++ == 0)
@@ -148,6 +179,8 @@ static bool read_samples(struct log *log, struct as_delimited *reader,
     for (; next == AS_NEXT_ITEM; next = as_delimited_row(reader, err)) {
         if (!add_row(log, reader, err))
             return false;
+        if (log->samples == 1 && log->layout->has_header)
+            suspect_title(log, reader, observer);
         if (log->samples % 4096 == 0)
             as_progress(observer, "reading", as_input_fraction(reader->input));
     }

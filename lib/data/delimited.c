@@ -127,6 +127,26 @@ static bool unquote(struct as_delimited *r, size_t *from, size_t *to, struct as_
     }
 }
 
+/* Two stray quotes make one cell of the rows between them. Such a cell is valid, but it has a row's
+ * worth of delimiters for each line end. */
+static void suspect_quotes(struct as_delimited *r)
+{
+    for (char **cell = r->cells; r->observer && cell < r->cells + r->count; cell++) {
+        size_t ends = 0, partings = 0;
+        for (const char *c = *cell; *c; c += AS_MAX(as_delimiter_at(r->delimiter, c), 1)) {
+            ends += *c == '\n';
+            partings += as_delimiter_at(r->delimiter, c) > 0;
+        }
+        if (ends == 0 || partings != ends * (r->count - 1))
+            continue;
+        as_notice(r->observer,
+                  "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
+                  "; if they are rows of their own, remove the quotes",
+                  r->input->name, r->line, r->lines_read);
+        r->observer = NULL;
+    }
+}
+
 /* Rewrites the text in place as cells that each end with a NUL, and then points at them. */
 static bool split(struct as_delimited *r, struct as_error *err)
 {
@@ -155,6 +175,8 @@ static bool split(struct as_delimited *r, struct as_error *err)
     r->cells = cells;
     for (char *cell = r->text.data; cells < r->cells + r->count; cell += strlen(cell) + 1)
         *cells++ = cell + strspn(cell, " ");
+    if (r->lines_read > r->line)
+        suspect_quotes(r);
     return true;
 }
 
@@ -202,8 +224,8 @@ bool as_delimited_check_width(const struct as_delimited *reader, size_t expected
     const size_t count = AS_MAX(as_delimited_width(reader), AS_MIN(reader->count, expected));
     if (count == expected)
         return true;
-    as_error_set(err, AS_BAD_INPUT, "the row has %zu cell%s, but the file has %zu columns", count,
-                 AS_PLURAL(count), expected);
+    as_error_set(err, AS_BAD_INPUT, "the row has %zu cell%s, but the file has %zu column%s", count,
+                 AS_PLURAL(count), expected, AS_PLURAL(expected));
     return as_fail_at_row(reader, err);
 }
 

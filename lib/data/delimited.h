@@ -16,7 +16,8 @@
 struct as_delimited {
     struct as_input *input;
     int delimiter;
-    int64_t line; /* where the latest line or row starts, from 1 */
+    const struct as_observer *observer; /* if set, hears of the first quote that may be stray */
+    int64_t line;                       /* where the latest line or row starts, from 1 */
     char **cells; /* of the latest row, trimmed and unquoted; valid until the next */
     size_t count;
     int64_t empty_rows, blank_lines; /* passed over on the way to the latest row, or to the end */

@@ -221,6 +221,7 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reade
     struct as_error miss;
     size_t widest = 0;
     *layout = (struct as_log_layout){0};
+    reader->observer = observer;
     as_error_set(&miss, AS_BAD_INPUT, "%s is empty", reader->input->name);
     for (int row = 0; row <= AS_MOST_TITLE_ROWS; row++) {
         enum as_next next = as_delimited_row(reader, err);

@@ -58,7 +58,22 @@ static bool is_header(struct reading *r)
 
 static bool read_time(const char *cell, double *time, struct as_error *err)
 {
-    return as_cell_real(cell, "the Unix time", -DBL_MAX, DBL_MAX, time, err);
+    return as_cell_real(cell, "the Unix time", -DBL_MAX, DBL_MAX, time, err) ||
+           as_fail(err, AS_BAD_INPUT, "the Unix time is \"%.60s\"; it must be a number of seconds",
+                   cell);
+}
+
+/* With no header, only their sizes tell the last two columns apart. */
+static bool check_order(const struct as_delimited *reader, struct as_error *err)
+{
+    double rating, time;
+    if (!read_time(reader->cells[RATING], &rating, err) ||
+        !read_time(reader->cells[TIME], &time, err) || rating < 1e8 || time >= 1e6)
+        return true;
+    as_error_set(err, AS_BAD_INPUT,
+                 "the time seems to come before the rating; put a header above, such as "
+                 "user,item,timestamp,rating");
+    return as_fail_at_row(reader, err);
 }
 
 /* Passes any title and header, and stops at the first rating. */
@@ -79,7 +94,7 @@ static enum as_next find_start(struct reading *r, const struct as_observer *obse
             if (row > 0)
                 as_delimited_note_title(reader, observer);
             memcpy(r->positions, (size_t[]){USER, ITEM, RATING, TIME}, sizeof r->positions);
-            return AS_NEXT_ITEM;
+            return check_order(reader, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
         }
         if (suspect == 0 || (!is_wide && r->width >= FIELDS - 1))
             suspect = reader->line;
@@ -133,7 +148,7 @@ bool as_ratings_read(struct as_ratings *ratings, const char *path,
 {
     char inside[PATH_MAX];
     struct as_input input = {0};
-    struct reading r = {{&input}};
+    struct reading r = {{&input, .observer = observer}};
     const bool is_folder = as_path_is_folder(path);
     bool ok = (!is_folder || find_file(inside, path, err)) &&
               as_input_open(&input, is_folder ? inside : path, err) &&

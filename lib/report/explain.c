@@ -5,6 +5,7 @@
 #include "core/stage.h"
 #include "cost/pricer.h"
 #include "report/graphs.h"
+#include "report/markup.h"
 #include "report/render.h"
 #include "task/memory.h"
 #include "task/traffic.h"
@@ -40,10 +41,10 @@ static int largest_first(const void *left, const void *right)
 static void add_shard(struct explaining *e, const struct as_shard *s)
 {
     const struct as_table *table = &e->task.tables[s->table];
-    as_text_printf(&e->words, "%s, %s", as_table_label(&e->task, s->table).text,
-                   as_sharding_names[e->plan.sharding[s->table]]);
-    as_text_printf(&e->words, ": %" PRId64 " x %" PRId64 ", pooling factor %.3g\n",
-                   as_range_size(s->rows), as_range_size(s->cols), as_table_pooling_factor(table));
+    as_add_tamed(&e->words, as_table_label(&e->task, s->table).text, "");
+    as_text_printf(&e->words, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g\n",
+                   as_sharding_names[e->plan.sharding[s->table]], as_range_size(s->rows),
+                   as_range_size(s->cols), as_table_pooling_factor(table));
 }
 
 enum measure { BY_COMPUTE, BY_COMM, BY_MEMORY };
@@ -228,12 +229,10 @@ static bool explain(struct explaining *e, const struct as_stage *stage,
             as_memory_total(memory[fullest]) * (plan->capacity ? (double)plan->capacity[d] : 1))
             fullest = d;
 
-    as_text_printf(&e->words, "%s %" PRId64 ", %s, on %d device%s\n", number >= 0 ? "Task" : "Line",
-                   number >= 0 ? number : record->line,
-                   plan->label ? plan->label
-                   : plan->alg ? plan->alg
-                               : "unlabelled",
-                   plan->ndevices, AS_PLURAL(plan->ndevices));
+    as_text_printf(&e->words, "%s %" PRId64 ", ", number >= 0 ? "Task" : "Line",
+                   number >= 0 ? number : record->line);
+    as_add_tamed(&e->words, plan->label ? plan->label : plan->alg ? plan->alg : "unlabelled", "");
+    as_text_printf(&e->words, ", on %d device%s\n", plan->ndevices, AS_PLURAL(plan->ndevices));
     bool ok =
         explain_time(e, slowest, err) && explain_memory(e, slowest, &memory[slowest], "", err) &&
         (fullest == slowest || explain_memory(e, fullest, &memory[fullest], ", the fullest,", err));

@@ -4,6 +4,7 @@
 #include "graph/holdings.h"
 #include "graph/schedule.h"
 #include "report/figures.h"
+#include "report/markup.h"
 
 enum { MOST_LISTED = 5 };
 
@@ -119,9 +120,10 @@ static void explain_time(const struct explaining *e)
     as_text_puts(e->words, "Its longest parts:\n");
     for (int i = 0; i < AS_MIN(longest.count, MOST_LISTED); i++) {
         const struct entry *part = &longest.entries[i];
-        as_text_printf(e->words, "  %7s ms  %3.0f%%  %s %s device %d\n", ms(part->amount).text,
-                       percent(part->amount, sim->step_us), sim->graph->ops[part->op].name,
-                       doings[part->kind], e->device_of[part->op]);
+        as_text_printf(e->words, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
+                       percent(part->amount, sim->step_us));
+        as_add_tamed(e->words, sim->graph->ops[part->op].name, "");
+        as_text_printf(e->words, " %s device %d\n", doings[part->kind], e->device_of[part->op]);
     }
 }
 
@@ -178,7 +180,8 @@ static void list_holdings(const struct explaining *e, const struct as_holding *h
     for (int i = 0; i < AS_MIN(largest.count, MOST_LISTED); i++) {
         const struct entry *part = &largest.entries[i];
         add_size(e, part->amount, peak);
-        as_text_printf(e->words, "%s, %s\n", g->ops[part->op].name, kinds[part->kind]);
+        as_add_tamed(e->words, g->ops[part->op].name, "");
+        as_text_printf(e->words, ", %s\n", kinds[part->kind]);
     }
     if (largest.count > MOST_LISTED)
         as_text_printf(e->words, "%20sand %" PRId64 " more\n", "", largest.count - MOST_LISTED);
@@ -216,10 +219,14 @@ bool as_explain_graph(const struct as_stage *stage, const struct as_record *reco
               as_resimulate(&sim, &p, stage, record, false, err);
     if (ok) {
         const struct explaining e = {&sim, p.device_of, words};
-        as_text_printf(words, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs\n",
+        struct as_text title = {0};
+        as_text_printf(&title, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs",
                        as_json_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
                        AS_PLURAL(p.devices.count), as_simulator_names[sim.simulator],
                        as_json_string_or(record->json, "costs", "given"));
+        as_add_tamed(words, as_text_string(&title), "");
+        as_text_putc(words, '\n');
+        as_text_free(&title);
         explain_time(&e);
         explain_load(&e);
         ok = explain_memory(&e, &sim.pool, err);

@@ -1,6 +1,6 @@
 #include "report/report.h"
 
-#include "core/file.h"
+#include "core/outlet.h"
 #include "report/graphs.h"
 #include "report/render.h"
 
@@ -101,13 +101,19 @@ static bool compare(const struct as_report_options *options, int format,
     return ok;
 }
 
+static bool save(struct as_outlet *outlet, const struct as_text *text, struct as_error *err)
+{
+    return as_text_write(text, outlet->stream, err) ? as_outlet_commit(outlet, err)
+                                                    : as_fail_at(err, "%s", outlet->file.path);
+}
+
 bool as_report(const struct as_report_options *options, FILE *out,
                const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
     const bool to_file = options->path && strcmp(options->path, "-") != 0;
     const int format = choose_format(options);
     struct as_text text = {0};
-    struct as_file file = {0};
+    struct as_outlet outlet = {0};
     if (to_file && as_path_same(options->path, options->input))
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records", options->path);
     if (options->explain && (format != AS_REPORT_TABLE || options->baseline))
@@ -118,12 +124,11 @@ bool as_report(const struct as_report_options *options, FILE *out,
         return as_fail(err, AS_USAGE, "--cost-model applies only to --explain");
 
     /* The file is created first: a bad path should not wait for the end of a long pipeline. */
-    bool ok = (!to_file || as_file_create(&file, options->path, err)) &&
+    bool ok = (!to_file || as_outlet_open(&outlet, options->path, AS_OUTLET_WHOLE, err)) &&
               (options->explain ? as_explain(options, observer, &text, failures, err)
                                 : compare(options, format, observer, &text, failures, err)) &&
-              (to_file ? as_file_write_text(&file, &text, err) && as_file_commit(&file, err)
-                       : as_text_write(&text, out, err));
-    as_file_discard(&file);
+              (to_file ? save(&outlet, &text, err) : as_text_write(&text, out, err));
+    as_outlet_close(&outlet);
     as_text_free(&text);
     return ok;
 }

@@ -54,7 +54,9 @@ _autoshard() { # COMMAND WORD PREVIOUS
     if [[ $option == -* && $word != --* ]] && _autoshard_value "$help" "$option" "$word"; then
         return
     elif [[ $word == -* ]]; then
-        mapfile -t COMPREPLY < <(compgen -W "$(sed -En 's/^  ... (--[^ ]+).*/\1/p' <<<"$help")" -- "$word")
+        while read -r option; do # - and _ are alike in a name
+            [[ ${option//_/-} != "${word//_/-}"* ]] || COMPREPLY+=("$word${option:${#word}}")
+        done < <(sed -En 's/^  ... (--[^ ]+).*/\1/p' <<<"$help")
     else
         _autoshard_files -f "$word"
     fi

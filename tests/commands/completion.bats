@@ -23,6 +23,8 @@ offers() {
     done
     offers '--inter-bandwidth --inter-latency' as-plan --inte
     offers '--freeze-sharding' as-plan -d 4 --fre
+    offers '--grace-config' as-run --grace-c
+    offers '--max_memory' as-plan --max_me
 }
 
 @test "choices are completed, in every spelling of the option and within lists" {

@@ -240,3 +240,10 @@ END
     fails 1 "cut short" as-reduce --decode - --out back.npy < <(head -c -1 "${MESSAGES[1]}")
     [[ ! -e d && ! -e back.npy ]]
 }
+
+@test "a report may go to a device" {
+    tiny | as-plan --alg random | invented_timings >timed
+    as-report timed >expected
+    as-report --out /dev/stdout timed | diff expected -
+    fails 1 "/dev/full: cannot write" as-report --out /dev/full timed
+}

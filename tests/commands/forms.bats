@@ -245,3 +245,43 @@ END
     cat shown r.* | iconv -f UTF-8 -t UTF-16 >/dev/null
     LC_ALL=C exits 1 grep -E $'\e|\xc2\x9b' shown r.*
 }
+
+@test "a line end in a name starts no line of an explanation" {
+    local name=$'a\nforged'
+    {
+        tiny | jq -c --arg name "$name" '.tables[0].name = $name' | as-plan -d 1 --alg random --label "$name"
+        jq -nc --arg name "$name" '{$name, ops: [{$name, time_us: 5, outputs: [8]}]}' | as-place -d 1 | as-simulate
+    } | as-report --explain >explained
+    has explained 'table 0 (a?forged)'
+    has explained 'Graph a?forged'
+    exits 1 grep ^forged explained
+}
+
+@test "stray quotes that join rows are pointed out, and a cell of two lines is not" {
+    printf '%s\n' user,query 'u1,"big tv' u2,i1 'u3,tv 42"' u4,i3 >log
+    fails 0 "log:2: quotes make one row of this line and those up to 4" as-import log -c user,query -o d
+    printf '%s\n' name,rows,dim '"a,10,16' 'b",20,16' >list
+    fails 0 "list:2: quotes make one row" as-import list -o e
+    printf '%s\n' user,query 'u1,"big' 'tv"' >log
+    exits 0 as-import log -c user,query -o f
+    [[ $(<err) != *quotes* ]]
+}
+
+@test "a header below the header is not silently a sample" {
+    printf '%s\n' 'Clicks by user, item' user,item u1,i1 >log
+    fails 0 "log:2: this row is taken for a sample; if it is the header" as-import log -c item -o d
+    printf '%s\n' user,item u1,i1 item,user i1,u2 >log
+    fails 1 "log:3: the header comes again, in another order" as-import log -c user,item -o e
+    printf '%s\n' click,user,item 1,u1,i1 click,item,user 0,i1,u2 >log
+    fails 1 "log:3" as-run --model dlrm --data log --columns user,item --describe
+}
+
+@test "columns that are not what their place or name suggests are pointed out" {
+    printf '%s\n' 1,10,1365029107,9 1,11,1365029108,7 >ratings
+    fails 1 "ratings:1: the time seems to come before the rating" as-run --model ncf --data ratings --describe
+    printf '%s\n' user,item,time 1,10,2013-04-03 >ratings
+    fails 1 'ratings:2: the Unix time is "2013-04-03"; it must be a number of seconds' \
+        as-run --model ncf --data ratings --describe
+    printf '%s\n' row,name,size,dim 1,a,1000,16 2,b,500,16 >list
+    fails 0 "rows count up like line numbers" as-import list -o d
+}

@@ -89,3 +89,16 @@ END
     printf '\0\0\0\0\0\1\0\0%-96s' '{"w":{}}' >header
     refuses "header" as-costmodel predict --cost-model header </dev/null
 }
+
+@test "with little address space, matrix products are refused or take turns, and never hang" {
+    [[ -z ${AS_SANITIZED:-} ]] || skip "the sanitizers cannot run under ulimit -v"
+    local bounded=(timeout -s KILL 60) limit status
+    local ncf=(as-run --model ncf --train-iters 1 --eval-interval 0 -b 64)
+    (fails 1 "that OpenBLAS maps" within 128 "${bounded[@]}" "${ncf[@]}")
+    for limit in 160 190 220 250; do
+        status=0
+        (within $limit "${bounded[@]}" "${ncf[@]}" &>err) || status=$?
+        ((status < 2))
+    done
+    (exits 0 within 500 "${bounded[@]}" "${ncf[@]}")
+}
