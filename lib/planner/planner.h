@@ -2,9 +2,9 @@
 #ifndef AS_PLANNER_PLANNER_H
 #define AS_PLANNER_PLANNER_H
 
-#include "task/cluster.h"
 #include "planner/search.h"
 #include "policy/policy.h"
+#include "task/cluster.h"
 
 /* Where there is no default, a number that is 0 or a string that is NULL was not given. */
 struct as_plan_options {

@@ -50,7 +50,8 @@ shorten() {
 shorten_commands() {
     shorten as-measure 'set -- "$@" --rounds 2
         [[ " $* " != *" --gpu-devices "* ]] || export AS_PLUGIN_DIR=${AS_PLUGIN_DIR%/*}/shim'
-    shorten as-costmodel 'case $1 in fit) set -- "$@" --epochs 3 ;; sample) set -- "$@" --plans 1 ;; esac'
+    shorten as-costmodel '[[ $1 != fit ]] || set -- "$@" --epochs 3
+        [[ $1 != sample || " $* " == *" -n "* ]] || set -- "$@" --plans 1'
     shorten as-train 'set -- "$@" --batch-size 1 --unroll-length 12 --total-steps 24
         [[ " $* " != *" --resume "* ]] || set -- "$@" --total-steps 48'
     shorten as-run '[[ " $* " =~ \ --(dry-run|describe|train-iters)\  ]] || set -- "$@" --exit-interval 3
