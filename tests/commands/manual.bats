@@ -10,7 +10,7 @@ load training
 setup_file() {
     [[ -z ${AS_SANITIZED:-} ]] || return 0
     set -o pipefail
-    mkdir -p "$BATS_FILE_TMPDIR"/{prefix/bin,files/vgg16,files/ml-20m,files/pipelines,short}
+    mkdir -p "$BATS_FILE_TMPDIR"/{prefix/bin,files/vgg16,files/ranker,files/ml-20m,files/pipelines,short}
     cd "$BATS_FILE_TMPDIR" || return
     cp "$BUILD"/bin/as-* prefix/bin
     [[ ! -e $BUILD/lib/autoshard/comm-mpi.so ]] || install -D -t prefix/lib/autoshard "$BUILD/lib/autoshard/comm-mpi.so"
@@ -22,7 +22,7 @@ setup_file() {
 
     cd files || return
     as-synth "${small[@]}" --out-dir ads
-    as-select ads/test.txt | sed -n 1p | tee task.jsonl >ads/task.jsonl
+    as-select ads/test.txt | sed -n 1p | tee task.jsonl ads/task.jsonl >ranker/task.jsonl
     as-plan --alg random task.jsonl | tee old.jsonl >plans.jsonl
     invented_model
     mv cost cost.safetensors && mv timed theirs.jsonl
