@@ -27,6 +27,8 @@ struct as_tensors {
     bool may_be_foreign;
     cJSON *header;
     struct as_tensor *items; /* sorted by name */
+    struct as_pool copies;
+    size_t copied_bytes;
 };
 
 size_t as_element_bytes(enum as_element element)
@@ -102,11 +104,20 @@ static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool 
         if (__builtin_mul_overflow(bytes, *extent, &bytes))
             return as_fail(err, AS_BAD_INPUT, "its shape is too large");
     }
-    if (bytes != end - begin)
-        return as_fail(err, AS_BAD_INPUT, "its shape does not match its size");
-    if ((uintptr_t)tensor->data % (uintptr_t)element_sizes[element] != 0)
-        return as_fail(err, AS_BAD_INPUT, "its data is not aligned");
-    return true;
+    return bytes == end - begin || as_fail(err, AS_BAD_INPUT, "its shape does not match its size");
+}
+
+/* The format lets a tensor start at any byte, and some writers do not pad the header. */
+static bool align(struct as_tensors *tensors, struct as_tensor *tensor, struct as_error *err)
+{
+    const size_t bytes = (size_t)tensor_bytes(tensor);
+    if ((uintptr_t)tensor->data % as_element_bytes(tensor->element) == 0)
+        return true;
+    if ((tensors->copied_bytes += bytes) > tensors->size)
+        return as_fail(err, AS_BAD_INPUT, "it overlaps other tensors");
+    tensor->data = as_pool_copy(&tensors->copies, tensor->data, bytes, err);
+    tensor->is_copy = true;
+    return tensor->data != NULL;
 }
 
 static int compare_tensors(const void *a, const void *b)
@@ -151,11 +162,15 @@ static bool read_header(struct as_tensors *tensors, const char *kind, int versio
         return false;
 
     const cJSON *entry;
-    cJSON_ArrayForEach (entry, tensors->header)
-        if (strcmp(entry->string, "__metadata__") != 0 &&
-            !read_entry(entry, tensors->map + start, (int64_t)(tensors->size - start),
-                        tensors->may_be_foreign, &tensors->items[tensors->count++], err))
+    cJSON_ArrayForEach (entry, tensors->header) {
+        if (strcmp(entry->string, "__metadata__") == 0)
+            continue;
+        struct as_tensor *tensor = &tensors->items[tensors->count++];
+        if (!read_entry(entry, tensors->map + start, (int64_t)(tensors->size - start),
+                        tensors->may_be_foreign, tensor, err) ||
+            !align(tensors, tensor, err))
             return as_fail_at(err, "tensor %.80s", entry->string);
+    }
     qsort(tensors->items, tensors->count, sizeof *tensors->items, compare_tensors);
     return true;
 }
@@ -214,6 +229,7 @@ void as_tensors_close(struct as_tensors *tensors)
     if (tensors->map)
         munmap(tensors->map, tensors->size);
     cJSON_Delete(tensors->header);
+    as_pool_clear(&tensors->copies);
     free(tensors->items);
     free(tensors->path);
     free(tensors);
@@ -273,6 +289,8 @@ bool as_tensors_int(const struct as_tensors *tensors, const char *key, int64_t m
 
 void as_tensors_release(const struct as_tensor *tensor)
 {
+    if (tensor->is_copy)
+        return;
     size_t lead = (uintptr_t)tensor->data % (uintptr_t)sysconf(_SC_PAGESIZE);
     madvise((char *)tensor->data - lead, lead + (size_t)tensor_bytes(tensor), MADV_DONTNEED);
 }

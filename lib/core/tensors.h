@@ -14,7 +14,8 @@ struct as_tensor {
     enum as_element element;
     int rank;
     int64_t shape[AS_MAX_RANK];
-    const void *data; /* little-endian, row-major; in a mapped file, aligned to its element */
+    const void *data; /* little-endian, row-major; from a file, aligned to its element */
+    bool is_copy;     /* made for that, and so not mapped */
 };
 
 size_t as_element_bytes(enum as_element element);
@@ -50,7 +51,7 @@ bool as_tensors_real(const struct as_tensors *tensors, const char *key, double m
                      double *out, struct as_error *err);
 bool as_tensors_int(const struct as_tensors *tensors, const char *key, int64_t min, int64_t max,
                     int64_t *out, struct as_error *err);
-/* Gives a tensor's pages back to the system; reading it again maps them anew. */
+/* Gives a mapped tensor's pages back to the system; reading it again maps them anew. */
 void as_tensors_release(const struct as_tensor *tensor);
 
 /* Whether a file that starts with these bytes is a tensor file. */

@@ -188,6 +188,39 @@ TEST(tensor_files_round_trip_and_check_their_heading)
     CHECK_FAILS(as_tensors_open(path, "thing", 2, &err), "cut short");
 }
 
+/* The header, padded with spaces to an odd length, and then the values. */
+static const char *write_unaligned(const char *header, const float *values, size_t bytes)
+{
+    const char *path = check_path("odd.safetensors");
+    const uint64_t length = strlen(header) | 1;
+    struct as_text text = {0};
+    as_text_add(&text, (const char *)&length, sizeof length);
+    as_text_printf(&text, "%-*s", (int)length, header);
+    as_text_add(&text, (const char *)values, bytes);
+    CHECK_OK(as_file_save(path, &text, &err));
+    as_text_free(&text);
+    return path;
+}
+
+TEST(tensors_may_start_at_any_byte)
+{
+#define ENTRY(name) "\"" name "\":{\"dtype\":\"F32\",\"shape\":[4096],\"data_offsets\":[0,16384]}"
+    static const float values[4096] = {1, [2048] = 2, [4095] = 3};
+    const char *path = write_unaligned("{" ENTRY("x") "}", values, sizeof values);
+    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, &err);
+    CHECK_OK(tensors);
+    const struct as_tensor *x = as_tensors_get(tensors, "x", AS_F32, 1, &err);
+    as_tensors_release(x);
+    const float *read = x->data;
+    CHECK((uintptr_t)read % sizeof *read == 0 && read[0] == 1 && read[2048] == 2 &&
+          read[4095] == 3);
+    as_tensors_close(tensors);
+
+    path = write_unaligned("{" ENTRY("x") "," ENTRY("y") "}", values, sizeof values);
+    CHECK_FAILS(as_tensors_open_any(path, NULL, 0, &err), "tensor y: it overlaps other tensors");
+#undef ENTRY
+}
+
 static void count_job(void *context, size_t job, int member)
 {
     (void)member;
