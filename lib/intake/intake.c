@@ -250,37 +250,3 @@ bool as_intake_stream(const struct as_intake_options *options, FILE *out,
     as_stage_close(&stage);
     return ok;
 }
-
-static bool load_json(struct as_graph *graph, struct as_input *input, struct as_error *err)
-{
-    struct as_frame frame;
-    struct as_index ids = {0};
-    int64_t lines = 0;
-    const enum as_next next = as_framer_next(&(struct as_framer){input}, &frame, err);
-    if (next == AS_NEXT_FAILED)
-        return false;
-    if (next == AS_NEXT_END || frame.broken)
-        return as_fail(err, AS_BAD_JSON, "%s: %s", input->name,
-                       frame.broken ? frame.broken : "it has no graph");
-    cJSON *json = as_json_parse(frame.text, frame.length, &lines, err);
-    const bool ok =
-        json && (as_is_partitioning(json) ? as_partitioning_read(graph, &ids, json, NULL, err)
-                                          : as_graph_read(graph, json, err));
-    cJSON_Delete(json);
-    as_index_free(&ids);
-    return ok || as_fail_at(err, "%s:%" PRId64, input->name, frame.line + lines);
-}
-
-bool as_graph_load(struct as_graph *graph, const char *path, bool forward_only,
-                   struct as_error *err)
-{
-    struct as_input input;
-    bool is_json;
-    *graph = (struct as_graph){0};
-    const bool ok =
-        as_input_open(&input, path, err) && peek_for_json(&input, &is_json, err) &&
-        (is_json ? load_json(graph, &input, err) && (!forward_only || drop_backward(graph, err))
-                 : as_pipedream_read(graph, &input, forward_only, AS_UPDATE_ADAM, NULL, err));
-    as_input_close(&input);
-    return ok;
-}

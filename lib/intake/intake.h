@@ -18,8 +18,4 @@ struct as_intake_options {
 bool as_intake_stream(const struct as_intake_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err);
 
-/* The file's first graph, with the default optimizer and no notices. */
-bool as_graph_load(struct as_graph *graph, const char *path, bool forward_only,
-                   struct as_error *err);
-
 #endif

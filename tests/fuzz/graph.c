@@ -66,31 +66,45 @@ static void try_placement(const char *bytes, size_t length)
     as_record_free(&record);
 }
 
-/* One object can be both a dnn-partitioning graph and its split. */
-static void try_split(const char *path, bool forward_only)
+/* Whatever as-graph writes without an error, the next stage reads. */
+static void try_record(const char *line, size_t length, enum as_simulator simulator)
 {
-    const struct as_intake_options options = {path, path, forward_only, -1, as_design_unstated()};
+    struct as_record record = {0};
+    struct as_graph graph;
+    INSIST(as_record_parse(&record, line, length, &why));
+    if (!as_json_get(record.json, "error")) {
+        INSIST(as_graph_read(&graph, record.json, &why));
+        try_graph(&graph, simulator);
+        try_placement(line, length);
+        as_graph_free(&graph);
+    }
+    as_record_free(&record);
+}
+
+/* Says whether the file had a graph. */
+static bool try_intake(const char *path, const char *split, size_t choice)
+{
+    const struct as_intake_options options = {path, split, choice % 4 == 0, -1,
+                                              as_design_unstated()};
     struct as_text text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
-    accepted(as_intake_stream(&options, out, &listener, &failures, &why));
+    const bool ok = accepted(as_intake_stream(&options, out, &listener, &failures, &why));
     fclose(out);
-    try_placement(as_text_string(&text), text.length);
+    for (const char *line = as_text_string(&text), *end; (end = strchr(line, '\n')); line = end + 1)
+        try_record(line, (size_t)(end - line),
+                   choice % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
     as_text_free(&text);
+    return ok && failures == 0;
 }
 
 void try_input(const char *bytes, size_t length)
 {
     const char *path = file_of(bytes, length);
-    const bool forward_only = length % 4 == 0;
-    struct as_graph graph;
-    if (accepted(as_graph_load(&graph, path, forward_only, &why))) {
-        try_graph(&graph, length % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
-        try_placement(bytes, length);
-        if (memmem(bytes, length, "fpgas", 5))
-            try_split(path, forward_only);
-        if (*bytes == '{')
-            try_report(path, length);
-    }
-    as_graph_free(&graph);
+    if (!try_intake(path, NULL, length))
+        return;
+    if (memmem(bytes, length, "fpgas", 5)) /* one object can be both a graph and its split */
+        try_intake(path, path, length);
+    if (*bytes == '{')
+        try_report(path, length);
 }

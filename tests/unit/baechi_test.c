@@ -17,6 +17,24 @@ static const char *shared_graphs(const char *name)
     return path;
 }
 
+/* Through the record that as-graph writes. Baechi ran PipeDream's forward passes. */
+static void load_graph(struct as_graph *graph, const char *name)
+{
+    const struct as_intake_options options = {shared_graphs(name), NULL, strstr(name, "pipedream"),
+                                              -1, as_design_unstated()};
+    struct as_record record = {0};
+    char *text;
+    size_t length;
+    int64_t failures;
+    FILE *out = open_memstream(&text, &length);
+    CHECK_OK(as_intake_stream(&options, out, NULL, &failures, &err));
+    CHECK(fclose(out) == 0 && failures == 0);
+    CHECK_OK(as_record_parse(&record, text, length, &err) &&
+             as_graph_read(graph, record.json, &err));
+    as_record_free(&record);
+    free(text);
+}
+
 static double figure(const cJSON *run, const char *key)
 {
     return cJSON_GetNumberValue(as_json_get(run, key));
@@ -46,7 +64,7 @@ static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSO
         check_context("line %" PRId64 ", %s", run.line, name);
         if (strcmp(name, loaded) != 0) {
             as_graph_free(&graph);
-            CHECK_OK(as_graph_load(&graph, shared_graphs(name), strstr(name, "pipedream"), &err));
+            load_graph(&graph, name);
             loaded = as_pool_copy(&pool, name, strlen(name), &err);
         }
         checked += check(&graph, run.json);
