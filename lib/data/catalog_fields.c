@@ -46,6 +46,20 @@ static bool parse_word(const char *text, const char *what, const char *const *ch
     return as_parse_choice(text, what, choices, out, err);
 }
 
+static bool is_kept(enum as_field field)
+{
+    return field != AS_FIELD_INDEX && field != AS_FIELD_UNUSED && field != AS_FIELD_UNKNOWN;
+}
+
+bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, struct as_error *err)
+{
+    if (is_kept(field) && *seen >> field & 1)
+        return as_fail(err, AS_BAD_INPUT, "\"%.60s\" repeats another column under a second name",
+                       heading);
+    *seen |= 1U << field;
+    return true;
+}
+
 bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *heading,
                   const char *text, uint32_t *seen, struct as_error *err)
 {
@@ -55,12 +69,10 @@ bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *h
         field = AS_FIELD_POOLING_FACTOR;
     if (field == AS_FIELD_INDEX)
         catalog->is_reordered |= strcmp(text, as_real((double)listing->feature.id).text) != 0;
-    if (field == AS_FIELD_INDEX || field == AS_FIELD_UNUSED || field == AS_FIELD_UNKNOWN)
+    if (!is_kept(field))
         return true;
-    if (*seen >> field & 1)
-        return as_fail(err, AS_BAD_INPUT, "\"%.60s\" repeats another column under a second name",
-                       heading);
-    *seen |= 1U << field;
+    if (!as_field_claim(field, heading, seen, err))
+        return false;
     if (*text == '\0' && field != AS_FIELD_ROWS && field != AS_FIELD_DIM &&
         field != AS_FIELD_POOLING_FACTOR)
         return true;

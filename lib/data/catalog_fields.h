@@ -25,7 +25,9 @@ enum as_field {
 
 enum as_field as_field_of(const char *heading);
 
-/* Of the catalog's last listing. `seen` has a bit for each field, and starts at 0 for a listing. */
+/* Fails if a field that is kept comes twice. `seen` has a bit for each, and starts at 0. */
+bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, struct as_error *err);
+/* Claims and sets a field of the catalog's last listing. */
 bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *heading,
                   const char *text, uint32_t *seen, struct as_error *err);
 

@@ -67,11 +67,19 @@ static bool rows_count_up(const struct as_catalog *catalog)
     return counts_up;
 }
 
+/* What a column named "pooling" holds shows only in its cells. */
+static bool check_unique(const struct column *column, uint32_t *seen, struct as_error *err)
+{
+    return column->field == AS_FIELD_POOLING ||
+           as_field_claim(column->field, column->heading, seen, err);
+}
+
 bool as_catalog_read_rows(struct as_catalog *catalog, struct as_delimited *reader,
                           const struct as_observer *observer, struct as_error *err)
 {
     const char *name = reader->input->name;
     struct column *columns;
+    uint32_t seen = 0;
     const size_t count = as_delimited_width(reader);
     if (!AS_POOL_NEW(&catalog->pool, columns, count, err))
         return false;
@@ -79,8 +87,8 @@ bool as_catalog_read_rows(struct as_catalog *catalog, struct as_delimited *reade
         const char *cell = reader->cells[i];
         columns[i] = (struct column){as_pool_copy(&catalog->pool, cell, strlen(cell), err),
                                      as_field_of(cell)};
-        if (!columns[i].heading)
-            return false;
+        if (!columns[i].heading || !check_unique(&columns[i], &seen, err))
+            return as_fail_at_row(reader, err);
         if (columns[i].field == AS_FIELD_UNKNOWN || columns[i].field == AS_FIELD_INDEX)
             as_notice(observer, "%s: the column \"%.60s\" is not used", name, cell);
     }

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <unistd.h>
 
 /* Stands in the folder while its files are being renamed. */
@@ -67,20 +68,40 @@ static bool check_ownership(struct as_folder *folder, const char *input, struct 
     return true;
 }
 
+/* Of the path and the folders above it. */
+static int count_missing(const char *path)
+{
+    char copy[PATH_MAX];
+    int count = 0;
+    snprintf(copy, sizeof copy, "%s", path);
+    for (char *part = copy; !as_path_exists(part) && count < PATH_MAX; part = dirname(part))
+        count++;
+    return count;
+}
+
+/* Which works only if nothing was committed. */
+static void remove_made(const struct as_folder *folder)
+{
+    char copy[PATH_MAX], *part = copy;
+    snprintf(copy, sizeof copy, "%s", folder->options->out_dir);
+    for (int left = folder->made; left > 0 && rmdir(part) == 0; left--)
+        part = dirname(part);
+}
+
 bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *options,
                      const char *input, const struct as_observer *observer, struct as_error *err)
 {
     *folder = (struct as_folder){options, observer, .lock = -1};
     if (!parse_dims(folder, err) || !as_draw_check(&options->tasks, err))
         return as_blame_usage(err);
-    bool is_new = !as_path_exists(options->out_dir);
+    const int missing = count_missing(options->out_dir);
     if (!as_make_folders(options->out_dir, err))
         return false;
     if ((folder->lock = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return as_fail_errno(err, "%s", options->out_dir);
     if (!as_lock(folder->lock, 0))
         return as_fail(err, AS_IO, "another command is writing %s; wait for it", options->out_dir);
-    folder->is_new = is_new;
+    folder->made = missing;
     return check_ownership(folder, input, err);
 }
 
@@ -250,8 +271,7 @@ void as_folder_end(struct as_folder *folder)
 {
     for (int i = 0; i < AS_FOLDER_FILES; i++)
         as_file_discard(&folder->files[i]);
-    if (folder->is_new)
-        rmdir(folder->options->out_dir); /* which works only if nothing was committed */
+    remove_made(folder);
     if (folder->lock >= 0)
         close(folder->lock);
     as_trace_writer_free(&folder->trace);

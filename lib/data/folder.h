@@ -48,7 +48,8 @@ struct as_folder {
     int64_t *dims;
     size_t ndims;
     int lock;
-    bool is_new, was_ours;
+    int made; /* folders, from its own upwards */
+    bool was_ours;
 };
 
 /* `input` is the file that the folder is made from, or NULL. */

@@ -87,6 +87,10 @@ static bool choose_delimiter(struct as_delimited *reader, const struct as_import
     }
     if (!as_delimiter_find(reader->input, 0, &reader->delimiter, err))
         return false;
+    /* Without --columns a lone column is of no use, so a ragged row can be named as the fault. */
+    if (!options->log.columns &&
+        !memchr(reader->input->next, reader->delimiter, as_input_available(reader->input)))
+        reader->delimiter = AS_BLANKS;
     if (reader->delimiter == AS_BLANKS && may_be_one_column(&options->log, reader->input)) {
         reader->delimiter = ',';
         as_notice(observer,

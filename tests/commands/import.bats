@@ -108,6 +108,20 @@ a,10,4,1|two tables are named "a"
 END
 }
 
+@test "the line at fault is named, be it the header or a ragged row between spaces" {
+    printf '%s\n' 'My tables' name,rows,dim,num_embeddings a,10,16,10 >list
+    fails 1 'list:2: "num_embeddings" repeats another column' as-import list -o d
+    printf '%s\n' 'name rows dim' 'a 10' >list
+    fails 1 'list:2: the row has 2 cells, but the file has 3 columns' as-import list -o d
+}
+
+@test "a failed import removes the folders that it made, and no others" {
+    mkdir old
+    echo name,rows,dim >list
+    fails 1 "lists no tables" as-import list -o old/new/deeper/
+    [[ -d old && ! -e old/new ]]
+}
+
 @test "a list without pooling factors is warned about at every stage" {
     printf 'name,rows\na,10\n' >list.csv
     fails 0 "no pooling factor" as-import list.csv --out-dir d
