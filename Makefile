@@ -43,7 +43,9 @@ say = $(if $(V),,@printf '  %-5s %s\n' $1 $@;) mkdir -p $(@D);
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wno-missing-field-initializers $(WERROR)
 INCLUDES := -D_GNU_SOURCE -I. -Ilib
-C_DIALECT := -std=c17 $(WARNINGS) -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+# Clang would fuse a * b + c where it can, and results would then differ by compiler and processor.
+C_DIALECT := -std=c17 -ffp-contract=off $(WARNINGS) -Wconversion -Wstrict-prototypes \
+	-Wmissing-prototypes -Wvla
 COMMON := $(INCLUDES) $(CPPFLAGS) -fPIC -fvisibility=hidden -fno-math-errno -pthread -MMD -MP
 COMPILE = $(CC) $(C_DIALECT) $(COMMON) $(CFLAGS) $(TUNING) $(SANITIZE)
 LINK = $(CC) $(CFLAGS) $(SANITIZE) $(LDFLAGS) -pthread -Wl,--as-needed

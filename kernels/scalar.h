@@ -18,7 +18,12 @@ AS_ANYWHERE static inline float as_fill_value(struct as_fill fill, uint64_t posi
     uint32_t x = (uint32_t)position + (fill.seed + (uint32_t)(position >> 32)) * 0x9e3779b9U;
     x = (x ^ x >> 16) * 0x85ebca6bU;
     x = (x ^ x >> 13) * 0xc2b2ae35U;
-    return fill.low + (fill.high - fill.low) * ((float)(int32_t)(x >> 8) * 0x1p-24F);
+    const float share = (float)(int32_t)(x >> 8) * 0x1p-24F;
+#ifdef __CUDA_ARCH__ /* nvcc would fuse the two steps, which the CPU rounds apart */
+    return fill.low + __fmul_rn(fill.high - fill.low, share);
+#else
+    return fill.low + (fill.high - fill.low) * share;
+#endif
 }
 
 AS_ANYWHERE static inline uint32_t as_float_bits(float value)

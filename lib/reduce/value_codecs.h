@@ -11,10 +11,6 @@
 #include <float.h>
 #include <math.h>
 
-#ifdef __clang__ /* GCC fuses nothing in ISO C, and does not know the pragma */
-#pragma STDC FP_CONTRACT OFF
-#endif
-
 typedef bool as_value_encoder(const struct as_grace *, const float *values, uint32_t count,
                               uint64_t seed, struct as_bit_writer *, float *decoded,
                               struct as_pool *, struct as_error *);
