@@ -190,7 +190,7 @@ static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, st
                                            (size_t)taken * sizeof *to, err))
             return false;
     }
-    return true;
+    return dense->ops->wait(dense, err); /* now, or the next batch's ids would be blamed */
 }
 
 /* The ranks go through the samples side by side, so a streamed file is read at one pace by all. */
@@ -213,6 +213,5 @@ bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *verdict, stru
                              (size_t)step * sizeof(float), err))
             return false;
     }
-    return recipe->dense->ops->wait(recipe->dense, err) &&
-           source->ops->judge(source, w->logits, verdict, err);
+    return source->ops->judge(source, w->logits, verdict, err);
 }

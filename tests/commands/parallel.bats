@@ -156,6 +156,15 @@ across() {
     AS_SHIM_GPUS=2 fails 1 "a host has 3 ranks but 2 GPUs" ranks 3 "${short[@]}"
 }
 
+@test "an evaluation without cuBLAS says so, and does not blame the next batch's ids" {
+    varied_task | laid row_wise 1 >plan
+    exits 0 "${DLRM[@]}" --plan plan --train-iters 1 --save saved
+    use_emulated_gpus
+    echo damaged >libcublas.so.13
+    LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH fails 1 "cannot load cuBLAS" \
+        "${DLRM[@]}" --plan plan --mode inference --load saved/*
+}
+
 @test "a click log goes through import, select and plan into a run, unedited" {
     need_mpi
     click_log 900 | gzip >train.csv.gz
