@@ -4,6 +4,7 @@
 #include "core/machine.h"
 #include "core/names.h"
 #include "core/random.h"
+#include "kernels/dense.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -174,6 +175,7 @@ void as_cli_catch_interrupts(void)
 
 struct as_comm *as_cli_join(double deadline_s, struct as_error *err)
 {
+    as_dense_prepare_cpu(); /* before MPI starts its threads */
     return job = as_comm_open(deadline_s > 0 ? deadline_s : AS_DEFAULT_DEADLINE, err);
 }
 

@@ -1,35 +1,15 @@
 /* Loading the CUDA plug-in, and the small helpers that suit every backend. */
 #include "kernels/backend.h"
 
-#include "core/machine.h"
 #include "core/plugin.h"
 #include "kernels/dense.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
-#define PLUGIN_FILE "backend-cuda.so"
-
-static const struct as_plugin *load_from(const char *path, struct as_error *err)
-{
-    if (access(path, F_OK) != 0) {
-        as_error_set(err, AS_DEVICE, "%s is missing; it is built only where nvcc is found", path);
-        return NULL;
-    }
-    return as_plugin_load(&(struct as_plugin_kind){"CUDA", "as_plugin", AS_PLUGIN_VERSION}, path,
-                          err);
-}
-
 static const struct as_plugin *load_plugin(struct as_error *err)
 {
-    struct as_pool pool = {0};
-    const char *folder = getenv("AS_PLUGIN_DIR");
-    const char *path = folder && *folder
-                           ? as_pool_format(&pool, err, "%s/" PLUGIN_FILE, folder)
-                           : as_machine_installed("lib/autoshard/" PLUGIN_FILE, &pool, err);
-    const struct as_plugin *plugin = path ? load_from(path, err) : NULL;
-    as_pool_clear(&pool);
-    return plugin;
+    static const struct as_plugin_kind cuda = {"CUDA", "as_plugin", AS_PLUGIN_VERSION,
+                                               "backend-cuda.so",
+                                               "it is built only where nvcc is found"};
+    return as_plugin_load(&cuda, err);
 }
 
 int as_cuda_count(struct as_error *why)

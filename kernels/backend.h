@@ -92,6 +92,8 @@ static inline bool as_backend_is_host(const struct as_backend *backend)
 
 /* `isa` is avx512, avx2 or portable; NULL takes $AS_CPU_ISA, or else the best that this CPU has. */
 struct as_backend *as_cpu_open(int threads, const char *isa, struct as_error *err);
+/* The one that NULL takes. */
+const char *as_cpu_isa_name(struct as_error *err);
 
 /* How many GPUs can be used. With none, *why says what is missing. */
 int as_cuda_count(struct as_error *why);

@@ -199,10 +199,13 @@ struct as_dense {
     bool is_plain;
 };
 
+/* Sets the environment for OpenBLAS, so its first call must come before any thread starts. */
+void as_dense_prepare_cpu(void);
+
 /* Both open a backend too, which closing closes. Closing a zeroed or failed one is fine.
  *
- * The first works on the calling thread. OpenBLAS is loaded by its first call, which must come
- * before the program starts any thread. The second loads cuBLAS when it first multiplies. */
+ * The first prepares and loads OpenBLAS, and works on the calling thread. The second loads cuBLAS
+ * when it first multiplies. */
 bool as_dense_open_cpu(struct as_dense *dense, struct as_error *err);
 bool as_dense_open_cuda(struct as_dense *dense, int device, struct as_error *err);
 /* The CPU's table without OpenBLAS, which may be opened at any time. Its products are slow. */

@@ -183,6 +183,12 @@ static const struct as_cpu_isa *choose_isa(const char *name, struct as_error *er
     return NULL;
 }
 
+const char *as_cpu_isa_name(struct as_error *err)
+{
+    const struct as_cpu_isa *isa = choose_isa(getenv("AS_CPU_ISA"), err);
+    return isa ? isa->name : NULL;
+}
+
 struct as_backend *as_cpu_open(int threads, const char *isa, struct as_error *err)
 {
     struct as_cpu *cpu;

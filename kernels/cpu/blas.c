@@ -21,8 +21,12 @@ static sem_t turns;
 
 /* OpenBLAS reads both variables as it loads. It knows processors by model number, and takes one
  * that is newer than itself for a Pentium 4. */
-static void set_environment(void)
+void as_blas_prepare(void)
 {
+    static bool is_prepared;
+    if (is_prepared)
+        return;
+    is_prepared = true;
     setenv("OPENBLAS_NUM_THREADS", "1", true);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
@@ -89,7 +93,7 @@ bool as_blas_load(struct as_error *err)
     int (*flavour)(void);
     if (is_ready)
         return true;
-    set_environment();
+    as_blas_prepare();
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library || !(set_threads = dlsym(library, "openblas_set_num_threads")) ||
         !(flavour = dlsym(library, "openblas_get_parallel")) ||

@@ -4,7 +4,9 @@
 
 #include "kernels/dense.h"
 
-/* Sets environment variables, so no other thread may be running. */
+/* Its first call sets environment variables, so no other thread may be running then. */
+void as_blas_prepare(void);
+/* Prepares too. */
 bool as_blas_load(struct as_error *err);
 
 /* Whether it is of fp32, with sizes and strides that fit an int. */

@@ -82,6 +82,11 @@ static bool open_table(struct as_dense *dense, struct as_error *err)
     return true;
 }
 
+void as_dense_prepare_cpu(void)
+{
+    as_blas_prepare();
+}
+
 bool as_dense_open_cpu(struct as_dense *dense, struct as_error *err)
 {
     *dense = (struct as_dense){0};

@@ -219,10 +219,10 @@ __global__ void __launch_bounds__(BLOCK, 2) sum_and_keep(Call call, Runs runs)
     dispatch<SumAndKeep>(place.owner, place, runs);
 }
 
-__global__ void __launch_bounds__(BLOCK) update_rows(Call call, as_rates rates, int *faulted)
+__global__ void __launch_bounds__(BLOCK) update_rows(Call call, as_rates rates)
 {
     const Place<Table> place = locate(call.tables, call.ntables, UPDATE);
-    dispatch<Update>(place.owner, place, rates, faulted);
+    dispatch<Update>(place.owner, place, rates, call.faulted);
 }
 
 bool clear_dense_gradients(const Device &device, const Bound &b, as_error *err)
@@ -261,9 +261,8 @@ bool update(as_bound *bound, const as_rates *rates, as_error *err)
 {
     const Bound &b = *reinterpret_cast<Bound *>(bound);
     const Device *device = enter(bound->backend, err);
-    return device &&
-           launch(*device, "update_rows", update_rows, b.tables[b.call.ntables].first_block[UPDATE],
-                  err, b.call, *rates, b.call.faulted);
+    return device && launch(*device, "update_rows", update_rows,
+                            b.tables[b.call.ntables].first_block[UPDATE], err, b.call, *rates);
 }
 
 } // namespace as

@@ -30,7 +30,7 @@ struct Device {
     as_buffer sweep; // read to flush the L2 cache
 };
 
-// Every kernel is one launch for all tables. Each table or lookup owns a range of its blocks.
+// An embedding kernel is one launch for all tables. Each table or lookup owns some of its blocks.
 enum LookupGrid { FORWARD, KEYS, LOOKUP_GRIDS };
 enum TableGrid { ROWS, UPDATE, PARTIALS, TABLE_GRIDS = PARTIALS + LEVELS };
 
@@ -58,7 +58,8 @@ struct Lookup : as_bag_lookup {
     uint32_t first_id;
 };
 
-// The argument of every kernel. Both arrays have one more entry, whose first blocks end the grids.
+// The argument of every embedding kernel. Both arrays have one more entry, whose first blocks end
+// the grids.
 struct Call {
     const Table *tables;
     const Lookup *lookups;

@@ -5,8 +5,8 @@
  * and through NCCL on GPUs.
  *
  * Every rank must make the same calls in the same order. A collective first waits for the work that
- * the backend was given, and returns when its own is done. No rank waits past the deadline: the
- * ranks that still answer then call the roll, and the failure names those that do not.
+ * the backend was given, and returns when its own is done. No rank waits past the deadline for a
+ * message: the ranks that still answer then call the roll, and the failure names those that do not.
  *
  *     struct as_comm *comm = as_comm_open(deadline_s, err);
  *     ok = as_comm_agree(comm, prepare(err), err) && as_comm_attach(...) && ...
@@ -57,6 +57,13 @@ void as_comm_free(struct as_comm *part); /* detaches it; NULL is fine */
 /* Whether all ranks say `ok`. If not, every rank's *err becomes that of the first which failed,
  * with its rank in front unless all failed alike; and the job can go on, or end in good order. */
 bool as_comm_agree(struct as_comm *comm, bool ok, struct as_error *err);
+
+/* The first rank whose fingerprint is not rank 0's; 0 if there is none. */
+bool as_comm_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
+                        struct as_error *err);
+/* Fails unless all ranks have the same fingerprint of `what` they each read for themselves. */
+bool as_comm_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
+                         struct as_error *err);
 
 /* To be called once, with the outcome of all the work; it does not communicate. Returns whether
  * this rank is the one to report *err. That is rank 0 for a failure that was agreed on, and the

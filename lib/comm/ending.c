@@ -4,6 +4,7 @@
 #include "core/machine.h"
 #include "core/random.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define REPORTER_S 10 /* for another rank to report a failure and end the job */
@@ -51,7 +52,7 @@ static bool confer(struct as_comm *comm, bool ok, struct as_agreement *agreement
     *err = first.failure;
     *agreement = (struct as_agreement){.failure = *err,
                                        .stands = true,
-                                       .is_unanimous = group->ranks == group->job->ranks,
+                                       .is_job_wide = group->ranks == group->job->ranks,
                                        .is_named = first.is_named,
                                        .is_ours_to_report = group->rank == 0};
     return true;
@@ -77,6 +78,34 @@ bool as_comm_agree(struct as_comm *comm, bool ok, struct as_error *err)
     return met && !agreement->stands;
 }
 
+bool as_comm_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
+                        struct as_error *err)
+{
+    const int ranks = as_comm_place(comm)->ranks;
+    uint64_t *all;
+    const bool ok =
+        AS_NEW(all, ranks, err) && as_comm_collect(comm, &fingerprint, all, sizeof *all, err);
+    *other = 0;
+    for (int r = ranks - 1; ok && r > 0; r--)
+        *other = all[r] == all[0] ? *other : r;
+    free(all);
+    return ok;
+}
+
+bool as_comm_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
+                         struct as_error *err)
+{
+    int other;
+    return as_comm_find_other(comm, fingerprint, &other, err) &&
+           as_comm_agree(
+               comm,
+               other == 0 ||
+                   as_fail(err, AS_BAD_INPUT,
+                           "rank %d has other %s than rank 0; all ranks must have the same", other,
+                           what),
+               err);
+}
+
 bool as_comm_conclude(struct as_comm *comm, bool ok, struct as_error *err)
 {
     struct as_shared *shared = comm->shared;
@@ -89,7 +118,7 @@ bool as_comm_conclude(struct as_comm *comm, bool ok, struct as_error *err)
             *err = job->failure;
         shared->has_reported = !ok && job->is_reporter;
     } else if (!ok) {
-        shared->is_failing_alone = !(is_agreed && agreement->is_unanimous);
+        shared->is_failing_alone = !(is_agreed && agreement->is_job_wide);
         shared->has_reported = !is_agreed || agreement->is_ours_to_report;
         if (shared->is_failing_alone && !(is_agreed && agreement->is_named))
             as_job_blame(job, job->rank, err);

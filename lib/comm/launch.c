@@ -14,7 +14,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define PLUGIN_FILE "comm-mpi.so"
 #define SLACK_S 20 /* beyond the deadline, for MPI to start or end on a busy host */
 #define ABORT_S 10
 #define BACKSTOP_S 60
@@ -53,32 +52,16 @@ int as_comm_launched(void)
     return ranks;
 }
 
-static const struct as_wire *load_from(const char *path, struct as_error *err)
-{
-    if (access(path, F_OK) != 0) {
-        as_error_set(err, AS_DEVICE,
-                     "several ranks need MPI, but %s is missing; install Open MPI (on Debian, "
-                     "libopenmpi-dev and openmpi-bin) and build again",
-                     path);
-        return NULL;
-    }
-    /* Global, since MPI's own components look for its symbols. */
-    const struct as_plugin_kind mpi = {"MPI", "as_wire", AS_WIRE_VERSION, .is_global = true};
-    return as_plugin_load(&mpi, path, err);
-}
-
-static const struct as_wire *load_plugin(struct as_error *err)
-{
-    struct as_pool pool = {0};
-    const char *folder = getenv("AS_PLUGIN_DIR"), *path = NULL;
-    if (folder && *folder)
-        path = as_pool_format(&pool, err, "%s/" PLUGIN_FILE, folder);
-    if (!path || access(path, F_OK) != 0)
-        path = as_machine_installed("lib/autoshard/" PLUGIN_FILE, &pool, err);
-    const struct as_wire *wire = path ? load_from(path, err) : NULL;
-    as_pool_clear(&pool);
-    return wire;
-}
+static const struct as_plugin_kind mpi = {
+    "MPI",
+    "as_wire",
+    AS_WIRE_VERSION,
+    .file = "comm-mpi.so",
+    .remedy = "several ranks need MPI, so install Open MPI (on Debian, libopenmpi-dev and "
+              "openmpi-bin) and build again",
+    .falls_back = true,
+    .is_global = true, /* since MPI's own components look for its symbols */
+};
 
 /* MPI starts and ends in calls that cannot be polled. A thread of its own makes them, so that the
  * caller can stop waiting. All this is static because that thread may never return. */
@@ -147,7 +130,7 @@ const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_err
                      launcher->variable, ranks, launcher->name, ranks);
         return NULL;
     }
-    if (!(keeper.wire = load_plugin(err)) || !start_keeper(err) ||
+    if (!(keeper.wire = as_plugin_load(&mpi, err)) || !start_keeper(err) ||
         !await_keeper(deadline_s, "start", err))
         return NULL;
     if (!keeper.has_started) {

@@ -1,5 +1,6 @@
 #include "comm/seat.h"
 
+#include "core/cgroup.h"
 #include "core/random.h"
 
 #include <stdlib.h>
@@ -22,51 +23,25 @@ static void read_numbers(const char *folder, const char *name, double numbers[2]
 }
 
 /* No limit is "max 100000" in the second version of control groups, and -1 in the first. */
-static double quota_of(const char *folder)
+static void heed_cgroup(void *context, const char *folder, int version)
 {
-    double quota[2], period[2];
-    read_numbers(folder, "cpu.max", quota);
-    if (quota[0] > 0 && quota[1] > 0)
-        return quota[0] / quota[1];
-    read_numbers(folder, "cpu.cfs_quota_us", quota);
-    read_numbers(folder, "cpu.cfs_period_us", period);
-    return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : 0;
-}
-
-static void climb(struct as_seat *seat, const char *root, const char *mount, const char *group)
-{
-    char folder[PATH_MAX];
-    const size_t top = strlen(root) + strlen(mount);
-    snprintf(folder, sizeof folder, "%s%s%s", root, mount, strcmp(group, "/") == 0 ? "" : group);
-    for (; strlen(folder) >= top; *strrchr(folder, '/') = '\0') {
-        const double quota = quota_of(folder);
-        if (quota > 0 && (seat->quota == 0 || quota <= seat->quota)) {
-            seat->quota = quota;
-            seat->quota_owner = as_hash_string(0, folder);
-        }
+    struct as_seat *seat = context;
+    double allowed[2], period[2];
+    read_numbers(folder, version == 2 ? "cpu.max" : "cpu.cfs_quota_us", allowed);
+    if (version == 1) {
+        read_numbers(folder, "cpu.cfs_period_us", period);
+        allowed[1] = period[0];
+    }
+    const double quota = allowed[1] > 0 ? allowed[0] / allowed[1] : 0;
+    if (quota > 0 && (seat->quota == 0 || quota <= seat->quota)) {
+        seat->quota = quota;
+        seat->quota_owner = as_hash_string(0, folder);
     }
 }
 
 void as_seat_find_quota(struct as_seat *seat, const char *root)
 {
-    char line[PATH_MAX];
-    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
-    FILE *file = fopen(line, "re");
-    if (!file)
-        return;
-    while (fgets(line, sizeof line, file)) { /* 0::/a/b, or 4:cpu,cpuacct:/a/b */
-        char *rest = line;
-        strsep(&rest, ":");
-        char *controllers = strsep(&rest, ":");
-        const char *group = strsep(&rest, "\n");
-        if (group && !*controllers)
-            climb(seat, root, "/sys/fs/cgroup", group);
-        while (group && controllers) {
-            if (strcmp(strsep(&controllers, ","), "cpu") == 0)
-                climb(seat, root, "/sys/fs/cgroup/cpu", group);
-        }
-    }
-    fclose(file);
+    as_cgroup_walk(root, "cpu", heed_cgroup, seat);
 }
 
 void as_seat_find(struct as_seat *seat)

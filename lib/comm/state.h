@@ -9,7 +9,7 @@
 /* The last failure that was agreed on. */
 struct as_agreement {
     struct as_error failure;
-    bool stands, is_unanimous, is_named, is_ours_to_report;
+    bool stands, is_job_wide, is_named, is_ours_to_report;
 };
 
 /* What the whole job and its parts have in common. */

@@ -7,8 +7,6 @@
 
 #include "core/error.h"
 
-#define AS_MAX_TAG 32767 /* the least that MPI promises */
-
 /* A message on its way. Its bytes must be left alone until `test` says that it is done. */
 struct as_transfer {
     void *data;

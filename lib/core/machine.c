@@ -1,5 +1,6 @@
 #include "core/machine.h"
 
+#include "core/cgroup.h"
 #include "core/names.h"
 
 #include <limits.h>
@@ -97,40 +98,26 @@ int64_t as_machine_cache_bytes(void)
     return largest > 0 ? largest : 64 * AS_MIB; /* where the kernel does not say, guess high */
 }
 
-struct cgroup_files {
-    const char *entry, *root, *limit, *usage, *reclaimable;
-};
-
-static int64_t cgroup_room(const struct cgroup_files *files)
+static void heed_cgroup(void *context, const char *folder, int version)
 {
-    char line[PATH_MAX], folder[PATH_MAX];
-    const char *group = find_line("/proc/self", "cgroup", files->entry, line);
-    int64_t room = INT64_MAX;
-    if (!group)
-        return room;
-    snprintf(folder, sizeof folder, "%s%s", files->root, group);
-    for (; strlen(folder) >= strlen(files->root); *strrchr(folder, '/') = '\0') {
-        int64_t limit = find_number(folder, files->limit, "", INT64_MAX);
-        int64_t used = find_number(folder, files->usage, "", 0) -
-                       find_number(folder, "memory.stat", files->reclaimable, 0);
-        room = AS_MIN(room, limit - AS_MAX(used, 0));
-    }
-    return room;
+    static const struct {
+        const char *limit, *usage, *reclaimable;
+    } files[] = {
+        [1] = {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "},
+        [2] = {"memory.max", "memory.current", "inactive_file "},
+    };
+    int64_t *room = context;
+    const int64_t limit = find_number(folder, files[version].limit, "", INT64_MAX);
+    const int64_t used = find_number(folder, files[version].usage, "", 0) -
+                         find_number(folder, "memory.stat", files[version].reclaimable, 0);
+    *room = AS_MIN(*room, limit - AS_MAX(used, 0));
 }
 
 int64_t as_machine_free_bytes(void)
 {
-    static const struct cgroup_files versions[] = {
-        {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
-        {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-         "total_inactive_file "},
-    };
     int64_t idle_kib = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE) / AS_KIB;
     int64_t room = find_number("/proc", "meminfo", "MemAvailable:", idle_kib) * AS_KIB;
-    for (size_t i = 0; i < AS_COUNT(versions); i++) {
-        int64_t allowed = cgroup_room(&versions[i]);
-        room = AS_MIN(room, allowed);
-    }
+    as_cgroup_walk("", "memory", heed_cgroup, &room);
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < INT64_MAX) {
         int64_t mapped = find_number("/proc/self", "status", "VmSize:", 0) * AS_KIB;

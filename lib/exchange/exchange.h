@@ -75,7 +75,7 @@ void as_exchange_carve(struct as_exchange *x, struct as_carver *device, struct a
  * rank's routes: their offsets, ids and id weights are filled, and their counts set. */
 bool as_exchange_ids(struct as_exchange *x, const struct as_ids *features, float *const *id_weights,
                      struct as_bag_lookup *lookups, struct as_error *err);
-/* Columns of `home` that belong to no route are left alone. */
+/* Columns of `home` that belong to no route, or to a table with no rows, keep their values. */
 bool as_exchange_outputs(struct as_exchange *x, const float *pooled, struct as_matrix home,
                          struct as_error *err);
 bool as_exchange_gradients(struct as_exchange *x, struct as_matrix home, float *pooled,

@@ -71,34 +71,6 @@ bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, i
     return as_comm_agree(comm, ok, err);
 }
 
-bool as_station_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
-                           struct as_error *err)
-{
-    const int ranks = as_comm_place(comm)->ranks;
-    uint64_t *all;
-    const bool ok =
-        AS_NEW(all, ranks, err) && as_comm_collect(comm, &fingerprint, all, sizeof *all, err);
-    *other = 0;
-    for (int r = ranks - 1; ok && r > 0; r--)
-        *other = all[r] == all[0] ? *other : r;
-    free(all);
-    return ok;
-}
-
-bool as_station_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
-                            struct as_error *err)
-{
-    int other;
-    return as_station_find_other(comm, fingerprint, &other, err) &&
-           as_comm_agree(
-               comm,
-               other == 0 ||
-                   as_fail(err, AS_BAD_INPUT,
-                           "rank %d has other %s than rank 0; all ranks must have the same", other,
-                           what),
-               err);
-}
-
 void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer)
 {
     if (as_comm_place(comm)->shares_cores)

@@ -1,4 +1,5 @@
-/* A rank's station: the device that it works on. A failure here is every rank's. */
+/* A rank's station: the device that it works on. What the calls with a job find wrong, they
+ * agree on. */
 #ifndef AS_EXCHANGE_STATION_H
 #define AS_EXCHANGE_STATION_H
 
@@ -30,13 +31,6 @@ void as_station_close(struct as_dense *dense, struct as_comm *comm);
  * draw on the same free memory, so none of them can tell alone. */
 bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, int64_t device_bytes,
                            int64_t host_bytes, struct as_error *err);
-
-/* The first rank whose fingerprint is not rank 0's; 0 if there is none. */
-bool as_station_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
-                           struct as_error *err);
-/* Fails unless all ranks have the same fingerprint of `what` they each read for themselves. */
-bool as_station_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
-                            struct as_error *err);
 
 /* Says so if the ranks share cores, which spoils their timings. */
 void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer);

@@ -131,7 +131,7 @@ bool as_rig_time_ranks(struct as_rig *rig, struct as_feed *feed, struct as_trial
     struct as_drill_result *results;
     size_t ready = 0;
     const bool has_ids = as_comm_agree(rig->comm, as_home_create(&home, feed, place, &why), &why) &&
-                         as_station_check_alike(rig->comm, home.fingerprint, "ids", &why);
+                         as_comm_check_alike(rig->comm, home.fingerprint, "ids", &why);
     bool ok = AS_POOL_NEW(&pool, drills, count, err) && AS_POOL_NEW(&pool, results, count, err);
 
     for (struct as_trial *trial = trials; ok && trial < trials + count; trial++) {

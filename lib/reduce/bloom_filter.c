@@ -196,13 +196,12 @@ const struct as_bloom_scanner *as_bloom_scanner_choose(struct as_error *err)
         {"avx512", fill_avx512, sift_avx512},
 #endif
     };
-    struct as_backend *cpu = as_cpu_open(1, NULL, err); /* whose choice we follow */
-    if (!cpu)
+    const char *isa = as_cpu_isa_name(err);
+    if (!isa)
         return NULL;
     size_t i = AS_COUNT(scanners) - 1;
-    while (i > 0 && strcmp(scanners[i].isa, cpu->kernels) != 0)
+    while (i > 0 && strcmp(scanners[i].isa, isa) != 0)
         i--;
-    as_backend_close(cpu);
     return &scanners[i];
 }
 

@@ -91,11 +91,11 @@ static bool equip(struct reducing *r, struct as_error *err)
         gpus > 0 ? as_station_choose(place, gpus, &gpu, err)
                  : r->options->backend != AS_BACKEND_CUDA || as_fail_at(err, "no GPU can be used");
     return as_comm_agree(r->comm, has_device, err) &&
-           as_station_check_alike(r->comm, shapes, "names or shapes of tensors", err) &&
-           as_station_check_alike(r->comm,
-                                  as_hash(as_hash_string(r->options->seed, r->options->config),
-                                          (uint64_t)r->options->rounds),
-                                  "options", err) &&
+           as_comm_check_alike(r->comm, shapes, "names or shapes of tensors", err) &&
+           as_comm_check_alike(r->comm,
+                               as_hash(as_hash_string(r->options->seed, r->options->config),
+                                       (uint64_t)r->options->rounds),
+                               "options", err) &&
            as_station_open(&r->dense, r->comm, (struct as_station){gpu}, err) &&
            as_assayer_allocate(&r->assayer, err);
 }

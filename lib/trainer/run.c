@@ -136,7 +136,7 @@ static bool compare_replicas(const struct run *r, bool *are_identical, struct as
     uint64_t fingerprint;
     int other;
     if (!as_weights_fingerprint(&r->worker, &fingerprint, err) ||
-        !as_station_find_other(r->setup.comm, fingerprint, &other, err))
+        !as_comm_find_other(r->setup.comm, fingerprint, &other, err))
         return false;
     if (!(*are_identical = other == 0))
         as_notice(r->setup.observer,

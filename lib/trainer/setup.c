@@ -242,7 +242,7 @@ bool as_setup_open(struct as_setup *s, struct as_error *err)
                                    .dense = &s->dense};
     return open_device(s, err) && (!o->plan || read_plan(s, err)) &&
            as_vigil_end(&s->reading, open_source(s, err), err) &&
-           as_station_check_alike(s->comm, s->recipe.source->fingerprint, "data", err) &&
+           as_comm_check_alike(s->comm, s->recipe.source->fingerprint, "data", err) &&
            as_comm_agree(s->comm, make_recipe(s, err), err);
 }
 

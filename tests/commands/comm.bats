@@ -52,7 +52,7 @@ join() {
 @test "another launcher, or a missing plug-in, is refused" {
     WORLD_SIZE=4 fails 2 "use mpirun -np 4" "$comm_tests" cpu
     install -D "$comm_tests" libexec/comm-tests
-    OMPI_COMM_WORLD_SIZE=2 fails 1 "several ranks need MPI, but" libexec/comm-tests cpu
+    OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" libexec/comm-tests cpu
     need_mpi
     echo 'const int as_wire = -1;' | "${CC:-cc}" -shared -x c - -o comm-mpi.so
     AS_PLUGIN_DIR=. OMPI_COMM_WORLD_SIZE=2 fails 1 "has interface version -1" "$comm_tests" cpu

@@ -13,6 +13,7 @@ namespace
 {
 
 constexpr int FIRST_TAG = 1000; // above the program's own
+constexpr int LAST_TAG = 32767; // the least that MPI promises
 
 struct Address {
     int root, tag;
@@ -30,7 +31,7 @@ as_nccl_id as_nccl_comm::make_id()
 {
     static int made;
     const int root = own_mpi_rank();
-    const Address address = {root, FIRST_TAG + (made++ * 64 + root) % (AS_MAX_TAG - FIRST_TAG)};
+    const Address address = {root, FIRST_TAG + (made++ * 64 + root) % (LAST_TAG - FIRST_TAG)};
     as_nccl_id id = {};
     memcpy(id.bytes, &address, sizeof address);
     return id;
