@@ -7,7 +7,7 @@ SLOW_LINK=$TOP/pipelines/slow-link
 
 use_mpi() {
     need_mpi
-    export OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=/tmp HWLOC_PLUGINS_PATH=/nonexistent
+    export OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent
     export LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
 }
 
@@ -61,6 +61,7 @@ stand_in() {
     fails 2 "--ranks is 0" "${DEEPREDUCE[@]}" --ranks=0
     fails 2 "--size is huge" "${DEEPREDUCE[@]}" --size huge
     fails 2 "--rate is fast" "${DEEPREDUCE[@]}" --rate fast
+    fails 2 "--rate is 50kbit; it must be from 100kbit" "${DEEPREDUCE[@]}" --rate 50kbit
     fails 2 "--ratings is absent, which is no file" "${DEEPREDUCE[@]}" --ratings absent
     fails 2 "--cifar needs a value" "${DEEPREDUCE[@]}" --cifar
     [ ! -e "the results" ]

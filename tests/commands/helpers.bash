@@ -11,11 +11,12 @@ setup() {
     unset AS_DATA_DIR AS_CPU_ISA
     export AS_PLUGIN_DIR=$BUILD/no-plug-ins # the same results with a GPU and without
     WORK=$(mktemp -d "${TMPDIR:-/tmp}/autoshard test.XXXXXX")
+    MPI_SCRATCH=/tmp/autoshard-mpi.${WORK##*.} # short, and not shared with another test's mpirun
     cd "$WORK" || return
 }
 
 teardown() {
-    rm -rf "$WORK"
+    rm -rf "$WORK" "$MPI_SCRATCH"
 }
 
 # exits STATUS COMMAND...: leaves the command's streams in the files out and err.
@@ -58,6 +59,14 @@ holds() {
     }
 }
 
+# short_of_memory COMMAND...: any as-measure that it runs has no room for a load.
+short_of_memory() {
+    mkdir -p short
+    printf '#!/bin/bash\nexec %q --memory-limit 1kB "$@"\n' "$BUILD/bin/as-measure" >short/as-measure
+    chmod +x short/as-measure
+    PATH=$PWD/short:$PATH "$@"
+}
+
 use_emulated_gpus() {
     AS_PLUGIN_DIR=$BUILD/shim
     export LD_LIBRARY_PATH=$BUILD/shim # for the stand-ins of NVIDIA's libraries
@@ -75,7 +84,7 @@ need_mpi() {
 keep_ranks_here() {
     export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated \
         OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none \
-        OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=/tmp \
+        OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH \
         OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 HWLOC_PLUGINS_PATH=/nonexistent \
         AS_SHIM_GPUS=${AS_SHIM_GPUS:-4} LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
 }

@@ -64,6 +64,42 @@ is_whole() {
     [ -e "tmp/autoshard-sweep-$UID-0.lock" ]
 }
 
+@test "a task that came with an error is counted, and the others are measured" {
+    prepare
+    echo '{"format":1,"error":{"stage":"select","code":"bad_input","message":"table 900 is unknown"}}' >>tasks.jsonl
+    exits 1 sweep --ndevices 2 --max-memory 1
+    holds 'map(.error.stage) == [null, null, null, null, null, null, "select"]' "my sweep/measured.jsonl"
+}
+
+@test "what could not be measured is reported, and tried again by the next run" {
+    prepare
+    exits 1 short_of_memory sweep --ndevices 2 --max-memory 1
+    holds 'length == 6 and all(.error.stage == "measure")' "my sweep/measured.jsonl"
+    exits 0 sweep --ndevices 2 --max-memory 1
+    holds 'length == 6 and all(.measured)' "my sweep/measured.jsonl"
+}
+
+@test "a folder is refused once a file that the options name has changed" {
+    tiny >tasks
+    local command=(env HOME="$PWD" TMPDIR="$PWD" "$TOP/pipelines/sweep" --out d --rounds 2 --alg size_greedy tasks)
+    as-select --random 6 --T-range 6 | as-costmodel sample --plans 4 | invented_timings >timings
+    as-costmodel fit --out cost timings
+    exits 0 "${command[@]}" -- -c=cost
+    head -n 20 timings | as-costmodel fit --out cost
+    fails 2 "other files under their names" "${command[@]}" -- -c=cost
+}
+
+@test "by default only the visible GPUs are used, by CUDA's numbers" {
+    mkdir bin tmp
+    printf '#!/bin/sh\nseq 0 7\n' >bin/nvidia-smi
+    chmod +x bin/nvidia-smi
+    tiny >tasks.jsonl
+    use_emulated_gpus
+    PATH=$PWD/bin:$PATH CUDA_VISIBLE_DEVICES=5,6,-1,7 AS_SHIM_GPUS=2 exits 0 sweep --max-memory 1,2
+    grep -qE "measure_job .?0.?,1.? 2" "my sweep/measuring.log"
+    [ -e "tmp/autoshard-sweep-$UID-5.lock" ]
+}
+
 @test "paths reach the jobs as they are" {
     local topology="it's {1} ::: \$(touch ran)"
     tiny >"my tasks"

@@ -215,7 +215,9 @@ wait_for_updates() { # COUNT
 @test "the training pipeline does each step once, and again only after a change" {
     as-synth --num-tables 30 -b 32 --max-rows 1000 --T-range 8 --num-train 6 --num-test 2 -o "my data"
     train=(env DATA="my data" PLANS=24 STEPS=800 NDEVICES=2 "$TOP/pipelines/train")
+    exits 1 short_of_memory "${train[@]}" # nothing is measured, so that step is not done
     exits 0 "${train[@]}"
+    [ "$(grep -c 'already done' err)" = 1 ]
     has out "Learning curve"
     grep -qE '^autoshard +2 +0' out
     [ -s logs/report.html ]
