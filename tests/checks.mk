@@ -63,6 +63,12 @@ test everything: $(INJECTOR)
 
 include tests/tsan.mk
 
+# Files of command tests run side by side, the longest first.
+TEST_JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? cores : 4)))
+LONG_TESTS := $(addprefix tests/commands/,train.bats manual.bats)
+BATS = bats --tap $(if $(filter-out 1,$(TEST_JOBS)),--jobs $(TEST_JOBS) --no-parallelize-within-files) \
+	$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(wildcard tests/commands/*.bats)))
+
 # The sanitized build has no use for the real plug-in, which nvcc cannot instrument.
 test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
 	$(UNIT_TESTS)
@@ -70,7 +76,7 @@ test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TE
 	$(KERNEL_TESTS) cpu
 	AS_PLUGIN_DIR=$(dir $(SHIM)) LD_LIBRARY_PATH=$(dir $(SHIM)) $(KERNEL_TESTS) cuda
 	$(if $(and $(NVCC),$(if $(SANITIZE),,plain),$(wildcard /dev/nvidiactl)),$(KERNEL_TESTS) cuda)
-	AS_BUILD="$(abspath $(BUILD))" AS_SANITIZED=$(if $(SANITIZE),1) bats --tap tests/commands
+	AS_BUILD="$(abspath $(BUILD))" AS_SANITIZED=$(if $(SANITIZE),1) $(BATS)
 
 sanitize: | packages
 	+ASAN_OPTIONS=allocator_may_return_null=1:exitcode=99 UBSAN_OPTIONS=print_stacktrace=1:exitcode=99 \
