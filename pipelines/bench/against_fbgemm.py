@@ -1,4 +1,4 @@
-"""Times our CPU kernels beside FBGEMM's, on the same memory and with equal threads."""
+"""Times our CPU kernels beside FBGEMM's, on the same memory and set to as many threads."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import time
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 
 import torch
+from autoshard_torch.fbgemm import uses_generated_kernels
 from bridge import Bags
-from fbgemm_peer import Fbgemm, uses_generated_kernels
+from fbgemm_peer import Fbgemm
 from race import Load, race, report, sample_loads, width_loads
 
 BATCH_SIZE = 4096

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy
 import torch
+from autoshard_torch._records import processor
 from autoshard_torch.reducer import Batch, Reducer
-from autoshard_torch.resnet.ranks import processor
 from race import race
 
 RATIO = 0.01

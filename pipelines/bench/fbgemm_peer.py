@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
-from pathlib import Path
 
-import fbgemm_gpu
 import torch
 from bridge import EPSILON, LEARNING_RATE, Lookup, Table
 from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
@@ -20,15 +17,6 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 
 _OPTIMIZERS = {"sgd": EmbOptimType.EXACT_SGD, "rowwise_adagrad": EmbOptimType.EXACT_ROWWISE_ADAGRAD}
 _PRECISIONS = {"fp16": SparseType.FP16, "fp32": SparseType.FP32}
-
-
-def uses_generated_kernels() -> bool:
-    """Where FBGEMM detects no AVX2, it silently runs reference loops, ten times as slow."""
-    library = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).with_name("fbgemm.so")))
-    library.cpuinfo_initialize()
-    has_avx2 = library["_ZN6fbgemm20fbgemmHasAvx2SupportEv"]
-    has_avx2.restype = ctypes.c_bool
-    return bool(has_avx2())
 
 
 class Fbgemm:

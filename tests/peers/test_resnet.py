@@ -265,6 +265,23 @@ def test_resnet50_takes_three_steps_under_torchrun(tmp_path):
     shutil.rmtree(tmp_path)  # over half a gigabyte
 
 
+def test_resnet50_does_not_raise_its_rate_for_passes_that_are_summed():
+    options = "-a resnet50 -b 1 --grads_accumulated 2 --num_batches 2"
+    [record] = train("", options, {})["train"]
+    warmed = record["epoch"] / 2 / 5  # as its second step began
+    assert record["lr"] == pytest.approx(0.128 / 256 * warmed, rel=1e-5, abs=0)
+
+
+def test_a_full_disk_is_one_line_and_the_status_1(tmp_path):
+    options = "-a resnet20 -b 2 --num_batches 1"
+    (tmp_path / "rank_00.partial").symlink_to("/dev/full")
+    saving = launch("", f"{options} --train_dir {tmp_path}", {})
+    assert saving.returncode == 1 and not list(tmp_path.iterdir())
+    assert saving.stderr.endswith("rank_00.partial: No space left on device\n")
+    printing = launch("""sh -c '"$@" >/dev/full' sh""", options, {})
+    assert printing.returncode == 1 and printing.stderr.endswith("No space left on device\n")
+
+
 @pytest.mark.parametrize("name", ["resnet20", "resnet20_v2"])
 def test_alone_it_steps_as_the_recipe_says(tmp_path, name):
     model, is_v2 = MODELS[name](10), name == "resnet20_v2"

@@ -6,9 +6,10 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from typing import Any, NoReturn
 
-VERSION = "0.1.0"
+VERSION = metadata.version("autoshard_torch")
 
 
 def checked(

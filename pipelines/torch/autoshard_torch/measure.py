@@ -84,7 +84,7 @@ def _parse() -> argparse.Namespace:
     add("--gpu-devices", int, "the one GPU to use")
     add("-t --threads", COUNT, "PyTorch's CPU threads", 1)
     add("--protocol", ("interleaved", "autoshard"), "how loads are timed")
-    add("-r --rounds", int, "interleaved rounds (default 12)")
+    add("-r --rounds", COUNT, "interleaved rounds (default 12)")
     add("-w --window", str, "the most records timed as one group, or all (default 16)", word="N")
     add("--indices", ("auto", "trace", "synthetic"), "where ids come from")
     add("--data-dir", str, "the folder with the trace", word="DIR")

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from autoshard_torch.tasks import Record, find_collections
-
-
-def _read_export(path: str | os.PathLike[str]) -> Record:
-    data = Path(path).read_bytes()
-    try:
-        text = data.decode(json.detect_encoding(data)).strip()
-        export, end = json.JSONDecoder().raw_decode(text)
-    except ValueError as error:
-        raise ValueError(f"{path} holds no plan from as-export: {error}") from None
-    if end < len(text):
-        raise ValueError(f"{path} holds more than one plan; export just one")
-    return export  # type: ignore[no-any-return]
+from autoshard_torch._records import Record, read_export
+from autoshard_torch.tasks import find_collections
 
 
 def _check_cover(name: str, table: Record, world_size: int) -> None:
@@ -105,7 +92,7 @@ def load_plan(source: str | os.PathLike[str] | Record, model: torch.nn.Module) -
     """
     from torchrec.distributed.types import EmbeddingModuleShardingPlan, ShardingPlan
 
-    export = source if isinstance(source, dict) else _read_export(source)
+    export = read_export(source)
     if not isinstance(export, dict) or export.get("kind") != "torchrec_plan":
         raise ValueError("this is no torchrec_plan; pass it through as-export --format torchrec")
     if export.get("format", 1) != 1:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from autoshard_torch._library import ERROR_BYTES, Ids, Statistics, library
+from autoshard_torch._records import Record
 
-Record = dict[str, Any]
 Bags = tuple[torch.Tensor, torch.Tensor]  # offsets and ids
 
 OPTIMIZERS = ("sgd", "rowwise_adagrad", "adam")

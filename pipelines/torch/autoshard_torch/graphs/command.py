@@ -13,9 +13,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from autoshard_torch._commands import COUNT, WHOLE, Parser, abandon_output
+from autoshard_torch._records import Record
 from autoshard_torch.graphs import models
 from autoshard_torch.graphs.export import export_graph
-from autoshard_torch.tasks import Record
 
 NAME = "as-graph-torch"
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}

@@ -12,6 +12,7 @@ import torch
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
+from autoshard_torch._records import Record, processor
 from autoshard_torch.graphs.ledger import Ledger
 from autoshard_torch.graphs.meters import Gauge, Stopwatch
 from autoshard_torch.graphs.step import (
@@ -23,8 +24,6 @@ from autoshard_torch.graphs.step import (
     module_stack,
     tensors_in,
 )
-from autoshard_torch.resnet.ranks import processor
-from autoshard_torch.tasks import Record
 
 
 class _Operands:

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from autoshard_torch._records import Record
 from autoshard_torch.graphs.step import Call
-from autoshard_torch.tasks import Record
 
 
 @dataclass(eq=False)

@@ -64,7 +64,7 @@ def _transformers(name: str, batch_size: int, length: int = DEFAULT_LENGTH) -> E
         module = transformers.AutoModel.from_config(config)
     if module.main_input_name != "input_ids":
         raise ValueError(f"it takes {module.main_input_name}; name a function that makes those")
-    if length > (most := getattr(config, "max_position_embeddings", None) or length):
+    if 0 < (most := getattr(config, "max_position_embeddings", None) or 0) < length:  # -1: no limit
         raise ValueError(f"--length is {length}, but it has only {most} positions")
     ids = torch.randint(config.get_text_config().vocab_size, (batch_size, length))
     kwargs = {"decoder_input_ids": ids.clone()} if config.is_encoder_decoder else {}

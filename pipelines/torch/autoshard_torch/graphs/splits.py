@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from autoshard_torch.plans import _read_export
-from autoshard_torch.tasks import Record
+from autoshard_torch._records import Record, read_export
 
 
 def load_split_spec(
@@ -17,7 +16,7 @@ def load_split_spec(
     """`pipeline`'s split_spec, from `as-export --format split_spec`: its file, or its object."""
     from torch.distributed.pipelining import SplitPoint
 
-    export = source if isinstance(source, dict) else _read_export(source)
+    export = read_export(source)
     if not isinstance(export, dict) or any(point != "BEGINNING" for point in export.values()):
         raise ValueError("this is no split_spec; pass it through as-export --format split_spec")
     modules = dict(model.named_modules(remove_duplicate=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 from pathlib import Path
@@ -32,10 +33,16 @@ def _read(path: Path) -> dict[str, Any]:
 def save(folder: str, setup: dict[str, Any], state: dict[str, Any]) -> None:
     """No rank replaces its file until all have written theirs."""
     partial = _path(folder).with_suffix(".partial")
-    with partial.open("wb") as file:
-        torch.save({"format": FORMAT, "setup": setup, **state}, file)
-        file.flush()
-        os.fsync(file.fileno())
+    whole = io.BytesIO()  # torch.save would hide why a write to a file failed
+    torch.save({"format": FORMAT, "setup": setup, **state}, whole)
+    try:
+        with partial.open("wb") as file:
+            file.write(whole.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(partial)) from None
     dist.barrier()
     partial.replace(_path(folder))
 

@@ -45,4 +45,5 @@ def main() -> None:
     except (OSError, ValueError, dist.DistError) as error:
         path = getattr(error, "filename", None)
         _tell(f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error)
+        abandon_output()  # each record was flushed, unless that is what failed
         sys.exit(1)

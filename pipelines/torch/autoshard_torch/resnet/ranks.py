@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from autoshard_torch._records import processor
 
 # The variables with the rank and the number of ranks, in the job and on this host.
 LAUNCHERS = (
@@ -72,11 +73,6 @@ def _choose_device(wanted: str, local_rank: int, local_ranks: int) -> torch.devi
         )
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
-
-
-def processor() -> str:
-    found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1].strip() if found else platform.machine()
 
 
 def join(device_name: str, threads: int | None) -> Place:

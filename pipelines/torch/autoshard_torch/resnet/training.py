@@ -85,8 +85,8 @@ class Training:
             raise ValueError(f"--num_classes is too low for the data's {self.data.classes} classes")
         if o.piecewise_learning_rate_schedule:
             self.schedule = Schedule.parse(o.piecewise_learning_rate_schedule)
-        else:
-            self.schedule = self.recipe.schedule(o.lr, self.batch)
+        else:  # passes are summed, so they lengthen the step without a higher rate
+            self.schedule = self.recipe.schedule(o.lr, o.batch_size * place.ranks)
 
         torch.manual_seed(o.seed)
         self.model = MODELS[o.model](o.num_classes).to(place.device)
