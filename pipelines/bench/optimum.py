@@ -49,7 +49,10 @@ def search(tables: list[tuple[int, int]], devices: int, cap: int) -> float:
     task = {"tables": [{"rows": r, "dim": 4, "pooling_factor": 1, "cost_ms": c} for c, r in tables]}
     command = ["as-plan", "--comm", "none", "-d", str(devices), "-m", f"{8 * cap}B"]
     run = subprocess.run(command, input=json.dumps(task), capture_output=True, text=True)
-    return float(json.loads(run.stdout).get("predicted", {}).get("max_ms", "inf"))
+    record = json.loads(run.stdout)
+    if "error" in record and record["error"]["code"] != "no_fit":
+        raise SystemExit(run.stderr)
+    return float(record.get("predicted", {}).get("max_ms", "inf"))
 
 
 def proven_gaps(rng: random.Random, spare: float) -> Iterator[float]:

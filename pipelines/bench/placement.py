@@ -20,8 +20,8 @@ GNMT_LENGTH = 1240  # unrolls to just over 100,000 ops
 def run(*command: object, given: str = "") -> str:
     """A record that does not fit is a result too, so the status 1 passes."""
     done = subprocess.run(list(map(str, command)), input=given, capture_output=True, text=True)
-    if done.returncode > 1 or not done.stdout:
-        sys.exit(done.stderr)
+    if done.returncode not in (0, 1) or not done.stdout:
+        sys.exit(f"{command[0]} ended with the status {done.returncode}\n{done.stderr}")
     return done.stdout
 
 
@@ -29,7 +29,11 @@ def place(graph: str, simulator: str, *options: object) -> list[Record]:
     """The placements that fit."""
     placed = run("as-place", "--simulator", simulator, *options, given=graph)
     lines = run("as-simulate", "--simulator", simulator, given=placed).splitlines()
-    return [record for record in map(json.loads, lines) if "error" not in record]
+    records = list(map(json.loads, lines))
+    for error in (record["error"] for record in records if "error" in record):
+        if error["code"] != "no_fit":
+            sys.exit(error["message"])
+    return [record for record in records if "error" not in record]
 
 
 def step(record: Record) -> int:
