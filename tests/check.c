@@ -62,6 +62,17 @@ void *check_alloc(size_t count, size_t size)
     return items;
 }
 
+const char *check_shared(const char *part, const char *name)
+{
+    const char *shared = getenv("AS_SHARED");
+    const char *path =
+        as_pool_format(&pool, &err, "%s/%s/%s", shared ? shared : "../shared", part, name);
+    CHECK_OK(path);
+    if (!as_path_exists(path))
+        check_skip(as_pool_format(&pool, &err, "no %s/%s under $AS_SHARED", part, name));
+    return path;
+}
+
 const char *check_path(const char *name)
 {
     if (!*folder) {

@@ -30,6 +30,9 @@ const char *check_path(const char *name);
 const char *check_file(const char *bytes, size_t length);
 void *check_alloc(size_t count, size_t size);
 
+/* A path under $AS_SHARED, or else ../shared. The test is skipped if nothing is there. */
+const char *check_shared(const char *part, const char *name);
+
 static inline int64_t random_in(int64_t least, int64_t most)
 {
     return least + (int64_t)as_random_below(&rng, (uint64_t)(most - least + 1));

@@ -226,13 +226,11 @@ TEST(dense_thresholds_keep_what_reaches_them_or_the_largest)
 /* An .npy file ends with its elements. */
 static float *read_gradient(const char *name, uint32_t count)
 {
-    char path[4096];
-    const char *shared = getenv("AS_SHARED");
+    const char *path =
+        check_shared("oracle/deepreduce", as_pool_format(&pool, &err, "%s.npy", name));
     float *x = check_alloc(count, sizeof *x);
-    snprintf(path, sizeof path, "%s/oracle/deepreduce/%s.npy", shared ? shared : "", name);
-    FILE *file = shared ? fopen(path, "rb") : NULL;
-    if (!file)
-        check_skip("no oracle/deepreduce under $AS_SHARED");
+    FILE *file = fopen(path, "rb");
+    CHECK_THAT(file, "%s cannot be opened", path);
     const bool is_read = fseek(file, -(long)(count * sizeof *x), SEEK_END) == 0 &&
                          fread(x, sizeof *x, count, file) == count;
     fclose(file);

@@ -9,12 +9,7 @@
 
 static const char *shared_graphs(const char *name)
 {
-    const char *shared = getenv("AS_SHARED");
-    const char *path =
-        as_pool_format(&pool, &err, "%s/graphs/%s", shared ? shared : "../shared", name);
-    if (!as_path_exists(path))
-        check_skip(as_pool_format(&pool, &err, "no graphs/%s under $AS_SHARED", name));
-    return path;
+    return check_shared("graphs", name);
 }
 
 /* Through the record that as-graph writes. Baechi ran PipeDream's forward passes. */

@@ -31,11 +31,7 @@ static inline const char *write_text(const char *name, struct as_text *text)
 
 static inline const char *shared_file(const char *name)
 {
-    const char *shared = getenv("AS_SHARED");
-    const char *path = FORMAT("%s/datasets/%s", shared ? shared : "../shared", name);
-    if (!as_path_exists(path))
-        check_skip(FORMAT("no datasets/%s under $AS_SHARED", name));
-    return path;
+    return check_shared("datasets", name);
 }
 
 /* Those given since the last call of `listener`. */

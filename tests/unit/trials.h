@@ -179,12 +179,9 @@ struct kept_entries {
 /* The largest hundredth of a gradient, or all its non-zeros. */
 static inline struct kept_entries real_entries(int gradient, bool all_non_zeros)
 {
-    static const char *const names[] = {"resnet20_conv", "resnet20_all", "neumf_item_embedding"};
-    const char *shared = getenv("AS_SHARED");
-    const char *path = as_pool_format(&pool, &err, "%s/oracle/deepreduce/%s.npy",
-                                      shared ? shared : "../shared", names[gradient]);
-    if (!as_path_exists(path))
-        check_skip("no oracle/deepreduce under $AS_SHARED");
+    static const char *const names[] = {"resnet20_conv.npy", "resnet20_all.npy",
+                                        "neumf_item_embedding.npy"};
+    const char *path = check_shared("oracle/deepreduce", names[gradient]);
     check_context("%s", names[gradient]);
     struct as_arrays arrays = {0};
     CHECK_OK(as_arrays_read(&arrays, path, NULL, &err));

@@ -79,11 +79,7 @@ static inline struct sparsified top_percent(float *dense, uint32_t elements)
 
 static inline const char *deepreduce_oracle(const char *name)
 {
-    const char *shared = getenv("AS_SHARED");
-    const char *path = FORMAT("%s/oracle/deepreduce/%s", shared ? shared : "../shared", name);
-    if (!as_path_exists(path))
-        check_skip(FORMAT("no oracle/deepreduce/%s under $AS_SHARED", name));
-    return path;
+    return check_shared("oracle/deepreduce", name);
 }
 
 static inline struct sparsified top_percent_of_file(const char *name)
