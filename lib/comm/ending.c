@@ -133,6 +133,17 @@ static void await_reporter(void)
         as_sleep(0.1);
 }
 
+/* One barrier is not enough. A rank that wakes after the others have given up would pass it on
+ * their old messages, and Open MPI's mpirun may crash or hang if a rank finalizes during an abort.
+ */
+static bool all_are_leaving(struct as_comm *comm, struct as_error *err)
+{
+    for (int pass = 0; pass < 2; pass++)
+        if (!as_host_barrier(&comm->group, err))
+            return false;
+    return true;
+}
+
 void as_comm_leave_job(struct as_comm *comm, int status)
 {
     const struct as_shared *shared = comm->shared;
@@ -146,7 +157,7 @@ void as_comm_leave_job(struct as_comm *comm, int status)
     }
     as_comm_detach(comm);
     job->call = AS_CALL_CLOSE;
-    if (!job->is_broken && as_host_barrier(&comm->group, &err)) {
+    if (!job->is_broken && all_are_leaving(comm, &err)) {
         if (!as_launch_leave(job->deadline_s, &err))
             as_launch_give_up(&err);
         return;

@@ -78,8 +78,16 @@ join() {
     host=$(uname -n)
     aside "mishap 1 4 cpu stop 0 2; says 'rank 0 on $host does not answer' 'for an all-reduce; --timeout raises'"
     aside "mishap 1 3 cuda stop 2 2; says 'rank 2 on $host does not answer' 'for an all-reduce'"
-    aside "mishap 1 3 cpu stop_at_the_end 1 2; says 'rank 1 on $host does not answer' 'for the end'"
     aside "mishap 1 4 cpu stop_in_a_part 3 2; says 'measuring: rank 3 on $host does not answer'"
+    join
+}
+
+# mpirun wakes a stopped rank a second before it kills it, and may crash if that rank then finalizes.
+@test "a rank that stalls at the end, and wakes too late, does not upset mpirun" {
+    need_mpi
+    for rank in 0 1 2 0 1 2; do
+        aside "mishap 1 3 cpu stop_at_the_end $rank 2; says 'rank $rank on $(uname -n) does not answer' 'for the end'"
+    done
     join
 }
 

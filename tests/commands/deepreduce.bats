@@ -7,7 +7,7 @@ SLOW_LINK=$TOP/pipelines/slow-link
 
 use_mpi() {
     need_mpi
-    export OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent
+    export OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent
     export LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
 }
 
