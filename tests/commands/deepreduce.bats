@@ -7,8 +7,7 @@ SLOW_LINK=$TOP/pipelines/slow-link
 
 use_mpi() {
     need_mpi
-    export OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent
-    export LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
+    prepare_mpi
 }
 
 need_link() {

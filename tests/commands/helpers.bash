@@ -79,14 +79,19 @@ need_mpi() {
     command -v mpirun >/dev/null || skip "there is no mpirun"
 }
 
+# What any test of MPI needs, even of a script that sets mpirun up by itself.
+prepare_mpi() {
+    export OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent \
+        LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
+}
+
 # mpirun keeps to this machine, over shared memory and loopback. Emulated GPUs number four unless
 # AS_SHIM_GPUS is set.
 keep_ranks_here() {
+    prepare_mpi
     export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_plm=isolated \
         OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none \
-        OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH \
-        OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 HWLOC_PLUGINS_PATH=/nonexistent \
-        AS_SHIM_GPUS=${AS_SHIM_GPUS:-4} LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
+        OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 AS_SHIM_GPUS=${AS_SHIM_GPUS:-4}
 }
 
 # ranks COUNT COMMAND...: for at most RANKS_TIMEOUT seconds. Rank 0 gets the standard input. A skip
