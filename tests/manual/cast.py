@@ -3,6 +3,7 @@
 import autoshard_torch
 import torch
 import torch.distributed as dist
+from autoshard_torch._commands import end_rank
 from round_trip import Model, make_batch
 from torchrec.distributed import DistributedModelParallel
 
@@ -13,6 +14,7 @@ __all__ = [
     "config",
     "ddp_model",
     "device",
+    "end_rank",
     "model",
 ]
 

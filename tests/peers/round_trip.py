@@ -5,6 +5,7 @@ import sys
 import torch
 import torch.distributed as dist
 from autoshard_torch import load_plan
+from autoshard_torch._commands import end_rank
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.distributed import DistributedModelParallel
@@ -92,3 +93,4 @@ if __name__ == "__main__":
     for plan_path in sys.argv[3:]:
         train(own_rank, plan_path)
     dist.destroy_process_group()
+    end_rank()

@@ -15,6 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from autoshard_torch import Compression, compress, compression_hook
+from autoshard_torch._commands import end_rank
 from autoshard_torch.reducer import Batch, Reducer
 from ranks import run_ranks
 from torch import nn
@@ -309,6 +310,7 @@ def run_cases(rank, folder):
             failures[name] = traceback.format_exc()
     (folder / f"{rank}.json").write_text(json.dumps(failures))
     dist.destroy_process_group()
+    end_rank()
 
 
 @pytest.fixture(scope="module")

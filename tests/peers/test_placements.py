@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from autoshard_torch import export_graph, load_split_spec
+from autoshard_torch._commands import end_rank
 from ranks import run_ranks
 from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -106,6 +107,7 @@ def run_rank(rank, folder):
     weights = list(pipe.get_stage_module(rank).state_dict())
     torch.save({"output": output, "weights": weights}, folder / f"{rank}.pt")
     dist.destroy_process_group()
+    end_rank()
 
 
 def test_the_split_gives_the_unsplit_logits_on_two_ranks(graph, tmp_path):

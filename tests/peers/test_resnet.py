@@ -8,6 +8,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -280,6 +281,37 @@ def test_a_full_disk_is_one_line_and_the_status_1(tmp_path):
     assert saving.stderr.endswith("rank_00.partial: No space left on device\n")
     printing = launch("""sh -c '"$@" >/dev/full' sh""", options, {})
     assert printing.returncode == 1 and printing.stderr.endswith("No space left on device\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "last_words"),
+    [
+        ("pass", 0, "synthetic"),
+        ("raise ValueError('foreseen')", 1, "autoshard-resnet: foreseen"),
+        ("raise KeyError('unforeseen')", 1, "KeyError: 'unforeseen'"),
+    ],
+)
+def test_a_rank_ends_before_python_does(fault, status, last_words):
+    """For a thread of gloo's that wakes during Python's own ending aborts the process."""
+    script = f"""
+import atexit, os
+from autoshard_torch.resnet import command, logbook
+
+class Witness:
+    def __del__(self, write=os.write):
+        write(2, b"taken apart")
+
+def close(book):
+    {fault}
+
+witness, logbook.Logbook.close = Witness(), close
+atexit.register(os.write, 2, b"handlers ran")
+command.main()
+"""
+    options = ["-a", "resnet20", "-b", "2", "--num_batches", "1", "--device", "cpu"]
+    done = subprocess.run([sys.executable, "-c", script, *options], capture_output=True, text=True)
+    assert done.returncode == status
+    assert done.stderr.endswith(f"{last_words}\nhandlers ran")
 
 
 @pytest.mark.parametrize("name", ["resnet20", "resnet20_v2"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -80,3 +81,16 @@ class Parser(argparse.ArgumentParser):
 def abandon_output() -> None:
     """After a write has failed, so that the flush at exit does not fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def end_rank(status: int = 0) -> NoReturn:
+    """Exits after the exit handlers, but before Python takes itself apart.
+
+    Gloo's threads outlive destroy_process_group while anything refers to the group, as PyTorch's
+    own default arguments do. They need the interpreter to let go of a collective's tensors, and
+    one that gets to it only as Python ends aborts the process.
+    """
+    atexit._run_exitfuncs()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os._exit(status)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import signal
 import sys
+import traceback
 import warnings
+from typing import NoReturn
 
 import torch.distributed as dist
 
-from autoshard_torch._commands import abandon_output
+from autoshard_torch._commands import abandon_output, end_rank
 from autoshard_torch.resnet import ranks
 from autoshard_torch.resnet.options import NAME, parse
 from autoshard_torch.resnet.training import Training
@@ -36,8 +38,7 @@ def _train() -> None:
     dist.destroy_process_group()
 
 
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own waits for a collective to end
+def _run() -> int:
     try:
         _train()
     except BrokenPipeError:
@@ -46,4 +47,13 @@ def main() -> None:
         path = getattr(error, "filename", None)
         _tell(f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error)
         abandon_output()  # each record was flushed, unless that is what failed
-        sys.exit(1)
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own waits for a collective to end
+    end_rank(_run())
