@@ -31,7 +31,7 @@ Point = tuple[float, float]  # wire bytes and microseconds
 PRESETS = Path(__file__).resolve().parents[2] / "data" / "hardware"
 FITTED_SIZES = [2**power for power in range(17, 30, 2)]
 HELD_OUT_SIZES = [2**power for power in range(16, 29, 2)]
-# From 512 KiB to 32 MiB. These sizes cannot tell a shorter ramp from latency, or a longer from rate.
+# 512 KiB to 32 MiB. These sizes cannot tell a shorter ramp from latency, or a longer from rate.
 RAMP_BYTES = [2 ** (quarter / 4) for quarter in range(4 * 19, 4 * 25 + 1)]
 GPU_COUNTS = (2, 4, 8)
 COLLECTIVES = ("alltoall", "reduce_scatter", "all_gather", "all_reduce")
