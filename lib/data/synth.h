@@ -3,9 +3,7 @@
 #define AS_DATA_SYNTH_H
 
 #include "data/folder.h"
-
-enum as_preset { AS_PRESET_META, AS_PRESET_DLRM_DCNV2 };
-extern const char *const as_preset_names[];
+#include "data/presets.h"
 
 struct as_synth_options {
     int preset;         /* or AS_UNSTATED, which is Meta's unless there is a list */

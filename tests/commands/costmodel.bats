@@ -12,7 +12,8 @@ load helpers
 }
 
 @test "sampled plans are valid and varied, and a seed repeats them" {
-    tasks 20 0 | jq -c '.note = "kept" | .tables[0].mine = [1, {"a": "],"}]' >in
+    tasks 20 0 | jq -c '.note = "kept" | .tables[0].mine = [1, {"a": "],"}] |
+        .tables[:3][].rows = 200' >in # only small tables are replicated
     exits 0 as-costmodel sample --plans 3 --pieces 0.3 in
     mv out plans
     holds 'length == 60 and all(.note == "kept" and .tables[0].mine[1].a == "],")' plans

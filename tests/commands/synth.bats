@@ -30,6 +30,37 @@ load helpers
         d/table_configs.json "$SHARED/datasets/dlrm-tables.json"
 }
 
+embark_totals() { # PRESET TABLES ROWS IDS
+    as-synth --preset "$1" --out-dir d
+    holds ".[0] | .batch_size == 65536 and (.tables | [length, (map(.row) | add), (map(.pooling_factor) | add)] == [$2, $3, $4] and
+        all(.optimizer == \"sgd\" and (.dim_drawn | not)))" d/table_configs.json
+}
+
+@test "the EMBark presets have HugeCTR's totals" {
+    embark_totals 7table 7 7430000000 163
+    embark_totals 180table 177 1130980100 14450
+    embark_totals 510table 510 895100000 2670
+}
+
+@test "the EMBark presets are the published lists" {
+    need_shared datasets/embark-tables.json
+    for preset in 7table 180table 510table; do
+        as-synth --preset $preset --out-dir d
+        holds '.[1] as $real | (.[0].tables | map([.row, .pooling_factor, .dim, .optimizer])) ==
+            [$real["'$preset'"][] | range(.[0]) as $_ | .[1:] + [$real.optimizer]]' \
+            d/table_configs.json "$SHARED/datasets/embark-tables.json"
+    done
+}
+
+@test "an EMBark preset takes a cap, which the ids of its largest table need" {
+    fails 1 "table 3: it has 5000000000 rows" as-synth --preset 7table --batch-size 256 --trace --out-dir d
+    [ ! -e d ]
+    as-synth --preset 7table --batch-size 256 --max-rows 1e6 --trace --out-dir d
+    holds '.[0] | .batch_size == 256 and .bins_batch_size == 256 and all(.tables[]; .row == 1000000)' d/table_configs.json
+    as-import d/trace.safetensors --out-dir again
+    statistics_agree d again 1e-12
+}
+
 statistics_agree() { # FOLDER FOLDER TOLERANCE
     holds 'map(.tables) | transpose | all(. as [$a, $b] | $a.pooling_factor == $b.pooling_factor and
         ($a.row == $b.row or $a.pooling_factor == 0) and
@@ -50,6 +81,8 @@ statistics_agree() { # FOLDER FOLDER TOLERANCE
 
 @test "options that do not apply are refused" {
     fails 2 "--num-tables applies only to --preset meta" as-synth --preset dlrm-dcnv2 --num-tables 5
+    fails 2 "--num-tables applies only to --preset meta" as-synth --preset 180table --num-tables 5
+    fails 2 "--bins-batch-size applies only to a table list" as-synth --preset 7table --bins-batch-size 64
     fails 2 "not both" as-synth list.csv --preset meta
     fails 2 "not both" as-synth --dim 8 --dim-range 4,8
     [ ! -e data ]
