@@ -229,7 +229,7 @@ wait_for_updates() { # COUNT
     SEED=1 exits 0 "${train[@]}"
     has logs/progress.jsonl '"event":"resume"'
     STEPS=many fails 2 "STEPS is many" env DATA="my data" "$TOP/pipelines/train"
-    exits 1 "${train[@]:0:5}" MAX_MEMORY=150kB "$TOP/pipelines/train" # not every task fits
+    exits 1 "${train[@]:0:5}" MAX_MEMORY=185kB "$TOP/pipelines/train" # not every task fits
     has err "train.jsonl:"
     has out "Learning curve"
 }
