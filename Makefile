@@ -71,6 +71,7 @@ PLUGIN := $(BUILD)/lib/autoshard/backend-cuda.so
 MPI_PLUGIN := $(if $(MPICC),$(BUILD)/lib/autoshard/comm-mpi.so)
 COMMANDS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/as-*.c))
 SAMPLE := $(patsubst data/%,$(BUILD)/share/autoshard/%,$(wildcard data/sample/*))
+PRESETS := $(patsubst data/%,$(BUILD)/share/autoshard/%,$(wildcard data/hardware/*.json))
 COMPLETIONS := share/bash-completion/completions
 COMPLETION := $(BUILD)/$(COMPLETIONS)/autoshard
 PAGES := $(wildcard man/*.[157])
@@ -78,7 +79,7 @@ WITH_COMMANDS = PATH="$(abspath $(BUILD))/bin:$$PATH"
 
 .PHONY: all commands library demo train install uninstall sample clean
 all: commands $(if $(NVCC),$(PLUGIN)) $(MPI_PLUGIN)
-commands: $(COMMANDS) $(SAMPLE) $(COMPLETION)
+commands: $(COMMANDS) $(SAMPLE) $(PRESETS) $(COMPLETION)
 
 # The plug-in takes longer to compile than all the rest, so these build it only for a GPU.
 demo train: commands $(if $(and $(NVCC),$(wildcard /dev/nvidiactl /dev/dxg)),$(PLUGIN))
@@ -157,6 +158,7 @@ $(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/wire.h $(BUILD)/obj/lib/core/error
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(COMMANDS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/autoshard/sample" $(SAMPLE)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/autoshard/hardware" $(PRESETS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/$(COMPLETIONS)" $(COMPLETION)
 	for command in $(notdir $(COMMANDS)); do \
 		ln -sf autoshard "$(DESTDIR)$(PREFIX)/$(COMPLETIONS)/$$command"; done

@@ -283,6 +283,19 @@ bool as_json_array(const cJSON *object, const char *key, int64_t length, const c
     return true;
 }
 
+bool as_json_check_keys(const cJSON *object, const char *const *known, struct as_error *err)
+{
+    for (const cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member;
+         member = member->next) {
+        int which;
+        if (!as_parse_choice(member->string, "a key", known, &which, err))
+            return false;
+        if (strcmp(member->string, known[which]) != 0)
+            return as_fail(err, AS_BAD_INPUT, "%s must be spelt %s", member->string, known[which]);
+    }
+    return true;
+}
+
 bool as_json_check_format(const cJSON *object, int64_t known, struct as_error *err)
 {
     int64_t format = known;

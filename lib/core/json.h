@@ -65,6 +65,9 @@ bool as_json_keep_string(const cJSON *object, const char *key, struct as_pool *p
 bool as_json_array(const cJSON *object, const char *key, int64_t length, const cJSON **out,
                    struct as_error *err);
 
+/* Refuses a key that is not among `known`, which ends with NULL. What is no object passes. */
+bool as_json_check_keys(const cJSON *object, const char *const *known, struct as_error *err);
+
 /* Refuses an object whose "format" is later than `known`. */
 bool as_json_check_format(const cJSON *object, int64_t known, struct as_error *err);
 

@@ -40,9 +40,6 @@ enum as_cost_kind { AS_COST_RATES, AS_COST_AUTOSHARD };
 extern const char *const as_cost_kind_names[];
 extern const struct as_architecture as_rates_architecture, as_autoshard_architecture;
 
-/* The built-in formula: the default architecture before it has learnt anything, scaled to a GPU. */
-double as_formula_ms(const struct as_workload *workload);
-
 /* Free it after a failure of either too. A created model has zero weights. */
 bool as_cost_model_create(struct as_cost_model *model, const struct as_dense *dense,
                           enum as_cost_kind kind, struct as_error *err);

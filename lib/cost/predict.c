@@ -55,7 +55,7 @@ bool as_costmodel_predict(const struct as_costmodel_options *options, FILE *out,
     struct predicting p = {&options->claims};
     if (!options->cost_model)
         return as_fail(err, AS_USAGE, "--cost-model is required: a file from as-costmodel fit");
-    bool ok = as_pricer_open(&p.pricer, options->cost_model, err) &&
+    bool ok = as_pricer_open(&p.pricer, (struct as_pricer_options){options->cost_model}, err) &&
               as_stage_run(&stage, options->input, answer, &p, out, err);
     *failures = stage.failures;
     as_pricer_close(&p.pricer);

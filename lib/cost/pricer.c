@@ -1,15 +1,27 @@
 #include "cost/pricer.h"
 
 #include "core/emit.h"
-#include "task/traffic.h"
+#include "cost/lookup_formula.h"
+#include "cost/torchrec_estimator.h"
 
 #include <math.h>
 
-bool as_pricer_open(struct as_pricer *p, const char *path, struct as_error *err)
+const char *const as_estimator_names[] = {"formula", "torchrec", NULL};
+
+bool as_pricer_open(struct as_pricer *p, struct as_pricer_options o, struct as_error *err)
 {
-    *p = (struct as_pricer){0};
-    return !path || (as_dense_open_cpu(&p->dense, err) &&
-                     as_cost_model_load(&p->model, &p->dense, path, err));
+    *p = (struct as_pricer){.estimator = (enum as_estimator)o.estimator};
+    if (o.cost_model && p->estimator == AS_ESTIMATOR_TORCHREC)
+        return as_fail(err, AS_USAGE,
+                       "--estimator torchrec and --cost-model both give the costs; "
+                       "leave one out");
+    if (!as_hardware_load(&p->hardware, o.hardware ? o.hardware : AS_DEFAULT_HARDWARE, err))
+        return false;
+    p->comm = p->estimator == AS_ESTIMATOR_TORCHREC
+                  ? as_torchrec_comm_model(p->hardware.lookup.bytes_per_second)
+                  : as_default_comm_model;
+    return !o.cost_model || (as_dense_open_cpu(&p->dense, err) &&
+                             as_cost_model_load(&p->model, &p->dense, o.cost_model, err));
 }
 
 void as_pricer_close(struct as_pricer *p)
@@ -17,6 +29,7 @@ void as_pricer_close(struct as_pricer *p)
     as_profiler_free(&p->profiler);
     as_cost_model_free(&p->model);
     as_dense_close(&p->dense);
+    as_hardware_free(&p->hardware);
 }
 
 bool as_pricer_start(struct as_pricer *p, const struct as_task *task,
@@ -28,11 +41,15 @@ bool as_pricer_start(struct as_pricer *p, const struct as_task *task,
         lacking = task->tables[t].has_cost ? lacking : t;
     }
     p->task = task;
-    p->source = p->model.path ? AS_PRICES_MODEL : stated ? AS_PRICES_STATED : AS_PRICES_FORMULA;
+    p->source = p->model.path                           ? AS_PRICES_MODEL
+                : p->estimator == AS_ESTIMATOR_TORCHREC ? AS_PRICES_TORCHREC
+                : stated                                ? AS_PRICES_STATED
+                                                        : AS_PRICES_FORMULA;
     if (p->source == AS_PRICES_MODEL)
         as_cost_warn(&p->model, task, NULL, observer);
-    if (p->source == AS_PRICES_MODEL && stated)
-        as_notice(observer, "costs come from %s, and not from the tables' cost_ms", p->model.path);
+    if (p->source != AS_PRICES_STATED && stated)
+        as_notice(observer, "costs come from %s, and not from the tables' cost_ms",
+                  p->model.path ? p->model.path : "TorchRec's estimator");
     return p->source != AS_PRICES_STATED || stated == task->ntables ||
            as_fail(err, AS_BAD_INPUT, "%s has no cost_ms, though others do; give all or none",
                    as_table_label(task, lacking).text);
@@ -71,10 +88,19 @@ bool as_price_shard(struct as_pricer *p, const struct as_plan *plan, const struc
                        as_table_label(p->task, shard->table).text,
                        as_sharding_names[plan->sharding[shard->table]]);
     }
+    if (p->source == AS_PRICES_TORCHREC) {
+        *ms = as_torchrec_compute_ms(p->task, plan, shard, p->hardware.lookup.bytes_per_second);
+        return true;
+    }
     if (!as_shard_workload(&p->profiler, p->task, plan, shard, &workload, err))
         return false;
-    *ms = as_formula_ms(&workload);
+    *ms = as_lookup_ms(&p->hardware.lookup, &workload);
     return true;
+}
+
+double as_launch_ms(const struct as_pricer *p)
+{
+    return p->source == AS_PRICES_FORMULA ? p->hardware.lookup.launch_us / 1e3 : 0;
 }
 
 static bool add_up(struct as_pricer *p, const struct as_plan *plan, double *ms,
@@ -86,37 +112,88 @@ static bool add_up(struct as_pricer *p, const struct as_plan *plan, double *ms,
         double own;
         if (!as_price_shard(p, plan, s, &own, err))
             return false;
-        ms[s->device] += own;
+        ms[s->device] += own + (ms[s->device] == 0 && own > 0 ? as_launch_ms(p) : 0);
     }
     return true;
+}
+
+static int slowest_device(const struct as_plan *plan, const struct as_forecast *f)
+{
+    int slowest = 0;
+    for (int d = 1; d < plan->ndevices; d++)
+        slowest = f->compute_ms[d] > f->compute_ms[slowest] ? d : slowest;
+    return slowest;
 }
 
 bool as_price_plan(struct as_pricer *p, const struct as_plan *plan, struct as_pool *pool,
                    struct as_forecast *f, struct as_error *err)
 {
-    if ((!f->compute_ms && !(AS_POOL_NEW(pool, f->compute_ms, plan->ndevices, err) &&
-                             AS_POOL_NEW(pool, f->comm_ms, plan->ndevices, err))) ||
-        !(p->source == AS_PRICES_MODEL
-              ? as_cost_predict(&p->model, p->task, plan, f->compute_ms, err)
-              : add_up(p, plan, f->compute_ms, err)))
+    if (!f->compute_ms && !AS_POOL_NEW(pool, f->compute_ms, plan->ndevices, err))
+        return false;
+    const bool ok = p->source == AS_PRICES_MODEL
+                        ? as_cost_predict(&p->model, p->task, plan, f->compute_ms, err)
+                        : add_up(p, plan, f->compute_ms, err);
+    if (!ok || !as_estimate_comm(&p->comm, p->task, plan, &f->comm, err))
         return false;
     for (int d = 0; d < plan->ndevices; d++)
         f->compute_ms[d] /= as_device_speed(&plan->topology, d);
-    as_plan_comm_ms(p->task, plan, f->comm_ms);
-    const int slowest = as_step_device(f->compute_ms, f->comm_ms, plan->ndevices);
-    f->step_ms = f->compute_ms[slowest] + f->comm_ms[slowest];
+    f->step_ms = f->compute_ms[slowest_device(plan, f)] + f->comm.total_ms;
     return true;
+}
+
+static void emit_collectives(const struct as_plan *plan, const struct as_comm_estimate *comm,
+                             enum as_comm_phase phase, struct as_text *out)
+{
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
+        const struct as_phase_time *time = &comm->phases[phase][type];
+        if (time->ms == 0)
+            continue;
+        as_emit_open(out, NULL, '{');
+        as_emit_string(out, "phase", as_comm_phase_names[phase]);
+        as_emit_string(out, "sharding", as_sharding_names[type]);
+        as_emit_string(out, "collective", as_collective_name(plan, type, phase));
+        as_emit_int(out, "device", time->device);
+        as_emit_real(out, "bytes", ceil(time->bytes));
+        as_emit_real(out, "ms", as_round_ms(time->ms));
+        as_emit_close(out, '}');
+    }
+}
+
+/* Forward and backward compute are priced as one, which stands where the first of them runs. */
+static void emit_phases(const struct as_plan *plan, const struct as_forecast *f,
+                        struct as_text *out)
+{
+    const int slowest = slowest_device(plan, f);
+    as_emit_open(out, "phases", '[');
+    emit_collectives(plan, &f->comm, AS_PHASE_IDS, out);
+    as_emit_open(out, NULL, '{');
+    as_emit_string(out, "phase", "compute");
+    as_emit_int(out, "device", slowest);
+    as_emit_real(out, "ms", as_round_ms(f->compute_ms[slowest]));
+    as_emit_close(out, '}');
+    emit_collectives(plan, &f->comm, AS_PHASE_FORWARD, out);
+    emit_collectives(plan, &f->comm, AS_PHASE_BACKWARD, out);
+    as_emit_close(out, ']');
 }
 
 void as_forecast_emit(const struct as_pricer *p, const struct as_plan *plan,
                       const struct as_forecast *f, struct as_text *out)
 {
-    const char *const names[] = {"built-in formula", "cost_ms", p->model.path};
+    const char *const names[] = {
+        [AS_PRICES_FORMULA] = "built-in formula",
+        [AS_PRICES_TORCHREC] = "torchrec",
+        [AS_PRICES_STATED] = "cost_ms",
+        [AS_PRICES_MODEL] = p->model.path,
+    };
     as_prediction_emit(names[p->source], &p->model.conditions, f->compute_ms, plan->ndevices, out);
+    if (p->source == AS_PRICES_FORMULA || p->source == AS_PRICES_TORCHREC)
+        as_emit_string(out, "hardware", p->hardware.name);
     if (plan->topology.has_links) {
+        as_emit_open(out, "comm_ms", '[');
         for (int d = 0; d < plan->ndevices; d++)
-            f->comm_ms[d] = as_round_ms(f->comm_ms[d]);
-        as_emit_reals(out, "comm_ms", f->comm_ms, (size_t)plan->ndevices);
+            as_emit_real(out, NULL, as_round_ms(f->comm.total_ms));
+        as_emit_close(out, ']');
     }
+    emit_phases(plan, f, out);
     as_emit_real(out, "step_ms", as_round_ms(f->step_ms));
 }

@@ -61,17 +61,6 @@ static void price_work(const struct as_workload *w, double ms[KINDS])
         ms[k] = amounts[k] * first_rates[k] / 1e6;
 }
 
-/* A GPU's memory moves some 100 times the bytes that one core can. That only sets compute against
- * communication; it was not measured on a GPU. */
-double as_formula_ms(const struct as_workload *workload)
-{
-    double parts[KINDS], ms = 0;
-    price_work(workload, parts);
-    for (int k = 0; k < KINDS; k++)
-        ms += parts[k];
-    return ms / 100;
-}
-
 static bool describe(struct as_profiler *profiler, const struct as_task *task,
                      const struct as_plan *plan, const struct as_shard *shard, double *row,
                      struct as_error *err)

@@ -6,6 +6,7 @@
 #include "core/names.h"
 #include "core/number.h"
 #include "core/stage.h"
+#include "cost/id_shares.h"
 #include "task/memory.h"
 
 #include <math.h>
@@ -18,6 +19,7 @@ struct sampling {
     int64_t *dims;
     size_t ndims;
     struct as_random random;
+    struct as_id_shares id_shares;
     struct as_pool pool;
 };
 
@@ -89,7 +91,7 @@ static void cut_table(struct sampling *s, const struct as_table *table, size_t t
     for (int64_t i = 0; i < pieces; i++) {
         struct as_shard shard = {t, 0, {0, table->rows}, {0, table->dim}};
         struct as_range *cut = by_rows ? &shard.rows : &shard.cols;
-        *cut = (struct as_range){cut->end * i / pieces, cut->end * (i + 1) / pieces};
+        *cut = as_row_block(cut->end, (int)pieces, (int)i);
         plan->shards[plan->nshards++] = shard;
     }
 }
@@ -158,7 +160,8 @@ static bool add_plan(struct sampling *s, const struct as_task *task, struct as_r
     for (size_t t = 0; ok && t < task->ntables; t++)
         cut_table(s, &task->tables[t], t, &plan);
     ok = ok && deal(s, task, &plan, err) && replicate(s, task, &plan, err) &&
-         as_plan_validate(&plan, task, err) && as_plan_emit(&plan, task, &text, err);
+         as_plan_validate(&plan, task, err) && as_plan_set_id_shares(&s->id_shares, &plan, err) &&
+         as_plan_emit(&plan, task, &text, err);
     if (ok)
         as_record_set(record, "plan", &text);
     as_text_free(&text);
@@ -175,6 +178,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     bool ok = true, sound = as_task_read(&task, record->json, stage->observer, &why) &&
                             vary_widths(s, &task, record, &why);
     const size_t unplanned = record->text.length;
+    as_id_shares_start(&s->id_shares, &task, NULL, stage->observer);
     for (int64_t i = 0; ok && sound && i < s->options->plans; i++) {
         sound = add_plan(s, &task, record, &why);
         ok = !sound || as_record_write(record, out, err);
@@ -197,6 +201,7 @@ bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
     bool ok = (parse_dims(&s, err) || as_blame_usage(err)) &&
               as_stage_run(&stage, options->input, answer, &s, out, err);
     *failures = stage.failures;
+    as_id_shares_close(&s.id_shares);
     as_pool_clear(&s.pool);
     return ok;
 }

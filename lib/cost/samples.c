@@ -102,6 +102,9 @@ static bool read_timing(const struct reading *r, cJSON *record, struct timing *t
         if (t->ms[s->device] < 1e-9 && as_range_size(s->cols) > 0)
             return as_fail(err, AS_BAD_INPUT, "measured: device %d holds %s, but took no time",
                            s->device, as_table_label(&t->task, s->table).text);
+    /* Synthetic ids are scattered over the rows, whatever the planner had to assume. */
+    for (size_t i = 0; as_json_says(measured, "indices", "synthetic") && i < t->plan.nshards; i++)
+        t->plan.shards[i].has_id_share = false;
 
     as_conditions_of_task(&t->conditions, &t->task);
     if (!check_timed(measured, &t->task, &t->conditions, err))
@@ -157,7 +160,7 @@ static void weigh(const struct timing *t, const struct as_shard *shard, double w
     weights[AS_BY_DIM] += cols * (double)table->nfeatures;
     weights[AS_BY_SIZE] += rows * cols * (double)as_dtype_bytes(table->dtype);
     weights[AS_BY_LOOKUP] += cols * as_table_pooling_factor(table) * samples /
-                             (double)t->task.batch_size * rows / (double)AS_MAX(table->rows, 1);
+                             (double)t->task.batch_size * as_shard_id_share(&t->task, shard);
 }
 
 static bool add_loads(struct reading *r, const struct timing *t, struct as_error *err)

@@ -2,7 +2,6 @@
 
 #include "core/random.h"
 #include "data/ids.h"
-#include "data/popularity.h"
 #include "data/reuse.h"
 
 #include <math.h>
@@ -23,8 +22,26 @@ void as_profiler_free(struct as_profiler *profiler)
     profiler->capacity = 0;
 }
 
+static uint64_t key_of(const struct as_feature *feature, int64_t rows)
+{
+    const uint64_t ids = as_hash_real((uint64_t)feature->bins_batch_size, feature->pooling_factor);
+    return as_hash(as_hash((uint64_t)rows, ids),
+                   as_hash_bytes(feature->bins, sizeof feature->bins));
+}
+
+const struct as_popularity *as_profiler_popularity(struct as_profiler *p,
+                                                   const struct as_feature *feature, int64_t rows)
+{
+    const uint64_t key = key_of(feature, rows);
+    if (p->popularity.nclasses == 0 || key != p->popularity_key)
+        as_popularity_fit(&p->popularity, feature, rows);
+    p->popularity_key = key;
+    return &p->popularity;
+}
+
 /* The same two ways in which synthetic ids are made. */
-static struct as_profile fit(const struct as_feature *feature, int64_t rows, int64_t samples)
+static struct as_profile fit(struct as_profiler *p, const struct as_feature *feature, int64_t rows,
+                             int64_t samples)
 {
     const int64_t lookups = llround(feature->pooling_factor * (double)samples);
     struct as_profile profile = {0};
@@ -35,9 +52,8 @@ static struct as_profile fit(const struct as_feature *feature, int64_t rows, int
         for (int k = 0; k < AS_BINS; k++)
             profile.distinct[k] = (double)reuse.distinct[k];
     } else {
-        struct as_popularity popularity;
-        as_popularity_fit(&popularity, feature, rows);
-        as_popularity_expect(&popularity, (double)lookups, profile.distinct);
+        as_popularity_expect(as_profiler_popularity(p, feature, rows), (double)lookups,
+                             profile.distinct);
     }
     return profile;
 }
@@ -46,10 +62,7 @@ static struct as_profile fit(const struct as_feature *feature, int64_t rows, int
 static const struct as_profile *profile_of(struct as_profiler *p, const struct as_feature *feature,
                                            int64_t rows, int64_t samples, struct as_error *err)
 {
-    uint64_t key =
-        as_hash(as_hash((uint64_t)rows, (uint64_t)samples),
-                as_hash_real((uint64_t)feature->bins_batch_size, feature->pooling_factor));
-    key = as_hash(key, as_hash_bytes(feature->bins, sizeof feature->bins));
+    const uint64_t key = as_hash(key_of(feature, rows), (uint64_t)samples);
     if (p->index.count == MOST_PROFILES)
         as_profiler_free(p);
 
@@ -63,7 +76,7 @@ static const struct as_profile *profile_of(struct as_profiler *p, const struct a
     if (!as_index_put(&p->index, key, &number, err))
         return NULL;
     if (number == known)
-        profiles[number] = fit(feature, rows, samples);
+        profiles[number] = fit(p, feature, rows, samples);
     return &profiles[number];
 }
 
@@ -71,7 +84,7 @@ static const struct as_profile *profile_of(struct as_profiler *p, const struct a
 struct view {
     const struct as_table *table;
     int64_t batch, samples;
-    double row_share;
+    double id_share;
 };
 
 static struct view view_of(const struct as_profiler *profiler, const struct as_task *task,
@@ -82,7 +95,7 @@ static struct view view_of(const struct as_profiler *profiler, const struct as_t
     view.samples = plan->sharding[shard->table] == AS_DATA_PARALLEL
                        ? AS_CEIL_DIV(view.batch, plan->ndevices)
                        : view.batch;
-    view.row_share = (double)as_range_size(shard->rows) / (double)AS_MAX(view.table->rows, 1);
+    view.id_share = as_shard_id_share(task, shard);
     return view;
 }
 
@@ -131,8 +144,9 @@ bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
         .cols = (double)as_range_size(shard->cols),
         .is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL,
         .bags = (double)view.samples * (double)view.table->nfeatures,
-        .lookups = (double)view.samples * as_table_pooling_factor(view.table) * view.row_share,
-        .distinct = fmin(as_bins_total(distinct), (double)view.table->rows) * view.row_share,
+        .lookups = (double)view.samples * as_table_pooling_factor(view.table) * view.id_share,
+        .distinct = fmin(fmin(as_bins_total(distinct), (double)view.table->rows) * view.id_share,
+                         (double)as_range_size(shard->rows)),
         .once = uses > 0 ? distinct[0] / uses : 0,
         .hot = uses > 0 ? hot_uses / uses : 0,
     };
@@ -150,7 +164,7 @@ bool as_shard_features(struct as_profiler *profiler, const struct as_task *task,
     double *bins = features + AS_FEATURE_BINS;
     features[AS_FEATURE_DIM] = cols;
     features[AS_FEATURE_ROWS] = rows;
-    features[AS_FEATURE_POOLING] = as_table_pooling_factor(view.table) * view.row_share *
+    features[AS_FEATURE_POOLING] = as_table_pooling_factor(view.table) * view.id_share *
                                    ((double)view.samples / (double)view.batch);
     features[AS_FEATURE_GIB] = rows * cols * (double)as_dtype_bytes(view.table->dtype) / AS_GIB;
 

@@ -1,9 +1,10 @@
 /* What a shard makes its device do in one step, worked out from its table's statistics. No ids are
- * read, so a piece of a table is taken to get its fair share of them. */
+ * read, so a row block gets the share of them that its shard states. */
 #ifndef AS_COST_WORKLOAD_H
 #define AS_COST_WORKLOAD_H
 
 #include "core/index.h"
+#include "data/popularity.h"
 #include "task/plan.h"
 
 /* Fitting a feature's reuse takes up to a millisecond, so a profiler remembers each fit. A zeroed
@@ -13,9 +14,15 @@ struct as_profiler {
     struct as_index index;
     struct as_profile *profiles;
     size_t capacity;
+    uint64_t popularity_key; /* of the latest fit */
+    struct as_popularity popularity;
 };
 
 void as_profiler_free(struct as_profiler *profiler);
+
+/* as_popularity_fit. Valid until the profiler's next use. */
+const struct as_popularity *as_profiler_popularity(struct as_profiler *profiler,
+                                                   const struct as_feature *feature, int64_t rows);
 
 struct as_workload {
     const struct as_table *table;

@@ -114,18 +114,21 @@ static void add_rare_classes(struct builder *b, const struct as_reuse *reuse)
         weight[rates] = 1;
     }
     for (int round = 0; round < EM_ROUNDS; round++) {
-        double surprise[FIRST_SURE_BIN];
-        for (int k = 0; k < FIRST_SURE_BIN; k++) {
-            double expected = 1e-300;
-            for (int r = 0; r < rates; r++)
-                expected += weight[r] * chance[r][k];
-            surprise[k] = (double)reuse->distinct[k] / expected;
-        }
+        double expected[FIRST_SURE_BIN], surprise[FIRST_SURE_BIN];
+        for (int k = 0; k < FIRST_SURE_BIN; k++)
+            expected[k] = 1e-300;
+        for (int r = 0; r < rates; r++)
+#pragma GCC unroll 8 /* which keeps the sums in registers */
+            for (int k = 0; k < FIRST_SURE_BIN; k++)
+                expected[k] += weight[r] * chance[r][k];
+        for (int k = 0; k < FIRST_SURE_BIN; k++)
+            surprise[k] = (double)reuse->distinct[k] / expected[k];
         for (int r = 0; r < rates; r++) {
             double factor = 0;
+#pragma GCC unroll 8
             for (int k = 0; k < FIRST_SURE_BIN; k++)
                 factor += chance[r][k] * surprise[k];
-            weight[r] = fmax(weight[r] * factor, 1e-30); /* clear of slow subnormal numbers */
+            weight[r] = AS_MAX(weight[r] * factor, 1e-30); /* clear of slow subnormal numbers */
         }
     }
 

@@ -1,25 +1,28 @@
 /* What is timed is the real exchanges of a balanced plan, packing included, and the bytes are those
- * that task/traffic.h charges for it. The rates are therefore the ones that make that model right,
- * and lie below the wire's own. */
+ * that task/comm_model.h charges for it. The rates are therefore the ones that make that model
+ * right, and lie below the wire's own. */
 #include "measure/links.h"
 
 #include "core/emit.h"
 #include "core/order.h"
 #include "measure/probe.h"
 #include "measure/ranks.h"
+#include "task/comm_model.h"
 #include "task/conditions.h"
 #include "task/latency.h"
-#include "task/traffic.h"
 
 #include <math.h>
 
 enum { LEAST_BATCH = 16, GROWTH = 4, CPU_SIZES = 6, GPU_SIZES = 7, FITTED_SIZES = 3 };
 enum { SPEED_ROUNDS = 3 }; /* for each of the rig's */
 
-static const enum as_part parts[AS_CARGOES] = {
-    [AS_CARGO_VALUES] = AS_PART_VALUES,
-    [AS_CARGO_IDS] = AS_PART_IDS,
-    [AS_CARGO_REPLICAS] = AS_PART_REPLICAS,
+/* Row blocks' sums travel like any other outputs here, so the first three collectives are all. */
+#define TIMED (AS_ALL_REDUCE + 1)
+
+static const enum as_part parts[TIMED] = {
+    [AS_ALL_TO_ALL] = AS_PART_VALUES,
+    [AS_IDS_ALL_TO_ALL] = AS_PART_IDS,
+    [AS_ALL_REDUCE] = AS_PART_REPLICAS,
 };
 
 struct curve {
@@ -27,16 +30,22 @@ struct curve {
     size_t count;
 };
 
+/* That the first device sends in a step. Outputs and their gradients both travel, and an
+ * all-reduce goes twice around its ring. */
 static double charged_bytes(const struct as_task *task, const struct as_plan *plan,
-                            enum as_cargo cargo)
+                            enum as_collective collective)
 {
     double bytes = 0;
-    for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++)
-        bytes += s->device == 0 ? as_shard_volume(task, plan, s).bytes[cargo][AS_INTRA] : 0;
-    return round(bytes);
+    for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
+        const struct as_payload payload = as_default_comm_model.payload(task, plan, s);
+        const bool is_replica = plan->sharding[s->table] == AS_DATA_PARALLEL;
+        if (s->device == 0 && is_replica == (collective == AS_ALL_REDUCE))
+            bytes += collective == AS_IDS_ALL_TO_ALL ? payload.ids : 2 * payload.values;
+    }
+    return round(bytes * (plan->ndevices - 1) / plan->ndevices);
 }
 
-static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[AS_CARGOES],
+static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[TIMED],
                       struct as_error *err)
 {
     const struct as_place *place = as_comm_place(rig->comm);
@@ -49,12 +58,13 @@ static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[AS_
                     as_drills_time(&probe.drill, 1, &result, err);
 
     /* The rank that comes last to an exchange does not wait in it. */
-    for (enum as_cargo cargo = 0; ok && cargo < AS_CARGOES; cargo++) {
-        struct curve *curve = &curves[cargo];
-        curve->bytes[curve->count] = charged_bytes(&probe.task, &probe.plan, cargo);
+    for (enum as_collective collective = 0; ok && collective < TIMED; collective++) {
+        struct curve *curve = &curves[collective];
+        curve->bytes[curve->count] = charged_bytes(&probe.task, &probe.plan, collective);
         curve->ms[curve->count] = INFINITY;
         for (int r = 0; r < place->ranks; r++)
-            curve->ms[curve->count] = fmin(curve->ms[curve->count], result.ms[r][parts[cargo]]);
+            curve->ms[curve->count] =
+                fmin(curve->ms[curve->count], result.ms[r][parts[collective]]);
         curve->count++;
     }
     as_probe_close(&probe);
@@ -62,7 +72,7 @@ static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[AS_
 }
 
 /* Among the ranks that give the same `group`. All groups are timed at once, as they would run. */
-static bool time_level(const struct as_rig *whole, int group, struct curve curves[AS_CARGOES],
+static bool time_level(const struct as_rig *whole, int group, struct curve curves[TIMED],
                        struct as_error *err)
 {
     const int sizes = as_backend_is_host(whole->station.backend) ? CPU_SIZES : GPU_SIZES;
@@ -110,8 +120,9 @@ static bool find_speed(struct as_rig *rig, double *speed, struct as_error *err)
     return ok;
 }
 
-/* The smallest size gives the latency, and the largest ones the rate. */
-static struct as_link fit(const struct curve *curve, enum as_cargo cargo)
+/* The smallest size gives the latency, and the largest ones the rate. A step has two all-to-alls
+ * of each kind. */
+static struct as_link fit(const struct curve *curve, enum as_collective collective)
 {
     double log_rate = 0;
     for (size_t i = curve->count - FITTED_SIZES; i < curve->count; i++) {
@@ -119,21 +130,21 @@ static struct as_link fit(const struct curve *curve, enum as_cargo cargo)
         log_rate += log(1e3 * (curve->bytes[i] - curve->bytes[0]) / fmax(ms, 1e-6)) / FITTED_SIZES;
     }
     return (struct as_link){fmax(round(exp(log_rate)), 1),
-                            round(1e4 * curve->ms[0] / AS_MAX(as_cargo_trips(cargo), 1)) / 10};
+                            round(1e4 * curve->ms[0] / (collective == AS_ALL_REDUCE ? 1 : 2)) / 10};
 }
 
-static void emit_curves(const struct curve curves[AS_CARGOES], struct as_text *out)
+static void emit_curves(const struct curve curves[TIMED], struct as_text *out)
 {
-    for (enum as_cargo cargo = 0; cargo < AS_CARGOES; cargo++) {
-        as_emit_open(out, as_cargo_names[cargo], '{');
-        as_emit_reals(out, "bytes", curves[cargo].bytes, curves[cargo].count);
-        as_emit_reals(out, "ms", curves[cargo].ms, curves[cargo].count);
+    for (enum as_collective collective = 0; collective < TIMED; collective++) {
+        as_emit_open(out, as_collective_keys[collective], '{');
+        as_emit_reals(out, "bytes", curves[collective].bytes, curves[collective].count);
+        as_emit_reals(out, "ms", curves[collective].ms, curves[collective].count);
         as_emit_close(out, '}');
     }
 }
 
 static void emit_file(const struct as_rig *rig, int per_host, double speed,
-                      struct curve curves[AS_LINKS][AS_CARGOES], struct as_text *out)
+                      struct curve curves[AS_LINKS][TIMED], struct as_text *out)
 {
     const struct as_place *place = as_comm_place(rig->comm);
     const struct as_backend *backend = rig->station.backend;
@@ -142,12 +153,12 @@ static void emit_file(const struct as_rig *rig, int per_host, double speed,
     as_emit_int(out, "ndevices", place->ranks);
     as_emit_int(out, "devices_per_host", per_host);
     as_emit_real(out, "speeds", speed);
-    for (enum as_cargo cargo = 0; cargo < AS_CARGOES; cargo++) {
+    for (enum as_collective collective = 0; collective < TIMED; collective++) {
         struct as_link links[AS_LINKS] = {0};
         for (int level = 0; level < AS_LINKS; level++)
-            if (curves[level][cargo].count > 0)
-                links[level] = fit(&curves[level][cargo], cargo);
-        as_links_emit(cargo, links, out);
+            if (curves[level][collective].count > 0)
+                links[level] = fit(&curves[level][collective], collective);
+        as_links_emit(collective, links, out);
     }
 
     as_emit_open(out, as_timings_key(backend), '{');
@@ -188,7 +199,7 @@ bool as_measure_links(const struct as_rig_options *options, int64_t devices_per_
 {
     const struct as_place *place = as_comm_place(options->comm);
     const int per_host = devices_per_host ? (int)devices_per_host : place->local_ranks;
-    struct curve curves[AS_LINKS][AS_CARGOES] = {0};
+    struct curve curves[AS_LINKS][TIMED] = {0};
     struct as_rig rig = {0};
     double speed = 1;
     bool ok = as_comm_agree(options->comm, check_hosts(place, per_host, devices_per_host > 0, err),

@@ -167,7 +167,7 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
     struct as_hop *hops = a->devices.hops;
     struct as_list pair;
     for (int l = 0; l < AS_LINKS; l++) {
-        const struct as_link *link = &a->cluster.topology.links[AS_CARGO_VALUES][l];
+        const struct as_link *link = &a->cluster.topology.links[AS_ALL_TO_ALL][l];
         if (link->bytes_per_second != usual->bytes_per_second)
             hops[l].us_per_byte = 1e6 / link->bytes_per_second;
         hops[l].latency_us = link->latency_us;
@@ -184,7 +184,7 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
             !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
             !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
             return as_blame_usage(err);
-        const struct as_link *inter = &a->cluster.topology.links[AS_CARGO_VALUES][AS_INTER];
+        const struct as_link *inter = &a->cluster.topology.links[AS_ALL_TO_ALL][AS_INTER];
         if (inter->bytes_per_second == usual->bytes_per_second &&
             inter->latency_us == usual->latency_us)
             hops[AS_INTER] = hops[AS_INTRA];
@@ -222,17 +222,19 @@ static bool set_devices(struct as_agenda *a, const struct as_place_options *o, s
         .topology = {DEFAULT_DEVICES, .links = {{usual, usual}}},
     };
     const struct as_cluster *c = &a->cluster;
-    if (!as_cluster_create(&a->cluster, &o->cluster, &defaults, true, err))
+    if (!as_cluster_create(&a->cluster, &o->cluster,
+                           (struct as_cluster_defaults){.earlier = &defaults, .wants_links = true},
+                           err))
         return false;
     if (c->ndevices > AS_MAX_GRAPH_DEVICES)
         return as_fail(err, AS_USAGE, "a graph may be placed on %d devices, not %d",
                        AS_MAX_GRAPH_DEVICES, c->ndevices);
-    if (!c->has_memory && (c->capacity[0] != AS_NO_LIMIT || o->memory_fraction != 1 ||
+    if (!c->has_memory && (*c->reserve[AS_MEMORY_WEIGHTS] > 0 || o->memory_fraction != 1 ||
                            o->placer_memory_fraction != 1))
         return as_fail(err, AS_USAGE, "a reserve or a fraction of the memory needs --max-memory");
     a->devices = as_devices_default(c->ndevices);
     a->devices.per_host = (int32_t)c->topology.devices_per_host;
-    a->devices.limits = c->has_memory ? c->capacity : NULL;
+    a->devices.limits = c->has_memory ? c->capacity[AS_MEMORY_WEIGHTS] : NULL;
     a->devices.speeds = c->topology.speeds;
     a->devices.cost_factor = o->cost_factor;
     if (!set_hops(a, o, &usual, err) ||

@@ -4,7 +4,9 @@
 #include "core/machine.h"
 #include "core/names.h"
 #include "core/number.h"
+#include "planner/sharding_options.h"
 #include "policy/checkpoint.h"
+#include "task/capacity.h"
 #include "task/greedy.h"
 
 #include <math.h>
@@ -47,7 +49,7 @@ static bool place_by_policy(struct as_planner *p, struct as_attempt *a, struct a
         return false;
     for (int d = 0; d < a->plan.ndevices; d++)
         ms[d] /= as_device_speed(&a->plan.topology, d);
-    if (p->policy.uses_cost && !p->options.cost_model)
+    if (p->policy.uses_cost && !p->options.costs.cost_model)
         as_prediction_emit(p->options.checkpoint, &p->policy.conditions, ms, a->plan.ndevices,
                            &a->predicted);
     return true;
@@ -83,6 +85,8 @@ static bool recall_origin(struct as_planner *p, struct as_attempt *a, struct as_
     for (size_t t = 0; t < a->task->ntables; t++) {
         const struct as_past *past = &origin->tables[t];
         rules[t] = problem->rules[t];
+        if (rules[t].is_default && past->count && past->type == AS_DATA_PARALLEL)
+            rules[t].types |= AS_TYPE(AS_DATA_PARALLEL); /* it was asked for once */
         if (p->options.freeze_sharding && past->count && !(rules[t].types &= AS_TYPE(past->type)))
             return as_fail(err, AS_BAD_INPUT, "%s is frozen as %s, which it may no longer be",
                            as_table_label(a->task, t).text, as_sharding_names[past->type]);
@@ -92,38 +96,66 @@ static bool recall_origin(struct as_planner *p, struct as_attempt *a, struct as_
     return true;
 }
 
+static void warn_of_torchrec(const struct as_planner *p, const struct as_attempt *a)
+{
+    for (const struct as_shard *s = a->plan.shards; s < a->plan.shards + a->plan.nshards; s++) {
+        const struct as_table *table = &a->task->tables[s->table];
+        const enum as_sharding type = a->plan.sharding[s->table];
+        if (table->dim % 4 != 0)
+            as_notice(p->observer,
+                      "a dim of %" PRId64
+                      " is no multiple of 4, so TorchRec will not take the plan",
+                      table->dim);
+        else if (!as_torchrec_trains(table, type, as_range_size(s->cols)))
+            as_notice(p->observer,
+                      "%s may only be cut in ways that TorchRec trains wrongly, so as-export will "
+                      "refuse the plan",
+                      as_table_label(a->task, s->table).text);
+    }
+}
+
+static void emit_findings(const struct as_planner *p, const struct as_findings *found,
+                          double step_ms, struct as_attempt *a)
+{
+    if (p->pricer.source == AS_PRICES_STATED)
+        as_emit_real(&a->predicted, "lower_bound_ms", floor(found->ideal_ms * 1e6) / 1e6);
+    else
+        as_emit_real(&a->predicted, "ideal_estimate_ms", as_round_ms(found->ideal_ms));
+    if (found->replicated_ms > 0) {
+        as_emit_real(&a->predicted, "replicated_step_ms", as_round_ms(found->replicated_ms));
+        as_notice(
+            p->observer,
+            "with --replicate, the predicted step would be %.3g ms in place of %.3g, or %.0f%% "
+            "faster; the dense optimizer must then train the replicas",
+            found->replicated_ms, step_ms, 100 * (step_ms / found->replicated_ms - 1));
+    }
+    as_emit_open(&a->notes, "search", '{');
+    as_emit_int(&a->notes, "steps", found->steps);
+    as_emit_bool(&a->notes, "timed_out", found->timed_out);
+    as_emit_close(&a->notes, '}');
+}
+
 static bool place_by_search(struct as_planner *p, struct as_attempt *a, struct as_problem *problem,
                             struct as_error *err)
 {
     const struct as_plan_options *o = &p->options;
     struct as_findings found;
     double step_ms;
+    as_id_shares_start(&p->id_shares, a->task, &p->pricer.profiler, p->observer);
+    problem->id_shares = &p->id_shares;
     problem->move_budget = p->move_budget;
     problem->seed = o->seed;
     problem->steps = o->steps ? o->steps : as_search_default_steps(a->task);
     problem->deadline = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY;
-    if (p->pricer.source == AS_PRICES_FORMULA)
-        as_notice(p->observer, "costs come from the built-in formula; for your hardware's, see "
-                               "as-costmodel and --cost-model");
-    for (size_t t = 0; t < a->task->ntables; t++)
-        if (a->task->tables[t].dim % 4 != 0)
-            as_notice(p->observer,
-                      "a dim of %" PRId64
-                      " is no multiple of 4, so TorchRec will not take the plan",
-                      a->task->tables[t].dim);
+    if (p->pricer.source == AS_PRICES_FORMULA && !o->costs.hardware)
+        as_notice(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
+                               "; for other hardware, see --hardware and --cost-model");
     if ((o->from && !recall_origin(p, a, problem, err)) ||
         !as_search(problem, &a->plan, &found, err) || !predict(p, a, &step_ms, err))
         return false;
-
-    if (p->pricer.source == AS_PRICES_STATED)
-        as_emit_real(&a->predicted, "lower_bound_ms", floor(found.ideal_ms * 1e6) / 1e6);
-    else
-        as_emit_real(&a->predicted, "ideal_estimate_ms", as_round_ms(found.ideal_ms));
-    as_emit_open(&a->notes, "search", '{');
-    as_emit_int(&a->notes, "steps", found.steps);
-    as_emit_bool(&a->notes, "timed_out", found.timed_out);
-    as_emit_close(&a->notes, '}');
-    return !o->from || as_origin_emit(problem->origin, &p->pricer, &a->plan, step_ms, p->observer,
+    warn_of_torchrec(p, a);
+    emit_findings(p, &found, step_ms, a);
+    return !o->from || as_origin_emit(problem->origin, &p->pricer, &p->id_shares, &a->plan, step_ms,
                                       &a->notes, err);
 }
 
@@ -140,8 +172,10 @@ static const struct as_algorithm algorithms[] = {
 
 struct as_plan_options as_plan_defaults(void)
 {
-    return (struct as_plan_options){
-        .algs = "search", .cluster = {.comm = -1, .latencies_us = {-1, -1}}, .input = "-"};
+    return (struct as_plan_options){.algs = "search",
+                                    .memory_rule = -1,
+                                    .cluster = {.comm = -1, .latencies_us = {-1, -1}},
+                                    .input = "-"};
 }
 
 const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *err)
@@ -201,10 +235,31 @@ static bool check_options(struct as_planner *p, unsigned needs, struct as_error 
         as_notice(p->observer, "only --alg autoshard reads --checkpointpath");
     if ((o->steps || o->time_limit > 0) && !(needs & SEARCHES))
         as_notice(p->observer, "only --alg search reads --steps and --time-limit");
-    if (o->sharding && p->rulebook.types & AS_TYPE(AS_DATA_PARALLEL) &&
-        o->cluster.comm == AS_COMM_NONE)
+    if (o->replicate && !(needs & SEARCHES))
+        as_notice(p->observer, "only --alg search reads --replicate");
+    if (p->rulebook.for_all.types & AS_TYPE(AS_DATA_PARALLEL) && o->cluster.comm == AS_COMM_NONE)
         as_notice(p->observer, "--comm none leaves out data_parallel, which would be free");
     return true;
+}
+
+/* Replanning keeps the earlier plan's hardware, and with it whatever that plan had overridden. */
+static bool open_cluster(struct as_planner *p, unsigned needs, struct as_error *err)
+{
+    struct as_plan_options *o = &p->options;
+    const struct as_cluster_defaults defaults = {
+        .hardware = &p->pricer.hardware,
+        .earlier = o->from ? &p->archive.items->plan : NULL,
+        .is_hardware_named = o->costs.hardware != NULL,
+        .wants_links = needs & USES_COSTS || o->costs.estimator != AS_ESTIMATOR_FORMULA,
+        .observer = p->observer,
+    };
+    const double started = as_now();
+    if (!o->costs.hardware && defaults.earlier)
+        o->costs.hardware = defaults.earlier->hardware;
+    if (!as_pricer_open(&p->pricer, o->costs, err))
+        return false;
+    p->pricer_seconds = as_now() - started;
+    return as_cluster_create(&p->cluster, &o->cluster, defaults, err);
 }
 
 bool as_planner_open(struct as_planner *p, const struct as_plan_options *options,
@@ -214,18 +269,17 @@ bool as_planner_open(struct as_planner *p, const struct as_plan_options *options
     unsigned needs = 0;
     for (size_t i = 0; i < count; i++)
         needs |= chosen[i]->needs;
-    *p = (struct as_planner){*options, observer};
-    if (!as_rulebook_parse(&p->rulebook, options->sharding, options->pins, options->limits, err) ||
+    *p = (struct as_planner){
+        .options = *options, .observer = observer, .searches = needs & SEARCHES};
+    if (!as_rulebook_parse(&p->rulebook, options->sharding, options->pins, options->limits,
+                           options->replicate, err) ||
         !check_options(p, needs, err) ||
         (options->from && !as_archive_read(&p->archive, options->from, err)) ||
-        !as_cluster_create(&p->cluster, &options->cluster,
-                           options->from ? &p->archive.items->plan : NULL, needs & USES_COSTS, err))
+        !open_cluster(p, needs, err))
         return false;
     const double started = as_now();
-    bool ok = !(needs & USES_POLICY) || load_policy(p, err);
+    const bool ok = !(needs & USES_POLICY) || load_policy(p, err);
     p->policy_seconds = as_now() - started;
-    ok = ok && as_pricer_open(&p->pricer, options->cost_model, err);
-    p->pricer_seconds = as_now() - started - p->policy_seconds;
     return ok;
 }
 
@@ -234,6 +288,7 @@ void as_planner_close(struct as_planner *p)
     as_profiler_free(&p->profiler);
     as_policy_free(&p->policy);
     as_dense_close(&p->dense);
+    as_id_shares_close(&p->id_shares);
     as_archive_free(&p->archive);
     as_pricer_close(&p->pricer);
     as_rulebook_free(&p->rulebook);
@@ -251,21 +306,36 @@ static double take_loading_time(struct as_planner *p, unsigned needs)
     return seconds;
 }
 
+enum as_memory_rule as_planner_memory_rule(const struct as_planner *p, const struct as_task *task)
+{
+    if (p->options.memory_rule >= 0)
+        return (enum as_memory_rule)p->options.memory_rule;
+    return p->searches || (task && task->trains) ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
+}
+
 bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error *err)
 {
     const struct as_algorithm *algorithm = a->algorithm;
-    const bool is_priced = algorithm->needs & USES_COSTS || p->options.cost_model;
+    const struct as_pricer_options *costs = &p->options.costs;
+    const bool is_priced = algorithm->needs & USES_COSTS || costs->cost_model || costs->hardware ||
+                           costs->estimator != AS_ESTIMATOR_FORMULA;
     const double started = as_now() - take_loading_time(p, algorithm->needs);
     struct as_problem problem = {a->task, &p->pricer};
     double step_ms;
-    if (!as_plan_on(&a->plan, a->task, &p->cluster, err) ||
-        !(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
+    if (!as_plan_table_wise(&a->plan, a->task, p->cluster.ndevices, 0, err))
+        return false;
+    as_cluster_apply(&p->cluster, as_planner_memory_rule(p, a->task), &a->plan);
+    a->plan.hardware = costs->hardware;
+    if (a->plan.memory_rule == AS_MEMORY_TRAINING && !a->task->trains)
+        as_notice(p->observer, "the task names no optimizer, so no state is counted; name one with "
+                               "as-select --optimizer before you train by the plan");
+    if (!(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
         (is_priced && !as_pricer_start(&p->pricer, a->task, p->observer, err)) ||
         !algorithm->place(p, a, &problem, err))
         return as_fail_at(err, "%s", algorithm->name);
     a->plan.seconds = round((as_now() - started) * 1e9) / 1e9;
     a->plan.alg = a->plan.label = algorithm->name;
-    if (!as_plan_validate(&a->plan, a->task, err))
+    if (!as_plan_validate(&a->plan, a->task, err) || !as_plan_check_memory(&a->plan, a->task, err))
         return false;
     if (!as_rules_check(problem.rules, a->task, &a->plan, err))
         return as_fail_at(err, "%s does not follow pins and sharding types, as search does",

@@ -1,270 +1,293 @@
-/* Improving a packing by moves and swaps.
- *
- * The slowest device alone would give the walk nothing to follow, so it lowers a smooth strain
- * instead: each device's squared distance from the level at which all would end together, and a
- * penalty for each byte too many. The penalty rises while the state breaks a cap and falls while it
- * does not, so the walk keeps crossing the edge of what fits, where tight plans lie. The state to
- * keep is still chosen by its slowest device. */
-#include "planner/packing.h"
+#include "planner/anneal.h"
 
 #include "core/machine.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
-#define COLDEST 1e-3    /* the last temperature, as a share of the level */
+#define LAST_HEAT 2e-3
 #define LEAST_GAIN 1e-4 /* that makes a state the best */
-#define OVER_WEIGHT 4   /* of being above the level, against being below */
-#define MOVE_PRICE 0.05 /* moving a device's worth of bytes strains like being this far off */
 
-enum { MOST_REGROUPED = 12, REGROUPS = 2 /* in a sweep */ };
-
-struct walk {
-    struct as_packing *packing;
-    double level, temperature, penalty;
-    double price;   /* of a byte moved */
-    double ceiling; /* that no device may pass */
-
-    double goal; /* a state is the best if it fits and every device is below this */
-    int faults;  /* devices that do not meet it */
-    int crowded; /* those of them that are over their caps */
-    bool has_best;
+enum {
+    MOST_PLACES_TRIED = 64, /* for each block of a table that is cut anew */
+    SWEEPS_BETWEEN_SORTS = 16,
 };
 
-static double strain(const struct walk *w, const struct as_bin *bin, double ms, double bytes)
+bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_pool *pool,
+                        struct as_error *err)
 {
-    const double gap = ms - w->level, over = AS_MAX(gap, 0);
-    return bin->speed * (gap * gap + (OVER_WEIGHT - 1) * over * over) +
-           w->penalty * AS_MAX(bytes - bin->capacity, 0);
+    const size_t ntables = p->problem->task->ntables;
+    *a = (struct as_annealer){.partition = p,
+                              .random = as_random_stream(p->problem->seed, "search")};
+    if (!as_snapshot_create(&a->best, p->space, pool, err) ||
+        !AS_POOL_NEW(pool, a->by_time, ntables, err) ||
+        !AS_POOL_NEW(pool, a->by_size, ntables, err) ||
+        !AS_POOL_NEW(pool, a->saved_devices, p->space->most_shards, err))
+        return false;
+    for (uint32_t t = 0; t < ntables; t++)
+        a->by_time[t] = a->by_size[t] = t;
+    return true;
 }
 
-static double strain_of_moves(const struct walk *w, double moved)
+static int by_time(const void *left, const void *right, void *partition)
 {
-    return w->price * moved + w->penalty * AS_MAX(moved - w->packing->problem->move_budget, 0);
+    const struct as_partition *p = partition;
+    const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
+    const struct as_sharding_option *a = p->tables[i].option, *b = p->tables[j].option;
+    return a->span != b->span               ? AS_ORDER(a->span, b->span)
+           : a->largest.ms != b->largest.ms ? AS_ORDER(a->largest.ms, b->largest.ms)
+                                            : AS_ORDER(i, j);
 }
 
-static void count_faults(struct walk *w, const struct as_bin *bin, int sign)
+static int by_size(const void *left, const void *right, void *partition)
 {
-    w->crowded += sign * (bin->bytes > bin->capacity);
-    w->faults += sign * (bin->bytes > bin->capacity || bin->ms >= w->goal);
+    const struct as_partition *p = partition;
+    const struct as_sharding_option *a = p->tables[*(const uint32_t *)left].option;
+    const struct as_sharding_option *b = p->tables[*(const uint32_t *)right].option;
+    return a->span == b->span && a->largest.bytes != b->largest.bytes
+               ? AS_ORDER(a->largest.bytes, b->largest.bytes)
+               : by_time(left, right, partition);
 }
 
-static bool fits(const struct walk *w)
+static void sort_tables(struct as_annealer *a)
 {
-    return w->crowded == 0 && w->packing->moved <= w->packing->problem->move_budget;
+    const size_t ntables = a->partition->problem->task->ntables;
+    qsort_r(a->by_time, ntables, sizeof *a->by_time, by_time, a->partition);
+    qsort_r(a->by_size, ntables, sizeof *a->by_size, by_size, a->partition);
+    a->is_sorted = true;
 }
 
-static void aim(struct walk *w, double goal)
+static double energy_of(const struct as_annealer *a, struct as_outcome outcome)
 {
-    w->goal = goal;
-    w->faults = w->crowded = 0;
-    for (int d = 0; d < w->packing->nbins; d++)
-        count_faults(w, &w->packing->bins[d], 1);
+    return outcome.score - a->smoothing * a->partition->path.now.imbalance_ms +
+           a->penalty * outcome.excess;
 }
 
-static void keep_if_best(struct walk *w)
+/* Commits the change that the critical path holds, or undoes it. */
+static bool decide(struct as_annealer *a)
 {
-    struct as_packing *p = w->packing;
-    double slowest = 0;
-    if (w->faults > 0 || !fits(w))
+    struct as_critical_path *path = &a->partition->path;
+    as_path_update(path);
+    const double energy = energy_of(a, as_partition_outcome(a->partition));
+    const double rise = energy - a->energy;
+    const bool is_accepted =
+        path->now.step_ms <= a->ceiling &&
+        (rise < 0 ||
+         (rise < 12 * a->temperature && as_random_real(&a->random) < exp(-rise / a->temperature)));
+    if (is_accepted) {
+        as_path_commit(path);
+        a->energy = energy;
+    } else {
+        as_path_undo(path);
+    }
+    return is_accepted;
+}
+
+static void keep_if_best(struct as_annealer *a)
+{
+    const struct as_outcome outcome = as_partition_outcome(a->partition);
+    if (outcome.excess == 0 && as_outcome_beats(outcome, a->best.outcome, LEAST_GAIN))
+        as_partition_save(a->partition, &a->best);
+}
+
+static int random_below(struct as_annealer *a, int bound)
+{
+    return bound > 1 ? (int)as_random_below(&a->random, (uint64_t)bound) : 0;
+}
+
+static void count_move(struct as_partition *p, size_t table, int block, int from, int to)
+{
+    if (p->problem->origin)
+        p->path.now.moved_bytes +=
+            as_block_moved_bytes(p, table, block, to) - as_block_moved_bytes(p, table, block, from);
+}
+
+static void try_move(struct as_annealer *a, size_t table, bool goes_back)
+{
+    struct as_partition *p = a->partition;
+    const struct as_sharding_option *o = p->tables[table].option;
+    const int block = random_below(a, o->blocks), from = p->tables[table].devices[block];
+    int to = goes_back ? as_earlier_place(p, table, block) : AS_UNPLACED;
+    if (to == AS_UNPLACED || to == from)
+        to = o->span * random_below(a, p->path.ndevices / o->span);
+    if (to == from || !as_may_place(p, table, block, to))
         return;
-    for (size_t u = 0; u < p->count; u++)
-        p->best[u] = p->units[u].at;
-    for (int d = 0; d < p->nbins; d++)
-        slowest = AS_MAX(slowest, p->bins[d].ms);
-    w->has_best = true;
-    aim(w, slowest * (1 - LEAST_GAIN));
-}
-
-static void shift(struct walk *w, struct as_bin *bin, const struct as_unit *load, double sign)
-{
-    count_faults(w, bin, -1);
-    bin->ms += sign * as_unit_ms(load, bin);
-    bin->bytes += sign * load->bytes;
-    count_faults(w, bin, 1);
-}
-
-static bool accepts(struct walk *w, double change)
-{
-    return change < 0 || (change < 12 * w->temperature &&
-                          as_random_real(&w->packing->random) < exp(-change / w->temperature));
-}
-
-/* Sends `a` to `to`, and `b`, if there is one, from there to where `a` was. */
-static void try_exchange(struct walk *w, struct as_unit *a, struct as_unit *b, int to)
-{
-    struct as_packing *p = w->packing;
-    const int from = a->at;
-    const struct as_unit net = {a->ms - (b ? b->ms : 0), a->comm_ms - (b ? b->comm_ms : 0),
-                                a->bytes - (b ? b->bytes : 0)};
-    double change = 0, moved = p->moved;
-    for (int i = 0; i < a->span; i++) {
-        const struct as_bin *x = &p->bins[from + i], *y = &p->bins[to + i];
-        const double x_ms = x->ms - as_unit_ms(&net, x), y_ms = y->ms + as_unit_ms(&net, y);
-        if (x_ms > w->ceiling || y_ms > w->ceiling)
-            return;
-        change += strain(w, x, x_ms, x->bytes - net.bytes) - strain(w, x, x->ms, x->bytes) +
-                  strain(w, y, y_ms, y->bytes + net.bytes) - strain(w, y, y->ms, y->bytes);
+    for (int i = 0; i < o->span; i++)
+        as_path_transfer(&p->path, o->type, from + i, to + i, as_option_cost(o, i));
+    count_move(p, table, block, from, to);
+    p->steps += o->span - 1;
+    if (decide(a)) {
+        p->tables[table].devices[block] = to;
+        keep_if_best(a);
     }
-    if (p->problem->origin) {
-        moved += as_unit_moved(p, a, to) - as_unit_moved(p, a, from) +
-                 (b ? as_unit_moved(p, b, from) - as_unit_moved(p, b, to) : 0);
-        change += strain_of_moves(w, moved) - strain_of_moves(w, p->moved);
-    }
-    if (!accepts(w, change))
+}
+
+static void try_swap(struct as_annealer *a, size_t one, size_t other)
+{
+    struct as_partition *p = a->partition;
+    const struct as_sharding_option *x = p->tables[one].option, *y = p->tables[other].option;
+    const int x_block = random_below(a, x->blocks), y_block = random_below(a, y->blocks);
+    const int from = p->tables[one].devices[x_block], to = p->tables[other].devices[y_block];
+    if (x->span != y->span || from == to || !as_may_place(p, one, x_block, to) ||
+        !as_may_place(p, other, y_block, from))
         return;
-
-    for (int i = 0; i < a->span; i++) {
-        shift(w, &p->bins[from + i], &net, -1);
-        shift(w, &p->bins[to + i], &net, 1);
+    for (int i = 0; i < x->span; i++) {
+        struct as_shard_cost there = as_option_cost(x, i), back = as_option_cost(y, i);
+        if (x->type == y->type)
+            there = (struct as_shard_cost){there.ms - back.ms, there.bytes - back.bytes,
+                                           there.ids - back.ids, there.values - back.values};
+        else
+            as_path_transfer(&p->path, y->type, to + i, from + i, back);
+        as_path_transfer(&p->path, x->type, from + i, to + i, there);
     }
-    p->moved = moved;
-    a->at = to;
-    if (b)
-        b->at = from;
-    keep_if_best(w);
+    count_move(p, one, x_block, from, to);
+    count_move(p, other, y_block, to, from);
+    p->steps += x->span - 1;
+    if (decide(a)) {
+        p->tables[one].devices[x_block] = to;
+        p->tables[other].devices[y_block] = from;
+        keep_if_best(a);
+    }
 }
 
-static bool may_lie(const struct as_unit *unit, int at)
+static void place_anew(struct as_annealer *a, size_t table)
 {
-    return at >= unit->lowest && at < unit->lowest + unit->places * unit->span;
+    struct as_partition *p = a->partition;
+    struct as_assignment *own = &p->tables[table];
+    for (int b = 0; b < own->option->blocks; b++)
+        own->devices[b] = AS_UNPLACED;
+    for (int b = 0; b < own->option->blocks; b++) {
+        const int start = b == 0 ? *a->saved_devices : random_below(a, p->path.ndevices);
+        const int earlier = random_below(a, 2) ? as_earlier_place(p, table, b) : AS_UNPLACED;
+        own->devices[b] = earlier != AS_UNPLACED
+                              ? earlier
+                              : as_best_place(p, table, b, NULL, start, MOST_PLACES_TRIED);
+        as_partition_add(p, table, b, 1);
+    }
 }
 
-static uint32_t scale(uint32_t bits, size_t bound)
+/* Most options add so much work that no placing of their blocks could make up for it. */
+static bool may_pay(const struct as_annealer *a, const struct as_sharding_option *old,
+                    const struct as_sharding_option *option)
 {
-    return (uint32_t)((uint64_t)bits * bound >> 32);
+    const struct as_critical_path *path = &a->partition->path;
+    const double added = as_even_ms(path, option) - as_even_ms(path, old);
+    const double largest =
+        old->largest.ms / path->fastest +
+        old->largest.ids * path->stages[as_ids_stage(old->type)].ms_per_unit +
+        old->largest.values * path->stages[as_values_stage(old->type)].ms_per_unit;
+    const double share = largest / path->now.step_ms;
+    return path->now.excess_bytes > 0 || added <= largest * AS_MIN(share, 1) + 4 * a->temperature;
 }
 
-/* A move, or a swap with a unit of about the same cost or size: the distance in rank is about
- * log-uniform, so that fine and coarse exchanges are tried alike at any number of units. */
-static void take_step(struct walk *w, int octaves)
+static void try_option(struct as_annealer *a, size_t table)
 {
-    struct as_packing *p = w->packing;
-    const uint64_t first = as_random_next(&p->random), second = as_random_next(&p->random);
-    const uint32_t kind = first & 7, *order = kind < 3 ? p->by_size : p->by_cost;
-    const size_t rank = scale((uint32_t)(first >> 32), p->nmovable);
-    struct as_unit *a = &p->units[order[rank]];
-    if (kind >= 6) {
-        const int anywhere = a->lowest + a->span * (int)scale((uint32_t)second, (size_t)a->places);
-        const int to = kind == 7 && a->home != a->at && may_lie(a, a->home) ? a->home : anywhere;
-        if (to != a->at)
-            try_exchange(w, a, NULL, to);
+    struct as_partition *p = a->partition;
+    struct as_assignment *own = &p->tables[table];
+    const struct as_table_options *options = &p->space->tables[table];
+    const struct as_sharding_option *old = own->option;
+    const struct as_sharding_option *option = &options->items[random_below(a, (int)options->count)];
+    if (!may_pay(a, old, option))
+        return;
+    memcpy(a->saved_devices, own->devices, (size_t)old->blocks * sizeof *own->devices);
+    for (int b = 0; b < old->blocks; b++)
+        as_partition_add(p, table, b, -1);
+    own->option = option;
+    place_anew(a, table);
+    p->steps += (as_option_shards(old) + as_option_shards(option) + p->path.ndevices / 8) / 3;
+    if (decide(a)) {
+        a->is_sorted &= option == old;
+        keep_if_best(a);
         return;
     }
-    const size_t reach = (size_t)2 << scale((uint32_t)second, (size_t)octaves);
-    const size_t other = rank + 1 + scale((uint32_t)(second >> 32), reach);
-    struct as_unit *b = other < p->nmovable ? &p->units[order[other]] : a;
-    if (b->at != a->at && b->span == a->span && may_lie(a, b->at) && may_lie(b, a->at))
-        try_exchange(w, a, b, b->at);
+    own->option = old;
+    memcpy(own->devices, a->saved_devices, (size_t)old->blocks * sizeof *own->devices);
 }
 
-static void add_load(struct as_unit *sum, const struct as_unit *unit, double sign)
+/* A swap is with a table of about the same time or size. The distance in rank is about log-uniform,
+ * so that fine and coarse exchanges are tried alike at any number of tables. */
+static void take_step(struct as_annealer *a, int octaves)
 {
-    sum->ms += sign * unit->ms;
-    sum->comm_ms += sign * unit->comm_ms;
-    sum->bytes += sign * unit->bytes;
+    const int ntables = (int)a->partition->problem->task->ntables;
+    const int kind = random_below(a, 16), rank = random_below(a, ntables);
+    const uint32_t *order = kind < 4 ? a->by_size : a->by_time;
+    a->partition->steps++;
+    if (kind < 10) {
+        const int other = rank + 1 + random_below(a, 2 << random_below(a, octaves));
+        if (other < ntables)
+            try_swap(a, order[rank], order[other]);
+    } else if (kind < 14) {
+        try_move(a, order[rank], kind >= 12);
+    } else {
+        try_option(a, order[rank]);
+    }
 }
 
-/* Tries every way to deal two devices' units between them, in Gray code order. Where each holds
- * only a few, and memory is tight, no single swap suits both time and size. */
-static void regroup(struct walk *w)
+/* Takes steps until the partition has had `end` of them in all. */
+static void sweep(struct as_annealer *a, int64_t end)
 {
-    struct as_packing *p = w->packing;
-    const int from = (int)as_random_below(&p->random, (uint64_t)p->nbins);
-    const int to = (int)as_random_below(&p->random, (uint64_t)p->nbins);
-    struct as_bin *x = &p->bins[from], *y = &p->bins[to];
-    struct as_unit *members[MOST_REGROUPED], net = {0}, best_net = {0};
-    unsigned count = 0, best = 0;
-    for (struct as_unit *u = p->units; from != to && u < p->units + p->count; u++) {
-        if ((u->at != from && u->at != to) || u->span > 1 || u->places < p->nbins)
-            continue;
-        if (count == MOST_REGROUPED)
-            return;
-        members[count++] = u;
-    }
-    if (count < 3)
-        return;
-
-    double least = INFINITY;
-    /* The last stays, or all could trade places. */
-    for (unsigned i = 1; i < 1U << (count - 1); i++) {
-        const unsigned bit = (unsigned)__builtin_ctz(i), crossed = i ^ i >> 1;
-        add_load(&net, members[bit], (members[bit]->at == from) == (crossed >> bit & 1) ? 1 : -1);
-        const double own = strain(w, x, x->ms - as_unit_ms(&net, x), x->bytes - net.bytes) +
-                           strain(w, y, y->ms + as_unit_ms(&net, y), y->bytes + net.bytes);
-        if (own < least) {
-            least = own;
-            best = crossed;
-            best_net = net;
-        }
-    }
-    p->steps += (1 << count) / 16 + (int64_t)p->count / 32;
-    if (!accepts(w, least - strain(w, x, x->ms, x->bytes) - strain(w, y, y->ms, y->bytes)))
-        return;
-    shift(w, x, &best_net, -1);
-    shift(w, y, &best_net, 1);
-    for (unsigned m = 0; m < count; m++)
-        members[m]->at = best >> m & 1 ? from + to - members[m]->at : members[m]->at;
-    keep_if_best(w);
+    struct as_partition *p = a->partition;
+    const int octaves = 64 - __builtin_clzll(p->problem->task->ntables / 4 + 1);
+    a->energy = energy_of(a, as_partition_outcome(p));
+    while (p->steps < end)
+        take_step(a, octaves);
 }
 
-static struct walk start_walk(struct as_packing *p)
+/* The energy of a device that is off the mean by all of its load. */
+static double device_energy(const struct as_annealer *a)
 {
-    struct walk w = {p, .ceiling = INFINITY};
-    double speeds = 0, bytes = 1;
-    as_packing_tally(p);
-    for (const struct as_bin *bin = p->bins; bin < p->bins + p->nbins; bin++) {
-        w.level += bin->ms * bin->speed;
-        speeds += bin->speed;
-        bytes += bin->bytes;
-    }
-    w.level = fmax(w.level / speeds, 1e-30);
-    w.penalty = w.level * w.level * speeds / p->nbins / p->capacity;
-    w.price = MOVE_PRICE * MOVE_PRICE * w.level * w.level * speeds / bytes;
-    aim(&w, INFINITY);
-    return w;
+    const struct as_critical_path *path = &a->partition->path;
+    return 3 * fmax(path->now.step_ms, 1e-30) / path->ndevices;
+}
+
+static int64_t sweep_length(const struct as_annealer *a)
+{
+    return AS_MAX((int64_t)a->partition->problem->task->ntables, 32);
 }
 
 /* The penalty falls faster than it rises, so that most states break a cap by a little. */
-static void walk(struct walk *w, int64_t steps, double heat, bool explores)
+void as_anneal(struct as_annealer *a, int64_t steps, double heat)
 {
-    struct as_packing *p = w->packing;
-    const int64_t sweep = AS_MAX((int64_t)p->nmovable, 32), first = p->steps;
-    const double usual = w->penalty, cooling = fmin(COLDEST / fmax(heat, COLDEST), 1);
-    const double rise = 1 + fmax(fmin(200.0 * (double)sweep / (double)(steps + 1), 1), 0.01);
+    struct as_partition *p = a->partition;
+    const int64_t first = p->steps, length = sweep_length(a);
+    const double unit = device_energy(a), usual_penalty = unit / p->path.mean_capacity;
+    const double cooling = fmin(LAST_HEAT / fmax(heat, 1e-9), 1);
+    const double rise = 1 + fmax(fmin(200.0 * (double)length / (double)(steps + 1), 1), 0.01);
     const double fall = pow(rise, -4);
-    const int octaves = 64 - __builtin_clzll(p->nmovable / 4 + 1);
-    for (int s = 1; p->nmovable > 0 && p->steps + sweep <= first + steps && !p->timed_out; s++) {
-        const double now = heat * pow(cooling, (double)(p->steps - first) / (double)steps);
-        w->temperature = now * now * usual * p->capacity;
-        for (int64_t i = 0; i < sweep; i++)
-            take_step(w, octaves);
-        p->steps += sweep;
-        for (int i = 0; explores && !p->problem->origin && i < REGROUPS; i++)
-            regroup(w);
-        if (explores)
-            w->penalty = fits(w) ? fmax(w->penalty * fall, usual * 1e-6)
-                                 : fmin(w->penalty * rise, usual * 1e6);
-        if ((s %= 8) == 0)
-            p->timed_out = as_now() > p->problem->deadline;
+    const double SM = 4, S0 = 1;
+    a->penalty = usual_penalty;
+    a->ceiling = INFINITY;
+    as_partition_save(p, &a->best);
+    sort_tables(a);
+    for (int64_t s = 1; p->steps + length <= first + steps && !a->timed_out; s++) {
+        const double progress = (double)(p->steps - first) / (double)steps;
+        const double now = heat * pow(cooling, progress);
+        a->temperature = now * now * unit;
+        a->smoothing = S0 * (1 - pow(progress, SM));
+        sweep(a, p->steps + length);
+
+        const struct as_outcome outcome = as_partition_outcome(p);
+        if (outcome.excess > 0 && as_outcome_beats(outcome, a->best.outcome, 0))
+            as_partition_save(p, &a->best);
+        a->penalty = outcome.excess == 0 ? fmax(a->penalty * fall, usual_penalty * 1e-6)
+                                         : fmin(a->penalty * rise, usual_penalty * 1e6);
+        if (s % SWEEPS_BETWEEN_SORTS == 0 && !a->is_sorted)
+            sort_tables(a);
+        if (s % SWEEPS_BETWEEN_SORTS == 0)
+            a->timed_out = as_now() > p->problem->deadline;
     }
+    as_partition_restore(p, &a->best);
 }
 
-struct as_outcome as_packing_anneal(struct as_packing *p, int64_t steps, double heat)
+void as_anneal_settle(struct as_annealer *a, int64_t steps)
 {
-    struct walk w = start_walk(p);
-    keep_if_best(&w);
-    walk(&w, steps, heat, true);
-    for (size_t u = 0; w.has_best && u < p->count; u++)
-        p->units[u].at = p->best[u];
-    return as_packing_tally(p);
-}
-
-void as_packing_settle(struct as_packing *p, int64_t steps)
-{
-    struct walk w = start_walk(p);
-    w.ceiling = as_packing_tally(p).slowest_ms;
-    w.price *= 1e3;
-    w.penalty = 1e200; /* nothing that fits may cease to */
-    aim(&w, 0);
-    walk(&w, steps, 0, false);
+    struct as_partition *p = a->partition;
+    a->temperature = 0;
+    a->penalty = 1e200; /* nothing that fits may cease to */
+    a->smoothing = 1;
+    a->ceiling = p->path.now.step_ms * (1 + 1e-12);
+    a->best.outcome = (struct as_outcome){0}; /* so that no time goes on saving */
+    sort_tables(a);
+    sweep(a, p->steps + steps);
 }

@@ -3,8 +3,7 @@
  * communication models are replaced by the topology's. */
 #include "planner/search.h"
 
-#include "task/memory.h"
-#include "task/traffic.h"
+#include "task/capacity.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,7 +13,9 @@ enum { ROUNDS = 10, BEAM = 3, CANDIDATES = 10, FACTORS = 11 };
 
 struct piece {
     struct as_shard shard;
-    double ms, comm_ms, bytes, width; /* alone on a device */
+    double ms, bytes, width; /* alone on a device */
+    double common_bytes;
+    struct as_payload payload;
     uint64_t key;
 };
 
@@ -27,7 +28,8 @@ struct candidate {
 };
 
 struct load {
-    double ms, comm_ms, bytes, width;
+    double ms, bytes, width;
+    struct as_payload payload;
     uint64_t key;
 };
 
@@ -35,6 +37,7 @@ struct beam {
     const struct as_problem *problem;
     struct as_plan *plan; /* the best so far, if `cost` is finite */
     double cost;
+    double common_bytes; /* on every device, whatever is cut */
 
     struct as_plan alone; /* one device, to price a load on */
     struct as_index known;
@@ -90,23 +93,45 @@ static int choose_device(const struct beam *b, const struct piece *piece, double
     return choice;
 }
 
+/* The critical path. All pieces travel in the same all-to-alls. */
+static double step_ms(const struct beam *b)
+{
+    const struct as_comm_model *comm = &b->problem->pricer->comm;
+    struct as_payload most = {0};
+    double ms = 0;
+    for (const struct load *load = b->loads; load < b->loads + b->plan->ndevices; load++) {
+        ms = fmax(ms, load->ms);
+        most.ids = fmax(most.ids, load->payload.ids);
+        most.values = fmax(most.values, load->payload.values);
+    }
+    for (enum as_comm_phase p = 0; b->plan->topology.has_links && p < AS_COMM_PHASES; p++)
+        ms += comm->phase_ms(comm, b->plan, AS_COLUMN_WISE, p,
+                             p == AS_PHASE_IDS ? most.ids : most.values);
+    return ms;
+}
+
 /* Lowers the candidate's cost to this laying's, if all pieces find room. */
 static bool lay(struct beam *b, struct candidate *c, double most_width, struct as_error *err)
 {
-    double cost = 0;
-    memset(b->loads, 0, (size_t)b->plan->ndevices * sizeof *b->loads);
+    double common_bytes = b->common_bytes;
+    for (size_t i = 0; i < c->count; i++)
+        common_bytes += c->pieces[i].common_bytes;
+    for (int d = 0; d < b->plan->ndevices; d++)
+        b->loads[d] = (struct load){.bytes = common_bytes};
     for (size_t i = 0; i < c->count; i++) {
         struct piece *piece = &c->pieces[b->order[i]];
         if ((piece->shard.device = choose_device(b, piece, most_width)) < 0)
             return true;
         struct load *load = &b->loads[piece->shard.device];
-        *load = (struct load){0, load->comm_ms + piece->comm_ms, load->bytes + piece->bytes,
-                              load->width + piece->width, load->key + piece->key};
+        load->bytes += piece->bytes;
+        load->width += piece->width;
+        load->payload.ids += piece->payload.ids;
+        load->payload.values += piece->payload.values;
+        load->key += piece->key;
         if (!price_load(b, c, i + 1, piece->shard.device, err))
             return false;
     }
-    for (int d = 0; d < b->plan->ndevices; d++)
-        cost = fmax(cost, b->loads[d].ms + b->loads[d].comm_ms);
+    const double cost = step_ms(b);
     c->cost = fmin(c->cost, cost);
     if (cost < b->cost) {
         b->cost = cost;
@@ -156,7 +181,9 @@ static bool make_piece(struct beam *b, struct as_shard shard, struct piece *piec
 {
     const struct as_task *task = b->problem->task;
     const int64_t cols = as_range_size(shard.cols);
-    *piece = (struct piece){shard, .comm_ms = as_shard_comm_ms(task, b->plan, &shard),
+    *piece = (struct piece){shard,
+                            .payload = b->problem->pricer->comm.payload(task, b->plan, &shard),
+                            .common_bytes = as_shard_common_bytes(task, b->plan, &shard),
                             .bytes = as_memory_total(as_shard_memory(task, b->plan, &shard)),
                             .width = (double)cols * (double)task->tables[shard.table].nfeatures,
                             .key = as_hash(shard.table, (uint64_t)cols)};
@@ -240,22 +267,32 @@ static bool search_beam(struct beam *b, struct as_error *err)
     return ok;
 }
 
+/* As column_wise, whole tables travel with the cut ones. */
+static void share_all_to_all(const struct as_problem *problem, struct as_plan *plan)
+{
+    for (size_t t = 0; t < problem->task->ntables; t++)
+        if (problem->rules[t].types & AS_TYPE(AS_COLUMN_WISE))
+            plan->sharding[t] = AS_COLUMN_WISE;
+}
+
 bool as_neuroshard(const struct as_problem *problem, struct as_plan *plan, struct as_error *err)
 {
     const size_t most = problem->task->ntables + ROUNDS;
-    struct beam b = {problem, plan, INFINITY};
+    struct beam b = {problem, plan, INFINITY, as_task_common_bytes(problem->task, plan)};
     bool ok =
         as_plan_table_wise(&b.alone, problem->task, 1, 0, err) &&
         AS_POOL_NEW(&b.pool, b.alone.shards, most, err) &&
         AS_POOL_NEW(&b.pool, b.order, most, err) &&
         AS_POOL_NEW(&b.pool, b.loads, plan->ndevices, err) && search_beam(&b, err) &&
         (isfinite(b.cost) ||
-         as_fail(
-             err, AS_NO_FIT,
-             "no plan keeps within both the caps and its limit of 1.5 times the mean on a "
-             "device's total width; raise --max-memory, lower --ndevices, or try --alg search"));
+         as_fail(err, AS_NO_FIT,
+                 "no plan keeps within both the caps%s and its limit of 1.5 times the mean on a "
+                 "device's total width; raise --max-memory, lower --ndevices, or try --alg search",
+                 as_reserve_phrase(plan).text));
     for (size_t i = problem->task->ntables; ok && i < plan->nshards; i++)
         plan->sharding[plan->shards[i].table] = AS_COLUMN_WISE;
+    if (ok && plan->nshards > problem->task->ntables && plan->topology.has_links)
+        share_all_to_all(problem, plan);
     as_plan_free(&b.alone);
     as_index_free(&b.known);
     free(b.known_ms);

@@ -106,7 +106,8 @@ static bool match_tables(struct as_origin *o, const struct as_task *task, struct
         ok = identify(&e->task, t, &old, &key, err);
     for (size_t i = e->plan.nshards; ok && i-- > 0;) {
         const size_t t = e->plan.shards[i].table;
-        pasts[t] = (struct as_past){&e->plan.shards[i], pasts[t].count + 1, e->plan.sharding[t]};
+        pasts[t] = (struct as_past){&e->plan.shards[i], pasts[t].count + 1, e->plan.sharding[t],
+                                    e->task.tables[t].rows};
     }
     for (size_t t = 0; ok && t < task->ntables; t++) {
         uint32_t was;
@@ -167,30 +168,79 @@ double as_plan_moved_bytes(const struct as_origin *origin, const struct as_task 
     return bytes;
 }
 
-bool as_origin_restate(const struct as_origin *o, const struct as_task *task,
-                       const struct as_topology *topology, int ndevices, struct as_plan *plan,
-                       bool *exists, struct as_error *err)
+/* A shard's rows, in a table that now has `rows`. One that TorchRec could not have cut stays. */
+static struct as_range follow_rows(const struct as_past *past, const struct as_shard *shard,
+                                   int64_t rows)
 {
+    int blocks = 0;
+    if (!(AS_TYPE(past->type) & AS_ROW_TYPES))
+        return (struct as_range){0, rows};
+    for (size_t i = 0; i < past->count; i++)
+        blocks += past->shards[i].cols.first == 0;
+    const int block = shard->device % AS_MAX(blocks, 1);
+    const struct as_range regular = as_row_block(past->rows, AS_MAX(blocks, 1), block);
+    const bool is_regular = shard->rows.first == regular.first && shard->rows.end == regular.end;
+    return is_regular ? as_row_block(rows, AS_MAX(blocks, 1), block) : shard->rows;
+}
+
+bool as_origin_restate(const struct as_origin *o, struct as_id_shares *shares,
+                       const struct as_plan *present, struct as_plan *plan, bool *exists,
+                       struct as_error *err)
+{
+    const struct as_task *task = shares->task;
     const struct as_plan *old = &o->earlier->plan;
     struct as_error ignored;
     if (!as_plan_table_wise(plan, task, old->ndevices, 0, err) ||
         !AS_POOL_NEW(&plan->pool, plan->shards, old->nshards, err))
         return false;
-    plan->topology = *topology;
-    if (old->ndevices != ndevices) {
+    plan->topology = present->topology;
+    plan->memory_rule = present->memory_rule;
+    if (old->ndevices != present->ndevices) {
         plan->topology.speeds = old->topology.speeds;
         plan->topology.devices_per_host = old->topology.devices_per_host;
     }
     plan->nshards = 0;
     for (size_t t = 0; t < task->ntables; t++) {
-        plan->sharding[t] = o->tables[t].type;
-        for (size_t i = 0; i < o->tables[t].count; i++) {
-            plan->shards[plan->nshards] = o->tables[t].shards[i];
-            plan->shards[plan->nshards++].table = t;
-        }
+        const struct as_past *past = &o->tables[t];
+        plan->sharding[t] = past->type;
+        for (const struct as_shard *s = past->shards; s < past->shards + past->count; s++)
+            plan->shards[plan->nshards++] = (struct as_shard){
+                .table = t,
+                .device = s->device,
+                .rows = past->rows == task->tables[t].rows
+                            ? s->rows
+                            : follow_rows(past, s, task->tables[t].rows),
+                .cols = s->cols,
+            };
     }
     *exists = as_plan_validate(plan, task, &ignored);
-    return true;
+    return !*exists || as_plan_set_id_shares(shares, plan, err);
+}
+
+/* TorchRec saves a replica's optimizer state with the dense layers', and a shard's with its table.
+ * So a table that becomes a replica, or ceases to be one, does not find it again. */
+static void emit_type_changes(const struct as_origin *o, const struct as_task *task,
+                              const struct as_plan *plan, const struct as_observer *observer,
+                              struct as_text *out)
+{
+    as_emit_open(out, "type_changes", '[');
+    for (size_t t = 0; t < task->ntables; t++) {
+        const enum as_sharding before = o->tables[t].type, after = plan->sharding[t];
+        if (o->tables[t].count == 0 || before == after)
+            continue;
+        as_emit_open(out, NULL, '{');
+        as_emit_int(out, "table", (int64_t)t);
+        as_emit_string(out, "from", as_sharding_names[before]);
+        as_emit_string(out, "to", as_sharding_names[after]);
+        as_emit_close(out, '}');
+        if (before == AS_DATA_PARALLEL || after == AS_DATA_PARALLEL)
+            as_notice(observer,
+                      "%s goes from %s to %s, so TorchRec will not find its saved optimizer state; "
+                      "--freeze-sharding keeps every type",
+                      as_table_label(task, t).text, as_sharding_names[before],
+                      as_sharding_names[after]);
+    }
+    as_emit_close(out, ']');
 }
 
 static size_t emit_moves(const struct as_origin *o, const struct as_task *task,
@@ -218,23 +268,25 @@ static size_t emit_moves(const struct as_origin *o, const struct as_task *task,
     return count;
 }
 
-bool as_origin_emit(const struct as_origin *o, struct as_pricer *pricer, const struct as_plan *plan,
-                    double step_ms, const struct as_observer *observer, struct as_text *out,
-                    struct as_error *err)
+bool as_origin_emit(const struct as_origin *o, struct as_pricer *pricer,
+                    struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
+                    struct as_text *out, struct as_error *err)
 {
     const struct as_task *task = pricer->task;
+    const struct as_observer *observer = shares->observer;
     const double moved = as_plan_moved_bytes(o, task, plan);
     struct as_plan old;
     struct as_forecast before = {0};
     struct as_error ignored;
     bool exists = false;
-    bool ok = as_origin_restate(o, task, &plan->topology, plan->ndevices, &old, &exists, err);
+    bool ok = as_origin_restate(o, shares, plan, &old, &exists, err);
     exists = exists && as_price_plan(pricer, &old, &old.pool, &before, &ignored) && step_ms > 0;
 
     as_emit_open(out, "replan", '{');
     as_emit_string(out, "from", o->path);
     as_emit_real(out, "moved_bytes", moved);
     const size_t moves = emit_moves(o, task, plan, out);
+    emit_type_changes(o, task, plan, observer, out);
     if (exists) {
         as_emit_real(out, "predicted_step_ms_before", as_round_ms(before.step_ms));
         as_emit_real(out, "predicted_speedup", round(before.step_ms / step_ms * 1e4) / 1e4);

@@ -2,6 +2,7 @@
 #ifndef AS_PLANNER_ORIGIN_H
 #define AS_PLANNER_ORIGIN_H
 
+#include "cost/id_shares.h"
 #include "cost/pricer.h"
 
 /* Zeroed, it is empty. */
@@ -29,6 +30,7 @@ struct as_origin {
         const struct as_shard *shards; /* none, for a new table */
         size_t count;
         enum as_sharding type;
+        int64_t rows;
     } * tables;
 };
 
@@ -44,15 +46,17 @@ double as_moved_bytes(const struct as_origin *origin, const struct as_task *task
 double as_plan_moved_bytes(const struct as_origin *origin, const struct as_task *task,
                            const struct as_plan *plan);
 
-/* The earlier plan, for the present task and on its own devices. *exists is false if tables have
- * come, or changed shape. Free the plan in any case. */
-bool as_origin_restate(const struct as_origin *origin, const struct as_task *task,
-                       const struct as_topology *topology, int ndevices, struct as_plan *plan,
-                       bool *exists, struct as_error *err);
+/* The earlier plan, on its own devices but with the `present` plan's links, for the task that
+ * `shares` was started on. Its row blocks follow tables that have grown or shrunk. *exists is false
+ * if tables have come, or changed width. Free the plan in any case. */
+bool as_origin_restate(const struct as_origin *origin, struct as_id_shares *shares,
+                       const struct as_plan *present, struct as_plan *plan, bool *exists,
+                       struct as_error *err);
 
-/* The member "replan" of a plan that takes `step_ms`: what moves, and what is gained. */
+/* The member "replan" of a plan that takes `step_ms`: what moves, which tables change their type,
+ * and what is gained. */
 bool as_origin_emit(const struct as_origin *origin, struct as_pricer *pricer,
-                    const struct as_plan *plan, double step_ms, const struct as_observer *observer,
+                    struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
                     struct as_text *out, struct as_error *err);
 
 #endif

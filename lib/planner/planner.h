@@ -11,9 +11,11 @@ struct as_plan_options {
     const char *algs;  /* names, with commas between */
     const char *label; /* NULL: each algorithm's name */
     struct as_cluster_options cluster;
-    const char *cost_model;
+    struct as_pricer_options costs;
+    int memory_rule;        /* -1 if not given */
     const char *checkpoint; /* NULL: whichever is in logs/autoshard */
     const char *sharding, *pins, *limits;
+    bool replicate;
     uint64_t seed;
     const char *input;
 
@@ -41,6 +43,8 @@ struct as_planner {
     struct as_cluster cluster;
     struct as_rulebook rulebook;
     struct as_pricer pricer;
+    struct as_id_shares id_shares;
+    bool searches; /* whether the search is among the algorithms */
     struct as_archive archive;
     double move_budget;
 
@@ -57,6 +61,11 @@ bool as_planner_open(struct as_planner *planner, const struct as_plan_options *o
                      const struct as_algorithm *const *algorithms, size_t count,
                      const struct as_observer *observer, struct as_error *err);
 void as_planner_close(struct as_planner *planner);
+
+/* All algorithms plan under one rule. Unless the options say, it counts weights alone only if the
+ * papers' baselines are all that run, on a task with no optimizer. `task` may be NULL. */
+enum as_memory_rule as_planner_memory_rule(const struct as_planner *planner,
+                                           const struct as_task *task);
 
 /* One run of one algorithm. Set the first three, and free the rest after a failure too. */
 struct as_attempt {

@@ -35,19 +35,21 @@ static bool parse_entry(char *text, bool is_pin, struct as_entry *entry, struct 
 }
 
 bool as_rulebook_parse(struct as_rulebook *book, const char *types, const char *pins,
-                       const char *limits, struct as_error *err)
+                       const char *limits, bool replicates, struct as_error *err)
 {
     struct as_list pinned = {0}, limited = {0};
     char *copy;
-    *book = (struct as_rulebook){AS_ALL_TYPES};
+    *book = (struct as_rulebook){
+        .for_all = {AS_ALL_TYPES & ~AS_TYPE(AS_DATA_PARALLEL), .device = -1, .is_default = !types}};
     bool ok = (!types || ((copy = as_pool_copy(&book->pool, types, strlen(types), err)) &&
-                          parse_types(copy, ",", "--sharding", &book->types, err))) &&
+                          parse_types(copy, ",", "--sharding", &book->for_all.types, err))) &&
               (!pins || as_parse_list(pins, "--pin", &book->pool, &pinned, err)) &&
               (!limits || as_parse_list(limits, "--limit", &book->pool, &limited, err)) &&
               AS_POOL_NEW(&book->pool, book->entries, pinned.count + limited.count, err);
     for (size_t i = 0; ok && i < pinned.count + limited.count; i++)
         ok = parse_entry(i < pinned.count ? pinned.items[i] : limited.items[i - pinned.count],
                          i < pinned.count, &book->entries[book->count++], err);
+    book->for_all.types |= replicates ? AS_TYPE(AS_DATA_PARALLEL) : 0;
     return ok || as_blame_usage(err);
 }
 
@@ -109,9 +111,10 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
             as_error_set(err, AS_BAD_INPUT, "%s is pinned to one device, but may not be table_wise",
                          as_table_label(task, t).text);
         else {
-            rule->types = rule->device >= 0 ? AS_TYPE(AS_TABLE_WISE)
-                          : rule->types     ? rule->types
-                                            : book->types;
+            if (rule->device >= 0)
+                rule->types = AS_TYPE(AS_TABLE_WISE);
+            else if (!rule->types)
+                *rule = book->for_all;
             continue;
         }
         return NULL;

@@ -5,13 +5,14 @@
 #include "task/plan.h"
 
 struct as_rule {
-    unsigned types; /* a bit for each sharding type */
-    int device;     /* -1 for any */
+    unsigned types;  /* a bit for each sharding type */
+    int device;      /* -1 for any */
+    bool is_default; /* nobody has chosen its types */
 };
 
 /* What options say. An entry names its table by name, or else by position. */
 struct as_rulebook {
-    unsigned types;
+    struct as_rule for_all;
     struct as_entry {
         const char *table;
         struct as_rule rule;
@@ -20,11 +21,11 @@ struct as_rulebook {
     struct as_pool pool;
 };
 
-/* From "A,B", "TABLE=DEVICE,..." and "TABLE=A+B,...". Each may be NULL. Free it after a failure
- * too.
- */
+/* From "A,B", "TABLE=DEVICE,..." and "TABLE=A+B,...". Each may be NULL. Tables are replicated
+ * only if `replicates` or a list says so: TorchRec fuses no optimizer into a replica. Free the book
+ * after a failure too. */
 bool as_rulebook_parse(struct as_rulebook *book, const char *types, const char *pins,
-                       const char *limits, struct as_error *err);
+                       const char *limits, bool replicates, struct as_error *err);
 void as_rulebook_free(struct as_rulebook *book);
 
 /* A rule for each table, in the plan's pool. An entry wins over a table's own fields, and either

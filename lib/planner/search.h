@@ -2,6 +2,7 @@
 #ifndef AS_PLANNER_SEARCH_H
 #define AS_PLANNER_SEARCH_H
 
+#include "cost/id_shares.h"
 #include "planner/origin.h"
 #include "planner/rules.h"
 
@@ -11,6 +12,7 @@ struct as_problem {
     const struct as_rule *rules;
 
     /* These are for as_search alone. */
+    struct as_id_shares *id_shares; /* started on the task */
     const struct as_origin *origin; /* or NULL */
     double move_budget;             /* bytes; may be INFINITY */
     uint64_t seed;
@@ -21,10 +23,15 @@ struct as_problem {
 struct as_findings {
     int64_t steps;  /* that were taken */
     bool timed_out; /* so the seed may not give this plan again */
-    /* The step if all work could be spread evenly. It is a bound if costs are stated, and else only
-     * an estimate. */
+    /* The step if the chosen shards could be spread evenly. It is a bound if costs are stated, and
+     * else only an estimate. */
     double ideal_ms;
+    /* The step of a plan that also replicates tables whose rules do not ask for it, if that gains
+     * more than AS_NOTABLE_GAIN; else 0. */
+    double replicated_ms;
 };
+
+#define AS_NOTABLE_GAIN 0.05
 
 /* Both start from a table-wise plan with the devices set, and replace its shards. Both fail with
  * AS_NO_FIT rather than pass a cap. */

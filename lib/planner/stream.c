@@ -33,14 +33,17 @@ static bool choose(struct planning *p, const struct as_plan_options *options, st
 
 /* The error says what was tried, so that a report can count the failure against it. */
 static void fail(struct as_stage *stage, const struct planning *p, size_t i,
-                 struct as_record *record, const struct as_error *why)
+                 const struct as_task *task, struct as_record *record, const struct as_error *why)
 {
-    const struct as_cluster *cluster = &p->planner.cluster;
+    struct as_plan devices = {0};
     struct as_text details = {0};
+    as_cluster_apply(&p->planner.cluster, as_planner_memory_rule(&p->planner, task), &devices);
     as_emit_string(&details, "alg", as_algorithm_name(p->algorithms[i]));
     as_emit_string(&details, "label", p->labels[i]);
-    as_emit_int(&details, "ndevices", cluster->ndevices);
-    as_emit_ints(&details, "capacity_bytes", cluster->capacity, (size_t)cluster->ndevices);
+    as_emit_int(&details, "ndevices", devices.ndevices);
+    as_emit_ints(&details, "capacity_bytes", devices.capacity, (size_t)devices.ndevices);
+    if (devices.reserve)
+        as_emit_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
     as_stage_fail(stage, record, why, &details);
     as_text_free(&details);
 }
@@ -74,7 +77,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     size_t unplanned = record->text.length;
     for (size_t i = 0; ok && i < p->count; i++) {
         if (!readable || !add_plan(p, i, &task, record, &why))
-            fail(stage, p, i, record, &why);
+            fail(stage, p, i, readable ? &task : NULL, record, &why);
         ok = as_record_write(record, out, err);
         as_text_cut(&record->text, unplanned);
     }

@@ -11,6 +11,7 @@ bool as_lesson_create(struct as_lesson *lesson, const struct as_task *task, stru
                       struct as_profiler *profiler, struct as_rows *rows, struct as_error *err)
 {
     lesson->task = task;
+    lesson->common_bytes = as_plan_common_bytes(task, plan);
     if (!AS_POOL_NEW(&plan->pool, lesson->rows, task->ntables, err) ||
         !AS_POOL_NEW(&plan->pool, lesson->bytes, task->ntables, err))
         return false;
@@ -91,7 +92,8 @@ bool as_episode_refresh(struct as_episode *e, struct as_error *err)
     const size_t ndevices = (size_t)e->ndevices;
     if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &e->tables, &e->codes, err))
         return false;
-    memset(e->bytes, 0, ndevices * sizeof *e->bytes);
+    for (size_t d = 0; d < ndevices; d++)
+        e->bytes[d] = e->lesson->common_bytes;
     memset(e->held, 0, ndevices * sizeof *e->held);
     memset(e->sums, 0, ndevices * AS_CODE * sizeof(float));
     memset(e->device.input, 0, ndevices * AS_DEVICE_INPUTS * sizeof(float));

@@ -17,8 +17,9 @@
 /* A task as the policy sees it. */
 struct as_lesson {
     const struct as_task *task;
-    uint32_t *rows; /* each table's features */
-    double *bytes;  /* and what it takes of a device's cap */
+    uint32_t *rows;      /* each table's features */
+    double *bytes;       /* and what it takes of a device's cap */
+    double common_bytes; /* that every device starts with */
 };
 
 /* `plan` is a table-wise one. The lesson's arrays live in its pool. */

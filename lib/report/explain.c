@@ -8,7 +8,6 @@
 #include "report/markup.h"
 #include "report/render.h"
 #include "task/memory.h"
-#include "task/traffic.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -62,7 +61,7 @@ static bool list_shards(struct explaining *e, int device, enum measure measure,
         if (s->device != device)
             continue;
         parts[count] = (struct part){
-            s, measure == BY_COMM ? as_shard_comm_ms(&e->task, &e->plan, s)
+            s, measure == BY_COMM ? e->pricer.comm.payload(&e->task, &e->plan, s).values
                                   : as_memory_total(as_shard_memory(&e->task, &e->plan, s))};
         if (measure == BY_COMPUTE &&
             !as_price_shard(&e->pricer, &e->plan, s, &parts[count].amount, err))
@@ -130,10 +129,15 @@ static void explain_waiting(struct explaining *e, int device)
                    as_figure(wait.max).text);
 }
 
+static double comm_ms(const struct explaining *e, int device)
+{
+    return e->step.fabric.is_distributed ? e->step.comm_ms[device] : e->times.comm.total_ms;
+}
+
 static bool explain_time(struct explaining *e, int device, struct as_error *err)
 {
-    const char *const estimators[] = {"the built-in formula", "the tables' cost_ms",
-                                      e->pricer.model.path};
+    const char *const estimators[] = {"the built-in formula", "TorchRec's estimator",
+                                      "the tables' cost_ms", e->pricer.model.path};
     const double mean = as_latencies_spread(e->times.compute_ms, e->plan.ndevices).mean;
     const bool is_distributed = e->step.fabric.is_distributed;
     if (is_distributed)
@@ -142,10 +146,12 @@ static bool explain_time(struct explaining *e, int device, struct as_error *err)
                    device, as_figure(e->times.compute_ms[device]).text, e->source,
                    as_figure(mean).text);
     if (is_distributed || e->plan.topology.has_links)
-        as_text_printf(
-            &e->words, ", plus %s ms of %s communication, where the mean is %s",
-            as_figure(e->times.comm_ms[device]).text, is_distributed ? "measured" : "modelled",
-            as_figure(as_latencies_spread(e->times.comm_ms, e->plan.ndevices).mean).text);
+        as_text_printf(&e->words, ", plus %s ms of %s communication, where the mean is %s",
+                       as_figure(comm_ms(e, device)).text, is_distributed ? "measured" : "modelled",
+                       as_figure(is_distributed
+                                     ? as_latencies_spread(e->step.comm_ms, e->plan.ndevices).mean
+                                     : comm_ms(e, device))
+                           .text);
     as_text_puts(&e->words, ".\n");
     if (is_distributed)
         explain_waiting(e, device);
@@ -154,14 +160,12 @@ static bool explain_time(struct explaining *e, int device, struct as_error *err)
     as_text_printf(&e->words, "Its compute, as estimated by %s:\n", estimators[e->pricer.source]);
     if (!list_shards(e, device, BY_COMPUTE, err))
         return false;
-    if (!e->plan.topology.has_links ||
-        e->times.comm_ms[device] - as_latency_ms(&e->plan) < e->times.compute_ms[device] / 20)
+    if (!e->plan.topology.has_links || comm_ms(e, device) < e->times.compute_ms[device] / 20)
         return true;
     if (is_distributed)
         as_text_puts(&e->words, "Its communication, as estimated from the plan's links:\n");
     else
-        as_text_printf(&e->words, "Its communication, besides %s ms of latency:\n",
-                       as_figure(as_latency_ms(&e->plan)).text);
+        as_text_puts(&e->words, "Its communication:\n");
     return list_shards(e, device, BY_COMM, err);
 }
 
@@ -172,13 +176,13 @@ static bool explain_memory(struct explaining *e, int device, const struct as_mem
                    as_bytes(as_memory_total(*memory)).text);
     if (e->plan.capacity)
         as_text_printf(&e->words, " of %s", as_bytes((double)e->plan.capacity[device]).text);
-    if (e->task.trains)
+    if (e->plan.memory_rule == AS_MEMORY_TRAINING)
         as_text_printf(&e->words, ": weights %s, optimizer state %s and buffers %s.\n",
                        as_bytes(memory->bytes[AS_WEIGHTS]).text,
                        as_bytes(memory->bytes[AS_STATE]).text,
                        as_bytes(memory->bytes[AS_BUFFERS]).text);
     else
-        as_text_puts(&e->words, ", counting weights alone, since the task names no optimizer.\n");
+        as_text_puts(&e->words, ", counting weights alone.\n");
     return list_shards(e, device, BY_MEMORY, err);
 }
 
@@ -195,9 +199,7 @@ static bool find_times(struct explaining *e, const cJSON *record, struct as_erro
     if (!as_joint_step_read(&e->step, record, e->times.compute_ms, e->plan.ndevices, &e->plan.pool,
                             err))
         return false;
-    if (e->step.fabric.is_distributed) /* each rank ran on its own device, at that one's speed */
-        e->times.comm_ms = e->step.comm_ms;
-    else
+    if (!e->step.fabric.is_distributed) /* else each rank ran on its own device, at its speed */
         for (int d = 0; measured && d < e->plan.ndevices; d++)
             e->times.compute_ms[d] /= as_device_speed(&e->plan.topology, d);
     return true;
@@ -222,7 +224,11 @@ static bool explain(struct explaining *e, const struct as_stage *stage,
         !as_pricer_start(&e->pricer, &e->task, observer, err) ||
         !find_times(e, record->json, err) || !(memory = as_plan_memory(plan, &e->task, err)))
         return false;
-    const int slowest = as_step_device(e->times.compute_ms, e->times.comm_ms, plan->ndevices);
+    int slowest = 0;
+    for (int d = 1; d < plan->ndevices; d++)
+        if (e->times.compute_ms[d] + comm_ms(e, d) >
+            e->times.compute_ms[slowest] + comm_ms(e, slowest))
+            slowest = d;
     int fullest = slowest;
     for (int d = 0; d < plan->ndevices; d++)
         if (as_memory_total(memory[d]) * (plan->capacity ? (double)plan->capacity[fullest] : 1) >
@@ -264,7 +270,7 @@ bool as_explain(const struct as_report_options *options, const struct as_observe
     struct as_stage stage = {"report", .observer = observer};
     struct explaining e = {.has_model = options->cost_model != NULL};
     bool ok =
-        as_pricer_open(&e.pricer, options->cost_model, err) &&
+        as_pricer_open(&e.pricer, (struct as_pricer_options){options->cost_model}, err) &&
         as_stage_run(&stage, options->input, answer, &e, NULL, err) &&
         (stage.records > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no records", stage.input.name));
     as_add_tamed(out, as_text_string(&e.words), "\n");

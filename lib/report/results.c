@@ -3,7 +3,7 @@
 #include "core/number.h"
 #include "core/random.h"
 #include "core/stage.h"
-#include "task/traffic.h"
+#include "task/comm_model.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -69,18 +69,17 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
 static bool model_step(const struct as_task *task, struct as_plan *plan, struct as_result *result,
                        struct as_error *err)
 {
-    double *compute_ms, *comm_ms;
+    struct as_comm_estimate comm;
+    double slowest_ms = 0;
     if (!result->latencies_ms || result->setting.fabric.is_distributed || !plan->topology.has_links)
         return true;
-    if (!AS_POOL_NEW(&plan->pool, compute_ms, plan->ndevices, err) ||
-        !AS_POOL_NEW(&plan->pool, comm_ms, plan->ndevices, err))
+    if (!as_estimate_comm(&as_default_comm_model, task, plan, &comm, err))
         return false;
     for (int d = 0; d < plan->ndevices; d++)
-        compute_ms[d] = result->latencies_ms[d] / as_device_speed(&plan->topology, d);
-    as_plan_comm_ms(task, plan, comm_ms);
-    const int slowest = as_step_device(compute_ms, comm_ms, plan->ndevices);
-    result->comm_ms = comm_ms[slowest];
-    result->step_ms = compute_ms[slowest] + comm_ms[slowest];
+        slowest_ms =
+            AS_MAX(slowest_ms, result->latencies_ms[d] / as_device_speed(&plan->topology, d));
+    result->comm_ms = comm.total_ms;
+    result->step_ms = slowest_ms + comm.total_ms;
     return true;
 }
 

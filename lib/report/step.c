@@ -51,7 +51,8 @@ static bool read_prediction(struct as_joint_step *step, const cJSON *predicted,
     if (!as_json_is_object(predicted, "it", err) ||
         !as_json_string(predicted, "model", &model, err))
         return false;
-    if (!model || strcmp(model, "built-in formula") == 0 || strcmp(model, "cost_ms") == 0)
+    if (!model || strcmp(model, "built-in formula") == 0 || strcmp(model, "cost_ms") == 0 ||
+        strcmp(model, "torchrec") == 0)
         return true;
     step->predicts_comm = as_json_get(predicted, "comm_ms") != NULL;
     return as_json_real(predicted, "step_ms", 0, 1e12, &step->predicted_ms, err);

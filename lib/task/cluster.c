@@ -7,50 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_DEVICES = 8 };
+enum { DEFAULT_DEVICES = 8, DEFAULT_DEVICES_PER_HOST = 8 };
 #define DEFAULT_MEMORY (7 * AS_GIB)
+#define DEFAULT_RESERVE 0.15 /* TorchRec's: for activations, NCCL and the allocator's slack */
 
 const char *const as_comm_names[] = {"model", "none", NULL};
 
-static bool check_key(const cJSON *member, const char *const *known, struct as_error *err)
-{
-    int which;
-    return as_parse_choice(member->string, "a key", known, &which, err) &&
-           (strcmp(member->string, known[which]) == 0 ||
-            as_fail(err, AS_BAD_INPUT, "%s must be spelt %s", member->string, known[which]));
-}
-
-/* A misspelt key would otherwise leave a default in force. */
-static bool check_keys(const cJSON *object, const char *const *known, struct as_error *err)
-{
-    static const char *const of_link[] = {"bytes_per_second", "latency_us", NULL};
-    static const char *const of_replicas_link[] = {"bytes_per_second", NULL};
-    const bool of_replicas = object->string && strcmp(object->string, "replicas") == 0;
-    const cJSON *member;
-    cJSON_ArrayForEach (member, object) {
-        const char *key = member->string;
-        const bool is_cargo = strcmp(key, "ids") == 0 || strcmp(key, "replicas") == 0;
-        const bool is_note = strcmp(key, "measured") == 0 || strcmp(key, "simulated") == 0;
-        if (!check_key(member, known, err))
-            return false;
-        if (cJSON_IsObject(member) && !is_note &&
-            !check_keys(member,
-                        is_cargo      ? as_link_names
-                        : of_replicas ? of_replicas_link
-                                      : of_link,
-                        err))
-            return as_fail_at(err, "%s", key);
-    }
-    return true;
-}
-
 static cJSON *load_file(const char *path, struct as_error *err)
 {
-    static const char *const keys[] = {
-        "format", "ndevices", "devices_per_host", "max_memory", "reserve",   "speeds", "intra",
-        "inter",  "ids",      "replicas",         "measured",   "simulated", NULL};
+    static const char *const keys[] = {"format",     "ndevices",  "devices_per_host",
+                                       "max_memory", "reserve",   "speeds",
+                                       "measured",   "simulated", NULL};
     cJSON *json = as_json_load(path, 1, err);
-    if (!json || check_keys(json, keys, err))
+    if (!json || as_links_check_keys(json, keys, err))
         return json;
     as_error_prefix(err, "%s", path);
     cJSON_Delete(json);
@@ -109,14 +78,15 @@ static const char *value_for(const struct setting *s, int device)
     return s->list.count == 0 ? NULL : s->list.items[s->list.count > 1 ? device : 0];
 }
 
-static bool take_reserve(const struct setting *s, int device, int64_t *capacity,
-                         struct as_error *err)
+/* A size, or a percentage of the device's memory. */
+static bool parse_reserve(const struct setting *s, int device, int64_t memory, int64_t *reserve,
+                          struct as_error *err)
 {
     const char *text = value_for(s, device);
     char number[32];
-    int64_t bytes = 0;
     double percent = 0;
-    if (!text || strcmp(text, "0") == 0)
+    *reserve = 0;
+    if (strcmp(text, "0") == 0)
         return true;
     if (as_is_number(text) && strtod(text, NULL) > 0 && strtod(text, NULL) < 1)
         return as_fail(err, AS_BAD_INPUT,
@@ -125,74 +95,151 @@ static bool take_reserve(const struct setting *s, int device, int64_t *capacity,
     snprintf(number, sizeof number, "%.*s", (int)strlen(text) - 1, text);
     if (!(*text && text[strlen(text) - 1] == '%'
               ? as_parse_real(number, s->name, 0, 100, &percent, err)
-              : as_parse_bytes(text, s->name, &bytes, err)))
+              : as_parse_bytes(text, s->name, reserve, err)))
         return false;
-    *capacity -= bytes + (int64_t)ceil((double)*capacity * percent / 100);
-    return *capacity > 0 || as_fail(err, AS_BAD_INPUT, "%s is %s, which leaves device %d nothing",
-                                    s->name, text, device);
+    *reserve += (int64_t)ceil((double)memory * percent / 100);
+    return *reserve < memory ||
+           as_fail(err, AS_BAD_INPUT, "%s is %s, which leaves device %d nothing", s->name, text,
+                   device);
 }
 
-/* On more devices or fewer, each keeps its number, and new ones are like the last. */
-static bool inherit(struct as_cluster *c, const struct as_plan *earlier, struct as_error *err)
-{
-    const struct as_topology *old = &earlier->topology;
-    double *speeds = NULL;
-    if (old->speeds && !AS_POOL_NEW(&c->pool, speeds, c->ndevices, err))
-        return false;
-    for (int d = 0; d < c->ndevices; d++) {
-        const int like = AS_MIN(d, earlier->ndevices - 1);
-        if (earlier->capacity)
-            c->capacity[d] = earlier->capacity[like];
-        if (speeds)
-            speeds[d] = old->speeds[like];
-    }
-    c->topology = *old;
-    c->topology.speeds = speeds;
-    if (old->devices_per_host >= earlier->ndevices)
-        c->topology.devices_per_host = c->ndevices;
-    return true;
-}
-
-static bool describe_devices(struct as_cluster *c, const struct as_cluster_options *o,
-                             const struct as_plan *earlier, const cJSON *file, struct as_error *err)
-{
+/* A cluster in the making, and all that it is made from. */
+struct sources {
+    const struct as_cluster_options *options;
+    const cJSON *file; /* or NULL */
+    struct as_cluster_defaults defaults;
     struct setting memory, speeds, reserve;
-    int64_t ndevices = 0;
-    double *speed = NULL;
-    if (!find_setting(&memory, "--max-memory", o->max_memory, file, "max_memory", &c->pool, err) ||
-        !find_setting(&speeds, "--speeds", o->speeds, file, "speeds", &c->pool, err) ||
-        !find_setting(&reserve, "--reserve", o->reserve, file, "reserve", &c->pool, err) ||
-        !as_json_int(file, "ndevices", 1, AS_MAX_DEVICES, &ndevices, err))
+};
+
+static bool count_devices(struct as_cluster *c, struct sources *s, struct as_error *err)
+{
+    const struct as_cluster_options *o = s->options;
+    const struct as_plan *earlier = s->defaults.earlier;
+    int64_t stated = 0;
+    if (!find_setting(&s->memory, "--max-memory", o->max_memory, s->file, "max_memory", &c->pool,
+                      err) ||
+        !find_setting(&s->speeds, "--speeds", o->speeds, s->file, "speeds", &c->pool, err) ||
+        !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", &c->pool, err) ||
+        !as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
         return false;
-    const size_t listed = AS_MIN(AS_MAX(memory.list.count, speeds.list.count), AS_MAX_DEVICES);
+    const size_t listed =
+        AS_MIN(AS_MAX(s->memory.list.count, s->speeds.list.count), AS_MAX_DEVICES);
     c->ndevices = o->ndevices  ? (int)o->ndevices
-                  : ndevices   ? (int)ndevices
+                  : stated     ? (int)stated
                   : listed > 1 ? (int)listed
                   : earlier    ? earlier->ndevices
                                : DEFAULT_DEVICES;
-    c->topology = as_topology_default(c->ndevices);
-    c->has_memory = memory.list.count > 0;
-    if (!check_count(&memory, c->ndevices, err) || !check_count(&speeds, c->ndevices, err) ||
-        !check_count(&reserve, c->ndevices, err) ||
-        !AS_POOL_NEW(&c->pool, c->capacity, c->ndevices, err) ||
-        (speeds.list.count && !AS_POOL_NEW(&c->pool, speed, c->ndevices, err)))
-        return false;
-    for (int d = 0; d < c->ndevices; d++)
-        c->capacity[d] = DEFAULT_MEMORY;
-    if (earlier && !inherit(c, earlier, err))
-        return false;
-    if (speed)
-        c->topology.speeds = speed;
-    for (int d = 0; d < c->ndevices; d++) {
-        if (memory.list.count &&
-            !as_parse_bytes(value_for(&memory, d), memory.name, &c->capacity[d], err))
-            return blame(&memory, err);
-        if (!take_reserve(&reserve, d, &c->capacity[d], err))
-            return blame(&reserve, err);
-        if (speed && !as_parse_real(value_for(&speeds, d), speeds.name, 1e-6, 1e6, &speed[d], err))
-            return blame(&speeds, err);
+    return check_count(&s->memory, c->ndevices, err) && check_count(&s->speeds, c->ndevices, err) &&
+           check_count(&s->reserve, c->ndevices, err);
+}
+
+/* On more devices or fewer, each keeps its number, and new ones are like the last. */
+static int earlier_device(const struct as_plan *earlier, int device)
+{
+    return AS_MIN(device, earlier->ndevices - 1);
+}
+
+static bool set_device_memory(struct as_cluster *c, const struct sources *s, int d,
+                              struct as_error *err)
+{
+    const struct as_plan *earlier = s->defaults.earlier;
+    const struct as_hardware *named = s->defaults.is_hardware_named ? s->defaults.hardware : NULL;
+    int64_t memory = DEFAULT_MEMORY, reserve = 0;
+    double training_share = DEFAULT_RESERVE;
+    if (earlier && earlier->capacity) {
+        const int like = earlier_device(earlier, d);
+        memory = earlier->capacity[like] + (earlier->reserve ? earlier->reserve[like] : 0);
+        if (earlier->reserve)
+            training_share = (double)earlier->reserve[like] / (double)AS_MAX(memory, 1);
+    }
+    if (named && named->memory_bytes > 0)
+        memory = named->memory_bytes;
+    if (s->memory.list.count &&
+        !as_parse_bytes(value_for(&s->memory, d), s->memory.name, &memory, err))
+        return blame(&s->memory, err);
+    if (s->reserve.list.count && !parse_reserve(&s->reserve, d, memory, &reserve, err))
+        return blame(&s->reserve, err);
+
+    for (enum as_memory_rule rule = 0; rule < AS_MEMORY_RULES; rule++) {
+        const bool is_default = rule == AS_MEMORY_TRAINING && s->reserve.list.count == 0;
+        c->reserve[rule][d] = is_default ? llround((double)memory * training_share) : reserve;
+        c->capacity[rule][d] = memory - c->reserve[rule][d];
     }
     return true;
+}
+
+static bool set_memory(struct as_cluster *c, const struct sources *s, struct as_error *err)
+{
+    c->has_memory = s->memory.list.count > 0;
+    c->has_reserve = s->reserve.list.count > 0;
+    for (enum as_memory_rule rule = 0; rule < AS_MEMORY_RULES; rule++)
+        if (!AS_POOL_NEW(&c->pool, c->capacity[rule], c->ndevices, err) ||
+            !AS_POOL_NEW(&c->pool, c->reserve[rule], c->ndevices, err))
+            return false;
+    for (int d = 0; d < c->ndevices; d++)
+        if (!set_device_memory(c, s, d, err))
+            return false;
+    return true;
+}
+
+static bool set_speeds(struct as_cluster *c, const struct sources *s, struct as_error *err)
+{
+    const struct as_plan *earlier = s->defaults.earlier;
+    const bool is_inherited = s->speeds.list.count == 0;
+    double *speeds;
+    if (is_inherited && !(earlier && earlier->topology.speeds))
+        return true;
+    if (!AS_POOL_NEW(&c->pool, speeds, c->ndevices, err))
+        return false;
+    for (int d = 0; d < c->ndevices; d++) {
+        if (is_inherited)
+            speeds[d] = earlier->topology.speeds[earlier_device(earlier, d)];
+        else if (!as_parse_real(value_for(&s->speeds, d), s->speeds.name, 1e-6, 1e6, &speeds[d],
+                                err))
+            return blame(&s->speeds, err);
+    }
+    c->topology.speeds = speeds;
+    return true;
+}
+
+/* Where nobody says: the earlier plan's hosts if the devices fill them, or else hosts of 8, or as
+ * near below that as divides the devices. Without a preset, all devices share one host. */
+static int64_t default_devices_per_host(const struct as_cluster *c, const struct sources *s)
+{
+    const struct as_plan *earlier = s->defaults.earlier;
+    int64_t wanted = s->defaults.hardware ? DEFAULT_DEVICES_PER_HOST : c->ndevices;
+    if (earlier && s->defaults.hardware) {
+        const int64_t before = as_plan_devices_per_host(earlier);
+        wanted = before < earlier->ndevices ? before : AS_MAX(before, wanted);
+    }
+    int64_t local = AS_MIN(wanted, c->ndevices);
+    while (c->ndevices % local != 0)
+        local--;
+    if (local < AS_MIN(wanted, c->ndevices))
+        as_notice(s->defaults.observer,
+                  "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
+                  "; see --devices-per-host",
+                  c->ndevices, wanted, local);
+    return local;
+}
+
+static bool set_hosts(struct as_cluster *c, const struct sources *s, struct as_error *err)
+{
+    const struct as_cluster_options *o = s->options;
+    int64_t stated = 0;
+    if (!as_json_int(s->file, "devices_per_host", 1, AS_MAX_DEVICES, &stated, err))
+        return false;
+    stated = o->devices_per_host ? o->devices_per_host : stated;
+    const int64_t local = stated ? AS_MIN(stated, c->ndevices) : default_devices_per_host(c, s);
+    const bool has_inter =
+        o->bandwidths[AS_INTER] || o->latencies_us[AS_INTER] >= 0 || as_json_get(s->file, "inter");
+    c->topology.devices_per_host = local;
+    if (has_inter && !stated && local == c->ndevices)
+        return as_fail(err, AS_USAGE, "links between hosts need --devices-per-host");
+    return c->ndevices % local == 0 ||
+           as_fail(err, AS_USAGE,
+                   "%d devices do not fill hosts of %" PRId64 "; see --devices-per-host",
+                   c->ndevices, local);
 }
 
 /* A size, perhaps with /s. Networks are quoted in bits: 400Gb, 400Gbit and 400Gbps are 50GB. */
@@ -217,56 +264,60 @@ static bool parse_bandwidth(const char *text, const char *what, double *out, str
     return true;
 }
 
-static bool join_devices(struct as_cluster *c, const struct as_cluster_options *o, bool wants_links,
-                         struct as_error *err)
+static bool override_link(struct as_link *link, const struct as_cluster_options *o, int level,
+                          struct as_error *err)
 {
     static const char *const names[] = {"--intra-bandwidth", "--inter-bandwidth"};
+    link->ramp_us = link->ramp_bytes = 0;
+    if (o->latencies_us[level] >= 0)
+        link->latency_us = o->latencies_us[level];
+    return !o->bandwidths[level] ||
+           parse_bandwidth(o->bandwidths[level], names[level], &link->bytes_per_second, err);
+}
+
+static bool set_links(struct as_cluster *c, const struct sources *s, struct as_error *err)
+{
+    const struct as_cluster_options *o = s->options;
+    const struct as_cluster_defaults *d = &s->defaults;
     struct as_topology *t = &c->topology;
-    bool is_given = false;
-    for (int l = 0; l < AS_LINKS; l++) {
-        is_given |= o->bandwidths[l] || o->latencies_us[l] >= 0;
-        for (enum as_cargo cargo = 0; cargo < AS_CARGOES; cargo++) {
-            struct as_link *link = &t->links[cargo][l];
-            if (o->bandwidths[l] &&
-                !parse_bandwidth(o->bandwidths[l], names[l], &link->bytes_per_second, err))
+    t->has_links = d->earlier && d->earlier->topology.has_links;
+    if (d->hardware && (d->is_hardware_named || !t->has_links))
+        as_hardware_set_links(d->hardware, t);
+    else if (d->earlier)
+        memcpy(t->links, d->earlier->topology.links, sizeof t->links);
+    if (!as_links_read(t, s->file, err))
+        return false;
+
+    for (int level = 0; level < AS_LINKS; level++) {
+        if (!o->bandwidths[level] && o->latencies_us[level] < 0)
+            continue;
+        if (o->comm == AS_COMM_NONE)
+            return as_fail(err, AS_USAGE, "bandwidths and latencies do not go with --comm none");
+        t->has_links = true;
+        for (enum as_collective collective = 0; collective < AS_COLLECTIVES; collective++)
+            if (!override_link(&t->links[collective][level], o, level, err))
                 return false;
-            if (o->latencies_us[l] >= 0)
-                link->latency_us = o->latencies_us[l];
-        }
     }
-    if (is_given && o->comm == AS_COMM_NONE)
-        return as_fail(err, AS_USAGE, "bandwidths and latencies do not go with --comm none");
-    t->has_links = o->comm != AS_COMM_NONE && (t->has_links || is_given || wants_links ||
-                                               o->devices_per_host || o->comm == AS_COMM_MODEL);
-    t->devices_per_host =
-        AS_MIN(o->devices_per_host ? o->devices_per_host : t->devices_per_host, c->ndevices);
-    return c->ndevices % t->devices_per_host == 0 ||
-           as_fail(err, AS_USAGE,
-                   "%d devices do not fill hosts of %" PRId64 "; see --devices-per-host",
-                   c->ndevices, t->devices_per_host);
+    t->has_links |= d->wants_links || d->is_hardware_named || o->devices_per_host > 0 ||
+                    o->comm == AS_COMM_MODEL;
+    t->has_links &= o->comm != AS_COMM_NONE;
+    return true;
 }
 
 bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *options,
-                       const struct as_plan *earlier, bool wants_links, struct as_error *err)
+                       struct as_cluster_defaults defaults, struct as_error *err)
 {
     cJSON *file = NULL;
-    *c = (struct as_cluster){0};
+    *c = (struct as_cluster){.topology = as_topology_default(1)};
     if (options->path && !(file = load_file(options->path, err)))
         return false;
-    bool ok = describe_devices(c, options, earlier, file, err);
-    cJSON_DeleteItemFromObjectCaseSensitive(file, "speeds");
-    ok = ok && (!file || as_topology_read(&c->topology, file, c->ndevices, &c->pool, err));
+    struct sources s = {.options = options, .file = file, .defaults = defaults};
+    const bool ok = count_devices(c, &s, err) && set_memory(c, &s, err) && set_speeds(c, &s, err) &&
+                    set_hosts(c, &s, err) && set_links(c, &s, err);
     if (!ok && file && err->code != AS_USAGE)
         as_error_prefix(err, "%s", options->path);
-    const bool has_inter = options->bandwidths[AS_INTER] || options->latencies_us[AS_INTER] >= 0 ||
-                           as_json_get(file, "inter");
-    const bool has_hosts = options->devices_per_host || as_json_get(file, "devices_per_host") ||
-                           (earlier && earlier->topology.devices_per_host < earlier->ndevices);
     cJSON_Delete(file);
-    return ok &&
-           (!has_inter || has_hosts ||
-            as_fail(err, AS_USAGE, "links between hosts need --devices-per-host")) &&
-           join_devices(c, options, wants_links, err);
+    return ok;
 }
 
 void as_cluster_free(struct as_cluster *cluster)
@@ -274,11 +325,13 @@ void as_cluster_free(struct as_cluster *cluster)
     as_pool_clear(&cluster->pool);
 }
 
-bool as_plan_on(struct as_plan *plan, const struct as_task *task, const struct as_cluster *cluster,
-                struct as_error *err)
+void as_cluster_apply(const struct as_cluster *cluster, enum as_memory_rule rule,
+                      struct as_plan *plan)
 {
-    bool ok = as_plan_table_wise(plan, task, cluster->ndevices, 0, err);
-    plan->capacity = cluster->capacity;
+    plan->ndevices = cluster->ndevices;
     plan->topology = cluster->topology;
-    return ok;
+    plan->memory_rule = rule;
+    plan->capacity = cluster->capacity[rule];
+    plan->reserve =
+        rule == AS_MEMORY_TRAINING || cluster->has_reserve ? cluster->reserve[rule] : NULL;
 }

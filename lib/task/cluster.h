@@ -1,7 +1,8 @@
-/* The devices to plan for, from options and a topology file. */
+/* The devices to plan for, from options, a topology file and a hardware preset. */
 #ifndef AS_TASK_CLUSTER_H
 #define AS_TASK_CLUSTER_H
 
+#include "task/hardware.h"
 #include "task/plan.h"
 
 enum as_comm_choice { AS_COMM_MODEL, AS_COMM_NONE };
@@ -18,22 +19,31 @@ struct as_cluster_options {
     double latencies_us[AS_LINKS];
 };
 
+/* For whatever the options and the file leave out. */
+struct as_cluster_defaults {
+    const struct as_hardware *hardware; /* or NULL */
+    const struct as_plan *earlier;      /* or NULL */
+    bool is_hardware_named;             /* then its memory and links win over the earlier plan's */
+    bool wants_links;                   /* they count even if none is given */
+    const struct as_observer *observer;
+};
+
 struct as_cluster {
     int ndevices;
-    int64_t *capacity; /* less the reserve */
-    bool has_memory;   /* whether the options or the file state it */
+    /* Each device's memory, parted in two. Unless a reserve is stated, only training keeps one. */
+    int64_t *capacity[AS_MEMORY_RULES], *reserve[AS_MEMORY_RULES];
+    bool has_memory, has_reserve; /* whether the options or the file state them */
     struct as_topology topology;
     struct as_pool pool;
 };
 
-/* What is not given is as in the `earlier` plan, if there is one. Links count if any is given, or
- * else if `wants_links`, unless the options say none. Free the cluster after a failure too. */
+/* Free the cluster after a failure too. */
 bool as_cluster_create(struct as_cluster *cluster, const struct as_cluster_options *options,
-                       const struct as_plan *earlier, bool wants_links, struct as_error *err);
+                       struct as_cluster_defaults defaults, struct as_error *err);
 void as_cluster_free(struct as_cluster *cluster);
 
-/* as_plan_table_wise, on the cluster, which the plan borrows. */
-bool as_plan_on(struct as_plan *plan, const struct as_task *task, const struct as_cluster *cluster,
-                struct as_error *err);
+/* Gives a plan the cluster's devices, which it borrows. */
+void as_cluster_apply(const struct as_cluster *cluster, enum as_memory_rule rule,
+                      struct as_plan *plan);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "core/number.h"
 #include "core/random.h"
-#include "task/memory.h"
+#include "task/capacity.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -77,36 +77,31 @@ static double table_bytes(const struct as_plan *plan, const struct as_task *task
 bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, size_t table,
                      double room, struct as_error *err)
 {
-    const int ndevices = plan->ndevices;
-    double largest_cap = 0, all_caps = 0, all_tables = 0, largest_table = 0;
-    for (int d = 0; d < ndevices; d++) {
-        largest_cap = fmax(largest_cap, (double)plan->capacity[d]);
-        all_caps += (double)plan->capacity[d];
-    }
+    const int ndevices = plan->ndevices, largest = as_largest_device(plan);
+    const double common = as_plan_common_bytes(task, plan);
+    double all_tables = common * ndevices, largest_table = 0;
     for (size_t t = 0; t < task->ntables; t++) {
         all_tables += table_bytes(plan, task, t);
-        largest_table = fmax(largest_table, table_bytes(plan, task, t));
+        largest_table = fmax(largest_table, table_bytes(plan, task, t) + common);
     }
-    char remedy[256];
-    if (largest_table > largest_cap)
-        snprintf(remedy, sizeof remedy,
-                 "raise --max-memory to at least %.0fB, the largest table's need", largest_table);
-    else if (all_tables > all_caps)
-        snprintf(remedy, sizeof remedy,
-                 "the tables need %s and the devices hold %s, so raise --ndevices or --max-memory",
-                 as_bytes(all_tables).text, as_bytes(all_caps).text);
-    else
-        snprintf(remedy, sizeof remedy, "raise --ndevices or --max-memory, or try another --alg");
-    return as_fail(
-        err, AS_NO_FIT, "%s needs %s, but the most room left on %d device%s of %s is %s; %s",
-        as_table_label(task, table).text, as_bytes(table_bytes(plan, task, table)).text, ndevices,
-        AS_PLURAL(ndevices), as_bytes(largest_cap).text, as_bytes(room).text, remedy);
+    struct as_error remedy;
+    if (largest_table > (double)plan->capacity[largest])
+        as_error_set(&remedy, AS_NO_FIT, "for the largest table, %s",
+                     as_raise_memory_phrase(plan, largest, largest_table).text);
+    else if (as_check_total_memory(plan, all_tables, &remedy))
+        as_error_set(&remedy, AS_NO_FIT, "raise --ndevices or --max-memory, or try another --alg");
+    return as_fail(err, AS_NO_FIT,
+                   "%s needs %s, but the most room left on %d device%s of %s is %s; %s",
+                   as_table_label(task, table).text, as_bytes(table_bytes(plan, task, table)).text,
+                   ndevices, AS_PLURAL(ndevices), as_cap_phrase(plan, largest).text,
+                   as_bytes(fmax(room, 0)).text, remedy.message);
 }
 
 static bool place_all(const struct placing *p, struct as_error *err)
 {
+    const double common = as_plan_common_bytes(p->task, p->plan);
     for (int d = 0; d < p->plan->ndevices; d++)
-        p->devices[d] = (struct burden){0};
+        p->devices[d] = (struct burden){.bytes = common};
     for (const struct burden *table = p->tables; table < p->tables + p->task->ntables; table++) {
         int device = choose_device(p, table);
         if (device < 0) {

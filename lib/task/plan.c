@@ -6,12 +6,15 @@
 
 #include <stdlib.h>
 
+const char *const as_memory_rule_names[] = {"weights", "training", NULL};
+
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err)
 {
     *plan = (struct as_plan){.seconds = -1,
                              .ndevices = ndevices,
                              .topology = as_topology_default(ndevices),
+                             .memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS,
                              .nshards = task->ntables};
     if (!AS_POOL_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
         !AS_POOL_NEW(&plan->pool, plan->shards, task->ntables, err) ||
@@ -25,10 +28,28 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
     return true;
 }
 
+bool as_plan_table_wise_like(struct as_plan *plan, const struct as_task *task,
+                             const struct as_plan *other, struct as_error *err)
+{
+    const bool ok = as_plan_table_wise(plan, task, other->ndevices, 0, err);
+    plan->topology = other->topology;
+    plan->memory_rule = other->memory_rule;
+    plan->capacity = other->capacity;
+    plan->reserve = other->reserve;
+    return ok;
+}
+
 void as_plan_free(struct as_plan *plan)
 {
     as_pool_clear(&plan->pool);
     *plan = (struct as_plan){0};
+}
+
+double as_shard_id_share(const struct as_task *task, const struct as_shard *shard)
+{
+    const int64_t own = as_range_size(shard->rows), all = task->tables[shard->table].rows;
+    return shard->has_id_share && own < all ? shard->id_share
+                                            : (double)own / (double)AS_MAX(all, 1);
 }
 
 struct as_range as_shard_samples(const struct as_task *task, const struct as_plan *plan,
@@ -136,15 +157,16 @@ static bool check_table(const struct as_table *table, const struct as_shard *sha
     return true;
 }
 
-static bool check_capacity(const struct as_plan *plan, const struct as_task *task,
-                           struct as_error *err)
+/* Weights alone: a stored plan must open however its buffers were counted. */
+static bool check_weights(const struct as_plan *plan, const struct as_task *task,
+                          struct as_error *err)
 {
     struct as_memory *memory = as_plan_memory(plan, task, err);
     bool ok = memory != NULL;
     for (int d = 0; ok && d < plan->ndevices; d++)
-        if (as_memory_total(memory[d]) > (double)plan->capacity[d])
+        if (memory[d].bytes[AS_WEIGHTS] > (double)plan->capacity[d])
             ok = as_fail(err, AS_BAD_PLAN, "device %d holds %s, which is over its cap of %s", d,
-                         as_bytes(as_memory_total(memory[d])).text,
+                         as_bytes(memory[d].bytes[AS_WEIGHTS]).text,
                          as_bytes((double)plan->capacity[d]).text);
     free(memory);
     return ok;
@@ -161,7 +183,7 @@ bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct a
                          &plan->sharding[t], err))
             return as_fail_at(err, "%s", as_table_label(task, t).text);
     }
-    return !plan->capacity || check_capacity(plan, task, err);
+    return !plan->capacity || check_weights(plan, task, err);
 }
 
 bool as_plan_check_ranks(const struct as_plan *plan, int ranks, struct as_error *err)

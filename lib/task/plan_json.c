@@ -6,7 +6,6 @@
 #include "task/memory.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static bool read_range(const cJSON *shard, const char *key, struct as_range *range,
                        struct as_error *err)
@@ -34,9 +33,11 @@ static bool read_shard(const cJSON *json, const struct as_task *task, struct as_
         (size_t)table, 0, {0, task->tables[table].rows}, {0, task->tables[table].dim}};
     if (!as_json_int(json, "device", 0, AS_MAX_DEVICES, &device, err) ||
         !read_range(json, "rows", &shard->rows, err) ||
-        !read_range(json, "cols", &shard->cols, err))
+        !read_range(json, "cols", &shard->cols, err) ||
+        !as_json_real(json, "id_share", 0, 1, &shard->id_share, err))
         return as_fail_at(err, "%s", as_table_label(task, shard->table).text);
     shard->device = (int)device;
+    shard->has_id_share = as_json_get(json, "id_share") != NULL;
     return true;
 }
 
@@ -109,20 +110,32 @@ static bool read_sharding(struct as_plan *plan, const struct as_task *task, cons
     return names || find_replicas(plan, task, err);
 }
 
+static bool read_device_bytes(struct as_plan *plan, const cJSON *json, const char *key,
+                              const char *what, int64_t **bytes, struct as_error *err)
+{
+    const cJSON *list = NULL;
+    return as_json_array(json, key, plan->ndevices, &list, err) &&
+           (!list || AS_POOL_NEW(&plan->pool, *bytes, plan->ndevices, err)) &&
+           as_json_to_ints(list, what, 0, AS_MAX_EXACT, *bytes, err);
+}
+
 static bool read_heading(struct as_plan *plan, const cJSON *json, struct as_error *err)
 {
-    const cJSON *topology = as_json_get(json, "topology"), *capacity = NULL;
-    const char *alg = NULL, *label = NULL;
-    if (!as_json_string(json, "alg", &alg, err) || !as_json_string(json, "label", &label, err) ||
-        (alg && !(plan->alg = as_pool_copy(&plan->pool, alg, strlen(alg), err))) ||
-        (label && !(plan->label = as_pool_copy(&plan->pool, label, strlen(label), err))) ||
+    const cJSON *topology = as_json_get(json, "topology");
+    int rule = (int)plan->memory_rule;
+    if (!as_json_keep_string(json, "alg", &plan->pool, &plan->alg, err) ||
+        !as_json_keep_string(json, "label", &plan->pool, &plan->label, err) ||
+        !as_json_keep_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
         !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err) ||
-        !as_json_array(json, "capacity_bytes", plan->ndevices, &capacity, err) ||
-        (capacity && !AS_POOL_NEW(&plan->pool, plan->capacity, plan->ndevices, err)))
+        !read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity, err) ||
+        !read_device_bytes(plan, json, "reserve_bytes", "a reserve", &plan->reserve, err))
         return false;
-    if (topology && !as_topology_read(&plan->topology, topology, plan->ndevices, &plan->pool, err))
-        return as_fail_at(err, "topology");
-    return as_json_to_ints(capacity, "a capacity", 0, AS_MAX_EXACT, plan->capacity, err);
+    if (!as_json_choice(as_json_get(json, "memory"), "rule", as_memory_rule_names, &rule, err))
+        return as_fail_at(err, "memory");
+    plan->memory_rule = (enum as_memory_rule)rule;
+    return !topology ||
+           as_topology_read(&plan->topology, topology, plan->ndevices, &plan->pool, err) ||
+           as_fail_at(err, "topology");
 }
 
 static bool read_plan(struct as_plan *plan, const struct as_task *task, const cJSON *json,
@@ -165,6 +178,8 @@ void as_shard_emit(const struct as_shard *shard, struct as_text *out)
     as_emit_int(out, "device", shard->device);
     as_emit_ints(out, "rows", (int64_t[]){shard->rows.first, shard->rows.end}, 2);
     as_emit_ints(out, "cols", (int64_t[]){shard->cols.first, shard->cols.end}, 2);
+    if (shard->has_id_share)
+        as_emit_real(out, "id_share", shard->id_share);
 }
 
 static void emit_layout(const struct as_plan *plan, const struct as_task *task, struct as_text *out)
@@ -211,10 +226,16 @@ bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct
     emit_layout(plan, task, out);
     if (plan->capacity)
         as_emit_ints(out, "capacity_bytes", plan->capacity, (size_t)plan->ndevices);
+    if (plan->reserve)
+        as_emit_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
+    if (plan->hardware)
+        as_emit_string(out, "hardware", plan->hardware);
     as_topology_emit(&plan->topology, plan->ndevices, out);
 
     as_emit_open(out, "memory", '{');
-    as_emit_string(out, "rule", task->trains ? "training" : "weights");
+    as_emit_string(out, "rule", as_memory_rule_names[plan->memory_rule]);
+    if (plan->memory_rule == AS_MEMORY_TRAINING && !task->trains)
+        as_emit_string(out, "optimizer", "none");
     for (int kind = 0; kind < AS_MEMORY_KINDS; kind++) {
         as_emit_open(out, kinds[kind], '[');
         for (int d = 0; d < plan->ndevices; d++)

@@ -161,6 +161,7 @@ static void note_misspelt(const cJSON *object, const struct as_observer *observe
         "cost_ms",
         "pin_device",
         "sharding_types",
+        "dense_bytes",
     };
     const cJSON *member;
     cJSON_ArrayForEach (member, object) {
@@ -267,7 +268,8 @@ static bool read_table(struct reading *r, const cJSON *json, struct as_table *ta
     table->optimizer =
         traits.optimizer == AS_UNSTATED ? AS_SGD : (enum as_optimizer)traits.optimizer;
     table->weighted = traits.weighted == true;
-    r->task->trains |= traits.optimizer != AS_UNSTATED;
+    table->has_optimizer = traits.optimizer != AS_UNSTATED;
+    r->task->trains |= table->has_optimizer;
     return table->rows > 0 || as_table_pooling_factor(table) == 0 ||
            as_fail(err, AS_BAD_INPUT, "it has no rows, so its pooling_factor must be 0");
 }
@@ -318,6 +320,7 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
         !as_json_require(record, "tables", err) ||
         !as_json_array(record, "tables", -1, &tables, err) ||
         !as_json_int(record, "batch_size", 1, AS_MAX_BATCH, &task->batch_size, err) ||
+        !as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) ||
         !copy_string(task, record, "data_dir", &task->data_dir, err) ||
         !copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) ||
         !as_traits_read(record, &r.traits, err))

@@ -45,10 +45,15 @@ enum as_sharding {
     AS_GRID_SHARD,
     AS_DATA_PARALLEL,
 };
+#define AS_SHARDING_TYPES (AS_DATA_PARALLEL + 1)
 extern const char *const as_sharding_names[];
 /* Sets of them, as bits. */
 #define AS_TYPE(type) (1U << (type))
-#define AS_ALL_TYPES (AS_TYPE(AS_DATA_PARALLEL + 1) - 1)
+#define AS_ALL_TYPES (AS_TYPE(AS_SHARDING_TYPES) - 1)
+#define AS_ROW_TYPES (AS_TYPE(AS_ROW_WISE) | AS_TYPE(AS_TABLE_ROW_WISE) | AS_TYPE(AS_GRID_SHARD))
+
+/* FBGEMM's kernels take twice as many columns, but have been reported to return them zeroed. */
+#define AS_MAX_SHARD_DIM 1024
 
 /* One stream of ids into a table. */
 struct as_feature {
@@ -65,6 +70,7 @@ struct as_table {
     enum as_dtype dtype;
     enum as_pooling pooling;
     enum as_optimizer optimizer; /* SGD unless stated */
+    bool has_optimizer;          /* whether it is stated */
     bool weighted;
     struct as_feature *features; /* at least one */
     size_t nfeatures;
@@ -81,8 +87,9 @@ struct as_task {
     const char *data_dir, *trace_fingerprint; /* or NULL */
     struct as_table *tables;
     size_t ntables;
-    bool trains;      /* an optimizer is stated, so memory counts more than weights */
-    uint64_t content; /* a hash of all but the two strings: equal tasks have equal ones */
+    bool trains;         /* some table states an optimizer */
+    int64_t dense_bytes; /* that the rest of the model takes on every device */
+    uint64_t content;    /* a hash of the batch and the tables: equal tasks have equal ones */
     struct as_pool pool;
 };
 

@@ -69,9 +69,11 @@ static void try_topology(const char *path)
 {
     const struct as_cluster_options options = {path, .comm = -1, .latencies_us = {-1, -1}};
     struct as_cluster cluster;
-    if (accepted(as_cluster_create(&cluster, &options, NULL, true, &why)))
+    if (accepted(as_cluster_create(&cluster, &options,
+                                   (struct as_cluster_defaults){.wants_links = true}, &why)))
         for (int d = 0; d < cluster.ndevices; d++)
-            INSIST(cluster.capacity[d] > 0 && as_device_speed(&cluster.topology, d) > 0);
+            INSIST(cluster.capacity[AS_MEMORY_WEIGHTS][d] > 0 &&
+                   as_device_speed(&cluster.topology, d) > 0);
     as_cluster_free(&cluster);
 }
 

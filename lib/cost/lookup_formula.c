@@ -1,0 +1,28 @@
+#include "cost/lookup_formula.h"
+
+#include "task/memory.h"
+
+#include <math.h>
+
+enum { SECTOR_BYTES = 32 };
+
+static double in_sectors(double bytes)
+{
+    return ceil(bytes / SECTOR_BYTES) * SECTOR_BYTES;
+}
+
+double as_lookup_ms(const struct as_lookup_rates *r, const struct as_workload *w)
+{
+    const double weights = w->cols * (double)as_dtype_bytes(w->table->dtype);
+    const double state = as_row_bytes(w->table, (int64_t)w->cols) - weights;
+    const double weight_row = in_sectors(weights), float_row = in_sectors(w->cols * sizeof(float));
+
+    /* A replica writes a dense gradient, and its optimizer passes over every row. */
+    const double updated = w->is_replica ? w->rows * (weight_row + state + float_row)
+                                         : w->distinct * (weight_row + state);
+    const double bytes = r->bytes_per_id * w->lookups + r->bytes_per_bag * w->bags +
+                         r->bytes_per_row * w->distinct +
+                         r->gather_factor * w->lookups * (weight_row + float_row) +
+                         r->output_factor * w->bags * float_row + r->update_factor * 2 * updated;
+    return 1e3 * bytes / r->bytes_per_second;
+}

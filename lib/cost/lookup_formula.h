@@ -1,0 +1,20 @@
+/* The time of a device's look-ups, forward and backward, from a hardware preset's rates:
+ *
+ *     load  = launch + sum over shards of bytes / bandwidth
+ *     bytes = bytes_per_id x ids + bytes_per_bag x bags + bytes_per_row x distinct rows
+ *           + gather_factor x ids x (weight row + gradient row)
+ *           + output_factor x outputs
+ *           + update_factor x 2 x distinct rows x (weight row + its optimizer state)
+ *
+ * Gradients and outputs are fp32, and rows are read in sectors of 32 bytes. The cost of an id that
+ * does not shrink with width is mostly that of sorting it. */
+#ifndef AS_COST_LOOKUP_FORMULA_H
+#define AS_COST_LOOKUP_FORMULA_H
+
+#include "cost/workload.h"
+#include "task/hardware.h"
+
+/* One shard's part of the sum. */
+double as_lookup_ms(const struct as_lookup_rates *rates, const struct as_workload *workload);
+
+#endif
