@@ -104,7 +104,6 @@ static bool list_embark(struct as_catalog *catalog, const struct group *groups, 
                 return false;
             listing->rows = AS_MIN(group->rows, max_rows);
             listing->dim = group->dim;
-            listing->traits.optimizer = AS_SGD;
             listing->feature.pooling_factor = (double)group->pooling_factor;
             listing->has_pooling_factor = true;
             as_popularity_zipf(&popularity, listing->rows, embark_exponent, 0);

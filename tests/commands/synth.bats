@@ -33,7 +33,7 @@ load helpers
 embark_totals() { # PRESET TABLES ROWS IDS
     as-synth --preset "$1" --out-dir d
     holds ".[0] | .batch_size == 65536 and (.tables | [length, (map(.row) | add), (map(.pooling_factor) | add)] == [$2, $3, $4] and
-        all(.optimizer == \"sgd\" and (.dim_drawn | not)))" d/table_configs.json
+        all(.optimizer == null and (.dim_drawn | not)))" d/table_configs.json
 }
 
 @test "the EMBark presets have HugeCTR's totals" {
