@@ -234,8 +234,12 @@ static bool set_hosts(struct as_cluster *c, const struct sources *s, struct as_e
     const bool has_inter =
         o->bandwidths[AS_INTER] || o->latencies_us[AS_INTER] >= 0 || as_json_get(s->file, "inter");
     c->topology.devices_per_host = local;
-    if (has_inter && !stated && local == c->ndevices)
+    if (has_inter && !stated && !s->defaults.hardware)
         return as_fail(err, AS_USAGE, "links between hosts need --devices-per-host");
+    if (has_inter && !stated && local == c->ndevices)
+        as_notice(s->defaults.observer,
+                  "all devices share one host, so nothing travels between hosts; see "
+                  "--devices-per-host");
     return c->ndevices % local == 0 ||
            as_fail(err, AS_USAGE,
                    "%d devices do not fill hosts of %" PRId64 "; see --devices-per-host",
