@@ -109,7 +109,7 @@ test-peers: commands $(BRIDGE) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) PYTHONPATH="$(CURDIR)/tests/manual:$(CURDIR)/tests/peers" AS_BUILD="$(abspath $(BUILD))" \
 		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/manual.bats
 
-bench: all $(BRIDGE) $(BANDWIDTH) $(PEERS)/autoshard_torch
+bench: all $(BRIDGE) $(BANDWIDTH) $(UNIT_TESTS) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) pipelines/bench/run $(BUILD) $(ONLY)
 
 gpu-bundle: all $(UNIT_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(BRIDGE)
