@@ -2,8 +2,8 @@
 
     against_torchrec.py FOLDER [TASK...] [--reuse]
 
-FOLDER/TASK keeps the task, each plan as a record, and the estimate of TorchRec's plan. A ratio
-above 1 means that our plan is the faster.
+FOLDER/TASK keeps the task, each plan as a record, and the estimate of TorchRec's plan. A ratio is
+the critical path of TorchRec's default plan over another plan's, so above 1 the other is faster.
 """
 
 from __future__ import annotations
@@ -47,13 +47,14 @@ class Task:
     devices: int
     optimizer: str = "rowwise_adagrad"
     greedy_proposals: int | None = None  # after which each of TorchRec's greedy proposers stops
+    has_few_tables: bool = False  # so TorchRec has much to gain by finer shards, and time to try
 
 
 META = "meta --dim-range 32,64,128,256 --num-tables"
 TASKS = {
-    "dlrm-8": Task("dlrm-dcnv2", 8),
-    "dlrm-64": Task("dlrm-dcnv2", 64),
-    "7table-64": Task("7table", 64, "sgd"),
+    "dlrm-8": Task("dlrm-dcnv2", 8, has_few_tables=True),
+    "dlrm-64": Task("dlrm-dcnv2", 64, has_few_tables=True),
+    "7table-64": Task("7table", 64, "sgd", has_few_tables=True),
     "180table-16": Task("180table", 16, "sgd"),
     "510table-16": Task("510table", 16, "sgd"),
     "meta80-8": Task(f"{META} 80", 8),
@@ -61,7 +62,7 @@ TASKS = {
     "meta856-128": Task(f"{META} 856", 128, greedy_proposals=10),
 }
 SETTINGS = {  # as-plan's options beside the hardware and the number of devices
-    "torchrec_costs": "--replicate --estimator torchrec "
+    "torchrec_costs": f"--replicate --estimator torchrec --devices-per-host {DEVICES_PER_HOST} "
     f"--intra-bandwidth {INTRA_GB}GB --inter-bandwidth {INTER_GB}GB",
     "default_costs": "--replicate",
     "no_flags": "",
@@ -72,7 +73,7 @@ SETTINGS = {  # as-plan's options beside the hardware and the number of devices
 class Result:
     estimate: Estimate
     seconds: float  # by the planner's own clock
-    counted_bytes: list[int]  # for each device, by the plan itself; TorchRec's has none
+    counted_bytes: list[int]  # by our plan, for each device, without dense layers
 
     @property
     def ranks_undercounted(self) -> int:
@@ -139,18 +140,25 @@ def fingerprint(task: Task, record: Record) -> str:
     return hashlib.sha256(given.encode()).hexdigest()[:16]
 
 
-def plan_theirs(task: Task, record: Record, judge: Judge, folder: Path, reuse: bool) -> Result:
-    kept = folder / f"torchrec-{fingerprint(task, record)}.json"
+def plan_theirs(
+    task: Task, label: str, record: Record, judge: Judge, folder: Path, reuse: bool
+) -> Result:
+    kept = folder / f"{label}-{fingerprint(task, record)}.json"
     if reuse and kept.exists():
         earlier = json.loads(kept.read_text())
         return Result(Estimate(**earlier["estimate"]), earlier["seconds"], [])
     started = time.perf_counter()
-    plan = judge.plan(task.greedy_proposals)
+    plan = judge.plan(task.greedy_proposals, is_tuned=label == "torchrec_tuned")
     seconds = time.perf_counter() - started
     planned = plan_to_record(
-        plan, record, ndevices=task.devices, devices_per_host=DEVICES_PER_HOST, seconds=seconds
+        plan,
+        record,
+        ndevices=task.devices,
+        devices_per_host=DEVICES_PER_HOST,
+        label=label,
+        seconds=seconds,
     )
-    (folder / "torchrec.jsonl").write_text(json.dumps(planned) + "\n")
+    (folder / f"{label}.jsonl").write_text(json.dumps(planned) + "\n")
     result = Result(judge.estimate(plan), seconds, [])
     kept.write_text(json.dumps(asdict(result)) + "\n")
     return result
@@ -161,9 +169,10 @@ def plan_ours(task: Task, setting: str, judge: Judge, folder: Path) -> Result:
     line = run(["as-plan", *options.split(), folder / "task.jsonl"])
     (folder / f"{setting}.jsonl").write_text(line)
     export = json.loads(run(["as-export", "--format", "torchrec"], line))
-    plan = json.loads(line)["plan"]
+    record = json.loads(line)
+    plan, dense = record["plan"], record.get("dense_bytes", 0)
     parts = (plan["memory"][part] for part in ("weights", "state", "buffers"))
-    counted = [sum(device) for device in zip(*parts, strict=True)]
+    counted = [sum(device) - dense for device in zip(*parts, strict=True)]
     return Result(judge.estimate(load_plan(export, judge.model)), plan["seconds"], counted)
 
 
@@ -193,8 +202,10 @@ def compare(task: Task, folder: Path, reuse: bool) -> Results:
     print(f"{folder.name}: {len(tables)} tables on {task.devices} GPUs, {task.optimizer}")
     if task.greedy_proposals:
         print(f"  TorchRec is cut short: {task.greedy_proposals} proposals for each greedy order")
-    results = {"torchrec": plan_theirs(task, record, judge, folder, reuse)}
-    show(results, "torchrec")
+    results = {}
+    for label in ("torchrec", "torchrec_tuned") if task.has_few_tables else ("torchrec",):
+        results[label] = plan_theirs(task, label, record, judge, folder, reuse)
+        show(results, label)
     for setting in SETTINGS:
         results[setting] = plan_ours(task, setting, judge, folder)
         show(results, setting)
@@ -209,6 +220,7 @@ def summarise(tasks: dict[str, Results]) -> None:
         least = min(ratios, key=ratios.__getitem__)
         print(
             f"  {setting:<14} geometric mean {statistics.geometric_mean(ratios.values()):.3f}x, "
+            f"median {statistics.median(ratios.values()):.3f}x, "
             f"least {ratios[least]:.3f}x ({least}); "
             f"{sum(result.estimate.ranks_over_card for result in ours)} over the card, "
             f"{sum(result.ranks_undercounted for result in ours)} above our own count"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -27,11 +27,12 @@ from torchrec.distributed.planner.stats import NoopEmbeddingStats, _calculate_cr
 from torchrec.distributed.planner.storage_reservations import HeuristicalStorageReservation
 from torchrec.distributed.planner.types import Shard, ShardingOption
 from torchrec.distributed.planner.utils import build_sharder_data_map, sharder_name
-from torchrec.distributed.types import PipelineType, ShardingPlan
+from torchrec.distributed.types import PipelineType, ShardingPlan, ShardingType
 
 CARD_BYTES = 80 * 2**30
 DEVICES_PER_HOST = 8
 HBM_GB, INTRA_GB, INTER_GB = 3350, 284, 46  # a second
+TUNED_MIN_PARTITION = 32  # columns; its estimator counts a narrower shard as this wide
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,18 @@ class Judge:
             for name, factor in pooling_factors.items()
         }
 
-    def plan(self, greedy_proposals: int | None) -> ShardingPlan:
-        """TorchRec's own plan, with its default proposers and its default reserve of 15%."""
-        proposers = None
+    def plan(self, greedy_proposals: int | None = None, is_tuned: bool = False) -> ShardingPlan:
+        """TorchRec's own plan, with its default proposers and its default reserve of 15%.
+
+        By default it tries no grid shards, and no shard under 128 columns. Tuned, it does.
+        """
+        constraints, proposers = self._constraints, None
+        if is_tuned:
+            types = [kind.value for kind in ShardingType]
+            constraints = {
+                name: replace(own, sharding_types=types, min_partition=TUNED_MIN_PARTITION)
+                for name, own in constraints.items()
+            }
         if greedy_proposals:
             greedy = (StoppedGreedyProposer(greedy_proposals, depth) for depth in (True, False))
             proposers = [GridSearchProposer(), *greedy, UniformProposer()]
@@ -107,7 +117,7 @@ class Judge:
             self._local_batch,
             proposer=proposers,
             stats=NoopEmbeddingStats(),
-            constraints=self._constraints,
+            constraints=constraints,
             debug=False,
         )
         return planner.plan(self.model, [self._sharder])
