@@ -65,7 +65,7 @@ int main(int argc, char **argv)
                     "the types for a table, by name or position"),
         AS_OPT_TEXT(0, "pin", &o.pins, "TABLE=N,...", "keep a table whole on device N"),
         AS_OPT_INT(0, "steps", &o.steps, 1, 1e13,
-                   "the search's effort (default 2000000, and 4000 for each table)"),
+                   "the search's effort (default 2000000, and 2500 for each table)"),
         AS_OPT_REAL(0, "time-limit", &o.time_limit, 1e-6, 1e9,
                     "seconds after which a search is cut short"),
         AS_OPT_TEXT(0, "from", &o.from, "FILE",

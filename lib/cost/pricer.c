@@ -187,7 +187,7 @@ void as_forecast_emit(const struct as_pricer *p, const struct as_plan *plan,
     };
     as_prediction_emit(names[p->source], &p->model.conditions, f->compute_ms, plan->ndevices, out);
     if (p->source == AS_PRICES_FORMULA || p->source == AS_PRICES_TORCHREC)
-        as_emit_string(out, "hardware", p->hardware.name);
+        as_emit_string(out, "preset", p->hardware.name);
     if (plan->topology.has_links) {
         as_emit_open(out, "comm_ms", '[');
         for (int d = 0; d < plan->ndevices; d++)

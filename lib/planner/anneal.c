@@ -1,6 +1,7 @@
 #include "planner/anneal.h"
 
 #include "core/machine.h"
+#include "planner/regroup.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,23 +11,35 @@
 #define LEAST_GAIN 1e-4 /* that makes a state the best */
 
 enum {
-    MOST_PLACES_TRIED = 64, /* for each block of a table that is cut anew */
+    MOST_PLACES_TRIED = 32, /* for each block of a table that is cut anew */
+    MOST_GROWTH = 4, /* of a table's blocks, in one step */
     SWEEPS_BETWEEN_SORTS = 16,
+    REGROUPS_PER_SWEEP = 4,
 };
+
+static int by_weight(const void *left, const void *right, void *partition)
+{
+    const struct as_partition *p = partition;
+    const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
+    const double a = as_even_ms(&p->path, p->space->tables[i].items);
+    const double b = as_even_ms(&p->path, p->space->tables[j].items);
+    return a != b ? AS_ORDER(b, a) : AS_ORDER(i, j);
+}
 
 bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_pool *pool,
                         struct as_error *err)
 {
     const size_t ntables = p->problem->task->ntables;
-    *a = (struct as_annealer){.partition = p,
-                              .random = as_random_stream(p->problem->seed, "search")};
+    *a = (struct as_annealer){.partition = p, .random = as_random_stream(p->problem->seed, "search")};
     if (!as_snapshot_create(&a->best, p->space, pool, err) ||
         !AS_POOL_NEW(pool, a->by_time, ntables, err) ||
         !AS_POOL_NEW(pool, a->by_size, ntables, err) ||
+        !AS_POOL_NEW(pool, a->by_weight, ntables, err) ||
         !AS_POOL_NEW(pool, a->saved_devices, p->space->most_shards, err))
         return false;
     for (uint32_t t = 0; t < ntables; t++)
-        a->by_time[t] = a->by_size[t] = t;
+        a->by_time[t] = a->by_size[t] = a->by_weight[t] = t;
+    qsort_r(a->by_weight, ntables, sizeof *a->by_weight, by_weight, p);
     return true;
 }
 
@@ -99,8 +112,8 @@ static int random_below(struct as_annealer *a, int bound)
 static void count_move(struct as_partition *p, size_t table, int block, int from, int to)
 {
     if (p->problem->origin)
-        p->path.now.moved_bytes +=
-            as_block_moved_bytes(p, table, block, to) - as_block_moved_bytes(p, table, block, from);
+        p->path.now.moved_bytes += as_block_moved_bytes(p, table, block, to) -
+                                   as_block_moved_bytes(p, table, block, from);
 }
 
 static void try_move(struct as_annealer *a, size_t table, bool goes_back)
@@ -151,6 +164,28 @@ static void try_swap(struct as_annealer *a, size_t one, size_t other)
     }
 }
 
+static void try_regroup(struct as_annealer *a)
+{
+    struct as_partition *p = a->partition;
+    struct as_block blocks[AS_MOST_CHANGED_BLOCKS];
+    const int one = random_below(a, p->path.ndevices), other = random_below(a, p->path.ndevices);
+    const int count = one == other ? 0 : as_regroup(p, one, other, a->penalty, blocks);
+    for (const struct as_block *b = blocks; b < blocks + count; b++) {
+        const struct as_sharding_option *o = p->tables[b->table].option;
+        const int from = p->tables[b->table].devices[b->block], to = one + other - from;
+        as_path_transfer(&p->path, o->type, from, to, o->base);
+        count_move(p, b->table, b->block, from, to);
+    }
+    p->steps += count / 2;
+    if (count == 0 || !decide(a))
+        return;
+    for (const struct as_block *b = blocks; b < blocks + count; b++) {
+        int *device = &p->tables[b->table].devices[b->block];
+        *device = one + other - *device;
+    }
+    keep_if_best(a);
+}
+
 static void place_anew(struct as_annealer *a, size_t table)
 {
     struct as_partition *p = a->partition;
@@ -167,18 +202,19 @@ static void place_anew(struct as_annealer *a, size_t table)
     }
 }
 
-/* Most options add so much work that no placing of their blocks could make up for it. */
+/* Most options add more work than a better placing could make up for. A shard stands in the way
+ * about as far as its time, times its share of the step. */
 static bool may_pay(const struct as_annealer *a, const struct as_sharding_option *old,
                     const struct as_sharding_option *option)
 {
     const struct as_critical_path *path = &a->partition->path;
-    const double added = as_even_ms(path, option) - as_even_ms(path, old);
-    const double largest =
-        old->largest.ms / path->fastest +
-        old->largest.ids * path->stages[as_ids_stage(old->type)].ms_per_unit +
-        old->largest.values * path->stages[as_values_stage(old->type)].ms_per_unit;
-    const double share = largest / path->now.step_ms;
-    return path->now.excess_bytes > 0 || added <= largest * AS_MIN(share, 1) + 4 * a->temperature;
+    const struct as_shard_cost largest = as_cost_in_ms(path, old->type, old->largest);
+    const double shard_ms = largest.ms / path->fastest + largest.ids + largest.values;
+    const double gain_ms = shard_ms * AS_MIN(shard_ms / path->now.step_ms, 1);
+    if (path->now.excess_bytes > 0)
+        return true;
+    return option->blocks <= MOST_GROWTH * old->blocks &&
+           as_even_ms(path, option) - as_even_ms(path, old) <= gain_ms + 4 * a->temperature;
 }
 
 static void try_option(struct as_annealer *a, size_t table)
@@ -205,22 +241,32 @@ static void try_option(struct as_annealer *a, size_t table)
     memcpy(own->devices, a->saved_devices, (size_t)old->blocks * sizeof *own->devices);
 }
 
-/* A swap is with a table of about the same time or size. The distance in rank is about log-uniform,
- * so that fine and coarse exchanges are tried alike at any number of tables. */
-static void take_step(struct as_annealer *a, int octaves)
+/* From 0 to about the number of tables, and about log-uniform. */
+static int random_distance(struct as_annealer *a)
 {
-    const int ntables = (int)a->partition->problem->task->ntables;
-    const int kind = random_below(a, 16), rank = random_below(a, ntables);
-    const uint32_t *order = kind < 4 ? a->by_size : a->by_time;
+    const int octaves = 64 - __builtin_clzll(a->partition->problem->task->ntables / 4 + 1);
+    return random_below(a, 2 << random_below(a, octaves));
+}
+
+/* A swap is with a table of about the same time or size, so that fine and coarse exchanges are tried
+ * alike at any number of tables. Half of the new cuts are tried on the heaviest tables. */
+static void take_step(struct as_annealer *a)
+{
+    enum { SWAP_BY_SIZE = 5, SWAP = 11, MOVE = 12, MOVE_BACK = 14, CUT = 15, CUT_HEAVY = 16 };
+    const struct as_search_space *space = a->partition->space;
+    const int ntables = (int)space->problem->task->ntables;
+    const int kind = random_below(a, space->has_choices ? CUT_HEAVY : MOVE_BACK);
+    const int rank = random_below(a, ntables);
     a->partition->steps++;
-    if (kind < 10) {
-        const int other = rank + 1 + random_below(a, 2 << random_below(a, octaves));
+    if (kind < SWAP) {
+        const uint32_t *order = kind < SWAP_BY_SIZE ? a->by_size : a->by_time;
+        const int other = rank + 1 + random_distance(a);
         if (other < ntables)
             try_swap(a, order[rank], order[other]);
-    } else if (kind < 14) {
-        try_move(a, order[rank], kind >= 12);
+    } else if (kind < MOVE_BACK) {
+        try_move(a, (size_t)rank, kind >= MOVE);
     } else {
-        try_option(a, order[rank]);
+        try_option(a, a->by_weight[kind < CUT ? rank : random_distance(a) % ntables]);
     }
 }
 
@@ -228,10 +274,9 @@ static void take_step(struct as_annealer *a, int octaves)
 static void sweep(struct as_annealer *a, int64_t end)
 {
     struct as_partition *p = a->partition;
-    const int octaves = 64 - __builtin_clzll(p->problem->task->ntables / 4 + 1);
     a->energy = energy_of(a, as_partition_outcome(p));
     while (p->steps < end)
-        take_step(a, octaves);
+        take_step(a);
 }
 
 /* The energy of a device that is off the mean by all of its load. */
@@ -246,36 +291,43 @@ static int64_t sweep_length(const struct as_annealer *a)
     return AS_MAX((int64_t)a->partition->problem->task->ntables, 32);
 }
 
-/* The penalty falls faster than it rises, so that most states break a cap by a little. */
+/* It falls faster than it rises, so that most states break a cap by a little. A state that has
+ * frozen over a cap is let go again. */
+static void adapt_penalty(struct as_annealer *a, bool fits, double usual, double rise)
+{
+    a->penalty *= fits ? 1 / (rise * rise * rise * rise) : rise;
+    a->penalty = a->penalty > usual * 1e5 ? usual : fmax(a->penalty, usual * 1e-6);
+}
+
 void as_anneal(struct as_annealer *a, int64_t steps, double heat)
 {
     struct as_partition *p = a->partition;
     const int64_t first = p->steps, length = sweep_length(a);
     const double unit = device_energy(a), usual_penalty = unit / p->path.mean_capacity;
-    const double cooling = fmin(LAST_HEAT / fmax(heat, 1e-9), 1);
-    const double rise = 1 + fmax(fmin(200.0 * (double)length / (double)(steps + 1), 1), 0.01);
-    const double fall = pow(rise, -4);
-    const double SM = 4, S0 = 1;
+    const double cooling = LAST_HEAT / fmax(heat, LAST_HEAT);
+    const double sweeps = (double)(steps + 1) / (double)length;
+    const double rise = 1 + fmax(fmin(200 / sweeps, 1), 0.01);
     a->penalty = usual_penalty;
     a->ceiling = INFINITY;
     as_partition_save(p, &a->best);
     sort_tables(a);
     for (int64_t s = 1; p->steps + length <= first + steps && !a->timed_out; s++) {
         const double progress = (double)(p->steps - first) / (double)steps;
-        const double now = heat * pow(cooling, progress);
-        a->temperature = now * now * unit;
-        a->smoothing = S0 * (1 - pow(progress, SM));
+        a->temperature = pow(heat * pow(cooling, progress), 2) * unit;
+        a->smoothing = 1 - pow(progress, 4);
         sweep(a, p->steps + length);
+        for (int i = 0; i < REGROUPS_PER_SWEEP; i++)
+            try_regroup(a);
 
         const struct as_outcome outcome = as_partition_outcome(p);
         if (outcome.excess > 0 && as_outcome_beats(outcome, a->best.outcome, 0))
             as_partition_save(p, &a->best);
-        a->penalty = outcome.excess == 0 ? fmax(a->penalty * fall, usual_penalty * 1e-6)
-                                         : fmin(a->penalty * rise, usual_penalty * 1e6);
-        if (s % SWEEPS_BETWEEN_SORTS == 0 && !a->is_sorted)
-            sort_tables(a);
-        if (s % SWEEPS_BETWEEN_SORTS == 0)
+        adapt_penalty(a, outcome.excess == 0, usual_penalty, rise);
+        if (s % SWEEPS_BETWEEN_SORTS == 0) {
+            if (!a->is_sorted)
+                sort_tables(a);
             a->timed_out = as_now() > p->problem->deadline;
+        }
     }
     as_partition_restore(p, &a->best);
 }

@@ -45,10 +45,13 @@ struct as_path_stage {
 
 struct as_path_totals {
     double step_ms, imbalance_ms;
-    double common_bytes; /* on every device; the caller adds to it */
     double excess_bytes; /* over the caps */
-    double moved_bytes;  /* by replanning; the caller adds to it */
     int64_t shards;
+
+    /* The caller adds to these. */
+    double common_bytes; /* on every device */
+    double moved_bytes;  /* by replanning */
+    int64_t cuts;
 };
 
 struct as_path_device {
@@ -73,7 +76,9 @@ struct as_critical_path {
     size_t logged;
 };
 
-/* The log has room for one table's shards to go and to come. */
+/* A change may take one table's shards away and bring them anew, or move this many blocks. */
+enum { AS_MOST_CHANGED_BLOCKS = 12 };
+
 bool as_path_create(struct as_critical_path *path, const struct as_search_space *space,
                     struct as_pool *pool, struct as_error *err);
 /* Leaves no shards, and the devices' offsets. */
@@ -91,13 +96,21 @@ void as_path_undo(struct as_critical_path *path);
 /* A stage's time, if its most loaded device has `load`. */
 double as_stage_ms(const struct as_critical_path *path, int stage, double load);
 
+/* A cost with its payloads in milliseconds, at the links' full rates. */
+static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *path,
+                                                 enum as_sharding type, struct as_shard_cost cost)
+{
+    cost.ids *= path->stages[as_ids_stage(type)].ms_per_unit;
+    cost.values *= path->stages[as_values_stage(type)].ms_per_unit;
+    return cost;
+}
+
 /* What an option adds to the step, if all loads are spread evenly. */
 static inline double as_even_ms(const struct as_critical_path *path,
-                                const struct as_sharding_option *o)
+                                const struct as_sharding_option *option)
 {
-    const double comm = o->total.ids * path->stages[as_ids_stage(o->type)].ms_per_unit +
-                        o->total.values * path->stages[as_values_stage(o->type)].ms_per_unit;
-    return o->total.ms / path->speeds + comm / path->ndevices;
+    const struct as_shard_cost total = as_cost_in_ms(path, option->type, option->total);
+    return total.ms / path->speeds + (total.ids + total.values) / path->ndevices;
 }
 
 #endif

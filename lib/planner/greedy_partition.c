@@ -62,7 +62,7 @@ int as_best_place(struct as_partition *p, size_t table, int block, const double 
             choice = first;
         }
     }
-    p->steps += 1 + tried * o->span / 16;
+    p->steps += 1 + tried * o->span / 10;
     return choice;
 }
 

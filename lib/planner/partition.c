@@ -2,7 +2,9 @@
 
 #include <math.h>
 
-#define SHARD_PRICE 0.002      /* that one more shard must gain, as a share of one device's time */
+/* What a cut must gain: a share of one device's time, or of one table's if that is less. */
+#define CUT_PRICE_OF_DEVICE 0.002
+#define CUT_PRICE_OF_TABLE 0.01
 #define LEAST_MOVE_PRICE 0.003 /* that any replanning must gain, as a share of the step */
 #define FULL_MOVE_PRICE 0.05   /* and that moving every byte must gain as well */
 
@@ -32,7 +34,7 @@ static struct as_assignment *create_assignments(const struct as_search_space *sp
 bool as_partition_create(struct as_partition *p, const struct as_search_space *space,
                          struct as_pool *pool, struct as_error *err)
 {
-    *p = (struct as_partition){.space = space, .problem = space->problem};
+    *p = (struct as_partition){.space = space, .problem = space->problem, .cut_price = fmin(CUT_PRICE_OF_DEVICE / space->plan->ndevices, CUT_PRICE_OF_TABLE / (double)space->problem->task->ntables)};
     return (p->tables = create_assignments(space, pool, err)) &&
            AS_POOL_NEW(pool, p->blocks, most_blocks(space), err) &&
            as_path_create(&p->path, space, pool, err);
@@ -90,11 +92,10 @@ double as_with_move_price(const struct as_search_space *space, double step_ms, d
 struct as_outcome as_partition_outcome(const struct as_partition *p)
 {
     const struct as_path_totals *now = &p->path.now;
-    const double extra_shards = (double)(now->shards - (int64_t)p->problem->task->ntables);
     return (struct as_outcome){
         .excess = now->excess_bytes + AS_MAX(now->moved_bytes - p->problem->move_budget, 0),
         .score = as_with_move_price(p->space, now->step_ms, now->moved_bytes) *
-                 (1 + SHARD_PRICE * extra_shards / p->path.ndevices),
+                 (1 + p->cut_price * (double)now->cuts),
     };
 }
 
@@ -119,6 +120,8 @@ void as_partition_add(struct as_partition *p, size_t table, int block, int sign)
         as_path_add(&p->path, option->type, first + i, as_option_cost(option, i), sign);
     if (block == 0)
         p->path.now.common_bytes += sign * option->common_bytes;
+    if (block > 0 || option->span > 1)
+        p->path.now.cuts += sign;
     p->path.now.moved_bytes += sign * as_block_moved_bytes(p, table, block, first);
 }
 

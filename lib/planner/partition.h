@@ -14,7 +14,7 @@ struct as_assignment {
 /* The less excess the better, and then the lower the score. */
 struct as_outcome {
     double excess; /* bytes over the caps and over the budget of moves */
-    double score;  /* the step, with a price on every shard and on every byte moved */
+    double score;  /* the step, with a price on every cut and on every byte moved */
 };
 
 static inline bool as_outcome_beats(struct as_outcome a, struct as_outcome b, double margin)
@@ -39,6 +39,7 @@ struct as_partition {
         double weight;
     } * blocks; /* room for ordering all that there can be */
 
+    double cut_price; /* as a share of the step */
     int64_t steps; /* the work so far, counted in moves tried */
 };
 

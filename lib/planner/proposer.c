@@ -7,10 +7,17 @@
 
 static const double load_limits[] = {INFINITY, 2, 1.4, 1, 0.7, 0.5, 0.3};
 
+static void reset_weights(struct as_proposer *p)
+{
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
+        p->type_weights[type] = 1;
+}
+
 bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *path,
                         struct as_pool *pool, struct as_error *err)
 {
     *p = (struct as_proposer){.path = path};
+    reset_weights(p);
     return AS_POOL_NEW(pool, p->options, path->space->problem->task->ntables, err) &&
            AS_POOL_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
@@ -50,14 +57,13 @@ double as_even_loads(const struct as_critical_path *path,
 static double cost_of(const struct as_critical_path *path, const struct as_sharding_option *o,
                       struct as_shard_cost limits)
 {
-    const double ids = o->largest.ids * path->stages[as_ids_stage(o->type)].ms_per_unit;
-    const double values = o->largest.values * path->stages[as_values_stage(o->type)].ms_per_unit;
-    return as_even_ms(path, o) + AS_MAX(o->largest.ms / path->fastest - limits.ms, 0) +
-           AS_MAX(ids - limits.ids, 0) + AS_MAX(values - limits.values, 0);
+    const struct as_shard_cost largest = as_cost_in_ms(path, o->type, o->largest);
+    return as_even_ms(path, o) + AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
+           AS_MAX(largest.ids - limits.ids, 0) + AS_MAX(largest.values - limits.values, 0);
 }
 
 /* Memory comes first, then the types, and then time. */
-static const struct as_sharding_option *choose(const struct as_critical_path *path,
+static const struct as_sharding_option *choose(const struct as_proposer *p,
                                                const struct as_table_options *options,
                                                unsigned types, struct as_shard_cost limits)
 {
@@ -70,7 +76,7 @@ static const struct as_sharding_option *choose(const struct as_critical_path *pa
         const bool has_type = types & AS_TYPE(o->type);
         if (bytes > best_bytes || (bytes == best_bytes && best_has_type && !has_type))
             continue;
-        const double ms = cost_of(path, o, limits);
+        const double ms = cost_of(p->path, o, limits) * p->type_weights[o->type];
         if (bytes == best_bytes && has_type == best_has_type &&
             ms >= best_ms * (1 - SIMPLER_MARGIN))
             continue;
@@ -86,7 +92,7 @@ static void choose_all(struct as_proposer *p, unsigned types, struct as_shard_co
 {
     const struct as_search_space *space = p->path->space;
     for (size_t t = 0; t < space->problem->task->ntables; t++)
-        p->options[t] = choose(p->path, &space->tables[t], types, limits);
+        p->options[t] = choose(p, &space->tables[t], types, limits);
 }
 
 /* A device's mean milliseconds of compute, of ids and of values, with no limit on a shard's load.
@@ -98,10 +104,10 @@ static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, do
     choose_all(p, types, (struct as_shard_cost){INFINITY, most_bytes, INFINITY, INFINITY});
     for (size_t t = 0; t < path->space->problem->task->ntables; t++) {
         const struct as_sharding_option *o = p->options[t];
-        mean.ms += o->total.ms / path->speeds;
-        mean.ids += o->total.ids * path->stages[as_ids_stage(o->type)].ms_per_unit / path->ndevices;
-        mean.values +=
-            o->total.values * path->stages[as_values_stage(o->type)].ms_per_unit / path->ndevices;
+        const struct as_shard_cost total = as_cost_in_ms(path, o->type, o->total);
+        mean.ms += total.ms / path->speeds;
+        mean.ids += total.ids / path->ndevices;
+        mean.values += total.values / path->ndevices;
     }
     return mean;
 }
@@ -119,6 +125,27 @@ void as_proposal_choose(struct as_proposer *p, const struct as_proposal *proposa
 {
     choose_within(p, proposal->types, mean_loads(p, proposal->types, proposal->most_bytes),
                   proposal->most_load);
+}
+
+/* Log-uniform, from 1 / most to most. */
+static double random_factor(struct as_random *random, double most)
+{
+    return pow(most, 2 * as_random_real(random) - 1);
+}
+
+void as_proposal_vary(struct as_proposer *p, struct as_random *random)
+{
+    enum { VARIED_PROPOSALS = 8 };
+    const size_t among = AS_MIN(p->count, VARIED_PROPOSALS);
+    const struct as_proposal *base = &p->proposals[as_random_below(random, among)];
+    struct as_shard_cost limits = mean_loads(p, base->types, base->most_bytes);
+    limits.ms *= random_factor(random, 3);
+    limits.ids *= random_factor(random, 3);
+    limits.values *= random_factor(random, 3);
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
+        p->type_weights[type] = random_factor(random, 1.6);
+    choose_all(p, base->types, limits);
+    reset_weights(p);
 }
 
 static void add_if_new(struct as_proposer *p, struct as_proposal proposal)

@@ -7,6 +7,7 @@
 #ifndef AS_PLANNER_PROPOSER_H
 #define AS_PLANNER_PROPOSER_H
 
+#include "core/random.h"
 #include "planner/critical_path.h"
 
 struct as_proposal {
@@ -20,6 +21,7 @@ struct as_proposal {
 struct as_proposer {
     const struct as_critical_path *path;
     const struct as_sharding_option **options; /* for each table, of the latest proposal */
+    double type_weights[AS_SHARDING_TYPES];    /* on each type's cost, while choosing */
     struct as_proposal *proposals;
     size_t count;
 };
@@ -31,6 +33,10 @@ bool as_proposer_create(struct as_proposer *proposer, const struct as_critical_p
 void as_propose(struct as_proposer *proposer, double most_bytes);
 /* Sets the proposer's options. */
 void as_proposal_choose(struct as_proposer *proposer, const struct as_proposal *proposal);
+
+/* Sets them at random, about one of the best proposals. A stage's maximum lies above its mean by
+ * more than the bound can know, so each type's cost is scaled by a random factor. */
+void as_proposal_vary(struct as_proposer *proposer, struct as_random *random);
 
 /* For any options: each stage's load if it could be spread evenly, but at least its largest
  * shard's, and the step at those loads. Compute is first raised by the factor `crowding`. */

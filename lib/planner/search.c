@@ -5,12 +5,12 @@
  *     partition.h          places a proposal's blocks greedily
  *     anneal.h             improves the best few of those partitions
  *
- * A cost model's loads are not quite sums, so the plan is then priced whole and corrected, in
- * turns. At last the greedy rules' plans, and the earlier one, get the chance to beat the result.
- */
+ * A cost model's loads are not quite sums, so the plan is then priced whole and corrected, in turns.
+ * At last the greedy rules' plans, and the earlier one, get the chance to beat the result. */
 #include "core/machine.h"
 #include "core/number.h"
 #include "planner/anneal.h"
+#include "planner/branch_and_bound.h"
 #include "planner/proposer.h"
 #include "task/capacity.h"
 #include "task/greedy.h"
@@ -19,8 +19,14 @@
 #include <string.h>
 
 #define GOOD_ENOUGH 0.002 /* a gap to the lowest bound that is not worth closing */
+#define TIGHT 0.9 /* of a device's cap */
 
-enum { KEPT_STARTS = 4, MODEL_CORRECTIONS = 6 };
+/* Heats, as anneal.h counts them. A hot run's lies between the last and 1. */
+#define COOL 0.01
+#define WARM 0.06
+#define LEAST_HOT 0.12
+
+enum { KEPT_STARTS = 4, STEPS_TO_VARY_A_TABLE = 25000, MODEL_CORRECTIONS = 6 };
 
 struct search {
     const struct as_problem *problem;
@@ -42,7 +48,7 @@ struct search {
 
 int64_t as_search_default_steps(const struct as_task *task)
 {
-    return 2000000 + 4000 * (int64_t)task->ntables;
+    return 2000000 + 2500 * (int64_t)task->ntables;
 }
 
 static int64_t share_of_budget(const struct search *s, double share)
@@ -90,15 +96,25 @@ static void replace_start(struct search *s, int i)
 static void try_start(struct search *s)
 {
     as_partition_greedily(&s->partition, s->proposer.options);
-    as_anneal(&s->annealer, AS_MIN(100 * count_blocks(s), share_of_budget(s, 0.02)), 0.01);
+    as_anneal(&s->annealer, AS_MIN(100 * count_blocks(s), share_of_budget(s, 0.02)), COOL);
     replace_start(s, KEPT_STARTS - 1);
 }
 
-/* Smaller shards are proposed only while nothing fits. */
+static bool is_memory_tight(struct search *s)
+{
+    const struct as_critical_path *path = &s->partition.path;
+    as_partition_restore(&s->partition, s->starts);
+    for (int d = 0; d < path->ndevices; d++)
+        if (path->devices[d].bytes + path->now.common_bytes > TIGHT * path->devices[d].capacity)
+            return true;
+    return false;
+}
+
+/* Smaller shards are proposed once if memory is tight, and then for as long as nothing fits. */
 static void try_proposals(struct search *s, double worth_ms)
 {
     static const double sizes[] = {INFINITY, 0.5, 0.25, 0.1, 0.01}; /* of a device */
-    for (size_t i = 0; i < AS_COUNT(sizes) && (i < 2 || !fits(s)); i++) {
+    for (size_t i = 0; i < AS_COUNT(sizes); i++) {
         const int64_t end = steps_taken(s) + share_of_budget(s, i == 0 ? 0.2 : 0.08);
         as_propose(&s->proposer, sizes[i] * s->partition.path.mean_capacity);
         s->lowest_bound_ms = fmin(s->lowest_bound_ms, s->proposer.proposals->bound_ms);
@@ -111,6 +127,8 @@ static void try_proposals(struct search *s, double worth_ms)
             as_proposal_choose(&s->proposer, proposal);
             try_start(s);
         }
+        if (isinf(s->starts->outcome.excess) || (fits(s) && (i > 0 || !is_memory_tight(s))))
+            break;
     }
 }
 
@@ -119,25 +137,50 @@ static bool is_good_enough(const struct search *s)
     return fits(s) && s->starts->outcome.score <= s->lowest_bound_ms * (1 + GOOD_ENOUGH);
 }
 
-/* In ever longer runs. Few blocks freeze in whatever basin they are in, so their runs stay short
- * and many, and take turns among the starts. While nothing fits, it goes on past its budget. */
+static void try_variations(struct search *s)
+{
+    const int64_t most = steps_taken(s) + STEPS_TO_VARY_A_TABLE * (int64_t)s->problem->task->ntables;
+    const int64_t end = AS_MIN(share_of_budget(s, 0.35), most);
+    while (s->space.has_choices && steps_taken(s) < end && !is_good_enough(s) && !is_late(s)) {
+        double loads[AS_STAGES];
+        as_proposal_vary(&s->proposer, &s->annealer.random);
+        s->partition.steps += 16 + 2 * (int64_t)s->problem->task->ntables;
+        const double bound_ms = as_even_loads(&s->partition.path, s->proposer.options, 1, loads);
+        if (!fits(s) || bound_ms < s->starts->outcome.score)
+            try_start(s);
+    }
+}
+
+/* True if the task is so small that every partition could be tried. */
+static bool try_all(struct search *s)
+{
+    if (s->problem->task->ntables > AS_MOST_BRANCHED_TABLES || s->problem->origin || is_late(s))
+        return false;
+    return as_branch_and_bound(&s->partition, s->starts, GOOD_ENOUGH,
+                               share_of_budget(s, fits(s) ? 0.3 : 2));
+}
+
+/* In ever longer runs, mostly from the best start. Few blocks freeze in whatever basin they are in,
+ * so their runs stay short and many, and every other one is hot and takes its turn among the starts.
+ * While nothing fits, it goes on past its budget. */
 static void anneal_starts(struct search *s)
 {
     const int64_t end = AS_MAX(share_of_budget(s, 0.95), steps_taken(s) + share_of_budget(s, 0.3));
+    const int64_t last_end = AS_MAX(end, share_of_budget(s, 5));
     as_partition_restore(&s->partition, s->starts);
-    const int64_t blocks = count_blocks(s);
-    const int64_t longest = 100 * blocks * blocks;
+    const int64_t blocks = count_blocks(s), longest = 50 * blocks * blocks;
     int64_t length = 400 * blocks;
     for (int run = 0; !is_good_enough(s) && !is_late(s); run++) {
-        const int64_t before = steps_taken(s), left = (fits(s) ? end : 5 * end) - before;
-        const int turn = run % 2 ? run / 2 % KEPT_STARTS : 0;
-        const int i = left < 2 * length || isinf(s->starts[turn].outcome.excess) ? 0 : turn;
-        const double heat =
-            s->problem->origin ? 0.03 : 0.2 * pow(1, 2 * as_random_real(&s->annealer.random) - 1);
+        const int64_t left = (fits(s) ? end : last_end) - steps_taken(s);
+        const bool is_last = left < 2 * length;
+        const int turn = run % 2 == 0 || is_last ? 0 : run / 2 % KEPT_STARTS;
+        const int i = isinf(s->starts[turn].outcome.excess) ? 0 : turn;
+        const bool is_hot = run % 2 == 1 && length >= longest / 5 && !s->problem->origin;
         if (left < 64 * blocks)
             break;
         as_partition_restore(&s->partition, &s->starts[i]);
-        as_anneal(&s->annealer, left < 2 * length ? left : length, heat);
+        as_anneal(&s->annealer, is_last ? left : length,
+                  is_hot ? pow(LEAST_HOT, as_random_real(&s->annealer.random)) : WARM);
         replace_start(s, i);
         length = AS_MAX(length, AS_MIN(3 * length, longest));
     }
@@ -149,7 +192,9 @@ static bool find_partition(struct search *s, double worth_ms)
     try_proposals(s, worth_ms);
     if (isinf(s->starts->outcome.excess))
         return false;
-    anneal_starts(s);
+    try_variations(s);
+    if (!try_all(s))
+        anneal_starts(s);
     as_partition_restore(&s->partition, s->starts);
     return true;
 }
@@ -264,9 +309,8 @@ static bool consider_earlier(struct search *s, struct as_error *err)
     struct as_plan plan;
     bool exists = false;
     bool ok = as_origin_restate(p->origin, p->id_shares, s->plan, &plan, &exists, err);
-    exists &=
-        plan.ndevices == s->plan->ndevices &&
-        as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
+    exists &= plan.ndevices == s->plan->ndevices &&
+              as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
     for (size_t t = 0; ok && t < p->task->ntables; t++)
         exists &= plan.sharding[t] == AS_TABLE_WISE ||
                   (p->pricer->source != AS_PRICES_STATED &&

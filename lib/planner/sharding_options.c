@@ -271,6 +271,7 @@ static bool enumerate(struct enumerator *e, struct as_table_options *out, struct
         return false;
     memcpy(out->items, e->options, stored * sizeof *out->items);
     out->count = e->count;
+    e->space->has_choices |= stored > 1;
     for (const struct as_sharding_option *o = out->items; o < out->items + stored; o++) {
         out->most_blocks = AS_MAX(out->most_blocks, o->blocks);
         e->space->most_shards = AS_MAX(e->space->most_shards, as_option_shards(o));

@@ -37,6 +37,7 @@ struct as_search_space {
     double common_bytes; /* on every device, whatever is chosen */
     double least_bytes;  /* that the shards take together */
     int most_shards;     /* of any option */
+    bool has_choices;    /* some table has more than one option */
 
     /* Whole tables are offered as column_wise with one block, and not as table_wise. They then
      * share the cut tables' all-to-all, where each type would wait for one of its own. */
