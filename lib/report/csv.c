@@ -11,7 +11,7 @@ static void add_plan_figures(const struct as_section *s, const struct as_row *ro
 {
     as_csv_text(out, row->label);
     as_text_printf(out, "%d,%s,", s->setting.ndevices,
-                   s->setting.caps ? as_real((double)s->setting.most_cap).text : "");
+                   s->setting.memories ? as_real((double)row->most_cap).text : "");
     as_csv_text(out, s->setting.hardware ? s->setting.hardware : "");
     as_csv_text(out, s->samples > 0 ? "sample" : "");
     as_text_printf(out, "%zu,%zu,%zu,", row->count, row->measured, row->failed);
@@ -57,6 +57,7 @@ static void add_plans(const struct as_summary *summary, struct as_text *out)
         as_text_puts(out, "distributed,hosts,carrier,shared_cores,measured_step_ms,"
                           "measured_compute_ms,measured_comm_ms,measured_wait_ms,"
                           "predicted_step_ms,prediction_error,");
+    as_text_puts(out, "memory_bytes,predicted_path_ms,predicted_path_speedup,");
     as_csv_end_line(out);
     for (size_t i = 0; i < summary->nsections; i++) {
         const struct as_section *s = &summary->sections[i];
@@ -64,6 +65,9 @@ static void add_plans(const struct as_summary *summary, struct as_text *out)
             add_plan_figures(s, row, out);
             if (summary->has_distributed)
                 add_step_figures(&s->setting.fabric, row, out);
+            as_csv_whole(out, s->setting.memories ? (double)s->setting.most_memory : NAN);
+            as_csv_figure(out, row->predicted.ms);
+            as_csv_figure(out, row->predicted.gain.speedup);
             as_csv_end_line(out);
         }
     }

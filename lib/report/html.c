@@ -59,7 +59,8 @@ void as_render_html(const struct as_summary *summary, struct as_text *out)
 {
     const struct as_sheet sheet = {out, .is_page = true};
     struct as_text words = {0};
-    as_text_printf(out, "%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
+    as_text_printf(out, "%s%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
+                   summary->nsections > 0 ? as_plan_figures_style : "",
                    summary->has_distributed ? as_steps_style : "",
                    summary->results->runs.count > 0 ? as_runs_style : "",
                    as_any_compressed(&summary->results->runs) ||
@@ -76,6 +77,7 @@ void as_render_html(const struct as_summary *summary, struct as_text *out)
     as_render_graphs(&summary->results->placements, sheet);
     for (size_t i = 0; i < summary->nsections; i++) {
         as_render_section(&summary->sections[i], sheet);
+        as_render_plan_figures(&summary->sections[i], out);
         as_render_bars(&summary->sections[i], out);
     }
     add_failures(summary->results, out);

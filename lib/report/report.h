@@ -26,7 +26,7 @@ struct as_report_options {
 bool as_report(const struct as_report_options *options, FILE *out,
                const struct as_observer *observer, int64_t *failures, struct as_error *err);
 
-/* Appends, for each record, which device is slowest and why, and what fills its memory. */
+/* Appends, for each record, where its step goes and what fills its memory. */
 bool as_explain(const struct as_report_options *options, const struct as_observer *observer,
                 struct as_text *out, int64_t *failures, struct as_error *err);
 

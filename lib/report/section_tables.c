@@ -68,10 +68,23 @@ static void fill_forecast(const struct as_row *row, struct as_grid *grid)
     as_grid_add(grid, as_percent_off(row->forecast.worst_error).text);
 }
 
+static void fill_predicted(const struct as_row *row, struct as_grid *grid)
+{
+    const struct as_predicted_steps *steps = &row->predicted;
+    const double comm_ms = steps->ms - steps->compute_ms;
+    add_count(grid, row->count);
+    add_count(grid, row->failed);
+    add_figure(grid, steps->compute_ms);
+    add_figure(grid, comm_ms > 0 ? comm_ms : NAN);
+    add_figure(grid, steps->ms);
+    add_gain(grid, steps->gain);
+    add_figure(grid, row->planning_ms);
+}
+
 /* What follows a row's label. */
 struct columns {
     const char *caption;
-    const char *headings[8]; /* up to a NULL */
+    const char *headings[9]; /* up to a NULL */
     void (*fill)(const struct as_row *row, struct as_grid *grid);
 };
 
@@ -79,7 +92,7 @@ static const struct columns of_loads[] = {
     {NULL,
      {"tasks", "failed", "slowest ms", "balance", "speed-up", "95% interval", "planning ms"},
      fill_loads},
-    {"With communication, which is modelled and not measured, on the device that then ends last",
+    {"The critical path, whose collectives are modelled and not measured",
      {"measured ms", "modelled comm ms", "step ms", "speed-up", "95% interval"},
      fill_modelled},
 };
@@ -93,6 +106,12 @@ static const struct columns of_steps[] = {
      {"tasks", "predicted ms", "measured ms", "mean error", "worst error"},
      fill_forecast},
 };
+
+static const struct columns of_predictions = {"The step as it is predicted, and not measured",
+                                              {"tasks", "failed", "compute ms", "comm ms",
+                                               "predicted ms", "speed-up", "95% interval",
+                                               "planning ms"},
+                                              fill_predicted};
 
 static void add_table(const struct as_section *section, const struct columns *columns,
                       struct as_sheet sheet)
@@ -116,6 +135,8 @@ void as_render_section_tables(const struct as_section *section, struct as_sheet 
 {
     const bool is_distributed = section->setting.fabric.is_distributed;
     const int count = is_distributed ? 2 + section->has_forecast : 1 + section->has_comm;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && (section->measured > 0 || !section->shows_predictions); i++)
         add_table(section, is_distributed ? &of_steps[i] : &of_loads[i], sheet);
+    if (section->shows_predictions)
+        add_table(section, &of_predictions, sheet);
 }

@@ -8,7 +8,7 @@
 
 static bool same_devices(const struct as_setting *a, const struct as_setting *b)
 {
-    return a->ndevices == b->ndevices && a->caps == b->caps;
+    return a->ndevices == b->ndevices && a->memories == b->memories;
 }
 
 static struct as_section *find_section(const struct as_summary *summary,
@@ -27,7 +27,7 @@ static struct as_section *find_section(const struct as_summary *summary,
 }
 
 /* A result that was not measured names no hardware. It joins the measured ones with its devices
- * and caps, if those all name the same. */
+ * and memory, if those all name the same. */
 static struct as_section *section_for(struct as_summary *summary, const struct as_result *result)
 {
     struct as_section *found = NULL;
@@ -72,6 +72,7 @@ static bool sort_into_rows(struct as_summary *summary, struct as_error *err)
         row_for(section, items[i].label)->count++;
         section->has_comm |= items[i].step_ms > 0;
         section->has_forecast |= items[i].together.predicted_ms > 0 && items[i].ms > 0;
+        section->shows_predictions |= items[i].predicted.ms > 0 && !items[i].latencies_ms;
         summary->has_distributed |= items[i].setting.fabric.is_distributed;
         section->samples += items[i].is_sample;
         section->measured += items[i].latencies_ms != NULL;
@@ -110,6 +111,7 @@ static void average(struct as_row *row)
         const struct as_result *result = row->results[i];
         row->failed += result->failure != NULL;
         row->measured += result->latencies_ms != NULL;
+        row->most_cap = AS_MAX(row->most_cap, result->most_cap);
         slowest += result->spread.max;
         balance += result->spread.balance;
         modelled += result->step_ms > 0;
@@ -123,7 +125,7 @@ static void average(struct as_row *row)
     row->planning_ms = mean(seconds * 1e3, planned);
     row->comm_ms = mean(comm, modelled);
     row->step_ms = mean(step, modelled);
-    row->gain = row->modelled_gain = (struct as_gain){NAN, NAN, NAN};
+    row->gain = row->modelled_gain = row->predicted.gain = (struct as_gain){NAN, NAN, NAN};
 }
 
 static void average_steps(struct as_row *row)
@@ -143,6 +145,24 @@ static void average_steps(struct as_row *row)
     }
     row->steps = (struct as_steps){mean(sum.ms, count), mean(sum.compute_ms, count),
                                    mean(sum.comm_ms, count), mean(sum.wait_ms, count)};
+}
+
+static void average_predictions(struct as_row *row)
+{
+    struct as_predicted_steps *all = &row->predicted;
+    for (size_t i = 0; i < row->count; i++) {
+        const struct as_predicted_step *step = &row->results[i]->predicted;
+        if (step->ms <= 0)
+            continue;
+        if (all->count++ == 0)
+            all->predictor = step->predictor;
+        else if (all->predictor && strcmp(all->predictor, step->predictor) != 0)
+            all->predictor = NULL;
+        all->ms += step->ms;
+        all->compute_ms += step->compute_ms;
+    }
+    all->ms = mean(all->ms, all->count);
+    all->compute_ms = mean(all->compute_ms, all->count);
 }
 
 static void check_forecasts(struct as_row *row)
@@ -167,6 +187,8 @@ static void check_forecasts(struct as_row *row)
     check->error = mean(errors, check->count);
 }
 
+enum basis { MEASURED, MODELLED, PREDICTED };
+
 /* One task's results in a row. A task that was measured more than once counts once. */
 struct side {
     double log_ms, noise; /* NaN if nothing was measured, or the noise is unknown */
@@ -174,19 +196,21 @@ struct side {
 };
 
 static struct side take_task(const struct as_row *row, size_t *at, uint64_t content,
-                             bool is_modelled)
+                             enum basis basis)
 {
     struct side side = {0};
     size_t count = 0;
     uint64_t previous = 0;
     for (; *at < row->count && row->results[*at]->content <= content; ++*at) {
         const struct as_result *result = row->results[*at];
-        const double ms = is_modelled ? result->step_ms : result->ms;
+        const double ms = basis == PREDICTED  ? result->predicted.ms
+                          : basis == MODELLED ? result->step_ms
+                                              : result->ms;
         if (result->content != content || ms <= 0)
             continue;
         count++;
         side.log_ms += log(ms);
-        side.noise += result->noise >= 0 ? result->noise : NAN;
+        side.noise += result->noise >= 0 && basis != PREDICTED ? result->noise : NAN;
         side.groups += result->group != previous ? result->group : 0;
         previous = result->group;
     }
@@ -204,19 +228,20 @@ static double t_quantile(size_t freedom)
 
 /* The interval is over tasks. One task has no spread, so its timing noise stands in. */
 static struct as_gain compare(const struct as_row *row, const struct as_row *baseline,
-                              bool is_modelled)
+                              enum basis basis)
 {
     struct as_gain result = {NAN, NAN, NAN};
     double sum = 0, squares = 0, margin = NAN;
     for (size_t at = 0, baseline_at = 0; at < row->count;) {
         uint64_t content = row->results[at]->content;
-        struct side own = take_task(row, &at, content, is_modelled),
-                    other = take_task(baseline, &baseline_at, content, is_modelled);
+        struct side own = take_task(row, &at, content, basis),
+                    other = take_task(baseline, &baseline_at, content, basis);
         double gain = other.log_ms - own.log_ms;
         if (isnan(gain))
             continue;
         result.pairs++;
-        result.crosses_groups |= row != baseline && (own.groups != other.groups || own.groups == 0);
+        result.crosses_groups |= row != baseline && basis != PREDICTED &&
+                                 (own.groups != other.groups || own.groups == 0);
         sum += gain;
         squares += gain * gain;
         margin = 2 * hypot(own.noise, other.noise);
@@ -234,15 +259,24 @@ static struct as_gain compare(const struct as_row *row, const struct as_row *bas
 
 static const struct as_row *find_baseline(const struct as_section *section, const char *name)
 {
-    const struct as_row *first_measured = NULL;
+    const struct as_row *first = NULL;
     for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
-        if (name ? as_name_equal(row->label, name)
-                 : row->measured > 0 && strcmp(row->label, "random") == 0)
+        const bool has_times = (section->measured > 0 ? row->measured : row->predicted.count) > 0;
+        if (name ? as_name_equal(row->label, name) : has_times && strcmp(row->label, "random") == 0)
             return row;
-        if (!first_measured && row->measured > 0)
-            first_measured = row;
+        if (!first && has_times)
+            first = row;
     }
-    return name ? NULL : first_measured;
+    return name ? NULL : first;
+}
+
+static void compare_all(struct as_row *row, const struct as_row *baseline)
+{
+    const char *own = row->predicted.predictor, *other = baseline->predicted.predictor;
+    row->gain = compare(row, baseline, MEASURED);
+    row->modelled_gain = compare(row, baseline, MODELLED);
+    if (own && other && strcmp(own, other) == 0)
+        row->predicted.gain = compare(row, baseline, PREDICTED);
 }
 
 /* Lists the labels of the first section of plans, and of the first of placements. */
@@ -273,14 +307,13 @@ bool as_summarise(struct as_summary *summary, const struct as_results *results,
         for (size_t i = 0; i < s->nrows; i++) {
             average(&s->rows[i]);
             average_steps(&s->rows[i]);
+            average_predictions(&s->rows[i]);
             check_forecasts(&s->rows[i]);
         }
         s->baseline = find_baseline(s, baseline);
         found |= s->baseline != NULL;
-        for (size_t i = 0; s->baseline && i < s->nrows; i++) {
-            s->rows[i].gain = compare(&s->rows[i], s->baseline, false);
-            s->rows[i].modelled_gain = compare(&s->rows[i], s->baseline, true);
-        }
+        for (size_t i = 0; s->baseline && i < s->nrows; i++)
+            compare_all(&s->rows[i], s->baseline);
     }
     for (size_t i = 0; i < results->placements.nfamilies; i++)
         found |= results->placements.baselines[i] != NULL;

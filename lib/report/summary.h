@@ -25,12 +25,22 @@ struct as_forecast_check {
     bool lacks_comm; /* some prediction has no communication in it */
 };
 
+/* The steps that the records predict, by any model. */
+struct as_predicted_steps {
+    size_t count;
+    double ms, compute_ms; /* means */
+    const char *predictor; /* NULL if there is none, or there are several */
+    struct as_gain gain;
+};
+
 struct as_row {
     const char *label;
     const struct as_result **results; /* by their task's content */
     size_t count, measured, failed;
     double slowest_ms, balance, planning_ms, comm_ms, step_ms; /* means over its own results */
+    int64_t most_cap;
     struct as_steps steps;
+    struct as_predicted_steps predicted;
     struct as_forecast_check forecast;
     struct as_gain gain;          /* of the distributed step, or else of the slowest device */
     struct as_gain modelled_gain; /* of the slowest device with modelled communication */
@@ -42,6 +52,7 @@ struct as_section {
     size_t nrows;
     const struct as_row *baseline; /* or NULL */
     bool has_comm, has_forecast;
+    bool shows_predictions;                     /* some plan has one, and was not measured */
     size_t count, samples, measured, synthetic; /* results: in all, from the sample, ... */
 };
 
@@ -53,8 +64,9 @@ struct as_summary {
     struct as_pool pool;
 };
 
-/* With no `baseline`, each section takes "random", or else its first measured label. Free the
- * summary after a failure too. */
+/* With no `baseline`, each section takes "random", or else its first measured label; or if
+ * nothing was measured, the same among the labels with a prediction. Free the summary after a
+ * failure too. */
 bool as_summarise(struct as_summary *summary, const struct as_results *results,
                   const char *baseline, struct as_error *err);
 void as_summary_free(struct as_summary *summary);

@@ -197,14 +197,31 @@ void as_svg_dot(struct as_text *out, struct as_spot at, double radius)
     as_text_printf(out, " r=\"%s\"/>", pixels(radius).text);
 }
 
+static void begin_box(struct as_text *out, const char *class, struct as_spot corner, double width,
+                      double height)
+{
+    begin(out, "rect", class);
+    add_spot(out, "x", "y", corner);
+    add_spot(out, "width", "height", (struct as_spot){width, height});
+}
+
+void as_svg_box(struct as_text *out, const char *class, struct as_spot corner, double width,
+                double height, const char *title)
+{
+    begin_box(out, class, corner, width, height);
+    as_text_puts(out, title ? ">" : "/>");
+    if (title) {
+        add_title(out, title, "");
+        as_text_puts(out, "</rect>");
+    }
+}
+
 void as_svg_bar(struct as_text *out, struct as_time_bar bar)
 {
     char remark[96];
     snprintf(remark, sizeof remark, ": %s ms%s%s", as_figure(bar.ms).text, bar.what ? " of " : "",
              bar.what ? bar.what : "");
-    begin(out, "rect", bar.class);
-    add_spot(out, "x", "y", bar.corner);
-    add_spot(out, "width", "height", (struct as_spot){bar.width, bar.height});
+    begin_box(out, bar.class, bar.corner, bar.width, bar.height);
     as_text_putc(out, '>');
     add_title(out, bar.name, remark);
     as_text_puts(out, "</rect>");

@@ -57,6 +57,9 @@ void as_svg_polyline(struct as_text *out, const char *class, const struct as_spo
                      size_t count);
 void as_svg_dot(struct as_text *out, struct as_spot at, double radius);
 
+void as_svg_box(struct as_text *out, const char *class, struct as_spot corner, double width,
+                double height, const char *title);
+
 /* Its tooltip is "`name`: `ms` ms", and then " of `what`" unless that is NULL. */
 struct as_time_bar {
     const char *class, *name;

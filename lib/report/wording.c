@@ -18,13 +18,13 @@ static void word_title(const struct as_section *section, struct as_text *out)
 {
     const struct as_setting *setting = &section->setting;
     as_text_printf(out, "%d device%s", setting->ndevices, AS_PLURAL(setting->ndevices));
-    if (!setting->caps)
+    if (!setting->memories)
         as_text_puts(out, " with no cap");
-    else if (setting->least_cap == setting->most_cap)
-        as_text_printf(out, " of %s", as_bytes((double)setting->most_cap).text);
+    else if (setting->least_memory == setting->most_memory)
+        as_text_printf(out, " of %s", as_bytes((double)setting->most_memory).text);
     else
-        as_text_printf(out, " of %s to %s", as_bytes((double)setting->least_cap).text,
-                       as_bytes((double)setting->most_cap).text);
+        as_text_printf(out, " of %s to %s", as_bytes((double)setting->least_memory).text,
+                       as_bytes((double)setting->most_memory).text);
     if (setting->hardware)
         as_text_printf(out, ", measured on %s", setting->hardware);
     else
@@ -92,6 +92,50 @@ static void word_notes(const struct as_section *section, struct as_text *out)
                           "ratio; see as-measure --window.\n");
 }
 
+static void word_predictions(const struct as_section *section, struct as_text *out)
+{
+    const struct as_row *rows = section->rows, *end = rows + section->nrows, *first = NULL;
+    bool is_mixed = false, is_compared = false;
+    for (const struct as_row *row = rows; row < end; row++) {
+        if (section->measured == 0 && row->predicted.count == 0 && row->failed < row->count)
+            as_text_printf(out, "%s has no predicted step; see as-plan --hardware.\n", row->label);
+        if (row->predicted.count == 0)
+            continue;
+        first = first ? first : row;
+        is_mixed = is_mixed || !row->predicted.predictor ||
+                   strcmp(row->predicted.predictor, first->predicted.predictor) != 0;
+        is_compared |= row != section->baseline && row->predicted.gain.pairs > 0;
+    }
+    if (!section->shows_predictions || !first)
+        return;
+    if (!is_mixed)
+        as_text_printf(out, "The steps are predicted by %s.\n", first->predicted.predictor);
+    for (const struct as_row *row = rows; is_mixed && row < end; row++)
+        if (row->predicted.count > 0)
+            as_text_printf(out, "%s is predicted by %s.\n", row->label,
+                           row->predicted.predictor ? row->predicted.predictor : "several models");
+    if (is_mixed)
+        as_text_puts(out, "Steps that different models predicted are not compared.\n");
+    if (is_compared && section->baseline)
+        as_text_printf(out,
+                       "Predicted speed-up: the step under %s over the step under each, as a "
+                       "geometric mean.\n",
+                       section->baseline->label);
+}
+
+/* Plans on the same devices may keep different reserves. */
+static void word_caps(const struct as_section *section, struct as_text *out)
+{
+    const struct as_row *rows = section->rows, *end = rows + section->nrows;
+    bool differ = false;
+    for (const struct as_row *row = rows; row < end; row++)
+        differ |= row->most_cap != rows->most_cap;
+    for (const struct as_row *row = rows; differ && row < end; row++)
+        as_text_printf(
+            out, "%s%s for %s%s", row == rows ? "The reserves differ, so the caps are " : ", ",
+            as_bytes((double)row->most_cap).text, row->label, row + 1 == end ? ".\n" : "");
+}
+
 void as_render_section(const struct as_section *section, struct as_sheet sheet)
 {
     struct as_text words = {0};
@@ -100,6 +144,8 @@ void as_render_section(const struct as_section *section, struct as_sheet sheet)
     word_source(section, &words);
     as_sheet_remarks(sheet, &words);
     as_render_section_tables(section, sheet);
+    word_predictions(section, &words);
+    word_caps(section, &words);
     word_notes(section, &words);
     as_sheet_notes(sheet, &words);
 }
@@ -109,11 +155,11 @@ void as_summary_notes(const struct as_summary *summary, struct as_text *out)
     int64_t strays = summary->results->strays;
     bool uncapped = false, capped = false;
     for (size_t i = 0; i < summary->nsections; i++)
-        *(summary->sections[i].setting.caps ? &capped : &uncapped) = true;
+        *(summary->sections[i].setting.memories ? &capped : &uncapped) = true;
     if (capped && uncapped)
         as_text_puts(
-            out,
-            "To compare a plan that has no cap with the others, give it their capacity_bytes.\n");
+            out, "To compare a plan that has no cap with the others, give it their capacity_bytes "
+                 "and reserve_bytes.\n");
     if (strays > 0)
         as_text_printf(out, "%" PRId64 " record%s %s.\n", strays, AS_PLURAL(strays),
                        summary->results->runs.count + summary->results->reductions.count > 0
