@@ -120,8 +120,8 @@ void as_render_bars(const struct as_section *section, struct as_text *out)
     else if (section->measured > 0)
         as_text_puts(
             out, "<h3>Each device&#39;s latency</h3>\n<p>One bar for each device, from device 0 "
-                 "on the left, to one scale within a task. The slowest sets the step time, "
-                 "and is marked.</p>\n");
+                 "on the left, to one scale within a task. The others wait for the slowest, "
+                 "which is marked.</p>\n");
     for (size_t count = 0; (next = next_task(section, drawn, count)); count++) {
         if (count == MOST_TASKS_DRAWN) {
             as_text_printf(out, "<p>Only the first %d tasks are drawn.</p>\n", MOST_TASKS_DRAWN);

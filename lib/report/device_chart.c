@@ -14,7 +14,7 @@ enum { MOST_SHARDS_DRAWN = 8, MOST_SHARDS_IN_MEMORY = 3 };
 
 /* In pixels. A column of figures is placed by its right edge. */
 enum {
-    TOP = 38,
+    TOP = 44,
     ROW = 16,
     BAR = 13,
     DEVICE_X = 38,
@@ -27,6 +27,7 @@ enum {
     BYTES_X = 992,
     WIDTH = 996,
     LETTER = 6,
+    LEAST_WIDTH = 3,
 };
 
 static const char *const memory_classes[] = {"weights", "state", "buffers"};
@@ -50,15 +51,33 @@ static void add_tipped_box(struct chart *c, const char *class, struct as_spot at
     as_text_cut(&c->tip, 0);
 }
 
+/* The first of its table's names that fits. */
 static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_spot at,
                            double width)
 {
-    const char *name = c->b->task->tables[s->table].name;
+    const struct as_label label = as_table_label(c->b->task, s->table);
     const struct as_numeral number = as_whole((int64_t)s->table);
-    if (!name || (double)strlen(name) * LETTER + 4 > width)
-        name = number.text;
-    if ((double)strlen(name) * LETTER + 4 <= width)
-        as_svg_text(c->out, "in", (struct as_spot){at.x + 3, at.y + 10}, AS_ANCHOR_START, name);
+    const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
+    for (size_t i = 0; i < AS_COUNT(names); i++) {
+        if (names[i] && (double)strlen(names[i]) * LETTER + 4 <= width) {
+            as_svg_text(c->out, "in", (struct as_spot){at.x + 3, at.y + 10}, AS_ANCHOR_START,
+                        names[i]);
+            return;
+        }
+    }
+}
+
+/* The shards from `first` on, as one box that is wide enough to point at. */
+static void add_smaller_shards(struct chart *c, struct as_shares shares, size_t first,
+                               struct as_spot at, double width)
+{
+    const size_t count = shares.count - first;
+    as_text_printf(&c->tip, "%zu smaller shard%s:", count, AS_PLURAL(count));
+    for (size_t i = first; i < AS_MIN(shares.count, first + MOST_SHARDS_DRAWN); i++)
+        as_text_printf(&c->tip, "%s %s", i > first ? "," : "",
+                       as_table_label(c->b->task, shares.items[i].shard->table).text);
+    as_text_puts(&c->tip, count > MOST_SHARDS_DRAWN ? " and more" : "");
+    add_tipped_box(c, "others", at, fmax(width, LEAST_WIDTH));
 }
 
 static bool add_compute(struct chart *c, int device, double y, struct as_error *err)
@@ -74,6 +93,8 @@ static bool add_compute(struct chart *c, int device, double y, struct as_error *
         const struct as_shard *s = shares.items[drawn].shard;
         const double share =
             shares.total > 0 ? shares.items[drawn].amount / shares.total : 1 / (double)shares.count;
+        if (share * width < LEAST_WIDTH)
+            break;
         as_shard_wording(b, s, &c->tip);
         as_text_printf(&c->tip, "; about %s ms; %s", as_figure(share * ms).text,
                        as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
@@ -81,11 +102,8 @@ static bool add_compute(struct chart *c, int device, double y, struct as_error *
         add_shard_name(c, s, at, share * width);
         at.x += share * width;
     }
-    if (drawn < shares.count) {
-        as_text_printf(&c->tip, "%zu more shard%s", shares.count - drawn,
-                       AS_PLURAL(shares.count - drawn));
-        add_tipped_box(c, "others", at, fmax(COMPUTE_X + width - at.x, 0));
-    }
+    if (drawn < shares.count)
+        add_smaller_shards(c, shares, drawn, at, COMPUTE_X + width - at.x);
     as_svg_text(c->out, NULL, (struct as_spot){COUNT_X, y + 10}, AS_ANCHOR_END,
                 as_whole((int64_t)shares.count).text);
     as_svg_text(c->out, device == b->slowest ? "most" : NULL, (struct as_spot){MS_X, y + 10},

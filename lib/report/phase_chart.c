@@ -18,9 +18,10 @@ const char as_plan_figures_style[] =
     ".plans summary{cursor:pointer;font-size:.9rem}.plans details p{font-size:.85rem}\n"
     ".plans .key span{padding:0 .4rem 0 .3rem;border-left:.9rem solid var(--c);white-space:nowrap}"
     "\n"
-    ".plans .compute,.plans .table_wise{--c:#86aedb}.plans .ids,.plans .row_wise{--c:#7fc4a4}\n"
-    ".plans .forward,.plans .communication,.plans .column_wise{--c:#ecbb5e}\n"
-    ".plans .backward,.plans .table_column_wise{--c:#e8926b}.plans .table_row_wise{--c:#c3cf6e}\n"
+    ".plans .ids{--c:#7fc4a4}.plans .forward,.plans .communication{--c:#ecbb5e}\n"
+    ".plans .backward{--c:#e8926b}.plans .compute,.plans .table_wise{--c:#86aedb}\n"
+    ".plans .column_wise{--c:#8fd0e0}.plans .table_column_wise{--c:#d3bf9e}\n"
+    ".plans .row_wise{--c:#c3cf6e}.plans .table_row_wise{--c:#e6dc8c}\n"
     ".plans .grid_shard{--c:#bba1dd}.plans .data_parallel{--c:#e79cbd}\n"
     ".plans .waiting,.plans .others{--c:#b4bcc7}\n"
     ".plans .weights{--c:#3f6fa8}.plans .state{--c:#c2491d}.plans .buffers{--c:#3d9a78}\n"
@@ -30,13 +31,14 @@ const char as_plan_figures_style[] =
 static void add_phase_name(const struct as_step_phase *p, struct as_spot at, double width,
                            struct as_text *out)
 {
-    char names[3][64];
+    char names[4][64];
     const char *kind = as_phase_kind_names[p->kind];
     const char *type = p->collective ? as_sharding_names[p->type] : "";
     const char *space = p->collective ? " " : "";
     snprintf(names[0], sizeof *names, "%s%s%s, device %d", kind, space, type, p->device);
     snprintf(names[1], sizeof *names, "%s%s%s", kind, space, type);
     snprintf(names[2], sizeof *names, "%s", p->collective ? type : kind);
+    snprintf(names[3], sizeof *names, "%s", kind);
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         if ((double)strlen(names[i]) * LETTER + 6 <= width) {
             as_svg_text(out, "in", (struct as_spot){at.x + 4, at.y + 15}, AS_ANCHOR_START,
@@ -54,7 +56,7 @@ static void add_path(const struct as_result *result, double y, double most_ms, s
     as_text_add(&words, result->label, as_whole_characters(result->label, LONGEST_LABEL));
     as_text_printf(&words, ": %s ms, %s", as_figure(path->ms).text, path->basis);
     if (*result->figure->predictor)
-        as_text_printf(&words, ", by %s", result->figure->predictor);
+        as_text_printf(&words, " by %s", result->figure->predictor);
     as_svg_text(out, "heading", (struct as_spot){0, y + 12}, AS_ANCHOR_START,
                 as_text_string(&words));
     for (const struct as_step_phase *p = path->phases; p < path->phases + path->count; p++) {

@@ -74,6 +74,8 @@ static void explain_critical_path(const struct as_plan_breakdown *b, struct as_t
 {
     if (b->is_measured) {
         as_text_printf(out, "The step is %s ms (%s).\n", as_figure(b->path.ms).text, b->path.basis);
+        if (b->costs->is_torchrec && b->comm.total_ms > 0)
+            as_text_puts(out, "The collectives are modelled by TorchRec's estimator.\n");
     } else {
         as_text_printf(out, "The predicted step is %s ms, by ", as_figure(b->path.ms).text);
         as_add_tamed(out, as_text_string(&b->predictor), "");
@@ -227,8 +229,9 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
     if (!list_shards(b, device, AS_ALL_TYPES, AS_BY_MEMORY, out, err))
         return false;
     if (common > 0)
-        as_text_printf(out, "  %10s  inputs, receive buffers%s, as on every device\n",
-                       as_bytes(common).text, b->task->dense_bytes > 0 ? " and dense layers" : "");
+        as_text_printf(out, "  %10s  %s, as on every device\n", as_bytes(common).text,
+                       b->task->dense_bytes > 0 ? "inputs, receive buffers and dense layers"
+                                                : "inputs and receive buffers");
     return true;
 }
 

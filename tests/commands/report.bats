@@ -54,7 +54,7 @@ timed() {
 @test "the page is self-contained, has a bar for each device, and keeps names as text" {
     { timed '<script>=1,"' 10 2 && timed '=cmd' 10 3; } >records
     as-report --out page.html records
-    [ "$(grep -o '<rect' page.html | wc -l)" = 4 ]
+    [ "$(grep -o '<title>device' page.html | wc -l)" = 4 ]
     has page.html "<title>device 0: 3.00 ms</title>"
     has page.html "&#60;script&#62;"
     exits 1 grep -E '<script|src=|href=|url\(|@import' page.html
@@ -86,10 +86,11 @@ stepped() {
     grep -qE '^mine +1 +0 +6.00 +2.00x ' out
     grep -qE '^mine +2.50 +2.00 +1.50 +4.00 +0.25$' out
     exits 0 as-report -f csv records
-    grep -qE '^mine,2,,H,,1,1,0,4,0.25,random,2,.*,false,,,,,,true,1,mpi,false,6,2.5,2,1.5,,$' out
-    grep -qE '^random,.*,false,,,,,,false,,,,,,,,,$' out
+    grep -qE '^mine,2,,H,,1,1,0,4,0.25,random,2,.*,false,,,,,,true,1,mpi,false,6,2.5,2,1.5,,,,,$' out
+    grep -qE '^random,.*,false,,,,,,false,,,,,,,,,,,,$' out
     head -1 records | as-report -o page.html
-    [ "$(grep -o '<rect' page.html | wc -l)" = 6 ]
+    [ "$(grep -o '<title>rank' page.html | wc -l)" = 6 ]
+    has page.html '<title>waiting: 6.00 ms measured, 50% of the step; device 0</title>'
     has page.html 'y="0" width="8" height="75"><title>rank 1: 9.00 ms of waiting</title>'
 }
 
@@ -106,7 +107,9 @@ stepped() {
     has out "Device 0 is slowest: 4.00 ms of measured compute, where the mean is 2.50, plus 2.00 ms of measured comm"
     has out "It waits 4.00 ms, where the mean is 5.50 and the most is 7.00."
     [ "$(grep -c 'A fitted model predicted' out)" = 2 ]
-    exits 1 grep modelled <(as-report records && as-report --explain records)
+    grep -qE '^communication +2.00 +20% +0 +- +measured$' out
+    has out "The collectives were not timed apart."
+    exits 1 grep modelled <(as-report records)
     stepped a 10 4 10 '.predicted = {model: "cost", step_ms: 4}' | as-report >out
     has out "predicted without communication"
 }
@@ -124,4 +127,152 @@ stepped() {
     refused '.comm_ms = [2]' "comm_ms has 1 item; it must have 2"
     refused '.wait_ms[1] = -1' "wait_ms: a time is -1"
     refused '.wait_ms[1] = 1' "rank 1's latency, comm_ms and wait_ms add up to 4, but step_ms is 10"
+}
+
+# linked [OPTION...]: table 0 lies on device 1, and table 1 on device 0. A device sends half of each
+# buffer, at 1,000 bytes a millisecond. Device 1's ids are 2,000 x 8 + 1,000 x 4 = 20,000 bytes, which
+# take 10 ms. Device 0's outputs are 1,000 x 8 x 4 = 32,000 bytes, which take 16 ms each way.
+linked() {
+    echo '{"batch_size":1000,"tables":[{"name":"hot","rows":8192,"dim":4,"pooling_factor":2,"cost_ms":8},
+        {"name":"wide","rows":65536,"dim":8,"pooling_factor":1,"cost_ms":3}]}' | jq -c "${EDIT:-.}" |
+        as-plan -d 2 --pin 0=1,1=0 --intra-bandwidth 1MB --intra-latency 0 "$@"
+}
+
+@test "an explanation lists the phases in order, and the shards behind those that matter" {
+    linked >plan
+    exits 0 as-report --explain plan
+    has out "The predicted step is 50.0 ms, by the tables' cost_ms. Nothing was measured."
+    diff - <(grep -A4 '^phase' out | tr -s ' ') <<'END'
+phase ms share device buffer basis
+ids all-to-all, table_wise 10.0 20% 1 19.53 KiB modelled
+compute 8.00 16% 1 - predicted
+forward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
+backward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
+END
+    grep -A1 'Device 1 has the largest buffer of table_wise ids' out | grep -qF '100%  table 0 (hot)'
+    grep -A1 'Device 0 has the largest buffer of table_wise outputs' out | grep -qF '100%  table 1 (wide)'
+    exits 1 grep -E 'replicate|out of date' <(as-report --explain plan)
+
+    jq -c '.measured.latencies_ms = [158, 2]' plan | as-report --explain >out
+    has out "The step is 200 ms (measured compute and modelled collectives)."
+    grep -qE '^compute +158 +79% +0 +- +measured$' out
+    has out "largest buffer of table_wise outputs"
+    [ "$(grep -c 'largest buffer' out)" = 1 ]
+}
+
+@test "an explanation prefers the record's figures, and models those that it lacks" {
+    linked >plan
+    jq -c '.predicted.phases[0].ms = 60 | .predicted += {step_ms: 100, replicated_step_ms: 80}' plan |
+        as-report --explain >out
+    grep -qE '^ids all-to-all, table_wise +60.0 +60% ' out
+    has out "The record's collectives take 92.0 ms, but those of the plan as it stands take 42.0"
+    has out "the predicted step would be 80.0 ms in place of 100, or 25% faster"
+    jq -c 'del(.predicted.phases) | .predicted.step_ms = 35' plan | as-report --explain >out
+    has out "The predicted step is 50.0 ms"
+    has out "The record predicts 35.0 ms and lists no phases"
+    jq -c 'del(.predicted)' plan | as-report --explain >out
+    has out "The predicted step is 50.0 ms, by the tables' cost_ms"
+    jq -c 'del(.predicted, .plan.topology)' plan | as-report --explain >out
+    has out "The predicted step is 8.00 ms"
+    has out "its collectives are left out"
+    exits 0 as-report --explain "$DATA/stored/records/plans.jsonl"
+
+    jq -c '.predicted.phases[0].device = 2' plan >bad
+    fails 1 "bad:1: predicted: phases: device is 2" as-report --explain bad
+    fails 0 "bad:1: the plan is not drawn: predicted: phases: device is 2" as-report -f html bad
+    jq -c '.predicted.phases += .predicted.phases' plan >bad
+    fails 1 "table_wise has two ids phases" as-report --explain bad
+}
+
+@test "an explanation prices with each plan's own hardware and estimator" {
+    cp "$TOP/data/hardware/v100.json" card.json
+    for costs in "--hardware v100" "--hardware b200 --estimator torchrec" "" "--hardware ./card.json"; do
+        # shellcheck disable=SC2086
+        tiny | as-plan -d 2 $costs
+    done >plans
+    exits 0 as-report --explain plans
+    diff - <(sed -n 's/^Its compute, as estimated by //p' out | head -3) <<'END'
+the built-in formula for the v100:
+TorchRec's estimator for the b200:
+the built-in formula for the h100:
+END
+    [ "$(grep -c -e 'out of date' -e 'stands in' out)" = 0 ]
+    grep '^The predicted step' out >before
+    rm card.json
+    fails 0 "card.json" as-report --explain plans
+    has out "card.json, cannot be read, so the h100 stands in"
+    grep '^The predicted step' out | diff before -
+}
+
+@test "an explanation gives the memory's rule, cap and reserve" {
+    linked -m 8MiB --reserve 25% --memory-rule weights | as-report --explain >out
+    has out "The memory rule is weights"
+    has out "Device 0, the fullest, holds 1 MiB of 6 MiB (8 MiB less a reserve of 2 MiB)."
+    linked | as-report --explain >out
+    has out "The task names no optimizer, so no state is counted"
+    # Adam keeps two fp32 moments for each of 65,536 x 8 weights.
+    EDIT='.optimizer = "adam"' linked | as-report --explain >out
+    has out "The memory rule is training"
+    has out "weights 1 MiB, optimizer state 4 MiB and buffers"
+    [ "$(grep -c 'names no optimizer' out)" = 0 ]
+}
+
+@test "plans that were not measured are compared by their predicted steps, if one model made them" {
+    linked >plan
+    edited() { jq -c ".plan.label = \"$1\" | $2" plan; }
+    { edited slow '.predicted.step_ms = 100' && cat plan && edited other '.predicted.model = "torchrec"' &&
+        edited bare 'del(.predicted)'; } >records
+    exits 0 as-report records
+    has out "The step as it is predicted, and not measured"
+    grep -qE '^search +1 +0 +8.00 +42.0 +50.0 +2.00x +- ' out
+    grep -qE '^other +1 +0 +8.00 +42.0 +50.0 +- +- ' out
+    has out "other is predicted by TorchRec's estimator."
+    has out "bare has no predicted step"
+    exits 0 as-report -f csv records
+    grep -qE '^label,.*,memory_bytes,predicted_path_ms,predicted_path_speedup$' out
+    grep -qE '^search,2,[0-9]+,,,1,0,0,,,slow,,,,0,.*,50,2$' out
+}
+
+@test "plans are compared whatever reserve they keep, and so are their failures" {
+    { tiny && tiny 1e9; } >tasks
+    { as-plan -d 2 -m 20MiB --alg size_greedy tasks || as-plan -d 2 -m 20MiB tasks || true; } |
+        jq -c 'if .plan then .measured = {hardware: "H", latencies_ms: [1, if .plan.alg == "search" then 2 else 3 end]} else . end' >records
+    exits 1 as-report records
+    [ "$(grep '^2 devices' out)" = "2 devices of 20 MiB, measured on H" ]
+    grep -qE '^search +2 +1 +2.00 +0.50 +1.50x' out
+    has out "the caps are 20 MiB for size_greedy, 17 MiB for search."
+    exits 1 as-report -f csv records
+    grep -qE '^size_greedy,2,20971520,H,.*,20971520,,$' out
+    grep -qE '^search,2,17825792,H,.*,20971520,[0-9.e-]+,$' out
+}
+
+@test "the page draws the phases, shards and memory of a plan that was not measured" {
+    EDIT='.optimizer = "adam" | .tables[0].name = "<b>"' linked -m 28MiB --reserve 25% >plan
+    as-report -o page.html plan
+    has page.html "search: 50.0 ms, predicted by the tables&#39; cost_ms"
+    # The step is 996 pixels wide, so the ids take 199.2 and compute 159.4.
+    has page.html '<rect class="compute" x="199.2" y="17" width="159.4" height="22"><title>compute: 8.00 ms predicted, 16%'
+    has page.html "backward all-to-all, table_wise: 16.0 ms modelled, 32% of the step; device 0 has the largest buffer, 31.25 KiB"
+    has page.html "<title>table 0 (&#60;b&#62;), table_wise: 8192 x 4, pooling factor 2; about 8.00 ms"
+    # 28 MiB are 280 pixels, from 640 on.
+    has page.html '<rect class="weights" x="640" y="44" width="10" height="13"/><rect class="state" x="650" y="44" width="40"'
+    has page.html '<rect class="reserve" x="850" y="44" width="70"'
+    exits 1 grep -E '<b>|Measured compute|<script|src=|href=|url\(' page.html
+    jq -c '.measured.latencies_ms = [5, 4]' plan | as-report -o page.html
+    has page.html "search: 47.0 ms, measured compute and modelled collectives"
+    has page.html "Measured compute"
+}
+
+@test "the page stays small for many devices and for many plans" {
+    jq -nc '{tables: [range(856) | {rows: 1000, dim: 16, pooling_factor: 1}]} | .tables[199].rows = 1e6 |
+        .plan = {ndevices: 200, allocation: [range(856) | . % 200]}' >plan
+    as-report -o page.html plan
+    has page.html "Only 128 of the 200 devices are drawn"
+    has page.html 'text-anchor="end">199</text>' # the fullest
+    [ "$(grep -o '<rect class="weights"' page.html | wc -l)" = 128 ]
+    (($(wc -c <page.html) < 300000))
+    linked | jq -c '. as $record | range(250) as $i | $record | .task = $i | .tables[0].pooling_factor += $i' |
+        as-report -o page.html
+    has page.html "Of these 250 plans, 200 have their phases drawn and 24 their devices."
+    (($(wc -c <page.html) < 400000))
 }

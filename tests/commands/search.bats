@@ -178,12 +178,13 @@ lopsided() {
         jq -c '.measured = {latencies_ms: [5, 4]}' >timed
     exits 0 as-report timed
     has out "modelled and not measured"
-    grep -qE '^search +4.00 +26.0 +30.0' out
+    grep -qE '^search +5.00 +26.0 +31.0' out
     exits 0 as-report --explain timed
-    has out "Device 1 is slowest: 4.00 ms of measured compute, where the mean is 4.50, plus 26.0 ms of modelled"
-    has out "Its communication"
+    has out "The step is 31.0 ms (measured compute and modelled collectives)."
+    has out "Device 0 is slowest: 5.00 ms of measured compute, where the mean is 4.50."
+    has out "Device 1 has the largest buffer of table_wise ids"
     has out "100%  table 0 (hot), table_wise: 8000 x 4"
-    has out "Device 0, the fullest, holds 6.866 MiB of 7 GiB"
+    grep -qE '^Device 0, the fullest, holds .* of 5.95 GiB \(7 GiB less a reserve of 1.05 GiB\): weights 6.866 MiB' out
     fails 2 "plain text" as-report --explain -f csv timed
 }
 
