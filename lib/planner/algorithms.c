@@ -313,6 +313,13 @@ enum as_memory_rule as_planner_memory_rule(const struct as_planner *p, const str
     return p->searches || (task && task->trains) ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
 }
 
+/* Only the search can do without a table's receive buffers, by replicating it. */
+static double least_common_bytes(const struct as_attempt *a)
+{
+    return a->algorithm->needs & SEARCHES ? as_task_common_bytes(a->task, &a->plan)
+                                          : as_plan_common_bytes(a->task, &a->plan);
+}
+
 bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error *err)
 {
     const struct as_algorithm *algorithm = a->algorithm;
@@ -330,6 +337,7 @@ bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error 
         as_notice(p->observer, "the task names no optimizer, so no state is counted; name one with "
                                "as-select --optimizer before you train by the plan");
     if (!(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
+        !as_check_common_memory(&a->plan, least_common_bytes(a), err) ||
         (is_priced && !as_pricer_start(&p->pricer, a->task, p->observer, err)) ||
         !algorithm->place(p, a, &problem, err))
         return as_fail_at(err, "%s", algorithm->name);

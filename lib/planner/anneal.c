@@ -12,7 +12,7 @@
 
 enum {
     MOST_PLACES_TRIED = 32, /* for each block of a table that is cut anew */
-    MOST_GROWTH = 4, /* of a table's blocks, in one step */
+    MOST_GROWTH = 4,        /* of a table's blocks, in one step */
     SWEEPS_BETWEEN_SORTS = 16,
     REGROUPS_PER_SWEEP = 4,
 };
@@ -30,7 +30,8 @@ bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as
                         struct as_error *err)
 {
     const size_t ntables = p->problem->task->ntables;
-    *a = (struct as_annealer){.partition = p, .random = as_random_stream(p->problem->seed, "search")};
+    *a = (struct as_annealer){.partition = p,
+                              .random = as_random_stream(p->problem->seed, "search")};
     if (!as_snapshot_create(&a->best, p->space, pool, err) ||
         !AS_POOL_NEW(pool, a->by_time, ntables, err) ||
         !AS_POOL_NEW(pool, a->by_size, ntables, err) ||
@@ -112,8 +113,8 @@ static int random_below(struct as_annealer *a, int bound)
 static void count_move(struct as_partition *p, size_t table, int block, int from, int to)
 {
     if (p->problem->origin)
-        p->path.now.moved_bytes += as_block_moved_bytes(p, table, block, to) -
-                                   as_block_moved_bytes(p, table, block, from);
+        p->path.now.moved_bytes +=
+            as_block_moved_bytes(p, table, block, to) - as_block_moved_bytes(p, table, block, from);
 }
 
 static void try_move(struct as_annealer *a, size_t table, bool goes_back)
@@ -248,8 +249,8 @@ static int random_distance(struct as_annealer *a)
     return random_below(a, 2 << random_below(a, octaves));
 }
 
-/* A swap is with a table of about the same time or size, so that fine and coarse exchanges are tried
- * alike at any number of tables. Half of the new cuts are tried on the heaviest tables. */
+/* A swap is with a table of about the same time or size, so that fine and coarse exchanges are
+ * tried alike at any number of tables. Half of the new cuts are tried on the heaviest tables. */
 static void take_step(struct as_annealer *a)
 {
     enum { SWAP_BY_SIZE = 5, SWAP = 11, MOVE = 12, MOVE_BACK = 14, CUT = 15, CUT_HEAVY = 16 };

@@ -21,7 +21,7 @@ struct as_annealer {
     uint32_t *by_time, *by_size; /* the tables, by their largest shard */
     bool is_sorted;
     uint32_t *by_weight; /* the tables, by their whole work, the most first */
-    int *saved_devices; /* of a table, while it tries another option */
+    int *saved_devices;  /* of a table, while it tries another option */
 
     double temperature, penalty; /* in ms, and in ms for each byte of excess */
     double smoothing;            /* 1 for the power means, and 0 for the maxima */

@@ -24,7 +24,8 @@ static double bytes_in_all(const struct as_critical_path *path, const struct as_
     return o->total.bytes + o->common_bytes * path->ndevices;
 }
 
-/* More shards never make a partition faster or smaller. `whole` is the least that all tables add. */
+/* More shards never make a partition faster or smaller. `whole` is the least that all tables add.
+ */
 static bool may_win(const struct tree *t, struct least whole)
 {
     const struct as_critical_path *path = &t->partition->path;
@@ -32,7 +33,8 @@ static bool may_win(const struct tree *t, struct least whole)
     const double slowest_ms = path->stages[AS_COMPUTE_STAGE].now.ms;
     const double launch_ms = as_launch_ms(t->partition->problem->pricer) / path->fastest;
     const double to_come = AS_MAX(whole.compute_ms + launch_ms - slowest_ms, 0);
-    const struct as_outcome bound = {.score = AS_MAX(so_far.score + to_come, whole.even_ms + launch_ms)};
+    const struct as_outcome bound = {.score =
+                                         AS_MAX(so_far.score + to_come, whole.even_ms + launch_ms)};
     return so_far.excess == 0 && whole.bytes <= t->room &&
            as_outcome_beats(bound, t->best->outcome, t->margin);
 }

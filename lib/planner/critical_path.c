@@ -27,7 +27,8 @@ bool as_path_create(struct as_critical_path *path, const struct as_search_space 
     const struct as_plan *plan = space->plan;
     *path = (struct as_critical_path){.space = space, .ndevices = plan->ndevices};
     if (!AS_POOL_NEW(pool, path->devices, plan->ndevices, err) ||
-        !AS_POOL_NEW(pool, path->undo_log, LOGGED_PER_SHARD * (4 * space->most_shards + 2 * AS_MOST_CHANGED_BLOCKS), err))
+        !AS_POOL_NEW(pool, path->undo_log,
+                     LOGGED_PER_SHARD * (4 * space->most_shards + 2 * AS_MOST_CHANGED_BLOCKS), err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         const double speed = as_device_speed(&plan->topology, d);

@@ -116,8 +116,11 @@ static bool lay(struct beam *b, struct candidate *c, double most_width, struct a
     double common_bytes = b->common_bytes;
     for (size_t i = 0; i < c->count; i++)
         common_bytes += c->pieces[i].common_bytes;
-    for (int d = 0; d < b->plan->ndevices; d++)
+    for (int d = 0; d < b->plan->ndevices; d++) {
         b->loads[d] = (struct load){.bytes = common_bytes};
+        if (common_bytes > (double)b->plan->capacity[d])
+            return true;
+    }
     for (size_t i = 0; i < c->count; i++) {
         struct piece *piece = &c->pieces[b->order[i]];
         if ((piece->shard.device = choose_device(b, piece, most_width)) < 0)

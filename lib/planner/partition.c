@@ -34,7 +34,11 @@ static struct as_assignment *create_assignments(const struct as_search_space *sp
 bool as_partition_create(struct as_partition *p, const struct as_search_space *space,
                          struct as_pool *pool, struct as_error *err)
 {
-    *p = (struct as_partition){.space = space, .problem = space->problem, .cut_price = fmin(CUT_PRICE_OF_DEVICE / space->plan->ndevices, CUT_PRICE_OF_TABLE / (double)space->problem->task->ntables)};
+    *p = (struct as_partition){
+        .space = space,
+        .problem = space->problem,
+        .cut_price = fmin(CUT_PRICE_OF_DEVICE / space->plan->ndevices,
+                          CUT_PRICE_OF_TABLE / (double)space->problem->task->ntables)};
     return (p->tables = create_assignments(space, pool, err)) &&
            AS_POOL_NEW(pool, p->blocks, most_blocks(space), err) &&
            as_path_create(&p->path, space, pool, err);

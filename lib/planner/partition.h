@@ -40,7 +40,7 @@ struct as_partition {
     } * blocks; /* room for ordering all that there can be */
 
     double cut_price; /* as a share of the step */
-    int64_t steps; /* the work so far, counted in moves tried */
+    int64_t steps;    /* the work so far, counted in moves tried */
 };
 
 bool as_partition_create(struct as_partition *partition, const struct as_search_space *space,

@@ -70,7 +70,8 @@ int as_regroup(struct as_partition *p, int one, int other, double penalty,
         on_other |= (unsigned)(a->devices[crossing[i].block] == other) << i;
     }
 
-    /* In Gray code order, one block crosses at a time. The last stays, or all could trade places. */
+    /* In Gray code order, one block crosses at a time. The last stays, or all could trade places.
+     */
     double least = INFINITY;
     for (unsigned i = 1; i < 1U << (count - 1); i++) {
         const unsigned bit = (unsigned)__builtin_ctz(i), crossed = i ^ i >> 1;

@@ -5,8 +5,9 @@
  *     partition.h          places a proposal's blocks greedily
  *     anneal.h             improves the best few of those partitions
  *
- * A cost model's loads are not quite sums, so the plan is then priced whole and corrected, in turns.
- * At last the greedy rules' plans, and the earlier one, get the chance to beat the result. */
+ * A cost model's loads are not quite sums, so the plan is then priced whole and corrected, in
+ * turns. At last the greedy rules' plans, and the earlier one, get the chance to beat the result.
+ */
 #include "core/machine.h"
 #include "core/number.h"
 #include "planner/anneal.h"
@@ -19,7 +20,7 @@
 #include <string.h>
 
 #define GOOD_ENOUGH 0.002 /* a gap to the lowest bound that is not worth closing */
-#define TIGHT 0.9 /* of a device's cap */
+#define TIGHT 0.9         /* of a device's cap */
 
 /* Heats, as anneal.h counts them. A hot run's lies between the last and 1. */
 #define COOL 0.01
@@ -139,7 +140,8 @@ static bool is_good_enough(const struct search *s)
 
 static void try_variations(struct search *s)
 {
-    const int64_t most = steps_taken(s) + STEPS_TO_VARY_A_TABLE * (int64_t)s->problem->task->ntables;
+    const int64_t most =
+        steps_taken(s) + STEPS_TO_VARY_A_TABLE * (int64_t)s->problem->task->ntables;
     const int64_t end = AS_MIN(share_of_budget(s, 0.35), most);
     while (s->space.has_choices && steps_taken(s) < end && !is_good_enough(s) && !is_late(s)) {
         double loads[AS_STAGES];
@@ -161,8 +163,8 @@ static bool try_all(struct search *s)
 }
 
 /* In ever longer runs, mostly from the best start. Few blocks freeze in whatever basin they are in,
- * so their runs stay short and many, and every other one is hot and takes its turn among the starts.
- * While nothing fits, it goes on past its budget. */
+ * so their runs stay short and many, and every other one is hot and takes its turn among the
+ * starts. While nothing fits, it goes on past its budget. */
 static void anneal_starts(struct search *s)
 {
     const int64_t end = AS_MAX(share_of_budget(s, 0.95), steps_taken(s) + share_of_budget(s, 0.3));
@@ -309,8 +311,9 @@ static bool consider_earlier(struct search *s, struct as_error *err)
     struct as_plan plan;
     bool exists = false;
     bool ok = as_origin_restate(p->origin, p->id_shares, s->plan, &plan, &exists, err);
-    exists &= plan.ndevices == s->plan->ndevices &&
-              as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
+    exists &=
+        plan.ndevices == s->plan->ndevices &&
+        as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
     for (size_t t = 0; ok && t < p->task->ntables; t++)
         exists &= plan.sharding[t] == AS_TABLE_WISE ||
                   (p->pricer->source != AS_PRICES_STATED &&

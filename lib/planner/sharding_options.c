@@ -72,6 +72,11 @@ static bool replica_may_pay(const struct enumerator *e)
     return e->plan->ndevices > 1 && (double)table->rows <= 2 * (ids + (double)task->batch_size);
 }
 
+static bool fills_row_blocks(int64_t rows, int blocks)
+{
+    return blocks > 1 && as_range_size(as_row_block(rows, blocks, blocks - 1)) > 0;
+}
+
 static void offer_column_blocks(struct enumerator *e, int blocks)
 {
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
@@ -80,7 +85,7 @@ static void offer_column_blocks(struct enumerator *e, int blocks)
     offer(e, AS_COLUMN_WISE, blocks, 1, is_new || e->plan->topology.has_links);
     offer(e, AS_TABLE_COLUMN_WISE, blocks, 1, is_new && !allows(e, AS_COLUMN_WISE));
     if (blocks <= world / local)
-        offer(e, AS_GRID_SHARD, blocks, local, 1 < local && local < world && local <= rows);
+        offer(e, AS_GRID_SHARD, blocks, local, local < world && fills_row_blocks(rows, local));
 }
 
 static void offer_all(struct enumerator *e)
@@ -101,9 +106,9 @@ static void offer_all(struct enumerator *e)
         if (table->dim % (4 * (int64_t)blocks) == 0 &&
             (blocks <= AS_MAX(world, USUAL_MOST_BLOCKS) || e->count == 0))
             offer_column_blocks(e, blocks);
-    offer(e, AS_ROW_WISE, 1, world, 1 < world && world <= table->rows);
+    offer(e, AS_ROW_WISE, 1, world, fills_row_blocks(table->rows, world));
     offer(e, AS_TABLE_ROW_WISE, 1, local,
-          1 < local && local <= table->rows && (local < world || !allows(e, AS_ROW_WISE)));
+          fills_row_blocks(table->rows, local) && (local < world || !allows(e, AS_ROW_WISE)));
     if (e->plan->topology.has_links)
         offer(e, AS_DATA_PARALLEL, 1, world, was_replica || replica_may_pay(e));
 }

@@ -118,7 +118,8 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
 void as_predictor_wording(const cJSON *predicted, struct as_text *out)
 {
     const char *model = as_json_string_or(predicted, "model", NULL);
-    const char *hardware = as_json_string_or(predicted, "hardware", NULL);
+    const char *fitted_on = as_json_string_or(predicted, "hardware", NULL);
+    const char *hardware = as_json_string_or(predicted, "preset", fitted_on);
     if (!model)
         as_text_puts(out, "an unnamed model");
     else if (strcmp(model, "built-in formula") == 0)

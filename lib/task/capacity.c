@@ -53,6 +53,18 @@ struct as_phrase as_raise_memory_phrase(const struct as_plan *plan, int device, 
     return phrase;
 }
 
+bool as_check_common_memory(const struct as_plan *plan, double common_bytes, struct as_error *err)
+{
+    for (int d = 0; d < plan->ndevices; d++)
+        if (common_bytes > (double)plan->capacity[d])
+            return as_fail(err, AS_NO_FIT,
+                           "every device needs %s for input batches, receive buffers and dense "
+                           "layers, but device %d has room for %s; %s, or use a smaller batch",
+                           as_bytes(common_bytes).text, d, as_cap_phrase(plan, d).text,
+                           as_raise_memory_phrase(plan, d, common_bytes).text);
+    return true;
+}
+
 bool as_check_total_memory(const struct as_plan *plan, double need, struct as_error *err)
 {
     double room = 0;

@@ -25,6 +25,8 @@ struct as_phrase as_reserve_phrase(const struct as_plan *plan);
 /* "raise --max-memory to at least 1234B", so that the device's cap becomes `need`. */
 struct as_phrase as_raise_memory_phrase(const struct as_plan *plan, int device, double need);
 
+/* Fails with AS_NO_FIT if some device has no room even for what all of them need. */
+bool as_check_common_memory(const struct as_plan *plan, double common_bytes, struct as_error *err);
 /* Fails with AS_NO_FIT if `need`, over all devices, is more than their caps add up to. */
 bool as_check_total_memory(const struct as_plan *plan, double need, struct as_error *err);
 

@@ -47,7 +47,8 @@ def proven(tables: list[tuple[int, int]], devices: int, cap: int) -> float:
 
 def search(tables: list[tuple[int, int]], devices: int, cap: int) -> float:
     task = {"tables": [{"rows": r, "dim": 4, "pooling_factor": 1, "cost_ms": c} for c, r in tables]}
-    command = ["as-plan", "--comm", "none", "-d", str(devices), "-m", f"{8 * cap}B"]
+    command = ["as-plan", "--comm", "none", "--memory-rule", "weights"]
+    command += ["-d", str(devices), "-m", f"{8 * cap}B"]
     run = subprocess.run(command, input=json.dumps(task), capture_output=True, text=True)
     record = json.loads(run.stdout)
     if "error" in record and record["error"]["code"] != "no_fit":

@@ -79,9 +79,12 @@ static double exhaust(struct as_planner *planner, const struct as_task *task, do
 static void draw_task(struct as_task *task, int ndevices)
 {
     const int ntables = (int)random_in(1, MOST_TABLES);
-    const int most_blocks = ntables * ndevices <= 9 ? MOST_BLOCKS : ntables * ndevices <= 15 ? 4 : 2;
+    const int most_blocks = ntables * ndevices <= 9    ? MOST_BLOCKS
+                            : ntables * ndevices <= 15 ? 4
+                                                       : 2;
     struct as_text text = {0};
-    as_text_puts(&text, "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
+    as_text_puts(&text,
+                 "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
     for (int left = ntables; left > 0; left--)
         as_text_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d}%s",
                        (int)random_in(1000000, 200000000), 4 * (int)random_in(1, most_blocks),

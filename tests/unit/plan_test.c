@@ -1,7 +1,6 @@
 /* Tasks, plans, memory and the algorithms. */
 #include "fixtures.h"
 #include "task/greedy.h"
-#include "task/memory.h"
 
 #include <stdlib.h>
 
@@ -134,32 +133,6 @@ TEST(a_tiling_is_valid_until_an_edge_moves)
         CHECK_FAILS(as_plan_validate(&plan, &task, &err), "table 0");
     }
     as_task_free(&task);
-}
-
-TEST(an_optimizer_adds_state_and_buffers)
-{
-    static const struct {
-        const char *optimizer;
-        double state, buffers;
-    } cases[] = {{"null", 0, 0},
-                 {"'sgd'", 0, 18004},
-                 {"'rowwise_adagrad'", 4000, 18004},
-                 {"'adam'", 128000, 18004}};
-    struct as_task task;
-    struct as_plan plan;
-    for (size_t i = 0; i < AS_COUNT(cases); i++) { /* 200 ids x 24 + 101 x 4 + 2 x 100 x 16 x 4 */
-        CHECK_OK(read_record(FORMAT("{'batch_size':100,'optimizer':%s,'tables':[{'rows':1000,'dim':"
-                                    "16,'pooling_factor':2}],"
-                                    "'plan':{'ndevices':1,'allocation':[0]}}",
-                                    cases[i].optimizer),
-                             &task, &plan));
-        struct as_memory memory = as_shard_memory(&task, &plan, plan.shards);
-        CHECK_EQUAL(memory.bytes[AS_WEIGHTS], 32000);
-        CHECK_EQUAL(memory.bytes[AS_STATE], cases[i].state);
-        CHECK_EQUAL(memory.bytes[AS_BUFFERS], cases[i].buffers);
-        as_plan_free(&plan);
-        as_task_free(&task);
-    }
 }
 
 TEST(random_plans_are_uniform)

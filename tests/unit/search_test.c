@@ -1,6 +1,6 @@
 #include "export/export.h"
 #include "planner/planner.h"
-#include "task/memory.h"
+#include "task/capacity.h"
 #include "tests/unit/fixtures.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@ static struct as_plan_options random_options(void)
     struct as_cluster_options *c = &options.cluster;
     c->devices_per_host = random_in(1, 3);
     c->ndevices = c->devices_per_host * random_in(1, 3);
-    const int64_t least = 15000 << random_in(0, 5);
+    const int64_t least = 100000 + (30000 << random_in(0, 5));
     c->max_memory = c->speeds = "";
     for (int d = 0; d < c->ndevices; d++) {
         c->max_memory =
@@ -32,10 +32,11 @@ static double attempt(struct as_planner *planner, const char *name, const struct
     struct as_text exported = {0};
     if (as_planner_run(planner, &a, &err)) {
         double used[9] = {0};
+        const double common = as_plan_common_bytes(task, &a.plan);
         for (const struct as_shard *s = a.plan.shards; s < a.plan.shards + a.plan.nshards; s++)
             used[s->device] += as_memory_total(as_shard_memory(task, &a.plan, s));
         for (int d = 0; d < a.plan.ndevices; d++)
-            CHECK(used[d] <= (double)planner->cluster.capacity[d]);
+            CHECK(used[d] + common <= (double)planner->cluster.capacity[AS_MEMORY_TRAINING][d]);
         CHECK_OK(as_plan_validate(&a.plan, task, &err) &&
                  as_pricer_start(&planner->pricer, task, NULL, &err) &&
                  as_price_plan(&planner->pricer, &a.plan, &pool, &forecast, &err) &&
@@ -108,10 +109,11 @@ static double best_of_all(struct as_planner *planner, const struct as_task *task
     struct as_plan plan;
     struct as_forecast forecast = {0};
     double best = INFINITY;
-    CHECK_OK(as_plan_on(&plan, task, &planner->cluster, &err) &&
+    CHECK_OK(as_plan_table_wise(&plan, task, planner->cluster.ndevices, 0, &err) &&
              as_pricer_start(&planner->pricer, task, NULL, &err));
+    as_cluster_apply(&planner->cluster, AS_MEMORY_TRAINING, &plan);
     for (size_t t = 0; t < task->ntables;) {
-        if (as_plan_validate(&plan, task, &err)) {
+        if (as_plan_check_memory(&plan, task, &err)) {
             CHECK_OK(as_price_plan(&planner->pricer, &plan, &pool, &forecast, &err));
             best = fmin(best, forecast.step_ms);
         }

@@ -1,0 +1,108 @@
+"""Fits the cpu preset to this machine, and prints it.
+
+    fit_cpu.py > data/hardware/cpu.json
+
+Look-ups are timed on tables of a seed that no benchmark plans for, and the links on two ranks. The
+commands and mpirun must be on the PATH, and nothing else may run meanwhile.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Record = dict[str, Any]
+
+BYTES_PER_SECOND = 1e10  # about one core's; the fitted factors make up the difference
+TERMS = (
+    "launch_us",
+    "bytes_per_id",
+    "bytes_per_bag",
+    "bytes_per_row",
+    "gather_factor",
+    "output_factor",
+    "update_factor",
+)
+TEN_GIGABIT = {"bytes_per_second": 1.15e9, "latency_us": 50}
+TABLES = "--seed 1000 --batch-size 4096 --dim-range 4,8,16,32,64 --T-range 40 --num-train 12"
+PLAN = "as-plan --alg random --ndevices 10 --max-memory 8 --memory-rule weights --comm none"
+
+
+def run(command: str, folder: Path) -> str:
+    shell = ["bash", "-o", "pipefail", "-c", command]
+    return subprocess.run(shell, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def loads(lines: str, key: str) -> list[float]:
+    return [ms for line in lines.splitlines() for ms in json.loads(line)[key]["latencies_ms"]]
+
+
+def preset(lookup: Record, links: Record) -> Record:
+    rates = {"bytes_per_second": BYTES_PER_SECOND}
+    return {"format": 1, "name": "cpu", "lookup": rates | lookup, "links": links}
+
+
+def term_ms(term: str, folder: Path) -> list[float]:
+    """Each load's time if this term is 1 and the others 0, by the planner's own arithmetic."""
+    tiny = 1e-9  # a load that costs nothing has no launch either
+    lookup = dict.fromkeys(TERMS, tiny) | {term: 1000}
+    links = {"intra": TEN_GIGABIT, "inter": TEN_GIGABIT}
+    (folder / "term.json").write_text(json.dumps(preset(lookup, links)))
+    lines = run(f"{PLAN} --hardware ./term.json tasks.jsonl", folder)
+    return [ms / 1000 for ms in loads(lines, "predicted")]
+
+
+def least_squares(relative: np.ndarray) -> np.ndarray:
+    """The factors, none below zero, that bring every row's sum nearest to 1."""
+    fits = []
+    for used in itertools.product((False, True), repeat=relative.shape[1]):
+        factors = np.linalg.lstsq(relative * used, np.ones(len(relative)), rcond=None)[0] * used
+        if (factors >= 0).all():
+            fits.append(factors)
+    return min(fits, key=lambda factors: float(np.sum((relative @ factors - 1) ** 2)))
+
+
+def fit_lookups(folder: Path) -> Record:
+    run(f"as-synth {TABLES} --out-dir tables", folder)
+    select = "as-select tables/train.txt"
+    trained = "--dtype fp32 --optimizer rowwise_adagrad"
+    run(f"({select} | sed -n 1,8p; {select} {trained} | sed -n 9,12p) > tasks.jsonl", folder)
+    timed = run(f"{PLAN} tasks.jsonl | as-measure --backend cpu --window all --rounds 8", folder)
+    measured = np.array(loads(timed, "measured"))
+    terms = np.array([term_ms(term, folder) for term in TERMS]).T
+    relative = terms[measured > 0] / measured[measured > 0, None]
+    factors = least_squares(relative)
+    error = np.median(np.abs(relative @ factors - 1))
+    machine = json.loads(timed.splitlines()[0])["measured"]
+    source = (
+        f"Fitted to {len(relative)} loads that our kernels ran on one core of an "
+        f"{machine['hardware']} ({machine['kernels']}), with a median error of {error:.0%}."
+    )
+    return {"source": source} | {t: float(f"{f:.3g}") for t, f in zip(TERMS, factors, strict=True)}
+
+
+def fit_links(folder: Path) -> Record:
+    timed = json.loads(run("mpirun -np 2 as-measure --backend cpu --links", folder))
+
+    def rounded(links: Record) -> Record:
+        return {"intra": {key: float(f"{value:.2g}") for key, value in links["intra"].items()}}
+
+    source = (
+        "Within a host, fitted to the exchanges of two MPI ranks on that machine; between hosts, "
+        "scaled from the data sheet of a 10 Gb/s link for each rank (92%), with an assumed latency."
+    )
+    own = {collective: rounded(timed[collective]) for collective in ("ids", "replicas")}
+    return {"source": source, "inter": TEN_GIGABIT} | rounded(timed) | own
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        json.dump(preset(fit_lookups(Path(scratch)), fit_links(Path(scratch))), sys.stdout, indent=2)
+    print()
