@@ -3,12 +3,18 @@
 
 int main(int argc, char **argv)
 {
-    struct as_export_options export = {.format = -1, .device = -1};
+    struct as_export_options export = as_export_defaults();
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE('f', "format", &export.format, as_export_format_names, "required"),
         AS_OPT_CHOICE(0, "device", &export.device, as_export_device_names,
                       "what the model runs on, if not GPUs"),
+        AS_OPT_CHOICE(0, "optimizer", &export.optimizer, as_optimizer_names,
+                      "what will train the tables; required unless the task names it"),
+        AS_OPT_CHOICE(0, "dtype", &export.dtype, as_dtype_names,
+                      "of the tables' weights, if not the task's"),
+        AS_OPT_INT(0, "devices-per-host", &export.devices_per_host, 1, AS_MAX_DEVICES,
+                   "of the job, if not the plan's"),
         AS_OPT_INPUT(&input),
         AS_OPT_END,
     };

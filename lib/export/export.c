@@ -1,9 +1,33 @@
 #include "export/export.h"
 
 #include "core/stage.h"
+#include "export/torchrec.h"
+#include "task/recount.h"
 
 const char *const as_export_format_names[] = {"torchrec", "device_map", "split_spec", NULL};
 const char *const as_export_device_names[] = {"cuda", "cpu", NULL};
+
+struct as_export_options as_export_defaults(void)
+{
+    return (struct as_export_options){
+        .format = -1, .device = -1, .optimizer = -1, .dtype = -1, .devices_per_host = -1};
+}
+
+/* Makes the task and the plan those that will really run. */
+static bool apply_options(const struct as_export_options *options, struct as_plan *plan,
+                          struct as_task *task, struct as_error *err)
+{
+    for (struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
+        if (options->dtype >= 0)
+            t->dtype = (enum as_dtype)options->dtype;
+        if (options->optimizer >= 0) {
+            t->optimizer = (enum as_optimizer)options->optimizer;
+            t->has_optimizer = task->trains = true;
+        }
+    }
+    return options->devices_per_host < 0 ||
+           as_torchrec_set_hosts(plan, task, options->devices_per_host, err);
+}
 
 static bool export_plan(const struct as_export_options *options, const cJSON *record,
                         const struct as_observer *observer, struct as_text *out,
@@ -18,7 +42,11 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
                        "device_map or split_spec");
     const bool ok = as_task_read(&task, record, observer, err) &&
                     as_plan_read(&plan, &task, record, err) &&
-                    as_export_torchrec(&plan, &task, device, observer, out, err);
+                    apply_options(options, &plan, &task, err) &&
+                    as_export_torchrec(&plan, &task, device, observer, out, err) &&
+                    as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
+    if (ok && !plan.capacity)
+        as_notice(observer, "the plan has no capacity_bytes, so its memory is not checked");
     as_plan_free(&plan);
     as_task_free(&task);
     return ok;
@@ -68,6 +96,12 @@ static bool check_options(const struct as_export_options *options, struct as_err
 {
     if (options->format < 0)
         return as_fail(err, AS_USAGE, "--format is required: torchrec, device_map or split_spec");
+    const char *for_tables = options->optimizer >= 0          ? "--optimizer"
+                             : options->dtype >= 0            ? "--dtype"
+                             : options->devices_per_host >= 0 ? "--devices-per-host"
+                                                              : NULL;
+    if (for_tables && options->format != AS_EXPORT_TORCHREC)
+        return as_fail(err, AS_USAGE, "%s applies only to --format torchrec", for_tables);
     if (options->format == AS_EXPORT_DEVICE_MAP && options->device == AS_EXPORT_CPU)
         return as_fail(err, AS_USAGE,
                        "--device cpu does not go with a device_map, to which all CPUs are one");

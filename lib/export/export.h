@@ -10,16 +10,22 @@ enum as_export_device { AS_EXPORT_CUDA, AS_EXPORT_CPU };
 extern const char *const as_export_format_names[], *const as_export_device_names[];
 
 struct as_export_options {
-    int format, device; /* negative if not given */
     const char *input;
+    int format, device; /* negative if not given */
+
+    /* What will really run, where that is not what was planned. Negative if not given. */
+    int optimizer, dtype;
+    int64_t devices_per_host;
 };
+
+/* Nothing is given. */
+struct as_export_options as_export_defaults(void);
 
 /* One line for each plan. A plan that cannot be exported as it is gives none, and is counted. */
 bool as_export_stream(const struct as_export_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err);
 
-/* The members of the line for TorchRec. It sorts the plan's shards into TorchRec's order, and
- * refuses by name any table that TorchRec would not run just as it is planned. */
+/* The members of the line for TorchRec, if as_torchrec_check passes. It does not count memory. */
 bool as_export_torchrec(struct as_plan *plan, const struct as_task *task, const char *device,
                         const struct as_observer *observer, struct as_text *out,
                         struct as_error *err);

@@ -52,14 +52,6 @@ bool as_search_space_create(struct as_search_space *space, const struct as_probl
                             struct as_plan *plan, struct as_error *err);
 void as_search_space_free(struct as_search_space *space);
 
-/* Whether TorchRec trains such a shard correctly. It returns wide rows zeroed, and one mean-pooled
- * table that is cut by rows makes it divide the whole collection's outputs by the wrong lengths. */
-static inline bool as_torchrec_trains(const struct as_table *table, enum as_sharding type,
-                                      int64_t cols)
-{
-    return cols <= AS_MAX_SHARD_DIM && !(table->pooling == AS_MEAN && AS_TYPE(type) & AS_ROW_TYPES);
-}
-
 /* Shard `i` of a block whose span starts at device `first`. */
 struct as_shard as_option_shard(const struct as_task *task, size_t table,
                                 const struct as_sharding_option *option, int block, int first,

@@ -107,6 +107,14 @@ void as_tables_emit(const struct as_table *tables, size_t count, struct as_text 
 /* Summed over the table's features. */
 double as_table_pooling_factor(const struct as_table *table);
 
+/* Whether TorchRec trains such a shard correctly. It returns wide rows zeroed, and one mean-pooled
+ * table that is cut by rows makes it divide the whole collection's outputs by the wrong lengths. */
+static inline bool as_torchrec_trains(const struct as_table *table, enum as_sharding type,
+                                      int64_t cols)
+{
+    return cols <= AS_MAX_SHARD_DIM && !(table->pooling == AS_MEAN && AS_TYPE(type) & AS_ROW_TYPES);
+}
+
 /* Shares must add up to 1, or all be 0. */
 bool as_bins_check(const double bins[AS_BINS], struct as_error *err);
 double as_bins_total(const double bins[AS_BINS]);

@@ -204,7 +204,7 @@ task as-costmodel sample
 task as-train --total-steps 0 --reward predicted --cost-model cost
 plans1 as-measure --rounds 2
 plans1 as-costmodel predict --cost-model cost
-plans1 as-export --format torchrec
+plans1 as-export --format torchrec --optimizer sgd
 plans1 as-report
 plans1 as-report --explain
 timed as-costmodel fit --epochs 1 --out model

@@ -44,7 +44,7 @@ column() {
     [[ $(column loss run.jsonl) == 0.360559,0.889934 ]]
     [[ $(column mean_episode_return train.jsonl) == 0.924101,0.88684 ]]
     [[ $(column simulated_step_us graph.jsonl) == 3020 ]]
-    as-export --format torchrec "$STORED/records/plans.jsonl" >out
+    as-export --format torchrec --optimizer sgd "$STORED/records/plans.jsonl" >out
     holds '.[0].tables | map_values(.ranks) == {item: [0], user: [1]}' out
     as-measure --rounds 2 --data-dir "$STORED/folder" "$STORED/records/plans.jsonl" >out
     holds '.[0].measured | .indices == "trace" and (.latencies_ms | length) == 2' out

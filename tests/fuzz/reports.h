@@ -12,7 +12,10 @@ static inline void try_report(const char *path, size_t choice)
     const int form = (int)(choice % (EXPLAIN + 1));
     const struct as_report_options report = {path, .format = form % EXPLAIN,
                                              .explain = form == EXPLAIN};
-    const struct as_export_options export = {(int)(choice % EXPORTS), -1, path};
+    struct as_export_options export = as_export_defaults();
+    export.input = path;
+    export.format = (int)(choice % EXPORTS);
+    export.optimizer = export.format == AS_EXPORT_TORCHREC ? AS_ADAM : -1;
     struct as_text text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
