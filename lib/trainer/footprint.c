@@ -3,6 +3,7 @@
 #include "core/emit.h"
 #include "core/machine.h"
 #include "core/number.h"
+#include "task/capacity.h"
 
 #include <stdlib.h>
 
@@ -56,15 +57,20 @@ struct as_footprint as_footprint_predict(const struct as_worker *w)
     return footprint;
 }
 
-static void check_cap(const struct as_footprint *f, const struct as_plan *plan, int rank,
-                      const struct as_observer *observer)
+bool as_footprint_check_cap(const struct as_footprint *f, const struct as_recipe *recipe, int rank,
+                            struct as_error *err)
 {
-    const int64_t tables = f->buffers[AS_USE_TABLE_WEIGHTS] + f->buffers[AS_USE_TABLE_STATE];
-    if (plan->capacity && tables > plan->capacity[rank])
-        as_notice(observer,
-                  "rank %d's shards take %s with their optimizer state, and were planned for %s; "
-                  "give as-select this run's --dtype and --optimizer",
-                  rank, as_bytes((double)tables).text, as_bytes((double)plan->capacity[rank]).text);
+    const struct as_plan *plan = recipe->plan;
+    const int64_t *bytes = f->buffers;
+    const int64_t tables = bytes[AS_USE_TABLE_WEIGHTS] + bytes[AS_USE_TABLE_STATE] +
+                           bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_EXCHANGE] +
+                           bytes[AS_USE_LOOKUPS];
+    return !recipe->trains || !plan->capacity || tables <= plan->capacity[rank] ||
+           as_fail(err, AS_NO_FIT,
+                   "the shards of device %d take %s with this run's gradients and buffers, which "
+                   "is over the plan's cap of %s; use a smaller global batch, or plan again on "
+                   "more devices or with a higher --max-memory",
+                   rank, as_bytes((double)tables).text, as_cap_phrase(plan, rank).text);
 }
 
 static bool write_record(struct as_logbook *logbook, const struct as_footprint *f, int rank,
@@ -101,8 +107,9 @@ bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err)
         ok = as_comm_agree(recipe->comm, as_worker_create(&worker, recipe, rank, err), err);
         if (ok) {
             const struct as_footprint footprint = as_footprint_predict(&worker);
-            check_cap(&footprint, recipe->plan, rank, logbook->observer);
-            ok = write_record(logbook, &footprint, rank, err);
+            ok = write_record(logbook, &footprint, rank, err) &&
+                 as_comm_agree(recipe->comm, as_footprint_check_cap(&footprint, recipe, rank, err),
+                               err);
         }
         as_worker_free(&worker);
     }
@@ -120,10 +127,8 @@ bool as_footprints_report(struct as_logbook *logbook, struct as_footprint own, s
         own.peak += own.buffers[use];
     bool ok = AS_NEW(all, recipe->plan->ndevices, err) &&
               as_comm_collect(recipe->comm, &own, all, sizeof own, err);
-    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++) {
-        check_cap(&all[rank], recipe->plan, rank, logbook->observer);
+    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++)
         ok = write_record(logbook, &all[rank], rank, err);
-    }
     free(all);
     return ok;
 }

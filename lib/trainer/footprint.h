@@ -15,6 +15,11 @@ struct as_footprint {
 /* For a worker that is not yet allocated. */
 struct as_footprint as_footprint_predict(const struct as_worker *worker);
 
+/* Refuses to train with shards whose buffers are over the plan's cap. The plan's own count knows
+ * nothing of accumulated passes, of NCF's whole gradients, or of a log's longest bags. */
+bool as_footprint_check_cap(const struct as_footprint *footprint, const struct as_recipe *recipe,
+                            int rank, struct as_error *err);
+
 /* A record for each rank. The first takes the plan's ranks one by one, and allocates nothing. The
  * second gathers each rank's own footprint, and adds its peak so far. */
 bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err);

@@ -53,7 +53,10 @@ static bool equip(struct run *r, struct as_error *err)
                        err))
         return false;
     r->footprint = as_footprint_predict(w);
-    return as_station_check_room(&s->dense, s->comm, as_worker_device_bytes(w),
+    return as_comm_agree(s->comm,
+                         as_footprint_check_cap(&r->footprint, &s->recipe, w->state.rank, err),
+                         err) &&
+           as_station_check_room(&s->dense, s->comm, as_worker_device_bytes(w),
                                  r->footprint.host_buffers, err) &&
            as_comm_agree(s->comm, as_worker_allocate(w, err), err) && as_restore_weights(s, w, err);
 }

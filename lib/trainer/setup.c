@@ -3,6 +3,7 @@
 #include "core/framer.h"
 #include "core/number.h"
 #include "exchange/station.h"
+#include "task/recount.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -132,25 +133,35 @@ static bool read_plan(struct as_setup *s, struct as_error *err)
     return ok;
 }
 
-/* The run's options decide how tables are stored and updated, whatever the plan was made for. */
-static void compare_plan(const struct as_setup *s)
+/* The run's options and data decide what the tables take, whatever the plan was made for. */
+static bool recount_plan(struct as_setup *s, struct as_error *err)
 {
-    const struct as_run_options *o = s->options;
-    const struct as_task *task = &s->planned_task;
-    const cJSON *json = as_json_get(s->planned, "tables")->child;
-    for (const struct as_table *t = task->tables; json; t++, json = json->next) {
-        if ((as_json_get(json, "dtype") || as_json_get(s->planned, "dtype")) &&
-            as_dtype_bytes(t->dtype) != as_dtype_bytes(s->recipe.dtype))
-            as_notice(
-                s->observer,
-                "the plan was made for %s tables, but this run's are %s; see --fp16 and --bf16",
-                as_dtype_names[t->dtype], as_precision_name(s->recipe.dtype));
-        if ((as_json_get(json, "optimizer") || as_json_get(s->planned, "optimizer")) &&
-            (int)t->optimizer != o->optimizer && s->recipe.trains)
-            as_notice(s->observer,
-                      "the plan was made for %s, but this run uses %s; see --optimizer",
-                      as_optimizer_names[t->optimizer], as_optimizer_names[o->optimizer]);
+    const struct as_recipe *recipe = &s->recipe;
+    const struct as_task *sampled = &recipe->source->task;
+    struct as_task task = {.batch_size = recipe->pace.samples / recipe->pace.passes,
+                           .ntables = sampled->ntables,
+                           .trains = recipe->trains,
+                           .dense_bytes = s->planned_task.dense_bytes};
+    if (!AS_POOL_NEW(&s->pool, task.tables, task.ntables, err))
+        return false;
+    for (size_t t = 0; t < task.ntables; t++) {
+        task.tables[t] = sampled->tables[t];
+        task.tables[t].dtype = recipe->dtype;
+        task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
     }
+    return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
+}
+
+/* Every shard is exchanged with every rank alike, so hosts change the time and not the memory. */
+static void compare_hosts(const struct as_setup *s)
+{
+    const struct as_place *place = as_comm_place(s->comm);
+    const int planned = as_plan_devices_per_host(&s->plan);
+    if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
+        as_notice(s->observer,
+                  "the plan was made for hosts of %d, but this host has %d rank%s; one made with "
+                  "--devices-per-host %d may be faster",
+                  planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
 }
 
 /* On one rank there is nothing to replicate, and a shard spares lazy tables a dense gradient,
@@ -218,8 +229,11 @@ static bool make_recipe(struct as_setup *s, struct as_error *err)
     if (o->model == AS_DLRM && !s->planned && !s->checkpoint.state)
         o->data.dim = recipe->source->task.tables->dim;
     as_options_emit(o->table, &s->kept_options);
-    if (s->planned)
-        compare_plan(s);
+    if (s->planned && !o->describe) {
+        if (!recount_plan(s, err))
+            return false;
+        compare_hosts(s);
+    }
     if (recipe->source->is_synthetic)
         as_notice(s->observer, "with no --data, the samples are synthetic");
     if (o->zero_stage > 0 && s->plan.ndevices == 1)

@@ -5,7 +5,8 @@ load helpers
 load training
 
 all_types() {
-    for type in table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel lopsided; do
+    for type in table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel \
+        one_block many_blocks lopsided; do
         varied_task | laid $type "$1"
     done
 }
@@ -15,7 +16,7 @@ all_types() {
     for count in 2 4; do
         all_types $count >plans
         exits 0 ranks $count as-measure --distributed --rounds 2 <plans
-        holds 'length == 8 and all(.measured | .distributed and .carrier == "mpi" and .ranks == '$count' and
+        holds 'length == 10 and all(.measured | .distributed and .carrier == "mpi" and .ranks == '$count' and
             .step_ms as $step | [.latencies_ms, .comm_ms, .wait_ms] | transpose |
             length == '$count' and all(min >= 0 and .[1] > 0 and (add - $step | fabs) < 0.001))' out
         holds '.[-1].measured.latencies_ms | .[-1] == 0 and .[0] > 0' out
@@ -32,7 +33,7 @@ all_types() {
     for count in 2 4; do
         all_types $count >plans
         exits 0 ranks $count as-measure --distributed --rounds 2 plans
-        holds 'length == 8 and all(.simulated.carrier == "nccl" and .simulated.gpus == '$count' and (.measured | not))' out
+        holds 'length == 10 and all(.simulated.carrier == "nccl" and .simulated.gpus == '$count' and (.measured | not))' out
     done
 }
 

@@ -5,7 +5,8 @@ load helpers
 load training
 
 SHORT=(--train-iters 6 --global-batch-size 50 --dropout 0.2 --clip-grad 0.5)
-TYPES=(table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel lopsided)
+TYPES=(table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel lopsided
+    one_block many_blocks)
 
 # alone OPTION...: the varied task on one rank, in the file "alone".
 alone() {

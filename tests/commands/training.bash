@@ -21,6 +21,7 @@ varied_task() {
 
 # laid TYPE RANKS: plans the task on standard input with every table of that sharding type. Hosts
 # have half the ranks. "mixed" takes the types in turn, and "lopsided" leaves the last rank nothing.
+# "one_block" and "many_blocks" are column_wise, with whole tables and with several blocks on a rank.
 laid() {
     jq -c --arg type "$1" --argjson n "$2" '
         def cut($size; $parts; $i): ($size / $parts | ceil) as $b | [$i, $i + 1] | map([. * $b, $size] | min);
@@ -29,12 +30,15 @@ laid() {
         ([$n / 2, 1] | max | floor) as $half | ($n / $half) as $hosts |
         [range(.tables | length) | if $type == "mixed" then $types[. % 7]
             elif $type == "lopsided" then "table_wise" else $type end] as $sharding |
-        .plan = {ndevices: $n, label: $type, sharding: $sharding, topology: {devices_per_host: $half},
+        .plan = {ndevices: $n, label: $type, sharding: ($sharding | map(sub(".*_blocks?$"; "column_wise"))),
+          topology: {devices_per_host: $half},
           shards: [.tables | to_entries[] | .key as $t | .value as $v | ($t % $hosts * $half) as $host |
             {table_wise: [[$t % ($n - (if $type == "lopsided" then 1 else 0 end)), 1, 0, 1, 0]],
              data_parallel: [range($n) | [., 1, 0, 1, 0]],
              row_wise: [range($n) | [., $n, ., 1, 0]],
              column_wise: [range($n) | [(. + $t) % $n, 1, 0, $n, .]],
+             one_block: [[$t % $n, 1, 0, 1, 0]],
+             many_blocks: [range(2 * $n + 1) | [(. + $t) % $n, 1, 0, 2 * $n + 1, .]],
              table_row_wise: [range($half) | [$host + ., $half, ., 1, 0]],
              table_column_wise: [range($half) | [$host + ., 1, 0, $half, .]],
              grid_shard: [range($n) | [., $half, . % $half, $hosts, (. / $half | floor)]]}[$sharding[$t]][] |
