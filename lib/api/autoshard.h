@@ -34,6 +34,18 @@ AUTOSHARD_EXPORT bool autoshard_write_trace(const char *folder,
                                             char fingerprint[17],
                                             char error[AUTOSHARD_ERROR_BYTES]);
 
+/* What a plan may use of a device's memory, and what the device keeps free beyond that. */
+struct autoshard_cap {
+    int64_t bytes, reserve_bytes;
+};
+
+/* Refuses a plan that TorchRec would train wrongly, or whose training step is over a cap. `record`
+ * is JSON as autoshard-records(5) describes it: a plan, and its task as that will really run.
+ * `caps` has an entry for each device, and every table must then name its optimizer. With a `count`
+ * of 0, the step's memory is not counted. */
+AUTOSHARD_EXPORT bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps,
+                                           int64_t count, char error[AUTOSHARD_ERROR_BYTES]);
+
 /* One feature's lookups in one shard. Those of a shard are neighbours, with the same `shard`. */
 struct autoshard_lookup {
     int64_t shard, rows, dim;

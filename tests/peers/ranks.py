@@ -5,9 +5,12 @@ import subprocess
 import sys
 
 
-def run_ranks(count, script, *arguments):
+def run_ranks(count, script, *arguments, per_host=None):
     """Runs `script RANK ARGUMENT...` on loopback, and asserts that every rank succeeds."""
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "LOCAL_WORLD_SIZE": str(count)}
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "LOCAL_WORLD_SIZE": str(per_host or count),
+    }
     ranks = [
         subprocess.Popen([sys.executable, script, str(rank), *arguments], env=environment)
         for rank in range(count)

@@ -1,26 +1,32 @@
-"""One rank of a TorchRec job: round_trip.py RANK STORE PLAN... trains with each plan in turn."""
+"""One rank of a TorchRec job: round_trip.py RANK STORE PLAN... trains with each plan in turn.
+
+A plan's file name ends with the pooling of the model's tables: .sum, .mean or .mixed.
+"""
 
 import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from autoshard_torch import load_plan
+from autoshard_torch import load_plan, replicated_parameters
 from autoshard_torch._commands import end_rank
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.distributed import DistributedModelParallel
 
-RANKS, BATCH, RATE = 2, 16, 0.1
+RANKS, BATCH, RATE = 4, 16, 0.1
 TABLES = {
     "ads": (500, 32, ["clicked", "seen"]),
     "users": (90, 16, ["user"]),
+    "regions": (5, 8, ["region"]),  # its fourth block of rows is empty
     "days": (7, 8, ["day"]),
 }
 FEATURES = {feature: rows for rows, _, features in TABLES.values() for feature in features}
+MEAN_TABLES = {"sum": (), "mixed": ("users",), "mean": tuple(TABLES)}
 
 
 class Model(torch.nn.Module):
-    def __init__(self, device):
+    def __init__(self, device, pooling="mixed"):
         super().__init__()
         self.sparse = EmbeddingBagCollection(
             [
@@ -29,7 +35,7 @@ class Model(torch.nn.Module):
                     dim,
                     name,
                     feature_names=features,
-                    pooling=PoolingType.MEAN if name == "users" else PoolingType.SUM,
+                    pooling=PoolingType.MEAN if name in MEAN_TABLES[pooling] else PoolingType.SUM,
                 )
                 for name, (rows, dim, features) in TABLES.items()
             ],
@@ -51,31 +57,35 @@ def make_batch(seed):
     return KeyedJaggedTensor.from_lengths_sync(list(FEATURES), torch.cat(ids), lengths.flatten())
 
 
-def copy_weights(whole, sharded):
+def attach(model, optimizer=torch.optim.SGD):
+    _apply_optimizer_in_backward(optimizer, model.sparse.parameters(), {"lr": RATE})
+    return model
+
+
+def paired_weights(whole, sharded):
+    """Each shard or replica of this rank, with its part of the unsharded table."""
     for name, tensor in sharded.state_dict().items():
         source = whole.state_dict()[name]
         if not hasattr(tensor, "local_shards"):
-            tensor.detach().copy_(source)
+            yield tensor.detach(), source
             continue
         for shard in tensor.local_shards():
             (top, left), (rows, cols) = shard.metadata.shard_offsets, shard.metadata.shard_sizes
-            shard.tensor.detach().copy_(source[top : top + rows, left : left + cols])
+            yield shard.tensor.detach(), source[top : top + rows, left : left + cols]
 
 
 def train(rank, path):
     torch.manual_seed(0)
-    whole, model = Model("cpu"), Model("meta")
-    _apply_optimizer_in_backward(torch.optim.SGD, model.parameters(), {"lr": RATE})
+    whole, model = Model("cpu", path.suffix[1:]), attach(Model("meta", path.suffix[1:]))
     sharded = DistributedModelParallel(
         model, device=torch.device("cpu"), plan=load_plan(path, model)
     )
     assert type(sharded.module.sparse).__name__ == "ShardedEmbeddingBagCollection"
-    copy_weights(whole, sharded)
+    for own, source in paired_weights(whole, sharded):
+        own.copy_(source)
     optimizer = torch.optim.SGD(whole.parameters(), lr=RATE)
-    # TorchRec fuses no optimizer into a replicated table, and leaves it among the dense parameters.
-    replicas = [p for p in sharded.parameters() if not hasattr(p, "_in_backward_optimizers")]
-    dense = torch.optim.SGD([{"params": replicas}], lr=RATE)
-    for step in range(4):
+    dense = torch.optim.SGD([{"params": list(replicated_parameters(sharded).values())}], lr=RATE)
+    for step in range(2):
         expected = [whole(make_batch(RANKS * step + r)) for r in range(RANKS)]
         actual = sharded(make_batch(RANKS * step + rank))
         torch.testing.assert_close(actual, expected[rank], rtol=1e-4, atol=1e-5)
@@ -85,12 +95,15 @@ def train(rank, path):
         optimizer.zero_grad()
         (torch.cat(expected).square().sum() * 0.1 / RANKS).backward()
         optimizer.step()
+        for own, source in paired_weights(whole, sharded):
+            torch.testing.assert_close(own, source, rtol=1e-4, atol=1e-6)
 
 
 if __name__ == "__main__":
     own_rank = int(sys.argv[1])
     dist.init_process_group("gloo", f"file://{sys.argv[2]}", world_size=RANKS, rank=own_rank)
     for plan_path in sys.argv[3:]:
-        train(own_rank, plan_path)
+        print(f"rank {own_rank}: {plan_path}", flush=True)
+        train(own_rank, Path(plan_path))
     dist.destroy_process_group()
     end_rank()

@@ -6,7 +6,8 @@ See autoshard-torch(7).
 from autoshard_torch.compression import Compression, compress, compression_hook
 from autoshard_torch.graphs.export import export_graph
 from autoshard_torch.graphs.splits import load_split_spec
-from autoshard_torch.plans import load_plan, plan_to_record
+from autoshard_torch.plan_records import plan_to_record
+from autoshard_torch.plans import load_plan, replicated_parameters
 from autoshard_torch.tasks import describe
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "load_plan",
     "load_split_spec",
     "plan_to_record",
+    "replicated_parameters",
 ]

@@ -23,6 +23,10 @@ class Statistics(c.Structure):
     _fields_ = (("pooling_factor", c.c_double), ("bins", c.c_double * 17))
 
 
+class Cap(c.Structure):
+    _fields_ = (("bytes", c.c_int64), ("reserve_bytes", c.c_int64))
+
+
 class Lookup(c.Structure):
     _fields_ = (
         *((name, c.c_int64) for name in ("shard", "rows", "dim")),
@@ -97,6 +101,7 @@ def library() -> c.CDLL:
     if loaded.autoshard_api_version() != API_VERSION:
         raise ImportError(f"{path} is not of version {API_VERSION}; install autoshard_torch again")
     loaded.autoshard_write_trace.restype = c.c_bool
+    loaded.autoshard_check_plan.restype = c.c_bool
     loaded.autoshard_reducer_create.restype = c.c_void_p
     loaded.autoshard_reducer_encode.restype = c.c_bool
     loaded.autoshard_reducer_average.restype = c.c_bool

@@ -1,15 +1,27 @@
-"""Between TorchRec's ShardingPlans and ours."""
+"""From as-export's line to a ShardingPlan that is safe to train with."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from autoshard_torch._modules import find_collections
+from autoshard_torch._optimizers import check_optimizer_name
 from autoshard_torch._records import Record, read_export
-from autoshard_torch.tasks import find_collections
+from autoshard_torch._recount import recount
+
+# Where TorchRec looks for the ranks of a host.
+_LOCAL_SIZE_VARIABLES = (
+    "LOCAL_WORLD_SIZE",
+    "MPI_LOCALNRANKS",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+)
+_TYPES_CUT_BY_HOST = ("table_column_wise", "table_row_wise", "grid_shard")
 
 
 def _check_cover(name: str, table: Record, world_size: int) -> None:
@@ -59,21 +71,69 @@ def _check_form(name: str, table: Record, world_size: int, local_size: int) -> N
         raise ValueError(f"table {name}: TorchRec cannot run these shards as {kind}")
 
 
-def _parameter_sharding(config: Any, table: Record, world_size: int, local_size: int) -> Any:
+def _count_in_environment(*names: str) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal() and int(value) > 0), None)
+
+
+def _check_world_size(planned: int) -> None:
+    has_group = torch.distributed.is_initialized()
+    ranks = torch.distributed.get_world_size() if has_group else _count_in_environment("WORLD_SIZE")
+    if ranks not in (None, planned):
+        raise ValueError(
+            f"the plan is for {planned} ranks, but there are {ranks}; plan with --ndevices {ranks}"
+        )
+
+
+def _real_local_size(export: Record) -> int:
+    """The ranks of a host as the launcher states them, or else as they were planned."""
+    from torchrec.distributed.comm import get_local_size
+
+    world_size, planned = export["world_size"], export["local_size"]
+    stated = _count_in_environment(*_LOCAL_SIZE_VARIABLES)
+    real: int = min(stated or planned, world_size)
+    if world_size % real != 0:
+        raise ValueError(f"the plan's {world_size} ranks do not fill hosts of {real}")
+    for name, table in export["tables"].items():
+        if table["sharding_type"] not in _TYPES_CUT_BY_HOST:
+            continue
+        cut = f"table {name} is {table['sharding_type']} on hosts of {planned}"
+        if real != planned:
+            raise ValueError(
+                f"{cut}, but LOCAL_WORLD_SIZE is {real}; plan again with --devices-per-host {real}"
+            )
+        if torch.distributed.is_initialized() and (assumed := get_local_size()) != planned:
+            raise ValueError(f"{cut}, but TorchRec assumes {assumed}; set LOCAL_WORLD_SIZE")
+    return real
+
+
+def _placement(planned: str, rank: int, local_size: int) -> str:
+    return f"rank:{rank}/cuda:{rank % local_size}" if "/cuda" in planned else planned
+
+
+def _parameter_sharding(config: Any, export: Record, local_size: int) -> Any:
     from torchrec.distributed.types import EnumerableShardingSpec, ParameterSharding, ShardMetadata
 
+    table, world_size = export["tables"][config.name], export["world_size"]
     try:
-        actual = (
-            f"{config.num_embeddings} x {config.embedding_dim} {config.data_type.value.lower()}"
-        )
-        planned = f"{table['num_embeddings']} x {table['embedding_dim']} {table['dtype']}"
+        actual = f"{config.num_embeddings} x {config.embedding_dim}"
+        planned = f"{table['num_embeddings']} x {table['embedding_dim']}"
+        if "capacity_bytes" not in export:  # so another precision cannot be shown to fit
+            actual += f" {config.data_type.value.lower()}"
+            planned += f" {table['dtype']}"
         if planned != actual:
             raise ValueError(f"table {config.name} is {actual}, but was planned as {planned}")
         spec = None
         if table["sharding_type"] != "data_parallel":
             _check_cover(config.name, table, world_size)
             _check_form(config.name, table, world_size, local_size)
-            spec = EnumerableShardingSpec([ShardMetadata(**shard) for shard in table["shards"]])
+            shards = table["shards"]
+            if local_size != export["local_size"]:
+                shards = [
+                    shard | {"placement": _placement(shard["placement"], rank, local_size)}
+                    for shard, rank in zip(shards, table["ranks"], strict=True)
+                ]
+            spec = EnumerableShardingSpec([ShardMetadata(**shard) for shard in shards])
         elif table["ranks"] != list(range(world_size)) or table["compute_kernel"] != "dense":
             raise ValueError(
                 f"table {config.name} is data_parallel, so must be dense on every rank"
@@ -85,108 +145,79 @@ def _parameter_sharding(config: Any, table: Record, world_size: int, local_size:
         raise ValueError(f"table {config.name}: its plan is damaged ({error!r})") from error
 
 
-def load_plan(source: str | os.PathLike[str] | Record, model: torch.nn.Module) -> Any:
-    """The ShardingPlan for `model`, from `as-export --format torchrec`: its file, or its object.
-
-    The plan must have just the model's tables, and be for the size of any process group.
-    """
+def _sharding_plan(export: Record, collections: dict[str, Any], local_size: int) -> Any:
     from torchrec.distributed.types import EmbeddingModuleShardingPlan, ShardingPlan
 
+    configs = {path: module.embedding_bag_configs() for path, module in collections.items()}
+    names = {config.name for some in configs.values() for config in some}
+    for name in sorted(names ^ set(export["tables"])):
+        sides = ("model", "plan") if name in names else ("plan", "model")
+        raise ValueError(f"table {name} is in the {sides[0]}, but not in the {sides[1]}")
+    return ShardingPlan(
+        {
+            path: EmbeddingModuleShardingPlan(
+                {config.name: _parameter_sharding(config, export, local_size) for config in some}
+            )
+            for path, some in configs.items()
+        }
+    )
+
+
+def _replica_names(plan: Any) -> list[str]:
+    return [
+        f"{path}.embedding_bags.{name}.weight".removeprefix(".")
+        for path, shardings in plan.plan.items()
+        for name, sharding in shardings.items()
+        if sharding.sharding_type == "data_parallel"
+    ]
+
+
+def load_plan(
+    source: str | os.PathLike[str] | Record,
+    model: torch.nn.Module,
+    *,
+    sharders: Sequence[Any] | None = None,
+    optimizer: str | None = None,
+) -> Any:
+    """The ShardingPlan for `model`, from `as-export --format torchrec`: its file, or its object.
+
+    The plan must have just the model's tables, suit the job's ranks and hosts, and fit its caps
+    with the tables' real precision and optimizer. If that optimizer is not attached to the tables,
+    give the `sharders` that DistributedModelParallel will get, or name it as `optimizer`.
+    """
     export = read_export(source)
     if not isinstance(export, dict) or export.get("kind") != "torchrec_plan":
         raise ValueError("this is no torchrec_plan; pass it through as-export --format torchrec")
     if export.get("format", 1) != 1:
         raise ValueError(f"the plan has format {export['format']!r}, and this version reads 1")
+    check_optimizer_name(optimizer)
+    collections = find_collections(model)
     try:
-        world_size, tables = export["world_size"], export["tables"]
-        if torch.distributed.is_initialized() and torch.distributed.get_world_size() != world_size:
-            ranks = torch.distributed.get_world_size()
-            raise ValueError(f"the plan is for {world_size} ranks, but there are {ranks}")
-        configs = {path: m.embedding_bag_configs() for path, m in find_collections(model).items()}
-        names = {config.name for some in configs.values() for config in some}
-        for name in sorted(names ^ set(tables)):
-            sides = ("model", "plan") if name in names else ("plan", "model")
-            raise ValueError(f"table {name} is in the {sides[0]}, but not in the {sides[1]}")
-        return ShardingPlan(
-            {
-                path: EmbeddingModuleShardingPlan(
-                    {
-                        c.name: _parameter_sharding(
-                            c, tables[c.name], world_size, export["local_size"]
-                        )
-                        for c in some
-                    }
-                )
-                for path, some in configs.items()
-            }
-        )
-    except (KeyError, TypeError, IndexError, AttributeError) as error:
+        _check_world_size(export["world_size"])
+        local_size = _real_local_size(export)
+        plan = _sharding_plan(export, collections, local_size)
+        doubts = recount(export, plan, model, local_size, sharders, optimizer)
+    except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError) as error:
         raise ValueError(f"the plan is damaged: {error!r}") from error
-
-
-def _shards_of(position: int, table: Record, sharding: Any, ndevices: int) -> list[Record]:
-    if sharding.compute_kernel not in ("fused", "dense"):
-        raise ValueError(
-            f"table {table['name']} uses the {sharding.compute_kernel} kernel, which keeps it "
-            "outside the device's memory and cannot be measured"
+    if replicas := _replica_names(plan):
+        doubts.append(
+            "TorchRec fuses no optimizer into a replicated table, so these learn only if the dense "
+            f"optimizer takes them: {', '.join(replicas)}; autoshard_torch.replicated_parameters "
+            "returns them from the sharded model"
         )
-    if sharding.sharding_type == "data_parallel":
-        return [{"table": position, "device": device} for device in range(ndevices)]
-    return [
-        {
-            "table": position,
-            "device": shard.placement.rank(),
-            **{
-                key: [
-                    shard.shard_offsets[axis],
-                    shard.shard_offsets[axis] + shard.shard_sizes[axis],
-                ]
-                for axis, key in enumerate(("rows", "cols"))
-            },
-        }
-        for shard in sharding.sharding_spec.shards
-    ]
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return plan
 
 
-def plan_to_record(
-    plan: Any,
-    like: Mapping[str, Any],
-    *,
-    ndevices: int | None = None,
-    devices_per_host: int | None = None,
-    label: str = "torchrec",
-    seconds: float | None = None,
-) -> Record:
-    """A record with TorchRec's own ShardingPlan, for as-measure and as-report.
+def replicated_parameters(sharded: Any) -> dict[str, torch.nn.Parameter]:
+    """A DistributedModelParallel's replicated tables by name, for the dense optimizer to take."""
+    from torchrec.distributed import DistributedModelParallel
 
-    `like` is the task. If it is a record with one of our plans, the new one takes that plan's
-    devices, caps and topology, so that a report judges both alike. Otherwise `ndevices` is needed,
-    and with several hosts `devices_per_host`.
-    """
-    ours = like.get("plan", {})
-    ndevices = ndevices or ours.get("ndevices")
-    if not ndevices:
-        raise ValueError("give ndevices, or a record that has a plan")
-    shardings = {name: one for module in plan.plan.values() for name, one in module.items()}
-    tables = [{**t, "name": t.get("name") or f"table_{i}"} for i, t in enumerate(like["tables"])]
-    for table in tables:
-        if table["name"] not in shardings:
-            raise ValueError(f"table {table['name']} is not in TorchRec's plan")
-    result: Record = {
-        "alg": "torchrec",
-        "label": label,
-        "ndevices": ndevices,
-        "seconds": seconds,
-        "sharding": [shardings[table["name"]].sharding_type for table in tables],
-        "shards": [
-            shard
-            for position, table in enumerate(tables)
-            for shard in _shards_of(position, table, shardings[table["name"]], ndevices)
-        ],
-    }
-    if ours.get("ndevices") == ndevices:
-        result |= {key: ours[key] for key in ("capacity_bytes", "topology") if key in ours}
-    if devices_per_host:
-        result["topology"] = result.get("topology", {}) | {"devices_per_host": devices_per_host}
-    stale = ("plan", "predicted", "measured", "simulated", "error")
-    return {key: value for key, value in like.items() if key not in stale} | {"plan": result}
+    if not isinstance(sharded, DistributedModelParallel):
+        raise ValueError(
+            f"this {type(sharded).__name__} is no DistributedModelParallel; sharding replaces the "
+            "tables' parameters, so shard it first"
+        )
+    parameters = dict(sharded.named_parameters())
+    return {name: parameters[name] for name in _replica_names(sharded.plan)}

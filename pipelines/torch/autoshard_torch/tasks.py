@@ -12,53 +12,22 @@ from typing import Any
 import torch
 
 from autoshard_torch._library import ERROR_BYTES, Ids, Statistics, library
+from autoshard_torch._modules import dense_bytes, find_collections, read_table
+from autoshard_torch._optimizers import OPTIMIZERS, attached_optimizer, check_optimizer_name
 from autoshard_torch._records import Record
 
 Bags = tuple[torch.Tensor, torch.Tensor]  # offsets and ids
 
-OPTIMIZERS = ("sgd", "rowwise_adagrad", "adam")
-_ATTACHED = {"SGD": "sgd", "RowWiseAdagrad": "rowwise_adagrad", "Adam": "adam"}
-
-
-def find_collections(model: torch.nn.Module) -> dict[str, Any]:
-    """The model's EmbeddingBagCollections, by dotted path."""
-    from torchrec import EmbeddingBagCollection
-
-    found = {p: m for p, m in model.named_modules() if isinstance(m, EmbeddingBagCollection)}
-    if not found:
-        raise ValueError(f"this {type(model).__name__} holds no unsharded EmbeddingBagCollection")
-    names = [config.name for m in found.values() for config in m.embedding_bag_configs()]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"two collections have a table named {twice}; names must differ")
-    return found
-
-
-def _optimizer_of(collection: Any, name: str, given: str | None) -> str:
-    attached = getattr(collection.embedding_bags[name].weight, "_optimizer_classes", None)
-    found = given or (_ATTACHED.get(attached[0].__name__) if attached else "sgd")
-    if found not in OPTIMIZERS:
-        what = given or (attached and attached[0].__name__)
-        raise ValueError(f"table {name}: the optimizer is {what}; give one of {OPTIMIZERS}")
-    return str(found)
-
 
 def _describe_table(collection: Any, config: Any, optimizer: str | None) -> Record:
-    dtype, pooling = config.data_type.value.lower(), config.pooling.value.lower()
-    if dtype not in ("fp16", "fp32") or pooling not in ("sum", "mean"):
+    optimizer = optimizer or attached_optimizer(collection, config.name)
+    if not optimizer:
         raise ValueError(
-            f"table {config.name} is {dtype} with {pooling} pooling, which is not known"
+            f"table {config.name} has no optimizer attached, so its memory cannot be counted; "
+            f"attach one with _apply_optimizer_in_backward, or give optimizer= one of {OPTIMIZERS}"
         )
-    return {
-        "name": config.name,
-        "rows": config.num_embeddings,
-        "dim": config.embedding_dim,
-        "dtype": dtype,
-        "pooling": pooling,
-        "weighted": collection.is_weighted(),
-        "optimizer": _optimizer_of(collection, config.name, optimizer),
-        "features": [{"name": name} for name in config.feature_names or [config.name]],
-    }
+    features = [{"name": name} for name in config.feature_names]
+    return read_table(collection, config) | {"optimizer": optimizer, "features": features}
 
 
 def _join(batches: Sequence[dict[str, Any]], feature: str, table: Record) -> Bags:
@@ -104,16 +73,18 @@ def describe(
     """Writes FOLDER/task.jsonl and its trace, and returns the task.
 
     `model` is an EmbeddingBagCollection or holds some, perhaps on the meta device. `batches` are
-    KeyedJaggedTensors, whose samples are joined. `batch_size` is that of a step over all ranks, and
-    by default all the samples given. `optimizer` is by default the one attached to each table with
-    `_apply_optimizer_in_backward`, or else SGD.
+    KeyedJaggedTensors, whose samples are joined. `batch_size` is required, and is that of a step
+    over all ranks. `optimizer` is required unless one is attached to each table with
+    `_apply_optimizer_in_backward`.
     """
     folder = Path(folder).resolve()
     if (folder / "table_configs.json").exists():
         raise FileExistsError(f"{folder} is a data folder, whose trace would be lost; name another")
+    check_optimizer_name(optimizer)
+    collections = find_collections(model)
     tables = [
         _describe_table(collection, config, optimizer)
-        for collection in find_collections(model).values()
+        for collection in collections.values()
         for config in collection.embedding_bag_configs()
     ]
     given = [batches] if hasattr(batches, "to_dict") else list(batches)
@@ -125,7 +96,9 @@ def describe(
     counts = sorted({len(offsets) - 1 for offsets, _ in bags})
     if len(counts) > 1 or counts[0] == 0:
         raise ValueError(f"the features have {counts} samples; all must have the same, and some")
-    if batch_size is not None and batch_size < 1:
+    if batch_size is None:
+        raise ValueError("give batch_size, the samples of one step over all ranks")
+    if batch_size < 1:
         raise ValueError(f"batch_size is {batch_size}; it must be at least 1")
 
     statistics, fingerprint = _write_trace(folder, bags)
@@ -135,8 +108,9 @@ def describe(
         "format": 1,
         "kind": "tables",
         "task": 0,
-        "batch_size": batch_size or counts[0],
+        "batch_size": batch_size,
         "bins_batch_size": counts[0],
+        "dense_bytes": dense_bytes(model, collections.values()),
         "data_dir": str(folder),
         "trace_fingerprint": fingerprint,
         "tables": tables,

@@ -1,0 +1,43 @@
+/* The exported check of a plan that TorchRec is about to train. */
+#include "api/conclude.h"
+#include "export/torchrec.h"
+#include "task/recount.h"
+
+#include <string.h>
+
+static bool set_caps(struct as_plan *plan, const struct autoshard_cap *caps, int64_t count,
+                     struct as_error *err)
+{
+    if (count != plan->ndevices)
+        return as_fail(err, AS_BAD_PLAN, "the plan has %d device%s, but %" PRId64 " cap%s",
+                       plan->ndevices, AS_PLURAL(plan->ndevices), count, AS_PLURAL(count));
+    if (!AS_POOL_NEW(&plan->pool, plan->capacity, count, err) ||
+        !AS_POOL_NEW(&plan->pool, plan->reserve, count, err))
+        return false;
+    for (int64_t d = 0; d < count; d++) {
+        if (caps[d].bytes < 0 || caps[d].reserve_bytes < 0)
+            return as_fail(err, AS_BAD_PLAN, "device %" PRId64 " has a negative cap or reserve", d);
+        plan->capacity[d] = caps[d].bytes;
+        plan->reserve[d] = caps[d].reserve_bytes;
+    }
+    return true;
+}
+
+bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps, int64_t count,
+                          char error[AUTOSHARD_ERROR_BYTES])
+{
+    struct as_task task = {0};
+    struct as_plan plan = {0};
+    struct as_error err;
+    int64_t lines;
+    cJSON *json = as_json_parse(record, strlen(record), &lines, &err);
+    const bool ok =
+        json && as_task_read(&task, json, NULL, &err) && as_plan_read(&plan, &task, json, &err) &&
+        as_torchrec_check(&plan, &task, &err) &&
+        (count == 0 || (as_torchrec_check_optimizers(&task, &err) &&
+                        set_caps(&plan, caps, count, &err) && as_plan_recount(&plan, &task, &err)));
+    as_plan_free(&plan);
+    as_task_free(&task);
+    cJSON_Delete(json);
+    return as_conclude(ok, &err, error);
+}

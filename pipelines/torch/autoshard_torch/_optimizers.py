@@ -1,0 +1,70 @@
+"""Which optimizer TorchRec will fuse into a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+OPTIMIZERS = ("sgd", "rowwise_adagrad", "adam")
+
+# By the values of FBGEMM's EmbOptimType.
+_COUNTED = {
+    "sgd": "sgd",
+    "exact_sgd": "sgd",
+    "row_wise_adagrad": "rowwise_adagrad",
+    "exact_row_wise_adagrad": "rowwise_adagrad",
+    "adam": "adam",
+}
+
+
+def check_optimizer_name(name: str | None) -> None:
+    if name is not None and name not in OPTIMIZERS:
+        raise ValueError(f"optimizer is {name!r}; give one of {OPTIMIZERS}")
+
+
+def _counted(table: str, kind: Any, name: str) -> str:
+    if str(kind) not in _COUNTED:
+        raise ValueError(
+            f"table {table}: its optimizer is {name}, and memory can be counted only for "
+            f"{', '.join(OPTIMIZERS)}"
+        )
+    return _COUNTED[str(kind)]
+
+
+def attached_optimizer(collection: Any, table: str) -> str | None:
+    """The one from `_apply_optimizer_in_backward`, where an `optimizer` key beats the class."""
+    from torchrec.distributed.utils import optimizer_type_to_emb_opt_type
+
+    weight = collection.embedding_bags[table].weight
+    classes = getattr(weight, "_optimizer_classes", None) or [None]
+    arguments = (getattr(weight, "_optimizer_kwargs", None) or [{}])[0]
+    if len(classes) > 1:
+        raise ValueError(f"table {table} has {len(classes)} optimizers, and TorchRec takes one")
+    if "optimizer" in arguments:
+        return _counted(table, arguments["optimizer"], str(arguments["optimizer"]))
+    if classes[0] is None:
+        return None
+    try:
+        kind = optimizer_type_to_emb_opt_type(classes[0])
+    except ValueError:
+        kind = None
+    return _counted(table, kind, classes[0].__name__)
+
+
+def running_optimizer(
+    collection: Any, table: str, sharders: Sequence[Any] | None, named: str | None
+) -> str | None:
+    """In TorchRec's order: the attached one, that of the sharder's `fused_params`, or SGD.
+
+    Without the sharders the last two cannot be told apart, and only `named` can say.
+    """
+    found = attached_optimizer(collection, table)
+    if not found and sharders is not None:
+        sharder = {one.module_type: one for one in sharders}.get(type(collection))
+        if sharder is None:
+            raise ValueError(f"table {table}: no sharder takes its {type(collection).__name__}")
+        kind = (sharder.fused_params or {}).get("optimizer", "sgd")
+        found = _counted(table, kind, str(kind))
+    if found and named and found != named:
+        raise ValueError(f"table {table}: optimizer is {named!r}, but TorchRec will run {found}")
+    return found or named

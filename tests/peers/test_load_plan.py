@@ -1,0 +1,226 @@
+"""What load_plan refuses, recounts and warns of."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torchrec
+from autoshard_torch import describe, load_plan, replicated_parameters
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from records import ROW_LAYOUTS, export, lay_out, run
+from round_trip import Model, attach, make_batch
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, PoolingType
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.modules import feature_processor_, fp_embedding_modules, mc_embedding_modules
+from torchrec.modules import mc_modules as mc
+from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+from torchrec.quant import EmbeddingBagCollection as QuantizedBags
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:test_load_plan")
+
+META = torch.device("meta")
+STORED = Path(__file__).parent.parent / "data/stored/records/torchrec_plan.json"
+
+
+def bags(rows=2**20, dim=64, weighted=False, **config):
+    tables = [EmbeddingBagConfig(rows, dim, "t", **config)]
+    return EmbeddingBagCollection(tables, is_weighted=weighted, device=META)
+
+
+def model_of(sparse=None, **others):
+    return torch.nn.ModuleDict({"sparse": sparse or bags(), **others})
+
+
+def laid_out(layout="table_wise", *, world=1, local=1, mib=300, dim=64, **task):
+    """By default its table has 256 MiB of weights."""
+    table = {"name": "t", "rows": 2**20, "dim": dim, "pooling_factor": 1}
+    task = {"batch_size": 64, "dtype": "fp32", "optimizer": "sgd", "tables": [table]} | task
+    return run("as-export -f torchrec", lay_out(task, world, local, [layout], mib * 2**20))[0]
+
+
+def sharder_with(optimizer):
+    return [EmbeddingBagCollectionSharder(fused_params={"optimizer": optimizer})]
+
+
+def test_memory_is_counted_for_the_optimizer_that_torchrec_will_run():
+    plan = laid_out()
+    over = r"with fp32 tables and adam.* device 0 needs 768.* state 512 MiB.* cap of 300 MiB; plan"
+    adam, sgd = sharder_with(EmbOptimType.ADAM), sharder_with(EmbOptimType.EXACT_SGD)
+    keyed = attach(model_of())
+    keyed.sparse.embedding_bags["t"].weight._optimizer_kwargs[0]["optimizer"] = EmbOptimType.ADAM
+    for model, arguments in (
+        (attach(model_of(), torch.optim.Adam), {}),
+        (attach(model_of(), torch.optim.Adam), {"sharders": sgd}),
+        (keyed, {}),
+        (model_of(), {"sharders": adam}),
+        (model_of(), {"optimizer": "adam"}),
+    ):
+        with pytest.raises(ValueError, match=over):
+            load_plan(plan, model, **arguments)
+    load_plan(plan, attach(model_of()), sharders=adam)
+    load_plan(plan, attach(model_of(), torchrec.optim.RowWiseAdagrad))
+    load_plan(plan, model_of(), sharders=[EmbeddingBagCollectionSharder()])
+
+
+def test_an_optimizer_that_cannot_be_counted_or_seen_is_named():
+    plan = laid_out()
+    for message, model, arguments in (
+        ("table t: its optimizer is Adagrad", attach(model_of(), torch.optim.Adagrad), {}),
+        ("table t: its optimizer is RMSprop", attach(model_of(), torch.optim.RMSprop), {}),
+        ("its optimizer is lamb", model_of(), {"sharders": sharder_with(EmbOptimType.LAMB)}),
+        ("optimizer is 'lamb'; give one of", model_of(), {"optimizer": "lamb"}),
+        ("is 'adam', but TorchRec will run sgd", attach(model_of()), {"optimizer": "adam"}),
+        ("no sharder takes its EmbeddingBagCollection", model_of(), {"sharders": []}),
+    ):
+        with pytest.raises(ValueError, match=message):
+            load_plan(plan, model, **arguments)
+    with pytest.warns(UserWarning, match="no optimizer is attached to table t.* the plan's sgd"):
+        load_plan(plan, model_of())
+
+
+def test_memory_is_counted_for_the_models_own_precision_features_and_dense_layers():
+    half = laid_out(dtype="fp16", mib=200, batch_size=2**14)
+    load_plan(half, model_of(bags(data_type=DataType.FP16)), optimizer="sgd")
+    load_plan(laid_out(dtype="fp16"), model_of(), optimizer="sgd")
+    top = torch.nn.Linear(2048, 2048, device=META)
+    for message, model in (
+        ("with fp32 tables .*weights 256 MiB", model_of()),
+        ("weights 128 MiB", model_of(bags(data_type=DataType.FP16), top=top)),
+        ("weights 128 MiB", model_of(bags(data_type=DataType.FP16, feature_names=list("abcdef")))),
+    ):
+        with pytest.raises(ValueError, match=message):
+            load_plan(half, model, optimizer="sgd")
+
+
+def test_the_recount_is_the_plans_own_count_to_the_byte(tmp_path):
+    model = attach(Model("meta"), torch.optim.Adam)
+    model.top = torch.nn.Linear(8, 8)
+    task = describe(model, make_batch(0), tmp_path, batch_size=4096)
+    [record] = run("as-plan -d 4 --limit ads=row_wise", task)
+    [plan] = run("as-export -f torchrec", record)
+    assert "id_shares" in plan["tables"]["ads"]
+    parts = (record["plan"]["memory"][part] for part in ("weights", "state", "buffers"))
+    needs = [sum(device) for device in zip(*parts, strict=True)]
+    load_plan(plan | {"capacity_bytes": needs}, model)
+    for device in range(4):
+        caps = [need - (d == device) for d, need in enumerate(needs)]
+        with pytest.raises(ValueError, match=f"device {device} needs"):
+            load_plan(plan | {"capacity_bytes": caps}, model)
+
+
+def test_shards_are_placed_on_the_real_hosts_unless_they_were_cut_for_others(monkeypatch):
+    model = attach(model_of())
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    shards = load_plan(laid_out("row_wise", world=4, local=4), model).plan["sparse"]["t"]
+    placements = [str(shard.placement) for shard in shards.sharding_spec.shards]
+    assert placements == ["rank:0/cuda:0", "rank:1/cuda:1", "rank:2/cuda:0", "rank:3/cuda:1"]
+    for kind in ("table_column_wise", "table_row_wise", "grid_shard"):
+        load_plan(laid_out(kind, world=8, local=2), model)
+        with pytest.raises(ValueError, match=f"table t is {kind} on hosts of 4, but LOCAL_WORLD"):
+            load_plan(laid_out(kind, world=8, local=4), model)
+    with pytest.raises(ValueError, match="3 ranks do not fill hosts of 2"):
+        load_plan(laid_out(world=3, local=3), model)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="the plan is for 4 ranks, but there are 2"):
+        load_plan(laid_out(world=4, local=2), model)
+
+
+def test_hosts_that_torchrec_would_assume_wrongly_are_refused():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=4)
+    try:
+        with pytest.raises(ValueError, match="TorchRec assumes 4; set LOCAL_WORLD_SIZE"):
+            load_plan(laid_out("table_row_wise", world=4, local=2), attach(model_of()))
+        with pytest.raises(ValueError, match="the plan is for 1 ranks, but there are 4"):
+            load_plan(laid_out(), attach(model_of()))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("kind", ROW_LAYOUTS)
+def test_a_table_that_turns_out_to_have_mean_pooling_is_not_cut_by_rows(kind):
+    model = attach(model_of(bags(pooling=PoolingType.MEAN)))
+    with pytest.raises(ValueError, match=rf"\(t\): it has mean pooling and is {kind}"):
+        load_plan(laid_out(kind, world=4, local=2), model)
+
+
+def test_a_shard_over_1024_columns_wide_is_refused():
+    plan = laid_out(dim=1024, mib=5000)
+    load_plan(plan, attach(model_of(bags(dim=1024))))
+    plan["tables"]["t"]["embedding_dim"] = plan["tables"]["t"]["shards"][0]["shard_sizes"][1] = 1028
+    with pytest.raises(ValueError, match=r"\(t\): its shard on device 0 is 1028 columns wide"):
+        load_plan(plan, attach(model_of(bags(dim=1028))))
+
+
+def test_an_export_with_no_caps_loads_with_the_checks_that_it_allows():
+    """The stored one has a row_wise table of 100 x 8 in fp32, on two ranks."""
+    with pytest.warns(UserWarning, match="its memory is not checked"):
+        assert load_plan(STORED, bags(100, 8)).plan[""]["t"].ranks == [0, 1]
+    with pytest.raises(ValueError, match="it has mean pooling and is row_wise"):
+        load_plan(STORED, bags(100, 8, pooling=PoolingType.MEAN))
+    with pytest.raises(ValueError, match="is 100 x 8 fp16, but was planned as 100 x 8 fp32"):
+        load_plan(STORED, bags(100, 8, data_type=DataType.FP16))
+
+
+@pytest.mark.parametrize("key", ["capacity_bytes", "batch_size", "dense_bytes", "world_size"])
+@pytest.mark.parametrize("value", [[], "8", 2**60, [-1], None])
+def test_damage_to_what_the_recount_needs_is_refused(key, value):
+    with pytest.raises(ValueError):
+        load_plan(laid_out() | {key: value}, attach(model_of()))
+
+
+def test_replicas_are_named_for_the_dense_optimizer(tmp_path):
+    model = attach(Model("meta"))
+    task = describe(model, make_batch(0), tmp_path, batch_size=4096)
+    load_plan(export(task, "-d 2"), model)  # has none, and so no warning
+    plan = export(task, "-d 2 --limit days=data_parallel")
+    with pytest.warns(
+        UserWarning, match="optimizer takes them: sparse.embedding_bags.days.weight;"
+    ):
+        load_plan(plan, model)
+    with pytest.raises(ValueError, match="this Model is no DistributedModelParallel"):
+        replicated_parameters(model)
+
+
+def unplanned_modules():
+    def inner(weighted=False):
+        return EmbeddingBagCollection(
+            [EmbeddingBagConfig(8, 4, "u", feature_names=["u"])], weighted, META
+        )
+
+    policy = mc.DistanceLFU_EvictionPolicy()
+    mapping = mc.MCHManagedCollisionModule(8, META, policy, eviction_interval=1)
+    hashed = inner()
+    collisions = mc.ManagedCollisionCollection({"u": mapping}, hashed.embedding_bag_configs())
+    positions = feature_processor_.PositionWeightedModuleCollection({"u": 4})
+    configs, cpu = inner().embedding_bag_configs(), torch.device("cpu")
+    return {
+        "sequence": torchrec.EmbeddingCollection([torchrec.EmbeddingConfig(8, 4, "u")], META),
+        "managed-collision": mc_embedding_modules.ManagedCollisionEmbeddingBagCollection(
+            hashed, collisions
+        ),
+        "feature-processed": fp_embedding_modules.FeatureProcessedEmbeddingBagCollection(
+            inner(weighted=True), positions
+        ),
+        "fused": FusedEmbeddingBagCollection(configs, torch.optim.SGD, {"lr": 1}, device=cpu),
+        "quantized": QuantizedBags(configs, False, cpu),
+    }
+
+
+def test_modules_that_would_be_left_out_or_sharded_from_inside_are_refused_by_name(tmp_path):
+    plan = laid_out()
+    for kind, module in unplanned_modules().items():
+        model = attach(model_of(tower=torch.nn.ModuleDict({"history": module})))
+        message = rf"not tower.history \({type(module).__name__}, {kind}\);"
+        with pytest.raises(ValueError, match=message):
+            load_plan(plan, model)
+        with pytest.raises(ValueError, match=message):
+            describe(model, make_batch(0), tmp_path, batch_size=8)
+        with pytest.raises(ValueError, match=rf"the model itself \(\w+, {kind}\)"):
+            load_plan(plan, module)
+    shared = bags()
+    with pytest.raises(ValueError, match="sparse and again are the same EmbeddingBagCollection"):
+        load_plan(plan, model_of(shared, again=shared))
+    with pytest.raises(ValueError, match="sparse and other both have a table named t"):
+        load_plan(plan, model_of(other=bags()))
