@@ -72,6 +72,6 @@ all_types() {
         (.measured.inter.values | (.bytes | length) == 6 and (.ms | all(. > 0)))' links.json
     varied_task | as-plan --topology links.json >plan
     holds '.[0].replicas == .[1].plan.topology.replicas and .[1].plan.ndevices == 4 and .[1].predicted.step_ms > 0' links.json plan
-    jq '.replicas.intra.latency_us = 1' links.json >wrong.json
+    jq '.replicas.intra.latency = 1' links.json >wrong.json
     fails 1 "replicas: intra: a key" as-plan --topology wrong.json plan
 }

@@ -18,11 +18,13 @@ setup_file() {
     unset AS_DATA_DIR
     local small=(--num-tables 40 --batch-size 32 --max-rows 2000 --T-range 12 --num-train 8 --num-test 2)
     as-synth "${small[@]}" --out-dir prefix/share/autoshard/sample
+    cp -r "$BUILD/share/autoshard/hardware" prefix/share/autoshard
     shorten_commands
 
     cd files || return
     as-synth "${small[@]}" --out-dir ads
-    as-select ads/test.txt | sed -n 1p | tee task.jsonl ads/task.jsonl >ranker/task.jsonl
+    as-select ads/test.txt | sed -n 1p | tee task.jsonl >ads/task.jsonl
+    jq -c '.optimizer = "rowwise_adagrad"' task.jsonl >ranker/task.jsonl
     as-plan --alg random task.jsonl | tee old.jsonl >plans.jsonl
     invented_model
     mv cost cost.safetensors && mv timed theirs.jsonl
