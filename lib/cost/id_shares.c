@@ -111,31 +111,32 @@ static void count_hottest_first(const struct as_popularity *popularity, int64_t 
         shares[b] = fmax(shares[b], row_share(rows, blocks, b));
 }
 
-/* False if nothing says how the feature's ids are spread, and they are taken to be even. */
-static bool feature_shares(struct as_id_shares *s, const struct as_feature *feature, int64_t rows,
-                           int blocks, double *shares)
+enum evidence { NONE, TRACE, BINS };
+
+static enum evidence feature_shares(struct as_id_shares *s, const struct as_feature *feature,
+                                    int64_t rows, int blocks, double *shares)
 {
     if (read_sample(s, feature, rows)) {
         count_in_sample(&s->sample, rows, blocks, shares);
-        return true;
+        return TRACE;
     }
     if (s->profiler && as_bins_total(feature->bins) > 0) {
         count_hottest_first(as_profiler_popularity(s->profiler, feature, rows), rows, blocks,
                             shares);
-        return true;
+        return BINS;
     }
     for (int b = 0; b < blocks; b++)
         shares[b] = row_share(rows, blocks, b);
-    return false;
+    return NONE;
 }
 
 bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struct as_pool *pool,
-                         double **out, struct as_error *err)
+                         struct as_block_shares *out, struct as_error *err)
 {
     const struct as_table *t = &s->task->tables[table];
     double *own, *sum;
     bool is_known = false;
-    *out = NULL;
+    *out = (struct as_block_shares){0};
     if (blocks == 1)
         return true;
     if (!AS_NEW(own, 2 * blocks, err))
@@ -144,13 +145,16 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
     for (const struct as_feature *f = t->features; f < t->features + t->nfeatures; f++) {
         if (f->pooling_factor == 0)
             continue;
-        is_known |= feature_shares(s, f, t->rows, blocks, own);
+        const enum evidence evidence = feature_shares(s, f, t->rows, blocks, own);
+        const double weight = f->pooling_factor / as_table_pooling_factor(t);
+        is_known |= evidence != NONE;
+        out->is_assumed |= evidence == BINS;
         for (int b = 0; b < blocks; b++)
-            sum[b] += own[b] * f->pooling_factor / as_table_pooling_factor(t);
+            sum[b] += weight * own[b];
     }
-    const bool ok = !is_known || AS_POOL_NEW(pool, *out, blocks, err);
-    for (int b = 0; *out && b < blocks; b++)
-        (*out)[b] = fmin(round(sum[b] * 1e6) / 1e6, 1); /* as records have them */
+    const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
+    for (int b = 0; out->of_block && b < blocks; b++)
+        out->of_block[b] = fmin(round(sum[b] * 1e6) / 1e6, 1); /* as records have them */
     free(own);
     return ok;
 }
@@ -160,7 +164,7 @@ static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struc
 {
     const int64_t rows = s->task->tables[shards->table].rows;
     const int64_t size = as_range_size(shards->rows);
-    double *shares = NULL;
+    struct as_block_shares shares;
     int blocks = 0;
     for (size_t i = 0; i < count; i++) {
         shards[i].has_id_share = false;
@@ -170,11 +174,11 @@ static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struc
         return true;
     if (!as_row_block_shares(s, shards->table, blocks, &plan->pool, &shares, err))
         return false;
-    for (struct as_shard *shard = shards; shares && shard < shards + count; shard++) {
+    for (struct as_shard *shard = shards; shares.of_block && shard < shards + count; shard++) {
         const int block = (int)AS_MIN(shard->rows.first / size, blocks - 1);
         const struct as_range regular = as_row_block(rows, blocks, block);
         shard->has_id_share = shard->rows.first == regular.first && shard->rows.end == regular.end;
-        shard->id_share = shares[block];
+        shard->id_share = shares.of_block[block];
     }
     return true;
 }

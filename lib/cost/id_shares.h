@@ -26,9 +26,14 @@ void as_id_shares_start(struct as_id_shares *shares, const struct as_task *task,
                         struct as_profiler *profiler, const struct as_observer *observer);
 void as_id_shares_close(struct as_id_shares *shares);
 
-/* For the blocks of as_row_block, in the pool. *out is NULL if nothing speaks of skew. */
+struct as_block_shares {
+    double *of_block; /* NULL if nothing speaks of skew */
+    bool is_assumed;  /* from bins, so the hot rows may lie in another block */
+};
+
+/* For the blocks of as_row_block, in the pool. */
 bool as_row_block_shares(struct as_id_shares *shares, size_t table, int blocks,
-                         struct as_pool *pool, double **out, struct as_error *err);
+                         struct as_pool *pool, struct as_block_shares *out, struct as_error *err);
 
 /* Sets or clears every shard's id_share, in a plan that has been validated. Only tables that are
  * cut into as_row_block's blocks get one. */

@@ -26,7 +26,7 @@ struct enumerator {
 
     size_t table;
     enum strictness strictness;
-    double *world_shares, *host_shares; /* of its row blocks over either span; or NULL */
+    struct as_block_shares world_shares, host_shares; /* of its row blocks over either span */
     bool has_world_shares, has_host_shares;
     struct as_sharding_option options[MOST_OPTIONS];
     size_t count;
@@ -113,19 +113,17 @@ static void offer_all(struct enumerator *e)
         offer(e, AS_DATA_PARALLEL, 1, world, was_replica || replica_may_pay(e));
 }
 
-static bool find_id_shares(struct enumerator *e, struct as_sharding_option *option,
+static bool find_id_shares(struct enumerator *e, int span, struct as_block_shares *out,
                            struct as_error *err)
 {
-    const bool is_world = option->span == e->plan->ndevices;
-    double **shares = is_world ? &e->world_shares : &e->host_shares;
+    const bool is_world = span == e->plan->ndevices;
+    struct as_block_shares *shares = is_world ? &e->world_shares : &e->host_shares;
     bool *is_known = is_world ? &e->has_world_shares : &e->has_host_shares;
-    if (!(AS_TYPE(option->type) & AS_ROW_TYPES))
-        return true;
-    if (!*is_known && !as_row_block_shares(e->space->problem->id_shares, e->table, option->span,
+    if (!*is_known && !as_row_block_shares(e->space->problem->id_shares, e->table, span,
                                            &e->space->pool, shares, err))
         return false;
     *is_known = true;
-    option->id_shares = *shares;
+    *out = *shares;
     return true;
 }
 
@@ -142,9 +140,10 @@ static bool price_shard(const struct enumerator *e, const struct as_shard *shard
     return as_price_shard(p->pricer, e->plan, shard, &cost->ms, err);
 }
 
-/* Only the coldest and the hottest row block are priced, and the others lie on the line between. */
+/* Only the coldest and the hottest row block are priced, and the others lie on the line between.
+ * Where the order of the rows is only assumed, the plan must hold whichever block is the hottest. */
 static bool price_row_blocks(const struct enumerator *e, struct as_sharding_option *o,
-                             struct as_shard shard, struct as_error *err)
+                             struct as_shard shard, bool is_assumed, struct as_error *err)
 {
     struct as_shard_cost cold, hot;
     double least = 1, most = 0;
@@ -152,6 +151,7 @@ static bool price_row_blocks(const struct enumerator *e, struct as_sharding_opti
         least = fmin(least, o->id_shares[i]);
         most = fmax(most, o->id_shares[i]);
     }
+    least = is_assumed ? most : least;
     shard.id_share = least;
     if (!price_shard(e, &shard, &cold, err))
         return false;
@@ -173,12 +173,14 @@ static bool price_row_blocks(const struct enumerator *e, struct as_sharding_opti
 static bool price_option(struct enumerator *e, struct as_sharding_option *o, struct as_error *err)
 {
     const struct as_task *task = e->space->problem->task;
+    struct as_block_shares shares = {0};
     e->plan->sharding[e->table] = o->type;
-    if (!find_id_shares(e, o, err))
+    if (AS_TYPE(o->type) & AS_ROW_TYPES && !find_id_shares(e, o->span, &shares, err))
         return false;
+    o->id_shares = shares.of_block;
     const struct as_shard first = as_option_shard(task, e->table, o, 0, 0, 0);
     const struct as_shard last = as_option_shard(task, e->table, o, 0, 0, o->span - 1);
-    if (o->id_shares ? !price_row_blocks(e, o, first, err) : !price_shard(e, &first, &o->base, err))
+    if (o->id_shares ? !price_row_blocks(e, o, first, shares.is_assumed, err) : !price_shard(e, &first, &o->base, err))
         return false;
     o->common_bytes = o->blocks * (as_shard_common_bytes(task, e->plan, &first) +
                                    as_shard_common_bytes(task, e->plan, &last) * (o->span - 1));

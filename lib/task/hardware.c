@@ -17,7 +17,7 @@ static bool read_lookup(struct as_lookup_rates *rates, const cJSON *json, struct
 {
     static const char *const keys[] = {
         "source",        "bytes_per_second", "launch_us",     "bytes_per_id",  "bytes_per_bag",
-        "bytes_per_row", "gather_factor",    "output_factor", "update_factor", NULL};
+        "bytes_per_id_bit", "bytes_per_page", "gather_factor",    "output_factor", "update_factor", NULL};
     static const char *const required[] = {"bytes_per_second", "launch_us",     "bytes_per_id",
                                            "gather_factor",    "output_factor", "update_factor"};
     if (!as_json_is_object(json, "it", err) || !as_json_check_keys(json, keys, err))
@@ -29,7 +29,8 @@ static bool read_lookup(struct as_lookup_rates *rates, const cJSON *json, struct
            as_json_real(json, "launch_us", 0, 1e9, &rates->launch_us, err) &&
            as_json_real(json, "bytes_per_id", 0, 1e9, &rates->bytes_per_id, err) &&
            as_json_real(json, "bytes_per_bag", 0, 1e9, &rates->bytes_per_bag, err) &&
-           as_json_real(json, "bytes_per_row", 0, 1e9, &rates->bytes_per_row, err) &&
+           as_json_real(json, "bytes_per_id_bit", 0, 1e9, &rates->bytes_per_id_bit, err) &&
+           as_json_real(json, "bytes_per_page", 0, 1e9, &rates->bytes_per_page, err) &&
            as_json_real(json, "gather_factor", 0, 1e6, &rates->gather_factor, err) &&
            as_json_real(json, "output_factor", 0, 1e6, &rates->output_factor, err) &&
            as_json_real(json, "update_factor", 0, 1e6, &rates->update_factor, err);

@@ -11,7 +11,7 @@
 struct as_lookup_rates {
     double bytes_per_second; /* the data sheet's memory bandwidth */
     double launch_us;
-    double bytes_per_id, bytes_per_bag, bytes_per_row; /* at any width */
+    double bytes_per_id, bytes_per_id_bit, bytes_per_bag, bytes_per_page; /* at any width */
     double gather_factor, output_factor, update_factor;
 };
 

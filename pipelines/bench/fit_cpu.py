@@ -20,19 +20,26 @@ import numpy as np
 
 Record = dict[str, Any]
 
-BYTES_PER_SECOND = 1e10  # about one core's; the fitted factors make up the difference
+BYTES_PER_SECOND = 10**10  # about one core's; the fitted factors make up the difference
 TERMS = (
     "launch_us",
     "bytes_per_id",
+    "bytes_per_id_bit",
     "bytes_per_bag",
-    "bytes_per_row",
+    "bytes_per_page",
     "gather_factor",
     "output_factor",
     "update_factor",
 )
 TEN_GIGABIT = {"bytes_per_second": 1.15e9, "latency_us": 50}
-TABLES = "--seed 1000 --batch-size 4096 --dim-range 4,8,16,32,64 --T-range 40 --num-train 12"
-PLAN = "as-plan --alg random --ndevices 10 --max-memory 8 --memory-rule weights --comm none"
+TABLES = "--seed 1000 --batch-size 4096"
+WORKLOADS = (  # options of as-synth and of as-select
+    ("--dim-range 16,32 --T-range 48 --num-train 40", ""),
+    ("--dim-range 16,32 --T-range 48 --num-train 12", "--dtype fp32 --optimizer rowwise_adagrad"),
+    ("--dim-range 64,128 --T-range 32 --num-train 12", ""),
+)
+DEVICES = 8
+PLAN = f"as-plan --alg random --ndevices {DEVICES} --max-memory 8 --memory-rule weights --comm none"
 
 
 def run(command: str, folder: Path) -> str:
@@ -45,8 +52,8 @@ def loads(lines: str, key: str) -> list[float]:
 
 
 def preset(lookup: Record, links: Record) -> Record:
-    rates = {"bytes_per_second": BYTES_PER_SECOND}
-    return {"format": 1, "name": "cpu", "lookup": rates | lookup, "links": links}
+    rates = lookup | {"bytes_per_second": BYTES_PER_SECOND}
+    return {"format": 1, "name": "cpu", "lookup": rates, "links": links}
 
 
 def term_ms(term: str, folder: Path) -> list[float]:
@@ -59,33 +66,45 @@ def term_ms(term: str, folder: Path) -> list[float]:
     return [ms / 1000 for ms in loads(lines, "predicted")]
 
 
-def least_squares(relative: np.ndarray) -> np.ndarray:
+def least_squares(relative: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The factors, none below zero, that bring every row's sum nearest to 1."""
-    fits = []
-    for used in itertools.product((False, True), repeat=relative.shape[1]):
-        factors = np.linalg.lstsq(relative * used, np.ones(len(relative)), rcond=None)[0] * used
+    rows, fits = relative * weights[:, None], []
+    for used in itertools.product((False, True), repeat=rows.shape[1]):
+        factors = np.linalg.lstsq(rows * used, weights, rcond=None)[0] * used
         if (factors >= 0).all():
             fits.append(factors)
-    return min(fits, key=lambda factors: float(np.sum((relative @ factors - 1) ** 2)))
+    return min(fits, key=lambda factors: float(np.sum((rows @ factors - weights) ** 2)))
+
+
+def least_deviations(relative: np.ndarray, plans: np.ndarray) -> tuple[np.ndarray, float]:
+    """Factors and their median error, by reweighted least squares. A plan's loads are timed
+    together, so a slow spell scales them all alike, and each plan gets a scale of its own."""
+    weights = np.ones(len(relative))
+    for _ in range(12):
+        factors = least_squares(relative, weights)
+        scales = np.bincount(plans, relative @ factors) / np.bincount(plans)
+        relative = relative / scales[plans, None] * np.median(scales)
+        errors = np.abs(relative @ factors / np.median(scales) - 1)
+        weights = 1 / np.sqrt(np.maximum(errors, 0.02))
+    return factors, float(np.median(errors))
 
 
 def fit_lookups(folder: Path) -> Record:
-    run(f"as-synth {TABLES} --out-dir tables", folder)
-    select = "as-select tables/train.txt"
-    trained = "--dtype fp32 --optimizer rowwise_adagrad"
-    run(f"({select} | sed -n 1,8p; {select} {trained} | sed -n 9,12p) > tasks.jsonl", folder)
-    timed = run(f"{PLAN} tasks.jsonl | as-measure --backend cpu --window all --rounds 8", folder)
+    for shapes, traits in WORKLOADS:
+        run(f"as-synth {TABLES} {shapes} --out-dir tables --force", folder)
+        run(f"as-select tables/train.txt {traits} >> tasks.jsonl", folder)
+    timed = run(f"{PLAN} tasks.jsonl | as-measure --backend cpu --rounds 12", folder)
     measured = np.array(loads(timed, "measured"))
     terms = np.array([term_ms(term, folder) for term in TERMS]).T
-    relative = terms[measured > 0] / measured[measured > 0, None]
-    factors = least_squares(relative)
-    error = np.median(np.abs(relative @ factors - 1))
+    plans = (np.arange(len(measured)) // DEVICES)[measured > 0]
+    factors, error = least_deviations(terms[measured > 0] / measured[measured > 0, None], plans)
     machine = json.loads(timed.splitlines()[0])["measured"]
     source = (
-        f"Fitted to {len(relative)} loads that our kernels ran on one core of an "
-        f"{machine['hardware']} ({machine['kernels']}), with a median error of {error:.0%}."
+        f"Fitted to {len(plans)} loads that our kernels ran on one core of an "
+        f"{machine['hardware']} ({machine['kernels']}), with a median error of {error:.0%} "
+        "among the loads of one plan."
     )
-    return {"source": source} | {t: float(f"{f:.3g}") for t, f in zip(TERMS, factors, strict=True)}
+    return {"source": source} | {t: abs(float(f"{f:.3g}")) for t, f in zip(TERMS, factors, strict=True)}
 
 
 def fit_links(folder: Path) -> Record:
