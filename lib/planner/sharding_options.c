@@ -141,7 +141,8 @@ static bool price_shard(const struct enumerator *e, const struct as_shard *shard
 }
 
 /* Only the coldest and the hottest row block are priced, and the others lie on the line between.
- * Where the order of the rows is only assumed, the plan must hold whichever block is the hottest. */
+ * Where the order of the rows is only assumed, the plan must hold whichever block is the hottest.
+ */
 static bool price_row_blocks(const struct enumerator *e, struct as_sharding_option *o,
                              struct as_shard shard, bool is_assumed, struct as_error *err)
 {
@@ -180,7 +181,8 @@ static bool price_option(struct enumerator *e, struct as_sharding_option *o, str
     o->id_shares = shares.of_block;
     const struct as_shard first = as_option_shard(task, e->table, o, 0, 0, 0);
     const struct as_shard last = as_option_shard(task, e->table, o, 0, 0, o->span - 1);
-    if (o->id_shares ? !price_row_blocks(e, o, first, shares.is_assumed, err) : !price_shard(e, &first, &o->base, err))
+    if (o->id_shares ? !price_row_blocks(e, o, first, shares.is_assumed, err)
+                     : !price_shard(e, &first, &o->base, err))
         return false;
     o->common_bytes = o->blocks * (as_shard_common_bytes(task, e->plan, &first) +
                                    as_shard_common_bytes(task, e->plan, &last) * (o->span - 1));

@@ -15,9 +15,17 @@
 
 static bool read_lookup(struct as_lookup_rates *rates, const cJSON *json, struct as_error *err)
 {
-    static const char *const keys[] = {
-        "source",        "bytes_per_second", "launch_us",     "bytes_per_id",  "bytes_per_bag",
-        "bytes_per_id_bit", "bytes_per_page", "gather_factor",    "output_factor", "update_factor", NULL};
+    static const char *const keys[] = {"source",
+                                       "bytes_per_second",
+                                       "launch_us",
+                                       "bytes_per_id",
+                                       "bytes_per_bag",
+                                       "bytes_per_id_bit",
+                                       "bytes_per_page",
+                                       "gather_factor",
+                                       "output_factor",
+                                       "update_factor",
+                                       NULL};
     static const char *const required[] = {"bytes_per_second", "launch_us",     "bytes_per_id",
                                            "gather_factor",    "output_factor", "update_factor"};
     if (!as_json_is_object(json, "it", err) || !as_json_check_keys(json, keys, err))

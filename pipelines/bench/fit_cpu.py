@@ -104,7 +104,9 @@ def fit_lookups(folder: Path) -> Record:
         f"{machine['hardware']} ({machine['kernels']}), with a median error of {error:.0%} "
         "among the loads of one plan."
     )
-    return {"source": source} | {t: abs(float(f"{f:.3g}")) for t, f in zip(TERMS, factors, strict=True)}
+    return {"source": source} | {
+        t: abs(float(f"{f:.3g}")) for t, f in zip(TERMS, factors, strict=True)
+    }
 
 
 def fit_links(folder: Path) -> Record:
@@ -123,5 +125,7 @@ def fit_links(folder: Path) -> Record:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        json.dump(preset(fit_lookups(Path(scratch)), fit_links(Path(scratch))), sys.stdout, indent=2)
+        json.dump(
+            preset(fit_lookups(Path(scratch)), fit_links(Path(scratch))), sys.stdout, indent=2
+        )
     print()

@@ -1,6 +1,6 @@
 """Plans each record's task with TorchRec's planner, for the same devices, as another record.
 
-TorchRec is told the true pooling factors, caps and links. It reserves nothing, as we do not, and
+TorchRec is told the true pooling factors, caps and links. It reserves nothing, and
 keeps tables in the device's memory, since no other kernel can be measured.
 """
 

@@ -10,7 +10,7 @@ stated() {
 
 # One table outweighs all the others.
 lopsided() {
-    jq -nc '{batch_size: 512, tables: ([{name: "big", rows: 400000, dim: 64, pooling_factor: 200}] +
+    jq -nc '{batch_size: 512, optimizer: "sgd", tables: ([{name: "big", rows: 400000, dim: 64, pooling_factor: 200}] +
         [range(11) | {name: "t\(.)", rows: (1000 * . + 8), dim: 16, pooling_factor: (1 + .)}])}'
 }
 
@@ -21,8 +21,9 @@ lopsided() {
         (.predicted | .step_ms > .max_ms and .ideal_estimate_ms > 0 and .lower_bound_ms == null and
          (.comm_ms | length) == 8) and .plan.sharding[0] != "table_wise"' out
     [ "$(jq -c 'del(.plan.seconds)' out)" = "$(as-plan task | jq -c 'del(.plan.seconds)')" ]
-    as-plan --sharding table_wise task >whole
-    holds '.[0].predicted.step_ms * 3 < .[1].predicted.step_ms' out whole
+    as-plan --hardware cpu --comm none task >cut
+    as-plan --hardware cpu --comm none --sharding table_wise task >whole
+    holds '.[0].predicted.step_ms * 3 < .[1].predicted.step_ms' cut whole
     as-plan --time-limit 1e-6 task >early
     holds '.[0].plan.search.timed_out' early
 }
@@ -39,16 +40,33 @@ lopsided() {
 }
 
 @test "it finds a fit where every greedy rule gives up" {
+    local plan=(as-plan --memory-rule weights)
     stated 1:3 1:3 1:2 1:2 1:2 >task
-    exits 1 as-plan -a dim_greedy,size_greedy,lookup_greedy,size_lookup_greedy,search -d 2 -m 48B task
+    exits 1 "${plan[@]}" -a dim_greedy,size_greedy,lookup_greedy,size_lookup_greedy,search -d 2 -m 48B task
     holds 'map(.error.code) == ["no_fit", "no_fit", "no_fit", "no_fit", null]' out
     holds '.[4].plan.memory.weights == [48, 48]' out
-    fails 1 "the tables need 96 B and the devices hold 94 B" as-plan -d 2 -m 47B task
+    fails 1 "the tables need 96 B and the devices hold 94 B" "${plan[@]}" -d 2 -m 47B task
     stated 1:2 1:2 1:2 >task
-    fails 1 "no plan was found within the caps: in the nearest, device" as-plan -d 2 -m 24B task
+    fails 1 "no plan was found within the caps: in the nearest, device" "${plan[@]}" -d 2 -m 24B task
     lopsided >task
-    exits 0 as-plan -m 7MB task
-    fails 1 "table 0 (big) needs 48.83 MiB on one device" as-plan -m 7MB --sharding table_wise task
+    exits 0 "${plan[@]}" -m 7MB task
+    fails 1 "table 0 (big) needs 48.83 MiB on one device" "${plan[@]}" -m 7MB --sharding table_wise task
+}
+
+@test "a table may have more column blocks than there are devices" {
+    echo '{"dtype":"fp32","tables":[{"rows":200000000,"dim":128,"pooling_factor":1}]}' |
+        as-plan -m 80,40 --reserve 0 >out
+    holds '.[0].plan | .sharding == ["column_wise"] and (.shards | map(.device) | sort) == [0, 0, 0, 1]' out
+}
+
+@test "whole tables share the cut tables' all-to-all, and are table_wise where there are none" {
+    lopsided | jq -c '.batch_size = 65536 | .tables[0].dim = 512' >task
+    as-plan -d 2 --sharding table_wise,column_wise task >out
+    holds '.[0] | (.plan.sharding | unique) == ["column_wise"] and
+        (.predicted | (.phases | map(.phase)) == ["ids", "compute", "forward", "backward"] and
+         ((.phases | map(.ms) | add) - .step_ms | fabs) < 1e-5)' out
+    jq -c '.tables |= .[1:]' task | as-plan -d 1 >out
+    holds '(.[0].plan.sharding | unique) == ["table_wise"]' out
 }
 
 @test "every sharding type can be chosen, measured and exported" {
@@ -67,14 +85,13 @@ lopsided() {
 @test "communication follows hosts and links, from options or a file" {
     echo '{"batch_size":1000,"tables":[{"rows":8,"dim":4,"pooling_factor":2}]}' >task
     links=(-d 4 --devices-per-host 2 --intra-bandwidth 1MB --inter-bandwidth 100kB --intra-latency 0 --inter-latency 250)
-    # 20 kB of ids and lengths, and 32 kB of values: a quarter stays in the host, and half leaves it.
+    # Half of 20 kB of ids and lengths leaves the host, and half of 16 kB of values each way.
     as-plan "${links[@]}" --pin 0=1 task >out
-    holds '.[0].predicted.comm_ms == [1, 274, 1, 1]' out
-    # Ids 12 kB as before; half of the values inside the host, and an eighth of them twice between.
-    as-plan "${links[@]}" --sharding table_row_wise task >rows
-    holds '.[0].predicted.comm_ms | max == 160' rows
-    as-plan "${links[@]}" task >free
-    holds '.[0] | .plan.sharding == ["data_parallel"] and .predicted.comm_ms[0] == 1.768' free
+    holds '.[0].predicted | .comm_ms == [261, 261, 261, 261] and
+        (.phases | map(select(.collective) | [.phase, .device, .bytes, .ms])) ==
+        [["ids", 1, 20000, 100.5], ["forward", 1, 16000, 80.25], ["backward", 1, 16000, 80.25]]' out
+    as-plan "${links[@]}" --replicate task >free
+    holds '.[0] | .plan.sharding == ["data_parallel"] and .predicted.comm_ms[0] == 0.89' free
 
     echo '{"ndevices":4,"devices_per_host":2,"max_memory":[1,2,"3GB",4],"reserve":"50%",
            "intra":{"bytes_per_second":1e6,"latency_us":0},"inter":{"bytes_per_second":1e5,"latency_us":250}}' >net
@@ -82,7 +99,7 @@ lopsided() {
     holds '.[0].predicted == .[1].predicted and .[1].plan.capacity_bytes[2] == 1.5e9' out filed
     jq '.ids.inter.bytes_per_second = 1e6' net >faster
     as-plan --topology faster --pin 0=1 task >out
-    holds '.[0].predicted.comm_ms[1] == 184' out
+    holds '.[0].predicted.comm_ms[1] == 171' out
     as-plan --topology net --comm none task >out
     holds '.[0].predicted | .comm_ms == null and .step_ms == .max_ms' out
 
@@ -91,7 +108,7 @@ lopsided() {
         holds '.[0].plan.topology.intra.bytes_per_second == 5e10' out
     done
     fails 2 "could be a share or GiB" as-plan --reserve 0.15 task
-    fails 2 "need --devices-per-host" as-plan --inter-latency 3 task
+    fails 0 "all devices share one host" as-plan --inter-latency 3 task
     jq '.intra.latency = 1' net >bad
     fails 1 'bad: intra: a key is "latency"' as-plan --topology bad task
     fails 2 "8 devices do not fill hosts of 3" as-plan --devices-per-host 3 task
@@ -101,9 +118,9 @@ lopsided() {
 }
 
 @test "a table too wide for the kernels is cut, though whole tables would be faster" {
-    jq -nc '{tables: [range(8) | {rows: 100, dim: 4096, pooling_factor: 2}]}' | as-plan >plan
-    exits 0 as-export -f torchrec plan
-    holds 'all(.[0].tables[]; .sharding_type != "table_wise")' out
+    jq -nc '{tables: [range(8) | {rows: 100, dim: 4096, pooling_factor: 2}]}' | as-plan -m 80 >plan
+    exits 0 as-export -f torchrec --optimizer sgd plan
+    holds 'all(.[0].tables[].shards[]; .shard_sizes[1] <= 1024)' out
 }
 
 @test "a table with one very hot row is not cut by rows" {
@@ -115,13 +132,13 @@ lopsided() {
 
 @test "row-wise Adagrad's state is charged in every column shard" {
     echo '{"optimizer":"rowwise_adagrad","batch_size":8,"tables":[{"rows":1000,"dim":64,"pooling_factor":1}]}' |
-        as-plan -d 4 -m 40kB --sharding column_wise >out
+        as-plan -d 4 -m 250kB --reserve 0 --sharding column_wise >out
     holds '.[0].plan.memory | .state == [4000, 4000, 4000, 4000] and .weights[0] == 32000' out
 }
 
 @test "pins and limits hold, from options or from the tables" {
     lopsided | jq -c '.tables[3].pin_device = 5 | .tables[4].sharding_types = ["row_wise"]' >task
-    as-plan --pin t0=5,2=5 --limit big=column_wise+table_wise task >out
+    as-plan --hardware cpu --comm none --pin t0=5,2=5 --limit big=column_wise+table_wise task >out
     holds '.[0].plan | .sharding[0] == "column_wise" and .sharding[4] == "row_wise" and
            all(.shards[] | select(.table | IN(1, 2, 3)); .device == 5)' out
     fails 1 "lookup_greedy does not follow pins" as-plan -a lookup_greedy task
@@ -129,13 +146,13 @@ lopsided() {
     fails 1 "is pinned to device 5, but there are devices 0 to 3" as-plan -d 4 task
     fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,big=2 task
     fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,0=2 task
-    fails 1 "table 0 (big), which is pinned," as-plan -d 6 -m 1,1,1,1,1,1MB --pin big=5 <(lopsided)
+    fails 1 "table 0 (big), which is pinned," as-plan -d 6 -m 1,1,1,1,1,20MB --pin big=5 <(lopsided)
     fails 2 "it must be TABLE=DEVICE" as-plan --pin big task
 }
 
 @test "replanning keeps to its budget, and says what moves and what is gained" {
     tasks 1 0 | jq -c '.tables |= . + . + .' >task
-    as-plan -a size_greedy -d 4 task >old
+    as-plan -a size_greedy --hardware cpu --intra-bandwidth 100GB --intra-latency 0 -d 4 task >old
     as-plan -d 4 --from old --max-move 0 task >same
     holds '.[0].plan.shards == .[1].plan.shards and (.[1].plan.replan | .moves == [] and .predicted_speedup == 1)' old same
     fails 0 "moves, in" as-plan -d 4 --from old --max-move 1MB --freeze-sharding task
@@ -144,7 +161,7 @@ lopsided() {
         .replan | .moved_bytes == $bytes and $bytes <= 1e6 and .predicted_speedup > 1.05 and
         all(.moves[]; .from == [$old.allocation[.table]] and .device == $new[.table])' old out
 
-    as-plan -d 4 task >good
+    as-plan --hardware cpu -d 4 task >good
     as-plan -d 4 --from good --seed 1 task >again
     holds '.[0].plan.replan.moved_bytes == 0' again
     as-plan -d 6 --from good --comm none task >grown
@@ -160,6 +177,26 @@ lopsided() {
     fails 2 "need --from" as-plan --max-move 1 task
 }
 
+@test "replanning keeps an earlier replica, and lists the tables that change their type" {
+    jq -nc '{tables: [{name: "region", rows: 400000, dim: 32, pooling_factor: 1},
+                      {name: "item", rows: 900000, dim: 32, pooling_factor: 9}]}' >task
+    as-plan --limit region=data_parallel task >old
+    fails 0 "(region) goes from data_parallel to" as-plan --from old -d 16 task
+    holds '.[0].plan | .replan.type_changes[0] == {table: 0, from: "data_parallel", to: .sharding[0]}' out
+    as-plan --from old -d 16 --freeze-sharding task >kept
+    holds '.[0].plan | .sharding[0] == "data_parallel" and .replan.type_changes == []' kept
+}
+
+@test "replanning prices the earlier plan for tables whose rows have drifted" {
+    lopsided >early
+    jq -c '.tables[].rows += 37 | .tables[1].pooling_factor = 300' early >late
+    for type in table_wise column_wise row_wise data_parallel; do
+        as-plan -d 4 --sharding $type early >old
+        as-plan --from old late >new
+        holds '.[0].plan.replan | .predicted_step_ms_before > 0 and .predicted_speedup >= 1' new
+    done
+}
+
 @test "under a fitted model search beats every other algorithm, and neuroshard splits by columns" {
     invented_model
     tasks 5 3 | as-plan -d 3 -c cost -a search,neuroshard,dim_greedy,size_greedy,lookup_greedy,size_lookup_greedy >out
@@ -169,7 +206,7 @@ lopsided() {
     holds '.[0].plan | .sharding[0] == "column_wise" and (.shards | length) <= 22 and
            all(.shards[]; (.cols[1] - .cols[0]) % 4 == 0)' out
     lopsided >task
-    fails 1 "no plan keeps within" as-plan -a neuroshard -m 1MB task
+    fails 1 "no plan keeps within" as-plan -a neuroshard --memory-rule weights -m 1MB task
 }
 
 @test "reports label modelled communication, and explain the slowest device" {
@@ -189,7 +226,7 @@ lopsided() {
 }
 
 @test "export refuses by name what TorchRec cannot take, and rounds nothing" {
-    plan() { echo '{"tables":[{"name":"t","rows":10,"dim":12,"pooling_factor":1}],"plan":{"ndevices":2,"shards":'"$1"'}}'; }
+    plan() { echo '{"optimizer":"sgd","tables":[{"name":"t","rows":10,"dim":12,"pooling_factor":1}],"plan":{"ndevices":2,"shards":'"$1"'}}'; }
     plan '[{"table":0,"device":1,"cols":[0,4]},{"table":0,"device":0,"cols":[4,12]}]' | as-export -f torchrec >out
     holds '.[0].tables.t | .ranks == [1, 0] and .compute_kernel == "fused" and
            .shards[1] == {shard_offsets: [0, 4], shard_sizes: [10, 8], placement: "rank:0/cuda:0"}' out
@@ -198,8 +235,6 @@ lopsided() {
     [ ! -s out ]
     plan '[{"table":0,"device":0,"rows":[0,3]},{"table":0,"device":1,"rows":[3,10]}]' >in
     fails 1 "TorchRec can only have rows 0 to 5 on device 0" as-export -f torchrec in
-    lopsided | as-plan --sharding row_wise >rows
-    fails 1 "does not run on CPUs" as-export -f torchrec --device cpu rows
     fails 2 "--format is required" as-export in
     fails 1 "holds no plan" as-export -f torchrec </dev/null
 }

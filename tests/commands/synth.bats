@@ -46,8 +46,8 @@ embark_totals() { # PRESET TABLES ROWS IDS
     need_shared datasets/embark-tables.json
     for preset in 7table 180table 510table; do
         as-synth --preset $preset --out-dir d
-        holds '.[1] as $real | (.[0].tables | map([.row, .pooling_factor, .dim, .optimizer])) ==
-            [$real["'$preset'"][] | range(.[0]) as $_ | .[1:] + [$real.optimizer]]' \
+        holds '.[1] as $real | (.[0].tables | map([.row, .pooling_factor, .dim])) ==
+            [$real["'$preset'"][] | range(.[0]) as $_ | .[1:]]' \
             d/table_configs.json "$SHARED/datasets/embark-tables.json"
     done
 }

@@ -77,11 +77,25 @@ static void try_topology(const char *path)
     as_cluster_free(&cluster);
 }
 
+static void try_hardware(const char *path)
+{
+    struct as_hardware hardware;
+    struct as_topology topology = as_topology_default(8);
+    if (accepted(as_hardware_load(&hardware, path, &why))) {
+        as_hardware_set_links(&hardware, &topology);
+        for (enum as_collective c = 0; c < AS_COLLECTIVES; c++)
+            INSIST(as_link_us(&topology.links[c][AS_INTRA], 1) > 0 &&
+                   topology.links[c][AS_INTER].bytes_per_second > 0);
+    }
+    as_hardware_free(&hardware);
+}
+
 void try_input(const char *bytes, size_t length)
 {
     const char *path = file_of(bytes, length);
     if (try_stream(path)) {
         try_topology(path);
+        try_hardware(path);
         try_report(path, length);
     }
 }
