@@ -42,7 +42,7 @@ static void look_for_trace(struct as_id_shares *s)
     as_feed_stop(&s->feed);
 }
 
-/* The ids of the trace's first samples. False if it has none for this feature. */
+/* False if the trace has no ids for this feature. */
 static bool read_sample(struct as_id_shares *s, const struct as_feature *feature, int64_t rows)
 {
     const struct as_trace *trace = &s->feed.trace;
@@ -56,11 +56,10 @@ static bool read_sample(struct as_id_shares *s, const struct as_feature *feature
 
     const double per_table = (double)TASK_IDS / (double)s->task->ntables;
     const double wanted = fmin(fmax(per_table, LEAST_FEATURE_IDS), MOST_FEATURE_IDS);
-    const double samples = fmin(ceil(wanted / feature->pooling_factor), (double)trace->samples);
     as_ids_free(&s->sample);
     s->sampled = feature;
     if (feature->id >= trace->ntables ||
-        !as_trace_read(trace, feature->id, (int64_t)samples, 0, &s->sample, &ignored) ||
+        !as_trace_sample_ids(trace, feature->id, (int64_t)wanted, &s->sample, &ignored) ||
         as_ids_extent(&s->sample) > rows)
         go_without_trace(s);
     return s->has_trace && s->sample.count > 0;
@@ -154,7 +153,7 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
     }
     const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
     for (int b = 0; out->of_block && b < blocks; b++)
-        out->of_block[b] = fmin(round(sum[b] * 1e6) / 1e6, 1); /* as records have them */
+        out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_LEAST_ID_SHARE), 1);
     free(own);
     return ok;
 }
@@ -167,7 +166,7 @@ static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struc
     struct as_block_shares shares;
     int blocks = 0;
     for (size_t i = 0; i < count; i++) {
-        shards[i].has_id_share = false;
+        shards[i].id_share = 0;
         blocks += shards[i].cols.first == 0;
     }
     if (size == rows || blocks == 0 || size != AS_CEIL_DIV(rows, blocks))
@@ -177,8 +176,8 @@ static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struc
     for (struct as_shard *shard = shards; shares.of_block && shard < shards + count; shard++) {
         const int block = (int)AS_MIN(shard->rows.first / size, blocks - 1);
         const struct as_range regular = as_row_block(rows, blocks, block);
-        shard->has_id_share = shard->rows.first == regular.first && shard->rows.end == regular.end;
-        shard->id_share = shares.of_block[block];
+        if (shard->rows.first == regular.first && shard->rows.end == regular.end)
+            shard->id_share = shares.of_block[block];
     }
     return true;
 }

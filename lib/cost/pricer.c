@@ -11,12 +11,11 @@ const char *const as_estimator_names[] = {"formula", "torchrec", NULL};
 bool as_pricer_open(struct as_pricer *p, struct as_pricer_options o, struct as_error *err)
 {
     *p = (struct as_pricer){.estimator = (enum as_estimator)o.estimator};
-    if (o.cost_model && p->estimator == AS_ESTIMATOR_TORCHREC)
-        return as_fail(err, AS_USAGE,
-                       "--estimator torchrec and --cost-model both give the costs; "
-                       "leave one out");
     if (!as_hardware_load(&p->hardware, o.hardware ? o.hardware : AS_DEFAULT_HARDWARE, err))
         return false;
+    if (o.cost_model && p->estimator == AS_ESTIMATOR_TORCHREC)
+        return as_fail(err, AS_USAGE,
+                       "--estimator torchrec and --cost-model both give the costs; leave one out");
     p->comm = p->estimator == AS_ESTIMATOR_TORCHREC
                   ? as_torchrec_comm_model(p->hardware.lookup.bytes_per_second)
                   : as_default_comm_model;

@@ -104,7 +104,7 @@ static bool read_timing(const struct reading *r, cJSON *record, struct timing *t
                            s->device, as_table_label(&t->task, s->table).text);
     /* Synthetic ids are scattered over the rows, whatever the planner had to assume. */
     for (size_t i = 0; as_json_says(measured, "indices", "synthetic") && i < t->plan.nshards; i++)
-        t->plan.shards[i].has_id_share = false;
+        t->plan.shards[i].id_share = 0;
 
     as_conditions_of_task(&t->conditions, &t->task);
     if (!check_timed(measured, &t->task, &t->conditions, err))

@@ -167,7 +167,7 @@ static bool read_column(const struct as_trace *trace, struct column column, int6
         return as_torch_read_ints(&trace->torch, column.view, column.row, column.first + first,
                                   count, out, err);
     for (int64_t i = 0; i < count; i++)
-        out[i] = ((const uint32_t *)column.tensor->data)[first + i];
+        out[i] = ((const uint32_t *)column.tensor->data)[column.first + first + i];
     return true;
 }
 
@@ -277,6 +277,34 @@ bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples,
         as_tensors_release(offset_column.tensor);
     }
     free(offsets);
+    return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
+}
+
+bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t most,
+                         struct as_ids *ids, struct as_error *err)
+{
+    enum { RUNS = 128 };
+    struct column id_column = {0}, offset_column = {0};
+    int64_t first = 0, end = 0;
+    *ids = (struct as_ids){0};
+    bool ok = find_columns(trace, table, &id_column, &offset_column, err) &&
+              read_column(trace, offset_column, 0, 1, &first, err) &&
+              read_column(trace, offset_column, trace->samples, 1, &end, err) &&
+              ((0 <= first && first <= end && end <= id_column.size) ||
+               as_fail(err, AS_BAD_INPUT, "its offsets lie outside its ids")) &&
+              as_ids_allocate(ids, 1, AS_MIN(end - first, most), err);
+    const int64_t wanted = ids->count, skipped = ok ? end - first - wanted : 0;
+    for (int64_t r = 0; ok && r < RUNS; r++) {
+        const int64_t at = wanted * r / RUNS, count = wanted * (r + 1) / RUNS - at;
+        struct as_ids run = {.count = (uint32_t)count, .ids = ids->ids + at};
+        struct column part = id_column;
+        part.first = first + at + skipped * r / (RUNS - 1);
+        ok = read_ids(trace, part, 0, &run, err);
+    }
+    if (ok)
+        ids->offsets[1] = ids->count;
+    if (ok && trace->own)
+        as_tensors_release(id_column.tensor);
     return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }
 

@@ -38,6 +38,11 @@ void as_trace_close(struct as_trace *trace);
 bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples, int64_t fold,
                    struct as_ids *ids, struct as_error *err);
 
+/* Up to `most` of a table's ids, as one bag. They are taken in short runs from all over the trace,
+ * which may be ordered by time or by user. Free them after a failure too. */
+bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t most,
+                         struct as_ids *ids, struct as_error *err);
+
 /* Writing our own: begin, add each table in turn, finish, and then commit the file. */
 struct as_trace_writer {
     struct as_tensors_writer tensors;

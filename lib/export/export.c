@@ -2,7 +2,10 @@
 
 #include "core/stage.h"
 #include "export/torchrec.h"
+#include "task/capacity.h"
 #include "task/recount.h"
+
+#include <strings.h>
 
 const char *const as_export_format_names[] = {"torchrec", "device_map", "split_spec", NULL};
 const char *const as_export_device_names[] = {"cuda", "cpu", NULL};
@@ -29,22 +32,28 @@ static bool apply_options(const struct as_export_options *options, struct as_pla
            as_torchrec_set_hosts(plan, task, options->devices_per_host, err);
 }
 
+static const char *device_of(const struct as_export_options *options, const struct as_plan *plan)
+{
+    const bool is_for_cpus = plan->hardware && strcasecmp(plan->hardware, "cpu") == 0;
+    const int usual = is_for_cpus ? AS_EXPORT_CPU : AS_EXPORT_CUDA;
+    return as_export_device_names[options->device < 0 ? usual : options->device];
+}
+
 static bool export_plan(const struct as_export_options *options, const cJSON *record,
                         const struct as_observer *observer, struct as_text *out,
                         struct as_error *err)
 {
-    const char *device = as_export_device_names[AS_MAX(options->device, AS_EXPORT_CUDA)];
     struct as_task task;
     struct as_plan plan = {0};
     if (as_record_is_graph(record))
         return as_fail(err, AS_BAD_INPUT,
                        "the record is a graph, and TorchRec takes plans of tables; use --format "
                        "device_map or split_spec");
-    const bool ok = as_task_read(&task, record, observer, err) &&
-                    as_plan_read(&plan, &task, record, err) &&
-                    apply_options(options, &plan, &task, err) &&
-                    as_export_torchrec(&plan, &task, device, observer, out, err) &&
-                    as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
+    const bool ok =
+        as_task_read(&task, record, observer, err) && as_plan_read(&plan, &task, record, err) &&
+        apply_options(options, &plan, &task, err) && as_plan_keep_reserve(&plan, err) &&
+        as_export_torchrec(&plan, &task, device_of(options, &plan), observer, out, err) &&
+        as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
     if (ok && !plan.capacity)
         as_notice(observer, "the plan has no capacity_bytes, so its memory is not checked");
     as_plan_free(&plan);

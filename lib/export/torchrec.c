@@ -21,7 +21,7 @@ static void emit_recount_inputs(const struct as_task *task, const struct as_shar
         as_emit_real(out, NULL, table->features[f].pooling_factor);
     as_emit_close(out, ']');
     for (size_t i = 0; i < count; i++)
-        has_shares |= shards[i].has_id_share;
+        has_shares |= shards[i].id_share > 0;
     if (!has_shares)
         return;
     as_emit_open(out, "id_shares", '[');

@@ -150,6 +150,8 @@ static bool place_by_search(struct as_planner *p, struct as_attempt *a, struct a
     if (p->pricer.source == AS_PRICES_FORMULA && !o->costs.hardware)
         as_notice(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
                                "; for other hardware, see --hardware and --cost-model");
+    if (p->pricer.source == AS_PRICES_STATED && o->replicate)
+        as_notice(p->observer, "a cost_ms is for a whole table, so --replicate has no effect");
     if ((o->from && !recall_origin(p, a, problem, err)) ||
         !as_search(problem, &a->plan, &found, err) || !predict(p, a, &step_ms, err))
         return false;
@@ -256,8 +258,11 @@ static bool open_cluster(struct as_planner *p, unsigned needs, struct as_error *
     const double started = as_now();
     if (!o->costs.hardware && defaults.earlier)
         o->costs.hardware = defaults.earlier->hardware;
-    if (!as_pricer_open(&p->pricer, o->costs, err))
+    if (!as_pricer_open(&p->pricer, o->costs, err)) {
+        if (o->costs.hardware && !defaults.is_hardware_named && !p->pricer.hardware.nhosts)
+            as_error_prefix(err, "--from: give --hardware in place of the earlier plan's");
         return false;
+    }
     p->pricer_seconds = as_now() - started;
     return as_cluster_create(&p->cluster, &o->cluster, defaults, err);
 }
@@ -313,6 +318,24 @@ enum as_memory_rule as_planner_memory_rule(const struct as_planner *p, const str
     return p->searches || (task && task->trains) ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
 }
 
+static void note_memory_rule(const struct as_planner *p, const struct as_attempt *a)
+{
+    size_t lacking = 0;
+    if (a->plan.memory_rule != AS_MEMORY_TRAINING)
+        return;
+    while (lacking < a->task->ntables && a->task->tables[lacking].has_optimizer)
+        lacking++;
+    if (lacking < a->task->ntables)
+        as_notice(p->observer,
+                  "%s names no optimizer, so no state is counted; name one with as-select "
+                  "--optimizer before you train by the plan",
+                  a->task->trains ? as_table_label(a->task, lacking).text : "the task");
+    if (p->options.from && p->options.memory_rule < 0 &&
+        p->archive.items->plan.memory_rule == AS_MEMORY_WEIGHTS)
+        as_notice(p->observer, "the earlier plan counted weights alone, and this one counts a "
+                               "training step; see --memory-rule");
+}
+
 /* Only the search can do without a table's receive buffers, by replicating it. */
 static double least_common_bytes(const struct as_attempt *a)
 {
@@ -333,9 +356,7 @@ bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error 
         return false;
     as_cluster_apply(&p->cluster, as_planner_memory_rule(p, a->task), &a->plan);
     a->plan.hardware = costs->hardware;
-    if (a->plan.memory_rule == AS_MEMORY_TRAINING && !a->task->trains)
-        as_notice(p->observer, "the task names no optimizer, so no state is counted; name one with "
-                               "as-select --optimizer before you train by the plan");
+    note_memory_rule(p, a);
     if (!(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
         !as_check_common_memory(&a->plan, least_common_bytes(a), err) ||
         (is_priced && !as_pricer_start(&p->pricer, a->task, p->observer, err)) ||

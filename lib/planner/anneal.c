@@ -82,7 +82,7 @@ static double energy_of(const struct as_annealer *a, struct as_outcome outcome)
 static bool decide(struct as_annealer *a)
 {
     struct as_critical_path *path = &a->partition->path;
-    as_path_update(path);
+    as_partition_update(a->partition);
     const double energy = energy_of(a, as_partition_outcome(a->partition));
     const double rise = energy - a->energy;
     const bool is_accepted =

@@ -1,5 +1,7 @@
 #include "planner/branch_and_bound.h"
 
+#include "core/machine.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,7 +15,7 @@ struct tree {
     struct as_partition *partition;
     struct as_snapshot *best;
     double margin, room;
-    int64_t end;
+    int64_t end, next_clock_check; /* in steps */
 
     /* In the order of branching. */
     struct least tables[AS_MOST_BRANCHED_TABLES];
@@ -39,10 +41,21 @@ static bool may_win(const struct tree *t, struct least whole)
            as_outcome_beats(bound, t->best->outcome, t->margin);
 }
 
+static bool may_go_on(struct tree *t)
+{
+    enum { STEPS_BETWEEN_CLOCK_CHECKS = 4096 };
+    const struct as_partition *p = t->partition;
+    if (p->steps >= t->next_clock_check) {
+        t->next_clock_check = p->steps + STEPS_BETWEEN_CLOCK_CHECKS;
+        t->end = as_now() > p->problem->deadline ? 0 : t->end;
+    }
+    return p->steps < t->end;
+}
+
 static void add_block(struct as_partition *p, size_t table, int block, int sign)
 {
     as_partition_add(p, table, block, sign);
-    as_path_update(&p->path);
+    as_partition_update(p);
     as_path_commit(&p->path);
     p->steps += p->tables[table].option->span;
 }
@@ -60,7 +73,7 @@ static void branch_on_place(struct tree *t, size_t depth, int block, struct leas
         return;
     }
     for (int first = block > 0 ? a->devices[block - 1] : 0;
-         first < p->path.ndevices && p->steps < t->end; first += a->option->span) {
+         first < p->path.ndevices && may_go_on(t); first += a->option->span) {
         if (!as_may_place(p, table, block, first))
             continue;
         a->devices[block] = first;

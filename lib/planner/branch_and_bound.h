@@ -8,7 +8,7 @@
 enum { AS_MOST_BRANCHED_TABLES = 10 };
 
 /* Replaces `best` by any partition that fits and beats it by `margin`, and leaves the partition
- * undefined. True if it has tried them all, and false if `steps` ran out first. */
+ * undefined. True if it has tried them all, and false if `steps` or the time ran out first. */
 bool as_branch_and_bound(struct as_partition *partition, struct as_snapshot *best, double margin,
                          int64_t steps);
 

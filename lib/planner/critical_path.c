@@ -84,6 +84,7 @@ static void rescan(struct as_critical_path *path, int s)
         argmax = load > max ? d : argmax;
         max = AS_MAX(load, max);
     }
+    path->scanned += path->ndevices;
     stage->now.max = max;
     stage->now.argmax = argmax;
     stage->now.power_sum = sum;

@@ -21,12 +21,12 @@ enum { AS_COMPUTE_STAGE, AS_STAGES = 1 + 2 * AS_SHARDING_TYPES };
 
 static inline int as_ids_stage(enum as_sharding type)
 {
-    return 1 + 2 * (int)type;
+    return 1 + 2 * (uint8_t)type;
 }
 
 static inline int as_values_stage(enum as_sharding type)
 {
-    return 2 + 2 * (int)type;
+    return as_ids_stage(type) + 1;
 }
 
 struct as_stage_summary {
@@ -69,6 +69,8 @@ struct as_critical_path {
     struct as_path_stage stages[AS_STAGES];
     struct as_path_totals now, before;
 
+    int64_t
+        scanned; /* devices that it has passed over; the caller counts that work, and resets it */
     unsigned touched; /* a bit for each stage that the present change has touched */
     struct as_undo_entry {
         double *where, value;

@@ -197,6 +197,7 @@ static bool may_halve(const struct beam *b, const struct piece *piece)
 {
     return as_range_size(piece->shard.cols) % 8 == 0 &&
            b->problem->pricer->source != AS_PRICES_STATED &&
+           b->problem->rules[piece->shard.table].device < 0 &&
            b->problem->rules[piece->shard.table].types & AS_TYPE(AS_COLUMN_WISE);
 }
 

@@ -54,6 +54,15 @@ void as_partition_restore(struct as_partition *partition, const struct as_snapsh
 /* Adds up the critical path again, as after a change of the devices' offsets. */
 void as_partition_recount(struct as_partition *partition);
 
+/* as_path_update, with its work counted among the steps. */
+static inline void as_partition_update(struct as_partition *partition)
+{
+    enum { SCANNED_PER_STEP = 64 };
+    as_path_update(&partition->path);
+    partition->steps += partition->path.scanned / SCANNED_PER_STEP;
+    partition->path.scanned %= SCANNED_PER_STEP;
+}
+
 struct as_outcome as_partition_outcome(const struct as_partition *partition);
 /* A step, made worse by the bytes that reaching it would move. */
 double as_with_move_price(const struct as_search_space *space, double step_ms, double moved_bytes);

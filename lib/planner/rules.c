@@ -111,10 +111,11 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
             as_error_set(err, AS_BAD_INPUT, "%s is pinned to one device, but may not be table_wise",
                          as_table_label(task, t).text);
         else {
-            if (rule->device >= 0)
-                rule->types = AS_TYPE(AS_TABLE_WISE);
-            else if (!rule->types)
-                *rule = book->for_all;
+            const int pin = rule->device;
+            *rule = rule->types ? *rule : book->for_all;
+            if (pin >= 0) /* as one block, it can share the cut tables' all-to-all */
+                *rule = (struct as_rule){
+                    AS_TYPE(AS_TABLE_WISE) | (rule->types & AS_TYPE(AS_COLUMN_WISE)), pin};
             continue;
         }
         return NULL;
@@ -131,6 +132,9 @@ bool as_rules_check(const struct as_rule *rules, const struct as_task *task,
         if (!(rule.types & AS_TYPE(type)))
             return as_fail(err, AS_BAD_PLAN, "%s may not be %s",
                            as_table_label(task, s->table).text, as_sharding_names[type]);
+        if (rule.device >= 0 && as_range_size(s->cols) < task->tables[s->table].dim)
+            return as_fail(err, AS_BAD_PLAN, "%s is pinned, and so must be whole",
+                           as_table_label(task, s->table).text);
         if (rule.device >= 0 && s->device != rule.device)
             return as_fail(err, AS_BAD_PLAN, "%s is pinned to device %d, and not to %d",
                            as_table_label(task, s->table).text, rule.device, s->device);

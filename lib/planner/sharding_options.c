@@ -43,7 +43,6 @@ struct as_shard as_option_shard(const struct as_task *task, size_t table,
         .device = first + i,
         .rows = is_replica ? (struct as_range){0, rows} : as_row_block(rows, option->span, i),
         .cols = {width * block, width * (block + 1)},
-        .has_id_share = option->id_shares != NULL,
         .id_share = option->id_shares ? option->id_shares[i] : 0,
     };
 }
@@ -102,6 +101,8 @@ static void offer_all(struct enumerator *e)
 
     /* TorchRec's kernels take widths that are multiples of 4. */
     offer_column_blocks(e, 1);
+    if (p->rules[e->table].device >= 0)
+        return;
     for (int blocks = 2; blocks <= table->dim / 4; blocks++)
         if (table->dim % (4 * (int64_t)blocks) == 0 &&
             (blocks <= AS_MAX(world, USUAL_MOST_BLOCKS) || e->count == 0))

@@ -10,6 +10,26 @@ static double reserve_of(const struct as_plan *plan, int device)
     return plan->reserve ? (double)plan->reserve[device] : 0;
 }
 
+int64_t as_default_reserve(int64_t memory)
+{
+    return (int64_t)ceil((double)memory * 15 / 100);
+}
+
+bool as_plan_keep_reserve(struct as_plan *plan, struct as_error *err)
+{
+    const int64_t *memory = plan->capacity;
+    if (!memory || plan->reserve)
+        return true;
+    if (!AS_POOL_NEW(&plan->pool, plan->reserve, plan->ndevices, err) ||
+        !AS_POOL_NEW(&plan->pool, plan->capacity, plan->ndevices, err))
+        return false;
+    for (int d = 0; d < plan->ndevices; d++) {
+        plan->reserve[d] = as_default_reserve(memory[d]);
+        plan->capacity[d] = memory[d] - plan->reserve[d];
+    }
+    return true;
+}
+
 int as_largest_device(const struct as_plan *plan)
 {
     int largest = 0;

@@ -10,6 +10,11 @@
 bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task,
                           struct as_error *err);
 
+/* TorchRec's 15% of a device's memory, for activations, NCCL and the allocator's slack. */
+int64_t as_default_reserve(int64_t memory);
+/* Before training by a plan: takes the default reserve off its caps, unless it states one. */
+bool as_plan_keep_reserve(struct as_plan *plan, struct as_error *err);
+
 /* The device with the largest cap. */
 int as_largest_device(const struct as_plan *plan);
 

@@ -2,6 +2,7 @@
 
 #include "core/names.h"
 #include "core/number.h"
+#include "task/capacity.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +10,6 @@
 
 enum { DEFAULT_DEVICES = 8, DEFAULT_DEVICES_PER_HOST = 8 };
 #define DEFAULT_MEMORY (7 * AS_GIB)
-#define DEFAULT_RESERVE 0.15 /* TorchRec's: for activations, NCCL and the allocator's slack */
 
 const char *const as_comm_names[] = {"model", "none", NULL};
 
@@ -122,8 +122,8 @@ static bool count_devices(struct as_cluster *c, struct sources *s, struct as_err
         !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", &c->pool, err) ||
         !as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
         return false;
-    const size_t listed =
-        AS_MIN(AS_MAX(s->memory.list.count, s->speeds.list.count), AS_MAX_DEVICES);
+    size_t listed = AS_MAX(s->memory.list.count, s->speeds.list.count);
+    listed = AS_MIN(AS_MAX(listed, s->reserve.list.count), AS_MAX_DEVICES);
     c->ndevices = o->ndevices  ? (int)o->ndevices
                   : stated     ? (int)stated
                   : listed > 1 ? (int)listed
@@ -139,19 +139,33 @@ static int earlier_device(const struct as_plan *earlier, int device)
     return AS_MIN(device, earlier->ndevices - 1);
 }
 
+static int64_t earlier_memory(const struct as_plan *earlier, int device)
+{
+    const int like = earlier_device(earlier, device);
+    return earlier->capacity[like] + (earlier->reserve ? earlier->reserve[like] : 0);
+}
+
+/* An earlier reserve that was not the default may have been a size or a share, so both are kept. */
+static int64_t unstated_reserve(const struct as_plan *earlier, int device, int64_t memory)
+{
+    if (!earlier || !earlier->capacity || !earlier->reserve)
+        return as_default_reserve(memory);
+    const int64_t before = earlier_memory(earlier, device);
+    const int64_t reserve = earlier->reserve[earlier_device(earlier, device)];
+    if (reserve == as_default_reserve(before))
+        return as_default_reserve(memory);
+    if (memory <= before)
+        return AS_MIN(reserve, memory);
+    return llround((double)reserve * (double)memory / (double)AS_MAX(before, 1));
+}
+
 static bool set_device_memory(struct as_cluster *c, const struct sources *s, int d,
                               struct as_error *err)
 {
     const struct as_plan *earlier = s->defaults.earlier;
     const struct as_hardware *named = s->defaults.is_hardware_named ? s->defaults.hardware : NULL;
-    int64_t memory = DEFAULT_MEMORY, reserve = 0;
-    double training_share = DEFAULT_RESERVE;
-    if (earlier && earlier->capacity) {
-        const int like = earlier_device(earlier, d);
-        memory = earlier->capacity[like] + (earlier->reserve ? earlier->reserve[like] : 0);
-        if (earlier->reserve)
-            training_share = (double)earlier->reserve[like] / (double)AS_MAX(memory, 1);
-    }
+    int64_t memory = earlier && earlier->capacity ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
+    int64_t reserve = 0;
     if (named && named->memory_bytes > 0)
         memory = named->memory_bytes;
     if (s->memory.list.count &&
@@ -161,8 +175,8 @@ static bool set_device_memory(struct as_cluster *c, const struct sources *s, int
         return blame(&s->reserve, err);
 
     for (enum as_memory_rule rule = 0; rule < AS_MEMORY_RULES; rule++) {
-        const bool is_default = rule == AS_MEMORY_TRAINING && s->reserve.list.count == 0;
-        c->reserve[rule][d] = is_default ? llround((double)memory * training_share) : reserve;
+        const bool is_unstated = rule == AS_MEMORY_TRAINING && s->reserve.list.count == 0;
+        c->reserve[rule][d] = is_unstated ? unstated_reserve(earlier, d, memory) : reserve;
         c->capacity[rule][d] = memory - c->reserve[rule][d];
     }
     return true;
@@ -202,24 +216,34 @@ static bool set_speeds(struct as_cluster *c, const struct sources *s, struct as_
     return true;
 }
 
+/* The size of an earlier plan's hosts, or 0 if it does not tell. Every plan that can have been
+ * asked for one large host states its reserve; in others, one host stands for whatever there was.
+ */
+static int64_t earlier_devices_per_host(const struct as_plan *earlier)
+{
+    const int64_t local = earlier ? as_plan_devices_per_host(earlier) : 0;
+    if (!earlier || local < earlier->ndevices)
+        return local;
+    return local > DEFAULT_DEVICES_PER_HOST && earlier->reserve ? local : 0;
+}
+
 /* Where nobody says: the earlier plan's hosts if the devices fill them, or else hosts of 8, or as
  * near below that as divides the devices. Without a preset, all devices share one host. */
 static int64_t default_devices_per_host(const struct as_cluster *c, const struct sources *s)
 {
-    const struct as_plan *earlier = s->defaults.earlier;
-    int64_t wanted = s->defaults.hardware ? DEFAULT_DEVICES_PER_HOST : c->ndevices;
-    if (earlier && s->defaults.hardware) {
-        const int64_t before = as_plan_devices_per_host(earlier);
-        wanted = before < earlier->ndevices ? before : AS_MAX(before, wanted);
-    }
-    int64_t local = AS_MIN(wanted, c->ndevices);
+    if (!s->defaults.hardware)
+        return c->ndevices;
+    const int64_t before = earlier_devices_per_host(s->defaults.earlier);
+    const int64_t wanted = AS_MIN(before ? before : DEFAULT_DEVICES_PER_HOST, c->ndevices);
+    if (c->ndevices % wanted == 0)
+        return wanted;
+    int64_t local = DEFAULT_DEVICES_PER_HOST;
     while (c->ndevices % local != 0)
         local--;
-    if (local < AS_MIN(wanted, c->ndevices))
-        as_notice(s->defaults.observer,
-                  "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
-                  "; see --devices-per-host",
-                  c->ndevices, wanted, local);
+    as_notice(s->defaults.observer,
+              "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
+              "; see --devices-per-host",
+              c->ndevices, wanted, local);
     return local;
 }
 
@@ -272,7 +296,8 @@ static bool override_link(struct as_link *link, const struct as_cluster_options 
                           struct as_error *err)
 {
     static const char *const names[] = {"--intra-bandwidth", "--inter-bandwidth"};
-    link->ramp_us = link->ramp_bytes = 0;
+    if (o->bandwidths[level])
+        link->ramp_us = link->ramp_bytes = 0;
     if (o->latencies_us[level] >= 0)
         link->latency_us = o->latencies_us[level];
     return !o->bandwidths[level] ||

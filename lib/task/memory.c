@@ -50,13 +50,14 @@ static double most_ids(const struct as_table *table, double samples)
 
 static double local_samples(const struct as_task *task, const struct as_plan *plan)
 {
-    return (double)AS_CEIL_DIV(task->batch_size, plan->ndevices);
+    return ceil((double)task->batch_size / plan->ndevices);
 }
 
 /* One sample's pooled outputs, over all features. Each is padded for vector loads. */
 static double output_bytes(const struct as_table *table, const struct as_shard *shard)
 {
-    return (double)table->nfeatures * (double)AS_ROUND_UP(as_range_size(shard->cols), 4) * F32;
+    const int64_t padded = AS_ROUND_UP(as_range_size(shard->cols), 4);
+    return (double)table->nfeatures * (double)padded * F32;
 }
 
 static double id_weight_bytes(const struct as_table *table)

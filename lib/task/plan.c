@@ -48,7 +48,7 @@ void as_plan_free(struct as_plan *plan)
 double as_shard_id_share(const struct as_task *task, const struct as_shard *shard)
 {
     const int64_t own = as_range_size(shard->rows), all = task->tables[shard->table].rows;
-    return shard->has_id_share && own < all ? shard->id_share
+    return shard->id_share > 0 && own < all ? shard->id_share
                                             : (double)own / (double)AS_MAX(all, 1);
 }
 

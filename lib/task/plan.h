@@ -20,9 +20,11 @@ struct as_shard {
     size_t table; /* a position in the task */
     int device;
     struct as_range rows, cols;
-    bool has_id_share; /* if not, its rows are taken to be as popular as the table's others */
-    double id_share;   /* of the table's ids, that fall in its rows */
+    /* Of the table's ids, that fall in its rows. 0 if they are as popular as the table's others. */
+    double id_share;
 };
+
+#define AS_LEAST_ID_SHARE 1e-6 /* stands for none, since 0 is not stated */
 
 /* What counts against a cap; see task/memory.h. */
 enum as_memory_rule { AS_MEMORY_WEIGHTS, AS_MEMORY_TRAINING, AS_MEMORY_RULES };

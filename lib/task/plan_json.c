@@ -37,7 +37,8 @@ static bool read_shard(const cJSON *json, const struct as_task *task, struct as_
         !as_json_real(json, "id_share", 0, 1, &shard->id_share, err))
         return as_fail_at(err, "%s", as_table_label(task, shard->table).text);
     shard->device = (int)device;
-    shard->has_id_share = as_json_get(json, "id_share") != NULL;
+    if (as_json_get(json, "id_share"))
+        shard->id_share = AS_MAX(shard->id_share, AS_LEAST_ID_SHARE);
     return true;
 }
 
@@ -178,7 +179,7 @@ void as_shard_emit(const struct as_shard *shard, struct as_text *out)
     as_emit_int(out, "device", shard->device);
     as_emit_ints(out, "rows", (int64_t[]){shard->rows.first, shard->rows.end}, 2);
     as_emit_ints(out, "cols", (int64_t[]){shard->cols.first, shard->cols.end}, 2);
-    if (shard->has_id_share)
+    if (shard->id_share > 0)
         as_emit_real(out, "id_share", shard->id_share);
 }
 

@@ -23,10 +23,10 @@ struct as_topology as_topology_default(int ndevices)
     return topology;
 }
 
-/* A ramp was fitted together with its rate and latency, so it does not outlive either. */
+/* A ramp was fitted together with its rate, so it does not outlive that. */
 static bool read_link(const cJSON *json, struct as_link *link, struct as_error *err)
 {
-    if (as_json_get(json, "bytes_per_second") || as_json_get(json, "latency_us"))
+    if (as_json_get(json, "bytes_per_second"))
         link->ramp_us = link->ramp_bytes = 0;
     return as_json_is_object(json, "it", err) &&
            as_json_real(json, "bytes_per_second", 1, 1e18, &link->bytes_per_second, err) &&

@@ -3,6 +3,7 @@
 #include "core/framer.h"
 #include "core/number.h"
 #include "exchange/station.h"
+#include "task/capacity.h"
 #include "task/recount.h"
 
 #include <stdlib.h>
@@ -149,6 +150,8 @@ static bool recount_plan(struct as_setup *s, struct as_error *err)
         task.tables[t].dtype = recipe->dtype;
         task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
     }
+    if (recipe->trains && !as_plan_keep_reserve(&s->plan, err))
+        return false;
     return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
 }
 

@@ -41,7 +41,7 @@ large() {
 
 @test "a plan made for weights alone must hold the whole step too" {
     large '.batch_size = 65536' | as-plan -d 1 -m 130MiB --memory-rule weights >plan
-    fails 1 "over its cap of 130 MiB; plan again with these settings in the task and --memory-rule training" \
+    fails 1 "(130 MiB less a reserve of 19.5 MiB); plan again with these settings in the task and --memory-rule training" \
         "${EXPORT[@]}" --optimizer sgd plan
     jq -c 'del(.plan.capacity_bytes)' plan >uncapped
     fails 0 "its memory is not checked" "${EXPORT[@]}" --optimizer sgd uncapped

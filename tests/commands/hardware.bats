@@ -89,12 +89,37 @@ small() {
     fails 1 "for input batches, receive buffers and dense layers, but device 1 has room" as-plan -m 200,7 dense
 }
 
+@test "a reserve outlives replanning, and a plan without one gets it before it is trained by" {
+    small >task
+    as-plan --hardware h100 --reserve 2 task >fixed
+    as-plan --hardware h100 task >usual
+    for plan in fixed usual; do as-plan --from $plan -m 20 task; done >out
+    holds 'map(.plan.reserve_bytes[0] / pow(2; 30)) == [2, 3]' out
+    echo '{"dtype":"fp32","tables":[{"rows":160000000,"dim":128,"pooling_factor":1}]}' >big
+    as-plan -a size_greedy --hardware h100 -d 1 big >weighed
+    fails 1 "80 GiB less a reserve of 12 GiB" as-export -f torchrec --optimizer sgd weighed
+    as-plan -a size_greedy --hardware h100 -d 1 --reserve 0 big >full
+    exits 0 as-export -f torchrec --optimizer sgd full
+}
+
+@test "all of a trace speaks for a row block's share, and not its start alone" {
+    awk 'BEGIN { print "label,item"; for (i = 0; i < 600000; i++) print "0,v" (i < 300000 ? i % 999 : 0) }' >log.csv
+    as-import log.csv --columns item --batch-size 600000 --out-dir ads --dim 16
+    as-select ads/all.txt | as-plan -d 4 --sharding row_wise >out
+    holds '.[0].plan.shards | map(.id_share) | max - 0.625 | fabs < 0.02' out
+}
+
 @test "more than 8 devices lie on hosts of 8" {
     small >task
     as-plan -d 64 task >out
     as-plan -d 64 --devices-per-host 64 task >>out
     holds 'map(.plan.topology.devices_per_host) == [8, 64]' out
     fails 0 "12 devices do not fill hosts of 8, so they lie on hosts of 6" as-plan -d 12 task
+    as-plan -d 16 --devices-per-host 16 task >told
+    jq -c 'del(.plan.reserve_bytes)' told >untold
+    for plan in told untold; do as-plan --from $plan task; done >again
+    as-plan --from out -d 16 task >>again
+    holds 'map(.plan.topology.devices_per_host) == [16, 8, 8]' again
 }
 
 @test "tables are replicated only when asked, and the gain of asking is told" {

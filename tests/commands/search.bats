@@ -65,6 +65,8 @@ lopsided() {
     holds '.[0] | (.plan.sharding | unique) == ["column_wise"] and
         (.predicted | (.phases | map(.phase)) == ["ids", "compute", "forward", "backward"] and
          ((.phases | map(.ms) | add) - .step_ms | fabs) < 1e-5)' out
+    as-plan -d 2 --sharding table_wise,column_wise --pin t3=1 task >out
+    holds '.[0].plan | (.sharding | unique) == ["column_wise"] and (.shards | map(select(.table == 4).device)) == [1]' out
     jq -c '.tables |= .[1:]' task | as-plan -d 1 >out
     holds '(.[0].plan.sharding | unique) == ["table_wise"]' out
 }

@@ -55,7 +55,7 @@ def lay_out(task, world, local, layouts, capacity=2**40):
                 shards.append({"table": position, "device": device, "rows": rows, "cols": cols})
     plan = {"ndevices": world, "sharding": sharding, "shards": shards}
     plan |= {"topology": {"devices_per_host": local}, "capacity_bytes": [capacity] * world}
-    return task | {"plan": plan}
+    return task | {"plan": plan | {"reserve_bytes": [0] * world}}
 
 
 ROW_LAYOUTS = ("row_wise", "table_row_wise", "grid_shard")

@@ -219,6 +219,9 @@ def test_modules_that_would_be_left_out_or_sharded_from_inside_are_refused_by_na
             describe(model, make_batch(0), tmp_path, batch_size=8)
         with pytest.raises(ValueError, match=rf"the model itself \(\w+, {kind}\)"):
             load_plan(plan, module)
+    own = type("OwnBags", (EmbeddingBagCollection,), {})([EmbeddingBagConfig(4, 4, "u")])
+    with pytest.raises(ValueError, match=r"not own \(OwnBags, a subclass\)"):
+        load_plan(plan, model_of(own=own))
     shared = bags()
     with pytest.raises(ValueError, match="sparse and again are the same EmbeddingBagCollection"):
         load_plan(plan, model_of(shared, again=shared))

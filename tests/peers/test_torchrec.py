@@ -42,6 +42,8 @@ def test_batches_that_do_not_suit_the_model_are_refused_by_name(tmp_path):
     short = KeyedJaggedTensor.from_lengths_sync(["clicked"], torch.tensor([1]), torch.tensor([1]))
     with pytest.raises(ValueError, match="feature seen: batch 0 has no such key"):
         describe(Model("meta"), [short], tmp_path, batch_size=8, optimizer="sgd")
+    with pytest.raises(ValueError, match="optimizer is 'adam', but TorchRec will run"):
+        describe(attach(Model("meta")), make_batch(0), tmp_path, batch_size=8, optimizer="adam")
     assert not list(tmp_path.iterdir())
 
 

@@ -29,10 +29,14 @@ _DENSE_MULTIPLE = 6  # TorchRec's allowance for a weight, its gradient, its stat
 
 
 def _unplanned_kind(module: torch.nn.Module) -> str | None:
+    from torchrec import EmbeddingBagCollection
+
     classes = [f"{base.__module__}.{base.__name__}" for base in type(module).__mro__]
     for start, kind in _UNPLANNED.items():
         if any(name.startswith(start) for name in classes):
             return kind
+    if isinstance(module, EmbeddingBagCollection) and type(module) is not EmbeddingBagCollection:
+        return "a subclass"  # TorchRec finds a sharder by the exact type
     return None
 
 

@@ -13,14 +13,14 @@ import torch
 
 from autoshard_torch._library import ERROR_BYTES, Ids, Statistics, library
 from autoshard_torch._modules import dense_bytes, find_collections, read_table
-from autoshard_torch._optimizers import OPTIMIZERS, attached_optimizer, check_optimizer_name
+from autoshard_torch._optimizers import OPTIMIZERS, check_optimizer_name, running_optimizer
 from autoshard_torch._records import Record
 
 Bags = tuple[torch.Tensor, torch.Tensor]  # offsets and ids
 
 
 def _describe_table(collection: Any, config: Any, optimizer: str | None) -> Record:
-    optimizer = optimizer or attached_optimizer(collection, config.name)
+    optimizer = running_optimizer(collection, config.name, None, optimizer)
     if not optimizer:
         raise ValueError(
             f"table {config.name} has no optimizer attached, so its memory cannot be counted; "
