@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define SIMPLER_MARGIN 0.02 /* that an option must gain over one that is listed before it */
+#define EXCESS_WEIGHT 4 /* of a shard's time over its limit, against time that is spread evenly */
 
 static const double load_limits[] = {INFINITY, 2, 1.4, 1, 0.7, 0.5, 0.3};
 
@@ -11,6 +12,7 @@ static void reset_weights(struct as_proposer *p)
 {
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
         p->type_weights[type] = 1;
+    p->excess_weight = EXCESS_WEIGHT;
 }
 
 bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *path,
@@ -22,9 +24,9 @@ bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *pa
            AS_POOL_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
 
-double as_even_loads(const struct as_critical_path *path,
-                     const struct as_sharding_option *const *options, double crowding,
-                     double loads[AS_STAGES])
+static double even_loads(const struct as_critical_path *path,
+                         const struct as_sharding_option *const *options, double crowding,
+                         bool counts_largest, double loads[AS_STAGES])
 {
     const struct as_problem *problem = path->space->problem;
     struct as_shard_cost sums[AS_SHARDING_TYPES] = {0}, largest[AS_SHARDING_TYPES] = {0};
@@ -33,12 +35,14 @@ double as_even_loads(const struct as_critical_path *path,
     for (size_t t = 0; t < problem->task->ntables; t++) {
         const struct as_sharding_option *o = options[t];
         compute += o->total.ms;
-        largest_ms = AS_MAX(largest_ms, o->largest.ms);
         sums[o->type].ids += o->total.ids;
         sums[o->type].values += o->total.values;
+        types |= AS_TYPE(o->type);
+        if (!counts_largest)
+            continue;
+        largest_ms = AS_MAX(largest_ms, o->largest.ms);
         largest[o->type].ids = AS_MAX(largest[o->type].ids, o->largest.ids);
         largest[o->type].values = AS_MAX(largest[o->type].values, o->largest.values);
-        types |= AS_TYPE(o->type);
     }
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
         const int ids = as_ids_stage(type), values = as_values_stage(type);
@@ -53,13 +57,23 @@ double as_even_loads(const struct as_critical_path *path,
     return step_ms + loads[AS_COMPUTE_STAGE];
 }
 
+double as_even_loads(const struct as_critical_path *path,
+                     const struct as_sharding_option *const *options, double crowding,
+                     double loads[AS_STAGES])
+{
+    return even_loads(path, options, crowding, true, loads);
+}
+
 /* What the option adds to an even step, and what its largest shard has over the limits. */
-static double cost_of(const struct as_critical_path *path, const struct as_sharding_option *o,
+static double cost_of(const struct as_proposer *p, const struct as_sharding_option *o,
                       struct as_shard_cost limits)
 {
+    const struct as_critical_path *path = p->path;
     const struct as_shard_cost largest = as_cost_in_ms(path, o->type, o->largest);
-    return as_even_ms(path, o) + AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
-           AS_MAX(largest.ids - limits.ids, 0) + AS_MAX(largest.values - limits.values, 0);
+    const double excess = AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
+                          AS_MAX(largest.ids - limits.ids, 0) +
+                          AS_MAX(largest.values - limits.values, 0);
+    return (as_even_ms(path, o) + p->excess_weight * excess) * p->type_weights[o->type];
 }
 
 /* Memory comes first, then the types, and then time. */
@@ -76,7 +90,7 @@ static const struct as_sharding_option *choose(const struct as_proposer *p,
         const bool has_type = types & AS_TYPE(o->type);
         if (bytes > best_bytes || (bytes == best_bytes && best_has_type && !has_type))
             continue;
-        const double ms = cost_of(p->path, o, limits) * p->type_weights[o->type];
+        const double ms = cost_of(p, o, limits);
         if (bytes == best_bytes && has_type == best_has_type &&
             ms >= best_ms * (1 - SIMPLER_MARGIN))
             continue;
@@ -144,6 +158,7 @@ void as_proposal_vary(struct as_proposer *p, struct as_random *random)
     limits.values *= random_factor(random, 3);
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
         p->type_weights[type] = random_factor(random, 1.6);
+    p->excess_weight = pow(EXCESS_WEIGHT, as_random_real(random));
     choose_all(p, base->types, limits);
     reset_weights(p);
 }
@@ -159,6 +174,7 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
         if (p->proposals[i].hash == proposal.hash)
             return;
     proposal.bound_ms = as_even_loads(p->path, p->options, 1, loads);
+    p->floor_ms = fmin(p->floor_ms, even_loads(p->path, p->options, 1, !space->has_choices, loads));
     p->proposals[p->count++] = proposal;
 }
 
@@ -178,6 +194,7 @@ void as_propose(struct as_proposer *p, double most_bytes)
             offered |= AS_TYPE(space->tables[t].items[i].type);
 
     p->count = 0;
+    p->floor_ms = INFINITY;
     for (unsigned types = offered; types; types = (types - 1) & offered) {
         const struct as_shard_cost mean = mean_loads(p, types, most_bytes);
         for (size_t i = 0; i < AS_COUNT(load_limits); i++) {

@@ -22,8 +22,11 @@ struct as_proposer {
     const struct as_critical_path *path;
     const struct as_sharding_option **options; /* for each table, of the latest proposal */
     double type_weights[AS_SHARDING_TYPES];    /* on each type's cost, while choosing */
+    double excess_weight;                      /* and on a shard's time over its limit */
     struct as_proposal *proposals;
     size_t count;
+    /* Their lowest bound. It leaves out the largest shards, if other options could cut them. */
+    double floor_ms;
 };
 
 bool as_proposer_create(struct as_proposer *proposer, const struct as_critical_path *path,

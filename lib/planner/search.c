@@ -118,7 +118,7 @@ static void try_proposals(struct search *s, double worth_ms)
     for (size_t i = 0; i < AS_COUNT(sizes); i++) {
         const int64_t end = steps_taken(s) + share_of_budget(s, i == 0 ? 0.2 : 0.08);
         as_propose(&s->proposer, sizes[i] * s->partition.path.mean_capacity);
-        s->lowest_bound_ms = fmin(s->lowest_bound_ms, s->proposer.proposals->bound_ms);
+        s->lowest_bound_ms = fmin(s->lowest_bound_ms, s->proposer.floor_ms);
         for (size_t k = 0; k < s->proposer.count && (k == 0 || steps_taken(s) < end); k++) {
             const struct as_proposal *proposal = &s->proposer.proposals[k];
             const bool has_start = isfinite(s->starts->outcome.excess);

@@ -59,6 +59,14 @@ lopsided() {
     holds '.[0].plan | .sharding == ["column_wise"] and (.shards | map(.device) | sort) == [0, 0, 0, 1]' out
 }
 
+@test "the slowest table is cut, even where that nearly doubles its work" {
+    jq -nc '{tables: ([{rows: 1e6, dim: 32, pooling_factor: 100}] +
+        [range(12) | {rows: 1e6, dim: 32, pooling_factor: 10}])}' >task
+    as-plan -d 4 --comm none --sharding table_wise task >out
+    as-plan -d 4 --comm none --sharding table_wise,column_wise task >>out
+    holds '.[1].predicted.step_ms < 0.95 * .[0].predicted.step_ms' out
+}
+
 @test "whole tables share the cut tables' all-to-all, and are table_wise where there are none" {
     lopsided | jq -c '.batch_size = 65536 | .tables[0].dim = 512' >task
     as-plan -d 2 --sharding table_wise,column_wise task >out
