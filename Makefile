@@ -59,10 +59,10 @@ ISA_SOURCES := $(addprefix kernels/cpu/,rows.c descend.c interact.c matrices.c s
 ISA_OBJECTS := $(foreach isa,$(ISAS),$(ISA_SOURCES:%.c=$(BUILD)/obj/%-$(isa).o))
 
 # The one file that needs CLP's headers stays out of the archive, so that the shared library builds without.
-LP_SOURCE := lib/placer/simplex.c
+LP_SOURCE := lib/graph/placer/simplex.c
 LP_OBJECT := $(LP_SOURCE:%.c=$(BUILD)/obj/%.o)
 
-LIB_SOURCES := $(filter-out $(ISA_SOURCES) $(LP_SOURCE),$(wildcard lib/*/*.c kernels/*.c kernels/cpu/*.c))
+LIB_SOURCES := $(filter-out $(ISA_SOURCES) $(LP_SOURCE),$(shell find lib kernels -name "*.c" ! -path "lib/comm/mpi/*" | sort))
 LIB_OBJECTS := $(ISA_OBJECTS) $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o)
 LIBRARY := $(BUILD)/obj/libas.a
 SHARED := $(BUILD)/lib/libautoshard.so

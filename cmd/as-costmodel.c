@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "cost/costmodel.h"
+#include "sharding/cost/costmodel.h"
 
 #define TASK_CLAIMS(claims)                                                                        \
     AS_OPT_INT('b', "batch-size", &(claims)->batch_size, 1, AS_MAX_BATCH,                          \

@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "intake/intake.h"
+#include "graph/import/intake.h"
 
 int main(int argc, char **argv)
 {

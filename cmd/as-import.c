@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "data/import.h"
+#include "sharding/dataset/import.h"
 #include "folder_options.h"
 
 int main(int argc, char **argv)

@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "measure/links.h"
-#include "measure/measure.h"
+#include "sharding/measure/links.h"
+#include "sharding/measure/measure.h"
 #include "rig_options.h"
 
 struct request {

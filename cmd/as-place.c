@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "placer/agenda.h"
+#include "graph/placer/agenda.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "planner/planner.h"
+#include "sharding/planner/planner.h"
 
 int main(int argc, char **argv)
 {

@@ -1,8 +1,8 @@
 #include "cli.h"
 #include "core/number.h"
-#include "exchange/station.h"
-#include "reduce/arrays.h"
-#include "reduce/reduce.h"
+#include "comm/station.h"
+#include "compress/arrays.h"
+#include "compress/reduce.h"
 
 static bool decode(const char *encoded, const char *out, const struct as_option *options,
                    const char *operand, struct as_error *err)

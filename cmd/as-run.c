@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "core/number.h"
-#include "exchange/station.h"
-#include "trainer/run.h"
+#include "comm/station.h"
+#include "train/run.h"
 
 #define MANY 1e12
 

@@ -1,6 +1,6 @@
 #include "cli.h"
 #include "core/number.h"
-#include "data/select.h"
+#include "sharding/dataset/select.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "graph/simulate.h"
+#include "graph/sim/simulate.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "data/synth.h"
+#include "sharding/dataset/synth.h"
 #include "folder_options.h"
 
 int main(int argc, char **argv)

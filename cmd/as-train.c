@@ -1,6 +1,6 @@
 #include "cli.h"
 #include "core/number.h"
-#include "policy/train.h"
+#include "sharding/rl/train.h"
 #include "rig_options.h"
 
 int main(int argc, char **argv)

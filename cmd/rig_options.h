@@ -2,7 +2,7 @@
 #ifndef AS_CMD_RIG_OPTIONS_H
 #define AS_CMD_RIG_OPTIONS_H
 
-#include "measure/rig.h"
+#include "sharding/measure/rig.h"
 
 #define AS_RIG_OPTIONS(rig, gpus_help, usual_rounds)                                               \
     AS_OPT_CHOICE(0, "backend", &(rig)->backend, as_backend_names, "what runs the loads"),         \

@@ -10,7 +10,7 @@ BRIDGE := $(BUILD)/lib/libbridge.so
 SHIM := $(BUILD)/shim/backend-cuda.so
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $1))
 
-$(UNIT_TESTS): $(call objects,tests/unit/*.c tests/check.c) $(LP_OBJECT)
+$(UNIT_TESTS): $(call objects,tests/unit/*.c tests/unit/*/*.c tests/check.c) $(LP_OBJECT)
 $(LEARNING_TESTS): $(call objects,tests/learning/*.c tests/check.c)
 $(KERNEL_TESTS): $(call objects,tests/kernels/*.c tests/check.c)
 $(BANDWIDTH): $(call objects,pipelines/bench/bandwidth.c)
@@ -65,9 +65,9 @@ include tests/tsan.mk
 
 # Files of command tests run side by side, the longest first.
 TEST_JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? cores : 4)))
-LONG_TESTS := $(addprefix tests/commands/,train.bats manual.bats)
+LONG_TESTS := $(addprefix tests/commands/,sharding/train.bats all/manual.bats)
 BATS = bats --tap $(if $(filter-out 1,$(TEST_JOBS)),--jobs $(TEST_JOBS) --no-parallelize-within-files) \
-	$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(wildcard tests/commands/*.bats)))
+	$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(wildcard tests/commands/*/*.bats)))
 
 # The sanitized build has no use for the real plug-in, which nvcc cannot instrument.
 test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
@@ -107,7 +107,7 @@ $(PEERS)/autoshard_torch: $(PEERS)/torchrec $(SHARED) $(wildcard pipelines/torch
 test-peers: commands $(BRIDGE) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) PYTHONPATH=pipelines/bench pytest -q -p no:cacheprovider tests/peers
 	$(WITH_PEERS) PYTHONPATH="$(CURDIR)/tests/manual:$(CURDIR)/tests/peers" AS_BUILD="$(abspath $(BUILD))" \
-		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/manual.bats
+		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/all/manual.bats
 
 bench: all $(BRIDGE) $(BANDWIDTH) $(UNIT_TESTS) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) pipelines/bench/run $(BUILD) $(ONLY)

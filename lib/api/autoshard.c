@@ -3,7 +3,7 @@
 
 #include "api/conclude.h"
 #include "core/names.h"
-#include "measure/measure.h"
+#include "sharding/measure/measure.h"
 
 #include <stdlib.h>
 

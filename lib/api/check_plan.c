@@ -1,7 +1,7 @@
 /* The exported check of a plan that TorchRec is about to train. */
 #include "api/conclude.h"
-#include "export/torchrec.h"
-#include "task/recount.h"
+#include "sharding/export/torchrec.h"
+#include "sharding/plan/recount.h"
 
 #include <string.h>
 

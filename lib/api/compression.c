@@ -4,7 +4,7 @@
 #include "core/emit.h"
 #include "core/machine.h"
 #include "core/names.h"
-#include "reduce/reducer.h"
+#include "compress/reducer.h"
 
 #include <stdlib.h>
 #include <string.h>

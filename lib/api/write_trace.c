@@ -1,7 +1,7 @@
 /* The exported writer of traces. */
 #include "api/conclude.h"
-#include "data/ids.h"
-#include "data/trace.h"
+#include "sharding/dataset/ids.h"
+#include "sharding/dataset/trace.h"
 
 #include <string.h>
 

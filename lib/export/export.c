@@ -1,9 +1,9 @@
 #include "export/export.h"
 
 #include "core/stage.h"
-#include "export/torchrec.h"
-#include "task/capacity.h"
-#include "task/recount.h"
+#include "sharding/export/torchrec.h"
+#include "sharding/plan/capacity.h"
+#include "sharding/plan/recount.h"
 
 #include <strings.h>
 

@@ -2,8 +2,8 @@
 #ifndef AS_EXPORT_EXPORT_H
 #define AS_EXPORT_EXPORT_H
 
-#include "export/modules.h"
-#include "task/plan.h"
+#include "graph/export/modules.h"
+#include "sharding/plan/plan.h"
 
 enum as_export_format { AS_EXPORT_TORCHREC, AS_EXPORT_DEVICE_MAP, AS_EXPORT_SPLIT_SPEC };
 enum as_export_device { AS_EXPORT_CUDA, AS_EXPORT_CPU };

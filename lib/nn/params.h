@@ -10,7 +10,7 @@
 #define AS_NN_PARAMS_H
 
 #include "core/random.h"
-#include "core/tensors.h"
+#include "formats/tensors.h"
 #include "kernels/dense.h"
 
 struct as_param {

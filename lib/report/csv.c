@@ -1,8 +1,8 @@
 /* The report as CSV. */
-#include "report/compression.h"
-#include "report/graphs.h"
+#include "report/compress/compression.h"
+#include "report/graph/graphs.h"
 #include "report/render.h"
-#include "report/run_figures.h"
+#include "report/train/run_figures.h"
 
 #include <math.h>
 

@@ -2,10 +2,10 @@
 #include "report/report.h"
 
 #include "core/stage.h"
-#include "report/graphs.h"
-#include "report/markup.h"
-#include "report/plan_explain.h"
-#include "report/run_records.h"
+#include "report/graph/graphs.h"
+#include "report/render/markup.h"
+#include "report/sharding/plan_explain.h"
+#include "report/train/run_records.h"
 
 struct explaining {
     struct as_stream_pricer costs;

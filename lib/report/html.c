@@ -1,6 +1,6 @@
 /* The report as one HTML page, which needs no script and fetches nothing. */
-#include "report/compression.h"
-#include "report/graphs.h"
+#include "report/compress/compression.h"
+#include "report/graph/graphs.h"
 #include "report/render.h"
 
 enum { MOST_FAILURES_LISTED = 50 };

@@ -2,10 +2,10 @@
 #ifndef AS_REPORT_RENDER_H
 #define AS_REPORT_RENDER_H
 
-#include "report/figures.h"
-#include "report/markup.h"
-#include "report/sheet.h"
-#include "report/summary.h"
+#include "report/render/figures.h"
+#include "report/render/markup.h"
+#include "report/render/sheet.h"
+#include "report/sharding/summary.h"
 
 void as_render_table(const struct as_summary *summary, struct as_text *out);
 void as_render_csv(const struct as_summary *summary, struct as_text *out);

@@ -1,7 +1,7 @@
 #include "report/report.h"
 
 #include "core/outlet.h"
-#include "report/graphs.h"
+#include "report/graph/graphs.h"
 #include "report/render.h"
 
 #include <string.h>

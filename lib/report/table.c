@@ -1,8 +1,8 @@
 /* The report as tables for the terminal. */
-#include "report/compression.h"
-#include "report/graphs.h"
+#include "report/compress/compression.h"
+#include "report/graph/graphs.h"
 #include "report/render.h"
-#include "report/run_wording.h"
+#include "report/train/run_wording.h"
 
 /* The comparison comes last, where it stays on the screen. */
 static void render_runs(const struct as_run_list *runs, struct as_sheet sheet)

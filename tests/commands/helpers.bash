@@ -1,6 +1,6 @@
 # Every test runs in an empty folder, with the commands under test first on the path.
 
-TOP=$(cd "$BATS_TEST_DIRNAME/../.." && pwd)
+TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD=${AS_BUILD:-$TOP/build}
 DATA=$TOP/tests/data
 SHARED=$(cd "$TOP" && realpath -m "${AS_SHARED:-../shared}")

@@ -1,4 +1,4 @@
-/* Preloaded by tests/commands/faults.bats. It counts the calls by which a program puts files in
+/* Preloaded by tests/commands/all/faults.bats. It counts the calls by which a program puts files in
  * place, and strikes before the one whose number, from 1, is in a variable:
  *
  *     AS_KILL_AT   the program is killed

@@ -1,11 +1,11 @@
 /* Delimited text, as a task file, a table list, a click log and ratings. What is imported can be
  * selected, and a log that opens gives ids that lie inside their tables. */
 #include "core/record.h"
-#include "data/import.h"
-#include "data/ratings.h"
-#include "data/select.h"
-#include "data/source.h"
-#include "data/task_file.h"
+#include "sharding/dataset/import.h"
+#include "train/data/ratings.h"
+#include "sharding/dataset/select.h"
+#include "train/data/source.h"
+#include "sharding/dataset/task_file.h"
 #include "harness.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
  */
 #include "core/emit.h"
 #include "harness.h"
-#include "reduce/config.h"
+#include "compress/config.h"
 
 static bool rewrite(const char *config, struct as_text *out)
 {

@@ -1,9 +1,9 @@
 /* Gradient messages, and the frames that hold them in a file. A frame gets the right checksum, or
  * no change would get past it. What is accepted lies inside the tensor and the bytes. */
-#include "reduce/message.h"
+#include "compress/message.h"
 #include "harness.h"
-#include "reduce/bits.h"
-#include "reduce/frame.h"
+#include "compress/bits.h"
+#include "compress/frame.h"
 
 #include <zlib.h>
 

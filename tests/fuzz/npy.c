@@ -1,6 +1,6 @@
 /* NumPy's files, gzipped or not. What is accepted has a value for each element, and comes back
  * unchanged once we have written it. */
-#include "data/npy.h"
+#include "formats/npy.h"
 #include "harness.h"
 
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * A record is written so that it reads back as itself, and so is a plan. */
 #include "core/stage.h"
 #include "reports.h"
-#include "task/cluster.h"
+#include "cluster/cluster.h"
 
 static void try_writing(const struct as_record *record)
 {

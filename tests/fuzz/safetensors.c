@@ -1,7 +1,7 @@
 /* Safetensors files, and what we keep in them: traces, weights, gradients and mappings. */
-#include "data/mapping.h"
-#include "data/ratings.h"
-#include "reduce/arrays.h"
+#include "sharding/dataset/mapping.h"
+#include "train/data/ratings.h"
+#include "compress/arrays.h"
 #include "tensor_files.h"
 
 /* Every element of a file that opens can be read. */

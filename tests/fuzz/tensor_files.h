@@ -2,9 +2,9 @@
 #ifndef AS_TESTS_FUZZ_TENSOR_FILES_H
 #define AS_TESTS_FUZZ_TENSOR_FILES_H
 
-#include "data/trace.h"
+#include "sharding/dataset/trace.h"
 #include "harness.h"
-#include "trainer/stash.h"
+#include "train/stash.h"
 
 /* Strides of 0 let a tiny file hold a vast trace, which would only take time. */
 enum { MOST_TRACED = 1 << 12 };

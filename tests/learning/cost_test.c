@@ -1,7 +1,7 @@
-#include "cost/score.h"
-#include "data/generate.h"
+#include "sharding/cost/score.h"
+#include "sharding/dataset/generate.h"
 #include "tests/learning/reference.h"
-#include "tests/unit/fixtures.h"
+#include "tests/unit/sharding/fixtures.h"
 
 enum { LOADS = 3 };
 

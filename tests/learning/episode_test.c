@@ -1,6 +1,6 @@
-#include "policy/episode.h"
+#include "sharding/rl/episode.h"
 #include "tests/learning/reference.h"
-#include "tests/unit/fixtures.h"
+#include "tests/unit/sharding/fixtures.h"
 
 TEST(any_policy_gives_sound_plans_within_the_caps_or_none)
 {

@@ -1,8 +1,8 @@
 /* Against what AutoShard itself computed. */
 #include "core/input.h"
-#include "data/catalog.h"
-#include "policy/episode.h"
-#include "policy/vtrace.h"
+#include "sharding/dataset/catalog.h"
+#include "sharding/rl/episode.h"
+#include "sharding/rl/vtrace.h"
 #include "tests/learning/reference.h"
 
 #include <stdlib.h>

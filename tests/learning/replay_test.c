@@ -1,6 +1,6 @@
 /* The learner's whole gradient, against differences of the loss as its definition gives it. */
-#include "cost/workload.h"
-#include "policy/replay.h"
+#include "sharding/cost/workload.h"
+#include "sharding/rl/replay.h"
 #include "tests/learning/reference.h"
 
 #include <stdlib.h>

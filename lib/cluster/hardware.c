@@ -1,0 +1,171 @@
+#include "cluster/hardware.h"
+
+#include "core/machine.h"
+#include "core/names.h"
+#include "core/number.h"
+#include "sharding/plan/task.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PRESETS "share/autoshard/hardware"
+#define SUFFIX ".json"
+
+static bool read_lookup(struct as_lookup_rates *rates, const cJSON *json, struct as_error *err)
+{
+    static const char *const keys[] = {"source",
+                                       "bytes_per_second",
+                                       "launch_us",
+                                       "bytes_per_id",
+                                       "bytes_per_bag",
+                                       "bytes_per_id_bit",
+                                       "bytes_per_page",
+                                       "gather_factor",
+                                       "output_factor",
+                                       "update_factor",
+                                       NULL};
+    static const char *const required[] = {"bytes_per_second", "launch_us",     "bytes_per_id",
+                                           "gather_factor",    "output_factor", "update_factor"};
+    if (!as_json_is_object(json, "it", err) || !as_json_check_keys(json, keys, err))
+        return false;
+    for (size_t i = 0; i < AS_COUNT(required); i++)
+        if (!as_json_require(json, required[i], err))
+            return false;
+    return as_json_real(json, "bytes_per_second", 1, 1e18, &rates->bytes_per_second, err) &&
+           as_json_real(json, "launch_us", 0, 1e9, &rates->launch_us, err) &&
+           as_json_real(json, "bytes_per_id", 0, 1e9, &rates->bytes_per_id, err) &&
+           as_json_real(json, "bytes_per_bag", 0, 1e9, &rates->bytes_per_bag, err) &&
+           as_json_real(json, "bytes_per_id_bit", 0, 1e9, &rates->bytes_per_id_bit, err) &&
+           as_json_real(json, "bytes_per_page", 0, 1e9, &rates->bytes_per_page, err) &&
+           as_json_real(json, "gather_factor", 0, 1e6, &rates->gather_factor, err) &&
+           as_json_real(json, "output_factor", 0, 1e6, &rates->output_factor, err) &&
+           as_json_real(json, "update_factor", 0, 1e6, &rates->update_factor, err);
+}
+
+/* A host starts from the links that all hosts share. */
+static bool read_host(struct as_topology *host, const cJSON *json, int64_t smaller,
+                      struct as_error *err)
+{
+    if (!as_json_is_object(json, "it", err) ||
+        !as_links_check_keys(json, (const char *[]){"devices_per_host", NULL}, err) ||
+        !as_json_require(json, "devices_per_host", err) ||
+        !as_json_int(json, "devices_per_host", smaller + 1, AS_MAX_DEVICES, &host->devices_per_host,
+                     err))
+        return false;
+    return as_links_read(host, json, err);
+}
+
+static bool read_links(struct as_hardware *h, const cJSON *json, struct as_error *err)
+{
+    struct as_topology shared = {0};
+    const cJSON *hosts = NULL, *item;
+    if (!as_json_is_object(json, "it", err) ||
+        !as_links_check_keys(json, (const char *[]){"source", "hosts", NULL}, err) ||
+        !as_links_read(&shared, json, err) || !as_json_array(json, "hosts", -1, &hosts, err) ||
+        !AS_POOL_NEW(&h->pool, h->hosts, cJSON_GetArraySize(hosts) + 1, err))
+        return false;
+    cJSON_ArrayForEach (item, hosts) {
+        struct as_topology *host = &h->hosts[h->nhosts++];
+        *host = shared;
+        if (!read_host(host, item, h->nhosts > 1 ? host[-1].devices_per_host : 0, err))
+            return as_fail_at(err, "host %zu", h->nhosts - 1);
+    }
+    if (h->nhosts == 0)
+        h->hosts[h->nhosts++] = shared;
+
+    for (size_t i = 0; i < h->nhosts; i++)
+        for (int l = 0; l < AS_LINKS; l++)
+            if (h->hosts[i].links[AS_ALL_TO_ALL][l].bytes_per_second == 0)
+                return as_fail(err, AS_BAD_INPUT, "%s needs a bytes_per_second", as_link_names[l]);
+    return true;
+}
+
+static bool read_memory(struct as_hardware *h, const cJSON *json, struct as_error *err)
+{
+    const cJSON *size = as_json_get(json, "max_memory");
+    if (size && !cJSON_IsString(size) && !cJSON_IsNumber(size)) {
+        as_json_mismatch(size, "max_memory", "a number or a string", err);
+        return false;
+    }
+    return !size || as_parse_bytes(cJSON_IsString(size) ? size->valuestring
+                                                        : as_real(size->valuedouble).text,
+                                   "max_memory", &h->memory_bytes, err);
+}
+
+static bool read_preset(struct as_hardware *h, const cJSON *json, struct as_error *err)
+{
+    static const char *const keys[] = {"format", "name", "max_memory", "lookup", "links", NULL};
+    if (!as_json_check_keys(json, keys, err) || !as_json_require(json, "name", err) ||
+        !as_json_require(json, "lookup", err) || !as_json_require(json, "links", err) ||
+        !as_json_keep_string(json, "name", &h->pool, &h->name, err) || !read_memory(h, json, err))
+        return false;
+    if (!read_lookup(&h->lookup, as_json_get(json, "lookup"), err))
+        return as_fail_at(err, "lookup");
+    return read_links(h, as_json_get(json, "links"), err) || as_fail_at(err, "links");
+}
+
+static int is_preset(const struct dirent *entry)
+{
+    return fnmatch("?*" SUFFIX, entry->d_name, FNM_PERIOD) == 0;
+}
+
+/* The installed presets' names, which end with NULL. */
+static const char **list_presets(const char *folder, struct as_pool *pool, struct as_error *err)
+{
+    struct dirent **entries;
+    const char **names;
+    const int count = scandir(folder, &entries, is_preset, alphasort);
+    if (count < 0) {
+        as_error_set_errno(err, "cannot read the hardware presets in %s", folder);
+        return NULL;
+    }
+    bool ok = AS_POOL_NEW(pool, names, count + 1, err);
+    for (int i = 0; i < count; free(entries[i++])) {
+        const char *file = entries[i]->d_name;
+        ok = ok && (names[i] = as_pool_copy(pool, file, strlen(file) - strlen(SUFFIX), err));
+    }
+    free(entries);
+    return ok ? names : NULL;
+}
+
+static const char *find_preset(const char *name, struct as_pool *pool, struct as_error *err)
+{
+    const char *folder = as_machine_installed(PRESETS, pool, err);
+    const char **names = folder ? list_presets(folder, pool, err) : NULL;
+    int found = 0;
+    if (!names)
+        return NULL;
+    while (names[found] && strcasecmp(names[found], name) != 0)
+        found++;
+    if (!names[found] && !as_parse_choice(name, "--hardware", names, &found, err)) {
+        as_blame_usage(err);
+        return NULL;
+    }
+    return as_pool_format(pool, err, "%s/%s" SUFFIX, folder, names[found]);
+}
+
+bool as_hardware_load(struct as_hardware *h, const char *name, struct as_error *err)
+{
+    *h = (struct as_hardware){0};
+    const char *path = strpbrk(name, "/.") ? name : find_preset(name, &h->pool, err);
+    cJSON *json = path ? as_json_load(path, 1, err) : NULL;
+    const bool ok = json && (read_preset(h, json, err) || as_fail_at(err, "%s", path));
+    cJSON_Delete(json);
+    return ok;
+}
+
+void as_hardware_free(struct as_hardware *hardware)
+{
+    as_pool_clear(&hardware->pool);
+    *hardware = (struct as_hardware){0};
+}
+
+void as_hardware_set_links(const struct as_hardware *hardware, struct as_topology *topology)
+{
+    const struct as_topology *host = hardware->hosts, *last = host + hardware->nhosts - 1;
+    while (host < last && host->devices_per_host < topology->devices_per_host)
+        host++;
+    memcpy(topology->links, host->links, sizeof topology->links);
+}

@@ -1,0 +1,147 @@
+#include "cluster/topology.h"
+
+#include "core/emit.h"
+#include "sharding/plan/plan.h"
+
+const char *const as_link_names[] = {"intra", "inter", NULL};
+const char *const as_collective_keys[] = {"values",         "ids",        "replicas",
+                                          "reduce_scatter", "all_gather", NULL};
+
+double as_link_us(const struct as_link *link, double bytes)
+{
+    const double ramp = bytes > 0 ? link->ramp_us * bytes / (bytes + link->ramp_bytes) : 0;
+    return link->latency_us + 1e6 * bytes / link->bytes_per_second + ramp;
+}
+
+struct as_topology as_topology_default(int ndevices)
+{
+    struct as_topology topology = {.devices_per_host = ndevices};
+    for (enum as_collective c = 0; c < AS_COLLECTIVES; c++) {
+        topology.links[c][AS_INTRA] = (struct as_link){600.0 * AS_GIB, .latency_us = 5};
+        topology.links[c][AS_INTER] = (struct as_link){12.5 * AS_GIB, .latency_us = 20};
+    }
+    return topology;
+}
+
+/* A ramp was fitted together with its rate, so it does not outlive that. */
+static bool read_link(const cJSON *json, struct as_link *link, struct as_error *err)
+{
+    if (as_json_get(json, "bytes_per_second"))
+        link->ramp_us = link->ramp_bytes = 0;
+    return as_json_is_object(json, "it", err) &&
+           as_json_real(json, "bytes_per_second", 1, 1e18, &link->bytes_per_second, err) &&
+           as_json_real(json, "latency_us", 0, 1e9, &link->latency_us, err) &&
+           as_json_real(json, "ramp_us", 0, 1e9, &link->ramp_us, err) &&
+           as_json_real(json, "ramp_bytes", 0, 1e18, &link->ramp_bytes, err);
+}
+
+static bool read_pair(const cJSON *object, struct as_link links[AS_LINKS], bool *stated,
+                      struct as_error *err)
+{
+    for (int l = 0; l < AS_LINKS; l++) {
+        const cJSON *link = as_json_get(object, as_link_names[l]);
+        *stated |= link != NULL;
+        if (link && !read_link(link, &links[l], err))
+            return as_fail_at(err, "%s", as_link_names[l]);
+    }
+    return true;
+}
+
+bool as_links_read(struct as_topology *t, const cJSON *object, struct as_error *err)
+{
+    for (enum as_collective c = 0; c < AS_COLLECTIVES; c++) {
+        const cJSON *own = c == AS_ALL_TO_ALL ? NULL : as_json_get(object, as_collective_keys[c]);
+        if (!read_pair(object, t->links[c], &t->has_links, err) ||
+            (own && !as_json_is_object(own, as_collective_keys[c], err)))
+            return false;
+        if (!read_pair(own, t->links[c], &t->has_links, err))
+            return as_fail_at(err, "%s", as_collective_keys[c]);
+    }
+    return true;
+}
+
+static bool check_pair_keys(const cJSON *object, struct as_error *err)
+{
+    static const char *const keys[] = {"bytes_per_second", "latency_us", "ramp_us", "ramp_bytes",
+                                       NULL};
+    for (int l = 0; l < AS_LINKS; l++)
+        if (!as_json_check_keys(as_json_get(object, as_link_names[l]), keys, err))
+            return as_fail_at(err, "%s", as_link_names[l]);
+    return true;
+}
+
+bool as_links_check_keys(const cJSON *object, const char *const *others, struct as_error *err)
+{
+    enum { MOST_OTHERS = 16 };
+    const char *known[MOST_OTHERS + AS_LINKS + AS_COLLECTIVES] = {0};
+    size_t count = 0;
+    while (*others && count < MOST_OTHERS)
+        known[count++] = *others++;
+    for (int l = 0; l < AS_LINKS; l++)
+        known[count++] = as_link_names[l];
+    for (enum as_collective c = AS_ALL_TO_ALL + 1; c < AS_COLLECTIVES; c++) {
+        const cJSON *own = as_json_get(object, known[count++] = as_collective_keys[c]);
+        if (!as_json_check_keys(own, as_link_names, err) || !check_pair_keys(own, err))
+            return as_fail_at(err, "%s", as_collective_keys[c]);
+    }
+    return as_json_check_keys(object, known, err) && check_pair_keys(object, err);
+}
+
+bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
+                      struct as_pool *pool, struct as_error *err)
+{
+    const cJSON *speeds = NULL;
+    double *speed = NULL;
+    if (!as_json_is_object(object, "it", err) ||
+        !as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) ||
+        !as_links_read(t, object, err) ||
+        !as_json_array(object, "speeds", ndevices, &speeds, err) ||
+        (speeds && !AS_POOL_NEW(pool, speed, ndevices, err)))
+        return false;
+    t->speeds = speeds ? speed : t->speeds;
+    return as_json_to_reals(speeds, "a speed", 1e-6, 1e6, speed, err);
+}
+
+void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],
+                   struct as_text *out)
+{
+    if (collective != AS_ALL_TO_ALL)
+        as_emit_open(out, as_collective_keys[collective], '{');
+    for (int l = 0; l < AS_LINKS; l++) {
+        if (links[l].bytes_per_second == 0)
+            continue;
+        as_emit_open(out, as_link_names[l], '{');
+        as_emit_real(out, "bytes_per_second", links[l].bytes_per_second);
+        as_emit_real(out, "latency_us", links[l].latency_us);
+        if (links[l].ramp_us > 0) {
+            as_emit_real(out, "ramp_us", links[l].ramp_us);
+            as_emit_real(out, "ramp_bytes", links[l].ramp_bytes);
+        }
+        as_emit_close(out, '}');
+    }
+    if (collective != AS_ALL_TO_ALL)
+        as_emit_close(out, '}');
+}
+
+static bool links_equal(const struct as_link *a, const struct as_link *b)
+{
+    return a->bytes_per_second == b->bytes_per_second && a->latency_us == b->latency_us &&
+           a->ramp_us == b->ramp_us && a->ramp_bytes == b->ramp_bytes;
+}
+
+void as_topology_emit(const struct as_topology *t, int ndevices, struct as_text *out)
+{
+    as_emit_open(out, "topology", '{');
+    as_emit_int(out, "devices_per_host", t->devices_per_host);
+    if (t->speeds)
+        as_emit_reals(out, "speeds", t->speeds, (size_t)ndevices);
+    for (enum as_collective c = 0; t->has_links && c < AS_COLLECTIVES; c++) {
+        struct as_link own[AS_LINKS] = {0};
+        for (int l = 0; l < AS_LINKS; l++)
+            if (c == AS_ALL_TO_ALL || !links_equal(&t->links[c][l], &t->links[AS_ALL_TO_ALL][l]))
+                own[l] = t->links[c][l];
+        if (own[AS_INTRA].bytes_per_second > 0 || own[AS_INTER].bytes_per_second > 0)
+            as_links_emit(c, own, out);
+    }
+    as_emit_close(out, '}');
+}

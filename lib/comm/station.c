@@ -1,0 +1,78 @@
+#include "comm/station.h"
+
+#include "core/machine.h"
+#include "core/number.h"
+
+#include <stdlib.h>
+
+const char *const as_backend_names[] = {"auto", "cpu", "cuda", NULL};
+
+bool as_station_choose(const struct as_place *place, int count, int *chosen, struct as_error *err)
+{
+    *chosen = count == 1 ? 0 : place->local_rank;
+    return count == 1 || place->local_ranks <= count ||
+           as_fail(err, AS_DEVICE, "a host has %d ranks but %d GPUs; start one rank for each GPU",
+                   place->local_ranks, count);
+}
+
+bool as_station_open(struct as_dense *dense, struct as_comm *comm, struct as_station station,
+                     struct as_error *err)
+{
+    const int ranks = as_comm_place(comm)->ranks;
+    double on_gpus = station.gpu != AS_ON_CPU;
+    if (!as_comm_sum(comm, &on_gpus, 1, err))
+        return false;
+    const bool ok = on_gpus > 0 && on_gpus < ranks
+                        ? as_fail(err, AS_DEVICE,
+                                  "only %.0f of %d ranks have a GPU; --backend cpu leaves them out",
+                                  on_gpus, ranks)
+                    : on_gpus > 0        ? as_dense_open_cuda(dense, station.gpu, err)
+                    : station.multiplies ? as_dense_open_cpu(dense, err)
+                                         : as_dense_open_plain(dense, err);
+    return as_comm_agree(comm, ok, err) &&
+           as_comm_attach(comm, dense->backend, station.insists, err);
+}
+
+void as_station_close(struct as_dense *dense, struct as_comm *comm)
+{
+    if (comm)
+        as_comm_detach(comm);
+    as_dense_close(dense);
+}
+
+static bool fits(int64_t needed, int64_t available, const char *who, const char *what,
+                 struct as_error *err)
+{
+    return needed <= available ||
+           as_fail(err, AS_TOO_LARGE, "%s %s of %s, but only %s is free", who,
+                   as_bytes((double)needed).text, what, as_bytes((double)available).text);
+}
+
+bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, int64_t device_bytes,
+                           int64_t host_bytes, struct as_error *err)
+{
+    const struct as_place *place = as_comm_place(comm);
+    struct as_backend *backend = dense->backend;
+    const bool on_host = as_backend_is_host(backend);
+    double *by_host;
+    int64_t on_device = 0;
+    if (!AS_NEW(by_host, place->hosts, err))
+        return false;
+    by_host[place->host] = (double)(host_bytes + (on_host ? device_bytes : 0));
+    bool ok = as_comm_sum(comm, by_host, (size_t)place->hosts, err);
+    const int64_t together = (int64_t)by_host[place->host];
+    free(by_host);
+    if (!ok)
+        return false;
+    ok = fits(together, as_machine_free_bytes(),
+              place->local_ranks > 1 ? "the ranks of a host need" : "this needs", "memory", err) &&
+         (on_host || (backend->ops->free_bytes(backend, &on_device, err) &&
+                      fits(device_bytes, on_device, "this needs", "GPU memory", err)));
+    return as_comm_agree(comm, ok, err);
+}
+
+void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer)
+{
+    if (as_comm_place(comm)->shares_cores)
+        as_notice(observer, "the ranks share cores here, so the timings will say little");
+}

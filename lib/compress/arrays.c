@@ -1,0 +1,169 @@
+#include "compress/arrays.h"
+
+#include "core/alloc.h"
+#include "core/machine.h"
+#include "core/number.h"
+#include "formats/reals.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+static struct as_array *append(struct as_arrays *arrays, const struct as_named_shape *tensor,
+                               struct as_error *err)
+{
+    struct as_array *items =
+        as_grow(arrays->items, &arrays->capacity, arrays->count + 1, sizeof *items, err);
+    if (!items)
+        return NULL;
+    arrays->items = items;
+    items[arrays->count] = (struct as_array){*tensor};
+    return &items[arrays->count++];
+}
+
+struct as_array *as_arrays_add(struct as_arrays *arrays, const struct as_named_shape *tensor,
+                               struct as_error *err)
+{
+    const int64_t elements = as_shape_elements(&tensor->shape),
+                  bytes = AS_MIN(elements, AS_MAX_ELEMENTS) * 4;
+    struct as_array *array = NULL;
+    if (elements > AS_MAX_ELEMENTS)
+        as_error_set(err, AS_TOO_LARGE, "it has over %d elements", AS_MAX_ELEMENTS);
+    else if (bytes > 16 * AS_MIB && bytes > as_machine_free_bytes())
+        as_error_set(err, AS_TOO_LARGE, "it needs %s, which this machine does not have free",
+                     as_bytes((double)bytes).text);
+    else if ((array = append(arrays, tensor, err)))
+        array->elements = (uint32_t)elements;
+    return array && AS_NEW(array->values, elements, err) ? array : NULL;
+}
+
+void as_arrays_free(struct as_arrays *arrays)
+{
+    for (size_t i = 0; i < arrays->count; i++)
+        free(arrays->items[i].values);
+    free(arrays->items);
+    *arrays = (struct as_arrays){0};
+}
+
+static bool read_npy(struct as_arrays *arrays, struct as_input *input, struct as_error *err)
+{
+    struct as_array *array = append(arrays, &(struct as_named_shape){0}, err);
+    if (!array || !as_npy_read(input, AS_MAX_ELEMENTS, &array->tensor.shape, &array->values, err))
+        return false;
+    array->elements = (uint32_t)as_shape_elements(&array->tensor.shape);
+    return true;
+}
+
+static bool add_tensor(struct as_arrays *arrays, const struct as_tensor *tensor,
+                       struct as_error *err)
+{
+    struct as_named_shape named = {.shape.rank = tensor->rank};
+    if (snprintf(named.name, sizeof named.name, "%s", tensor->name) > AS_MOST_NAME_BYTES)
+        return as_fail(err, AS_TOO_LARGE, "its name has over %d bytes", AS_MOST_NAME_BYTES);
+    memcpy(named.shape.sides, tensor->shape, sizeof tensor->shape);
+    struct as_array *array = as_arrays_add(arrays, &named, err);
+    for (uint32_t i = 0; array && i < array->elements; i++)
+        array->values[i] = as_real_at(tensor->data, tensor->element, i);
+    as_tensors_release(tensor);
+    return array != NULL;
+}
+
+static bool read_safetensors(struct as_arrays *arrays, const char *path,
+                             const struct as_observer *observer, struct as_error *err)
+{
+    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, err);
+    const struct as_tensor *tensor;
+    bool ok = tensors != NULL;
+    for (size_t i = 0; ok && (tensor = as_tensors_at(tensors, i)); i++) {
+        if (as_is_real(tensor->element))
+            ok = add_tensor(arrays, tensor, err) ||
+                 as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
+        else
+            as_notice(observer, "%s: passing over %.80s, which is not of fp16, bf16, fp32 or fp64",
+                      path, tensor->name);
+    }
+    as_tensors_close(tensors);
+    return ok && (arrays->count > 0 ||
+                  as_fail(err, AS_BAD_INPUT, "%s holds no tensor of real numbers", path));
+}
+
+bool as_arrays_read(struct as_arrays *arrays, const char *path, const struct as_observer *observer,
+                    struct as_error *err)
+{
+    struct as_input input = {0};
+    bool ok = as_input_open(&input, path, err) && as_input_fill(&input, 16, err);
+    if (ok && as_npy_recognise(input.next, as_input_available(&input)))
+        ok = read_npy(arrays, &input, err);
+    else if (ok && !as_tensors_recognise(input.next, as_input_available(&input)))
+        ok = as_fail(err, AS_BAD_INPUT, "%s is neither a .npy nor a safetensors file", input.name);
+    else if (ok && (strcmp(path, "-") == 0 || as_input_seekable(&input) < 0))
+        ok = as_fail(err, AS_BAD_INPUT,
+                     "%s: safetensors are read in place, so not from a pipe or through gzip",
+                     input.name);
+    else if (ok)
+        ok = read_safetensors(arrays, path, observer, err);
+    for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++)
+        if (!as_tensor_check_finite(
+                &(struct as_tensor){a->tensor.name, AS_F32, 1, {a->elements}, a->values},
+                &(struct as_error){0}))
+            as_notice(
+                observer,
+                "%s has values that are not finite in fp32; a tensor that keeps one is not coded",
+                input.name);
+    as_input_close(&input);
+    return ok;
+}
+
+static bool ends_in(const char *path, const char *ending)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ending) == 0;
+}
+
+bool as_is_arrays_path(const char *path)
+{
+    return ends_in(path, ".npy") || ends_in(path, ".safetensors");
+}
+
+static bool write_safetensors(const struct as_arrays *arrays, struct as_file *file,
+                              struct as_error *err)
+{
+    struct as_tensors_writer writer;
+    int64_t entries = 0;
+    bool ok = true;
+    for (size_t i = 0; i < arrays->count; i++) /* of 64 bytes, and a byte may be escaped as six */
+        entries += 1 + (int64_t)strlen(arrays->items[i].tensor.name) / 32;
+    as_tensors_begin(&writer, file, "autoshard-tensors", 1, entries);
+    for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++) {
+        struct as_tensor tensor = {*a->tensor.name || arrays->count > 1 ? a->tensor.name : "tensor",
+                                   AS_F32, a->tensor.shape.rank, .data = a->values};
+        memcpy(tensor.shape, a->tensor.shape.sides, sizeof tensor.shape);
+        ok = as_tensors_add(&writer, &tensor, err);
+    }
+    ok = ok && as_tensors_finish(&writer, err);
+    as_tensors_writer_free(&writer);
+    return ok;
+}
+
+bool as_arrays_check_path(const struct as_arrays *arrays, const char *path, struct as_error *err)
+{
+    if (!as_is_arrays_path(path))
+        return as_fail(err, AS_USAGE, "--out is %s; it must end in .npy or .safetensors", path);
+    return arrays->count == 1 || ends_in(path, ".safetensors") ||
+           as_fail(err, AS_USAGE, "there are %zu tensors, so --out must end in .safetensors",
+                   arrays->count);
+}
+
+bool as_arrays_write(const struct as_arrays *arrays, const char *path, struct as_error *err)
+{
+    const bool is_npy = ends_in(path, ".npy");
+    struct as_file file = {0};
+    if (!as_arrays_check_path(arrays, path, err))
+        return false;
+    const bool ok =
+        as_file_create(&file, path, err) &&
+        (is_npy ? as_npy_write(&file, &arrays->items->tensor.shape, arrays->items->values, err)
+                : write_safetensors(arrays, &file, err)) &&
+        as_file_commit(&file, err);
+    as_file_discard(&file);
+    return ok;
+}

@@ -1,0 +1,18 @@
+#include "compress/bits.h"
+
+void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length)
+{
+    as_put_end(w);
+    if (length > 0)
+        as_text_add(w->out, bytes, length);
+}
+
+void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length)
+{
+    const size_t there = AS_MIN(length, as_bits_left(r) / 8);
+    if (there > 0)
+        memcpy(bytes, r->bytes + r->at / 8, there);
+    if (there < length)
+        memset((char *)bytes + there, 0, length - there);
+    r->at += (uint64_t)length * 8;
+}

@@ -1,0 +1,66 @@
+#include "compress/coder.h"
+
+#include <stdlib.h>
+
+const struct as_index_coding *const as_lossless_indices[AS_INDEX_CODECS] = {
+    [AS_INDEX_RLE] = &as_rle_indices,     [AS_INDEX_HUFFMAN] = &as_huffman_indices,
+    [AS_INDEX_DELTA] = &as_delta_indices, [AS_INDEX_SKETCHML] = &as_sketchml_indices,
+    [AS_INDEX_AUTO] = &as_auto_indices,
+};
+
+struct as_coder *as_coder_create(struct as_error *err)
+{
+    const struct as_bloom_scanner *scanner = as_bloom_scanner_choose(err);
+    struct as_coder *coder;
+    if (!scanner || !AS_NEW(coder, 1, err))
+        return NULL;
+    coder->scanner = scanner;
+    return coder;
+}
+
+void as_coder_free(struct as_coder *coder)
+{
+    if (!coder)
+        return;
+    as_pool_clear(&coder->pool);
+    free(coder->indices.at);
+    free(coder->values);
+    free(coder);
+}
+
+bool as_message_reserve_indices(struct as_message *m)
+{
+    struct as_positions *indices = &m->coder->indices;
+    uint32_t *at = as_grow(indices->at, &indices->capacity, m->entries.count, sizeof *at, m->err);
+    if (at)
+        m->entries.indices = indices->at = at;
+    return at;
+}
+
+bool as_message_reserve_values(struct as_message *m)
+{
+    struct as_coder *coder = m->coder;
+    float *values =
+        as_grow(coder->values, &coder->values_capacity, m->entries.count, sizeof *values, m->err);
+    if (values)
+        coder->values = values;
+    return values;
+}
+
+bool as_message_choose_positives(struct as_message *m)
+{
+    struct as_coder *coder = m->coder;
+    if (!as_bloom_choose(&m->bloom, coder->scanner, m->entries.elements, m->entries.count,
+                         &coder->indices, &coder->pool, m->err))
+        return false;
+    m->entries.indices = coder->indices.at;
+    m->entries.count = (uint32_t)coder->indices.count;
+    return true;
+}
+
+bool as_message_check_elements(uint32_t elements, struct as_error *err)
+{
+    return elements <= AS_MAX_ELEMENTS ||
+           as_fail(err, AS_TOO_LARGE, "the tensor has %" PRIu32 " elements; a message takes %d",
+                   elements, AS_MAX_ELEMENTS);
+}

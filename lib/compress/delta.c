@@ -1,0 +1,108 @@
+/* Indices as their gaps: how many elements are passed over before each. A gap's lowest bits go as
+ * they are. The rest goes in Elias's gamma code, which suits indices that cluster, or in unary,
+ * which makes Rice's code and suits scattered ones. Each tensor gets the shortest of these. */
+#include "compress/index_codecs.h"
+
+struct gap_code {
+    unsigned low_bits;
+    bool is_unary;
+};
+
+static uint32_t gap_before(const uint32_t *indices, uint32_t i)
+{
+    return i == 0 ? indices[0] : indices[i] - indices[i - 1] - 1;
+}
+
+static struct gap_code shortest_code(const uint32_t *indices, uint32_t count)
+{
+    const unsigned most_low_bits = count > 0 ? as_bit_length(indices[count - 1] / count) : 0;
+    struct gap_code best = {0};
+    uint64_t fewest = UINT64_MAX;
+    for (unsigned low_bits = 0; low_bits <= most_low_bits; low_bits++) {
+        uint64_t unary = (uint64_t)count * (low_bits + 1), gamma = unary;
+        for (uint32_t i = 0; i < count; i++) {
+            const uint32_t high = gap_before(indices, i) >> low_bits;
+            unary += high;
+            gamma += 2 * (as_bit_length((uint64_t)high + 1) - 1);
+        }
+        if (AS_MIN(unary, gamma) < fewest) {
+            fewest = AS_MIN(unary, gamma);
+            best = (struct gap_code){low_bits, unary < gamma};
+        }
+    }
+    return best;
+}
+
+static void put_unary(struct as_bit_writer *w, uint32_t zeros)
+{
+    for (; zeros >= 32; zeros -= 32)
+        as_put_bits(w, 0, 32);
+    as_put_bits(w, 1U << zeros, zeros + 1);
+}
+
+/* Gives up somewhere past `most`. */
+static uint64_t get_unary(struct as_bit_reader *r, uint32_t most)
+{
+    for (uint64_t zeros = 0; zeros <= most && !as_bits_ran_out(r); zeros += 32, r->at += 32) {
+        const uint32_t bits = (uint32_t)as_peek_bits(r);
+        if (bits) {
+            const unsigned more = (unsigned)__builtin_ctz(bits);
+            r->at += more + 1;
+            return zeros + more;
+        }
+    }
+    return UINT32_MAX;
+}
+
+static void put_gamma(struct as_bit_writer *w, uint32_t value)
+{
+    const unsigned below_top = as_bit_length(((uint64_t)value + 1) / 2);
+    put_unary(w, below_top);
+    as_put_bits(w, value + 1 - (1U << below_top), below_top);
+}
+
+static uint64_t get_gamma(struct as_bit_reader *r)
+{
+    const uint64_t below_top = get_unary(r, 31);
+    return below_top > 31 ? UINT32_MAX
+                          : (1U << below_top) - 1 + as_get_bits(r, (unsigned)below_top);
+}
+
+static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
+                   struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+{
+    (void)elements, (void)pool, (void)err;
+    const struct gap_code code = shortest_code(indices, count);
+    as_put_bits(w, code.low_bits, 5);
+    as_put_bits(w, code.is_unary, 1);
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t gap = gap_before(indices, i);
+        if (code.is_unary)
+            put_unary(w, gap >> code.low_bits);
+        else
+            put_gamma(w, gap >> code.low_bits);
+        as_put_bits(w, gap & ((1U << code.low_bits) - 1), code.low_bits);
+    }
+    as_put_end(w);
+    return true;
+}
+
+static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
+                   struct as_pool *pool, struct as_error *err)
+{
+    (void)pool;
+    const unsigned low_bits = as_get_bits(r, 5);
+    const bool is_unary = as_get_bits(r, 1);
+    for (uint32_t i = 0, next = 0; i < count; next = indices[i++] + 1) {
+        const uint64_t high = is_unary ? get_unary(r, elements - next) : get_gamma(r);
+        const uint64_t gap = high << low_bits | as_get_bits(r, low_bits);
+        if (gap >= elements - next)
+            return as_fail(err, AS_BAD_INPUT, "delta: gap %" PRIu32 " leads outside the tensor",
+                           i + 1);
+        indices[i] = next + (uint32_t)gap;
+    }
+    as_get_end(r);
+    return true;
+}
+
+const struct as_index_coding as_delta_indices = {encode, decode};

@@ -1,0 +1,92 @@
+#include "compress/frame.h"
+
+#include "compress/bits.h"
+
+#include <zlib.h>
+
+enum { MAGIC = 0x529d, VERSION = 1 };
+
+static uint32_t checksum(const char *bytes, size_t length)
+{
+    return (uint32_t)crc32_z(0, (const Bytef *)bytes, length);
+}
+
+static void put_bytes(struct as_bit_writer *w, const char *bytes, size_t length)
+{
+    as_put_number(w, length);
+    as_put_end(w);
+    as_text_add(w->out, bytes, length);
+}
+
+void as_frame_message(const struct as_named_shape *tensor, const struct as_text *message,
+                      struct as_text *out)
+{
+    const size_t start = out->length;
+    struct as_bit_writer w = {out};
+    as_put_bits(&w, MAGIC, 16);
+    as_put_bits(&w, VERSION, 3);
+    as_put_bits(&w, tensor->has_next, 1);
+    as_put_bits(&w, (uint32_t)tensor->shape.rank, 4);
+    for (int d = 0; d < tensor->shape.rank; d++)
+        as_put_number(&w, (uint64_t)tensor->shape.sides[d]);
+    put_bytes(&w, tensor->name, strlen(tensor->name));
+    put_bytes(&w, as_text_string(message), message->length);
+    out->failed |= message->failed;
+    if (!out->failed)
+        as_put_bits(&w, checksum(out->data + start, out->length - start), 32);
+}
+
+static bool get_bytes(struct as_bit_reader *r, struct as_unread *bytes)
+{
+    const uint64_t length = as_get_number(r);
+    if (as_bits_ran_out(r) || length > as_bits_left(r) / 8)
+        return false;
+    *bytes = (struct as_unread){r->bytes + r->at / 8, length};
+    r->at += 8 * length;
+    return true;
+}
+
+static bool get_magic(struct as_bit_reader *r, struct as_error *err)
+{
+    return as_get_bits(r, 16) == MAGIC ||
+           as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
+}
+
+bool as_frame_check_start(const char *bytes, size_t length, struct as_error *err)
+{
+    return get_magic(&(struct as_bit_reader){bytes, length}, err);
+}
+
+bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
+                        struct as_unread *message, struct as_error *err)
+{
+    struct as_bit_reader r = {file->bytes, file->length};
+    struct as_unread name;
+    if (!get_magic(&r, err))
+        return false;
+    const uint32_t version = as_get_bits(&r, 3), has_next = as_get_bits(&r, 1),
+                   rank = as_get_bits(&r, 4);
+    if (version > VERSION)
+        return as_fail(err, AS_TOO_NEW,
+                       "frame version %u is newer than version %d, which autoshard %s reads; "
+                       "upgrade autoshard",
+                       version, VERSION, AS_VERSION);
+    *tensor = (struct as_named_shape){.shape.rank = (int)AS_MIN(rank, AS_NPY_MAX_RANK),
+                                      .has_next = has_next};
+    for (int d = 0; d < tensor->shape.rank; d++) {
+        const uint64_t side = as_get_number(&r);
+        tensor->shape.sides[d] = (int64_t)AS_MIN(side, INT64_MAX);
+    }
+    if (!get_bytes(&r, &name) || !get_bytes(&r, message) || as_bits_left(&r) < 32)
+        return as_fail(err, AS_BAD_INPUT, "it is cut short, or damaged");
+    const uint32_t expected = checksum(r.bytes, r.at / 8);
+    if (as_get_bits(&r, 32) != expected)
+        return as_fail(err, AS_BAD_INPUT, "it is damaged: its checksum does not match");
+    if (version == 0 || rank > AS_NPY_MAX_RANK || name.length > AS_MOST_NAME_BYTES ||
+        as_shape_elements(&tensor->shape) > AS_MAX_ELEMENTS)
+        return as_fail(err, AS_BAD_INPUT,
+                       "its version, name or shape is beyond what can be written");
+    memcpy(tensor->name, name.bytes, name.length);
+    *file = (struct as_unread){r.bytes + r.at / 8, r.length - r.at / 8};
+    return true;
+}

@@ -1,0 +1,28 @@
+/* A message as a file holds it: with its tensor's name and shape before it, and a checksum behind.
+ * A file is frames end to end. */
+#ifndef AS_COMPRESS_FRAME_H
+#define AS_COMPRESS_FRAME_H
+
+#include "formats/npy.h"
+#include "compress/reducer.h"
+
+#define AS_MOST_NAME_BYTES 1023
+
+struct as_named_shape {
+    char name[AS_MOST_NAME_BYTES + 1]; /* empty for the one tensor of a .npy file */
+    struct as_shape shape;
+    bool has_next; /* another tensor follows it, so a file that ends here is cut short */
+};
+
+/* Appends a frame. */
+void as_frame_message(const struct as_named_shape *tensor, const struct as_text *message,
+                      struct as_text *out);
+
+/* Fails unless a frame could start so. Two bytes are enough to tell. */
+bool as_frame_check_start(const char *bytes, size_t length, struct as_error *err);
+
+/* Takes the next frame off `file`, and points `message` into it. */
+bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
+                        struct as_unread *message, struct as_error *err);
+
+#endif

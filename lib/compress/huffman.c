@@ -1,0 +1,60 @@
+/* Indices byte by byte, in the Huffman code of the bytes of all indices that the tensor has. Both
+ * ends derive it from the tensor's size. */
+#include "compress/index_codecs.h"
+#include "compress/prefix_code.h"
+
+enum { BYTE_VALUES = 256 };
+
+static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct as_pool *pool,
+                        struct as_error *err)
+{
+    uint64_t counts[BYTE_VALUES] = {0};
+    /* Counting upwards, a byte holds each of its values for `stay` numbers in turn. */
+    for (uint64_t stay = 1; stay <= 1 << 24; stay *= BYTE_VALUES) {
+        const uint64_t turns = elements / (stay * BYTE_VALUES);
+        uint64_t rest = elements % (stay * BYTE_VALUES);
+        for (size_t byte = 0; byte < BYTE_VALUES; byte++) {
+            counts[byte] += turns * stay + AS_MIN(rest, stay);
+            rest -= AS_MIN(rest, stay);
+        }
+    }
+    return as_prefix_build(code, counts, BYTE_VALUES, pool, err);
+}
+
+static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
+                   struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+{
+    struct as_prefix_code code;
+    if (!derive_code(&code, elements, pool, err))
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        for (unsigned shift = 0; shift < 32; shift += 8)
+            as_prefix_put(&code, w, indices[i] >> shift & 0xff);
+    as_put_end(w);
+    return true;
+}
+
+static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
+                   struct as_pool *pool, struct as_error *err)
+{
+    struct as_prefix_code code;
+    if (!derive_code(&code, elements, pool, err))
+        return false;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t index = 0, bytes_seen = 0;
+        for (unsigned shift = 0; shift < 32; shift += 8) {
+            const uint32_t byte = as_prefix_get(&code, r);
+            index |= byte << shift;
+            bytes_seen |= byte;
+        }
+        if (bytes_seen >= BYTE_VALUES || index >= elements || (i > 0 && index <= indices[i - 1]))
+            return as_fail(err, AS_BAD_INPUT,
+                           "huffman: index %" PRIu32 " is out of order or outside the tensor",
+                           i + 1);
+        indices[i] = index;
+    }
+    as_get_end(r);
+    return true;
+}
+
+const struct as_index_coding as_huffman_indices = {encode, decode};

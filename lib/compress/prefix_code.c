@@ -1,0 +1,159 @@
+#include "compress/prefix_code.h"
+
+#include <stdlib.h>
+
+#define LENGTH_BITS 5
+
+struct huffman_node {
+    uint64_t weight;
+    uint32_t symbol, parent, depth;
+};
+
+static int lightest_first(const void *left, const void *right)
+{
+    const struct huffman_node *a = left, *b = right;
+    return a->weight != b->weight ? AS_ORDER(a->weight, b->weight) : AS_ORDER(a->symbol, b->symbol);
+}
+
+/* The leaves are sorted, and the joints that follow them come out sorted too, so the lightest node
+ * heads one of these two queues. Returns the greatest depth. */
+static uint32_t grow_tree(struct huffman_node *nodes, uint32_t leaves)
+{
+    const uint32_t root = 2 * leaves - 2;
+    for (uint32_t made = leaves, leaf = 0, joint = leaves; made <= root; made++) {
+        nodes[made].weight = 0;
+        for (int side = 0; side < 2; side++) {
+            const bool is_leaf =
+                leaf < leaves && (joint == made || nodes[leaf].weight <= nodes[joint].weight);
+            struct huffman_node *child = &nodes[is_leaf ? leaf++ : joint++];
+            child->parent = made;
+            nodes[made].weight += child->weight;
+        }
+    }
+    for (uint32_t i = root; i-- > 0;)
+        nodes[i].depth = nodes[nodes[i].parent].depth + 1;
+    return nodes[0].depth;
+}
+
+static bool allocate_code(struct as_prefix_code *code, uint32_t nsymbols, struct as_pool *pool,
+                          struct as_error *err)
+{
+    if (nsymbols > AS_PREFIX_MAX_SYMBOLS)
+        return as_fail(err, AS_TOO_LARGE, "a Huffman code has at most %d symbols, not %" PRIu32,
+                       AS_PREFIX_MAX_SYMBOLS, nsymbols);
+    *code = (struct as_prefix_code){.nsymbols = nsymbols};
+    return AS_POOL_NEW(pool, code->lengths, nsymbols, err) &&
+           AS_POOL_NEW(pool, code->words, nsymbols, err) &&
+           AS_POOL_NEW(pool, code->by_word, nsymbols, err);
+}
+
+static uint32_t mirrored(uint64_t word, unsigned length)
+{
+    uint32_t result = 0;
+    for (; length > 0; length--, word >>= 1)
+        result = result << 1 | (word & 1);
+    return result;
+}
+
+/* Fills in all that follows from the lengths. */
+static bool deal_words(struct as_prefix_code *code, struct as_error *err)
+{
+    for (uint32_t symbol = 0; symbol < code->nsymbols; symbol++)
+        code->of_length[code->lengths[symbol]]++;
+    code->of_length[0] = 0;
+
+    uint64_t next_word[AS_PREFIX_MAX_BITS + 1] = {0};
+    uint32_t next_place[AS_PREFIX_MAX_BITS + 1] = {0};
+    for (unsigned length = 1; length <= AS_PREFIX_MAX_BITS; length++) {
+        next_word[length] = (next_word[length - 1] + code->of_length[length - 1]) * 2;
+        next_place[length] = next_place[length - 1] + code->of_length[length - 1];
+        if (next_word[length] + code->of_length[length] > (uint64_t)1 << length)
+            return as_fail(err, AS_BAD_INPUT, "a Huffman code has too many words of %u bit%s",
+                           length, AS_PLURAL(length));
+    }
+
+    for (uint32_t symbol = 0; symbol < code->nsymbols; symbol++) {
+        const unsigned length = code->lengths[symbol];
+        if (length == 0)
+            continue;
+        code->words[symbol] = mirrored(next_word[length]++, length);
+        code->by_word[next_place[length]++] = symbol;
+        if (length <= AS_PREFIX_QUICK_BITS)
+            for (size_t i = code->words[symbol]; i < AS_COUNT(code->quick); i += 1U << length)
+                code->quick[i] = symbol << 8 | length;
+    }
+    return true;
+}
+
+bool as_prefix_build(struct as_prefix_code *code, const uint64_t *counts, uint32_t nsymbols,
+                     struct as_pool *pool, struct as_error *err)
+{
+    struct huffman_node *nodes;
+    if (!allocate_code(code, nsymbols, pool, err) || !AS_POOL_NEW(pool, nodes, 2 * nsymbols, err))
+        return false;
+    uint32_t leaves = 0;
+    for (uint32_t symbol = 0; symbol < nsymbols; symbol++)
+        if (counts[symbol] > 0)
+            nodes[leaves++] = (struct huffman_node){counts[symbol], symbol};
+    qsort(nodes, leaves, sizeof *nodes, lightest_first);
+
+    /* Halving the weights keeps their order, and flattens the tree. */
+    while (leaves > 1 && grow_tree(nodes, leaves) > AS_PREFIX_MAX_BITS)
+        for (uint32_t i = 0; i < leaves; i++)
+            nodes[i].weight -= nodes[i].weight / 2;
+    for (uint32_t i = 0; i < leaves; i++)
+        code->lengths[nodes[i].symbol] = (uint8_t)AS_MAX(nodes[i].depth, 1);
+    return deal_words(code, err);
+}
+
+static bool length_changes(const struct as_prefix_code *code, uint32_t symbol)
+{
+    return code->lengths[symbol] != (symbol > 0 ? code->lengths[symbol - 1] : 0);
+}
+
+void as_prefix_write(const struct as_prefix_code *code, struct as_bit_writer *w)
+{
+    for (uint32_t symbol = 0; symbol < code->nsymbols; symbol++) {
+        as_put_bits(w, length_changes(code, symbol), 1);
+        if (length_changes(code, symbol))
+            as_put_bits(w, code->lengths[symbol], LENGTH_BITS);
+    }
+}
+
+uint64_t as_prefix_written_bits(const struct as_prefix_code *code)
+{
+    uint64_t bits = 0;
+    for (uint32_t symbol = 0; symbol < code->nsymbols; symbol++)
+        bits += length_changes(code, symbol) ? 1 + LENGTH_BITS : 1;
+    return bits;
+}
+
+bool as_prefix_read(struct as_prefix_code *code, uint32_t nsymbols, struct as_bit_reader *r,
+                    struct as_pool *pool, struct as_error *err)
+{
+    if (!allocate_code(code, nsymbols, pool, err))
+        return false;
+    uint8_t length = 0;
+    for (uint32_t symbol = 0; symbol < nsymbols; symbol++) {
+        if (as_get_bits(r, 1))
+            length = (uint8_t)as_get_bits(r, LENGTH_BITS);
+        code->lengths[symbol] = length;
+    }
+    return deal_words(code, err);
+}
+
+uint32_t as_prefix_get_long(const struct as_prefix_code *code, struct as_bit_reader *r)
+{
+    /* `rank` counts from the first word of the length reached, and `place` is that word's. */
+    uint64_t bits = as_peek_bits(r), rank = 0, place = 0;
+    for (unsigned length = 1; length <= AS_PREFIX_MAX_BITS; length++, bits >>= 1) {
+        rank = rank * 2 + (bits & 1);
+        if (rank < code->of_length[length]) {
+            r->at += length;
+            return code->by_word[place + rank];
+        }
+        rank -= code->of_length[length];
+        place += code->of_length[length];
+    }
+    return code->nsymbols;
+}

@@ -1,0 +1,100 @@
+/* SKCompress's gaps. 32 bits are cut into 2, 4, 8 or 16 classes of length, whichever comes out the
+ * smallest. A gap is its class, Huffman-coded, and then as many bits as that class has. */
+#include "compress/index_codecs.h"
+#include "compress/prefix_code.h"
+
+#define CUT_BITS 2
+#define MOST_CLASSES 16
+
+struct gap_classes {
+    unsigned cut, width; /* class c has (c + 1) * width bits */
+    struct as_prefix_code tags;
+};
+
+static uint32_t classes_of_cut(unsigned cut)
+{
+    return 2U << cut;
+}
+
+static inline uint32_t gap_before(const uint32_t *indices, uint32_t i)
+{
+    return indices[i] - (i > 0 ? indices[i - 1] : 0);
+}
+
+/* The gap's bit length less one, taking 0 for a bit. */
+static inline unsigned top_bit(uint32_t gap)
+{
+    return as_bit_length(gap | 1) - 1;
+}
+
+static bool choose_classes(struct gap_classes *best, const uint32_t *indices, uint32_t count,
+                           struct as_pool *pool, struct as_error *err)
+{
+    uint64_t by_top_bit[32] = {0}, fewest = UINT64_MAX;
+    for (uint32_t i = 0; i < count; i++)
+        by_top_bit[top_bit(gap_before(indices, i))]++;
+
+    for (unsigned cut = 0; cut < 1 << CUT_BITS; cut++) {
+        struct gap_classes classes = {cut, 32 / classes_of_cut(cut)};
+        uint64_t counts[MOST_CLASSES] = {0};
+        for (unsigned bit = 0; bit < 32; bit++)
+            counts[bit / classes.width] += by_top_bit[bit];
+        if (!as_prefix_build(&classes.tags, counts, classes_of_cut(cut), pool, err))
+            return false;
+        uint64_t bits = as_prefix_written_bits(&classes.tags);
+        for (uint32_t tag = 0; tag < classes.tags.nsymbols; tag++)
+            bits += counts[tag] * (classes.tags.lengths[tag] + (tag + 1) * classes.width);
+        if (cut == 0 || bits < fewest)
+            fewest = bits, *best = classes;
+    }
+    return true;
+}
+
+static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uint32_t elements,
+                                    struct as_bit_writer *w, struct as_pool *pool,
+                                    struct as_error *err)
+{
+    (void)elements;
+    if (count == 0)
+        return true;
+    struct gap_classes classes;
+    if (!choose_classes(&classes, indices, count, pool, err))
+        return false;
+    as_put_bits(w, classes.cut, CUT_BITS);
+    as_prefix_write(&classes.tags, w);
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t gap = gap_before(indices, i), tag = top_bit(gap) / classes.width;
+        as_prefix_put(&classes.tags, w, tag);
+        as_put_bits(w, gap, (tag + 1) * classes.width);
+    }
+    as_put_end(w);
+    return true;
+}
+
+static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uint32_t elements,
+                                    uint32_t *indices, struct as_pool *pool, struct as_error *err)
+{
+    if (count == 0)
+        return true;
+    const uint32_t nclasses = classes_of_cut(as_get_bits(r, CUT_BITS)), width = 32 / nclasses;
+    struct as_prefix_code tags;
+    if (!as_prefix_read(&tags, nclasses, r, pool, err))
+        return as_fail_at(err, "SKCompress");
+    for (uint32_t i = 0, index = 0; i < count; i++) {
+        const uint32_t tag = as_prefix_get(&tags, r);
+        if (tag == nclasses)
+            return as_fail(err, AS_BAD_INPUT, "SKCompress: gap %" PRIu32 " has no length tag", i);
+        const uint32_t gap = as_get_bits(r, (tag + 1) * width);
+        if ((gap == 0 && i > 0) || gap >= elements - index)
+            return as_fail(err, AS_BAD_INPUT,
+                           "SKCompress: a gap of %" PRIu32 " after %" PRIu32
+                           " gives no new index below %" PRIu32,
+                           gap, index, elements);
+        indices[i] = index += gap;
+    }
+    as_get_end(r);
+    return true;
+}
+
+const struct as_index_coding as_sketchml_indices = {encode_sketchml_indices,
+                                                    decode_sketchml_indices};

@@ -1,0 +1,84 @@
+/* The table of value codecs, and the two that lose nothing. */
+#include "compress/value_codecs.h"
+
+#include <zlib.h>
+
+bool as_all_finite(const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return false;
+    return true;
+}
+
+/* Alone among the codecs, this one also carries NaN and infinity. */
+bool as_floats_encode(const struct as_grace *grace, const float *values, uint32_t count,
+                      uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
+                      struct as_error *err)
+{
+    (void)grace, (void)seed, (void)pool, (void)err;
+    as_put_memory(w, values, count * sizeof *values);
+    if (count > 0)
+        memmove(decoded, values, count * sizeof *values);
+    return true;
+}
+
+bool as_floats_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+                      struct as_error *err)
+{
+    (void)pool, (void)err;
+    as_get_memory(r, values, count * sizeof *values);
+    return true;
+}
+
+static bool gzip_encode(const struct as_grace *grace, const float *values, uint32_t count,
+                        uint64_t seed, struct as_bit_writer *w, float *decoded,
+                        struct as_pool *pool, struct as_error *err)
+{
+    (void)grace, (void)seed;
+    if (count == 0)
+        return true;
+    const uLong size = count * sizeof *values;
+    uLong length = compressBound(size);
+    Bytef *packed;
+    if (!AS_POOL_NEW(pool, packed, length, err))
+        return false;
+    const int status = compress(packed, &length, (const Bytef *)values, size);
+    if (status != Z_OK)
+        return as_fail(err, AS_TOO_LARGE, "gzip: %s", zError(status));
+    as_put_memory(w, packed, length);
+    memmove(decoded, values, size);
+    return true;
+}
+
+static bool gzip_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                        struct as_pool *pool, struct as_error *err)
+{
+    (void)pool;
+    if (count == 0)
+        return true;
+    uLong size = count * sizeof *values, length = as_bits_left(r) / 8;
+    const int status = length == 0 ? Z_DATA_ERROR
+                                   : uncompress2((Bytef *)values, &size,
+                                                 (const Bytef *)r->bytes + r->at / 8, &length);
+    if (status == Z_MEM_ERROR)
+        return as_fail(err, AS_TOO_LARGE, "gzip: %s", zError(status));
+    if (status != Z_OK || size != count * sizeof *values || !as_all_finite(values, count))
+        return as_fail(err, AS_BAD_INPUT,
+                       "gzip: the stream does not hold %" PRIu32 " finite value%s", count,
+                       AS_PLURAL(count));
+    r->at += (uint64_t)length * 8;
+    return true;
+}
+
+const struct as_value_coding as_value_codings[AS_VALUE_CODECS] = {
+    [AS_VALUE_PLAIN] = {AS_AS_THEY_ARE, as_floats_encode, as_floats_decode},
+    [AS_VALUE_POLYFIT] = {AS_DESCENDING, as_polyfit_encode, as_polyfit_decode},
+    [AS_VALUE_POLYFIT_KNOTS] = {AS_DESCENDING, as_knots_encode, as_knots_decode},
+    [AS_VALUE_DEXP] = {AS_MAGNITUDES_ASCENDING, as_dexp_encode, as_dexp_decode},
+    [AS_VALUE_QSGD] = {AS_AS_THEY_ARE, as_qsgd_encode, as_qsgd_decode},
+    [AS_VALUE_GZIP] = {AS_AS_THEY_ARE, gzip_encode, gzip_decode},
+    [AS_VALUE_QUANTILES] = {AS_AS_THEY_ARE, as_quantiles_encode, as_quantiles_decode},
+    [AS_VALUE_SKETCH] = {AS_AS_THEY_ARE, as_sketch_encode, as_sketch_decode},
+    [AS_VALUE_AUTO] = {AS_AS_THEY_ARE, as_auto_values_encode, as_auto_values_decode},
+};

@@ -1,0 +1,252 @@
+#include "formats/cells.h"
+
+#include "core/number.h"
+#include "core/text.h"
+
+#include <ctype.h>
+#include <locale.h>
+#include <pthread.h>
+#include <string.h>
+#include <wctype.h>
+
+#define DIGITS "0123456789"
+
+/* Names */
+
+static locale_t unicode; /* stays zero on a system with no such locale */
+
+static void load_unicode(void)
+{
+    unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+}
+
+/* Passes one character, and returns it in lower case. */
+static int take_folded(const char **text)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const unsigned char lead = (unsigned char)*(*text)++;
+    if (lead < 0x80)
+        return tolower(lead);
+    const size_t size = as_utf8_char(*text - 1, strnlen(*text - 1, 4));
+    if (size == 0)
+        return -lead;
+    wint_t code = lead & (0x7fU >> size);
+    for (size_t i = 1; i < size; i++)
+        code = code << 6 | ((unsigned char)*(*text)++ & 0x3fU);
+    pthread_once(&once, load_unicode);
+    /* By way of the capital, since some have two small forms, as sigma does. */
+    return (int)(unicode ? towlower_l(towupper_l(code, unicode), unicode) : code);
+}
+
+int as_compare_caseless(const char *a, const char *b)
+{
+    for (;;) {
+        const int x = take_folded(&a), y = take_folded(&b);
+        if (x != y || x == 0)
+            return x - y;
+    }
+}
+
+static const char *skip_punctuation(const char *text)
+{
+    while (*text && (unsigned char)*text < 0x80 && !isalnum((unsigned char)*text))
+        text++;
+    return text;
+}
+
+bool as_heading_equal(const char *a, const char *b)
+{
+    for (;;) {
+        a = skip_punctuation(a);
+        b = skip_punctuation(b);
+        const int x = take_folded(&a), y = take_folded(&b);
+        if (x != y || x == 0)
+            return x == y;
+    }
+}
+
+bool as_heading_among(const char *heading, const char *const *names)
+{
+    while (*names && !as_heading_equal(heading, *names))
+        names++;
+    return *names != NULL;
+}
+
+/* Numbers */
+
+/* What follows the first digits of a number, if they are such as may stand before a thousands
+ * separator; or else NULL. */
+static const char *after_first_group(const char *cell)
+{
+    cell += *cell == '-' || *cell == '+';
+    const size_t digits = strspn(cell, DIGITS);
+    return digits >= 1 && digits <= 3 && *cell != '0' ? cell + digits : NULL;
+}
+
+static bool is_group(const char *text, const char *separator)
+{
+    const size_t length = strlen(separator);
+    return strncmp(text, separator, length) == 0 && strspn(text + length, DIGITS) == 3;
+}
+
+/* Like 1,234 or 1.234, whichever `mark` is. */
+static bool has_two_readings(const char *cell, const char *mark)
+{
+    const char *rest = after_first_group(cell);
+    return rest && is_group(rest, mark) && rest[4] == '\0';
+}
+
+/* The one thousands separator that a number uses, or NULL. A lone comma or point before an exponent
+ * is none. */
+static const char *find_separator(const char *cell)
+{
+    static const char *const separators[] = {
+        ",", ".", " ", "_", "'", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x99",
+    };
+    const char *rest = after_first_group(cell);
+    if (!rest || (*rest == '.' && !strpbrk(rest + 1, ".,")) ||
+        (*rest == ',' && !strpbrk(rest + 1, ".,") && strpbrk(rest, "eE")))
+        return NULL;
+    for (size_t i = 0; i < AS_COUNT(separators); i++)
+        if (is_group(rest, separators[i]))
+            return separators[i];
+    return NULL;
+}
+
+/* Rewrites a typed number in the plain form. 1,234 is a thousand and more where a whole number is
+ * wanted, and otherwise has two readings; for 1.234 it is the other way round. */
+static bool make_plain(const char *cell, const char *what, bool whole, char plain[64],
+                       struct as_error *err)
+{
+    if (has_two_readings(cell, whole ? "." : ","))
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s is \"%s\", in which the mark may separate thousands or decimals; write "
+                       "it like 1234 or 1234.5",
+                       what, cell);
+    if (strlen(cell) >= 64)
+        return as_fail(err, AS_BAD_INPUT, "%s is \"%.60s...\", which is too long for a number",
+                       what, cell);
+    const char *separator = find_separator(cell), *rest = cell;
+    char *end = plain;
+    if (separator) {
+        rest = after_first_group(cell);
+        end = mempcpy(end, cell, (size_t)(rest - cell));
+        for (; is_group(rest, separator); rest += 3) {
+            rest += strlen(separator);
+            end = mempcpy(end, rest, 3);
+        }
+    }
+    const bool is_stray = separator && strstr(rest, separator);
+    for (; *rest; rest++)
+        *end++ = (char)(*rest == ',' ? '.' : *rest);
+    *end = '\0';
+    if (is_stray)
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s is \"%s\", whose digits are not in threes; write it like 1234.5", what,
+                       cell);
+    if (!as_is_number(plain)) /* let the message quote what was typed */
+        snprintf(plain, 64, "%s", cell);
+    return true;
+}
+
+bool as_cell_int(const char *cell, const char *what, int64_t min, int64_t max, int64_t *out,
+                 struct as_error *err)
+{
+    char plain[64];
+    return make_plain(cell, what, true, plain, err) &&
+           as_parse_int(plain, what, min, max, out, err);
+}
+
+/* Nearly every number in a log is a few digits, perhaps with a sign and a point. Up to 15 of them
+ * and their power of ten are exact as doubles, so one division rounds as strtod would. */
+static bool read_short(const char *cell, double *value)
+{
+    int64_t mantissa = 0, scale = 1;
+    int digits = 0;
+    bool past_point = false;
+    for (const char *c = cell + (*cell == '-'); *c; c++) {
+        if (*c == '.' && !past_point) {
+            past_point = true;
+            continue;
+        }
+        if (*c < '0' || *c > '9' || ++digits > 15)
+            return false;
+        mantissa = 10 * mantissa + (*c - '0');
+        scale *= past_point ? 10 : 1;
+    }
+    *value = (*cell == '-' ? -1.0 : 1.0) * (double)mantissa / (double)scale;
+    return digits > 0;
+}
+
+bool as_cell_real(const char *cell, const char *what, double min, double max, double *out,
+                  struct as_error *err)
+{
+    char plain[64];
+    double value;
+    if (read_short(cell, &value))
+        return as_check_real(value, what, min, max, out, err);
+    return make_plain(cell, what, false, plain, err) &&
+           as_parse_real(plain, what, min, max, out, err);
+}
+
+bool as_cell_truth(const char *cell, const char *what, bool *out, struct as_error *err)
+{
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes"};
+    double value;
+    for (size_t i = 0; i < AS_COUNT(words); i++) {
+        *out = i % 2;
+        if (as_compare_caseless(cell, words[i]) == 0)
+            return true;
+    }
+    if (!as_cell_real(cell, what, 0, 1, &value, err) || (value != 0 && value != 1))
+        return as_fail(err, AS_BAD_INPUT,
+                       "%.80s is \"%.60s\"; it must be 0 or 1, false or true, or no or yes", what,
+                       cell);
+    *out = value == 1;
+    return true;
+}
+
+/* Columns of numbers */
+
+enum spelling { SMALL_WHOLE = 1, LIKE_THOUSANDS = 2, DECIMAL_COMMA = 4, OTHERWISE = 8 };
+
+static enum spelling spelling_of(const char *cell)
+{
+    const char *digits = cell + (*cell == '-'), *rest = digits;
+    while (isdigit((unsigned char)*rest))
+        rest++;
+    if (*rest == '\0')
+        return rest - digits <= 3 ? SMALL_WHOLE : OTHERWISE;
+    if (has_two_readings(cell, "."))
+        return LIKE_THOUSANDS;
+    const char *comma = strchr(rest, ',');
+    return comma && !strpbrk(comma + 1, ".,") ? DECIMAL_COMMA : OTHERWISE;
+}
+
+void as_spellings_note(struct as_spellings *spellings, const char *cell, int64_t line)
+{
+    if (*cell == '\0' || *cell > '9') /* missing */
+        return;
+    const enum spelling spelling = spelling_of(cell);
+    if (spelling == LIKE_THOUSANDS && !(spellings->met & LIKE_THOUSANDS)) {
+        spellings->line = line;
+        snprintf(spellings->text, sizeof spellings->text, "%.8s", cell);
+    }
+    spellings->met |= spelling;
+}
+
+bool as_spellings_check(const struct as_spellings *spellings, const char *file, const char *what,
+                        const struct as_observer *observer, struct as_error *err)
+{
+    if (spellings->met & LIKE_THOUSANDS && spellings->met & DECIMAL_COMMA)
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s:%" PRId64 ": %.80s is \"%s\" in a column with decimal commas, so the "
+                       "point may separate thousands or decimals; remove it, or write a comma",
+                       file, spellings->line, what, spellings->text);
+    if (spellings->met == (SMALL_WHOLE | LIKE_THOUSANDS))
+        as_notice(observer,
+                  "%s:%" PRId64 ": column %.80s has numbers like %s among whole ones, and they are "
+                  "read as decimals; if the points part thousands, remove them",
+                  file, spellings->line, what, spellings->text);
+    return true;
+}

@@ -1,0 +1,237 @@
+#include "formats/delimited.h"
+
+#include "core/names.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Appends the next physical line to the reader's text, without its end. */
+static enum as_next read_line(struct as_delimited *r, struct as_error *err)
+{
+    struct as_input *input = r->input;
+    for (bool begun = false;; begun = true) {
+        if (!as_input_fill(input, 1, err))
+            return AS_NEXT_FAILED;
+        if (as_input_available(input) == 0 && !begun)
+            return AS_NEXT_END;
+        const char *stop = input->next;
+        while (stop < input->end && *stop != '\n' && *stop != '\r' && *stop != '\0')
+            stop++;
+        bool ended = stop < input->end || as_input_available(input) == 0;
+        char end = (char)(stop < input->end ? *stop : '\n');
+        as_text_add(&r->text, input->next, (size_t)(stop - input->next));
+        input->next = stop + (stop < input->end);
+
+        if (end == '\0' || r->text.length > AS_MAX_LINE_BYTES) {
+            as_error_set(err, AS_BAD_INPUT, "%s:%" PRId64 ": %s", input->name, r->line,
+                         end ? "the line is over the limit of 64 MiB, or a quote is never closed"
+                             : "a NUL byte; this is not text. If it is packed (but for gzip) or "
+                               "binary, such as Parquet, unpack it or save it as CSV");
+            return AS_NEXT_FAILED;
+        }
+        if (!as_text_ok(&r->text, err) || (end == '\r' && !as_input_fill(input, 1, err)))
+            return AS_NEXT_FAILED;
+        if (end == '\r' && as_input_available(input) > 0 && *input->next == '\n')
+            input->next++;
+        if (ended) {
+            r->lines_read++;
+            return AS_NEXT_ITEM;
+        }
+    }
+}
+
+/* Leaves of the reader's text only a string that lies in it. */
+static void keep_only(struct as_delimited *r, const char *part)
+{
+    const size_t length = strlen(part);
+    memmove(r->text.data, part, length);
+    as_text_cut(&r->text, length);
+}
+
+static bool is_fence(const char *line)
+{
+    if (strncmp(line, "```", 3) != 0)
+        return false;
+    for (line += 3; isalpha((unsigned char)*line);)
+        line++;
+    return line[strspn(line, " ")] == '\0';
+}
+
+/* Starts the text anew with the next line that is not blank, a code fence or Excel's hint. */
+static enum as_next start_line(struct as_delimited *r, struct as_error *err)
+{
+    if (!as_input_expect_text(r->input, err))
+        return AS_NEXT_FAILED;
+    for (;;) {
+        as_text_cut(&r->text, 0);
+        r->line = r->lines_read + 1;
+        enum as_next next = read_line(r, err);
+        if (next != AS_NEXT_ITEM)
+            return next;
+        const char *line = r->text.data;
+        if (strncmp(line, BYTE_ORDER_MARK, 3) == 0) /* where two files were joined */
+            keep_only(r, line + 3);
+        if (r->line == 1 && strncmp(line, "sep=", 4) == 0 && r->text.length == 5)
+            r->delimiter = (unsigned char)line[4];
+        else if (line[strspn(line, r->delimiter == '\t' ? " " : " \t")] == '\0')
+            r->blank_lines++;
+        else if (!is_fence(line))
+            return AS_NEXT_ITEM;
+    }
+}
+
+enum as_next as_delimited_line(struct as_delimited *reader, char **line, struct as_error *err)
+{
+    enum as_next next = start_line(reader, err);
+    if (next == AS_NEXT_ITEM)
+        *line = as_trim(reader->text.data);
+    return next;
+}
+
+static bool is_padding(const struct as_delimited *r, char c)
+{
+    return (c == ' ' || c == '\t') && c != r->delimiter;
+}
+
+/* Copies a quoted cell from *from to *to, reading further lines while its quote is open. */
+static bool unquote(struct as_delimited *r, size_t *from, size_t *to, struct as_error *err)
+{
+    for (size_t at = *from + 1;; at++) {
+        if (at == r->text.length) {
+            as_text_putc(&r->text, '\n');
+            enum as_next next = read_line(r, err);
+            if (next == AS_NEXT_END)
+                as_error_set(err, AS_BAD_INPUT, "%s:%" PRId64 ": a quote is never closed",
+                             r->input->name, r->line);
+            if (next != AS_NEXT_ITEM)
+                return false;
+        }
+        char *text = r->text.data;
+        if (text[at] == '"' && text[++at] != '"') {
+            *from = at;
+            while (is_padding(r, text[at]))
+                at++;
+            if (r->lines_read == r->line || as_delimiter_at(r->delimiter, text + *from) ||
+                as_delimiter_at(r->delimiter, text + at) || text[at] == '\0')
+                return true;
+            return as_fail(err, AS_BAD_INPUT,
+                           "%s:%" PRId64
+                           ": a quote opens here and ends inside a cell on line %" PRId64
+                           "; remove it, or double it inside quotes",
+                           r->input->name, r->line, r->lines_read);
+        }
+        text[(*to)++] = text[at];
+    }
+}
+
+/* Two stray quotes make one cell of the rows between them. Such a cell is valid, but it has a row's
+ * worth of delimiters for each line end. */
+static void suspect_quotes(struct as_delimited *r)
+{
+    for (char **cell = r->cells; r->observer && cell < r->cells + r->count; cell++) {
+        size_t ends = 0, partings = 0;
+        for (const char *c = *cell; *c; c += AS_MAX(as_delimiter_at(r->delimiter, c), 1)) {
+            ends += *c == '\n';
+            partings += as_delimiter_at(r->delimiter, c) > 0;
+        }
+        if (ends == 0 || partings != ends * (r->count - 1))
+            continue;
+        as_notice(r->observer,
+                  "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
+                  "; if they are rows of their own, remove the quotes",
+                  r->input->name, r->line, r->lines_read);
+        r->observer = NULL;
+    }
+}
+
+/* Rewrites the text in place as cells that each end with a NUL, and then points at them. */
+static bool split(struct as_delimited *r, struct as_error *err)
+{
+    const int delimiter = r->delimiter;
+    size_t from = 0, to = 0;
+    r->count = 0;
+    for (bool more = true; more; r->count++) {
+        while (is_padding(r, r->text.data[from]))
+            from++;
+        size_t start = to;
+        if (r->text.data[from] == '"' && !unquote(r, &from, &to, err))
+            return false;
+        char *text = r->text.data;
+        size_t parting;
+        while (!(parting = as_delimiter_at(delimiter, text + from)) && text[from] != '\0')
+            text[to++] = text[from++];
+        while (to > start && is_padding(r, text[to - 1]))
+            to--;
+        more = parting > 0;
+        from += parting;
+        text[to++] = '\0';
+    }
+    char **cells = as_grow(r->cells, &r->capacity, r->count, sizeof *cells, err);
+    if (!cells)
+        return false;
+    r->cells = cells;
+    for (char *cell = r->text.data; cells < r->cells + r->count; cell += strlen(cell) + 1)
+        *cells++ = cell + strspn(cell, " ");
+    if (r->lines_read > r->line)
+        suspect_quotes(r);
+    return true;
+}
+
+bool as_delimited_cut(struct as_delimited *reader, const char *text, int delimiter,
+                      struct as_error *err)
+{
+    keep_only(reader, text);
+    reader->delimiter = delimiter;
+    return split(reader, err);
+}
+
+enum as_next as_delimited_row(struct as_delimited *reader, struct as_error *err)
+{
+    if (!reader->delimiter && !as_delimiter_find(reader->input, 0, &reader->delimiter, err))
+        return AS_NEXT_FAILED;
+    enum as_next next;
+    reader->empty_rows = reader->blank_lines = 0;
+    for (; (next = start_line(reader, err)) == AS_NEXT_ITEM; reader->empty_rows++) {
+        if (!split(reader, err))
+            return AS_NEXT_FAILED;
+        if (as_delimited_width(reader) > 0)
+            return AS_NEXT_ITEM;
+    }
+    return next;
+}
+
+void as_delimited_free(struct as_delimited *reader)
+{
+    as_text_free(&reader->text);
+    free(reader->cells);
+    reader->cells = NULL;
+}
+
+size_t as_delimited_width(const struct as_delimited *reader)
+{
+    size_t width = reader->count;
+    while (width > 0 && *reader->cells[width - 1] == '\0')
+        width--;
+    return width;
+}
+
+bool as_delimited_check_width(const struct as_delimited *reader, size_t expected,
+                              struct as_error *err)
+{
+    const size_t count = AS_MAX(as_delimited_width(reader), AS_MIN(reader->count, expected));
+    if (count == expected)
+        return true;
+    as_error_set(err, AS_BAD_INPUT, "the row has %zu cell%s, but the file has %zu column%s", count,
+                 AS_PLURAL(count), expected, AS_PLURAL(expected));
+    return as_fail_at_row(reader, err);
+}
+
+void as_delimited_note_title(const struct as_delimited *reader, const struct as_observer *observer)
+{
+    as_notice(observer,
+              "%s:%" PRId64 ": the data start here; passing over what is above as a title",
+              reader->input->name, reader->line);
+}

@@ -1,0 +1,34 @@
+/* Stored real numbers of any precision, as floats. */
+#ifndef AS_FORMATS_REALS_H
+#define AS_FORMATS_REALS_H
+
+#include "formats/tensors.h"
+#include "kernels/scalar.h"
+
+#include <float.h>
+#include <math.h>
+
+static inline bool as_is_real(enum as_element element)
+{
+    return element == AS_F16 || element == AS_BFLOAT16 || element == AS_F32 || element == AS_F64;
+}
+
+/* The data need not be aligned. A double that is too large becomes infinite. */
+static inline float as_real_at(const void *data, enum as_element element, size_t at)
+{
+    const size_t size = as_element_bytes(element);
+    union {
+        uint16_t half;
+        float single;
+        double wide;
+    } value = {.wide = 0};
+    memcpy(&value, (const char *)data + at * size, size);
+    if (element == AS_F64)
+        return fabs(value.wide) > FLT_MAX ? (value.wide > 0 ? INFINITY : -INFINITY)
+                                          : (float)value.wide;
+    return element == AS_F32   ? value.single
+           : element == AS_F16 ? as_half_to_float(value.half)
+                               : as_bf16_to_float(value.half);
+}
+
+#endif

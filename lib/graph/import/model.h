@@ -1,0 +1,47 @@
+/* The built-in models: the translation models of Baechi and Wainscot, made from their shapes. Sizes
+ * are exact, and times are estimates. */
+#ifndef AS_GRAPH_IMPORT_MODEL_H
+#define AS_GRAPH_IMPORT_MODEL_H
+
+#include "graph/import/tape.h"
+
+/* The first of each is the default. */
+enum { AS_GNMT_V2, AS_GNMT, AS_ATTENTION_NMT, AS_NMT, AS_TRANSFORMER };
+enum { AS_CELL_LSTM, AS_CELL_GRU };
+enum { AS_ENCODER_GNMT, AS_ENCODER_BI, AS_ENCODER_UNI };
+enum { AS_TRANSFORMER_BIG, AS_TRANSFORMER_BASE, AS_TRANSFORMER_TINY };
+extern const char *const as_cell_names[], *const as_encoder_names[], *const as_transformer_names[];
+
+/* What the user asked for. A negative number is one that was not given. */
+struct as_design {
+    const char *name;
+    int64_t batch_size, length, vocabulary, layers, units;
+    int cell, encoder, transformer;
+    bool is_residual, is_not_residual, ignores_groups;
+    struct as_roofline roofline;
+
+    int model; /* from the name */
+};
+
+struct as_design as_design_unstated(void);
+
+/* The name of an option that was given, or NULL if none was. */
+const char *as_design_given(const struct as_design *design);
+
+/* Fills in the defaults. What does not apply to the model is wrong usage. */
+bool as_design_settle(struct as_design *design, struct as_error *err);
+
+struct as_built_model {
+    struct as_graph graph;
+    double parameters, forward_flops; /* FLOPs are those of matrix products */
+};
+
+/* Of a settled design. The caller frees the graph. */
+bool as_design_build(const struct as_design *design, bool forward_only, enum as_update update,
+                     struct as_built_model *built, struct as_error *err);
+
+/* The members of its record that say what was built. */
+void as_design_emit(const struct as_design *design, const struct as_built_model *built,
+                    struct as_text *members);
+
+#endif

@@ -1,0 +1,261 @@
+#include "graph/placer/agenda.h"
+
+#include <string.h>
+
+enum { DEFAULT_DEVICES = 4, FIRST_METHOD = 1, FIRST_BALANCER = FIRST_METHOD + AS_METHODS };
+
+struct as_place_options as_place_defaults(void)
+{
+    return (struct as_place_options){
+        .cluster = {.comm = -1, .latencies_us = {-1, -1}},
+        .comm_cost_factor = 1,
+        .cost_factor = 1,
+        .memory_fraction = 1,
+        .placer_memory_fraction = 1,
+        .objective = -1,
+        .time_limit = -1,
+        .grouper = -1,
+        .placer_type = -1,
+        .sct_threshold = -1,
+        .balancer = -1,
+        .metric = -1,
+        .var_threshold = -1,
+    };
+}
+
+static bool find_algorithm(const char *name, int *index, const char **spelt, struct as_error *err)
+{
+    const char *names[FIRST_BALANCER + AS_PESTO_CLU + 2] = {"search"};
+    memcpy(names + FIRST_METHOD, as_method_names, AS_METHODS * sizeof *names);
+    memcpy(names + FIRST_BALANCER, as_balancer_names, AS_PESTO_CLU * sizeof *names);
+    names[FIRST_BALANCER + AS_PESTO_CLU] = "pesto_clu";
+    if (!as_parse_choice(name, "--alg", names, index, err))
+        return false;
+    *spelt = names[*index];
+    return true;
+}
+
+static void set_baechi(struct as_baechi_options *b, const struct as_place_options *o)
+{
+    b->grouper = o->grouper < 0 ? b->grouper : (enum as_grouper)o->grouper;
+    b->placer_type = o->placer_type < 0 ? b->placer_type : (enum as_placer_type)o->placer_type;
+    b->checks_disjoint_paths = o->checks_disjoint_paths;
+    b->sct_threshold = o->sct_threshold < 0 ? AS_SCT_THRESHOLD : o->sct_threshold;
+}
+
+static bool choose(struct as_placer *p, const char *name, const struct as_place_options *o,
+                   struct as_error *err)
+{
+    int index;
+    if (!find_algorithm(name, &index, &p->name, err))
+        return false;
+    p->label = p->name;
+    if (index < FIRST_METHOD) {
+        p->search =
+            (struct as_graph_search_options){(enum as_objective)AS_MAX(o->objective, 0),
+                                             o->in_stages, NULL, o->steps, fmax(o->time_limit, 0)};
+        p->label = o->in_stages ? (p->search.objective ? "stages_memory" : "stages")
+                                : (p->search.objective ? "search_memory" : "search");
+    } else if (index < FIRST_BALANCER) {
+        p->family = AS_BY_BAECHI;
+        p->baechi.method = (enum as_method)(index - FIRST_METHOD);
+        set_baechi(&p->baechi, o);
+    } else {
+        struct as_balance_options *b = &p->balance;
+        p->family = AS_BY_BALANCING;
+        *b = as_balance_defaults((enum as_balancer)(index - FIRST_BALANCER));
+        b->metric = o->metric < 0 ? b->metric : (enum as_scratch_metric)o->metric;
+        b->most_rounds = o->balance_limit ? o->balance_limit : b->most_rounds;
+        b->tolerance = o->var_threshold < 0 ? b->tolerance : o->var_threshold;
+        b->measure_with = o->measure_with;
+        set_baechi(&b->start, o);
+    }
+    return true;
+}
+
+/* In Wainscot's spelling, the balancer is the algorithm, and the method is only w_inc's start. */
+static bool choose_balancer(struct as_placer *p, const struct as_place_options *o,
+                            struct as_error *err)
+{
+    int method;
+    if (o->is_pesto && o->balancer >= 0 && o->balancer != AS_W_CLU)
+        return as_fail(err, AS_USAGE, "--is_pesto does not go with --balancer %s",
+                       as_balancer_names[o->balancer]);
+    if (!choose(p, o->is_pesto ? "pesto_clu" : as_balancer_names[o->balancer], o, err))
+        return false;
+    if (!o->algs)
+        return true;
+    if (p->balance.balancer != AS_W_INC)
+        return as_fail(err, AS_USAGE,
+                       "%s starts from no other placement; to compare them, use --alg %s,%s",
+                       p->name, p->name, o->algs);
+    if (!as_parse_choice(o->algs, "the start of w_inc", as_method_names, &method, err))
+        return false;
+    p->balance.start.method = (enum as_method)method;
+    return true;
+}
+
+static bool choose_all(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
+{
+    const bool is_balancer = o->balancer >= 0 || o->is_pesto;
+    struct as_list names, labels;
+    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &a->pool, &names,
+                       err) ||
+        !AS_POOL_NEW(&a->pool, a->placers, names.count, err) ||
+        !as_parse_labels(o->labels, names.count, &a->pool, &labels, err))
+        return false;
+    for (; a->count < names.count; a->count++) {
+        struct as_placer *p = &a->placers[a->count];
+        if (!(is_balancer ? choose_balancer(p, o, err) : choose(p, names.items[a->count], o, err)))
+            return false;
+        p->label = o->labels ? labels.items[a->count] : p->label;
+    }
+    return true;
+}
+
+static bool check_all_heeded(const struct as_agenda *a, const struct as_place_options *o,
+                             struct as_error *err)
+{
+    bool search = false, others = false, methods = false, baechi = false, sct = false;
+    bool fusion = false, balancer = false, scratch = false, pesto = false;
+    for (const struct as_placer *p = a->placers; p < a->placers + a->count; p++) {
+        const bool balances = p->family == AS_BY_BALANCING;
+        const struct as_baechi_options *b = balances ? &p->balance.start : &p->baechi;
+        const bool lists = balances ? p->balance.balancer == AS_W_INC : p->family == AS_BY_BAECHI;
+        search |= p->family == AS_BY_SEARCH;
+        others |= p->family != AS_BY_SEARCH;
+        methods |= p->family == AS_BY_BAECHI;
+        baechi |= lists;
+        sct |= lists && b->method >= AS_M_SCT;
+        fusion |= lists && b->placer_type == AS_PLACER_FUSION;
+        balancer |= balances;
+        scratch |= balances && p->balance.balancer < AS_W_INC;
+        pesto |= balances && p->balance.balancer == AS_PESTO_CLU;
+    }
+    const struct {
+        const char *option;
+        bool is_given, is_heeded;
+        const char *by;
+    } rules[] = {
+        {"objective", o->objective >= 0, search, "the search"},
+        {"stages", o->in_stages, !others, "the search"},
+        {"steps", o->steps > 0, search, "the search"},
+        {"time-limit", o->time_limit >= 0, search, "the search"},
+        {"grouper", o->grouper >= 0, baechi, "the m_* methods and w_inc"},
+        {"placer_type", o->placer_type >= 0, baechi, "the m_* methods and w_inc"},
+        {"only_forward", o->only_forward, methods || balancer, "the m_* methods and the balancers"},
+        {"sct_threshold", o->sct_threshold >= 0, sct, "m_sct"},
+        {"fusion_check_disjoint_paths", o->checks_disjoint_paths, fusion, "--placer_type fusion"},
+        {"from_scratch_metric", o->metric >= 0, scratch, "w_tf and w_clu"},
+        {"balance_limit", o->balance_limit > 0, balancer, "the balancers"},
+        {"var_threshold", o->var_threshold >= 0, balancer, "the balancers"},
+        {"measure-with", o->measure_with, balancer, "the balancers"},
+        {"pesto_dir", o->pesto_dir, pesto, "Pesto-Clu"},
+    };
+    for (size_t i = 0; i < AS_COUNT(rules); i++)
+        if (rules[i].is_given && !rules[i].is_heeded)
+            return as_fail(err, AS_USAGE, "--%s applies only to %s", rules[i].option, rules[i].by);
+    return !o->allows_cycle || as_fail(err, AS_USAGE,
+                                       "--fusion_allow_cycle would leave ops that can never run; "
+                                       "--fusion_check_disjoint_paths fuses all that is safe");
+}
+
+/* A link that the topology leaves as it was keeps its coefficients digit for digit. */
+static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
+                     const struct as_link *usual, struct as_error *err)
+{
+    struct as_hop *hops = a->devices.hops;
+    struct as_list pair;
+    for (int l = 0; l < AS_LINKS; l++) {
+        const struct as_link *link = &a->cluster.topology.links[AS_ALL_TO_ALL][l];
+        if (link->bytes_per_second != usual->bytes_per_second)
+            hops[l].us_per_byte = 1e6 / link->bytes_per_second;
+        hops[l].latency_us = link->latency_us;
+    }
+    if (o->comm_cost_coeffs) {
+        if (o->cluster.bandwidths[AS_INTRA] || o->cluster.latencies_us[AS_INTRA] >= 0)
+            return as_fail(err, AS_USAGE,
+                           "--comm_cost_coeffs is another way to give the link "
+                           "inside a host; give it one way");
+        if (!as_parse_list(o->comm_cost_coeffs, "--comm_cost_coeffs", &a->pool, &pair, err) ||
+            (pair.count != 2 && !as_fail(err, AS_USAGE,
+                                         "--comm_cost_coeffs needs two numbers: "
+                                         "microseconds a byte, and a tensor")) ||
+            !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
+            !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
+            return as_blame_usage(err);
+        const struct as_link *inter = &a->cluster.topology.links[AS_ALL_TO_ALL][AS_INTER];
+        if (inter->bytes_per_second == usual->bytes_per_second &&
+            inter->latency_us == usual->latency_us)
+            hops[AS_INTER] = hops[AS_INTRA];
+    }
+    const double factor = o->comm_cost_factor * o->cost_factor;
+    for (int l = 0; l < AS_LINKS && factor != 1; l++)
+        hops[l] = (struct as_hop){hops[l].us_per_byte * factor, trunc(hops[l].latency_us * factor)};
+    if (a->devices.per_host == a->devices.count)
+        hops[AS_INTER] = hops[AS_INTRA];
+    return true;
+}
+
+static bool scale_limits(struct as_devices *devices, double share, struct as_pool *pool,
+                         struct as_error *err)
+{
+    int64_t *limits;
+    if (share == 1)
+        return true;
+    if (!AS_POOL_NEW(pool, limits, devices->count, err))
+        return false;
+    for (int32_t d = 0; d < devices->count; d++)
+        limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * share), 1);
+    devices->limits = limits;
+    return true;
+}
+
+/* The cluster takes its defaults from an earlier plan, so ours are put as one. */
+static bool set_devices(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
+{
+    const struct as_hop hop = as_devices_default(1).hops[AS_INTRA];
+    const struct as_link usual = {1e6 / hop.us_per_byte, hop.latency_us};
+    const struct as_plan defaults = {
+        .ndevices = DEFAULT_DEVICES,
+        .capacity = (int64_t[DEFAULT_DEVICES]){AS_NO_LIMIT, AS_NO_LIMIT, AS_NO_LIMIT, AS_NO_LIMIT},
+        .topology = {DEFAULT_DEVICES, .links = {{usual, usual}}},
+    };
+    const struct as_cluster *c = &a->cluster;
+    if (!as_cluster_create(&a->cluster, &o->cluster,
+                           (struct as_cluster_defaults){.earlier = &defaults, .wants_links = true},
+                           err))
+        return false;
+    if (c->ndevices > AS_MAX_GRAPH_DEVICES)
+        return as_fail(err, AS_USAGE, "a graph may be placed on %d devices, not %d",
+                       AS_MAX_GRAPH_DEVICES, c->ndevices);
+    if (!c->has_memory && (*c->reserve[AS_MEMORY_WEIGHTS] > 0 || o->memory_fraction != 1 ||
+                           o->placer_memory_fraction != 1))
+        return as_fail(err, AS_USAGE, "a reserve or a fraction of the memory needs --max-memory");
+    a->devices = as_devices_default(c->ndevices);
+    a->devices.per_host = (int32_t)c->topology.devices_per_host;
+    a->devices.limits = c->has_memory ? c->capacity[AS_MEMORY_WEIGHTS] : NULL;
+    a->devices.speeds = c->topology.speeds;
+    a->devices.cost_factor = o->cost_factor;
+    if (!set_hops(a, o, &usual, err) ||
+        !scale_limits(&a->devices, o->memory_fraction, &a->pool, err))
+        return false;
+    a->assumed = a->devices;
+    return scale_limits(&a->assumed, o->placer_memory_fraction, &a->pool, err);
+}
+
+bool as_agenda_create(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
+{
+    *a = (struct as_agenda){0};
+    if (!choose_all(a, o, err) || !check_all_heeded(a, o, err) ||
+        (o->keep_modules &&
+         !as_parse_list(o->keep_modules, "--keep-modules", &a->pool, &a->kept_modules, err)))
+        return as_blame_usage(err);
+    return set_devices(a, o, err);
+}
+
+void as_agenda_free(struct as_agenda *agenda)
+{
+    as_cluster_free(&agenda->cluster);
+    as_pool_clear(&agenda->pool);
+}

@@ -1,0 +1,36 @@
+/* What as-place is to do, worked out from its options. */
+#ifndef AS_GRAPH_PLACER_AGENDA_H
+#define AS_GRAPH_PLACER_AGENDA_H
+
+#include "core/names.h"
+#include "graph/placer/balance.h"
+#include "graph/placer/place.h"
+#include "graph/placer/search.h"
+
+enum as_placer_family { AS_BY_SEARCH, AS_BY_BAECHI, AS_BY_BALANCING };
+
+/* One algorithm, with the options of its family. */
+struct as_placer {
+    const char *name, *label;
+    enum as_placer_family family;
+    struct as_graph_search_options search;
+    struct as_baechi_options baechi;
+    struct as_balance_options balance;
+};
+
+struct as_agenda {
+    struct as_placer *placers;
+    size_t count;
+    struct as_devices devices;
+    struct as_devices assumed; /* by the placers, which may be told of less memory */
+    struct as_list kept_modules;
+    struct as_cluster cluster;
+    struct as_pool pool;
+};
+
+/* An option that none of the algorithms would heed is refused. Free it after a failure too. */
+bool as_agenda_create(struct as_agenda *agenda, const struct as_place_options *options,
+                      struct as_error *err);
+void as_agenda_free(struct as_agenda *agenda);
+
+#endif

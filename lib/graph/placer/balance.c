@@ -1,0 +1,270 @@
+#include "graph/placer/balance.h"
+
+#include "core/emit.h"
+#include "graph/placer/components.h"
+#include "graph/placer/gauge.h"
+#include "graph/placer/pesto.h"
+
+#include <string.h>
+
+const char *const as_balancer_names[] = {"w_tf", "w_clu", "w_inc", NULL};
+const char *const as_scratch_metric_names[] = {"group_op_num", "group_comp_time", NULL};
+
+struct as_balance_options as_balance_defaults(enum as_balancer balancer)
+{
+    return (struct as_balance_options){
+        .balancer = balancer,
+        .metric = AS_BY_OP_COUNT,
+        .most_rounds = 7,
+        .tolerance = 0.15,
+        .start = {AS_M_SCT, AS_GROUPER_COPLACE, AS_PLACER_FUSION,
+                  .sct_threshold = AS_SCT_THRESHOLD},
+    };
+}
+
+struct balancing {
+    const struct as_balance_options *options;
+    struct as_placing whole, forward; /* what is measured, and what is placed */
+    struct as_graph forward_graph;    /* unless the whole is all forward */
+    struct as_shares shares;
+    struct as_group_line line;
+    struct as_components components; /* of w_inc */
+    int32_t *forward_device_of, *device_of;
+
+    struct as_gauge gauge;
+    struct as_gauge_reading now, before, best;
+    int64_t round, best_round; /* the second is -1 until there are peaks */
+    const char *stopped;
+    struct as_text log;
+    struct as_pool pool;
+};
+
+/* Placing the forward ops. */
+
+static enum as_grouper grouper_of(const struct as_balance_options *options)
+{
+    return options->balancer == AS_W_INC   ? options->start.grouper
+           : options->balancer == AS_W_CLU ? AS_GROUPER_COPLACE
+                                           : AS_GROUPER_TF;
+}
+
+/* A start that does not fit is still a start: to make it fit is the balancer's work. */
+static bool place_as_baechi(struct balancing *b, struct as_error *err)
+{
+    const struct as_baechi_options *start = &b->options->start;
+    struct as_devices unlimited = *b->forward.devices;
+    struct as_placing relaxed = b->forward;
+    struct as_baechi_facts facts;
+    if (as_baechi_place(&b->forward, start, b->forward_device_of, &facts, err))
+        return true;
+    if (err->code != AS_NO_FIT || !unlimited.limits)
+        return false;
+    as_notice(b->forward.observer,
+              "%s found no fit, so w_inc starts from its placement without limits",
+              as_method_names[start->method]);
+    unlimited.limits = NULL;
+    relaxed.devices = &unlimited;
+    relaxed.observer = NULL;
+    return as_baechi_place(&relaxed, start, b->forward_device_of, &facts, err);
+}
+
+static bool start_from_baechi(struct balancing *b, struct as_error *err)
+{
+    struct as_placing quiet = b->forward; /* the method gives the grouper's notice */
+    struct as_groups groups;
+    quiet.observer = NULL;
+    return place_as_baechi(b, err) &&
+           as_grouper_run(&quiet, grouper_of(b->options), &groups, &b->pool, err) &&
+           as_group_line_create(&b->line, quiet.graph, &groups, b->forward_device_of, &b->pool,
+                                err) &&
+           as_components_find(&b->components, quiet.graph, &b->line, &b->pool, err);
+}
+
+static bool line_up(struct balancing *b, struct as_error *err)
+{
+    const struct as_balance_options *o = b->options;
+    const struct as_graph *g = b->forward.graph;
+    struct as_groups groups;
+    if (o->balancer == AS_PESTO_CLU)
+        return as_pesto_line_up(&b->line, g, &b->pool, err) &&
+               (!o->units_path || as_pesto_save(&b->line, b->whole.graph, o->units_path, err));
+    if (!as_grouper_run(&b->forward, grouper_of(o), &groups, &b->pool, err) ||
+        !as_group_line_create(&b->line, g, &groups, NULL, &b->pool, err))
+        return false;
+    if (o->metric == AS_BY_COMPUTE_TIME)
+        as_group_line_value_by_time(&b->line, g);
+    return true;
+}
+
+static bool cut(struct balancing *b, struct as_error *err)
+{
+    if (b->round > 0)
+        as_group_line_update(&b->line, &b->shares, b->before.peak_bytes);
+    else if (!line_up(b, err))
+        return false;
+    as_group_line_cut(&b->line, &b->shares);
+    return true;
+}
+
+static bool deal(struct balancing *b, struct as_error *err)
+{
+    double total = b->forward.graph->nops; /* without peaks, the values remain counts of ops */
+    if (b->round == 0)
+        return start_from_baechi(b, err);
+    if (!b->before.is_out_of_memory) {
+        as_group_line_rescale(&b->line, &b->shares, b->before.peak_bytes);
+        total = as_peaks_total(&b->shares, b->before.peak_bytes);
+    }
+    return as_components_deal(&b->components, &b->shares, total, b->options->tolerance, err);
+}
+
+/* Judging a round. */
+
+/* The fullest device, by its limit. If any round fits, so does the one where this is least. */
+static int32_t fullest(const struct balancing *b, const struct as_gauge_reading *reading,
+                       double *fullness)
+{
+    int32_t device = 0;
+    *fullness = 0;
+    for (int32_t d = 0; d < b->shares.count; d++) {
+        const double part =
+            (double)reading->peak_bytes[d] / (double)as_device_limit(b->whole.devices, d);
+        if (part > *fullness) {
+            *fullness = part;
+            device = d;
+        }
+    }
+    return device;
+}
+
+static bool is_best_yet(const struct balancing *b)
+{
+    double now, best;
+    if (b->now.is_out_of_memory || b->best_round < 0)
+        return !b->now.is_out_of_memory;
+    fullest(b, &b->now, &now);
+    fullest(b, &b->best, &best);
+    return now != best ? now < best
+                       : b->now.step_us != AS_STEP_UNKNOWN && b->now.step_us < b->best.step_us;
+}
+
+/* NULL to go on. Baechi's placement is not w_inc's own: it may run out of memory, and the next
+ * round is not called stable for being like it. */
+static const char *reason_to_stop(const struct balancing *b)
+{
+    const int64_t own_rounds = b->round + (b->options->balancer != AS_W_INC);
+    if (b->now.is_out_of_memory && own_rounds > 0)
+        return "out_of_memory";
+    if (b->shares.count == 1)
+        return "one_device";
+    if (!b->now.is_out_of_memory &&
+        as_peaks_are_balanced(&b->shares, b->now.peak_bytes, b->options->tolerance))
+        return "balanced";
+    if (own_rounds > 1 && as_peaks_are_stable(&b->shares, b->before.peak_bytes, b->now.peak_bytes))
+        return "stable";
+    return b->round + 1 >= b->options->most_rounds ? "limit" : NULL;
+}
+
+static const char *experiment(const struct balancing *b)
+{
+    if (b->options->balancer == AS_W_INC)
+        return b->round == 0 ? "baechi" : "baechi_two_levels";
+    if (b->options->balancer == AS_PESTO_CLU)
+        return "scratch_group_op_num_pesto";
+    return b->options->metric == AS_BY_OP_COUNT ? "scratch_group_op_num_wainscot"
+                                                : "scratch_group_comp_time_wainscot";
+}
+
+/* The loop. */
+
+static bool prepare(struct balancing *b, struct as_error *err)
+{
+    if (as_graph_has_backward(b->whole.graph)) {
+        if (!as_graph_forward(b->whole.graph, &b->forward_graph, err))
+            return false;
+        b->forward.graph = &b->forward_graph;
+    }
+    as_shares_init(&b->shares, b->forward.devices);
+    as_emit_open(&b->log, NULL, '[');
+    return AS_POOL_NEW(&b->pool, b->forward_device_of, b->forward.graph->nops, err) &&
+           AS_POOL_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
+}
+
+static bool run_round(struct balancing *b, int32_t *best_device_of, struct as_error *err)
+{
+    if (!(b->options->balancer == AS_W_INC ? deal(b, err) : cut(b, err)))
+        return false;
+    as_group_line_place(&b->line, b->forward_device_of);
+    as_graph_follow(b->whole.graph, b->forward_device_of, b->device_of);
+    if (!as_gauge_read(&b->gauge, b->device_of, &b->now, err))
+        return as_fail_at(err, "round %" PRId64, b->round);
+    as_emit_open(&b->log, NULL, '{');
+    as_emit_string(&b->log, "experiment", experiment(b));
+    as_gauge_emit(&b->gauge, &b->now, &b->log);
+    as_emit_close(&b->log, '}');
+    if (is_best_yet(b)) {
+        b->best = b->now;
+        b->best_round = b->round;
+        memcpy(best_device_of, b->device_of, (size_t)b->whole.graph->nops * sizeof *b->device_of);
+    }
+    b->stopped = reason_to_stop(b);
+    b->before = b->now;
+    b->round++;
+    return true;
+}
+
+/* Simulated peaks are left to the caller, who can say at which op they come. */
+static bool check_fit(const struct balancing *b, struct as_error *err)
+{
+    double fullness;
+    if (b->best_round < 0)
+        return as_fail(err, AS_NO_FIT, "--measure-with: it ran out of memory in %s",
+                       b->round == 1 ? "the first round" : "every round");
+    const int32_t d = fullest(b, &b->best, &fullness);
+    const int64_t peak = b->best.peak_bytes[d], limit = as_device_limit(b->whole.devices, d);
+    return !b->gauge.are_measured || peak <= limit ||
+           as_fail(err, AS_NO_FIT,
+                   "in the best round, device %d was measured at %s, which is %s over its %s", d,
+                   as_bytes((double)peak).text, as_bytes((double)(peak - limit)).text,
+                   as_bytes((double)limit).text);
+}
+
+static bool report(struct balancing *b, struct as_text *notes, struct as_text *measured,
+                   struct as_error *err)
+{
+    const struct as_balance_options *o = b->options;
+    as_emit_close(&b->log, ']');
+    as_emit_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
+    as_emit_string(notes, "method",
+                   as_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
+    as_emit_string(notes, "peaks_from", b->gauge.are_measured ? "measured" : "simulated");
+    as_emit_int(notes, "best_round", b->best_round);
+    as_emit_string(notes, "stopped", b->stopped);
+    as_emit_raw(notes, "rounds", as_text_string(&b->log), b->log.length);
+    if (b->gauge.are_measured) {
+        as_emit_string(measured, "command", o->measure_with);
+        as_gauge_emit(&b->gauge, &b->best, measured);
+    }
+    return as_text_ok(&b->log, err);
+}
+
+bool as_balance(const struct as_placing *placing, const struct as_balance_options *options,
+                int32_t *device_of, struct as_text *notes, struct as_text *measured,
+                struct as_error *err)
+{
+    const char *alg =
+        options->balancer == AS_PESTO_CLU ? "pesto_clu" : as_balancer_names[options->balancer];
+    struct balancing b = {options, *placing, *placing, .best_round = -1};
+    if (options->actual)
+        b.whole.devices = options->actual;
+    b.gauge = (struct as_gauge){&b.whole, options->measure_with, options->unplaced, alg};
+    bool ok = prepare(&b, err);
+    while (ok && !b.stopped)
+        ok = run_round(&b, device_of, err);
+    ok = ok && check_fit(&b, err) && report(&b, notes, measured, err);
+    as_gauge_free(&b.gauge);
+    as_graph_free(&b.forward_graph);
+    as_text_free(&b.log);
+    as_pool_clear(&b.pool);
+    return ok;
+}

@@ -1,0 +1,40 @@
+/* Groups that stand in a line, each with a value that stands for its memory. A balancer deals them
+ * to the devices by value, and corrects the values by the peaks that come of it. */
+#ifndef AS_GRAPH_PLACER_CUT_H
+#define AS_GRAPH_PLACER_CUT_H
+
+#include "graph/placer/shares.h"
+
+struct as_group_line {
+    struct as_groups groups;
+    int32_t *order;  /* the groups, from the front */
+    double *values;  /* for each group */
+    int32_t *device; /* the same */
+};
+
+/* Lines the groups up in the reverse of the order in which a depth-first search finishes them. That
+ * is topological if they form no cycle, and defined even so. With `device_of`, they start on their
+ * ops' devices, and edges between devices are ignored. A group's value is its number of ops. All
+ * goes in the pool. */
+bool as_group_line_create(struct as_group_line *line, const struct as_graph *graph,
+                          const struct as_groups *groups, const int32_t *device_of,
+                          struct as_pool *pool, struct as_error *err);
+
+void as_group_line_value_by_time(struct as_group_line *line, const struct as_graph *graph);
+
+/* Gives each device in turn a stretch with its share of the value. A group that reaches a boundary
+ * goes to the later device, so a device may get none. */
+void as_group_line_cut(struct as_group_line *line, const struct as_shares *shares);
+
+/* Makes the values on each device add up to its peak. */
+void as_group_line_rescale(struct as_group_line *line, const struct as_shares *shares,
+                           const int64_t *peaks);
+
+/* The correction between two cuts: each value grows in proportion to its device's peak. Where the
+ * shares differ, so should the peaks, and the values are rescaled instead. */
+void as_group_line_update(struct as_group_line *line, const struct as_shares *shares,
+                          const int64_t *peaks);
+
+void as_group_line_place(const struct as_group_line *line, int32_t *device_of);
+
+#endif

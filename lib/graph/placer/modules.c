@@ -1,0 +1,100 @@
+#include "graph/placer/modules.h"
+
+#include "core/index.h"
+#include "core/random.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+bool as_keep_ties(struct as_graph *g, struct as_error *err)
+{
+    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err);
+    for (int32_t v = 0; sets && v < g->nops; v++)
+        if (g->ops[v].tied_to != AS_NO_OP)
+            as_sets_join(sets, v, g->ops[v].tied_to);
+    return sets && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err);
+}
+
+/* The length of the module's leading parts that match the pattern's, or 0. */
+static size_t match(const char *pattern, const char *module)
+{
+    for (size_t at = 0;; at++, pattern++) {
+        const size_t own = strcspn(module + at, "."), wanted = strcspn(pattern, ".");
+        char part[256], wildcard[256];
+        snprintf(part, sizeof part, "%.*s", (int)own, module + at);
+        snprintf(wildcard, sizeof wildcard, "%.*s", (int)wanted, pattern);
+        if (fnmatch(wildcard, part, 0) != 0)
+            return 0;
+        at += own;
+        pattern += wanted;
+        if (!*pattern || !module[at])
+            return *pattern ? 0 : at;
+    }
+}
+
+static bool find_parents(const struct as_graph *g, struct as_index *parents, struct as_error *err)
+{
+    uint32_t ignored;
+    for (int32_t v = 0; v < g->nops; v++) {
+        const char *module = g->ops[v].module;
+        for (const char *dot = module ? strchr(module, '.') : NULL; dot; dot = strchr(dot + 1, '.'))
+            if (!as_index_put(parents, as_hash_bytes(module, (size_t)(dot - module)), &ignored,
+                              err))
+                return false;
+    }
+    return true;
+}
+
+/* How much of the path names what is kept whole; 0 for the glue between modules. */
+static size_t kept_part(const char *module, const struct as_list *patterns,
+                        const struct as_index *parents, bool *has_matched)
+{
+    uint32_t ignored;
+    size_t length = strlen(module);
+    bool is_kept = !as_index_get(parents, as_hash_bytes(module, length), &ignored);
+    for (size_t p = 0; p < patterns->count; p++) {
+        const size_t matched = match(patterns->items[p], module);
+        if (matched > 0) {
+            is_kept = has_matched[p] = true;
+            length = AS_MIN(length, matched);
+        }
+    }
+    return is_kept ? length : 0;
+}
+
+static bool refuse_pattern(const struct as_graph *g, const char *pattern, struct as_error *err)
+{
+    for (int32_t i = 0; i < g->nops; i++) {
+        const char *module = g->ops[(g->nops / 3 + i) % g->nops].module;
+        if (module && *module)
+            return as_fail(err, AS_BAD_INPUT,
+                           "--keep-modules %s matches no module; one is named %s", pattern, module);
+    }
+    return as_fail(err, AS_BAD_INPUT, "--keep-modules needs ops that name their \"module\"");
+}
+
+bool *as_keep_modules(struct as_graph *g, const struct as_list *patterns, struct as_error *err)
+{
+    struct as_index parents = {0}, kept = {0};
+    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err), *an_op_of;
+    bool *is_kept, *has_matched;
+    bool ok = sets && AS_POOL_NEW(&g->pool, is_kept, g->nops, err) &&
+              AS_POOL_NEW(&g->pool, an_op_of, g->nops, err) &&
+              AS_POOL_NEW(&g->pool, has_matched, patterns->count, err) &&
+              find_parents(g, &parents, err);
+    for (int32_t v = 0; ok && v < g->nops; v++) {
+        const char *module = g->ops[v].module;
+        const size_t length = module ? kept_part(module, patterns, &parents, has_matched) : 0;
+        const size_t known = kept.count;
+        uint32_t number;
+        if (length == 0 || !(ok = as_index_put(&kept, as_hash_bytes(module, length), &number, err)))
+            continue;
+        an_op_of[number] = as_sets_join(sets, v, number < known ? an_op_of[number] : v);
+        is_kept[v] = true;
+    }
+    for (size_t p = 0; ok && p < patterns->count; p++)
+        ok = has_matched[p] || refuse_pattern(g, patterns->items[p], err);
+    as_index_free(&parents);
+    as_index_free(&kept);
+    return ok && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err) ? is_kept : NULL;
+}

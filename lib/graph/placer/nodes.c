@@ -1,0 +1,160 @@
+#include "graph/placer/nodes.h"
+
+#include "graph/sim/draft.h"
+
+enum { INSIDE = -1 };
+
+struct tensor {
+    int32_t position; /* among its node's outputs, or INSIDE */
+    int32_t unread;   /* by ops of its own node */
+};
+
+static void trace_tensors(const struct as_graph *g, const int32_t *node_of, struct tensor *tensors)
+{
+    for (int32_t t = 0; t < g->noutputs; t++)
+        tensors[t].position = INSIDE;
+    for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
+        AS_EACH_CARRIED (c, edge) {
+            if (node_of[edge->from] == node_of[edge->to])
+                tensors[g->carried[c]].unread++;
+            else
+                tensors[g->carried[c]].position = 0;
+        }
+}
+
+/* The draft is given no sizes or times: its bounds are those of single ops. */
+static bool draft_nodes(struct as_nodes *nodes, const struct as_graph *g, struct tensor *tensors,
+                        struct as_error *err)
+{
+    const struct as_groups *parts = &nodes->parts;
+    struct as_draft draft = {0};
+    int32_t *noutputs;
+    int64_t *zeros;
+    if (!AS_POOL_NEW(&nodes->pool, noutputs, parts->count, err) ||
+        !AS_POOL_NEW(&nodes->pool, zeros, g->noutputs, err))
+        return false;
+    for (int32_t t = 0; t < g->noutputs; t++)
+        if (tensors[t].position != INSIDE)
+            tensors[t].position = noutputs[parts->of[g->outputs[t].op]]++;
+    for (int32_t n = 0; n < parts->count; n++)
+        as_draft_op(&draft, (struct as_op){g->ops[parts->members[parts->start[n]]].name}, zeros,
+                    (size_t)noutputs[n]);
+    for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
+        AS_EACH_CARRIED (c, edge)
+            if (parts->of[edge->from] != parts->of[edge->to])
+                as_draft_edge(&draft, parts->of[edge->from], parts->of[edge->to],
+                              tensors[g->carried[c]].position);
+    return as_draft_finish(&draft, &nodes->fused, err);
+}
+
+/* What an op lets go of inside its node as it ends. */
+static int64_t freed_inside(const struct as_graph *g, const int32_t *node_of, int32_t v,
+                            struct tensor *tensors)
+{
+    int64_t bytes = 0;
+    AS_EACH_IN (i, g, v) {
+        const struct as_edge *edge = &g->edges[g->in_edges[i]];
+        AS_EACH_CARRIED (c, edge) {
+            struct tensor *read = &tensors[g->carried[c]];
+            if (node_of[edge->from] == node_of[v] && --read->unread == 0 &&
+                read->position == INSIDE)
+                bytes += g->outputs[g->carried[c]].held;
+        }
+    }
+    for (int32_t i = 0, t = g->ops[v].first_output; i < g->ops[v].noutputs; i++, t++)
+        if (as_successors(g, v) > 0 && tensors[t].position == INSIDE && tensors[t].unread == 0)
+            bytes += g->outputs[t].held;
+    return bytes;
+}
+
+/* A node's scratch and outputs add up to the peak of running its ops by rank. */
+static bool size_nodes(struct as_nodes *nodes, const struct as_graph *g, struct tensor *tensors,
+                       struct as_error *err)
+{
+    struct as_graph *fused = &nodes->fused;
+    const int32_t *node_of = nodes->parts.of;
+    int64_t *live;
+    if (!AS_POOL_NEW(&nodes->pool, live, fused->nops, err))
+        return false;
+    for (int32_t n = 0; n < fused->nops; n++)
+        fused->ops[n].time_us = 0;
+    for (int32_t t = 0; t < g->noutputs; t++) {
+        struct as_output output = g->outputs[t];
+        if (tensors[t].position == INSIDE)
+            continue;
+        output.op = node_of[output.op];
+        fused->ops[output.op].held += output.held;
+        fused->outputs[fused->ops[output.op].first_output + tensors[t].position] = output;
+    }
+    for (int32_t rank = 0; rank < g->nops; rank++) {
+        const int32_t v = g->order[rank], n = node_of[v];
+        const struct as_op *op = &g->ops[v];
+        struct as_op *node = &fused->ops[n];
+        node->time_us += op->time_us;
+        node->persistent += op->persistent;
+        node->temp = AS_MAX(node->temp, live[n] + op->held + op->temp - node->held);
+        live[n] += op->held - freed_inside(g, node_of, v, tensors);
+    }
+    return true;
+}
+
+static bool contract(struct as_nodes *nodes, const struct as_graph *g, struct as_error *err)
+{
+    struct tensor *tensors;
+    if (!AS_POOL_NEW(&nodes->pool, tensors, g->noutputs, err))
+        return false;
+    trace_tensors(g, nodes->parts.of, tensors);
+    nodes->graph = &nodes->fused;
+    return draft_nodes(nodes, g, tensors, err) && size_nodes(nodes, g, tensors, err);
+}
+
+static bool group_nodes(struct as_nodes *nodes, const struct as_groups *groups,
+                        struct as_error *err)
+{
+    const struct as_groups *parts = &nodes->parts;
+    int32_t *sets = as_sets_create(parts->count, NULL, &nodes->pool, err);
+    for (int32_t group = 0; sets && group < groups->count; group++)
+        AS_EACH_MEMBER (m, groups, group)
+            as_sets_join(sets, parts->of[groups->members[groups->start[group]]],
+                         parts->of[groups->members[m]]);
+    return sets && as_groups_from_sets(&nodes->groups, sets, parts->count, &nodes->pool, err);
+}
+
+/* A set's root is its first op, so each rank moves down to its node's place. */
+static bool rank_nodes(struct as_nodes *nodes, int32_t nops, struct as_error *err)
+{
+    const struct as_groups *parts = &nodes->parts;
+    if (!AS_POOL_NEW(&nodes->pool, nodes->with_rank, nops, err))
+        return false;
+    for (int32_t n = 0; n < parts->count; n++) {
+        nodes->rank_of[n] = nodes->rank_of[parts->members[parts->start[n]]];
+        nodes->with_rank[nodes->rank_of[n]] = n;
+    }
+    return true;
+}
+
+bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
+                     const struct as_groups *groups, const struct as_baechi_options *options,
+                     struct as_error *err)
+{
+    *nodes = (struct as_nodes){graph};
+    int32_t *sets = as_sets_create(graph->nops, NULL, &nodes->pool, err);
+    if (!sets || !AS_POOL_NEW(&nodes->pool, nodes->rank_of, graph->nops, err))
+        return false;
+    for (int32_t v = 0; v < graph->nops; v++)
+        nodes->rank_of[v] = graph->ops[v].rank;
+    return (options->placer_type != AS_PLACER_FUSION ||
+            as_fuse_edges(graph, groups, options->checks_disjoint_paths, sets, nodes->rank_of,
+                          err)) &&
+           (options->placer_type != AS_PLACER_COLOCATION ||
+            as_fuse_groups(graph, groups, sets, err)) &&
+           as_groups_from_sets(&nodes->parts, sets, graph->nops, &nodes->pool, err) &&
+           (nodes->parts.count == graph->nops || contract(nodes, graph, err)) &&
+           rank_nodes(nodes, graph->nops, err) && group_nodes(nodes, groups, err);
+}
+
+void as_nodes_free(struct as_nodes *nodes)
+{
+    as_graph_free(&nodes->fused);
+    as_pool_clear(&nodes->pool);
+}

@@ -1,0 +1,230 @@
+#include "graph/placer/pesto.h"
+
+#include "core/file.h"
+
+#include <stdlib.h>
+
+enum {
+    ALONE = -1,
+    LONGEST_SEARCH = 256, /* arcs followed in looking for a cycle, before one is assumed */
+    /* Rounds end once they have handled the graph this many times over, and this much more. */
+    PASSES = 4,
+    SPARE_EFFORT = 1 << 20,
+};
+
+struct arc {
+    int32_t from, to;
+    double bytes;
+};
+
+struct cluster {
+    int32_t op; /* any of its own */
+    int32_t first_arc, successors, predecessors, unvisited, height;
+    int32_t mate;      /* in this round, or ALONE */
+    bool is_crossable; /* a path may enter its pair here, and leave by its mate */
+    int32_t seen_by;   /* the last search that came here */
+    int32_t becomes;   /* its number in the next round */
+};
+
+struct coarsening {
+    struct cluster *clusters;
+    struct arc *arcs, *heaviest; /* by their ends; the same by falling bytes */
+    int32_t count, narcs, searches;
+    int32_t *queue, *sets;
+};
+
+static int by_ends(const void *left, const void *right)
+{
+    const struct arc *a = left, *b = right;
+    return a->from != b->from ? AS_ORDER(a->from, b->from) : AS_ORDER(a->to, b->to);
+}
+
+static int by_falling_bytes(const void *left, const void *right)
+{
+    const struct arc *a = left, *b = right;
+    return a->bytes != b->bytes ? AS_ORDER(b->bytes, a->bytes) : by_ends(a, b);
+}
+
+/* Drops the arcs within a cluster, adds up parallel ones, and counts each cluster's. */
+static void link_clusters(struct coarsening *c)
+{
+    int32_t kept = 0;
+    qsort(c->arcs, (size_t)c->narcs, sizeof *c->arcs, by_ends);
+    for (const struct arc *arc = c->arcs; arc < c->arcs + c->narcs; arc++) {
+        if (kept > 0 && by_ends(arc, &c->arcs[kept - 1]) == 0) {
+            c->arcs[kept - 1].bytes += arc->bytes;
+        } else if (arc->from != arc->to) {
+            if (c->clusters[arc->from].successors++ == 0)
+                c->clusters[arc->from].first_arc = kept;
+            c->clusters[arc->to].predecessors++;
+            c->arcs[kept++] = *arc;
+        }
+    }
+    c->narcs = kept;
+}
+
+static void find_heights(struct coarsening *c)
+{
+    int32_t queued = 0;
+    for (int32_t v = 0; v < c->count; v++)
+        if ((c->clusters[v].unvisited = c->clusters[v].predecessors) == 0)
+            c->queue[queued++] = v;
+    for (int32_t i = 0; i < queued; i++) {
+        const struct cluster *from = &c->clusters[c->queue[i]];
+        for (int32_t a = from->first_arc; a < from->first_arc + from->successors; a++) {
+            const struct arc *arc = &c->arcs[a];
+            struct cluster *to = &c->clusters[arc->to];
+            to->height = AS_MAX(to->height, from->height + 1);
+            if (--to->unvisited == 0)
+                c->queue[queued++] = arc->to;
+        }
+    }
+}
+
+/* Every arc climbs, and crossing a pair against its arc descends by just one. So a cycle must
+ * alternate between the two, on the same two heights as the arc that closes it. */
+static bool may_close_cycle(struct coarsening *c, const struct arc *closing)
+{
+    const int32_t height = c->clusters[closing->to].height, search = ++c->searches;
+    int32_t queued = 0, followed = 0;
+    c->queue[queued++] = closing->from;
+    for (int32_t i = 0; i < queued; i++) {
+        const struct cluster *from = &c->clusters[c->queue[i]];
+        for (int32_t a = from->first_arc; a < from->first_arc + from->successors; a++) {
+            const struct arc *arc = &c->arcs[a];
+            struct cluster *to = &c->clusters[arc->to];
+            if ((i > 0 && arc->to == closing->to) || ++followed > LONGEST_SEARCH)
+                return true;
+            if (to->is_crossable && to->height == height && to->seen_by != search) {
+                to->seen_by = search;
+                c->queue[queued++] = to->mate;
+            }
+        }
+    }
+    return false;
+}
+
+static void choose_pairs(struct coarsening *c)
+{
+    for (int32_t i = 0; i < c->narcs; i++)
+        c->heaviest[i] = c->arcs[i];
+    qsort(c->heaviest, (size_t)c->narcs, sizeof *c->heaviest, by_falling_bytes);
+    c->searches = 0;
+    for (const struct arc *arc = c->heaviest; arc < c->heaviest + c->narcs; arc++) {
+        struct cluster *from = &c->clusters[arc->from], *to = &c->clusters[arc->to];
+        const bool is_crossable = from->successors > 1 && to->predecessors > 1;
+        if (from->mate != ALONE || to->mate != ALONE ||
+            (is_crossable && (to->height != from->height + 1 || may_close_cycle(c, arc))))
+            continue;
+        from->mate = arc->to;
+        to->mate = arc->from;
+        to->is_crossable = is_crossable;
+        as_sets_join(c->sets, from->op, to->op);
+    }
+}
+
+/* False if there was no pair. */
+static bool contract_pairs(struct coarsening *c)
+{
+    const int32_t before = c->count;
+    c->count = 0;
+    for (int32_t v = 0; v < before; v++) {
+        const int32_t mate = c->clusters[v].mate;
+        c->clusters[v].becomes = mate != ALONE && mate < v ? c->clusters[mate].becomes : c->count++;
+    }
+    for (struct arc *arc = c->arcs; arc < c->arcs + c->narcs; arc++)
+        *arc =
+            (struct arc){c->clusters[arc->from].becomes, c->clusters[arc->to].becomes, arc->bytes};
+    for (int32_t v = 0; v < before; v++)
+        c->clusters[c->clusters[v].becomes] = (struct cluster){c->clusters[v].op, .mate = ALONE};
+    return c->count < before;
+}
+
+static void coarsen(struct coarsening *c, const struct as_graph *g, int32_t most)
+{
+    for (int32_t v = 0; v < g->nops; v++)
+        c->clusters[v] = (struct cluster){v, .mate = ALONE};
+    for (int32_t e = 0; e < g->nedges; e++)
+        c->arcs[e] =
+            (struct arc){g->edges[e].from, g->edges[e].to, (double)as_edge_bytes(g, &g->edges[e])};
+    int32_t effort = PASSES * (g->nops + g->nedges) + SPARE_EFFORT;
+    for (bool shrank = true; shrank && c->count > most && effort > 0; shrank = contract_pairs(c)) {
+        link_clusters(c);
+        find_heights(c);
+        choose_pairs(c);
+        effort -= c->count + c->narcs;
+    }
+}
+
+bool as_pesto_coarsen(const struct as_graph *g, int32_t most, struct as_groups *clusters,
+                      struct as_pool *pool, struct as_error *err)
+{
+    struct as_pool scratch = {0};
+    struct coarsening c = {.count = g->nops, .narcs = g->nedges};
+    c.sets = as_sets_create(g->nops, NULL, &scratch, err);
+    bool ok = c.sets && AS_POOL_NEW(&scratch, c.clusters, g->nops, err) &&
+              AS_POOL_NEW(&scratch, c.queue, g->nops, err) &&
+              AS_POOL_NEW(&scratch, c.arcs, g->nedges, err) &&
+              AS_POOL_NEW(&scratch, c.heaviest, g->nedges, err);
+    if (ok)
+        coarsen(&c, g, most);
+    ok = ok && as_groups_from_sets(clusters, c.sets, g->nops, pool, err);
+    as_pool_clear(&scratch);
+    return ok;
+}
+
+static bool unite(const struct as_graph *g, const struct as_groups *clusters,
+                  struct as_groups *units, struct as_pool *pool, struct as_error *err)
+{
+    int32_t *sets = as_sets_create(g->nops, clusters, pool, err);
+    for (int32_t v = 0; sets && v < g->nops; v++)
+        as_sets_join(sets, v, g->groups.members[g->groups.start[g->groups.of[v]]]);
+    return sets && as_groups_from_sets(units, sets, g->nops, pool, err);
+}
+
+bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, struct as_pool *pool,
+                      struct as_error *err)
+{
+    struct as_groups clusters, units;
+    struct as_group_line of_clusters;
+    bool *stands;
+    if (!as_pesto_coarsen(g, AS_PESTO_CLUSTERS, &clusters, pool, err) ||
+        !unite(g, &clusters, &units, pool, err) ||
+        !as_group_line_create(&of_clusters, g, &clusters, NULL, pool, err) ||
+        !as_group_line_create(line, g, &units, NULL, pool, err) ||
+        !AS_POOL_NEW(pool, stands, units.count, err))
+        return false;
+    for (int32_t i = 0, length = 0; i < clusters.count; i++) {
+        const int32_t unit = units.of[clusters.members[clusters.start[of_clusters.order[i]]]];
+        if (!stands[unit])
+            line->order[length++] = unit;
+        stands[unit] = true;
+    }
+    return true;
+}
+
+bool as_pesto_save(const struct as_group_line *line, const struct as_graph *whole, const char *path,
+                   struct as_error *err)
+{
+    const struct as_groups *units = &line->groups;
+    struct as_text csv = {0};
+    int32_t *position;
+    if (!AS_NEW(position, whole->nops, err))
+        return false;
+    for (int32_t v = 0, copy = 0; v < whole->nops; v++)
+        if (!whole->ops[v].is_backward)
+            position[copy++] = v;
+    as_text_puts(&csv, "op_nums,op_ids,colocation_group\n");
+    for (int32_t i = 0; i < units->count; i++) {
+        const int32_t unit = line->order[i];
+        as_text_printf(&csv, "%d,\"{", as_group_size(units, unit));
+        AS_EACH_MEMBER (m, units, unit)
+            as_text_printf(&csv, "%s%d", m > units->start[unit] ? ", " : "",
+                           position[units->members[m]]);
+        as_text_printf(&csv, "}\",%d\n", i);
+    }
+    const bool ok = as_file_save(path, &csv, err);
+    as_text_free(&csv);
+    free(position);
+    return ok;
+}

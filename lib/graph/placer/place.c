@@ -1,0 +1,186 @@
+/* The as-place stage. */
+#include "graph/placer/agenda.h"
+
+#include "core/emit.h"
+#include "core/file.h"
+#include "core/machine.h"
+#include "core/stage.h"
+#include "graph/sim/placement.h"
+#include "graph/placer/modules.h"
+#include "graph/placer/room.h"
+
+struct placing_run {
+    const struct as_place_options *options;
+    struct as_agenda agenda;
+    bool has_read_a_record;
+};
+
+/* One graph, and what one algorithm makes of it. */
+struct job {
+    const struct as_place_options *options;
+    struct as_graph graph;
+    struct as_placing placing;
+    const struct as_devices *actual; /* the placing may assume less memory */
+    const bool *in_kept_module;
+    const char *units_path;
+    int32_t *device_of;
+    struct as_text notes, measured;
+};
+
+static bool open_job(struct job *job, const struct placing_run *run, const struct as_stage *stage,
+                     const struct as_record *record, struct as_error *err)
+{
+    const struct as_place_options *o = job->options = run->options;
+    struct as_graph *g = &job->graph;
+    job->actual = &run->agenda.devices;
+    job->placing = (struct as_placing){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
+                                       o->seed, stage->observer};
+    return as_graph_read(g, record->json, err) && (o->in_stages || as_keep_ties(g, err)) &&
+           (!o->keep_modules ||
+            (job->in_kept_module = as_keep_modules(g, &run->agenda.kept_modules, err))) &&
+           (!o->pesto_dir ||
+            (job->units_path = as_pool_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
+                                              o->pesto_dir, stage->records))) &&
+           AS_POOL_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
+}
+
+static bool place_by_search(struct job *job, struct as_graph_search_options search,
+                            struct as_error *err)
+{
+    search.may_begin = job->in_kept_module;
+    as_emit_string(&job->notes, "objective", as_objective_names[search.objective]);
+    if (search.in_stages)
+        as_emit_bool(&job->notes, "stages", true);
+    return as_graph_search(&job->placing, &search, job->device_of, err);
+}
+
+static bool place_by_baechi(struct job *job, const struct as_baechi_options *baechi,
+                            struct as_error *err)
+{
+    struct as_placing placing = job->placing;
+    struct as_baechi_facts facts;
+    struct as_graph forward = {0};
+    int32_t *device_of = job->device_of;
+    const bool follows = job->options->only_forward && as_graph_has_backward(&job->graph);
+    placing.graph = follows ? &forward : placing.graph;
+    bool ok = (!follows || (as_graph_forward(&job->graph, &forward, err) &&
+                            AS_POOL_NEW(&forward.pool, device_of, forward.nops, err))) &&
+              as_baechi_place(&placing, baechi, device_of, &facts, err);
+    if (ok && follows)
+        as_graph_follow(&job->graph, device_of, job->device_of);
+    as_graph_free(&forward);
+    if (!ok)
+        return false;
+    as_emit_string(&job->notes, "grouper", as_grouper_names[baechi->grouper]);
+    as_emit_string(&job->notes, "placer_type", as_placer_type_names[baechi->placer_type]);
+    as_emit_int(&job->notes, "groups", facts.groups);
+    as_emit_int(&job->notes, "placed_nodes", facts.placed_nodes);
+    if (!isnan(facts.lp_objective_us))
+        as_emit_real(&job->notes, "lp_objective_us", facts.lp_objective_us);
+    return true;
+}
+
+static bool place_by_balancing(struct job *job, struct as_balance_options balance,
+                               const struct as_record *record, struct as_error *err)
+{
+    balance.actual = job->actual;
+    balance.unplaced = &record->text;
+    balance.units_path = balance.balancer == AS_PESTO_CLU ? job->units_path : NULL;
+    return as_balance(&job->placing, &balance, job->device_of, &job->notes, &job->measured, err);
+}
+
+/* Peaks that were measured have been checked already, and outrank the simulator's. */
+static bool check_fit(const struct job *job, const struct as_placer *placer, struct as_error *err)
+{
+    struct as_simulation sim;
+    if (job->measured.length > 0 || !job->actual->limits)
+        return true;
+    bool ok = as_simulation_create(&sim, &job->graph, job->actual, job->placing.simulator, err);
+    if (ok)
+        as_simulate(&sim, job->device_of);
+    ok = ok && (as_simulation_fits(&sim, job->device_of, err) ||
+                as_fail_at(err, "the best placement that %s found does not fit", placer->name));
+    as_simulation_free(&sim);
+    return ok;
+}
+
+static void emit_attempt(const struct as_place_options *o, const struct as_placer *placer,
+                         struct as_text *out)
+{
+    as_emit_string(out, "alg", placer->name);
+    as_emit_string(out, "label", placer->label);
+    as_emit_string(out, "simulator", as_simulator_names[o->simulator]);
+}
+
+static bool add_placement(struct job *job, const struct as_placer *placer, struct as_record *record,
+                          struct as_error *err)
+{
+    const double began = as_now();
+    struct as_text members = {0};
+    as_text_cut(&job->notes, 0);
+    as_text_cut(&job->measured, 0);
+    if (!(placer->family == AS_BY_SEARCH ? place_by_search(job, placer->search, err)
+          : placer->family == AS_BY_BAECHI
+              ? place_by_baechi(job, &placer->baechi, err)
+              : place_by_balancing(job, placer->balance, record, err)) ||
+        !check_fit(job, placer, err) || !as_text_ok(&job->notes, err))
+        return false;
+    emit_attempt(job->options, placer, &members);
+    as_emit_real(&members, "seconds", round((as_now() - began) * 1e6) / 1e6);
+    if (job->options->keep_modules)
+        as_emit_string(&members, "keep_modules", job->options->keep_modules);
+    as_emit_raw(&members, NULL, job->notes.data, job->notes.length);
+    as_placement_emit(&job->graph, job->actual, job->device_of, &members);
+    as_record_set_members(record, "placement", &members);
+    if (job->measured.length > 0)
+        as_record_set_members(record, "measured", &job->measured);
+    as_text_free(&members);
+    return true;
+}
+
+static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                   struct as_error *err)
+{
+    struct placing_run *run = context;
+    const struct as_agenda *agenda = &run->agenda;
+    const size_t unplaced = record->text.length;
+    struct job job = {0};
+    struct as_error why;
+    const bool is_open = open_job(&job, run, stage, record, &why);
+    bool ok = true;
+    run->has_read_a_record = true;
+    for (const struct as_placer *p = agenda->placers; ok && p < agenda->placers + agenda->count;
+         p++) {
+        if (!is_open || !add_placement(&job, p, record, &why)) {
+            struct as_text details = {0}; /* so that a report can count it against the algorithm */
+            emit_attempt(run->options, p, &details);
+            as_devices_emit(&agenda->devices, &details);
+            as_stage_fail(stage, record, &why, &details);
+            as_text_free(&details);
+        }
+        ok = as_record_write(record, out, err);
+        as_text_cut(&record->text, unplaced);
+    }
+    as_text_free(&job.notes);
+    as_text_free(&job.measured);
+    as_graph_free(&job.graph);
+    return ok;
+}
+
+bool as_place_stream(const struct as_place_options *options, FILE *out,
+                     const struct as_observer *observer, int64_t *failures, struct as_error *err)
+{
+    static const char *const clears[] = {"placement", "measured", "simulated", NULL};
+    static const char *const redoes[] = {"place", "simulate", NULL};
+    struct as_stage stage = {"place", clears, redoes, observer};
+    struct placing_run run = {options};
+    bool ok = as_agenda_create(&run.agenda, options, err) &&
+              (!options->pesto_dir || as_make_folders(options->pesto_dir, err)) &&
+              as_stage_run(&stage, options->input, answer, &run, out, err);
+    if (ok && stage.failures > 1 && !run.has_read_a_record)
+        as_notice(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
+                  stage.input.name);
+    *failures = stage.failures;
+    as_agenda_free(&run.agenda);
+    return ok;
+}

@@ -1,0 +1,82 @@
+/* The one file that needs CLP's headers, and so the one that is not in the archive. */
+#include "graph/placer/simplex.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wstrict-prototypes"
+#include <coin/Clp_C_Interface.h>
+#pragma GCC diagnostic pop
+
+/* ClpSolve's numbers, which the C interface does not name. */
+enum { DUAL_SIMPLEX = 0, INTERRUPT_OPTION = 2, LEAVE_SIGINT_ALONE = 1, DEFAULT = -1 };
+
+// clang-format off
+#define EACH_FUNCTION(X) \
+    X(Clp_newModel) X(Clp_deleteModel) X(Clp_setLogLevel) X(Clp_loadProblem) \
+    X(ClpSolve_new) X(ClpSolve_delete) X(ClpSolve_setSolveType) X(ClpSolve_setSpecialOption) \
+    X(Clp_initialSolveWithOptions) X(Clp_isProvenOptimal) X(Clp_status) \
+    X(Clp_getColSolution) X(Clp_objectiveValue)
+// clang-format on
+
+#define DECLARE(name) __typeof__(name) *(name);
+static struct {
+    bool is_loaded;
+    EACH_FUNCTION(DECLARE)
+} clp;
+
+/* CLP brings in the system's BLAS. OpenBLAS would start a thread for
+ * each core, and each retries for ever if it cannot map its buffer. The variable is put back, for
+ * the sake of the commands that we start. */
+static void *open_library(void)
+{
+    static const char name[] = "OPENBLAS_NUM_THREADS";
+    const char *given = getenv(name);
+    char *kept = given ? strdup(given) : NULL;
+    setenv(name, "1", true);
+    void *library = dlopen("libClp.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (kept)
+        setenv(name, kept, true);
+    else
+        unsetenv(name);
+    free(kept);
+    return library;
+}
+
+static bool load(struct as_error *err)
+{
+    if (clp.is_loaded)
+        return true;
+    void *library = open_library();
+#define FIND(name) (clp.name = dlsym(library, #name)) &&
+    clp.is_loaded = library && EACH_FUNCTION(FIND) true;
+    return clp.is_loaded ||
+           as_fail(err, AS_DEVICE, "cannot load CLP, which Debian names coinor-libclp1: %s",
+                   dlerror());
+}
+
+bool as_simplex(const struct as_program *p, double *x, double *objective, struct as_error *err)
+{
+    if (!load(err))
+        return false;
+    Clp_Simplex *model = clp.Clp_newModel();
+    Clp_Solve *how = clp.ClpSolve_new();
+    clp.Clp_setLogLevel(model, 0);
+    clp.Clp_loadProblem(model, p->ncolumns, p->nrows, p->starts, p->rows, p->values, NULL, p->most,
+                        p->costs, p->least, NULL);
+    clp.ClpSolve_setSolveType(how, DUAL_SIMPLEX, DEFAULT);
+    clp.ClpSolve_setSpecialOption(how, INTERRUPT_OPTION, LEAVE_SIGINT_ALONE, DEFAULT);
+    clp.Clp_initialSolveWithOptions(model, how);
+    const bool ok = clp.Clp_isProvenOptimal(model) ||
+                    as_fail(err, AS_TOO_LARGE, "CLP found no optimum, and its status is %d",
+                            clp.Clp_status(model));
+    if (ok) {
+        memcpy(x, clp.Clp_getColSolution(model), (size_t)p->ncolumns * sizeof *x);
+        *objective = clp.Clp_objectiveValue(model);
+    }
+    clp.ClpSolve_delete(how);
+    clp.Clp_deleteModel(model);
+    return ok;
+}

@@ -1,0 +1,82 @@
+/* The devices that a graph is placed on: their memory, their speed, and what a transfer costs. */
+#ifndef AS_GRAPH_SIM_DEVICES_H
+#define AS_GRAPH_SIM_DEVICES_H
+
+#include "core/number.h"
+#include "graph/sim/graph.h"
+#include "cluster/topology.h"
+
+#include <math.h>
+
+enum { AS_MAX_GRAPH_DEVICES = 1024 };
+#define AS_NO_LIMIT AS_MAX_EXACT
+
+/* Sending a tensor takes us_per_byte * bytes + latency_us. */
+struct as_hop {
+    double us_per_byte, latency_us;
+};
+
+struct as_devices {
+    int32_t count, per_host;
+    const int64_t *limits; /* for each device; NULL if there are none */
+    const double *speeds;  /* the same; NULL if all are 1 */
+    struct as_hop hops[AS_LINKS];
+    double cost_factor; /* scales every op's time; it is in the hops already */
+};
+
+/* One host, no limits, and Baechi's link: 5.7 GB/s and 134 us. */
+struct as_devices as_devices_default(int32_t count);
+
+static inline int64_t as_device_limit(const struct as_devices *devices, int32_t device)
+{
+    return devices->limits ? devices->limits[device] : AS_NO_LIMIT;
+}
+
+int64_t as_largest_limit(const struct as_devices *devices);
+/* The first, of equals. */
+int32_t as_fastest_device(const struct as_devices *devices);
+
+/* On a device of speed 1. */
+static inline int64_t as_op_base_us(const struct as_devices *devices, const struct as_op *op)
+{
+    return AS_MAX((int64_t)((double)op->time_us * devices->cost_factor), 1);
+}
+
+static inline int64_t as_scale_us(const struct as_devices *devices, int64_t us, int32_t device)
+{
+    return devices->speeds ? AS_MAX(llrint((double)us / devices->speeds[device]), 1) : us;
+}
+
+static inline int64_t as_op_us(const struct as_devices *devices, const struct as_op *op,
+                               int32_t device)
+{
+    return as_scale_us(devices, as_op_base_us(devices, op), device);
+}
+
+/* Halves round to even. */
+static inline int64_t as_hop_us(const struct as_hop *hop, int64_t bytes)
+{
+    const double sending = hop->us_per_byte * (double)bytes; /* apart, so never a fused sum */
+    return llrint(sending + hop->latency_us);
+}
+
+static inline int as_link_between(const struct as_devices *devices, int32_t a, int32_t b)
+{
+    return devices->per_host >= devices->count || a / devices->per_host == b / devices->per_host
+               ? AS_INTRA
+               : AS_INTER;
+}
+
+/* Of one tensor. */
+static inline int64_t as_transfer_us(const struct as_devices *devices, int64_t bytes, int32_t from,
+                                     int32_t to)
+{
+    return from == to ? 0 : as_hop_us(&devices->hops[as_link_between(devices, from, to)], bytes);
+}
+
+/* As members of a record's "placement". The arrays go in the pool. */
+bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_pool *pool,
+                     struct as_error *err);
+void as_devices_emit(const struct as_devices *devices, struct as_text *members);
+
+#endif

@@ -1,0 +1,101 @@
+/* The forward part of a training graph, and the way back from it. */
+#include "graph/sim/draft.h"
+
+bool as_graph_has_backward(const struct as_graph *graph)
+{
+    for (int32_t v = 0; v < graph->nops; v++)
+        if (graph->ops[v].is_backward)
+            return true;
+    return false;
+}
+
+static void copy_links(const struct as_graph *whole, const int32_t *copy_of, struct as_draft *draft)
+{
+    for (int32_t v = 0; v < whole->nops; v++) {
+        const struct as_op *op = &whole->ops[v];
+        if (op->is_backward)
+            continue;
+        if (op->tied_to != AS_NO_OP)
+            as_draft_tie(draft, copy_of[v], copy_of[op->tied_to]);
+        if (whole->labels[v])
+            as_draft_label(draft, copy_of[v], whole->labels[v]);
+        AS_EACH_OUT (e, whole, v) {
+            const struct as_edge *edge = &whole->edges[e];
+            AS_EACH_CARRIED (c, edge) {
+                const int32_t output = whole->carried[c] - op->first_output;
+                if (!whole->ops[edge->to].is_backward)
+                    as_draft_edge(draft, copy_of[v], copy_of[edge->to],
+                                  output < op->noutputs ? output : AS_ONLY_AFTER);
+            }
+        }
+    }
+}
+
+/* The whole graph's groups may be wider than its labels say. */
+static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
+                        struct as_graph *forward, struct as_pool *scratch, struct as_error *err)
+{
+    int32_t *sets = as_sets_create(forward->nops, NULL, scratch, err);
+    for (int32_t group = 0; sets && group < whole->groups.count; group++) {
+        int32_t first = AS_NO_OP;
+        AS_EACH_MEMBER (m, &whole->groups, group) {
+            const int32_t copy = copy_of[whole->groups.members[m]];
+            if (copy != AS_NO_OP)
+                first = as_sets_join(sets, copy, first == AS_NO_OP ? copy : first);
+        }
+    }
+    return sets && as_groups_from_sets(&forward->groups, sets, forward->nops, &forward->pool, err);
+}
+
+bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err)
+{
+    struct as_draft draft = {0};
+    struct as_pool scratch = {0};
+    int32_t *copy_of;
+    int64_t *sizes;
+    *forward = (struct as_graph){0};
+    bool ok = AS_POOL_NEW(&scratch, copy_of, whole->nops, err) &&
+              AS_POOL_NEW(&scratch, sizes, whole->noutputs, err);
+    for (int32_t t = 0; ok && t < whole->noutputs; t++)
+        sizes[t] = whole->outputs[t].bytes;
+    for (int32_t v = 0; ok && v < whole->nops; v++) {
+        const struct as_op *op = &whole->ops[v];
+        copy_of[v] = op->is_backward
+                         ? AS_NO_OP
+                         : as_draft_op(&draft, *op, sizes + op->first_output, (size_t)op->noutputs);
+    }
+    if (ok)
+        copy_links(whole, copy_of, &draft);
+    ok = ok && (as_draft_finish(&draft, forward, err) || as_fail_at(err, "without backward ops")) &&
+         copy_groups(whole, copy_of, forward, &scratch, err);
+    as_pool_clear(&scratch);
+    return ok;
+}
+
+static void settle(const struct as_groups *groups, int32_t op, int32_t device, int32_t *device_of)
+{
+    AS_EACH_MEMBER (m, groups, groups->of[op])
+        device_of[groups->members[m]] = device;
+}
+
+void as_graph_follow(const struct as_graph *g, const int32_t *forward_device_of, int32_t *device_of)
+{
+    enum { NOWHERE = -1 };
+    for (int32_t v = 0; v < g->nops; v++)
+        device_of[v] = NOWHERE;
+    for (int32_t v = 0, copy = 0; v < g->nops; copy += !g->ops[v++].is_backward)
+        if (!g->ops[v].is_backward && device_of[v] == NOWHERE)
+            settle(&g->groups, v, forward_device_of[copy], device_of);
+    for (int32_t rank = 0; rank < g->nops; rank++) {
+        const int32_t v = g->order[rank];
+        AS_EACH_IN (i, g, v)
+            if (device_of[v] == NOWHERE && device_of[g->edges[g->in_edges[i]].from] != NOWHERE)
+                settle(&g->groups, v, device_of[g->edges[g->in_edges[i]].from], device_of);
+    }
+    for (int32_t rank = g->nops; rank-- > 0;) {
+        const int32_t v = g->order[rank];
+        if (device_of[v] == NOWHERE)
+            settle(&g->groups, v, as_successors(g, v) ? device_of[g->edges[g->out_start[v]].to] : 0,
+                   device_of);
+    }
+}

@@ -1,0 +1,37 @@
+/* Partitions of a graph's ops into groups that each lie on one device. */
+#ifndef AS_GRAPH_SIM_GROUPS_H
+#define AS_GRAPH_SIM_GROUPS_H
+
+#include "core/alloc.h"
+
+/* Groups are numbered in the order of their first ops, and list their members in order. */
+struct as_groups {
+    int32_t count;
+    int32_t *of; /* for each op */
+    int32_t *start, *members;
+};
+
+#define AS_EACH_MEMBER(m, groups, group)                                                           \
+    for (int32_t m = (groups)->start[group]; (m) < (groups)->start[(group) + 1]; (m)++)
+
+static inline int32_t as_group_size(const struct as_groups *groups, int32_t group)
+{
+    return groups->start[group + 1] - groups->start[group];
+}
+
+/* Disjoint sets, as an array of parents. They start as the groups of `from`, or with NULL, alone.
+ * A set's root is its least member. */
+int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_pool *pool,
+                        struct as_error *err);
+int32_t as_sets_find(int32_t *sets, int32_t item);
+int32_t as_sets_join(int32_t *sets, int32_t a, int32_t b); /* returns the root */
+
+/* The groups go in the pool. */
+bool as_groups_from_sets(struct as_groups *groups, int32_t *sets, int32_t count,
+                         struct as_pool *pool, struct as_error *err);
+
+/* For groups in an order of the caller's own: fills in the rest from `count` and `of`. */
+bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_pool *pool,
+                            struct as_error *err);
+
+#endif

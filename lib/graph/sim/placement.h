@@ -1,0 +1,24 @@
+/* A graph with a device for each op, as a record holds it. */
+#ifndef AS_GRAPH_SIM_PLACEMENT_H
+#define AS_GRAPH_SIM_PLACEMENT_H
+
+#include "graph/sim/simulation.h"
+
+struct as_placement {
+    struct as_graph graph;
+    struct as_devices devices;
+    int32_t *device_of;
+    const char *alg, *label;     /* borrowed from the record; "given" if it has neither */
+    enum as_simulator simulator; /* that it was made under */
+};
+
+/* Reads the graph too, and refuses a placement that divides a group. Free it after a failure too.
+ */
+bool as_placement_read(struct as_placement *placement, const cJSON *record, struct as_error *err);
+void as_placement_free(struct as_placement *placement);
+
+/* The members that describe the devices, and "devices". */
+void as_placement_emit(const struct as_graph *graph, const struct as_devices *devices,
+                       const int32_t *device_of, struct as_text *members);
+
+#endif

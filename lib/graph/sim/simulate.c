@@ -1,0 +1,107 @@
+#include "graph/sim/simulate.h"
+
+#include "core/emit.h"
+#include "core/stage.h"
+#include "graph/sim/chrome_trace.h"
+#include "graph/sim/placement.h"
+
+#include <string.h>
+
+struct simulating {
+    const struct as_simulate_options *options;
+    struct as_chrome_trace trace;
+};
+
+void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
+                        struct as_text *out)
+{
+    const size_t ndevices = (size_t)sim->devices->count;
+    int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES];
+    const int64_t stage_us = as_simulation_busy(sim, device_of, compute_us, channel_us);
+    double bytes = 0; /* copies to many devices could overflow an integer */
+    for (int32_t i = 0; i < sim->ntransfers; i++)
+        bytes += (double)sim->graph->outputs[sim->transfers[i].output].bytes;
+    as_emit_string(out, "simulator", as_simulator_names[sim->simulator]);
+    as_emit_int(out, "step_us", sim->step_us);
+    as_emit_ints(out, "peak_bytes", sim->peak_bytes, ndevices);
+    as_emit_int(out, "lower_bound_us", sim->lower_bound_us);
+    as_emit_int(out, "critical_path_us", sim->critical_path_us);
+    as_emit_int(out, "work_per_device_us", sim->work_per_device_us);
+    as_emit_ints(out, "compute_us", compute_us, ndevices);
+    as_emit_ints(out, "channel_us", channel_us, ndevices);
+    as_emit_int(out, "stage_us", stage_us);
+    as_emit_int(out, "transfers", sim->ntransfers);
+    as_emit_real(out, "transfer_bytes", bytes);
+    as_emit_bool(out, "fits", as_simulation_excess(sim) == 0);
+}
+
+static void warn(const struct as_stage *stage, const struct as_record *record,
+                 const struct as_placement *p, const struct as_simulation *sim)
+{
+    const char *made_under = as_simulator_names[p->simulator];
+    struct as_error why;
+    if (p->simulator != sim->simulator &&
+        as_json_get(as_json_get(record->json, "placement"), "simulator"))
+        as_notice(stage->observer,
+                  "a placement made under the %s simulator is simulated under %s, which counts "
+                  "memory otherwise; --simulator %s gives the placer's figures",
+                  made_under, as_simulator_names[sim->simulator], made_under);
+    if (!as_simulation_fits(sim, p->device_of, &why))
+        as_notice(stage->observer, "%s:%" PRId64 ": %s does not fit: %s", stage->input.name,
+                  record->line, p->label, why.message);
+}
+
+static bool add_to_trace(struct as_chrome_trace *trace, const struct as_record *record,
+                         const struct as_placement *p, struct as_simulation *sim,
+                         struct as_error *err)
+{
+    const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
+    const char *title = as_pool_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
+    return title && as_chrome_trace_add(trace, title, sim, p->device_of, err);
+}
+
+static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                   struct as_error *err)
+{
+    struct simulating *s = context;
+    struct as_placement p;
+    struct as_simulation sim = {0};
+    struct as_text members = {0};
+    struct as_error why;
+    bool ok = true;
+    if (as_placement_read(&p, record->json, &why) &&
+        as_simulation_create(&sim, &p.graph, &p.devices, (enum as_simulator)s->options->simulator,
+                             &why) &&
+        (!s->options->trace || as_simulation_keep_levels(&sim, &why))) {
+        as_simulate(&sim, p.device_of);
+        warn(stage, record, &p, &sim);
+        as_simulation_emit(&sim, p.device_of, &members);
+        as_record_set_members(record, "simulated", &members);
+        ok = !s->options->trace || add_to_trace(&s->trace, record, &p, &sim, err);
+    } else {
+        as_stage_fail(stage, record, &why, NULL);
+    }
+    as_text_free(&members);
+    as_simulation_free(&sim);
+    as_placement_free(&p);
+    return ok && as_record_write(record, out, err);
+}
+
+bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
+                        const struct as_observer *observer, int64_t *failures, struct as_error *err)
+{
+    static const char *const clears[] = {"simulated", NULL}, *const redoes[] = {"simulate", NULL};
+    struct as_stage stage = {"simulate", clears, redoes, observer};
+    struct simulating s = {options};
+    const char *trace = options->trace;
+    if (trace && strcmp(trace, "-") == 0)
+        return as_fail(err, AS_USAGE, "--trace needs a file; standard output is for the records");
+    if (trace && as_path_same(trace, options->input))
+        return as_fail(err, AS_USAGE, "--trace %s would replace the input", trace);
+    const bool ok = (!trace || as_chrome_trace_create(&s.trace, trace, err)) &&
+                    as_stage_run(&stage, options->input, answer, &s, out, err) &&
+                    (!trace || as_chrome_trace_commit(&s.trace, err));
+    *failures = stage.failures;
+    as_chrome_trace_discard(&s.trace);
+    return ok;
+}

@@ -1,0 +1,84 @@
+#include "graph/sim/schedule.h"
+
+const char *const as_simulator_names[] = {"clock", "baechi", NULL};
+
+bool as_simulation_create(struct as_simulation *sim, const struct as_graph *graph,
+                          const struct as_devices *devices, enum as_simulator simulator,
+                          struct as_error *err)
+{
+    *sim = (struct as_simulation){graph, devices, simulator};
+    return as_schedule_prepare(sim, err) && as_memory_prepare(sim, err);
+}
+
+void as_simulation_free(struct as_simulation *sim)
+{
+    as_pool_clear(&sim->pool);
+}
+
+void as_simulate(struct as_simulation *sim, const int32_t *device_of)
+{
+    as_simulate_time(sim, device_of, INT64_MAX);
+    as_simulate_memory(sim, device_of);
+}
+
+int64_t as_simulation_busy(const struct as_simulation *sim, const int32_t *device_of,
+                           int64_t *compute_us, int64_t *channel_us)
+{
+    int64_t most = 0;
+    for (int32_t d = 0; d < sim->devices->count; d++)
+        compute_us[d] = channel_us[d] = 0;
+    for (int32_t v = 0; v < sim->graph->nops; v++)
+        compute_us[device_of[v]] += sim->end_us[v] - sim->start_us[v];
+    for (const struct as_shipment *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+        channel_us[t->from] += t->time_us;
+        channel_us[t->to] += t->time_us;
+    }
+    for (int32_t d = 0; d < sim->devices->count; d++)
+        most = AS_MAX(most, AS_MAX(compute_us[d], channel_us[d]));
+    return most;
+}
+
+static int64_t excess_on(const struct as_simulation *sim, int32_t device)
+{
+    return AS_MAX(sim->peak_bytes[device] - as_device_limit(sim->devices, device), 0);
+}
+
+int64_t as_simulation_excess(const struct as_simulation *sim)
+{
+    int64_t excess = 0;
+    for (int32_t d = 0; d < sim->devices->count; d++)
+        excess = AS_MIN(excess + excess_on(sim, d), INT64_MAX / 2);
+    return excess;
+}
+
+/* The op that runs at the device's peak, or else the next to run there, or else the last. */
+static int32_t op_at_peak(const struct as_simulation *sim, const int32_t *device_of, int32_t device)
+{
+    int32_t found = 0;
+    for (int32_t i = 0; i < sim->graph->nops; i++)
+        if (device_of[sim->sequence[i]] == device &&
+            sim->end_us[found = sim->sequence[i]] > sim->peak_us[device])
+            break;
+    return found;
+}
+
+bool as_simulation_fits(const struct as_simulation *sim, const int32_t *device_of,
+                        struct as_error *err)
+{
+    enum { SHOWN = 4 };
+    struct as_text text = {0};
+    int32_t over = 0;
+    for (int32_t d = 0; d < sim->devices->count; d++)
+        if (excess_on(sim, d) > 0 && over++ < SHOWN)
+            as_text_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its %s",
+                           over > 1 ? "; " : "", d, as_bytes((double)sim->peak_bytes[d]).text,
+                           sim->graph->ops[op_at_peak(sim, device_of, d)].name,
+                           as_bytes((double)excess_on(sim, d)).text,
+                           as_bytes((double)as_device_limit(sim->devices, d)).text);
+    if (over > SHOWN)
+        as_text_printf(&text, "; %d more overflow too", over - SHOWN);
+    if (over > 0)
+        as_error_set(err, AS_NO_FIT, "%s", as_text_string(&text));
+    as_text_free(&text);
+    return over == 0;
+}

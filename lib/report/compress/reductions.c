@@ -1,0 +1,114 @@
+#include "report/compress/reductions.h"
+
+#include "core/random.h"
+#include "core/record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const struct as_reduction_kind as_reduction_kinds[] = {
+    [AS_REDUCTION_ELEMENTS] = {"elements", "elements"},
+    [AS_REDUCTION_KEPT] = {"kept", "kept"},
+    [AS_REDUCTION_SENT] = {"sent", "sent"},
+    [AS_REDUCTION_BYTES] = {"bytes", "bytes"},
+    [AS_REDUCTION_INDEX_BYTES] = {"index_bytes", "index bytes"},
+    [AS_REDUCTION_VALUE_BYTES] = {"value_bytes", "value bytes"},
+    [AS_REDUCTION_VOLUME] = {"relative_volume", "relative volume"},
+    [AS_REDUCTION_INDEX_BITS] = {"bits_per_index", "bits/index"},
+    [AS_REDUCTION_VALUE_BITS] = {"bits_per_value", "bits/value"},
+    [AS_REDUCTION_ERROR] = {"relative_error", "relative error"},
+    [AS_REDUCTION_KEPT_ERROR] = {"kept_error", "kept error"},
+    [AS_REDUCTION_SELECT_MS] = {"select_ms", "select ms"},
+    [AS_REDUCTION_ENCODE_MS] = {"encode_ms", "encode ms"},
+    [AS_REDUCTION_DECODE_MS] = {"decode_ms", "decode ms"},
+    [AS_REDUCTION_EXCHANGE_MS] = {"exchange_ms", "exchange ms"},
+    [AS_REDUCTION_DENSE_MS] = {"dense_ms", "dense ms"},
+    [AS_REDUCTION_SPEEDUP] = {"speedup", "speed-up"},
+    [AS_REDUCTION_BREAK_EVEN] = {"break_even_bytes_per_second", "pays below"},
+};
+
+bool as_is_reduction(const cJSON *record)
+{
+    return as_json_says(record, "kind", "reduce") ||
+           as_json_says(as_json_get(record, "error"), "stage", "reduce");
+}
+
+static bool read_figures(struct as_reduced_tensor *r, const cJSON *object, int begin, int end,
+                         struct as_error *err)
+{
+    for (int f = begin; f < end; f++) {
+        const bool is_ratio = f >= AS_REDUCTION_VOLUME && f < AS_REDUCTION_SELECT_MS;
+        if (!as_read_real(object, as_reduction_kinds[f].key, is_ratio ? AS_MOST_RATIO : 1e19,
+                          &r->figures[f], err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_reduction(struct as_reduced_tensor *r, const cJSON *record, struct as_pool *pool,
+                           struct as_error *err)
+{
+    const cJSON *error = as_json_get(record, "error"), *times;
+    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
+        !(error
+              ? as_read_text(error, "message", pool, &r->failure, err)
+              : as_json_require(record, "label", err) && as_json_require(record, "elements", err) &&
+                    as_json_require(record, "bytes", err)) ||
+        !as_read_text(record, "file", pool, &r->file, err) ||
+        !as_read_text(record, "tensor", pool, &r->tensor, err) ||
+        !as_read_text(record, "label", pool, &r->label, err) ||
+        !read_figures(r, error ? NULL : record, 0, AS_REDUCTION_SELECT_MS, err) ||
+        !as_read_times(error ? NULL : record, &r->timing, &times, err))
+        return false;
+    return (read_figures(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_FIGURES, err) &&
+            as_read_text(times, "hardware", pool, &r->hardware, err) &&
+            as_read_text(times, "backend", pool, &r->backend, err) &&
+            as_read_text(times, "carrier", pool, &r->carrier, err) &&
+            as_read_count(times, "ranks", &r->ranks, err) &&
+            as_json_bool(times, "shared_cores", &r->shares_cores, err)) ||
+           as_fail_at(err, "%s", as_timing_names[r->timing]);
+}
+
+bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err)
+{
+    struct as_reduced_tensor r = {0};
+    struct as_reduced_tensor *items =
+        read_reduction(&r, record, &list->pool, err)
+            ? as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err)
+            : NULL;
+    if (!items)
+        return false;
+    list->items = items;
+    const uint64_t file = as_hash_string(0, r.file);
+    if (!as_index_put(&list->files, file, &r.file_number, err) ||
+        !as_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
+        return false;
+    r.arrival = list->count;
+    items[list->count++] = r;
+    return true;
+}
+
+static int by_place(const void *first, const void *second)
+{
+    const struct as_reduced_tensor *a = first, *b = second;
+    if (a->file_number != b->file_number)
+        return a->file_number < b->file_number ? -1 : 1;
+    if (a->tensor_number != b->tensor_number)
+        return a->tensor_number < b->tensor_number ? -1 : 1;
+    return (a->arrival > b->arrival) - (a->arrival < b->arrival);
+}
+
+void as_reductions_sort(struct as_reduction_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, by_place);
+}
+
+void as_reductions_free(struct as_reduction_list *list)
+{
+    free(list->items);
+    as_index_free(&list->files);
+    as_index_free(&list->tensors);
+    as_pool_clear(&list->pool);
+    *list = (struct as_reduction_list){0};
+}

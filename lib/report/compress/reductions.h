@@ -1,0 +1,63 @@
+/* as-reduce's records: one for each tensor and compression. */
+#ifndef AS_REPORT_COMPRESS_REDUCTIONS_H
+#define AS_REPORT_COMPRESS_REDUCTIONS_H
+
+#include "core/index.h"
+#include "report/render/members.h"
+
+enum as_reduction_figure {
+    AS_REDUCTION_ELEMENTS, /* counts, */
+    AS_REDUCTION_KEPT,
+    AS_REDUCTION_SENT,
+    AS_REDUCTION_BYTES,
+    AS_REDUCTION_INDEX_BYTES,
+    AS_REDUCTION_VALUE_BYTES,
+    AS_REDUCTION_VOLUME, /* ratios, */
+    AS_REDUCTION_INDEX_BITS,
+    AS_REDUCTION_VALUE_BITS,
+    AS_REDUCTION_ERROR,
+    AS_REDUCTION_KEPT_ERROR,
+    AS_REDUCTION_SELECT_MS, /* and what stands among the times */
+    AS_REDUCTION_ENCODE_MS,
+    AS_REDUCTION_DECODE_MS,
+    AS_REDUCTION_EXCHANGE_MS,
+    AS_REDUCTION_DENSE_MS,
+    AS_REDUCTION_SPEEDUP,
+    AS_REDUCTION_BREAK_EVEN,
+    AS_REDUCTION_FIGURES,
+};
+
+struct as_reduction_kind {
+    const char *key, *name; /* in records, and for people */
+};
+extern const struct as_reduction_kind as_reduction_kinds[AS_REDUCTION_FIGURES];
+
+/* What a record does not say is empty, negative or NaN. */
+struct as_reduced_tensor {
+    const char *file, *tensor, *label;
+    const char *failure; /* the error's message, or NULL */
+    enum as_run_timing timing;
+    const char *hardware, *backend, *carrier;
+    int64_t ranks;
+    bool shares_cores;
+    double figures[AS_REDUCTION_FIGURES];
+    uint32_t file_number, tensor_number; /* by first appearance */
+    size_t arrival;
+};
+
+/* Zeroed, the list is empty. */
+struct as_reduction_list {
+    struct as_reduced_tensor *items;
+    size_t count, capacity;
+    struct as_index files, tensors;
+    struct as_pool pool;
+};
+
+bool as_is_reduction(const cJSON *record);
+bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err);
+/* Brings a file's records together, and among them a tensor's, each in the order of first
+ * appearance. */
+void as_reductions_sort(struct as_reduction_list *list);
+void as_reductions_free(struct as_reduction_list *list);
+
+#endif

@@ -1,0 +1,256 @@
+/* Training runs under different compressions, side by side. */
+#include "report/compress/compression.h"
+#include "report/render.h"
+#include "report/train/run_wording.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_TENSORS_SHOWN = 10 };
+
+bool as_any_compressed(const struct as_run_list *runs)
+{
+    for (size_t i = 0; i < runs->count; i++)
+        if (*runs->items[i].setup.compression)
+            return true;
+    return false;
+}
+
+/* The runs of one model and data. */
+struct group {
+    const struct as_run **runs;
+    size_t count;
+    const struct as_run *dense; /* the first; or NULL */
+};
+
+static bool same_subject(const struct as_run_setup *a, const struct as_run_setup *b)
+{
+    return !a->is_dry && !b->is_dry && strcmp(a->model, b->model) == 0 &&
+           strcmp(a->source, b->source) == 0 && strcmp(a->data, b->data) == 0 &&
+           a->parameters == b->parameters && a->samples == b->samples;
+}
+
+static bool same_work(const struct as_run_setup *a, const struct as_run_setup *b)
+{
+    return a->ranks == b->ranks && a->batch == b->batch;
+}
+
+/* The group's first metric; or else its held-out loss; or else its training loss. */
+static enum as_run_score quality_of(const struct group *group)
+{
+    enum as_run_score loss = AS_SCORE_LOSS;
+    for (enum as_run_score s = 0; s < AS_SCORES; s++) {
+        for (size_t i = 0; i < group->count; i++) {
+            if (as_score_kinds[s].best_key && !isnan(as_run_best(group->runs[i], s)))
+                return s;
+            if (s == AS_SCORE_VALID_LOSS && !isnan(as_run_final(group->runs[i], s)))
+                loss = s;
+        }
+    }
+    return loss;
+}
+
+static double quality(const struct as_run *run, enum as_run_score score)
+{
+    return !run                             ? NAN
+           : as_score_kinds[score].best_key ? as_run_best(run, score)
+                                            : as_run_final(run, score);
+}
+
+static void note_differences(const struct group *group, struct as_text *out)
+{
+    const struct as_run *first = group->runs[0];
+    bool is_even = true;
+    for (size_t i = 1; i < group->count; i++)
+        is_even &= same_work(&first->setup, &group->runs[i]->setup) &&
+                   as_run_reached(first) == as_run_reached(group->runs[i]);
+    if (!is_even)
+        as_text_puts(out, "These runs differ in their ranks, batch or iterations, and not only in "
+                          "compression.\n");
+}
+
+static void add_qualities(const struct group *group, struct as_sheet sheet)
+{
+    const enum as_run_score score = quality_of(group);
+    char name[32];
+    snprintf(name, sizeof name, "%s %s", as_score_kinds[score].best_key ? "best" : "last",
+             as_score_kinds[score].name);
+    struct as_scatter scatter = {name, .dense = quality(group->dense, score)};
+    struct as_grid grid = {0};
+    struct as_text words = {0};
+    as_grid_add(&grid, "run");
+    as_grid_add(&grid, "relative volume");
+    as_grid_add(&grid, name);
+    if (group->dense)
+        as_grid_add(&grid, "against dense");
+    as_grid_end_headings(&grid);
+    for (size_t i = 0; i < group->count; i++) {
+        const struct as_run *run = group->runs[i];
+        as_grid_add(&grid, run->label);
+        as_grid_add(&grid, as_share(as_run_volume(run)).text);
+        as_grid_add(&grid, as_fine_figure(quality(run, score)).text);
+        if (group->dense)
+            as_grid_add(&grid, as_difference(
+                                   run == group->dense ? NAN : quality(run, score) - scatter.dense)
+                                   .text);
+        as_scatter_add(&scatter, run->label, as_run_volume(run), quality(run, score));
+    }
+    as_sheet_scatter(sheet, &scatter);
+    as_sheet_grid(sheet, &grid);
+    note_differences(group, &words);
+    as_sheet_notes(sheet, &words);
+}
+
+/* Over the first dense run that did the same work on the same hardware, and was timed alike. */
+static double speedup_of(const struct group *group, const struct as_run *run)
+{
+    const double seconds = as_tally_mean(&run->coding.steps, AS_TIME_STEP);
+    for (size_t i = 0; i < group->count; i++) {
+        const struct as_run *dense = group->runs[i];
+        if (dense->setup.is_dense && dense->coding.steps.timing == run->coding.steps.timing &&
+            same_work(&dense->setup, &run->setup) &&
+            strcmp(dense->setup.hardware, run->setup.hardware) == 0)
+            return seconds >= 1e-9 ? as_tally_mean(&dense->coding.steps, AS_TIME_STEP) / seconds
+                                   : NAN;
+    }
+    return NAN;
+}
+
+static void add_steps(const struct group *group, enum as_run_timing timing, struct as_sheet sheet)
+{
+    static const char *const headings[] = {
+        "step ms",        "exchange ms",         "of it, coding ms",
+        "computation ms", "speed-up over dense", NULL};
+    struct as_grid grid = {0};
+    for (size_t i = 0; i < group->count; i++) {
+        const struct as_run *run = group->runs[i];
+        if (run->coding.steps.timing != timing)
+            continue;
+        if (grid.count == 0) {
+            as_grid_add_pair(&grid, as_timing_names[timing], "means");
+            as_grid_add_all(&grid, headings);
+            as_grid_end_headings(&grid);
+        }
+        as_grid_add(&grid, run->label);
+        for (int part = 0; part < AS_TIME_PARTS; part++)
+            as_grid_add(&grid, as_figure(1000 * as_tally_mean(&run->coding.steps, part)).text);
+        as_grid_add(&grid, as_figure(speedup_of(group, run)).text);
+    }
+    as_sheet_grid(sheet, &grid);
+}
+
+static void add_codec_headings(const char *what, enum as_run_timing timing, struct as_grid *grid)
+{
+    static const char *const headings[] = {"elements", "kept", "index volume", "value volume",
+                                           NULL};
+    as_grid_add(grid, what);
+    as_grid_add_all(grid, headings);
+    as_grid_add_pair(grid, as_timing_names[timing], "encode ms");
+    as_grid_add(grid, "decode ms");
+    as_grid_end_headings(grid);
+}
+
+/* Several tensors as one: their volumes are weighed by their elements, and all else is added. */
+static void add_codec_row(const char *label, const struct as_coded_tensor *tensors, size_t count,
+                          struct as_grid *grid)
+{
+    double elements = 0, sums[AS_CODEC_FIGURES] = {0};
+    for (const struct as_coded_tensor *t = tensors; t < tensors + count; t++) {
+        elements += (double)t->elements;
+        for (int f = 0; f < AS_CODEC_FIGURES; f++) {
+            const bool is_volume = f == AS_CODEC_INDEX_VOLUME || f == AS_CODEC_VALUE_VOLUME;
+            sums[f] += as_tally_mean(&t->tally, f) * (is_volume ? (double)t->elements : 1);
+        }
+    }
+    as_grid_add(grid, label);
+    as_grid_add(grid, as_real(elements).text);
+    as_grid_add(grid, isnan(sums[AS_CODEC_KEPT]) ? "-" : as_real(round(sums[AS_CODEC_KEPT])).text);
+    as_grid_add(grid, as_share(sums[AS_CODEC_INDEX_VOLUME] / elements).text);
+    as_grid_add(grid, as_share(sums[AS_CODEC_VALUE_VOLUME] / elements).text);
+    as_grid_add(grid, as_figure(sums[AS_CODEC_ENCODE_MS]).text);
+    as_grid_add(grid, as_figure(sums[AS_CODEC_DECODE_MS]).text);
+}
+
+static void add_codecs(const struct group *group, enum as_run_timing timing, struct as_sheet sheet)
+{
+    struct as_grid grid = {0};
+    for (size_t i = 0; i < group->count; i++) {
+        const struct as_coding_log *log = &group->runs[i]->coding;
+        if (log->count == 0 || log->tensors[0].tally.timing != timing)
+            continue;
+        if (grid.count == 0)
+            add_codec_headings("a step's coded tensors", timing, &grid);
+        add_codec_row(group->runs[i]->label, log->tensors, log->count, &grid);
+    }
+    as_sheet_grid(sheet, &grid);
+}
+
+static bool is_among_largest(const struct as_coding_log *log, size_t i)
+{
+    size_t ahead = 0;
+    for (size_t other = 0; other < log->count && ahead < MOST_TENSORS_SHOWN; other++)
+        ahead += log->tensors[other].elements + (other < i) > log->tensors[i].elements;
+    return ahead < MOST_TENSORS_SHOWN;
+}
+
+void as_coded_tensors_grid(const struct as_run *run, struct as_grid *grid)
+{
+    const struct as_coding_log *log = &run->coding;
+    if (log->count == 0)
+        return;
+    add_codec_headings(log->count > MOST_TENSORS_SHOWN ? "largest coded tensors" : "coded tensor",
+                       log->tensors[0].tally.timing, grid);
+    for (size_t i = 0; i < log->count; i++)
+        if (is_among_largest(log, i))
+            add_codec_row(log->tensors[i].name, &log->tensors[i], 1, grid);
+}
+
+static void render_group(const struct group *group, struct as_sheet sheet)
+{
+    struct as_text words = {0};
+    bool is_compressed = false, is_timed = false, shares_cores = false;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct as_run *run = group->runs[i];
+        const bool has_times = run->coding.steps.count > 0 || run->coding.count > 0;
+        is_compressed |= *run->setup.compression != '\0';
+        is_timed |= has_times;
+        shares_cores |= has_times && run->setup.shares_cores;
+    }
+    if (!is_compressed && !is_timed)
+        return;
+    as_text_puts(&words, "Gradient exchange");
+    as_run_subject(group->runs[0], &words);
+    as_sheet_title(sheet, &words);
+    if (is_compressed)
+        add_qualities(group, sheet);
+    for (enum as_run_timing timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
+        add_steps(group, timing, sheet);
+    for (enum as_run_timing timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
+        add_codecs(group, timing, sheet);
+    as_text_puts(&words, shares_cores ? AS_SHARED_CORES_NOTE : "");
+    as_sheet_notes(sheet, &words);
+}
+
+void as_render_tradeoffs(const struct as_run_list *runs, struct as_sheet sheet)
+{
+    struct as_error err;
+    const struct as_run **members;
+    if (!AS_NEW(members, runs->count, &err)) {
+        sheet.out->failed = true;
+        return;
+    }
+    for (const struct as_run *first = runs->items; first < runs->items + runs->count; first++) {
+        struct group group = {members};
+        for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
+            if (!same_subject(&first->setup, &run->setup))
+                continue;
+            if (run < first)
+                break;
+            members[group.count++] = run;
+            group.dense = !group.dense && run->setup.is_dense ? run : group.dense;
+        }
+        render_group(&group, sheet);
+    }
+    free(members);
+}

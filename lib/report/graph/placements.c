@@ -1,0 +1,342 @@
+#include "report/graph/placements.h"
+
+#include "core/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Graphs. */
+
+static uint64_t content_of(const struct as_graph *g, const char *name)
+{
+    uint64_t hash = as_hash_string(0, name);
+    for (int32_t v = 0; v < g->nops; v++) {
+        const struct as_op *op = &g->ops[v];
+        const int64_t facts[] = {op->time_us,  op->temp,    op->persistent, op->held,
+                                 op->noutputs, op->tied_to, g->groups.of[v]};
+        hash = as_hash(hash, as_hash_bytes(facts, sizeof facts));
+    }
+    for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
+        AS_EACH_CARRIED (c, edge) {
+            const int64_t facts[] = {g->carried[c], edge->to, g->outputs[g->carried[c]].bytes};
+            hash = as_hash(hash, as_hash_bytes(facts, sizeof facts));
+        }
+    return hash;
+}
+
+static bool size_up(struct as_graph_outline *outline, const struct as_graph *g,
+                    struct as_error *err)
+{
+    const struct as_devices one = as_devices_default(1);
+    struct as_simulation sim;
+    int32_t *device_of;
+    outline->nops = g->nops;
+    outline->nedges = g->nedges;
+    outline->ngroups = g->groups.count;
+    for (int32_t v = 0; v < g->nops; v++) {
+        outline->persistent_bytes += (double)g->ops[v].persistent;
+        outline->output_bytes += (double)g->ops[v].held;
+    }
+    const bool ok = as_simulation_create(&sim, g, &one, AS_SIMULATOR_CLOCK, err) &&
+                    AS_POOL_NEW(&sim.pool, device_of, g->nops, err);
+    if (ok) {
+        as_simulate(&sim, device_of);
+        outline->critical_path_us = sim.critical_path_us;
+        outline->one_device_us = sim.step_us;
+        outline->one_device_peak = sim.peak_bytes[0];
+    }
+    as_simulation_free(&sim);
+    return ok;
+}
+
+/* Finds the graph's outline, or adds one. */
+static bool find_graph(struct as_placed_list *list, const struct as_graph *g, const cJSON *record,
+                       uint32_t *position, struct as_error *err)
+{
+    struct as_pool *pool = &list->pool;
+    struct as_graph_outline outline = {0}, *all;
+    const char *name = "unnamed";
+    if (!as_json_string(record, "name", &name, err))
+        return false;
+    const uint64_t content = content_of(g, name);
+    if (as_index_get(&list->contents, content, position))
+        return true;
+    if (!as_read_text(record, "source", pool, &outline.source, err) ||
+        !as_read_text(record, "costs", pool, &outline.costs, err) ||
+        !as_read_text(record, "hardware", pool, &outline.hardware, err) ||
+        !as_read_count(record, "batch_size", &outline.batch_size, err) ||
+        !size_up(&outline, g, err) ||
+        !(outline.name = as_pool_copy(pool, name, strlen(name), err)) ||
+        !(all = as_grow(list->graphs, &list->graphs_room, list->ngraphs + 1, sizeof *all, err)))
+        return false;
+    list->graphs = all;
+    if (!as_index_put(&list->contents, content, position, err))
+        return false;
+    all[list->ngraphs++] = outline;
+    return true;
+}
+
+/* Settings. */
+
+static void word_hop(const struct as_hop *hop, struct as_text *out)
+{
+    as_text_printf(out, "%g us", hop->latency_us);
+    if (hop->us_per_byte > 0)
+        as_text_printf(out, " plus its bytes at %.3g GB/s", 1e-3 / hop->us_per_byte);
+}
+
+static void word_links(const struct as_devices *devices, struct as_text *out)
+{
+    as_text_puts(out, "A transfer takes ");
+    word_hop(&devices->hops[AS_INTRA], out);
+    if (devices->per_host < devices->count) {
+        as_text_printf(out, " within a host of %d, and ", devices->per_host);
+        word_hop(&devices->hops[AS_INTER], out);
+        as_text_puts(out, " between hosts");
+    }
+    for (int32_t d = 0; devices->speeds && d < devices->count; d++)
+        as_text_printf(out, "%s %g", d > 0 ? "," : "; the devices' speeds are", devices->speeds[d]);
+    if (devices->cost_factor != 1)
+        as_text_printf(out, "; the ops' times are multiplied by %g", devices->cost_factor);
+    as_text_putc(out, '.');
+}
+
+static uint64_t links_key(const struct as_devices *devices)
+{
+    const size_t count = devices->speeds ? (size_t)devices->count : 0;
+    uint64_t hash = as_hash_real((uint64_t)devices->per_host, devices->cost_factor);
+    for (int l = 0; l < AS_LINKS; l++)
+        hash = as_hash_real(as_hash_real(hash, devices->hops[l].us_per_byte),
+                            devices->hops[l].latency_us);
+    for (size_t d = 0; d < count; d++)
+        hash = as_hash_real(hash, devices->speeds[d]);
+    return hash;
+}
+
+/* From a placement, or from the error that stands in its place. */
+static bool identify(struct as_placed *p, const cJSON *attempt, struct as_pool *pool,
+                     struct as_error *err)
+{
+    struct as_graph_setting *s = &p->setting;
+    struct as_devices devices;
+    struct as_text links = {0};
+    int simulator = AS_SIMULATOR_CLOCK;
+    if (!as_devices_read(&devices, attempt, pool, err) ||
+        !as_json_choice(attempt, "simulator", as_simulator_names, &simulator, err) ||
+        !as_read_text(attempt, "alg", pool, &p->alg, err) ||
+        !as_read_text(attempt, "label", pool, &p->label, err) ||
+        !as_read_text(attempt, "grouper", pool, &p->grouper, err) ||
+        !as_read_text(attempt, "method", pool, &p->method, err))
+        return false;
+    p->label = *p->label ? p->label : *p->alg ? p->alg : "given";
+    p->made_under = (enum as_simulator)simulator;
+    *s = (struct as_graph_setting){devices.count, devices.limits, p->made_under};
+    if (devices.limits)
+        s->limits_key = as_hash_bytes(devices.limits, (size_t)devices.count * sizeof(int64_t));
+    s->links_key = links_key(&devices);
+    word_links(&devices, &links);
+    s->links = as_text_ok(&links, err) ? as_pool_copy(pool, links.data, links.length, err) : NULL;
+    as_text_free(&links);
+    return s->links != NULL;
+}
+
+/* Steps. */
+
+static void set_peaks(struct as_graph_step *step, const int64_t *peaks,
+                      const struct as_graph_setting *setting)
+{
+    step->peaks = peaks;
+    step->fits = true;
+    for (int32_t d = 0; d < setting->ndevices; d++) {
+        step->peak = AS_MAX(step->peak, peaks[d]);
+        step->fits &= !setting->limits || peaks[d] <= setting->limits[d];
+    }
+}
+
+static bool read_step(struct as_graph_step *step, const cJSON *json,
+                      const struct as_graph_setting *setting, struct as_pool *pool,
+                      struct as_error *err)
+{
+    const cJSON *list = NULL;
+    bool out_of_memory = false;
+    int64_t *peaks;
+    if (!as_json_is_object(json, "it", err) ||
+        !as_read_real(json, "step_us", AS_MAX_EXACT, &step->us, err) ||
+        !as_json_bool(json, "out_of_memory", &out_of_memory, err))
+        return false;
+    if (out_of_memory)
+        return true;
+    if (!as_json_require(json, "peak_bytes", err) ||
+        !as_json_array(json, "peak_bytes", setting->ndevices, &list, err) ||
+        !AS_POOL_NEW(pool, peaks, setting->ndevices, err) ||
+        !as_json_to_ints(list, "a peak", 0, AS_MAX_EXACT, peaks, err))
+        return false;
+    set_peaks(step, peaks, setting);
+    return true;
+}
+
+static bool read_rounds(struct as_placed *p, const cJSON *placement, struct as_pool *pool,
+                        struct as_error *err)
+{
+    static const char *const sources[] = {"simulated", "measured", NULL};
+    const cJSON *rounds = NULL, *round;
+    int is_measured = 0;
+    if (!as_json_array(placement, "rounds", -1, &rounds, err) ||
+        !as_json_choice(placement, "peaks_from", sources, &is_measured, err) ||
+        !as_read_text(placement, "stopped", pool, &p->stopped, err) ||
+        !as_read_count(placement, "best_round", &p->best_round, err) ||
+        !AS_POOL_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
+        return false;
+    p->rounds_timing = is_measured ? AS_MEASURED : AS_SIMULATED;
+    cJSON_ArrayForEach (round, rounds) {
+        struct as_graph_round *own = &p->rounds[p->nrounds];
+        if (!read_step(&own->step, round, &p->setting, pool, err) ||
+            !as_read_text(round, "experiment", pool, &own->experiment, err))
+            return as_fail_at(err, "round %" PRId64, p->nrounds);
+        p->nrounds++;
+    }
+    return true;
+}
+
+static bool agrees(const cJSON *stated, const struct as_simulation *sim)
+{
+    const cJSON *step = as_json_get(stated, "step_us"), *peak;
+    bool same = !step || cJSON_GetNumberValue(step) == (double)sim->step_us;
+    int32_t d = 0;
+    cJSON_ArrayForEach (peak, as_json_get(stated, "peak_bytes"))
+        same = same && d < sim->devices->count &&
+               cJSON_GetNumberValue(peak) == (double)sim->peak_bytes[d++];
+    return same;
+}
+
+bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
+                   const struct as_stage *stage, const struct as_record *record, bool keeps_levels,
+                   struct as_error *err)
+{
+    const cJSON *stated;
+    int simulator = (int)p->simulator;
+    *sim = (struct as_simulation){0};
+    if (!as_read_object(record->json, "simulated", &stated, err) ||
+        !(as_json_choice(stated, "simulator", as_simulator_names, &simulator, err) ||
+          as_fail_at(err, "simulated")) ||
+        !as_simulation_create(sim, &p->graph, &p->devices, (enum as_simulator)simulator, err) ||
+        (keeps_levels && !as_simulation_keep_levels(sim, err)))
+        return false;
+    as_simulate(sim, p->device_of);
+    if (!agrees(stated, sim))
+        as_notice(stage->observer,
+                  "%s:%" PRId64
+                  ": \"simulated\" is not of this placement, so it is worked out anew",
+                  stage->input.name, record->line);
+    return true;
+}
+
+static bool keep_simulation(struct as_placed *p, const struct as_simulation *sim,
+                            const int32_t *device_of, struct as_pool *pool, struct as_error *err)
+{
+    int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
+    if (!AS_POOL_NEW(pool, peaks, p->setting.ndevices, err) ||
+        (sim->levels && !(p->timeline = as_timeline_sketch(sim, device_of, pool, err))))
+        return false;
+    memcpy(peaks, sim->peak_bytes, (size_t)p->setting.ndevices * sizeof *peaks);
+    set_peaks(&p->simulated, peaks, &p->setting);
+    p->simulated.us = (double)sim->step_us;
+    p->setting.simulator = sim->simulator;
+    p->lower_bound_us = (double)sim->lower_bound_us;
+    p->stage_us = (double)as_simulation_busy(sim, device_of, compute_us, channel_us);
+    return true;
+}
+
+static bool read_outcome(struct as_placed_list *list, struct as_placed *p,
+                         const struct as_placement *placement, const struct as_stage *stage,
+                         const struct as_record *record, struct as_error *err)
+{
+    const cJSON *json = as_json_get(record->json, "placement"),
+                *measured = as_json_get(record->json, "measured");
+    struct as_pool *pool = &list->pool;
+    struct as_simulation sim;
+    if (!identify(p, json, pool, err) || !as_read_real(json, "seconds", 1e12, &p->seconds, err) ||
+        !as_json_bool(json, "stages", &p->is_staged, err) || !read_rounds(p, json, pool, err))
+        return as_fail_at(err, "placement");
+    if (measured && !(read_step(&p->measured, measured, &p->setting, pool, err) &&
+                      as_read_text(measured, "command", pool, &p->command, err)))
+        return as_fail_at(err, "measured");
+    p->is_staged |= strcmp(p->alg, "expert") == 0;
+    const bool ok = as_resimulate(&sim, placement, stage, record, list->timelines_left > 0, err) &&
+                    keep_simulation(p, &sim, placement->device_of, pool, err);
+    list->timelines_left -= p->timeline != NULL;
+    as_simulation_free(&sim);
+    return ok;
+}
+
+/* Records. */
+
+static struct as_placed blank(uint32_t graph)
+{
+    return (struct as_placed){graph,
+                              .seconds = NAN,
+                              .simulated.us = NAN,
+                              .measured.us = NAN,
+                              .lower_bound_us = NAN,
+                              .stage_us = NAN};
+}
+
+/* False if the record does not say what was tried. */
+static bool read_failure(struct as_placed *p, const cJSON *record, const char *message,
+                         struct as_pool *pool)
+{
+    const cJSON *error = as_json_get(record, "error"),
+                *placement = as_json_get(record, "placement");
+    struct as_error ignored;
+    if (!identify(p, placement ? placement : error, pool, &ignored))
+        return false;
+    p->found_no_fit = as_json_says(error, "code", as_code_name(AS_NO_FIT));
+    return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
+}
+
+static bool append(struct as_placed_list *list, const struct as_placed *p, struct as_error *err)
+{
+    struct as_placed *all = as_grow(list->items, &list->room, list->count + 1, sizeof *all, err);
+    if (all)
+        (list->items = all)[list->count++] = *p;
+    return all != NULL;
+}
+
+bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
+                       struct as_record *record, int64_t *strays, struct as_error *err)
+{
+    const cJSON *json = record->json;
+    const bool is_sound = as_stage_claim(stage, record);
+    const bool is_placed = is_sound && as_json_get(json, "placement");
+    struct as_placement placement = {0};
+    struct as_error why;
+    struct as_placed p = blank(0);
+    bool ok = is_placed ? as_placement_read(&placement, json, &why)
+                        : as_graph_read(&placement.graph, json, &why);
+    const bool has_graph =
+        placement.graph.nops > 0 && find_graph(list, &placement.graph, json, &p.graph, &why);
+    ok = ok && has_graph && (!is_placed || read_outcome(list, &p, &placement, stage, record, &why));
+    as_placement_free(&placement);
+    if (is_sound && ok)
+        return !is_placed || append(list, &p, err);
+
+    const char *message =
+        is_sound ? why.message
+                 : as_json_string_or(as_json_get(json, "error"), "message", "no reason is given");
+    if (is_sound)
+        as_stage_fail(stage, record, &why, NULL);
+    p = blank(p.graph);
+    if (has_graph && read_failure(&p, json, message, &list->pool))
+        return append(list, &p, err);
+    ++*strays;
+    return true;
+}
+
+void as_placements_free(struct as_placed_list *list)
+{
+    free(list->graphs);
+    free(list->items);
+    as_index_free(&list->contents);
+    as_pool_clear(&list->pool);
+    *list = (struct as_placed_list){0};
+}

@@ -1,0 +1,217 @@
+#include "report/graph/timeline.h"
+
+#include "report/render/figures.h"
+#include "report/render/markup.h"
+#include "report/render/svg.h"
+
+#include <string.h>
+
+enum { COLUMNS = 400, MOST_NAMED = 50, LONGEST_NAME = 100 };
+enum band { COMPUTE, CHANNEL, MEMORY, BANDS };
+
+const char as_timeline_style[] =
+    "thead th{white-space:normal;overflow-wrap:normal}\n"
+    ".timeline{margin:1rem 0;overflow-x:auto}.timeline figcaption{font-size:.9rem}\n"
+    ".timeline .curve{max-width:none;min-width:44rem;margin:.2rem 0}\n"
+    ".timeline g path{stroke:none}.b0{fill:var(--bar)}.b1{fill:#e0a030}.b2{fill:#5aa584;"
+    "opacity:.6}\n"
+    ".timeline rect{stroke:var(--paper);stroke-width:.6}.timeline .op{fill:var(--ink);"
+    "font-size:9px;pointer-events:none}\n"
+    ".timeline line{stroke:var(--slowest);stroke-dasharray:4 3}.over{fill:var(--slowest);"
+    "font-weight:600}\n"
+    "span.b0,span.b1,span.b2{opacity:1;padding-left:.3rem;border-left:.9rem solid var(--bar)}\n"
+    "span.b1{border-color:#e0a030}span.b2{border-color:#5aa584}\n";
+
+const char as_timeline_key[] =
+    "<p>Each device&#39;s simulated <span class=\"b0\">compute</span>, <span class=\"b1\">channel"
+    "</span> and <span class=\"b2\">memory</span>, to one scale. A low bar is busy only part of "
+    "the time, and a dashed line is the limit.</p>\n";
+
+/* An op that is long enough to be told from the others. */
+struct named_op {
+    const char *name;
+    int64_t start_us, end_us;
+};
+
+struct lane {
+    double columns[BANDS][COLUMNS]; /* the share of each that is busy, or its most bytes */
+    struct named_op named[MOST_NAMED];
+    int nnamed;
+    int64_t peak, limit; /* the second is 0 if there is none */
+};
+
+struct as_timeline {
+    int64_t step_us;
+    int32_t ndevices, nlanes;
+    struct lane *lanes;
+};
+
+static double column_at(const struct as_timeline *t, int64_t us)
+{
+    return (double)us * COLUMNS / (double)t->step_us;
+}
+
+static void add_busy(struct as_timeline *t, int32_t device, enum band band, int64_t start_us,
+                     int64_t end_us)
+{
+    const double from = column_at(t, start_us), to = column_at(t, end_us);
+    for (int c = (int)from; device < t->nlanes && c < to && c < COLUMNS; c++)
+        t->lanes[device].columns[band][c] += fmin(to, c + 1) - fmax(from, c);
+}
+
+static void add_held(struct as_timeline *t, struct as_level level, int64_t until_us)
+{
+    double *columns = t->lanes[level.device].columns[MEMORY];
+    const double to = until_us > level.time_us ? column_at(t, until_us) : 0;
+    for (int c = (int)column_at(t, level.time_us); c < to && c < COLUMNS; c++)
+        columns[c] = fmax(columns[c], (double)level.bytes);
+}
+
+static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
+{
+    struct as_level last[AS_TIMELINE_DEVICES] = {0};
+    for (const struct as_level *l = sim->levels; l < sim->levels + sim->nlevels; l++) {
+        if (l->device < t->nlanes) {
+            add_held(t, last[l->device], l->time_us);
+            last[l->device] = *l;
+        }
+    }
+    for (int32_t d = 0; d < t->nlanes; d++) {
+        add_held(t, last[d], t->step_us);
+        t->lanes[d].peak = sim->peak_bytes[d];
+        t->lanes[d].limit = sim->devices->limits ? sim->devices->limits[d] : 0;
+    }
+}
+
+const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
+                                             const int32_t *device_of, struct as_pool *pool,
+                                             struct as_error *err)
+{
+    const int32_t nlanes = AS_MIN(sim->devices->count, AS_TIMELINE_DEVICES);
+    struct as_timeline *t;
+    struct lane *lanes;
+    if (!AS_POOL_NEW(pool, t, 1, err) || !AS_POOL_NEW(pool, lanes, nlanes, err))
+        return NULL;
+    *t = (struct as_timeline){sim->step_us, sim->devices->count, nlanes, lanes};
+    for (int32_t v = 0; v < sim->graph->nops; v++) {
+        struct named_op op = {sim->graph->ops[v].name, sim->start_us[v], sim->end_us[v]};
+        add_busy(t, device_of[v], COMPUTE, op.start_us, op.end_us);
+        if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MOST_NAMED < t->step_us)
+            continue;
+        if (!(op.name =
+                  as_pool_copy(pool, op.name, as_whole_characters(op.name, LONGEST_NAME), err)))
+            return NULL;
+        lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
+    }
+    for (const struct as_shipment *s = sim->transfers; s < sim->transfers + sim->ntransfers; s++) {
+        add_busy(t, s->from, CHANNEL, s->sent_us, s->sent_us + s->time_us);
+        add_busy(t, s->to, CHANNEL, s->arrival_us - s->time_us, s->arrival_us);
+    }
+    add_memory(t, sim);
+    return t;
+}
+
+/* A limit far above every peak would flatten the memory, and is left off the scale. */
+void as_timeline_widen(struct as_timeline_scale *scale, const struct as_timeline *t)
+{
+    scale->us = fmax(scale->us, (double)t->step_us);
+    for (const struct lane *lane = t->lanes; lane < t->lanes + t->nlanes; lane++)
+        scale->bytes =
+            fmax(scale->bytes,
+                 (double)AS_MAX(lane->peak, lane->limit <= 4 * lane->peak ? lane->limit : 0));
+}
+
+/* Drawing. */
+
+enum { LEFT = 62, WIDTH = 800, RIGHT = 84, LANE = 62 };
+static const struct {
+    int bottom, height;
+} bands[] = {[COMPUTE] = {18, 14}, [CHANNEL] = {26, 7}, [MEMORY] = {56, 27}};
+
+/* An area in columns across and whole pixels up. Whatever is there at all gets one pixel. */
+static void add_band(const struct lane *lane, enum band band, double full, struct as_text *out)
+{
+    int drawn = 0, level = 0;
+    as_text_printf(out, "<path class=\"b%d\" d=\"M0 %d", band, bands[band].bottom);
+    for (int c = 0; c <= COLUMNS; c++) {
+        const double value = c < COLUMNS ? lane->columns[band][c] : 0;
+        const int height = (int)fmax(round(bands[band].height * value / full), value > 1e-9);
+        if (height != level) {
+            as_text_printf(out, "h%dv%d", c - drawn, level - height);
+            drawn = c;
+            level = height;
+        }
+    }
+    as_text_puts(out, "z\"/>");
+}
+
+static void add_named(const struct named_op *op, int top, double pixels_per_us, struct as_text *out)
+{
+    const double x = LEFT + (double)op->start_us * pixels_per_us,
+                 us = (double)(op->end_us - op->start_us), width = us * pixels_per_us;
+    const int bottom = top + bands[COMPUTE].bottom;
+    const struct as_spot corner = {x, bottom - bands[COMPUTE].height};
+    as_svg_bar(out, (struct as_time_bar){NULL, op->name, us / 1e3, NULL, corner, width,
+                                         bands[COMPUTE].height});
+    if (5.5 * (double)strlen(op->name) + 4 <= width)
+        as_svg_text(out, "op", (struct as_spot){x + 2, bottom - 4}, AS_ANCHOR_START, op->name);
+}
+
+static void add_peak(const struct lane *lane, int floor, struct as_text *out)
+{
+    const bool is_over = lane->limit > 0 && lane->peak > lane->limit;
+    const int x = LEFT + WIDTH + 8;
+    char limit[48];
+    as_svg_text(out, is_over ? "over" : NULL,
+                (struct as_spot){x, floor - (lane->limit > 0 ? 17 : 4)}, AS_ANCHOR_START,
+                as_bytes((double)lane->peak).text);
+    snprintf(limit, sizeof limit, "of %s", as_bytes((double)lane->limit).text);
+    if (lane->limit > 0)
+        as_svg_text(out, NULL, (struct as_spot){x, floor - 4}, AS_ANCHOR_START, limit);
+}
+
+static void add_lane(const struct as_timeline *t, int32_t device, struct as_timeline_scale scale,
+                     const struct as_canvas *canvas, struct as_text *out)
+{
+    const struct lane *lane = &t->lanes[device];
+    const int top = device * LANE, floor = top + bands[MEMORY].bottom;
+    char name[32];
+    snprintf(name, sizeof name, "device %d", device);
+    as_svg_rule(out, (struct as_spot){0, floor}, LEFT + WIDTH + RIGHT);
+    as_svg_text(out, NULL, (struct as_spot){0, top + 15}, AS_ANCHOR_START, name);
+    as_text_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
+                   (double)t->step_us / scale.us * WIDTH / COLUMNS);
+    for (enum band band = 0; band < BANDS; band++)
+        add_band(lane, band, band == MEMORY ? scale.bytes : 1, out);
+    as_svg_close_group(out);
+    for (int i = 0; i < lane->nnamed; i++)
+        add_named(&lane->named[i], top, WIDTH / scale.us, out);
+    if (lane->limit > 0 && (double)lane->limit <= scale.bytes)
+        as_svg_level(out, NULL, canvas,
+                     floor - bands[MEMORY].height * (double)lane->limit / scale.bytes);
+    add_peak(lane, floor, out);
+    as_text_putc(out, '\n');
+}
+
+void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_timeline_scale scale,
+                     struct as_text *out)
+{
+    struct as_canvas canvas = {LEFT,          2, WIDTH, t->nlanes * LANE - 4, RIGHT, .bottom = 16,
+                               .baseline = 12};
+    canvas.across = as_axis_over(0, scale.us / 1e3, 1e-3);
+    canvas.across.high = scale.us / 1e3;
+    scale.bytes = fmax(scale.bytes, 1);
+    as_text_puts(out, "<figure class=\"timeline\"><figcaption><b>");
+    as_add_escaped(out, label);
+    as_text_puts(out, "</b><span>");
+    if (t->nlanes < t->ndevices)
+        as_text_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
+    as_text_printf(out, "%s ms, simulated</span></figcaption>",
+                   as_figure_ms((double)t->step_us).text);
+    as_svg_open(out, &canvas, "Compute, channel and memory", "time");
+    as_svg_rules_across(out, &canvas, " ms");
+    for (int32_t d = 0; d < t->nlanes; d++)
+        add_lane(t, d, scale, &canvas, out);
+    as_svg_close(out);
+    as_text_puts(out, "</figure>\n");
+}

@@ -1,0 +1,27 @@
+/* A simulated step as a picture: each device's compute, channel and memory against time. The step
+ * is cut into a fixed number of columns, so the picture is as small for any number of ops. */
+#ifndef AS_REPORT_GRAPH_TIMELINE_H
+#define AS_REPORT_GRAPH_TIMELINE_H
+
+#include "graph/sim/simulation.h"
+
+enum { AS_TIMELINE_DEVICES = 16, AS_MOST_TIMELINES = 60 };
+
+struct as_timeline;
+
+/* Of a run that kept its levels. It lies in the pool, and borrows nothing. */
+const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
+                                             const int32_t *device_of, struct as_pool *pool,
+                                             struct as_error *err);
+
+/* What the axes must reach, so that pictures can share them. */
+struct as_timeline_scale {
+    double us, bytes;
+};
+void as_timeline_widen(struct as_timeline_scale *scale, const struct as_timeline *timeline);
+
+void as_timeline_svg(const struct as_timeline *timeline, const char *label,
+                     struct as_timeline_scale scale, struct as_text *out);
+extern const char as_timeline_style[], as_timeline_key[];
+
+#endif

@@ -1,0 +1,89 @@
+/* Placements as Wainscot's results file. Its lists are as Python prints them, and its KB is 1024
+ * bytes. */
+#include "report/graph/graphs.h"
+
+#include "report/render/markup.h"
+
+#include <string.h>
+
+static struct as_numeral readable(double bytes)
+{
+    static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB"};
+    struct as_numeral size;
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < AS_COUNT(units); unit++)
+        bytes /= 1024;
+    size_t length = (size_t)snprintf(size.text, sizeof size.text, "%.2f", bytes);
+    while (size.text[length - 1] == '0')
+        length--;
+    length -= size.text[length - 1] == '.';
+    snprintf(size.text + length, sizeof size.text - length, "%s", units[unit]);
+    return size;
+}
+
+static void add_original_columns(const struct as_graph_step *step, int32_t ndevices,
+                                 struct as_text *out)
+{
+    struct as_text raw = {0}, sizes = {0};
+    double total = 0;
+    if (!step->peaks) {
+        as_text_puts(out, "-1,[],[],0,0,");
+        return;
+    }
+    for (int32_t d = 0; d < ndevices; d++) {
+        const char *before = d > 0 ? ", " : "[", *after = d + 1 < ndevices ? "" : "]";
+        as_text_printf(&raw, "%s%" PRId64 "%s", before, step->peaks[d], after);
+        as_text_printf(&sizes, "%s'%s'%s", before, readable((double)step->peaks[d]).text, after);
+        total += (double)step->peaks[d];
+    }
+    as_csv_text(out, isnan(step->us) ? "" : as_real(step->us / 1e6).text);
+    as_csv_words(out, &raw);
+    as_csv_words(out, &sizes);
+    as_csv_text(out, readable((double)step->peak).text);
+    as_csv_text(out, readable(total).text);
+}
+
+/* Wainscot names an experiment <grouper>_<placement method>_<kind>, and Baechi's own is of the kind
+ * "baechi". */
+static void add_experiment(const struct as_placed *p, const char *kind, struct as_text *out)
+{
+    const bool is_baechi = strncmp(p->alg, "m_", 2) == 0;
+    const char *method = is_baechi ? p->alg : p->method;
+    struct as_text name = {0};
+    if (*p->grouper && *method)
+        as_text_printf(&name, "%s_%s_", p->grouper, method);
+    as_text_puts(&name, kind ? kind : name.length > 0 && is_baechi ? "baechi" : p->label);
+    as_csv_words(out, &name);
+}
+
+static void add_row(const struct as_placed_list *list, const struct as_placed *p,
+                    struct as_graph_round round, enum as_run_timing timing, bool is_kept,
+                    struct as_text *out)
+{
+    add_original_columns(&round.step, p->setting.ndevices, out);
+    add_experiment(p, round.experiment, out);
+    as_csv_text(out, as_timing_names[timing]);
+    as_csv_text(out, list->graphs[p->graph].name);
+    as_csv_text(out, p->label);
+    as_csv_flag(out, true, is_kept);
+    as_csv_flag(out, true, round.step.fits);
+    as_csv_end_line(out);
+}
+
+void as_render_steptime_memories(const struct as_placed_list *list, struct as_text *out)
+{
+    as_text_puts(out, "steptimes,raw_memories,humanized_memories,max_peak_memory,"
+                      "humanized_total_memory,experiment,figures,graph,label,kept,fits\n");
+    for (size_t i = 0; i < list->count; i++) {
+        const struct as_placed *p = &list->items[i];
+        const struct as_graph_round only = {NULL, p->command ? p->measured : p->simulated};
+        for (int64_t r = 0; r < p->nrounds; r++)
+            add_row(list, p, p->rounds[r], p->rounds_timing, r == p->best_round, out);
+        if (p->failure ? p->found_no_fit : p->nrounds == 0)
+            add_row(list, p, only,
+                    p->failure   ? AS_UNTIMED
+                    : p->command ? AS_MEASURED
+                                 : AS_SIMULATED,
+                    !p->failure, out);
+    }
+}

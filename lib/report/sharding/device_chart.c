@@ -1,0 +1,275 @@
+/* One plan's devices on the page: a row for each, with its compute on the left and its memory on
+ * the right. A row names only its largest shards, so its size is bounded. */
+#include "report/sharding/plan_figures.h"
+
+#include "report/render/figures.h"
+#include "report/render/markup.h"
+#include "report/render/svg.h"
+#include "sharding/plan/capacity.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_SHARDS_DRAWN = 8, MOST_SHARDS_IN_MEMORY = 3 };
+
+/* In pixels. A column of figures is placed by its right edge. */
+enum {
+    TOP = 44,
+    ROW = 16,
+    BAR = 13,
+    DEVICE_X = 38,
+    COUNT_X = 84,
+    COMPUTE_X = 96,
+    COMPUTE_WIDTH = 470,
+    MS_X = 616,
+    MEMORY_X = 640,
+    MEMORY_WIDTH = 280,
+    BYTES_X = 992,
+    WIDTH = 996,
+    LETTER = 6,
+    LEAST_WIDTH = 3,
+};
+
+static const char *const memory_classes[] = {"weights", "state", "buffers"};
+
+struct chart {
+    struct as_plan_breakdown *b;
+    double most_ms, most_bytes;
+    struct as_text tip, *out;
+};
+
+static double device_bytes(const struct as_plan *plan, int device)
+{
+    return (plan->capacity ? (double)plan->capacity[device] : 0) +
+           (plan->capacity && plan->reserve ? (double)plan->reserve[device] : 0);
+}
+
+/* Hands over the tooltip that has been written, and starts another. */
+static void add_tipped_box(struct chart *c, const char *class, struct as_spot at, double width)
+{
+    as_svg_box(c->out, class, at, width, BAR, as_text_string(&c->tip));
+    as_text_cut(&c->tip, 0);
+}
+
+/* The first of its table's names that fits. */
+static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_spot at,
+                           double width)
+{
+    const struct as_label label = as_table_label(c->b->task, s->table);
+    const struct as_numeral number = as_whole((int64_t)s->table);
+    const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
+    for (size_t i = 0; i < AS_COUNT(names); i++) {
+        if (names[i] && (double)strlen(names[i]) * LETTER + 4 <= width) {
+            as_svg_text(c->out, "in", (struct as_spot){at.x + 3, at.y + 10}, AS_ANCHOR_START,
+                        names[i]);
+            return;
+        }
+    }
+}
+
+/* The shards from `first` on, as one box that is wide enough to point at. */
+static void add_smaller_shards(struct chart *c, struct as_shares shares, size_t first,
+                               struct as_spot at, double width)
+{
+    const size_t count = shares.count - first;
+    as_text_printf(&c->tip, "%zu smaller shard%s:", count, AS_PLURAL(count));
+    for (size_t i = first; i < AS_MIN(shares.count, first + MOST_SHARDS_DRAWN); i++)
+        as_text_printf(&c->tip, "%s %s", i > first ? "," : "",
+                       as_table_label(c->b->task, shares.items[i].shard->table).text);
+    as_text_puts(&c->tip, count > MOST_SHARDS_DRAWN ? " and more" : "");
+    add_tipped_box(c, "others", at, fmax(width, LEAST_WIDTH));
+}
+
+static bool add_compute(struct chart *c, int device, double y, struct as_error *err)
+{
+    const struct as_plan_breakdown *b = c->b;
+    const double ms = b->compute_ms[device], width = COMPUTE_WIDTH * ms / c->most_ms;
+    struct as_spot at = {COMPUTE_X, y};
+    struct as_shares shares;
+    size_t drawn = 0;
+    if (!as_device_shares(c->b, device, AS_ALL_TYPES, AS_BY_COMPUTE, &shares, err))
+        return false;
+    for (; drawn < AS_MIN(shares.count, MOST_SHARDS_DRAWN); drawn++) {
+        const struct as_shard *s = shares.items[drawn].shard;
+        const double share =
+            shares.total > 0 ? shares.items[drawn].amount / shares.total : 1 / (double)shares.count;
+        if (share * width < LEAST_WIDTH)
+            break;
+        as_shard_wording(b, s, &c->tip);
+        as_text_printf(&c->tip, "; about %s ms; %s", as_figure(share * ms).text,
+                       as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
+        add_tipped_box(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
+        add_shard_name(c, s, at, share * width);
+        at.x += share * width;
+    }
+    if (drawn < shares.count)
+        add_smaller_shards(c, shares, drawn, at, COMPUTE_X + width - at.x);
+    as_svg_text(c->out, NULL, (struct as_spot){COUNT_X, y + 10}, AS_ANCHOR_END,
+                as_whole((int64_t)shares.count).text);
+    as_svg_text(c->out, device == b->slowest ? "most" : NULL, (struct as_spot){MS_X, y + 10},
+                AS_ANCHOR_END, as_figure(ms).text);
+    return true;
+}
+
+static bool word_memory(struct chart *c, int device, struct as_error *err)
+{
+    const struct as_plan_breakdown *b = c->b;
+    const double *bytes = b->memory[device].bytes;
+    struct as_shares shares;
+    if (!as_device_shares(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &shares, err))
+        return false;
+    as_text_printf(&c->tip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
+    if (b->plan->memory_rule == AS_MEMORY_TRAINING)
+        as_text_printf(&c->tip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
+                       as_bytes(bytes[AS_BUFFERS]).text);
+    if (b->plan->capacity)
+        as_text_printf(&c->tip, "; cap %s", as_cap_phrase(b->plan, device).text);
+    for (size_t i = 0; i < AS_MIN(shares.count, MOST_SHARDS_IN_MEMORY); i++)
+        as_text_printf(&c->tip, "\n%s: %s",
+                       as_table_label(b->task, shares.items[i].shard->table).text,
+                       as_bytes(shares.items[i].amount).text);
+    return true;
+}
+
+static bool add_memory(struct chart *c, int device, double y, struct as_error *err)
+{
+    const struct as_plan_breakdown *b = c->b;
+    const double scale = MEMORY_WIDTH / c->most_bytes;
+    const double cap = b->plan->capacity ? (double)b->plan->capacity[device] : 0;
+    const double reserve = device_bytes(b->plan, device) - cap;
+    struct as_spot at = {MEMORY_X, y};
+    if (!word_memory(c, device, err))
+        return false;
+    as_svg_open_group(c->out, NULL, as_text_string(&c->tip), "");
+    as_text_cut(&c->tip, 0);
+    if (cap > 0)
+        as_svg_box(c->out, "free", at, cap * scale, BAR, NULL);
+    if (reserve > 0)
+        as_svg_box(c->out, "reserve", (struct as_spot){MEMORY_X + cap * scale, y}, reserve * scale,
+                   BAR, NULL);
+    for (int kind = 0; kind < AS_MEMORY_KINDS; kind++) {
+        const double width = b->memory[device].bytes[kind] * scale;
+        if (width > 0)
+            as_svg_box(c->out, memory_classes[kind], at, width, BAR, NULL);
+        at.x += width;
+    }
+    if (cap > 0)
+        as_svg_line(c->out, NULL, (struct as_spot){MEMORY_X + cap * scale, y - 2},
+                    (struct as_spot){MEMORY_X + cap * scale, y + ROW - 2}, NULL);
+    as_svg_text(c->out, device == b->fullest ? "most" : NULL, (struct as_spot){BYTES_X, y + 10},
+                AS_ANCHOR_END, as_bytes(as_memory_total(b->memory[device])).text);
+    as_svg_close_group(c->out);
+    return true;
+}
+
+static void add_headings(const struct chart *c)
+{
+    const struct as_plan_breakdown *b = c->b;
+    const double y = TOP - 8;
+    struct as_text words = {0};
+    as_svg_text(c->out, NULL, (struct as_spot){DEVICE_X, y}, AS_ANCHOR_END, "device");
+    as_svg_text(c->out, NULL, (struct as_spot){COUNT_X, y}, AS_ANCHOR_END, "shards");
+    as_svg_text(c->out, "heading", (struct as_spot){COMPUTE_X, y - 16}, AS_ANCHOR_START,
+                b->is_measured ? "Measured compute" : "Predicted compute");
+    as_text_printf(&words, "divided among the shards by %s", as_text_string(&b->estimator));
+    as_svg_text(c->out, NULL, (struct as_spot){COMPUTE_X, y}, AS_ANCHOR_START,
+                as_text_string(&words));
+    as_svg_text(c->out, NULL, (struct as_spot){MS_X, y}, AS_ANCHOR_END, "ms");
+    as_svg_text(c->out, "heading", (struct as_spot){MEMORY_X, y - 16}, AS_ANCHOR_START,
+                "Predicted memory");
+    as_text_cut(&words, 0);
+    if (b->plan->capacity)
+        as_text_printf(&words, "the largest cap is %s",
+                       as_cap_phrase(b->plan, as_largest_device(b->plan)).text);
+    as_svg_text(c->out, NULL, (struct as_spot){MEMORY_X, y}, AS_ANCHOR_START,
+                b->plan->capacity ? as_text_string(&words) : "with no cap");
+    c->out->failed |= words.failed;
+    as_text_free(&words);
+}
+
+static void add_key(const struct as_plan_breakdown *b, struct as_text *out)
+{
+    const struct as_plan *plan = b->plan;
+    unsigned types = 0;
+    for (size_t t = 0; t < b->task->ntables; t++)
+        types |= AS_TYPE(plan->sharding[t]);
+    as_text_puts(out, "<p class=\"key\">Shards:");
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
+        if (types & AS_TYPE(type))
+            as_text_printf(out, " <span class=\"%s\">%s</span>", as_sharding_names[type],
+                           as_sharding_names[type]);
+    as_text_puts(out, " <span class=\"others\">smaller ones</span> &#160; Memory:");
+    for (int kind = 0; kind < (plan->memory_rule == AS_MEMORY_TRAINING ? AS_MEMORY_KINDS : 1);
+         kind++)
+        as_text_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
+                       memory_classes[kind]);
+    if (plan->capacity)
+        as_text_puts(out, " <span class=\"free\">free</span>");
+    if (plan->capacity && plan->reserve)
+        as_text_puts(out, " <span class=\"reserve\">reserve</span>");
+    as_text_puts(out, "</p>\n");
+}
+
+/* These are drawn however many devices there are. */
+static bool stands_out(const struct as_plan_breakdown *b, int device)
+{
+    for (size_t i = 0; i < b->path.count; i++)
+        if (b->path.phases[i].device == device)
+            return true;
+    return device == b->fullest;
+}
+
+static bool add_rows(struct chart *c, int rows, struct as_error *err)
+{
+    const struct as_plan *plan = c->b->plan;
+    const int per_host = as_plan_devices_per_host(plan);
+    int spare = rows, row = 0, host = 0;
+    for (int d = 0; d < plan->ndevices; d++)
+        spare -= stands_out(c->b, d);
+    for (int d = 0; d < plan->ndevices; d++) {
+        if (!stands_out(c->b, d) && spare-- <= 0)
+            continue;
+        const double y = TOP + ROW * row++;
+        if (d / per_host != host)
+            as_svg_rule(c->out, (struct as_spot){0, y - 1.5}, WIDTH);
+        host = d / per_host;
+        as_svg_text(c->out, NULL, (struct as_spot){DEVICE_X, y + 10}, AS_ANCHOR_END,
+                    as_whole(d).text);
+        if (!add_compute(c, d, y, err) || !add_memory(c, d, y, err))
+            return false;
+        as_text_putc(c->out, '\n');
+    }
+    return true;
+}
+
+bool as_render_devices(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err)
+{
+    const struct as_plan *plan = b->plan;
+    const int rows = AS_MIN(plan->ndevices, AS_MOST_DEVICES_OF_A_PLAN);
+    struct chart c = {b, .most_ms = 1e-12, .most_bytes = 1, .out = out};
+    struct as_text words = {0};
+    for (int d = 0; d < plan->ndevices; d++) {
+        c.most_ms = fmax(c.most_ms, b->compute_ms[d]);
+        c.most_bytes =
+            fmax(c.most_bytes, fmax(device_bytes(plan, d), as_memory_total(b->memory[d])));
+    }
+    as_memory_rule_wording(b, &words);
+    as_lost_preset_wording(b, &words);
+    if (rows < plan->ndevices)
+        as_text_printf(&words,
+                       "Only %d of the %d devices are drawn: those that the others wait for, the "
+                       "fullest, and the first.\n",
+                       rows, plan->ndevices);
+    as_add_element(out, "p", &words);
+    add_key(b, out);
+
+    as_text_puts(out, "<div class=\"wide\">");
+    as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = TOP + ROW * rows}, "Each device",
+                "its compute and memory");
+    add_headings(&c);
+    const bool ok = add_rows(&c, rows, err) && as_text_ok(&c.tip, err);
+    as_svg_close(out);
+    as_text_puts(out, "</div>\n");
+    as_text_free(&c.tip);
+    return ok && as_text_ok(out, err);
+}

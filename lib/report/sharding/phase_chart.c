@@ -1,0 +1,169 @@
+/* Plans' steps on the page: for each task, a bar for each plan, divided into its phases. */
+#include "report/sharding/plan_figures.h"
+
+#include "report/render.h"
+#include "report/render/svg.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { WIDTH = 996, ROW = 44, BAR = 22, LETTER = 6, LONGEST_LABEL = 60 }; /* pixels, and bytes */
+
+const char as_plan_figures_style[] =
+    ".plans .curve{max-width:none;min-width:46rem;margin:0}.plans .wide{margin:.2rem 0}\n"
+    ".plans rect{fill:var(--c);stroke:var(--paper);stroke-width:.6}.plans g rect{stroke:none}\n"
+    ".plans line{stroke:var(--ink)}.plans .heading{fill:var(--ink);font-size:12px}\n"
+    ".plans .in{fill:#14181e;font-size:10px;pointer-events:none}\n"
+    ".plans .most{fill:var(--slowest);font-weight:700}\n"
+    ".plans summary{cursor:pointer;font-size:.9rem}.plans details p{font-size:.85rem}\n"
+    ".plans .key span{padding:0 .4rem 0 .3rem;border-left:.9rem solid var(--c);white-space:nowrap}"
+    "\n"
+    ".plans .ids{--c:#7fc4a4}.plans .forward,.plans .communication{--c:#ecbb5e}\n"
+    ".plans .backward{--c:#e8926b}.plans .compute,.plans .table_wise{--c:#86aedb}\n"
+    ".plans .column_wise{--c:#8fd0e0}.plans .table_column_wise{--c:#d3bf9e}\n"
+    ".plans .row_wise{--c:#c3cf6e}.plans .table_row_wise{--c:#e6dc8c}\n"
+    ".plans .grid_shard{--c:#bba1dd}.plans .data_parallel{--c:#e79cbd}\n"
+    ".plans .waiting,.plans .others{--c:#b4bcc7}\n"
+    ".plans .weights{--c:#3f6fa8}.plans .state{--c:#c2491d}.plans .buffers{--c:#3d9a78}\n"
+    ".plans .free{--c:#8894a326}.plans .reserve{--c:#8894a380}\n";
+
+/* The longest of its names that fits. */
+static void add_phase_name(const struct as_step_phase *p, struct as_spot at, double width,
+                           struct as_text *out)
+{
+    char names[4][64];
+    const char *kind = as_phase_kind_names[p->kind];
+    const char *type = p->collective ? as_sharding_names[p->type] : "";
+    const char *space = p->collective ? " " : "";
+    snprintf(names[0], sizeof *names, "%s%s%s, device %d", kind, space, type, p->device);
+    snprintf(names[1], sizeof *names, "%s%s%s", kind, space, type);
+    snprintf(names[2], sizeof *names, "%s", p->collective ? type : kind);
+    snprintf(names[3], sizeof *names, "%s", kind);
+    for (size_t i = 0; i < AS_COUNT(names); i++) {
+        if ((double)strlen(names[i]) * LETTER + 6 <= width) {
+            as_svg_text(out, "in", (struct as_spot){at.x + 4, at.y + 15}, AS_ANCHOR_START,
+                        names[i]);
+            return;
+        }
+    }
+}
+
+static void add_path(const struct as_result *result, double y, double most_ms, struct as_text *out)
+{
+    const struct as_critical_path *path = &result->figure->path;
+    struct as_spot at = {0, y + 17};
+    struct as_text words = {0};
+    as_text_add(&words, result->label, as_whole_characters(result->label, LONGEST_LABEL));
+    as_text_printf(&words, ": %s ms, %s", as_figure(path->ms).text, path->basis);
+    if (*result->figure->predictor)
+        as_text_printf(&words, " by %s", result->figure->predictor);
+    as_svg_text(out, "heading", (struct as_spot){0, y + 12}, AS_ANCHOR_START,
+                as_text_string(&words));
+    for (const struct as_step_phase *p = path->phases; p < path->phases + path->count; p++) {
+        const double width = WIDTH * p->ms / most_ms;
+        as_text_cut(&words, 0);
+        as_text_printf(&words, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
+                       as_figure(p->ms).text, p->basis, as_percentage(p->ms, path->ms).text,
+                       p->device);
+        if (p->collective)
+            as_text_printf(&words, " has the largest buffer, %s", as_bytes(p->bytes).text);
+        as_svg_box(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&words));
+        add_phase_name(p, at, width, out);
+        at.x += width;
+    }
+    as_text_putc(out, '\n');
+    out->failed |= words.failed;
+    as_text_free(&words);
+}
+
+static void add_task(const struct as_result *const *plans, size_t count, bool is_first,
+                     struct as_text *out)
+{
+    double most_ms = 1e-12;
+    for (size_t i = 0; i < count; i++)
+        most_ms = fmax(most_ms, plans[i]->figure->path.ms);
+    as_text_puts(out, "<div class=\"wide\">");
+    as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = ROW * (int)count},
+                "Each plan's phases", "time");
+    for (size_t i = 0; i < count; i++)
+        add_path(plans[i], ROW * (double)i, most_ms, out);
+    as_svg_close(out);
+    as_text_puts(out, "</div>\n");
+    for (size_t i = 0; i < count; i++) {
+        if (!plans[i]->figure->devices)
+            continue;
+        as_text_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
+                       is_first && i + 1 == count ? " open" : "");
+        as_add_escaped(out, plans[i]->label);
+        as_text_printf(out, "</summary>\n%s</details>\n", plans[i]->figure->devices);
+    }
+}
+
+static void add_introduction(const struct as_section *section, struct as_text *out)
+{
+    as_text_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
+    if (section->setting.fabric.is_distributed)
+        as_text_puts(out, "One bar for each plan, to one scale within a task, for the device that "
+                          "waits least: <span class=\"compute\">compute</span> <span "
+                          "class=\"communication\">communication</span> <span "
+                          "class=\"waiting\">waiting</span>");
+    else
+        as_text_puts(out, "One bar for each plan&#39;s critical path, to one scale within a task: "
+                          "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
+                          "<span class=\"forward\">forward</span> <span class=\"backward\">"
+                          "backward</span>\nEach sharding type has its own collectives, and in "
+                          "each phase all devices wait for one.");
+    as_text_puts(out, " Point at a bar for its figures.</p>\n");
+}
+
+/* In the order of the stream. */
+static size_t gather(const struct as_section *section, const struct as_result **plans)
+{
+    size_t count = 0;
+    for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
+        for (size_t i = 0; i < row->count; i++) {
+            if (!row->results[i]->figure)
+                continue;
+            size_t at = count++;
+            for (; at > 0 && plans[at - 1] > row->results[i]; at--)
+                plans[at] = plans[at - 1];
+            plans[at] = row->results[i];
+        }
+    }
+    return count;
+}
+
+void as_render_plan_figures(const struct as_section *section, struct as_text *out)
+{
+    const struct as_result *plans[AS_MOST_PATHS_DRAWN], *task[AS_MOST_PATHS_DRAWN];
+    const size_t count = gather(section, plans);
+    size_t detailed = 0, solved = section->count;
+    for (size_t i = 0; i < count; i++)
+        detailed += plans[i]->figure->devices != NULL;
+    for (size_t i = 0; i < section->nrows; i++)
+        solved -= section->rows[i].failed;
+    if (solved == 0)
+        return;
+    add_introduction(section, out);
+    if (detailed < solved)
+        as_text_printf(out,
+                       "<p>Of these %zu plans, %zu have their phases drawn and %zu their devices. "
+                       "To see another, give it to as-report alone.</p>\n",
+                       solved, count, detailed);
+    for (size_t first = 0, ntasks = 0; first < count; first++) {
+        const struct as_result *leader = plans[first];
+        size_t size = 0;
+        if (!leader)
+            continue;
+        for (size_t i = first; i < count; i++) {
+            if (plans[i] && plans[i]->content == leader->content) {
+                task[size++] = plans[i];
+                plans[i] = NULL;
+            }
+        }
+        as_text_printf(out, "<h4>Task %" PRId64 "</h4>\n",
+                       leader->task >= 0 ? leader->task : (int64_t)ntasks);
+        add_task(task, size, ntasks++ == 0, out);
+    }
+    as_text_puts(out, "</div>\n");
+}

@@ -1,0 +1,193 @@
+#include "sharding/cost/id_shares.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Ids to read: of a whole task, which bounds the time that planning takes, and of one feature. */
+enum { TASK_IDS = 1 << 23, LEAST_FEATURE_IDS = 1 << 12, MOST_FEATURE_IDS = 1 << 18 };
+
+void as_id_shares_start(struct as_id_shares *s, const struct as_task *task,
+                        struct as_profiler *profiler, const struct as_observer *observer)
+{
+    s->task = task;
+    s->profiler = profiler;
+    s->observer = observer;
+    s->has_looked = s->has_trace = false;
+    s->sampled = NULL;
+}
+
+void as_id_shares_close(struct as_id_shares *s)
+{
+    as_ids_free(&s->sample);
+    as_feed_close(&s->feed);
+}
+
+/* Planning needs no trace, so one that has gone or changed is worth only a notice. */
+static void go_without_trace(struct as_id_shares *s)
+{
+    s->has_trace = false;
+    as_notice(s->observer,
+              "%s does not hold this task's trace, so row blocks are priced from the tables' bins",
+              s->task->data_dir);
+}
+
+static void look_for_trace(struct as_id_shares *s)
+{
+    struct as_error ignored;
+    s->has_looked = true;
+    if (as_feed_start(&s->feed, s->task, &ignored))
+        s->has_trace = s->feed.trace.ntables > 0;
+    else if (s->task->trace_fingerprint)
+        go_without_trace(s);
+    as_feed_stop(&s->feed);
+}
+
+/* False if the trace has no ids for this feature. */
+static bool read_sample(struct as_id_shares *s, const struct as_feature *feature, int64_t rows)
+{
+    const struct as_trace *trace = &s->feed.trace;
+    struct as_error ignored;
+    if (!s->has_looked)
+        look_for_trace(s);
+    if (!s->has_trace || feature->id < 0)
+        return false;
+    if (feature == s->sampled)
+        return s->sample.count > 0;
+
+    const double per_table = (double)TASK_IDS / (double)s->task->ntables;
+    const double wanted = fmin(fmax(per_table, LEAST_FEATURE_IDS), MOST_FEATURE_IDS);
+    as_ids_free(&s->sample);
+    s->sampled = feature;
+    if (feature->id >= trace->ntables ||
+        !as_trace_sample_ids(trace, feature->id, (int64_t)wanted, &s->sample, &ignored) ||
+        as_ids_extent(&s->sample) > rows)
+        go_without_trace(s);
+    return s->has_trace && s->sample.count > 0;
+}
+
+static double row_share(int64_t rows, int blocks, int block)
+{
+    return (double)as_range_size(as_row_block(rows, blocks, block)) / (double)rows;
+}
+
+/* A few ids fall unevenly by chance. So the counts are drawn towards the rows' own shares, by the
+ * part of their chi-squared that chance explains: the James-Stein estimate. */
+static void count_in_sample(const struct as_ids *sample, int64_t rows, int blocks, double *shares)
+{
+    const int64_t size = AS_CEIL_DIV(rows, blocks), filled = AS_CEIL_DIV(rows, size);
+    const uint32_t divisor = (uint32_t)AS_MIN(size, UINT32_MAX);
+    const double total = sample->count;
+    double chi_squared = 0;
+    for (int b = 0; b < blocks; b++)
+        shares[b] = 0;
+    for (uint32_t i = 0; i < sample->count; i++)
+        shares[sample->ids[i] / divisor]++;
+    for (int b = 0; b < filled; b++) {
+        const double expected = total * row_share(rows, blocks, b);
+        chi_squared += (shares[b] - expected) * (shares[b] - expected) / expected;
+    }
+    const double trust = chi_squared > (double)filled ? 1 - (double)(filled - 1) / chi_squared : 0;
+    for (int b = 0; b < blocks; b++)
+        shares[b] = trust * shares[b] / total + (1 - trust) * row_share(rows, blocks, b);
+}
+
+static void count_hottest_first(const struct as_popularity *popularity, int64_t rows, int blocks,
+                                double *shares)
+{
+    const int64_t size = AS_CEIL_DIV(rows, blocks);
+    int64_t row = 0;
+    for (int b = 0; b < blocks; b++)
+        shares[b] = 0;
+    for (size_t c = 0; c < popularity->nclasses; c++) {
+        const struct as_class *class = &popularity->classes[c];
+        for (const int64_t end = row + class->rows; row < end;) {
+            const int64_t block = row / size, taken = AS_MIN(end, (block + 1) * size) - row;
+            shares[block] += class->share * (double)taken / (double)class->rows;
+            row += taken;
+        }
+    }
+    for (int b = 0; b < blocks; b++)
+        shares[b] = fmax(shares[b], row_share(rows, blocks, b));
+}
+
+enum evidence { NONE, TRACE, BINS };
+
+static enum evidence feature_shares(struct as_id_shares *s, const struct as_feature *feature,
+                                    int64_t rows, int blocks, double *shares)
+{
+    if (read_sample(s, feature, rows)) {
+        count_in_sample(&s->sample, rows, blocks, shares);
+        return TRACE;
+    }
+    if (s->profiler && as_bins_total(feature->bins) > 0) {
+        count_hottest_first(as_profiler_popularity(s->profiler, feature, rows), rows, blocks,
+                            shares);
+        return BINS;
+    }
+    for (int b = 0; b < blocks; b++)
+        shares[b] = row_share(rows, blocks, b);
+    return NONE;
+}
+
+bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struct as_pool *pool,
+                         struct as_block_shares *out, struct as_error *err)
+{
+    const struct as_table *t = &s->task->tables[table];
+    double *own, *sum;
+    bool is_known = false;
+    *out = (struct as_block_shares){0};
+    if (blocks == 1)
+        return true;
+    if (!AS_NEW(own, 2 * blocks, err))
+        return false;
+    sum = own + blocks;
+    for (const struct as_feature *f = t->features; f < t->features + t->nfeatures; f++) {
+        if (f->pooling_factor == 0)
+            continue;
+        const enum evidence evidence = feature_shares(s, f, t->rows, blocks, own);
+        const double weight = f->pooling_factor / as_table_pooling_factor(t);
+        is_known |= evidence != NONE;
+        out->is_assumed |= evidence == BINS;
+        for (int b = 0; b < blocks; b++)
+            sum[b] += weight * own[b];
+    }
+    const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
+    for (int b = 0; out->of_block && b < blocks; b++)
+        out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_LEAST_ID_SHARE), 1);
+    free(own);
+    return ok;
+}
+
+static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struct as_shard *shards,
+                             size_t count, struct as_error *err)
+{
+    const int64_t rows = s->task->tables[shards->table].rows;
+    const int64_t size = as_range_size(shards->rows);
+    struct as_block_shares shares;
+    int blocks = 0;
+    for (size_t i = 0; i < count; i++) {
+        shards[i].id_share = 0;
+        blocks += shards[i].cols.first == 0;
+    }
+    if (size == rows || blocks == 0 || size != AS_CEIL_DIV(rows, blocks))
+        return true;
+    if (!as_row_block_shares(s, shards->table, blocks, &plan->pool, &shares, err))
+        return false;
+    for (struct as_shard *shard = shards; shares.of_block && shard < shards + count; shard++) {
+        const int block = (int)AS_MIN(shard->rows.first / size, blocks - 1);
+        const struct as_range regular = as_row_block(rows, blocks, block);
+        if (shard->rows.first == regular.first && shard->rows.end == regular.end)
+            shard->id_share = shares.of_block[block];
+    }
+    return true;
+}
+
+bool as_plan_set_id_shares(struct as_id_shares *s, struct as_plan *plan, struct as_error *err)
+{
+    for (size_t first = 0, count; first < plan->nshards; first += count) {
+        as_plan_shards_of(plan, plan->shards[first].table, &count);
+        if (!set_table_shares(s, plan, plan->shards + first, count, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,170 @@
+#include "sharding/cost/model.h"
+
+#include "core/emit.h"
+#include "core/names.h"
+#include "core/number.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define KIND "autoshard cost model"
+#define VERSION 1
+
+const char *const as_cost_kind_names[] = {"rates", "autoshard", NULL};
+static const struct as_architecture *const architectures[] = {&as_rates_architecture,
+                                                              &as_autoshard_architecture};
+
+bool as_cost_model_create(struct as_cost_model *model, const struct as_dense *dense,
+                          enum as_cost_kind kind, struct as_error *err)
+{
+    const struct as_architecture *architecture = architectures[kind];
+    *model = (struct as_cost_model){architecture, .params = {dense},
+                                    .scale = as_scale_identity(architecture->inputs), .unit_ms = 1};
+    if (!(model->network = as_alloc(1, architecture->network_bytes, err)))
+        return false;
+    architecture->declare(model);
+    return as_params_allocate(&model->params, err);
+}
+
+void as_cost_model_free(struct as_cost_model *model)
+{
+    if (model->network)
+        model->architecture->release(model);
+    free(model->network);
+    as_params_free(&model->params);
+    as_profiler_free(&model->profiler);
+    *model = (struct as_cost_model){0};
+}
+
+bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dense, const char *path,
+                        struct as_error *err)
+{
+    *model = (struct as_cost_model){0};
+    struct as_tensors *file = as_tensors_open(path, KIND, VERSION, err);
+    if (!file)
+        return false;
+    const char *name = as_tensors_metadata(file, "model");
+    int kind;
+    bool ok = as_parse_choice(name ? name : "", "its model", as_cost_kind_names, &kind, err) &&
+              as_cost_model_create(model, dense, (enum as_cost_kind)kind, err) &&
+              as_tensors_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
+              as_scale_load(&model->scale, file, err) &&
+              as_params_load(&model->params, "", file, &model->params.values, err);
+    as_conditions_load(&model->conditions, file);
+    model->profiler.ignores_batch = !*model->conditions.values[AS_ON_BATCH];
+    model->path = path;
+    as_tensors_close(file);
+    return ok || as_fail_at(err, "%s", path);
+}
+
+bool as_cost_is_other_file(const char *path)
+{
+    char start[128] = {0};
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    const size_t length = file ? fread(start, 1, sizeof start, file) : 0;
+    if (file)
+        fclose(file);
+    return length > 0 &&
+           !(as_tensors_recognise(start, length) && memmem(start, length, KIND, strlen(KIND)));
+}
+
+bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
+                        struct as_error *err)
+{
+    struct as_tensors_writer writer;
+    as_tensors_begin(&writer, file, KIND, VERSION,
+                     (int64_t)model->params.count + AS_CONDITIONS_ROOM);
+    for (size_t kind = 0; kind < AS_COUNT(architectures); kind++)
+        if (architectures[kind] == model->architecture)
+            as_tensors_note(&writer, "model", as_cost_kind_names[kind]);
+    as_tensors_note(&writer, "unit_ms", as_real(model->unit_ms).text);
+    as_conditions_save(&model->conditions, &writer);
+    bool ok = as_scale_save(&model->scale, &writer, err) &&
+              as_params_save(&model->params, "", &model->params.values, &writer, err) &&
+              as_tensors_finish(&writer, err);
+    as_tensors_writer_free(&writer);
+    return ok;
+}
+
+bool as_cost_describe(struct as_cost_model *model, const struct as_task *task,
+                      const struct as_plan *plan, struct as_rows *rows, struct as_pool *pool,
+                      struct as_described *described, struct as_error *err)
+{
+    const struct as_shard *end = plan->shards + plan->nshards;
+    if (!AS_POOL_NEW(pool, described->rows, plan->nshards, err) ||
+        !AS_POOL_NEW(pool, described->starts, plan->ndevices + 2, err))
+        return false;
+
+    /* A counting sort. Each device's cursor ends where the next device starts. */
+    size_t *cursors = described->starts + 1;
+    for (const struct as_shard *shard = plan->shards; shard < end; shard++)
+        cursors[shard->device + 1] += as_range_size(shard->cols) > 0;
+    for (int d = 1; d < plan->ndevices; d++)
+        cursors[d] += cursors[d - 1];
+    for (const struct as_shard *shard = plan->shards; shard < end; shard++) {
+        double row[AS_MAX_WIDTH];
+        if (as_range_size(shard->cols) > 0 &&
+            !(model->architecture->describe(&model->profiler, task, plan, shard, row, err) &&
+              as_rows_add(rows, row, &described->rows[cursors[shard->device]++], err)))
+            return false;
+    }
+    return true;
+}
+
+bool as_cost_forward(struct as_cost_model *model, const struct as_row_batch *batch, double *ms,
+                     struct as_error *err)
+{
+    if (!model->architecture->forward(model, batch, ms, err))
+        return false;
+    for (size_t load = 0; load < batch->nloads; load++) {
+        if (!isfinite(ms[load]))
+            return as_fail(err, AS_BAD_INPUT, "%s gives a time that is not finite; fit it again",
+                           model->path ? model->path : "the model");
+        ms[load] = batch->ends[load] > as_row_batch_start(batch, load) ? fmax(ms[load], 0) : 0;
+    }
+    return true;
+}
+
+bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
+                     const struct as_plan *plan, double *ms, struct as_error *err)
+{
+    struct as_rows rows = {model->architecture->width};
+    struct as_row_batch batch = {&rows};
+    struct as_pool pool = {0};
+    struct as_described loads;
+    bool ok = as_cost_describe(model, task, plan, &rows, &pool, &loads, err);
+    for (int d = 0; ok && d < plan->ndevices; d++)
+        ok = as_row_batch_add(&batch, loads.rows + loads.starts[d],
+                              loads.starts[d + 1] - loads.starts[d], err);
+    ok = ok && as_cost_forward(model, &batch, ms, err);
+    as_pool_clear(&pool);
+    as_row_batch_free(&batch);
+    as_rows_free(&rows);
+    return ok;
+}
+
+void as_cost_warn(const struct as_cost_model *model, const struct as_task *task,
+                  const struct as_conditions *machine, const struct as_observer *observer)
+{
+    struct as_conditions use = machine ? *machine : (struct as_conditions){0};
+    as_conditions_of_task(&use, task);
+    as_conditions_warn(&model->conditions, &use, model->path, observer);
+    if (model->profiler.ignores_batch && task->batch_size != AS_DEFAULT_BATCH)
+        as_notice(observer,
+                  "%s was fitted for an unknown batch size, so its times are for that one and not "
+                  "for %" PRId64,
+                  model->path, task->batch_size);
+}
+
+void as_prediction_emit(const char *model, const struct as_conditions *conditions, double *ms,
+                        int ndevices, struct as_text *out)
+{
+    for (int d = 0; d < ndevices; d++)
+        ms[d] = as_round_ms(ms[d]);
+    as_emit_string(out, "model", model);
+    as_conditions_emit_machine(conditions, out);
+    as_latencies_emit(ms, ndevices, out);
+}

@@ -1,0 +1,76 @@
+#include "sharding/cost/rows.h"
+
+#include "core/alloc.h"
+#include "core/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool as_rows_add(struct as_rows *rows, const double *row, uint32_t *number, struct as_error *err)
+{
+    const size_t bytes = rows->width * sizeof *row;
+    double *values = as_grow(rows->values, &rows->capacity, rows->count + 1, bytes, err);
+    if (!values)
+        return false;
+    rows->values = values;
+    if (!as_index_put(&rows->index, as_hash_bytes(row, bytes), number, err))
+        return false;
+    if (*number == rows->count)
+        memcpy(values + rows->count++ * rows->width, row, bytes);
+    return true;
+}
+
+void as_rows_free(struct as_rows *rows)
+{
+    free(rows->values);
+    as_index_free(&rows->index);
+    *rows = (struct as_rows){rows->width};
+}
+
+static bool reserve(uint32_t **items, size_t *room, size_t needed, struct as_error *err)
+{
+    uint32_t *moved = as_grow(*items, room, needed, sizeof *moved, err);
+    if (moved)
+        *items = moved;
+    return moved != NULL;
+}
+
+bool as_row_batch_add(struct as_row_batch *b, const uint32_t *rows, size_t count,
+                      struct as_error *err)
+{
+    if (b->nmembers + count > INT32_MAX)
+        return as_fail(err, AS_TOO_LARGE, "there are over 2^31 shards in one batch");
+    if (!reserve(&b->distinct, &b->room[0], b->ndistinct + count, err) ||
+        !reserve(&b->members, &b->room[1], b->nmembers + count, err) ||
+        !reserve(&b->ends, &b->room[2], b->nloads + 1, err) ||
+        !reserve(&b->places, &b->room[3], b->rows->count, err))
+        return false;
+    while (b->nplaces < b->rows->count)
+        b->places[b->nplaces++] = 0;
+
+    for (const uint32_t *row = rows; row < rows + count; row++) {
+        if (!b->places[*row]) {
+            b->distinct[b->ndistinct++] = *row;
+            b->places[*row] = (uint32_t)b->ndistinct;
+        }
+        b->members[b->nmembers++] = b->places[*row] - 1;
+    }
+    b->ends[b->nloads++] = (uint32_t)b->nmembers;
+    return true;
+}
+
+void as_row_batch_clear(struct as_row_batch *batch)
+{
+    while (batch->ndistinct > 0)
+        batch->places[batch->distinct[--batch->ndistinct]] = 0;
+    batch->nmembers = batch->nloads = 0;
+}
+
+void as_row_batch_free(struct as_row_batch *batch)
+{
+    free(batch->distinct);
+    free(batch->members);
+    free(batch->ends);
+    free(batch->places);
+    *batch = (struct as_row_batch){batch->rows};
+}

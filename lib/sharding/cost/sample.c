@@ -1,0 +1,207 @@
+/* as-costmodel sample. A task gets new widths once, so that all its plans are timed as one group
+ * and on one set of ids. Each plan then deals the shards into loads of very different sizes. */
+#include "sharding/cost/costmodel.h"
+
+#include "core/emit.h"
+#include "core/names.h"
+#include "core/number.h"
+#include "core/stage.h"
+#include "sharding/cost/id_shares.h"
+#include "sharding/plan/memory.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_PIECES = 8 };
+
+struct sampling {
+    const struct as_costmodel_options *options;
+    int64_t *dims;
+    size_t ndims;
+    struct as_random random;
+    struct as_id_shares id_shares;
+    struct as_pool pool;
+};
+
+static bool parse_dims(struct sampling *s, struct as_error *err)
+{
+    struct as_list list;
+    if (!as_parse_list(s->options->dims, "--dims", &s->pool, &list, err) ||
+        !AS_POOL_NEW(&s->pool, s->dims, list.count, err))
+        return false;
+    for (; s->ndims < list.count; s->ndims++)
+        if (!as_parse_int(list.items[s->ndims], "--dims", 1, AS_BAGS_MAX_DIM, &s->dims[s->ndims],
+                          err))
+            return false;
+    return true;
+}
+
+/* A table keeps its own width where the drawn one would take it past a load's memory. */
+static int64_t draw_width(struct sampling *s, const struct as_table *table)
+{
+    const int64_t dim = s->dims[as_random_below(&s->random, s->ndims)];
+    const double bytes = (double)table->rows * (double)dim * (double)as_dtype_bytes(table->dtype);
+    const bool changes = as_random_real(&s->random) < s->options->other_widths;
+    return changes && bytes <= (double)s->options->max_memory ? dim : table->dim;
+}
+
+/* Changes the task and its record alike. */
+static bool vary_widths(struct sampling *s, struct as_task *task, struct as_record *record,
+                        struct as_error *err)
+{
+    struct as_text old = {0}, tables = {0};
+    as_record_get(record, "tables", &old);
+    bool ok = as_text_ok(&old, err);
+    as_emit_open(&tables, NULL, '[');
+    for (size_t t = 0, at = 1, end; ok && t < task->ntables; t++, at = end + 1) {
+        struct as_record table = {0};
+        const int64_t dim = draw_width(s, &task->tables[t]);
+        end = as_json_item_end(old.data, old.length - 1, at);
+        as_text_add(&table.text, old.data + at + 1, end - at - 2);
+        if (dim != task->tables[t].dim) {
+            as_record_drop(&table, "dim");
+            as_record_drop(&table, "cost_ms");
+            as_emit_int(&table.text, "dim", task->tables[t].dim = dim);
+        }
+        as_emit_open(&tables, NULL, '{');
+        as_text_puts(&tables, as_text_string(&table.text));
+        as_emit_close(&tables, '}');
+        ok = as_text_ok(&table.text, err);
+        as_record_free(&table);
+    }
+    as_emit_close(&tables, ']');
+    if (ok)
+        as_record_set(record, "tables", &tables);
+    as_text_free(&old);
+    as_text_free(&tables);
+    return ok;
+}
+
+/* Into 2, 4 or 8 equal pieces, by rows or by columns, which stay a multiple of 4. */
+static void cut_table(struct sampling *s, const struct as_table *table, size_t t,
+                      struct as_plan *plan)
+{
+    int64_t pieces = as_random_real(&s->random) < s->options->pieces
+                         ? (int64_t)2 << as_random_below(&s->random, 3)
+                         : 1;
+    const bool by_rows = as_random_below(&s->random, 2) == 0;
+    while (pieces > 1 && (by_rows ? table->rows < pieces : table->dim % (4 * pieces) != 0))
+        pieces /= 2;
+    plan->sharding[t] = pieces == 1 ? AS_TABLE_WISE : by_rows ? AS_ROW_WISE : AS_COLUMN_WISE;
+    for (int64_t i = 0; i < pieces; i++) {
+        struct as_shard shard = {t, 0, {0, table->rows}, {0, table->dim}};
+        struct as_range *cut = by_rows ? &shard.rows : &shard.cols;
+        *cut = as_row_block(cut->end, (int)pieces, (int)i);
+        plan->shards[plan->nshards++] = shard;
+    }
+}
+
+/* Load sizes are log-uniform, so that single tables are as common as crowds. */
+static bool deal(struct sampling *s, const struct as_task *task, struct as_plan *plan,
+                 struct as_error *err)
+{
+    const struct as_costmodel_options *o = s->options;
+    uint32_t *order;
+    if (!AS_POOL_NEW(&plan->pool, order, plan->nshards, err))
+        return false;
+    for (size_t i = 0; i < plan->nshards; i++)
+        order[i] = (uint32_t)i;
+    as_random_pick(&s->random, order, plan->nshards, plan->nshards);
+
+    double room = 0;
+    plan->ndevices = 0;
+    for (size_t i = 0, places = 0; i < plan->nshards; i++, places--) {
+        struct as_shard *shard = &plan->shards[order[i]];
+        const double bytes = as_memory_total(as_shard_memory(task, plan, shard));
+        if (places == 0 || bytes > room) {
+            places = (size_t)pow((double)o->max_tables + 1, as_random_real(&s->random));
+            room = (double)o->max_memory;
+            if (plan->ndevices++ == AS_MAX_DEVICES)
+                return as_fail(err, AS_TOO_LARGE,
+                               "its tables fill over %d loads; give smaller tasks", AS_MAX_DEVICES);
+        }
+        shard->device = plan->ndevices - 1;
+        room -= bytes;
+    }
+    plan->topology = as_topology_default(plan->ndevices);
+    return true;
+}
+
+/* Puts a small table on every device, in place of the one shard that it had. */
+static bool replicate(struct sampling *s, const struct as_task *task, struct as_plan *plan,
+                      struct as_error *err)
+{
+    const size_t pick = as_random_below(&s->random, plan->nshards), count = plan->nshards;
+    const struct as_shard *old = plan->shards, whole = old[pick];
+    const struct as_table *table = &task->tables[whole.table];
+    if (as_random_real(&s->random) >= 10 * s->options->pieces || plan->ndevices < 2 ||
+        plan->sharding[whole.table] != AS_TABLE_WISE || table->rows > 4 * task->batch_size)
+        return true;
+    if (!AS_POOL_NEW(&plan->pool, plan->shards, count + (size_t)plan->ndevices, err))
+        return false;
+    memcpy(plan->shards, old, count * sizeof *old);
+    plan->sharding[whole.table] = AS_DATA_PARALLEL;
+    for (int d = 0; d < plan->ndevices; d++)
+        if (d != whole.device)
+            plan->shards[plan->nshards++] =
+                (struct as_shard){whole.table, d, whole.rows, whole.cols};
+    return true;
+}
+
+static bool add_plan(struct sampling *s, const struct as_task *task, struct as_record *record,
+                     struct as_error *err)
+{
+    struct as_plan plan;
+    struct as_text text = {0};
+    bool ok = as_plan_table_wise(&plan, task, 1, 0, err) &&
+              AS_POOL_NEW(&plan.pool, plan.shards, MOST_PIECES * task->ntables, err);
+    plan.alg = plan.label = "sample";
+    plan.nshards = 0;
+    for (size_t t = 0; ok && t < task->ntables; t++)
+        cut_table(s, &task->tables[t], t, &plan);
+    ok = ok && deal(s, task, &plan, err) && replicate(s, task, &plan, err) &&
+         as_plan_validate(&plan, task, err) && as_plan_set_id_shares(&s->id_shares, &plan, err) &&
+         as_plan_emit(&plan, task, &text, err);
+    if (ok)
+        as_record_set(record, "plan", &text);
+    as_text_free(&text);
+    as_plan_free(&plan);
+    return ok;
+}
+
+static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                   struct as_error *err)
+{
+    struct sampling *s = context;
+    struct as_task task;
+    struct as_error why;
+    bool ok = true, sound = as_task_read(&task, record->json, stage->observer, &why) &&
+                            vary_widths(s, &task, record, &why);
+    const size_t unplanned = record->text.length;
+    as_id_shares_start(&s->id_shares, &task, NULL, stage->observer);
+    for (int64_t i = 0; ok && sound && i < s->options->plans; i++) {
+        sound = add_plan(s, &task, record, &why);
+        ok = !sound || as_record_write(record, out, err);
+        as_text_cut(&record->text, unplanned);
+    }
+    as_task_free(&task);
+    if (!sound)
+        as_stage_fail(stage, record, &why, NULL);
+    return ok && (sound || as_record_write(record, out, err));
+}
+
+bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
+                         const struct as_observer *observer, int64_t *failures,
+                         struct as_error *err)
+{
+    static const char *const clears[] = {"plan", "predicted", "measured", "simulated", NULL};
+    static const char *const redoes[] = {"sample", "plan", "predict", "measure", NULL};
+    struct as_stage stage = {"sample", clears, redoes, observer};
+    struct sampling s = {options, .random = as_random_stream(options->seed, "sample")};
+    bool ok = (parse_dims(&s, err) || as_blame_usage(err)) &&
+              as_stage_run(&stage, options->input, answer, &s, out, err);
+    *failures = stage.failures;
+    as_id_shares_close(&s.id_shares);
+    as_pool_clear(&s.pool);
+    return ok;
+}

@@ -1,0 +1,28 @@
+/* Turns a row's first columns into a network's inputs: (x - mean) / std, with x held between low
+ * and high. A column whose std is 0 is only shifted. */
+#ifndef AS_SHARDING_COST_SCALE_H
+#define AS_SHARDING_COST_SCALE_H
+
+#include "formats/tensors.h"
+#include "sharding/cost/rows.h"
+
+struct as_scale {
+    size_t width;
+    double mean[AS_MAX_WIDTH], std[AS_MAX_WIDTH], low[AS_MAX_WIDTH], high[AS_MAX_WIDTH];
+};
+
+/* Changes nothing, but for keeping inputs far inside a float's range. */
+struct as_scale as_scale_identity(size_t width);
+/* Sets the mean and the population's std of the first columns, over every member of the batch. */
+void as_scale_standardise(struct as_scale *scale, const struct as_row_batch *batch, size_t columns);
+/* Sets every column's bounds to the least and the most in the batch. */
+void as_scale_confine(struct as_scale *scale, const struct as_row_batch *batch);
+/* Fills inputs[batch->ndistinct][scale->width]. */
+void as_scale_apply(const struct as_scale *scale, const struct as_row_batch *batch, float *inputs);
+
+/* As four F64 tensors. Loading needs the width to be set. */
+bool as_scale_save(const struct as_scale *scale, struct as_tensors_writer *writer,
+                   struct as_error *err);
+bool as_scale_load(struct as_scale *scale, const struct as_tensors *file, struct as_error *err);
+
+#endif

@@ -1,0 +1,139 @@
+#include "sharding/cost/score.h"
+
+#include "core/emit.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+struct entry {
+    double value;
+    size_t place;
+};
+
+static int by_value(const void *left, const void *right)
+{
+    const struct entry *a = left, *b = right;
+    return AS_ORDER(a->value, b->value);
+}
+
+static void sort(const double *values, size_t count, struct entry *entries)
+{
+    for (size_t i = 0; i < count; i++)
+        entries[i] = (struct entry){values[i], i};
+    qsort(entries, count, sizeof *entries, by_value);
+}
+
+/* Centred on 0. Equal values share their mean rank. */
+static void rank(const double *values, size_t count, struct entry *entries, double *ranks)
+{
+    sort(values, count, entries);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && entries[end].value == entries[first].value)
+            end++;
+        for (size_t i = first; i < end; i++)
+            ranks[entries[i].place] = ((double)(first + end) - (double)count) / 2;
+    }
+}
+
+static double dot(const double *a, const double *b, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+bool as_score(const double *predicted, const double *measured, size_t count, struct as_score *score,
+              struct as_error *err)
+{
+    struct as_pool pool = {0};
+    struct entry *entries;
+    double *a, *b;
+    bool ok = AS_POOL_NEW(&pool, entries, count, err) && AS_POOL_NEW(&pool, a, count, err) &&
+              AS_POOL_NEW(&pool, b, count, err);
+    if (ok) {
+        *score = (struct as_score){count, .error_within_groups = NAN};
+        for (size_t i = 0; i < count; i++) {
+            a[i] = fabs(predicted[i] / measured[i] - 1);
+            score->mean_error += a[i] / (double)count;
+        }
+        sort(a, count, entries);
+        score->median_error = (entries[(count - 1) / 2].value + entries[count / 2].value) / 2;
+        score->p90_error = entries[AS_CEIL_DIV(9 * count, 10) - 1].value;
+
+        rank(predicted, count, entries, a);
+        rank(measured, count, entries, b);
+        const double spread = sqrt(dot(a, a, count) * dot(b, b, count));
+        score->rank_correlation = spread > 0 ? dot(a, b, count) / spread : NAN;
+    }
+    as_pool_clear(&pool);
+    return ok;
+}
+
+/* A group's loads are neighbours, or else it counts as several. */
+static double find_error_within_groups(const struct as_sample *samples, const double *predicted,
+                                       size_t count)
+{
+    enum { LEAST_LOADS = 8 };
+    double errors = 0, counted = 0;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        double log_factor = 0;
+        for (; end < count && samples[end].group == samples[first].group; end++)
+            log_factor += log(samples[end].ms / fmax(predicted[end], samples[end].ms / 100));
+        if (!samples[first].group || end - first < LEAST_LOADS)
+            continue;
+        for (size_t i = first; i < end; i++)
+            errors +=
+                fabs(predicted[i] * exp(log_factor / (double)(end - first)) / samples[i].ms - 1);
+        counted += (double)(end - first);
+    }
+    return counted > 0 ? errors / counted : NAN;
+}
+
+bool as_score_model(struct as_cost_model *model, const struct as_rows *rows,
+                    const struct as_sample *samples, size_t count, struct as_score *score,
+                    struct as_error *err)
+{
+    struct as_row_batch batch = {rows};
+    double *ms;
+    bool ok = AS_NEW(ms, 2 * count, err) && as_samples_gather(samples, count, &batch, ms, err) &&
+              as_cost_forward(model, &batch, ms + count, err) &&
+              as_score(ms + count, ms, count, score, err);
+    if (ok)
+        score->error_within_groups = find_error_within_groups(samples, ms + count, count);
+    free(ms);
+    as_row_batch_free(&batch);
+    return ok;
+}
+
+void as_score_emit(const struct as_score *score, struct as_text *out)
+{
+    as_emit_int(out, "loads", (int64_t)score->loads);
+    as_emit_real(out, "mean_error", round(score->mean_error * 1e5) / 1e5);
+    as_emit_real(out, "median_error", round(score->median_error * 1e5) / 1e5);
+    as_emit_real(out, "p90_error", round(score->p90_error * 1e5) / 1e5);
+    if (!isnan(score->error_within_groups))
+        as_emit_real(out, "error_within_groups", round(score->error_within_groups * 1e5) / 1e5);
+    as_emit_real(out, "rank_correlation", round(score->rank_correlation * 1e5) / 1e5);
+}
+
+/* Least squares, again and again, with each point weighted down by its last error. */
+struct as_line as_line_fit(const double *x, const double *ms, size_t count)
+{
+    struct as_line line = {0};
+    for (int round = 0; round < 200; round++) {
+        double total = 0, mean_x = 0, mean_ms = 0, xx = 0, xy = 0;
+        for (size_t i = 0; i < count; i++) {
+            const double error = fabs((line.intercept + line.slope * x[i]) / ms[i] - 1);
+            const double weight = 1 / (ms[i] * ms[i] * fmax(error, 1e-7)), gap = x[i] - mean_x;
+            total += weight;
+            mean_x += gap * (weight / total);
+            mean_ms += (ms[i] - mean_ms) * (weight / total);
+            xx += weight * gap * (x[i] - mean_x);
+            xy += weight * gap * (ms[i] - mean_ms);
+        }
+        line.slope = xx > 0 ? xy / xx : 0;
+        line.intercept = mean_ms - line.slope * mean_x;
+    }
+    return line;
+}

@@ -1,0 +1,96 @@
+#include "sharding/cost/torchrec_estimator.h"
+
+#include <math.h>
+
+enum { ID_BYTES = 8, LEAST_GATHERED_COLS = 32 };
+
+/* As multiples of the forward pass. */
+#define BACKWARD 2.0
+#define WEIGHTED_BACKWARD 1.1
+/* As multiples of the time to read the bytes once. */
+#define GRADIENT_COPY 2.455 /* of a row block's gathered gradient */
+#define DENSE_OPTIMIZER 9.22
+
+/* A replica runs the dense kernel, at half the fused one's rate. */
+#define DENSE_KERNEL_SHARE 0.5
+
+static double value_bytes(const struct as_table *table, const struct as_shard *shard)
+{
+    return (double)as_range_size(shard->cols) * (double)as_dtype_bytes(table->dtype);
+}
+
+static double outputs_per_sample(const struct as_table *table)
+{
+    double outputs = 0;
+    for (size_t f = 0; f < table->nfeatures; f++)
+        outputs += fmin(table->features[f].pooling_factor, 1);
+    return outputs;
+}
+
+static double narrow_penalty(double cols)
+{
+    return cols < 64 ? 1.75 : cols < 128 ? 1.15 : 1;
+}
+
+double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *plan,
+                              const struct as_shard *shard, double memory_bytes_per_second)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const enum as_sharding type = plan->sharding[shard->table];
+    const bool is_replica = type == AS_DATA_PARALLEL, has_row_blocks = AS_TYPE(type) & AS_ROW_TYPES;
+    const bool is_penalised = !is_replica && !has_row_blocks;
+    const double samples = (double)task->batch_size / (is_replica ? plan->ndevices : 1);
+    const int row_blocks = type == AS_ROW_WISE ? plan->ndevices
+                           : has_row_blocks    ? as_plan_devices_per_host(plan)
+                                               : 1;
+    const double ids = samples * as_table_pooling_factor(table) / row_blocks;
+    const double cols = (double)as_range_size(shard->cols);
+    const double gathered_cols = is_penalised ? fmax(cols, LEAST_GATHERED_COLS) : cols;
+
+    const double bytes = ceil(ids * ID_BYTES) * (table->weighted ? 2 : 1) +
+                         ids * gathered_cols * (double)as_dtype_bytes(table->dtype) +
+                         samples * outputs_per_sample(table) * value_bytes(table, shard);
+    const double rate = memory_bytes_per_second * (is_replica ? DENSE_KERNEL_SHARE : 1);
+    const double forward_ms = 1e3 * bytes / rate * (is_penalised ? narrow_penalty(cols) : 1);
+    return forward_ms * (1 + BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0));
+}
+
+static struct as_payload payload(const struct as_task *task, const struct as_plan *plan,
+                                 const struct as_shard *shard)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const double rows = plan->sharding[shard->table] == AS_DATA_PARALLEL
+                            ? (double)table->rows
+                            : (double)task->batch_size * outputs_per_sample(table);
+    return (struct as_payload){.values = rows * value_bytes(table, shard)};
+}
+
+static double phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
+                       enum as_sharding type, enum as_comm_phase phase, double bytes)
+{
+    const struct as_link *links = plan->topology.links[AS_ALL_TO_ALL];
+    const double local = as_plan_devices_per_host(plan), hosts = plan->ndevices / local;
+    const double intra_ms = 1e3 * bytes / links[AS_INTRA].bytes_per_second;
+    const double inter_ms = 1e3 * bytes / links[AS_INTER].bytes_per_second;
+    const double memory_ms = 1e3 * bytes / model->memory_bytes_per_second;
+    if (phase == AS_PHASE_IDS || (type == AS_DATA_PARALLEL && phase == AS_PHASE_FORWARD))
+        return 0;
+    if (type == AS_DATA_PARALLEL) { /* at the rate between hosts, even if there is only one */
+        const double passes = hosts > 2 ? 3 : 2 - 1 / hosts;
+        return passes * inter_ms / local + DENSE_OPTIMIZER * memory_ms / DENSE_KERNEL_SHARE;
+    }
+    const bool copies = phase == AS_PHASE_BACKWARD && AS_TYPE(type) & AS_ROW_TYPES;
+    const double copy_ms = copies ? GRADIENT_COPY * memory_ms : 0;
+    if (type == AS_TABLE_ROW_WISE || type == AS_GRID_SHARD)
+        return intra_ms + (hosts > 1 ? inter_ms / local : 0) + copy_ms;
+    return (hosts > 1 ? inter_ms : intra_ms) + copy_ms;
+}
+
+struct as_comm_model as_torchrec_comm_model(double memory_bytes_per_second)
+{
+    return (struct as_comm_model){
+        .payload = payload,
+        .phase_ms = phase_ms,
+        .memory_bytes_per_second = memory_bytes_per_second,
+    };
+}

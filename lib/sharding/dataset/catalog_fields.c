@@ -1,0 +1,143 @@
+#include "sharding/dataset/catalog_fields.h"
+
+#include "core/names.h"
+#include "core/number.h"
+#include "core/text.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum as_field as_field_of(const char *heading)
+{
+    static const char *const headings[AS_FIELD_FIRST_BIN][10] = {
+        [AS_FIELD_NAME] = {"name", "table", "table_name", "feature", "feature_name"},
+        [AS_FIELD_ROWS] = {"rows", "row", "num_embeddings", "num_rows", "n_rows", "row_count",
+                           "hash_size", "vocab_size", "cardinality"},
+        [AS_FIELD_DIM] = {"dim", "dims", "embedding_dim", "emb_dim", "dimension", "width"},
+        [AS_FIELD_POOLING_FACTOR] = {"pooling_factor", "pf", "avg_pooling_factor",
+                                     "mean_pooling_factor", "multi_hot_size", "bag_size"},
+        [AS_FIELD_DTYPE] = {"dtype", "data_type"},
+        [AS_FIELD_POOLING] = {"pooling", "pooling_mode"},
+        [AS_FIELD_OPTIMIZER] = {"optimizer"},
+        [AS_FIELD_WEIGHTED] = {"weighted", "is_weighted"},
+        [AS_FIELD_ROWS_INFERRED] = {"rows_inferred"},
+        [AS_FIELD_DIM_DRAWN] = {"dim_drawn"},
+        [AS_FIELD_BINS] = {"bins"},
+        [AS_FIELD_INDEX] = {"index", "id"},
+        [AS_FIELD_UNUSED] = {"", "mapping"},
+    };
+    char bin[16];
+    if (tolower((unsigned char)*heading) == 'b')
+        for (int k = 0; k < AS_BINS; k++)
+            if (snprintf(bin, sizeof bin, "bin%d", k) && as_heading_equal(heading, bin))
+                return AS_FIELD_FIRST_BIN + (enum as_field)k;
+    for (enum as_field field = AS_FIELD_NAME; field < AS_FIELD_FIRST_BIN; field++)
+        if (as_heading_among(heading, headings[field]))
+            return field;
+    return AS_FIELD_UNKNOWN;
+}
+
+static bool parse_word(const char *text, const char *what, const char *const *choices, int *out,
+                       struct as_error *err)
+{
+    for (int i = 0; choices[i]; i++)
+        if (as_heading_equal(text, choices[i]))
+            text = choices[i];
+    return as_parse_choice(text, what, choices, out, err);
+}
+
+static bool is_kept(enum as_field field)
+{
+    return field != AS_FIELD_INDEX && field != AS_FIELD_UNUSED && field != AS_FIELD_UNKNOWN;
+}
+
+bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, struct as_error *err)
+{
+    if (is_kept(field) && *seen >> field & 1)
+        return as_fail(err, AS_BAD_INPUT, "\"%.60s\" repeats another column under a second name",
+                       heading);
+    *seen |= 1U << field;
+    return true;
+}
+
+bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *heading,
+                  const char *text, uint32_t *seen, struct as_error *err)
+{
+    struct as_listing *listing = &catalog->listings[catalog->count - 1];
+    bool weighted;
+    if (field == AS_FIELD_POOLING && isdigit((unsigned char)*text))
+        field = AS_FIELD_POOLING_FACTOR;
+    if (field == AS_FIELD_INDEX)
+        catalog->is_reordered |= strcmp(text, as_real((double)listing->feature.id).text) != 0;
+    if (!is_kept(field))
+        return true;
+    if (!as_field_claim(field, heading, seen, err))
+        return false;
+    if (*text == '\0' && field != AS_FIELD_ROWS && field != AS_FIELD_DIM &&
+        field != AS_FIELD_POOLING_FACTOR)
+        return true;
+
+    switch (field) {
+    case AS_FIELD_NAME:
+        if (!as_utf8_valid(text))
+            return as_fail(err, AS_BAD_INPUT, "the name is not UTF-8; save the file as UTF-8");
+        return (listing->feature.name = as_pool_copy(&catalog->pool, text, strlen(text), err)) !=
+               NULL;
+    case AS_FIELD_ROWS:
+        return as_cell_int(text, heading, 0, AS_MAX_ROWS, &listing->rows, err);
+    case AS_FIELD_DIM:
+        return as_cell_int(text, heading, 1, AS_MAX_DIM, &listing->dim, err);
+    case AS_FIELD_POOLING_FACTOR:
+        listing->has_pooling_factor = true;
+        return as_cell_real(text, heading, 0, AS_MAX_POOLING, &listing->feature.pooling_factor,
+                            err);
+    case AS_FIELD_DTYPE:
+        text = as_heading_equal(text, "float16")   ? "fp16"
+               : as_heading_equal(text, "float32") ? "fp32"
+                                                   : text;
+        return parse_word(text, heading, as_dtype_names, &listing->traits.dtype, err);
+    case AS_FIELD_POOLING:
+        return parse_word(text, heading, as_pooling_names, &listing->traits.pooling, err);
+    case AS_FIELD_OPTIMIZER:
+        return parse_word(text, heading, as_optimizer_names, &listing->traits.optimizer, err);
+    case AS_FIELD_WEIGHTED:
+        if (!as_cell_truth(text, heading, &weighted, err))
+            return false;
+        listing->traits.weighted = weighted;
+        return true;
+    case AS_FIELD_ROWS_INFERRED:
+        return as_cell_truth(text, heading, &listing->rows_inferred, err);
+    case AS_FIELD_DIM_DRAWN:
+        return as_cell_truth(text, heading, &listing->dim_drawn, err);
+    case AS_FIELD_BINS:
+        return as_fail(err, AS_BAD_INPUT,
+                       "bins must be a JSON array; or use columns bin_0 to bin_16");
+    default:
+        return as_cell_real(text, heading, 0, 1, &listing->feature.bins[field - AS_FIELD_FIRST_BIN],
+                            err);
+    }
+}
+
+bool as_listing_check(const struct as_listing *listing, struct as_error *err)
+{
+    if (listing->rows < 0)
+        return as_fail(err, AS_BAD_INPUT, "its rows are missing (rows, row or num_embeddings)");
+    if (listing->rows == 0 && listing->feature.pooling_factor > 0)
+        return as_fail(err, AS_BAD_INPUT, "it has no rows, so its pooling factor must be 0");
+    return as_bins_check(listing->feature.bins, err);
+}
+
+bool as_catalog_check(struct as_catalog *catalog, const char *name, struct as_error *err)
+{
+    const char **names;
+    size_t count = 0;
+    if (catalog->count == 0)
+        return as_fail(err, AS_BAD_INPUT, "%s lists no tables", name);
+    if (!AS_POOL_NEW(&catalog->pool, names, catalog->count, err))
+        return false;
+    for (size_t i = 0; i < catalog->count; i++)
+        if (catalog->listings[i].feature.name)
+            names[count++] = catalog->listings[i].feature.name;
+    const char *twice = as_names_repeat(names, count);
+    return !twice || as_fail(err, AS_BAD_INPUT, "%s: two tables are named \"%.80s\"", name, twice);
+}

@@ -1,0 +1,128 @@
+/* Reading a table list in JSON. */
+#include "sharding/dataset/catalog_fields.h"
+
+#include "core/framer.h"
+#include "core/number.h"
+
+#include <ctype.h>
+#include <string.h>
+
+struct json_reading {
+    struct as_catalog *catalog;
+    struct as_traits traits; /* stated for the whole list */
+    const char *name;
+    const struct as_observer *observer;
+};
+
+static bool read_member(const struct json_reading *r, const cJSON *member, uint32_t *seen,
+                        struct as_error *err)
+{
+    struct as_listing *listing = &r->catalog->listings[r->catalog->count - 1];
+    enum as_field field = as_field_of(member->string);
+    if (field == AS_FIELD_UNKNOWN && r->catalog->count == 1)
+        as_notice(r->observer, "%s: the field \"%.60s\" is not used", r->name, member->string);
+    if (field == AS_FIELD_UNKNOWN || field == AS_FIELD_UNUSED || cJSON_IsNull(member))
+        return true;
+    if (field == AS_FIELD_BINS && cJSON_IsArray(member)) {
+        const cJSON *bin;
+        double *share = listing->feature.bins;
+        if (cJSON_GetArraySize(member) != AS_BINS)
+            return as_fail(err, AS_BAD_INPUT, "bins must have %d shares", AS_BINS);
+        cJSON_ArrayForEach (bin, member)
+            if (!as_json_to_real(bin, "a bin", 0, 1, share++, err))
+                return false;
+        return true;
+    }
+    if (cJSON_IsArray(member) || cJSON_IsObject(member)) {
+        as_json_mismatch(member, member->string, "a single value", err);
+        return false;
+    }
+    struct as_numeral number = as_real(member->valuedouble);
+    const char *text = cJSON_IsString(member)   ? member->valuestring
+                       : cJSON_IsNumber(member) ? number.text
+                       : cJSON_IsTrue(member)   ? "true"
+                                                : "false";
+    return as_field_set(r->catalog, field, member->string, text, seen, err);
+}
+
+static bool read_object(const struct json_reading *r, const cJSON *object, struct as_error *err)
+{
+    struct as_listing *listing = as_catalog_add(r->catalog, NULL, err);
+    const cJSON *member;
+    uint32_t seen = 0;
+    if (!listing)
+        return false;
+    listing->traits = r->traits;
+    bool ok = as_json_is_object(object, "it", err);
+    if (ok && as_json_get(object, "features"))
+        ok = as_fail(err, AS_BAD_INPUT,
+                     "a list cannot hold shared tables; give the record to as-plan");
+    cJSON_ArrayForEach (member, object)
+        ok = ok && read_member(r, member, &seen, err);
+    return (ok && as_listing_check(listing, err)) ||
+           as_fail_at(err, "table %zu", r->catalog->count - 1);
+}
+
+/* Either one table, or an object that holds "tables" and what is true of them all. */
+static bool read_value(struct json_reading *r, const cJSON *value, struct as_error *err)
+{
+    struct as_catalog *catalog = r->catalog;
+    const cJSON *tables = NULL, *item;
+    if (!as_json_array(value, "tables", -1, &tables, err))
+        return false;
+    if (!tables)
+        return read_object(r, value, err);
+    if (catalog->count > 0)
+        return as_fail(err, AS_BAD_INPUT, "a second list of tables starts here; give one");
+    if (!as_json_check_format(value, AS_CATALOG_FORMAT, err) ||
+        !as_traits_read(value, &r->traits, err) ||
+        !as_json_int(value, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
+        !as_json_int(value, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err) ||
+        !as_json_keep_string(value, "source", &catalog->pool, &catalog->source, err) ||
+        !as_json_keep_string(value, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
+                             err))
+        return false;
+    cJSON_ArrayForEach (item, tables)
+        if (!read_object(r, item, err))
+            return false;
+    return true;
+}
+
+bool as_catalog_read_json(struct as_catalog *catalog, struct as_input *input,
+                          const struct as_observer *observer, struct as_error *err)
+{
+    struct json_reading r = {catalog, as_traits_unstated(), input->name, observer};
+    struct as_framer framer = {input};
+    struct as_frame frame;
+    enum as_next next;
+    while ((next = as_framer_next(&framer, &frame, err)) == AS_NEXT_ITEM) {
+        int64_t lines_before = 0;
+        if (frame.broken)
+            as_error_set(err, AS_BAD_JSON, "%s", frame.broken);
+        cJSON *value =
+            frame.broken ? NULL : as_json_parse(frame.text, frame.length, &lines_before, err);
+        bool ok = value && read_value(&r, value, err);
+        cJSON_Delete(value);
+        if (!ok && value)
+            return as_fail_at(err, "%s", input->name);
+        if (!ok)
+            return as_fail_at(err, "%s:%" PRId64, input->name, frame.line + lines_before);
+    }
+    return next == AS_NEXT_END && as_catalog_check(catalog, input->name, err);
+}
+
+bool as_catalog_is_json(struct as_input *input, bool *is_json, struct as_error *err)
+{
+    if (!as_input_expect_text(input, err) || !as_input_fill(input, 4096, err))
+        return false;
+    const char *first = input->next;
+    while (first < input->end && isspace((unsigned char)*first))
+        first++;
+    /* The last two are no JSON, but its reader is the one that can say what is wrong with them. */
+    static const char *const starts[] = {"{", "[", "//", "```json"};
+    *is_json = false;
+    for (size_t i = 0; i < AS_COUNT(starts); i++)
+        *is_json |= (size_t)(input->end - first) >= strlen(starts[i]) &&
+                    memcmp(first, starts[i], strlen(starts[i])) == 0;
+    return true;
+}

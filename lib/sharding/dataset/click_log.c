@@ -1,0 +1,287 @@
+#include "sharding/dataset/click_log.h"
+
+#include "core/emit.h"
+#include "sharding/dataset/log_values.h"
+#include "sharding/dataset/mapping.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct column {
+    const char *name;
+    size_t position;
+    struct as_vocabulary vocabulary;
+    struct as_log_tally tally;
+    uint64_t *hashes; /* of the first batch's values, */
+    uint32_t *ends;   /* and where each of its samples ends among them */
+    size_t nhashes, hash_capacity, end_capacity;
+};
+
+struct log {
+    const struct as_log_layout *layout;
+    struct column *columns;
+    size_t ncolumns;
+    int64_t samples, batch_size;
+
+    /* What may be no sample */
+    size_t label;                               /* its position, or SIZE_MAX */
+    int64_t empty_samples, empty_rows, headers; /* the last two are passed over */
+    int64_t odd_labels, first_odd_line;
+};
+
+static bool add_value(const struct log *log, struct column *column, uint64_t hash,
+                      struct as_error *err)
+{
+    if (log->samples < log->batch_size) {
+        uint64_t *hashes =
+            as_grow(column->hashes, &column->hash_capacity, column->nhashes + 1, sizeof hash, err);
+        if (!hashes)
+            return false;
+        column->hashes = hashes;
+        hashes[column->nhashes++] = hash;
+    }
+    return as_vocabulary_add(&column->vocabulary, hash, err);
+}
+
+static bool add_cell(const struct log *log, struct column *column, const char *cell,
+                     struct as_error *err)
+{
+    struct as_values values = as_values_of(cell, log->layout->separator);
+    for (uint64_t hash; as_values_next(&values, &hash);)
+        if (!add_value(log, column, hash, err))
+            return false;
+    as_tally_add(&column->tally, &values);
+    if (log->samples >= log->batch_size)
+        return true;
+    uint32_t *ends =
+        as_grow(column->ends, &column->end_capacity, (size_t)log->samples + 1, sizeof *ends, err);
+    if (!ends)
+        return false;
+    column->ends = ends;
+    ends[log->samples] = (uint32_t)column->nhashes;
+    return true;
+}
+
+/* With no `cells`, a sample in which every value is missing. */
+static bool add_sample(struct log *log, char **cells, struct as_error *err)
+{
+    for (struct column *c = log->columns; c < log->columns + log->ncolumns; c++)
+        if (!add_cell(log, c, cells ? cells[c->position] : "", err))
+            return as_fail_at(err, "column %s", c->name);
+    log->samples++;
+    return true;
+}
+
+/* Files that were joined end to end repeat their header. */
+static bool is_header_again(const struct as_log_layout *layout, char *const *cells)
+{
+    bool is_same = layout->has_header && layout->headings.count > 1;
+    for (size_t i = 0; is_same && i < layout->headings.count; i++)
+        is_same = as_compare_caseless(cells[i], layout->headings.items[i]) == 0;
+    return is_same;
+}
+
+static bool has_every_heading(const struct as_log_layout *layout, char *const *cells)
+{
+    const size_t count = layout->headings.count;
+    bool is_found = layout->has_header && count > 1;
+    for (size_t h = 0; is_found && h < count; h++) {
+        is_found = false;
+        for (size_t i = 0; !is_found && i < count; i++)
+            is_found = strcmp(cells[i], layout->headings.items[h]) == 0;
+    }
+    return is_found;
+}
+
+/* A title such as "Clicks by user, item" can pass for the header. */
+static void suspect_title(const struct log *log, const struct as_delimited *reader,
+                          const struct as_observer *observer)
+{
+    for (const struct column *c = log->columns; c < log->columns + log->ncolumns; c++)
+        if (!as_heading_equal(reader->cells[c->position], c->name))
+            return;
+    as_notice(observer,
+              "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
+              "title above it",
+              reader->input->name, reader->line);
+}
+
+/* Rows with nothing in them are samples only in a log with no labels, and never at the end, where
+ * spreadsheets leave them. */
+static bool add_empty_rows(struct log *log, const struct as_delimited *reader, struct as_error *err)
+{
+    const size_t width = log->layout->headings.count;
+    if (log->label != SIZE_MAX) {
+        log->empty_rows += reader->empty_rows;
+        return true;
+    }
+    for (int64_t left = reader->empty_rows + (width == 1 ? reader->blank_lines : 0); left > 0;
+         left--) {
+        if (!add_sample(log, NULL, err))
+            return false;
+        log->empty_samples++;
+    }
+    return true;
+}
+
+static bool add_row(struct log *log, const struct as_delimited *reader, struct as_error *err)
+{
+    if (!as_delimited_check_width(reader, log->layout->headings.count, err))
+        return false;
+    if (is_header_again(log->layout, reader->cells)) {
+        log->headers++;
+        return true;
+    }
+    if (has_every_heading(log->layout, reader->cells)) {
+        as_error_set(err, AS_BAD_INPUT,
+                     "the header comes again, in another order; give joined files the same order");
+        return as_fail_at_row(reader, err);
+    }
+    if (log->label != SIZE_MAX && !as_cell_truth(reader->cells[log->label], "", &(bool){0}, err) &&
+        log->odd_labels++ == 0)
+        log->first_odd_line = reader->line;
+    return (add_empty_rows(log, reader, err) && add_sample(log, reader->cells, err)) ||
+           as_fail_at_row(reader, err);
+}
+
+static void report_rows(const struct log *log, const struct as_delimited *reader,
+                        const struct as_observer *observer)
+{
+    const char *name = reader->input->name;
+    const int64_t empty = log->empty_rows + reader->empty_rows;
+    if (empty > 0)
+        as_notice(observer, "%s: passing over %" PRId64 " empty row%s%s", name, empty,
+                  AS_PLURAL(empty), log->empty_rows > 0 ? "" : " at its end");
+    if (log->empty_samples > 0)
+        as_notice(observer, "%s: taking %" PRId64 " empty row%s for samples with no values", name,
+                  log->empty_samples, AS_PLURAL(log->empty_samples));
+    if (log->headers > 0)
+        as_notice(observer, "%s: passing over %" PRId64 " repeat%s of its header", name,
+                  log->headers, AS_PLURAL(log->headers));
+    if (log->odd_labels > 0 && 4 * log->odd_labels < log->samples)
+        as_notice(observer,
+                  "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is no sample but "
+                  "a row of totals or notes, remove it",
+                  name, log->first_odd_line);
+}
+
+static bool read_samples(struct log *log, struct as_delimited *reader,
+                         const struct as_observer *observer, struct as_error *err)
+{
+    const char *label = as_log_label(log->layout);
+    if (!label || !as_log_find_column(log->layout, label, &log->label, err))
+        log->label = SIZE_MAX;
+    /* What parts the values or the words of a lone column was taken for a delimiter. */
+    if (log->layout->headings.count == 1 &&
+        (reader->delimiter == log->layout->separator || reader->delimiter == AS_BLANKS))
+        reader->delimiter = ',';
+    enum as_next next = log->layout->has_header ? as_delimited_row(reader, err) : AS_NEXT_ITEM;
+    for (; next == AS_NEXT_ITEM; next = as_delimited_row(reader, err)) {
+        if (!add_row(log, reader, err))
+            return false;
+        if (log->samples == 1 && log->layout->has_header)
+            suspect_title(log, reader, observer);
+        if (log->samples % 4096 == 0)
+            as_progress(observer, "reading", as_input_fraction(reader->input));
+    }
+    as_progress(observer, "reading", 1);
+    if (next == AS_NEXT_FAILED)
+        return false;
+    report_rows(log, reader, observer);
+    return log->samples > 0 ||
+           as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", reader->input->name);
+}
+
+static bool add_table(struct as_folder *folder, const struct log *log, size_t table,
+                      struct as_tensors_writer *vocabularies, struct as_error *err)
+{
+    struct column *column = &log->columns[table];
+    struct as_vocabulary *vocabulary = &column->vocabulary;
+    struct as_listing *listing = &folder->catalog.listings[table];
+    struct as_ids ids;
+    struct as_text rule = {0};
+    as_vocabulary_seal(vocabulary);
+    bool ok = as_ids_allocate(&ids, log->batch_size, (int64_t)column->nhashes, err);
+    for (uint32_t s = 0; ok && s < ids.samples; s++)
+        ids.offsets[s + 1] = column->ends[s];
+    for (uint32_t i = 0; ok && i < ids.count; i++)
+        ids.ids[i] = as_vocabulary_row(vocabulary, column->hashes[i]);
+    ok =
+        ok && as_ids_describe(&ids, &listing->feature, err) && as_folder_add_ids(folder, &ids, err);
+    as_ids_free(&ids);
+
+    listing->feature.pooling_factor = (double)column->tally.values / (double)log->samples;
+    listing->has_pooling_factor = listing->rows_inferred = true;
+    listing->rows = as_vocabulary_rows(vocabulary);
+    as_mapping_emit_rule(&rule, NULL, column->position, vocabulary, table);
+    ok = ok && as_mapping_add_tensor(vocabularies, vocabulary, table, err) &&
+         as_text_ok(&rule, err) &&
+         (listing->mapping = as_pool_copy(&folder->catalog.pool, rule.data, rule.length, err));
+    as_text_free(&rule);
+    return ok;
+}
+
+static bool describe_log(struct as_catalog *catalog, const struct log *log, char delimiter,
+                         struct as_error *err)
+{
+    struct as_text text = {0};
+    as_emit_open(&text, NULL, '{');
+    as_emit_int(&text, "samples", log->samples);
+    as_dialect_emit((struct as_dialect){log->layout->has_header, delimiter, log->layout->separator},
+                    &text);
+    as_emit_string(&text, "vocabulary", AS_VOCABULARY_FILE);
+    as_emit_close(&text, '}');
+    bool ok = as_text_ok(&text, err) &&
+              (catalog->log = as_pool_copy(&catalog->pool, text.data, text.length, err));
+    as_text_free(&text);
+    return ok;
+}
+
+static bool write_tables(struct as_folder *folder, const struct log *log, struct as_error *err)
+{
+    struct as_file *file = as_folder_create(folder, AS_FOLDER_VOCABULARY, err);
+    struct as_tensors_writer vocabularies;
+    if (!file)
+        return false;
+    as_tensors_begin(&vocabularies, file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
+                     (int64_t)log->ncolumns);
+    bool ok = true;
+    for (size_t t = 0; ok && t < log->ncolumns; t++)
+        ok = as_catalog_add(&folder->catalog, log->columns[t].name, err) != NULL;
+    for (size_t t = 0; ok && t < log->ncolumns; t++) {
+        ok = add_table(folder, log, t, &vocabularies, err);
+        as_tally_report(&log->columns[t].tally, log->columns[t].name, log->layout->separator,
+                        folder->observer);
+    }
+    ok = ok && as_tensors_finish(&vocabularies, err);
+    as_tensors_writer_free(&vocabularies);
+    return ok;
+}
+
+bool as_log_import(struct as_folder *folder, struct as_delimited *reader,
+                   const struct as_log_layout *layout, struct as_error *err)
+{
+    const int64_t wanted = folder->options->batch_size, cap = folder->options->max_rows;
+    struct log log = {layout, .ncolumns = layout->ncolumns,
+                      .batch_size = wanted ? wanted : AS_DEFAULT_BATCH};
+    if (!AS_NEW(log.columns, log.ncolumns, err))
+        return false;
+    for (size_t t = 0; t < log.ncolumns; t++)
+        log.columns[t] = (struct column){layout->headings.items[layout->columns[t]],
+                                         layout->columns[t], as_vocabulary_begin(cap)};
+
+    bool ok = read_samples(&log, reader, folder->observer, err);
+    log.batch_size = AS_MIN(log.batch_size, log.samples);
+    folder->catalog.bins_batch_size = log.batch_size;
+    folder->catalog.batch_size = wanted ? wanted : log.batch_size;
+    ok = ok && write_tables(folder, &log, err) &&
+         describe_log(&folder->catalog, &log, as_delimiter_stored(reader->delimiter), err);
+
+    for (struct column *c = log.columns; c < log.columns + log.ncolumns; c++) {
+        as_vocabulary_free(&c->vocabulary);
+        free(c->hashes);
+        free(c->ends);
+    }
+    free(log.columns);
+    return ok;
+}

@@ -1,0 +1,279 @@
+#include "sharding/dataset/folder.h"
+
+#include "core/names.h"
+#include "core/number.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <unistd.h>
+
+/* Stands in the folder while its files are being renamed. */
+#define UNFINISHED_FILE "autoshard.unfinished"
+
+static const char *const file_names[AS_FOLDER_FILES] = {
+    AS_TRACE_FILE, AS_VOCABULARY_FILE, "train.txt", "test.txt", "all.txt", AS_CATALOG_FILE,
+};
+
+struct as_folder_options as_folder_defaults(void)
+{
+    return (struct as_folder_options){
+        .out_dir = AS_DEFAULT_FOLDER,
+        .tasks = {AS_DEFAULT_T_RANGE, .num_train = 1, .num_test = 1, .transfer_ratio = -1},
+    };
+}
+
+static bool parse_dims(struct as_folder *folder, struct as_error *err)
+{
+    const struct as_folder_options *options = folder->options;
+    struct as_list list;
+    if (options->dim > 0 && options->dim_range)
+        return as_fail(err, AS_USAGE, "give --dim or --dim-range, not both");
+    if (!as_parse_list(options->dim_range ? options->dim_range : "16,32", "--dim-range",
+                       &folder->catalog.pool, &list, err) ||
+        !AS_POOL_NEW(&folder->catalog.pool, folder->dims, list.count, err))
+        return false;
+    for (; folder->ndims < list.count; folder->ndims++)
+        if (!as_parse_int(list.items[folder->ndims], "--dim-range", 1, AS_MAX_DIM,
+                          &folder->dims[folder->ndims], err))
+            return false;
+    return true;
+}
+
+/* A folder of ours can be made again, but someone else's files may be their only copy. */
+static bool check_ownership(struct as_folder *folder, const char *input, struct as_error *err)
+{
+    char path[PATH_MAX];
+    struct as_catalog old = {0};
+    struct as_error unreadable;
+    if (!as_path_join(path, folder->options->out_dir, AS_CATALOG_FILE, err))
+        return false;
+    folder->was_ours = faccessat(folder->lock, UNFINISHED_FILE, F_OK, 0) == 0 ||
+                       (as_catalog_load(&old, path, NULL, &unreadable) && old.source);
+    as_catalog_free(&old);
+    for (int i = 0; !folder->options->force && i < AS_FOLDER_FILES; i++) {
+        if (!as_path_join(path, folder->options->out_dir, file_names[i], err))
+            return false;
+        if (input && as_path_same(input, path))
+            return as_fail(err, AS_IO,
+                           "%s is part of the folder that it would replace, and the rest of that "
+                           "would be lost; choose another --out-dir",
+                           path);
+        if (!folder->was_ours && as_path_exists(path))
+            return as_fail(err, AS_IO,
+                           "%s exists, and is no part of a folder that autoshard made; choose "
+                           "another --out-dir, or replace it with --force",
+                           path);
+    }
+    return true;
+}
+
+/* Of the path and the folders above it. */
+static int count_missing(const char *path)
+{
+    char copy[PATH_MAX];
+    int count = 0;
+    snprintf(copy, sizeof copy, "%s", path);
+    for (char *part = copy; !as_path_exists(part) && count < PATH_MAX; part = dirname(part))
+        count++;
+    return count;
+}
+
+/* Which works only if nothing was committed. */
+static void remove_made(const struct as_folder *folder)
+{
+    char copy[PATH_MAX], *part = copy;
+    snprintf(copy, sizeof copy, "%s", folder->options->out_dir);
+    for (int left = folder->made; left > 0 && rmdir(part) == 0; left--)
+        part = dirname(part);
+}
+
+bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *options,
+                     const char *input, const struct as_observer *observer, struct as_error *err)
+{
+    *folder = (struct as_folder){options, observer, .lock = -1};
+    if (!parse_dims(folder, err) || !as_draw_check(&options->tasks, err))
+        return as_blame_usage(err);
+    const int missing = count_missing(options->out_dir);
+    if (!as_make_folders(options->out_dir, err))
+        return false;
+    if ((folder->lock = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return as_fail_errno(err, "%s", options->out_dir);
+    if (!as_lock(folder->lock, 0))
+        return as_fail(err, AS_IO, "another command is writing %s; wait for it", options->out_dir);
+    folder->made = missing;
+    return check_ownership(folder, input, err);
+}
+
+struct as_file *as_folder_create(struct as_folder *folder, enum as_folder_file file,
+                                 struct as_error *err)
+{
+    char path[PATH_MAX];
+    bool ok = as_path_join(path, folder->options->out_dir, file_names[file], err) &&
+              as_file_create(&folder->files[file], path, err);
+    return ok ? &folder->files[file] : NULL;
+}
+
+void as_folder_adopt_list(struct as_folder *folder)
+{
+    const struct as_folder_options *options = folder->options;
+    struct as_catalog *catalog = &folder->catalog;
+    int64_t counted_at = options->bins_batch_size   ? options->bins_batch_size
+                         : catalog->bins_batch_size ? catalog->bins_batch_size
+                                                    : catalog->batch_size;
+    size_t binned = 0, unpooled = 0;
+    catalog->fingerprint = NULL;
+    catalog->bins_batch_size = counted_at ? counted_at : AS_DEFAULT_BATCH;
+    if (options->batch_size || !catalog->batch_size)
+        catalog->batch_size = options->batch_size ? options->batch_size : AS_DEFAULT_BATCH;
+
+    for (struct as_listing *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
+        if (options->max_rows)
+            l->rows = AS_MIN(l->rows, options->max_rows);
+        l->feature.bins_batch_size =
+            as_bins_total(l->feature.bins) > 0 ? catalog->bins_batch_size : 0;
+        binned += l->feature.bins_batch_size > 0;
+        unpooled += !l->has_pooling_factor;
+    }
+    if (unpooled > 0)
+        as_notice(
+            folder->observer,
+            "there is no pooling factor for %zu of the tables; 1 id per sample will be assumed",
+            unpooled);
+    if (binned > 0 && !counted_at && catalog->batch_size != catalog->bins_batch_size)
+        as_notice(folder->observer,
+                  "taking the bins as counted at batch %d; if not, give --bins-batch-size",
+                  AS_DEFAULT_BATCH);
+    if (binned == 0 && options->bins_batch_size)
+        as_notice(folder->observer, "no table has bins, so --bins-batch-size changes nothing");
+    if (binned == 0)
+        catalog->bins_batch_size = catalog->batch_size;
+}
+
+bool as_folder_add_ids(struct as_folder *folder, const struct as_ids *ids, struct as_error *err)
+{
+    if (!folder->files[AS_FOLDER_TRACE].is_open) {
+        struct as_file *file = as_folder_create(folder, AS_FOLDER_TRACE, err);
+        if (!file)
+            return false;
+        as_trace_begin(&folder->trace, file, (int64_t)folder->catalog.count);
+    }
+    bool ok = as_trace_add(&folder->trace, ids, err);
+    as_progress(folder->observer, "tables",
+                (double)folder->trace.ntables / (double)folder->catalog.count);
+    return ok;
+}
+
+static size_t give_dims(struct as_folder *folder)
+{
+    const struct as_folder_options *options = folder->options;
+    struct as_catalog *catalog = &folder->catalog;
+    struct as_random random = as_random_stream(options->seed, "dims");
+    size_t drawn = 0;
+    for (struct as_listing *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
+        if (l->dim > 0 && !options->dim && !options->dim_range)
+            continue;
+        l->dim =
+            options->dim ? options->dim : folder->dims[as_random_below(&random, folder->ndims)];
+        l->dim_drawn = !options->dim;
+        drawn += l->dim_drawn;
+    }
+    return drawn;
+}
+
+static bool write_texts(struct as_folder *folder, struct as_error *err)
+{
+    const size_t count = folder->catalog.count;
+    struct as_text texts[AS_FOLDER_FILES] = {0};
+    as_catalog_emit(&folder->catalog, &texts[AS_FOLDER_CATALOG]);
+    for (size_t i = 0; i < count; i++)
+        as_text_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
+    bool ok = as_draw_task_files(&folder->options->tasks, count, folder->options->seed,
+                                 &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
+    for (enum as_folder_file i = AS_FOLDER_TRAIN; i < AS_FOLDER_FILES; i++) {
+        ok = ok && as_folder_create(folder, i, err) &&
+             as_file_write_text(&folder->files[i], &texts[i], err);
+        as_text_free(&texts[i]);
+    }
+    return ok;
+}
+
+static bool rename_files(struct as_folder *folder, struct as_error *err)
+{
+    for (int i = 0; i < AS_FOLDER_FILES; i++) {
+        if (folder->files[i].is_open) {
+            if (!as_file_commit(&folder->files[i], err))
+                return false;
+        } else if (unlinkat(folder->lock, file_names[i], 0) != 0 && errno != ENOENT) {
+            return as_fail_errno(err, "cannot remove the old %s", file_names[i]);
+        }
+    }
+    return true;
+}
+
+static bool put_in_place(struct as_folder *folder, struct as_error *err)
+{
+    const char *name = folder->options->out_dir;
+    for (int i = 0; i < AS_FOLDER_FILES; i++)
+        if (folder->files[i].is_open && !as_file_sync(&folder->files[i], err))
+            return false;
+    const int mark = openat(folder->lock, UNFINISHED_FILE, O_CREAT | O_WRONLY | O_CLOEXEC, 0666);
+    if (mark < 0 || close(mark) != 0)
+        return as_fail_errno(err, "cannot write in %s", name);
+    fsync(folder->lock); /* the mark must reach the disk before any rename, and leave after all */
+    if (!rename_files(folder, err))
+        return false;
+    fsync(folder->lock);
+    return unlinkat(folder->lock, UNFINISHED_FILE, 0) == 0 ||
+           as_fail_errno(err, "cannot remove " UNFINISHED_FILE " from %s", name);
+}
+
+bool as_folder_check_whole(const char *folder, struct as_error *err)
+{
+    char mark[PATH_MAX];
+    return as_path_join(mark, folder, UNFINISHED_FILE, err) &&
+           (!as_path_exists(mark) ||
+            as_fail(err, AS_BAD_INPUT,
+                    "%s is unfinished, and may mix old files with new; run the as-import or "
+                    "as-synth that writes it again",
+                    folder));
+}
+
+bool as_folder_commit(struct as_folder *folder, const char *source, struct as_error *err)
+{
+    const struct as_folder_options *options = folder->options;
+    struct as_catalog *catalog = &folder->catalog;
+    const bool has_trace = folder->files[AS_FOLDER_TRACE].is_open;
+    if (!has_trace && faccessat(folder->lock, AS_FOREIGN_TRACE_FILE, F_OK, 0) == 0)
+        return as_fail(
+            err, AS_IO,
+            "%s holds a %s, which would pass for these tables' trace; choose another --out-dir",
+            options->out_dir, AS_FOREIGN_TRACE_FILE);
+    if (has_trace && !as_trace_finish(&folder->trace, err))
+        return false;
+    catalog->fingerprint = has_trace ? folder->trace.fingerprint : NULL;
+    catalog->source = source;
+    size_t drawn = give_dims(folder);
+    if (!write_texts(folder, err) || !put_in_place(folder, err))
+        return false;
+
+    as_notice(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
+              folder->was_ours ? "replaced" : "wrote", options->out_dir, catalog->count,
+              AS_PLURAL(catalog->count), catalog->batch_size,
+              has_trace ? "with a trace" : "no trace (ids will be synthetic)");
+    if (drawn > 0 && !options->dim_range)
+        as_notice(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
+                  drawn, drawn == 1 ? " was" : "s were", AS_CATALOG_FILE);
+    return true;
+}
+
+void as_folder_end(struct as_folder *folder)
+{
+    for (int i = 0; i < AS_FOLDER_FILES; i++)
+        as_file_discard(&folder->files[i]);
+    remove_made(folder);
+    if (folder->lock >= 0)
+        close(folder->lock);
+    as_trace_writer_free(&folder->trace);
+    as_catalog_free(&folder->catalog);
+}

@@ -1,0 +1,251 @@
+#include "sharding/dataset/log_layout.h"
+
+#include "sharding/dataset/catalog.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <string.h>
+
+/* Criteo's files have a label (but for the Kaggle test set), 13 integers and 26 categories. */
+enum { CRITEO_INTEGERS = 13, CRITEO_CATEGORIES = 26 };
+
+bool as_log_check_options(const struct as_log_options *options, struct as_error *err)
+{
+    const char *separator = options->value_separator;
+    struct as_pool pool = {0};
+    struct as_list names;
+    if (separator && strlen(separator) != 1 && strcmp(separator, "none") != 0)
+        return as_fail(err, AS_USAGE, "--value-separator must be one character, or none");
+    if (options->no_header && !options->columns)
+        return as_fail(err, AS_USAGE, "--no-header needs --columns, with numbers from 1");
+    bool ok = !options->columns || as_parse_list(options->columns, "--columns", &pool, &names, err);
+    as_pool_clear(&pool);
+    return ok || as_blame_usage(err);
+}
+
+static bool is_hash(const char *cell)
+{
+    return strlen(cell) == 8 && strspn(cell, "0123456789abcdefABCDEF") == 8;
+}
+
+/* Criteo's categories are 8 hex digits each, and few are missing. */
+static bool are_criteo_categories(char *const *cells)
+{
+    int hashes = 0;
+    for (int i = 0; i < CRITEO_CATEGORIES; i++)
+        hashes += is_hash(cells[i]);
+    return 2 * hashes > CRITEO_CATEGORIES;
+}
+
+static bool is_number(const char *cell)
+{
+    struct as_error ignored;
+    return as_cell_real(cell, "", -DBL_MAX, DBL_MAX, &(double){0}, &ignored);
+}
+
+/* The number of columns, if the row is one of Criteo's samples; else 0. A row with no label and a
+ * trailing delimiter is as long as one with a label, but has a hash for its last integer. */
+static size_t criteo_width(const struct as_delimited *reader)
+{
+    const size_t fewest = CRITEO_INTEGERS + CRITEO_CATEGORIES, filled = as_delimited_width(reader);
+    if (reader->count < fewest || filled > fewest + 1)
+        return 0;
+    const char *between = reader->cells[CRITEO_INTEGERS];
+    const bool has_label =
+        filled > fewest || (reader->count > fewest && (!is_hash(between) || is_number(between)));
+    const size_t width = fewest + has_label, numbers = width - CRITEO_CATEGORIES;
+    for (size_t i = 0; i < numbers; i++)
+        if (*reader->cells[i] && !is_number(reader->cells[i]))
+            return are_criteo_categories(reader->cells + numbers) ? width : 0;
+    return width;
+}
+
+static bool read_headings(struct as_log_layout *log, const struct as_delimited *reader,
+                          bool no_header, struct as_error *err)
+{
+    const size_t criteo = no_header ? 0 : criteo_width(reader);
+    const size_t count = no_header ? reader->count : criteo ? criteo : as_delimited_width(reader);
+    log->has_header = !no_header && !criteo;
+    if (!AS_POOL_NEW(&log->pool, log->headings.items, count, err))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        int category = (int)i + 1 + CRITEO_CATEGORIES - (int)count,
+            integer = category + CRITEO_INTEGERS;
+        char *name = log->has_header ? as_pool_format(&log->pool, err, "%s", reader->cells[i])
+                     : !criteo       ? as_pool_format(&log->pool, err, "%zu", i + 1)
+                     : category > 0  ? as_pool_format(&log->pool, err, "C%d", category)
+                     : integer > 0   ? as_pool_format(&log->pool, err, "I%d", integer)
+                                     : as_pool_format(&log->pool, err, "Label");
+        if (!(log->headings.items[log->headings.count++] = name))
+            return false;
+    }
+    return true;
+}
+
+/* Whether a heading is one of the stems and then a number. */
+static bool is_numbered(const char *heading, const char *const *stems)
+{
+    const int length = (int)strcspn(heading, "0123456789");
+    const char *number = heading + length;
+    char stem[32];
+    return *number && !number[strspn(number, "0123456789")] &&
+           snprintf(stem, sizeof stem, "%.*s", length, heading) < (int)sizeof stem &&
+           as_heading_among(stem, stems);
+}
+
+static bool is_categorical(const char *heading)
+{
+    static const char *const stems[] = {"c", "cat", "sparse", "categorical_feature", NULL};
+    return is_numbered(heading, stems);
+}
+
+bool as_log_is_dense(const char *heading)
+{
+    static const char *const stems[] = {"i", "int", "dense", "integer_feature", NULL};
+    return is_numbered(heading, stems);
+}
+
+const char *as_log_label(const struct as_log_layout *layout)
+{
+    static const char *const usual[] = {"label", "click", "clicked", "is_click", "target", "y"};
+    for (size_t u = 0; u < AS_COUNT(usual); u++) {
+        for (size_t i = 0; i < layout->headings.count; i++) {
+            bool is_free = as_heading_equal(layout->headings.items[i], usual[u]);
+            for (size_t c = 0; is_free && c < layout->ncolumns; c++)
+                is_free = layout->columns[c] != i;
+            if (is_free)
+                return usual[u];
+        }
+    }
+    return NULL;
+}
+
+bool as_log_find_column(const struct as_log_layout *layout, const char *name, size_t *position,
+                        struct as_error *err)
+{
+    size_t matches = 0;
+    for (int exact = 1; exact >= 0 && matches == 0; exact--) {
+        for (size_t i = 0; i < layout->headings.count; i++) {
+            const char *heading = layout->headings.items[i];
+            if (exact ? strcmp(heading, name) == 0 : as_heading_equal(heading, name)) {
+                matches++;
+                *position = i;
+            }
+        }
+    }
+    if (matches != 1)
+        return as_fail(err, AS_BAD_INPUT, "%s named \"%.80s\"",
+                       matches ? "several columns are" : "no column is", name);
+    return as_utf8_valid(layout->headings.items[*position]) ||
+           as_fail(err, AS_BAD_INPUT, "a column's name is not UTF-8; save the file as UTF-8");
+}
+
+static bool add_column(struct as_log_layout *log, size_t position, struct as_error *err)
+{
+    const char *name = log->headings.items[position];
+    for (size_t i = 0; i < log->ncolumns; i++)
+        if (strcmp(log->headings.items[log->columns[i]], name) == 0)
+            return as_fail(err, AS_BAD_INPUT, "the column \"%.80s\" is named twice", name);
+    log->columns[log->ncolumns++] = position;
+    return true;
+}
+
+/* Takes the reader's row for the start of a log. */
+static bool lay_out(struct as_log_layout *log, const struct as_delimited *reader,
+                    const struct as_log_options *options, bool may_be_list, struct as_error *err)
+{
+    const char *separator = options->value_separator ? options->value_separator : "|";
+    struct as_list names = {0};
+    as_pool_clear(&log->pool);
+    *log = (struct as_log_layout){.separator = (char)(separator[1] ? '\0' : separator[0])};
+    if (!read_headings(log, reader, options->no_header, err) ||
+        (options->columns &&
+         !as_parse_list(options->columns, "--columns", &log->pool, &names, err)) ||
+        !AS_POOL_NEW(&log->pool, log->columns, log->headings.count + names.count, err))
+        return false;
+    for (size_t i = 0, position = 0; i < names.count; i++)
+        if (!as_log_find_column(log, names.items[i], &position, err) ||
+            !add_column(log, position, err))
+            return false;
+    for (size_t i = 0; !options->columns && i < log->headings.count; i++)
+        if (is_categorical(log->headings.items[i]) && !add_column(log, i, err))
+            return false;
+    return options->columns || log->ncolumns == CRITEO_CATEGORIES ||
+           as_fail(err, AS_BAD_INPUT, "this is %s name its categorical columns with --columns",
+                   may_be_list ? "neither a Criteo log nor a table list "
+                                 "(name,rows,dim,pooling_factor); if it is a log,"
+                               : "not a Criteo log, so");
+}
+
+void as_log_explain(const struct as_log_layout *layout, const struct as_delimited *reader,
+                    struct as_error *err)
+{
+    enum { MOST_SHOWN = 12 };
+    struct as_text list = {0};
+    for (size_t i = 0; i < AS_MIN(layout->headings.count, MOST_SHOWN); i++)
+        as_text_printf(&list, "%s\"%.40s\"", i ? ", " : "", layout->headings.items[i]);
+    as_error_set(err, err->code, "%s:%" PRId64 ": %s; its columns are %s%s", reader->input->name,
+                 reader->line, err->message, as_text_string(&list),
+                 layout->headings.count > MOST_SHOWN ? " and more" : "");
+    as_text_free(&list);
+}
+
+static bool is_mostly_filled(const struct as_delimited *reader)
+{
+    size_t filled = 0;
+    for (size_t i = 0; i < reader->count; i++)
+        filled += *reader->cells[i] != '\0';
+    return 2 * filled > reader->count;
+}
+
+/* Without a header, nothing marks where the samples start, so the guess is pointed out. */
+static void mention_title(const struct as_delimited *reader, int rows,
+                          const struct as_observer *observer)
+{
+    if (rows > 0)
+        as_delimited_note_title(reader, observer);
+    else if (as_delimited_width(reader) == 1 && reader->count > 2)
+        as_notice(observer,
+                  "%s:%" PRId64 ": only the first cell is filled, and the row is taken for a "
+                  "sample; if it is a title, remove it",
+                  reader->input->name, reader->line);
+}
+
+/* If no row will do, the widest is taken to be the header and is explained. */
+bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reader,
+                        const struct as_log_options *options, bool *is_list,
+                        const struct as_observer *observer, struct as_error *err)
+{
+    const bool seeks_several_names =
+        !options->no_header && options->columns && strchr(options->columns, ',');
+    struct as_error miss;
+    size_t widest = 0;
+    *layout = (struct as_log_layout){0};
+    reader->observer = observer;
+    as_error_set(&miss, AS_BAD_INPUT, "%s is empty", reader->input->name);
+    for (int row = 0; row <= AS_MOST_TITLE_ROWS; row++) {
+        enum as_next next = as_delimited_row(reader, err);
+        if (next == AS_NEXT_FAILED)
+            return false;
+        if (next == AS_NEXT_END)
+            break;
+        if (is_list && (*is_list = !options->columns && as_catalog_is_header(reader)))
+            return true;
+        /* Below a row that is as wide, one name may be a sample's value by chance. */
+        const bool is_wider = reader->count > widest;
+        if (!is_wider && !seeks_several_names)
+            continue;
+        if (lay_out(layout, reader, options, is_list != NULL, err)) {
+            if (!layout->has_header)
+                mention_title(reader, row, observer);
+            return true;
+        }
+        if (is_wider && is_mostly_filled(reader)) {
+            widest = reader->count;
+            miss = *err;
+            as_log_explain(layout, reader, &miss);
+        }
+    }
+    *err = miss;
+    return false;
+}

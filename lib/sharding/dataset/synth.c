@@ -1,0 +1,53 @@
+#include "sharding/dataset/synth.h"
+
+#include "sharding/dataset/generate.h"
+
+struct as_synth_options as_synth_defaults(void)
+{
+    struct as_synth_options options = {AS_UNSTATED, .folder = as_folder_defaults()};
+    options.folder.tasks.num_train = 90;
+    options.folder.tasks.num_test = 10;
+    return options;
+}
+
+/* The same ids that as-measure would make with this seed. */
+static bool write_trace(struct as_folder *folder, struct as_error *err)
+{
+    const struct as_catalog *catalog = &folder->catalog;
+    bool ok = true;
+    for (size_t t = 0; ok && t < catalog->count; t++) {
+        const struct as_listing *listing = &catalog->listings[t];
+        struct as_ids ids;
+        ok = (as_generate_ids(&listing->feature, t, listing->rows, catalog->batch_size,
+                              folder->options->seed, &ids, err) ||
+              as_fail_at(err, "table %zu", t)) &&
+             as_folder_add_ids(folder, &ids, err);
+        as_ids_free(&ids);
+    }
+    return ok;
+}
+
+bool as_synth(const struct as_synth_options *options, const struct as_observer *observer,
+              struct as_error *err)
+{
+    const enum as_preset preset = options->preset == AS_UNSTATED ? AS_PRESET_META : options->preset;
+    const struct as_preset_options sizes = {options->folder.batch_size, options->folder.max_rows,
+                                            options->num_tables, options->folder.seed};
+    if (options->list && options->preset != AS_UNSTATED)
+        return as_fail(err, AS_USAGE, "give a table list or --preset, not both");
+    if (options->num_tables && (options->list || preset != AS_PRESET_META))
+        return as_fail(err, AS_USAGE, "--num-tables applies only to --preset meta");
+    if (options->folder.bins_batch_size && !options->list)
+        return as_fail(err, AS_USAGE, "--bins-batch-size applies only to a table list");
+
+    struct as_folder folder;
+    bool ok = as_folder_begin(&folder, &options->folder, options->list, observer, err) &&
+              (options->list ? as_catalog_load(&folder.catalog, options->list, observer, err)
+                             : as_preset_list(preset, &sizes, &folder.catalog, err));
+    if (ok)
+        as_folder_adopt_list(&folder);
+    ok = ok && (!options->trace || write_trace(&folder, err)) &&
+         as_folder_commit(&folder, "synthetic", err);
+    as_folder_end(&folder);
+    return ok;
+}

@@ -1,0 +1,251 @@
+#include "sharding/dataset/task_file.h"
+
+#include "core/names.h"
+#include "core/number.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct task_reading {
+    const struct as_task_file *file;
+    struct as_delimited reader;
+    struct as_feature *named; /* the catalog's, in caseless order */
+    size_t nnamed;
+
+    /* Lines at the top that name no table: a title if a task follows, and faults if none does. */
+    struct {
+        int64_t number;
+        struct as_error fault;
+    } doubtful[AS_MOST_TITLE_ROWS];
+    size_t ndoubtful;
+    bool has_begun;
+};
+
+/* Names */
+
+static int compare_features(const void *a, const void *b)
+{
+    return as_compare_caseless(((const struct as_feature *)a)->name,
+                               ((const struct as_feature *)b)->name);
+}
+
+static bool sort_names(struct task_reading *r, struct as_error *err)
+{
+    const struct as_catalog *catalog = r->file->catalog;
+    if (!AS_NEW(r->named, catalog->count, err))
+        return false;
+    for (size_t t = 0; t < catalog->count; t++)
+        if (catalog->listings[t].feature.name)
+            r->named[r->nnamed++] = catalog->listings[t].feature;
+    qsort(r->named, r->nnamed, sizeof *r->named, compare_features);
+    return true;
+}
+
+/* How many tables a name may mean: the one that has it exactly, or else all that have it in another
+ * letter case. */
+static size_t look_up(const struct task_reading *r, const char *name, int64_t *position)
+{
+    const struct as_feature key = {name}, *end = r->named + r->nnamed;
+    const struct as_feature *at = bsearch(&key, r->named, r->nnamed, sizeof key, compare_features);
+    size_t matches = 0;
+    while (at && at > r->named && compare_features(&key, at - 1) == 0)
+        at--;
+    for (; at && at < end && compare_features(&key, at) == 0; at++, matches++) {
+        *position = at->id;
+        if (strcmp(at->name, name) == 0)
+            return 1;
+    }
+    return matches;
+}
+
+static bool is_name(const struct task_reading *r, const char *text)
+{
+    return look_up(r, text, &(int64_t){0}) > 0;
+}
+
+static bool find_table(const struct task_reading *r, const char *cell, uint32_t *table,
+                       struct as_error *err)
+{
+    const size_t count = r->file->catalog->count;
+    int64_t position = -1;
+    if (*cell == '\0')
+        return as_fail(err, AS_BAD_INPUT, "a table is missing between two separators");
+    if (as_is_number(cell)) {
+        /* 1.000 has two readings only where there is a table 1000. */
+        if (!(count > 1000 ? as_cell_int : as_parse_int)(cell, "a table's position", 0,
+                                                         AS_MAX_EXACT, &position, err))
+            return false;
+    } else if (look_up(r, cell, &position) > 1) {
+        return as_fail(err, AS_BAD_INPUT,
+                       "several tables are named \"%.60s\" but for letter case; write it as in %s",
+                       cell, r->file->catalog_path);
+    }
+    *table = (uint32_t)position;
+    const char *quote = position < 0 ? "\"" : "";
+    return (position >= 0 && (size_t)position < count) ||
+           as_fail(err, AS_BAD_INPUT, "table %s%.60s%s is unknown; %s lists tables 0 to %zu", quote,
+                   cell, quote, r->file->catalog_path, count - 1);
+}
+
+/* Lines */
+
+/* Not a cell's #REF!, nor a name that starts like a comment. */
+static bool is_comment(const struct task_reading *r, const char *text)
+{
+    if (text[0] != '#' || isalpha((unsigned char)text[1]))
+        return false;
+    for (size_t i = 0; i < r->nnamed && *r->named[i].name <= '#'; i++) {
+        const size_t length = strlen(r->named[i].name);
+        if (strncmp(text, r->named[i].name, length) == 0 && strchr(",;\t| ", text[length]))
+            return false;
+    }
+    return true;
+}
+
+/* The blanks in a cell that is two numbers and no name, or NULL. */
+static char *find_gap(const struct task_reading *r, char *cell)
+{
+    static const char numeral[] = "0123456789.eE+";
+    char *gap = cell + strspn(cell, numeral);
+    const size_t blanks = strspn(gap, " \t");
+    return isdigit((unsigned char)*cell) && blanks > 0 && as_is_number(gap + blanks) &&
+                   !is_name(r, cell)
+               ? gap
+               : NULL;
+}
+
+/* A spreadsheet that took a whole task for one cell has put quotes round it, or commas after it. */
+static bool cut_line(struct task_reading *r, char *text, struct as_error *err)
+{
+    struct as_delimited *reader = &r->reader;
+    const bool is_whole = (is_name(r, text) && *text != '"' && !as_is_number(text)) ||
+                          (find_gap(r, text) && !strchr(text, '\t'));
+    if (!as_delimited_cut(reader, text, is_whole ? '\n' : as_delimiter_of_line(text), err))
+        return false;
+    char *cell = reader->cells[0];
+    return is_whole || as_delimited_width(reader) != 1 || is_name(r, cell) || find_gap(r, cell) ||
+           strpbrk(cell, "\"\n") || as_delimited_cut(reader, cell, as_delimiter_of_line(cell), err);
+}
+
+static bool read_dims(const struct task_reading *r, const char *first, struct as_task_line *line,
+                      struct as_pool *pool, struct as_error *err)
+{
+    const struct as_delimited *reader = &r->reader;
+    const size_t count = as_delimited_width(reader) - line->count + 1;
+    if (reader->count == 1 && r->file->catalog->listings[0].dim > 0)
+        return as_fail(err, AS_BAD_INPUT,
+                       "\"%.30s %.30s\" may be two tables, or a table and its dim; write \"A,B\" "
+                       "for the first, or \"TABLE DIM,\" for the second",
+                       reader->cells[0], first);
+    if (count != line->count)
+        return as_fail(err, AS_BAD_INPUT,
+                       "the space between two numbers parts %zu table%s from %zu dim%s; give as "
+                       "many of each, or put a comma there",
+                       line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
+    bool ok = AS_POOL_NEW(pool, line->dims, count, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = as_parse_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
+                          &line->dims[i], err);
+    return ok;
+}
+
+static bool read_task(const struct task_reading *r, struct as_task_line *line, struct as_pool *pool,
+                      struct as_error *err)
+{
+    char *const *cells = r->reader.cells, *gap = NULL;
+    const size_t width = as_delimited_width(&r->reader);
+    while (!gap && line->count < width)
+        gap = find_gap(r, cells[line->count++]);
+    if (line->count > AS_MAX_TABLES)
+        return as_fail(err, AS_TOO_LARGE, "the task has more tables than the limit of %d",
+                       AS_MAX_TABLES);
+    if (gap)
+        *gap = '\0';
+    bool ok = (!gap || read_dims(r, as_trim(gap + 1), line, pool, err)) &&
+              AS_POOL_NEW(pool, line->tables, line->count, err);
+    for (size_t i = 0; ok && i < line->count; i++)
+        ok = find_table(r, cells[i], &line->tables[i], err);
+    return ok;
+}
+
+/* Titles */
+
+/* A title starts with no number and no slip for a name. None of its cells is a table, though a few
+ * of its words may be. */
+static bool may_be_title(const struct task_reading *r)
+{
+    const struct as_delimited *reader = &r->reader;
+    const size_t width = as_delimited_width(reader);
+    struct as_error ignored;
+    size_t tables = 0;
+    if (as_is_number(reader->cells[0]))
+        return false;
+    for (size_t i = 0; i < r->nnamed; i++)
+        if (as_name_slips(reader->cells[0], r->named[i].name) >= 0)
+            return false;
+    for (size_t i = 0; i < width; i++)
+        tables += find_table(r, reader->cells[i], &(uint32_t){0}, &ignored);
+    return reader->delimiter == AS_BLANKS ? 2 * tables < width : tables == 0;
+}
+
+static bool report_doubtful(struct task_reading *r, struct as_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < r->ndoubtful; i++) {
+        const struct as_task_line line = {r->doubtful[i].number, &r->doubtful[i].fault};
+        ok = r->file->take(r->file->context, &line, err);
+    }
+    r->ndoubtful = 0;
+    return ok;
+}
+
+static bool pass_on(struct task_reading *r, const struct as_task_line *line,
+                    const struct as_observer *observer, struct as_error *err)
+{
+    if (!r->has_begun && line->fault && r->ndoubtful < AS_COUNT(r->doubtful) && may_be_title(r)) {
+        r->doubtful[r->ndoubtful].number = line->number;
+        r->doubtful[r->ndoubtful++].fault = *line->fault;
+        return true;
+    }
+    if (r->ndoubtful > 0 && !line->fault) {
+        as_delimited_note_title(&r->reader, observer);
+        r->ndoubtful = 0;
+    }
+    r->has_begun = true;
+    return report_doubtful(r, err) && r->file->take(r->file->context, line, err);
+}
+
+static bool read_line(struct task_reading *r, char *text, const struct as_observer *observer,
+                      struct as_error *err)
+{
+    if (is_comment(r, text))
+        return true;
+    if (!cut_line(r, text, err))
+        return false;
+    struct as_task_line line = {r->reader.line};
+    struct as_pool pool = {0};
+    struct as_error fault;
+    if (as_delimited_width(&r->reader) == 0)
+        return true;
+    if (!read_task(r, &line, &pool, &fault))
+        line.fault = &fault;
+    bool ok = pass_on(r, &line, observer, err);
+    as_pool_clear(&pool);
+    return ok;
+}
+
+bool as_task_file_read(const struct as_task_file *file, const struct as_observer *observer,
+                       struct as_error *err)
+{
+    struct task_reading r = {file, {file->input}};
+    enum as_next next = AS_NEXT_FAILED;
+    char *text;
+    bool ok = sort_names(&r, err);
+    while (ok && (next = as_delimited_line(&r.reader, &text, err)) == AS_NEXT_ITEM)
+        ok = read_line(&r, text, observer, err);
+    ok = ok && next == AS_NEXT_END && report_doubtful(&r, err);
+    as_delimited_free(&r.reader);
+    free(r.named);
+    return ok;
+}

@@ -1,0 +1,110 @@
+#include "sharding/dataset/vocabulary.h"
+
+#include "core/alloc.h"
+#include "core/machine.h"
+#include "core/order.h"
+#include "kernels/bags.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An empty slot holds 0, so the one text in 2^64 with that hash counts as never seen. */
+static uint64_t *slot_of(uint64_t *hashes, size_t slots, uint64_t hash)
+{
+    size_t at = hash & (slots - 1);
+    while (hashes[at] != 0 && hashes[at] != hash)
+        at = (at + 1) & (slots - 1);
+    return &hashes[at];
+}
+
+static bool grow(struct as_vocabulary *v, struct as_error *err)
+{
+    size_t slots = AS_MAX(2 * v->slots, 256);
+    int64_t bytes = (int64_t)(slots * sizeof *v->hashes);
+    uint64_t *hashes;
+    if ((bytes > 16 * AS_MIB && bytes > as_machine_free_bytes()) || !AS_NEW(hashes, slots, err))
+        return as_fail(err, AS_TOO_LARGE,
+                       "over %zu distinct values do not fit in memory; give --max-rows", v->count);
+    for (size_t i = 0; i < v->slots; i++)
+        *slot_of(hashes, slots, v->hashes[i]) = v->hashes[i];
+    free(v->hashes);
+    v->hashes = hashes;
+    v->slots = slots;
+    return true;
+}
+
+struct as_vocabulary as_vocabulary_begin(int64_t cap)
+{
+    return (struct as_vocabulary){.cap = cap ? AS_MIN(cap, AS_BAGS_MAX_ROWS) : AS_BAGS_MAX_ROWS};
+}
+
+bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err)
+{
+    if (vocabulary->is_hashed)
+        return true;
+    if (4 * vocabulary->count >= 3 * vocabulary->slots && !grow(vocabulary, err))
+        return false;
+    uint64_t *slot = slot_of(vocabulary->hashes, vocabulary->slots, hash);
+    vocabulary->count += *slot != hash;
+    *slot = hash;
+    if (as_vocabulary_rows(vocabulary) > vocabulary->cap) {
+        as_vocabulary_free(vocabulary);
+        vocabulary->is_hashed = true;
+    }
+    return true;
+}
+
+void as_vocabulary_seal(struct as_vocabulary *vocabulary)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < vocabulary->slots; i++)
+        if (vocabulary->hashes[i] != 0)
+            vocabulary->hashes[count++] = vocabulary->hashes[i];
+    if (count > 0)
+        as_sort_u64(vocabulary->hashes, count);
+}
+
+void as_vocabulary_free(struct as_vocabulary *vocabulary)
+{
+    free(vocabulary->hashes);
+    *vocabulary = (struct as_vocabulary){.cap = vocabulary->cap};
+}
+
+int64_t as_vocabulary_rows(const struct as_vocabulary *vocabulary)
+{
+    return vocabulary->is_hashed ? vocabulary->cap : (int64_t)vocabulary->count + 1;
+}
+
+/* Hashes are spread evenly, so each guess by proportion leaves about the square root of the error
+ * before it, and a few of them end a step or two from the place. */
+static size_t position_of(uint64_t hash, const uint64_t *sorted, size_t count)
+{
+    const double density = (double)count * 0x1p-63, last = (double)(count - 1);
+    double guess = (double)(int64_t)(hash >> 1) * density;
+    size_t at = (size_t)AS_MIN(guess, last);
+    for (int i = 0; i < 3 && sorted[at] != hash; i++) {
+        guess = (double)at + 0.5 + (double)(int64_t)((hash >> 1) - (sorted[at] >> 1)) * density;
+        at = (size_t)AS_MIN(AS_MAX(guess, 0), last);
+    }
+    while (at > 0 && sorted[at] > hash)
+        at--;
+    while (at + 1 < count && sorted[at] < hash)
+        at++;
+    return sorted[at] == hash ? at : count;
+}
+
+uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash)
+{
+    if (vocabulary->is_hashed)
+        return (uint32_t)(hash % (uint64_t)vocabulary->cap);
+    return vocabulary->count == 0
+               ? 0
+               : (uint32_t)position_of(hash, vocabulary->hashes, vocabulary->count);
+}
+
+bool as_vocabulary_same(const struct as_vocabulary *a, const struct as_vocabulary *b)
+{
+    return a->is_hashed == b->is_hashed && as_vocabulary_rows(a) == as_vocabulary_rows(b) &&
+           (a->count == 0 || a->hashes == b->hashes ||
+            memcmp(a->hashes, b->hashes, a->count * sizeof *a->hashes) == 0);
+}

@@ -1,0 +1,140 @@
+#include "sharding/measure/estimate.h"
+
+#include "core/alloc.h"
+#include "core/order.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static int by_load_and_time(const void *left, const void *right)
+{
+    const struct as_timing *a = left, *b = right;
+    return a->load != b->load ? AS_ORDER(a->load, b->load) : AS_ORDER(a->ms, b->ms);
+}
+
+bool as_estimate_trimmed(const struct as_timing *timings, size_t count, size_t nloads,
+                         double *latencies_ms, struct as_error *err)
+{
+    struct as_timing *sorted;
+    if (!AS_NEW(sorted, count, err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = timings[i];
+    qsort(sorted, count, sizeof *sorted, by_load_and_time);
+    for (size_t load = 0, end = 0; load < nloads; load++) {
+        size_t first = end;
+        while (end < count && sorted[end].load == load)
+            end++;
+        size_t trimmed = (end - first) / 5, kept = end - first - 2 * trimmed;
+        latencies_ms[load] = 0;
+        for (size_t i = 0; i < kept; i++)
+            latencies_ms[load] += sorted[first + trimmed + i].ms / (double)kept;
+    }
+    free(sorted);
+    return true;
+}
+
+/* Sorts the values, of which there is at least one. */
+static double quantile(double *values, size_t count, double share)
+{
+    as_sort_reals(values, count);
+    return values[(size_t)(share * (double)count)];
+}
+
+/* log(time) = log(latency of the load) + drift(moment). Drift cancels between neighbours. */
+struct fit {
+    const struct as_timing *timings;
+    size_t count, nloads;
+    double *latencies;
+    double *drift, *spare;  /* for each timing */
+    double *pull, *weights; /* for each load */
+};
+
+static void find_drift(const struct fit *fit)
+{
+    for (size_t i = 0; i < fit->count; i++)
+        fit->drift[i] = log(fit->timings[i].ms / fit->latencies[fit->timings[i].load]);
+}
+
+/* One damped round of reweighted least squares on the steps in drift, with Cauchy weights. */
+static void smooth_drift(const struct fit *fit)
+{
+    enum { NEIGHBOURS = 4 };
+    const double damping = 0.7;
+    find_drift(fit);
+    for (size_t i = 1; i < fit->count; i++)
+        fit->spare[i - 1] = fabs(fit->drift[i] - fit->drift[i - 1]);
+    const double usual_step = quantile(fit->spare, fit->count - 1, 0.5) + 1e-4;
+
+    for (size_t load = 0; load < fit->nloads; load++)
+        fit->pull[load] = fit->weights[load] = 0;
+    for (size_t i = 1; i < fit->count; i++) {
+        for (size_t lag = 1; lag <= AS_MIN(i, NEIGHBOURS); lag++) {
+            uint32_t later = fit->timings[i].load, earlier = fit->timings[i - lag].load;
+            double step = fit->drift[i] - fit->drift[i - lag], surprise = step / usual_step;
+            double weight = later == earlier ? 0 : 1 / ((double)lag * (1 + surprise * surprise));
+            fit->pull[later] += weight * step;
+            fit->pull[earlier] -= weight * step;
+            fit->weights[later] += weight;
+            fit->weights[earlier] += weight;
+        }
+    }
+    for (size_t load = 0; load < fit->nloads; load++)
+        if (fit->weights[load] > 0)
+            fit->latencies[load] *= exp(damping * fit->pull[load] / fit->weights[load]);
+}
+
+bool as_estimate_without_drift(const struct as_timing *timings, size_t count, size_t nloads,
+                               double *latencies_ms, struct as_error *err)
+{
+    enum { ROUNDS = 30 };
+    struct fit fit = {timings, count, nloads, latencies_ms};
+    struct as_pool pool = {0};
+    bool ok =
+        as_estimate_trimmed(timings, count, nloads, latencies_ms, err) &&
+        AS_POOL_NEW(&pool, fit.drift, count, err) && AS_POOL_NEW(&pool, fit.spare, count, err) &&
+        AS_POOL_NEW(&pool, fit.pull, nloads, err) && AS_POOL_NEW(&pool, fit.weights, nloads, err);
+    if (ok && count > 1) {
+        for (int round = 0; round < ROUNDS; round++)
+            smooth_drift(&fit);
+        find_drift(&fit);
+        double best = exp(quantile(fit.drift, count, 0.05));
+        for (size_t load = 0; load < nloads; load++)
+            latencies_ms[load] *= best;
+    }
+    as_pool_clear(&pool);
+    return ok;
+}
+
+/* Turns `first` into the noise, and spoils `second`. */
+static void compare_halves(double *first, double *second, size_t nloads)
+{
+    enum { FEWEST_FOR_A_SHIFT = 4 };
+    for (size_t load = 0; load < nloads; load++)
+        first[load] = second[load] =
+            first[load] > 0 && second[load] > 0 ? log(first[load] / second[load]) : 0;
+    /* What moves all loads alike changes no comparison among them. */
+    double shift = nloads >= FEWEST_FOR_A_SHIFT ? quantile(second, nloads, 0.5) : 0;
+    for (size_t load = 0; load < nloads; load++)
+        first[load] = fabs(first[load] - shift) / M_SQRT2; /* halves scatter more than wholes */
+}
+
+bool as_estimate_noise(as_estimator *estimate, const struct as_timing *timings, size_t count,
+                       size_t span, size_t nloads, double *noise, struct as_error *err)
+{
+    struct as_pool pool = {0};
+    struct as_timing *half;
+    double *latencies[2] = {noise};
+    bool ok = AS_POOL_NEW(&pool, half, count, err) && AS_POOL_NEW(&pool, latencies[1], nloads, err);
+    for (size_t side = 0; ok && side < 2; side++) {
+        size_t taken = 0;
+        for (size_t i = 0; i < count; i++)
+            if (i / span % 2 == side)
+                half[taken++] = timings[i];
+        ok = estimate(half, taken, nloads, latencies[side], err);
+    }
+    if (ok)
+        compare_halves(noise, latencies[1], nloads);
+    as_pool_clear(&pool);
+    return ok;
+}

@@ -1,0 +1,148 @@
+#include "sharding/plan/greedy.h"
+
+#include "core/number.h"
+#include "core/random.h"
+#include "sharding/plan/capacity.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+double as_weigh_dim(const struct as_table *table)
+{
+    return (double)table->dim * (double)table->nfeatures;
+}
+
+double as_weigh_size(const struct as_table *table)
+{
+    return (double)table->rows * (double)table->dim * (double)as_dtype_bytes(table->dtype);
+}
+
+double as_weigh_lookup(const struct as_table *table)
+{
+    return (double)table->dim * as_table_pooling_factor(table);
+}
+
+double as_weigh_size_lookup(const struct as_table *table)
+{
+    return as_weigh_lookup(table) * log10((double)AS_MAX(table->rows, 1));
+}
+
+/* A table to place, or the sum of those that a device holds. */
+struct burden {
+    double weight, bytes;
+    size_t table;
+};
+
+struct placing {
+    struct as_plan *plan;
+    const struct as_task *task;
+    struct burden *tables, *devices;
+    struct as_random *random; /* NULL for the greedy choice */
+};
+
+static int heaviest_first(const void *left, const void *right)
+{
+    const struct burden *a = left, *b = right;
+    return a->weight != b->weight ? AS_ORDER(b->weight, a->weight)
+           : a->bytes != b->bytes ? AS_ORDER(b->bytes, a->bytes)
+                                  : AS_ORDER(b->table, a->table);
+}
+
+static double capacity(const struct placing *p, int device)
+{
+    return p->plan->capacity ? (double)p->plan->capacity[device] : INFINITY;
+}
+
+static int choose_device(const struct placing *p, const struct burden *table)
+{
+    int choice = -1;
+    uint64_t candidates = 0;
+    for (int d = 0; d < p->plan->ndevices; d++) {
+        const struct burden *device = &p->devices[d], *best = &p->devices[AS_MAX(choice, 0)];
+        if (device->bytes + table->bytes > capacity(p, d))
+            continue;
+        bool lighter = device->weight < best->weight ||
+                       (device->weight == best->weight && device->bytes < best->bytes);
+        if (p->random ? as_random_below(p->random, ++candidates) == 0 : choice < 0 || lighter)
+            choice = d;
+    }
+    return choice;
+}
+
+static double table_bytes(const struct as_plan *plan, const struct as_task *task, size_t table)
+{
+    return as_memory_total(as_shard_memory(task, plan, &plan->shards[table]));
+}
+
+bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, size_t table,
+                     double room, struct as_error *err)
+{
+    const int ndevices = plan->ndevices, largest = as_largest_device(plan);
+    const double common = as_plan_common_bytes(task, plan);
+    double all_tables = common * ndevices, largest_table = 0;
+    for (size_t t = 0; t < task->ntables; t++) {
+        all_tables += table_bytes(plan, task, t);
+        largest_table = fmax(largest_table, table_bytes(plan, task, t) + common);
+    }
+    struct as_error remedy;
+    if (largest_table > (double)plan->capacity[largest])
+        as_error_set(&remedy, AS_NO_FIT, "for the largest table, %s",
+                     as_raise_memory_phrase(plan, largest, largest_table).text);
+    else if (as_check_total_memory(plan, all_tables, &remedy))
+        as_error_set(&remedy, AS_NO_FIT, "raise --ndevices or --max-memory, or try another --alg");
+    return as_fail(err, AS_NO_FIT,
+                   "%s needs %s, but the most room left on %d device%s of %s is %s; %s",
+                   as_table_label(task, table).text, as_bytes(table_bytes(plan, task, table)).text,
+                   ndevices, AS_PLURAL(ndevices), as_cap_phrase(plan, largest).text,
+                   as_bytes(fmax(room, 0)).text, remedy.message);
+}
+
+static bool place_all(const struct placing *p, struct as_error *err)
+{
+    const double common = as_plan_common_bytes(p->task, p->plan);
+    for (int d = 0; d < p->plan->ndevices; d++)
+        p->devices[d] = (struct burden){.bytes = common};
+    for (const struct burden *table = p->tables; table < p->tables + p->task->ntables; table++) {
+        int device = choose_device(p, table);
+        if (device < 0) {
+            double room = 0;
+            for (int d = 0; d < p->plan->ndevices; d++)
+                room = fmax(room, capacity(p, d) - p->devices[d].bytes);
+            return as_refuse_table(p->plan, p->task, table->table, room, err);
+        }
+        p->devices[device].weight += table->weight;
+        p->devices[device].bytes += table->bytes;
+        p->plan->shards[table->table].device = device;
+    }
+    return true;
+}
+
+static bool place(struct placing p, as_weigh *weigh, int attempts, struct as_error *err)
+{
+    bool ok = false;
+    if (AS_NEW(p.tables, p.task->ntables, err) && AS_NEW(p.devices, p.plan->ndevices, err)) {
+        for (size_t t = 0; t < p.task->ntables; t++)
+            p.tables[t] =
+                (struct burden){weigh(&p.task->tables[t]), table_bytes(p.plan, p.task, t), t};
+        qsort(p.tables, p.task->ntables, sizeof *p.tables, heaviest_first);
+        while (!ok && attempts-- > 0)
+            ok = place_all(&p, err);
+    }
+    free(p.tables);
+    free(p.devices);
+    return ok;
+}
+
+bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_weigh *weigh,
+                       struct as_error *err)
+{
+    return place((struct placing){plan, task}, weigh, 1, err);
+}
+
+bool as_place_randomly(struct as_plan *plan, const struct as_task *task, uint64_t seed,
+                       struct as_error *err)
+{
+    enum { ATTEMPTS = 16 }; /* under a tight cap, a draw can paint itself into a corner */
+    struct as_random random = as_random_stream(as_hash(seed, task->content), "random plan");
+    return place((struct placing){plan, task, .random = &random}, as_weigh_size, ATTEMPTS, err);
+}

@@ -1,0 +1,53 @@
+#include "sharding/plan/latency.h"
+
+#include "core/emit.h"
+#include "core/number.h"
+#include "core/random.h"
+
+#include <math.h>
+
+struct as_spread as_latencies_spread(const double *ms, int ndevices)
+{
+    struct as_spread spread = {ms[0], ms[0]};
+    for (int d = 0; d < ndevices; d++) {
+        spread.max = fmax(spread.max, ms[d]);
+        spread.min = fmin(spread.min, ms[d]);
+        spread.mean += ms[d];
+    }
+    spread.mean /= ndevices;
+    spread.balance = spread.max > 0 ? spread.min / spread.max : 1;
+    return spread;
+}
+
+double as_round_ms(double ms)
+{
+    return round(ms * 1e6) / 1e6;
+}
+
+void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
+{
+    struct as_spread spread = as_latencies_spread(ms, ndevices);
+    as_emit_reals(out, "latencies_ms", ms, (size_t)ndevices);
+    as_emit_real(out, "max_ms", spread.max);
+    as_emit_real(out, "min_ms", spread.min);
+    as_emit_real(out, "mean_ms", spread.mean);
+    as_emit_real(out, "balance", spread.balance);
+}
+
+bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_error *err)
+{
+    const cJSON *list = NULL;
+    if (!as_json_is_object(object, "it", err) || !as_json_require(object, "latencies_ms", err) ||
+        !as_json_array(object, "latencies_ms", ndevices, &list, err))
+        return false;
+    return as_json_to_reals(list, "a latency", 0, 1e12, ms, err);
+}
+
+bool as_group_read(const cJSON *object, uint64_t *group, struct as_error *err)
+{
+    const char *run = as_json_string_or(object, "run", NULL);
+    int64_t number = -1;
+    bool ok = as_json_int(object, "group", 0, AS_MAX_EXACT, &number, err);
+    *group = number >= 0 ? as_hash_string((uint64_t)number, run) : 0;
+    return ok;
+}

@@ -1,0 +1,173 @@
+#include "sharding/plan/memory.h"
+
+#include <math.h>
+
+enum {
+    F32 = 4,
+    WORD = 4,        /* an id or an offset, in our kernels */
+    TORCHREC_ID = 8, /* and in TorchRec */
+
+    /* For each id. The CUDA backend's sort needs more than the CPU's. */
+    SORT_BYTES = 32,   /* two 64-bit keys, two values, a run's start, and the radix sort's counts */
+    SOURCE_BYTES = 16, /* where its gradient is and how to scale it, unless its sample says so */
+    IDS_PER_PARTIAL_SUM = 63, /* the backward pass adds a hot row's gradients in a tree of 64 */
+
+    PIPELINE_BATCHES = 2, /* TorchRec's sparse-dist pipeline exchanges the next batch's ids early */
+    INPUT_BATCHES = 20,   /* what TorchRec's planner reserves for the data loader's copies */
+
+    /* The CPU backend's working copies of one table's gradient, and of one lookup's. */
+    MOST_TALLY_BYTES = 8 * AS_MIB,
+    MOST_PACKED_BYTES = 4 * AS_MIB,
+
+    /* Descriptors, a thread's blocks of rows, and the rounding of every buffer to 256 bytes. */
+    DEVICE_OVERHEAD = 64 * AS_KIB,
+    FEATURE_OVERHEAD = 4 * AS_KIB,
+    RECEIVE_OVERHEAD = 256,
+};
+
+static double row_state_bytes(const struct as_table *table, int64_t cols)
+{
+    const int64_t moments =
+        as_first_moments(table->optimizer, cols) + as_second_moments(table->optimizer, cols);
+    return (double)moments * F32;
+}
+
+double as_row_bytes(const struct as_table *table, int64_t cols)
+{
+    return (double)cols * (double)as_dtype_bytes(table->dtype) + row_state_bytes(table, cols);
+}
+
+/* Buffers are allocated once, so they must hold a batch of long bags as well as the mean one. */
+static double most_ids(const struct as_table *table, double samples)
+{
+    double per_sample = 0;
+    for (size_t f = 0; f < table->nfeatures; f++) {
+        const double mean = table->features[f].pooling_factor;
+        per_sample += mean > 1 ? ceil(mean + fmin(mean, 2 + mean / 4)) : 1;
+    }
+    return samples * per_sample;
+}
+
+static double local_samples(const struct as_task *task, const struct as_plan *plan)
+{
+    return ceil((double)task->batch_size / plan->ndevices);
+}
+
+/* One sample's pooled outputs, over all features. Each is padded for vector loads. */
+static double output_bytes(const struct as_table *table, const struct as_shard *shard)
+{
+    const int64_t padded = AS_ROUND_UP(as_range_size(shard->cols), 4);
+    return (double)table->nfeatures * (double)padded * F32;
+}
+
+static double id_weight_bytes(const struct as_table *table)
+{
+    return table->weighted ? F32 : 0;
+}
+
+/* Ids and offsets as they arrive and as the kernels read them, and the outputs with their
+ * gradients. Any row block may be sent any id, so each has room for all; only the pipeline's
+ * batches, which PyTorch allocates as they come, follow the block's share. */
+static double exchange_bytes(const struct as_task *task, const struct as_plan *plan,
+                             const struct as_shard *shard, double samples)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const double mean_ids =
+        ceil(samples * as_table_pooling_factor(table) * as_shard_id_share(task, shard));
+    const double offsets = (double)table->nfeatures * (samples + plan->ndevices);
+    return 2 * most_ids(table, samples) * (WORD + id_weight_bytes(table)) + 2 * offsets * WORD +
+           PIPELINE_BATCHES * mean_ids * (TORCHREC_ID + id_weight_bytes(table)) +
+           2 * samples * output_bytes(table, shard);
+}
+
+/* The sort, its partial sums, and the gradient of the rows that a batch can touch. */
+static double backward_bytes(const struct as_table *table, const struct as_shard *shard,
+                             double samples)
+{
+    const double rows = (double)as_range_size(shard->rows), ids = most_ids(table, samples);
+    const double row_gradient = (double)as_range_size(shard->cols) * F32;
+    const bool needs_sources = table->weighted || table->pooling == AS_MEAN || table->nfeatures > 1;
+    const double tally = rows * row_gradient <= MOST_TALLY_BYTES ? rows * (row_gradient + WORD) : 0;
+    return ids * (SORT_BYTES + needs_sources * SOURCE_BYTES) +
+           ceil(ids / IDS_PER_PARTIAL_SUM) * row_gradient +
+           fmin(ids, rows) * (row_gradient + WORD) + tally +
+           fmin(samples * row_gradient, MOST_PACKED_BYTES);
+}
+
+/* The dense optimizer trains a replica: from a whole fp32 gradient, and on fp32 master weights. */
+static double replica_bytes(const struct as_table *table)
+{
+    return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
+}
+
+struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
+                                 const struct as_shard *shard)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const double rows = (double)as_range_size(shard->rows);
+    const int64_t cols = as_range_size(shard->cols);
+    struct as_memory memory = {{rows * (double)cols * (double)as_dtype_bytes(table->dtype)}};
+    if (plan->memory_rule == AS_MEMORY_WEIGHTS || cols == 0)
+        return memory;
+
+    const bool is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL;
+    const double samples = is_replica ? local_samples(task, plan) : (double)task->batch_size;
+    memory.bytes[AS_STATE] = rows * row_state_bytes(table, cols);
+    memory.bytes[AS_BUFFERS] =
+        exchange_bytes(task, plan, shard, samples) + backward_bytes(table, shard, samples) +
+        (is_replica ? replica_bytes(table) : 0) + (double)table->nfeatures * FEATURE_OVERHEAD;
+    return memory;
+}
+
+/* Offsets and bag lengths go out, and outputs come in. Each id is sent once for each block of
+ * columns, which is charged to the block's first rows. */
+double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
+                             const struct as_shard *shard)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const double samples = local_samples(task, plan);
+    if (plan->memory_rule == AS_MEMORY_WEIGHTS || as_range_size(shard->cols) == 0 ||
+        plan->sharding[shard->table] == AS_DATA_PARALLEL)
+        return 0;
+    const double ids = shard->rows.first == 0 ? most_ids(table, samples) : 0;
+    return ids * (WORD + id_weight_bytes(table)) +
+           2 * (double)table->nfeatures * (samples + 1) * WORD +
+           samples * output_bytes(table, shard) + RECEIVE_OVERHEAD;
+}
+
+double as_task_common_bytes(const struct as_task *task, const struct as_plan *plan)
+{
+    double bytes = (double)task->dense_bytes + DEVICE_OVERHEAD;
+    if (plan->memory_rule == AS_MEMORY_WEIGHTS)
+        return 0;
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
+        bytes += INPUT_BATCHES * ceil(local_samples(task, plan) * as_table_pooling_factor(t)) *
+                 (TORCHREC_ID + id_weight_bytes(t));
+    return bytes;
+}
+
+double as_plan_common_bytes(const struct as_task *task, const struct as_plan *plan)
+{
+    double bytes = as_task_common_bytes(task, plan);
+    for (size_t i = 0; i < plan->nshards; i++)
+        bytes += as_shard_common_bytes(task, plan, &plan->shards[i]);
+    return bytes;
+}
+
+struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_task *task,
+                                 struct as_error *err)
+{
+    const double common = as_plan_common_bytes(task, plan);
+    struct as_memory *devices;
+    if (!AS_NEW(devices, plan->ndevices, err))
+        return NULL;
+    for (int d = 0; d < plan->ndevices; d++)
+        devices[d].bytes[AS_BUFFERS] = common;
+    for (const struct as_shard *shard = plan->shards; shard < plan->shards + plan->nshards;
+         shard++) {
+        const struct as_memory memory = as_shard_memory(task, plan, shard);
+        for (int kind = 0; kind < AS_MEMORY_KINDS; kind++)
+            devices[shard->device].bytes[kind] += memory.bytes[kind];
+    }
+    return devices;
+}

@@ -1,0 +1,46 @@
+/* The device memory that a plan is charged for.
+ *
+ * Under AS_MEMORY_WEIGHTS that is the weights alone, as in the papers. Under AS_MEMORY_TRAINING it
+ * is a whole training step, and an upper bound on both TorchRec's estimate and what our trainer
+ * allocates for the tables. A device's total is a sum of two parts:
+ *
+ *     as_shard_memory, over its own shards
+ *     as_plan_common_bytes, the same on every device: inputs, receive buffers and dense layers
+ *
+ * Bytes are whole numbers held in doubles: exact up to any cap, and never overflowing. */
+#ifndef AS_SHARDING_PLAN_MEMORY_H
+#define AS_SHARDING_PLAN_MEMORY_H
+
+#include "sharding/plan/plan.h"
+
+enum { AS_WEIGHTS, AS_STATE, AS_BUFFERS, AS_MEMORY_KINDS };
+
+struct as_memory {
+    double bytes[AS_MEMORY_KINDS];
+};
+
+static inline double as_memory_total(struct as_memory memory)
+{
+    return memory.bytes[AS_WEIGHTS] + memory.bytes[AS_STATE] + memory.bytes[AS_BUFFERS];
+}
+
+/* What a shard takes on its own device. */
+struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
+                                 const struct as_shard *shard);
+
+/* What every device needs in order to exchange with a shard, wherever that lies. */
+double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
+                             const struct as_shard *shard);
+/* What every device needs however the tables are cut: input batches and the dense layers. */
+double as_task_common_bytes(const struct as_task *task, const struct as_plan *plan);
+/* Both together, over all of a plan's shards. */
+double as_plan_common_bytes(const struct as_task *task, const struct as_plan *plan);
+
+/* One entry for each device, with the common bytes among its buffers. The caller frees it. */
+struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_task *task,
+                                 struct as_error *err);
+
+/* The weights and the optimizer's state of one row, `cols` wide. */
+double as_row_bytes(const struct as_table *table, int64_t cols);
+
+#endif

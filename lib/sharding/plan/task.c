@@ -1,0 +1,354 @@
+#include "sharding/plan/task.h"
+
+#include "core/emit.h"
+#include "core/names.h"
+#include "core/number.h"
+#include "core/random.h"
+#include "core/record.h"
+
+#include <math.h>
+#include <string.h>
+
+const char *const as_dtype_names[] = {"fp16", "fp32", NULL};
+const char *const as_pooling_names[] = {"sum", "mean", NULL};
+const char *const as_optimizer_names[] = {"sgd", "rowwise_adagrad", "adam", NULL};
+
+const char *const as_sharding_names[] = {
+    "table_wise",     "column_wise", "table_column_wise", "row_wise",
+    "table_row_wise", "grid_shard",  "data_parallel",     NULL,
+};
+
+struct as_traits as_traits_unstated(void)
+{
+    return (struct as_traits){AS_UNSTATED, AS_UNSTATED, AS_UNSTATED, AS_UNSTATED};
+}
+
+bool as_traits_read(const cJSON *object, struct as_traits *traits, struct as_error *err)
+{
+    bool weighted = false;
+    if (!as_json_bool(object, "weighted", &weighted, err))
+        return false;
+    if (as_json_get(object, "weighted"))
+        traits->weighted = weighted;
+    return as_json_choice(object, "dtype", as_dtype_names, &traits->dtype, err) &&
+           as_json_choice(object, "pooling", as_pooling_names, &traits->pooling, err) &&
+           as_json_choice(object, "optimizer", as_optimizer_names, &traits->optimizer, err);
+}
+
+void as_traits_emit(struct as_traits traits, struct as_text *out)
+{
+    if (traits.dtype != AS_UNSTATED)
+        as_emit_string(out, "dtype", as_dtype_names[traits.dtype]);
+    if (traits.pooling != AS_UNSTATED)
+        as_emit_string(out, "pooling", as_pooling_names[traits.pooling]);
+    if (traits.weighted != AS_UNSTATED)
+        as_emit_bool(out, "weighted", traits.weighted);
+    if (traits.optimizer != AS_UNSTATED)
+        as_emit_string(out, "optimizer", as_optimizer_names[traits.optimizer]);
+}
+
+double as_bins_total(const double bins[AS_BINS])
+{
+    double total = 0;
+    for (int k = 0; k < AS_BINS; k++)
+        total += bins[k];
+    return total;
+}
+
+bool as_bins_check(const double bins[AS_BINS], struct as_error *err)
+{
+    double total = as_bins_total(bins); /* shares typed with two decimals are a little off */
+    return total == 0 || fabs(total - 1) <= 0.05 ||
+           as_fail(err, AS_BAD_INPUT,
+                   "the bins add up to %g; as shares of the distinct ids they must add up to 1",
+                   total);
+}
+
+static void emit_table(const struct as_table *table, struct as_text *out)
+{
+    const struct as_feature *first = table->features, *end = first + table->nfeatures;
+    if (table->name)
+        as_emit_string(out, "name", table->name);
+    as_emit_int(out, "rows", table->rows);
+    as_emit_int(out, "dim", table->dim);
+    as_traits_emit((struct as_traits){AS_UNSTATED,
+                                      table->pooling == AS_MEAN ? AS_MEAN : AS_UNSTATED,
+                                      AS_UNSTATED, table->weighted ? true : AS_UNSTATED},
+                   out);
+    if (table->nfeatures == 1 && as_hash_string(0, first->name) == as_hash_string(0, table->name)) {
+        as_emit_real(out, "pooling_factor", first->pooling_factor);
+        return;
+    }
+    as_emit_open(out, "features", '[');
+    for (const struct as_feature *f = first; f < end; f++) {
+        as_emit_open(out, NULL, '{');
+        if (f->name)
+            as_emit_string(out, "name", f->name);
+        as_emit_real(out, "pooling_factor", f->pooling_factor);
+        as_emit_close(out, '}');
+    }
+    as_emit_close(out, ']');
+}
+
+void as_tables_emit(const struct as_table *tables, size_t count, struct as_text *out)
+{
+    as_emit_open(out, "tables", '[');
+    for (size_t t = 0; t < count; t++) {
+        as_emit_open(out, NULL, '{');
+        emit_table(&tables[t], out);
+        as_emit_close(out, '}');
+    }
+    as_emit_close(out, ']');
+}
+
+size_t as_task_features(const struct as_task *task)
+{
+    size_t count = 0;
+    for (size_t t = 0; t < task->ntables; t++)
+        count += task->tables[t].nfeatures;
+    return count;
+}
+
+double as_table_pooling_factor(const struct as_table *table)
+{
+    double total = 0;
+    for (size_t f = 0; f < table->nfeatures; f++)
+        total += table->features[f].pooling_factor;
+    return total;
+}
+
+struct as_label as_table_label(const struct as_task *task, size_t position)
+{
+    const struct as_table *table = &task->tables[position];
+    struct as_label label;
+    if (table->name)
+        snprintf(label.text, sizeof label.text, "table %zu (%.80s)", position, table->name);
+    else if (table->nfeatures == 1 && table->features->id >= 0)
+        snprintf(label.text, sizeof label.text, "table %zu (id %" PRId64 ")", position,
+                 table->features->id);
+    else
+        snprintf(label.text, sizeof label.text, "table %zu", position);
+    return label;
+}
+
+/* What a table inherits from its task, and what the task learns from its tables. */
+struct reading {
+    struct as_task *task;
+    struct as_traits traits;
+    const struct as_observer *observer;
+    int64_t bins_batch_size;
+    size_t unpooled, first_unpooled; /* features without a pooling factor, and the first's table */
+};
+
+/* Fields that we do not know pass through, but one that nearly is ours was probably meant to be. */
+static void note_misspelt(const cJSON *object, const struct as_observer *observer)
+{
+    static const char *const known[] = {
+        "rows",
+        "dim",
+        "pooling_factor",
+        "bins",
+        "id",
+        "name",
+        "dtype",
+        "pooling",
+        "weighted",
+        "optimizer",
+        "features",
+        "batch_size",
+        "bins_batch_size",
+        "data_dir",
+        "cost_ms",
+        "pin_device",
+        "sharding_types",
+        "dense_bytes",
+    };
+    const cJSON *member;
+    cJSON_ArrayForEach (member, object) {
+        const char *meant = NULL;
+        size_t k = 0;
+        while (k < AS_COUNT(known) && strcmp(member->string, known[k]) != 0)
+            k++;
+        for (size_t i = 0; k == AS_COUNT(known) && i < k; i++)
+            if (as_name_slips(member->string, known[i]) >= 0 && !as_json_get(object, known[i]))
+                meant = known[i];
+        if (meant)
+            as_notice(observer, "the field \"%.60s\" is not used; did you mean \"%s\"?",
+                      member->string, meant);
+    }
+}
+
+static bool copy_string(struct as_task *task, const cJSON *object, const char *key,
+                        const char **out, struct as_error *err)
+{
+    const char *value = NULL;
+    if (!as_json_string(object, key, &value, err))
+        return false;
+    return !value || (*out = as_pool_copy(&task->pool, value, strlen(value), err)) != NULL;
+}
+
+static bool read_feature(struct reading *r, const cJSON *json, struct as_feature *feature,
+                         struct as_error *err)
+{
+    const cJSON *bins = NULL;
+    feature->id = -1;
+    feature->pooling_factor = 1;
+    if (!copy_string(r->task, json, "name", &feature->name, err) ||
+        !as_json_int(json, "id", 0, AS_MAX_EXACT, &feature->id, err) ||
+        !as_json_real(json, "pooling_factor", 0, AS_MAX_POOLING, &feature->pooling_factor, err) ||
+        !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &feature->bins_batch_size, err) ||
+        !as_json_array(json, "bins", AS_BINS, &bins, err))
+        return false;
+    if (!as_json_get(json, "pooling_factor") && r->unpooled++ == 0)
+        r->first_unpooled = r->task->ntables - 1;
+
+    return as_json_to_reals(bins, "a bin", 0, 1, feature->bins, err) &&
+           as_bins_check(feature->bins, err);
+}
+
+static bool read_features(struct reading *r, const cJSON *json, struct as_table *table,
+                          struct as_error *err)
+{
+    const cJSON *features = NULL, *item;
+    int64_t bins_batch_size = r->bins_batch_size;
+    if (!as_json_array(json, "features", -1, &features, err) ||
+        !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &bins_batch_size, err) ||
+        !AS_POOL_NEW(&r->task->pool, table->features, features ? cJSON_GetArraySize(features) : 1,
+                     err))
+        return false;
+    if (!features) {
+        table->features->bins_batch_size = bins_batch_size;
+        return read_feature(r, json, &table->features[table->nfeatures++], err);
+    }
+    if (!features->child)
+        return as_fail(err, AS_BAD_INPUT, "features is empty; list at least one, or leave it out");
+    cJSON_ArrayForEach (item, features) {
+        struct as_feature *feature = &table->features[table->nfeatures++];
+        feature->bins_batch_size = bins_batch_size;
+        if (!as_json_is_object(item, "it", err) || !read_feature(r, item, feature, err))
+            return as_fail_at(err, "feature %zu", table->nfeatures - 1);
+    }
+    return true;
+}
+
+static bool read_wishes(const cJSON *json, struct as_table *table, struct as_error *err)
+{
+    const cJSON *types = NULL, *item;
+    table->has_cost = as_json_get(json, "cost_ms") != NULL;
+    table->is_pinned = as_json_get(json, "pin_device") != NULL;
+    if (!as_json_real(json, "cost_ms", 0, 1e9, &table->cost_ms, err) ||
+        !as_json_int(json, "pin_device", 0, AS_MAX_DEVICES, &table->pin_device, err) ||
+        !as_json_array(json, "sharding_types", -1, &types, err))
+        return false;
+    cJSON_ArrayForEach (item, types) {
+        int type;
+        if (!as_json_to_choice(item, "a sharding type", as_sharding_names, &type, err))
+            return false;
+        table->types |= AS_TYPE(type);
+    }
+    return !types || table->types || as_fail(err, AS_BAD_INPUT, "sharding_types is empty");
+}
+
+static bool read_table(struct reading *r, const cJSON *json, struct as_table *table,
+                       struct as_error *err)
+{
+    struct as_traits traits = r->traits;
+    if (!as_json_is_object(json, "it", err))
+        return false;
+    note_misspelt(json, r->observer);
+    if (!copy_string(r->task, json, "name", &table->name, err) ||
+        !as_json_require(json, "rows", err) || !as_json_require(json, "dim", err) ||
+        !as_json_int(json, "rows", 0, AS_MAX_ROWS, &table->rows, err) ||
+        !as_json_int(json, "dim", 1, AS_MAX_DIM, &table->dim, err) ||
+        !as_traits_read(json, &traits, err) || !read_features(r, json, table, err) ||
+        !read_wishes(json, table, err))
+        return false;
+    table->dtype = traits.dtype == AS_FP32 ? AS_FP32 : AS_FP16;
+    table->pooling = traits.pooling == AS_MEAN ? AS_MEAN : AS_SUM;
+    table->optimizer =
+        traits.optimizer == AS_UNSTATED ? AS_SGD : (enum as_optimizer)traits.optimizer;
+    table->weighted = traits.weighted == true;
+    table->has_optimizer = traits.optimizer != AS_UNSTATED;
+    r->task->trains |= table->has_optimizer;
+    return table->rows > 0 || as_table_pooling_factor(table) == 0 ||
+           as_fail(err, AS_BAD_INPUT, "it has no rows, so its pooling_factor must be 0");
+}
+
+static bool check_names(struct as_task *task, struct as_error *err)
+{
+    const char **names;
+    size_t count = 0;
+    if (!AS_POOL_NEW(&task->pool, names, task->ntables, err))
+        return false;
+    for (size_t t = 0; t < task->ntables; t++)
+        if (task->tables[t].name)
+            names[count++] = task->tables[t].name;
+    const char *twice = as_names_repeat(names, count);
+    return !twice ||
+           as_fail(err, AS_BAD_INPUT,
+                   "two tables are named \"%.80s\"; names must differ within a task", twice);
+}
+
+static uint64_t hash_content(const struct as_task *task)
+{
+    uint64_t hash = as_hash((uint64_t)task->batch_size, task->trains);
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
+        const int64_t fields[] = {t->rows, t->dim, t->dtype, t->pooling, t->optimizer, t->weighted};
+        hash = as_hash_string(hash, t->name);
+        for (size_t i = 0; i < AS_COUNT(fields); i++)
+            hash = as_hash(hash, (uint64_t)fields[i]);
+        for (const struct as_feature *f = t->features; f < t->features + t->nfeatures; f++) {
+            hash = as_hash(as_hash_string(hash, f->name), (uint64_t)f->id);
+            hash = as_hash(as_hash_real(hash, f->pooling_factor), (uint64_t)f->bins_batch_size);
+            for (int k = 0; k < AS_BINS; k++)
+                hash = as_hash_real(hash, f->bins[k]);
+        }
+    }
+    return hash;
+}
+
+bool as_task_read(struct as_task *task, const cJSON *record, const struct as_observer *observer,
+                  struct as_error *err)
+{
+    static const char *const kinds[] = {"tables", NULL};
+    struct reading r = {task, as_traits_unstated(), observer};
+    const cJSON *tables = NULL, *item;
+    int kind;
+    *task = (struct as_task){.batch_size = AS_DEFAULT_BATCH};
+    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
+        !as_json_choice(record, "kind", kinds, &kind, err) ||
+        !as_json_require(record, "tables", err) ||
+        !as_json_array(record, "tables", -1, &tables, err) ||
+        !as_json_int(record, "batch_size", 1, AS_MAX_BATCH, &task->batch_size, err) ||
+        !as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) ||
+        !copy_string(task, record, "data_dir", &task->data_dir, err) ||
+        !copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) ||
+        !as_traits_read(record, &r.traits, err))
+        return false;
+
+    note_misspelt(record, observer);
+    int count = cJSON_GetArraySize(tables);
+    if (count < 1 || count > AS_MAX_TABLES)
+        return as_fail(err, AS_BAD_INPUT, "the task has %d tables; it must have 1 to %d", count,
+                       AS_MAX_TABLES);
+    r.bins_batch_size = task->batch_size;
+    if (!as_json_int(record, "bins_batch_size", 1, AS_MAX_BATCH, &r.bins_batch_size, err) ||
+        !AS_POOL_NEW(&task->pool, task->tables, count, err))
+        return false;
+    cJSON_ArrayForEach (item, tables)
+        if (!read_table(&r, item, &task->tables[task->ntables++], err))
+            return as_fail_at(err, "%s", as_table_label(task, task->ntables - 1).text);
+
+    if (r.unpooled > 0)
+        as_notice(observer, "%s%s no pooling_factor; assuming 1 id per sample",
+                  as_table_label(task, r.first_unpooled).text,
+                  r.unpooled > 1 ? " and others have" : " has");
+    task->content = hash_content(task);
+    return check_names(task, err);
+}
+
+void as_task_free(struct as_task *task)
+{
+    as_pool_clear(&task->pool);
+    *task = (struct as_task){0};
+}

@@ -1,0 +1,88 @@
+/* The table of planning algorithms, and the as-plan stage that runs them. */
+#ifndef AS_SHARDING_PLANNER_PLANNER_H
+#define AS_SHARDING_PLANNER_PLANNER_H
+
+#include "sharding/planner/search.h"
+#include "sharding/rl/policy.h"
+#include "cluster/cluster.h"
+
+/* Where there is no default, a number that is 0 or a string that is NULL was not given. */
+struct as_plan_options {
+    const char *algs;  /* names, with commas between */
+    const char *label; /* NULL: each algorithm's name */
+    struct as_cluster_options cluster;
+    struct as_pricer_options costs;
+    int memory_rule;        /* -1 if not given */
+    const char *checkpoint; /* NULL: whichever is in logs/autoshard */
+    const char *sharding, *pins, *limits;
+    bool replicate;
+    uint64_t seed;
+    const char *input;
+
+    /* for the search alone */
+    int64_t steps;
+    double time_limit;
+    const char *from, *max_move;
+    bool freeze_sharding;
+};
+
+struct as_plan_options as_plan_defaults(void);
+
+struct as_algorithm;
+
+/* The message for a miss lists the names. */
+const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *err);
+const char *as_algorithm_name(const struct as_algorithm *algorithm);
+/* Every name, with commas between. */
+void as_algorithm_list(struct as_text *names);
+
+/* All that some algorithms need besides a task. It must stay where it was opened. */
+struct as_planner {
+    struct as_plan_options options;
+    const struct as_observer *observer;
+    struct as_cluster cluster;
+    struct as_rulebook rulebook;
+    struct as_pricer pricer;
+    struct as_id_shares id_shares;
+    bool searches; /* whether the search is among the algorithms */
+    struct as_archive archive;
+    double move_budget;
+
+    struct as_dense dense;
+    struct as_policy policy;
+    struct as_profiler profiler;
+    double pricer_seconds,
+        policy_seconds; /* of loading; charged to the first plan that uses each */
+};
+
+/* For these algorithms, with a notice for each option that none of them reads. Close it after a
+ * failure too. */
+bool as_planner_open(struct as_planner *planner, const struct as_plan_options *options,
+                     const struct as_algorithm *const *algorithms, size_t count,
+                     const struct as_observer *observer, struct as_error *err);
+void as_planner_close(struct as_planner *planner);
+
+/* All algorithms plan under one rule. Unless the options say, it counts weights alone only if the
+ * papers' baselines are all that run, on a task with no optimizer. `task` may be NULL. */
+enum as_memory_rule as_planner_memory_rule(const struct as_planner *planner,
+                                           const struct as_task *task);
+
+/* One run of one algorithm. Set the first three, and free the rest after a failure too. */
+struct as_attempt {
+    const struct as_algorithm *algorithm;
+    const struct as_task *task;
+    int64_t number; /* the record's "task", or -1 */
+
+    struct as_plan plan;  /* validated, with its planning time; it borrows the planner's cluster */
+    struct as_text notes; /* further members for the record's "plan" */
+    struct as_text predicted; /* the members of its "predicted", if there are any */
+};
+
+bool as_planner_run(struct as_planner *planner, struct as_attempt *attempt, struct as_error *err);
+void as_attempt_free(struct as_attempt *attempt);
+
+/* Writes a record for each task and algorithm, and counts those that hold an error. */
+bool as_plan_stream(const struct as_plan_options *options, FILE *out,
+                    const struct as_observer *observer, int64_t *failures, struct as_error *err);
+
+#endif

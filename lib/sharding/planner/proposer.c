@@ -1,0 +1,206 @@
+#include "sharding/planner/proposer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define SIMPLER_MARGIN 0.02 /* that an option must gain over one that is listed before it */
+#define EXCESS_WEIGHT 4 /* of a shard's time over its limit, against time that is spread evenly */
+
+static const double load_limits[] = {INFINITY, 2, 1.4, 1, 0.7, 0.5, 0.3};
+
+static void reset_weights(struct as_proposer *p)
+{
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
+        p->type_weights[type] = 1;
+    p->excess_weight = EXCESS_WEIGHT;
+}
+
+bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *path,
+                        struct as_pool *pool, struct as_error *err)
+{
+    *p = (struct as_proposer){.path = path};
+    reset_weights(p);
+    return AS_POOL_NEW(pool, p->options, path->space->problem->task->ntables, err) &&
+           AS_POOL_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
+}
+
+static double even_loads(const struct as_critical_path *path,
+                         const struct as_sharding_option *const *options, double crowding,
+                         bool counts_largest, double loads[AS_STAGES])
+{
+    const struct as_problem *problem = path->space->problem;
+    struct as_shard_cost sums[AS_SHARDING_TYPES] = {0}, largest[AS_SHARDING_TYPES] = {0};
+    double compute = 0, largest_ms = 0, step_ms = 0;
+    unsigned types = 0;
+    for (size_t t = 0; t < problem->task->ntables; t++) {
+        const struct as_sharding_option *o = options[t];
+        compute += o->total.ms;
+        sums[o->type].ids += o->total.ids;
+        sums[o->type].values += o->total.values;
+        types |= AS_TYPE(o->type);
+        if (!counts_largest)
+            continue;
+        largest_ms = AS_MAX(largest_ms, o->largest.ms);
+        largest[o->type].ids = AS_MAX(largest[o->type].ids, o->largest.ids);
+        largest[o->type].values = AS_MAX(largest[o->type].values, o->largest.values);
+    }
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
+        const int ids = as_ids_stage(type), values = as_values_stage(type);
+        loads[ids] = fmax(sums[type].ids / path->ndevices, largest[type].ids);
+        loads[values] = fmax(sums[type].values / path->ndevices, largest[type].values);
+        if (types & AS_TYPE(type))
+            step_ms +=
+                as_stage_ms(path, ids, loads[ids]) + as_stage_ms(path, values, loads[values]);
+    }
+    loads[AS_COMPUTE_STAGE] = fmax(crowding * compute / path->speeds, largest_ms / path->fastest) +
+                              as_launch_ms(problem->pricer) / path->fastest;
+    return step_ms + loads[AS_COMPUTE_STAGE];
+}
+
+double as_even_loads(const struct as_critical_path *path,
+                     const struct as_sharding_option *const *options, double crowding,
+                     double loads[AS_STAGES])
+{
+    return even_loads(path, options, crowding, true, loads);
+}
+
+/* What the option adds to an even step, and what its largest shard has over the limits. */
+static double cost_of(const struct as_proposer *p, const struct as_sharding_option *o,
+                      struct as_shard_cost limits)
+{
+    const struct as_critical_path *path = p->path;
+    const struct as_shard_cost largest = as_cost_in_ms(path, o->type, o->largest);
+    const double excess = AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
+                          AS_MAX(largest.ids - limits.ids, 0) +
+                          AS_MAX(largest.values - limits.values, 0);
+    return (as_even_ms(path, o) + p->excess_weight * excess) * p->type_weights[o->type];
+}
+
+/* Memory comes first, then the types, and then time. */
+static const struct as_sharding_option *choose(const struct as_proposer *p,
+                                               const struct as_table_options *options,
+                                               unsigned types, struct as_shard_cost limits)
+{
+    const struct as_sharding_option *best = NULL;
+    double best_bytes = INFINITY, best_ms = INFINITY;
+    bool best_has_type = false;
+    for (const struct as_sharding_option *o = options->items; o < options->items + options->count;
+         o++) {
+        const double bytes = AS_MAX(o->largest.bytes, limits.bytes);
+        const bool has_type = types & AS_TYPE(o->type);
+        if (bytes > best_bytes || (bytes == best_bytes && best_has_type && !has_type))
+            continue;
+        const double ms = cost_of(p, o, limits);
+        if (bytes == best_bytes && has_type == best_has_type &&
+            ms >= best_ms * (1 - SIMPLER_MARGIN))
+            continue;
+        best = o;
+        best_bytes = bytes;
+        best_has_type = has_type;
+        best_ms = ms;
+    }
+    return best;
+}
+
+static void choose_all(struct as_proposer *p, unsigned types, struct as_shard_cost limits)
+{
+    const struct as_search_space *space = p->path->space;
+    for (size_t t = 0; t < space->problem->task->ntables; t++)
+        p->options[t] = choose(p, &space->tables[t], types, limits);
+}
+
+/* A device's mean milliseconds of compute, of ids and of values, with no limit on a shard's load.
+ */
+static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, double most_bytes)
+{
+    const struct as_critical_path *path = p->path;
+    struct as_shard_cost mean = {.bytes = most_bytes};
+    choose_all(p, types, (struct as_shard_cost){INFINITY, most_bytes, INFINITY, INFINITY});
+    for (size_t t = 0; t < path->space->problem->task->ntables; t++) {
+        const struct as_sharding_option *o = p->options[t];
+        const struct as_shard_cost total = as_cost_in_ms(path, o->type, o->total);
+        mean.ms += total.ms / path->speeds;
+        mean.ids += total.ids / path->ndevices;
+        mean.values += total.values / path->ndevices;
+    }
+    return mean;
+}
+
+static void choose_within(struct as_proposer *p, unsigned types, struct as_shard_cost mean,
+                          double most_load)
+{
+    if (isfinite(most_load)) /* else mean_loads has chosen already */
+        choose_all(p, types,
+                   (struct as_shard_cost){most_load * mean.ms, mean.bytes, most_load * mean.ids,
+                                          most_load * mean.values});
+}
+
+void as_proposal_choose(struct as_proposer *p, const struct as_proposal *proposal)
+{
+    choose_within(p, proposal->types, mean_loads(p, proposal->types, proposal->most_bytes),
+                  proposal->most_load);
+}
+
+/* Log-uniform, from 1 / most to most. */
+static double random_factor(struct as_random *random, double most)
+{
+    return pow(most, 2 * as_random_real(random) - 1);
+}
+
+void as_proposal_vary(struct as_proposer *p, struct as_random *random)
+{
+    enum { VARIED_PROPOSALS = 8 };
+    const size_t among = AS_MIN(p->count, VARIED_PROPOSALS);
+    const struct as_proposal *base = &p->proposals[as_random_below(random, among)];
+    struct as_shard_cost limits = mean_loads(p, base->types, base->most_bytes);
+    limits.ms *= random_factor(random, 3);
+    limits.ids *= random_factor(random, 3);
+    limits.values *= random_factor(random, 3);
+    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
+        p->type_weights[type] = random_factor(random, 1.6);
+    p->excess_weight = pow(EXCESS_WEIGHT, as_random_real(random));
+    choose_all(p, base->types, limits);
+    reset_weights(p);
+}
+
+static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
+{
+    const struct as_search_space *space = p->path->space;
+    double loads[AS_STAGES];
+    for (size_t t = 0; t < space->problem->task->ntables; t++)
+        proposal.hash =
+            as_mix(proposal.hash + AS_GOLDEN + (uint64_t)(p->options[t] - space->tables[t].items));
+    for (size_t i = 0; i < p->count; i++)
+        if (p->proposals[i].hash == proposal.hash)
+            return;
+    proposal.bound_ms = as_even_loads(p->path, p->options, 1, loads);
+    p->floor_ms = fmin(p->floor_ms, even_loads(p->path, p->options, 1, !space->has_choices, loads));
+    p->proposals[p->count++] = proposal;
+}
+
+static int by_bound(const void *left, const void *right)
+{
+    const struct as_proposal *a = left, *b = right;
+    return a->bound_ms != b->bound_ms ? AS_ORDER(a->bound_ms, b->bound_ms)
+                                      : AS_ORDER(a->hash, b->hash);
+}
+
+void as_propose(struct as_proposer *p, double most_bytes)
+{
+    const struct as_search_space *space = p->path->space;
+    unsigned offered = 0;
+    for (size_t t = 0; t < space->problem->task->ntables; t++)
+        for (size_t i = 0; i < space->tables[t].count; i++)
+            offered |= AS_TYPE(space->tables[t].items[i].type);
+
+    p->count = 0;
+    p->floor_ms = INFINITY;
+    for (unsigned types = offered; types; types = (types - 1) & offered) {
+        const struct as_shard_cost mean = mean_loads(p, types, most_bytes);
+        for (size_t i = 0; i < AS_COUNT(load_limits); i++) {
+            choose_within(p, types, mean, load_limits[i]);
+            add_if_new(p, (struct as_proposal){types, load_limits[i], most_bytes});
+        }
+    }
+    qsort(p->proposals, p->count, sizeof *p->proposals, by_bound);
+}

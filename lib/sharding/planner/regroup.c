@@ -1,0 +1,96 @@
+#include "sharding/planner/regroup.h"
+
+#include <math.h>
+
+/* Near its least, a 16th-power mean grows by this times the variance, over the mean. */
+#define CURVATURE 7.5
+
+/* Moving an amount x from one device to the other costs x (slope + curvature x) milliseconds. */
+struct parabola {
+    double slope, curvature;
+};
+
+static struct parabola parabola_of(const struct as_critical_path *path, int s, int one, int other)
+{
+    const struct as_path_stage *stage = &path->stages[s];
+    const bool is_compute = s == AS_COMPUTE_STAGE;
+    const double scale = CURVATURE * stage->ms_per_unit / fmax(stage->now.max, 1e-30) /
+                         (is_compute ? path->speeds : path->ndevices);
+    const double slowness = path->devices[one].slowness + path->devices[other].slowness;
+    return (struct parabola){.slope = 2 * scale * (stage->loads[other] - stage->loads[one]),
+                             .curvature = scale * (is_compute ? slowness : 2)};
+}
+
+static inline double cost_of(struct parabola p, double x)
+{
+    return x * (p.slope + p.curvature * x);
+}
+
+/* The free blocks of one type on either device; or none, if there are too many. */
+static int gather(struct as_partition *p, int one, int other, enum as_sharding type,
+                  struct as_block *blocks)
+{
+    int count = 0;
+    for (uint32_t t = 0; t < p->problem->task->ntables; t++) {
+        const struct as_assignment *a = &p->tables[t];
+        if (a->option->type != type || p->problem->rules[t].device >= 0)
+            continue;
+        for (int b = 0; b < a->option->blocks; b++) {
+            if (a->devices[b] != one && a->devices[b] != other)
+                continue;
+            if (count == AS_MOST_CHANGED_BLOCKS)
+                return 0;
+            blocks[count++] = (struct as_block){t, b};
+        }
+    }
+    return count;
+}
+
+int as_regroup(struct as_partition *p, int one, int other, double penalty,
+               struct as_block crossing[AS_MOST_CHANGED_BLOCKS])
+{
+    const struct as_critical_path *path = &p->path;
+    const enum as_sharding type = p->space->is_whole_column_wise ? AS_COLUMN_WISE : AS_TABLE_WISE;
+    const int count = gather(p, one, other, type, crossing);
+    p->steps += (int64_t)p->problem->task->ntables / 32;
+    if (count < 3)
+        return 0;
+
+    const struct parabola ms = parabola_of(path, AS_COMPUTE_STAGE, one, other);
+    const struct parabola ids = parabola_of(path, as_ids_stage(type), one, other);
+    const struct parabola values = parabola_of(path, as_values_stage(type), one, other);
+    const struct as_path_device *from = &path->devices[one], *to = &path->devices[other];
+    const double from_excess = from->bytes + path->now.common_bytes - from->capacity;
+    const double to_excess = to->bytes + path->now.common_bytes - to->capacity;
+    struct as_shard_cost costs[AS_MOST_CHANGED_BLOCKS], net = {0}; /* from one to the other */
+    unsigned on_other = 0, best = 0;
+    for (int i = 0; i < count; i++) {
+        const struct as_assignment *a = &p->tables[crossing[i].table];
+        costs[i] = a->option->base;
+        on_other |= (unsigned)(a->devices[crossing[i].block] == other) << i;
+    }
+
+    /* In Gray code order, one block crosses at a time. The last stays, or all could trade places.
+     */
+    double least = INFINITY;
+    for (unsigned i = 1; i < 1U << (count - 1); i++) {
+        const unsigned bit = (unsigned)__builtin_ctz(i), crossed = i ^ i >> 1;
+        const double sign = (crossed ^ on_other) >> bit & 1 ? 1 : -1;
+        net.ms += sign * costs[bit].ms;
+        net.bytes += sign * costs[bit].bytes;
+        net.ids += sign * costs[bit].ids;
+        net.values += sign * costs[bit].values;
+        const double excess = AS_MAX(from_excess - net.bytes, 0) + AS_MAX(to_excess + net.bytes, 0);
+        const double cost = cost_of(ms, net.ms) + cost_of(ids, net.ids) +
+                            cost_of(values, net.values) + penalty * excess;
+        best = cost < least ? crossed : best;
+        least = AS_MIN(cost, least);
+    }
+    p->steps += (1 << count) / 48;
+
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (best >> i & 1)
+            crossing[kept++] = crossing[i];
+    return kept;
+}

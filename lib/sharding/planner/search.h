@@ -1,0 +1,44 @@
+/* The planners that work from costs: our search, and NeuroShard's as a baseline. */
+#ifndef AS_SHARDING_PLANNER_SEARCH_H
+#define AS_SHARDING_PLANNER_SEARCH_H
+
+#include "sharding/cost/id_shares.h"
+#include "sharding/planner/origin.h"
+#include "sharding/planner/rules.h"
+
+struct as_problem {
+    const struct as_task *task;
+    struct as_pricer *pricer; /* started on the task */
+    const struct as_rule *rules;
+
+    /* These are for as_search alone. */
+    struct as_id_shares *id_shares; /* started on the task */
+    const struct as_origin *origin; /* or NULL */
+    double move_budget;             /* bytes; may be INFINITY */
+    uint64_t seed;
+    int64_t steps;
+    double deadline; /* on as_now's clock; may be INFINITY */
+};
+
+struct as_findings {
+    int64_t steps;  /* that were taken */
+    bool timed_out; /* so the seed may not give this plan again */
+    /* The step if the chosen shards could be spread evenly. It is a bound if costs are stated, and
+     * else only an estimate. */
+    double ideal_ms;
+    /* The step of a plan that also replicates tables whose rules do not ask for it, if that gains
+     * more than AS_NOTABLE_GAIN; else 0. */
+    double replicated_ms;
+};
+
+#define AS_NOTABLE_GAIN 0.05
+
+/* Both start from a table-wise plan with the devices set, and replace its shards. Both fail with
+ * AS_NO_FIT rather than pass a cap. */
+bool as_search(const struct as_problem *problem, struct as_plan *plan, struct as_findings *findings,
+               struct as_error *err);
+bool as_neuroshard(const struct as_problem *problem, struct as_plan *plan, struct as_error *err);
+
+int64_t as_search_default_steps(const struct as_task *task);
+
+#endif

@@ -1,0 +1,78 @@
+/* The ways in which each table can be cut, with their costs. A table is cut just as TorchRec would
+ * cut it: into equal blocks of columns, and each block by rows over a span of consecutive devices,
+ * which is one device, a host or all of them. */
+#ifndef AS_SHARDING_PLANNER_SHARDING_OPTIONS_H
+#define AS_SHARDING_PLANNER_SHARDING_OPTIONS_H
+
+#include "sharding/planner/search.h"
+
+/* What a shard adds to its device. */
+struct as_shard_cost {
+    double ms, bytes;   /* of compute and of memory */
+    double ids, values; /* its payload */
+};
+
+struct as_sharding_option {
+    enum as_sharding type;
+    int blocks, span;
+    double common_bytes; /* that it adds to every device */
+
+    /* Shard i of a block costs base + id_shares[i] x per_share, or base if there are no shares. */
+    const double *id_shares;
+    struct as_shard_cost base, per_share;
+    struct as_shard_cost largest, total; /* over all its shards */
+};
+
+struct as_table_options {
+    struct as_sharding_option *items; /* the simplest first */
+    size_t count;                     /* at least one */
+    bool has_unasked_replica;         /* in items[count], for as_findings alone */
+    int most_blocks;
+};
+
+struct as_search_space {
+    const struct as_problem *problem;
+    const struct as_plan *plan; /* gives the devices */
+    struct as_table_options *tables;
+    double common_bytes; /* on every device, whatever is chosen */
+    double least_bytes;  /* that the shards take together */
+    int most_shards;     /* of any option */
+    bool has_choices;    /* some table has more than one option */
+
+    /* Whole tables are offered as column_wise with one block, and not as table_wise. They then
+     * share the cut tables' all-to-all, where each type would wait for one of its own. */
+    bool is_whole_column_wise;
+    struct as_pool pool;
+};
+
+/* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or the tables need
+ * more than all devices hold. The plan must stay, and its sharding types are used as scratch. Free
+ * the space after a failure too. */
+bool as_search_space_create(struct as_search_space *space, const struct as_problem *problem,
+                            struct as_plan *plan, struct as_error *err);
+void as_search_space_free(struct as_search_space *space);
+
+/* Shard `i` of a block whose span starts at device `first`. */
+struct as_shard as_option_shard(const struct as_task *task, size_t table,
+                                const struct as_sharding_option *option, int block, int first,
+                                int i);
+
+static inline struct as_shard_cost as_option_cost(const struct as_sharding_option *option, int i)
+{
+    struct as_shard_cost cost = option->base;
+    if (option->id_shares) {
+        const double share = option->id_shares[i];
+        cost.ms += share * option->per_share.ms;
+        cost.bytes +=
+            (double)(int64_t)(share * option->per_share.bytes); /* whole, so sums are exact */
+        cost.ids += share * option->per_share.ids;
+    }
+    return cost;
+}
+
+static inline int as_option_shards(const struct as_sharding_option *option)
+{
+    return option->blocks * option->span;
+}
+
+#endif

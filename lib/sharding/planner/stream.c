@@ -1,0 +1,102 @@
+/* The as-plan stage. */
+#include "sharding/planner/planner.h"
+
+#include "core/emit.h"
+#include "core/names.h"
+#include "core/number.h"
+#include "core/stage.h"
+
+struct planning {
+    const struct as_algorithm **algorithms;
+    const char **labels;
+    size_t count;
+    struct as_planner planner;
+    struct as_pool pool;
+};
+
+static bool choose(struct planning *p, const struct as_plan_options *options, struct as_error *err)
+{
+    struct as_list names, labels;
+    if (!as_parse_list(options->algs, "--alg", &p->pool, &names, err) ||
+        !AS_POOL_NEW(&p->pool, p->algorithms, names.count, err) ||
+        !AS_POOL_NEW(&p->pool, p->labels, names.count, err) ||
+        !as_parse_labels(options->label, names.count, &p->pool, &labels, err))
+        return false;
+    for (; p->count < names.count; p->count++) {
+        if (!(p->algorithms[p->count] = as_algorithm_find(names.items[p->count], err)))
+            return false;
+        p->labels[p->count] =
+            labels.count ? labels.items[p->count] : as_algorithm_name(p->algorithms[p->count]);
+    }
+    return true;
+}
+
+/* The error says what was tried, so that a report can count the failure against it. */
+static void fail(struct as_stage *stage, const struct planning *p, size_t i,
+                 const struct as_task *task, struct as_record *record, const struct as_error *why)
+{
+    struct as_plan devices = {0};
+    struct as_text details = {0};
+    as_cluster_apply(&p->planner.cluster, as_planner_memory_rule(&p->planner, task), &devices);
+    as_emit_string(&details, "alg", as_algorithm_name(p->algorithms[i]));
+    as_emit_string(&details, "label", p->labels[i]);
+    as_emit_int(&details, "ndevices", devices.ndevices);
+    as_emit_ints(&details, "capacity_bytes", devices.capacity, (size_t)devices.ndevices);
+    if (devices.reserve)
+        as_emit_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
+    as_stage_fail(stage, record, why, &details);
+    as_text_free(&details);
+}
+
+static bool add_plan(struct planning *p, size_t i, const struct as_task *task,
+                     struct as_record *record, struct as_error *err)
+{
+    struct as_attempt attempt = {p->algorithms[i], task, -1};
+    struct as_text text = {0};
+    struct as_error ignored;
+    as_json_int(record->json, "task", 0, AS_MAX_EXACT, &attempt.number, &ignored);
+    bool ok = as_planner_run(&p->planner, &attempt, err);
+    attempt.plan.label = p->labels[i];
+    attempt.plan.notes = &attempt.notes;
+    if ((ok = ok && as_plan_emit(&attempt.plan, task, &text, err)))
+        as_record_set(record, "plan", &text);
+    if (ok && attempt.predicted.length > 0)
+        as_record_set_members(record, "predicted", &attempt.predicted);
+    as_text_free(&text);
+    as_attempt_free(&attempt);
+    return ok;
+}
+
+static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                   struct as_error *err)
+{
+    struct planning *p = context;
+    struct as_task task;
+    struct as_error why;
+    bool readable = as_task_read(&task, record->json, stage->observer, &why), ok = true;
+    size_t unplanned = record->text.length;
+    for (size_t i = 0; ok && i < p->count; i++) {
+        if (!readable || !add_plan(p, i, &task, record, &why))
+            fail(stage, p, i, readable ? &task : NULL, record, &why);
+        ok = as_record_write(record, out, err);
+        as_text_cut(&record->text, unplanned);
+    }
+    as_task_free(&task);
+    return ok;
+}
+
+bool as_plan_stream(const struct as_plan_options *options, FILE *out,
+                    const struct as_observer *observer, int64_t *failures, struct as_error *err)
+{
+    static const char *const clears[] = {"plan", "predicted", "measured", "simulated", NULL};
+    static const char *const redoes[] = {"plan", "predict", "measure", NULL};
+    struct as_stage stage = {"plan", clears, redoes, observer};
+    struct planning p = {0};
+    bool ok = (choose(&p, options, err) || as_blame_usage(err)) &&
+              as_planner_open(&p.planner, options, p.algorithms, p.count, observer, err) &&
+              as_stage_run(&stage, options->input, answer, &p, out, err);
+    *failures = stage.failures;
+    as_planner_close(&p.planner);
+    as_pool_clear(&p.pool);
+    return ok;
+}

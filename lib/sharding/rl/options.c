@@ -1,0 +1,120 @@
+/* as-train's options: their defaults, how they go together, and which a resumed run recalls. */
+#include "sharding/rl/train.h"
+
+#include "core/machine.h"
+#include "core/number.h"
+#include "sharding/rl/checkpoint.h"
+#include "sharding/rl/journal.h"
+
+const char *const as_reward_names[] = {"measured", "predicted", NULL};
+
+struct as_train_options as_train_defaults(void)
+{
+    static const atomic_int never;
+    return (struct as_train_options){
+        .ndevices = 8,
+        .max_memory = 7 * AS_GIB,
+        .balance_weight = 0.5,
+        .total_steps = 100000,
+        .batch_size = 8,
+        .unroll_length = 100,
+        .learner_threads = 1,
+        .loss = {.discounting = 1, .baseline_cost = 0.5, .entropy_cost = 0.001},
+        .learning_rate = 0.001,
+        .grad_norm_clipping = 40,
+        .cost_updates = 20,
+        .savedir = "logs",
+        .xpid = "autoshard",
+        .history_every = 2400,
+        .checkpoint_seconds = 60,
+        .stop = &never,
+    };
+}
+
+bool as_train_recall(struct as_train_options *options, struct as_pool *pool, struct as_error *err)
+{
+    static const char *const recalled[] = {"lookup_batch_size",
+                                           "ndevices",
+                                           "max_memory",
+                                           "reward",
+                                           "cost_model",
+                                           "balance_weight",
+                                           "total_steps",
+                                           "batch_size",
+                                           "unroll_length",
+                                           "entropy_cost",
+                                           "baseline_cost",
+                                           "discounting",
+                                           "reward_clipping",
+                                           "learning_rate",
+                                           "grad_norm_clipping",
+                                           "num_cost_updates",
+                                           "num_min_buf_size",
+                                           "disable_cost_model",
+                                           "seed",
+                                           "checkpoint_history",
+                                           "checkpoint_history_every",
+                                           NULL};
+    struct as_journal journal;
+    if (!as_journal_locate(&journal, options, err))
+        return false;
+    if (!as_path_exists(journal.model))
+        return as_fail(err, AS_IO, "--resume: there is no %s; check --savedir and --xpid",
+                       journal.model);
+    cJSON *stored = as_checkpoint_read_options(journal.model, err);
+    bool ok = stored && (as_options_recall(options->table, stored, recalled, pool, err) ||
+                         as_fail_at(err, "%s", journal.model));
+    cJSON_Delete(stored);
+    return ok;
+}
+
+static bool check_rewards(const struct as_train_options *o, const struct as_observer *observer,
+                          struct as_error *err)
+{
+    const struct as_rig_options *rig = &o->rig;
+    if (o->reward == AS_REWARD_MEASURED && o->cost_model && !o->resume)
+        return as_fail(err, AS_USAGE, "--cost-model applies only to --reward predicted");
+    if (o->reward == AS_REWARD_MEASURED && o->cost_model)
+        as_notice(observer, "rewards are measured, so %s is not used", o->cost_model);
+    if (o->reward == AS_REWARD_MEASURED)
+        return true;
+    if (!o->cost_model)
+        return as_fail(err, AS_USAGE,
+                       "--reward predicted needs --cost-model, from as-costmodel fit");
+    return !(rig->backend || rig->protocol || rig->gpu_devices || rig->threads || rig->rounds ||
+             rig->memory_limit) ||
+           as_fail(err, AS_USAGE,
+                   "--reward predicted measures nothing, so --backend, --gpu-devices, --threads, "
+                   "--protocol, --rounds and --memory-limit do not go with it");
+}
+
+bool as_train_check(const struct as_train_options *o, const struct as_observer *observer,
+                    struct as_error *err)
+{
+    enum { BYTES_PER_CHOICE = 4500, BYTES_PER_STEP = 8000 }; /* in the learner's passes */
+    const struct as_train_options usual = as_train_defaults();
+    const double steps = (double)o->batch_size * (double)o->unroll_length;
+    const double need = steps * ((double)o->ndevices * BYTES_PER_CHOICE + BYTES_PER_STEP);
+    if (o->input && o->data_dir)
+        return as_fail(err, AS_USAGE, "give the tasks as records or with --data-dir, not both");
+    if (steps * (double)o->ndevices > 1e7 || need > (double)as_machine_free_bytes())
+        return as_fail(err, AS_TOO_LARGE,
+                       "one update would need about %s; lower --batch-size, --unroll-length or "
+                       "--ndevices",
+                       as_bytes(need).text);
+    if (o->disable_cost_model && (o->cost_updates != usual.cost_updates || o->min_buf_size))
+        as_notice(observer, "with --disable-cost-model, --num-cost-updates and --num-min-buf-size "
+                            "change nothing");
+    else if (!o->disable_cost_model && (o->cost_updates == 0 || o->min_buf_size >= AS_RING_SIZE))
+        as_notice(observer, "the cost head will never be trained, yet the policy reads it; "
+                            "--disable-cost-model takes it away");
+    if (!o->history && o->history_every != usual.history_every)
+        as_notice(observer, "--checkpoint-history-every does nothing without --checkpoint-history");
+    if (o->disable_checkpoint && o->checkpoint_seconds != usual.checkpoint_seconds)
+        as_notice(observer, "--checkpoint-seconds does nothing with --disable-checkpoint");
+    if (o->learner_threads > o->batch_size)
+        as_notice(observer,
+                  "a batch of %" PRId64 " unrolls keeps only as many learner threads busy",
+                  o->batch_size);
+    return check_rewards(o, observer, err);
+}

@@ -1,0 +1,107 @@
+#include "sharding/rl/policy.h"
+
+#include "sharding/cost/workload.h"
+#include "formats/torch_file.h"
+#include "sharding/rl/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool as_policy_create(struct as_policy *p, const struct as_dense *dense, struct as_error *err)
+{
+    *p = (struct as_policy){.params = {dense},
+                            .scale = as_scale_identity(AS_FEATURES),
+                            .unit_ms = 1,
+                            .uses_cost = true};
+    as_sum_net_declare(&p->cost, &p->params);
+    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_CODE, 0}, AS_END_RELU);
+    as_mlp_declare(&p->device, &p->params, "a_fc", (int[]){AS_DEVICE_INPUTS, AS_CODE, 0},
+                   AS_END_RELU);
+    as_lstm_declare(&p->core, &p->params, "core", AS_CORE, AS_CORE, AS_CORE_LAYERS);
+    as_mlp_declare(&p->scorer, &p->params, "p_fc", (int[]){AS_PAIR, 128, 128, 64, 1, 0},
+                   AS_END_LINEAR);
+    as_mlp_declare(&p->critic, &p->params, "b_fc", (int[]){AS_CORE, 64, 1, 0}, AS_END_LINEAR);
+    return as_params_allocate(&p->params, err);
+}
+
+bool as_policy_clone(struct as_policy *copy, const struct as_policy *policy, struct as_error *err)
+{
+    *copy = *policy;
+    return as_params_clone(&copy->params, &policy->params, err);
+}
+
+void as_policy_free(struct as_policy *policy)
+{
+    as_params_free(&policy->params);
+}
+
+/* AutoShard's model.tar: a dict that holds a state dict, and the features' means and stds. */
+
+static bool take_weights(struct as_policy *policy, const struct as_torch_file *file,
+                         const struct as_value *weights, struct as_error *err)
+{
+    struct as_params *params = &policy->params;
+    bool ok = true;
+    for (size_t p = 0; ok && p < params->count; p++) {
+        const struct as_value *value = as_value_get(weights, params->items[p].name);
+        struct as_tensor tensor = {params->items[p].name};
+        ok = value && value->type == AS_VALUE_TENSOR
+                 ? as_torch_read_floats(file, value->view, params->items[p].count, &tensor, err) &&
+                       as_params_put(params, p, &tensor, &params->values, err)
+                 : as_fail(err, AS_BAD_INPUT, "its model_state_dict has no tensor %s", tensor.name);
+        free((void *)tensor.data);
+    }
+    return ok;
+}
+
+static bool take_statistics(const struct as_value *root, const char *key, double least, double *out,
+                            struct as_error *err)
+{
+    static const char *const names[] = {"dims", "rows", "pooling_factors"};
+    const struct as_value *dict = as_value_get(root, key);
+    for (size_t i = 0; i < AS_COUNT(names); i++) {
+        const struct as_value *value = dict ? as_value_get(dict, names[i]) : NULL;
+        if (!value || value->type != AS_VALUE_REAL || !(value->real >= least && value->real < 1e30))
+            return as_fail(err, AS_BAD_INPUT, "its %s has no usable number for %s", key, names[i]);
+        out[i] = value->real;
+    }
+    return true;
+}
+
+static bool load_original(struct as_policy *policy, struct as_input *input, struct as_error *err)
+{
+    struct as_torch_file file;
+    bool ok = as_torch_open(&file, input, &(struct as_torch_options){.verify = true}, err);
+    if (ok) {
+        const struct as_value *weights = as_value_get(file.root, "model_state_dict");
+        ok = weights ? take_weights(policy, &file, weights, err) &&
+                           take_statistics(file.root, "feature_means", -1e30, policy->scale.mean,
+                                           err) &&
+                           take_statistics(file.root, "feature_stds", 0, policy->scale.std, err)
+                     : as_fail(err, AS_BAD_INPUT,
+                               "it has no model_state_dict, so it is no AutoShard checkpoint");
+        ok = ok || as_fail_at(err, "%s", input->name);
+    }
+    as_torch_close(&file);
+    return ok;
+}
+
+bool as_policy_load(struct as_policy *policy, const struct as_dense *dense, const char *path,
+                    struct as_error *err)
+{
+    struct as_input input = {0};
+    bool ok = as_policy_create(policy, dense, err) && as_input_open(&input, path, err) &&
+              as_input_fill(&input, 32, err);
+    if (ok && as_torch_recognise(input.next, as_input_available(&input)))
+        ok = load_original(policy, &input, err);
+    else if (ok && as_tensors_recognise(input.next, as_input_available(&input)))
+        ok =
+            as_input_seekable(&input) >= 0
+                ? as_checkpoint_read_policy(path, policy, err)
+                : as_fail(err, AS_BAD_INPUT, "%s: a checkpoint must be an uncompressed file", path);
+    else if (ok)
+        ok = as_fail(err, AS_BAD_INPUT,
+                     "%s is neither a checkpoint from as-train nor AutoShard's model.tar", path);
+    as_input_close(&input);
+    return ok;
+}

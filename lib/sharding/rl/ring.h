@@ -1,0 +1,36 @@
+/* The latest timed loads, which the cost head learns from. A zeroed ring is empty. */
+#ifndef AS_SHARDING_RL_RING_H
+#define AS_SHARDING_RL_RING_H
+
+#include "formats/tensors.h"
+
+#define AS_RING_SIZE 5000
+
+struct as_ring {
+    struct as_timed_load {
+        uint32_t *rows;
+        uint32_t count;
+        float ms;
+    } * loads;
+    size_t count, capacity;
+    size_t oldest; /* 0 until it is full */
+};
+
+/* The load's rows, from malloc, become the ring's even if this fails. */
+bool as_ring_add(struct as_ring *ring, struct as_timed_load load, struct as_error *err);
+/* Moves every load, oldest first. */
+bool as_ring_drain(struct as_ring *to, struct as_ring *from, struct as_error *err);
+void as_ring_free(struct as_ring *ring);
+
+static inline const struct as_timed_load *as_ring_at(const struct as_ring *ring, size_t age_rank)
+{
+    return &ring->loads[(ring->oldest + age_rank) % ring->count];
+}
+
+/* As three tensors of 4-byte elements. Loading checks each row against `nrows`. */
+bool as_ring_save(const struct as_ring *ring, struct as_tensors_writer *writer,
+                  struct as_error *err);
+bool as_ring_load(struct as_ring *ring, const struct as_tensors *file, size_t nrows,
+                  struct as_error *err);
+
+#endif

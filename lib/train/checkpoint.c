@@ -1,0 +1,230 @@
+#include "train/checkpoint.h"
+
+#include "comm/vigil.h"
+#include "core/emit.h"
+#include "core/input.h"
+#include "core/names.h"
+#include "core/number.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LATEST "latest"
+#define STATE "state.json"
+#define FORMAT 1
+
+static bool rank_path(char path[PATH_MAX], const char *folder, int64_t rank, struct as_error *err)
+{
+    char name[48];
+    snprintf(name, sizeof name, "rank_%02" PRId64 ".safetensors", rank);
+    return as_path_join(path, folder, name, err);
+}
+
+/* Reading */
+
+static bool find_latest(struct as_saved_run *c, struct as_error *err)
+{
+    char path[PATH_MAX];
+    struct as_text text = {0};
+    int64_t iteration;
+    if (!as_path_join(path, c->run, LATEST, err))
+        return false;
+    if (!as_path_exists(path))
+        return as_fail(err, AS_BAD_INPUT,
+                       as_path_is_folder(c->run)
+                           ? "%s has no file named latest; give the run's own folder, SAVE/NAME"
+                           : "%s is not a folder; give a run's folder, SAVE/NAME",
+                       c->run);
+    bool ok = as_input_read_text(path, AS_KIB, &text, err);
+    const char *name = text.data ? as_trim(text.data) : "";
+    ok = ok &&
+         (strcmp(name, "release") == 0 ||
+          as_parse_int(name, path, 0, AS_MAX_EXACT, &iteration, err)) &&
+         as_path_join(c->folder, c->run, name, err);
+    as_text_free(&text);
+    return ok;
+}
+
+bool as_saved_run_open(struct as_saved_run *c, const char *folder, bool or_iteration,
+                       struct as_error *err)
+{
+    char path[PATH_MAX];
+    *c = (struct as_saved_run){0};
+    snprintf(c->run, sizeof c->run, "%s", folder);
+    if (or_iteration && as_path_join(path, folder, STATE, err) && as_path_exists(path)) {
+        snprintf(c->folder, sizeof c->folder, "%s", folder);
+        if (!as_path_join(c->run, folder, "..", err))
+            return false;
+    } else if (!find_latest(c, err)) {
+        return false;
+    }
+    if (!as_path_join(path, c->folder, STATE, err) || !(c->state = as_json_load(path, FORMAT, err)))
+        return false;
+    return (as_json_require(c->state, "ranks", err) &&
+            as_json_int(c->state, "ranks", 1, AS_MAX_DEVICES, &c->ranks, err) &&
+            as_json_require(c->state, "options", err) && as_json_require(c->state, "task", err) &&
+            as_task_read(&c->task, as_json_get(c->state, "task"), NULL, err)) ||
+           as_fail_at(err, "%s", path);
+}
+
+void as_saved_run_close(struct as_saved_run *c)
+{
+    cJSON_Delete(c->state);
+    c->state = NULL;
+    as_task_free(&c->task);
+}
+
+bool as_saved_run_stash(const struct as_saved_run *c, struct as_range ranks, struct as_stash *stash,
+                        struct as_error *err)
+{
+    char path[PATH_MAX];
+    for (int64_t rank = ranks.first; rank < ranks.end; rank++)
+        if (!rank_path(path, c->folder, rank, err) || !as_stash_add(stash, path, err))
+            return false;
+    return true;
+}
+
+/* Writing */
+
+static bool lock_folder(struct as_saver *s, struct as_error *err)
+{
+    enum { LOCK_SECONDS = 5 };
+    if (!as_make_folders(s->folder, err))
+        return false;
+    const int fd =
+        access(s->folder, W_OK) == 0 ? open(s->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return as_fail_errno(err, "cannot write in %s", s->folder);
+    s->lock = fd + 1;
+    return as_lock(fd, LOCK_SECONDS) ||
+           as_fail(err, AS_IO, "another run is saving in %s", s->folder);
+}
+
+bool as_saver_open(struct as_saver *s, const struct as_run_options *o, struct as_comm *comm,
+                   struct as_error *err)
+{
+    const bool leads = as_comm_place(comm)->rank == 0;
+    s->saved = -1;
+    return as_comm_agree(comm,
+                         as_path_join(s->folder, o->save, o->name, err) &&
+                             (!leads || lock_folder(s, err)),
+                         err) &&
+           as_comm_agree(
+               comm,
+               as_path_is_folder(s->folder) ||
+                   as_fail(err, AS_IO,
+                           "%s is not here; --save needs a file system that all hosts share",
+                           s->folder),
+               err);
+}
+
+void as_saver_close(struct as_saver *s)
+{
+    if (s->lock)
+        close(s->lock - 1);
+    s->lock = 0;
+}
+
+void as_recipe_emit_task(const struct as_recipe *recipe, struct as_text *out)
+{
+    const struct as_task *task = &recipe->source->task;
+    const int dtype = recipe->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
+    as_emit_int(out, "format", AS_RECORD_FORMAT);
+    as_emit_string(out, "kind", "tables");
+    as_emit_int(out, "batch_size", recipe->pace.samples / recipe->pace.passes);
+    as_traits_emit((struct as_traits){dtype, AS_UNSTATED, recipe->options->optimizer, AS_UNSTATED},
+                   out);
+    as_tables_emit(task->tables, task->ntables, out);
+}
+
+static bool write_file(const char *folder, const char *name, struct as_text *text,
+                       struct as_error *err)
+{
+    char path[PATH_MAX];
+    as_text_putc(text, '\n');
+    const bool ok = as_path_join(path, folder, name, err) && as_file_save(path, text, err);
+    as_text_free(text);
+    return ok;
+}
+
+static bool write_config(const struct as_saver *s, const struct as_recipe *recipe,
+                         struct as_error *err)
+{
+    const struct as_run_options *o = recipe->options;
+    struct as_text text = {0};
+    as_emit_open(&text, NULL, '{');
+    as_emit_string(&text, "model", as_model_kind_names[o->model]);
+    if (o->model == AS_NCF) {
+        as_emit_int(&text, "factors", o->data.factors);
+        as_emit_string(&text, "layers", o->layers);
+    } else {
+        as_emit_int(&text, "dense_inputs", recipe->source->nnumbers);
+        as_emit_string(&text, "bottom_mlp", o->bottom_mlp);
+        as_emit_string(&text, "top_mlp", o->top_mlp);
+    }
+    as_recipe_emit_task(recipe, &text);
+    as_emit_close(&text, '}');
+    return write_file(s->folder, "model_config.json", &text, err) &&
+           recipe->source->ops->save(recipe->source, s->folder, err);
+}
+
+static bool write_state(const struct as_saver *s, const struct as_recipe *recipe,
+                        const struct as_standing *standing, const char *folder,
+                        struct as_error *err)
+{
+    struct as_text text = {.failed = s->options->failed};
+    as_emit_open(&text, NULL, '{');
+    as_emit_int(&text, "format", FORMAT);
+    as_emit_int(&text, "ranks", recipe->plan->ndevices);
+    as_emit_string(&text, "precision", as_precision_name(recipe->dtype));
+    as_emit_hash(&text, "data_fingerprint", recipe->source->fingerprint);
+    as_standing_emit(standing, recipe->options, &recipe->pace, &text);
+    as_emit_raw(&text, "options", as_text_string(s->options), s->options->length);
+    as_emit_open(&text, "task", '{');
+    as_recipe_emit_task(recipe, &text);
+    as_emit_close(&text, '}');
+    as_emit_close(&text, '}');
+    return write_file(folder, STATE, &text, err);
+}
+
+static bool publish(struct as_saver *s, const struct as_recipe *recipe,
+                    const struct as_standing *standing, const char *partial, struct as_error *err)
+{
+    char folder[PATH_MAX];
+    struct as_text latest = {0};
+    as_text_printf(&latest, "%" PRId64, standing->iteration);
+    const bool ok = as_text_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err) &&
+                    (s->has_config || (s->has_config = write_config(s, recipe, err))) &&
+                    write_state(s, recipe, standing, partial, err) &&
+                    as_replace_folder(partial, folder, err) &&
+                    write_file(s->folder, LATEST, &latest, err);
+    as_text_free(&latest);
+    return ok;
+}
+
+bool as_saver_save(struct as_saver *s, const struct as_worker *worker,
+                   const struct as_standing *standing, struct as_error *err)
+{
+    const struct as_recipe *recipe = worker->recipe;
+    const bool leads = worker->state.rank == 0;
+    struct as_vigil vigil;
+    char partial[PATH_MAX], path[PATH_MAX];
+    const bool is_ready =
+        as_path_join(partial, s->folder, "partial", err) &&
+        rank_path(path, partial, worker->state.rank, err) &&
+        (!leads || (as_remove_folder(partial, err) && as_make_folders(partial, err)));
+    const bool ok =
+        as_comm_agree(recipe->comm, is_ready, err) &&
+        as_vigil_end(
+            &vigil,
+            as_weights_write(worker, path, as_vigil_start(&vigil, recipe->comm, s->observer), err),
+            err) &&
+        as_comm_agree(recipe->comm, !leads || publish(s, recipe, standing, partial, err), err);
+    if (ok)
+        s->saved = standing->iteration;
+    else if (leads && is_ready)
+        as_remove_folder(partial, &(struct as_error){0}); /* the disk may be full of it */
+    return ok;
+}

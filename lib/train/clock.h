@@ -1,0 +1,51 @@
+/* Where a rank's time goes. Each phase is charged what the device took over it, less the
+ * collectives in it, which are a phase of their own. While profiling, the same phases are NVTX
+ * ranges on a GPU, and events of a Chrome trace anywhere. */
+#ifndef AS_TRAIN_CLOCK_H
+#define AS_TRAIN_CLOCK_H
+
+#include "core/file.h"
+#include "train/recipe.h"
+
+enum as_phase {
+    AS_PHASE_DATA,
+    AS_PHASE_FORWARD,
+    AS_PHASE_LOSS,
+    AS_PHASE_BACKWARD,
+    AS_PHASE_OPTIMIZER,
+    AS_PHASE_COMMUNICATION,
+    AS_PHASE_CODING, /* of compressed gradients */
+    AS_PHASES
+};
+extern const char *const as_phase_names[AS_PHASES];
+
+struct as_times {
+    int64_t iterations;
+    double seconds, phases[AS_PHASES];
+};
+
+/* Zero it and set `recipe`. */
+struct as_clock {
+    const struct as_recipe *recipe;
+    struct as_times latest, interval, whole; /* the caller zeroes the second after each report */
+    double iteration_start, phase_start, comm_before;
+    enum as_phase phase;
+
+    bool is_profiling;
+    double origin;
+    struct as_file trace;
+    struct as_text events;
+};
+
+/* The trace appears at `path` when profiling stops. Stopping is always safe. */
+bool as_clock_start_profile(struct as_clock *clock, const char *path, struct as_error *err);
+bool as_clock_stop_profile(struct as_clock *clock, struct as_error *err);
+
+/* An iteration starts in the data phase, and goes from phase to phase until it ends. */
+void as_clock_begin(struct as_clock *clock, int64_t iteration);
+bool as_clock_enter(struct as_clock *clock, enum as_phase phase, struct as_error *err);
+/* Takes that much of the present phase for coding. */
+void as_clock_note_coding(struct as_clock *clock, double seconds);
+bool as_clock_end(struct as_clock *clock, int64_t iteration, struct as_error *err);
+
+#endif

@@ -1,0 +1,328 @@
+#include "train/data/log_columns.h"
+
+#include "sharding/dataset/log_layout.h"
+#include "train/data/sourcing.h"
+
+#include <ctype.h>
+#include <string.h>
+
+/* As an option lists them. A comma within a name becomes a space, which matching overlooks. */
+static const char *join(const char *const *names, size_t count, struct as_pool *pool,
+                        struct as_error *err)
+{
+    struct as_text text = {0};
+    for (size_t i = 0; i < count; i++) {
+        as_text_puts(&text, i > 0 ? "," : "");
+        for (const char *c = names[i]; *c; c++)
+            as_text_add(&text, *c == ',' ? " " : c, 1);
+    }
+    const char *joined =
+        as_text_ok(&text, err) ? as_pool_copy(pool, as_text_string(&text), text.length, err) : NULL;
+    as_text_free(&text);
+    return joined;
+}
+
+static const char **names_of(const struct as_mapping *mapping, struct as_pool *pool,
+                             struct as_error *err)
+{
+    const char **names;
+    if (!AS_POOL_NEW(pool, names, mapping->ncolumns, err))
+        return NULL;
+    for (size_t c = 0; c < mapping->ncolumns; c++)
+        names[c] = mapping->columns[c].name;
+    return names;
+}
+
+/* Opening a log */
+
+/* Fills in the options that were not given as the mapping's log had them. */
+static bool follow(const struct as_mapping *mapping, struct as_log_options *options,
+                   struct as_pool *pool, struct as_error *err)
+{
+    const char **names = names_of(mapping, pool, err), separator = mapping->dialect.separator;
+    if (!options->columns)
+        options->columns = names ? join(names, mapping->ncolumns, pool, err) : NULL;
+    if (!options->value_separator)
+        options->value_separator = separator ? as_pool_copy(pool, &separator, 1, err) : "none";
+    if (!options->columns || !options->value_separator)
+        return false;
+    /* Criteo's files have no header either, but their columns have names. */
+    options->no_header |= !mapping->dialect.has_header && isdigit((unsigned char)*options->columns);
+    return true;
+}
+
+/* The delimiter of an earlier log is tried first, since finding one can go wrong. */
+static bool open_log(struct as_windows *log, const char *path, char delimiter,
+                     const struct as_log_options *options, struct as_log_layout *layout,
+                     const struct as_observer *observer, struct as_error *err)
+{
+    if (!as_windows_open(log, path, (unsigned char)delimiter, err))
+        return false;
+    if (as_log_find_layout(layout, &log->reader, options, NULL, observer, err)) {
+        log->has_first_row = !layout->has_header;
+        log->width = layout->headings.count;
+        return true;
+    }
+    as_pool_clear(&layout->pool);
+    as_windows_close(log);
+    return delimiter && open_log(log, path, '\0', options, layout, observer, err);
+}
+
+/* Matching names */
+
+#define UNMATCHED SIZE_MAX
+
+static size_t find_name(const char *name, const struct as_mapping *among, const bool *taken)
+{
+    for (int exact = 1; name && exact >= 0; exact--)
+        for (size_t c = 0; c < among->ncolumns; c++)
+            if (!taken[c] && (exact ? strcmp(name, among->columns[c].name) == 0
+                                    : as_heading_equal(name, among->columns[c].name)))
+                return c;
+    return UNMATCHED;
+}
+
+/* For each name, a column of its own: the one so named, or UNMATCHED. If no name is a column's and
+ * there are as many of each, they go by position. */
+static size_t *match(const char *const *names, size_t count, const struct as_mapping *among,
+                     struct as_pool *pool, struct as_error *err)
+{
+    size_t *matches, found = 0;
+    bool *taken;
+    if (!AS_POOL_NEW(pool, matches, count, err) || !AS_POOL_NEW(pool, taken, among->ncolumns, err))
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
+        if ((matches[i] = find_name(names[i], among, taken)) != UNMATCHED) {
+            taken[matches[i]] = true;
+            found++;
+        }
+    }
+    for (size_t i = 0; found == 0 && count == among->ncolumns && i < count; i++)
+        matches[i] = i;
+    return matches;
+}
+
+/* Column order[i] becomes column i. */
+static bool reorder(struct as_log_columns *c, const size_t *order, struct as_error *err)
+{
+    struct as_mapped_column *columns;
+    if (!AS_POOL_NEW(&c->pool, columns, c->chosen.ncolumns, err))
+        return false;
+    for (size_t i = 0; i < c->chosen.ncolumns; i++)
+        columns[i] = c->chosen.columns[order[i]];
+    c->chosen.columns = columns;
+    return true;
+}
+
+/* A saved mapping lists its columns in the order of their features, and the chosen ones take that
+ * order, so that features without names find the same columns as before. */
+static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as_error *err)
+{
+    const size_t count = c->chosen.ncolumns;
+    const char **names = names_of(&c->chosen, &c->pool, err);
+    size_t *matches = names ? match(names, count, &c->stored, &c->pool, err) : NULL, *order;
+    if (!matches || !AS_POOL_NEW(&c->pool, order, c->stored.ncolumns, err))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (matches[i] == UNMATCHED)
+            return as_fail(err, AS_BAD_PLAN, "its mapping in %s has no column \"%.80s\"",
+                           c->stored.path, names[i]);
+        c->chosen.columns[i].vocabulary = c->stored.columns[matches[i]].vocabulary;
+        order[matches[i]] = i;
+    }
+    return !is_saved || count != c->stored.ncolumns || reorder(c, order, err);
+}
+
+static bool check_count(const struct as_log_columns *c, const struct as_source_options *options,
+                        struct as_error *err)
+{
+    const size_t features = as_task_features(options->wanted), columns = c->chosen.ncolumns;
+    return features == columns ||
+           as_fail(err, AS_BAD_PLAN,
+                   "its tables have %zu feature%s, but %s has %zu categorical column%s; %s",
+                   features, AS_PLURAL(features), options->data, columns, AS_PLURAL(columns),
+                   options->columns ? "--columns must name one for each"
+                                    : "plan for them all, or choose some with --columns");
+}
+
+static bool order_by_features(struct as_log_columns *c, const struct as_source_options *options,
+                              struct as_error *err)
+{
+    const struct as_task *task = options->wanted;
+    const char **names;
+    size_t count = 0;
+    if (!AS_POOL_NEW(&c->pool, names, c->chosen.ncolumns, err))
+        return false;
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
+        for (size_t f = 0; f < t->nfeatures; f++)
+            names[count++] =
+                t->features[f].name || t->nfeatures > 1 ? t->features[f].name : t->name;
+    const size_t *matches = match(names, count, &c->chosen, &c->pool, err);
+    for (size_t i = 0; matches && i < count; i++)
+        if (matches[i] == UNMATCHED)
+            return as_fail(err, AS_BAD_PLAN,
+                           "some of its features are named after categorical columns of %s, but "
+                           "none of those is left for feature %zu (%.80s)",
+                           options->data, i, names[i] ? names[i] : "with no name");
+    return matches && reorder(c, matches, err);
+}
+
+static bool choose_categories(struct as_log_columns *c, const struct as_log_layout *layout,
+                              const struct as_source_options *options, bool is_saved,
+                              struct as_error *err)
+{
+    c->chosen.ncolumns = layout->ncolumns;
+    if (!AS_POOL_NEW(&c->pool, c->chosen.columns, layout->ncolumns, err))
+        return false;
+    for (size_t i = 0; i < layout->ncolumns; i++) {
+        const size_t position = layout->columns[i];
+        const char *name = as_pool_format(&c->pool, err, "%s", layout->headings.items[position]);
+        if (!name)
+            return false;
+        c->chosen.columns[i] = (struct as_mapped_column){name, position};
+    }
+    return (!options->wanted || check_count(c, options, err)) &&
+           (c->stored.ncolumns == 0 || take_vocabularies(c, is_saved, err)) &&
+           (!options->wanted || order_by_features(c, options, err));
+}
+
+/* The label and the dense columns */
+
+struct picking {
+    const struct as_log_layout *layout;
+    size_t *positions, count; /* of the label and the dense columns so far */
+    bool *taken;              /* for each heading */
+};
+
+static bool pick(struct picking *p, const char *name, const char *part, struct as_error *err)
+{
+    size_t position;
+    if (!as_log_find_column(p->layout, name, &position, err))
+        return false;
+    if (p->taken[position])
+        return as_fail(err, AS_BAD_INPUT, "the column \"%.80s\" is in use, and cannot also be %s",
+                       name, part);
+    p->taken[position] = true;
+    p->positions[p->count++] = position;
+    return true;
+}
+
+static bool pick_label(struct picking *p, const char *name, struct as_error *err)
+{
+    name = name ? name : as_log_label(p->layout);
+    return name ? pick(p, name, "the label", err)
+                : as_fail(err, AS_BAD_INPUT,
+                          "no column is named label or click; name the one "
+                          "that holds 0 or 1 with --label-column");
+}
+
+static bool pick_dense(struct picking *p, const char *list, struct as_pool *pool,
+                       struct as_error *err)
+{
+    const struct as_list *headings = &p->layout->headings;
+    struct as_list names = {0};
+    if (list && strcmp(list, "none") != 0 &&
+        !as_parse_list(list, "--dense-columns", pool, &names, err))
+        return as_blame_usage(err);
+    for (size_t i = 0; i < names.count; i++)
+        if (!pick(p, names.items[i], "a dense input", err))
+            return false;
+    for (size_t i = 0; !list && i < headings->count; i++)
+        if (!p->taken[i] && as_log_is_dense(headings->items[i]) &&
+            !pick(p, headings->items[i], "a dense input", err))
+            return false;
+    return true;
+}
+
+/* Tells the windows which cells to keep. */
+static bool pick_cells(struct as_log_columns *c, struct as_windows *log,
+                       const struct as_log_layout *layout, const char *label, const char *dense,
+                       struct as_error *err)
+{
+    struct picking p = {layout};
+    if (!AS_POOL_NEW(&c->pool, p.positions, layout->headings.count, err) ||
+        !AS_POOL_NEW(&c->pool, p.taken, layout->headings.count, err))
+        return false;
+    for (size_t i = 0; i < layout->ncolumns; i++)
+        p.taken[layout->columns[i]] = true;
+    if (!pick_label(&p, label, err) || !pick_dense(&p, dense, &c->pool, err)) {
+        if (err->code == AS_BAD_INPUT)
+            as_log_explain(layout, &log->reader, err);
+        return false;
+    }
+    memcpy(p.positions + p.count, layout->columns, layout->ncolumns * sizeof *p.positions);
+    log->positions = p.positions;
+    log->npositions = p.count + layout->ncolumns;
+    return true;
+}
+
+static bool record_choice(struct as_log_columns *c, const struct as_windows *log,
+                          const struct as_log_layout *layout, struct as_error *err)
+{
+    c->count = log->npositions;
+    c->ndense = c->count - 1 - layout->ncolumns;
+    if (!AS_POOL_NEW(&c->pool, c->names, c->count, err))
+        return false;
+    for (size_t i = 0; i < c->count; i++)
+        if (!(c->names[i] =
+                  as_pool_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
+            return false;
+    c->chosen.dialect = (struct as_dialect){
+        layout->has_header, as_delimiter_stored(log->reader.delimiter), layout->separator};
+    c->chosen.label_column = c->names[0];
+    c->chosen.dense_columns = c->ndense > 0 ? join(c->names + 1, c->ndense, &c->pool, err) : "none";
+    return c->chosen.dense_columns != NULL;
+}
+
+static bool choose(struct as_log_columns *c, struct as_windows *log, struct as_log_layout *layout,
+                   const struct as_source_options *options, bool is_saved,
+                   const struct as_observer *observer, struct as_error *err)
+{
+    struct as_log_options how = {options->columns, options->value_separator, options->no_header};
+    const char *label = options->label_column, *dense = options->dense_columns;
+    if ((c->stored.ncolumns > 0 && !follow(&c->stored, &how, &c->pool, err)) ||
+        !as_log_check_options(&how, err) ||
+        !open_log(log, options->data, c->stored.dialect.delimiter, &how, layout, observer, err) ||
+        !choose_categories(c, layout, options, is_saved, err))
+        return false;
+    for (size_t i = 0; i < layout->ncolumns; i++)
+        layout->columns[i] = c->chosen.columns[i].position;
+    return pick_cells(c, log, layout, label ? label : c->stored.label_column,
+                      dense ? dense : c->stored.dense_columns, err) &&
+           record_choice(c, log, layout, err);
+}
+
+bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *log,
+                           const struct as_source_options *options,
+                           const struct as_observer *observer, struct as_error *err)
+{
+    const char *folder = options->wanted ? options->wanted->data_dir : NULL;
+    struct as_log_layout layout = {0};
+    char path[PATH_MAX];
+    *columns = (struct as_log_columns){0};
+    const bool is_saved = as_saved_mapping_applies(options, AS_MAPPING_FILE, path, observer);
+    bool ok = is_saved ? as_mapping_load(&columns->stored, path, err)
+                       : !folder || as_mapping_load_folder(&columns->stored, folder, observer, err);
+    ok = ok && choose(columns, log, &layout, options, is_saved, observer, err);
+    as_pool_clear(&layout.pool);
+    return ok;
+}
+
+bool as_log_columns_find(struct as_log_columns *columns, struct as_windows *log, const char *path,
+                         const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_mapping *chosen = &columns->chosen;
+    struct as_log_options how = {0};
+    struct as_log_layout layout = {0};
+    bool ok = follow(chosen, &how, &columns->pool, err) &&
+              open_log(log, path, chosen->dialect.delimiter, &how, &layout, observer, err) &&
+              pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
+    as_pool_clear(&layout.pool);
+    return ok;
+}
+
+void as_log_columns_free(struct as_log_columns *columns)
+{
+    as_mapping_free(&columns->stored);
+    as_pool_clear(&columns->pool);
+}

@@ -1,0 +1,160 @@
+/* Reading ratings in MovieLens's layouts: user, item, rating and time with tabs between (u.data) or
+ * with :: (ratings.dat), or under a header that names them (ratings.csv). */
+#include "train/data/ratings.h"
+
+#include "core/file.h"
+#include "core/random.h"
+#include "formats/delimited.h"
+
+#include <float.h>
+#include <string.h>
+
+enum field { USER, ITEM, RATING, TIME, FIELDS };
+#define ABSENT SIZE_MAX
+
+struct reading {
+    struct as_delimited reader;
+    size_t width, positions[FIELDS];
+};
+
+static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *err)
+{
+    static const char *const names[] = {"ratings.csv",    "ratings.csv.gz", "ratings.dat",
+                                        "ratings.dat.gz", "u.data",         "u.data.gz"};
+    for (size_t i = 0; i < AS_COUNT(names); i++) {
+        if (!as_path_join(path, folder, names[i], err))
+            return false;
+        if (as_path_exists(path))
+            return true;
+    }
+    return as_fail(err, AS_BAD_INPUT,
+                   "the folder %s has no ratings.csv, ratings.dat or u.data; name the file itself",
+                   folder);
+}
+
+/* Where several headings would do, the name that comes first here wins. */
+static size_t find_heading(const struct as_delimited *reader, enum field field)
+{
+    static const char *const names[FIELDS][8] = {
+        [USER] = {"user_id", "user", "uid", "customer_id", "reviewer_id"},
+        [ITEM] = {"movie_id", "item_id", "movie", "item", "iid", "product_id", "asin"},
+        [RATING] = {"rating"},
+        [TIME] = {"timestamp", "time", "unix_time", "rating_timestamp", "ts", "unix_review_time"},
+    };
+    for (const char *const *name = names[field]; *name; name++)
+        for (size_t i = 0; i < reader->count; i++)
+            if (as_heading_equal(reader->cells[i], *name))
+                return i;
+    return ABSENT;
+}
+
+static bool is_header(struct reading *r)
+{
+    for (enum field field = USER; field < FIELDS; field++)
+        r->positions[field] = find_heading(&r->reader, field);
+    return r->positions[USER] != ABSENT && r->positions[ITEM] != ABSENT &&
+           r->positions[TIME] != ABSENT;
+}
+
+static bool read_time(const char *cell, double *time, struct as_error *err)
+{
+    return as_cell_real(cell, "the Unix time", -DBL_MAX, DBL_MAX, time, err) ||
+           as_fail(err, AS_BAD_INPUT, "the Unix time is \"%.60s\"; it must be a number of seconds",
+                   cell);
+}
+
+/* With no header, only their sizes tell the last two columns apart. */
+static bool check_order(const struct as_delimited *reader, struct as_error *err)
+{
+    double rating, time;
+    if (!read_time(reader->cells[RATING], &rating, err) ||
+        !read_time(reader->cells[TIME], &time, err) || rating < 1e8 || time >= 1e6)
+        return true;
+    as_error_set(err, AS_BAD_INPUT,
+                 "the time seems to come before the rating; put a header above, such as "
+                 "user,item,timestamp,rating");
+    return as_fail_at_row(reader, err);
+}
+
+/* Passes any title and header, and stops at the first rating. */
+static enum as_next find_start(struct reading *r, const struct as_observer *observer,
+                               struct as_error *err)
+{
+    struct as_delimited *reader = &r->reader;
+    int64_t suspect = 0;  /* the line to blame */
+    bool is_wide = false; /* too wide for a title, so it is a bad rating unless a header follows */
+    enum as_next next = AS_NEXT_ITEM;
+    for (int row = 0;
+         row <= AS_MOST_TITLE_ROWS && (next = as_delimited_row(reader, err)) == AS_NEXT_ITEM;
+         row++) {
+        r->width = as_delimited_width(reader);
+        if (is_header(r))
+            return as_delimited_row(reader, err);
+        if (!is_wide && r->width == FIELDS && read_time(reader->cells[TIME], &(double){0}, err)) {
+            if (row > 0)
+                as_delimited_note_title(reader, observer);
+            memcpy(r->positions, (size_t[]){USER, ITEM, RATING, TIME}, sizeof r->positions);
+            return check_order(reader, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
+        }
+        if (suspect == 0 || (!is_wide && r->width >= FIELDS - 1))
+            suspect = reader->line;
+        is_wide |= r->width >= FIELDS - 1;
+    }
+    if (next == AS_NEXT_FAILED || suspect == 0)
+        return next;
+    as_error_set(err, AS_BAD_INPUT,
+                 "%s:%" PRId64 ": this is neither a rating (user, item, rating and Unix time, with "
+                 "tabs or :: between) nor a header like userId,movieId,rating,timestamp",
+                 reader->input->name, suspect);
+    return AS_NEXT_FAILED;
+}
+
+static bool add_row(struct as_ratings *ratings, const struct reading *r, struct as_error *err)
+{
+    char *const *cells = r->reader.cells;
+    const char *user = cells[r->positions[USER]], *item = cells[r->positions[ITEM]];
+    double rating, time;
+    if (!*user || !*item)
+        return as_fail(err, AS_BAD_INPUT, "the %s is empty", *user ? "item" : "user");
+    return (r->positions[RATING] == ABSENT ||
+            as_cell_real(cells[r->positions[RATING]], "the rating", -DBL_MAX, DBL_MAX, &rating,
+                         err)) &&
+           read_time(cells[r->positions[TIME]], &time, err) &&
+           as_ratings_add(ratings, as_hash_bytes(user, strlen(user)),
+                          as_hash_bytes(item, strlen(item)), time, err);
+}
+
+static bool read_rows(struct as_ratings *ratings, struct reading *r,
+                      const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_input *input = r->reader.input;
+    int64_t rows = 0;
+    enum as_next next = find_start(r, observer, err);
+    for (; next == AS_NEXT_ITEM; next = as_delimited_row(&r->reader, err)) {
+        if (!as_delimited_check_width(&r->reader, r->width, err))
+            return false;
+        if (!add_row(ratings, r, err))
+            return as_fail_at_row(&r->reader, err);
+        if (++rows % 65536 == 0)
+            as_progress(observer, "reading", as_input_fraction(input));
+    }
+    as_progress(observer, "reading", 1);
+    return next == AS_NEXT_END &&
+           (rows > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no ratings", input->name));
+}
+
+bool as_ratings_read(struct as_ratings *ratings, const char *path,
+                     const struct as_observer *observer, struct as_error *err)
+{
+    char inside[PATH_MAX];
+    struct as_input input = {0};
+    struct reading r = {{&input, .observer = observer}};
+    const bool is_folder = as_path_is_folder(path);
+    bool ok = (!is_folder || find_file(inside, path, err)) &&
+              as_input_open(&input, is_folder ? inside : path, err) &&
+              as_delimiter_find(&input, FIELDS, &r.reader.delimiter, err) &&
+              read_rows(ratings, &r, observer, err);
+    as_delimited_free(&r.reader);
+    as_input_close(&input);
+    return ok;
+}

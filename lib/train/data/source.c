@@ -1,0 +1,118 @@
+#include "train/data/sourcing.h"
+
+#include "core/emit.h"
+
+void as_source_close(struct as_source *source)
+{
+    if (!source)
+        return;
+    as_task_free(&source->task);
+    as_text_free(&source->facts);
+    source->ops->close(source);
+}
+
+void as_batch_reset(struct as_batch *batch, const struct as_source *source)
+{
+    batch->samples = 0;
+    for (struct as_ids *ids = batch->features; ids < batch->features + source->nfeatures; ids++)
+        ids->samples = ids->count = ids->offsets[0] = 0;
+}
+
+void as_batch_pad(struct as_batch *batch, const struct as_source *source, uint32_t samples)
+{
+    const size_t nnumbers = (size_t)source->nnumbers;
+    for (struct as_ids *ids = batch->features; ids < batch->features + source->nfeatures; ids++)
+        while (ids->samples < samples)
+            as_ids_end_bag(ids);
+    for (; batch->samples < samples; batch->samples++) {
+        for (size_t i = 0; i < nnumbers; i++)
+            batch->numbers[batch->samples * nnumbers + i] = 0;
+        batch->labels[batch->samples] = 0;
+    }
+}
+
+/* By way of a record, so that the task is checked and hashed like any other. */
+bool as_source_set_tables(struct as_source *source, const struct as_table *tables, size_t ntables,
+                          struct as_error *err)
+{
+    struct as_text text = {0};
+    int64_t lines;
+    as_emit_open(&text, NULL, '{');
+    as_tables_emit(tables, ntables, &text);
+    as_emit_close(&text, '}');
+    cJSON *json =
+        as_text_ok(&text, err) ? as_json_parse(text.data, text.length, &lines, err) : NULL;
+    bool ok = json && as_task_read(&source->task, json, NULL, err);
+    source->nfeatures = as_task_features(&source->task);
+    cJSON_Delete(json);
+    as_text_free(&text);
+    return ok;
+}
+
+const char *as_log_option_given(const struct as_source_options *options)
+{
+    return options->valid_data        ? "--valid-data"
+           : options->columns         ? "--columns"
+           : options->dense_columns   ? "--dense-columns"
+           : options->label_column    ? "--label-column"
+           : options->value_separator ? "--value-separator"
+           : options->no_header       ? "--no-header"
+                                      : NULL;
+}
+
+bool as_saved_mapping_applies(const struct as_source_options *options, const char *file,
+                              char path[PATH_MAX], const struct as_observer *observer)
+{
+    struct as_error too_long;
+    if (!options->saved)
+        return false;
+    bool exists = as_path_join(path, options->saved, file, &too_long) && as_path_exists(path);
+    if (exists && !options->data)
+        as_notice(observer,
+                  "%s was trained on a file, but with no --data the samples are now synthetic",
+                  options->saved);
+    if (!exists && options->data)
+        as_notice(observer, "%s has no %s, so its rows may stand for other values than those of %s",
+                  options->saved, file, options->data);
+    return exists && options->data;
+}
+
+static bool check_wanted_tables(const struct as_source_options *options,
+                                const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_task *wanted = options->wanted;
+    bool other_dim = false, more_rows = false;
+    for (size_t t = 0; t < wanted->ntables; t++) {
+        const struct as_table *table = &wanted->tables[t];
+        if (table->rows > AS_BAGS_MAX_ROWS)
+            return as_fail(err, AS_BAD_PLAN, "%s has %" PRId64 " rows, and ids reach only %" PRId64,
+                           as_table_label(wanted, t).text, table->rows, AS_BAGS_MAX_ROWS);
+        other_dim |= options->dim && table->dim != options->dim;
+        more_rows |= options->max_rows && table->rows > options->max_rows;
+    }
+    if (other_dim)
+        as_notice(observer, "the plan or checkpoint fixes the widths, so --dim changes nothing");
+    if (more_rows)
+        as_notice(observer, "the plan or checkpoint fixes the rows, so --max-rows changes nothing");
+    return true;
+}
+
+static bool check_click_options(const struct as_source_options *options, struct as_error *err)
+{
+    if (options->factors || options->mlp_dim)
+        return as_fail(err, AS_USAGE, "%s applies to ratings, not to clicks; see --dim",
+                       options->factors ? "--factors" : "--layers");
+    return options->data || !as_log_option_given(options) ||
+           as_fail(err, AS_USAGE, "%s needs a click log; name one with --data",
+                   as_log_option_given(options));
+}
+
+struct as_source *as_clicks_open(const struct as_source_options *options,
+                                 const struct as_observer *observer, struct as_error *err)
+{
+    if (!check_click_options(options, err) ||
+        (options->wanted && !check_wanted_tables(options, observer, err)))
+        return NULL;
+    return options->data ? as_logged_clicks_open(options, observer, err)
+                         : as_planted_clicks_open(options, observer, err);
+}

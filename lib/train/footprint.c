@@ -1,0 +1,134 @@
+#include "train/footprint.h"
+
+#include "core/emit.h"
+#include "core/machine.h"
+#include "core/number.h"
+#include "sharding/plan/capacity.h"
+
+#include <stdlib.h>
+
+static const char *const use_names[AS_USES] = {
+    "weights",       "gradients",   "master_weights",  "moments",
+    "table_weights", "table_state", "table_gradients", "zero_buffers",
+    "residuals",     "compression", "activations",     "exchange",
+    "lookups",       "batch",       "evaluation",      "staging",
+};
+
+/* What a process has yet to touch, as found by watching runs of both models. */
+#define LIBRARY_BYTES (1792 * AS_KIB) /* code, stack, and the panels that OpenBLAS packs */
+#define MESSAGE_BYTES (768 * AS_KIB)  /* MPI's buffers */
+#define MPI_BYTES (8 * AS_MIB)        /* all else of MPI, if this process has not started it */
+
+/* Every rank's messages, taken to be no larger than their plain form, and a coder's working memory.
+ */
+static int64_t message_bytes(const struct as_worker *w)
+{
+    enum { PLAIN_BYTES = 8, WORKING_BYTES = 16 };
+    const struct as_squeeze *z = &w->squeeze;
+    const struct as_recipe *recipe = w->recipe;
+    const struct as_grace *grace = &recipe->options->grace;
+    int64_t all = 0, most = 0;
+    for (size_t i = 0; !as_grace_is_dense(grace) && i < z->count; i++) {
+        const uint32_t elements = z->gradients[i].elements;
+        const int64_t kept =
+            as_grace_keeps_a_share(grace) ? as_grace_kept(grace, elements) : elements;
+        all += kept;
+        most = AS_MAX(most, kept);
+    }
+    return all * PLAIN_BYTES * recipe->plan->ndevices + most * WORKING_BYTES;
+}
+
+struct as_footprint as_footprint_predict(const struct as_worker *w)
+{
+    const struct as_recipe *recipe = w->recipe;
+    const bool has_peers = recipe->plan->ndevices > 1,
+               is_alone = as_comm_place(recipe->comm)->ranks == 1;
+    struct as_footprint footprint = {
+        .host_buffers = (int64_t)w->room.host.used,
+        .program = as_machine_resident_bytes() + recipe->source->bytes_to_come + LIBRARY_BYTES +
+                   message_bytes(w) + has_peers * (MESSAGE_BYTES + is_alone * MPI_BYTES),
+    };
+    for (int use = 0; use < AS_USES; use++)
+        footprint.buffers[use] = (int64_t)w->room.zones[use].used;
+    const int64_t resident =
+        footprint.program + footprint.host_buffers +
+        (as_backend_is_host(recipe->dense->backend) ? as_worker_device_bytes(w) : 0);
+    footprint.reading = AS_MAX(as_machine_peak_bytes() - resident, 0);
+    return footprint;
+}
+
+bool as_footprint_check_cap(const struct as_footprint *f, const struct as_recipe *recipe, int rank,
+                            struct as_error *err)
+{
+    const struct as_plan *plan = recipe->plan;
+    const int64_t *bytes = f->buffers;
+    const int64_t tables = bytes[AS_USE_TABLE_WEIGHTS] + bytes[AS_USE_TABLE_STATE] +
+                           bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_EXCHANGE] +
+                           bytes[AS_USE_LOOKUPS];
+    return !recipe->trains || !plan->capacity || tables <= plan->capacity[rank] ||
+           as_fail(err, AS_NO_FIT,
+                   "the shards of device %d take %s with this run's gradients and buffers, which "
+                   "is over the plan's cap of %s; use a smaller global batch, or plan again on "
+                   "more devices or with a higher --max-memory",
+                   rank, as_bytes((double)tables).text, as_cap_phrase(plan, rank).text);
+}
+
+static bool write_record(struct as_logbook *logbook, const struct as_footprint *f, int rank,
+                         struct as_error *err)
+{
+    struct as_text out = {0};
+    int64_t buffers = 0;
+    as_emit_int(&out, "rank", rank);
+    as_emit_open(&out, "predicted", '{');
+    as_emit_open(&out, "bytes", '{');
+    for (int use = 0; use < AS_USES; buffers += f->buffers[use++])
+        as_emit_int(&out, use_names[use], f->buffers[use]);
+    as_emit_int(&out, "host_buffers", f->host_buffers);
+    as_emit_int(&out, "program", f->program);
+    as_emit_int(&out, "reading", f->reading);
+    as_emit_close(&out, '}');
+    as_emit_int(&out, "device_bytes", buffers);
+    as_emit_int(&out, "total_bytes", buffers + f->host_buffers + f->program + f->reading);
+    as_emit_close(&out, '}');
+    if (f->peak > 0) {
+        as_emit_open(&out, "measured", '{');
+        as_emit_int(&out, "peak_bytes", f->peak);
+        as_emit_close(&out, '}');
+    }
+    return as_logbook_write(logbook, "memory", &out, err);
+}
+
+bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err)
+{
+    const struct as_recipe *recipe = logbook->recipe;
+    bool ok = true;
+    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++) {
+        struct as_worker worker = {0};
+        ok = as_comm_agree(recipe->comm, as_worker_create(&worker, recipe, rank, err), err);
+        if (ok) {
+            const struct as_footprint footprint = as_footprint_predict(&worker);
+            ok = write_record(logbook, &footprint, rank, err) &&
+                 as_comm_agree(recipe->comm, as_footprint_check_cap(&footprint, recipe, rank, err),
+                               err);
+        }
+        as_worker_free(&worker);
+    }
+    return ok;
+}
+
+/* A GPU's buffers are no part of the process's resident memory, so they are added to it. */
+bool as_footprints_report(struct as_logbook *logbook, struct as_footprint own, struct as_error *err)
+{
+    const struct as_recipe *recipe = logbook->recipe;
+    const struct as_backend *backend = recipe->dense->backend;
+    struct as_footprint *all;
+    own.peak = backend->is_emulated ? 0 : as_machine_peak_bytes();
+    for (int use = 0; own.peak && !as_backend_is_host(backend) && use < AS_USES; use++)
+        own.peak += own.buffers[use];
+    bool ok = AS_NEW(all, recipe->plan->ndevices, err) &&
+              as_comm_collect(recipe->comm, &own, all, sizeof own, err);
+    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++)
+        ok = write_record(logbook, &all[rank], rank, err);
+    free(all);
+    return ok;
+}

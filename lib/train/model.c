@@ -1,0 +1,208 @@
+/* The two architectures. Names and first values follow Meta's DLRM and NVIDIA's NeuMF. */
+#include "train/model.h"
+
+#include "core/names.h"
+#include "core/number.h"
+#include "core/random.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_WIDTHS = 64, WIDEST = 1 << 16, MOST_LAYERS = 2 * MOST_WIDTHS + 3 };
+
+struct widths {
+    int64_t of[MOST_WIDTHS];
+    size_t count;
+};
+
+static bool parse_widths(const char *text, const char *what, struct widths *widths,
+                         struct as_error *err)
+{
+    struct as_pool pool = {0};
+    struct as_list list = {0};
+    bool ok = as_parse_list(text, what, &pool, &list, err) &&
+              (list.count <= MOST_WIDTHS ||
+               as_fail(err, AS_USAGE, "%s has over %d widths", what, MOST_WIDTHS));
+    for (widths->count = 0; ok && widths->count < list.count; widths->count++)
+        ok = as_parse_int(list.items[widths->count], what, 1, WIDEST, &widths->of[widths->count],
+                          err);
+    as_pool_clear(&pool);
+    return ok || as_blame_usage(err);
+}
+
+bool as_model_widths(struct as_run_options *o, struct as_error *err)
+{
+    struct widths widths;
+    if (o->model == AS_DLRM) {
+        o->data.factors = 0;
+        return parse_widths(o->bottom_mlp, "--bottom-mlp", &widths, err) &&
+               parse_widths(o->top_mlp, "--top-mlp", &widths, err);
+    }
+    if (!parse_widths(o->layers, "--layers", &widths, err))
+        return false;
+    o->data.mlp_dim = widths.of[0] / 2;
+    return (widths.of[0] % 2 == 0 && o->data.mlp_dim <= AS_BAGS_MAX_DIM) ||
+           as_fail(err, AS_USAGE,
+                   "--layers starts with %" PRId64
+                   "; that is a user's and an item's vector side by "
+                   "side, so it must be even, and at most %d",
+                   widths.of[0], 2 * AS_BAGS_MAX_DIM);
+}
+
+static int64_t last_width(const struct as_model *m)
+{
+    return m->layers[m->nlayers - 1].out;
+}
+
+/* Takes the two parameters' spreads, and fills in the rest. */
+static bool add_linear(struct as_model *m, const char *name, struct as_layer layer,
+                       struct as_parameter weight, struct as_parameter bias, struct as_error *err)
+{
+    layer.weight = m->nparameters;
+    m->layers[m->nlayers++] = layer;
+    struct as_parameter *p = &m->parameters[m->nparameters];
+    m->nparameters += 2;
+    p[0] = (struct as_parameter){NULL,     AS_WEIGHT,     layer.out,
+                                 layer.in, weight.spread, weight.is_normal};
+    p[1] = (struct as_parameter){NULL, AS_BIAS, layer.out, 1, bias.spread, bias.is_normal};
+    return name && (p[0].name = as_pool_format(&m->pool, err, "%s.weight", name)) &&
+           (p[1].name = as_pool_format(&m->pool, err, "%s.bias", name));
+}
+
+static struct as_parameter normal(double variance)
+{
+    return (struct as_parameter){.spread = sqrt(variance), .is_normal = true};
+}
+
+static struct as_parameter uniform(double bound_squared)
+{
+    return (struct as_parameter){.spread = sqrt(bound_squared)};
+}
+
+/* The hidden widths and then `out`. PyTorch numbers the ReLUs too, so the layers' numbers are even.
+ */
+static bool add_dlrm_mlp(struct as_model *m, const char *name, int64_t in,
+                         const struct widths *hidden, struct as_layer last, float dropout,
+                         struct as_error *err)
+{
+    for (size_t i = 0; i <= hidden->count; i++, in = last_width(m)) {
+        struct as_layer layer =
+            i < hidden->count
+                ? (struct as_layer){.out = hidden->of[i], .relu = true, .dropout = dropout}
+                : last;
+        layer.in = in;
+        if (!add_linear(m, as_pool_format(&m->pool, err, "%s.%zu", name, 2 * i), layer,
+                        normal(2 / (double)(in + layer.out)), normal(1 / (double)layer.out), err))
+            return false;
+    }
+    return true;
+}
+
+/* All vectors of the interaction are as wide as the widest table: a narrower one's ends in zeros.
+ * The bottom MLP's comes first. */
+static bool build_dlrm(struct as_model *m, const struct as_run_options *o,
+                       const struct as_source *source, struct as_error *err)
+{
+    const struct as_task *task = &source->task;
+    const int64_t vectors = (int64_t)source->nfeatures + 1;
+    struct widths bottom, top;
+    int64_t dim = 1;
+    for (size_t t = 0; t < task->ntables; t++) {
+        dim = AS_MAX(dim, task->tables[t].dim);
+        m->parameters[t].spread = sqrt(1 / (double)AS_MAX(task->tables[t].rows, 1));
+        if (!(m->parameters[t].name = as_pool_format(&m->pool, err, "emb_l.%zu.weight", t)))
+            return false;
+    }
+    for (int64_t f = 0; f + 1 < vectors; f++)
+        m->columns[f] = (f + 1) * dim;
+    m->width = vectors * dim;
+    m->input_column = -1;
+    m->is_lazy = true;
+
+    if (!parse_widths(o->bottom_mlp, "--bottom-mlp", &bottom, err) ||
+        !parse_widths(o->top_mlp, "--top-mlp", &top, err) ||
+        !add_dlrm_mlp(m, "bot_l", AS_MAX(source->nnumbers, 1), &bottom,
+                      (struct as_layer){.out = dim, .relu = true}, 0, err))
+        return false;
+    m->layers[m->nlayers++] =
+        (struct as_layer){AS_INTERACTION, dim, dim + vectors * (vectors - 1) / 2};
+    return add_dlrm_mlp(m, "top_l", last_width(m), &top, (struct as_layer){.out = 1},
+                        (float)o->dropout, err);
+}
+
+/* The source's tables may stand in any order. */
+static bool build_ncf(struct as_model *m, const struct as_run_options *o,
+                      const struct as_task *task, struct as_error *err)
+{
+    static const char *const tables[] = {"mf_user_embed", "mf_item_embed", "mlp_user_embed",
+                                         "mlp_item_embed"};
+    struct widths widths;
+    if (!parse_widths(o->layers, "--layers", &widths, err))
+        return false;
+    for (size_t i = 0; i < AS_COUNT(tables); i++) {
+        size_t t = 0;
+        while (strcmp(task->tables[t].name, tables[i]) != 0)
+            t++;
+        struct as_parameter *p = &m->parameters[t];
+        *p = (struct as_parameter){NULL,    AS_TABLE,       p->rows,
+                                   p->cols, .spread = 0.01, .is_normal = true};
+        m->columns[t] = m->width;
+        m->width += p->cols;
+        if (!(p->name = as_pool_format(&m->pool, err, "%s.weight", tables[i])))
+            return false;
+    }
+    m->input_column = 2 * o->data.factors;
+
+    for (size_t i = 1; i < widths.count; i++) {
+        const int64_t in = widths.of[i - 1], out = widths.of[i];
+        if (!add_linear(
+                m, as_pool_format(&m->pool, err, "mlp.%zu", i - 1),
+                (struct as_layer){AS_LINEAR, in, out, .relu = true, .dropout = (float)o->dropout},
+                uniform(6 / (double)(in + out)), uniform(1 / (double)in), err))
+            return false;
+    }
+    const int64_t last = widths.of[widths.count - 1], joined = o->data.factors + last;
+    m->layers[m->nlayers++] = (struct as_layer){AS_JOIN, last, joined};
+    return add_linear(m, "final", (struct as_layer){AS_LINEAR, joined, 1},
+                      uniform(3 / (double)joined), uniform(1 / (double)joined), err);
+}
+
+bool as_model_create(struct as_model *m, const struct as_run_options *o,
+                     const struct as_source *source, struct as_error *err)
+{
+    const struct as_task *task = &source->task;
+    *m = (struct as_model){.nparameters = task->ntables};
+    if (!AS_POOL_NEW(&m->pool, m->parameters, task->ntables + (size_t)2 * MOST_LAYERS, err) ||
+        !AS_POOL_NEW(&m->pool, m->layers, MOST_LAYERS, err) ||
+        !AS_POOL_NEW(&m->pool, m->columns, source->nfeatures, err))
+        return false;
+    for (size_t t = 0; t < task->ntables; t++)
+        m->parameters[t] =
+            (struct as_parameter){NULL, AS_TABLE, task->tables[t].rows, task->tables[t].dim};
+    return o->model == AS_DLRM ? build_dlrm(m, o, source, err) : build_ncf(m, o, task, err);
+}
+
+void as_model_free(struct as_model *model)
+{
+    as_pool_clear(&model->pool);
+}
+
+int64_t as_model_size(const struct as_model *model)
+{
+    int64_t size = 0;
+    for (size_t p = 0; p < model->nparameters; p++)
+        size += model->parameters[p].rows * model->parameters[p].cols;
+    return size;
+}
+
+uint64_t as_parameter_key(const struct as_parameter *parameter, uint64_t seed)
+{
+    return as_random_stream(seed, parameter->name).state;
+}
+
+float as_parameter_draw(const struct as_parameter *p, uint64_t key, int64_t row, int64_t col)
+{
+    struct as_random random = {as_hash(key, (uint64_t)(row * p->cols + col))};
+    return (float)(p->spread *
+                   (p->is_normal ? as_random_normal(&random) : 2 * as_random_real(&random) - 1));
+}

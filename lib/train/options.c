@@ -1,0 +1,255 @@
+#include "train/options.h"
+
+#include "core/file.h"
+#include "core/names.h"
+#include "core/number.h"
+
+#include <string.h>
+#include <unistd.h>
+
+const char *const as_model_kind_names[] = {"dlrm", "ncf", NULL};
+const char *const as_mode_names[] = {"pretrain", "finetune", "inference", NULL};
+const char *const as_decay_names[] = {"constant", "linear", "cosine", "exponential", NULL};
+const char *const as_carrier_names[] = {"nccl", "gloo", "mpi", NULL};
+
+#define JSON(...) #__VA_ARGS__
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* clang-format off */
+static const char *const model_defaults[] = {
+    [AS_DLRM] = JSON({"bottom_mlp": "512,256,64", "top_mlp": "512,256", "dropout": 0}),
+    [AS_NCF] = JSON({"factors": 64, "layers": "256,256,128,64", "dropout": 0.5, "lr": 0.0045,
+                     "betas": "0.25,0.5", "lr_decay_style": "constant", "warmup": 0,
+                     "weight_decay": 0, "clip_grad": 0}),
+};
+
+static const char general_defaults[] = JSON({
+    "experiment_name": "MyModel", "seed": 1234, "optimizer": "adam", "lr": 1e-4,
+    "betas": "0.9,0.999", "eps": 1e-8, "clip_grad": 0.1, "weight_decay": 0.01,
+    "lr_decay_style": "linear", "lr_decay_ratio": 0.1, "warmup": 0.01, "zero_stage": 0,
+    "checkpoint_num_layers": 1, "checkpoint_skip_layers": 0, "profiling": -1, "log_interval": 50,
+    "save_interval": 5000, "summary_dir": "", "wandb_project_name": "default_project",
+    "timeout": 120});
+/* clang-format on */
+
+#define OF_DLRM                                                                                    \
+    "bottom_mlp", "top_mlp", "dim", "max_rows", "valid_data", "columns", "dense_columns",          \
+        "label_column", "value_separator", "no_header"
+#define OF_NCF "factors", "layers", "weak_scaling"
+#define OF_UPDATES                                                                                 \
+    "grace_config", "dropout", "optimizer", "lr", "table_lr", "betas", "eps", "clip_grad",         \
+        "weight_decay", "lr_decay_style", "lr_decay_iters", "lr_decay_ratio", "warmup",            \
+        "log_interval", "save_interval", "eval_interval"
+#define OF_LENGTH "train_iters", "epochs"
+#define OF_PASSES "gradient_accumulation_steps", "grads_accumulated"
+#define OF_BATCH "batch_size", "global_batch_size", "weak_scaling"
+
+const char *as_precision_name(enum as_dtype dtype)
+{
+    return dtype == AS_BF16 ? "bf16" : as_dtype_names[dtype];
+}
+
+void as_run_options_unset(struct as_run_options *o, const struct as_option *table)
+{
+    *o = (struct as_run_options){.table = table};
+    as_options_unset(table);
+}
+
+/* The first of these options that has a value, or NULL. */
+static const char *first_given(const struct as_run_options *o, const char *const *names)
+{
+    for (; *names; names++)
+        if (as_options_given(o->table, *names))
+            return as_options_given(o->table, *names);
+    return NULL;
+}
+
+static bool check_exclusive(const struct as_run_options *o, struct as_error *err)
+{
+    static const char *const pairs[][2] = {
+        {OF_LENGTH},
+        {OF_PASSES},
+        {"batch_size", "global_batch_size"},
+        {"weak_scaling", "global_batch_size"},
+        {"fp16", "bf16"},
+        {"load", "load_checkpoint_path"},
+        {"resume_dataloader", "no_resume_dataloader"},
+        {"dry_run", "describe"},
+    };
+    for (size_t i = 0; i < AS_COUNT(pairs); i++) {
+        const char *a = as_options_given(o->table, pairs[i][0]),
+                   *b = as_options_given(o->table, pairs[i][1]);
+        if (a && b)
+            return as_fail(err, AS_USAGE, "give --%s or --%s, not both", a, b);
+    }
+    return true;
+}
+
+static bool check_given(const struct as_run_options *o, struct as_error *err)
+{
+    if (o->model < 0)
+        return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
+    const char *alien = first_given(o, o->model == AS_NCF ? NAMES(OF_DLRM) : NAMES(OF_NCF));
+    if (alien)
+        return as_fail(err, AS_USAGE, "--%s does not go with --model %s", alien,
+                       as_model_kind_names[o->model]);
+    if (o->mode == AS_INFERENCE && !o->load && !o->first_weights && !o->dry_run && !o->describe)
+        return as_fail(err, AS_USAGE,
+                       "--mode inference needs weights: give --load or --load_checkpoint_path");
+    if (o->name && strchr(o->name, '/'))
+        return as_fail(err, AS_USAGE, "--experiment-name names a folder, so it cannot hold a /");
+    if (o->dropout >= 1)
+        return as_fail(err, AS_USAGE, "--dropout is 1, which would drop everything");
+    return check_exclusive(o, err);
+}
+
+/* An option that the user gave and that has nothing to act on. */
+struct idle {
+    bool applies;
+    const char *const *names, *why;
+};
+
+static void notice_idle(const struct as_run_options *o, const char *const *given,
+                        const struct as_observer *observer)
+{
+    const bool infers = o->mode == AS_INFERENCE, resumes = as_run_resumes(o);
+    const bool has_floor =
+        o->decay_style == AS_DECAY_COSINE || o->decay_style == AS_DECAY_EXPONENTIAL;
+    const struct idle cases[] = {
+        {infers,
+         NAMES(OF_UPDATES, OF_LENGTH, "checkpoint_activations", "save", "exit_interval",
+               "profiling", "force_train", "resume_dataloader", "save_batches", "log_volume",
+               "log_time", "micro_benchmark"),
+         "with --mode inference"},
+        {!o->checkpoint_activations, NAMES("checkpoint_num_layers", "checkpoint_skip_layers"),
+         "without --checkpoint-activations"},
+        {!has_floor, NAMES("lr_decay_ratio"), "unless the decay is cosine or exponential"},
+        {o->decay_style == AS_DECAY_CONSTANT && o->warmup == 0, NAMES("lr_decay_iters"),
+         "with a constant rate and no warm-up"},
+        {o->optimizer != AS_ADAM, NAMES("betas"), "unless the optimizer is adam"},
+        {o->optimizer == AS_SGD, NAMES("eps"), "with sgd"},
+        {!o->save, NAMES("save_interval", "no_save_rng"), "without --save"},
+        {!resumes, NAMES("no_load_rng", "no_resume_dataloader"),
+         "unless pretrain resumes with --load"},
+        {!o->load, NAMES("resume_dataloader"), "without --load"},
+        {!o->load && !o->first_weights, NAMES("force_train"), "when no weights are loaded"},
+        {resumes, NAMES("experiment_name"), "when resuming, since the run keeps its name"},
+        {o->batch_size > 0, NAMES("weak_scaling"), "with --batch-size, which is always per rank"},
+        {o->grace.index <= AS_INDEX_SEEDED && o->grace.value == AS_VALUE_PLAIN,
+         NAMES("micro_benchmark"), "unless --grace_config names a codec"},
+        {!o->wandb, NAMES("wandb_project_name"), "without --wandb"},
+    };
+    for (const struct idle *c = cases; c < cases + AS_COUNT(cases); c++)
+        for (const char *const *name = c->names; c->applies && *name; name++)
+            for (const char *const *typed = given; *typed; typed++)
+                if (as_name_equal(*name, *typed))
+                    as_notice(observer, "--%s does nothing %s", *typed, c->why);
+}
+
+/* Of options that are alternatives, the saved ones count only if none is given. */
+static bool recall(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
+                   struct as_error *err)
+{
+    const struct {
+        bool applies;
+        const char *const *names;
+    } groups[] = {
+        {true, NAMES("bottom_mlp", "top_mlp", "factors", "layers")},
+        {!o->data.data, NAMES("data")},
+        {!o->data.data || as_run_resumes(o), NAMES("valid_data")},
+        {as_run_resumes(o), NAMES(OF_UPDATES, "seed", "summary_dir", "wandb", "wandb_project_name",
+                                  "extra_wandb_tags")},
+        {as_run_resumes(o) && !first_given(o, NAMES(OF_LENGTH)), NAMES(OF_LENGTH)},
+        {as_run_resumes(o) && !first_given(o, NAMES(OF_PASSES)), NAMES(OF_PASSES)},
+        {as_run_resumes(o) && !first_given(o, NAMES(OF_BATCH)), NAMES("global_batch_size")},
+    };
+    for (size_t i = 0; i < AS_COUNT(groups); i++)
+        if (groups[i].applies && !as_options_fill(o->table, saved, groups[i].names, pool, err))
+            return as_fail_at(err, "%s: its options", o->load);
+    return true;
+}
+
+static bool recall_model(struct as_run_options *o, const cJSON *saved, struct as_error *err)
+{
+    int model = o->model;
+    if (!as_json_choice(saved, "model", as_model_kind_names, &model, err))
+        return as_fail_at(err, "%s", o->load);
+    if (o->model >= 0 && o->model != model)
+        return as_fail(err, AS_BAD_INPUT, "%s holds a %s model, not %s", o->load,
+                       as_model_kind_names[model], as_model_kind_names[o->model]);
+    o->model = model;
+    return true;
+}
+
+static bool fill_defaults(struct as_run_options *o, const char *text, struct as_pool *pool,
+                          struct as_error *err)
+{
+    int64_t lines;
+    cJSON *json = as_json_parse(text, strlen(text), &lines, err);
+    const bool ok = json && as_options_fill(o->table, json, NULL, pool, err);
+    cJSON_Delete(json);
+    return ok;
+}
+
+static bool parse_betas(struct as_run_options *o, struct as_pool *pool, struct as_error *err)
+{
+    struct as_list list;
+    bool ok =
+        as_parse_list(o->betas, "--betas", pool, &list, err) && list.count == AS_COUNT(o->beta);
+    for (size_t i = 0; ok && i < list.count; i++)
+        ok = as_parse_real(list.items[i], "--betas", 0, 1, &o->beta[i], err) &&
+             (float)o->beta[i] < 1;
+    return ok ||
+           as_fail(
+               err, AS_USAGE,
+               "--betas is \"%.60s\"; it must be two numbers from 0 to below 1, such as 0.9,0.999",
+               o->betas);
+}
+
+static bool parse_grace(struct as_run_options *o, const struct as_observer *observer,
+                        struct as_error *err)
+{
+    if (!as_grace_parse(&o->grace, o->grace_config ? o->grace_config : "{}", observer, err))
+        return false;
+    o->micro_benchmark |= o->grace.micro_benchmark;
+    return o->zero_stage < 2 || as_grace_is_dense(&o->grace) || o->mode == AS_INFERENCE ||
+           as_fail(err, AS_USAGE,
+                   "--grace_config does not go with --zero-stage %" PRId64
+                   ": it selects from a rank's whole "
+                   "gradient, which that stage never keeps; use stage 0 or 1",
+                   o->zero_stage);
+}
+
+/* So that a resumed run finds them from any folder. */
+static bool make_absolute(const char **path, struct as_pool *pool, struct as_error *err)
+{
+    char here[PATH_MAX];
+    return !*path || !**path || **path == '/' || strcmp(*path, "-") == 0 ||
+           !getcwd(here, sizeof here) ||
+           (*path = as_pool_format(pool, err, "%s/%s", here, *path)) != NULL;
+}
+
+bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
+                            const struct as_observer *observer, struct as_error *err)
+{
+    const char *given[AS_MOST_OPTIONS] = {0}, **next = given;
+    for (const struct as_option *option = o->table; option->type != AS_OPTION_END; option++)
+        next += (*next = as_options_given(o->table, option->name)) != NULL;
+    o->mode = AS_MAX(o->mode, AS_PRETRAIN);
+    if ((saved && !recall_model(o, saved, err)) || !check_given(o, err) ||
+        (saved && !recall(o, saved, pool, err)) ||
+        !fill_defaults(o, model_defaults[o->model], pool, err) ||
+        !fill_defaults(o, general_defaults, pool, err) || !parse_betas(o, pool, err) ||
+        !parse_grace(o, observer, err) || !make_absolute(&o->data.data, pool, err) ||
+        !make_absolute(&o->data.valid_data, pool, err) ||
+        !make_absolute(&o->summary_dir, pool, err))
+        return false;
+    notice_idle(o, given, observer);
+    if (o->mode == AS_FINETUNE && !o->load && !o->first_weights)
+        as_notice(observer,
+                  "--mode finetune is given no weights to load, so it starts from fresh ones");
+    o->resume_data |= as_run_resumes(o) && !o->restart_data;
+    o->data.dim = AS_MAX(o->data.dim, 0);
+    o->data.max_rows = AS_MAX(o->data.max_rows, 0);
+    return true;
+}

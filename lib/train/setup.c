@@ -1,0 +1,277 @@
+#include "train/setup.h"
+
+#include "core/framer.h"
+#include "core/number.h"
+#include "comm/station.h"
+#include "sharding/plan/capacity.h"
+#include "sharding/plan/recount.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool resolve_options(struct as_setup *s, struct as_error *err)
+{
+    struct as_run_options *o = s->options;
+    const char *folder = o->load ? o->load
+                         : o->first_weights && as_path_is_folder(o->first_weights)
+                             ? o->first_weights
+                             : NULL;
+    return (!folder || as_saved_run_open(&s->checkpoint, folder, !o->load, err)) &&
+           as_run_options_resolve(o, as_json_get(s->checkpoint.state, "options"), &s->pool,
+                                  s->observer, err) &&
+           as_model_widths(o, err);
+}
+
+/* The device */
+
+static bool choose_gpu(const struct as_setup *s, int count, int *gpu, struct as_error *err)
+{
+    const char *variable = getenv("LOCAL_RANK");
+    int64_t named = s->options->local_rank;
+    if (named < 0 && variable && *variable &&
+        !as_parse_int(variable, "LOCAL_RANK", 0, INT32_MAX, &named, err))
+        return false;
+    *gpu = (int)named;
+    return named >= 0 || as_station_choose(as_comm_place(s->comm), count, gpu, err);
+}
+
+static bool choose_device(const struct as_setup *s, int *gpu, struct as_error *err)
+{
+    struct as_run_options *o = s->options;
+    const bool wants_gpu = o->backend == AS_BACKEND_CUDA || o->carrier == AS_CARRIER_NCCL;
+    const bool wants_cpu = o->backend == AS_BACKEND_CPU || o->carrier > AS_CARRIER_NCCL;
+    if (wants_gpu && wants_cpu)
+        return as_fail(err, AS_USAGE, "--backend %s does not go with --distributed-backend %s",
+                       as_backend_names[o->backend], as_carrier_names[o->carrier]);
+    const int count = wants_cpu ? 0 : as_cuda_count(err);
+    if (count == 0 && wants_gpu)
+        return as_fail_at(err, "no GPU can be used");
+    if (count == 0 && !wants_cpu && !o->describe)
+        as_notice(s->observer, "running on the CPU, since %s", err->message);
+    if (count == 0 && o->local_rank >= 0)
+        as_notice(s->observer, "--local_rank chooses a GPU, so it does nothing on the CPU");
+    *gpu = AS_ON_CPU;
+    return count == 0 || choose_gpu(s, count, gpu, err);
+}
+
+static bool open_device(struct as_setup *s, struct as_error *err)
+{
+    struct as_run_options *o = s->options;
+    int gpu = AS_ON_CPU;
+    if (!as_comm_agree(s->comm, choose_device(s, &gpu, err), err) ||
+        !as_station_open(&s->dense, s->comm,
+                         (struct as_station){gpu, true, o->carrier == AS_CARRIER_NCCL}, err))
+        return false;
+    o->backend = gpu == AS_ON_CPU ? AS_BACKEND_CPU : AS_BACKEND_CUDA;
+    o->carrier = gpu != AS_ON_CPU ? AS_CARRIER_NCCL : AS_MAX(o->carrier, AS_CARRIER_GLOO);
+    o->local_rank = AS_MAX(gpu, 0);
+    return true;
+}
+
+/* The plan */
+
+static const char *plan_name(const struct as_setup *s)
+{
+    return strcmp(s->options->plan, "-") == 0 ? "<stdin>" : s->options->plan;
+}
+
+static bool read_one_record(const char *path, struct as_text *text, struct as_error *err)
+{
+    struct as_input input;
+    struct as_framer framer = {&input};
+    struct as_frame frame;
+    enum as_next next = AS_NEXT_FAILED;
+    int64_t count = 0;
+    bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err);
+    while (ok && (next = as_framer_next(&framer, &frame, err)) == AS_NEXT_ITEM) {
+        ok = !frame.broken ||
+             as_fail(err, AS_BAD_JSON, "%s:%" PRId64 ": %s", input.name, frame.line, frame.broken);
+        if (ok && count++ == 0)
+            as_text_add(text, frame.text, frame.length);
+    }
+    ok = ok && next == AS_NEXT_END && as_text_ok(text, err) &&
+         (count == 1 ||
+          as_fail(err, AS_BAD_PLAN, "%s holds %" PRId64 " plans, and a run takes exactly one%s",
+                  input.name, count, count ? "; pick it with head -n 1 or jq" : ""));
+    as_input_close(&input);
+    return ok;
+}
+
+/* A dry run on one rank speaks for all of a plan's. */
+static bool check_ranks(const struct as_setup *s, struct as_error *err)
+{
+    const int ranks = as_comm_place(s->comm)->ranks;
+    return (ranks == 1 && (s->options->dry_run || s->options->describe)) ||
+           as_plan_check_ranks(&s->plan, ranks, err);
+}
+
+static bool parse_plan(struct as_setup *s, const struct as_text *text, struct as_error *err)
+{
+    int64_t lines;
+    if (!(s->planned = as_json_parse(text->data, text->length, &lines, err)))
+        return false;
+    const cJSON *failure = as_json_get(as_json_get(s->planned, "error"), "message");
+    if (cJSON_IsString(failure) && !as_json_get(s->planned, "plan"))
+        return as_fail(err, AS_BAD_PLAN, "it holds a failure, not a plan: %s",
+                       failure->valuestring);
+    return as_task_read(&s->planned_task, s->planned, s->observer, err) &&
+           as_plan_read(&s->plan, &s->planned_task, s->planned, err) && check_ranks(s, err);
+}
+
+/* Only rank 0 reads it, so it may come down a pipe, and need not be on every host. */
+static bool read_plan(struct as_setup *s, struct as_error *err)
+{
+    struct as_text text = {0};
+    struct as_error unsent;
+    const bool read =
+        as_comm_place(s->comm)->rank > 0 || read_one_record(s->options->plan, &text, err);
+    const bool ok =
+        as_comm_announce(s->comm, &text, true, read ? err : &unsent) &&
+        as_comm_agree(s->comm, read, err) &&
+        as_comm_agree(s->comm, parse_plan(s, &text, err) || as_fail_at(err, "%s", plan_name(s)),
+                      err);
+    as_text_free(&text);
+    return ok;
+}
+
+/* The run's options and data decide what the tables take, whatever the plan was made for. */
+static bool recount_plan(struct as_setup *s, struct as_error *err)
+{
+    const struct as_recipe *recipe = &s->recipe;
+    const struct as_task *sampled = &recipe->source->task;
+    struct as_task task = {.batch_size = recipe->pace.samples / recipe->pace.passes,
+                           .ntables = sampled->ntables,
+                           .trains = recipe->trains,
+                           .dense_bytes = s->planned_task.dense_bytes};
+    if (!AS_POOL_NEW(&s->pool, task.tables, task.ntables, err))
+        return false;
+    for (size_t t = 0; t < task.ntables; t++) {
+        task.tables[t] = sampled->tables[t];
+        task.tables[t].dtype = recipe->dtype;
+        task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
+    }
+    if (recipe->trains && !as_plan_keep_reserve(&s->plan, err))
+        return false;
+    return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
+}
+
+/* Every shard is exchanged with every rank alike, so hosts change the time and not the memory. */
+static void compare_hosts(const struct as_setup *s)
+{
+    const struct as_place *place = as_comm_place(s->comm);
+    const int planned = as_plan_devices_per_host(&s->plan);
+    if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
+        as_notice(s->observer,
+                  "the plan was made for hosts of %d, but this host has %d rank%s; one made with "
+                  "--devices-per-host %d may be faster",
+                  planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
+}
+
+/* On one rank there is nothing to replicate, and a shard spares lazy tables a dense gradient,
+ * unless that is to be compressed. */
+static bool replicate_all(struct as_setup *s, struct as_error *err)
+{
+    const struct as_task *task = &s->recipe.source->task;
+    const int ranks = as_comm_place(s->comm)->ranks;
+    if (!as_plan_table_wise(&s->plan, task, ranks, 0, err))
+        return false;
+    for (size_t t = 0;
+         t < task->ntables && (ranks > 1 || !s->model.is_lazy || s->options->grace_config); t++)
+        s->plan.sharding[t] = AS_DATA_PARALLEL;
+    return true;
+}
+
+/* The data and the model */
+
+/* NCF's tables are found by name, and their shapes are checked as the weights are loaded. */
+static bool check_saved_tables(const struct as_setup *s, struct as_error *err)
+{
+    const struct as_task *saved = &s->checkpoint.task, *task = &s->planned_task;
+    if (saved->ntables != task->ntables)
+        return as_fail(err, AS_BAD_PLAN, "it has %zu tables, but %s has %zu", task->ntables,
+                       s->checkpoint.run, saved->ntables);
+    for (size_t t = 0; s->options->model == AS_DLRM && t < task->ntables; t++) {
+        const struct as_table *a = &task->tables[t], *b = &saved->tables[t];
+        if (a->rows != b->rows || a->dim != b->dim || a->pooling != b->pooling ||
+            (a->name && b->name && strcmp(a->name, b->name) != 0))
+            return as_fail(
+                err, AS_BAD_PLAN,
+                "%s is %" PRId64 " x %" PRId64 " with %s pooling, but in %s %s is %" PRId64
+                " x %" PRId64 " with %s pooling; plan the model_config.json there",
+                as_table_label(task, t).text, a->rows, a->dim, as_pooling_names[a->pooling],
+                s->checkpoint.run, as_table_label(saved, t).text, b->rows, b->dim,
+                as_pooling_names[b->pooling]);
+    }
+    return true;
+}
+
+static bool open_source(struct as_setup *s, struct as_error *err)
+{
+    const struct as_run_options *o = s->options;
+    const struct as_observer *observer = as_vigil_start(&s->reading, s->comm, s->observer);
+    struct as_source_options data = o->data;
+    data.saved = s->checkpoint.state ? s->checkpoint.run : NULL;
+    data.wanted = s->planned ? &s->planned_task : data.saved ? &s->checkpoint.task : NULL;
+    if ((!s->planned || !data.saved || check_saved_tables(s, err)) &&
+        (s->recipe.source =
+             (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err)))
+        return true;
+    return err->code == AS_BAD_PLAN && data.wanted &&
+           as_fail_at(err, "%s", s->planned ? plan_name(s) : data.saved);
+}
+
+static bool make_recipe(struct as_setup *s, struct as_error *err)
+{
+    struct as_run_options *o = s->options;
+    struct as_recipe *recipe = &s->recipe;
+    if (!as_model_create(&s->model, o, recipe->source, err) ||
+        (!s->planned && !replicate_all(s, err)) ||
+        !as_run_options_pace(o, recipe->source->samples, s->plan.ndevices, &recipe->pace,
+                             s->observer, err))
+        return false;
+    if (o->model == AS_DLRM && !s->planned && !s->checkpoint.state)
+        o->data.dim = recipe->source->task.tables->dim;
+    as_options_emit(o->table, &s->kept_options);
+    if (s->planned && !o->describe) {
+        if (!recount_plan(s, err))
+            return false;
+        compare_hosts(s);
+    }
+    if (recipe->source->is_synthetic)
+        as_notice(s->observer, "with no --data, the samples are synthetic");
+    if (o->zero_stage > 0 && s->plan.ndevices == 1)
+        as_notice(s->observer, "on one rank, --zero-stage saves no memory");
+    return true;
+}
+
+bool as_setup_open(struct as_setup *s, struct as_error *err)
+{
+    const struct as_run_options *o = s->options;
+    if (!as_comm_agree(s->comm, resolve_options(s, err), err))
+        return false;
+    s->recipe = (struct as_recipe){o,
+                                   NULL,
+                                   &s->model,
+                                   &s->plan,
+                                   .dtype = as_run_dtype(o),
+                                   .trains = o->mode != AS_INFERENCE,
+                                   .comm = s->comm,
+                                   .dense = &s->dense};
+    return open_device(s, err) && (!o->plan || read_plan(s, err)) &&
+           as_vigil_end(&s->reading, open_source(s, err), err) &&
+           as_comm_check_alike(s->comm, s->recipe.source->fingerprint, "data", err) &&
+           as_comm_agree(s->comm, make_recipe(s, err), err);
+}
+
+void as_setup_close(struct as_setup *s)
+{
+    as_model_free(&s->model);
+    as_source_close(s->recipe.source);
+    as_plan_free(&s->plan);
+    as_task_free(&s->planned_task);
+    cJSON_Delete(s->planned);
+    as_station_close(&s->dense, s->comm);
+    as_text_free(&s->kept_options);
+    as_saved_run_close(&s->checkpoint);
+    as_pool_clear(&s->pool);
+}

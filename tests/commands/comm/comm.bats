@@ -1,0 +1,142 @@
+#!/usr/bin/env bats
+# lib/comm under a launcher. The program is tests/comm.
+
+load ../helpers
+
+comm_tests=$BUILD/libexec/comm-tests
+
+# mishap STATUS RANKS BACKEND NAME VICTIM [DEADLINE]
+mishap() {
+    exits "$1" ranks "$2" "$comm_tests" "$3" --mishap "$4" "$5" "${6:-60}" </dev/null
+}
+
+# says TEXT...: the ranks together said one thing, and mpirun blamed no messenger.
+says() {
+    grep '^comm-tests: ' err >said || true
+    [[ $(wc -l <said) == 1 ]] || { cat err && false; }
+    for text; do has said "$text"; done
+    if grep MPI_ABORT err; then false; fi
+}
+
+# Most of a mishap's time is a wait, so several run side by side, each in a folder of its own.
+aside() {
+    (cd "$(mktemp -d -p .)" && eval "$1") 3>&- &
+    others+=($!)
+}
+
+join() {
+    local failed=0
+    for pid in "${others[@]}"; do wait "$pid" || failed=1; done
+    ((failed == 0))
+}
+
+@test "one rank needs neither a launcher nor MPI" {
+    install -D "$comm_tests" libexec/comm-tests
+    exits 0 libexec/comm-tests cpu
+    has out "ok   cpu, none, rank 0 of 1: all_reduce"
+    use_emulated_gpus
+    OMPI_COMM_WORLD_SIZE=1 WORLD_SIZE=2 exits 0 libexec/comm-tests cuda
+    has out "ok   cuda, nccl, rank 0 of 1: all_reduce"
+}
+
+@test "every collective is right on 2, 3 and 4 ranks, through MPI and through NCCL" {
+    use_emulated_gpus
+    for count in 2 3 4; do
+        exits 0 ranks $count "$comm_tests" cpu </dev/null
+        has out "ok   cpu, mpi, rank 0 of $count: all_reduce"
+        exits 0 ranks $count "$comm_tests" cuda </dev/null
+        has out "ok   cuda, nccl, rank 0 of $count: all_reduce"
+    done
+}
+
+@test "another launcher, or a missing plug-in, is refused" {
+    WORLD_SIZE=4 fails 2 "use mpirun -np 4" "$comm_tests" cpu
+    install -D "$comm_tests" libexec/comm-tests
+    OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" libexec/comm-tests cpu
+    need_mpi
+    echo 'const int as_wire = -1;' | "${CC:-cc}" -shared -x c - -o comm-mpi.so
+    AS_PLUGIN_DIR=. OMPI_COMM_WORLD_SIZE=2 fails 1 "has interface version -1" "$comm_tests" cpu
+    fails 2 "started 2 ranks, but MPI counts 1" \
+        ranks 1 env -u OMPI_COMM_WORLD_SIZE PMI_SIZE=2 "$comm_tests" cpu </dev/null
+}
+
+@test "an NCCL that is too old or incomplete is refused" {
+    use_emulated_gpus
+    for version in 21304 21400; do
+        echo "int ncclGetVersion(int *v) { *v = $version; return 0; }" |
+            "${CC:-cc}" -shared -x c - -o libnccl.so.2
+        LD_LIBRARY_PATH=. exits 1 "$comm_tests" cuda
+        mv err $version
+    done
+    has 21304 "2.14 or later is needed"
+    has 21400 "cannot load NCCL"
+}
+
+@test "a rank that stalls is named once, with its host" {
+    need_mpi
+    use_emulated_gpus
+    host=$(uname -n)
+    aside "mishap 1 4 cpu stop 0 2; says 'rank 0 on $host does not answer' 'for an all-reduce; --timeout raises'"
+    aside "mishap 1 3 cuda stop 2 2; says 'rank 2 on $host does not answer' 'for an all-reduce'"
+    aside "mishap 1 4 cpu stop_in_a_part 3 2; says 'measuring: rank 3 on $host does not answer'"
+    join
+}
+
+# mpirun wakes a stopped rank a second before it kills it, and may crash if that rank then finalizes.
+@test "a rank that stalls at the end, and wakes too late, does not upset mpirun" {
+    need_mpi
+    for rank in 0 1 2 0 1 2; do
+        aside "mishap 1 3 cpu stop_at_the_end $rank 2; says 'rank $rank on $(uname -n) does not answer' 'for the end'"
+    done
+    join
+}
+
+@test "ranks that all answer, yet do not move, say what they wait for" {
+    need_mpi
+    aside "mishap 1 2 cpu stuck_device 1 2; says 'rank 1 on $(uname -n) waits for its own device'"
+    aside "mishap 1 2 cpu other_call 1 2; says 'every rank answers' 'an all-gather' 'an all-reduce'"
+    aside "mishap 1 2 cpu other_count 1; says 'rank 0: 4 bytes were expected from rank 1, but it sent fewer'"
+    aside "mishap 1 2 cpu fail_out_of_step 1 2; says 'rank 1: the disk is full'"
+    aside "mishap 0 2 cpu slow_input 0 2"
+    aside "mishap 0 3 cpu toil 1 2"
+    join
+}
+
+@test "a rank that is killed ends the job, and mpirun names it" {
+    for name in die die_while_others_listen; do
+        mishap 137 3 cpu $name 2
+        has err "process rank 2"
+    done
+}
+
+@test "a failure is reported once, and a closed reader not at all" {
+    mishap 1 3 cpu fail_alone 2
+    says "comm-tests: rank 2: the disk is full"
+    mishap 2 3 cpu fail_agreed 1
+    says "comm-tests: saving: rank 1: the disk is full"
+    mishap 1 4 cpu fail_in_a_part 3
+    says "comm-tests: rank 3: the disk is full"
+    for name in close_alone close_agreed; do
+        mishap 0 2 cpu $name 0
+        [ ! -s err ]
+    done
+}
+
+@test "NCCL's stand-in refuses what would hang or corrupt the real one" {
+    need_mpi
+    use_emulated_gpus
+    aside "mishap 1 2 cuda other_count 1; says 'unequal counts'"
+    aside "mishap 1 2 cuda other_type 1; says 'unequal types'"
+    aside "mishap 1 2 cuda other_call 1; says 'different collectives'"
+    aside "mishap 1 2 cuda host_pointer 1; says 'rank 1: ncclAllReduce failed' 'not the current device'"
+    aside "mishap 1 2 cuda unmatched_send 1; says 's ncclSend is unmatched on rank 0'"
+    aside "mishap 1 2 cuda unmatched_receive 1; says 's ncclRecv is unmatched on rank 0'"
+    aside "AS_SHIM_GPUS=2 mishap 1 3 cuda none 0; says 'two ranks are on one GPU'"
+    join
+}
+
+@test "ranks on a CPU and on a GPU do not mix" {
+    use_emulated_gpus
+    exits 1 ranks 1 "$comm_tests" cpu : -np 1 "$comm_tests" cuda </dev/null
+    says "comm-tests: some ranks run on a GPU and others on a CPU"
+}

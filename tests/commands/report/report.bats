@@ -1,0 +1,278 @@
+#!/usr/bin/env bats
+# The latencies here are made up, so that the right figures are known.
+load ../helpers
+
+# timed LABEL TASK SLOWEST [JQ]: a task is told by its rows.
+timed() {
+    tiny "$2" | jq -c --arg name "$1" '.plan = {"label": $name, ndevices: 2, allocation: [0,1], seconds: 0.002} |
+        .measured = {hardware: "H", group: '"$2"', latencies_ms: ['"$3"', 1], noise: 0.01} | '"${4:-.}"
+}
+
+@test "speed-ups pair tasks by content, with a t interval" {
+    { timed mine 30 4 && timed mine 10 2 && timed mine 20 2 && timed mine 40 50 &&
+        timed random 10 2 && timed random 20 4 && timed random 30 16; } >records
+    as-report --format csv records >out
+    # Ratios of 1, 2 and 4: their mean is 2, and exp(4.303 ln 2 / sqrt 3) is 5.596.
+    has out "mine,2,,H,,4,4,0,14.5,0.3175,random,2,0.357412,11.1916,3,2,false"
+    as-report records --baseline mine >out
+    has out "2 devices with no cap, measured on H"
+    grep -qE '^random +3 +0 +7\.33 +0\.27 +0\.50x +0\.09 to 2\.80 +2\.00$' out
+    fails 2 "the records have only mine, random" as-report records --baseline best
+}
+
+@test "failures are counted against their algorithm" {
+    { tiny 1e9 && tiny; } >tasks
+    as-plan --alg random,size_greedy tasks | as-measure --rounds 2 >records || true
+    echo 'not a record' >>records
+    fails 1 "records:5: " as-report records
+    grep -qE '^size_greedy +2 +1 ' out
+    has out "size_greedy is compared on the 1 task that both solved"
+    has out "1 record failed before reaching any algorithm"
+}
+
+@test "settings are kept apart, and comparisons across groups are flagged" {
+    { timed random 10 2 && timed a 10 1 '.measured.run = "other"' && timed a 10 9 '.measured.hardware = "G"' &&
+        timed a 10 9 '.plan.capacity_bytes = [1e6, 1e6]'; } | as-report >out
+    [ "$(grep -c '^2 devices' out)" = 3 ]
+    has out "2.00x*"
+    has out "* Not timed in one group"
+}
+
+@test "only measured times count as measured, and the sample is named" {
+    as-select test.txt | as-plan --alg random | jq -c '.simulated = {latencies_ms: [range(8)]}' | as-report >out
+    has out "8 devices of 7 GiB, not measured"
+    has out "Tasks from the built-in synthetic sample"
+    grep -qE '^random +10 +0 +- +- +- +- ' out
+}
+
+@test "a record that contradicts itself is refused" {
+    timed a 10 2 '.measured.latencies_ms = [1]' >records
+    fails 1 "records:1: measured: latencies_ms has 1 item; it must have 2" as-report records
+    fails 1 "holds no records" as-report /dev/null
+}
+
+@test "the page is self-contained, has a bar for each device, and keeps names as text" {
+    { timed '<script>=1,"' 10 2 && timed '=cmd' 10 3; } >records
+    as-report --out page.html records
+    [ "$(grep -o '<title>device' page.html | wc -l)" = 4 ]
+    has page.html "<title>device 0: 3.00 ms</title>"
+    has page.html "&#60;script&#62;"
+    exits 1 grep -E '<script|src=|href=|url\(|@import' page.html
+    as-report --out table.csv records
+    has table.csv '"<script>=1,""",2,'
+    has table.csv "'=cmd,2,"
+}
+
+@test "a report never overwrites its records" {
+    timed a 10 2 >records
+    fails 2 "would overwrite the records" as-report records --out ./records
+    holds '.[0].plan.label == "a"' records
+}
+
+# stepped LABEL TASK COMPUTE STEP [JQ]: rank 0 computes for COMPUTE ms and rank 1 for 1; each
+# communicates for 2.
+stepped() {
+    timed "$1" "$2" "$3" '.measured += {distributed: true, ranks: 2, hosts: 1, carrier: "mpi", shared_cores: false,
+        step_ms: '"$4"', comm_ms: [2, 2], wait_ms: ['"$4 - $3 - 2, $4 - 3"']} | '"${5:-.}"
+}
+
+@test "distributed plans are a setting of their own, and are compared by the measured step" {
+    { stepped random 10 4 12 && stepped mine 10 4 6 && stepped mine 10 4 9 '.measured.shared_cores = true' &&
+        timed random 10 2; } >records
+    exits 0 as-report records
+    [ "$(grep -c '^2 devices' out)" = 3 ]
+    [ "$(grep -c 'The ranks shared cores' out)" = 1 ]
+    has out "measured on H, as whole steps of 2 ranks on 1 host, joined by mpi"
+    grep -qE '^mine +1 +0 +6.00 +2.00x ' out
+    grep -qE '^mine +2.50 +2.00 +1.50 +4.00 +0.25$' out
+    exits 0 as-report -f csv records
+    grep -qE '^mine,2,,H,,1,1,0,4,0.25,random,2,.*,false,,,,,,true,1,mpi,false,6,2.5,2,1.5,,,,,$' out
+    grep -qE '^random,.*,false,,,,,,false,,,,,,,,,,,,$' out
+    head -1 records | as-report -o page.html
+    [ "$(grep -o '<title>rank' page.html | wc -l)" = 6 ]
+    has page.html '<title>waiting: 6.00 ms measured, 50% of the step; device 0</title>'
+    has page.html 'y="0" width="8" height="75"><title>rank 1: 9.00 ms of waiting</title>'
+}
+
+@test "a distributed step has no modelled part, and stands beside a fitted model's" {
+    links=$(tiny | as-plan -d 2 --intra-bandwidth 1KB | jq -c .plan.topology)
+    linked=".plan.topology = $links | .predicted = {model: \"cost\", step_ms: 11, comm_ms: [1, 1]}"
+    { stepped a 10 4 10 "$linked" && stepped a 20 4 20 "$linked | .predicted.step_ms = 16" &&
+        stepped a 30 4 90 "$linked | .predicted.model = \"built-in formula\""; } >records
+    exits 0 as-report records
+    grep -qE '^a +2 +13.5 +15.0 +-5.0% +-20.0%$' out
+    as-report -f html records | grep -qF '<title>predicted: 16.0 ms</title>'
+    exits 0 as-report --explain records
+    has out "The measured step is 10.0 ms, with 2 ranks on 1 host, joined by mpi."
+    has out "Device 0 is slowest: 4.00 ms of measured compute, where the mean is 2.50, plus 2.00 ms of measured comm"
+    has out "It waits 4.00 ms, where the mean is 5.50 and the most is 7.00."
+    [ "$(grep -c 'A fitted model predicted' out)" = 2 ]
+    grep -qE '^communication +2.00 +20% +0 +- +measured$' out
+    has out "The collectives were not timed apart."
+    exits 1 grep modelled <(as-report records)
+    stepped a 10 4 10 '.predicted = {model: "cost", step_ms: 4}' | as-report >out
+    has out "predicted without communication"
+}
+
+@test "a distributed record that contradicts itself is refused" {
+    refused() {
+        stepped a 10 4 10 ".measured$1" >records
+        fails 1 "records:1: measured: $2" as-report records
+        fails 1 "records:1: measured: $2" as-report --explain records
+    }
+    refused '.ranks = 3' "ranks is 3, but the plan has 2 devices"
+    refused '.hosts = 3' "hosts is 3"
+    refused '.distributed = "yes"' "distributed is the string"
+    refused '.step_ms = null' '"step_ms" is missing'
+    refused '.comm_ms = [2]' "comm_ms has 1 item; it must have 2"
+    refused '.wait_ms[1] = -1' "wait_ms: a time is -1"
+    refused '.wait_ms[1] = 1' "rank 1's latency, comm_ms and wait_ms add up to 4, but step_ms is 10"
+}
+
+# linked [OPTION...]: table 0 lies on device 1, and table 1 on device 0. A device sends half of each
+# buffer, at 1,000 bytes a millisecond. Device 1's ids are 2,000 x 8 + 1,000 x 4 = 20,000 bytes, which
+# take 10 ms. Device 0's outputs are 1,000 x 8 x 4 = 32,000 bytes, which take 16 ms each way.
+linked() {
+    echo '{"batch_size":1000,"tables":[{"name":"hot","rows":8192,"dim":4,"pooling_factor":2,"cost_ms":8},
+        {"name":"wide","rows":65536,"dim":8,"pooling_factor":1,"cost_ms":3}]}' | jq -c "${EDIT:-.}" |
+        as-plan -d 2 --pin 0=1,1=0 --intra-bandwidth 1MB --intra-latency 0 "$@"
+}
+
+@test "an explanation lists the phases in order, and the shards behind those that matter" {
+    linked >plan
+    exits 0 as-report --explain plan
+    has out "The predicted step is 50.0 ms, by the tables' cost_ms. Nothing was measured."
+    diff - <(grep -A4 '^phase' out | tr -s ' ') <<'END'
+phase ms share device buffer basis
+ids all-to-all, table_wise 10.0 20% 1 19.53 KiB modelled
+compute 8.00 16% 1 - predicted
+forward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
+backward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
+END
+    grep -A1 'Device 1 has the largest buffer of table_wise ids' out | grep -qF '100%  table 0 (hot)'
+    grep -A1 'Device 0 has the largest buffer of table_wise outputs' out | grep -qF '100%  table 1 (wide)'
+    exits 1 grep -E 'replicate|out of date' <(as-report --explain plan)
+
+    jq -c '.measured.latencies_ms = [158, 2]' plan | as-report --explain >out
+    has out "The step is 200 ms (measured compute and modelled collectives)."
+    grep -qE '^compute +158 +79% +0 +- +measured$' out
+    has out "largest buffer of table_wise outputs"
+    [ "$(grep -c 'largest buffer' out)" = 1 ]
+}
+
+@test "an explanation prefers the record's figures, and models those that it lacks" {
+    linked >plan
+    jq -c '.predicted.phases[0].ms = 60 | .predicted += {step_ms: 100, replicated_step_ms: 80}' plan |
+        as-report --explain >out
+    grep -qE '^ids all-to-all, table_wise +60.0 +60% ' out
+    has out "The record's collectives take 92.0 ms, but those of the plan as it stands take 42.0"
+    has out "the predicted step would be 80.0 ms in place of 100, or 25% faster"
+    jq -c 'del(.predicted.phases) | .predicted.step_ms = 35' plan | as-report --explain >out
+    has out "The predicted step is 50.0 ms"
+    has out "The record predicts 35.0 ms and lists no phases"
+    jq -c 'del(.predicted)' plan | as-report --explain >out
+    has out "The predicted step is 50.0 ms, by the tables' cost_ms"
+    jq -c 'del(.predicted, .plan.topology)' plan | as-report --explain >out
+    has out "The predicted step is 8.00 ms"
+    has out "its collectives are left out"
+    exits 0 as-report --explain "$DATA/stored/records/plans.jsonl"
+
+    jq -c '.predicted.phases[0].device = 2' plan >bad
+    fails 1 "bad:1: predicted: phases: device is 2" as-report --explain bad
+    fails 0 "bad:1: the plan is not drawn: predicted: phases: device is 2" as-report -f html bad
+    jq -c '.predicted.phases += .predicted.phases' plan >bad
+    fails 1 "table_wise has two ids phases" as-report --explain bad
+}
+
+@test "an explanation prices with each plan's own hardware and estimator" {
+    cp "$TOP/data/hardware/v100.json" card.json
+    for costs in "--hardware v100" "--hardware b200 --estimator torchrec" "" "--hardware ./card.json"; do
+        # shellcheck disable=SC2086
+        tiny | as-plan -d 2 $costs
+    done >plans
+    exits 0 as-report --explain plans
+    diff - <(sed -n 's/^Its compute, as estimated by //p' out | head -3) <<'END'
+the built-in formula for the v100:
+TorchRec's estimator for the b200:
+the built-in formula for the h100:
+END
+    [ "$(grep -c -e 'out of date' -e 'stands in' out)" = 0 ]
+    grep '^The predicted step' out >before
+    rm card.json
+    fails 0 "card.json" as-report --explain plans
+    has out "card.json, cannot be read, so the h100 stands in"
+    grep '^The predicted step' out | diff before -
+}
+
+@test "an explanation gives the memory's rule, cap and reserve" {
+    linked -m 8MiB --reserve 25% --memory-rule weights | as-report --explain >out
+    has out "The memory rule is weights"
+    has out "Device 0, the fullest, holds 1 MiB of 6 MiB (8 MiB less a reserve of 2 MiB)."
+    linked | as-report --explain >out
+    has out "The task names no optimizer, so no state is counted"
+    # Adam keeps two fp32 moments for each of 65,536 x 8 weights.
+    EDIT='.optimizer = "adam"' linked | as-report --explain >out
+    has out "The memory rule is training"
+    has out "weights 1 MiB, optimizer state 4 MiB and buffers"
+    [ "$(grep -c 'names no optimizer' out)" = 0 ]
+}
+
+@test "plans that were not measured are compared by their predicted steps, if one model made them" {
+    linked >plan
+    edited() { jq -c ".plan.label = \"$1\" | $2" plan; }
+    { edited slow '.predicted.step_ms = 100' && cat plan && edited other '.predicted.model = "torchrec"' &&
+        edited bare 'del(.predicted)'; } >records
+    exits 0 as-report records
+    has out "The step as it is predicted, and not measured"
+    grep -qE '^search +1 +0 +8.00 +42.0 +50.0 +2.00x +- ' out
+    grep -qE '^other +1 +0 +8.00 +42.0 +50.0 +- +- ' out
+    has out "other is predicted by TorchRec's estimator."
+    has out "bare has no predicted step"
+    exits 0 as-report -f csv records
+    grep -qE '^label,.*,memory_bytes,predicted_path_ms,predicted_path_speedup$' out
+    grep -qE '^search,2,[0-9]+,,,1,0,0,,,slow,,,,0,.*,50,2$' out
+}
+
+@test "plans are compared whatever reserve they keep, and so are their failures" {
+    { tiny && tiny 1e9; } >tasks
+    { as-plan -d 2 -m 20MiB --alg size_greedy tasks || as-plan -d 2 -m 20MiB tasks || true; } |
+        jq -c 'if .plan then .measured = {hardware: "H", latencies_ms: [1, if .plan.alg == "search" then 2 else 3 end]} else . end' >records
+    exits 1 as-report records
+    [ "$(grep '^2 devices' out)" = "2 devices of 20 MiB, measured on H" ]
+    grep -qE '^search +2 +1 +2.00 +0.50 +1.50x' out
+    has out "the caps are 20 MiB for size_greedy, 17 MiB for search."
+    exits 1 as-report -f csv records
+    grep -qE '^size_greedy,2,20971520,H,.*,20971520,,$' out
+    grep -qE '^search,2,17825792,H,.*,20971520,[0-9.e-]+,$' out
+}
+
+@test "the page draws the phases, shards and memory of a plan that was not measured" {
+    EDIT='.optimizer = "adam" | .tables[0].name = "<b>"' linked -m 28MiB --reserve 25% >plan
+    as-report -o page.html plan
+    has page.html "search: 50.0 ms, predicted by the tables&#39; cost_ms"
+    # The step is 996 pixels wide, so the ids take 199.2 and compute 159.4.
+    has page.html '<rect class="compute" x="199.2" y="17" width="159.4" height="22"><title>compute: 8.00 ms predicted, 16%'
+    has page.html "backward all-to-all, table_wise: 16.0 ms modelled, 32% of the step; device 0 has the largest buffer, 31.25 KiB"
+    has page.html "<title>table 0 (&#60;b&#62;), table_wise: 8192 x 4, pooling factor 2; about 8.00 ms"
+    # 28 MiB are 280 pixels, from 640 on.
+    has page.html '<rect class="weights" x="640" y="44" width="10" height="13"/><rect class="state" x="650" y="44" width="40"'
+    has page.html '<rect class="reserve" x="850" y="44" width="70"'
+    exits 1 grep -E '<b>|Measured compute|<script|src=|href=|url\(' page.html
+    jq -c '.measured.latencies_ms = [5, 4]' plan | as-report -o page.html
+    has page.html "search: 47.0 ms, measured compute and modelled collectives"
+    has page.html "Measured compute"
+}
+
+@test "the page stays small for many devices and for many plans" {
+    jq -nc '{tables: [range(856) | {rows: 1000, dim: 16, pooling_factor: 1}]} | .tables[199].rows = 1e6 |
+        .plan = {ndevices: 200, allocation: [range(856) | . % 200]}' >plan
+    as-report -o page.html plan
+    has page.html "Only 128 of the 200 devices are drawn"
+    has page.html 'text-anchor="end">199</text>' # the fullest
+    [ "$(grep -o '<rect class="weights"' page.html | wc -l)" = 128 ]
+    (($(wc -c <page.html) < 300000))
+    linked | jq -c '. as $record | range(250) as $i | $record | .task = $i | .tables[0].pooling_factor += $i' |
+        as-report -o page.html
+    has page.html "Of these 250 plans, 200 have their phases drawn and 24 their devices."
+    (($(wc -c <page.html) < 400000))
+}

@@ -1,0 +1,77 @@
+#!/usr/bin/env bats
+# as-measure --distributed and --links. Its first run of a plan checks the ids that arrive.
+# shellcheck disable=SC2016 # the dollars are jq's
+load ../helpers
+load ../training
+
+all_types() {
+    for type in table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel \
+        one_block many_blocks lopsided; do
+        varied_task | laid $type "$1"
+    done
+}
+
+@test "every sharding type runs across ranks, and each rank's parts add up to the step" {
+    need_mpi
+    for count in 2 4; do
+        all_types $count >plans
+        exits 0 ranks $count as-measure --distributed --rounds 2 <plans
+        holds 'length == 10 and all(.measured | .distributed and .carrier == "mpi" and .ranks == '$count' and
+            .step_ms as $step | [.latencies_ms, .comm_ms, .wait_ms] | transpose |
+            length == '$count' and all(min >= 0 and .[1] > 0 and (add - $step | fabs) < 0.001))' out
+        holds '.[-1].measured.latencies_ms | .[-1] == 0 and .[0] > 0' out
+    done
+    (($(nproc) >= 4)) || has err "the ranks share cores"
+    (($(nproc) >= 4)) || holds 'all(.measured.shared_cores)' out
+    as-report out >report
+    has report lopsided
+}
+
+@test "the same runs through NCCL, where emulated times are no measurements" {
+    need_mpi
+    use_emulated_gpus
+    for count in 2 4; do
+        all_types $count >plans
+        exits 0 ranks $count as-measure --distributed --rounds 2 plans
+        holds 'length == 10 and all(.simulated.carrier == "nccl" and .simulated.gpus == '$count' and (.measured | not))' out
+    done
+}
+
+@test "a record that cannot run fails alone, once, and order is kept" {
+    need_mpi
+    {
+        tiny | as-plan -d 3
+        echo nonsense
+        tiny | as-plan -d 2 --alg random,size_greedy
+        tiny 900000000 | jq -c '.tables[0].dim = 2048' | laid table_wise 2
+        tiny | jq -c '.data_dir = "gone"' | laid table_wise 2
+        tiny | jq -c '.batch_size = 1' | laid row_wise 2
+    } >plans
+    fails 1 "the plan is for 3 devices, but the job has 2 ranks" ranks 2 as-measure --distributed -r 2 --input plans --out timed
+    holds 'map(.error.code // "ok") == ["bad_plan", "bad_json", "ok", "ok", "too_large", "io", "ok"]' timed
+    holds '.[4].error.message | contains("rank 0")' timed
+    [[ $(grep -c "^as-measure: plans:" err) == 4 ]]
+    fails 1 "nothing: No such file" ranks 2 as-measure --distributed nothing
+    fails 2 "would overwrite an input" as-measure plans --out plans
+}
+
+@test "without mpirun there is one rank, and a trace is used as ever" {
+    autoshard_folder
+    as-select small/test.txt | as-plan -d 1 | as-measure --distributed --protocol autoshard >out 2>/dev/null
+    holds 'all(.measured | .ranks == 1 and .indices == "trace" and .rounds == 10 and .step_ms >= .max_ms)' out
+    fails 2 "--links needs two ranks or more" as-measure --links
+    fails 2 "--links reads no records" as-measure --links out
+    fails 2 "--timeout applies only" as-measure --timeout 5
+    fails 2 "--devices-per-host applies only" as-measure --devices-per-host 2
+}
+
+@test "--links writes a topology that as-plan reads" {
+    exits 0 ranks 4 as-measure --links --rounds 2 --devices-per-host 2 --out links.json
+    holds '.[0] | .ndevices == 4 and .devices_per_host == 2 and .speeds > 0 and
+        ([., .ids, .replicas | .intra, .inter] | all(.bytes_per_second > 0)) and
+        (.measured.inter.values | (.bytes | length) == 6 and (.ms | all(. > 0)))' links.json
+    varied_task | as-plan --topology links.json >plan
+    holds '.[0].replicas == .[1].plan.topology.replicas and .[1].plan.ndevices == 4 and .[1].predicted.step_ms > 0' links.json plan
+    jq '.replicas.intra.latency = 1' links.json >wrong.json
+    fails 1 "replicas: intra: a key" as-plan --topology wrong.json plan
+}

@@ -1,0 +1,108 @@
+/* Graphs for tests: from JSON in which ' stands for ", and at random. Free them with as_graph_free.
+ */
+#ifndef AS_TESTS_UNIT_GRAPH_GRAPHS_H
+#define AS_TESTS_UNIT_GRAPH_GRAPHS_H
+
+#include "graph/sim/draft.h"
+#include "graph/sim/placement.h"
+#include "tests/check.h"
+
+static inline cJSON *parse_quoted(const char *record)
+{
+    char *text = as_pool_copy(&pool, record, strlen(record), &err);
+    int64_t lines;
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    cJSON *json = as_json_parse(text, strlen(text), &lines, &err);
+    CHECK_OK(json);
+    return json;
+}
+
+/* Says whether the record was accepted. */
+static inline bool read_graph(const char *record, struct as_graph *graph)
+{
+    cJSON *json = parse_quoted(record);
+    const bool ok = as_graph_read(graph, json, &err);
+    cJSON_Delete(json);
+    return ok;
+}
+
+/* What a random graph may have. Small bounds make many ties. */
+struct graph_recipe {
+    int32_t nops;
+    int64_t most_us, most_bytes;
+    bool has_groups; /* of colocation, which may form cycles among themselves */
+    bool has_ties;   /* of weights */
+};
+
+static inline void draft_random_op(struct as_draft *draft, const struct graph_recipe *recipe)
+{
+    const int32_t v = (int32_t)draft->nops;
+    const int64_t most = recipe->most_bytes;
+    const int64_t outputs[] = {random_in(0, most), random_in(0, most), random_in(0, most)};
+    const size_t count = (size_t)(random_in(0, 1) ? 1 : random_in(0, 3));
+    const bool is_tied = recipe->has_ties && v > 1 && random_in(0, 7) == 0;
+    struct as_op op = {as_pool_format(&pool, &err, "op%d", v)};
+    op.time_us = random_in(1, recipe->most_us);
+    op.temp = random_in(0, 2) ? 0 : random_in(0, most);
+    op.persistent = is_tied || random_in(0, 2) ? 0 : random_in(0, most);
+    op.outputs_persist = op.persistent > 0 && random_in(0, 2) == 0;
+    as_draft_op(draft, op, outputs, count);
+    if (is_tied)
+        as_draft_tie(draft, v, (int32_t)random_in(0, 1));
+    if (recipe->has_groups && random_in(0, 2) == 0)
+        as_draft_label(draft, v,
+                       as_pool_format(&pool, &err, "g%d", (int)random_in(0, recipe->nops / 6)));
+}
+
+/* Ops have up to three outputs and up to three reads, mostly of near ops, and some of these only
+ * order. The input order is not topological, and there may be ops with no edge. */
+static inline void random_graph(struct as_graph *graph, struct graph_recipe recipe)
+{
+    struct as_draft draft = {0};
+    uint32_t *order = check_alloc((size_t)recipe.nops, sizeof *order);
+    for (int32_t v = 0; v < recipe.nops; v++) {
+        draft_random_op(&draft, &recipe);
+        order[v] = (uint32_t)v;
+    }
+    as_random_pick(&rng, order, (size_t)recipe.nops, (size_t)recipe.nops);
+    for (int32_t i = 1; i < recipe.nops; i++) {
+        for (int64_t left = random_in(0, 3); left > 0; left--) {
+            const int64_t reach = random_in(0, 3) ? AS_MIN(i, 4) : i;
+            const int32_t from = (int32_t)order[i - random_in(1, reach)];
+            const int32_t count = as_draft_outputs(&draft, from);
+            const bool only_orders = count == 0 || random_in(0, 9) == 0;
+            as_draft_edge(&draft, from, (int32_t)order[i],
+                          only_orders ? AS_ONLY_AFTER : (int32_t)random_in(0, count - 1));
+        }
+    }
+    CHECK_OK(as_draft_finish(&draft, graph, &err));
+}
+
+/* Each op reads the one before. */
+static inline void chain_graph(struct as_graph *graph, int32_t nops, int64_t us, int64_t bytes)
+{
+    struct as_draft draft = {0};
+    for (int32_t v = 0; v < nops; v++) {
+        const char *name = as_pool_format(&pool, &err, "op%d", v);
+        as_draft_op(&draft, (struct as_op){name, .time_us = us}, &bytes, 1);
+        if (v > 0)
+            as_draft_edge(&draft, v - 1, v, 0);
+    }
+    CHECK_OK(as_draft_finish(&draft, graph, &err));
+}
+
+/* A device for each op, with every group whole. It lasts as long as the test. */
+static inline int32_t *random_placement(const struct as_graph *graph, int32_t ndevices)
+{
+    const struct as_groups *groups = &graph->groups;
+    int32_t *device_of = check_alloc((size_t)graph->nops, sizeof *device_of);
+    for (int32_t group = 0; group < groups->count; group++) {
+        const int32_t device = (int32_t)random_in(0, ndevices - 1);
+        AS_EACH_MEMBER (m, groups, group)
+            device_of[groups->members[m]] = device;
+    }
+    return device_of;
+}
+
+#endif

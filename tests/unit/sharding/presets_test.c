@@ -1,0 +1,157 @@
+/* The presets' statistics, and that their bins are those of some batch. */
+#include "sharding/dataset/ids.h"
+#include "sharding/dataset/presets.h"
+#include "sharding/dataset/reuse.h"
+#include "tests/check.h"
+
+static struct as_catalog list(enum as_preset preset, struct as_preset_options options)
+{
+    struct as_catalog catalog = {0};
+    CHECK_OK(as_preset_list(preset, &options, &catalog, &err));
+    return catalog;
+}
+
+static int64_t lookups_of(const struct as_catalog *catalog, const struct as_listing *listing)
+{
+    return llround(listing->feature.pooling_factor * (double)catalog->batch_size);
+}
+
+struct moments {
+    double count, sum, squares;
+};
+
+static void add(struct moments *m, double value)
+{
+    m->count++;
+    m->sum += value;
+    m->squares += value * value;
+}
+
+static double mean(struct moments m)
+{
+    return m.sum / m.count;
+}
+
+static double spread(struct moments m)
+{
+    return sqrt(m.squares / m.count - mean(m) * mean(m));
+}
+
+/* Over Meta's real tables at batch 65,536, as NeuroShard's cost networks record them. */
+static const double real_means[AS_BINS] = {.225, .104, .126, .106, .082, .056, .039, .033, .031,
+                                           .027, .027, .022, .019, .015, .006, .008, .033};
+static const double real_spreads[AS_BINS] = {.227, .069, .092, .076, .059, .051, .048, .057, .067,
+                                             .064, .074, .069, .070, .081, .043, .051, .123};
+
+TEST(the_meta_preset_has_the_real_means_and_spreads)
+{
+    for (uint64_t seed = 0; seed < 5; seed++) {
+        struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){.seed = seed});
+        struct moments rows = {0}, pooling = {0}, bins[AS_BINS] = {0};
+        int without_ids = 0, typical = 0;
+        for (struct as_listing *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+            bool is_typical = true;
+            add(&rows, (double)l->rows);
+            add(&pooling, l->feature.pooling_factor);
+            for (int k = 0; k < AS_BINS; k++) {
+                add(&bins[k], l->feature.bins[k]);
+                is_typical &= fabs(l->feature.bins[k] - real_means[k]) <= 3 * real_spreads[k];
+            }
+            without_ids += l->feature.pooling_factor == 0;
+            typical += is_typical;
+        }
+        as_catalog_free(&catalog);
+
+        check_context("seed %" PRIu64, seed);
+        CHECK_EQUAL(rows.count, 856);
+        CHECK_EQUAL(without_ids, 36);
+        CHECK(typical > 0.7 * 856);
+        CHECK_NEAR(mean(rows), 4.107e6, 0.01e6);
+        CHECK_NEAR(spread(rows), 3.13e6, 0.01e6);
+        CHECK_NEAR(mean(pooling), 15.81, 0.05);
+        CHECK_NEAR(spread(pooling), 25.6, 0.1);
+        for (int k = 0; k < AS_BINS; k++) {
+            check_context("seed %" PRIu64 ", bin %d", seed, k);
+            CHECK_NEAR(mean(bins[k]), real_means[k], 0.02);
+            CHECK_NEAR(spread(bins[k]), real_spreads[k], 0.03);
+        }
+    }
+}
+
+/* Meta's locality_stats.txt has 6.9 ids for each distinct one, of which 47.3% occur once. */
+TEST(the_meta_preset_has_the_real_reuse)
+{
+    struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){0});
+    double lookups = 0, distinct = 0, once = 0;
+    for (struct as_listing *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+        if (lookups_of(&catalog, l) == 0)
+            continue;
+        struct as_reuse reuse = as_reuse_fit(l->feature.bins, l->rows, lookups_of(&catalog, l));
+        lookups += (double)lookups_of(&catalog, l);
+        once += (double)reuse.distinct[0];
+        for (int k = 0; k < AS_BINS; k++)
+            distinct += (double)reuse.distinct[k];
+    }
+    as_catalog_free(&catalog);
+    CHECK_NEAR(lookups / distinct, 6.9, 0.7);
+    CHECK_NEAR(once / distinct, 0.473, 0.03);
+}
+
+static void check_feasible(const struct as_listing *listing, int64_t lookups)
+{
+    if (lookups == 0) {
+        CHECK_EQUAL(as_bins_total(listing->feature.bins), 0);
+        return;
+    }
+    CHECK_NEAR(as_bins_total(listing->feature.bins), 1, 1e-9);
+    struct as_reuse reuse = as_reuse_fit(listing->feature.bins, listing->rows, lookups);
+    int64_t distinct = 0;
+    for (int k = 0; k < AS_BINS; k++)
+        distinct += reuse.distinct[k];
+    CHECK(distinct <= listing->rows);
+    for (int k = 0; k < AS_BINS; k++) {
+        CHECK_NEAR((double)reuse.distinct[k] / (double)distinct, listing->feature.bins[k], 1e-5);
+        CHECK(reuse.lookups[k] >= reuse.distinct[k] * as_bin_least(k));
+        CHECK(reuse.lookups[k] <= reuse.distinct[k] * as_bin_most(k) || k == AS_BINS - 1);
+    }
+}
+
+TEST(a_preset_has_bins_that_its_rows_and_ids_allow)
+{
+    const enum as_preset presets[] = {AS_PRESET_META, AS_PRESET_7TABLE, AS_PRESET_180TABLE,
+                                      AS_PRESET_510TABLE};
+    const struct as_preset_options sizes[] = {{65536}, {4096}, {4096, 1000}, {64, 20000}, {1}};
+    for (size_t p = 0; p < AS_COUNT(presets); p++) {
+        for (size_t s = 0; s < AS_COUNT(sizes); s++) {
+            struct as_catalog catalog = list(presets[p], sizes[s]);
+            for (size_t t = 0; t < catalog.count; t++) {
+                check_context("%s, sizes %zu, table %zu", as_preset_names[presets[p]], s, t);
+                check_feasible(&catalog.listings[t], lookups_of(&catalog, &catalog.listings[t]));
+            }
+            as_catalog_free(&catalog);
+        }
+    }
+}
+
+/* Summed row by row, where the preset works with classes of rows. */
+TEST(an_embark_preset_has_the_reuse_of_its_zipf_law)
+{
+    enum { ROWS = 1000000 };
+    struct as_catalog catalog =
+        list(AS_PRESET_7TABLE, (struct as_preset_options){.max_rows = ROWS});
+    double total = 0;
+    for (int rank = 1; rank <= ROWS; rank++)
+        total += pow(rank, -1.1);
+    for (size_t t = 0; t < catalog.count; t++) {
+        const double lookups = (double)lookups_of(&catalog, &catalog.listings[t]);
+        double distinct = 0, once = 0;
+        for (int rank = 1; rank <= ROWS; rank++) {
+            const double rate = lookups * pow(rank, -1.1) / total;
+            distinct += -expm1(-rate);
+            once += rate * exp(-rate);
+        }
+        check_context("table %zu", t);
+        CHECK_NEAR(catalog.listings[t].feature.bins[0], once / distinct, 0.005);
+    }
+    as_catalog_free(&catalog);
+}

@@ -1,0 +1,262 @@
+/* Ratings as a source of samples. */
+#include "tests/unit/train/sources.h"
+
+#define OPEN(...) as_ratings_open(&(struct as_source_options){__VA_ARGS__}, listener(), &err)
+
+static double fact(const struct as_source *source, const char *key)
+{
+    const char *at = strstr(source->facts.data, FORMAT("\"%s\":", key));
+    CHECK(at);
+    return strtod(strchr(at, ':') + 1, NULL);
+}
+
+/* Each of three users rates 20 items, which overlap by half with the next user's. Their 6th and 8th
+ * ratings tie for the latest. Before them all comes a user with one rating too few. */
+static const char *small_file(const char *name, const char *header, const char *format)
+{
+    struct as_text text = {0};
+    as_text_puts(&text, header);
+    for (int u = -1; u < 3; u++) {
+        for (int i = u < 0; i < 20; i++) {
+            const char *cells[] = {FORMAT("u%d", u), FORMAT("%07d", u < 0 ? 90 + i : 10 * u + i),
+                                   FORMAT("%d", i == 5 || i == 7 ? 1000 : i)};
+            for (const char *c = format; *c; c++)
+                as_text_puts(&text, strchr("UIT", *c) ? cells[(*c == 'I') + 2 * (*c == 'T')]
+                                                      : (char[]){*c, '\0'});
+        }
+    }
+    return write_text(name, &text);
+}
+
+#define SMALL small_file("u.data", "", "U\tI\t4\tT\n")
+
+TEST(shuffles_are_permutations_that_mix)
+{
+    for (uint64_t count = 1; count < 3000; count += 1 + count / 8) {
+        const struct as_shuffle shuffle = as_shuffle_make(count, as_random_next(&rng));
+        bool *seen = check_alloc(count, sizeof *seen);
+        for (uint64_t i = 0; i < count; i++) {
+            uint64_t at = as_shuffle_at(&shuffle, i);
+            CHECK(at < count && !seen[at]);
+            seen[at] = true;
+        }
+    }
+    /* Where a number goes says nothing about where the next one does. */
+    const uint64_t count = (uint64_t)1 << 40;
+    const struct as_shuffle shuffle = as_shuffle_make(count, as_random_next(&rng));
+    int pairs[16] = {0};
+    for (uint64_t i = 0; i < 32000; i += 2)
+        pairs[4 * (as_shuffle_at(&shuffle, i) >> 38) + (as_shuffle_at(&shuffle, i + 1) >> 38)]++;
+    for (int k = 0; k < 16; k++)
+        CHECK_NEAR(pairs[k], 1000, 160);
+}
+
+TEST(ratings_read_alike_in_every_layout)
+{
+    const uint64_t expected = digest(OPEN(SMALL));
+    CHECK(digest(OPEN(check_path(""))) == expected);
+    CHECK(digest(OPEN(small_file("a.gz", "", "U::I::4::T\r\n"))) == expected);
+    CHECK(digest(OPEN(small_file("b", "", "U:1,x::I::4::T\n"))) == expected);
+    CHECK(digest(OPEN(small_file("c", "userId,movieId,rating,timestamp\n", "U,I,3.5,T\n"))) ==
+          expected);
+    CHECK(digest(OPEN(small_file("d", "My ratings\nwhen;;what;who\nTimestamp;Note;Item ID;User\n",
+                                 "T;\"a;b\";I;U\n"))) == expected);
+}
+
+TEST(ratings_hold_out_the_latest_among_unseen_items)
+{
+    struct as_source *source = OPEN(SMALL, .factors = 8, .mlp_dim = 12);
+    CHECK_OK(source);
+    CHECK(fact(source, "users") == 3 && fact(source, "items") == 40 &&
+          fact(source, "ratings") == 60);
+    CHECK(source->samples == 5 * 57 && !source->is_synthetic && source->nnumbers == 0);
+    for (size_t t = 0; t < 4; t++)
+        CHECK(source->task.tables[t].rows == (t % 2 ? 40 : 3) &&
+              source->task.tables[t].dim == (t < 2 ? 8 : 12));
+
+    const struct as_batch held = all_held_out(source);
+    int listed[3][40] = {0}, users = 0;
+    for (uint32_t s = 0; s < held.samples; s++) {
+        const uint32_t user = held.features[0].ids[s], item = held.features[1].ids[s];
+        CHECK(held.features[2].ids[s] == user && held.features[3].ids[s] == item);
+        CHECK(listed[user][item]++ == 0);
+        CHECK(held.labels[s] ? item == 10 * user + 7 : item - 10 * user >= 20);
+        users += held.labels[s] == 1;
+    }
+    CHECK(users == 3 && held.samples > 3 * 15);
+    as_source_close(source);
+}
+
+TEST(a_ratings_epoch_has_each_positive_once_and_four_negatives)
+{
+    struct as_source *source = OPEN(SMALL);
+    CHECK_OK(source);
+    const struct as_epoch epochs[] = {FIRST_EPOCH, {0, 9, 2}, {0, 1, 9}, {1, 1, 2}};
+    uint64_t contents[4] = {0}, orders[4] = {0};
+    for (size_t e = 0; e < AS_COUNT(epochs); e++) {
+        const struct as_batch batch = whole_epoch(source, epochs[e]);
+        int positives[3][40] = {0}, negatives[3] = {0};
+        for (uint32_t s = 0; s < batch.samples; s++) {
+            const uint32_t user = batch.features[0].ids[s], item = batch.features[1].ids[s];
+            ++*(batch.labels[s] ? &positives[user][item] : &negatives[user]);
+            contents[e] += hash_of_sample(source, &batch, s);
+            orders[e] = as_hash(orders[e], user);
+        }
+        for (unsigned u = 0; u < 3; u++) {
+            CHECK_EQUAL(negatives[u], 4 * 19);
+            for (unsigned i = 0; i < 40; i++)
+                CHECK_EQUAL(positives[u][i], i - 10 * u < 20 && i - 10 * u != 7);
+        }
+    }
+    CHECK(contents[1] == contents[0] && orders[1] != orders[0]);
+    CHECK(contents[2] != contents[0] && orders[2] == orders[0]);
+    CHECK(contents[3] != contents[0] && orders[3] != orders[0]);
+    check_pieces(source, 50);
+    as_source_close(source);
+}
+
+TEST(ties_and_nans_count_against_a_held_out_rating)
+{
+    struct as_source *source = OPEN(SMALL);
+    CHECK_OK(source);
+    const struct as_batch held = all_held_out(source);
+    float *logits = check_alloc(held.samples, sizeof *logits);
+    struct as_evaluation verdict = verdict_on(source, logits);
+    CHECK(verdict.metrics[0] == 0 && verdict.metrics[1] == 0);
+    CHECK_NEAR(verdict.loss, log(2), 1e-12);
+
+    /* The three users' positives are tied with 0, 9 and 10 rivals. */
+    for (uint32_t s = 0, rival = 0; s < held.samples; s++) {
+        const uint32_t user = held.features[0].ids[s];
+        rival = held.labels[s] ? 0 : rival + 1;
+        logits[s] = rival <= (user ? 8 + user : 0) ? 1 : -1;
+    }
+    verdict = verdict_on(source, logits);
+    CHECK_NEAR(verdict.metrics[0], 2.0 / 3, 1e-12);
+    CHECK_NEAR(verdict.metrics[1], (1 + 1 / log2(11)) / 3, 1e-12);
+    logits[1] = NAN;
+    CHECK_NEAR(verdict_on(source, logits).metrics[1], (1 / log2(3) + 1 / log2(11)) / 3, 1e-12);
+    logits[0] = NAN;
+    CHECK_NEAR(verdict_on(source, logits).metrics[0], 1.0 / 3, 1e-12);
+    as_source_close(source);
+}
+
+TEST(a_user_who_rated_everything_has_no_rivals)
+{
+    struct as_text text = {0};
+    for (int i = 0; i < 20; i++)
+        as_text_printf(&text, "1::%d::5::%d\n", i % 2, i);
+    struct as_source *source = OPEN(write_text("ratings.dat", &text));
+    CHECK_OK(source);
+    CHECK(source->held_out == 1 && verdict_on(source, (float[]){0}).metrics[0] == 1);
+    as_source_close(source);
+}
+
+TEST(bad_ratings_are_refused_at_their_line)
+{
+    static const char *const cases[][2] = {
+        {"", "holds no ratings"},
+        {"1::2::3::4\n", "none has over 1"},
+        {"1::2::3::4\n1::2::3\n", "r:2: the row has 3 cells"},
+        {"1::2::3::4\n::2::3::4\n", "r:2: the user is empty"},
+        {"1\t2\t3\t4\n\n1\t2\t3\tnoon\n", "r:3: the Unix time is \"noon\""},
+        {"1\t2\t3\tnoon\n1\t2\t3\t4\n", "r:1: this is neither a rating"},
+        {"userId,movieId,rating\n1,2,3\n", "r:1: this is neither a rating"},
+    };
+    CHECK_FAILS(OPEN(check_path("")), "has no ratings.csv, ratings.dat or u.data");
+    for (size_t i = 0; i < AS_COUNT(cases); i++)
+        CHECK_FAILS(OPEN(write_file("r", cases[i][0])), cases[i][1]);
+    CHECK_FAILS(OPEN(.dim = 4), "--dim applies to clicks");
+    CHECK_FAILS(OPEN(.valid_data = "x"), "--valid-data applies to clicks");
+    CHECK(err.code == AS_USAGE);
+}
+
+TEST(wanted_tables_must_suit_the_ratings)
+{
+    const char *path = SMALL;
+    const struct as_task *wanted = task_of(
+        "{'tables':[{'name':'mlp_item_embed','rows':50,'dim':6,'weighted':true},"
+        "{'name':'mf_user_embed','rows':3,'dim':4},{'rows':40,'dim':4},{'rows':9,'dim':6}]}");
+    struct as_source *source = OPEN(path, .wanted = wanted);
+    CHECK_OK(source);
+    CHECK_TEXT(source->task.tables[2].name, "mf_item_embed");
+    CHECK_TEXT(source->task.tables[3].name, "mlp_user_embed");
+    const struct as_batch held = all_held_out(source);
+    CHECK(source->task.tables[0].rows == 50 && held.id_weights[0][held.samples - 1] == 1);
+    for (size_t t = 0; t < 4; t++)
+        CHECK_EQUAL(held.features[t].ids[0], t % 2 ? 0 : 7);
+    as_source_close(source);
+
+    CHECK_FAILS(OPEN(path, .wanted = wanted, .factors = 8),
+                "has dim 4, but mf_user_embed must have 8");
+    CHECK_FAILS(OPEN(.wanted = wanted),
+                "has 50 rows, but mlp_item_embed needs one for each of 1000 items");
+    CHECK_FAILS(OPEN(path, .wanted = task_of("{'tables':[{'rows':9,'dim':4}]}")),
+                "it has 1 table with 1 feature, but ratings need four");
+    CHECK(err.code == AS_BAD_PLAN);
+}
+
+TEST(saved_users_and_items_keep_their_rows)
+{
+    const char *path = SMALL, *folder = check_path("");
+    struct as_source *first = OPEN(path);
+    CHECK_OK(first && first->ops->save(first, folder, &err));
+    struct as_source *again = OPEN(path, .wanted = &first->task, .saved = folder);
+    CHECK_OK(again);
+    CHECK(again->fingerprint == first->fingerprint && !*notices);
+    CHECK(digest(again) == digest(OPEN(path)));
+
+    /* The last user rates every item backwards, after two new ones; a new user rates as many. */
+    struct as_text text = {0};
+    for (int i = 41; i >= 0; i--)
+        as_text_printf(&text, "new\t%07d\t1\t0\nu2\t%07d\t1\t%d\n", i, i, i);
+    struct as_source *other =
+        OPEN(write_text("other", &text), .wanted = &first->task, .saved = folder);
+    CHECK_OK(other);
+    CHECK_HEARD("passing over 44 of 84 ratings");
+    const struct as_batch held = all_held_out(other);
+    CHECK(other->samples == 5 * 39 && held.features[0].ids[0] == 2 &&
+          held.features[1].ids[0] == 39);
+    as_source_close(other);
+
+    CHECK_FAILS(
+        OPEN(small_file("strangers", "", "xU\tI\t4\tT\n"), .wanted = &first->task, .saved = folder),
+        "it was trained on other users or items");
+    as_source_close(first);
+}
+
+TEST(planted_tastes_beat_popularity)
+{
+    enum { ITEMS = 1000 };
+    struct as_source *source = OPEN(NULL);
+    CHECK_OK(source);
+    CHECK(source->is_synthetic && fact(source, "users") == 1000 && fact(source, "items") == ITEMS);
+    const struct as_batch epoch = whole_epoch(source, FIRST_EPOCH), held = all_held_out(source);
+
+    /* A candidate scores by how often it was rated together with the user's items. */
+    uint32_t(*rated)[64] = check_alloc(1000, sizeof *rated), counts[1000] = {0};
+    float(*together)[ITEMS] = check_alloc(ITEMS, sizeof *together);
+    float *scores = check_alloc(held.samples, sizeof *scores);
+    for (uint32_t s = 0; s < epoch.samples; s++) {
+        const uint32_t user = epoch.features[0].ids[s], item = epoch.features[1].ids[s];
+        for (uint32_t i = 0; epoch.labels[s] && i < counts[user]; i++)
+            together[item][rated[user][i]] = ++together[rated[user][i]][item];
+        if (epoch.labels[s])
+            rated[user][counts[user]++] = item;
+    }
+    for (uint32_t s = 0; s < held.samples; s++)
+        for (uint32_t user = held.features[0].ids[s], i = 0; i < counts[user]; i++)
+            scores[s] += together[held.features[1].ids[s]][rated[user][i]];
+    CHECK(fact(source, "popularity_hr10") < 0.3 && verdict_on(source, scores).metrics[0] > 0.7);
+    as_source_close(source);
+}
+
+TEST(movietweetings_has_its_known_figures)
+{
+    struct as_source *source = OPEN(shared_file("movietweetings"));
+    CHECK_OK(source);
+    CHECK(fact(source, "users") == 1154 && fact(source, "items") == 8174 &&
+          fact(source, "ratings") == 47640);
+    CHECK_NEAR(fact(source, "popularity_hr10"), 0.647, 0.01);
+    as_source_close(source);
+}
