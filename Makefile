@@ -12,7 +12,8 @@
 # make check-packages, check-debootstrap
 #                 install in every way that we offer; run .ci/run on a minimal Debian
 # make fuzz       every parser under libFuzzer, for FUZZ_SECONDS each; ONLY=name picks
-# make lint, format, sample, clean
+# make lint       all of lint-style, lint-warnings, lint-tidy and lint-types
+# make format, sample, clean
 #
 # Missing system packages are installed first, unless AS_NO_INSTALL=1. NVCC= builds without CUDA,
 # and MPICC= without MPI.
@@ -93,11 +94,15 @@ NEEDS_test := test
 NEEDS_sanitize := test
 NEEDS_test-peers := peers
 NEEDS_bench := peers
-NEEDS_lint := test lint
+NEEDS_lint := test lint peers
+NEEDS_lint-style := lint
+NEEDS_lint-tidy := test lint
+NEEDS_lint-types := lint peers
+NEEDS_lint-warnings := test
 NEEDS_format := lint
 NEEDS_fuzz := fuzz
 NEEDS_LP := $(if $(filter-out library $(SHARED) sample format,$(or $(MAKECMDGOALS),all)),lp)
-MPI_GOALS := all install deb test sanitize lint test-peers bench gpu-bundle
+MPI_GOALS := all install deb test sanitize lint lint-tidy lint-warnings test-peers bench gpu-bundle
 .PHONY: packages
 packages:
 	@pipelines/need build $(NEEDS_LP) $(foreach goal,$(MAKECMDGOALS),$(NEEDS_$(goal)))

@@ -1,6 +1,7 @@
 # Tests, linters, benchmarks and the GPU bundle. The Makefile includes this.
 
-.PHONY: test sanitize test-peers bench gpu-bundle lint format
+.PHONY: test test-programs sanitize sanitized-programs test-peers bench gpu-bundle format
+.PHONY: lint lint-style lint-warnings lint-tidy lint-types
 
 UNIT_TESTS := $(BUILD)/libexec/unit-tests
 LEARNING_TESTS := $(BUILD)/libexec/learning-tests
@@ -45,7 +46,7 @@ $(NCCL_SHIM): $(patsubst %,$(BUILD)/obj/shim/%.o,$(wildcard tests/shim/nccl/*.cp
 $(NCCL_CHECK): tests/comm/nccl_check.cpp lib/comm/nccl_api.h | packages
 	$(call say,NVCC) $(NVCC) -std=c++17 $(INCLUDES) -DAS_NCCL_HEADER='"$(NCCL_HEADER)"' -c $< -o $@
 
-test everything: $(MPI_PLUGIN) $(COMM_TESTS) $(NCCL_SHIM) $(NCCL_CHECK)
+test-programs everything: $(MPI_PLUGIN) $(COMM_TESTS) $(NCCL_SHIM) $(NCCL_CHECK)
 test-peers: $(MPI_PLUGIN)
 gpu-bundle: $(COMM_TESTS)
 
@@ -53,13 +54,13 @@ gpu-bundle: $(COMM_TESTS)
 CUBLAS_SHIM := $(BUILD)/shim/libcublas.so.13
 $(CUBLAS_SHIM): $(BUILD)/obj/shim/tests/shim/cublas/cublas.cpp.o $(SHIM)
 	$(call say,LINK) $(CXX) -shared -Wl,-soname,$(@F) $(SANITIZE) $(LDFLAGS) $^ -o $@
-test everything: $(CUBLAS_SHIM)
+test-programs everything: $(CUBLAS_SHIM)
 
 # It is preloaded, so it has no sanitizer and exports all that it has.
 INJECTOR := $(BUILD)/shim/inject.so
 $(INJECTOR): tests/faults/inject.c | packages
 	$(call say,CC) $(CC) $(C_DIALECT) $(INCLUDES) $(CFLAGS) -fPIC -shared $< -o $@
-test everything: $(INJECTOR)
+test-programs everything: $(INJECTOR)
 
 include tests/tsan.mk
 
@@ -70,7 +71,8 @@ BATS = bats --tap $(if $(filter-out 1,$(TEST_JOBS)),--jobs $(TEST_JOBS) --no-par
 	$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(wildcard tests/commands/*/*.bats)))
 
 # The sanitized build has no use for the real plug-in, which nvcc cannot instrument.
-test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
+test-programs: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
+test: test-programs
 	$(UNIT_TESTS)
 	$(LEARNING_TESTS)
 	$(KERNEL_TESTS) cpu
@@ -78,17 +80,20 @@ test: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TE
 	$(if $(and $(NVCC),$(if $(SANITIZE),,plain),$(wildcard /dev/nvidiactl)),$(KERNEL_TESTS) cuda)
 	AS_BUILD="$(abspath $(BUILD))" AS_SANITIZED=$(if $(SANITIZE),1) $(BATS)
 
-sanitize: | packages
+SANITIZED := BUILD=$(BUILD)/sanitize NVCC= WERROR= CFLAGS='-O1 -g' CXXFLAGS='-O1 -g' \
+	SANITIZE='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+sanitized-programs: | packages
+	+$(MAKE) test-programs $(SANITIZED)
+sanitize: sanitized-programs
 	+ASAN_OPTIONS=allocator_may_return_null=1:exitcode=99 UBSAN_OPTIONS=print_stacktrace=1:exitcode=99 \
-		$(MAKE) test BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O1 -g' CXXFLAGS='-O1 -g' \
-		SANITIZE='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+		$(MAKE) test $(SANITIZED)
 
 include tests/fuzz/fuzz.mk
 
 # Python is needed only from here on, and each use has its own environment.
 $(BUILD)/venv-%/ready: tests/requirements-%.txt | packages
 	python3 -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
 PEERS := $(BUILD)/venv-peers
@@ -134,15 +139,30 @@ $(BUILD)/tidy/lib/comm/mpi/plugin.c.ok: lib/comm/mpi/plugin.c lib/comm/wire.h .c
 	$(call say,TIDY) if $(or $(and $(MPICC),$(HAS_MPI)),false); then clang-tidy --quiet $< -- $(INCLUDES) \
 		-std=c17 $$($(MPICC) -show | grep -o -- ' -I[^ ]*') 2>$@.log || { cat $@.log; false; }; touch $@; fi
 
-lint: $(TIDY_STAMPS) $(LINTERS)/ready
-	+$(MAKE) BUILD=$(BUILD)/strict WERROR=-Werror CUDA_ARCHS=$(lastword $(CUDA_ARCHS)) everything
-	tests/layers $(BUILD)/strict/obj/libas.a
+lint: lint-style lint-warnings lint-tidy lint-types
+
+# These need nothing built, and take well under a minute.
+lint-style: $(LINTERS)/ready
 	@echo clang-format; clang-format --dry-run --Werror $(C_FAMILY)
-	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	mandoc -Tlint -Wwarning $(PAGES)
 	$(RUFF) check --no-cache pipelines tests
 	$(RUFF) format --no-cache --check pipelines tests
-	$(LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy $(PYTHON_SOURCES)
+	@echo shellcheck; shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+
+# Warnings as errors need a build of their own, unless the main one already has them, as in CI.
+lint-warnings: $(if $(WERROR),everything) | packages
+ifeq ($(WERROR),)
+	+$(MAKE) $@ BUILD=$(BUILD)/strict WERROR=-Werror CUDA_ARCHS=$(lastword $(CUDA_ARCHS))
+else
+	tests/layers $(LIBRARY)
+endif
+
+lint-tidy: $(TIDY_STAMPS)
+
+# mypy reads the types of PyTorch and the other peers from their environment.
+lint-types: $(LINTERS)/ready $(PEERS)/torchrec
+	$(LINTERS)/bin/mypy --config-file tests/mypy.ini --python-executable $(PEERS)/bin/python \
+		--cache-dir $(BUILD)/mypy $(PYTHON_SOURCES)
 
 .PHONY: everything
 everything: all $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(BRIDGE) $(SHARED) $(SHIM)
