@@ -21,7 +21,7 @@ static bool add_feature(struct as_trace_writer *writer, const struct autoshard_i
     if (!is_sound)
         return as_fail(err, AS_BAD_INPUT,
                        "its offsets do not divide its ids into the batch's bags");
-    if (!as_ids_describe(&ids, &feature, err) || !as_trace_add(writer, &ids, err))
+    if (!as_ids_compute_stats(&ids, &feature, err) || !as_trace_writer_add(writer, &ids, err))
         return false;
     statistics->pooling_factor = feature.pooling_factor;
     memcpy(statistics->bins, feature.bins, sizeof feature.bins);
@@ -41,11 +41,11 @@ bool autoshard_write_trace(const char *folder, const struct autoshard_ids *featu
               as_make_folders(folder, &err) && as_path_join(path, folder, AS_TRACE_FILE, &err) &&
               as_file_create(&file, path, &err);
     if (ok)
-        as_trace_begin(&writer, &file, count);
+        as_trace_writer_begin(&writer, &file, count);
     for (int64_t i = 0; ok && i < count; i++)
         ok = add_feature(&writer, &features[i], features->samples, &statistics[i], &err) ||
              as_fail_at(&err, "feature %" PRId64, i);
-    ok = ok && as_trace_finish(&writer, &err) && as_file_commit(&file, &err);
+    ok = ok && as_trace_writer_finish(&writer, &err) && as_file_commit(&file, &err);
     memcpy(fingerprint, writer.fingerprint, sizeof writer.fingerprint);
     as_trace_writer_free(&writer);
     as_file_discard(&file);

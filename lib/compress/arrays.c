@@ -3,7 +3,7 @@
 #include "core/alloc.h"
 #include "core/machine.h"
 #include "core/number.h"
-#include "formats/reals.h"
+#include "formats/to_float.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -23,7 +23,7 @@ static struct as_array *append(struct as_arrays *arrays, const struct as_named_s
 struct as_array *as_arrays_add(struct as_arrays *arrays, const struct as_named_shape *tensor,
                                struct as_error *err)
 {
-    const int64_t elements = as_shape_elements(&tensor->shape),
+    const int64_t elements = as_npy_shape_numel(&tensor->shape),
                   bytes = AS_MIN(elements, AS_MAX_ELEMENTS) * 4;
     struct as_array *array = NULL;
     if (elements > AS_MAX_ELEMENTS)
@@ -49,7 +49,7 @@ static bool read_npy(struct as_arrays *arrays, struct as_input *input, struct as
     struct as_array *array = append(arrays, &(struct as_named_shape){0}, err);
     if (!array || !as_npy_read(input, AS_MAX_ELEMENTS, &array->tensor.shape, &array->values, err))
         return false;
-    array->elements = (uint32_t)as_shape_elements(&array->tensor.shape);
+    array->elements = (uint32_t)as_npy_shape_numel(&array->tensor.shape);
     return true;
 }
 
@@ -62,26 +62,26 @@ static bool add_tensor(struct as_arrays *arrays, const struct as_tensor *tensor,
     memcpy(named.shape.sides, tensor->shape, sizeof tensor->shape);
     struct as_array *array = as_arrays_add(arrays, &named, err);
     for (uint32_t i = 0; array && i < array->elements; i++)
-        array->values[i] = as_real_at(tensor->data, tensor->element, i);
-    as_tensors_release(tensor);
+        array->values[i] = as_element_to_float(tensor->data, tensor->element, i);
+    as_safetensors_release(tensor);
     return array != NULL;
 }
 
 static bool read_safetensors(struct as_arrays *arrays, const char *path,
                              const struct as_observer *observer, struct as_error *err)
 {
-    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, err);
+    struct as_safetensors *tensors = as_safetensors_open_any(path, NULL, 0, err);
     const struct as_tensor *tensor;
     bool ok = tensors != NULL;
-    for (size_t i = 0; ok && (tensor = as_tensors_at(tensors, i)); i++) {
-        if (as_is_real(tensor->element))
+    for (size_t i = 0; ok && (tensor = as_safetensors_at(tensors, i)); i++) {
+        if (as_tensor_dtype_is_float(tensor->element))
             ok = add_tensor(arrays, tensor, err) ||
                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
         else
             as_notice(observer, "%s: passing over %.80s, which is not of fp16, bf16, fp32 or fp64",
                       path, tensor->name);
     }
-    as_tensors_close(tensors);
+    as_safetensors_close(tensors);
     return ok && (arrays->count > 0 ||
                   as_fail(err, AS_BAD_INPUT, "%s holds no tensor of real numbers", path));
 }
@@ -93,7 +93,7 @@ bool as_arrays_read(struct as_arrays *arrays, const char *path, const struct as_
     bool ok = as_input_open(&input, path, err) && as_input_fill(&input, 16, err);
     if (ok && as_npy_recognise(input.next, as_input_available(&input)))
         ok = read_npy(arrays, &input, err);
-    else if (ok && !as_tensors_recognise(input.next, as_input_available(&input)))
+    else if (ok && !as_safetensors_recognise(input.next, as_input_available(&input)))
         ok = as_fail(err, AS_BAD_INPUT, "%s is neither a .npy nor a safetensors file", input.name);
     else if (ok && (strcmp(path, "-") == 0 || as_input_seekable(&input) < 0))
         ok = as_fail(err, AS_BAD_INPUT,
@@ -127,20 +127,20 @@ bool as_is_arrays_path(const char *path)
 static bool write_safetensors(const struct as_arrays *arrays, struct as_file *file,
                               struct as_error *err)
 {
-    struct as_tensors_writer writer;
+    struct as_safetensors_writer writer;
     int64_t entries = 0;
     bool ok = true;
     for (size_t i = 0; i < arrays->count; i++) /* of 64 bytes, and a byte may be escaped as six */
         entries += 1 + (int64_t)strlen(arrays->items[i].tensor.name) / 32;
-    as_tensors_begin(&writer, file, "autoshard-tensors", 1, entries);
+    as_safetensors_begin(&writer, file, "autoshard-tensors", 1, entries);
     for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++) {
         struct as_tensor tensor = {*a->tensor.name || arrays->count > 1 ? a->tensor.name : "tensor",
                                    AS_F32, a->tensor.shape.rank, .data = a->values};
         memcpy(tensor.shape, a->tensor.shape.sides, sizeof tensor.shape);
-        ok = as_tensors_add(&writer, &tensor, err);
+        ok = as_safetensors_add(&writer, &tensor, err);
     }
-    ok = ok && as_tensors_finish(&writer, err);
-    as_tensors_writer_free(&writer);
+    ok = ok && as_safetensors_finish(&writer, err);
+    as_safetensors_writer_free(&writer);
     return ok;
 }
 

@@ -83,7 +83,7 @@ bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
     if (as_get_bits(&r, 32) != expected)
         return as_fail(err, AS_BAD_INPUT, "it is damaged: its checksum does not match");
     if (version == 0 || rank > AS_NPY_MAX_RANK || name.length > AS_MOST_NAME_BYTES ||
-        as_shape_elements(&tensor->shape) > AS_MAX_ELEMENTS)
+        as_npy_shape_numel(&tensor->shape) > AS_MAX_ELEMENTS)
         return as_fail(err, AS_BAD_INPUT,
                        "its version, name or shape is beyond what can be written");
     memcpy(tensor->name, name.bytes, name.length);

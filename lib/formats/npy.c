@@ -1,7 +1,7 @@
 #include "formats/npy.h"
 
 #include "core/alloc.h"
-#include "formats/reals.h"
+#include "formats/to_float.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@ struct layout {
     bool is_big_endian, is_fortran;
 };
 
-int64_t as_shape_elements(const struct as_shape *shape)
+int64_t as_npy_shape_numel(const struct as_shape *shape)
 {
     int64_t count = 1;
     for (int d = 0; d < shape->rank; d++)
@@ -88,7 +88,7 @@ static float element(const char *bytes, struct layout layout)
     char little[sizeof(double)];
     for (size_t i = 0; i < layout.size; i++)
         little[i] = bytes[layout.is_big_endian ? layout.size - 1 - i : i];
-    return as_real_at(little, layout.size == 2 ? AS_F16 : layout.size == 4 ? AS_F32 : AS_F64, 0);
+    return as_element_to_float(little, layout.size == 2 ? AS_F16 : layout.size == 4 ? AS_F32 : AS_F64, 0);
 }
 
 /* Where the element that Fortran's order has at a position stands in C's. */
@@ -110,7 +110,7 @@ bool as_npy_read(struct as_input *input, int64_t most, struct as_shape *shape, f
     if (!read_header(input, shape, &layout, err))
         return strncmp(err->message, input->name, strlen(input->name)) != 0 &&
                as_fail_at(err, "%s", input->name);
-    const int64_t count = as_shape_elements(shape);
+    const int64_t count = as_npy_shape_numel(shape);
     if (count > most)
         return as_fail(err, AS_TOO_LARGE, "%s has over %" PRId64 " elements", input->name, most);
     if (!AS_NEW(*values, count, err))
@@ -141,7 +141,7 @@ bool as_npy_write(struct as_file *file, const struct as_shape *shape, const floa
         as_file_write(file, MAGIC "\1\0", MAGIC_BYTES + 2, err) &&
         as_file_write(file, &length, sizeof length, err) &&
         as_file_write_text(file, &header, err) &&
-        as_file_write(file, values, (size_t)as_shape_elements(shape) * sizeof *values, err);
+        as_file_write(file, values, (size_t)as_npy_shape_numel(shape) * sizeof *values, err);
     as_text_free(&header);
     return ok;
 }

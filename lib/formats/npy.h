@@ -3,7 +3,7 @@
 #define AS_FORMATS_NPY_H
 
 #include "core/input.h"
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 
 #define AS_NPY_MAX_RANK AS_MAX_RANK
 
@@ -13,7 +13,7 @@ struct as_shape {
 };
 
 /* Saturates at INT64_MAX. */
-int64_t as_shape_elements(const struct as_shape *shape);
+int64_t as_npy_shape_numel(const struct as_shape *shape);
 
 bool as_npy_recognise(const char *start, size_t length);
 

@@ -163,7 +163,7 @@ static bool pop_list(struct machine *m, size_t count, struct as_value *list)
         first--;
     if (count == 0 ? first == 0 : end - first < count)
         return damaged(m, "a value or a mark is missing");
-    *list = (struct as_value){AS_VALUE_LIST};
+    *list = (struct as_value){AS_PICKLE_LIST};
     for (size_t i = first; i < end; i++)
         if (!append(m, list, m->stack.items[i]))
             return false;
@@ -171,12 +171,12 @@ static bool pop_list(struct machine *m, size_t count, struct as_value *list)
     return true;
 }
 
-static bool extend(struct machine *m, size_t count, enum as_value_type type)
+static bool extend(struct machine *m, size_t count, enum as_pickle_type type)
 {
     struct as_value items, *target;
     if (!pop_list(m, count, &items) || !(target = top(m)))
         return false;
-    if (target->type != type || (type == AS_VALUE_DICT && items.count % 2 != 0))
+    if (target->type != type || (type == AS_PICKLE_DICT && items.count % 2 != 0))
         return damaged(m, "items are added to the wrong kind of value");
     for (size_t i = 0; i < items.count; i++)
         if (!append(m, target, items.items[i]))
@@ -188,24 +188,24 @@ static bool push_integer(struct machine *m, uint64_t size, bool is_signed)
 {
     uint64_t bits;
     if (size > sizeof bits)
-        return take(m, size) && push(m, (struct as_value){AS_VALUE_OTHER});
+        return take(m, size) && push(m, (struct as_value){AS_PICKLE_OTHER});
     if (!take_unsigned(m, size, &bits))
         return false;
     if (is_signed && size > 0 && size < sizeof bits && bits >> (8 * size - 1))
         bits |= UINT64_MAX << (8 * size);
-    return push(m, (struct as_value){AS_VALUE_INT, .integer = (int64_t)bits});
+    return push(m, (struct as_value){AS_PICKLE_INT, .integer = (int64_t)bits});
 }
 
 static bool push_string(struct machine *m, size_t length_size)
 {
     uint64_t length;
     const char *string = take_unsigned(m, length_size, &length) ? take_string(m, length) : NULL;
-    return string && push(m, (struct as_value){AS_VALUE_STRING, (int64_t)length, .string = string});
+    return string && push(m, (struct as_value){AS_PICKLE_STRING, (int64_t)length, .string = string});
 }
 
 static bool push_real(struct machine *m, uint64_t bits)
 {
-    struct as_value value = {AS_VALUE_REAL};
+    struct as_value value = {AS_PICKLE_FLOAT};
     memcpy(&value.real, &bits, sizeof bits);
     return push(m, value);
 }
@@ -214,7 +214,7 @@ static bool push_name(struct machine *m, const char *module, const char *name)
 {
     for (size_t i = 0; i < AS_COUNT(known_names); i++)
         if (strcmp(module, known_names[i].module) == 0 && strcmp(name, known_names[i].name) == 0)
-            return push(m, (struct as_value){AS_VALUE_NAME, .integer = (int64_t)i});
+            return push(m, (struct as_value){AS_PICKLE_GLOBAL, .integer = (int64_t)i});
     return as_fail(m->err, AS_BAD_INPUT,
                    "the pickle asks for %.80s.%.80s, which is refused: only tensors and plain "
                    "containers are read, and nothing is executed",
@@ -222,10 +222,10 @@ static bool push_name(struct machine *m, const char *module, const char *name)
 }
 
 /* Whether `tuple` starts with values of these types. */
-static bool starts_with(const struct as_value *tuple, const enum as_value_type *types, size_t count)
+static bool starts_with(const struct as_value *tuple, const enum as_pickle_type *types, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (tuple->type != AS_VALUE_LIST || i >= tuple->count || tuple->items[i]->type != types[i])
+        if (tuple->type != AS_PICKLE_LIST || i >= tuple->count || tuple->items[i]->type != types[i])
             return false;
     return true;
 }
@@ -244,18 +244,18 @@ static size_t storage_slot(const struct as_pickle *pickle, const char *key)
     return low;
 }
 
-struct as_storage *as_pickle_storage(const struct as_pickle *pickle, const char *key)
+struct as_torch_storage *as_pickle_storage(const struct as_pickle *pickle, const char *key)
 {
     size_t slot = storage_slot(pickle, key);
     bool found = slot < pickle->nstorages && strcmp(pickle->storages[slot]->key, key) == 0;
     return found ? pickle->storages[slot] : NULL;
 }
 
-static struct as_storage *add_storage(struct machine *m, struct as_storage description)
+static struct as_torch_storage *add_storage(struct machine *m, struct as_torch_storage description)
 {
-    const size_t size = sizeof(struct as_storage *);
+    const size_t size = sizeof(struct as_torch_storage *);
     struct as_pickle *p = m->pickle;
-    struct as_storage *storage,
+    struct as_torch_storage *storage,
         **all = as_grow(p->storages, &p->capacity, p->nstorages + 1, size, m->err);
     if (!all)
         return NULL;
@@ -271,11 +271,11 @@ static struct as_storage *add_storage(struct machine *m, struct as_storage descr
 /* ("storage", type, key, device, count) */
 static bool push_storage(struct machine *m, const struct as_value *id)
 {
-    static const enum as_value_type types[] = {AS_VALUE_STRING, AS_VALUE_NAME, AS_VALUE_STRING,
-                                               AS_VALUE_STRING, AS_VALUE_INT};
+    static const enum as_pickle_type types[] = {AS_PICKLE_STRING, AS_PICKLE_GLOBAL, AS_PICKLE_STRING,
+                                               AS_PICKLE_STRING, AS_PICKLE_INT};
     if (!starts_with(id, types, AS_COUNT(types)))
         return damaged(m, "a storage is described wrongly");
-    struct as_storage described = {
+    struct as_torch_storage described = {
         .key = id->items[2]->string,
         .type = known_names[id->items[1]->integer].name,
         .count = id->items[4]->integer,
@@ -284,20 +284,20 @@ static bool push_storage(struct machine *m, const struct as_value *id)
     };
     if (described.element_bytes == 0 || described.count < 0 || described.count > INT64_MAX / 16)
         return damaged(m, "a storage has no valid type or size");
-    struct as_storage *storage = as_pickle_storage(m->pickle, described.key);
+    struct as_torch_storage *storage = as_pickle_storage(m->pickle, described.key);
     if (!storage && !(storage = add_storage(m, described)))
         return false;
     if (storage->type != described.type || storage->count != described.count)
         return damaged(m, "a storage is described in two ways");
-    return push(m, (struct as_value){AS_VALUE_STORAGE, .storage = storage});
+    return push(m, (struct as_value){AS_PICKLE_STORAGE, .storage = storage});
 }
 
 /* (storage, offset, shape, strides, ...) */
 static bool push_tensor(struct machine *m, const struct as_value *arguments)
 {
-    static const enum as_value_type types[] = {AS_VALUE_STORAGE, AS_VALUE_INT, AS_VALUE_LIST,
-                                               AS_VALUE_LIST};
-    struct as_view *view;
+    static const enum as_pickle_type types[] = {AS_PICKLE_STORAGE, AS_PICKLE_INT, AS_PICKLE_LIST,
+                                               AS_PICKLE_LIST};
+    struct as_torch_view *view;
     if (!starts_with(arguments, types, AS_COUNT(types)) ||
         arguments->items[2]->count != arguments->items[3]->count)
         return damaged(m, "a tensor is described wrongly");
@@ -305,7 +305,7 @@ static bool push_tensor(struct machine *m, const struct as_value *arguments)
         return as_fail(m->err, AS_BAD_INPUT, "a tensor has over %d dimensions", AS_PICKLE_MAX_RANK);
     if (!AS_POOL_NEW(&m->pickle->pool, view, 1, m->err))
         return false;
-    *view = (struct as_view){arguments->items[0]->storage, arguments->items[1]->integer,
+    *view = (struct as_torch_view){arguments->items[0]->storage, arguments->items[1]->integer,
                              .rank = (int)arguments->items[2]->count};
 
     int64_t last = view->offset, reach;
@@ -316,7 +316,7 @@ static bool push_tensor(struct machine *m, const struct as_value *arguments)
         view->shape[d] = size->integer;
         view->strides[d] = stride->integer;
         empty |= size->integer == 0;
-        valid = size->type == AS_VALUE_INT && stride->type == AS_VALUE_INT && size->integer >= 0 &&
+        valid = size->type == AS_PICKLE_INT && stride->type == AS_PICKLE_INT && size->integer >= 0 &&
                 stride->integer >= 0 &&
                 !__builtin_mul_overflow(size->integer - 1, stride->integer, &reach) &&
                 !__builtin_add_overflow(last, reach, &last);
@@ -325,13 +325,13 @@ static bool push_tensor(struct machine *m, const struct as_value *arguments)
         return damaged(m, "a tensor reaches outside its storage");
     if (empty) /* it may state any offset, from which readers would still work out an address */
         view->offset = 0;
-    return push(m, (struct as_value){AS_VALUE_TENSOR, .view = view});
+    return push(m, (struct as_value){AS_PICKLE_TENSOR, .view = view});
 }
 
 /* (dtype, bytes), where a dtype is just its name, and the bytes are Latin-1 text in UTF-8. */
 static bool push_scalar(struct machine *m, const struct as_value *arguments)
 {
-    static const enum as_value_type types[] = {AS_VALUE_STRING, AS_VALUE_STRING};
+    static const enum as_pickle_type types[] = {AS_PICKLE_STRING, AS_PICKLE_STRING};
     if (!starts_with(arguments, types, AS_COUNT(types)))
         return damaged(m, "a NumPy scalar is described wrongly");
     const char *dtype = arguments->items[0]->string;
@@ -343,7 +343,7 @@ static bool push_scalar(struct machine *m, const struct as_value *arguments)
         bits |= (uint64_t)(unsigned char)(*next < 0x80 ? *next : *next << 6 | (next[1] & 0x3f))
                 << (8 * count);
     return strcmp(dtype, "f8") == 0 && count == 8 ? push_real(m, bits)
-                                                  : push(m, (struct as_value){AS_VALUE_OTHER});
+                                                  : push(m, (struct as_value){AS_PICKLE_OTHER});
 }
 
 static bool reduce(struct machine *m)
@@ -351,21 +351,21 @@ static bool reduce(struct machine *m)
     const struct as_value *arguments = pop(m), *function = arguments ? pop(m) : NULL;
     if (!function)
         return false;
-    switch (function->type == AS_VALUE_NAME ? function->integer : -1) {
+    switch (function->type == AS_PICKLE_GLOBAL ? function->integer : -1) {
     case REBUILD_TENSOR:
         return push_tensor(m, arguments);
     case REBUILD_PARAMETER:
-        return starts_with(arguments, (enum as_value_type[]){AS_VALUE_TENSOR}, 1)
+        return starts_with(arguments, (enum as_pickle_type[]){AS_PICKLE_TENSOR}, 1)
                    ? append(m, &m->stack, arguments->items[0])
                    : damaged(m, "a parameter has no tensor");
     case ORDERED_DICT:
-        return push(m, (struct as_value){AS_VALUE_DICT});
+        return push(m, (struct as_value){AS_PICKLE_DICT});
     case SCALAR:
     case OLD_SCALAR:
         return push_scalar(m, arguments);
     case DTYPE:
     case ENCODE:
-        return starts_with(arguments, (enum as_value_type[]){AS_VALUE_STRING}, 1)
+        return starts_with(arguments, (enum as_pickle_type[]){AS_PICKLE_STRING}, 1)
                    ? append(m, &m->stack, arguments->items[0])
                    : damaged(m, "a string is missing");
     default:
@@ -393,7 +393,7 @@ static bool recall(struct machine *m, uint64_t slot)
 
 static bool step(struct machine *m, enum opcode opcode)
 {
-    static const enum as_value_type strings[] = {AS_VALUE_STRING, AS_VALUE_STRING};
+    static const enum as_pickle_type strings[] = {AS_PICKLE_STRING, AS_PICKLE_STRING};
     struct as_value list, *value;
     const char *module, *name;
     uint64_t number;
@@ -404,12 +404,12 @@ static bool step(struct machine *m, enum opcode opcode)
     case MARK:
         return append(m, &m->stack, NULL);
     case NONE:
-        return push(m, (struct as_value){AS_VALUE_OTHER});
+        return push(m, (struct as_value){AS_PICKLE_OTHER});
     case BINFLOAT:
         return take_unsigned(m, 8, &number) && push_real(m, __builtin_bswap64(number));
     case NEWTRUE:
     case NEWFALSE:
-        return push(m, (struct as_value){AS_VALUE_INT, .integer = opcode == NEWTRUE});
+        return push(m, (struct as_value){AS_PICKLE_INT, .integer = opcode == NEWTRUE});
     case BININT1:
     case BININT2:
         return push_integer(m, opcode == BININT1 ? 1 : 2, false);
@@ -425,9 +425,9 @@ static bool step(struct machine *m, enum opcode opcode)
         return push_string(m, 4);
     case EMPTY_TUPLE:
     case EMPTY_LIST:
-        return push(m, (struct as_value){AS_VALUE_LIST});
+        return push(m, (struct as_value){AS_PICKLE_LIST});
     case EMPTY_DICT:
-        return push(m, (struct as_value){AS_VALUE_DICT});
+        return push(m, (struct as_value){AS_PICKLE_DICT});
     case TUPLE:
     case TUPLE1:
     case TUPLE2:
@@ -435,10 +435,10 @@ static bool step(struct machine *m, enum opcode opcode)
         return pop_list(m, opcode == TUPLE ? 0 : opcode - TUPLE1 + 1, &list) && push(m, list);
     case APPEND:
     case APPENDS:
-        return extend(m, opcode == APPEND ? 1 : 0, AS_VALUE_LIST);
+        return extend(m, opcode == APPEND ? 1 : 0, AS_PICKLE_LIST);
     case SETITEM:
     case SETITEMS:
-        return extend(m, opcode == SETITEM ? 2 : 0, AS_VALUE_DICT);
+        return extend(m, opcode == SETITEM ? 2 : 0, AS_PICKLE_DICT);
     case MEMOIZE:
         return remember(m, m->memo.count);
     case BINPUT:
@@ -487,10 +487,10 @@ void as_pickle_free(struct as_pickle *pickle)
     *pickle = (struct as_pickle){0};
 }
 
-const struct as_value *as_value_get(const struct as_value *dict, const char *key)
+const struct as_value *as_pickle_dict_get(const struct as_value *dict, const char *key)
 {
-    for (size_t i = 0; dict->type == AS_VALUE_DICT && i < dict->count; i += 2)
-        if (dict->items[i]->type == AS_VALUE_STRING && strcmp(dict->items[i]->string, key) == 0)
+    for (size_t i = 0; dict->type == AS_PICKLE_DICT && i < dict->count; i += 2)
+        if (dict->items[i]->type == AS_PICKLE_STRING && strcmp(dict->items[i]->string, key) == 0)
             return dict->items[i + 1];
     return NULL;
 }

@@ -7,47 +7,47 @@
 
 #define AS_PICKLE_MAX_RANK 4
 
-enum as_value_type {
-    AS_VALUE_OTHER, /* None, or an integer beyond 64 bits */
-    AS_VALUE_INT,   /* or a bool */
-    AS_VALUE_REAL,  /* Python's or NumPy's */
-    AS_VALUE_STRING,
-    AS_VALUE_LIST, /* or a tuple */
-    AS_VALUE_DICT, /* keys and values in turn */
-    AS_VALUE_NAME,
-    AS_VALUE_TENSOR,
-    AS_VALUE_STORAGE,
+enum as_pickle_type {
+    AS_PICKLE_OTHER, /* None, or an integer beyond 64 bits */
+    AS_PICKLE_INT,   /* or a bool */
+    AS_PICKLE_FLOAT,  /* Python's or NumPy's */
+    AS_PICKLE_STRING,
+    AS_PICKLE_LIST, /* or a tuple */
+    AS_PICKLE_DICT, /* keys and values in turn */
+    AS_PICKLE_GLOBAL,
+    AS_PICKLE_TENSOR,
+    AS_PICKLE_STORAGE,
 };
 
 /* A run of elements that lies outside the pickle. */
-struct as_storage {
+struct as_torch_storage {
     const char *key, *type; /* the type as PyTorch names it: LongStorage */
     int64_t count, element_bytes;
     int64_t position; /* in the file; -1 until its container says */
 };
 
 /* A tensor: a strided window on a storage, counted in elements and checked to lie inside it. */
-struct as_view {
-    const struct as_storage *storage;
+struct as_torch_view {
+    const struct as_torch_storage *storage;
     int64_t offset, shape[AS_PICKLE_MAX_RANK], strides[AS_PICKLE_MAX_RANK];
     int rank;
 };
 
 struct as_value {
-    enum as_value_type type;
+    enum as_pickle_type type;
     int64_t integer; /* or a string's length */
     double real;
     const char *string;
     struct as_value **items;
     size_t count, capacity;
-    struct as_view *view;
-    struct as_storage *storage;
+    struct as_torch_view *view;
+    struct as_torch_storage *storage;
 };
 
 /* A zeroed one is ready. Several pickles may be read into it, and share its storages. */
 struct as_pickle {
     struct as_pool pool;          /* owns every value */
-    struct as_storage **storages; /* by key */
+    struct as_torch_storage **storages; /* by key */
     size_t nstorages, capacity;
     bool ran_out; /* the last failure was for want of more bytes */
 };
@@ -58,7 +58,7 @@ const struct as_value *as_pickle_read(struct as_pickle *pickle, const char *byte
 void as_pickle_free(struct as_pickle *pickle);
 
 /* Both give NULL if there is none. */
-struct as_storage *as_pickle_storage(const struct as_pickle *pickle, const char *key);
-const struct as_value *as_value_get(const struct as_value *dict, const char *key);
+struct as_torch_storage *as_pickle_storage(const struct as_pickle *pickle, const char *key);
+const struct as_value *as_pickle_dict_get(const struct as_value *dict, const char *key);
 
 #endif

@@ -73,14 +73,14 @@ static bool open_legacy(struct as_torch_file *file, struct as_error *err)
     for (int i = 0; i < PICKLES; i++)
         if (!(parts[i] = read_pickle_at(file, &position, err)))
             return false;
-    if (parts[VERSION]->integer != 1001 || parts[KEYS]->type != AS_VALUE_LIST)
+    if (parts[VERSION]->integer != 1001 || parts[KEYS]->type != AS_PICKLE_LIST)
         return as_fail(err, AS_BAD_INPUT,
                        "this is not the legacy container that torch.save writes");
     file->root = parts[OBJECT];
 
     for (size_t i = 0; i < parts[KEYS]->count; i++) {
         const char *key = parts[KEYS]->items[i]->string;
-        struct as_storage *storage = key ? as_pickle_storage(&file->pickle, key) : NULL;
+        struct as_torch_storage *storage = key ? as_pickle_storage(&file->pickle, key) : NULL;
         int64_t count;
         if (!as_read_at(file->fd, position, &count, sizeof count, err))
             return false;
@@ -118,7 +118,7 @@ static bool read_member(struct archive *zip, struct as_text *text, struct as_err
 /* libarchive stands at the start of the member's bytes. If its first block is the same as what
  * lies there in the file, the member is stored as it is and can be read in place. */
 static bool place_storage(struct as_torch_file *file, struct archive *zip, int64_t size,
-                          struct as_storage *storage, const struct as_torch_options *options,
+                          struct as_torch_storage *storage, const struct as_torch_options *options,
                           struct as_error *err)
 {
     const void *block;
@@ -151,7 +151,7 @@ static bool visit_member(struct as_torch_file *file, struct archive *zip,
 {
     const char *path = archive_entry_pathname(entry), *name = path ? strchr(path, '/') : NULL;
     struct as_text text = {0};
-    struct as_storage *storage;
+    struct as_torch_storage *storage;
     size_t used;
     bool ok = true;
     if (!name)
@@ -247,7 +247,7 @@ void as_torch_close(struct as_torch_file *file)
     as_pickle_free(&file->pickle);
 }
 
-bool as_torch_read_ints(const struct as_torch_file *file, const struct as_view *view, int64_t row,
+bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view, int64_t row,
                         int64_t first, int64_t count, int64_t *out, struct as_error *err)
 {
     enum { PIECE = 4096 };
@@ -255,7 +255,7 @@ bool as_torch_read_ints(const struct as_torch_file *file, const struct as_view *
         int64_t wide[PIECE];
         int32_t narrow[PIECE];
     } piece;
-    const struct as_storage *storage = view->storage;
+    const struct as_torch_storage *storage = view->storage;
     const int64_t stride = view->strides[view->rank - 1], size = storage->element_bytes;
     while (count > 0) {
         int64_t start = view->offset + row * view->strides[0] + first * stride;
@@ -271,7 +271,7 @@ bool as_torch_read_ints(const struct as_torch_file *file, const struct as_view *
     return true;
 }
 
-bool as_torch_read_floats(const struct as_torch_file *file, const struct as_view *view,
+bool as_torch_read_floats(const struct as_torch_file *file, const struct as_torch_view *view,
                           size_t count, struct as_tensor *tensor, struct as_error *err)
 {
     bool is_contiguous = true;

@@ -6,7 +6,7 @@
 #include "core/file.h"
 #include "core/input.h"
 #include "core/observer.h"
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "formats/pickle.h"
 
 struct as_torch_file {
@@ -34,12 +34,12 @@ void as_torch_close(struct as_torch_file *file);
 
 /* Elements [first, first + count) of an int32 or int64 tensor of rank 1, or of one row of rank 2.
  */
-bool as_torch_read_ints(const struct as_torch_file *file, const struct as_view *view, int64_t row,
+bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view, int64_t row,
                         int64_t first, int64_t count, int64_t *out, struct as_error *err);
 
 /* A whole float32 tensor of `count` elements. It sets all of *tensor but the name, and the caller
  * frees the data, after a failure too. */
-bool as_torch_read_floats(const struct as_torch_file *file, const struct as_view *view,
+bool as_torch_read_floats(const struct as_torch_file *file, const struct as_torch_view *view,
                           size_t count, struct as_tensor *tensor, struct as_error *err);
 
 #endif

@@ -71,20 +71,20 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double clip, struc
                    "training has diverged: the gradient is not finite; lower --learning-rate");
 }
 
-bool as_adam_save(const struct as_adam *adam, struct as_tensors_writer *writer,
+bool as_adam_save(const struct as_adam *adam, struct as_safetensors_writer *writer,
                   struct as_error *err)
 {
     const struct as_params *params = adam->params;
     const struct as_tensor steps = {"adam.steps", AS_I64, 1, {(int64_t)params->count}, adam->steps};
-    return as_tensors_add(writer, &steps, err) &&
+    return as_safetensors_add(writer, &steps, err) &&
            as_params_save(params, "adam.first.", &adam->first, writer, err) &&
            as_params_save(params, "adam.second.", &adam->second, writer, err);
 }
 
-bool as_adam_load(struct as_adam *adam, const struct as_tensors *file, struct as_error *err)
+bool as_adam_load(struct as_adam *adam, const struct as_safetensors *file, struct as_error *err)
 {
     const struct as_params *params = adam->params;
-    if (!as_tensors_read(file, "adam.steps", AS_I64, params->count, adam->steps, err))
+    if (!as_safetensors_read(file, "adam.steps", AS_I64, params->count, adam->steps, err))
         return false;
     for (size_t p = 0; p < params->count; p++)
         if (adam->steps[p] < 0 || adam->steps[p] > INT64_MAX / 2)

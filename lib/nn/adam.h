@@ -22,8 +22,8 @@ void as_adam_free(struct as_adam *adam);
 bool as_adam_step(struct as_adam *adam, double learning_rate, double clip, struct as_error *err);
 
 /* Saving adds one I64 tensor and then F32 ones, two for each parameter. */
-bool as_adam_save(const struct as_adam *adam, struct as_tensors_writer *writer,
+bool as_adam_save(const struct as_adam *adam, struct as_safetensors_writer *writer,
                   struct as_error *err);
-bool as_adam_load(struct as_adam *adam, const struct as_tensors *file, struct as_error *err);
+bool as_adam_load(struct as_adam *adam, const struct as_safetensors *file, struct as_error *err);
 
 #endif

@@ -128,12 +128,12 @@ bool as_params_put(const struct as_params *params, size_t number, const struct a
 }
 
 bool as_params_load(const struct as_params *params, const char *prefix,
-                    const struct as_tensors *file, struct as_buffer *buffer, struct as_error *err)
+                    const struct as_safetensors *file, struct as_buffer *buffer, struct as_error *err)
 {
     for (size_t p = 0; p < params->count; p++) {
         char name[64];
         const int rank = describe(&params->items[p], prefix, name).rank;
-        const struct as_tensor *tensor = as_tensors_get(file, name, AS_F32, rank, err);
+        const struct as_tensor *tensor = as_safetensors_get(file, name, AS_F32, rank, err);
         if (!tensor || !as_params_put(params, p, tensor, buffer, err))
             return false;
     }
@@ -141,7 +141,7 @@ bool as_params_load(const struct as_params *params, const char *prefix,
 }
 
 bool as_params_save(const struct as_params *params, const char *prefix,
-                    const struct as_buffer *buffer, struct as_tensors_writer *writer,
+                    const struct as_buffer *buffer, struct as_safetensors_writer *writer,
                     struct as_error *err)
 {
     struct as_backend *backend = params->dense->backend;
@@ -154,7 +154,7 @@ bool as_params_save(const struct as_params *params, const char *prefix,
              backend->ops->download(backend, host, (const float *)buffer->data + p->first,
                                     p->count * sizeof *host, err);
         tensor.data = host;
-        ok = ok && as_tensor_check_finite(&tensor, err) && as_tensors_add(writer, &tensor, err);
+        ok = ok && as_tensor_check_finite(&tensor, err) && as_safetensors_add(writer, &tensor, err);
         free(host);
     }
     return ok;

@@ -10,7 +10,7 @@
 #define AS_NN_PARAMS_H
 
 #include "core/random.h"
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "kernels/dense.h"
 
 struct as_param {
@@ -83,9 +83,9 @@ bool as_params_make_buffer(const struct as_params *params, struct as_buffer *buf
 bool as_params_put(const struct as_params *params, size_t number, const struct as_tensor *tensor,
                    struct as_buffer *buffer, struct as_error *err);
 bool as_params_load(const struct as_params *params, const char *prefix,
-                    const struct as_tensors *file, struct as_buffer *buffer, struct as_error *err);
+                    const struct as_safetensors *file, struct as_buffer *buffer, struct as_error *err);
 bool as_params_save(const struct as_params *params, const char *prefix,
-                    const struct as_buffer *buffer, struct as_tensors_writer *writer,
+                    const struct as_buffer *buffer, struct as_safetensors_writer *writer,
                     struct as_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 #include "train/stash.h"
 
-#include "formats/reals.h"
+#include "formats/to_float.h"
 #include "formats/torch_file.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ const char *const as_role_prefixes[AS_ROLES] = {"",     "exp_avg/", "exp_avg_sq/
 struct as_stash_file {
     struct as_stash_file *previous;
     const char *path;
-    struct as_tensors *tensors; /* or else a mapping of our own: */
+    struct as_safetensors *tensors; /* or else a mapping of our own: */
     void *map;
     size_t size;
 };
@@ -88,18 +88,18 @@ static bool add_safetensors(struct as_stash *stash, struct as_error *err)
     struct as_stash_file *file = stash->files;
     const struct as_tensor *tensor;
     if (!(file->tensors =
-              as_tensors_open_any(file->path, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION, err)))
+              as_safetensors_open_any(file->path, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION, err)))
         return false;
-    for (size_t i = 0; (tensor = as_tensors_at(file->tensors, i)); i++)
+    for (size_t i = 0; (tensor = as_safetensors_at(file->tensors, i)); i++)
         if (!add_item(stash, *tensor, NULL, err))
             return as_fail_at(err, "%s", file->path);
     return true;
 }
 
-static bool add_view(struct as_stash *stash, const char *name, const struct as_view *view,
+static bool add_view(struct as_stash *stash, const char *name, const struct as_torch_view *view,
                      struct as_error *err)
 {
-    const struct as_storage *storage = view->storage;
+    const struct as_torch_storage *storage = view->storage;
     const char *type = storage->type;
     struct as_tensor tensor = {
         name,
@@ -124,17 +124,17 @@ static bool add_state_dict(struct as_stash *stash, const struct as_torch_file *t
     const struct as_value *dict = torch->root;
     const size_t before = stash->count;
     for (size_t i = 0; i < AS_COUNT(keys); i++) {
-        const struct as_value *inner = as_value_get(dict, keys[i]);
-        dict = inner && inner->type == AS_VALUE_DICT ? inner : dict;
+        const struct as_value *inner = as_pickle_dict_get(dict, keys[i]);
+        dict = inner && inner->type == AS_PICKLE_DICT ? inner : dict;
     }
     void *map = mmap(NULL, (size_t)torch->size, PROT_READ, MAP_PRIVATE, torch->fd, 0);
     if (map == MAP_FAILED)
         return as_fail_errno(err, "cannot map");
     file->map = map;
     file->size = (size_t)torch->size;
-    for (size_t i = 0; dict->type == AS_VALUE_DICT && i + 1 < dict->count; i += 2)
-        if (dict->items[i]->type == AS_VALUE_STRING &&
-            dict->items[i + 1]->type == AS_VALUE_TENSOR &&
+    for (size_t i = 0; dict->type == AS_PICKLE_DICT && i + 1 < dict->count; i += 2)
+        if (dict->items[i]->type == AS_PICKLE_STRING &&
+            dict->items[i + 1]->type == AS_PICKLE_TENSOR &&
             !add_view(stash, dict->items[i]->string, dict->items[i + 1]->view, err))
             return false;
     return stash->count > before ||
@@ -164,7 +164,7 @@ bool as_stash_add(struct as_stash *stash, const char *path, struct as_error *err
         (struct as_stash_file){stash->files, as_pool_copy(&stash->pool, path, strlen(path), err)};
     stash->files = file;
     bool ok = file->path && as_input_open(&input, path, err) && as_input_fill(&input, 32, err);
-    if (ok && as_tensors_recognise(input.next, as_input_available(&input)))
+    if (ok && as_safetensors_recognise(input.next, as_input_available(&input)))
         ok = add_safetensors(stash, err);
     else if (ok && as_torch_recognise(input.next, as_input_available(&input)))
         ok = as_torch_open(&torch, &input, &(struct as_torch_options){.verify = true}, err) &&
@@ -181,7 +181,7 @@ bool as_stash_add(struct as_stash *stash, const char *path, struct as_error *err
 void as_stash_free(struct as_stash *stash)
 {
     for (const struct as_stash_file *file = stash->files; file; file = file->previous) {
-        as_tensors_close(file->tensors);
+        as_safetensors_close(file->tensors);
         if (file->map)
             munmap(file->map, file->size);
     }
@@ -219,7 +219,7 @@ bool as_stash_has(struct as_stash *stash, const struct as_parameter *p, enum as_
     struct as_stored *items = find(stash, p, role, &count);
     for (size_t i = 0; i < count; i++) {
         struct as_stored *item = &items[i];
-        if (!as_is_real(item->tensor.element) || item->tensor.rank > 2)
+        if (!as_tensor_dtype_is_float(item->tensor.element) || item->tensor.rank > 2)
             return as_fail(err, AS_BAD_INPUT, "%s is not a matrix of real numbers", p->name);
         if (item->is_whole && role == AS_ROLE_ROW_SUM && item->cols.end == 1)
             item->cols.end = p->cols;
@@ -242,7 +242,7 @@ bool as_stash_has(struct as_stash *stash, const struct as_parameter *p, enum as_
 
 static float element(const struct as_stored *item, int64_t row, int64_t col)
 {
-    return as_real_at(item->tensor.data, item->tensor.element,
+    return as_element_to_float(item->tensor.data, item->tensor.element,
                       (size_t)(row * item->strides[0] + col * item->strides[1]));
 }
 
@@ -277,7 +277,7 @@ static bool copy_overlap(const struct as_stored *item, struct as_range rows, str
     if (r.first < r.end && item->file->map)
         madvise(item->file->map, item->file->size, MADV_DONTNEED);
     else if (r.first < r.end)
-        as_tensors_release(&item->tensor);
+        as_safetensors_release(&item->tensor);
     return true;
 }
 

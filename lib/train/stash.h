@@ -6,7 +6,7 @@
 #ifndef AS_TRAIN_STASH_H
 #define AS_TRAIN_STASH_H
 
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "train/model.h"
 
 #define AS_WEIGHTS_KIND "autoshard-checkpoint"

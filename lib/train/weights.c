@@ -151,7 +151,7 @@ bool as_residuals_add(struct as_worker *w, struct as_stash *stash, float share,
 }
 
 static bool write_values(const struct transfer *t, const struct as_piece *piece, enum as_role role,
-                         struct as_matrix values, struct as_tensors_writer *writer,
+                         struct as_matrix values, struct as_safetensors_writer *writer,
                          struct as_error *err)
 {
     const struct as_worker *w = t->worker;
@@ -167,7 +167,7 @@ static bool write_values(const struct transfer *t, const struct as_piece *piece,
                  "[%" PRId64 ":%" PRId64 ",%" PRId64 ":%" PRId64 "]", piece->rows.first,
                  piece->rows.end, piece->cols.first, piece->cols.end);
     const bool is_vector = p->kind == AS_BIAS || role == AS_ROLE_ROW_SUM;
-    as_tensors_declare(
+    as_safetensors_declare(
         writer, &(struct as_tensor){name, AS_F32, 2 - is_vector, {values.rows, values.cols}});
 
     for (int64_t row = 0; row < values.rows; row += part.rows) {
@@ -188,10 +188,10 @@ bool as_weights_write(const struct as_worker *w, const char *path,
     const struct as_state *s = &w->state;
     const struct transfer transfer = {w, observer, "saving"};
     struct as_file file = {0};
-    struct as_tensors_writer writer = {0};
+    struct as_safetensors_writer writer = {0};
     bool ok = as_file_create(&file, path, err);
     if (ok)
-        as_tensors_begin(&writer, &file, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION,
+        as_safetensors_begin(&writer, &file, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION,
                          HEADER_ENTRIES_PER_PIECE * (int64_t)s->npieces);
     for (const struct as_piece *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
         for (enum as_role role = 0; ok && !piece->is_copy && role < AS_ROLE_RESIDUAL; role++)
@@ -201,9 +201,9 @@ bool as_weights_write(const struct as_worker *w, const char *path,
             ok = write_values(&transfer, s->replicas[p].piece, AS_ROLE_RESIDUAL,
                               residual_of(&s->replicas[p]), &writer, err);
     ok = ok && w->recipe->dense->ops->wait(w->recipe->dense, err) &&
-         as_tensors_finish(&writer, err) && as_file_commit(&file, err);
+         as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_progress(observer, transfer.what, 1);
-    as_tensors_writer_free(&writer);
+    as_safetensors_writer_free(&writer);
     as_file_discard(&file);
     return ok;
 }

@@ -41,7 +41,7 @@ static void try_frame(const char *bytes, size_t length)
     memcpy(mended + length, &sum, sizeof sum);
     struct as_unread file = {mended, length + sizeof sum};
     if (accepted(as_unframe_message(&file, &tensor, &message, &why))) {
-        INSIST(as_shape_elements(&tensor.shape) <= AS_MAX_ELEMENTS);
+        INSIST(as_npy_shape_numel(&tensor.shape) <= AS_MAX_ELEMENTS);
         INSIST(message.bytes + message.length + sizeof sum == file.bytes);
     }
     free(mended);

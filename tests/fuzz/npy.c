@@ -25,7 +25,7 @@ void try_input(const char *bytes, size_t length)
         as_file_discard(&file);
         INSIST(shape.rank == again.rank &&
                memcmp(shape.sides, again.sides, sizeof shape.sides) == 0);
-        const size_t size = (size_t)as_shape_elements(&shape) * sizeof *values;
+        const size_t size = (size_t)as_npy_shape_numel(&shape) * sizeof *values;
         INSIST(memcmp((void *)values, (void *)values_again, size) == 0);
     }
     free(values);

@@ -18,7 +18,7 @@ static bool try_container(const char *path)
     const bool ok = accepted(as_input_open(&input, path, &why) &&
                              as_torch_open(&file, &input, &(struct as_torch_options){0}, &why));
     for (size_t i = 0; ok && i < file.pickle.nstorages; i++) {
-        const struct as_storage *storage = file.pickle.storages[i];
+        const struct as_torch_storage *storage = file.pickle.storages[i];
         INSIST(storage->position + storage->count * storage->element_bytes <= file.size);
     }
     as_torch_close(&file);

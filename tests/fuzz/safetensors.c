@@ -1,5 +1,5 @@
 /* Safetensors files, and what we keep in them: traces, weights, gradients and mappings. */
-#include "sharding/dataset/mapping.h"
+#include "sharding/dataset/column_schema.h"
 #include "train/data/ratings.h"
 #include "compress/arrays.h"
 #include "tensor_files.h"
@@ -7,26 +7,26 @@
 /* Every element of a file that opens can be read. */
 static bool try_tensors(const char *path, size_t size)
 {
-    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, &why);
+    struct as_safetensors *tensors = as_safetensors_open_any(path, NULL, 0, &why);
     const struct as_tensor *tensor;
     const bool ok = accepted(tensors);
-    for (size_t i = 0; ok && (tensor = as_tensors_at(tensors, i)); i++) {
-        INSIST((size_t)as_tensor_count(tensor) * as_element_bytes(tensor->element) < size);
+    for (size_t i = 0; ok && (tensor = as_safetensors_at(tensors, i)); i++) {
+        INSIST((size_t)as_tensor_numel(tensor) * as_tensor_dtype_bytes(tensor->element) < size);
         accepted(as_tensor_check_finite(tensor, &why));
     }
-    as_tensors_close(tensors);
+    as_safetensors_close(tensors);
     return ok;
 }
 
 static void try_mapping(const char *path)
 {
     struct as_mapping mapping;
-    if (accepted(as_mapping_load(&mapping, path, &why)))
+    if (accepted(as_column_schema_load(&mapping, path, &why)))
         for (size_t i = 0; i < mapping.ncolumns; i++) {
             const struct as_vocabulary *vocabulary = &mapping.columns[i].vocabulary;
             INSIST(as_vocabulary_row(vocabulary, i) < as_vocabulary_rows(vocabulary));
         }
-    as_mapping_free(&mapping);
+    as_column_schema_free(&mapping);
 }
 
 static void try_file(const char *bytes, size_t length)

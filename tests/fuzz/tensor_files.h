@@ -16,7 +16,7 @@ static inline void try_table(const struct as_trace *trace, int64_t table)
     if (accepted(as_trace_read(trace, table, trace->samples, 0, &ids, &why))) {
         INSIST(ids.offsets[0] == 0 && ids.offsets[ids.samples] == ids.count);
         INSIST(ids.count > MOST_TRACED ||
-               (as_ids_describe(&ids, &feature, &why) && as_bins_check(feature.bins, &why)));
+               (as_ids_compute_stats(&ids, &feature, &why) && as_bins_check(feature.bins, &why)));
     }
     as_ids_free(&ids);
 }

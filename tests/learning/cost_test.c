@@ -1,5 +1,5 @@
 #include "sharding/cost/score.h"
-#include "sharding/dataset/generate.h"
+#include "sharding/dataset/synthetic_ids.h"
 #include "tests/learning/reference.h"
 #include "tests/unit/sharding/fixtures.h"
 

@@ -19,7 +19,7 @@ void as_id_shares_start(struct as_id_shares *s, const struct as_task *task,
 void as_id_shares_close(struct as_id_shares *s)
 {
     as_ids_free(&s->sample);
-    as_feed_close(&s->feed);
+    as_index_cache_close(&s->feed);
 }
 
 /* Planning needs no trace, so one that has gone or changed is worth only a notice. */
@@ -35,11 +35,11 @@ static void look_for_trace(struct as_id_shares *s)
 {
     struct as_error ignored;
     s->has_looked = true;
-    if (as_feed_start(&s->feed, s->task, &ignored))
+    if (as_index_cache_begin_task(&s->feed, s->task, &ignored))
         s->has_trace = s->feed.trace.ntables > 0;
     else if (s->task->trace_fingerprint)
         go_without_trace(s);
-    as_feed_stop(&s->feed);
+    as_index_cache_end_task(&s->feed);
 }
 
 /* False if the trace has no ids for this feature. */
@@ -60,7 +60,7 @@ static bool read_sample(struct as_id_shares *s, const struct as_feature *feature
     s->sampled = feature;
     if (feature->id >= trace->ntables ||
         !as_trace_sample_ids(trace, feature->id, (int64_t)wanted, &s->sample, &ignored) ||
-        as_ids_extent(&s->sample) > rows)
+        as_ids_rows_needed(&s->sample) > rows)
         go_without_trace(s);
     return s->has_trace && s->sample.count > 0;
 }
@@ -99,7 +99,7 @@ static void count_hottest_first(const struct as_popularity *popularity, int64_t 
     for (int b = 0; b < blocks; b++)
         shares[b] = 0;
     for (size_t c = 0; c < popularity->nclasses; c++) {
-        const struct as_class *class = &popularity->classes[c];
+        const struct as_popularity_class *class = &popularity->classes[c];
         for (const int64_t end = row + class->rows; row < end;) {
             const int64_t block = row / size, taken = AS_MIN(end, (block + 1) * size) - row;
             shares[block] += class->share * (double)taken / (double)class->rows;

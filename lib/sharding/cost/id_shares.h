@@ -7,7 +7,7 @@
 #define AS_SHARDING_COST_ID_SHARES_H
 
 #include "sharding/cost/workload.h"
-#include "sharding/dataset/feed.h"
+#include "sharding/dataset/index_cache.h"
 
 /* A zeroed one is ready to start. It keeps the latest trace open from task to task. */
 struct as_id_shares {
@@ -15,7 +15,7 @@ struct as_id_shares {
     const struct as_observer *observer;
     struct as_profiler *profiler; /* NULL: with no trace, ids are spread evenly */
 
-    struct as_feed feed;
+    struct as_index_cache feed;
     bool has_looked, has_trace;
     const struct as_feature *sampled; /* whose ids were read last */
     struct as_ids sample;

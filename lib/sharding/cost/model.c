@@ -42,20 +42,20 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
                         struct as_error *err)
 {
     *model = (struct as_cost_model){0};
-    struct as_tensors *file = as_tensors_open(path, KIND, VERSION, err);
+    struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, err);
     if (!file)
         return false;
-    const char *name = as_tensors_metadata(file, "model");
+    const char *name = as_safetensors_metadata(file, "model");
     int kind;
     bool ok = as_parse_choice(name ? name : "", "its model", as_cost_kind_names, &kind, err) &&
               as_cost_model_create(model, dense, (enum as_cost_kind)kind, err) &&
-              as_tensors_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
+              as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
               as_scale_load(&model->scale, file, err) &&
               as_params_load(&model->params, "", file, &model->params.values, err);
     as_conditions_load(&model->conditions, file);
     model->profiler.ignores_batch = !*model->conditions.values[AS_ON_BATCH];
     model->path = path;
-    as_tensors_close(file);
+    as_safetensors_close(file);
     return ok || as_fail_at(err, "%s", path);
 }
 
@@ -68,24 +68,24 @@ bool as_cost_is_other_file(const char *path)
     if (file)
         fclose(file);
     return length > 0 &&
-           !(as_tensors_recognise(start, length) && memmem(start, length, KIND, strlen(KIND)));
+           !(as_safetensors_recognise(start, length) && memmem(start, length, KIND, strlen(KIND)));
 }
 
 bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
                         struct as_error *err)
 {
-    struct as_tensors_writer writer;
-    as_tensors_begin(&writer, file, KIND, VERSION,
+    struct as_safetensors_writer writer;
+    as_safetensors_begin(&writer, file, KIND, VERSION,
                      (int64_t)model->params.count + AS_CONDITIONS_ROOM);
     for (size_t kind = 0; kind < AS_COUNT(architectures); kind++)
         if (architectures[kind] == model->architecture)
-            as_tensors_note(&writer, "model", as_cost_kind_names[kind]);
-    as_tensors_note(&writer, "unit_ms", as_real(model->unit_ms).text);
+            as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
+    as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
     as_conditions_save(&model->conditions, &writer);
     bool ok = as_scale_save(&model->scale, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&
-              as_tensors_finish(&writer, err);
-    as_tensors_writer_free(&writer);
+              as_safetensors_finish(&writer, err);
+    as_safetensors_writer_free(&writer);
     return ok;
 }
 

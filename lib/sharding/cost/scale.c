@@ -59,24 +59,24 @@ void as_scale_apply(const struct as_scale *scale, const struct as_row_batch *bat
 static const char *const tensor_names[] = {"inputs.mean", "inputs.std", "inputs.low",
                                            "inputs.high"};
 
-bool as_scale_save(const struct as_scale *scale, struct as_tensors_writer *writer,
+bool as_scale_save(const struct as_scale *scale, struct as_safetensors_writer *writer,
                    struct as_error *err)
 {
     const double *parts[] = {scale->mean, scale->std, scale->low, scale->high};
     for (size_t i = 0; i < AS_COUNT(parts); i++) {
         const struct as_tensor part = {
             tensor_names[i], AS_F64, 1, {(int64_t)scale->width}, parts[i]};
-        if (!as_tensors_add(writer, &part, err))
+        if (!as_safetensors_add(writer, &part, err))
             return false;
     }
     return true;
 }
 
-bool as_scale_load(struct as_scale *scale, const struct as_tensors *file, struct as_error *err)
+bool as_scale_load(struct as_scale *scale, const struct as_safetensors *file, struct as_error *err)
 {
     double *parts[] = {scale->mean, scale->std, scale->low, scale->high};
     for (size_t i = 0; i < AS_COUNT(parts); i++)
-        if (!as_tensors_read(file, tensor_names[i], AS_F64, scale->width, parts[i], err))
+        if (!as_safetensors_read(file, tensor_names[i], AS_F64, scale->width, parts[i], err))
             return false;
     return true;
 }

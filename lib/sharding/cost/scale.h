@@ -3,7 +3,7 @@
 #ifndef AS_SHARDING_COST_SCALE_H
 #define AS_SHARDING_COST_SCALE_H
 
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "sharding/cost/rows.h"
 
 struct as_scale {
@@ -21,8 +21,8 @@ void as_scale_confine(struct as_scale *scale, const struct as_row_batch *batch);
 void as_scale_apply(const struct as_scale *scale, const struct as_row_batch *batch, float *inputs);
 
 /* As four F64 tensors. Loading needs the width to be set. */
-bool as_scale_save(const struct as_scale *scale, struct as_tensors_writer *writer,
+bool as_scale_save(const struct as_scale *scale, struct as_safetensors_writer *writer,
                    struct as_error *err);
-bool as_scale_load(struct as_scale *scale, const struct as_tensors *file, struct as_error *err);
+bool as_scale_load(struct as_scale *scale, const struct as_safetensors *file, struct as_error *err);
 
 #endif

@@ -52,7 +52,7 @@ static struct as_profile fit(struct as_profiler *p, const struct as_feature *fea
         for (int k = 0; k < AS_BINS; k++)
             profile.distinct[k] = (double)reuse.distinct[k];
     } else {
-        as_popularity_expect(as_profiler_popularity(p, feature, rows), (double)lookups,
+        as_popularity_expected_bins(as_profiler_popularity(p, feature, rows), (double)lookups,
                              profile.distinct);
     }
     return profile;
@@ -134,7 +134,7 @@ bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
     if (!count_distinct(profiler, view, distinct, err))
         return false;
     for (int k = 0; k < AS_BINS; k++) {
-        double in_bin = distinct[k] * (double)(as_bin_least(k) + as_bin_most(k)) / 2;
+        double in_bin = distinct[k] * (double)(as_bin_min_count(k) + as_bin_max_count(k)) / 2;
         uses += in_bin;
         hot_uses += k >= FIRST_HOT_BIN ? in_bin : 0;
     }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct as_listing *as_catalog_add(struct as_catalog *catalog, const char *name,
+struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *name,
                                   struct as_error *err)
 {
     if (catalog->count == AS_MAX_TABLES) {
@@ -13,14 +13,14 @@ struct as_listing *as_catalog_add(struct as_catalog *catalog, const char *name,
                      AS_MAX_TABLES);
         return NULL;
     }
-    struct as_listing *all =
+    struct as_table_config *all =
         as_grow(catalog->listings, &catalog->capacity, catalog->count + 1, sizeof *all, err);
     if (!all)
         return NULL;
     catalog->listings = all;
     if (name && !(name = as_pool_copy(&catalog->pool, name, strlen(name), err)))
         return NULL;
-    all[catalog->count] = (struct as_listing){
+    all[catalog->count] = (struct as_table_config){
         .feature = {name, (int64_t)catalog->count, .pooling_factor = 1},
         .rows = -1,
         .traits = as_traits_unstated(),
@@ -35,11 +35,11 @@ void as_catalog_free(struct as_catalog *catalog)
     *catalog = (struct as_catalog){0};
 }
 
-static bool find_header(struct as_delimited *reader, struct as_error *err)
+static bool find_header(struct as_csv_reader *reader, struct as_error *err)
 {
     enum as_next next = AS_NEXT_ITEM;
-    for (int row = 0; row <= AS_MOST_TITLE_ROWS && next == AS_NEXT_ITEM; row++)
-        if ((next = as_delimited_row(reader, err)) == AS_NEXT_ITEM && as_catalog_is_header(reader))
+    for (int row = 0; row <= AS_CSV_MAX_TITLE_ROWS && next == AS_NEXT_ITEM; row++)
+        if ((next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM && as_catalog_is_header(reader))
             return true;
     return next != AS_NEXT_FAILED && as_fail(err, AS_BAD_INPUT,
                                              "%s is no table list, which is JSON or has a header "
@@ -51,18 +51,18 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
                      const struct as_observer *observer, struct as_error *err)
 {
     struct as_input input;
-    struct as_delimited reader = {&input, .observer = observer};
+    struct as_csv_reader reader = {&input, .observer = observer};
     bool is_json = false;
     bool ok = as_input_open(&input, path, err) && as_catalog_is_json(&input, &is_json, err) &&
               (is_json ? as_catalog_read_json(catalog, &input, observer, err)
                        : find_header(&reader, err) &&
-                             as_catalog_read_rows(catalog, &reader, observer, err));
-    as_delimited_free(&reader);
+                             as_catalog_read_csv(catalog, &reader, observer, err));
+    as_csv_reader_free(&reader);
     as_input_close(&input);
     return ok;
 }
 
-void as_listing_emit_marks(const struct as_listing *listing, struct as_text *out)
+void as_table_config_emit_attributes(const struct as_table_config *listing, struct as_text *out)
 {
     as_traits_emit(listing->traits, out);
     if (listing->rows_inferred)
@@ -71,7 +71,7 @@ void as_listing_emit_marks(const struct as_listing *listing, struct as_text *out
         as_emit_bool(out, "dim_drawn", true);
 }
 
-static void emit_listing(const struct as_listing *listing, struct as_text *out)
+static void emit_listing(const struct as_table_config *listing, struct as_text *out)
 {
     const struct as_feature *feature = &listing->feature;
     as_emit_open(out, NULL, '{');
@@ -87,7 +87,7 @@ static void emit_listing(const struct as_listing *listing, struct as_text *out)
         snprintf(key, sizeof key, "bin_%d", k);
         as_emit_real(out, key, feature->bins[k]);
     }
-    as_listing_emit_marks(listing, out);
+    as_table_config_emit_attributes(listing, out);
     if (listing->mapping)
         as_emit_raw(out, "mapping", listing->mapping, strlen(listing->mapping));
     as_emit_close(out, '}');

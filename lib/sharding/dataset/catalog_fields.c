@@ -7,7 +7,7 @@
 #include <ctype.h>
 #include <string.h>
 
-enum as_field as_field_of(const char *heading)
+enum as_catalog_field as_catalog_field_find(const char *heading)
 {
     static const char *const headings[AS_FIELD_FIRST_BIN][10] = {
         [AS_FIELD_NAME] = {"name", "table", "table_name", "feature", "feature_name"},
@@ -29,10 +29,10 @@ enum as_field as_field_of(const char *heading)
     char bin[16];
     if (tolower((unsigned char)*heading) == 'b')
         for (int k = 0; k < AS_BINS; k++)
-            if (snprintf(bin, sizeof bin, "bin%d", k) && as_heading_equal(heading, bin))
-                return AS_FIELD_FIRST_BIN + (enum as_field)k;
-    for (enum as_field field = AS_FIELD_NAME; field < AS_FIELD_FIRST_BIN; field++)
-        if (as_heading_among(heading, headings[field]))
+            if (snprintf(bin, sizeof bin, "bin%d", k) && as_column_name_equal(heading, bin))
+                return AS_FIELD_FIRST_BIN + (enum as_catalog_field)k;
+    for (enum as_catalog_field field = AS_FIELD_NAME; field < AS_FIELD_FIRST_BIN; field++)
+        if (as_column_name_in(heading, headings[field]))
             return field;
     return AS_FIELD_UNKNOWN;
 }
@@ -41,17 +41,17 @@ static bool parse_word(const char *text, const char *what, const char *const *ch
                        struct as_error *err)
 {
     for (int i = 0; choices[i]; i++)
-        if (as_heading_equal(text, choices[i]))
+        if (as_column_name_equal(text, choices[i]))
             text = choices[i];
     return as_parse_choice(text, what, choices, out, err);
 }
 
-static bool is_kept(enum as_field field)
+static bool is_kept(enum as_catalog_field field)
 {
     return field != AS_FIELD_INDEX && field != AS_FIELD_UNUSED && field != AS_FIELD_UNKNOWN;
 }
 
-bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, struct as_error *err)
+bool as_catalog_field_mark_seen(enum as_catalog_field field, const char *heading, uint32_t *seen, struct as_error *err)
 {
     if (is_kept(field) && *seen >> field & 1)
         return as_fail(err, AS_BAD_INPUT, "\"%.60s\" repeats another column under a second name",
@@ -60,10 +60,10 @@ bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, st
     return true;
 }
 
-bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *heading,
+bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field field, const char *heading,
                   const char *text, uint32_t *seen, struct as_error *err)
 {
-    struct as_listing *listing = &catalog->listings[catalog->count - 1];
+    struct as_table_config *listing = &catalog->listings[catalog->count - 1];
     bool weighted;
     if (field == AS_FIELD_POOLING && isdigit((unsigned char)*text))
         field = AS_FIELD_POOLING_FACTOR;
@@ -71,7 +71,7 @@ bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *h
         catalog->is_reordered |= strcmp(text, as_real((double)listing->feature.id).text) != 0;
     if (!is_kept(field))
         return true;
-    if (!as_field_claim(field, heading, seen, err))
+    if (!as_catalog_field_mark_seen(field, heading, seen, err))
         return false;
     if (*text == '\0' && field != AS_FIELD_ROWS && field != AS_FIELD_DIM &&
         field != AS_FIELD_POOLING_FACTOR)
@@ -92,8 +92,8 @@ bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *h
         return as_cell_real(text, heading, 0, AS_MAX_POOLING, &listing->feature.pooling_factor,
                             err);
     case AS_FIELD_DTYPE:
-        text = as_heading_equal(text, "float16")   ? "fp16"
-               : as_heading_equal(text, "float32") ? "fp32"
+        text = as_column_name_equal(text, "float16")   ? "fp16"
+               : as_column_name_equal(text, "float32") ? "fp32"
                                                    : text;
         return parse_word(text, heading, as_dtype_names, &listing->traits.dtype, err);
     case AS_FIELD_POOLING:
@@ -101,14 +101,14 @@ bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *h
     case AS_FIELD_OPTIMIZER:
         return parse_word(text, heading, as_optimizer_names, &listing->traits.optimizer, err);
     case AS_FIELD_WEIGHTED:
-        if (!as_cell_truth(text, heading, &weighted, err))
+        if (!as_cell_bool(text, heading, &weighted, err))
             return false;
         listing->traits.weighted = weighted;
         return true;
     case AS_FIELD_ROWS_INFERRED:
-        return as_cell_truth(text, heading, &listing->rows_inferred, err);
+        return as_cell_bool(text, heading, &listing->rows_inferred, err);
     case AS_FIELD_DIM_DRAWN:
-        return as_cell_truth(text, heading, &listing->dim_drawn, err);
+        return as_cell_bool(text, heading, &listing->dim_drawn, err);
     case AS_FIELD_BINS:
         return as_fail(err, AS_BAD_INPUT,
                        "bins must be a JSON array; or use columns bin_0 to bin_16");
@@ -118,7 +118,7 @@ bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *h
     }
 }
 
-bool as_listing_check(const struct as_listing *listing, struct as_error *err)
+bool as_table_config_check(const struct as_table_config *listing, struct as_error *err)
 {
     if (listing->rows < 0)
         return as_fail(err, AS_BAD_INPUT, "its rows are missing (rows, row or num_embeddings)");

@@ -5,7 +5,7 @@
 
 #include "sharding/dataset/catalog.h"
 
-enum as_field {
+enum as_catalog_field {
     AS_FIELD_NAME,
     AS_FIELD_ROWS,
     AS_FIELD_DIM,
@@ -23,16 +23,16 @@ enum as_field {
     AS_FIELD_UNKNOWN = AS_FIELD_FIRST_BIN + AS_BINS,
 };
 
-enum as_field as_field_of(const char *heading);
+enum as_catalog_field as_catalog_field_find(const char *heading);
 
 /* Fails if a field that is kept comes twice. `seen` has a bit for each, and starts at 0. */
-bool as_field_claim(enum as_field field, const char *heading, uint32_t *seen, struct as_error *err);
+bool as_catalog_field_mark_seen(enum as_catalog_field field, const char *heading, uint32_t *seen, struct as_error *err);
 /* Claims and sets a field of the catalog's last listing. */
-bool as_field_set(struct as_catalog *catalog, enum as_field field, const char *heading,
+bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field field, const char *heading,
                   const char *text, uint32_t *seen, struct as_error *err);
 
 /* Once all of a listing's fields are set, and once all listings are. */
-bool as_listing_check(const struct as_listing *listing, struct as_error *err);
+bool as_table_config_check(const struct as_table_config *listing, struct as_error *err);
 bool as_catalog_check(struct as_catalog *catalog, const char *name, struct as_error *err);
 
 #endif

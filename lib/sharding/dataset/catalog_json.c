@@ -17,8 +17,8 @@ struct json_reading {
 static bool read_member(const struct json_reading *r, const cJSON *member, uint32_t *seen,
                         struct as_error *err)
 {
-    struct as_listing *listing = &r->catalog->listings[r->catalog->count - 1];
-    enum as_field field = as_field_of(member->string);
+    struct as_table_config *listing = &r->catalog->listings[r->catalog->count - 1];
+    enum as_catalog_field field = as_catalog_field_find(member->string);
     if (field == AS_FIELD_UNKNOWN && r->catalog->count == 1)
         as_notice(r->observer, "%s: the field \"%.60s\" is not used", r->name, member->string);
     if (field == AS_FIELD_UNKNOWN || field == AS_FIELD_UNUSED || cJSON_IsNull(member))
@@ -42,12 +42,12 @@ static bool read_member(const struct json_reading *r, const cJSON *member, uint3
                        : cJSON_IsNumber(member) ? number.text
                        : cJSON_IsTrue(member)   ? "true"
                                                 : "false";
-    return as_field_set(r->catalog, field, member->string, text, seen, err);
+    return as_catalog_field_set(r->catalog, field, member->string, text, seen, err);
 }
 
 static bool read_object(const struct json_reading *r, const cJSON *object, struct as_error *err)
 {
-    struct as_listing *listing = as_catalog_add(r->catalog, NULL, err);
+    struct as_table_config *listing = as_catalog_add(r->catalog, NULL, err);
     const cJSON *member;
     uint32_t seen = 0;
     if (!listing)
@@ -59,7 +59,7 @@ static bool read_object(const struct json_reading *r, const cJSON *object, struc
                      "a list cannot hold shared tables; give the record to as-plan");
     cJSON_ArrayForEach (member, object)
         ok = ok && read_member(r, member, &seen, err);
-    return (ok && as_listing_check(listing, err)) ||
+    return (ok && as_table_config_check(listing, err)) ||
            as_fail_at(err, "table %zu", r->catalog->count - 1);
 }
 

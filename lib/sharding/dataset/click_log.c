@@ -2,7 +2,7 @@
 
 #include "core/emit.h"
 #include "sharding/dataset/log_values.h"
-#include "sharding/dataset/mapping.h"
+#include "sharding/dataset/column_schema.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@ struct column {
     const char *name;
     size_t position;
     struct as_vocabulary vocabulary;
-    struct as_log_tally tally;
+    struct as_column_stats tally;
     uint64_t *hashes; /* of the first batch's values, */
     uint32_t *ends;   /* and where each of its samples ends among them */
     size_t nhashes, hash_capacity, end_capacity;
@@ -46,11 +46,11 @@ static bool add_value(const struct log *log, struct column *column, uint64_t has
 static bool add_cell(const struct log *log, struct column *column, const char *cell,
                      struct as_error *err)
 {
-    struct as_values values = as_values_of(cell, log->layout->separator);
-    for (uint64_t hash; as_values_next(&values, &hash);)
+    struct as_cell_values values = as_cell_values_begin(cell, log->layout->separator);
+    for (uint64_t hash; as_cell_values_next(&values, &hash);)
         if (!add_value(log, column, hash, err))
             return false;
-    as_tally_add(&column->tally, &values);
+    as_column_stats_add(&column->tally, &values);
     if (log->samples >= log->batch_size)
         return true;
     uint32_t *ends =
@@ -77,7 +77,7 @@ static bool is_header_again(const struct as_log_layout *layout, char *const *cel
 {
     bool is_same = layout->has_header && layout->headings.count > 1;
     for (size_t i = 0; is_same && i < layout->headings.count; i++)
-        is_same = as_compare_caseless(cells[i], layout->headings.items[i]) == 0;
+        is_same = as_utf8_casecmp(cells[i], layout->headings.items[i]) == 0;
     return is_same;
 }
 
@@ -94,11 +94,11 @@ static bool has_every_heading(const struct as_log_layout *layout, char *const *c
 }
 
 /* A title such as "Clicks by user, item" can pass for the header. */
-static void suspect_title(const struct log *log, const struct as_delimited *reader,
+static void suspect_title(const struct log *log, const struct as_csv_reader *reader,
                           const struct as_observer *observer)
 {
     for (const struct column *c = log->columns; c < log->columns + log->ncolumns; c++)
-        if (!as_heading_equal(reader->cells[c->position], c->name))
+        if (!as_column_name_equal(reader->cells[c->position], c->name))
             return;
     as_notice(observer,
               "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
@@ -108,7 +108,7 @@ static void suspect_title(const struct log *log, const struct as_delimited *read
 
 /* Rows with nothing in them are samples only in a log with no labels, and never at the end, where
  * spreadsheets leave them. */
-static bool add_empty_rows(struct log *log, const struct as_delimited *reader, struct as_error *err)
+static bool add_empty_rows(struct log *log, const struct as_csv_reader *reader, struct as_error *err)
 {
     const size_t width = log->layout->headings.count;
     if (log->label != SIZE_MAX) {
@@ -124,9 +124,9 @@ static bool add_empty_rows(struct log *log, const struct as_delimited *reader, s
     return true;
 }
 
-static bool add_row(struct log *log, const struct as_delimited *reader, struct as_error *err)
+static bool add_row(struct log *log, const struct as_csv_reader *reader, struct as_error *err)
 {
-    if (!as_delimited_check_width(reader, log->layout->headings.count, err))
+    if (!as_csv_check_width(reader, log->layout->headings.count, err))
         return false;
     if (is_header_again(log->layout, reader->cells)) {
         log->headers++;
@@ -137,14 +137,14 @@ static bool add_row(struct log *log, const struct as_delimited *reader, struct a
                      "the header comes again, in another order; give joined files the same order");
         return as_fail_at_row(reader, err);
     }
-    if (log->label != SIZE_MAX && !as_cell_truth(reader->cells[log->label], "", &(bool){0}, err) &&
+    if (log->label != SIZE_MAX && !as_cell_bool(reader->cells[log->label], "", &(bool){0}, err) &&
         log->odd_labels++ == 0)
         log->first_odd_line = reader->line;
     return (add_empty_rows(log, reader, err) && add_sample(log, reader->cells, err)) ||
            as_fail_at_row(reader, err);
 }
 
-static void report_rows(const struct log *log, const struct as_delimited *reader,
+static void report_rows(const struct log *log, const struct as_csv_reader *reader,
                         const struct as_observer *observer)
 {
     const char *name = reader->input->name;
@@ -165,18 +165,18 @@ static void report_rows(const struct log *log, const struct as_delimited *reader
                   name, log->first_odd_line);
 }
 
-static bool read_samples(struct log *log, struct as_delimited *reader,
+static bool read_samples(struct log *log, struct as_csv_reader *reader,
                          const struct as_observer *observer, struct as_error *err)
 {
-    const char *label = as_log_label(log->layout);
+    const char *label = as_log_default_label(log->layout);
     if (!label || !as_log_find_column(log->layout, label, &log->label, err))
         log->label = SIZE_MAX;
     /* What parts the values or the words of a lone column was taken for a delimiter. */
     if (log->layout->headings.count == 1 &&
-        (reader->delimiter == log->layout->separator || reader->delimiter == AS_BLANKS))
+        (reader->delimiter == log->layout->separator || reader->delimiter == AS_DELIMITER_WHITESPACE))
         reader->delimiter = ',';
-    enum as_next next = log->layout->has_header ? as_delimited_row(reader, err) : AS_NEXT_ITEM;
-    for (; next == AS_NEXT_ITEM; next = as_delimited_row(reader, err)) {
+    enum as_next next = log->layout->has_header ? as_csv_next_row(reader, err) : AS_NEXT_ITEM;
+    for (; next == AS_NEXT_ITEM; next = as_csv_next_row(reader, err)) {
         if (!add_row(log, reader, err))
             return false;
         if (log->samples == 1 && log->layout->has_header)
@@ -192,29 +192,29 @@ static bool read_samples(struct log *log, struct as_delimited *reader,
            as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", reader->input->name);
 }
 
-static bool add_table(struct as_folder *folder, const struct log *log, size_t table,
-                      struct as_tensors_writer *vocabularies, struct as_error *err)
+static bool add_table(struct as_folder_writer *folder, const struct log *log, size_t table,
+                      struct as_safetensors_writer *vocabularies, struct as_error *err)
 {
     struct column *column = &log->columns[table];
     struct as_vocabulary *vocabulary = &column->vocabulary;
-    struct as_listing *listing = &folder->catalog.listings[table];
+    struct as_table_config *listing = &folder->catalog.listings[table];
     struct as_ids ids;
     struct as_text rule = {0};
-    as_vocabulary_seal(vocabulary);
+    as_vocabulary_freeze(vocabulary);
     bool ok = as_ids_allocate(&ids, log->batch_size, (int64_t)column->nhashes, err);
     for (uint32_t s = 0; ok && s < ids.samples; s++)
         ids.offsets[s + 1] = column->ends[s];
     for (uint32_t i = 0; ok && i < ids.count; i++)
         ids.ids[i] = as_vocabulary_row(vocabulary, column->hashes[i]);
     ok =
-        ok && as_ids_describe(&ids, &listing->feature, err) && as_folder_add_ids(folder, &ids, err);
+        ok && as_ids_compute_stats(&ids, &listing->feature, err) && as_folder_add_ids(folder, &ids, err);
     as_ids_free(&ids);
 
     listing->feature.pooling_factor = (double)column->tally.values / (double)log->samples;
     listing->has_pooling_factor = listing->rows_inferred = true;
     listing->rows = as_vocabulary_rows(vocabulary);
-    as_mapping_emit_rule(&rule, NULL, column->position, vocabulary, table);
-    ok = ok && as_mapping_add_tensor(vocabularies, vocabulary, table, err) &&
+    as_column_schema_emit_mapping(&rule, NULL, column->position, vocabulary, table);
+    ok = ok && as_column_schema_add_tensor(vocabularies, vocabulary, table, err) &&
          as_text_ok(&rule, err) &&
          (listing->mapping = as_pool_copy(&folder->catalog.pool, rule.data, rule.length, err));
     as_text_free(&rule);
@@ -227,7 +227,7 @@ static bool describe_log(struct as_catalog *catalog, const struct log *log, char
     struct as_text text = {0};
     as_emit_open(&text, NULL, '{');
     as_emit_int(&text, "samples", log->samples);
-    as_dialect_emit((struct as_dialect){log->layout->has_header, delimiter, log->layout->separator},
+    as_log_dialect_emit((struct as_log_dialect){log->layout->has_header, delimiter, log->layout->separator},
                     &text);
     as_emit_string(&text, "vocabulary", AS_VOCABULARY_FILE);
     as_emit_close(&text, '}');
@@ -237,28 +237,28 @@ static bool describe_log(struct as_catalog *catalog, const struct log *log, char
     return ok;
 }
 
-static bool write_tables(struct as_folder *folder, const struct log *log, struct as_error *err)
+static bool write_tables(struct as_folder_writer *folder, const struct log *log, struct as_error *err)
 {
-    struct as_file *file = as_folder_create(folder, AS_FOLDER_VOCABULARY, err);
-    struct as_tensors_writer vocabularies;
+    struct as_file *file = as_folder_create_file(folder, AS_FOLDER_VOCABULARY, err);
+    struct as_safetensors_writer vocabularies;
     if (!file)
         return false;
-    as_tensors_begin(&vocabularies, file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
+    as_safetensors_begin(&vocabularies, file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
                      (int64_t)log->ncolumns);
     bool ok = true;
     for (size_t t = 0; ok && t < log->ncolumns; t++)
         ok = as_catalog_add(&folder->catalog, log->columns[t].name, err) != NULL;
     for (size_t t = 0; ok && t < log->ncolumns; t++) {
         ok = add_table(folder, log, t, &vocabularies, err);
-        as_tally_report(&log->columns[t].tally, log->columns[t].name, log->layout->separator,
+        as_column_stats_warn(&log->columns[t].tally, log->columns[t].name, log->layout->separator,
                         folder->observer);
     }
-    ok = ok && as_tensors_finish(&vocabularies, err);
-    as_tensors_writer_free(&vocabularies);
+    ok = ok && as_safetensors_finish(&vocabularies, err);
+    as_safetensors_writer_free(&vocabularies);
     return ok;
 }
 
-bool as_log_import(struct as_folder *folder, struct as_delimited *reader,
+bool as_log_import(struct as_folder_writer *folder, struct as_csv_reader *reader,
                    const struct as_log_layout *layout, struct as_error *err)
 {
     const int64_t wanted = folder->options->batch_size, cap = folder->options->max_rows;
@@ -268,14 +268,14 @@ bool as_log_import(struct as_folder *folder, struct as_delimited *reader,
         return false;
     for (size_t t = 0; t < log.ncolumns; t++)
         log.columns[t] = (struct column){layout->headings.items[layout->columns[t]],
-                                         layout->columns[t], as_vocabulary_begin(cap)};
+                                         layout->columns[t], as_vocabulary_init(cap)};
 
     bool ok = read_samples(&log, reader, folder->observer, err);
     log.batch_size = AS_MIN(log.batch_size, log.samples);
     folder->catalog.bins_batch_size = log.batch_size;
     folder->catalog.batch_size = wanted ? wanted : log.batch_size;
     ok = ok && write_tables(folder, &log, err) &&
-         describe_log(&folder->catalog, &log, as_delimiter_stored(reader->delimiter), err);
+         describe_log(&folder->catalog, &log, as_delimiter_to_char(reader->delimiter), err);
 
     for (struct column *c = log.columns; c < log.columns + log.ncolumns; c++) {
         as_vocabulary_free(&c->vocabulary);

@@ -8,7 +8,7 @@
 /* Reads the whole log from the row that gave its layout. Rows and pooling factors come from all of
  * it; the trace and the bins, from the first batch. Memory follows the batch and the vocabularies,
  * not the file. */
-bool as_log_import(struct as_folder *folder, struct as_delimited *reader,
+bool as_log_import(struct as_folder_writer *folder, struct as_csv_reader *reader,
                    const struct as_log_layout *layout, struct as_error *err);
 
 #endif

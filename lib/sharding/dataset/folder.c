@@ -23,7 +23,7 @@ struct as_folder_options as_folder_defaults(void)
     };
 }
 
-static bool parse_dims(struct as_folder *folder, struct as_error *err)
+static bool parse_dims(struct as_folder_writer *folder, struct as_error *err)
 {
     const struct as_folder_options *options = folder->options;
     struct as_list list;
@@ -41,7 +41,7 @@ static bool parse_dims(struct as_folder *folder, struct as_error *err)
 }
 
 /* A folder of ours can be made again, but someone else's files may be their only copy. */
-static bool check_ownership(struct as_folder *folder, const char *input, struct as_error *err)
+static bool check_ownership(struct as_folder_writer *folder, const char *input, struct as_error *err)
 {
     char path[PATH_MAX];
     struct as_catalog old = {0};
@@ -80,7 +80,7 @@ static int count_missing(const char *path)
 }
 
 /* Which works only if nothing was committed. */
-static void remove_made(const struct as_folder *folder)
+static void remove_made(const struct as_folder_writer *folder)
 {
     char copy[PATH_MAX], *part = copy;
     snprintf(copy, sizeof copy, "%s", folder->options->out_dir);
@@ -88,11 +88,11 @@ static void remove_made(const struct as_folder *folder)
         part = dirname(part);
 }
 
-bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *options,
+bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_options *options,
                      const char *input, const struct as_observer *observer, struct as_error *err)
 {
-    *folder = (struct as_folder){options, observer, .lock = -1};
-    if (!parse_dims(folder, err) || !as_draw_check(&options->tasks, err))
+    *folder = (struct as_folder_writer){options, observer, .lock = -1};
+    if (!parse_dims(folder, err) || !as_task_sampler_check(&options->tasks, err))
         return as_blame_usage(err);
     const int missing = count_missing(options->out_dir);
     if (!as_make_folders(options->out_dir, err))
@@ -105,7 +105,7 @@ bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *o
     return check_ownership(folder, input, err);
 }
 
-struct as_file *as_folder_create(struct as_folder *folder, enum as_folder_file file,
+struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_folder_file file,
                                  struct as_error *err)
 {
     char path[PATH_MAX];
@@ -114,7 +114,7 @@ struct as_file *as_folder_create(struct as_folder *folder, enum as_folder_file f
     return ok ? &folder->files[file] : NULL;
 }
 
-void as_folder_adopt_list(struct as_folder *folder)
+void as_folder_apply_list_options(struct as_folder_writer *folder)
 {
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
@@ -127,7 +127,7 @@ void as_folder_adopt_list(struct as_folder *folder)
     if (options->batch_size || !catalog->batch_size)
         catalog->batch_size = options->batch_size ? options->batch_size : AS_DEFAULT_BATCH;
 
-    for (struct as_listing *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
+    for (struct as_table_config *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
         if (options->max_rows)
             l->rows = AS_MIN(l->rows, options->max_rows);
         l->feature.bins_batch_size =
@@ -150,27 +150,27 @@ void as_folder_adopt_list(struct as_folder *folder)
         catalog->bins_batch_size = catalog->batch_size;
 }
 
-bool as_folder_add_ids(struct as_folder *folder, const struct as_ids *ids, struct as_error *err)
+bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids, struct as_error *err)
 {
     if (!folder->files[AS_FOLDER_TRACE].is_open) {
-        struct as_file *file = as_folder_create(folder, AS_FOLDER_TRACE, err);
+        struct as_file *file = as_folder_create_file(folder, AS_FOLDER_TRACE, err);
         if (!file)
             return false;
-        as_trace_begin(&folder->trace, file, (int64_t)folder->catalog.count);
+        as_trace_writer_begin(&folder->trace, file, (int64_t)folder->catalog.count);
     }
-    bool ok = as_trace_add(&folder->trace, ids, err);
+    bool ok = as_trace_writer_add(&folder->trace, ids, err);
     as_progress(folder->observer, "tables",
                 (double)folder->trace.ntables / (double)folder->catalog.count);
     return ok;
 }
 
-static size_t give_dims(struct as_folder *folder)
+static size_t give_dims(struct as_folder_writer *folder)
 {
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
     struct as_random random = as_random_stream(options->seed, "dims");
     size_t drawn = 0;
-    for (struct as_listing *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
+    for (struct as_table_config *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
         if (l->dim > 0 && !options->dim && !options->dim_range)
             continue;
         l->dim =
@@ -181,24 +181,24 @@ static size_t give_dims(struct as_folder *folder)
     return drawn;
 }
 
-static bool write_texts(struct as_folder *folder, struct as_error *err)
+static bool write_texts(struct as_folder_writer *folder, struct as_error *err)
 {
     const size_t count = folder->catalog.count;
     struct as_text texts[AS_FOLDER_FILES] = {0};
     as_catalog_emit(&folder->catalog, &texts[AS_FOLDER_CATALOG]);
     for (size_t i = 0; i < count; i++)
         as_text_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
-    bool ok = as_draw_task_files(&folder->options->tasks, count, folder->options->seed,
+    bool ok = as_sample_task_files(&folder->options->tasks, count, folder->options->seed,
                                  &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
     for (enum as_folder_file i = AS_FOLDER_TRAIN; i < AS_FOLDER_FILES; i++) {
-        ok = ok && as_folder_create(folder, i, err) &&
+        ok = ok && as_folder_create_file(folder, i, err) &&
              as_file_write_text(&folder->files[i], &texts[i], err);
         as_text_free(&texts[i]);
     }
     return ok;
 }
 
-static bool rename_files(struct as_folder *folder, struct as_error *err)
+static bool rename_files(struct as_folder_writer *folder, struct as_error *err)
 {
     for (int i = 0; i < AS_FOLDER_FILES; i++) {
         if (folder->files[i].is_open) {
@@ -211,7 +211,7 @@ static bool rename_files(struct as_folder *folder, struct as_error *err)
     return true;
 }
 
-static bool put_in_place(struct as_folder *folder, struct as_error *err)
+static bool put_in_place(struct as_folder_writer *folder, struct as_error *err)
 {
     const char *name = folder->options->out_dir;
     for (int i = 0; i < AS_FOLDER_FILES; i++)
@@ -228,7 +228,7 @@ static bool put_in_place(struct as_folder *folder, struct as_error *err)
            as_fail_errno(err, "cannot remove " UNFINISHED_FILE " from %s", name);
 }
 
-bool as_folder_check_whole(const char *folder, struct as_error *err)
+bool as_folder_check_complete(const char *folder, struct as_error *err)
 {
     char mark[PATH_MAX];
     return as_path_join(mark, folder, UNFINISHED_FILE, err) &&
@@ -239,17 +239,17 @@ bool as_folder_check_whole(const char *folder, struct as_error *err)
                     folder));
 }
 
-bool as_folder_commit(struct as_folder *folder, const char *source, struct as_error *err)
+bool as_folder_commit(struct as_folder_writer *folder, const char *source, struct as_error *err)
 {
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
     const bool has_trace = folder->files[AS_FOLDER_TRACE].is_open;
-    if (!has_trace && faccessat(folder->lock, AS_FOREIGN_TRACE_FILE, F_OK, 0) == 0)
+    if (!has_trace && faccessat(folder->lock, AS_TORCH_TRACE_FILE, F_OK, 0) == 0)
         return as_fail(
             err, AS_IO,
             "%s holds a %s, which would pass for these tables' trace; choose another --out-dir",
-            options->out_dir, AS_FOREIGN_TRACE_FILE);
-    if (has_trace && !as_trace_finish(&folder->trace, err))
+            options->out_dir, AS_TORCH_TRACE_FILE);
+    if (has_trace && !as_trace_writer_finish(&folder->trace, err))
         return false;
     catalog->fingerprint = has_trace ? folder->trace.fingerprint : NULL;
     catalog->source = source;
@@ -267,7 +267,7 @@ bool as_folder_commit(struct as_folder *folder, const char *source, struct as_er
     return true;
 }
 
-void as_folder_end(struct as_folder *folder)
+void as_folder_end(struct as_folder_writer *folder)
 {
     for (int i = 0; i < AS_FOLDER_FILES; i++)
         as_file_discard(&folder->files[i]);

@@ -8,7 +8,7 @@
 #define AS_SHARDING_DATASET_FOLDER_H
 
 #include "sharding/dataset/catalog.h"
-#include "sharding/dataset/draw.h"
+#include "sharding/dataset/task_sampler.h"
 #include "sharding/dataset/trace.h"
 
 #define AS_DEFAULT_FOLDER "data/dlrm_datasets"
@@ -21,7 +21,7 @@ struct as_folder_options {
     int64_t batch_size, bins_batch_size, max_rows;
     int64_t dim;           /* for every table; */
     const char *dim_range; /* or drawn from this list; else from 16,32 where a table has none */
-    struct as_draw_options tasks;
+    struct as_task_sampler_options tasks;
     uint64_t seed;
 };
 
@@ -38,7 +38,7 @@ enum as_folder_file {
     AS_FOLDER_FILES,
 };
 
-struct as_folder {
+struct as_folder_writer {
     const struct as_folder_options *options;
     const struct as_observer *observer;
     struct as_catalog catalog;
@@ -53,22 +53,22 @@ struct as_folder {
 };
 
 /* `input` is the file that the folder is made from, or NULL. */
-bool as_folder_begin(struct as_folder *folder, const struct as_folder_options *options,
+bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_options *options,
                      const char *input, const struct as_observer *observer, struct as_error *err);
-struct as_file *as_folder_create(struct as_folder *folder, enum as_folder_file file,
+struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_folder_file file,
                                  struct as_error *err);
 
 /* For a catalog that came as a list: applies the options' batch sizes and row cap to it. */
-void as_folder_adopt_list(struct as_folder *folder);
+void as_folder_apply_list_options(struct as_folder_writer *folder);
 
 /* The next table's ids. The catalog must list every table by the first call. */
-bool as_folder_add_ids(struct as_folder *folder, const struct as_ids *ids, struct as_error *err);
+bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids, struct as_error *err);
 
 /* Gives dims to the tables, draws the tasks and puts the files in place. */
-bool as_folder_commit(struct as_folder *folder, const char *source, struct as_error *err);
-void as_folder_end(struct as_folder *folder);
+bool as_folder_commit(struct as_folder_writer *folder, const char *source, struct as_error *err);
+void as_folder_end(struct as_folder_writer *folder);
 
 /* For readers: fails if the folder bears that mark. */
-bool as_folder_check_whole(const char *folder, struct as_error *err);
+bool as_folder_check_complete(const char *folder, struct as_error *err);
 
 #endif

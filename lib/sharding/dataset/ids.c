@@ -11,14 +11,14 @@ int as_bin_of(int64_t count)
     return count <= 1 ? 0 : AS_MIN(64 - __builtin_clzll((uint64_t)count - 1), AS_BINS - 1);
 }
 
-int64_t as_bin_most(int bin)
+int64_t as_bin_max_count(int bin)
 {
     return (int64_t)1 << bin;
 }
 
-int64_t as_bin_least(int bin)
+int64_t as_bin_min_count(int bin)
 {
-    return as_bin_most(bin) / 2 + 1;
+    return as_bin_max_count(bin) / 2 + 1;
 }
 
 /* The kernel grants memory that it does not have, so large requests are checked first. */
@@ -50,7 +50,7 @@ void as_ids_free(struct as_ids *ids)
     *ids = (struct as_ids){0};
 }
 
-bool as_ids_cut(const struct as_ids *whole, struct as_range samples, struct as_range rows,
+bool as_ids_slice(const struct as_ids *whole, struct as_range samples, struct as_range rows,
                 struct as_ids *piece, struct as_error *err)
 {
     const uint32_t *offsets = whole->offsets + samples.first;
@@ -71,7 +71,7 @@ bool as_ids_cut(const struct as_ids *whole, struct as_range samples, struct as_r
     return true;
 }
 
-int64_t as_ids_extent(const struct as_ids *ids)
+int64_t as_ids_rows_needed(const struct as_ids *ids)
 {
     uint32_t largest = 0;
     for (uint32_t i = 0; i < ids->count; i++)
@@ -79,7 +79,7 @@ int64_t as_ids_extent(const struct as_ids *ids)
     return ids->count > 0 ? (int64_t)largest + 1 : 0;
 }
 
-bool as_ids_describe(const struct as_ids *ids, struct as_feature *feature, struct as_error *err)
+bool as_ids_compute_stats(const struct as_ids *ids, struct as_feature *feature, struct as_error *err)
 {
     const size_t count = ids->count;
     as_entry *entries;
@@ -89,7 +89,7 @@ bool as_ids_describe(const struct as_ids *ids, struct as_feature *feature, struc
     for (size_t i = 0; i < count; i++)
         entries[i] = as_make_entry(ids->ids[i], 0);
     const as_entry *sorted =
-        as_sort_entries(entries, entries + count, count, 0, (uint32_t)as_ids_extent(ids));
+        as_sort_entries(entries, entries + count, count, 0, (uint32_t)as_ids_rows_needed(ids));
 
     int64_t in_bin[AS_BINS] = {0}, distinct = 0;
     for (size_t first = 0, end = 0; first < count; first = end, distinct++) {

@@ -31,7 +31,7 @@ static bool check_fit(const struct as_import_options *options, enum kind kind, c
                               kinds[kind], misfit);
 }
 
-static bool copy_trace(struct as_folder *folder, const struct as_trace *trace, struct as_error *err)
+static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *trace, struct as_error *err)
 {
     const int64_t wanted = folder->options->batch_size, cap = folder->options->max_rows;
     struct as_catalog *catalog = &folder->catalog;
@@ -42,16 +42,16 @@ static bool copy_trace(struct as_folder *folder, const struct as_trace *trace, s
         ok = as_catalog_add(catalog, NULL, err) != NULL;
 
     for (int64_t t = 0; ok && t < trace->ntables; t++) {
-        struct as_listing *listing = &catalog->listings[t];
+        struct as_table_config *listing = &catalog->listings[t];
         struct as_ids ids;
         if ((ok = as_trace_read(trace, t, trace->samples, cap, &ids, err))) {
             /* Rows come from the whole trace, even where only its first samples are kept. */
-            int64_t extent = as_ids_extent(&ids);
+            int64_t extent = as_ids_rows_needed(&ids);
             listing->rows = AS_MAX(extent, cap ? AS_MIN(cap, FEWEST_ROWS) : FEWEST_ROWS);
             listing->has_pooling_factor = listing->rows_inferred = true;
             ids.samples = (uint32_t)catalog->bins_batch_size;
             ids.count = ids.offsets[ids.samples];
-            ok = as_ids_describe(&ids, &listing->feature, err) &&
+            ok = as_ids_compute_stats(&ids, &listing->feature, err) &&
                  as_folder_add_ids(folder, &ids, err);
         }
         as_ids_free(&ids);
@@ -59,7 +59,7 @@ static bool copy_trace(struct as_folder *folder, const struct as_trace *trace, s
     return ok;
 }
 
-static bool import_trace(struct as_folder *folder, struct as_input *input, struct as_error *err)
+static bool import_trace(struct as_folder_writer *folder, struct as_input *input, struct as_error *err)
 {
     const struct as_torch_options how = {folder->options->out_dir, true, folder->observer};
     struct as_trace trace;
@@ -78,20 +78,20 @@ static bool may_be_one_column(const struct as_log_options *log, const struct as_
                : strchr(log->columns, ' ') && !memchr(input->next, '"', as_input_available(input));
 }
 
-static bool choose_delimiter(struct as_delimited *reader, const struct as_import_options *options,
+static bool choose_delimiter(struct as_csv_reader *reader, const struct as_import_options *options,
                              const struct as_observer *observer, struct as_error *err)
 {
     if (options->delimiter) {
         reader->delimiter = options->delimiter[1] ? '\t' : (unsigned char)options->delimiter[0];
         return true;
     }
-    if (!as_delimiter_find(reader->input, 0, &reader->delimiter, err))
+    if (!as_delimiter_detect(reader->input, 0, &reader->delimiter, err))
         return false;
     /* Without --columns a lone column is of no use, so a ragged row can be named as the fault. */
     if (!options->log.columns &&
         !memchr(reader->input->next, reader->delimiter, as_input_available(reader->input)))
-        reader->delimiter = AS_BLANKS;
-    if (reader->delimiter == AS_BLANKS && may_be_one_column(&options->log, reader->input)) {
+        reader->delimiter = AS_DELIMITER_WHITESPACE;
+    if (reader->delimiter == AS_DELIMITER_WHITESPACE && may_be_one_column(&options->log, reader->input)) {
         reader->delimiter = ',';
         as_notice(observer,
                   "%s: each line is taken for one cell; if spaces part columns, give "
@@ -101,11 +101,11 @@ static bool choose_delimiter(struct as_delimited *reader, const struct as_import
     return true;
 }
 
-static bool import_text(struct as_folder *folder, struct as_input *input,
+static bool import_text(struct as_folder_writer *folder, struct as_input *input,
                         const struct as_import_options *options, enum kind *kind,
                         struct as_error *err)
 {
-    struct as_delimited reader = {input};
+    struct as_csv_reader reader = {input};
     struct as_log_layout layout = {0};
     bool is_list = false;
     bool ok =
@@ -113,13 +113,13 @@ static bool import_text(struct as_folder *folder, struct as_input *input,
         as_log_find_layout(&layout, &reader, &options->log, &is_list, folder->observer, err) &&
         check_fit(options, *kind = is_list ? TEXT_LIST : LOG, input->name, err) &&
         (*kind == LOG ? as_log_import(folder, &reader, &layout, err)
-                      : as_catalog_read_rows(&folder->catalog, &reader, folder->observer, err));
+                      : as_catalog_read_csv(&folder->catalog, &reader, folder->observer, err));
     as_pool_clear(&layout.pool);
-    as_delimited_free(&reader);
+    as_csv_reader_free(&reader);
     return ok;
 }
 
-static bool import_any(struct as_folder *folder, struct as_input *input,
+static bool import_any(struct as_folder_writer *folder, struct as_input *input,
                        const struct as_import_options *options, enum kind *kind,
                        struct as_error *err)
 {
@@ -140,11 +140,11 @@ static bool import_any(struct as_folder *folder, struct as_input *input,
            as_catalog_read_json(&folder->catalog, input, folder->observer, err);
 }
 
-static bool finish(struct as_folder *folder, enum kind kind, struct as_error *err)
+static bool finish(struct as_folder_writer *folder, enum kind kind, struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
     if (kind == JSON_LIST || kind == TEXT_LIST) {
-        as_folder_adopt_list(folder);
+        as_folder_apply_list_options(folder);
         return as_folder_commit(folder, "list", err);
     }
     if (!as_folder_commit(folder, kind == TRACE ? "trace" : "log", err))
@@ -164,7 +164,7 @@ bool as_import(const struct as_import_options *options, const struct as_observer
                struct as_error *err)
 {
     struct as_input input = {0};
-    struct as_folder folder;
+    struct as_folder_writer folder;
     enum kind kind = TRACE;
     if (!check_options(options, err))
         return false;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool try_folder(struct as_location *at, const char *folder, const char *name)
+static bool try_folder(struct as_task_location *at, const char *folder, const char *name)
 {
     struct as_error too_long;
     if (!as_path_join(at->task_path, folder, name, &too_long) || !as_path_exists(at->task_path))
@@ -15,7 +15,7 @@ static bool try_folder(struct as_location *at, const char *folder, const char *n
     return true;
 }
 
-static bool try_sample(struct as_location *at, const char *name, const struct as_observer *observer,
+static bool try_sample(struct as_task_location *at, const char *name, const struct as_observer *observer,
                        struct as_error *err)
 {
     struct as_pool pool = {0};
@@ -41,7 +41,7 @@ static bool try_sample(struct as_location *at, const char *name, const struct as
 }
 
 /* A task file that is given by its path may borrow the named folder's tables, if it has none. */
-static void take_path(struct as_location *at, const char *name, const char *named,
+static void take_path(struct as_task_location *at, const char *name, const char *named,
                       const struct as_observer *observer)
 {
     char beside[PATH_MAX];
@@ -55,7 +55,7 @@ static void take_path(struct as_location *at, const char *name, const char *name
         as_notice(observer, "using %s and the tables beside it, not those in %s", name, named);
 }
 
-bool as_locate(struct as_location *at, const char *name, const char *named, const char *list,
+bool as_locate_tasks(struct as_task_location *at, const char *name, const char *named, const char *list,
                const struct as_observer *observer, struct as_error *err)
 {
     at->is_sample = false;

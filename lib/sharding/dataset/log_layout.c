@@ -45,9 +45,9 @@ static bool is_number(const char *cell)
 
 /* The number of columns, if the row is one of Criteo's samples; else 0. A row with no label and a
  * trailing delimiter is as long as one with a label, but has a hash for its last integer. */
-static size_t criteo_width(const struct as_delimited *reader)
+static size_t criteo_width(const struct as_csv_reader *reader)
 {
-    const size_t fewest = CRITEO_INTEGERS + CRITEO_CATEGORIES, filled = as_delimited_width(reader);
+    const size_t fewest = CRITEO_INTEGERS + CRITEO_CATEGORIES, filled = as_csv_row_width(reader);
     if (reader->count < fewest || filled > fewest + 1)
         return 0;
     const char *between = reader->cells[CRITEO_INTEGERS];
@@ -60,11 +60,11 @@ static size_t criteo_width(const struct as_delimited *reader)
     return width;
 }
 
-static bool read_headings(struct as_log_layout *log, const struct as_delimited *reader,
+static bool read_headings(struct as_log_layout *log, const struct as_csv_reader *reader,
                           bool no_header, struct as_error *err)
 {
     const size_t criteo = no_header ? 0 : criteo_width(reader);
-    const size_t count = no_header ? reader->count : criteo ? criteo : as_delimited_width(reader);
+    const size_t count = no_header ? reader->count : criteo ? criteo : as_csv_row_width(reader);
     log->has_header = !no_header && !criteo;
     if (!AS_POOL_NEW(&log->pool, log->headings.items, count, err))
         return false;
@@ -90,7 +90,7 @@ static bool is_numbered(const char *heading, const char *const *stems)
     char stem[32];
     return *number && !number[strspn(number, "0123456789")] &&
            snprintf(stem, sizeof stem, "%.*s", length, heading) < (int)sizeof stem &&
-           as_heading_among(stem, stems);
+           as_column_name_in(stem, stems);
 }
 
 static bool is_categorical(const char *heading)
@@ -105,12 +105,12 @@ bool as_log_is_dense(const char *heading)
     return is_numbered(heading, stems);
 }
 
-const char *as_log_label(const struct as_log_layout *layout)
+const char *as_log_default_label(const struct as_log_layout *layout)
 {
     static const char *const usual[] = {"label", "click", "clicked", "is_click", "target", "y"};
     for (size_t u = 0; u < AS_COUNT(usual); u++) {
         for (size_t i = 0; i < layout->headings.count; i++) {
-            bool is_free = as_heading_equal(layout->headings.items[i], usual[u]);
+            bool is_free = as_column_name_equal(layout->headings.items[i], usual[u]);
             for (size_t c = 0; is_free && c < layout->ncolumns; c++)
                 is_free = layout->columns[c] != i;
             if (is_free)
@@ -127,7 +127,7 @@ bool as_log_find_column(const struct as_log_layout *layout, const char *name, si
     for (int exact = 1; exact >= 0 && matches == 0; exact--) {
         for (size_t i = 0; i < layout->headings.count; i++) {
             const char *heading = layout->headings.items[i];
-            if (exact ? strcmp(heading, name) == 0 : as_heading_equal(heading, name)) {
+            if (exact ? strcmp(heading, name) == 0 : as_column_name_equal(heading, name)) {
                 matches++;
                 *position = i;
             }
@@ -151,7 +151,7 @@ static bool add_column(struct as_log_layout *log, size_t position, struct as_err
 }
 
 /* Takes the reader's row for the start of a log. */
-static bool lay_out(struct as_log_layout *log, const struct as_delimited *reader,
+static bool lay_out(struct as_log_layout *log, const struct as_csv_reader *reader,
                     const struct as_log_options *options, bool may_be_list, struct as_error *err)
 {
     const char *separator = options->value_separator ? options->value_separator : "|";
@@ -177,7 +177,7 @@ static bool lay_out(struct as_log_layout *log, const struct as_delimited *reader
                                : "not a Criteo log, so");
 }
 
-void as_log_explain(const struct as_log_layout *layout, const struct as_delimited *reader,
+void as_log_annotate_error(const struct as_log_layout *layout, const struct as_csv_reader *reader,
                     struct as_error *err)
 {
     enum { MOST_SHOWN = 12 };
@@ -190,7 +190,7 @@ void as_log_explain(const struct as_log_layout *layout, const struct as_delimite
     as_text_free(&list);
 }
 
-static bool is_mostly_filled(const struct as_delimited *reader)
+static bool is_mostly_filled(const struct as_csv_reader *reader)
 {
     size_t filled = 0;
     for (size_t i = 0; i < reader->count; i++)
@@ -199,12 +199,12 @@ static bool is_mostly_filled(const struct as_delimited *reader)
 }
 
 /* Without a header, nothing marks where the samples start, so the guess is pointed out. */
-static void mention_title(const struct as_delimited *reader, int rows,
+static void mention_title(const struct as_csv_reader *reader, int rows,
                           const struct as_observer *observer)
 {
     if (rows > 0)
-        as_delimited_note_title(reader, observer);
-    else if (as_delimited_width(reader) == 1 && reader->count > 2)
+        as_csv_warn_title_skipped(reader, observer);
+    else if (as_csv_row_width(reader) == 1 && reader->count > 2)
         as_notice(observer,
                   "%s:%" PRId64 ": only the first cell is filled, and the row is taken for a "
                   "sample; if it is a title, remove it",
@@ -212,7 +212,7 @@ static void mention_title(const struct as_delimited *reader, int rows,
 }
 
 /* If no row will do, the widest is taken to be the header and is explained. */
-bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reader,
+bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err)
 {
@@ -223,8 +223,8 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reade
     *layout = (struct as_log_layout){0};
     reader->observer = observer;
     as_error_set(&miss, AS_BAD_INPUT, "%s is empty", reader->input->name);
-    for (int row = 0; row <= AS_MOST_TITLE_ROWS; row++) {
-        enum as_next next = as_delimited_row(reader, err);
+    for (int row = 0; row <= AS_CSV_MAX_TITLE_ROWS; row++) {
+        enum as_next next = as_csv_next_row(reader, err);
         if (next == AS_NEXT_FAILED)
             return false;
         if (next == AS_NEXT_END)
@@ -243,7 +243,7 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reade
         if (is_wider && is_mostly_filled(reader)) {
             widest = reader->count;
             miss = *err;
-            as_log_explain(layout, reader, &miss);
+            as_log_annotate_error(layout, reader, &miss);
         }
     }
     *err = miss;

@@ -5,7 +5,7 @@
 
 #include "core/names.h"
 #include "core/observer.h"
-#include "formats/delimited.h"
+#include "formats/csv.h"
 
 struct as_log_options {
     const char *columns;         /* names with commas between; NULL for Criteo's */
@@ -28,7 +28,7 @@ struct as_log_layout {
 /* Reads past any title, and leaves the reader on the header or, if there is none, the first sample.
  * With `is_list` the header of a table list will do too, and then there is no layout. Clear the
  * layout's pool whatever happened. */
-bool as_log_find_layout(struct as_log_layout *layout, struct as_delimited *reader,
+bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err);
 
@@ -39,10 +39,10 @@ bool as_log_find_column(const struct as_log_layout *layout, const char *name, si
 /* Whether a heading is like those of Criteo's integers: I1, or int_0. */
 bool as_log_is_dense(const char *heading);
 /* The usual name for a label that some column has, other than a categorical one; or NULL. */
-const char *as_log_label(const struct as_log_layout *layout);
+const char *as_log_default_label(const struct as_log_layout *layout);
 
 /* Adds the reader's place and the log's headings to a message about its columns. */
-void as_log_explain(const struct as_log_layout *layout, const struct as_delimited *reader,
+void as_log_annotate_error(const struct as_log_layout *layout, const struct as_csv_reader *reader,
                     struct as_error *err);
 
 #endif

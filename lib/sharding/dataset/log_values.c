@@ -5,19 +5,19 @@
 #include <ctype.h>
 #include <string.h>
 
-struct as_values as_values_of(const char *cell, char separator)
+struct as_cell_values as_cell_values_begin(const char *cell, char separator)
 {
     const size_t length = strlen(cell);
     if (!separator || length < 2 || cell[0] != '[' || cell[length - 1] != ']')
-        return (struct as_values){cell, cell + length, separator};
+        return (struct as_cell_values){cell, cell + length, separator};
     if (!memchr(cell + 1, separator, length - 2))
         separator = memchr(cell + 1, ',', length - 2) ? ',' : ' ';
-    return (struct as_values){cell + 1, cell + length - 1, separator, .in_list = true};
+    return (struct as_cell_values){cell + 1, cell + length - 1, separator, .in_list = true};
 }
 
 /* Cuts the next value, which may be empty, off the front. In a list it may be quoted, separators
  * and all. */
-static const char *cut_value(struct as_values *v, size_t *length)
+static const char *cut_value(struct as_cell_values *v, size_t *length)
 {
     const char *first = v->next, *close = NULL;
     while (first < v->end && *first == ' ')
@@ -40,7 +40,7 @@ static const char *cut_value(struct as_values *v, size_t *length)
     return first;
 }
 
-bool as_values_next(struct as_values *values, uint64_t *hash)
+bool as_cell_values_next(struct as_cell_values *values, uint64_t *hash)
 {
     while (values->next < values->end) {
         size_t length;
@@ -54,14 +54,14 @@ bool as_values_next(struct as_values *values, uint64_t *hash)
     return false;
 }
 
-void as_tally_add(struct as_log_tally *tally, const struct as_values *values)
+void as_column_stats_add(struct as_column_stats *tally, const struct as_cell_values *values)
 {
     tally->values += values->count;
     tally->has_lists |= values->count > 1;
     tally->has_commas |= values->has_commas;
 }
 
-void as_tally_report(const struct as_log_tally *tally, const char *column, char separator,
+void as_column_stats_warn(const struct as_column_stats *tally, const char *column, char separator,
                      const struct as_observer *observer)
 {
     if (tally->has_commas && separator)

@@ -23,14 +23,14 @@ static void poisson_bins(double rate, double chance[AS_BINS])
     }
     double below = 0; /* the normal approximation */
     for (int k = 0; k < AS_BINS; k++) {
-        double edge = (double)as_bin_most(k) + 0.5;
+        double edge = (double)as_bin_max_count(k) + 0.5;
         double through = k == AS_BINS - 1 ? 1 : 0.5 * erfc((rate - edge) / sqrt(2 * rate));
         chance[k] = through - below;
         below = through;
     }
 }
 
-void as_popularity_expect(const struct as_popularity *popularity, double lookups,
+void as_popularity_expected_bins(const struct as_popularity *popularity, double lookups,
                           double distinct[AS_BINS])
 {
     for (int k = 0; k < AS_BINS; k++)
@@ -60,7 +60,7 @@ static void add_class(struct builder *b, double rows, double weight)
     int64_t whole = AS_MIN(llround(b->rows), b->rows_left);
     if (whole < 1 || b->weight <= 0)
         return;
-    p->classes[p->nclasses++] = (struct as_class){whole, b->weight};
+    p->classes[p->nclasses++] = (struct as_popularity_class){whole, b->weight};
     b->rows_left -= whole;
     b->rows -= (double)whole;
     b->weight = 0;
@@ -70,7 +70,7 @@ static void finish_classes(struct builder *b)
 {
     struct as_popularity *p = b->popularity;
     if (p->nclasses == 0)
-        p->classes[p->nclasses++] = (struct as_class){.rows = 1};
+        p->classes[p->nclasses++] = (struct as_popularity_class){.rows = 1};
     p->classes[p->nclasses - 1].share += b->weight;
     for (size_t c = 0; c < p->nclasses; c++)
         p->classes[c].share /= b->total;

@@ -5,14 +5,14 @@
 
 #include "sharding/plan/task.h"
 
-#define AS_MAX_CLASSES 160
+#define AS_MAX_POPULARITY_CLASSES 160
 
 struct as_popularity {
     size_t nclasses;
-    struct as_class {
+    struct as_popularity_class {
         int64_t rows; /* at least 1; all classes together have at most the table's */
         double share; /* of all lookups */
-    } classes[AS_MAX_CLASSES];
+    } classes[AS_MAX_POPULARITY_CLASSES];
 };
 
 /* The popularity that best explains a feature's bins at the batch that they were counted at.
@@ -25,7 +25,7 @@ void as_popularity_zipf(struct as_popularity *popularity, int64_t rows, double e
                         double flat);
 
 /* The expected number of distinct ids in each bin, among this many lookups. */
-void as_popularity_expect(const struct as_popularity *popularity, double lookups,
+void as_popularity_expected_bins(const struct as_popularity *popularity, double lookups,
                           double distinct[AS_BINS]);
 
 #endif

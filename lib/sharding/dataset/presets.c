@@ -13,19 +13,19 @@ const char *const as_preset_names[] = {
 /* Gives a listing the bins of a typical batch: whole numbers of ids, rounded from the hottest down.
  * The ids seen once take up the rounding, so that a batch with just these bins and lookups exists.
  */
-static void expect_bins(struct as_listing *listing, const struct as_popularity *popularity,
+static void expect_bins(struct as_table_config *listing, const struct as_popularity *popularity,
                         int64_t batch_size)
 {
     const double lookups = round(listing->feature.pooling_factor * (double)batch_size);
     double *bins = listing->feature.bins;
     double expected[AS_BINS], so_far = 0, distinct = 0, least = 0, most = 0;
-    as_popularity_expect(popularity, lookups, expected);
+    as_popularity_expected_bins(popularity, lookups, expected);
     for (int k = AS_BINS - 1; k > 0; k--) {
         so_far += expected[k];
         bins[k] = round(so_far) - distinct;
         distinct += bins[k];
-        least += bins[k] * (double)as_bin_least(k);
-        most += bins[k] * (double)as_bin_most(k);
+        least += bins[k] * (double)as_bin_min_count(k);
+        most += bins[k] * (double)as_bin_max_count(k);
     }
     const double needed = bins[AS_BINS - 1] > 0 ? 0 : lookups - most; /* the last bin has no end */
     const double room = fmin(lookups - least, (double)listing->rows - distinct);
@@ -52,7 +52,7 @@ static bool list_dlrm_dcnv2(struct as_catalog *catalog, int64_t max_rows, struct
     for (size_t t = 0; t < AS_COUNT(tables); t++) {
         char name[16];
         snprintf(name, sizeof name, "C%zu", t + 1);
-        struct as_listing *listing = as_catalog_add(catalog, name, err);
+        struct as_table_config *listing = as_catalog_add(catalog, name, err);
         if (!listing)
             return false;
         listing->rows = AS_MIN(tables[t].rows, max_rows);
@@ -98,7 +98,7 @@ static bool list_embark(struct as_catalog *catalog, const struct group *groups, 
 {
     for (const struct group *group = groups; group->tables > 0; group++) {
         for (int64_t t = 0; t < group->tables; t++) {
-            struct as_listing *listing = as_catalog_add(catalog, NULL, err);
+            struct as_table_config *listing = as_catalog_add(catalog, NULL, err);
             struct as_popularity popularity;
             if (!listing)
                 return false;
@@ -172,7 +172,7 @@ static bool list_meta(struct as_catalog *catalog, size_t count, int64_t max_rows
         return false;
 
     for (size_t t = 0; t < count; t++) {
-        struct as_listing *listing = as_catalog_add(catalog, NULL, err);
+        struct as_table_config *listing = as_catalog_add(catalog, NULL, err);
         struct as_popularity popularity;
         if (!listing)
             return false;

@@ -15,8 +15,8 @@ static struct span span_of(const double amounts[AS_BINS])
 {
     struct span span = {0};
     for (int k = 0; k < AS_BINS; k++) {
-        span.least += amounts[k] * (double)as_bin_least(k);
-        span.most += amounts[k] * (double)as_bin_most(k);
+        span.least += amounts[k] * (double)as_bin_min_count(k);
+        span.most += amounts[k] * (double)as_bin_max_count(k);
     }
     return span;
 }
@@ -85,8 +85,8 @@ struct as_reuse as_reuse_fit(const double bins[AS_BINS], int64_t rows, int64_t l
     double depth = span.most > span.least ? (total - span.least) / (span.most - span.least) : 0;
     double reached = 0;
     for (int k = 0; k < AS_BINS; k++) {
-        double width = (double)(as_bin_most(k) - as_bin_least(k));
-        uses[k] = ids[k] * ((double)as_bin_least(k) + fmin(fmax(depth, 0), 1) * width);
+        double width = (double)(as_bin_max_count(k) - as_bin_min_count(k));
+        uses[k] = ids[k] * ((double)as_bin_min_count(k) + fmin(fmax(depth, 0), 1) * width);
         reached += uses[k];
     }
     if (ids[LAST] > 0 && total > reached)

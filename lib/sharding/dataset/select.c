@@ -13,7 +13,7 @@ struct selecting {
     const struct as_select_options *options;
     struct as_stage stage;
     FILE *out;
-    struct as_location at;
+    struct as_task_location at;
     char catalog_path[PATH_MAX];
 
     struct as_catalog catalog;
@@ -59,9 +59,9 @@ static bool open_folder(struct selecting *s, struct as_error *err)
 {
     char absolute[PATH_MAX];
     struct as_trace trace = {0};
-    if (!as_locate(&s->at, s->options->name, s->options->data_dir, s->options->table_configs,
+    if (!as_locate_tasks(&s->at, s->options->name, s->options->data_dir, s->options->table_configs,
                    s->stage.observer, err) ||
-        !as_folder_check_whole(s->at.folder, err))
+        !as_folder_check_complete(s->at.folder, err))
         return false;
     if (s->options->table_configs)
         snprintf(s->catalog_path, sizeof s->catalog_path, "%s", s->options->table_configs);
@@ -109,7 +109,7 @@ static void emit_heading(const struct selecting *s, struct as_text *out)
 
 static const struct as_text *statistics_of(struct selecting *s, uint32_t table)
 {
-    struct as_listing listing = s->catalog.listings[table];
+    struct as_table_config listing = s->catalog.listings[table];
     struct as_text *text = &s->statistics[table];
     if (text->length > 0)
         return text;
@@ -122,14 +122,14 @@ static const struct as_text *statistics_of(struct selecting *s, uint32_t table)
     if (as_bins_total(listing.feature.bins) > 0 || listing.feature.pooling_factor == 0)
         as_emit_reals(text, "bins", listing.feature.bins, AS_BINS);
     listing.dim_drawn &= !s->options->dim;
-    as_listing_emit_marks(&listing, text);
+    as_table_config_emit_attributes(&listing, text);
     return text;
 }
 
 static bool emit_table(struct selecting *s, uint32_t table, int64_t dim, struct as_text *out,
                        struct as_error *err)
 {
-    const struct as_listing *listing = &s->catalog.listings[table];
+    const struct as_table_config *listing = &s->catalog.listings[table];
     const struct as_text *statistics = statistics_of(s, table);
     dim = s->options->dim ? s->options->dim : dim ? dim : listing->dim;
     if (dim == 0)
@@ -205,7 +205,7 @@ static bool select_at_random(struct selecting *s, struct as_range lengths, struc
     for (size_t t = 0; ok && t < s->catalog.count; t++)
         line.tables[t] = (uint32_t)t;
     while (ok && s->task < s->options->random) {
-        line.count = as_draw_task(&random, lengths, line.tables, s->catalog.count);
+        line.count = as_sample_task(&random, lengths, line.tables, s->catalog.count);
         line.number = s->task + 1;
         ok = write_task(s, &line, err);
     }

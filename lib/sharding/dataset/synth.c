@@ -1,6 +1,6 @@
 #include "sharding/dataset/synth.h"
 
-#include "sharding/dataset/generate.h"
+#include "sharding/dataset/synthetic_ids.h"
 
 struct as_synth_options as_synth_defaults(void)
 {
@@ -11,12 +11,12 @@ struct as_synth_options as_synth_defaults(void)
 }
 
 /* The same ids that as-measure would make with this seed. */
-static bool write_trace(struct as_folder *folder, struct as_error *err)
+static bool write_trace(struct as_folder_writer *folder, struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
     bool ok = true;
     for (size_t t = 0; ok && t < catalog->count; t++) {
-        const struct as_listing *listing = &catalog->listings[t];
+        const struct as_table_config *listing = &catalog->listings[t];
         struct as_ids ids;
         ok = (as_generate_ids(&listing->feature, t, listing->rows, catalog->batch_size,
                               folder->options->seed, &ids, err) ||
@@ -40,12 +40,12 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
     if (options->folder.bins_batch_size && !options->list)
         return as_fail(err, AS_USAGE, "--bins-batch-size applies only to a table list");
 
-    struct as_folder folder;
+    struct as_folder_writer folder;
     bool ok = as_folder_begin(&folder, &options->folder, options->list, observer, err) &&
               (options->list ? as_catalog_load(&folder.catalog, options->list, observer, err)
                              : as_preset_list(preset, &sizes, &folder.catalog, err));
     if (ok)
-        as_folder_adopt_list(&folder);
+        as_folder_apply_list_options(&folder);
     ok = ok && (!options->trace || write_trace(&folder, err)) &&
          as_folder_commit(&folder, "synthetic", err);
     as_folder_end(&folder);

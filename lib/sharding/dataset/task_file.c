@@ -9,7 +9,7 @@
 
 struct task_reading {
     const struct as_task_file *file;
-    struct as_delimited reader;
+    struct as_csv_reader reader;
     struct as_feature *named; /* the catalog's, in caseless order */
     size_t nnamed;
 
@@ -17,7 +17,7 @@ struct task_reading {
     struct {
         int64_t number;
         struct as_error fault;
-    } doubtful[AS_MOST_TITLE_ROWS];
+    } doubtful[AS_CSV_MAX_TITLE_ROWS];
     size_t ndoubtful;
     bool has_begun;
 };
@@ -26,7 +26,7 @@ struct task_reading {
 
 static int compare_features(const void *a, const void *b)
 {
-    return as_compare_caseless(((const struct as_feature *)a)->name,
+    return as_utf8_casecmp(((const struct as_feature *)a)->name,
                                ((const struct as_feature *)b)->name);
 }
 
@@ -118,21 +118,21 @@ static char *find_gap(const struct task_reading *r, char *cell)
 /* A spreadsheet that took a whole task for one cell has put quotes round it, or commas after it. */
 static bool cut_line(struct task_reading *r, char *text, struct as_error *err)
 {
-    struct as_delimited *reader = &r->reader;
+    struct as_csv_reader *reader = &r->reader;
     const bool is_whole = (is_name(r, text) && *text != '"' && !as_is_number(text)) ||
                           (find_gap(r, text) && !strchr(text, '\t'));
-    if (!as_delimited_cut(reader, text, is_whole ? '\n' : as_delimiter_of_line(text), err))
+    if (!as_csv_split(reader, text, is_whole ? '\n' : as_delimiter_detect_in_line(text), err))
         return false;
     char *cell = reader->cells[0];
-    return is_whole || as_delimited_width(reader) != 1 || is_name(r, cell) || find_gap(r, cell) ||
-           strpbrk(cell, "\"\n") || as_delimited_cut(reader, cell, as_delimiter_of_line(cell), err);
+    return is_whole || as_csv_row_width(reader) != 1 || is_name(r, cell) || find_gap(r, cell) ||
+           strpbrk(cell, "\"\n") || as_csv_split(reader, cell, as_delimiter_detect_in_line(cell), err);
 }
 
 static bool read_dims(const struct task_reading *r, const char *first, struct as_task_line *line,
                       struct as_pool *pool, struct as_error *err)
 {
-    const struct as_delimited *reader = &r->reader;
-    const size_t count = as_delimited_width(reader) - line->count + 1;
+    const struct as_csv_reader *reader = &r->reader;
+    const size_t count = as_csv_row_width(reader) - line->count + 1;
     if (reader->count == 1 && r->file->catalog->listings[0].dim > 0)
         return as_fail(err, AS_BAD_INPUT,
                        "\"%.30s %.30s\" may be two tables, or a table and its dim; write \"A,B\" "
@@ -154,7 +154,7 @@ static bool read_task(const struct task_reading *r, struct as_task_line *line, s
                       struct as_error *err)
 {
     char *const *cells = r->reader.cells, *gap = NULL;
-    const size_t width = as_delimited_width(&r->reader);
+    const size_t width = as_csv_row_width(&r->reader);
     while (!gap && line->count < width)
         gap = find_gap(r, cells[line->count++]);
     if (line->count > AS_MAX_TABLES)
@@ -175,8 +175,8 @@ static bool read_task(const struct task_reading *r, struct as_task_line *line, s
  * of its words may be. */
 static bool may_be_title(const struct task_reading *r)
 {
-    const struct as_delimited *reader = &r->reader;
-    const size_t width = as_delimited_width(reader);
+    const struct as_csv_reader *reader = &r->reader;
+    const size_t width = as_csv_row_width(reader);
     struct as_error ignored;
     size_t tables = 0;
     if (as_is_number(reader->cells[0]))
@@ -186,7 +186,7 @@ static bool may_be_title(const struct task_reading *r)
             return false;
     for (size_t i = 0; i < width; i++)
         tables += find_table(r, reader->cells[i], &(uint32_t){0}, &ignored);
-    return reader->delimiter == AS_BLANKS ? 2 * tables < width : tables == 0;
+    return reader->delimiter == AS_DELIMITER_WHITESPACE ? 2 * tables < width : tables == 0;
 }
 
 static bool report_doubtful(struct task_reading *r, struct as_error *err)
@@ -209,7 +209,7 @@ static bool pass_on(struct task_reading *r, const struct as_task_line *line,
         return true;
     }
     if (r->ndoubtful > 0 && !line->fault) {
-        as_delimited_note_title(&r->reader, observer);
+        as_csv_warn_title_skipped(&r->reader, observer);
         r->ndoubtful = 0;
     }
     r->has_begun = true;
@@ -226,7 +226,7 @@ static bool read_line(struct task_reading *r, char *text, const struct as_observ
     struct as_task_line line = {r->reader.line};
     struct as_pool pool = {0};
     struct as_error fault;
-    if (as_delimited_width(&r->reader) == 0)
+    if (as_csv_row_width(&r->reader) == 0)
         return true;
     if (!read_task(r, &line, &pool, &fault))
         line.fault = &fault;
@@ -242,10 +242,10 @@ bool as_task_file_read(const struct as_task_file *file, const struct as_observer
     enum as_next next = AS_NEXT_FAILED;
     char *text;
     bool ok = sort_names(&r, err);
-    while (ok && (next = as_delimited_line(&r.reader, &text, err)) == AS_NEXT_ITEM)
+    while (ok && (next = as_csv_next_line(&r.reader, &text, err)) == AS_NEXT_ITEM)
         ok = read_line(&r, text, observer, err);
     ok = ok && next == AS_NEXT_END && report_doubtful(&r, err);
-    as_delimited_free(&r.reader);
+    as_csv_reader_free(&r.reader);
     free(r.named);
     return ok;
 }

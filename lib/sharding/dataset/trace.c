@@ -14,7 +14,7 @@ enum { PIECE = 4096 };
 bool as_trace_recognise(const struct as_input *input)
 {
     return as_torch_recognise(input->next, as_input_available(input)) ||
-           as_tensors_recognise(input->next, as_input_available(input));
+           as_safetensors_recognise(input->next, as_input_available(input));
 }
 
 static bool open_own(struct as_trace *trace, struct as_error *err)
@@ -22,11 +22,11 @@ static bool open_own(struct as_trace *trace, struct as_error *err)
     if (as_input_seekable(&trace->input) < 0 || strcmp(trace->path, "<stdin>") == 0)
         return as_fail(err, AS_BAD_INPUT, "%s: a safetensors trace must be an uncompressed file",
                        trace->path);
-    if (!(trace->own = as_tensors_open(trace->path, KIND, VERSION, err)))
+    if (!(trace->own = as_safetensors_open(trace->path, KIND, VERSION, err)))
         return false;
-    const char *tables = as_tensors_metadata(trace->own, "tables");
-    const char *samples = as_tensors_metadata(trace->own, "batch_size");
-    trace->fingerprint = as_tensors_metadata(trace->own, "fingerprint");
+    const char *tables = as_safetensors_metadata(trace->own, "tables");
+    const char *samples = as_safetensors_metadata(trace->own, "batch_size");
+    trace->fingerprint = as_safetensors_metadata(trace->own, "fingerprint");
     return (as_parse_int(tables ? tables : "", "tables", 1, AS_MAX_TABLES, &trace->ntables, err) &&
             as_parse_int(samples ? samples : "", "batch_size", 1, AS_MAX_BATCH, &trace->samples,
                          err)) ||
@@ -36,7 +36,7 @@ static bool open_own(struct as_trace *trace, struct as_error *err)
 static bool check_tensor(const struct as_value *value, const char *name, int rank,
                          struct as_error *err)
 {
-    if (value->type != AS_VALUE_TENSOR || value->view->rank != rank)
+    if (value->type != AS_PICKLE_TENSOR || value->view->rank != rank)
         return as_fail(err, AS_BAD_INPUT, "%s must be a tensor with %d dimension%s", name, rank,
                        AS_PLURAL(rank));
     const char *type = value->view->storage->type;
@@ -96,13 +96,13 @@ static bool open_lists(struct as_trace *trace, struct as_error *err)
 static bool open_saved(struct as_trace *trace, struct as_error *err)
 {
     const struct as_value *root = trace->torch.root;
-    if (root->type == AS_VALUE_LIST && root->count == 3)
+    if (root->type == AS_PICKLE_LIST && root->count == 3)
         return open_meta(trace, root->items, err);
-    bool autoshard = as_value_get(root, "lS_indices") != NULL;
-    trace->indices = as_value_get(root, autoshard ? "lS_indices" : "indices");
-    trace->offsets = as_value_get(root, autoshard ? "lS_offsets" : "offsets");
-    if (trace->indices && trace->offsets && trace->indices->type == AS_VALUE_LIST &&
-        trace->offsets->type == AS_VALUE_LIST)
+    bool autoshard = as_pickle_dict_get(root, "lS_indices") != NULL;
+    trace->indices = as_pickle_dict_get(root, autoshard ? "lS_indices" : "indices");
+    trace->offsets = as_pickle_dict_get(root, autoshard ? "lS_offsets" : "offsets");
+    if (trace->indices && trace->offsets && trace->indices->type == AS_PICKLE_LIST &&
+        trace->offsets->type == AS_PICKLE_LIST)
         return open_lists(trace, err);
     return as_fail(
         err, AS_BAD_INPUT,
@@ -119,7 +119,7 @@ bool as_trace_open(struct as_trace *trace, struct as_input *input,
     input->state = NULL;
     if (!as_input_fill(&trace->input, 32, err))
         return false;
-    if (as_tensors_recognise(trace->input.next, as_input_available(&trace->input)))
+    if (as_safetensors_recognise(trace->input.next, as_input_available(&trace->input)))
         return open_own(trace, err);
     if (!as_trace_recognise(&trace->input))
         return as_fail(err, AS_BAD_INPUT,
@@ -131,7 +131,7 @@ bool as_trace_open(struct as_trace *trace, struct as_input *input,
 
 bool as_trace_open_folder(struct as_trace *trace, const char *folder, struct as_error *err)
 {
-    static const char *const names[] = {AS_TRACE_FILE, AS_FOREIGN_TRACE_FILE};
+    static const char *const names[] = {AS_TRACE_FILE, AS_TORCH_TRACE_FILE};
     *trace = (struct as_trace){0};
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         char path[PATH_MAX];
@@ -147,7 +147,7 @@ bool as_trace_open_folder(struct as_trace *trace, const char *folder, struct as_
 
 void as_trace_close(struct as_trace *trace)
 {
-    as_tensors_close(trace->own);
+    as_safetensors_close(trace->own);
     as_torch_close(&trace->torch);
     as_input_close(&trace->input);
     *trace = (struct as_trace){0};
@@ -156,7 +156,7 @@ void as_trace_close(struct as_trace *trace)
 /* One array of a trace, of either kind, so that both pass the same checks. */
 struct column {
     const struct as_tensor *tensor;
-    const struct as_view *view;
+    const struct as_torch_view *view;
     int64_t row, first, size;
 };
 
@@ -171,7 +171,7 @@ static bool read_column(const struct as_trace *trace, struct column column, int6
     return true;
 }
 
-static struct column whole(const struct as_view *view)
+static struct column whole(const struct as_torch_view *view)
 {
     return (struct column){.view = view, .size = view->shape[0]};
 }
@@ -181,7 +181,7 @@ static bool find_own(const struct as_trace *trace, const char *prefix, int64_t t
 {
     char name[64];
     snprintf(name, sizeof name, "%s.%" PRId64, prefix, table);
-    const struct as_tensor *tensor = as_tensors_get(trace->own, name, AS_U32, 1, err);
+    const struct as_tensor *tensor = as_safetensors_get(trace->own, name, AS_U32, 1, err);
     *column = (struct column){tensor, .size = tensor ? tensor->shape[0] : 0};
     return tensor != NULL;
 }
@@ -273,8 +273,8 @@ bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples,
         ok = read_ids(trace, id_column, fold, ids, err);
     }
     if (ok && trace->own) {
-        as_tensors_release(id_column.tensor);
-        as_tensors_release(offset_column.tensor);
+        as_safetensors_release(id_column.tensor);
+        as_safetensors_release(offset_column.tensor);
     }
     free(offsets);
     return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
@@ -304,14 +304,14 @@ bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t mo
     if (ok)
         ids->offsets[1] = ids->count;
     if (ok && trace->own)
-        as_tensors_release(id_column.tensor);
+        as_safetensors_release(id_column.tensor);
     return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }
 
-void as_trace_begin(struct as_trace_writer *writer, struct as_file *file, int64_t ntables)
+void as_trace_writer_begin(struct as_trace_writer *writer, struct as_file *file, int64_t ntables)
 {
     *writer = (struct as_trace_writer){0};
-    as_tensors_begin(&writer->tensors, file, KIND, VERSION, 2 * ntables);
+    as_safetensors_begin(&writer->tensors, file, KIND, VERSION, 2 * ntables);
 }
 
 static bool add_tensor(struct as_trace_writer *writer, const char *prefix, const uint32_t *values,
@@ -323,11 +323,11 @@ static bool add_tensor(struct as_trace_writer *writer, const char *prefix, const
     for (int64_t i = 0; i < count; i++)
         sum += as_mix((uint64_t)i << 32 | values[i]);
     writer->hash = as_hash(writer->hash, sum);
-    return as_tensors_add(&writer->tensors, &(struct as_tensor){name, AS_U32, 1, {count}, values},
+    return as_safetensors_add(&writer->tensors, &(struct as_tensor){name, AS_U32, 1, {count}, values},
                           err);
 }
 
-bool as_trace_add(struct as_trace_writer *writer, const struct as_ids *ids, struct as_error *err)
+bool as_trace_writer_add(struct as_trace_writer *writer, const struct as_ids *ids, struct as_error *err)
 {
     bool ok = add_tensor(writer, "offsets", ids->offsets, (int64_t)ids->samples + 1, err) &&
               add_tensor(writer, "ids", ids->ids, ids->count, err);
@@ -336,16 +336,16 @@ bool as_trace_add(struct as_trace_writer *writer, const struct as_ids *ids, stru
     return ok;
 }
 
-bool as_trace_finish(struct as_trace_writer *writer, struct as_error *err)
+bool as_trace_writer_finish(struct as_trace_writer *writer, struct as_error *err)
 {
     snprintf(writer->fingerprint, sizeof writer->fingerprint, "%016" PRIx64, writer->hash);
-    as_tensors_note(&writer->tensors, "tables", as_real((double)writer->ntables).text);
-    as_tensors_note(&writer->tensors, "batch_size", as_real((double)writer->samples).text);
-    as_tensors_note(&writer->tensors, "fingerprint", writer->fingerprint);
-    return as_tensors_finish(&writer->tensors, err);
+    as_safetensors_add_metadata(&writer->tensors, "tables", as_real((double)writer->ntables).text);
+    as_safetensors_add_metadata(&writer->tensors, "batch_size", as_real((double)writer->samples).text);
+    as_safetensors_add_metadata(&writer->tensors, "fingerprint", writer->fingerprint);
+    return as_safetensors_finish(&writer->tensors, err);
 }
 
 void as_trace_writer_free(struct as_trace_writer *writer)
 {
-    as_tensors_writer_free(&writer->tensors);
+    as_safetensors_writer_free(&writer->tensors);
 }

@@ -5,23 +5,23 @@
 #ifndef AS_SHARDING_DATASET_TRACE_H
 #define AS_SHARDING_DATASET_TRACE_H
 
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "sharding/dataset/ids.h"
 #include "formats/torch_file.h"
 
 #define AS_TRACE_FILE "trace.safetensors"
-#define AS_FOREIGN_TRACE_FILE "data.pt"
+#define AS_TORCH_TRACE_FILE "data.pt"
 
 struct as_trace {
     int64_t ntables, samples;
     const char *fingerprint; /* of our own trace's content; NULL for the others */
     char path[PATH_MAX];
 
-    struct as_tensors *own;
+    struct as_safetensors *own;
     struct as_input input;
     struct as_torch_file torch;
     const struct as_value *indices, *offsets; /* tensors, or lists of them */
-    const struct as_view *lengths;            /* Meta's form only */
+    const struct as_torch_view *lengths;            /* Meta's form only */
 };
 
 /* Whether an input whose window holds its first 32 bytes is a trace. */
@@ -45,15 +45,15 @@ bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t mo
 
 /* Writing our own: begin, add each table in turn, finish, and then commit the file. */
 struct as_trace_writer {
-    struct as_tensors_writer tensors;
+    struct as_safetensors_writer tensors;
     int64_t ntables, samples;
     uint64_t hash;
     char fingerprint[17]; /* once finished */
 };
 
-void as_trace_begin(struct as_trace_writer *writer, struct as_file *file, int64_t ntables);
-bool as_trace_add(struct as_trace_writer *writer, const struct as_ids *ids, struct as_error *err);
-bool as_trace_finish(struct as_trace_writer *writer, struct as_error *err);
+void as_trace_writer_begin(struct as_trace_writer *writer, struct as_file *file, int64_t ntables);
+bool as_trace_writer_add(struct as_trace_writer *writer, const struct as_ids *ids, struct as_error *err);
+bool as_trace_writer_finish(struct as_trace_writer *writer, struct as_error *err);
 void as_trace_writer_free(struct as_trace_writer *writer);
 
 #endif

@@ -33,7 +33,7 @@ static bool grow(struct as_vocabulary *v, struct as_error *err)
     return true;
 }
 
-struct as_vocabulary as_vocabulary_begin(int64_t cap)
+struct as_vocabulary as_vocabulary_init(int64_t cap)
 {
     return (struct as_vocabulary){.cap = cap ? AS_MIN(cap, AS_BAGS_MAX_ROWS) : AS_BAGS_MAX_ROWS};
 }
@@ -54,7 +54,7 @@ bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct a
     return true;
 }
 
-void as_vocabulary_seal(struct as_vocabulary *vocabulary)
+void as_vocabulary_freeze(struct as_vocabulary *vocabulary)
 {
     size_t count = 0;
     for (size_t i = 0; i < vocabulary->slots; i++)
@@ -102,7 +102,7 @@ uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash
                : (uint32_t)position_of(hash, vocabulary->hashes, vocabulary->count);
 }
 
-bool as_vocabulary_same(const struct as_vocabulary *a, const struct as_vocabulary *b)
+bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b)
 {
     return a->is_hashed == b->is_hashed && as_vocabulary_rows(a) == as_vocabulary_rows(b) &&
            (a->count == 0 || a->hashes == b->hashes ||

@@ -21,14 +21,14 @@ struct as_vocabulary {
 };
 
 /* A cap of 0 is none but the most rows that ids reach. */
-struct as_vocabulary as_vocabulary_begin(int64_t cap);
+struct as_vocabulary as_vocabulary_init(int64_t cap);
 bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err);
-void as_vocabulary_seal(struct as_vocabulary *vocabulary);
+void as_vocabulary_freeze(struct as_vocabulary *vocabulary);
 void as_vocabulary_free(struct as_vocabulary *vocabulary);
 
 int64_t as_vocabulary_rows(const struct as_vocabulary *vocabulary);
 uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash);
 /* Whether two sealed ones give every value the same row. */
-bool as_vocabulary_same(const struct as_vocabulary *a, const struct as_vocabulary *b);
+bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b);
 
 #endif

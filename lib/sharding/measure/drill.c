@@ -11,7 +11,7 @@ static bool add_feature(struct as_home *home, const struct as_table *table,
 {
     const size_t f = home->nfeatures++;
     struct as_ids *share = &home->features[f];
-    if (!as_ids_cut(whole, samples, (struct as_range){0, table->rows}, share, err) ||
+    if (!as_ids_slice(whole, samples, (struct as_range){0, table->rows}, share, err) ||
         (table->weighted && !AS_POOL_NEW(&home->pool, home->id_weights[f], share->count, err)))
         return false;
     for (uint32_t i = 0; table->weighted && i < share->count; i++)
@@ -24,7 +24,7 @@ static bool add_feature(struct as_home *home, const struct as_table *table,
     return true;
 }
 
-bool as_home_create(struct as_home *home, struct as_feed *feed, const struct as_place *place,
+bool as_home_create(struct as_home *home, struct as_index_cache *feed, const struct as_place *place,
                     struct as_error *err)
 {
     const struct as_task *task = feed->task;
@@ -36,13 +36,13 @@ bool as_home_create(struct as_home *home, struct as_feed *feed, const struct as_
         !AS_POOL_NEW(&home->pool, home->traffic, count, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++) {
-        const struct as_ids *features = as_feed_table(feed, t, err);
+        const struct as_ids *features = as_index_cache_get(feed, t, err);
         if (!features)
             return false;
         for (size_t f = 0; f < task->tables[t].nfeatures; f++)
             if (!add_feature(home, &task->tables[t], &features[f], samples, err))
                 return false;
-        as_feed_forget(feed, t);
+        as_index_cache_evict(feed, t);
     }
     return true;
 }
@@ -68,7 +68,7 @@ static void lay_out(struct as_drill *d, void *memory)
 }
 
 bool as_drill_create(struct as_drill *d, struct as_rig *rig, const struct as_plan *plan,
-                     struct as_feed *feed, const struct as_home *home, struct as_error *err)
+                     struct as_index_cache *feed, const struct as_home *home, struct as_error *err)
 {
     const int rank = as_comm_place(rig->comm)->rank;
     const struct as_shard **shards;

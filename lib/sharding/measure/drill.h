@@ -18,7 +18,7 @@ struct as_home {
 };
 
 /* Free it after a failure too. The feed keeps no ids. */
-bool as_home_create(struct as_home *home, struct as_feed *feed, const struct as_place *place,
+bool as_home_create(struct as_home *home, struct as_index_cache *feed, const struct as_place *place,
                     struct as_error *err);
 void as_home_free(struct as_home *home);
 
@@ -35,7 +35,7 @@ struct as_drill {
 
 /* Does not communicate. Free it after a failure too. */
 bool as_drill_create(struct as_drill *drill, struct as_rig *rig, const struct as_plan *plan,
-                     struct as_feed *feed, const struct as_home *home, struct as_error *err);
+                     struct as_index_cache *feed, const struct as_home *home, struct as_error *err);
 void as_drill_free(struct as_drill *drill);
 
 /* Makes the arena large enough for this need as well as *most, which then takes it in. All ranks

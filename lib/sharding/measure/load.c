@@ -49,19 +49,19 @@ static bool describe(struct as_load *load, const struct as_shard *const *shards,
     return true;
 }
 
-static bool fetch_ids(struct as_load *load, struct as_call *call, struct as_feed *feed,
+static bool fetch_ids(struct as_load *load, struct as_call *call, struct as_index_cache *feed,
                       struct as_error *err)
 {
     for (size_t i = 0; i < call->nlookups; i++) {
         struct as_load_input *input = &call->inputs[i];
         const struct as_shard *shard = input->shard;
-        const struct as_ids *features = as_feed_table(feed, shard->table, err);
+        const struct as_ids *features = as_index_cache_get(feed, shard->table, err);
         if (!features)
             return false;
         input->ids = &features[input->feature];
         if (call->samples < input->ids->samples ||
             as_range_size(shard->rows) < load->task->tables[shard->table].rows) {
-            if (!as_ids_cut(input->ids, as_shard_samples(load->task, load->plan, shard),
+            if (!as_ids_slice(input->ids, as_shard_samples(load->task, load->plan, shard),
                             shard->rows, &input->piece, err))
                 return false;
             input->ids = &input->piece;
@@ -136,7 +136,7 @@ static bool lay_out(struct as_load *load, struct as_backend *backend,
 }
 
 bool as_load_create(struct as_load *load, const struct as_plan *plan,
-                    const struct as_shard *const *shards, size_t count, struct as_feed *feed,
+                    const struct as_shard *const *shards, size_t count, struct as_index_cache *feed,
                     const struct as_arena *arena, struct as_error *err)
 {
     *load = (struct as_load){feed->task, plan};

@@ -2,7 +2,7 @@
 #ifndef AS_SHARDING_MEASURE_LOAD_H
 #define AS_SHARDING_MEASURE_LOAD_H
 
-#include "sharding/dataset/feed.h"
+#include "sharding/dataset/index_cache.h"
 #include "sharding/measure/arena.h"
 
 /* Most shards are updated inside their backward pass. Replicas cannot be: their gradient is dense,
@@ -35,7 +35,7 @@ struct as_load {
 /* `shards` are one device's. Fails with AS_TOO_LARGE if the arena could not hold them, if possible
  * before any ids are made. The load borrows everything. Free it after a failure too. */
 bool as_load_create(struct as_load *load, const struct as_plan *plan,
-                    const struct as_shard *const *shards, size_t count, struct as_feed *feed,
+                    const struct as_shard *const *shards, size_t count, struct as_index_cache *feed,
                     const struct as_arena *arena, struct as_error *err);
 void as_load_free(struct as_load *load);
 

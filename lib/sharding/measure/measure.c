@@ -24,7 +24,7 @@ struct held {
 struct measuring {
     struct as_stage stage;
     struct as_rig rig;
-    struct as_feed feed;
+    struct as_index_cache feed;
     FILE *out;      /* NULL on every rank but the first */
     bool leads;     /* this is the first of some ranks */
     bool is_broken; /* a group was left half done, so the ranks are out of step */
@@ -138,7 +138,7 @@ static bool run_trials(struct measuring *m, const struct as_task *task, struct a
                        size_t count, struct as_error *err)
 {
     struct as_error why;
-    bool timed = as_feed_start(&m->feed, task, &why);
+    bool timed = as_index_cache_begin_task(&m->feed, task, &why);
     if (!m->rig.comm)
         timed = timed && as_rig_time(&m->rig, &m->feed, trials, count, &why);
     else if ((timed = as_comm_agree(m->rig.comm, timed, &why)) &&
@@ -175,7 +175,7 @@ static bool time_group(struct measuring *m, struct held *first, struct as_error 
             add_timings(m, &trials[i], &held->record);
     }
     m->group++;
-    as_feed_stop(&m->feed);
+    as_index_cache_end_task(&m->feed);
     as_pool_clear(&pool);
     return ok;
 }
@@ -304,7 +304,7 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
     while (m.nheld > 0)
         free_held(&m.held[--m.nheld]);
     free(m.held);
-    as_feed_close(&m.feed);
+    as_index_cache_close(&m.feed);
     as_stage_close(&m.stage);
     as_rig_close(&m.rig);
     return ok;

@@ -39,7 +39,7 @@ bool as_probe_open(struct as_probe *p, struct as_rig *rig, struct as_probe_shape
     const struct as_place *place = as_comm_place(rig->comm);
     *p = (struct as_probe){.feed = {AS_INDICES_SYNTHETIC}};
     const bool ok = make_plan(shape, place->ranks, &p->task, &p->plan, err) &&
-                    as_feed_start(&p->feed, &p->task, err) &&
+                    as_index_cache_begin_task(&p->feed, &p->task, err) &&
                     as_home_create(&p->home, &p->feed, place, err) &&
                     as_drill_create(&p->drill, rig, &p->plan, &p->feed, &p->home, err);
     return as_comm_agree(rig->comm, ok, err) &&
@@ -50,7 +50,7 @@ void as_probe_close(struct as_probe *p)
 {
     as_drill_free(&p->drill);
     as_home_free(&p->home);
-    as_feed_close(&p->feed);
+    as_index_cache_close(&p->feed);
     as_plan_free(&p->plan);
     as_task_free(&p->task);
 }

@@ -14,7 +14,7 @@ struct as_probe_shape {
 struct as_probe {
     struct as_task task;
     struct as_plan plan;
-    struct as_feed feed;
+    struct as_index_cache feed;
     struct as_home home;
     struct as_drill drill;
 };

@@ -119,7 +119,7 @@ static void conclude(struct as_trial *trial, const struct as_drill_result *resul
     }
 }
 
-bool as_rig_time_ranks(struct as_rig *rig, struct as_feed *feed, struct as_trial *trials,
+bool as_rig_time_ranks(struct as_rig *rig, struct as_index_cache *feed, struct as_trial *trials,
                        size_t count, struct as_error *err)
 {
     const struct as_place *place = as_comm_place(rig->comm);

@@ -64,12 +64,12 @@ struct as_trial {
 };
 
 /* Times plans of the feed's task as one group. A plan that cannot be timed fails alone. */
-bool as_rig_time(struct as_rig *rig, struct as_feed *feed, struct as_trial *trials, size_t count,
+bool as_rig_time(struct as_rig *rig, struct as_index_cache *feed, struct as_trial *trials, size_t count,
                  struct as_error *err);
 
 /* The same across ranks, all of which call it with the same plans and get the same results. A
  * failure that is no trial's ends the job. */
-bool as_rig_time_ranks(struct as_rig *rig, struct as_feed *feed, struct as_trial *trials,
+bool as_rig_time_ranks(struct as_rig *rig, struct as_index_cache *feed, struct as_trial *trials,
                        size_t count, struct as_error *err);
 
 #endif

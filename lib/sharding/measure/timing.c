@@ -33,7 +33,7 @@ static int by_device(const void *left, const void *right)
     return a->device != b->device ? AS_ORDER(a->device, b->device) : AS_ORDER(a, b);
 }
 
-static bool add_turns(struct group *g, struct as_feed *feed, struct as_trial *trial,
+static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_trial *trial,
                       struct as_error *err)
 {
     const struct as_plan *plan = trial->plan;
@@ -177,7 +177,7 @@ static const struct turn *conclude(const struct turn *first, const struct turn *
     return turn;
 }
 
-bool as_rig_time(struct as_rig *rig, struct as_feed *feed, struct as_trial *trials, size_t count,
+bool as_rig_time(struct as_rig *rig, struct as_index_cache *feed, struct as_trial *trials, size_t count,
                  struct as_error *err)
 {
     struct group g = {rig};

@@ -154,15 +154,15 @@ void as_conditions_emit(const struct as_conditions *conditions, struct as_text *
         emit_one(conditions, c, out);
 }
 
-void as_conditions_save(const struct as_conditions *conditions, struct as_tensors_writer *writer)
+void as_conditions_save(const struct as_conditions *conditions, struct as_safetensors_writer *writer)
 {
     for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
-        as_tensors_note(writer, known[c].key,
+        as_safetensors_add_metadata(writer, known[c].key,
                         *conditions->values[c] ? conditions->values[c] : UNKNOWN);
 }
 
-void as_conditions_load(struct as_conditions *conditions, const struct as_tensors *file)
+void as_conditions_load(struct as_conditions *conditions, const struct as_safetensors *file)
 {
     for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
-        as_conditions_set(conditions, c, as_tensors_metadata(file, known[c].key));
+        as_conditions_set(conditions, c, as_safetensors_metadata(file, known[c].key));
 }

@@ -3,7 +3,7 @@
 #ifndef AS_SHARDING_PLAN_CONDITIONS_H
 #define AS_SHARDING_PLAN_CONDITIONS_H
 
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "kernels/backend.h"
 #include "sharding/plan/task.h"
 
@@ -48,7 +48,7 @@ void as_conditions_emit(const struct as_conditions *conditions, struct as_text *
 
 /* In a tensor file's metadata, where they take up to this many tensors' room. */
 #define AS_CONDITIONS_ROOM 64
-void as_conditions_save(const struct as_conditions *conditions, struct as_tensors_writer *writer);
-void as_conditions_load(struct as_conditions *conditions, const struct as_tensors *file);
+void as_conditions_save(const struct as_conditions *conditions, struct as_safetensors_writer *writer);
+void as_conditions_load(struct as_conditions *conditions, const struct as_safetensors *file);
 
 #endif

@@ -147,7 +147,7 @@ enum as_next as_actor_play(struct as_actor *a, struct as_unroll *u,
 /* These, and then each turn's table and device. */
 enum { RANDOM_LOW, RANDOM_HIGH, DEVICES, EXERCISE, PLACED, HEADING };
 
-bool as_actor_save(const struct as_actor *a, struct as_tensors_writer *writer, struct as_error *err)
+bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *writer, struct as_error *err)
 {
     const struct as_episode *e = &a->episode;
     const size_t nturns = as_episode_is_over(e) ? 0 : e->lesson->task->ntables;
@@ -167,7 +167,7 @@ bool as_actor_save(const struct as_actor *a, struct as_tensors_writer *writer, s
         "actor.place", AS_U32, 1, {HEADING + 2 * (int64_t)nturns}, words};
     const struct as_tensor state = {
         "actor.state", AS_F32, 1, {AS_CORE_STATE}, nturns ? e->core.state : no_state};
-    bool ok = as_tensors_add(writer, &place, err) && as_tensors_add(writer, &state, err);
+    bool ok = as_safetensors_add(writer, &place, err) && as_safetensors_add(writer, &state, err);
     free(words);
     return ok;
 }
@@ -177,10 +177,10 @@ static bool damaged(struct as_error *err)
     return as_fail(err, AS_BAD_INPUT, "tensor actor.place is damaged");
 }
 
-bool as_actor_load(struct as_actor *a, const struct as_tensors *file, struct as_error *err)
+bool as_actor_load(struct as_actor *a, const struct as_safetensors *file, struct as_error *err)
 {
     struct as_episode *e = &a->episode;
-    const struct as_tensor *place = as_tensors_get(file, "actor.place", AS_U32, 1, err);
+    const struct as_tensor *place = as_safetensors_get(file, "actor.place", AS_U32, 1, err);
     if (!place)
         return false;
     const uint32_t *words = place->data;
@@ -203,5 +203,5 @@ bool as_actor_load(struct as_actor *a, const struct as_tensors *file, struct as_
         e->turns[k] = (struct as_turn){turn[0], (int)turn[1]};
     }
     e->placed = words[PLACED];
-    return as_tensors_read(file, "actor.state", AS_F32, AS_CORE_STATE, e->core.state, err);
+    return as_safetensors_read(file, "actor.state", AS_F32, AS_CORE_STATE, e->core.state, err);
 }

@@ -28,8 +28,8 @@ enum as_next as_actor_play(struct as_actor *actor, struct as_unroll *unroll,
 
 /* Where it stands between two unrolls, as tensors of 4-byte elements. Loading keeps only the random
  * numbers if the episode under way was for other devices. */
-bool as_actor_save(const struct as_actor *actor, struct as_tensors_writer *writer,
+bool as_actor_save(const struct as_actor *actor, struct as_safetensors_writer *writer,
                    struct as_error *err);
-bool as_actor_load(struct as_actor *actor, const struct as_tensors *file, struct as_error *err);
+bool as_actor_load(struct as_actor *actor, const struct as_safetensors *file, struct as_error *err);
 
 #endif

@@ -20,7 +20,7 @@ struct yardstick {
 /* Where one plan at a time is timed: a GPU, or the CPU. */
 struct bench {
     struct as_rig rig;
-    struct as_feed feed;
+    struct as_index_cache feed;
 };
 
 struct as_judge {
@@ -106,7 +106,7 @@ void as_judge_close(struct as_judge *j)
     if (!j)
         return;
     for (int i = 0; j->benches && i < j->rig.narenas; i++) {
-        as_feed_close(&j->benches[i].feed);
+        as_index_cache_close(&j->benches[i].feed);
         as_team_free(j->benches[i].rig.team);
     }
     as_rig_close(&j->rig);
@@ -178,9 +178,9 @@ static bool time_both(struct as_judge *j, struct bench *bench, const struct as_t
         pthread_rwlock_unlock(&j->machine);
         pthread_rwlock_wrlock(&j->machine);
     }
-    bool ok = as_feed_start(&bench->feed, task, err) &&
+    bool ok = as_index_cache_begin_task(&bench->feed, task, err) &&
               as_rig_time(&bench->rig, &bench->feed, trials, 2, err);
-    as_feed_stop(&bench->feed);
+    as_index_cache_end_task(&bench->feed);
     as_judge_leave(j);
     as_judge_enter(j);
     if (ok && (trials[0].failed || trials[1].failed))

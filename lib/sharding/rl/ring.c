@@ -41,7 +41,7 @@ void as_ring_free(struct as_ring *ring)
     *ring = (struct as_ring){0};
 }
 
-bool as_ring_save(const struct as_ring *ring, struct as_tensors_writer *writer,
+bool as_ring_save(const struct as_ring *ring, struct as_safetensors_writer *writer,
                   struct as_error *err)
 {
     struct as_pool pool = {0};
@@ -60,21 +60,21 @@ bool as_ring_save(const struct as_ring *ring, struct as_tensors_writer *writer,
     }
     const int64_t count = (int64_t)ring->count;
     ok = ok &&
-         as_tensors_add(writer, &(struct as_tensor){"ring.ms", AS_F32, 1, {count}, ms}, err) &&
-         as_tensors_add(writer, &(struct as_tensor){"ring.counts", AS_U32, 1, {count}, counts},
+         as_safetensors_add(writer, &(struct as_tensor){"ring.ms", AS_F32, 1, {count}, ms}, err) &&
+         as_safetensors_add(writer, &(struct as_tensor){"ring.counts", AS_U32, 1, {count}, counts},
                         err) &&
-         as_tensors_add(writer, &(struct as_tensor){"ring.rows", AS_U32, 1, {total}, rows}, err);
+         as_safetensors_add(writer, &(struct as_tensor){"ring.rows", AS_U32, 1, {total}, rows}, err);
     as_pool_clear(&pool);
     return ok;
 }
 
-bool as_ring_load(struct as_ring *ring, const struct as_tensors *file, size_t nrows,
+bool as_ring_load(struct as_ring *ring, const struct as_safetensors *file, size_t nrows,
                   struct as_error *err)
 {
     const struct as_tensor *ms, *counts, *rows;
-    if (!(ms = as_tensors_get(file, "ring.ms", AS_F32, 1, err)) ||
-        !(counts = as_tensors_get(file, "ring.counts", AS_U32, 1, err)) ||
-        !(rows = as_tensors_get(file, "ring.rows", AS_U32, 1, err)) ||
+    if (!(ms = as_safetensors_get(file, "ring.ms", AS_F32, 1, err)) ||
+        !(counts = as_safetensors_get(file, "ring.counts", AS_U32, 1, err)) ||
+        !(rows = as_safetensors_get(file, "ring.rows", AS_U32, 1, err)) ||
         !as_tensor_check_finite(ms, err))
         return false;
     const uint32_t *next = rows->data, *end = next + rows->shape[0];

@@ -2,7 +2,7 @@
 #ifndef AS_SHARDING_RL_RING_H
 #define AS_SHARDING_RL_RING_H
 
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 
 #define AS_RING_SIZE 5000
 
@@ -28,9 +28,9 @@ static inline const struct as_timed_load *as_ring_at(const struct as_ring *ring,
 }
 
 /* As three tensors of 4-byte elements. Loading checks each row against `nrows`. */
-bool as_ring_save(const struct as_ring *ring, struct as_tensors_writer *writer,
+bool as_ring_save(const struct as_ring *ring, struct as_safetensors_writer *writer,
                   struct as_error *err);
-bool as_ring_load(struct as_ring *ring, const struct as_tensors *file, size_t nrows,
+bool as_ring_load(struct as_ring *ring, const struct as_safetensors *file, size_t nrows,
                   struct as_error *err);
 
 #endif

@@ -77,7 +77,7 @@ static size_t find_name(const char *name, const struct as_mapping *among, const 
     for (int exact = 1; name && exact >= 0; exact--)
         for (size_t c = 0; c < among->ncolumns; c++)
             if (!taken[c] && (exact ? strcmp(name, among->columns[c].name) == 0
-                                    : as_heading_equal(name, among->columns[c].name)))
+                                    : as_column_name_equal(name, among->columns[c].name)))
                 return c;
     return UNMATCHED;
 }
@@ -105,7 +105,7 @@ static size_t *match(const char *const *names, size_t count, const struct as_map
 /* Column order[i] becomes column i. */
 static bool reorder(struct as_log_columns *c, const size_t *order, struct as_error *err)
 {
-    struct as_mapped_column *columns;
+    struct as_schema_column *columns;
     if (!AS_POOL_NEW(&c->pool, columns, c->chosen.ncolumns, err))
         return false;
     for (size_t i = 0; i < c->chosen.ncolumns; i++)
@@ -179,7 +179,7 @@ static bool choose_categories(struct as_log_columns *c, const struct as_log_layo
         const char *name = as_pool_format(&c->pool, err, "%s", layout->headings.items[position]);
         if (!name)
             return false;
-        c->chosen.columns[i] = (struct as_mapped_column){name, position};
+        c->chosen.columns[i] = (struct as_schema_column){name, position};
     }
     return (!options->wanted || check_count(c, options, err)) &&
            (c->stored.ncolumns == 0 || take_vocabularies(c, is_saved, err)) &&
@@ -209,7 +209,7 @@ static bool pick(struct picking *p, const char *name, const char *part, struct a
 
 static bool pick_label(struct picking *p, const char *name, struct as_error *err)
 {
-    name = name ? name : as_log_label(p->layout);
+    name = name ? name : as_log_default_label(p->layout);
     return name ? pick(p, name, "the label", err)
                 : as_fail(err, AS_BAD_INPUT,
                           "no column is named label or click; name the one "
@@ -247,7 +247,7 @@ static bool pick_cells(struct as_log_columns *c, struct as_windows *log,
         p.taken[layout->columns[i]] = true;
     if (!pick_label(&p, label, err) || !pick_dense(&p, dense, &c->pool, err)) {
         if (err->code == AS_BAD_INPUT)
-            as_log_explain(layout, &log->reader, err);
+            as_log_annotate_error(layout, &log->reader, err);
         return false;
     }
     memcpy(p.positions + p.count, layout->columns, layout->ncolumns * sizeof *p.positions);
@@ -267,8 +267,8 @@ static bool record_choice(struct as_log_columns *c, const struct as_windows *log
         if (!(c->names[i] =
                   as_pool_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
             return false;
-    c->chosen.dialect = (struct as_dialect){
-        layout->has_header, as_delimiter_stored(log->reader.delimiter), layout->separator};
+    c->chosen.dialect = (struct as_log_dialect){
+        layout->has_header, as_delimiter_to_char(log->reader.delimiter), layout->separator};
     c->chosen.label_column = c->names[0];
     c->chosen.dense_columns = c->ndense > 0 ? join(c->names + 1, c->ndense, &c->pool, err) : "none";
     return c->chosen.dense_columns != NULL;
@@ -301,8 +301,8 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *lo
     char path[PATH_MAX];
     *columns = (struct as_log_columns){0};
     const bool is_saved = as_saved_mapping_applies(options, AS_MAPPING_FILE, path, observer);
-    bool ok = is_saved ? as_mapping_load(&columns->stored, path, err)
-                       : !folder || as_mapping_load_folder(&columns->stored, folder, observer, err);
+    bool ok = is_saved ? as_column_schema_load(&columns->stored, path, err)
+                       : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
     ok = ok && choose(columns, log, &layout, options, is_saved, observer, err);
     as_pool_clear(&layout.pool);
     return ok;
@@ -323,6 +323,6 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_windows *log,
 
 void as_log_columns_free(struct as_log_columns *columns)
 {
-    as_mapping_free(&columns->stored);
+    as_column_schema_free(&columns->stored);
     as_pool_clear(&columns->pool);
 }

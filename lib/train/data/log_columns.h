@@ -3,7 +3,7 @@
 #ifndef AS_TRAIN_DATA_LOG_COLUMNS_H
 #define AS_TRAIN_DATA_LOG_COLUMNS_H
 
-#include "sharding/dataset/mapping.h"
+#include "sharding/dataset/column_schema.h"
 #include "train/data/source.h"
 #include "train/data/windows.h"
 

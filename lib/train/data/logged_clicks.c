@@ -5,7 +5,7 @@
 
 #include "core/emit.h"
 #include "core/random.h"
-#include "sharding/dataset/lengths.h"
+#include "sharding/dataset/length_histogram.h"
 #include "train/data/log_columns.h"
 #include "sharding/dataset/log_values.h"
 
@@ -21,8 +21,8 @@ enum {
 
 struct feature {
     size_t table;
-    struct as_log_tally tally; /* in the training log */
-    struct as_lengths lengths; /* in both */
+    struct as_column_stats tally; /* in the training log */
+    struct as_length_histogram lengths; /* in both */
 };
 
 struct clicks {
@@ -30,7 +30,7 @@ struct clicks {
     struct as_log_columns columns;
     struct as_windows log, valid; /* the second has no rows without --valid-data */
     struct feature *features;
-    struct as_spellings *spellings;     /* of each dense column, in the file being scanned */
+    struct as_number_styles *spellings;     /* of each dense column, in the file being scanned */
     struct as_vocabulary *vocabularies; /* for each table; NULL if the mapping is a stored one */
     size_t ntables;
     struct as_text labels;  /* a byte for each of the latest rows, the held-out ones among them */
@@ -49,7 +49,7 @@ static bool read_number(const char *cell, const char *column, double *value, str
 {
     static const char *const missing[] = {"nan", "na", "null", "none", NULL};
     *value = 0;
-    if (*cell > '9' && as_heading_among(cell, missing))
+    if (*cell > '9' && as_column_name_in(cell, missing))
         return true;
     return !*cell || as_cell_real(cell, column, -DBL_MAX, DBL_MAX, value, err);
 }
@@ -58,7 +58,7 @@ static bool read_number(const char *cell, const char *column, double *value, str
 static const char *read_front(const struct clicks *c, const char *cell, bool *label, float *numbers,
                               struct as_error *err)
 {
-    if (!as_cell_truth(cell, c->columns.names[0], label, err)) {
+    if (!as_cell_bool(cell, c->columns.names[0], label, err)) {
         as_error_set(err, AS_BAD_INPUT, "the label in column %.80s is \"%.60s\"; it must be 0 or 1",
                      c->columns.names[0], cell);
         return NULL;
@@ -88,9 +88,9 @@ static bool append(const struct clicks *c, const char *row, struct as_batch *bat
     if (!cell)
         return false;
     for (size_t f = 0; f < mapping->ncolumns; f++, cell = next_cell(cell)) {
-        struct as_values values = as_values_of(cell, mapping->dialect.separator);
+        struct as_cell_values values = as_cell_values_begin(cell, mapping->dialect.separator);
         struct as_ids *ids = &batch->features[f];
-        for (uint64_t hash; as_values_next(&values, &hash); ids->count++) {
+        for (uint64_t hash; as_cell_values_next(&values, &hash); ids->count++) {
             ids->ids[ids->count] = as_vocabulary_row(&mapping->columns[f].vocabulary, hash);
             if (batch->id_weights[f])
                 batch->id_weights[f][ids->count] = 1;
@@ -148,14 +148,14 @@ static int64_t most_ids(const struct as_source *source, size_t feature, int64_t 
 {
     const struct clicks *c = (const struct clicks *)source;
     const int64_t epochs = 1 + AS_CEIL_DIV(AS_MAX(samples, 1) - 1, source->samples);
-    return as_lengths_most(&c->features[feature].lengths, samples, epochs);
+    return as_length_histogram_max_ids(&c->features[feature].lengths, samples, epochs);
 }
 
 static bool save(struct as_source *source, const char *folder, struct as_error *err)
 {
     char path[PATH_MAX];
     return as_path_join(path, folder, AS_MAPPING_FILE, err) &&
-           as_mapping_save(&((struct clicks *)source)->columns.chosen, path, err);
+           as_column_schema_save(&((struct clicks *)source)->columns.chosen, path, err);
 }
 
 static void close_source(struct as_source *source)
@@ -175,7 +175,7 @@ static void close_source(struct as_source *source)
 
 static bool note_value(struct clicks *c, size_t f, uint64_t hash, struct as_error *err)
 {
-    const struct as_mapped_column *column = &c->columns.chosen.columns[f];
+    const struct as_schema_column *column = &c->columns.chosen.columns[f];
     if (c->vocabularies)
         return as_vocabulary_add(&c->vocabularies[c->features[f].table], hash, err) ||
                as_fail_at(err, "column %s", column->name);
@@ -189,16 +189,16 @@ static bool note_value(struct clicks *c, size_t f, uint64_t hash, struct as_erro
 static void note_spellings(struct clicks *c, const char *row, int64_t line)
 {
     for (size_t i = 0; i < c->columns.ndense; i++)
-        as_spellings_note(&c->spellings[i], row = next_cell(row), line);
+        as_number_styles_add(&c->spellings[i], row = next_cell(row), line);
 }
 
 static bool check_spellings(struct clicks *c, const char *path, const struct as_observer *observer,
                             struct as_error *err)
 {
     for (size_t i = 0; i < c->columns.ndense; i++) {
-        if (!as_spellings_check(&c->spellings[i], path, c->columns.names[1 + i], observer, err))
+        if (!as_number_styles_check(&c->spellings[i], path, c->columns.names[1 + i], observer, err))
             return false;
-        c->spellings[i] = (struct as_spellings){0};
+        c->spellings[i] = (struct as_number_styles){0};
     }
     return true;
 }
@@ -210,13 +210,13 @@ static bool note_row(struct clicks *c, const char *row, bool is_training, struct
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
-        struct as_values values = as_values_of(cell, c->columns.chosen.dialect.separator);
-        for (uint64_t hash; as_values_next(&values, &hash);)
+        struct as_cell_values values = as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
+        for (uint64_t hash; as_cell_values_next(&values, &hash);)
             if (is_training && !note_value(c, f, hash, err))
                 return false;
-        as_lengths_add(&c->features[f].lengths, values.count);
+        as_length_histogram_add(&c->features[f].lengths, values.count);
         if (is_training)
-            as_tally_add(&c->features[f].tally, &values);
+            as_column_stats_add(&c->features[f].tally, &values);
     }
     if (is_training && c->labels.length == 2 * MOST_HELD_OUT) {
         memcpy(c->labels.data, c->labels.data + MOST_HELD_OUT, MOST_HELD_OUT);
@@ -252,7 +252,7 @@ static bool scan(struct clicks *c, struct as_windows *log, const struct as_obser
 static bool check_rows(const struct clicks *c, const struct as_task *wanted, size_t f,
                        const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_mapped_column *column = &c->columns.chosen.columns[f];
+    const struct as_schema_column *column = &c->columns.chosen.columns[f];
     const size_t table = c->features[f].table;
     const int64_t rows = wanted->tables[table].rows,
                   needed = as_vocabulary_rows(&column->vocabulary);
@@ -265,7 +265,7 @@ static bool check_rows(const struct clicks *c, const struct as_task *wanted, siz
             err, AS_BAD_PLAN, "%s has %" PRId64 " rows, but %s maps column %.80s to %" PRId64,
             as_table_label(wanted, table).text, rows, c->columns.stored.path, column->name, needed);
     if (f > 0 && c->features[f - 1].table == table &&
-        !as_vocabulary_same(&column[-1].vocabulary, &column->vocabulary))
+        !as_vocabulary_equal(&column[-1].vocabulary, &column->vocabulary))
         as_notice(observer,
                   "columns %.80s and %.80s share a table, but %s maps each by itself, so one value "
                   "may have two rows; a plan without data_dir maps them together",
@@ -290,7 +290,7 @@ static bool prepare(struct clicks *c, const struct as_source_options *options,
             c->features[f++].table = t;
         if (c->vocabularies)
             c->vocabularies[t] =
-                as_vocabulary_begin(wanted ? wanted->tables[t].rows : options->max_rows);
+                as_vocabulary_init(wanted ? wanted->tables[t].rows : options->max_rows);
     }
     for (size_t f = 0; wanted && f < nfeatures; f++)
         if (!check_rows(c, wanted, f, observer, err))
@@ -302,10 +302,10 @@ static void finish_mapping(struct clicks *c, const struct as_observer *observer)
 {
     const struct as_mapping *chosen = &c->columns.chosen;
     for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
-        as_vocabulary_seal(&c->vocabularies[t]);
+        as_vocabulary_freeze(&c->vocabularies[t]);
     for (size_t f = 0; c->vocabularies && f < chosen->ncolumns; f++) {
         chosen->columns[f].vocabulary = c->vocabularies[c->features[f].table];
-        as_tally_report(&c->features[f].tally, chosen->columns[f].name, chosen->dialect.separator,
+        as_column_stats_warn(&c->features[f].tally, chosen->columns[f].name, chosen->dialect.separator,
                         observer);
     }
     if (2 * c->unknown > c->tried)

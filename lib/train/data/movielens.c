@@ -4,7 +4,7 @@
 
 #include "core/file.h"
 #include "core/random.h"
-#include "formats/delimited.h"
+#include "formats/csv.h"
 
 #include <float.h>
 #include <string.h>
@@ -13,7 +13,7 @@ enum field { USER, ITEM, RATING, TIME, FIELDS };
 #define ABSENT SIZE_MAX
 
 struct reading {
-    struct as_delimited reader;
+    struct as_csv_reader reader;
     size_t width, positions[FIELDS];
 };
 
@@ -33,7 +33,7 @@ static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *
 }
 
 /* Where several headings would do, the name that comes first here wins. */
-static size_t find_heading(const struct as_delimited *reader, enum field field)
+static size_t find_heading(const struct as_csv_reader *reader, enum field field)
 {
     static const char *const names[FIELDS][8] = {
         [USER] = {"user_id", "user", "uid", "customer_id", "reviewer_id"},
@@ -43,7 +43,7 @@ static size_t find_heading(const struct as_delimited *reader, enum field field)
     };
     for (const char *const *name = names[field]; *name; name++)
         for (size_t i = 0; i < reader->count; i++)
-            if (as_heading_equal(reader->cells[i], *name))
+            if (as_column_name_equal(reader->cells[i], *name))
                 return i;
     return ABSENT;
 }
@@ -64,7 +64,7 @@ static bool read_time(const char *cell, double *time, struct as_error *err)
 }
 
 /* With no header, only their sizes tell the last two columns apart. */
-static bool check_order(const struct as_delimited *reader, struct as_error *err)
+static bool check_order(const struct as_csv_reader *reader, struct as_error *err)
 {
     double rating, time;
     if (!read_time(reader->cells[RATING], &rating, err) ||
@@ -80,19 +80,19 @@ static bool check_order(const struct as_delimited *reader, struct as_error *err)
 static enum as_next find_start(struct reading *r, const struct as_observer *observer,
                                struct as_error *err)
 {
-    struct as_delimited *reader = &r->reader;
+    struct as_csv_reader *reader = &r->reader;
     int64_t suspect = 0;  /* the line to blame */
     bool is_wide = false; /* too wide for a title, so it is a bad rating unless a header follows */
     enum as_next next = AS_NEXT_ITEM;
     for (int row = 0;
-         row <= AS_MOST_TITLE_ROWS && (next = as_delimited_row(reader, err)) == AS_NEXT_ITEM;
+         row <= AS_CSV_MAX_TITLE_ROWS && (next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM;
          row++) {
-        r->width = as_delimited_width(reader);
+        r->width = as_csv_row_width(reader);
         if (is_header(r))
-            return as_delimited_row(reader, err);
+            return as_csv_next_row(reader, err);
         if (!is_wide && r->width == FIELDS && read_time(reader->cells[TIME], &(double){0}, err)) {
             if (row > 0)
-                as_delimited_note_title(reader, observer);
+                as_csv_warn_title_skipped(reader, observer);
             memcpy(r->positions, (size_t[]){USER, ITEM, RATING, TIME}, sizeof r->positions);
             return check_order(reader, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
         }
@@ -130,8 +130,8 @@ static bool read_rows(struct as_ratings *ratings, struct reading *r,
     const struct as_input *input = r->reader.input;
     int64_t rows = 0;
     enum as_next next = find_start(r, observer, err);
-    for (; next == AS_NEXT_ITEM; next = as_delimited_row(&r->reader, err)) {
-        if (!as_delimited_check_width(&r->reader, r->width, err))
+    for (; next == AS_NEXT_ITEM; next = as_csv_next_row(&r->reader, err)) {
+        if (!as_csv_check_width(&r->reader, r->width, err))
             return false;
         if (!add_row(ratings, r, err))
             return as_fail_at_row(&r->reader, err);
@@ -152,9 +152,9 @@ bool as_ratings_read(struct as_ratings *ratings, const char *path,
     const bool is_folder = as_path_is_folder(path);
     bool ok = (!is_folder || find_file(inside, path, err)) &&
               as_input_open(&input, is_folder ? inside : path, err) &&
-              as_delimiter_find(&input, FIELDS, &r.reader.delimiter, err) &&
+              as_delimiter_detect(&input, FIELDS, &r.reader.delimiter, err) &&
               read_rows(ratings, &r, observer, err);
-    as_delimited_free(&r.reader);
+    as_csv_reader_free(&r.reader);
     as_input_close(&input);
     return ok;
 }

@@ -2,7 +2,7 @@
 
 #include "core/alloc.h"
 #include "core/random.h"
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -191,22 +191,22 @@ bool as_ratings_save(const struct as_ratings *ratings, const char *path, struct 
         "users", AS_U64, 1, {(int64_t)ratings->users.count}, ratings->users.hashes};
     const struct as_tensor items = {
         "items", AS_U64, 1, {(int64_t)ratings->items.count}, ratings->items.hashes};
-    struct as_tensors_writer writer;
+    struct as_safetensors_writer writer;
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
-    as_tensors_begin(&writer, &file, KIND, VERSION, 2);
-    bool ok = as_tensors_add(&writer, &users, err) && as_tensors_add(&writer, &items, err) &&
-              as_tensors_finish(&writer, err) && as_file_commit(&file, err);
-    as_tensors_writer_free(&writer);
+    as_safetensors_begin(&writer, &file, KIND, VERSION, 2);
+    bool ok = as_safetensors_add(&writer, &users, err) && as_safetensors_add(&writer, &items, err) &&
+              as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
+    as_safetensors_writer_free(&writer);
     as_file_discard(&file);
     return ok;
 }
 
-static bool recall_roster(struct as_roster *roster, const struct as_tensors *tensors,
+static bool recall_roster(struct as_roster *roster, const struct as_safetensors *tensors,
                           const char *name, struct as_error *err)
 {
-    const struct as_tensor *hashes = as_tensors_get(tensors, name, AS_U64, 1, err);
+    const struct as_tensor *hashes = as_safetensors_get(tensors, name, AS_U64, 1, err);
     return hashes && start_roster(roster, hashes->data, (size_t)hashes->shape[0], err) &&
            ((roster->count > 0 && roster->count == roster->recalled) ||
             as_fail(err, AS_BAD_INPUT, "its list of %s is empty or repeats one", name));
@@ -215,12 +215,12 @@ static bool recall_roster(struct as_roster *roster, const struct as_tensors *ten
 bool as_ratings_recall(struct as_ratings *ratings, const char *path, struct as_error *err)
 {
     *ratings = (struct as_ratings){0};
-    struct as_tensors *tensors = as_tensors_open(path, KIND, VERSION, err);
+    struct as_safetensors *tensors = as_safetensors_open(path, KIND, VERSION, err);
     if (!tensors)
         return false;
     bool ok = recall_roster(&ratings->users, tensors, "users", err) &&
               recall_roster(&ratings->items, tensors, "items", err);
-    as_tensors_close(tensors);
+    as_safetensors_close(tensors);
     return ok || as_fail_at(err, "%s", path);
 }
 

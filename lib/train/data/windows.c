@@ -9,7 +9,7 @@
 static bool start_reading(struct as_windows *w, int delimiter, struct as_error *err)
 {
     struct stat status;
-    w->reader = (struct as_delimited){&w->input, delimiter};
+    w->reader = (struct as_csv_reader){&w->input, delimiter};
     if (strcmp(w->path, "-") == 0 ||
         (stat(w->path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
         return as_fail(err, AS_BAD_INPUT,
@@ -21,7 +21,7 @@ static bool start_reading(struct as_windows *w, int delimiter, struct as_error *
 
 static void stop_reading(struct as_windows *w)
 {
-    as_delimited_free(&w->reader);
+    as_csv_reader_free(&w->reader);
     as_input_close(&w->input);
 }
 
@@ -56,7 +56,7 @@ static void clear_page(struct as_page *page)
 
 static bool keep_row(const struct as_windows *w, struct as_page *page, struct as_error *err)
 {
-    if (!as_delimited_check_width(&w->reader, w->width, err))
+    if (!as_csv_check_width(&w->reader, w->width, err))
         return false;
     uint32_t *starts = as_grow(page->starts, &page->capacity, page->count + 1, sizeof *starts, err);
     if (!starts)
@@ -109,7 +109,7 @@ enum as_next as_windows_scan(struct as_windows *windows, const char **row, struc
 {
     struct as_windows *w = windows;
     if (w->rows > 0 || !w->has_first_row) {
-        enum as_next next = as_delimited_row(&w->reader, err);
+        enum as_next next = as_csv_next_row(&w->reader, err);
         w->empty_rows += w->reader.empty_rows;
         if (next == AS_NEXT_END) {
             seal_window(w);
@@ -142,7 +142,7 @@ static bool read_again(struct as_windows *w, const struct as_window *window, str
     clear_page(page);
     enum as_next next = AS_NEXT_ITEM;
     while (page->count < rows && page->text.length < window->bytes &&
-           (next = as_delimited_row(&w->reader, err)) == AS_NEXT_ITEM)
+           (next = as_csv_next_row(&w->reader, err)) == AS_NEXT_ITEM)
         if (w->reader.line >= window->line && !keep_row(w, page, err))
             return false;
     return next != AS_NEXT_FAILED &&

@@ -12,7 +12,7 @@
 #ifndef AS_TRAIN_DATA_WINDOWS_H
 #define AS_TRAIN_DATA_WINDOWS_H
 
-#include "formats/delimited.h"
+#include "formats/csv.h"
 #include "sharding/plan/plan.h"
 
 /* A window ends with the row that reaches either. */
@@ -37,7 +37,7 @@ struct as_page {
 struct as_windows {
     const char *path;
     struct as_input input;
-    struct as_delimited reader;
+    struct as_csv_reader reader;
 
     /* What to keep */
     bool has_first_row; /* the reader is on it, rather than just before it */

@@ -89,7 +89,7 @@ static inline struct sparsified top_percent_of_file(const char *name)
     float *values;
     CHECK_OK(as_input_open(&input, deepreduce_oracle(name), &err));
     CHECK_OK(as_npy_read(&input, AS_MAX_ELEMENTS, &shape, &values, &err));
-    const uint32_t elements = (uint32_t)as_shape_elements(&shape);
+    const uint32_t elements = (uint32_t)as_npy_shape_numel(&shape);
     float *dense = pooled(values, elements * sizeof *values);
     free(values);
     as_input_close(&input);

@@ -3,7 +3,7 @@
 #include "core/number.h"
 #include "core/options.h"
 #include "core/team.h"
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 #include "kernels/scalar.h"
 #include "tests/check.h"
 
@@ -167,25 +167,25 @@ TEST(tensor_files_round_trip_and_check_their_heading)
 {
     static const float values[] = {1, 2, 3, 4, 5, 6};
     const char *path = check_path("t.safetensors");
-    struct as_tensors_writer writer;
+    struct as_safetensors_writer writer;
     struct as_file file;
     CHECK_OK(as_file_create(&file, path, &err));
-    as_tensors_begin(&writer, &file, "thing", 2, 1);
-    CHECK_OK(as_tensors_add(&writer, &(struct as_tensor){"x", AS_F32, 2, {2, 3}, values}, &err) &&
-             as_tensors_finish(&writer, &err) && as_file_commit(&file, &err));
-    as_tensors_writer_free(&writer);
+    as_safetensors_begin(&writer, &file, "thing", 2, 1);
+    CHECK_OK(as_safetensors_add(&writer, &(struct as_tensor){"x", AS_F32, 2, {2, 3}, values}, &err) &&
+             as_safetensors_finish(&writer, &err) && as_file_commit(&file, &err));
+    as_safetensors_writer_free(&writer);
     as_file_discard(&file);
 
-    struct as_tensors *tensors = as_tensors_open(path, "thing", 2, &err);
+    struct as_safetensors *tensors = as_safetensors_open(path, "thing", 2, &err);
     CHECK_OK(tensors);
-    const struct as_tensor *x = as_tensors_get(tensors, "x", AS_F32, 2, &err);
+    const struct as_tensor *x = as_safetensors_get(tensors, "x", AS_F32, 2, &err);
     CHECK(x && x->shape[1] == 3 && ((const float *)x->data)[5] == 6);
-    CHECK_FAILS(as_tensors_get(tensors, "x", AS_U32, 2, &err), "is no 2-dimensional U32 tensor x");
-    as_tensors_close(tensors);
-    CHECK_FAILS(as_tensors_open(path, "thing", 1, &err), "version 2 is newer than version 1");
-    CHECK_FAILS(as_tensors_open(path, "other", 2, &err), "its kind is thing");
+    CHECK_FAILS(as_safetensors_get(tensors, "x", AS_U32, 2, &err), "is no 2-dimensional U32 tensor x");
+    as_safetensors_close(tensors);
+    CHECK_FAILS(as_safetensors_open(path, "thing", 1, &err), "version 2 is newer than version 1");
+    CHECK_FAILS(as_safetensors_open(path, "other", 2, &err), "its kind is thing");
     CHECK(truncate(path, file.size - 1) == 0);
-    CHECK_FAILS(as_tensors_open(path, "thing", 2, &err), "cut short");
+    CHECK_FAILS(as_safetensors_open(path, "thing", 2, &err), "cut short");
 }
 
 /* The header, padded with spaces to an odd length, and then the values. */
@@ -207,17 +207,17 @@ TEST(tensors_may_start_at_any_byte)
 #define ENTRY(name) "\"" name "\":{\"dtype\":\"F32\",\"shape\":[4096],\"data_offsets\":[0,16384]}"
     static const float values[4096] = {1, [2048] = 2, [4095] = 3};
     const char *path = write_unaligned("{" ENTRY("x") "}", values, sizeof values);
-    struct as_tensors *tensors = as_tensors_open_any(path, NULL, 0, &err);
+    struct as_safetensors *tensors = as_safetensors_open_any(path, NULL, 0, &err);
     CHECK_OK(tensors);
-    const struct as_tensor *x = as_tensors_get(tensors, "x", AS_F32, 1, &err);
-    as_tensors_release(x);
+    const struct as_tensor *x = as_safetensors_get(tensors, "x", AS_F32, 1, &err);
+    as_safetensors_release(x);
     const float *read = x->data;
     CHECK((uintptr_t)read % sizeof *read == 0 && read[0] == 1 && read[2048] == 2 &&
           read[4095] == 3);
-    as_tensors_close(tensors);
+    as_safetensors_close(tensors);
 
     path = write_unaligned("{" ENTRY("x") "," ENTRY("y") "}", values, sizeof values);
-    CHECK_FAILS(as_tensors_open_any(path, NULL, 0, &err), "tensor y: it overlaps other tensors");
+    CHECK_FAILS(as_safetensors_open_any(path, NULL, 0, &err), "tensor y: it overlaps other tensors");
 #undef ENTRY
 }
 

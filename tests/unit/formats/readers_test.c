@@ -1,5 +1,5 @@
 /* Delimited text and pickles. */
-#include "formats/delimited.h"
+#include "formats/csv.h"
 #include "formats/pickle.h"
 #include "tests/check.h"
 
@@ -23,15 +23,15 @@ TEST(random_rows_survive_every_dialect)
                            i % 3 < 2 ? (char[]){delimiter, ' ', '\0'} : line_ends[trial % 3]);
         }
         struct as_input input;
-        struct as_delimited reader = {&input, delimiter};
+        struct as_csv_reader reader = {&input, delimiter};
         CHECK_OK(as_input_open(&input, check_file(text.data, text.length), &err));
         for (size_t row = 0; row < 4; row++) {
-            CHECK_OK(as_delimited_row(&reader, &err) == AS_NEXT_ITEM && reader.count == 3);
+            CHECK_OK(as_csv_next_row(&reader, &err) == AS_NEXT_ITEM && reader.count == 3);
             for (size_t c = 0; c < 3; c++)
                 CHECK_TEXT(reader.cells[c], cells[row][c]);
         }
-        CHECK(as_delimited_row(&reader, &err) == AS_NEXT_END);
-        as_delimited_free(&reader);
+        CHECK(as_csv_next_row(&reader, &err) == AS_NEXT_END);
+        as_csv_reader_free(&reader);
         as_input_close(&input);
         as_text_free(&text);
     }
@@ -89,7 +89,7 @@ TEST(a_pickled_tensor_is_read_as_data)
     const struct as_value *root =
         as_pickle_read(&pickle, tensor_pickle, sizeof tensor_pickle, &used, &err);
     CHECK_OK(root && used == sizeof tensor_pickle - 1);
-    const struct as_view *view = as_value_get(root, "t")->view;
+    const struct as_torch_view *view = as_pickle_dict_get(root, "t")->view;
     CHECK(view->offset == 2 && view->rank == 1 && view->shape[0] == 3 && view->storage->count == 5);
     as_pickle_free(&pickle);
 }
@@ -105,7 +105,7 @@ TEST(an_empty_tensor_starts_where_its_storage_does)
     offset[2] = 0;
     const struct as_value *root = as_pickle_read(&pickle, empty, sizeof empty, &used, &err);
     CHECK_OK(root);
-    const struct as_view *view = as_value_get(root, "t")->view;
+    const struct as_torch_view *view = as_pickle_dict_get(root, "t")->view;
     CHECK(view->offset == 0 && view->shape[0] == 0);
     as_pickle_free(&pickle);
 }

@@ -1,5 +1,5 @@
 /* Statistics of ids, and ids from statistics. */
-#include "sharding/dataset/generate.h"
+#include "sharding/dataset/synthetic_ids.h"
 #include "sharding/dataset/popularity.h"
 #include "tests/check.h"
 
@@ -25,7 +25,7 @@ static struct as_ids draw_ids(int64_t rows, int64_t samples, int64_t count, doub
 static struct as_feature describe(struct as_ids ids)
 {
     struct as_feature feature = {0};
-    CHECK_OK(as_ids_describe(&ids, &feature, &err));
+    CHECK_OK(as_ids_compute_stats(&ids, &feature, &err));
     as_ids_free(&ids);
     return feature;
 }
@@ -36,7 +36,7 @@ static struct as_ids generate(const struct as_feature *feature, int64_t rows, in
     CHECK_OK(as_generate_ids(feature, 0, rows, samples, 0, &ids, &err));
     CHECK_EQUAL(ids.count, round(feature->pooling_factor * (double)samples));
     CHECK_EQUAL(ids.offsets[samples], ids.count);
-    CHECK_EQUAL(as_ids_extent(&ids), ids.count > 0 ? rows : 0);
+    CHECK_EQUAL(as_ids_rows_needed(&ids), ids.count > 0 ? rows : 0);
     return ids;
 }
 
@@ -134,7 +134,7 @@ TEST(a_shard_sees_its_own_ids)
 {
     const struct as_ids whole = {3, 6, (uint32_t[]){0, 2, 5, 6}, (uint32_t[]){7, 1, 5, 9, 4, 6}};
     struct as_ids piece;
-    CHECK_OK(as_ids_cut(&whole, (struct as_range){1, 3}, (struct as_range){5, 9}, &piece, &err));
+    CHECK_OK(as_ids_slice(&whole, (struct as_range){1, 3}, (struct as_range){5, 9}, &piece, &err));
     CHECK(piece.samples == 2 && piece.count == 2 && piece.offsets[1] == 1 && piece.offsets[2] == 2);
     CHECK(piece.ids[0] == 0 && piece.ids[1] == 1);
     as_ids_free(&piece);

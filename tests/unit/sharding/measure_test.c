@@ -57,7 +57,7 @@ TEST(a_lone_load_gets_its_least_time)
 struct bench {
     struct as_task task;
     struct as_plan plan;
-    struct as_feed feed;
+    struct as_index_cache feed;
     struct as_arena arena;
     struct as_load loads[2];
 };
@@ -66,7 +66,7 @@ static void open_bench(struct bench *b, const char *record)
 {
     *b = (struct bench){.arena = {as_cpu_open(1, NULL, &err)}};
     CHECK_OK(b->arena.backend && read_record(record, &b->task, &b->plan) &&
-             as_feed_start(&b->feed, &b->task, &err));
+             as_index_cache_begin_task(&b->feed, &b->task, &err));
     for (int device = 0; device < 2; device++) {
         const struct as_shard *shards[8];
         size_t count = 0;
@@ -82,7 +82,7 @@ static void close_bench(struct bench *b)
 {
     as_load_free(&b->loads[0]);
     as_load_free(&b->loads[1]);
-    as_feed_close(&b->feed);
+    as_index_cache_close(&b->feed);
     as_arena_free(&b->arena);
     as_backend_close(b->arena.backend);
     as_plan_free(&b->plan);

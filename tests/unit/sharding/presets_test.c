@@ -11,7 +11,7 @@ static struct as_catalog list(enum as_preset preset, struct as_preset_options op
     return catalog;
 }
 
-static int64_t lookups_of(const struct as_catalog *catalog, const struct as_listing *listing)
+static int64_t lookups_of(const struct as_catalog *catalog, const struct as_table_config *listing)
 {
     return llround(listing->feature.pooling_factor * (double)catalog->batch_size);
 }
@@ -49,7 +49,7 @@ TEST(the_meta_preset_has_the_real_means_and_spreads)
         struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){.seed = seed});
         struct moments rows = {0}, pooling = {0}, bins[AS_BINS] = {0};
         int without_ids = 0, typical = 0;
-        for (struct as_listing *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+        for (struct as_table_config *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
             bool is_typical = true;
             add(&rows, (double)l->rows);
             add(&pooling, l->feature.pooling_factor);
@@ -83,7 +83,7 @@ TEST(the_meta_preset_has_the_real_reuse)
 {
     struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){0});
     double lookups = 0, distinct = 0, once = 0;
-    for (struct as_listing *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+    for (struct as_table_config *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
         if (lookups_of(&catalog, l) == 0)
             continue;
         struct as_reuse reuse = as_reuse_fit(l->feature.bins, l->rows, lookups_of(&catalog, l));
@@ -97,7 +97,7 @@ TEST(the_meta_preset_has_the_real_reuse)
     CHECK_NEAR(once / distinct, 0.473, 0.03);
 }
 
-static void check_feasible(const struct as_listing *listing, int64_t lookups)
+static void check_feasible(const struct as_table_config *listing, int64_t lookups)
 {
     if (lookups == 0) {
         CHECK_EQUAL(as_bins_total(listing->feature.bins), 0);
@@ -111,8 +111,8 @@ static void check_feasible(const struct as_listing *listing, int64_t lookups)
     CHECK(distinct <= listing->rows);
     for (int k = 0; k < AS_BINS; k++) {
         CHECK_NEAR((double)reuse.distinct[k] / (double)distinct, listing->feature.bins[k], 1e-5);
-        CHECK(reuse.lookups[k] >= reuse.distinct[k] * as_bin_least(k));
-        CHECK(reuse.lookups[k] <= reuse.distinct[k] * as_bin_most(k) || k == AS_BINS - 1);
+        CHECK(reuse.lookups[k] >= reuse.distinct[k] * as_bin_min_count(k));
+        CHECK(reuse.lookups[k] <= reuse.distinct[k] * as_bin_max_count(k) || k == AS_BINS - 1);
     }
 }
 

@@ -1,6 +1,6 @@
 /* Clicks as a source of samples: the generator, and logs with their mappings. */
 #include "sharding/dataset/import.h"
-#include "sharding/dataset/lengths.h"
+#include "sharding/dataset/length_histogram.h"
 #include "sharding/dataset/vocabulary.h"
 #include "tests/unit/train/sources.h"
 
@@ -68,10 +68,10 @@ TEST(planted_clicks_serve_any_tables)
     for (size_t f = 0; f < AS_COUNT(factors); f++)
         CHECK_NEAR(held.features[f].count / 1e4, factors[f],
                    0.03 * sqrt(factors[f]) + 0.01 * factors[f]);
-    CHECK(as_ids_extent(&held.features[0]) > 4e9);
+    CHECK(as_ids_rows_needed(&held.features[0]) > 4e9);
     CHECK(held.id_weights[3][0] >= 0.5 && held.id_weights[3][0] != held.id_weights[3][1]);
     struct as_feature reuse;
-    CHECK_OK(as_ids_describe(&held.features[0], &reuse, &err));
+    CHECK_OK(as_ids_compute_stats(&held.features[0], &reuse, &err));
     CHECK(reuse.bins[0] > 0.8 && reuse.bins[9] + reuse.bins[10] > 0);
 
     as_batch_reset(&held, source);
@@ -108,11 +108,11 @@ TEST(planted_clicks_are_shuffled_anew_each_epoch)
 TEST(a_vocabulary_finds_every_value_and_no_other)
 {
     for (size_t count = 0; count < 20000; count = 3 * count + 1) {
-        struct as_vocabulary vocabulary = as_vocabulary_begin(0);
+        struct as_vocabulary vocabulary = as_vocabulary_init(0);
         for (size_t i = 0; i < count; i++) /* the even ones, and at both extremes */
             CHECK_OK(as_vocabulary_add(&vocabulary, i < 2 ? 2 - 4 * i : as_random_next(&rng) << 1,
                                        &err));
-        as_vocabulary_seal(&vocabulary);
+        as_vocabulary_freeze(&vocabulary);
         for (size_t i = 0; i < count; i++) {
             CHECK_EQUAL(as_vocabulary_row(&vocabulary, vocabulary.hashes[i]), i);
             CHECK_EQUAL(as_vocabulary_row(&vocabulary, vocabulary.hashes[i] + 1), count);
@@ -124,18 +124,18 @@ TEST(a_vocabulary_finds_every_value_and_no_other)
 
 TEST(the_bound_on_ids_is_hard_and_close)
 {
-    struct as_lengths lengths = {0};
+    struct as_length_histogram lengths = {0};
     uint32_t falling[200];
     int64_t sum = 0;
     for (size_t i = 0; i < AS_COUNT(falling); i++) {
         falling[i] =
             i ? (uint32_t)(falling[i - 1] * (0.8 + 0.2 * as_random_real(&rng))) : UINT32_MAX;
-        as_lengths_add(&lengths, falling[i]);
+        as_length_histogram_add(&lengths, falling[i]);
     }
     for (int64_t n = 1; n <= (int64_t)AS_COUNT(falling); n++) {
         sum += falling[n - 1];
-        CHECK(as_lengths_most(&lengths, n, 1) >= sum &&
-              as_lengths_most(&lengths, n, 1) <= sum + sum / 8);
+        CHECK(as_length_histogram_max_ids(&lengths, n, 1) >= sum &&
+              as_length_histogram_max_ids(&lengths, n, 1) <= sum + sum / 8);
     }
 }
 

@@ -93,7 +93,7 @@ static inline struct as_batch checked(const struct as_source *source, struct as_
             const struct as_ids *ids = &batch.features[f];
             CHECK(ids->samples == samples && ids->offsets[samples] == ids->count);
             CHECK(ids->count <= source->ops->most_ids(source, f, samples));
-            CHECK(as_ids_extent(ids) <= source->task.tables[t].rows);
+            CHECK(as_ids_rows_needed(ids) <= source->task.tables[t].rows);
         }
     }
     return batch;

@@ -1,4 +1,4 @@
-#include "sharding/dataset/draw.h"
+#include "sharding/dataset/task_sampler.h"
 
 #include "core/names.h"
 #include "core/number.h"
@@ -21,7 +21,7 @@ bool as_parse_t_range(const char *text, struct as_range *lengths, struct as_erro
     return ok || as_blame_usage(err);
 }
 
-size_t as_draw_task(struct as_random *random, struct as_range lengths, uint32_t *pool, size_t count)
+size_t as_sample_task(struct as_random *random, struct as_range lengths, uint32_t *pool, size_t count)
 {
     size_t length =
         (size_t)lengths.first + as_random_below(random, (uint64_t)as_range_size(lengths));
@@ -30,7 +30,7 @@ size_t as_draw_task(struct as_random *random, struct as_range lengths, uint32_t 
     return length;
 }
 
-bool as_draw_check(const struct as_draw_options *options, struct as_error *err)
+bool as_task_sampler_check(const struct as_task_sampler_options *options, struct as_error *err)
 {
     struct as_range lengths;
     if (options->transfer_ratio >= 0 && !options->transfer)
@@ -58,13 +58,13 @@ static bool draw_lines(struct as_random random, int64_t tasks, struct as_range l
     for (int64_t id = unseen.first; id < unseen.end; id++)
         pool[count++] = (uint32_t)id;
     while (tasks-- > 0)
-        for (size_t i = 0, length = as_draw_task(&random, lengths, pool, count); i < length; i++)
+        for (size_t i = 0, length = as_sample_task(&random, lengths, pool, count); i < length; i++)
             as_text_printf(out, "%u%c", pool[i], i + 1 < length ? ',' : '\n');
     free(pool);
     return as_text_ok(out, err);
 }
 
-bool as_draw_task_files(const struct as_draw_options *options, size_t ntables, uint64_t seed,
+bool as_sample_task_files(const struct as_task_sampler_options *options, size_t ntables, uint64_t seed,
                         struct as_text *train, struct as_text *test, struct as_error *err)
 {
     const int64_t all = (int64_t)ntables, half = all / 2;

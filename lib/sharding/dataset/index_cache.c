@@ -1,12 +1,12 @@
-#include "sharding/dataset/feed.h"
+#include "sharding/dataset/index_cache.h"
 
-#include "sharding/dataset/generate.h"
+#include "sharding/dataset/synthetic_ids.h"
 
 #include <string.h>
 
 const char *const as_indices_names[] = {"auto", "trace", "synthetic", NULL};
 
-static bool open_trace(struct as_feed *feed, const char *folder, struct as_error *err)
+static bool open_trace(struct as_index_cache *feed, const char *folder, struct as_error *err)
 {
     if (folder && *folder && strcmp(folder, feed->folder) == 0)
         return true;
@@ -27,7 +27,7 @@ static bool open_trace(struct as_feed *feed, const char *folder, struct as_error
 }
 
 /* Why the open trace cannot serve the whole task; empty if it can. */
-static void find_obstacle(const struct as_feed *feed, char *why, size_t size)
+static void find_obstacle(const struct as_index_cache *feed, char *why, size_t size)
 {
     const struct as_task *task = feed->task;
     *why = '\0';
@@ -43,7 +43,7 @@ static void find_obstacle(const struct as_feed *feed, char *why, size_t size)
                          as_table_label(task, t).text);
 }
 
-bool as_feed_start(struct as_feed *feed, const struct as_task *task, struct as_error *err)
+bool as_index_cache_begin_task(struct as_index_cache *feed, const struct as_task *task, struct as_error *err)
 {
     char why[256];
     feed->task = task;
@@ -77,13 +77,13 @@ static void free_table(const struct as_table *table, struct as_ids *features)
         as_ids_free(&features[f]);
 }
 
-void as_feed_forget(struct as_feed *feed, size_t table)
+void as_index_cache_evict(struct as_index_cache *feed, size_t table)
 {
     free_table(&feed->task->tables[table], feed->tables[table]);
     feed->tables[table] = NULL;
 }
 
-void as_feed_stop(struct as_feed *feed)
+void as_index_cache_end_task(struct as_index_cache *feed)
 {
     for (size_t t = 0; feed->tables && t < feed->task->ntables; t++)
         free_table(&feed->task->tables[t], feed->tables[t]);
@@ -91,13 +91,13 @@ void as_feed_stop(struct as_feed *feed)
     feed->tables = NULL;
 }
 
-void as_feed_close(struct as_feed *feed)
+void as_index_cache_close(struct as_index_cache *feed)
 {
-    as_feed_stop(feed);
+    as_index_cache_end_task(feed);
     as_trace_close(&feed->trace);
 }
 
-static bool read_traced(const struct as_feed *feed, int64_t id, int64_t rows, struct as_ids *ids,
+static bool read_traced(const struct as_index_cache *feed, int64_t id, int64_t rows, struct as_ids *ids,
                         struct as_error *err)
 {
     const struct as_trace *trace = &feed->trace;
@@ -115,7 +115,7 @@ static bool read_traced(const struct as_feed *feed, int64_t id, int64_t rows, st
     return true;
 }
 
-const struct as_ids *as_feed_table(struct as_feed *feed, size_t table, struct as_error *err)
+const struct as_ids *as_index_cache_get(struct as_index_cache *feed, size_t table, struct as_error *err)
 {
     const struct as_task *task = feed->task;
     const struct as_table *t = &task->tables[table];

@@ -90,7 +90,7 @@ static void try_samples(struct as_source *source)
     INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){0, samples}, &batch,
                               &why));
     for (size_t f = 0; f < source->nfeatures; f++)
-        INSIST(as_ids_extent(&batch.features[f]) <= source->task.tables[f].rows);
+        INSIST(as_ids_rows_needed(&batch.features[f]) <= source->task.tables[f].rows);
     for (int64_t i = 0; i < samples * source->nnumbers; i++)
         INSIST(isfinite(batch.numbers[i]));
     as_pool_clear(&pool);

@@ -1,4 +1,4 @@
-#include "formats/delimiter.h"
+#include "formats/csv_delimiter.h"
 
 #include <string.h>
 
@@ -21,13 +21,13 @@ static struct marks count_marks(struct sample *sample, int delimiter)
         char pair[2] = {*sample->next++};
         if (sample->next < sample->end)
             pair[1] = *sample->next;
-        const size_t parting = quoted ? 0 : as_delimiter_at(delimiter, pair);
+        const size_t parting = quoted ? 0 : as_delimiter_match(delimiter, pair);
         if (!quoted && (*pair == '\n' || *pair == '\r'))
             break;
         if (*pair == '"') /* one inside a cell, as in 5" nail, opens nothing */
             quoted = !quoted && (after_mark || strchr("\t,;| \"", before));
         if (parting > 0) {
-            marks.all += delimiter != AS_BLANKS || !after_mark;
+            marks.all += delimiter != AS_DELIMITER_WHITESPACE || !after_mark;
             sample->next += parting - 1;
         } else if (*pair != ' ') {
             marks.inner = marks.all;
@@ -72,10 +72,10 @@ static size_t merit(struct score score, size_t width)
 /* The delimiter is the candidate whose count most often repeats from one line to the next. Blanks
  * are everywhere, so they must make three columns on most lines, where no other does but the bar,
  * which also parts values. */
-bool as_delimiter_find(struct as_input *input, size_t width, int *delimiter, struct as_error *err)
+bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter, struct as_error *err)
 {
     enum { SAMPLE = 1 << 16 };
-    static const int candidates[] = {'\t', ',', ';', '|', AS_COLONS};
+    static const int candidates[] = {'\t', ',', ';', '|', AS_DELIMITER_COLONS};
     if (!as_input_expect_text(input, err) || !as_input_fill(input, SAMPLE, err))
         return false;
     struct sample sample = {input->next, input->next + AS_MIN(as_input_available(input), SAMPLE)};
@@ -92,18 +92,18 @@ bool as_delimiter_find(struct as_input *input, size_t width, int *delimiter, str
             *delimiter = candidates[i];
         }
     }
-    const struct score blanks = score_of(sample, AS_BLANKS);
+    const struct score blanks = score_of(sample, AS_DELIMITER_WHITESPACE);
     if (blanks.width > 2 && blanks.repeats > best.repeats &&
         2 * (blanks.repeats + 1) > blanks.lines &&
         (best.width < 2 || *delimiter == '|' || 2 * best.repeats < blanks.repeats))
-        *delimiter = AS_BLANKS;
+        *delimiter = AS_DELIMITER_WHITESPACE;
     return true;
 }
 
-int as_delimiter_of_line(const char *line)
+int as_delimiter_detect_in_line(const char *line)
 {
     for (const char *candidate = ",;\t|"; *candidate; candidate++)
         if (count_marks(&(struct sample){line, line + strlen(line)}, *candidate).all > 0)
             return *candidate;
-    return AS_BLANKS;
+    return AS_DELIMITER_WHITESPACE;
 }

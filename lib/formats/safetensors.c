@@ -1,4 +1,4 @@
-#include "formats/tensors.h"
+#include "formats/safetensors.h"
 
 #include "core/alloc.h"
 #include "core/emit.h"
@@ -21,7 +21,7 @@ static const char *const element_names[] = {"U32", "I32", "U64",  "I64", "F16",
                                             "F32", "F64", "BF16", NULL};
 static const int64_t element_sizes[] = {4, 4, 8, 8, 2, 4, 8, 2, 1};
 
-struct as_tensors {
+struct as_safetensors {
     char *path, *map;
     size_t size, count;
     bool may_be_foreign;
@@ -31,12 +31,12 @@ struct as_tensors {
     size_t copied_bytes;
 };
 
-size_t as_element_bytes(enum as_element element)
+size_t as_tensor_dtype_bytes(enum as_tensor_dtype element)
 {
     return (size_t)element_sizes[element];
 }
 
-int64_t as_tensor_count(const struct as_tensor *tensor)
+int64_t as_tensor_numel(const struct as_tensor *tensor)
 {
     int64_t count = 1;
     for (int i = 0; i < tensor->rank; i++)
@@ -46,7 +46,7 @@ int64_t as_tensor_count(const struct as_tensor *tensor)
 
 bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err)
 {
-    const int64_t count = as_tensor_count(tensor);
+    const int64_t count = as_tensor_numel(tensor);
     for (int64_t i = 0; i < count; i++) {
         double value = tensor->element == AS_F32   ? ((const float *)tensor->data)[i]
                        : tensor->element == AS_F64 ? ((const double *)tensor->data)[i]
@@ -60,10 +60,10 @@ bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err
 
 static int64_t tensor_bytes(const struct as_tensor *tensor)
 {
-    return as_tensor_count(tensor) * element_sizes[tensor->element];
+    return as_tensor_numel(tensor) * element_sizes[tensor->element];
 }
 
-bool as_tensors_recognise(const char *start, size_t length)
+bool as_safetensors_recognise(const char *start, size_t length)
 {
     uint64_t header;
     if (length <= sizeof header)
@@ -79,7 +79,7 @@ static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool 
     int element = 0;
     int64_t begin, end;
     if (may_be_foreign && !as_json_choice(entry, "dtype", element_names, &element, err)) {
-        *tensor = (struct as_tensor){entry->string, AS_OPAQUE, .data = data};
+        *tensor = (struct as_tensor){entry->string, AS_UNKNOWN_DTYPE, .data = data};
         return true;
     }
     if (!as_json_require(entry, "dtype", err) || !as_json_require(entry, "shape", err) ||
@@ -93,7 +93,7 @@ static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool 
     if (end > size)
         return as_fail(err, AS_BAD_INPUT, "it ends past the end of the file, which is cut short");
 
-    *tensor = (struct as_tensor){entry->string, (enum as_element)element, .data = data + begin};
+    *tensor = (struct as_tensor){entry->string, (enum as_tensor_dtype)element, .data = data + begin};
     int64_t bytes = element_sizes[element];
     cJSON_ArrayForEach (item, shape) {
         if (tensor->rank == AS_MAX_RANK)
@@ -108,10 +108,10 @@ static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool 
 }
 
 /* The format lets a tensor start at any byte, and some writers do not pad the header. */
-static bool align(struct as_tensors *tensors, struct as_tensor *tensor, struct as_error *err)
+static bool align(struct as_safetensors *tensors, struct as_tensor *tensor, struct as_error *err)
 {
     const size_t bytes = (size_t)tensor_bytes(tensor);
-    if ((uintptr_t)tensor->data % as_element_bytes(tensor->element) == 0)
+    if ((uintptr_t)tensor->data % as_tensor_dtype_bytes(tensor->element) == 0)
         return true;
     if ((tensors->copied_bytes += bytes) > tensors->size)
         return as_fail(err, AS_BAD_INPUT, "it overlaps other tensors");
@@ -125,11 +125,11 @@ static int compare_tensors(const void *a, const void *b)
     return strcmp(((const struct as_tensor *)a)->name, ((const struct as_tensor *)b)->name);
 }
 
-static bool check_kind(const struct as_tensors *tensors, const char *kind, int known,
+static bool check_kind(const struct as_safetensors *tensors, const char *kind, int known,
                        struct as_error *err)
 {
-    const char *found = as_tensors_metadata(tensors, "kind");
-    const char *version = as_tensors_metadata(tensors, "version");
+    const char *found = as_safetensors_metadata(tensors, "kind");
+    const char *version = as_safetensors_metadata(tensors, "version");
     int64_t number;
     if (tensors->may_be_foreign && (!found || !kind))
         return true;
@@ -144,12 +144,12 @@ static bool check_kind(const struct as_tensors *tensors, const char *kind, int k
                                       kind, version, known, AS_VERSION);
 }
 
-static bool read_header(struct as_tensors *tensors, const char *kind, int version,
+static bool read_header(struct as_safetensors *tensors, const char *kind, int version,
                         struct as_error *err)
 {
     uint64_t length;
     int64_t lines;
-    if (!as_tensors_recognise(tensors->map, tensors->size))
+    if (!as_safetensors_recognise(tensors->map, tensors->size))
         return as_fail(err, AS_BAD_INPUT, "this is not a safetensors file");
     memcpy(&length, tensors->map, sizeof length);
     size_t start = sizeof length + length;
@@ -175,7 +175,7 @@ static bool read_header(struct as_tensors *tensors, const char *kind, int versio
     return true;
 }
 
-static bool map_file(struct as_tensors *tensors, struct as_error *err)
+static bool map_file(struct as_safetensors *tensors, struct as_error *err)
 {
     struct stat status;
     int fd = open(tensors->path, O_RDONLY | O_CLOEXEC);
@@ -195,10 +195,10 @@ static bool map_file(struct as_tensors *tensors, struct as_error *err)
     return ok;
 }
 
-static struct as_tensors *open_file(const char *path, const char *kind, int version,
+static struct as_safetensors *open_file(const char *path, const char *kind, int version,
                                     bool may_be_foreign, struct as_error *err)
 {
-    struct as_tensors *tensors;
+    struct as_safetensors *tensors;
     if (AS_NEW(tensors, 1, err) && AS_NEW(tensors->path, strlen(path) + 1, err)) {
         memcpy(tensors->path, path, strlen(path));
         tensors->may_be_foreign = may_be_foreign;
@@ -206,23 +206,23 @@ static struct as_tensors *open_file(const char *path, const char *kind, int vers
             return tensors;
     }
     as_error_prefix(err, "%s", path);
-    as_tensors_close(tensors);
+    as_safetensors_close(tensors);
     return NULL;
 }
 
-struct as_tensors *as_tensors_open(const char *path, const char *kind, int version,
+struct as_safetensors *as_safetensors_open(const char *path, const char *kind, int version,
                                    struct as_error *err)
 {
     return open_file(path, kind, version, false, err);
 }
 
-struct as_tensors *as_tensors_open_any(const char *path, const char *kind, int version,
+struct as_safetensors *as_safetensors_open_any(const char *path, const char *kind, int version,
                                        struct as_error *err)
 {
     return open_file(path, kind, version, true, err);
 }
 
-void as_tensors_close(struct as_tensors *tensors)
+void as_safetensors_close(struct as_safetensors *tensors)
 {
     if (!tensors)
         return;
@@ -235,18 +235,18 @@ void as_tensors_close(struct as_tensors *tensors)
     free(tensors);
 }
 
-const char *as_tensors_metadata(const struct as_tensors *tensors, const char *key)
+const char *as_safetensors_metadata(const struct as_safetensors *tensors, const char *key)
 {
     return cJSON_GetStringValue(as_json_get(as_json_get(tensors->header, "__metadata__"), key));
 }
 
-const struct as_tensor *as_tensors_at(const struct as_tensors *tensors, size_t position)
+const struct as_tensor *as_safetensors_at(const struct as_safetensors *tensors, size_t position)
 {
     return position < tensors->count ? &tensors->items[position] : NULL;
 }
 
-const struct as_tensor *as_tensors_get(const struct as_tensors *tensors, const char *name,
-                                       enum as_element element, int rank, struct as_error *err)
+const struct as_tensor *as_safetensors_get(const struct as_safetensors *tensors, const char *name,
+                                       enum as_tensor_dtype element, int rank, struct as_error *err)
 {
     const struct as_tensor key = {.name = name};
     const struct as_tensor *found =
@@ -258,10 +258,10 @@ const struct as_tensor *as_tensors_get(const struct as_tensors *tensors, const c
     return NULL;
 }
 
-bool as_tensors_read(const struct as_tensors *tensors, const char *name, enum as_element element,
+bool as_safetensors_read(const struct as_safetensors *tensors, const char *name, enum as_tensor_dtype element,
                      size_t count, void *out, struct as_error *err)
 {
-    const struct as_tensor *tensor = as_tensors_get(tensors, name, element, 1, err);
+    const struct as_tensor *tensor = as_safetensors_get(tensors, name, element, 1, err);
     if (!tensor || !as_tensor_check_finite(tensor, err))
         return false;
     if (tensor->shape[0] != (int64_t)count)
@@ -271,23 +271,23 @@ bool as_tensors_read(const struct as_tensors *tensors, const char *name, enum as
     return true;
 }
 
-bool as_tensors_real(const struct as_tensors *tensors, const char *key, double min, double max,
+bool as_safetensors_metadata_real(const struct as_safetensors *tensors, const char *key, double min, double max,
                      double *out, struct as_error *err)
 {
-    const char *text = as_tensors_metadata(tensors, key);
+    const char *text = as_safetensors_metadata(tensors, key);
     return text ? as_parse_real(text, key, min, max, out, err)
                 : as_fail(err, AS_BAD_INPUT, "its metadata has no %s", key);
 }
 
-bool as_tensors_int(const struct as_tensors *tensors, const char *key, int64_t min, int64_t max,
+bool as_safetensors_metadata_int(const struct as_safetensors *tensors, const char *key, int64_t min, int64_t max,
                     int64_t *out, struct as_error *err)
 {
     double value;
-    return as_tensors_real(tensors, key, (double)min, (double)max, &value, err) &&
+    return as_safetensors_metadata_real(tensors, key, (double)min, (double)max, &value, err) &&
            as_check_int(value, key, min, max, out, err);
 }
 
-void as_tensors_release(const struct as_tensor *tensor)
+void as_safetensors_release(const struct as_tensor *tensor)
 {
     if (tensor->is_copy)
         return;
@@ -296,21 +296,21 @@ void as_tensors_release(const struct as_tensor *tensor)
 }
 
 /* The header comes first but is known last, so room is left for it and padded with spaces. */
-void as_tensors_begin(struct as_tensors_writer *writer, struct as_file *file, const char *kind,
+void as_safetensors_begin(struct as_safetensors_writer *writer, struct as_file *file, const char *kind,
                       int version, int64_t most)
 {
-    *writer = (struct as_tensors_writer){file, .header_room = 1016 + 192 * most};
+    *writer = (struct as_safetensors_writer){file, .header_room = 1016 + 192 * most};
     file->size = (int64_t)sizeof(uint64_t) + writer->header_room;
-    as_tensors_note(writer, "kind", kind);
-    as_tensors_note(writer, "version", as_real(version).text);
+    as_safetensors_add_metadata(writer, "kind", kind);
+    as_safetensors_add_metadata(writer, "version", as_real(version).text);
 }
 
-void as_tensors_note(struct as_tensors_writer *writer, const char *key, const char *value)
+void as_safetensors_add_metadata(struct as_safetensors_writer *writer, const char *key, const char *value)
 {
     as_emit_string(&writer->metadata, key, value);
 }
 
-void as_tensors_declare(struct as_tensors_writer *writer, const struct as_tensor *tensor)
+void as_safetensors_declare(struct as_safetensors_writer *writer, const struct as_tensor *tensor)
 {
     int64_t begin = writer->file->size - (int64_t)sizeof(uint64_t) - writer->header_room;
     int64_t offsets[] = {begin, begin + tensor_bytes(tensor)};
@@ -321,14 +321,14 @@ void as_tensors_declare(struct as_tensors_writer *writer, const struct as_tensor
     as_emit_close(&writer->entries, '}');
 }
 
-bool as_tensors_add(struct as_tensors_writer *writer, const struct as_tensor *tensor,
+bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_tensor *tensor,
                     struct as_error *err)
 {
-    as_tensors_declare(writer, tensor);
+    as_safetensors_declare(writer, tensor);
     return as_file_write(writer->file, tensor->data, (size_t)tensor_bytes(tensor), err);
 }
 
-bool as_tensors_finish(struct as_tensors_writer *writer, struct as_error *err)
+bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error *err)
 {
     struct as_text header = {.failed = writer->metadata.failed || writer->entries.failed};
     uint64_t room = (uint64_t)writer->header_room;
@@ -345,7 +345,7 @@ bool as_tensors_finish(struct as_tensors_writer *writer, struct as_error *err)
     return ok;
 }
 
-void as_tensors_writer_free(struct as_tensors_writer *writer)
+void as_safetensors_writer_free(struct as_safetensors_writer *writer)
 {
     as_text_free(&writer->metadata);
     as_text_free(&writer->entries);

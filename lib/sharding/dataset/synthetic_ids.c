@@ -1,4 +1,4 @@
-#include "sharding/dataset/generate.h"
+#include "sharding/dataset/synthetic_ids.h"
 
 #include "core/random.h"
 #include "sharding/dataset/popularity.h"
@@ -58,7 +58,7 @@ static void draw(const struct as_feature *feature, const struct scatter *rows,
     uint64_t first_rank = 0;
     uint32_t at = 0;
     for (size_t c = 0; c < popularity.nclasses; c++) {
-        const struct as_class *class = &popularity.classes[c];
+        const struct as_popularity_class *class = &popularity.classes[c];
         reached += class->share * ids->count;
         uint32_t end =
             c + 1 < popularity.nclasses ? (uint32_t)fmin(reached, ids->count) : ids->count;
@@ -105,7 +105,7 @@ bool as_generate_ids(const struct as_feature *feature, size_t position, int64_t 
         draw(feature, &scattered, &random, ids);
     cut_bags(&random, ids);
 
-    uint32_t largest = (uint32_t)(as_ids_extent(ids) - 1);
+    uint32_t largest = (uint32_t)(as_ids_rows_needed(ids) - 1);
     for (uint32_t i = 0; i < ids->count; i++)
         ids->ids[i] = ids->ids[i] == largest ? (uint32_t)(rows - 1) : ids->ids[i];
     return true;

@@ -1,6 +1,6 @@
 /* Synthetic ids, for a table that has statistics but no trace. */
-#ifndef AS_SHARDING_DATASET_GENERATE_H
-#define AS_SHARDING_DATASET_GENERATE_H
+#ifndef AS_SHARDING_DATASET_SYNTHETIC_IDS_H
+#define AS_SHARDING_DATASET_SYNTHETIC_IDS_H
 
 #include "sharding/dataset/ids.h"
 

@@ -1,4 +1,4 @@
-#include "sharding/dataset/mapping.h"
+#include "sharding/dataset/column_schema.h"
 
 #include "core/emit.h"
 #include "core/number.h"
@@ -11,7 +11,7 @@ static const char *const rule_names[] = {"vocabulary", "hash", NULL}; /* by is_h
 
 /* Writing */
 
-void as_dialect_emit(struct as_dialect dialect, struct as_text *out)
+void as_log_dialect_emit(struct as_log_dialect dialect, struct as_text *out)
 {
     as_emit_bool(out, "header", dialect.has_header);
     as_emit_string(out, "delimiter", (char[]){dialect.delimiter, '\0'});
@@ -26,7 +26,7 @@ static struct as_numeral tensor_name(size_t number)
     return name;
 }
 
-void as_mapping_emit_rule(struct as_text *out, const char *key, size_t position,
+void as_column_schema_emit_mapping(struct as_text *out, const char *key, size_t position,
                           const struct as_vocabulary *vocabulary, size_t number)
 {
     as_emit_open(out, key, '{');
@@ -39,60 +39,60 @@ void as_mapping_emit_rule(struct as_text *out, const char *key, size_t position,
     as_emit_close(out, '}');
 }
 
-bool as_mapping_add_tensor(struct as_tensors_writer *writer, const struct as_vocabulary *vocabulary,
+bool as_column_schema_add_tensor(struct as_safetensors_writer *writer, const struct as_vocabulary *vocabulary,
                            size_t number, struct as_error *err)
 {
     const struct as_numeral name = tensor_name(number);
     const struct as_tensor hashes = {
         name.text, AS_U64, 1, {(int64_t)vocabulary->count}, vocabulary->hashes};
-    return vocabulary->is_hashed || as_tensors_add(writer, &hashes, err);
+    return vocabulary->is_hashed || as_safetensors_add(writer, &hashes, err);
 }
 
 static bool shares_with_previous(const struct as_mapping *mapping, size_t c)
 {
     return c > 0 &&
-           as_vocabulary_same(&mapping->columns[c].vocabulary, &mapping->columns[c - 1].vocabulary);
+           as_vocabulary_equal(&mapping->columns[c].vocabulary, &mapping->columns[c - 1].vocabulary);
 }
 
 static void emit_mapping(const struct as_mapping *mapping, struct as_text *out)
 {
     as_emit_open(out, NULL, '{');
     as_emit_open(out, "log", '{');
-    as_dialect_emit(mapping->dialect, out);
+    as_log_dialect_emit(mapping->dialect, out);
     as_emit_string(out, "label_column", mapping->label_column);
     as_emit_string(out, "dense_columns", mapping->dense_columns);
     as_emit_close(out, '}');
     as_emit_open(out, "tables", '[');
     for (size_t c = 0, owner = 0; c < mapping->ncolumns; c++) {
-        const struct as_mapped_column *column = &mapping->columns[c];
+        const struct as_schema_column *column = &mapping->columns[c];
         owner = shares_with_previous(mapping, c) ? owner : c;
         as_emit_open(out, NULL, '{');
         as_emit_string(out, "name", column->name);
-        as_mapping_emit_rule(out, "mapping", column->position, &column->vocabulary, owner);
+        as_column_schema_emit_mapping(out, "mapping", column->position, &column->vocabulary, owner);
         as_emit_close(out, '}');
     }
     as_emit_close(out, ']');
     as_emit_close(out, '}');
 }
 
-bool as_mapping_save(const struct as_mapping *mapping, const char *path, struct as_error *err)
+bool as_column_schema_save(const struct as_mapping *mapping, const char *path, struct as_error *err)
 {
-    struct as_tensors_writer writer;
+    struct as_safetensors_writer writer;
     struct as_text json = {0};
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
     emit_mapping(mapping, &json);
     /* Escaping may double the JSON, and each tensor allowed for brings over 64 bytes of header. */
-    as_tensors_begin(&writer, &file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
+    as_safetensors_begin(&writer, &file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
                      (int64_t)(mapping->ncolumns + 2 * json.length / 64));
-    as_tensors_note(&writer, "mapping", as_text_string(&json));
+    as_safetensors_add_metadata(&writer, "mapping", as_text_string(&json));
     bool ok = as_text_ok(&json, err);
     for (size_t c = 0; ok && c < mapping->ncolumns; c++)
         ok = shares_with_previous(mapping, c) ||
-             as_mapping_add_tensor(&writer, &mapping->columns[c].vocabulary, c, err);
-    ok = ok && as_tensors_finish(&writer, err) && as_file_commit(&file, err);
-    as_tensors_writer_free(&writer);
+             as_column_schema_add_tensor(&writer, &mapping->columns[c].vocabulary, c, err);
+    ok = ok && as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
+    as_safetensors_writer_free(&writer);
     as_text_free(&json);
     as_file_discard(&file);
     return ok;
@@ -128,7 +128,7 @@ static bool read_rule(const struct as_mapping *m, const cJSON *json,
                as_json_int(json, "modulus", 1, AS_BAGS_MAX_ROWS, &vocabulary->cap, err);
     if (!as_json_require(json, "tensor", err) || !as_json_string(json, "tensor", &name, err))
         return false;
-    const struct as_tensor *hashes = as_tensors_get(m->vocabularies, name, AS_U64, 1, err);
+    const struct as_tensor *hashes = as_safetensors_get(m->vocabularies, name, AS_U64, 1, err);
     if (!hashes)
         return as_fail_at(err, "its vocabularies");
     vocabulary->hashes = (uint64_t *)hashes->data;
@@ -145,7 +145,7 @@ static bool read_mapping(struct as_mapping *m, const cJSON *json, struct as_erro
         !AS_POOL_NEW(&m->pool, m->columns, cJSON_GetArraySize(tables), err))
         return false;
     cJSON_ArrayForEach (table, tables) {
-        struct as_mapped_column *column = &m->columns[m->ncolumns++];
+        struct as_schema_column *column = &m->columns[m->ncolumns++];
         if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err) ||
             !as_json_keep_string(table, "name", &m->pool, &column->name, err) ||
             !read_rule(m, as_json_get(table, "mapping"), &column->vocabulary, err))
@@ -168,16 +168,16 @@ static bool parse_mapping(struct as_mapping *m, const char *text, const char *pa
 
 static bool open_vocabularies(struct as_mapping *m, const char *path, struct as_error *err)
 {
-    m->vocabularies = as_tensors_open(path, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION, err);
+    m->vocabularies = as_safetensors_open(path, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION, err);
     return m->vocabularies != NULL;
 }
 
-bool as_mapping_load(struct as_mapping *mapping, const char *path, struct as_error *err)
+bool as_column_schema_load(struct as_mapping *mapping, const char *path, struct as_error *err)
 {
     *mapping = (struct as_mapping){0};
     if (!open_vocabularies(mapping, path, err))
         return false;
-    const char *json = as_tensors_metadata(mapping->vocabularies, "mapping");
+    const char *json = as_safetensors_metadata(mapping->vocabularies, "mapping");
     return json ? parse_mapping(mapping, json, path, err)
                 : as_fail(err, AS_BAD_INPUT, "%s holds vocabularies, but not whose they are", path);
 }
@@ -192,14 +192,14 @@ static bool is_from_a_log(const char *catalog_path)
     return is;
 }
 
-bool as_mapping_load_folder(struct as_mapping *mapping, const char *folder,
+bool as_column_schema_load_folder(struct as_mapping *mapping, const char *folder,
                             const struct as_observer *observer, struct as_error *err)
 {
     char catalog[PATH_MAX], vocabularies[PATH_MAX];
     struct as_input input = {0};
     struct as_text text = {0};
     *mapping = (struct as_mapping){0};
-    if (!as_folder_check_whole(folder, err) ||
+    if (!as_folder_check_complete(folder, err) ||
         !as_path_join(catalog, folder, AS_CATALOG_FILE, err) ||
         !as_path_join(vocabularies, folder, AS_VOCABULARY_FILE, err))
         return false;
@@ -220,9 +220,9 @@ bool as_mapping_load_folder(struct as_mapping *mapping, const char *folder,
     return ok;
 }
 
-void as_mapping_free(struct as_mapping *mapping)
+void as_column_schema_free(struct as_mapping *mapping)
 {
-    as_tensors_close(mapping->vocabularies);
+    as_safetensors_close(mapping->vocabularies);
     as_pool_clear(&mapping->pool);
     *mapping = (struct as_mapping){0};
 }

@@ -1,4 +1,4 @@
-#include "formats/delimited.h"
+#include "formats/csv.h"
 
 #include "core/names.h"
 
@@ -9,7 +9,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Appends the next physical line to the reader's text, without its end. */
-static enum as_next read_line(struct as_delimited *r, struct as_error *err)
+static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
 {
     struct as_input *input = r->input;
     for (bool begun = false;; begun = true) {
@@ -25,7 +25,7 @@ static enum as_next read_line(struct as_delimited *r, struct as_error *err)
         as_text_add(&r->text, input->next, (size_t)(stop - input->next));
         input->next = stop + (stop < input->end);
 
-        if (end == '\0' || r->text.length > AS_MAX_LINE_BYTES) {
+        if (end == '\0' || r->text.length > AS_CSV_MAX_LINE_BYTES) {
             as_error_set(err, AS_BAD_INPUT, "%s:%" PRId64 ": %s", input->name, r->line,
                          end ? "the line is over the limit of 64 MiB, or a quote is never closed"
                              : "a NUL byte; this is not text. If it is packed (but for gzip) or "
@@ -44,7 +44,7 @@ static enum as_next read_line(struct as_delimited *r, struct as_error *err)
 }
 
 /* Leaves of the reader's text only a string that lies in it. */
-static void keep_only(struct as_delimited *r, const char *part)
+static void keep_only(struct as_csv_reader *r, const char *part)
 {
     const size_t length = strlen(part);
     memmove(r->text.data, part, length);
@@ -61,7 +61,7 @@ static bool is_fence(const char *line)
 }
 
 /* Starts the text anew with the next line that is not blank, a code fence or Excel's hint. */
-static enum as_next start_line(struct as_delimited *r, struct as_error *err)
+static enum as_next start_line(struct as_csv_reader *r, struct as_error *err)
 {
     if (!as_input_expect_text(r->input, err))
         return AS_NEXT_FAILED;
@@ -83,7 +83,7 @@ static enum as_next start_line(struct as_delimited *r, struct as_error *err)
     }
 }
 
-enum as_next as_delimited_line(struct as_delimited *reader, char **line, struct as_error *err)
+enum as_next as_csv_next_line(struct as_csv_reader *reader, char **line, struct as_error *err)
 {
     enum as_next next = start_line(reader, err);
     if (next == AS_NEXT_ITEM)
@@ -91,13 +91,13 @@ enum as_next as_delimited_line(struct as_delimited *reader, char **line, struct 
     return next;
 }
 
-static bool is_padding(const struct as_delimited *r, char c)
+static bool is_padding(const struct as_csv_reader *r, char c)
 {
     return (c == ' ' || c == '\t') && c != r->delimiter;
 }
 
 /* Copies a quoted cell from *from to *to, reading further lines while its quote is open. */
-static bool unquote(struct as_delimited *r, size_t *from, size_t *to, struct as_error *err)
+static bool unquote(struct as_csv_reader *r, size_t *from, size_t *to, struct as_error *err)
 {
     for (size_t at = *from + 1;; at++) {
         if (at == r->text.length) {
@@ -114,8 +114,8 @@ static bool unquote(struct as_delimited *r, size_t *from, size_t *to, struct as_
             *from = at;
             while (is_padding(r, text[at]))
                 at++;
-            if (r->lines_read == r->line || as_delimiter_at(r->delimiter, text + *from) ||
-                as_delimiter_at(r->delimiter, text + at) || text[at] == '\0')
+            if (r->lines_read == r->line || as_delimiter_match(r->delimiter, text + *from) ||
+                as_delimiter_match(r->delimiter, text + at) || text[at] == '\0')
                 return true;
             return as_fail(err, AS_BAD_INPUT,
                            "%s:%" PRId64
@@ -129,13 +129,13 @@ static bool unquote(struct as_delimited *r, size_t *from, size_t *to, struct as_
 
 /* Two stray quotes make one cell of the rows between them. Such a cell is valid, but it has a row's
  * worth of delimiters for each line end. */
-static void suspect_quotes(struct as_delimited *r)
+static void suspect_quotes(struct as_csv_reader *r)
 {
     for (char **cell = r->cells; r->observer && cell < r->cells + r->count; cell++) {
         size_t ends = 0, partings = 0;
-        for (const char *c = *cell; *c; c += AS_MAX(as_delimiter_at(r->delimiter, c), 1)) {
+        for (const char *c = *cell; *c; c += AS_MAX(as_delimiter_match(r->delimiter, c), 1)) {
             ends += *c == '\n';
-            partings += as_delimiter_at(r->delimiter, c) > 0;
+            partings += as_delimiter_match(r->delimiter, c) > 0;
         }
         if (ends == 0 || partings != ends * (r->count - 1))
             continue;
@@ -148,7 +148,7 @@ static void suspect_quotes(struct as_delimited *r)
 }
 
 /* Rewrites the text in place as cells that each end with a NUL, and then points at them. */
-static bool split(struct as_delimited *r, struct as_error *err)
+static bool split(struct as_csv_reader *r, struct as_error *err)
 {
     const int delimiter = r->delimiter;
     size_t from = 0, to = 0;
@@ -161,7 +161,7 @@ static bool split(struct as_delimited *r, struct as_error *err)
             return false;
         char *text = r->text.data;
         size_t parting;
-        while (!(parting = as_delimiter_at(delimiter, text + from)) && text[from] != '\0')
+        while (!(parting = as_delimiter_match(delimiter, text + from)) && text[from] != '\0')
             text[to++] = text[from++];
         while (to > start && is_padding(r, text[to - 1]))
             to--;
@@ -180,7 +180,7 @@ static bool split(struct as_delimited *r, struct as_error *err)
     return true;
 }
 
-bool as_delimited_cut(struct as_delimited *reader, const char *text, int delimiter,
+bool as_csv_split(struct as_csv_reader *reader, const char *text, int delimiter,
                       struct as_error *err)
 {
     keep_only(reader, text);
@@ -188,29 +188,29 @@ bool as_delimited_cut(struct as_delimited *reader, const char *text, int delimit
     return split(reader, err);
 }
 
-enum as_next as_delimited_row(struct as_delimited *reader, struct as_error *err)
+enum as_next as_csv_next_row(struct as_csv_reader *reader, struct as_error *err)
 {
-    if (!reader->delimiter && !as_delimiter_find(reader->input, 0, &reader->delimiter, err))
+    if (!reader->delimiter && !as_delimiter_detect(reader->input, 0, &reader->delimiter, err))
         return AS_NEXT_FAILED;
     enum as_next next;
     reader->empty_rows = reader->blank_lines = 0;
     for (; (next = start_line(reader, err)) == AS_NEXT_ITEM; reader->empty_rows++) {
         if (!split(reader, err))
             return AS_NEXT_FAILED;
-        if (as_delimited_width(reader) > 0)
+        if (as_csv_row_width(reader) > 0)
             return AS_NEXT_ITEM;
     }
     return next;
 }
 
-void as_delimited_free(struct as_delimited *reader)
+void as_csv_reader_free(struct as_csv_reader *reader)
 {
     as_text_free(&reader->text);
     free(reader->cells);
     reader->cells = NULL;
 }
 
-size_t as_delimited_width(const struct as_delimited *reader)
+size_t as_csv_row_width(const struct as_csv_reader *reader)
 {
     size_t width = reader->count;
     while (width > 0 && *reader->cells[width - 1] == '\0')
@@ -218,10 +218,10 @@ size_t as_delimited_width(const struct as_delimited *reader)
     return width;
 }
 
-bool as_delimited_check_width(const struct as_delimited *reader, size_t expected,
+bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected,
                               struct as_error *err)
 {
-    const size_t count = AS_MAX(as_delimited_width(reader), AS_MIN(reader->count, expected));
+    const size_t count = AS_MAX(as_csv_row_width(reader), AS_MIN(reader->count, expected));
     if (count == expected)
         return true;
     as_error_set(err, AS_BAD_INPUT, "the row has %zu cell%s, but the file has %zu column%s", count,
@@ -229,7 +229,7 @@ bool as_delimited_check_width(const struct as_delimited *reader, size_t expected
     return as_fail_at_row(reader, err);
 }
 
-void as_delimited_note_title(const struct as_delimited *reader, const struct as_observer *observer)
+void as_csv_warn_title_skipped(const struct as_csv_reader *reader, const struct as_observer *observer)
 {
     as_notice(observer,
               "%s:%" PRId64 ": the data start here; passing over what is above as a title",

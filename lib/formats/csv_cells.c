@@ -1,4 +1,4 @@
-#include "formats/cells.h"
+#include "formats/csv_cells.h"
 
 #include "core/number.h"
 #include "core/text.h"
@@ -38,7 +38,7 @@ static int take_folded(const char **text)
     return (int)(unicode ? towlower_l(towupper_l(code, unicode), unicode) : code);
 }
 
-int as_compare_caseless(const char *a, const char *b)
+int as_utf8_casecmp(const char *a, const char *b)
 {
     for (;;) {
         const int x = take_folded(&a), y = take_folded(&b);
@@ -54,7 +54,7 @@ static const char *skip_punctuation(const char *text)
     return text;
 }
 
-bool as_heading_equal(const char *a, const char *b)
+bool as_column_name_equal(const char *a, const char *b)
 {
     for (;;) {
         a = skip_punctuation(a);
@@ -65,9 +65,9 @@ bool as_heading_equal(const char *a, const char *b)
     }
 }
 
-bool as_heading_among(const char *heading, const char *const *names)
+bool as_column_name_in(const char *heading, const char *const *names)
 {
-    while (*names && !as_heading_equal(heading, *names))
+    while (*names && !as_column_name_equal(heading, *names))
         names++;
     return *names != NULL;
 }
@@ -189,13 +189,13 @@ bool as_cell_real(const char *cell, const char *what, double min, double max, do
            as_parse_real(plain, what, min, max, out, err);
 }
 
-bool as_cell_truth(const char *cell, const char *what, bool *out, struct as_error *err)
+bool as_cell_bool(const char *cell, const char *what, bool *out, struct as_error *err)
 {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes"};
     double value;
     for (size_t i = 0; i < AS_COUNT(words); i++) {
         *out = i % 2;
-        if (as_compare_caseless(cell, words[i]) == 0)
+        if (as_utf8_casecmp(cell, words[i]) == 0)
             return true;
     }
     if (!as_cell_real(cell, what, 0, 1, &value, err) || (value != 0 && value != 1))
@@ -223,7 +223,7 @@ static enum spelling spelling_of(const char *cell)
     return comma && !strpbrk(comma + 1, ".,") ? DECIMAL_COMMA : OTHERWISE;
 }
 
-void as_spellings_note(struct as_spellings *spellings, const char *cell, int64_t line)
+void as_number_styles_add(struct as_number_styles *spellings, const char *cell, int64_t line)
 {
     if (*cell == '\0' || *cell > '9') /* missing */
         return;
@@ -235,7 +235,7 @@ void as_spellings_note(struct as_spellings *spellings, const char *cell, int64_t
     spellings->met |= spelling;
 }
 
-bool as_spellings_check(const struct as_spellings *spellings, const char *file, const char *what,
+bool as_number_styles_check(const struct as_number_styles *spellings, const char *file, const char *what,
                         const struct as_observer *observer, struct as_error *err)
 {
     if (spellings->met & LIKE_THOUSANDS && spellings->met & DECIMAL_COMMA)
