@@ -1,6 +1,7 @@
+/* as-import: makes a data folder from a trace, a click log or a table list. */
 #include "cli.h"
-#include "sharding/dataset/import.h"
 #include "folder_options.h"
+#include "sharding/dataset/import.h"
 
 int main(int argc, char **argv)
 {
@@ -9,19 +10,24 @@ int main(int argc, char **argv)
     const struct as_option options[] = {
         AS_FOLDER_OPTIONS(import.folder),
         AS_OPT_TEXT('c', "columns", &import.log.columns, "A,B,...",
-                    "a log's categorical columns (default: Criteo's C1, C2, ...)"),
+                    "the categorical columns of a click log (default: Criteo's C1 to C26)"),
         AS_OPT_TEXT(0, "value-separator", &import.log.value_separator, "C",
-                    "between several values in one cell, or none (default |)"),
+                    "character between the values of a multi-valued cell, or none (default |)"),
         AS_OPT_FLAG(0, "no-header", &import.log.no_header,
-                    "the log has no header; its columns are named 1, 2, ..."),
+                    "the click log has no header; its columns are named 1, 2, ..."),
         AS_OPT_TEXT(0, "delimiter", &import.delimiter, "C",
-                    "between cells, or tab (default: found from the first lines)"),
-        AS_OPT_TEXT(0, "data", &data, "FILE", "AutoShard's way to name FILE"),
+                    "character between cells, or tab (default: detected from the first lines)"),
+        AS_OPT_TEXT(0, "data", &data, "FILE",
+                    "the file to import, as AutoShard names it (default: the FILE operand)"),
         AS_OPT_END,
     };
     const struct as_command command = {
-        "as-import", "FILE [--out-dir DIR] [OPTION...]",
-        "Make a data folder from a PyTorch trace, a click log or a table list.", options, &operand};
+        .name = "as-import",
+        .synopsis = "FILE [--out-dir DIR] [OPTION...]",
+        .summary = "Make a data folder from a PyTorch trace, a click log or a table list.",
+        .options = options,
+        .operand = &operand,
+    };
     as_cli_parse(&command, argc, argv);
     if (operand || data)
         import.path = as_cli_input(operand, data);

@@ -1,3 +1,4 @@
+/* as-select: writes a record for each task of a data folder. */
 #include "cli.h"
 #include "core/number.h"
 #include "sharding/dataset/select.h"
@@ -8,30 +9,36 @@ int main(int argc, char **argv)
     bool weighted = false;
     const struct as_option options[] = {
         AS_OPT_TEXT(0, "data-dir", &select.data_dir, "DIR",
-                    "where to look for TASKS (default: $AS_DATA_DIR, then data/dlrm_datasets, then "
-                    "the built-in sample)"),
+                    "the data folder that holds TASKS (default: $AS_DATA_DIR, then "
+                    "data/dlrm_datasets, then the built-in sample)"),
         AS_OPT_TEXT(0, "table-configs", &select.table_configs, "FILE",
                     "the table list (default: table_configs.json beside TASKS)"),
-        AS_OPT_INT('n', "random", &select.random, 1, AS_MAX_EXACT, "draw this many tasks"),
+        AS_OPT_INT('n', "random", &select.random, 1, AS_MAX_EXACT,
+                   "draw this many random tasks instead of reading TASKS"),
         AS_OPT_TEXT(0, "T-range", &select.t_range, "LOW,HIGH",
-                    "tables in a drawn task: from LOW up to, not including, HIGH; or just N "
+                    "number of tables in a random task: from LOW to HIGH-1, or one exact number "
                     "(default 80)"),
-        AS_OPT_SEED(&select.seed, "for --random"),
+        AS_OPT_SEED(&select.seed, "random seed for --random"),
         AS_OPT_INT('b', "batch-size", &select.batch_size, 1, AS_MAX_BATCH,
-                   "samples in a batch (default: the folder's)"),
-        AS_OPT_INT(0, "dim", &select.dim, 1, AS_MAX_DIM, "give every table this width"),
+                   "global batch size (default: the folder's)"),
+        AS_OPT_INT(0, "dim", &select.dim, 1, AS_MAX_DIM,
+                   "embedding dimension of every table (default: each table's own)"),
         AS_OPT_CHOICE(0, "dtype", &select.traits.dtype, as_dtype_names,
-                      "of the weights, by default the first"),
+                      "data type of the embedding weights (default fp16)"),
         AS_OPT_CHOICE(0, "pooling", &select.traits.pooling, as_pooling_names,
-                      "of a bag's rows, by default the first"),
-        AS_OPT_FLAG(0, "weighted", &weighted, "every id has a weight"),
+                      "pooling mode (default sum)"),
+        AS_OPT_FLAG(0, "weighted", &weighted, "lookups have per-sample weights"),
         AS_OPT_CHOICE(0, "optimizer", &select.traits.optimizer, as_optimizer_names,
-                      "train with this, and count its state and all buffers as memory"),
+                      "optimizer of the tables, whose state counts as memory (unset by default)"),
         AS_OPT_END,
     };
-    const struct as_command command = {"as-select", "TASKS | --random N [OPTION...]",
-                                       "Write a record for each task of a data folder.", options,
-                                       &select.name};
+    const struct as_command command = {
+        .name = "as-select",
+        .synopsis = "TASKS | --random N [OPTION...]",
+        .summary = "Write a record for each task of a data folder.",
+        .options = options,
+        .operand = &select.name,
+    };
     as_cli_parse(&command, argc, argv);
     if (weighted)
         select.traits.weighted = true;

@@ -3,6 +3,7 @@
 #include "core/alloc.h"
 #include "core/machine.h"
 #include "core/number.h"
+#include "formats/safetensors.h"
 #include "formats/to_float.h"
 
 #include <stdlib.h>
@@ -59,10 +60,10 @@ static bool add_tensor(struct as_arrays *arrays, const struct as_tensor *tensor,
     struct as_named_shape named = {.shape.rank = tensor->rank};
     if (snprintf(named.name, sizeof named.name, "%s", tensor->name) > AS_MOST_NAME_BYTES)
         return as_fail(err, AS_TOO_LARGE, "its name has over %d bytes", AS_MOST_NAME_BYTES);
-    memcpy(named.shape.sides, tensor->shape, sizeof tensor->shape);
+    memcpy(named.shape.dims, tensor->shape, sizeof tensor->shape);
     struct as_array *array = as_arrays_add(arrays, &named, err);
     for (uint32_t i = 0; array && i < array->elements; i++)
-        array->values[i] = as_element_to_float(tensor->data, tensor->element, i);
+        array->values[i] = as_element_to_float(tensor->data, tensor->dtype, i);
     as_safetensors_release(tensor);
     return array != NULL;
 }
@@ -74,7 +75,7 @@ static bool read_safetensors(struct as_arrays *arrays, const char *path,
     const struct as_tensor *tensor;
     bool ok = tensors != NULL;
     for (size_t i = 0; ok && (tensor = as_safetensors_at(tensors, i)); i++) {
-        if (as_tensor_dtype_is_float(tensor->element))
+        if (as_tensor_dtype_is_float(tensor->dtype))
             ok = add_tensor(arrays, tensor, err) ||
                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
         else
@@ -136,7 +137,7 @@ static bool write_safetensors(const struct as_arrays *arrays, struct as_file *fi
     for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++) {
         struct as_tensor tensor = {*a->tensor.name || arrays->count > 1 ? a->tensor.name : "tensor",
                                    AS_F32, a->tensor.shape.rank, .data = a->values};
-        memcpy(tensor.shape, a->tensor.shape.sides, sizeof tensor.shape);
+        memcpy(tensor.shape, a->tensor.shape.dims, sizeof tensor.shape);
         ok = as_safetensors_add(&writer, &tensor, err);
     }
     ok = ok && as_safetensors_finish(&writer, err);

@@ -28,7 +28,7 @@ void as_frame_message(const struct as_named_shape *tensor, const struct as_text 
     as_put_bits(&w, tensor->has_next, 1);
     as_put_bits(&w, (uint32_t)tensor->shape.rank, 4);
     for (int d = 0; d < tensor->shape.rank; d++)
-        as_put_number(&w, (uint64_t)tensor->shape.sides[d]);
+        as_put_number(&w, (uint64_t)tensor->shape.dims[d]);
     put_bytes(&w, tensor->name, strlen(tensor->name));
     put_bytes(&w, as_text_string(message), message->length);
     out->failed |= message->failed;
@@ -75,7 +75,7 @@ bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
                                       .has_next = has_next};
     for (int d = 0; d < tensor->shape.rank; d++) {
         const uint64_t side = as_get_number(&r);
-        tensor->shape.sides[d] = (int64_t)AS_MIN(side, INT64_MAX);
+        tensor->shape.dims[d] = (int64_t)AS_MIN(side, INT64_MAX);
     }
     if (!get_bytes(&r, &name) || !get_bytes(&r, message) || as_bits_left(&r) < 32)
         return as_fail(err, AS_BAD_INPUT, "it is cut short, or damaged");

@@ -10,7 +10,7 @@
 
 struct as_named_shape {
     char name[AS_MOST_NAME_BYTES + 1]; /* empty for the one tensor of a .npy file */
-    struct as_shape shape;
+    struct as_npy_shape shape;
     bool has_next; /* another tensor follows it, so a file that ends here is cut short */
 };
 

@@ -80,7 +80,7 @@ static bool equip(struct reducing *r, struct as_error *err)
     for (const struct as_array *a = r->arrays.items; a < r->arrays.items + r->arrays.count; a++) {
         shapes = as_hash(
             as_hash_string(shapes, a->tensor.name),
-            as_hash_bytes(a->tensor.shape.sides, (size_t)a->tensor.shape.rank * sizeof(int64_t)));
+            as_hash_bytes(a->tensor.shape.dims, (size_t)a->tensor.shape.rank * sizeof(int64_t)));
         most = AS_MAX(most, a->elements);
     }
     r->assayer =
@@ -110,7 +110,7 @@ static bool report(struct reducing *r, struct as_array *array, FILE *out, struct
     as_emit_string(members, "file", r->options->input);
     if (*array->tensor.name)
         as_emit_string(members, "tensor", array->tensor.name);
-    as_emit_ints(members, "shape", array->tensor.shape.sides, (size_t)array->tensor.shape.rank);
+    as_emit_ints(members, "shape", array->tensor.shape.dims, (size_t)array->tensor.shape.rank);
     as_grace_describe(&r->grace, members);
     const bool ok =
         as_assay(&r->assayer, array, &r->file, members, err) &&

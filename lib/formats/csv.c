@@ -1,3 +1,4 @@
+/* Reads lines of delimited text and splits them into cells, in place. */
 #include "formats/csv.h"
 
 #include "core/names.h"
@@ -8,7 +9,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* Appends the next physical line to the reader's text, without its end. */
+/* Appends the next physical line to the reader's text, without its line ending. */
 static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
 {
     struct as_input *input = r->input;
@@ -43,7 +44,7 @@ static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
     }
 }
 
-/* Leaves of the reader's text only a string that lies in it. */
+/* Replaces the reader's text with `part`, which points into it. */
 static void keep_only(struct as_csv_reader *r, const char *part)
 {
     const size_t length = strlen(part);
@@ -51,7 +52,7 @@ static void keep_only(struct as_csv_reader *r, const char *part)
     as_text_cut(&r->text, length);
 }
 
-static bool is_fence(const char *line)
+static bool is_code_fence(const char *line)
 {
     if (strncmp(line, "```", 3) != 0)
         return false;
@@ -60,8 +61,8 @@ static bool is_fence(const char *line)
     return line[strspn(line, " ")] == '\0';
 }
 
-/* Starts the text anew with the next line that is not blank, a code fence or Excel's hint. */
-static enum as_next start_line(struct as_csv_reader *r, struct as_error *err)
+/* Reads the next line that is not blank, a Markdown code fence or Excel's "sep=" line. */
+static enum as_next next_content_line(struct as_csv_reader *r, struct as_error *err)
 {
     if (!as_input_expect_text(r->input, err))
         return AS_NEXT_FAILED;
@@ -72,20 +73,20 @@ static enum as_next start_line(struct as_csv_reader *r, struct as_error *err)
         if (next != AS_NEXT_ITEM)
             return next;
         const char *line = r->text.data;
-        if (strncmp(line, BYTE_ORDER_MARK, 3) == 0) /* where two files were joined */
+        if (strncmp(line, BYTE_ORDER_MARK, 3) == 0) /* left by concatenating files */
             keep_only(r, line + 3);
         if (r->line == 1 && strncmp(line, "sep=", 4) == 0 && r->text.length == 5)
             r->delimiter = (unsigned char)line[4];
         else if (line[strspn(line, r->delimiter == '\t' ? " " : " \t")] == '\0')
             r->blank_lines++;
-        else if (!is_fence(line))
+        else if (!is_code_fence(line))
             return AS_NEXT_ITEM;
     }
 }
 
 enum as_next as_csv_next_line(struct as_csv_reader *reader, char **line, struct as_error *err)
 {
-    enum as_next next = start_line(reader, err);
+    enum as_next next = next_content_line(reader, err);
     if (next == AS_NEXT_ITEM)
         *line = as_trim(reader->text.data);
     return next;
@@ -114,8 +115,9 @@ static bool unquote(struct as_csv_reader *r, size_t *from, size_t *to, struct as
             *from = at;
             while (is_padding(r, text[at]))
                 at++;
-            if (r->lines_read == r->line || as_delimiter_match(r->delimiter, text + *from) ||
-                as_delimiter_match(r->delimiter, text + at) || text[at] == '\0')
+            const bool ends_cell = as_delimiter_match(r->delimiter, text + *from) ||
+                                   as_delimiter_match(r->delimiter, text + at) || text[at] == '\0';
+            if (r->lines_read == r->line || ends_cell)
                 return true;
             return as_fail(err, AS_BAD_INPUT,
                            "%s:%" PRId64
@@ -127,17 +129,17 @@ static bool unquote(struct as_csv_reader *r, size_t *from, size_t *to, struct as
     }
 }
 
-/* Two stray quotes make one cell of the rows between them. Such a cell is valid, but it has a row's
- * worth of delimiters for each line end. */
-static void suspect_quotes(struct as_csv_reader *r)
+/* Two stray quotes merge the rows between them into one cell. That is valid CSV, but the cell then
+ * has a full row's delimiters for each of its line endings, which gives it away. */
+static void warn_of_stray_quotes(struct as_csv_reader *r)
 {
     for (char **cell = r->cells; r->observer && cell < r->cells + r->count; cell++) {
-        size_t ends = 0, partings = 0;
+        size_t newlines = 0, delimiters = 0;
         for (const char *c = *cell; *c; c += AS_MAX(as_delimiter_match(r->delimiter, c), 1)) {
-            ends += *c == '\n';
-            partings += as_delimiter_match(r->delimiter, c) > 0;
+            newlines += *c == '\n';
+            delimiters += as_delimiter_match(r->delimiter, c) > 0;
         }
-        if (ends == 0 || partings != ends * (r->count - 1))
+        if (newlines == 0 || delimiters != newlines * (r->count - 1))
             continue;
         as_notice(r->observer,
                   "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
@@ -147,7 +149,7 @@ static void suspect_quotes(struct as_csv_reader *r)
     }
 }
 
-/* Rewrites the text in place as cells that each end with a NUL, and then points at them. */
+/* Rewrites the text in place as NUL-terminated cells, and points `cells` at them. */
 static bool split(struct as_csv_reader *r, struct as_error *err)
 {
     const int delimiter = r->delimiter;
@@ -160,13 +162,14 @@ static bool split(struct as_csv_reader *r, struct as_error *err)
         if (r->text.data[from] == '"' && !unquote(r, &from, &to, err))
             return false;
         char *text = r->text.data;
-        size_t parting;
-        while (!(parting = as_delimiter_match(delimiter, text + from)) && text[from] != '\0')
+        size_t delimiter_length;
+        while (!(delimiter_length = as_delimiter_match(delimiter, text + from)) &&
+               text[from] != '\0')
             text[to++] = text[from++];
         while (to > start && is_padding(r, text[to - 1]))
             to--;
-        more = parting > 0;
-        from += parting;
+        more = delimiter_length > 0;
+        from += delimiter_length;
         text[to++] = '\0';
     }
     char **cells = as_grow(r->cells, &r->capacity, r->count, sizeof *cells, err);
@@ -176,12 +179,12 @@ static bool split(struct as_csv_reader *r, struct as_error *err)
     for (char *cell = r->text.data; cells < r->cells + r->count; cell += strlen(cell) + 1)
         *cells++ = cell + strspn(cell, " ");
     if (r->lines_read > r->line)
-        suspect_quotes(r);
+        warn_of_stray_quotes(r);
     return true;
 }
 
 bool as_csv_split(struct as_csv_reader *reader, const char *text, int delimiter,
-                      struct as_error *err)
+                  struct as_error *err)
 {
     keep_only(reader, text);
     reader->delimiter = delimiter;
@@ -194,7 +197,7 @@ enum as_next as_csv_next_row(struct as_csv_reader *reader, struct as_error *err)
         return AS_NEXT_FAILED;
     enum as_next next;
     reader->empty_rows = reader->blank_lines = 0;
-    for (; (next = start_line(reader, err)) == AS_NEXT_ITEM; reader->empty_rows++) {
+    for (; (next = next_content_line(reader, err)) == AS_NEXT_ITEM; reader->empty_rows++) {
         if (!split(reader, err))
             return AS_NEXT_FAILED;
         if (as_csv_row_width(reader) > 0)
@@ -218,8 +221,7 @@ size_t as_csv_row_width(const struct as_csv_reader *reader)
     return width;
 }
 
-bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected,
-                              struct as_error *err)
+bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected, struct as_error *err)
 {
     const size_t count = AS_MAX(as_csv_row_width(reader), AS_MIN(reader->count, expected));
     if (count == expected)
@@ -229,9 +231,9 @@ bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected,
     return as_fail_at_row(reader, err);
 }
 
-void as_csv_warn_title_skipped(const struct as_csv_reader *reader, const struct as_observer *observer)
+void as_csv_warn_title_skipped(const struct as_csv_reader *reader,
+                               const struct as_observer *observer)
 {
-    as_notice(observer,
-              "%s:%" PRId64 ": the data start here; passing over what is above as a title",
+    as_notice(observer, "%s:%" PRId64 ": the data start here; skipping the lines above as a title",
               reader->input->name, reader->line);
 }

@@ -1,3 +1,4 @@
+/* Parses names, numbers and booleans in cells, allowing for letter case and regional notation. */
 #include "formats/csv_cells.h"
 
 #include "core/number.h"
@@ -20,8 +21,8 @@ static void load_unicode(void)
     unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
 }
 
-/* Passes one character, and returns it in lower case. */
-static int take_folded(const char **text)
+/* Consumes one character, and returns it in lower case. */
+static int next_folded(const char **text)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const unsigned char lead = (unsigned char)*(*text)++;
@@ -34,14 +35,14 @@ static int take_folded(const char **text)
     for (size_t i = 1; i < size; i++)
         code = code << 6 | ((unsigned char)*(*text)++ & 0x3fU);
     pthread_once(&once, load_unicode);
-    /* By way of the capital, since some have two small forms, as sigma does. */
+    /* Go through upper case, because some letters, such as sigma, have two lower-case forms. */
     return (int)(unicode ? towlower_l(towupper_l(code, unicode), unicode) : code);
 }
 
 int as_utf8_casecmp(const char *a, const char *b)
 {
     for (;;) {
-        const int x = take_folded(&a), y = take_folded(&b);
+        const int x = next_folded(&a), y = next_folded(&b);
         if (x != y || x == 0)
             return x - y;
     }
@@ -59,23 +60,23 @@ bool as_column_name_equal(const char *a, const char *b)
     for (;;) {
         a = skip_punctuation(a);
         b = skip_punctuation(b);
-        const int x = take_folded(&a), y = take_folded(&b);
+        const int x = next_folded(&a), y = next_folded(&b);
         if (x != y || x == 0)
             return x == y;
     }
 }
 
-bool as_column_name_in(const char *heading, const char *const *names)
+bool as_column_name_in(const char *name, const char *const *names)
 {
-    while (*names && !as_column_name_equal(heading, *names))
+    while (*names && !as_column_name_equal(name, *names))
         names++;
     return *names != NULL;
 }
 
 /* Numbers */
 
-/* What follows the first digits of a number, if they are such as may stand before a thousands
- * separator; or else NULL. */
+/* If the cell starts with one to three digits that could precede a thousands separator, returns the
+ * text after them. Otherwise returns NULL. */
 static const char *after_first_group(const char *cell)
 {
     cell += *cell == '-' || *cell == '+';
@@ -89,23 +90,25 @@ static bool is_group(const char *text, const char *separator)
     return strncmp(text, separator, length) == 0 && strspn(text + length, DIGITS) == 3;
 }
 
-/* Like 1,234 or 1.234, whichever `mark` is. */
-static bool has_two_readings(const char *cell, const char *mark)
+/* Whether the cell is like 1,234 or 1.234, where `mark` could separate thousands or decimals. */
+static bool is_ambiguous(const char *cell, const char *mark)
 {
     const char *rest = after_first_group(cell);
     return rest && is_group(rest, mark) && rest[4] == '\0';
 }
 
-/* The one thousands separator that a number uses, or NULL. A lone comma or point before an exponent
- * is none. */
+/* Returns the thousands separator that a number uses, or NULL. A single point is a decimal point,
+ * and so is a single comma before an exponent. */
 static const char *find_separator(const char *cell)
 {
     static const char *const separators[] = {
         ",", ".", " ", "_", "'", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x99",
     };
     const char *rest = after_first_group(cell);
-    if (!rest || (*rest == '.' && !strpbrk(rest + 1, ".,")) ||
-        (*rest == ',' && !strpbrk(rest + 1, ".,") && strpbrk(rest, "eE")))
+    if (!rest)
+        return NULL;
+    const bool may_be_decimal_mark = *rest == '.' || (*rest == ',' && strpbrk(rest, "eE"));
+    if (may_be_decimal_mark && !strpbrk(rest + 1, ".,"))
         return NULL;
     for (size_t i = 0; i < AS_COUNT(separators); i++)
         if (is_group(rest, separators[i]))
@@ -113,12 +116,12 @@ static const char *find_separator(const char *cell)
     return NULL;
 }
 
-/* Rewrites a typed number in the plain form. 1,234 is a thousand and more where a whole number is
- * wanted, and otherwise has two readings; for 1.234 it is the other way round. */
-static bool make_plain(const char *cell, const char *what, bool whole, char plain[64],
-                       struct as_error *err)
+/* Rewrites a number in C's notation. Where an integer is expected, 1,234 means 1234 and 1.234 is
+ * ambiguous. Where a real number is expected, 1.234 is a decimal and 1,234 is ambiguous. */
+static bool normalize_number(const char *cell, const char *what, bool is_integer, char plain[64],
+                             struct as_error *err)
 {
-    if (has_two_readings(cell, whole ? "." : ","))
+    if (is_ambiguous(cell, is_integer ? "." : ","))
         return as_fail(err, AS_BAD_INPUT,
                        "%s is \"%s\", in which the mark may separate thousands or decimals; write "
                        "it like 1234 or 1234.5",
@@ -153,13 +156,14 @@ bool as_cell_int(const char *cell, const char *what, int64_t min, int64_t max, i
                  struct as_error *err)
 {
     char plain[64];
-    return make_plain(cell, what, true, plain, err) &&
+    return normalize_number(cell, what, true, plain, err) &&
            as_parse_int(plain, what, min, max, out, err);
 }
 
-/* Nearly every number in a log is a few digits, perhaps with a sign and a point. Up to 15 of them
- * and their power of ten are exact as doubles, so one division rounds as strtod would. */
-static bool read_short(const char *cell, double *value)
+/* The fast path. Nearly every number in a log is a few digits, perhaps with a sign and a point. Up
+ * to 15 digits and their power of ten are exact as doubles, so one division rounds as strtod
+ * would. */
+static bool parse_short_decimal(const char *cell, double *value)
 {
     int64_t mantissa = 0, scale = 1;
     int digits = 0;
@@ -183,9 +187,9 @@ bool as_cell_real(const char *cell, const char *what, double min, double max, do
 {
     char plain[64];
     double value;
-    if (read_short(cell, &value))
+    if (parse_short_decimal(cell, &value))
         return as_check_real(value, what, min, max, out, err);
-    return make_plain(cell, what, false, plain, err) &&
+    return normalize_number(cell, what, false, plain, err) &&
            as_parse_real(plain, what, min, max, out, err);
 }
 
@@ -208,45 +212,46 @@ bool as_cell_bool(const char *cell, const char *what, bool *out, struct as_error
 
 /* Columns of numbers */
 
-enum spelling { SMALL_WHOLE = 1, LIKE_THOUSANDS = 2, DECIMAL_COMMA = 4, OTHERWISE = 8 };
+enum number_style { SMALL_INTEGER = 1, LIKE_THOUSANDS = 2, DECIMAL_COMMA = 4, OTHER_STYLE = 8 };
 
-static enum spelling spelling_of(const char *cell)
+static enum number_style style_of(const char *cell)
 {
     const char *digits = cell + (*cell == '-'), *rest = digits;
     while (isdigit((unsigned char)*rest))
         rest++;
     if (*rest == '\0')
-        return rest - digits <= 3 ? SMALL_WHOLE : OTHERWISE;
-    if (has_two_readings(cell, "."))
+        return rest - digits <= 3 ? SMALL_INTEGER : OTHER_STYLE;
+    if (is_ambiguous(cell, "."))
         return LIKE_THOUSANDS;
     const char *comma = strchr(rest, ',');
-    return comma && !strpbrk(comma + 1, ".,") ? DECIMAL_COMMA : OTHERWISE;
+    return comma && !strpbrk(comma + 1, ".,") ? DECIMAL_COMMA : OTHER_STYLE;
 }
 
-void as_number_styles_add(struct as_number_styles *spellings, const char *cell, int64_t line)
+void as_number_styles_add(struct as_number_styles *styles, const char *cell, int64_t line)
 {
     if (*cell == '\0' || *cell > '9') /* missing */
         return;
-    const enum spelling spelling = spelling_of(cell);
-    if (spelling == LIKE_THOUSANDS && !(spellings->met & LIKE_THOUSANDS)) {
-        spellings->line = line;
-        snprintf(spellings->text, sizeof spellings->text, "%.8s", cell);
+    const enum number_style style = style_of(cell);
+    if (style == LIKE_THOUSANDS && !(styles->seen & LIKE_THOUSANDS)) {
+        styles->line = line;
+        snprintf(styles->text, sizeof styles->text, "%.8s", cell);
     }
-    spellings->met |= spelling;
+    styles->seen |= style;
 }
 
-bool as_number_styles_check(const struct as_number_styles *spellings, const char *file, const char *what,
-                        const struct as_observer *observer, struct as_error *err)
+bool as_number_styles_check(const struct as_number_styles *styles, const char *file,
+                            const char *what, const struct as_observer *observer,
+                            struct as_error *err)
 {
-    if (spellings->met & LIKE_THOUSANDS && spellings->met & DECIMAL_COMMA)
+    if (styles->seen & LIKE_THOUSANDS && styles->seen & DECIMAL_COMMA)
         return as_fail(err, AS_BAD_INPUT,
                        "%s:%" PRId64 ": %.80s is \"%s\" in a column with decimal commas, so the "
                        "point may separate thousands or decimals; remove it, or write a comma",
-                       file, spellings->line, what, spellings->text);
-    if (spellings->met == (SMALL_WHOLE | LIKE_THOUSANDS))
+                       file, styles->line, what, styles->text);
+    if (styles->seen == (SMALL_INTEGER | LIKE_THOUSANDS))
         as_notice(observer,
                   "%s:%" PRId64 ": column %.80s has numbers like %s among whole ones, and they are "
-                  "read as decimals; if the points part thousands, remove them",
-                  file, spellings->line, what, spellings->text);
+                  "read as decimals; if the points separate thousands, remove them",
+                  file, styles->line, what, styles->text);
     return true;
 }

@@ -1,109 +1,121 @@
+/* Detects the delimiter of a text from how regularly each candidate occurs in its first lines. */
 #include "formats/csv_delimiter.h"
 
 #include <string.h>
 
-struct sample {
+struct text_cursor {
     const char *next, *end;
 };
 
-/* How often a line has a delimiter outside quotes: in all, and before its last cell with text. */
-struct marks {
-    size_t all, inner;
+/* How often a delimiter occurs in one line, outside quotes. */
+struct delimiter_counts {
+    size_t all;
+    size_t inner; /* before the last non-empty cell */
     bool has_text;
 };
 
-/* Passes one line, which may go on within quotes. */
-static struct marks count_marks(struct sample *sample, int delimiter)
+/* Consumes one line, which may continue past a line ending inside quotes. */
+static struct delimiter_counts count_in_line(struct text_cursor *sample, int delimiter)
 {
-    struct marks marks = {0};
-    bool quoted = false, after_mark = true;
+    struct delimiter_counts counts = {0};
+    bool quoted = false, after_delimiter = true;
     for (char before = '\n'; sample->next < sample->end; before = sample->next[-1]) {
         char pair[2] = {*sample->next++};
         if (sample->next < sample->end)
             pair[1] = *sample->next;
-        const size_t parting = quoted ? 0 : as_delimiter_match(delimiter, pair);
+        const size_t length = quoted ? 0 : as_delimiter_match(delimiter, pair);
         if (!quoted && (*pair == '\n' || *pair == '\r'))
             break;
-        if (*pair == '"') /* one inside a cell, as in 5" nail, opens nothing */
-            quoted = !quoted && (after_mark || strchr("\t,;| \"", before));
-        if (parting > 0) {
-            marks.all += delimiter != AS_DELIMITER_WHITESPACE || !after_mark;
-            sample->next += parting - 1;
+        if (*pair == '"') /* a quote inside a cell, as in 5" nail, is literal */
+            quoted = !quoted && (after_delimiter || strchr("\t,;| \"", before));
+        if (length > 0) {
+            counts.all += delimiter != AS_DELIMITER_WHITESPACE || !after_delimiter;
+            sample->next += length - 1;
         } else if (*pair != ' ') {
-            marks.inner = marks.all;
-            marks.has_text = true;
+            counts.inner = counts.all;
+            counts.has_text = true;
         }
-        after_mark = parting > 0;
+        after_delimiter = length > 0;
     }
-    return marks;
+    return counts;
 }
 
-struct score {
-    size_t lines;   /* with text */
-    size_t repeats; /* of those, how many have as many marks as the one before, and not none */
-    size_t width;   /* of the last that has any */
+struct delimiter_stats {
+    size_t lines;   /* lines that have text */
+    size_t repeats; /* lines with the same non-zero count as the line before */
+    size_t width;   /* cells in the last line that has the delimiter */
 };
 
-/* Either count may repeat: the first varies with trailing delimiters, the second with empty cells.
- */
-static struct score score_of(struct sample sample, int delimiter)
+/* A repeat of either count is enough: `all` varies with trailing delimiters, and `inner` with empty
+ * cells. */
+static struct delimiter_stats gather_stats(struct text_cursor sample, int delimiter)
 {
-    struct score score = {0};
-    struct marks before = {0};
+    struct delimiter_stats stats = {0};
+    struct delimiter_counts before = {0};
     while (sample.next < sample.end) {
-        const struct marks marks = count_marks(&sample, delimiter);
-        if (!marks.has_text)
+        const struct delimiter_counts counts = count_in_line(&sample, delimiter);
+        if (!counts.has_text)
             continue;
-        score.lines++;
-        score.repeats += (marks.all > 0 && marks.all == before.all) ||
-                         (marks.inner > 0 && marks.inner == before.inner);
-        score.width = marks.all > 0 ? marks.inner + 1 : score.width;
-        before = marks;
+        stats.lines++;
+        stats.repeats += (counts.all > 0 && counts.all == before.all) ||
+                         (counts.inner > 0 && counts.inner == before.inner);
+        stats.width = counts.all > 0 ? counts.inner + 1 : stats.width;
+        before = counts;
     }
-    return score;
+    return stats;
 }
 
-/* The expected width outweighs one repeat, which a title can add by chance. */
-static size_t merit(struct score score, size_t width)
+/* Matching the expected width outweighs one repeat, which a title can add by accident. */
+static size_t score(struct delimiter_stats stats, size_t width)
 {
-    return score.width == 0 ? 0 : 1 + 2 * score.repeats + (score.width == width ? 3 : 0);
+    return stats.width == 0 ? 0 : 1 + 2 * stats.repeats + (stats.width == width ? 3 : 0);
 }
 
-/* The delimiter is the candidate whose count most often repeats from one line to the next. Blanks
- * are everywhere, so they must make three columns on most lines, where no other does but the bar,
- * which also parts values. */
+/* Spaces occur in any text, so they must form at least three columns on most lines, and the best
+ * other candidate must be weak. A bar counts as weak, since it also separates a cell's values. */
+static bool whitespace_wins(struct delimiter_stats whitespace, struct delimiter_stats best,
+                            int best_delimiter)
+{
+    const bool is_regular = whitespace.width > 2 && 2 * (whitespace.repeats + 1) > whitespace.lines;
+    const bool best_is_weak =
+        best.width < 2 || best_delimiter == '|' || 2 * best.repeats < whitespace.repeats;
+    return is_regular && best_is_weak && whitespace.repeats > best.repeats;
+}
+
+/* The delimiter is the candidate whose count most often repeats from one line to the next. */
 bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter, struct as_error *err)
 {
-    enum { SAMPLE = 1 << 16 };
+    enum { SAMPLE_BYTES = 1 << 16 };
     static const int candidates[] = {'\t', ',', ';', '|', AS_DELIMITER_COLONS};
-    if (!as_input_expect_text(input, err) || !as_input_fill(input, SAMPLE, err))
+    if (!as_input_expect_text(input, err) || !as_input_fill(input, SAMPLE_BYTES, err))
         return false;
-    struct sample sample = {input->next, input->next + AS_MIN(as_input_available(input), SAMPLE)};
+    struct text_cursor sample = {
+        .next = input->next, .end = input->next + AS_MIN(as_input_available(input), SAMPLE_BYTES)};
     const char *last_end =
-        sample.end - sample.next == SAMPLE ? memrchr(sample.next, '\n', SAMPLE) : NULL;
+        sample.end - sample.next == SAMPLE_BYTES ? memrchr(sample.next, '\n', SAMPLE_BYTES) : NULL;
     sample.end = last_end ? last_end : sample.end;
 
-    struct score best = {0};
+    struct delimiter_stats best = {0};
     *delimiter = ',';
-    for (size_t i = 0; i < AS_COUNT(candidates) - !width; i++) {
-        const struct score score = score_of(sample, candidates[i]);
-        if (merit(score, width) > merit(best, width)) {
-            best = score;
+    const size_t ncandidates = AS_COUNT(candidates) - (width == 0); /* "::" needs a width */
+    for (size_t i = 0; i < ncandidates; i++) {
+        const struct delimiter_stats stats = gather_stats(sample, candidates[i]);
+        if (score(stats, width) > score(best, width)) {
+            best = stats;
             *delimiter = candidates[i];
         }
     }
-    const struct score blanks = score_of(sample, AS_DELIMITER_WHITESPACE);
-    if (blanks.width > 2 && blanks.repeats > best.repeats &&
-        2 * (blanks.repeats + 1) > blanks.lines &&
-        (best.width < 2 || *delimiter == '|' || 2 * best.repeats < blanks.repeats))
+    if (whitespace_wins(gather_stats(sample, AS_DELIMITER_WHITESPACE), best, *delimiter))
         *delimiter = AS_DELIMITER_WHITESPACE;
     return true;
 }
 
 int as_delimiter_detect_in_line(const char *line)
 {
-    for (const char *candidate = ",;\t|"; *candidate; candidate++)
-        if (count_marks(&(struct sample){line, line + strlen(line)}, *candidate).all > 0)
+    for (const char *candidate = ",;\t|"; *candidate; candidate++) {
+        struct text_cursor cursor = {.next = line, .end = line + strlen(line)};
+        if (count_in_line(&cursor, *candidate).all > 0)
             return *candidate;
+    }
     return AS_DELIMITER_WHITESPACE;
 }

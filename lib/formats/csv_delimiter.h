@@ -1,5 +1,5 @@
-/* What parts the cells of delimited text, and how that is found. A delimiter is a byte, or one of
- * the two below; 0 is none yet. */
+/* Detects and matches the delimiter between cells. A delimiter is a byte or one of the two
+ * constants below, and 0 means that it is not known yet. */
 #ifndef AS_FORMATS_CSV_DELIMITER_H
 #define AS_FORMATS_CSV_DELIMITER_H
 
@@ -7,10 +7,11 @@
 
 enum {
     AS_DELIMITER_WHITESPACE = 256, /* any run of spaces and tabs */
-    AS_DELIMITER_COLONS,       /* :: */
+    AS_DELIMITER_COLONS,           /* :: */
 };
 
-/* The length of the delimiter that `text` starts with, or 0. Of a run, the first blank counts. */
+/* Returns the length of the delimiter at the start of `text`, or 0. In a run of whitespace it
+ * matches only the first character. */
 static inline size_t as_delimiter_match(int delimiter, const char *text)
 {
     if (delimiter < AS_DELIMITER_WHITESPACE)
@@ -20,17 +21,21 @@ static inline size_t as_delimiter_match(int delimiter, const char *text)
     return text[0] == ':' && text[1] == ':' ? 2 : 0;
 }
 
-/* For a file that keeps it as a character. What is none is kept as NUL, and is found again. */
+/* For storing a delimiter as one character. The two constants become NUL, and are detected again
+ * when the data is next read. */
 static inline char as_delimiter_to_char(int delimiter)
 {
     return (char)(delimiter < AS_DELIMITER_WHITESPACE ? delimiter : 0);
 }
 
-/* From the first lines of the input, which stay unread. `width` is the number of cells in a file
- * with no header, if that is known, or else 0. Only then is :: tried, as values often hold it. */
-bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter, struct as_error *err);
+/* Detects the delimiter from the first lines, without consuming them. `width` is the number of
+ * cells in a file with no header if that is known, and otherwise 0. "::" is a candidate only when
+ * the width is known, because values often contain it. */
+bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter,
+                         struct as_error *err);
 
-/* For a line by itself: a comma, semicolon, tab or bar outside quotes, or else AS_DELIMITER_WHITESPACE. */
+/* Returns the first of comma, semicolon, tab and bar that the line has outside quotes, or else
+ * AS_DELIMITER_WHITESPACE. */
 int as_delimiter_detect_in_line(const char *line);
 
 #endif

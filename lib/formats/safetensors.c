@@ -1,3 +1,4 @@
+/* Reads and writes safetensors files: an 8-byte header length, a JSON header, and then the data. */
 #include "formats/safetensors.h"
 
 #include "core/alloc.h"
@@ -6,20 +7,18 @@
 #include "core/number.h"
 
 #include <fcntl.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensor files are used as they lie");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "mapped tensors must be little-endian");
 
-#define MAX_HEADER 100000000 /* the format's own limit */
+#define MAX_HEADER_BYTES 100000000 /* the format's own limit */
 
-static const char *const element_names[] = {"U32", "I32", "U64",  "I64", "F16",
-                                            "F32", "F64", "BF16", NULL};
-static const int64_t element_sizes[] = {4, 4, 8, 8, 2, 4, 8, 2, 1};
+static const char *const dtype_names[] = {"U32", "I32", "U64",  "I64", "F16",
+                                          "F32", "F64", "BF16", NULL};
 
 struct as_safetensors {
     char *path, *map;
@@ -27,40 +26,13 @@ struct as_safetensors {
     bool may_be_foreign;
     cJSON *header;
     struct as_tensor *items; /* sorted by name */
-    struct as_pool copies;
+    struct as_pool copies;   /* of misaligned tensors */
     size_t copied_bytes;
 };
 
-size_t as_tensor_dtype_bytes(enum as_tensor_dtype element)
-{
-    return (size_t)element_sizes[element];
-}
-
-int64_t as_tensor_numel(const struct as_tensor *tensor)
-{
-    int64_t count = 1;
-    for (int i = 0; i < tensor->rank; i++)
-        count *= tensor->shape[i];
-    return count;
-}
-
-bool as_tensor_check_finite(const struct as_tensor *tensor, struct as_error *err)
-{
-    const int64_t count = as_tensor_numel(tensor);
-    for (int64_t i = 0; i < count; i++) {
-        double value = tensor->element == AS_F32   ? ((const float *)tensor->data)[i]
-                       : tensor->element == AS_F64 ? ((const double *)tensor->data)[i]
-                                                   : 0;
-        if (!isfinite(value))
-            return as_fail(err, AS_BAD_INPUT, "tensor %s holds %s at element %" PRId64,
-                           tensor->name, isnan(value) ? "a NaN" : "an infinity", i);
-    }
-    return true;
-}
-
 static int64_t tensor_bytes(const struct as_tensor *tensor)
 {
-    return as_tensor_numel(tensor) * element_sizes[tensor->element];
+    return as_tensor_numel(tensor) * (int64_t)as_tensor_dtype_bytes(tensor->dtype);
 }
 
 bool as_safetensors_recognise(const char *start, size_t length)
@@ -69,32 +41,46 @@ bool as_safetensors_recognise(const char *start, size_t length)
     if (length <= sizeof header)
         return false;
     memcpy(&header, start, sizeof header);
-    return header <= MAX_HEADER && start[sizeof header] == '{';
+    return header <= MAX_HEADER_BYTES && start[sizeof header] == '{';
+}
+
+static bool has_required_keys(const cJSON *entry, struct as_error *err)
+{
+    return as_json_require(entry, "dtype", err) && as_json_require(entry, "shape", err) &&
+           as_json_require(entry, "data_offsets", err);
+}
+
+static bool read_data_offsets(const cJSON *entry, int64_t *begin, int64_t *end,
+                              struct as_error *err)
+{
+    const cJSON *offsets = NULL;
+    return as_json_array(entry, "data_offsets", 2, &offsets, err) &&
+           as_json_to_int(offsets->child, "its start", 0, AS_MAX_EXACT, begin, err) &&
+           as_json_to_int(offsets->child->next, "its end", *begin, AS_MAX_EXACT, end, err);
 }
 
 static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool may_be_foreign,
                        struct as_tensor *tensor, struct as_error *err)
 {
-    const cJSON *shape = NULL, *offsets = NULL, *item;
-    int element = 0;
+    const cJSON *shape = NULL, *item;
+    int dtype = 0;
     int64_t begin, end;
-    if (may_be_foreign && !as_json_choice(entry, "dtype", element_names, &element, err)) {
-        *tensor = (struct as_tensor){entry->string, AS_UNKNOWN_DTYPE, .data = data};
+    if (may_be_foreign && !as_json_choice(entry, "dtype", dtype_names, &dtype, err)) {
+        *tensor =
+            (struct as_tensor){.name = entry->string, .dtype = AS_UNKNOWN_DTYPE, .data = data};
         return true;
     }
-    if (!as_json_require(entry, "dtype", err) || !as_json_require(entry, "shape", err) ||
-        !as_json_require(entry, "data_offsets", err) ||
-        !as_json_choice(entry, "dtype", element_names, &element, err) ||
-        !as_json_array(entry, "shape", -1, &shape, err) ||
-        !as_json_array(entry, "data_offsets", 2, &offsets, err) ||
-        !as_json_to_int(offsets->child, "its start", 0, AS_MAX_EXACT, &begin, err) ||
-        !as_json_to_int(offsets->child->next, "its end", begin, AS_MAX_EXACT, &end, err))
+    if (!has_required_keys(entry, err) || !as_json_choice(entry, "dtype", dtype_names, &dtype, err))
+        return false;
+    if (!as_json_array(entry, "shape", -1, &shape, err) ||
+        !read_data_offsets(entry, &begin, &end, err))
         return false;
     if (end > size)
         return as_fail(err, AS_BAD_INPUT, "it ends past the end of the file, which is cut short");
 
-    *tensor = (struct as_tensor){entry->string, (enum as_tensor_dtype)element, .data = data + begin};
-    int64_t bytes = element_sizes[element];
+    *tensor = (struct as_tensor){
+        .name = entry->string, .dtype = (enum as_tensor_dtype)dtype, .data = data + begin};
+    int64_t bytes = (int64_t)as_tensor_dtype_bytes(tensor->dtype);
     cJSON_ArrayForEach (item, shape) {
         if (tensor->rank == AS_MAX_RANK)
             return as_fail(err, AS_BAD_INPUT, "it has more than %d dimensions", AS_MAX_RANK);
@@ -107,11 +93,12 @@ static bool read_entry(const cJSON *entry, const char *data, int64_t size, bool 
     return bytes == end - begin || as_fail(err, AS_BAD_INPUT, "its shape does not match its size");
 }
 
-/* The format lets a tensor start at any byte, and some writers do not pad the header. */
+/* Copies a misaligned tensor. The format lets a tensor start at any byte, and some writers do not
+ * pad the header. */
 static bool align(struct as_safetensors *tensors, struct as_tensor *tensor, struct as_error *err)
 {
     const size_t bytes = (size_t)tensor_bytes(tensor);
-    if ((uintptr_t)tensor->data % as_tensor_dtype_bytes(tensor->element) == 0)
+    if ((uintptr_t)tensor->data % as_tensor_dtype_bytes(tensor->dtype) == 0)
         return true;
     if ((tensors->copied_bytes += bytes) > tensors->size)
         return as_fail(err, AS_BAD_INPUT, "it overlaps other tensors");
@@ -125,7 +112,7 @@ static int compare_tensors(const void *a, const void *b)
     return strcmp(((const struct as_tensor *)a)->name, ((const struct as_tensor *)b)->name);
 }
 
-static bool check_kind(const struct as_safetensors *tensors, const char *kind, int known,
+static bool check_kind(const struct as_safetensors *tensors, const char *kind, int newest_version,
                        struct as_error *err)
 {
     const char *found = as_safetensors_metadata(tensors, "kind");
@@ -138,10 +125,11 @@ static bool check_kind(const struct as_safetensors *tensors, const char *kind, i
                        found ? found : "not stated");
     if (!as_parse_int(version, "version", 1, INT32_MAX, &number, err))
         return false;
-    return number <= known || as_fail(err, AS_TOO_NEW,
-                                      "%s version %s is newer than version %d, which autoshard "
-                                      "%s reads; upgrade autoshard",
-                                      kind, version, known, AS_VERSION);
+    return number <= newest_version ||
+           as_fail(err, AS_TOO_NEW,
+                   "%s version %s is newer than version %d, which autoshard "
+                   "%s reads; upgrade autoshard",
+                   kind, version, newest_version, AS_VERSION);
 }
 
 static bool read_header(struct as_safetensors *tensors, const char *kind, int version,
@@ -196,7 +184,7 @@ static bool map_file(struct as_safetensors *tensors, struct as_error *err)
 }
 
 static struct as_safetensors *open_file(const char *path, const char *kind, int version,
-                                    bool may_be_foreign, struct as_error *err)
+                                        bool may_be_foreign, struct as_error *err)
 {
     struct as_safetensors *tensors;
     if (AS_NEW(tensors, 1, err) && AS_NEW(tensors->path, strlen(path) + 1, err)) {
@@ -211,13 +199,13 @@ static struct as_safetensors *open_file(const char *path, const char *kind, int 
 }
 
 struct as_safetensors *as_safetensors_open(const char *path, const char *kind, int version,
-                                   struct as_error *err)
+                                           struct as_error *err)
 {
     return open_file(path, kind, version, false, err);
 }
 
 struct as_safetensors *as_safetensors_open_any(const char *path, const char *kind, int version,
-                                       struct as_error *err)
+                                               struct as_error *err)
 {
     return open_file(path, kind, version, true, err);
 }
@@ -246,22 +234,23 @@ const struct as_tensor *as_safetensors_at(const struct as_safetensors *tensors, 
 }
 
 const struct as_tensor *as_safetensors_get(const struct as_safetensors *tensors, const char *name,
-                                       enum as_tensor_dtype element, int rank, struct as_error *err)
+                                           enum as_tensor_dtype dtype, int rank,
+                                           struct as_error *err)
 {
     const struct as_tensor key = {.name = name};
     const struct as_tensor *found =
         bsearch(&key, tensors->items, tensors->count, sizeof key, compare_tensors);
-    if (found && found->element == element && found->rank == rank)
+    if (found && found->dtype == dtype && found->rank == rank)
         return found;
     as_error_set(err, AS_BAD_INPUT, "there is no %d-dimensional %s tensor %s", rank,
-                 element_names[element], name);
+                 dtype_names[dtype], name);
     return NULL;
 }
 
-bool as_safetensors_read(const struct as_safetensors *tensors, const char *name, enum as_tensor_dtype element,
-                     size_t count, void *out, struct as_error *err)
+bool as_safetensors_read(const struct as_safetensors *tensors, const char *name,
+                         enum as_tensor_dtype dtype, size_t count, void *out, struct as_error *err)
 {
-    const struct as_tensor *tensor = as_safetensors_get(tensors, name, element, 1, err);
+    const struct as_tensor *tensor = as_safetensors_get(tensors, name, dtype, 1, err);
     if (!tensor || !as_tensor_check_finite(tensor, err))
         return false;
     if (tensor->shape[0] != (int64_t)count)
@@ -271,16 +260,16 @@ bool as_safetensors_read(const struct as_safetensors *tensors, const char *name,
     return true;
 }
 
-bool as_safetensors_metadata_real(const struct as_safetensors *tensors, const char *key, double min, double max,
-                     double *out, struct as_error *err)
+bool as_safetensors_metadata_real(const struct as_safetensors *tensors, const char *key, double min,
+                                  double max, double *out, struct as_error *err)
 {
     const char *text = as_safetensors_metadata(tensors, key);
     return text ? as_parse_real(text, key, min, max, out, err)
                 : as_fail(err, AS_BAD_INPUT, "its metadata has no %s", key);
 }
 
-bool as_safetensors_metadata_int(const struct as_safetensors *tensors, const char *key, int64_t min, int64_t max,
-                    int64_t *out, struct as_error *err)
+bool as_safetensors_metadata_int(const struct as_safetensors *tensors, const char *key, int64_t min,
+                                 int64_t max, int64_t *out, struct as_error *err)
 {
     double value;
     return as_safetensors_metadata_real(tensors, key, (double)min, (double)max, &value, err) &&
@@ -291,38 +280,42 @@ void as_safetensors_release(const struct as_tensor *tensor)
 {
     if (tensor->is_copy)
         return;
-    size_t lead = (uintptr_t)tensor->data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)tensor->data - lead, lead + (size_t)tensor_bytes(tensor), MADV_DONTNEED);
+    size_t page_offset = (uintptr_t)tensor->data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)tensor->data - page_offset, page_offset + (size_t)tensor_bytes(tensor),
+            MADV_DONTNEED);
 }
 
-/* The header comes first but is known last, so room is left for it and padded with spaces. */
-void as_safetensors_begin(struct as_safetensors_writer *writer, struct as_file *file, const char *kind,
-                      int version, int64_t most)
+/* The header comes first in the file but is known last, so space is reserved for it here, and
+ * as_safetensors_finish pads it with spaces. */
+void as_safetensors_begin(struct as_safetensors_writer *writer, struct as_file *file,
+                          const char *kind, int version, int64_t max_tensors)
 {
-    *writer = (struct as_safetensors_writer){file, .header_room = 1016 + 192 * most};
-    file->size = (int64_t)sizeof(uint64_t) + writer->header_room;
+    *writer =
+        (struct as_safetensors_writer){.file = file, .header_capacity = 1016 + 192 * max_tensors};
+    file->size = (int64_t)sizeof(uint64_t) + writer->header_capacity;
     as_safetensors_add_metadata(writer, "kind", kind);
     as_safetensors_add_metadata(writer, "version", as_real(version).text);
 }
 
-void as_safetensors_add_metadata(struct as_safetensors_writer *writer, const char *key, const char *value)
+void as_safetensors_add_metadata(struct as_safetensors_writer *writer, const char *key,
+                                 const char *value)
 {
     as_emit_string(&writer->metadata, key, value);
 }
 
 void as_safetensors_declare(struct as_safetensors_writer *writer, const struct as_tensor *tensor)
 {
-    int64_t begin = writer->file->size - (int64_t)sizeof(uint64_t) - writer->header_room;
+    int64_t begin = writer->file->size - (int64_t)sizeof(uint64_t) - writer->header_capacity;
     int64_t offsets[] = {begin, begin + tensor_bytes(tensor)};
     as_emit_open(&writer->entries, tensor->name, '{');
-    as_emit_string(&writer->entries, "dtype", element_names[tensor->element]);
+    as_emit_string(&writer->entries, "dtype", dtype_names[tensor->dtype]);
     as_emit_ints(&writer->entries, "shape", tensor->shape, (size_t)tensor->rank);
     as_emit_ints(&writer->entries, "data_offsets", offsets, 2);
     as_emit_close(&writer->entries, '}');
 }
 
 bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_tensor *tensor,
-                    struct as_error *err)
+                        struct as_error *err)
 {
     as_safetensors_declare(writer, tensor);
     return as_file_write(writer->file, tensor->data, (size_t)tensor_bytes(tensor), err);
@@ -331,16 +324,16 @@ bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_te
 bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error *err)
 {
     struct as_text header = {.failed = writer->metadata.failed || writer->entries.failed};
-    uint64_t room = (uint64_t)writer->header_room;
+    uint64_t capacity = (uint64_t)writer->header_capacity;
     as_text_printf(&header, "{\"__metadata__\":{%s}%s%s}", as_text_string(&writer->metadata),
                    writer->entries.length ? "," : "", as_text_string(&writer->entries));
-    bool ok = (header.length <= room && room <= MAX_HEADER) ||
+    bool ok = (header.length <= capacity && capacity <= MAX_HEADER_BYTES) ||
               as_fail(err, AS_TOO_LARGE, "%s: too many tensors for one file", writer->file->path);
     if (ok)
-        as_text_printf(&header, "%*s", (int)(room - header.length), "");
+        as_text_printf(&header, "%*s", (int)(capacity - header.length), "");
     ok = ok && as_text_ok(&header, err) &&
-         as_file_write_at(writer->file, 0, &room, sizeof room, err) &&
-         as_file_write_at(writer->file, sizeof room, header.data, header.length, err);
+         as_file_write_at(writer->file, 0, &capacity, sizeof capacity, err) &&
+         as_file_write_at(writer->file, sizeof capacity, header.data, header.length, err);
     as_text_free(&header);
     return ok;
 }

@@ -1,3 +1,5 @@
+/* Locates the pickle and the storages in a file that torch.save wrote, and reads tensors from
+ * it. */
 #include "formats/torch_file.h"
 
 #include <archive.h>
@@ -8,22 +10,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ZIP_MARK "PK\3\4"
-#define LEGACY_MARK "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19" /* its magic, pickled */
-#define MOST_PICKLE_BYTES (64 * AS_MIB)
+#define ZIP_MAGIC "PK\3\4"
+#define LEGACY_MAGIC "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19" /* a pickled integer */
+#define MAX_PICKLE_BYTES (64 * AS_MIB)
 
 static bool is_zip(const char *start, size_t length)
 {
-    return length >= strlen(ZIP_MARK) && memcmp(start, ZIP_MARK, strlen(ZIP_MARK)) == 0;
+    return length >= strlen(ZIP_MAGIC) && memcmp(start, ZIP_MAGIC, strlen(ZIP_MAGIC)) == 0;
 }
 
 bool as_torch_recognise(const char *start, size_t length)
 {
     return is_zip(start, length) ||
-           memmem(start, AS_MIN(length, 32), LEGACY_MARK, strlen(LEGACY_MARK));
+           memmem(start, AS_MIN(length, 32), LEGACY_MAGIC, strlen(LEGACY_MAGIC));
 }
 
-/* The ids come before the offsets that divide them into tables, so one pass cannot do. */
+/* Copies a stream to a seekable scratch file. A single pass is not enough, because a trace stores
+ * its indices before the offsets that divide them into tables. */
 static bool unpack(struct as_torch_file *file, struct as_input *input,
                    const struct as_torch_options *options, struct as_error *err)
 {
@@ -44,23 +47,23 @@ static bool unpack(struct as_torch_file *file, struct as_input *input,
     return false;
 }
 
-/* The legacy container: five pickles, and then each storage behind its element count. */
+/* The legacy container has five pickles, and then each storage preceded by its element count. */
 
-static const struct as_value *read_pickle_at(struct as_torch_file *file, int64_t *position,
-                                             struct as_error *err)
+static const struct as_pickle_value *read_pickle_at(struct as_torch_file *file, int64_t *position,
+                                                    struct as_error *err)
 {
-    /* A pickle does not say how long it is, so try with ever more bytes. */
+    /* A pickle does not state its length, so retry with a larger window until it fits. */
     for (int64_t window = 4 * AS_KIB;; window *= 4) {
         size_t length = (size_t)AS_MIN(window, file->size - *position), used = 0;
-        const struct as_value *value = NULL;
+        const struct as_pickle_value *value = NULL;
         char *bytes;
-        file->pickle.ran_out = false;
+        file->pickle.is_truncated = false;
         if (AS_NEW(bytes, length, err) && as_read_at(file->fd, *position, bytes, length, err))
             value = as_pickle_read(&file->pickle, bytes, length, &used, err);
         free(bytes);
         *position += (int64_t)used;
-        if (value || !file->pickle.ran_out || (int64_t)length < window ||
-            window >= MOST_PICKLE_BYTES)
+        const bool can_grow = (int64_t)length == window && window < MAX_PICKLE_BYTES;
+        if (value || !file->pickle.is_truncated || !can_grow)
             return value;
     }
 }
@@ -68,7 +71,7 @@ static const struct as_value *read_pickle_at(struct as_torch_file *file, int64_t
 static bool open_legacy(struct as_torch_file *file, struct as_error *err)
 {
     enum { MAGIC, VERSION, SYSTEM, OBJECT, KEYS, PICKLES };
-    const struct as_value *parts[PICKLES];
+    const struct as_pickle_value *parts[PICKLES];
     int64_t position = 0;
     for (int i = 0; i < PICKLES; i++)
         if (!(parts[i] = read_pickle_at(file, &position, err)))
@@ -94,9 +97,9 @@ static bool open_legacy(struct as_torch_file *file, struct as_error *err)
     return true;
 }
 
-/* The zip container: TOP/data.pkl, and then TOP/data/KEY for each storage, uncompressed. */
+/* The zip container has TOP/data.pkl, and then TOP/data/KEY for each storage, uncompressed. */
 
-static bool zip_failed(struct archive *zip, struct as_error *err)
+static bool fail_zip(struct archive *zip, struct as_error *err)
 {
     const char *cause = archive_error_string(zip);
     return as_fail(err, AS_BAD_INPUT, "the zip archive is damaged or cut short (%.*s)",
@@ -105,35 +108,42 @@ static bool zip_failed(struct archive *zip, struct as_error *err)
 
 static bool read_member(struct archive *zip, struct as_text *text, struct as_error *err)
 {
-    char piece[1 << 14];
+    char chunk[1 << 14];
     la_ssize_t got;
-    while ((got = archive_read_data(zip, piece, sizeof piece)) > 0) {
-        if (text->length > MOST_PICKLE_BYTES)
+    while ((got = archive_read_data(zip, chunk, sizeof chunk)) > 0) {
+        if (text->length > MAX_PICKLE_BYTES)
             return as_fail(err, AS_TOO_LARGE, "its pickle is larger than the limit of 64 MiB");
-        as_text_add(text, piece, (size_t)got);
+        as_text_add(text, chunk, (size_t)got);
     }
-    return got == 0 ? as_text_ok(text, err) : zip_failed(zip, err);
+    return got == 0 ? as_text_ok(text, err) : fail_zip(zip, err);
 }
 
-/* libarchive stands at the start of the member's bytes. If its first block is the same as what
- * lies there in the file, the member is stored as it is and can be read in place. */
-static bool place_storage(struct as_torch_file *file, struct archive *zip, int64_t size,
-                          struct as_torch_storage *storage, const struct as_torch_options *options,
-                          struct as_error *err)
+/* Whether the file holds the first bytes of `block` at this position. */
+static bool file_matches(const struct as_torch_file *file, int64_t position, const void *block,
+                         size_t length, struct as_error *err)
+{
+    char start[64];
+    length = AS_MIN(length, sizeof start);
+    return as_read_at(file->fd, position, start, length, err) && memcmp(start, block, length) == 0;
+}
+
+/* Records where a storage's bytes start, which is libarchive's current position. If the member's
+ * first block equals the file's bytes there, it is uncompressed and can be read in place. */
+static bool locate_storage(struct as_torch_file *file, struct archive *zip, int64_t size,
+                           struct as_torch_storage *storage, const struct as_torch_options *options,
+                           struct as_error *err)
 {
     const void *block;
     size_t length;
     la_int64_t offset;
-    char start[64];
     if (size < storage->count * storage->element_bytes)
         return as_fail(err, AS_BAD_INPUT, "storage %.60s is shorter than its description",
                        storage->key);
     storage->position = archive_filter_bytes(zip, 0);
 
     int status = archive_read_data_block(zip, &block, &length, &offset);
-    if (status == ARCHIVE_OK && (length = AS_MIN(length, sizeof start)) > 0 &&
-        (!as_read_at(file->fd, storage->position, start, length, err) ||
-         memcmp(start, block, length) != 0))
+    if (status == ARCHIVE_OK && length > 0 &&
+        !file_matches(file, storage->position, block, length, err))
         return as_fail(
             err, AS_BAD_INPUT,
             "its tensors are compressed, which torch.save never does; load it and save it again");
@@ -142,7 +152,7 @@ static bool place_storage(struct as_torch_file *file, struct archive *zip, int64
                     (double)archive_filter_bytes(zip, 0) / (double)(file->size + 1));
         status = archive_read_data_block(zip, &block, &length, &offset);
     }
-    return status == ARCHIVE_OK || status == ARCHIVE_EOF || zip_failed(zip, err);
+    return status == ARCHIVE_OK || status == ARCHIVE_EOF || fail_zip(zip, err);
 }
 
 static bool visit_member(struct as_torch_file *file, struct archive *zip,
@@ -167,12 +177,12 @@ static bool visit_member(struct as_torch_file *file, struct archive *zip,
                       "it was saved big-endian; save it on a little-endian machine"));
     else if (strncmp(name, "/data/", 6) == 0 &&
              (storage = as_pickle_storage(&file->pickle, name + 6)))
-        ok = place_storage(file, zip, archive_entry_size(entry), storage, options, err);
+        ok = locate_storage(file, zip, archive_entry_size(entry), storage, options, err);
     as_text_free(&text);
     return ok;
 }
 
-static bool walk_zip(struct as_torch_file *file, struct archive *zip,
+static bool scan_zip(struct as_torch_file *file, struct archive *zip,
                      const struct as_torch_options *options, struct as_error *err)
 {
     struct archive_entry *entry;
@@ -180,14 +190,14 @@ static bool walk_zip(struct as_torch_file *file, struct archive *zip,
     if (lseek(file->fd, 0, SEEK_SET) != 0 ||
         archive_read_support_format_zip_seekable(zip) != ARCHIVE_OK ||
         archive_read_open_fd(zip, file->fd, 1 << 16) != ARCHIVE_OK)
-        return zip_failed(zip, err);
+        return fail_zip(zip, err);
     while ((status = archive_read_next_header(zip, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN)
         if (!visit_member(file, zip, entry, options, err))
             return false;
     if (options->verify)
         as_progress(options->observer, "checking", 1);
     if (status != ARCHIVE_EOF)
-        return zip_failed(zip, err);
+        return fail_zip(zip, err);
     return file->root ||
            as_fail(err, AS_BAD_INPUT,
                    "this zip archive has no data.pkl, so torch.save did not write it; "
@@ -201,9 +211,9 @@ static bool open_zip(struct as_torch_file *file, const struct as_torch_options *
     if (!zip)
         return as_fail(err, AS_TOO_LARGE, "out of memory");
     /* torch.save names the top folder after the file, in any script, and libarchive drops a name
-     * that this thread's locale cannot spell. */
+     * that this thread's locale cannot represent. */
     locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
-    bool ok = walk_zip(file, zip, options, err);
+    bool ok = scan_zip(file, zip, options, err);
     archive_read_free(zip);
     uselocale(before);
     if (utf8)
@@ -247,26 +257,27 @@ void as_torch_close(struct as_torch_file *file)
     as_pickle_free(&file->pickle);
 }
 
-bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view, int64_t row,
-                        int64_t first, int64_t count, int64_t *out, struct as_error *err)
+bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view,
+                        int64_t row, int64_t first, int64_t count, int64_t *out,
+                        struct as_error *err)
 {
-    enum { PIECE = 4096 };
+    enum { CHUNK = 4096 };
     union {
-        int64_t wide[PIECE];
-        int32_t narrow[PIECE];
-    } piece;
+        int64_t i64[CHUNK];
+        int32_t i32[CHUNK];
+    } chunk;
     const struct as_torch_storage *storage = view->storage;
     const int64_t stride = view->strides[view->rank - 1], size = storage->element_bytes;
     while (count > 0) {
         int64_t start = view->offset + row * view->strides[0] + first * stride;
-        int64_t taken = AS_MIN(count, (PIECE - 1) / AS_MAX(stride, 1) + 1);
-        if (!as_read_at(file->fd, storage->position + start * size, &piece,
-                        (size_t)(((taken - 1) * stride + 1) * size), err))
+        int64_t chunk_count = AS_MIN(count, (CHUNK - 1) / AS_MAX(stride, 1) + 1);
+        if (!as_read_at(file->fd, storage->position + start * size, &chunk,
+                        (size_t)(((chunk_count - 1) * stride + 1) * size), err))
             return false;
-        for (int64_t i = 0; i < taken; i++)
-            *out++ = size == 8 ? piece.wide[i * stride] : piece.narrow[i * stride];
-        first += taken;
-        count -= taken;
+        for (int64_t i = 0; i < chunk_count; i++)
+            *out++ = size == 8 ? chunk.i64[i * stride] : chunk.i32[i * stride];
+        first += chunk_count;
+        count -= chunk_count;
     }
     return true;
 }
@@ -276,7 +287,7 @@ bool as_torch_read_floats(const struct as_torch_file *file, const struct as_torc
 {
     bool is_contiguous = true;
     double elements = 1;
-    *tensor = (struct as_tensor){tensor->name, AS_F32, view->rank};
+    *tensor = (struct as_tensor){.name = tensor->name, .dtype = AS_F32, .rank = view->rank};
     for (int d = view->rank - 1; d >= 0; d--) {
         is_contiguous &= view->shape[d] == 1 || (double)view->strides[d] == elements;
         elements *= (double)(tensor->shape[d] = view->shape[d]);

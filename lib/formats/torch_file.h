@@ -1,16 +1,17 @@
-/* Files written by torch.save, in the zip or the legacy container. Opening finds where each storage
- * lies, and elements are then read in place, so a file of any size takes little memory. */
+/* Reads files written by torch.save, in the zip or the legacy container. Opening a file only
+ * locates each storage, and elements are then read in place, so a file of any size takes little
+ * memory. */
 #ifndef AS_FORMATS_TORCH_FILE_H
 #define AS_FORMATS_TORCH_FILE_H
 
 #include "core/file.h"
 #include "core/input.h"
 #include "core/observer.h"
-#include "formats/safetensors.h"
+#include "formats/formats.h"
 #include "formats/pickle.h"
 
 struct as_torch_file {
-    const struct as_value *root; /* what was saved */
+    const struct as_pickle_value *root; /* the object that was saved */
     struct as_pickle pickle;
     int fd; /* the input's, or the scratch copy's */
     int64_t size;
@@ -18,27 +19,27 @@ struct as_torch_file {
 };
 
 struct as_torch_options {
-    /* A gzipped file or a pipe is first unpacked into a nameless file here; NULL means $TMPDIR. */
+    /* Gzipped or piped input is unpacked into an unlinked file here. NULL means $TMPDIR. */
     const char *scratch_folder;
-    bool verify; /* read a whole zip once, for its checksums */
+    bool verify; /* read the whole zip archive once to verify its checksums */
     const struct as_observer *observer;
 };
 
 /* Whether a file that starts with these bytes is in either container. */
 bool as_torch_recognise(const char *start, size_t length);
 
-/* `input` must be unread, and stay open for as long as the file. Close after a failure too. */
+/* `input` must be unread, and must stay open as long as the file. Close even after a failure. */
 bool as_torch_open(struct as_torch_file *file, struct as_input *input,
                    const struct as_torch_options *options, struct as_error *err);
 void as_torch_close(struct as_torch_file *file);
 
-/* Elements [first, first + count) of an int32 or int64 tensor of rank 1, or of one row of rank 2.
- */
-bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view, int64_t row,
-                        int64_t first, int64_t count, int64_t *out, struct as_error *err);
+/* Reads elements [first, first + count) of an int32 or int64 vector, or of one row of a matrix. */
+bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view,
+                        int64_t row, int64_t first, int64_t count, int64_t *out,
+                        struct as_error *err);
 
-/* A whole float32 tensor of `count` elements. It sets all of *tensor but the name, and the caller
- * frees the data, after a failure too. */
+/* Reads a contiguous float32 tensor of `count` elements. It sets every field of *tensor but the
+ * name. The caller frees the data, even after a failure. */
 bool as_torch_read_floats(const struct as_torch_file *file, const struct as_torch_view *view,
                           size_t count, struct as_tensor *tensor, struct as_error *err);
 

@@ -121,10 +121,10 @@ static bool add_state_dict(struct as_stash *stash, const struct as_torch_file *t
 {
     static const char *const keys[] = {"state_dict", "model_state_dict", "model", "module"};
     struct as_stash_file *file = stash->files;
-    const struct as_value *dict = torch->root;
+    const struct as_pickle_value *dict = torch->root;
     const size_t before = stash->count;
     for (size_t i = 0; i < AS_COUNT(keys); i++) {
-        const struct as_value *inner = as_pickle_dict_get(dict, keys[i]);
+        const struct as_pickle_value *inner = as_pickle_dict_get(dict, keys[i]);
         dict = inner && inner->type == AS_PICKLE_DICT ? inner : dict;
     }
     void *map = mmap(NULL, (size_t)torch->size, PROT_READ, MAP_PRIVATE, torch->fd, 0);
@@ -219,7 +219,7 @@ bool as_stash_has(struct as_stash *stash, const struct as_parameter *p, enum as_
     struct as_stored *items = find(stash, p, role, &count);
     for (size_t i = 0; i < count; i++) {
         struct as_stored *item = &items[i];
-        if (!as_tensor_dtype_is_float(item->tensor.element) || item->tensor.rank > 2)
+        if (!as_tensor_dtype_is_float(item->tensor.dtype) || item->tensor.rank > 2)
             return as_fail(err, AS_BAD_INPUT, "%s is not a matrix of real numbers", p->name);
         if (item->is_whole && role == AS_ROLE_ROW_SUM && item->cols.end == 1)
             item->cols.end = p->cols;
@@ -242,7 +242,7 @@ bool as_stash_has(struct as_stash *stash, const struct as_parameter *p, enum as_
 
 static float element(const struct as_stored *item, int64_t row, int64_t col)
 {
-    return as_element_to_float(item->tensor.data, item->tensor.element,
+    return as_element_to_float(item->tensor.data, item->tensor.dtype,
                       (size_t)(row * item->strides[0] + col * item->strides[1]));
 }
 

@@ -1,12 +1,12 @@
-/* Delimited text, as a task file, a table list, a click log and ratings. What is imported can be
- * selected, and a log that opens gives ids that lie inside their tables. */
+/* Fuzzes delimited text as a task file, a table list, a click log and ratings. Whatever imports
+ * must also select, and a log that opens must give ids that are in range. */
 #include "core/record.h"
-#include "sharding/dataset/import.h"
-#include "train/data/ratings.h"
-#include "sharding/dataset/select.h"
-#include "train/data/source.h"
-#include "sharding/dataset/task_file.h"
 #include "harness.h"
+#include "sharding/dataset/import.h"
+#include "sharding/dataset/select.h"
+#include "sharding/dataset/task_file.h"
+#include "train/data/ratings.h"
+#include "train/data/source.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -18,12 +18,12 @@ int fsync(int fd)
     return 0;
 }
 
-static bool take_task(void *context, const struct as_task_line *line, struct as_error *err)
+static bool check_task_line(void *context, const struct as_task_line *line, struct as_error *err)
 {
     const struct as_catalog *catalog = context;
     (void)err;
-    INSIST(line->fault ? *line->fault->message != '\0' : line->count > 0);
-    for (size_t i = 0; !line->fault && i < line->count; i++)
+    INSIST(line->error ? *line->error->message != '\0' : line->count > 0);
+    for (size_t i = 0; !line->error && i < line->count; i++)
         INSIST(line->tables[i] < catalog->count &&
                (!line->dims || (line->dims[i] >= 1 && line->dims[i] <= AS_MAX_DIM)));
     return true;
@@ -34,7 +34,13 @@ static void try_task_file(const char *path)
     static const char *const names[] = {"user", "item id", "7", NULL};
     struct as_catalog catalog = {0};
     struct as_input input;
-    const struct as_task_file file = {&input, &catalog, "list", take_task, &catalog};
+    const struct as_task_file file = {
+        .input = &input,
+        .catalog = &catalog,
+        .catalog_path = "list",
+        .on_line = check_task_line,
+        .context = &catalog,
+    };
     for (size_t i = 0; i < AS_COUNT(names); i++)
         INSIST(as_catalog_add(&catalog, names[i], &why));
     accepted(as_input_open(&input, path, &why) && as_task_file_read(&file, &listener, &why));
@@ -45,7 +51,7 @@ static void try_task_file(const char *path)
 static void try_selecting(const char *folder)
 {
     char tasks[PATH_MAX];
-    const struct as_select_options options = {tasks, .traits = as_traits_unstated()};
+    const struct as_select_options options = {.name = tasks, .traits = as_traits_unstated()};
     struct as_text line = {0};
     struct as_record record = {0};
     struct as_task task;
@@ -63,7 +69,8 @@ static void try_selecting(const char *folder)
 
 static void try_import(const char *path, const char *columns)
 {
-    struct as_import_options options = {path, .log = {columns}, .folder = as_folder_defaults()};
+    struct as_import_options options = {
+        .path = path, .log = {.columns = columns}, .folder = as_folder_defaults()};
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s/fuzz-%d", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp",
              getpid());
@@ -87,8 +94,8 @@ static void try_samples(struct as_source *source)
         INSIST(AS_POOL_NEW(&pool, batch.features[f].offsets, samples + 1, &why) &&
                AS_POOL_NEW(&pool, batch.features[f].ids, source->ops->most_ids(source, f, samples),
                            &why));
-    INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){0, samples}, &batch,
-                              &why));
+    INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){.end = samples},
+                              &batch, &why));
     for (size_t f = 0; f < source->nfeatures; f++)
         INSIST(as_ids_rows_needed(&batch.features[f]) <= source->task.tables[f].rows);
     for (int64_t i = 0; i < samples * source->nnumbers; i++)
@@ -98,7 +105,7 @@ static void try_samples(struct as_source *source)
 
 static void try_clicks(const char *path, const char *columns)
 {
-    const struct as_source_options options = {path, .columns = columns};
+    const struct as_source_options options = {.data = path, .columns = columns};
     struct as_source *source = as_clicks_open(&options, &listener, &why);
     if (accepted(source))
         try_samples(source);

@@ -1,11 +1,11 @@
-/* NumPy's files, gzipped or not. What is accepted has a value for each element, and comes back
- * unchanged once we have written it. */
+/* Fuzzes .npy files, gzipped or not. An accepted array must survive a round trip through our writer
+ * unchanged. */
 #include "formats/npy.h"
 #include "harness.h"
 
 #include <fcntl.h>
 
-static bool load(const char *path, struct as_shape *shape, float **values)
+static bool load(const char *path, struct as_npy_shape *shape, float **values)
 {
     struct as_input input;
     const bool ok = as_input_open(&input, path, &why) && as_input_fill(&input, 16, &why) &&
@@ -16,15 +16,14 @@ static bool load(const char *path, struct as_shape *shape, float **values)
 
 void try_input(const char *bytes, size_t length)
 {
-    struct as_shape shape = {0}, again = {0};
+    struct as_npy_shape shape = {0}, again = {0};
     float *values = NULL, *values_again = NULL;
     if (accepted(load(file_of(bytes, length), &shape, &values))) {
         const char *path = file_of("", 0);
         struct as_file file = {.is_open = true, .fd = open(path, O_WRONLY | O_CLOEXEC)};
         INSIST(as_npy_write(&file, &shape, values, &why) && load(path, &again, &values_again));
         as_file_discard(&file);
-        INSIST(shape.rank == again.rank &&
-               memcmp(shape.sides, again.sides, sizeof shape.sides) == 0);
+        INSIST(shape.rank == again.rank && memcmp(shape.dims, again.dims, sizeof shape.dims) == 0);
         const size_t size = (size_t)as_npy_shape_numel(&shape) * sizeof *values;
         INSIST(memcmp((void *)values, (void *)values_again, size) == 0);
     }

@@ -1,7 +1,8 @@
-/* Pickles, bare and in the containers of torch.save. A file that opens holds all its storages. */
+/* Fuzzes pickles, alone and in the containers of torch.save. A file that opens must contain all its
+ * storages. */
 #include "tensor_files.h"
 
-/* End to end, as a legacy container starts. */
+/* Reads consecutive pickles, as at the start of a legacy container. */
 static void try_pickles(const char *bytes, size_t length)
 {
     struct as_pickle pickle = {0};

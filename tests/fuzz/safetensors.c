@@ -1,8 +1,9 @@
-/* Safetensors files, and what we keep in them: traces, weights, gradients and mappings. */
-#include "sharding/dataset/column_schema.h"
-#include "train/data/ratings.h"
+/* Fuzzes safetensors files, and what we store in them: traces, weights, gradients and column
+ * schemas. */
 #include "compress/arrays.h"
+#include "sharding/dataset/column_schema.h"
 #include "tensor_files.h"
+#include "train/data/ratings.h"
 
 /* Every element of a file that opens can be read. */
 static bool try_tensors(const char *path, size_t size)
@@ -11,22 +12,22 @@ static bool try_tensors(const char *path, size_t size)
     const struct as_tensor *tensor;
     const bool ok = accepted(tensors);
     for (size_t i = 0; ok && (tensor = as_safetensors_at(tensors, i)); i++) {
-        INSIST((size_t)as_tensor_numel(tensor) * as_tensor_dtype_bytes(tensor->element) < size);
+        INSIST((size_t)as_tensor_numel(tensor) * as_tensor_dtype_bytes(tensor->dtype) < size);
         accepted(as_tensor_check_finite(tensor, &why));
     }
     as_safetensors_close(tensors);
     return ok;
 }
 
-static void try_mapping(const char *path)
+static void try_schema(const char *path)
 {
-    struct as_mapping mapping;
-    if (accepted(as_column_schema_load(&mapping, path, &why)))
-        for (size_t i = 0; i < mapping.ncolumns; i++) {
-            const struct as_vocabulary *vocabulary = &mapping.columns[i].vocabulary;
+    struct as_column_schema schema;
+    if (accepted(as_column_schema_load(&schema, path, &why)))
+        for (size_t i = 0; i < schema.ncolumns; i++) {
+            const struct as_vocabulary *vocabulary = &schema.columns[i].vocabulary;
             INSIST(as_vocabulary_row(vocabulary, i) < as_vocabulary_rows(vocabulary));
         }
-    as_column_schema_free(&mapping);
+    as_column_schema_free(&schema);
 }
 
 static void try_file(const char *bytes, size_t length)
@@ -38,14 +39,15 @@ static void try_file(const char *bytes, size_t length)
         return;
     try_trace(path);
     try_weights(path);
-    try_mapping(path);
+    try_schema(path);
     accepted(as_arrays_read(&arrays, path, &listener, &why));
     accepted(as_ratings_recall(&ratings, path, &why));
     as_arrays_free(&arrays);
     as_ratings_free(&ratings);
 }
 
-/* A header could never change its length, so an input may also be a header, a newline and data. */
+/* A mutation could never change the header's length and keep the file valid, so an input may also
+ * be a header, a newline and the data. */
 void try_input(const char *bytes, size_t length)
 {
     const char *newline = length > 0 && *bytes == '{' ? memchr(bytes, '\n', length) : NULL;

@@ -114,7 +114,7 @@ static struct as_task task_of(const struct as_catalog *catalog, int number)
     while (number-- > 0)
         at = strchr(at, '\n') + 1;
     for (; task.ntables < 80; at++) {
-        struct as_table_config *listing = &catalog->listings[strtol(at, &at, 10)];
+        struct as_table_config *listing = &catalog->tables[strtol(at, &at, 10)];
         listing->feature.bins_batch_size = AS_DEFAULT_BATCH;
         task.tables[task.ntables++] = (struct as_table){.rows = listing->rows,
                                                         .dim = listing->dim,

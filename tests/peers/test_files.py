@@ -83,7 +83,7 @@ class Intruder:
         (lambda i, o, n: (i[:-1], o, n), "table 2: its offsets end at"),
         (lambda i, o, n: (i, o[:-1], n), "but lengths calls for 15001"),
         (lambda i, o, n: (i.float(), o, n), "it must be int32 or int64"),
-        (lambda i, o, n: {"weights": i}, "this is no trace"),
+        (lambda i, o, n: {"weights": i}, "this is not a trace"),
         (lambda i, o, n: (i, o, Intruder()), "print, which is refused"),
     ],
 )

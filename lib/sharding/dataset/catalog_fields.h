@@ -1,5 +1,5 @@
-/* The fields of a table list, by all their names. Its JSON and its delimited text are both read
- * through here, with every value as text. */
+/* The fields of a table list and their aliases. The JSON and CSV readers both set fields through
+ * these functions, with every value as text. */
 #ifndef AS_SHARDING_DATASET_CATALOG_FIELDS_H
 #define AS_SHARDING_DATASET_CATALOG_FIELDS_H
 
@@ -17,22 +17,23 @@ enum as_catalog_field {
     AS_FIELD_ROWS_INFERRED,
     AS_FIELD_DIM_DRAWN,
     AS_FIELD_BINS,
-    AS_FIELD_INDEX, /* only noted: tables are found by position */
+    AS_FIELD_INDEX, /* only checked, since tables are identified by position */
     AS_FIELD_UNUSED,
     AS_FIELD_FIRST_BIN,
     AS_FIELD_UNKNOWN = AS_FIELD_FIRST_BIN + AS_BINS,
 };
 
-enum as_catalog_field as_catalog_field_find(const char *heading);
+enum as_catalog_field as_catalog_field_find(const char *key);
 
-/* Fails if a field that is kept comes twice. `seen` has a bit for each, and starts at 0. */
-bool as_catalog_field_mark_seen(enum as_catalog_field field, const char *heading, uint32_t *seen, struct as_error *err);
-/* Claims and sets a field of the catalog's last listing. */
-bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field field, const char *heading,
-                  const char *text, uint32_t *seen, struct as_error *err);
+/* Fails if a stored field occurs twice. `seen` has a bit for each field, and starts at 0. */
+bool as_catalog_field_mark_seen(enum as_catalog_field field, const char *key, uint32_t *seen,
+                                struct as_error *err);
+/* Marks a field as seen, and sets it in the catalog's last table. */
+bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field field, const char *key,
+                          const char *text, uint32_t *seen, struct as_error *err);
 
-/* Once all of a listing's fields are set, and once all listings are. */
-bool as_table_config_check(const struct as_table_config *listing, struct as_error *err);
+/* Validate a table once all its fields are set, and the catalog once it has all its tables. */
+bool as_table_config_check(const struct as_table_config *table, struct as_error *err);
 bool as_catalog_check(struct as_catalog *catalog, const char *name, struct as_error *err);
 
 #endif

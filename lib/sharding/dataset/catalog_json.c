@@ -1,4 +1,4 @@
-/* Reading a table list in JSON. */
+/* Reads a table list in JSON. */
 #include "sharding/dataset/catalog_fields.h"
 
 #include "core/framer.h"
@@ -7,17 +7,17 @@
 #include <ctype.h>
 #include <string.h>
 
-struct json_reading {
+struct catalog_json_reader {
     struct as_catalog *catalog;
-    struct as_traits traits; /* stated for the whole list */
+    struct as_traits traits; /* defaults that the list states for all its tables */
     const char *name;
     const struct as_observer *observer;
 };
 
-static bool read_member(const struct json_reading *r, const cJSON *member, uint32_t *seen,
+static bool read_member(const struct catalog_json_reader *r, const cJSON *member, uint32_t *seen,
                         struct as_error *err)
 {
-    struct as_table_config *listing = &r->catalog->listings[r->catalog->count - 1];
+    struct as_table_config *table = &r->catalog->tables[r->catalog->count - 1];
     enum as_catalog_field field = as_catalog_field_find(member->string);
     if (field == AS_FIELD_UNKNOWN && r->catalog->count == 1)
         as_notice(r->observer, "%s: the field \"%.60s\" is not used", r->name, member->string);
@@ -25,7 +25,7 @@ static bool read_member(const struct json_reading *r, const cJSON *member, uint3
         return true;
     if (field == AS_FIELD_BINS && cJSON_IsArray(member)) {
         const cJSON *bin;
-        double *share = listing->feature.bins;
+        double *share = table->feature.bins;
         if (cJSON_GetArraySize(member) != AS_BINS)
             return as_fail(err, AS_BAD_INPUT, "bins must have %d shares", AS_BINS);
         cJSON_ArrayForEach (bin, member)
@@ -45,45 +45,53 @@ static bool read_member(const struct json_reading *r, const cJSON *member, uint3
     return as_catalog_field_set(r->catalog, field, member->string, text, seen, err);
 }
 
-static bool read_object(const struct json_reading *r, const cJSON *object, struct as_error *err)
+static bool read_table(const struct catalog_json_reader *r, const cJSON *object,
+                       struct as_error *err)
 {
-    struct as_table_config *listing = as_catalog_add(r->catalog, NULL, err);
+    struct as_table_config *table = as_catalog_add(r->catalog, NULL, err);
     const cJSON *member;
     uint32_t seen = 0;
-    if (!listing)
+    if (!table)
         return false;
-    listing->traits = r->traits;
+    table->traits = r->traits;
     bool ok = as_json_is_object(object, "it", err);
     if (ok && as_json_get(object, "features"))
         ok = as_fail(err, AS_BAD_INPUT,
                      "a list cannot hold shared tables; give the record to as-plan");
     cJSON_ArrayForEach (member, object)
         ok = ok && read_member(r, member, &seen, err);
-    return (ok && as_table_config_check(listing, err)) ||
+    return (ok && as_table_config_check(table, err)) ||
            as_fail_at(err, "table %zu", r->catalog->count - 1);
 }
 
-/* Either one table, or an object that holds "tables" and what is true of them all. */
-static bool read_value(struct json_reading *r, const cJSON *value, struct as_error *err)
+static bool read_settings(struct catalog_json_reader *r, const cJSON *object, struct as_error *err)
 {
     struct as_catalog *catalog = r->catalog;
+    if (!as_json_check_format(object, AS_CATALOG_FORMAT, err) ||
+        !as_traits_read(object, &r->traits, err))
+        return false;
+    if (!as_json_int(object, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
+        !as_json_int(object, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err))
+        return false;
+    return as_json_keep_string(object, "source", &catalog->pool, &catalog->source, err) &&
+           as_json_keep_string(object, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
+                               err);
+}
+
+/* A top-level value is either one table, or an object with "tables" and the settings they share. */
+static bool read_value(struct catalog_json_reader *r, const cJSON *value, struct as_error *err)
+{
     const cJSON *tables = NULL, *item;
     if (!as_json_array(value, "tables", -1, &tables, err))
         return false;
     if (!tables)
-        return read_object(r, value, err);
-    if (catalog->count > 0)
-        return as_fail(err, AS_BAD_INPUT, "a second list of tables starts here; give one");
-    if (!as_json_check_format(value, AS_CATALOG_FORMAT, err) ||
-        !as_traits_read(value, &r->traits, err) ||
-        !as_json_int(value, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
-        !as_json_int(value, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err) ||
-        !as_json_keep_string(value, "source", &catalog->pool, &catalog->source, err) ||
-        !as_json_keep_string(value, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
-                             err))
+        return read_table(r, value, err);
+    if (r->catalog->count > 0)
+        return as_fail(err, AS_BAD_INPUT, "a second list of tables starts here; give only one");
+    if (!read_settings(r, value, err))
         return false;
     cJSON_ArrayForEach (item, tables)
-        if (!read_object(r, item, err))
+        if (!read_table(r, item, err))
             return false;
     return true;
 }
@@ -91,8 +99,13 @@ static bool read_value(struct json_reading *r, const cJSON *value, struct as_err
 bool as_catalog_read_json(struct as_catalog *catalog, struct as_input *input,
                           const struct as_observer *observer, struct as_error *err)
 {
-    struct json_reading r = {catalog, as_traits_unstated(), input->name, observer};
-    struct as_framer framer = {input};
+    struct catalog_json_reader r = {
+        .catalog = catalog,
+        .traits = as_traits_unstated(),
+        .name = input->name,
+        .observer = observer,
+    };
+    struct as_framer framer = {.input = input};
     struct as_frame frame;
     enum as_next next;
     while ((next = as_framer_next(&framer, &frame, err)) == AS_NEXT_ITEM) {
@@ -118,7 +131,7 @@ bool as_catalog_is_json(struct as_input *input, bool *is_json, struct as_error *
     const char *first = input->next;
     while (first < input->end && isspace((unsigned char)*first))
         first++;
-    /* The last two are no JSON, but its reader is the one that can say what is wrong with them. */
+    /* The last two are not JSON, but the JSON reader gives the best message for them. */
     static const char *const starts[] = {"{", "[", "//", "```json"};
     *is_json = false;
     for (size_t i = 0; i < AS_COUNT(starts); i++)

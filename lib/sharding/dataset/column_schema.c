@@ -1,3 +1,4 @@
+/* Saves and loads column schemas, as JSON and a safetensors file of vocabularies. */
 #include "sharding/dataset/column_schema.h"
 
 #include "core/emit.h"
@@ -7,7 +8,7 @@
 #include <string.h>
 
 static const char *const hash_names[] = {"fnv1a64-splitmix", NULL};
-static const char *const rule_names[] = {"vocabulary", "hash", NULL}; /* by is_hashed */
+static const char *const rule_names[] = {"vocabulary", "hash", NULL}; /* indexed by is_hashed */
 
 /* Writing */
 
@@ -27,45 +28,51 @@ static struct as_numeral tensor_name(size_t number)
 }
 
 void as_column_schema_emit_mapping(struct as_text *out, const char *key, size_t position,
-                          const struct as_vocabulary *vocabulary, size_t number)
+                                   const struct as_vocabulary *vocabulary, size_t number)
 {
     as_emit_open(out, key, '{');
     as_emit_int(out, "column", (int64_t)position);
     as_emit_string(out, "rule", rule_names[vocabulary->is_hashed]);
     if (vocabulary->is_hashed)
-        as_emit_int(out, "modulus", vocabulary->cap);
+        as_emit_int(out, "modulus", vocabulary->max_rows);
     else
         as_emit_string(out, "tensor", tensor_name(number).text);
     as_emit_close(out, '}');
 }
 
-bool as_column_schema_add_tensor(struct as_safetensors_writer *writer, const struct as_vocabulary *vocabulary,
-                           size_t number, struct as_error *err)
+bool as_column_schema_add_tensor(struct as_safetensors_writer *writer,
+                                 const struct as_vocabulary *vocabulary, size_t number,
+                                 struct as_error *err)
 {
     const struct as_numeral name = tensor_name(number);
     const struct as_tensor hashes = {
-        name.text, AS_U64, 1, {(int64_t)vocabulary->count}, vocabulary->hashes};
+        .name = name.text,
+        .dtype = AS_U64,
+        .rank = 1,
+        .shape = {(int64_t)vocabulary->count},
+        .data = vocabulary->hashes,
+    };
     return vocabulary->is_hashed || as_safetensors_add(writer, &hashes, err);
 }
 
-static bool shares_with_previous(const struct as_mapping *mapping, size_t c)
+static bool shares_with_previous(const struct as_column_schema *schema, size_t c)
 {
     return c > 0 &&
-           as_vocabulary_equal(&mapping->columns[c].vocabulary, &mapping->columns[c - 1].vocabulary);
+           as_vocabulary_equal(&schema->columns[c].vocabulary, &schema->columns[c - 1].vocabulary);
 }
 
-static void emit_mapping(const struct as_mapping *mapping, struct as_text *out)
+static void emit_schema(const struct as_column_schema *schema, struct as_text *out)
 {
     as_emit_open(out, NULL, '{');
     as_emit_open(out, "log", '{');
-    as_log_dialect_emit(mapping->dialect, out);
-    as_emit_string(out, "label_column", mapping->label_column);
-    as_emit_string(out, "dense_columns", mapping->dense_columns);
+    as_log_dialect_emit(schema->dialect, out);
+    as_emit_string(out, "label_column", schema->label_column);
+    as_emit_string(out, "dense_columns", schema->dense_columns);
     as_emit_close(out, '}');
     as_emit_open(out, "tables", '[');
-    for (size_t c = 0, owner = 0; c < mapping->ncolumns; c++) {
-        const struct as_schema_column *column = &mapping->columns[c];
-        owner = shares_with_previous(mapping, c) ? owner : c;
+    for (size_t c = 0, owner = 0; c < schema->ncolumns; c++) {
+        const struct as_schema_column *column = &schema->columns[c];
+        owner = shares_with_previous(schema, c) ? owner : c;
         as_emit_open(out, NULL, '{');
         as_emit_string(out, "name", column->name);
         as_column_schema_emit_mapping(out, "mapping", column->position, &column->vocabulary, owner);
@@ -75,22 +82,24 @@ static void emit_mapping(const struct as_mapping *mapping, struct as_text *out)
     as_emit_close(out, '}');
 }
 
-bool as_column_schema_save(const struct as_mapping *mapping, const char *path, struct as_error *err)
+bool as_column_schema_save(const struct as_column_schema *schema, const char *path,
+                           struct as_error *err)
 {
     struct as_safetensors_writer writer;
     struct as_text json = {0};
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
-    emit_mapping(mapping, &json);
-    /* Escaping may double the JSON, and each tensor allowed for brings over 64 bytes of header. */
+    emit_schema(schema, &json);
+    /* The header must also hold the JSON, which escaping may double. Each tensor that is reserved
+     * adds over 64 bytes of header. */
     as_safetensors_begin(&writer, &file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
-                     (int64_t)(mapping->ncolumns + 2 * json.length / 64));
+                         (int64_t)(schema->ncolumns + 2 * json.length / 64));
     as_safetensors_add_metadata(&writer, "mapping", as_text_string(&json));
     bool ok = as_text_ok(&json, err);
-    for (size_t c = 0; ok && c < mapping->ncolumns; c++)
-        ok = shares_with_previous(mapping, c) ||
-             as_column_schema_add_tensor(&writer, &mapping->columns[c].vocabulary, c, err);
+    for (size_t c = 0; ok && c < schema->ncolumns; c++)
+        ok = shares_with_previous(schema, c) ||
+             as_column_schema_add_tensor(&writer, &schema->columns[c].vocabulary, c, err);
     ok = ok && as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
     as_text_free(&json);
@@ -100,23 +109,30 @@ bool as_column_schema_save(const struct as_mapping *mapping, const char *path, s
 
 /* Reading */
 
-static bool read_log(struct as_mapping *m, const cJSON *log, struct as_error *err)
+static bool read_dialect(struct as_log_dialect *dialect, const cJSON *log, struct as_error *err)
 {
     const char *delimiter = "", *separator = "|";
     int hash;
-    bool ok = as_json_choice(log, "hash", hash_names, &hash, err) &&
-              as_json_bool(log, "header", &m->dialect.has_header, err) &&
-              as_json_string(log, "delimiter", &delimiter, err) &&
-              as_json_string(log, "value_separator", &separator, err) &&
-              as_json_keep_string(log, "label_column", &m->pool, &m->label_column, err) &&
-              as_json_keep_string(log, "dense_columns", &m->pool, &m->dense_columns, err);
-    m->dialect.delimiter = *delimiter;
-    m->dialect.separator = *separator;
-    return ok;
+    if (!as_json_choice(log, "hash", hash_names, &hash, err) ||
+        !as_json_bool(log, "header", &dialect->has_header, err))
+        return false;
+    if (!as_json_string(log, "delimiter", &delimiter, err) ||
+        !as_json_string(log, "value_separator", &separator, err))
+        return false;
+    dialect->delimiter = *delimiter;
+    dialect->separator = *separator;
+    return true;
 }
 
-static bool read_rule(const struct as_mapping *m, const cJSON *json,
-                      struct as_vocabulary *vocabulary, struct as_error *err)
+static bool read_log(struct as_column_schema *schema, const cJSON *log, struct as_error *err)
+{
+    return read_dialect(&schema->dialect, log, err) &&
+           as_json_keep_string(log, "label_column", &schema->pool, &schema->label_column, err) &&
+           as_json_keep_string(log, "dense_columns", &schema->pool, &schema->dense_columns, err);
+}
+
+static bool read_mapping(const struct as_column_schema *schema, const cJSON *json,
+                         struct as_vocabulary *vocabulary, struct as_error *err)
 {
     const char *name = NULL;
     int rule = 0;
@@ -125,10 +141,10 @@ static bool read_rule(const struct as_mapping *m, const cJSON *json,
         return false;
     if ((vocabulary->is_hashed = rule == 1))
         return as_json_require(json, "modulus", err) &&
-               as_json_int(json, "modulus", 1, AS_BAGS_MAX_ROWS, &vocabulary->cap, err);
+               as_json_int(json, "modulus", 1, AS_BAGS_MAX_ROWS, &vocabulary->max_rows, err);
     if (!as_json_require(json, "tensor", err) || !as_json_string(json, "tensor", &name, err))
         return false;
-    const struct as_tensor *hashes = as_safetensors_get(m->vocabularies, name, AS_U64, 1, err);
+    const struct as_tensor *hashes = as_safetensors_get(schema->vocabularies, name, AS_U64, 1, err);
     if (!hashes)
         return as_fail_at(err, "its vocabularies");
     vocabulary->hashes = (uint64_t *)hashes->data;
@@ -136,69 +152,89 @@ static bool read_rule(const struct as_mapping *m, const cJSON *json,
     return true;
 }
 
-static bool read_mapping(struct as_mapping *m, const cJSON *json, struct as_error *err)
+static bool read_column(struct as_column_schema *schema, const cJSON *table, struct as_error *err)
 {
-    const cJSON *tables = NULL, *table;
-    if (!as_json_check_format(json, 1, err) || !as_json_require(json, "log", err) ||
-        !read_log(m, as_json_get(json, "log"), err) || !as_json_require(json, "tables", err) ||
-        !as_json_array(json, "tables", -1, &tables, err) ||
-        !AS_POOL_NEW(&m->pool, m->columns, cJSON_GetArraySize(tables), err))
+    struct as_schema_column *column = &schema->columns[schema->ncolumns++];
+    if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err))
         return false;
-    cJSON_ArrayForEach (table, tables) {
-        struct as_schema_column *column = &m->columns[m->ncolumns++];
-        if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err) ||
-            !as_json_keep_string(table, "name", &m->pool, &column->name, err) ||
-            !read_rule(m, as_json_get(table, "mapping"), &column->vocabulary, err))
-            return as_fail_at(err, "table %zu", m->ncolumns - 1);
-    }
-    return m->ncolumns > 0 || as_fail(err, AS_BAD_INPUT, "it lists no tables");
+    return as_json_keep_string(table, "name", &schema->pool, &column->name, err) &&
+           read_mapping(schema, as_json_get(table, "mapping"), &column->vocabulary, err);
 }
 
-/* The JSON is from the file at `path`. */
-static bool parse_mapping(struct as_mapping *m, const char *text, const char *path,
-                          struct as_error *err)
+static bool read_schema(struct as_column_schema *schema, const cJSON *json, struct as_error *err)
+{
+    const cJSON *tables = NULL, *table;
+    if (!as_json_check_format(json, 1, err))
+        return false;
+    if (!as_json_require(json, "log", err) || !read_log(schema, as_json_get(json, "log"), err))
+        return false;
+    if (!as_json_require(json, "tables", err) || !as_json_array(json, "tables", -1, &tables, err))
+        return false;
+    if (!AS_POOL_NEW(&schema->pool, schema->columns, cJSON_GetArraySize(tables), err))
+        return false;
+    cJSON_ArrayForEach (table, tables)
+        if (!read_column(schema, table, err))
+            return as_fail_at(err, "table %zu", schema->ncolumns - 1);
+    return schema->ncolumns > 0 || as_fail(err, AS_BAD_INPUT, "it lists no tables");
+}
+
+/* `path` is the file that the JSON came from. */
+static bool parse_schema(struct as_column_schema *schema, const char *text, const char *path,
+                         struct as_error *err)
 {
     int64_t lines_before;
     cJSON *json = as_json_parse(text, strlen(text), &lines_before, err);
-    bool ok = json && read_mapping(m, json, err) &&
-              (m->path = as_pool_copy(&m->pool, path, strlen(path), err));
+    bool ok = json && read_schema(schema, json, err) &&
+              (schema->path = as_pool_copy(&schema->pool, path, strlen(path), err));
     cJSON_Delete(json);
     return ok || as_fail_at(err, "%s", path);
 }
 
-static bool open_vocabularies(struct as_mapping *m, const char *path, struct as_error *err)
+static bool open_vocabularies(struct as_column_schema *schema, const char *path,
+                              struct as_error *err)
 {
-    m->vocabularies = as_safetensors_open(path, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION, err);
-    return m->vocabularies != NULL;
+    schema->vocabularies =
+        as_safetensors_open(path, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION, err);
+    return schema->vocabularies != NULL;
 }
 
-bool as_column_schema_load(struct as_mapping *mapping, const char *path, struct as_error *err)
+bool as_column_schema_load(struct as_column_schema *schema, const char *path, struct as_error *err)
 {
-    *mapping = (struct as_mapping){0};
-    if (!open_vocabularies(mapping, path, err))
+    *schema = (struct as_column_schema){0};
+    if (!open_vocabularies(schema, path, err))
         return false;
-    const char *json = as_safetensors_metadata(mapping->vocabularies, "mapping");
-    return json ? parse_mapping(mapping, json, path, err)
-                : as_fail(err, AS_BAD_INPUT, "%s holds vocabularies, but not whose they are", path);
+    const char *json = as_safetensors_metadata(schema->vocabularies, "mapping");
+    return json ? parse_schema(schema, json, path, err)
+                : as_fail(err, AS_BAD_INPUT,
+                          "%s holds vocabularies, but does not say which columns they are for",
+                          path);
 }
 
 static bool is_from_a_log(const char *catalog_path)
 {
     struct as_catalog catalog = {0};
     struct as_error unreadable;
-    bool is = as_catalog_load(&catalog, catalog_path, NULL, &unreadable) && catalog.source &&
-              strcmp(catalog.source, "log") == 0;
+    bool is_log = as_catalog_load(&catalog, catalog_path, NULL, &unreadable) && catalog.source &&
+                  strcmp(catalog.source, "log") == 0;
     as_catalog_free(&catalog);
-    return is;
+    return is_log;
 }
 
-bool as_column_schema_load_folder(struct as_mapping *mapping, const char *folder,
-                            const struct as_observer *observer, struct as_error *err)
+static bool read_text_file(const char *path, struct as_text *text, struct as_error *err)
+{
+    struct as_input input;
+    const bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err) &&
+                    as_input_slurp(&input, AS_GIB, text, err);
+    as_input_close(&input);
+    return ok;
+}
+
+bool as_column_schema_load_folder(struct as_column_schema *schema, const char *folder,
+                                  const struct as_observer *observer, struct as_error *err)
 {
     char catalog[PATH_MAX], vocabularies[PATH_MAX];
-    struct as_input input = {0};
     struct as_text text = {0};
-    *mapping = (struct as_mapping){0};
+    *schema = (struct as_column_schema){0};
     if (!as_folder_check_complete(folder, err) ||
         !as_path_join(catalog, folder, AS_CATALOG_FILE, err) ||
         !as_path_join(vocabularies, folder, AS_VOCABULARY_FILE, err))
@@ -211,18 +247,15 @@ bool as_column_schema_load_folder(struct as_mapping *mapping, const char *folder
                                                 : catalog);
         return true;
     }
-    bool ok = open_vocabularies(mapping, vocabularies, err) &&
-              as_input_open(&input, catalog, err) && as_input_expect_text(&input, err) &&
-              as_input_slurp(&input, AS_GIB, &text, err) &&
-              parse_mapping(mapping, as_text_string(&text), catalog, err);
-    as_input_close(&input);
+    bool ok = open_vocabularies(schema, vocabularies, err) && read_text_file(catalog, &text, err) &&
+              parse_schema(schema, as_text_string(&text), catalog, err);
     as_text_free(&text);
     return ok;
 }
 
-void as_column_schema_free(struct as_mapping *mapping)
+void as_column_schema_free(struct as_column_schema *schema)
 {
-    as_safetensors_close(mapping->vocabularies);
-    as_pool_clear(&mapping->pool);
-    *mapping = (struct as_mapping){0};
+    as_safetensors_close(schema->vocabularies);
+    as_pool_clear(&schema->pool);
+    *schema = (struct as_column_schema){0};
 }

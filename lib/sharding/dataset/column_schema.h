@@ -1,6 +1,6 @@
-/* How a log was read and how its values became rows, kept so that another log can be read alike.
- * A data folder holds this in its table list and its vocabulary file. A run's folder holds one
- * vocabulary file, with JSON of the table list's shape in its metadata. */
+/* A column schema records how a log was parsed and how its values map to rows, so that another log
+ * can be read the same way. A data folder stores it in table_configs.json and the vocabulary file.
+ * A training run stores it in one vocabulary file, whose metadata holds JSON of the same shape. */
 #ifndef AS_SHARDING_DATASET_COLUMN_SCHEMA_H
 #define AS_SHARDING_DATASET_COLUMN_SCHEMA_H
 
@@ -11,44 +11,47 @@
 
 struct as_log_dialect {
     bool has_header;
-    char delimiter, separator; /* between cells, and between values; NUL keeps cells whole */
+    char delimiter; /* between cells */
+    char separator; /* between the values of a cell; NUL keeps cells whole */
 };
 
 struct as_schema_column {
     const char *name;
     size_t position;
-    struct as_vocabulary vocabulary; /* sealed, and borrowed */
+    struct as_vocabulary vocabulary; /* frozen, and not owned */
 };
 
-/* A zeroed mapping has no columns, and stands for none. */
-struct as_mapping {
+/* A zero-initialized schema has no columns, which means that there is no schema. */
+struct as_column_schema {
     struct as_log_dialect dialect;
     struct as_schema_column *columns;
     size_t ncolumns;
-    const char *label_column, *dense_columns; /* as options; NULL in a data folder's */
+    const char *label_column, *dense_columns; /* the options' values; NULL in a data folder */
 
-    /* Of one that was loaded */
+    /* Set only in a schema that was loaded */
     const char *path;
     struct as_safetensors *vocabularies;
     struct as_pool pool;
 };
 
-/* From a data folder. There is none if it was not made from a log, or, with a notice, has gone.
- * Free a mapping after a failure too. */
-bool as_column_schema_load_folder(struct as_mapping *mapping, const char *folder,
-                            const struct as_observer *observer, struct as_error *err);
-bool as_column_schema_load(struct as_mapping *mapping, const char *path, struct as_error *err);
-void as_column_schema_free(struct as_mapping *mapping);
+/* The schema is left empty if the folder was not made from a log, or, with a warning, if its files
+ * are gone. Free a schema even after a failure. */
+bool as_column_schema_load_folder(struct as_column_schema *schema, const char *folder,
+                                  const struct as_observer *observer, struct as_error *err);
+bool as_column_schema_load(struct as_column_schema *schema, const char *path, struct as_error *err);
+void as_column_schema_free(struct as_column_schema *schema);
 
-/* Neighbouring columns that share a vocabulary store it once. */
-bool as_column_schema_save(const struct as_mapping *mapping, const char *path, struct as_error *err);
+/* Adjacent columns that share a vocabulary store it once. */
+bool as_column_schema_save(const struct as_column_schema *schema, const char *path,
+                           struct as_error *err);
 
-/* The pieces, for whoever writes a data folder: members of "log", a table's "mapping", and the
- * tensor that this names by `number`, if its rule has one. */
+/* The parts of a schema, for writing a data folder: the members of "log", a table's "mapping"
+ * object, and the tensor of hashes that the mapping refers to by `number`, if it has one. */
 void as_log_dialect_emit(struct as_log_dialect dialect, struct as_text *out);
 void as_column_schema_emit_mapping(struct as_text *out, const char *key, size_t position,
-                          const struct as_vocabulary *vocabulary, size_t number);
-bool as_column_schema_add_tensor(struct as_safetensors_writer *writer, const struct as_vocabulary *vocabulary,
-                           size_t number, struct as_error *err);
+                                   const struct as_vocabulary *vocabulary, size_t number);
+bool as_column_schema_add_tensor(struct as_safetensors_writer *writer,
+                                 const struct as_vocabulary *vocabulary, size_t number,
+                                 struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Locks a data folder, writes its files, and renames them into place together. */
 #include "sharding/dataset/folder.h"
 
 #include "core/names.h"
@@ -8,18 +9,23 @@
 #include <libgen.h>
 #include <unistd.h>
 
-/* Stands in the folder while its files are being renamed. */
+/* The marker that exists while the files are being renamed. */
 #define UNFINISHED_FILE "autoshard.unfinished"
 
 static const char *const file_names[AS_FOLDER_FILES] = {
-    AS_TRACE_FILE, AS_VOCABULARY_FILE, "train.txt", "test.txt", "all.txt", AS_CATALOG_FILE,
+    [AS_FOLDER_TRACE] = AS_TRACE_FILE, [AS_FOLDER_VOCABULARY] = AS_VOCABULARY_FILE,
+    [AS_FOLDER_TRAIN] = "train.txt",   [AS_FOLDER_TEST] = "test.txt",
+    [AS_FOLDER_ALL] = "all.txt",       [AS_FOLDER_CATALOG] = AS_CATALOG_FILE,
 };
 
 struct as_folder_options as_folder_defaults(void)
 {
     return (struct as_folder_options){
         .out_dir = AS_DEFAULT_FOLDER,
-        .tasks = {AS_DEFAULT_T_RANGE, .num_train = 1, .num_test = 1, .transfer_ratio = -1},
+        .tasks = {.t_range = AS_DEFAULT_T_RANGE,
+                  .num_train = 1,
+                  .num_test = 1,
+                  .transfer_ratio = -1},
     };
 }
 
@@ -40,15 +46,16 @@ static bool parse_dims(struct as_folder_writer *folder, struct as_error *err)
     return true;
 }
 
-/* A folder of ours can be made again, but someone else's files may be their only copy. */
-static bool check_ownership(struct as_folder_writer *folder, const char *input, struct as_error *err)
+/* A folder that we wrote can be made again, but other files may be the user's only copy. */
+static bool check_ownership(struct as_folder_writer *folder, const char *input,
+                            struct as_error *err)
 {
     char path[PATH_MAX];
     struct as_catalog old = {0};
     struct as_error unreadable;
     if (!as_path_join(path, folder->options->out_dir, AS_CATALOG_FILE, err))
         return false;
-    folder->was_ours = faccessat(folder->lock, UNFINISHED_FILE, F_OK, 0) == 0 ||
+    folder->was_ours = faccessat(folder->dir_fd, UNFINISHED_FILE, F_OK, 0) == 0 ||
                        (as_catalog_load(&old, path, NULL, &unreadable) && old.source);
     as_catalog_free(&old);
     for (int i = 0; !folder->options->force && i < AS_FOLDER_FILES; i++) {
@@ -61,15 +68,15 @@ static bool check_ownership(struct as_folder_writer *folder, const char *input, 
                            path);
         if (!folder->was_ours && as_path_exists(path))
             return as_fail(err, AS_IO,
-                           "%s exists, and is no part of a folder that autoshard made; choose "
+                           "%s exists, and is not part of a folder that autoshard made; choose "
                            "another --out-dir, or replace it with --force",
                            path);
     }
     return true;
 }
 
-/* Of the path and the folders above it. */
-static int count_missing(const char *path)
+/* Counts the directories that must be created for the path to exist. */
+static int count_missing_dirs(const char *path)
 {
     char copy[PATH_MAX];
     int count = 0;
@@ -79,34 +86,34 @@ static int count_missing(const char *path)
     return count;
 }
 
-/* Which works only if nothing was committed. */
-static void remove_made(const struct as_folder_writer *folder)
+/* rmdir fails on a directory that is not empty, so a committed folder stays. */
+static void remove_created_dirs(const struct as_folder_writer *folder)
 {
     char copy[PATH_MAX], *part = copy;
     snprintf(copy, sizeof copy, "%s", folder->options->out_dir);
-    for (int left = folder->made; left > 0 && rmdir(part) == 0; left--)
+    for (int left = folder->created_dirs; left > 0 && rmdir(part) == 0; left--)
         part = dirname(part);
 }
 
 bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_options *options,
                      const char *input, const struct as_observer *observer, struct as_error *err)
 {
-    *folder = (struct as_folder_writer){options, observer, .lock = -1};
+    *folder = (struct as_folder_writer){.options = options, .observer = observer, .dir_fd = -1};
     if (!parse_dims(folder, err) || !as_task_sampler_check(&options->tasks, err))
         return as_blame_usage(err);
-    const int missing = count_missing(options->out_dir);
+    const int missing = count_missing_dirs(options->out_dir);
     if (!as_make_folders(options->out_dir, err))
         return false;
-    if ((folder->lock = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+    if ((folder->dir_fd = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return as_fail_errno(err, "%s", options->out_dir);
-    if (!as_lock(folder->lock, 0))
+    if (!as_lock(folder->dir_fd, 0))
         return as_fail(err, AS_IO, "another command is writing %s; wait for it", options->out_dir);
-    folder->made = missing;
+    folder->created_dirs = missing;
     return check_ownership(folder, input, err);
 }
 
 struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_folder_file file,
-                                 struct as_error *err)
+                                      struct as_error *err)
 {
     char path[PATH_MAX];
     bool ok = as_path_join(path, folder->options->out_dir, file_names[file], err) &&
@@ -118,39 +125,41 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
 {
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
-    int64_t counted_at = options->bins_batch_size   ? options->bins_batch_size
-                         : catalog->bins_batch_size ? catalog->bins_batch_size
-                                                    : catalog->batch_size;
-    size_t binned = 0, unpooled = 0;
+    int64_t stated_bins_batch = options->bins_batch_size   ? options->bins_batch_size
+                                : catalog->bins_batch_size ? catalog->bins_batch_size
+                                                           : catalog->batch_size;
+    size_t with_bins = 0, without_pooling_factor = 0;
     catalog->fingerprint = NULL;
-    catalog->bins_batch_size = counted_at ? counted_at : AS_DEFAULT_BATCH;
+    catalog->bins_batch_size = stated_bins_batch ? stated_bins_batch : AS_DEFAULT_BATCH;
     if (options->batch_size || !catalog->batch_size)
         catalog->batch_size = options->batch_size ? options->batch_size : AS_DEFAULT_BATCH;
 
-    for (struct as_table_config *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
+    for (struct as_table_config *table = catalog->tables; table < catalog->tables + catalog->count;
+         table++) {
         if (options->max_rows)
-            l->rows = AS_MIN(l->rows, options->max_rows);
-        l->feature.bins_batch_size =
-            as_bins_total(l->feature.bins) > 0 ? catalog->bins_batch_size : 0;
-        binned += l->feature.bins_batch_size > 0;
-        unpooled += !l->has_pooling_factor;
+            table->rows = AS_MIN(table->rows, options->max_rows);
+        table->feature.bins_batch_size =
+            as_bins_total(table->feature.bins) > 0 ? catalog->bins_batch_size : 0;
+        with_bins += table->feature.bins_batch_size > 0;
+        without_pooling_factor += !table->has_pooling_factor;
     }
-    if (unpooled > 0)
+    if (without_pooling_factor > 0)
         as_notice(
             folder->observer,
             "there is no pooling factor for %zu of the tables; 1 id per sample will be assumed",
-            unpooled);
-    if (binned > 0 && !counted_at && catalog->batch_size != catalog->bins_batch_size)
+            without_pooling_factor);
+    if (with_bins > 0 && !stated_bins_batch && catalog->batch_size != catalog->bins_batch_size)
         as_notice(folder->observer,
                   "taking the bins as counted at batch %d; if not, give --bins-batch-size",
                   AS_DEFAULT_BATCH);
-    if (binned == 0 && options->bins_batch_size)
+    if (with_bins == 0 && options->bins_batch_size)
         as_notice(folder->observer, "no table has bins, so --bins-batch-size changes nothing");
-    if (binned == 0)
+    if (with_bins == 0)
         catalog->bins_batch_size = catalog->batch_size;
 }
 
-bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids, struct as_error *err)
+bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids,
+                       struct as_error *err)
 {
     if (!folder->files[AS_FOLDER_TRACE].is_open) {
         struct as_file *file = as_folder_create_file(folder, AS_FOLDER_TRACE, err);
@@ -164,24 +173,26 @@ bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids
     return ok;
 }
 
-static size_t give_dims(struct as_folder_writer *folder)
+/* Returns how many dims were drawn at random. */
+static size_t assign_dims(struct as_folder_writer *folder)
 {
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
     struct as_random random = as_random_stream(options->seed, "dims");
     size_t drawn = 0;
-    for (struct as_table_config *l = catalog->listings; l < catalog->listings + catalog->count; l++) {
-        if (l->dim > 0 && !options->dim && !options->dim_range)
+    for (struct as_table_config *table = catalog->tables; table < catalog->tables + catalog->count;
+         table++) {
+        if (table->dim > 0 && !options->dim && !options->dim_range)
             continue;
-        l->dim =
+        table->dim =
             options->dim ? options->dim : folder->dims[as_random_below(&random, folder->ndims)];
-        l->dim_drawn = !options->dim;
-        drawn += l->dim_drawn;
+        table->dim_drawn = !options->dim;
+        drawn += table->dim_drawn;
     }
     return drawn;
 }
 
-static bool write_texts(struct as_folder_writer *folder, struct as_error *err)
+static bool write_text_files(struct as_folder_writer *folder, struct as_error *err)
 {
     const size_t count = folder->catalog.count;
     struct as_text texts[AS_FOLDER_FILES] = {0};
@@ -189,7 +200,7 @@ static bool write_texts(struct as_folder_writer *folder, struct as_error *err)
     for (size_t i = 0; i < count; i++)
         as_text_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
     bool ok = as_sample_task_files(&folder->options->tasks, count, folder->options->seed,
-                                 &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
+                                   &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
     for (enum as_folder_file i = AS_FOLDER_TRAIN; i < AS_FOLDER_FILES; i++) {
         ok = ok && as_folder_create_file(folder, i, err) &&
              as_file_write_text(&folder->files[i], &texts[i], err);
@@ -204,35 +215,36 @@ static bool rename_files(struct as_folder_writer *folder, struct as_error *err)
         if (folder->files[i].is_open) {
             if (!as_file_commit(&folder->files[i], err))
                 return false;
-        } else if (unlinkat(folder->lock, file_names[i], 0) != 0 && errno != ENOENT) {
+        } else if (unlinkat(folder->dir_fd, file_names[i], 0) != 0 && errno != ENOENT) {
             return as_fail_errno(err, "cannot remove the old %s", file_names[i]);
         }
     }
     return true;
 }
 
-static bool put_in_place(struct as_folder_writer *folder, struct as_error *err)
+static bool commit_files(struct as_folder_writer *folder, struct as_error *err)
 {
     const char *name = folder->options->out_dir;
     for (int i = 0; i < AS_FOLDER_FILES; i++)
         if (folder->files[i].is_open && !as_file_sync(&folder->files[i], err))
             return false;
-    const int mark = openat(folder->lock, UNFINISHED_FILE, O_CREAT | O_WRONLY | O_CLOEXEC, 0666);
-    if (mark < 0 || close(mark) != 0)
+    const int marker =
+        openat(folder->dir_fd, UNFINISHED_FILE, O_CREAT | O_WRONLY | O_CLOEXEC, 0666);
+    if (marker < 0 || close(marker) != 0)
         return as_fail_errno(err, "cannot write in %s", name);
-    fsync(folder->lock); /* the mark must reach the disk before any rename, and leave after all */
+    fsync(folder->dir_fd); /* the marker must be on disk before the first rename */
     if (!rename_files(folder, err))
         return false;
-    fsync(folder->lock);
-    return unlinkat(folder->lock, UNFINISHED_FILE, 0) == 0 ||
+    fsync(folder->dir_fd); /* and every rename before the marker is removed */
+    return unlinkat(folder->dir_fd, UNFINISHED_FILE, 0) == 0 ||
            as_fail_errno(err, "cannot remove " UNFINISHED_FILE " from %s", name);
 }
 
 bool as_folder_check_complete(const char *folder, struct as_error *err)
 {
-    char mark[PATH_MAX];
-    return as_path_join(mark, folder, UNFINISHED_FILE, err) &&
-           (!as_path_exists(mark) ||
+    char marker[PATH_MAX];
+    return as_path_join(marker, folder, UNFINISHED_FILE, err) &&
+           (!as_path_exists(marker) ||
             as_fail(err, AS_BAD_INPUT,
                     "%s is unfinished, and may mix old files with new; run the as-import or "
                     "as-synth that writes it again",
@@ -244,7 +256,7 @@ bool as_folder_commit(struct as_folder_writer *folder, const char *source, struc
     const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
     const bool has_trace = folder->files[AS_FOLDER_TRACE].is_open;
-    if (!has_trace && faccessat(folder->lock, AS_TORCH_TRACE_FILE, F_OK, 0) == 0)
+    if (!has_trace && faccessat(folder->dir_fd, AS_TORCH_TRACE_FILE, F_OK, 0) == 0)
         return as_fail(
             err, AS_IO,
             "%s holds a %s, which would pass for these tables' trace; choose another --out-dir",
@@ -253,8 +265,8 @@ bool as_folder_commit(struct as_folder_writer *folder, const char *source, struc
         return false;
     catalog->fingerprint = has_trace ? folder->trace.fingerprint : NULL;
     catalog->source = source;
-    size_t drawn = give_dims(folder);
-    if (!write_texts(folder, err) || !put_in_place(folder, err))
+    size_t drawn = assign_dims(folder);
+    if (!write_text_files(folder, err) || !commit_files(folder, err))
         return false;
 
     as_notice(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
@@ -271,9 +283,9 @@ void as_folder_end(struct as_folder_writer *folder)
 {
     for (int i = 0; i < AS_FOLDER_FILES; i++)
         as_file_discard(&folder->files[i]);
-    remove_made(folder);
-    if (folder->lock >= 0)
-        close(folder->lock);
+    remove_created_dirs(folder);
+    if (folder->dir_fd >= 0)
+        close(folder->dir_fd);
     as_trace_writer_free(&folder->trace);
     as_catalog_free(&folder->catalog);
 }

@@ -1,3 +1,4 @@
+/* Allocates and slices batches of ids, and counts their bins. */
 #include "sharding/dataset/ids.h"
 
 #include "core/machine.h"
@@ -21,8 +22,8 @@ int64_t as_bin_min_count(int bin)
     return as_bin_max_count(bin) / 2 + 1;
 }
 
-/* The kernel grants memory that it does not have, so large requests are checked first. */
-static bool check_room(int64_t count, int64_t bytes, struct as_error *err)
+/* Linux overcommits memory, so a large request is first compared with what is free. */
+static bool check_free_memory(int64_t count, int64_t bytes, struct as_error *err)
 {
     return bytes < 16 * AS_MIB || bytes < as_machine_free_bytes() ||
            as_fail(err, AS_TOO_LARGE,
@@ -33,13 +34,13 @@ static bool check_room(int64_t count, int64_t bytes, struct as_error *err)
 
 bool as_ids_allocate(struct as_ids *ids, int64_t samples, int64_t count, struct as_error *err)
 {
-    *ids = (struct as_ids){(uint32_t)samples, (uint32_t)count};
+    *ids = (struct as_ids){.samples = (uint32_t)samples, .count = (uint32_t)count};
     if (count > AS_BAGS_MAX_IDS)
         return as_fail(err, AS_TOO_LARGE,
-                       "%" PRId64 " ids in one batch pass the limit of %" PRId64
+                       "%" PRId64 " ids in one batch exceed the limit of %" PRId64
                        "; use a smaller batch",
                        count, AS_BAGS_MAX_IDS);
-    return check_room(count, (samples + count) * (int64_t)sizeof(uint32_t), err) &&
+    return check_free_memory(count, (samples + count) * (int64_t)sizeof(uint32_t), err) &&
            AS_NEW(ids->offsets, samples + 1, err) && AS_NEW(ids->ids, count, err);
 }
 
@@ -51,22 +52,22 @@ void as_ids_free(struct as_ids *ids)
 }
 
 bool as_ids_slice(const struct as_ids *whole, struct as_range samples, struct as_range rows,
-                struct as_ids *piece, struct as_error *err)
+                  struct as_ids *slice, struct as_error *err)
 {
     const uint32_t *offsets = whole->offsets + samples.first;
     const int64_t nsamples = as_range_size(samples);
     uint32_t count = 0;
     for (uint32_t at = offsets[0]; at < offsets[nsamples]; at++)
         count += whole->ids[at] >= rows.first && whole->ids[at] < rows.end;
-    if (!as_ids_allocate(piece, nsamples, count, err))
+    if (!as_ids_allocate(slice, nsamples, count, err))
         return false;
 
     count = 0;
     for (int64_t s = 0; s < nsamples; s++) {
         for (uint32_t at = offsets[s]; at < offsets[s + 1]; at++)
             if (whole->ids[at] >= rows.first && whole->ids[at] < rows.end)
-                piece->ids[count++] = (uint32_t)(whole->ids[at] - rows.first);
-        piece->offsets[s + 1] = count;
+                slice->ids[count++] = (uint32_t)(whole->ids[at] - rows.first);
+        slice->offsets[s + 1] = count;
     }
     return true;
 }
@@ -79,11 +80,12 @@ int64_t as_ids_rows_needed(const struct as_ids *ids)
     return ids->count > 0 ? (int64_t)largest + 1 : 0;
 }
 
-bool as_ids_compute_stats(const struct as_ids *ids, struct as_feature *feature, struct as_error *err)
+bool as_ids_compute_stats(const struct as_ids *ids, struct as_feature *feature,
+                          struct as_error *err)
 {
     const size_t count = ids->count;
     as_entry *entries;
-    if (!check_room(ids->count, 2 * (int64_t)(count * sizeof *entries), err) ||
+    if (!check_free_memory(ids->count, 2 * (int64_t)(count * sizeof *entries), err) ||
         !AS_NEW(entries, 2 * count, err))
         return false;
     for (size_t i = 0; i < count; i++)

@@ -1,8 +1,9 @@
+/* Detects the kind of an input from its content, and imports it. */
 #include "sharding/dataset/import.h"
 
 #include <string.h>
 
-#define FEWEST_ROWS 100 /* that AutoShard gives a traced table */
+#define MIN_ROWS 100 /* the fewest rows that AutoShard gives a table of a trace */
 
 static bool check_options(const struct as_import_options *options, struct as_error *err)
 {
@@ -14,44 +15,60 @@ static bool check_options(const struct as_import_options *options, struct as_err
     return as_log_check_options(&options->log, err);
 }
 
-enum kind { TRACE, JSON_LIST, TEXT_LIST, LOG };
+enum input_kind { TRACE, JSON_LIST, CSV_LIST, LOG };
 
-static bool check_fit(const struct as_import_options *options, enum kind kind, const char *name,
-                      struct as_error *err)
+/* Returns an option that was given but does not apply to this kind of input, or NULL. */
+static const char *find_inapplicable_option(const struct as_import_options *options,
+                                            enum input_kind kind)
 {
-    static const char *const kinds[] = {"a trace", "a JSON table list", "a table list",
-                                        "a click log"};
-    const char *misfit = kind != LOG && options->log.columns           ? "--columns"
-                         : kind != LOG && options->log.value_separator ? "--value-separator"
-                         : kind <= JSON_LIST && options->delimiter     ? "--delimiter"
-                         : (kind == TRACE || kind == LOG) && options->folder.bins_batch_size
-                             ? "--bins-batch-size"
-                             : NULL;
-    return !misfit || as_fail(err, AS_USAGE, "%s is %s, to which %s does not apply", name,
-                              kinds[kind], misfit);
+    if (kind != LOG && options->log.columns)
+        return "--columns";
+    if (kind != LOG && options->log.value_separator)
+        return "--value-separator";
+    if ((kind == TRACE || kind == JSON_LIST) && options->delimiter)
+        return "--delimiter";
+    if ((kind == TRACE || kind == LOG) && options->folder.bins_batch_size)
+        return "--bins-batch-size";
+    return NULL;
 }
 
-static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *trace, struct as_error *err)
+static bool check_options_apply(const struct as_import_options *options, enum input_kind kind,
+                                const char *name, struct as_error *err)
 {
-    const int64_t wanted = folder->options->batch_size, cap = folder->options->max_rows;
+    static const char *const kinds[] = {
+        [TRACE] = "a trace",
+        [JSON_LIST] = "a JSON table list",
+        [CSV_LIST] = "a table list",
+        [LOG] = "a click log",
+    };
+    const char *option = find_inapplicable_option(options, kind);
+    return !option || as_fail(err, AS_USAGE, "%s is %s, to which %s does not apply", name,
+                              kinds[kind], option);
+}
+
+static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *trace,
+                       struct as_error *err)
+{
+    const int64_t requested_batch = folder->options->batch_size,
+                  max_rows = folder->options->max_rows;
     struct as_catalog *catalog = &folder->catalog;
-    catalog->batch_size = wanted ? wanted : trace->samples;
+    catalog->batch_size = requested_batch ? requested_batch : trace->samples;
     catalog->bins_batch_size = AS_MIN(catalog->batch_size, trace->samples);
     bool ok = true;
     for (int64_t t = 0; ok && t < trace->ntables; t++)
         ok = as_catalog_add(catalog, NULL, err) != NULL;
 
     for (int64_t t = 0; ok && t < trace->ntables; t++) {
-        struct as_table_config *listing = &catalog->listings[t];
+        struct as_table_config *table = &catalog->tables[t];
         struct as_ids ids;
-        if ((ok = as_trace_read(trace, t, trace->samples, cap, &ids, err))) {
-            /* Rows come from the whole trace, even where only its first samples are kept. */
-            int64_t extent = as_ids_rows_needed(&ids);
-            listing->rows = AS_MAX(extent, cap ? AS_MIN(cap, FEWEST_ROWS) : FEWEST_ROWS);
-            listing->has_pooling_factor = listing->rows_inferred = true;
+        if ((ok = as_trace_read(trace, t, trace->samples, max_rows, &ids, err))) {
+            /* The row count comes from the whole trace, even if only its first samples are kept. */
+            int64_t rows_needed = as_ids_rows_needed(&ids);
+            table->rows = AS_MAX(rows_needed, max_rows ? AS_MIN(max_rows, MIN_ROWS) : MIN_ROWS);
+            table->has_pooling_factor = table->rows_inferred = true;
             ids.samples = (uint32_t)catalog->bins_batch_size;
             ids.count = ids.offsets[ids.samples];
-            ok = as_ids_compute_stats(&ids, &listing->feature, err) &&
+            ok = as_ids_compute_stats(&ids, &table->feature, err) &&
                  as_folder_add_ids(folder, &ids, err);
         }
         as_ids_free(&ids);
@@ -59,16 +76,21 @@ static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *t
     return ok;
 }
 
-static bool import_trace(struct as_folder_writer *folder, struct as_input *input, struct as_error *err)
+static bool import_trace(struct as_folder_writer *folder, struct as_input *input,
+                         struct as_error *err)
 {
-    const struct as_torch_options how = {folder->options->out_dir, true, folder->observer};
+    const struct as_torch_options torch_options = {
+        .scratch_folder = folder->options->out_dir,
+        .verify = true,
+        .observer = folder->observer,
+    };
     struct as_trace trace;
-    bool ok = as_trace_open(&trace, input, &how, err) && copy_trace(folder, &trace, err);
+    bool ok = as_trace_open(&trace, input, &torch_options, err) && copy_trace(folder, &trace, err);
     as_trace_close(&trace);
     return ok;
 }
 
-/* Blanks part the words of a lone column as well as cells, and --columns tells which. */
+/* Spaces may separate cells, or the words of a single column. --columns shows which. */
 static bool may_be_one_column(const struct as_log_options *log, const struct as_input *input)
 {
     if (!log->columns || strchr(log->columns, ','))
@@ -87,47 +109,58 @@ static bool choose_delimiter(struct as_csv_reader *reader, const struct as_impor
     }
     if (!as_delimiter_detect(reader->input, 0, &reader->delimiter, err))
         return false;
-    /* Without --columns a lone column is of no use, so a ragged row can be named as the fault. */
+    /* Without --columns a single column cannot be imported. So if the delimiter never occurs,
+     * assume whitespace, and the error can then point at the ragged row. */
     if (!options->log.columns &&
         !memchr(reader->input->next, reader->delimiter, as_input_available(reader->input)))
         reader->delimiter = AS_DELIMITER_WHITESPACE;
-    if (reader->delimiter == AS_DELIMITER_WHITESPACE && may_be_one_column(&options->log, reader->input)) {
+    if (reader->delimiter == AS_DELIMITER_WHITESPACE &&
+        may_be_one_column(&options->log, reader->input)) {
         reader->delimiter = ',';
         as_notice(observer,
-                  "%s: each line is taken for one cell; if spaces part columns, give "
+                  "%s: each line is taken for one cell; if spaces separate columns, give "
                   "--delimiter ' '",
                   reader->input->name);
     }
     return true;
 }
 
+static bool import_rows(struct as_folder_writer *folder, struct as_csv_reader *reader,
+                        struct as_log_layout *layout, const struct as_import_options *options,
+                        enum input_kind *kind, struct as_error *err)
+{
+    bool is_list = false;
+    if (!as_log_find_layout(layout, reader, &options->log, &is_list, folder->observer, err))
+        return false;
+    *kind = is_list ? CSV_LIST : LOG;
+    if (!check_options_apply(options, *kind, reader->input->name, err))
+        return false;
+    return is_list ? as_catalog_read_csv(&folder->catalog, reader, folder->observer, err)
+                   : as_log_import(folder, reader, layout, err);
+}
+
 static bool import_text(struct as_folder_writer *folder, struct as_input *input,
-                        const struct as_import_options *options, enum kind *kind,
+                        const struct as_import_options *options, enum input_kind *kind,
                         struct as_error *err)
 {
-    struct as_csv_reader reader = {input};
+    struct as_csv_reader reader = {.input = input};
     struct as_log_layout layout = {0};
-    bool is_list = false;
-    bool ok =
-        choose_delimiter(&reader, options, folder->observer, err) &&
-        as_log_find_layout(&layout, &reader, &options->log, &is_list, folder->observer, err) &&
-        check_fit(options, *kind = is_list ? TEXT_LIST : LOG, input->name, err) &&
-        (*kind == LOG ? as_log_import(folder, &reader, &layout, err)
-                      : as_catalog_read_csv(&folder->catalog, &reader, folder->observer, err));
+    const bool ok = choose_delimiter(&reader, options, folder->observer, err) &&
+                    import_rows(folder, &reader, &layout, options, kind, err);
     as_pool_clear(&layout.pool);
     as_csv_reader_free(&reader);
     return ok;
 }
 
 static bool import_any(struct as_folder_writer *folder, struct as_input *input,
-                       const struct as_import_options *options, enum kind *kind,
+                       const struct as_import_options *options, enum input_kind *kind,
                        struct as_error *err)
 {
     bool is_json;
     if (!as_input_fill(input, 32, err))
         return false;
     if (as_trace_recognise(input))
-        return check_fit(options, *kind = TRACE, input->name, err) &&
+        return check_options_apply(options, *kind = TRACE, input->name, err) &&
                import_trace(folder, input, err);
     if (as_input_available(input) > 0 && *input->next == '\x80')
         return as_fail(err, AS_BAD_INPUT, "%s is a plain pickle; write the trace with torch.save",
@@ -136,14 +169,15 @@ static bool import_any(struct as_folder_writer *folder, struct as_input *input,
         return false;
     if (!is_json || options->log.no_header)
         return import_text(folder, input, options, kind, err);
-    return check_fit(options, *kind = JSON_LIST, input->name, err) &&
+    return check_options_apply(options, *kind = JSON_LIST, input->name, err) &&
            as_catalog_read_json(&folder->catalog, input, folder->observer, err);
 }
 
-static bool finish(struct as_folder_writer *folder, enum kind kind, struct as_error *err)
+static bool commit_folder(struct as_folder_writer *folder, enum input_kind kind,
+                          struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
-    if (kind == JSON_LIST || kind == TEXT_LIST) {
+    if (kind == JSON_LIST || kind == CSV_LIST) {
         as_folder_apply_list_options(folder);
         return as_folder_commit(folder, "list", err);
     }
@@ -160,18 +194,26 @@ static bool finish(struct as_folder_writer *folder, enum kind kind, struct as_er
     return true;
 }
 
+static bool import_file(struct as_folder_writer *folder, const struct as_import_options *options,
+                        struct as_error *err)
+{
+    struct as_input input;
+    enum input_kind kind = TRACE;
+    const bool ok = as_input_open(&input, options->path, err) &&
+                    import_any(folder, &input, options, &kind, err) &&
+                    commit_folder(folder, kind, err);
+    as_input_close(&input);
+    return ok;
+}
+
 bool as_import(const struct as_import_options *options, const struct as_observer *observer,
                struct as_error *err)
 {
-    struct as_input input = {0};
     struct as_folder_writer folder;
-    enum kind kind = TRACE;
     if (!check_options(options, err))
         return false;
-    bool ok = as_folder_begin(&folder, &options->folder, options->path, observer, err) &&
-              as_input_open(&input, options->path, err) &&
-              import_any(&folder, &input, options, &kind, err) && finish(&folder, kind, err);
-    as_input_close(&input);
+    const bool ok = as_folder_begin(&folder, &options->folder, options->path, observer, err) &&
+                    import_file(&folder, options, err);
     as_folder_end(&folder);
     return ok;
 }

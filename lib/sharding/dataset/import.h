@@ -1,5 +1,4 @@
-/* as-import: makes a data folder from a trace, a click log or a table list, told apart by content.
- */
+/* as-import: makes a data folder from a trace, a click log or a table list. */
 #ifndef AS_SHARDING_DATASET_IMPORT_H
 #define AS_SHARDING_DATASET_IMPORT_H
 
@@ -7,7 +6,7 @@
 
 struct as_import_options {
     const char *path;      /* - is standard input */
-    const char *delimiter; /* one character or "tab"; NULL finds it */
+    const char *delimiter; /* one character or "tab"; NULL detects it */
     struct as_log_options log;
     struct as_folder_options folder;
 };

@@ -1,3 +1,4 @@
+/* Chooses between a task's trace and synthetic ids, and loads each table's ids on demand. */
 #include "sharding/dataset/index_cache.h"
 
 #include "sharding/dataset/synthetic_ids.h"
@@ -6,12 +7,12 @@
 
 const char *const as_indices_names[] = {"auto", "trace", "synthetic", NULL};
 
-static bool open_trace(struct as_index_cache *feed, const char *folder, struct as_error *err)
+static bool open_trace(struct as_index_cache *cache, const char *folder, struct as_error *err)
 {
-    if (folder && *folder && strcmp(folder, feed->folder) == 0)
+    if (folder && *folder && strcmp(folder, cache->folder) == 0)
         return true;
-    as_trace_close(&feed->trace);
-    feed->folder[0] = '\0';
+    as_trace_close(&cache->trace);
+    cache->folder[0] = '\0';
     if (!folder)
         return true;
     if (!as_path_is_folder(folder))
@@ -20,22 +21,22 @@ static bool open_trace(struct as_index_cache *feed, const char *folder, struct a
             "the data folder %s is not here; name its new place with --data-dir, or give "
             "--indices synthetic",
             folder);
-    if (!as_trace_open_folder(&feed->trace, folder, err))
+    if (!as_trace_open_folder(&cache->trace, folder, err))
         return false;
-    snprintf(feed->folder, sizeof feed->folder, "%s", folder);
+    snprintf(cache->folder, sizeof cache->folder, "%s", folder);
     return true;
 }
 
-/* Why the open trace cannot serve the whole task; empty if it can. */
-static void find_obstacle(const struct as_index_cache *feed, char *why, size_t size)
+/* Writes why the open trace cannot serve the whole task, or an empty string if it can. */
+static void explain_unusable_trace(const struct as_index_cache *cache, char *why, size_t size)
 {
-    const struct as_task *task = feed->task;
+    const struct as_task *task = cache->task;
     *why = '\0';
-    if (feed->trace.ntables == 0)
+    if (cache->trace.ntables == 0)
         snprintf(why, size, "the task has no trace");
-    else if (task->batch_size > feed->trace.samples)
+    else if (task->batch_size > cache->trace.samples)
         snprintf(why, size, "the batch of %" PRId64 " is larger than the trace's %" PRId64,
-                 task->batch_size, feed->trace.samples);
+                 task->batch_size, cache->trace.samples);
     for (size_t t = 0; !*why && t < task->ntables; t++)
         for (size_t f = 0; f < task->tables[t].nfeatures; f++)
             if (task->tables[t].features[f].id < 0)
@@ -43,31 +44,33 @@ static void find_obstacle(const struct as_index_cache *feed, char *why, size_t s
                          as_table_label(task, t).text);
 }
 
-bool as_index_cache_begin_task(struct as_index_cache *feed, const struct as_task *task, struct as_error *err)
+bool as_index_cache_begin_task(struct as_index_cache *cache, const struct as_task *task,
+                               struct as_error *err)
 {
     char why[256];
-    feed->task = task;
-    feed->is_traced = false;
-    if (!AS_POOL_NEW(&feed->pool, feed->tables, task->ntables, err))
+    cache->task = task;
+    cache->is_traced = false;
+    if (!AS_POOL_NEW(&cache->pool, cache->tables, task->ntables, err))
         return false;
-    if (feed->wanted == AS_INDICES_SYNTHETIC)
+    if (cache->wanted == AS_INDICES_SYNTHETIC)
         return true;
-    if (!open_trace(feed, feed->data_dir ? feed->data_dir : task->data_dir, err))
+    if (!open_trace(cache, cache->data_dir ? cache->data_dir : task->data_dir, err))
         return false;
 
-    if (task->data_dir && task->trace_fingerprint && !feed->data_dir &&
-        (!feed->trace.fingerprint || strcmp(feed->trace.fingerprint, task->trace_fingerprint) != 0))
+    const bool uses_own_folder = task->data_dir && !cache->data_dir;
+    if (uses_own_folder && task->trace_fingerprint &&
+        !as_trace_has_fingerprint(&cache->trace, task->trace_fingerprint))
         return as_fail(err, AS_BAD_INPUT,
                        "%s no longer holds the trace that this task was selected from; select it "
                        "again, or give --data-dir or --indices synthetic",
                        task->data_dir);
 
-    find_obstacle(feed, why, sizeof why);
-    feed->is_traced = !*why;
-    if (*why && feed->wanted == AS_INDICES_TRACE)
+    explain_unusable_trace(cache, why, sizeof why);
+    cache->is_traced = !*why;
+    if (*why && cache->wanted == AS_INDICES_TRACE)
         return as_fail(err, AS_BAD_INPUT, "--indices trace: %s", why);
-    if (*why && (feed->trace.ntables > 0 || feed->data_dir))
-        as_notice(feed->observer, "%s, so the ids are synthetic", why);
+    if (*why && (cache->trace.ntables > 0 || cache->data_dir))
+        as_notice(cache->observer, "%s, so the ids are synthetic", why);
     return true;
 }
 
@@ -77,36 +80,36 @@ static void free_table(const struct as_table *table, struct as_ids *features)
         as_ids_free(&features[f]);
 }
 
-void as_index_cache_evict(struct as_index_cache *feed, size_t table)
+void as_index_cache_evict(struct as_index_cache *cache, size_t table)
 {
-    free_table(&feed->task->tables[table], feed->tables[table]);
-    feed->tables[table] = NULL;
+    free_table(&cache->task->tables[table], cache->tables[table]);
+    cache->tables[table] = NULL;
 }
 
-void as_index_cache_end_task(struct as_index_cache *feed)
+void as_index_cache_end_task(struct as_index_cache *cache)
 {
-    for (size_t t = 0; feed->tables && t < feed->task->ntables; t++)
-        free_table(&feed->task->tables[t], feed->tables[t]);
-    as_pool_clear(&feed->pool);
-    feed->tables = NULL;
+    for (size_t t = 0; cache->tables && t < cache->task->ntables; t++)
+        free_table(&cache->task->tables[t], cache->tables[t]);
+    as_pool_clear(&cache->pool);
+    cache->tables = NULL;
 }
 
-void as_index_cache_close(struct as_index_cache *feed)
+void as_index_cache_close(struct as_index_cache *cache)
 {
-    as_index_cache_end_task(feed);
-    as_trace_close(&feed->trace);
+    as_index_cache_end_task(cache);
+    as_trace_close(&cache->trace);
 }
 
-static bool read_traced(const struct as_index_cache *feed, int64_t id, int64_t rows, struct as_ids *ids,
-                        struct as_error *err)
+static bool read_from_trace(const struct as_index_cache *cache, int64_t id, int64_t rows,
+                            struct as_ids *ids, struct as_error *err)
 {
-    const struct as_trace *trace = &feed->trace;
+    const struct as_trace *trace = &cache->trace;
     if (id >= trace->ntables)
         return as_fail(err, AS_BAD_INPUT, "its id is %" PRId64 ", but %s has tables 0 to %" PRId64,
                        id, trace->path, trace->ntables - 1);
-    if (!as_trace_read(trace, id, feed->task->batch_size, 0, ids, err))
+    if (!as_trace_read(trace, id, cache->task->batch_size, 0, ids, err))
         return false;
-    /* The kernels check too, but a row shard would drop the stray id before they saw it. */
+    /* The kernels check too, but a row-wise shard would drop a bad id before they saw it. */
     for (uint32_t at = 0; at < ids->count; at++)
         if (ids->ids[at] >= rows)
             return as_fail(err, AS_BAD_ID,
@@ -115,21 +118,22 @@ static bool read_traced(const struct as_index_cache *feed, int64_t id, int64_t r
     return true;
 }
 
-const struct as_ids *as_index_cache_get(struct as_index_cache *feed, size_t table, struct as_error *err)
+const struct as_ids *as_index_cache_get(struct as_index_cache *cache, size_t table,
+                                        struct as_error *err)
 {
-    const struct as_task *task = feed->task;
+    const struct as_task *task = cache->task;
     const struct as_table *t = &task->tables[table];
-    struct as_ids *features = feed->tables[table];
-    if (features || !AS_POOL_NEW(&feed->pool, features, t->nfeatures, err))
+    struct as_ids *features = cache->tables[table];
+    if (features || !AS_POOL_NEW(&cache->pool, features, t->nfeatures, err))
         return features;
     for (size_t f = 0; f < t->nfeatures; f++) {
-        if (feed->is_traced ? read_traced(feed, t->features[f].id, t->rows, &features[f], err)
-                            : as_generate_ids(&t->features[f], table + f * AS_MAX_TABLES, t->rows,
-                                              task->batch_size, feed->seed, &features[f], err))
+        if (cache->is_traced ? read_from_trace(cache, t->features[f].id, t->rows, &features[f], err)
+                             : as_generate_ids(&t->features[f], table + f * AS_MAX_TABLES, t->rows,
+                                               task->batch_size, cache->seed, &features[f], err))
             continue;
         free_table(t, features);
         as_error_prefix(err, "%s", as_table_label(task, table).text);
         return NULL;
     }
-    return feed->tables[table] = features;
+    return cache->tables[table] = features;
 }

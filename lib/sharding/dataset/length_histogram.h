@@ -1,21 +1,22 @@
-/* How long a feature's bags are, in enough detail to bound the ids of any choice of them. */
+/* A histogram of a feature's bag lengths, which bounds the number of ids in any batch of them. */
 #ifndef AS_SHARDING_DATASET_LENGTH_HISTOGRAM_H
 #define AS_SHARDING_DATASET_LENGTH_HISTOGRAM_H
 
 #include "core/base.h"
 
-/* Zeroed, it has seen none. Lengths below 16 have a class each, and then there are eight classes to
- * a doubling. */
+/* Zero-initialize it. Each length below 16 has its own bucket, and above that there are eight
+ * buckets for each power of two. */
 struct as_length_histogram {
     struct {
         int64_t bags, longest;
-    } classes[16 + 8 * 28];
+    } buckets[16 + 8 * 28];
 };
 
-void as_length_histogram_add(struct as_length_histogram *lengths, uint32_t length);
+void as_length_histogram_add(struct as_length_histogram *histogram, uint32_t length);
 
-/* A bound on the ids in that many of the bags, when each may be taken `times` times. It is exact
- * for short bags, and at most an eighth over for long ones. */
-int64_t as_length_histogram_max_ids(const struct as_length_histogram *lengths, int64_t bags, int64_t times);
+/* An upper bound on the ids in `bags` bags, if each bag may be chosen up to `repeats` times. It is
+ * exact for short bags, and at most 12.5% too high for long ones. */
+int64_t as_length_histogram_max_ids(const struct as_length_histogram *histogram, int64_t bags,
+                                    int64_t repeats);
 
 #endif

@@ -1,22 +1,25 @@
+/* Searches for a task file by path, in the data folders, and then in the built-in sample. */
 #include "sharding/dataset/location.h"
 
+#include "core/file.h"
 #include "core/machine.h"
-#include "sharding/dataset/folder.h"
+#include "sharding/dataset/dataset.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static bool try_folder(struct as_task_location *at, const char *folder, const char *name)
+static bool try_folder(struct as_task_location *location, const char *folder, const char *name)
 {
     struct as_error too_long;
-    if (!as_path_join(at->task_path, folder, name, &too_long) || !as_path_exists(at->task_path))
+    if (!as_path_join(location->task_path, folder, name, &too_long) ||
+        !as_path_exists(location->task_path))
         return false;
-    as_path_folder(at->folder, at->task_path);
+    as_path_folder(location->folder, location->task_path);
     return true;
 }
 
-static bool try_sample(struct as_task_location *at, const char *name, const struct as_observer *observer,
-                       struct as_error *err)
+static bool try_sample(struct as_task_location *location, const char *name,
+                       const struct as_observer *observer, struct as_error *err)
 {
     struct as_pool pool = {0};
     char folder[PATH_MAX];
@@ -26,67 +29,70 @@ static bool try_sample(struct as_task_location *at, const char *name, const stru
     as_pool_clear(&pool);
     if (!installed)
         return false;
-    if (!try_folder(at, folder, AS_CATALOG_FILE))
+    if (!try_folder(location, folder, AS_CATALOG_FILE))
         return as_fail(err, AS_IO, "%s is not here, and the built-in sample is missing from %s",
                        name, folder);
-    if (strchr(name, '/') || !try_folder(at, folder, name))
+    if (strchr(name, '/') || !try_folder(location, folder, name))
         return as_fail(err, AS_IO,
                        "%s is neither here nor in " AS_DEFAULT_FOLDER
                        "; name its folder with --data-dir",
                        name);
-    at->is_sample = true;
+    location->is_sample = true;
     as_notice(observer,
               "no %s here or in " AS_DEFAULT_FOLDER "; using the built-in synthetic sample", name);
     return true;
 }
 
-/* A task file that is given by its path may borrow the named folder's tables, if it has none. */
-static void take_path(struct as_task_location *at, const char *name, const char *named,
-                      const struct as_observer *observer)
+/* A task file given by its path uses the tables beside it, or if there are none, those in
+ * `data_dir`. */
+static void use_path(struct as_task_location *location, const char *name, const char *data_dir,
+                     const struct as_observer *observer)
 {
     char beside[PATH_MAX];
     as_path_folder(beside, name);
-    if (!named || try_folder(at, beside, AS_CATALOG_FILE))
-        as_path_folder(at->folder, name);
+    if (!data_dir || try_folder(location, beside, AS_CATALOG_FILE))
+        as_path_folder(location->folder, name);
     else
-        snprintf(at->folder, sizeof at->folder, "%s", named);
-    snprintf(at->task_path, sizeof at->task_path, "%s", name);
-    if (named && !as_path_same(at->folder, named))
-        as_notice(observer, "using %s and the tables beside it, not those in %s", name, named);
+        snprintf(location->folder, sizeof location->folder, "%s", data_dir);
+    snprintf(location->task_path, sizeof location->task_path, "%s", name);
+    if (data_dir && !as_path_same(location->folder, data_dir))
+        as_notice(observer, "using %s and the tables beside it, not those in %s", name, data_dir);
 }
 
-bool as_locate_tasks(struct as_task_location *at, const char *name, const char *named, const char *list,
-               const struct as_observer *observer, struct as_error *err)
+bool as_locate_tasks(struct as_task_location *location, const char *name, const char *data_dir,
+                     const char *catalog_path, const struct as_observer *observer,
+                     struct as_error *err)
 {
-    at->is_sample = false;
-    if (!named && (named = getenv("AS_DATA_DIR")) && !*named)
-        named = NULL;
+    location->is_sample = false;
+    if (!data_dir && (data_dir = getenv("AS_DATA_DIR")) && !*data_dir)
+        data_dir = NULL;
     if (name && as_path_is_folder(name))
         return as_fail(err, AS_BAD_INPUT,
                        "%s is a folder; name a task file in it, such as test.txt", name);
     if (name && strcmp(name, "-") != 0 && as_path_exists(name)) {
-        take_path(at, name, named, observer);
+        use_path(location, name, data_dir, observer);
         return true;
     }
     if (!name || strcmp(name, "-") == 0) {
-        if (list) {
-            take_path(at, list, NULL, observer);
+        if (catalog_path) {
+            use_path(location, catalog_path, NULL, observer);
             return true;
         }
         name = AS_CATALOG_FILE;
-        if (!named && try_folder(at, ".", name))
+        if (!data_dir && try_folder(location, ".", name))
             return true;
     }
-    if (named && !as_path_is_folder(named))
-        return as_fail(err, AS_IO, "%s is not here, and there is no folder %s", name, named);
-    if (named && try_folder(at, named, name))
+    if (data_dir && !as_path_is_folder(data_dir))
+        return as_fail(err, AS_IO, "%s is not here, and there is no folder %s", name, data_dir);
+    if (data_dir && try_folder(location, data_dir, name))
         return true;
-    if (try_folder(at, AS_DEFAULT_FOLDER, name)) {
-        if (named)
-            as_notice(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, named, name);
+    if (try_folder(location, AS_DEFAULT_FOLDER, name)) {
+        if (data_dir)
+            as_notice(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, data_dir,
+                      name);
         return true;
     }
-    if (named)
-        return as_fail(err, AS_IO, "%s is neither here nor in %s", name, named);
-    return try_sample(at, name, observer, err);
+    if (data_dir)
+        return as_fail(err, AS_IO, "%s is neither here nor in %s", name, data_dir);
+    return try_sample(location, name, observer, err);
 }

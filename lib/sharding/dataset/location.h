@@ -1,4 +1,4 @@
-/* Finding a task file and its data folder, in the order that as-select(1) gives. */
+/* Finds a task file and its data folder, in the order that as-select(1) describes. */
 #ifndef AS_SHARDING_DATASET_LOCATION_H
 #define AS_SHARDING_DATASET_LOCATION_H
 
@@ -11,9 +11,10 @@ struct as_task_location {
     bool is_sample;
 };
 
-/* `name` is the task file's, `named` the folder that was asked for, and `list` the table list. Any
- * may be NULL. With no name, or "-", only the folder is sought. */
-bool as_locate_tasks(struct as_task_location *at, const char *name, const char *named, const char *list,
-               const struct as_observer *observer, struct as_error *err);
+/* `name` is the task file, `data_dir` is --data-dir and `catalog_path` is --table-configs. Any of
+ * them may be NULL. If the name is NULL or "-", only the folder is located. */
+bool as_locate_tasks(struct as_task_location *location, const char *name, const char *data_dir,
+                     const char *catalog_path, const struct as_observer *observer,
+                     struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Finds a click log's header and categorical columns, and recognises Criteo's files. */
 #include "sharding/dataset/log_layout.h"
 
 #include "sharding/dataset/catalog.h"
@@ -6,7 +7,8 @@
 #include <float.h>
 #include <string.h>
 
-/* Criteo's files have a label (but for the Kaggle test set), 13 integers and 26 categories. */
+/* Criteo's files have a label (except the Kaggle test set), 13 integer features and 26 categorical
+ * ones. */
 enum { CRITEO_INTEGERS = 13, CRITEO_CATEGORIES = 26 };
 
 bool as_log_check_options(const struct as_log_options *options, struct as_error *err)
@@ -43,53 +45,57 @@ static bool is_number(const char *cell)
     return as_cell_real(cell, "", -DBL_MAX, DBL_MAX, &(double){0}, &ignored);
 }
 
-/* The number of columns, if the row is one of Criteo's samples; else 0. A row with no label and a
- * trailing delimiter is as long as one with a label, but has a hash for its last integer. */
+/* Returns the number of columns if the row is a Criteo sample, and otherwise 0. A row with no label
+ * and a trailing delimiter has as many cells as one with a label, but has a hash where the other
+ * has its last integer. */
 static size_t criteo_width(const struct as_csv_reader *reader)
 {
-    const size_t fewest = CRITEO_INTEGERS + CRITEO_CATEGORIES, filled = as_csv_row_width(reader);
-    if (reader->count < fewest || filled > fewest + 1)
+    const size_t unlabelled_width = CRITEO_INTEGERS + CRITEO_CATEGORIES,
+                 filled = as_csv_row_width(reader);
+    if (reader->count < unlabelled_width || filled > unlabelled_width + 1)
         return 0;
-    const char *between = reader->cells[CRITEO_INTEGERS];
+    const char *boundary_cell = reader->cells[CRITEO_INTEGERS];
+    const bool may_be_integer = !is_hash(boundary_cell) || is_number(boundary_cell);
     const bool has_label =
-        filled > fewest || (reader->count > fewest && (!is_hash(between) || is_number(between)));
-    const size_t width = fewest + has_label, numbers = width - CRITEO_CATEGORIES;
+        filled > unlabelled_width || (reader->count > unlabelled_width && may_be_integer);
+    const size_t width = unlabelled_width + has_label, numbers = width - CRITEO_CATEGORIES;
     for (size_t i = 0; i < numbers; i++)
         if (*reader->cells[i] && !is_number(reader->cells[i]))
             return are_criteo_categories(reader->cells + numbers) ? width : 0;
     return width;
 }
 
-static bool read_headings(struct as_log_layout *log, const struct as_csv_reader *reader,
+static bool read_headings(struct as_log_layout *layout, const struct as_csv_reader *reader,
                           bool no_header, struct as_error *err)
 {
     const size_t criteo = no_header ? 0 : criteo_width(reader);
     const size_t count = no_header ? reader->count : criteo ? criteo : as_csv_row_width(reader);
-    log->has_header = !no_header && !criteo;
-    if (!AS_POOL_NEW(&log->pool, log->headings.items, count, err))
+    layout->has_header = !no_header && !criteo;
+    if (!AS_POOL_NEW(&layout->pool, layout->headings.items, count, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         int category = (int)i + 1 + CRITEO_CATEGORIES - (int)count,
             integer = category + CRITEO_INTEGERS;
-        char *name = log->has_header ? as_pool_format(&log->pool, err, "%s", reader->cells[i])
-                     : !criteo       ? as_pool_format(&log->pool, err, "%zu", i + 1)
-                     : category > 0  ? as_pool_format(&log->pool, err, "C%d", category)
-                     : integer > 0   ? as_pool_format(&log->pool, err, "I%d", integer)
-                                     : as_pool_format(&log->pool, err, "Label");
-        if (!(log->headings.items[log->headings.count++] = name))
+        char *name = layout->has_header ? as_pool_format(&layout->pool, err, "%s", reader->cells[i])
+                     : !criteo          ? as_pool_format(&layout->pool, err, "%zu", i + 1)
+                     : category > 0     ? as_pool_format(&layout->pool, err, "C%d", category)
+                     : integer > 0      ? as_pool_format(&layout->pool, err, "I%d", integer)
+                                        : as_pool_format(&layout->pool, err, "Label");
+        if (!(layout->headings.items[layout->headings.count++] = name))
             return false;
     }
     return true;
 }
 
-/* Whether a heading is one of the stems and then a number. */
+/* Whether a column name is one of the stems followed by a number. */
 static bool is_numbered(const char *heading, const char *const *stems)
 {
     const int length = (int)strcspn(heading, "0123456789");
     const char *number = heading + length;
     char stem[32];
-    return *number && !number[strspn(number, "0123456789")] &&
-           snprintf(stem, sizeof stem, "%.*s", length, heading) < (int)sizeof stem &&
+    if (*number == '\0' || number[strspn(number, "0123456789")] != '\0')
+        return false;
+    return snprintf(stem, sizeof stem, "%.*s", length, heading) < (int)sizeof stem &&
            as_column_name_in(stem, stems);
 }
 
@@ -107,14 +113,15 @@ bool as_log_is_dense(const char *heading)
 
 const char *as_log_default_label(const struct as_log_layout *layout)
 {
-    static const char *const usual[] = {"label", "click", "clicked", "is_click", "target", "y"};
-    for (size_t u = 0; u < AS_COUNT(usual); u++) {
+    static const char *const label_names[] = {"label",    "click",  "clicked",
+                                              "is_click", "target", "y"};
+    for (size_t u = 0; u < AS_COUNT(label_names); u++) {
         for (size_t i = 0; i < layout->headings.count; i++) {
-            bool is_free = as_column_name_equal(layout->headings.items[i], usual[u]);
-            for (size_t c = 0; is_free && c < layout->ncolumns; c++)
-                is_free = layout->columns[c] != i;
-            if (is_free)
-                return usual[u];
+            bool is_label = as_column_name_equal(layout->headings.items[i], label_names[u]);
+            for (size_t c = 0; is_label && c < layout->ncolumns; c++)
+                is_label = layout->columns[c] != i;
+            if (is_label)
+                return label_names[u];
         }
     }
     return NULL;
@@ -140,37 +147,39 @@ bool as_log_find_column(const struct as_log_layout *layout, const char *name, si
            as_fail(err, AS_BAD_INPUT, "a column's name is not UTF-8; save the file as UTF-8");
 }
 
-static bool add_column(struct as_log_layout *log, size_t position, struct as_error *err)
+static bool add_column(struct as_log_layout *layout, size_t position, struct as_error *err)
 {
-    const char *name = log->headings.items[position];
-    for (size_t i = 0; i < log->ncolumns; i++)
-        if (strcmp(log->headings.items[log->columns[i]], name) == 0)
+    const char *name = layout->headings.items[position];
+    for (size_t i = 0; i < layout->ncolumns; i++)
+        if (strcmp(layout->headings.items[layout->columns[i]], name) == 0)
             return as_fail(err, AS_BAD_INPUT, "the column \"%.80s\" is named twice", name);
-    log->columns[log->ncolumns++] = position;
+    layout->columns[layout->ncolumns++] = position;
     return true;
 }
 
-/* Takes the reader's row for the start of a log. */
-static bool lay_out(struct as_log_layout *log, const struct as_csv_reader *reader,
-                    const struct as_log_options *options, bool may_be_list, struct as_error *err)
+/* Tries to build the layout with the reader's current row as the log's first. */
+static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader *reader,
+                       const struct as_log_options *options, bool may_be_list, struct as_error *err)
 {
     const char *separator = options->value_separator ? options->value_separator : "|";
     struct as_list names = {0};
-    as_pool_clear(&log->pool);
-    *log = (struct as_log_layout){.separator = (char)(separator[1] ? '\0' : separator[0])};
-    if (!read_headings(log, reader, options->no_header, err) ||
-        (options->columns &&
-         !as_parse_list(options->columns, "--columns", &log->pool, &names, err)) ||
-        !AS_POOL_NEW(&log->pool, log->columns, log->headings.count + names.count, err))
+    as_pool_clear(&layout->pool);
+    *layout = (struct as_log_layout){.separator = (char)(separator[1] ? '\0' : separator[0])};
+    if (!read_headings(layout, reader, options->no_header, err))
+        return false;
+    if (options->columns &&
+        !as_parse_list(options->columns, "--columns", &layout->pool, &names, err))
+        return false;
+    if (!AS_POOL_NEW(&layout->pool, layout->columns, layout->headings.count + names.count, err))
         return false;
     for (size_t i = 0, position = 0; i < names.count; i++)
-        if (!as_log_find_column(log, names.items[i], &position, err) ||
-            !add_column(log, position, err))
+        if (!as_log_find_column(layout, names.items[i], &position, err) ||
+            !add_column(layout, position, err))
             return false;
-    for (size_t i = 0; !options->columns && i < log->headings.count; i++)
-        if (is_categorical(log->headings.items[i]) && !add_column(log, i, err))
+    for (size_t i = 0; !options->columns && i < layout->headings.count; i++)
+        if (is_categorical(layout->headings.items[i]) && !add_column(layout, i, err))
             return false;
-    return options->columns || log->ncolumns == CRITEO_CATEGORIES ||
+    return options->columns || layout->ncolumns == CRITEO_CATEGORIES ||
            as_fail(err, AS_BAD_INPUT, "this is %s name its categorical columns with --columns",
                    may_be_list ? "neither a Criteo log nor a table list "
                                  "(name,rows,dim,pooling_factor); if it is a log,"
@@ -178,15 +187,15 @@ static bool lay_out(struct as_log_layout *log, const struct as_csv_reader *reade
 }
 
 void as_log_annotate_error(const struct as_log_layout *layout, const struct as_csv_reader *reader,
-                    struct as_error *err)
+                           struct as_error *err)
 {
-    enum { MOST_SHOWN = 12 };
+    enum { MAX_SHOWN = 12 };
     struct as_text list = {0};
-    for (size_t i = 0; i < AS_MIN(layout->headings.count, MOST_SHOWN); i++)
+    for (size_t i = 0; i < AS_MIN(layout->headings.count, MAX_SHOWN); i++)
         as_text_printf(&list, "%s\"%.40s\"", i ? ", " : "", layout->headings.items[i]);
     as_error_set(err, err->code, "%s:%" PRId64 ": %s; its columns are %s%s", reader->input->name,
                  reader->line, err->message, as_text_string(&list),
-                 layout->headings.count > MOST_SHOWN ? " and more" : "");
+                 layout->headings.count > MAX_SHOWN ? " and more" : "");
     as_text_free(&list);
 }
 
@@ -198,8 +207,8 @@ static bool is_mostly_filled(const struct as_csv_reader *reader)
     return 2 * filled > reader->count;
 }
 
-/* Without a header, nothing marks where the samples start, so the guess is pointed out. */
-static void mention_title(const struct as_csv_reader *reader, int rows,
+/* Without a header nothing marks where the samples start, so the user is told of the guess. */
+static void warn_of_title(const struct as_csv_reader *reader, int rows,
                           const struct as_observer *observer)
 {
     if (rows > 0)
@@ -211,18 +220,19 @@ static void mention_title(const struct as_csv_reader *reader, int rows,
                   reader->input->name, reader->line);
 }
 
-/* If no row will do, the widest is taken to be the header and is explained. */
+/* Tries each of the first rows in turn. If none works, the error describes the widest, which is
+ * most likely the header. */
 bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err)
 {
-    const bool seeks_several_names =
+    const bool wants_several_columns =
         !options->no_header && options->columns && strchr(options->columns, ',');
-    struct as_error miss;
+    struct as_error best_error;
     size_t widest = 0;
     *layout = (struct as_log_layout){0};
     reader->observer = observer;
-    as_error_set(&miss, AS_BAD_INPUT, "%s is empty", reader->input->name);
+    as_error_set(&best_error, AS_BAD_INPUT, "%s is empty", reader->input->name);
     for (int row = 0; row <= AS_CSV_MAX_TITLE_ROWS; row++) {
         enum as_next next = as_csv_next_row(reader, err);
         if (next == AS_NEXT_FAILED)
@@ -231,21 +241,22 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *read
             break;
         if (is_list && (*is_list = !options->columns && as_catalog_is_header(reader)))
             return true;
-        /* Below a row that is as wide, one name may be a sample's value by chance. */
+        /* A row that is no wider than an earlier one may be a sample whose value happens to equal a
+         * single requested name. */
         const bool is_wider = reader->count > widest;
-        if (!is_wider && !seeks_several_names)
+        if (!is_wider && !wants_several_columns)
             continue;
-        if (lay_out(layout, reader, options, is_list != NULL, err)) {
+        if (try_layout(layout, reader, options, is_list != NULL, err)) {
             if (!layout->has_header)
-                mention_title(reader, row, observer);
+                warn_of_title(reader, row, observer);
             return true;
         }
         if (is_wider && is_mostly_filled(reader)) {
             widest = reader->count;
-            miss = *err;
-            as_log_annotate_error(layout, reader, &miss);
+            best_error = *err;
+            as_log_annotate_error(layout, reader, &best_error);
         }
     }
-    *err = miss;
+    *err = best_error;
     return false;
 }

@@ -1,5 +1,5 @@
-/* How a click log is laid out: where it starts, what its columns are called, and which of them are
- * categorical. as-import and as-run both read logs this way. */
+/* Finds the layout of a click log: where it starts, what its columns are called, and which of them
+ * are categorical. as-import and as-run both use it. */
 #ifndef AS_SHARDING_DATASET_LOG_LAYOUT_H
 #define AS_SHARDING_DATASET_LOG_LAYOUT_H
 
@@ -8,7 +8,7 @@
 #include "formats/csv.h"
 
 struct as_log_options {
-    const char *columns;         /* names with commas between; NULL for Criteo's */
+    const char *columns;         /* comma-separated names; NULL for Criteo's */
     const char *value_separator; /* between the values of one cell; NULL for |, or "none" */
     bool no_header;              /* columns are named 1, 2, ... */
 };
@@ -17,32 +17,33 @@ struct as_log_options {
 bool as_log_check_options(const struct as_log_options *options, struct as_error *err);
 
 struct as_log_layout {
-    struct as_list headings; /* made up, where there is no header */
+    struct as_list headings; /* column names; generated if there is no header */
     bool has_header;
-    size_t *columns; /* the positions of the categorical ones */
+    size_t *columns; /* the positions of the categorical columns */
     size_t ncolumns;
     char separator; /* between values; NUL keeps cells whole */
     struct as_pool pool;
 };
 
-/* Reads past any title, and leaves the reader on the header or, if there is none, the first sample.
- * With `is_list` the header of a table list will do too, and then there is no layout. Clear the
- * layout's pool whatever happened. */
+/* Skips any title, and leaves the reader at the header or, if there is none, at the first sample.
+ * If `is_list` is not NULL, the header of a table list is accepted too; *is_list is then true and
+ * the layout is not set. Clear the layout's pool even after a failure. */
 bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err);
 
-/* Exact matches count first; failing those, letter case and punctuation are overlooked. */
+/* Prefers an exact match. If there is none, letter case and punctuation are ignored. */
 bool as_log_find_column(const struct as_log_layout *layout, const char *name, size_t *position,
                         struct as_error *err);
 
-/* Whether a heading is like those of Criteo's integers: I1, or int_0. */
+/* Whether a column is named like Criteo's dense features, such as I1 or int_0. */
 bool as_log_is_dense(const char *heading);
-/* The usual name for a label that some column has, other than a categorical one; or NULL. */
+/* Returns the first common label name, such as "label" or "click", that a non-categorical column
+ * has, or NULL. */
 const char *as_log_default_label(const struct as_log_layout *layout);
 
-/* Adds the reader's place and the log's headings to a message about its columns. */
+/* Adds the file, the line and the log's column names to an error about its columns. */
 void as_log_annotate_error(const struct as_log_layout *layout, const struct as_csv_reader *reader,
-                    struct as_error *err);
+                           struct as_error *err);
 
 #endif

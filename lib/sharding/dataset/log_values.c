@@ -1,3 +1,4 @@
+/* Splits categorical cells into values, and hashes them. */
 #include "sharding/dataset/log_values.h"
 
 #include "core/random.h"
@@ -8,16 +9,18 @@
 struct as_cell_values as_cell_values_begin(const char *cell, char separator)
 {
     const size_t length = strlen(cell);
-    if (!separator || length < 2 || cell[0] != '[' || cell[length - 1] != ']')
-        return (struct as_cell_values){cell, cell + length, separator};
+    const bool is_bracketed = length >= 2 && cell[0] == '[' && cell[length - 1] == ']';
+    if (!separator || !is_bracketed)
+        return (struct as_cell_values){.next = cell, .end = cell + length, .separator = separator};
     if (!memchr(cell + 1, separator, length - 2))
         separator = memchr(cell + 1, ',', length - 2) ? ',' : ' ';
-    return (struct as_cell_values){cell + 1, cell + length - 1, separator, .in_list = true};
+    return (struct as_cell_values){
+        .next = cell + 1, .end = cell + length - 1, .separator = separator, .in_list = true};
 }
 
-/* Cuts the next value, which may be empty, off the front. In a list it may be quoted, separators
- * and all. */
-static const char *cut_value(struct as_cell_values *v, size_t *length)
+/* Consumes the next value, which may be empty. In a list it may be quoted, and may then contain
+ * separators. */
+static const char *next_value(struct as_cell_values *v, size_t *length)
 {
     const char *first = v->next, *close = NULL;
     while (first < v->end && *first == ' ')
@@ -44,7 +47,7 @@ bool as_cell_values_next(struct as_cell_values *values, uint64_t *hash)
 {
     while (values->next < values->end) {
         size_t length;
-        const char *value = cut_value(values, &length);
+        const char *value = next_value(values, &length);
         if (length > 0) {
             *hash = as_hash_bytes(value, length);
             values->count++;
@@ -54,22 +57,22 @@ bool as_cell_values_next(struct as_cell_values *values, uint64_t *hash)
     return false;
 }
 
-void as_column_stats_add(struct as_column_stats *tally, const struct as_cell_values *values)
+void as_column_stats_add(struct as_column_stats *stats, const struct as_cell_values *values)
 {
-    tally->values += values->count;
-    tally->has_lists |= values->count > 1;
-    tally->has_commas |= values->has_commas;
+    stats->values += values->count;
+    stats->has_lists |= values->count > 1;
+    stats->has_commas |= values->has_commas;
 }
 
-void as_column_stats_warn(const struct as_column_stats *tally, const char *column, char separator,
-                     const struct as_observer *observer)
+void as_column_stats_warn(const struct as_column_stats *stats, const char *column, char separator,
+                          const struct as_observer *observer)
 {
-    if (tally->has_commas && separator)
+    if (stats->has_commas && separator)
         as_notice(observer,
-                  "column %s has commas inside values; if they part several, give "
+                  "column %s has commas inside values; if they separate values, give "
                   "--value-separator ,",
                   column);
-    if (tally->has_lists)
+    if (stats->has_lists)
         as_notice(
             observer,
             "column %s has cells with several values; --value-separator none keeps them whole",

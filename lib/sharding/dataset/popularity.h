@@ -1,5 +1,5 @@
-/* How likely each row of a table is to be looked up, in a form that holds at any batch size:
- * classes of equally popular rows, hottest first. */
+/* The probability that each row of a table is looked up. Unlike bins, it is independent of the
+ * batch size. Rows are grouped into classes of equal probability, hottest first. */
 #ifndef AS_SHARDING_DATASET_POPULARITY_H
 #define AS_SHARDING_DATASET_POPULARITY_H
 
@@ -10,22 +10,23 @@
 struct as_popularity {
     size_t nclasses;
     struct as_popularity_class {
-        int64_t rows; /* at least 1; all classes together have at most the table's */
+        int64_t rows; /* at least 1; their sum is at most the table's rows */
         double share; /* of all lookups */
     } classes[AS_MAX_POPULARITY_CLASSES];
 };
 
-/* The popularity that best explains a feature's bins at the batch that they were counted at.
- * Uniform if it has none. `rows` is at least 1. */
+/* Fits the distribution that best explains a feature's bins at the batch size at which they were
+ * counted. A feature without bins is uniform. `rows` must be at least 1. */
 void as_popularity_fit(struct as_popularity *popularity, const struct as_feature *feature,
                        int64_t rows);
 
-/* The row of rank r, from 1, in proportion to (r + flat)^-exponent. */
+/* Zipf-Mandelbrot: the row of rank r, from 1, has a probability proportional to (r +
+ * shift)^-exponent. */
 void as_popularity_zipf(struct as_popularity *popularity, int64_t rows, double exponent,
-                        double flat);
+                        double shift);
 
 /* The expected number of distinct ids in each bin, among this many lookups. */
 void as_popularity_expected_bins(const struct as_popularity *popularity, double lookups,
-                          double distinct[AS_BINS]);
+                                 double distinct[AS_BINS]);
 
 #endif

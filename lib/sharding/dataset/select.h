@@ -7,7 +7,7 @@
 /* A number that is 0, or a string that is NULL, was not given. */
 struct as_select_options {
     const char *name; /* of a task file; - is standard input */
-    int64_t random;   /* or else how many tasks to draw */
+    int64_t random;   /* or else the number of random tasks */
     const char *t_range;
     uint64_t seed;
     const char *data_dir, *table_configs;
@@ -15,7 +15,7 @@ struct as_select_options {
     struct as_traits traits;
 };
 
-/* Writes a record for each task, one at a time, and counts those that hold an error. */
+/* Writes one record for each task, and sets *failures to the number of error records. */
 bool as_select_stream(const struct as_select_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err);
 

@@ -1,24 +1,25 @@
+/* Writes a data folder from a preset's or a table list's statistics. */
 #include "sharding/dataset/synth.h"
 
 #include "sharding/dataset/synthetic_ids.h"
 
 struct as_synth_options as_synth_defaults(void)
 {
-    struct as_synth_options options = {AS_UNSTATED, .folder = as_folder_defaults()};
+    struct as_synth_options options = {.preset = AS_UNSTATED, .folder = as_folder_defaults()};
     options.folder.tasks.num_train = 90;
     options.folder.tasks.num_test = 10;
     return options;
 }
 
-/* The same ids that as-measure would make with this seed. */
+/* Writes the same ids that as-measure would generate with this seed. */
 static bool write_trace(struct as_folder_writer *folder, struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
     bool ok = true;
     for (size_t t = 0; ok && t < catalog->count; t++) {
-        const struct as_table_config *listing = &catalog->listings[t];
+        const struct as_table_config *table = &catalog->tables[t];
         struct as_ids ids;
-        ok = (as_generate_ids(&listing->feature, t, listing->rows, catalog->batch_size,
+        ok = (as_generate_ids(&table->feature, t, table->rows, catalog->batch_size,
                               folder->options->seed, &ids, err) ||
               as_fail_at(err, "table %zu", t)) &&
              as_folder_add_ids(folder, &ids, err);
@@ -31,8 +32,12 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
               struct as_error *err)
 {
     const enum as_preset preset = options->preset == AS_UNSTATED ? AS_PRESET_META : options->preset;
-    const struct as_preset_options sizes = {options->folder.batch_size, options->folder.max_rows,
-                                            options->num_tables, options->folder.seed};
+    const struct as_preset_options sizes = {
+        .batch_size = options->folder.batch_size,
+        .max_rows = options->folder.max_rows,
+        .num_tables = options->num_tables,
+        .seed = options->folder.seed,
+    };
     if (options->list && options->preset != AS_UNSTATED)
         return as_fail(err, AS_USAGE, "give a table list or --preset, not both");
     if (options->num_tables && (options->list || preset != AS_PRESET_META))

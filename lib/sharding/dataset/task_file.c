@@ -1,3 +1,4 @@
+/* Parses the lines of a task file, and resolves table names against the catalog. */
 #include "sharding/dataset/task_file.h"
 
 #include "core/names.h"
@@ -7,18 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct task_reading {
+struct task_file_parser {
     const struct as_task_file *file;
     struct as_csv_reader reader;
-    struct as_feature *named; /* the catalog's, in caseless order */
+    struct as_feature *named; /* the catalog's named tables, sorted without regard to case */
     size_t nnamed;
 
-    /* Lines at the top that name no table: a title if a task follows, and faults if none does. */
+    /* Lines at the top that name no table. They are a title if a valid task follows, and errors
+     * otherwise. */
     struct {
         int64_t number;
-        struct as_error fault;
-    } doubtful[AS_CSV_MAX_TITLE_ROWS];
-    size_t ndoubtful;
+        struct as_error error;
+    } deferred[AS_CSV_MAX_TITLE_ROWS];
+    size_t ndeferred;
     bool has_begun;
 };
 
@@ -27,26 +29,26 @@ struct task_reading {
 static int compare_features(const void *a, const void *b)
 {
     return as_utf8_casecmp(((const struct as_feature *)a)->name,
-                               ((const struct as_feature *)b)->name);
+                           ((const struct as_feature *)b)->name);
 }
 
-static bool sort_names(struct task_reading *r, struct as_error *err)
+static bool sort_names(struct task_file_parser *r, struct as_error *err)
 {
     const struct as_catalog *catalog = r->file->catalog;
     if (!AS_NEW(r->named, catalog->count, err))
         return false;
     for (size_t t = 0; t < catalog->count; t++)
-        if (catalog->listings[t].feature.name)
-            r->named[r->nnamed++] = catalog->listings[t].feature;
+        if (catalog->tables[t].feature.name)
+            r->named[r->nnamed++] = catalog->tables[t].feature;
     qsort(r->named, r->nnamed, sizeof *r->named, compare_features);
     return true;
 }
 
-/* How many tables a name may mean: the one that has it exactly, or else all that have it in another
- * letter case. */
-static size_t look_up(const struct task_reading *r, const char *name, int64_t *position)
+/* Returns how many tables a name may mean: 1 for an exact match, or else the number that match in
+ * another letter case. */
+static size_t count_matches(const struct task_file_parser *r, const char *name, int64_t *position)
 {
-    const struct as_feature key = {name}, *end = r->named + r->nnamed;
+    const struct as_feature key = {.name = name}, *end = r->named + r->nnamed;
     const struct as_feature *at = bsearch(&key, r->named, r->nnamed, sizeof key, compare_features);
     size_t matches = 0;
     while (at && at > r->named && compare_features(&key, at - 1) == 0)
@@ -59,12 +61,12 @@ static size_t look_up(const struct task_reading *r, const char *name, int64_t *p
     return matches;
 }
 
-static bool is_name(const struct task_reading *r, const char *text)
+static bool is_name(const struct task_file_parser *r, const char *text)
 {
-    return look_up(r, text, &(int64_t){0}) > 0;
+    return count_matches(r, text, &(int64_t){0}) > 0;
 }
 
-static bool find_table(const struct task_reading *r, const char *cell, uint32_t *table,
+static bool find_table(const struct task_file_parser *r, const char *cell, uint32_t *table,
                        struct as_error *err)
 {
     const size_t count = r->file->catalog->count;
@@ -72,14 +74,15 @@ static bool find_table(const struct task_reading *r, const char *cell, uint32_t 
     if (*cell == '\0')
         return as_fail(err, AS_BAD_INPUT, "a table is missing between two separators");
     if (as_is_number(cell)) {
-        /* 1.000 has two readings only where there is a table 1000. */
+        /* 1.000 is ambiguous only if there is a table 1000. */
         if (!(count > 1000 ? as_cell_int : as_parse_int)(cell, "a table's position", 0,
                                                          AS_MAX_EXACT, &position, err))
             return false;
-    } else if (look_up(r, cell, &position) > 1) {
-        return as_fail(err, AS_BAD_INPUT,
-                       "several tables are named \"%.60s\" but for letter case; write it as in %s",
-                       cell, r->file->catalog_path);
+    } else if (count_matches(r, cell, &position) > 1) {
+        return as_fail(
+            err, AS_BAD_INPUT,
+            "several tables are named \"%.60s\" apart from letter case; write it as in %s", cell,
+            r->file->catalog_path);
     }
     *table = (uint32_t)position;
     const char *quote = position < 0 ? "\"" : "";
@@ -90,8 +93,9 @@ static bool find_table(const struct task_reading *r, const char *cell, uint32_t 
 
 /* Lines */
 
-/* Not a cell's #REF!, nor a name that starts like a comment. */
-static bool is_comment(const struct task_reading *r, const char *text)
+/* A comment starts with # and no letter, which excludes a spreadsheet's #REF!. A table's name that
+ * starts with # is not a comment either. */
+static bool is_comment(const struct task_file_parser *r, const char *text)
 {
     if (text[0] != '#' || isalpha((unsigned char)text[1]))
         return false;
@@ -103,46 +107,60 @@ static bool is_comment(const struct task_reading *r, const char *text)
     return true;
 }
 
-/* The blanks in a cell that is two numbers and no name, or NULL. */
-static char *find_gap(const struct task_reading *r, char *cell)
+/* If a cell is two numbers, as where NeuroShard's positions end and its dims start, returns the
+ * whitespace between them. Otherwise, or if the cell is a table's name, returns NULL. */
+static char *find_gap(const struct task_file_parser *r, char *cell)
 {
     static const char numeral[] = "0123456789.eE+";
     char *gap = cell + strspn(cell, numeral);
     const size_t blanks = strspn(gap, " \t");
-    return isdigit((unsigned char)*cell) && blanks > 0 && as_is_number(gap + blanks) &&
-                   !is_name(r, cell)
-               ? gap
-               : NULL;
+    const bool is_two_numbers =
+        isdigit((unsigned char)*cell) && blanks > 0 && as_is_number(gap + blanks);
+    return is_two_numbers && !is_name(r, cell) ? gap : NULL;
 }
 
-/* A spreadsheet that took a whole task for one cell has put quotes round it, or commas after it. */
-static bool cut_line(struct task_reading *r, char *text, struct as_error *err)
+/* Whether a line must not be split, because it is one table's name or one table and its dim. */
+static bool is_single_cell(const struct task_file_parser *r, char *text)
+{
+    if (is_name(r, text) && *text != '"' && !as_is_number(text))
+        return true;
+    return find_gap(r, text) && !strchr(text, '\t');
+}
+
+static bool split_line(struct task_file_parser *r, char *text, struct as_error *err)
 {
     struct as_csv_reader *reader = &r->reader;
-    const bool is_whole = (is_name(r, text) && *text != '"' && !as_is_number(text)) ||
-                          (find_gap(r, text) && !strchr(text, '\t'));
-    if (!as_csv_split(reader, text, is_whole ? '\n' : as_delimiter_detect_in_line(text), err))
+    if (is_single_cell(r, text))
+        return as_csv_split(reader, text, '\n', err);
+    if (!as_csv_split(reader, text, as_delimiter_detect_in_line(text), err))
         return false;
+    if (as_csv_row_width(reader) != 1)
+        return true;
+
+    /* A spreadsheet that held a whole task in one cell has put quotes around it or commas after it,
+     * so split that cell again. */
     char *cell = reader->cells[0];
-    return is_whole || as_csv_row_width(reader) != 1 || is_name(r, cell) || find_gap(r, cell) ||
-           strpbrk(cell, "\"\n") || as_csv_split(reader, cell, as_delimiter_detect_in_line(cell), err);
+    if (is_name(r, cell) || find_gap(r, cell) || strpbrk(cell, "\"\n"))
+        return true;
+    return as_csv_split(reader, cell, as_delimiter_detect_in_line(cell), err);
 }
 
-static bool read_dims(const struct task_reading *r, const char *first, struct as_task_line *line,
-                      struct as_pool *pool, struct as_error *err)
+static bool read_dims(const struct task_file_parser *r, const char *first,
+                      struct as_task_line *line, struct as_pool *pool, struct as_error *err)
 {
     const struct as_csv_reader *reader = &r->reader;
     const size_t count = as_csv_row_width(reader) - line->count + 1;
-    if (reader->count == 1 && r->file->catalog->listings[0].dim > 0)
+    if (reader->count == 1 && r->file->catalog->tables[0].dim > 0)
         return as_fail(err, AS_BAD_INPUT,
                        "\"%.30s %.30s\" may be two tables, or a table and its dim; write \"A,B\" "
                        "for the first, or \"TABLE DIM,\" for the second",
                        reader->cells[0], first);
     if (count != line->count)
-        return as_fail(err, AS_BAD_INPUT,
-                       "the space between two numbers parts %zu table%s from %zu dim%s; give as "
-                       "many of each, or put a comma there",
-                       line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
+        return as_fail(
+            err, AS_BAD_INPUT,
+            "the space between two numbers separates %zu table%s from %zu dim%s; give as "
+            "many of each, or put a comma there",
+            line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
     bool ok = AS_POOL_NEW(pool, line->dims, count, err);
     for (size_t i = 0; ok && i < count; i++)
         ok = as_parse_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
@@ -150,8 +168,8 @@ static bool read_dims(const struct task_reading *r, const char *first, struct as
     return ok;
 }
 
-static bool read_task(const struct task_reading *r, struct as_task_line *line, struct as_pool *pool,
-                      struct as_error *err)
+static bool read_task(const struct task_file_parser *r, struct as_task_line *line,
+                      struct as_pool *pool, struct as_error *err)
 {
     char *const *cells = r->reader.cells, *gap = NULL;
     const size_t width = as_csv_row_width(&r->reader);
@@ -171,9 +189,9 @@ static bool read_task(const struct task_reading *r, struct as_task_line *line, s
 
 /* Titles */
 
-/* A title starts with no number and no slip for a name. None of its cells is a table, though a few
- * of its words may be. */
-static bool may_be_title(const struct task_reading *r)
+/* A title does not start with a number or a misspelled table name. None of its cells is a table,
+ * although fewer than half of its words may be. */
+static bool may_be_title(const struct task_file_parser *r)
 {
     const struct as_csv_reader *reader = &r->reader;
     const size_t width = as_csv_row_width(reader);
@@ -189,48 +207,50 @@ static bool may_be_title(const struct task_reading *r)
     return reader->delimiter == AS_DELIMITER_WHITESPACE ? 2 * tables < width : tables == 0;
 }
 
-static bool report_doubtful(struct task_reading *r, struct as_error *err)
+static bool report_deferred(struct task_file_parser *r, struct as_error *err)
 {
     bool ok = true;
-    for (size_t i = 0; ok && i < r->ndoubtful; i++) {
-        const struct as_task_line line = {r->doubtful[i].number, &r->doubtful[i].fault};
-        ok = r->file->take(r->file->context, &line, err);
+    for (size_t i = 0; ok && i < r->ndeferred; i++) {
+        const struct as_task_line line = {.number = r->deferred[i].number,
+                                          .error = &r->deferred[i].error};
+        ok = r->file->on_line(r->file->context, &line, err);
     }
-    r->ndoubtful = 0;
+    r->ndeferred = 0;
     return ok;
 }
 
-static bool pass_on(struct task_reading *r, const struct as_task_line *line,
-                    const struct as_observer *observer, struct as_error *err)
+static bool deliver_line(struct task_file_parser *r, const struct as_task_line *line,
+                         const struct as_observer *observer, struct as_error *err)
 {
-    if (!r->has_begun && line->fault && r->ndoubtful < AS_COUNT(r->doubtful) && may_be_title(r)) {
-        r->doubtful[r->ndoubtful].number = line->number;
-        r->doubtful[r->ndoubtful++].fault = *line->fault;
+    const bool may_defer = !r->has_begun && r->ndeferred < AS_COUNT(r->deferred);
+    if (may_defer && line->error && may_be_title(r)) {
+        r->deferred[r->ndeferred].number = line->number;
+        r->deferred[r->ndeferred++].error = *line->error;
         return true;
     }
-    if (r->ndoubtful > 0 && !line->fault) {
+    if (r->ndeferred > 0 && !line->error) {
         as_csv_warn_title_skipped(&r->reader, observer);
-        r->ndoubtful = 0;
+        r->ndeferred = 0;
     }
     r->has_begun = true;
-    return report_doubtful(r, err) && r->file->take(r->file->context, line, err);
+    return report_deferred(r, err) && r->file->on_line(r->file->context, line, err);
 }
 
-static bool read_line(struct task_reading *r, char *text, const struct as_observer *observer,
+static bool read_line(struct task_file_parser *r, char *text, const struct as_observer *observer,
                       struct as_error *err)
 {
     if (is_comment(r, text))
         return true;
-    if (!cut_line(r, text, err))
+    if (!split_line(r, text, err))
         return false;
-    struct as_task_line line = {r->reader.line};
+    struct as_task_line line = {.number = r->reader.line};
     struct as_pool pool = {0};
-    struct as_error fault;
+    struct as_error error;
     if (as_csv_row_width(&r->reader) == 0)
         return true;
-    if (!read_task(r, &line, &pool, &fault))
-        line.fault = &fault;
-    bool ok = pass_on(r, &line, observer, err);
+    if (!read_task(r, &line, &pool, &error))
+        line.error = &error;
+    bool ok = deliver_line(r, &line, observer, err);
     as_pool_clear(&pool);
     return ok;
 }
@@ -238,13 +258,13 @@ static bool read_line(struct task_reading *r, char *text, const struct as_observ
 bool as_task_file_read(const struct as_task_file *file, const struct as_observer *observer,
                        struct as_error *err)
 {
-    struct task_reading r = {file, {file->input}};
+    struct task_file_parser r = {.file = file, .reader = {.input = file->input}};
     enum as_next next = AS_NEXT_FAILED;
     char *text;
     bool ok = sort_names(&r, err);
     while (ok && (next = as_csv_next_line(&r.reader, &text, err)) == AS_NEXT_ITEM)
         ok = read_line(&r, text, observer, err);
-    ok = ok && next == AS_NEXT_END && report_doubtful(&r, err);
+    ok = ok && next == AS_NEXT_END && report_deferred(&r, err);
     as_csv_reader_free(&r.reader);
     free(r.named);
     return ok;

@@ -1,5 +1,5 @@
-/* A task file. Each line has positions or names of tables, as in "3,17,5", or NeuroShard's ids and
- * dims, as in "3,17,5 16,32,16". */
+/* Reads a task file. Each line lists tables by position or name, as in "3,17,5", or has
+ * NeuroShard's positions and dims, as in "3,17,5 16,32,16". */
 #ifndef AS_SHARDING_DATASET_TASK_FILE_H
 #define AS_SHARDING_DATASET_TASK_FILE_H
 
@@ -7,7 +7,7 @@
 
 struct as_task_line {
     int64_t number;
-    const struct as_error *fault; /* if it is no task; the message does not name the line */
+    const struct as_error *error; /* if the line is invalid; it lacks the line number */
     uint32_t *tables;
     int64_t *dims; /* NULL unless the line has them */
     size_t count;
@@ -17,8 +17,8 @@ struct as_task_file {
     struct as_input *input;
     const struct as_catalog *catalog;
     const char *catalog_path;
-    /* Called in order for every line but comments and titles. The line lasts for the call. */
-    bool (*take)(void *context, const struct as_task_line *line, struct as_error *err);
+    /* Called for each line but comments and titles. The line is valid only during the call. */
+    bool (*on_line)(void *context, const struct as_task_line *line, struct as_error *err);
     void *context;
 };
 

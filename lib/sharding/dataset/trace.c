@@ -1,15 +1,12 @@
+/* Opens a trace in any of its formats, and reads and validates its tables. */
 #include "sharding/dataset/trace.h"
 
 #include "core/number.h"
-#include "core/random.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define KIND "autoshard-trace"
-#define VERSION 1
-
-enum { PIECE = 4096 };
+enum { CHUNK = 4096 };
 
 bool as_trace_recognise(const struct as_input *input)
 {
@@ -17,23 +14,24 @@ bool as_trace_recognise(const struct as_input *input)
            as_safetensors_recognise(input->next, as_input_available(input));
 }
 
-static bool open_own(struct as_trace *trace, struct as_error *err)
+static bool open_safetensors(struct as_trace *trace, struct as_error *err)
 {
     if (as_input_seekable(&trace->input) < 0 || strcmp(trace->path, "<stdin>") == 0)
         return as_fail(err, AS_BAD_INPUT, "%s: a safetensors trace must be an uncompressed file",
                        trace->path);
-    if (!(trace->own = as_safetensors_open(trace->path, KIND, VERSION, err)))
+    if (!(trace->safetensors =
+              as_safetensors_open(trace->path, AS_TRACE_KIND, AS_TRACE_VERSION, err)))
         return false;
-    const char *tables = as_safetensors_metadata(trace->own, "tables");
-    const char *samples = as_safetensors_metadata(trace->own, "batch_size");
-    trace->fingerprint = as_safetensors_metadata(trace->own, "fingerprint");
+    const char *tables = as_safetensors_metadata(trace->safetensors, "tables");
+    const char *samples = as_safetensors_metadata(trace->safetensors, "batch_size");
+    trace->fingerprint = as_safetensors_metadata(trace->safetensors, "fingerprint");
     return (as_parse_int(tables ? tables : "", "tables", 1, AS_MAX_TABLES, &trace->ntables, err) &&
             as_parse_int(samples ? samples : "", "batch_size", 1, AS_MAX_BATCH, &trace->samples,
                          err)) ||
            as_fail_at(err, "%s: metadata", trace->path);
 }
 
-static bool check_tensor(const struct as_value *value, const char *name, int rank,
+static bool check_tensor(const struct as_pickle_value *value, const char *name, int rank,
                          struct as_error *err)
 {
     if (value->type != AS_PICKLE_TENSOR || value->view->rank != rank)
@@ -46,15 +44,17 @@ static bool check_tensor(const struct as_value *value, const char *name, int ran
 
 static bool check_size(const struct as_trace *trace, struct as_error *err)
 {
-    return (trace->ntables >= 1 && trace->ntables <= AS_MAX_TABLES && trace->samples >= 1 &&
-            trace->samples <= AS_MAX_BATCH) ||
+    const bool tables_fit = trace->ntables >= 1 && trace->ntables <= AS_MAX_TABLES;
+    const bool samples_fit = trace->samples >= 1 && trace->samples <= AS_MAX_BATCH;
+    return (tables_fit && samples_fit) ||
            as_fail(err, AS_BAD_INPUT,
                    "it has %" PRId64 " tables and %" PRId64
                    " samples; it must have 1 to %d and 1 to %d",
                    trace->ntables, trace->samples, AS_MAX_TABLES, AS_MAX_BATCH);
 }
 
-static bool open_meta(struct as_trace *trace, struct as_value *const *parts, struct as_error *err)
+static bool open_meta_tuple(struct as_trace *trace, struct as_pickle_value *const *parts,
+                            struct as_error *err)
 {
     if (!check_tensor(parts[0], "indices", 1, err) || !check_tensor(parts[1], "offsets", 1, err) ||
         !check_tensor(parts[2], "lengths", 2, err))
@@ -73,14 +73,14 @@ static bool open_meta(struct as_trace *trace, struct as_value *const *parts, str
                    parts[1]->view->shape[0], needed);
 }
 
-static bool open_lists(struct as_trace *trace, struct as_error *err)
+static bool open_tensor_lists(struct as_trace *trace, struct as_error *err)
 {
     trace->ntables = (int64_t)trace->indices->count;
     if (trace->offsets->count != trace->indices->count)
         return as_fail(err, AS_BAD_INPUT, "it has ids for %zu tables but offsets for %zu",
                        trace->indices->count, trace->offsets->count);
     for (size_t t = 0; t < trace->indices->count; t++) {
-        const struct as_value *offsets = trace->offsets->items[t];
+        const struct as_pickle_value *offsets = trace->offsets->items[t];
         if (!check_tensor(trace->indices->items[t], "indices", 1, err) ||
             !check_tensor(offsets, "offsets", 1, err))
             return as_fail_at(err, "table %zu", t);
@@ -93,20 +93,24 @@ static bool open_lists(struct as_trace *trace, struct as_error *err)
     return check_size(trace, err);
 }
 
-static bool open_saved(struct as_trace *trace, struct as_error *err)
+static bool is_list(const struct as_pickle_value *value)
 {
-    const struct as_value *root = trace->torch.root;
-    if (root->type == AS_PICKLE_LIST && root->count == 3)
-        return open_meta(trace, root->items, err);
+    return value && value->type == AS_PICKLE_LIST;
+}
+
+static bool open_torch_object(struct as_trace *trace, struct as_error *err)
+{
+    const struct as_pickle_value *root = trace->torch.root;
+    if (is_list(root) && root->count == 3)
+        return open_meta_tuple(trace, root->items, err);
     bool autoshard = as_pickle_dict_get(root, "lS_indices") != NULL;
     trace->indices = as_pickle_dict_get(root, autoshard ? "lS_indices" : "indices");
     trace->offsets = as_pickle_dict_get(root, autoshard ? "lS_offsets" : "offsets");
-    if (trace->indices && trace->offsets && trace->indices->type == AS_PICKLE_LIST &&
-        trace->offsets->type == AS_PICKLE_LIST)
-        return open_lists(trace, err);
+    if (is_list(trace->indices) && is_list(trace->offsets))
+        return open_tensor_lists(trace, err);
     return as_fail(
         err, AS_BAD_INPUT,
-        "this is no trace: it must hold the tuple (indices, offsets, lengths), or a dict "
+        "this is not a trace: it must hold the tuple (indices, offsets, lengths), or a dict "
         "with lists of tensors under lS_indices and lS_offsets, or indices and offsets");
 }
 
@@ -120,13 +124,14 @@ bool as_trace_open(struct as_trace *trace, struct as_input *input,
     if (!as_input_fill(&trace->input, 32, err))
         return false;
     if (as_safetensors_recognise(trace->input.next, as_input_available(&trace->input)))
-        return open_own(trace, err);
+        return open_safetensors(trace, err);
     if (!as_trace_recognise(&trace->input))
-        return as_fail(err, AS_BAD_INPUT,
-                       "%s is no trace: it is neither a safetensors file nor one from torch.save",
-                       trace->path);
+        return as_fail(
+            err, AS_BAD_INPUT,
+            "%s is not a trace: it is neither a safetensors file nor one from torch.save",
+            trace->path);
     return as_torch_open(&trace->torch, &trace->input, options, err) &&
-           (open_saved(trace, err) || as_fail_at(err, "%s", trace->path));
+           (open_torch_object(trace, err) || as_fail_at(err, "%s", trace->path));
 }
 
 bool as_trace_open_folder(struct as_trace *trace, const char *folder, struct as_error *err)
@@ -147,61 +152,69 @@ bool as_trace_open_folder(struct as_trace *trace, const char *folder, struct as_
 
 void as_trace_close(struct as_trace *trace)
 {
-    as_safetensors_close(trace->own);
+    as_safetensors_close(trace->safetensors);
     as_torch_close(&trace->torch);
     as_input_close(&trace->input);
     *trace = (struct as_trace){0};
 }
 
-/* One array of a trace, of either kind, so that both pass the same checks. */
-struct column {
+bool as_trace_has_fingerprint(const struct as_trace *trace, const char *fingerprint)
+{
+    return trace->fingerprint && strcmp(trace->fingerprint, fingerprint) == 0;
+}
+
+/* An array of integers in either a safetensors file or a torch.save file, so that both formats go
+ * through the same validation. */
+struct trace_array {
     const struct as_tensor *tensor;
     const struct as_torch_view *view;
     int64_t row, first, size;
 };
 
-static bool read_column(const struct as_trace *trace, struct column column, int64_t first,
-                        int64_t count, int64_t *out, struct as_error *err)
+static bool read_array(const struct as_trace *trace, struct trace_array array, int64_t first,
+                       int64_t count, int64_t *out, struct as_error *err)
 {
-    if (column.view)
-        return as_torch_read_ints(&trace->torch, column.view, column.row, column.first + first,
-                                  count, out, err);
+    if (array.view)
+        return as_torch_read_ints(&trace->torch, array.view, array.row, array.first + first, count,
+                                  out, err);
     for (int64_t i = 0; i < count; i++)
-        out[i] = ((const uint32_t *)column.tensor->data)[column.first + first + i];
+        out[i] = ((const uint32_t *)array.tensor->data)[array.first + first + i];
     return true;
 }
 
-static struct column whole(const struct as_torch_view *view)
+static struct trace_array array_of_view(const struct as_torch_view *view)
 {
-    return (struct column){.view = view, .size = view->shape[0]};
+    return (struct trace_array){.view = view, .size = view->shape[0]};
 }
 
-static bool find_own(const struct as_trace *trace, const char *prefix, int64_t table,
-                     struct column *column, struct as_error *err)
+static bool find_safetensor(const struct as_trace *trace, const char *prefix, int64_t table,
+                            struct trace_array *array, struct as_error *err)
 {
     char name[64];
     snprintf(name, sizeof name, "%s.%" PRId64, prefix, table);
-    const struct as_tensor *tensor = as_safetensors_get(trace->own, name, AS_U32, 1, err);
-    *column = (struct column){tensor, .size = tensor ? tensor->shape[0] : 0};
+    const struct as_tensor *tensor = as_safetensors_get(trace->safetensors, name, AS_U32, 1, err);
+    *array = (struct trace_array){.tensor = tensor, .size = tensor ? tensor->shape[0] : 0};
     return tensor != NULL;
 }
 
-static bool find_columns(const struct as_trace *trace, int64_t table, struct column *ids,
-                         struct column *offsets, struct as_error *err)
+static bool find_arrays(const struct as_trace *trace, int64_t table, struct trace_array *ids,
+                        struct trace_array *offsets, struct as_error *err)
 {
-    if (trace->own)
-        return find_own(trace, "ids", table, ids, err) &&
-               find_own(trace, "offsets", table, offsets, err) &&
+    if (trace->safetensors)
+        return find_safetensor(trace, "ids", table, ids, err) &&
+               find_safetensor(trace, "offsets", table, offsets, err) &&
                (offsets->size == trace->samples + 1 ||
                 as_fail(err, AS_BAD_INPUT, "its offsets do not match the batch size"));
-    *ids = whole(trace->lengths ? trace->indices->view : trace->indices->items[table]->view);
-    *offsets = whole(trace->lengths ? trace->offsets->view : trace->offsets->items[table]->view);
+    *ids =
+        array_of_view(trace->lengths ? trace->indices->view : trace->indices->items[table]->view);
+    *offsets =
+        array_of_view(trace->lengths ? trace->offsets->view : trace->offsets->items[table]->view);
     offsets->first = trace->lengths ? table * trace->samples : 0;
     return true;
 }
 
 static bool check_offsets(const struct as_trace *trace, int64_t table, const int64_t *offsets,
-                          int64_t all_ids, struct as_error *err)
+                          int64_t total_ids, struct as_error *err)
 {
     const int64_t samples = trace->samples;
     bool is_first = !trace->lengths || table == 0,
@@ -213,37 +226,37 @@ static bool check_offsets(const struct as_trace *trace, int64_t table, const int
             return as_fail(err, AS_BAD_INPUT,
                            "sample %" PRId64 ": the offsets fall from %" PRId64 " to %" PRId64, s,
                            offsets[s], offsets[s + 1]);
-    if (offsets[samples] > all_ids || (is_last && offsets[samples] != all_ids))
+    if (offsets[samples] > total_ids || (is_last && offsets[samples] != total_ids))
         return as_fail(err, AS_BAD_INPUT,
                        "its offsets end at %" PRId64 ", but there are %" PRId64 " ids",
-                       offsets[samples], all_ids);
+                       offsets[samples], total_ids);
 
-    int64_t lengths[PIECE];
+    int64_t lengths[CHUNK];
     for (int64_t s = 0; trace->lengths && s < samples; s++) {
-        if (s % PIECE == 0 &&
-            !read_column(trace, (struct column){.view = trace->lengths, .row = table}, s,
-                         AS_MIN(samples - s, PIECE), lengths, err))
+        if (s % CHUNK == 0 &&
+            !read_array(trace, (struct trace_array){.view = trace->lengths, .row = table}, s,
+                        AS_MIN(samples - s, CHUNK), lengths, err))
             return false;
-        if (lengths[s % PIECE] != offsets[s + 1] - offsets[s])
+        if (lengths[s % CHUNK] != offsets[s + 1] - offsets[s])
             return as_fail(err, AS_BAD_INPUT,
                            "sample %" PRId64 ": lengths says %" PRId64
                            " ids, but offsets says %" PRId64,
-                           s, lengths[s % PIECE], offsets[s + 1] - offsets[s]);
+                           s, lengths[s % CHUNK], offsets[s + 1] - offsets[s]);
     }
     return true;
 }
 
-static bool read_ids(const struct as_trace *trace, struct column column, int64_t fold,
+static bool read_ids(const struct as_trace *trace, struct trace_array array, int64_t modulus,
                      struct as_ids *ids, struct as_error *err)
 {
-    int64_t piece[PIECE];
+    int64_t chunk[CHUNK];
     for (int64_t at = 0; at < ids->count; at++) {
-        if (at % PIECE == 0 &&
-            !read_column(trace, column, at, AS_MIN(ids->count - at, PIECE), piece, err))
+        if (at % CHUNK == 0 &&
+            !read_array(trace, array, at, AS_MIN(ids->count - at, CHUNK), chunk, err))
             return false;
-        int64_t id = piece[at % PIECE];
-        if (fold > 0 && id >= fold)
-            id %= fold;
+        int64_t id = chunk[at % CHUNK];
+        if (modulus > 0 && id >= modulus)
+            id %= modulus;
         if (id < 0 || id >= AS_BAGS_MAX_ROWS)
             return as_fail(err, AS_BAD_ID, "id %" PRId64 " at position %" PRId64 " is %s", id, at,
                            id < 0
@@ -255,97 +268,76 @@ static bool read_ids(const struct as_trace *trace, struct column column, int64_t
     return true;
 }
 
-bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples, int64_t fold,
+/* `offsets` is scratch space for one entry more than the trace has samples. */
+static bool read_table(const struct as_trace *trace, int64_t table, int64_t samples,
+                       int64_t modulus, int64_t *offsets, struct as_ids *ids, struct as_error *err)
+{
+    struct trace_array id_array = {0}, offset_array = {0};
+    if (!find_arrays(trace, table, &id_array, &offset_array, err))
+        return false;
+    if (!read_array(trace, offset_array, 0, trace->samples + 1, offsets, err) ||
+        !check_offsets(trace, table, offsets, id_array.size, err))
+        return false;
+    if (!as_ids_allocate(ids, samples, offsets[samples] - offsets[0], err))
+        return false;
+    for (int64_t s = 0; s <= samples; s++)
+        ids->offsets[s] = (uint32_t)(offsets[s] - offsets[0]);
+    id_array.first = offsets[0];
+    if (!read_ids(trace, id_array, modulus, ids, err))
+        return false;
+    if (trace->safetensors) {
+        as_safetensors_release(id_array.tensor);
+        as_safetensors_release(offset_array.tensor);
+    }
+    return true;
+}
+
+bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples, int64_t modulus,
                    struct as_ids *ids, struct as_error *err)
 {
-    struct column id_column = {0}, offset_column = {0};
     int64_t *offsets = NULL;
     *ids = (struct as_ids){0};
-    bool ok = find_columns(trace, table, &id_column, &offset_column, err) &&
-              AS_NEW(offsets, trace->samples + 1, err) &&
-              read_column(trace, offset_column, 0, trace->samples + 1, offsets, err) &&
-              check_offsets(trace, table, offsets, id_column.size, err) &&
-              as_ids_allocate(ids, samples, offsets[samples] - offsets[0], err);
-    if (ok) {
-        for (int64_t s = 0; s <= samples; s++)
-            ids->offsets[s] = (uint32_t)(offsets[s] - offsets[0]);
-        id_column.first = offsets[0];
-        ok = read_ids(trace, id_column, fold, ids, err);
-    }
-    if (ok && trace->own) {
-        as_safetensors_release(id_column.tensor);
-        as_safetensors_release(offset_column.tensor);
-    }
+    const bool ok = AS_NEW(offsets, trace->samples + 1, err) &&
+                    read_table(trace, table, samples, modulus, offsets, ids, err);
     free(offsets);
     return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }
 
-bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t most,
+static bool sample_table(const struct as_trace *trace, int64_t table, int64_t max_ids,
                          struct as_ids *ids, struct as_error *err)
 {
     enum { RUNS = 128 };
-    struct column id_column = {0}, offset_column = {0};
+    struct trace_array id_array = {0}, offset_array = {0};
     int64_t first = 0, end = 0;
-    *ids = (struct as_ids){0};
-    bool ok = find_columns(trace, table, &id_column, &offset_column, err) &&
-              read_column(trace, offset_column, 0, 1, &first, err) &&
-              read_column(trace, offset_column, trace->samples, 1, &end, err) &&
-              ((0 <= first && first <= end && end <= id_column.size) ||
-               as_fail(err, AS_BAD_INPUT, "its offsets lie outside its ids")) &&
-              as_ids_allocate(ids, 1, AS_MIN(end - first, most), err);
-    const int64_t wanted = ids->count, skipped = ok ? end - first - wanted : 0;
-    for (int64_t r = 0; ok && r < RUNS; r++) {
+    if (!find_arrays(trace, table, &id_array, &offset_array, err))
+        return false;
+    if (!read_array(trace, offset_array, 0, 1, &first, err) ||
+        !read_array(trace, offset_array, trace->samples, 1, &end, err))
+        return false;
+    if (first < 0 || first > end || end > id_array.size)
+        return as_fail(err, AS_BAD_INPUT, "its offsets lie outside its ids");
+    if (!as_ids_allocate(ids, 1, AS_MIN(end - first, max_ids), err))
+        return false;
+
+    const int64_t wanted = ids->count, skipped = end - first - wanted;
+    for (int64_t r = 0; r < RUNS; r++) {
         const int64_t at = wanted * r / RUNS, count = wanted * (r + 1) / RUNS - at;
         struct as_ids run = {.count = (uint32_t)count, .ids = ids->ids + at};
-        struct column part = id_column;
+        struct trace_array part = id_array;
         part.first = first + at + skipped * r / (RUNS - 1);
-        ok = read_ids(trace, part, 0, &run, err);
+        if (!read_ids(trace, part, 0, &run, err))
+            return false;
     }
-    if (ok)
-        ids->offsets[1] = ids->count;
-    if (ok && trace->own)
-        as_safetensors_release(id_column.tensor);
-    return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
+    ids->offsets[1] = ids->count;
+    if (trace->safetensors)
+        as_safetensors_release(id_array.tensor);
+    return true;
 }
 
-void as_trace_writer_begin(struct as_trace_writer *writer, struct as_file *file, int64_t ntables)
+bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t max_ids,
+                         struct as_ids *ids, struct as_error *err)
 {
-    *writer = (struct as_trace_writer){0};
-    as_safetensors_begin(&writer->tensors, file, KIND, VERSION, 2 * ntables);
-}
-
-static bool add_tensor(struct as_trace_writer *writer, const char *prefix, const uint32_t *values,
-                       int64_t count, struct as_error *err)
-{
-    char name[64];
-    uint64_t sum = 0;
-    snprintf(name, sizeof name, "%s.%" PRId64, prefix, writer->ntables);
-    for (int64_t i = 0; i < count; i++)
-        sum += as_mix((uint64_t)i << 32 | values[i]);
-    writer->hash = as_hash(writer->hash, sum);
-    return as_safetensors_add(&writer->tensors, &(struct as_tensor){name, AS_U32, 1, {count}, values},
-                          err);
-}
-
-bool as_trace_writer_add(struct as_trace_writer *writer, const struct as_ids *ids, struct as_error *err)
-{
-    bool ok = add_tensor(writer, "offsets", ids->offsets, (int64_t)ids->samples + 1, err) &&
-              add_tensor(writer, "ids", ids->ids, ids->count, err);
-    writer->samples = ids->samples;
-    writer->ntables++;
-    return ok;
-}
-
-bool as_trace_writer_finish(struct as_trace_writer *writer, struct as_error *err)
-{
-    snprintf(writer->fingerprint, sizeof writer->fingerprint, "%016" PRIx64, writer->hash);
-    as_safetensors_add_metadata(&writer->tensors, "tables", as_real((double)writer->ntables).text);
-    as_safetensors_add_metadata(&writer->tensors, "batch_size", as_real((double)writer->samples).text);
-    as_safetensors_add_metadata(&writer->tensors, "fingerprint", writer->fingerprint);
-    return as_safetensors_finish(&writer->tensors, err);
-}
-
-void as_trace_writer_free(struct as_trace_writer *writer)
-{
-    as_safetensors_writer_free(&writer->tensors);
+    *ids = (struct as_ids){0};
+    return sample_table(trace, table, max_ids, ids, err) ||
+           as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }

@@ -1,3 +1,4 @@
+/* Collects a column's distinct hashes, and looks up a hash's row. */
 #include "sharding/dataset/vocabulary.h"
 
 #include "core/alloc.h"
@@ -8,8 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An empty slot holds 0, so the one text in 2^64 with that hash counts as never seen. */
-static uint64_t *slot_of(uint64_t *hashes, size_t slots, uint64_t hash)
+/* Linear probing. An empty slot holds 0, so the one text in 2^64 with that hash counts as
+ * unseen. */
+static uint64_t *find_slot(uint64_t *hashes, size_t slots, uint64_t hash)
 {
     size_t at = hash & (slots - 1);
     while (hashes[at] != 0 && hashes[at] != hash)
@@ -26,16 +28,17 @@ static bool grow(struct as_vocabulary *v, struct as_error *err)
         return as_fail(err, AS_TOO_LARGE,
                        "over %zu distinct values do not fit in memory; give --max-rows", v->count);
     for (size_t i = 0; i < v->slots; i++)
-        *slot_of(hashes, slots, v->hashes[i]) = v->hashes[i];
+        *find_slot(hashes, slots, v->hashes[i]) = v->hashes[i];
     free(v->hashes);
     v->hashes = hashes;
     v->slots = slots;
     return true;
 }
 
-struct as_vocabulary as_vocabulary_init(int64_t cap)
+struct as_vocabulary as_vocabulary_init(int64_t max_rows)
 {
-    return (struct as_vocabulary){.cap = cap ? AS_MIN(cap, AS_BAGS_MAX_ROWS) : AS_BAGS_MAX_ROWS};
+    return (struct as_vocabulary){.max_rows = max_rows ? AS_MIN(max_rows, AS_BAGS_MAX_ROWS)
+                                                       : AS_BAGS_MAX_ROWS};
 }
 
 bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err)
@@ -44,10 +47,10 @@ bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct a
         return true;
     if (4 * vocabulary->count >= 3 * vocabulary->slots && !grow(vocabulary, err))
         return false;
-    uint64_t *slot = slot_of(vocabulary->hashes, vocabulary->slots, hash);
+    uint64_t *slot = find_slot(vocabulary->hashes, vocabulary->slots, hash);
     vocabulary->count += *slot != hash;
     *slot = hash;
-    if (as_vocabulary_rows(vocabulary) > vocabulary->cap) {
+    if (as_vocabulary_rows(vocabulary) > vocabulary->max_rows) {
         as_vocabulary_free(vocabulary);
         vocabulary->is_hashed = true;
     }
@@ -67,17 +70,17 @@ void as_vocabulary_freeze(struct as_vocabulary *vocabulary)
 void as_vocabulary_free(struct as_vocabulary *vocabulary)
 {
     free(vocabulary->hashes);
-    *vocabulary = (struct as_vocabulary){.cap = vocabulary->cap};
+    *vocabulary = (struct as_vocabulary){.max_rows = vocabulary->max_rows};
 }
 
 int64_t as_vocabulary_rows(const struct as_vocabulary *vocabulary)
 {
-    return vocabulary->is_hashed ? vocabulary->cap : (int64_t)vocabulary->count + 1;
+    return vocabulary->is_hashed ? vocabulary->max_rows : (int64_t)vocabulary->count + 1;
 }
 
-/* Hashes are spread evenly, so each guess by proportion leaves about the square root of the error
- * before it, and a few of them end a step or two from the place. */
-static size_t position_of(uint64_t hash, const uint64_t *sorted, size_t count)
+/* Interpolation search; returns `count` if the hash is absent. Hashes are uniform, so each guess
+ * reduces the error to about its square root, and a few guesses end within a step or two. */
+static size_t find_position(uint64_t hash, const uint64_t *sorted, size_t count)
 {
     const double density = (double)count * 0x1p-63, last = (double)(count - 1);
     double guess = (double)(int64_t)(hash >> 1) * density;
@@ -96,15 +99,16 @@ static size_t position_of(uint64_t hash, const uint64_t *sorted, size_t count)
 uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash)
 {
     if (vocabulary->is_hashed)
-        return (uint32_t)(hash % (uint64_t)vocabulary->cap);
+        return (uint32_t)(hash % (uint64_t)vocabulary->max_rows);
     return vocabulary->count == 0
                ? 0
-               : (uint32_t)position_of(hash, vocabulary->hashes, vocabulary->count);
+               : (uint32_t)find_position(hash, vocabulary->hashes, vocabulary->count);
 }
 
 bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b)
 {
-    return a->is_hashed == b->is_hashed && as_vocabulary_rows(a) == as_vocabulary_rows(b) &&
-           (a->count == 0 || a->hashes == b->hashes ||
-            memcmp(a->hashes, b->hashes, a->count * sizeof *a->hashes) == 0);
+    if (a->is_hashed != b->is_hashed || as_vocabulary_rows(a) != as_vocabulary_rows(b))
+        return false;
+    return a->count == 0 || a->hashes == b->hashes ||
+           memcmp(a->hashes, b->hashes, a->count * sizeof *a->hashes) == 0;
 }

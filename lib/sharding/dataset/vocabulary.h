@@ -1,9 +1,9 @@
-/* The rule that maps a log column's values to rows. A value is known by as_hash_bytes of its text.
+/* Maps a log column's values to embedding rows. A value is identified by as_hash_bytes of its text.
  *
- * While the distinct values fit under the cap, the rule is "vocabulary": a value's row is its
- * hash's rank among the column's, and one more row at the end serves values never seen. Ranking by
- * hash scatters the hot rows, and lets a reader search the stored list where it lies. Past the cap
- * the list is dropped, and the rule is "hash": the hash modulo the cap. */
+ * While the distinct values fit in max_rows, the rule is "vocabulary": a value's row is the rank of
+ * its hash among the column's, and one extra row at the end serves out-of-vocabulary values.
+ * Ranking by hash scatters the hot rows, and lets a reader search the stored list in place. Beyond
+ * max_rows the list is dropped, and the rule is "hash": row = hash % max_rows. */
 #ifndef AS_SHARDING_DATASET_VOCABULARY_H
 #define AS_SHARDING_DATASET_VOCABULARY_H
 
@@ -12,23 +12,23 @@
 #define AS_VOCABULARY_KIND "autoshard-vocabulary"
 #define AS_VOCABULARY_VERSION 1
 
-/* Begin it; add every value; seal it; then ask for rows. */
+/* Initialize it, add every value, freeze it, and then look up rows. */
 struct as_vocabulary {
-    int64_t cap;
+    int64_t max_rows;
     bool is_hashed;
-    uint64_t *hashes; /* an open hash table; once sealed, the sorted list */
+    uint64_t *hashes; /* an open-addressing hash table; once frozen, a sorted list */
     size_t count, slots;
 };
 
-/* A cap of 0 is none but the most rows that ids reach. */
-struct as_vocabulary as_vocabulary_init(int64_t cap);
+/* A max_rows of 0 means AS_BAGS_MAX_ROWS, the most that 32-bit ids can address. */
+struct as_vocabulary as_vocabulary_init(int64_t max_rows);
 bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err);
 void as_vocabulary_freeze(struct as_vocabulary *vocabulary);
 void as_vocabulary_free(struct as_vocabulary *vocabulary);
 
 int64_t as_vocabulary_rows(const struct as_vocabulary *vocabulary);
 uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash);
-/* Whether two sealed ones give every value the same row. */
+/* Whether two frozen vocabularies map every value to the same row. */
 bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b);
 
 #endif

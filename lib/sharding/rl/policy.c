@@ -38,12 +38,12 @@ void as_policy_free(struct as_policy *policy)
 /* AutoShard's model.tar: a dict that holds a state dict, and the features' means and stds. */
 
 static bool take_weights(struct as_policy *policy, const struct as_torch_file *file,
-                         const struct as_value *weights, struct as_error *err)
+                         const struct as_pickle_value *weights, struct as_error *err)
 {
     struct as_params *params = &policy->params;
     bool ok = true;
     for (size_t p = 0; ok && p < params->count; p++) {
-        const struct as_value *value = as_pickle_dict_get(weights, params->items[p].name);
+        const struct as_pickle_value *value = as_pickle_dict_get(weights, params->items[p].name);
         struct as_tensor tensor = {params->items[p].name};
         ok = value && value->type == AS_PICKLE_TENSOR
                  ? as_torch_read_floats(file, value->view, params->items[p].count, &tensor, err) &&
@@ -54,13 +54,13 @@ static bool take_weights(struct as_policy *policy, const struct as_torch_file *f
     return ok;
 }
 
-static bool take_statistics(const struct as_value *root, const char *key, double least, double *out,
+static bool take_statistics(const struct as_pickle_value *root, const char *key, double least, double *out,
                             struct as_error *err)
 {
     static const char *const names[] = {"dims", "rows", "pooling_factors"};
-    const struct as_value *dict = as_pickle_dict_get(root, key);
+    const struct as_pickle_value *dict = as_pickle_dict_get(root, key);
     for (size_t i = 0; i < AS_COUNT(names); i++) {
-        const struct as_value *value = dict ? as_pickle_dict_get(dict, names[i]) : NULL;
+        const struct as_pickle_value *value = dict ? as_pickle_dict_get(dict, names[i]) : NULL;
         if (!value || value->type != AS_PICKLE_FLOAT || !(value->real >= least && value->real < 1e30))
             return as_fail(err, AS_BAD_INPUT, "its %s has no usable number for %s", key, names[i]);
         out[i] = value->real;
@@ -73,7 +73,7 @@ static bool load_original(struct as_policy *policy, struct as_input *input, stru
     struct as_torch_file file;
     bool ok = as_torch_open(&file, input, &(struct as_torch_options){.verify = true}, err);
     if (ok) {
-        const struct as_value *weights = as_pickle_dict_get(file.root, "model_state_dict");
+        const struct as_pickle_value *weights = as_pickle_dict_get(file.root, "model_state_dict");
         ok = weights ? take_weights(policy, &file, weights, err) &&
                            take_statistics(file.root, "feature_means", -1e30, policy->scale.mean,
                                            err) &&

@@ -22,7 +22,7 @@ static const char *join(const char *const *names, size_t count, struct as_pool *
     return joined;
 }
 
-static const char **names_of(const struct as_mapping *mapping, struct as_pool *pool,
+static const char **names_of(const struct as_column_schema *mapping, struct as_pool *pool,
                              struct as_error *err)
 {
     const char **names;
@@ -36,7 +36,7 @@ static const char **names_of(const struct as_mapping *mapping, struct as_pool *p
 /* Opening a log */
 
 /* Fills in the options that were not given as the mapping's log had them. */
-static bool follow(const struct as_mapping *mapping, struct as_log_options *options,
+static bool follow(const struct as_column_schema *mapping, struct as_log_options *options,
                    struct as_pool *pool, struct as_error *err)
 {
     const char **names = names_of(mapping, pool, err), separator = mapping->dialect.separator;
@@ -72,7 +72,7 @@ static bool open_log(struct as_windows *log, const char *path, char delimiter,
 
 #define UNMATCHED SIZE_MAX
 
-static size_t find_name(const char *name, const struct as_mapping *among, const bool *taken)
+static size_t find_name(const char *name, const struct as_column_schema *among, const bool *taken)
 {
     for (int exact = 1; name && exact >= 0; exact--)
         for (size_t c = 0; c < among->ncolumns; c++)
@@ -84,7 +84,7 @@ static size_t find_name(const char *name, const struct as_mapping *among, const 
 
 /* For each name, a column of its own: the one so named, or UNMATCHED. If no name is a column's and
  * there are as many of each, they go by position. */
-static size_t *match(const char *const *names, size_t count, const struct as_mapping *among,
+static size_t *match(const char *const *names, size_t count, const struct as_column_schema *among,
                      struct as_pool *pool, struct as_error *err)
 {
     size_t *matches, found = 0;
@@ -311,7 +311,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *lo
 bool as_log_columns_find(struct as_log_columns *columns, struct as_windows *log, const char *path,
                          const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_mapping *chosen = &columns->chosen;
+    const struct as_column_schema *chosen = &columns->chosen;
     struct as_log_options how = {0};
     struct as_log_layout layout = {0};
     bool ok = follow(chosen, &how, &columns->pool, err) &&

@@ -8,7 +8,7 @@
 #include "train/data/windows.h"
 
 struct as_log_columns {
-    struct as_mapping stored; /* from `saved` or the plan's data folder; or none */
+    struct as_column_schema stored; /* from `saved` or the plan's data folder; or none */
 
     /* The label, the dense columns and then the features', as the training log heads them. */
     const char **names;
@@ -16,7 +16,7 @@ struct as_log_columns {
 
     /* What `save` keeps. Its columns are the features', with their vocabularies if those are
      * stored. */
-    struct as_mapping chosen;
+    struct as_column_schema chosen;
     struct as_pool pool;
 };
 

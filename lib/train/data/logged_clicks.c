@@ -80,7 +80,7 @@ static const char *read_front(const struct clicks *c, const char *cell, bool *la
 static bool append(const struct clicks *c, const char *row, struct as_batch *batch,
                    struct as_error *err)
 {
-    const struct as_mapping *mapping = &c->columns.chosen;
+    const struct as_column_schema *mapping = &c->columns.chosen;
     const size_t ndense = c->columns.ndense;
     bool label;
     const char *cell =
@@ -300,7 +300,7 @@ static bool prepare(struct clicks *c, const struct as_source_options *options,
 
 static void finish_mapping(struct clicks *c, const struct as_observer *observer)
 {
-    const struct as_mapping *chosen = &c->columns.chosen;
+    const struct as_column_schema *chosen = &c->columns.chosen;
     for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
         as_vocabulary_freeze(&c->vocabularies[t]);
     for (size_t f = 0; c->vocabularies && f < chosen->ncolumns; f++) {
@@ -319,7 +319,7 @@ static void finish_mapping(struct clicks *c, const struct as_observer *observer)
 static bool set_tables(struct clicks *c, const struct as_source_options *options,
                        struct as_error *err)
 {
-    const struct as_mapping *chosen = &c->columns.chosen;
+    const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_feature *features;
     struct as_table *tables;
     if (!AS_POOL_NEW(&c->pool, features, chosen->ncolumns, err) ||
@@ -357,7 +357,7 @@ static bool hold_out(struct clicks *c, struct as_error *err)
 
 static bool describe(struct clicks *c, struct as_error *err)
 {
-    const struct as_mapping *chosen = &c->columns.chosen;
+    const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_source *source = &c->base;
     int64_t hashed = 0;
     source->nnumbers = (int)c->columns.ndense;

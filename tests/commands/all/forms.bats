@@ -1,9 +1,9 @@
 #!/usr/bin/env bats
-# Files as people have them give what the clean file gives, or a message with the cause and the line.
-# shellcheck disable=SC2016 # names that look like shell are the point
+# Messy real-world files give the same result as a clean one, or a message with the cause and the line.
+# shellcheck disable=SC2016 # some names look like shell on purpose
 load ../helpers
 
-# Each is a sed script over a whole file with commas.
+# Each form is a sed script that rewrites a whole comma-separated file.
 FORMS=(
     's/^/\xef\xbb\xbf/'
     's/\n/\r\n/g'
@@ -25,15 +25,15 @@ BARS='s/,/|/g'
 BLANKS='s/,/   /g'
 CAPITALS='s/^[^\n]*/\U&/'
 
-# reads_alike READER FORM...: the reader prints the same for each form of the file "clean".
-reads_alike() {
+# reads_the_same READER FORM...: the reader prints the same for each form of the file "clean".
+reads_the_same() {
     local reader=$1 form actual
     shift
     $reader clean >expected
     for form in "$@"; do
         LC_ALL=C sed -zE "$form" clean >"a form"
         if cmp -s clean "a form" || ! actual=$($reader "a form" 2>err) || [[ $actual != "$(<expected)" ]]; then
-            echo "the form changes nothing, or is read otherwise: $form"
+            echo "the form changes nothing, or is read differently: $form"
             cat err
             return 1
         fi
@@ -89,75 +89,75 @@ ratings() {
     done
 }
 
-@test "a table list reads alike in every form" {
+@test "a table list reads the same in every form" {
     tables >clean
-    reads_alike listed "${FORMS[@]}" "$BARS" "$BLANKS" "$CAPITALS" s/rows/row/ s/rows/num_embeddings/ \
+    reads_the_same listed "${FORMS[@]}" "$BARS" "$BLANKS" "$CAPITALS" s/rows/row/ s/rows/num_embeddings/ \
         s/1000000/1e6/ 's/1000000/"1,000,000"/' 's/,/;/g; s/1000000/1,000E+06/' 's/$/Total,1002550,,\n/'
     holds '.[0].tables | map([.name, .row, .dim, .pooling_factor]) ==
         [["user", 1000000, 16, 1.5], ["広告", 50, 8, 12], ["Товар", 2500, 4, 0.25]]' expected
 }
 
-@test "a task file reads alike in every form" {
+@test "a task file reads the same in every form" {
     tables | as-import - --out-dir d
     printf '%s\n' 0,1,2 2,2,0 1 >clean
-    reads_alike selected "${FORMS[@]}" "$BARS" "$BLANKS" 's/,/ /g; s/\n/,\n/g' 's/2/2e0/g' 's/[^\n]+/"&"/g' \
+    reads_the_same selected "${FORMS[@]}" "$BARS" "$BLANKS" 's/,/ /g; s/\n/,\n/g' 's/2/2e0/g' 's/[^\n]+/"&"/g' \
         's/^/first,second,third\n/' 's/^/Set 1 of 2024\n/' 's/0/USER/g; s/1/広告/g; s/2/тОВАР/g'
     holds 'map([.task, .tables[].id]) == [[0, 0, 1, 2], [1, 2, 2, 0], [2, 1]]' expected
     printf '%s\n' user,広告,Товар 広告 >clean
-    reads_alike selected "${FORMS[@]:0:7}" "${FORMS[@]:8}" "$BARS" "$BLANKS"
+    reads_the_same selected "${FORMS[@]:0:7}" "${FORMS[@]:8}" "$BARS" "$BLANKS"
     printf '%s\n' '0,1,2 8,16,32' '2,0 4,4' >clean
-    reads_alike selected "${FORMS[@]}" 's/ /\t/g' 's/ /   /g'
+    reads_the_same selected "${FORMS[@]}" 's/ /\t/g' 's/ /   /g'
     holds 'map([.tables[] | .id, .dim]) == [[0, 8, 1, 16, 2, 32], [2, 4, 0, 4]]' expected
 }
 
-@test "a click log is imported alike in every form" {
+@test "a click log is imported the same in every form" {
     click_log >clean
-    reads_alike clicks "${FORMS[@]}" "$BLANKS" "$CAPITALS" 's/\n1,/\n,,,,\n1,/g' \
+    reads_the_same clicks "${FORMS[@]}" "$BLANKS" "$CAPITALS" 's/\n1,/\n,,,,\n1,/g' \
         's/\n1,/\n\xef\xbb\xbflabel,I1,I2,user,tags\n1,/'
     holds '.[0] | .batch_size == 20 and (.tables | map([.row, .pooling_factor])) == [[8, 1], [7, 2]]' \
         <(as-import clean -c user,tags -o d && cat d/table_configs.json)
     cut -d, -f4,5 clean >narrow && mv narrow clean
-    reads_alike clicks 's/^/Clicks, by day, 2024\n/'
+    reads_the_same clicks 's/^/Clicks, by day, 2024\n/'
     criteo_log >clean
-    reads_alike imported "${FORMS[@]}" "$BARS"
+    reads_the_same imported "${FORMS[@]}" "$BARS"
 }
 
-@test "a click log trains alike in every form" {
+@test "a click log trains the same in every form" {
     click_log >clean
-    reads_alike dlrm_clicks "${FORMS[@]}" "$BLANKS" "$CAPITALS" s/1000000/1e6/g \
+    reads_the_same dlrm_clicks "${FORMS[@]}" "$BLANKS" "$CAPITALS" s/1000000/1e6/g \
         's/label,I1,I2/Clicked,int_0,int_1/' 's/\n0,/\nFalse,/g; s/\n1,/\nTRUE,/g'
 }
 
-@test "Criteo's columns are known by their other names, and without a label" {
+@test "Criteo's columns are recognised by their other names, and without a label" {
     criteo_log >samples
     (IFS=, && set -- label I{1..13} C{1..26} && echo "$*") | cat - samples >clean
-    reads_alike dlrm 's/^[^\n]*\n//' 's/,I/,int_/g; s/,C/,cat_/g' \
+    reads_the_same dlrm 's/^[^\n]*\n//' 's/,I/,int_/g; s/,C/,cat_/g' \
         's/,I/,integer_feature_/g; s/,C/,categorical_feature_/g'
     cut -d, -f2- samples >clean
-    reads_alike imported 's/\n/,\n/g'
+    reads_the_same imported 's/\n/,\n/g'
 }
 
-@test "ratings read alike in every form" {
+@test "ratings read the same in every form" {
     { echo userId,movieId,rating,timestamp && ratings; } >clean
-    reads_alike ncf "${FORMS[@]}" "$BARS" "$BLANKS" "$CAPITALS" s/1000000/1e6/ \
+    reads_the_same ncf "${FORMS[@]}" "$BARS" "$BLANKS" "$CAPITALS" s/1000000/1e6/ \
         's/userId,movieId,rating,timestamp/reviewerID,asin,overall,unixReviewTime/'
     mv expected with-header
     ratings >clean
-    reads_alike ncf "${FORMS[@]:10}" "$BLANKS" s/,/::/g 's/[^,\n]+/"&"/g; s/,/ :: /g; s/\n/::\r\n/g' \
+    reads_the_same ncf "${FORMS[@]:10}" "$BLANKS" s/,/::/g 's/[^,\n]+/"&"/g; s/,/ :: /g; s/\n/::\r\n/g' \
         's/,/\t/g; s/\t1([0-9]{3})\n/\t1,\1\n/g; s/1,([0-9]{3})\n/1 \1\n/g' 's/\nü1/\n\xef\xbb\xbfü1/'
     cmp expected with-header
 }
 
-@test "a profile reads alike in every form of line, and a wrong kind is named" {
+@test "a profile reads the same in every form of line, and a wrong kind is named" {
     local times='forward_compute_time=1, backward_compute_time=2, activation_size=8, parameter_size=4'
     printf '%s\n' "n1 -- Input -- $times" "n2 -- Linear(2, 2) -- $times" $'\tn1 -- n2' >clean
-    reads_alike graphed "${FORMS[@]:0:6}" 's/\t/    /'
+    reads_the_same graphed "${FORMS[@]:0:6}" 's/\t/    /'
     cp clean Net.TXT
     holds '.[0].name == "Net"' <(as-graph Net.TXT)
     fails 1 'its "kind" is not "graph"' as-graph <(jq '.kind = "Graph"' expected)
 }
 
-@test "what is ambiguous is refused or pointed out, with its line" {
+@test "what is ambiguous is refused or warned about, with its line" {
     printf '%s\n' 'name;rows;pf' 'a;10;1,5' 'b;10;1.250' >list
     fails 1 'list:3: pf is "1.250" in a column with decimal commas' as-import list -o d
     click_log | sed '3s/1000000/1.234/; s/1000000/7/' >log
@@ -180,7 +180,7 @@ other,user\n0,1|1|:1: table "other" is unknown
 other\nanother|1|:2: table "another" is unknown
 0,1\nMy tasks\n0,1|1|:2: table "My" is unknown
 0\nUser|1|:2: several tables are named "User"
-0\n0,1 8|1|:2: the space between two numbers parts 2 tables from 1 dim
+0\n0,1 8|1|:2: the space between two numbers separates 2 tables from 1 dim
 0\n"user,1\n2|1|:2: a quote is never closed
 END
     printf '%s\n' '0.000,1.000 8.000,16.000' >tasks
@@ -189,7 +189,7 @@ END
     fails 1 ":1: a table's position is \"1.000\", in which the mark" selected tasks
 }
 
-@test "the words of a lone column stay one cell, and empty rows are samples if none has a label" {
+@test "the words of a single column stay one cell, and empty rows are samples if none has a label" {
     printf '%s\n' 'my user id' 'x y z' 'x v w' >log
     holds '.[0].tables[0].row == 3' <(imported log -c 'my user id')
     fails 0 "each line is taken for one cell" imported log --no-header -c 1
@@ -257,7 +257,7 @@ END
     exits 1 grep ^forged explained
 }
 
-@test "stray quotes that join rows are pointed out, and a cell of two lines is not" {
+@test "stray quotes that join rows are warned about, and a cell of two lines is not" {
     printf '%s\n' user,query 'u1,"big tv' u2,i1 'u3,tv 42"' u4,i3 >log
     fails 0 "log:2: quotes make one row of this line and those up to 4" as-import log -c user,query -o d
     printf '%s\n' name,rows,dim '"a,10,16' 'b",20,16' >list
@@ -276,7 +276,7 @@ END
     fails 1 "log:3" as-run --model dlrm --data log --columns user,item --describe
 }
 
-@test "columns that are not what their place or name suggests are pointed out" {
+@test "columns that are not what their place or name suggests are warned about" {
     printf '%s\n' 1,10,1365029107,9 1,11,1365029108,7 >ratings
     fails 1 "ratings:1: the time seems to come before the rating" as-run --model ncf --data ratings --describe
     printf '%s\n' user,item,time 1,10,2013-04-03 >ratings

@@ -12,7 +12,7 @@ load ../helpers
     [ "$(cat d/all.txt)" = "$(seq -s, 0 23)" ]
 }
 
-@test "every container, integer type and way in gives the same folder" {
+@test "every container, integer type and input method gives the same folder" {
     as-import "$DATA/meta_small.pt.gz" --out-dir expected
     for file in "$DATA"/meta_small*.pt.gz "$DATA/small/data.pt.gz"; do
         zcat "$file" >plain.pt
@@ -25,7 +25,7 @@ load ../helpers
     diff -r expected d
 }
 
-@test "a cut or damaged trace is refused, and the folder stays as it was" {
+@test "a truncated or damaged trace is refused, and the folder stays as it was" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d
     cp -r d before
     head -c 50000 "$DATA/meta_small.pt.gz" >cut.pt.gz
@@ -46,14 +46,14 @@ load ../helpers
     [ ! -e new ]
 }
 
-@test "a smaller batch keeps a trace's first samples, and a row cap folds its ids" {
+@test "a smaller batch keeps a trace's first samples, and --max-rows takes its ids modulo the limit" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d --batch-size 255 --max-rows 500 --dim 8
     holds '.[0] | .batch_size == 255 and .tables[23].pooling_factor == 0 and
         all(.tables[]; .row <= 500 and .dim == 8 and (.dim_drawn | not))' d/table_configs.json
     as-select d/all.txt | as-plan --alg random | as-measure --indices trace --rounds 2 >out
 }
 
-@test "tasks are drawn as asked, and cut to the number of tables" {
+@test "tasks are drawn as asked, and limited to the number of tables" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d --T-range 3,6 --num_train 60 --num-test 40 --transfer
     jq -Rc 'split(",") | map(tonumber)' d/train.txt >train
     jq -Rc 'split(",") | map(tonumber)' d/test.txt >held-out
@@ -76,7 +76,7 @@ load ../helpers
     cmp before/data.pt small/data.pt
 }
 
-@test "a table list reads alike in every form" {
+@test "a table list reads the same in every format" {
     printf 'name,rows,dim,pooling_factor\nuser,1000000,16,1.5\n広告,50,8,12\n' >list
     as-import list --out-dir expected
     holds '.[0].tables == [{index:0, name:"user", row:1000000, dim:16, pooling_factor:1.5},
@@ -108,7 +108,7 @@ a,10,4,1|two tables are named "a"
 END
 }
 
-@test "the line at fault is named, be it the header or a ragged row between spaces" {
+@test "an error names its line, be it the header or a ragged space-separated row" {
     printf '%s\n' 'My tables' name,rows,dim,num_embeddings a,10,16,10 >list
     fails 1 'list:2: "num_embeddings" repeats another column' as-import list -o d
     printf '%s\n' 'name rows dim' 'a 10' >list
@@ -150,7 +150,7 @@ log() {
     as-select d/all.txt | as-plan --alg random | as-measure --indices trace --rounds 2 >out
 }
 
-@test "past the row cap a log's values are hashed" {
+@test "beyond --max-rows a log's values are hashed" {
     log
     as-import log.csv --columns User,tags --max-rows 3 --value-separator none --out-dir d
     holds '.[0].tables | map([.row, .mapping.rule, .pooling_factor]) == [[3, "vocabulary", 0.75], [3, "hash", 0.75]]' \
@@ -192,7 +192,7 @@ log() {
 
 @test "a sample with no values counts, and a stray quote swallows none" {
     printf 'a,b\nx,y\n,\n,\nx,\n,\n' >log.csv
-    fails 0 "passing over 1 empty row at its end" as-import log.csv --columns a,b --out-dir d
+    fails 0 "skipping 1 empty row at its end" as-import log.csv --columns a,b --out-dir d
     holds '.[0] | .batch_size == 4 and (.tables | map(.pooling_factor)) == [0.5, 0.25]' d/table_configs.json
     printf '%s\n' tags 'a|b' '' "\"['New York, NY', 'Paris']\"" 'c|d' >log.csv
     as-import log.csv --columns tags --out-dir d

@@ -7,7 +7,7 @@ load ../helpers
         .batch_size == 4096 and (.tables | length == 80 and all(.bins | length == 17)))' out
 }
 
-@test "a task file is sought as a path, in the named folder, and then in data/dlrm_datasets" {
+@test "a task file is looked up as a path, in the named folder, and then in data/dlrm_datasets" {
     for folder in data/dlrm_datasets named flagged .; do
         printf 'name,rows,dim,pooling_factor\n%s,10,4,1\n' "$folder" | as-import - --out-dir "$folder"
         [[ $folder != named ]] || export AS_DATA_DIR=named
@@ -42,7 +42,7 @@ load ../helpers
     fails 1 "table 7 has no dim" as-select small/test.txt
 }
 
-@test "a bad line becomes an error record, and the other tasks go on" {
+@test "a bad line becomes an error record, and the other tasks continue" {
     printf 'name,rows,dim,pooling_factor\na,10,4,1\nb c,20,4,1\n' | as-import - --out-dir d
     printf '\xef\xbb\xbf0, 1,\r\n\r\n# a note\r\n0,900\r\nb c;a;a\r\n0,,1\r\n0 1\n#REF!,1' >d/mine.txt
     fails 1 "d/mine.txt:4: table 900 is unknown; d/table_configs.json lists tables 0 to 1" as-select d/mine.txt
@@ -60,14 +60,14 @@ load ../helpers
     fails 2 "either a task file" as-select test.txt --random 2
 }
 
-@test "a trace from another import is noticed" {
+@test "a trace from another import is detected" {
     as-import "$DATA/meta_small.pt.gz" --out-dir a
     as-import "$DATA/meta_small.pt.gz" --out-dir b --batch-size 8
     mv b/trace.safetensors a
     fails 1 "was not written with a/table_configs.json" as-select a/test.txt
 }
 
-@test "tables cannot be moved away from their ids" {
+@test "tables that have a trace cannot be reordered" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d
     jq '.tables |= reverse' d/table_configs.json >moved && mv moved d/table_configs.json
     fails 1 "tables were moved or removed" as-select d/test.txt

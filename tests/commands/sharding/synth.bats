@@ -8,14 +8,14 @@ load ../helpers
     [ "$(wc -l <d/train.txt) $(wc -l <d/test.txt)" = "90 10" ]
 }
 
-@test "the Meta preset meets the published totals under any seed" {
+@test "the Meta preset matches the published totals under any seed" {
     as-synth --seed 5 --out-dir d
     holds '.[0] | .batch_size == 65536 and (.tables | length == 856 and (map(.row) | max) == 12543670 and
         (map(.row) | add / length / 4.1e6 - 1 | fabs) < 0.01 and (map(.pooling_factor) | max) == 193 and
         (map(.pooling_factor) | add * 65536 / 887017990 - 1 | fabs) < 0.01)' d/table_configs.json
 }
 
-@test "the DLRM-DCNv2 preset has MLPerf's totals, and takes a cap" {
+@test "the DLRM-DCNv2 preset has MLPerf's totals, and accepts --max-rows" {
     as-synth --preset dlrm_dcnv2 --out-dir d
     holds '.[0].tables | (map(.row) | add) == 204184588 and (map(.pooling_factor) | add) == 214 and all(.dim == 128)' \
         d/table_configs.json
@@ -52,7 +52,7 @@ embark_totals() { # PRESET TABLES ROWS IDS
     done
 }
 
-@test "an EMBark preset takes a cap, which the ids of its largest table need" {
+@test "an EMBark preset accepts --max-rows, which the ids of its largest table need" {
     fails 1 "table 3: it has 5000000000 rows" as-synth --preset 7table --batch-size 256 --trace --out-dir d
     [ ! -e d ]
     as-synth --preset 7table --batch-size 256 --max-rows 1e6 --trace --out-dir d
@@ -68,7 +68,7 @@ statistics_agree() { # FOLDER FOLDER TOLERANCE
         "$1/table_configs.json" "$2/table_configs.json"
 }
 
-@test "importing synthetic ids gives their statistics back" {
+@test "importing synthetic ids recovers their statistics" {
     as-synth --num-tables 60 --batch-size 4096 --trace --out-dir preset
     as-import preset/trace.safetensors --out-dir again
     statistics_agree preset again 1e-12

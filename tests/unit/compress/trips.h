@@ -85,7 +85,7 @@ static inline const char *deepreduce_oracle(const char *name)
 static inline struct sparsified top_percent_of_file(const char *name)
 {
     struct as_input input;
-    struct as_shape shape;
+    struct as_npy_shape shape;
     float *values;
     CHECK_OK(as_input_open(&input, deepreduce_oracle(name), &err));
     CHECK_OK(as_npy_read(&input, AS_MAX_ELEMENTS, &shape, &values, &err));

@@ -1,9 +1,9 @@
-/* Delimited text and pickles. */
+/* Tests the CSV and pickle readers. */
 #include "formats/csv.h"
 #include "formats/pickle.h"
 #include "tests/check.h"
 
-TEST(random_rows_survive_every_dialect)
+TEST(random_csv_rows_round_trip_in_every_dialect)
 {
     static const char *const line_ends[] = {"\n", "\r\n", "\r"};
     static const char alphabet[] = "ab,;\t\"\n|";
@@ -23,7 +23,7 @@ TEST(random_rows_survive_every_dialect)
                            i % 3 < 2 ? (char[]){delimiter, ' ', '\0'} : line_ends[trial % 3]);
         }
         struct as_input input;
-        struct as_csv_reader reader = {&input, delimiter};
+        struct as_csv_reader reader = {.input = &input, .delimiter = delimiter};
         CHECK_OK(as_input_open(&input, check_file(text.data, text.length), &err));
         for (size_t row = 0; row < 4; row++) {
             CHECK_OK(as_csv_next_row(&reader, &err) == AS_NEXT_ITEM && reader.count == 3);
@@ -37,32 +37,32 @@ TEST(random_rows_survive_every_dialect)
     }
 }
 
-TEST(typed_numbers_have_one_reading_or_none)
+TEST(regional_numbers_parse_unless_ambiguous)
 {
     static const struct {
         const char *text;
         double value;
     } reals[] = {{"1.5", 1.5},        {"1,5", 1.5},        {"0,250", 0.25}, {"1.250", 1.25},
                  {"1,234.5", 1234.5}, {"1 234,5", 1234.5}, {"2e-1", 0.2}},
-      wholes[] = {{"100,000", 1e5},
-                  {"1.000.000", 1e6},
-                  {"1_000", 1e3},
-                  {"12\xc2\xa0"
-                   "345",
-                   12345},
-                  {"1e6", 1e6},
-                  {"12.0", 12}};
+      integers[] = {{"100,000", 1e5},
+                    {"1.000.000", 1e6},
+                    {"1_000", 1e3},
+                    {"12\xc2\xa0"
+                     "345",
+                     12345},
+                    {"1e6", 1e6},
+                    {"12.0", 12}};
     double real;
-    int64_t whole;
+    int64_t integer;
     for (size_t i = 0; i < AS_COUNT(reals); i++)
         CHECK_OK(as_cell_real(reals[i].text, "x", 0, 1e9, &real, &err) && real == reals[i].value);
-    for (size_t i = 0; i < AS_COUNT(wholes); i++)
-        CHECK_OK(as_cell_int(wholes[i].text, "x", 0, INT32_MAX, &whole, &err) &&
-                 (double)whole == wholes[i].value);
-    CHECK_FAILS(as_cell_int("100.000", "rows", 0, INT32_MAX, &whole, &err),
+    for (size_t i = 0; i < AS_COUNT(integers); i++)
+        CHECK_OK(as_cell_int(integers[i].text, "x", 0, INT32_MAX, &integer, &err) &&
+                 (double)integer == integers[i].value);
+    CHECK_FAILS(as_cell_int("100.000", "rows", 0, INT32_MAX, &integer, &err),
                 "thousands or decimals");
     CHECK_FAILS(as_cell_real("1,250", "x", 0, 1e9, &real, &err), "thousands or decimals");
-    CHECK_FAILS(as_cell_int("1,00,0", "rows", 0, INT32_MAX, &whole, &err), "\"1,00,0\"");
+    CHECK_FAILS(as_cell_int("1,00,0", "rows", 0, INT32_MAX, &integer, &err), "\"1,00,0\"");
     CHECK_FAILS(as_cell_real("n/a", "x", 0, 1e9, &real, &err), "not a number");
 }
 
@@ -86,7 +86,7 @@ TEST(a_pickled_tensor_is_read_as_data)
 {
     struct as_pickle pickle = {0};
     size_t used;
-    const struct as_value *root =
+    const struct as_pickle_value *root =
         as_pickle_read(&pickle, tensor_pickle, sizeof tensor_pickle, &used, &err);
     CHECK_OK(root && used == sizeof tensor_pickle - 1);
     const struct as_torch_view *view = as_pickle_dict_get(root, "t")->view;
@@ -103,14 +103,14 @@ TEST(an_empty_tensor_starts_where_its_storage_does)
     char *offset = (char *)memmem(empty, sizeof empty, "QK\x02K\x03", 5) + 2;
     offset[0] = 100;
     offset[2] = 0;
-    const struct as_value *root = as_pickle_read(&pickle, empty, sizeof empty, &used, &err);
+    const struct as_pickle_value *root = as_pickle_read(&pickle, empty, sizeof empty, &used, &err);
     CHECK_OK(root);
     const struct as_torch_view *view = as_pickle_dict_get(root, "t")->view;
     CHECK(view->offset == 0 && view->shape[0] == 0);
     as_pickle_free(&pickle);
 }
 
-TEST(a_pickle_may_name_nothing_else)
+TEST(a_pickle_with_an_unknown_global_or_a_bad_view_is_refused)
 {
     static const char call[] = "\x80\x02"
                                "cposix\ngetpid\n)R.";

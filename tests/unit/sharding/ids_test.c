@@ -1,9 +1,9 @@
-/* Statistics of ids, and ids from statistics. */
-#include "sharding/dataset/synthetic_ids.h"
+/* Tests the statistics of ids, and the generation of ids from statistics. */
 #include "sharding/dataset/popularity.h"
+#include "sharding/dataset/synthetic_ids.h"
 #include "tests/check.h"
 
-TEST(bins_have_their_edges)
+TEST(bin_edges_are_powers_of_two)
 {
     CHECK(as_bin_of(1) == 0 && as_bin_of(2) == 1 && as_bin_of(3) == 2 && as_bin_of(4) == 2);
     CHECK(as_bin_of(32768) == 15 && as_bin_of(32769) == 16 && as_bin_of(1 << 30) == 16);
@@ -22,7 +22,7 @@ static struct as_ids draw_ids(int64_t rows, int64_t samples, int64_t count, doub
     return ids;
 }
 
-static struct as_feature describe(struct as_ids ids)
+static struct as_feature stats_of(struct as_ids ids)
 {
     struct as_feature feature = {0};
     CHECK_OK(as_ids_compute_stats(&ids, &feature, &err));
@@ -40,14 +40,14 @@ static struct as_ids generate(const struct as_feature *feature, int64_t rows, in
     return ids;
 }
 
-TEST(generated_ids_give_counted_statistics_back_exactly)
+TEST(generated_ids_reproduce_counted_statistics_exactly)
 {
     for (int trial = 0; trial < 200; trial++) {
         int64_t rows = random_in(1, (int64_t)1 << random_in(0, 24)), samples = random_in(1, 2000);
         struct as_feature real =
-            describe(draw_ids(rows, samples, random_in(1, (int64_t)1 << random_in(0, 16)),
+            stats_of(draw_ids(rows, samples, random_in(1, (int64_t)1 << random_in(0, 16)),
                               (double)random_in(0, 4) / 4));
-        struct as_feature again = describe(generate(&real, rows, samples));
+        struct as_feature again = stats_of(generate(&real, rows, samples));
         check_context("trial %d", trial);
         CHECK_EQUAL(again.pooling_factor, real.pooling_factor);
         for (int k = 0; k < AS_BINS; k++)
@@ -55,12 +55,12 @@ TEST(generated_ids_give_counted_statistics_back_exactly)
     }
 }
 
-TEST(rounded_bins_come_back_closely)
+TEST(rounded_bins_are_reproduced_closely)
 {
     struct as_feature typed = {.pooling_factor = 14.2,
                                .bins = {0.4731, 0.152, 0.139, 0.112, 0.072, 0.032, 0.011, 0.005},
                                .bins_batch_size = 4096};
-    struct as_feature again = describe(generate(&typed, 4000000, 4096));
+    struct as_feature again = stats_of(generate(&typed, 4000000, 4096));
     for (int k = 0; k < AS_BINS; k++)
         CHECK_NEAR(again.bins[k], typed.bins[k], 0.003);
 }
@@ -98,7 +98,7 @@ TEST(fitted_popularity_holds_at_other_batches)
     static const int64_t sizes[] = {300, 20000, 1000000}, batches[] = {256, 32768};
     for (size_t i = 0; i < AS_COUNT(sizes); i++) {
         for (int halves = 0; halves <= 2; halves++) {
-            struct as_feature feature = describe(draw_ids(sizes[i], 4096, 40960, halves / 2.0));
+            struct as_feature feature = stats_of(draw_ids(sizes[i], 4096, 40960, halves / 2.0));
             for (size_t b = 0; b < AS_COUNT(batches); b++) {
                 double truth =
                     count_distinct(draw_ids(sizes[i], 1, 10 * batches[b], halves / 2.0), sizes[i]);
@@ -132,10 +132,16 @@ TEST(hot_rows_are_scattered_and_tables_differ)
 
 TEST(a_shard_sees_its_own_ids)
 {
-    const struct as_ids whole = {3, 6, (uint32_t[]){0, 2, 5, 6}, (uint32_t[]){7, 1, 5, 9, 4, 6}};
-    struct as_ids piece;
-    CHECK_OK(as_ids_slice(&whole, (struct as_range){1, 3}, (struct as_range){5, 9}, &piece, &err));
-    CHECK(piece.samples == 2 && piece.count == 2 && piece.offsets[1] == 1 && piece.offsets[2] == 2);
-    CHECK(piece.ids[0] == 0 && piece.ids[1] == 1);
-    as_ids_free(&piece);
+    const struct as_ids whole = {
+        .samples = 3,
+        .count = 6,
+        .offsets = (uint32_t[]){0, 2, 5, 6},
+        .ids = (uint32_t[]){7, 1, 5, 9, 4, 6},
+    };
+    const struct as_range samples = {.first = 1, .end = 3}, rows = {.first = 5, .end = 9};
+    struct as_ids slice;
+    CHECK_OK(as_ids_slice(&whole, samples, rows, &slice, &err));
+    CHECK(slice.samples == 2 && slice.count == 2 && slice.offsets[1] == 1 && slice.offsets[2] == 2);
+    CHECK(slice.ids[0] == 0 && slice.ids[1] == 1);
+    as_ids_free(&slice);
 }

@@ -49,7 +49,7 @@ TEST(the_meta_preset_has_the_real_means_and_spreads)
         struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){.seed = seed});
         struct moments rows = {0}, pooling = {0}, bins[AS_BINS] = {0};
         int without_ids = 0, typical = 0;
-        for (struct as_table_config *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+        for (struct as_table_config *l = catalog.tables; l < catalog.tables + catalog.count; l++) {
             bool is_typical = true;
             add(&rows, (double)l->rows);
             add(&pooling, l->feature.pooling_factor);
@@ -83,7 +83,7 @@ TEST(the_meta_preset_has_the_real_reuse)
 {
     struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){0});
     double lookups = 0, distinct = 0, once = 0;
-    for (struct as_table_config *l = catalog.listings; l < catalog.listings + catalog.count; l++) {
+    for (struct as_table_config *l = catalog.tables; l < catalog.tables + catalog.count; l++) {
         if (lookups_of(&catalog, l) == 0)
             continue;
         struct as_reuse reuse = as_reuse_fit(l->feature.bins, l->rows, lookups_of(&catalog, l));
@@ -126,7 +126,7 @@ TEST(a_preset_has_bins_that_its_rows_and_ids_allow)
             struct as_catalog catalog = list(presets[p], sizes[s]);
             for (size_t t = 0; t < catalog.count; t++) {
                 check_context("%s, sizes %zu, table %zu", as_preset_names[presets[p]], s, t);
-                check_feasible(&catalog.listings[t], lookups_of(&catalog, &catalog.listings[t]));
+                check_feasible(&catalog.tables[t], lookups_of(&catalog, &catalog.tables[t]));
             }
             as_catalog_free(&catalog);
         }
@@ -143,7 +143,7 @@ TEST(an_embark_preset_has_the_reuse_of_its_zipf_law)
     for (int rank = 1; rank <= ROWS; rank++)
         total += pow(rank, -1.1);
     for (size_t t = 0; t < catalog.count; t++) {
-        const double lookups = (double)lookups_of(&catalog, &catalog.listings[t]);
+        const double lookups = (double)lookups_of(&catalog, &catalog.tables[t]);
         double distinct = 0, once = 0;
         for (int rank = 1; rank <= ROWS; rank++) {
             const double rate = lookups * pow(rank, -1.1) / total;
@@ -151,7 +151,7 @@ TEST(an_embark_preset_has_the_reuse_of_its_zipf_law)
             once += rate * exp(-rate);
         }
         check_context("table %zu", t);
-        CHECK_NEAR(catalog.listings[t].feature.bins[0], once / distinct, 0.005);
+        CHECK_NEAR(catalog.tables[t].feature.bins[0], once / distinct, 0.005);
     }
     as_catalog_free(&catalog);
 }
