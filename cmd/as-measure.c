@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "sharding/measure/links.h"
 #include "sharding/measure/measure.h"
-#include "rig_options.h"
+#include "harness_options.h"
 
 struct request {
     struct as_measure_options measure;
@@ -32,7 +32,7 @@ int main(int argc, char **argv)
     struct as_measure_options *measure = &r.measure;
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
-        AS_RIG_OPTIONS(&measure->rig, "GPUs to spread the loads over", "12"),
+        AS_HARNESS_OPTIONS(&measure->rig, "GPUs to spread the loads over", "12"),
         AS_OPT_TEXT('w', "window", &measure->window, "N|all",
                     "the most records timed as one group"),
         AS_OPT_CHOICE(0, "indices", &measure->indices, as_indices_names, "where ids come from"),

@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "core/number.h"
 #include "sharding/rl/train.h"
-#include "rig_options.h"
+#include "harness_options.h"
 
 int main(int argc, char **argv)
 {
@@ -21,7 +21,7 @@ int main(int argc, char **argv)
         AS_OPT_REAL(0, "balance-weight", &o.balance_weight, 0, 1,
                     "the reward's share that is balance; the rest is the slowest device's speed"),
         AS_OPT_INT(0, "num-actors", &o.actors, 1, AS_MAX_THREADS, "actors on the CPU (default 1)"),
-        AS_RIG_OPTIONS(&o.rig, "GPUs, each with one actor", "2"),
+        AS_HARNESS_OPTIONS(&o.rig, "GPUs, each with one actor", "2"),
 
         AS_OPT_INT(0, "total-steps", &o.total_steps, 0, 1e15,
                    "tables to place, over which the learning rate falls to 0"),
@@ -67,7 +67,7 @@ int main(int argc, char **argv)
     struct as_pool pool = {0};
     struct as_error err;
     int64_t failures = 0;
-    bool ok = !o.resume || as_train_recall(&o, &pool, &err);
+    bool ok = !o.resume || as_train_restore_options(&o, &pool, &err);
     if (ok) {
         as_cli_parse(&command, argc, argv);
         if (operand || input || (!o.data_dir && as_cli_has_piped_input()))

@@ -27,14 +27,14 @@ static bool heed(const char *failure, struct as_error *err)
     return !failure || as_fail(err, AS_DEVICE, "%s", failure);
 }
 
-static struct added *describe(const struct as_load *load, int64_t *count, struct as_error *err)
+static struct added *describe(const struct as_device_workload *load, int64_t *count, struct as_error *err)
 {
     const size_t total =
-        load->calls[AS_CALL_FUSED].nlookups + load->calls[AS_CALL_REPLICAS].nlookups;
+        load->calls[AS_KERNEL_CALL_FUSED].nlookups + load->calls[AS_KERNEL_CALL_REPLICAS].nlookups;
     struct added *added = as_alloc(1, sizeof *added + total * sizeof *added->lookups, err);
-    for (const struct as_call *call = load->calls; added && call < load->calls + AS_CALLS; call++) {
+    for (const struct as_kernel_call *call = load->calls; added && call < load->calls + AS_KERNEL_CALLS; call++) {
         for (size_t i = 0; i < call->nlookups; i++) {
-            const struct as_load_input *input = &call->inputs[i];
+            const struct as_lookup_input *input = &call->inputs[i];
             const struct as_bag_table *table = &call->tables[call->lookups[i].table];
             added->lookups[(*count)++] = (struct autoshard_lookup){
                 .shard = input->shard - load->plan->shards,
@@ -44,7 +44,7 @@ static struct added *describe(const struct as_load *load, int64_t *count, struct
                 .optimizer = as_optimizer_names[table->optimizer],
                 .pooling = as_pooling_names[call->lookups[i].pooling],
                 .weighted = load->task->tables[input->shard->table].weighted,
-                .is_replica = call == &load->calls[AS_CALL_REPLICAS],
+                .is_replica = call == &load->calls[AS_KERNEL_CALL_REPLICAS],
                 .ids = {input->ids->samples, input->ids->count, input->ids->offsets,
                         input->ids->ids},
             };
@@ -53,7 +53,7 @@ static struct added *describe(const struct as_load *load, int64_t *count, struct
     return added;
 }
 
-static bool prepare(void *context, const struct as_load *load, void **handle, struct as_error *err)
+static bool prepare(void *context, const struct as_device_workload *load, void **handle, struct as_error *err)
 {
     struct visit *v = context;
     struct added *added = *handle;
@@ -97,12 +97,12 @@ int autoshard_measure(const struct autoshard_measuring *given,
 {
     struct visit visit = {kernels};
     const struct as_observer observer = {notice, failure, .context = &visit};
-    const struct as_guest guest = {
+    const struct as_external_kernels guest = {
         kernels->backend, kernels->hardware, kernels->kernels, prepare, run, release, &visit};
     struct as_measure_options o = as_measure_defaults();
     struct as_error err;
     int64_t failures = 0;
-    o.rig = (struct as_rig_options){AS_BACKEND_CPU, .threads = given->threads,
+    o.rig = (struct as_harness_options){AS_BACKEND_CPU, .threads = given->threads,
                                     .rounds = given->rounds, .guest = &guest};
     o.input = given->input ? given->input : o.input;
     o.window = given->window ? given->window : o.window;

@@ -65,7 +65,7 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double clip, struc
         params->dense->ops->descend(params->dense, &how);
         params->items[p].has_gradient = false;
     }
-    as_params_clear_gradients(params);
+    as_params_zero_gradients(params);
     return isfinite(norm) ||
            as_fail(err, AS_BAD_INPUT,
                    "training has diverged: the gradient is not finite; lower --learning-rate");

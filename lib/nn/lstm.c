@@ -18,13 +18,13 @@ void as_lstm_declare(struct as_lstm *lstm, struct as_params *params, const char 
     }
 }
 
-struct as_lstm_pass as_lstm_carve(const struct as_lstm *lstm, int steps, int batch,
-                                  enum as_reach reach, struct as_carver *carver)
+struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps, int batch,
+                                  enum as_grad_mode reach, struct as_carver *carver)
 {
     const int rows = steps * batch, hidden = lstm->hidden;
-    struct as_lstm_pass pass = {steps, batch};
+    struct as_lstm_activations pass = {steps, batch};
     pass.input = as_carve_floats(carver, rows, lstm->in);
-    pass.input_gradient = reach == AS_TO_INPUT ? as_carve_floats(carver, rows, lstm->in) : NULL;
+    pass.input_gradient = reach == AS_GRAD_INPUT ? as_carve_floats(carver, rows, lstm->in) : NULL;
     pass.keep = as_carve_floats(carver, rows, 1);
     pass.state = as_carve_floats(carver, 2 * lstm->nlayers * batch, hidden);
     pass.dh = as_carve_floats(carver, batch, hidden);
@@ -35,7 +35,7 @@ struct as_lstm_pass as_lstm_carve(const struct as_lstm *lstm, int steps, int bat
         layer->c_before = as_carve_floats(carver, rows, hidden);
         layer->c = as_carve_floats(carver, rows, hidden);
         pass.output = layer->h = as_carve_floats(carver, rows, hidden);
-        if (reach != AS_FORWARD_ONLY)
+        if (reach != AS_NO_GRAD)
             pass.output_gradient = layer->dh = as_carve_floats(carver, rows, hidden);
     }
     return pass;
@@ -52,7 +52,7 @@ static struct as_linear product(const struct as_lstm *lstm, int l, int weight, i
     return (struct as_linear){rows, in, 4 * lstm->hidden, tensor(lstm, l, weight)};
 }
 
-static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_pass *pass, int l,
+static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *pass, int l,
                               int t)
 {
     const struct as_lstm_layer *layer = &pass->layers[l];
@@ -66,14 +66,14 @@ static void carry(const struct as_dense *dense, struct as_cell to, struct as_cel
                   const float *keep)
 {
     const struct as_move moves[] = {
-        {as_floats(to.h, to.rows, to.hidden), as_floats(from.h, to.rows, to.hidden), keep},
-        {as_floats(to.c, to.rows, to.hidden), as_floats(from.c, to.rows, to.hidden), keep},
+        {as_fp32_matrix(to.h, to.rows, to.hidden), as_fp32_matrix(from.h, to.rows, to.hidden), keep},
+        {as_fp32_matrix(to.c, to.rows, to.hidden), as_fp32_matrix(from.c, to.rows, to.hidden), keep},
     };
     dense->ops->move(dense, moves, AS_COUNT(moves));
 }
 
 static void forward_layer(const struct as_lstm *lstm, const struct as_params *params,
-                          const struct as_lstm_pass *pass, int l)
+                          const struct as_lstm_activations *pass, int l)
 {
     const struct as_dense *dense = params->dense;
     const struct as_lstm_layer *layer = &pass->layers[l];
@@ -85,7 +85,7 @@ static void forward_layer(const struct as_lstm *lstm, const struct as_params *pa
     as_linear_forward(params, product(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : pass->input,
                       layer->gates, false);
     for (int bias = BIAS_IH; bias <= BIAS_HH; bias++)
-        dense->ops->activate(dense, as_floats(layer->gates, rows, 4 * hidden),
+        dense->ops->activate(dense, as_fp32_matrix(layer->gates, rows, 4 * hidden),
                              as_param_values(params, tensor(lstm, l, bias)), false,
                              (struct as_dropout){0});
 
@@ -103,14 +103,14 @@ static void forward_layer(const struct as_lstm *lstm, const struct as_params *pa
 }
 
 void as_lstm_forward(const struct as_lstm *lstm, const struct as_params *params,
-                     const struct as_lstm_pass *pass)
+                     const struct as_lstm_activations *pass)
 {
     for (int l = 0; l < lstm->nlayers; l++)
         forward_layer(lstm, params, pass, l);
 }
 
 static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
-                           const struct as_lstm_pass *pass, int l)
+                           const struct as_lstm_activations *pass, int l)
 {
     const struct as_dense *dense = params->dense;
     const struct as_lstm_layer *layer = &pass->layers[l];
@@ -121,27 +121,27 @@ static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
     carry(dense, carried, (struct as_cell){0}, NULL);
     for (int t = pass->steps - 1; t >= 0; t--) {
         const struct as_cell cell = cell_at(lstm, pass, l, t);
-        as_dense_add(dense, as_floats(pass->dh, batch, hidden),
-                     as_floats(layer->dh + (size_t)t * stride, batch, hidden));
+        as_dense_add(dense, as_fp32_matrix(pass->dh, batch, hidden),
+                     as_fp32_matrix(layer->dh + (size_t)t * stride, batch, hidden));
         dense->ops->cell_backward(dense, &cell, pass->dh, pass->dc);
-        as_linear_to_input(params, product(lstm, l, WEIGHT_HH, batch), cell.gates, pass->dh);
+        as_linear_backward_input(params, product(lstm, l, WEIGHT_HH, batch), cell.gates, pass->dh);
         carry(dense, carried, carried, pass->keep + t * batch);
     }
 
     for (int bias = BIAS_IH; bias <= BIAS_HH; bias++)
-        dense->ops->activate_backward(dense, as_floats(layer->gates, rows, 4 * hidden),
+        dense->ops->activate_backward(dense, as_fp32_matrix(layer->gates, rows, 4 * hidden),
                                       (struct as_matrix){0}, 1,
                                       as_param_gradient(params, tensor(lstm, l, bias)));
-    as_linear_to_weight(params, product(lstm, l, WEIGHT_HH, rows), layer->h_before, layer->gates);
-    as_linear_to_weight(params, product(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : pass->input,
+    as_linear_backward_weight(params, product(lstm, l, WEIGHT_HH, rows), layer->h_before, layer->gates);
+    as_linear_backward_weight(params, product(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : pass->input,
                         layer->gates);
     float *below = l ? layer[-1].dh : pass->input_gradient;
     if (below)
-        as_linear_to_input(params, product(lstm, l, WEIGHT_IH, rows), layer->gates, below);
+        as_linear_backward_input(params, product(lstm, l, WEIGHT_IH, rows), layer->gates, below);
 }
 
 void as_lstm_backward(const struct as_lstm *lstm, struct as_params *params,
-                      const struct as_lstm_pass *pass)
+                      const struct as_lstm_activations *pass)
 {
     for (int l = lstm->nlayers - 1; l >= 0; l--)
         backward_layer(lstm, params, pass, l);

@@ -14,7 +14,7 @@ void as_lstm_declare(struct as_lstm *lstm, struct as_params *params, const char 
                      int hidden, int nlayers);
 
 /* Room to run `batch` sequences for some steps. */
-struct as_lstm_pass {
+struct as_lstm_activations {
     int steps, batch;
     float *input, *input_gradient;   /* [steps][batch][in] */
     float *output, *output_gradient; /* [steps][batch][hidden] */
@@ -27,13 +27,13 @@ struct as_lstm_pass {
     float *dh, *dc; /* what backward carries from step to step */
 };
 
-struct as_lstm_pass as_lstm_carve(const struct as_lstm *lstm, int steps, int batch,
-                                  enum as_reach reach, struct as_carver *carver);
+struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps, int batch,
+                                  enum as_grad_mode reach, struct as_carver *carver);
 void as_lstm_forward(const struct as_lstm *lstm, const struct as_params *params,
-                     const struct as_lstm_pass *pass);
+                     const struct as_lstm_activations *pass);
 /* Adds to the parameters' gradients, and sets the input's if there is room for it. The first state
  * counts as a constant. It can follow each forward pass only once. */
 void as_lstm_backward(const struct as_lstm *lstm, struct as_params *params,
-                      const struct as_lstm_pass *pass);
+                      const struct as_lstm_activations *pass);
 
 #endif

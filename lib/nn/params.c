@@ -33,7 +33,7 @@ bool as_params_make_buffer(const struct as_params *params, struct as_buffer *buf
     const struct as_dense *dense = params->dense;
     if (!as_buffer_allocate(dense->backend, buffer, params->size * sizeof(float), err))
         return false;
-    as_dense_zero(dense, as_floats(buffer->data, 1, (int64_t)params->size));
+    as_dense_zero(dense, as_fp32_matrix(buffer->data, 1, (int64_t)params->size));
     return true;
 }
 
@@ -66,7 +66,7 @@ bool as_params_clone(struct as_params *copy, const struct as_params *params, str
     return true;
 }
 
-bool as_params_draw(struct as_params *params, struct as_random *random, struct as_error *err)
+bool as_params_init_uniform(struct as_params *params, struct as_random *random, struct as_error *err)
 {
     struct as_backend *backend = params->dense->backend;
     for (size_t p = 0; p < params->count; p++) {
@@ -82,11 +82,11 @@ bool as_params_draw(struct as_params *params, struct as_random *random, struct a
 void as_params_copy(struct as_params *to, const struct as_params *from)
 {
     const int64_t size = (int64_t)from->size;
-    as_dense_copy(to->dense, as_floats(to->values.data, 1, size),
-                  as_floats(from->values.data, 1, size));
+    as_dense_copy(to->dense, as_fp32_matrix(to->values.data, 1, size),
+                  as_fp32_matrix(from->values.data, 1, size));
 }
 
-void as_params_move_gradients(struct as_params *to, struct as_params *from)
+void as_params_merge_gradients(struct as_params *to, struct as_params *from)
 {
     for (size_t p = 0; p < from->count; p++) {
         if (!from->items[p].has_gradient)
@@ -95,10 +95,10 @@ void as_params_move_gradients(struct as_params *to, struct as_params *from)
         as_dense_add(to->dense, as_param_matrix(to, p, &to->gradients),
                      as_param_matrix(from, p, &from->gradients));
     }
-    as_params_clear_gradients(from);
+    as_params_zero_gradients(from);
 }
 
-void as_params_clear_gradients(struct as_params *params)
+void as_params_zero_gradients(struct as_params *params)
 {
     for (size_t p = 0; p < params->count; p++) {
         if (params->items[p].has_gradient)
@@ -113,7 +113,7 @@ static struct as_tensor describe(const struct as_param *param, const char *prefi
     return (struct as_tensor){name, AS_F32, param->cols ? 2 : 1, {param->rows, param->cols}};
 }
 
-bool as_params_put(const struct as_params *params, size_t number, const struct as_tensor *tensor,
+bool as_params_set_tensor(const struct as_params *params, size_t number, const struct as_tensor *tensor,
                    struct as_buffer *buffer, struct as_error *err)
 {
     const struct as_param *param = &params->items[number];
@@ -134,7 +134,7 @@ bool as_params_load(const struct as_params *params, const char *prefix,
         char name[64];
         const int rank = describe(&params->items[p], prefix, name).rank;
         const struct as_tensor *tensor = as_safetensors_get(file, name, AS_F32, rank, err);
-        if (!tensor || !as_params_put(params, p, tensor, buffer, err))
+        if (!tensor || !as_params_set_tensor(params, p, tensor, buffer, err))
             return false;
     }
     return true;

@@ -4,7 +4,7 @@
  *
  *     struct as_params params = {&dense};
  *     as_mlp_declare(&mlp, &params, ...);
- *     bool ok = as_params_allocate(&params, err) && as_params_draw(&params, &random, err);
+ *     bool ok = as_params_allocate(&params, err) && as_params_init_uniform(&params, &random, err);
  */
 #ifndef AS_NN_PARAMS_H
 #define AS_NN_PARAMS_H
@@ -41,9 +41,9 @@ void as_params_free(struct as_params *params);
 /* The same tensors with the same values. Free the copy after a failure too. */
 bool as_params_clone(struct as_params *copy, const struct as_params *params, struct as_error *err);
 
-bool as_params_draw(struct as_params *params, struct as_random *random, struct as_error *err);
+bool as_params_init_uniform(struct as_params *params, struct as_random *random, struct as_error *err);
 
-static inline struct as_matrix as_floats(const float *data, int64_t rows, int64_t cols)
+static inline struct as_matrix as_fp32_matrix(const float *data, int64_t rows, int64_t cols)
 {
     return as_matrix_at(data, AS_FP32, rows, cols);
 }
@@ -65,14 +65,14 @@ static inline struct as_matrix as_param_matrix(const struct as_params *params, s
                                                const struct as_buffer *buffer)
 {
     const struct as_param *param = &params->items[number];
-    return as_floats((float *)buffer->data + param->first, param->cols ? param->rows : 1,
+    return as_fp32_matrix((float *)buffer->data + param->first, param->cols ? param->rows : 1,
                      param->cols ? param->cols : param->rows);
 }
 
 /* Between two sets that were declared alike. Moving leaves `from` with no gradients. */
 void as_params_copy(struct as_params *to, const struct as_params *from);
-void as_params_move_gradients(struct as_params *to, struct as_params *from);
-void as_params_clear_gradients(struct as_params *params);
+void as_params_merge_gradients(struct as_params *to, struct as_params *from);
+void as_params_zero_gradients(struct as_params *params);
 
 /* A zeroed buffer that is laid out like the values, for the caller to free. */
 bool as_params_make_buffer(const struct as_params *params, struct as_buffer *buffer,
@@ -80,7 +80,7 @@ bool as_params_make_buffer(const struct as_params *params, struct as_buffer *buf
 
 /* These three work on any buffer that is laid out like the values, and name its tensors
  * `prefix` + name. Putting and loading refuse another shape, and values that are not finite. */
-bool as_params_put(const struct as_params *params, size_t number, const struct as_tensor *tensor,
+bool as_params_set_tensor(const struct as_params *params, size_t number, const struct as_tensor *tensor,
                    struct as_buffer *buffer, struct as_error *err);
 bool as_params_load(const struct as_params *params, const char *prefix,
                     const struct as_safetensors *file, struct as_buffer *buffer, struct as_error *err);

@@ -2,7 +2,7 @@
 #ifndef AS_TRAIN_RECIPE_H
 #define AS_TRAIN_RECIPE_H
 
-#include "sharding/alltoall/exchange.h"
+#include "sharding/alltoall/alltoall.h"
 #include "train/model.h"
 
 struct as_recipe {

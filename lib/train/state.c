@@ -26,7 +26,7 @@ bool as_state_create(struct as_state *s, const struct as_recipe *recipe, int ran
         !AS_POOL_NEW(&s->pool, s->spans, model->nparameters, err))
         return false;
     for (const struct as_shard *shard = plan->shards; shard < plan->shards + plan->nshards; shard++)
-        if (shard->device == rank && as_shard_travels(plan, shard))
+        if (shard->device == rank && as_shard_needs_alltoall(plan, shard))
             add_piece(s, shard->table, shard->rows, shard->cols);
     s->nshards = s->npieces;
 

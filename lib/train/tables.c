@@ -2,7 +2,7 @@
 
 static const float somewhere; /* scratch space depends on whether there are id weights */
 
-static const struct as_peer *self_of(const struct as_tables *t)
+static const struct as_alltoall_peer *self_of(const struct as_tables *t)
 {
     return &t->exchange.peers[t->state->rank];
 }
@@ -17,22 +17,22 @@ bool as_tables_create(struct as_tables *t, struct as_state *state, int64_t sampl
 {
     const struct as_recipe *recipe = state->recipe;
     const struct as_source *source = recipe->source;
-    const int64_t own = as_range_size(as_share_of(samples, state->rank, recipe->plan->ndevices));
+    const int64_t own = as_range_size(as_local_samples(samples, state->rank, recipe->plan->ndevices));
     *t = (struct as_tables){state, passes};
     if (!AS_POOL_NEW(&t->pool, t->traffic, source->nfeatures, err))
         return false;
     for (size_t f = 0; f < source->nfeatures; f++) {
         t->traffic[f] =
-            (struct as_traffic){recipe->model->columns[f], source->ops->most_ids(source, f, own),
+            (struct as_alltoall_feature){recipe->model->columns[f], source->ops->most_ids(source, f, own),
                                 source->ops->most_ids(source, f, samples)};
         if (t->traffic[f].most_ids > AS_BAGS_MAX_IDS)
             return as_fail(err, AS_TOO_LARGE,
                            "a batch may hold %" PRId64 " ids of one feature; use a smaller one",
                            t->traffic[f].most_ids);
     }
-    t->exchange = (struct as_exchange){&source->task, recipe->plan, state->rank,  samples,
+    t->exchange = (struct as_alltoall){&source->task, recipe->plan, state->rank,  samples,
                                        t->traffic,    recipe->comm, recipe->dense};
-    return as_exchange_create(&t->exchange, err) &&
+    return as_alltoall_create(&t->exchange, err) &&
            AS_POOL_NEW(&t->pool, t->shards, state->nshards, err) &&
            AS_POOL_NEW(&t->pool, t->lookups, AS_MAX(self_of(t)->nroutes, source->nfeatures), err) &&
            AS_POOL_NEW(&t->pool, t->kept, self_of(t)->nroutes * (size_t)slots_of(t), err);
@@ -40,7 +40,7 @@ bool as_tables_create(struct as_tables *t, struct as_state *state, int64_t sampl
 
 void as_tables_free(struct as_tables *tables)
 {
-    as_exchange_free(&tables->exchange);
+    as_alltoall_free(&tables->exchange);
     as_pool_clear(&tables->pool);
 }
 
@@ -60,12 +60,12 @@ static struct as_bag_lookup *kept_at(const struct as_tables *t, size_t route, in
 
 static void carve_pass(struct as_tables *t, int64_t pass, struct as_carver *zone)
 {
-    const struct as_exchange *x = &t->exchange;
-    const struct as_peer *self = self_of(t);
+    const struct as_alltoall *x = &t->exchange;
+    const struct as_alltoall_peer *self = self_of(t);
     const float *gradient = as_carve_floats(zone, t->passes ? x->samples : 0, self->width);
     int32_t table = -1;
     for (size_t i = 0; i < self->nroutes; i++) {
-        const struct as_route *route = &self->routes[i];
+        const struct as_alltoall_route *route = &self->routes[i];
         const size_t most = (size_t)t->traffic[route->feature].most_ids;
         struct as_bag_lookup *lookup = kept_at(t, i, pass);
         table += i == 0 || route->shard != route[-1].shard;
@@ -185,7 +185,7 @@ bool as_tables_carve(struct as_tables *t, struct as_room *room, struct as_carver
         t->shards[i] = bag_table(piece->parameter, d->weights,
                                  t->passes ? gradient : (struct as_row_gradient){0});
     }
-    as_exchange_carve(&t->exchange, exchange, host);
+    as_alltoall_alloc_buffers(&t->exchange, exchange, host);
     t->pooled = as_carve_floats(exchange, t->exchange.samples, self_of(t)->width);
     for (int64_t pass = 0; pass < slots_of(t); pass++)
         carve_pass(t, pass, exchange);
@@ -228,13 +228,13 @@ static bool forward_shards(struct as_tables *t, int64_t pass, const struct as_ba
     const size_t count = self_of(t)->nroutes;
     for (size_t i = 0; i < count; i++)
         t->lookups[i] = *kept_at(t, i, pass);
-    if (!as_exchange_ids(&t->exchange, batch->features, batch->id_weights, t->lookups, err))
+    if (!as_alltoall_ids(&t->exchange, batch->features, batch->id_weights, t->lookups, err))
         return false;
     for (size_t i = 0; i < count; i++)
         kept_at(t, i, pass)->count = t->lookups[i].count;
     return call(t, (struct as_bags){t->shards, t->state->nshards, t->lookups, count},
                 as_bags_forward, err) &&
-           as_exchange_outputs(&t->exchange, t->pooled, embedded, err);
+           as_alltoall_pooled(&t->exchange, t->pooled, embedded, err);
 }
 
 bool as_tables_forward(struct as_tables *t, int64_t pass, const struct as_batch *batch,
@@ -263,7 +263,7 @@ bool as_tables_backward(struct as_tables *t, int64_t pass, const struct as_batch
     const struct as_task *task = t->exchange.task;
     const struct as_dense *dense = t->exchange.dense;
     float *kept = self_of(t)->nroutes ? (float *)kept_at(t, 0, pass)->output_gradient : NULL;
-    if (!as_exchange_gradients(&t->exchange, gradient, kept, err) ||
+    if (!as_alltoall_gradients(&t->exchange, gradient, kept, err) ||
         (pass + 1 == t->passes && !call(t, all_passes(t), as_bags_backward, err)))
         return false;
     for (size_t p = 0, f = 0; p < task->ntables; f += task->tables[p++].nfeatures) {

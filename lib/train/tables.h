@@ -12,8 +12,8 @@
 struct as_tables {
     struct as_state *state;
     int64_t passes; /* that are kept; 0 if nothing is trained */
-    struct as_exchange exchange;
-    struct as_traffic *traffic;
+    struct as_alltoall exchange;
+    struct as_alltoall_feature *traffic;
 
     struct as_bag_table *shards;
     struct as_bag_lookup *lookups; /* of the pass at hand, for each route or a replica's features */

@@ -14,7 +14,7 @@ static bool create_pass(struct as_worker *w, struct as_pass *pass, int64_t sampl
 {
     const size_t nfeatures = w->recipe->source->nfeatures;
     pass->samples = samples;
-    pass->share = as_share_of(samples, w->state.rank, w->recipe->plan->ndevices);
+    pass->share = as_local_samples(samples, w->state.rank, w->recipe->plan->ndevices);
     return create_batch(&pass->batch, nfeatures, &w->pool, err) &&
            create_batch(&pass->mirror, nfeatures, &w->pool, err) &&
            as_tables_create(&pass->tables, &w->state, samples, passes, err) &&

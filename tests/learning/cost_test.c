@@ -40,7 +40,7 @@ static void check_architecture(enum as_cost_kind kind)
                                   loads.starts[d + 1] - loads.starts[d], &err));
     for (size_t p = 0; p < model.params.count; p++)
         model.params.items[p].bound = 0.3F;
-    CHECK_OK(as_params_draw(&model.params, &rng, &err) &&
+    CHECK_OK(as_params_init_uniform(&model.params, &rng, &err) &&
              model.architecture->calibrate(&model, &batch, (double[]){9, 3, 1}, &err));
 
     weighed_ms(&model, &batch, slopes);

@@ -16,7 +16,7 @@ TEST(any_policy_gives_sound_plans_within_the_caps_or_none)
         random_task(&task, false);
         policy.uses_cost = trial % 2;
         CHECK_OK(
-            as_params_draw(&policy.params, &rng, &err) &&
+            as_params_init_uniform(&policy.params, &rng, &err) &&
             as_plan_table_wise(&plan, &task, (int)random_in(1, 8), random_in(1, 1500000), &err));
         if (as_place_by_policy(&plan, &task, &policy, &profiler, ms, &err)) {
             CHECK_OK(as_plan_validate(&plan, &task, &err));

@@ -6,9 +6,9 @@ struct scene {
     struct as_params params;
     struct as_buffer memory;
     struct as_mlp mlp;
-    struct as_mlp_pass pass;
+    struct as_mlp_activations pass;
     struct as_lstm lstm;
-    struct as_lstm_pass sequence;
+    struct as_lstm_activations sequence;
     int steps, rows;
     double *input, *weighing, *state;
 };
@@ -22,7 +22,7 @@ static void free_scene(struct scene *s)
 static void carve_mlp(void *context, struct as_carver *carver)
 {
     struct scene *s = context;
-    s->pass = as_mlp_carve(&s->mlp, s->rows, AS_TO_INPUT, carver);
+    s->pass = as_mlp_alloc_activations(&s->mlp, s->rows, AS_GRAD_INPUT, carver);
 }
 
 static double mlp_loss(struct weights w, const void *context)
@@ -53,8 +53,8 @@ TEST(mlp_outputs_and_gradients_match_the_reference)
         int widths[5] = {0};
         for (int l = (int)random_in(1, 3); l >= 0; l--)
             widths[l] = (int)random_in(1, 19);
-        as_mlp_declare(&s.mlp, &s.params, "net", widths, trial % 2 ? AS_END_RELU : AS_END_LINEAR);
-        CHECK_OK(as_params_allocate(&s.params, &err) && as_params_draw(&s.params, &rng, &err) &&
+        as_mlp_declare(&s.mlp, &s.params, "net", widths, trial % 2 ? AS_OUTPUT_RELU : AS_OUTPUT_LINEAR);
+        CHECK_OK(as_params_allocate(&s.params, &err) && as_params_init_uniform(&s.params, &rng, &err) &&
                  as_dense_lay_out(&dense, &s.memory, carve_mlp, &s, &err));
         const size_t inputs = (size_t)s.rows * (size_t)widths[0];
         const size_t outputs = (size_t)s.rows * (size_t)widths[s.mlp.nlayers];
@@ -76,7 +76,7 @@ TEST(mlp_outputs_and_gradients_match_the_reference)
 static void carve_lstm(void *context, struct as_carver *carver)
 {
     struct scene *s = context;
-    s->sequence = as_lstm_carve(&s->lstm, s->steps, s->rows, AS_TO_INPUT, carver);
+    s->sequence = as_lstm_alloc_activations(&s->lstm, s->steps, s->rows, AS_GRAD_INPUT, carver);
 }
 
 static double lstm_loss(struct weights w, const void *context)
@@ -105,7 +105,7 @@ TEST(lstm_outputs_and_gradients_match_the_reference_across_restarts)
         struct scene s = {{&dense}, .steps = (int)random_in(2, 7), .rows = (int)random_in(1, 3)};
         as_lstm_declare(&s.lstm, &s.params, "core", (int)random_in(1, 5), (int)random_in(1, 5),
                         (int)random_in(1, 3));
-        CHECK_OK(as_params_allocate(&s.params, &err) && as_params_draw(&s.params, &rng, &err) &&
+        CHECK_OK(as_params_allocate(&s.params, &err) && as_params_init_uniform(&s.params, &rng, &err) &&
                  as_dense_lay_out(&dense, &s.memory, carve_lstm, &s, &err));
         const size_t views = (size_t)s.steps * (size_t)s.rows, inputs = views * (size_t)s.lstm.in;
         const size_t outputs = views * (size_t)s.lstm.hidden;

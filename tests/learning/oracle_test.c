@@ -67,7 +67,7 @@ TEST(vtrace_matches_autoshard)
                                                     numbers(in, "values")[at],
                                                     numbers(in, "rewards")[at],
                                                     numbers(in, "done")[at] != 0};
-                const struct as_vtrace_result got = as_vtrace_back(&trace, &step, gradients);
+                const struct as_vtrace_result got = as_vtrace_backward(&trace, &step, gradients);
                 CHECK_NEAR(got.log_rho, numbers(out, "log_rhos")[at], 1e-5);
                 CHECK_NEAR(got.target, numbers(out, "vs")[at], 1e-5);
                 CHECK_NEAR(got.advantage, numbers(out, "pg_advantages")[at], 1e-5);
@@ -128,15 +128,15 @@ static void check_step(struct as_episode *e, const cJSON *run)
 {
     const size_t k = e->placed;
     const bool is_last = k + 1 == e->lesson->task->ntables;
-    const float *logits = as_episode_look(e);
-    double state[AS_CORE], value;
+    const float *logits = as_episode_logits(e);
+    double state[AS_CORE_WIDTH], value;
     if (k >= 12 && !is_last)
         return;
     const double *expected =
         is_last ? numbers(run, "last_logits") : numbers(run, "logits") + k * (size_t)e->ndevices;
     for (int d = 0; d < e->ndevices; d++)
         CHECK_NEAR(logits[d], expected[d], 1e-4);
-    for (int i = 0; i < AS_CORE; i++)
+    for (int i = 0; i < AS_CORE_WIDTH; i++)
         state[i] = e->core.output[i];
     reference_mlp(weights_of(&e->policy->params), &e->policy->critic, state, &value);
     CHECK_NEAR(value, is_last ? *numbers(run, "last_baseline") : numbers(run, "baselines")[k],
@@ -151,10 +151,10 @@ static void check_run_of(const struct as_policy *policy, const struct as_task *t
     struct as_rows rows = {AS_FEATURES};
     struct as_profiler profiler = {0};
     struct as_plan plan;
-    struct as_lesson lesson;
+    struct as_policy_input lesson;
     struct as_episode e;
     CHECK_OK(as_plan_table_wise(&plan, task, (int)*numbers(run, "ndevices"), 0, &err) &&
-             as_lesson_create(&lesson, task, &plan, &profiler, &rows, &err) &&
+             as_policy_input_create(&lesson, task, &plan, &profiler, &rows, &err) &&
              as_episode_create(&e, policy, &rows, plan.ndevices, NULL, &err) &&
              as_episode_begin(&e, &lesson, &err));
     for (size_t i = 0; i < 3 * (size_t)AS_FEATURES; i++)

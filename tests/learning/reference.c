@@ -27,7 +27,7 @@ void reference_mlp(struct weights w, const struct as_mlp *mlp, const double *x, 
         double out[MOST_WIDTH] = {0};
         add_affine(w, mlp->first + 2 * (size_t)l, mlp->first + 2 * (size_t)l + 1, in, out);
         for (int i = 0; i < mlp->widths[l + 1]; i++)
-            in[i] = l + 1 < mlp->nlayers || mlp->ending == AS_END_RELU ? fmax(out[i], 0) : out[i];
+            in[i] = l + 1 < mlp->nlayers || mlp->ending == AS_OUTPUT_RELU ? fmax(out[i], 0) : out[i];
     }
     memcpy(y, in, (size_t)mlp->widths[mlp->nlayers] * sizeof *y);
 }

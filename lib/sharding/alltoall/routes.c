@@ -1,5 +1,5 @@
 /* Turns a plan into routes, and lays out their buffers. */
-#include "sharding/alltoall/exchange.h"
+#include "sharding/alltoall/alltoall.h"
 
 #include <stdlib.h>
 
@@ -17,7 +17,7 @@ static size_t most_copies(const struct as_shard *shards, size_t count)
 }
 
 /* The shards that hold row 0 cover the columns exactly once, so they make up round 0. */
-static void add_table(struct as_exchange *x, size_t position, size_t first_feature)
+static void add_table(struct as_alltoall *x, size_t position, size_t first_feature)
 {
     const struct as_table *table = &x->task->tables[position];
     const size_t home = (size_t)as_range_size(x->peers[x->rank].samples);
@@ -27,13 +27,13 @@ static void add_table(struct as_exchange *x, size_t position, size_t first_featu
     int rounds = 0;
 
     for (const struct as_shard *shard = shards; shard < shards + count; shard++) {
-        struct as_peer *owner = &x->peers[shard->device];
-        if (!as_shard_travels(x->plan, shard))
+        struct as_alltoall_peer *owner = &x->peers[shard->device];
+        if (!as_shard_needs_alltoall(x->plan, shard))
             continue;
         const int round = shard->rows.first == 0 && shard->rows.end > 0 ? 0 : ++rounds;
         for (size_t f = first_feature; f < end_feature; f++) {
-            owner->routes[owner->nroutes++] = (struct as_route){shard, f, owner->width, round};
-            owner->width += as_pooled_columns(shard);
+            owner->routes[owner->nroutes++] = (struct as_alltoall_route){shard, f, owner->width, round};
+            owner->width += as_padded_output_dim(shard);
             x->outbox_words +=
                 home + 1 + (as_shard_pooling(x->task, shard) != table->pooling) * home;
             if (shard->device == x->rank)
@@ -49,12 +49,12 @@ static void add_table(struct as_exchange *x, size_t position, size_t first_featu
 
 static int by_round(const void *left, const void *right)
 {
-    const struct as_route *a = *(const struct as_route *const *)left;
-    const struct as_route *b = *(const struct as_route *const *)right;
+    const struct as_alltoall_route *a = *(const struct as_alltoall_route *const *)left;
+    const struct as_alltoall_route *b = *(const struct as_alltoall_route *const *)right;
     return a->round != b->round ? AS_ORDER(a->round, b->round) : AS_ORDER(a, b);
 }
 
-bool as_exchange_create(struct as_exchange *x, struct as_error *err)
+bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
 {
     enum { ARRAYS = 3 }; /* of a lookup: offsets, ids and id weights */
     const struct as_plan *plan = x->plan;
@@ -62,7 +62,7 @@ bool as_exchange_create(struct as_exchange *x, struct as_error *err)
     if (!AS_POOL_NEW(&x->pool, x->peers, ranks, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
-        const size_t routes = as_shard_travels(plan, s) ? x->task->tables[s->table].nfeatures : 0;
+        const size_t routes = as_shard_needs_alltoall(plan, s) ? x->task->tables[s->table].nfeatures : 0;
         x->peers[s->device].nroutes += routes;
         x->nroutes += routes;
     }
@@ -75,10 +75,10 @@ bool as_exchange_create(struct as_exchange *x, struct as_error *err)
         !AS_POOL_NEW(&x->pool, x->moves, most_moves, err))
         return false;
 
-    struct as_route *next = x->routes;
+    struct as_alltoall_route *next = x->routes;
     for (int r = 0; r < plan->ndevices; r++) {
         const size_t room = x->peers[r].nroutes;
-        x->peers[r] = (struct as_peer){next, .samples = as_share_of(x->samples, r, plan->ndevices)};
+        x->peers[r] = (struct as_alltoall_peer){next, .samples = as_local_samples(x->samples, r, plan->ndevices)};
         next += room;
     }
     for (size_t t = 0, feature = 0; t < x->task->ntables; feature += x->task->tables[t++].nfeatures)
@@ -87,16 +87,16 @@ bool as_exchange_create(struct as_exchange *x, struct as_error *err)
 
     for (size_t i = 0; i < x->nroutes; i++)
         x->by_round[i] = &x->routes[i];
-    qsort(x->by_round, x->nroutes, sizeof(struct as_route *), by_round);
+    qsort(x->by_round, x->nroutes, sizeof(struct as_alltoall_route *), by_round);
     return true;
 }
 
-void as_exchange_free(struct as_exchange *x)
+void as_alltoall_free(struct as_alltoall *x)
 {
     as_pool_clear(&x->pool);
 }
 
-void as_exchange_carve(struct as_exchange *x, struct as_carver *device, struct as_carver *host)
+void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device, struct as_carver *host)
 {
     const int64_t home = as_range_size(x->peers[x->rank].samples);
     x->outbox = as_carve(device, x->outbox_words, sizeof *x->outbox);

@@ -206,7 +206,7 @@ static bool prepare(struct fitting *f, struct as_error *err)
     return AS_POOL_NEW(&f->pool, f->measured, count, err) &&
            AS_POOL_NEW(&f->pool, f->predicted, count, err) &&
            AS_POOL_NEW(&f->pool, f->slopes, count, err) &&
-           as_params_draw(&f->model.params, &f->random, err) &&
+           as_params_init_uniform(&f->model.params, &f->random, err) &&
            as_samples_gather(f->parts[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
                              err) &&
            f->model.architecture->calibrate(&f->model, &f->batch, f->measured, err) &&

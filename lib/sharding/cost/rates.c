@@ -36,7 +36,7 @@ struct network {
     size_t terms;
 
     int rows;
-    struct as_mlp_pass pass;
+    struct as_mlp_activations pass;
     double *parts, *costs, *slopes; /* for each row: by kind, in all, and the loss's by that */
     struct as_buffer memory;
 };
@@ -104,7 +104,7 @@ static void declare(struct as_cost_model *model)
 {
     struct network *n = model->network;
     as_mlp_declare(&n->mlp, &model->params, "rates", (int[]){SHAPE, 48, 32, KINDS, 0},
-                   AS_END_LINEAR);
+                   AS_OUTPUT_LINEAR);
     n->terms = as_params_declare(&model->params, TERMS, 0, 0, "terms");
     for (size_t p = n->terms - 2; !model->params.failed && p < n->terms; p++)
         model->params.items[p].bound = 0; /* the last layer starts at the first rates */
@@ -119,7 +119,7 @@ static void release(struct as_cost_model *model)
 static void carve(void *context, struct as_carver *carver)
 {
     struct network *n = context;
-    n->pass = as_mlp_carve(&n->mlp, n->rows, AS_TO_WEIGHTS, carver);
+    n->pass = as_mlp_alloc_activations(&n->mlp, n->rows, AS_GRAD_PARAMS, carver);
     n->parts = as_carve(carver, (size_t)n->rows * KINDS, sizeof(double));
     n->costs = as_carve(carver, (size_t)n->rows, sizeof(double));
     n->slopes = as_carve(carver, (size_t)n->rows, sizeof(double));

@@ -7,8 +7,8 @@
 void as_sum_net_declare(struct as_sum_net *net, struct as_params *params)
 {
     as_mlp_declare(&net->encoder, params, "t_fc", (int[]){AS_FEATURES, 128, AS_CODE, 0},
-                   AS_END_RELU);
-    as_mlp_declare(&net->head, params, "c_fc", (int[]){AS_CODE, 64, 1, 0}, AS_END_LINEAR);
+                   AS_OUTPUT_RELU);
+    as_mlp_declare(&net->head, params, "c_fc", (int[]){AS_CODE, 64, 1, 0}, AS_OUTPUT_LINEAR);
 }
 
 struct as_scale as_sum_net_scale(const struct as_row_batch *batch)
@@ -28,8 +28,8 @@ static void carve(void *context, struct as_carver *carver)
 {
     const struct layout *l = context;
     l->pass->encoder =
-        as_mlp_carve(&l->net->encoder, (int)l->batch->ndistinct + 1, AS_TO_WEIGHTS, carver);
-    l->pass->head = as_mlp_carve(&l->net->head, (int)l->batch->nloads, AS_TO_INPUT, carver);
+        as_mlp_alloc_activations(&l->net->encoder, (int)l->batch->ndistinct + 1, AS_GRAD_PARAMS, carver);
+    l->pass->head = as_mlp_alloc_activations(&l->net->head, (int)l->batch->nloads, AS_GRAD_INPUT, carver);
 }
 
 bool as_sum_net_forward(const struct as_sum_net *net, const struct as_params *params,

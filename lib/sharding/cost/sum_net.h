@@ -18,7 +18,7 @@ struct as_scale as_sum_net_scale(const struct as_row_batch *batch);
 
 /* The encoder's rows are the batch's distinct ones, and then 21 zeros. The head's are its loads. */
 struct as_sum_pass {
-    struct as_mlp_pass encoder, head;
+    struct as_mlp_activations encoder, head;
     struct as_buffer memory;
 };
 

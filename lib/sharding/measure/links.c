@@ -6,7 +6,7 @@
 #include "core/emit.h"
 #include "core/order.h"
 #include "sharding/measure/probe.h"
-#include "sharding/measure/ranks.h"
+#include "sharding/measure/distributed_timing.h"
 #include "sharding/plan/comm_model.h"
 #include "sharding/plan/conditions.h"
 #include "sharding/plan/latency.h"
@@ -19,10 +19,10 @@ enum { SPEED_ROUNDS = 3 }; /* for each of the rig's */
 /* Row blocks' sums travel like any other outputs here, so the first three collectives are all. */
 #define TIMED (AS_ALL_REDUCE + 1)
 
-static const enum as_part parts[TIMED] = {
-    [AS_ALL_TO_ALL] = AS_PART_VALUES,
-    [AS_IDS_ALL_TO_ALL] = AS_PART_IDS,
-    [AS_ALL_REDUCE] = AS_PART_REPLICAS,
+static const enum as_step_part parts[TIMED] = {
+    [AS_ALL_TO_ALL] = AS_STEP_PART_POOLED,
+    [AS_IDS_ALL_TO_ALL] = AS_STEP_PART_IDS,
+    [AS_ALL_REDUCE] = AS_STEP_PART_ALL_REDUCE,
 };
 
 struct curve {
@@ -45,17 +45,17 @@ static double charged_bytes(const struct as_task *task, const struct as_plan *pl
     return round(bytes * (plan->ndevices - 1) / plan->ndevices);
 }
 
-static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[TIMED],
+static bool add_point(struct as_harness *rig, int64_t batch, struct curve curves[TIMED],
                       struct as_error *err)
 {
     const struct as_place *place = as_comm_place(rig->comm);
     const struct as_probe_shape shape = {batch, .tables = 32, .rows = 1024, .pooling_factor = 8,
                                          .replica_rows = 8 * batch};
     struct as_probe probe;
-    struct as_drill_result result = {0};
+    struct as_distributed_timing result = {0};
     const bool ok = as_probe_open(&probe, rig, shape, err) &&
                     AS_POOL_NEW(&probe.plan.pool, result.ms, place->ranks, err) &&
-                    as_drills_time(&probe.drill, 1, &result, err);
+                    as_distributed_steps_time(&probe.drill, 1, &result, err);
 
     /* The rank that comes last to an exchange does not wait in it. */
     for (enum as_collective collective = 0; ok && collective < TIMED; collective++) {
@@ -72,11 +72,11 @@ static bool add_point(struct as_rig *rig, int64_t batch, struct curve curves[TIM
 }
 
 /* Among the ranks that give the same `group`. All groups are timed at once, as they would run. */
-static bool time_level(const struct as_rig *whole, int group, struct curve curves[TIMED],
+static bool time_level(const struct as_harness *whole, int group, struct curve curves[TIMED],
                        struct as_error *err)
 {
     const int sizes = as_backend_is_host(whole->station.backend) ? CPU_SIZES : GPU_SIZES;
-    struct as_rig rig = *whole;
+    struct as_harness rig = *whole;
     bool ok = (rig.comm = as_comm_split(whole->comm, group, err)) != NULL &&
               as_comm_attach(rig.comm, rig.station.backend, false, err);
     rig.observer = NULL;
@@ -93,7 +93,7 @@ static bool time_level(const struct as_rig *whole, int group, struct curve curve
  * share its memory and caches, and the exchanges come between forward and backward. So in each
  * round all run a step, and one rank of each host runs its load alone. The speed is the median
  * ratio. */
-static bool find_speed(struct as_rig *rig, double *speed, struct as_error *err)
+static bool find_speed(struct as_harness *rig, double *speed, struct as_error *err)
 {
     const struct as_place *place = as_comm_place(rig->comm);
     const bool on_host = as_backend_is_host(rig->station.backend);
@@ -101,16 +101,16 @@ static bool find_speed(struct as_rig *rig, double *speed, struct as_error *err)
                                          .rows = 1 << 19, .pooling_factor = 16};
     const size_t rounds = SPEED_ROUNDS * (size_t)rig->rounds;
     struct as_probe probe;
-    double *ratios, ms[AS_PARTS], alone;
+    double *ratios, ms[AS_STEP_PARTS], alone;
     bool ok = as_probe_open(&probe, rig, shape, err) &&
               AS_POOL_NEW(&probe.plan.pool, ratios, rounds, err) &&
-              as_drill_time(&probe.drill, true, ms, err);
+              as_distributed_step_time(&probe.drill, true, ms, err);
     for (size_t round = 0; ok && round < rounds; round++) {
         const bool has_turn = round % (size_t)place->local_ranks == (size_t)place->local_rank;
-        ok = as_drill_time(&probe.drill, false, ms, err) &&
-             (!has_turn || as_load_time(&probe.drill.load, rig->arenas, &alone, err)) &&
+        ok = as_distributed_step_time(&probe.drill, false, ms, err) &&
+             (!has_turn || as_device_workload_time(&probe.drill.load, rig->arenas, &alone, err)) &&
              as_comm_barrier(rig->comm, err);
-        ratios[round] = ok && has_turn ? alone / ms[AS_PART_COMPUTE] / place->hosts : 0;
+        ratios[round] = ok && has_turn ? alone / ms[AS_STEP_PART_COMPUTE] / place->hosts : 0;
     }
     if (ok && (ok = as_comm_sum(rig->comm, ratios, rounds, err))) {
         as_sort_reals(ratios, rounds);
@@ -143,7 +143,7 @@ static void emit_curves(const struct curve curves[TIMED], struct as_text *out)
     }
 }
 
-static void emit_file(const struct as_rig *rig, int per_host, double speed,
+static void emit_file(const struct as_harness *rig, int per_host, double speed,
                       struct curve curves[AS_LINKS][TIMED], struct as_text *out)
 {
     const struct as_place *place = as_comm_place(rig->comm);
@@ -194,17 +194,17 @@ static bool check_hosts(const struct as_place *place, int per_host, bool is_give
                    "start N on each with mpirun --map-by ppr:N:node");
 }
 
-bool as_measure_links(const struct as_rig_options *options, int64_t devices_per_host,
+bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
                       const struct as_observer *observer, struct as_text *out, struct as_error *err)
 {
     const struct as_place *place = as_comm_place(options->comm);
     const int per_host = devices_per_host ? (int)devices_per_host : place->local_ranks;
     struct curve curves[AS_LINKS][TIMED] = {0};
-    struct as_rig rig = {0};
+    struct as_harness rig = {0};
     double speed = 1;
     bool ok = as_comm_agree(options->comm, check_hosts(place, per_host, devices_per_host > 0, err),
                             err) &&
-              as_rig_open(&rig, options, observer, err);
+              as_harness_open(&rig, options, observer, err);
     if (ok)
         as_station_warn_of_sharing(options->comm, observer);
     ok = ok && (per_host == 1 || time_level(&rig, place->rank / per_host, curves[AS_INTRA], err)) &&
@@ -213,6 +213,6 @@ bool as_measure_links(const struct as_rig_options *options, int64_t devices_per_
          find_speed(&rig, &speed, err);
     if (ok)
         emit_file(&rig, per_host, speed, curves, out);
-    as_rig_close(&rig);
+    as_harness_close(&rig);
     return ok && as_text_ok(out, err);
 }

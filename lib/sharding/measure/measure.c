@@ -23,7 +23,7 @@ struct held {
 
 struct measuring {
     struct as_stage stage;
-    struct as_rig rig;
+    struct as_harness rig;
     struct as_index_cache feed;
     FILE *out;      /* NULL on every rank but the first */
     bool leads;     /* this is the first of some ranks */
@@ -58,7 +58,7 @@ static bool is_same_task(const struct as_task *a, const struct as_task *b)
            is_same_string(a->trace_fingerprint, b->trace_fingerprint);
 }
 
-static void emit_ranks(const struct as_rig *rig, const struct as_trial *trial, struct as_text *out)
+static void emit_ranks(const struct as_harness *rig, const struct as_plan_measurement *trial, struct as_text *out)
 {
     const struct as_place *place = as_comm_place(rig->comm);
     as_emit_bool(out, "distributed", true);
@@ -71,7 +71,7 @@ static void emit_ranks(const struct as_rig *rig, const struct as_trial *trial, s
     as_emit_reals(out, "wait_ms", trial->wait_ms, (size_t)place->ranks);
 }
 
-static void add_timings(const struct measuring *m, const struct as_trial *trial,
+static void add_timings(const struct measuring *m, const struct as_plan_measurement *trial,
                         struct as_record *record)
 {
     const struct as_backend *backend = m->rig.arenas[0].backend;
@@ -111,7 +111,7 @@ static void check_prediction(const struct measuring *m, const cJSON *predicted)
         as_conditions_warn(&fitted, &here, model, m->stage.observer);
 }
 
-static bool start_trial(struct as_trial *trial, const struct as_plan *plan, struct as_pool *pool,
+static bool start_trial(struct as_plan_measurement *trial, const struct as_plan *plan, struct as_pool *pool,
                         struct as_error *err)
 {
     trial->plan = plan;
@@ -134,18 +134,18 @@ static bool announce(const struct measuring *m, const size_t *members, size_t co
 }
 
 /* False ends the stream; a failure of the group alone is left in its trials. */
-static bool run_trials(struct measuring *m, const struct as_task *task, struct as_trial *trials,
+static bool run_trials(struct measuring *m, const struct as_task *task, struct as_plan_measurement *trials,
                        size_t count, struct as_error *err)
 {
     struct as_error why;
     bool timed = as_index_cache_begin_task(&m->feed, task, &why);
     if (!m->rig.comm)
-        timed = timed && as_rig_time(&m->rig, &m->feed, trials, count, &why);
+        timed = timed && as_harness_time(&m->rig, &m->feed, trials, count, &why);
     else if ((timed = as_comm_agree(m->rig.comm, timed, &why)) &&
-             !as_rig_time_ranks(&m->rig, &m->feed, trials, count, err))
+             !as_harness_time_distributed(&m->rig, &m->feed, trials, count, err))
         return false;
     for (size_t i = 0; !timed && i < count; i++)
-        trials[i] = (struct as_trial){.failed = true, .error = why};
+        trials[i] = (struct as_plan_measurement){.failed = true, .error = why};
     return true;
 }
 
@@ -153,7 +153,7 @@ static bool run_trials(struct measuring *m, const struct as_task *task, struct a
 static bool time_group(struct measuring *m, struct held *first, struct as_error *err)
 {
     struct as_pool pool = {0};
-    struct as_trial *trials;
+    struct as_plan_measurement *trials;
     size_t *members, count = 0;
     bool ok = AS_POOL_NEW(&pool, members, m->nheld, err);
     for (size_t i = (size_t)(first - m->held); ok && i < m->nheld; i++)
@@ -293,7 +293,7 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
                as_fail(err, AS_USAGE,
                        "--data-dir names a trace, which --indices synthetic would not use"));
     ok = (comm ? as_comm_agree(comm, ok, err) : ok) &&
-         as_rig_open(&m.rig, &options->rig, observer, err);
+         as_harness_open(&m.rig, &options->rig, observer, err);
     if (ok && m.rig.arenas[0].backend->is_emulated)
         as_notice(
             observer,
@@ -306,6 +306,6 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
     free(m.held);
     as_index_cache_close(&m.feed);
     as_stage_close(&m.stage);
-    as_rig_close(&m.rig);
+    as_harness_close(&m.rig);
     return ok;
 }

@@ -2,10 +2,10 @@
 #ifndef AS_SHARDING_MEASURE_MEASURE_H
 #define AS_SHARDING_MEASURE_MEASURE_H
 
-#include "sharding/measure/rig.h"
+#include "sharding/measure/harness.h"
 
 struct as_measure_options {
-    struct as_rig_options rig;
+    struct as_harness_options rig;
     const char *window; /* the most records in a group, or "all" */
     int indices;
     const char *data_dir; /* in place of the records' own; or NULL */

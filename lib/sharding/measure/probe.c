@@ -33,23 +33,23 @@ static bool make_plan(struct as_probe_shape shape, int ranks, struct as_task *ta
     return true;
 }
 
-bool as_probe_open(struct as_probe *p, struct as_rig *rig, struct as_probe_shape shape,
+bool as_probe_open(struct as_probe *p, struct as_harness *rig, struct as_probe_shape shape,
                    struct as_error *err)
 {
     const struct as_place *place = as_comm_place(rig->comm);
     *p = (struct as_probe){.feed = {AS_INDICES_SYNTHETIC}};
     const bool ok = make_plan(shape, place->ranks, &p->task, &p->plan, err) &&
                     as_index_cache_begin_task(&p->feed, &p->task, err) &&
-                    as_home_create(&p->home, &p->feed, place, err) &&
-                    as_drill_create(&p->drill, rig, &p->plan, &p->feed, &p->home, err);
+                    as_local_batch_create(&p->home, &p->feed, place, err) &&
+                    as_distributed_step_create(&p->drill, rig, &p->plan, &p->feed, &p->home, err);
     return as_comm_agree(rig->comm, ok, err) &&
-           as_drill_reserve(&p->drill, &(struct as_need){0}, err);
+           as_distributed_step_reserve(&p->drill, &(struct as_region_sizes){0}, err);
 }
 
 void as_probe_close(struct as_probe *p)
 {
-    as_drill_free(&p->drill);
-    as_home_free(&p->home);
+    as_distributed_step_free(&p->drill);
+    as_local_batch_free(&p->home);
     as_index_cache_close(&p->feed);
     as_plan_free(&p->plan);
     as_task_free(&p->task);

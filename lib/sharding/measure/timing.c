@@ -1,8 +1,8 @@
 /* Timing one group of plans on the rig. */
-#include "sharding/measure/rig.h"
+#include "sharding/measure/harness.h"
 
 #include "core/random.h"
-#include "sharding/measure/estimate.h"
+#include "sharding/measure/drift_fit.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>
@@ -10,8 +10,8 @@
 
 /* A load that has work to do. Turn i is taken in arena i modulo their number. */
 struct turn {
-    struct as_load load;
-    struct as_trial *trial;
+    struct as_device_workload load;
+    struct as_plan_measurement *trial;
     int device;
     void *handle; /* a guest's */
     double latency_ms, fastest_ms, noise;
@@ -20,7 +20,7 @@ struct turn {
 };
 
 struct group {
-    struct as_rig *rig;
+    struct as_harness *rig;
     struct turn *turns;
     size_t nturns;
     struct as_pool pool;
@@ -33,7 +33,7 @@ static int by_device(const void *left, const void *right)
     return a->device != b->device ? AS_ORDER(a->device, b->device) : AS_ORDER(a, b);
 }
 
-static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_trial *trial,
+static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_plan_measurement *trial,
                       struct as_error *err)
 {
     const struct as_plan *plan = trial->plan;
@@ -45,24 +45,24 @@ static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_tr
     qsort(shards, plan->nshards, sizeof(struct as_shard *), by_device);
 
     for (size_t first = 0, end = 0; first < plan->nshards; first = end) {
-        const struct as_arena *arena = &g->rig->arenas[g->nturns % (size_t)g->rig->narenas];
+        const struct as_device_arena *arena = &g->rig->arenas[g->nturns % (size_t)g->rig->narenas];
         struct turn *turn = &g->turns[g->nturns++];
         *turn =
             (struct turn){.trial = trial, .device = shards[first]->device, .fastest_ms = INFINITY};
         while (end < plan->nshards && shards[end]->device == turn->device)
             end++;
-        if (!as_load_create(&turn->load, plan, shards + first, end - first, feed, arena, err))
+        if (!as_device_workload_create(&turn->load, plan, shards + first, end - first, feed, arena, err))
             return as_fail_at(err, "device %d", turn->device);
-        if (as_load_is_idle(&turn->load))
-            as_load_free(&g->turns[--g->nturns].load);
+        if (as_device_workload_is_empty(&turn->load))
+            as_device_workload_free(&g->turns[--g->nturns].load);
     }
     return true;
 }
 
 /* One arena's part of a group. Its load i is turns[i * stride]. */
 struct share {
-    const struct as_rig *rig;
-    struct as_arena *arena;
+    const struct as_harness *rig;
+    struct as_device_arena *arena;
     struct turn *turns;
     size_t nloads, stride;
     uint32_t *order;
@@ -75,21 +75,21 @@ struct share {
  * makes room for itself in its turn. */
 static bool reserve_for_all(const struct share *s, struct as_error *err)
 {
-    struct as_need most = {0};
+    struct as_region_sizes most = {0};
     for (size_t i = 0; i < s->nloads; i++)
-        for (int z = 0; z < AS_ZONES; z++)
+        for (int z = 0; z < AS_REGIONS; z++)
             most.bytes[z] = AS_MAX(most.bytes[z], s->turns[i * s->stride].load.need.bytes[z]);
-    return as_arena_reserve(s->arena, most, err) || err->code == AS_TOO_LARGE;
+    return as_device_arena_reserve(s->arena, most, err) || err->code == AS_TOO_LARGE;
 }
 
 static bool time_once(const struct share *s, struct turn *turn, double *ms)
 {
-    const struct as_guest *guest = s->rig->guest;
+    const struct as_external_kernels *guest = s->rig->guest;
     struct as_backend *backend = s->arena->backend;
     return guest ? guest->prepare(guest->context, &turn->load, &turn->handle, &turn->error) &&
                        backend->ops->flush_cache(backend, &turn->error) &&
                        guest->run(guest->context, turn->handle, ms, &turn->error)
-                 : as_load_time(&turn->load, s->arena, ms, &turn->error);
+                 : as_device_workload_time(&turn->load, s->arena, ms, &turn->error);
 }
 
 static void take_turns(struct share *s, const struct as_observer *observer)
@@ -124,12 +124,12 @@ static void take_turns(struct share *s, const struct as_observer *observer)
 static void run_share(void *context, size_t job, int member)
 {
     const struct group *g = context;
-    const struct as_rig *rig = g->rig;
+    const struct as_harness *rig = g->rig;
     if (job >= g->nturns)
         return;
     const size_t stride = (size_t)rig->narenas, nloads = AS_CEIL_DIV(g->nturns - job, stride);
     const bool interleaved = rig->protocol == AS_PROTOCOL_INTERLEAVED;
-    as_estimator *estimate = interleaved ? as_estimate_without_drift : as_estimate_trimmed;
+    as_estimator *estimate = interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
     struct share s = {rig, &rig->arenas[job], &g->turns[job], nloads, stride};
     struct as_pool pool = {0};
     struct as_error err;
@@ -142,7 +142,7 @@ static void run_share(void *context, size_t job, int member)
     if (ok) {
         take_turns(&s, member == 0 ? rig->observer : NULL);
         ok = estimate(s.timings, s.ntimings, nloads, s.latencies, &err) &&
-             as_estimate_noise(estimate, s.timings, s.ntimings, interleaved ? nloads : 1, nloads,
+             as_split_half_noise(estimate, s.timings, s.ntimings, interleaved ? nloads : 1, nloads,
                                s.noise, &err);
     }
     for (size_t i = 0; i < nloads; i++) {
@@ -161,7 +161,7 @@ static void run_share(void *context, size_t job, int member)
 /* Takes one plan's turns, and returns where they end. */
 static const struct turn *conclude(const struct turn *first, const struct turn *end)
 {
-    struct as_trial *trial = first->trial;
+    struct as_plan_measurement *trial = first->trial;
     const struct turn *turn = first;
     for (; turn < end && turn->trial == trial; turn++) {
         if (turn->failed && !trial->failed) {
@@ -177,7 +177,7 @@ static const struct turn *conclude(const struct turn *first, const struct turn *
     return turn;
 }
 
-bool as_rig_time(struct as_rig *rig, struct as_index_cache *feed, struct as_trial *trials, size_t count,
+bool as_harness_time(struct as_harness *rig, struct as_index_cache *feed, struct as_plan_measurement *trials, size_t count,
                  struct as_error *err)
 {
     struct group g = {rig};
@@ -186,14 +186,14 @@ bool as_rig_time(struct as_rig *rig, struct as_index_cache *feed, struct as_tria
         most += AS_MIN((size_t)trials[i].plan->ndevices, trials[i].plan->nshards);
     bool ok = AS_POOL_NEW(&g.pool, g.turns, most, err);
 
-    for (struct as_trial *trial = trials; ok && trial < trials + count; trial++) {
+    for (struct as_plan_measurement *trial = trials; ok && trial < trials + count; trial++) {
         size_t before = g.nturns;
         trial->noise = 0;
         for (int d = 0; d < trial->plan->ndevices; d++)
             trial->latencies_ms[d] = trial->fastest_ms[d] = 0;
         trial->failed = !add_turns(&g, feed, trial, &trial->error);
         while (trial->failed && g.nturns > before)
-            as_load_free(&g.turns[--g.nturns].load);
+            as_device_workload_free(&g.turns[--g.nturns].load);
     }
     if (ok) {
         as_team_each(rig->team, run_share, &g);
@@ -203,7 +203,7 @@ bool as_rig_time(struct as_rig *rig, struct as_index_cache *feed, struct as_tria
     for (size_t i = 0; i < g.nturns; i++) {
         if (g.turns[i].handle)
             rig->guest->release(rig->guest->context, g.turns[i].handle);
-        as_load_free(&g.turns[i].load);
+        as_device_workload_free(&g.turns[i].load);
     }
     as_pool_clear(&g.pool);
     return ok;

@@ -213,7 +213,7 @@ static bool load_policy(struct as_planner *p, struct as_error *err)
                        "--alg autoshard needs a policy, and there is neither %s nor %s; make one "
                        "with as-train, or name one with --checkpointpath",
                        ours, theirs);
-    if (as_checkpoint_is_blank(*path))
+    if (as_policy_checkpoint_is_untrained(*path))
         as_notice(p->observer, "%s has had no training, so its plans are no better than chance",
                   *path);
     return as_dense_open_cpu(&p->dense, err) && as_policy_load(&p->policy, &p->dense, *path, err);

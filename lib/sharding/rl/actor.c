@@ -5,7 +5,7 @@
 #include <string.h>
 
 bool as_actor_create(struct as_actor *actor, int number, const struct as_policy *policy,
-                     const struct as_course *course, struct as_judge *judge, uint64_t seed,
+                     const struct as_task_set *course, struct as_reward_source *judge, uint64_t seed,
                      struct as_error *err)
 {
     const struct as_plan *any = &course->exercises[0]->yardstick;
@@ -28,14 +28,14 @@ void as_actor_free(struct as_actor *actor)
 static int draw_device(struct as_actor *a, float *logits)
 {
     struct as_episode *e = &a->episode;
-    const float *scores = as_episode_look(e);
+    const float *scores = as_episode_logits(e);
     bool has_room = false;
     for (int d = 0; d < e->ndevices; d++)
         has_room |= as_episode_fits(e, d);
     for (int d = 0; d < e->ndevices; d++)
         logits[d] = has_room && !as_episode_fits(e, d) ? -INFINITY : scores[d];
 
-    const double log_sum = as_log_sum(logits, logits, e->ndevices);
+    const double log_sum = as_masked_logsumexp(logits, logits, e->ndevices);
     double left = as_random_real(&a->random);
     int device = 0;
     for (int d = 0; d < e->ndevices && left >= 0; d++) {
@@ -45,7 +45,7 @@ static int draw_device(struct as_actor *a, float *logits)
     return device;
 }
 
-static bool keep_loads(const struct as_episode *e, const double *ms, struct as_ring *ring,
+static bool keep_loads(const struct as_episode *e, const double *ms, struct as_replay_buffer *ring,
                        struct as_error *err)
 {
     for (int d = 0; d < e->ndevices; d++) {
@@ -57,7 +57,7 @@ static bool keep_loads(const struct as_episode *e, const double *ms, struct as_r
         for (size_t k = 0; k < e->placed; k++)
             if (e->turns[k].device == d)
                 load.rows[load.count++] = e->lesson->rows[e->turns[k].table];
-        if (!as_ring_add(ring, load, err))
+        if (!as_replay_buffer_add(ring, load, err))
             return false;
     }
     return true;
@@ -67,7 +67,7 @@ static bool conclude(struct as_actor *a, struct as_unroll *unroll, struct as_act
                      struct as_error *err)
 {
     const struct as_episode *e = &a->episode;
-    struct as_verdict verdict = {0};
+    struct as_plan_reward verdict = {0};
     struct as_plan plan = {0};
     bool ok = true;
     for (int d = 0; d < e->ndevices; d++)
@@ -79,7 +79,7 @@ static bool conclude(struct as_actor *a, struct as_unroll *unroll, struct as_act
              AS_POOL_NEW(&plan.pool, verdict.ms, e->ndevices, err);
         for (size_t k = 0; ok && k < e->placed; k++)
             plan.shards[e->turns[k].table].device = e->turns[k].device;
-        ok = ok && as_judge_plan(a->judge, a->number, a->exercise, &plan, &verdict, err) &&
+        ok = ok && as_reward_source_evaluate(a->judge, a->number, a->exercise, &plan, &verdict, err) &&
              keep_loads(e, verdict.ms, &unroll->loads, err);
     }
     last->ends = true;
@@ -102,7 +102,7 @@ static bool start_unroll(struct as_actor *a, struct as_unroll *u, struct as_erro
 {
     struct as_episode *e = &a->episode;
     u->earlier = as_episode_is_over(e) ? 0 : e->placed;
-    u->tally = (struct as_tally){0};
+    u->tally = (struct as_episode_stats){0};
     struct as_action *moves =
         as_grow(u->moves, &u->room, u->earlier + (size_t)u->length + 1, sizeof *moves, err);
     if (!moves)
@@ -116,7 +116,7 @@ static bool start_unroll(struct as_actor *a, struct as_unroll *u, struct as_erro
     return u->earlier == 0 || as_episode_refresh(e, err);
 }
 
-enum as_next as_actor_play(struct as_actor *a, struct as_unroll *u,
+enum as_next as_actor_rollout(struct as_actor *a, struct as_unroll *u,
                            const atomic_int *const stops[2], struct as_error *err)
 {
     struct as_episode *e = &a->episode;
@@ -190,7 +190,7 @@ bool as_actor_load(struct as_actor *a, const struct as_safetensors *file, struct
     if (words[PLACED] == 0 || words[DEVICES] != (uint32_t)e->ndevices)
         return true;
 
-    const struct as_lesson *lesson = &a->course->exercises[a->exercise = words[EXERCISE]]->lesson;
+    const struct as_policy_input *lesson = &a->course->exercises[a->exercise = words[EXERCISE]]->lesson;
     const size_t nturns = lesson->task->ntables;
     if (place->shape[0] != HEADING + 2 * (int64_t)nturns || words[PLACED] >= nturns)
         return damaged(err);
@@ -200,7 +200,7 @@ bool as_actor_load(struct as_actor *a, const struct as_safetensors *file, struct
         const uint32_t *turn = words + HEADING + 2 * k;
         if (turn[0] >= nturns || turn[1] >= words[DEVICES])
             return damaged(err);
-        e->turns[k] = (struct as_turn){turn[0], (int)turn[1]};
+        e->turns[k] = (struct as_table_assignment){turn[0], (int)turn[1]};
     }
     e->placed = words[PLACED];
     return as_safetensors_read(file, "actor.state", AS_F32, AS_CORE_STATE, e->core.state, err);

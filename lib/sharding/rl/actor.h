@@ -3,13 +3,13 @@
 #ifndef AS_SHARDING_RL_ACTOR_H
 #define AS_SHARDING_RL_ACTOR_H
 
-#include "sharding/rl/judge.h"
+#include "sharding/rl/reward.h"
 #include "sharding/rl/unroll.h"
 
 struct as_actor {
     int number;
-    const struct as_course *course;
-    struct as_judge *judge;
+    const struct as_task_set *course;
+    struct as_reward_source *judge;
     struct as_policy policy;
     struct as_random random;
     size_t exercise;
@@ -18,12 +18,12 @@ struct as_actor {
 
 /* It must then stay where it is. Free it after a failure too. */
 bool as_actor_create(struct as_actor *actor, int number, const struct as_policy *policy,
-                     const struct as_course *course, struct as_judge *judge, uint64_t seed,
+                     const struct as_task_set *course, struct as_reward_source *judge, uint64_t seed,
                      struct as_error *err);
 void as_actor_free(struct as_actor *actor);
 
 /* Fills an unroll. It gives up, with AS_NEXT_END, if either flag is up before a plan is timed. */
-enum as_next as_actor_play(struct as_actor *actor, struct as_unroll *unroll,
+enum as_next as_actor_rollout(struct as_actor *actor, struct as_unroll *unroll,
                            const atomic_int *const stops[2], struct as_error *err);
 
 /* Where it stands between two unrolls, as tensors of 4-byte elements. Loading keeps only the random

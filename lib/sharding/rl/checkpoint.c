@@ -7,7 +7,7 @@
 #define KIND "autoshard policy"
 #define VERSION 1
 
-bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, struct as_error *err)
+bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoint *state, struct as_error *err)
 {
     const struct as_learner *l = state->learner;
     const struct as_policy *p = l->policy;
@@ -33,7 +33,7 @@ bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, str
     }
     ok = ok && as_scale_save(&p->scale, &writer, err) && as_adam_save(&l->adam, &writer, err) &&
          as_params_save(&p->params, "", &p->params.values, &writer, err) &&
-         as_ring_save(&l->ring, &writer, err) &&
+         as_replay_buffer_save(&l->ring, &writer, err) &&
          (!state->soloist || as_actor_save(state->soloist, &writer, err)) &&
          as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
@@ -42,7 +42,7 @@ bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, str
     return ok;
 }
 
-bool as_checkpoint_read_policy(const char *path, struct as_policy *p, struct as_error *err)
+bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *p, struct as_error *err)
 {
     struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, err);
     int64_t uses_cost = 0;
@@ -58,7 +58,7 @@ bool as_checkpoint_read_policy(const char *path, struct as_policy *p, struct as_
     return ok || as_fail_at(err, "%s", path);
 }
 
-bool as_checkpoint_resume(const char *path, struct as_checkpoint *state, struct as_error *err)
+bool as_policy_checkpoint_resume(const char *path, struct as_policy_checkpoint *state, struct as_error *err)
 {
     struct as_learner *l = state->learner;
     struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, err);
@@ -79,13 +79,13 @@ bool as_checkpoint_resume(const char *path, struct as_checkpoint *state, struct 
          as_safetensors_metadata_real(file, "seconds", 0, 1e12, &state->seconds, err) &&
 
          as_adam_load(&l->adam, file, err) &&
-         as_ring_load(&l->ring, file, state->course->rows.count, err) &&
+         as_replay_buffer_load(&l->ring, file, state->course->rows.count, err) &&
          (!is_same_actor || as_actor_load(state->soloist, file, err));
     as_safetensors_close(file);
     return ok || as_fail_at(err, "%s", path);
 }
 
-cJSON *as_checkpoint_read_options(const char *path, struct as_error *err)
+cJSON *as_policy_checkpoint_read_options(const char *path, struct as_error *err)
 {
     struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, err);
     const char *text = file ? as_safetensors_metadata(file, "options") : NULL;
@@ -97,7 +97,7 @@ cJSON *as_checkpoint_read_options(const char *path, struct as_error *err)
     return options;
 }
 
-bool as_checkpoint_is_blank(const char *path)
+bool as_policy_checkpoint_is_untrained(const char *path)
 {
     struct as_error ignored;
     struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, &ignored);

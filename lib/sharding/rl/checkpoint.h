@@ -6,23 +6,23 @@
 #include "sharding/rl/actor.h"
 #include "sharding/rl/learner.h"
 
-struct as_checkpoint {
+struct as_policy_checkpoint {
     struct as_learner *learner;
-    const struct as_course *course;
+    const struct as_task_set *course;
     struct as_actor *soloist; /* or NULL */
     double seconds;           /* of training, so far */
 };
 
 /* The file appears whole or not at all. */
-bool as_checkpoint_save(const char *path, const struct as_checkpoint *state, struct as_error *err);
+bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoint *state, struct as_error *err);
 
 /* Each reads one part: into a created policy; into a created learner and soloist, whose course must
  * be the one that was saved; and the options, as JSON for the caller to delete. */
-bool as_checkpoint_read_policy(const char *path, struct as_policy *policy, struct as_error *err);
-bool as_checkpoint_resume(const char *path, struct as_checkpoint *state, struct as_error *err);
-cJSON *as_checkpoint_read_options(const char *path, struct as_error *err);
+bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *policy, struct as_error *err);
+bool as_policy_checkpoint_resume(const char *path, struct as_policy_checkpoint *state, struct as_error *err);
+cJSON *as_policy_checkpoint_read_options(const char *path, struct as_error *err);
 
 /* Whether it is one of ours that has not learnt anything yet. */
-bool as_checkpoint_is_blank(const char *path);
+bool as_policy_checkpoint_is_untrained(const char *path);
 
 #endif

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool as_lesson_create(struct as_lesson *lesson, const struct as_task *task, struct as_plan *plan,
+bool as_policy_input_create(struct as_policy_input *lesson, const struct as_task *task, struct as_plan *plan,
                       struct as_profiler *profiler, struct as_rows *rows, struct as_error *err)
 {
     lesson->task = task;
@@ -32,11 +32,11 @@ static void carve(void *context, struct as_carver *carver)
     e->bytes = as_carve(carver, (size_t)e->ndevices, sizeof *e->bytes);
     e->held = as_carve(carver, (size_t)e->ndevices, sizeof *e->held);
     e->sums = as_carve_floats(carver, e->ndevices, AS_CODE);
-    e->progress = as_mlp_carve(&p->progress, 1, AS_FORWARD_ONLY, carver);
-    e->cost = as_mlp_carve(&p->cost.head, 1, AS_FORWARD_ONLY, carver);
-    e->device = as_mlp_carve(&p->device, e->ndevices, AS_FORWARD_ONLY, carver);
-    e->scorer = as_mlp_carve(&p->scorer, e->ndevices, AS_FORWARD_ONLY, carver);
-    e->core = as_lstm_carve(&p->core, 1, 1, AS_FORWARD_ONLY, carver);
+    e->progress = as_mlp_alloc_activations(&p->progress, 1, AS_NO_GRAD, carver);
+    e->cost = as_mlp_alloc_activations(&p->cost.head, 1, AS_NO_GRAD, carver);
+    e->device = as_mlp_alloc_activations(&p->device, e->ndevices, AS_NO_GRAD, carver);
+    e->scorer = as_mlp_alloc_activations(&p->scorer, e->ndevices, AS_NO_GRAD, carver);
+    e->core = as_lstm_alloc_activations(&p->core, 1, 1, AS_NO_GRAD, carver);
 }
 
 bool as_episode_create(struct as_episode *episode, const struct as_policy *policy,
@@ -63,7 +63,7 @@ static const float *code_of(const struct as_episode *e, uint32_t table)
     return e->codes.encoder.output + (size_t)e->tables.members[table] * AS_CODE;
 }
 
-static void add_table(struct as_episode *e, struct as_turn turn)
+static void add_table(struct as_episode *e, struct as_table_assignment turn)
 {
     const double gib = as_row(e->tables.rows, e->lesson->rows[turn.table])[AS_FEATURE_GIB];
     e->bytes[turn.device] += e->lesson->bytes[turn.table];
@@ -106,7 +106,7 @@ bool as_episode_refresh(struct as_episode *e, struct as_error *err)
 
 static int by_priority(const void *left, const void *right)
 {
-    const struct as_turn *a = left, *b = right;
+    const struct as_table_assignment *a = left, *b = right;
     return a->priority != b->priority ? AS_ORDER(b->priority, a->priority)
                                       : AS_ORDER(a->table, b->table);
 }
@@ -117,10 +117,10 @@ static void sort_turns(struct as_episode *e)
     qsort(e->turns, e->lesson->task->ntables, sizeof *e->turns, by_priority);
 }
 
-bool as_episode_begin(struct as_episode *e, const struct as_lesson *lesson, struct as_error *err)
+bool as_episode_begin(struct as_episode *e, const struct as_policy_input *lesson, struct as_error *err)
 {
     const struct as_task *task = lesson->task;
-    struct as_turn *turns = as_grow(e->turns, &e->room, task->ntables, sizeof *turns, err);
+    struct as_table_assignment *turns = as_grow(e->turns, &e->room, task->ntables, sizeof *turns, err);
     if (!turns)
         return false;
     e->turns = turns;
@@ -134,7 +134,7 @@ bool as_episode_begin(struct as_episode *e, const struct as_lesson *lesson, stru
 
     /* A row at a time, since a matrix product may round equal rows differently, and break a tie. */
     for (uint32_t t = 0; t < task->ntables; t++) {
-        turns[t] = (struct as_turn){t, .priority = e->policy->uses_cost
+        turns[t] = (struct as_table_assignment){t, .priority = e->policy->uses_cost
                                                        ? predict_cost(e, code_of(e, t))
                                                        : as_weigh_lookup(&task->tables[t])};
         if (!isfinite(turns[t].priority))
@@ -145,7 +145,7 @@ bool as_episode_begin(struct as_episode *e, const struct as_lesson *lesson, stru
     return true;
 }
 
-const float *as_episode_look(struct as_episode *e)
+const float *as_episode_logits(struct as_episode *e)
 {
     const struct as_policy *p = e->policy;
     const float *blank = e->codes.encoder.output + e->tables.ndistinct * AS_CODE;
@@ -158,7 +158,7 @@ const float *as_episode_look(struct as_episode *e)
 
     as_mlp_forward(&p->device, &p->params, &e->device);
     for (int d = 0; d < e->ndevices; d++)
-        as_pair(e->scorer.input + d * AS_PAIR, e->core.output, blank, e->sums + d * AS_CODE,
+        as_policy_scorer_input(e->scorer.input + d * AS_SCORER_INPUTS, e->core.output, blank, e->sums + d * AS_CODE,
                 e->device.output + d * AS_CODE);
     as_mlp_forward(&p->scorer, &p->params, &e->scorer);
     return e->scorer.output;
@@ -195,7 +195,7 @@ static bool play_greedily(struct as_episode *e, struct as_plan *plan, struct as_
 {
     while (!as_episode_is_over(e)) {
         const uint32_t table = e->turns[e->placed].table;
-        const float *logits = as_episode_look(e);
+        const float *logits = as_episode_logits(e);
         const int device = choose_best(e, logits);
         if (device < 0) {
             double room = 0;
@@ -226,9 +226,9 @@ bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
                         struct as_error *err)
 {
     struct as_rows rows = {AS_FEATURES};
-    struct as_lesson lesson;
+    struct as_policy_input lesson;
     struct as_episode e = {0};
-    bool ok = as_lesson_create(&lesson, task, plan, profiler, &rows, err) &&
+    bool ok = as_policy_input_create(&lesson, task, plan, profiler, &rows, err) &&
               as_episode_create(&e, policy, &rows, plan->ndevices, plan->capacity, err) &&
               as_episode_begin(&e, &lesson, err) &&
               (play_greedily(&e, plan, err) ||

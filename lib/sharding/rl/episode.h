@@ -2,7 +2,7 @@
  *
  *     as_episode_begin(&episode, &lesson, err);
  *     while (!as_episode_is_over(&episode)) {
- *         as_episode_look(&episode);
+ *         as_episode_logits(&episode);
  *         as_episode_place(&episode, ... a device, by its logit ...);
  *     }
  *
@@ -15,7 +15,7 @@
 #include "sharding/rl/policy.h"
 
 /* A task as the policy sees it. */
-struct as_lesson {
+struct as_policy_input {
     const struct as_task *task;
     uint32_t *rows;      /* each table's features */
     double *bytes;       /* and what it takes of a device's cap */
@@ -23,10 +23,10 @@ struct as_lesson {
 };
 
 /* `plan` is a table-wise one. The lesson's arrays live in its pool. */
-bool as_lesson_create(struct as_lesson *lesson, const struct as_task *task, struct as_plan *plan,
+bool as_policy_input_create(struct as_policy_input *lesson, const struct as_task *task, struct as_plan *plan,
                       struct as_profiler *profiler, struct as_rows *rows, struct as_error *err);
 
-struct as_turn {
+struct as_table_assignment {
     uint32_t table;
     int device; /* once it is placed */
     double priority;
@@ -37,8 +37,8 @@ struct as_episode {
     int ndevices;
     const int64_t *capacity; /* for each device, or NULL */
 
-    const struct as_lesson *lesson;
-    struct as_turn *turns; /* in the order of placing */
+    const struct as_policy_input *lesson;
+    struct as_table_assignment *turns; /* in the order of placing */
     size_t placed, room;
 
     double *bytes; /* for each device */
@@ -47,8 +47,8 @@ struct as_episode {
 
     struct as_row_batch tables;
     struct as_sum_pass codes;
-    struct as_mlp_pass progress, cost, device, scorer; /* the last two have a row for each device */
-    struct as_lstm_pass core;
+    struct as_mlp_activations progress, cost, device, scorer; /* the last two have a row for each device */
+    struct as_lstm_activations core;
     struct as_buffer memory;
 };
 
@@ -58,7 +58,7 @@ bool as_episode_create(struct as_episode *episode, const struct as_policy *polic
                        struct as_error *err);
 void as_episode_free(struct as_episode *episode);
 
-bool as_episode_begin(struct as_episode *episode, const struct as_lesson *lesson,
+bool as_episode_begin(struct as_episode *episode, const struct as_policy_input *lesson,
                       struct as_error *err);
 /* After the weights have changed: encodes the tables anew, and adds up those already placed. */
 bool as_episode_refresh(struct as_episode *episode, struct as_error *err);
@@ -69,7 +69,7 @@ static inline bool as_episode_is_over(const struct as_episode *episode)
 }
 
 /* These are about the next table. Looking, once for each, gives every device's logit. */
-const float *as_episode_look(struct as_episode *episode);
+const float *as_episode_logits(struct as_episode *episode);
 bool as_episode_fits(const struct as_episode *episode, int device);
 void as_episode_place(struct as_episode *episode, int device);
 

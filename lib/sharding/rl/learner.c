@@ -7,7 +7,7 @@ enum { COST_BATCH = 512 };
 
 /* The first works on the policy itself, and each other on a copy. */
 struct as_share {
-    struct as_replay replay;
+    struct as_impala_loss replay;
     struct as_policy copy;
     const struct as_unroll *unrolls;
     int count;
@@ -25,7 +25,7 @@ bool as_learner_create(struct as_learner *l, const struct as_train_options *opti
               (l->team = as_team_create(nshares, err));
     for (; ok && l->nshares < nshares; l->nshares++) {
         struct as_share *share = &l->shares[l->nshares];
-        share->replay = (struct as_replay){l->nshares ? &share->copy : policy, {rows}};
+        share->replay = (struct as_impala_loss){l->nshares ? &share->copy : policy, {rows}};
         ok = l->nshares == 0 || as_policy_clone(&share->copy, policy, err);
     }
     return ok;
@@ -35,14 +35,14 @@ void as_learner_free(struct as_learner *l)
 {
     as_team_free(l->team);
     for (int i = 0; i < l->nshares; i++) {
-        as_replay_free(&l->shares[i].replay);
+        as_impala_loss_free(&l->shares[i].replay);
         as_policy_free(&l->shares[i].copy);
     }
     if (l->policy)
         as_sum_pass_free(&l->costs, l->policy->params.dense);
     free(l->shares);
     as_row_batch_free(&l->loads);
-    as_ring_free(&l->ring);
+    as_replay_buffer_free(&l->ring);
     as_adam_free(&l->adam);
     *l = (struct as_learner){0};
 }
@@ -62,7 +62,7 @@ static void replay_share(void *context, size_t job, int member)
     if (job > 0)
         as_params_copy(&s->copy.params, &l->policy->params);
     s->losses = (struct as_losses){0};
-    s->ok = as_replay(&s->replay, s->unrolls, s->count, &l->options->loss, &s->losses, &s->error);
+    s->ok = as_impala_loss(&s->replay, s->unrolls, s->count, &l->options->loss, &s->losses, &s->error);
 }
 
 static bool step_policy(struct as_learner *l, const struct as_unroll *batch,
@@ -80,7 +80,7 @@ static bool step_policy(struct as_learner *l, const struct as_unroll *batch,
             return false;
         }
         if (s > l->shares)
-            as_params_move_gradients(&l->policy->params, &s->copy.params);
+            as_params_merge_gradients(&l->policy->params, &s->copy.params);
         update->losses.policy += s->losses.policy;
         update->losses.baseline += s->losses.baseline;
         update->losses.entropy += s->losses.entropy;
@@ -97,7 +97,7 @@ static bool step_cost(struct as_learner *l, struct as_random *random, double *lo
     as_row_batch_clear(&l->loads);
     for (int i = 0; i < COST_BATCH; i++) {
         const struct as_timed_load *load =
-            as_ring_at(&l->ring, as_random_below(random, l->ring.count));
+            as_replay_buffer_at(&l->ring, as_random_below(random, l->ring.count));
         targets[i] = load->ms / p->unit_ms;
         if (!as_row_batch_add(&l->loads, load->rows, load->count, err))
             return false;
@@ -127,7 +127,7 @@ bool as_learner_update(struct as_learner *l, struct as_unroll *batch, struct as_
         update->tally.returns += u->tally.returns;
         update->tally.balance += u->tally.balance;
         update->tally.slowest_ms += u->tally.slowest_ms;
-        if (!as_ring_drain(&l->ring, &u->loads, err))
+        if (!as_replay_buffer_drain(&l->ring, &u->loads, err))
             return false;
     }
     l->steps += o->batch_size * o->unroll_length;

@@ -4,14 +4,14 @@
 #define AS_SHARDING_RL_LEARNER_H
 
 #include "nn/adam.h"
-#include "sharding/rl/replay.h"
+#include "sharding/rl/impala_loss.h"
 #include "sharding/rl/train.h"
 
 struct as_learner {
     const struct as_train_options *options;
     struct as_policy *policy;
     struct as_adam adam;
-    struct as_ring ring;
+    struct as_replay_buffer ring;
     int64_t steps, updates, episodes;
 
     struct as_team *team;
@@ -23,7 +23,7 @@ struct as_learner {
 
 /* What one update saw. */
 struct as_update {
-    struct as_tally tally;
+    struct as_episode_stats tally;
     struct as_losses losses;
     double learning_rate;
     double cost_loss; /* the last cost step's mean squared error in ms^2; NaN if there was none */

@@ -4,7 +4,7 @@
 #include "core/machine.h"
 #include "core/number.h"
 #include "sharding/rl/checkpoint.h"
-#include "sharding/rl/journal.h"
+#include "sharding/rl/run_dir.h"
 
 const char *const as_reward_names[] = {"measured", "predicted", NULL};
 
@@ -31,7 +31,7 @@ struct as_train_options as_train_defaults(void)
     };
 }
 
-bool as_train_recall(struct as_train_options *options, struct as_pool *pool, struct as_error *err)
+bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool, struct as_error *err)
 {
     static const char *const recalled[] = {"lookup_batch_size",
                                            "ndevices",
@@ -55,13 +55,13 @@ bool as_train_recall(struct as_train_options *options, struct as_pool *pool, str
                                            "checkpoint_history",
                                            "checkpoint_history_every",
                                            NULL};
-    struct as_journal journal;
-    if (!as_journal_locate(&journal, options, err))
+    struct as_run_dir journal;
+    if (!as_run_dir_locate(&journal, options, err))
         return false;
     if (!as_path_exists(journal.model))
         return as_fail(err, AS_IO, "--resume: there is no %s; check --savedir and --xpid",
                        journal.model);
-    cJSON *stored = as_checkpoint_read_options(journal.model, err);
+    cJSON *stored = as_policy_checkpoint_read_options(journal.model, err);
     bool ok = stored && (as_options_recall(options->table, stored, recalled, pool, err) ||
                          as_fail_at(err, "%s", journal.model));
     cJSON_Delete(stored);
@@ -71,7 +71,7 @@ bool as_train_recall(struct as_train_options *options, struct as_pool *pool, str
 static bool check_rewards(const struct as_train_options *o, const struct as_observer *observer,
                           struct as_error *err)
 {
-    const struct as_rig_options *rig = &o->rig;
+    const struct as_harness_options *rig = &o->rig;
     if (o->reward == AS_REWARD_MEASURED && o->cost_model && !o->resume)
         return as_fail(err, AS_USAGE, "--cost-model applies only to --reward predicted");
     if (o->reward == AS_REWARD_MEASURED && o->cost_model)
@@ -105,7 +105,7 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
     if (o->disable_cost_model && (o->cost_updates != usual.cost_updates || o->min_buf_size))
         as_notice(observer, "with --disable-cost-model, --num-cost-updates and --num-min-buf-size "
                             "change nothing");
-    else if (!o->disable_cost_model && (o->cost_updates == 0 || o->min_buf_size >= AS_RING_SIZE))
+    else if (!o->disable_cost_model && (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE))
         as_notice(observer, "the cost head will never be trained, yet the policy reads it; "
                             "--disable-cost-model takes it away");
     if (!o->history && o->history_every != usual.history_every)

@@ -14,13 +14,13 @@ bool as_policy_create(struct as_policy *p, const struct as_dense *dense, struct 
                             .unit_ms = 1,
                             .uses_cost = true};
     as_sum_net_declare(&p->cost, &p->params);
-    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_CODE, 0}, AS_END_RELU);
+    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_CODE, 0}, AS_OUTPUT_RELU);
     as_mlp_declare(&p->device, &p->params, "a_fc", (int[]){AS_DEVICE_INPUTS, AS_CODE, 0},
-                   AS_END_RELU);
-    as_lstm_declare(&p->core, &p->params, "core", AS_CORE, AS_CORE, AS_CORE_LAYERS);
-    as_mlp_declare(&p->scorer, &p->params, "p_fc", (int[]){AS_PAIR, 128, 128, 64, 1, 0},
-                   AS_END_LINEAR);
-    as_mlp_declare(&p->critic, &p->params, "b_fc", (int[]){AS_CORE, 64, 1, 0}, AS_END_LINEAR);
+                   AS_OUTPUT_RELU);
+    as_lstm_declare(&p->core, &p->params, "core", AS_CORE_WIDTH, AS_CORE_WIDTH, AS_CORE_LAYERS);
+    as_mlp_declare(&p->scorer, &p->params, "p_fc", (int[]){AS_SCORER_INPUTS, 128, 128, 64, 1, 0},
+                   AS_OUTPUT_LINEAR);
+    as_mlp_declare(&p->critic, &p->params, "b_fc", (int[]){AS_CORE_WIDTH, 64, 1, 0}, AS_OUTPUT_LINEAR);
     return as_params_allocate(&p->params, err);
 }
 
@@ -47,7 +47,7 @@ static bool take_weights(struct as_policy *policy, const struct as_torch_file *f
         struct as_tensor tensor = {params->items[p].name};
         ok = value && value->type == AS_PICKLE_TENSOR
                  ? as_torch_read_floats(file, value->view, params->items[p].count, &tensor, err) &&
-                       as_params_put(params, p, &tensor, &params->values, err)
+                       as_params_set_tensor(params, p, &tensor, &params->values, err)
                  : as_fail(err, AS_BAD_INPUT, "its model_state_dict has no tensor %s", tensor.name);
         free((void *)tensor.data);
     }
@@ -97,7 +97,7 @@ bool as_policy_load(struct as_policy *policy, const struct as_dense *dense, cons
     else if (ok && as_safetensors_recognise(input.next, as_input_available(&input)))
         ok =
             as_input_seekable(&input) >= 0
-                ? as_checkpoint_read_policy(path, policy, err)
+                ? as_policy_checkpoint_read_policy(path, policy, err)
                 : as_fail(err, AS_BAD_INPUT, "%s: a checkpoint must be an uncompressed file", path);
     else if (ok)
         ok = as_fail(err, AS_BAD_INPUT,

@@ -13,10 +13,10 @@
 #define AS_MODEL_FILE "model.safetensors"
 
 enum {
-    AS_CORE = 2 * AS_CODE, /* the LSTM's input and state, and a device's description */
+    AS_CORE_WIDTH = 2 * AS_CODE, /* the LSTM's input and state, and a device's description */
     AS_CORE_LAYERS = 2,
-    AS_CORE_STATE = 2 * AS_CORE_LAYERS * AS_CORE,
-    AS_PAIR = 3 * AS_CORE,
+    AS_CORE_STATE = 2 * AS_CORE_LAYERS * AS_CORE_WIDTH,
+    AS_SCORER_INPUTS = 3 * AS_CORE_WIDTH,
 };
 
 /* What a device tells the policy besides its codes. */
@@ -44,17 +44,17 @@ void as_policy_free(struct as_policy *policy);
 
 /* The scorer's input [s, a, s x a], where s is the LSTM's output and a is [blank + sum, extras]:
  * the code of 21 zeros, the sum of the device's codes, and the device MLP's output. */
-static inline void as_pair(float *restrict pair, const float *s, const float *blank,
+static inline void as_policy_scorer_input(float *restrict pair, const float *s, const float *blank,
                            const float *sum, const float *extras)
 {
-    float *a = pair + AS_CORE;
+    float *a = pair + AS_CORE_WIDTH;
     for (int i = 0; i < AS_CODE; i++) {
         a[i] = blank[i] + sum[i];
         a[AS_CODE + i] = extras[i];
     }
-    for (int i = 0; i < AS_CORE; i++) {
+    for (int i = 0; i < AS_CORE_WIDTH; i++) {
         pair[i] = s[i];
-        pair[2 * AS_CORE + i] = s[i] * a[i];
+        pair[2 * AS_CORE_WIDTH + i] = s[i] * a[i];
     }
 }
 

@@ -4,8 +4,8 @@
 #include "core/emit.h"
 #include "core/machine.h"
 #include "sharding/rl/checkpoint.h"
-#include "sharding/rl/crew.h"
-#include "sharding/rl/journal.h"
+#include "sharding/rl/actor_pool.h"
+#include "sharding/rl/run_dir.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>
@@ -16,14 +16,14 @@ struct run {
     const struct as_observer *observer;
     FILE *out;
     struct as_dense dense;
-    struct as_journal journal;
-    struct as_course course;
-    struct as_judge *judge;
+    struct as_run_dir journal;
+    struct as_task_set course;
+    struct as_reward_source *judge;
     struct as_policy policy;
     struct as_learner learner;
-    struct as_crew *crew;
+    struct as_actor_pool *crew;
 
-    struct as_checkpoint state;
+    struct as_policy_checkpoint state;
     double started, saved; /* on the clock; the first as if the run had never been broken */
     int64_t next_history;
 };
@@ -32,12 +32,12 @@ struct run {
 static bool find_unit(struct run *r, double *unit_ms, struct as_error *err)
 {
     const struct as_plan *plan = &r->course.exercises[0]->yardstick;
-    struct as_verdict verdict;
+    struct as_plan_reward verdict;
     if (!AS_NEW(verdict.ms, plan->ndevices, err))
         return false;
-    as_judge_enter(r->judge);
-    bool ok = as_judge_plan(r->judge, 0, 0, plan, &verdict, err);
-    as_judge_leave(r->judge);
+    as_reward_source_lock_shared(r->judge);
+    bool ok = as_reward_source_evaluate(r->judge, 0, 0, plan, &verdict, err);
+    as_reward_source_unlock_shared(r->judge);
     *unit_ms = fmax(as_latencies_spread(verdict.ms, plan->ndevices).mean / 10, 1e-9);
     free(verdict.ms);
     return ok;
@@ -52,9 +52,9 @@ static bool make_policy(struct run *r, struct as_error *err)
     if (!as_policy_create(p, &r->dense, err))
         return false;
     p->uses_cost = !o->disable_cost_model;
-    if (!(o->resume ? as_checkpoint_read_policy(r->journal.model, p, err)
-                    : as_params_draw(&p->params, &random, err) &&
-                          as_course_scale(&r->course, &p->scale, err)) ||
+    if (!(o->resume ? as_policy_checkpoint_read_policy(r->journal.model, p, err)
+                    : as_params_init_uniform(&p->params, &random, err) &&
+                          as_task_set_feature_stats(&r->course, &p->scale, err)) ||
         !find_unit(r, o->resume ? &unit_ms : &p->unit_ms, err))
         return false;
     if (o->resume && fabs(log2(unit_ms / p->unit_ms)) > 1)
@@ -62,9 +62,9 @@ static bool make_policy(struct run *r, struct as_error *err)
                   "loads now take %.3g times as long as when this run began, and its ring "
                   "still holds the old times",
                   unit_ms / p->unit_ms);
-    as_conditions_warn(&p->conditions, as_judge_conditions(r->judge), r->journal.model,
+    as_conditions_warn(&p->conditions, as_reward_source_conditions(r->judge), r->journal.model,
                        r->observer);
-    p->conditions = *as_judge_conditions(r->judge);
+    p->conditions = *as_reward_source_conditions(r->judge);
     return p->uses_cost != o->disable_cost_model ||
            as_fail(err, AS_USAGE,
                    p->uses_cost
@@ -76,18 +76,18 @@ static bool make_policy(struct run *r, struct as_error *err)
 static bool prepare(struct run *r, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
-    if (!as_train_check(o, r->observer, err) || !as_journal_locate(&r->journal, o, err) ||
-        !as_dense_open_cpu(&r->dense, err) || !as_course_read(&r->course, o, r->observer, err) ||
-        !(r->judge = as_judge_open(o, &r->course, &r->dense, r->observer, err)) ||
-        !as_journal_lock(&r->journal, err) || !make_policy(r, err) ||
+    if (!as_train_check(o, r->observer, err) || !as_run_dir_locate(&r->journal, o, err) ||
+        !as_dense_open_cpu(&r->dense, err) || !as_task_set_read(&r->course, o, r->observer, err) ||
+        !(r->judge = as_reward_source_open(o, &r->course, &r->dense, r->observer, err)) ||
+        !as_run_dir_lock(&r->journal, err) || !make_policy(r, err) ||
         !as_learner_create(&r->learner, o, &r->policy, &r->course.rows, err) ||
-        !(r->crew = as_crew_create(o, &r->policy, &r->course, r->judge, err)))
+        !(r->crew = as_actor_pool_create(o, &r->policy, &r->course, r->judge, err)))
         return false;
-    r->state = (struct as_checkpoint){&r->learner, &r->course, as_crew_soloist(r->crew)};
-    if (o->resume && !as_checkpoint_resume(r->journal.model, &r->state, err))
+    r->state = (struct as_policy_checkpoint){&r->learner, &r->course, as_actor_pool_single_actor(r->crew)};
+    if (o->resume && !as_policy_checkpoint_resume(r->journal.model, &r->state, err))
         return false;
     if (!r->state.soloist)
-        as_crew_reseed(r->crew, r->learner.steps);
+        as_actor_pool_reseed(r->crew, r->learner.steps);
     if (o->resume && r->learner.steps >= o->total_steps)
         as_notice(r->observer, "%s has had its %" PRId64 " steps; raise --total-steps to go on",
                   r->journal.model, r->learner.steps);
@@ -111,7 +111,7 @@ static void emit_heading(const struct run *r, const char *event, struct as_text 
     as_emit_string(out, "kind", "train");
     as_emit_string(out, "event", event);
     as_emit_string(out, "xpid", r->options->xpid);
-    as_emit_string(out, "reward", as_judge_source(r->judge));
+    as_emit_string(out, "reward", as_reward_source_name(r->judge));
     if (r->course.is_sample)
         as_emit_string(out, "source", "sample");
     as_emit_int(out, "step", r->learner.steps);
@@ -123,7 +123,7 @@ static void emit_heading(const struct run *r, const char *event, struct as_text 
 /* Takes the record away. */
 static bool tell(struct run *r, struct as_record *record, struct as_error *err)
 {
-    bool ok = as_journal_note(&r->journal, record, err) && as_record_write(record, r->out, err);
+    bool ok = as_run_dir_append_progress(&r->journal, record, err) && as_record_write(record, r->out, err);
     as_record_free(record);
     return ok;
 }
@@ -134,10 +134,10 @@ static bool tell_start(struct run *r, struct as_error *err)
     emit_heading(r, r->options->resume ? "resume" : "start", &record.text);
     as_emit_int(&record.text, "total_steps", r->options->total_steps);
     as_emit_int(&record.text, "tasks", (int64_t)r->course.count);
-    as_emit_int(&record.text, "actors", as_judge_actors(r->judge));
+    as_emit_int(&record.text, "actors", as_reward_source_num_actors(r->judge));
     as_conditions_emit(&r->policy.conditions, &record.text);
     bool ok = as_text_ok(&record.text, err) &&
-              as_journal_start(&r->journal, r->options, &record.text, r->observer, err) &&
+              as_run_dir_start(&r->journal, r->options, &record.text, r->observer, err) &&
               tell(r, &record, err);
     as_record_free(&record);
     return ok;
@@ -189,13 +189,13 @@ static bool save(struct run *r, bool must, struct as_error *err)
         snprintf(name, sizeof name, "model_%" PRId64 ".safetensors", r->learner.steps);
         r->next_history = r->learner.steps + o->history_every;
         if (!as_path_join(path, r->journal.folder, name, err) ||
-            !as_checkpoint_save(path, &r->state, err))
+            !as_policy_checkpoint_save(path, &r->state, err))
             return false;
     }
     if (o->disable_checkpoint || (!must && as_now() - r->saved < o->checkpoint_seconds))
         return true;
     r->saved = as_now();
-    return as_checkpoint_save(r->journal.model, &r->state, err);
+    return as_policy_checkpoint_save(r->journal.model, &r->state, err);
 }
 
 /* After any failure but the learner's own, what has been learnt is still worth saving. */
@@ -208,11 +208,11 @@ static bool learn(struct run *r, struct as_error *err)
     struct as_error unsaved;
     bool ok = true, is_sound = true;
     while (ok && r->learner.steps < total &&
-           (next = as_crew_collect(r->crew, &batch, err)) == AS_NEXT_ITEM) {
-        as_judge_enter(r->judge);
+           (next = as_actor_pool_collect(r->crew, &batch, err)) == AS_NEXT_ITEM) {
+        as_reward_source_lock_shared(r->judge);
         ok = (is_sound = as_learner_update(&r->learner, batch, &update, err)) &&
              tell_update(r, &update, err) && save(r, false, err);
-        as_judge_leave(r->judge);
+        as_reward_source_unlock_shared(r->judge);
         as_progress(r->observer, "training", fmin((double)r->learner.steps / (double)total, 0.99));
     }
     as_progress(r->observer, "training", 1);
@@ -233,12 +233,12 @@ bool as_train(const struct as_train_options *options, FILE *out, const struct as
         options->on_start();
     ok = ok && tell_start(&r, err) && save(&r, true, err) && learn(&r, err) && tell_end(&r, err);
     *failures = r.course.failures;
-    as_crew_free(r.crew);
+    as_actor_pool_free(r.crew);
     as_learner_free(&r.learner);
     as_policy_free(&r.policy);
-    as_judge_close(r.judge);
-    as_course_free(&r.course);
-    as_journal_close(&r.journal);
+    as_reward_source_close(r.judge);
+    as_task_set_free(&r.course);
+    as_run_dir_close(&r.journal);
     as_dense_close(&r.dense);
     return ok;
 }

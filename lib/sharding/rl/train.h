@@ -8,7 +8,7 @@
 #define AS_SHARDING_RL_TRAIN_H
 
 #include "core/options.h"
-#include "sharding/measure/rig.h"
+#include "sharding/measure/harness.h"
 #include "sharding/rl/vtrace.h"
 
 #include <stdatomic.h>
@@ -24,7 +24,7 @@ struct as_train_options {
     int reward;
     const char *cost_model;
     double balance_weight;
-    struct as_rig_options rig;
+    struct as_harness_options rig;
     int64_t actors;
 
     int64_t total_steps, batch_size, unroll_length, learner_threads;
@@ -52,7 +52,7 @@ bool as_train_check(const struct as_train_options *options, const struct as_obse
 
 /* For --resume: sets the options that shape the learning to those in the checkpoint. Strings then
  * lie in `pool`. Parse the command line again afterwards, so that it has the last word. */
-bool as_train_recall(struct as_train_options *options, struct as_pool *pool, struct as_error *err);
+bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool, struct as_error *err);
 
 /* Writes a record for each update, and counts the tasks that had to be left out. */
 bool as_train(const struct as_train_options *options, FILE *out, const struct as_observer *observer,

@@ -25,7 +25,7 @@ void as_unrolls_free(struct as_unroll *unrolls, size_t count)
         free(unrolls[i].moves);
         free(unrolls[i].inputs);
         free(unrolls[i].logits);
-        as_ring_free(&unrolls[i].loads);
+        as_replay_buffer_free(&unrolls[i].loads);
     }
     free(unrolls);
 }

@@ -4,7 +4,7 @@
 #define AS_SHARDING_RL_UNROLL_H
 
 #include "sharding/rl/policy.h"
-#include "sharding/rl/ring.h"
+#include "sharding/rl/replay_buffer.h"
 
 struct as_action {
     uint32_t row; /* of the table's features */
@@ -14,7 +14,7 @@ struct as_action {
 };
 
 /* Sums over the episodes that ended. All but the return leave out those that broke a cap. */
-struct as_tally {
+struct as_episode_stats {
     double episodes, overflows, returns, balance, slowest_ms;
 };
 
@@ -26,8 +26,8 @@ struct as_unroll {
     float state[AS_CORE_STATE]; /* the LSTM's, at its start */
     float *inputs;              /* [length][ndevices][AS_DEVICE_INPUTS], as the actor saw them */
     float *logits;              /* [length][ndevices]; -INFINITY where the table did not fit */
-    struct as_ring loads;
-    struct as_tally tally;
+    struct as_replay_buffer loads;
+    struct as_episode_stats tally;
 };
 
 /* Some empty unrolls, or NULL. */

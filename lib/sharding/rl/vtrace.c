@@ -4,7 +4,7 @@
 
 const char *const as_reward_clipping_names[] = {"none", "abs_one", NULL};
 
-double as_log_sum(const float *logits, const float *mask, int count)
+double as_masked_logsumexp(const float *logits, const float *mask, int count)
 {
     double largest = -INFINITY, sum = 0;
     for (int a = 0; a < count; a++)
@@ -14,14 +14,14 @@ double as_log_sum(const float *logits, const float *mask, int count)
     return largest + log(sum);
 }
 
-struct as_vtrace_result as_vtrace_back(struct as_vtrace *trace, const struct as_vtrace_step *step,
+struct as_vtrace_result as_vtrace_backward(struct as_vtrace *trace, const struct as_vtrace_step *step,
                                        float *logit_gradients)
 {
     const struct as_loss_settings *settings = trace->settings;
     const float *mask = step->behaviour;
-    const double log_sum = as_log_sum(step->logits, mask, step->nactions);
+    const double log_sum = as_masked_logsumexp(step->logits, mask, step->nactions);
     const double log_pi = step->logits[step->action] - log_sum;
-    const double log_mu = mask[step->action] - as_log_sum(mask, mask, step->nactions);
+    const double log_mu = mask[step->action] - as_masked_logsumexp(mask, mask, step->nactions);
     const double rho = fmin(1, exp(log_pi - log_mu)),
                  gamma = step->ends ? 0 : settings->discounting;
     const double reward = settings->reward_clipping == AS_CLIP_ABS_ONE

@@ -36,10 +36,10 @@ struct as_vtrace_result {
     double log_rho, target, advantage, value_gradient;
 };
 
-struct as_vtrace_result as_vtrace_back(struct as_vtrace *trace, const struct as_vtrace_step *step,
+struct as_vtrace_result as_vtrace_backward(struct as_vtrace *trace, const struct as_vtrace_step *step,
                                        float *logit_gradients);
 
 /* The log of the sum of exp(logits), over the actions that `mask` does not rule out. */
-double as_log_sum(const float *logits, const float *mask, int count);
+double as_masked_logsumexp(const float *logits, const float *mask, int count);
 
 #endif

@@ -2,8 +2,8 @@
  */
 #include "fixtures.h"
 #include "kernels/scalar.h"
-#include "sharding/measure/estimate.h"
-#include "sharding/measure/load.h"
+#include "sharding/measure/drift_fit.h"
+#include "sharding/measure/device_workload.h"
 
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@ TEST(the_papers_rule_drops_two_at_each_end)
     double latencies[2];
     for (size_t i = 0; i < 10; i++)
         timings[i] = (struct as_timing){1, runs[i]};
-    CHECK_OK(as_estimate_trimmed(timings, 10, 2, latencies, &err));
+    CHECK_OK(as_trimmed_mean_latencies(timings, 10, 2, latencies, &err));
     CHECK_EQUAL(latencies[0], 0);
     CHECK_NEAR(latencies[1], 5.5, 1e-12);
 }
@@ -36,8 +36,8 @@ TEST(drift_is_taken_out)
                                                               (1 + 0.02 * as_random_real(&rng))};
     }
     CHECK_OK(
-        as_estimate_without_drift(timings, COUNT, LOADS, latencies, &err) &&
-        as_estimate_noise(as_estimate_without_drift, timings, COUNT, LOADS, LOADS, noise, &err));
+        as_drift_fit_latencies(timings, COUNT, LOADS, latencies, &err) &&
+        as_split_half_noise(as_drift_fit_latencies, timings, COUNT, LOADS, LOADS, noise, &err));
     for (size_t load = 0; load < LOADS; load++) {
         error = fmax(error, fabs(latencies[load] / (double)(1 + load) - 1));
         all_noise += noise[load] / LOADS;
@@ -50,7 +50,7 @@ TEST(a_lone_load_gets_its_least_time)
 {
     const struct as_timing timings[] = {{0, 5}, {0, 3}, {0, 9}, {0, 4}};
     double latency;
-    CHECK_OK(as_estimate_without_drift(timings, 4, 1, &latency, &err));
+    CHECK_OK(as_drift_fit_latencies(timings, 4, 1, &latency, &err));
     CHECK_NEAR(latency, 3, 1e-9);
 }
 
@@ -58,8 +58,8 @@ struct bench {
     struct as_task task;
     struct as_plan plan;
     struct as_index_cache feed;
-    struct as_arena arena;
-    struct as_load loads[2];
+    struct as_device_arena arena;
+    struct as_device_workload loads[2];
 };
 
 static void open_bench(struct bench *b, const char *record)
@@ -74,16 +74,16 @@ static void open_bench(struct bench *b, const char *record)
             if (b->plan.shards[i].device == device)
                 shards[count++] = &b->plan.shards[i];
         CHECK_OK(
-            as_load_create(&b->loads[device], &b->plan, shards, count, &b->feed, &b->arena, &err));
+            as_device_workload_create(&b->loads[device], &b->plan, shards, count, &b->feed, &b->arena, &err));
     }
 }
 
 static void close_bench(struct bench *b)
 {
-    as_load_free(&b->loads[0]);
-    as_load_free(&b->loads[1]);
+    as_device_workload_free(&b->loads[0]);
+    as_device_workload_free(&b->loads[1]);
     as_index_cache_close(&b->feed);
-    as_arena_free(&b->arena);
+    as_device_arena_free(&b->arena);
     as_backend_close(b->arena.backend);
     as_plan_free(&b->plan);
     as_task_free(&b->task);
@@ -127,11 +127,11 @@ TEST(loads_take_turns_on_written_weights_that_never_overlap)
         "{'rows':800,'dim':64,'pooling_factor':9,'dtype':'fp32'}],'plan':{'ndevices':2,'allocation'"
         ":[0,0,0,1,1]}}");
     for (int turn = 0; turn < 4; turn++) {
-        struct as_load *load = &b.loads[turn % 2];
-        const struct as_call *call = &load->calls[AS_CALL_FUSED];
+        struct as_device_workload *load = &b.loads[turn % 2];
+        const struct as_kernel_call *call = &load->calls[AS_KERNEL_CALL_FUSED];
         struct claims claims = {0};
         double ms;
-        CHECK_OK(as_load_move_in(load, &b.arena, &err));
+        CHECK_OK(as_device_workload_upload(load, &b.arena, &err));
         for (const struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
             claim(&claims, t->weights, t->rows * t->dim, t->dtype, false);
             claim(&claims, t->first_moment, t->rows * as_first_moments(t->optimizer, t->dim),
@@ -141,7 +141,7 @@ TEST(loads_take_turns_on_written_weights_that_never_overlap)
         }
         CHECK_EQUAL(call->tables->rows, turn % 2 ? 200000 : 3001);
         uint64_t before = as_hash_bytes(call->tables->weights, 100000);
-        CHECK_OK(as_load_time(load, &b.arena, &ms, &err));
+        CHECK_OK(as_device_workload_time(load, &b.arena, &ms, &err));
         CHECK_THAT(as_hash_bytes(call->tables->weights, 100000) != before,
                    "the step updated nothing");
     }
@@ -157,30 +157,30 @@ TEST(pieces_of_tables_share_out_the_work)
                    "{'table':0,'device':0,'rows':[0,300]},{'table':0,'device':1,'rows':[300,1000]},"
                    "{'table':1,'device':0,'cols':[0,4]},{'table':1,'device':1,'cols':[4,8]},"
                    "{'table':2,'device':0},{'table':2,'device':1}]}}");
-    const struct as_call *first = b.loads[0].calls, *second = b.loads[1].calls;
+    const struct as_kernel_call *first = b.loads[0].calls, *second = b.loads[1].calls;
     CHECK_EQUAL(first->lookups[0].count + second->lookups[0].count, 303);
     CHECK(first->tables[0].rows == 300 && first->lookups[0].samples == 101);
     CHECK(first->lookups[1].count == 202 && second->lookups[1].count == 202 &&
           second->tables[1].dim == 4);
-    CHECK(first[AS_CALL_REPLICAS].lookups->count == 250 &&
-          second[AS_CALL_REPLICAS].lookups->count == 255);
+    CHECK(first[AS_KERNEL_CALL_REPLICAS].lookups->count == 250 &&
+          second[AS_KERNEL_CALL_REPLICAS].lookups->count == 255);
     double ms;
-    CHECK_OK(as_load_time(&b.loads[0], &b.arena, &ms, &err) &&
-             as_load_time(&b.loads[1], &b.arena, &ms, &err));
+    CHECK_OK(as_device_workload_time(&b.loads[0], &b.arena, &ms, &err) &&
+             as_device_workload_time(&b.loads[1], &b.arena, &ms, &err));
     close_bench(&b);
 }
 
 TEST(an_arena_at_its_limit_trades_one_zone_for_another)
 {
-    struct as_arena arena = {as_cpu_open(1, NULL, &err), 10 * AS_MIB};
-    const struct as_need halves = {{[AS_ZONE_HALVES] = 8 * AS_MIB}},
-                         floats = {{[AS_ZONE_FLOATS] = 8 * AS_MIB}};
-    CHECK_OK(arena.backend && as_arena_reserve(&arena, halves, &err) &&
-             as_arena_reserve(&arena, floats, &err));
-    CHECK(arena.zones[AS_ZONE_HALVES].bytes == 0 &&
-          arena.zones[AS_ZONE_FLOATS].bytes == 8 * AS_MIB);
-    CHECK_FAILS(as_arena_reserve(&arena, (struct as_need){{8 * AS_MIB, 8 * AS_MIB}}, &err),
+    struct as_device_arena arena = {as_cpu_open(1, NULL, &err), 10 * AS_MIB};
+    const struct as_region_sizes halves = {{[AS_REGION_FP16] = 8 * AS_MIB}},
+                         floats = {{[AS_REGION_FP32] = 8 * AS_MIB}};
+    CHECK_OK(arena.backend && as_device_arena_reserve(&arena, halves, &err) &&
+             as_device_arena_reserve(&arena, floats, &err));
+    CHECK(arena.zones[AS_REGION_FP16].bytes == 0 &&
+          arena.zones[AS_REGION_FP32].bytes == 8 * AS_MIB);
+    CHECK_FAILS(as_device_arena_reserve(&arena, (struct as_region_sizes){{8 * AS_MIB, 8 * AS_MIB}}, &err),
                 "--memory-limit is 10 MiB");
-    as_arena_free(&arena);
+    as_device_arena_free(&arena);
     as_backend_close(arena.backend);
 }

@@ -1,10 +1,10 @@
 /* The options of every command that times loads. */
-#ifndef AS_CMD_RIG_OPTIONS_H
-#define AS_CMD_RIG_OPTIONS_H
+#ifndef AS_CMD_HARNESS_OPTIONS_H
+#define AS_CMD_HARNESS_OPTIONS_H
 
-#include "sharding/measure/rig.h"
+#include "sharding/measure/harness.h"
 
-#define AS_RIG_OPTIONS(rig, gpus_help, usual_rounds)                                               \
+#define AS_HARNESS_OPTIONS(rig, gpus_help, usual_rounds)                                               \
     AS_OPT_CHOICE(0, "backend", &(rig)->backend, as_backend_names, "what runs the loads"),         \
         AS_OPT_TEXT(0, "gpu-devices", &(rig)->gpu_devices, "A,B,...",                              \
                     gpus_help " (default: all that are present)"),                                 \

@@ -1,4 +1,4 @@
-#include "sharding/rl/course.h"
+#include "sharding/rl/task_set.h"
 
 #include "core/stage.h"
 #include "sharding/dataset/select.h"
@@ -10,12 +10,12 @@
 #define TASK_FILE "train.txt"
 
 struct reading {
-    struct as_course *course;
+    struct as_task_set *course;
     const struct as_train_options *options;
     struct as_profiler profiler;
 };
 
-static void free_exercise(struct as_exercise *exercise)
+static void free_exercise(struct as_training_task *exercise)
 {
     as_plan_free(&exercise->yardstick);
     as_task_free(&exercise->task);
@@ -23,7 +23,7 @@ static void free_exercise(struct as_exercise *exercise)
 }
 
 static bool prepare(struct reading *r, const cJSON *record, const struct as_observer *observer,
-                    struct as_exercise *e, struct as_error *err)
+                    struct as_training_task *e, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
     if (!as_task_read(&e->task, record, observer, err))
@@ -33,7 +33,7 @@ static bool prepare(struct reading *r, const cJSON *record, const struct as_obse
     return as_plan_table_wise(&e->yardstick, &e->task, (int)o->ndevices, o->max_memory, err) &&
            (as_place_randomly(&e->yardstick, &e->task, 0, err) ||
             as_place_greedily(&e->yardstick, &e->task, as_weigh_size, err)) &&
-           as_lesson_create(&e->lesson, &e->task, &e->yardstick, &r->profiler, &r->course->rows,
+           as_policy_input_create(&e->lesson, &e->task, &e->yardstick, &r->profiler, &r->course->rows,
                             err);
 }
 
@@ -41,10 +41,10 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
                      struct as_error *err)
 {
     struct reading *r = context;
-    struct as_course *c = r->course;
+    struct as_task_set *c = r->course;
     const char *source = cJSON_GetStringValue(as_json_get(record->json, "source"));
-    struct as_exercise *exercise, **all = as_grow(c->exercises, &c->capacity, c->count + 1,
-                                                  sizeof(struct as_exercise *), err);
+    struct as_training_task *exercise, **all = as_grow(c->exercises, &c->capacity, c->count + 1,
+                                                  sizeof(struct as_training_task *), err);
     struct as_error why;
     (void)out;
     if (!all)
@@ -98,13 +98,13 @@ static bool select_tasks(struct reading *r, struct as_stage *stage, struct as_er
     return ok;
 }
 
-bool as_course_read(struct as_course *course, const struct as_train_options *options,
+bool as_task_set_read(struct as_task_set *course, const struct as_train_options *options,
                     const struct as_observer *observer, struct as_error *err)
 {
     static const char *const redoes[] = {"plan", "predict", "measure", NULL};
     struct as_stage stage = {"train", .redoes = redoes, .observer = observer};
     struct reading r = {course, options};
-    *course = (struct as_course){.rows = {AS_FEATURES}};
+    *course = (struct as_task_set){.rows = {AS_FEATURES}};
     bool ok = options->input ? as_stage_run(&stage, options->input, add_task, &r, NULL, err)
                              : select_tasks(&r, &stage, err);
     course->failures = stage.failures;
@@ -116,16 +116,16 @@ bool as_course_read(struct as_course *course, const struct as_train_options *opt
                           stage.input.name));
 }
 
-void as_course_free(struct as_course *course)
+void as_task_set_free(struct as_task_set *course)
 {
     for (size_t i = 0; i < course->count; i++)
         free_exercise(course->exercises[i]);
     free(course->exercises);
     as_rows_free(&course->rows);
-    *course = (struct as_course){0};
+    *course = (struct as_task_set){0};
 }
 
-bool as_course_scale(const struct as_course *course, struct as_scale *scale, struct as_error *err)
+bool as_task_set_feature_stats(const struct as_task_set *course, struct as_scale *scale, struct as_error *err)
 {
     struct as_row_batch all = {&course->rows};
     bool ok = true;

@@ -1,14 +1,14 @@
 /* Pooled outputs on their way home, and their gradients on the way back. The rows of `pooled` that
  * one rank is home to lie together, so they travel as they are. */
-#include "sharding/alltoall/exchange.h"
+#include "sharding/alltoall/alltoall.h"
 
 /* Sets the parcels at the owner's end and at home. Our own samples never leave `pooled`. */
-static void address(const struct as_exchange *x, const float *pooled, struct as_parcel *at_owner,
+static void address(const struct as_alltoall *x, const float *pooled, struct as_parcel *at_owner,
                     struct as_parcel *at_home)
 {
-    const struct as_peer *self = &x->peers[x->rank];
+    const struct as_alltoall_peer *self = &x->peers[x->rank];
     for (int r = 0; r < x->plan->ndevices; r++) {
-        const struct as_peer *peer = &x->peers[r];
+        const struct as_alltoall_peer *peer = &x->peers[r];
         const int64_t theirs = peer == self ? 0 : as_range_size(peer->samples),
                       ours = peer == self ? 0 : as_range_size(self->samples);
         at_owner[r] = (struct as_parcel){(float *)pooled + peer->samples.first * self->width,
@@ -18,10 +18,10 @@ static void address(const struct as_exchange *x, const float *pooled, struct as_
 }
 
 /* From where a route's values for our samples arrive, to their place at home. */
-static struct as_move homeward(const struct as_exchange *x, const struct as_route *route,
+static struct as_move homeward(const struct as_alltoall *x, const struct as_alltoall_route *route,
                                const float *pooled, struct as_matrix home)
 {
-    const struct as_peer *self = &x->peers[x->rank], *owner = &x->peers[route->shard->device];
+    const struct as_alltoall_peer *self = &x->peers[x->rank], *owner = &x->peers[route->shard->device];
     const struct as_range cols = route->shard->cols;
     const float *rows = owner == self ? pooled + self->samples.first * self->width : owner->values;
     const struct as_matrix arrived = as_matrix_at(rows, AS_FP32, home.rows, owner->width);
@@ -34,7 +34,7 @@ static struct as_move homeward(const struct as_exchange *x, const struct as_rout
     };
 }
 
-bool as_exchange_outputs(struct as_exchange *x, const float *pooled, struct as_matrix home,
+bool as_alltoall_pooled(struct as_alltoall *x, const float *pooled, struct as_matrix home,
                          struct as_error *err)
 {
     if (x->nroutes == 0)
@@ -50,7 +50,7 @@ bool as_exchange_outputs(struct as_exchange *x, const float *pooled, struct as_m
     return true;
 }
 
-bool as_exchange_gradients(struct as_exchange *x, struct as_matrix home, float *pooled,
+bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix home, float *pooled,
                            struct as_error *err)
 {
     if (x->nroutes == 0)

@@ -4,16 +4,16 @@
  * samples, their ids, and any id weights. All ranks then learn all counts. That tells each how
  * large a parcel to expect, and lets it shift its offsets to where they will stand in the whole
  * batch, so that the owner has only to copy. */
-#include "sharding/alltoall/exchange.h"
+#include "sharding/alltoall/alltoall.h"
 
 #include <string.h>
 
-static const struct as_table *table_of(const struct as_exchange *x, const struct as_route *route)
+static const struct as_table *table_of(const struct as_alltoall *x, const struct as_alltoall_route *route)
 {
     return &x->task->tables[route->shard->table];
 }
 
-static uint32_t *count_of(const struct as_exchange *x, int rank, const struct as_route *route)
+static uint32_t *count_of(const struct as_alltoall *x, int rank, const struct as_alltoall_route *route)
 {
     return &x->counts[(size_t)rank * x->nroutes + (size_t)(route - x->routes)];
 }
@@ -38,7 +38,7 @@ static uint32_t filter(const struct as_ids *from, struct as_range rows, uint32_t
 }
 
 /* Returns the words that it took. */
-static size_t pack(struct as_exchange *x, struct as_route *route, const struct as_ids *from,
+static size_t pack(struct as_alltoall *x, struct as_alltoall_route *route, const struct as_ids *from,
                    const float *id_weights)
 {
     const struct as_range rows = route->shard->rows;
@@ -61,7 +61,7 @@ static size_t pack(struct as_exchange *x, struct as_route *route, const struct a
 }
 
 /* These stay at home, behind the parcels. */
-static size_t pack_shares(struct as_exchange *x, struct as_route *route, const struct as_ids *from,
+static size_t pack_shares(struct as_alltoall *x, struct as_alltoall_route *route, const struct as_ids *from,
                           size_t at)
 {
     route->shares = NULL;
@@ -76,7 +76,7 @@ static size_t pack_shares(struct as_exchange *x, struct as_route *route, const s
     return from->samples;
 }
 
-static bool overflows(const struct as_exchange *x, const struct as_route *route, int64_t ids,
+static bool overflows(const struct as_alltoall *x, const struct as_alltoall_route *route, int64_t ids,
                       int64_t room, struct as_error *err)
 {
     return as_fail(err, AS_TOO_LARGE,
@@ -84,14 +84,14 @@ static bool overflows(const struct as_exchange *x, const struct as_route *route,
                    as_table_label(x->task, route->shard->table).text, ids, room);
 }
 
-static bool pack_all(struct as_exchange *x, const struct as_ids *features, float *const *id_weights,
+static bool pack_all(struct as_alltoall *x, const struct as_ids *features, float *const *id_weights,
                      size_t *words, struct as_error *err)
 {
     size_t at = 0;
     for (int r = 0; r < x->plan->ndevices; r++) {
-        const struct as_peer *owner = &x->peers[r];
+        const struct as_alltoall_peer *owner = &x->peers[r];
         const size_t start = at;
-        for (struct as_route *route = owner->routes; route < owner->routes + owner->nroutes;
+        for (struct as_alltoall_route *route = owner->routes; route < owner->routes + owner->nroutes;
              route++) {
             const size_t f = route->feature;
             if (features[f].count > x->features[f].most_sent)
@@ -101,16 +101,16 @@ static bool pack_all(struct as_exchange *x, const struct as_ids *features, float
         }
         x->sent[r] = (struct as_parcel){x->outbox + start, at - start};
     }
-    for (struct as_route *route = x->routes; route < x->routes + x->nroutes; route++)
+    for (struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes; route++)
         at += pack_shares(x, route, &features[route->feature], at);
     *words = at;
     return true;
 }
 
-static void shift_offsets(struct as_exchange *x)
+static void shift_offsets(struct as_alltoall *x)
 {
     const size_t home = (size_t)as_range_size(x->peers[x->rank].samples);
-    for (const struct as_route *route = x->routes; route < x->routes + x->nroutes; route++) {
+    for (const struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes; route++) {
         uint32_t *offsets = x->packing + route->packed_at, before = 0;
         for (int r = 0; r < x->rank; r++)
             before += *count_of(x, r, route);
@@ -127,10 +127,10 @@ static struct as_move copying(const void *to, const uint32_t *from, size_t words
 
 /* Makes room for each rank's parcel, and lists the moves that will unpack it. Our own is unpacked
  * straight from the outbox. */
-static bool expect(struct as_exchange *x, struct as_bag_lookup *lookups, size_t *nmoves,
+static bool expect(struct as_alltoall *x, struct as_bag_lookup *lookups, size_t *nmoves,
                    struct as_error *err)
 {
-    const struct as_peer *self = &x->peers[x->rank];
+    const struct as_alltoall_peer *self = &x->peers[x->rank];
     struct as_move *move = x->moves;
     uint32_t *inbox = x->inbox;
     for (size_t i = 0; i < self->nroutes; i++)
@@ -141,7 +141,7 @@ static bool expect(struct as_exchange *x, struct as_bag_lookup *lookups, size_t 
         const size_t offsets = (size_t)as_range_size(samples);
         const uint32_t *start = r == x->rank ? x->sent[r].data : inbox, *from = start;
         for (size_t i = 0; i < self->nroutes; i++) {
-            const struct as_route *route = &self->routes[i];
+            const struct as_alltoall_route *route = &self->routes[i];
             struct as_bag_lookup *to = &lookups[i];
             const uint32_t count = *count_of(x, r, route);
             const int64_t ids = (int64_t)to->count + count,
@@ -168,7 +168,7 @@ static bool expect(struct as_exchange *x, struct as_bag_lookup *lookups, size_t 
     return true;
 }
 
-bool as_exchange_ids(struct as_exchange *x, const struct as_ids *features, float *const *id_weights,
+bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float *const *id_weights,
                      struct as_bag_lookup *lookups, struct as_error *err)
 {
     struct as_backend *backend = x->dense->backend;

@@ -1,33 +1,33 @@
-#include "sharding/measure/arena.h"
+#include "sharding/measure/device_arena.h"
 
 #include "core/number.h"
 
-static const struct as_fill contents[AS_ZONES] = {
-    [AS_ZONE_HALVES] = {AS_FP16, 0.01F, 0.1F},
-    [AS_ZONE_FLOATS] = {AS_FP32, 0.01F, 0.1F},
-    [AS_ZONE_SQUARES] = {AS_FP32, 0.01F, 0.1F},
-    [AS_ZONE_INPUTS] = {AS_FP32, -1.732F, 1.732F}, /* mean 0, variance 1 */
-    [AS_ZONE_BUFFERS] = {AS_FP32, 1, 2},
+static const struct as_fill contents[AS_REGIONS] = {
+    [AS_REGION_FP16] = {AS_FP16, 0.01F, 0.1F},
+    [AS_REGION_FP32] = {AS_FP32, 0.01F, 0.1F},
+    [AS_REGION_SECOND_MOMENTS] = {AS_FP32, 0.01F, 0.1F},
+    [AS_REGION_INPUTS] = {AS_FP32, -1.732F, 1.732F}, /* mean 0, variance 1 */
+    [AS_REGION_BUFFERS] = {AS_FP32, 1, 2},
 };
 
 /* The most that all zones may take. A margin is left for page tables, the flush and ourselves. */
-static bool find_budget(const struct as_arena *arena, double *budget, struct as_error *err)
+static bool find_budget(const struct as_device_arena *arena, double *budget, struct as_error *err)
 {
     int64_t bytes;
     if (!arena->backend->ops->free_bytes(arena->backend, &bytes, err))
         return false;
-    for (int z = 0; z < AS_ZONES; z++)
+    for (int z = 0; z < AS_REGIONS; z++)
         bytes += (int64_t)arena->zones[z].bytes;
     bytes -= AS_MIN(bytes / 32 + 256 * AS_MIB, bytes / 2);
     *budget = (double)(arena->limit > 0 ? AS_MIN(bytes, arena->limit) : bytes);
     return true;
 }
 
-static bool fits(const struct as_arena *arena, struct as_need need, double budget,
+static bool fits(const struct as_device_arena *arena, struct as_region_sizes need, double budget,
                  struct as_error *err)
 {
     double total = 0;
-    for (int z = 0; z < AS_ZONES; z++)
+    for (int z = 0; z < AS_REGIONS; z++)
         total += (double)need.bytes[z];
     if (total <= budget)
         return true;
@@ -39,13 +39,13 @@ static bool fits(const struct as_arena *arena, struct as_need need, double budge
                    as_bytes(budget).text);
 }
 
-bool as_arena_check(const struct as_arena *arena, struct as_need need, struct as_error *err)
+bool as_device_arena_check(const struct as_device_arena *arena, struct as_region_sizes need, struct as_error *err)
 {
     double budget;
     return find_budget(arena, &budget, err) && fits(arena, need, budget, err);
 }
 
-static bool resize_zone(struct as_arena *arena, int z, size_t bytes, struct as_error *err)
+static bool resize_zone(struct as_device_arena *arena, int z, size_t bytes, struct as_error *err)
 {
     struct as_backend *backend = arena->backend;
     struct as_fill how = contents[z];
@@ -61,11 +61,11 @@ static bool resize_zone(struct as_arena *arena, int z, size_t bytes, struct as_e
     return false;
 }
 
-bool as_arena_reserve(struct as_arena *arena, struct as_need need, struct as_error *err)
+bool as_device_arena_reserve(struct as_device_arena *arena, struct as_region_sizes need, struct as_error *err)
 {
     double budget, grown = 0;
     bool suffices = true;
-    for (int z = 0; z < AS_ZONES; z++) {
+    for (int z = 0; z < AS_REGIONS; z++) {
         suffices &= arena->zones[z].bytes >= need.bytes[z];
         grown += (double)AS_MAX(arena->zones[z].bytes, need.bytes[z]);
     }
@@ -73,17 +73,17 @@ bool as_arena_reserve(struct as_arena *arena, struct as_need need, struct as_err
         return true;
     if (!find_budget(arena, &budget, err) || !fits(arena, need, budget, err))
         return false;
-    for (int z = 0; grown > budget && z < AS_ZONES; z++)
+    for (int z = 0; grown > budget && z < AS_REGIONS; z++)
         if (arena->zones[z].bytes > need.bytes[z] && !resize_zone(arena, z, need.bytes[z], err))
             return false;
-    for (int z = 0; z < AS_ZONES; z++)
+    for (int z = 0; z < AS_REGIONS; z++)
         if (arena->zones[z].bytes < need.bytes[z] && !resize_zone(arena, z, need.bytes[z], err))
             return false;
     return true;
 }
 
-void as_arena_free(struct as_arena *arena)
+void as_device_arena_free(struct as_device_arena *arena)
 {
-    for (int z = 0; z < AS_ZONES; z++)
+    for (int z = 0; z < AS_REGIONS; z++)
         as_buffer_free(arena->backend, &arena->zones[z]);
 }

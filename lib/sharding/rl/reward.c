@@ -1,4 +1,4 @@
-#include "sharding/rl/judge.h"
+#include "sharding/rl/reward.h"
 
 #include "sharding/cost/model.h"
 #include "sharding/plan/latency.h"
@@ -19,17 +19,17 @@ struct yardstick {
 
 /* Where one plan at a time is timed: a GPU, or the CPU. */
 struct bench {
-    struct as_rig rig;
+    struct as_harness rig;
     struct as_index_cache feed;
 };
 
-struct as_judge {
+struct as_reward_source {
     const struct as_train_options *options;
-    const struct as_course *course;
+    const struct as_task_set *course;
     struct as_conditions conditions;
     int nactors;
 
-    struct as_rig rig;
+    struct as_harness rig;
     struct bench *benches;
     bool times_cpu;
     pthread_rwlock_t machine;
@@ -39,13 +39,13 @@ struct as_judge {
     struct yardstick *yardsticks;
 };
 
-static bool open_benches(struct as_judge *j, const struct as_observer *observer,
+static bool open_benches(struct as_reward_source *j, const struct as_observer *observer,
                          struct as_error *err)
 {
-    struct as_rig_options options = j->options->rig;
+    struct as_harness_options options = j->options->rig;
     if (!options.rounds && options.protocol == AS_PROTOCOL_INTERLEAVED)
         options.rounds = DEFAULT_ROUNDS;
-    if (!as_rig_open(&j->rig, &options, observer, err) || !AS_NEW(j->benches, j->rig.narenas, err))
+    if (!as_harness_open(&j->rig, &options, observer, err) || !AS_NEW(j->benches, j->rig.narenas, err))
         return false;
     const struct as_backend *backend = j->rig.arenas->backend;
     as_conditions_of_backend(&j->conditions, backend);
@@ -59,7 +59,7 @@ static bool open_benches(struct as_judge *j, const struct as_observer *observer,
     for (int i = 0; i < j->rig.narenas; i++) {
         struct bench *bench = &j->benches[i];
         bench->rig =
-            (struct as_rig){&j->rig.arenas[i], 1, j->rig.protocol, j->rig.warmups, j->rig.rounds};
+            (struct as_harness){&j->rig.arenas[i], 1, j->rig.protocol, j->rig.warmups, j->rig.rounds};
         bench->feed.observer = i == 0 ? observer : NULL;
         if (!(bench->rig.team = as_team_create(1, err)))
             return false;
@@ -67,7 +67,7 @@ static bool open_benches(struct as_judge *j, const struct as_observer *observer,
     return true;
 }
 
-static bool open_model(struct as_judge *j, const struct as_dense *dense,
+static bool open_model(struct as_reward_source *j, const struct as_dense *dense,
                        const struct as_observer *observer, struct as_error *err)
 {
     if (!as_cost_model_load(&j->model, dense, j->options->cost_model, err))
@@ -78,14 +78,14 @@ static bool open_model(struct as_judge *j, const struct as_dense *dense,
     return true;
 }
 
-struct as_judge *as_judge_open(const struct as_train_options *options,
-                               const struct as_course *course, const struct as_dense *dense,
+struct as_reward_source *as_reward_source_open(const struct as_train_options *options,
+                               const struct as_task_set *course, const struct as_dense *dense,
                                const struct as_observer *observer, struct as_error *err)
 {
-    struct as_judge *j;
+    struct as_reward_source *j;
     if (!AS_NEW(j, 1, err))
         return NULL;
-    *j = (struct as_judge){options, course, .nactors = (int)AS_MAX(options->actors, 1),
+    *j = (struct as_reward_source){options, course, .nactors = (int)AS_MAX(options->actors, 1),
                            .machine = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                            .lock = PTHREAD_MUTEX_INITIALIZER};
     bool ok = AS_NEW(j->yardsticks, course->count, err) &&
@@ -97,11 +97,11 @@ struct as_judge *as_judge_open(const struct as_train_options *options,
         ok = i == 0 || as_conditions_merge(&j->conditions, &more, err);
     }
     if (!ok)
-        as_judge_close(j);
+        as_reward_source_close(j);
     return ok ? j : NULL;
 }
 
-void as_judge_close(struct as_judge *j)
+void as_reward_source_close(struct as_reward_source *j)
 {
     if (!j)
         return;
@@ -109,35 +109,35 @@ void as_judge_close(struct as_judge *j)
         as_index_cache_close(&j->benches[i].feed);
         as_team_free(j->benches[i].rig.team);
     }
-    as_rig_close(&j->rig);
+    as_harness_close(&j->rig);
     as_cost_model_free(&j->model);
     free(j->benches);
     free(j->yardsticks);
     free(j);
 }
 
-int as_judge_actors(const struct as_judge *j)
+int as_reward_source_num_actors(const struct as_reward_source *j)
 {
     return j->nactors;
 }
 
-const char *as_judge_source(const struct as_judge *j)
+const char *as_reward_source_name(const struct as_reward_source *j)
 {
     return !j->benches ? "predicted" : as_timings_key(j->rig.arenas->backend);
 }
 
-const struct as_conditions *as_judge_conditions(const struct as_judge *j)
+const struct as_conditions *as_reward_source_conditions(const struct as_reward_source *j)
 {
     return &j->conditions;
 }
 
-void as_judge_enter(struct as_judge *j)
+void as_reward_source_lock_shared(struct as_reward_source *j)
 {
     if (j->times_cpu)
         pthread_rwlock_rdlock(&j->machine);
 }
 
-void as_judge_leave(struct as_judge *j)
+void as_reward_source_unlock_shared(struct as_reward_source *j)
 {
     if (j->times_cpu)
         pthread_rwlock_unlock(&j->machine);
@@ -156,10 +156,10 @@ static struct yardstick make_yardstick(const double *ms, int ndevices)
     return y;
 }
 
-static bool predict(struct as_judge *j, size_t exercise, const struct as_plan *plan, double *ms,
+static bool predict(struct as_reward_source *j, size_t exercise, const struct as_plan *plan, double *ms,
                     double *yardstick_ms, struct as_error *err)
 {
-    const struct as_exercise *e = j->course->exercises[exercise];
+    const struct as_training_task *e = j->course->exercises[exercise];
     struct yardstick *y = &j->yardsticks[exercise];
     bool ok = true;
     pthread_mutex_lock(&j->lock);
@@ -171,30 +171,30 @@ static bool predict(struct as_judge *j, size_t exercise, const struct as_plan *p
     return ok;
 }
 
-static bool time_both(struct as_judge *j, struct bench *bench, const struct as_task *task,
-                      struct as_trial trials[2], struct as_error *err)
+static bool time_both(struct as_reward_source *j, struct bench *bench, const struct as_task *task,
+                      struct as_plan_measurement trials[2], struct as_error *err)
 {
     if (j->times_cpu) {
         pthread_rwlock_unlock(&j->machine);
         pthread_rwlock_wrlock(&j->machine);
     }
     bool ok = as_index_cache_begin_task(&bench->feed, task, err) &&
-              as_rig_time(&bench->rig, &bench->feed, trials, 2, err);
+              as_harness_time(&bench->rig, &bench->feed, trials, 2, err);
     as_index_cache_end_task(&bench->feed);
-    as_judge_leave(j);
-    as_judge_enter(j);
+    as_reward_source_unlock_shared(j);
+    as_reward_source_lock_shared(j);
     if (ok && (trials[0].failed || trials[1].failed))
         *err = trials[!trials[0].failed].error;
     return ok && !trials[0].failed && !trials[1].failed;
 }
 
-static bool measure(struct as_judge *j, struct bench *bench, size_t exercise,
+static bool measure(struct as_reward_source *j, struct bench *bench, size_t exercise,
                     const struct as_plan *plan, double *ms, double *yardstick_ms,
                     struct as_error *err)
 {
-    const struct as_exercise *e = j->course->exercises[exercise];
+    const struct as_training_task *e = j->course->exercises[exercise];
     struct as_plan beside = e->yardstick;
-    struct as_trial trials[2] = {{plan, ms}, {&beside}};
+    struct as_plan_measurement trials[2] = {{plan, ms}, {&beside}};
     struct as_pool pool = {0};
     pthread_mutex_lock(&j->lock);
     struct yardstick y = j->yardsticks[exercise];
@@ -220,8 +220,8 @@ static bool measure(struct as_judge *j, struct bench *bench, size_t exercise,
     return ok;
 }
 
-bool as_judge_plan(struct as_judge *j, int actor, size_t exercise, const struct as_plan *plan,
-                   struct as_verdict *verdict, struct as_error *err)
+bool as_reward_source_evaluate(struct as_reward_source *j, int actor, size_t exercise, const struct as_plan *plan,
+                   struct as_plan_reward *verdict, struct as_error *err)
 {
     const double weight = j->options->balance_weight;
     double yardstick_ms = 0;

@@ -1,16 +1,16 @@
-#include "sharding/rl/ring.h"
+#include "sharding/rl/replay_buffer.h"
 
 #include "core/alloc.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-bool as_ring_add(struct as_ring *ring, struct as_timed_load load, struct as_error *err)
+bool as_replay_buffer_add(struct as_replay_buffer *ring, struct as_timed_load load, struct as_error *err)
 {
-    if (ring->count == AS_RING_SIZE) {
+    if (ring->count == AS_REPLAY_BUFFER_SIZE) {
         free(ring->loads[ring->oldest].rows);
         ring->loads[ring->oldest] = load;
-        ring->oldest = (ring->oldest + 1) % AS_RING_SIZE;
+        ring->oldest = (ring->oldest + 1) % AS_REPLAY_BUFFER_SIZE;
         return true;
     }
     struct as_timed_load *loads =
@@ -24,24 +24,24 @@ bool as_ring_add(struct as_ring *ring, struct as_timed_load load, struct as_erro
     return true;
 }
 
-bool as_ring_drain(struct as_ring *to, struct as_ring *from, struct as_error *err)
+bool as_replay_buffer_drain(struct as_replay_buffer *to, struct as_replay_buffer *from, struct as_error *err)
 {
     bool ok = true;
     for (size_t i = 0; i < from->count; i++)
-        ok &= as_ring_add(to, *as_ring_at(from, i), err);
+        ok &= as_replay_buffer_add(to, *as_replay_buffer_at(from, i), err);
     from->count = from->oldest = 0;
     return ok;
 }
 
-void as_ring_free(struct as_ring *ring)
+void as_replay_buffer_free(struct as_replay_buffer *ring)
 {
     for (size_t i = 0; i < ring->count; i++)
         free(ring->loads[i].rows);
     free(ring->loads);
-    *ring = (struct as_ring){0};
+    *ring = (struct as_replay_buffer){0};
 }
 
-bool as_ring_save(const struct as_ring *ring, struct as_safetensors_writer *writer,
+bool as_replay_buffer_save(const struct as_replay_buffer *ring, struct as_safetensors_writer *writer,
                   struct as_error *err)
 {
     struct as_pool pool = {0};
@@ -53,7 +53,7 @@ bool as_ring_save(const struct as_ring *ring, struct as_safetensors_writer *writ
     bool ok = AS_POOL_NEW(&pool, counts, ring->count, err) &&
               AS_POOL_NEW(&pool, ms, ring->count, err) && AS_POOL_NEW(&pool, rows, total, err);
     for (size_t i = 0, at = 0; ok && i < ring->count; at += counts[i++]) {
-        const struct as_timed_load *load = as_ring_at(ring, i);
+        const struct as_timed_load *load = as_replay_buffer_at(ring, i);
         counts[i] = load->count;
         ms[i] = load->ms;
         memcpy(rows + at, load->rows, load->count * sizeof *rows);
@@ -68,7 +68,7 @@ bool as_ring_save(const struct as_ring *ring, struct as_safetensors_writer *writ
     return ok;
 }
 
-bool as_ring_load(struct as_ring *ring, const struct as_safetensors *file, size_t nrows,
+bool as_replay_buffer_load(struct as_replay_buffer *ring, const struct as_safetensors *file, size_t nrows,
                   struct as_error *err)
 {
     const struct as_tensor *ms, *counts, *rows;
@@ -90,7 +90,7 @@ bool as_ring_load(struct as_ring *ring, const struct as_safetensors *file, size_
             return false;
         memcpy(load.rows, next, load.count * sizeof *next);
         next += load.count;
-        if (!as_ring_add(ring, load, err))
+        if (!as_replay_buffer_add(ring, load, err))
             return false;
     }
     return sound || as_fail(err, AS_BAD_INPUT, "its ring of timed loads is damaged");

@@ -1,31 +1,31 @@
 /* A run's folder, SAVEDIR/XPID: the lock on it, meta.json, progress.jsonl, and where checkpoints
  * go.
  */
-#ifndef AS_SHARDING_RL_JOURNAL_H
-#define AS_SHARDING_RL_JOURNAL_H
+#ifndef AS_SHARDING_RL_RUN_DIR_H
+#define AS_SHARDING_RL_RUN_DIR_H
 
 #include "core/outlet.h"
 #include "core/record.h"
 #include "sharding/rl/train.h"
 
-struct as_journal {
+struct as_run_dir {
     char folder[PATH_MAX], model[PATH_MAX], progress_path[PATH_MAX];
     FILE *lock;
     struct as_outlet progress;
 };
 
 /* Only works out the paths. */
-bool as_journal_locate(struct as_journal *journal, const struct as_train_options *options,
+bool as_run_dir_locate(struct as_run_dir *journal, const struct as_train_options *options,
                        struct as_error *err);
 /* Makes the folder, and keeps other runs out of it. Close it after a failure too. */
-bool as_journal_lock(struct as_journal *journal, struct as_error *err);
+bool as_run_dir_lock(struct as_run_dir *journal, struct as_error *err);
 /* A new run sets the last one's model and progress aside, as *.previous.*. `about` holds members
  * for meta.json. */
-bool as_journal_start(struct as_journal *journal, const struct as_train_options *options,
+bool as_run_dir_start(struct as_run_dir *journal, const struct as_train_options *options,
                       const struct as_text *about, const struct as_observer *observer,
                       struct as_error *err);
-bool as_journal_note(struct as_journal *journal, const struct as_record *record,
+bool as_run_dir_append_progress(struct as_run_dir *journal, const struct as_record *record,
                      struct as_error *err);
-void as_journal_close(struct as_journal *journal);
+void as_run_dir_close(struct as_run_dir *journal);
 
 #endif

@@ -1,4 +1,4 @@
-#include "sharding/rl/crew.h"
+#include "sharding/rl/actor_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -7,14 +7,14 @@
 
 struct worker {
     struct as_actor actor;
-    struct as_crew *crew;
+    struct as_actor_pool *crew;
     pthread_t thread;
 };
 
-struct as_crew {
+struct as_actor_pool {
     const struct as_train_options *options;
     const struct as_policy *policy;
-    struct as_judge *judge;
+    struct as_reward_source *judge;
     struct worker *workers;
     size_t nworkers, nstarted;
 
@@ -30,15 +30,15 @@ struct as_crew {
     struct as_error cause; /* if an actor ended it */
 };
 
-struct as_crew *as_crew_create(const struct as_train_options *options,
-                               const struct as_policy *policy, const struct as_course *course,
-                               struct as_judge *judge, struct as_error *err)
+struct as_actor_pool *as_actor_pool_create(const struct as_train_options *options,
+                               const struct as_policy *policy, const struct as_task_set *course,
+                               struct as_reward_source *judge, struct as_error *err)
 {
-    const size_t nworkers = (size_t)as_judge_actors(judge), batch = (size_t)options->batch_size;
-    struct as_crew *c;
+    const size_t nworkers = (size_t)as_reward_source_num_actors(judge), batch = (size_t)options->batch_size;
+    struct as_actor_pool *c;
     if (!AS_NEW(c, 1, err))
         return NULL;
-    *c = (struct as_crew){options,
+    *c = (struct as_actor_pool){options,
                           policy,
                           judge,
                           .batch = batch,
@@ -56,11 +56,11 @@ struct as_crew *as_crew_create(const struct as_train_options *options,
                              judge, options->seed, err);
     }
     if (!ok)
-        as_crew_free(c);
+        as_actor_pool_free(c);
     return ok ? c : NULL;
 }
 
-void as_crew_free(struct as_crew *c)
+void as_actor_pool_free(struct as_actor_pool *c)
 {
     if (!c)
         return;
@@ -79,18 +79,18 @@ void as_crew_free(struct as_crew *c)
     free(c);
 }
 
-struct as_actor *as_crew_soloist(struct as_crew *c)
+struct as_actor *as_actor_pool_single_actor(struct as_actor_pool *c)
 {
     return c->nworkers == 1 ? &c->workers->actor : NULL;
 }
 
-void as_crew_reseed(struct as_crew *c, int64_t step)
+void as_actor_pool_reseed(struct as_actor_pool *c, int64_t step)
 {
     for (struct worker *w = c->workers; w < c->workers + c->nworkers; w++)
         w->actor.random.state = as_hash(w->actor.random.state, (uint64_t)step);
 }
 
-static void swap_with_queue(struct as_crew *c, struct as_unroll *unroll, size_t place)
+static void swap_with_queue(struct as_actor_pool *c, struct as_unroll *unroll, size_t place)
 {
     struct as_unroll *slot = &c->unrolls[c->batch + (c->first + place) % c->room], held = *slot;
     *slot = *unroll;
@@ -98,19 +98,19 @@ static void swap_with_queue(struct as_crew *c, struct as_unroll *unroll, size_t 
     pthread_cond_broadcast(&c->changed);
 }
 
-static enum as_next play(struct as_crew *c, struct as_actor *actor, struct as_unroll *unroll,
+static enum as_next play(struct as_actor_pool *c, struct as_actor *actor, struct as_unroll *unroll,
                          struct as_error *err)
 {
     /* A predicted batch takes a moment, and finishing it lets a resumed run repeat an unbroken one.
      */
     const bool is_slow = c->options->reward == AS_REWARD_MEASURED;
     const atomic_int *const stops[] = {&c->is_over, is_slow ? c->options->stop : NULL};
-    as_judge_enter(c->judge);
+    as_reward_source_lock_shared(c->judge);
     pthread_mutex_lock(&c->lock);
     as_params_copy(&actor->policy.params, &c->published);
     pthread_mutex_unlock(&c->lock);
-    const enum as_next next = as_actor_play(actor, unroll, stops, err);
-    as_judge_leave(c->judge);
+    const enum as_next next = as_actor_rollout(actor, unroll, stops, err);
+    as_reward_source_unlock_shared(c->judge);
     if (next == AS_NEXT_FAILED)
         as_error_prefix(err, "actor %d failed", actor->number);
     return next;
@@ -119,7 +119,7 @@ static enum as_next play(struct as_crew *c, struct as_actor *actor, struct as_un
 static void *work(void *context)
 {
     struct worker *w = context;
-    struct as_crew *c = w->crew;
+    struct as_actor_pool *c = w->crew;
     struct as_unroll *own = &c->unrolls[c->batch + c->room + (size_t)w->actor.number];
     struct as_error err;
     for (enum as_next next = AS_NEXT_ITEM; next == AS_NEXT_ITEM && !c->is_over;) {
@@ -140,7 +140,7 @@ static void *work(void *context)
 }
 
 /* A signal handler cannot wake a condition, so the wait looks up now and then. */
-static void wait_briefly(struct as_crew *c)
+static void wait_briefly(struct as_actor_pool *c)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
@@ -150,7 +150,7 @@ static void wait_briefly(struct as_crew *c)
     pthread_cond_timedwait(&c->changed, &c->lock, &until);
 }
 
-static enum as_next take(struct as_crew *c, struct as_unroll *unroll, struct as_error *err)
+static enum as_next take(struct as_actor_pool *c, struct as_unroll *unroll, struct as_error *err)
 {
     for (int code; c->nstarted < c->nworkers; c->nstarted++) {
         struct worker *w = &c->workers[c->nstarted];
@@ -175,15 +175,15 @@ static enum as_next take(struct as_crew *c, struct as_unroll *unroll, struct as_
     return next;
 }
 
-enum as_next as_crew_collect(struct as_crew *c, struct as_unroll **batch, struct as_error *err)
+enum as_next as_actor_pool_collect(struct as_actor_pool *c, struct as_unroll **batch, struct as_error *err)
 {
     enum as_next next = *c->options->stop ? AS_NEXT_END : AS_NEXT_ITEM;
-    struct as_actor *soloist = as_crew_soloist(c);
-    as_judge_enter(c->judge);
+    struct as_actor *soloist = as_actor_pool_single_actor(c);
+    as_reward_source_lock_shared(c->judge);
     pthread_mutex_lock(&c->lock);
     as_params_copy(&c->published, &c->policy->params);
     pthread_mutex_unlock(&c->lock);
-    as_judge_leave(c->judge);
+    as_reward_source_unlock_shared(c->judge);
     for (size_t i = 0; i < c->batch && next == AS_NEXT_ITEM; i++)
         next = soloist ? play(c, soloist, &c->unrolls[i], err) : take(c, &c->unrolls[i], err);
     *batch = c->unrolls;

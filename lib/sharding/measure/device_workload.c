@@ -1,30 +1,30 @@
-#include "sharding/measure/load.h"
+#include "sharding/measure/device_workload.h"
 
-#include "sharding/alltoall/exchange.h"
+#include "sharding/alltoall/alltoall.h"
 
 #include <string.h>
 
-static struct as_call *call_of(struct as_load *load, const struct as_shard *shard)
+static struct as_kernel_call *call_of(struct as_device_workload *load, const struct as_shard *shard)
 {
     return &load->calls[load->plan->sharding[shard->table] == AS_DATA_PARALLEL];
 }
 
-static bool add_shard(struct as_load *load, const struct as_shard *shard, struct as_error *err)
+static bool add_shard(struct as_device_workload *load, const struct as_shard *shard, struct as_error *err)
 {
     const struct as_table *table = &load->task->tables[shard->table];
-    struct as_call *call = call_of(load, shard);
+    struct as_kernel_call *call = call_of(load, shard);
     struct as_label label = as_table_label(load->task, shard->table);
     const char *name = as_pool_copy(&load->pool, label.text, strlen(label.text), err);
 
     call->samples = as_range_size(as_shard_samples(load->task, load->plan, shard));
     for (size_t f = 0; f < table->nfeatures; f++, call->nlookups++) {
-        call->inputs[call->nlookups] = (struct as_load_input){shard, f};
+        call->inputs[call->nlookups] = (struct as_lookup_input){shard, f};
         call->lookups[call->nlookups] = (struct as_bag_lookup){
             .table = (int32_t)call->ntables,
             .pooling = as_shard_pooling(load->task, shard),
             .samples = (uint32_t)call->samples,
         };
-        call->width += as_pooled_columns(shard);
+        call->width += as_padded_output_dim(shard);
     }
     call->tables[call->ntables++] =
         (struct as_bag_table){name, as_range_size(shard->rows), (int32_t)as_range_size(shard->cols),
@@ -32,13 +32,13 @@ static bool add_shard(struct as_load *load, const struct as_shard *shard, struct
     return name != NULL;
 }
 
-static bool describe(struct as_load *load, const struct as_shard *const *shards, size_t count,
+static bool describe(struct as_device_workload *load, const struct as_shard *const *shards, size_t count,
                      struct as_error *err)
 {
     size_t features = 0;
     for (size_t i = 0; i < count; i++)
         features += load->task->tables[shards[i]->table].nfeatures;
-    for (struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++)
+    for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         if (!AS_POOL_NEW(&load->pool, call->tables, count, err) ||
             !AS_POOL_NEW(&load->pool, call->lookups, features, err) ||
             !AS_POOL_NEW(&load->pool, call->inputs, features, err))
@@ -49,11 +49,11 @@ static bool describe(struct as_load *load, const struct as_shard *const *shards,
     return true;
 }
 
-static bool fetch_ids(struct as_load *load, struct as_call *call, struct as_index_cache *feed,
+static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *call, struct as_index_cache *feed,
                       struct as_error *err)
 {
     for (size_t i = 0; i < call->nlookups; i++) {
-        struct as_load_input *input = &call->inputs[i];
+        struct as_lookup_input *input = &call->inputs[i];
         const struct as_shard *shard = input->shard;
         const struct as_ids *features = as_index_cache_get(feed, shard->table, err);
         if (!features)
@@ -71,29 +71,29 @@ static bool fetch_ids(struct as_load *load, struct as_call *call, struct as_inde
     return true;
 }
 
-static struct as_bags bags_of(const struct as_call *call)
+static struct as_bags bags_of(const struct as_kernel_call *call)
 {
     return (struct as_bags){call->tables, call->ntables, call->lookups, call->nlookups};
 }
 
 /* The output is [samples][width], each lookup having its own columns. */
-static bool lay_out_call(const struct as_load *load, struct as_call *call,
-                         struct as_backend *backend, struct as_carver zones[AS_ZONES],
+static bool lay_out_call(const struct as_device_workload *load, struct as_kernel_call *call,
+                         struct as_backend *backend, struct as_carver zones[AS_REGIONS],
                          struct as_error *err)
 {
     static const float somewhere; /* scratch space depends on whether there are id weights */
-    struct as_carver *buffers = &zones[AS_ZONE_BUFFERS], *inputs = &zones[AS_ZONE_INPUTS];
+    struct as_carver *buffers = &zones[AS_REGION_BUFFERS], *inputs = &zones[AS_REGION_INPUTS];
     for (struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
         const size_t rows = (size_t)t->rows, values = rows * (size_t)t->dim;
-        t->weights = as_carve(&zones[t->dtype == AS_FP16 ? AS_ZONE_HALVES : AS_ZONE_FLOATS], values,
+        t->weights = as_carve(&zones[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32], values,
                               as_dtype_bytes(t->dtype));
         t->first_moment =
-            as_carve(&zones[AS_ZONE_FLOATS], rows * (size_t)as_first_moments(t->optimizer, t->dim),
+            as_carve(&zones[AS_REGION_FP32], rows * (size_t)as_first_moments(t->optimizer, t->dim),
                      sizeof(float));
         t->second_moment =
-            as_carve(&zones[AS_ZONE_SQUARES],
+            as_carve(&zones[AS_REGION_SECOND_MOMENTS],
                      rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
-        if (call == &load->calls[AS_CALL_REPLICAS])
+        if (call == &load->calls[AS_KERNEL_CALL_REPLICAS])
             t->gradient.values = as_carve(buffers, values, sizeof(float));
     }
 
@@ -110,7 +110,7 @@ static bool lay_out_call(const struct as_load *load, struct as_call *call,
         lookup->output = output ? output + column : NULL;
         lookup->output_gradient = gradient ? gradient + column : NULL;
         lookup->stride = call->width;
-        column += (size_t)as_pooled_columns(call->inputs[i].shard);
+        column += (size_t)as_padded_output_dim(call->inputs[i].shard);
     }
 
     struct as_bags bags = bags_of(call);
@@ -121,52 +121,52 @@ static bool lay_out_call(const struct as_load *load, struct as_call *call,
 }
 
 /* With no `memory`, this only finds the load's need. */
-static bool lay_out(struct as_load *load, struct as_backend *backend,
+static bool lay_out(struct as_device_workload *load, struct as_backend *backend,
                     const struct as_buffer *memory, struct as_error *err)
 {
-    struct as_carver zones[AS_ZONES] = {0};
-    for (int z = 0; memory && z < AS_ZONES; z++)
+    struct as_carver zones[AS_REGIONS] = {0};
+    for (int z = 0; memory && z < AS_REGIONS; z++)
         zones[z].base = memory[z].data;
-    for (int c = 0; c < AS_CALLS; c++)
+    for (int c = 0; c < AS_KERNEL_CALLS; c++)
         if (!lay_out_call(load, &load->calls[c], backend, zones, err))
             return false;
-    for (int z = 0; z < AS_ZONES; z++)
+    for (int z = 0; z < AS_REGIONS; z++)
         load->need.bytes[z] = zones[z].used;
     return true;
 }
 
-bool as_load_create(struct as_load *load, const struct as_plan *plan,
+bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                     const struct as_shard *const *shards, size_t count, struct as_index_cache *feed,
-                    const struct as_arena *arena, struct as_error *err)
+                    const struct as_device_arena *arena, struct as_error *err)
 {
-    *load = (struct as_load){feed->task, plan};
+    *load = (struct as_device_workload){feed->task, plan};
     return describe(load, shards, count, err) && lay_out(load, arena->backend, NULL, err) &&
-           as_arena_check(arena, load->need, err) &&
-           fetch_ids(load, &load->calls[AS_CALL_FUSED], feed, err) &&
-           fetch_ids(load, &load->calls[AS_CALL_REPLICAS], feed, err) &&
-           lay_out(load, arena->backend, NULL, err) && as_arena_check(arena, load->need, err);
+           as_device_arena_check(arena, load->need, err) &&
+           fetch_ids(load, &load->calls[AS_KERNEL_CALL_FUSED], feed, err) &&
+           fetch_ids(load, &load->calls[AS_KERNEL_CALL_REPLICAS], feed, err) &&
+           lay_out(load, arena->backend, NULL, err) && as_device_arena_check(arena, load->need, err);
 }
 
-void as_load_free(struct as_load *load)
+void as_device_workload_free(struct as_device_workload *load)
 {
-    for (struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++)
+    for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         for (size_t i = 0; i < call->nlookups; i++)
             as_ids_free(&call->inputs[i].piece);
     as_pool_clear(&load->pool);
-    *load = (struct as_load){0};
+    *load = (struct as_device_workload){0};
 }
 
-bool as_load_is_idle(const struct as_load *load)
+bool as_device_workload_is_empty(const struct as_device_workload *load)
 {
-    return load->calls[AS_CALL_FUSED].ntables + load->calls[AS_CALL_REPLICAS].ntables == 0;
+    return load->calls[AS_KERNEL_CALL_FUSED].ntables + load->calls[AS_KERNEL_CALL_REPLICAS].ntables == 0;
 }
 
-bool as_load_move_in(struct as_load *load, struct as_arena *arena, struct as_error *err)
+bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena, struct as_error *err)
 {
     struct as_backend *backend = arena->backend;
-    if (!as_arena_reserve(arena, load->need, err) || !lay_out(load, backend, arena->zones, err))
+    if (!as_device_arena_reserve(arena, load->need, err) || !lay_out(load, backend, arena->zones, err))
         return false;
-    for (const struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++) {
+    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
         for (size_t i = 0; i < call->nlookups; i++) {
             const struct as_ids *ids = call->inputs[i].ids;
             if (!backend->ops->upload(backend, (void *)call->lookups[i].offsets, ids->offsets,
@@ -179,9 +179,9 @@ bool as_load_move_in(struct as_load *load, struct as_arena *arena, struct as_err
     return true;
 }
 
-bool as_load_bind(struct as_load *load, struct as_backend *backend, struct as_error *err)
+bool as_device_workload_bind(struct as_device_workload *load, struct as_backend *backend, struct as_error *err)
 {
-    for (struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++) {
+    for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
         const struct as_bags bags = bags_of(call);
         if (bags.ntables > 0 && !(call->bound = as_bags_bind(backend, &bags, call->scratch, err)))
             return false;
@@ -189,9 +189,9 @@ bool as_load_bind(struct as_load *load, struct as_backend *backend, struct as_er
     return true;
 }
 
-bool as_load_unbind(struct as_load *load, bool ok, struct as_error *err)
+bool as_device_workload_unbind(struct as_device_workload *load, bool ok, struct as_error *err)
 {
-    for (struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++) {
+    for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
         ok = ok && (!call->bound || as_bags_wait(call->bound, err));
         as_bags_unbind(call->bound);
         call->bound = NULL;
@@ -199,37 +199,37 @@ bool as_load_unbind(struct as_load *load, bool ok, struct as_error *err)
     return ok;
 }
 
-bool as_load_forward(const struct as_load *load, struct as_error *err)
+bool as_device_workload_forward(const struct as_device_workload *load, struct as_error *err)
 {
-    for (const struct as_call *call = load->calls; call < load->calls + AS_CALLS; call++)
+    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         if (call->bound && !as_bags_forward(call->bound, err))
             return false;
     return true;
 }
 
-bool as_load_backward(const struct as_load *load, struct as_error *err)
+bool as_device_workload_backward(const struct as_device_workload *load, struct as_error *err)
 {
-    struct as_bound *fused = load->calls[AS_CALL_FUSED].bound,
-                    *replicas = load->calls[AS_CALL_REPLICAS].bound;
+    struct as_bound *fused = load->calls[AS_KERNEL_CALL_FUSED].bound,
+                    *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
     const struct as_step step = as_step_defaults();
     return (!fused || as_bags_backward_update(fused, &step, err)) &&
            (!replicas || as_bags_backward(replicas, err));
 }
 
-bool as_load_update_replicas(const struct as_load *load, struct as_error *err)
+bool as_device_workload_update_replicas(const struct as_device_workload *load, struct as_error *err)
 {
-    struct as_bound *replicas = load->calls[AS_CALL_REPLICAS].bound;
+    struct as_bound *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
     const struct as_step step = as_step_defaults();
     return !replicas || as_bags_update(replicas, &step, err);
 }
 
-bool as_load_time(struct as_load *load, struct as_arena *arena, double *ms, struct as_error *err)
+bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena, double *ms, struct as_error *err)
 {
     struct as_backend *backend = arena->backend;
-    const bool ok = as_load_move_in(load, arena, err) && as_load_bind(load, backend, err) &&
+    const bool ok = as_device_workload_upload(load, arena, err) && as_device_workload_bind(load, backend, err) &&
                     backend->ops->flush_cache(backend, err) &&
-                    backend->ops->start_timer(backend, err) && as_load_forward(load, err) &&
-                    as_load_backward(load, err) && as_load_update_replicas(load, err) &&
+                    backend->ops->start_timer(backend, err) && as_device_workload_forward(load, err) &&
+                    as_device_workload_backward(load, err) && as_device_workload_update_replicas(load, err) &&
                     backend->ops->stop_timer(backend, ms, err);
-    return as_load_unbind(load, ok, err);
+    return as_device_workload_unbind(load, ok, err);
 }

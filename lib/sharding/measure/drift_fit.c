@@ -1,4 +1,4 @@
-#include "sharding/measure/estimate.h"
+#include "sharding/measure/drift_fit.h"
 
 #include "core/alloc.h"
 #include "core/order.h"
@@ -12,7 +12,7 @@ static int by_load_and_time(const void *left, const void *right)
     return a->load != b->load ? AS_ORDER(a->load, b->load) : AS_ORDER(a->ms, b->ms);
 }
 
-bool as_estimate_trimmed(const struct as_timing *timings, size_t count, size_t nloads,
+bool as_trimmed_mean_latencies(const struct as_timing *timings, size_t count, size_t nloads,
                          double *latencies_ms, struct as_error *err)
 {
     struct as_timing *sorted;
@@ -84,14 +84,14 @@ static void smooth_drift(const struct fit *fit)
             fit->latencies[load] *= exp(damping * fit->pull[load] / fit->weights[load]);
 }
 
-bool as_estimate_without_drift(const struct as_timing *timings, size_t count, size_t nloads,
+bool as_drift_fit_latencies(const struct as_timing *timings, size_t count, size_t nloads,
                                double *latencies_ms, struct as_error *err)
 {
     enum { ROUNDS = 30 };
     struct fit fit = {timings, count, nloads, latencies_ms};
     struct as_pool pool = {0};
     bool ok =
-        as_estimate_trimmed(timings, count, nloads, latencies_ms, err) &&
+        as_trimmed_mean_latencies(timings, count, nloads, latencies_ms, err) &&
         AS_POOL_NEW(&pool, fit.drift, count, err) && AS_POOL_NEW(&pool, fit.spare, count, err) &&
         AS_POOL_NEW(&pool, fit.pull, nloads, err) && AS_POOL_NEW(&pool, fit.weights, nloads, err);
     if (ok && count > 1) {
@@ -119,7 +119,7 @@ static void compare_halves(double *first, double *second, size_t nloads)
         first[load] = fabs(first[load] - shift) / M_SQRT2; /* halves scatter more than wholes */
 }
 
-bool as_estimate_noise(as_estimator *estimate, const struct as_timing *timings, size_t count,
+bool as_split_half_noise(as_estimator *estimate, const struct as_timing *timings, size_t count,
                        size_t span, size_t nloads, double *noise, struct as_error *err)
 {
     struct as_pool pool = {0};

@@ -1,5 +1,5 @@
 /* Choosing and opening the rig's devices. */
-#include "sharding/measure/rig.h"
+#include "sharding/measure/harness.h"
 
 #include "core/machine.h"
 #include "core/names.h"
@@ -38,7 +38,7 @@ static bool parse_gpus(const char *text, struct gpus *gpus, struct as_error *err
 }
 
 /* No GPUs means the CPU. */
-static bool choose_gpus(const struct as_rig_options *options, const struct as_observer *observer,
+static bool choose_gpus(const struct as_harness_options *options, const struct as_observer *observer,
                         struct gpus *gpus, struct as_error *err)
 {
     if (options->backend == AS_BACKEND_CPU)
@@ -62,7 +62,7 @@ static bool choose_gpus(const struct as_rig_options *options, const struct as_ob
 }
 
 /* The CPU backend only flushes the caches for a guest, and speaks for it in the records. */
-static void rename_backend(struct as_backend *backend, const struct as_guest *guest)
+static void rename_backend(struct as_backend *backend, const struct as_external_kernels *guest)
 {
     backend->name = guest->name;
     snprintf(backend->kernels, sizeof backend->kernels, "%s", guest->kernels);
@@ -70,7 +70,7 @@ static void rename_backend(struct as_backend *backend, const struct as_guest *gu
         snprintf(backend->hardware, sizeof backend->hardware, "%s", guest->hardware);
 }
 
-static bool open_arenas(struct as_rig *rig, const struct gpus *gpus, int threads, int64_t limit,
+static bool open_arenas(struct as_harness *rig, const struct gpus *gpus, int threads, int64_t limit,
                         struct as_error *err)
 {
     for (int i = 0; i < AS_MAX(gpus->count, 1); i++) {
@@ -80,7 +80,7 @@ static bool open_arenas(struct as_rig *rig, const struct gpus *gpus, int threads
             return false;
         if (rig->guest)
             rename_backend(backend, rig->guest);
-        rig->arenas[rig->narenas++] = (struct as_arena){backend, limit};
+        rig->arenas[rig->narenas++] = (struct as_device_arena){backend, limit};
         const char *first = rig->arenas[0].backend->hardware;
         if (strcmp(backend->hardware, first) != 0)
             return as_fail(
@@ -92,7 +92,7 @@ static bool open_arenas(struct as_rig *rig, const struct gpus *gpus, int threads
 }
 
 /* A station's CPU has one thread, so the kernels get a backend of their own there. */
-static bool open_station(struct as_rig *rig, const struct gpus *gpus, int threads, int64_t limit,
+static bool open_station(struct as_harness *rig, const struct gpus *gpus, int threads, int64_t limit,
                          struct as_error *err)
 {
     int chosen = 0;
@@ -106,17 +106,17 @@ static bool open_station(struct as_rig *rig, const struct gpus *gpus, int thread
         return false;
     if (gpus->count == 0)
         return open_arenas(rig, gpus, threads, limit, err);
-    rig->arenas[rig->narenas++] = (struct as_arena){rig->station.backend, limit};
+    rig->arenas[rig->narenas++] = (struct as_device_arena){rig->station.backend, limit};
     return true;
 }
 
-bool as_rig_open(struct as_rig *rig, const struct as_rig_options *options,
+bool as_harness_open(struct as_harness *rig, const struct as_harness_options *options,
                  const struct as_observer *observer, struct as_error *err)
 {
     const bool papers = options->protocol == AS_PROTOCOL_AUTOSHARD;
     const int threads = options->threads ? (int)options->threads : 1;
     struct gpus gpus = {0};
-    *rig = (struct as_rig){
+    *rig = (struct as_harness){
         .protocol = (enum as_protocol)options->protocol,
         .warmups = papers ? 5 : 0,
         .rounds = papers            ? 10
@@ -142,15 +142,15 @@ bool as_rig_open(struct as_rig *rig, const struct as_rig_options *options,
            (rig->team = as_team_create(rig->narenas, err)) != NULL;
 }
 
-void as_rig_close(struct as_rig *rig)
+void as_harness_close(struct as_harness *rig)
 {
     as_team_free(rig->team);
     for (int i = 0; i < rig->narenas; i++) {
-        as_arena_free(&rig->arenas[i]);
+        as_device_arena_free(&rig->arenas[i]);
         if (rig->arenas[i].backend != rig->station.backend)
             as_backend_close(rig->arenas[i].backend);
     }
     as_station_close(&rig->station, rig->comm);
     free(rig->arenas);
-    *rig = (struct as_rig){0};
+    *rig = (struct as_harness){0};
 }

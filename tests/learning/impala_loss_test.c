@@ -1,6 +1,6 @@
 /* The learner's whole gradient, against differences of the loss as its definition gives it. */
 #include "sharding/cost/workload.h"
-#include "sharding/rl/replay.h"
+#include "sharding/rl/impala_loss.h"
 #include "tests/learning/reference.h"
 
 #include <stdlib.h>
@@ -26,13 +26,13 @@ static void score_devices(struct weights w, const struct as_policy *p, const str
     reference_mlp(w, &p->cost.encoder, (double[AS_FEATURES]){0}, blank);
     for (int d = 0; d < D; d++) {
         const float *told = u->inputs + (t * D + d) * AS_DEVICE_INPUTS;
-        double pair[AS_PAIR], *a = pair + AS_CORE;
+        double pair[AS_SCORER_INPUTS], *a = pair + AS_CORE_WIDTH;
         reference_mlp(w, &p->device, (double[]){told[0], told[1]}, a + AS_CODE);
         for (int i = 0; i < AS_CODE; i++)
             a[i] = blank[i] + sums[d][i];
-        for (int i = 0; i < AS_CORE; i++) {
+        for (int i = 0; i < AS_CORE_WIDTH; i++) {
             pair[i] = s[i];
-            pair[2 * AS_CORE + i] = s[i] * a[i];
+            pair[2 * AS_CORE_WIDTH + i] = s[i] * a[i];
         }
         reference_mlp(w, &p->scorer, pair, &log_pi[d]);
         log_pi[d] = isinf(u->logits[t * D + d]) ? -INFINITY : log_pi[d];
@@ -47,7 +47,7 @@ static struct outputs run_unroll(struct weights w, const struct scene *scene,
 {
     const struct as_policy *p = &scene->policy;
     struct outputs out = {0};
-    double state[AS_CORE_STATE], sums[D][AS_CODE] = {0}, x[AS_CORE];
+    double state[AS_CORE_STATE], sums[D][AS_CODE] = {0}, x[AS_CORE_WIDTH];
     for (int i = 0; i < AS_CORE_STATE; i++)
         state[i] = u->state[i];
     for (int t = -(int)u->earlier; t <= T; t++) {
@@ -78,7 +78,7 @@ static void find_constants(struct weights w, struct scene *s, int b)
     for (int t = T - 1; t >= 0; t--) {
         const struct as_action *move = &u->moves[u->earlier + (size_t)t];
         const float *mu = u->logits + t * D;
-        const double log_mu = mu[move->device] - as_log_sum(mu, mu, D), v = out.values[t];
+        const double log_mu = mu[move->device] - as_masked_logsumexp(mu, mu, D), v = out.values[t];
         const double rho = fmin(1, exp(out.log_pi[t][move->device] - log_mu));
         const double gamma = move->ends ? 0 : s->settings.discounting, after = out.values[t + 1];
         s->advantages[b][t] = rho * (move->reward + gamma * next - v);
@@ -126,10 +126,10 @@ static void draw_unroll(struct as_unroll *u, size_t earlier)
 TEST(the_learners_gradient_matches_differences_of_the_loss)
 {
     struct scene s = {.rows = {AS_FEATURES}, .settings = {0.9, 0.5, 0.3}};
-    struct as_replay replay = {&s.policy, {&s.rows}};
+    struct as_impala_loss replay = {&s.policy, {&s.rows}};
     struct as_losses losses = {0};
     CHECK_OK(as_policy_create(&s.policy, &dense, &err) &&
-             as_params_draw(&s.policy.params, &rng, &err) &&
+             as_params_init_uniform(&s.policy.params, &rng, &err) &&
              (s.unrolls = as_unrolls_create(B, T, D, &err)));
     for (uint32_t number; s.rows.count < KINDS;)
         CHECK_OK(
@@ -143,10 +143,10 @@ TEST(the_learners_gradient_matches_differences_of_the_loss)
         find_constants(w, &s, b);
     }
 
-    CHECK_OK(as_replay(&replay, s.unrolls, B, &s.settings, &losses, &err));
+    CHECK_OK(as_impala_loss(&replay, s.unrolls, B, &s.settings, &losses, &err));
     CHECK_NEAR(losses.policy + losses.baseline + losses.entropy, impala_loss(w, &s), 1e-4);
     CHECK(check_gradients(w, impala_loss, &s, 8) >= 27); /* the cost head is no part of this loss */
-    as_replay_free(&replay);
+    as_impala_loss_free(&replay);
     as_unrolls_free(s.unrolls, B);
     as_rows_free(&s.rows);
     as_policy_free(&s.policy);
@@ -154,13 +154,13 @@ TEST(the_learners_gradient_matches_differences_of_the_loss)
 
 TEST(the_ring_keeps_the_latest_loads_in_order)
 {
-    struct as_ring ring = {0}, other = {0};
-    for (int i = 0; i < AS_RING_SIZE + 7; i++)
-        CHECK_OK(as_ring_add(&ring, (struct as_timed_load){malloc(4), 1, (float)i}, &err));
-    CHECK_OK(as_ring_drain(&other, &ring, &err));
-    CHECK(ring.count == 0 && other.count == AS_RING_SIZE);
+    struct as_replay_buffer ring = {0}, other = {0};
+    for (int i = 0; i < AS_REPLAY_BUFFER_SIZE + 7; i++)
+        CHECK_OK(as_replay_buffer_add(&ring, (struct as_timed_load){malloc(4), 1, (float)i}, &err));
+    CHECK_OK(as_replay_buffer_drain(&other, &ring, &err));
+    CHECK(ring.count == 0 && other.count == AS_REPLAY_BUFFER_SIZE);
     for (size_t i = 0; i < other.count; i++)
-        CHECK_EQUAL(as_ring_at(&other, i)->ms, i + 7);
-    as_ring_free(&ring);
-    as_ring_free(&other);
+        CHECK_EQUAL(as_replay_buffer_at(&other, i)->ms, i + 7);
+    as_replay_buffer_free(&ring);
+    as_replay_buffer_free(&other);
 }

@@ -1,4 +1,4 @@
-#include "sharding/rl/journal.h"
+#include "sharding/rl/run_dir.h"
 
 #include "core/emit.h"
 #include "sharding/rl/checkpoint.h"
@@ -11,11 +11,11 @@
 
 #define LINK "latest"
 
-bool as_journal_locate(struct as_journal *j, const struct as_train_options *options,
+bool as_run_dir_locate(struct as_run_dir *j, const struct as_train_options *options,
                        struct as_error *err)
 {
     const char *xpid = options->xpid;
-    *j = (struct as_journal){0};
+    *j = (struct as_run_dir){0};
     if (strchr(xpid, '/') || strspn(xpid, ".") == strlen(xpid))
         return as_fail(err, AS_USAGE,
                        "--xpid is \"%.80s\"; it must be a name, and --savedir the path", xpid);
@@ -27,7 +27,7 @@ bool as_journal_locate(struct as_journal *j, const struct as_train_options *opti
            as_path_join(j->progress_path, j->folder, "progress.jsonl", err);
 }
 
-bool as_journal_lock(struct as_journal *j, struct as_error *err)
+bool as_run_dir_lock(struct as_run_dir *j, struct as_error *err)
 {
     if (!as_make_folders(j->folder, err))
         return false;
@@ -38,7 +38,7 @@ bool as_journal_lock(struct as_journal *j, struct as_error *err)
                    j->folder);
 }
 
-static void set_history_aside(const struct as_journal *j)
+static void set_history_aside(const struct as_run_dir *j)
 {
     DIR *folder = opendir(j->folder);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -55,11 +55,11 @@ static void set_history_aside(const struct as_journal *j)
 }
 
 /* The model is linked where that can be done, so that at no moment is there none. */
-static bool set_aside(const struct as_journal *j, const struct as_train_options *options,
+static bool set_aside(const struct as_run_dir *j, const struct as_train_options *options,
                       const struct as_observer *observer, struct as_error *err)
 {
     char model[PATH_MAX], progress[PATH_MAX];
-    if (as_checkpoint_is_blank(j->model))
+    if (as_policy_checkpoint_is_untrained(j->model))
         return true; /* what was set aside before it is worth more */
     if (!as_path_join(model, j->folder, "model.previous.safetensors", err) ||
         !as_path_join(progress, j->folder, "progress.previous.jsonl", err))
@@ -78,7 +78,7 @@ static bool set_aside(const struct as_journal *j, const struct as_train_options 
            as_fail_errno(err, "cannot keep %s as %s", j->progress_path, progress);
 }
 
-static bool write_meta(const struct as_journal *j, const struct as_train_options *options,
+static bool write_meta(const struct as_run_dir *j, const struct as_train_options *options,
                        const struct as_text *about, struct as_error *err)
 {
     char path[PATH_MAX];
@@ -113,7 +113,7 @@ static void link_latest(const struct as_train_options *options)
     (void)!symlink(options->xpid, path);
 }
 
-bool as_journal_start(struct as_journal *j, const struct as_train_options *options,
+bool as_run_dir_start(struct as_run_dir *j, const struct as_train_options *options,
                       const struct as_text *about, const struct as_observer *observer,
                       struct as_error *err)
 {
@@ -125,13 +125,13 @@ bool as_journal_start(struct as_journal *j, const struct as_train_options *optio
                           options->resume ? AS_OUTLET_RESUMED_LOG : AS_OUTLET_LOG, err);
 }
 
-bool as_journal_note(struct as_journal *j, const struct as_record *record, struct as_error *err)
+bool as_run_dir_append_progress(struct as_run_dir *j, const struct as_record *record, struct as_error *err)
 {
     return as_record_write(record, j->progress.stream, err) ||
            as_fail_at(err, "%s", j->progress_path);
 }
 
-void as_journal_close(struct as_journal *j)
+void as_run_dir_close(struct as_run_dir *j)
 {
     as_outlet_close(&j->progress);
     if (j->lock)
