@@ -102,8 +102,8 @@ int autoshard_measure(const struct autoshard_measuring *given,
     struct as_measure_options o = as_measure_defaults();
     struct as_error err;
     int64_t failures = 0;
-    o.rig = (struct as_harness_options){AS_BACKEND_CPU, .threads = given->threads,
-                                    .rounds = given->rounds, .guest = &guest};
+    o.harness = (struct as_harness_options){AS_BACKEND_CPU, .threads = given->threads,
+                                    .rounds = given->rounds, .external = &guest};
     o.input = given->input ? given->input : o.input;
     o.window = given->window ? given->window : o.window;
     o.data_dir = given->data_dir;
@@ -113,7 +113,7 @@ int autoshard_measure(const struct autoshard_measuring *given,
                as_fail(&err, AS_USAGE, "--rounds must be 2 to %d, and --threads 1 to %d",
                        AS_MAX_ROUNDS, AS_MAX_THREADS)) &&
               (!given->protocol || as_parse_choice(given->protocol, "--protocol", as_protocol_names,
-                                                   &o.rig.protocol, &err)) &&
+                                                   &o.harness.protocol, &err)) &&
               (!given->indices ||
                as_parse_choice(given->indices, "--indices", as_indices_names, &o.indices, &err));
     ok = (ok || as_blame_usage(&err)) && as_measure_stream(&o, stdout, &observer, &failures, &err);

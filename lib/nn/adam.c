@@ -1,3 +1,4 @@
+/* Adam's step, and its state in a checkpoint. */
 #include "nn/adam.h"
 
 #include "core/alloc.h"
@@ -8,61 +9,62 @@
 
 bool as_adam_create(struct as_adam *adam, struct as_params *params, struct as_error *err)
 {
-    *adam = (struct as_adam){params, 0.9, 0.999, 1e-8};
-    return AS_NEW(adam->steps, params->count, err) &&
-           as_params_make_buffer(params, &adam->first, err) &&
-           as_params_make_buffer(params, &adam->second, err) &&
-           as_buffer_allocate(params->dense->backend, &adam->squares, sizeof(double), err);
+    *adam = (struct as_adam){.params = params, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8};
+    if (!AS_NEW(adam->steps, params->count, err))
+        return false;
+    return as_params_make_buffer(params, &adam->exp_avg, err) &&
+           as_params_make_buffer(params, &adam->exp_avg_sq, err) &&
+           as_buffer_allocate(params->dense->backend, &adam->squared_norm, sizeof(double), err);
 }
 
 void as_adam_free(struct as_adam *adam)
 {
     if (adam->params) {
-        as_buffer_free(adam->params->dense->backend, &adam->first);
-        as_buffer_free(adam->params->dense->backend, &adam->second);
-        as_buffer_free(adam->params->dense->backend, &adam->squares);
+        as_buffer_free(adam->params->dense->backend, &adam->exp_avg);
+        as_buffer_free(adam->params->dense->backend, &adam->exp_avg_sq);
+        as_buffer_free(adam->params->dense->backend, &adam->squared_norm);
     }
     free(adam->steps);
     *adam = (struct as_adam){0};
 }
 
-static bool find_norm(const struct as_adam *adam, double *norm, struct as_error *err)
+static bool gradient_norm(const struct as_adam *adam, double *norm, struct as_error *err)
 {
     const struct as_params *params = adam->params;
     const struct as_dense *dense = params->dense;
     struct as_backend *backend = dense->backend;
     double sum = 0;
-    if (!backend->ops->upload(backend, adam->squares.data, &sum, sizeof sum, err))
+    if (!backend->ops->upload(backend, adam->squared_norm.data, &sum, sizeof sum, err))
         return false;
     for (size_t p = 0; p < params->count; p++)
         if (params->items[p].has_gradient)
             dense->ops->square_sum(dense, as_param_matrix(params, p, &params->gradients), NULL,
-                                   adam->squares.data);
+                                   adam->squared_norm.data);
     if (!dense->ops->wait(dense, err) ||
-        !backend->ops->download(backend, &sum, adam->squares.data, sizeof sum, err))
+        !backend->ops->download(backend, &sum, adam->squared_norm.data, sizeof sum, err))
         return false;
     *norm = sqrt(sum);
     return true;
 }
 
-bool as_adam_step(struct as_adam *adam, double learning_rate, double clip, struct as_error *err)
+bool as_adam_step(struct as_adam *adam, double learning_rate, double max_norm, struct as_error *err)
 {
     struct as_params *params = adam->params;
     double norm;
-    if (!find_norm(adam, &norm, err))
+    if (!gradient_norm(adam, &norm, err))
         return false;
-    struct as_descent how = {AS_ADAM, .scale = (float)as_clipping_factor(norm, clip),
-                             .clears = true};
+    struct as_descent update = {
+        .optimizer = AS_ADAM, .scale = (float)as_clipping_factor(norm, max_norm), .clears = true};
     for (size_t p = 0; isfinite(norm) && p < params->count; p++) {
         if (!params->items[p].has_gradient)
             continue;
-        how.rates =
+        update.rates =
             as_rates_at(++adam->steps[p], learning_rate, adam->epsilon, adam->beta1, adam->beta2);
-        how.weights = as_param_matrix(params, p, &params->values);
-        how.gradient = as_param_matrix(params, p, &params->gradients);
-        how.first = as_param_matrix(params, p, &adam->first).data;
-        how.second = as_param_matrix(params, p, &adam->second).data;
-        params->dense->ops->descend(params->dense, &how);
+        update.weights = as_param_matrix(params, p, &params->values);
+        update.gradient = as_param_matrix(params, p, &params->gradients);
+        update.first = as_param_matrix(params, p, &adam->exp_avg).data;
+        update.second = as_param_matrix(params, p, &adam->exp_avg_sq).data;
+        params->dense->ops->descend(params->dense, &update);
         params->items[p].has_gradient = false;
     }
     as_params_zero_gradients(params);
@@ -75,10 +77,14 @@ bool as_adam_save(const struct as_adam *adam, struct as_safetensors_writer *writ
                   struct as_error *err)
 {
     const struct as_params *params = adam->params;
-    const struct as_tensor steps = {"adam.steps", AS_I64, 1, {(int64_t)params->count}, adam->steps};
+    const struct as_tensor steps = {.name = "adam.steps",
+                                    .element = AS_I64,
+                                    .rank = 1,
+                                    .shape = {(int64_t)params->count},
+                                    .data = adam->steps};
     return as_safetensors_add(writer, &steps, err) &&
-           as_params_save(params, "adam.first.", &adam->first, writer, err) &&
-           as_params_save(params, "adam.second.", &adam->second, writer, err);
+           as_params_save(params, "adam.first.", &adam->exp_avg, writer, err) &&
+           as_params_save(params, "adam.second.", &adam->exp_avg_sq, writer, err);
 }
 
 bool as_adam_load(struct as_adam *adam, const struct as_safetensors *file, struct as_error *err)
@@ -89,6 +95,6 @@ bool as_adam_load(struct as_adam *adam, const struct as_safetensors *file, struc
     for (size_t p = 0; p < params->count; p++)
         if (adam->steps[p] < 0 || adam->steps[p] > INT64_MAX / 2)
             return as_fail(err, AS_BAD_INPUT, "tensor adam.steps is damaged");
-    return as_params_load(params, "adam.first.", file, &adam->first, err) &&
-           as_params_load(params, "adam.second.", file, &adam->second, err);
+    return as_params_load(params, "adam.first.", file, &adam->exp_avg, err) &&
+           as_params_load(params, "adam.second.", file, &adam->exp_avg_sq, err);
 }

@@ -1,4 +1,5 @@
-/* Layer by layer, so that only the products with the state are made a step at a time. */
+/* The LSTM's forward and backward passes. They run layer by layer, so that the input projection
+ * is one GEMM over all steps and only the recurrent GEMM runs once for each step. */
 #include "nn/lstm.h"
 
 #include <math.h>
@@ -9,7 +10,8 @@ void as_lstm_declare(struct as_lstm *lstm, struct as_params *params, const char 
                      int hidden, int nlayers)
 {
     const float bound = 1 / sqrtf((float)hidden);
-    *lstm = (struct as_lstm){nlayers, in, hidden, params->count};
+    *lstm =
+        (struct as_lstm){.nlayers = nlayers, .in = in, .hidden = hidden, .first = params->count};
     for (int l = 0; l < nlayers; l++) {
         as_params_declare(params, 4 * hidden, l ? hidden : in, bound, "%s.weight_ih_l%d", name, l);
         as_params_declare(params, 4 * hidden, hidden, bound, "%s.weight_hh_l%d", name, l);
@@ -18,131 +20,146 @@ void as_lstm_declare(struct as_lstm *lstm, struct as_params *params, const char 
     }
 }
 
-struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps, int batch,
-                                  enum as_grad_mode reach, struct as_carver *carver)
+struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps,
+                                                     int batch, enum as_grad_mode grad_mode,
+                                                     struct as_carver *carver)
 {
     const int rows = steps * batch, hidden = lstm->hidden;
-    struct as_lstm_activations pass = {steps, batch};
-    pass.input = as_carve_floats(carver, rows, lstm->in);
-    pass.input_gradient = reach == AS_GRAD_INPUT ? as_carve_floats(carver, rows, lstm->in) : NULL;
-    pass.keep = as_carve_floats(carver, rows, 1);
-    pass.state = as_carve_floats(carver, 2 * lstm->nlayers * batch, hidden);
-    pass.dh = as_carve_floats(carver, batch, hidden);
-    pass.dc = as_carve_floats(carver, batch, hidden);
-    for (struct as_lstm_layer *layer = pass.layers; layer < pass.layers + lstm->nlayers; layer++) {
+    struct as_lstm_activations act = {.steps = steps, .batch = batch};
+    act.input = as_carve_floats(carver, rows, lstm->in);
+    act.input_gradient =
+        grad_mode == AS_GRAD_INPUT ? as_carve_floats(carver, rows, lstm->in) : NULL;
+    act.keep = as_carve_floats(carver, rows, 1);
+    act.state = as_carve_floats(carver, 2 * lstm->nlayers * batch, hidden);
+    act.dh = as_carve_floats(carver, batch, hidden);
+    act.dc = as_carve_floats(carver, batch, hidden);
+    for (struct as_lstm_layer *layer = act.layers; layer < act.layers + lstm->nlayers; layer++) {
         layer->gates = as_carve_floats(carver, rows, 4 * hidden);
         layer->h_before = as_carve_floats(carver, rows, hidden);
         layer->c_before = as_carve_floats(carver, rows, hidden);
         layer->c = as_carve_floats(carver, rows, hidden);
-        pass.output = layer->h = as_carve_floats(carver, rows, hidden);
-        if (reach != AS_NO_GRAD)
-            pass.output_gradient = layer->dh = as_carve_floats(carver, rows, hidden);
+        act.output = layer->h = as_carve_floats(carver, rows, hidden);
+        if (grad_mode != AS_NO_GRAD)
+            act.output_gradient = layer->dh = as_carve_floats(carver, rows, hidden);
     }
-    return pass;
+    return act;
 }
 
-static size_t tensor(const struct as_lstm *lstm, int l, int which)
+static size_t tensor_index(const struct as_lstm *lstm, int l, int which)
 {
     return lstm->first + (size_t)(TENSORS * l + which);
 }
 
-static struct as_linear product(const struct as_lstm *lstm, int l, int weight, int rows)
+static struct as_linear projection(const struct as_lstm *lstm, int l, int weight, int rows)
 {
     const int in = l == 0 && weight == WEIGHT_IH ? lstm->in : lstm->hidden;
-    return (struct as_linear){rows, in, 4 * lstm->hidden, tensor(lstm, l, weight)};
+    return (struct as_linear){
+        .rows = rows, .in = in, .out = 4 * lstm->hidden, .weight = tensor_index(lstm, l, weight)};
 }
 
-static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *pass, int l,
-                              int t)
+static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *act,
+                              int l, int t)
 {
-    const struct as_lstm_layer *layer = &pass->layers[l];
-    const size_t at = (size_t)t * (size_t)pass->batch * (size_t)lstm->hidden;
-    return (struct as_cell){pass->batch,          lstm->hidden,  layer->gates + 4 * at,
-                            layer->c_before + at, layer->c + at, layer->h + at};
+    const struct as_lstm_layer *layer = &act->layers[l];
+    const size_t at = (size_t)t * (size_t)act->batch * (size_t)lstm->hidden;
+    return (struct as_cell){.rows = act->batch,
+                            .hidden = lstm->hidden,
+                            .gates = layer->gates + 4 * at,
+                            .c_before = layer->c_before + at,
+                            .c = layer->c + at,
+                            .h = layer->h + at};
 }
 
-/* Copies h and c, each sequence's times its `keep` if there are such. */
-static void carry(const struct as_dense *dense, struct as_cell to, struct as_cell from,
-                  const float *keep)
+/* Copies h and c. If `keep` is not NULL, each sequence's state is multiplied by its entry. */
+static void copy_state(const struct as_dense *dense, struct as_cell to, struct as_cell from,
+                       const float *keep)
 {
     const struct as_move moves[] = {
-        {as_fp32_matrix(to.h, to.rows, to.hidden), as_fp32_matrix(from.h, to.rows, to.hidden), keep},
-        {as_fp32_matrix(to.c, to.rows, to.hidden), as_fp32_matrix(from.c, to.rows, to.hidden), keep},
+        {.to = as_fp32_matrix(to.h, to.rows, to.hidden),
+         .from = as_fp32_matrix(from.h, to.rows, to.hidden),
+         .factors = keep},
+        {.to = as_fp32_matrix(to.c, to.rows, to.hidden),
+         .from = as_fp32_matrix(from.c, to.rows, to.hidden),
+         .factors = keep},
     };
     dense->ops->move(dense, moves, AS_COUNT(moves));
 }
 
 static void forward_layer(const struct as_lstm *lstm, const struct as_params *params,
-                          const struct as_lstm_activations *pass, int l)
+                          const struct as_lstm_activations *act, int l)
 {
     const struct as_dense *dense = params->dense;
-    const struct as_lstm_layer *layer = &pass->layers[l];
-    const int batch = pass->batch, rows = pass->steps * batch, hidden = lstm->hidden;
+    const struct as_lstm_layer *layer = &act->layers[l];
+    const int batch = act->batch, rows = act->steps * batch, hidden = lstm->hidden;
     const size_t stride = (size_t)batch * (size_t)hidden;
-    float *h = pass->state + 2 * (size_t)l * stride;
-    const struct as_cell state = {batch, hidden, .c = h + stride, .h = h};
+    float *h = act->state + 2 * (size_t)l * stride;
+    const struct as_cell state = {.rows = batch, .hidden = hidden, .c = h + stride, .h = h};
 
-    as_linear_forward(params, product(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : pass->input,
+    as_linear_forward(params, projection(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : act->input,
                       layer->gates, false);
     for (int bias = BIAS_IH; bias <= BIAS_HH; bias++)
         dense->ops->activate(dense, as_fp32_matrix(layer->gates, rows, 4 * hidden),
-                             as_param_values(params, tensor(lstm, l, bias)), false,
+                             as_param_values(params, tensor_index(lstm, l, bias)), false,
                              (struct as_dropout){0});
 
     struct as_cell cell = state;
-    for (int t = 0; t < pass->steps; t++) {
+    for (int t = 0; t < act->steps; t++) {
         const size_t at = (size_t)t * stride;
-        const struct as_cell before = {batch, hidden, .c = layer->c_before + at,
-                                       .h = layer->h_before + at};
-        carry(dense, before, cell, pass->keep + t * batch);
-        cell = cell_at(lstm, pass, l, t);
-        as_linear_forward(params, product(lstm, l, WEIGHT_HH, batch), before.h, cell.gates, true);
+        const struct as_cell before = {
+            .rows = batch, .hidden = hidden, .c = layer->c_before + at, .h = layer->h_before + at};
+        copy_state(dense, before, cell, act->keep + t * batch);
+        cell = cell_at(lstm, act, l, t);
+        as_linear_forward(params, projection(lstm, l, WEIGHT_HH, batch), before.h, cell.gates,
+                          true);
         dense->ops->cell(dense, &cell);
     }
-    carry(dense, state, cell, NULL);
+    copy_state(dense, state, cell, NULL);
 }
 
 void as_lstm_forward(const struct as_lstm *lstm, const struct as_params *params,
-                     const struct as_lstm_activations *pass)
+                     const struct as_lstm_activations *act)
 {
     for (int l = 0; l < lstm->nlayers; l++)
-        forward_layer(lstm, params, pass, l);
+        forward_layer(lstm, params, act, l);
 }
 
 static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
-                           const struct as_lstm_activations *pass, int l)
+                           const struct as_lstm_activations *act, int l)
 {
     const struct as_dense *dense = params->dense;
-    const struct as_lstm_layer *layer = &pass->layers[l];
-    const int batch = pass->batch, rows = pass->steps * batch, hidden = lstm->hidden;
+    const struct as_lstm_layer *layer = &act->layers[l];
+    const int batch = act->batch, rows = act->steps * batch, hidden = lstm->hidden;
     const size_t stride = (size_t)batch * (size_t)hidden;
-    const struct as_cell carried = {batch, hidden, .c = pass->dc, .h = pass->dh};
+    const struct as_cell carried = {.rows = batch, .hidden = hidden, .c = act->dc, .h = act->dh};
 
-    carry(dense, carried, (struct as_cell){0}, NULL);
-    for (int t = pass->steps - 1; t >= 0; t--) {
-        const struct as_cell cell = cell_at(lstm, pass, l, t);
-        as_dense_add(dense, as_fp32_matrix(pass->dh, batch, hidden),
+    copy_state(dense, carried, (struct as_cell){0}, NULL);
+    for (int t = act->steps - 1; t >= 0; t--) {
+        const struct as_cell cell = cell_at(lstm, act, l, t);
+        as_dense_add(dense, as_fp32_matrix(act->dh, batch, hidden),
                      as_fp32_matrix(layer->dh + (size_t)t * stride, batch, hidden));
-        dense->ops->cell_backward(dense, &cell, pass->dh, pass->dc);
-        as_linear_backward_input(params, product(lstm, l, WEIGHT_HH, batch), cell.gates, pass->dh);
-        carry(dense, carried, carried, pass->keep + t * batch);
+        dense->ops->cell_backward(dense, &cell, act->dh, act->dc);
+        as_linear_backward_input(params, projection(lstm, l, WEIGHT_HH, batch), cell.gates,
+                                 act->dh);
+        copy_state(dense, carried, carried, act->keep + t * batch);
     }
 
     for (int bias = BIAS_IH; bias <= BIAS_HH; bias++)
         dense->ops->activate_backward(dense, as_fp32_matrix(layer->gates, rows, 4 * hidden),
                                       (struct as_matrix){0}, 1,
-                                      as_param_gradient(params, tensor(lstm, l, bias)));
-    as_linear_backward_weight(params, product(lstm, l, WEIGHT_HH, rows), layer->h_before, layer->gates);
-    as_linear_backward_weight(params, product(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : pass->input,
-                        layer->gates);
-    float *below = l ? layer[-1].dh : pass->input_gradient;
-    if (below)
-        as_linear_backward_input(params, product(lstm, l, WEIGHT_IH, rows), layer->gates, below);
+                                      as_param_gradient(params, tensor_index(lstm, l, bias)));
+    as_linear_backward_weight(params, projection(lstm, l, WEIGHT_HH, rows), layer->h_before,
+                              layer->gates);
+    as_linear_backward_weight(params, projection(lstm, l, WEIGHT_IH, rows),
+                              l ? layer[-1].h : act->input, layer->gates);
+    float *d_input = l ? layer[-1].dh : act->input_gradient;
+    if (d_input)
+        as_linear_backward_input(params, projection(lstm, l, WEIGHT_IH, rows), layer->gates,
+                                 d_input);
 }
 
 void as_lstm_backward(const struct as_lstm *lstm, struct as_params *params,
-                      const struct as_lstm_activations *pass)
+                      const struct as_lstm_activations *act)
 {
     for (int l = lstm->nlayers - 1; l >= 0; l--)
-        backward_layer(lstm, params, pass, l);
+        backward_layer(lstm, params, act, l);
 }

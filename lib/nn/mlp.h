@@ -1,4 +1,4 @@
-/* Linear layers with ReLUs between them. */
+/* A multi-layer perceptron: linear layers with ReLUs between them. */
 #ifndef AS_NN_MLP_H
 #define AS_NN_MLP_H
 
@@ -10,45 +10,48 @@ enum as_output_activation { AS_OUTPUT_LINEAR, AS_OUTPUT_RELU };
 
 struct as_mlp {
     int nlayers, widths[AS_MAX_LAYERS + 1];
-    enum as_output_activation ending;
-    size_t first; /* each layer has a weight [out][in] and then a bias */
+    enum as_output_activation output_activation;
+    size_t first; /* the first tensor's index; each layer has a weight [out][in], then a bias */
 };
 
-/* `widths` runs from the input's to the output's, and ends with 0. Names and first values are
- * PyTorch's: NAME_0.weight, NAME_0.bias and so on, within 1 / sqrt(in) of 0. */
+/* `widths` lists the layer sizes from input to output, and ends with 0. The tensors are named
+ * NAME_0.weight, NAME_0.bias and so on, and initialized as in PyTorch: uniform within 1 /
+ * sqrt(in) of 0. */
 void as_mlp_declare(struct as_mlp *mlp, struct as_params *params, const char *name,
-                    const int *widths, enum as_output_activation ending);
+                    const int *widths, enum as_output_activation output_activation);
 
-/* Room to run some rows through an MLP. Fill `input`, go forward, fill `output_gradient` and go
- * backward. */
+/* The activations and their gradients for a batch of rows. Fill `input` before the forward pass,
+ * and `output_gradient` before the backward pass. */
 struct as_mlp_activations {
-    int rows; /* may be lowered */
+    int rows; /* may be lowered after allocation */
     float *input, *output, *input_gradient, *output_gradient;
     float *values[AS_MAX_LAYERS + 1], *gradients[AS_MAX_LAYERS + 1];
 };
 
-/* How far back a pass can go. */
+/* Which gradients a backward pass computes: none, the parameters', or the input's as well. */
 enum as_grad_mode { AS_NO_GRAD, AS_GRAD_PARAMS, AS_GRAD_INPUT };
 
-struct as_mlp_activations as_mlp_alloc_activations(const struct as_mlp *mlp, int rows, enum as_grad_mode reach,
-                                struct as_carver *carver);
+struct as_mlp_activations as_mlp_alloc_activations(const struct as_mlp *mlp, int rows,
+                                                   enum as_grad_mode grad_mode,
+                                                   struct as_carver *carver);
 void as_mlp_forward(const struct as_mlp *mlp, const struct as_params *params,
-                    const struct as_mlp_activations *pass);
-/* Adds to the parameters' gradients, and sets the input's if there is room for it. */
+                    const struct as_mlp_activations *act);
+/* Accumulates the parameters' gradients. With AS_GRAD_INPUT it also sets the input's gradient. */
 void as_mlp_backward(const struct as_mlp *mlp, struct as_params *params,
-                     const struct as_mlp_activations *pass);
+                     const struct as_mlp_activations *act);
 
-/* The products of a layer y = x W^T, for a weight W [out][in], which the LSTM needs too. */
+/* The three GEMMs of a linear layer y = x W^T, with W of shape [out][in]. The LSTM uses them
+ * too. */
 struct as_linear {
     int rows, in, out;
-    size_t weight;
+    size_t weight; /* W's index */
 };
 
 void as_linear_forward(const struct as_params *params, struct as_linear layer, const float *x,
                        float *y, bool accumulates);
 void as_linear_backward_weight(struct as_params *params, struct as_linear layer, const float *x,
-                         const float *dy);
-void as_linear_backward_input(const struct as_params *params, struct as_linear layer, const float *dy,
-                        float *dx);
+                               const float *dy);
+void as_linear_backward_input(const struct as_params *params, struct as_linear layer,
+                              const float *dy, float *dx);
 
 #endif

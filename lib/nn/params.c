@@ -1,3 +1,4 @@
+/* Declares, initializes, copies and stores parameter tensors. */
 #include "nn/params.h"
 
 #include "core/alloc.h"
@@ -17,7 +18,8 @@ size_t as_params_declare(struct as_params *params, int rows, int cols, float bou
     params->items = items;
 
     struct as_param *param = &items[params->count];
-    *param = (struct as_param){"", rows, cols, bound, params->size};
+    *param = (struct as_param){
+        .name = "", .rows = rows, .cols = cols, .bound = bound, .first = params->size};
     param->count = (size_t)rows * (size_t)AS_MAX(cols, 1);
     params->size += AS_ROUND_UP(param->count, AS_ALIGNMENT / sizeof(float));
     va_list arguments;
@@ -57,7 +59,7 @@ void as_params_free(struct as_params *params)
 
 bool as_params_clone(struct as_params *copy, const struct as_params *params, struct as_error *err)
 {
-    *copy = (struct as_params){params->dense};
+    *copy = (struct as_params){.dense = params->dense};
     for (const struct as_param *p = params->items; p < params->items + params->count; p++)
         as_params_declare(copy, p->rows, p->cols, p->bound, "%s", p->name);
     if (!as_params_allocate(copy, err))
@@ -66,13 +68,16 @@ bool as_params_clone(struct as_params *copy, const struct as_params *params, str
     return true;
 }
 
-bool as_params_init_uniform(struct as_params *params, struct as_random *random, struct as_error *err)
+bool as_params_init_uniform(struct as_params *params, struct as_random *random,
+                            struct as_error *err)
 {
     struct as_backend *backend = params->dense->backend;
     for (size_t p = 0; p < params->count; p++) {
         const struct as_param *param = &params->items[p];
-        const struct as_fill fill = {AS_FP32, -param->bound, param->bound,
-                                     (uint32_t)as_random_next(random)};
+        const struct as_fill fill = {.dtype = AS_FP32,
+                                     .low = -param->bound,
+                                     .high = param->bound,
+                                     .seed = (uint32_t)as_random_next(random)};
         if (!backend->ops->fill(backend, as_param_values(params, p), param->count, &fill, err))
             return false;
     }
@@ -110,17 +115,27 @@ void as_params_zero_gradients(struct as_params *params)
 static struct as_tensor describe(const struct as_param *param, const char *prefix, char name[64])
 {
     snprintf(name, 64, "%.15s%s", prefix, param->name);
-    return (struct as_tensor){name, AS_F32, param->cols ? 2 : 1, {param->rows, param->cols}};
+    return (struct as_tensor){.name = name,
+                              .element = AS_F32,
+                              .rank = param->cols ? 2 : 1,
+                              .shape = {param->rows, param->cols}};
 }
 
-bool as_params_set_tensor(const struct as_params *params, size_t number, const struct as_tensor *tensor,
-                   struct as_buffer *buffer, struct as_error *err)
+static bool has_shape_of(const struct as_tensor *tensor, const struct as_param *param)
 {
-    const struct as_param *param = &params->items[number];
+    if (param->cols == 0)
+        return tensor->rank == 1 && tensor->shape[0] == param->rows;
+    return tensor->rank == 2 && tensor->shape[0] == param->rows && tensor->shape[1] == param->cols;
+}
+
+bool as_params_set_tensor(const struct as_params *params, size_t index,
+                          const struct as_tensor *tensor, struct as_buffer *buffer,
+                          struct as_error *err)
+{
+    const struct as_param *param = &params->items[index];
     struct as_backend *backend = params->dense->backend;
-    if (tensor->rank != (param->cols ? 2 : 1) || tensor->shape[0] != param->rows ||
-        (param->cols && tensor->shape[1] != param->cols))
-        return as_fail(err, AS_BAD_INPUT, "tensor %s is not of this network's shape, %d x %d",
+    if (!has_shape_of(tensor, param))
+        return as_fail(err, AS_BAD_INPUT, "tensor %s does not have the expected shape, %d x %d",
                        tensor->name, param->rows, AS_MAX(param->cols, 1));
     return as_tensor_check_finite(tensor, err) &&
            backend->ops->upload(backend, (float *)buffer->data + param->first, tensor->data,

@@ -25,10 +25,10 @@ bool as_tables_create(struct as_tables *t, struct as_state *state, int64_t sampl
         t->traffic[f] =
             (struct as_alltoall_feature){recipe->model->columns[f], source->ops->most_ids(source, f, own),
                                 source->ops->most_ids(source, f, samples)};
-        if (t->traffic[f].most_ids > AS_BAGS_MAX_IDS)
+        if (t->traffic[f].max_global_ids > AS_BAGS_MAX_IDS)
             return as_fail(err, AS_TOO_LARGE,
                            "a batch may hold %" PRId64 " ids of one feature; use a smaller one",
-                           t->traffic[f].most_ids);
+                           t->traffic[f].max_global_ids);
     }
     t->exchange = (struct as_alltoall){&source->task, recipe->plan, state->rank,  samples,
                                        t->traffic,    recipe->comm, recipe->dense};
@@ -66,7 +66,7 @@ static void carve_pass(struct as_tables *t, int64_t pass, struct as_carver *zone
     int32_t table = -1;
     for (size_t i = 0; i < self->nroutes; i++) {
         const struct as_alltoall_route *route = &self->routes[i];
-        const size_t most = (size_t)t->traffic[route->feature].most_ids;
+        const size_t most = (size_t)t->traffic[route->feature].max_global_ids;
         struct as_bag_lookup *lookup = kept_at(t, i, pass);
         table += i == 0 || route->shard != route[-1].shard;
         *lookup = (struct as_bag_lookup){
@@ -110,7 +110,7 @@ static struct as_bags replica_call(struct as_tables *t, size_t position, size_t 
                                  (int64_t)i * values.rows, 0, values.rows, of->dim);
         const struct as_ids ids = mirror
                                       ? mirror->features[f]
-                                      : (struct as_ids){.count = (uint32_t)t->traffic[f].most_sent};
+                                      : (struct as_ids){.count = (uint32_t)t->traffic[f].max_local_ids};
         t->lookups[i] = (struct as_bag_lookup){
             0,
             of->pooling,
@@ -156,7 +156,7 @@ static bool carve_replicas(struct as_tables *t, struct as_carver *zone, size_t *
         if (!as_is_replicated(recipe, p))
             continue;
         for (size_t i = 0; t->passes && i < of->nfeatures; i++)
-            ids += t->traffic[f + i].most_sent;
+            ids += t->traffic[f + i].max_local_ids;
         rows = AS_MAX(rows, AS_MIN(ids, of->rows));
         floats = AS_MAX(floats, AS_MIN(ids, of->rows) * of->dim);
         width = AS_MAX(width, (int64_t)of->nfeatures * of->dim);

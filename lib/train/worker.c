@@ -32,7 +32,7 @@ static void carve_batch(const struct as_pass *pass, struct as_batch *batch, stru
     batch->numbers = as_carve_floats(zone, samples, source->nnumbers);
     for (const struct as_table *t = source->task.tables; f < source->nfeatures; t++) {
         for (const size_t end = f + t->nfeatures; f < end; f++) {
-            const int64_t most = pass->tables.traffic[f].most_sent;
+            const int64_t most = pass->tables.traffic[f].max_local_ids;
             batch->features[f].offsets = as_carve(zone, (size_t)samples + 1, sizeof(uint32_t));
             batch->features[f].ids = as_carve(zone, (size_t)most, sizeof(uint32_t));
             batch->id_weights[f] = t->weighted ? as_carve_floats(zone, most, 1) : NULL;

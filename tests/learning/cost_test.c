@@ -1,3 +1,4 @@
+/* Checks the cost models' gradients, features and accuracy scores. */
 #include "sharding/cost/score.h"
 #include "sharding/dataset/synthetic_ids.h"
 #include "tests/learning/reference.h"
@@ -5,20 +6,21 @@
 
 enum { LOADS = 3 };
 
-static double weighed_ms(struct as_cost_model *model, const struct as_row_batch *batch,
-                         const double *slopes)
+static double weighted_ms(struct as_cost_model *model, const struct as_row_batch *batch,
+                          const double *output_gradient)
 {
     double ms[LOADS], sum = 0;
     CHECK_OK(model->architecture->forward(model, batch, ms, &err));
     for (int load = 0; load < LOADS; load++)
-        sum += ms[load] * slopes[load];
+        sum += ms[load] * output_gradient[load];
     return sum;
 }
 
-/* In float32, differences resolve only a tensor's larger gradients, so its largest is taken. */
+/* In float32, finite differences resolve only large gradients, so a tensor of more than 8
+ * elements is checked at its largest. */
 static void check_architecture(enum as_cost_kind kind)
 {
-    const double slopes[LOADS] = {1, -0.5, 2};
+    const double output_gradient[LOADS] = {1, -0.5, 2};
     struct as_cost_model model;
     struct as_task task;
     struct as_plan plan;
@@ -31,8 +33,8 @@ static void check_architecture(enum as_cost_kind kind)
             "3000,'dim':16,'pooling_factor':2}],'plan':{'ndevices':3,'allocation':[0,0,1,1,2]}}",
             &task, &plan) &&
         as_cost_model_create(&model, &dense, kind, &err));
-    struct as_rows rows = {model.architecture->width};
-    struct as_row_batch batch = {&rows};
+    struct as_rows rows = {.width = model.architecture->width};
+    struct as_row_batch batch = {.rows = &rows};
     CHECK_OK(as_cost_describe(&model, &task, &plan, &rows, &pool, &loads, &err));
     CHECK_EQUAL(rows.count, 4);
     for (int d = 0; d < LOADS; d++)
@@ -43,8 +45,8 @@ static void check_architecture(enum as_cost_kind kind)
     CHECK_OK(as_params_init_uniform(&model.params, &rng, &err) &&
              model.architecture->calibrate(&model, &batch, (double[]){9, 3, 1}, &err));
 
-    weighed_ms(&model, &batch, slopes);
-    model.architecture->backward(&model, &batch, slopes);
+    weighted_ms(&model, &batch, output_gradient);
+    model.architecture->backward(&model, &batch, output_gradient);
     for (size_t p = 0; p < model.params.count; p++) {
         const float *gradient = as_param_gradient(&model.params, p);
         const size_t count = model.params.items[p].count;
@@ -53,12 +55,12 @@ static void check_architecture(enum as_cost_kind kind)
             largest = fabsf(gradient[i]) > fabsf(gradient[largest]) ? i : largest;
         for (size_t i = count > 8 ? largest : 0; i < (count > 8 ? largest + 1 : count); i++) {
             float *value = as_param_values(&model.params, p) + i;
-            const float was = *value, step = 0x1p-11F;
-            *value = was + step;
-            const double above = weighed_ms(&model, &batch, slopes);
-            *value = was - step;
-            const double below = weighed_ms(&model, &batch, slopes);
-            *value = was;
+            const float original = *value, step = 0x1p-11F;
+            *value = original + step;
+            const double above = weighted_ms(&model, &batch, output_gradient);
+            *value = original - step;
+            const double below = weighted_ms(&model, &batch, output_gradient);
+            *value = original;
             check_context("%s[%zu]", model.params.items[p].name, i);
             CHECK(gradient[largest] != 0);
             CHECK_NEAR(gradient[i], (above - below) / (2 * step), 0.02 * fabsf(gradient[largest]));
@@ -88,7 +90,7 @@ static int64_t count_distinct(const struct as_ids *ids, int64_t rows)
     return distinct;
 }
 
-TEST(a_workload_foresees_the_distinct_rows_at_any_batch)
+TEST(a_workload_predicts_the_distinct_rows_at_any_batch_size)
 {
     for (int batch = 512; batch <= 32768; batch *= 8) {
         struct as_profiler profiler = {0};
@@ -128,7 +130,7 @@ TEST(scores_are_relative_errors_and_spearmans_correlation)
     CHECK_NEAR(score.rank_correlation, 1.5 / sqrt(4.5 * 5), 1e-12);
 }
 
-TEST(the_straight_line_is_not_led_astray_by_an_outlier)
+TEST(the_line_fit_is_robust_to_an_outlier)
 {
     const struct as_line line =
         as_line_fit((double[]){1e9, 2e9, 3e9, 4e9, 5e9}, (double[]){3, 5, 70, 9, 11}, 5);

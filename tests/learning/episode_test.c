@@ -1,8 +1,9 @@
+/* Checks that planning with any policy respects the memory limits. */
 #include "sharding/rl/episode.h"
 #include "tests/learning/reference.h"
 #include "tests/unit/sharding/fixtures.h"
 
-TEST(any_policy_gives_sound_plans_within_the_caps_or_none)
+TEST(any_policy_gives_a_valid_plan_within_the_memory_limits_or_none)
 {
     struct as_policy policy;
     struct as_profiler profiler = {0};

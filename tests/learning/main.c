@@ -1,5 +1,5 @@
-/* learning-tests [FILTER], from the top of the source tree. They need OpenBLAS, and so stand apart
- * from the unit tests, which must run on a bare GPU host. */
+/* Usage: learning-tests [FILTER], from the top of the source tree. These tests need OpenBLAS, so
+ * they are separate from the unit tests, which must run on a GPU host without it. */
 #include "tests/learning/reference.h"
 
 struct as_dense dense;

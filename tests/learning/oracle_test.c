@@ -1,4 +1,4 @@
-/* Against what AutoShard itself computed. */
+/* Checks V-trace, checkpoint loading and the policy against outputs of the original AutoShard. */
 #include "core/input.h"
 #include "sharding/dataset/catalog.h"
 #include "sharding/rl/episode.h"
@@ -9,8 +9,8 @@
 
 #define DATA "tests/data/"
 
-/* The pool's. */
-static char *slurp(const char *path)
+/* Returns the file's contents, allocated in the test's pool. */
+static char *read_file(const char *path)
 {
     struct as_input input;
     struct as_text text = {0};
@@ -21,7 +21,7 @@ static char *slurp(const char *path)
     return copy;
 }
 
-/* Nested arrays, flattened; booleans count as numbers. */
+/* Flattens nested arrays into `out`. Booleans count as numbers. */
 static size_t flatten(const cJSON *item, double *out)
 {
     size_t count = 0;
@@ -43,30 +43,33 @@ static const double *numbers(const cJSON *object, const char *key)
 TEST(vtrace_matches_autoshard)
 {
     enum { T = 7, B = 3, D = 4 };
-    cJSON *file = cJSON_Parse(slurp(DATA "vtrace.json")), *c;
+    cJSON *file = cJSON_Parse(read_file(DATA "vtrace.json")), *c;
     CHECK_EQUAL(cJSON_GetArraySize(as_json_get(file, "cases")), 2);
     cJSON_ArrayForEach (c, as_json_get(file, "cases")) {
         const cJSON *in = as_json_get(c, "inputs"), *out = as_json_get(c, "outputs");
-        struct as_loss_settings settings = {
-            *numbers(c, "discounting"), *numbers(c, "baseline_cost"), *numbers(c, "entropy_cost")};
+        struct as_loss_settings settings = {.discounting = *numbers(c, "discounting"),
+                                            .baseline_cost = *numbers(c, "baseline_cost"),
+                                            .entropy_cost = *numbers(c, "entropy_cost")};
         struct as_losses losses = {0};
         CHECK_OK(as_json_choice(c, "reward_clipping", as_reward_clipping_names,
                                 &settings.reward_clipping, &err));
         for (int b = 0; b < B; b++) {
-            struct as_vtrace trace = {&settings, &losses, numbers(in, "bootstrap_value")[b]};
+            struct as_vtrace trace = {.settings = &settings,
+                                      .losses = &losses,
+                                      .next_target = numbers(in, "bootstrap_value")[b]};
             for (int at = (T - 1) * B + b; at >= 0; at -= B) {
                 float behaviour[D], logits[D], gradients[D];
                 for (int d = 0; d < D; d++) {
                     behaviour[d] = (float)numbers(in, "behavior_logits")[at * D + d];
                     logits[d] = (float)numbers(in, "target_logits")[at * D + d];
                 }
-                const struct as_vtrace_step step = {D,
-                                                    (int)numbers(in, "actions")[at],
-                                                    behaviour,
-                                                    logits,
-                                                    numbers(in, "values")[at],
-                                                    numbers(in, "rewards")[at],
-                                                    numbers(in, "done")[at] != 0};
+                const struct as_vtrace_step step = {.nactions = D,
+                                                    .action = (int)numbers(in, "actions")[at],
+                                                    .behaviour = behaviour,
+                                                    .logits = logits,
+                                                    .value = numbers(in, "values")[at],
+                                                    .reward = numbers(in, "rewards")[at],
+                                                    .done = numbers(in, "done")[at] != 0};
                 const struct as_vtrace_result got = as_vtrace_backward(&trace, &step, gradients);
                 CHECK_NEAR(got.log_rho, numbers(out, "log_rhos")[at], 1e-5);
                 CHECK_NEAR(got.target, numbers(out, "vs")[at], 1e-5);
@@ -85,7 +88,7 @@ TEST(vtrace_matches_autoshard)
 
 TEST(model_tar_is_read_whole)
 {
-    cJSON *contents = cJSON_Parse(slurp(DATA "model_contents.json")), *tensor;
+    cJSON *contents = cJSON_Parse(read_file(DATA "model_contents.json")), *tensor;
     struct as_policy policy;
     size_t found = 0;
     CHECK_OK(as_policy_load(&policy, &dense, DATA "model.tar", &err));
@@ -109,8 +112,9 @@ TEST(model_tar_is_read_whole)
 
 static struct as_task task_of(const struct as_catalog *catalog, int number)
 {
-    struct as_task task = {AS_DEFAULT_BATCH, .tables = check_alloc(80, sizeof *task.tables)};
-    char *at = slurp(DATA "pool/test.txt");
+    struct as_task task = {.batch_size = AS_DEFAULT_BATCH,
+                           .tables = check_alloc(80, sizeof *task.tables)};
+    char *at = read_file(DATA "pool/test.txt");
     while (number-- > 0)
         at = strchr(at, '\n') + 1;
     for (; task.ntables < 80; at++) {
@@ -127,7 +131,7 @@ static struct as_task task_of(const struct as_catalog *catalog, int number)
 static void check_step(struct as_episode *e, const cJSON *run)
 {
     const size_t k = e->placed;
-    const bool is_last = k + 1 == e->lesson->task->ntables;
+    const bool is_last = k + 1 == e->input->task->ntables;
     const float *logits = as_episode_logits(e);
     double state[AS_CORE_WIDTH], value;
     if (k >= 12 && !is_last)
@@ -143,28 +147,28 @@ static void check_step(struct as_episode *e, const cJSON *run)
                1e-4);
 }
 
-/* Follows the original's own order and choices, so that every output can be compared. */
-static void check_run_of(const struct as_policy *policy, const struct as_task *task,
-                         const cJSON *run)
+/* Replays the original's table order and device choices, so that every output can be compared. */
+static void check_episode(const struct as_policy *policy, const struct as_task *task,
+                          const cJSON *run)
 {
     const double *order = numbers(run, "order"), *costs = numbers(run, "table_costs");
-    struct as_rows rows = {AS_FEATURES};
+    struct as_rows rows = {.width = AS_FEATURES};
     struct as_profiler profiler = {0};
     struct as_plan plan;
-    struct as_policy_input lesson;
+    struct as_policy_input input;
     struct as_episode e;
     CHECK_OK(as_plan_table_wise(&plan, task, (int)*numbers(run, "ndevices"), 0, &err) &&
-             as_policy_input_create(&lesson, task, &plan, &profiler, &rows, &err) &&
+             as_policy_input_create(&input, task, &plan, &profiler, &rows, &err) &&
              as_episode_create(&e, policy, &rows, plan.ndevices, NULL, &err) &&
-             as_episode_begin(&e, &lesson, &err));
+             as_episode_begin(&e, &input, &err));
     for (size_t i = 0; i < 3 * (size_t)AS_FEATURES; i++)
-        CHECK_NEAR(e.codes.encoder
+        CHECK_NEAR(e.encodings.encoder
                        .input[e.tables.members[i / AS_FEATURES] * AS_FEATURES + i % AS_FEATURES],
                    numbers(run, "features")[i], 1e-6);
     for (size_t k = 0; k < task->ntables; k++) {
-        CHECK_NEAR(e.turns[k].priority, costs[e.turns[k].table], 1e-4);
-        CHECK_NEAR(costs[e.turns[k].table], costs[(int)order[k]], 1e-5);
-        e.turns[k].table = (uint32_t)order[k];
+        CHECK_NEAR(e.assignments[k].priority, costs[e.assignments[k].table], 1e-4);
+        CHECK_NEAR(costs[e.assignments[k].table], costs[(int)order[k]], 1e-5);
+        e.assignments[k].table = (uint32_t)order[k];
         check_step(&e, run);
         as_episode_place(&e, (int)numbers(run, "allocation")[(int)order[k]]);
     }
@@ -183,12 +187,12 @@ TEST(the_network_matches_autoshard)
     int runs = 0;
     CHECK_OK(as_catalog_load(&catalog, DATA "pool/table_configs.json.gz", NULL, &err) &&
              as_policy_load(&policy, &dense, DATA "model.tar", &err));
-    for (char *rest = slurp(DATA "pool/model_expected.jsonl"), *line; *(line = strsep(&rest, "\n"));
-         runs++) {
+    for (char *rest = read_file(DATA "pool/model_expected.jsonl"), *line;
+         *(line = strsep(&rest, "\n")); runs++) {
         cJSON *run = cJSON_Parse(line);
         const struct as_task task = task_of(&catalog, (int)*numbers(run, "task"));
         check_context("run %d", runs);
-        check_run_of(&policy, &task, run);
+        check_episode(&policy, &task, run);
         cJSON_Delete(run);
     }
     CHECK_EQUAL(runs, 13);

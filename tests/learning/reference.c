@@ -1,15 +1,18 @@
+/* The reference layers and the gradient check. */
 #include "tests/learning/reference.h"
 
-struct weights weights_of(const struct as_params *params)
+struct reference_weights weights_of(const struct as_params *params)
 {
-    struct weights w = {params, check_alloc(params->size, sizeof(double))};
+    struct reference_weights w = {.params = params,
+                                  .values = check_alloc(params->size, sizeof(double))};
     for (size_t i = 0; i < params->size; i++)
         w.values[i] = ((const float *)params->values.data)[i];
     return w;
 }
 
 /* y += W x + b */
-static void add_affine(struct weights w, size_t weight, size_t bias, const double *x, double *y)
+static void add_affine(struct reference_weights w, size_t weight, size_t bias, const double *x,
+                       double *y)
 {
     const struct as_param *matrix = &w.params->items[weight];
     for (int r = 0; r < matrix->rows; r++) {
@@ -19,15 +22,17 @@ static void add_affine(struct weights w, size_t weight, size_t bias, const doubl
     }
 }
 
-void reference_mlp(struct weights w, const struct as_mlp *mlp, const double *x, double *y)
+void reference_mlp(struct reference_weights w, const struct as_mlp *mlp, const double *x, double *y)
 {
-    double in[MOST_WIDTH] = {0};
+    double in[MAX_WIDTH] = {0};
     memcpy(in, x, (size_t)mlp->widths[0] * sizeof *x);
     for (int l = 0; l < mlp->nlayers; l++) {
-        double out[MOST_WIDTH] = {0};
+        double out[MAX_WIDTH] = {0};
         add_affine(w, mlp->first + 2 * (size_t)l, mlp->first + 2 * (size_t)l + 1, in, out);
         for (int i = 0; i < mlp->widths[l + 1]; i++)
-            in[i] = l + 1 < mlp->nlayers || mlp->ending == AS_OUTPUT_RELU ? fmax(out[i], 0) : out[i];
+            in[i] = l + 1 < mlp->nlayers || mlp->output_activation == AS_OUTPUT_RELU
+                        ? fmax(out[i], 0)
+                        : out[i];
     }
     memcpy(y, in, (size_t)mlp->widths[mlp->nlayers] * sizeof *y);
 }
@@ -37,13 +42,13 @@ static double sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
-const double *reference_lstm(struct weights w, const struct as_lstm *lstm, const double *x,
-                             double *state)
+const double *reference_lstm(struct reference_weights w, const struct as_lstm *lstm,
+                             const double *x, double *state)
 {
     const int n = lstm->hidden;
     for (int l = 0; l < lstm->nlayers; l++) {
         const size_t first = lstm->first + 4 * (size_t)l;
-        double gates[MOST_WIDTH] = {0}, *h = state + 2 * l * n, *c = h + n;
+        double gates[MAX_WIDTH] = {0}, *h = state + 2 * l * n, *c = h + n;
         add_affine(w, first, first + 2, x, gates);
         add_affine(w, first + 1, first + 3, h, gates);
         for (int i = 0; i < n; i++) {
@@ -55,18 +60,20 @@ const double *reference_lstm(struct weights w, const struct as_lstm *lstm, const
     return x;
 }
 
-double slope_by(double *number, loss_function *loss, struct weights w, const void *context)
+double central_difference(double *number, loss_function *loss, struct reference_weights w,
+                          const void *context)
 {
-    const double step = 1e-7, was = *number;
-    *number = was + step;
+    const double step = 1e-7, original = *number;
+    *number = original + step;
     const double above = loss(w, context);
-    *number = was - step;
+    *number = original - step;
     const double below = loss(w, context);
-    *number = was;
+    *number = original;
     return (above - below) / (2 * step);
 }
 
-size_t check_gradients(struct weights w, loss_function *loss, const void *context, size_t tries)
+size_t check_gradients(struct reference_weights w, loss_function *loss, const void *context,
+                       size_t tries)
 {
     size_t reached = 0;
     for (const struct as_param *p = w.params->items; p < w.params->items + w.params->count; p++) {
@@ -78,14 +85,14 @@ size_t check_gradients(struct weights w, loss_function *loss, const void *contex
         for (size_t k = 0; k < AS_MIN(tries, p->count); k++) {
             const size_t i = tries >= p->count ? k : k ? as_random_below(&rng, p->count) : largest;
             check_context("%s[%zu]", p->name, i);
-            const double slope = slope_by(&w.values[p->first + i], loss, w, context);
-            CHECK_NEAR(gradient[i], slope, 1e-3 * fabsf(gradient[largest]) + 1e-6);
+            const double derivative = central_difference(&w.values[p->first + i], loss, w, context);
+            CHECK_NEAR(gradient[i], derivative, 1e-3 * fabsf(gradient[largest]) + 1e-6);
         }
     }
     return reached;
 }
 
-double *draw_both(float *floats, size_t count)
+double *fill_normal(float *floats, size_t count)
 {
     double *doubles = check_alloc(count, sizeof *doubles);
     for (size_t i = 0; i < count; i++)

@@ -1,50 +1,60 @@
-/* The traffic of one sharded step, as one rank sees it.
+/* The all-to-alls of a model-parallel embedding step, as one rank sees them. They correspond to
+ * TorchRec's input_dist and output_dist, and serve both as-measure and as-run.
  *
- * Every rank is home to an equal share of the batch, and owns some shards. Ids travel from their
- * samples' home to the shards that hold their rows; each shard pools the whole batch; the outputs
- * travel home, where column shards are set side by side and row shards are added up; and gradients
- * go back the same way. Replicas need none of this, and are left to the caller, as the kernels are:
+ * Every rank has a local batch, an equal share of the samples, and owns some shards. The first
+ * all-to-all sends each id to the shards that hold its row. Each shard then pools the global
+ * batch. The second all-to-all returns the pooled embeddings to the ranks whose samples they
+ * are, where column-wise shards are concatenated and row-wise shards are summed. Gradients take
+ * the same path in reverse. The kernels, and data-parallel tables, are left to the caller.
  *
+ *     routes.c       turns a plan into routes, and sizes the buffers
+ *     input_dist.c   the all-to-all of the ids
+ *     output_dist.c  the all-to-alls of the pooled embeddings and of their gradients
+ *
+ *     as_alltoall_create(x, err), and then as_alltoall_alloc_buffers(x, device, host)
  *     as_alltoall_ids(x, features, id_weights, lookups, err)
  *     ... forward, from `lookups` into `pooled`
- *     as_alltoall_pooled(x, pooled, home, err)
+ *     as_alltoall_pooled(x, pooled, local, err)
  *     ... the rest of the model
- *     as_alltoall_gradients(x, home_gradient, pooled_gradient, err)
- *     ... backward
- */
+ *     as_alltoall_gradients(x, local_gradient, pooled_gradient, err)
+ *     ... backward */
 #ifndef AS_SHARDING_ALLTOALL_ALLTOALL_H
 #define AS_SHARDING_ALLTOALL_ALLTOALL_H
 
 #include "comm/comm.h"
-#include "sharding/dataset/ids.h"
 #include "kernels/dense.h"
+#include "sharding/dataset/ids.h"
 
-/* Features are numbered through all the tables in turn. */
+/* What the all-to-alls need to know about a feature. Features are numbered across all tables, in
+ * order. */
 struct as_alltoall_feature {
-    int64_t column;              /* where its output starts in a row at home */
-    int64_t most_sent, most_ids; /* bounds on its ids in this rank's share, and in the batch */
+    int64_t column;         /* its first column in the local output */
+    int64_t max_local_ids;  /* the most ids that it can have in this rank's local batch */
+    int64_t max_global_ids; /* the same in the global batch */
 };
 
-/* One feature of one shard. */
+/* A route is one feature of one shard. */
 struct as_alltoall_route {
     const struct as_shard *shard;
     size_t feature;
-    int64_t column; /* where its output starts in a row of its owner's `pooled` */
-    int round;      /* at home, routes of round 0 set their columns, and later ones add to them */
-    const float *shares; /* for a mean over some of the rows: 1 / length of each bag at home */
-    size_t packed_at;    /* in the outbox */
+    int64_t column;           /* its first column in the owner's `pooled` */
+    int round;                /* round 0 writes its columns of the local output; later rounds add */
+    const float *mean_scales; /* for a row-wise mean, 1 / length of each local bag; or NULL */
+    size_t packed_at;         /* its offset in the send buffer */
 };
 
+/* One rank, as an owner of shards and of a local batch. */
 struct as_alltoall_peer {
-    struct as_alltoall_route *routes; /* in the order of the plan's shards, and then of their features */
+    struct as_alltoall_route *routes; /* ordered by shard, then by feature */
     size_t nroutes;
     int64_t width;           /* of its `pooled`, which is [batch][width] in fp32 */
-    struct as_range samples; /* that it is home to */
-    float *values;           /* its columns of our samples, on their way in or out */
+    struct as_range samples; /* of its local batch */
+    float *values;           /* its shards' outputs for our local batch, or their gradients */
 };
 
 struct as_alltoall {
-    /* Set these, and zero the rest. The last two may wait until the first exchange. */
+    /* Set these fields and zero the rest. `comm` and `dense` are not needed before the first
+     * all-to-all. */
     const struct as_task *task;
     const struct as_plan *plan;
     int rank;
@@ -56,9 +66,10 @@ struct as_alltoall {
     struct as_alltoall_peer *peers;
     struct as_alltoall_route *routes;
     const struct as_alltoall_route **by_round;
-    size_t nroutes, outbox_words, inbox_words;
-    uint32_t *packing, *outbox, *inbox; /* the first is the host's copy of the second */
-    uint32_t *counts;                   /* of ids: [rank][route], and then ours again */
+    size_t nroutes, send_words, receive_words;
+    uint32_t *send_buffer, *receive_buffer;
+    uint32_t *host_send_buffer; /* the send buffer's copy in host memory */
+    uint32_t *counts;           /* of ids: [rank][route], then a row for this rank's input */
     struct as_parcel *sent, *received;
     struct as_move *moves;
     struct as_pool pool;
@@ -68,37 +79,40 @@ struct as_alltoall {
 bool as_alltoall_create(struct as_alltoall *x, struct as_error *err);
 void as_alltoall_free(struct as_alltoall *x);
 
-/* Sizes or places its buffers. With no `host`, the device's memory is the host's. */
-void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device, struct as_carver *host);
+/* Sizes or places its buffers. Pass NULL as `host` if device memory is host memory. */
+void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device,
+                               struct as_carver *host);
 
-/* `features` are this rank's share, and `id_weights` has an entry for each. The lookups match this
- * rank's routes: their offsets, ids and id weights are filled, and their counts set. */
+/* `features` is the local batch, and `id_weights` has an entry for each feature. `lookups` has
+ * one entry for each of this rank's routes; their offsets, ids, id weights and counts are filled
+ * in. */
 bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float *const *id_weights,
                      struct as_bag_lookup *lookups, struct as_error *err);
-/* Columns of `home` that belong to no route, or to a table with no rows, keep their values. */
-bool as_alltoall_pooled(struct as_alltoall *x, const float *pooled, struct as_matrix home,
-                         struct as_error *err);
-bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix home, float *pooled,
+/* Columns of `local` that belong to no route, or to a table with no rows, are left unchanged. */
+bool as_alltoall_pooled(struct as_alltoall *x, const float *pooled, struct as_matrix local,
+                        struct as_error *err);
+bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix local, float *pooled,
                            struct as_error *err);
 
+/* The samples of the global batch that form a rank's local batch. */
 static inline struct as_range as_local_samples(int64_t samples, int rank, int ranks)
 {
-    return (struct as_range){samples * rank / ranks, samples * (rank + 1) / ranks};
+    return (struct as_range){.first = samples * rank / ranks, .end = samples * (rank + 1) / ranks};
 }
 
-/* Whether it has routes. */
+/* Whether the shard has routes. Replicas and shards with no columns have none. */
 static inline bool as_shard_needs_alltoall(const struct as_plan *plan, const struct as_shard *shard)
 {
     return plan->sharding[shard->table] != AS_DATA_PARALLEL && as_range_size(shard->cols) > 0;
 }
 
-/* Each output starts on 16 bytes, so that an odd width costs the others no vector loads. */
+/* Pads each output to 16 bytes, so that an odd width does not misalign the others' vector loads. */
 static inline int64_t as_padded_output_dim(const struct as_shard *shard)
 {
     return AS_ROUND_UP(as_range_size(shard->cols), 4);
 }
 
-/* A row shard sees only part of each bag, so its mean is taken at home. */
+/* A row-wise shard sees only part of each bag, so it sums, and the receiving rank divides. */
 static inline enum as_pooling as_shard_pooling(const struct as_task *task,
                                                const struct as_shard *shard)
 {

@@ -1,3 +1,4 @@
+/* Turns a device's shards into kernel calls, lays them out in the arena, and runs them. */
 #include "sharding/measure/device_workload.h"
 
 #include "sharding/alltoall/alltoall.h"
@@ -9,7 +10,8 @@ static struct as_kernel_call *call_of(struct as_device_workload *load, const str
     return &load->calls[load->plan->sharding[shard->table] == AS_DATA_PARALLEL];
 }
 
-static bool add_shard(struct as_device_workload *load, const struct as_shard *shard, struct as_error *err)
+static bool add_shard(struct as_device_workload *load, const struct as_shard *shard,
+                      struct as_error *err)
 {
     const struct as_table *table = &load->task->tables[shard->table];
     struct as_kernel_call *call = call_of(load, shard);
@@ -18,7 +20,7 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
 
     call->samples = as_range_size(as_shard_samples(load->task, load->plan, shard));
     for (size_t f = 0; f < table->nfeatures; f++, call->nlookups++) {
-        call->inputs[call->nlookups] = (struct as_lookup_input){shard, f};
+        call->inputs[call->nlookups] = (struct as_lookup_input){.shard = shard, .feature = f};
         call->lookups[call->nlookups] = (struct as_bag_lookup){
             .table = (int32_t)call->ntables,
             .pooling = as_shard_pooling(load->task, shard),
@@ -27,13 +29,16 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
         call->width += as_padded_output_dim(shard);
     }
     call->tables[call->ntables++] =
-        (struct as_bag_table){name, as_range_size(shard->rows), (int32_t)as_range_size(shard->cols),
-                              table->dtype, table->optimizer};
+        (struct as_bag_table){.name = name,
+                              .rows = as_range_size(shard->rows),
+                              .dim = (int32_t)as_range_size(shard->cols),
+                              .dtype = table->dtype,
+                              .optimizer = table->optimizer};
     return name != NULL;
 }
 
-static bool describe(struct as_device_workload *load, const struct as_shard *const *shards, size_t count,
-                     struct as_error *err)
+static bool build_calls(struct as_device_workload *load, const struct as_shard *const *shards,
+                        size_t count, struct as_error *err)
 {
     size_t features = 0;
     for (size_t i = 0; i < count; i++)
@@ -49,22 +54,22 @@ static bool describe(struct as_device_workload *load, const struct as_shard *con
     return true;
 }
 
-static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *call, struct as_index_cache *feed,
-                      struct as_error *err)
+static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *call,
+                      struct as_index_cache *index_cache, struct as_error *err)
 {
     for (size_t i = 0; i < call->nlookups; i++) {
         struct as_lookup_input *input = &call->inputs[i];
         const struct as_shard *shard = input->shard;
-        const struct as_ids *features = as_index_cache_get(feed, shard->table, err);
+        const struct as_ids *features = as_index_cache_get(index_cache, shard->table, err);
         if (!features)
             return false;
         input->ids = &features[input->feature];
         if (call->samples < input->ids->samples ||
             as_range_size(shard->rows) < load->task->tables[shard->table].rows) {
             if (!as_ids_slice(input->ids, as_shard_samples(load->task, load->plan, shard),
-                            shard->rows, &input->piece, err))
+                            shard->rows, &input->filtered, err))
                 return false;
-            input->ids = &input->piece;
+            input->ids = &input->filtered;
         }
         call->lookups[i].count = input->ids->count;
     }
@@ -73,25 +78,28 @@ static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *ca
 
 static struct as_bags bags_of(const struct as_kernel_call *call)
 {
-    return (struct as_bags){call->tables, call->ntables, call->lookups, call->nlookups};
+    return (struct as_bags){.tables = call->tables,
+                            .ntables = call->ntables,
+                            .lookups = call->lookups,
+                            .nlookups = call->nlookups};
 }
 
-/* The output is [samples][width], each lookup having its own columns. */
+/* The output is [samples][width], and each lookup has its own range of columns. */
 static bool lay_out_call(const struct as_device_workload *load, struct as_kernel_call *call,
-                         struct as_backend *backend, struct as_carver zones[AS_REGIONS],
+                         struct as_backend *backend, struct as_carver regions[AS_REGIONS],
                          struct as_error *err)
 {
-    static const float somewhere; /* scratch space depends on whether there are id weights */
-    struct as_carver *buffers = &zones[AS_REGION_BUFFERS], *inputs = &zones[AS_REGION_INPUTS];
+    static const float placeholder; /* non-NULL, since id weights change the scratch size */
+    struct as_carver *buffers = &regions[AS_REGION_BUFFERS], *inputs = &regions[AS_REGION_INPUTS];
     for (struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
         const size_t rows = (size_t)t->rows, values = rows * (size_t)t->dim;
-        t->weights = as_carve(&zones[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32], values,
-                              as_dtype_bytes(t->dtype));
+        t->weights = as_carve(&regions[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32],
+                              values, as_dtype_bytes(t->dtype));
         t->first_moment =
-            as_carve(&zones[AS_REGION_FP32], rows * (size_t)as_first_moments(t->optimizer, t->dim),
-                     sizeof(float));
+            as_carve(&regions[AS_REGION_FP32],
+                     rows * (size_t)as_first_moments(t->optimizer, t->dim), sizeof(float));
         t->second_moment =
-            as_carve(&zones[AS_REGION_SECOND_MOMENTS],
+            as_carve(&regions[AS_REGION_SECOND_MOMENTS],
                      rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
         if (call == &load->calls[AS_KERNEL_CALL_REPLICAS])
             t->gradient.values = as_carve(buffers, values, sizeof(float));
@@ -105,7 +113,7 @@ static bool lay_out_call(const struct as_device_workload *load, struct as_kernel
         lookup->ids = as_carve(buffers, lookup->count, sizeof(uint32_t));
         if (load->task->tables[call->inputs[i].shard->table].weighted) {
             const float *weights = as_carve(inputs, lookup->count, sizeof(float));
-            lookup->id_weights = weights ? weights : &somewhere;
+            lookup->id_weights = weights ? weights : &placeholder;
         }
         lookup->output = output ? output + column : NULL;
         lookup->output_gradient = gradient ? gradient + column : NULL;
@@ -120,53 +128,66 @@ static bool lay_out_call(const struct as_device_workload *load, struct as_kernel
     return ok;
 }
 
-/* With no `memory`, this only finds the load's need. */
+/* With `memory` NULL, this only computes the sizes of the regions. */
 static bool lay_out(struct as_device_workload *load, struct as_backend *backend,
                     const struct as_buffer *memory, struct as_error *err)
 {
-    struct as_carver zones[AS_REGIONS] = {0};
-    for (int z = 0; memory && z < AS_REGIONS; z++)
-        zones[z].base = memory[z].data;
+    struct as_carver regions[AS_REGIONS] = {0};
+    for (int r = 0; memory && r < AS_REGIONS; r++)
+        regions[r].base = memory[r].data;
     for (int c = 0; c < AS_KERNEL_CALLS; c++)
-        if (!lay_out_call(load, &load->calls[c], backend, zones, err))
+        if (!lay_out_call(load, &load->calls[c], backend, regions, err))
             return false;
-    for (int z = 0; z < AS_REGIONS; z++)
-        load->need.bytes[z] = zones[z].used;
+    for (int r = 0; r < AS_REGIONS; r++)
+        load->sizes.bytes[r] = regions[r].used;
     return true;
 }
 
-bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
-                    const struct as_shard *const *shards, size_t count, struct as_index_cache *feed,
-                    const struct as_device_arena *arena, struct as_error *err)
+static bool check_fits(struct as_device_workload *load, const struct as_device_arena *arena,
+                       struct as_error *err)
 {
-    *load = (struct as_device_workload){feed->task, plan};
-    return describe(load, shards, count, err) && lay_out(load, arena->backend, NULL, err) &&
-           as_device_arena_check(arena, load->need, err) &&
-           fetch_ids(load, &load->calls[AS_KERNEL_CALL_FUSED], feed, err) &&
-           fetch_ids(load, &load->calls[AS_KERNEL_CALL_REPLICAS], feed, err) &&
-           lay_out(load, arena->backend, NULL, err) && as_device_arena_check(arena, load->need, err);
+    return lay_out(load, arena->backend, NULL, err) &&
+           as_device_arena_check(arena, load->sizes, err);
+}
+
+bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
+                               const struct as_shard *const *shards, size_t count,
+                               struct as_index_cache *index_cache, const struct as_device_arena *arena,
+                               struct as_error *err)
+{
+    *load = (struct as_device_workload){.task = index_cache->task, .plan = plan};
+    if (!build_calls(load, shards, count, err) || !check_fits(load, arena, err))
+        return false;
+    for (int c = 0; c < AS_KERNEL_CALLS; c++)
+        if (!fetch_ids(load, &load->calls[c], index_cache, err))
+            return false;
+    return check_fits(load, arena, err); /* now with the ids */
 }
 
 void as_device_workload_free(struct as_device_workload *load)
 {
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         for (size_t i = 0; i < call->nlookups; i++)
-            as_ids_free(&call->inputs[i].piece);
+            as_ids_free(&call->inputs[i].filtered);
     as_pool_clear(&load->pool);
     *load = (struct as_device_workload){0};
 }
 
 bool as_device_workload_is_empty(const struct as_device_workload *load)
 {
-    return load->calls[AS_KERNEL_CALL_FUSED].ntables + load->calls[AS_KERNEL_CALL_REPLICAS].ntables == 0;
+    return load->calls[AS_KERNEL_CALL_FUSED].ntables == 0 &&
+           load->calls[AS_KERNEL_CALL_REPLICAS].ntables == 0;
 }
 
-bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena, struct as_error *err)
+bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena,
+                               struct as_error *err)
 {
     struct as_backend *backend = arena->backend;
-    if (!as_device_arena_reserve(arena, load->need, err) || !lay_out(load, backend, arena->zones, err))
+    if (!as_device_arena_reserve(arena, load->sizes, err) ||
+        !lay_out(load, backend, arena->regions, err))
         return false;
-    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
+    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS;
+         call++) {
         for (size_t i = 0; i < call->nlookups; i++) {
             const struct as_ids *ids = call->inputs[i].ids;
             if (!backend->ops->upload(backend, (void *)call->lookups[i].offsets, ids->offsets,
@@ -179,7 +200,8 @@ bool as_device_workload_upload(struct as_device_workload *load, struct as_device
     return true;
 }
 
-bool as_device_workload_bind(struct as_device_workload *load, struct as_backend *backend, struct as_error *err)
+bool as_device_workload_bind(struct as_device_workload *load, struct as_backend *backend,
+                             struct as_error *err)
 {
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
         const struct as_bags bags = bags_of(call);
@@ -201,7 +223,8 @@ bool as_device_workload_unbind(struct as_device_workload *load, bool ok, struct 
 
 bool as_device_workload_forward(const struct as_device_workload *load, struct as_error *err)
 {
-    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
+    for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS;
+         call++)
         if (call->bound && !as_bags_forward(call->bound, err))
             return false;
     return true;
@@ -223,13 +246,20 @@ bool as_device_workload_update_replicas(const struct as_device_workload *load, s
     return !replicas || as_bags_update(replicas, &step, err);
 }
 
-bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena, double *ms, struct as_error *err)
+static bool run_step(const struct as_device_workload *load, struct as_error *err)
+{
+    return as_device_workload_forward(load, err) && as_device_workload_backward(load, err) &&
+           as_device_workload_update_replicas(load, err);
+}
+
+bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena,
+                             double *ms, struct as_error *err)
 {
     struct as_backend *backend = arena->backend;
-    const bool ok = as_device_workload_upload(load, arena, err) && as_device_workload_bind(load, backend, err) &&
-                    backend->ops->flush_cache(backend, err) &&
-                    backend->ops->start_timer(backend, err) && as_device_workload_forward(load, err) &&
-                    as_device_workload_backward(load, err) && as_device_workload_update_replicas(load, err) &&
+    const bool is_ready = as_device_workload_upload(load, arena, err) &&
+                          as_device_workload_bind(load, backend, err) &&
+                          backend->ops->flush_cache(backend, err);
+    const bool ok = is_ready && backend->ops->start_timer(backend, err) && run_step(load, err) &&
                     backend->ops->stop_timer(backend, ms, err);
     return as_device_workload_unbind(load, ok, err);
 }

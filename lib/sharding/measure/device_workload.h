@@ -1,12 +1,14 @@
-/* A load: one device's shards, as calls of the embedding kernels. */
+/* A device workload is one device's load, its shards, expressed as calls of the embedding
+ * kernels. */
 #ifndef AS_SHARDING_MEASURE_DEVICE_WORKLOAD_H
 #define AS_SHARDING_MEASURE_DEVICE_WORKLOAD_H
 
 #include "sharding/dataset/index_cache.h"
 #include "sharding/measure/device_arena.h"
 
-/* Most shards are updated inside their backward pass. Replicas cannot be: their gradient is dense,
- * as an all-reduce needs it, and then every row is updated. */
+/* A workload makes up to two kernel calls. Sharded tables fuse the optimizer into the backward
+ * pass. Data-parallel replicas cannot, because the all-reduce needs a dense gradient; every row
+ * is updated afterwards. */
 enum { AS_KERNEL_CALL_FUSED, AS_KERNEL_CALL_REPLICAS, AS_KERNEL_CALLS };
 
 struct as_kernel_call {
@@ -15,9 +17,9 @@ struct as_kernel_call {
     struct as_lookup_input {
         const struct as_shard *shard;
         size_t feature;
-        const struct as_ids *ids; /* the feed's own, or `piece` */
-        struct as_ids piece;
-    } * inputs; /* one for each lookup */
+        const struct as_ids *ids; /* the cache's own, or `filtered` */
+        struct as_ids filtered;   /* only this shard's rows or samples */
+    } * inputs;                   /* one for each lookup */
     size_t ntables, nlookups;
     int64_t samples, width; /* of the output */
     void *scratch;
@@ -28,32 +30,39 @@ struct as_device_workload {
     const struct as_task *task;
     const struct as_plan *plan;
     struct as_kernel_call calls[AS_KERNEL_CALLS];
-    struct as_region_sizes need;
+    struct as_region_sizes sizes;
     struct as_pool pool;
 };
 
-/* `shards` are one device's. Fails with AS_TOO_LARGE if the arena could not hold them, if possible
- * before any ids are made. The load borrows everything. Free it after a failure too. */
+/* `shards` are those of one device. Fails with AS_TOO_LARGE if they would not fit in the arena;
+ * the weights are checked first, before any ids are generated. The workload borrows its
+ * arguments. Free it after a failure too. */
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
-                    const struct as_shard *const *shards, size_t count, struct as_index_cache *feed,
-                    const struct as_device_arena *arena, struct as_error *err);
+                               const struct as_shard *const *shards, size_t count,
+                               struct as_index_cache *index_cache, const struct as_device_arena *arena,
+                               struct as_error *err);
 void as_device_workload_free(struct as_device_workload *load);
 
-/* Whether none of its shards has a column. */
+/* Whether it has no work, because none of its shards has a column. */
 bool as_device_workload_is_empty(const struct as_device_workload *load);
 
-/* Points the calls into the arena, at pieces that do not overlap, and copies the ids there. */
-bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena, struct as_error *err);
+/* Assigns its arrays disjoint memory in the arena, and copies the ids there. */
+bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena,
+                               struct as_error *err);
 
-/* A step in its parts, for a load that has moved in. Backward updates all but the replicas. Always
- * unbind; if all was `ok` so far, that also waits for the kernels and reports their faults. */
-bool as_device_workload_bind(struct as_device_workload *load, struct as_backend *backend, struct as_error *err);
+/* The parts of a step, for an uploaded workload. The backward pass updates all tables but the
+ * replicas. Always call unbind; if `ok` is true, it also waits for the kernels and reports their
+ * errors. */
+bool as_device_workload_bind(struct as_device_workload *load, struct as_backend *backend,
+                             struct as_error *err);
 bool as_device_workload_forward(const struct as_device_workload *load, struct as_error *err);
 bool as_device_workload_backward(const struct as_device_workload *load, struct as_error *err);
-bool as_device_workload_update_replicas(const struct as_device_workload *load, struct as_error *err);
+bool as_device_workload_update_replicas(const struct as_device_workload *load,
+                                        struct as_error *err);
 bool as_device_workload_unbind(struct as_device_workload *load, bool ok, struct as_error *err);
 
-/* Moves in, flushes the cache, and times one step: forward, backward and update. */
-bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena, double *ms, struct as_error *err);
+/* Uploads, flushes the cache, and times one step: forward, backward and update. */
+bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena,
+                             double *ms, struct as_error *err);
 
 #endif

@@ -1,5 +1,6 @@
-/* The protocols estimate each plan's step, as they do a lone load's latency. A part of the step is
- * then the share that it took of the faster half of the runs, so that the parts still add up. */
+/* Times distributed steps. Each plan's step time is estimated in the same way as a single load's
+ * latency. It is then divided into parts in the proportions seen in the faster half of the runs,
+ * so that the parts still add up to the step. */
 #include "sharding/measure/distributed_timing.h"
 
 #include "core/random.h"
@@ -8,70 +9,72 @@
 
 #include <math.h>
 
-struct runs {
+struct step_runs {
     size_t count, ranks;
-    struct as_timing *steps;   /* as the slowest rank saw them */
+    struct as_timing *totals;       /* the slowest rank's time in each run */
     double (*parts)[AS_STEP_PARTS]; /* [run][rank] */
 };
 
-static bool take_turns(struct as_distributed_step *drills, size_t count, struct runs *runs, uint32_t *order,
-                       struct as_error *err)
+static bool run_rounds(struct as_distributed_step *steps, size_t count, struct step_runs *runs,
+                       uint32_t *order, struct as_error *err)
 {
-    const struct as_harness *rig = drills->rig;
-    const bool interleaved = rig->protocol == AS_PROTOCOL_INTERLEAVED;
-    const size_t warmups = interleaved ? 1 : (size_t)rig->warmups,
-                 each = warmups + (size_t)rig->rounds;
+    const struct as_harness *harness = steps->harness;
+    const bool interleaved = harness->protocol == AS_PROTOCOL_INTERLEAVED;
+    const size_t warmups = interleaved ? 1 : (size_t)harness->warmups,
+                 runs_per_plan = warmups + (size_t)harness->rounds;
     struct as_random random = as_random_stream(0, "turns");
     for (size_t i = 0; i < count; i++)
         order[i] = (uint32_t)i;
 
-    for (size_t turn = 0; turn < count * each; turn++) {
-        if (interleaved && turn % count == 0)
+    for (size_t slot = 0; slot < count * runs_per_plan; slot++) {
+        if (interleaved && slot % count == 0)
             as_random_pick(&random, order, count, count);
-        const uint32_t drill = order[interleaved ? turn % count : turn / each];
-        const size_t run = interleaved ? turn / count : turn % each;
-        double mine[AS_STEP_PARTS], (*all)[AS_STEP_PARTS] = runs->parts + runs->count * runs->ranks;
-        if (!as_distributed_step_time(&drills[drill], run == 0, mine, err))
+        const uint32_t plan = order[interleaved ? slot % count : slot / runs_per_plan];
+        const size_t run = interleaved ? slot / count : slot % runs_per_plan;
+        double local[AS_STEP_PARTS],
+            (*all)[AS_STEP_PARTS] = runs->parts + runs->count * runs->ranks;
+        if (!as_distributed_step_time(&steps[plan], run == 0, local, err))
             return false;
-        as_progress(rig->observer, "measuring", (double)(turn + 1) / (double)(count * each));
+        as_progress(harness->observer, "measuring",
+                    (double)(slot + 1) / (double)(count * runs_per_plan));
         if (run < warmups)
             continue;
-        if (!as_comm_collect(rig->comm, mine, all, sizeof mine, err))
+        if (!as_comm_collect(harness->comm, local, all, sizeof local, err))
             return false;
-        struct as_timing *step = &runs->steps[runs->count++];
-        *step = (struct as_timing){drill, 1e-6};
+        struct as_timing *total = &runs->totals[runs->count++];
+        *total = (struct as_timing){.load = plan, .ms = 1e-6};
         for (size_t r = 0; r < runs->ranks; r++)
-            step->ms = fmax(step->ms, all[r][AS_STEP_PART_TOTAL]);
+            total->ms = fmax(total->ms, all[r][AS_STEP_PART_TOTAL]);
     }
     return true;
 }
 
-static bool is_in_faster_half(const struct runs *runs, const struct as_timing *step)
+static bool is_in_faster_half(const struct step_runs *runs, const struct as_timing *total)
 {
     int faster = 0;
-    for (const struct as_timing *other = runs->steps; other < runs->steps + runs->count; other++)
-        faster += other->load == step->load ? AS_ORDER(step->ms, other->ms) : 0;
+    for (const struct as_timing *other = runs->totals; other < runs->totals + runs->count; other++)
+        faster += other->load == total->load ? AS_ORDER(total->ms, other->ms) : 0;
     return faster <= 0;
 }
 
-static void break_down(const struct runs *runs, uint32_t drill, double step_ms,
+static void break_down(const struct step_runs *runs, uint32_t plan, double step_ms,
                        struct as_distributed_timing *result)
 {
     for (size_t r = 0; r < runs->ranks; r++) {
         double sums[AS_STEP_PARTS] = {0}, fastest = INFINITY;
         for (size_t i = 0; i < runs->count; i++) {
-            const struct as_timing *step = &runs->steps[i];
+            const struct as_timing *total = &runs->totals[i];
             const double *parts = runs->parts[i * runs->ranks + r];
-            if (step->load != drill)
+            if (total->load != plan)
                 continue;
             fastest = fmin(fastest, parts[AS_STEP_PART_COMPUTE]);
-            if (!is_in_faster_half(runs, step))
+            if (!is_in_faster_half(runs, total))
                 continue;
             for (int part = 0; part < AS_STEP_PARTS; part++)
                 sums[part] += parts[part];
             /* Ranks leave a barrier at different times, above all when they share cores. */
-            sums[AS_STEP_PART_WAIT] += step->ms - parts[AS_STEP_PART_TOTAL];
-            sums[AS_STEP_PART_TOTAL] += step->ms - parts[AS_STEP_PART_TOTAL];
+            sums[AS_STEP_PART_WAIT] += total->ms - parts[AS_STEP_PART_TOTAL];
+            sums[AS_STEP_PART_TOTAL] += total->ms - parts[AS_STEP_PART_TOTAL];
         }
         for (int part = 0; part < AS_STEP_PARTS; part++)
             result->ms[r][part] = as_round_ms(step_ms * sums[part] / sums[AS_STEP_PART_TOTAL]);
@@ -80,25 +83,26 @@ static void break_down(const struct runs *runs, uint32_t drill, double step_ms,
     }
 }
 
-bool as_distributed_steps_time(struct as_distributed_step *drills, size_t count, struct as_distributed_timing *results,
-                    struct as_error *err)
+bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
+                               struct as_distributed_timing *results, struct as_error *err)
 {
-    const struct as_harness *rig = drills->rig;
-    const bool interleaved = rig->protocol == AS_PROTOCOL_INTERLEAVED;
-    as_estimator *estimate = interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
-    const size_t most = count * (size_t)rig->rounds;
-    struct runs runs = {.ranks = (size_t)as_comm_place(rig->comm)->ranks};
+    const struct as_harness *harness = steps->harness;
+    const bool interleaved = harness->protocol == AS_PROTOCOL_INTERLEAVED;
+    as_latency_estimator *estimate =
+        interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
+    const size_t max_runs = count * (size_t)harness->rounds;
+    struct step_runs runs = {.ranks = (size_t)as_comm_place(harness->comm)->ranks};
     struct as_pool pool = {0};
-    uint32_t *order;
-    double *steps_ms, *noise;
-    const bool ok =
-        AS_POOL_NEW(&pool, runs.steps, most, err) &&
-        AS_POOL_NEW(&pool, runs.parts, most * runs.ranks, err) &&
-        AS_POOL_NEW(&pool, order, count, err) && AS_POOL_NEW(&pool, steps_ms, count, err) &&
-        AS_POOL_NEW(&pool, noise, count, err) && take_turns(drills, count, &runs, order, err) &&
-        estimate(runs.steps, runs.count, count, steps_ms, err) &&
-        as_split_half_noise(estimate, runs.steps, runs.count, interleaved ? count : 1, count, noise,
-                          err);
+    uint32_t *order = NULL;
+    double *steps_ms = NULL, *noise = NULL;
+    bool ok = AS_POOL_NEW(&pool, runs.totals, max_runs, err) &&
+              AS_POOL_NEW(&pool, runs.parts, max_runs * runs.ranks, err) &&
+              AS_POOL_NEW(&pool, order, count, err);
+    ok = ok && AS_POOL_NEW(&pool, steps_ms, count, err) && AS_POOL_NEW(&pool, noise, count, err);
+    ok = ok && run_rounds(steps, count, &runs, order, err);
+    ok = ok && estimate(runs.totals, runs.count, count, steps_ms, err) &&
+         as_split_half_noise(estimate, runs.totals, runs.count, interleaved ? count : 1, count,
+                             noise, err);
     for (uint32_t i = 0; ok && i < count; i++) {
         break_down(&runs, i, steps_ms[i], &results[i]);
         results[i].noise = noise[i];
@@ -107,57 +111,65 @@ bool as_distributed_steps_time(struct as_distributed_step *drills, size_t count,
     return ok;
 }
 
-static void conclude(struct as_plan_measurement *trial, const struct as_distributed_timing *result)
+static void store_result(struct as_plan_measurement *measurement,
+                         const struct as_distributed_timing *result)
 {
-    trial->step_ms = result->ms[0][AS_STEP_PART_TOTAL];
-    trial->noise = result->noise;
-    for (int r = 0; r < trial->plan->ndevices; r++) {
-        trial->latencies_ms[r] = result->ms[r][AS_STEP_PART_COMPUTE];
-        trial->wait_ms[r] = result->ms[r][AS_STEP_PART_WAIT];
-        trial->comm_ms[r] =
-            as_round_ms(fmax(trial->step_ms - trial->latencies_ms[r] - trial->wait_ms[r], 0));
+    measurement->step_ms = result->ms[0][AS_STEP_PART_TOTAL];
+    measurement->noise = result->noise;
+    for (int r = 0; r < measurement->plan->ndevices; r++) {
+        measurement->latencies_ms[r] = result->ms[r][AS_STEP_PART_COMPUTE];
+        measurement->wait_ms[r] = result->ms[r][AS_STEP_PART_WAIT];
+        measurement->comm_ms[r] = as_round_ms(
+            fmax(measurement->step_ms - measurement->latencies_ms[r] - measurement->wait_ms[r], 0));
     }
 }
 
-bool as_harness_time_distributed(struct as_harness *rig, struct as_index_cache *feed, struct as_plan_measurement *trials,
-                       size_t count, struct as_error *err)
+bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cache *index_cache,
+                                 struct as_plan_measurement *measurements, size_t count,
+                                 struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(rig->comm);
+    const struct as_place *rank_info = as_comm_place(harness->comm);
     struct as_pool pool = {0};
-    struct as_local_batch home;
-    struct as_error why;
-    struct as_region_sizes most = {0};
-    struct as_distributed_step *drills;
+    struct as_local_batch local_batch;
+    struct as_error cause;
+    struct as_region_sizes max_sizes = {0};
+    struct as_distributed_step *steps;
     struct as_distributed_timing *results;
-    size_t ready = 0;
-    const bool has_ids = as_comm_agree(rig->comm, as_local_batch_create(&home, feed, place, &why), &why) &&
-                         as_comm_check_alike(rig->comm, home.fingerprint, "ids", &why);
-    bool ok = AS_POOL_NEW(&pool, drills, count, err) && AS_POOL_NEW(&pool, results, count, err);
+    size_t nready = 0;
+    const bool has_ids =
+        as_comm_agree(harness->comm,
+                      as_local_batch_create(&local_batch, index_cache, rank_info, &cause),
+                      &cause) &&
+        as_comm_check_alike(harness->comm, local_batch.fingerprint, "ids", &cause);
+    bool ok = AS_POOL_NEW(&pool, steps, count, err) && AS_POOL_NEW(&pool, results, count, err);
 
-    for (struct as_plan_measurement *trial = trials; ok && trial < trials + count; trial++) {
-        struct as_distributed_step *drill = &drills[ready];
-        trial->failed =
+    for (struct as_plan_measurement *measurement = measurements;
+         ok && measurement < measurements + count; measurement++) {
+        struct as_distributed_step *step = &steps[nready];
+        measurement->failed =
             !has_ids ||
-            !as_comm_agree(rig->comm, as_distributed_step_create(drill, rig, trial->plan, feed, &home, &why),
-                           &why) ||
-            !as_distributed_step_reserve(drill, &most, &why);
-        if (trial->failed) {
-            trial->error = why;
-            as_distributed_step_free(drill);
+            !as_comm_agree(harness->comm,
+                           as_distributed_step_create(step, harness, measurement->plan, index_cache,
+                                                      &local_batch, &cause),
+                           &cause) ||
+            !as_distributed_step_reserve(step, &max_sizes, &cause);
+        if (measurement->failed) {
+            measurement->error = cause;
+            as_distributed_step_free(step);
         } else {
-            results[ready].fastest_ms = trial->fastest_ms;
-            ok = AS_POOL_NEW(&pool, results[ready].ms, place->ranks, err);
-            ready++;
+            results[nready].fastest_ms = measurement->fastest_ms;
+            ok = AS_POOL_NEW(&pool, results[nready].ms, rank_info->ranks, err);
+            nready++;
         }
     }
-    ok = ok && (ready == 0 || as_distributed_steps_time(drills, ready, results, err));
+    ok = ok && (nready == 0 || as_distributed_steps_time(steps, nready, results, err));
     for (size_t i = 0, next = 0; ok && i < count; i++)
-        if (!trials[i].failed)
-            conclude(&trials[i], &results[next++]);
+        if (!measurements[i].failed)
+            store_result(&measurements[i], &results[next++]);
 
-    while (ready > 0)
-        as_distributed_step_free(&drills[--ready]);
-    as_local_batch_free(&home);
+    while (nready > 0)
+        as_distributed_step_free(&steps[--nready]);
+    as_local_batch_free(&local_batch);
     as_pool_clear(&pool);
     return ok;
 }

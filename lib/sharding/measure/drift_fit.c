@@ -1,3 +1,4 @@
+/* The trimmed mean, the drift fit and the split-half noise estimate. */
 #include "sharding/measure/drift_fit.h"
 
 #include "core/alloc.h"
@@ -13,7 +14,7 @@ static int by_load_and_time(const void *left, const void *right)
 }
 
 bool as_trimmed_mean_latencies(const struct as_timing *timings, size_t count, size_t nloads,
-                         double *latencies_ms, struct as_error *err)
+                               double *latencies_ms, struct as_error *err)
 {
     struct as_timing *sorted;
     if (!AS_NEW(sorted, count, err))
@@ -34,93 +35,97 @@ bool as_trimmed_mean_latencies(const struct as_timing *timings, size_t count, si
     return true;
 }
 
-/* Sorts the values, of which there is at least one. */
-static double quantile(double *values, size_t count, double share)
+/* Sorts the values in place. There must be at least one. */
+static double quantile(double *values, size_t count, double fraction)
 {
     as_sort_reals(values, count);
-    return values[(size_t)(share * (double)count)];
+    return values[(size_t)(fraction * (double)count)];
 }
 
-/* log(time) = log(latency of the load) + drift(moment). Drift cancels between neighbours. */
-struct fit {
+/* The state of the fit. Drift is the residual, log(time) - log(latency of the load). */
+struct drift_fit {
     const struct as_timing *timings;
     size_t count, nloads;
     double *latencies;
-    double *drift, *spare;  /* for each timing */
-    double *pull, *weights; /* for each load */
+    double *drift, *scratch;          /* for each timing */
+    double *weighted_steps, *weights; /* for each load */
 };
 
-static void find_drift(const struct fit *fit)
+static void compute_drift(const struct drift_fit *fit)
 {
     for (size_t i = 0; i < fit->count; i++)
         fit->drift[i] = log(fit->timings[i].ms / fit->latencies[fit->timings[i].load]);
 }
 
-/* One damped round of reweighted least squares on the steps in drift, with Cauchy weights. */
-static void smooth_drift(const struct fit *fit)
+/* One damped iteration of reweighted least squares on the differences in drift between nearby
+ * runs. The weights are Cauchy's, scaled by the median difference, and fall with the lag. */
+static void smooth_drift(const struct drift_fit *fit)
 {
     enum { NEIGHBOURS = 4 };
     const double damping = 0.7;
-    find_drift(fit);
+    compute_drift(fit);
     for (size_t i = 1; i < fit->count; i++)
-        fit->spare[i - 1] = fabs(fit->drift[i] - fit->drift[i - 1]);
-    const double usual_step = quantile(fit->spare, fit->count - 1, 0.5) + 1e-4;
+        fit->scratch[i - 1] = fabs(fit->drift[i] - fit->drift[i - 1]);
+    const double median_step = quantile(fit->scratch, fit->count - 1, 0.5) + 1e-4;
 
     for (size_t load = 0; load < fit->nloads; load++)
-        fit->pull[load] = fit->weights[load] = 0;
+        fit->weighted_steps[load] = fit->weights[load] = 0;
     for (size_t i = 1; i < fit->count; i++) {
         for (size_t lag = 1; lag <= AS_MIN(i, NEIGHBOURS); lag++) {
             uint32_t later = fit->timings[i].load, earlier = fit->timings[i - lag].load;
-            double step = fit->drift[i] - fit->drift[i - lag], surprise = step / usual_step;
-            double weight = later == earlier ? 0 : 1 / ((double)lag * (1 + surprise * surprise));
-            fit->pull[later] += weight * step;
-            fit->pull[earlier] -= weight * step;
+            double step = fit->drift[i] - fit->drift[i - lag], z = step / median_step;
+            double weight = later == earlier ? 0 : 1 / ((double)lag * (1 + z * z));
+            fit->weighted_steps[later] += weight * step;
+            fit->weighted_steps[earlier] -= weight * step;
             fit->weights[later] += weight;
             fit->weights[earlier] += weight;
         }
     }
     for (size_t load = 0; load < fit->nloads; load++)
         if (fit->weights[load] > 0)
-            fit->latencies[load] *= exp(damping * fit->pull[load] / fit->weights[load]);
+            fit->latencies[load] *= exp(damping * fit->weighted_steps[load] / fit->weights[load]);
 }
 
 bool as_drift_fit_latencies(const struct as_timing *timings, size_t count, size_t nloads,
-                               double *latencies_ms, struct as_error *err)
+                            double *latencies_ms, struct as_error *err)
 {
-    enum { ROUNDS = 30 };
-    struct fit fit = {timings, count, nloads, latencies_ms};
+    enum { ITERATIONS = 30 };
+    struct drift_fit fit = {
+        .timings = timings, .count = count, .nloads = nloads, .latencies = latencies_ms};
     struct as_pool pool = {0};
-    bool ok =
-        as_trimmed_mean_latencies(timings, count, nloads, latencies_ms, err) &&
-        AS_POOL_NEW(&pool, fit.drift, count, err) && AS_POOL_NEW(&pool, fit.spare, count, err) &&
-        AS_POOL_NEW(&pool, fit.pull, nloads, err) && AS_POOL_NEW(&pool, fit.weights, nloads, err);
+    bool ok = as_trimmed_mean_latencies(timings, count, nloads, latencies_ms, err);
+    ok = ok && AS_POOL_NEW(&pool, fit.drift, count, err) &&
+         AS_POOL_NEW(&pool, fit.scratch, count, err);
+    ok = ok && AS_POOL_NEW(&pool, fit.weighted_steps, nloads, err) &&
+         AS_POOL_NEW(&pool, fit.weights, nloads, err);
     if (ok && count > 1) {
-        for (int round = 0; round < ROUNDS; round++)
+        for (int iteration = 0; iteration < ITERATIONS; iteration++)
             smooth_drift(&fit);
-        find_drift(&fit);
-        double best = exp(quantile(fit.drift, count, 0.05));
+        compute_drift(&fit);
+        double best_level = exp(quantile(fit.drift, count, 0.05));
         for (size_t load = 0; load < nloads; load++)
-            latencies_ms[load] *= best;
+            latencies_ms[load] *= best_level;
     }
     as_pool_clear(&pool);
     return ok;
 }
 
-/* Turns `first` into the noise, and spoils `second`. */
+/* Replaces `first` with the noise, and overwrites `second`. */
 static void compare_halves(double *first, double *second, size_t nloads)
 {
-    enum { FEWEST_FOR_A_SHIFT = 4 };
+    enum { MIN_LOADS_FOR_SHIFT = 4 };
     for (size_t load = 0; load < nloads; load++)
         first[load] = second[load] =
             first[load] > 0 && second[load] > 0 ? log(first[load] / second[load]) : 0;
-    /* What moves all loads alike changes no comparison among them. */
-    double shift = nloads >= FEWEST_FOR_A_SHIFT ? quantile(second, nloads, 0.5) : 0;
+    /* A shift common to all loads does not affect comparisons among them, so remove it. */
+    double shift = nloads >= MIN_LOADS_FOR_SHIFT ? quantile(second, nloads, 0.5) : 0;
     for (size_t load = 0; load < nloads; load++)
-        first[load] = fabs(first[load] - shift) / M_SQRT2; /* halves scatter more than wholes */
+        first[load] = fabs(first[load] - shift) / M_SQRT2; /* half the runs: twice the variance */
 }
 
-bool as_split_half_noise(as_estimator *estimate, const struct as_timing *timings, size_t count,
-                       size_t span, size_t nloads, double *noise, struct as_error *err)
+bool as_split_half_noise(as_latency_estimator *estimate, const struct as_timing *timings,
+                         size_t count, size_t span, size_t nloads, double *noise,
+                         struct as_error *err)
 {
     struct as_pool pool = {0};
     struct as_timing *half;

@@ -1,4 +1,4 @@
-/* Choosing and opening the rig's devices. */
+/* Chooses and opens the harness's devices. */
 #include "sharding/measure/harness.h"
 
 #include "core/machine.h"
@@ -10,26 +10,26 @@
 
 const char *const as_protocol_names[] = {"interleaved", "autoshard", NULL};
 
-enum { MOST_GPUS = 64 };
+enum { MAX_GPUS = 64 };
 
-struct gpus {
-    int64_t numbers[MOST_GPUS];
+struct gpu_selection {
+    int64_t numbers[MAX_GPUS];
     int count;
 };
 
-static bool parse_gpus(const char *text, struct gpus *gpus, struct as_error *err)
+static bool parse_gpus(const char *text, struct gpu_selection *gpus, struct as_error *err)
 {
     struct as_pool pool = {0};
     struct as_list list;
-    uint64_t named = 0;
+    uint64_t seen = 0;
     bool ok = as_parse_list(text, "--gpu-devices", &pool, &list, err);
     for (size_t i = 0; ok && i < list.count; i++) {
         int64_t number;
-        ok = as_parse_int(list.items[i], "--gpu-devices", 0, MOST_GPUS - 1, &number, err) &&
-             (!(named >> number & 1) ||
+        ok = as_parse_int(list.items[i], "--gpu-devices", 0, MAX_GPUS - 1, &number, err) &&
+             (!(seen >> number & 1) ||
               as_fail(err, AS_USAGE, "--gpu-devices names GPU %" PRId64 " twice", number));
         if (ok) {
-            named |= (uint64_t)1 << number;
+            seen |= (uint64_t)1 << number;
             gpus->numbers[gpus->count++] = number;
         }
     }
@@ -37,19 +37,20 @@ static bool parse_gpus(const char *text, struct gpus *gpus, struct as_error *err
     return ok || as_blame_usage(err);
 }
 
-/* No GPUs means the CPU. */
-static bool choose_gpus(const struct as_harness_options *options, const struct as_observer *observer,
-                        struct gpus *gpus, struct as_error *err)
+/* Leaves `gpus` empty to choose the CPU. */
+static bool choose_gpus(const struct as_harness_options *options,
+                        const struct as_observer *observer, struct gpu_selection *gpus,
+                        struct as_error *err)
 {
     if (options->backend == AS_BACKEND_CPU)
         return !options->gpu_devices ||
-               as_fail(err, AS_USAGE, "--gpu-devices does not go with --backend cpu");
+               as_fail(err, AS_USAGE, "--gpu-devices cannot be used with --backend cpu");
     if (options->threads && (options->gpu_devices || options->backend == AS_BACKEND_CUDA))
         return as_fail(err, AS_USAGE, "--threads applies only to the CPU backend");
     if (options->gpu_devices)
         return parse_gpus(options->gpu_devices, gpus, err);
 
-    for (int present = as_cuda_count(err); gpus->count < AS_MIN(present, MOST_GPUS); gpus->count++)
+    for (int present = as_cuda_count(err); gpus->count < AS_MIN(present, MAX_GPUS); gpus->count++)
         gpus->numbers[gpus->count] = gpus->count;
     if (gpus->count == 0 && options->backend == AS_BACKEND_CUDA)
         return as_fail_at(err, "no GPU can be used");
@@ -57,31 +58,33 @@ static bool choose_gpus(const struct as_harness_options *options, const struct a
         as_notice(observer, "measuring on the CPU, since %s", err->message);
     else if (options->threads)
         as_notice(observer,
-                  "measuring on GPUs, where --threads does nothing; --backend cpu uses it");
+                  "measuring on GPUs, where --threads has no effect; it applies to --backend cpu");
     return true;
 }
 
-/* The CPU backend only flushes the caches for a guest, and speaks for it in the records. */
-static void rename_backend(struct as_backend *backend, const struct as_external_kernels *guest)
+/* With external kernels the CPU backend only flushes the caches, but records take their backend
+ * fields from it, so it adopts the external names. */
+static void rename_backend(struct as_backend *backend, const struct as_external_kernels *external)
 {
-    backend->name = guest->name;
-    snprintf(backend->kernels, sizeof backend->kernels, "%s", guest->kernels);
-    if (guest->hardware)
-        snprintf(backend->hardware, sizeof backend->hardware, "%s", guest->hardware);
+    backend->name = external->name;
+    snprintf(backend->kernels, sizeof backend->kernels, "%s", external->kernels);
+    if (external->hardware)
+        snprintf(backend->hardware, sizeof backend->hardware, "%s", external->hardware);
 }
 
-static bool open_arenas(struct as_harness *rig, const struct gpus *gpus, int threads, int64_t limit,
-                        struct as_error *err)
+static bool open_arenas(struct as_harness *harness, const struct gpu_selection *gpus, int threads,
+                        int64_t limit, struct as_error *err)
 {
     for (int i = 0; i < AS_MAX(gpus->count, 1); i++) {
         struct as_backend *backend = gpus->count ? as_cuda_open((int)gpus->numbers[i], err)
                                                  : as_cpu_open(threads, NULL, err);
         if (!backend)
             return false;
-        if (rig->guest)
-            rename_backend(backend, rig->guest);
-        rig->arenas[rig->narenas++] = (struct as_device_arena){backend, limit};
-        const char *first = rig->arenas[0].backend->hardware;
+        if (harness->external)
+            rename_backend(backend, harness->external);
+        harness->arenas[harness->narenas++] =
+            (struct as_device_arena){.backend = backend, .limit = limit};
+        const char *first = harness->arenas[0].backend->hardware;
         if (strcmp(backend->hardware, first) != 0)
             return as_fail(
                 err, AS_DEVICE,
@@ -91,66 +94,72 @@ static bool open_arenas(struct as_harness *rig, const struct gpus *gpus, int thr
     return true;
 }
 
-/* A station's CPU has one thread, so the kernels get a backend of their own there. */
-static bool open_station(struct as_harness *rig, const struct gpus *gpus, int threads, int64_t limit,
-                         struct as_error *err)
+/* Opens this rank's device. On the CPU that device has a single thread, so the embedding kernels
+ * get a backend of their own. */
+static bool open_rank_device(struct as_harness *harness, const struct gpu_selection *gpus,
+                             int threads, int64_t limit, struct as_error *err)
 {
     int chosen = 0;
-    if (!as_comm_agree(rig->comm,
-                       gpus->count == 0 ||
-                           as_station_choose(as_comm_place(rig->comm), gpus->count, &chosen, err),
-                       err) ||
-        !as_station_open(&rig->station, rig->comm,
-                         (struct as_station){gpus->count ? (int)gpus->numbers[chosen] : AS_ON_CPU},
-                         err))
+    const bool has_device = gpus->count == 0 || as_station_choose(as_comm_place(harness->comm),
+                                                                  gpus->count, &chosen, err);
+    if (!as_comm_agree(harness->comm, has_device, err))
+        return false;
+    const int gpu = gpus->count ? (int)gpus->numbers[chosen] : AS_ON_CPU;
+    if (!as_station_open(&harness->dense, harness->comm, (struct as_station){.gpu = gpu}, err))
         return false;
     if (gpus->count == 0)
-        return open_arenas(rig, gpus, threads, limit, err);
-    rig->arenas[rig->narenas++] = (struct as_device_arena){rig->station.backend, limit};
+        return open_arenas(harness, gpus, threads, limit, err);
+    harness->arenas[harness->narenas++] =
+        (struct as_device_arena){.backend = harness->dense.backend, .limit = limit};
     return true;
 }
 
-bool as_harness_open(struct as_harness *rig, const struct as_harness_options *options,
-                 const struct as_observer *observer, struct as_error *err)
+static bool check_rounds(const struct as_harness_options *options, struct as_error *err)
 {
-    const bool papers = options->protocol == AS_PROTOCOL_AUTOSHARD;
+    if (options->protocol == AS_PROTOCOL_AUTOSHARD && options->rounds)
+        return as_fail(
+            err, AS_USAGE,
+            "--rounds cannot be used with --protocol autoshard, which always times 10 runs");
+    return true;
+}
+
+bool as_harness_open(struct as_harness *harness, const struct as_harness_options *options,
+                     const struct as_observer *observer, struct as_error *err)
+{
+    const bool is_autoshard = options->protocol == AS_PROTOCOL_AUTOSHARD;
     const int threads = options->threads ? (int)options->threads : 1;
-    struct gpus gpus = {0};
-    *rig = (struct as_harness){
+    struct gpu_selection gpus = {0};
+    *harness = (struct as_harness){
         .protocol = (enum as_protocol)options->protocol,
-        .warmups = papers ? 5 : 0,
-        .rounds = papers            ? 10
+        .warmups = is_autoshard ? 5 : 0,
+        .rounds = is_autoshard      ? 10
                   : options->rounds ? (int)options->rounds
                                     : AS_DEFAULT_ROUNDS,
         .observer = observer,
-        .guest = options->guest,
+        .external = options->external,
         .comm = options->comm,
     };
-    const bool ok =
-        (!(papers && options->rounds) ||
-         as_fail(err, AS_USAGE,
-                 "--rounds does not go with --protocol autoshard, which fixes its runs")) &&
-        choose_gpus(options, observer, &gpus, err) &&
-        AS_NEW(rig->arenas, AS_MAX(gpus.count, 1), err);
-    if (!(rig->comm ? as_comm_agree(rig->comm, ok, err) : ok))
+    const bool ok = check_rounds(options, err) && choose_gpus(options, observer, &gpus, err) &&
+                    AS_NEW(harness->arenas, AS_MAX(gpus.count, 1), err);
+    if (!(harness->comm ? as_comm_agree(harness->comm, ok, err) : ok))
         return false;
     if (gpus.count == 0 && threads > as_machine_cores())
-        as_notice(observer, "%d threads share %d cores here, so the timings will say little",
-                  threads, as_machine_cores());
-    return (rig->comm ? open_station : open_arenas)(rig, &gpus, threads, options->memory_limit,
-                                                    err) &&
-           (rig->team = as_team_create(rig->narenas, err)) != NULL;
+        as_notice(observer, "%d threads share %d cores, so the timings will be unreliable", threads,
+                  as_machine_cores());
+    return (harness->comm ? open_rank_device : open_arenas)(harness, &gpus, threads,
+                                                            options->memory_limit, err) &&
+           (harness->thread_pool = as_team_create(harness->narenas, err)) != NULL;
 }
 
-void as_harness_close(struct as_harness *rig)
+void as_harness_close(struct as_harness *harness)
 {
-    as_team_free(rig->team);
-    for (int i = 0; i < rig->narenas; i++) {
-        as_device_arena_free(&rig->arenas[i]);
-        if (rig->arenas[i].backend != rig->station.backend)
-            as_backend_close(rig->arenas[i].backend);
+    as_team_free(harness->thread_pool);
+    for (int i = 0; i < harness->narenas; i++) {
+        as_device_arena_free(&harness->arenas[i]);
+        if (harness->arenas[i].backend != harness->dense.backend)
+            as_backend_close(harness->arenas[i].backend);
     }
-    as_station_close(&rig->station, rig->comm);
-    free(rig->arenas);
-    *rig = (struct as_harness){0};
+    as_station_close(&harness->dense, harness->comm);
+    free(harness->arenas);
+    *harness = (struct as_harness){0};
 }

@@ -1,39 +1,41 @@
-/* What is timed is the real exchanges of a balanced plan, packing included, and the bytes are those
- * that task/comm_model.h charges for it. The rates are therefore the ones that make that model
- * right, and lie below the wire's own. */
+/* Fits a topology's links to timed collectives. The times are those of a balanced plan's real
+ * collectives, packing included, and the bytes are those that comm_model.h counts for that plan.
+ * The fitted bandwidths therefore make that model accurate, and are lower than the raw bandwidth
+ * of the link. */
 #include "sharding/measure/links.h"
 
 #include "core/emit.h"
 #include "core/order.h"
-#include "sharding/measure/probe.h"
 #include "sharding/measure/distributed_timing.h"
+#include "sharding/measure/probe.h"
 #include "sharding/plan/comm_model.h"
 #include "sharding/plan/conditions.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>
 
-enum { LEAST_BATCH = 16, GROWTH = 4, CPU_SIZES = 6, GPU_SIZES = 7, FITTED_SIZES = 3 };
-enum { SPEED_ROUNDS = 3 }; /* for each of the rig's */
+enum { MIN_BATCH = 16, GROWTH = 4, CPU_SIZES = 6, GPU_SIZES = 7, FITTED_SIZES = 3 };
+enum { SPEED_ROUNDS = 3 }; /* for each of the harness's rounds */
 
-/* Row blocks' sums travel like any other outputs here, so the first three collectives are all. */
-#define TIMED (AS_ALL_REDUCE + 1)
+/* Only the first three collectives are timed. Row-wise shards' partial sums use the same
+ * all-to-all as other outputs here, so there is no reduce-scatter. */
+#define NCOLLECTIVES (AS_ALL_REDUCE + 1)
 
-static const enum as_step_part parts[TIMED] = {
+static const enum as_step_part step_part_of[NCOLLECTIVES] = {
     [AS_ALL_TO_ALL] = AS_STEP_PART_POOLED,
     [AS_IDS_ALL_TO_ALL] = AS_STEP_PART_IDS,
     [AS_ALL_REDUCE] = AS_STEP_PART_ALL_REDUCE,
 };
 
-struct curve {
+struct link_curve {
     double bytes[GPU_SIZES], ms[GPU_SIZES];
     size_t count;
 };
 
-/* That the first device sends in a step. Outputs and their gradients both travel, and an
- * all-reduce goes twice around its ring. */
-static double charged_bytes(const struct as_task *task, const struct as_plan *plan,
-                            enum as_collective collective)
+/* The bytes that the model says device 0 sends in a step. The factor 2 counts pooled embeddings
+ * and their gradients, or the two passes of a ring all-reduce. */
+static double modelled_bytes(const struct as_task *task, const struct as_plan *plan,
+                             enum as_collective collective)
 {
     double bytes = 0;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
@@ -45,74 +47,80 @@ static double charged_bytes(const struct as_task *task, const struct as_plan *pl
     return round(bytes * (plan->ndevices - 1) / plan->ndevices);
 }
 
-static bool add_point(struct as_harness *rig, int64_t batch, struct curve curves[TIMED],
-                      struct as_error *err)
+static bool add_point(struct as_harness *harness, int64_t batch,
+                      struct link_curve curves[NCOLLECTIVES], struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(rig->comm);
-    const struct as_probe_shape shape = {batch, .tables = 32, .rows = 1024, .pooling_factor = 8,
-                                         .replica_rows = 8 * batch};
+    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_probe_shape shape = {
+        .batch = batch, .tables = 32, .rows = 1024, .pooling_factor = 8, .replica_rows = 8 * batch};
     struct as_probe probe;
     struct as_distributed_timing result = {0};
-    const bool ok = as_probe_open(&probe, rig, shape, err) &&
-                    AS_POOL_NEW(&probe.plan.pool, result.ms, place->ranks, err) &&
-                    as_distributed_steps_time(&probe.drill, 1, &result, err);
+    const bool ok = as_probe_open(&probe, harness, shape, err) &&
+                    AS_POOL_NEW(&probe.plan.pool, result.ms, rank_info->ranks, err) &&
+                    as_distributed_steps_time(&probe.step, 1, &result, err);
 
-    /* The rank that comes last to an exchange does not wait in it. */
-    for (enum as_collective collective = 0; ok && collective < TIMED; collective++) {
-        struct curve *curve = &curves[collective];
-        curve->bytes[curve->count] = charged_bytes(&probe.task, &probe.plan, collective);
+    /* Take the minimum over ranks: the last rank to enter a collective does not wait in it. */
+    for (enum as_collective collective = 0; ok && collective < NCOLLECTIVES; collective++) {
+        struct link_curve *curve = &curves[collective];
+        curve->bytes[curve->count] = modelled_bytes(&probe.task, &probe.plan, collective);
         curve->ms[curve->count] = INFINITY;
-        for (int r = 0; r < place->ranks; r++)
+        for (int r = 0; r < rank_info->ranks; r++)
             curve->ms[curve->count] =
-                fmin(curve->ms[curve->count], result.ms[r][parts[collective]]);
+                fmin(curve->ms[curve->count], result.ms[r][step_part_of[collective]]);
         curve->count++;
     }
     as_probe_close(&probe);
     return ok;
 }
 
-/* Among the ranks that give the same `group`. All groups are timed at once, as they would run. */
-static bool time_level(const struct as_harness *whole, int group, struct curve curves[TIMED],
-                       struct as_error *err)
+/* Times the links among the ranks that pass the same `group`. All groups run at once, as they
+ * would in a real step. */
+static bool time_level(const struct as_harness *world, int group,
+                       struct link_curve curves[NCOLLECTIVES], struct as_error *err)
 {
-    const int sizes = as_backend_is_host(whole->station.backend) ? CPU_SIZES : GPU_SIZES;
-    struct as_harness rig = *whole;
-    bool ok = (rig.comm = as_comm_split(whole->comm, group, err)) != NULL &&
-              as_comm_attach(rig.comm, rig.station.backend, false, err);
-    rig.observer = NULL;
-    for (int64_t size = 0, batch = LEAST_BATCH; ok && size < sizes; size++, batch *= GROWTH) {
-        const int ranks = as_comm_place(rig.comm)->ranks;
-        ok = add_point(&rig, AS_ROUND_UP(batch, ranks), curves, err);
-        as_progress(whole->observer, "timing the links", (double)(size + 1) / sizes);
+    const int sizes = as_backend_is_host(world->dense.backend) ? CPU_SIZES : GPU_SIZES;
+    struct as_harness harness = *world;
+    bool ok = (harness.comm = as_comm_split(world->comm, group, err)) != NULL &&
+              as_comm_attach(harness.comm, harness.dense.backend, false, err);
+    harness.observer = NULL;
+    for (int64_t size = 0, batch = MIN_BATCH; ok && size < sizes; size++, batch *= GROWTH) {
+        const int ranks = as_comm_place(harness.comm)->ranks;
+        ok = add_point(&harness, AS_ROUND_UP(batch, ranks), curves, err);
+        as_progress(world->observer, "timing the links", (double)(size + 1) / sizes);
     }
-    as_comm_free(rig.comm);
-    return as_comm_agree(whole->comm, ok, err);
+    as_comm_free(harness.comm);
+    return as_comm_agree(world->comm, ok, err);
 }
 
-/* Costs are fitted to loads that had the machine to themselves, but in a step the ranks of a host
- * share its memory and caches, and the exchanges come between forward and backward. So in each
- * round all run a step, and one rank of each host runs its load alone. The speed is the median
- * ratio. */
-static bool find_speed(struct as_harness *rig, double *speed, struct as_error *err)
+/* Measures how fast a rank computes inside a step, relative to alone. Cost models are fitted to
+ * loads that ran alone, but in a step the ranks of a host share its memory bandwidth and caches,
+ * and collectives run between forward and backward. In each round, all ranks run a step and then
+ * one rank on each host runs its load alone. The result is the median of (time alone / compute
+ * time in the step). */
+static bool measure_relative_speed(struct as_harness *harness, double *speed, struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(rig->comm);
-    const bool on_host = as_backend_is_host(rig->station.backend);
-    const struct as_probe_shape shape = {on_host ? 4096 : 65536, .tables = 8 * place->ranks,
-                                         .rows = 1 << 19, .pooling_factor = 16};
-    const size_t rounds = SPEED_ROUNDS * (size_t)rig->rounds;
+    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const bool on_host = as_backend_is_host(harness->dense.backend);
+    const struct as_probe_shape shape = {.batch = on_host ? 4096 : 65536,
+                                         .tables = 8 * rank_info->ranks,
+                                         .rows = 1 << 19,
+                                         .pooling_factor = 16};
+    const size_t rounds = SPEED_ROUNDS * (size_t)harness->rounds;
     struct as_probe probe;
     double *ratios, ms[AS_STEP_PARTS], alone;
-    bool ok = as_probe_open(&probe, rig, shape, err) &&
+    bool ok = as_probe_open(&probe, harness, shape, err) &&
               AS_POOL_NEW(&probe.plan.pool, ratios, rounds, err) &&
-              as_distributed_step_time(&probe.drill, true, ms, err);
+              as_distributed_step_time(&probe.step, true, ms, err);
     for (size_t round = 0; ok && round < rounds; round++) {
-        const bool has_turn = round % (size_t)place->local_ranks == (size_t)place->local_rank;
-        ok = as_distributed_step_time(&probe.drill, false, ms, err) &&
-             (!has_turn || as_device_workload_time(&probe.drill.load, rig->arenas, &alone, err)) &&
-             as_comm_barrier(rig->comm, err);
-        ratios[round] = ok && has_turn ? alone / ms[AS_STEP_PART_COMPUTE] / place->hosts : 0;
+        const bool runs_alone =
+            round % (size_t)rank_info->local_ranks == (size_t)rank_info->local_rank;
+        ok = as_distributed_step_time(&probe.step, false, ms, err) &&
+             (!runs_alone ||
+              as_device_workload_time(&probe.step.load, harness->arenas, &alone, err)) &&
+             as_comm_barrier(harness->comm, err);
+        ratios[round] = ok && runs_alone ? alone / ms[AS_STEP_PART_COMPUTE] / rank_info->hosts : 0;
     }
-    if (ok && (ok = as_comm_sum(rig->comm, ratios, rounds, err))) {
+    if (ok && (ok = as_comm_sum(harness->comm, ratios, rounds, err))) {
         as_sort_reals(ratios, rounds);
         *speed = fmax(round(1e3 * ratios[rounds / 2]), 1) / 1e3;
     }
@@ -120,22 +128,24 @@ static bool find_speed(struct as_harness *rig, double *speed, struct as_error *e
     return ok;
 }
 
-/* The smallest size gives the latency, and the largest ones the rate. A step has two all-to-alls
- * of each kind. */
-static struct as_link fit(const struct curve *curve, enum as_collective collective)
+/* The smallest size gives the latency, and the largest sizes give the bandwidth. The all-to-all
+ * times cover two calls each, so their latency is halved. */
+static struct as_link fit_link(const struct link_curve *curve, enum as_collective collective)
 {
-    double log_rate = 0;
+    double log_bandwidth = 0;
     for (size_t i = curve->count - FITTED_SIZES; i < curve->count; i++) {
         const double ms = fmax(curve->ms[i] - curve->ms[0], curve->ms[i] / 10);
-        log_rate += log(1e3 * (curve->bytes[i] - curve->bytes[0]) / fmax(ms, 1e-6)) / FITTED_SIZES;
+        log_bandwidth +=
+            log(1e3 * (curve->bytes[i] - curve->bytes[0]) / fmax(ms, 1e-6)) / FITTED_SIZES;
     }
-    return (struct as_link){fmax(round(exp(log_rate)), 1),
-                            round(1e4 * curve->ms[0] / (collective == AS_ALL_REDUCE ? 1 : 2)) / 10};
+    return (struct as_link){
+        .bytes_per_second = fmax(round(exp(log_bandwidth)), 1),
+        .latency_us = round(1e4 * curve->ms[0] / (collective == AS_ALL_REDUCE ? 1 : 2)) / 10};
 }
 
-static void emit_curves(const struct curve curves[TIMED], struct as_text *out)
+static void emit_curves(const struct link_curve curves[NCOLLECTIVES], struct as_text *out)
 {
-    for (enum as_collective collective = 0; collective < TIMED; collective++) {
+    for (enum as_collective collective = 0; collective < NCOLLECTIVES; collective++) {
         as_emit_open(out, as_collective_keys[collective], '{');
         as_emit_reals(out, "bytes", curves[collective].bytes, curves[collective].count);
         as_emit_reals(out, "ms", curves[collective].ms, curves[collective].count);
@@ -143,30 +153,30 @@ static void emit_curves(const struct curve curves[TIMED], struct as_text *out)
     }
 }
 
-static void emit_file(const struct as_harness *rig, int per_host, double speed,
-                      struct curve curves[AS_LINKS][TIMED], struct as_text *out)
+static void emit_file(const struct as_harness *harness, int per_host, double speed,
+                      struct link_curve curves[AS_LINKS][NCOLLECTIVES], struct as_text *out)
 {
-    const struct as_place *place = as_comm_place(rig->comm);
-    const struct as_backend *backend = rig->station.backend;
+    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_backend *backend = harness->dense.backend;
     as_emit_open(out, NULL, '{');
     as_emit_int(out, "format", 1);
-    as_emit_int(out, "ndevices", place->ranks);
+    as_emit_int(out, "ndevices", rank_info->ranks);
     as_emit_int(out, "devices_per_host", per_host);
     as_emit_real(out, "speeds", speed);
-    for (enum as_collective collective = 0; collective < TIMED; collective++) {
+    for (enum as_collective collective = 0; collective < NCOLLECTIVES; collective++) {
         struct as_link links[AS_LINKS] = {0};
         for (int level = 0; level < AS_LINKS; level++)
             if (curves[level][collective].count > 0)
-                links[level] = fit(&curves[level][collective], collective);
+                links[level] = fit_link(&curves[level][collective], collective);
         as_links_emit(collective, links, out);
     }
 
     as_emit_open(out, as_timings_key(backend), '{');
     as_emit_string(out, "backend", backend->name);
     as_emit_string(out, "hardware", backend->hardware);
-    as_emit_string(out, "carrier", as_comm_carrier(rig->comm));
-    as_emit_int(out, "hosts", place->hosts);
-    as_emit_bool(out, "shared_cores", place->shares_cores);
+    as_emit_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_emit_int(out, "hosts", rank_info->hosts);
+    as_emit_bool(out, "shared_cores", rank_info->shares_cores);
     for (int level = 0; level < AS_LINKS; level++) {
         if (curves[level]->count == 0)
             continue;
@@ -179,40 +189,43 @@ static void emit_file(const struct as_harness *rig, int per_host, double speed,
     as_text_putc(out, '\n');
 }
 
-static bool check_hosts(const struct as_place *place, int per_host, bool is_given,
+static bool check_hosts(const struct as_place *rank_info, int per_host, bool is_given,
                         struct as_error *err)
 {
-    if (place->ranks < 2)
+    if (rank_info->ranks < 2)
         return as_fail(err, AS_USAGE,
                        "--links needs two ranks or more; start it with mpirun -np N");
     if (is_given)
-        return place->ranks % per_host == 0 ||
-               as_fail(err, AS_USAGE, "%d ranks do not fill hosts of %d", place->ranks, per_host);
-    return (place->ranks == per_host * place->hosts && place->rank / per_host == place->host) ||
+        return rank_info->ranks % per_host == 0 ||
+               as_fail(err, AS_USAGE, "the %d ranks are not a multiple of --devices-per-host %d",
+                       rank_info->ranks, per_host);
+    return (rank_info->ranks == per_host * rank_info->hosts &&
+            rank_info->rank / per_host == rank_info->host) ||
            as_fail(err, AS_USAGE,
-                   "a topology's hosts hold equal runs of consecutive ranks, and these do not; "
+                   "--links needs the same number of consecutive ranks on every host; "
                    "start N on each with mpirun --map-by ppr:N:node");
 }
 
 bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
                       const struct as_observer *observer, struct as_text *out, struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(options->comm);
-    const int per_host = devices_per_host ? (int)devices_per_host : place->local_ranks;
-    struct curve curves[AS_LINKS][TIMED] = {0};
-    struct as_harness rig = {0};
+    const struct as_place *rank_info = as_comm_place(options->comm);
+    const int per_host = devices_per_host ? (int)devices_per_host : rank_info->local_ranks;
+    struct link_curve curves[AS_LINKS][NCOLLECTIVES] = {0};
+    struct as_harness harness = {0};
     double speed = 1;
-    bool ok = as_comm_agree(options->comm, check_hosts(place, per_host, devices_per_host > 0, err),
-                            err) &&
-              as_harness_open(&rig, options, observer, err);
+    bool ok = as_comm_agree(options->comm,
+                            check_hosts(rank_info, per_host, devices_per_host > 0, err), err) &&
+              as_harness_open(&harness, options, observer, err);
     if (ok)
         as_station_warn_of_sharing(options->comm, observer);
-    ok = ok && (per_host == 1 || time_level(&rig, place->rank / per_host, curves[AS_INTRA], err)) &&
-         (per_host == place->ranks ||
-          time_level(&rig, place->rank % per_host, curves[AS_INTER], err)) &&
-         find_speed(&rig, &speed, err);
+    if (ok && per_host > 1)
+        ok = time_level(&harness, rank_info->rank / per_host, curves[AS_INTRA], err);
+    if (ok && per_host != rank_info->ranks)
+        ok = time_level(&harness, rank_info->rank % per_host, curves[AS_INTER], err);
+    ok = ok && measure_relative_speed(&harness, &speed, err);
     if (ok)
-        emit_file(&rig, per_host, speed, curves, out);
-    as_harness_close(&rig);
+        emit_file(&harness, per_host, speed, curves, out);
+    as_harness_close(&harness);
     return ok && as_text_ok(out, err);
 }

@@ -1,3 +1,4 @@
+/* Groups the input records by task, has each group timed, and adds the results to the records. */
 #include "sharding/measure/measure.h"
 
 #include "core/emit.h"
@@ -14,25 +15,25 @@
 #include <time.h>
 #include <unistd.h>
 
-struct held {
+struct buffered_record {
     struct as_record record;
     struct as_task task;
     struct as_plan plan;
-    bool is_waiting; /* to be timed */
+    bool is_pending; /* it is valid, and has not been timed yet */
 };
 
-struct measuring {
+struct measure_state {
     struct as_stage stage;
-    struct as_harness rig;
-    struct as_index_cache feed;
-    FILE *out;      /* NULL on every rank but the first */
-    bool leads;     /* this is the first of some ranks */
-    bool is_broken; /* a group was left half done, so the ranks are out of step */
-    int64_t window; /* 0 for all */
-    uint64_t run;   /* tells this stream's groups from another's */
+    struct as_harness harness;
+    struct as_index_cache index_cache;
+    FILE *out;        /* NULL on every rank but 0 */
+    bool is_root;     /* this is rank 0 of a distributed run */
+    bool is_desynced; /* a group failed midway, so the ranks are out of sync */
+    int64_t window;   /* 0 means --window all */
+    uint64_t run;     /* distinguishes this run's groups from another's */
     int64_t group;
-    struct held *held;
-    size_t nheld, capacity;
+    struct buffered_record *buffer;
+    size_t nbuffered, capacity;
 };
 
 struct as_measure_options as_measure_defaults(void)
@@ -40,11 +41,11 @@ struct as_measure_options as_measure_defaults(void)
     return (struct as_measure_options){.window = "16", .input = "-"};
 }
 
-static void free_held(struct held *held)
+static void free_entry(struct buffered_record *entry)
 {
-    as_record_free(&held->record);
-    as_task_free(&held->task);
-    as_plan_free(&held->plan);
+    as_record_free(&entry->record);
+    as_task_free(&entry->task);
+    as_plan_free(&entry->plan);
 }
 
 static bool is_same_string(const char *a, const char *b)
@@ -58,168 +59,185 @@ static bool is_same_task(const struct as_task *a, const struct as_task *b)
            is_same_string(a->trace_fingerprint, b->trace_fingerprint);
 }
 
-static void emit_ranks(const struct as_harness *rig, const struct as_plan_measurement *trial, struct as_text *out)
+static void emit_ranks(const struct as_harness *harness,
+                       const struct as_plan_measurement *measurement, struct as_text *out)
 {
-    const struct as_place *place = as_comm_place(rig->comm);
+    const struct as_place *rank_info = as_comm_place(harness->comm);
     as_emit_bool(out, "distributed", true);
-    as_emit_int(out, "ranks", place->ranks);
-    as_emit_int(out, "hosts", place->hosts);
-    as_emit_string(out, "carrier", as_comm_carrier(rig->comm));
-    as_emit_bool(out, "shared_cores", place->shares_cores);
-    as_emit_real(out, "step_ms", trial->step_ms);
-    as_emit_reals(out, "comm_ms", trial->comm_ms, (size_t)place->ranks);
-    as_emit_reals(out, "wait_ms", trial->wait_ms, (size_t)place->ranks);
+    as_emit_int(out, "ranks", rank_info->ranks);
+    as_emit_int(out, "hosts", rank_info->hosts);
+    as_emit_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_emit_bool(out, "shared_cores", rank_info->shares_cores);
+    as_emit_real(out, "step_ms", measurement->step_ms);
+    as_emit_reals(out, "comm_ms", measurement->comm_ms, (size_t)rank_info->ranks);
+    as_emit_reals(out, "wait_ms", measurement->wait_ms, (size_t)rank_info->ranks);
 }
 
-static void add_timings(const struct measuring *m, const struct as_plan_measurement *trial,
-                        struct as_record *record)
+static void add_timings(const struct measure_state *m,
+                        const struct as_plan_measurement *measurement, struct as_record *record)
 {
-    const struct as_backend *backend = m->rig.arenas[0].backend;
+    const struct as_backend *backend = m->harness.arenas[0].backend;
     struct as_text text = {0};
-    struct as_conditions work = {0};
-    as_conditions_of_task(&work, m->feed.task);
+    struct as_conditions task_conditions = {0};
+    as_conditions_of_task(&task_conditions, m->index_cache.task);
     as_emit_string(&text, "backend", backend->name);
     as_emit_string(&text, "hardware", backend->hardware);
     as_emit_string(&text, "kernels", backend->kernels);
-    const int gpus = m->rig.comm ? trial->plan->ndevices : m->rig.narenas;
+    const int gpus = m->harness.comm ? measurement->plan->ndevices : m->harness.narenas;
     as_emit_int(&text, backend->threads ? "threads" : "gpus",
                 backend->threads ? backend->threads : gpus);
-    as_emit_int(&text, "batch_size", m->feed.task->batch_size);
-    as_emit_string(&text, "dtype", work.values[AS_ON_DTYPE]);
-    as_emit_string(&text, "indices", m->feed.is_traced ? "trace" : "synthetic");
-    as_emit_string(&text, "protocol", as_protocol_names[m->rig.protocol]);
-    as_emit_int(&text, "rounds", m->rig.rounds);
+    as_emit_int(&text, "batch_size", m->index_cache.task->batch_size);
+    as_emit_string(&text, "dtype", task_conditions.values[AS_ON_DTYPE]);
+    as_emit_string(&text, "indices", m->index_cache.is_traced ? "trace" : "synthetic");
+    as_emit_string(&text, "protocol", as_protocol_names[m->harness.protocol]);
+    as_emit_int(&text, "rounds", m->harness.rounds);
     as_emit_hash(&text, "run", m->run);
     as_emit_int(&text, "group", m->group);
-    as_latencies_emit(trial->latencies_ms, trial->plan->ndevices, &text);
-    as_emit_reals(&text, "fastest_ms", trial->fastest_ms, (size_t)trial->plan->ndevices);
-    as_emit_real(&text, "noise", round(trial->noise * 1e4) / 1e4);
-    if (m->rig.comm)
-        emit_ranks(&m->rig, trial, &text);
+    as_latencies_emit(measurement->latencies_ms, measurement->plan->ndevices, &text);
+    as_emit_reals(&text, "fastest_ms", measurement->fastest_ms,
+                  (size_t)measurement->plan->ndevices);
+    as_emit_real(&text, "noise", round(measurement->noise * 1e4) / 1e4);
+    if (m->harness.comm)
+        emit_ranks(&m->harness, measurement, &text);
     as_record_set_members(record, as_timings_key(backend), &text);
     as_text_free(&text);
 }
 
-/* A prediction is about to stand beside a measurement, which may be of another machine. */
-static void check_prediction(const struct measuring *m, const cJSON *predicted)
+/* Warns if the record's prediction came from a model that was fitted on other hardware. */
+static void check_prediction(const struct measure_state *m, const cJSON *predicted)
 {
     const char *model = cJSON_GetStringValue(as_json_get(predicted, "model"));
-    struct as_conditions fitted = {0}, here = {0};
+    struct as_conditions fitted = {0}, current = {0};
     struct as_error ignored;
-    as_conditions_of_backend(&here, m->rig.arenas[0].backend);
+    as_conditions_of_backend(&current, m->harness.arenas[0].backend);
     if (model && as_conditions_read(&fitted, predicted, &ignored))
-        as_conditions_warn(&fitted, &here, model, m->stage.observer);
+        as_conditions_warn(&fitted, &current, model, m->stage.observer);
 }
 
-static bool start_trial(struct as_plan_measurement *trial, const struct as_plan *plan, struct as_pool *pool,
-                        struct as_error *err)
+static bool init_measurement(struct as_plan_measurement *measurement, const struct as_plan *plan,
+                             struct as_pool *pool, struct as_error *err)
 {
-    trial->plan = plan;
-    return AS_POOL_NEW(pool, trial->latencies_ms, plan->ndevices, err) &&
-           AS_POOL_NEW(pool, trial->fastest_ms, plan->ndevices, err) &&
-           AS_POOL_NEW(pool, trial->comm_ms, plan->ndevices, err) &&
-           AS_POOL_NEW(pool, trial->wait_ms, plan->ndevices, err);
+    measurement->plan = plan;
+    if (!AS_POOL_NEW(pool, measurement->latencies_ms, plan->ndevices, err) ||
+        !AS_POOL_NEW(pool, measurement->fastest_ms, plan->ndevices, err))
+        return false;
+    return AS_POOL_NEW(pool, measurement->comm_ms, plan->ndevices, err) &&
+           AS_POOL_NEW(pool, measurement->wait_ms, plan->ndevices, err);
 }
 
-/* Rank 0 sends the others a group's records, one to a line. */
-static bool announce(const struct measuring *m, const size_t *members, size_t count,
-                     struct as_error *err)
+/* Rank 0 broadcasts a group's records, one on each line. */
+static bool broadcast_group(const struct measure_state *m, const size_t *members, size_t count,
+                            struct as_error *err)
 {
     struct as_text lines = {0};
     for (size_t i = 0; i < count; i++)
-        as_text_printf(&lines, "{%s}\n", as_text_string(&m->held[members[i]].record.text));
-    const bool ok = as_text_ok(&lines, err) && as_comm_announce(m->rig.comm, &lines, true, err);
+        as_text_printf(&lines, "{%s}\n", as_text_string(&m->buffer[members[i]].record.text));
+    const bool ok = as_text_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
     as_text_free(&lines);
     return ok;
 }
 
-/* False ends the stream; a failure of the group alone is left in its trials. */
-static bool run_trials(struct measuring *m, const struct as_task *task, struct as_plan_measurement *trials,
-                       size_t count, struct as_error *err)
+/* Returns false only for an error that ends the stream. If only the group fails, each of its
+ * measurements is marked as failed. */
+static bool measure_plans(struct measure_state *m, const struct as_task *task,
+                          struct as_plan_measurement *measurements, size_t count,
+                          struct as_error *err)
 {
-    struct as_error why;
-    bool timed = as_index_cache_begin_task(&m->feed, task, &why);
-    if (!m->rig.comm)
-        timed = timed && as_harness_time(&m->rig, &m->feed, trials, count, &why);
-    else if ((timed = as_comm_agree(m->rig.comm, timed, &why)) &&
-             !as_harness_time_distributed(&m->rig, &m->feed, trials, count, err))
+    struct as_error cause;
+    bool timed = as_index_cache_begin_task(&m->index_cache, task, &cause);
+    if (!m->harness.comm)
+        timed = timed && as_harness_time(&m->harness, &m->index_cache, measurements, count, &cause);
+    else if ((timed = as_comm_agree(m->harness.comm, timed, &cause)) &&
+             !as_harness_time_distributed(&m->harness, &m->index_cache, measurements, count, err))
         return false;
     for (size_t i = 0; !timed && i < count; i++)
-        trials[i] = (struct as_plan_measurement){.failed = true, .error = why};
+        measurements[i] = (struct as_plan_measurement){.failed = true, .error = cause};
     return true;
 }
 
-/* Times the first record together with all later ones that wait with the same task. */
-static bool time_group(struct measuring *m, struct held *first, struct as_error *err)
+/* Times `first` together with all later pending records of the same task. */
+static bool time_group(struct measure_state *m, struct buffered_record *first, struct as_error *err)
 {
     struct as_pool pool = {0};
-    struct as_plan_measurement *trials;
+    struct as_plan_measurement *measurements;
     size_t *members, count = 0;
-    bool ok = AS_POOL_NEW(&pool, members, m->nheld, err);
-    for (size_t i = (size_t)(first - m->held); ok && i < m->nheld; i++)
-        if (m->held[i].is_waiting && is_same_task(&m->held[i].task, &first->task))
+    bool ok = AS_POOL_NEW(&pool, members, m->nbuffered, err);
+    for (size_t i = (size_t)(first - m->buffer); ok && i < m->nbuffered; i++)
+        if (m->buffer[i].is_pending && is_same_task(&m->buffer[i].task, &first->task))
             members[count++] = i;
-    ok = ok && AS_POOL_NEW(&pool, trials, count, err);
+    ok = ok && AS_POOL_NEW(&pool, measurements, count, err);
     for (size_t i = 0; ok && i < count; i++)
-        ok = start_trial(&trials[i], &m->held[members[i]].plan, &pool, err);
+        ok = init_measurement(&measurements[i], &m->buffer[members[i]].plan, &pool, err);
 
-    ok = ok && (!m->leads || announce(m, members, count, err)) &&
-         run_trials(m, &first->task, trials, count, err);
-    m->is_broken = !ok;
+    ok = ok && (!m->is_root || broadcast_group(m, members, count, err)) &&
+         measure_plans(m, &first->task, measurements, count, err);
+    m->is_desynced = !ok;
     for (size_t i = 0; ok && i < count; i++) {
-        struct held *held = &m->held[members[i]];
-        held->is_waiting = false;
-        if (trials[i].failed)
-            as_stage_fail(&m->stage, &held->record, &trials[i].error, NULL);
+        struct buffered_record *entry = &m->buffer[members[i]];
+        entry->is_pending = false;
+        if (measurements[i].failed)
+            as_stage_fail(&m->stage, &entry->record, &measurements[i].error, NULL);
         else
-            add_timings(m, &trials[i], &held->record);
+            add_timings(m, &measurements[i], &entry->record);
     }
     m->group++;
-    as_index_cache_end_task(&m->feed);
+    as_index_cache_end_task(&m->index_cache);
     as_pool_clear(&pool);
     return ok;
 }
 
-static bool release(struct measuring *m, struct as_error *err)
+/* Times and writes every buffered record. */
+static bool flush_buffer(struct measure_state *m, struct as_error *err)
 {
     bool ok = true;
-    for (struct held *held = m->held; held && held < m->held + m->nheld; held++) {
-        ok = ok && (!held->is_waiting || time_group(m, held, err)) &&
-             (!m->out || as_record_write(&held->record, m->out, err));
-        free_held(held);
+    for (struct buffered_record *entry = m->buffer; entry && entry < m->buffer + m->nbuffered;
+         entry++) {
+        if (ok && entry->is_pending)
+            ok = time_group(m, entry, err);
+        if (ok && m->out)
+            ok = as_record_write(&entry->record, m->out, err);
+        free_entry(entry);
     }
-    m->nheld = 0;
+    m->nbuffered = 0;
     return ok;
 }
 
-/* Takes over the record. Unless the window is all, only records behind a waiting one are held, so
- * the first that is held has the group's task. */
-static bool hold(struct measuring *m, struct as_record record, struct as_error *err)
+static bool read_plan(const struct measure_state *m, struct buffered_record *entry,
+                      struct as_error *err)
 {
-    struct held held = {record}, *all = NULL;
-    struct as_error why;
-    if (as_stage_claim(&m->stage, &held.record)) {
-        held.is_waiting =
-            as_task_read(&held.task, record.json, m->stage.observer, &why) &&
-            as_plan_read(&held.plan, &held.task, record.json, &why) &&
-            as_plan_refresh(&held.plan, &held.task, &held.record, &why) &&
-            (!m->rig.comm ||
-             as_plan_check_ranks(&held.plan, as_comm_place(m->rig.comm)->ranks, &why));
-        if (held.is_waiting)
+    const cJSON *json = entry->record.json;
+    if (!as_task_read(&entry->task, json, m->stage.observer, err) ||
+        !as_plan_read(&entry->plan, &entry->task, json, err) ||
+        !as_plan_refresh(&entry->plan, &entry->task, &entry->record, err))
+        return false;
+    return !m->harness.comm ||
+           as_plan_check_ranks(&entry->plan, as_comm_place(m->harness.comm)->ranks, err);
+}
+
+/* Takes ownership of the record. Except with --window all, a record is buffered only behind a
+ * pending one, so the first buffered record has the current group's task. */
+static bool buffer_record(struct measure_state *m, struct as_record record, struct as_error *err)
+{
+    struct buffered_record entry = {.record = record}, *all = NULL;
+    struct as_error cause;
+    if (as_stage_claim(&m->stage, &entry.record)) {
+        entry.is_pending = read_plan(m, &entry, &cause);
+        if (entry.is_pending)
             check_prediction(m, as_json_get(record.json, "predicted"));
         else
-            as_stage_fail(&m->stage, &held.record, &why, NULL);
+            as_stage_fail(&m->stage, &entry.record, &cause, NULL);
     }
-    bool ends_group =
-        m->window && m->nheld > 0 && held.is_waiting && !is_same_task(&m->held->task, &held.task);
-    if ((ends_group && !release(m, err)) ||
-        !(all = as_grow(m->held, &m->capacity, m->nheld + 1, sizeof held, err))) {
-        free_held(&held);
+    const bool has_open_group = m->window && m->nbuffered > 0;
+    const bool ends_group =
+        has_open_group && entry.is_pending && !is_same_task(&m->buffer->task, &entry.task);
+    if ((ends_group && !flush_buffer(m, err)) ||
+        !(all = as_grow(m->buffer, &m->capacity, m->nbuffered + 1, sizeof entry, err))) {
+        free_entry(&entry);
         return false;
     }
-    m->held = all;
-    all[m->nheld++] = held;
-    return (all->is_waiting && (int64_t)m->nheld != m->window) || release(m, err);
+    m->buffer = all;
+    all[m->nbuffered++] = entry;
+    return (all->is_pending && (int64_t)m->nbuffered != m->window) || flush_buffer(m, err);
 }
 
 static bool parse_window(const char *text, int64_t *window, struct as_error *err)
@@ -228,50 +246,59 @@ static bool parse_window(const char *text, int64_t *window, struct as_error *err
            as_fail(err, AS_USAGE, "--window is \"%.60s\"; it must be all, or 1 to 1000000", text);
 }
 
-static bool read_stream(struct measuring *m, const struct as_measure_options *options,
+static bool check_indices(const struct as_measure_options *options, struct as_error *err)
+{
+    if (options->data_dir && options->indices == AS_INDICES_SYNTHETIC)
+        return as_fail(err, AS_USAGE,
+                       "--data-dir names a trace, which --indices synthetic would not use");
+    return true;
+}
+
+static bool read_stream(struct measure_state *m, const struct as_measure_options *options,
                         struct as_error *err)
 {
     struct as_record record;
-    struct as_error unread;
+    struct as_error read_error;
     enum as_next next = AS_NEXT_END;
     bool ok = as_stage_open(&m->stage, options->input, err);
-    while (ok && (next = as_stage_read(&m->stage, &record, &unread)) == AS_NEXT_ITEM)
-        ok = hold(m, record, err);
-    ok = ok && release(m, err); /* even if the rest of the input is unreadable */
+    while (ok && (next = as_stage_read(&m->stage, &record, &read_error)) == AS_NEXT_ITEM)
+        ok = buffer_record(m, record, err);
+    ok = ok && flush_buffer(m, err); /* even if the rest of the input is unreadable */
     if (ok && next == AS_NEXT_FAILED)
-        *err = unread;
+        *err = read_error;
     return ok && next == AS_NEXT_END;
 }
 
-/* The other ranks time what rank 0 announces, until that is nothing. */
-static bool follow(struct measuring *m, struct as_error *err)
+/* Ranks other than 0 time each group that rank 0 broadcasts. An empty broadcast ends the run. */
+static bool run_follower(struct measure_state *m, struct as_error *err)
 {
     struct as_text lines = {0};
     bool ok = true;
     m->window = 0;
-    while (ok && (ok = as_comm_announce(m->rig.comm, &lines, true, err)) && lines.length > 0) {
+    while (ok && (ok = as_comm_announce(m->harness.comm, &lines, true, err)) && lines.length > 0) {
         for (const char *line = lines.data, *end; ok && (end = strchr(line, '\n'));
              line = end + 1) {
             struct as_record record = {0};
-            ok = as_record_parse(&record, line, (size_t)(end - line), err) && hold(m, record, err);
+            ok = as_record_parse(&record, line, (size_t)(end - line), err) &&
+                 buffer_record(m, record, err);
         }
-        ok = ok && release(m, err);
+        ok = ok && flush_buffer(m, err);
     }
     as_text_free(&lines);
     return ok;
 }
 
-static bool take_part(struct measuring *m, const struct as_measure_options *options,
-                      struct as_error *err)
+static bool run_distributed(struct measure_state *m, const struct as_measure_options *options,
+                            struct as_error *err)
 {
-    struct as_error unsent;
-    as_station_warn_of_sharing(m->rig.comm, m->stage.observer);
-    if (!m->leads)
-        return follow(m, err) && as_comm_agree(m->rig.comm, true, err);
+    struct as_error send_error;
+    as_station_warn_of_sharing(m->harness.comm, m->stage.observer);
+    if (!m->is_root)
+        return run_follower(m, err) && as_comm_agree(m->harness.comm, true, err);
     const bool ok = read_stream(m, options, err);
-    return !m->is_broken &&
-           as_comm_announce(m->rig.comm, &(struct as_text){0}, true, ok ? err : &unsent) &&
-           as_comm_agree(m->rig.comm, ok, err);
+    return !m->is_desynced &&
+           as_comm_announce(m->harness.comm, &(struct as_text){0}, true, ok ? err : &send_error) &&
+           as_comm_agree(m->harness.comm, ok, err);
 }
 
 bool as_measure_stream(const struct as_measure_options *options, FILE *out,
@@ -279,33 +306,32 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
 {
     static const char *const clears[] = {"measured", "simulated", NULL};
     static const char *const redoes[] = {"measure", NULL};
-    struct as_comm *comm = options->rig.comm;
-    const bool follows = comm && as_comm_place(comm)->rank > 0;
-    struct measuring m = {
-        .stage = {"measure", clears, redoes, observer},
-        .feed = {(enum as_indices)options->indices, options->data_dir, options->seed, observer},
-        .out = follows ? NULL : out,
-        .leads = comm && !follows,
+    struct as_comm *comm = options->harness.comm;
+    const bool is_follower = comm && as_comm_place(comm)->rank > 0;
+    struct measure_state m = {
+        .stage = {.name = "measure", .clears = clears, .redoes = redoes, .observer = observer},
+        .index_cache = {.wanted = (enum as_indices)options->indices,
+                        .data_dir = options->data_dir,
+                        .seed = options->seed,
+                        .observer = observer},
+        .out = is_follower ? NULL : out,
+        .is_root = comm && !is_follower,
         .run = as_hash_real(as_hash((uint64_t)time(NULL), (uint64_t)getpid()), as_now()),
     };
-    bool ok = parse_window(options->window, &m.window, err) &&
-              (!options->data_dir || options->indices != AS_INDICES_SYNTHETIC ||
-               as_fail(err, AS_USAGE,
-                       "--data-dir names a trace, which --indices synthetic would not use"));
+    bool ok = parse_window(options->window, &m.window, err) && check_indices(options, err);
     ok = (comm ? as_comm_agree(comm, ok, err) : ok) &&
-         as_harness_open(&m.rig, &options->rig, observer, err);
-    if (ok && m.rig.arenas[0].backend->is_emulated)
-        as_notice(
-            observer,
-            "this GPU is emulated, so its times are no measurements and go under \"simulated\"");
-    ok = ok && (comm ? take_part : read_stream)(&m, options, err);
+         as_harness_open(&m.harness, &options->harness, observer, err);
+    if (ok && m.harness.arenas[0].backend->is_emulated)
+        as_notice(observer, "this GPU is emulated, so its times are not measurements and are "
+                            "written under \"simulated\"");
+    ok = ok && (comm ? run_distributed : read_stream)(&m, options, err);
 
-    *failures = follows ? 0 : m.stage.failures;
-    while (m.nheld > 0)
-        free_held(&m.held[--m.nheld]);
-    free(m.held);
-    as_index_cache_close(&m.feed);
+    *failures = is_follower ? 0 : m.stage.failures;
+    while (m.nbuffered > 0)
+        free_entry(&m.buffer[--m.nbuffered]);
+    free(m.buffer);
+    as_index_cache_close(&m.index_cache);
     as_stage_close(&m.stage);
-    as_harness_close(&m.rig);
+    as_harness_close(&m.harness);
     return ok;
 }

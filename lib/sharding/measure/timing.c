@@ -1,4 +1,4 @@
-/* Timing one group of plans on the rig. */
+/* Times one group of plans, running each device's load on its own. */
 #include "sharding/measure/harness.h"
 
 #include "core/random.h"
@@ -8,21 +8,21 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A load that has work to do. Turn i is taken in arena i modulo their number. */
-struct turn {
+/* A non-empty load and its results. Load i runs in arena i % narenas. */
+struct load_entry {
     struct as_device_workload load;
-    struct as_plan_measurement *trial;
+    struct as_plan_measurement *measurement;
     int device;
-    void *handle; /* a guest's */
+    void *handle; /* of the external kernels */
     double latency_ms, fastest_ms, noise;
     bool failed;
     struct as_error error;
 };
 
-struct group {
-    struct as_harness *rig;
-    struct turn *turns;
-    size_t nturns;
+struct timing_group {
+    struct as_harness *harness;
+    struct load_entry *entries;
+    size_t nentries;
     struct as_pool pool;
 };
 
@@ -33,10 +33,10 @@ static int by_device(const void *left, const void *right)
     return a->device != b->device ? AS_ORDER(a->device, b->device) : AS_ORDER(a, b);
 }
 
-static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_plan_measurement *trial,
-                      struct as_error *err)
+static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache,
+                      struct as_plan_measurement *measurement, struct as_error *err)
 {
-    const struct as_plan *plan = trial->plan;
+    const struct as_plan *plan = measurement->plan;
     const struct as_shard **shards;
     if (!AS_POOL_NEW(&g->pool, shards, plan->nshards, err))
         return false;
@@ -45,25 +45,27 @@ static bool add_turns(struct group *g, struct as_index_cache *feed, struct as_pl
     qsort(shards, plan->nshards, sizeof(struct as_shard *), by_device);
 
     for (size_t first = 0, end = 0; first < plan->nshards; first = end) {
-        const struct as_device_arena *arena = &g->rig->arenas[g->nturns % (size_t)g->rig->narenas];
-        struct turn *turn = &g->turns[g->nturns++];
-        *turn =
-            (struct turn){.trial = trial, .device = shards[first]->device, .fastest_ms = INFINITY};
-        while (end < plan->nshards && shards[end]->device == turn->device)
+        const struct as_device_arena *arena =
+            &g->harness->arenas[g->nentries % (size_t)g->harness->narenas];
+        struct load_entry *entry = &g->entries[g->nentries++];
+        *entry = (struct load_entry){
+            .measurement = measurement, .device = shards[first]->device, .fastest_ms = INFINITY};
+        while (end < plan->nshards && shards[end]->device == entry->device)
             end++;
-        if (!as_device_workload_create(&turn->load, plan, shards + first, end - first, feed, arena, err))
-            return as_fail_at(err, "device %d", turn->device);
-        if (as_device_workload_is_empty(&turn->load))
-            as_device_workload_free(&g->turns[--g->nturns].load);
+        if (!as_device_workload_create(&entry->load, plan, shards + first, end - first, index_cache,
+                                       arena, err))
+            return as_fail_at(err, "device %d", entry->device);
+        if (as_device_workload_is_empty(&entry->load))
+            as_device_workload_free(&g->entries[--g->nentries].load);
     }
     return true;
 }
 
-/* One arena's part of a group. Its load i is turns[i * stride]. */
-struct share {
-    const struct as_harness *rig;
+/* The loads of a group that run in one arena. Its load i is entries[i * stride]. */
+struct arena_job {
+    const struct as_harness *harness;
     struct as_device_arena *arena;
-    struct turn *turns;
+    struct load_entry *entries;
     size_t nloads, stride;
     uint32_t *order;
     struct as_timing *timings;
@@ -71,139 +73,154 @@ struct share {
     double *latencies, *noise;
 };
 
-/* Growing once is cheaper than growing load by load. If all needs cannot be met at once, each load
- * makes room for itself in its turn. */
-static bool reserve_for_all(const struct share *s, struct as_error *err)
+/* Growing the arena once is cheaper than growing it for each load. If the largest sizes do not
+ * all fit at once, each load resizes the arena before it runs. */
+static bool reserve_for_all(const struct arena_job *s, struct as_error *err)
 {
-    struct as_region_sizes most = {0};
+    struct as_region_sizes max_sizes = {0};
     for (size_t i = 0; i < s->nloads; i++)
-        for (int z = 0; z < AS_REGIONS; z++)
-            most.bytes[z] = AS_MAX(most.bytes[z], s->turns[i * s->stride].load.need.bytes[z]);
-    return as_device_arena_reserve(s->arena, most, err) || err->code == AS_TOO_LARGE;
+        for (int r = 0; r < AS_REGIONS; r++)
+            max_sizes.bytes[r] =
+                AS_MAX(max_sizes.bytes[r], s->entries[i * s->stride].load.sizes.bytes[r]);
+    return as_device_arena_reserve(s->arena, max_sizes, err) || err->code == AS_TOO_LARGE;
 }
 
-static bool time_once(const struct share *s, struct turn *turn, double *ms)
+static bool time_once(const struct arena_job *s, struct load_entry *entry, double *ms)
 {
-    const struct as_external_kernels *guest = s->rig->guest;
+    const struct as_external_kernels *external = s->harness->external;
     struct as_backend *backend = s->arena->backend;
-    return guest ? guest->prepare(guest->context, &turn->load, &turn->handle, &turn->error) &&
-                       backend->ops->flush_cache(backend, &turn->error) &&
-                       guest->run(guest->context, turn->handle, ms, &turn->error)
-                 : as_device_workload_time(&turn->load, s->arena, ms, &turn->error);
+    if (!external)
+        return as_device_workload_time(&entry->load, s->arena, ms, &entry->error);
+    return external->prepare(external->context, &entry->load, &entry->handle, &entry->error) &&
+           backend->ops->flush_cache(backend, &entry->error) &&
+           external->run(external->context, entry->handle, ms, &entry->error);
 }
 
-static void take_turns(struct share *s, const struct as_observer *observer)
+static void run_rounds(struct arena_job *s, const struct as_observer *observer)
 {
-    const size_t warmups = (size_t)s->rig->warmups, runs = warmups + (size_t)s->rig->rounds;
-    const bool interleaved = s->rig->protocol == AS_PROTOCOL_INTERLEAVED;
+    const size_t warmups = (size_t)s->harness->warmups, runs = warmups + (size_t)s->harness->rounds;
+    const bool interleaved = s->harness->protocol == AS_PROTOCOL_INTERLEAVED;
     struct as_random random = as_random_stream(0, "turns");
     for (size_t i = 0; i < s->nloads; i++)
         s->order[i] = (uint32_t)i;
 
     double unused; /* a GPU loads its kernels when they are first launched */
     if (interleaved)
-        s->turns->failed = !time_once(s, s->turns, &unused);
+        s->entries->failed = !time_once(s, s->entries, &unused);
 
     for (size_t step = 0; step < s->nloads * runs; step++) {
         if (interleaved && step % s->nloads == 0)
             as_random_pick(&random, s->order, s->nloads, s->nloads);
         uint32_t load = s->order[interleaved ? step % s->nloads : step / runs];
         size_t run = interleaved ? step / s->nloads : step % runs;
-        struct turn *turn = &s->turns[load * s->stride];
+        struct load_entry *entry = &s->entries[load * s->stride];
         double ms = 0;
-        turn->failed = turn->failed || !time_once(s, turn, &ms);
-        if (!turn->failed && run >= warmups) {
+        entry->failed = entry->failed || !time_once(s, entry, &ms);
+        if (!entry->failed && run >= warmups) {
             ms = fmax(ms, 1e-6); /* a coarse clock may not have ticked */
-            s->timings[s->ntimings++] = (struct as_timing){load, ms};
-            turn->fastest_ms = fmin(turn->fastest_ms, ms);
+            s->timings[s->ntimings++] = (struct as_timing){.load = load, .ms = ms};
+            entry->fastest_ms = fmin(entry->fastest_ms, ms);
         }
         as_progress(observer, "measuring", (double)(step + 1) / (double)(s->nloads * runs));
     }
 }
 
-static void run_share(void *context, size_t job, int member)
+static bool allocate_job(struct arena_job *s, struct as_pool *pool, struct as_error *err)
 {
-    const struct group *g = context;
-    const struct as_harness *rig = g->rig;
-    if (job >= g->nturns)
+    if (!AS_POOL_NEW(pool, s->order, s->nloads, err) ||
+        !AS_POOL_NEW(pool, s->timings, s->nloads * (size_t)s->harness->rounds, err))
+        return false;
+    return AS_POOL_NEW(pool, s->latencies, s->nloads, err) &&
+           AS_POOL_NEW(pool, s->noise, s->nloads, err);
+}
+
+static void run_arena_job(void *context, size_t job, int thread)
+{
+    const struct timing_group *g = context;
+    const struct as_harness *harness = g->harness;
+    if (job >= g->nentries)
         return;
-    const size_t stride = (size_t)rig->narenas, nloads = AS_CEIL_DIV(g->nturns - job, stride);
-    const bool interleaved = rig->protocol == AS_PROTOCOL_INTERLEAVED;
-    as_estimator *estimate = interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
-    struct share s = {rig, &rig->arenas[job], &g->turns[job], nloads, stride};
+    const size_t stride = (size_t)harness->narenas, nloads = AS_CEIL_DIV(g->nentries - job, stride);
+    const bool interleaved = harness->protocol == AS_PROTOCOL_INTERLEAVED;
+    as_latency_estimator *estimate =
+        interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
+    struct arena_job s = {.harness = harness,
+                          .arena = &harness->arenas[job],
+                          .entries = &g->entries[job],
+                          .nloads = nloads,
+                          .stride = stride};
     struct as_pool pool = {0};
     struct as_error err;
 
-    bool ok = AS_POOL_NEW(&pool, s.order, nloads, &err) &&
-              AS_POOL_NEW(&pool, s.timings, nloads * (size_t)rig->rounds, &err) &&
-              AS_POOL_NEW(&pool, s.latencies, nloads, &err) &&
-              AS_POOL_NEW(&pool, s.noise, nloads, &err) &&
-              (rig->guest || reserve_for_all(&s, &err));
+    bool ok = allocate_job(&s, &pool, &err) && (harness->external || reserve_for_all(&s, &err));
     if (ok) {
-        take_turns(&s, member == 0 ? rig->observer : NULL);
+        run_rounds(&s, thread == 0 ? harness->observer : NULL);
         ok = estimate(s.timings, s.ntimings, nloads, s.latencies, &err) &&
              as_split_half_noise(estimate, s.timings, s.ntimings, interleaved ? nloads : 1, nloads,
-                               s.noise, &err);
+                                 s.noise, &err);
     }
     for (size_t i = 0; i < nloads; i++) {
-        struct turn *turn = &s.turns[i * stride];
-        turn->failed |= !ok;
+        struct load_entry *entry = &s.entries[i * stride];
+        entry->failed |= !ok;
         if (ok) {
-            turn->latency_ms = s.latencies[i];
-            turn->noise = s.noise[i];
+            entry->latency_ms = s.latencies[i];
+            entry->noise = s.noise[i];
         } else {
-            turn->error = err;
+            entry->error = err;
         }
     }
     as_pool_clear(&pool);
 }
 
-/* Takes one plan's turns, and returns where they end. */
-static const struct turn *conclude(const struct turn *first, const struct turn *end)
+/* Copies the results of one plan's loads into its measurement, and returns the entry after them. */
+static const struct load_entry *collect_results(const struct load_entry *first,
+                                                const struct load_entry *end)
 {
-    struct as_plan_measurement *trial = first->trial;
-    const struct turn *turn = first;
-    for (; turn < end && turn->trial == trial; turn++) {
-        if (turn->failed && !trial->failed) {
-            trial->failed = true;
-            trial->error = turn->error;
-            as_error_prefix(&trial->error, "device %d", turn->device);
+    struct as_plan_measurement *measurement = first->measurement;
+    const struct load_entry *entry = first;
+    for (; entry < end && entry->measurement == measurement; entry++) {
+        if (entry->failed && !measurement->failed) {
+            measurement->failed = true;
+            measurement->error = entry->error;
+            as_error_prefix(&measurement->error, "device %d", entry->device);
         }
-        trial->latencies_ms[turn->device] = as_round_ms(turn->latency_ms);
-        trial->fastest_ms[turn->device] = as_round_ms(turn->fastest_ms);
-        trial->noise += turn->noise;
+        measurement->latencies_ms[entry->device] = as_round_ms(entry->latency_ms);
+        measurement->fastest_ms[entry->device] = as_round_ms(entry->fastest_ms);
+        measurement->noise += entry->noise;
     }
-    trial->noise /= (double)(turn - first);
-    return turn;
+    measurement->noise /= (double)(entry - first);
+    return entry;
 }
 
-bool as_harness_time(struct as_harness *rig, struct as_index_cache *feed, struct as_plan_measurement *trials, size_t count,
-                 struct as_error *err)
+bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_cache,
+                     struct as_plan_measurement *measurements, size_t count, struct as_error *err)
 {
-    struct group g = {rig};
-    size_t most = 0;
+    struct timing_group g = {.harness = harness};
+    size_t max_entries = 0;
     for (size_t i = 0; i < count; i++)
-        most += AS_MIN((size_t)trials[i].plan->ndevices, trials[i].plan->nshards);
-    bool ok = AS_POOL_NEW(&g.pool, g.turns, most, err);
+        max_entries +=
+            AS_MIN((size_t)measurements[i].plan->ndevices, measurements[i].plan->nshards);
+    bool ok = AS_POOL_NEW(&g.pool, g.entries, max_entries, err);
 
-    for (struct as_plan_measurement *trial = trials; ok && trial < trials + count; trial++) {
-        size_t before = g.nturns;
-        trial->noise = 0;
-        for (int d = 0; d < trial->plan->ndevices; d++)
-            trial->latencies_ms[d] = trial->fastest_ms[d] = 0;
-        trial->failed = !add_turns(&g, feed, trial, &trial->error);
-        while (trial->failed && g.nturns > before)
-            as_device_workload_free(&g.turns[--g.nturns].load);
+    for (struct as_plan_measurement *measurement = measurements;
+         ok && measurement < measurements + count; measurement++) {
+        size_t before = g.nentries;
+        measurement->noise = 0;
+        for (int d = 0; d < measurement->plan->ndevices; d++)
+            measurement->latencies_ms[d] = measurement->fastest_ms[d] = 0;
+        measurement->failed = !add_loads(&g, index_cache, measurement, &measurement->error);
+        while (measurement->failed && g.nentries > before)
+            as_device_workload_free(&g.entries[--g.nentries].load);
     }
     if (ok) {
-        as_team_each(rig->team, run_share, &g);
-        for (const struct turn *turn = g.turns; turn < g.turns + g.nturns;)
-            turn = conclude(turn, g.turns + g.nturns);
+        as_team_each(harness->thread_pool, run_arena_job, &g);
+        for (const struct load_entry *entry = g.entries; entry < g.entries + g.nentries;)
+            entry = collect_results(entry, g.entries + g.nentries);
     }
-    for (size_t i = 0; i < g.nturns; i++) {
-        if (g.turns[i].handle)
-            rig->guest->release(rig->guest->context, g.turns[i].handle);
-        as_device_workload_free(&g.turns[i].load);
+    for (size_t i = 0; i < g.nentries; i++) {
+        if (g.entries[i].handle)
+            harness->external->release(harness->external->context, g.entries[i].handle);
+        as_device_workload_free(&g.entries[i].load);
     }
     as_pool_clear(&g.pool);
     return ok;

@@ -1,3 +1,4 @@
+/* Rollouts with a stochastic policy, and the actor state that a checkpoint holds. */
 #include "sharding/rl/actor.h"
 
 #include <math.h>
@@ -5,16 +6,18 @@
 #include <string.h>
 
 bool as_actor_create(struct as_actor *actor, int number, const struct as_policy *policy,
-                     const struct as_task_set *course, struct as_reward_source *judge, uint64_t seed,
-                     struct as_error *err)
+                     const struct as_task_set *task_set, struct as_reward_source *rewards,
+                     uint64_t seed, struct as_error *err)
 {
-    const struct as_plan *any = &course->exercises[0]->yardstick;
+    const struct as_plan *first_plan = &task_set->tasks[0]->reference_plan;
     *actor =
-        (struct as_actor){number, course, judge,
+        (struct as_actor){.number = number,
+                          .task_set = task_set,
+                          .rewards = rewards,
                           .random = as_random_stream(as_hash(seed, (uint64_t)number), "actor")};
     return as_policy_clone(&actor->policy, policy, err) &&
-           as_episode_create(&actor->episode, &actor->policy, &course->rows, any->ndevices,
-                             any->capacity, err);
+           as_episode_create(&actor->episode, &actor->policy, &task_set->rows, first_plan->ndevices,
+                             first_plan->capacity, err);
 }
 
 void as_actor_free(struct as_actor *actor)
@@ -23,17 +26,18 @@ void as_actor_free(struct as_actor *actor)
     as_policy_free(&actor->policy);
 }
 
-/* Leaves the masked logits in `logits`. Where no device has room none is masked, and the episode
- * will be punished instead. */
-static int draw_device(struct as_actor *a, float *logits)
+/* Samples a device from the softmax over those on which the next table fits, and leaves the
+ * masked logits in `logits`. If it fits nowhere, nothing is masked and the episode is penalized
+ * instead. */
+static int sample_device(struct as_actor *a, float *logits)
 {
     struct as_episode *e = &a->episode;
     const float *scores = as_episode_logits(e);
-    bool has_room = false;
+    bool fits_somewhere = false;
     for (int d = 0; d < e->ndevices; d++)
-        has_room |= as_episode_fits(e, d);
+        fits_somewhere |= as_episode_fits(e, d);
     for (int d = 0; d < e->ndevices; d++)
-        logits[d] = has_room && !as_episode_fits(e, d) ? -INFINITY : scores[d];
+        logits[d] = fits_somewhere && !as_episode_fits(e, d) ? -INFINITY : scores[d];
 
     const double log_sum = as_masked_logsumexp(logits, logits, e->ndevices);
     double left = as_random_real(&a->random);
@@ -45,129 +49,142 @@ static int draw_device(struct as_actor *a, float *logits)
     return device;
 }
 
-static bool keep_loads(const struct as_episode *e, const double *ms, struct as_replay_buffer *ring,
-                       struct as_error *err)
+/* Stores each non-empty device's tables and latency, as training data for the cost head. */
+static bool record_loads(const struct as_episode *e, const double *ms,
+                         struct as_replay_buffer *replay_buffer, struct as_error *err)
 {
     for (int d = 0; d < e->ndevices; d++) {
         struct as_timed_load load = {.ms = (float)ms[d]};
-        if (e->held[d] == 0)
+        if (e->tables_per_device[d] == 0)
             continue;
-        if (!AS_NEW(load.rows, e->held[d], err))
+        if (!AS_NEW(load.rows, e->tables_per_device[d], err))
             return false;
         for (size_t k = 0; k < e->placed; k++)
-            if (e->turns[k].device == d)
-                load.rows[load.count++] = e->lesson->rows[e->turns[k].table];
-        if (!as_replay_buffer_add(ring, load, err))
+            if (e->assignments[k].device == d)
+                load.rows[load.count++] = e->input->rows[e->assignments[k].table];
+        if (!as_replay_buffer_add(replay_buffer, load, err))
             return false;
     }
     return true;
 }
 
-static bool conclude(struct as_actor *a, struct as_unroll *unroll, struct as_action *last,
-                     struct as_error *err)
+/* Scores the finished episode and gives the reward to its last action. A plan over the memory
+ * limit is not timed; its reward is min(1 - bytes / limit) over the devices, which is negative. */
+static bool finish_episode(struct as_actor *a, struct as_unroll *unroll, struct as_action *last,
+                           struct as_error *err)
 {
     const struct as_episode *e = &a->episode;
-    struct as_plan_reward verdict = {0};
+    struct as_plan_reward result = {0};
     struct as_plan plan = {0};
     bool ok = true;
     for (int d = 0; d < e->ndevices; d++)
-        verdict.reward = fmin(verdict.reward, 1 - e->bytes[d] / (double)e->capacity[d]);
-    if (verdict.reward < 0) {
-        unroll->tally.overflows++;
+        result.reward = fmin(result.reward, 1 - e->bytes[d] / (double)e->capacity[d]);
+    if (result.reward < 0) {
+        unroll->stats.over_limit++;
     } else {
-        ok = as_plan_table_wise(&plan, e->lesson->task, e->ndevices, 0, err) &&
-             AS_POOL_NEW(&plan.pool, verdict.ms, e->ndevices, err);
+        ok = as_plan_table_wise(&plan, e->input->task, e->ndevices, 0, err) &&
+             AS_POOL_NEW(&plan.pool, result.ms, e->ndevices, err);
         for (size_t k = 0; ok && k < e->placed; k++)
-            plan.shards[e->turns[k].table].device = e->turns[k].device;
-        ok = ok && as_reward_source_evaluate(a->judge, a->number, a->exercise, &plan, &verdict, err) &&
-             keep_loads(e, verdict.ms, &unroll->loads, err);
+            plan.shards[e->assignments[k].table].device = e->assignments[k].device;
+        ok = ok &&
+             as_reward_source_evaluate(a->rewards, a->number, a->task_index, &plan, &result, err) &&
+             record_loads(e, result.ms, &unroll->loads, err);
     }
-    last->ends = true;
-    last->reward = (float)verdict.reward;
-    unroll->tally.episodes++;
-    unroll->tally.returns += verdict.reward;
-    unroll->tally.balance += verdict.balance;
-    unroll->tally.slowest_ms += verdict.slowest_ms;
+    last->done = true;
+    last->reward = (float)result.reward;
+    unroll->stats.episodes++;
+    unroll->stats.returns += result.reward;
+    unroll->stats.balance += result.balance;
+    unroll->stats.max_ms += result.max_ms;
     as_plan_free(&plan);
     return ok;
 }
 
-static struct as_action move_at(const struct as_episode *e, size_t k)
+static struct as_action action_at(const struct as_episode *e, size_t k)
 {
-    return (struct as_action){e->lesson->rows[e->turns[k].table], e->turns[k].device,
-                              as_episode_progress(e, k)};
+    return (struct as_action){.row = e->input->rows[e->assignments[k].table],
+                              .device = e->assignments[k].device,
+                              .progress = as_episode_progress(e, k)};
 }
 
+/* The weights have changed since the last unroll, so an episode in progress is encoded again. */
 static bool start_unroll(struct as_actor *a, struct as_unroll *u, struct as_error *err)
 {
     struct as_episode *e = &a->episode;
-    u->earlier = as_episode_is_over(e) ? 0 : e->placed;
-    u->tally = (struct as_episode_stats){0};
-    struct as_action *moves =
-        as_grow(u->moves, &u->room, u->earlier + (size_t)u->length + 1, sizeof *moves, err);
-    if (!moves)
+    u->prefix_length = as_episode_is_over(e) ? 0 : e->placed;
+    u->stats = (struct as_episode_stats){0};
+    struct as_action *actions = as_grow(
+        u->actions, &u->capacity, u->prefix_length + (size_t)u->length + 1, sizeof *actions, err);
+    if (!actions)
         return false;
-    u->moves = moves;
-    for (size_t k = 0; k < u->earlier; k++)
-        moves[k] = move_at(e, k);
+    u->actions = actions;
+    for (size_t k = 0; k < u->prefix_length; k++)
+        actions[k] = action_at(e, k);
     memset(u->state, 0, sizeof u->state);
-    if (u->earlier > 0)
+    if (u->prefix_length > 0)
         memcpy(u->state, e->core.state, sizeof u->state);
-    return u->earlier == 0 || as_episode_refresh(e, err);
+    return u->prefix_length == 0 || as_episode_refresh(e, err);
 }
 
 enum as_next as_actor_rollout(struct as_actor *a, struct as_unroll *u,
-                           const atomic_int *const stops[2], struct as_error *err)
+                              const atomic_int *const stops[2], struct as_error *err)
 {
     struct as_episode *e = &a->episode;
     const size_t ndevices = (size_t)e->ndevices, inputs = ndevices * AS_DEVICE_INPUTS;
     if (!start_unroll(a, u, err))
         return AS_NEXT_FAILED;
-    struct as_action *move = u->moves + u->earlier;
-    for (size_t t = 0; t < (size_t)u->length; t++, move++) {
+    struct as_action *action = u->actions + u->prefix_length;
+    for (size_t t = 0; t < (size_t)u->length; t++, action++) {
         if (as_episode_is_over(e)) {
-            a->exercise = as_random_below(&a->random, a->course->count);
-            if (!as_episode_begin(e, &a->course->exercises[a->exercise]->lesson, err))
+            a->task_index = as_random_below(&a->random, a->task_set->count);
+            if (!as_episode_begin(e, &a->task_set->tasks[a->task_index]->input, err))
                 return AS_NEXT_FAILED;
         }
         memcpy(u->inputs + t * inputs, e->device.input, inputs * sizeof(float));
-        as_episode_place(e, draw_device(a, u->logits + t * ndevices));
-        *move = move_at(e, e->placed - 1);
+        as_episode_place(e, sample_device(a, u->logits + t * ndevices));
+        *action = action_at(e, e->placed - 1);
         if (!as_episode_is_over(e))
             continue;
         if ((stops[0] && *stops[0]) || (stops[1] && *stops[1]))
             return AS_NEXT_END;
-        if (!conclude(a, u, move, err))
+        if (!finish_episode(a, u, action, err))
             return AS_NEXT_FAILED;
     }
-    *move = move_at(e, as_episode_is_over(e) ? 0 : e->placed); /* after an end, it is not used */
+    /* The next table, for the bootstrap value. It is not used if the episode has just ended. */
+    *action = action_at(e, as_episode_is_over(e) ? 0 : e->placed);
     return AS_NEXT_ITEM;
 }
 
-/* These, and then each turn's table and device. */
-enum { RANDOM_LOW, RANDOM_HIGH, DEVICES, EXERCISE, PLACED, HEADING };
+/* The layout of the tensor actor.place: this header, then a table and a device for each step. */
+enum { RANDOM_LOW, RANDOM_HIGH, DEVICES, TASK_INDEX, PLACED, HEADER_WORDS };
 
 bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *writer, struct as_error *err)
 {
     const struct as_episode *e = &a->episode;
-    const size_t nturns = as_episode_is_over(e) ? 0 : e->lesson->task->ntables;
-    const float no_state[AS_CORE_STATE] = {0};
+    const size_t ntables = as_episode_is_over(e) ? 0 : e->input->task->ntables;
+    const float zero_state[AS_CORE_STATE] = {0};
     uint32_t *words;
-    if (!AS_NEW(words, HEADING + 2 * nturns, err))
+    if (!AS_NEW(words, HEADER_WORDS + 2 * ntables, err))
         return false;
     memcpy(&words[RANDOM_LOW], &a->random.state, sizeof a->random.state);
     words[DEVICES] = (uint32_t)e->ndevices;
-    words[EXERCISE] = nturns ? (uint32_t)a->exercise : 0;
-    words[PLACED] = nturns ? (uint32_t)e->placed : 0;
-    for (size_t k = 0; k < nturns; k++) {
-        words[HEADING + 2 * k] = e->turns[k].table;
-        words[HEADING + 2 * k + 1] = (uint32_t)e->turns[k].device;
+    words[TASK_INDEX] = ntables ? (uint32_t)a->task_index : 0;
+    words[PLACED] = ntables ? (uint32_t)e->placed : 0;
+    for (size_t k = 0; k < ntables; k++) {
+        words[HEADER_WORDS + 2 * k] = e->assignments[k].table;
+        words[HEADER_WORDS + 2 * k + 1] = (uint32_t)e->assignments[k].device;
     }
-    const struct as_tensor place = {
-        "actor.place", AS_U32, 1, {HEADING + 2 * (int64_t)nturns}, words};
-    const struct as_tensor state = {
-        "actor.state", AS_F32, 1, {AS_CORE_STATE}, nturns ? e->core.state : no_state};
-    bool ok = as_safetensors_add(writer, &place, err) && as_safetensors_add(writer, &state, err);
+    const struct as_tensor position = {.name = "actor.place",
+                                       .element = AS_U32,
+                                       .rank = 1,
+                                       .shape = {HEADER_WORDS + 2 * (int64_t)ntables},
+                                       .data = words};
+    const struct as_tensor state = {.name = "actor.state",
+                                    .element = AS_F32,
+                                    .rank = 1,
+                                    .shape = {AS_CORE_STATE},
+                                    .data = ntables ? e->core.state : zero_state};
+    bool ok = as_safetensors_add(writer, &position, err) && as_safetensors_add(writer, &state, err);
     free(words);
     return ok;
 }
@@ -180,27 +197,29 @@ static bool damaged(struct as_error *err)
 bool as_actor_load(struct as_actor *a, const struct as_safetensors *file, struct as_error *err)
 {
     struct as_episode *e = &a->episode;
-    const struct as_tensor *place = as_safetensors_get(file, "actor.place", AS_U32, 1, err);
-    if (!place)
+    const struct as_tensor *position = as_safetensors_get(file, "actor.place", AS_U32, 1, err);
+    if (!position)
         return false;
-    const uint32_t *words = place->data;
-    if (place->shape[0] < HEADING || words[EXERCISE] >= a->course->count)
+    const uint32_t *words = position->data;
+    if (position->shape[0] < HEADER_WORDS || words[TASK_INDEX] >= a->task_set->count)
         return damaged(err);
     memcpy(&a->random.state, &words[RANDOM_LOW], sizeof a->random.state);
     if (words[PLACED] == 0 || words[DEVICES] != (uint32_t)e->ndevices)
         return true;
 
-    const struct as_policy_input *lesson = &a->course->exercises[a->exercise = words[EXERCISE]]->lesson;
-    const size_t nturns = lesson->task->ntables;
-    if (place->shape[0] != HEADING + 2 * (int64_t)nturns || words[PLACED] >= nturns)
+    const struct as_policy_input *input =
+        &a->task_set->tasks[a->task_index = words[TASK_INDEX]]->input;
+    const size_t ntables = input->task->ntables;
+    if (position->shape[0] != HEADER_WORDS + 2 * (int64_t)ntables || words[PLACED] >= ntables)
         return damaged(err);
-    if (!as_episode_begin(e, lesson, err))
+    if (!as_episode_begin(e, input, err))
         return false;
-    for (size_t k = 0; k < nturns; k++) {
-        const uint32_t *turn = words + HEADING + 2 * k;
-        if (turn[0] >= nturns || turn[1] >= words[DEVICES])
+    for (size_t k = 0; k < ntables; k++) {
+        const uint32_t *assignment = words + HEADER_WORDS + 2 * k;
+        if (assignment[0] >= ntables || assignment[1] >= words[DEVICES])
             return damaged(err);
-        e->turns[k] = (struct as_table_assignment){turn[0], (int)turn[1]};
+        e->assignments[k] =
+            (struct as_table_assignment){.table = assignment[0], .device = (int)assignment[1]};
     }
     e->placed = words[PLACED];
     return as_safetensors_read(file, "actor.state", AS_F32, AS_CORE_STATE, e->core.state, err);

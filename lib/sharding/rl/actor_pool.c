@@ -1,3 +1,4 @@
+/* Actor threads that feed the learner through a bounded queue. */
 #include "sharding/rl/actor_pool.h"
 
 #include <pthread.h>
@@ -5,187 +6,197 @@
 #include <string.h>
 #include <time.h>
 
-struct worker {
+struct actor_thread {
     struct as_actor actor;
-    struct as_actor_pool *crew;
+    struct as_actor_pool *actor_pool;
     pthread_t thread;
 };
 
 struct as_actor_pool {
     const struct as_train_options *options;
     const struct as_policy *policy;
-    struct as_reward_source *judge;
-    struct worker *workers;
-    size_t nworkers, nstarted;
+    struct as_reward_source *rewards;
+    struct actor_thread *threads;
+    size_t nthreads, nstarted;
 
-    /* One array: the learner's batch, the queue, and each worker's own. They move by swapping. */
+    /* One array holds the learner's batch, the circular queue, and one unroll for each actor
+     * thread. Unrolls move between them by swapping, so their buffers are never copied. */
     struct as_unroll *unrolls;
-    size_t nunrolls, batch, room;
+    size_t nunrolls, batch_size, queue_size;
 
-    pthread_mutex_t lock; /* of all that follows, and of the queue */
+    pthread_mutex_t lock; /* guards the queue and the fields below */
     pthread_cond_t changed;
     struct as_params published;
-    size_t first, waiting;
-    atomic_int is_over;
-    struct as_error cause; /* if an actor ended it */
+    size_t head, queued;
+    atomic_int is_stopping;
+    struct as_error error; /* set if a failed actor stopped the pool */
 };
 
 struct as_actor_pool *as_actor_pool_create(const struct as_train_options *options,
-                               const struct as_policy *policy, const struct as_task_set *course,
-                               struct as_reward_source *judge, struct as_error *err)
+                                           const struct as_policy *policy,
+                                           const struct as_task_set *task_set,
+                                           struct as_reward_source *rewards, struct as_error *err)
 {
-    const size_t nworkers = (size_t)as_reward_source_num_actors(judge), batch = (size_t)options->batch_size;
-    struct as_actor_pool *c;
-    if (!AS_NEW(c, 1, err))
+    const size_t nthreads = (size_t)as_reward_source_num_actors(rewards),
+                 batch_size = (size_t)options->batch_size;
+    struct as_actor_pool *pool;
+    if (!AS_NEW(pool, 1, err))
         return NULL;
-    *c = (struct as_actor_pool){options,
-                          policy,
-                          judge,
-                          .batch = batch,
-                          .room = 2 * batch + 1,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER};
-    c->nunrolls = batch + (nworkers > 1 ? c->room + nworkers : 0);
-    bool ok = AS_NEW(c->workers, nworkers, err) &&
-              as_params_clone(&c->published, &policy->params, err) &&
-              (c->unrolls = as_unrolls_create(c->nunrolls, (int)options->unroll_length,
-                                              (int)options->ndevices, err));
-    for (; ok && c->nworkers < nworkers; c->nworkers++) {
-        c->workers[c->nworkers].crew = c;
-        ok = as_actor_create(&c->workers[c->nworkers].actor, (int)c->nworkers, policy, course,
-                             judge, options->seed, err);
+    *pool = (struct as_actor_pool){.options = options,
+                                   .policy = policy,
+                                   .rewards = rewards,
+                                   .batch_size = batch_size,
+                                   .queue_size = 2 * batch_size + 1,
+                                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .changed = PTHREAD_COND_INITIALIZER};
+    pool->nunrolls = batch_size + (nthreads > 1 ? pool->queue_size + nthreads : 0);
+    bool ok = AS_NEW(pool->threads, nthreads, err) &&
+              as_params_clone(&pool->published, &policy->params, err) &&
+              (pool->unrolls = as_unrolls_create(pool->nunrolls, (int)options->unroll_length,
+                                                 (int)options->ndevices, err));
+    for (; ok && pool->nthreads < nthreads; pool->nthreads++) {
+        pool->threads[pool->nthreads].actor_pool = pool;
+        ok = as_actor_create(&pool->threads[pool->nthreads].actor, (int)pool->nthreads, policy,
+                             task_set, rewards, options->seed, err);
     }
     if (!ok)
-        as_actor_pool_free(c);
-    return ok ? c : NULL;
+        as_actor_pool_free(pool);
+    return ok ? pool : NULL;
 }
 
-void as_actor_pool_free(struct as_actor_pool *c)
+void as_actor_pool_free(struct as_actor_pool *pool)
 {
-    if (!c)
+    if (!pool)
         return;
-    pthread_mutex_lock(&c->lock);
-    c->is_over = true;
-    pthread_cond_broadcast(&c->changed);
-    pthread_mutex_unlock(&c->lock);
-    for (size_t i = 0; i < c->nworkers; i++) {
-        if (i < c->nstarted)
-            pthread_join(c->workers[i].thread, NULL);
-        as_actor_free(&c->workers[i].actor);
+    pthread_mutex_lock(&pool->lock);
+    pool->is_stopping = true;
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->nthreads; i++) {
+        if (i < pool->nstarted)
+            pthread_join(pool->threads[i].thread, NULL);
+        as_actor_free(&pool->threads[i].actor);
     }
-    as_unrolls_free(c->unrolls, c->nunrolls);
-    as_params_free(&c->published);
-    free(c->workers);
-    free(c);
+    as_unrolls_free(pool->unrolls, pool->nunrolls);
+    as_params_free(&pool->published);
+    free(pool->threads);
+    free(pool);
 }
 
-struct as_actor *as_actor_pool_single_actor(struct as_actor_pool *c)
+struct as_actor *as_actor_pool_single_actor(struct as_actor_pool *pool)
 {
-    return c->nworkers == 1 ? &c->workers->actor : NULL;
+    return pool->nthreads == 1 ? &pool->threads->actor : NULL;
 }
 
-void as_actor_pool_reseed(struct as_actor_pool *c, int64_t step)
+void as_actor_pool_reseed(struct as_actor_pool *pool, int64_t step)
 {
-    for (struct worker *w = c->workers; w < c->workers + c->nworkers; w++)
-        w->actor.random.state = as_hash(w->actor.random.state, (uint64_t)step);
+    for (struct actor_thread *t = pool->threads; t < pool->threads + pool->nthreads; t++)
+        t->actor.random.state = as_hash(t->actor.random.state, (uint64_t)step);
 }
 
-static void swap_with_queue(struct as_actor_pool *c, struct as_unroll *unroll, size_t place)
+static void swap_with_queue(struct as_actor_pool *pool, struct as_unroll *unroll, size_t position)
 {
-    struct as_unroll *slot = &c->unrolls[c->batch + (c->first + place) % c->room], held = *slot;
+    struct as_unroll *queue = pool->unrolls + pool->batch_size;
+    struct as_unroll *slot = &queue[(pool->head + position) % pool->queue_size], saved = *slot;
     *slot = *unroll;
-    *unroll = held;
-    pthread_cond_broadcast(&c->changed);
+    *unroll = saved;
+    pthread_cond_broadcast(&pool->changed);
 }
 
-static enum as_next play(struct as_actor_pool *c, struct as_actor *actor, struct as_unroll *unroll,
-                         struct as_error *err)
+static enum as_next rollout(struct as_actor_pool *pool, struct as_actor *actor,
+                            struct as_unroll *unroll, struct as_error *err)
 {
-    /* A predicted batch takes a moment, and finishing it lets a resumed run repeat an unbroken one.
-     */
-    const bool is_slow = c->options->reward == AS_REWARD_MEASURED;
-    const atomic_int *const stops[] = {&c->is_over, is_slow ? c->options->stop : NULL};
-    as_reward_source_lock_shared(c->judge);
-    pthread_mutex_lock(&c->lock);
-    as_params_copy(&actor->policy.params, &c->published);
-    pthread_mutex_unlock(&c->lock);
+    /* With predicted rewards a batch is quick, so an interrupt lets it finish. A resumed run
+     * then matches an uninterrupted one exactly. */
+    const bool is_slow = pool->options->reward == AS_REWARD_MEASURED;
+    const atomic_int *const stops[] = {&pool->is_stopping, is_slow ? pool->options->stop : NULL};
+    as_reward_source_lock_shared(pool->rewards);
+    pthread_mutex_lock(&pool->lock);
+    as_params_copy(&actor->policy.params, &pool->published);
+    pthread_mutex_unlock(&pool->lock);
     const enum as_next next = as_actor_rollout(actor, unroll, stops, err);
-    as_reward_source_unlock_shared(c->judge);
+    as_reward_source_unlock_shared(pool->rewards);
     if (next == AS_NEXT_FAILED)
         as_error_prefix(err, "actor %d failed", actor->number);
     return next;
 }
 
-static void *work(void *context)
+static void *run_actor_thread(void *context)
 {
-    struct worker *w = context;
-    struct as_actor_pool *c = w->crew;
-    struct as_unroll *own = &c->unrolls[c->batch + c->room + (size_t)w->actor.number];
+    struct actor_thread *t = context;
+    struct as_actor_pool *pool = t->actor_pool;
+    struct as_unroll *unroll =
+        &pool->unrolls[pool->batch_size + pool->queue_size + (size_t)t->actor.number];
     struct as_error err;
-    for (enum as_next next = AS_NEXT_ITEM; next == AS_NEXT_ITEM && !c->is_over;) {
-        next = play(c, &w->actor, own, &err);
-        pthread_mutex_lock(&c->lock);
-        while (next == AS_NEXT_ITEM && c->waiting == c->room && !c->is_over)
-            pthread_cond_wait(&c->changed, &c->lock);
-        if (next == AS_NEXT_ITEM && !c->is_over)
-            swap_with_queue(c, own, c->waiting++);
-        if (next == AS_NEXT_FAILED && !c->is_over) {
-            c->cause = err;
-            c->is_over = true;
-            pthread_cond_broadcast(&c->changed);
+    for (enum as_next next = AS_NEXT_ITEM; next == AS_NEXT_ITEM && !pool->is_stopping;) {
+        next = rollout(pool, &t->actor, unroll, &err);
+        pthread_mutex_lock(&pool->lock);
+        while (next == AS_NEXT_ITEM && pool->queued == pool->queue_size && !pool->is_stopping)
+            pthread_cond_wait(&pool->changed, &pool->lock);
+        if (next == AS_NEXT_ITEM && !pool->is_stopping)
+            swap_with_queue(pool, unroll, pool->queued++);
+        if (next == AS_NEXT_FAILED && !pool->is_stopping) {
+            pool->error = err;
+            pool->is_stopping = true;
+            pthread_cond_broadcast(&pool->changed);
         }
-        pthread_mutex_unlock(&c->lock);
+        pthread_mutex_unlock(&pool->lock);
     }
     return NULL;
 }
 
-/* A signal handler cannot wake a condition, so the wait looks up now and then. */
-static void wait_briefly(struct as_actor_pool *c)
+/* A signal handler cannot signal a condition variable, so waits time out to poll the stop flag. */
+static void wait_briefly(struct as_actor_pool *pool)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_nsec += 200000000;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
-    pthread_cond_timedwait(&c->changed, &c->lock, &until);
+    pthread_cond_timedwait(&pool->changed, &pool->lock, &until);
 }
 
-static enum as_next take(struct as_actor_pool *c, struct as_unroll *unroll, struct as_error *err)
+static enum as_next dequeue(struct as_actor_pool *pool, struct as_unroll *unroll,
+                            struct as_error *err)
 {
-    for (int code; c->nstarted < c->nworkers; c->nstarted++) {
-        struct worker *w = &c->workers[c->nstarted];
-        if ((code = pthread_create(&w->thread, NULL, work, w)) != 0) {
-            as_error_set(err, AS_TOO_LARGE, "cannot start actor %zu: %s", c->nstarted,
+    for (int code; pool->nstarted < pool->nthreads; pool->nstarted++) {
+        struct actor_thread *t = &pool->threads[pool->nstarted];
+        if ((code = pthread_create(&t->thread, NULL, run_actor_thread, t)) != 0) {
+            as_error_set(err, AS_TOO_LARGE, "cannot start actor %zu: %s", pool->nstarted,
                          strerror(code));
             return AS_NEXT_FAILED;
         }
     }
-    pthread_mutex_lock(&c->lock);
-    while (c->waiting == 0 && !c->is_over && !*c->options->stop)
-        wait_briefly(c);
-    const enum as_next next = c->is_over ? AS_NEXT_FAILED : c->waiting ? AS_NEXT_ITEM : AS_NEXT_END;
+    pthread_mutex_lock(&pool->lock);
+    while (pool->queued == 0 && !pool->is_stopping && !*pool->options->stop)
+        wait_briefly(pool);
+    const enum as_next next = pool->is_stopping ? AS_NEXT_FAILED
+                              : pool->queued    ? AS_NEXT_ITEM
+                                                : AS_NEXT_END;
     if (next == AS_NEXT_FAILED)
-        *err = c->cause;
+        *err = pool->error;
     if (next == AS_NEXT_ITEM) {
-        swap_with_queue(c, unroll, 0);
-        c->first++;
-        c->waiting--;
+        swap_with_queue(pool, unroll, 0);
+        pool->head++;
+        pool->queued--;
     }
-    pthread_mutex_unlock(&c->lock);
+    pthread_mutex_unlock(&pool->lock);
     return next;
 }
 
-enum as_next as_actor_pool_collect(struct as_actor_pool *c, struct as_unroll **batch, struct as_error *err)
+enum as_next as_actor_pool_collect(struct as_actor_pool *pool, struct as_unroll **batch,
+                                   struct as_error *err)
 {
-    enum as_next next = *c->options->stop ? AS_NEXT_END : AS_NEXT_ITEM;
-    struct as_actor *soloist = as_actor_pool_single_actor(c);
-    as_reward_source_lock_shared(c->judge);
-    pthread_mutex_lock(&c->lock);
-    as_params_copy(&c->published, &c->policy->params);
-    pthread_mutex_unlock(&c->lock);
-    as_reward_source_unlock_shared(c->judge);
-    for (size_t i = 0; i < c->batch && next == AS_NEXT_ITEM; i++)
-        next = soloist ? play(c, soloist, &c->unrolls[i], err) : take(c, &c->unrolls[i], err);
-    *batch = c->unrolls;
+    enum as_next next = *pool->options->stop ? AS_NEXT_END : AS_NEXT_ITEM;
+    struct as_actor *single_actor = as_actor_pool_single_actor(pool);
+    as_reward_source_lock_shared(pool->rewards);
+    pthread_mutex_lock(&pool->lock);
+    as_params_copy(&pool->published, &pool->policy->params);
+    pthread_mutex_unlock(&pool->lock);
+    as_reward_source_unlock_shared(pool->rewards);
+    for (size_t i = 0; i < pool->batch_size && next == AS_NEXT_ITEM; i++)
+        next = single_actor ? rollout(pool, single_actor, &pool->unrolls[i], err)
+                            : dequeue(pool, &pool->unrolls[i], err);
+    *batch = pool->unrolls;
     return next;
 }

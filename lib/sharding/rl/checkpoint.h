@@ -1,5 +1,5 @@
-/* A checkpoint: the policy, under AutoShard's tensor names, and all that training needs to go on.
- */
+/* A policy checkpoint: the weights under AutoShard's tensor names, and the optimizer, replay
+ * buffer and actor state that resuming needs. */
 #ifndef AS_SHARDING_RL_CHECKPOINT_H
 #define AS_SHARDING_RL_CHECKPOINT_H
 
@@ -8,21 +8,25 @@
 
 struct as_policy_checkpoint {
     struct as_learner *learner;
-    const struct as_task_set *course;
-    struct as_actor *soloist; /* or NULL */
-    double seconds;           /* of training, so far */
+    const struct as_task_set *task_set;
+    struct as_actor *single_actor; /* NULL if there are several actors */
+    double seconds;                /* training time so far */
 };
 
-/* The file appears whole or not at all. */
-bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoint *state, struct as_error *err);
+/* Writes the file atomically. */
+bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoint *state,
+                               struct as_error *err);
 
-/* Each reads one part: into a created policy; into a created learner and soloist, whose course must
- * be the one that was saved; and the options, as JSON for the caller to delete. */
-bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *policy, struct as_error *err);
-bool as_policy_checkpoint_resume(const char *path, struct as_policy_checkpoint *state, struct as_error *err);
+/* Loads the weights and their metadata into a policy from as_policy_create. */
+bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *policy,
+                                      struct as_error *err);
+/* Restores a created learner and actor. The task set must be the one that was saved. */
+bool as_policy_checkpoint_resume(const char *path, struct as_policy_checkpoint *state,
+                                 struct as_error *err);
+/* Returns the stored options as JSON, which the caller deletes. */
 cJSON *as_policy_checkpoint_read_options(const char *path, struct as_error *err);
 
-/* Whether it is one of ours that has not learnt anything yet. */
+/* Whether the file is a policy checkpoint with 0 training steps. */
 bool as_policy_checkpoint_is_untrained(const char *path);
 
 #endif

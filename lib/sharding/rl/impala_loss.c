@@ -1,209 +1,225 @@
+/* Batched forward and backward passes of the policy over unrolls. */
 #include "sharding/rl/impala_loss.h"
 
 #include <string.h>
 
 #define FLOATS(count) ((size_t)(count) * sizeof(float))
 
-static void carve(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_carver *carver)
 {
-    struct as_impala_loss *r = context;
-    const struct as_policy *p = r->policy;
-    const int views = (r->length + 1) * r->count, choices = r->count * r->length * r->ndevices;
-    r->core = as_lstm_alloc_activations(&p->core, r->length + 1, r->count, AS_GRAD_INPUT, carver);
-    r->progress = as_mlp_alloc_activations(&p->progress, views, AS_GRAD_PARAMS, carver);
-    r->critic = as_mlp_alloc_activations(&p->critic, views, AS_GRAD_INPUT, carver);
-    r->device = as_mlp_alloc_activations(&p->device, choices, AS_GRAD_PARAMS, carver);
-    r->scorer = as_mlp_alloc_activations(&p->scorer, choices, AS_GRAD_INPUT, carver);
-    r->sums = as_carve_floats(carver, r->ndevices, AS_CODE);
+    struct as_impala_loss *l = context;
+    const struct as_policy *p = l->policy;
+    const int core_rows = (l->length + 1) * l->count,
+              scorer_rows = l->count * l->length * l->ndevices;
+    l->core = as_lstm_alloc_activations(&p->core, l->length + 1, l->count, AS_GRAD_INPUT, carver);
+    l->progress = as_mlp_alloc_activations(&p->progress, core_rows, AS_GRAD_PARAMS, carver);
+    l->critic = as_mlp_alloc_activations(&p->critic, core_rows, AS_GRAD_INPUT, carver);
+    l->device = as_mlp_alloc_activations(&p->device, scorer_rows, AS_GRAD_PARAMS, carver);
+    l->scorer = as_mlp_alloc_activations(&p->scorer, scorer_rows, AS_GRAD_INPUT, carver);
+    l->sums = as_carve_floats(carver, l->ndevices, AS_CODE);
 }
 
-/* One unroll's part of the passes. Its steps are numbered from 0, and earlier moves below that. */
-struct strand {
-    const struct as_action *moves;
-    const uint32_t *places; /* of each move's code */
-    ptrdiff_t first;        /* the earliest move */
-    size_t view, choice;    /* its first rows */
+/* Where one unroll lies in the batched activations. Its time steps are numbered from 0, and the
+ * earlier actions of its first episode have negative numbers. */
+struct unroll_slice {
+    const struct as_action *actions;
+    const uint32_t *encoding_rows; /* for each action, the row of its table's encoding */
+    ptrdiff_t first;               /* the time of the earliest action */
+    size_t core_row, scorer_row;   /* its first rows in the core and in the scorer */
 };
 
-static struct strand strand_of(const struct as_impala_loss *r, int u)
+static struct unroll_slice slice_of(const struct as_impala_loss *l, int u)
 {
-    size_t before = r->unrolls[u].earlier;
+    size_t before = l->unrolls[u].prefix_length;
     for (int other = 0; other < u; other++)
-        before += r->unrolls[other].earlier + (size_t)r->length + 1;
-    return (struct strand){r->unrolls[u].moves + r->unrolls[u].earlier, r->tables.members + before,
-                           -(ptrdiff_t)r->unrolls[u].earlier, (size_t)u,
-                           (size_t)u * (size_t)r->length * (size_t)r->ndevices};
+        before += l->unrolls[other].prefix_length + (size_t)l->length + 1;
+    return (struct unroll_slice){.actions = l->unrolls[u].actions + l->unrolls[u].prefix_length,
+                                 .encoding_rows = l->tables.members + before,
+                                 .first = -(ptrdiff_t)l->unrolls[u].prefix_length,
+                                 .core_row = (size_t)u,
+                                 .scorer_row = (size_t)u * (size_t)l->length * (size_t)l->ndevices};
 }
 
-static size_t view_at(const struct as_impala_loss *r, struct strand s, ptrdiff_t t)
+static size_t core_row_at(const struct as_impala_loss *l, struct unroll_slice s, ptrdiff_t t)
 {
-    return s.view + (size_t)t * (size_t)r->count;
+    return s.core_row + (size_t)t * (size_t)l->count;
 }
 
-static size_t choice_at(const struct as_impala_loss *r, struct strand s, ptrdiff_t t)
+static size_t scorer_row_at(const struct as_impala_loss *l, struct unroll_slice s, ptrdiff_t t)
 {
-    return s.choice + (size_t)t * (size_t)r->ndevices;
+    return s.scorer_row + (size_t)t * (size_t)l->ndevices;
 }
 
-static size_t code_at(struct strand s, ptrdiff_t t)
+static size_t encoding_at(struct unroll_slice s, ptrdiff_t t)
 {
-    return (size_t)s.places[t] * AS_CODE;
+    return (size_t)s.encoding_rows[t] * AS_CODE;
 }
 
-static void run_core(struct as_impala_loss *r)
+static void forward_core(struct as_impala_loss *l)
 {
-    const struct as_policy *p = r->policy;
-    for (int u = 0; u < r->count; u++) {
-        const struct strand s = strand_of(r, u);
-        for (int t = 0; t <= r->length; t++) {
-            r->progress.input[view_at(r, s, t)] = s.moves[t].progress;
-            r->core.keep[view_at(r, s, t)] = s.moves[t].progress > 0;
-            memcpy(r->core.input + view_at(r, s, t) * AS_CORE_WIDTH,
-                   r->codes.encoder.output + code_at(s, t), FLOATS(AS_CODE));
+    const struct as_policy *p = l->policy;
+    for (int u = 0; u < l->count; u++) {
+        const struct unroll_slice s = slice_of(l, u);
+        for (int t = 0; t <= l->length; t++) {
+            l->progress.input[core_row_at(l, s, t)] = s.actions[t].progress;
+            l->core.keep[core_row_at(l, s, t)] = s.actions[t].progress > 0;
+            memcpy(l->core.input + core_row_at(l, s, t) * AS_CORE_WIDTH,
+                   l->encodings.encoder.output + encoding_at(s, t), FLOATS(AS_CODE));
         }
         for (int part = 0; part < 2 * AS_CORE_LAYERS; part++)
-            memcpy(r->core.state + (part * r->count + u) * AS_CORE_WIDTH,
-                   r->unrolls[u].state + part * AS_CORE_WIDTH, FLOATS(AS_CORE_WIDTH));
+            memcpy(l->core.state + (part * l->count + u) * AS_CORE_WIDTH,
+                   l->unrolls[u].state + part * AS_CORE_WIDTH, FLOATS(AS_CORE_WIDTH));
     }
-    as_mlp_forward(&p->progress, &p->params, &r->progress);
-    for (size_t view = 0; view < (size_t)r->progress.rows; view++)
-        memcpy(r->core.input + view * AS_CORE_WIDTH + AS_CODE, r->progress.output + view * AS_CODE,
-               FLOATS(AS_CODE));
-    as_lstm_forward(&p->core, &p->params, &r->core);
-    memcpy(r->critic.input, r->core.output, FLOATS(r->critic.rows) * AS_CORE_WIDTH);
-    as_mlp_forward(&p->critic, &p->params, &r->critic);
+    as_mlp_forward(&p->progress, &p->params, &l->progress);
+    for (size_t core_row = 0; core_row < (size_t)l->progress.rows; core_row++)
+        memcpy(l->core.input + core_row * AS_CORE_WIDTH + AS_CODE,
+               l->progress.output + core_row * AS_CODE, FLOATS(AS_CODE));
+    as_lstm_forward(&p->core, &p->params, &l->core);
+    memcpy(l->critic.input, l->core.output, FLOATS(l->critic.rows) * AS_CORE_WIDTH);
+    as_mlp_forward(&p->critic, &p->params, &l->critic);
 }
 
-static void pair_up(struct as_impala_loss *r, struct strand s)
+/* Replays the placements to rebuild each device's running sum, and fills the scorer's input. */
+static void build_scorer_inputs(struct as_impala_loss *l, struct unroll_slice s)
 {
-    const float *codes = r->codes.encoder.output, *blank = codes + r->tables.ndistinct * AS_CODE;
-    for (ptrdiff_t t = s.first; t < r->length; t++) {
-        if (s.moves[t].progress == 0)
-            memset(r->sums, 0, FLOATS(r->ndevices * AS_CODE));
-        for (size_t d = 0; t >= 0 && d < (size_t)r->ndevices; d++)
-            as_policy_scorer_input(r->scorer.input + (choice_at(r, s, t) + d) * AS_SCORER_INPUTS,
-                    r->core.output + view_at(r, s, t) * AS_CORE_WIDTH, blank, r->sums + d * AS_CODE,
-                    r->device.output + (choice_at(r, s, t) + d) * AS_CODE);
-        as_code_add(r->sums + s.moves[t].device * AS_CODE, codes + code_at(s, t));
+    const float *encodings = l->encodings.encoder.output,
+                *zero_encoding = encodings + l->tables.ndistinct * AS_CODE;
+    for (ptrdiff_t t = s.first; t < l->length; t++) {
+        if (s.actions[t].progress == 0)
+            memset(l->sums, 0, FLOATS(l->ndevices * AS_CODE));
+        for (size_t d = 0; t >= 0 && d < (size_t)l->ndevices; d++)
+            as_policy_scorer_input(
+                l->scorer.input + (scorer_row_at(l, s, t) + d) * AS_SCORER_INPUTS,
+                l->core.output + core_row_at(l, s, t) * AS_CORE_WIDTH, zero_encoding,
+                l->sums + d * AS_CODE, l->device.output + (scorer_row_at(l, s, t) + d) * AS_CODE);
+        as_code_add(l->sums + s.actions[t].device * AS_CODE, encodings + encoding_at(s, t));
     }
 }
 
-static void run_scorer(struct as_impala_loss *r)
+static void forward_scorer(struct as_impala_loss *l)
 {
-    const struct as_policy *p = r->policy;
-    for (int u = 0; u < r->count; u++)
-        memcpy(r->device.input + strand_of(r, u).choice * AS_DEVICE_INPUTS, r->unrolls[u].inputs,
-               FLOATS(r->length * r->ndevices) * AS_DEVICE_INPUTS);
-    as_mlp_forward(&p->device, &p->params, &r->device);
-    for (int u = 0; u < r->count; u++)
-        pair_up(r, strand_of(r, u));
-    as_mlp_forward(&p->scorer, &p->params, &r->scorer);
+    const struct as_policy *p = l->policy;
+    for (int u = 0; u < l->count; u++)
+        memcpy(l->device.input + slice_of(l, u).scorer_row * AS_DEVICE_INPUTS, l->unrolls[u].inputs,
+               FLOATS(l->length * l->ndevices) * AS_DEVICE_INPUTS);
+    as_mlp_forward(&p->device, &p->params, &l->device);
+    for (int u = 0; u < l->count; u++)
+        build_scorer_inputs(l, slice_of(l, u));
+    as_mlp_forward(&p->scorer, &p->params, &l->scorer);
 }
 
-static void find_loss(struct as_impala_loss *r, int u, const struct as_loss_settings *settings,
-                      struct as_losses *losses)
+static void compute_loss(struct as_impala_loss *l, int u, const struct as_loss_settings *settings,
+                         struct as_losses *losses)
 {
-    const struct strand s = strand_of(r, u);
-    struct as_vtrace trace = {settings, losses, r->critic.output[view_at(r, s, r->length)]};
-    r->critic.output_gradient[view_at(r, s, r->length)] = 0;
-    for (int t = r->length - 1; t >= 0; t--) {
+    const struct unroll_slice s = slice_of(l, u);
+    struct as_vtrace trace = {.settings = settings,
+                              .losses = losses,
+                              .next_target = l->critic.output[core_row_at(l, s, l->length)]};
+    l->critic.output_gradient[core_row_at(l, s, l->length)] = 0;
+    for (int t = l->length - 1; t >= 0; t--) {
         const struct as_vtrace_step step = {
-            .nactions = r->ndevices,
-            .action = s.moves[t].device,
-            .behaviour = r->unrolls[u].logits + t * r->ndevices,
-            .logits = r->scorer.output + choice_at(r, s, t),
-            .value = r->critic.output[view_at(r, s, t)],
-            .reward = s.moves[t].reward,
-            .ends = s.moves[t].ends,
+            .nactions = l->ndevices,
+            .action = s.actions[t].device,
+            .behaviour = l->unrolls[u].logits + t * l->ndevices,
+            .logits = l->scorer.output + scorer_row_at(l, s, t),
+            .value = l->critic.output[core_row_at(l, s, t)],
+            .reward = s.actions[t].reward,
+            .done = s.actions[t].done,
         };
-        r->critic.output_gradient[view_at(r, s, t)] =
-            (float)as_vtrace_backward(&trace, &step, r->scorer.output_gradient + choice_at(r, s, t))
+        l->critic.output_gradient[core_row_at(l, s, t)] =
+            (float)as_vtrace_backward(&trace, &step,
+                                      l->scorer.output_gradient + scorer_row_at(l, s, t))
                 .value_gradient;
     }
 }
 
-/* pair_up backwards. A code is in its device's sum at every later step of the episode, so going
- * back in time, `sums` gathers what each device's sum has been owed. */
-static void unpair(struct as_impala_loss *r, struct strand s)
+/* The backward pass of build_scorer_inputs. A table's encoding is part of its device's sum at
+ * every later step of the episode. Going back in time, `sums` therefore accumulates the gradient
+ * of each device's sum, and a table receives what has accumulated when its own step is reached. */
+static void backward_scorer_inputs(struct as_impala_loss *l, struct unroll_slice s)
 {
-    float *codes = r->codes.encoder.output_gradient, *blank = codes + r->tables.ndistinct * AS_CODE;
-    for (ptrdiff_t t = r->length - 1; t >= s.first; t--) {
-        if (s.moves[t].ends || t == r->length - 1)
-            memset(r->sums, 0, FLOATS(r->ndevices * AS_CODE));
-        as_code_add(codes + code_at(s, t), r->sums + s.moves[t].device * AS_CODE);
-        for (size_t d = 0; t >= 0 && d < (size_t)r->ndevices; d++) {
-            const size_t choice = choice_at(r, s, t) + d;
-            const float *pair = r->scorer.input + choice * AS_SCORER_INPUTS;
-            const float *by_pair = r->scorer.input_gradient + choice * AS_SCORER_INPUTS;
-            float *by_s = r->core.output_gradient + view_at(r, s, t) * AS_CORE_WIDTH, by_a[AS_CORE_WIDTH];
+    float *d_encodings = l->encodings.encoder.output_gradient;
+    float *d_zero_encoding = d_encodings + l->tables.ndistinct * AS_CODE;
+    for (ptrdiff_t t = l->length - 1; t >= s.first; t--) {
+        if (s.actions[t].done || t == l->length - 1)
+            memset(l->sums, 0, FLOATS(l->ndevices * AS_CODE));
+        as_code_add(d_encodings + encoding_at(s, t), l->sums + s.actions[t].device * AS_CODE);
+        for (size_t d = 0; t >= 0 && d < (size_t)l->ndevices; d++) {
+            const size_t scorer_row = scorer_row_at(l, s, t) + d;
+            const float *input = l->scorer.input + scorer_row * AS_SCORER_INPUTS;
+            const float *d_input = l->scorer.input_gradient + scorer_row * AS_SCORER_INPUTS;
+            float *d_s = l->core.output_gradient + core_row_at(l, s, t) * AS_CORE_WIDTH,
+                  d_a[AS_CORE_WIDTH];
             for (int i = 0; i < AS_CORE_WIDTH; i++) {
-                by_s[i] += by_pair[i] + by_pair[2 * AS_CORE_WIDTH + i] * pair[AS_CORE_WIDTH + i];
-                by_a[i] = by_pair[AS_CORE_WIDTH + i] + by_pair[2 * AS_CORE_WIDTH + i] * pair[i];
+                d_s[i] += d_input[i] + d_input[2 * AS_CORE_WIDTH + i] * input[AS_CORE_WIDTH + i];
+                d_a[i] = d_input[AS_CORE_WIDTH + i] + d_input[2 * AS_CORE_WIDTH + i] * input[i];
             }
-            as_code_add(r->sums + d * AS_CODE, by_a);
-            as_code_add(blank, by_a);
-            memcpy(r->device.output_gradient + choice * AS_CODE, by_a + AS_CODE, FLOATS(AS_CODE));
-        }
-    }
-}
-
-static void go_back(struct as_impala_loss *r)
-{
-    struct as_policy *p = r->policy;
-    as_mlp_backward(&p->scorer, &p->params, &r->scorer);
-    as_mlp_backward(&p->critic, &p->params, &r->critic);
-    memcpy(r->core.output_gradient, r->critic.input_gradient, FLOATS(r->critic.rows) * AS_CORE_WIDTH);
-    memset(r->codes.encoder.output_gradient, 0, FLOATS(r->codes.encoder.rows) * AS_CODE);
-    for (int u = 0; u < r->count; u++)
-        unpair(r, strand_of(r, u));
-    as_mlp_backward(&p->device, &p->params, &r->device);
-    as_lstm_backward(&p->core, &p->params, &r->core);
-
-    for (int u = 0; u < r->count; u++) {
-        const struct strand s = strand_of(r, u);
-        for (int t = 0; t <= r->length; t++) {
-            const float *by_input = r->core.input_gradient + view_at(r, s, t) * AS_CORE_WIDTH;
-            as_code_add(r->codes.encoder.output_gradient + code_at(s, t), by_input);
-            memcpy(r->progress.output_gradient + view_at(r, s, t) * AS_CODE, by_input + AS_CODE,
+            as_code_add(l->sums + d * AS_CODE, d_a);
+            as_code_add(d_zero_encoding, d_a);
+            memcpy(l->device.output_gradient + scorer_row * AS_CODE, d_a + AS_CODE,
                    FLOATS(AS_CODE));
         }
     }
-    as_mlp_backward(&p->progress, &p->params, &r->progress);
-    as_mlp_backward(&p->cost.encoder, &p->params, &r->codes.encoder);
 }
 
-bool as_impala_loss(struct as_impala_loss *r, const struct as_unroll *unrolls, int count,
-               const struct as_loss_settings *settings, struct as_losses *losses,
-               struct as_error *err)
+static void backward(struct as_impala_loss *l)
 {
-    const struct as_policy *p = r->policy;
-    r->unrolls = unrolls;
-    r->count = count;
-    r->length = unrolls->length;
-    r->ndevices = unrolls->ndevices;
-    as_row_batch_clear(&r->tables);
+    struct as_policy *p = l->policy;
+    as_mlp_backward(&p->scorer, &p->params, &l->scorer);
+    as_mlp_backward(&p->critic, &p->params, &l->critic);
+    memcpy(l->core.output_gradient, l->critic.input_gradient,
+           FLOATS(l->critic.rows) * AS_CORE_WIDTH);
+    memset(l->encodings.encoder.output_gradient, 0, FLOATS(l->encodings.encoder.rows) * AS_CODE);
+    for (int u = 0; u < l->count; u++)
+        backward_scorer_inputs(l, slice_of(l, u));
+    as_mlp_backward(&p->device, &p->params, &l->device);
+    as_lstm_backward(&p->core, &p->params, &l->core);
+
+    for (int u = 0; u < l->count; u++) {
+        const struct unroll_slice s = slice_of(l, u);
+        for (int t = 0; t <= l->length; t++) {
+            const float *d_input = l->core.input_gradient + core_row_at(l, s, t) * AS_CORE_WIDTH;
+            as_code_add(l->encodings.encoder.output_gradient + encoding_at(s, t), d_input);
+            memcpy(l->progress.output_gradient + core_row_at(l, s, t) * AS_CODE, d_input + AS_CODE,
+                   FLOATS(AS_CODE));
+        }
+    }
+    as_mlp_backward(&p->progress, &p->params, &l->progress);
+    as_mlp_backward(&p->cost.encoder, &p->params, &l->encodings.encoder);
+}
+
+bool as_impala_loss_backward(struct as_impala_loss *l, const struct as_unroll *unrolls, int count,
+                             const struct as_loss_settings *settings, struct as_losses *losses,
+                             struct as_error *err)
+{
+    const struct as_policy *p = l->policy;
+    l->unrolls = unrolls;
+    l->count = count;
+    l->length = unrolls->length;
+    l->ndevices = unrolls->ndevices;
+    as_row_batch_clear(&l->tables);
     for (const struct as_unroll *u = unrolls; u < unrolls + count; u++)
-        for (size_t m = 0; m <= u->earlier + (size_t)r->length; m++)
-            if (!as_row_batch_add(&r->tables, &u->moves[m].row, 1, err))
+        for (size_t m = 0; m <= u->prefix_length + (size_t)l->length; m++)
+            if (!as_row_batch_add(&l->tables, &u->actions[m].row, 1, err))
                 return false;
-    if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &r->tables, &r->codes, err) ||
-        !as_dense_lay_out(p->params.dense, &r->memory, carve, r, err))
+    if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &l->tables, &l->encodings, err) ||
+        !as_dense_lay_out(p->params.dense, &l->memory, alloc_buffers, l, err))
         return false;
 
-    run_core(r);
-    run_scorer(r);
+    forward_core(l);
+    forward_scorer(l);
     for (int u = 0; u < count; u++)
-        find_loss(r, u, settings, losses);
-    go_back(r);
+        compute_loss(l, u, settings, losses);
+    backward(l);
     return true;
 }
 
-void as_impala_loss_free(struct as_impala_loss *replay)
+void as_impala_loss_free(struct as_impala_loss *l)
 {
-    if (replay->policy) {
-        as_buffer_free(replay->policy->params.dense->backend, &replay->memory);
-        as_sum_pass_free(&replay->codes, replay->policy->params.dense);
+    if (l->policy) {
+        as_buffer_free(l->policy->params.dense->backend, &l->memory);
+        as_sum_pass_free(&l->encodings, l->policy->params.dense);
     }
-    as_row_batch_free(&replay->tables);
-    *replay = (struct as_impala_loss){0};
+    as_row_batch_free(&l->tables);
+    *l = (struct as_impala_loss){0};
 }

@@ -1,5 +1,5 @@
-/* The learner: each batch of unrolls gives one step on the policy's loss, and then several on the
- * cost head's. Both kinds share one Adam. */
+/* The learner. Each batch of unrolls gives one optimizer step on the IMPALA loss, followed by
+ * several on the cost head's regression loss. Both use the same Adam state. */
 #ifndef AS_SHARDING_RL_LEARNER_H
 #define AS_SHARDING_RL_LEARNER_H
 
@@ -11,31 +11,31 @@ struct as_learner {
     const struct as_train_options *options;
     struct as_policy *policy;
     struct as_adam adam;
-    struct as_replay_buffer ring;
+    struct as_replay_buffer replay_buffer;
     int64_t steps, updates, episodes;
 
-    struct as_team *team;
-    struct as_share *shares; /* of a batch, one for each thread */
-    int nshares;
-    struct as_row_batch loads;
+    struct as_team *thread_pool;
+    struct as_learner_thread *threads;
+    int nthreads;
+    struct as_row_batch loads; /* the cost head's mini-batch */
     struct as_sum_pass costs;
 };
 
-/* What one update saw. */
-struct as_update {
-    struct as_episode_stats tally;
+/* The statistics of one update. */
+struct as_learner_stats {
+    struct as_episode_stats stats;
     struct as_losses losses;
     double learning_rate;
-    double cost_loss; /* the last cost step's mean squared error in ms^2; NaN if there was none */
+    double cost_loss; /* MSE of the last cost-head step, in ms^2; NaN if there was none */
 };
 
-/* Borrows its arguments. Free it after a failure too. */
+/* The learner borrows its arguments. Free it after a failure too. */
 bool as_learner_create(struct as_learner *learner, const struct as_train_options *options,
                        struct as_policy *policy, const struct as_rows *rows, struct as_error *err);
 void as_learner_free(struct as_learner *learner);
 
-/* Takes the timed loads out of the unrolls. */
+/* Runs one update, and moves the unrolls' timed loads into the replay buffer. */
 bool as_learner_update(struct as_learner *learner, struct as_unroll *batch,
-                       struct as_update *update, struct as_error *err);
+                       struct as_learner_stats *update, struct as_error *err);
 
 #endif

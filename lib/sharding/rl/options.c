@@ -1,4 +1,5 @@
-/* as-train's options: their defaults, how they go together, and which a resumed run recalls. */
+/* as-train's options: defaults, validation, and those that --resume restores from the
+ * checkpoint. */
 #include "sharding/rl/train.h"
 
 #include "core/machine.h"
@@ -31,9 +32,10 @@ struct as_train_options as_train_defaults(void)
     };
 }
 
-bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool, struct as_error *err)
+bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool,
+                              struct as_error *err)
 {
-    static const char *const recalled[] = {"lookup_batch_size",
+    static const char *const restored[] = {"lookup_batch_size",
                                            "ndevices",
                                            "max_memory",
                                            "reward",
@@ -55,23 +57,28 @@ bool as_train_restore_options(struct as_train_options *options, struct as_pool *
                                            "checkpoint_history",
                                            "checkpoint_history_every",
                                            NULL};
-    struct as_run_dir journal;
-    if (!as_run_dir_locate(&journal, options, err))
+    struct as_run_dir run_dir;
+    if (!as_run_dir_locate(&run_dir, options, err))
         return false;
-    if (!as_path_exists(journal.model))
+    if (!as_path_exists(run_dir.model))
         return as_fail(err, AS_IO, "--resume: there is no %s; check --savedir and --xpid",
-                       journal.model);
-    cJSON *stored = as_policy_checkpoint_read_options(journal.model, err);
-    bool ok = stored && (as_options_recall(options->table, stored, recalled, pool, err) ||
-                         as_fail_at(err, "%s", journal.model));
+                       run_dir.model);
+    cJSON *stored = as_policy_checkpoint_read_options(run_dir.model, err);
+    bool ok = stored && (as_options_recall(options->table, stored, restored, pool, err) ||
+                         as_fail_at(err, "%s", run_dir.model));
     cJSON_Delete(stored);
     return ok;
+}
+
+static bool has_timing_options(const struct as_harness_options *harness)
+{
+    const bool chooses_devices = harness->backend || harness->gpu_devices || harness->threads;
+    return chooses_devices || harness->protocol || harness->rounds || harness->memory_limit;
 }
 
 static bool check_rewards(const struct as_train_options *o, const struct as_observer *observer,
                           struct as_error *err)
 {
-    const struct as_harness_options *rig = &o->rig;
     if (o->reward == AS_REWARD_MEASURED && o->cost_model && !o->resume)
         return as_fail(err, AS_USAGE, "--cost-model applies only to --reward predicted");
     if (o->reward == AS_REWARD_MEASURED && o->cost_model)
@@ -81,40 +88,42 @@ static bool check_rewards(const struct as_train_options *o, const struct as_obse
     if (!o->cost_model)
         return as_fail(err, AS_USAGE,
                        "--reward predicted needs --cost-model, from as-costmodel fit");
-    return !(rig->backend || rig->protocol || rig->gpu_devices || rig->threads || rig->rounds ||
-             rig->memory_limit) ||
+    return !has_timing_options(&o->harness) ||
            as_fail(err, AS_USAGE,
                    "--reward predicted measures nothing, so --backend, --gpu-devices, --threads, "
-                   "--protocol, --rounds and --memory-limit do not go with it");
+                   "--protocol, --rounds and --memory-limit cannot be used with it");
 }
 
 bool as_train_check(const struct as_train_options *o, const struct as_observer *observer,
                     struct as_error *err)
 {
-    enum { BYTES_PER_CHOICE = 4500, BYTES_PER_STEP = 8000 }; /* in the learner's passes */
-    const struct as_train_options usual = as_train_defaults();
+    enum { BYTES_PER_LOGIT = 4500, BYTES_PER_STEP = 8000 }; /* of activations */
+    const struct as_train_options defaults = as_train_defaults();
     const double steps = (double)o->batch_size * (double)o->unroll_length;
-    const double need = steps * ((double)o->ndevices * BYTES_PER_CHOICE + BYTES_PER_STEP);
+    const double bytes = steps * ((double)o->ndevices * BYTES_PER_LOGIT + BYTES_PER_STEP);
     if (o->input && o->data_dir)
         return as_fail(err, AS_USAGE, "give the tasks as records or with --data-dir, not both");
-    if (steps * (double)o->ndevices > 1e7 || need > (double)as_machine_free_bytes())
+    if (steps * (double)o->ndevices > 1e7 || bytes > (double)as_machine_free_bytes())
         return as_fail(err, AS_TOO_LARGE,
                        "one update would need about %s; lower --batch-size, --unroll-length or "
                        "--ndevices",
-                       as_bytes(need).text);
-    if (o->disable_cost_model && (o->cost_updates != usual.cost_updates || o->min_buf_size))
+                       as_bytes(bytes).text);
+    if (o->disable_cost_model && (o->cost_updates != defaults.cost_updates || o->min_buf_size))
         as_notice(observer, "with --disable-cost-model, --num-cost-updates and --num-min-buf-size "
-                            "change nothing");
-    else if (!o->disable_cost_model && (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE))
+                            "have no effect");
+    else if (!o->disable_cost_model &&
+             (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE))
         as_notice(observer, "the cost head will never be trained, yet the policy reads it; "
-                            "--disable-cost-model takes it away");
-    if (!o->history && o->history_every != usual.history_every)
-        as_notice(observer, "--checkpoint-history-every does nothing without --checkpoint-history");
-    if (o->disable_checkpoint && o->checkpoint_seconds != usual.checkpoint_seconds)
-        as_notice(observer, "--checkpoint-seconds does nothing with --disable-checkpoint");
+                            "--disable-cost-model removes it");
+    if (!o->history && o->history_every != defaults.history_every)
+        as_notice(observer,
+                  "--checkpoint-history-every has no effect without --checkpoint-history");
+    if (o->disable_checkpoint && o->checkpoint_seconds != defaults.checkpoint_seconds)
+        as_notice(observer, "--checkpoint-seconds has no effect with --disable-checkpoint");
     if (o->learner_threads > o->batch_size)
         as_notice(observer,
-                  "a batch of %" PRId64 " unrolls keeps only as many learner threads busy",
+                  "--num-learner-threads exceeds --batch-size, so only %" PRId64
+                  " threads are used",
                   o->batch_size);
     return check_rewards(o, observer, err);
 }

@@ -1,3 +1,4 @@
+/* Computes rewards, by timing plans or by predicting their latencies. */
 #include "sharding/rl/reward.h"
 
 #include "sharding/cost/model.h"
@@ -9,230 +10,256 @@
 
 enum { DEFAULT_ROUNDS = 2 };
 
-/* A yardstick plan is timed whole only once. Its most typical load then stands for it, timed beside
- * each plan, so that a machine which changes speed changes both alike. */
-struct yardstick {
-    double mean_ms; /* 0 until known */
-    int typical;
+/* A reference plan is timed in full only once. After that, only the load closest to its mean is
+ * timed, together with each plan. That load tracks changes in machine speed, so they cancel out
+ * of the reward. */
+struct reference_latency {
+    double mean_ms;     /* 0 until known */
+    int typical_device; /* the device whose latency is closest to the mean */
     double typical_ms;
 };
 
-/* Where one plan at a time is timed: a GPU, or the CPU. */
-struct bench {
-    struct as_harness rig;
-    struct as_index_cache feed;
+/* A GPU, or the CPU, on which one plan at a time is timed. */
+struct reward_timer {
+    struct as_harness harness;
+    struct as_index_cache index_cache;
 };
 
 struct as_reward_source {
     const struct as_train_options *options;
-    const struct as_task_set *course;
+    const struct as_task_set *task_set;
     struct as_conditions conditions;
     int nactors;
 
-    struct as_harness rig;
-    struct bench *benches;
-    bool times_cpu;
-    pthread_rwlock_t machine;
+    struct as_harness harness;
+    struct reward_timer *timers;
+    bool is_cpu_timed;
+    pthread_rwlock_t cpu_lock;
 
-    pthread_mutex_t lock; /* of these two */
+    pthread_mutex_t lock; /* guards the two fields below */
     struct as_cost_model model;
-    struct yardstick *yardsticks;
+    struct reference_latency *references;
 };
 
-static bool open_benches(struct as_reward_source *j, const struct as_observer *observer,
-                         struct as_error *err)
+static bool open_timers(struct as_reward_source *source, const struct as_observer *observer,
+                        struct as_error *err)
 {
-    struct as_harness_options options = j->options->rig;
+    struct as_harness_options options = source->options->harness;
     if (!options.rounds && options.protocol == AS_PROTOCOL_INTERLEAVED)
         options.rounds = DEFAULT_ROUNDS;
-    if (!as_harness_open(&j->rig, &options, observer, err) || !AS_NEW(j->benches, j->rig.narenas, err))
+    if (!as_harness_open(&source->harness, &options, observer, err) ||
+        !AS_NEW(source->timers, source->harness.narenas, err))
         return false;
-    const struct as_backend *backend = j->rig.arenas->backend;
-    as_conditions_of_backend(&j->conditions, backend);
-    j->times_cpu = backend->threads > 0;
-    if (!j->times_cpu && j->options->actors)
-        return as_fail(err, AS_USAGE,
-                       "--num-actors is for the CPU; on GPUs, --gpu-devices gives one to each");
-    if (!j->times_cpu)
-        j->nactors = j->rig.narenas;
+    const struct as_backend *backend = source->harness.arenas->backend;
+    as_conditions_of_backend(&source->conditions, backend);
+    source->is_cpu_timed = backend->threads > 0;
+    if (!source->is_cpu_timed && source->options->actors)
+        return as_fail(
+            err, AS_USAGE,
+            "--num-actors applies only to the CPU; with GPUs, each of --gpu-devices gets "
+            "one actor");
+    if (!source->is_cpu_timed)
+        source->nactors = source->harness.narenas;
 
-    for (int i = 0; i < j->rig.narenas; i++) {
-        struct bench *bench = &j->benches[i];
-        bench->rig =
-            (struct as_harness){&j->rig.arenas[i], 1, j->rig.protocol, j->rig.warmups, j->rig.rounds};
-        bench->feed.observer = i == 0 ? observer : NULL;
-        if (!(bench->rig.team = as_team_create(1, err)))
+    for (int i = 0; i < source->harness.narenas; i++) {
+        struct reward_timer *timer = &source->timers[i];
+        timer->harness = (struct as_harness){.arenas = &source->harness.arenas[i],
+                                             .narenas = 1,
+                                             .protocol = source->harness.protocol,
+                                             .warmups = source->harness.warmups,
+                                             .rounds = source->harness.rounds};
+        timer->index_cache.observer = i == 0 ? observer : NULL;
+        if (!(timer->harness.thread_pool = as_team_create(1, err)))
             return false;
     }
     return true;
 }
 
-static bool open_model(struct as_reward_source *j, const struct as_dense *dense,
+static bool open_model(struct as_reward_source *source, const struct as_dense *dense,
                        const struct as_observer *observer, struct as_error *err)
 {
-    if (!as_cost_model_load(&j->model, dense, j->options->cost_model, err))
-        return j->options->resume && as_fail_at(err, "the run's --cost-model");
-    j->conditions = j->model.conditions;
-    for (size_t i = 0; i < j->course->count; i++)
-        as_cost_warn(&j->model, &j->course->exercises[i]->task, NULL, observer);
+    if (!as_cost_model_load(&source->model, dense, source->options->cost_model, err))
+        return source->options->resume && as_fail_at(err, "the run's --cost-model");
+    source->conditions = source->model.conditions;
+    for (size_t i = 0; i < source->task_set->count; i++)
+        as_cost_warn(&source->model, &source->task_set->tasks[i]->task, NULL, observer);
     return true;
 }
 
 struct as_reward_source *as_reward_source_open(const struct as_train_options *options,
-                               const struct as_task_set *course, const struct as_dense *dense,
-                               const struct as_observer *observer, struct as_error *err)
+                                               const struct as_task_set *task_set,
+                                               const struct as_dense *dense,
+                                               const struct as_observer *observer,
+                                               struct as_error *err)
 {
-    struct as_reward_source *j;
-    if (!AS_NEW(j, 1, err))
+    struct as_reward_source *source;
+    if (!AS_NEW(source, 1, err))
         return NULL;
-    *j = (struct as_reward_source){options, course, .nactors = (int)AS_MAX(options->actors, 1),
-                           .machine = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                           .lock = PTHREAD_MUTEX_INITIALIZER};
-    bool ok = AS_NEW(j->yardsticks, course->count, err) &&
-              (options->reward == AS_REWARD_PREDICTED ? open_model(j, dense, observer, err)
-                                                      : open_benches(j, observer, err));
-    for (size_t i = 0; ok && i < course->count; i++) {
-        struct as_conditions more = j->conditions;
-        as_conditions_of_task(i == 0 ? &j->conditions : &more, &course->exercises[i]->task);
-        ok = i == 0 || as_conditions_merge(&j->conditions, &more, err);
+    *source =
+        (struct as_reward_source){.options = options,
+                                  .task_set = task_set,
+                                  .nactors = (int)AS_MAX(options->actors, 1),
+                                  .cpu_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool ok = AS_NEW(source->references, task_set->count, err) &&
+              (options->reward == AS_REWARD_PREDICTED ? open_model(source, dense, observer, err)
+                                                      : open_timers(source, observer, err));
+    for (size_t i = 0; ok && i < task_set->count; i++) {
+        struct as_conditions task_conditions = source->conditions;
+        as_conditions_of_task(i == 0 ? &source->conditions : &task_conditions,
+                              &task_set->tasks[i]->task);
+        ok = i == 0 || as_conditions_merge(&source->conditions, &task_conditions, err);
     }
     if (!ok)
-        as_reward_source_close(j);
-    return ok ? j : NULL;
+        as_reward_source_close(source);
+    return ok ? source : NULL;
 }
 
-void as_reward_source_close(struct as_reward_source *j)
+void as_reward_source_close(struct as_reward_source *source)
 {
-    if (!j)
+    if (!source)
         return;
-    for (int i = 0; j->benches && i < j->rig.narenas; i++) {
-        as_index_cache_close(&j->benches[i].feed);
-        as_team_free(j->benches[i].rig.team);
+    for (int i = 0; source->timers && i < source->harness.narenas; i++) {
+        as_index_cache_close(&source->timers[i].index_cache);
+        as_team_free(source->timers[i].harness.thread_pool);
     }
-    as_harness_close(&j->rig);
-    as_cost_model_free(&j->model);
-    free(j->benches);
-    free(j->yardsticks);
-    free(j);
+    as_harness_close(&source->harness);
+    as_cost_model_free(&source->model);
+    free(source->timers);
+    free(source->references);
+    free(source);
 }
 
-int as_reward_source_num_actors(const struct as_reward_source *j)
+int as_reward_source_num_actors(const struct as_reward_source *source)
 {
-    return j->nactors;
+    return source->nactors;
 }
 
-const char *as_reward_source_name(const struct as_reward_source *j)
+const char *as_reward_source_name(const struct as_reward_source *source)
 {
-    return !j->benches ? "predicted" : as_timings_key(j->rig.arenas->backend);
+    return !source->timers ? "predicted" : as_timings_key(source->harness.arenas->backend);
 }
 
-const struct as_conditions *as_reward_source_conditions(const struct as_reward_source *j)
+const struct as_conditions *as_reward_source_conditions(const struct as_reward_source *source)
 {
-    return &j->conditions;
+    return &source->conditions;
 }
 
-void as_reward_source_lock_shared(struct as_reward_source *j)
+void as_reward_source_lock_shared(struct as_reward_source *source)
 {
-    if (j->times_cpu)
-        pthread_rwlock_rdlock(&j->machine);
+    if (source->is_cpu_timed)
+        pthread_rwlock_rdlock(&source->cpu_lock);
 }
 
-void as_reward_source_unlock_shared(struct as_reward_source *j)
+void as_reward_source_unlock_shared(struct as_reward_source *source)
 {
-    if (j->times_cpu)
-        pthread_rwlock_unlock(&j->machine);
+    if (source->is_cpu_timed)
+        pthread_rwlock_unlock(&source->cpu_lock);
 }
 
-static struct yardstick make_yardstick(const double *ms, int ndevices)
+static struct reference_latency summarize_reference(const double *ms, int ndevices)
 {
-    struct yardstick y = {as_latencies_spread(ms, ndevices).mean};
+    struct reference_latency ref = {.mean_ms = as_latencies_spread(ms, ndevices).mean};
     for (int d = 0; d < ndevices; d++) {
-        if (ms[d] > 0 &&
-            (y.typical_ms == 0 || fabs(ms[d] - y.mean_ms) < fabs(y.typical_ms - y.mean_ms))) {
-            y.typical = d;
-            y.typical_ms = ms[d];
+        if (ms[d] > 0 && (ref.typical_ms == 0 ||
+                          fabs(ms[d] - ref.mean_ms) < fabs(ref.typical_ms - ref.mean_ms))) {
+            ref.typical_device = d;
+            ref.typical_ms = ms[d];
         }
     }
-    return y;
+    return ref;
 }
 
-static bool predict(struct as_reward_source *j, size_t exercise, const struct as_plan *plan, double *ms,
-                    double *yardstick_ms, struct as_error *err)
+static bool predict(struct as_reward_source *source, size_t task_index, const struct as_plan *plan,
+                    double *ms, double *reference_ms, struct as_error *err)
 {
-    const struct as_training_task *e = j->course->exercises[exercise];
-    struct yardstick *y = &j->yardsticks[exercise];
+    const struct as_training_task *e = source->task_set->tasks[task_index];
+    struct reference_latency *ref = &source->references[task_index];
     bool ok = true;
-    pthread_mutex_lock(&j->lock);
-    if (y->mean_ms == 0 && (ok = as_cost_predict(&j->model, &e->task, &e->yardstick, ms, err)))
-        *y = make_yardstick(ms, plan->ndevices);
-    ok = ok && as_cost_predict(&j->model, &e->task, plan, ms, err);
-    *yardstick_ms = y->mean_ms;
-    pthread_mutex_unlock(&j->lock);
+    pthread_mutex_lock(&source->lock);
+    if (ref->mean_ms == 0 &&
+        (ok = as_cost_predict(&source->model, &e->task, &e->reference_plan, ms, err)))
+        *ref = summarize_reference(ms, plan->ndevices);
+    ok = ok && as_cost_predict(&source->model, &e->task, plan, ms, err);
+    *reference_ms = ref->mean_ms;
+    pthread_mutex_unlock(&source->lock);
     return ok;
 }
 
-static bool time_both(struct as_reward_source *j, struct bench *bench, const struct as_task *task,
-                      struct as_plan_measurement trials[2], struct as_error *err)
+static bool time_with_reference(struct as_reward_source *source, struct reward_timer *timer,
+                                const struct as_task *task,
+                                struct as_plan_measurement measurements[2], struct as_error *err)
 {
-    if (j->times_cpu) {
-        pthread_rwlock_unlock(&j->machine);
-        pthread_rwlock_wrlock(&j->machine);
+    if (source->is_cpu_timed) {
+        pthread_rwlock_unlock(&source->cpu_lock);
+        pthread_rwlock_wrlock(&source->cpu_lock);
     }
-    bool ok = as_index_cache_begin_task(&bench->feed, task, err) &&
-              as_harness_time(&bench->rig, &bench->feed, trials, 2, err);
-    as_index_cache_end_task(&bench->feed);
-    as_reward_source_unlock_shared(j);
-    as_reward_source_lock_shared(j);
-    if (ok && (trials[0].failed || trials[1].failed))
-        *err = trials[!trials[0].failed].error;
-    return ok && !trials[0].failed && !trials[1].failed;
+    bool ok = as_index_cache_begin_task(&timer->index_cache, task, err) &&
+              as_harness_time(&timer->harness, &timer->index_cache, measurements, 2, err);
+    as_index_cache_end_task(&timer->index_cache);
+    /* Go back from the exclusive lock to the shared one. */
+    as_reward_source_unlock_shared(source);
+    as_reward_source_lock_shared(source);
+    for (int i = 0; ok && i < 2; i++) {
+        if (measurements[i].failed) {
+            *err = measurements[i].error;
+            return false;
+        }
+    }
+    return ok;
 }
 
-static bool measure(struct as_reward_source *j, struct bench *bench, size_t exercise,
-                    const struct as_plan *plan, double *ms, double *yardstick_ms,
+static bool measure(struct as_reward_source *source, struct reward_timer *timer, size_t task_index,
+                    const struct as_plan *plan, double *ms, double *reference_ms,
                     struct as_error *err)
 {
-    const struct as_training_task *e = j->course->exercises[exercise];
-    struct as_plan beside = e->yardstick;
-    struct as_plan_measurement trials[2] = {{plan, ms}, {&beside}};
+    const struct as_training_task *e = source->task_set->tasks[task_index];
+    struct as_plan reference = e->reference_plan;
+    struct as_plan_measurement measurements[2] = {{.plan = plan, .latencies_ms = ms},
+                                                  {.plan = &reference}};
     struct as_pool pool = {0};
-    pthread_mutex_lock(&j->lock);
-    struct yardstick y = j->yardsticks[exercise];
-    pthread_mutex_unlock(&j->lock);
+    pthread_mutex_lock(&source->lock);
+    struct reference_latency ref = source->references[task_index];
+    pthread_mutex_unlock(&source->lock);
 
-    bool ok = AS_POOL_NEW(&pool, beside.shards, beside.nshards, err) &&
-              AS_POOL_NEW(&pool, trials[0].fastest_ms, plan->ndevices, err) &&
-              AS_POOL_NEW(&pool, trials[1].fastest_ms, plan->ndevices, err) &&
-              AS_POOL_NEW(&pool, trials[1].latencies_ms, plan->ndevices, err);
-    beside.nshards = 0;
+    bool ok = AS_POOL_NEW(&pool, reference.shards, reference.nshards, err) &&
+              AS_POOL_NEW(&pool, measurements[1].latencies_ms, plan->ndevices, err);
+    for (int i = 0; ok && i < 2; i++)
+        ok = AS_POOL_NEW(&pool, measurements[i].fastest_ms, plan->ndevices, err);
+    reference.nshards = 0;
     for (size_t t = 0; ok && t < e->task.ntables; t++)
-        if (y.mean_ms == 0 || e->yardstick.shards[t].device == y.typical)
-            beside.shards[beside.nshards++] = e->yardstick.shards[t];
-    ok = ok && time_both(j, bench, &e->task, trials, err);
-    if (ok && y.mean_ms == 0) {
-        pthread_mutex_lock(&j->lock);
-        j->yardsticks[exercise] = y = make_yardstick(trials[1].latencies_ms, plan->ndevices);
-        pthread_mutex_unlock(&j->lock);
+        if (ref.mean_ms == 0 || e->reference_plan.shards[t].device == ref.typical_device)
+            reference.shards[reference.nshards++] = e->reference_plan.shards[t];
+    ok = ok && time_with_reference(source, timer, &e->task, measurements, err);
+    if (ok && ref.mean_ms == 0) {
+        pthread_mutex_lock(&source->lock);
+        source->references[task_index] = ref =
+            summarize_reference(measurements[1].latencies_ms, plan->ndevices);
+        pthread_mutex_unlock(&source->lock);
     }
     if (ok)
-        *yardstick_ms = y.mean_ms * trials[1].latencies_ms[y.typical] / y.typical_ms;
+        *reference_ms =
+            ref.mean_ms * measurements[1].latencies_ms[ref.typical_device] / ref.typical_ms;
     as_pool_clear(&pool);
     return ok;
 }
 
-bool as_reward_source_evaluate(struct as_reward_source *j, int actor, size_t exercise, const struct as_plan *plan,
-                   struct as_plan_reward *verdict, struct as_error *err)
+bool as_reward_source_evaluate(struct as_reward_source *source, int actor, size_t task_index,
+                               const struct as_plan *plan, struct as_plan_reward *result,
+                               struct as_error *err)
 {
-    const double weight = j->options->balance_weight;
-    double yardstick_ms = 0;
-    if (!(j->benches ? measure(j, &j->benches[j->times_cpu ? 0 : actor], exercise, plan,
-                               verdict->ms, &yardstick_ms, err)
-                     : predict(j, exercise, plan, verdict->ms, &yardstick_ms, err)))
-        return as_fail_at(err, "task %zu", exercise);
-    const struct as_spread spread = as_latencies_spread(verdict->ms, plan->ndevices);
-    verdict->balance = spread.balance;
-    verdict->slowest_ms = spread.max;
-    verdict->reward =
-        weight * spread.balance + (1 - weight) * (spread.max > 0 ? yardstick_ms / spread.max : 1);
+    const double weight = source->options->balance_weight;
+    double reference_ms = 0;
+    const bool ok = source->timers
+                        ? measure(source, &source->timers[source->is_cpu_timed ? 0 : actor],
+                                  task_index, plan, result->ms, &reference_ms, err)
+                        : predict(source, task_index, plan, result->ms, &reference_ms, err);
+    if (!ok)
+        return as_fail_at(err, "task %zu", task_index);
+    const struct as_spread spread = as_latencies_spread(result->ms, plan->ndevices);
+    result->balance = spread.balance;
+    result->max_ms = spread.max;
+    result->reward =
+        weight * spread.balance + (1 - weight) * (spread.max > 0 ? reference_ms / spread.max : 1);
     return true;
 }

@@ -1,96 +1,128 @@
-/* A training run, from start to end. */
+/* A training run: setup, the update loop, progress records and checkpoints. */
 #include "sharding/rl/train.h"
 
 #include "core/emit.h"
 #include "core/machine.h"
-#include "sharding/rl/checkpoint.h"
-#include "sharding/rl/actor_pool.h"
-#include "sharding/rl/run_dir.h"
 #include "sharding/plan/latency.h"
+#include "sharding/rl/actor_pool.h"
+#include "sharding/rl/checkpoint.h"
+#include "sharding/rl/run_dir.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-struct run {
+struct policy_training {
     const struct as_train_options *options;
     const struct as_observer *observer;
     FILE *out;
     struct as_dense dense;
-    struct as_run_dir journal;
-    struct as_task_set course;
-    struct as_reward_source *judge;
+    struct as_run_dir run_dir;
+    struct as_task_set task_set;
+    struct as_reward_source *rewards;
     struct as_policy policy;
     struct as_learner learner;
-    struct as_actor_pool *crew;
+    struct as_actor_pool *actor_pool;
 
     struct as_policy_checkpoint state;
-    double started, saved; /* on the clock; the first as if the run had never been broken */
+    double started, saved; /* clock times; `started` is shifted back by the time before a resume */
     int64_t next_history;
 };
 
-/* The mean load counts as 10, so that the policy sees the same numbers on any device. */
-static bool find_unit(struct run *r, double *unit_ms, struct as_error *err)
+/* Chooses the cost head's unit so that the mean load is 10 units. The policy then sees inputs of
+ * the same scale on any hardware. */
+static bool choose_unit_ms(struct policy_training *r, double *unit_ms, struct as_error *err)
 {
-    const struct as_plan *plan = &r->course.exercises[0]->yardstick;
-    struct as_plan_reward verdict;
-    if (!AS_NEW(verdict.ms, plan->ndevices, err))
+    const struct as_plan *plan = &r->task_set.tasks[0]->reference_plan;
+    struct as_plan_reward result;
+    if (!AS_NEW(result.ms, plan->ndevices, err))
         return false;
-    as_reward_source_lock_shared(r->judge);
-    bool ok = as_reward_source_evaluate(r->judge, 0, 0, plan, &verdict, err);
-    as_reward_source_unlock_shared(r->judge);
-    *unit_ms = fmax(as_latencies_spread(verdict.ms, plan->ndevices).mean / 10, 1e-9);
-    free(verdict.ms);
+    as_reward_source_lock_shared(r->rewards);
+    bool ok = as_reward_source_evaluate(r->rewards, 0, 0, plan, &result, err);
+    as_reward_source_unlock_shared(r->rewards);
+    *unit_ms = fmax(as_latencies_spread(result.ms, plan->ndevices).mean / 10, 1e-9);
+    free(result.ms);
     return ok;
 }
 
-static bool make_policy(struct run *r, struct as_error *err)
+static bool init_policy(struct policy_training *r, struct as_error *err)
+{
+    struct as_policy *p = &r->policy;
+    struct as_random random = as_random_stream(r->options->seed, "policy");
+    return as_params_init_uniform(&p->params, &random, err) &&
+           as_task_set_feature_stats(&r->task_set, &p->scale, err) &&
+           choose_unit_ms(r, &p->unit_ms, err);
+}
+
+static bool restore_policy(struct policy_training *r, struct as_error *err)
+{
+    struct as_policy *p = &r->policy;
+    double unit_ms = 0;
+    if (!as_policy_checkpoint_read_policy(r->run_dir.model, p, err) ||
+        !choose_unit_ms(r, &unit_ms, err))
+        return false;
+    if (fabs(log2(unit_ms / p->unit_ms)) > 1)
+        as_notice(r->observer,
+                  "loads now take %.3g times as long as when this run began, but its replay "
+                  "buffer still holds the old times",
+                  unit_ms / p->unit_ms);
+    return true;
+}
+
+static bool make_policy(struct policy_training *r, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
     struct as_policy *p = &r->policy;
-    struct as_random random = as_random_stream(o->seed, "policy");
-    double unit_ms = 0;
     if (!as_policy_create(p, &r->dense, err))
         return false;
     p->uses_cost = !o->disable_cost_model;
-    if (!(o->resume ? as_policy_checkpoint_read_policy(r->journal.model, p, err)
-                    : as_params_init_uniform(&p->params, &random, err) &&
-                          as_task_set_feature_stats(&r->course, &p->scale, err)) ||
-        !find_unit(r, o->resume ? &unit_ms : &p->unit_ms, err))
+    if (!(o->resume ? restore_policy(r, err) : init_policy(r, err)))
         return false;
-    if (o->resume && fabs(log2(unit_ms / p->unit_ms)) > 1)
-        as_notice(r->observer,
-                  "loads now take %.3g times as long as when this run began, and its ring "
-                  "still holds the old times",
-                  unit_ms / p->unit_ms);
-    as_conditions_warn(&p->conditions, as_reward_source_conditions(r->judge), r->journal.model,
+    as_conditions_warn(&p->conditions, as_reward_source_conditions(r->rewards), r->run_dir.model,
                        r->observer);
-    p->conditions = *as_reward_source_conditions(r->judge);
+    p->conditions = *as_reward_source_conditions(r->rewards);
     return p->uses_cost != o->disable_cost_model ||
-           as_fail(err, AS_USAGE,
-                   p->uses_cost
-                       ? "%s reads its cost head, so it cannot go on with --disable-cost-model"
-                       : "%s was trained with --disable-cost-model, and cannot go on without it",
-                   r->journal.model);
+           as_fail(
+               err, AS_USAGE,
+               p->uses_cost
+                   ? "%s uses its cost head, so it cannot be resumed with --disable-cost-model"
+                   : "%s was trained with --disable-cost-model, and cannot be resumed without it",
+               r->run_dir.model);
 }
 
-static bool prepare(struct run *r, struct as_error *err)
+/* Reads and validates the inputs, before anything is written to the run's folder. */
+static bool open_inputs(struct policy_training *r, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
-    if (!as_train_check(o, r->observer, err) || !as_run_dir_locate(&r->journal, o, err) ||
-        !as_dense_open_cpu(&r->dense, err) || !as_task_set_read(&r->course, o, r->observer, err) ||
-        !(r->judge = as_reward_source_open(o, &r->course, &r->dense, r->observer, err)) ||
-        !as_run_dir_lock(&r->journal, err) || !make_policy(r, err) ||
-        !as_learner_create(&r->learner, o, &r->policy, &r->course.rows, err) ||
-        !(r->crew = as_actor_pool_create(o, &r->policy, &r->course, r->judge, err)))
+    if (!as_train_check(o, r->observer, err) || !as_run_dir_locate(&r->run_dir, o, err))
         return false;
-    r->state = (struct as_policy_checkpoint){&r->learner, &r->course, as_actor_pool_single_actor(r->crew)};
-    if (o->resume && !as_policy_checkpoint_resume(r->journal.model, &r->state, err))
+    if (!as_dense_open_cpu(&r->dense, err) || !as_task_set_read(&r->task_set, o, r->observer, err))
         return false;
-    if (!r->state.soloist)
-        as_actor_pool_reseed(r->crew, r->learner.steps);
+    r->rewards = as_reward_source_open(o, &r->task_set, &r->dense, r->observer, err);
+    return r->rewards != NULL;
+}
+
+static bool prepare(struct policy_training *r, struct as_error *err)
+{
+    const struct as_train_options *o = r->options;
+    if (!open_inputs(r, err) || !as_run_dir_lock(&r->run_dir, err) || !make_policy(r, err))
+        return false;
+    if (!as_learner_create(&r->learner, o, &r->policy, &r->task_set.rows, err))
+        return false;
+    r->actor_pool = as_actor_pool_create(o, &r->policy, &r->task_set, r->rewards, err);
+    if (!r->actor_pool)
+        return false;
+    r->state =
+        (struct as_policy_checkpoint){.learner = &r->learner,
+                                      .task_set = &r->task_set,
+                                      .single_actor = as_actor_pool_single_actor(r->actor_pool)};
+    if (o->resume && !as_policy_checkpoint_resume(r->run_dir.model, &r->state, err))
+        return false;
+    if (!r->state.single_actor)
+        as_actor_pool_reseed(r->actor_pool, r->learner.steps);
     if (o->resume && r->learner.steps >= o->total_steps)
-        as_notice(r->observer, "%s has had its %" PRId64 " steps; raise --total-steps to go on",
-                  r->journal.model, r->learner.steps);
+        as_notice(r->observer,
+                  "%s has already trained for %" PRId64 " steps; raise --total-steps to continue",
+                  r->run_dir.model, r->learner.steps);
     r->saved = as_now();
     r->started = r->saved - r->state.seconds;
     return true;
@@ -105,14 +137,15 @@ static void emit_rounded(struct as_text *out, const char *key, double value)
     as_emit_real(out, key, strtod(digits, NULL));
 }
 
-static void emit_heading(const struct run *r, const char *event, struct as_text *out)
+static void emit_common_fields(const struct policy_training *r, const char *event,
+                               struct as_text *out)
 {
     as_emit_int(out, "format", AS_RECORD_FORMAT);
     as_emit_string(out, "kind", "train");
     as_emit_string(out, "event", event);
     as_emit_string(out, "xpid", r->options->xpid);
-    as_emit_string(out, "reward", as_reward_source_name(r->judge));
-    if (r->course.is_sample)
+    as_emit_string(out, "reward", as_reward_source_name(r->rewards));
+    if (r->task_set.is_sample)
         as_emit_string(out, "source", "sample");
     as_emit_int(out, "step", r->learner.steps);
     as_emit_int(out, "update", r->learner.updates);
@@ -120,67 +153,69 @@ static void emit_heading(const struct run *r, const char *event, struct as_text 
     emit_rounded(out, "seconds", as_now() - r->started);
 }
 
-/* Takes the record away. */
-static bool tell(struct run *r, struct as_record *record, struct as_error *err)
+/* Writes the record to progress.jsonl and to the output, and frees it. */
+static bool log_record(struct policy_training *r, struct as_record *record, struct as_error *err)
 {
-    bool ok = as_run_dir_append_progress(&r->journal, record, err) && as_record_write(record, r->out, err);
+    bool ok = as_run_dir_append_progress(&r->run_dir, record, err) &&
+              as_record_write(record, r->out, err);
     as_record_free(record);
     return ok;
 }
 
-static bool tell_start(struct run *r, struct as_error *err)
+static bool log_start(struct policy_training *r, struct as_error *err)
 {
     struct as_record record = {0};
-    emit_heading(r, r->options->resume ? "resume" : "start", &record.text);
+    emit_common_fields(r, r->options->resume ? "resume" : "start", &record.text);
     as_emit_int(&record.text, "total_steps", r->options->total_steps);
-    as_emit_int(&record.text, "tasks", (int64_t)r->course.count);
-    as_emit_int(&record.text, "actors", as_reward_source_num_actors(r->judge));
+    as_emit_int(&record.text, "tasks", (int64_t)r->task_set.count);
+    as_emit_int(&record.text, "actors", as_reward_source_num_actors(r->rewards));
     as_conditions_emit(&r->policy.conditions, &record.text);
     bool ok = as_text_ok(&record.text, err) &&
-              as_run_dir_start(&r->journal, r->options, &record.text, r->observer, err) &&
-              tell(r, &record, err);
+              as_run_dir_start(&r->run_dir, r->options, &record.text, r->observer, err) &&
+              log_record(r, &record, err);
     as_record_free(&record);
     return ok;
 }
 
-static bool tell_update(struct run *r, const struct as_update *u, struct as_error *err)
+static bool log_update(struct policy_training *r, const struct as_learner_stats *u,
+                       struct as_error *err)
 {
-    const double ended = u->tally.episodes, timed = ended - u->tally.overflows;
+    const double ended = u->stats.episodes, timed = ended - u->stats.over_limit;
     struct as_record record = {0};
     struct as_text *out = &record.text;
-    emit_heading(r, "update", out);
-    emit_rounded(out, "mean_episode_return", ended > 0 ? u->tally.returns / ended : NAN);
-    emit_rounded(out, "balance", timed > 0 ? u->tally.balance / timed : NAN);
-    emit_rounded(out, "max_ms", timed > 0 ? u->tally.slowest_ms / timed : NAN);
-    as_emit_real(out, "over_cap", u->tally.overflows);
+    emit_common_fields(r, "update", out);
+    emit_rounded(out, "mean_episode_return", ended > 0 ? u->stats.returns / ended : NAN);
+    emit_rounded(out, "balance", timed > 0 ? u->stats.balance / timed : NAN);
+    emit_rounded(out, "max_ms", timed > 0 ? u->stats.max_ms / timed : NAN);
+    as_emit_real(out, "over_cap", u->stats.over_limit);
     emit_rounded(out, "total_loss", u->losses.policy + u->losses.baseline + u->losses.entropy);
     emit_rounded(out, "pg_loss", u->losses.policy);
     emit_rounded(out, "baseline_loss", u->losses.baseline);
     emit_rounded(out, "entropy_loss", u->losses.entropy);
     emit_rounded(out, "cost_loss", u->cost_loss);
     emit_rounded(out, "learning_rate", u->learning_rate);
-    as_emit_int(out, "ring", (int64_t)r->learner.ring.count);
-    return tell(r, &record, err);
+    as_emit_int(out, "ring", (int64_t)r->learner.replay_buffer.count);
+    return log_record(r, &record, err);
 }
 
-static bool tell_end(struct run *r, struct as_error *err)
+static bool log_end(struct policy_training *r, struct as_error *err)
 {
     const bool is_done = r->learner.steps >= r->options->total_steps;
     struct as_record record = {0};
-    emit_heading(r, is_done ? "end" : "stop", &record.text);
+    emit_common_fields(r, is_done ? "end" : "stop", &record.text);
     emit_rounded(&record.text, "steps_per_second",
                  (double)r->learner.steps / (as_now() - r->started));
     if (!r->options->disable_checkpoint) {
-        as_emit_string(&record.text, "checkpoint", r->journal.model);
-        as_notice(r->observer, "saved %s after %" PRId64 " steps%s", r->journal.model,
-                  r->learner.steps, is_done ? "" : "; --resume goes on from there");
+        as_emit_string(&record.text, "checkpoint", r->run_dir.model);
+        as_notice(r->observer, "saved %s after %" PRId64 " steps%s", r->run_dir.model,
+                  r->learner.steps, is_done ? "" : "; --resume continues from there");
     }
-    return tell(r, &record, err);
+    return log_record(r, &record, err);
 }
 
 /* Training */
 
-static bool save(struct run *r, bool must, struct as_error *err)
+static bool save(struct policy_training *r, bool force, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
     r->state.seconds = as_now() - r->started;
@@ -188,57 +223,59 @@ static bool save(struct run *r, bool must, struct as_error *err)
         char name[64], path[PATH_MAX];
         snprintf(name, sizeof name, "model_%" PRId64 ".safetensors", r->learner.steps);
         r->next_history = r->learner.steps + o->history_every;
-        if (!as_path_join(path, r->journal.folder, name, err) ||
+        if (!as_path_join(path, r->run_dir.folder, name, err) ||
             !as_policy_checkpoint_save(path, &r->state, err))
             return false;
     }
-    if (o->disable_checkpoint || (!must && as_now() - r->saved < o->checkpoint_seconds))
+    if (o->disable_checkpoint || (!force && as_now() - r->saved < o->checkpoint_seconds))
         return true;
     r->saved = as_now();
-    return as_policy_checkpoint_save(r->journal.model, &r->state, err);
+    return as_policy_checkpoint_save(r->run_dir.model, &r->state, err);
 }
 
-/* After any failure but the learner's own, what has been learnt is still worth saving. */
-static bool learn(struct run *r, struct as_error *err)
+/* The update loop. It saves a checkpoint on the way out, unless the learner itself failed, since
+ * the weights may then be unusable. */
+static bool run_updates(struct policy_training *r, struct as_error *err)
 {
     const int64_t total = r->options->total_steps;
     enum as_next next = AS_NEXT_ITEM;
     struct as_unroll *batch;
-    struct as_update update;
-    struct as_error unsaved;
-    bool ok = true, is_sound = true;
+    struct as_learner_stats update;
+    struct as_error save_error;
+    bool ok = true, learner_ok = true;
     while (ok && r->learner.steps < total &&
-           (next = as_actor_pool_collect(r->crew, &batch, err)) == AS_NEXT_ITEM) {
-        as_reward_source_lock_shared(r->judge);
-        ok = (is_sound = as_learner_update(&r->learner, batch, &update, err)) &&
-             tell_update(r, &update, err) && save(r, false, err);
-        as_reward_source_unlock_shared(r->judge);
+           (next = as_actor_pool_collect(r->actor_pool, &batch, err)) == AS_NEXT_ITEM) {
+        as_reward_source_lock_shared(r->rewards);
+        ok = (learner_ok = as_learner_update(&r->learner, batch, &update, err)) &&
+             log_update(r, &update, err) && save(r, false, err);
+        as_reward_source_unlock_shared(r->rewards);
         as_progress(r->observer, "training", fmin((double)r->learner.steps / (double)total, 0.99));
     }
     as_progress(r->observer, "training", 1);
     ok = ok && next != AS_NEXT_FAILED;
-    if (is_sound && !save(r, true, &unsaved) && (ok || err->code == AS_CLOSED)) {
-        *err = unsaved;
-        return false;
-    }
-    return ok;
+    if (!learner_ok || save(r, true, &save_error))
+        return ok;
+    if (ok || err->code == AS_CLOSED) /* an earlier error matters more, except a closed pipe */
+        *err = save_error;
+    return false;
 }
 
 bool as_train(const struct as_train_options *options, FILE *out, const struct as_observer *observer,
               int64_t *failures, struct as_error *err)
 {
-    struct run r = {options, observer, out};
+    struct policy_training r = {.options = options, .observer = observer, .out = out};
     bool ok = prepare(&r, err);
     if (ok && options->on_start)
         options->on_start();
-    ok = ok && tell_start(&r, err) && save(&r, true, err) && learn(&r, err) && tell_end(&r, err);
-    *failures = r.course.failures;
-    as_actor_pool_free(r.crew);
+    ok = ok && log_start(&r, err) && save(&r, true, err);
+    ok = ok && run_updates(&r, err) && log_end(&r, err);
+    *failures = r.task_set.failures;
+    as_actor_pool_free(r.actor_pool);
     as_learner_free(&r.learner);
     as_policy_free(&r.policy);
-    as_reward_source_close(r.judge);
-    as_task_set_free(&r.course);
-    as_run_dir_close(&r.journal);
+    as_reward_source_close(r.rewards);
+    as_task_set_free(&r.task_set);
+    as_run_dir_close(&r.run_dir);
     as_dense_close(&r.dense);
     return ok;
 }

@@ -1,9 +1,21 @@
-/* as-train: IMPALA on AutoShard's policy. The parts, from the bottom:
+/* Trains AutoShard's table placement policy with IMPALA; this is the library behind as-train.
  *
- *     course    the tasks                     actor     plays episodes, and cuts unrolls
- *     judge     times plans, gives rewards    crew      runs the actors
- *     replay    the loss and its gradient     learner   the updates
- *     checkpoint, journal: what the run's folder holds */
+ * Actors roll out episodes, in which the policy places a task's tables one by one, and a reward
+ * source scores each finished plan. The learner takes batches of unrolls and updates the policy.
+ *
+ *     policy         the network                    task_set     the training tasks
+ *     episode        the policy on one task         reward       times or predicts a plan
+ *     actor          turns episodes into unrolls    unroll       what an actor sends the learner
+ *     actor_pool     actor threads and their queue  learner      the optimizer steps
+ *     impala_loss    forward and backward           vtrace       the loss of one time step
+ *     replay_buffer  timed loads for the cost head  checkpoint   model.safetensors
+ *     run_dir        the run's folder               options      defaults and validation
+ *
+ *     struct as_train_options options = as_train_defaults();
+ *     ... parse the command line into them, and set options.table ...
+ *     bool ok = as_train(&options, stdout, observer, &failures, err);
+ *
+ * To plan with a trained policy, call as_policy_load and then as_place_by_policy (episode.h). */
 #ifndef AS_SHARDING_RL_TRAIN_H
 #define AS_SHARDING_RL_TRAIN_H
 
@@ -16,7 +28,7 @@
 enum as_reward { AS_REWARD_MEASURED, AS_REWARD_PREDICTED };
 extern const char *const as_reward_names[];
 
-/* Where there is no default, a number that is 0 or a string that is NULL was not given. */
+/* In a field with no default, 0 or NULL means that the option was not given. */
 struct as_train_options {
     const char *input, *data_dir;
     int64_t lookup_batch_size, ndevices, max_memory;
@@ -24,7 +36,7 @@ struct as_train_options {
     int reward;
     const char *cost_model;
     double balance_weight;
-    struct as_harness_options rig;
+    struct as_harness_options harness;
     int64_t actors;
 
     int64_t total_steps, batch_size, unroll_length, learner_threads;
@@ -39,22 +51,23 @@ struct as_train_options {
     int64_t history_every;
     double checkpoint_seconds;
 
-    const struct as_option *table; /* that points into these, so that they can be stored by name */
-    const atomic_int *stop;        /* once it is not 0, the run saves and returns */
+    const struct as_option *table; /* the option table, used to store these fields by name */
+    const atomic_int *stop;        /* when it becomes nonzero, the run saves and returns */
     void (*on_start)(void);        /* called once there is something to save; or NULL */
 };
 
 struct as_train_options as_train_defaults(void);
 
-/* Refuses options that do not go together, and gives notice of those that will do nothing. */
+/* Rejects conflicting options, and warns about those that have no effect. */
 bool as_train_check(const struct as_train_options *options, const struct as_observer *observer,
                     struct as_error *err);
 
-/* For --resume: sets the options that shape the learning to those in the checkpoint. Strings then
- * lie in `pool`. Parse the command line again afterwards, so that it has the last word. */
-bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool, struct as_error *err);
+/* For --resume: restores the task, reward and learning options from the checkpoint, allocating
+ * strings in `pool`. Parse the command line again afterwards, so that explicit options win. */
+bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool,
+                              struct as_error *err);
 
-/* Writes a record for each update, and counts the tasks that had to be left out. */
+/* Writes a progress record for each update. *failures counts the tasks that were skipped. */
 bool as_train(const struct as_train_options *options, FILE *out, const struct as_observer *observer,
               int64_t *failures, struct as_error *err);
 

@@ -1,5 +1,5 @@
-/* What an actor hands to the learner: a fixed number of steps, cut from its episodes wherever they
- * fall. */
+/* An unroll is what an actor sends to the learner: a fixed number of consecutive steps, which
+ * may start and end in the middle of an episode. */
 #ifndef AS_SHARDING_RL_UNROLL_H
 #define AS_SHARDING_RL_UNROLL_H
 
@@ -7,30 +7,31 @@
 #include "sharding/rl/replay_buffer.h"
 
 struct as_action {
-    uint32_t row; /* of the table's features */
+    uint32_t row; /* the index of the table's feature vector */
     int device;
     float progress, reward;
-    bool ends; /* its episode */
+    bool done; /* this action ends its episode */
 };
 
-/* Sums over the episodes that ended. All but the return leave out those that broke a cap. */
+/* Sums over the episodes that ended. Balance and latency exclude those over the memory limit. */
 struct as_episode_stats {
-    double episodes, overflows, returns, balance, slowest_ms;
+    double episodes, over_limit, returns, balance, max_ms;
 };
 
 struct as_unroll {
     int length, ndevices;
-    /* First the `earlier` moves of the episode under way, then its own, and then the next table. */
-    struct as_action *moves;
-    size_t earlier, room;
-    float state[AS_CORE_STATE]; /* the LSTM's, at its start */
+    /* The `prefix_length` earlier actions of the episode in progress, then `length` actions of
+     * this unroll, then the next table, from which the value is bootstrapped. */
+    struct as_action *actions;
+    size_t prefix_length, capacity;
+    float state[AS_CORE_STATE]; /* the LSTM's state before the first step */
     float *inputs;              /* [length][ndevices][AS_DEVICE_INPUTS], as the actor saw them */
     float *logits;              /* [length][ndevices]; -INFINITY where the table did not fit */
     struct as_replay_buffer loads;
-    struct as_episode_stats tally;
+    struct as_episode_stats stats;
 };
 
-/* Some empty unrolls, or NULL. */
+/* Returns `count` empty unrolls, or NULL on failure. */
 struct as_unroll *as_unrolls_create(size_t count, int length, int ndevices, struct as_error *err);
 void as_unrolls_free(struct as_unroll *unrolls, size_t count);
 

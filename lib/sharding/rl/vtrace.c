@@ -1,3 +1,4 @@
+/* One time step of V-trace, with the gradients of the loss in closed form. */
 #include "sharding/rl/vtrace.h"
 
 #include <math.h>
@@ -14,8 +15,9 @@ double as_masked_logsumexp(const float *logits, const float *mask, int count)
     return largest + log(sum);
 }
 
-struct as_vtrace_result as_vtrace_backward(struct as_vtrace *trace, const struct as_vtrace_step *step,
-                                       float *logit_gradients)
+struct as_vtrace_result as_vtrace_backward(struct as_vtrace *trace,
+                                           const struct as_vtrace_step *step,
+                                           float *logit_gradients)
 {
     const struct as_loss_settings *settings = trace->settings;
     const float *mask = step->behaviour;
@@ -23,13 +25,14 @@ struct as_vtrace_result as_vtrace_backward(struct as_vtrace *trace, const struct
     const double log_pi = step->logits[step->action] - log_sum;
     const double log_mu = mask[step->action] - as_masked_logsumexp(mask, mask, step->nactions);
     const double rho = fmin(1, exp(log_pi - log_mu)),
-                 gamma = step->ends ? 0 : settings->discounting;
+                 gamma = step->done ? 0 : settings->discounting;
     const double reward = settings->reward_clipping == AS_CLIP_ABS_ONE
                               ? fmin(fmax(step->reward, -1), 1)
                               : step->reward;
 
-    /* With both of V-trace's thresholds at 1, the target is just the value plus the advantage. */
-    struct as_vtrace_result result = {log_pi - log_mu};
+    /* V-trace's two clipping thresholds are both 1, so the target is the value plus the
+     * advantage. */
+    struct as_vtrace_result result = {.log_rho = log_pi - log_mu};
     result.advantage = rho * (reward + gamma * trace->next_target - step->value);
     result.target = step->value + result.advantage;
     result.value_gradient = -settings->baseline_cost * result.advantage;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# as-measure --distributed and --links. Its first run of a plan checks the ids that arrive.
+# as-measure --distributed and --links. The first run of each plan verifies the received ids.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 load ../training
@@ -27,7 +27,7 @@ all_types() {
     has report lopsided
 }
 
-@test "the same runs through NCCL, where emulated times are no measurements" {
+@test "the same runs through NCCL, where emulated times do not count as measured" {
     need_mpi
     use_emulated_gpus
     for count in 2 4; do
@@ -55,7 +55,7 @@ all_types() {
     fails 2 "would overwrite an input" as-measure plans --out plans
 }
 
-@test "without mpirun there is one rank, and a trace is used as ever" {
+@test "without mpirun there is one rank, and a trace is still used" {
     autoshard_folder
     as-select small/test.txt | as-plan -d 1 | as-measure --distributed --protocol autoshard >out 2>/dev/null
     holds 'all(.measured | .ranks == 1 and .indices == "trace" and .rounds == 10 and .step_ms >= .max_ms)' out

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# No test here depends on how long anything takes.
+# as-measure on one device at a time. No test here depends on how long anything takes.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
@@ -71,9 +71,9 @@ planned() {
 }
 
 @test "--window 1 answers each line at once" {
-    mkfifo questions answers
-    as-plan --alg random <questions 3>&- | as-measure --window 1 >answers 3>&- &
-    exec 8>questions 9<answers
+    mkfifo requests answers
+    as-plan --alg random <requests 3>&- | as-measure --window 1 >answers 3>&- &
+    exec 8>requests 9<answers
     tiny >&8
     read -r -t 60 answer <&9
     exec 8>&- 9<&-
@@ -81,7 +81,7 @@ planned() {
     holds '.[0].measured.max_ms > 0' <(echo "$answer")
 }
 
-pieces() {
+mixed_shards() {
     echo '{"batch_size":33,"optimizer":"rowwise_adagrad","tables":[{"rows":100,"dim":8,"pooling_factor":3,"pooling":"mean"},
         {"rows":9,"dim":6,"dtype":"fp32","weighted":true,"features":[{"pooling_factor":1},{"pooling_factor":2}]},
         {"rows":0,"dim":4,"pooling_factor":0}],
@@ -90,9 +90,9 @@ pieces() {
 }
 
 @test "plans written by hand are measured, or refused by table" {
-    pieces | as-measure >out
+    mixed_shards | as-measure >out
     holds '.[0].measured.min_ms > 0' out
-    pieces | jq -c 'del(.plan.shards[1])' >plans
+    mixed_shards | jq -c 'del(.plan.shards[1])' >plans
     fails 1 "plans:1: plan: table 0: a shard is missing" as-measure plans
     tiny >plans
     fails 1 "pass it through as-plan first" as-measure plans
@@ -103,7 +103,7 @@ pieces() {
     fails 1 "no GPU can be used" as-measure --backend cuda plans
     [ ! -s out ]
     fails 1 "no GPU can be used" as-measure --gpu-devices 0 plans
-    fails 2 "does not go with --backend cpu" as-measure --backend cpu --gpu-devices 0 plans
+    fails 2 "cannot be used with --backend cpu" as-measure --backend cpu --gpu-devices 0 plans
     use_emulated_gpus
     fails 1 "there is no GPU 2; this machine has 2" as-measure --gpu-devices 0,2 plans
     AS_SHIM_GPUS=0 fails 0 "measuring on the CPU, since the NVIDIA driver sees no GPU" as-measure plans
@@ -111,15 +111,15 @@ pieces() {
 
 @test "loads are spread over emulated GPUs, which never count as measured" {
     use_emulated_gpus
-    pieces | as-measure --rounds 2 >out
+    mixed_shards | as-measure --rounds 2 >out
     holds '.[0] | .measured == null and (.simulated | .backend == "cuda" and .gpus == 2 and .min_ms > 0)' out
-    pieces | as-measure --rounds 2 --gpu-devices 1 >out
+    mixed_shards | as-measure --rounds 2 --gpu-devices 1 >out
     holds '.[0].simulated.gpus == 1' out
 }
 
 @test "whichever CUDA call fails, the failure is reported" {
     use_emulated_gpus
-    pieces | jq -c '.plan = {ndevices: 1, allocation: [0,0,0], sharding: ["table_wise", "data_parallel", "table_wise"]}' >plans
+    mixed_shards | jq -c '.plan = {ndevices: 1, allocation: [0,0,0], sharding: ["table_wise", "data_parallel", "table_wise"]}' >plans
     reported=0
     for ((call = 1; ; call++)); do
         status=0

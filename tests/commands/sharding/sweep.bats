@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# pipelines/sweep: its grid, resuming, remote hosts and choice of GPUs.
 # shellcheck disable=SC2119,SC2120 # it is given arguments through the helpers
 load ../helpers
 
@@ -12,17 +13,17 @@ prepare() {
     tasks 3 0 >tasks.jsonl
 }
 
-is_whole() {
+is_complete() {
     holds 'length == 24 and (map([.task, (.plan // .error | .alg, .ndevices, .capacity_bytes)]) | unique | length) == 24
            and (map(select(.measured)) | length) == 12' "my sweep/measured.jsonl"
 }
 
-@test "a sweep crosses its settings, counts failures, and does nothing twice" {
+@test "a sweep covers its grid, counts failures, and does nothing twice" {
     prepare
     exits 1 sweep
     has out "3 devices of 1 GiB, measured on"
     has out "2 devices of 97.66 KiB, not measured"
-    is_whole
+    is_complete
     cp "my sweep/measured.jsonl" first
     exits 1 sweep
     cmp first "my sweep/measured.jsonl"
@@ -32,7 +33,7 @@ is_whole() {
     fails 2 '--alg is "best"' sweep --alg best
 }
 
-@test "a sweep that is killed resumes with nothing lost or doubled" {
+@test "a sweep that is killed resumes with nothing lost or duplicated" {
     prepare
     set -m
     sweep >/dev/null 2>&1 3>&- &
@@ -46,7 +47,7 @@ is_whole() {
     cp "my sweep/timings/1" first
     flock "my sweep" true
     exits 1 sweep
-    is_whole
+    is_complete
     cmp first "my sweep/timings/1"
 }
 

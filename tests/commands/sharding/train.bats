@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# as-train, planning with its policies, and the pipeline behind make train.
 load ../helpers
 
 MODEL=logs/autoshard/model.safetensors
@@ -13,7 +14,7 @@ quick() {
         --num-cost-updates 2 "$@" train.jsonl
 }
 
-tensors() { # FILE: all but the header
+tensors() { # FILE: a checksum of everything but the header
     tail -c +$((9 + $(od -An -N8 -tu8 "$1"))) "$1" | cksum
 }
 
@@ -60,7 +61,7 @@ wait_for_updates() { # COUNT
     status=0
     wait $! || status=$?
     [ $status = 130 ]
-    has err "--resume goes on from there"
+    has err "--resume continues from there"
     holds '.[-1].event == "stop" and .[-1].step < 20000' running
     exits 0 as-train --resume train.jsonl
     [ "$(tensors $MODEL)" = "$(tensors logs/whole/model.safetensors)" ]
@@ -102,14 +103,14 @@ wait_for_updates() { # COUNT
     holds '.[0] | .reward == "measured" and .actors == 1 and .batch_size == 16 and .tasks == 90' out
     exits 0 "${run[@]}" --num-actors 3 --num-learner-threads 2 <train.jsonl
     holds '.[0].actors == 3 and .[2].episodes == 4 and .[2].ring >= 4 and .[2].max_ms > 0' out
-    has err "the last one's model is now logs/autoshard/model.previous.safetensors"
+    has err "the previous model is kept as logs/autoshard/model.previous.safetensors"
     use_emulated_gpus
     tiny >train.jsonl
     exits 0 "${run[@]}" --gpu-devices 0,1 --total-steps 4 --unroll-length 2 train.jsonl
     holds '.[0] | .reward == "simulated" and .actors == 2' out
 }
 
-@test "a dead actor ends the run with an error, and the checkpoint is kept" {
+@test "a failed actor ends the run with an error, and the checkpoint is kept" {
     { tiny; tiny 20000000; } >train.jsonl
     for actors in 1 2; do
         fails 1 "failed: task 1: device" timeout 60 as-train -d 2 --memory-limit 100MB --num-actors $actors train.jsonl
@@ -117,7 +118,7 @@ wait_for_updates() { # COUNT
     done
 }
 
-@test "memory masks the actions, and a task that cannot fit is left out" {
+@test "memory masks the actions, and a task that cannot fit is skipped" {
     prepare --epochs 1
     jq -nc '{batch_size: 64, tables: [range(6) | {rows: 1000, dim: 16, pooling_factor: (1 + .)}]}' >train.jsonl
     quick --max-memory 64000B --total-steps 1000 >progress
@@ -134,7 +135,7 @@ wait_for_updates() { # COUNT
     prepare --epochs 1
     quick --disable-cost-model --total-steps 500 >progress
     holds 'all(.cost_loss == null)' progress
-    fails 2 "cannot go on without it" as-train --resume --disable-cost-model=false train.jsonl
+    fails 2 "cannot be resumed without it" as-train --resume --disable-cost-model=false train.jsonl
     as-plan -a autoshard train.jsonl >before
     holds 'all(.predicted == null)' before
     overwrite $MODEL c_fc_1.weight '\x00\x00\x80\x4f\x00\x00\x80\xcf\x00\x00\x80\x4f'
@@ -168,7 +169,7 @@ wait_for_updates() { # COUNT
     [ -e runs/a/model_400.previous.safetensors ]
 }
 
-@test "options that do not go together are refused" {
+@test "conflicting options are rejected" {
     tiny >in
     fails 2 "needs --cost-model" as-train --reward predicted in
     fails 2 "applies only to --reward predicted" as-train --cost-model cost in
@@ -183,14 +184,14 @@ wait_for_updates() { # COUNT
     exits 124 timeout -k 5 0.3 as-train stalled
 }
 
-@test "as-plan gives the original's plans from its model.tar, but never one over the cap" {
+@test "as-plan gives the original's plans from its model.tar, but never one over the memory limit" {
     mkdir -p logs/autoshard
     cp "$DATA/model.tar" logs/autoshard
     as-select "$DATA/pool/test.txt" --table-configs "$DATA/pool/table_configs.json.gz" >pool
     jq -r '[.task, .ndevices, .max_memory, .feasible, (.allocation | tojson)] | @tsv' \
         "$DATA/pool/model_expected.jsonl" >runs
-    while read -r task ndevices cap feasible allocation; do
-        sed -n "$((task + 1))p" pool | as-plan --alg autoshard -d "$ndevices" -m "$cap" >plan || true
+    while read -r task ndevices limit feasible allocation; do
+        sed -n "$((task + 1))p" pool | as-plan --alg autoshard -d "$ndevices" -m "$limit" >plan || true
         holds "(.[0].plan.allocation == $allocation) == $feasible" plan
     done <runs
 }
@@ -205,7 +206,7 @@ wait_for_updates() { # COUNT
     head -c 100000 "$DATA/model.tar" >short.tar
     fails 1 "short.tar: the zip archive is damaged or cut short" "${plan[@]}" short.tar
     fails 1 "its kind is autoshard cost model" "${plan[@]}" cost
-    fails 1 "no AutoShard checkpoint" "${plan[@]}" "$DATA/meta_small.pt.gz"
+    fails 1 "not an AutoShard checkpoint" "${plan[@]}" "$DATA/meta_small.pt.gz"
     fails 1 "neither a checkpoint" "${plan[@]}" train.jsonl
     overwrite $MODEL p_fc_2.bias '\x00\x00\xc0\x7f'
     fails 1 "tensor p_fc_2.bias holds a NaN" "${plan[@]}" $MODEL

@@ -1,26 +1,25 @@
-/* Loads in the arena, and latencies from timings. No test here depends on how long anything takes.
- */
+/* Tests of device workloads in the arena, and of latency estimates. None depends on real timing. */
 #include "fixtures.h"
 #include "kernels/scalar.h"
-#include "sharding/measure/drift_fit.h"
 #include "sharding/measure/device_workload.h"
+#include "sharding/measure/drift_fit.h"
 
 #include <stdlib.h>
 
-TEST(the_papers_rule_drops_two_at_each_end)
+TEST(the_trimmed_mean_drops_two_of_ten_at_each_end)
 {
     static const double runs[] = {9, 1, 4, 100, 5, 6, 0.5, 3, 7, 8};
     struct as_timing timings[10];
     double latencies[2];
     for (size_t i = 0; i < 10; i++)
-        timings[i] = (struct as_timing){1, runs[i]};
+        timings[i] = (struct as_timing){.load = 1, .ms = runs[i]};
     CHECK_OK(as_trimmed_mean_latencies(timings, 10, 2, latencies, &err));
     CHECK_EQUAL(latencies[0], 0);
     CHECK_NEAR(latencies[1], 5.5, 1e-12);
 }
 
-/* A simulated machine that is half as slow again most of the time, in spells. */
-TEST(drift_is_taken_out)
+/* The simulated machine is 1.5 times slower for long stretches, and has occasional 3x outliers. */
+TEST(the_drift_fit_removes_drift)
 {
     enum { LOADS = 24, ROUNDS = 12, COUNT = LOADS * ROUNDS };
     struct as_timing timings[COUNT];
@@ -32,8 +31,9 @@ TEST(drift_is_taken_out)
         if (i % LOADS == 0)
             as_random_pick(&rng, order, LOADS, LOADS);
         double slowdown = (i % 70 < 12 ? 1 : 1.5) * (random_in(0, 30) ? 1 : 3);
-        timings[i] = (struct as_timing){order[i % LOADS], (1 + order[i % LOADS]) * slowdown *
-                                                              (1 + 0.02 * as_random_real(&rng))};
+        timings[i] = (struct as_timing){.load = order[i % LOADS],
+                                        .ms = (1 + order[i % LOADS]) * slowdown *
+                                              (1 + 0.02 * as_random_real(&rng))};
     }
     CHECK_OK(
         as_drift_fit_latencies(timings, COUNT, LOADS, latencies, &err) &&
@@ -46,57 +46,59 @@ TEST(drift_is_taken_out)
     CHECK(all_noise > 0 && all_noise < 0.03);
 }
 
-TEST(a_lone_load_gets_its_least_time)
+TEST(a_single_load_gets_its_minimum_time)
 {
-    const struct as_timing timings[] = {{0, 5}, {0, 3}, {0, 9}, {0, 4}};
+    const struct as_timing timings[] = {
+        {.load = 0, .ms = 5}, {.load = 0, .ms = 3}, {.load = 0, .ms = 9}, {.load = 0, .ms = 4}};
     double latency;
     CHECK_OK(as_drift_fit_latencies(timings, 4, 1, &latency, &err));
     CHECK_NEAR(latency, 3, 1e-9);
 }
 
-struct bench {
+struct workload_fixture {
     struct as_task task;
     struct as_plan plan;
-    struct as_index_cache feed;
+    struct as_index_cache index_cache;
     struct as_device_arena arena;
     struct as_device_workload loads[2];
 };
 
-static void open_bench(struct bench *b, const char *record)
+static void open_fixture(struct workload_fixture *b, const char *record)
 {
-    *b = (struct bench){.arena = {as_cpu_open(1, NULL, &err)}};
+    *b = (struct workload_fixture){.arena = {.backend = as_cpu_open(1, NULL, &err)}};
     CHECK_OK(b->arena.backend && read_record(record, &b->task, &b->plan) &&
-             as_index_cache_begin_task(&b->feed, &b->task, &err));
+             as_index_cache_begin_task(&b->index_cache, &b->task, &err));
     for (int device = 0; device < 2; device++) {
         const struct as_shard *shards[8];
         size_t count = 0;
         for (size_t i = 0; i < b->plan.nshards; i++)
             if (b->plan.shards[i].device == device)
                 shards[count++] = &b->plan.shards[i];
-        CHECK_OK(
-            as_device_workload_create(&b->loads[device], &b->plan, shards, count, &b->feed, &b->arena, &err));
+        CHECK_OK(as_device_workload_create(&b->loads[device], &b->plan, shards, count,
+                                           &b->index_cache, &b->arena, &err));
     }
 }
 
-static void close_bench(struct bench *b)
+static void close_fixture(struct workload_fixture *b)
 {
     as_device_workload_free(&b->loads[0]);
     as_device_workload_free(&b->loads[1]);
-    as_index_cache_close(&b->feed);
+    as_index_cache_close(&b->index_cache);
     as_device_arena_free(&b->arena);
     as_backend_close(b->arena.backend);
     as_plan_free(&b->plan);
     as_task_free(&b->task);
 }
 
-/* Every value must be a written, ordinary number, and no two arrays may share a byte. */
-struct claims {
+/* The arrays seen so far. Every value must be initialized and finite, and no two arrays may
+ * overlap. */
+struct seen_arrays {
     const char *starts[16], *ends[16];
     size_t count;
 };
 
-static void claim(struct claims *claims, const void *data, int64_t count, enum as_dtype dtype,
-                  bool positive)
+static void check_array(struct seen_arrays *seen, const void *data, int64_t count,
+                        enum as_dtype dtype, bool positive)
 {
     const char *start = data, *end = start + (size_t)count * as_dtype_bytes(dtype);
     int64_t zeros = 0;
@@ -107,18 +109,18 @@ static void claim(struct claims *claims, const void *data, int64_t count, enum a
         zeros += value == 0;
     }
     CHECK(zeros <= count / 1000);
-    for (size_t i = 0; count > 0 && i < claims->count; i++)
-        CHECK(end <= claims->starts[i] || start >= claims->ends[i]);
+    for (size_t i = 0; count > 0 && i < seen->count; i++)
+        CHECK(end <= seen->starts[i] || start >= seen->ends[i]);
     if (count > 0) {
-        claims->starts[claims->count] = start;
-        claims->ends[claims->count++] = end;
+        seen->starts[seen->count] = start;
+        seen->ends[seen->count++] = end;
     }
 }
 
-TEST(loads_take_turns_on_written_weights_that_never_overlap)
+TEST(workloads_reuse_initialized_memory_and_never_overlap)
 {
-    struct bench b;
-    open_bench(
+    struct workload_fixture b;
+    open_fixture(
         &b,
         "{'batch_size':500,'tables':[{'rows':3001,'dim':17,'pooling_factor':9},"
         "{'rows':900,'dim':32,'pooling_factor':9,'dtype':'fp32','optimizer':'adam'},{'rows':700,'"
@@ -126,37 +128,38 @@ TEST(loads_take_turns_on_written_weights_that_never_overlap)
         "{'rows':200000,'dim':16,'pooling_factor':9,'optimizer':'rowwise_adagrad','weighted':true},"
         "{'rows':800,'dim':64,'pooling_factor':9,'dtype':'fp32'}],'plan':{'ndevices':2,'allocation'"
         ":[0,0,0,1,1]}}");
-    for (int turn = 0; turn < 4; turn++) {
-        struct as_device_workload *load = &b.loads[turn % 2];
+    for (int run = 0; run < 4; run++) {
+        struct as_device_workload *load = &b.loads[run % 2];
         const struct as_kernel_call *call = &load->calls[AS_KERNEL_CALL_FUSED];
-        struct claims claims = {0};
+        struct seen_arrays seen = {0};
         double ms;
         CHECK_OK(as_device_workload_upload(load, &b.arena, &err));
         for (const struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
-            claim(&claims, t->weights, t->rows * t->dim, t->dtype, false);
-            claim(&claims, t->first_moment, t->rows * as_first_moments(t->optimizer, t->dim),
-                  AS_FP32, false);
-            claim(&claims, t->second_moment, t->rows * as_second_moments(t->optimizer, t->dim),
-                  AS_FP32, true);
+            check_array(&seen, t->weights, t->rows * t->dim, t->dtype, false);
+            check_array(&seen, t->first_moment, t->rows * as_first_moments(t->optimizer, t->dim),
+                        AS_FP32, false);
+            check_array(&seen, t->second_moment, t->rows * as_second_moments(t->optimizer, t->dim),
+                        AS_FP32, true);
         }
-        CHECK_EQUAL(call->tables->rows, turn % 2 ? 200000 : 3001);
+        CHECK_EQUAL(call->tables->rows, run % 2 ? 200000 : 3001);
         uint64_t before = as_hash_bytes(call->tables->weights, 100000);
         CHECK_OK(as_device_workload_time(load, &b.arena, &ms, &err));
         CHECK_THAT(as_hash_bytes(call->tables->weights, 100000) != before,
                    "the step updated nothing");
     }
-    close_bench(&b);
+    close_fixture(&b);
 }
 
-TEST(pieces_of_tables_share_out_the_work)
+TEST(the_shards_of_a_table_divide_its_lookups)
 {
-    struct bench b;
-    open_bench(&b, "{'batch_size':101,'tables':[{'rows':1000,'dim':8,'pooling_factor':3},{'rows':"
-                   "50,'dim':8,'pooling_factor':2},"
-                   "{'rows':50,'dim':4,'pooling_factor':5}],'plan':{'ndevices':2,'shards':["
-                   "{'table':0,'device':0,'rows':[0,300]},{'table':0,'device':1,'rows':[300,1000]},"
-                   "{'table':1,'device':0,'cols':[0,4]},{'table':1,'device':1,'cols':[4,8]},"
-                   "{'table':2,'device':0},{'table':2,'device':1}]}}");
+    struct workload_fixture b;
+    open_fixture(&b,
+                 "{'batch_size':101,'tables':[{'rows':1000,'dim':8,'pooling_factor':3},{'rows':"
+                 "50,'dim':8,'pooling_factor':2},"
+                 "{'rows':50,'dim':4,'pooling_factor':5}],'plan':{'ndevices':2,'shards':["
+                 "{'table':0,'device':0,'rows':[0,300]},{'table':0,'device':1,'rows':[300,1000]},"
+                 "{'table':1,'device':0,'cols':[0,4]},{'table':1,'device':1,'cols':[4,8]},"
+                 "{'table':2,'device':0},{'table':2,'device':1}]}}");
     const struct as_kernel_call *first = b.loads[0].calls, *second = b.loads[1].calls;
     CHECK_EQUAL(first->lookups[0].count + second->lookups[0].count, 303);
     CHECK(first->tables[0].rows == 300 && first->lookups[0].samples == 101);
@@ -167,19 +170,23 @@ TEST(pieces_of_tables_share_out_the_work)
     double ms;
     CHECK_OK(as_device_workload_time(&b.loads[0], &b.arena, &ms, &err) &&
              as_device_workload_time(&b.loads[1], &b.arena, &ms, &err));
-    close_bench(&b);
+    close_fixture(&b);
 }
 
-TEST(an_arena_at_its_limit_trades_one_zone_for_another)
+TEST(an_arena_at_its_limit_shrinks_one_region_to_grow_another)
 {
-    struct as_device_arena arena = {as_cpu_open(1, NULL, &err), 10 * AS_MIB};
-    const struct as_region_sizes halves = {{[AS_REGION_FP16] = 8 * AS_MIB}},
-                         floats = {{[AS_REGION_FP32] = 8 * AS_MIB}};
-    CHECK_OK(arena.backend && as_device_arena_reserve(&arena, halves, &err) &&
-             as_device_arena_reserve(&arena, floats, &err));
-    CHECK(arena.zones[AS_REGION_FP16].bytes == 0 &&
-          arena.zones[AS_REGION_FP32].bytes == 8 * AS_MIB);
-    CHECK_FAILS(as_device_arena_reserve(&arena, (struct as_region_sizes){{8 * AS_MIB, 8 * AS_MIB}}, &err),
+    struct as_device_arena arena = {.backend = as_cpu_open(1, NULL, &err), .limit = 10 * AS_MIB};
+    const struct as_region_sizes fp16 = {.bytes = {[AS_REGION_FP16] = 8 * AS_MIB}},
+                                 fp32 = {.bytes = {[AS_REGION_FP32] = 8 * AS_MIB}};
+    CHECK_OK(arena.backend && as_device_arena_reserve(&arena, fp16, &err) &&
+             as_device_arena_reserve(&arena, fp32, &err));
+    CHECK(arena.regions[AS_REGION_FP16].bytes == 0 &&
+          arena.regions[AS_REGION_FP32].bytes == 8 * AS_MIB);
+    CHECK_FAILS(as_device_arena_reserve(
+                    &arena,
+                    (struct as_region_sizes){
+                        .bytes = {[AS_REGION_FP16] = 8 * AS_MIB, [AS_REGION_FP32] = 8 * AS_MIB}},
+                    &err),
                 "--memory-limit is 10 MiB");
     as_device_arena_free(&arena);
     as_backend_close(arena.backend);
