@@ -10,7 +10,7 @@
 #include <string.h>
 
 struct autoshard_reducer {
-    struct as_grace grace;
+    struct as_grace_config grace;
     struct as_text label, config;
     struct as_dense dense;
     struct as_buffer memory;
@@ -83,7 +83,7 @@ void autoshard_reducer_describe(const struct autoshard_reducer *r,
 
 static void carve(void *reducer, struct as_carver *carver)
 {
-    as_reducer_carve(reducer, carver, NULL);
+    as_reducer_place_buffers(reducer, carver, NULL);
 }
 
 /* Checks a tensor, and makes room for it. */
@@ -112,7 +112,7 @@ static bool admit(struct autoshard_reducer *r, const struct autoshard_gradient *
 /* Sets the latest tensor's values aside for the sum, and remembers where they belong. */
 static struct as_message_size hold(struct autoshard_reducer *r)
 {
-    const struct as_sparse *kept = &r->reducer.kept;
+    const struct as_sparse_tensor *kept = &r->reducer.kept;
     const struct holding holding = {kept->elements, kept->count, kept->indices ? kept->count : 0};
     const size_t bytes = kept->count * sizeof *kept->values;
     as_text_add(&r->parcel, (const char *)kept->values, bytes);
@@ -128,7 +128,7 @@ static bool encode(struct autoshard_reducer *r, const struct autoshard_gradient 
 {
     const bool sums = r->grace.communicator == AS_ALLREDUCE;
     struct as_gradient gradient;
-    struct as_reduction done;
+    struct as_reduction_stats done;
     if (r->grace.has_residual && !given->residual)
         return as_fail(err, AS_BAD_INPUT, "%s has no residual, and the configuration keeps one",
                        given->name);
@@ -168,19 +168,19 @@ bool autoshard_reducer_encode(struct autoshard_reducer *r,
 }
 
 /* The next bytes, or NULL if there are too few. */
-static const void *take(struct as_unread *unread, size_t length)
+static const void *take(struct as_byte_view *unread, size_t length)
 {
     const char *bytes = unread->bytes;
     if (length > unread->length)
         return NULL;
-    *unread = (struct as_unread){bytes + length, unread->length - length};
+    *unread = (struct as_byte_view){bytes + length, unread->length - length};
     return bytes;
 }
 
 /* Sets the gradient to its part of the sums, times `scale`. */
 static bool spread(struct as_reducer *reducer, const struct as_gradient *gradient, float scale,
-                   struct as_unread *holdings, struct as_unread *sums,
-                   struct as_reduction *reduction, struct as_error *err)
+                   struct as_byte_view *holdings, struct as_byte_view *sums,
+                   struct as_reduction_stats *reduction, struct as_error *err)
 {
     const double began = as_now();
     const struct holding *held = take(holdings, sizeof *held);
@@ -190,11 +190,11 @@ static bool spread(struct as_reducer *reducer, const struct as_gradient *gradien
     if (!values)
         return as_fail(err, AS_BAD_INPUT, "the sums end before %s does", gradient->name);
     memcpy(reducer->values, values, held->count * sizeof(float));
-    reducer->kept = (struct as_sparse){
+    reducer->kept = (struct as_sparse_tensor){
         held->elements, held->count,
         held->positions ? take(holdings, held->positions * sizeof(uint32_t)) : NULL,
         reducer->values};
-    const bool ok = as_reducer_take_values(reducer, gradient, scale, err);
+    const bool ok = as_reducer_scatter_values(reducer, gradient, scale, err);
     reduction->decoding = as_now() - began;
     return ok;
 }
@@ -207,15 +207,15 @@ bool autoshard_reducer_average(struct autoshard_reducer *r,
 {
     const bool sums = r->grace.communicator == AS_ALLREDUCE;
     const int nparcels = sums ? 1 : ranks;
-    struct as_unread *unread = NULL, holdings = {r->holdings.data, r->holdings.length};
+    struct as_byte_view *unread = NULL, holdings = {r->holdings.data, r->holdings.length};
     struct as_error err;
     bool ok = (ranks >= 1 || as_fail(&err, AS_BAD_INPUT, "there must be at least one rank")) &&
               AS_NEW(unread, nparcels, &err);
     for (int p = 0; ok && p < nparcels; p++)
-        unread[p] = (struct as_unread){parcels[p].data, (size_t)AS_MAX(parcels[p].bytes, 0)};
+        unread[p] = (struct as_byte_view){parcels[p].data, (size_t)AS_MAX(parcels[p].bytes, 0)};
     for (int64_t i = 0; ok && i < count; i++) {
         struct as_gradient gradient;
-        struct as_reduction done = {0};
+        struct as_reduction_stats done = {0};
         ok = admit(r, &gradients[i], &gradient, &err) &&
              (sums ? spread(&r->reducer, &gradient, scale / (float)ranks, &holdings, unread, &done,
                             &err)

@@ -58,8 +58,8 @@ static bool add_tensor(struct as_arrays *arrays, const struct as_tensor *tensor,
                        struct as_error *err)
 {
     struct as_named_shape named = {.shape.rank = tensor->rank};
-    if (snprintf(named.name, sizeof named.name, "%s", tensor->name) > AS_MOST_NAME_BYTES)
-        return as_fail(err, AS_TOO_LARGE, "its name has over %d bytes", AS_MOST_NAME_BYTES);
+    if (snprintf(named.name, sizeof named.name, "%s", tensor->name) > AS_FRAME_MAX_NAME_BYTES)
+        return as_fail(err, AS_TOO_LARGE, "its name has over %d bytes", AS_FRAME_MAX_NAME_BYTES);
     memcpy(named.shape.dims, tensor->shape, sizeof tensor->shape);
     struct as_array *array = as_arrays_add(arrays, &named, err);
     for (uint32_t i = 0; array && i < array->elements; i++)

@@ -14,12 +14,12 @@
 
 /* Large entries come in clusters, so a gap is foretold by the lengths of the recent ones. */
 struct gap_model {
-    struct as_length_odds lengths[GAP_CONTEXTS];
-    struct as_digit_odds digits;
+    struct as_length_model lengths[GAP_CONTEXTS];
+    struct as_mantissa_model digits;
 };
 
 /* `recent` is a running mean of the digits that gaps had after their leading one, times 16. */
-static inline struct as_length_odds *gap_odds(struct gap_model *model, uint32_t recent)
+static inline struct as_length_model *gap_odds(struct gap_model *model, uint32_t recent)
 {
     return &model->lengths[AS_MIN(recent / 24, GAP_CONTEXTS - 1)];
 }
@@ -31,25 +31,25 @@ static inline uint32_t after_gap(uint32_t recent, uint32_t gap)
 
 /* Holes and runs alternate, and each is foretold by whether the one before it was the shortest. */
 struct run_model {
-    struct as_length_odds hole_lengths[2], run_lengths[2];
-    struct as_digit_odds hole_digits, run_digits;
+    struct as_length_model hole_lengths[2], run_lengths[2];
+    struct as_mantissa_model hole_digits, run_digits;
 };
 
 static void put_gaps(const uint32_t *indices, uint32_t count, struct as_bit_writer *w)
 {
-    struct as_range_encoder e = as_range_encoder_on(w);
+    struct as_range_encoder e = as_range_encoder_start(w);
     struct gap_model model = {0};
     for (uint32_t i = 0, next = 0, recent = 0; i < count; next = indices[i++] + 1) {
         const uint32_t gap = indices[i] - next + 1;
         as_range_put_number(&e, gap_odds(&model, recent), &model.digits, gap);
         recent = after_gap(recent, gap);
     }
-    as_range_put_end(&e);
+    as_range_encoder_finish(&e);
 }
 
 static bool get_gaps(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices)
 {
-    struct as_range_decoder d = as_range_decoder_on(r);
+    struct as_range_decoder d = as_range_decoder_start(r);
     struct gap_model model = {0};
     for (uint32_t i = 0, next = 0, recent = 0; i < count; i++) {
         const uint32_t gap = as_range_get_number(&d, gap_odds(&model, recent), &model.digits);
@@ -59,7 +59,7 @@ static bool get_gaps(struct as_bit_reader *r, uint32_t count, uint32_t elements,
         indices[i] = next - 1;
         recent = after_gap(recent, gap);
     }
-    return as_range_get_end(&d, r);
+    return as_range_decoder_finish(&d, r);
 }
 
 static inline uint32_t run_at(const uint32_t *indices, uint32_t first, uint32_t count)
@@ -73,7 +73,7 @@ static inline uint32_t run_at(const uint32_t *indices, uint32_t first, uint32_t 
 /* Only the first hole can be empty, so it is counted from -1. */
 static void put_runs(const uint32_t *indices, uint32_t count, struct as_bit_writer *w)
 {
-    struct as_range_encoder e = as_range_encoder_on(w);
+    struct as_range_encoder e = as_range_encoder_start(w);
     struct run_model model = {0};
     for (uint32_t i = 0, end = UINT32_MAX, run = 0; i < count; i += run) {
         const uint32_t hole = indices[i] - end;
@@ -82,12 +82,12 @@ static void put_runs(const uint32_t *indices, uint32_t count, struct as_bit_writ
         as_range_put_number(&e, &model.run_lengths[hole == 1], &model.run_digits, run);
         end = indices[i] + run;
     }
-    as_range_put_end(&e);
+    as_range_encoder_finish(&e);
 }
 
 static bool get_runs(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices)
 {
-    struct as_range_decoder d = as_range_decoder_on(r);
+    struct as_range_decoder d = as_range_decoder_start(r);
     struct run_model model = {0};
     int64_t at = -1;
     for (uint32_t i = 0, run = 0; i < count;) {
@@ -100,7 +100,7 @@ static bool get_runs(struct as_bit_reader *r, uint32_t count, uint32_t elements,
         for (const uint32_t end = i + run; i < end; i++)
             indices[i] = (uint32_t)at++;
     }
-    return as_range_get_end(&d, r);
+    return as_range_decoder_finish(&d, r);
 }
 
 static uint32_t common_divisor(uint32_t a, uint32_t b)
@@ -129,7 +129,7 @@ static uint32_t count_runs(const uint32_t *indices, uint32_t count)
 static void put_blocks(const uint32_t *blocks, uint32_t count, uint32_t grain, bool as_runs,
                        struct as_bit_writer *w)
 {
-    as_put_number(w, (uint64_t)grain << 1 | as_runs);
+    as_put_varint(w, (uint64_t)grain << 1 | as_runs);
     (as_runs ? put_runs : put_gaps)(blocks, count, w);
 }
 
@@ -138,7 +138,7 @@ static void put_smaller(const uint32_t *blocks, uint32_t count, uint32_t grain,
                         struct as_bit_writer *w)
 {
     struct as_text *out = w->out;
-    as_put_end(w);
+    as_put_padding(w);
     const size_t start = out->length;
     put_blocks(blocks, count, grain, false, w);
     const size_t gap_bytes = out->length - start;
@@ -179,7 +179,7 @@ static bool decode_auto_indices(struct as_bit_reader *r, uint32_t count, uint32_
     (void)pool;
     if (count == 0)
         return true;
-    const uint64_t form = as_get_number(r);
+    const uint64_t form = as_get_varint(r);
     if (form < 2 || count % (form / 2) != 0)
         return as_fail(err, AS_BAD_INPUT,
                        "auto: %" PRIu32 " indices do not make blocks of %" PRIu64, count, form / 2);
@@ -198,4 +198,4 @@ static bool decode_auto_indices(struct as_bit_reader *r, uint32_t count, uint32_
     return true;
 }
 
-const struct as_index_coding as_auto_indices = {encode_auto_indices, decode_auto_indices};
+const struct as_index_codec_ops as_auto_indices = {encode_auto_indices, decode_auto_indices};

@@ -213,9 +213,9 @@ static bool prepare_quantiser(struct quantiser *q, struct as_pool *pool, struct 
 
 /* Neighbours are alike in size, and often in sign, above all when they are large. */
 struct level_model {
-    struct as_length_odds lengths[LEVEL_CONTEXTS]; /* by the bit length of `recent` */
-    struct as_digit_odds digits;
-    struct as_odds signs[2][4]; /* by whether it and the last are both above 0, and by two signs */
+    struct as_length_model lengths[LEVEL_CONTEXTS]; /* by the bit length of `recent` */
+    struct as_mantissa_model digits;
+    struct as_bit_model signs[2][4]; /* by whether it and the last are both above 0, and by two signs */
 };
 
 struct level_history {
@@ -223,12 +223,12 @@ struct level_history {
     uint32_t signs;        /* the latest lowest */
 };
 
-static inline struct as_length_odds *level_odds(struct level_model *model, struct level_history h)
+static inline struct as_length_model *level_odds(struct level_model *model, struct level_history h)
 {
     return &model->lengths[as_bit_length(h.recent * 2 + 1) - 1];
 }
 
-static inline struct as_odds *sign_odds(struct level_model *model, struct level_history h,
+static inline struct as_bit_model *sign_odds(struct level_model *model, struct level_history h,
                                         uint32_t level)
 {
     return &model->signs[AS_MIN(level, h.last) > 0][h.signs % 4];
@@ -243,7 +243,7 @@ static inline void note_level(struct level_history *h, uint32_t level)
 static void put_levels(const float *values, const int32_t *levels, uint32_t count,
                        struct ladder ladder, struct as_bit_writer *w)
 {
-    struct as_range_encoder e = as_range_encoder_on(w);
+    struct as_range_encoder e = as_range_encoder_start(w);
     struct level_model model = {0};
     struct level_history history = {0};
     for (uint32_t i = 0; i < count; i++) {
@@ -256,12 +256,12 @@ static void put_levels(const float *values, const int32_t *levels, uint32_t coun
         }
         note_level(&history, level);
     }
-    as_range_put_end(&e);
+    as_range_encoder_finish(&e);
 }
 
 static bool get_levels(struct as_bit_reader *r, struct ladder ladder, uint32_t count, float *values)
 {
-    struct as_range_decoder d = as_range_decoder_on(r);
+    struct as_range_decoder d = as_range_decoder_start(r);
     struct level_model model = {0};
     struct level_history history = {0};
     for (uint32_t i = 0; i < count; i++) {
@@ -275,10 +275,10 @@ static bool get_levels(struct as_bit_reader *r, struct ladder ladder, uint32_t c
         }
         note_level(&history, level);
     }
-    return as_range_get_end(&d, r);
+    return as_range_decoder_finish(&d, r);
 }
 
-bool as_auto_values_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_auto_values_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                            uint64_t seed, struct as_bit_writer *w, float *decoded,
                            struct as_pool *pool, struct as_error *err)
 {
@@ -290,9 +290,9 @@ bool as_auto_values_encode(const struct as_grace *grace, const float *values, ui
     const struct ladder ladder = choose_ladder(&q, fmin(grace->max_error, 1), decoded);
     as_put_bits(w, ladder.unit_code, 16);
     if (ladder.unit_code == 0)
-        return as_floats_encode(grace, values, count, seed, w, decoded, pool, err);
-    as_put_number(w, ladder.base);
-    as_put_number(w, ladder.rise);
+        return as_plain_values_encode(grace, values, count, seed, w, decoded, pool, err);
+    as_put_varint(w, ladder.base);
+    as_put_varint(w, ladder.rise);
     put_levels(values, q.levels, count, ladder, w);
     return true;
 }
@@ -304,10 +304,10 @@ bool as_auto_values_decode(struct as_bit_reader *r, uint32_t count, float *value
         return true;
     const uint32_t unit_code = as_get_bits(r, 16);
     if (unit_code == 0)
-        return as_floats_decode(r, count, values, pool, err) &&
+        return as_plain_values_decode(r, count, values, pool, err) &&
                (as_all_finite(values, count) ||
                 as_fail(err, AS_BAD_INPUT, "auto: a value is not finite"));
-    const uint64_t base = as_get_number(r), rise = as_get_number(r);
+    const uint64_t base = as_get_varint(r), rise = as_get_varint(r);
     if (base > UINT32_MAX || rise > UINT32_MAX ||
         !get_levels(r, (struct ladder){unit_code, (uint32_t)base, (uint32_t)rise}, count, values))
         return as_fail(err, AS_BAD_INPUT, "auto: the levels do not give %" PRIu32 " value%s", count,

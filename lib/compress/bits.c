@@ -1,13 +1,13 @@
 #include "compress/bits.h"
 
-void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length)
+void as_put_bytes(struct as_bit_writer *w, const void *bytes, size_t length)
 {
-    as_put_end(w);
+    as_put_padding(w);
     if (length > 0)
         as_text_add(w->out, bytes, length);
 }
 
-void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length)
+void as_get_bytes(struct as_bit_reader *r, void *bytes, size_t length)
 {
     const size_t there = AS_MIN(length, as_bits_left(r) / 8);
     if (there > 0)

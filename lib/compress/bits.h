@@ -33,14 +33,14 @@ static inline void as_put_bits(struct as_bit_writer *w, uint32_t value, unsigned
 }
 
 /* Pads with zeros to a whole byte. Only then does the text have all that was put. */
-static inline void as_put_end(struct as_bit_writer *w)
+static inline void as_put_padding(struct as_bit_writer *w)
 {
     as_text_add(w->out, (const char *)&w->held, AS_CEIL_DIV(w->nheld, 8));
     w->held = w->nheld = 0;
 }
 
 /* Seven bits to a byte, whose eighth says that more follow. */
-static inline void as_put_number(struct as_bit_writer *w, uint64_t value)
+static inline void as_put_varint(struct as_bit_writer *w, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)
         as_put_bits(w, (value & 0x7f) | 0x80, 8);
@@ -54,14 +54,14 @@ struct as_bit_reader {
     uint64_t at; /* in bits */
 };
 
-static inline bool as_bits_ran_out(const struct as_bit_reader *r)
+static inline bool as_bits_overrun(const struct as_bit_reader *r)
 {
     return r->at > (uint64_t)r->length * 8;
 }
 
 static inline uint64_t as_bits_left(const struct as_bit_reader *r)
 {
-    return as_bits_ran_out(r) ? 0 : (uint64_t)r->length * 8 - r->at;
+    return as_bits_overrun(r) ? 0 : (uint64_t)r->length * 8 - r->at;
 }
 
 /* At least the next 57 bits, without taking them. */
@@ -83,13 +83,13 @@ static inline uint32_t as_get_bits(struct as_bit_reader *r, unsigned count)
     return value;
 }
 
-static inline void as_get_end(struct as_bit_reader *r)
+static inline void as_skip_padding(struct as_bit_reader *r)
 {
     r->at = AS_ROUND_UP(r->at, 8);
 }
 
 /* One that is too long reads as UINT64_MAX. */
-static inline uint64_t as_get_number(struct as_bit_reader *r)
+static inline uint64_t as_get_varint(struct as_bit_reader *r)
 {
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 63; shift += 7) {
@@ -102,7 +102,7 @@ static inline uint64_t as_get_number(struct as_bit_reader *r)
 }
 
 /* Both start on a whole byte. What lies past the end reads as zeros. */
-void as_put_memory(struct as_bit_writer *w, const void *bytes, size_t length);
-void as_get_memory(struct as_bit_reader *r, void *bytes, size_t length);
+void as_put_bytes(struct as_bit_writer *w, const void *bytes, size_t length);
+void as_get_bytes(struct as_bit_reader *r, void *bytes, size_t length);
 
 #endif

@@ -1,6 +1,6 @@
 #include "compress/bloom.h"
 
-#include "compress/conflicts.h"
+#include "compress/conflict_sets.h"
 #include "compress/value_codecs.h"
 
 enum { MOST_BITS_AN_INDEX = 47 }; /* the most hashes, over ln 2 */
@@ -10,11 +10,11 @@ static bool draws(enum as_bloom_policy policy)
     return policy == AS_BLOOM_P1 || policy == AS_BLOOM_P2;
 }
 
-bool as_bloom_build(struct as_bloom *bloom, const struct as_encoding *encoding,
+bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *encoding,
                     struct as_pool *pool, struct as_error *err)
 {
-    const struct as_grace *grace = encoding->grace;
-    const struct as_sparse *kept = &encoding->kept;
+    const struct as_grace_config *grace = encoding->grace;
+    const struct as_sparse_tensor *kept = &encoding->kept;
     const double fpr = grace->fpr > 0 ? grace->fpr : 0.1 * kept->count / kept->elements;
     const double halvings = fmin(-log2(fpr), AS_BLOOM_MAX_HASHES);
     struct as_bloom_filter *filter = &bloom->filter;
@@ -37,17 +37,17 @@ void as_bloom_write(const struct as_bloom *bloom, struct as_bit_writer *w)
 {
     as_put_bits(w, bloom->policy, 3);
     as_put_bits(w, bloom->filter.hashes - 1, 5);
-    as_put_number(w, bloom->filter.bits);
+    as_put_varint(w, bloom->filter.bits);
     if (draws(bloom->policy))
         as_put_bits(w, bloom->seed, 32);
-    as_put_memory(w, bloom->filter.words, AS_CEIL_DIV(bloom->filter.bits, 8));
+    as_put_bytes(w, bloom->filter.words, AS_CEIL_DIV(bloom->filter.bits, 8));
 }
 
 bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t count,
                    struct as_pool *pool, struct as_error *err)
 {
     const uint32_t policy = as_get_bits(r, 3), hashes = as_get_bits(r, 5) + 1;
-    const uint64_t bits = as_get_number(r);
+    const uint64_t bits = as_get_varint(r);
     if (policy > AS_BLOOM_NAIVE)
         return as_fail(err, AS_BAD_INPUT, "bloom: there is no policy %" PRIu32, policy);
     if (bits == 0 || bits > AS_MIN((uint64_t)count * MOST_BITS_AN_INDEX, AS_BLOOM_MAX_BITS))
@@ -61,16 +61,16 @@ bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t cou
         return as_fail(err, AS_BAD_INPUT, "bloom: the filter is cut short");
     if (!AS_POOL_NEW(pool, bloom->filter.words, AS_CEIL_DIV(bits, 32), err))
         return false;
-    as_get_memory(r, bloom->filter.words, AS_CEIL_DIV(bits, 8));
+    as_get_bytes(r, bloom->filter.words, AS_CEIL_DIV(bits, 8));
     return true;
 }
 
-static bool choose_uniformly(uint32_t seed, uint32_t wanted, struct as_positions *positives,
+static bool choose_uniformly(uint32_t seed, uint32_t wanted, struct as_index_list *positives,
                              struct as_pool *pool, struct as_error *err)
 {
     uint32_t *drawn;
     if (!AS_POOL_NEW(pool, drawn, wanted, err) ||
-        !as_random_positions(seed, (uint32_t)positives->count, wanted, drawn, err))
+        !as_random_indices(seed, (uint32_t)positives->count, wanted, drawn, err))
         return false;
     for (uint32_t i = 0; i < wanted; i++)
         positives->at[i] = positives->at[drawn[i]];
@@ -79,7 +79,7 @@ static bool choose_uniformly(uint32_t seed, uint32_t wanted, struct as_positions
 }
 
 bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner *scanner,
-                     uint32_t elements, uint32_t wanted, struct as_positions *chosen,
+                     uint32_t elements, uint32_t wanted, struct as_index_list *chosen,
                      struct as_pool *pool, struct as_error *err)
 {
     const bool takes_first = bloom->policy == AS_BLOOM_LEFTMOST || bloom->policy == AS_BLOOM_NAIVE;
@@ -90,5 +90,5 @@ bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner
         return true;
     return bloom->policy == AS_BLOOM_P1
                ? choose_uniformly(bloom->seed, wanted, chosen, pool, err)
-               : as_conflicts_choose(&bloom->filter, bloom->seed, wanted, chosen, pool, err);
+               : as_conflict_sets_choose(&bloom->filter, bloom->seed, wanted, chosen, pool, err);
 }

@@ -15,7 +15,7 @@ struct as_bloom {
 };
 
 /* Of at least one index. */
-bool as_bloom_build(struct as_bloom *bloom, const struct as_encoding *encoding,
+bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *encoding,
                     struct as_pool *pool, struct as_error *err);
 void as_bloom_write(const struct as_bloom *bloom, struct as_bit_writer *w);
 /* For a message of `count` entries. */
@@ -25,7 +25,7 @@ bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t cou
 /* The positions that get a value, ascending: all positives under P0, and otherwise `wanted` of
  * them. Only a filter that was not built of `wanted` indices can give fewer. */
 bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner *scanner,
-                     uint32_t elements, uint32_t wanted, struct as_positions *chosen,
+                     uint32_t elements, uint32_t wanted, struct as_index_list *chosen,
                      struct as_pool *pool, struct as_error *err);
 
 #endif

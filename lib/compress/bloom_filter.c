@@ -206,7 +206,7 @@ const struct as_bloom_scanner *as_bloom_scanner_choose(struct as_error *err)
 }
 
 bool as_bloom_scan(const struct as_bloom_scanner *scanner, const struct as_bloom_filter *filter,
-                   uint32_t elements, uint32_t most, struct as_positions *positives,
+                   uint32_t elements, uint32_t most, struct as_index_list *positives,
                    struct as_error *err)
 {
     struct sieve sieve;

@@ -18,7 +18,7 @@ void as_bloom_hash(const struct as_bloom_filter *filter, uint32_t index,
                    uint32_t places[AS_BLOOM_MAX_HASHES]);
 
 /* A growing array. A zeroed one is empty; free `at`. */
-struct as_positions {
+struct as_index_list {
     uint32_t *at;
     size_t count, capacity;
 };
@@ -29,7 +29,7 @@ const struct as_bloom_scanner *as_bloom_scanner_choose(struct as_error *err);
 
 /* Lists the positives below `elements`, ascending, but only the first `most`. */
 bool as_bloom_scan(const struct as_bloom_scanner *scanner, const struct as_bloom_filter *filter,
-                   uint32_t elements, uint32_t most, struct as_positions *positives,
+                   uint32_t elements, uint32_t most, struct as_index_list *positives,
                    struct as_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-const struct as_index_coding *const as_lossless_indices[AS_INDEX_CODECS] = {
+const struct as_index_codec_ops *const as_lossless_index_codecs[AS_INDEX_CODEC_COUNT] = {
     [AS_INDEX_RLE] = &as_rle_indices,     [AS_INDEX_HUFFMAN] = &as_huffman_indices,
     [AS_INDEX_DELTA] = &as_delta_indices, [AS_INDEX_SKETCHML] = &as_sketchml_indices,
     [AS_INDEX_AUTO] = &as_auto_indices,
@@ -30,7 +30,7 @@ void as_coder_free(struct as_coder *coder)
 
 bool as_message_reserve_indices(struct as_message *m)
 {
-    struct as_positions *indices = &m->coder->indices;
+    struct as_index_list *indices = &m->coder->indices;
     uint32_t *at = as_grow(indices->at, &indices->capacity, m->entries.count, sizeof *at, m->err);
     if (at)
         m->entries.indices = indices->at = at;

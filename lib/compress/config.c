@@ -3,7 +3,7 @@
 #include "core/emit.h"
 #include "core/names.h"
 #include "core/number.h"
-#include "compress/literal.h"
+#include "compress/python_dict.h"
 
 #include <float.h>
 #include <string.h>
@@ -116,12 +116,12 @@ static const char *spell(enum key key, int meaning)
     return spelling->name;
 }
 
-static bool is_skcompress(const struct as_grace *grace)
+static bool is_skcompress(const struct as_grace_config *grace)
 {
     return grace->index == AS_INDEX_SKETCHML;
 }
 
-static enum mode mode_of(const struct as_grace *grace)
+static enum mode mode_of(const struct as_grace_config *grace)
 {
     if (grace->value == AS_VALUE_AUTO)
         return CODE_AUTO;
@@ -131,7 +131,7 @@ static enum mode mode_of(const struct as_grace *grace)
 }
 
 /* Whether the key has anything to act on. */
-static bool counts(const struct as_grace *grace, enum key key)
+static bool counts(const struct as_grace_config *grace, enum key key)
 {
     switch (key) {
     case SPARSIFIER:
@@ -255,12 +255,12 @@ static bool read_flag(const struct given *given, enum key key, bool *out)
     return !item || cJSON_IsBool(item);
 }
 
-static bool read_settings(struct as_grace *grace, const struct given *given)
+static bool read_settings(struct as_grace_config *grace, const struct given *given)
 {
     int memory = false, communicator = AS_ALLREDUCE, policy = AS_BLOOM_LEFTMOST, kernel;
     int64_t world_size;
     bool sort;
-    *grace = (struct as_grace){.ratio = 0.3,
+    *grace = (struct as_grace_config){.ratio = 0.3,
                                .threshold = 0.01,
                                .degree = 5,
                                .levels = 127,
@@ -287,7 +287,7 @@ static bool read_settings(struct as_grace *grace, const struct given *given)
     return ok;
 }
 
-static bool read_codecs(struct as_grace *grace, const struct given *given)
+static bool read_codecs(struct as_grace_config *grace, const struct given *given)
 {
     int compressor = AS_KEEP_ALL, sparsifier = AS_THRESHOLD, mode = CODE_NOTHING;
     int index = AS_INDEX_BLOOM, value = AS_VALUE_POLYFIT;
@@ -325,13 +325,13 @@ static bool read_codecs(struct as_grace *grace, const struct given *given)
     return true;
 }
 
-static const char *compressor_name(const struct as_grace *grace)
+static const char *compressor_name(const struct as_grace_config *grace)
 {
     return spell(COMPRESSOR, is_skcompress(grace) ? SKCOMPRESS : (int)grace->sparsifier);
 }
 
 /* An all-reduce adds payloads element by element, so they must be bare values of like positions. */
-static bool check_communicator(const struct as_grace *grace, const struct given *given)
+static bool check_communicator(const struct as_grace_config *grace, const struct given *given)
 {
     const bool positions_agree =
         grace->sparsifier == AS_KEEP_ALL || grace->sparsifier == AS_RANDOM_K;
@@ -346,11 +346,11 @@ static bool check_communicator(const struct as_grace *grace, const struct given 
                                    : compressor_name(grace));
 }
 
-bool as_grace_parse(struct as_grace *grace, const char *text, const struct as_observer *observer,
+bool as_grace_parse(struct as_grace_config *grace, const char *text, const struct as_observer *observer,
                     struct as_error *err)
 {
     struct given given = {.err = err};
-    cJSON *dictionary = as_literal_parse(text, err);
+    cJSON *dictionary = as_python_dict_parse(text, err);
     const bool ok = dictionary && sort_by_key(&given, dictionary) && read_settings(grace, &given) &&
                     read_codecs(grace, &given) && check_communicator(grace, &given);
     for (enum key key = 0; ok && key < KEYS; key++)
@@ -363,21 +363,21 @@ bool as_grace_parse(struct as_grace *grace, const char *text, const struct as_ob
     return ok || as_blame_usage(err);
 }
 
-static void emit_choice(const struct as_grace *grace, enum key key, int meaning,
+static void emit_choice(const struct as_grace_config *grace, enum key key, int meaning,
                         struct as_text *out)
 {
     if (counts(grace, key))
         as_emit_string(out, keys[key].name, spell(key, meaning));
 }
 
-static void emit_number(const struct as_grace *grace, enum key key, double value,
+static void emit_number(const struct as_grace_config *grace, enum key key, double value,
                         struct as_text *out)
 {
     if (counts(grace, key))
         as_emit_real(out, keys[key].name, value);
 }
 
-void as_grace_emit(const struct as_grace *grace, struct as_text *out)
+void as_grace_emit(const struct as_grace_config *grace, struct as_text *out)
 {
     as_emit_string(out, keys[COMPRESSOR].name, compressor_name(grace));
     emit_choice(grace, SPARSIFIER, (int)grace->sparsifier, out);
@@ -403,7 +403,7 @@ void as_grace_emit(const struct as_grace *grace, struct as_text *out)
         as_emit_bool(out, keys[MICRO_BENCHMARK].name, true);
 }
 
-void as_grace_label(const struct as_grace *grace, struct as_text *out)
+void as_grace_label(const struct as_grace_config *grace, struct as_text *out)
 {
     if (counts(grace, COMPRESS_RATIO))
         as_text_printf(out, "%s %g%%", grace->sparsifier == AS_TOP_K ? "top" : "random",
@@ -428,7 +428,7 @@ void as_grace_label(const struct as_grace *grace, struct as_text *out)
         as_text_puts(out, " + auto");
 }
 
-void as_grace_describe(const struct as_grace *grace, struct as_text *out)
+void as_grace_describe(const struct as_grace_config *grace, struct as_text *out)
 {
     struct as_text label = {0};
     as_grace_label(grace, &label);
@@ -440,7 +440,7 @@ void as_grace_describe(const struct as_grace *grace, struct as_text *out)
     as_emit_close(out, '}');
 }
 
-uint32_t as_grace_kept(const struct as_grace *grace, uint32_t elements)
+uint32_t as_grace_kept_count(const struct as_grace_config *grace, uint32_t elements)
 {
     const uint32_t share = (uint32_t)(elements * grace->ratio);
     return AS_MIN(AS_MAX(share, 1), elements);

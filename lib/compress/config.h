@@ -12,14 +12,14 @@ enum as_communicator { AS_ALLREDUCE, AS_ALLGATHER, AS_BROADCAST };
 enum as_index_codec {
     AS_INDEX_PLAIN,  /* 32 bits each */
     AS_INDEX_ALL,    /* none are sent, since every element is */
-    AS_INDEX_SEEDED, /* nor here, since as_random_positions gives them */
+    AS_INDEX_SEEDED, /* nor here, since as_random_indices gives them */
     AS_INDEX_BLOOM,
     AS_INDEX_RLE,
     AS_INDEX_HUFFMAN,
     AS_INDEX_DELTA,
     AS_INDEX_SKETCHML, /* SKCompress's gaps */
     AS_INDEX_AUTO,
-    AS_INDEX_CODECS
+    AS_INDEX_CODEC_COUNT
 };
 
 enum as_value_codec {
@@ -32,12 +32,12 @@ enum as_value_codec {
     AS_VALUE_QUANTILES, /* SKCompress's buckets, */
     AS_VALUE_SKETCH,    /* and with its MinMaxSketch */
     AS_VALUE_AUTO,
-    AS_VALUE_CODECS
+    AS_VALUE_CODEC_COUNT
 };
 
 enum as_bloom_policy { AS_BLOOM_LEFTMOST, AS_BLOOM_P0, AS_BLOOM_P1, AS_BLOOM_P2, AS_BLOOM_NAIVE };
 
-struct as_grace {
+struct as_grace_config {
     enum as_sparsifier sparsifier;
     double ratio, threshold;
     bool has_residual;
@@ -56,29 +56,29 @@ struct as_grace {
 
 /* From a Python dictionary literal or JSON. Every failure is AS_USAGE, and names the key. A key
  * that has nothing to act on gets a notice. */
-bool as_grace_parse(struct as_grace *grace, const char *text, const struct as_observer *observer,
+bool as_grace_parse(struct as_grace_config *grace, const char *text, const struct as_observer *observer,
                     struct as_error *err);
 
 /* The keys that count, as members of an object that parses to the same. */
-void as_grace_emit(const struct as_grace *grace, struct as_text *out);
+void as_grace_emit(const struct as_grace_config *grace, struct as_text *out);
 /* A few words for tables and legends: "top 1% + bloom p0". */
-void as_grace_label(const struct as_grace *grace, struct as_text *out);
+void as_grace_label(const struct as_grace_config *grace, struct as_text *out);
 /* Both, as the members "label" and "config" of a record. */
-void as_grace_describe(const struct as_grace *grace, struct as_text *out);
+void as_grace_describe(const struct as_grace_config *grace, struct as_text *out);
 
 /* Whether the configuration is the plain all-reduce, with nothing left out or coded. */
-static inline bool as_grace_is_dense(const struct as_grace *grace)
+static inline bool as_grace_is_dense(const struct as_grace_config *grace)
 {
     return grace->sparsifier == AS_KEEP_ALL && grace->communicator == AS_ALLREDUCE;
 }
 
 /* Whether it keeps a fixed share of every tensor. */
-static inline bool as_grace_keeps_a_share(const struct as_grace *grace)
+static inline bool as_grace_has_fixed_ratio(const struct as_grace_config *grace)
 {
     return grace->sparsifier == AS_TOP_K || grace->sparsifier == AS_RANDOM_K;
 }
 
 /* How many of a tensor's elements top-k and random-k keep. */
-uint32_t as_grace_kept(const struct as_grace *grace, uint32_t elements);
+uint32_t as_grace_kept_count(const struct as_grace_config *grace, uint32_t elements);
 
 #endif

@@ -43,7 +43,7 @@ static void put_unary(struct as_bit_writer *w, uint32_t zeros)
 /* Gives up somewhere past `most`. */
 static uint64_t get_unary(struct as_bit_reader *r, uint32_t most)
 {
-    for (uint64_t zeros = 0; zeros <= most && !as_bits_ran_out(r); zeros += 32, r->at += 32) {
+    for (uint64_t zeros = 0; zeros <= most && !as_bits_overrun(r); zeros += 32, r->at += 32) {
         const uint32_t bits = (uint32_t)as_peek_bits(r);
         if (bits) {
             const unsigned more = (unsigned)__builtin_ctz(bits);
@@ -83,7 +83,7 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
             put_gamma(w, gap >> code.low_bits);
         as_put_bits(w, gap & ((1U << code.low_bits) - 1), code.low_bits);
     }
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -101,8 +101,8 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
                            i + 1);
         indices[i] = next + (uint32_t)gap;
     }
-    as_get_end(r);
+    as_skip_padding(r);
     return true;
 }
 
-const struct as_index_coding as_delta_indices = {encode, decode};
+const struct as_index_codec_ops as_delta_indices = {encode, decode};

@@ -144,7 +144,7 @@ static struct two_series fit_series(const struct regression *r, float *scratch)
     return best;
 }
 
-bool as_dexp_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_dexp_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                     uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                     struct as_error *err)
 {
@@ -156,7 +156,7 @@ bool as_dexp_encode(const struct as_grace *grace, const float *values, uint32_t 
         if (!AS_POOL_NEW(pool, r.columns[j], count, err))
             return false;
     const struct two_series curve = fit_series(&r, decoded);
-    as_put_memory(w, &curve, sizeof curve);
+    as_put_bytes(w, &curve, sizeof curve);
     trace_series(curve, count, decoded);
     return true;
 }
@@ -168,7 +168,7 @@ bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values, stru
     if (count == 0)
         return true;
     struct two_series curve;
-    as_get_memory(r, &curve, sizeof curve);
+    as_get_bytes(r, &curve, sizeof curve);
     trace_series(curve, count, values);
     return true;
 }

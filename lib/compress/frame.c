@@ -13,12 +13,12 @@ static uint32_t checksum(const char *bytes, size_t length)
 
 static void put_bytes(struct as_bit_writer *w, const char *bytes, size_t length)
 {
-    as_put_number(w, length);
-    as_put_end(w);
+    as_put_varint(w, length);
+    as_put_padding(w);
     as_text_add(w->out, bytes, length);
 }
 
-void as_frame_message(const struct as_named_shape *tensor, const struct as_text *message,
+void as_frame_write(const struct as_named_shape *tensor, const struct as_text *message,
                       struct as_text *out)
 {
     const size_t start = out->length;
@@ -28,7 +28,7 @@ void as_frame_message(const struct as_named_shape *tensor, const struct as_text 
     as_put_bits(&w, tensor->has_next, 1);
     as_put_bits(&w, (uint32_t)tensor->shape.rank, 4);
     for (int d = 0; d < tensor->shape.rank; d++)
-        as_put_number(&w, (uint64_t)tensor->shape.dims[d]);
+        as_put_varint(&w, (uint64_t)tensor->shape.dims[d]);
     put_bytes(&w, tensor->name, strlen(tensor->name));
     put_bytes(&w, as_text_string(message), message->length);
     out->failed |= message->failed;
@@ -36,12 +36,12 @@ void as_frame_message(const struct as_named_shape *tensor, const struct as_text 
         as_put_bits(&w, checksum(out->data + start, out->length - start), 32);
 }
 
-static bool get_bytes(struct as_bit_reader *r, struct as_unread *bytes)
+static bool get_bytes(struct as_bit_reader *r, struct as_byte_view *bytes)
 {
-    const uint64_t length = as_get_number(r);
-    if (as_bits_ran_out(r) || length > as_bits_left(r) / 8)
+    const uint64_t length = as_get_varint(r);
+    if (as_bits_overrun(r) || length > as_bits_left(r) / 8)
         return false;
-    *bytes = (struct as_unread){r->bytes + r->at / 8, length};
+    *bytes = (struct as_byte_view){r->bytes + r->at / 8, length};
     r->at += 8 * length;
     return true;
 }
@@ -52,16 +52,16 @@ static bool get_magic(struct as_bit_reader *r, struct as_error *err)
            as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
 }
 
-bool as_frame_check_start(const char *bytes, size_t length, struct as_error *err)
+bool as_frame_check_magic(const char *bytes, size_t length, struct as_error *err)
 {
     return get_magic(&(struct as_bit_reader){bytes, length}, err);
 }
 
-bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
-                        struct as_unread *message, struct as_error *err)
+bool as_frame_read(struct as_byte_view *file, struct as_named_shape *tensor,
+                        struct as_byte_view *message, struct as_error *err)
 {
     struct as_bit_reader r = {file->bytes, file->length};
-    struct as_unread name;
+    struct as_byte_view name;
     if (!get_magic(&r, err))
         return false;
     const uint32_t version = as_get_bits(&r, 3), has_next = as_get_bits(&r, 1),
@@ -74,7 +74,7 @@ bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
     *tensor = (struct as_named_shape){.shape.rank = (int)AS_MIN(rank, AS_NPY_MAX_RANK),
                                       .has_next = has_next};
     for (int d = 0; d < tensor->shape.rank; d++) {
-        const uint64_t side = as_get_number(&r);
+        const uint64_t side = as_get_varint(&r);
         tensor->shape.dims[d] = (int64_t)AS_MIN(side, INT64_MAX);
     }
     if (!get_bytes(&r, &name) || !get_bytes(&r, message) || as_bits_left(&r) < 32)
@@ -82,11 +82,11 @@ bool as_unframe_message(struct as_unread *file, struct as_named_shape *tensor,
     const uint32_t expected = checksum(r.bytes, r.at / 8);
     if (as_get_bits(&r, 32) != expected)
         return as_fail(err, AS_BAD_INPUT, "it is damaged: its checksum does not match");
-    if (version == 0 || rank > AS_NPY_MAX_RANK || name.length > AS_MOST_NAME_BYTES ||
+    if (version == 0 || rank > AS_NPY_MAX_RANK || name.length > AS_FRAME_MAX_NAME_BYTES ||
         as_npy_shape_numel(&tensor->shape) > AS_MAX_ELEMENTS)
         return as_fail(err, AS_BAD_INPUT,
                        "its version, name or shape is beyond what can be written");
     memcpy(tensor->name, name.bytes, name.length);
-    *file = (struct as_unread){r.bytes + r.at / 8, r.length - r.at / 8};
+    *file = (struct as_byte_view){r.bytes + r.at / 8, r.length - r.at / 8};
     return true;
 }

@@ -30,7 +30,7 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
     for (uint32_t i = 0; i < count; i++)
         for (unsigned shift = 0; shift < 32; shift += 8)
             as_prefix_put(&code, w, indices[i] >> shift & 0xff);
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -53,8 +53,8 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
                            i + 1);
         indices[i] = index;
     }
-    as_get_end(r);
+    as_skip_padding(r);
     return true;
 }
 
-const struct as_index_coding as_huffman_indices = {encode, decode};
+const struct as_index_codec_ops as_huffman_indices = {encode, decode};

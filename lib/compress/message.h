@@ -12,19 +12,19 @@
 #define AS_MAX_ELEMENTS INT32_MAX /* of one tensor */
 
 /* Entries of a flattened tensor. */
-struct as_sparse {
+struct as_sparse_tensor {
     uint32_t elements, count;
     const uint32_t *indices; /* distinct and ascending; NULL if all elements are there */
     const float *values;
 };
 
 /* `count` distinct positions, ascending, that depend only on the arguments. */
-bool as_random_positions(uint64_t seed, uint32_t elements, uint32_t count, uint32_t *positions,
+bool as_random_indices(uint64_t seed, uint32_t elements, uint32_t count, uint32_t *positions,
                          struct as_error *err);
 
-struct as_encoding {
-    const struct as_grace *grace;
-    struct as_sparse kept;
+struct as_encode_args {
+    const struct as_grace_config *grace;
+    struct as_sparse_tensor kept;
     uint32_t shared_seed; /* alike on all ranks: random-k's positions came from it */
     uint64_t own_seed;    /* for rounding at random */
     /* A Bloom filter names other positions than the kept ones, and their values are read anew. */
@@ -49,13 +49,13 @@ void as_coder_free(struct as_coder *coder); /* NULL is fine */
  *
  * A small tensor is left in the plain form, except by auto. So is one with a kept value that is not
  * finite, which therefore arrives as it is. */
-bool as_message_encode(struct as_coder *coder, const struct as_encoding *encoding,
-                       struct as_text *out, struct as_sparse *sent, struct as_message_size *size,
+bool as_message_encode(struct as_coder *coder, const struct as_encode_args *encoding,
+                       struct as_text *out, struct as_sparse_tensor *sent, struct as_message_size *size,
                        struct as_error *err);
 
 /* Reads the message that starts `bytes`, which must be for a tensor of `elements`. */
 bool as_message_decode(struct as_coder *coder, const char *bytes, size_t length, uint32_t elements,
-                       struct as_sparse *entries, struct as_message_size *size,
+                       struct as_sparse_tensor *entries, struct as_message_size *size,
                        struct as_error *err);
 
 #endif

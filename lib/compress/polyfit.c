@@ -158,7 +158,7 @@ static bool put_polynomials(const struct segments *segments, int64_t degree, con
         const struct gram_basis basis = gram_basis_of(segments->ends[i] - first, (uint32_t)degree);
         double weights[MAX_DEGREE + 1];
         project(&basis, values + first, weights);
-        as_put_memory(w, weights, basis.terms * sizeof *weights);
+        as_put_bytes(w, weights, basis.terms * sizeof *weights);
         trace_polynomial(&basis, weights, decoded + first);
     }
     return true;
@@ -175,13 +175,13 @@ static bool get_polynomials(const struct segments *segments, struct as_bit_reade
     for (uint32_t i = 0, first = 0; i < segments->count; first = segments->ends[i++]) {
         const struct gram_basis basis = gram_basis_of(segments->ends[i] - first, degree);
         double weights[MAX_DEGREE + 1];
-        as_get_memory(r, weights, basis.terms * sizeof *weights);
+        as_get_bytes(r, weights, basis.terms * sizeof *weights);
         trace_polynomial(&basis, weights, values + first);
     }
     return true;
 }
 
-bool as_polyfit_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_polyfit_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                        uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                        struct as_error *err)
 {
@@ -190,7 +190,7 @@ bool as_polyfit_encode(const struct as_grace *grace, const float *values, uint32
         return true;
     const uint32_t positives = count_positives(values, count);
     const struct segments segments = cut_by_rule(positives, count);
-    as_put_number(w, positives);
+    as_put_varint(w, positives);
     return put_polynomials(&segments, grace->degree, values, w, decoded, err);
 }
 
@@ -200,7 +200,7 @@ bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, s
     (void)pool;
     if (count == 0)
         return true;
-    const uint64_t positives = as_get_number(r);
+    const uint64_t positives = as_get_varint(r);
     if (positives > count)
         return as_fail(err, AS_BAD_INPUT,
                        "polyfit: %" PRIu64 " values of %" PRIu32 " cannot be positive", positives,
@@ -209,7 +209,7 @@ bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, s
     return get_polynomials(&segments, r, values, err);
 }
 
-bool as_knots_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_polyfit_knots_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                      uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                      struct as_error *err)
 {
@@ -223,7 +223,7 @@ bool as_knots_encode(const struct as_grace *grace, const float *values, uint32_t
     return put_polynomials(&segments, grace->degree, values, w, decoded, err);
 }
 
-bool as_knots_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_polyfit_knots_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
                      struct as_error *err)
 {
     (void)pool;

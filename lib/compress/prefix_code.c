@@ -78,7 +78,7 @@ static bool deal_words(struct as_prefix_code *code, struct as_error *err)
             continue;
         code->words[symbol] = mirrored(next_word[length]++, length);
         code->by_word[next_place[length]++] = symbol;
-        if (length <= AS_PREFIX_QUICK_BITS)
+        if (length <= AS_PREFIX_LOOKUP_BITS)
             for (size_t i = code->words[symbol]; i < AS_COUNT(code->quick); i += 1U << length)
                 code->quick[i] = symbol << 8 | length;
     }

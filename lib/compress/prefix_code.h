@@ -8,7 +8,7 @@
 
 #define AS_PREFIX_MAX_SYMBOLS (1 << 20)
 #define AS_PREFIX_MAX_BITS 31
-#define AS_PREFIX_QUICK_BITS 9
+#define AS_PREFIX_LOOKUP_BITS 9
 
 struct as_prefix_code {
     uint32_t nsymbols;
@@ -17,7 +17,7 @@ struct as_prefix_code {
 
     uint32_t *by_word; /* the symbols in use, in the order of their words */
     uint32_t of_length[AS_PREFIX_MAX_BITS + 1];
-    uint32_t quick[1 << AS_PREFIX_QUICK_BITS]; /* by the next bits: symbol << 8 | length, or 0 */
+    uint32_t quick[1 << AS_PREFIX_LOOKUP_BITS]; /* by the next bits: symbol << 8 | length, or 0 */
 };
 
 /* The same counts give the same code everywhere. It is optimal, unless a word would be too long. */

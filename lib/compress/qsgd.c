@@ -17,7 +17,7 @@ static float bucket_norm(const float *values, size_t count)
     return as_saturate(sqrt(squares));
 }
 
-bool as_qsgd_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                     uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                     struct as_error *err)
 {
@@ -31,14 +31,14 @@ bool as_qsgd_encode(const struct as_grace *grace, const float *values, uint32_t 
     const int levels = (int)grace->levels;
     const unsigned width = level_bits((uint64_t)levels);
     struct as_random random = as_random_stream(seed, "qsgd");
-    as_put_number(w, (uint64_t)levels);
-    as_put_number(w, bucket);
+    as_put_varint(w, (uint64_t)levels);
+    as_put_varint(w, bucket);
 
     for (size_t first = 0; first < count; first += bucket) {
         const size_t end = AS_MIN(first + bucket, count);
         const float norm = bucket_norm(values + first, end - first);
         const double step = (double)norm / levels, per_step = norm > 0 ? 1 / step : 0;
-        as_put_memory(w, &norm, sizeof norm);
+        as_put_bytes(w, &norm, sizeof norm);
         for (size_t i = first; i < end; i++) {
             const double steps = fabsf(values[i]) * per_step + as_random_real(&random);
             const int size = AS_MIN((int)steps, levels), level = values[i] < 0 ? -size : size;
@@ -46,7 +46,7 @@ bool as_qsgd_encode(const struct as_grace *grace, const float *values, uint32_t 
             decoded[i] = as_saturate(level * step);
         }
     }
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -56,7 +56,7 @@ bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values, stru
     (void)pool;
     if (count == 0)
         return true;
-    const uint64_t levels = as_get_number(r), bucket = as_get_number(r);
+    const uint64_t levels = as_get_varint(r), bucket = as_get_varint(r);
     if (levels < 1 || levels > INT16_MAX || bucket < 1 || bucket > count)
         return as_fail(err, AS_BAD_INPUT,
                        "qsgd: %" PRIu64 " levels and buckets of %" PRIu64 " cannot code %" PRIu32
@@ -68,7 +68,7 @@ bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values, stru
     for (size_t first = 0; first < count; first += bucket) {
         const size_t end = AS_MIN(first + bucket, count);
         float norm;
-        as_get_memory(r, &norm, sizeof norm);
+        as_get_bytes(r, &norm, sizeof norm);
         if (!isfinite(norm) || norm < 0)
             return as_fail(err, AS_BAD_INPUT, "qsgd: a bucket's norm is %g", norm);
         const double step = norm / (double)levels;

@@ -12,38 +12,38 @@
 #define AS_RANGE_INLINE static inline __attribute__((always_inline))
 
 /* What has been learnt of one kind of bit. Zeroed, it gives even odds. It follows the share of
- * ones among the bits seen, and from AS_ODDS_MEMORY on forgets the oldest. */
-struct as_odds {
+ * ones among the bits seen, and from AS_BIT_MODEL_WINDOW on forgets the oldest. */
+struct as_bit_model {
     int16_t lean; /* the chance of a one, less a half, in 65536ths */
     uint16_t seen;
 };
 
-#define AS_ODDS_MEMORY 127
+#define AS_BIT_MODEL_WINDOW 127
 
 /* How far a bit moves the odds after n others: 1 / (n + 3), in 65536ths. */
 #define AS_RATES_2(n) 65536 / ((n) + 3), 65536 / ((n) + 4)
 #define AS_RATES_8(n) AS_RATES_2(n), AS_RATES_2((n) + 2), AS_RATES_2((n) + 4), AS_RATES_2((n) + 6)
 #define AS_RATES_32(n)                                                                             \
     AS_RATES_8(n), AS_RATES_8((n) + 8), AS_RATES_8((n) + 16), AS_RATES_8((n) + 24)
-static const uint16_t as_odds_rates[AS_ODDS_MEMORY + 1] = {AS_RATES_32(0), AS_RATES_32(32),
+static const uint16_t as_bit_model_rates[AS_BIT_MODEL_WINDOW + 1] = {AS_RATES_32(0), AS_RATES_32(32),
                                                            AS_RATES_32(64), AS_RATES_32(96)};
 
 /* The part of `range` that stands for a one: never none of it, and never all. */
-AS_RANGE_INLINE uint64_t as_odds_share(struct as_odds odds, uint64_t range)
+AS_RANGE_INLINE uint64_t as_bit_model_split(struct as_bit_model odds, uint64_t range)
 {
     return (range >> 16) * (uint32_t)(odds.lean + 0x8000);
 }
 
-AS_RANGE_INLINE void as_odds_learn(struct as_odds *odds, bool bit)
+AS_RANGE_INLINE void as_bit_model_update(struct as_bit_model *odds, bool bit)
 {
     const int goal = bit * 0xffe0 - 0x7ff0;
-    odds->lean = (int16_t)(odds->lean + ((goal - odds->lean) * as_odds_rates[odds->seen] >> 16));
-    odds->seen = (uint16_t)(odds->seen + (odds->seen < AS_ODDS_MEMORY));
+    odds->lean = (int16_t)(odds->lean + ((goal - odds->lean) * as_bit_model_rates[odds->seen] >> 16));
+    odds->seen = (uint16_t)(odds->seen + (odds->seen < AS_BIT_MODEL_WINDOW));
 }
 
 /* The stream ends by naming a block of 2^this numbers that lies inside the range wherever the range
  * starts. The bits below are never written, so those of whatever follows will do. */
-AS_RANGE_INLINE unsigned as_range_free_bits(uint64_t range)
+AS_RANGE_INLINE unsigned as_range_unwritten_bits(uint64_t range)
 {
     return (62 - (unsigned)__builtin_clzll(range)) / 8 * 8;
 }
@@ -57,14 +57,14 @@ struct as_range_encoder {
     uint64_t low, range; /* what `low` has from AS_RANGE_TOP up is owed to the bytes written */
 };
 
-AS_RANGE_INLINE struct as_range_encoder as_range_encoder_on(struct as_bit_writer *w)
+AS_RANGE_INLINE struct as_range_encoder as_range_encoder_start(struct as_bit_writer *w)
 {
-    as_put_end(w);
+    as_put_padding(w);
     return (struct as_range_encoder){w->out, 0, AS_RANGE_TOP};
 }
 
 /* Settles the carry, and writes the first bytes of `low`. */
-static inline void as_range_emit(struct as_text *out, uint64_t low, size_t nbytes)
+static inline void as_range_write_bytes(struct as_text *out, uint64_t low, size_t nbytes)
 {
     if (low >= AS_RANGE_TOP && !out->failed)
         for (uint8_t *last = (uint8_t *)out->data + out->length - 1; ++*last == 0;)
@@ -73,37 +73,37 @@ static inline void as_range_emit(struct as_text *out, uint64_t low, size_t nbyte
     as_text_add(out, (const char *)&bytes, nbytes);
 }
 
-AS_RANGE_INLINE void as_range_drain(struct as_range_encoder *e)
+AS_RANGE_INLINE void as_range_encoder_normalize(struct as_range_encoder *e)
 {
     if (__builtin_expect(e->range < AS_RANGE_BOTTOM, 0)) {
-        as_range_emit(e->out, e->low, 4);
+        as_range_write_bytes(e->out, e->low, 4);
         e->low = e->low % AS_RANGE_BOTTOM << 32;
         e->range <<= 32;
     }
 }
 
 /* Masks do the choosing, here and in decoding, since no processor could foretell the branch. */
-AS_RANGE_INLINE void as_range_put(struct as_range_encoder *e, struct as_odds *odds, bool bit)
+AS_RANGE_INLINE void as_range_put(struct as_range_encoder *e, struct as_bit_model *odds, bool bit)
 {
-    const uint64_t share = as_odds_share(*odds, e->range), if_zero = (uint64_t)bit - 1;
+    const uint64_t share = as_bit_model_split(*odds, e->range), if_zero = (uint64_t)bit - 1;
     e->low += share & if_zero;
     e->range = share + ((e->range - 2 * share) & if_zero);
-    as_odds_learn(odds, bit);
-    as_range_drain(e);
+    as_bit_model_update(odds, bit);
+    as_range_encoder_normalize(e);
 }
 
 /* Up to 16 bits, at even odds. */
-AS_RANGE_INLINE void as_range_put_even(struct as_range_encoder *e, uint32_t bits, unsigned count)
+AS_RANGE_INLINE void as_range_put_raw(struct as_range_encoder *e, uint32_t bits, unsigned count)
 {
     e->range >>= count;
     e->low += bits * e->range;
-    as_range_drain(e);
+    as_range_encoder_normalize(e);
 }
 
-AS_RANGE_INLINE void as_range_put_end(struct as_range_encoder *e)
+AS_RANGE_INLINE void as_range_encoder_finish(struct as_range_encoder *e)
 {
-    const unsigned free_bits = as_range_free_bits(e->range);
-    as_range_emit(e->out, e->low + ((uint64_t)1 << free_bits) - 1, 7 - free_bits / 8);
+    const unsigned free_bits = as_range_unwritten_bits(e->range);
+    as_range_write_bytes(e->out, e->low + ((uint64_t)1 << free_bits) - 1, 7 - free_bits / 8);
 }
 
 struct as_range_decoder {
@@ -112,72 +112,72 @@ struct as_range_decoder {
 };
 
 /* Takes 1 to 7 bytes, as a number whose first byte is the highest. */
-AS_RANGE_INLINE uint64_t as_range_take(struct as_bit_reader *r, unsigned nbits)
+AS_RANGE_INLINE uint64_t as_range_read_bytes(struct as_bit_reader *r, unsigned nbits)
 {
     const uint64_t bytes = __builtin_bswap64(as_peek_bits(r));
     r->at += nbits;
     return bytes >> (64 - nbits);
 }
 
-AS_RANGE_INLINE struct as_range_decoder as_range_decoder_on(const struct as_bit_reader *r)
+AS_RANGE_INLINE struct as_range_decoder as_range_decoder_start(const struct as_bit_reader *r)
 {
     struct as_range_decoder d = {*r, 0, AS_RANGE_TOP};
-    d.offset = as_range_take(&d.in, 56);
+    d.offset = as_range_read_bytes(&d.in, 56);
     return d;
 }
 
-AS_RANGE_INLINE void as_range_refill(struct as_range_decoder *d)
+AS_RANGE_INLINE void as_range_decoder_normalize(struct as_range_decoder *d)
 {
     if (__builtin_expect(d->range < AS_RANGE_BOTTOM, 0)) {
-        d->offset = d->offset << 32 | as_range_take(&d->in, 32);
+        d->offset = d->offset << 32 | as_range_read_bytes(&d->in, 32);
         d->range <<= 32;
     }
 }
 
-AS_RANGE_INLINE bool as_range_get(struct as_range_decoder *d, struct as_odds *odds)
+AS_RANGE_INLINE bool as_range_get(struct as_range_decoder *d, struct as_bit_model *odds)
 {
-    const uint64_t share = as_odds_share(*odds, d->range);
+    const uint64_t share = as_bit_model_split(*odds, d->range);
     const bool bit = d->offset < share;
     const uint64_t if_zero = (uint64_t)bit - 1;
     d->offset -= share & if_zero;
     d->range = share + ((d->range - 2 * share) & if_zero);
-    as_odds_learn(odds, bit);
-    as_range_refill(d);
+    as_bit_model_update(odds, bit);
+    as_range_decoder_normalize(d);
     return bit;
 }
 
-AS_RANGE_INLINE uint32_t as_range_get_even(struct as_range_decoder *d, unsigned count)
+AS_RANGE_INLINE uint32_t as_range_get_raw(struct as_range_decoder *d, unsigned count)
 {
     d->range >>= count;
     const uint32_t bits = (uint32_t)(d->offset / d->range) % (1U << count);
     d->offset -= bits * d->range;
-    as_range_refill(d);
+    as_range_decoder_normalize(d);
     return bits;
 }
 
 /* Moves the reader to the stream's end, and says whether an encoder would have ended so. A stream
  * that was cut short either fails this or runs the reader out. */
-AS_RANGE_INLINE bool as_range_get_end(struct as_range_decoder *d, struct as_bit_reader *r)
+AS_RANGE_INLINE bool as_range_decoder_finish(struct as_range_decoder *d, struct as_bit_reader *r)
 {
-    const unsigned free_bits = as_range_free_bits(d->range);
+    const unsigned free_bits = as_range_unwritten_bits(d->range);
     r->at = d->in.at -= free_bits;
-    return (d->offset - as_range_take(&d->in, free_bits)) >> free_bits == 0;
+    return (d->offset - as_range_read_bytes(&d->in, free_bits)) >> free_bits == 0;
 }
 
 /* A number from 1 is its count of digits after the leading one, in unary, and then those digits,
  * of which only the first few have odds. Contexts that differ in their lengths may share digits. */
-#define AS_LEARNT_DIGITS 3
+#define AS_MODELLED_BITS 3
 
-struct as_length_odds {
-    struct as_odds is_longer[32];
+struct as_length_model {
+    struct as_bit_model is_longer[32];
 };
 
-struct as_digit_odds {
-    struct as_odds after[32][1 << AS_LEARNT_DIGITS]; /* by length, and by the digits so far */
+struct as_mantissa_model {
+    struct as_bit_model after[32][1 << AS_MODELLED_BITS]; /* by length, and by the digits so far */
 };
 
-AS_RANGE_INLINE void as_range_put_number(struct as_range_encoder *e, struct as_length_odds *lengths,
-                                         struct as_digit_odds *digits, uint32_t number)
+AS_RANGE_INLINE void as_range_put_number(struct as_range_encoder *e, struct as_length_model *lengths,
+                                         struct as_mantissa_model *digits, uint32_t number)
 {
     unsigned length = 0;
     for (; number >> length > 1; length++)
@@ -185,18 +185,18 @@ AS_RANGE_INLINE void as_range_put_number(struct as_range_encoder *e, struct as_l
     as_range_put(e, &lengths->is_longer[length], false);
 
     unsigned left = length;
-    for (; left > 0 && length - left < AS_LEARNT_DIGITS; left--)
+    for (; left > 0 && length - left < AS_MODELLED_BITS; left--)
         as_range_put(e, &digits->after[length][number >> left], number >> (left - 1) & 1);
     while (left > 0) {
         const unsigned count = AS_MIN(left, 16);
         left -= count;
-        as_range_put_even(e, (number >> left) % (1U << count), count);
+        as_range_put_raw(e, (number >> left) % (1U << count), count);
     }
 }
 
 AS_RANGE_INLINE uint32_t as_range_get_number(struct as_range_decoder *d,
-                                             struct as_length_odds *lengths,
-                                             struct as_digit_odds *digits)
+                                             struct as_length_model *lengths,
+                                             struct as_mantissa_model *digits)
 {
     unsigned length = 0;
     while (as_range_get(d, &lengths->is_longer[length]) && length < 31)
@@ -204,12 +204,12 @@ AS_RANGE_INLINE uint32_t as_range_get_number(struct as_range_decoder *d,
 
     uint32_t number = 1;
     unsigned left = length;
-    for (; left > 0 && length - left < AS_LEARNT_DIGITS; left--)
+    for (; left > 0 && length - left < AS_MODELLED_BITS; left--)
         number = number << 1 | as_range_get(d, &digits->after[length][number]);
     while (left > 0) {
         const unsigned count = AS_MIN(left, 16);
         left -= count;
-        number = number << count | as_range_get_even(d, count);
+        number = number << count | as_range_get_raw(d, count);
     }
     return number;
 }

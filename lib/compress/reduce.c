@@ -6,7 +6,7 @@
 #include "core/random.h"
 #include "core/record.h"
 #include "comm/station.h"
-#include "compress/assay.h"
+#include "compress/benchmark.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,11 +16,11 @@
 struct reducing {
     const struct as_reduce_options *options;
     struct as_comm *comm;
-    struct as_grace grace;
+    struct as_grace_config grace;
     char input[PATH_MAX], encoded[PATH_MAX];
     struct as_arrays arrays;
     struct as_dense dense;
-    struct as_assayer assayer;
+    struct as_reduce_benchmark assayer;
     struct as_text file;
 };
 
@@ -84,7 +84,7 @@ static bool equip(struct reducing *r, struct as_error *err)
         most = AS_MAX(most, a->elements);
     }
     r->assayer =
-        (struct as_assayer){{{&r->grace, &r->dense, place->rank, r->options->seed, most}, r->comm},
+        (struct as_reduce_benchmark){{{&r->grace, &r->dense, place->rank, r->options->seed, most}, r->comm},
                             (int)r->options->rounds};
     const int gpus = r->options->backend == AS_BACKEND_CPU ? 0 : as_cuda_count(err);
     const bool has_device =
@@ -97,7 +97,7 @@ static bool equip(struct reducing *r, struct as_error *err)
                                        (uint64_t)r->options->rounds),
                                "options", err) &&
            as_station_open(&r->dense, r->comm, (struct as_station){gpu}, err) &&
-           as_assayer_allocate(&r->assayer, err);
+           as_reduce_benchmark_allocate(&r->assayer, err);
 }
 
 static bool report(struct reducing *r, struct as_array *array, FILE *out, struct as_error *err)
@@ -113,7 +113,7 @@ static bool report(struct reducing *r, struct as_array *array, FILE *out, struct
     as_emit_ints(members, "shape", array->tensor.shape.dims, (size_t)array->tensor.shape.rank);
     as_grace_describe(&r->grace, members);
     const bool ok =
-        as_assay(&r->assayer, array, &r->file, members, err) &&
+        as_reduce_benchmark_run(&r->assayer, array, &r->file, members, err) &&
         as_comm_agree(r->comm,
                       as_comm_place(r->comm)->rank > 0 || as_record_write(&record, out, err), err);
     as_record_free(&record);
@@ -137,22 +137,22 @@ bool as_reduce(const struct as_reduce_options *options, struct as_comm *comm, FI
     for (size_t i = 0; ok && i < r.arrays.count; i++)
         ok = report(&r, &r.arrays.items[i], out, err);
     ok = ok && as_comm_agree(comm, save(&r, err), err);
-    as_assayer_free(&r.assayer);
+    as_reduce_benchmark_free(&r.assayer);
     as_station_close(&r.dense, comm);
     as_arrays_free(&r.arrays);
     as_text_free(&r.file);
     return ok;
 }
 
-static bool decode_frame(struct as_coder *coder, struct as_unread *file, struct as_arrays *arrays,
+static bool decode_frame(struct as_coder *coder, struct as_byte_view *file, struct as_arrays *arrays,
                          struct as_error *err)
 {
     struct as_named_shape tensor;
-    struct as_unread message;
+    struct as_byte_view message;
     struct as_array *array;
-    struct as_sparse entries;
+    struct as_sparse_tensor entries;
     struct as_message_size size;
-    if (!as_unframe_message(file, &tensor, &message, err) ||
+    if (!as_frame_read(file, &tensor, &message, err) ||
         !(array = as_arrays_add(arrays, &tensor, err)) ||
         !as_message_decode(coder, message.bytes, message.length, array->elements, &entries, &size,
                            err))
@@ -169,7 +169,7 @@ static bool read_frames(struct as_input *input, struct as_text *bytes, struct as
 {
     if (!as_input_fill(input, 2, err))
         return false;
-    return (as_frame_check_start(input->next, as_input_available(input), err) ||
+    return (as_frame_check_magic(input->next, as_input_available(input), err) ||
             as_fail_at(err, "%s", input->name)) &&
            as_input_slurp(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes, err);
 }
@@ -197,7 +197,7 @@ bool as_reduce_decode(const char *encoded, const char *result, struct as_error *
                as_fail(err, AS_USAGE, "%s would be overwritten", encoded)) &&
               as_input_open(&input, encoded, err) && read_frames(&input, &bytes, err) &&
               (coder = as_coder_create(err));
-    for (struct as_unread file = {bytes.data, bytes.length};
+    for (struct as_byte_view file = {bytes.data, bytes.length};
          ok && (file.length > 0 || arrays.count == 0);) {
         const size_t at = bytes.length - file.length;
         ok = decode_frame(coder, &file, &arrays, err) ||

@@ -11,10 +11,10 @@ static bool is_on_host(const struct as_reducer *r)
 /* Entries that `indices` and `values` have room for. More than that cross in turns. */
 static uint32_t room_of(const struct as_reducer *r)
 {
-    return AS_MAX(as_grace_keeps_a_share(r->grace) ? as_grace_kept(r->grace, r->most) : r->most, 1);
+    return AS_MAX(as_grace_has_fixed_ratio(r->grace) ? as_grace_kept_count(r->grace, r->most) : r->most, 1);
 }
 
-void as_reducer_carve(struct as_reducer *r, struct as_carver *device, struct as_carver *host)
+void as_reducer_place_buffers(struct as_reducer *r, struct as_carver *device, struct as_carver *host)
 {
     const enum as_sparsifier sparsifier = r->grace->sparsifier;
     const size_t room = room_of(r), indices = sparsifier == AS_KEEP_ALL ? 0 : room;
@@ -54,7 +54,7 @@ static bool to_host(const struct as_reducer *r, void *here, const void *there, u
 }
 
 /* to += entries, or with `subtracts` to -= entries */
-static bool add_entries(const struct as_reducer *r, float *to, struct as_sparse entries,
+static bool add_entries(const struct as_reducer *r, float *to, struct as_sparse_tensor entries,
                         bool subtracts, struct as_error *err)
 {
     const struct as_dense *dense = r->dense;
@@ -105,21 +105,21 @@ static bool reread(void *context, const uint32_t *positions, uint32_t total, flo
 static bool keep(struct as_reducer *r, const float *x, uint32_t elements, uint32_t seed,
                  struct as_error *err)
 {
-    const struct as_grace *grace = r->grace;
-    struct as_sparse *kept = &r->kept;
-    *kept = (struct as_sparse){elements, 0, r->host_indices, r->host_values};
+    const struct as_grace_config *grace = r->grace;
+    struct as_sparse_tensor *kept = &r->kept;
+    *kept = (struct as_sparse_tensor){elements, 0, r->host_indices, r->host_values};
     if (grace->sparsifier == AS_KEEP_ALL) {
         const bool stays =
             is_on_host(r) && !grace->has_residual; /* a residual is about to change */
-        *kept = (struct as_sparse){elements, elements, NULL, stays ? x : r->host_values};
+        *kept = (struct as_sparse_tensor){elements, elements, NULL, stays ? x : r->host_values};
         return to_host(r, (float *)kept->values, x, elements, err);
     }
     if (elements == 0)
         return true;
-    const uint32_t most = as_grace_keeps_a_share(grace) ? as_grace_kept(grace, elements) : 0;
+    const uint32_t most = as_grace_has_fixed_ratio(grace) ? as_grace_kept_count(grace, elements) : 0;
     if (grace->sparsifier == AS_RANDOM_K) {
         kept->count = most;
-        return as_random_positions(seed, elements, most, r->host_indices, err) &&
+        return as_random_indices(seed, elements, most, r->host_indices, err) &&
                reread(&(struct rereading){r, x}, r->host_indices, most, r->host_values, err);
     }
     r->dense->ops->select(r->dense,
@@ -138,7 +138,7 @@ static bool start(struct as_reducer *r, const struct as_gradient *g, struct as_e
 }
 
 bool as_reducer_encode(struct as_reducer *r, const struct as_gradient *g, float scale, int64_t step,
-                       struct as_text *out, struct as_reduction *reduction, struct as_error *err)
+                       struct as_text *out, struct as_reduction_stats *reduction, struct as_error *err)
 {
     const bool has_residual = r->grace->has_residual;
     const uint64_t seed = as_hash(as_hash_string(r->seed, g->name), (uint64_t)step);
@@ -152,12 +152,12 @@ bool as_reducer_encode(struct as_reducer *r, const struct as_gradient *g, float 
         return false;
 
     const double selected = as_now();
-    const struct as_encoding encoding = {
+    const struct as_encode_args encoding = {
         r->grace,       r->kept,
         (uint32_t)seed, as_hash(seed, (uint64_t)r->rank),
         reread,         &(struct rereading){r, x},
     };
-    *reduction = (struct as_reduction){r->kept.count, .selecting = selected - began};
+    *reduction = (struct as_reduction_stats){r->kept.count, .selecting = selected - began};
     if (!as_message_encode(r->coder, &encoding, out, &r->sent, &reduction->size, err))
         return as_fail_at(err, "%s", g->name);
     const double encoded = as_now();
@@ -185,19 +185,19 @@ static bool hand_back(const struct as_reducer *r, const struct as_gradient *g, f
 }
 
 bool as_reducer_average(struct as_reducer *r, const struct as_gradient *g, float scale,
-                        struct as_unread *messages, int ranks, struct as_reduction *reduction,
+                        struct as_byte_view *messages, int ranks, struct as_reduction_stats *reduction,
                         struct as_error *err)
 {
     const double began = as_now();
     if (!start(r, g, err))
         return false;
     as_dense_zero(r->dense, work_for(r, g));
-    for (struct as_unread *m = messages; m < messages + ranks; m++) {
-        struct as_sparse entries;
+    for (struct as_byte_view *m = messages; m < messages + ranks; m++) {
+        struct as_sparse_tensor entries;
         struct as_message_size size;
         if (!as_message_decode(r->coder, m->bytes, m->length, g->elements, &entries, &size, err))
             return as_fail_at(err, "%s from rank %td", g->name, m - messages);
-        *m = (struct as_unread){m->bytes + size.bytes, m->length - size.bytes};
+        *m = (struct as_byte_view){m->bytes + size.bytes, m->length - size.bytes};
         if (!add_entries(r, r->work, entries, false, err))
             return false;
     }
@@ -206,7 +206,7 @@ bool as_reducer_average(struct as_reducer *r, const struct as_gradient *g, float
     return ok;
 }
 
-bool as_reducer_lend_values(struct as_reducer *r, struct as_matrix *values, struct as_error *err)
+bool as_reducer_stage_values(struct as_reducer *r, struct as_matrix *values, struct as_error *err)
 {
     struct as_backend *backend = r->dense->backend;
     *values = as_matrix_at(r->values, AS_FP32, 1, r->kept.count);
@@ -214,7 +214,7 @@ bool as_reducer_lend_values(struct as_reducer *r, struct as_matrix *values, stru
                                                                r->kept.count * sizeof(float), err);
 }
 
-bool as_reducer_take_values(struct as_reducer *r, const struct as_gradient *g, float scale,
+bool as_reducer_scatter_values(struct as_reducer *r, const struct as_gradient *g, float scale,
                             struct as_error *err)
 {
     const void *indices;

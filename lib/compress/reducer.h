@@ -20,7 +20,7 @@ struct as_gradient {
 };
 
 /* What became of a tensor. Times are in seconds. */
-struct as_reduction {
+struct as_reduction_stats {
     uint32_t kept, sent; /* entries: a Bloom filter may send more than were kept */
     struct as_message_size size;
     double selecting, encoding, decoding; /* the last is of all ranks' messages */
@@ -28,7 +28,7 @@ struct as_reduction {
 
 /* Set the first five fields, and zero the rest. */
 struct as_reducer {
-    const struct as_grace *grace;
+    const struct as_grace_config *grace;
     const struct as_dense *dense;
     int rank;
     uint64_t seed; /* alike on all ranks */
@@ -40,20 +40,20 @@ struct as_reducer {
     void *scratch;
     float *host_values; /* these two are the ones above if the backend is the host */
     uint32_t *host_indices;
-    struct as_sparse kept, sent; /* of the latest tensor, until the next call */
+    struct as_sparse_tensor kept, sent; /* of the latest tensor, until the next call */
 };
 
 /* Sizes or places its buffers. With no `host`, the device's memory is the host's. */
-void as_reducer_carve(struct as_reducer *reducer, struct as_carver *device, struct as_carver *host);
+void as_reducer_place_buffers(struct as_reducer *reducer, struct as_carver *device, struct as_carver *host);
 void as_reducer_free(struct as_reducer *reducer);
 
 /* Appends the message for the gradient times `scale`, and updates the residual. */
 bool as_reducer_encode(struct as_reducer *reducer, const struct as_gradient *gradient, float scale,
-                       int64_t step, struct as_text *out, struct as_reduction *reduction,
+                       int64_t step, struct as_text *out, struct as_reduction_stats *reduction,
                        struct as_error *err);
 
 /* A rank's messages that are not yet read. */
-struct as_unread {
+struct as_byte_view {
     const char *bytes;
     size_t length;
 };
@@ -61,15 +61,15 @@ struct as_unread {
 /* Takes one message from each rank, and sets the gradient to their mean times `scale`. They are
  * added in order, so every rank gets the same bits. */
 bool as_reducer_average(struct as_reducer *reducer, const struct as_gradient *gradient, float scale,
-                        struct as_unread *messages, int ranks, struct as_reduction *reduction,
+                        struct as_byte_view *messages, int ranks, struct as_reduction_stats *reduction,
                         struct as_error *err);
 
 /* In place of that, where all ranks keep the same positions. The first puts the latest tensor's
  * kept values in the backend's memory, for the caller to sum over the ranks. The second sets the
  * gradient to them times `scale`. */
-bool as_reducer_lend_values(struct as_reducer *reducer, struct as_matrix *values,
+bool as_reducer_stage_values(struct as_reducer *reducer, struct as_matrix *values,
                             struct as_error *err);
-bool as_reducer_take_values(struct as_reducer *reducer, const struct as_gradient *gradient,
+bool as_reducer_scatter_values(struct as_reducer *reducer, const struct as_gradient *gradient,
                             float scale, struct as_error *err);
 
 #endif

@@ -24,7 +24,7 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
     as_put_bits(w, width, 8);
     for (uint32_t i = 0; i < nruns; i++)
         as_put_bits(w, runs[i], width);
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -46,7 +46,7 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
             indices[found++] = at + j;
         at += run;
     }
-    as_get_end(r);
+    as_skip_padding(r);
     return (at == elements && found == count) ||
            as_fail(err, AS_BAD_INPUT,
                    "rle: the runs hold %" PRIu32 " of %" PRIu32 " elements, not %" PRIu32
@@ -54,4 +54,4 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
                    found, at, count, elements);
 }
 
-const struct as_index_coding as_rle_indices = {encode, decode};
+const struct as_index_codec_ops as_rle_indices = {encode, decode};

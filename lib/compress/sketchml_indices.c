@@ -67,7 +67,7 @@ static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uin
         as_prefix_put(&classes.tags, w, tag);
         as_put_bits(w, gap, (tag + 1) * classes.width);
     }
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -92,9 +92,9 @@ static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uin
                            gap, index, elements);
         indices[i] = index += gap;
     }
-    as_get_end(r);
+    as_skip_padding(r);
     return true;
 }
 
-const struct as_index_coding as_sketchml_indices = {encode_sketchml_indices,
+const struct as_index_codec_ops as_sketchml_indices = {encode_sketchml_indices,
                                                     decode_sketchml_indices};

@@ -81,19 +81,19 @@ static bool find_buckets(struct quantile_buckets *buckets, int64_t quantiles, bo
 
 static void put_buckets(const struct quantile_buckets *buckets, struct as_bit_writer *w)
 {
-    as_put_number(w, buckets->count);
-    as_put_memory(w, buckets->edges, (buckets->count + 1) * sizeof *buckets->edges);
+    as_put_varint(w, buckets->count);
+    as_put_bytes(w, buckets->edges, (buckets->count + 1) * sizeof *buckets->edges);
 }
 
 static bool get_buckets(struct quantile_buckets *buckets, struct as_bit_reader *r,
                         struct as_error *err)
 {
-    const uint64_t count = as_get_number(r);
+    const uint64_t count = as_get_varint(r);
     if (count < 1 || count > MAX_BUCKETS)
         return as_fail(err, AS_BAD_INPUT, "SKCompress: there are %" PRIu64 " buckets, not 1 to %d",
                        count, MAX_BUCKETS);
     buckets->count = (uint32_t)count;
-    as_get_memory(r, buckets->edges, (count + 1) * sizeof *buckets->edges);
+    as_get_bytes(r, buckets->edges, (count + 1) * sizeof *buckets->edges);
     return as_all_finite(buckets->edges, count + 1) ||
            as_fail(err, AS_BAD_INPUT, "SKCompress: a bucket's edge is not finite");
 }
@@ -111,7 +111,7 @@ static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t b
     as_prefix_write(&code, w);
     for (size_t i = 0; i < count; i++)
         as_prefix_put(&code, w, numbers[i]);
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -124,11 +124,11 @@ static bool get_bucket_numbers(uint16_t *numbers, size_t count, uint32_t bound,
     for (size_t i = 0; i < count; i++)
         if ((numbers[i] = (uint16_t)as_prefix_get(&code, r)) == bound)
             return as_fail(err, AS_BAD_INPUT, "SKCompress: entry %zu names no bucket", i);
-    as_get_end(r);
+    as_skip_padding(r);
     return true;
 }
 
-bool as_quantiles_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_quantiles_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                          uint64_t seed, struct as_bit_writer *w, float *decoded,
                          struct as_pool *pool, struct as_error *err)
 {
@@ -253,7 +253,7 @@ static void query_sketch(const struct minmax_sketch *s, float *values)
     }
 }
 
-bool as_sketch_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_sketch_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                       uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                       struct as_error *err)
 {
@@ -273,13 +273,13 @@ bool as_sketch_encode(const struct as_grace *grace, const float *values, uint32_
         s.group = group_at(&s.buckets, group);
         fill_sketch(&s, numbers, count);
         query_sketch(&s, decoded);
-        as_put_number(w, s.nkeys);
+        as_put_varint(w, s.nkeys);
         if (s.nkeys > 0 &&
             (!as_sketchml_indices.encode(s.keys, s.nkeys, count, w, pool, err) ||
              !put_bucket_numbers(s.cells, ROWS * row_cells(s.nkeys), s.group.size, w, pool, err)))
             return false;
     }
-    as_put_end(w);
+    as_put_padding(w);
     return true;
 }
 
@@ -295,7 +295,7 @@ bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, st
         values[i] = NAN; /* until a group has its key */
 
     for (uint32_t group = 0, left = count; group < GROUPS; group++, left -= s.nkeys) {
-        const uint64_t nkeys = as_get_number(r);
+        const uint64_t nkeys = as_get_varint(r);
         if (nkeys > left)
             return as_fail(err, AS_BAD_INPUT, "SKCompress: the groups have over %" PRIu32 " keys",
                            count);

@@ -13,20 +13,20 @@
 
 /* The order in which a codec wants its values. The caller sorts them, and sends the permutation. */
 enum as_value_order {
-    AS_AS_THEY_ARE,
-    AS_DESCENDING,
+    AS_VALUES_UNSORTED,
+    AS_VALUES_DESCENDING,
     AS_MAGNITUDES_ASCENDING, /* it gets the magnitudes, and the caller sends the signs too */
 };
 
-struct as_value_coding {
+struct as_value_codec_ops {
     enum as_value_order order;
     /* Also gives the very bits that decoding will, in `decoded`, which is apart from `values`. */
-    bool (*encode)(const struct as_grace *, const float *values, uint32_t count, uint64_t seed,
+    bool (*encode)(const struct as_grace_config *, const float *values, uint32_t count, uint64_t seed,
                    struct as_bit_writer *, float *decoded, struct as_pool *, struct as_error *);
     bool (*decode)(struct as_bit_reader *, uint32_t count, float *values, struct as_pool *,
                    struct as_error *);
 };
 
-extern const struct as_value_coding as_value_codings[AS_VALUE_CODECS];
+extern const struct as_value_codec_ops as_value_codecs[AS_VALUE_CODEC_COUNT];
 
 #endif

@@ -39,7 +39,7 @@ static bool log_time(struct as_logbook *book, const struct as_times *t, struct a
 }
 
 static void emit_codec(const struct as_logbook *book, const struct as_gradient *g,
-                       const struct as_reduction *r, struct as_text *out)
+                       const struct as_reduction_stats *r, struct as_text *out)
 {
     as_emit_int(out, "iteration", book->standing->iteration);
     as_emit_string(out, "tensor", g->name);

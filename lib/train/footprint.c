@@ -26,12 +26,12 @@ static int64_t message_bytes(const struct as_worker *w)
     enum { PLAIN_BYTES = 8, WORKING_BYTES = 16 };
     const struct as_squeeze *z = &w->squeeze;
     const struct as_recipe *recipe = w->recipe;
-    const struct as_grace *grace = &recipe->options->grace;
+    const struct as_grace_config *grace = &recipe->options->grace;
     int64_t all = 0, most = 0;
     for (size_t i = 0; !as_grace_is_dense(grace) && i < z->count; i++) {
         const uint32_t elements = z->gradients[i].elements;
         const int64_t kept =
-            as_grace_keeps_a_share(grace) ? as_grace_kept(grace, elements) : elements;
+            as_grace_has_fixed_ratio(grace) ? as_grace_kept_count(grace, elements) : elements;
         all += kept;
         most = AS_MAX(most, kept);
     }

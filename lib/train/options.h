@@ -36,7 +36,7 @@ struct as_run_options {
     bool fp16, bf16, checkpoint_activations;
 
     const char *grace_config;
-    struct as_grace grace; /* that, or the plain all-reduce */
+    struct as_grace_config grace; /* that, or the plain all-reduce */
     bool log_volume, log_time, micro_benchmark;
 
     const char *name, *save, *load, *first_weights;

@@ -31,7 +31,7 @@ bool as_squeeze_create(struct as_squeeze *z, struct as_state *state, struct as_e
 
 void as_squeeze_free(struct as_squeeze *z)
 {
-    as_swap_free(&z->swap);
+    as_compressed_exchange_free(&z->swap);
     as_pool_clear(&z->pool);
 }
 
@@ -47,7 +47,7 @@ void as_squeeze_carve(struct as_squeeze *z, struct as_room *room, struct as_carv
                 as_carve_floats(as_zone(room, AS_USE_RESIDUALS), g->elements, 1);
     }
     if (!as_grace_is_dense(z->swap.reducer.grace))
-        as_reducer_carve(&z->swap.reducer, as_zone(room, AS_USE_COMPRESSION), host);
+        as_reducer_place_buffers(&z->swap.reducer, as_zone(room, AS_USE_COMPRESSION), host);
 }
 
 /* The shards count too, since the update is skipped for their overflow as well. */
@@ -72,7 +72,7 @@ bool as_squeeze_exchange(struct as_squeeze *z, double loss_scale, uint64_t key, 
                          struct as_error *err)
 {
     const struct as_recipe *recipe = z->state->recipe;
-    const struct as_scales scales = {(float)(recipe->plan->ndevices / loss_scale),
+    const struct as_gradient_scales scales = {(float)(recipe->plan->ndevices / loss_scale),
                                      (float)loss_scale};
     bool are_finite;
     memset(z->reductions, 0, z->count * sizeof *z->reductions);
@@ -84,7 +84,7 @@ bool as_squeeze_exchange(struct as_squeeze *z, double loss_scale, uint64_t key, 
     z->swap.reducer.seed = key;
     if (!all_are_finite(z, squares, &are_finite, err) ||
         (are_finite &&
-         !as_swap_gradients(&z->swap, z->gradients, z->count, scales, 0, z->reductions, err)))
+         !as_compressed_exchange_run(&z->swap, z->gradients, z->count, scales, 0, z->reductions, err)))
         return false;
     for (size_t i = 0; i < z->count; i++)
         z->bytes += (int64_t)z->reductions[i].size.bytes;
@@ -94,7 +94,7 @@ bool as_squeeze_exchange(struct as_squeeze *z, double loss_scale, uint64_t key, 
 double as_squeeze_seconds(const struct as_squeeze *z)
 {
     double seconds = 0;
-    for (const struct as_reduction *r = z->reductions; r < z->reductions + z->count; r++)
+    for (const struct as_reduction_stats *r = z->reductions; r < z->reductions + z->count; r++)
         seconds += r->selecting + r->encoding + r->decoding;
     return seconds;
 }

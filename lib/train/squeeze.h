@@ -3,14 +3,14 @@
 #ifndef AS_TRAIN_SQUEEZE_H
 #define AS_TRAIN_SQUEEZE_H
 
-#include "compress/swap.h"
+#include "compress/compress.h"
 #include "train/state.h"
 
 struct as_squeeze {
     struct as_state *state;
-    struct as_swap swap;
+    struct as_compressed_exchange swap;
     struct as_gradient *gradients; /* one for each replica */
-    struct as_reduction *reductions;
+    struct as_reduction_stats *reductions;
     size_t count;
     int64_t dense_bytes; /* of all the gradients, in fp32 */
     int64_t bytes;       /* that the latest iteration sent; 0 if it sent none */

@@ -6,14 +6,14 @@
 
 static bool rewrite(const char *config, struct as_text *out)
 {
-    struct as_grace grace;
+    struct as_grace_config grace;
     struct as_text label = {0};
     if (!as_grace_parse(&grace, config, &listener, &why))
         return false;
     as_grace_label(&grace, &label);
     INSIST(label.length > 0);
     as_text_free(&label);
-    INSIST(!as_grace_keeps_a_share(&grace) || as_grace_kept(&grace, INT32_MAX) <= INT32_MAX);
+    INSIST(!as_grace_has_fixed_ratio(&grace) || as_grace_kept_count(&grace, INT32_MAX) <= INT32_MAX);
     as_emit_open(out, NULL, '{');
     as_grace_emit(&grace, out);
     as_emit_close(out, '}');

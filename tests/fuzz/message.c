@@ -14,8 +14,8 @@ static void try_message(const char *bytes, size_t length)
 {
     static struct as_coder *coder;
     struct as_bit_reader past_codecs = {bytes, length, 8};
-    const uint32_t elements = (uint32_t)(as_get_number(&past_codecs) % MOST_ELEMENTS);
-    struct as_sparse got;
+    const uint32_t elements = (uint32_t)(as_get_varint(&past_codecs) % MOST_ELEMENTS);
+    struct as_sparse_tensor got;
     struct as_message_size size;
     if (!coder)
         coder = as_coder_create(&why);
@@ -34,13 +34,13 @@ static void try_frame(const char *bytes, size_t length)
 {
     const uint32_t sum = (uint32_t)crc32_z(0, (const Bytef *)bytes, length);
     struct as_named_shape tensor;
-    struct as_unread message;
+    struct as_byte_view message;
     char *mended = malloc(length + sizeof sum);
     INSIST(mended);
     memcpy(mended, bytes, length);
     memcpy(mended + length, &sum, sizeof sum);
-    struct as_unread file = {mended, length + sizeof sum};
-    if (accepted(as_unframe_message(&file, &tensor, &message, &why))) {
+    struct as_byte_view file = {mended, length + sizeof sum};
+    if (accepted(as_frame_read(&file, &tensor, &message, &why))) {
         INSIST(as_npy_shape_numel(&tensor.shape) <= AS_MAX_ELEMENTS);
         INSIST(message.bytes + message.length + sizeof sum == file.bytes);
     }

@@ -1,6 +1,6 @@
 /* 'deepreduce': 'auto', and its range coder. */
 #include "compress/range_coder.h"
-#include "tests/unit/compress/trials.h"
+#include "tests/unit/compress/codec_roundtrip.h"
 
 static double entropy_of(double chance)
 {
@@ -15,22 +15,22 @@ TEST(range_coded_bits_cost_about_their_entropy)
     for (size_t c = 0; c < AS_COUNT(chances); c++) {
         struct as_text text = {0};
         struct as_bit_writer w = writer_after_lead(&text);
-        struct as_range_encoder e = as_range_encoder_on(&w);
-        struct as_odds sender = {0}, receiver = {0};
+        struct as_range_encoder e = as_range_encoder_start(&w);
+        struct as_bit_model sender = {0}, receiver = {0};
         int ones = 0;
         for (int i = 0; i < COUNT; i++) {
             ones += bits[i] = as_random_real(&rng) < chances[c];
             as_range_put(&e, &sender, bits[i]);
         }
-        as_range_put_end(&e);
+        as_range_encoder_finish(&e);
         const struct coded coded = coded_from(&w);
         CHECK_NEAR(8.0 * (double)coded.length / COUNT, entropy_of((double)ones / COUNT), 0.005);
 
         struct as_bit_reader r = {coded.bytes, coded.length + 8};
-        struct as_range_decoder d = as_range_decoder_on(&r);
+        struct as_range_decoder d = as_range_decoder_start(&r);
         for (int i = 0; i < COUNT; i++)
             CHECK(as_range_get(&d, &receiver) == bits[i]);
-        CHECK(as_range_get_end(&d, &r) && r.at == 8 * coded.length);
+        CHECK(as_range_decoder_finish(&d, &r) && r.at == 8 * coded.length);
     }
 }
 
@@ -39,24 +39,24 @@ TEST(range_coded_numbers_of_every_length_come_back)
     for (int trial = 0; trial < 2000; trial++) {
         uint32_t numbers[40];
         const int64_t count = random_in(0, 40);
-        struct as_length_odds lengths[2] = {0};
-        struct as_digit_odds digits[2] = {0};
+        struct as_length_model lengths[2] = {0};
+        struct as_mantissa_model digits[2] = {0};
         struct as_text text = {0};
         struct as_bit_writer w = writer_after_lead(&text);
-        struct as_range_encoder e = as_range_encoder_on(&w);
+        struct as_range_encoder e = as_range_encoder_start(&w);
         for (int i = 0; i < count; i++) {
             const int64_t most = UINT32_MAX >> random_in(0, 31);
             numbers[i] = (uint32_t)(trial % 2 ? most : random_in(1, most));
             as_range_put_number(&e, &lengths[0], &digits[0], numbers[i]);
         }
-        as_range_put_end(&e);
+        as_range_encoder_finish(&e);
         const struct coded coded = coded_from(&w);
 
         struct as_bit_reader r = {coded.bytes, coded.length + 8};
-        struct as_range_decoder d = as_range_decoder_on(&r);
+        struct as_range_decoder d = as_range_decoder_start(&r);
         for (int i = 0; i < count; i++)
             CHECK(as_range_get_number(&d, &lengths[1], &digits[1]) == numbers[i]);
-        CHECK(as_range_get_end(&d, &r) && r.at == 8 * coded.length);
+        CHECK(as_range_decoder_finish(&d, &r) && r.at == 8 * coded.length);
     }
 }
 
@@ -70,7 +70,7 @@ TEST(auto_values_keep_their_bound)
                 check_context("mix %d, bound %g, %" PRIu32 " values", mix, bounds[b], count);
                 const float *values = draw_values(mix, count);
                 const struct coded coded = values_round_trip(
-                    AS_VALUE_AUTO, &(struct as_grace){.max_error = bounds[b]}, values, count);
+                    AS_VALUE_AUTO, &(struct as_grace_config){.max_error = bounds[b]}, values, count);
                 CHECK(relative_error(coded.decoded, values, count) <= bounds[b]);
                 CHECK(coded.length <= 12 + count * sizeof *values);
                 for (uint32_t i = 0; i < count; i++)
@@ -87,7 +87,7 @@ TEST(auto_values_come_near_the_limit_for_normal_ones)
     const float *values = draw_values(BELL, COUNT);
     for (size_t b = 0; b < AS_COUNT(bounds); b++) {
         const struct coded coded = values_round_trip(
-            AS_VALUE_AUTO, &(struct as_grace){.max_error = bounds[b]}, values, COUNT);
+            AS_VALUE_AUTO, &(struct as_grace_config){.max_error = bounds[b]}, values, COUNT);
         CHECK_NEAR(8.0 * (double)coded.length / COUNT, 0.25 - log2(bounds[b]), 0.08);
     }
 }
@@ -159,7 +159,7 @@ TEST(auto_keeps_its_format)
     static const float expected[] = {1.1875F, -1.1875F, -1.1875F, 7, 2, -1.1875F};
     struct as_bit_reader r = {"\x00\x7d\x4c\x34\xd9\x36\x27", 7};
     float values[6];
-    CHECK_OK(as_value_codings[AS_VALUE_AUTO].decode(&r, 6, values, &pool, &err));
+    CHECK_OK(as_value_codecs[AS_VALUE_AUTO].decode(&r, 6, values, &pool, &err));
     for (int i = 0; i < 6; i++)
         CHECK_EQUAL(values[i], expected[i]);
 }

@@ -6,16 +6,16 @@
     "'compressor': 'threshold', 'memory': 'none', 'communicator': 'allgather', 'threshold': 0.0"
 #define TOP_K "'compressor': 'topk', 'memory': 'residual', 'communicator': 'allgather'"
 
-static struct as_grace parse(const char *text)
+static struct as_grace_config parse(const char *text)
 {
-    struct as_grace grace;
+    struct as_grace_config grace;
     check_context("%s", text);
     CHECK_OK(as_grace_parse(&grace, text, listener(), &err));
     return grace;
 }
 
-static const char *written(void (*write)(const struct as_grace *, struct as_text *),
-                           struct as_grace grace)
+static const char *written(void (*write)(const struct as_grace_config *, struct as_text *),
+                           struct as_grace_config grace)
 {
     struct as_text text = {0};
     write(&grace, &text);
@@ -24,14 +24,14 @@ static const char *written(void (*write)(const struct as_grace *, struct as_text
     return copy;
 }
 
-static void emit_object(const struct as_grace *grace, struct as_text *out)
+static void emit_object(const struct as_grace_config *grace, struct as_text *out)
 {
     as_emit_open(out, NULL, '{');
     as_grace_emit(grace, out);
     as_emit_close(out, '}');
 }
 
-static void check_alike(struct as_grace a, struct as_grace b)
+static void check_alike(struct as_grace_config a, struct as_grace_config b)
 {
     CHECK(a.sparsifier == b.sparsifier && a.ratio == b.ratio && a.threshold == b.threshold);
     CHECK(a.has_residual == b.has_residual && a.communicator == b.communicator);
@@ -42,9 +42,9 @@ static void check_alike(struct as_grace a, struct as_grace b)
 }
 
 /* It parses with no notice, has this label, and is written as something that means the same. */
-static struct as_grace check_config(const char *text, const char *label)
+static struct as_grace_config check_config(const char *text, const char *label)
 {
-    const struct as_grace grace = parse(text);
+    const struct as_grace_config grace = parse(text);
     CHECK_TEXT(notices, "");
     CHECK_TEXT(written(as_grace_label, grace), label);
     check_alike(parse(written(emit_object, grace)), grace);
@@ -54,7 +54,7 @@ static struct as_grace check_config(const char *text, const char *label)
 
 TEST(grace_runs_the_published_strings)
 {
-    struct as_grace grace =
+    struct as_grace_config grace =
         check_config("{" TOP_K ", 'compress_ratio': 0.01, 'deepreduce':'index', "
                      "'index':'bloom', 'micro-benchmark':True}",
                      "top 1% + bloom leftmost");
@@ -89,7 +89,7 @@ TEST(grace_runs_the_published_strings)
 
 TEST(grace_has_defaults_and_additions)
 {
-    const struct as_grace defaults = {.ratio = 0.3,
+    const struct as_grace_config defaults = {.ratio = 0.3,
                                       .threshold = 0.01,
                                       .index = AS_INDEX_ALL,
                                       .degree = 5,
@@ -100,7 +100,7 @@ TEST(grace_has_defaults_and_additions)
     check_alike(check_config("{}", "dense"), defaults);
     check_alike(parse("{'deepreduce': None, 'fpr': null}"), defaults);
 
-    struct as_grace grace =
+    struct as_grace_config grace =
         check_config("{" TOP_K ", 'deepreduce':'auto', 'max_error':0.02}", "top 30% + auto");
     CHECK(grace.index == AS_INDEX_AUTO && grace.value == AS_VALUE_AUTO && grace.max_error == 0.02);
     grace = check_config("{'compressor':'sketch', 'sparsifier':'topk', 'sketch':True, "
@@ -204,7 +204,7 @@ TEST(grace_refuses_by_name)
         {"{'compressor': 'sketch', 'deepreduce': 'index'}", "codecs of its own"},
     };
     for (size_t i = 0; i < AS_COUNT(cases); i++) {
-        struct as_grace grace;
+        struct as_grace_config grace;
         check_context("%s", cases[i][0]);
         CHECK_FAILS(as_grace_parse(&grace, cases[i][0], listener(), &err), cases[i][1]);
         CHECK(err.code == AS_USAGE && *notices == '\0');
@@ -213,9 +213,9 @@ TEST(grace_refuses_by_name)
 
 TEST(grace_keeps_at_least_one)
 {
-    const struct as_grace percent = {.ratio = 0.01}, all = {.ratio = 1};
-    CHECK_EQUAL(as_grace_kept(&percent, 0), 0);
-    CHECK_EQUAL(as_grace_kept(&percent, 16), 1);
-    CHECK_EQUAL(as_grace_kept(&percent, 36864), 368);
-    CHECK_EQUAL(as_grace_kept(&all, INT32_MAX), INT32_MAX);
+    const struct as_grace_config percent = {.ratio = 0.01}, all = {.ratio = 1};
+    CHECK_EQUAL(as_grace_kept_count(&percent, 0), 0);
+    CHECK_EQUAL(as_grace_kept_count(&percent, 16), 1);
+    CHECK_EQUAL(as_grace_kept_count(&percent, 36864), 368);
+    CHECK_EQUAL(as_grace_kept_count(&all, INT32_MAX), INT32_MAX);
 }

@@ -1,7 +1,7 @@
 #include "compress/bloom.h"
-#include "compress/conflicts.h"
+#include "compress/conflict_sets.h"
 #include "compress/index_codecs.h"
-#include "tests/unit/compress/trips.h"
+#include "tests/unit/compress/message_roundtrip.h"
 
 #include <float.h>
 
@@ -23,7 +23,7 @@ static double bits_an_index(const char *codec, struct sparsified tensor)
 /* Of the kept entries, those that arrive in their place. */
 static double share_arriving(const char *codec, struct sparsified tensor)
 {
-    const struct as_sparse got = index_trip(codec, tensor).got, kept = tensor.kept;
+    const struct as_sparse_tensor got = index_trip(codec, tensor).got, kept = tensor.kept;
     uint32_t arrived = 0;
     CHECK(got.indices && kept.indices);
     for (uint32_t i = 0, j = 0; i < kept.count; i++) {
@@ -46,7 +46,7 @@ TEST(index_codecs_match_the_oracle)
         CHECK_NEAR(bits_an_index("'rle'", tensor), rle[i], 0.03);
         CHECK(bits_an_index("'delta'", tensor) <= gamma[i] + 0.04);
     }
-    const struct as_sparse rows = top_percent_of_file(gradients[2]).kept;
+    const struct as_sparse_tensor rows = top_percent_of_file(gradients[2]).kept;
     const struct sparsified non_zeros =
         keep_from(top_percent_of_file(gradients[2]).dense, rows.elements, FLT_TRUE_MIN);
     CHECK_EQUAL(non_zeros.kept.count, 194944);
@@ -64,13 +64,13 @@ TEST(index_bloom_matches_the_oracle)
         {2697, 38777, 2951, 17.39, 0.906, 0.998, 0.10, 42.3, 0.49, 0.80},
         {2152, 30943, 2369, 17.61, 0.930, 0.998, 0.00, 40.6, 0.51, 0.82},
     };
-    const struct as_grace grace = gathered("'compressor':'topk','deepreduce':'index'");
+    const struct as_grace_config grace = gathered("'compressor':'topk','deepreduce':'index'");
     for (size_t i = 0; i < AS_COUNT(gradients); i++) {
         const struct sparsified t = top_percent_of_file(gradients[i]);
         const double settings = 5.0 * 8 / t.kept.count, chance = 1.5 / sqrt(t.kept.count);
         struct as_bloom bloom;
         check_context("%s", gradients[i]);
-        CHECK_OK(as_bloom_build(&bloom, &(struct as_encoding){&grace, t.kept}, &pool, &err));
+        CHECK_OK(as_bloom_build(&bloom, &(struct as_encode_args){&grace, t.kept}, &pool, &err));
         CHECK_EQUAL(t.kept.count, figures[i].kept);
         CHECK_EQUAL(bloom.filter.bits, figures[i].bits);
         CHECK_EQUAL(bloom.filter.hashes, 10);
@@ -92,7 +92,7 @@ TEST(index_bloom_matches_the_oracle)
 }
 
 /* Returns the bytes that it took. */
-static size_t check_lossless(const struct as_index_coding *coding, const uint32_t *indices,
+static size_t check_lossless(const struct as_index_codec_ops *coding, const uint32_t *indices,
                              uint32_t count, uint32_t elements)
 {
     struct as_text text = {0};
@@ -144,7 +144,7 @@ TEST(index_codecs_carry_runs_around_every_power_of_two)
 
 TEST(index_delta_nears_the_bound_for_scattered_indices)
 {
-    const struct as_sparse kept = scattered(200000, 2000).kept;
+    const struct as_sparse_tensor kept = scattered(200000, 2000).kept;
     CHECK_NEAR(8.0 * (double)check_lossless(&as_delta_indices, kept.indices, 2000, 200000) / 2000,
                8.08, 0.1);
 
@@ -189,7 +189,7 @@ static const struct as_bloom_scanner *scanner_for(const char *isa)
 static void check_scans(const char *isa)
 {
     const struct as_bloom_scanner *scanner = scanner_for(isa);
-    struct as_positions found = {0};
+    struct as_index_list found = {0};
     if (!scanner)
         check_skip(FORMAT("this CPU has no %s", isa));
     for (int round = 0; round < 200; round++) {
@@ -248,12 +248,12 @@ TEST(index_conflicts_cope_with_huge_sets)
 {
     enum { POSITIVES = 300000, WANTED = 270000 };
     const struct as_bloom_filter filter = {2, 3, (uint32_t[]){3}};
-    struct as_positions positives = {check_alloc(POSITIVES, sizeof(uint32_t)), POSITIVES};
+    struct as_index_list positives = {check_alloc(POSITIVES, sizeof(uint32_t)), POSITIVES};
     for (uint32_t i = 0; i < POSITIVES; i++)
         positives.at[i] = i;
-    CHECK_OK(as_conflicts_choose(&filter, 1, WANTED, &positives, &pool, &err));
+    CHECK_OK(as_conflict_sets_choose(&filter, 1, WANTED, &positives, &pool, &err));
     CHECK_EQUAL(positives.count, WANTED);
-    check_inside((struct as_sparse){POSITIVES, WANTED, positives.at});
+    check_inside((struct as_sparse_tensor){POSITIVES, WANTED, positives.at});
 }
 
 TEST(index_random_positions_are_uniform)
@@ -261,14 +261,14 @@ TEST(index_random_positions_are_uniform)
     enum { ELEMENTS = 70, COUNT = 7, ROUNDS = 20000 };
     uint32_t positions[ELEMENTS], drawn[ELEMENTS] = {0};
     for (uint64_t seed = 0; seed < ROUNDS; seed++) {
-        CHECK_OK(as_random_positions(seed, ELEMENTS, COUNT, positions, &err));
-        check_inside((struct as_sparse){ELEMENTS, COUNT, positions});
+        CHECK_OK(as_random_indices(seed, ELEMENTS, COUNT, positions, &err));
+        check_inside((struct as_sparse_tensor){ELEMENTS, COUNT, positions});
         for (size_t i = 0; i < COUNT; i++)
             drawn[positions[i]]++;
     }
     for (size_t i = 0; i < ELEMENTS; i++)
         CHECK_NEAR(drawn[i], 0.1 * ROUNDS, 4 * sqrt(0.09 * ROUNDS));
-    CHECK_OK(as_random_positions(1, ELEMENTS, ELEMENTS, positions, &err));
-    check_inside((struct as_sparse){ELEMENTS, ELEMENTS, positions});
-    CHECK_FAILS(as_random_positions(1, 3, 4, positions, &err), "cannot draw 4 of 3");
+    CHECK_OK(as_random_indices(1, ELEMENTS, ELEMENTS, positions, &err));
+    check_inside((struct as_sparse_tensor){ELEMENTS, ELEMENTS, positions});
+    CHECK_FAILS(as_random_indices(1, 3, 4, positions, &err), "cannot draw 4 of 3");
 }

@@ -1,16 +1,16 @@
-#include "tests/unit/compress/trips.h"
+#include "tests/unit/compress/message_roundtrip.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
 enum { CODED = 9001, POLICIES = AS_BLOOM_NAIVE + 1 }; /* the fewest elements that all codecs code */
-enum { PAIRINGS = (AS_INDEX_CODECS + POLICIES - 1) * AS_VALUE_CODECS };
+enum { PAIRINGS = (AS_INDEX_CODEC_COUNT + POLICIES - 1) * AS_VALUE_CODEC_COUNT };
 
 /* Every index codec and Bloom policy with every value codec, which is more than a user can ask. */
-static struct as_grace pairing(int number)
+static struct as_grace_config pairing(int number)
 {
-    const int index = number / AS_VALUE_CODECS, beyond = index - AS_INDEX_CODECS;
-    struct as_grace grace = gathered("'compressor':'topk'");
-    grace.value = (enum as_value_codec)(number % AS_VALUE_CODECS);
+    const int index = number / AS_VALUE_CODEC_COUNT, beyond = index - AS_INDEX_CODEC_COUNT;
+    struct as_grace_config grace = gathered("'compressor':'topk'");
+    grace.value = (enum as_value_codec)(number % AS_VALUE_CODEC_COUNT);
     grace.index = beyond < 0 ? (enum as_index_codec)index : AS_INDEX_BLOOM;
     grace.policy = (enum as_bloom_policy)AS_MAX(beyond + 1, 0);
     if (grace.index == AS_INDEX_SEEDED)
@@ -20,7 +20,7 @@ static struct as_grace pairing(int number)
 }
 
 /* What the pairing's own sparsifier could have kept. */
-static struct sparsified suited(const struct as_grace *grace, struct sparsified tensor)
+static struct sparsified suited(const struct as_grace_config *grace, struct sparsified tensor)
 {
     const uint32_t elements = tensor.kept.elements;
     if (grace->index == AS_INDEX_ALL)
@@ -28,7 +28,7 @@ static struct sparsified suited(const struct as_grace *grace, struct sparsified 
     if (grace->index != AS_INDEX_SEEDED)
         return tensor;
     uint32_t *indices = check_alloc(tensor.kept.count, sizeof *indices);
-    CHECK_OK(as_random_positions(TRIP_SEED, elements, tensor.kept.count, indices, &err));
+    CHECK_OK(as_random_indices(TRIP_SEED, elements, tensor.kept.count, indices, &err));
     return keep_at(tensor.dense, elements, indices, tensor.kept.count);
 }
 
@@ -38,7 +38,7 @@ static struct sparsified kept_anew(struct sparsified tensor)
 }
 
 /* Against the dense tensor, at the positions that arrived. */
-static double arrival_error(struct as_sparse got, const float *dense)
+static double arrival_error(struct as_sparse_tensor got, const float *dense)
 {
     double wrong = 0, whole = 0;
     for (uint32_t i = 0; i < got.count; i++) {
@@ -52,7 +52,7 @@ static double arrival_error(struct as_sparse got, const float *dense)
 static void check_every_pairing(struct sparsified tensor)
 {
     for (int number = 0; number < PAIRINGS; number++) {
-        const struct as_grace grace = pairing(number);
+        const struct as_grace_config grace = pairing(number);
         const struct sparsified given = suited(&grace, tensor);
         const struct trip trip = round_trip(&grace, given);
         const bool is_exact = grace.value == AS_VALUE_PLAIN || grace.value == AS_VALUE_GZIP;
@@ -97,7 +97,7 @@ TEST(message_leaves_nan_and_infinity_as_they_are)
 {
     static const float strange[] = {NAN, INFINITY, -INFINITY};
     for (int number = 0; number < PAIRINGS; number++) {
-        const struct as_grace grace = pairing(number);
+        const struct as_grace_config grace = pairing(number);
         struct sparsified tensor = scattered(CODED, 90);
         tensor.dense[tensor.kept.indices[random_in(0, 89)]] = strange[random_in(0, 2)];
         tensor = suited(&grace, kept_anew(tensor));
@@ -146,7 +146,7 @@ TEST(message_sends_a_mapping_only_where_it_must)
     CHECK_EQUAL(top_k_trip("'deepreduce':'value','value':'dexp'", tensor).size.index_bytes,
                 512 * 4);
 
-    const struct as_grace random_k = gathered("'compressor':'randomk'");
+    const struct as_grace_config random_k = gathered("'compressor':'randomk'");
     CHECK_EQUAL(round_trip(&random_k, tensor).size.bytes, 9 + 512 * 4);
 }
 
@@ -201,7 +201,7 @@ TEST(message_has_the_documented_bytes)
 /* From a copy with no room to spare. What is accepted must lie inside the tensor and the bytes. */
 static bool decodes(struct as_coder *coder, const char *bytes, size_t length, uint32_t elements)
 {
-    struct as_sparse entries;
+    struct as_sparse_tensor entries;
     struct as_message_size size;
     char *copy = as_alloc(length, 1, &err);
     CHECK_OK(copy);
@@ -257,7 +257,7 @@ TEST(message_survives_cuts_and_mutations)
     struct as_coder *coder = as_coder_create(&err);
     CHECK_OK(coder);
     for (int number = 0; number < PAIRINGS; number++) {
-        const struct as_grace grace = pairing(number);
+        const struct as_grace_config grace = pairing(number);
         const uint32_t elements = grace.value == AS_VALUE_DEXP ? CODED : 1001;
         const struct trip trip = round_trip(&grace, suited(&grace, scattered(elements, 70)));
         const int64_t length = (int64_t)trip.size.bytes;

@@ -1,6 +1,6 @@
 /* The value codecs, the index codecs that come with them, and Huffman codes. */
 #include "compress/prefix_code.h"
-#include "tests/unit/compress/trials.h"
+#include "tests/unit/compress/codec_roundtrip.h"
 
 static struct coded code_values(enum as_value_codec codec, const float *values, uint32_t count)
 {
@@ -13,9 +13,9 @@ static double error_of_codec(enum as_value_codec codec, const float *values, uin
     return relative_error(code_values(codec, values, count).decoded, values, count);
 }
 
-static struct as_grace any_grace(void)
+static struct as_grace_config any_grace(void)
 {
-    return (struct as_grace){.degree = random_in(0, 15),
+    return (struct as_grace_config){.degree = random_in(0, 15),
                              .levels = random_in(1, random_in(0, 1) ? 200 : INT16_MAX),
                              .bucket_size = random_in(1, 600),
                              .quantiles = random_in(2, 256),
@@ -25,12 +25,12 @@ static struct as_grace any_grace(void)
 TEST(value_codecs_decode_what_they_promise)
 {
     static const uint32_t counts[] = {0, 1, 2, 3, 5, 6, 7, 31, 102, 155, 513, 2000};
-    for (enum as_value_codec codec = 0; codec < AS_VALUE_CODECS; codec++)
+    for (enum as_value_codec codec = 0; codec < AS_VALUE_CODEC_COUNT; codec++)
         for (enum value_mix mix = 0; mix < VALUE_MIXES; mix++)
             for (size_t i = 0; i < AS_COUNT(counts); i++) {
                 check_context("codec %d, mix %d, %" PRIu32 " values", codec, mix, counts[i]);
                 const float *values = arranged(codec, draw_values(mix, counts[i]), counts[i]);
-                const struct as_grace grace = any_grace();
+                const struct as_grace_config grace = any_grace();
                 const float *decoded = values_round_trip(codec, &grace, values, counts[i]).decoded;
                 if (codec == AS_VALUE_PLAIN || codec == AS_VALUE_GZIP)
                     CHECK(memcmp(decoded, values, counts[i] * sizeof *values) == 0);
@@ -41,7 +41,7 @@ TEST(value_codecs_decode_what_they_promise)
                 if (mix == ALL_ZERO ||
                     (mix == ALL_EQUAL && codec != AS_VALUE_QSGD && codec != AS_VALUE_AUTO))
                     CHECK_NEAR(error, 0, 1e-7);
-                if (as_value_codings[codec].order != AS_AS_THEY_ARE)
+                if (as_value_codecs[codec].order != AS_VALUES_UNSORTED)
                     CHECK(error <= 1);
             }
 }
@@ -49,7 +49,7 @@ TEST(value_codecs_decode_what_they_promise)
 TEST(plain_values_need_not_be_finite)
 {
     const float values[] = {NAN, -INFINITY, -0.0F};
-    const struct as_value_coding *plain = &as_value_codings[AS_VALUE_PLAIN];
+    const struct as_value_codec_ops *plain = &as_value_codecs[AS_VALUE_PLAIN];
     float promised[3], decoded[3];
     struct as_text text = {0};
     struct as_bit_writer w = writer_after_lead(&text);
@@ -97,7 +97,7 @@ TEST(value_codecs_have_the_measured_errors_on_real_gradients)
 /* At degree 0 a segment decodes to its mean, so the steps show where segments end. */
 static const char *segment_lengths(enum as_value_codec codec, const float *values, uint32_t count)
 {
-    const float *means = values_round_trip(codec, &(struct as_grace){0}, values, count).decoded;
+    const float *means = values_round_trip(codec, &(struct as_grace_config){0}, values, count).decoded;
     const char *lengths = "";
     for (uint32_t first = 0, end = 1; end <= count; end++)
         if (end == count || means[end] != means[first]) {
@@ -151,7 +151,7 @@ TEST(polyfit_is_exact_for_short_segments_and_for_polynomials)
     for (uint32_t count = 1; count <= 16; count++) {
         const float *values = arranged(AS_VALUE_POLYFIT, draw_values(ALL_NEGATIVE, count), count);
         const struct coded coded =
-            values_round_trip(AS_VALUE_POLYFIT, &(struct as_grace){.degree = 15}, values, count);
+            values_round_trip(AS_VALUE_POLYFIT, &(struct as_grace_config){.degree = 15}, values, count);
         CHECK_NEAR(relative_error(coded.decoded, values, count), 0, 1e-7);
         CHECK_EQUAL(coded.length, 2 + count * sizeof(double));
     }
@@ -185,7 +185,7 @@ TEST(qsgd_is_unbiased)
     enum { COUNT = 50, DRAWS = 4000 };
     static const int64_t levels[] = {1, 4, 127, 128};
     for (size_t l = 0; l < AS_COUNT(levels); l++) {
-        const struct as_grace grace = {.levels = levels[l], .bucket_size = 32};
+        const struct as_grace_config grace = {.levels = levels[l], .bucket_size = 32};
         const float *values = draw_values(BELL, COUNT);
         double sums[COUNT] = {0}, squares[2] = {0};
         for (int draw = 0; draw < DRAWS; draw++) {
@@ -280,14 +280,14 @@ TEST(value_codecs_read_their_documented_layouts)
         check_context("codec %d", cases[i].codec);
         struct as_bit_reader r = cases[i].bytes;
         float values[4];
-        CHECK_OK(as_value_codings[cases[i].codec].decode(&r, 4, values, &pool, &err));
+        CHECK_OK(as_value_codecs[cases[i].codec].decode(&r, 4, values, &pool, &err));
         CHECK_EQUAL(r.at, 8 * r.length);
         for (int k = 0; k < 4; k++)
             CHECK_EQUAL(values[k], cases[i].values[k]);
     }
 }
 
-static const struct as_index_coding *const gap_codings[] = {&as_sketchml_indices, &as_auto_indices};
+static const struct as_index_codec_ops *const gap_codings[] = {&as_sketchml_indices, &as_auto_indices};
 
 TEST(coded_gaps_and_runs_come_back_exactly)
 {
@@ -341,7 +341,7 @@ static struct as_bit_reader damaged(struct coded coded, size_t trial, struct as_
 static bool accepted(bool ok, const struct as_bit_reader *r, size_t whole_length)
 {
     CHECK(ok || err.code == AS_BAD_INPUT);
-    ok = ok && !as_bits_ran_out(r);
+    ok = ok && !as_bits_overrun(r);
     CHECK_THAT(!ok || r->length == whole_length, "%zu bytes of %zu were accepted", r->length,
                whole_length);
     return ok;
@@ -349,10 +349,10 @@ static bool accepted(bool ok, const struct as_bit_reader *r, size_t whole_length
 
 TEST(value_decoders_survive_damaged_bytes)
 {
-    for (enum as_value_codec codec = 0; codec < AS_VALUE_CODECS; codec++)
+    for (enum as_value_codec codec = 0; codec < AS_VALUE_CODEC_COUNT; codec++)
         for (enum value_mix mix = 0; mix < VALUE_MIXES; mix++) {
             const uint32_t count = (uint32_t)random_in(1, mix % 2 ? 400 : 20);
-            const struct as_grace grace = any_grace();
+            const struct as_grace_config grace = any_grace();
             const struct coded coded = values_round_trip(
                 codec, &grace, arranged(codec, draw_values(mix, count), count), count);
             float *values = check_alloc(count, sizeof *values);
@@ -360,7 +360,7 @@ TEST(value_decoders_survive_damaged_bytes)
                 check_context("codec %d, mix %d, trial %zu", codec, mix, trial);
                 struct as_pool scratch = {0};
                 struct as_bit_reader r = damaged(coded, trial, &scratch);
-                const bool ok = as_value_codings[codec].decode(&r, count, values, &scratch, &err);
+                const bool ok = as_value_codecs[codec].decode(&r, count, values, &scratch, &err);
                 as_pool_clear(&scratch);
                 if (accepted(ok, &r, coded.length) && codec != AS_VALUE_PLAIN)
                     for (uint32_t i = 0; i < count; i++)
@@ -372,7 +372,7 @@ TEST(value_decoders_survive_damaged_bytes)
 TEST(gap_and_run_decoders_survive_damaged_bytes)
 {
     for (int set = 0; set < 100; set++) {
-        const struct as_index_coding *coding = gap_codings[set % 2];
+        const struct as_index_codec_ops *coding = gap_codings[set % 2];
         const uint32_t grain = (uint32_t)random_in(1, 3),
                        count = grain * (uint32_t)random_in(1, 200);
         uint32_t *indices = check_alloc(count, sizeof *indices);
@@ -405,7 +405,7 @@ static uint64_t huffman_bits(const uint64_t *counts, uint32_t nsymbols)
         as_prefix_put(&code, &w, symbol);
         bits += counts[symbol] * code.lengths[symbol];
     }
-    as_put_end(&w);
+    as_put_padding(&w);
     const struct coded coded = coded_from(&w);
 
     struct as_bit_reader r = {coded.bytes, coded.length};

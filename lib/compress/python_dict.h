@@ -4,12 +4,12 @@
  *
  * JSON's true, false and null are taken too, so a flat JSON object is such a literal. A backslash
  * at the end of a line joins it to the next. */
-#ifndef AS_COMPRESS_LITERAL_H
-#define AS_COMPRESS_LITERAL_H
+#ifndef AS_COMPRESS_PYTHON_DICT_H
+#define AS_COMPRESS_PYTHON_DICT_H
 
 #include "core/json.h"
 
 /* The same as a JSON object, in which a repeated key stands twice. Free with cJSON_Delete. */
-cJSON *as_literal_parse(const char *text, struct as_error *err);
+cJSON *as_python_dict_parse(const char *text, struct as_error *err);
 
 #endif

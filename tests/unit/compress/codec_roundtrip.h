@@ -1,6 +1,6 @@
 /* For the tests of lib/compress/values.h: round trips, damaged bytes, and real gradients. */
-#ifndef AS_TESTS_UNIT_COMPRESS_TRIALS_H
-#define AS_TESTS_UNIT_COMPRESS_TRIALS_H
+#ifndef AS_TESTS_UNIT_COMPRESS_CODEC_ROUNDTRIP_H
+#define AS_TESTS_UNIT_COMPRESS_CODEC_ROUNDTRIP_H
 
 #include "core/file.h"
 #include "compress/arrays.h"
@@ -11,7 +11,7 @@
 #include <float.h>
 #include <stdlib.h>
 
-static const struct as_grace usual_grace = {
+static const struct as_grace_config usual_grace = {
     .degree = 5, .levels = 127, .bucket_size = 512, .quantiles = 128, .max_error = 0.075};
 
 struct coded {
@@ -33,7 +33,7 @@ static inline struct as_bit_writer writer_after_lead(struct as_text *text)
 static inline struct coded coded_from(struct as_bit_writer *w)
 {
     CHECK_EQUAL(w->nheld % 8, 0);
-    as_put_end(w);
+    as_put_padding(w);
     const size_t length = w->out->length - strlen(LEAD);
     const uint64_t noise = as_random_next(&rng);
     as_text_add(w->out, (const char *)&noise, sizeof noise);
@@ -56,22 +56,22 @@ static inline int by_ascending_value(const void *a, const void *b)
 /* A copy, as the codec wants them. */
 static inline float *arranged(enum as_value_codec codec, const float *values, uint32_t count)
 {
-    const enum as_value_order order = as_value_codings[codec].order;
+    const enum as_value_order order = as_value_codecs[codec].order;
     float *copy = check_alloc(count, sizeof *copy);
     for (uint32_t i = 0; i < count; i++)
         copy[i] = order == AS_MAGNITUDES_ASCENDING ? fabsf(values[i]) : values[i];
-    if (order != AS_AS_THEY_ARE)
+    if (order != AS_VALUES_UNSORTED)
         qsort(copy, count, sizeof *copy,
-              order == AS_DESCENDING ? by_descending_value : by_ascending_value);
+              order == AS_VALUES_DESCENDING ? by_descending_value : by_ascending_value);
     return copy;
 }
 
 /* Decoding must give the finite values that encoding promised, and stop where that did. */
 static inline struct coded values_round_trip(enum as_value_codec codec,
-                                             const struct as_grace *grace, const float *values,
+                                             const struct as_grace_config *grace, const float *values,
                                              uint32_t count)
 {
-    const struct as_value_coding *coding = &as_value_codings[codec];
+    const struct as_value_codec_ops *coding = &as_value_codecs[codec];
     float *promised = check_alloc(count, sizeof(float)),
           *decoded = check_alloc(count, sizeof(float));
     struct as_text text = {0};
@@ -89,7 +89,7 @@ static inline struct coded values_round_trip(enum as_value_codec codec,
     return coded;
 }
 
-static inline struct coded indices_round_trip(const struct as_index_coding *coding,
+static inline struct coded indices_round_trip(const struct as_index_codec_ops *coding,
                                               const uint32_t *indices, uint32_t count,
                                               uint32_t elements)
 {

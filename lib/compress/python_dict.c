@@ -1,4 +1,4 @@
-#include "compress/literal.h"
+#include "compress/python_dict.h"
 
 #include "core/number.h"
 #include "core/text.h"
@@ -136,7 +136,7 @@ static bool read_dictionary(struct literal *in, cJSON *object)
     return next(in) == '\0' || expected(in, "nothing after the dictionary");
 }
 
-cJSON *as_literal_parse(const char *text, struct as_error *err)
+cJSON *as_python_dict_parse(const char *text, struct as_error *err)
 {
     struct literal in = {text, text, .err = err};
     cJSON *object = cJSON_CreateObject();

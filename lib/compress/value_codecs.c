@@ -12,26 +12,26 @@ bool as_all_finite(const float *values, size_t count)
 }
 
 /* Alone among the codecs, this one also carries NaN and infinity. */
-bool as_floats_encode(const struct as_grace *grace, const float *values, uint32_t count,
+bool as_plain_values_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                       uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
                       struct as_error *err)
 {
     (void)grace, (void)seed, (void)pool, (void)err;
-    as_put_memory(w, values, count * sizeof *values);
+    as_put_bytes(w, values, count * sizeof *values);
     if (count > 0)
         memmove(decoded, values, count * sizeof *values);
     return true;
 }
 
-bool as_floats_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_plain_values_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
                       struct as_error *err)
 {
     (void)pool, (void)err;
-    as_get_memory(r, values, count * sizeof *values);
+    as_get_bytes(r, values, count * sizeof *values);
     return true;
 }
 
-static bool gzip_encode(const struct as_grace *grace, const float *values, uint32_t count,
+static bool gzip_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                         uint64_t seed, struct as_bit_writer *w, float *decoded,
                         struct as_pool *pool, struct as_error *err)
 {
@@ -46,7 +46,7 @@ static bool gzip_encode(const struct as_grace *grace, const float *values, uint3
     const int status = compress(packed, &length, (const Bytef *)values, size);
     if (status != Z_OK)
         return as_fail(err, AS_TOO_LARGE, "gzip: %s", zError(status));
-    as_put_memory(w, packed, length);
+    as_put_bytes(w, packed, length);
     memmove(decoded, values, size);
     return true;
 }
@@ -71,14 +71,14 @@ static bool gzip_decode(struct as_bit_reader *r, uint32_t count, float *values,
     return true;
 }
 
-const struct as_value_coding as_value_codings[AS_VALUE_CODECS] = {
-    [AS_VALUE_PLAIN] = {AS_AS_THEY_ARE, as_floats_encode, as_floats_decode},
-    [AS_VALUE_POLYFIT] = {AS_DESCENDING, as_polyfit_encode, as_polyfit_decode},
-    [AS_VALUE_POLYFIT_KNOTS] = {AS_DESCENDING, as_knots_encode, as_knots_decode},
+const struct as_value_codec_ops as_value_codecs[AS_VALUE_CODEC_COUNT] = {
+    [AS_VALUE_PLAIN] = {AS_VALUES_UNSORTED, as_plain_values_encode, as_plain_values_decode},
+    [AS_VALUE_POLYFIT] = {AS_VALUES_DESCENDING, as_polyfit_encode, as_polyfit_decode},
+    [AS_VALUE_POLYFIT_KNOTS] = {AS_VALUES_DESCENDING, as_polyfit_knots_encode, as_polyfit_knots_decode},
     [AS_VALUE_DEXP] = {AS_MAGNITUDES_ASCENDING, as_dexp_encode, as_dexp_decode},
-    [AS_VALUE_QSGD] = {AS_AS_THEY_ARE, as_qsgd_encode, as_qsgd_decode},
-    [AS_VALUE_GZIP] = {AS_AS_THEY_ARE, gzip_encode, gzip_decode},
-    [AS_VALUE_QUANTILES] = {AS_AS_THEY_ARE, as_quantiles_encode, as_quantiles_decode},
-    [AS_VALUE_SKETCH] = {AS_AS_THEY_ARE, as_sketch_encode, as_sketch_decode},
-    [AS_VALUE_AUTO] = {AS_AS_THEY_ARE, as_auto_values_encode, as_auto_values_decode},
+    [AS_VALUE_QSGD] = {AS_VALUES_UNSORTED, as_qsgd_encode, as_qsgd_decode},
+    [AS_VALUE_GZIP] = {AS_VALUES_UNSORTED, gzip_encode, gzip_decode},
+    [AS_VALUE_QUANTILES] = {AS_VALUES_UNSORTED, as_quantiles_encode, as_quantiles_decode},
+    [AS_VALUE_SKETCH] = {AS_VALUES_UNSORTED, as_sketch_encode, as_sketch_decode},
+    [AS_VALUE_AUTO] = {AS_VALUES_UNSORTED, as_auto_values_encode, as_auto_values_decode},
 };

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-bool as_random_positions(uint64_t seed, uint32_t elements, uint32_t count, uint32_t *positions,
+bool as_random_indices(uint64_t seed, uint32_t elements, uint32_t count, uint32_t *positions,
                          struct as_error *err)
 {
     const size_t words = AS_CEIL_DIV((size_t)elements, 64);

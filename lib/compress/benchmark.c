@@ -1,4 +1,4 @@
-#include "compress/assay.h"
+#include "compress/benchmark.h"
 
 #include "core/emit.h"
 #include "core/machine.h"
@@ -8,15 +8,15 @@
 
 #include <math.h>
 
-static void carve(struct as_assayer *a, struct as_carver *device, struct as_carver *host)
+static void carve(struct as_reduce_benchmark *a, struct as_carver *device, struct as_carver *host)
 {
     struct as_reducer *reducer = &a->swap.reducer;
     a->gradient = as_carve_floats(device, reducer->most, 1);
     a->residual = as_carve_floats(device, reducer->grace->has_residual ? reducer->most : 0, 1);
-    as_reducer_carve(reducer, device, as_backend_is_host(reducer->dense->backend) ? NULL : host);
+    as_reducer_place_buffers(reducer, device, as_backend_is_host(reducer->dense->backend) ? NULL : host);
 }
 
-bool as_assayer_allocate(struct as_assayer *a, struct as_error *err)
+bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *a, struct as_error *err)
 {
     const struct as_dense *dense = a->swap.reducer.dense;
     struct as_carver device = {0}, host = {0};
@@ -30,16 +30,16 @@ bool as_assayer_allocate(struct as_assayer *a, struct as_error *err)
     return true;
 }
 
-void as_assayer_free(struct as_assayer *a)
+void as_reduce_benchmark_free(struct as_reduce_benchmark *a)
 {
     if (a->memory.data)
         as_buffer_free(a->swap.reducer.dense->backend, &a->memory);
-    as_swap_free(&a->swap);
+    as_compressed_exchange_free(&a->swap);
     as_pool_clear(&a->pool);
 }
 
 /* As at a run's first step. */
-static bool reset(const struct as_assayer *a, const struct as_array *array, struct as_error *err)
+static bool reset(const struct as_reduce_benchmark *a, const struct as_array *array, struct as_error *err)
 {
     const struct as_dense *dense = a->swap.reducer.dense;
     if (a->swap.reducer.grace->has_residual)
@@ -49,7 +49,7 @@ static bool reset(const struct as_assayer *a, const struct as_array *array, stru
 }
 
 /* Of the whole tensor and of its kept entries. With nothing to lose, it is 0. */
-static void emit_errors(const struct as_array *array, struct as_sparse kept, struct as_sparse sent,
+static void emit_errors(const struct as_array *array, struct as_sparse_tensor kept, struct as_sparse_tensor sent,
                         struct as_text *out)
 {
     double lost[2] = {0}, all[2] = {0};
@@ -68,18 +68,18 @@ static void emit_errors(const struct as_array *array, struct as_sparse kept, str
     as_emit_real(out, "kept_error", lost[1] == 0 ? 0 : sqrt(lost[1] / all[1]));
 }
 
-static bool describe(struct as_assayer *a, const struct as_array *array,
+static bool describe(struct as_reduce_benchmark *a, const struct as_array *array,
                      const struct as_gradient *gradient, struct as_text *file, struct as_text *out,
                      struct as_error *err)
 {
     struct as_reducer *reducer = &a->swap.reducer;
     struct as_text message = {0};
-    struct as_reduction r;
+    struct as_reduction_stats r;
     const size_t start = file->length;
     const bool ok =
         reset(a, array, err) && as_reducer_encode(reducer, gradient, 1, 0, &message, &r, err);
     if (ok) {
-        as_frame_message(&array->tensor, &message, file);
+        as_frame_write(&array->tensor, &message, file);
         as_emit_int(out, "elements", array->elements);
         as_emit_int(out, "kept", r.kept);
         as_emit_int(out, "sent", r.sent);
@@ -101,12 +101,12 @@ enum { SELECT, ENCODE, DECODE, EXCHANGE, DENSE, TIMES };
 
 /* The ranks' mean times in seconds, and the mean size of their messages. The dense all-reduce comes
  * first, so that the gradient ends as the compressed mean. */
-static bool run_round(struct as_assayer *a, const struct as_array *array,
+static bool run_round(struct as_reduce_benchmark *a, const struct as_array *array,
                       const struct as_gradient *gradient, double seconds[TIMES], double *bytes,
                       struct as_error *err)
 {
     struct as_comm *comm = a->swap.comm;
-    struct as_reduction r;
+    struct as_reduction_stats r;
     if (!reset(a, array, err) || !as_comm_barrier(comm, err))
         return false;
     double began = as_now();
@@ -116,7 +116,7 @@ static bool run_round(struct as_assayer *a, const struct as_array *array,
     if (!reset(a, array, err) || !as_comm_barrier(comm, err))
         return false;
     began = as_now();
-    if (!as_swap_gradients(&a->swap, gradient, 1, (struct as_scales){1, 1}, 0, &r, err))
+    if (!as_compressed_exchange_run(&a->swap, gradient, 1, (struct as_gradient_scales){1, 1}, 0, &r, err))
         return false;
     double sums[] = {r.selecting,      r.encoding, r.decoding,
                      as_now() - began, dense,      (double)r.size.bytes};
@@ -130,7 +130,7 @@ static bool run_round(struct as_assayer *a, const struct as_array *array,
 
 /* Compression pays on links that take longer over the bytes that it saves than it takes to code. A
  * rank sends 2 (W - 1) / W times its data in an all-reduce, and W - 1 times in an all-gather. */
-static void emit_exchange(const struct as_assayer *a, uint32_t elements,
+static void emit_exchange(const struct as_reduce_benchmark *a, uint32_t elements,
                           const double seconds[TIMES], double bytes, struct as_text *out)
 {
     const struct as_place *place = as_comm_place(a->swap.comm);
@@ -148,7 +148,7 @@ static void emit_exchange(const struct as_assayer *a, uint32_t elements,
                  round(fmax(saved, 0) / (seconds[SELECT] + seconds[ENCODE] + seconds[DECODE])));
 }
 
-bool as_assay(struct as_assayer *a, struct as_array *array, struct as_text *file,
+bool as_reduce_benchmark_run(struct as_reduce_benchmark *a, struct as_array *array, struct as_text *file,
               struct as_text *out, struct as_error *err)
 {
     struct as_backend *backend = a->swap.reducer.dense->backend;

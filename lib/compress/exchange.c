@@ -1,10 +1,10 @@
-#include "compress/swap.h"
+#include "compress/compress.h"
 
 #include "core/alloc.h"
 
 #include <stdlib.h>
 
-void as_swap_free(struct as_swap *swap)
+void as_compressed_exchange_free(struct as_compressed_exchange *swap)
 {
     for (int r = 0; swap->messages && r < as_comm_place(swap->comm)->ranks; r++)
         as_text_free(&swap->messages[r]);
@@ -14,21 +14,21 @@ void as_swap_free(struct as_swap *swap)
 }
 
 /* All ranks kept the same positions, so only the values travel, and they are added on the way. */
-static bool add_up(struct as_swap *swap, const struct as_gradient *gradient, float scale,
-                   struct as_reduction *reduction, struct as_error *err)
+static bool add_up(struct as_compressed_exchange *swap, const struct as_gradient *gradient, float scale,
+                   struct as_reduction_stats *reduction, struct as_error *err)
 {
     const size_t bytes = reduction->kept * sizeof(float);
     struct as_matrix values;
     reduction->size = (struct as_message_size){bytes, .value_bytes = bytes};
-    return as_reducer_lend_values(&swap->reducer, &values, err) &&
+    return as_reducer_stage_values(&swap->reducer, &values, err) &&
            as_comm_all_reduce(swap->comm,
                               (struct as_span){values.data, (size_t)values.cols, AS_FP32}, err) &&
-           as_reducer_take_values(&swap->reducer, gradient,
+           as_reducer_scatter_values(&swap->reducer, gradient,
                                   scale / (float)as_comm_place(swap->comm)->ranks, err);
 }
 
-bool as_swap_gradients(struct as_swap *swap, const struct as_gradient *gradients, size_t count,
-                       struct as_scales scales, int64_t step, struct as_reduction *reductions,
+bool as_compressed_exchange_run(struct as_compressed_exchange *swap, const struct as_gradient *gradients, size_t count,
+                       struct as_gradient_scales scales, int64_t step, struct as_reduction_stats *reductions,
                        struct as_error *err)
 {
     const struct as_place *place = as_comm_place(swap->comm);
@@ -52,7 +52,7 @@ bool as_swap_gradients(struct as_swap *swap, const struct as_gradient *gradients
     if (!as_comm_share(swap->comm, swap->messages, communicator == AS_BROADCAST, err))
         return false;
     for (int r = 0; r < place->ranks; r++)
-        swap->unread[r] = (struct as_unread){swap->messages[r].data, swap->messages[r].length};
+        swap->unread[r] = (struct as_byte_view){swap->messages[r].data, swap->messages[r].length};
     for (size_t i = 0; i < count; i++)
         if (!as_reducer_average(&swap->reducer, &gradients[i], scales.after, swap->unread,
                                 place->ranks, &reductions[i], err))

@@ -1,6 +1,6 @@
 /* For the tests of messages: tensors, what is kept of them, and checked round trips. */
-#ifndef AS_TESTS_UNIT_COMPRESS_TRIPS_H
-#define AS_TESTS_UNIT_COMPRESS_TRIPS_H
+#ifndef AS_TESTS_UNIT_COMPRESS_MESSAGE_ROUNDTRIP_H
+#define AS_TESTS_UNIT_COMPRESS_MESSAGE_ROUNDTRIP_H
 
 #include "formats/npy.h"
 #include "compress/message.h"
@@ -11,19 +11,19 @@
 /* All of it is the pool's. */
 struct sparsified {
     float *dense;
-    struct as_sparse kept;
+    struct as_sparse_tensor kept;
 };
 
 struct trip {
     const char *bytes;
     struct as_message_size size;
-    struct as_sparse got;
+    struct as_sparse_tensor got;
 };
 
 /* From a dictionary's members, but for the communicator. */
-static inline struct as_grace gathered(const char *members)
+static inline struct as_grace_config gathered(const char *members)
 {
-    struct as_grace grace;
+    struct as_grace_config grace;
     CHECK_OK(
         as_grace_parse(&grace, FORMAT("{'communicator':'allgather',%s}", members), NULL, &err));
     return grace;
@@ -51,7 +51,7 @@ static inline struct sparsified scattered(uint32_t elements, uint32_t count)
     uint32_t *indices = check_alloc(count, sizeof *indices);
     for (uint32_t i = 0; i < elements; i++)
         dense[i] = (float)as_random_normal(&rng);
-    CHECK_OK(as_random_positions(TRIP_SEED, elements, count, indices, &err));
+    CHECK_OK(as_random_indices(TRIP_SEED, elements, count, indices, &err));
     return keep_at(dense, elements, indices, count);
 }
 
@@ -105,7 +105,7 @@ static inline bool read_from_dense(void *dense, const uint32_t *positions, uint3
     return true;
 }
 
-static inline void check_inside(struct as_sparse entries)
+static inline void check_inside(struct as_sparse_tensor entries)
 {
     CHECK(entries.indices ? entries.count <= entries.elements : entries.count == entries.elements);
     for (uint32_t i = 0; entries.indices && i < entries.count; i++)
@@ -113,7 +113,7 @@ static inline void check_inside(struct as_sparse entries)
               (i + 1 < entries.count ? entries.indices[i + 1] : entries.elements));
 }
 
-static inline bool same_indices(struct as_sparse a, struct as_sparse b)
+static inline bool same_indices(struct as_sparse_tensor a, struct as_sparse_tensor b)
 {
     bool same = a.elements == b.elements && a.count == b.count;
     for (uint32_t i = 0; same && i < a.count; i++)
@@ -122,20 +122,20 @@ static inline bool same_indices(struct as_sparse a, struct as_sparse b)
 }
 
 /* To the bit, so that NaN equals itself and 0 does not equal -0. */
-static inline bool same_entries(struct as_sparse a, struct as_sparse b)
+static inline bool same_entries(struct as_sparse_tensor a, struct as_sparse_tensor b)
 {
     return same_indices(a, b) &&
            memcmp((const char *)a.values, (const char *)b.values, a.count * sizeof(float)) == 0;
 }
 
 /* Encodes and decodes amid other bytes, and checks that the two ends agree. */
-static inline struct trip round_trip(const struct as_grace *grace, struct sparsified tensor)
+static inline struct trip round_trip(const struct as_grace_config *grace, struct sparsified tensor)
 {
-    const struct as_encoding encoding = {
+    const struct as_encode_args encoding = {
         grace, tensor.kept, TRIP_SEED, as_random_next(&rng), read_from_dense, tensor.dense};
     struct as_coder *sender = as_coder_create(&err), *receiver = as_coder_create(&err);
     struct as_text text = {0};
-    struct as_sparse sent, got;
+    struct as_sparse_tensor sent, got;
     struct as_message_size size, size_read;
     CHECK_OK(sender && receiver);
 
@@ -161,7 +161,7 @@ static inline struct trip round_trip(const struct as_grace *grace, struct sparsi
 
 static inline struct trip top_k_trip(const char *members, struct sparsified tensor)
 {
-    const struct as_grace grace = gathered(FORMAT("'compressor':'topk',%s", members));
+    const struct as_grace_config grace = gathered(FORMAT("'compressor':'topk',%s", members));
     return round_trip(&grace, tensor);
 }
 

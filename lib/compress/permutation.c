@@ -1,4 +1,4 @@
-#include "compress/mapping.h"
+#include "compress/permutation.h"
 
 #include "kernels/cpu/sort.h"
 
@@ -24,7 +24,7 @@ static bool prepare_sort(struct as_mapping *mapping, as_entry **keys, struct as_
            AS_POOL_NEW(pool, *keys, 2 * (size_t)mapping->count, err);
 }
 
-bool as_mapping_sort(struct as_mapping *mapping, const float *values, float *sorted,
+bool as_permutation_sort(struct as_mapping *mapping, const float *values, float *sorted,
                      struct as_pool *pool, struct as_error *err)
 {
     const uint32_t count = mapping->count;
@@ -46,23 +46,23 @@ bool as_mapping_sort(struct as_mapping *mapping, const float *values, float *sor
     return true;
 }
 
-void as_mapping_unsort(const struct as_mapping *mapping, const float *sorted, float *values)
+void as_permutation_unsort(const struct as_mapping *mapping, const float *sorted, float *values)
 {
     for (uint32_t i = 0; i < mapping->count; i++)
         values[mapping->places[i] & ~SIGN] = mapping->places[i] & SIGN ? -sorted[i] : sorted[i];
 }
 
-void as_mapping_write(const struct as_mapping *mapping, struct as_bit_writer *w)
+void as_permutation_write(const struct as_mapping *mapping, struct as_bit_writer *w)
 {
     const unsigned width = place_bits(mapping);
     for (uint32_t i = 0; i < mapping->count; i++) {
         as_put_bits(w, mapping->places[i] & ~SIGN, width);
         as_put_bits(w, mapping->places[i] >> 31, has_signs(mapping));
     }
-    as_put_end(w);
+    as_put_padding(w);
 }
 
-bool as_mapping_read(struct as_mapping *mapping, struct as_bit_reader *r, struct as_pool *pool,
+bool as_permutation_read(struct as_mapping *mapping, struct as_bit_reader *r, struct as_pool *pool,
                      struct as_error *err)
 {
     const unsigned width = place_bits(mapping);
@@ -80,18 +80,18 @@ bool as_mapping_read(struct as_mapping *mapping, struct as_bit_reader *r, struct
         is_taken[place] = true;
         mapping->places[i] = place | as_get_bits(r, has_signs(mapping)) << 31;
     }
-    as_get_end(r);
+    as_skip_padding(r);
     return true;
 }
 
-void as_mapping_write_indices(const struct as_mapping *mapping, const uint32_t *indices,
+void as_permutation_write_indices(const struct as_mapping *mapping, const uint32_t *indices,
                               struct as_bit_writer *w)
 {
     for (uint32_t i = 0; i < mapping->count; i++)
         as_put_bits(w, indices[mapping->places[i] & ~SIGN] | (mapping->places[i] & SIGN), 32);
 }
 
-bool as_mapping_read_indices(struct as_mapping *mapping, struct as_bit_reader *r, uint32_t elements,
+bool as_permutation_read_indices(struct as_mapping *mapping, struct as_bit_reader *r, uint32_t elements,
                              uint32_t *indices, struct as_pool *pool, struct as_error *err)
 {
     const uint32_t count = mapping->count, sign = has_signs(mapping) ? SIGN : 0;

@@ -4,7 +4,7 @@
  * Searching a set for such members at each turn would be quadratic. Instead a choice marks all the
  * sets that it touches, and stays in them until it is drawn. Every turn thus clears a mark, removes
  * a member or retires a set. */
-#include "compress/conflicts.h"
+#include "compress/conflict_sets.h"
 
 #include "core/random.h"
 #include "kernels/cpu/sort.h"
@@ -17,7 +17,7 @@ struct conflict_set {
 
 struct conflicts {
     const struct as_bloom_filter *filter;
-    const struct as_positions *positives;
+    const struct as_index_list *positives;
     struct conflict_set *sets; /* one for each bit */
     bool *is_chosen;
     struct as_random random;
@@ -95,8 +95,8 @@ static bool take_turn(struct conflicts *all, struct conflict_set *set)
     return has_chosen;
 }
 
-bool as_conflicts_choose(const struct as_bloom_filter *filter, uint32_t seed, uint32_t wanted,
-                         struct as_positions *positives, struct as_pool *pool, struct as_error *err)
+bool as_conflict_sets_choose(const struct as_bloom_filter *filter, uint32_t seed, uint32_t wanted,
+                         struct as_index_list *positives, struct as_pool *pool, struct as_error *err)
 {
     struct conflicts all = {filter, positives, .random = as_random_stream(seed, "conflicts")};
     as_entry *order;
