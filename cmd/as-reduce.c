@@ -1,18 +1,21 @@
+/* as-reduce: compresses the gradients in a file and reports size, error and time, or decodes
+ * saved messages. */
 #include "cli.h"
-#include "core/number.h"
 #include "comm/station.h"
 #include "compress/arrays.h"
 #include "compress/reduce.h"
+#include "core/number.h"
 
 static bool decode(const char *encoded, const char *out, const struct as_option *options,
                    const char *operand, struct as_error *err)
 {
-    static const char *const idle[] = {"grace_config", "encoded", "backend", "rounds",
-                                       "seed",         "timeout", "input"};
-    for (size_t i = 0; i < AS_COUNT(idle); i++)
-        if (as_options_given(options, idle[i]))
-            return as_fail(err, AS_USAGE, "--%s does not go with --decode, whose file says all",
-                           idle[i]);
+    static const char *const encode_only[] = {"grace_config", "encoded", "backend", "rounds",
+                                              "seed",         "timeout", "input"};
+    for (size_t i = 0; i < AS_COUNT(encode_only); i++)
+        if (as_options_given(options, encode_only[i]))
+            return as_fail(err, AS_USAGE,
+                           "--%s cannot be used with --decode, which takes only --out",
+                           encode_only[i]);
     if (operand || !out)
         return as_fail(err, AS_USAGE, "usage: as-reduce --decode FILE --out X.npy");
     return as_reduce_decode(encoded, out, err);
@@ -21,37 +24,49 @@ static bool decode(const char *encoded, const char *out, const struct as_option 
 int main(int argc, char **argv)
 {
     struct as_reduce_options o = {0};
-    const char *operand = NULL, *input = NULL, *out = NULL, *decoded = NULL;
+    const char *operand = NULL, *input = NULL, *out = NULL, *to_decode = NULL;
     int64_t seed;
     double timeout;
     const struct as_option options[] = {
         AS_OPT_TEXT('c', "grace_config", &o.config, "DICT",
-                    "how to cut down, code and exchange: a Python dictionary, or JSON"),
-        AS_OPT_TEXT(0, "encoded", &o.encoded, "FILE", "save the messages"),
-        AS_OPT_TEXT(0, "decode", &decoded, "FILE",
-                    "instead, restore the dense tensors from such a file"),
+                    "the sparsifier, codecs and communicator, as a Python dictionary or JSON "
+                    "(required unless decoding; see as-reduce(1))"),
+        AS_OPT_TEXT(0, "encoded", &o.encoded, "FILE",
+                    "save the encoded messages to FILE (default: not saved)"),
         AS_OPT_TEXT(
-            'o', "out", &out, "FILE",
-            "a .npy or .safetensors for the decoded tensors; any other name gets the records"),
-        AS_OPT_CHOICE(0, "backend", &o.backend, as_backend_names, "where the tensors lie"),
+            0, "decode", &to_decode, "FILE",
+            "restore the dense tensors from a file that --encoded wrote, and write them to --out"),
+        AS_OPT_TEXT('o', "out", &out, "FILE",
+                    "write the decoded tensors to FILE if it ends in .npy or .safetensors, and "
+                    "otherwise the records (default: records to standard output)"),
+        AS_OPT_CHOICE(0, "backend", &o.backend, as_backend_names,
+                      "the device for the tensors (default auto, a GPU if there is one)"),
         AS_OPT_INT('r', "rounds", &o.rounds, 1, 100000,
-                   "timed runs, of which the fastest counts (default 5)"),
-        AS_OPT_INT(0, "seed", &seed, 0, AS_MAX_EXACT, "for all that is drawn (default 0)"),
+                   "number of timed runs; the fastest is reported (default 5)"),
+        AS_OPT_INT(0, "seed", &seed, 0, AS_MAX_EXACT,
+                   "random seed for randomk, QSGD and the Bloom policies p1 and p2 (default 0)"),
         AS_OPT_TIMEOUT(&timeout),
-        AS_OPT_TEXT('i', "input", &input, "FILE", "another way to name the tensors' file"),
+        AS_OPT_TEXT(
+            'i', "input", &input, "FILE",
+            "read the gradients from FILE, in place of the operand (default: standard input)"),
         AS_OPT_END,
     };
     const struct as_command command = {
-        "as-reduce", "--grace_config DICT [OPTION...] FILE",
-        "Compress the gradients in a .npy or safetensors file, and say what that costs and saves.",
-        options, &operand};
+        .name = "as-reduce",
+        .synopsis = "--grace_config DICT [OPTION...] FILE",
+        .summary = "Compress the gradients in a .npy or safetensors file, and report size, error "
+                   "and time.",
+        .options = options,
+        .operand = &operand,
+    };
     as_options_unset(options);
     as_cli_parse(&command, argc, argv);
 
     struct as_error err;
-    if (decoded)
-        return as_cli_finish(decode(decoded, out, options, operand, &err), 0, &err);
-    if (!o.config || (!operand && !input && !as_cli_has_piped_input()))
+    if (to_decode)
+        return as_cli_finish(decode(to_decode, out, options, operand, &err), 0, &err);
+    const bool has_input = operand || input || as_cli_has_piped_input();
+    if (!o.config || !has_input)
         return as_cli_finish(as_fail(&err, AS_USAGE, "usage: as-reduce %s", command.synopsis), 0,
                              &err);
     o.input = as_cli_input(operand, input);

@@ -1,10 +1,11 @@
-/* The exported reducer: lib/reduce on the CPU, a list of tensors at a time. */
+/* The public gradient compression API: lib/compress's reducer on the CPU, for a list of tensors.
+ * The caller runs the collective. */
 #include "api/conclude.h"
+#include "compress/reducer.h"
 #include "core/alloc.h"
 #include "core/emit.h"
 #include "core/machine.h"
 #include "core/names.h"
-#include "compress/reducer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,32 +18,34 @@ struct autoshard_reducer {
     struct as_reducer reducer;
     struct as_text parcel;
 
-    /* For allreduce, which sums all tensors' values at once: a message that goes nowhere, and each
-     * tensor's struct holding, followed by the positions that it has. */
-    struct as_text message, holdings;
+    /* For allreduce, where the caller sums the values of all tensors in one collective.
+     * `message` is encoded and discarded. `saved_indices` holds a struct saved_tensor for each
+     * tensor, followed by its indices. */
+    struct as_text message, saved_indices;
 };
 
-struct holding {
-    uint32_t elements, count, positions;
+struct saved_tensor {
+    uint32_t elements, count, nindices;
 };
 
-static void pass_on(void *tell, const char *message)
+static void forward_warning(void *warn, const char *message)
 {
-    (*(void (**)(const char *))tell)(message);
+    (*(void (**)(const char *))warn)(message);
 }
 
 struct autoshard_reducer *autoshard_reducer_create(const char *config, int rank, uint64_t seed,
-                                                   void (*tell)(const char *message),
+                                                   void (*warn)(const char *message),
                                                    char error[AUTOSHARD_ERROR_BYTES])
 {
-    const struct as_observer observer = {pass_on, .context = (void *)&tell};
+    const struct as_observer observer = {.notice = forward_warning, .context = (void *)&warn};
     struct autoshard_reducer *r;
     struct as_error err;
     bool ok = AS_NEW(r, 1, &err) &&
-              as_grace_parse(&r->grace, config, tell ? &observer : NULL, &err) &&
+              as_grace_parse(&r->grace, config, warn ? &observer : NULL, &err) &&
               as_dense_open_plain(&r->dense, &err);
     if (ok) {
-        r->reducer = (struct as_reducer){&r->grace, &r->dense, rank, seed};
+        r->reducer =
+            (struct as_reducer){.grace = &r->grace, .dense = &r->dense, .rank = rank, .seed = seed};
         as_grace_label(&r->grace, &r->label);
         as_emit_open(&r->config, NULL, '{');
         as_grace_emit(&r->grace, &r->config);
@@ -67,7 +70,7 @@ void autoshard_reducer_free(struct autoshard_reducer *r)
     as_text_free(&r->config);
     as_text_free(&r->parcel);
     as_text_free(&r->message);
-    as_text_free(&r->holdings);
+    as_text_free(&r->saved_indices);
     free(r);
 }
 
@@ -77,18 +80,22 @@ void autoshard_reducer_describe(const struct autoshard_reducer *r,
     static const char *const communicators[] = {
         [AS_ALLREDUCE] = "allreduce", [AS_ALLGATHER] = "allgather", [AS_BROADCAST] = "broadcast"};
     *compression = (struct autoshard_compression){
-        as_text_string(&r->label), as_text_string(&r->config), communicators[r->grace.communicator],
-        r->grace.has_residual, r->grace.micro_benchmark};
+        .label = as_text_string(&r->label),
+        .config = as_text_string(&r->config),
+        .communicator = communicators[r->grace.communicator],
+        .has_residual = r->grace.has_residual,
+        .micro_benchmark = r->grace.micro_benchmark,
+    };
 }
 
-static void carve(void *reducer, struct as_carver *carver)
+static void place_buffers(void *reducer, struct as_carver *carver)
 {
     as_reducer_place_buffers(reducer, carver, NULL);
 }
 
-/* Checks a tensor, and makes room for it. */
-static bool admit(struct autoshard_reducer *r, const struct autoshard_gradient *given,
-                  struct as_gradient *gradient, struct as_error *err)
+/* Validates a tensor, and grows the reducer's buffers to fit it. */
+static bool prepare_gradient(struct autoshard_reducer *r, const struct autoshard_gradient *given,
+                             struct as_gradient *gradient, struct as_error *err)
 {
     static const char *const dtypes[] = {
         [AS_FP16] = "fp16", [AS_FP32] = "fp32", [AS_BF16] = "bf16", NULL};
@@ -98,54 +105,63 @@ static bool admit(struct autoshard_reducer *r, const struct autoshard_gradient *
     if (given->elements < 1 || given->elements > AS_MAX_ELEMENTS)
         return as_fail(err, AS_BAD_INPUT, "%s has %" PRId64 " elements; a tensor may have 1 to %d",
                        given->name, given->elements, AS_MAX_ELEMENTS);
-    *gradient = (struct as_gradient){given->name, given->data, (enum as_dtype)dtype,
-                                     (uint32_t)given->elements, given->residual};
-    if (gradient->elements <= r->reducer.most)
+    *gradient = (struct as_gradient){
+        .name = given->name,
+        .data = given->data,
+        .dtype = (enum as_dtype)dtype,
+        .elements = (uint32_t)given->elements,
+        .residual = given->residual,
+    };
+    if (gradient->elements <= r->reducer.max_elements)
         return true;
-    r->reducer.most = gradient->elements;
-    if (as_dense_lay_out(&r->dense, &r->memory, carve, &r->reducer, err))
+    r->reducer.max_elements = gradient->elements;
+    if (as_dense_lay_out(&r->dense, &r->memory, place_buffers, &r->reducer, err))
         return true;
-    r->reducer.most = 0;
+    r->reducer.max_elements = 0;
     return false;
 }
 
-/* Sets the latest tensor's values aside for the sum, and remembers where they belong. */
-static struct as_message_size hold(struct autoshard_reducer *r)
+/* Appends the latest tensor's kept values to the all-reduce payload, and saves their indices. */
+static struct as_message_size append_for_all_reduce(struct autoshard_reducer *r)
 {
     const struct as_sparse_tensor *kept = &r->reducer.kept;
-    const struct holding holding = {kept->elements, kept->count, kept->indices ? kept->count : 0};
+    const struct saved_tensor saved = {.elements = kept->elements,
+                                       .count = kept->count,
+                                       .nindices = kept->indices ? kept->count : 0};
     const size_t bytes = kept->count * sizeof *kept->values;
     as_text_add(&r->parcel, (const char *)kept->values, bytes);
-    as_text_add(&r->holdings, (const char *)&holding, sizeof holding);
+    as_text_add(&r->saved_indices, (const char *)&saved, sizeof saved);
     if (kept->indices)
-        as_text_add(&r->holdings, (const char *)kept->indices, kept->count * sizeof *kept->indices);
+        as_text_add(&r->saved_indices, (const char *)kept->indices,
+                    kept->count * sizeof *kept->indices);
     as_text_cut(&r->message, 0);
-    return (struct as_message_size){bytes, .value_bytes = bytes};
+    return (struct as_message_size){.bytes = bytes, .value_bytes = bytes};
 }
 
 static bool encode(struct autoshard_reducer *r, const struct autoshard_gradient *given, float scale,
                    int64_t step, struct autoshard_reduction *reduction, struct as_error *err)
 {
-    const bool sums = r->grace.communicator == AS_ALLREDUCE;
+    const bool all_reduces = r->grace.communicator == AS_ALLREDUCE;
     struct as_gradient gradient;
-    struct as_reduction_stats done;
+    struct as_reduction_stats stats;
     if (r->grace.has_residual && !given->residual)
-        return as_fail(err, AS_BAD_INPUT, "%s has no residual, and the configuration keeps one",
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s has no residual, but the configuration uses error feedback",
                        given->name);
-    if (!admit(r, given, &gradient, err) ||
-        !as_reducer_encode(&r->reducer, &gradient, scale, step, sums ? &r->message : &r->parcel,
-                           &done, err))
+    if (!prepare_gradient(r, given, &gradient, err) ||
+        !as_reducer_encode(&r->reducer, &gradient, scale, step,
+                           all_reduces ? &r->message : &r->parcel, &stats, err))
         return false;
-    const struct as_message_size size = sums ? hold(r) : done.size;
+    const struct as_message_size size = all_reduces ? append_for_all_reduce(r) : stats.size;
     *reduction = (struct autoshard_reduction){
-        .kept = done.kept,
-        .sent = done.sent,
+        .kept = stats.kept,
+        .sent = stats.sent,
         .bytes = (int64_t)size.bytes,
         .index_bytes = (int64_t)size.index_bytes,
         .value_bytes = (int64_t)size.value_bytes,
         .is_coded = size.is_coded,
-        .selecting = done.selecting,
-        .encoding = done.encoding,
+        .selecting = stats.selecting,
+        .encoding = stats.encoding,
     };
     return true;
 }
@@ -159,43 +175,47 @@ bool autoshard_reducer_encode(struct autoshard_reducer *r,
     struct as_error err;
     bool ok = true;
     as_text_cut(&r->parcel, 0);
-    as_text_cut(&r->holdings, 0);
+    as_text_cut(&r->saved_indices, 0);
     for (int64_t i = 0; ok && i < count; i++)
         ok = encode(r, &gradients[i], scale, step, &reductions[i], &err);
-    *parcel = (struct autoshard_parcel){r->parcel.data, (int64_t)r->parcel.length};
-    return as_conclude(ok && as_text_ok(&r->parcel, &err) && as_text_ok(&r->holdings, &err), &err,
-                       error);
+    *parcel = (struct autoshard_parcel){.data = r->parcel.data, .bytes = (int64_t)r->parcel.length};
+    return as_conclude(ok && as_text_ok(&r->parcel, &err) && as_text_ok(&r->saved_indices, &err),
+                       &err, error);
 }
 
-/* The next bytes, or NULL if there are too few. */
-static const void *take(struct as_byte_view *unread, size_t length)
+/* Consumes `length` bytes, or returns NULL if there are fewer. */
+static const void *consume(struct as_byte_view *unread, size_t length)
 {
     const char *bytes = unread->bytes;
     if (length > unread->length)
         return NULL;
-    *unread = (struct as_byte_view){bytes + length, unread->length - length};
+    unread->bytes += length;
+    unread->length -= length;
     return bytes;
 }
 
-/* Sets the gradient to its part of the sums, times `scale`. */
-static bool spread(struct as_reducer *reducer, const struct as_gradient *gradient, float scale,
-                   struct as_byte_view *holdings, struct as_byte_view *sums,
-                   struct as_reduction_stats *reduction, struct as_error *err)
+/* Scatters the gradient's part of the all-reduced sums, times `scale`, to its saved indices. */
+static bool scatter_sums(struct as_reducer *reducer, const struct as_gradient *gradient,
+                         float scale, struct as_byte_view *saved_indices, struct as_byte_view *sums,
+                         struct as_reduction_stats *stats, struct as_error *err)
 {
     const double began = as_now();
-    const struct holding *held = take(holdings, sizeof *held);
-    if (!held || held->elements != gradient->elements)
+    const struct saved_tensor *saved = consume(saved_indices, sizeof *saved);
+    if (!saved || saved->elements != gradient->elements)
         return as_fail(err, AS_BAD_INPUT, "%s is not the tensor that was encoded", gradient->name);
-    const void *values = take(sums, held->count * sizeof(float));
+    const void *values = consume(sums, saved->count * sizeof(float));
     if (!values)
         return as_fail(err, AS_BAD_INPUT, "the sums end before %s does", gradient->name);
-    memcpy(reducer->values, values, held->count * sizeof(float));
+    memcpy(reducer->values, values, saved->count * sizeof(float));
     reducer->kept = (struct as_sparse_tensor){
-        held->elements, held->count,
-        held->positions ? take(holdings, held->positions * sizeof(uint32_t)) : NULL,
-        reducer->values};
+        .elements = saved->elements,
+        .count = saved->count,
+        .indices =
+            saved->nindices ? consume(saved_indices, saved->nindices * sizeof(uint32_t)) : NULL,
+        .values = reducer->values,
+    };
     const bool ok = as_reducer_scatter_values(reducer, gradient, scale, err);
-    reduction->decoding = as_now() - began;
+    stats->decoding = as_now() - began;
     return ok;
 }
 
@@ -205,22 +225,26 @@ bool autoshard_reducer_average(struct autoshard_reducer *r,
                                struct autoshard_reduction *reductions,
                                char error[AUTOSHARD_ERROR_BYTES])
 {
-    const bool sums = r->grace.communicator == AS_ALLREDUCE;
-    const int nparcels = sums ? 1 : ranks;
-    struct as_byte_view *unread = NULL, holdings = {r->holdings.data, r->holdings.length};
+    const bool all_reduces = r->grace.communicator == AS_ALLREDUCE;
+    const int nparcels = all_reduces ? 1 : ranks;
+    struct as_byte_view *unread = NULL;
+    struct as_byte_view saved_indices = {.bytes = r->saved_indices.data,
+                                         .length = r->saved_indices.length};
     struct as_error err;
     bool ok = (ranks >= 1 || as_fail(&err, AS_BAD_INPUT, "there must be at least one rank")) &&
               AS_NEW(unread, nparcels, &err);
     for (int p = 0; ok && p < nparcels; p++)
-        unread[p] = (struct as_byte_view){parcels[p].data, (size_t)AS_MAX(parcels[p].bytes, 0)};
+        unread[p] = (struct as_byte_view){.bytes = parcels[p].data,
+                                          .length = (size_t)AS_MAX(parcels[p].bytes, 0)};
     for (int64_t i = 0; ok && i < count; i++) {
         struct as_gradient gradient;
-        struct as_reduction_stats done = {0};
-        ok = admit(r, &gradients[i], &gradient, &err) &&
-             (sums ? spread(&r->reducer, &gradient, scale / (float)ranks, &holdings, unread, &done,
-                            &err)
-                   : as_reducer_average(&r->reducer, &gradient, scale, unread, ranks, &done, &err));
-        reductions[i].decoding = done.decoding;
+        struct as_reduction_stats stats = {0};
+        ok = prepare_gradient(r, &gradients[i], &gradient, &err) &&
+             (all_reduces
+                  ? scatter_sums(&r->reducer, &gradient, scale / (float)ranks, &saved_indices,
+                                 unread, &stats, &err)
+                  : as_reducer_average(&r->reducer, &gradient, scale, unread, ranks, &stats, &err));
+        reductions[i].decoding = stats.decoding;
     }
     for (int p = 0; ok && p < nparcels; p++)
         ok = unread[p].length == 0 ||

@@ -1,5 +1,7 @@
+/* Converts between .npy or safetensors files and lists of fp32 arrays. */
 #include "compress/arrays.h"
 
+#include "compress/value_codecs.h"
 #include "core/alloc.h"
 #include "core/machine.h"
 #include "core/number.h"
@@ -17,7 +19,7 @@ static struct as_array *append(struct as_arrays *arrays, const struct as_named_s
     if (!items)
         return NULL;
     arrays->items = items;
-    items[arrays->count] = (struct as_array){*tensor};
+    items[arrays->count] = (struct as_array){.tensor = *tensor};
     return &items[arrays->count++];
 }
 
@@ -26,15 +28,20 @@ struct as_array *as_arrays_add(struct as_arrays *arrays, const struct as_named_s
 {
     const int64_t elements = as_npy_shape_numel(&tensor->shape),
                   bytes = AS_MIN(elements, AS_MAX_ELEMENTS) * 4;
-    struct as_array *array = NULL;
-    if (elements > AS_MAX_ELEMENTS)
+    if (elements > AS_MAX_ELEMENTS) {
         as_error_set(err, AS_TOO_LARGE, "it has over %d elements", AS_MAX_ELEMENTS);
-    else if (bytes > 16 * AS_MIB && bytes > as_machine_free_bytes())
+        return NULL;
+    }
+    if (bytes > 16 * AS_MIB && bytes > as_machine_free_bytes()) {
         as_error_set(err, AS_TOO_LARGE, "it needs %s, which this machine does not have free",
                      as_bytes((double)bytes).text);
-    else if ((array = append(arrays, tensor, err)))
-        array->elements = (uint32_t)elements;
-    return array && AS_NEW(array->values, elements, err) ? array : NULL;
+        return NULL;
+    }
+    struct as_array *array = append(arrays, tensor, err);
+    if (!array)
+        return NULL;
+    array->elements = (uint32_t)elements;
+    return AS_NEW(array->values, elements, err) ? array : NULL;
 }
 
 void as_arrays_free(struct as_arrays *arrays)
@@ -79,50 +86,56 @@ static bool read_safetensors(struct as_arrays *arrays, const char *path,
             ok = add_tensor(arrays, tensor, err) ||
                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
         else
-            as_notice(observer, "%s: passing over %.80s, which is not of fp16, bf16, fp32 or fp64",
+            as_notice(observer, "%s: skipping %.80s, whose dtype is not fp16, bf16, fp32 or fp64",
                       path, tensor->name);
     }
     as_safetensors_close(tensors);
     return ok && (arrays->count > 0 ||
-                  as_fail(err, AS_BAD_INPUT, "%s holds no tensor of real numbers", path));
+                  as_fail(err, AS_BAD_INPUT, "%s holds no floating-point tensor", path));
+}
+
+static bool read_any_format(struct as_arrays *arrays, struct as_input *input, const char *path,
+                            const struct as_observer *observer, struct as_error *err)
+{
+    if (!as_input_fill(input, 16, err))
+        return false;
+    if (as_npy_recognise(input->next, as_input_available(input)))
+        return read_npy(arrays, input, err);
+    if (!as_safetensors_recognise(input->next, as_input_available(input)))
+        return as_fail(err, AS_BAD_INPUT, "%s is neither a .npy nor a safetensors file",
+                       input->name);
+    if (strcmp(path, "-") == 0 || as_input_seekable(input) < 0)
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s: a safetensors file is memory-mapped, so it cannot be piped or gzipped",
+                       input->name);
+    return read_safetensors(arrays, path, observer, err);
 }
 
 bool as_arrays_read(struct as_arrays *arrays, const char *path, const struct as_observer *observer,
                     struct as_error *err)
 {
     struct as_input input = {0};
-    bool ok = as_input_open(&input, path, err) && as_input_fill(&input, 16, err);
-    if (ok && as_npy_recognise(input.next, as_input_available(&input)))
-        ok = read_npy(arrays, &input, err);
-    else if (ok && !as_safetensors_recognise(input.next, as_input_available(&input)))
-        ok = as_fail(err, AS_BAD_INPUT, "%s is neither a .npy nor a safetensors file", input.name);
-    else if (ok && (strcmp(path, "-") == 0 || as_input_seekable(&input) < 0))
-        ok = as_fail(err, AS_BAD_INPUT,
-                     "%s: safetensors are read in place, so not from a pipe or through gzip",
-                     input.name);
-    else if (ok)
-        ok = read_safetensors(arrays, path, observer, err);
-    for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++)
-        if (!as_tensor_check_finite(
-                &(struct as_tensor){a->tensor.name, AS_F32, 1, {a->elements}, a->values},
-                &(struct as_error){0}))
-            as_notice(
-                observer,
-                "%s has values that are not finite in fp32; a tensor that keeps one is not coded",
-                input.name);
+    const bool ok =
+        as_input_open(&input, path, err) && read_any_format(arrays, &input, path, observer, err);
+    for (size_t i = 0; ok && i < arrays->count; i++)
+        if (!as_all_finite(arrays->items[i].values, arrays->items[i].elements))
+            as_notice(observer,
+                      "%s has values that are not finite in fp32; a tensor that keeps one is "
+                      "sent without codecs",
+                      input.name);
     as_input_close(&input);
     return ok;
 }
 
-static bool ends_in(const char *path, const char *ending)
+static bool has_extension(const char *path, const char *extension)
 {
     const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot, ending) == 0;
+    return dot && strcasecmp(dot, extension) == 0;
 }
 
 bool as_is_arrays_path(const char *path)
 {
-    return ends_in(path, ".npy") || ends_in(path, ".safetensors");
+    return has_extension(path, ".npy") || has_extension(path, ".safetensors");
 }
 
 static bool write_safetensors(const struct as_arrays *arrays, struct as_file *file,
@@ -131,12 +144,16 @@ static bool write_safetensors(const struct as_arrays *arrays, struct as_file *fi
     struct as_safetensors_writer writer;
     int64_t entries = 0;
     bool ok = true;
-    for (size_t i = 0; i < arrays->count; i++) /* of 64 bytes, and a byte may be escaped as six */
+    /* Reserve extra header entries for long names, since JSON may escape one byte as six. */
+    for (size_t i = 0; i < arrays->count; i++)
         entries += 1 + (int64_t)strlen(arrays->items[i].tensor.name) / 32;
     as_safetensors_begin(&writer, file, "autoshard-tensors", 1, entries);
     for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++) {
-        struct as_tensor tensor = {*a->tensor.name || arrays->count > 1 ? a->tensor.name : "tensor",
-                                   AS_F32, a->tensor.shape.rank, .data = a->values};
+        const bool keeps_name = *a->tensor.name || arrays->count > 1;
+        struct as_tensor tensor = {.name = keeps_name ? a->tensor.name : "tensor",
+                                   .element = AS_F32,
+                                   .rank = a->tensor.shape.rank,
+                                   .data = a->values};
         memcpy(tensor.shape, a->tensor.shape.dims, sizeof tensor.shape);
         ok = as_safetensors_add(&writer, &tensor, err);
     }
@@ -149,14 +166,14 @@ bool as_arrays_check_path(const struct as_arrays *arrays, const char *path, stru
 {
     if (!as_is_arrays_path(path))
         return as_fail(err, AS_USAGE, "--out is %s; it must end in .npy or .safetensors", path);
-    return arrays->count == 1 || ends_in(path, ".safetensors") ||
+    return arrays->count == 1 || has_extension(path, ".safetensors") ||
            as_fail(err, AS_USAGE, "there are %zu tensors, so --out must end in .safetensors",
                    arrays->count);
 }
 
 bool as_arrays_write(const struct as_arrays *arrays, const char *path, struct as_error *err)
 {
-    const bool is_npy = ends_in(path, ".npy");
+    const bool is_npy = has_extension(path, ".npy");
     struct as_file file = {0};
     if (!as_arrays_check_path(arrays, path, err))
         return false;

@@ -1,3 +1,4 @@
+/* Compresses one tensor, times the exchange over several rounds, and writes the results as JSON. */
 #include "compress/benchmark.h"
 
 #include "core/emit.h"
@@ -8,138 +9,158 @@
 
 #include <math.h>
 
-static void carve(struct as_reduce_benchmark *a, struct as_carver *device, struct as_carver *host)
+static void place_buffers(struct as_reduce_benchmark *bench, struct as_carver *device,
+                          struct as_carver *host)
 {
-    struct as_reducer *reducer = &a->swap.reducer;
-    a->gradient = as_carve_floats(device, reducer->most, 1);
-    a->residual = as_carve_floats(device, reducer->grace->has_residual ? reducer->most : 0, 1);
-    as_reducer_place_buffers(reducer, device, as_backend_is_host(reducer->dense->backend) ? NULL : host);
+    struct as_reducer *reducer = &bench->exchange.reducer;
+    bench->gradient = as_carve_floats(device, reducer->max_elements, 1);
+    bench->residual =
+        as_carve_floats(device, reducer->grace->has_residual ? reducer->max_elements : 0, 1);
+    as_reducer_place_buffers(reducer, device,
+                             as_backend_is_host(reducer->dense->backend) ? NULL : host);
 }
 
-bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *a, struct as_error *err)
+bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *bench, struct as_error *err)
 {
-    const struct as_dense *dense = a->swap.reducer.dense;
+    const struct as_dense *dense = bench->exchange.reducer.dense;
     struct as_carver device = {0}, host = {0};
-    carve(a, &device, &host);
-    if (!as_station_check_room(dense, a->swap.comm, (int64_t)device.used, (int64_t)host.used,
-                               err) ||
-        !as_buffer_allocate(dense->backend, &a->memory, device.used, err) ||
-        !AS_POOL_NEW(&a->pool, host.base, host.used, err))
+    place_buffers(bench, &device, &host);
+    if (!as_station_check_room(dense, bench->exchange.comm, (int64_t)device.used,
+                               (int64_t)host.used, err))
         return false;
-    carve(a, &(struct as_carver){a->memory.data}, &(struct as_carver){host.base});
+    if (!as_buffer_allocate(dense->backend, &bench->memory, device.used, err) ||
+        !AS_POOL_NEW(&bench->pool, host.base, host.used, err))
+        return false;
+    place_buffers(bench, &(struct as_carver){.base = bench->memory.data},
+                  &(struct as_carver){.base = host.base});
     return true;
 }
 
-void as_reduce_benchmark_free(struct as_reduce_benchmark *a)
+void as_reduce_benchmark_free(struct as_reduce_benchmark *bench)
 {
-    if (a->memory.data)
-        as_buffer_free(a->swap.reducer.dense->backend, &a->memory);
-    as_compressed_exchange_free(&a->swap);
-    as_pool_clear(&a->pool);
+    if (bench->memory.data)
+        as_buffer_free(bench->exchange.reducer.dense->backend, &bench->memory);
+    as_compressed_exchange_free(&bench->exchange);
+    as_pool_clear(&bench->pool);
 }
 
-/* As at a run's first step. */
-static bool reset(const struct as_reduce_benchmark *a, const struct as_array *array, struct as_error *err)
+/* Uploads the gradient and zeroes the residual, as at the first step of training. */
+static bool reset(const struct as_reduce_benchmark *bench, const struct as_array *array,
+                  struct as_error *err)
 {
-    const struct as_dense *dense = a->swap.reducer.dense;
-    if (a->swap.reducer.grace->has_residual)
-        as_dense_zero(dense, as_matrix_at(a->residual, AS_FP32, 1, array->elements));
-    return dense->backend->ops->upload(dense->backend, a->gradient, array->values,
+    const struct as_dense *dense = bench->exchange.reducer.dense;
+    if (bench->exchange.reducer.grace->has_residual)
+        as_dense_zero(dense, as_matrix_at(bench->residual, AS_FP32, 1, array->elements));
+    return dense->backend->ops->upload(dense->backend, bench->gradient, array->values,
                                        array->elements * sizeof(float), err);
 }
 
-/* Of the whole tensor and of its kept entries. With nothing to lose, it is 0. */
-static void emit_errors(const struct as_array *array, struct as_sparse_tensor kept, struct as_sparse_tensor sent,
-                        struct as_text *out)
+/* Writes the relative L2 error of the whole tensor and of its kept entries. 0 / 0 counts as 0. */
+static void emit_errors(const struct as_array *array, struct as_sparse_tensor kept,
+                        struct as_sparse_tensor sent, struct as_text *out)
 {
-    double lost[2] = {0}, all[2] = {0};
+    double error = 0, norm = 0, kept_error = 0, kept_norm = 0; /* all squared */
     for (uint32_t i = 0, k = 0, s = 0; i < array->elements; i++) {
         const bool is_kept = !kept.indices || (k < kept.count && kept.indices[k] == i);
         const bool is_sent = !sent.indices || (s < sent.count && sent.indices[s] == i);
-        const double value = array->values[i], gap = value - (is_sent ? sent.values[s] : 0);
-        for (int part = 0; part <= is_kept; part++) {
-            lost[part] += gap * gap;
-            all[part] += value * value;
+        const double value = array->values[i], lost = value - (is_sent ? sent.values[s] : 0);
+        error += lost * lost;
+        norm += value * value;
+        if (is_kept) {
+            kept_error += lost * lost;
+            kept_norm += value * value;
         }
         k += is_kept;
         s += is_sent;
     }
-    as_emit_real(out, "relative_error", lost[0] == 0 ? 0 : sqrt(lost[0] / all[0]));
-    as_emit_real(out, "kept_error", lost[1] == 0 ? 0 : sqrt(lost[1] / all[1]));
+    as_emit_real(out, "relative_error", error == 0 ? 0 : sqrt(error / norm));
+    as_emit_real(out, "kept_error", kept_error == 0 ? 0 : sqrt(kept_error / kept_norm));
 }
 
-static bool describe(struct as_reduce_benchmark *a, const struct as_array *array,
-                     const struct as_gradient *gradient, struct as_text *file, struct as_text *out,
-                     struct as_error *err)
+/* Encodes the tensor once, appends its frame to `file`, and writes its sizes and errors. */
+static bool encode_and_report(struct as_reduce_benchmark *bench, const struct as_array *array,
+                              const struct as_gradient *gradient, struct as_text *file,
+                              struct as_text *out, struct as_error *err)
 {
-    struct as_reducer *reducer = &a->swap.reducer;
+    struct as_reducer *reducer = &bench->exchange.reducer;
     struct as_text message = {0};
-    struct as_reduction_stats r;
+    struct as_reduction_stats stats;
     const size_t start = file->length;
-    const bool ok =
-        reset(a, array, err) && as_reducer_encode(reducer, gradient, 1, 0, &message, &r, err);
+    const bool ok = reset(bench, array, err) &&
+                    as_reducer_encode(reducer, gradient, 1, 0, &message, &stats, err);
     if (ok) {
         as_frame_write(&array->tensor, &message, file);
         as_emit_int(out, "elements", array->elements);
-        as_emit_int(out, "kept", r.kept);
-        as_emit_int(out, "sent", r.sent);
+        as_emit_int(out, "kept", stats.kept);
+        as_emit_int(out, "sent", stats.sent);
         as_emit_int(out, "bytes", (int64_t)(file->length - start));
-        as_emit_int(out, "message_bytes", (int64_t)r.size.bytes);
-        as_emit_int(out, "index_bytes", (int64_t)r.size.index_bytes);
-        as_emit_int(out, "value_bytes", (int64_t)r.size.value_bytes);
+        as_emit_int(out, "message_bytes", (int64_t)stats.size.bytes);
+        as_emit_int(out, "index_bytes", (int64_t)stats.size.index_bytes);
+        as_emit_int(out, "value_bytes", (int64_t)stats.size.value_bytes);
         as_emit_real(out, "relative_volume",
                      (double)(file->length - start) / (4.0 * array->elements));
-        as_emit_real(out, "bits_per_index", 8 * (double)r.size.index_bytes / r.kept);
-        as_emit_real(out, "bits_per_value", 8 * (double)r.size.value_bytes / r.kept);
+        as_emit_real(out, "bits_per_index", 8 * (double)stats.size.index_bytes / stats.kept);
+        as_emit_real(out, "bits_per_value", 8 * (double)stats.size.value_bytes / stats.kept);
         emit_errors(array, reducer->kept, reducer->sent, out);
     }
     as_text_free(&message);
     return ok && as_text_ok(file, err);
 }
 
-enum { SELECT, ENCODE, DECODE, EXCHANGE, DENSE, TIMES };
+enum { SELECT, ENCODE, DECODE, EXCHANGE, DENSE, TIMERS };
 
-/* The ranks' mean times in seconds, and the mean size of their messages. The dense all-reduce comes
- * first, so that the gradient ends as the compressed mean. */
-static bool run_round(struct as_reduce_benchmark *a, const struct as_array *array,
-                      const struct as_gradient *gradient, double seconds[TIMES], double *bytes,
+/* Times one dense all-reduce and one compressed exchange. Times and the message size are means
+ * over the ranks. The all-reduce runs first, so that the gradient ends as the compressed mean. */
+static bool run_round(struct as_reduce_benchmark *bench, const struct as_array *array,
+                      const struct as_gradient *gradient, double seconds[TIMERS], double *bytes,
                       struct as_error *err)
 {
-    struct as_comm *comm = a->swap.comm;
-    struct as_reduction_stats r;
-    if (!reset(a, array, err) || !as_comm_barrier(comm, err))
+    struct as_comm *comm = bench->exchange.comm;
+    const struct as_span whole = {
+        .data = bench->gradient, .count = array->elements, .dtype = AS_FP32};
+    const struct as_gradient_scales unscaled = {.before = 1, .after = 1};
+    struct as_reduction_stats stats;
+    if (!reset(bench, array, err) || !as_comm_barrier(comm, err))
         return false;
     double began = as_now();
-    if (!as_comm_all_reduce(comm, (struct as_span){a->gradient, array->elements, AS_FP32}, err))
+    if (!as_comm_all_reduce(comm, whole, err))
         return false;
     const double dense = as_now() - began;
-    if (!reset(a, array, err) || !as_comm_barrier(comm, err))
+    if (!reset(bench, array, err) || !as_comm_barrier(comm, err))
         return false;
     began = as_now();
-    if (!as_compressed_exchange_run(&a->swap, gradient, 1, (struct as_gradient_scales){1, 1}, 0, &r, err))
+    if (!as_compressed_exchange_run(&bench->exchange, gradient, 1, unscaled, 0, &stats, err))
         return false;
-    double sums[] = {r.selecting,      r.encoding, r.decoding,
-                     as_now() - began, dense,      (double)r.size.bytes};
+    double sums[] = {
+        [SELECT] = stats.selecting,
+        [ENCODE] = stats.encoding,
+        [DECODE] = stats.decoding,
+        [EXCHANGE] = as_now() - began,
+        [DENSE] = dense,
+        [TIMERS] = (double)stats.size.bytes,
+    };
     if (!as_comm_sum(comm, sums, AS_COUNT(sums), err))
         return false;
-    for (int i = 0; i < TIMES; i++)
+    for (int i = 0; i < TIMERS; i++)
         seconds[i] = sums[i] / as_comm_place(comm)->ranks;
-    *bytes = sums[TIMES] / as_comm_place(comm)->ranks;
+    *bytes = sums[TIMERS] / as_comm_place(comm)->ranks;
     return true;
 }
 
-/* Compression pays on links that take longer over the bytes that it saves than it takes to code. A
- * rank sends 2 (W - 1) / W times its data in an all-reduce, and W - 1 times in an all-gather. */
-static void emit_exchange(const struct as_reduce_benchmark *a, uint32_t elements,
-                          const double seconds[TIMES], double bytes, struct as_text *out)
+/* Compression pays off below the break-even bandwidth, saved bytes / compression time. With
+ * world size W, a rank sends 2 (W - 1) / W times its payload in an all-reduce, and W - 1 times
+ * in an all-gather. */
+static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elements,
+                          const double seconds[TIMERS], double bytes, struct as_text *out)
 {
-    const struct as_place *place = as_comm_place(a->swap.comm);
-    const double others = place->ranks - 1, reduced = 2 * others / place->ranks;
-    const double saved =
-        reduced * 4 * elements -
-        (a->swap.reducer.grace->communicator == AS_ALLREDUCE ? reduced : others) * bytes;
+    const struct as_place *place = as_comm_place(bench->exchange.comm);
+    const bool all_reduces = bench->exchange.reducer.grace->communicator == AS_ALLREDUCE;
+    const double all_gather_factor = place->ranks - 1,
+                 all_reduce_factor = 2 * all_gather_factor / place->ranks;
+    const double saved = all_reduce_factor * 4 * elements -
+                         (all_reduces ? all_reduce_factor : all_gather_factor) * bytes;
     as_emit_int(out, "ranks", place->ranks);
-    as_emit_string(out, "carrier", as_comm_carrier(a->swap.comm));
+    as_emit_string(out, "carrier", as_comm_carrier(bench->exchange.comm));
     as_emit_bool(out, "shared_cores", place->shares_cores);
     as_emit_real(out, "exchange_ms", as_round_ms(1e3 * seconds[EXCHANGE]));
     as_emit_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
@@ -148,30 +169,35 @@ static void emit_exchange(const struct as_reduce_benchmark *a, uint32_t elements
                  round(fmax(saved, 0) / (seconds[SELECT] + seconds[ENCODE] + seconds[DECODE])));
 }
 
-bool as_reduce_benchmark_run(struct as_reduce_benchmark *a, struct as_array *array, struct as_text *file,
-              struct as_text *out, struct as_error *err)
+bool as_reduce_benchmark_run(struct as_reduce_benchmark *bench, struct as_array *array,
+                             struct as_text *file, struct as_text *out, struct as_error *err)
 {
-    struct as_backend *backend = a->swap.reducer.dense->backend;
-    const struct as_gradient gradient = {*array->tensor.name ? array->tensor.name : "the tensor",
-                                         a->gradient, AS_FP32, array->elements, a->residual};
-    double least[TIMES] = {0}, seconds[TIMES], bytes = 0;
-    if (!describe(a, array, &gradient, file, out, err))
+    struct as_backend *backend = bench->exchange.reducer.dense->backend;
+    const struct as_gradient gradient = {
+        .name = *array->tensor.name ? array->tensor.name : "the tensor",
+        .data = bench->gradient,
+        .dtype = AS_FP32,
+        .elements = array->elements,
+        .residual = bench->residual,
+    };
+    double fastest[TIMERS] = {0}, seconds[TIMERS], bytes = 0;
+    if (!encode_and_report(bench, array, &gradient, file, out, err))
         return false;
-    for (int round = 0; round < a->rounds; round++) {
-        if (!run_round(a, array, &gradient, seconds, &bytes, err))
+    for (int round = 0; round < bench->rounds; round++) {
+        if (!run_round(bench, array, &gradient, seconds, &bytes, err))
             return false;
-        for (int i = 0; i < TIMES; i++)
-            least[i] = round == 0 ? seconds[i] : fmin(least[i], seconds[i]);
+        for (int i = 0; i < TIMERS; i++)
+            fastest[i] = round == 0 ? seconds[i] : fmin(fastest[i], seconds[i]);
     }
     as_emit_open(out, as_timings_key(backend), '{');
     as_emit_string(out, "backend", backend->name);
     as_emit_string(out, "hardware", backend->hardware);
-    as_emit_real(out, "select_ms", as_round_ms(1e3 * least[SELECT]));
-    as_emit_real(out, "encode_ms", as_round_ms(1e3 * least[ENCODE]));
-    as_emit_real(out, "decode_ms", as_round_ms(1e3 * least[DECODE]));
-    if (as_comm_place(a->swap.comm)->ranks > 1)
-        emit_exchange(a, array->elements, least, bytes, out);
+    as_emit_real(out, "select_ms", as_round_ms(1e3 * fastest[SELECT]));
+    as_emit_real(out, "encode_ms", as_round_ms(1e3 * fastest[ENCODE]));
+    as_emit_real(out, "decode_ms", as_round_ms(1e3 * fastest[DECODE]));
+    if (as_comm_place(bench->exchange.comm)->ranks > 1)
+        emit_exchange(bench, array->elements, fastest, bytes, out);
     as_emit_close(out, '}');
-    return backend->ops->download(backend, array->values, a->gradient,
+    return backend->ops->download(backend, array->values, bench->gradient,
                                   array->elements * sizeof(float), err);
 }

@@ -1,6 +1,8 @@
-/* Streams of bits, lowest first. Writing can only run out of memory, which the text remembers.
- * Reading past the end gives zeros and is remembered too, so a decoder reads freely and asks once.
- */
+/* Writes and reads bit streams, least significant bit first.
+ *
+ * Errors are sticky, so a codec checks once, at the end. A write can only fail by running out of
+ * memory, which the output buffer records. A read past the end returns zeros, and
+ * as_bits_overrun reports it. */
 #ifndef AS_COMPRESS_BITS_H
 #define AS_COMPRESS_BITS_H
 
@@ -8,38 +10,38 @@
 
 #include <string.h>
 
-/* How many bits a value needs: 0 for 0. */
+/* The number of significant bits in the value; 0 for 0. */
 static inline unsigned as_bit_length(uint64_t value)
 {
     return value ? 64 - (unsigned)__builtin_clzll(value) : 0;
 }
 
-/* Zero it and set `out`. */
+/* The caller sets `out` and zeroes the rest. */
 struct as_bit_writer {
     struct as_text *out;
-    uint64_t held;
-    unsigned nheld; /* below 32 between calls */
+    uint64_t pending;
+    unsigned npending; /* below 32 between calls */
 };
 
-/* Up to 32 bits; the value has no others. */
+/* Writes up to 32 bits. The value must fit in `count` bits. */
 static inline void as_put_bits(struct as_bit_writer *w, uint32_t value, unsigned count)
 {
-    w->held |= (uint64_t)value << w->nheld;
-    if ((w->nheld += count) >= 32) {
-        as_text_add(w->out, (const char *)&w->held, 4);
-        w->held >>= 32;
-        w->nheld -= 32;
+    w->pending |= (uint64_t)value << w->npending;
+    if ((w->npending += count) >= 32) {
+        as_text_add(w->out, (const char *)&w->pending, 4);
+        w->pending >>= 32;
+        w->npending -= 32;
     }
 }
 
-/* Pads with zeros to a whole byte. Only then does the text have all that was put. */
+/* Pads with zeros to a byte boundary, and flushes the pending bits to `out`. */
 static inline void as_put_padding(struct as_bit_writer *w)
 {
-    as_text_add(w->out, (const char *)&w->held, AS_CEIL_DIV(w->nheld, 8));
-    w->held = w->nheld = 0;
+    as_text_add(w->out, (const char *)&w->pending, AS_CEIL_DIV(w->npending, 8));
+    w->pending = w->npending = 0;
 }
 
-/* Seven bits to a byte, whose eighth says that more follow. */
+/* Unsigned LEB128: seven bits per byte, with the top bit set if more bytes follow. */
 static inline void as_put_varint(struct as_bit_writer *w, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)
@@ -47,48 +49,48 @@ static inline void as_put_varint(struct as_bit_writer *w, uint64_t value)
     as_put_bits(w, (uint32_t)value, 8);
 }
 
-/* Set the first two fields. */
+/* The caller sets `bytes` and `length`. */
 struct as_bit_reader {
     const char *bytes;
     size_t length;
-    uint64_t at; /* in bits */
+    uint64_t position; /* in bits */
 };
 
 static inline bool as_bits_overrun(const struct as_bit_reader *r)
 {
-    return r->at > (uint64_t)r->length * 8;
+    return r->position > (uint64_t)r->length * 8;
 }
 
 static inline uint64_t as_bits_left(const struct as_bit_reader *r)
 {
-    return as_bits_overrun(r) ? 0 : (uint64_t)r->length * 8 - r->at;
+    return as_bits_overrun(r) ? 0 : (uint64_t)r->length * 8 - r->position;
 }
 
-/* At least the next 57 bits, without taking them. */
+/* Returns at least the next 57 bits, without consuming them. */
 static inline uint64_t as_peek_bits(const struct as_bit_reader *r)
 {
-    const uint64_t byte = r->at / 8;
+    const uint64_t byte = r->position / 8;
     uint64_t word = 0;
     if (byte + sizeof word <= r->length)
         memcpy(&word, r->bytes + byte, sizeof word);
     else if (byte < r->length)
         memcpy(&word, r->bytes + byte, r->length - byte);
-    return word >> r->at % 8;
+    return word >> r->position % 8;
 }
 
 static inline uint32_t as_get_bits(struct as_bit_reader *r, unsigned count)
 {
     const uint32_t value = (uint32_t)(as_peek_bits(r) & (((uint64_t)1 << count) - 1));
-    r->at += count;
+    r->position += count;
     return value;
 }
 
 static inline void as_skip_padding(struct as_bit_reader *r)
 {
-    r->at = AS_ROUND_UP(r->at, 8);
+    r->position = AS_ROUND_UP(r->position, 8);
 }
 
-/* One that is too long reads as UINT64_MAX. */
+/* A varint of more than 63 bits reads as UINT64_MAX. */
 static inline uint64_t as_get_varint(struct as_bit_reader *r)
 {
     uint64_t value = 0;
@@ -101,7 +103,7 @@ static inline uint64_t as_get_varint(struct as_bit_reader *r)
     return UINT64_MAX;
 }
 
-/* Both start on a whole byte. What lies past the end reads as zeros. */
+/* Both must start on a byte boundary. Bytes past the end read as zeros. */
 void as_put_bytes(struct as_bit_writer *w, const void *bytes, size_t length);
 void as_get_bytes(struct as_bit_reader *r, void *bytes, size_t length);
 

@@ -1,5 +1,8 @@
-/* Indices as a Bloom filter. It has false positives, so a policy says which of its positives get a
- * value. The sender builds and writes it, the receiver reads it, and then both choose alike. */
+/* DeepReduce's lossy index codec, which sends the indices as a Bloom filter.
+ *
+ * A filter has false positives, so a policy selects the positives that get a value. The sender
+ * builds and writes the filter, the receiver reads it, and both then call as_bloom_choose, which
+ * is deterministic. */
 #ifndef AS_COMPRESS_BLOOM_H
 #define AS_COMPRESS_BLOOM_H
 
@@ -7,23 +10,23 @@
 #include "compress/bloom_filter.h"
 #include "compress/message.h"
 
-/* The filter's words are the pool's. */
+/* The filter's words are allocated from the pool. */
 struct as_bloom {
     struct as_bloom_filter filter;
     enum as_bloom_policy policy;
-    uint32_t seed; /* of P1 and P2 */
+    uint32_t seed; /* for the random choices of the policies P1 and P2 */
 };
 
-/* Of at least one index. */
-bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *encoding,
-                    struct as_pool *pool, struct as_error *err);
+/* There must be at least one kept index. */
+bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *args, struct as_pool *pool,
+                    struct as_error *err);
 void as_bloom_write(const struct as_bloom *bloom, struct as_bit_writer *w);
-/* For a message of `count` entries. */
+/* `count` is the number of entries in the message. */
 bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t count,
                    struct as_pool *pool, struct as_error *err);
 
-/* The positions that get a value, ascending: all positives under P0, and otherwise `wanted` of
- * them. Only a filter that was not built of `wanted` indices can give fewer. */
+/* Lists the indices that get a value, in ascending order: all positives under P0, and otherwise
+ * `wanted` of them. It lists fewer only if the filter was not built from `wanted` indices. */
 bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner *scanner,
                      uint32_t elements, uint32_t wanted, struct as_index_list *chosen,
                      struct as_pool *pool, struct as_error *err);

@@ -1,12 +1,7 @@
+/* Manages a coder's buffers, for both encoding and decoding. */
 #include "compress/coder.h"
 
 #include <stdlib.h>
-
-const struct as_index_codec_ops *const as_lossless_index_codecs[AS_INDEX_CODEC_COUNT] = {
-    [AS_INDEX_RLE] = &as_rle_indices,     [AS_INDEX_HUFFMAN] = &as_huffman_indices,
-    [AS_INDEX_DELTA] = &as_delta_indices, [AS_INDEX_SKETCHML] = &as_sketchml_indices,
-    [AS_INDEX_AUTO] = &as_auto_indices,
-};
 
 struct as_coder *as_coder_create(struct as_error *err)
 {
@@ -23,7 +18,7 @@ void as_coder_free(struct as_coder *coder)
     if (!coder)
         return;
     as_pool_clear(&coder->pool);
-    free(coder->indices.at);
+    free(coder->indices.items);
     free(coder->values);
     free(coder);
 }
@@ -31,10 +26,11 @@ void as_coder_free(struct as_coder *coder)
 bool as_message_reserve_indices(struct as_message *m)
 {
     struct as_index_list *indices = &m->coder->indices;
-    uint32_t *at = as_grow(indices->at, &indices->capacity, m->entries.count, sizeof *at, m->err);
-    if (at)
-        m->entries.indices = indices->at = at;
-    return at;
+    uint32_t *items =
+        as_grow(indices->items, &indices->capacity, m->entries.count, sizeof *items, m->err);
+    if (items)
+        m->entries.indices = indices->items = items;
+    return items;
 }
 
 bool as_message_reserve_values(struct as_message *m)
@@ -53,7 +49,7 @@ bool as_message_choose_positives(struct as_message *m)
     if (!as_bloom_choose(&m->bloom, coder->scanner, m->entries.elements, m->entries.count,
                          &coder->indices, &coder->pool, m->err))
         return false;
-    m->entries.indices = coder->indices.at;
+    m->entries.indices = coder->indices.items;
     m->entries.count = (uint32_t)coder->indices.count;
     return true;
 }
@@ -61,6 +57,7 @@ bool as_message_choose_positives(struct as_message *m)
 bool as_message_check_elements(uint32_t elements, struct as_error *err)
 {
     return elements <= AS_MAX_ELEMENTS ||
-           as_fail(err, AS_TOO_LARGE, "the tensor has %" PRIu32 " elements; a message takes %d",
-                   elements, AS_MAX_ELEMENTS);
+           as_fail(err, AS_TOO_LARGE,
+                   "the tensor has %" PRIu32 " elements; a message holds at most %d", elements,
+                   AS_MAX_ELEMENTS);
 }

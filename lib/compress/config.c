@@ -1,14 +1,15 @@
+/* Validates the keys of --grace_config, and writes a configuration back as JSON or as a label. */
 #include "compress/config.h"
 
+#include "compress/python_dict.h"
 #include "core/emit.h"
 #include "core/names.h"
 #include "core/number.h"
-#include "compress/python_dict.h"
 
 #include <float.h>
 #include <string.h>
 
-enum key {
+enum config_key {
     COMPRESSOR,
     SPARSIFIER,
     COMPRESS_RATIO,
@@ -31,12 +32,12 @@ enum key {
     KERNEL,
     SORT,
     WORLD_SIZE,
-    KEYS
+    KEY_COUNT
 };
 
 static const struct {
-    const char *name, *why_idle;
-} keys[KEYS] = {
+    const char *name, *why_ignored;
+} keys[KEY_COUNT] = {
     [COMPRESSOR] = {"compressor"},
     [SPARSIFIER] = {"sparsifier", "it is for the compressor SKCompressCPU"},
     [COMPRESS_RATIO] = {"compress_ratio", "it is for topk and randomk"},
@@ -58,62 +59,65 @@ static const struct {
     [MICRO_BENCHMARK] = {"micro-benchmark"},
     [KERNEL] = {"kernel", "each backend has one top-k routine"},
     [SORT] = {"sort", "values are always sorted for the codecs that need it"},
-    [WORLD_SIZE] = {"world_size", "the ranks are counted"},
+    [WORLD_SIZE] = {"world_size", "the world size comes from the job"},
 };
 
-enum { SKCOMPRESS = AS_RANDOM_K + 1 }; /* a compressor that is more than a sparsifier */
-enum mode { CODE_NOTHING, CODE_INDEX, CODE_VALUE, CODE_BOTH, CODE_AUTO };
+enum { SKCOMPRESS = AS_RANDOM_K + 1 }; /* the one compressor that also selects codecs */
+enum deepreduce_mode { CODE_NOTHING, CODE_INDEX, CODE_VALUE, CODE_BOTH, CODE_AUTO };
 
-/* The first spelling of each meaning is the one that we write. A list ends with a NULL name. */
-struct spelling {
+/* One value that a key accepts. Of several aliases, the first is the one that is written. A list
+ * of choices ends with a NULL name. */
+struct config_choice {
     const char *name;
-    int meaning;
+    int value;
 };
 
-enum { LACKED = -1, MOST_SPELLINGS = 20 }; /* LACKED: GRACE has it, and we do not */
+/* UNSUPPORTED marks choices that GRACE has and autoshard does not. */
+enum { UNSUPPORTED = -1, MAX_CHOICES = 20 };
 
 /* clang-format off */
-static const struct spelling *const spellings[KEYS] = {
-    [COMPRESSOR] = (const struct spelling[]){
+static const struct config_choice *const choices[KEY_COUNT] = {
+    [COMPRESSOR] = (const struct config_choice[]){
         {"none", AS_KEEP_ALL}, {"topk", AS_TOP_K}, {"threshold", AS_THRESHOLD},
         {"randomk", AS_RANDOM_K},
         {"SKCompressCPU", SKCOMPRESS}, {"SKCompressGPU", SKCOMPRESS}, {"sketch", SKCOMPRESS},
-        {"dgc", LACKED}, {"efsignsgd", LACKED}, {"fp16", LACKED}, {"natural", LACKED},
-        {"onebit", LACKED}, {"powersgd", LACKED}, {"qsgd", LACKED}, {"signsgd", LACKED},
-        {"signum", LACKED}, {"terngrad", LACKED}, {NULL}},
-    [SPARSIFIER] = (const struct spelling[]){
+        {"dgc", UNSUPPORTED}, {"efsignsgd", UNSUPPORTED}, {"fp16", UNSUPPORTED},
+        {"natural", UNSUPPORTED}, {"onebit", UNSUPPORTED}, {"powersgd", UNSUPPORTED},
+        {"qsgd", UNSUPPORTED}, {"signsgd", UNSUPPORTED}, {"signum", UNSUPPORTED},
+        {"terngrad", UNSUPPORTED}, {NULL}},
+    [SPARSIFIER] = (const struct config_choice[]){
         {"threshold", AS_THRESHOLD}, {"topk", AS_TOP_K}, {NULL}},
-    [MEMORY] = (const struct spelling[]){
+    [MEMORY] = (const struct config_choice[]){
         {"none", false}, {"residual", true},
-        {"dgc", LACKED}, {"efsignsgd", LACKED}, {"powersgd", LACKED}, {NULL}},
-    [COMMUNICATOR] = (const struct spelling[]){
+        {"dgc", UNSUPPORTED}, {"efsignsgd", UNSUPPORTED}, {"powersgd", UNSUPPORTED}, {NULL}},
+    [COMMUNICATOR] = (const struct config_choice[]){
         {"allreduce", AS_ALLREDUCE}, {"allgather", AS_ALLGATHER}, {"broadcast", AS_BROADCAST},
-        {"alltoall", LACKED}, {NULL}},
-    [DEEPREDUCE] = (const struct spelling[]){
+        {"alltoall", UNSUPPORTED}, {NULL}},
+    [DEEPREDUCE] = (const struct config_choice[]){
         {"none", CODE_NOTHING}, {"index", CODE_INDEX}, {"value", CODE_VALUE}, {"both", CODE_BOTH},
         {"auto", CODE_AUTO}, {NULL}},
-    [INDEX] = (const struct spelling[]){
+    [INDEX] = (const struct config_choice[]){
         {"bloom", AS_INDEX_BLOOM}, {"bloom_cpu", AS_INDEX_BLOOM}, {"rle", AS_INDEX_RLE},
         {"huffman", AS_INDEX_HUFFMAN}, {"delta", AS_INDEX_DELTA}, {NULL}},
-    [POLICY] = (const struct spelling[]){
+    [POLICY] = (const struct config_choice[]){
         {"leftmost", AS_BLOOM_LEFTMOST}, {"leftmostK", AS_BLOOM_LEFTMOST},
         {"p0", AS_BLOOM_P0}, {"policy_zero", AS_BLOOM_P0},
         {"p1", AS_BLOOM_P1}, {"random", AS_BLOOM_P1}, {"randomK", AS_BLOOM_P1},
         {"p2", AS_BLOOM_P2}, {"conflict_sets", AS_BLOOM_P2}, {"naive", AS_BLOOM_NAIVE}, {NULL}},
-    [VALUE] = (const struct spelling[]){
+    [VALUE] = (const struct config_choice[]){
         {"polyfit", AS_VALUE_POLYFIT}, {"polyfit_cpu", AS_VALUE_POLYFIT_KNOTS},
         {"dexp", AS_VALUE_DEXP}, {"qsgd", AS_VALUE_QSGD}, {"gzip", AS_VALUE_GZIP}, {NULL}},
-    [KERNEL] = (const struct spelling[]){{"torch"}, {"cupy"}, {"rdxtopk_cuda"}, {NULL}},
+    [KERNEL] = (const struct config_choice[]){{"torch"}, {"cupy"}, {"rdxtopk_cuda"}, {NULL}},
 };
 /* clang-format on */
 
-/* NULL if the key has no word for it. */
-static const char *spell(enum key key, int meaning)
+/* Returns NULL if the key has no such choice. */
+static const char *choice_name(enum config_key key, int value)
 {
-    const struct spelling *spelling = spellings[key];
-    while (spelling->name && spelling->meaning != meaning)
-        spelling++;
-    return spelling->name;
+    const struct config_choice *choice = choices[key];
+    while (choice->name && choice->value != value)
+        choice++;
+    return choice->name;
 }
 
 static bool is_skcompress(const struct as_grace_config *grace)
@@ -121,17 +125,16 @@ static bool is_skcompress(const struct as_grace_config *grace)
     return grace->index == AS_INDEX_SKETCHML;
 }
 
-static enum mode mode_of(const struct as_grace_config *grace)
+static enum deepreduce_mode mode_of(const struct as_grace_config *grace)
 {
     if (grace->value == AS_VALUE_AUTO)
         return CODE_AUTO;
-    if (spell(INDEX, (int)grace->index))
+    if (choice_name(INDEX, (int)grace->index))
         return grace->value == AS_VALUE_PLAIN ? CODE_INDEX : CODE_BOTH;
-    return spell(VALUE, (int)grace->value) ? CODE_VALUE : CODE_NOTHING;
+    return choice_name(VALUE, (int)grace->value) ? CODE_VALUE : CODE_NOTHING;
 }
 
-/* Whether the key has anything to act on. */
-static bool counts(const struct as_grace_config *grace, enum key key)
+static bool has_effect(const struct as_grace_config *grace, enum config_key key)
 {
     switch (key) {
     case SPARSIFIER:
@@ -139,16 +142,16 @@ static bool counts(const struct as_grace_config *grace, enum key key)
     case SKETCH:
         return is_skcompress(grace);
     case COMPRESS_RATIO:
-        return grace->sparsifier == AS_TOP_K || grace->sparsifier == AS_RANDOM_K;
+        return as_grace_has_fixed_ratio(grace);
     case THRESHOLD:
         return grace->sparsifier == AS_THRESHOLD;
     case INDEX:
-        return spell(INDEX, (int)grace->index);
+        return choice_name(INDEX, (int)grace->index);
     case POLICY:
     case FPR:
         return grace->index == AS_INDEX_BLOOM;
     case VALUE:
-        return spell(VALUE, (int)grace->value);
+        return choice_name(VALUE, (int)grace->value);
     case POLY_DEGREE:
         return grace->value == AS_VALUE_POLYFIT || grace->value == AS_VALUE_POLYFIT_KNOTS;
     case QUANTUM_NUM:
@@ -158,26 +161,26 @@ static bool counts(const struct as_grace_config *grace, enum key key)
     case MAX_ERROR:
         return grace->value == AS_VALUE_AUTO;
     default:
-        return !keys[key].why_idle;
+        return !keys[key].why_ignored;
     }
 }
 
-/* A dictionary's values by key. One that is absent or None is NULL, and leaves the default. */
-struct given {
-    const cJSON *items[KEYS];
+/* The dictionary's values by key. A key that is absent or None has NULL, and keeps its default. */
+struct config_values {
+    const cJSON *items[KEY_COUNT];
     struct as_error *err;
 };
 
-static bool find_key(const char *typed, enum key *key, struct as_error *err)
+static bool find_key(const char *typed, enum config_key *key, struct as_error *err)
 {
     const char *nearest = NULL;
-    int fewest = INT32_MAX;
-    for (*key = 0; *key < KEYS; ++*key) {
+    int min_distance = INT32_MAX;
+    for (*key = 0; *key < KEY_COUNT; ++*key) {
         if (as_name_equal(typed, keys[*key].name))
             return true;
-        const int slips = as_name_slips(typed, keys[*key].name);
-        if (slips >= 0 && slips < fewest) {
-            fewest = slips;
+        const int distance = as_name_slips(typed, keys[*key].name);
+        if (distance >= 0 && distance < min_distance) {
+            min_distance = distance;
             nearest = keys[*key].name;
         }
     }
@@ -186,16 +189,16 @@ static bool find_key(const char *typed, enum key *key, struct as_error *err)
     return as_fail(err, AS_USAGE, "unknown key '%.60s'; as-reduce(1) lists the keys", typed);
 }
 
-static bool sort_by_key(struct given *given, const cJSON *dictionary)
+static bool index_by_key(struct config_values *given, const cJSON *dictionary)
 {
-    bool seen[KEYS] = {0};
+    bool seen[KEY_COUNT] = {0};
     const cJSON *item;
     cJSON_ArrayForEach (item, dictionary) {
-        enum key key;
+        enum config_key key;
         if (!find_key(item->string, &key, given->err))
             return false;
         if (seen[key])
-            return as_fail(given->err, AS_USAGE, "the key '%s' stands twice", keys[key].name);
+            return as_fail(given->err, AS_USAGE, "the key '%s' is given twice", keys[key].name);
         seen[key] = true;
         given->items[key] = cJSON_IsNull(item) ? NULL : item;
     }
@@ -205,39 +208,41 @@ static bool sort_by_key(struct given *given, const cJSON *dictionary)
     return true;
 }
 
-static bool read_choice(const struct given *given, enum key key, int *meaning)
+static bool read_choice(const struct config_values *given, enum config_key key, int *value)
 {
     const cJSON *item = given->items[key];
-    const char *ours[MOST_SPELLINGS] = {0};
-    int at = 0;
+    const char *supported[MAX_CHOICES] = {0};
+    int i = 0;
     if (!item)
         return true;
-    for (; spellings[key][at].name && spellings[key][at].meaning != LACKED; at++)
-        ours[at] = spellings[key][at].name;
-    if (as_json_to_choice(item, keys[key].name, ours, &at, given->err)) {
-        *meaning = spellings[key][at].meaning;
+    for (; choices[key][i].name && choices[key][i].value != UNSUPPORTED; i++)
+        supported[i] = choices[key][i].name;
+    if (as_json_to_choice(item, keys[key].name, supported, &i, given->err)) {
+        *value = choices[key][i].value;
         return true;
     }
-    for (; cJSON_IsString(item) && spellings[key][at].name; at++)
-        if (strcmp(item->valuestring, spellings[key][at].name) == 0)
-            return as_fail_at(given->err, "autoshard lacks GRACE's %s", item->valuestring);
+    for (; cJSON_IsString(item) && choices[key][i].name; i++)
+        if (strcmp(item->valuestring, choices[key][i].name) == 0)
+            return as_fail_at(given->err, "GRACE's %s is not supported", item->valuestring);
     return false;
 }
 
-static bool read_int(const struct given *given, enum key key, int64_t min, int64_t max,
-                     int64_t *out)
+static bool read_int(const struct config_values *given, enum config_key key, int64_t min,
+                     int64_t max, int64_t *out)
 {
     const cJSON *item = given->items[key];
     return !item || as_json_to_int(item, keys[key].name, min, max, out, given->err);
 }
 
-static bool read_real(const struct given *given, enum key key, double min, double max, double *out)
+static bool read_real(const struct config_values *given, enum config_key key, double min,
+                      double max, double *out)
 {
     const cJSON *item = given->items[key];
     return !item || as_json_to_real(item, keys[key].name, min, max, out, given->err);
 }
 
-static bool read_share(const struct given *given, enum key key, bool may_be_one, double *out)
+static bool read_fraction(const struct config_values *given, enum config_key key, bool may_be_one,
+                          double *out)
 {
     if (!read_real(given, key, -DBL_MAX, DBL_MAX, out))
         return false;
@@ -246,7 +251,7 @@ static bool read_share(const struct given *given, enum key key, bool may_be_one,
                    as_real(*out).text, may_be_one ? "at most" : "below");
 }
 
-static bool read_flag(const struct given *given, enum key key, bool *out)
+static bool read_flag(const struct config_values *given, enum config_key key, bool *out)
 {
     const cJSON *item = given->items[key];
     *out = cJSON_IsTrue(item);
@@ -255,125 +260,180 @@ static bool read_flag(const struct given *given, enum key key, bool *out)
     return !item || cJSON_IsBool(item);
 }
 
-static bool read_settings(struct as_grace_config *grace, const struct given *given)
+static bool read_sparsifier_settings(struct as_grace_config *grace,
+                                     const struct config_values *given)
 {
-    int memory = false, communicator = AS_ALLREDUCE, policy = AS_BLOOM_LEFTMOST, kernel;
-    int64_t world_size;
-    bool sort;
-    *grace = (struct as_grace_config){.ratio = 0.3,
-                               .threshold = 0.01,
-                               .degree = 5,
-                               .levels = 127,
-                               .bucket_size = 512,
-                               .quantiles = 128,
-                               .max_error = 0.075};
-    const bool ok =
-        read_share(given, COMPRESS_RATIO, true, &grace->ratio) &&
-        read_real(given, THRESHOLD, 0, FLT_MAX, &grace->threshold) &&
-        read_choice(given, MEMORY, &memory) && read_choice(given, COMMUNICATOR, &communicator) &&
-        read_choice(given, POLICY, &policy) && read_share(given, FPR, false, &grace->fpr) &&
-        read_int(given, POLY_DEGREE, 0, 31, &grace->degree) &&
-        read_int(given, QUANTUM_NUM, 1, INT16_MAX, &grace->levels) &&
-        read_int(given, BUCKET_SIZE, 1, INT32_MAX, &grace->bucket_size) &&
-        read_int(given, BUCKETS_NUM, 1, INT32_MAX, &grace->bucket_size) &&
-        read_int(given, NUM_QUANTILES, 2, 256, &grace->quantiles) &&
-        read_share(given, MAX_ERROR, false, &grace->max_error) &&
-        read_flag(given, MICRO_BENCHMARK, &grace->micro_benchmark) &&
-        read_choice(given, KERNEL, &kernel) && read_flag(given, SORT, &sort) &&
-        read_int(given, WORLD_SIZE, 1, INT32_MAX, &world_size);
-    grace->has_residual = memory;
-    grace->communicator = (enum as_communicator)communicator;
-    grace->policy = (enum as_bloom_policy)policy;
-    return ok;
+    return read_fraction(given, COMPRESS_RATIO, true, &grace->ratio) &&
+           read_real(given, THRESHOLD, 0, FLT_MAX, &grace->threshold);
 }
 
-static bool read_codecs(struct as_grace_config *grace, const struct given *given)
+static bool read_exchange_settings(struct as_grace_config *grace, const struct config_values *given)
+{
+    int memory = false, communicator = AS_ALLREDUCE;
+    if (!read_choice(given, MEMORY, &memory) || !read_choice(given, COMMUNICATOR, &communicator))
+        return false;
+    grace->has_residual = memory;
+    grace->communicator = (enum as_communicator)communicator;
+    return true;
+}
+
+static bool read_bloom_settings(struct as_grace_config *grace, const struct config_values *given)
+{
+    int policy = AS_BLOOM_LEFTMOST;
+    if (!read_choice(given, POLICY, &policy))
+        return false;
+    grace->policy = (enum as_bloom_policy)policy;
+    return read_fraction(given, FPR, false, &grace->fpr);
+}
+
+static bool read_qsgd_settings(struct as_grace_config *grace, const struct config_values *given)
+{
+    return read_int(given, QUANTUM_NUM, 1, INT16_MAX, &grace->levels) &&
+           read_int(given, BUCKET_SIZE, 1, INT32_MAX, &grace->bucket_size) &&
+           read_int(given, BUCKETS_NUM, 1, INT32_MAX, &grace->bucket_size);
+}
+
+static bool read_value_settings(struct as_grace_config *grace, const struct config_values *given)
+{
+    if (!read_int(given, POLY_DEGREE, 0, 31, &grace->degree) || !read_qsgd_settings(grace, given))
+        return false;
+    return read_int(given, NUM_QUANTILES, 2, 256, &grace->quantiles) &&
+           read_fraction(given, MAX_ERROR, false, &grace->max_error);
+}
+
+/* GRACE's keys that have no effect here must still have valid values. */
+static bool check_ignored_keys(const struct config_values *given)
+{
+    int kernel;
+    bool sort;
+    int64_t world_size;
+    return read_choice(given, KERNEL, &kernel) && read_flag(given, SORT, &sort) &&
+           read_int(given, WORLD_SIZE, 1, INT32_MAX, &world_size);
+}
+
+static bool read_settings(struct as_grace_config *grace, const struct config_values *given)
+{
+    *grace = (struct as_grace_config){.ratio = 0.3,
+                                      .threshold = 0.01,
+                                      .degree = 5,
+                                      .levels = 127,
+                                      .bucket_size = 512,
+                                      .quantiles = 128,
+                                      .max_error = 0.075};
+    if (!read_sparsifier_settings(grace, given) || !read_exchange_settings(grace, given))
+        return false;
+    if (!read_bloom_settings(grace, given) || !read_value_settings(grace, given))
+        return false;
+    return read_flag(given, MICRO_BENCHMARK, &grace->micro_benchmark) && check_ignored_keys(given);
+}
+
+/* The index codec of a configuration in which the key `index` has no effect. */
+static enum as_index_codec implied_index_codec(int compressor, int mode)
+{
+    switch (compressor) {
+    case SKCOMPRESS:
+        return AS_INDEX_SKETCHML;
+    case AS_KEEP_ALL:
+        return AS_INDEX_ALL;
+    case AS_RANDOM_K:
+        return AS_INDEX_SEEDED;
+    default:
+        return mode == CODE_AUTO ? AS_INDEX_AUTO : AS_INDEX_PLAIN;
+    }
+}
+
+static bool read_codecs(struct as_grace_config *grace, const struct config_values *given)
 {
     int compressor = AS_KEEP_ALL, sparsifier = AS_THRESHOLD, mode = CODE_NOTHING;
     int index = AS_INDEX_BLOOM, value = AS_VALUE_POLYFIT;
     bool sketch;
     if (!read_choice(given, COMPRESSOR, &compressor) ||
-        !read_choice(given, SPARSIFIER, &sparsifier) || !read_choice(given, DEEPREDUCE, &mode) ||
-        !read_choice(given, INDEX, &index) || !read_choice(given, VALUE, &value) ||
-        !read_flag(given, SKETCH, &sketch))
+        !read_choice(given, SPARSIFIER, &sparsifier))
+        return false;
+    if (!read_choice(given, DEEPREDUCE, &mode) || !read_choice(given, INDEX, &index))
+        return false;
+    if (!read_choice(given, VALUE, &value) || !read_flag(given, SKETCH, &sketch))
         return false;
 
     const bool codes_index = mode == CODE_INDEX || mode == CODE_BOTH;
     if (compressor == SKCOMPRESS && mode != CODE_NOTHING)
         return as_fail(given->err, AS_USAGE,
-                       "deepreduce '%s' cannot go with the compressor SKCompressCPU, which has "
-                       "codecs of its own",
-                       spell(DEEPREDUCE, mode));
+                       "deepreduce '%s' cannot be combined with the compressor SKCompressCPU, "
+                       "which has its own codecs",
+                       choice_name(DEEPREDUCE, mode));
     if (compressor == AS_KEEP_ALL && codes_index)
-        return as_fail(given->err, AS_USAGE,
-                       "deepreduce '%s' codes indices, but the compressor none sends none; give "
-                       "'compressor': 'topk' or 'threshold', or 'deepreduce': 'value'",
-                       spell(DEEPREDUCE, mode));
+        return as_fail(
+            given->err, AS_USAGE,
+            "deepreduce '%s' encodes indices, but the compressor 'none' sends no indices; "
+            "give 'compressor': 'topk' or 'threshold', or 'deepreduce': 'value'",
+            choice_name(DEEPREDUCE, mode));
 
     grace->sparsifier = (enum as_sparsifier)(compressor == SKCOMPRESS ? sparsifier : compressor);
-    grace->index = codes_index                 ? (enum as_index_codec)index
-                   : compressor == SKCOMPRESS  ? AS_INDEX_SKETCHML
-                   : compressor == AS_KEEP_ALL ? AS_INDEX_ALL
-                   : compressor == AS_RANDOM_K ? AS_INDEX_SEEDED
-                   : mode == CODE_AUTO         ? AS_INDEX_AUTO
-                                               : AS_INDEX_PLAIN;
-    grace->value = mode == CODE_VALUE || mode == CODE_BOTH ? (enum as_value_codec)value
-                   : mode == CODE_AUTO                     ? AS_VALUE_AUTO
-                   : compressor != SKCOMPRESS              ? AS_VALUE_PLAIN
-                   : sketch                                ? AS_VALUE_SKETCH
-                                                           : AS_VALUE_QUANTILES;
+    grace->index = codes_index ? (enum as_index_codec)index : implied_index_codec(compressor, mode);
+    if (mode == CODE_VALUE || mode == CODE_BOTH)
+        grace->value = (enum as_value_codec)value;
+    else if (compressor == SKCOMPRESS)
+        grace->value = sketch ? AS_VALUE_SKETCH : AS_VALUE_QUANTILES;
+    else
+        grace->value = mode == CODE_AUTO ? AS_VALUE_AUTO : AS_VALUE_PLAIN;
     return true;
 }
 
 static const char *compressor_name(const struct as_grace_config *grace)
 {
-    return spell(COMPRESSOR, is_skcompress(grace) ? SKCOMPRESS : (int)grace->sparsifier);
+    return choice_name(COMPRESSOR, is_skcompress(grace) ? SKCOMPRESS : (int)grace->sparsifier);
 }
 
-/* An all-reduce adds payloads element by element, so they must be bare values of like positions. */
-static bool check_communicator(const struct as_grace_config *grace, const struct given *given)
+/* An all-reduce adds payloads elementwise, so they must be unencoded values at the same indices
+ * on every rank. */
+static bool check_communicator(const struct as_grace_config *grace,
+                               const struct config_values *given)
 {
-    const bool positions_agree =
-        grace->sparsifier == AS_KEEP_ALL || grace->sparsifier == AS_RANDOM_K;
-    if (grace->communicator != AS_ALLREDUCE || (positions_agree && mode_of(grace) == CODE_NOTHING))
+    const bool indices_agree = grace->sparsifier == AS_KEEP_ALL || grace->sparsifier == AS_RANDOM_K;
+    if (grace->communicator != AS_ALLREDUCE || (indices_agree && mode_of(grace) == CODE_NOTHING))
         return true;
     return as_fail(given->err, AS_USAGE,
-                   "the communicator allreduce%s cannot add up the messages of %s '%s'; give "
+                   "the communicator allreduce%s cannot sum the messages of %s '%s'; give "
                    "'communicator': 'allgather'",
                    given->items[COMMUNICATOR] ? "" : ", which is the default,",
-                   keys[positions_agree ? DEEPREDUCE : COMPRESSOR].name,
-                   positions_agree ? spell(DEEPREDUCE, (int)mode_of(grace))
-                                   : compressor_name(grace));
+                   keys[indices_agree ? DEEPREDUCE : COMPRESSOR].name,
+                   indices_agree ? choice_name(DEEPREDUCE, (int)mode_of(grace))
+                                 : compressor_name(grace));
 }
 
-bool as_grace_parse(struct as_grace_config *grace, const char *text, const struct as_observer *observer,
-                    struct as_error *err)
+static bool read_config(struct as_grace_config *grace, const struct config_values *given)
 {
-    struct given given = {.err = err};
+    return read_settings(grace, given) && read_codecs(grace, given) &&
+           check_communicator(grace, given);
+}
+
+bool as_grace_parse(struct as_grace_config *grace, const char *text,
+                    const struct as_observer *observer, struct as_error *err)
+{
+    struct config_values given = {.err = err};
     cJSON *dictionary = as_python_dict_parse(text, err);
-    const bool ok = dictionary && sort_by_key(&given, dictionary) && read_settings(grace, &given) &&
-                    read_codecs(grace, &given) && check_communicator(grace, &given);
-    for (enum key key = 0; ok && key < KEYS; key++)
-        if (given.items[key] && !counts(grace, key))
+    const bool ok = dictionary && index_by_key(&given, dictionary) && read_config(grace, &given);
+    for (enum config_key key = 0; ok && key < KEY_COUNT; key++)
+        if (given.items[key] && !has_effect(grace, key))
             as_notice(observer, "grace_config: %s has no effect: %s", keys[key].name,
-                      keys[key].why_idle);
+                      keys[key].why_ignored);
     cJSON_Delete(dictionary);
     if (!ok)
         as_error_prefix(err, "grace_config");
     return ok || as_blame_usage(err);
 }
 
-static void emit_choice(const struct as_grace_config *grace, enum key key, int meaning,
+static void emit_choice(const struct as_grace_config *grace, enum config_key key, int value,
                         struct as_text *out)
 {
-    if (counts(grace, key))
-        as_emit_string(out, keys[key].name, spell(key, meaning));
+    if (has_effect(grace, key))
+        as_emit_string(out, keys[key].name, choice_name(key, value));
 }
 
-static void emit_number(const struct as_grace_config *grace, enum key key, double value,
+static void emit_number(const struct as_grace_config *grace, enum config_key key, double value,
                         struct as_text *out)
 {
-    if (counts(grace, key))
+    if (has_effect(grace, key))
         as_emit_real(out, keys[key].name, value);
 }
 
@@ -405,22 +465,22 @@ void as_grace_emit(const struct as_grace_config *grace, struct as_text *out)
 
 void as_grace_label(const struct as_grace_config *grace, struct as_text *out)
 {
-    if (counts(grace, COMPRESS_RATIO))
+    if (has_effect(grace, COMPRESS_RATIO))
         as_text_printf(out, "%s %g%%", grace->sparsifier == AS_TOP_K ? "top" : "random",
                        100 * grace->ratio);
-    else if (counts(grace, THRESHOLD))
+    else if (has_effect(grace, THRESHOLD))
         as_text_printf(out, "threshold %g", grace->threshold);
     else
         as_text_puts(out, "dense");
 
-    if (counts(grace, INDEX))
-        as_text_printf(out, " + %s", spell(INDEX, (int)grace->index));
-    if (counts(grace, POLICY))
-        as_text_printf(out, " %s", spell(POLICY, (int)grace->policy));
-    if (counts(grace, FPR) && grace->fpr > 0)
+    if (has_effect(grace, INDEX))
+        as_text_printf(out, " + %s", choice_name(INDEX, (int)grace->index));
+    if (has_effect(grace, POLICY))
+        as_text_printf(out, " %s", choice_name(POLICY, (int)grace->policy));
+    if (has_effect(grace, FPR) && grace->fpr > 0)
         as_text_printf(out, " fpr %g", grace->fpr);
-    if (counts(grace, VALUE))
-        as_text_printf(out, " + %s", spell(VALUE, (int)grace->value));
+    if (has_effect(grace, VALUE))
+        as_text_printf(out, " + %s", choice_name(VALUE, (int)grace->value));
     if (is_skcompress(grace))
         as_text_puts(out,
                      grace->value == AS_VALUE_SKETCH ? " + SKCompress sketch" : " + SKCompress");
@@ -442,6 +502,6 @@ void as_grace_describe(const struct as_grace_config *grace, struct as_text *out)
 
 uint32_t as_grace_kept_count(const struct as_grace_config *grace, uint32_t elements)
 {
-    const uint32_t share = (uint32_t)(elements * grace->ratio);
-    return AS_MIN(AS_MAX(share, 1), elements);
+    const uint32_t k = (uint32_t)(elements * grace->ratio);
+    return AS_MIN(AS_MAX(k, 1), elements);
 }

@@ -1,4 +1,5 @@
-/* --grace_config: how gradients are cut down, coded and exchanged. as-reduce(1) lists the keys. */
+/* Parses and describes --grace_config, which says how gradients are sparsified, encoded and
+ * exchanged. as-reduce(1) lists the keys. */
 #ifndef AS_COMPRESS_CONFIG_H
 #define AS_COMPRESS_CONFIG_H
 
@@ -8,11 +9,11 @@
 enum as_sparsifier { AS_KEEP_ALL, AS_TOP_K, AS_THRESHOLD, AS_RANDOM_K };
 enum as_communicator { AS_ALLREDUCE, AS_ALLGATHER, AS_BROADCAST };
 
-/* Messages hold these numbers, so they never change. */
+/* These numbers are part of the message format, so new codecs go at the end. */
 enum as_index_codec {
     AS_INDEX_PLAIN,  /* 32 bits each */
-    AS_INDEX_ALL,    /* none are sent, since every element is */
-    AS_INDEX_SEEDED, /* nor here, since as_random_indices gives them */
+    AS_INDEX_ALL,    /* no indices: every element is sent */
+    AS_INDEX_SEEDED, /* no indices: as_random_indices regenerates them from a seed */
     AS_INDEX_BLOOM,
     AS_INDEX_RLE,
     AS_INDEX_HUFFMAN,
@@ -29,8 +30,8 @@ enum as_value_codec {
     AS_VALUE_DEXP,
     AS_VALUE_QSGD,
     AS_VALUE_GZIP,
-    AS_VALUE_QUANTILES, /* SKCompress's buckets, */
-    AS_VALUE_SKETCH,    /* and with its MinMaxSketch */
+    AS_VALUE_QUANTILES, /* SKCompress's quantile buckets */
+    AS_VALUE_SKETCH,    /* the same, stored in a MinMaxSketch */
     AS_VALUE_AUTO,
     AS_VALUE_CODEC_COUNT
 };
@@ -40,45 +41,46 @@ enum as_bloom_policy { AS_BLOOM_LEFTMOST, AS_BLOOM_P0, AS_BLOOM_P1, AS_BLOOM_P2,
 struct as_grace_config {
     enum as_sparsifier sparsifier;
     double ratio, threshold;
-    bool has_residual;
+    bool has_residual; /* error feedback */
     enum as_communicator communicator;
 
-    /* For a tensor that is large enough to be coded. */
+    /* The codecs and their settings. Small tensors are sent without them. */
     enum as_index_codec index;
     enum as_value_codec value;
     enum as_bloom_policy policy;
-    double fpr; /* 0 for a tenth of the share that is kept */
+    double fpr; /* Bloom false-positive rate; 0 means 0.1 * kept / elements */
     int64_t degree, levels, bucket_size, quantiles;
-    double max_error; /* of AS_VALUE_AUTO: relative, in the Euclidean norm */
+    double max_error; /* auto's bound on the relative L2 error of the kept values */
 
     bool micro_benchmark;
 };
 
-/* From a Python dictionary literal or JSON. Every failure is AS_USAGE, and names the key. A key
- * that has nothing to act on gets a notice. */
-bool as_grace_parse(struct as_grace_config *grace, const char *text, const struct as_observer *observer,
-                    struct as_error *err);
+/* Parses a Python dictionary literal or a JSON object. Every failure is AS_USAGE and names the
+ * key. A key that has no effect gets a warning. */
+bool as_grace_parse(struct as_grace_config *grace, const char *text,
+                    const struct as_observer *observer, struct as_error *err);
 
-/* The keys that count, as members of an object that parses to the same. */
+/* Writes the keys that have an effect as JSON members, which parse to the same configuration. */
 void as_grace_emit(const struct as_grace_config *grace, struct as_text *out);
-/* A few words for tables and legends: "top 1% + bloom p0". */
+/* Writes a short label for tables and legends, such as "top 1% + bloom p0". */
 void as_grace_label(const struct as_grace_config *grace, struct as_text *out);
-/* Both, as the members "label" and "config" of a record. */
+/* Writes both, as the members "label" and "config" of a record. */
 void as_grace_describe(const struct as_grace_config *grace, struct as_text *out);
 
-/* Whether the configuration is the plain all-reduce, with nothing left out or coded. */
+/* Whether the configuration is a plain all-reduce, with no sparsification and no codec. */
 static inline bool as_grace_is_dense(const struct as_grace_config *grace)
 {
     return grace->sparsifier == AS_KEEP_ALL && grace->communicator == AS_ALLREDUCE;
 }
 
-/* Whether it keeps a fixed share of every tensor. */
+/* Whether the sparsifier keeps a fixed fraction of every tensor. */
 static inline bool as_grace_has_fixed_ratio(const struct as_grace_config *grace)
 {
     return grace->sparsifier == AS_TOP_K || grace->sparsifier == AS_RANDOM_K;
 }
 
-/* How many of a tensor's elements top-k and random-k keep. */
+/* The k of top-k and random-k: floor(elements * ratio), and at least 1 unless the tensor is
+ * empty. */
 uint32_t as_grace_kept_count(const struct as_grace_config *grace, uint32_t elements);
 
 #endif

@@ -1,6 +1,9 @@
-/* Indices as their gaps: how many elements are passed over before each. A gap's lowest bits go as
- * they are. The rest goes in Elias's gamma code, which suits indices that cluster, or in unary,
- * which makes Rice's code and suits scattered ones. Each tensor gets the shortest of these. */
+/* The delta index codec, which encodes the gap (the number of absent elements) before each
+ * index.
+ *
+ * A gap's low bits are sent as they are. Its high bits are sent in Elias gamma code, which suits
+ * clustered indices, or in unary, which gives a Rice code and suits scattered ones. The encoder
+ * picks the shortest combination for each tensor. */
 #include "compress/index_codecs.h"
 
 struct gap_code {
@@ -15,19 +18,19 @@ static uint32_t gap_before(const uint32_t *indices, uint32_t i)
 
 static struct gap_code shortest_code(const uint32_t *indices, uint32_t count)
 {
-    const unsigned most_low_bits = count > 0 ? as_bit_length(indices[count - 1] / count) : 0;
+    const unsigned max_low_bits = count > 0 ? as_bit_length(indices[count - 1] / count) : 0;
     struct gap_code best = {0};
-    uint64_t fewest = UINT64_MAX;
-    for (unsigned low_bits = 0; low_bits <= most_low_bits; low_bits++) {
+    uint64_t best_bits = UINT64_MAX;
+    for (unsigned low_bits = 0; low_bits <= max_low_bits; low_bits++) {
         uint64_t unary = (uint64_t)count * (low_bits + 1), gamma = unary;
         for (uint32_t i = 0; i < count; i++) {
             const uint32_t high = gap_before(indices, i) >> low_bits;
             unary += high;
             gamma += 2 * (as_bit_length((uint64_t)high + 1) - 1);
         }
-        if (AS_MIN(unary, gamma) < fewest) {
-            fewest = AS_MIN(unary, gamma);
-            best = (struct gap_code){low_bits, unary < gamma};
+        if (AS_MIN(unary, gamma) < best_bits) {
+            best_bits = AS_MIN(unary, gamma);
+            best = (struct gap_code){.low_bits = low_bits, .is_unary = unary < gamma};
         }
     }
     return best;
@@ -40,14 +43,15 @@ static void put_unary(struct as_bit_writer *w, uint32_t zeros)
     as_put_bits(w, 1U << zeros, zeros + 1);
 }
 
-/* Gives up somewhere past `most`. */
-static uint64_t get_unary(struct as_bit_reader *r, uint32_t most)
+/* Stops at some count above `limit`, or at the end of the input, and then returns UINT32_MAX. */
+static uint64_t get_unary(struct as_bit_reader *r, uint32_t limit)
 {
-    for (uint64_t zeros = 0; zeros <= most && !as_bits_overrun(r); zeros += 32, r->at += 32) {
+    for (uint64_t zeros = 0; zeros <= limit && !as_bits_overrun(r);
+         zeros += 32, r->position += 32) {
         const uint32_t bits = (uint32_t)as_peek_bits(r);
         if (bits) {
             const unsigned more = (unsigned)__builtin_ctz(bits);
-            r->at += more + 1;
+            r->position += more + 1;
             return zeros + more;
         }
     }
@@ -56,16 +60,15 @@ static uint64_t get_unary(struct as_bit_reader *r, uint32_t most)
 
 static void put_gamma(struct as_bit_writer *w, uint32_t value)
 {
-    const unsigned below_top = as_bit_length(((uint64_t)value + 1) / 2);
-    put_unary(w, below_top);
-    as_put_bits(w, value + 1 - (1U << below_top), below_top);
+    const unsigned exponent = as_bit_length(((uint64_t)value + 1) / 2);
+    put_unary(w, exponent);
+    as_put_bits(w, value + 1 - (1U << exponent), exponent);
 }
 
 static uint64_t get_gamma(struct as_bit_reader *r)
 {
-    const uint64_t below_top = get_unary(r, 31);
-    return below_top > 31 ? UINT32_MAX
-                          : (1U << below_top) - 1 + as_get_bits(r, (unsigned)below_top);
+    const uint64_t exponent = get_unary(r, 31);
+    return exponent > 31 ? UINT32_MAX : (1U << exponent) - 1 + as_get_bits(r, (unsigned)exponent);
 }
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
@@ -105,4 +108,4 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
     return true;
 }
 
-const struct as_index_codec_ops as_delta_indices = {encode, decode};
+const struct as_index_codec_ops as_delta_indices = {.encode = encode, .decode = decode};

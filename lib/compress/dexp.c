@@ -1,25 +1,27 @@
-/* Ascending magnitudes as the sum of two exponentials, a e^(ux) + c e^(vx).
+/* The dexp value codec, which fits ascending magnitudes with y = a e^(ux) + c e^(vx), for x in
+ * [0, 1).
  *
- * Such a curve solves y = A J + B I + C x + D, where I is its integral and J the integral of that,
- * and u and v are the roots of t^2 = B t + A. So two linear regressions fit it. Here x runs from 0
- * to 1. Each exponential is sent as a geometric series, which is decoded without calling exp. */
+ * Such a curve satisfies y = A J + B I + C x + D, where I is the integral of y and J is the
+ * integral of I. The rates u and v are the roots of t^2 = B t + A. So one linear regression
+ * finds the rates, and a second one finds a and c. Each exponential is sent as a geometric
+ * series, so that the decoder need not call exp, whose rounding differs between machines. */
 #include "compress/value_codecs.h"
 
 #define MAX_COLUMNS 4
-#define MAX_RATE 500 /* a series then stays well inside a double's range */
+#define MAX_RATE 500 /* keeps a series well inside a double's range */
 
-struct series {
+struct geometric_series {
     double first, ratio;
 };
 
-struct two_series {
-    struct series terms[2];
+struct dexp_curve {
+    struct geometric_series terms[2];
 };
 
-struct regression {
+struct dexp_regression {
     const float *y;
     uint32_t count;
-    double *columns[MAX_COLUMNS + 1]; /* the one after those in use is scratch */
+    double *columns[MAX_COLUMNS + 1]; /* the first unused column is scratch space */
 };
 
 static double inner_product(const double *a, const double *b, uint32_t count)
@@ -30,58 +32,62 @@ static double inner_product(const double *a, const double *b, uint32_t count)
     return sum;
 }
 
-/* Least squares by modified Gram-Schmidt, which spoils the columns. One that adds nothing to those
- * before it gets no weight. */
-static void regress(const struct regression *r, int ncolumns, double *weights)
+/* Solves least squares by modified Gram-Schmidt, overwriting the columns. A column that depends
+ * linearly on the earlier ones gets a weight of 0. */
+static void regress(const struct dexp_regression *r, int ncolumns, double *weights)
 {
     double *const *columns = r->columns;
-    double whole[MAX_COLUMNS], share[MAX_COLUMNS][MAX_COLUMNS + 1] = {0};
+    double norms[MAX_COLUMNS], projections[MAX_COLUMNS][MAX_COLUMNS + 1] = {0};
     for (uint32_t i = 0; i < r->count; i++)
         columns[ncolumns][i] = r->y[i];
     for (int j = 0; j < ncolumns; j++)
-        whole[j] = inner_product(columns[j], columns[j], r->count);
+        norms[j] = inner_product(columns[j], columns[j], r->count);
 
     for (int j = 0; j < ncolumns; j++) {
-        const double left = inner_product(columns[j], columns[j], r->count);
-        if (left <= 1e-20 * whole[j])
+        const double residual_norm = inner_product(columns[j], columns[j], r->count);
+        if (residual_norm <= 1e-20 * norms[j])
             continue;
         for (int k = j + 1; k <= ncolumns; k++) {
-            share[j][k] = inner_product(columns[j], columns[k], r->count) / left;
+            projections[j][k] = inner_product(columns[j], columns[k], r->count) / residual_norm;
             for (uint32_t i = 0; i < r->count; i++)
-                columns[k][i] -= share[j][k] * columns[j][i];
+                columns[k][i] -= projections[j][k] * columns[j][i];
         }
     }
     for (int j = ncolumns; j-- > 0;) {
-        weights[j] = share[j][ncolumns];
+        weights[j] = projections[j][ncolumns];
         for (int k = j + 1; k < ncolumns; k++)
-            weights[j] -= share[j][k] * weights[k];
+            weights[j] -= projections[j][k] * weights[k];
     }
 }
 
-/* False if they are complex or too steep. */
-static bool find_rates(const struct regression *r, double *u, double *v)
+/* Returns false if the rates are complex or exceed MAX_RATE. */
+static bool find_rates(const struct dexp_regression *r, double *u, double *v)
 {
-    double *ones = r->columns[0], *x = r->columns[1], *once = r->columns[2], *twice = r->columns[3];
+    double *ones = r->columns[0], *x = r->columns[1], *integral = r->columns[2],
+           *double_integral = r->columns[3];
     const double dx = 1.0 / r->count;
     for (uint32_t i = 0; i < r->count; i++) {
         ones[i] = 1;
         x[i] = i * dx;
-        once[i] = i > 0 ? once[i - 1] + ((double)r->y[i - 1] + r->y[i]) * dx / 2 : 0;
-        twice[i] = i > 0 ? twice[i - 1] + (once[i - 1] + once[i]) * dx / 2 : 0;
+        integral[i] = i > 0 ? integral[i - 1] + ((double)r->y[i - 1] + r->y[i]) * dx / 2 : 0;
+        double_integral[i] =
+            i > 0 ? double_integral[i - 1] + (integral[i - 1] + integral[i]) * dx / 2 : 0;
     }
     double weights[MAX_COLUMNS];
     regress(r, MAX_COLUMNS, weights);
     const double a = weights[3], b = weights[2], root = sqrt(b * b + 4 * a);
     *u = (b + root) / 2;
     *v = (b - root) / 2;
-    return *u <= MAX_RATE && *v >= -MAX_RATE; /* which a NaN fails */
+    return *u <= MAX_RATE && *v >= -MAX_RATE; /* false for NaN */
 }
 
-static struct two_series fit_at_rates(const struct regression *r, double u, double v)
+static struct dexp_curve fit_at_rates(const struct dexp_regression *r, double u, double v)
 {
-    /* Each column peaks at 1, so that its squares stay in range. */
-    struct two_series curve = {
-        {{exp(-fmax(v, 0)), exp(v / r->count)}, {exp(-fmax(u, 0)), exp(u / r->count)}}};
+    /* Each column is scaled to a maximum of 1, so that its squares do not overflow. */
+    struct dexp_curve curve = {.terms = {
+                                   {.first = exp(-fmax(v, 0)), .ratio = exp(v / r->count)},
+                                   {.first = exp(-fmax(u, 0)), .ratio = exp(u / r->count)},
+                               }};
     for (int j = 0; j < 2; j++) {
         double term = curve.terms[j].first;
         for (uint32_t i = 0; i < r->count; i++) {
@@ -96,9 +102,9 @@ static struct two_series fit_at_rates(const struct regression *r, double u, doub
     return curve;
 }
 
-static void trace_series(struct two_series curve, uint32_t count, float *magnitudes)
+static void evaluate_curve(struct dexp_curve curve, uint32_t count, float *magnitudes)
 {
-    struct series a = curve.terms[0], b = curve.terms[1];
+    struct geometric_series a = curve.terms[0], b = curve.terms[1];
     for (uint32_t i = 0; i < count; i++) {
         const double sum = a.first + b.first;
         magnitudes[i] = sum > 0 ? as_saturate(sum) : 0;
@@ -107,9 +113,10 @@ static void trace_series(struct two_series curve, uint32_t count, float *magnitu
     }
 }
 
-static double squared_misfit(const struct regression *r, struct two_series curve, float *scratch)
+static double squared_error(const struct dexp_regression *r, struct dexp_curve curve,
+                            float *scratch)
 {
-    trace_series(curve, r->count, scratch);
+    evaluate_curve(curve, r->count, scratch);
     double sum = 0;
     for (uint32_t i = 0; i < r->count; i++) {
         const double error = (double)scratch[i] - r->y[i];
@@ -118,28 +125,30 @@ static double squared_misfit(const struct regression *r, struct two_series curve
     return sum;
 }
 
-/* Where the rates cannot be found, or fit worse than the mean does, the curve is the best of a few
- * that add one exponential to a constant. */
-static struct two_series fit_series(const struct regression *r, float *scratch)
+/* If no real rates are found, or they fit worse than the mean, this falls back to a constant
+ * plus one exponential, with the best of a few fixed rates. */
+static struct dexp_curve fit_curve(const struct dexp_regression *r, float *scratch)
 {
     static const double fallback_rates[] = {-64, -16, -4, -1, 0.001, 1,   2,       4,
                                             8,   16,  32, 64, 128,   256, MAX_RATE};
     double sum = 0, u, v;
     for (uint32_t i = 0; i < r->count; i++)
         sum += r->y[i];
-    struct two_series best = {{{sum / r->count, 1}}};
-    double least = squared_misfit(r, best, scratch);
+    struct dexp_curve best = {.terms[0] = {.first = sum / r->count, .ratio = 1}};
+    double best_error = squared_error(r, best, scratch);
 
     if (find_rates(r, &u, &v)) {
-        const struct two_series curve = fit_at_rates(r, u, v);
-        if (squared_misfit(r, curve, scratch) < least)
+        const struct dexp_curve curve = fit_at_rates(r, u, v);
+        if (squared_error(r, curve, scratch) < best_error)
             return curve;
     }
-    for (size_t i = 0; i < AS_COUNT(fallback_rates) && least > 0; i++) {
-        const struct two_series curve = fit_at_rates(r, fallback_rates[i], 0);
-        const double misfit = squared_misfit(r, curve, scratch);
-        if (misfit < least)
-            least = misfit, best = curve;
+    for (size_t i = 0; i < AS_COUNT(fallback_rates) && best_error > 0; i++) {
+        const struct dexp_curve curve = fit_at_rates(r, fallback_rates[i], 0);
+        const double error = squared_error(r, curve, scratch);
+        if (error < best_error) {
+            best_error = error;
+            best = curve;
+        }
     }
     return best;
 }
@@ -151,13 +160,13 @@ bool as_dexp_encode(const struct as_grace_config *grace, const float *values, ui
     (void)grace, (void)seed;
     if (count == 0)
         return true;
-    struct regression r = {values, count};
+    struct dexp_regression r = {.y = values, .count = count};
     for (size_t j = 0; j < AS_COUNT(r.columns); j++)
         if (!AS_POOL_NEW(pool, r.columns[j], count, err))
             return false;
-    const struct two_series curve = fit_series(&r, decoded);
+    const struct dexp_curve curve = fit_curve(&r, decoded);
     as_put_bytes(w, &curve, sizeof curve);
-    trace_series(curve, count, decoded);
+    evaluate_curve(curve, count, decoded);
     return true;
 }
 
@@ -167,8 +176,8 @@ bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values, stru
     (void)pool, (void)err;
     if (count == 0)
         return true;
-    struct two_series curve;
+    struct dexp_curve curve;
     as_get_bytes(r, &curve, sizeof curve);
-    trace_series(curve, count, values);
+    evaluate_curve(curve, count, values);
     return true;
 }

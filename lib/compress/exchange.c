@@ -1,61 +1,68 @@
+/* Exchanges compressed gradients over a communicator, by all-reduce, all-gather or broadcast. */
 #include "compress/compress.h"
 
 #include "core/alloc.h"
 
 #include <stdlib.h>
 
-void as_compressed_exchange_free(struct as_compressed_exchange *swap)
+void as_compressed_exchange_free(struct as_compressed_exchange *exchange)
 {
-    for (int r = 0; swap->messages && r < as_comm_place(swap->comm)->ranks; r++)
-        as_text_free(&swap->messages[r]);
-    free(swap->messages);
-    free(swap->unread);
-    as_reducer_free(&swap->reducer);
+    for (int r = 0; exchange->messages && r < as_comm_place(exchange->comm)->ranks; r++)
+        as_text_free(&exchange->messages[r]);
+    free(exchange->messages);
+    free(exchange->unread);
+    as_reducer_free(&exchange->reducer);
 }
 
-/* All ranks kept the same positions, so only the values travel, and they are added on the way. */
-static bool add_up(struct as_compressed_exchange *swap, const struct as_gradient *gradient, float scale,
-                   struct as_reduction_stats *reduction, struct as_error *err)
+/* All ranks kept the same indices, so only the values are sent, and the all-reduce sums them. */
+static bool all_reduce_values(struct as_compressed_exchange *exchange,
+                              const struct as_gradient *gradient, float scale,
+                              struct as_reduction_stats *stats, struct as_error *err)
 {
-    const size_t bytes = reduction->kept * sizeof(float);
+    const size_t bytes = stats->kept * sizeof(float);
     struct as_matrix values;
-    reduction->size = (struct as_message_size){bytes, .value_bytes = bytes};
-    return as_reducer_stage_values(&swap->reducer, &values, err) &&
-           as_comm_all_reduce(swap->comm,
-                              (struct as_span){values.data, (size_t)values.cols, AS_FP32}, err) &&
-           as_reducer_scatter_values(&swap->reducer, gradient,
-                                  scale / (float)as_comm_place(swap->comm)->ranks, err);
+    stats->size = (struct as_message_size){.bytes = bytes, .value_bytes = bytes};
+    if (!as_reducer_stage_values(&exchange->reducer, &values, err))
+        return false;
+    const struct as_span span = {
+        .data = values.data, .count = (size_t)values.cols, .dtype = AS_FP32};
+    return as_comm_all_reduce(exchange->comm, span, err) &&
+           as_reducer_scatter_values(&exchange->reducer, gradient,
+                                     scale / (float)as_comm_place(exchange->comm)->ranks, err);
 }
 
-bool as_compressed_exchange_run(struct as_compressed_exchange *swap, const struct as_gradient *gradients, size_t count,
-                       struct as_gradient_scales scales, int64_t step, struct as_reduction_stats *reductions,
-                       struct as_error *err)
+bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
+                                const struct as_gradient *gradients, size_t count,
+                                struct as_gradient_scales scales, int64_t step,
+                                struct as_reduction_stats *stats, struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(swap->comm);
-    const enum as_communicator communicator = swap->reducer.grace->communicator;
-    if (!swap->unread &&
-        !(AS_NEW(swap->messages, place->ranks, err) && AS_NEW(swap->unread, place->ranks, err)))
+    const struct as_place *place = as_comm_place(exchange->comm);
+    const enum as_communicator communicator = exchange->reducer.grace->communicator;
+    if (!exchange->unread && !(AS_NEW(exchange->messages, place->ranks, err) &&
+                               AS_NEW(exchange->unread, place->ranks, err)))
         return false;
-    struct as_text *own = &swap->messages[place->rank];
+    struct as_text *own = &exchange->messages[place->rank];
     for (size_t i = 0; i < count; i++) {
         if (i == 0 || communicator == AS_ALLREDUCE)
             as_text_cut(own, 0);
-        if (!as_reducer_encode(&swap->reducer, &gradients[i], scales.before, step, own,
-                               &reductions[i], err) ||
-            (communicator == AS_ALLREDUCE &&
-             !add_up(swap, &gradients[i], scales.after, &reductions[i], err)))
+        if (!as_reducer_encode(&exchange->reducer, &gradients[i], scales.before, step, own,
+                               &stats[i], err))
+            return false;
+        if (communicator == AS_ALLREDUCE &&
+            !all_reduce_values(exchange, &gradients[i], scales.after, &stats[i], err))
             return false;
     }
     if (communicator == AS_ALLREDUCE)
         return true;
 
-    if (!as_comm_share(swap->comm, swap->messages, communicator == AS_BROADCAST, err))
+    if (!as_comm_share(exchange->comm, exchange->messages, communicator == AS_BROADCAST, err))
         return false;
     for (int r = 0; r < place->ranks; r++)
-        swap->unread[r] = (struct as_byte_view){swap->messages[r].data, swap->messages[r].length};
+        exchange->unread[r] = (struct as_byte_view){.bytes = exchange->messages[r].data,
+                                                    .length = exchange->messages[r].length};
     for (size_t i = 0; i < count; i++)
-        if (!as_reducer_average(&swap->reducer, &gradients[i], scales.after, swap->unread,
-                                place->ranks, &reductions[i], err))
+        if (!as_reducer_average(&exchange->reducer, &gradients[i], scales.after, exchange->unread,
+                                place->ranks, &stats[i], err))
             return false;
     return true;
 }

@@ -1,28 +1,28 @@
-/* A message as a file holds it: with its tensor's name and shape before it, and a checksum behind.
- * A file is frames end to end. */
+/* The file format of as-reduce --encoded: a sequence of frames, each with a tensor's name and
+ * shape, its message and a checksum. */
 #ifndef AS_COMPRESS_FRAME_H
 #define AS_COMPRESS_FRAME_H
 
-#include "formats/npy.h"
 #include "compress/reducer.h"
+#include "formats/npy.h"
 
 #define AS_FRAME_MAX_NAME_BYTES 1023
 
 struct as_named_shape {
     char name[AS_FRAME_MAX_NAME_BYTES + 1]; /* empty for the one tensor of a .npy file */
     struct as_npy_shape shape;
-    bool has_next; /* another tensor follows it, so a file that ends here is cut short */
+    bool has_next; /* another frame follows, so a file that ends here is truncated */
 };
 
 /* Appends a frame. */
 void as_frame_write(const struct as_named_shape *tensor, const struct as_text *message,
-                      struct as_text *out);
+                    struct as_text *out);
 
-/* Fails unless a frame could start so. Two bytes are enough to tell. */
+/* Fails unless the bytes start with the two magic bytes of a frame. */
 bool as_frame_check_magic(const char *bytes, size_t length, struct as_error *err);
 
-/* Takes the next frame off `file`, and points `message` into it. */
+/* Consumes the next frame of `file`. `message` then points into the same bytes. */
 bool as_frame_read(struct as_byte_view *file, struct as_named_shape *tensor,
-                        struct as_byte_view *message, struct as_error *err);
+                   struct as_byte_view *message, struct as_error *err);
 
 #endif

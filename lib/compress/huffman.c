@@ -1,5 +1,6 @@
-/* Indices byte by byte, in the Huffman code of the bytes of all indices that the tensor has. Both
- * ends derive it from the tensor's size. */
+/* The huffman index codec, which Huffman-codes each of an index's four bytes. The code is built
+ * from the byte frequencies of all the indices 0 to elements - 1, so the decoder can derive it
+ * from the tensor's size. */
 #include "compress/index_codecs.h"
 #include "compress/prefix_code.h"
 
@@ -9,13 +10,13 @@ static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct a
                         struct as_error *err)
 {
     uint64_t counts[BYTE_VALUES] = {0};
-    /* Counting upwards, a byte holds each of its values for `stay` numbers in turn. */
-    for (uint64_t stay = 1; stay <= 1 << 24; stay *= BYTE_VALUES) {
-        const uint64_t turns = elements / (stay * BYTE_VALUES);
-        uint64_t rest = elements % (stay * BYTE_VALUES);
+    /* As an index counts up, each of its bytes keeps a value for `period` consecutive indices. */
+    for (uint64_t period = 1; period <= 1 << 24; period *= BYTE_VALUES) {
+        const uint64_t cycles = elements / (period * BYTE_VALUES);
+        uint64_t remainder = elements % (period * BYTE_VALUES);
         for (size_t byte = 0; byte < BYTE_VALUES; byte++) {
-            counts[byte] += turns * stay + AS_MIN(rest, stay);
-            rest -= AS_MIN(rest, stay);
+            counts[byte] += cycles * period + AS_MIN(remainder, period);
+            remainder -= AS_MIN(remainder, period);
         }
     }
     return as_prefix_build(code, counts, BYTE_VALUES, pool, err);
@@ -57,4 +58,4 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
     return true;
 }
 
-const struct as_index_codec_ops as_huffman_indices = {encode, decode};
+const struct as_index_codec_ops as_huffman_indices = {.encode = encode, .decode = decode};

@@ -1,12 +1,16 @@
-/* The lossless index codecs. Each starts and ends on a whole byte, and finds its own end.
- * autoshard-message(5) and autoshard-codecs(7) give their layouts. */
+/* The interface of the lossless index codecs.
+ *
+ * A codec's output starts and ends on a byte boundary, and is self-delimiting.
+ * autoshard-message(5) and autoshard-codecs(7) specify the layouts. */
 #ifndef AS_COMPRESS_INDEX_CODECS_H
 #define AS_COMPRESS_INDEX_CODECS_H
 
-#include "core/alloc.h"
 #include "compress/bits.h"
+#include "compress/config.h"
+#include "core/alloc.h"
 
-/* For ascending indices below `elements`. What decoding gives is such indices too. */
+/* `encode` takes strictly ascending indices below `elements`. Whatever its input, `decode`
+ * either fails or returns such indices. */
 struct as_index_codec_ops {
     bool (*encode)(const uint32_t *indices, uint32_t count, uint32_t elements,
                    struct as_bit_writer *, struct as_pool *, struct as_error *);
@@ -16,5 +20,8 @@ struct as_index_codec_ops {
 
 extern const struct as_index_codec_ops as_rle_indices, as_huffman_indices, as_delta_indices,
     as_sketchml_indices, as_auto_indices;
+
+/* NULL for plain, all, seeded and bloom, which encode.c and decode.c handle themselves. */
+extern const struct as_index_codec_ops *const as_lossless_index_codecs[AS_INDEX_CODEC_COUNT];
 
 #endif

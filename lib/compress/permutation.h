@@ -1,31 +1,37 @@
-/* A codec that fits curves wants its values sorted, so the receiver must learn where each belongs.
- * Beside coded indices, that takes a mapping. Plain indices need none: they travel in the values'
- * order. Either way, a codec of magnitudes leaves the signs to travel here. */
+/* Sorts values for the curve-fitting codecs, and sends the permutation that restores their
+ * order.
+ *
+ * The DeepReduce paper calls this permutation the mapping. It is written after encoded indices.
+ * Plain indices need none, because they are sent in the order of the sorted values. For a codec
+ * that fits magnitudes, the signs are sent here too. */
 #ifndef AS_COMPRESS_PERMUTATION_H
 #define AS_COMPRESS_PERMUTATION_H
 
-#include "compress/values.h"
+#include "compress/value_codecs.h"
 
-/* Set the first two fields. The order is not AS_VALUES_UNSORTED. */
-struct as_mapping {
+/* The caller sets `order`, which is not AS_VALUES_UNSORTED, and `count`. */
+struct as_permutation {
     enum as_value_order order;
     uint32_t count;
-    uint32_t *places; /* of each sorted value, among the entries; the top bit is its sign */
+    uint32_t *sources; /* each sorted value's entry number, with its sign in the top bit */
 };
 
-/* The values are finite, and equal ones keep their order. */
-bool as_permutation_sort(struct as_mapping *mapping, const float *values, float *sorted,
-                     struct as_pool *pool, struct as_error *err);
-void as_permutation_unsort(const struct as_mapping *mapping, const float *sorted, float *values);
+/* A stable sort. The values must be finite. */
+bool as_permutation_sort(struct as_permutation *permutation, const float *values, float *sorted,
+                         struct as_pool *pool, struct as_error *err);
+void as_permutation_unsort(const struct as_permutation *permutation, const float *sorted,
+                           float *values);
 
-void as_permutation_write(const struct as_mapping *mapping, struct as_bit_writer *w);
-bool as_permutation_read(struct as_mapping *mapping, struct as_bit_reader *r, struct as_pool *pool,
-                     struct as_error *err);
+void as_permutation_write(const struct as_permutation *permutation, struct as_bit_writer *w);
+bool as_permutation_read(struct as_permutation *permutation, struct as_bit_reader *r,
+                         struct as_pool *pool, struct as_error *err);
 
-/* The same with the entries' indices in place of their places. The arrays are ascending. */
-void as_permutation_write_indices(const struct as_mapping *mapping, const uint32_t *indices,
-                              struct as_bit_writer *w);
-bool as_permutation_read_indices(struct as_mapping *mapping, struct as_bit_reader *r, uint32_t elements,
-                             uint32_t *indices, struct as_pool *pool, struct as_error *err);
+/* For plain indices: these send each sorted value's tensor index in place of its entry number.
+ * The `indices` arrays are in ascending order. */
+void as_permutation_write_indices(const struct as_permutation *permutation, const uint32_t *indices,
+                                  struct as_bit_writer *w);
+bool as_permutation_read_indices(struct as_permutation *permutation, struct as_bit_reader *r,
+                                 uint32_t elements, uint32_t *indices, struct as_pool *pool,
+                                 struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Builds, writes and reads length-limited canonical Huffman codes. */
 #include "compress/prefix_code.h"
 
 #include <stdlib.h>
@@ -15,19 +16,20 @@ static int lightest_first(const void *left, const void *right)
     return a->weight != b->weight ? AS_ORDER(a->weight, b->weight) : AS_ORDER(a->symbol, b->symbol);
 }
 
-/* The leaves are sorted, and the joints that follow them come out sorted too, so the lightest node
- * heads one of these two queues. Returns the greatest depth. */
-static uint32_t grow_tree(struct huffman_node *nodes, uint32_t leaves)
+/* Builds the Huffman tree with two queues. The leaves are sorted by weight, and the internal
+ * nodes are created in order of weight, so the lightest node is at the head of one of the two.
+ * Returns the maximum depth. */
+static uint32_t build_tree(struct huffman_node *nodes, uint32_t leaves)
 {
     const uint32_t root = 2 * leaves - 2;
-    for (uint32_t made = leaves, leaf = 0, joint = leaves; made <= root; made++) {
-        nodes[made].weight = 0;
+    for (uint32_t created = leaves, leaf = 0, internal = leaves; created <= root; created++) {
+        nodes[created].weight = 0;
         for (int side = 0; side < 2; side++) {
-            const bool is_leaf =
-                leaf < leaves && (joint == made || nodes[leaf].weight <= nodes[joint].weight);
-            struct huffman_node *child = &nodes[is_leaf ? leaf++ : joint++];
-            child->parent = made;
-            nodes[made].weight += child->weight;
+            const bool is_leaf = leaf < leaves && (internal == created ||
+                                                   nodes[leaf].weight <= nodes[internal].weight);
+            struct huffman_node *child = &nodes[is_leaf ? leaf++ : internal++];
+            child->parent = created;
+            nodes[created].weight += child->weight;
         }
     }
     for (uint32_t i = root; i-- > 0;)
@@ -43,11 +45,11 @@ static bool allocate_code(struct as_prefix_code *code, uint32_t nsymbols, struct
                        AS_PREFIX_MAX_SYMBOLS, nsymbols);
     *code = (struct as_prefix_code){.nsymbols = nsymbols};
     return AS_POOL_NEW(pool, code->lengths, nsymbols, err) &&
-           AS_POOL_NEW(pool, code->words, nsymbols, err) &&
-           AS_POOL_NEW(pool, code->by_word, nsymbols, err);
+           AS_POOL_NEW(pool, code->codewords, nsymbols, err) &&
+           AS_POOL_NEW(pool, code->sorted_symbols, nsymbols, err);
 }
 
-static uint32_t mirrored(uint64_t word, unsigned length)
+static uint32_t reverse_bits(uint64_t word, unsigned length)
 {
     uint32_t result = 0;
     for (; length > 0; length--, word >>= 1)
@@ -55,20 +57,20 @@ static uint32_t mirrored(uint64_t word, unsigned length)
     return result;
 }
 
-/* Fills in all that follows from the lengths. */
-static bool deal_words(struct as_prefix_code *code, struct as_error *err)
+/* Derives the canonical codewords and the decoding tables from the lengths. */
+static bool assign_codewords(struct as_prefix_code *code, struct as_error *err)
 {
     for (uint32_t symbol = 0; symbol < code->nsymbols; symbol++)
-        code->of_length[code->lengths[symbol]]++;
-    code->of_length[0] = 0;
+        code->length_counts[code->lengths[symbol]]++;
+    code->length_counts[0] = 0;
 
-    uint64_t next_word[AS_PREFIX_MAX_BITS + 1] = {0};
-    uint32_t next_place[AS_PREFIX_MAX_BITS + 1] = {0};
+    uint64_t next_codeword[AS_PREFIX_MAX_BITS + 1] = {0};
+    uint32_t next_position[AS_PREFIX_MAX_BITS + 1] = {0};
     for (unsigned length = 1; length <= AS_PREFIX_MAX_BITS; length++) {
-        next_word[length] = (next_word[length - 1] + code->of_length[length - 1]) * 2;
-        next_place[length] = next_place[length - 1] + code->of_length[length - 1];
-        if (next_word[length] + code->of_length[length] > (uint64_t)1 << length)
-            return as_fail(err, AS_BAD_INPUT, "a Huffman code has too many words of %u bit%s",
+        next_codeword[length] = (next_codeword[length - 1] + code->length_counts[length - 1]) * 2;
+        next_position[length] = next_position[length - 1] + code->length_counts[length - 1];
+        if (next_codeword[length] + code->length_counts[length] > (uint64_t)1 << length)
+            return as_fail(err, AS_BAD_INPUT, "a Huffman code has too many codewords of %u bit%s",
                            length, AS_PLURAL(length));
     }
 
@@ -76,11 +78,11 @@ static bool deal_words(struct as_prefix_code *code, struct as_error *err)
         const unsigned length = code->lengths[symbol];
         if (length == 0)
             continue;
-        code->words[symbol] = mirrored(next_word[length]++, length);
-        code->by_word[next_place[length]++] = symbol;
+        code->codewords[symbol] = reverse_bits(next_codeword[length]++, length);
+        code->sorted_symbols[next_position[length]++] = symbol;
         if (length <= AS_PREFIX_LOOKUP_BITS)
-            for (size_t i = code->words[symbol]; i < AS_COUNT(code->quick); i += 1U << length)
-                code->quick[i] = symbol << 8 | length;
+            for (size_t i = code->codewords[symbol]; i < AS_COUNT(code->lookup); i += 1U << length)
+                code->lookup[i] = symbol << 8 | length;
     }
     return true;
 }
@@ -94,16 +96,16 @@ bool as_prefix_build(struct as_prefix_code *code, const uint64_t *counts, uint32
     uint32_t leaves = 0;
     for (uint32_t symbol = 0; symbol < nsymbols; symbol++)
         if (counts[symbol] > 0)
-            nodes[leaves++] = (struct huffman_node){counts[symbol], symbol};
+            nodes[leaves++] = (struct huffman_node){.weight = counts[symbol], .symbol = symbol};
     qsort(nodes, leaves, sizeof *nodes, lightest_first);
 
-    /* Halving the weights keeps their order, and flattens the tree. */
-    while (leaves > 1 && grow_tree(nodes, leaves) > AS_PREFIX_MAX_BITS)
+    /* Halving the weights preserves their order and makes the tree shallower. */
+    while (leaves > 1 && build_tree(nodes, leaves) > AS_PREFIX_MAX_BITS)
         for (uint32_t i = 0; i < leaves; i++)
             nodes[i].weight -= nodes[i].weight / 2;
     for (uint32_t i = 0; i < leaves; i++)
         code->lengths[nodes[i].symbol] = (uint8_t)AS_MAX(nodes[i].depth, 1);
-    return deal_words(code, err);
+    return assign_codewords(code, err);
 }
 
 static bool length_changes(const struct as_prefix_code *code, uint32_t symbol)
@@ -139,21 +141,22 @@ bool as_prefix_read(struct as_prefix_code *code, uint32_t nsymbols, struct as_bi
             length = (uint8_t)as_get_bits(r, LENGTH_BITS);
         code->lengths[symbol] = length;
     }
-    return deal_words(code, err);
+    return assign_codewords(code, err);
 }
 
 uint32_t as_prefix_get_long(const struct as_prefix_code *code, struct as_bit_reader *r)
 {
-    /* `rank` counts from the first word of the length reached, and `place` is that word's. */
-    uint64_t bits = as_peek_bits(r), rank = 0, place = 0;
+    /* `rank` counts from the first codeword of the current length, and `first` is that
+     * codeword's position in `sorted_symbols`. */
+    uint64_t bits = as_peek_bits(r), rank = 0, first = 0;
     for (unsigned length = 1; length <= AS_PREFIX_MAX_BITS; length++, bits >>= 1) {
         rank = rank * 2 + (bits & 1);
-        if (rank < code->of_length[length]) {
-            r->at += length;
-            return code->by_word[place + rank];
+        if (rank < code->length_counts[length]) {
+            r->position += length;
+            return code->sorted_symbols[first + rank];
         }
-        rank -= code->of_length[length];
-        place += code->of_length[length];
+        rank -= code->length_counts[length];
+        first += code->length_counts[length];
     }
     return code->nsymbols;
 }

@@ -1,3 +1,4 @@
+/* A recursive-descent parser for flat Python dictionary literals. */
 #include "compress/python_dict.h"
 
 #include "core/number.h"
@@ -8,38 +9,40 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct literal {
-    const char *text, *at;
+struct dict_parser {
+    const char *text, *cursor;
     struct as_text token;
     struct as_error *err;
 };
 
-static bool expected(const struct literal *in, const char *what)
+static bool expected(const struct dict_parser *in, const char *what)
 {
-    if (*in->at == '\0')
+    if (*in->cursor == '\0')
         return as_fail(in->err, AS_BAD_INPUT, "the text ends where %s should follow", what);
     return as_fail(in->err, AS_BAD_INPUT, "expected %s at byte %td, near `%.*s`", what,
-                   in->at - in->text + 1, (int)AS_MIN(strcspn(in->at, "\r\n"), 24), in->at);
+                   in->cursor - in->text + 1, (int)AS_MIN(strcspn(in->cursor, "\r\n"), 24),
+                   in->cursor);
 }
 
-static size_t continuation_length(const char *at)
+static size_t continuation_length(const char *cursor)
 {
-    return strncmp(at, "\\\n", 2) == 0 ? 2 : strncmp(at, "\\\r\n", 3) == 0 ? 3 : 0;
+    return strncmp(cursor, "\\\n", 2) == 0 ? 2 : strncmp(cursor, "\\\r\n", 3) == 0 ? 3 : 0;
 }
 
-/* The next character that is not white space, which stays unread. */
-static char next(struct literal *in)
+/* Skips white space, and returns the next character without consuming it. */
+static char peek(struct dict_parser *in)
 {
-    for (size_t length; (length = as_json_is_space(*in->at) ? 1 : continuation_length(in->at));)
-        in->at += length;
-    return *in->at;
+    for (size_t length;
+         (length = as_json_is_space(*in->cursor) ? 1 : continuation_length(in->cursor));)
+        in->cursor += length;
+    return *in->cursor;
 }
 
-static bool take(struct literal *in, char c)
+static bool accept_char(struct dict_parser *in, char c)
 {
-    const bool is_there = next(in) == c;
-    in->at += is_there;
-    return is_there;
+    const bool matches = peek(in) == c;
+    in->cursor += matches;
+    return matches;
 }
 
 static bool is_quote(char c)
@@ -47,10 +50,10 @@ static bool is_quote(char c)
     return c == '\'' || c == '"';
 }
 
-/* Requotes the string as JSON, whose parser knows the escapes. */
-static bool read_string(struct literal *in, cJSON **string)
+/* Rewrites the string with JSON quoting, so that the JSON parser can decode its escapes. */
+static bool read_string(struct dict_parser *in, cJSON **string)
 {
-    const char quote = *in->at, *c = in->at + 1;
+    const char quote = *in->cursor, *c = in->cursor + 1;
     as_text_cut(&in->token, 0);
     as_text_putc(&in->token, '"');
     for (size_t length; *c && *c != quote; c += length) {
@@ -71,18 +74,22 @@ static bool read_string(struct literal *in, cJSON **string)
         return false;
     if (!(*string = as_json_parse(in->token.data, in->token.length, &lines, in->err)))
         return expected(in, "a string of printable text");
-    in->at = c + 1;
+    in->cursor = c + 1;
     return true;
 }
 
-static bool read_word(struct literal *in, cJSON **value)
+/* Whether this is an underscore between digits, as in 1_000. */
+static bool is_digit_separator(const char *c)
 {
-    const char *c = in->at;
+    return *c == '_' && isdigit((unsigned char)c[-1]) && isdigit((unsigned char)c[1]);
+}
+
+static bool read_word(struct dict_parser *in, cJSON **value)
+{
+    const char *c = in->cursor;
     as_text_cut(&in->token, 0);
     for (; isalnum((unsigned char)*c) || (*c && strchr("_.+-", *c)); c++) {
-        const bool groups_digits = *c == '_' && c > in->at && isdigit((unsigned char)c[-1]) &&
-                                   isdigit((unsigned char)c[1]);
-        if (!groups_digits)
+        if (c == in->cursor || !is_digit_separator(c))
             as_text_putc(&in->token, *c);
     }
     const char *word = as_text_string(&in->token);
@@ -96,21 +103,21 @@ static bool read_word(struct literal *in, cJSON **value)
         *value = cJSON_CreateNumber(strtod(word, NULL));
     else
         return expected(in, "a quoted string, a number, True, False or None");
-    in->at = c;
+    in->cursor = c;
     return as_text_ok(&in->token, in->err);
 }
 
-static bool read_value(struct literal *in, cJSON **value)
+static bool read_value(struct dict_parser *in, cJSON **value)
 {
-    if (!take(in, ':'))
+    if (!accept_char(in, ':'))
         return expected(in, "a colon");
-    return is_quote(next(in)) ? read_string(in, value) : read_word(in, value);
+    return is_quote(peek(in)) ? read_string(in, value) : read_word(in, value);
 }
 
-static bool read_member(struct literal *in, cJSON *object)
+static bool read_member(struct dict_parser *in, cJSON *object)
 {
     cJSON *key = NULL, *value = NULL;
-    if (!is_quote(next(in)))
+    if (!is_quote(peek(in)))
         return expected(in, "a quoted key or }");
     if (!read_string(in, &key))
         return false;
@@ -123,22 +130,22 @@ static bool read_member(struct literal *in, cJSON *object)
     return ok;
 }
 
-static bool read_dictionary(struct literal *in, cJSON *object)
+static bool read_dictionary(struct dict_parser *in, cJSON *object)
 {
-    if (!take(in, '{'))
+    if (!accept_char(in, '{'))
         return expected(in, "a dictionary such as {'compressor': 'none'}");
-    while (!take(in, '}')) {
+    while (!accept_char(in, '}')) {
         if (!read_member(in, object))
             return false;
-        if (!take(in, ',') && next(in) != '}')
+        if (!accept_char(in, ',') && peek(in) != '}')
             return expected(in, "a comma or }");
     }
-    return next(in) == '\0' || expected(in, "nothing after the dictionary");
+    return peek(in) == '\0' || expected(in, "nothing after the dictionary");
 }
 
 cJSON *as_python_dict_parse(const char *text, struct as_error *err)
 {
-    struct literal in = {text, text, .err = err};
+    struct dict_parser in = {.text = text, .cursor = text, .err = err};
     cJSON *object = cJSON_CreateObject();
     const bool ok =
         object ? read_dictionary(&in, object) : as_fail(err, AS_TOO_LARGE, "out of memory");

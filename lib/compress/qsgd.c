@@ -1,14 +1,14 @@
-/* QSGD: each value is rounded at random to a multiple of its bucket's norm over the number of
- * levels, with the odds that make it right on average. */
-#include "core/random.h"
+/* The QSGD value codec. It rounds each value stochastically to a multiple of norm / levels,
+ * where norm is the L2 norm of the value's bucket. The rounding is unbiased. */
 #include "compress/value_codecs.h"
+#include "core/random.h"
 
 static unsigned level_bits(uint64_t levels)
 {
     return levels <= INT8_MAX ? 8 : 16;
 }
 
-/* Where it saturates it still bounds every magnitude, which is all that the rounding needs. */
+/* A saturated norm still bounds every magnitude, which is all that the rounding needs. */
 static float bucket_norm(const float *values, size_t count)
 {
     double squares = 0;
@@ -23,7 +23,7 @@ bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, ui
 {
     (void)pool;
     if (grace->levels < 1 || grace->levels > INT16_MAX || grace->bucket_size < 1)
-        return as_fail(err, AS_USAGE, "qsgd takes 1 to %d levels, and buckets that hold a value",
+        return as_fail(err, AS_USAGE, "qsgd takes 1 to %d levels, and a bucket size of at least 1",
                        INT16_MAX);
     if (count == 0)
         return true;
@@ -41,7 +41,8 @@ bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, ui
         as_put_bytes(w, &norm, sizeof norm);
         for (size_t i = first; i < end; i++) {
             const double steps = fabsf(values[i]) * per_step + as_random_real(&random);
-            const int size = AS_MIN((int)steps, levels), level = values[i] < 0 ? -size : size;
+            const int magnitude = AS_MIN((int)steps, levels),
+                      level = values[i] < 0 ? -magnitude : magnitude;
             as_put_bits(w, (uint32_t)level & ((1U << width) - 1), width);
             decoded[i] = as_saturate(level * step);
         }

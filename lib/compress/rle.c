@@ -1,4 +1,5 @@
-/* Indices as the lengths of the runs in their bitmap: absent, present, absent and so on. */
+/* The rle index codec, which encodes the run lengths of the index bitmap. Runs of absent and
+ * present elements alternate, starting with absent ones. */
 #include "compress/index_codecs.h"
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
@@ -33,25 +34,26 @@ static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, u
 {
     (void)pool;
     const uint32_t nruns = as_get_bits(r, 32), width = as_get_bits(r, 8);
-    uint32_t at = 0, found = 0;
+    uint32_t index = 0, found = 0;
     if (width > 31)
         return as_fail(err, AS_BAD_INPUT, "rle: no run needs %" PRIu32 " bits", width);
     for (uint32_t i = 0; i < nruns; i++) {
         const uint32_t run = as_get_bits(r, width);
         const bool is_present = i % 2;
-        if ((run == 0 && i > 0) || run > elements - at || (is_present && run > count - found))
+        const bool fits = run <= elements - index && (!is_present || run <= count - found);
+        if (!fits || (run == 0 && i > 0))
             return as_fail(err, AS_BAD_INPUT, "rle: run %" PRIu32 " cannot be %" PRIu32 " long",
                            i + 1, run);
         for (uint32_t j = 0; is_present && j < run; j++)
-            indices[found++] = at + j;
-        at += run;
+            indices[found++] = index + j;
+        index += run;
     }
     as_skip_padding(r);
-    return (at == elements && found == count) ||
+    return (index == elements && found == count) ||
            as_fail(err, AS_BAD_INPUT,
                    "rle: the runs hold %" PRIu32 " of %" PRIu32 " elements, not %" PRIu32
                    " of %" PRIu32,
-                   found, at, count, elements);
+                   found, index, count, elements);
 }
 
-const struct as_index_codec_ops as_rle_indices = {encode, decode};
+const struct as_index_codec_ops as_rle_indices = {.encode = encode, .decode = decode};

@@ -1,19 +1,22 @@
-/* SKCompress's gaps. 32 bits are cut into 2, 4, 8 or 16 classes of length, whichever comes out the
- * smallest. A gap is its class, Huffman-coded, and then as many bits as that class has. */
+/* The index codec of SKCompress, which encodes the gaps between indices with a length prefix.
+ *
+ * The bit lengths 1 to 32 are divided into 2, 4, 8 or 16 classes, whichever gives the shortest
+ * output. Each gap is sent as its Huffman-coded class, followed by the gap in that class's
+ * number of bits. */
 #include "compress/index_codecs.h"
 #include "compress/prefix_code.h"
 
-#define CUT_BITS 2
-#define MOST_CLASSES 16
+#define LAYOUT_BITS 2
+#define MAX_CLASSES 16
 
 struct gap_classes {
-    unsigned cut, width; /* class c has (c + 1) * width bits */
+    unsigned layout, width; /* class c has (c + 1) * width bits */
     struct as_prefix_code tags;
 };
 
-static uint32_t classes_of_cut(unsigned cut)
+static uint32_t class_count(unsigned layout)
 {
-    return 2U << cut;
+    return 2U << layout;
 }
 
 static inline uint32_t gap_before(const uint32_t *indices, uint32_t i)
@@ -21,7 +24,7 @@ static inline uint32_t gap_before(const uint32_t *indices, uint32_t i)
     return indices[i] - (i > 0 ? indices[i - 1] : 0);
 }
 
-/* The gap's bit length less one, taking 0 for a bit. */
+/* floor(log2(gap)), or 0 for a gap of 0. */
 static inline unsigned top_bit(uint32_t gap)
 {
     return as_bit_length(gap | 1) - 1;
@@ -30,22 +33,24 @@ static inline unsigned top_bit(uint32_t gap)
 static bool choose_classes(struct gap_classes *best, const uint32_t *indices, uint32_t count,
                            struct as_pool *pool, struct as_error *err)
 {
-    uint64_t by_top_bit[32] = {0}, fewest = UINT64_MAX;
+    uint64_t by_top_bit[32] = {0}, best_bits = UINT64_MAX;
     for (uint32_t i = 0; i < count; i++)
         by_top_bit[top_bit(gap_before(indices, i))]++;
 
-    for (unsigned cut = 0; cut < 1 << CUT_BITS; cut++) {
-        struct gap_classes classes = {cut, 32 / classes_of_cut(cut)};
-        uint64_t counts[MOST_CLASSES] = {0};
+    for (unsigned layout = 0; layout < 1 << LAYOUT_BITS; layout++) {
+        struct gap_classes classes = {.layout = layout, .width = 32 / class_count(layout)};
+        uint64_t counts[MAX_CLASSES] = {0};
         for (unsigned bit = 0; bit < 32; bit++)
             counts[bit / classes.width] += by_top_bit[bit];
-        if (!as_prefix_build(&classes.tags, counts, classes_of_cut(cut), pool, err))
+        if (!as_prefix_build(&classes.tags, counts, class_count(layout), pool, err))
             return false;
         uint64_t bits = as_prefix_written_bits(&classes.tags);
         for (uint32_t tag = 0; tag < classes.tags.nsymbols; tag++)
             bits += counts[tag] * (classes.tags.lengths[tag] + (tag + 1) * classes.width);
-        if (cut == 0 || bits < fewest)
-            fewest = bits, *best = classes;
+        if (layout == 0 || bits < best_bits) {
+            best_bits = bits;
+            *best = classes;
+        }
     }
     return true;
 }
@@ -60,7 +65,7 @@ static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uin
     struct gap_classes classes;
     if (!choose_classes(&classes, indices, count, pool, err))
         return false;
-    as_put_bits(w, classes.cut, CUT_BITS);
+    as_put_bits(w, classes.layout, LAYOUT_BITS);
     as_prefix_write(&classes.tags, w);
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t gap = gap_before(indices, i), tag = top_bit(gap) / classes.width;
@@ -76,7 +81,7 @@ static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uin
 {
     if (count == 0)
         return true;
-    const uint32_t nclasses = classes_of_cut(as_get_bits(r, CUT_BITS)), width = 32 / nclasses;
+    const uint32_t nclasses = class_count(as_get_bits(r, LAYOUT_BITS)), width = 32 / nclasses;
     struct as_prefix_code tags;
     if (!as_prefix_read(&tags, nclasses, r, pool, err))
         return as_fail_at(err, "SKCompress");
@@ -96,5 +101,5 @@ static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uin
     return true;
 }
 
-const struct as_index_codec_ops as_sketchml_indices = {encode_sketchml_indices,
-                                                    decode_sketchml_indices};
+const struct as_index_codec_ops as_sketchml_indices = {.encode = encode_sketchml_indices,
+                                                       .decode = decode_sketchml_indices};

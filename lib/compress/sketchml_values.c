@@ -1,9 +1,10 @@
-/* SKCompress's values: each becomes the midpoint of one of many equally full buckets. The buckets'
- * numbers are Huffman-coded, either as they are or from the cells of SketchML's MinMaxSketch. */
-#include "core/random.h"
+/* The value codecs of SKCompress, which replace each value with the midpoint of its quantile
+ * bucket. The bucket numbers are Huffman-coded, either directly or as the cells of SketchML's
+ * MinMaxSketch. */
 #include "compress/index_codecs.h"
 #include "compress/prefix_code.h"
 #include "compress/value_codecs.h"
+#include "core/random.h"
 
 #define MAX_QUANTILES 256
 #define MAX_BUCKETS (MAX_QUANTILES + 1) /* the sketch splits the one that straddles zero */
@@ -18,7 +19,7 @@ static float midpoint(const struct quantile_buckets *buckets, uint32_t bucket)
     return (float)(((double)buckets->edges[bucket] + buckets->edges[bucket + 1]) / 2);
 }
 
-/* The last that starts at or below the value. */
+/* Finds, by binary search, the last bucket that starts at or below the value. */
 static uint32_t bucket_of(const struct quantile_buckets *buckets, float value)
 {
     uint32_t first = 0;
@@ -27,7 +28,7 @@ static uint32_t bucket_of(const struct quantile_buckets *buckets, float value)
     return first;
 }
 
-/* A byte of a key that orders as the floats do. */
+/* One radix-sort digit of an unsigned key that has the same order as the floats. */
 static inline uint32_t float_digit(float value, unsigned shift)
 {
     uint32_t bits;
@@ -35,8 +36,8 @@ static inline uint32_t float_digit(float value, unsigned shift)
     return (bits >> 31 ? ~bits : bits | 0x80000000) >> shift & 0xff;
 }
 
-static float *sorted_floats(const float *values, uint32_t count, struct as_pool *pool,
-                            struct as_error *err)
+static float *radix_sort_floats(const float *values, uint32_t count, struct as_pool *pool,
+                                struct as_error *err)
 {
     float *copies[2];
     if (!AS_POOL_NEW(pool, copies[0], count, err) || !AS_POOL_NEW(pool, copies[1], count, err))
@@ -61,12 +62,13 @@ static bool find_buckets(struct quantile_buckets *buckets, int64_t quantiles, bo
     if (quantiles < 1 || quantiles > MAX_QUANTILES)
         return as_fail(err, AS_USAGE, "SKCompress takes 1 to %d quantiles, not %" PRId64,
                        MAX_QUANTILES, quantiles);
-    const float *sorted = sorted_floats(values, count, pool, err);
+    const float *sorted = radix_sort_floats(values, count, pool, err);
     if (!sorted)
         return false;
     *buckets = (struct quantile_buckets){.edges = {sorted[0], sorted[0]}};
     for (int64_t i = 1; i <= quantiles; i++) {
-        const int64_t place = i * (count - 1), below = place / quantiles, part = place % quantiles;
+        const int64_t scaled = i * (count - 1), below = scaled / quantiles,
+                      part = scaled % quantiles;
         const double rise = part > 0 ? (double)sorted[below + 1] - sorted[below] : 0;
         const float edge = (float)(sorted[below] + rise * (double)part / (double)quantiles);
         const float last = buckets->edges[buckets->count];
@@ -98,7 +100,7 @@ static bool get_buckets(struct quantile_buckets *buckets, struct as_bit_reader *
            as_fail(err, AS_BAD_INPUT, "SKCompress: a bucket's edge is not finite");
 }
 
-/* A Huffman code, the numbers in it, and padding. They are below `bound`. */
+/* Writes a Huffman code, the numbers in that code, and padding. The numbers are below `bound`. */
 static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t bound,
                                struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
 {
@@ -163,19 +165,20 @@ bool as_quantiles_decode(struct as_bit_reader *r, uint32_t count, float *values,
     return true;
 }
 
-/* The MinMaxSketch. Its keys are the values' positions. A cell keeps the least rank put into it,
- * and a key gets the greatest of its cells, which is never more than its own. */
+/* The MinMaxSketch maps a value's position to its bucket's rank within a group. Each cell keeps
+ * the minimum rank inserted into it, and a query returns the maximum over the key's cells. A
+ * collision can therefore only lower a rank, which moves the value towards zero. */
 
 #define GROUPS 8
 #define ROWS 2
 
 /* Consecutive buckets of one sign, ranked from the one that is nearest zero. */
 struct bucket_group {
-    int32_t nearest, outwards; /* 1 or -1 */
+    int32_t nearest, direction; /* the bucket nearest to zero, and a direction of 1 or -1 */
     uint32_t size;
 };
 
-/* The two signs share the groups as they share the buckets. A group may be empty. */
+/* The groups are divided between the signs in proportion to their buckets. A group may be empty. */
 static struct bucket_group group_at(const struct quantile_buckets *buckets, uint32_t group)
 {
     uint32_t negatives = 0;
@@ -187,20 +190,22 @@ static struct bucket_group group_at(const struct quantile_buckets *buckets, uint
 
     if (group < below) {
         const uint32_t first = negatives * group / below, end = negatives * (group + 1) / below;
-        return (struct bucket_group){(int32_t)end - 1, -1, end - first};
+        return (struct bucket_group){
+            .nearest = (int32_t)end - 1, .direction = -1, .size = end - first};
     }
     const uint32_t first = positives * (group - below) / (GROUPS - below);
     const uint32_t end = positives * (group - below + 1) / (GROUPS - below);
-    return (struct bucket_group){(int32_t)(negatives + first), 1, end - first};
+    return (struct bucket_group){
+        .nearest = (int32_t)(negatives + first), .direction = 1, .size = end - first};
 }
 
-/* Past the group's size for a bucket of another. */
+/* Returns at least the group's size for a bucket of another group. */
 static inline uint32_t rank_in(struct bucket_group group, uint32_t bucket)
 {
-    return (uint32_t)(((int32_t)bucket - group.nearest) * group.outwards);
+    return (uint32_t)(((int32_t)bucket - group.nearest) * group.direction);
 }
 
-/* One group at a time, in room enough for any. */
+/* The sketch of one group at a time, with buffers that are large enough for any group. */
 struct minmax_sketch {
     struct quantile_buckets buckets;
     struct bucket_group group;
@@ -249,7 +254,7 @@ static void query_sketch(const struct minmax_sketch *s, float *values)
         for (uint32_t row = 0; row < ROWS; row++)
             rank = AS_MAX(rank, *cell_of(s, s->keys[i], row));
         values[s->keys[i]] =
-            midpoint(&s->buckets, (uint32_t)(s->group.nearest + rank * s->group.outwards));
+            midpoint(&s->buckets, (uint32_t)(s->group.nearest + rank * s->group.direction));
     }
 }
 
@@ -292,7 +297,7 @@ bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, st
     if (!get_buckets(&s.buckets, r, err) || !allocate_sketch(&s, count, pool, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
-        values[i] = NAN; /* until a group has its key */
+        values[i] = NAN; /* marks the values that no group has set yet */
 
     for (uint32_t group = 0, left = count; group < GROUPS; group++, left -= s.nkeys) {
         const uint64_t nkeys = as_get_varint(r);

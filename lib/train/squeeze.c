@@ -23,7 +23,7 @@ bool as_squeeze_create(struct as_squeeze *z, struct as_state *state, struct as_e
                            parameter->name, AS_MAX_ELEMENTS);
         z->gradients[z->count++] =
             (struct as_gradient){parameter->name, NULL, recipe->dtype, (uint32_t)elements};
-        z->swap.reducer.most = AS_MAX(z->swap.reducer.most, (uint32_t)elements);
+        z->swap.reducer.max_elements = AS_MAX(z->swap.reducer.max_elements, (uint32_t)elements);
         z->dense_bytes += elements * (int64_t)sizeof(float);
     }
     return true;

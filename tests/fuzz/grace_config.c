@@ -1,8 +1,8 @@
-/* --grace_config. What is accepted has a label, and is written in a form that reads back as itself.
- */
+/* Fuzzes the --grace_config parser. An accepted configuration must have a label, and its JSON
+ * must parse back to the same JSON. */
+#include "compress/config.h"
 #include "core/emit.h"
 #include "harness.h"
-#include "compress/config.h"
 
 static bool rewrite(const char *config, struct as_text *out)
 {
@@ -13,7 +13,8 @@ static bool rewrite(const char *config, struct as_text *out)
     as_grace_label(&grace, &label);
     INSIST(label.length > 0);
     as_text_free(&label);
-    INSIST(!as_grace_has_fixed_ratio(&grace) || as_grace_kept_count(&grace, INT32_MAX) <= INT32_MAX);
+    INSIST(!as_grace_has_fixed_ratio(&grace) ||
+           as_grace_kept_count(&grace, INT32_MAX) <= INT32_MAX);
     as_emit_open(out, NULL, '{');
     as_grace_emit(&grace, out);
     as_emit_close(out, '}');

@@ -1,33 +1,34 @@
-/* Gradient messages, and the frames that hold them in a file. A frame gets the right checksum, or
- * no change would get past it. What is accepted lies inside the tensor and the bytes. */
+/* Fuzzes the decoders of gradient messages and of frames. Each frame is given a correct
+ * checksum, or no mutation would get past that check. Accepted input must lie inside the tensor
+ * and the bytes. */
 #include "compress/message.h"
-#include "harness.h"
 #include "compress/bits.h"
 #include "compress/frame.h"
+#include "harness.h"
 
 #include <zlib.h>
 
-enum { MOST_ELEMENTS = 1 << 14 };
+enum { MAX_ELEMENTS = 1 << 14 };
 
-/* For a tensor of the size that the message states, if that is small. */
+/* Decodes for the tensor size that the message states, if that is small. */
 static void try_message(const char *bytes, size_t length)
 {
     static struct as_coder *coder;
-    struct as_bit_reader past_codecs = {bytes, length, 8};
-    const uint32_t elements = (uint32_t)(as_get_varint(&past_codecs) % MOST_ELEMENTS);
-    struct as_sparse_tensor got;
+    struct as_bit_reader past_codecs = {.bytes = bytes, .length = length, .position = 8};
+    const uint32_t elements = (uint32_t)(as_get_varint(&past_codecs) % MAX_ELEMENTS);
+    struct as_sparse_tensor entries;
     struct as_message_size size;
     if (!coder)
         coder = as_coder_create(&why);
     INSIST(coder);
-    if (!accepted(as_message_decode(coder, bytes, length, elements, &got, &size, &why))) {
+    if (!accepted(as_message_decode(coder, bytes, length, elements, &entries, &size, &why))) {
         INSIST(why.code == AS_BAD_INPUT || why.code == AS_TOO_NEW);
         return;
     }
     INSIST(size.bytes <= length && size.index_bytes + size.value_bytes < size.bytes);
-    INSIST(got.indices ? got.count <= elements : got.count == elements);
-    for (uint32_t i = 0; got.indices && i < got.count; i++)
-        INSIST(got.indices[i] < (i + 1 < got.count ? got.indices[i + 1] : elements));
+    INSIST(entries.indices ? entries.count <= elements : entries.count == elements);
+    for (uint32_t i = 0; entries.indices && i < entries.count; i++)
+        INSIST(entries.indices[i] < (i + 1 < entries.count ? entries.indices[i + 1] : elements));
 }
 
 static void try_frame(const char *bytes, size_t length)
@@ -35,16 +36,16 @@ static void try_frame(const char *bytes, size_t length)
     const uint32_t sum = (uint32_t)crc32_z(0, (const Bytef *)bytes, length);
     struct as_named_shape tensor;
     struct as_byte_view message;
-    char *mended = malloc(length + sizeof sum);
-    INSIST(mended);
-    memcpy(mended, bytes, length);
-    memcpy(mended + length, &sum, sizeof sum);
-    struct as_byte_view file = {mended, length + sizeof sum};
+    char *framed = malloc(length + sizeof sum);
+    INSIST(framed);
+    memcpy(framed, bytes, length);
+    memcpy(framed + length, &sum, sizeof sum);
+    struct as_byte_view file = {.bytes = framed, .length = length + sizeof sum};
     if (accepted(as_frame_read(&file, &tensor, &message, &why))) {
         INSIST(as_npy_shape_numel(&tensor.shape) <= AS_MAX_ELEMENTS);
         INSIST(message.bytes + message.length + sizeof sum == file.bytes);
     }
-    free(mended);
+    free(framed);
 }
 
 void try_input(const char *bytes, size_t length)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# pipelines/deepreduce and pipelines/slow-link.
+# Tests pipelines/deepreduce and pipelines/slow-link.
 load ../helpers
 
 DEEPREDUCE=("$TOP/pipelines/deepreduce" --size tiny --out "the results")
@@ -13,23 +13,23 @@ use_mpi() {
 need_link() {
     local why status=0
     why=$("$SLOW_LINK" 20mbit 2>&1) || status=$?
-    [[ $status != 69 || $why == *"does not hold"* ]] || skip "$why"
+    [[ $status != 69 || $why == *"is not enforced"* ]] || skip "$why"
 }
 
-# stand_in NAME SCRIPT: a command that is found first.
-stand_in() {
-    mkdir -p stand-ins
-    printf '#!/bin/sh\n%s\n' "$2" >"stand-ins/$1"
-    chmod +x "stand-ins/$1"
-    PATH=$PWD/stand-ins:$PATH
+# mock_command NAME SCRIPT: puts a mock of the command first on PATH.
+mock_command() {
+    mkdir -p mocks
+    printf '#!/bin/sh\n%s\n' "$2" >"mocks/$1"
+    chmod +x "mocks/$1"
+    PATH=$PWD/mocks:$PATH
 }
 
-@test "the NCF families run, share their equal runs, and keep what is finished" {
+@test "the NCF families run, share identical runs, and resume" {
     use_mpi
-    stand_in autoshard-resnet 'exit 1'
+    mock_command autoshard-resnet 'exit 1'
     exits 0 "${DEEPREDUCE[@]}" resnet-volume ncf-accuracy ncf-skcompress ncf-time
     has err "ncf-skcompress 1/4: already done"
-    has out "Left out: it needs autoshard-resnet"
+    has out "Skipped: it needs autoshard-resnet"
     has out "best HR@10 against relative volume"
     grep -qE '^threshold 0 \+ SKCompress +0\.' out
     grep -qE '^dense( +[0-9.]+){4} +1.00$' out
@@ -42,26 +42,26 @@ stand_in() {
     exits 0 "${DEEPREDUCE[@]}" resnet-volume ncf-accuracy ncf-skcompress ncf-time
     [ "$(grep -c 'already done' err)" = 21 ]
     cmp first out
-    fails 1 "every family was left out" "${DEEPREDUCE[@]}" resnet-codecs
+    fails 1 "every family was skipped" "${DEEPREDUCE[@]}" resnet-codecs
 }
 
-@test "a run that fails or stops short leaves no result" {
+@test "a run that fails or stops early leaves no result" {
     use_mpi
     echo "no ratings" >ratings
     fails 1 "that run failed" "${DEEPREDUCE[@]}" --ratings ratings --ranks 1 ncf-time
-    stand_in as-run "echo '{\"event\":\"start\"}'"
+    mock_command as-run "echo '{\"event\":\"start\"}'"
     fails 1 "that run failed" "${DEEPREDUCE[@]}" --ranks 1 ncf-time
     [ -z "$(find "the results" -name '*.jsonl' -o -name '*.html')" ]
 }
 
 @test "wrong usage is refused before anything runs" {
-    fails 2 "there is no family ncf" "${DEEPREDUCE[@]}" ncf
+    fails 2 "unknown family ncf" "${DEEPREDUCE[@]}" ncf
     fails 2 "unknown option --rnks" "${DEEPREDUCE[@]}" --rnks 2
     fails 2 "--ranks is 0" "${DEEPREDUCE[@]}" --ranks=0
     fails 2 "--size is huge" "${DEEPREDUCE[@]}" --size huge
     fails 2 "--rate is fast" "${DEEPREDUCE[@]}" --rate fast
     fails 2 "--rate is 50kbit; it must be from 100kbit" "${DEEPREDUCE[@]}" --rate 50kbit
-    fails 2 "--ratings is absent, which is no file" "${DEEPREDUCE[@]}" --ratings absent
+    fails 2 "--ratings is absent, which is not a file" "${DEEPREDUCE[@]}" --ratings absent
     fails 2 "--cifar needs a value" "${DEEPREDUCE[@]}" --cifar
     [ ! -e "the results" ]
     fails 2 "a rate is required" "$SLOW_LINK"
@@ -69,18 +69,18 @@ stand_in() {
     fails 2 "from 100kbit to 100gbit" "$SLOW_LINK" 1kbit true
 }
 
-@test "NCF's gradients cross the slow link, and its rate is stated" {
+@test "NCF's gradients cross the slow link, and its rate is reported" {
     use_mpi
     need_link
     exits 0 "${DEEPREDUCE[@]}" --rate 20mbit ncf-link
     grep -qE ' at 20mbit; measured [0-9.]+ and [0-9.]+ Mbit/s' out
     has "the results/report.html" " at 20mbit; "
-    # All else that crosses is the same in the first run, which is dense, and the last.
+    # Apart from the gradients, the first (dense) run and the last one send the same bytes.
     sed -n 's/^slow-link: rank 0 sent \([0-9]*\) .*/\1/p' err >sent
     holds ".[0] - .[4] > 2 * 4 * $(jq -s '.[0].parameters' "the results/ncf-link.jsonl")" sent
 }
 
-@test "the slow link passes on input, arguments and status, and no process outlives it" {
+@test "the slow link forwards input, arguments and status, and no process outlives it" {
     use_mpi
     need_link
     # shellcheck disable=SC2016
@@ -101,14 +101,14 @@ stand_in() {
     done
 }
 
-@test "a machine that cannot make the link or keep it to the rate says so" {
+@test "a machine that cannot make the link or enforce the rate reports it" {
     use_mpi
     need_link
-    stand_in tc 'exit 0'
-    fails 69 "the limit does not hold" "$SLOW_LINK" 100kbit true
-    stand_in tc 'echo "Specified qdisc kind is unknown." >&2; exit 2'
+    mock_command tc 'exit 0'
+    fails 69 "the limit is not enforced" "$SLOW_LINK" 100kbit true
+    mock_command tc 'echo "Specified qdisc kind is unknown." >&2; exit 2'
     fails 69 "cannot limit rates: tc refuses tbf, htb and netem (Specified qdisc" "$SLOW_LINK" 20mbit true
-    fails 1 "ncf-link is left out: this machine cannot limit rates" "${DEEPREDUCE[@]}" ncf-link
-    stand_in unshare 'echo "Operation not permitted" >&2; exit 1'
+    fails 1 "ncf-link is skipped: this machine cannot limit rates" "${DEEPREDUCE[@]}" ncf-link
+    mock_command unshare 'echo "Operation not permitted" >&2; exit 1'
     fails 69 "make namespaces: Operation not permitted" "$SLOW_LINK" 20mbit true
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# as-reduce, and compression in as-run.
+# Tests as-reduce, and gradient compression in as-run.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 load ../inputs
@@ -9,7 +9,8 @@ GATHER="'communicator': 'allgather'"
 TOPK="'compressor': 'topk', 'memory': 'residual', $GATHER"
 NONZERO="'compressor': 'threshold', 'memory': 'none', $GATHER, 'threshold': 0.0"
 BLOOM="'deepreduce':'index', 'index':'bloom'"
-ELEVEN=(
+# The eleven configurations of DeepReduce's launch script.
+PUBLISHED=(
     "{$TOPK, 'compress_ratio': 0.01, $BLOOM, 'micro-benchmark':True}"
     "{'compressor': 'none', 'memory': 'none', 'communicator': 'allreduce'}"
     "{$NONZERO}"
@@ -23,15 +24,15 @@ ELEVEN=(
     "{$TOPK, 'compress_ratio': 0.1, $BLOOM}"
 )
 
-# floats FILE: the values of a .npy file of ours, as a JSON array.
+# floats FILE: prints the values of a .npy file that as-reduce wrote, as a JSON array.
 floats() {
     od -An -v -tf4 -w4 -j128 "$1" | sed -E 's/-?nan/"nan"/; s/(-?inf)/"\1"/' | jq -sc .
 }
 
-@test "the eleven strings run, and the saved file alone restores what each says that it sent" {
+@test "the published configurations run, and the encoded file alone restores what was sent" {
     gradient 1 >g.npy
     as-reduce -c "{}" g.npy --out whole.npy >/dev/null
-    for config in "${ELEVEN[@]}" "{$TOPK, 'deepreduce': 'auto'}" "{'compressor': 'randomk'}" "{'memory': 'residual'}"; do
+    for config in "${PUBLISHED[@]}" "{$TOPK, 'deepreduce': 'auto'}" "{'compressor': 'randomk'}" "{'memory': 'residual'}"; do
         echo "$config"
         exits 0 as-reduce --grace_config "$config" g.npy --encoded message --out mean.npy
         holds ".[0] | .elements == 12000 and .bytes == $(stat -c %s message) and .relative_volume == .bytes / 48000" out
@@ -79,18 +80,18 @@ floats() {
     fails 2 "it must end in .npy or .safetensors" as-reduce --decode message --out -
     fails 2 "compres_ratio" as-reduce -c "{$TOPK, 'compres_ratio': 0.1}" g.npy
     fails 2 "allgather" as-reduce -c "{'compressor': 'topk'}" g.npy
-    fails 2 "--grace_config does not go with --decode" as-reduce -c "{}" --decode message --out x.npy
+    fails 2 "--grace_config cannot be used with --decode" as-reduce -c "{}" --decode message --out x.npy
 }
 
-@test "tensors of other types are passed over" {
+@test "tensors that are not floating-point are skipped" {
     header='{"mask":{"dtype":"BOOL","shape":[4],"data_offsets":[4,8]},"w":{"dtype":"F32","shape":[1,1,1,1,1],"data_offsets":[0,4]}}'
     printf '\x80\0\0\0\0\0\0\0%-128s\0\0\x80\x3f\1\0\1\0' "$header" >mixed
     exits 0 as-reduce -c "{}" mixed --out W.SAFETENSORS
-    has err "passing over mask"
+    has err "skipping mask"
     holds 'map(.shape) == [[1, 1, 1, 1, 1]]' out
 }
 
-@test "NaN and infinity are kept, and arrive as they are" {
+@test "NaN and infinity are kept, and arrive unchanged" {
     gradient 1 >g.npy
     printf '\x00\x7e\x00\xfc' | dd of=g.npy bs=1 seek=1128 conv=notrunc status=none
     for config in "$TOPK, 'deepreduce': 'auto'" "$NONZERO, 'deepreduce': 'both'"; do
@@ -157,12 +158,12 @@ floats() {
     fails 2 "--grace_config does not go with --zero-stage 2" "${NCF[@]}" --zero-stage 2 --grace_config "{$TOPK}"
 }
 
-@test "the eleven strings train, and the three logs add up" {
-    for config in "${ELEVEN[@]}"; do
+@test "the published configurations train, and the volume, time and codec logs are consistent" {
+    for config in "${PUBLISHED[@]}"; do
         exits 0 "${NCF[@]}" --train-iters 3 -b 256 --grace_config "$config"
         holds '.[-1].loss < 0.8 and .[-1].relative_volume > 0 and .[0].compression.label != ""' out
     done
-    exits 0 "${NCF[@]}" --train-iters 3 -b 256 --grace_config "${ELEVEN[0]}" --log_volume --log_time --extra_wandb_tags a,b
+    exits 0 "${NCF[@]}" --train-iters 3 -b 256 --grace_config "${PUBLISHED[0]}" --log_volume --log_time --extra_wandb_tags a,b
     holds '.[0].parameters as $n | map(select(.event == "volume")) | length == 3 and .[0].dense_bytes == 4 * $n and
         (.[-1].mean_relative_volume - (map(.bytes / .dense_bytes) | add / 3) | fabs < 1e-12)' out
     holds 'map(select(.event == "time").measured) | length == 3 and
@@ -189,14 +190,14 @@ floats() {
     has err "residuals for which this run has no use"
 }
 
-@test "an overflow sends nothing, and spoils no residual" {
+@test "an overflow sends nothing, and does not corrupt the residuals" {
     exits 0 "${DLRM[@]}" --fp16 -b 1 --grads_accumulated 16 --train-iters 12 --log_volume --save saved --grace_config "{$TOPK}"
     holds '(map(select(.event == "train").skipped) | add) as $skipped | $skipped > 0 and
         (map(select(.event == "volume")) | length) == 12 - $skipped and .[-1].loss > 0' out
     exits 0 as-run --load saved/* --fp16 --train-iters 13
 }
 
-@test "on 4 ranks, top-10% with Bloom P0 and with auto rank as well as the dense run" {
+@test "on 4 ranks, top-10% with Bloom P0 and with auto match the dense run's hit rate" {
     need_mpi
     [[ -z ${AS_SANITIZED:-} ]] || skip "it is long, and other tests run the same code"
     run=(as-run --model ncf --factors 16 --layers "64,32,16" --dropout 0 --lr 0.005 --betas "0.9,0.999" --global-batch-size 2048 -e 6)

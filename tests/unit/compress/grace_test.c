@@ -1,5 +1,6 @@
-#include "core/emit.h"
+/* Tests the parsing, validation and labelling of --grace_config. */
 #include "compress/config.h"
+#include "core/emit.h"
 #include "tests/unit/train/sources.h"
 
 #define NON_ZEROS                                                                                  \
@@ -14,8 +15,8 @@ static struct as_grace_config parse(const char *text)
     return grace;
 }
 
-static const char *written(void (*write)(const struct as_grace_config *, struct as_text *),
-                           struct as_grace_config grace)
+static const char *to_string(void (*write)(const struct as_grace_config *, struct as_text *),
+                             struct as_grace_config grace)
 {
     struct as_text text = {0};
     write(&grace, &text);
@@ -31,28 +32,30 @@ static void emit_object(const struct as_grace_config *grace, struct as_text *out
     as_emit_close(out, '}');
 }
 
-static void check_alike(struct as_grace_config a, struct as_grace_config b)
+static void check_same_config(struct as_grace_config a, struct as_grace_config b)
 {
     CHECK(a.sparsifier == b.sparsifier && a.ratio == b.ratio && a.threshold == b.threshold);
     CHECK(a.has_residual == b.has_residual && a.communicator == b.communicator);
-    CHECK(a.index == b.index && a.value == b.value && a.policy == b.policy && a.fpr == b.fpr);
+    CHECK(a.index == b.index && a.value == b.value);
+    CHECK(a.policy == b.policy && a.fpr == b.fpr);
     CHECK(a.degree == b.degree && a.levels == b.levels && a.bucket_size == b.bucket_size);
     CHECK(a.quantiles == b.quantiles && a.max_error == b.max_error);
     CHECK(a.micro_benchmark == b.micro_benchmark);
 }
 
-/* It parses with no notice, has this label, and is written as something that means the same. */
+/* Checks that the text parses without warnings, has this label, and survives being written as
+ * JSON and parsed again. */
 static struct as_grace_config check_config(const char *text, const char *label)
 {
     const struct as_grace_config grace = parse(text);
     CHECK_TEXT(notices, "");
-    CHECK_TEXT(written(as_grace_label, grace), label);
-    check_alike(parse(written(emit_object, grace)), grace);
+    CHECK_TEXT(to_string(as_grace_label, grace), label);
+    check_same_config(parse(to_string(emit_object, grace)), grace);
     CHECK_TEXT(notices, "");
     return grace;
 }
 
-TEST(grace_runs_the_published_strings)
+TEST(grace_parses_the_published_configurations)
 {
     struct as_grace_config grace =
         check_config("{" TOP_K ", 'compress_ratio': 0.01, 'deepreduce':'index', "
@@ -87,18 +90,18 @@ TEST(grace_runs_the_published_strings)
                  "top 10% + bloom leftmost");
 }
 
-TEST(grace_has_defaults_and_additions)
+TEST(grace_has_defaults_and_extensions)
 {
     const struct as_grace_config defaults = {.ratio = 0.3,
-                                      .threshold = 0.01,
-                                      .index = AS_INDEX_ALL,
-                                      .degree = 5,
-                                      .levels = 127,
-                                      .bucket_size = 512,
-                                      .quantiles = 128,
-                                      .max_error = 0.075};
-    check_alike(check_config("{}", "dense"), defaults);
-    check_alike(parse("{'deepreduce': None, 'fpr': null}"), defaults);
+                                             .threshold = 0.01,
+                                             .index = AS_INDEX_ALL,
+                                             .degree = 5,
+                                             .levels = 127,
+                                             .bucket_size = 512,
+                                             .quantiles = 128,
+                                             .max_error = 0.075};
+    check_same_config(check_config("{}", "dense"), defaults);
+    check_same_config(parse("{'deepreduce': None, 'fpr': null}"), defaults);
 
     struct as_grace_config grace =
         check_config("{" TOP_K ", 'deepreduce':'auto', 'max_error':0.02}", "top 30% + auto");
@@ -117,7 +120,7 @@ TEST(grace_has_defaults_and_additions)
     CHECK(grace.index == AS_INDEX_ALL);
 }
 
-TEST(grace_knows_every_alias)
+TEST(grace_accepts_every_alias)
 {
     static const char *const policies[][2] = {{"leftmostK", "leftmost"}, {"policy_zero", "p0"},
                                               {"random", "p1"},          {"randomK", "p1"},
@@ -130,7 +133,7 @@ TEST(grace_knows_every_alias)
                  "threshold 0.01 + SKCompress");
 }
 
-TEST(grace_reads_python_and_json_alike)
+TEST(grace_parses_python_and_json)
 {
     static const char *const texts[] = {
         "{\"compressor\":\"randomk\",\"compress_ratio\":0.25,\"micro-benchmark\":true}",
@@ -142,7 +145,7 @@ TEST(grace_reads_python_and_json_alike)
         CHECK(check_config(texts[i], "random 25%").micro_benchmark);
 }
 
-TEST(grace_notices_keys_with_no_effect)
+TEST(grace_warns_of_keys_with_no_effect)
 {
     parse("{" TOP_K ", 'kernel':'cupy', 'world_size':8, 'sort':True, 'threshold':1, 'index':'rle',"
           "'fpr':0.1, 'quantum_num':3, 'sketch':True, 'max_error':0.1}");
@@ -157,7 +160,7 @@ TEST(grace_notices_keys_with_no_effect)
     CHECK_HEARD("max_error has no effect");
 }
 
-TEST(grace_refuses_by_name)
+TEST(grace_errors_name_the_key)
 {
     static const char *const cases[][2] = {
         {"", "ends where a dictionary"},
@@ -179,14 +182,14 @@ TEST(grace_refuses_by_name)
         {"{'fpr': 1e999}", "fpr: expected"},
         {"{'compresor': 'topk'}", "unknown key 'compresor'; did you mean 'compressor'?"},
         {"{'it\\'s \"x\"': 1}", "unknown key 'it's \"x\"'"},
-        {"{'fpr': None, 'fpr': 0.1}", "'fpr' stands twice"},
-        {"{'micro-benchmark': True, 'micro_benchmark': True}", "stands twice"},
+        {"{'fpr': None, 'fpr': 0.1}", "'fpr' is given twice"},
+        {"{'micro-benchmark': True, 'micro_benchmark': True}", "is given twice"},
         {"{'bucket_size': 1, 'buckets_num': 1}", "buckets_num is another name"},
         {"{'compressor': 3}", "compressor is a number; it must be a string"},
         {"{'compressor': 'top'}", "it must be none, topk, threshold, randomk"},
-        {"{'compressor': 'powersgd'}", "lacks GRACE's powersgd: compressor is"},
-        {"{'memory': 'dgc'}", "lacks GRACE's dgc: memory is"},
-        {"{'communicator': 'alltoall'}", "lacks GRACE's alltoall"},
+        {"{'compressor': 'powersgd'}", "GRACE's powersgd is not supported: compressor is"},
+        {"{'memory': 'dgc'}", "GRACE's dgc is not supported: memory is"},
+        {"{'communicator': 'alltoall'}", "GRACE's alltoall is not supported"},
         {"{'kernel': 'fast'}", "kernel is \"fast\""},
         {"{'compress_ratio': '0.1'}", "compress_ratio is the string"},
         {"{'compress_ratio': 0}", "compress_ratio is 0; it must be above 0 and at most 1"},
@@ -195,13 +198,13 @@ TEST(grace_refuses_by_name)
         {"{'quantum_num': 2.5}", "quantum_num is 2.5; it must be a whole number"},
         {"{'num_quantiles': 257}", "num_quantiles is 257"},
         {"{'sort': 1}", "sort is a number; it must be True or False"},
-        {"{'compressor': 'topk'}", "allreduce, which is the default, cannot add up the messages of "
+        {"{'compressor': 'topk'}", "allreduce, which is the default, cannot sum the messages of "
                                    "compressor 'topk'; give 'communicator': 'allgather'"},
-        {"{'compressor': 'sketch', 'communicator': 'allreduce'}", "allreduce cannot add up"},
+        {"{'compressor': 'sketch', 'communicator': 'allreduce'}", "allreduce cannot sum"},
         {"{'compressor': 'randomk', 'deepreduce': 'value'}", "messages of deepreduce 'value'"},
         {"{'deepreduce': 'auto'}", "messages of deepreduce 'auto'"},
-        {"{'deepreduce': 'both'}", "the compressor none sends none"},
-        {"{'compressor': 'sketch', 'deepreduce': 'index'}", "codecs of its own"},
+        {"{'deepreduce': 'both'}", "the compressor 'none' sends no indices"},
+        {"{'compressor': 'sketch', 'deepreduce': 'index'}", "has its own codecs"},
     };
     for (size_t i = 0; i < AS_COUNT(cases); i++) {
         struct as_grace_config grace;
