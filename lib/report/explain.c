@@ -2,13 +2,13 @@
 #include "report/report.h"
 
 #include "core/stage.h"
-#include "report/graph/graphs.h"
-#include "report/render/markup.h"
-#include "report/sharding/plan_explain.h"
-#include "report/train/run_records.h"
+#include "report/graph/graph.h"
+#include "report/render/escape.h"
+#include "report/sharding/explain.h"
+#include "report/train/records.h"
 
 struct explaining {
-    struct as_stream_pricer costs;
+    struct as_stream_estimator costs;
     struct as_text words;
 };
 
@@ -21,7 +21,7 @@ static bool explain(struct explaining *e, const struct as_stage *stage,
                       "--cost-model is for tables; a graph is explained by its own costs");
         return as_explain_graph(stage, record, &e->words, err);
     }
-    if (as_is_run(record->json))
+    if (as_is_run_record(record->json))
         return as_fail(err, AS_BAD_INPUT, "--explain is for plans, and this is as-run's record");
     return as_explain_plan(&e->costs, record, stage->observer, &e->words, err);
 }
@@ -47,12 +47,12 @@ bool as_explain(const struct as_report_options *options, const struct as_observe
     struct as_stage stage = {"report", .observer = observer};
     struct explaining e = {.costs.cost_model = options->cost_model};
     bool ok =
-        (!options->cost_model || as_stream_pricer_open(&e.costs, err)) &&
+        (!options->cost_model || as_stream_estimator_open(&e.costs, err)) &&
         as_stage_run(&stage, options->input, answer, &e, NULL, err) &&
         (stage.records > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no records", stage.input.name));
-    as_add_tamed(out, as_text_string(&e.words), "\n");
+    as_put_sanitized(out, as_text_string(&e.words), "\n");
     *failures = stage.failures;
     as_text_free(&e.words);
-    as_stream_pricer_close(&e.costs);
+    as_stream_estimator_close(&e.costs);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* The report as one HTML page, which needs no script and fetches nothing. */
-#include "report/compress/compression.h"
-#include "report/graph/graphs.h"
-#include "report/render.h"
+#include "report/compress/compress.h"
+#include "report/graph/graph.h"
+#include "report/formats.h"
 
 enum { MOST_FAILURES_LISTED = 50 };
 
@@ -40,7 +40,7 @@ static void add_failures(const struct as_results *results, struct as_text *out)
 {
     size_t listed = 0;
     for (size_t i = 0; i < results->count; i++) {
-        const struct as_result *result = &results->items[i];
+        const struct as_plan_result *result = &results->items[i];
         struct as_text words = {0};
         if (!result->failure || listed++ >= MOST_FAILURES_LISTED)
             continue;
@@ -48,16 +48,16 @@ static void add_failures(const struct as_results *results, struct as_text *out)
         if (result->task >= 0)
             as_text_printf(&words, "Task %" PRId64 ", ", result->task);
         as_text_printf(&words, "%s: %s", result->label, result->failure);
-        as_add_element(out, "li", &words);
+        as_html_element(out, "li", &words);
     }
     if (listed > MOST_FAILURES_LISTED)
         as_text_printf(out, "<li>and %zu more</li>\n", listed - MOST_FAILURES_LISTED);
     as_text_puts(out, listed > 0 ? "</ul>\n" : "");
 }
 
-void as_render_html(const struct as_summary *summary, struct as_text *out)
+void as_render_html(const struct as_plan_summary *summary, struct as_text *out)
 {
-    const struct as_sheet sheet = {out, .is_page = true};
+    const struct as_document sheet = {out, .is_page = true};
     struct as_text words = {0};
     as_text_printf(out, "%s%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
                    summary->nsections > 0 ? as_plan_figures_style : "",
@@ -68,17 +68,17 @@ void as_render_html(const struct as_summary *summary, struct as_text *out)
                        ? as_scatter_style
                        : "",
                    summary->results->placements.count > 0 ? as_timeline_style : "");
-    as_summary_notes(summary, &words);
-    as_add_element(out, "p", &words);
+    as_results_notes(summary, &words);
+    as_html_element(out, "p", &words);
     for (size_t i = 0; i < summary->results->curves.count; i++)
         as_render_curve(&summary->results->curves.items[i], sheet);
     as_render_runs_html(&summary->results->runs, out);
     as_render_reductions(&summary->results->reductions, sheet);
     as_render_graphs(&summary->results->placements, sheet);
     for (size_t i = 0; i < summary->nsections; i++) {
-        as_render_section(&summary->sections[i], sheet);
-        as_render_plan_figures(&summary->sections[i], out);
-        as_render_bars(&summary->sections[i], out);
+        as_render_plan_section(&summary->sections[i], sheet);
+        as_render_phase_charts(&summary->sections[i], out);
+        as_render_latency_charts(&summary->sections[i], out);
     }
     add_failures(summary->results, out);
     as_text_puts(out, "</html>\n");

@@ -1,8 +1,8 @@
 #include "report/report.h"
 
 #include "core/outlet.h"
-#include "report/graph/graphs.h"
-#include "report/render.h"
+#include "report/graph/graph.h"
+#include "report/formats.h"
 
 #include <string.h>
 #include <strings.h>
@@ -31,7 +31,7 @@ static int choose_format(const struct as_report_options *options)
 }
 
 /* What the one table of a CSV leaves out. */
-static void notice_omissions(const struct as_summary *summary, const struct as_observer *observer)
+static void notice_omissions(const struct as_plan_summary *summary, const struct as_observer *observer)
 {
     const struct as_results *results = summary->results;
     const enum as_csv_table table = as_csv_table_for(summary);
@@ -58,7 +58,7 @@ static void notice_omissions(const struct as_summary *summary, const struct as_o
 static bool render_wainscot(const struct as_results *results, const struct as_observer *observer,
                             struct as_text *out, struct as_error *err)
 {
-    const struct as_placed_list *list = &results->placements;
+    const struct as_placement_list *list = &results->placements;
     int64_t unlisted = results->strays;
     if (list->count == 0)
         return as_fail(err, AS_BAD_INPUT,
@@ -79,16 +79,16 @@ static bool compare(const struct as_report_options *options, int format,
                     const struct as_observer *observer, struct as_text *out, int64_t *failures,
                     struct as_error *err)
 {
-    static void (*const render[])(const struct as_summary *, struct as_text *) = {
+    static void (*const render[])(const struct as_plan_summary *, struct as_text *) = {
         [AS_REPORT_TABLE] = as_render_table,
         [AS_REPORT_CSV] = as_render_csv,
         [AS_REPORT_HTML] = as_render_html,
     };
     struct as_results results = {0};
-    struct as_summary summary = {0};
+    struct as_plan_summary summary = {0};
     bool ok = as_results_read(&results, options->input, format == AS_REPORT_HTML, observer, err) &&
-              as_placements_arrange(&results.placements, options->baseline, err) &&
-              as_summarise(&summary, &results, options->baseline, err);
+              as_placements_group(&results.placements, options->baseline, err) &&
+              as_plan_summary_build(&summary, &results, options->baseline, err);
     if (ok && format == AS_REPORT_STEPTIME_MEMORIES)
         ok = render_wainscot(&results, observer, out, err);
     else if (ok)
@@ -96,7 +96,7 @@ static bool compare(const struct as_report_options *options, int format,
     if (ok && format == AS_REPORT_CSV)
         notice_omissions(&summary, observer);
     *failures = results.failures;
-    as_summary_free(&summary);
+    as_plan_summary_free(&summary);
     as_results_free(&results);
     return ok;
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const struct as_reduction_kind as_reduction_kinds[] = {
+const struct as_reduction_metric_info as_reduction_metrics[] = {
     [AS_REDUCTION_ELEMENTS] = {"elements", "elements"},
     [AS_REDUCTION_KEPT] = {"kept", "kept"},
     [AS_REDUCTION_SENT] = {"sent", "sent"},
@@ -27,52 +27,52 @@ const struct as_reduction_kind as_reduction_kinds[] = {
     [AS_REDUCTION_BREAK_EVEN] = {"break_even_bytes_per_second", "pays below"},
 };
 
-bool as_is_reduction(const cJSON *record)
+bool as_is_reduction_record(const cJSON *record)
 {
     return as_json_says(record, "kind", "reduce") ||
            as_json_says(as_json_get(record, "error"), "stage", "reduce");
 }
 
-static bool read_figures(struct as_reduced_tensor *r, const cJSON *object, int begin, int end,
+static bool read_figures(struct as_reduction_result *r, const cJSON *object, int begin, int end,
                          struct as_error *err)
 {
     for (int f = begin; f < end; f++) {
         const bool is_ratio = f >= AS_REDUCTION_VOLUME && f < AS_REDUCTION_SELECT_MS;
-        if (!as_read_real(object, as_reduction_kinds[f].key, is_ratio ? AS_MOST_RATIO : 1e19,
+        if (!as_field_real(object, as_reduction_metrics[f].key, is_ratio ? AS_MAX_CODEC_RATIO : 1e19,
                           &r->figures[f], err))
             return false;
     }
     return true;
 }
 
-static bool read_reduction(struct as_reduced_tensor *r, const cJSON *record, struct as_pool *pool,
+static bool read_reduction(struct as_reduction_result *r, const cJSON *record, struct as_pool *pool,
                            struct as_error *err)
 {
     const cJSON *error = as_json_get(record, "error"), *times;
     if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
         !(error
-              ? as_read_text(error, "message", pool, &r->failure, err)
+              ? as_field_text(error, "message", pool, &r->failure, err)
               : as_json_require(record, "label", err) && as_json_require(record, "elements", err) &&
                     as_json_require(record, "bytes", err)) ||
-        !as_read_text(record, "file", pool, &r->file, err) ||
-        !as_read_text(record, "tensor", pool, &r->tensor, err) ||
-        !as_read_text(record, "label", pool, &r->label, err) ||
+        !as_field_text(record, "file", pool, &r->file, err) ||
+        !as_field_text(record, "tensor", pool, &r->tensor, err) ||
+        !as_field_text(record, "label", pool, &r->label, err) ||
         !read_figures(r, error ? NULL : record, 0, AS_REDUCTION_SELECT_MS, err) ||
-        !as_read_times(error ? NULL : record, &r->timing, &times, err))
+        !as_field_times(error ? NULL : record, &r->timing, &times, err))
         return false;
-    return (read_figures(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_FIGURES, err) &&
-            as_read_text(times, "hardware", pool, &r->hardware, err) &&
-            as_read_text(times, "backend", pool, &r->backend, err) &&
-            as_read_text(times, "carrier", pool, &r->carrier, err) &&
-            as_read_count(times, "ranks", &r->ranks, err) &&
+    return (read_figures(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_METRICS, err) &&
+            as_field_text(times, "hardware", pool, &r->hardware, err) &&
+            as_field_text(times, "backend", pool, &r->backend, err) &&
+            as_field_text(times, "carrier", pool, &r->carrier, err) &&
+            as_field_count(times, "ranks", &r->ranks, err) &&
             as_json_bool(times, "shared_cores", &r->shares_cores, err)) ||
            as_fail_at(err, "%s", as_timing_names[r->timing]);
 }
 
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err)
 {
-    struct as_reduced_tensor r = {0};
-    struct as_reduced_tensor *items =
+    struct as_reduction_result r = {0};
+    struct as_reduction_result *items =
         read_reduction(&r, record, &list->pool, err)
             ? as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err)
             : NULL;
@@ -90,7 +90,7 @@ bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, stru
 
 static int by_place(const void *first, const void *second)
 {
-    const struct as_reduced_tensor *a = first, *b = second;
+    const struct as_reduction_result *a = first, *b = second;
     if (a->file_number != b->file_number)
         return a->file_number < b->file_number ? -1 : 1;
     if (a->tensor_number != b->tensor_number)

@@ -3,9 +3,9 @@
 #define AS_REPORT_COMPRESS_REDUCTIONS_H
 
 #include "core/index.h"
-#include "report/render/members.h"
+#include "report/fields.h"
 
-enum as_reduction_figure {
+enum as_reduction_metric {
     AS_REDUCTION_ELEMENTS, /* counts, */
     AS_REDUCTION_KEPT,
     AS_REDUCTION_SENT,
@@ -24,36 +24,36 @@ enum as_reduction_figure {
     AS_REDUCTION_DENSE_MS,
     AS_REDUCTION_SPEEDUP,
     AS_REDUCTION_BREAK_EVEN,
-    AS_REDUCTION_FIGURES,
+    AS_REDUCTION_METRICS,
 };
 
-struct as_reduction_kind {
+struct as_reduction_metric_info {
     const char *key, *name; /* in records, and for people */
 };
-extern const struct as_reduction_kind as_reduction_kinds[AS_REDUCTION_FIGURES];
+extern const struct as_reduction_metric_info as_reduction_metrics[AS_REDUCTION_METRICS];
 
 /* What a record does not say is empty, negative or NaN. */
-struct as_reduced_tensor {
+struct as_reduction_result {
     const char *file, *tensor, *label;
     const char *failure; /* the error's message, or NULL */
     enum as_run_timing timing;
     const char *hardware, *backend, *carrier;
     int64_t ranks;
     bool shares_cores;
-    double figures[AS_REDUCTION_FIGURES];
+    double figures[AS_REDUCTION_METRICS];
     uint32_t file_number, tensor_number; /* by first appearance */
     size_t arrival;
 };
 
 /* Zeroed, the list is empty. */
 struct as_reduction_list {
-    struct as_reduced_tensor *items;
+    struct as_reduction_result *items;
     size_t count, capacity;
     struct as_index files, tensors;
     struct as_pool pool;
 };
 
-bool as_is_reduction(const cJSON *record);
+bool as_is_reduction_record(const cJSON *record);
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err);
 /* Brings a file's records together, and among them a tensor's, each in the order of first
  * appearance. */

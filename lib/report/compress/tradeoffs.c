@@ -1,7 +1,7 @@
 /* Training runs under different compressions, side by side. */
-#include "report/compress/compression.h"
-#include "report/render.h"
-#include "report/train/run_wording.h"
+#include "report/compress/compress.h"
+#include "report/formats.h"
+#include "report/train/train.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -37,24 +37,24 @@ static bool same_work(const struct as_run_setup *a, const struct as_run_setup *b
 }
 
 /* The group's first metric; or else its held-out loss; or else its training loss. */
-static enum as_run_score quality_of(const struct group *group)
+static enum as_run_metric quality_of(const struct group *group)
 {
-    enum as_run_score loss = AS_SCORE_LOSS;
-    for (enum as_run_score s = 0; s < AS_SCORES; s++) {
+    enum as_run_metric loss = AS_METRIC_LOSS;
+    for (enum as_run_metric s = 0; s < AS_RUN_METRICS; s++) {
         for (size_t i = 0; i < group->count; i++) {
-            if (as_score_kinds[s].best_key && !isnan(as_run_best(group->runs[i], s)))
+            if (as_run_metrics[s].best_key && !isnan(as_run_best(group->runs[i], s)))
                 return s;
-            if (s == AS_SCORE_VALID_LOSS && !isnan(as_run_final(group->runs[i], s)))
+            if (s == AS_METRIC_VALID_LOSS && !isnan(as_run_final(group->runs[i], s)))
                 loss = s;
         }
     }
     return loss;
 }
 
-static double quality(const struct as_run *run, enum as_run_score score)
+static double quality(const struct as_run *run, enum as_run_metric score)
 {
     return !run                             ? NAN
-           : as_score_kinds[score].best_key ? as_run_best(run, score)
+           : as_run_metrics[score].best_key ? as_run_best(run, score)
                                             : as_run_final(run, score);
 }
 
@@ -64,18 +64,18 @@ static void note_differences(const struct group *group, struct as_text *out)
     bool is_even = true;
     for (size_t i = 1; i < group->count; i++)
         is_even &= same_work(&first->setup, &group->runs[i]->setup) &&
-                   as_run_reached(first) == as_run_reached(group->runs[i]);
+                   as_run_last_iteration(first) == as_run_last_iteration(group->runs[i]);
     if (!is_even)
         as_text_puts(out, "These runs differ in their ranks, batch or iterations, and not only in "
                           "compression.\n");
 }
 
-static void add_qualities(const struct group *group, struct as_sheet sheet)
+static void add_qualities(const struct group *group, struct as_document sheet)
 {
-    const enum as_run_score score = quality_of(group);
+    const enum as_run_metric score = quality_of(group);
     char name[32];
-    snprintf(name, sizeof name, "%s %s", as_score_kinds[score].best_key ? "best" : "last",
-             as_score_kinds[score].name);
+    snprintf(name, sizeof name, "%s %s", as_run_metrics[score].best_key ? "best" : "last",
+             as_run_metrics[score].name);
     struct as_scatter scatter = {name, .dense = quality(group->dense, score)};
     struct as_grid grid = {0};
     struct as_text words = {0};
@@ -89,35 +89,35 @@ static void add_qualities(const struct group *group, struct as_sheet sheet)
         const struct as_run *run = group->runs[i];
         as_grid_add(&grid, run->label);
         as_grid_add(&grid, as_share(as_run_volume(run)).text);
-        as_grid_add(&grid, as_fine_figure(quality(run, score)).text);
+        as_grid_add(&grid, as_format_precise(quality(run, score)).text);
         if (group->dense)
-            as_grid_add(&grid, as_difference(
+            as_grid_add(&grid, as_format_signed(
                                    run == group->dense ? NAN : quality(run, score) - scatter.dense)
                                    .text);
         as_scatter_add(&scatter, run->label, as_run_volume(run), quality(run, score));
     }
-    as_sheet_scatter(sheet, &scatter);
-    as_sheet_grid(sheet, &grid);
+    as_document_scatter(sheet, &scatter);
+    as_document_grid(sheet, &grid);
     note_differences(group, &words);
-    as_sheet_notes(sheet, &words);
+    as_document_notes(sheet, &words);
 }
 
 /* Over the first dense run that did the same work on the same hardware, and was timed alike. */
 static double speedup_of(const struct group *group, const struct as_run *run)
 {
-    const double seconds = as_tally_mean(&run->coding.steps, AS_TIME_STEP);
+    const double seconds = as_compression_mean(&run->coding.steps, AS_TIME_STEP);
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *dense = group->runs[i];
         if (dense->setup.is_dense && dense->coding.steps.timing == run->coding.steps.timing &&
             same_work(&dense->setup, &run->setup) &&
             strcmp(dense->setup.hardware, run->setup.hardware) == 0)
-            return seconds >= 1e-9 ? as_tally_mean(&dense->coding.steps, AS_TIME_STEP) / seconds
+            return seconds >= 1e-9 ? as_compression_mean(&dense->coding.steps, AS_TIME_STEP) / seconds
                                    : NAN;
     }
     return NAN;
 }
 
-static void add_steps(const struct group *group, enum as_run_timing timing, struct as_sheet sheet)
+static void add_steps(const struct group *group, enum as_run_timing timing, struct as_document sheet)
 {
     static const char *const headings[] = {
         "step ms",        "exchange ms",         "of it, coding ms",
@@ -134,10 +134,10 @@ static void add_steps(const struct group *group, enum as_run_timing timing, stru
         }
         as_grid_add(&grid, run->label);
         for (int part = 0; part < AS_TIME_PARTS; part++)
-            as_grid_add(&grid, as_figure(1000 * as_tally_mean(&run->coding.steps, part)).text);
-        as_grid_add(&grid, as_figure(speedup_of(group, run)).text);
+            as_grid_add(&grid, as_format_brief(1000 * as_compression_mean(&run->coding.steps, part)).text);
+        as_grid_add(&grid, as_format_brief(speedup_of(group, run)).text);
     }
-    as_sheet_grid(sheet, &grid);
+    as_document_grid(sheet, &grid);
 }
 
 static void add_codec_headings(const char *what, enum as_run_timing timing, struct as_grid *grid)
@@ -152,15 +152,15 @@ static void add_codec_headings(const char *what, enum as_run_timing timing, stru
 }
 
 /* Several tensors as one: their volumes are weighed by their elements, and all else is added. */
-static void add_codec_row(const char *label, const struct as_coded_tensor *tensors, size_t count,
+static void add_codec_row(const char *label, const struct as_codec_stats *tensors, size_t count,
                           struct as_grid *grid)
 {
-    double elements = 0, sums[AS_CODEC_FIGURES] = {0};
-    for (const struct as_coded_tensor *t = tensors; t < tensors + count; t++) {
+    double elements = 0, sums[AS_CODEC_METRICS] = {0};
+    for (const struct as_codec_stats *t = tensors; t < tensors + count; t++) {
         elements += (double)t->elements;
-        for (int f = 0; f < AS_CODEC_FIGURES; f++) {
+        for (int f = 0; f < AS_CODEC_METRICS; f++) {
             const bool is_volume = f == AS_CODEC_INDEX_VOLUME || f == AS_CODEC_VALUE_VOLUME;
-            sums[f] += as_tally_mean(&t->tally, f) * (is_volume ? (double)t->elements : 1);
+            sums[f] += as_compression_mean(&t->tally, f) * (is_volume ? (double)t->elements : 1);
         }
     }
     as_grid_add(grid, label);
@@ -168,25 +168,25 @@ static void add_codec_row(const char *label, const struct as_coded_tensor *tenso
     as_grid_add(grid, isnan(sums[AS_CODEC_KEPT]) ? "-" : as_real(round(sums[AS_CODEC_KEPT])).text);
     as_grid_add(grid, as_share(sums[AS_CODEC_INDEX_VOLUME] / elements).text);
     as_grid_add(grid, as_share(sums[AS_CODEC_VALUE_VOLUME] / elements).text);
-    as_grid_add(grid, as_figure(sums[AS_CODEC_ENCODE_MS]).text);
-    as_grid_add(grid, as_figure(sums[AS_CODEC_DECODE_MS]).text);
+    as_grid_add(grid, as_format_brief(sums[AS_CODEC_ENCODE_MS]).text);
+    as_grid_add(grid, as_format_brief(sums[AS_CODEC_DECODE_MS]).text);
 }
 
-static void add_codecs(const struct group *group, enum as_run_timing timing, struct as_sheet sheet)
+static void add_codecs(const struct group *group, enum as_run_timing timing, struct as_document sheet)
 {
     struct as_grid grid = {0};
     for (size_t i = 0; i < group->count; i++) {
-        const struct as_coding_log *log = &group->runs[i]->coding;
+        const struct as_compression_log *log = &group->runs[i]->coding;
         if (log->count == 0 || log->tensors[0].tally.timing != timing)
             continue;
         if (grid.count == 0)
             add_codec_headings("a step's coded tensors", timing, &grid);
         add_codec_row(group->runs[i]->label, log->tensors, log->count, &grid);
     }
-    as_sheet_grid(sheet, &grid);
+    as_document_grid(sheet, &grid);
 }
 
-static bool is_among_largest(const struct as_coding_log *log, size_t i)
+static bool is_among_largest(const struct as_compression_log *log, size_t i)
 {
     size_t ahead = 0;
     for (size_t other = 0; other < log->count && ahead < MOST_TENSORS_SHOWN; other++)
@@ -194,9 +194,9 @@ static bool is_among_largest(const struct as_coding_log *log, size_t i)
     return ahead < MOST_TENSORS_SHOWN;
 }
 
-void as_coded_tensors_grid(const struct as_run *run, struct as_grid *grid)
+void as_fill_codec_grid(const struct as_run *run, struct as_grid *grid)
 {
-    const struct as_coding_log *log = &run->coding;
+    const struct as_compression_log *log = &run->coding;
     if (log->count == 0)
         return;
     add_codec_headings(log->count > MOST_TENSORS_SHOWN ? "largest coded tensors" : "coded tensor",
@@ -206,7 +206,7 @@ void as_coded_tensors_grid(const struct as_run *run, struct as_grid *grid)
             add_codec_row(log->tensors[i].name, &log->tensors[i], 1, grid);
 }
 
-static void render_group(const struct group *group, struct as_sheet sheet)
+static void render_group(const struct group *group, struct as_document sheet)
 {
     struct as_text words = {0};
     bool is_compressed = false, is_timed = false, shares_cores = false;
@@ -220,8 +220,8 @@ static void render_group(const struct group *group, struct as_sheet sheet)
     if (!is_compressed && !is_timed)
         return;
     as_text_puts(&words, "Gradient exchange");
-    as_run_subject(group->runs[0], &words);
-    as_sheet_title(sheet, &words);
+    as_describe_model_and_data(group->runs[0], &words);
+    as_document_title(sheet, &words);
     if (is_compressed)
         add_qualities(group, sheet);
     for (enum as_run_timing timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
@@ -229,10 +229,10 @@ static void render_group(const struct group *group, struct as_sheet sheet)
     for (enum as_run_timing timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
         add_codecs(group, timing, sheet);
     as_text_puts(&words, shares_cores ? AS_SHARED_CORES_NOTE : "");
-    as_sheet_notes(sheet, &words);
+    as_document_notes(sheet, &words);
 }
 
-void as_render_tradeoffs(const struct as_run_list *runs, struct as_sheet sheet)
+void as_render_tradeoffs(const struct as_run_list *runs, struct as_document sheet)
 {
     struct as_error err;
     const struct as_run **members;

@@ -24,7 +24,7 @@ static uint64_t content_of(const struct as_graph *g, const char *name)
     return hash;
 }
 
-static bool size_up(struct as_graph_outline *outline, const struct as_graph *g,
+static bool size_up(struct as_graph_summary *outline, const struct as_graph *g,
                     struct as_error *err)
 {
     const struct as_devices one = as_devices_default(1);
@@ -50,21 +50,21 @@ static bool size_up(struct as_graph_outline *outline, const struct as_graph *g,
 }
 
 /* Finds the graph's outline, or adds one. */
-static bool find_graph(struct as_placed_list *list, const struct as_graph *g, const cJSON *record,
+static bool find_graph(struct as_placement_list *list, const struct as_graph *g, const cJSON *record,
                        uint32_t *position, struct as_error *err)
 {
     struct as_pool *pool = &list->pool;
-    struct as_graph_outline outline = {0}, *all;
+    struct as_graph_summary outline = {0}, *all;
     const char *name = "unnamed";
     if (!as_json_string(record, "name", &name, err))
         return false;
     const uint64_t content = content_of(g, name);
     if (as_index_get(&list->contents, content, position))
         return true;
-    if (!as_read_text(record, "source", pool, &outline.source, err) ||
-        !as_read_text(record, "costs", pool, &outline.costs, err) ||
-        !as_read_text(record, "hardware", pool, &outline.hardware, err) ||
-        !as_read_count(record, "batch_size", &outline.batch_size, err) ||
+    if (!as_field_text(record, "source", pool, &outline.source, err) ||
+        !as_field_text(record, "costs", pool, &outline.costs, err) ||
+        !as_field_text(record, "hardware", pool, &outline.hardware, err) ||
+        !as_field_count(record, "batch_size", &outline.batch_size, err) ||
         !size_up(&outline, g, err) ||
         !(outline.name = as_pool_copy(pool, name, strlen(name), err)) ||
         !(all = as_grow(list->graphs, &list->graphs_room, list->ngraphs + 1, sizeof *all, err)))
@@ -114,7 +114,7 @@ static uint64_t links_key(const struct as_devices *devices)
 }
 
 /* From a placement, or from the error that stands in its place. */
-static bool identify(struct as_placed *p, const cJSON *attempt, struct as_pool *pool,
+static bool identify(struct as_placement_result *p, const cJSON *attempt, struct as_pool *pool,
                      struct as_error *err)
 {
     struct as_graph_setting *s = &p->setting;
@@ -123,10 +123,10 @@ static bool identify(struct as_placed *p, const cJSON *attempt, struct as_pool *
     int simulator = AS_SIMULATOR_CLOCK;
     if (!as_devices_read(&devices, attempt, pool, err) ||
         !as_json_choice(attempt, "simulator", as_simulator_names, &simulator, err) ||
-        !as_read_text(attempt, "alg", pool, &p->alg, err) ||
-        !as_read_text(attempt, "label", pool, &p->label, err) ||
-        !as_read_text(attempt, "grouper", pool, &p->grouper, err) ||
-        !as_read_text(attempt, "method", pool, &p->method, err))
+        !as_field_text(attempt, "alg", pool, &p->alg, err) ||
+        !as_field_text(attempt, "label", pool, &p->label, err) ||
+        !as_field_text(attempt, "grouper", pool, &p->grouper, err) ||
+        !as_field_text(attempt, "method", pool, &p->method, err))
         return false;
     p->label = *p->label ? p->label : *p->alg ? p->alg : "given";
     p->made_under = (enum as_simulator)simulator;
@@ -161,7 +161,7 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
     bool out_of_memory = false;
     int64_t *peaks;
     if (!as_json_is_object(json, "it", err) ||
-        !as_read_real(json, "step_us", AS_MAX_EXACT, &step->us, err) ||
+        !as_field_real(json, "step_us", AS_MAX_EXACT, &step->us, err) ||
         !as_json_bool(json, "out_of_memory", &out_of_memory, err))
         return false;
     if (out_of_memory)
@@ -175,7 +175,7 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
     return true;
 }
 
-static bool read_rounds(struct as_placed *p, const cJSON *placement, struct as_pool *pool,
+static bool read_rounds(struct as_placement_result *p, const cJSON *placement, struct as_pool *pool,
                         struct as_error *err)
 {
     static const char *const sources[] = {"simulated", "measured", NULL};
@@ -183,15 +183,15 @@ static bool read_rounds(struct as_placed *p, const cJSON *placement, struct as_p
     int is_measured = 0;
     if (!as_json_array(placement, "rounds", -1, &rounds, err) ||
         !as_json_choice(placement, "peaks_from", sources, &is_measured, err) ||
-        !as_read_text(placement, "stopped", pool, &p->stopped, err) ||
-        !as_read_count(placement, "best_round", &p->best_round, err) ||
+        !as_field_text(placement, "stopped", pool, &p->stopped, err) ||
+        !as_field_count(placement, "best_round", &p->best_round, err) ||
         !AS_POOL_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
         return false;
     p->rounds_timing = is_measured ? AS_MEASURED : AS_SIMULATED;
     cJSON_ArrayForEach (round, rounds) {
         struct as_graph_round *own = &p->rounds[p->nrounds];
         if (!read_step(&own->step, round, &p->setting, pool, err) ||
-            !as_read_text(round, "experiment", pool, &own->experiment, err))
+            !as_field_text(round, "experiment", pool, &own->experiment, err))
             return as_fail_at(err, "round %" PRId64, p->nrounds);
         p->nrounds++;
     }
@@ -216,7 +216,7 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
     const cJSON *stated;
     int simulator = (int)p->simulator;
     *sim = (struct as_simulation){0};
-    if (!as_read_object(record->json, "simulated", &stated, err) ||
+    if (!as_field_object(record->json, "simulated", &stated, err) ||
         !(as_json_choice(stated, "simulator", as_simulator_names, &simulator, err) ||
           as_fail_at(err, "simulated")) ||
         !as_simulation_create(sim, &p->graph, &p->devices, (enum as_simulator)simulator, err) ||
@@ -231,12 +231,12 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
     return true;
 }
 
-static bool keep_simulation(struct as_placed *p, const struct as_simulation *sim,
+static bool keep_simulation(struct as_placement_result *p, const struct as_simulation *sim,
                             const int32_t *device_of, struct as_pool *pool, struct as_error *err)
 {
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
     if (!AS_POOL_NEW(pool, peaks, p->setting.ndevices, err) ||
-        (sim->levels && !(p->timeline = as_timeline_sketch(sim, device_of, pool, err))))
+        (sim->levels && !(p->timeline = as_timeline_build(sim, device_of, pool, err))))
         return false;
     memcpy(peaks, sim->peak_bytes, (size_t)p->setting.ndevices * sizeof *peaks);
     set_peaks(&p->simulated, peaks, &p->setting);
@@ -247,7 +247,7 @@ static bool keep_simulation(struct as_placed *p, const struct as_simulation *sim
     return true;
 }
 
-static bool read_outcome(struct as_placed_list *list, struct as_placed *p,
+static bool read_outcome(struct as_placement_list *list, struct as_placement_result *p,
                          const struct as_placement *placement, const struct as_stage *stage,
                          const struct as_record *record, struct as_error *err)
 {
@@ -255,11 +255,11 @@ static bool read_outcome(struct as_placed_list *list, struct as_placed *p,
                 *measured = as_json_get(record->json, "measured");
     struct as_pool *pool = &list->pool;
     struct as_simulation sim;
-    if (!identify(p, json, pool, err) || !as_read_real(json, "seconds", 1e12, &p->seconds, err) ||
+    if (!identify(p, json, pool, err) || !as_field_real(json, "seconds", 1e12, &p->seconds, err) ||
         !as_json_bool(json, "stages", &p->is_staged, err) || !read_rounds(p, json, pool, err))
         return as_fail_at(err, "placement");
     if (measured && !(read_step(&p->measured, measured, &p->setting, pool, err) &&
-                      as_read_text(measured, "command", pool, &p->command, err)))
+                      as_field_text(measured, "command", pool, &p->command, err)))
         return as_fail_at(err, "measured");
     p->is_staged |= strcmp(p->alg, "expert") == 0;
     const bool ok = as_resimulate(&sim, placement, stage, record, list->timelines_left > 0, err) &&
@@ -271,9 +271,9 @@ static bool read_outcome(struct as_placed_list *list, struct as_placed *p,
 
 /* Records. */
 
-static struct as_placed blank(uint32_t graph)
+static struct as_placement_result blank(uint32_t graph)
 {
-    return (struct as_placed){graph,
+    return (struct as_placement_result){graph,
                               .seconds = NAN,
                               .simulated.us = NAN,
                               .measured.us = NAN,
@@ -282,7 +282,7 @@ static struct as_placed blank(uint32_t graph)
 }
 
 /* False if the record does not say what was tried. */
-static bool read_failure(struct as_placed *p, const cJSON *record, const char *message,
+static bool read_failure(struct as_placement_result *p, const cJSON *record, const char *message,
                          struct as_pool *pool)
 {
     const cJSON *error = as_json_get(record, "error"),
@@ -294,15 +294,15 @@ static bool read_failure(struct as_placed *p, const cJSON *record, const char *m
     return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
 }
 
-static bool append(struct as_placed_list *list, const struct as_placed *p, struct as_error *err)
+static bool append(struct as_placement_list *list, const struct as_placement_result *p, struct as_error *err)
 {
-    struct as_placed *all = as_grow(list->items, &list->room, list->count + 1, sizeof *all, err);
+    struct as_placement_result *all = as_grow(list->items, &list->room, list->count + 1, sizeof *all, err);
     if (all)
         (list->items = all)[list->count++] = *p;
     return all != NULL;
 }
 
-bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
+bool as_placements_add(struct as_placement_list *list, struct as_stage *stage,
                        struct as_record *record, int64_t *strays, struct as_error *err)
 {
     const cJSON *json = record->json;
@@ -310,7 +310,7 @@ bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
     const bool is_placed = is_sound && as_json_get(json, "placement");
     struct as_placement placement = {0};
     struct as_error why;
-    struct as_placed p = blank(0);
+    struct as_placement_result p = blank(0);
     bool ok = is_placed ? as_placement_read(&placement, json, &why)
                         : as_graph_read(&placement.graph, json, &why);
     const bool has_graph =
@@ -332,11 +332,11 @@ bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
     return true;
 }
 
-void as_placements_free(struct as_placed_list *list)
+void as_placements_free(struct as_placement_list *list)
 {
     free(list->graphs);
     free(list->items);
     as_index_free(&list->contents);
     as_pool_clear(&list->pool);
-    *list = (struct as_placed_list){0};
+    *list = (struct as_placement_list){0};
 }

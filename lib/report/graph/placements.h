@@ -6,11 +6,11 @@
 #include "core/index.h"
 #include "core/stage.h"
 #include "graph/sim/placement.h"
-#include "report/render/members.h"
+#include "report/fields.h"
 #include "report/graph/timeline.h"
 
 /* What the record does not say is empty or negative. */
-struct as_graph_outline {
+struct as_graph_summary {
     const char *name; /* unique in the report */
     const char *source, *costs, *hardware;
     int64_t batch_size;
@@ -41,7 +41,7 @@ struct as_graph_round {
     struct as_graph_step step;
 };
 
-struct as_placed {
+struct as_placement_result {
     uint32_t graph; /* a position among the outlines */
     const char *label, *alg;
     const char *grouper, *method; /* may be empty */
@@ -63,15 +63,15 @@ struct as_placed {
 
     const struct as_timeline *timeline; /* or NULL */
 
-    /* as_placements_arrange fills in the rest. */
+    /* as_placements_group fills in the rest. */
     uint32_t arrival, section, family;
-    const struct as_placed *baseline; /* in its section; or NULL */
+    const struct as_placement_result *baseline; /* in its section; or NULL */
 };
 
 /* Zeroed, the list is empty. */
-struct as_placed_list {
-    struct as_graph_outline *graphs;
-    struct as_placed *items;
+struct as_placement_list {
+    struct as_graph_summary *graphs;
+    struct as_placement_result *items;
     size_t ngraphs, count, graphs_room, room;
     size_t timelines_left; /* set it to have the first so many placements drawn */
     struct as_index contents;
@@ -82,25 +82,25 @@ struct as_placed_list {
 
 /* A record that cannot be used is reported, and is a failed placement if it names its devices.
  * Otherwise it is counted in *strays. */
-bool as_placements_add(struct as_placed_list *list, struct as_stage *stage,
+bool as_placements_add(struct as_placement_list *list, struct as_stage *stage,
                        struct as_record *record, int64_t *strays, struct as_error *err);
 
 /* Once all are added: sorts them by graph and then into sections, one for each setting, and makes
  * the labels of a section distinct. A family is the sections that means are taken over: those whose
  * settings are alike but for the graphs' own limits. With no `baseline`, each family takes the
  * first label that solved anything. */
-bool as_placements_arrange(struct as_placed_list *list, const char *baseline, struct as_error *err);
-void as_placements_free(struct as_placed_list *list);
+bool as_placements_group(struct as_placement_list *list, const char *baseline, struct as_error *err);
+void as_placements_free(struct as_placement_list *list);
 
-static inline bool as_is_solved(const struct as_placed *placed)
+static inline bool as_placement_result_fits(const struct as_placement_result *placed)
 {
     return placed && placed->simulated.fits;
 }
 
 /* The baseline's simulated step over this one's; NaN unless both solved it. */
-static inline double as_placed_speedup(const struct as_placed *p)
+static inline double as_placement_speedup(const struct as_placement_result *p)
 {
-    return as_is_solved(p) && as_is_solved(p->baseline)
+    return as_placement_result_fits(p) && as_placement_result_fits(p->baseline)
                ? p->baseline->simulated.us / p->simulated.us
                : NAN;
 }

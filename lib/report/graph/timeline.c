@@ -1,7 +1,7 @@
 #include "report/graph/timeline.h"
 
-#include "report/render/figures.h"
-#include "report/render/markup.h"
+#include "report/render/numbers.h"
+#include "report/render/escape.h"
 #include "report/render/svg.h"
 
 #include <string.h>
@@ -22,7 +22,7 @@ const char as_timeline_style[] =
     "span.b0,span.b1,span.b2{opacity:1;padding-left:.3rem;border-left:.9rem solid var(--bar)}\n"
     "span.b1{border-color:#e0a030}span.b2{border-color:#5aa584}\n";
 
-const char as_timeline_key[] =
+const char as_timeline_legend[] =
     "<p>Each device&#39;s simulated <span class=\"b0\">compute</span>, <span class=\"b1\">channel"
     "</span> and <span class=\"b2\">memory</span>, to one scale. A low bar is busy only part of "
     "the time, and a dashed line is the limit.</p>\n";
@@ -83,7 +83,7 @@ static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
     }
 }
 
-const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
+const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
                                              const int32_t *device_of, struct as_pool *pool,
                                              struct as_error *err)
 {
@@ -99,7 +99,7 @@ const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
         if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MOST_NAMED < t->step_us)
             continue;
         if (!(op.name =
-                  as_pool_copy(pool, op.name, as_whole_characters(op.name, LONGEST_NAME), err)))
+                  as_pool_copy(pool, op.name, as_utf8_prefix_length(op.name, LONGEST_NAME), err)))
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
@@ -112,7 +112,7 @@ const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
 }
 
 /* A limit far above every peak would flatten the memory, and is left off the scale. */
-void as_timeline_widen(struct as_timeline_scale *scale, const struct as_timeline *t)
+void as_timeline_extend_scale(struct as_timeline_scale *scale, const struct as_timeline *t)
 {
     scale->us = fmax(scale->us, (double)t->step_us);
     for (const struct lane *lane = t->lanes; lane < t->lanes + t->nlanes; lane++)
@@ -150,11 +150,11 @@ static void add_named(const struct named_op *op, int top, double pixels_per_us, 
     const double x = LEFT + (double)op->start_us * pixels_per_us,
                  us = (double)(op->end_us - op->start_us), width = us * pixels_per_us;
     const int bottom = top + bands[COMPUTE].bottom;
-    const struct as_spot corner = {x, bottom - bands[COMPUTE].height};
+    const struct as_svg_point corner = {x, bottom - bands[COMPUTE].height};
     as_svg_bar(out, (struct as_time_bar){NULL, op->name, us / 1e3, NULL, corner, width,
                                          bands[COMPUTE].height});
     if (5.5 * (double)strlen(op->name) + 4 <= width)
-        as_svg_text(out, "op", (struct as_spot){x + 2, bottom - 4}, AS_ANCHOR_START, op->name);
+        as_svg_text(out, "op", (struct as_svg_point){x + 2, bottom - 4}, AS_ANCHOR_START, op->name);
 }
 
 static void add_peak(const struct lane *lane, int floor, struct as_text *out)
@@ -163,11 +163,11 @@ static void add_peak(const struct lane *lane, int floor, struct as_text *out)
     const int x = LEFT + WIDTH + 8;
     char limit[48];
     as_svg_text(out, is_over ? "over" : NULL,
-                (struct as_spot){x, floor - (lane->limit > 0 ? 17 : 4)}, AS_ANCHOR_START,
+                (struct as_svg_point){x, floor - (lane->limit > 0 ? 17 : 4)}, AS_ANCHOR_START,
                 as_bytes((double)lane->peak).text);
     snprintf(limit, sizeof limit, "of %s", as_bytes((double)lane->limit).text);
     if (lane->limit > 0)
-        as_svg_text(out, NULL, (struct as_spot){x, floor - 4}, AS_ANCHOR_START, limit);
+        as_svg_text(out, NULL, (struct as_svg_point){x, floor - 4}, AS_ANCHOR_START, limit);
 }
 
 static void add_lane(const struct as_timeline *t, int32_t device, struct as_timeline_scale scale,
@@ -177,8 +177,8 @@ static void add_lane(const struct as_timeline *t, int32_t device, struct as_time
     const int top = device * LANE, floor = top + bands[MEMORY].bottom;
     char name[32];
     snprintf(name, sizeof name, "device %d", device);
-    as_svg_rule(out, (struct as_spot){0, floor}, LEFT + WIDTH + RIGHT);
-    as_svg_text(out, NULL, (struct as_spot){0, top + 15}, AS_ANCHOR_START, name);
+    as_svg_gridline(out, (struct as_svg_point){0, floor}, LEFT + WIDTH + RIGHT);
+    as_svg_text(out, NULL, (struct as_svg_point){0, top + 15}, AS_ANCHOR_START, name);
     as_text_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
                    (double)t->step_us / scale.us * WIDTH / COLUMNS);
     for (enum band band = 0; band < BANDS; band++)
@@ -187,7 +187,7 @@ static void add_lane(const struct as_timeline *t, int32_t device, struct as_time
     for (int i = 0; i < lane->nnamed; i++)
         add_named(&lane->named[i], top, WIDTH / scale.us, out);
     if (lane->limit > 0 && (double)lane->limit <= scale.bytes)
-        as_svg_level(out, NULL, canvas,
+        as_svg_horizontal_line(out, NULL, canvas,
                      floor - bands[MEMORY].height * (double)lane->limit / scale.bytes);
     add_peak(lane, floor, out);
     as_text_putc(out, '\n');
@@ -198,18 +198,18 @@ void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_t
 {
     struct as_canvas canvas = {LEFT,          2, WIDTH, t->nlanes * LANE - 4, RIGHT, .bottom = 16,
                                .baseline = 12};
-    canvas.across = as_axis_over(0, scale.us / 1e3, 1e-3);
+    canvas.across = as_axis_for_range(0, scale.us / 1e3, 1e-3);
     canvas.across.high = scale.us / 1e3;
     scale.bytes = fmax(scale.bytes, 1);
     as_text_puts(out, "<figure class=\"timeline\"><figcaption><b>");
-    as_add_escaped(out, label);
+    as_html_escape(out, label);
     as_text_puts(out, "</b><span>");
     if (t->nlanes < t->ndevices)
         as_text_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
     as_text_printf(out, "%s ms, simulated</span></figcaption>",
-                   as_figure_ms((double)t->step_us).text);
+                   as_format_us_as_ms((double)t->step_us).text);
     as_svg_open(out, &canvas, "Compute, channel and memory", "time");
-    as_svg_rules_across(out, &canvas, " ms");
+    as_svg_x_gridlines(out, &canvas, " ms");
     for (int32_t d = 0; d < t->nlanes; d++)
         add_lane(t, d, scale, &canvas, out);
     as_svg_close(out);

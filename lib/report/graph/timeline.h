@@ -5,12 +5,12 @@
 
 #include "graph/sim/simulation.h"
 
-enum { AS_TIMELINE_DEVICES = 16, AS_MOST_TIMELINES = 60 };
+enum { AS_TIMELINE_DEVICES = 16, AS_MAX_TIMELINES = 60 };
 
 struct as_timeline;
 
 /* Of a run that kept its levels. It lies in the pool, and borrows nothing. */
-const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
+const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
                                              const int32_t *device_of, struct as_pool *pool,
                                              struct as_error *err);
 
@@ -18,10 +18,10 @@ const struct as_timeline *as_timeline_sketch(const struct as_simulation *sim,
 struct as_timeline_scale {
     double us, bytes;
 };
-void as_timeline_widen(struct as_timeline_scale *scale, const struct as_timeline *timeline);
+void as_timeline_extend_scale(struct as_timeline_scale *scale, const struct as_timeline *timeline);
 
 void as_timeline_svg(const struct as_timeline *timeline, const char *label,
                      struct as_timeline_scale scale, struct as_text *out);
-extern const char as_timeline_style[], as_timeline_key[];
+extern const char as_timeline_style[], as_timeline_legend[];
 
 #endif

@@ -1,8 +1,8 @@
 /* Placements as Wainscot's results file. Its lists are as Python prints them, and its KB is 1024
  * bytes. */
-#include "report/graph/graphs.h"
+#include "report/graph/graph.h"
 
-#include "report/render/markup.h"
+#include "report/render/escape.h"
 
 #include <string.h>
 
@@ -37,15 +37,15 @@ static void add_original_columns(const struct as_graph_step *step, int32_t ndevi
         total += (double)step->peaks[d];
     }
     as_csv_text(out, isnan(step->us) ? "" : as_real(step->us / 1e6).text);
-    as_csv_words(out, &raw);
-    as_csv_words(out, &sizes);
+    as_csv_flush_text(out, &raw);
+    as_csv_flush_text(out, &sizes);
     as_csv_text(out, readable((double)step->peak).text);
     as_csv_text(out, readable(total).text);
 }
 
 /* Wainscot names an experiment <grouper>_<placement method>_<kind>, and Baechi's own is of the kind
  * "baechi". */
-static void add_experiment(const struct as_placed *p, const char *kind, struct as_text *out)
+static void add_experiment(const struct as_placement_result *p, const char *kind, struct as_text *out)
 {
     const bool is_baechi = strncmp(p->alg, "m_", 2) == 0;
     const char *method = is_baechi ? p->alg : p->method;
@@ -53,10 +53,10 @@ static void add_experiment(const struct as_placed *p, const char *kind, struct a
     if (*p->grouper && *method)
         as_text_printf(&name, "%s_%s_", p->grouper, method);
     as_text_puts(&name, kind ? kind : name.length > 0 && is_baechi ? "baechi" : p->label);
-    as_csv_words(out, &name);
+    as_csv_flush_text(out, &name);
 }
 
-static void add_row(const struct as_placed_list *list, const struct as_placed *p,
+static void add_row(const struct as_placement_list *list, const struct as_placement_result *p,
                     struct as_graph_round round, enum as_run_timing timing, bool is_kept,
                     struct as_text *out)
 {
@@ -65,17 +65,17 @@ static void add_row(const struct as_placed_list *list, const struct as_placed *p
     as_csv_text(out, as_timing_names[timing]);
     as_csv_text(out, list->graphs[p->graph].name);
     as_csv_text(out, p->label);
-    as_csv_flag(out, true, is_kept);
-    as_csv_flag(out, true, round.step.fits);
+    as_csv_bool(out, true, is_kept);
+    as_csv_bool(out, true, round.step.fits);
     as_csv_end_line(out);
 }
 
-void as_render_steptime_memories(const struct as_placed_list *list, struct as_text *out)
+void as_render_steptime_memories(const struct as_placement_list *list, struct as_text *out)
 {
     as_text_puts(out, "steptimes,raw_memories,humanized_memories,max_peak_memory,"
                       "humanized_total_memory,experiment,figures,graph,label,kept,fits\n");
     for (size_t i = 0; i < list->count; i++) {
-        const struct as_placed *p = &list->items[i];
+        const struct as_placement_result *p = &list->items[i];
         const struct as_graph_round only = {NULL, p->command ? p->measured : p->simulated};
         for (int64_t r = 0; r < p->nrounds; r++)
             add_row(list, p, p->rounds[r], p->rounds_timing, r == p->best_round, out);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-struct as_axis as_axis_over(double low, double high, double least_tick)
+struct as_axis as_axis_for_range(double low, double high, double least_tick)
 {
     if (high - low <= fmax(fabs(high) * 1e-4, 1e-30)) {
         const double margin = high > 1e-20 ? high / 10 : 1;
@@ -17,12 +17,12 @@ struct as_axis as_axis_over(double low, double high, double least_tick)
     return (struct as_axis){floor(low / tick + 1e-9) * tick, ceil(high / tick - 1e-9) * tick, tick};
 }
 
-double as_axis_place(struct as_axis axis, double value)
+double as_axis_fraction(struct as_axis axis, double value)
 {
     return ((axis.is_log ? log10(value) : value) - axis.low) / (axis.high - axis.low);
 }
 
-int as_axis_ticks(struct as_axis axis)
+int as_axis_tick_count(struct as_axis axis)
 {
     return (int)floor((axis.high - axis.low) / axis.tick + 1e-6) + 1;
 }

@@ -11,12 +11,12 @@ struct as_axis {
 };
 
 /* Ticks are 1, 2 or 5 times a power of ten, and at least `least_tick`. */
-struct as_axis as_axis_over(double low, double high, double least_tick);
+struct as_axis as_axis_for_range(double low, double high, double least_tick);
 
 /* From 0 at the low end to 1 at the high one. */
-double as_axis_place(struct as_axis axis, double value);
+double as_axis_fraction(struct as_axis axis, double value);
 
-int as_axis_ticks(struct as_axis axis);
+int as_axis_tick_count(struct as_axis axis);
 double as_axis_tick_value(struct as_axis axis, int tick);
 
 #endif

@@ -1,6 +1,6 @@
 #include "report/render/grid.h"
 
-#include "report/render/markup.h"
+#include "report/render/escape.h"
 
 #include <string.h>
 
@@ -57,7 +57,7 @@ static int width_of(const char *text)
 void as_grid_text(struct as_grid *grid, struct as_text *out)
 {
     const size_t count = whole_cells(grid, out);
-    int widths[AS_GRID_MOST_COLUMNS] = {0};
+    int widths[AS_GRID_MAX_COLUMNS] = {0};
     const char *cell = grid->cells.data;
     for (size_t i = 0; i < count; i++, cell = next_cell(cell))
         widths[i % grid->columns] = AS_MAX(widths[i % grid->columns], width_of(cell));
@@ -67,7 +67,7 @@ void as_grid_text(struct as_grid *grid, struct as_text *out)
         const size_t column = i % grid->columns;
         const int padding = widths[column] - width_of(cell);
         as_text_printf(out, "%s%*s", column ? "  " : "\n", column ? padding : 0, "");
-        as_add_tamed(out, cell, "");
+        as_put_sanitized(out, cell, "");
         as_text_printf(out, "%*s", column ? 0 : padding, "");
     }
     as_text_puts(out, count > 0 ? "\n" : "");
@@ -84,7 +84,7 @@ void as_grid_html(struct as_grid *grid, struct as_text *out)
         const char *tag = is_heading || is_label ? "th" : "td";
         as_text_printf(out, "%s<%s%s>", is_label ? "<tr>" : "", tag,
                        is_label && !is_heading ? " scope=\"row\"" : "");
-        as_add_escaped(out, cell);
+        as_html_escape(out, cell);
         as_text_printf(out, "</%s>", tag);
         if ((i + 1) % grid->columns == 0)
             as_text_puts(out, is_heading ? "</tr></thead>\n" : "</tr>\n");

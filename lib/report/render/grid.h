@@ -5,7 +5,7 @@
 
 #include "core/text.h"
 
-#define AS_GRID_MOST_COLUMNS 20
+#define AS_GRID_MAX_COLUMNS 20
 
 struct as_grid {
     struct as_text cells; /* row after row, each ended by a NUL */

@@ -1,7 +1,7 @@
 #include "report/render/scatter.h"
 
-#include "report/render/figures.h"
-#include "report/render/markup.h"
+#include "report/render/numbers.h"
+#include "report/render/escape.h"
 #include "report/render/svg.h"
 
 #include <math.h>
@@ -20,7 +20,7 @@ void as_scatter_add(struct as_scatter *scatter, const char *label, double volume
 {
     if (!(volume >= 1e-100) || isnan(value))
         return;
-    if (scatter->count == AS_MOST_SCATTERED) {
+    if (scatter->count == AS_SCATTER_MAX_POINTS) {
         scatter->left_out++;
         return;
     }
@@ -45,7 +45,7 @@ static struct frame frame_of(const struct as_scatter *scatter)
     /* Its headers alone should not take a dense message into another decade. */
     const double first = floor(log10(least)), last = fmax(ceil(log10(most) - 0.01), first + 1);
     return (struct frame){{first, last, ceil((last - first) / 6), true},
-                          as_axis_over(low, high, 0)};
+                          as_axis_for_range(low, high, 0)};
 }
 
 static void add_caption(const struct as_scatter *scatter, struct as_text *out)
@@ -53,7 +53,7 @@ static void add_caption(const struct as_scatter *scatter, struct as_text *out)
     as_text_printf(out, "%s%s%s against relative volume, on a logarithmic scale", scatter->name,
                    scatter->subject ? " of " : "", scatter->subject ? scatter->subject : "");
     if (scatter->left_out > 0)
-        as_text_printf(out, "; only the first %d are drawn", AS_MOST_SCATTERED);
+        as_text_printf(out, "; only the first %d are drawn", AS_SCATTER_MAX_POINTS);
 }
 
 /* In the terminal. */
@@ -62,7 +62,7 @@ enum { COLUMNS = 60, LINES = 10 };
 
 static int cell_on(struct as_axis axis, double value, int last)
 {
-    return (int)fmin(fmax(round(last * as_axis_place(axis, value)), 0), last);
+    return (int)fmin(fmax(round(last * as_axis_fraction(axis, value)), 0), last);
 }
 
 /* Each point's letter goes in its cell. */
@@ -83,7 +83,7 @@ static void add_text_line(const struct as_scatter *scatter, struct frame frame, 
     }
     as_text_printf(
         out, "%8s |%.*s\n",
-        as_fine_figure(frame.up.low + (frame.up.high - frame.up.low) * line / LINES).text, length,
+        as_format_precise(frame.up.low + (frame.up.high - frame.up.low) * line / LINES).text, length,
         cells);
 }
 
@@ -95,10 +95,10 @@ void as_scatter_text(const struct as_scatter *scatter, struct as_text *out)
     const struct frame frame = frame_of(scatter);
     as_text_putc(out, '\n');
     add_caption(scatter, &words);
-    as_add_lines(out, &words, ":\n");
+    as_flush_sanitized(out, &words, ":\n");
     for (int line = LINES; line >= 0; line--)
         add_text_line(scatter, frame, line, out);
-    for (int tick = 0, written = 0; tick < as_axis_ticks(frame.across); tick++) {
+    for (int tick = 0, written = 0; tick < as_axis_tick_count(frame.across); tick++) {
         const double volume = as_axis_tick_value(frame.across, tick);
         const int end = 11 + cell_on(frame.across, volume, COLUMNS);
         as_text_printf(out, "%*g", end - written, volume);
@@ -108,7 +108,7 @@ void as_scatter_text(const struct as_scatter *scatter, struct as_text *out)
         const size_t width = strlen(scatter->points[i].label) + 6;
         const bool wraps = used + width > 100;
         as_text_printf(out, "%s%c: ", wraps ? "\n" : "   ", (int)('a' + i));
-        as_add_tamed(out, scatter->points[i].label, "");
+        as_put_sanitized(out, scatter->points[i].label, "");
         used = (wraps ? 0 : used) + width;
     }
     as_text_printf(out, "\nA star is several points%s.\n",
@@ -138,7 +138,7 @@ static struct box nearest_in(struct box box, struct box dot)
 
 /* The dots, and then the labels that have a place. */
 struct layout {
-    struct box boxes[2 * AS_MOST_SCATTERED];
+    struct box boxes[2 * AS_SCATTER_MAX_POINTS];
     size_t dots, count;
 };
 
@@ -193,7 +193,7 @@ static void add_point(const struct as_scatter *scatter, size_t i, struct layout 
                       struct as_text *out)
 {
     const char *name = scatter->points[i].label;
-    const size_t length = as_whole_characters(name, LONGEST_LABEL);
+    const size_t length = as_utf8_prefix_length(name, LONGEST_LABEL);
     char shown[LONGEST_LABEL + sizeof "..."];
     snprintf(shown, sizeof shown, "%.*s%s", (int)length, name, name[length] ? "..." : "");
 
@@ -202,12 +202,12 @@ static void add_point(const struct as_scatter *scatter, size_t i, struct layout 
     const bool is_left = label.x < dot.x;
     layout->boxes[layout->count++] = label;
     char remark[80];
-    snprintf(remark, sizeof remark, ": %s at %s", as_fine_figure(scatter->points[i].value).text,
+    snprintf(remark, sizeof remark, ": %s at %s", as_format_precise(scatter->points[i].value).text,
              as_share(scatter->points[i].volume).text);
     as_svg_open_group(out, NULL, name, remark);
-    as_svg_line(out, NULL, (struct as_spot){dot.x, dot.y}, (struct as_spot){end.x, end.y}, NULL);
-    as_svg_dot(out, (struct as_spot){dot.x, dot.y}, 3.5);
-    as_svg_text(out, NULL, (struct as_spot){end.x + (is_left ? -2 : 2), label.y + 4},
+    as_svg_line(out, NULL, (struct as_svg_point){dot.x, dot.y}, (struct as_svg_point){end.x, end.y}, NULL);
+    as_svg_circle(out, (struct as_svg_point){dot.x, dot.y}, 3.5);
+    as_svg_text(out, NULL, (struct as_svg_point){end.x + (is_left ? -2 : 2), label.y + 4},
                 is_left ? AS_ANCHOR_END : AS_ANCHOR_START, shown);
     as_svg_close_group(out);
     as_text_putc(out, '\n');
@@ -225,12 +225,12 @@ void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
     as_text_puts(out, "<figure class=\"scatter\">");
     add_caption(scatter, &words);
     as_text_puts(&words, isnan(scatter->dense) ? "" : "; the dashes are the dense run's level");
-    as_add_element(out, "figcaption", &words);
+    as_html_element(out, "figcaption", &words);
     as_svg_open(out, &canvas, scatter->name, "relative volume");
-    as_svg_axis_up(out, &canvas, AS_ANY_DECIMALS);
-    as_svg_rules_across(out, &canvas, "");
+    as_svg_y_axis(out, &canvas, AS_ANY_DECIMALS);
+    as_svg_x_gridlines(out, &canvas, "");
     if (!isnan(scatter->dense))
-        as_svg_level(out, "dense", &canvas, as_canvas_y(&canvas, scatter->dense));
+        as_svg_horizontal_line(out, "dense", &canvas, as_canvas_y(&canvas, scatter->dense));
     for (size_t i = 0; i < scatter->count; i++)
         layout.boxes[i] = (struct box){as_canvas_x(&canvas, scatter->points[i].volume),
                                        as_canvas_y(&canvas, scatter->points[i].value), 5, 5};

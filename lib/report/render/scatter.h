@@ -4,7 +4,7 @@
 
 #include "core/text.h"
 
-enum { AS_MOST_SCATTERED = 26 }; /* in the terminal each is a letter */
+enum { AS_SCATTER_MAX_POINTS = 26 }; /* in the terminal each is a letter */
 
 struct as_scatter {
     const char *name;    /* of the figure */
@@ -13,7 +13,7 @@ struct as_scatter {
     struct {
         const char *label;
         double volume, value;
-    } points[AS_MOST_SCATTERED];
+    } points[AS_SCATTER_MAX_POINTS];
     size_t count, left_out;
 };
 

@@ -17,7 +17,7 @@ struct as_canvas {
     struct as_axis across, up;
 };
 
-struct as_spot {
+struct as_svg_point {
     double x, y;
 };
 
@@ -38,26 +38,26 @@ void as_svg_close_group(struct as_text *out);
 
 /* Axes. The one up has a rule at each tick, and with AS_ANY_DECIMALS, as many as each needs. */
 enum { AS_ANY_DECIMALS = -1 };
-void as_svg_axis_up(struct as_text *out, const struct as_canvas *canvas, int decimals);
+void as_svg_y_axis(struct as_text *out, const struct as_canvas *canvas, int decimals);
 /* Whole numbers, with no rules. */
-void as_svg_counts_across(struct as_text *out, const struct as_canvas *canvas);
+void as_svg_x_labels(struct as_text *out, const struct as_canvas *canvas);
 /* With rules, and `unit` behind each number. Over a few decades, 2 and 5 are marked too. */
-void as_svg_rules_across(struct as_text *out, const struct as_canvas *canvas, const char *unit);
+void as_svg_x_gridlines(struct as_text *out, const struct as_canvas *canvas, const char *unit);
 
 /* Marks. */
 enum as_anchor { AS_ANCHOR_START, AS_ANCHOR_MIDDLE, AS_ANCHOR_END };
-void as_svg_text(struct as_text *out, const char *class, struct as_spot at, enum as_anchor anchor,
+void as_svg_text(struct as_text *out, const char *class, struct as_svg_point at, enum as_anchor anchor,
                  const char *text);
-void as_svg_rule(struct as_text *out, struct as_spot from, int width);
-void as_svg_line(struct as_text *out, const char *class, struct as_spot from, struct as_spot to,
+void as_svg_gridline(struct as_text *out, struct as_svg_point from, int width);
+void as_svg_line(struct as_text *out, const char *class, struct as_svg_point from, struct as_svg_point to,
                  const char *title);
 /* A line across the whole area. */
-void as_svg_level(struct as_text *out, const char *class, const struct as_canvas *canvas, double y);
-void as_svg_polyline(struct as_text *out, const char *class, const struct as_spot *spots,
+void as_svg_horizontal_line(struct as_text *out, const char *class, const struct as_canvas *canvas, double y);
+void as_svg_polyline(struct as_text *out, const char *class, const struct as_svg_point *spots,
                      size_t count);
-void as_svg_dot(struct as_text *out, struct as_spot at, double radius);
+void as_svg_circle(struct as_text *out, struct as_svg_point at, double radius);
 
-void as_svg_box(struct as_text *out, const char *class, struct as_spot corner, double width,
+void as_svg_rect(struct as_text *out, const char *class, struct as_svg_point corner, double width,
                 double height, const char *title);
 
 /* Its tooltip is "`name`: `ms` ms", and then " of `what`" unless that is NULL. */
@@ -65,13 +65,13 @@ struct as_time_bar {
     const char *class, *name;
     double ms;
     const char *what;
-    struct as_spot corner;
+    struct as_svg_point corner;
     double width, height;
 };
 void as_svg_bar(struct as_text *out, struct as_time_bar bar);
 
 /* An item of a legend, outside any frame: a stroke of this class, the name and the remark. */
-void as_svg_key(struct as_text *out, const char *class, int thickness, const char *name,
+void as_svg_legend_item(struct as_text *out, const char *class, int thickness, const char *name,
                 const char *remark);
 
 #endif

@@ -1,14 +1,14 @@
 #include "report/sharding/breakdown.h"
 
 #include "sharding/cost/torchrec_estimator.h"
-#include "report/render/markup.h"
+#include "report/render/escape.h"
 #include "sharding/plan/latency.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* What the profiler remembers is of the tables alone, so it outlasts a change of hardware. */
-static bool reopen(struct as_stream_pricer *p, const char *preset, struct as_error *err)
+static bool reopen(struct as_stream_estimator *p, const char *preset, struct as_error *err)
 {
     const struct as_profiler profiler = p->pricer.profiler;
     const struct as_pricer_options options = {
@@ -21,7 +21,7 @@ static bool reopen(struct as_stream_pricer *p, const char *preset, struct as_err
     return p->is_open;
 }
 
-static bool follow(struct as_stream_pricer *p, const char *preset, bool is_torchrec,
+static bool follow(struct as_stream_estimator *p, const char *preset, bool is_torchrec,
                    const struct as_observer *observer, struct as_error *err)
 {
     if (p->is_open && p->is_torchrec == is_torchrec &&
@@ -43,16 +43,16 @@ static bool follow(struct as_stream_pricer *p, const char *preset, bool is_torch
     return reopen(p, AS_DEFAULT_HARDWARE, err);
 }
 
-bool as_stream_pricer_open(struct as_stream_pricer *p, struct as_error *err)
+bool as_stream_estimator_open(struct as_stream_estimator *p, struct as_error *err)
 {
     return follow(p, AS_DEFAULT_HARDWARE, false, NULL, err);
 }
 
-void as_stream_pricer_close(struct as_stream_pricer *p)
+void as_stream_estimator_close(struct as_stream_estimator *p)
 {
     as_pricer_close(&p->pricer);
     as_text_free(&p->preset);
-    *p = (struct as_stream_pricer){0};
+    *p = (struct as_stream_estimator){0};
 }
 
 static void word_estimator(const struct as_pricer *p, struct as_text *out)
@@ -82,10 +82,10 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
     if (!as_latencies_read(measured ? measured : predicted, ndevices, b->compute_ms, err))
         return as_fail_at(err, measured ? "measured" : "predicted");
     if (!measured) {
-        as_predictor_wording(predicted, &b->predictor);
+        as_describe_predictor(predicted, &b->predictor);
         return true;
     }
-    if (!as_joint_step_read(&b->step, record, b->compute_ms, ndevices, &b->pool, err))
+    if (!as_distributed_times_read(&b->step, record, b->compute_ms, ndevices, &b->pool, err))
         return false;
     if (!b->step.fabric.is_distributed) /* else each rank ran on its own device, at its speed */
         for (int d = 0; d < ndevices; d++)
@@ -116,7 +116,7 @@ static int find_fullest(const struct as_plan_breakdown *b)
     return fullest;
 }
 
-bool as_break_down(struct as_plan_breakdown *b, struct as_stream_pricer *costs,
+bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estimator *costs,
                    const struct as_task *task, const struct as_plan *plan, const cJSON *record,
                    const struct as_observer *observer, struct as_error *err)
 {
@@ -136,17 +136,17 @@ bool as_break_down(struct as_plan_breakdown *b, struct as_stream_pricer *costs,
         return false;
 
     if (b->step.fabric.is_distributed)
-        as_path_of_ranks(&b->path, &b->step, b->compute_ms, plan->ndevices);
+        as_critical_path_of_ranks(&b->path, &b->step, b->compute_ms, plan->ndevices);
     else
-        as_path_of_plan(&b->path, plan, &b->comm, b->compute_ms, b->is_measured);
+        as_critical_path_of_plan(&b->path, plan, &b->comm, b->compute_ms, b->is_measured);
     for (size_t i = 0; i < b->path.count; i++)
-        if (b->path.phases[i].kind == AS_KIND_COMPUTE)
+        if (b->path.phases[i].kind == AS_PATH_COMPUTE)
             b->slowest = b->path.phases[i].device;
     b->fullest = find_fullest(b);
     return as_text_ok(&b->predictor, err) && as_text_ok(&b->estimator, err);
 }
 
-void as_breakdown_free(struct as_plan_breakdown *b)
+void as_plan_breakdown_free(struct as_plan_breakdown *b)
 {
     free(b->memory);
     as_text_free(&b->predictor);
@@ -175,7 +175,7 @@ static bool weigh(struct as_plan_breakdown *b, const struct as_shard *s, enum as
     return true;
 }
 
-bool as_device_shares(struct as_plan_breakdown *b, int device, unsigned types,
+bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned types,
                       enum as_measure measure, struct as_shares *shares, struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
@@ -193,11 +193,11 @@ bool as_device_shares(struct as_plan_breakdown *b, int device, unsigned types,
     return true;
 }
 
-void as_shard_wording(const struct as_plan_breakdown *b, const struct as_shard *s,
+void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *s,
                       struct as_text *out)
 {
     const struct as_table *table = &b->task->tables[s->table];
-    as_add_tamed(out, as_table_label(b->task, s->table).text, "");
+    as_put_sanitized(out, as_table_label(b->task, s->table).text, "");
     as_text_printf(out, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g",
                    as_sharding_names[b->plan->sharding[s->table]], as_range_size(s->rows),
                    as_range_size(s->cols), as_table_pooling_factor(table));
@@ -205,7 +205,7 @@ void as_shard_wording(const struct as_plan_breakdown *b, const struct as_shard *
         as_text_printf(out, ", %.3g%% of its ids", 100 * as_shard_id_share(b->task, s));
 }
 
-void as_memory_rule_wording(const struct as_plan_breakdown *b, struct as_text *out)
+void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *out)
 {
     const bool is_training = b->plan->memory_rule == AS_MEMORY_TRAINING;
     as_text_printf(out, "The memory rule is %s, which counts %s.\n",
@@ -216,12 +216,12 @@ void as_memory_rule_wording(const struct as_plan_breakdown *b, struct as_text *o
                        is_training ? ", so no state is counted" : "");
 }
 
-void as_lost_preset_wording(const struct as_plan_breakdown *b, struct as_text *out)
+void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out)
 {
     if (!b->costs->lacks_preset)
         return;
     as_text_puts(out, "The plan's hardware preset, ");
-    as_add_tamed(out, b->plan->hardware, "");
+    as_put_sanitized(out, b->plan->hardware, "");
     as_text_puts(out, ", cannot be read, so the " AS_DEFAULT_HARDWARE
                       " stands in where the record has no figure.\n");
 }

@@ -10,7 +10,7 @@
 
 /* A pricer that follows a stream's plans. Zeroed but for the cost model, it is ready. It must then
  * stay where it is. */
-struct as_stream_pricer {
+struct as_stream_estimator {
     const char *cost_model; /* or NULL */
     struct as_pricer pricer;
     bool is_open, is_torchrec;
@@ -19,18 +19,18 @@ struct as_stream_pricer {
 };
 
 /* Optional: it finds a bad cost model before any record is read. */
-bool as_stream_pricer_open(struct as_stream_pricer *pricer, struct as_error *err);
-void as_stream_pricer_close(struct as_stream_pricer *pricer);
+bool as_stream_estimator_open(struct as_stream_estimator *pricer, struct as_error *err);
+void as_stream_estimator_close(struct as_stream_estimator *pricer);
 
 struct as_plan_breakdown {
     const struct as_task *task;
     const struct as_plan *plan;
-    struct as_stream_pricer *costs;
+    struct as_stream_estimator *costs;
     struct as_comm_model comm_model;
 
     bool is_measured;
     double *compute_ms;        /* for each device, at its own speed */
-    struct as_joint_step step; /* if it was distributed */
+    struct as_distributed_times step; /* if it was distributed */
     struct as_comm_estimate comm;
     double present_comm_ms; /* of the plan as it now stands, whatever the record predicted */
     struct as_critical_path path;
@@ -46,12 +46,12 @@ struct as_plan_breakdown {
 };
 
 /* It borrows the pricer, the task and the plan. Free it after a failure too. */
-bool as_break_down(struct as_plan_breakdown *b, struct as_stream_pricer *costs,
+bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estimator *costs,
                    const struct as_task *task, const struct as_plan *plan, const cJSON *record,
                    const struct as_observer *observer, struct as_error *err);
-void as_breakdown_free(struct as_plan_breakdown *b);
+void as_plan_breakdown_free(struct as_plan_breakdown *b);
 
-enum as_measure { AS_BY_COMPUTE, AS_BY_IDS, AS_BY_VALUES, AS_BY_MEMORY };
+enum as_measure { AS_BY_COMPUTE, AS_BY_IDS, AS_BY_OUTPUTS, AS_BY_MEMORY };
 
 struct as_share {
     const struct as_shard *shard;
@@ -65,14 +65,14 @@ struct as_shares {
 };
 
 /* A device's shards of the given sharding types. */
-bool as_device_shares(struct as_plan_breakdown *b, int device, unsigned types,
+bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned types,
                       enum as_measure measure, struct as_shares *shares, struct as_error *err);
 
 /* Each appends plain text. The first: "table 3 (C4), row_wise: 500 x 16, pooling factor 2". The
  * others are whole lines: what the memory figures count, and a preset that is gone, if one is. */
-void as_shard_wording(const struct as_plan_breakdown *b, const struct as_shard *shard,
+void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *shard,
                       struct as_text *out);
-void as_memory_rule_wording(const struct as_plan_breakdown *b, struct as_text *out);
-void as_lost_preset_wording(const struct as_plan_breakdown *b, struct as_text *out);
+void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *out);
+void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out);
 
 #endif

@@ -23,7 +23,7 @@ static void add_collectives(struct as_critical_path *path, const struct as_plan 
     }
 }
 
-void as_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
+void as_critical_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
                      const struct as_comm_estimate *comm, const double *compute_ms,
                      bool is_measured)
 {
@@ -35,7 +35,7 @@ void as_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
         for (int d = 1; d < plan->ndevices; d++)
             slowest = compute_ms[d] > compute_ms[slowest] ? d : slowest;
         add_phase(path,
-                  (struct as_step_phase){AS_KIND_COMPUTE, basis, compute_ms[slowest], slowest});
+                  (struct as_step_phase){AS_PATH_COMPUTE, basis, compute_ms[slowest], slowest});
     }
     add_collectives(path, plan, comm, AS_PHASE_FORWARD);
     add_collectives(path, plan, comm, AS_PHASE_BACKWARD);
@@ -48,7 +48,7 @@ void as_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
             is_measured && path->count > 1 ? "measured compute and modelled collectives" : basis;
 }
 
-void as_path_of_ranks(struct as_critical_path *path, const struct as_joint_step *step,
+void as_critical_path_of_ranks(struct as_critical_path *path, const struct as_distributed_times *step,
                       const double *compute_ms, int ranks)
 {
     int r = 0;
@@ -56,9 +56,9 @@ void as_path_of_ranks(struct as_critical_path *path, const struct as_joint_step 
         if (compute_ms[other] + step->comm_ms[other] > compute_ms[r] + step->comm_ms[r])
             r = other;
     *path = (struct as_critical_path){
-        .phases = {{AS_KIND_COMPUTE, "measured", compute_ms[r], r},
-                   {AS_KIND_COMMUNICATION, "measured", step->comm_ms[r], r},
-                   {AS_KIND_WAITING, "measured", step->wait_ms[r], r}},
+        .phases = {{AS_PATH_COMPUTE, "measured", compute_ms[r], r},
+                   {AS_PATH_COMMUNICATION, "measured", step->comm_ms[r], r},
+                   {AS_PATH_WAITING, "measured", step->wait_ms[r], r}},
         .count = 3,
         .ms = step->ms,
         .basis = "measured",
@@ -115,7 +115,7 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
     return true;
 }
 
-void as_predictor_wording(const cJSON *predicted, struct as_text *out)
+void as_describe_predictor(const cJSON *predicted, struct as_text *out)
 {
     const char *model = as_json_string_or(predicted, "model", NULL);
     const char *fitted_on = as_json_string_or(predicted, "hardware", NULL);

@@ -3,18 +3,18 @@
 #define AS_REPORT_SHARDING_CRITICAL_PATH_H
 
 #include "core/text.h"
-#include "report/sharding/step.h"
+#include "report/sharding/distributed_times.h"
 #include "sharding/plan/comm_model.h"
 
 /* The first kinds are the collectives'. The last two are of a step that ranks ran together, whose
  * collectives are not timed apart. */
 enum as_phase_kind {
-    AS_KIND_IDS = AS_PHASE_IDS,
-    AS_KIND_FORWARD = AS_PHASE_FORWARD,
-    AS_KIND_BACKWARD = AS_PHASE_BACKWARD,
-    AS_KIND_COMPUTE,
-    AS_KIND_COMMUNICATION,
-    AS_KIND_WAITING,
+    AS_PATH_IDS = AS_PHASE_IDS,
+    AS_PATH_FORWARD = AS_PHASE_FORWARD,
+    AS_PATH_BACKWARD = AS_PHASE_BACKWARD,
+    AS_PATH_COMPUTE,
+    AS_PATH_COMMUNICATION,
+    AS_PATH_WAITING,
 };
 extern const char *const as_phase_kind_names[];
 
@@ -39,10 +39,10 @@ struct as_critical_path {
 
 /* Each takes every device's compute, and with none, the first gives the collectives alone. The
  * second follows the rank that waits least. */
-void as_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
+void as_critical_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
                      const struct as_comm_estimate *comm, const double *compute_ms,
                      bool is_measured);
-void as_path_of_ranks(struct as_critical_path *path, const struct as_joint_step *step,
+void as_critical_path_of_ranks(struct as_critical_path *path, const struct as_distributed_times *step,
                       const double *compute_ms, int ranks);
 
 /* "forward all-to-all, table_wise", or "compute". */
@@ -53,6 +53,6 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
                          struct as_error *err);
 
 /* Appends what made a record's "predicted": "the built-in formula for the h100". */
-void as_predictor_wording(const cJSON *predicted, struct as_text *out);
+void as_describe_predictor(const cJSON *predicted, struct as_text *out);
 
 #endif

@@ -1,9 +1,9 @@
 /* One plan's devices on the page: a row for each, with its compute on the left and its memory on
  * the right. A row names only its largest shards, so its size is bounded. */
-#include "report/sharding/plan_figures.h"
+#include "report/sharding/charts.h"
 
-#include "report/render/figures.h"
-#include "report/render/markup.h"
+#include "report/render/numbers.h"
+#include "report/render/escape.h"
 #include "report/render/svg.h"
 #include "sharding/plan/capacity.h"
 
@@ -45,22 +45,22 @@ static double device_bytes(const struct as_plan *plan, int device)
 }
 
 /* Hands over the tooltip that has been written, and starts another. */
-static void add_tipped_box(struct chart *c, const char *class, struct as_spot at, double width)
+static void add_tipped_box(struct chart *c, const char *class, struct as_svg_point at, double width)
 {
-    as_svg_box(c->out, class, at, width, BAR, as_text_string(&c->tip));
+    as_svg_rect(c->out, class, at, width, BAR, as_text_string(&c->tip));
     as_text_cut(&c->tip, 0);
 }
 
 /* The first of its table's names that fits. */
-static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_spot at,
+static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_svg_point at,
                            double width)
 {
     const struct as_label label = as_table_label(c->b->task, s->table);
-    const struct as_numeral number = as_whole((int64_t)s->table);
+    const struct as_numeral number = as_format_count((int64_t)s->table);
     const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         if (names[i] && (double)strlen(names[i]) * LETTER + 4 <= width) {
-            as_svg_text(c->out, "in", (struct as_spot){at.x + 3, at.y + 10}, AS_ANCHOR_START,
+            as_svg_text(c->out, "in", (struct as_svg_point){at.x + 3, at.y + 10}, AS_ANCHOR_START,
                         names[i]);
             return;
         }
@@ -69,7 +69,7 @@ static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_
 
 /* The shards from `first` on, as one box that is wide enough to point at. */
 static void add_smaller_shards(struct chart *c, struct as_shares shares, size_t first,
-                               struct as_spot at, double width)
+                               struct as_svg_point at, double width)
 {
     const size_t count = shares.count - first;
     as_text_printf(&c->tip, "%zu smaller shard%s:", count, AS_PLURAL(count));
@@ -84,10 +84,10 @@ static bool add_compute(struct chart *c, int device, double y, struct as_error *
 {
     const struct as_plan_breakdown *b = c->b;
     const double ms = b->compute_ms[device], width = COMPUTE_WIDTH * ms / c->most_ms;
-    struct as_spot at = {COMPUTE_X, y};
+    struct as_svg_point at = {COMPUTE_X, y};
     struct as_shares shares;
     size_t drawn = 0;
-    if (!as_device_shares(c->b, device, AS_ALL_TYPES, AS_BY_COMPUTE, &shares, err))
+    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_COMPUTE, &shares, err))
         return false;
     for (; drawn < AS_MIN(shares.count, MOST_SHARDS_DRAWN); drawn++) {
         const struct as_shard *s = shares.items[drawn].shard;
@@ -95,8 +95,8 @@ static bool add_compute(struct chart *c, int device, double y, struct as_error *
             shares.total > 0 ? shares.items[drawn].amount / shares.total : 1 / (double)shares.count;
         if (share * width < LEAST_WIDTH)
             break;
-        as_shard_wording(b, s, &c->tip);
-        as_text_printf(&c->tip, "; about %s ms; %s", as_figure(share * ms).text,
+        as_describe_shard(b, s, &c->tip);
+        as_text_printf(&c->tip, "; about %s ms; %s", as_format_brief(share * ms).text,
                        as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
         add_tipped_box(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
         add_shard_name(c, s, at, share * width);
@@ -104,10 +104,10 @@ static bool add_compute(struct chart *c, int device, double y, struct as_error *
     }
     if (drawn < shares.count)
         add_smaller_shards(c, shares, drawn, at, COMPUTE_X + width - at.x);
-    as_svg_text(c->out, NULL, (struct as_spot){COUNT_X, y + 10}, AS_ANCHOR_END,
-                as_whole((int64_t)shares.count).text);
-    as_svg_text(c->out, device == b->slowest ? "most" : NULL, (struct as_spot){MS_X, y + 10},
-                AS_ANCHOR_END, as_figure(ms).text);
+    as_svg_text(c->out, NULL, (struct as_svg_point){COUNT_X, y + 10}, AS_ANCHOR_END,
+                as_format_count((int64_t)shares.count).text);
+    as_svg_text(c->out, device == b->slowest ? "most" : NULL, (struct as_svg_point){MS_X, y + 10},
+                AS_ANCHOR_END, as_format_brief(ms).text);
     return true;
 }
 
@@ -116,7 +116,7 @@ static bool word_memory(struct chart *c, int device, struct as_error *err)
     const struct as_plan_breakdown *b = c->b;
     const double *bytes = b->memory[device].bytes;
     struct as_shares shares;
-    if (!as_device_shares(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &shares, err))
+    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &shares, err))
         return false;
     as_text_printf(&c->tip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
@@ -137,26 +137,26 @@ static bool add_memory(struct chart *c, int device, double y, struct as_error *e
     const double scale = MEMORY_WIDTH / c->most_bytes;
     const double cap = b->plan->capacity ? (double)b->plan->capacity[device] : 0;
     const double reserve = device_bytes(b->plan, device) - cap;
-    struct as_spot at = {MEMORY_X, y};
+    struct as_svg_point at = {MEMORY_X, y};
     if (!word_memory(c, device, err))
         return false;
     as_svg_open_group(c->out, NULL, as_text_string(&c->tip), "");
     as_text_cut(&c->tip, 0);
     if (cap > 0)
-        as_svg_box(c->out, "free", at, cap * scale, BAR, NULL);
+        as_svg_rect(c->out, "free", at, cap * scale, BAR, NULL);
     if (reserve > 0)
-        as_svg_box(c->out, "reserve", (struct as_spot){MEMORY_X + cap * scale, y}, reserve * scale,
+        as_svg_rect(c->out, "reserve", (struct as_svg_point){MEMORY_X + cap * scale, y}, reserve * scale,
                    BAR, NULL);
     for (int kind = 0; kind < AS_MEMORY_KINDS; kind++) {
         const double width = b->memory[device].bytes[kind] * scale;
         if (width > 0)
-            as_svg_box(c->out, memory_classes[kind], at, width, BAR, NULL);
+            as_svg_rect(c->out, memory_classes[kind], at, width, BAR, NULL);
         at.x += width;
     }
     if (cap > 0)
-        as_svg_line(c->out, NULL, (struct as_spot){MEMORY_X + cap * scale, y - 2},
-                    (struct as_spot){MEMORY_X + cap * scale, y + ROW - 2}, NULL);
-    as_svg_text(c->out, device == b->fullest ? "most" : NULL, (struct as_spot){BYTES_X, y + 10},
+        as_svg_line(c->out, NULL, (struct as_svg_point){MEMORY_X + cap * scale, y - 2},
+                    (struct as_svg_point){MEMORY_X + cap * scale, y + ROW - 2}, NULL);
+    as_svg_text(c->out, device == b->fullest ? "most" : NULL, (struct as_svg_point){BYTES_X, y + 10},
                 AS_ANCHOR_END, as_bytes(as_memory_total(b->memory[device])).text);
     as_svg_close_group(c->out);
     return true;
@@ -167,21 +167,21 @@ static void add_headings(const struct chart *c)
     const struct as_plan_breakdown *b = c->b;
     const double y = TOP - 8;
     struct as_text words = {0};
-    as_svg_text(c->out, NULL, (struct as_spot){DEVICE_X, y}, AS_ANCHOR_END, "device");
-    as_svg_text(c->out, NULL, (struct as_spot){COUNT_X, y}, AS_ANCHOR_END, "shards");
-    as_svg_text(c->out, "heading", (struct as_spot){COMPUTE_X, y - 16}, AS_ANCHOR_START,
+    as_svg_text(c->out, NULL, (struct as_svg_point){DEVICE_X, y}, AS_ANCHOR_END, "device");
+    as_svg_text(c->out, NULL, (struct as_svg_point){COUNT_X, y}, AS_ANCHOR_END, "shards");
+    as_svg_text(c->out, "heading", (struct as_svg_point){COMPUTE_X, y - 16}, AS_ANCHOR_START,
                 b->is_measured ? "Measured compute" : "Predicted compute");
     as_text_printf(&words, "divided among the shards by %s", as_text_string(&b->estimator));
-    as_svg_text(c->out, NULL, (struct as_spot){COMPUTE_X, y}, AS_ANCHOR_START,
+    as_svg_text(c->out, NULL, (struct as_svg_point){COMPUTE_X, y}, AS_ANCHOR_START,
                 as_text_string(&words));
-    as_svg_text(c->out, NULL, (struct as_spot){MS_X, y}, AS_ANCHOR_END, "ms");
-    as_svg_text(c->out, "heading", (struct as_spot){MEMORY_X, y - 16}, AS_ANCHOR_START,
+    as_svg_text(c->out, NULL, (struct as_svg_point){MS_X, y}, AS_ANCHOR_END, "ms");
+    as_svg_text(c->out, "heading", (struct as_svg_point){MEMORY_X, y - 16}, AS_ANCHOR_START,
                 "Predicted memory");
     as_text_cut(&words, 0);
     if (b->plan->capacity)
         as_text_printf(&words, "the largest cap is %s",
                        as_cap_phrase(b->plan, as_largest_device(b->plan)).text);
-    as_svg_text(c->out, NULL, (struct as_spot){MEMORY_X, y}, AS_ANCHOR_START,
+    as_svg_text(c->out, NULL, (struct as_svg_point){MEMORY_X, y}, AS_ANCHOR_START,
                 b->plan->capacity ? as_text_string(&words) : "with no cap");
     c->out->failed |= words.failed;
     as_text_free(&words);
@@ -231,10 +231,10 @@ static bool add_rows(struct chart *c, int rows, struct as_error *err)
             continue;
         const double y = TOP + ROW * row++;
         if (d / per_host != host)
-            as_svg_rule(c->out, (struct as_spot){0, y - 1.5}, WIDTH);
+            as_svg_gridline(c->out, (struct as_svg_point){0, y - 1.5}, WIDTH);
         host = d / per_host;
-        as_svg_text(c->out, NULL, (struct as_spot){DEVICE_X, y + 10}, AS_ANCHOR_END,
-                    as_whole(d).text);
+        as_svg_text(c->out, NULL, (struct as_svg_point){DEVICE_X, y + 10}, AS_ANCHOR_END,
+                    as_format_count(d).text);
         if (!add_compute(c, d, y, err) || !add_memory(c, d, y, err))
             return false;
         as_text_putc(c->out, '\n');
@@ -242,10 +242,10 @@ static bool add_rows(struct chart *c, int rows, struct as_error *err)
     return true;
 }
 
-bool as_render_devices(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err)
+bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
-    const int rows = AS_MIN(plan->ndevices, AS_MOST_DEVICES_OF_A_PLAN);
+    const int rows = AS_MIN(plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
     struct chart c = {b, .most_ms = 1e-12, .most_bytes = 1, .out = out};
     struct as_text words = {0};
     for (int d = 0; d < plan->ndevices; d++) {
@@ -253,14 +253,14 @@ bool as_render_devices(struct as_plan_breakdown *b, struct as_text *out, struct 
         c.most_bytes =
             fmax(c.most_bytes, fmax(device_bytes(plan, d), as_memory_total(b->memory[d])));
     }
-    as_memory_rule_wording(b, &words);
-    as_lost_preset_wording(b, &words);
+    as_describe_memory_rule(b, &words);
+    as_describe_missing_preset(b, &words);
     if (rows < plan->ndevices)
         as_text_printf(&words,
                        "Only %d of the %d devices are drawn: those that the others wait for, the "
                        "fullest, and the first.\n",
                        rows, plan->ndevices);
-    as_add_element(out, "p", &words);
+    as_html_element(out, "p", &words);
     add_key(b, out);
 
     as_text_puts(out, "<div class=\"wide\">");

@@ -1,7 +1,7 @@
 /* Plans' steps on the page: for each task, a bar for each plan, divided into its phases. */
-#include "report/sharding/plan_figures.h"
+#include "report/sharding/charts.h"
 
-#include "report/render.h"
+#include "report/formats.h"
 #include "report/render/svg.h"
 
 #include <math.h>
@@ -28,7 +28,7 @@ const char as_plan_figures_style[] =
     ".plans .free{--c:#8894a326}.plans .reserve{--c:#8894a380}\n";
 
 /* The longest of its names that fits. */
-static void add_phase_name(const struct as_step_phase *p, struct as_spot at, double width,
+static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at, double width,
                            struct as_text *out)
 {
     char names[4][64];
@@ -41,33 +41,33 @@ static void add_phase_name(const struct as_step_phase *p, struct as_spot at, dou
     snprintf(names[3], sizeof *names, "%s", kind);
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         if ((double)strlen(names[i]) * LETTER + 6 <= width) {
-            as_svg_text(out, "in", (struct as_spot){at.x + 4, at.y + 15}, AS_ANCHOR_START,
+            as_svg_text(out, "in", (struct as_svg_point){at.x + 4, at.y + 15}, AS_ANCHOR_START,
                         names[i]);
             return;
         }
     }
 }
 
-static void add_path(const struct as_result *result, double y, double most_ms, struct as_text *out)
+static void add_path(const struct as_plan_result *result, double y, double most_ms, struct as_text *out)
 {
     const struct as_critical_path *path = &result->figure->path;
-    struct as_spot at = {0, y + 17};
+    struct as_svg_point at = {0, y + 17};
     struct as_text words = {0};
-    as_text_add(&words, result->label, as_whole_characters(result->label, LONGEST_LABEL));
-    as_text_printf(&words, ": %s ms, %s", as_figure(path->ms).text, path->basis);
+    as_text_add(&words, result->label, as_utf8_prefix_length(result->label, LONGEST_LABEL));
+    as_text_printf(&words, ": %s ms, %s", as_format_brief(path->ms).text, path->basis);
     if (*result->figure->predictor)
         as_text_printf(&words, " by %s", result->figure->predictor);
-    as_svg_text(out, "heading", (struct as_spot){0, y + 12}, AS_ANCHOR_START,
+    as_svg_text(out, "heading", (struct as_svg_point){0, y + 12}, AS_ANCHOR_START,
                 as_text_string(&words));
     for (const struct as_step_phase *p = path->phases; p < path->phases + path->count; p++) {
         const double width = WIDTH * p->ms / most_ms;
         as_text_cut(&words, 0);
         as_text_printf(&words, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
-                       as_figure(p->ms).text, p->basis, as_percentage(p->ms, path->ms).text,
+                       as_format_brief(p->ms).text, p->basis, as_format_percent(p->ms, path->ms).text,
                        p->device);
         if (p->collective)
             as_text_printf(&words, " has the largest buffer, %s", as_bytes(p->bytes).text);
-        as_svg_box(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&words));
+        as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&words));
         add_phase_name(p, at, width, out);
         at.x += width;
     }
@@ -76,7 +76,7 @@ static void add_path(const struct as_result *result, double y, double most_ms, s
     as_text_free(&words);
 }
 
-static void add_task(const struct as_result *const *plans, size_t count, bool is_first,
+static void add_task(const struct as_plan_result *const *plans, size_t count, bool is_first,
                      struct as_text *out)
 {
     double most_ms = 1e-12;
@@ -94,12 +94,12 @@ static void add_task(const struct as_result *const *plans, size_t count, bool is
             continue;
         as_text_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
                        is_first && i + 1 == count ? " open" : "");
-        as_add_escaped(out, plans[i]->label);
+        as_html_escape(out, plans[i]->label);
         as_text_printf(out, "</summary>\n%s</details>\n", plans[i]->figure->devices);
     }
 }
 
-static void add_introduction(const struct as_section *section, struct as_text *out)
+static void add_introduction(const struct as_summary_section *section, struct as_text *out)
 {
     as_text_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
     if (section->setting.fabric.is_distributed)
@@ -117,7 +117,7 @@ static void add_introduction(const struct as_section *section, struct as_text *o
 }
 
 /* In the order of the stream. */
-static size_t gather(const struct as_section *section, const struct as_result **plans)
+static size_t gather(const struct as_summary_section *section, const struct as_plan_result **plans)
 {
     size_t count = 0;
     for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
@@ -133,9 +133,9 @@ static size_t gather(const struct as_section *section, const struct as_result **
     return count;
 }
 
-void as_render_plan_figures(const struct as_section *section, struct as_text *out)
+void as_render_phase_charts(const struct as_summary_section *section, struct as_text *out)
 {
-    const struct as_result *plans[AS_MOST_PATHS_DRAWN], *task[AS_MOST_PATHS_DRAWN];
+    const struct as_plan_result *plans[AS_MAX_PHASE_CHARTS], *task[AS_MAX_PHASE_CHARTS];
     const size_t count = gather(section, plans);
     size_t detailed = 0, solved = section->count;
     for (size_t i = 0; i < count; i++)
@@ -151,7 +151,7 @@ void as_render_plan_figures(const struct as_section *section, struct as_text *ou
                        "To see another, give it to as-report alone.</p>\n",
                        solved, count, detailed);
     for (size_t first = 0, ntasks = 0; first < count; first++) {
-        const struct as_result *leader = plans[first];
+        const struct as_plan_result *leader = plans[first];
         size_t size = 0;
         if (!leader)
             continue;

@@ -6,19 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool same_devices(const struct as_setting *a, const struct as_setting *b)
+static bool same_devices(const struct as_plan_setting *a, const struct as_plan_setting *b)
 {
     return a->ndevices == b->ndevices && a->memories == b->memories;
 }
 
-static struct as_section *find_section(const struct as_summary *summary,
-                                       const struct as_setting *setting)
+static struct as_summary_section *find_section(const struct as_plan_summary *summary,
+                                       const struct as_plan_setting *setting)
 {
-    for (struct as_section *s = summary->sections; s < summary->sections + summary->nsections;
+    for (struct as_summary_section *s = summary->sections; s < summary->sections + summary->nsections;
          s++) {
         const char *hardware = s->setting.hardware;
         if (same_devices(&s->setting, setting) &&
-            as_fabric_equal(&s->setting.fabric, &setting->fabric) &&
+            as_job_layout_equal(&s->setting.fabric, &setting->fabric) &&
             (hardware && setting->hardware ? strcmp(hardware, setting->hardware) == 0
                                            : hardware == setting->hardware))
             return s;
@@ -28,9 +28,9 @@ static struct as_section *find_section(const struct as_summary *summary,
 
 /* A result that was not measured names no hardware. It joins the measured ones with its devices
  * and memory, if those all name the same. */
-static struct as_section *section_for(struct as_summary *summary, const struct as_result *result)
+static struct as_summary_section *section_for(struct as_plan_summary *summary, const struct as_plan_result *result)
 {
-    struct as_section *found = NULL;
+    struct as_summary_section *found = NULL;
     size_t candidates = 0;
     for (size_t i = 0; !result->setting.hardware && i < summary->nsections; i++) {
         if (same_devices(&summary->sections[i].setting, &result->setting)) {
@@ -44,7 +44,7 @@ static struct as_section *section_for(struct as_summary *summary, const struct a
     return &summary->sections[summary->nsections++];
 }
 
-static struct as_row *row_for(struct as_section *section, const char *label)
+static struct as_row *row_for(struct as_summary_section *section, const char *label)
 {
     for (size_t i = 0; i < section->nrows; i++)
         if (strcmp(section->rows[i].label, label) == 0)
@@ -54,9 +54,9 @@ static struct as_row *row_for(struct as_section *section, const char *label)
 }
 
 /* Counts first, so that every array is allocated once. */
-static bool sort_into_rows(struct as_summary *summary, struct as_error *err)
+static bool sort_into_rows(struct as_plan_summary *summary, struct as_error *err)
 {
-    const struct as_result *items = summary->results->items;
+    const struct as_plan_result *items = summary->results->items;
     const size_t count = summary->results->count;
     if (!AS_POOL_NEW(&summary->pool, summary->sections, count, err))
         return false;
@@ -66,7 +66,7 @@ static bool sort_into_rows(struct as_summary *summary, struct as_error *err)
                 section_for(summary, &items[i])->count++;
 
     for (size_t i = 0; i < count; i++) {
-        struct as_section *section = section_for(summary, &items[i]);
+        struct as_summary_section *section = section_for(summary, &items[i]);
         if (!section->rows && !AS_POOL_NEW(&summary->pool, section->rows, section->count, err))
             return false;
         row_for(section, items[i].label)->count++;
@@ -92,8 +92,8 @@ static bool sort_into_rows(struct as_summary *summary, struct as_error *err)
 
 static int by_content(const void *left, const void *right)
 {
-    const struct as_result *a = *(const struct as_result *const *)left;
-    const struct as_result *b = *(const struct as_result *const *)right;
+    const struct as_plan_result *a = *(const struct as_plan_result *const *)left;
+    const struct as_plan_result *b = *(const struct as_plan_result *const *)right;
     return a->content != b->content ? AS_ORDER(a->content, b->content) : AS_ORDER(a, b);
 }
 
@@ -106,9 +106,9 @@ static void average(struct as_row *row)
 {
     double slowest = 0, balance = 0, seconds = 0, comm = 0, step = 0;
     size_t planned = 0, modelled = 0;
-    qsort(row->results, row->count, sizeof(struct as_result *), by_content);
+    qsort(row->results, row->count, sizeof(struct as_plan_result *), by_content);
     for (size_t i = 0; i < row->count; i++) {
-        const struct as_result *result = row->results[i];
+        const struct as_plan_result *result = row->results[i];
         row->failed += result->failure != NULL;
         row->measured += result->latencies_ms != NULL;
         row->most_cap = AS_MAX(row->most_cap, result->most_cap);
@@ -125,16 +125,16 @@ static void average(struct as_row *row)
     row->planning_ms = mean(seconds * 1e3, planned);
     row->comm_ms = mean(comm, modelled);
     row->step_ms = mean(step, modelled);
-    row->gain = row->modelled_gain = row->predicted.gain = (struct as_gain){NAN, NAN, NAN};
+    row->gain = row->modelled_gain = row->predicted.gain = (struct as_speedup){NAN, NAN, NAN};
 }
 
 static void average_steps(struct as_row *row)
 {
-    struct as_steps sum = {0};
+    struct as_step_means sum = {0};
     size_t count = 0;
     for (size_t i = 0; i < row->count; i++) {
-        const struct as_result *result = row->results[i];
-        const struct as_joint_step *step = &result->together;
+        const struct as_plan_result *result = row->results[i];
+        const struct as_distributed_times *step = &result->together;
         if (!step->fabric.is_distributed)
             continue;
         count++;
@@ -143,13 +143,13 @@ static void average_steps(struct as_row *row)
         sum.comm_ms += as_latencies_spread(step->comm_ms, result->setting.ndevices).mean;
         sum.wait_ms += as_latencies_spread(step->wait_ms, result->setting.ndevices).mean;
     }
-    row->steps = (struct as_steps){mean(sum.ms, count), mean(sum.compute_ms, count),
+    row->steps = (struct as_step_means){mean(sum.ms, count), mean(sum.compute_ms, count),
                                    mean(sum.comm_ms, count), mean(sum.wait_ms, count)};
 }
 
 static void average_predictions(struct as_row *row)
 {
-    struct as_predicted_steps *all = &row->predicted;
+    struct as_predicted_means *all = &row->predicted;
     for (size_t i = 0; i < row->count; i++) {
         const struct as_predicted_step *step = &row->results[i]->predicted;
         if (step->ms <= 0)
@@ -167,11 +167,11 @@ static void average_predictions(struct as_row *row)
 
 static void check_forecasts(struct as_row *row)
 {
-    struct as_forecast_check *check = &row->forecast;
+    struct as_prediction_accuracy *check = &row->forecast;
     double predicted = 0, measured = 0, errors = 0;
     check->worst_error = NAN;
     for (size_t i = 0; i < row->count; i++) {
-        const struct as_joint_step *step = &row->results[i]->together;
+        const struct as_distributed_times *step = &row->results[i]->together;
         if (step->predicted_ms <= 0 || step->ms <= 0)
             continue;
         const double error = step->predicted_ms / step->ms - 1;
@@ -202,7 +202,7 @@ static struct side take_task(const struct as_row *row, size_t *at, uint64_t cont
     size_t count = 0;
     uint64_t previous = 0;
     for (; *at < row->count && row->results[*at]->content <= content; ++*at) {
-        const struct as_result *result = row->results[*at];
+        const struct as_plan_result *result = row->results[*at];
         const double ms = basis == PREDICTED  ? result->predicted.ms
                           : basis == MODELLED ? result->step_ms
                                               : result->ms;
@@ -227,10 +227,10 @@ static double t_quantile(size_t freedom)
 }
 
 /* The interval is over tasks. One task has no spread, so its timing noise stands in. */
-static struct as_gain compare(const struct as_row *row, const struct as_row *baseline,
+static struct as_speedup compare(const struct as_row *row, const struct as_row *baseline,
                               enum basis basis)
 {
-    struct as_gain result = {NAN, NAN, NAN};
+    struct as_speedup result = {NAN, NAN, NAN};
     double sum = 0, squares = 0, margin = NAN;
     for (size_t at = 0, baseline_at = 0; at < row->count;) {
         uint64_t content = row->results[at]->content;
@@ -257,7 +257,7 @@ static struct as_gain compare(const struct as_row *row, const struct as_row *bas
     return result;
 }
 
-static const struct as_row *find_baseline(const struct as_section *section, const char *name)
+static const struct as_row *find_baseline(const struct as_summary_section *section, const char *name)
 {
     const struct as_row *first = NULL;
     for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
@@ -280,10 +280,10 @@ static void compare_all(struct as_row *row, const struct as_row *baseline)
 }
 
 /* Lists the labels of the first section of plans, and of the first of placements. */
-static bool refuse_baseline(const struct as_summary *summary, const char *baseline,
+static bool refuse_baseline(const struct as_plan_summary *summary, const char *baseline,
                             struct as_error *err)
 {
-    const struct as_placed_list *list = &summary->results->placements;
+    const struct as_placement_list *list = &summary->results->placements;
     struct as_text labels = {0};
     for (size_t i = 0; summary->nsections > 0 && i < summary->sections->nrows; i++)
         as_text_printf(&labels, "%s%s", i ? ", " : "", summary->sections->rows[i].label);
@@ -295,14 +295,14 @@ static bool refuse_baseline(const struct as_summary *summary, const char *baseli
     return false;
 }
 
-bool as_summarise(struct as_summary *summary, const struct as_results *results,
+bool as_plan_summary_build(struct as_plan_summary *summary, const struct as_results *results,
                   const char *baseline, struct as_error *err)
 {
     bool found = false;
-    *summary = (struct as_summary){results};
+    *summary = (struct as_plan_summary){results};
     if (!sort_into_rows(summary, err))
         return false;
-    for (struct as_section *s = summary->sections; s < summary->sections + summary->nsections;
+    for (struct as_summary_section *s = summary->sections; s < summary->sections + summary->nsections;
          s++) {
         for (size_t i = 0; i < s->nrows; i++) {
             average(&s->rows[i]);
@@ -321,8 +321,8 @@ bool as_summarise(struct as_summary *summary, const struct as_results *results,
            refuse_baseline(summary, baseline, err);
 }
 
-void as_summary_free(struct as_summary *summary)
+void as_plan_summary_free(struct as_plan_summary *summary)
 {
     as_pool_clear(&summary->pool);
-    *summary = (struct as_summary){0};
+    *summary = (struct as_plan_summary){0};
 }

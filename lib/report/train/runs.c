@@ -20,13 +20,13 @@ static bool same_setup(const struct as_run_setup *a, const struct as_run_setup *
 static struct as_run *new_run(struct as_run_list *runs, const char *name,
                               const struct as_run_setup *setup, struct as_error *err)
 {
-    struct as_run run = {.timed_from = -1, .started = runs->starts++, .end.ending = AS_UNENDED};
+    struct as_run run = {.timed_from = -1, .started = runs->starts++, .end.ending = AS_NOT_ENDED};
     size_t namesakes = 0;
     for (size_t i = 0; i < runs->count; i++)
         namesakes += strcmp(runs->items[i].name, name) == 0;
     if (setup)
         run.setup = *setup;
-    else if (!as_setup_read(&run.setup, NULL, &runs->store, err))
+    else if (!as_run_setup_read(&run.setup, NULL, &runs->store, err))
         return NULL;
     run.first = run.setup.iteration;
     run.name = as_pool_copy(&runs->store.pool, name, strlen(name), err);
@@ -68,7 +68,7 @@ static bool add_start(struct as_run_list *runs, const char *name, const cJSON *r
                       struct as_error *err)
 {
     struct as_run_setup setup;
-    if (!as_setup_read(&setup, record, &runs->store, err))
+    if (!as_run_setup_read(&setup, record, &runs->store, err))
         return false;
     struct as_run *run = find_run(runs, name, &setup);
     if (!run)
@@ -78,14 +78,14 @@ static bool add_start(struct as_run_list *runs, const char *name, const cJSON *r
         run->count--;
     if (run->timed_from > setup.iteration || !same_setup(&run->setup, &setup)) {
         run->timed_from = setup.iteration;
-        as_coding_free(&run->coding);
+        as_compression_log_free(&run->coding);
     }
     if (run->saved.iteration > setup.iteration)
         run->saved.path = NULL;
     run->setup = setup;
     run->started = runs->starts++;
     run->nfootprints = 0;
-    run->end.ending = AS_UNENDED;
+    run->end.ending = AS_NOT_ENDED;
     return true;
 }
 
@@ -94,15 +94,15 @@ static struct as_run *run_at(struct as_run_list *runs, const char *name, int64_t
                              bool is_train, struct as_error *err)
 {
     struct as_run *run = find_run(runs, name, NULL);
-    const struct as_moment *last = run && run->count > 0 ? &run->moments[run->count - 1] : NULL;
-    const bool follows = run && run->end.ending == AS_UNENDED &&
+    const struct as_run_entry *last = run && run->count > 0 ? &run->moments[run->count - 1] : NULL;
+    const bool follows = run && run->end.ending == AS_NOT_ENDED &&
                          (!last || iteration >= last->iteration + (is_train && last->has_train));
     return follows ? run : new_run(runs, name, NULL, err);
 }
 
-static void merge(struct as_moment *into, const struct as_moment *more)
+static void merge(struct as_run_entry *into, const struct as_run_entry *more)
 {
-    for (int s = 0; s < AS_SCORES; s++)
+    for (int s = 0; s < AS_RUN_METRICS; s++)
         if (!isnan(more->scores[s]))
             into->scores[s] = more->scores[s];
     if (more->has_train) {
@@ -115,19 +115,19 @@ static void merge(struct as_moment *into, const struct as_moment *more)
 static bool add_moment(struct as_run_list *runs, const char *name, const cJSON *record,
                        bool is_train, struct as_error *err)
 {
-    struct as_moment moment;
+    struct as_run_entry moment;
     struct as_run *run;
-    if (!as_moment_read(&moment, record, &runs->store, err) ||
+    if (!as_run_entry_read(&moment, record, &runs->store, err) ||
         !(run = run_at(runs, name, moment.iteration, is_train, err)))
         return false;
     moment.has_train = is_train;
     if (!is_train)
-        moment.pace = (struct as_speed){AS_UNTIMED, 1, NAN, NAN};
+        moment.pace = (struct as_run_speed){AS_UNTIMED, 1, NAN, NAN};
     if (run->count > 0 && run->moments[run->count - 1].iteration == moment.iteration) {
         merge(&run->moments[run->count - 1], &moment);
         return true;
     }
-    struct as_moment *moments =
+    struct as_run_entry *moments =
         as_grow(run->moments, &run->capacity, run->count + 1, sizeof moment, err);
     if (!moments)
         return false;
@@ -152,8 +152,8 @@ static bool add_save(struct as_run_list *runs, const char *name, const cJSON *re
                      struct as_error *err)
 {
     struct as_run *run;
-    struct as_saving saving;
-    if (!as_saving_read(&saving, record, &runs->store, err) ||
+    struct as_run_checkpoint saving;
+    if (!as_run_checkpoint_read(&saving, record, &runs->store, err) ||
         !(run = run_at(runs, name, saving.iteration, false, err)))
         return false;
     run->saved = saving;
@@ -176,13 +176,13 @@ static bool add_memory(struct as_run_list *runs, const char *name, const cJSON *
     struct as_run_footprint print;
     struct as_run *run = find_run(runs, name, NULL);
     bool repeats = false;
-    if (!as_footprint_read(&print, record, &runs->store, err))
+    if (!as_run_footprint_read(&print, record, &runs->store, err))
         return false;
     if (run && run->setup.ranks > 0 && print.rank >= run->setup.ranks)
         return as_fail(err, AS_BAD_INPUT, "rank is %" PRId64 ", but the run has %" PRId64 " rank%s",
                        print.rank, run->setup.ranks, AS_PLURAL(run->setup.ranks));
     size_t at = run ? place_of(run, print.rank, &repeats) : 0;
-    if (!run || (repeats && (!run->setup.is_stated || run->end.ending != AS_UNENDED))) {
+    if (!run || (repeats && (!run->setup.is_stated || run->end.ending != AS_NOT_ENDED))) {
         if (!(run = new_run(runs, name, NULL, err)))
             return false;
         at = place_of(run, print.rank, &repeats);
@@ -210,11 +210,11 @@ static bool add_end(struct as_run_list *runs, const char *name, const cJSON *rec
     return true;
 }
 
-static struct as_coding_log *log_for(struct as_run_list *runs, const char *name,
+static struct as_compression_log *log_for(struct as_run_list *runs, const char *name,
                                      const cJSON *record, struct as_error *err)
 {
     int64_t iteration;
-    struct as_run *run = as_require_count(record, "iteration", &iteration, err)
+    struct as_run *run = as_field_required_count(record, "iteration", &iteration, err)
                              ? run_at(runs, name, iteration, false, err)
                              : NULL;
     return run ? &run->coding : NULL;
@@ -223,22 +223,22 @@ static struct as_coding_log *log_for(struct as_run_list *runs, const char *name,
 static bool add_volume(struct as_run_list *runs, const char *name, const cJSON *record,
                        struct as_error *err)
 {
-    struct as_coding_log *log = log_for(runs, name, record, err);
-    return log && as_coding_add_volume(log, record, err);
+    struct as_compression_log *log = log_for(runs, name, record, err);
+    return log && as_compression_log_add_volume(log, record, err);
 }
 
 static bool add_time(struct as_run_list *runs, const char *name, const cJSON *record,
                      struct as_error *err)
 {
-    struct as_coding_log *log = log_for(runs, name, record, err);
-    return log && as_coding_add_time(log, record, err);
+    struct as_compression_log *log = log_for(runs, name, record, err);
+    return log && as_compression_log_add_time(log, record, err);
 }
 
 static bool add_codec(struct as_run_list *runs, const char *name, const cJSON *record,
                       struct as_error *err)
 {
-    struct as_coding_log *log = log_for(runs, name, record, err);
-    return log && as_coding_add_codec(log, record, &runs->store.pool, err);
+    struct as_compression_log *log = log_for(runs, name, record, err);
+    return log && as_compression_log_add_codec(log, record, &runs->store.pool, err);
 }
 
 bool as_runs_add(struct as_run_list *runs, const cJSON *record, struct as_error *err)
@@ -286,7 +286,7 @@ void as_runs_free(struct as_run_list *runs)
     for (size_t i = 0; i < runs->count; i++) {
         free(runs->items[i].moments);
         free(runs->items[i].footprints);
-        as_coding_free(&runs->items[i].coding);
+        as_compression_log_free(&runs->items[i].coding);
     }
     free(runs->items);
     as_pool_clear(&runs->store.pool);

@@ -2,8 +2,8 @@
 #ifndef AS_REPORT_TRAIN_RUNS_H
 #define AS_REPORT_TRAIN_RUNS_H
 
-#include "report/train/coding.h"
-#include "report/train/run_records.h"
+#include "report/train/compression_log.h"
+#include "report/train/records.h"
 
 struct as_run {
     const char *name;
@@ -14,13 +14,13 @@ struct as_run {
     int64_t timed_from;        /* times up to this iteration were taken in another setup */
     size_t started;            /* how many starts, of any run, came before its latest */
 
-    struct as_moment *moments; /* by rising iteration */
+    struct as_run_entry *moments; /* by rising iteration */
     size_t count, capacity;
     struct as_run_footprint *footprints; /* by rising rank */
     size_t nfootprints, footprint_capacity;
-    struct as_saving saved; /* the latest; with no path if there is none */
+    struct as_run_checkpoint saved; /* the latest; with no path if there is none */
     struct as_run_end end;
-    struct as_coding_log coding; /* in its present setup */
+    struct as_compression_log coding; /* in its present setup */
 };
 
 /* Zeroed, they are empty. */

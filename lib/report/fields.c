@@ -1,0 +1,55 @@
+#include "report/fields.h"
+
+#include "core/number.h"
+
+#include <math.h>
+#include <string.h>
+
+const char *const as_timing_names[] = {"", "measured", "simulated"};
+
+bool as_field_real(const cJSON *object, const char *key, double most, double *out,
+                  struct as_error *err)
+{
+    *out = NAN;
+    return as_json_real(object, key, 0, most, out, err);
+}
+
+bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err)
+{
+    *out = -1;
+    return as_json_int(object, key, 0, AS_MAX_EXACT, out, err);
+}
+
+bool as_field_text(const cJSON *object, const char *key, struct as_pool *pool, const char **out,
+                  struct as_error *err)
+{
+    const char *text = "";
+    return as_json_string(object, key, &text, err) &&
+           (*out = as_pool_copy(pool, text, strlen(text), err)) != NULL;
+}
+
+bool as_field_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err)
+{
+    *out = as_json_get(object, key);
+    return !*out || as_json_is_object(*out, key, err);
+}
+
+bool as_field_required_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err)
+{
+    return as_json_require(object, key, err) && as_field_count(object, key, out, err);
+}
+
+bool as_field_times(const cJSON *record, enum as_run_timing *timing, const cJSON **times,
+                   struct as_error *err)
+{
+    const cJSON *measured, *simulated;
+    if (!as_field_object(record, "measured", &measured, err) ||
+        !as_field_object(record, "simulated", &simulated, err))
+        return false;
+    if (measured && simulated)
+        return as_fail(err, AS_BAD_INPUT,
+                       "it has both \"measured\" and \"simulated\"; times are one or the other");
+    *timing = measured ? AS_MEASURED : simulated ? AS_SIMULATED : AS_UNTIMED;
+    *times = measured ? measured : simulated;
+    return true;
+}
