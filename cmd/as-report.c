@@ -7,22 +7,28 @@ int main(int argc, char **argv)
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE('f', "format", &report.format, as_report_format_names,
-                      "by default the ending of --out, or else the first"),
-        AS_OPT_TEXT(0, "baseline", &report.baseline, "LABEL",
-                    "what speed-ups are over (default: random, or else the first label)"),
-        AS_OPT_FLAG(0, "explain", &report.explain,
-                    "for each record, show the step's phases and what fills the memory"),
+                      "output format (default: from the extension of --out, or else table)"),
+        AS_OPT_TEXT(
+            0, "baseline", &report.baseline, "LABEL",
+            "label that speed-ups are relative to (default: random, or else the first label)"),
+        AS_OPT_FLAG(
+            0, "explain", &report.explain,
+            "break down each plan's or placement's step time and memory instead of comparing them"),
         AS_OPT_TEXT('c', "cost-model", &report.cost_model, "FILE",
-                    "that --explain divides a device's time by (default: the plan's own costs)"),
+                    "cost model with which --explain divides a device's compute among its shards "
+                    "(default: the plan's own estimator)"),
         AS_OPT_TEXT('o', "out", &report.path, "FILE",
-                    "write the report here, not to standard output"),
+                    "file to write the report to (default: standard output)"),
         AS_OPT_INPUT(&input),
         AS_OPT_END,
     };
-    const struct as_command command = {"as-report", "[OPTION...] [FILE]",
-                                       "Compare the algorithms, placements and training runs in a "
-                                       "stream of records, and draw them.",
-                                       options, &operand};
+    const struct as_command command = {
+        .name = "as-report",
+        .synopsis = "[OPTION...] [FILE]",
+        .summary = "Compare sharding plans, training runs, compressions and graph placements.",
+        .options = options,
+        .operand = &operand,
+    };
     as_cli_parse(&command, argc, argv);
     report.input = as_cli_input(operand, input);
 

@@ -1,3 +1,4 @@
+/* Reads the optional fields of a record. */
 #include "report/fields.h"
 
 #include "core/number.h"
@@ -7,11 +8,11 @@
 
 const char *const as_timing_names[] = {"", "measured", "simulated"};
 
-bool as_field_real(const cJSON *object, const char *key, double most, double *out,
-                  struct as_error *err)
+bool as_field_real(const cJSON *object, const char *key, double max, double *out,
+                   struct as_error *err)
 {
     *out = NAN;
-    return as_json_real(object, key, 0, most, out, err);
+    return as_json_real(object, key, 0, max, out, err);
 }
 
 bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err)
@@ -21,7 +22,7 @@ bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct a
 }
 
 bool as_field_text(const cJSON *object, const char *key, struct as_pool *pool, const char **out,
-                  struct as_error *err)
+                   struct as_error *err)
 {
     const char *text = "";
     return as_json_string(object, key, &text, err) &&
@@ -34,13 +35,14 @@ bool as_field_object(const cJSON *object, const char *key, const cJSON **out, st
     return !*out || as_json_is_object(*out, key, err);
 }
 
-bool as_field_required_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err)
+bool as_field_required_count(const cJSON *object, const char *key, int64_t *out,
+                             struct as_error *err)
 {
     return as_json_require(object, key, err) && as_field_count(object, key, out, err);
 }
 
-bool as_field_times(const cJSON *record, enum as_run_timing *timing, const cJSON **times,
-                   struct as_error *err)
+bool as_field_times(const cJSON *record, enum as_timing_kind *timing, const cJSON **times,
+                    struct as_error *err)
 {
     const cJSON *measured, *simulated;
     if (!as_field_object(record, "measured", &measured, err) ||
@@ -48,7 +50,7 @@ bool as_field_times(const cJSON *record, enum as_run_timing *timing, const cJSON
         return false;
     if (measured && simulated)
         return as_fail(err, AS_BAD_INPUT,
-                       "it has both \"measured\" and \"simulated\"; times are one or the other");
+                       "the record has both \"measured\" and \"simulated\"; keep only one");
     *timing = measured ? AS_MEASURED : simulated ? AS_SIMULATED : AS_UNTIMED;
     *times = measured ? measured : simulated;
     return true;

@@ -1,9 +1,13 @@
-/* The report as one HTML page, which needs no script and fetches nothing. */
-#include "report/compress/compress.h"
-#include "report/graph/graph.h"
+/* The report as one self-contained HTML page, with no script and no external resources. */
 #include "report/formats.h"
 
-enum { MOST_FAILURES_LISTED = 50 };
+#include "report/compress/compress.h"
+#include "report/graph/graph.h"
+#include "report/render/escape.h"
+#include "report/sharding/sharding.h"
+#include "report/train/train.h"
+
+enum { MAX_FAILURES_LISTED = 50 };
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -36,50 +40,49 @@ static const char head[] =
     "polyline.return{stroke:var(--slowest)}text.return{fill:var(--slowest)}\n"
     "polyline.balance{stroke:var(--bar)}text.balance{fill:var(--bar)}\n";
 
-static void add_failures(const struct as_results *results, struct as_text *out)
+static void add_failures(const struct as_plan_results *results, struct as_text *out)
 {
     size_t listed = 0;
     for (size_t i = 0; i < results->count; i++) {
         const struct as_plan_result *result = &results->items[i];
-        struct as_text words = {0};
-        if (!result->failure || listed++ >= MOST_FAILURES_LISTED)
+        struct as_text text = {0};
+        if (!result->failure || listed++ >= MAX_FAILURES_LISTED)
             continue;
         as_text_puts(out, listed == 1 ? "<h2>Failures</h2>\n<ul>\n" : "");
         if (result->task >= 0)
-            as_text_printf(&words, "Task %" PRId64 ", ", result->task);
-        as_text_printf(&words, "%s: %s", result->label, result->failure);
-        as_html_element(out, "li", &words);
+            as_text_printf(&text, "Task %" PRId64 ", ", result->task);
+        as_text_printf(&text, "%s: %s", result->label, result->failure);
+        as_html_element(out, "li", &text);
     }
-    if (listed > MOST_FAILURES_LISTED)
-        as_text_printf(out, "<li>and %zu more</li>\n", listed - MOST_FAILURES_LISTED);
+    if (listed > MAX_FAILURES_LISTED)
+        as_text_printf(out, "<li>and %zu more</li>\n", listed - MAX_FAILURES_LISTED);
     as_text_puts(out, listed > 0 ? "</ul>\n" : "");
 }
 
-void as_render_html(const struct as_plan_summary *summary, struct as_text *out)
+void as_render_html(const struct as_results *results, struct as_text *out)
 {
-    const struct as_document sheet = {out, .is_page = true};
-    struct as_text words = {0};
-    as_text_printf(out, "%s%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
-                   summary->nsections > 0 ? as_plan_figures_style : "",
-                   summary->has_distributed ? as_steps_style : "",
-                   summary->results->runs.count > 0 ? as_runs_style : "",
-                   as_any_compressed(&summary->results->runs) ||
-                           summary->results->reductions.count > 0
-                       ? as_scatter_style
-                       : "",
-                   summary->results->placements.count > 0 ? as_timeline_style : "");
-    as_results_notes(summary, &words);
-    as_html_element(out, "p", &words);
-    for (size_t i = 0; i < summary->results->curves.count; i++)
-        as_render_curve(&summary->results->curves.items[i], sheet);
-    as_render_runs_html(&summary->results->runs, out);
-    as_render_reductions(&summary->results->reductions, sheet);
-    as_render_graphs(&summary->results->placements, sheet);
+    const struct as_plan_summary *summary = &results->summary;
+    const struct as_document doc = {.out = out, .is_html = true};
+    struct as_text text = {0};
+    as_text_printf(
+        out, "%s%s%s%s%s%s</style>\n<h1>autoshard report</h1>\n", head,
+        summary->nsections > 0 ? as_plan_figures_style : "",
+        summary->has_distributed ? as_steps_style : "",
+        results->runs.count > 0 ? as_runs_style : "",
+        as_any_compressed(&results->runs) || results->reductions.count > 0 ? as_scatter_style : "",
+        results->placements.count > 0 ? as_timeline_style : "");
+    as_results_notes(results, &text);
+    as_html_element(out, "p", &text);
+    for (size_t i = 0; i < results->curves.count; i++)
+        as_render_curve(&results->curves.items[i], doc);
+    as_render_runs_html(&results->runs, out);
+    as_render_reductions(&results->reductions, doc);
+    as_render_graphs(&results->placements, doc);
     for (size_t i = 0; i < summary->nsections; i++) {
-        as_render_plan_section(&summary->sections[i], sheet);
+        as_render_plan_section(&summary->sections[i], doc);
         as_render_phase_charts(&summary->sections[i], out);
         as_render_latency_charts(&summary->sections[i], out);
     }
-    add_failures(summary->results, out);
+    add_failures(&results->plans, out);
     as_text_puts(out, "</html>\n");
 }

@@ -1,32 +1,33 @@
-/* The report as tables for the terminal. */
+/* The report as plain-text tables for the terminal. */
+#include "report/formats.h"
+
 #include "report/compress/compress.h"
 #include "report/graph/graph.h"
-#include "report/formats.h"
+#include "report/sharding/sharding.h"
 #include "report/train/train.h"
 
-/* The comparison comes last, where it stays on the screen. */
-static void render_runs(const struct as_run_list *runs, struct as_document sheet)
+/* The comparison comes last, so that it stays on the screen. */
+static void render_runs(const struct as_run_list *runs, struct as_document doc)
 {
     for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
-        as_render_run_setup(run, sheet);
-        as_render_run_tables(runs, run, sheet);
-        as_render_run_outcome(run, sheet);
+        as_render_run_setup(run, doc);
+        as_render_run_tables(runs, run, doc);
+        as_render_run_outcome(run, doc);
     }
     if (runs->count > 1)
-        as_render_run_comparison(runs, sheet);
-    as_render_tradeoffs(runs, sheet);
+        as_render_run_comparison(runs, doc);
+    as_render_tradeoffs(runs, doc);
 }
 
-void as_render_table(const struct as_plan_summary *summary, struct as_text *out)
+void as_render_table(const struct as_results *results, struct as_text *out)
 {
-    const struct as_results *results = summary->results;
-    const struct as_document sheet = {out};
+    const struct as_document doc = {.out = out};
     for (size_t i = 0; i < results->curves.count; i++)
-        as_render_curve(&results->curves.items[i], sheet);
-    render_runs(&results->runs, sheet);
-    as_render_reductions(&results->reductions, sheet);
-    as_render_graphs(&results->placements, sheet);
-    for (size_t i = 0; i < summary->nsections; i++)
-        as_render_plan_section(&summary->sections[i], sheet);
-    as_results_notes(summary, out);
+        as_render_curve(&results->curves.items[i], doc);
+    render_runs(&results->runs, doc);
+    as_render_reductions(&results->reductions, doc);
+    as_render_graphs(&results->placements, doc);
+    for (size_t i = 0; i < results->summary.nsections; i++)
+        as_render_plan_section(&results->summary.sections[i], doc);
+    as_results_notes(results, out);
 }

@@ -1,4 +1,5 @@
-/* as-report and as-export, each in the one format that `choice` picks. They write only UTF-8. */
+/* Runs as-report and as-export on a file, each in the format that `choice` picks, and checks that
+ * they write valid UTF-8. */
 #ifndef AS_TESTS_FUZZ_REPORTS_H
 #define AS_TESTS_FUZZ_REPORTS_H
 
@@ -9,9 +10,9 @@
 static inline void try_report(const char *path, size_t choice)
 {
     enum { EXPLAIN = AS_REPORT_STEPTIME_MEMORIES + 1, EXPORTS = AS_EXPORT_SPLIT_SPEC + 1 };
-    const int form = (int)(choice % (EXPLAIN + 1));
-    const struct as_report_options report = {path, .format = form % EXPLAIN,
-                                             .explain = form == EXPLAIN};
+    const int mode = (int)(choice % (EXPLAIN + 1));
+    const struct as_report_options report = {
+        .input = path, .format = mode % EXPLAIN, .explain = mode == EXPLAIN};
     struct as_export_options export = as_export_defaults();
     export.input = path;
     export.format = (int)(choice % EXPORTS);

@@ -1,3 +1,4 @@
+/* Reads as-reduce's records, and sorts them by file and tensor. */
 #include "report/compress/reductions.h"
 
 #include "core/random.h"
@@ -33,49 +34,67 @@ bool as_is_reduction_record(const cJSON *record)
            as_json_says(as_json_get(record, "error"), "stage", "reduce");
 }
 
-static bool read_figures(struct as_reduction_result *r, const cJSON *object, int begin, int end,
+static bool read_metrics(struct as_reduction_result *r, const cJSON *object, int begin, int end,
                          struct as_error *err)
 {
     for (int f = begin; f < end; f++) {
         const bool is_ratio = f >= AS_REDUCTION_VOLUME && f < AS_REDUCTION_SELECT_MS;
-        if (!as_field_real(object, as_reduction_metrics[f].key, is_ratio ? AS_MAX_CODEC_RATIO : 1e19,
-                          &r->figures[f], err))
+        if (!as_field_real(object, as_reduction_metrics[f].key,
+                           is_ratio ? AS_MAX_CODEC_RATIO : 1e19, &r->metrics[f], err))
             return false;
     }
     return true;
 }
 
+/* A failed record needs only its error's message. */
+static bool read_status(struct as_reduction_result *r, const cJSON *record, struct as_pool *pool,
+                        struct as_error *err)
+{
+    const cJSON *error = as_json_get(record, "error");
+    if (error)
+        return as_field_text(error, "message", pool, &r->failure, err);
+    return as_json_require(record, "label", err) && as_json_require(record, "elements", err) &&
+           as_json_require(record, "bytes", err);
+}
+
+static bool read_machine(struct as_reduction_result *r, const cJSON *times, struct as_pool *pool,
+                         struct as_error *err)
+{
+    if (!as_field_text(times, "hardware", pool, &r->hardware, err) ||
+        !as_field_text(times, "backend", pool, &r->backend, err) ||
+        !as_field_text(times, "carrier", pool, &r->transport, err))
+        return false;
+    return as_field_count(times, "ranks", &r->ranks, err) &&
+           as_json_bool(times, "shared_cores", &r->shares_cores, err);
+}
+
 static bool read_reduction(struct as_reduction_result *r, const cJSON *record, struct as_pool *pool,
                            struct as_error *err)
 {
-    const cJSON *error = as_json_get(record, "error"), *times;
-    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
-        !(error
-              ? as_field_text(error, "message", pool, &r->failure, err)
-              : as_json_require(record, "label", err) && as_json_require(record, "elements", err) &&
-                    as_json_require(record, "bytes", err)) ||
-        !as_field_text(record, "file", pool, &r->file, err) ||
-        !as_field_text(record, "tensor", pool, &r->tensor, err) ||
-        !as_field_text(record, "label", pool, &r->label, err) ||
-        !read_figures(r, error ? NULL : record, 0, AS_REDUCTION_SELECT_MS, err) ||
-        !as_field_times(error ? NULL : record, &r->timing, &times, err))
+    /* The metrics of a failed record are not read, and so are all NaN. */
+    const cJSON *metrics = as_json_get(record, "error") ? NULL : record, *times;
+    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) || !read_status(r, record, pool, err))
         return false;
-    return (read_figures(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_METRICS, err) &&
-            as_field_text(times, "hardware", pool, &r->hardware, err) &&
-            as_field_text(times, "backend", pool, &r->backend, err) &&
-            as_field_text(times, "carrier", pool, &r->carrier, err) &&
-            as_field_count(times, "ranks", &r->ranks, err) &&
-            as_json_bool(times, "shared_cores", &r->shares_cores, err)) ||
-           as_fail_at(err, "%s", as_timing_names[r->timing]);
+    if (!as_field_text(record, "file", pool, &r->file, err) ||
+        !as_field_text(record, "tensor", pool, &r->tensor, err) ||
+        !as_field_text(record, "label", pool, &r->label, err))
+        return false;
+    if (!read_metrics(r, metrics, 0, AS_REDUCTION_SELECT_MS, err) ||
+        !as_field_times(metrics, &r->timing, &times, err))
+        return false;
+    if (!read_metrics(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_METRICS, err) ||
+        !read_machine(r, times, pool, err))
+        return as_fail_at(err, "%s", as_timing_names[r->timing]);
+    return true;
 }
 
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err)
 {
     struct as_reduction_result r = {0};
+    if (!read_reduction(&r, record, &list->pool, err))
+        return false;
     struct as_reduction_result *items =
-        read_reduction(&r, record, &list->pool, err)
-            ? as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err)
-            : NULL;
+        as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err);
     if (!items)
         return false;
     list->items = items;
@@ -83,25 +102,25 @@ bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, stru
     if (!as_index_put(&list->files, file, &r.file_number, err) ||
         !as_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
         return false;
-    r.arrival = list->count;
+    r.input_order = list->count;
     items[list->count++] = r;
     return true;
 }
 
-static int by_place(const void *first, const void *second)
+static int by_file_and_tensor(const void *first, const void *second)
 {
     const struct as_reduction_result *a = first, *b = second;
     if (a->file_number != b->file_number)
-        return a->file_number < b->file_number ? -1 : 1;
+        return AS_ORDER(a->file_number, b->file_number);
     if (a->tensor_number != b->tensor_number)
-        return a->tensor_number < b->tensor_number ? -1 : 1;
-    return (a->arrival > b->arrival) - (a->arrival < b->arrival);
+        return AS_ORDER(a->tensor_number, b->tensor_number);
+    return AS_ORDER(a->input_order, b->input_order);
 }
 
 void as_reductions_sort(struct as_reduction_list *list)
 {
     if (list->count > 0)
-        qsort(list->items, list->count, sizeof *list->items, by_place);
+        qsort(list->items, list->count, sizeof *list->items, by_file_and_tensor);
 }
 
 void as_reductions_free(struct as_reduction_list *list)

@@ -1,13 +1,14 @@
-/* Training runs under different compressions, side by side. */
+/* Compares training runs under different gradient compressions. */
 #include "report/compress/compress.h"
-#include "report/formats.h"
+
+#include "report/render/numbers.h"
 #include "report/train/train.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_TENSORS_SHOWN = 10 };
+enum { MAX_TENSORS_SHOWN = 10 };
 
 bool as_any_compressed(const struct as_run_list *runs)
 {
@@ -17,27 +18,31 @@ bool as_any_compressed(const struct as_run_list *runs)
     return false;
 }
 
-/* The runs of one model and data. */
-struct group {
+/* The runs that share a model and a dataset. */
+struct run_group {
     const struct as_run **runs;
     size_t count;
-    const struct as_run *dense; /* the first; or NULL */
+    const struct as_run *dense; /* the first uncompressed run, or NULL */
 };
 
-static bool same_subject(const struct as_run_setup *a, const struct as_run_setup *b)
+static bool same_model_and_data(const struct as_run_setup *a, const struct as_run_setup *b)
 {
-    return !a->is_dry && !b->is_dry && strcmp(a->model, b->model) == 0 &&
-           strcmp(a->source, b->source) == 0 && strcmp(a->data, b->data) == 0 &&
-           a->parameters == b->parameters && a->samples == b->samples;
+    if (a->is_dry_run || b->is_dry_run)
+        return false;
+    const bool same_model = strcmp(a->model, b->model) == 0 && a->parameters == b->parameters;
+    const bool same_data = strcmp(a->source, b->source) == 0 && strcmp(a->data, b->data) == 0 &&
+                           a->samples == b->samples;
+    return same_model && same_data;
 }
 
-static bool same_work(const struct as_run_setup *a, const struct as_run_setup *b)
+static bool same_ranks_and_batch(const struct as_run_setup *a, const struct as_run_setup *b)
 {
     return a->ranks == b->ranks && a->batch == b->batch;
 }
 
-/* The group's first metric; or else its held-out loss; or else its training loss. */
-static enum as_run_metric quality_of(const struct group *group)
+/* Quality is the first evaluation metric that any run has, or else the held-out loss, or else the
+ * training loss. */
+static enum as_run_metric choose_quality_metric(const struct run_group *group)
 {
     enum as_run_metric loss = AS_METRIC_LOSS;
     for (enum as_run_metric s = 0; s < AS_RUN_METRICS; s++) {
@@ -51,34 +56,34 @@ static enum as_run_metric quality_of(const struct group *group)
     return loss;
 }
 
-static double quality(const struct as_run *run, enum as_run_metric score)
+static double quality(const struct as_run *run, enum as_run_metric metric)
 {
-    return !run                             ? NAN
-           : as_run_metrics[score].best_key ? as_run_best(run, score)
-                                            : as_run_final(run, score);
+    return !run                              ? NAN
+           : as_run_metrics[metric].best_key ? as_run_best(run, metric)
+                                             : as_run_final(run, metric);
 }
 
-static void note_differences(const struct group *group, struct as_text *out)
+static void note_differences(const struct run_group *group, struct as_text *out)
 {
     const struct as_run *first = group->runs[0];
-    bool is_even = true;
+    bool are_alike = true;
     for (size_t i = 1; i < group->count; i++)
-        is_even &= same_work(&first->setup, &group->runs[i]->setup) &&
-                   as_run_last_iteration(first) == as_run_last_iteration(group->runs[i]);
-    if (!is_even)
-        as_text_puts(out, "These runs differ in their ranks, batch or iterations, and not only in "
-                          "compression.\n");
+        are_alike &= same_ranks_and_batch(&first->setup, &group->runs[i]->setup) &&
+                     as_run_last_iteration(first) == as_run_last_iteration(group->runs[i]);
+    if (!are_alike)
+        as_text_puts(out, "These runs differ in their ranks, batch size or iterations, and not "
+                          "only in compression.\n");
 }
 
-static void add_qualities(const struct group *group, struct as_document sheet)
+static void add_qualities(const struct run_group *group, struct as_document doc)
 {
-    const enum as_run_metric score = quality_of(group);
+    const enum as_run_metric metric = choose_quality_metric(group);
     char name[32];
-    snprintf(name, sizeof name, "%s %s", as_run_metrics[score].best_key ? "best" : "last",
-             as_run_metrics[score].name);
-    struct as_scatter scatter = {name, .dense = quality(group->dense, score)};
+    snprintf(name, sizeof name, "%s %s", as_run_metrics[metric].best_key ? "best" : "last",
+             as_run_metrics[metric].name);
+    struct as_scatter scatter = {.name = name, .dense = quality(group->dense, metric)};
     struct as_grid grid = {0};
-    struct as_text words = {0};
+    struct as_text text = {0};
     as_grid_add(&grid, "run");
     as_grid_add(&grid, "relative volume");
     as_grid_add(&grid, name);
@@ -88,36 +93,41 @@ static void add_qualities(const struct group *group, struct as_document sheet)
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *run = group->runs[i];
         as_grid_add(&grid, run->label);
-        as_grid_add(&grid, as_share(as_run_volume(run)).text);
-        as_grid_add(&grid, as_format_precise(quality(run, score)).text);
+        as_grid_add(&grid, as_format_ratio(as_run_volume(run)).text);
+        as_grid_add(&grid, as_format_precise(quality(run, metric)).text);
         if (group->dense)
             as_grid_add(&grid, as_format_signed(
-                                   run == group->dense ? NAN : quality(run, score) - scatter.dense)
+                                   run == group->dense ? NAN : quality(run, metric) - scatter.dense)
                                    .text);
-        as_scatter_add(&scatter, run->label, as_run_volume(run), quality(run, score));
+        as_scatter_add(&scatter, run->label, as_run_volume(run), quality(run, metric));
     }
-    as_document_scatter(sheet, &scatter);
-    as_document_grid(sheet, &grid);
-    note_differences(group, &words);
-    as_document_notes(sheet, &words);
+    as_document_scatter(doc, &scatter);
+    as_document_grid(doc, &grid);
+    note_differences(group, &text);
+    as_document_notes(doc, &text);
 }
 
-/* Over the first dense run that did the same work on the same hardware, and was timed alike. */
-static double speedup_of(const struct group *group, const struct as_run *run)
+/* The speed-up over the first dense run with the same ranks, batch size, hardware and kind of
+ * timing. */
+static double speedup_of(const struct run_group *group, const struct as_run *run)
 {
-    const double seconds = as_compression_mean(&run->coding.steps, AS_TIME_STEP);
+    const double seconds = as_compression_mean(&run->compression_log.steps, AS_TIME_STEP);
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *dense = group->runs[i];
-        if (dense->setup.is_dense && dense->coding.steps.timing == run->coding.steps.timing &&
-            same_work(&dense->setup, &run->setup) &&
+        if (!dense->setup.is_dense ||
+            dense->compression_log.steps.timing != run->compression_log.steps.timing)
+            continue;
+        if (same_ranks_and_batch(&dense->setup, &run->setup) &&
             strcmp(dense->setup.hardware, run->setup.hardware) == 0)
-            return seconds >= 1e-9 ? as_compression_mean(&dense->coding.steps, AS_TIME_STEP) / seconds
-                                   : NAN;
+            return seconds >= 1e-9
+                       ? as_compression_mean(&dense->compression_log.steps, AS_TIME_STEP) / seconds
+                       : NAN;
     }
     return NAN;
 }
 
-static void add_steps(const struct group *group, enum as_run_timing timing, struct as_document sheet)
+static void add_steps(const struct run_group *group, enum as_timing_kind timing,
+                      struct as_document doc)
 {
     static const char *const headings[] = {
         "step ms",        "exchange ms",         "of it, coding ms",
@@ -125,7 +135,7 @@ static void add_steps(const struct group *group, enum as_run_timing timing, stru
     struct as_grid grid = {0};
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *run = group->runs[i];
-        if (run->coding.steps.timing != timing)
+        if (run->compression_log.steps.timing != timing)
             continue;
         if (grid.count == 0) {
             as_grid_add_pair(&grid, as_timing_names[timing], "means");
@@ -134,13 +144,15 @@ static void add_steps(const struct group *group, enum as_run_timing timing, stru
         }
         as_grid_add(&grid, run->label);
         for (int part = 0; part < AS_TIME_PARTS; part++)
-            as_grid_add(&grid, as_format_brief(1000 * as_compression_mean(&run->coding.steps, part)).text);
+            as_grid_add(&grid, as_format_brief(
+                                   1000 * as_compression_mean(&run->compression_log.steps, part))
+                                   .text);
         as_grid_add(&grid, as_format_brief(speedup_of(group, run)).text);
     }
-    as_document_grid(sheet, &grid);
+    as_document_grid(doc, &grid);
 }
 
-static void add_codec_headings(const char *what, enum as_run_timing timing, struct as_grid *grid)
+static void add_codec_headings(const char *what, enum as_timing_kind timing, struct as_grid *grid)
 {
     static const char *const headings[] = {"elements", "kept", "index volume", "value volume",
                                            NULL};
@@ -151,7 +163,8 @@ static void add_codec_headings(const char *what, enum as_run_timing timing, stru
     as_grid_end_headings(grid);
 }
 
-/* Several tensors as one: their volumes are weighed by their elements, and all else is added. */
+/* One row for several tensors: volumes are averaged with the element counts as weights, and all
+ * else is summed. */
 static void add_codec_row(const char *label, const struct as_codec_stats *tensors, size_t count,
                           struct as_grid *grid)
 {
@@ -160,97 +173,99 @@ static void add_codec_row(const char *label, const struct as_codec_stats *tensor
         elements += (double)t->elements;
         for (int f = 0; f < AS_CODEC_METRICS; f++) {
             const bool is_volume = f == AS_CODEC_INDEX_VOLUME || f == AS_CODEC_VALUE_VOLUME;
-            sums[f] += as_compression_mean(&t->tally, f) * (is_volume ? (double)t->elements : 1);
+            sums[f] += as_compression_mean(&t->sums, f) * (is_volume ? (double)t->elements : 1);
         }
     }
     as_grid_add(grid, label);
     as_grid_add(grid, as_real(elements).text);
     as_grid_add(grid, isnan(sums[AS_CODEC_KEPT]) ? "-" : as_real(round(sums[AS_CODEC_KEPT])).text);
-    as_grid_add(grid, as_share(sums[AS_CODEC_INDEX_VOLUME] / elements).text);
-    as_grid_add(grid, as_share(sums[AS_CODEC_VALUE_VOLUME] / elements).text);
+    as_grid_add(grid, as_format_ratio(sums[AS_CODEC_INDEX_VOLUME] / elements).text);
+    as_grid_add(grid, as_format_ratio(sums[AS_CODEC_VALUE_VOLUME] / elements).text);
     as_grid_add(grid, as_format_brief(sums[AS_CODEC_ENCODE_MS]).text);
     as_grid_add(grid, as_format_brief(sums[AS_CODEC_DECODE_MS]).text);
 }
 
-static void add_codecs(const struct group *group, enum as_run_timing timing, struct as_document sheet)
+static void add_codecs(const struct run_group *group, enum as_timing_kind timing,
+                       struct as_document doc)
 {
     struct as_grid grid = {0};
     for (size_t i = 0; i < group->count; i++) {
-        const struct as_compression_log *log = &group->runs[i]->coding;
-        if (log->count == 0 || log->tensors[0].tally.timing != timing)
+        const struct as_compression_log *log = &group->runs[i]->compression_log;
+        if (log->count == 0 || log->tensors[0].sums.timing != timing)
             continue;
         if (grid.count == 0)
             add_codec_headings("a step's coded tensors", timing, &grid);
         add_codec_row(group->runs[i]->label, log->tensors, log->count, &grid);
     }
-    as_document_grid(sheet, &grid);
+    as_document_grid(doc, &grid);
 }
 
 static bool is_among_largest(const struct as_compression_log *log, size_t i)
 {
-    size_t ahead = 0;
-    for (size_t other = 0; other < log->count && ahead < MOST_TENSORS_SHOWN; other++)
-        ahead += log->tensors[other].elements + (other < i) > log->tensors[i].elements;
-    return ahead < MOST_TENSORS_SHOWN;
+    size_t larger = 0;
+    for (size_t other = 0; other < log->count && larger < MAX_TENSORS_SHOWN; other++)
+        larger += log->tensors[other].elements + (other < i) > log->tensors[i].elements;
+    return larger < MAX_TENSORS_SHOWN;
 }
 
 void as_fill_codec_grid(const struct as_run *run, struct as_grid *grid)
 {
-    const struct as_compression_log *log = &run->coding;
+    const struct as_compression_log *log = &run->compression_log;
     if (log->count == 0)
         return;
-    add_codec_headings(log->count > MOST_TENSORS_SHOWN ? "largest coded tensors" : "coded tensor",
-                       log->tensors[0].tally.timing, grid);
+    add_codec_headings(log->count > MAX_TENSORS_SHOWN ? "largest coded tensors" : "coded tensor",
+                       log->tensors[0].sums.timing, grid);
     for (size_t i = 0; i < log->count; i++)
         if (is_among_largest(log, i))
             add_codec_row(log->tensors[i].name, &log->tensors[i], 1, grid);
 }
 
-static void render_group(const struct group *group, struct as_document sheet)
+static void render_group(const struct run_group *group, struct as_document doc)
 {
-    struct as_text words = {0};
+    struct as_text text = {0};
     bool is_compressed = false, is_timed = false, shares_cores = false;
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *run = group->runs[i];
-        const bool has_times = run->coding.steps.count > 0 || run->coding.count > 0;
+        const bool has_times =
+            run->compression_log.steps.count > 0 || run->compression_log.count > 0;
         is_compressed |= *run->setup.compression != '\0';
         is_timed |= has_times;
         shares_cores |= has_times && run->setup.shares_cores;
     }
     if (!is_compressed && !is_timed)
         return;
-    as_text_puts(&words, "Gradient exchange");
-    as_describe_model_and_data(group->runs[0], &words);
-    as_document_title(sheet, &words);
+    as_text_puts(&text, "Gradient exchange");
+    as_describe_model_and_data(group->runs[0], &text);
+    as_document_title(doc, &text);
     if (is_compressed)
-        add_qualities(group, sheet);
-    for (enum as_run_timing timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
-        add_steps(group, timing, sheet);
-    for (enum as_run_timing timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
-        add_codecs(group, timing, sheet);
-    as_text_puts(&words, shares_cores ? AS_SHARED_CORES_NOTE : "");
-    as_document_notes(sheet, &words);
+        add_qualities(group, doc);
+    for (enum as_timing_kind timing = AS_MEASURED; timing <= AS_SIMULATED; timing++)
+        add_steps(group, timing, doc);
+    for (enum as_timing_kind timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
+        add_codecs(group, timing, doc);
+    as_text_puts(&text, shares_cores ? AS_SHARED_CORES_NOTE : "");
+    as_document_notes(doc, &text);
 }
 
-void as_render_tradeoffs(const struct as_run_list *runs, struct as_document sheet)
+void as_render_tradeoffs(const struct as_run_list *runs, struct as_document doc)
 {
     struct as_error err;
     const struct as_run **members;
     if (!AS_NEW(members, runs->count, &err)) {
-        sheet.out->failed = true;
+        doc.out->failed = true;
         return;
     }
     for (const struct as_run *first = runs->items; first < runs->items + runs->count; first++) {
-        struct group group = {members};
+        struct run_group group = {.runs = members};
         for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
-            if (!same_subject(&first->setup, &run->setup))
+            if (!same_model_and_data(&first->setup, &run->setup))
                 continue;
             if (run < first)
                 break;
             members[group.count++] = run;
             group.dense = !group.dense && run->setup.is_dense ? run : group.dense;
         }
-        render_group(&group, sheet);
+        render_group(&group, doc);
     }
     free(members);
 }

@@ -1,11 +1,11 @@
-/* Placements as CSV. */
+/* The CSV table of graphs and their placements. */
 #include "report/graph/graph.h"
 
-#include "report/render/escape.h"
+#include "report/render/csv_cells.h"
 
 #include <string.h>
 
-static void add_outline(const struct as_graph_summary *g, struct as_text *out)
+static void add_graph(const struct as_graph_summary *g, struct as_text *out)
 {
     as_csv_text(out, g->name);
     as_csv_text(out, g->source);
@@ -33,7 +33,7 @@ static const char placement_headings[] =
 static void add_placement(const struct as_placement_result *p, struct as_text *out)
 {
     const struct as_graph_setting *s = &p->setting;
-    const struct as_devices devices = {s->ndevices, .limits = s->limits};
+    const struct as_devices devices = {.count = s->ndevices, .limits = s->limits};
     as_csv_text(out, p->label);
     as_csv_integer(out, s->ndevices);
     as_csv_integer(out, s->limits ? (double)as_largest_limit(&devices) : NAN);
@@ -60,7 +60,7 @@ void as_render_graphs_csv(const struct as_placement_list *list, struct as_text *
     as_csv_end_line(out);
     for (size_t g = 0, at = 0; g < list->ngraphs; g++) {
         do {
-            add_outline(&list->graphs[g], out);
+            add_graph(&list->graphs[g], out);
             if (at < list->count && list->items[at].graph == g)
                 add_placement(&list->items[at++], out);
             else

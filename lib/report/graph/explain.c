@@ -1,37 +1,37 @@
-/* as-report --explain, for a placed graph. */
+/* as-report --explain for a placed graph: its critical chain of ops, and its peak memory. */
 #include "report/graph/graph.h"
 
 #include "graph/sim/holdings.h"
 #include "graph/sim/schedule.h"
-#include "report/render/numbers.h"
 #include "report/render/escape.h"
+#include "report/render/numbers.h"
 
-enum { MOST_LISTED = 5 };
+enum { MAX_LISTED = 5 };
 
-struct explaining {
+struct graph_explanation {
     const struct as_simulation *sim;
     const int32_t *device_of;
-    struct as_text *words;
+    struct as_text *text;
 };
 
-/* The largest of some amounts, largest first. Each is an op's, and of some kind. */
-struct ranking {
-    struct entry {
+/* The largest amounts seen so far, in descending order. Each belongs to an op and has a kind. */
+struct top_items {
+    struct op_item {
         int64_t amount;
         int32_t op;
         int kind;
-    } entries[MOST_LISTED];
-    int64_t count;
+    } items[MAX_LISTED];
+    int64_t count; /* of all positive amounts that were offered */
 };
 
-static void rank(struct ranking *ranking, struct entry entry)
+static void offer(struct top_items *top, struct op_item item)
 {
-    ranking->count += entry.amount > 0;
-    for (struct entry *held = ranking->entries; held < ranking->entries + MOST_LISTED; held++) {
-        if (entry.amount > held->amount) {
-            const struct entry lesser = *held;
-            *held = entry;
-            entry = lesser;
+    top->count += item.amount > 0;
+    for (struct op_item *slot = top->items; slot < top->items + MAX_LISTED; slot++) {
+        if (item.amount > slot->amount) {
+            const struct op_item displaced = *slot;
+            *slot = item;
+            item = displaced;
         }
     }
 }
@@ -48,96 +48,101 @@ static double percent(int64_t part, int64_t whole)
 
 /* Time. */
 
-enum spent { RUNNING, SENDING, AWAITING_UNIT, AWAITING_CHANNEL, WAYS };
+enum time_use { RUNNING, SENDING, AWAITING_DEVICE, AWAITING_CHANNEL, TIME_USES };
 
-/* The input that an op had last. */
-struct input {
+/* The input that reached an op last. */
+struct op_input {
     int32_t op;
     int64_t ready_us, sending_us;
 };
 
-static struct input last_input(const struct explaining *e, int32_t v)
+static struct op_input last_input(const struct graph_explanation *e, int32_t v)
 {
     const struct as_graph *g = e->sim->graph;
-    struct input last = {AS_NO_OP};
+    struct op_input last = {.op = AS_NO_OP};
     AS_EACH_IN (in, g, v) {
         const struct as_edge *edge = &g->edges[g->in_edges[in]];
         AS_EACH_CARRIED (c, edge) {
             const struct as_shipment *t = as_transfer_find(e->sim, g->carried[c], e->device_of[v]);
             const int64_t ready_us = t ? t->arrival_us : e->sim->end_us[edge->from];
             if (ready_us > last.ready_us)
-                last = (struct input){edge->from, ready_us, t ? t->time_us : 0};
+                last = (struct op_input){
+                    .op = edge->from, .ready_us = ready_us, .sending_us = t ? t->time_us : 0};
         }
     }
     return last;
 }
 
-/* Walks back from the op that ends last, so that the ways add up to the step. */
-static void walk_back(const struct explaining *e, int64_t spent[WAYS], struct ranking *longest)
+/* Walks back from the op that ends last, always to the input that arrived last. The intervals on
+ * that chain do not overlap or leave gaps, so they add up to the step. */
+static void trace_critical_chain(const struct graph_explanation *e, int64_t spent[TIME_USES],
+                                 struct top_items *longest)
 {
     const struct as_simulation *sim = e->sim;
     int32_t v = 0;
     while (sim->end_us[v] < sim->step_us)
         v++;
     while (v != AS_NO_OP) {
-        const struct input input = last_input(e, v);
-        const int64_t made_us = input.op == AS_NO_OP ? 0 : sim->end_us[input.op];
-        const struct entry parts[] = {
-            {sim->end_us[v] - sim->start_us[v], v, RUNNING},
-            {sim->start_us[v] - input.ready_us, v, AWAITING_UNIT},
-            {input.sending_us, input.op, SENDING},
-            {input.ready_us - input.sending_us - made_us, input.op, AWAITING_CHANNEL},
+        const struct op_input input = last_input(e, v);
+        const int64_t produced_us = input.op == AS_NO_OP ? 0 : sim->end_us[input.op];
+        const struct op_item parts[] = {
+            {.amount = sim->end_us[v] - sim->start_us[v], .op = v, .kind = RUNNING},
+            {.amount = sim->start_us[v] - input.ready_us, .op = v, .kind = AWAITING_DEVICE},
+            {.amount = input.sending_us, .op = input.op, .kind = SENDING},
+            {.amount = input.ready_us - input.sending_us - produced_us,
+             .op = input.op,
+             .kind = AWAITING_CHANNEL},
         };
         for (size_t i = 0; i < AS_COUNT(parts); i++) {
             spent[parts[i].kind] += parts[i].amount;
-            rank(longest, parts[i]);
+            offer(longest, parts[i]);
         }
         v = input.op;
     }
 }
 
-static void explain_time(const struct explaining *e)
+static void explain_time(const struct graph_explanation *e)
 {
-    static const char *const ways[] = {"running", "in transfers", "waiting for a busy device",
+    static const char *const uses[] = {"running", "in transfers", "waiting for a busy device",
                                        "waiting for a busy channel"};
-    static const char *const doings[] = {"runs on", "is sent from", "waits for",
-                                         "waits to be sent from"};
+    static const char *const verbs[] = {"runs on", "is sent from", "waits for",
+                                        "waits to be sent from"};
     const struct as_simulation *sim = e->sim;
-    int64_t spent[WAYS] = {0};
-    struct ranking longest = {0};
-    walk_back(e, spent, &longest);
-    as_text_printf(e->words,
+    int64_t spent[TIME_USES] = {0};
+    struct top_items longest = {0};
+    trace_critical_chain(e, spent, &longest);
+    as_text_printf(e->text,
                    "The step takes %s ms, %.2f times the lower bound of %s, which is %s.\n",
                    ms(sim->step_us).text, (double)sim->step_us / (double)sim->lower_bound_us,
                    ms(sim->lower_bound_us).text,
                    sim->critical_path_us >= sim->work_per_device_us ? "the critical path"
                                                                     : "the work per device");
-    as_text_puts(e->words, "The chain of ops that ends last spends it:\n");
-    for (int way = 0; way < WAYS; way++)
-        if (spent[way] > 0)
-            as_text_printf(e->words, "  %7s ms  %3.0f%%  %s\n", ms(spent[way]).text,
-                           percent(spent[way], sim->step_us), ways[way]);
-    as_text_puts(e->words, "Its longest parts:\n");
-    for (int i = 0; i < AS_MIN(longest.count, MOST_LISTED); i++) {
-        const struct entry *part = &longest.entries[i];
-        as_text_printf(e->words, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
+    as_text_puts(e->text, "Along the chain of ops that ends last, the time is spent:\n");
+    for (int use = 0; use < TIME_USES; use++)
+        if (spent[use] > 0)
+            as_text_printf(e->text, "  %7s ms  %3.0f%%  %s\n", ms(spent[use]).text,
+                           percent(spent[use], sim->step_us), uses[use]);
+    as_text_puts(e->text, "Its longest parts:\n");
+    for (int i = 0; i < AS_MIN(longest.count, MAX_LISTED); i++) {
+        const struct op_item *part = &longest.items[i];
+        as_text_printf(e->text, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
                        percent(part->amount, sim->step_us));
-        as_put_sanitized(e->words, sim->graph->ops[part->op].name, "");
-        as_text_printf(e->words, " %s device %d\n", doings[part->kind], e->device_of[part->op]);
+        as_put_sanitized(e->text, sim->graph->ops[part->op].name, "");
+        as_text_printf(e->text, " %s device %d\n", verbs[part->kind], e->device_of[part->op]);
     }
 }
 
-static void explain_load(const struct explaining *e)
+static void explain_busiest_device(const struct graph_explanation *e)
 {
     const struct as_simulation *sim = e->sim;
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES];
-    const int64_t most_us = as_simulation_busy(sim, e->device_of, compute_us, channel_us);
+    const int64_t max_us = as_simulation_busy(sim, e->device_of, compute_us, channel_us);
     int32_t d = 0;
-    while (d + 1 < sim->devices->count && AS_MAX(compute_us[d], channel_us[d]) < most_us)
+    while (d + 1 < sim->devices->count && AS_MAX(compute_us[d], channel_us[d]) < max_us)
         d++;
-    as_text_printf(e->words,
+    as_text_printf(e->text,
                    "Device %d is busiest: it computes for %s ms, %.0f%% of the step, and its "
-                   "channel works for %s ms, %.0f%%.\n",
+                   "channel is busy for %s ms, %.0f%%.\n",
                    d, ms(compute_us[d]).text, percent(compute_us[d], sim->step_us),
                    ms(channel_us[d]).text, percent(channel_us[d], sim->step_us));
 }
@@ -154,40 +159,42 @@ static int32_t find_fullest(const struct as_simulation *sim)
     return fullest;
 }
 
-static void add_size(const struct explaining *e, int64_t bytes, int64_t peak)
+static void add_size(const struct graph_explanation *e, int64_t bytes, int64_t peak)
 {
-    as_text_printf(e->words, "  %10s  %3.0f%%  ", as_bytes((double)bytes).text,
+    as_text_printf(e->text, "  %10s  %3.0f%%  ", as_bytes((double)bytes).text,
                    percent(bytes, peak));
 }
 
-static void list_holdings(const struct explaining *e, const struct as_holding *held, int64_t peak)
+static void list_peak_memory(const struct graph_explanation *e, const struct as_holding *held,
+                             int64_t peak)
 {
     static const char *const kinds[] = {"persistent", "outputs", "received copies", "scratch"};
     const struct as_graph *g = e->sim->graph;
-    struct ranking largest = {0};
+    struct top_items largest = {0};
     for (int kind = 0; kind < AS_HOLDING_KINDS; kind++) {
         int64_t bytes = 0;
         for (int32_t v = 0; v < g->nops; v++) {
             bytes += held[v].bytes[kind];
-            rank(&largest, (struct entry){held[v].bytes[kind], v, kind});
+            offer(&largest, (struct op_item){.amount = held[v].bytes[kind], .op = v, .kind = kind});
         }
         if (bytes > 0) {
             add_size(e, bytes, peak);
-            as_text_printf(e->words, "%s\n", kinds[kind]);
+            as_text_printf(e->text, "%s\n", kinds[kind]);
         }
     }
-    as_text_puts(e->words, "Its largest parts:\n");
-    for (int i = 0; i < AS_MIN(largest.count, MOST_LISTED); i++) {
-        const struct entry *part = &largest.entries[i];
+    as_text_puts(e->text, "Its largest parts:\n");
+    for (int i = 0; i < AS_MIN(largest.count, MAX_LISTED); i++) {
+        const struct op_item *part = &largest.items[i];
         add_size(e, part->amount, peak);
-        as_put_sanitized(e->words, g->ops[part->op].name, "");
-        as_text_printf(e->words, ", %s\n", kinds[part->kind]);
+        as_put_sanitized(e->text, g->ops[part->op].name, "");
+        as_text_printf(e->text, ", %s\n", kinds[part->kind]);
     }
-    if (largest.count > MOST_LISTED)
-        as_text_printf(e->words, "%20sand %" PRId64 " more\n", "", largest.count - MOST_LISTED);
+    if (largest.count > MAX_LISTED)
+        as_text_printf(e->text, "%20sand %" PRId64 " more\n", "", largest.count - MAX_LISTED);
 }
 
-static bool explain_memory(const struct explaining *e, struct as_pool *pool, struct as_error *err)
+static bool explain_memory(const struct graph_explanation *e, struct as_pool *pool,
+                           struct as_error *err)
 {
     const struct as_simulation *sim = e->sim;
     const int32_t d = find_fullest(sim);
@@ -196,39 +203,40 @@ static bool explain_memory(const struct explaining *e, struct as_pool *pool, str
     if (!held)
         return false;
     if (peak == 0) {
-        as_text_puts(e->words, "No device holds anything.\n");
+        as_text_puts(e->text, "No device uses any memory.\n");
         return true;
     }
-    as_text_printf(e->words, "Device %d is fullest: at %s ms it holds %s", d,
+    as_text_printf(e->text, "Device %d is fullest: at %s ms it holds %s", d,
                    ms(sim->peak_us[d]).text, as_bytes((double)peak).text);
     if (sim->devices->limits)
-        as_text_printf(e->words, " of %s", as_bytes((double)limit).text);
+        as_text_printf(e->text, " of %s", as_bytes((double)limit).text);
     if (peak > limit)
-        as_text_printf(e->words, ", which is %s too much", as_bytes((double)(peak - limit)).text);
-    as_text_puts(e->words, ":\n");
-    list_holdings(e, held, peak);
+        as_text_printf(e->text, ", which is %s over its limit",
+                       as_bytes((double)(peak - limit)).text);
+    as_text_puts(e->text, ":\n");
+    list_peak_memory(e, held, peak);
     return true;
 }
 
 bool as_explain_graph(const struct as_stage *stage, const struct as_record *record,
-                      struct as_text *words, struct as_error *err)
+                      struct as_text *text, struct as_error *err)
 {
     struct as_placement p;
     struct as_simulation sim = {0};
     bool ok = as_placement_read(&p, record->json, err) &&
               as_resimulate(&sim, &p, stage, record, false, err);
     if (ok) {
-        const struct explaining e = {&sim, p.device_of, words};
+        const struct graph_explanation e = {.sim = &sim, .device_of = p.device_of, .text = text};
         struct as_text title = {0};
         as_text_printf(&title, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs",
                        as_json_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
                        AS_PLURAL(p.devices.count), as_simulator_names[sim.simulator],
                        as_json_string_or(record->json, "costs", "given"));
-        as_put_sanitized(words, as_text_string(&title), "");
-        as_text_putc(words, '\n');
+        as_put_sanitized(text, as_text_string(&title), "");
+        as_text_putc(text, '\n');
         as_text_free(&title);
         explain_time(&e);
-        explain_load(&e);
+        explain_busiest_device(&e);
         ok = explain_memory(&e, &sim.pool, err);
     }
     as_simulation_free(&sim);

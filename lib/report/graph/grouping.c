@@ -1,4 +1,4 @@
-/* Sorting placements into sections and families, and finding their baselines. */
+/* Groups placements into sections and families, and finds their baselines. */
 #include "report/graph/placements.h"
 
 #include "core/names.h"
@@ -7,14 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Calls the second of a name in some scope "name #2", and so on. */
+/* Renames the second occurrence of a name within a scope to "name #2", and so on. */
 static bool make_distinct(const char **name, uint64_t scope, struct as_index *seen,
                           uint32_t *counts, struct as_pool *pool, struct as_error *err)
 {
     uint32_t number;
-    return as_index_put(seen, as_hash_string(scope, *name), &number, err) &&
-           (++counts[number] == 1 ||
-            (*name = as_pool_format(pool, err, "%s #%" PRIu32, *name, counts[number])));
+    if (!as_index_put(seen, as_hash_string(scope, *name), &number, err))
+        return false;
+    if (++counts[number] == 1)
+        return true;
+    *name = as_pool_format(pool, err, "%s #%" PRIu32, *name, counts[number]);
+    return *name != NULL;
 }
 
 static bool rename_repeats(struct as_placement_list *list, struct as_error *err)
@@ -32,39 +35,44 @@ static bool rename_repeats(struct as_placement_list *list, struct as_error *err)
     return ok;
 }
 
-static uint64_t attempt_of(const struct as_placement_result *p)
+static uint64_t attempt_hash(const struct as_placement_result *p)
 {
-    return as_hash(as_hash(p->setting.links_key, (uint64_t)p->setting.ndevices), p->made_under);
+    return as_hash(as_hash(p->setting.links_hash, (uint64_t)p->setting.ndevices),
+                   p->planning_simulator);
 }
 
-/* A failure was never simulated. It takes the simulator of the first like attempt that was. */
-static bool adopt_failures(struct as_placement_list *list, struct as_error *err)
+/* A failed placement was never simulated. So that it lands in the right section, it takes the
+ * simulator of the first success with the same devices, links and planning simulator. */
+static bool assign_failures_a_simulator(struct as_placement_list *list, struct as_error *err)
 {
     struct as_placement_result *const end = list->items + list->count;
     const struct as_placement_result **firsts;
     struct as_index attempts = {0};
     uint32_t number;
     bool ok = AS_POOL_NEW(&list->pool, firsts, list->count, err);
-    for (const struct as_placement_result *p = list->items; ok && p < end; p++)
-        if (!p->failure && (ok = as_index_put(&attempts, attempt_of(p), &number, err)) &&
-            !firsts[number])
+    for (const struct as_placement_result *p = list->items; ok && p < end; p++) {
+        if (p->failure)
+            continue;
+        ok = as_index_put(&attempts, attempt_hash(p), &number, err);
+        if (ok && !firsts[number])
             firsts[number] = p;
+    }
     for (struct as_placement_result *p = list->items; ok && p < end; p++)
-        if (p->failure && as_index_get(&attempts, attempt_of(p), &number))
+        if (p->failure && as_index_get(&attempts, attempt_hash(p), &number))
             p->setting.simulator = firsts[number]->setting.simulator;
     as_index_free(&attempts);
     return ok;
 }
 
-/* Of a setting, but for the sizes of its limits. */
-static uint64_t kind_of(const struct as_graph_setting *s)
+/* A hash of a setting that ignores the sizes of its memory limits. */
+static uint64_t setting_kind_hash(const struct as_graph_setting *s)
 {
-    return as_hash(as_hash(as_hash(s->links_key, (uint64_t)s->ndevices), s->simulator),
+    return as_hash(as_hash(as_hash(s->links_hash, (uint64_t)s->ndevices), s->simulator),
                    s->limits != NULL);
 }
 
-/* Graphs may each have limits of their own. But where one graph has several, the limits are what is
- * being varied, and means keep them apart. */
+/* Each graph may have its own memory limits and still share a family. But if one graph appears
+ * under several limits, the limits are the variable under study, and each gets its own family. */
 static bool number_sections(struct as_placement_list *list, struct as_error *err)
 {
     struct as_placement_result *const end = list->items + list->count;
@@ -72,16 +80,17 @@ static bool number_sections(struct as_placement_list *list, struct as_error *err
     uint32_t number;
     bool ok = true;
     for (struct as_placement_result *p = list->items; ok && p < end; p++) {
-        const uint64_t kind = as_hash(kind_of(&p->setting), p->graph);
-        p->arrival = (uint32_t)(p - list->items);
+        const uint64_t kind = as_hash(setting_kind_hash(&p->setting), p->graph);
+        p->input_order = (uint32_t)(p - list->items);
         ok = as_index_put(&kinds, kind, &number, err) &&
-             as_index_put(&sections, as_hash(kind, p->setting.limits_key), &p->section, err);
+             as_index_put(&sections, as_hash(kind, p->setting.limits_hash), &p->section, err);
     }
     const bool varies_limits = sections.count > kinds.count;
     for (struct as_placement_result *p = list->items; ok && p < end; p++)
-        ok = as_index_put(&families,
-                          as_hash(kind_of(&p->setting), varies_limits ? p->setting.limits_key : 0),
-                          &p->family, err);
+        ok = as_index_put(
+            &families,
+            as_hash(setting_kind_hash(&p->setting), varies_limits ? p->setting.limits_hash : 0),
+            &p->family, err);
     list->nfamilies = families.count;
     as_index_free(&sections);
     as_index_free(&kinds);
@@ -94,14 +103,15 @@ static int by_section(const void *left, const void *right)
     const struct as_placement_result *a = left, *b = right;
     return a->graph != b->graph       ? AS_ORDER(a->graph, b->graph)
            : a->section != b->section ? AS_ORDER(a->section, b->section)
-                                      : AS_ORDER(a->arrival, b->arrival);
+                                      : AS_ORDER(a->input_order, b->input_order);
 }
 
 static void find_baselines(struct as_placement_list *list, const char *name)
 {
     struct as_placement_result *const end = list->items + list->count;
     for (const struct as_placement_result *p = list->items; p < end; p++)
-        if (!list->baselines[p->family] && (name ? as_name_equal(p->label, name) : as_placement_result_fits(p)))
+        if (!list->baselines[p->family] &&
+            (name ? as_name_equal(p->label, name) : as_placement_result_fits(p)))
             list->baselines[p->family] = p->label;
     for (struct as_placement_result *first = list->items, *p = first; first < end; first = p) {
         const char *label = list->baselines[first->family];
@@ -117,8 +127,10 @@ bool as_placements_group(struct as_placement_list *list, const char *baseline, s
 {
     if (list->count == 0) /* the graphs' names may still repeat */
         return rename_repeats(list, err);
-    if (!adopt_failures(list, err) || !number_sections(list, err) || !rename_repeats(list, err) ||
-        !AS_POOL_NEW(&list->pool, list->baselines, list->nfamilies, err))
+    if (!assign_failures_a_simulator(list, err) || !number_sections(list, err) ||
+        !rename_repeats(list, err))
+        return false;
+    if (!AS_POOL_NEW(&list->pool, list->baselines, list->nfamilies, err))
         return false;
     qsort(list->items, list->count, sizeof *list->items, by_section);
     find_baselines(list, baseline);

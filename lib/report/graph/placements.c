@@ -1,3 +1,4 @@
+/* Reads graph records, and simulates their placements. */
 #include "report/graph/placements.h"
 
 #include "core/random.h"
@@ -7,91 +8,96 @@
 
 /* Graphs. */
 
-static uint64_t content_of(const struct as_graph *g, const char *name)
+static uint64_t graph_hash(const struct as_graph *g, const char *name)
 {
     uint64_t hash = as_hash_string(0, name);
     for (int32_t v = 0; v < g->nops; v++) {
         const struct as_op *op = &g->ops[v];
-        const int64_t facts[] = {op->time_us,  op->temp,    op->persistent, op->held,
-                                 op->noutputs, op->tied_to, g->groups.of[v]};
-        hash = as_hash(hash, as_hash_bytes(facts, sizeof facts));
+        const int64_t fields[] = {op->time_us,  op->temp,    op->persistent, op->held,
+                                  op->noutputs, op->tied_to, g->groups.of[v]};
+        hash = as_hash(hash, as_hash_bytes(fields, sizeof fields));
     }
     for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
         AS_EACH_CARRIED (c, edge) {
-            const int64_t facts[] = {g->carried[c], edge->to, g->outputs[g->carried[c]].bytes};
-            hash = as_hash(hash, as_hash_bytes(facts, sizeof facts));
+            const int64_t fields[] = {g->carried[c], edge->to, g->outputs[g->carried[c]].bytes};
+            hash = as_hash(hash, as_hash_bytes(fields, sizeof fields));
         }
     return hash;
 }
 
-static bool size_up(struct as_graph_summary *outline, const struct as_graph *g,
-                    struct as_error *err)
+static bool summarise_graph(struct as_graph_summary *summary, const struct as_graph *g,
+                            struct as_error *err)
 {
     const struct as_devices one = as_devices_default(1);
     struct as_simulation sim;
     int32_t *device_of;
-    outline->nops = g->nops;
-    outline->nedges = g->nedges;
-    outline->ngroups = g->groups.count;
+    summary->nops = g->nops;
+    summary->nedges = g->nedges;
+    summary->ngroups = g->groups.count;
     for (int32_t v = 0; v < g->nops; v++) {
-        outline->persistent_bytes += (double)g->ops[v].persistent;
-        outline->output_bytes += (double)g->ops[v].held;
+        summary->persistent_bytes += (double)g->ops[v].persistent;
+        summary->output_bytes += (double)g->ops[v].held;
     }
     const bool ok = as_simulation_create(&sim, g, &one, AS_SIMULATOR_CLOCK, err) &&
                     AS_POOL_NEW(&sim.pool, device_of, g->nops, err);
     if (ok) {
         as_simulate(&sim, device_of);
-        outline->critical_path_us = sim.critical_path_us;
-        outline->one_device_us = sim.step_us;
-        outline->one_device_peak = sim.peak_bytes[0];
+        summary->critical_path_us = sim.critical_path_us;
+        summary->one_device_us = sim.step_us;
+        summary->one_device_peak = sim.peak_bytes[0];
     }
     as_simulation_free(&sim);
     return ok;
 }
 
-/* Finds the graph's outline, or adds one. */
-static bool find_graph(struct as_placement_list *list, const struct as_graph *g, const cJSON *record,
-                       uint32_t *position, struct as_error *err)
+/* Sets *position to the graph's index in the list, adding its summary if it is new. */
+static bool find_or_add_graph(struct as_placement_list *list, const struct as_graph *g,
+                              const cJSON *record, uint32_t *position, struct as_error *err)
 {
     struct as_pool *pool = &list->pool;
-    struct as_graph_summary outline = {0}, *all;
+    struct as_graph_summary summary = {0}, *all;
     const char *name = "unnamed";
     if (!as_json_string(record, "name", &name, err))
         return false;
-    const uint64_t content = content_of(g, name);
-    if (as_index_get(&list->contents, content, position))
+    const uint64_t hash = graph_hash(g, name);
+    if (as_index_get(&list->graph_hashes, hash, position))
         return true;
-    if (!as_field_text(record, "source", pool, &outline.source, err) ||
-        !as_field_text(record, "costs", pool, &outline.costs, err) ||
-        !as_field_text(record, "hardware", pool, &outline.hardware, err) ||
-        !as_field_count(record, "batch_size", &outline.batch_size, err) ||
-        !size_up(&outline, g, err) ||
-        !(outline.name = as_pool_copy(pool, name, strlen(name), err)) ||
-        !(all = as_grow(list->graphs, &list->graphs_room, list->ngraphs + 1, sizeof *all, err)))
+    if (!as_field_text(record, "source", pool, &summary.source, err) ||
+        !as_field_text(record, "costs", pool, &summary.costs, err) ||
+        !as_field_text(record, "hardware", pool, &summary.hardware, err))
+        return false;
+    if (!as_field_count(record, "batch_size", &summary.batch_size, err) ||
+        !summarise_graph(&summary, g, err))
+        return false;
+    summary.name = as_pool_copy(pool, name, strlen(name), err);
+    if (!summary.name)
+        return false;
+    all = as_grow(list->graphs, &list->graphs_capacity, list->ngraphs + 1, sizeof *all, err);
+    if (!all)
         return false;
     list->graphs = all;
-    if (!as_index_put(&list->contents, content, position, err))
+    if (!as_index_put(&list->graph_hashes, hash, position, err))
         return false;
-    all[list->ngraphs++] = outline;
+    all[list->ngraphs++] = summary;
     return true;
 }
 
 /* Settings. */
 
-static void word_hop(const struct as_hop *hop, struct as_text *out)
+static void describe_hop(const struct as_hop *hop, struct as_text *out)
 {
     as_text_printf(out, "%g us", hop->latency_us);
     if (hop->us_per_byte > 0)
         as_text_printf(out, " plus its bytes at %.3g GB/s", 1e-3 / hop->us_per_byte);
 }
 
-static void word_links(const struct as_devices *devices, struct as_text *out)
+static void describe_links(const struct as_devices *devices, struct as_text *out)
 {
     as_text_puts(out, "A transfer takes ");
-    word_hop(&devices->hops[AS_INTRA], out);
+    describe_hop(&devices->hops[AS_INTRA], out);
     if (devices->per_host < devices->count) {
         as_text_printf(out, " within a host of %d, and ", devices->per_host);
-        word_hop(&devices->hops[AS_INTER], out);
+        describe_hop(&devices->hops[AS_INTER], out);
         as_text_puts(out, " between hosts");
     }
     for (int32_t d = 0; devices->speeds && d < devices->count; d++)
@@ -101,7 +107,7 @@ static void word_links(const struct as_devices *devices, struct as_text *out)
     as_text_putc(out, '.');
 }
 
-static uint64_t links_key(const struct as_devices *devices)
+static uint64_t hash_links(const struct as_devices *devices)
 {
     const size_t count = devices->speeds ? (size_t)devices->count : 0;
     uint64_t hash = as_hash_real((uint64_t)devices->per_host, devices->cost_factor);
@@ -113,28 +119,36 @@ static uint64_t links_key(const struct as_devices *devices)
     return hash;
 }
 
-/* From a placement, or from the error that stands in its place. */
-static bool identify(struct as_placement_result *p, const cJSON *attempt, struct as_pool *pool,
-                     struct as_error *err)
+static bool read_names(struct as_placement_result *p, const cJSON *json, struct as_pool *pool,
+                       struct as_error *err)
+{
+    if (!as_field_text(json, "alg", pool, &p->alg, err) ||
+        !as_field_text(json, "label", pool, &p->label, err))
+        return false;
+    p->label = *p->label ? p->label : *p->alg ? p->alg : "given";
+    return as_field_text(json, "grouper", pool, &p->grouper, err) &&
+           as_field_text(json, "method", pool, &p->method, err);
+}
+
+/* Reads a record's "placement", or the "error" that replaces it. */
+static bool read_label_and_setting(struct as_placement_result *p, const cJSON *json,
+                                   struct as_pool *pool, struct as_error *err)
 {
     struct as_graph_setting *s = &p->setting;
     struct as_devices devices;
     struct as_text links = {0};
     int simulator = AS_SIMULATOR_CLOCK;
-    if (!as_devices_read(&devices, attempt, pool, err) ||
-        !as_json_choice(attempt, "simulator", as_simulator_names, &simulator, err) ||
-        !as_field_text(attempt, "alg", pool, &p->alg, err) ||
-        !as_field_text(attempt, "label", pool, &p->label, err) ||
-        !as_field_text(attempt, "grouper", pool, &p->grouper, err) ||
-        !as_field_text(attempt, "method", pool, &p->method, err))
+    if (!as_devices_read(&devices, json, pool, err) ||
+        !as_json_choice(json, "simulator", as_simulator_names, &simulator, err) ||
+        !read_names(p, json, pool, err))
         return false;
-    p->label = *p->label ? p->label : *p->alg ? p->alg : "given";
-    p->made_under = (enum as_simulator)simulator;
-    *s = (struct as_graph_setting){devices.count, devices.limits, p->made_under};
+    p->planning_simulator = (enum as_simulator)simulator;
+    *s = (struct as_graph_setting){
+        .ndevices = devices.count, .limits = devices.limits, .simulator = p->planning_simulator};
     if (devices.limits)
-        s->limits_key = as_hash_bytes(devices.limits, (size_t)devices.count * sizeof(int64_t));
-    s->links_key = links_key(&devices);
-    word_links(&devices, &links);
+        s->limits_hash = as_hash_bytes(devices.limits, (size_t)devices.count * sizeof(int64_t));
+    s->links_hash = hash_links(&devices);
+    describe_links(&devices, &links);
     s->links = as_text_ok(&links, err) ? as_pool_copy(pool, links.data, links.length, err) : NULL;
     as_text_free(&links);
     return s->links != NULL;
@@ -167,8 +181,9 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
     if (out_of_memory)
         return true;
     if (!as_json_require(json, "peak_bytes", err) ||
-        !as_json_array(json, "peak_bytes", setting->ndevices, &list, err) ||
-        !AS_POOL_NEW(pool, peaks, setting->ndevices, err) ||
+        !as_json_array(json, "peak_bytes", setting->ndevices, &list, err))
+        return false;
+    if (!AS_POOL_NEW(pool, peaks, setting->ndevices, err) ||
         !as_json_to_ints(list, "a peak", 0, AS_MAX_EXACT, peaks, err))
         return false;
     set_peaks(step, peaks, setting);
@@ -182,8 +197,9 @@ static bool read_rounds(struct as_placement_result *p, const cJSON *placement, s
     const cJSON *rounds = NULL, *round;
     int is_measured = 0;
     if (!as_json_array(placement, "rounds", -1, &rounds, err) ||
-        !as_json_choice(placement, "peaks_from", sources, &is_measured, err) ||
-        !as_field_text(placement, "stopped", pool, &p->stopped, err) ||
+        !as_json_choice(placement, "peaks_from", sources, &is_measured, err))
+        return false;
+    if (!as_field_text(placement, "stopped", pool, &p->stopped, err) ||
         !as_field_count(placement, "best_round", &p->best_round, err) ||
         !AS_POOL_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
         return false;
@@ -198,7 +214,7 @@ static bool read_rounds(struct as_placement_result *p, const cJSON *placement, s
     return true;
 }
 
-static bool agrees(const cJSON *stated, const struct as_simulation *sim)
+static bool matches_simulation(const cJSON *stated, const struct as_simulation *sim)
 {
     const cJSON *step = as_json_get(stated, "step_us"), *peak;
     bool same = !step || cJSON_GetNumberValue(step) == (double)sim->step_us;
@@ -210,29 +226,31 @@ static bool agrees(const cJSON *stated, const struct as_simulation *sim)
 }
 
 bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
-                   const struct as_stage *stage, const struct as_record *record, bool keeps_levels,
-                   struct as_error *err)
+                   const struct as_stage *stage, const struct as_record *record,
+                   bool keep_memory_levels, struct as_error *err)
 {
     const cJSON *stated;
     int simulator = (int)p->simulator;
     *sim = (struct as_simulation){0};
-    if (!as_field_object(record->json, "simulated", &stated, err) ||
-        !(as_json_choice(stated, "simulator", as_simulator_names, &simulator, err) ||
-          as_fail_at(err, "simulated")) ||
-        !as_simulation_create(sim, &p->graph, &p->devices, (enum as_simulator)simulator, err) ||
-        (keeps_levels && !as_simulation_keep_levels(sim, err)))
+    if (!as_field_object(record->json, "simulated", &stated, err))
+        return false;
+    if (!as_json_choice(stated, "simulator", as_simulator_names, &simulator, err))
+        return as_fail_at(err, "simulated");
+    if (!as_simulation_create(sim, &p->graph, &p->devices, (enum as_simulator)simulator, err))
+        return false;
+    if (keep_memory_levels && !as_simulation_keep_levels(sim, err))
         return false;
     as_simulate(sim, p->device_of);
-    if (!agrees(stated, sim))
+    if (!matches_simulation(stated, sim))
         as_notice(stage->observer,
                   "%s:%" PRId64
-                  ": \"simulated\" is not of this placement, so it is worked out anew",
+                  ": \"simulated\" does not match this placement, so it is recomputed",
                   stage->input.name, record->line);
     return true;
 }
 
-static bool keep_simulation(struct as_placement_result *p, const struct as_simulation *sim,
-                            const int32_t *device_of, struct as_pool *pool, struct as_error *err)
+static bool store_simulation(struct as_placement_result *p, const struct as_simulation *sim,
+                             const int32_t *device_of, struct as_pool *pool, struct as_error *err)
 {
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
     if (!AS_POOL_NEW(pool, peaks, p->setting.ndevices, err) ||
@@ -247,23 +265,25 @@ static bool keep_simulation(struct as_placement_result *p, const struct as_simul
     return true;
 }
 
-static bool read_outcome(struct as_placement_list *list, struct as_placement_result *p,
-                         const struct as_placement *placement, const struct as_stage *stage,
-                         const struct as_record *record, struct as_error *err)
+static bool read_placement(struct as_placement_list *list, struct as_placement_result *p,
+                           const struct as_placement *placement, const struct as_stage *stage,
+                           const struct as_record *record, struct as_error *err)
 {
     const cJSON *json = as_json_get(record->json, "placement"),
                 *measured = as_json_get(record->json, "measured");
     struct as_pool *pool = &list->pool;
     struct as_simulation sim;
-    if (!identify(p, json, pool, err) || !as_field_real(json, "seconds", 1e12, &p->seconds, err) ||
-        !as_json_bool(json, "stages", &p->is_staged, err) || !read_rounds(p, json, pool, err))
+    if (!read_label_and_setting(p, json, pool, err))
+        return as_fail_at(err, "placement");
+    if (!as_field_real(json, "seconds", 1e12, &p->seconds, err) ||
+        !as_json_bool(json, "stages", &p->is_pipeline, err) || !read_rounds(p, json, pool, err))
         return as_fail_at(err, "placement");
     if (measured && !(read_step(&p->measured, measured, &p->setting, pool, err) &&
                       as_field_text(measured, "command", pool, &p->command, err)))
         return as_fail_at(err, "measured");
-    p->is_staged |= strcmp(p->alg, "expert") == 0;
+    p->is_pipeline |= strcmp(p->alg, "expert") == 0;
     const bool ok = as_resimulate(&sim, placement, stage, record, list->timelines_left > 0, err) &&
-                    keep_simulation(p, &sim, placement->device_of, pool, err);
+                    store_simulation(p, &sim, placement->device_of, pool, err);
     list->timelines_left -= p->timeline != NULL;
     as_simulation_free(&sim);
     return ok;
@@ -271,64 +291,70 @@ static bool read_outcome(struct as_placement_list *list, struct as_placement_res
 
 /* Records. */
 
-static struct as_placement_result blank(uint32_t graph)
+static struct as_placement_result empty_result(uint32_t graph)
 {
-    return (struct as_placement_result){graph,
-                              .seconds = NAN,
-                              .simulated.us = NAN,
-                              .measured.us = NAN,
-                              .lower_bound_us = NAN,
-                              .stage_us = NAN};
+    return (struct as_placement_result){.graph = graph,
+                                        .seconds = NAN,
+                                        .simulated.us = NAN,
+                                        .measured.us = NAN,
+                                        .lower_bound_us = NAN,
+                                        .stage_us = NAN};
 }
 
-/* False if the record does not say what was tried. */
+/* Returns false if the record does not say which devices were tried. */
 static bool read_failure(struct as_placement_result *p, const cJSON *record, const char *message,
                          struct as_pool *pool)
 {
     const cJSON *error = as_json_get(record, "error"),
                 *placement = as_json_get(record, "placement");
     struct as_error ignored;
-    if (!identify(p, placement ? placement : error, pool, &ignored))
+    if (!read_label_and_setting(p, placement ? placement : error, pool, &ignored))
         return false;
     p->found_no_fit = as_json_says(error, "code", as_code_name(AS_NO_FIT));
     return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
 }
 
-static bool append(struct as_placement_list *list, const struct as_placement_result *p, struct as_error *err)
+static bool append(struct as_placement_list *list, const struct as_placement_result *p,
+                   struct as_error *err)
 {
-    struct as_placement_result *all = as_grow(list->items, &list->room, list->count + 1, sizeof *all, err);
-    if (all)
-        (list->items = all)[list->count++] = *p;
-    return all != NULL;
+    struct as_placement_result *all =
+        as_grow(list->items, &list->capacity, list->count + 1, sizeof *all, err);
+    if (!all)
+        return false;
+    list->items = all;
+    all[list->count++] = *p;
+    return true;
 }
 
 bool as_placements_add(struct as_placement_list *list, struct as_stage *stage,
-                       struct as_record *record, int64_t *strays, struct as_error *err)
+                       struct as_record *record, int64_t *unattributed, struct as_error *err)
 {
     const cJSON *json = record->json;
-    const bool is_sound = as_stage_claim(stage, record);
-    const bool is_placed = is_sound && as_json_get(json, "placement");
+    const bool is_claimed = as_stage_claim(stage, record);
+    const bool is_placed = is_claimed && as_json_get(json, "placement");
     struct as_placement placement = {0};
     struct as_error why;
-    struct as_placement_result p = blank(0);
+    struct as_placement_result p = empty_result(0);
     bool ok = is_placed ? as_placement_read(&placement, json, &why)
                         : as_graph_read(&placement.graph, json, &why);
     const bool has_graph =
-        placement.graph.nops > 0 && find_graph(list, &placement.graph, json, &p.graph, &why);
-    ok = ok && has_graph && (!is_placed || read_outcome(list, &p, &placement, stage, record, &why));
+        placement.graph.nops > 0 && find_or_add_graph(list, &placement.graph, json, &p.graph, &why);
+    ok = ok && has_graph;
+    if (ok && is_placed)
+        ok = read_placement(list, &p, &placement, stage, record, &why);
     as_placement_free(&placement);
-    if (is_sound && ok)
+    if (is_claimed && ok)
         return !is_placed || append(list, &p, err);
 
     const char *message =
-        is_sound ? why.message
-                 : as_json_string_or(as_json_get(json, "error"), "message", "no reason is given");
-    if (is_sound)
+        is_claimed ? why.message
+                   : as_json_string_or(as_json_get(json, "error"), "message", "no reason is given");
+    if (is_claimed)
         as_stage_fail(stage, record, &why, NULL);
-    p = blank(p.graph);
+    p = empty_result(p.graph);
     if (has_graph && read_failure(&p, json, message, &list->pool))
         return append(list, &p, err);
-    ++*strays;
+    ++*unattributed;
     return true;
 }
 
@@ -336,7 +362,7 @@ void as_placements_free(struct as_placement_list *list)
 {
     free(list->graphs);
     free(list->items);
-    as_index_free(&list->contents);
+    as_index_free(&list->graph_hashes);
     as_pool_clear(&list->pool);
     *list = (struct as_placement_list){0};
 }

@@ -1,4 +1,4 @@
-/* Graphs and their placements, for the terminal and the page. */
+/* The text and tables on graphs and their placements, for the terminal and the page. */
 #include "report/graph/graph.h"
 
 #include "core/random.h"
@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PEAKS_LISTED = 8 };
+enum { MAX_PEAKS_LISTED = 8 };
 
 /* The placements of one graph in one setting. */
-struct section {
+struct placement_range {
     const struct as_placement_result *begin, *end;
 };
 
@@ -21,108 +21,110 @@ static void add_ms(struct as_grid *grid, double us)
     as_grid_add(grid, as_format_us_as_ms(us).text);
 }
 
-static void add_ratio(struct as_grid *grid, double ratio, const char *sign)
+static void add_ratio(struct as_grid *grid, double ratio, const char *suffix)
 {
-    as_grid_add(grid, as_format_fixed(ratio, 2, sign).text);
+    as_grid_add(grid, as_format_fixed(ratio, 2, suffix).text);
 }
 
-/* All the peaks of a table are in one unit. */
-struct unit {
+/* All the peaks in a table use one unit. */
+struct size_unit {
     const char *name;
     double bytes;
 };
 
-static struct unit unit_for(int64_t most)
+static struct size_unit unit_for(int64_t max)
 {
     static const char *const names[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
     int power = 0;
-    while (most >> 10 * power >= 10000)
+    while (max >> 10 * power >= 10000)
         power++;
-    return (struct unit){names[power], ldexp(1, 10 * power)};
+    return (struct size_unit){.name = names[power], .bytes = ldexp(1, 10 * power)};
 }
 
-static struct as_numeral in_unit(int64_t bytes, struct unit unit)
+static struct as_numeral in_unit(int64_t bytes, struct size_unit unit)
 {
     const double value = (double)bytes / unit.bytes;
-    return as_format_fixed(value, unit.bytes == 1 || bytes == 0 || value >= 100 ? 0 : 1 + (value < 10),
-                    "");
+    return as_format_fixed(
+        value, unit.bytes == 1 || bytes == 0 || value >= 100 ? 0 : 1 + (value < 10), "");
 }
 
-static void end_with_memory(struct as_grid *grid, const struct as_graph_setting *setting,
-                            struct unit unit)
+static void add_memory_headings(struct as_grid *grid, const struct as_graph_setting *setting,
+                                struct size_unit unit)
 {
     as_grid_add_pair(grid, "peak", unit.name);
-    as_grid_add(grid, setting->ndevices > MOST_PEAKS_LISTED ? "least" : "by device");
+    as_grid_add(grid, setting->ndevices > MAX_PEAKS_LISTED ? "least" : "by device");
     if (setting->limits)
         as_grid_add(grid, "fits");
     as_grid_end_headings(grid);
 }
 
 static void add_memory(struct as_grid *grid, const struct as_graph_setting *setting,
-                       const struct as_graph_step *step, struct unit unit, const char *otherwise)
+                       const struct as_graph_step *step, struct size_unit unit,
+                       const char *placeholder)
 {
     const int32_t count = step->peaks ? setting->ndevices : 0;
-    int64_t least = step->peak;
-    as_grid_add(grid, step->peaks ? in_unit(step->peak, unit).text : otherwise);
+    int64_t min = step->peak;
+    as_grid_add(grid, step->peaks ? in_unit(step->peak, unit).text : placeholder);
     for (int32_t d = 0; d < count; d++) {
-        least = AS_MIN(least, step->peaks[d]);
-        if (count <= MOST_PEAKS_LISTED)
+        min = AS_MIN(min, step->peaks[d]);
+        if (count <= MAX_PEAKS_LISTED)
             as_text_printf(&grid->cells, d > 0 ? " /%5s" : "%s",
                            in_unit(step->peaks[d], unit).text);
     }
-    as_grid_add(grid, count > MOST_PEAKS_LISTED ? in_unit(least, unit).text : count ? "" : "-");
+    as_grid_add(grid, count > MAX_PEAKS_LISTED ? in_unit(min, unit).text : count ? "" : "-");
     if (setting->limits)
         as_grid_add(grid, !step->peaks ? "-" : step->fits ? "yes" : "no");
 }
 
 /* A graph. */
 
-static void render_outline(const struct as_graph_summary *g, struct as_document sheet)
+static void render_summary(const struct as_graph_summary *g, struct as_document doc)
 {
-    struct as_text words = {0};
-    as_text_printf(&words, "Graph %s", g->name);
+    struct as_text text = {0};
+    as_text_printf(&text, "Graph %s", g->name);
     if (*g->source && strcmp(g->source, g->name) != 0)
-        as_text_printf(&words, ", from %s", g->source);
+        as_text_printf(&text, ", from %s", g->source);
     if (g->batch_size >= 0)
-        as_text_printf(&words, ", at batch %" PRId64, g->batch_size);
-    as_text_printf(&words, ", with %s costs", *g->costs ? g->costs : "given");
+        as_text_printf(&text, ", at batch %" PRId64, g->batch_size);
+    as_text_printf(&text, ", with %s costs", *g->costs ? g->costs : "given");
     if (*g->hardware)
-        as_text_printf(&words, " for %s", g->hardware);
-    as_document_title(sheet, &words);
-    as_text_printf(&words, "%d op%s, %d edge%s and %d group%s; %s persistent and %s of outputs.\n",
+        as_text_printf(&text, " for %s", g->hardware);
+    as_document_title(doc, &text);
+    as_text_printf(&text, "%d op%s, %d edge%s and %d group%s; %s persistent and %s of outputs.\n",
                    g->nops, AS_PLURAL(g->nops), g->nedges, AS_PLURAL(g->nedges), g->ngroups,
                    AS_PLURAL(g->ngroups), as_bytes(g->persistent_bytes).text,
                    as_bytes(g->output_bytes).text);
-    as_text_printf(&words,
+    as_text_printf(&text,
                    "Simulated on one device (clock): a step of %s ms and a peak of %s. The "
                    "critical path is %s ms.\n",
                    as_format_us_as_ms((double)g->one_device_us).text,
                    as_bytes((double)g->one_device_peak).text,
                    as_format_us_as_ms((double)g->critical_path_us).text);
-    as_document_intro(sheet, &words);
+    as_document_intro(doc, &text);
 }
 
 /* A section. */
 
-static void word_devices(const struct as_graph_setting *s, bool limits_differ, struct as_text *out)
+static void describe_devices(const struct as_graph_setting *s, bool limits_differ,
+                             struct as_text *out)
 {
-    int64_t least = AS_NO_LIMIT, most = 0;
+    int64_t min = AS_NO_LIMIT, max = 0;
     for (int32_t d = 0; s->limits && d < s->ndevices; d++) {
-        least = AS_MIN(least, s->limits[d]);
-        most = AS_MAX(most, s->limits[d]);
+        min = AS_MIN(min, s->limits[d]);
+        max = AS_MAX(max, s->limits[d]);
     }
     as_text_printf(out, " on %d device%s ", s->ndevices, AS_PLURAL(s->ndevices));
     if (!s->limits || limits_differ)
-        as_text_puts(out, s->limits ? "with each graph's own limits" : "with no limit");
-    else if (least == most)
-        as_text_printf(out, "of %s", as_bytes((double)most).text);
+        as_text_puts(out,
+                     s->limits ? "with each graph's own memory limits" : "with no memory limit");
+    else if (min == max)
+        as_text_printf(out, "of %s", as_bytes((double)max).text);
     else
-        as_text_printf(out, "of %s to %s", as_bytes((double)least).text,
-                       as_bytes((double)most).text);
+        as_text_printf(out, "of %s to %s", as_bytes((double)min).text, as_bytes((double)max).text);
     as_text_printf(out, ", simulated (%s)", as_simulator_names[s->simulator]);
 }
 
-static ptrdiff_t count_failed(struct section s)
+static ptrdiff_t count_failed(struct placement_range s)
 {
     ptrdiff_t failed = 0;
     for (const struct as_placement_result *p = s.begin; p < s.end; p++)
@@ -130,17 +132,17 @@ static ptrdiff_t count_failed(struct section s)
     return failed;
 }
 
-static void add_simulated(struct section s, struct as_document sheet)
+static void add_simulated(struct placement_range s, struct as_document doc)
 {
     const bool has_others = s.end - s.begin - count_failed(s) > 1;
     struct as_grid grid = {0};
     bool has_stages = false;
-    int64_t most = 0;
+    int64_t max = 0;
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
-        has_stages |= p->is_staged;
-        most = AS_MAX(most, p->simulated.peak);
+        has_stages |= p->is_pipeline;
+        max = AS_MAX(max, p->simulated.peak);
     }
-    const struct unit unit = unit_for(most);
+    const struct size_unit unit = unit_for(max);
     as_grid_add_all(&grid, (const char *[]){"placement", "step ms", "bound ms", "ratio", NULL});
     if (has_others)
         as_grid_add(&grid, "speed-up");
@@ -149,7 +151,7 @@ static void add_simulated(struct section s, struct as_document sheet)
     if (has_stages && has_others)
         as_grid_add(&grid, "stage speed-up");
     as_grid_add(&grid, "planning ms");
-    end_with_memory(&grid, &s.begin->setting, unit);
+    add_memory_headings(&grid, &s.begin->setting, unit);
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         as_grid_add(&grid, p->label);
         as_grid_add(&grid, p->failure ? "failed" : as_format_us_as_ms(p->simulated.us).text);
@@ -161,53 +163,57 @@ static void add_simulated(struct section s, struct as_document sheet)
             add_ms(&grid, p->stage_us);
         if (has_stages && has_others)
             add_ratio(&grid,
-                      isnan(as_placement_speedup(p)) ? NAN : p->baseline->stage_us / p->stage_us, "x");
+                      isnan(as_placement_speedup(p)) ? NAN : p->baseline->stage_us / p->stage_us,
+                      "x");
         add_ms(&grid, p->seconds * 1e6);
         add_memory(&grid, &p->setting, &p->simulated, unit, "-");
     }
-    as_document_grid(sheet, &grid);
+    as_document_grid(doc, &grid);
 }
 
-static void add_notes(struct section s, struct as_document sheet)
+static void add_notes(struct placement_range s, struct as_document doc)
 {
     const struct as_placement_result *baseline = s.begin->baseline;
-    struct as_text words = {0};
+    struct as_text text = {0};
     const ptrdiff_t failed = count_failed(s);
     if (s.end - s.begin - failed > 1 && as_placement_result_fits(baseline))
-        as_text_printf(&words, "Speed-ups are over %s, for the placements that fit.\n",
+        as_text_printf(&text,
+                       "Speed-ups are relative to %s, and are shown for the placements that fit.\n",
                        baseline->label);
     else if (s.end - s.begin - failed > 1)
-        as_text_printf(&words, "There is no speed-up, since %s has no placement here that fits.\n",
-                       baseline ? baseline->label : "the baseline");
+        as_text_printf(
+            &text,
+            "There are no speed-ups, because %s has no placement here that fits in memory.\n",
+            baseline ? baseline->label : "the baseline");
     if (failed > 1)
-        as_text_printf(&words, "%td of %td failed.\n", failed, s.end - s.begin);
+        as_text_printf(&text, "%td of %td failed.\n", failed, s.end - s.begin);
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->failure)
-            as_text_printf(&words, "%s failed: %s\n", p->label, p->failure);
-        else if (!p->simulated.fits && p->made_under != p->setting.simulator)
-            as_text_printf(&words, "%s does not fit, but was made under the %s simulator.\n",
-                           p->label, as_simulator_names[p->made_under]);
+            as_text_printf(&text, "%s failed: %s\n", p->label, p->failure);
+        else if (!p->simulated.fits && p->planning_simulator != p->setting.simulator)
+            as_text_printf(&text, "%s does not fit here, but was planned with the %s simulator.\n",
+                           p->label, as_simulator_names[p->planning_simulator]);
     }
-    as_document_notes(sheet, &words);
+    as_document_notes(doc, &text);
 }
 
-static void add_measured(struct section s, struct as_document sheet)
+static void add_measured(struct placement_range s, struct as_document doc)
 {
-    struct as_text words = {0};
+    struct as_text text = {0};
     struct as_grid grid = {0};
-    int64_t most = 0;
+    int64_t max = 0;
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->command)
-            as_text_printf(&words, "%s was measured by %s\n", p->label,
+            as_text_printf(&text, "%s was measured by %s\n", p->label,
                            *p->command ? p->command : "an unnamed command");
-        most = AS_MAX(most, p->measured.peak);
+        max = AS_MAX(max, p->measured.peak);
     }
-    if (words.length == 0 && !words.failed)
+    if (text.length == 0 && !text.failed)
         return;
-    const struct unit unit = unit_for(most);
-    as_document_notes(sheet, &words);
+    const struct size_unit unit = unit_for(max);
+    as_document_notes(doc, &text);
     as_grid_add_all(&grid, (const char *[]){"measured", "step ms", NULL});
-    end_with_memory(&grid, &s.begin->setting, unit);
+    add_memory_headings(&grid, &s.begin->setting, unit);
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (!p->command)
             continue;
@@ -215,7 +221,7 @@ static void add_measured(struct section s, struct as_document sheet)
         add_ms(&grid, p->measured.us);
         add_memory(&grid, &p->setting, &p->measured, unit, "out of memory");
     }
-    as_document_grid(sheet, &grid);
+    as_document_grid(doc, &grid);
 }
 
 static double weight_of(const struct as_graph_setting *setting, int32_t device)
@@ -223,11 +229,11 @@ static double weight_of(const struct as_graph_setting *setting, int32_t device)
     return setting->limits ? (double)setting->limits[device] : 1;
 }
 
-/* The largest |peak / share - 1|, which is what a balancer stops by. The shares of the peaks' sum
- * are in proportion to the limits. */
+/* The largest |peak / share - 1| over the devices, which is a balancer's stopping criterion. A
+ * device's share is the sum of the peaks, divided in proportion to the memory limits. */
 static double imbalance_of(const struct as_graph_step *step, const struct as_graph_setting *setting)
 {
-    double sum = 0, weights = 0, most = 0;
+    double sum = 0, weights = 0, max = 0;
     if (!step->peaks)
         return NAN;
     for (int32_t d = 0; d < setting->ndevices; d++) {
@@ -236,26 +242,26 @@ static double imbalance_of(const struct as_graph_step *step, const struct as_gra
     }
     for (int32_t d = 0; sum > 0 && d < setting->ndevices; d++) {
         const double share = sum * weight_of(setting, d) / weights;
-        most = fmax(most, fabs((double)step->peaks[d] / share - 1));
+        max = fmax(max, fabs((double)step->peaks[d] / share - 1));
     }
-    return most;
+    return max;
 }
 
-static void add_rounds(const struct as_placement_result *p, struct as_document sheet)
+static void add_rounds(const struct as_placement_result *p, struct as_document doc)
 {
-    struct as_text words = {0};
+    struct as_text text = {0};
     struct as_grid grid = {0};
-    int64_t most = 0;
+    int64_t max = 0;
     for (int64_t r = 0; r < p->nrounds; r++)
-        most = AS_MAX(most, p->rounds[r].step.peak);
-    const struct unit unit = unit_for(most);
-    as_text_printf(&words, "The rounds of %s, %s", p->label, as_timing_names[p->rounds_timing]);
+        max = AS_MAX(max, p->rounds[r].step.peak);
+    const struct size_unit unit = unit_for(max);
+    as_text_printf(&text, "The rounds of %s, %s", p->label, as_timing_names[p->rounds_timing]);
     if (p->rounds_timing == AS_SIMULATED)
-        as_text_printf(&words, " (%s)", as_simulator_names[p->made_under]);
-    as_text_printf(&words, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
-    as_document_subtitle(sheet, &words);
+        as_text_printf(&text, " (%s)", as_simulator_names[p->planning_simulator]);
+    as_text_printf(&text, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
+    as_document_subtitle(doc, &text);
     as_grid_add_all(&grid, (const char *[]){"round", "experiment", "step ms", "imbalance", NULL});
-    end_with_memory(&grid, &p->setting, unit);
+    add_memory_headings(&grid, &p->setting, unit);
     for (int64_t r = 0; r < p->nrounds; r++) {
         const struct as_graph_step *step = &p->rounds[r].step;
         as_text_printf(&grid.cells, "%" PRId64, r);
@@ -265,79 +271,79 @@ static void add_rounds(const struct as_placement_result *p, struct as_document s
         add_ratio(&grid, imbalance_of(step, &p->setting), "");
         add_memory(&grid, &p->setting, step, unit, "out of memory");
     }
-    as_document_grid(sheet, &grid);
+    as_document_grid(doc, &grid);
 }
 
-static void add_timelines(struct section s, struct as_text *out)
+static void add_timelines(struct placement_range s, struct as_text *out)
 {
     struct as_timeline_scale scale = {0};
-    bool lacks_some = false;
+    bool some_not_drawn = false;
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->timeline)
             as_timeline_extend_scale(&scale, p->timeline);
-        lacks_some |= !p->timeline && !p->failure;
+        some_not_drawn |= !p->timeline && !p->failure;
     }
     as_text_puts(out, scale.us > 0 ? as_timeline_legend : "");
     for (const struct as_placement_result *p = s.begin; p < s.end; p++)
         if (p->timeline)
             as_timeline_svg(p->timeline, p->label, scale, out);
-    if (lacks_some)
+    if (some_not_drawn)
         as_text_printf(out, "<p>Only the first %d placements are drawn.</p>\n", AS_MAX_TIMELINES);
 }
 
-static void add_links(const struct as_graph_setting *setting, struct as_document sheet)
+static void add_links(const struct as_graph_setting *setting, struct as_document doc)
 {
-    struct as_text words = {0};
+    struct as_text text = {0};
     if (setting->ndevices > 1)
-        as_text_printf(&words, "%s\n", setting->links);
-    as_document_intro(sheet, &words);
+        as_text_printf(&text, "%s\n", setting->links);
+    as_document_intro(doc, &text);
 }
 
-static void render_section(const struct as_graph_summary *graph, struct section s,
-                           struct as_document sheet)
+static void render_section(const struct as_graph_summary *graph, struct placement_range s,
+                           struct as_document doc)
 {
-    struct as_text words = {0};
-    as_text_puts(&words, graph->name);
-    word_devices(&s.begin->setting, false, &words);
-    as_document_subtitle(sheet, &words);
-    add_links(&s.begin->setting, sheet);
+    struct as_text text = {0};
+    as_text_puts(&text, graph->name);
+    describe_devices(&s.begin->setting, false, &text);
+    as_document_subtitle(doc, &text);
+    add_links(&s.begin->setting, doc);
     if (count_failed(s) < s.end - s.begin)
-        add_simulated(s, sheet);
-    add_notes(s, sheet);
-    add_measured(s, sheet);
+        add_simulated(s, doc);
+    add_notes(s, doc);
+    add_measured(s, doc);
     for (const struct as_placement_result *p = s.begin; p < s.end; p++)
         if (p->nrounds > 0)
-            add_rounds(p, sheet);
-    if (sheet.is_page)
-        add_timelines(s, sheet.out);
+            add_rounds(p, doc);
+    if (doc.is_html)
+        add_timelines(s, doc.out);
 }
 
-/* Means over a family. */
+/* Geometric means over a family of sections. */
 
-struct tally {
+struct label_sums {
     const char *label;
-    int64_t graphs, failed, over, solved, pairs;
+    int64_t graphs, failed, over_limit, fitting, pairs;
     double ratio, speedup, stage, peak; /* sums of logarithms */
 };
 
-struct family {
+struct family_means {
     const struct as_placement_result *first;
-    struct tally *tallies;
+    struct label_sums *sums;
     struct as_index labels;
     size_t ngraphs;
     bool has_stages, limits_differ;
 };
 
-static void count_in(struct tally *t, const struct as_placement_result *p)
+static void accumulate(struct label_sums *t, const struct as_placement_result *p)
 {
     const struct as_placement_result *base = p->baseline;
     t->label = p->label;
     t->graphs++;
     t->failed += p->failure != NULL;
-    t->over += !p->failure && !as_placement_result_fits(p);
+    t->over_limit += !p->failure && !as_placement_result_fits(p);
     if (!as_placement_result_fits(p))
         return;
-    t->solved++;
+    t->fitting++;
     t->ratio += log(p->simulated.us / p->lower_bound_us);
     if (!as_placement_result_fits(base))
         return;
@@ -347,97 +353,99 @@ static void count_in(struct tally *t, const struct as_placement_result *p)
     t->peak += log(fmax((double)p->simulated.peak, 1) / fmax((double)base->simulated.peak, 1));
 }
 
-static bool gather(struct family *f, const struct as_placement_list *list, size_t family)
+static bool sum_family(struct family_means *f, const struct as_placement_list *list, size_t family)
 {
     const struct as_placement_result *previous = NULL;
     struct as_error err;
     uint32_t number;
-    if (!AS_NEW(f->tallies, list->count, &err))
+    if (!AS_NEW(f->sums, list->count, &err))
         return false;
     for (const struct as_placement_result *p = list->items; p < list->items + list->count; p++) {
         if (p->family != family)
             continue;
         if (!as_index_put(&f->labels, as_hash_string(0, p->label), &number, &err))
             return false;
-        count_in(&f->tallies[number], p);
+        accumulate(&f->sums[number], p);
         f->first = previous ? f->first : p;
         f->ngraphs += !previous || previous->graph != p->graph;
-        f->has_stages |= p->is_staged;
-        f->limits_differ |= p->setting.limits_key != f->first->setting.limits_key;
+        f->has_stages |= p->is_pipeline;
+        f->limits_differ |= p->setting.limits_hash != f->first->setting.limits_hash;
         previous = p;
     }
     return true;
 }
 
-static double geometric(double sum, int64_t count)
+static double geometric_mean(double sum, int64_t count)
 {
     return count > 0 ? exp(sum / (double)count) : NAN;
 }
 
-static void render_family(const struct family *f, const char *baseline, struct as_document sheet)
+static void render_family(const struct family_means *f, const char *baseline,
+                          struct as_document doc)
 {
-    struct as_text words = {0};
+    struct as_text text = {0};
     struct as_grid grid = {0};
-    as_text_printf(&words, "%zu graphs", f->ngraphs);
-    word_devices(&f->first->setting, f->limits_differ, &words);
-    as_document_title(sheet, &words);
-    add_links(&f->first->setting, sheet);
+    as_text_printf(&text, "%zu graphs", f->ngraphs);
+    describe_devices(&f->first->setting, f->limits_differ, &text);
+    as_document_title(doc, &text);
+    add_links(&f->first->setting, doc);
     as_grid_add_all(&grid, (const char *[]){"placement", "graphs", "failed", "over limit",
                                             "ratio to bound", "paired", "speed-up", "relative peak",
                                             f->has_stages ? "stage speed-up" : NULL, NULL});
     as_grid_end_headings(&grid);
-    for (const struct tally *t = f->tallies; t < f->tallies + f->labels.count; t++) {
+    for (const struct label_sums *t = f->sums; t < f->sums + f->labels.count; t++) {
         as_grid_add(&grid, t->label);
         as_grid_add(&grid, as_format_count(t->graphs).text);
         as_grid_add(&grid, as_format_count(t->failed).text);
-        as_grid_add(&grid, as_format_count(t->over).text);
-        add_ratio(&grid, geometric(t->ratio, t->solved), "");
+        as_grid_add(&grid, as_format_count(t->over_limit).text);
+        add_ratio(&grid, geometric_mean(t->ratio, t->fitting), "");
         as_grid_add(&grid, as_format_count(t->pairs).text);
-        add_ratio(&grid, geometric(t->speedup, t->pairs), "x");
-        add_ratio(&grid, geometric(t->peak, t->pairs), "");
+        add_ratio(&grid, geometric_mean(t->speedup, t->pairs), "x");
+        add_ratio(&grid, geometric_mean(t->peak, t->pairs), "");
         if (f->has_stages)
-            add_ratio(&grid, geometric(t->stage, t->pairs), "x");
+            add_ratio(&grid, geometric_mean(t->stage, t->pairs), "x");
     }
-    as_document_grid(sheet, &grid);
-    as_text_puts(&words,
-                 "Geometric means. A placement's ratio counts the graphs that it fitted.\n");
+    as_document_grid(doc, &grid);
+    as_text_puts(&text, "Ratios are geometric means. The ratio to the bound covers the graphs "
+                        "where the placement fits in memory.\n");
     if (baseline)
-        as_text_printf(&words,
-                       "The rest are against %s, on the paired graphs, which both fitted.\n",
-                       baseline);
+        as_text_printf(
+            &text, "The others are relative to %s, and cover the paired graphs, where both fit.\n",
+            baseline);
     else
-        as_text_puts(&words, "There is no baseline in this setting.\n");
-    as_document_notes(sheet, &words);
+        as_text_puts(&text, "There is no baseline in this setting.\n");
+    as_document_notes(doc, &text);
 }
 
-static void render_means(const struct as_placement_list *list, struct as_document sheet)
+static void render_means(const struct as_placement_list *list, struct as_document doc)
 {
     for (size_t family = 0; list->ngraphs > 1 && family < list->nfamilies; family++) {
-        struct family f = {0};
-        if (!gather(&f, list, family))
-            sheet.out->failed = true;
+        struct family_means f = {0};
+        if (!sum_family(&f, list, family))
+            doc.out->failed = true;
         else if (f.ngraphs > 1)
-            render_family(&f, list->baselines[family], sheet);
-        free(f.tallies);
+            render_family(&f, list->baselines[family], doc);
+        free(f.sums);
         as_index_free(&f.labels);
     }
 }
 
-/* The means come where they are seen first: at the top of a page, and last in a terminal. */
-void as_render_graphs(const struct as_placement_list *list, struct as_document sheet)
+/* The means go where they are seen first: at the top of a page, and at the end in a terminal. */
+void as_render_graphs(const struct as_placement_list *list, struct as_document doc)
 {
     size_t at = 0;
-    if (sheet.is_page)
-        render_means(list, sheet);
+    if (doc.is_html)
+        render_means(list, doc);
     for (size_t g = 0; g < list->ngraphs; g++) {
-        render_outline(&list->graphs[g], sheet);
+        render_summary(&list->graphs[g], doc);
         while (at < list->count && list->items[at].graph == g) {
             const struct as_placement_result *first = &list->items[at];
             while (at < list->count && list->items[at].section == first->section)
                 at++;
-            render_section(&list->graphs[g], (struct section){first, list->items + at}, sheet);
+            render_section(&list->graphs[g],
+                           (struct placement_range){.begin = first, .end = list->items + at}, doc);
         }
     }
-    if (!sheet.is_page)
-        render_means(list, sheet);
+    if (!doc.is_html)
+        render_means(list, doc);
 }

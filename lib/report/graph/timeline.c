@@ -1,13 +1,14 @@
+/* Bins a simulated step into columns, and draws it as SVG. */
 #include "report/graph/timeline.h"
 
-#include "report/render/numbers.h"
 #include "report/render/escape.h"
+#include "report/render/numbers.h"
 #include "report/render/svg.h"
 
 #include <string.h>
 
-enum { COLUMNS = 400, MOST_NAMED = 50, LONGEST_NAME = 100 };
-enum band { COMPUTE, CHANNEL, MEMORY, BANDS };
+enum { COLUMNS = 400, MAX_NAMED_OPS = 50, MAX_NAME_BYTES = 100 };
+enum timeline_band { COMPUTE, CHANNEL, MEMORY, BANDS };
 
 const char as_timeline_style[] =
     "thead th{white-space:normal;overflow-wrap:normal}\n"
@@ -24,26 +25,27 @@ const char as_timeline_style[] =
 
 const char as_timeline_legend[] =
     "<p>Each device&#39;s simulated <span class=\"b0\">compute</span>, <span class=\"b1\">channel"
-    "</span> and <span class=\"b2\">memory</span>, to one scale. A low bar is busy only part of "
-    "the time, and a dashed line is the limit.</p>\n";
+    "</span> and <span class=\"b2\">memory</span>, to one scale. A bar&#39;s height shows how much "
+    "of the time it is busy, and a dashed line is the memory limit.</p>\n";
 
-/* An op that is long enough to be told from the others. */
+/* An op that takes at least 1 / MAX_NAMED_OPS of the step, and so is drawn with its name. */
 struct named_op {
     const char *name;
     int64_t start_us, end_us;
 };
 
-struct lane {
-    double columns[BANDS][COLUMNS]; /* the share of each that is busy, or its most bytes */
-    struct named_op named[MOST_NAMED];
+/* One device's part of the chart. */
+struct timeline_lane {
+    double columns[BANDS][COLUMNS]; /* the fraction that is busy, or the peak bytes */
+    struct named_op named[MAX_NAMED_OPS];
     int nnamed;
-    int64_t peak, limit; /* the second is 0 if there is none */
+    int64_t peak, limit; /* limit is 0 if there is none */
 };
 
 struct as_timeline {
     int64_t step_us;
     int32_t ndevices, nlanes;
-    struct lane *lanes;
+    struct timeline_lane *lanes;
 };
 
 static double column_at(const struct as_timeline *t, int64_t us)
@@ -51,15 +53,15 @@ static double column_at(const struct as_timeline *t, int64_t us)
     return (double)us * COLUMNS / (double)t->step_us;
 }
 
-static void add_busy(struct as_timeline *t, int32_t device, enum band band, int64_t start_us,
-                     int64_t end_us)
+static void add_busy(struct as_timeline *t, int32_t device, enum timeline_band band,
+                     int64_t start_us, int64_t end_us)
 {
     const double from = column_at(t, start_us), to = column_at(t, end_us);
     for (int c = (int)from; device < t->nlanes && c < to && c < COLUMNS; c++)
         t->lanes[device].columns[band][c] += fmin(to, c + 1) - fmax(from, c);
 }
 
-static void add_held(struct as_timeline *t, struct as_level level, int64_t until_us)
+static void add_memory_level(struct as_timeline *t, struct as_level level, int64_t until_us)
 {
     double *columns = t->lanes[level.device].columns[MEMORY];
     const double to = until_us > level.time_us ? column_at(t, until_us) : 0;
@@ -72,34 +74,37 @@ static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
     struct as_level last[AS_TIMELINE_DEVICES] = {0};
     for (const struct as_level *l = sim->levels; l < sim->levels + sim->nlevels; l++) {
         if (l->device < t->nlanes) {
-            add_held(t, last[l->device], l->time_us);
+            add_memory_level(t, last[l->device], l->time_us);
             last[l->device] = *l;
         }
     }
     for (int32_t d = 0; d < t->nlanes; d++) {
-        add_held(t, last[d], t->step_us);
+        add_memory_level(t, last[d], t->step_us);
         t->lanes[d].peak = sim->peak_bytes[d];
         t->lanes[d].limit = sim->devices->limits ? sim->devices->limits[d] : 0;
     }
 }
 
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                             const int32_t *device_of, struct as_pool *pool,
-                                             struct as_error *err)
+                                            const int32_t *device_of, struct as_pool *pool,
+                                            struct as_error *err)
 {
     const int32_t nlanes = AS_MIN(sim->devices->count, AS_TIMELINE_DEVICES);
     struct as_timeline *t;
-    struct lane *lanes;
+    struct timeline_lane *lanes;
     if (!AS_POOL_NEW(pool, t, 1, err) || !AS_POOL_NEW(pool, lanes, nlanes, err))
         return NULL;
-    *t = (struct as_timeline){sim->step_us, sim->devices->count, nlanes, lanes};
+    *t = (struct as_timeline){
+        .step_us = sim->step_us, .ndevices = sim->devices->count, .nlanes = nlanes, .lanes = lanes};
     for (int32_t v = 0; v < sim->graph->nops; v++) {
-        struct named_op op = {sim->graph->ops[v].name, sim->start_us[v], sim->end_us[v]};
+        struct named_op op = {.name = sim->graph->ops[v].name,
+                              .start_us = sim->start_us[v],
+                              .end_us = sim->end_us[v]};
         add_busy(t, device_of[v], COMPUTE, op.start_us, op.end_us);
-        if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MOST_NAMED < t->step_us)
+        if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MAX_NAMED_OPS < t->step_us)
             continue;
         if (!(op.name =
-                  as_pool_copy(pool, op.name, as_utf8_prefix_length(op.name, LONGEST_NAME), err)))
+                  as_pool_copy(pool, op.name, as_utf8_prefix_length(op.name, MAX_NAME_BYTES), err)))
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
@@ -111,11 +116,11 @@ const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
     return t;
 }
 
-/* A limit far above every peak would flatten the memory, and is left off the scale. */
+/* A memory limit far above the peak would flatten the memory band, so it is left off the scale. */
 void as_timeline_extend_scale(struct as_timeline_scale *scale, const struct as_timeline *t)
 {
     scale->us = fmax(scale->us, (double)t->step_us);
-    for (const struct lane *lane = t->lanes; lane < t->lanes + t->nlanes; lane++)
+    for (const struct timeline_lane *lane = t->lanes; lane < t->lanes + t->nlanes; lane++)
         scale->bytes =
             fmax(scale->bytes,
                  (double)AS_MAX(lane->peak, lane->limit <= 4 * lane->peak ? lane->limit : 0));
@@ -128,8 +133,10 @@ static const struct {
     int bottom, height;
 } bands[] = {[COMPUTE] = {18, 14}, [CHANNEL] = {26, 7}, [MEMORY] = {56, 27}};
 
-/* An area in columns across and whole pixels up. Whatever is there at all gets one pixel. */
-static void add_band(const struct lane *lane, enum band band, double full, struct as_text *out)
+/* Draws a band as one path, in columns across and whole pixels up. Any non-zero value gets at least
+ * one pixel. */
+static void add_band(const struct timeline_lane *lane, enum timeline_band band, double full,
+                     struct as_text *out)
 {
     int drawn = 0, level = 0;
     as_text_printf(out, "<path class=\"b%d\" d=\"M0 %d", band, bands[band].bottom);
@@ -145,61 +152,71 @@ static void add_band(const struct lane *lane, enum band band, double full, struc
     as_text_puts(out, "z\"/>");
 }
 
-static void add_named(const struct named_op *op, int top, double pixels_per_us, struct as_text *out)
+static void add_named_op(const struct named_op *op, int top, double pixels_per_us,
+                         struct as_text *out)
 {
     const double x = LEFT + (double)op->start_us * pixels_per_us,
                  us = (double)(op->end_us - op->start_us), width = us * pixels_per_us;
     const int bottom = top + bands[COMPUTE].bottom;
-    const struct as_svg_point corner = {x, bottom - bands[COMPUTE].height};
-    as_svg_bar(out, (struct as_time_bar){NULL, op->name, us / 1e3, NULL, corner, width,
-                                         bands[COMPUTE].height});
+    const struct as_svg_point corner = {.x = x, .y = bottom - bands[COMPUTE].height};
+    as_svg_bar(out, (struct as_time_bar){.class = NULL,
+                                         .name = op->name,
+                                         .ms = us / 1e3,
+                                         .what = NULL,
+                                         .corner = corner,
+                                         .width = width,
+                                         .height = bands[COMPUTE].height});
     if (5.5 * (double)strlen(op->name) + 4 <= width)
-        as_svg_text(out, "op", (struct as_svg_point){x + 2, bottom - 4}, AS_ANCHOR_START, op->name);
+        as_svg_text(out, "op", as_xy(x + 2, bottom - 4), AS_ANCHOR_START, op->name);
 }
 
-static void add_peak(const struct lane *lane, int floor, struct as_text *out)
+static void add_peak(const struct timeline_lane *lane, int bottom, struct as_text *out)
 {
     const bool is_over = lane->limit > 0 && lane->peak > lane->limit;
     const int x = LEFT + WIDTH + 8;
     char limit[48];
-    as_svg_text(out, is_over ? "over" : NULL,
-                (struct as_svg_point){x, floor - (lane->limit > 0 ? 17 : 4)}, AS_ANCHOR_START,
-                as_bytes((double)lane->peak).text);
+    as_svg_text(out, is_over ? "over" : NULL, as_xy(x, bottom - (lane->limit > 0 ? 17 : 4)),
+                AS_ANCHOR_START, as_bytes((double)lane->peak).text);
     snprintf(limit, sizeof limit, "of %s", as_bytes((double)lane->limit).text);
     if (lane->limit > 0)
-        as_svg_text(out, NULL, (struct as_svg_point){x, floor - 4}, AS_ANCHOR_START, limit);
+        as_svg_text(out, NULL, as_xy(x, bottom - 4), AS_ANCHOR_START, limit);
 }
 
 static void add_lane(const struct as_timeline *t, int32_t device, struct as_timeline_scale scale,
                      const struct as_canvas *canvas, struct as_text *out)
 {
-    const struct lane *lane = &t->lanes[device];
-    const int top = device * LANE, floor = top + bands[MEMORY].bottom;
+    const struct timeline_lane *lane = &t->lanes[device];
+    const int top = device * LANE, bottom = top + bands[MEMORY].bottom;
     char name[32];
     snprintf(name, sizeof name, "device %d", device);
-    as_svg_gridline(out, (struct as_svg_point){0, floor}, LEFT + WIDTH + RIGHT);
-    as_svg_text(out, NULL, (struct as_svg_point){0, top + 15}, AS_ANCHOR_START, name);
+    as_svg_gridline(out, as_xy(0, bottom), LEFT + WIDTH + RIGHT);
+    as_svg_text(out, NULL, as_xy(0, top + 15), AS_ANCHOR_START, name);
     as_text_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
                    (double)t->step_us / scale.us * WIDTH / COLUMNS);
-    for (enum band band = 0; band < BANDS; band++)
+    for (enum timeline_band band = 0; band < BANDS; band++)
         add_band(lane, band, band == MEMORY ? scale.bytes : 1, out);
     as_svg_close_group(out);
     for (int i = 0; i < lane->nnamed; i++)
-        add_named(&lane->named[i], top, WIDTH / scale.us, out);
+        add_named_op(&lane->named[i], top, WIDTH / scale.us, out);
     if (lane->limit > 0 && (double)lane->limit <= scale.bytes)
         as_svg_horizontal_line(out, NULL, canvas,
-                     floor - bands[MEMORY].height * (double)lane->limit / scale.bytes);
-    add_peak(lane, floor, out);
+                               bottom - bands[MEMORY].height * (double)lane->limit / scale.bytes);
+    add_peak(lane, bottom, out);
     as_text_putc(out, '\n');
 }
 
 void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_timeline_scale scale,
                      struct as_text *out)
 {
-    struct as_canvas canvas = {LEFT,          2, WIDTH, t->nlanes * LANE - 4, RIGHT, .bottom = 16,
-                               .baseline = 12};
-    canvas.across = as_axis_for_range(0, scale.us / 1e3, 1e-3);
-    canvas.across.high = scale.us / 1e3;
+    struct as_canvas canvas = {.left = LEFT,
+                               .top = 2,
+                               .width = WIDTH,
+                               .height = t->nlanes * LANE - 4,
+                               .right = RIGHT,
+                               .bottom = 16,
+                               .label_offset = 12};
+    canvas.x_axis = as_axis_for_range(0, scale.us / 1e3, 1e-3);
+    canvas.x_axis.high = scale.us / 1e3;
     scale.bytes = fmax(scale.bytes, 1);
     as_text_puts(out, "<figure class=\"timeline\"><figcaption><b>");
     as_html_escape(out, label);

@@ -1,5 +1,6 @@
-/* A simulated step as a picture: each device's compute, channel and memory against time. The step
- * is cut into a fixed number of columns, so the picture is as small for any number of ops. */
+/* The chart of a simulated step: each device's compute, channel and memory against time. The step
+ * is divided into a fixed number of columns, so the chart's size does not depend on the number of
+ * ops. */
 #ifndef AS_REPORT_GRAPH_TIMELINE_H
 #define AS_REPORT_GRAPH_TIMELINE_H
 
@@ -9,12 +10,13 @@ enum { AS_TIMELINE_DEVICES = 16, AS_MAX_TIMELINES = 60 };
 
 struct as_timeline;
 
-/* Of a run that kept its levels. It lies in the pool, and borrows nothing. */
+/* The simulation must have kept its memory levels. The timeline is allocated in `pool`, and may
+ * outlive the simulation. */
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                             const int32_t *device_of, struct as_pool *pool,
-                                             struct as_error *err);
+                                            const int32_t *device_of, struct as_pool *pool,
+                                            struct as_error *err);
 
-/* What the axes must reach, so that pictures can share them. */
+/* The ranges of the axes, which several timelines can share. */
 struct as_timeline_scale {
     double us, bytes;
 };

@@ -1,12 +1,12 @@
-/* Placements as Wainscot's results file. Its lists are as Python prints them, and its KB is 1024
- * bytes. */
+/* Writes placements as Wainscot's results file. Its lists are formatted as Python prints them, and
+ * its KB is 1024 bytes. */
 #include "report/graph/graph.h"
 
-#include "report/render/escape.h"
+#include "report/render/csv_cells.h"
 
 #include <string.h>
 
-static struct as_numeral readable(double bytes)
+static struct as_numeral humanize(double bytes)
 {
     static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB"};
     struct as_numeral size;
@@ -21,7 +21,7 @@ static struct as_numeral readable(double bytes)
     return size;
 }
 
-static void add_original_columns(const struct as_graph_step *step, int32_t ndevices,
+static void add_wainscot_columns(const struct as_graph_step *step, int32_t ndevices,
                                  struct as_text *out)
 {
     struct as_text raw = {0}, sizes = {0};
@@ -33,19 +33,20 @@ static void add_original_columns(const struct as_graph_step *step, int32_t ndevi
     for (int32_t d = 0; d < ndevices; d++) {
         const char *before = d > 0 ? ", " : "[", *after = d + 1 < ndevices ? "" : "]";
         as_text_printf(&raw, "%s%" PRId64 "%s", before, step->peaks[d], after);
-        as_text_printf(&sizes, "%s'%s'%s", before, readable((double)step->peaks[d]).text, after);
+        as_text_printf(&sizes, "%s'%s'%s", before, humanize((double)step->peaks[d]).text, after);
         total += (double)step->peaks[d];
     }
     as_csv_text(out, isnan(step->us) ? "" : as_real(step->us / 1e6).text);
     as_csv_flush_text(out, &raw);
     as_csv_flush_text(out, &sizes);
-    as_csv_text(out, readable((double)step->peak).text);
-    as_csv_text(out, readable(total).text);
+    as_csv_text(out, humanize((double)step->peak).text);
+    as_csv_text(out, humanize(total).text);
 }
 
-/* Wainscot names an experiment <grouper>_<placement method>_<kind>, and Baechi's own is of the kind
- * "baechi". */
-static void add_experiment(const struct as_placement_result *p, const char *kind, struct as_text *out)
+/* Wainscot names an experiment <grouper>_<placement method>_<kind>. A placement that Baechi made,
+ * with no balancer, has the kind "baechi". */
+static void add_experiment(const struct as_placement_result *p, const char *kind,
+                           struct as_text *out)
 {
     const bool is_baechi = strncmp(p->alg, "m_", 2) == 0;
     const char *method = is_baechi ? p->alg : p->method;
@@ -57,10 +58,10 @@ static void add_experiment(const struct as_placement_result *p, const char *kind
 }
 
 static void add_row(const struct as_placement_list *list, const struct as_placement_result *p,
-                    struct as_graph_round round, enum as_run_timing timing, bool is_kept,
+                    struct as_graph_round round, enum as_timing_kind timing, bool is_kept,
                     struct as_text *out)
 {
-    add_original_columns(&round.step, p->setting.ndevices, out);
+    add_wainscot_columns(&round.step, p->setting.ndevices, out);
     add_experiment(p, round.experiment, out);
     as_csv_text(out, as_timing_names[timing]);
     as_csv_text(out, list->graphs[p->graph].name);
@@ -76,11 +77,12 @@ void as_render_steptime_memories(const struct as_placement_list *list, struct as
                       "humanized_total_memory,experiment,figures,graph,label,kept,fits\n");
     for (size_t i = 0; i < list->count; i++) {
         const struct as_placement_result *p = &list->items[i];
-        const struct as_graph_round only = {NULL, p->command ? p->measured : p->simulated};
+        const struct as_graph_round single = {.experiment = NULL,
+                                              .step = p->command ? p->measured : p->simulated};
         for (int64_t r = 0; r < p->nrounds; r++)
             add_row(list, p, p->rounds[r], p->rounds_timing, r == p->best_round, out);
         if (p->failure ? p->found_no_fit : p->nrounds == 0)
-            add_row(list, p, only,
+            add_row(list, p, single,
                     p->failure   ? AS_UNTIMED
                     : p->command ? AS_MEASURED
                                  : AS_SIMULATED,

@@ -1,20 +1,24 @@
+/* Chooses the range and the ticks of a chart's axis. */
 #include "report/render/axis.h"
 
 #include <math.h>
 
-struct as_axis as_axis_for_range(double low, double high, double least_tick)
+struct as_axis as_axis_for_range(double low, double high, double min_tick)
 {
+    /* Widen a range that is nearly a single value. */
     if (high - low <= fmax(fabs(high) * 1e-4, 1e-30)) {
         const double margin = high > 1e-20 ? high / 10 : 1;
         low = fmax(low - margin, 0);
         high += margin;
     }
-    const double rough = fmax((high - low) / 5, least_tick), power = pow(10, floor(log10(rough)));
+    const double rough = fmax((high - low) / 5, min_tick), power = pow(10, floor(log10(rough)));
     const double tick = power * (rough <= power       ? 1
                                  : rough <= 2 * power ? 2
                                  : rough <= 5 * power ? 5
                                                       : 10);
-    return (struct as_axis){floor(low / tick + 1e-9) * tick, ceil(high / tick - 1e-9) * tick, tick};
+    return (struct as_axis){.low = floor(low / tick + 1e-9) * tick,
+                            .high = ceil(high / tick - 1e-9) * tick,
+                            .tick = tick};
 }
 
 double as_axis_fraction(struct as_axis axis, double value)

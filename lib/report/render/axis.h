@@ -1,19 +1,21 @@
-/* The axis of a chart. */
+/* The axis of a chart: its range, and where its ticks fall. */
 #ifndef AS_REPORT_RENDER_AXIS_H
 #define AS_REPORT_RENDER_AXIS_H
 
 #include <stdbool.h>
 
-/* It runs between two ticks. On a logarithmic one, all three numbers are exponents. */
+/* The axis runs from `low` to `high`, with a tick every `tick`. On a logarithmic axis all three are
+ * base-10 exponents. */
 struct as_axis {
     double low, high, tick;
     bool is_log;
 };
 
-/* Ticks are 1, 2 or 5 times a power of ten, and at least `least_tick`. */
-struct as_axis as_axis_for_range(double low, double high, double least_tick);
+/* An axis that covers the range and starts and ends on a tick. The tick spacing is 1, 2 or 5 times
+ * a power of ten, and at least `min_tick`. */
+struct as_axis as_axis_for_range(double low, double high, double min_tick);
 
-/* From 0 at the low end to 1 at the high one. */
+/* The position of a value, from 0 at the low end to 1 at the high end. */
 double as_axis_fraction(struct as_axis axis, double value);
 
 int as_axis_tick_count(struct as_axis axis);

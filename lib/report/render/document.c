@@ -1,52 +1,53 @@
+/* Writes titles, paragraphs, tables and plots in the document's format. */
 #include "report/render/document.h"
 
 #include "report/render/escape.h"
 
-static const char *missing_line_end(const struct as_text *words)
+static const char *missing_newline(const struct as_text *text)
 {
-    return words->length > 0 && words->data[words->length - 1] == '\n' ? "" : "\n";
+    return text->length > 0 && text->data[text->length - 1] == '\n' ? "" : "\n";
 }
 
-static void add_words(struct as_document sheet, const char *tag, struct as_text *words,
+static void add_block(struct as_document doc, const char *tag, struct as_text *text,
                       const char *end)
 {
-    if (sheet.is_page) {
-        as_html_element(sheet.out, tag, words);
+    if (doc.is_html) {
+        as_html_element(doc.out, tag, text);
         return;
     }
-    as_text_puts(sheet.out, sheet.out->length > 0 && words->length > 0 ? "\n" : "");
-    as_flush_sanitized(sheet.out, words, end);
+    as_text_puts(doc.out, doc.out->length > 0 && text->length > 0 ? "\n" : "");
+    as_flush_sanitized(doc.out, text, end);
 }
 
-void as_document_title(struct as_document sheet, struct as_text *words)
+void as_document_title(struct as_document doc, struct as_text *text)
 {
-    add_words(sheet, "h2", words, "\n");
+    add_block(doc, "h2", text, "\n");
 }
 
-void as_document_subtitle(struct as_document sheet, struct as_text *words)
+void as_document_subtitle(struct as_document doc, struct as_text *text)
 {
-    add_words(sheet, "h3", words, "\n");
+    add_block(doc, "h3", text, "\n");
 }
 
-void as_document_intro(struct as_document sheet, struct as_text *words)
+void as_document_intro(struct as_document doc, struct as_text *text)
 {
-    if (sheet.is_page)
-        as_html_element(sheet.out, "p", words);
+    if (doc.is_html)
+        as_html_element(doc.out, "p", text);
     else
-        as_flush_sanitized(sheet.out, words, missing_line_end(words));
+        as_flush_sanitized(doc.out, text, missing_newline(text));
 }
 
-void as_document_notes(struct as_document sheet, struct as_text *words)
+void as_document_notes(struct as_document doc, struct as_text *text)
 {
-    add_words(sheet, "p", words, missing_line_end(words));
+    add_block(doc, "p", text, missing_newline(text));
 }
 
-void as_document_grid(struct as_document sheet, struct as_grid *grid)
+void as_document_grid(struct as_document doc, struct as_grid *grid)
 {
-    (sheet.is_page ? as_grid_html : as_grid_text)(grid, sheet.out);
+    (doc.is_html ? as_grid_html : as_grid_text)(grid, doc.out);
 }
 
-void as_document_scatter(struct as_document sheet, const struct as_scatter *scatter)
+void as_document_scatter(struct as_document doc, const struct as_scatter *scatter)
 {
-    (sheet.is_page ? as_scatter_svg : as_scatter_text)(scatter, sheet.out);
+    (doc.is_html ? as_scatter_svg : as_scatter_text)(scatter, doc.out);
 }

@@ -1,28 +1,26 @@
-/* Putting a user's names safely into a terminal, a CSV or a page. */
+/* Makes names from the records safe to print in a terminal or an HTML page.
+ *
+ * Sanitizing replaces control characters, which could move the cursor, and bytes that are not
+ * UTF-8 with "?". The control characters in `allowed` are kept. */
 #ifndef AS_REPORT_RENDER_ESCAPE_H
 #define AS_REPORT_RENDER_ESCAPE_H
 
 #include "core/text.h"
 
-/* With ? for the control characters that are not `allowed`, which could move the cursor, and for
- * bytes that are not UTF-8. Pages and CSV allow only tabs and line ends. */
-void as_put_sanitized(struct as_text *out, const char *text, const char *allowed);
-/* Tames the words and takes them away. If there are any, `end` follows. */
-void as_flush_sanitized(struct as_text *out, struct as_text *words, const char *end);
+/* The control characters that HTML and CSV keep. */
+#define AS_KEPT_WHITE_SPACE "\t\r\n"
 
-/* How many of its first bytes, up to `most`, are whole characters. */
-size_t as_utf8_prefix_length(const char *text, size_t most);
+/* Appends the first character of `text`, sanitized, and returns the rest of it. */
+const char *as_put_sanitized_char(struct as_text *out, const char *text, const char *allowed);
+void as_put_sanitized(struct as_text *out, const char *text, const char *allowed);
+/* Appends the sanitized lines of `text`, and `end` if there are any. Frees `text`. */
+void as_flush_sanitized(struct as_text *out, struct as_text *text, const char *end);
+
+/* The length of the longest prefix, of at most `max` bytes, that does not split a character. */
+size_t as_utf8_prefix_length(const char *text, size_t max);
 
 void as_html_escape(struct as_text *out, const char *text);
-/* Escapes the words and takes them away. With none, there is no element. */
-void as_html_element(struct as_text *out, const char *tag, struct as_text *words);
-
-/* Each cell ends with a comma, and the line's end takes the place of the last. NaN is empty. */
-void as_csv_text(struct as_text *out, const char *text);
-void as_csv_flush_text(struct as_text *out, struct as_text *words); /* takes them away */
-void as_csv_bool(struct as_text *out, bool is_known, bool value);
-void as_csv_real(struct as_text *out, double value);
-void as_csv_integer(struct as_text *out, double value);
-void as_csv_end_line(struct as_text *out);
+/* Appends <tag>text</tag> with the text escaped, or nothing if it is empty. Frees `text`. */
+void as_html_element(struct as_text *out, const char *tag, struct as_text *text);
 
 #endif

@@ -1,3 +1,4 @@
+/* Lays out a table for the terminal or as HTML. */
 #include "report/render/grid.h"
 
 #include "report/render/escape.h"
@@ -32,8 +33,8 @@ static const char *next_cell(const char *cell)
     return cell + strlen(cell) + 1;
 }
 
-/* How many cells can be written: none, if some were lost. */
-static size_t whole_cells(const struct as_grid *grid, struct as_text *out)
+/* The number of cells to write, which is 0 if an allocation failed while the grid was filled. */
+static size_t writable_cells(const struct as_grid *grid, struct as_text *out)
 {
     out->failed |= grid->cells.failed;
     return grid->cells.failed || grid->columns == 0 ? 0 : grid->count;
@@ -45,8 +46,8 @@ static void clear(struct as_grid *grid)
     *grid = (struct as_grid){0};
 }
 
-/* In terminal cells, near enough: the CJK and emoji blocks take two. */
-static int width_of(const char *text)
+/* The approximate width in terminal columns: CJK characters and emoji take two. */
+static int display_width(const char *text)
 {
     int width = 0;
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
@@ -56,16 +57,16 @@ static int width_of(const char *text)
 
 void as_grid_text(struct as_grid *grid, struct as_text *out)
 {
-    const size_t count = whole_cells(grid, out);
+    const size_t count = writable_cells(grid, out);
     int widths[AS_GRID_MAX_COLUMNS] = {0};
     const char *cell = grid->cells.data;
     for (size_t i = 0; i < count; i++, cell = next_cell(cell))
-        widths[i % grid->columns] = AS_MAX(widths[i % grid->columns], width_of(cell));
+        widths[i % grid->columns] = AS_MAX(widths[i % grid->columns], display_width(cell));
 
     cell = grid->cells.data;
     for (size_t i = 0; i < count; i++, cell = next_cell(cell)) {
         const size_t column = i % grid->columns;
-        const int padding = widths[column] - width_of(cell);
+        const int padding = widths[column] - display_width(cell);
         as_text_printf(out, "%s%*s", column ? "  " : "\n", column ? padding : 0, "");
         as_put_sanitized(out, cell, "");
         as_text_printf(out, "%*s", column ? 0 : padding, "");
@@ -76,7 +77,7 @@ void as_grid_text(struct as_grid *grid, struct as_text *out)
 
 void as_grid_html(struct as_grid *grid, struct as_text *out)
 {
-    const size_t count = whole_cells(grid, out);
+    const size_t count = writable_cells(grid, out);
     const char *cell = grid->cells.data;
     as_text_puts(out, count > 0 ? "<div class=\"wide\"><table>\n<thead>" : "");
     for (size_t i = 0; i < count; i++, cell = next_cell(cell)) {

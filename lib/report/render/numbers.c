@@ -1,22 +1,23 @@
+/* Formats the numbers in tables, notes and charts. */
 #include "report/render/numbers.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#define MOST_PERCENT 1e9
+#define MAX_PERCENT 1e9
 
 static const struct as_numeral dash = {"-"};
 
-static AS_PRINTF(2) struct as_numeral unless_nan(double value, const char *format, ...)
+static AS_PRINTF(2) struct as_numeral format_or_dash(double value, const char *format, ...)
 {
-    struct as_numeral figure = dash;
+    struct as_numeral numeral = dash;
     va_list arguments;
     va_start(arguments, format);
     if (!isnan(value))
-        vsnprintf(figure.text, sizeof figure.text, format, arguments);
+        vsnprintf(numeral.text, sizeof numeral.text, format, arguments);
     va_end(arguments);
-    return figure;
+    return numeral;
 }
 
 struct as_numeral as_format_brief(double value)
@@ -31,38 +32,38 @@ struct as_numeral as_format_brief(double value)
 
 struct as_numeral as_format_precise(double value)
 {
-    const bool is_modest = value == 0 || (fabs(value) >= 0.01 && fabs(value) < 100);
-    return is_modest ? as_format_fixed(value, 4, "") : as_format_scientific(value);
+    const bool fits_four_decimals = value == 0 || (fabs(value) >= 0.01 && fabs(value) < 100);
+    return fits_four_decimals ? as_format_fixed(value, 4, "") : as_format_scientific(value);
 }
 
-struct as_numeral as_share(double value)
+struct as_numeral as_format_ratio(double value)
 {
-    return unless_nan(value, value == 0 || value >= 99 ? "%.3g" : "%#.3g", value);
+    return format_or_dash(value, value == 0 || value >= 99 ? "%.3g" : "%#.3g", value);
 }
 
-struct as_numeral as_format_fixed(double value, int decimals, const char *ending)
+struct as_numeral as_format_fixed(double value, int decimals, const char *suffix)
 {
-    return unless_nan(value, "%.*f%s", decimals, value, ending);
+    return format_or_dash(value, "%.*f%s", decimals, value, suffix);
 }
 
 struct as_numeral as_format_signed(double value)
 {
-    return unless_nan(value, fabs(value) < 100 ? "%+.4f" : "%+.2e", value);
+    return format_or_dash(value, fabs(value) < 100 ? "%+.4f" : "%+.2e", value);
 }
 
 struct as_numeral as_format_percent(double part, double whole)
 {
-    return unless_nan(whole > 0 ? part : NAN, "%.0f%%", fmin(100 * part / whole, MOST_PERCENT));
+    return format_or_dash(whole > 0 ? part : NAN, "%.0f%%", fmin(100 * part / whole, MAX_PERCENT));
 }
 
 struct as_numeral as_format_signed_percent(double error)
 {
-    return unless_nan(error, "%+.1f%%", fmin(100 * error, MOST_PERCENT));
+    return format_or_dash(error, "%+.1f%%", fmin(100 * error, MAX_PERCENT));
 }
 
 struct as_numeral as_format_scientific(double value)
 {
-    return unless_nan(value, "%.2e", value);
+    return format_or_dash(value, "%.2e", value);
 }
 
 struct as_numeral as_format_us_as_ms(double us)

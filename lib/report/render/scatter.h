@@ -1,15 +1,16 @@
-/* A few labelled points: some figure against relative volume, which has a logarithmic axis. */
+/* A scatter plot of a few labelled points: some metric against the relative volume of a
+ * compression, which is on a logarithmic axis. */
 #ifndef AS_REPORT_RENDER_SCATTER_H
 #define AS_REPORT_RENDER_SCATTER_H
 
 #include "core/text.h"
 
-enum { AS_SCATTER_MAX_POINTS = 26 }; /* in the terminal each is a letter */
+enum { AS_SCATTER_MAX_POINTS = 26 }; /* the terminal draws each as a letter */
 
 struct as_scatter {
-    const char *name;    /* of the figure */
-    const char *subject; /* what it is of; or NULL */
-    double dense;        /* the figure without compression, drawn as a line; or NaN */
+    const char *name;    /* of the metric */
+    const char *subject; /* what was measured, such as a tensor; or NULL */
+    double dense;        /* the value without compression, drawn as a line; or NaN */
     struct {
         const char *label;
         double volume, value;
@@ -17,10 +18,10 @@ struct as_scatter {
     size_t count, left_out;
 };
 
-/* A point that has no place on the axes is passed over, and one too many is counted. */
+/* Skips a point that cannot be plotted. Points beyond the maximum are counted in `left_out`. */
 void as_scatter_add(struct as_scatter *scatter, const char *label, double volume, double value);
 
-/* Each writes nothing for fewer than two points. The text starts with a blank line. */
+/* Each writes nothing for fewer than two points. The terminal form starts with a blank line. */
 void as_scatter_text(const struct as_scatter *scatter, struct as_text *out);
 void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out);
 extern const char as_scatter_style[];

@@ -1,61 +1,14 @@
+/* Breaks a plan's step time and memory down by phase, device and shard. */
 #include "report/sharding/breakdown.h"
 
-#include "sharding/cost/torchrec_estimator.h"
 #include "report/render/escape.h"
+#include "sharding/cost/torchrec_estimator.h"
 #include "sharding/plan/latency.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* What the profiler remembers is of the tables alone, so it outlasts a change of hardware. */
-static bool reopen(struct as_stream_estimator *p, const char *preset, struct as_error *err)
-{
-    const struct as_profiler profiler = p->pricer.profiler;
-    const struct as_pricer_options options = {
-        p->cost_model, preset,
-        p->is_torchrec && !p->cost_model ? AS_ESTIMATOR_TORCHREC : AS_ESTIMATOR_FORMULA};
-    p->pricer.profiler = (struct as_profiler){0};
-    as_pricer_close(&p->pricer);
-    p->is_open = as_pricer_open(&p->pricer, options, err);
-    p->pricer.profiler = profiler;
-    return p->is_open;
-}
-
-static bool follow(struct as_stream_estimator *p, const char *preset, bool is_torchrec,
-                   const struct as_observer *observer, struct as_error *err)
-{
-    if (p->is_open && p->is_torchrec == is_torchrec &&
-        strcmp(preset, as_text_string(&p->preset)) == 0)
-        return true;
-    as_text_free(&p->preset);
-    as_text_puts(&p->preset, preset);
-    p->is_open = p->lacks_preset = false;
-    p->is_torchrec = is_torchrec;
-    if (!as_text_ok(&p->preset, err))
-        return false;
-    if (reopen(p, preset, err))
-        return true;
-    if (err->code == AS_TOO_LARGE || strcmp(preset, AS_DEFAULT_HARDWARE) == 0)
-        return false;
-    as_notice(observer, "the " AS_DEFAULT_HARDWARE " stands in for a plan's hardware: %s",
-              err->message);
-    p->lacks_preset = true;
-    return reopen(p, AS_DEFAULT_HARDWARE, err);
-}
-
-bool as_stream_estimator_open(struct as_stream_estimator *p, struct as_error *err)
-{
-    return follow(p, AS_DEFAULT_HARDWARE, false, NULL, err);
-}
-
-void as_stream_estimator_close(struct as_stream_estimator *p)
-{
-    as_pricer_close(&p->pricer);
-    as_text_free(&p->preset);
-    *p = (struct as_stream_estimator){0};
-}
-
-static void word_estimator(const struct as_pricer *p, struct as_text *out)
+static void describe_estimator(const struct as_pricer *p, struct as_text *out)
 {
     if (p->source == AS_PRICES_MODEL)
         as_text_printf(out, "the cost model %s", p->model.path);
@@ -68,6 +21,8 @@ static void word_estimator(const struct as_pricer *p, struct as_text *out)
                        p->hardware.name);
 }
 
+/* Each device's compute comes from the first available source: the record's measurement, its
+ * prediction, or the estimator. */
 static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struct as_error *err)
 {
     const cJSON *measured = as_json_get(record, "measured"),
@@ -75,9 +30,9 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
     const int ndevices = b->plan->ndevices;
     b->is_measured = measured != NULL;
     if (!measured && !predicted) {
-        struct as_forecast forecast = {b->compute_ms};
-        word_estimator(&b->costs->pricer, &b->predictor);
-        return as_price_plan(&b->costs->pricer, b->plan, &b->pool, &forecast, err);
+        struct as_forecast prediction = {.compute_ms = b->compute_ms};
+        describe_estimator(&b->costs->estimator, &b->predictor);
+        return as_price_plan(&b->costs->estimator, b->plan, &b->pool, &prediction, err);
     }
     if (!as_latencies_read(measured ? measured : predicted, ndevices, b->compute_ms, err))
         return as_fail_at(err, measured ? "measured" : "predicted");
@@ -87,24 +42,28 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
     }
     if (!as_distributed_times_read(&b->step, record, b->compute_ms, ndevices, &b->pool, err))
         return false;
-    if (!b->step.fabric.is_distributed) /* else each rank ran on its own device, at its speed */
+    /* Loads timed one at a time ran at speed 1; distributed ranks ran at their own speeds. */
+    if (!b->step.job.is_distributed)
         for (int d = 0; d < ndevices; d++)
             b->compute_ms[d] /= as_device_speed(&b->plan->topology, d);
     return true;
 }
 
+/* Models the collectives, and then prefers the record's own prediction of them. */
 static bool find_collectives(struct as_plan_breakdown *b, const cJSON *predicted,
                              struct as_error *err)
 {
     if (!as_estimate_comm(&b->comm_model, b->task, b->plan, &b->comm, err))
         return false;
-    b->present_comm_ms = b->comm.total_ms;
-    return !as_json_get(predicted, "phases") || !b->plan->topology.has_links ||
-           as_collectives_read(&b->comm, predicted, b->plan->ndevices, err) ||
+    b->recomputed_comm_ms = b->comm.total_ms;
+    if (!as_json_get(predicted, "phases") || !b->plan->topology.has_links)
+        return true;
+    return as_collectives_read(&b->comm, predicted, b->plan->ndevices, err) ||
            as_fail_at(err, "predicted");
 }
 
-/* By the share of its cap, if there are caps. */
+/* The device that uses the largest fraction of its memory limit, or without limits the most
+ * bytes. */
 static int find_fullest(const struct as_plan_breakdown *b)
 {
     const int64_t *caps = b->plan->capacity;
@@ -117,25 +76,30 @@ static int find_fullest(const struct as_plan_breakdown *b)
 }
 
 bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estimator *costs,
-                   const struct as_task *task, const struct as_plan *plan, const cJSON *record,
-                   const struct as_observer *observer, struct as_error *err)
+                            const struct as_task *task, const struct as_plan *plan,
+                            const cJSON *record, const struct as_observer *observer,
+                            struct as_error *err)
 {
     const cJSON *predicted = as_json_get(record, "predicted");
-    *b = (struct as_plan_breakdown){task, plan, costs};
-    if (!follow(costs, plan->hardware ? plan->hardware : AS_DEFAULT_HARDWARE,
-                as_json_says(predicted, "model", "torchrec"), observer, err) ||
-        !as_pricer_start(&costs->pricer, task, observer, err))
+    *b = (struct as_plan_breakdown){.task = task, .plan = plan, .costs = costs};
+    if (!as_stream_estimator_select(costs, plan->hardware ? plan->hardware : AS_DEFAULT_HARDWARE,
+                                    as_json_says(predicted, "model", "torchrec"), observer, err) ||
+        !as_pricer_start(&costs->estimator, task, observer, err))
         return false;
     b->comm_model = costs->is_torchrec
-                        ? as_torchrec_comm_model(costs->pricer.hardware.lookup.bytes_per_second)
+                        ? as_torchrec_comm_model(costs->estimator.hardware.lookup.bytes_per_second)
                         : as_default_comm_model;
-    word_estimator(&costs->pricer, &b->estimator);
+    describe_estimator(&costs->estimator, &b->estimator_name);
     if (!AS_POOL_NEW(&b->pool, b->compute_ms, plan->ndevices, err) ||
-        !AS_POOL_NEW(&b->pool, b->shares, plan->nshards, err) || !find_compute(b, record, err) ||
-        !find_collectives(b, predicted, err) || !(b->memory = as_plan_memory(plan, task, err)))
+        !AS_POOL_NEW(&b->pool, b->contributions, plan->nshards, err))
+        return false;
+    if (!find_compute(b, record, err) || !find_collectives(b, predicted, err))
+        return false;
+    b->memory = as_plan_memory(plan, task, err);
+    if (!b->memory)
         return false;
 
-    if (b->step.fabric.is_distributed)
+    if (b->step.job.is_distributed)
         as_critical_path_of_ranks(&b->path, &b->step, b->compute_ms, plan->ndevices);
     else
         as_critical_path_of_plan(&b->path, plan, &b->comm, b->compute_ms, b->is_measured);
@@ -143,58 +107,59 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
         if (b->path.phases[i].kind == AS_PATH_COMPUTE)
             b->slowest = b->path.phases[i].device;
     b->fullest = find_fullest(b);
-    return as_text_ok(&b->predictor, err) && as_text_ok(&b->estimator, err);
+    return as_text_ok(&b->predictor, err) && as_text_ok(&b->estimator_name, err);
 }
 
 void as_plan_breakdown_free(struct as_plan_breakdown *b)
 {
     free(b->memory);
     as_text_free(&b->predictor);
-    as_text_free(&b->estimator);
+    as_text_free(&b->estimator_name);
     as_pool_clear(&b->pool);
     *b = (struct as_plan_breakdown){0};
 }
 
 static int largest_first(const void *left, const void *right)
 {
-    const struct as_share *a = left, *b = right;
+    const struct as_shard_contribution *a = left, *b = right;
     return a->amount != b->amount ? AS_ORDER(b->amount, a->amount) : AS_ORDER(a->shard, b->shard);
 }
 
-static bool weigh(struct as_plan_breakdown *b, const struct as_shard *s, enum as_measure measure,
-                  double *amount, struct as_error *err)
+static bool shard_amount(struct as_plan_breakdown *b, const struct as_shard *s,
+                         enum as_contribution_kind kind, double *amount, struct as_error *err)
 {
-    if (measure == AS_BY_COMPUTE)
-        return as_price_shard(&b->costs->pricer, b->plan, s, amount, err);
-    if (measure == AS_BY_MEMORY) {
+    if (kind == AS_BY_COMPUTE)
+        return as_price_shard(&b->costs->estimator, b->plan, s, amount, err);
+    if (kind == AS_BY_MEMORY) {
         *amount = as_memory_total(as_shard_memory(b->task, b->plan, s));
     } else {
         const struct as_payload payload = b->comm_model.payload(b->task, b->plan, s);
-        *amount = measure == AS_BY_IDS ? payload.ids : payload.values;
+        *amount = kind == AS_BY_IDS ? payload.ids : payload.values;
     }
     return true;
 }
 
 bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned types,
-                      enum as_measure measure, struct as_shares *shares, struct as_error *err)
+                           enum as_contribution_kind kind, struct as_contributions *contributions,
+                           struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
-    *shares = (struct as_shares){b->shares};
+    *contributions = (struct as_contributions){.items = b->contributions};
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         if (s->device != device || !(types & AS_TYPE(plan->sharding[s->table])))
             continue;
-        struct as_share *share = &b->shares[shares->count++];
-        share->shard = s;
-        if (!weigh(b, s, measure, &share->amount, err))
+        struct as_shard_contribution *item = &b->contributions[contributions->count++];
+        item->shard = s;
+        if (!shard_amount(b, s, kind, &item->amount, err))
             return false;
-        shares->total += share->amount;
+        contributions->total += item->amount;
     }
-    qsort(b->shares, shares->count, sizeof *b->shares, largest_first);
+    qsort(b->contributions, contributions->count, sizeof *b->contributions, largest_first);
     return true;
 }
 
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *s,
-                      struct as_text *out)
+                       struct as_text *out)
 {
     const struct as_table *table = &b->task->tables[s->table];
     as_put_sanitized(out, as_table_label(b->task, s->table).text, "");
@@ -218,10 +183,10 @@ void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *
 
 void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out)
 {
-    if (!b->costs->lacks_preset)
+    if (!b->costs->is_preset_missing)
         return;
     as_text_puts(out, "The plan's hardware preset, ");
     as_put_sanitized(out, b->plan->hardware, "");
     as_text_puts(out, ", cannot be read, so the " AS_DEFAULT_HARDWARE
-                      " stands in where the record has no figure.\n");
+                      " is used for any times that the record lacks.\n");
 }

@@ -1,26 +1,12 @@
-/* Where one plan's step and memory go, for the explanation and the page. The record's own times
- * come first, and a pricer for the plan's hardware and estimator gives those that it lacks. A
- * device's compute is known only as a whole, so its shards' shares are always estimates. */
+/* One plan's step time and memory, broken down for --explain and the HTML charts. The record's own
+ * times are used where it has them, and the rest are estimated for the plan's hardware. A device's
+ * compute is timed only as a whole, so each shard's part of it is always an estimate. */
 #ifndef AS_REPORT_SHARDING_BREAKDOWN_H
 #define AS_REPORT_SHARDING_BREAKDOWN_H
 
-#include "sharding/cost/pricer.h"
 #include "report/sharding/critical_path.h"
+#include "report/sharding/stream_estimator.h"
 #include "sharding/plan/memory.h"
-
-/* A pricer that follows a stream's plans. Zeroed but for the cost model, it is ready. It must then
- * stay where it is. */
-struct as_stream_estimator {
-    const char *cost_model; /* or NULL */
-    struct as_pricer pricer;
-    bool is_open, is_torchrec;
-    bool lacks_preset; /* the default stands in for it */
-    struct as_text preset;
-};
-
-/* Optional: it finds a bad cost model before any record is read. */
-bool as_stream_estimator_open(struct as_stream_estimator *pricer, struct as_error *err);
-void as_stream_estimator_close(struct as_stream_estimator *pricer);
 
 struct as_plan_breakdown {
     const struct as_task *task;
@@ -29,50 +15,55 @@ struct as_plan_breakdown {
     struct as_comm_model comm_model;
 
     bool is_measured;
-    double *compute_ms;        /* for each device, at its own speed */
-    struct as_distributed_times step; /* if it was distributed */
-    struct as_comm_estimate comm;
-    double present_comm_ms; /* of the plan as it now stands, whatever the record predicted */
-    struct as_critical_path path;
-    int slowest, fullest;
+    double *compute_ms;               /* for each device, at its own speed */
+    struct as_distributed_times step; /* zeroed unless the measurement was distributed */
+    struct as_comm_estimate comm;     /* the record's prediction, or else modelled here */
+    double recomputed_comm_ms;        /* always modelled here, to detect a stale prediction */
+    struct as_step_critical_path path;
+    int slowest, fullest;     /* devices */
     struct as_memory *memory; /* for each device */
 
-    /* Plain text, in which a user's names still need escaping. */
-    struct as_text predictor; /* of the compute, unless that is measured */
-    struct as_text estimator; /* of the shards' shares */
+    /* Plain text that still needs escaping. */
+    struct as_text predictor;      /* what predicted the compute; empty if it was measured */
+    struct as_text estimator_name; /* what estimates each shard's part of it */
 
-    struct as_share *shares; /* room for one device's */
+    struct as_shard_contribution *contributions; /* the buffer of as_list_contributions */
     struct as_pool pool;
 };
 
-/* It borrows the pricer, the task and the plan. Free it after a failure too. */
+/* Borrows the estimator, the task and the plan. Free the breakdown after a failure too. */
 bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estimator *costs,
-                   const struct as_task *task, const struct as_plan *plan, const cJSON *record,
-                   const struct as_observer *observer, struct as_error *err);
+                            const struct as_task *task, const struct as_plan *plan,
+                            const cJSON *record, const struct as_observer *observer,
+                            struct as_error *err);
 void as_plan_breakdown_free(struct as_plan_breakdown *b);
 
-enum as_measure { AS_BY_COMPUTE, AS_BY_IDS, AS_BY_OUTPUTS, AS_BY_MEMORY };
+/* What a shard adds to its device: compute, the ids that it receives, the pooled embeddings that it
+ * sends (or for a replica its gradients), or memory. */
+enum as_contribution_kind { AS_BY_COMPUTE, AS_BY_IDS, AS_BY_OUTPUTS, AS_BY_MEMORY };
 
-struct as_share {
+struct as_shard_contribution {
     const struct as_shard *shard;
-    double amount; /* ms for compute, and else bytes */
+    double amount; /* milliseconds for compute, and bytes otherwise */
 };
 
-struct as_shares {
-    const struct as_share *items; /* largest first; valid until the next call */
+struct as_contributions {
+    const struct as_shard_contribution *items; /* largest first; valid until the next call */
     size_t count;
     double total;
 };
 
-/* A device's shards of the given sharding types. */
+/* Lists a device's shards whose sharding type is in the mask `types`. */
 bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned types,
-                      enum as_measure measure, struct as_shares *shares, struct as_error *err);
+                           enum as_contribution_kind kind, struct as_contributions *contributions,
+                           struct as_error *err);
 
-/* Each appends plain text. The first: "table 3 (C4), row_wise: 500 x 16, pooling factor 2". The
- * others are whole lines: what the memory figures count, and a preset that is gone, if one is. */
+/* Appends plain text such as "table 3 (C4), row_wise: 500 x 16, pooling factor 2". */
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *shard,
-                      struct as_text *out);
+                       struct as_text *out);
+/* Appends lines that say what the plan's memory rule counts. */
 void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *out);
+/* Appends a line if the plan's hardware preset could not be read. */
 void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out);
 
 #endif

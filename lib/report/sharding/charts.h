@@ -1,5 +1,5 @@
-/* Plans on the page, measured or not: the phases of each step, and each device's shards and memory.
- */
+/* The HTML charts of plans, measured or not: the phases of each step, and each device's shards and
+ * memory. */
 #ifndef AS_REPORT_SHARDING_CHARTS_H
 #define AS_REPORT_SHARDING_CHARTS_H
 
@@ -7,7 +7,7 @@
 
 struct as_summary_section;
 
-/* A page has room for the phases of so many plans, and for the devices of fewer. */
+/* These limits bound the size of the page. */
 enum {
     AS_MAX_PHASE_CHARTS = 200,
     AS_MAX_DEVICE_CHARTS = 24,
@@ -15,17 +15,18 @@ enum {
     AS_MAX_DEVICE_ROWS_PER_PLAN = 128,
 };
 
-/* What a report keeps of a plan in order to draw it. */
+/* What a report keeps of a plan in order to draw it after the plan has been freed. */
 struct as_plan_charts {
-    struct as_critical_path path;
+    struct as_step_critical_path path;
     const char *predictor; /* empty if the compute was measured */
-    const char *devices;   /* from as_render_device_chart; or NULL */
+    const char *devices;   /* the HTML of its device chart, or NULL */
 };
 
-/* HTML: a row for each device, with its compute divided among its shards, and its memory. */
+/* Draws a row for each device, with its compute divided among its shards, and its memory. */
 bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err);
 
-/* For each task of a section, its plans' phases to one scale, and then their devices. */
+/* For each task of a section, draws its plans' phases to one scale, and then their device
+ * charts. */
 void as_render_phase_charts(const struct as_summary_section *section, struct as_text *out);
 extern const char as_plan_figures_style[];
 

@@ -1,3 +1,4 @@
+/* Builds a step's critical path, and reads the phases that a record predicts. */
 #include "report/sharding/critical_path.h"
 
 #include <string.h>
@@ -5,37 +6,44 @@
 const char *const as_phase_kind_names[] = {"ids",           "forward", "backward", "compute",
                                            "communication", "waiting", NULL};
 
-static void add_phase(struct as_critical_path *path, struct as_step_phase phase)
+static void add_phase(struct as_step_critical_path *path, struct as_step_phase phase)
 {
     path->phases[path->count++] = phase;
     path->ms += phase.ms;
 }
 
-static void add_collectives(struct as_critical_path *path, const struct as_plan *plan,
+static void add_collectives(struct as_step_critical_path *path, const struct as_plan *plan,
                             const struct as_comm_estimate *comm, enum as_comm_phase phase)
 {
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
         const struct as_phase_time *time = &comm->phases[phase][type];
         if (time->ms > 0)
-            add_phase(path, (struct as_step_phase){
-                                (enum as_phase_kind)phase, "modelled", time->ms, time->device,
-                                as_collective_name(plan, type, phase), type, time->bytes});
+            add_phase(path,
+                      (struct as_step_phase){.kind = (enum as_phase_kind)phase,
+                                             .basis = "modelled",
+                                             .ms = time->ms,
+                                             .device = time->device,
+                                             .collective = as_collective_name(plan, type, phase),
+                                             .type = type,
+                                             .bytes = time->bytes});
     }
 }
 
-void as_critical_path_of_plan(struct as_critical_path *path, const struct as_plan *plan,
-                     const struct as_comm_estimate *comm, const double *compute_ms,
-                     bool is_measured)
+void as_critical_path_of_plan(struct as_step_critical_path *path, const struct as_plan *plan,
+                              const struct as_comm_estimate *comm, const double *compute_ms,
+                              bool is_measured)
 {
     const char *basis = is_measured ? "measured" : "predicted";
-    *path = (struct as_critical_path){0};
+    *path = (struct as_step_critical_path){0};
     add_collectives(path, plan, comm, AS_PHASE_IDS);
     if (compute_ms) {
         int slowest = 0;
         for (int d = 1; d < plan->ndevices; d++)
             slowest = compute_ms[d] > compute_ms[slowest] ? d : slowest;
-        add_phase(path,
-                  (struct as_step_phase){AS_PATH_COMPUTE, basis, compute_ms[slowest], slowest});
+        add_phase(path, (struct as_step_phase){.kind = AS_PATH_COMPUTE,
+                                               .basis = basis,
+                                               .ms = compute_ms[slowest],
+                                               .device = slowest});
     }
     add_collectives(path, plan, comm, AS_PHASE_FORWARD);
     add_collectives(path, plan, comm, AS_PHASE_BACKWARD);
@@ -48,17 +56,22 @@ void as_critical_path_of_plan(struct as_critical_path *path, const struct as_pla
             is_measured && path->count > 1 ? "measured compute and modelled collectives" : basis;
 }
 
-void as_critical_path_of_ranks(struct as_critical_path *path, const struct as_distributed_times *step,
-                      const double *compute_ms, int ranks)
+void as_critical_path_of_ranks(struct as_step_critical_path *path,
+                               const struct as_distributed_times *step, const double *compute_ms,
+                               int ranks)
 {
     int r = 0;
     for (int other = 1; other < ranks; other++)
         if (compute_ms[other] + step->comm_ms[other] > compute_ms[r] + step->comm_ms[r])
             r = other;
-    *path = (struct as_critical_path){
-        .phases = {{AS_PATH_COMPUTE, "measured", compute_ms[r], r},
-                   {AS_PATH_COMMUNICATION, "measured", step->comm_ms[r], r},
-                   {AS_PATH_WAITING, "measured", step->wait_ms[r], r}},
+    *path = (struct as_step_critical_path){
+        .phases =
+            {{.kind = AS_PATH_COMPUTE, .basis = "measured", .ms = compute_ms[r], .device = r},
+             {.kind = AS_PATH_COMMUNICATION,
+              .basis = "measured",
+              .ms = step->comm_ms[r],
+              .device = r},
+             {.kind = AS_PATH_WAITING, .basis = "measured", .ms = step->wait_ms[r], .device = r}},
         .count = 3,
         .ms = step->ms,
         .basis = "measured",
@@ -88,8 +101,9 @@ static bool read_collective(struct as_comm_estimate *comm, const cJSON *item, in
         if (!as_json_require(item, required[i], err))
             return false;
     if (!as_json_choice(item, "phase", as_comm_phase_names, &phase, err) ||
-        !as_json_choice(item, "sharding", as_sharding_names, &type, err) ||
-        !as_json_int(item, "device", 0, ndevices - 1, &device, err) ||
+        !as_json_choice(item, "sharding", as_sharding_names, &type, err))
+        return false;
+    if (!as_json_int(item, "device", 0, ndevices - 1, &device, err) ||
         !as_json_real(item, "bytes", 0, 1e30, &time.bytes, err) ||
         !as_json_real(item, "ms", 0, 1e30, &time.ms, err))
         return false;

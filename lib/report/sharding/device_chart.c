@@ -1,18 +1,18 @@
-/* One plan's devices on the page: a row for each, with its compute on the left and its memory on
- * the right. A row names only its largest shards, so its size is bounded. */
+/* The HTML chart of one plan's devices: a row for each, with its compute on the left and its memory
+ * on the right. A row names only its largest shards, so its size is bounded. */
 #include "report/sharding/charts.h"
 
-#include "report/render/numbers.h"
 #include "report/render/escape.h"
+#include "report/render/numbers.h"
 #include "report/render/svg.h"
 #include "sharding/plan/capacity.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SHARDS_DRAWN = 8, MOST_SHARDS_IN_MEMORY = 3 };
+enum { MAX_SHARDS_DRAWN = 8, MAX_SHARDS_IN_TOOLTIP = 3 };
 
-/* In pixels. A column of figures is placed by its right edge. */
+/* The layout, in pixels. A column of numbers is positioned by its right edge. */
 enum {
     TOP = 44,
     ROW = 16,
@@ -26,168 +26,168 @@ enum {
     MEMORY_WIDTH = 280,
     BYTES_X = 992,
     WIDTH = 996,
-    LETTER = 6,
-    LEAST_WIDTH = 3,
+    CHAR_PIXELS = 6,
+    MIN_BAR_WIDTH = 3,
 };
 
 static const char *const memory_classes[] = {"weights", "state", "buffers"};
 
-struct chart {
+struct device_chart {
     struct as_plan_breakdown *b;
-    double most_ms, most_bytes;
-    struct as_text tip, *out;
+    double max_ms, max_bytes;
+    struct as_text tooltip, *out;
 };
 
+/* A device's memory limit plus its reserve, or 0 if it has no limit. */
 static double device_bytes(const struct as_plan *plan, int device)
 {
     return (plan->capacity ? (double)plan->capacity[device] : 0) +
            (plan->capacity && plan->reserve ? (double)plan->reserve[device] : 0);
 }
 
-/* Hands over the tooltip that has been written, and starts another. */
-static void add_tipped_box(struct chart *c, const char *class, struct as_svg_point at, double width)
+/* Draws a rectangle with the tooltip written so far, and clears the tooltip. */
+static void add_rect_with_tooltip(struct device_chart *c, const char *class, struct as_svg_point at,
+                                  double width)
 {
-    as_svg_rect(c->out, class, at, width, BAR, as_text_string(&c->tip));
-    as_text_cut(&c->tip, 0);
+    as_svg_rect(c->out, class, at, width, BAR, as_text_string(&c->tooltip));
+    as_text_cut(&c->tooltip, 0);
 }
 
-/* The first of its table's names that fits. */
-static void add_shard_name(struct chart *c, const struct as_shard *s, struct as_svg_point at,
+/* Labels a shard with the first that fits of its table's full label, name and number. */
+static void add_shard_name(struct device_chart *c, const struct as_shard *s, struct as_svg_point at,
                            double width)
 {
     const struct as_label label = as_table_label(c->b->task, s->table);
     const struct as_numeral number = as_format_count((int64_t)s->table);
     const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
     for (size_t i = 0; i < AS_COUNT(names); i++) {
-        if (names[i] && (double)strlen(names[i]) * LETTER + 4 <= width) {
-            as_svg_text(c->out, "in", (struct as_svg_point){at.x + 3, at.y + 10}, AS_ANCHOR_START,
-                        names[i]);
+        if (names[i] && (double)strlen(names[i]) * CHAR_PIXELS + 4 <= width) {
+            as_svg_text(c->out, "in", as_xy(at.x + 3, at.y + 10), AS_ANCHOR_START, names[i]);
             return;
         }
     }
 }
 
-/* The shards from `first` on, as one box that is wide enough to point at. */
-static void add_smaller_shards(struct chart *c, struct as_shares shares, size_t first,
-                               struct as_svg_point at, double width)
+/* Draws the shards from `first` on as one rectangle, which is wide enough to hover over. */
+static void add_smaller_shards(struct device_chart *c, struct as_contributions contributions,
+                               size_t first, struct as_svg_point at, double width)
 {
-    const size_t count = shares.count - first;
-    as_text_printf(&c->tip, "%zu smaller shard%s:", count, AS_PLURAL(count));
-    for (size_t i = first; i < AS_MIN(shares.count, first + MOST_SHARDS_DRAWN); i++)
-        as_text_printf(&c->tip, "%s %s", i > first ? "," : "",
-                       as_table_label(c->b->task, shares.items[i].shard->table).text);
-    as_text_puts(&c->tip, count > MOST_SHARDS_DRAWN ? " and more" : "");
-    add_tipped_box(c, "others", at, fmax(width, LEAST_WIDTH));
+    const size_t count = contributions.count - first;
+    as_text_printf(&c->tooltip, "%zu smaller shard%s:", count, AS_PLURAL(count));
+    for (size_t i = first; i < AS_MIN(contributions.count, first + MAX_SHARDS_DRAWN); i++)
+        as_text_printf(&c->tooltip, "%s %s", i > first ? "," : "",
+                       as_table_label(c->b->task, contributions.items[i].shard->table).text);
+    as_text_puts(&c->tooltip, count > MAX_SHARDS_DRAWN ? " and more" : "");
+    add_rect_with_tooltip(c, "others", at, fmax(width, MIN_BAR_WIDTH));
 }
 
-static bool add_compute(struct chart *c, int device, double y, struct as_error *err)
+static bool add_compute(struct device_chart *c, int device, double y, struct as_error *err)
 {
     const struct as_plan_breakdown *b = c->b;
-    const double ms = b->compute_ms[device], width = COMPUTE_WIDTH * ms / c->most_ms;
-    struct as_svg_point at = {COMPUTE_X, y};
-    struct as_shares shares;
+    const double ms = b->compute_ms[device], width = COMPUTE_WIDTH * ms / c->max_ms;
+    struct as_svg_point at = {.x = COMPUTE_X, .y = y};
+    struct as_contributions contributions;
     size_t drawn = 0;
-    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_COMPUTE, &shares, err))
+    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_COMPUTE, &contributions, err))
         return false;
-    for (; drawn < AS_MIN(shares.count, MOST_SHARDS_DRAWN); drawn++) {
-        const struct as_shard *s = shares.items[drawn].shard;
-        const double share =
-            shares.total > 0 ? shares.items[drawn].amount / shares.total : 1 / (double)shares.count;
-        if (share * width < LEAST_WIDTH)
+    for (; drawn < AS_MIN(contributions.count, MAX_SHARDS_DRAWN); drawn++) {
+        const struct as_shard *s = contributions.items[drawn].shard;
+        const double share = contributions.total > 0
+                                 ? contributions.items[drawn].amount / contributions.total
+                                 : 1 / (double)contributions.count;
+        if (share * width < MIN_BAR_WIDTH)
             break;
-        as_describe_shard(b, s, &c->tip);
-        as_text_printf(&c->tip, "; about %s ms; %s", as_format_brief(share * ms).text,
+        as_describe_shard(b, s, &c->tooltip);
+        as_text_printf(&c->tooltip, "; about %s ms; %s", as_format_brief(share * ms).text,
                        as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
-        add_tipped_box(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
+        add_rect_with_tooltip(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
         add_shard_name(c, s, at, share * width);
         at.x += share * width;
     }
-    if (drawn < shares.count)
-        add_smaller_shards(c, shares, drawn, at, COMPUTE_X + width - at.x);
-    as_svg_text(c->out, NULL, (struct as_svg_point){COUNT_X, y + 10}, AS_ANCHOR_END,
-                as_format_count((int64_t)shares.count).text);
-    as_svg_text(c->out, device == b->slowest ? "most" : NULL, (struct as_svg_point){MS_X, y + 10},
-                AS_ANCHOR_END, as_format_brief(ms).text);
+    if (drawn < contributions.count)
+        add_smaller_shards(c, contributions, drawn, at, COMPUTE_X + width - at.x);
+    as_svg_text(c->out, NULL, as_xy(COUNT_X, y + 10), AS_ANCHOR_END,
+                as_format_count((int64_t)contributions.count).text);
+    as_svg_text(c->out, device == b->slowest ? "most" : NULL, as_xy(MS_X, y + 10), AS_ANCHOR_END,
+                as_format_brief(ms).text);
     return true;
 }
 
-static bool word_memory(struct chart *c, int device, struct as_error *err)
+static bool write_memory_tooltip(struct device_chart *c, int device, struct as_error *err)
 {
     const struct as_plan_breakdown *b = c->b;
     const double *bytes = b->memory[device].bytes;
-    struct as_shares shares;
-    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &shares, err))
+    struct as_contributions contributions;
+    if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &contributions, err))
         return false;
-    as_text_printf(&c->tip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
+    as_text_printf(&c->tooltip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
-        as_text_printf(&c->tip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
+        as_text_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
                        as_bytes(bytes[AS_BUFFERS]).text);
     if (b->plan->capacity)
-        as_text_printf(&c->tip, "; cap %s", as_cap_phrase(b->plan, device).text);
-    for (size_t i = 0; i < AS_MIN(shares.count, MOST_SHARDS_IN_MEMORY); i++)
-        as_text_printf(&c->tip, "\n%s: %s",
-                       as_table_label(b->task, shares.items[i].shard->table).text,
-                       as_bytes(shares.items[i].amount).text);
+        as_text_printf(&c->tooltip, "; limit %s", as_cap_phrase(b->plan, device).text);
+    for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
+        as_text_printf(&c->tooltip, "\n%s: %s",
+                       as_table_label(b->task, contributions.items[i].shard->table).text,
+                       as_bytes(contributions.items[i].amount).text);
     return true;
 }
 
-static bool add_memory(struct chart *c, int device, double y, struct as_error *err)
+static bool add_memory(struct device_chart *c, int device, double y, struct as_error *err)
 {
     const struct as_plan_breakdown *b = c->b;
-    const double scale = MEMORY_WIDTH / c->most_bytes;
-    const double cap = b->plan->capacity ? (double)b->plan->capacity[device] : 0;
-    const double reserve = device_bytes(b->plan, device) - cap;
-    struct as_svg_point at = {MEMORY_X, y};
-    if (!word_memory(c, device, err))
+    const double scale = MEMORY_WIDTH / c->max_bytes;
+    const double limit = b->plan->capacity ? (double)b->plan->capacity[device] : 0;
+    const double reserve = device_bytes(b->plan, device) - limit;
+    struct as_svg_point at = {.x = MEMORY_X, .y = y};
+    if (!write_memory_tooltip(c, device, err))
         return false;
-    as_svg_open_group(c->out, NULL, as_text_string(&c->tip), "");
-    as_text_cut(&c->tip, 0);
-    if (cap > 0)
-        as_svg_rect(c->out, "free", at, cap * scale, BAR, NULL);
+    as_svg_open_group(c->out, NULL, as_text_string(&c->tooltip), "");
+    as_text_cut(&c->tooltip, 0);
+    if (limit > 0)
+        as_svg_rect(c->out, "free", at, limit * scale, BAR, NULL);
     if (reserve > 0)
-        as_svg_rect(c->out, "reserve", (struct as_svg_point){MEMORY_X + cap * scale, y}, reserve * scale,
-                   BAR, NULL);
+        as_svg_rect(c->out, "reserve", as_xy(MEMORY_X + limit * scale, y), reserve * scale, BAR,
+                    NULL);
     for (int kind = 0; kind < AS_MEMORY_KINDS; kind++) {
         const double width = b->memory[device].bytes[kind] * scale;
         if (width > 0)
             as_svg_rect(c->out, memory_classes[kind], at, width, BAR, NULL);
         at.x += width;
     }
-    if (cap > 0)
-        as_svg_line(c->out, NULL, (struct as_svg_point){MEMORY_X + cap * scale, y - 2},
-                    (struct as_svg_point){MEMORY_X + cap * scale, y + ROW - 2}, NULL);
-    as_svg_text(c->out, device == b->fullest ? "most" : NULL, (struct as_svg_point){BYTES_X, y + 10},
-                AS_ANCHOR_END, as_bytes(as_memory_total(b->memory[device])).text);
+    if (limit > 0)
+        as_svg_line(c->out, NULL, as_xy(MEMORY_X + limit * scale, y - 2),
+                    as_xy(MEMORY_X + limit * scale, y + ROW - 2), NULL);
+    as_svg_text(c->out, device == b->fullest ? "most" : NULL, as_xy(BYTES_X, y + 10), AS_ANCHOR_END,
+                as_bytes(as_memory_total(b->memory[device])).text);
     as_svg_close_group(c->out);
     return true;
 }
 
-static void add_headings(const struct chart *c)
+static void add_headings(const struct device_chart *c)
 {
     const struct as_plan_breakdown *b = c->b;
     const double y = TOP - 8;
-    struct as_text words = {0};
-    as_svg_text(c->out, NULL, (struct as_svg_point){DEVICE_X, y}, AS_ANCHOR_END, "device");
-    as_svg_text(c->out, NULL, (struct as_svg_point){COUNT_X, y}, AS_ANCHOR_END, "shards");
-    as_svg_text(c->out, "heading", (struct as_svg_point){COMPUTE_X, y - 16}, AS_ANCHOR_START,
+    struct as_text text = {0};
+    as_svg_text(c->out, NULL, as_xy(DEVICE_X, y), AS_ANCHOR_END, "device");
+    as_svg_text(c->out, NULL, as_xy(COUNT_X, y), AS_ANCHOR_END, "shards");
+    as_svg_text(c->out, "heading", as_xy(COMPUTE_X, y - 16), AS_ANCHOR_START,
                 b->is_measured ? "Measured compute" : "Predicted compute");
-    as_text_printf(&words, "divided among the shards by %s", as_text_string(&b->estimator));
-    as_svg_text(c->out, NULL, (struct as_svg_point){COMPUTE_X, y}, AS_ANCHOR_START,
-                as_text_string(&words));
-    as_svg_text(c->out, NULL, (struct as_svg_point){MS_X, y}, AS_ANCHOR_END, "ms");
-    as_svg_text(c->out, "heading", (struct as_svg_point){MEMORY_X, y - 16}, AS_ANCHOR_START,
-                "Predicted memory");
-    as_text_cut(&words, 0);
+    as_text_printf(&text, "divided among the shards by %s", as_text_string(&b->estimator_name));
+    as_svg_text(c->out, NULL, as_xy(COMPUTE_X, y), AS_ANCHOR_START, as_text_string(&text));
+    as_svg_text(c->out, NULL, as_xy(MS_X, y), AS_ANCHOR_END, "ms");
+    as_svg_text(c->out, "heading", as_xy(MEMORY_X, y - 16), AS_ANCHOR_START, "Predicted memory");
+    as_text_cut(&text, 0);
     if (b->plan->capacity)
-        as_text_printf(&words, "the largest cap is %s",
+        as_text_printf(&text, "the largest limit is %s",
                        as_cap_phrase(b->plan, as_largest_device(b->plan)).text);
-    as_svg_text(c->out, NULL, (struct as_svg_point){MEMORY_X, y}, AS_ANCHOR_START,
-                b->plan->capacity ? as_text_string(&words) : "with no cap");
-    c->out->failed |= words.failed;
-    as_text_free(&words);
+    as_svg_text(c->out, NULL, as_xy(MEMORY_X, y), AS_ANCHOR_START,
+                b->plan->capacity ? as_text_string(&text) : "with no memory limit");
+    c->out->failed |= text.failed;
+    as_text_free(&text);
 }
 
-static void add_key(const struct as_plan_breakdown *b, struct as_text *out)
+static void add_legend(const struct as_plan_breakdown *b, struct as_text *out)
 {
     const struct as_plan *plan = b->plan;
     unsigned types = 0;
@@ -210,8 +210,8 @@ static void add_key(const struct as_plan_breakdown *b, struct as_text *out)
     as_text_puts(out, "</p>\n");
 }
 
-/* These are drawn however many devices there are. */
-static bool stands_out(const struct as_plan_breakdown *b, int device)
+/* The devices on the critical path and the fullest device are drawn however many there are. */
+static bool is_always_drawn(const struct as_plan_breakdown *b, int device)
 {
     for (size_t i = 0; i < b->path.count; i++)
         if (b->path.phases[i].device == device)
@@ -219,22 +219,21 @@ static bool stands_out(const struct as_plan_breakdown *b, int device)
     return device == b->fullest;
 }
 
-static bool add_rows(struct chart *c, int rows, struct as_error *err)
+static bool add_rows(struct device_chart *c, int rows, struct as_error *err)
 {
     const struct as_plan *plan = c->b->plan;
     const int per_host = as_plan_devices_per_host(plan);
     int spare = rows, row = 0, host = 0;
     for (int d = 0; d < plan->ndevices; d++)
-        spare -= stands_out(c->b, d);
+        spare -= is_always_drawn(c->b, d);
     for (int d = 0; d < plan->ndevices; d++) {
-        if (!stands_out(c->b, d) && spare-- <= 0)
+        if (!is_always_drawn(c->b, d) && spare-- <= 0)
             continue;
         const double y = TOP + ROW * row++;
         if (d / per_host != host)
-            as_svg_gridline(c->out, (struct as_svg_point){0, y - 1.5}, WIDTH);
+            as_svg_gridline(c->out, as_xy(0, y - 1.5), WIDTH);
         host = d / per_host;
-        as_svg_text(c->out, NULL, (struct as_svg_point){DEVICE_X, y + 10}, AS_ANCHOR_END,
-                    as_format_count(d).text);
+        as_svg_text(c->out, NULL, as_xy(DEVICE_X, y + 10), AS_ANCHOR_END, as_format_count(d).text);
         if (!add_compute(c, d, y, err) || !add_memory(c, d, y, err))
             return false;
         as_text_putc(c->out, '\n');
@@ -246,30 +245,29 @@ bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, st
 {
     const struct as_plan *plan = b->plan;
     const int rows = AS_MIN(plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
-    struct chart c = {b, .most_ms = 1e-12, .most_bytes = 1, .out = out};
-    struct as_text words = {0};
+    struct device_chart c = {.b = b, .max_ms = 1e-12, .max_bytes = 1, .out = out};
+    struct as_text text = {0};
     for (int d = 0; d < plan->ndevices; d++) {
-        c.most_ms = fmax(c.most_ms, b->compute_ms[d]);
-        c.most_bytes =
-            fmax(c.most_bytes, fmax(device_bytes(plan, d), as_memory_total(b->memory[d])));
+        c.max_ms = fmax(c.max_ms, b->compute_ms[d]);
+        c.max_bytes = fmax(c.max_bytes, fmax(device_bytes(plan, d), as_memory_total(b->memory[d])));
     }
-    as_describe_memory_rule(b, &words);
-    as_describe_missing_preset(b, &words);
+    as_describe_memory_rule(b, &text);
+    as_describe_missing_preset(b, &text);
     if (rows < plan->ndevices)
-        as_text_printf(&words,
-                       "Only %d of the %d devices are drawn: those that the others wait for, the "
-                       "fullest, and the first.\n",
+        as_text_printf(&text,
+                       "Only %d of the %d devices are drawn: those on the critical path, the "
+                       "fullest, and the lowest-numbered.\n",
                        rows, plan->ndevices);
-    as_html_element(out, "p", &words);
-    add_key(b, out);
+    as_html_element(out, "p", &text);
+    add_legend(b, out);
 
     as_text_puts(out, "<div class=\"wide\">");
     as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = TOP + ROW * rows}, "Each device",
                 "its compute and memory");
     add_headings(&c);
-    const bool ok = add_rows(&c, rows, err) && as_text_ok(&c.tip, err);
+    const bool ok = add_rows(&c, rows, err) && as_text_ok(&c.tooltip, err);
     as_svg_close(out);
     as_text_puts(out, "</div>\n");
-    as_text_free(&c.tip);
+    as_text_free(&c.tooltip);
     return ok && as_text_ok(out, err);
 }

@@ -1,33 +1,37 @@
+/* Writes the explanation of one sharding plan. */
 #include "report/sharding/explain.h"
 
-#include "report/formats.h"
+#include "report/fields.h"
+#include "report/render/escape.h"
+#include "report/render/grid.h"
+#include "report/render/numbers.h"
 #include "sharding/plan/capacity.h"
 
 #include <math.h>
 
-enum { MOST_LISTED = 4 };
-#define LEAST_SHARE_EXPLAINED 0.1 /* of the step, for a collective's shards to be listed */
+enum { MAX_LISTED = 4 };
+#define MIN_SHARE_EXPLAINED 0.1 /* list a collective's shards if it takes this much of the step */
 
 static bool list_shards(struct as_plan_breakdown *b, int device, unsigned types,
-                        enum as_measure measure, struct as_text *out, struct as_error *err)
+                        enum as_contribution_kind kind, struct as_text *out, struct as_error *err)
 {
-    struct as_shares shares;
-    if (!as_list_contributions(b, device, types, measure, &shares, err))
+    struct as_contributions contributions;
+    if (!as_list_contributions(b, device, types, kind, &contributions, err))
         return false;
-    for (size_t i = 0; i < AS_MIN(shares.count, MOST_LISTED); i++) {
-        const double amount = shares.items[i].amount;
+    for (size_t i = 0; i < AS_MIN(contributions.count, MAX_LISTED); i++) {
+        const double amount = contributions.items[i].amount;
         as_text_printf(out, "  %10s  ",
-                       measure == AS_BY_MEMORY ? as_bytes(amount).text
-                                               : as_format_percent(amount, shares.total).text);
-        as_describe_shard(b, shares.items[i].shard, out);
+                       kind == AS_BY_MEMORY ? as_bytes(amount).text
+                                            : as_format_percent(amount, contributions.total).text);
+        as_describe_shard(b, contributions.items[i].shard, out);
         as_text_putc(out, '\n');
     }
-    if (shares.count > MOST_LISTED)
-        as_text_printf(out, "  %10s  and %zu more\n", "", shares.count - MOST_LISTED);
+    if (contributions.count > MAX_LISTED)
+        as_text_printf(out, "  %10s  and %zu more\n", "", contributions.count - MAX_LISTED);
     return true;
 }
 
-static void list_phases(const struct as_critical_path *path, struct as_text *out)
+static void list_phases(const struct as_step_critical_path *path, struct as_text *out)
 {
     struct as_grid grid = {0};
     as_grid_add_all(&grid,
@@ -45,27 +49,27 @@ static void list_phases(const struct as_critical_path *path, struct as_text *out
     as_text_putc(out, '\n');
 }
 
-static void explain_joint_step(const struct as_plan_breakdown *b, struct as_text *out)
+static void explain_distributed_step(const struct as_plan_breakdown *b, struct as_text *out)
 {
-    struct as_critical_path collectives;
+    struct as_step_critical_path collectives;
     as_text_printf(out, "The measured step is %s ms, with ", as_format_brief(b->step.ms).text);
-    as_describe_job_layout(&b->step.fabric, b->plan->ndevices, out);
+    as_describe_job_layout(&b->step.job, b->plan->ndevices, out);
     as_text_puts(out, ".\n");
-    if (b->step.fabric.shares_cores)
+    if (b->step.job.shares_cores)
         as_text_puts(out, AS_SHARED_CORES_NOTE);
     if (b->step.predicted_ms > 0)
-        as_text_printf(out, "A fitted model predicted %s ms%s.\n",
+        as_text_printf(out, "A fitted cost model predicted %s ms%s.\n",
                        as_format_brief(b->step.predicted_ms).text,
                        b->step.predicts_comm ? "" : ", without communication");
-    as_text_puts(out, "Its parts, on the device that waits least:\n");
+    as_text_puts(out, "Its parts, on the device that waits the least:\n");
     list_phases(&b->path, out);
 
     as_critical_path_of_plan(&collectives, b->plan, &b->comm, NULL, false);
     if (collectives.count == 0)
         return;
     as_text_printf(out,
-                   "The collectives were not timed apart. Modelled from the plan's links, they "
-                   "take %s ms:\n",
+                   "The collectives were not timed separately. Modelled from the plan's links, "
+                   "they take %s ms:\n",
                    as_format_brief(collectives.ms).text);
     list_phases(&collectives, out);
 }
@@ -73,7 +77,8 @@ static void explain_joint_step(const struct as_plan_breakdown *b, struct as_text
 static void explain_critical_path(const struct as_plan_breakdown *b, struct as_text *out)
 {
     if (b->is_measured) {
-        as_text_printf(out, "The step is %s ms (%s).\n", as_format_brief(b->path.ms).text, b->path.basis);
+        as_text_printf(out, "The step is %s ms (%s).\n", as_format_brief(b->path.ms).text,
+                       b->path.basis);
         if (b->costs->is_torchrec && b->comm.total_ms > 0)
             as_text_puts(out, "The collectives are modelled by TorchRec's estimator.\n");
     } else {
@@ -82,18 +87,21 @@ static void explain_critical_path(const struct as_plan_breakdown *b, struct as_t
         as_text_puts(out, ". Nothing was measured.\n");
     }
     if (!b->plan->topology.has_links && b->plan->ndevices > 1)
-        as_text_puts(out, "The plan names no links, so its collectives are left out; see as-plan "
+        as_text_puts(out, "The plan has no links, so its collectives are left out; see as-plan "
                           "--hardware.\n");
-    as_text_puts(out, "Its phases run in turn, and in each all devices wait for the one named:\n");
+    as_text_puts(
+        out,
+        "The phases run in sequence, and in each one all devices wait for the device shown:\n");
     list_phases(&b->path, out);
 }
 
+/* Whether two times differ by more than 1% and rounding. */
 static bool differ(double a, double b)
 {
     return fabs(a - b) > fmax(a, b) / 100 + 1e-4;
 }
 
-/* Where the record's prediction says something that the phases do not. */
+/* Notes where the record's prediction disagrees with the phases, or adds to them. */
 static bool explain_prediction(const struct as_plan_breakdown *b, const cJSON *predicted,
                                struct as_text *out, struct as_error *err)
 {
@@ -103,35 +111,36 @@ static bool explain_prediction(const struct as_plan_breakdown *b, const cJSON *p
         !as_json_real(predicted, "replicated_step_ms", 0, 1e30, &replicated_ms, err))
         return as_fail_at(err, "predicted");
     as_describe_missing_preset(b, out);
-    if (!b->is_measured && step_ms > 0 && !as_json_get(predicted, "phases") &&
-        differ(step_ms, b->path.ms))
+    const bool lacks_phases = step_ms > 0 && !as_json_get(predicted, "phases");
+    if (!b->is_measured && lacks_phases && differ(step_ms, b->path.ms))
         as_text_printf(out,
                        "The record predicts %s ms and lists no phases, so the collectives are "
-                       "modelled anew.\n",
+                       "recomputed.\n",
                        as_format_brief(step_ms).text);
-    if (!b->costs->lacks_preset && differ(b->present_comm_ms, b->comm.total_ms))
+    if (!b->costs->is_preset_missing && differ(b->recomputed_comm_ms, b->comm.total_ms))
         as_text_printf(out,
-                       "The record's collectives take %s ms, but those of the plan as it stands "
-                       "take %s, so the prediction is out of date.\n",
-                       as_format_brief(b->comm.total_ms).text, as_format_brief(b->present_comm_ms).text);
+                       "The record's collectives take %s ms, but the current plan's take %s, so "
+                       "the prediction is out of date.\n",
+                       as_format_brief(b->comm.total_ms).text,
+                       as_format_brief(b->recomputed_comm_ms).text);
     if (replicated_ms > 0 && step_ms > replicated_ms)
         as_text_printf(out,
-                       "With as-plan --replicate, the predicted step would be %s ms in place of "
-                       "%s, or %s faster.\nThe dense optimizer must then train the replicas.\n",
+                       "With as-plan --replicate, the predicted step would be %s ms instead of %s, "
+                       "or %s faster.\nThe dense optimizer must then train the replicas.\n",
                        as_format_brief(replicated_ms).text, as_format_brief(step_ms).text,
                        as_format_percent(step_ms - replicated_ms, replicated_ms).text);
     as_text_puts(out, out->length > before ? "\n" : "");
     return true;
 }
 
-static bool compare_work(const struct as_plan_breakdown *b, struct as_text *out,
-                         struct as_error *err)
+static bool compare_workload(const struct as_plan_breakdown *b, struct as_text *out,
+                             struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
     double own[3] = {0}, mean[3] = {0}, ratio[3];
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         struct as_workload w;
-        if (!as_shard_workload(&b->costs->pricer.profiler, b->task, plan, s, &w, err))
+        if (!as_shard_workload(&b->costs->estimator.profiler, b->task, plan, s, &w, err))
             return false;
         const double amounts[] = {w.lookups, w.distinct, w.bags * w.cols};
         for (int k = 0; k < 3; k++) {
@@ -141,10 +150,11 @@ static bool compare_work(const struct as_plan_breakdown *b, struct as_text *out,
     }
     for (int k = 0; k < 3; k++)
         ratio[k] = mean[k] > 0 ? own[k] / mean[k] : 1;
-    as_text_printf(out,
-                   "Against the mean device it has %.2fx the lookups, %.2fx the distinct rows and "
-                   "%.2fx the output values",
-                   ratio[0], ratio[1], ratio[2]);
+    as_text_printf(
+        out,
+        "Compared with the average device, it has %.2fx the lookups, %.2fx the distinct rows and "
+        "%.2fx the output values",
+        ratio[0], ratio[1], ratio[2]);
     if (plan->topology.speeds)
         as_text_printf(out, ", at speed %g", plan->topology.speeds[b->slowest]);
     as_text_puts(out, ".\n");
@@ -155,53 +165,56 @@ static bool explain_compute(struct as_plan_breakdown *b, struct as_text *out, st
 {
     const int device = b->slowest, ndevices = b->plan->ndevices;
     as_text_printf(out, "Device %d is slowest: %s ms of %s compute, where the mean is %s", device,
-                   as_format_brief(b->compute_ms[device]).text, b->is_measured ? "measured" : "predicted",
+                   as_format_brief(b->compute_ms[device]).text,
+                   b->is_measured ? "measured" : "predicted",
                    as_format_brief(as_latencies_spread(b->compute_ms, ndevices).mean).text);
-    if (b->step.fabric.is_distributed) {
+    if (b->step.job.is_distributed) {
         const struct as_spread wait = as_latencies_spread(b->step.wait_ms, ndevices);
         as_text_printf(out,
                        ", plus %s ms of measured communication, where the mean is %s.\n"
                        "It waits %s ms, where the mean is %s and the most is %s",
                        as_format_brief(b->step.comm_ms[device]).text,
                        as_format_brief(as_latencies_spread(b->step.comm_ms, ndevices).mean).text,
-                       as_format_brief(b->step.wait_ms[device]).text, as_format_brief(wait.mean).text,
-                       as_format_brief(wait.max).text);
+                       as_format_brief(b->step.wait_ms[device]).text,
+                       as_format_brief(wait.mean).text, as_format_brief(wait.max).text);
     }
     as_text_puts(out, ".\n");
-    if (!compare_work(b, out, err))
+    if (!compare_workload(b, out, err))
         return false;
     as_text_puts(out, "Its compute, as estimated by ");
-    as_put_sanitized(out, as_text_string(&b->estimator), "");
+    as_put_sanitized(out, as_text_string(&b->estimator_name), "");
     as_text_puts(out, ":\n");
     return list_shards(b, device, AS_ALL_TYPES, AS_BY_COMPUTE, out, err);
 }
 
-/* The same shards fill a type's forward and backward buffers, so the two count as one. */
+/* Lists the shards in a sharding type's largest buffer. The forward and backward buffers hold the
+ * same shards, so they are listed once. */
 static bool explain_buffer(struct as_plan_breakdown *b, enum as_sharding type,
-                           enum as_measure measure, struct as_text *out, struct as_error *err)
+                           enum as_contribution_kind kind, struct as_text *out,
+                           struct as_error *err)
 {
-    const bool is_ids = measure == AS_BY_IDS;
+    const bool is_ids = kind == AS_BY_IDS;
     const struct as_phase_time *time =
         &b->comm.phases[is_ids ? AS_PHASE_IDS : AS_PHASE_BACKWARD][type];
     const double ms = time->ms + (is_ids ? 0 : b->comm.phases[AS_PHASE_FORWARD][type].ms);
-    const double whole = b->step.fabric.is_distributed ? b->comm.total_ms : b->path.ms;
-    if (time->bytes == 0 || ms < LEAST_SHARE_EXPLAINED * whole)
+    const double total_ms = b->step.job.is_distributed ? b->comm.total_ms : b->path.ms;
+    if (time->bytes == 0 || ms < MIN_SHARE_EXPLAINED * total_ms)
         return true;
     if (type == AS_DATA_PARALLEL)
-        as_text_printf(out, "Every device has %s of replicas' gradients to all-reduce:\n",
+        as_text_printf(out, "Every device has %s of replicated tables' gradients to all-reduce:\n",
                        as_bytes(time->bytes).text);
     else
         as_text_printf(out, "Device %d has the largest buffer of %s %s, %s:\n", time->device,
-                       as_sharding_names[type], is_ids ? "ids" : "outputs and gradients",
+                       as_sharding_names[type], is_ids ? "ids" : "pooled embeddings and gradients",
                        as_bytes(time->bytes).text);
-    return list_shards(b, time->device, AS_TYPE(type), measure, out, err);
+    return list_shards(b, time->device, AS_TYPE(type), kind, out, err);
 }
 
 static bool explain_buffers(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err)
 {
-    for (enum as_measure measure = AS_BY_IDS; measure <= AS_BY_OUTPUTS; measure++)
+    for (enum as_contribution_kind kind = AS_BY_IDS; kind <= AS_BY_OUTPUTS; kind++)
         for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
-            if (!explain_buffer(b, type, measure, out, err))
+            if (!explain_buffer(b, type, kind, out, err))
                 return false;
     return true;
 }
@@ -214,10 +227,10 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
     as_text_printf(out, "Device %d%s holds %s", device,
                    device == b->fullest ? ", the fullest," : "", as_bytes(total).text);
     if (!b->plan->capacity)
-        as_text_puts(out, ", with no cap");
+        as_text_puts(out, ", with no memory limit");
     else
         as_text_printf(out, "%s %s",
-                       total > (double)b->plan->capacity[device] ? ", which is over its cap of"
+                       total > (double)b->plan->capacity[device] ? ", which exceeds its limit of"
                                                                  : " of",
                        as_cap_phrase(b->plan, device).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
@@ -235,8 +248,8 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
     return true;
 }
 
-static bool explain(struct as_plan_breakdown *b, const struct as_record *record,
-                    struct as_text *out, struct as_error *err)
+static bool explain_plan(struct as_plan_breakdown *b, const struct as_record *record,
+                         struct as_text *out, struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
     int64_t number = -1;
@@ -246,7 +259,7 @@ static bool explain(struct as_plan_breakdown *b, const struct as_record *record,
                    number >= 0 ? number : record->line);
     as_put_sanitized(out, plan->label ? plan->label : plan->alg ? plan->alg : "unlabelled", "");
     as_text_printf(out, ", on %d device%s\n", plan->ndevices, AS_PLURAL(plan->ndevices));
-    (b->step.fabric.is_distributed ? explain_joint_step : explain_critical_path)(b, out);
+    (b->step.job.is_distributed ? explain_distributed_step : explain_critical_path)(b, out);
     if (!explain_prediction(b, as_json_get(record->json, "predicted"), out, err) ||
         !explain_compute(b, out, err) || !explain_buffers(b, out, err))
         return false;
@@ -257,16 +270,15 @@ static bool explain(struct as_plan_breakdown *b, const struct as_record *record,
 }
 
 bool as_explain_plan(struct as_stream_estimator *costs, const struct as_record *record,
-                     const struct as_observer *observer, struct as_text *words,
-                     struct as_error *err)
+                     const struct as_observer *observer, struct as_text *text, struct as_error *err)
 {
     struct as_task task;
     struct as_plan plan = {0};
     struct as_plan_breakdown b = {0};
-    const bool ok = as_task_read(&task, record->json, observer, err) &&
-                    as_plan_read(&plan, &task, record->json, err) &&
-                    as_plan_breakdown_init(&b, costs, &task, &plan, record->json, observer, err) &&
-                    explain(&b, record, words, err);
+    bool ok = as_task_read(&task, record->json, observer, err) &&
+              as_plan_read(&plan, &task, record->json, err);
+    ok = ok && as_plan_breakdown_init(&b, costs, &task, &plan, record->json, observer, err);
+    ok = ok && explain_plan(&b, record, text, err);
     as_plan_breakdown_free(&b);
     as_plan_free(&plan);
     as_task_free(&task);

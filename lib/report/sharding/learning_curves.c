@@ -1,3 +1,4 @@
+/* Collects as-train's progress records into learning curves. */
 #include "report/sharding/learning_curves.h"
 
 #include "core/number.h"
@@ -14,19 +15,19 @@ bool as_is_policy_progress(const cJSON *record)
     return as_json_says(record, "kind", "train");
 }
 
-static struct as_curve *find_curve(struct as_curves *curves, const char *name, const char *reward,
-                                   bool is_new, struct as_error *err)
+static struct as_curve *find_or_add_curve(struct as_curves *curves, const char *name,
+                                          const char *reward, bool is_new, struct as_error *err)
 {
     for (size_t i = curves->count; !is_new && i-- > 0;)
         if (strcmp(curves->items[i].name, name) == 0 &&
             strcmp(curves->items[i].reward, reward) == 0)
             return &curves->items[i];
-    struct as_curve curve = {as_pool_copy(&curves->pool, name, strlen(name), err),
-                             as_pool_copy(&curves->pool, reward, strlen(reward), err)};
+    struct as_curve curve = {.name = as_pool_copy(&curves->pool, name, strlen(name), err),
+                             .reward = as_pool_copy(&curves->pool, reward, strlen(reward), err)};
+    if (!curve.name || !curve.reward)
+        return NULL;
     struct as_curve *items =
-        curve.name && curve.reward
-            ? as_grow(curves->items, &curves->capacity, curves->count + 1, sizeof curve, err)
-            : NULL;
+        as_grow(curves->items, &curves->capacity, curves->count + 1, sizeof curve, err);
     if (!items)
         return NULL;
     curves->items = items;
@@ -34,29 +35,42 @@ static struct as_curve *find_curve(struct as_curves *curves, const char *name, c
     return &items[curves->count++];
 }
 
+static bool read_point(struct as_curve_point *point, const cJSON *record, struct as_error *err)
+{
+    *point = (struct as_curve_point){.seconds = NAN};
+    if (!as_json_require(record, "step", err) ||
+        !as_json_real(record, "step", 0, (double)AS_MAX_EXACT, &point->step, err) ||
+        !as_json_real(record, "seconds", 0, 1e12, &point->seconds, err))
+        return false;
+    for (int m = 0; m < AS_CURVE_METRICS; m++) {
+        point->metrics[m] = NAN;
+        if (!as_json_real(record, as_curve_keys[m], -1e100, 1e100, &point->metrics[m], err))
+            return false;
+    }
+    return true;
+}
+
 bool as_curves_add(struct as_curves *curves, const cJSON *record, struct as_error *err)
 {
     const char *name = "unnamed", *reward = "unstated", *event = "update", *source = "";
-    struct as_curve_point point = {.seconds = NAN};
-    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
-        !as_json_string(record, "xpid", &name, err) ||
+    struct as_curve_point point;
+    if (!as_json_check_format(record, AS_RECORD_FORMAT, err))
+        return false;
+    if (!as_json_string(record, "xpid", &name, err) ||
         !as_json_string(record, "reward", &reward, err) ||
         !as_json_string(record, "event", &event, err) ||
-        !as_json_string(record, "source", &source, err) || !as_json_require(record, "step", err) ||
-        !as_json_real(record, "step", 0, (double)AS_MAX_EXACT, &point.step, err) ||
-        !as_json_real(record, "seconds", 0, 1e12, &point.seconds, err))
+        !as_json_string(record, "source", &source, err))
         return false;
-    for (int f = 0; f < AS_CURVE_METRICS; f++) {
-        point.figures[f] = NAN;
-        if (!as_json_real(record, as_curve_keys[f], -1e100, 1e100, &point.figures[f], err))
-            return false;
-    }
+    if (!read_point(&point, record, err))
+        return false;
 
     const bool is_update = strcmp(event, "update") == 0;
-    struct as_curve *curve = find_curve(curves, name, reward, strcmp(event, "start") == 0, err);
+    struct as_curve *curve =
+        find_or_add_curve(curves, name, reward, strcmp(event, "start") == 0, err);
     if (!curve)
         return false;
     curve->is_sample |= strcmp(source, "sample") == 0;
+    /* Drop the points that this record supersedes. An update also replaces one at its own step. */
     while (curve->count > 0 && curve->points[curve->count - 1].step > point.step - is_update)
         curve->count--;
     if (!is_update)
@@ -79,13 +93,13 @@ void as_curves_free(struct as_curves *curves)
     *curves = (struct as_curves){0};
 }
 
-double as_curve_mean(const struct as_curve *curve, int figure, double low, double high)
+double as_curve_mean(const struct as_curve *curve, int metric, double low, double high)
 {
     double sum = 0, count = 0;
     for (size_t i = 0; i < curve->count; i++) {
         const struct as_curve_point *point = &curve->points[i];
-        if (point->step > low && point->step <= high && !isnan(point->figures[figure])) {
-            sum += point->figures[figure];
+        if (point->step > low && point->step <= high && !isnan(point->metrics[metric])) {
+            sum += point->metrics[metric];
             count++;
         }
     }

@@ -1,4 +1,4 @@
-/* Learning curves, from as-train's progress records. */
+/* The learning curves of a sharding policy, from as-train's progress records. */
 #ifndef AS_REPORT_SHARDING_LEARNING_CURVES_H
 #define AS_REPORT_SHARDING_LEARNING_CURVES_H
 
@@ -10,17 +10,17 @@ extern const char *const as_curve_keys[AS_CURVE_METRICS];
 
 struct as_curve_point {
     double step, seconds;
-    double figures[AS_CURVE_METRICS]; /* NaN where the record has none */
+    double metrics[AS_CURVE_METRICS]; /* NaN where the record has none */
 };
 
 struct as_curve {
-    const char *name, *reward; /* the run's, and where its times came from */
+    const char *name, *reward; /* the run's name, and the source of its rewards */
     bool is_sample;
-    struct as_curve_point *points; /* by rising step */
+    struct as_curve_point *points; /* in order of step */
     size_t count, capacity;
 };
 
-/* Zeroed, they are empty. */
+/* A zeroed list is empty. */
 struct as_curves {
     struct as_curve *items;
     size_t count, capacity;
@@ -28,11 +28,11 @@ struct as_curves {
 };
 
 bool as_is_policy_progress(const cJSON *record);
-/* A start begins a new curve. A resumed run takes back the points that its checkpoint had lost. */
+/* A start record begins a new curve. A resumed run drops the points after its checkpoint. */
 bool as_curves_add(struct as_curves *curves, const cJSON *record, struct as_error *err);
 void as_curves_free(struct as_curves *curves);
 
-/* The mean of a figure over the points whose steps lie in (low, high]; NaN if there is none. */
-double as_curve_mean(const struct as_curve *curve, int figure, double low, double high);
+/* The mean of a metric over the points whose steps lie in (low, high], or NaN if there are none. */
+double as_curve_mean(const struct as_curve *curve, int metric, double low, double high);
 
 #endif

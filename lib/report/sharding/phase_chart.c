@@ -1,13 +1,15 @@
-/* Plans' steps on the page: for each task, a bar for each plan, divided into its phases. */
-#include "report/sharding/charts.h"
+/* The HTML chart of plans' steps: for each task, a bar for each plan, divided into its phases. */
+#include "report/sharding/sharding.h"
 
-#include "report/formats.h"
+#include "report/render/escape.h"
+#include "report/render/numbers.h"
 #include "report/render/svg.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { WIDTH = 996, ROW = 44, BAR = 22, LETTER = 6, LONGEST_LABEL = 60 }; /* pixels, and bytes */
+enum { WIDTH = 996, ROW = 44, BAR = 22, CHAR_PIXELS = 6 }; /* in pixels */
+enum { MAX_LABEL_BYTES = 60 };
 
 const char as_plan_figures_style[] =
     ".plans .curve{max-width:none;min-width:46rem;margin:0}.plans .wide{margin:.2rem 0}\n"
@@ -27,7 +29,7 @@ const char as_plan_figures_style[] =
     ".plans .weights{--c:#3f6fa8}.plans .state{--c:#c2491d}.plans .buffers{--c:#3d9a78}\n"
     ".plans .free{--c:#8894a326}.plans .reserve{--c:#8894a380}\n";
 
-/* The longest of its names that fits. */
+/* Labels a phase with the longest of its names that fits. */
 static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at, double width,
                            struct as_text *out)
 {
@@ -40,69 +42,68 @@ static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at
     snprintf(names[2], sizeof *names, "%s", p->collective ? type : kind);
     snprintf(names[3], sizeof *names, "%s", kind);
     for (size_t i = 0; i < AS_COUNT(names); i++) {
-        if ((double)strlen(names[i]) * LETTER + 6 <= width) {
-            as_svg_text(out, "in", (struct as_svg_point){at.x + 4, at.y + 15}, AS_ANCHOR_START,
-                        names[i]);
+        if ((double)strlen(names[i]) * CHAR_PIXELS + 6 <= width) {
+            as_svg_text(out, "in", as_xy(at.x + 4, at.y + 15), AS_ANCHOR_START, names[i]);
             return;
         }
     }
 }
 
-static void add_path(const struct as_plan_result *result, double y, double most_ms, struct as_text *out)
+static void add_path(const struct as_plan_result *result, double y, double max_ms,
+                     struct as_text *out)
 {
-    const struct as_critical_path *path = &result->figure->path;
-    struct as_svg_point at = {0, y + 17};
-    struct as_text words = {0};
-    as_text_add(&words, result->label, as_utf8_prefix_length(result->label, LONGEST_LABEL));
-    as_text_printf(&words, ": %s ms, %s", as_format_brief(path->ms).text, path->basis);
-    if (*result->figure->predictor)
-        as_text_printf(&words, " by %s", result->figure->predictor);
-    as_svg_text(out, "heading", (struct as_svg_point){0, y + 12}, AS_ANCHOR_START,
-                as_text_string(&words));
+    const struct as_step_critical_path *path = &result->charts->path;
+    struct as_svg_point at = {.x = 0, .y = y + 17};
+    struct as_text text = {0};
+    as_text_add(&text, result->label, as_utf8_prefix_length(result->label, MAX_LABEL_BYTES));
+    as_text_printf(&text, ": %s ms, %s", as_format_brief(path->ms).text, path->basis);
+    if (*result->charts->predictor)
+        as_text_printf(&text, " by %s", result->charts->predictor);
+    as_svg_text(out, "heading", as_xy(0, y + 12), AS_ANCHOR_START, as_text_string(&text));
     for (const struct as_step_phase *p = path->phases; p < path->phases + path->count; p++) {
-        const double width = WIDTH * p->ms / most_ms;
-        as_text_cut(&words, 0);
-        as_text_printf(&words, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
-                       as_format_brief(p->ms).text, p->basis, as_format_percent(p->ms, path->ms).text,
-                       p->device);
+        const double width = WIDTH * p->ms / max_ms;
+        as_text_cut(&text, 0);
+        as_text_printf(&text, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
+                       as_format_brief(p->ms).text, p->basis,
+                       as_format_percent(p->ms, path->ms).text, p->device);
         if (p->collective)
-            as_text_printf(&words, " has the largest buffer, %s", as_bytes(p->bytes).text);
-        as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&words));
+            as_text_printf(&text, " has the largest buffer, %s", as_bytes(p->bytes).text);
+        as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&text));
         add_phase_name(p, at, width, out);
         at.x += width;
     }
     as_text_putc(out, '\n');
-    out->failed |= words.failed;
-    as_text_free(&words);
+    out->failed |= text.failed;
+    as_text_free(&text);
 }
 
 static void add_task(const struct as_plan_result *const *plans, size_t count, bool is_first,
                      struct as_text *out)
 {
-    double most_ms = 1e-12;
+    double max_ms = 1e-12;
     for (size_t i = 0; i < count; i++)
-        most_ms = fmax(most_ms, plans[i]->figure->path.ms);
+        max_ms = fmax(max_ms, plans[i]->charts->path.ms);
     as_text_puts(out, "<div class=\"wide\">");
     as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = ROW * (int)count},
                 "Each plan's phases", "time");
     for (size_t i = 0; i < count; i++)
-        add_path(plans[i], ROW * (double)i, most_ms, out);
+        add_path(plans[i], ROW * (double)i, max_ms, out);
     as_svg_close(out);
     as_text_puts(out, "</div>\n");
     for (size_t i = 0; i < count; i++) {
-        if (!plans[i]->figure->devices)
+        if (!plans[i]->charts->devices)
             continue;
         as_text_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
                        is_first && i + 1 == count ? " open" : "");
         as_html_escape(out, plans[i]->label);
-        as_text_printf(out, "</summary>\n%s</details>\n", plans[i]->figure->devices);
+        as_text_printf(out, "</summary>\n%s</details>\n", plans[i]->charts->devices);
     }
 }
 
 static void add_introduction(const struct as_summary_section *section, struct as_text *out)
 {
     as_text_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
-    if (section->setting.fabric.is_distributed)
+    if (section->setting.job.is_distributed)
         as_text_puts(out, "One bar for each plan, to one scale within a task, for the device that "
                           "waits least: <span class=\"compute\">compute</span> <span "
                           "class=\"communication\">communication</span> <span "
@@ -111,18 +112,20 @@ static void add_introduction(const struct as_summary_section *section, struct as
         as_text_puts(out, "One bar for each plan&#39;s critical path, to one scale within a task: "
                           "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
                           "<span class=\"forward\">forward</span> <span class=\"backward\">"
-                          "backward</span>\nEach sharding type has its own collectives, and in "
-                          "each phase all devices wait for one.");
-    as_text_puts(out, " Point at a bar for its figures.</p>\n");
+                          "backward</span>\nEach sharding type has its own collectives, and each "
+                          "phase lasts as long as its slowest device.");
+    as_text_puts(out, " Hover over a bar for details.</p>\n");
 }
 
-/* In the order of the stream. */
-static size_t gather(const struct as_summary_section *section, const struct as_plan_result **plans)
+/* Collects the section's plans that have charts, in input order. */
+static size_t collect_drawn_plans(const struct as_summary_section *section,
+                                  const struct as_plan_result **plans)
 {
     size_t count = 0;
-    for (const struct as_row *row = section->rows; row < section->rows + section->nrows; row++) {
+    for (const struct as_summary_row *row = section->rows; row < section->rows + section->nrows;
+         row++) {
         for (size_t i = 0; i < row->count; i++) {
-            if (!row->results[i]->figure)
+            if (!row->results[i]->charts)
                 continue;
             size_t at = count++;
             for (; at > 0 && plans[at - 1] > row->results[i]; at--)
@@ -136,10 +139,10 @@ static size_t gather(const struct as_summary_section *section, const struct as_p
 void as_render_phase_charts(const struct as_summary_section *section, struct as_text *out)
 {
     const struct as_plan_result *plans[AS_MAX_PHASE_CHARTS], *task[AS_MAX_PHASE_CHARTS];
-    const size_t count = gather(section, plans);
+    const size_t count = collect_drawn_plans(section, plans);
     size_t detailed = 0, solved = section->count;
     for (size_t i = 0; i < count; i++)
-        detailed += plans[i]->figure->devices != NULL;
+        detailed += plans[i]->charts->devices != NULL;
     for (size_t i = 0; i < section->nrows; i++)
         solved -= section->rows[i].failed;
     if (solved == 0)
@@ -147,22 +150,22 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
     add_introduction(section, out);
     if (detailed < solved)
         as_text_printf(out,
-                       "<p>Of these %zu plans, %zu have their phases drawn and %zu their devices. "
-                       "To see another, give it to as-report alone.</p>\n",
+                       "<p>Of these %zu plans, %zu have a phase chart and %zu a device chart. To "
+                       "draw another, run as-report on its record alone.</p>\n",
                        solved, count, detailed);
     for (size_t first = 0, ntasks = 0; first < count; first++) {
-        const struct as_plan_result *leader = plans[first];
+        const struct as_plan_result *first_plan = plans[first];
         size_t size = 0;
-        if (!leader)
+        if (!first_plan)
             continue;
         for (size_t i = first; i < count; i++) {
-            if (plans[i] && plans[i]->content == leader->content) {
+            if (plans[i] && plans[i]->task_hash == first_plan->task_hash) {
                 task[size++] = plans[i];
                 plans[i] = NULL;
             }
         }
         as_text_printf(out, "<h4>Task %" PRId64 "</h4>\n",
-                       leader->task >= 0 ? leader->task : (int64_t)ntasks);
+                       first_plan->task >= 0 ? first_plan->task : (int64_t)ntasks);
         add_task(task, size, ntasks++ == 0, out);
     }
     as_text_puts(out, "</div>\n");

@@ -1,3 +1,4 @@
+/* Reads a sharding plan's record into a result. */
 #include "report/sharding/plan_results.h"
 
 #include "core/number.h"
@@ -9,31 +10,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From a plan, or from the error that stands in its place. False if that does not say. */
-static bool identify(const cJSON *attempt, struct as_plan_result *result)
+/* Reads a record's "plan", or the "error" that replaces it. Returns false if that names no
+ * devices. */
+static bool read_label_and_setting(const cJSON *plan, struct as_plan_result *result)
 {
     struct as_plan_setting *setting = &result->setting;
     struct as_error ignored;
-    const cJSON *cap, *reserves = as_json_get(attempt, "reserve_bytes");
+    const cJSON *limit, *reserves = as_json_get(plan, "reserve_bytes");
     const cJSON *reserve = cJSON_IsArray(reserves) ? reserves->child : NULL;
     int64_t ndevices = 0;
-    if (!as_json_int(attempt, "ndevices", 1, AS_MAX_DEVICES, &ndevices, &ignored) || ndevices == 0)
+    if (!as_json_int(plan, "ndevices", 1, AS_MAX_DEVICES, &ndevices, &ignored) || ndevices == 0)
         return false;
-    result->label =
-        as_json_string_or(attempt, "label", as_json_string_or(attempt, "alg", "unlabelled"));
+    result->label = as_json_string_or(plan, "label", as_json_string_or(plan, "alg", "unlabelled"));
     setting->ndevices = (int)ndevices;
-    cJSON_ArrayForEach (cap, as_json_get(attempt, "capacity_bytes")) {
-        int64_t bytes = 0, kept = 0;
-        as_json_to_int(cap, "", 0, AS_MAX_EXACT, &bytes, &ignored);
+    cJSON_ArrayForEach (limit, as_json_get(plan, "capacity_bytes")) {
+        int64_t bytes = 0, reserved = 0;
+        as_json_to_int(limit, "", 0, AS_MAX_EXACT, &bytes, &ignored);
         if (reserve) {
-            as_json_to_int(reserve, "", 0, AS_MAX_EXACT, &kept, &ignored);
+            as_json_to_int(reserve, "", 0, AS_MAX_EXACT, &reserved, &ignored);
             reserve = reserve->next;
         }
-        result->most_cap = AS_MAX(result->most_cap, bytes);
-        bytes += kept;
-        setting->least_memory = setting->memories ? AS_MIN(setting->least_memory, bytes) : bytes;
-        setting->most_memory = AS_MAX(setting->most_memory, bytes);
-        setting->memories = as_hash(setting->memories, (uint64_t)bytes);
+        result->max_limit = AS_MAX(result->max_limit, bytes);
+        bytes += reserved;
+        setting->min_memory = setting->memory_hash ? AS_MIN(setting->min_memory, bytes) : bytes;
+        setting->max_memory = AS_MAX(setting->max_memory, bytes);
+        setting->memory_hash = as_hash(setting->memory_hash, (uint64_t)bytes);
     }
     return true;
 }
@@ -46,8 +47,9 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
     struct as_distributed_times step;
     int64_t threads = 0;
     double *ms;
-    if (!AS_POOL_NEW(pool, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err) ||
-        !as_json_real(measured, "noise", 0, 1e12, &result->noise, err) ||
+    if (!AS_POOL_NEW(pool, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err))
+        return as_fail_at(err, "measured");
+    if (!as_json_real(measured, "noise", 0, 1e12, &result->noise, err) ||
         !as_json_int(measured, "threads", 0, INT32_MAX, &threads, err) ||
         !as_group_read(measured, &result->group, err))
         return as_fail_at(err, "measured");
@@ -55,9 +57,9 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
         return false;
     result->latencies_ms = ms;
     result->spread = as_latencies_spread(ms, ndevices);
-    result->together = step;
-    result->setting.fabric = step.fabric;
-    result->ms = step.fabric.is_distributed ? step.ms : result->spread.max;
+    result->distributed = step;
+    result->setting.job = step.job;
+    result->ms = step.job.is_distributed ? step.ms : result->spread.max;
     result->is_synthetic = as_json_says(measured, "indices", "synthetic");
 
     const char *backend = as_json_string_or(measured, "backend", NULL),
@@ -74,7 +76,7 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
     return result->setting.hardware != NULL;
 }
 
-static const char *keep_text(struct as_pool *pool, const struct as_text *text, struct as_error *err)
+static const char *copy_text(struct as_pool *pool, const struct as_text *text, struct as_error *err)
 {
     return as_text_ok(text, err) ? as_pool_copy(pool, as_text_string(text), text->length, err)
                                  : NULL;
@@ -84,7 +86,7 @@ static bool read_predicted(const cJSON *predicted, int ndevices, struct as_pool 
                            struct as_predicted_step *step, struct as_error *err)
 {
     struct as_predicted_step found = {.compute_ms = NAN};
-    struct as_text words = {0};
+    struct as_text text = {0};
     double *ms = NULL;
     if (as_json_get(predicted, "latencies_ms")) {
         const bool ok =
@@ -99,25 +101,26 @@ static bool read_predicted(const cJSON *predicted, int ndevices, struct as_pool 
         return as_fail_at(err, "predicted");
     if (found.ms == 0)
         return true;
-    as_describe_predictor(predicted, &words);
+    as_describe_predictor(predicted, &text);
     if (ndevices > 1 && !as_json_get(predicted, "comm_ms"))
-        as_text_puts(&words, ", without communication");
+        as_text_puts(&text, ", without communication");
     else if (ndevices > 1 && !as_json_get(predicted, "phases"))
-        as_text_puts(&words, ", with each device's own communication");
-    found.predictor = keep_text(pool, &words, err);
-    as_text_free(&words);
+        as_text_puts(&text, ", with each device's own communication");
+    found.predictor = copy_text(pool, &text, err);
+    as_text_free(&text);
     if (found.predictor)
         *step = found;
     return found.predictor != NULL;
 }
 
-/* Every measured plan gets the same model, whatever it was planned by, so that they compare. */
-static bool model_step(const struct as_task *task, struct as_plan *plan, struct as_plan_result *result,
-                       struct as_error *err)
+/* Adds modelled collectives to measured compute. All plans get the default communication model,
+ * whichever estimator planned them, so that they are comparable. */
+static bool model_step(const struct as_task *task, struct as_plan *plan,
+                       struct as_plan_result *result, struct as_error *err)
 {
     struct as_comm_estimate comm;
     double slowest_ms = 0;
-    if (!result->latencies_ms || result->setting.fabric.is_distributed || !plan->topology.has_links)
+    if (!result->latencies_ms || result->setting.job.is_distributed || !plan->topology.has_links)
         return true;
     if (!as_estimate_comm(&as_default_comm_model, task, plan, &comm, err))
         return false;
@@ -129,42 +132,43 @@ static bool model_step(const struct as_task *task, struct as_plan *plan, struct 
     return true;
 }
 
-static bool keep_figure(struct as_results *results, struct as_plan_breakdown *b,
-                        struct as_plan_result *result, struct as_error *err)
+static bool store_charts(struct as_plan_results *results, struct as_plan_breakdown *b,
+                         struct as_plan_result *result, struct as_error *err)
 {
-    struct as_chart_budget *room = &results->drawing;
+    struct as_chart_budget *budget = &results->budget;
     const size_t devices = (size_t)AS_MIN(b->plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
-    struct as_plan_charts *figure;
-    if (!AS_POOL_NEW(&results->pool, figure, 1, err) ||
-        !(figure->predictor = keep_text(&results->pool, &b->predictor, err)))
+    struct as_plan_charts *charts;
+    if (!AS_POOL_NEW(&results->pool, charts, 1, err) ||
+        !(charts->predictor = copy_text(&results->pool, &b->predictor, err)))
         return false;
-    if (room->plans > 0 && room->devices >= devices) {
+    if (budget->device_charts > 0 && budget->device_rows >= devices) {
         struct as_text html = {0};
         if (as_render_device_chart(b, &html, err))
-            figure->devices = keep_text(&results->pool, &html, err);
+            charts->devices = copy_text(&results->pool, &html, err);
         as_text_free(&html);
-        if (!figure->devices)
+        if (!charts->devices)
             return false;
-        room->plans--;
-        room->devices -= devices;
+        budget->device_charts--;
+        budget->device_rows -= devices;
     }
-    figure->path = b->path;
-    result->figure = figure;
-    room->paths--;
+    charts->path = b->path;
+    result->charts = charts;
+    budget->phase_charts--;
     return true;
 }
 
-/* A plan that cannot be priced still counts in the tables. */
-static bool draw(struct as_results *results, const struct as_stage *stage,
-                 const struct as_record *record, const struct as_task *task,
-                 const struct as_plan *plan, struct as_plan_result *result, struct as_error *err)
+/* A plan whose costs cannot be estimated is not drawn, but still counts in the tables. */
+static bool add_charts(struct as_plan_results *results, const struct as_stage *stage,
+                       const struct as_record *record, const struct as_task *task,
+                       const struct as_plan *plan, struct as_plan_result *result,
+                       struct as_error *err)
 {
     struct as_plan_breakdown b;
-    if (results->drawing.paths == 0)
+    if (results->budget.phase_charts == 0)
         return true;
-    const bool ok = as_plan_breakdown_init(&b, &results->drawing.costs, task, plan, record->json,
-                                  stage->observer, err) &&
-                    keep_figure(results, &b, result, err);
+    const bool ok = as_plan_breakdown_init(&b, &results->costs, task, plan, record->json,
+                                           stage->observer, err) &&
+                    store_charts(results, &b, result, err);
     as_plan_breakdown_free(&b);
     if (ok || err->code == AS_TOO_LARGE)
         return ok;
@@ -173,23 +177,30 @@ static bool draw(struct as_results *results, const struct as_stage *stage,
     return true;
 }
 
-/* A measurement stands even if an edit has spoiled the prediction beside it. */
-static bool read_outcome(struct as_results *results, const struct as_stage *stage,
-                         const struct as_record *record, struct as_plan_result *result,
-                         struct as_error *err)
+/* A measurement remains valid even if an edit has corrupted the prediction beside it. */
+static bool read_times(const cJSON *record, int ndevices, struct as_pool *pool,
+                       struct as_plan_result *result, struct as_error *err)
 {
-    const cJSON *json = record->json, *measured = as_json_get(json, "measured");
-    struct as_pool *pool = &results->pool;
+    const bool is_measured = as_json_get(record, "measured") != NULL;
+    if (is_measured && !read_measured(record, ndevices, pool, result, err))
+        return false;
+    if (read_predicted(as_json_get(record, "predicted"), ndevices, pool, &result->predicted, err))
+        return true;
+    return is_measured && err->code != AS_TOO_LARGE;
+}
+
+static bool read_plan(struct as_plan_results *results, const struct as_stage *stage,
+                      const struct as_record *record, struct as_plan_result *result,
+                      struct as_error *err)
+{
+    const cJSON *json = record->json;
     struct as_task task;
     struct as_plan plan = {0};
-    bool ok = as_task_read(&task, json, NULL, err) && as_plan_read(&plan, &task, json, err) &&
-              (!measured || read_measured(json, plan.ndevices, pool, result, err)) &&
-              (read_predicted(as_json_get(json, "predicted"), plan.ndevices, pool,
-                              &result->predicted, err) ||
-               (measured && err->code != AS_TOO_LARGE)) &&
-              model_step(&task, &plan, result, err) &&
-              draw(results, stage, record, &task, &plan, result, err);
-    result->content = task.content;
+    bool ok = as_task_read(&task, json, NULL, err) && as_plan_read(&plan, &task, json, err);
+    ok = ok && read_times(json, plan.ndevices, &results->pool, result, err);
+    ok = ok && model_step(&task, &plan, result, err);
+    ok = ok && add_charts(results, stage, record, &task, &plan, result, err);
+    result->task_hash = task.content;
     if (ok)
         result->seconds = plan.seconds;
     as_plan_free(&plan);
@@ -197,89 +208,52 @@ static bool read_outcome(struct as_results *results, const struct as_stage *stag
     return ok;
 }
 
-static bool add_result(struct as_results *results, struct as_stage *stage, struct as_record *record,
-                       struct as_error *err)
+/* Copies the result's strings too, which point into its record. */
+static bool append(struct as_plan_results *results, struct as_plan_result result,
+                   struct as_error *err)
 {
-    const cJSON *json = record->json, *error = as_json_get(json, "error"),
-                *plan = as_json_get(json, "plan");
-    struct as_plan_result result = {.task = -1, .seconds = -1, .noise = -1};
-    struct as_error why;
-    if (as_is_policy_progress(json) || (as_is_run_record(json) && !error)) {
-        if (as_is_run_record(json) ? !as_runs_add(&results->runs, json, &why)
-                            : !as_curves_add(&results->curves, json, &why)) {
-            as_stage_fail(stage, record, &why, NULL);
-            results->strays++;
-        }
-        return true;
-    }
-    if (as_is_reduction_record(json)) {
-        as_stage_claim(stage, record); /* counts a failure that it holds */
-        if (!as_reductions_add(&results->reductions, json, &why)) {
-            if (!error)
-                as_stage_fail(stage, record, &why, NULL);
-            results->strays++;
-        }
-        return true;
-    }
-    if (as_record_is_graph(json))
-        return as_placements_add(&results->placements, stage, record, &results->strays, err);
-    as_json_int(json, "task", 0, AS_MAX_EXACT, &result.task, &why);
-    result.is_sample = as_json_says(json, "source", "sample");
-    if (!as_stage_claim(stage, record)) {
-        result.failure = as_json_string_or(error, "message", "no reason is given");
-    } else if (!read_outcome(results, stage, record, &result, &why)) {
-        as_stage_fail(stage, record, &why, NULL);
-        result.failure = why.message;
-    }
-    if (!identify(plan ? plan : error, &result)) {
-        results->strays++;
-        return true;
-    }
-
     struct as_plan_result *all =
         as_grow(results->items, &results->capacity, results->count + 1, sizeof result, err);
     if (!all)
         return false;
     results->items = all;
-    if (!(result.label = as_pool_copy(&results->pool, result.label, strlen(result.label), err)) ||
-        (result.failure && !(result.failure = as_pool_copy(&results->pool, result.failure,
-                                                           strlen(result.failure), err))))
+    result.label = as_pool_copy(&results->pool, result.label, strlen(result.label), err);
+    if (!result.label)
         return false;
+    if (result.failure) {
+        result.failure = as_pool_copy(&results->pool, result.failure, strlen(result.failure), err);
+        if (!result.failure)
+            return false;
+    }
     all[results->count++] = result;
     return true;
 }
 
-bool as_results_read(struct as_results *results, const char *path, bool draws,
-                     const struct as_observer *observer, struct as_error *err)
+bool as_plan_results_add(struct as_plan_results *results, struct as_stage *stage,
+                         struct as_record *record, int64_t *unattributed, struct as_error *err)
 {
-    struct as_stage stage = {"report", .observer = observer};
-    struct as_record record;
-    enum as_next next = AS_NEXT_FAILED;
-    *results = (struct as_results){.placements.timelines_left = draws ? AS_MAX_TIMELINES : 0};
-    if (draws)
-        results->drawing = (struct as_chart_budget){AS_MAX_PHASE_CHARTS, AS_MAX_DEVICE_CHARTS,
-                                               AS_MAX_DEVICE_ROWS};
-    bool ok = as_stage_open(&stage, path, err);
-    while (ok && (next = as_stage_read(&stage, &record, err)) == AS_NEXT_ITEM) {
-        ok = add_result(results, &stage, &record, err);
-        as_record_free(&record);
+    const cJSON *json = record->json, *error = as_json_get(json, "error"),
+                *plan = as_json_get(json, "plan");
+    struct as_plan_result result = {.task = -1, .seconds = -1, .noise = -1};
+    struct as_error why;
+    as_json_int(json, "task", 0, AS_MAX_EXACT, &result.task, &why);
+    result.is_sample = as_json_says(json, "source", "sample");
+    if (!as_stage_claim(stage, record)) {
+        result.failure = as_json_string_or(error, "message", "no reason is given");
+    } else if (!read_plan(results, stage, record, &result, &why)) {
+        as_stage_fail(stage, record, &why, NULL);
+        result.failure = why.message;
     }
-    as_reductions_sort(&results->reductions);
-    results->failures = stage.failures;
-    as_stage_close(&stage);
-    return ok && next == AS_NEXT_END && as_runs_relabel(&results->runs, err) &&
-           (stage.records > 0 ||
-            as_fail(err, AS_BAD_INPUT, "%s holds no records", stage.input.name));
+    if (read_label_and_setting(plan ? plan : error, &result))
+        return append(results, result, err);
+    ++*unattributed;
+    return true;
 }
 
-void as_results_free(struct as_results *results)
+void as_plan_results_free(struct as_plan_results *results)
 {
     free(results->items);
-    as_curves_free(&results->curves);
-    as_runs_free(&results->runs);
-    as_reductions_free(&results->reductions);
-    as_placements_free(&results->placements);
-    as_stream_estimator_close(&results->drawing.costs);
+    as_stream_estimator_close(&results->costs);
     as_pool_clear(&results->pool);
-    *results = (struct as_results){0};
+    *results = (struct as_plan_results){0};
 }

@@ -1,74 +1,76 @@
-/* Results boiled down: a section for each setting, and in it a row for each label. A figure that
- * cannot be given is NaN. */
+/* The statistics of plan results: a section for each setting, and in it a row for each label. A
+ * statistic that cannot be computed is NaN. */
 #ifndef AS_REPORT_SHARDING_SUMMARY_H
 #define AS_REPORT_SHARDING_SUMMARY_H
 
 #include "report/sharding/plan_results.h"
 
-/* The geometric mean of baseline / own time, over the tasks that both have one for. */
+/* The baseline's time / a label's time, over the tasks for which both have a time. */
 struct as_speedup {
-    double speedup, low, high; /* with its 95% interval */
+    double mean, low, high; /* the geometric mean and its 95% confidence interval */
     size_t pairs;
-    bool crosses_groups; /* some pair was not timed together, so drift is in its ratio */
+    bool crosses_groups; /* some pair was not timed in one group, so it may include drift */
 };
 
-/* Distributed steps. The three parts are means over the ranks too, and so add up to the whole. */
+/* Distributed steps. The three parts are means over ranks as well as tasks, so they add up to ms.
+ */
 struct as_step_means {
     double ms, compute_ms, comm_ms, wait_ms;
 };
 
-/* The steps that a fitted model predicted. An error is predicted / measured - 1. */
+/* How well a fitted cost model predicted distributed steps. An error is predicted / measured - 1.
+ */
 struct as_prediction_accuracy {
     size_t count;
     double predicted_ms, measured_ms, error; /* means */
     double worst_error;
-    bool lacks_comm; /* some prediction has no communication in it */
+    bool lacks_comm; /* some prediction leaves out communication */
 };
 
 /* The steps that the records predict, by any model. */
 struct as_predicted_means {
     size_t count;
-    double ms, compute_ms; /* means */
-    const char *predictor; /* NULL if there is none, or there are several */
-    struct as_speedup gain;
+    double ms, compute_ms;
+    const char *predictor; /* NULL unless one model made all the predictions */
+    struct as_speedup speedup;
 };
 
-struct as_row {
+struct as_summary_row {
     const char *label;
-    const struct as_plan_result **results; /* by their task's content */
+    const struct as_plan_result **results; /* sorted by task_hash */
     size_t count, measured, failed;
-    double slowest_ms, balance, planning_ms, comm_ms, step_ms; /* means over its own results */
-    int64_t most_cap;
+    double slowest_ms, balance, planning_ms, comm_ms, step_ms; /* means over the row's results */
+    int64_t max_limit;
     struct as_step_means steps;
     struct as_predicted_means predicted;
-    struct as_prediction_accuracy forecast;
-    struct as_speedup gain;          /* of the distributed step, or else of the slowest device */
-    struct as_speedup modelled_gain; /* of the slowest device with modelled communication */
+    struct as_prediction_accuracy accuracy;
+    struct as_speedup speedup;          /* of the distributed step, or else of the slowest device */
+    struct as_speedup modelled_speedup; /* of the slowest device plus modelled collectives */
 };
 
 struct as_summary_section {
     struct as_plan_setting setting;
-    struct as_row *rows; /* in the order that their labels first appear */
+    struct as_summary_row *rows; /* in order of their labels' first appearance */
     size_t nrows;
-    const struct as_row *baseline; /* or NULL */
-    bool has_comm, has_forecast;
-    bool shows_predictions;                     /* some plan has one, and was not measured */
-    size_t count, samples, measured, synthetic; /* results: in all, from the sample, ... */
+    const struct as_summary_row *baseline; /* or NULL */
+    bool has_comm, has_fitted_prediction;
+    bool shows_predictions;              /* some plan was predicted and not measured */
+    size_t count;                        /* of results */
+    size_t samples, measured, synthetic; /* of those: built-in sample, measured, synthetic ids */
 };
 
 struct as_plan_summary {
-    const struct as_results *results;
     struct as_summary_section *sections;
     size_t nsections;
     bool has_distributed;
     struct as_pool pool;
 };
 
-/* With no `baseline`, each section takes "random", or else its first measured label; or if
- * nothing was measured, the same among the labels with a prediction. Free the summary after a
- * failure too. */
-bool as_plan_summary_build(struct as_plan_summary *summary, const struct as_results *results,
-                  const char *baseline, struct as_error *err);
+/* If `baseline` is NULL, each section takes "random", or else its first label. Only measured labels
+ * qualify, or predicted ones if the section has no measurements. The summary borrows the results.
+ * Free it after a failure too. */
+bool as_plan_summary_build(struct as_plan_summary *summary, const struct as_plan_results *results,
+                           const char *baseline, struct as_error *err);
 void as_plan_summary_free(struct as_plan_summary *summary);
 
 #endif

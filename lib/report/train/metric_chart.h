@@ -1,4 +1,4 @@
-/* One score of several training runs against their iterations, as SVG. */
+/* The SVG chart of one metric against the iterations, with a curve for each training run. */
 #ifndef AS_REPORT_TRAIN_METRIC_CHART_H
 #define AS_REPORT_TRAIN_METRIC_CHART_H
 
@@ -6,10 +6,10 @@
 #include "core/text.h"
 #include "report/train/runs.h"
 
-/* Run i has the colour i % AS_CHART_COLOURS and the dash i / AS_CHART_COLOURS. */
+/* Run i has colour i % AS_CHART_COLOURS and dash pattern i / AS_CHART_COLOURS. */
 enum { AS_CHART_COLOURS = 8, AS_MAX_RUNS_DRAWN = 3 * AS_CHART_COLOURS };
 
-/* The style's classes for them. */
+/* The CSS classes for a colour and a dash pattern. */
 struct as_numeral as_stroke_class(size_t colour, size_t dash);
 
 static inline size_t as_runs_drawn(const struct as_run_list *runs)
@@ -17,7 +17,8 @@ static inline size_t as_runs_drawn(const struct as_run_list *runs)
     return AS_MIN(runs->count, AS_MAX_RUNS_DRAWN);
 }
 
-/* A figure with its caption; or nothing, if no run has the score. */
-void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric score, struct as_text *out);
+/* Writes a <figure> with its caption, or nothing if no run has the metric. */
+void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric metric,
+                            struct as_text *out);
 
 #endif

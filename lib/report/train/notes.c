@@ -1,6 +1,7 @@
+/* The text around a training run's tables: its title, its setup and its outcome. */
 #include "report/train/train.h"
 
-#include "report/formats.h"
+#include "report/render/numbers.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,45 +22,46 @@ void as_describe_model_and_data(const struct as_run *run, struct as_text *out)
         as_text_printf(out, " on %s", *s->data ? s->data : "data from a file");
 }
 
-/* A sentence that lists whatever is known. */
-struct list {
+/* A comma-separated sentence from which unknown items are left out. */
+struct comma_list {
     struct as_text *out;
     bool has_items;
 };
 
-static struct as_text *next_item(struct list *list)
+static struct as_text *next_item(struct comma_list *list)
 {
     as_text_puts(list->out, list->has_items ? ", " : "");
     list->has_items = true;
     return list->out;
 }
 
-static void list_text(struct list *list, const char *before, const char *text)
+static void list_text(struct comma_list *list, const char *before, const char *text)
 {
     if (*text)
         as_text_printf(next_item(list), "%s%s", before, text);
 }
 
-static void list_count(struct list *list, const char *before, int64_t count, const char *after)
+static void list_count(struct comma_list *list, const char *before, int64_t count,
+                       const char *after)
 {
     if (count >= 0)
         as_text_printf(next_item(list), "%s%" PRId64 "%s", before, count, after);
 }
 
-static void end_list(struct list *list)
+static void end_list(struct comma_list *list)
 {
     as_text_puts(list->out, list->has_items ? ".\n" : "");
     list->has_items = false;
 }
 
-static void word_setup(const struct as_run *run, struct as_text *out)
+static void describe_setup(const struct as_run *run, struct as_text *out)
 {
     const struct as_run_setup *s = &run->setup;
-    struct list list = {out};
-    if (!s->is_stated)
+    struct comma_list list = {.out = out};
+    if (!s->has_start_record)
         as_text_puts(out, "Its start record is missing, so its data and hardware are unknown.\n");
     list_count(&list, "", s->ranks, s->ranks == 1 ? " rank" : " ranks");
-    list_text(&list, "joined by ", strcmp(s->carrier, "none") == 0 ? "" : s->carrier);
+    list_text(&list, "connected by ", strcmp(s->transport, "none") == 0 ? "" : s->transport);
     list_text(&list, "on ", s->hardware);
     if (*s->hardware && *s->backend)
         as_text_printf(out, " (%s%s%s)", s->backend, *s->kernels ? ", " : "", s->kernels);
@@ -83,64 +85,66 @@ static void word_setup(const struct as_run *run, struct as_text *out)
 
 static void note_ending(const struct as_run *run, struct as_text *out)
 {
-    static const char *const endings[] = {
-        "It finished at", "It stopped, as --exit-interval asks, at", "It was interrupted at"};
+    static const char *const endings[] = {"It finished at", "It stopped for --exit-interval at",
+                                          "It was interrupted at"};
     const struct as_run_setup *s = &run->setup;
-    if (s->is_dry)
+    if (s->is_dry_run) {
         as_text_puts(out, "Nothing was trained.\n");
-    if (s->is_dry || (!s->is_stated && run->count == 0 && run->end.ending == AS_NOT_ENDED))
+        return;
+    }
+    if (!s->has_start_record && run->count == 0 && run->end.ending == AS_NOT_ENDED)
         return;
     if (s->is_resumed)
         as_text_printf(out, "It was resumed from iteration %" PRId64 "%s.\n", s->iteration,
                        run->timed_from < 0 ? "" : "; times from its earlier setup are left out");
     as_text_printf(out, "%s iteration %" PRId64,
                    run->end.ending == AS_NOT_ENDED ? "It has no end record, and was last seen at"
-                                                 : endings[run->end.ending],
+                                                   : endings[run->end.ending],
                    as_run_last_iteration(run));
     if (s->iterations >= 0)
         as_text_printf(out, " of %" PRId64, s->iterations);
     if (run->end.ending != AS_NOT_ENDED && !isnan(run->end.seconds))
         as_text_printf(out, ", after %s %s seconds%s", as_format_brief(run->end.seconds).text,
-                       as_timing_names[run->end.last.pace.timing],
+                       as_timing_names[run->end.last.speed.timing],
                        s->is_resumed ? " since resuming" : "");
     as_text_puts(out, ".\n");
 }
 
-static void note_scores(const struct as_run *run, struct as_text *out)
+static void note_metrics(const struct as_run *run, struct as_text *out)
 {
-    struct list list = {out};
+    struct comma_list list = {.out = out};
     for (enum as_run_metric s = 0; s < AS_RUN_METRICS; s++) {
-        const struct as_run_metric_info *kind = &as_run_metrics[s];
+        const struct as_run_metric_info *info = &as_run_metrics[s];
         const double final = as_run_final(run, s),
-                     best = kind->best_key ? as_run_best(run, s) : NAN;
+                     best = info->best_key ? as_run_best(run, s) : NAN;
         const bool is_loss = s == AS_METRIC_LOSS || s == AS_METRIC_VALID_LOSS;
         if (isnan(is_loss ? final : best))
             continue;
         as_text_puts(out, list.has_items ? "" : "Last ");
-        as_text_printf(next_item(&list), "%s %s", kind->name, as_format_precise(final).text);
+        as_text_printf(next_item(&list), "%s %s", info->name, as_format_precise(final).text);
         if (!is_loss)
             as_text_printf(out, " (best %s)", as_format_precise(best).text);
     }
     end_list(&list);
     if (!isnan(run->setup.popularity_hr10))
-        as_text_printf(out, "Popularity alone has HR@10 %s.\n",
+        as_text_printf(out, "The popularity baseline has HR@10 %s.\n",
                        as_format_precise(run->setup.popularity_hr10).text);
 }
 
-static void note_troubles(const struct as_run *run, struct as_text *out)
+static void note_overflows(const struct as_run *run, struct as_text *out)
 {
     size_t diverged = 0;
     int64_t first = 0;
     double skipped = 0;
     for (size_t i = run->count; i-- > 0;) {
-        diverged += run->moments[i].has_diverged;
-        first = run->moments[i].has_diverged ? run->moments[i].iteration : first;
-        skipped += fmax(run->moments[i].scores[AS_METRIC_SKIPPED], 0);
+        diverged += run->entries[i].has_diverged;
+        first = run->entries[i].has_diverged ? run->entries[i].iteration : first;
+        skipped += fmax(run->entries[i].metrics[AS_METRIC_SKIPPED], 0);
     }
     if (diverged > 0)
-        as_text_printf(out,
-                       "The loss was not finite in %zu report%s, first at iteration %" PRId64 ".\n",
-                       diverged, AS_PLURAL(diverged), first);
+        as_text_printf(
+            out, "The loss was not finite in %zu train record%s, first at iteration %" PRId64 ".\n",
+            diverged, AS_PLURAL(diverged), first);
     const double scale = as_run_latest(run, AS_METRIC_LOSS_SCALE, 0, run->count);
     if (skipped > 0)
         as_text_printf(out, "It skipped %.0f update%s.\n", skipped, AS_PLURAL(skipped));
@@ -148,45 +152,46 @@ static void note_troubles(const struct as_run *run, struct as_text *out)
         as_text_printf(out, "The loss scale ended at %s.\n", as_real(scale).text);
 }
 
-static void word_outcome(const struct as_run *run, struct as_text *out)
+static void describe_outcome(const struct as_run *run, struct as_text *out)
 {
-    const struct as_iteration_times whole = as_run_iteration_times(run, 0, run->count);
-    const enum as_run_timing timing = as_run_timing(run);
+    const struct as_iteration_times times = as_run_iteration_times(run, 0, run->count);
+    const enum as_timing_kind timing = as_run_timing(run);
     note_ending(run, out);
-    note_scores(run, out);
-    note_troubles(run, out);
+    note_metrics(run, out);
+    note_overflows(run, out);
     if (*run->setup.compression && !isnan(as_run_volume(run)))
         as_text_printf(out, "Its mean relative volume was %s.\n",
-                       as_share(as_run_volume(run)).text);
-    if (!isnan(as_run_throughput(run, &whole)))
-        as_text_printf(out, "%s samples a second, %s.\n", as_format_brief(as_run_throughput(run, &whole)).text,
+                       as_format_ratio(as_run_volume(run)).text);
+    if (!isnan(as_run_throughput(run, &times)))
+        as_text_printf(out, "%s samples per second, %s.\n",
+                       as_format_brief(as_run_throughput(run, &times)).text,
                        timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     if (run->setup.shares_cores && timing != AS_UNTIMED)
         as_text_puts(out, AS_SHARED_CORES_NOTE);
-    if (run->saved.path)
-        as_text_printf(out, "Its last checkpoint, of iteration %" PRId64 ", is %s.\n",
-                       run->saved.iteration, run->saved.path);
+    if (run->checkpoint.path)
+        as_text_printf(out, "Its last checkpoint, at iteration %" PRId64 ", is %s.\n",
+                       run->checkpoint.iteration, run->checkpoint.path);
     if (run->count > AS_MAX_PROGRESS_ROWS)
-        as_text_puts(out, "A row has the mean loss and time since the row above, and the latest of "
-                          "the other figures.\n");
+        as_text_puts(out, "Each row shows the mean loss and time since the previous row, and the "
+                          "latest value of the other columns.\n");
     if (run->nfootprints > AS_MAX_RANKS_SHOWN)
         as_text_printf(out, "Memory is shown for the %d fullest of %zu ranks.\n",
                        AS_MAX_RANKS_SHOWN, run->nfootprints);
 }
 
-void as_render_run_setup(const struct as_run *run, struct as_document sheet)
+void as_render_run_setup(const struct as_run *run, struct as_document doc)
 {
-    struct as_text words = {0};
-    as_text_printf(&words, "%s %s", run->setup.is_dry ? "Dry run" : "Run", run->label);
-    as_describe_model_and_data(run, &words);
-    as_document_title(sheet, &words);
-    word_setup(run, &words);
-    as_document_intro(sheet, &words);
+    struct as_text text = {0};
+    as_text_printf(&text, "%s %s", run->setup.is_dry_run ? "Dry run" : "Run", run->label);
+    as_describe_model_and_data(run, &text);
+    as_document_title(doc, &text);
+    describe_setup(run, &text);
+    as_document_intro(doc, &text);
 }
 
-void as_render_run_outcome(const struct as_run *run, struct as_document sheet)
+void as_render_run_outcome(const struct as_run *run, struct as_document doc)
 {
-    struct as_text words = {0};
-    word_outcome(run, &words);
-    as_document_notes(sheet, &words);
+    struct as_text text = {0};
+    describe_outcome(run, &text);
+    as_document_notes(doc, &text);
 }

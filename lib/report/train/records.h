@@ -1,5 +1,4 @@
-/* as-run's records, each read and checked by itself. A figure that is absent or not finite is NaN.
- */
+/* Reads and checks as-run's records one at a time. A number that is absent or not finite is NaN. */
 #ifndef AS_REPORT_TRAIN_RECORDS_H
 #define AS_REPORT_TRAIN_RECORDS_H
 
@@ -23,14 +22,14 @@ enum as_run_metric {
 };
 
 struct as_run_metric_info {
-    const char *key, *name; /* in records, and for people */
-    double most;
-    const char *best_key; /* a metric's, in the end record; else NULL */
+    const char *key, *name; /* the record's field, and the column heading */
+    double max;
+    const char *best_key; /* for an evaluation metric, the end record's field; else NULL */
 };
 extern const struct as_run_metric_info as_run_metrics[AS_RUN_METRICS];
 
-/* The phases of an iteration and the items of memory are open-ended. Each name gets a number, which
- * holds for all runs. */
+/* Records may give any names to the phases of an iteration and to the items of memory. Each name is
+ * interned as an id, which is the same in all runs. */
 #define AS_MAX_INTERNED_NAMES 64
 struct as_interned_names {
     const char *names[AS_MAX_INTERNED_NAMES];
@@ -38,39 +37,42 @@ struct as_interned_names {
 };
 
 struct as_named_values {
-    double *values; /* by term */
-    size_t count;   /* the terms that were known then */
+    double *values; /* by name id */
+    size_t count;   /* the number of names that were known when it was read */
 };
-double as_named_value(struct as_named_values amounts, size_t term);
+/* Returns NaN for a name that the record did not have. */
+double as_named_value(struct as_named_values values, size_t name_id);
 
-/* How fast the iterations since the last report went. */
+/* The speed of the iterations since the previous log entry. */
 struct as_run_speed {
-    enum as_run_timing timing;
+    enum as_timing_kind timing;
     double iterations, ms, samples_per_second;
     struct as_named_values phases_ms;
 };
 
-/* What the train and eval records say of one iteration. */
+/* A log entry: the train and eval records of one iteration, merged. */
 struct as_run_entry {
     int64_t iteration;
-    bool has_train, has_diverged; /* the latter: a loss was reported, and was not finite */
-    double scores[AS_RUN_METRICS];
-    struct as_run_speed pace;
+    bool has_train, has_diverged; /* diverged: the reported loss was not finite */
+    double metrics[AS_RUN_METRICS];
+    struct as_run_speed speed;
 };
 
+/* One rank's memory. */
 struct as_run_footprint {
     int64_t rank;
-    struct as_named_values bytes; /* predicted, like the total */
-    double total_bytes, peak_bytes;
+    struct as_named_values bytes; /* predicted for each item */
+    double total_bytes;           /* predicted */
+    double peak_bytes;            /* measured */
 };
 
-/* From a start record. Strings are empty and numbers negative where it does not say. */
+/* A start record. A string that it lacks is empty, and a number negative. */
 struct as_run_setup {
-    bool is_stated, is_resumed, is_dry, shares_cores;
-    const char *model, *mode, *hardware, *backend, *kernels, *carrier, *precision;
+    bool has_start_record, is_resumed, is_dry_run, shares_cores;
+    const char *model, *mode, *hardware, *backend, *kernels, *transport, *precision;
     const char *source, *data, *plan;
     const char *compression; /* its label */
-    bool is_dense;           /* it has none, or one that sends everything as it is */
+    bool is_dense;           /* no compression, or one that sends every value unchanged */
     int64_t iteration, iterations, ranks, zero_stage, batch, parameters;
     int64_t samples, held_out, users, items;
     double popularity_hr10;
@@ -80,7 +82,7 @@ enum as_run_ending { AS_NOT_ENDED = -1, AS_ENDED_DONE, AS_ENDED_AT_INTERVAL, AS_
 
 struct as_run_end {
     int ending;
-    struct as_run_entry last; /* its pace has only a timing and a rate */
+    struct as_run_entry last; /* its speed has only a timing and a throughput */
     double best[AS_RUN_METRICS], seconds, relative_volume;
 };
 
@@ -89,7 +91,8 @@ struct as_run_checkpoint {
     const char *path;
 };
 
-/* Holds all that is read points at. Zeroed, it is ready; clear its pool at the end. */
+/* Owns the strings and arrays of all that is read. A zeroed store is empty. Clear its pool at the
+ * end. */
 struct as_run_store {
     struct as_interned_names phases, memory_items;
     struct as_pool pool;
@@ -97,15 +100,15 @@ struct as_run_store {
 
 bool as_is_run_record(const cJSON *record);
 
-/* With no record, the setup is that of a run of which nothing is known. */
+/* If `start` is NULL, every field of the setup is unknown. */
 bool as_run_setup_read(struct as_run_setup *s, const cJSON *start, struct as_run_store *store,
-                   struct as_error *err);
-bool as_run_entry_read(struct as_run_entry *moment, const cJSON *record, struct as_run_store *store,
-                    struct as_error *err);
-bool as_run_checkpoint_read(struct as_run_checkpoint *saving, const cJSON *record, struct as_run_store *store,
-                    struct as_error *err);
-bool as_run_footprint_read(struct as_run_footprint *print, const cJSON *record,
-                       struct as_run_store *store, struct as_error *err);
+                       struct as_error *err);
+bool as_run_entry_read(struct as_run_entry *entry, const cJSON *record, struct as_run_store *store,
+                       struct as_error *err);
+bool as_run_checkpoint_read(struct as_run_checkpoint *checkpoint, const cJSON *record,
+                            struct as_run_store *store, struct as_error *err);
+bool as_run_footprint_read(struct as_run_footprint *footprint, const cJSON *record,
+                           struct as_run_store *store, struct as_error *err);
 bool as_run_end_read(struct as_run_end *end, const cJSON *record, struct as_run_store *store,
                      struct as_error *err);
 

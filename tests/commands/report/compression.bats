@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
-# as-report on compressed runs and on as-reduce's records. These are made up, so that the right
-# figures are known.
+# as-report on compressed runs and on as-reduce's records. The records are made up, so that the
+# correct results are known.
 load ../helpers
 
 # event EVENT MEMBERS [JQ]
@@ -40,7 +40,7 @@ reduced() {
         measured: {backend: "cpu", hardware: "H", select_ms: 1, encode_ms: 2, decode_ms: 3}} | '"${5:-.}"
 }
 
-@test "runs are named by their compression, and set against the dense one" {
+@test "runs are named by their compression, and compared with the dense run" {
     { finished "" null 0.6 && finished "top 1%" 0.01 0.5 && finished "<auto>" 0.1 0.61; } >records
     exits 0 as-report records
     has out "Run top 1%: ncf on synthetic data"
@@ -59,14 +59,14 @@ reduced() {
     has out "&#60;auto&#62;</text>"
 }
 
-@test "only runs of one model and data are plotted together, and equal labels are told apart" {
+@test "only runs of one model and data are plotted together, and equal labels are made distinct" {
     { finished a 0.01 0.5 && finished b 0.1 0.6 '.ranks = 4' && finished a 0.2 0.7 '.source = "file" | .options.data = "r.dat"' &&
         start c '.model = "resnet20" | .source = "file" | .options.data_dir = "cifar"' && event eval 'iteration: 8, top1: 0.4' &&
         event volume 'iteration: 8, relative_volume: 0.5, mean_relative_volume: 0.25'; } >records
     exits 0 as-report records
     [ "$(grep -c '^Gradient exchange' out)" = 3 ]
     [ "$(grep -c 'against relative volume' out)" = 1 ]
-    [ "$(grep -c 'differ in their ranks, batch or iterations' out)" = 1 ]
+    [ "$(grep -c 'differ in their ranks, batch size or iterations' out)" = 1 ]
     has out "Run a (x): ncf on synthetic data"
     has out "Run a (x #3): ncf on r.dat"
     has out "Gradient exchange: resnet20 on cifar"
@@ -75,7 +75,7 @@ reduced() {
     as-report -f csv records | grep -q ',ndcg10,top1,timing,'
 }
 
-@test "labels of points that coincide do not cover each other, and odd figures are left undrawn" {
+@test "labels of points that coincide do not cover each other, and values off the axes are not drawn" {
     { for i in {1..12}; do finished "top 10% + bloom $i" 0.1 0.5; done && finished none 0 0.5 && finished lost null 0.5; } >records
     exits 0 as-report -f html records
     sed -n 's/.*r="3.5"\/><text x="[^"]*" y="\([^"]*\)".*/\1/p' out | sort -n >heights
@@ -86,7 +86,7 @@ reduced() {
     [ "$(grep -ciw 'nan\|inf' out)" = 0 ]
 }
 
-@test "a step's parts are averaged, and compared only with a dense run that was timed alike" {
+@test "a step's parts are averaged, and compared only with a dense run with the same setup and timing" {
     { start dense '.compression.config.compressor = "none"' && timed 1 0.1 0.08 0 && timed 2 0.3 0.28 0 &&
         start auto && timed 1 0.05 0.03 0.01 && start wide '.ranks = 4' && timed 1 0.05 0.03 0.01 &&
         start emulated && timed 1 0.05 0.03 0.01 '.simulated = .measured | del(.measured)'; } >records
@@ -119,7 +119,7 @@ reduced() {
             dense_ms: 8, speedup: 2, break_even_bytes_per_second: 1.25e7}'; } >records
     exits 0 as-report records
     grep -A1 -E '^w: top +10000 +100 +110 +800 +0.0200 +14.4 +32.0 +0.700 +0$' out | grep -q '^w: auto '
-    has out "Measured on H (cpu), with 2 ranks joined by mpi."
+    has out "Measured on H (cpu), with 2 ranks connected by mpi."
     has out "The ranks shared cores"
     grep -qE '^w: auto +1.00 +2.00 +3.00 +4.00 +8.00 +2.00 +100 Mbit/s$' out
     grep -qE '^top +2 +20000 +1200 +0.0150$' out
@@ -131,10 +131,10 @@ reduced() {
     has out "g.safetensors,w,auto,measured,H,2,true,10000,100,110,80,,,0.002,14.4,32,0.71,0,1,2,3,4,8,2,1.25e+07,"
     { cat records && finished a 0.1 0.5; } >both
     exits 0 as-report -f csv both
-    has err "for as-reduce's records, give them alone"
+    has err "so as-reduce's records are left out"
 }
 
-@test "a failed tensor is listed, and a record that makes no sense is refused by name" {
+@test "a failed tensor is listed, and an invalid record is refused with its field's name" {
     reduced w top 800 0.7 '.error = {stage: "reduce", code: "bad_input", message: "it holds a NaN"}' >records
     exits 1 as-report records
     has out "Failed on w with top: it holds a NaN"

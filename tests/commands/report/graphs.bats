@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# as-report on graphs and their placements, which are made up so that the right figures are known.
+# as-report on graphs and their placements, which are made up so that the correct results are known.
 load ../helpers
 
 # placed LABEL DEVICES [JQ]: two branches of 3 ms between a fork and a join of 1 ms each. A transfer
@@ -19,7 +19,7 @@ both() {
     placed two '[0,0,1,1]' "${1:-.}"
 }
 
-# A balancer's three rounds, with the peaks of a command.
+# A balancer's three rounds, with peaks that a command measured.
 balanced() {
     placed w_tf '[0,0,1,1]' '.measured = {command: "./train", step_us: 12720, peak_bytes: [1536, 3072]} |
         .placement += {alg: "w_tf", grouper: "tf", method: "m_sct", capacity_bytes: [2000, 4000],
@@ -28,7 +28,7 @@ balanced() {
             {experiment: "scratch", out_of_memory: true}]}'
 }
 
-# row CELLS: the table in "out" has this line, but for its spacing.
+# row CELLS: the table in "out" has this line, ignoring repeated spaces.
 row() {
     tr -s ' ' <out >squeezed
     has squeezed "$1"
@@ -41,7 +41,7 @@ row() {
     has out "Graph fork, with given costs"
     has out "4 ops, 4 edges and 4 groups; 1000 B persistent and 120 B of outputs."
     has out "a step of 8.00 ms and a peak of 1.387 KiB. The critical path is 5.00 ms."
-    has out "fork on 2 devices with no limit, simulated (clock)"
+    has out "fork on 2 devices with no memory limit, simulated (clock)"
     row "one 8.00 5.00 1.60 1.00x 2.00 1420 1420 / 0"
     row "two 6.00 5.00 1.20 1.33x 2.00 820 710 / 820"
     as-simulate records | as-report | cmp - out
@@ -50,13 +50,13 @@ row() {
     fails 2 "the records have only one, two" as-report --baseline three records
 }
 
-@test "settings are kept apart, and stale figures are worked out anew" {
+@test "each setting has its own section, and a stale simulation is recomputed" {
     { both; both | as-simulate --simulator baechi; } | as-report >out
-    has out "with no limit, simulated (baechi)"
+    has out "with no memory limit, simulated (baechi)"
     row "two 6.00 5.00 1.20 1.33x 2.00 710 710 / 710"
     row "two 6.00 5.00 1.20 1.33x 2.00 820 710 / 820"
     placed two '[0,0,1,1]' '.simulated = {step_us: 1}' >stale
-    fails 0 'stale:1: "simulated" is not of this placement' as-report stale
+    fails 0 'stale:1: "simulated" does not match this placement' as-report stale
     row "two 6.00"
 }
 
@@ -81,12 +81,12 @@ row() {
 @test "several graphs get geometric means" {
     # On the second graph the steps are 8 and 10 ms.
     { both; placed one '[0,0,0,0]' '.name = "other"'; placed two '[0,1,1,0]' '.name = "other"'; } | as-report >out
-    has out "2 graphs on 2 devices with no limit"
+    has out "2 graphs on 2 devices with no memory limit"
     row "one 2 0 0 1.60 2 1.00x 1.00"
     row "two 2 0 0 1.55 2 1.03x 0.76"
 }
 
-@test "measured figures and a balancer's rounds stand apart from the simulated ones" {
+@test "measurements and a balancer's rounds have tables of their own" {
     balanced | as-report >out
     row "w_tf 6.00 5.00 1.20 2.00 820 710 / 820 yes"
     has out "w_tf was measured by ./train"
@@ -146,7 +146,7 @@ END
     has out "The step takes 6.00 ms, 1.20 times the lower bound of 5.00, which is the critical path."
     row "5.00 ms 83% running"
     row "1.00 ms 17% in transfers"
-    has out "Device 1 is fullest: at 4.00 ms it holds 820 B of 800 B, which is 20 B too much:"
+    has out "Device 1 is fullest: at 4.00 ms it holds 820 B of 800 B, which is 20 B over its limit:"
     row "400 B 49% b, persistent"
     row "300 B 37% b, scratch"
     row "100 B 12% in, received copies"
@@ -156,7 +156,7 @@ END
     fails 1 "the graph has no placement" as-report --explain bare
 }
 
-@test "names stay text in the page, the CSVs and the terminal" {
+@test "names are escaped in the page, the CSVs and the terminal" {
     balanced | jq -c '"=<script>&\"x\",\u001b[2J" as $name | .edges = [[0, 1], [0, 2], [1, 3], [2, 3]] |
         (.name, .source, .costs, .hardware, .ops[1].name, .measured.command,
          (.placement | .label, .grouper, .stopped, .rounds[].experiment)) = $name' >records

@@ -1,8 +1,8 @@
 #!/usr/bin/env bats
-# The latencies here are made up, so that the right figures are known.
+# as-report on sharding plans. The latencies are made up, so that the correct results are known.
 load ../helpers
 
-# timed LABEL TASK SLOWEST [JQ]: a task is told by its rows.
+# timed LABEL TASK SLOWEST [JQ]: a measured record. TASK is the table's row count, which identifies the task.
 timed() {
     tiny "$2" | jq -c --arg name "$1" '.plan = {"label": $name, ndevices: 2, allocation: [0,1], seconds: 0.002} |
         .measured = {hardware: "H", group: '"$2"', latencies_ms: ['"$3"', 1], noise: 0.01} | '"${4:-.}"
@@ -15,7 +15,7 @@ timed() {
     # Ratios of 1, 2 and 4: their mean is 2, and exp(4.303 ln 2 / sqrt 3) is 5.596.
     has out "mine,2,,H,,4,4,0,14.5,0.3175,random,2,0.357412,11.1916,3,2,false"
     as-report records --baseline mine >out
-    has out "2 devices with no cap, measured on H"
+    has out "2 devices with no memory limit, measured on H"
     grep -qE '^random +3 +0 +7\.33 +0\.27 +0\.50x +0\.09 to 2\.80 +2\.00$' out
     fails 2 "the records have only mine, random" as-report records --baseline best
 }
@@ -26,11 +26,11 @@ timed() {
     echo 'not a record' >>records
     fails 1 "records:5: " as-report records
     grep -qE '^size_greedy +2 +1 ' out
-    has out "size_greedy is compared on the 1 task that both solved"
+    has out "size_greedy's speed-up covers the 1 task that it and the baseline both solved"
     has out "1 record failed before reaching any algorithm"
 }
 
-@test "settings are kept apart, and comparisons across groups are flagged" {
+@test "each setting has its own section, and comparisons across groups are flagged" {
     { timed random 10 2 && timed a 10 1 '.measured.run = "other"' && timed a 10 9 '.measured.hardware = "G"' &&
         timed a 10 9 '.plan.capacity_bytes = [1e6, 1e6]'; } | as-report >out
     [ "$(grep -c '^2 devices' out)" = 3 ]
@@ -51,7 +51,7 @@ timed() {
     fails 1 "holds no records" as-report /dev/null
 }
 
-@test "the page is self-contained, has a bar for each device, and keeps names as text" {
+@test "the page is self-contained, has a bar for each device, and escapes names" {
     { timed '<script>=1,"' 10 2 && timed '=cmd' 10 3; } >records
     as-report --out page.html records
     [ "$(grep -o '<title>device' page.html | wc -l)" = 4 ]
@@ -69,20 +69,20 @@ timed() {
     holds '.[0].plan.label == "a"' records
 }
 
-# stepped LABEL TASK COMPUTE STEP [JQ]: rank 0 computes for COMPUTE ms and rank 1 for 1; each
+# distributed LABEL TASK COMPUTE STEP [JQ]: rank 0 computes for COMPUTE ms and rank 1 for 1; each
 # communicates for 2.
-stepped() {
+distributed() {
     timed "$1" "$2" "$3" '.measured += {distributed: true, ranks: 2, hosts: 1, carrier: "mpi", shared_cores: false,
         step_ms: '"$4"', comm_ms: [2, 2], wait_ms: ['"$4 - $3 - 2, $4 - 3"']} | '"${5:-.}"
 }
 
 @test "distributed plans are a setting of their own, and are compared by the measured step" {
-    { stepped random 10 4 12 && stepped mine 10 4 6 && stepped mine 10 4 9 '.measured.shared_cores = true' &&
+    { distributed random 10 4 12 && distributed mine 10 4 6 && distributed mine 10 4 9 '.measured.shared_cores = true' &&
         timed random 10 2; } >records
     exits 0 as-report records
     [ "$(grep -c '^2 devices' out)" = 3 ]
     [ "$(grep -c 'The ranks shared cores' out)" = 1 ]
-    has out "measured on H, as whole steps of 2 ranks on 1 host, joined by mpi"
+    has out "measured on H, as distributed steps of 2 ranks on 1 host, connected by mpi"
     grep -qE '^mine +1 +0 +6.00 +2.00x ' out
     grep -qE '^mine +2.50 +2.00 +1.50 +4.00 +0.25$' out
     exits 0 as-report -f csv records
@@ -94,29 +94,29 @@ stepped() {
     has page.html 'y="0" width="8" height="75"><title>rank 1: 9.00 ms of waiting</title>'
 }
 
-@test "a distributed step has no modelled part, and stands beside a fitted model's" {
+@test "a distributed step has no modelled part, and is compared with a fitted cost model's prediction" {
     links=$(tiny | as-plan -d 2 --intra-bandwidth 1KB | jq -c .plan.topology)
     linked=".plan.topology = $links | .predicted = {model: \"cost\", step_ms: 11, comm_ms: [1, 1]}"
-    { stepped a 10 4 10 "$linked" && stepped a 20 4 20 "$linked | .predicted.step_ms = 16" &&
-        stepped a 30 4 90 "$linked | .predicted.model = \"built-in formula\""; } >records
+    { distributed a 10 4 10 "$linked" && distributed a 20 4 20 "$linked | .predicted.step_ms = 16" &&
+        distributed a 30 4 90 "$linked | .predicted.model = \"built-in formula\""; } >records
     exits 0 as-report records
     grep -qE '^a +2 +13.5 +15.0 +-5.0% +-20.0%$' out
     as-report -f html records | grep -qF '<title>predicted: 16.0 ms</title>'
     exits 0 as-report --explain records
-    has out "The measured step is 10.0 ms, with 2 ranks on 1 host, joined by mpi."
+    has out "The measured step is 10.0 ms, with 2 ranks on 1 host, connected by mpi."
     has out "Device 0 is slowest: 4.00 ms of measured compute, where the mean is 2.50, plus 2.00 ms of measured comm"
     has out "It waits 4.00 ms, where the mean is 5.50 and the most is 7.00."
-    [ "$(grep -c 'A fitted model predicted' out)" = 2 ]
+    [ "$(grep -c 'A fitted cost model predicted' out)" = 2 ]
     grep -qE '^communication +2.00 +20% +0 +- +measured$' out
-    has out "The collectives were not timed apart."
+    has out "The collectives were not timed separately."
     exits 1 grep modelled <(as-report records)
-    stepped a 10 4 10 '.predicted = {model: "cost", step_ms: 4}' | as-report >out
+    distributed a 10 4 10 '.predicted = {model: "cost", step_ms: 4}' | as-report >out
     has out "predicted without communication"
 }
 
 @test "a distributed record that contradicts itself is refused" {
     refused() {
-        stepped a 10 4 10 ".measured$1" >records
+        distributed a 10 4 10 ".measured$1" >records
         fails 1 "records:1: measured: $2" as-report records
         fails 1 "records:1: measured: $2" as-report --explain records
     }
@@ -138,7 +138,7 @@ linked() {
         as-plan -d 2 --pin 0=1,1=0 --intra-bandwidth 1MB --intra-latency 0 "$@"
 }
 
-@test "an explanation lists the phases in order, and the shards behind those that matter" {
+@test "an explanation lists the phases in order, and the shards that dominate them" {
     linked >plan
     exits 0 as-report --explain plan
     has out "The predicted step is 50.0 ms, by the tables' cost_ms. Nothing was measured."
@@ -150,23 +150,23 @@ forward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
 backward all-to-all, table_wise 16.0 32% 0 31.25 KiB modelled
 END
     grep -A1 'Device 1 has the largest buffer of table_wise ids' out | grep -qF '100%  table 0 (hot)'
-    grep -A1 'Device 0 has the largest buffer of table_wise outputs' out | grep -qF '100%  table 1 (wide)'
+    grep -A1 'Device 0 has the largest buffer of table_wise pooled embeddings' out | grep -qF '100%  table 1 (wide)'
     exits 1 grep -E 'replicate|out of date' <(as-report --explain plan)
 
     jq -c '.measured.latencies_ms = [158, 2]' plan | as-report --explain >out
     has out "The step is 200 ms (measured compute and modelled collectives)."
     grep -qE '^compute +158 +79% +0 +- +measured$' out
-    has out "largest buffer of table_wise outputs"
+    has out "largest buffer of table_wise pooled embeddings"
     [ "$(grep -c 'largest buffer' out)" = 1 ]
 }
 
-@test "an explanation prefers the record's figures, and models those that it lacks" {
+@test "an explanation prefers the record's times, and models those that it lacks" {
     linked >plan
     jq -c '.predicted.phases[0].ms = 60 | .predicted += {step_ms: 100, replicated_step_ms: 80}' plan |
         as-report --explain >out
     grep -qE '^ids all-to-all, table_wise +60.0 +60% ' out
-    has out "The record's collectives take 92.0 ms, but those of the plan as it stands take 42.0"
-    has out "the predicted step would be 80.0 ms in place of 100, or 25% faster"
+    has out "The record's collectives take 92.0 ms, but the current plan's take 42.0"
+    has out "the predicted step would be 80.0 ms instead of 100, or 25% faster"
     jq -c 'del(.predicted.phases) | .predicted.step_ms = 35' plan | as-report --explain >out
     has out "The predicted step is 50.0 ms"
     has out "The record predicts 35.0 ms and lists no phases"
@@ -184,7 +184,7 @@ END
     fails 1 "table_wise has two ids phases" as-report --explain bad
 }
 
-@test "an explanation prices with each plan's own hardware and estimator" {
+@test "an explanation estimates with each plan's own hardware and estimator" {
     cp "$TOP/data/hardware/v100.json" card.json
     for costs in "--hardware v100" "--hardware b200 --estimator torchrec" "" "--hardware ./card.json"; do
         # shellcheck disable=SC2086
@@ -196,15 +196,15 @@ the built-in formula for the v100:
 TorchRec's estimator for the b200:
 the built-in formula for the h100:
 END
-    [ "$(grep -c -e 'out of date' -e 'stands in' out)" = 0 ]
+    [ "$(grep -c -e 'out of date' -e 'cannot be read' out)" = 0 ]
     grep '^The predicted step' out >before
     rm card.json
     fails 0 "card.json" as-report --explain plans
-    has out "card.json, cannot be read, so the h100 stands in"
+    has out "card.json, cannot be read, so the h100 is used"
     grep '^The predicted step' out | diff before -
 }
 
-@test "an explanation gives the memory's rule, cap and reserve" {
+@test "an explanation gives the memory rule, limit and reserve" {
     linked -m 8MiB --reserve 25% --memory-rule weights | as-report --explain >out
     has out "The memory rule is weights"
     has out "Device 0, the fullest, holds 1 MiB of 6 MiB (8 MiB less a reserve of 2 MiB)."
@@ -223,7 +223,7 @@ END
     { edited slow '.predicted.step_ms = 100' && cat plan && edited other '.predicted.model = "torchrec"' &&
         edited bare 'del(.predicted)'; } >records
     exits 0 as-report records
-    has out "The step as it is predicted, and not measured"
+    has out "Predicted step times, which were not measured"
     grep -qE '^search +1 +0 +8.00 +42.0 +50.0 +2.00x +- ' out
     grep -qE '^other +1 +0 +8.00 +42.0 +50.0 +- +- ' out
     has out "other is predicted by TorchRec's estimator."
@@ -240,7 +240,7 @@ END
     exits 1 as-report records
     [ "$(grep '^2 devices' out)" = "2 devices of 20 MiB, measured on H" ]
     grep -qE '^search +2 +1 +2.00 +0.50 +1.50x' out
-    has out "the caps are 20 MiB for size_greedy, 17 MiB for search."
+    has out "the memory limits are 20 MiB for size_greedy, 17 MiB for search."
     exits 1 as-report -f csv records
     grep -qE '^size_greedy,2,20971520,H,.*,20971520,,$' out
     grep -qE '^search,2,17825792,H,.*,20971520,[0-9.e-]+,$' out
@@ -273,6 +273,6 @@ END
     (($(wc -c <page.html) < 300000))
     linked | jq -c '. as $record | range(250) as $i | $record | .task = $i | .tables[0].pooling_factor += $i' |
         as-report -o page.html
-    has page.html "Of these 250 plans, 200 have their phases drawn and 24 their devices."
+    has page.html "Of these 250 plans, 200 have a phase chart and 24 a device chart."
     (($(wc -c <page.html) < 400000))
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# as-report on as-run's records. These are made up, so that the right figures are known.
+# as-report on as-run's records. They are made up, so that the correct results are known.
 load ../helpers
 
 # event EVENT MEMBERS [JQ]
@@ -33,7 +33,7 @@ curves() {
     as-report -f csv "$@" | tail -n +2 | cut -d, -f1,4,6 | paste -sd' '
 }
 
-@test "a run is summed up, with times weighed by their iterations" {
+@test "a run is summarised, with times weighted by their iterations" {
     { start '.shared_cores = true' && trained 2 0.7 && evaluated 2 0.6 &&
         trained 8 0.4 '.skipped = 3 | .measured = {iterations: 6, ms_per_iteration: 20,
             samples_per_second: 3200, phases_ms: {forward: 7, backward: 6, codec: 4}}' &&
@@ -41,7 +41,7 @@ curves() {
         event end 'iteration: 8, reason: "done", loss: 0.4, hr10: 0.5, best_hr10: 0.6, measured: {seconds: 3}'; } >records
     exits 0 as-report records
     has out "Run x: ncf on synthetic data"
-    has out "2 ranks, joined by mpi, on H (cpu)."
+    has out "2 ranks, connected by mpi, on H (cpu)."
     grep -qE '^2 +1.00e-03 +0.7000 +0.5000 +0.6000 +10.0$' out
     grep -qE '^forward +6.00 +34%$' out
     grep -qE '^codec +3.00 +17%$' out
@@ -50,9 +50,9 @@ curves() {
     has out "It finished at iteration 8 of 8, after 3.00 measured seconds."
     has out "HR@10 0.5000 (best 0.6000)"
     has out "It skipped 3 updates."
-    has out "3657 samples a second, as measured." # 512 samples in 140 ms
+    has out "3657 samples per second, as measured." # 512 samples in 140 ms
     has out "The ranks shared cores"
-    has out "of iteration 8, is ck/8."
+    has out "at iteration 8, is ck/8."
     exits 0 as-report -f csv records
     has out ",timing,ms_per_iteration,samples_per_second,forward_ms,backward_ms,codec_ms"
     has out "x,ncf,synthetic,2,,0.7,,0.001,,,,0.5,,,0.6,,measured,10,6400,3,6,"
@@ -68,7 +68,7 @@ curves() {
     (($(as-report -f html records | wc -c) < 20000))
 }
 
-@test "a resumed run supersedes its own curve, and a namesake is another run" {
+@test "a resumed run supersedes its own curve, and a repeated name starts another run" {
     resume() { start '.resumed = true | .iteration = 2 | '"$1"; }
     { start && trained 2 0.1 && trained 4 0.2 && trained 6 0.3 && resume '.options.dry_run = true' && memory 0 1 &&
         resume '.ranks = 4' && trained 4 0.4 '.measured.ms_per_iteration = 30' && start && trained 2 0.5; } >records
@@ -80,7 +80,7 @@ curves() {
     grep -qE '^x #3 +synthetic +2 +0.5000$' out
 }
 
-@test "without start records, runs part where the iterations go back" {
+@test "without start records, a new run begins where the iterations go back" {
     { trained 2 0.1 && evaluated 2 0.5 && trained 4 0.2 && trained 2 0.3 && trained 2 0.4 '.name = "y"' &&
         trained 4 0.5 && event novelty 'iteration: 1'; } >records
     [ "$(curves records)" = "x,2,0.1 x,4,0.2 x #2,2,0.3 x #2,4,0.5 y,2,0.4" ]
@@ -103,11 +103,11 @@ curves() {
     grep -qE '^x +2 +2 +- +6400$' out
 }
 
-@test "a loss that is not finite leaves a gap, and is told" {
+@test "a loss that is not finite leaves a gap, and is noted" {
     { start && trained 2 0.5 && trained 4 0.6 && trained 6 null && trained 8 1e30 && trained 10 1e31 &&
         trained 12 null '.lr = null | .measured[] = null'; } >records
     exits 0 as-report records
-    has out "The loss was not finite in 2 reports, first at iteration 6."
+    has out "The loss was not finite in 2 train records, first at iteration 6."
     exits 1 grep "Last loss" <(as-report records)
     as-report -o page.html records
     [ "$(grep 'training loss, on a logarithmic scale' page.html | grep -o '<polyline' | wc -l)" = 2 ]
@@ -130,13 +130,13 @@ curves() {
     [ "$(grep -oE 'rank [0-9]+' out | cut -c6- | paste -sd' ')" = "6 7 8 9 16 17 18 19" ]
 }
 
-@test "runs share the page's charts, and their names stay text" {
+@test "runs share the page's charts, and their names are escaped" {
     { start && trained 2 0.7 && trained 4 0.6 && evaluated 4 0.5 && start && trained 2 0.5 &&
         trained 4 0.4 '.measured.phases_ms["<script>"] = 1' && evaluated 4 0.6; } |
         jq -c '.name = "<script>"' | as-report -o page.html
     [ "$(grep -c 'against iterations' page.html)" = 4 ]
     [ "$(grep 'training loss' page.html | grep -o '<polyline' | wc -l)" = 2 ]
-    [ "$(grep -o 'popularity alone, 0.2500' page.html | wc -l)" = 1 ]
+    [ "$(grep -o 'popularity baseline, 0.2500' page.html | wc -l)" = 1 ]
     has page.html "&#60;script&#62; #2 (synthetic data)"
     has page.html "<title>backward: 6.00 ms</title>"
     exits 1 grep -E '<script|src=|href=|url\(|@import' page.html
@@ -154,8 +154,8 @@ curves() {
     refused 'loss is the string "low"' trained 4 '"low"'
     refused '"iteration" is missing' trained null 0.1
     refused "measured: phases_ms: forward is -1" trained 4 0.1 '.measured.phases_ms.forward = -1'
-    refused "measured: phases_ms brings the names" trained 4 0.1 '.measured.phases_ms = ([{"\(range(70))": 1}] | add)'
-    refused 'it has both "measured" and "simulated"' trained 4 0.1 '.simulated = {}'
+    refused "measured: phases_ms has more than 64 distinct names" trained 4 0.1 '.measured.phases_ms = ([{"\(range(70))": 1}] | add)'
+    refused 'the record has both "measured" and "simulated"' trained 4 0.1 '.simulated = {}'
     refused "format 2 is newer" trained 4 0.1 '.format = 2'
     refused "hr10 is 2" evaluated 4 2
     refused "rank is 2, but the run has 2 ranks" memory 2 1

@@ -1,0 +1,15 @@
+/* Writes CSV cell by cell. Each cell ends with a comma, and as_csv_end_line replaces the last comma
+ * with a newline. NaN and an unknown boolean are empty cells. */
+#ifndef AS_REPORT_RENDER_CSV_CELLS_H
+#define AS_REPORT_RENDER_CSV_CELLS_H
+
+#include "core/text.h"
+
+void as_csv_text(struct as_text *out, const char *text);
+void as_csv_flush_text(struct as_text *out, struct as_text *text); /* also frees `text` */
+void as_csv_bool(struct as_text *out, bool is_known, bool value);
+void as_csv_real(struct as_text *out, double value);
+void as_csv_integer(struct as_text *out, double value);
+void as_csv_end_line(struct as_text *out);
+
+#endif
