@@ -121,6 +121,10 @@ $(foreach isa,$(ISAS),$(eval $(call ISA_RULE,$(isa))))
 
 $(BUILD)/obj/lib/comm/add.o: TUNING = $(if $(SANITIZE),,-O3 -fno-trapping-math)
 
+# Files that AS_EMBED compiles in.
+$(BUILD)/obj/lib/report/html.o: $(wildcard lib/report/css/*.css)
+$(BUILD)/obj/lib/train/wandb.o: lib/train/wandb_convert.py
+
 $(LIBRARY): $(LIB_OBJECTS)
 	$(call say,AR) rm -f $@; $(AR) qcs $@ $^
 

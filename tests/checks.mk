@@ -125,7 +125,7 @@ LINTERS := $(BUILD)/venv-lint
 SOURCES_UNDER = $(shell find $1 -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 C_FAMILY = $(call SOURCES_UNDER,cmd lib kernels pipelines tests)
 SCRIPTS = .ci/run $(shell grep -rlE '^.!/usr/bin/env (bash|bats)' pipelines tests) $(wildcard tests/commands/*.bash)
-PYTHON_SOURCES := $(wildcard pipelines/bench/*.py pipelines/torch/*.py pipelines/torch/*/*.py pipelines/torch/autoshard_torch/*/*.py)
+PYTHON_SOURCES := $(wildcard lib/*/*.py pipelines/bench/*.py pipelines/torch/*.py pipelines/torch/*/*.py pipelines/torch/autoshard_torch/*/*.py)
 RUFF = $(LINTERS)/bin/ruff --config tests/ruff.toml
 
 # One file to a run of clang-tidy, which otherwise invents faults. The stamps make reruns quick.
@@ -145,8 +145,8 @@ lint: lint-style lint-warnings lint-tidy lint-types
 lint-style: $(LINTERS)/ready
 	@echo clang-format; clang-format --dry-run --Werror $(C_FAMILY)
 	mandoc -Tlint -Wwarning $(PAGES)
-	$(RUFF) check --no-cache pipelines tests
-	$(RUFF) format --no-cache --check pipelines tests
+	$(RUFF) check --no-cache lib pipelines tests
+	$(RUFF) format --no-cache --check lib pipelines tests
 	@echo shellcheck; shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 
 # Warnings as errors need a build of their own, unless the main one already has them, as in CI.
@@ -169,4 +169,4 @@ everything: all $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(B
 
 format: $(LINTERS)/ready
 	@clang-format -i $(C_FAMILY)
-	$(RUFF) format --no-cache pipelines tests
+	$(RUFF) format --no-cache lib pipelines tests

@@ -65,32 +65,3 @@ void as_proto_string(struct as_text *out, int field, const char *string, size_t 
     }
     as_proto_message(out, field, &valid);
 }
-
-static bool take_varint(struct as_proto_value *rest, uint64_t *value)
-{
-    *value = 0;
-    for (int shift = 0; shift < 64 && rest->length > 0; shift += 7) {
-        const uint64_t byte = (unsigned char)*rest->bytes++;
-        rest->length--;
-        *value |= (byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
-}
-
-struct as_proto_value as_proto_get(struct as_proto_value message, int field)
-{
-    for (uint64_t key; take_varint(&message, &key);) {
-        const uint64_t type = key & 7;
-        uint64_t number = 0, length = type == FIXED64 ? 8 : type == FIXED32 ? 4 : 0;
-        if ((type == VARINT && !take_varint(&message, &number)) ||
-            (type == DELIMITED && !take_varint(&message, &length)) || length > message.length)
-            break;
-        if (key >> 3 == (uint64_t)field)
-            return (struct as_proto_value){number, message.bytes, length};
-        message.bytes += length;
-        message.length -= length;
-    }
-    return (struct as_proto_value){0};
-}

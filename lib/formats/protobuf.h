@@ -16,14 +16,4 @@ void as_proto_string(struct as_text *out, int field, const char *string, size_t 
 /* Leaves `message` empty. */
 void as_proto_message(struct as_text *out, int field, struct as_text *message);
 
-/* What a field holds: a whole number, or bytes that are borrowed from the message. */
-struct as_proto_value {
-    uint64_t number;
-    const char *bytes;
-    size_t length;
-};
-
-/* The first such field. If there is none, all is zero, as it is for any field of that. */
-struct as_proto_value as_proto_get(struct as_proto_value message, int field);
-
 #endif

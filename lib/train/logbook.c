@@ -30,18 +30,12 @@ static bool save_args(const struct as_logbook *book, struct as_error *err)
 
 static bool open_wandb(struct as_logbook *book, struct as_error *err)
 {
-    const struct as_run_options *o = book->recipe->options;
-    struct as_text config = {0}, command = {0};
-    as_options_emit(o->table, &config);
-    const struct as_wandb_run run = {o->wandb_project, o->name, config.data, as_run_resumes(o),
-                                     o->tags};
-    const bool ok = as_text_ok(&config, err) &&
-                    (book->wandb = as_wandb_open(book->folder, &run, &command, err)) &&
-                    as_text_ok(&command, err);
+    struct as_text command = {0};
+    book->wandb = as_wandb_open(book->folder, book->recipe->options, &command, err);
+    const bool ok = book->wandb && as_text_ok(&command, err);
     if (ok)
         as_notice(book->observer, "nothing is sent to Weights & Biases; to upload the run: %s",
                   command.data);
-    as_text_free(&config);
     as_text_free(&command);
     return ok;
 }

@@ -188,7 +188,7 @@ static bool act(struct run *r, struct as_error *err)
     const struct as_run_options *o = r->setup.options;
     if (o->describe)
         return describe(r, err);
-    if (!as_restore_standing(&r->setup, &r->standing, err))
+    if (!as_wandb_check_options(o, err) || !as_restore_standing(&r->setup, &r->standing, err))
         return false;
     as_run_options_complete(r->setup.options, &r->setup.recipe.pace, r->setup.plan.ndevices,
                             r->standing.iteration, r->standing.consumed);

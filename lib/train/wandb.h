@@ -1,28 +1,25 @@
-/* A run as Weights & Biases keeps one offline, for `wandb sync` to upload. Nothing is sent. */
+/* A run's scalars, kept for Weights & Biases. Each start of a run writes a file of JSON lines in
+ * RUN_FOLDER/wandb, which autoshard-run(5) describes, and copies wandb_convert.py there. The user's
+ * upload command runs that script, which hands the lines to wandb's own SDK. So training needs no
+ * Python and sends nothing, and the folder can be uploaded from another machine. */
 #ifndef AS_TRAIN_WANDB_H
 #define AS_TRAIN_WANDB_H
 
-#include "core/text.h"
 #include "formats/board.h"
-
-struct as_wandb_run {
-    const char *project, *name;
-    const char *config; /* a JSON object */
-    bool resumes;       /* continues the folder's latest run, if that is of the same project */
-    const char *tags;   /* comma-separated, or NULL */
-};
+#include "train/options.h"
 
 struct as_wandb;
 
-/* Starts a log in `folder`, and appends to `command` what a shell needs to upload it, along with
- * the earlier logs there. */
-struct as_wandb *as_wandb_open(const char *folder, const struct as_wandb_run *run,
+/* With --wandb, refuses a project name that the SDK would refuse only after training. */
+bool as_wandb_check_options(const struct as_run_options *options, struct as_error *err);
+
+/* Appends to `command` the shell command that uploads this start and the folder's earlier ones. */
+struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_options *options,
                                struct as_text *command, struct as_error *err);
-/* It is in the file when this returns. Steps must not fall, and writes of one step make one row.
- * W&B cannot replace a row, so a resumed run leaves out the steps that earlier logs reached. */
+/* The scalars are in the file when this returns. Steps must not fall. */
 bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar *scalars,
                     size_t count, struct as_error *err);
-/* Ends the log with the run's exit status. NULL is fine. */
+/* Ends the file with the run's exit status. NULL is fine. */
 void as_wandb_close(struct as_wandb *wandb, int status);
 
 #endif

@@ -10,19 +10,6 @@
 enum { COLUMNS = 400, MAX_NAMED_OPS = 50, MAX_NAME_BYTES = 100 };
 enum timeline_band { COMPUTE, CHANNEL, MEMORY, BANDS };
 
-const char as_timeline_style[] =
-    "thead th{white-space:normal;overflow-wrap:normal}\n"
-    ".timeline{margin:1rem 0;overflow-x:auto}.timeline figcaption{font-size:.9rem}\n"
-    ".timeline .curve{max-width:none;min-width:44rem;margin:.2rem 0}\n"
-    ".timeline g path{stroke:none}.b0{fill:var(--bar)}.b1{fill:#e0a030}.b2{fill:#5aa584;"
-    "opacity:.6}\n"
-    ".timeline rect{stroke:var(--paper);stroke-width:.6}.timeline .op{fill:var(--ink);"
-    "font-size:9px;pointer-events:none}\n"
-    ".timeline line{stroke:var(--slowest);stroke-dasharray:4 3}.over{fill:var(--slowest);"
-    "font-weight:600}\n"
-    "span.b0,span.b1,span.b2{opacity:1;padding-left:.3rem;border-left:.9rem solid var(--bar)}\n"
-    "span.b1{border-color:#e0a030}span.b2{border-color:#5aa584}\n";
-
 const char as_timeline_legend[] =
     "<p>Each device&#39;s simulated <span class=\"b0\">compute</span>, <span class=\"b1\">channel"
     "</span> and <span class=\"b2\">memory</span>, to one scale. A bar&#39;s height shows how much "

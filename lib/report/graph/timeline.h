@@ -24,6 +24,6 @@ void as_timeline_extend_scale(struct as_timeline_scale *scale, const struct as_t
 
 void as_timeline_svg(const struct as_timeline *timeline, const char *label,
                      struct as_timeline_scale scale, struct as_text *out);
-extern const char as_timeline_style[], as_timeline_legend[];
+extern const char as_timeline_legend[];
 
 #endif

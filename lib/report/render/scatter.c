@@ -8,15 +8,6 @@
 #include <math.h>
 #include <string.h>
 
-const char as_scatter_style[] =
-    "thead th{white-space:normal;overflow-wrap:normal}\n" /* the tables beside it are wide */
-    ".scatter{margin:1rem 0;overflow-x:auto}.scatter figcaption{font-size:.9rem;font-weight:600}\n"
-    ".scatter .curve{max-width:none;min-width:44rem;margin:.2rem 0}.scatter "
-    "circle{fill:var(--slowest)}\n"
-    ".scatter line{stroke:var(--soft);stroke-width:.6}.scatter "
-    ".dense{stroke-width:1;stroke-dasharray:4 4}\n"
-    ".scatter g text{fill:var(--ink);stroke:var(--paper);stroke-width:3;paint-order:stroke}\n";
-
 void as_scatter_add(struct as_scatter *scatter, const char *label, double volume, double value)
 {
     if (!(volume >= 1e-100) || isnan(value))

@@ -24,6 +24,5 @@ void as_scatter_add(struct as_scatter *scatter, const char *label, double volume
 /* Each writes nothing for fewer than two points. The terminal form starts with a blank line. */
 void as_scatter_text(const struct as_scatter *scatter, struct as_text *out);
 void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out);
-extern const char as_scatter_style[];
 
 #endif

@@ -28,6 +28,5 @@ bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, st
 /* For each task of a section, draws its plans' phases to one scale, and then their device
  * charts. */
 void as_render_phase_charts(const struct as_summary_section *section, struct as_text *out);
-extern const char as_plan_figures_style[];
 
 #endif

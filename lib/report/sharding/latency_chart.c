@@ -9,13 +9,6 @@
 
 enum { MAX_TASKS_DRAWN = 100 };
 
-const char as_steps_style[] =
-    "rect.comm{fill:#e0a030}rect.wait{fill:var(--rule)}\n"
-    "span.compute,span.comm,span.wait{padding-left:.3rem;border-left:.9rem solid var(--bar)}\n"
-    "span.comm{border-color:#e0a030}span.wait{border-color:var(--rule)}\n"
-    ".task line{stroke:var(--ink);stroke-dasharray:4 3;vector-effect:non-scaling-stroke}\n"
-    ".task svg{overflow:visible}\n";
-
 /* A chart is 100 units high, which stands for `scale` milliseconds. */
 static double height_of(double ms, double scale)
 {

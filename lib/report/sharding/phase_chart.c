@@ -11,24 +11,6 @@
 enum { WIDTH = 996, ROW = 44, BAR = 22, CHAR_PIXELS = 6 }; /* in pixels */
 enum { MAX_LABEL_BYTES = 60 };
 
-const char as_plan_figures_style[] =
-    ".plans .curve{max-width:none;min-width:46rem;margin:0}.plans .wide{margin:.2rem 0}\n"
-    ".plans rect{fill:var(--c);stroke:var(--paper);stroke-width:.6}.plans g rect{stroke:none}\n"
-    ".plans line{stroke:var(--ink)}.plans .heading{fill:var(--ink);font-size:12px}\n"
-    ".plans .in{fill:#14181e;font-size:10px;pointer-events:none}\n"
-    ".plans .most{fill:var(--slowest);font-weight:700}\n"
-    ".plans summary{cursor:pointer;font-size:.9rem}.plans details p{font-size:.85rem}\n"
-    ".plans .key span{padding:0 .4rem 0 .3rem;border-left:.9rem solid var(--c);white-space:nowrap}"
-    "\n"
-    ".plans .ids{--c:#7fc4a4}.plans .forward,.plans .communication{--c:#ecbb5e}\n"
-    ".plans .backward{--c:#e8926b}.plans .compute,.plans .table_wise{--c:#86aedb}\n"
-    ".plans .column_wise{--c:#8fd0e0}.plans .table_column_wise{--c:#d3bf9e}\n"
-    ".plans .row_wise{--c:#c3cf6e}.plans .table_row_wise{--c:#e6dc8c}\n"
-    ".plans .grid_shard{--c:#bba1dd}.plans .data_parallel{--c:#e79cbd}\n"
-    ".plans .waiting,.plans .others{--c:#b4bcc7}\n"
-    ".plans .weights{--c:#3f6fa8}.plans .state{--c:#c2491d}.plans .buffers{--c:#3d9a78}\n"
-    ".plans .free{--c:#8894a326}.plans .reserve{--c:#8894a380}\n";
-
 /* Labels a phase with the longest of its names that fits. */
 static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at, double width,
                            struct as_text *out)

@@ -30,7 +30,6 @@ void as_render_plan_tables(const struct as_summary_section *section, struct as_d
 
 /* HTML: for each measured task, a bar chart of the devices' latencies under each plan. */
 void as_render_latency_charts(const struct as_summary_section *section, struct as_text *out);
-extern const char as_steps_style[];
 
 void as_render_curve(const struct as_curve *curve, struct as_document doc);
 

@@ -13,22 +13,6 @@
 
 enum { REST_COLOUR = AS_CHART_COLOURS }; /* grey, for the time outside all phases */
 
-const char as_runs_style[] =
-    ".c0{color:#3572b8}.c1{color:#d9622b}.c2{color:#2f9467}.c3{color:#9a5cc0}.c4{color:#c79a12}"
-    ".c5{color:#d4508b}.c6{color:#2aa5b8}.c7{color:#8c6d52}.c8{color:var(--rule)}\n"
-    ".d1{stroke-dasharray:7 3}.d2{stroke-dasharray:2 3}\n"
-    ".key{display:flex;flex-wrap:wrap;gap:.1rem 1.2rem;font-size:.85rem;margin:.6rem 0}\n"
-    ".key svg{display:inline;width:1.6rem;height:.7rem;border:0;margin-right:.35rem}\n"
-    ".key path{stroke:currentColor}\n"
-    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(26rem,100%),1fr));"
-    "gap:1rem 2rem}\n"
-    ".charts figcaption{font-size:.9rem;font-weight:600}.charts .curve{margin:.2rem 0}\n"
-    ".charts polyline{stroke:currentColor;stroke-width:1.6}.charts circle{fill:currentColor}\n"
-    ".charts line{stroke:var(--soft);stroke-dasharray:4 4}\n"
-    ".tables{display:flex;flex-wrap:wrap;gap:0 3rem;align-items:start}.tables .wide{flex:auto}\n"
-    ".tables tbody th{font-weight:400}\n"
-    ".phases{margin:.5rem 0}.phases svg{height:1.3rem;border:0}.phases rect{fill:currentColor}\n";
-
 static const char *data_suffix(const struct as_run *run)
 {
     return strcmp(run->setup.source, "synthetic") == 0 ? " (synthetic data)" : "";

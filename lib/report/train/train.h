@@ -38,7 +38,6 @@ void as_render_run_comparison(const struct as_run_list *runs, struct as_document
 
 /* All that the HTML page has on training runs. */
 void as_render_runs_html(const struct as_run_list *runs, struct as_text *out);
-extern const char as_runs_style[];
 
 /* A row for each logged iteration. */
 void as_render_runs_csv(const struct as_run_list *runs, struct as_text *out);

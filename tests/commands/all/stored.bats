@@ -89,6 +89,14 @@ column() {
     near '[0.755578, 0.692738, 0.537553]' "$(resume ncf ratings.tsv)"
 }
 
+@test "a run resumes beside its log for Weights & Biases, and leaves that as it is" {
+    mkdir -p runs/ncf
+    cp -r "$STORED/wandb" runs/ncf
+    as-run --load "$STORED/ncf" --data "$STORED/ratings.tsv" --save saved --wandb >out
+    diff -r {"$STORED",runs/ncf}/wandb/offline-run-0001
+    holds '.[0].resumed and .[1].step == 3' runs/ncf/wandb/start-*.jsonl
+}
+
 @test "messages of every codec decode, and so does a file of tensors" {
     # How many values are not zero, and their sum with each multiplied by its position.
     while read -r name expected; do

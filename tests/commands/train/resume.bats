@@ -131,7 +131,7 @@ continues() {
     "${tune[@]}" --save saved --save-interval 5 --exit-interval 5 --summary-dir logs --wandb >/dev/null
     (cd base && as-run --load ../saved/*) >rest
     continues whole rest
-    starts=(logs/runs/*/events.* logs/runs/*/wandb/offline-run-*)
+    starts=(logs/runs/*/events.* logs/runs/*/wandb/start-*.jsonl)
     [[ ${#starts[@]} == 4 && ! -e base/runs ]]
 }
 

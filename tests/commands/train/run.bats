@@ -134,6 +134,22 @@ rates() {
     holds '.[-1] | .iteration == 0 and .loss > 0 and .auc > 0' out
 }
 
+@test "--wandb keeps every scalar with no Python, and first checks the project's name" {
+    exits 0 env PATH="$BUILD/bin" "${NCF[@]}" --train-iters 3 -b 8 --wandb --wandb-project-name "$(printf 'é%.0s' {1..128})"
+    scalars=(runs/*/wandb/start-*.jsonl)
+    has err "wandb sync \"\$(python3 '$(realpath runs/*/wandb/convert.py)')\""
+    cmp runs/*/wandb/convert.py "$TOP/lib/train/wandb_convert.py"
+    holds '.[0].name == .[1].name and .[0].options == .[1].options' <(head -qn 1 out "${scalars[@]}")
+    holds 'map(.step) == [null, 1, 2, 3, 3, null] and .[-1].exit_code == 0' "${scalars[@]}"
+    [[ $(jq -sc 'map(.scalars["Train/train_loss"] | values)' "${scalars[@]}") == "$(field train .loss out)" ]]
+
+    rm -r runs
+    for project in team/ads "$(printf 'x%.0s' {1..129})"; do
+        fails 2 "at most 128 characters, and none of" "${NCF[@]}" --wandb --wandb-project-name "$project"
+    done
+    [[ ! -e runs ]]
+}
+
 @test "a run leaves its options, events and trace under the summary folder" {
     exits 0 "${NCF[@]}" --train-iters 5 -b 8 --summary-dir "my logs" --save-args --profiling 3 --wandb
     name=$(head -n 1 out | jq -r .name)
