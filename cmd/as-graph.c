@@ -1,5 +1,14 @@
 #include "cli.h"
+#include "core/names.h"
+#include "core/unused_options.h"
 #include "graph/import/intake.h"
+
+static bool describes_a_model(const char *const *typed)
+{
+    while (*typed && !as_name_is_among(*typed, AS_NAMES(AS_DESIGN_OPTIONS)))
+        typed++;
+    return *typed != NULL;
+}
 
 int main(int argc, char **argv)
 {
@@ -49,7 +58,7 @@ int main(int argc, char **argv)
     as_cli_parse(&command, argc, argv);
     if (operand || input)
         intake.input = as_cli_input(operand, input);
-    else if (!as_design_given(design) && as_cli_has_piped_input())
+    else if (!describes_a_model(as_cli_observer.options) && as_cli_has_piped_input())
         as_notice(&as_cli_observer, "building gnmt_v2; to read standard input, give - as the file");
 
     struct as_error err;

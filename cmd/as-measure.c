@@ -1,5 +1,6 @@
 /* as-measure: times each device's shards of each plan, or the links between ranks. */
 #include "cli.h"
+#include "core/unused_options.h"
 #include "harness_options.h"
 #include "sharding/measure/links.h"
 #include "sharding/measure/measure.h"
@@ -12,21 +13,19 @@ struct measure_request {
     const char *out;
 };
 
-static bool has_record_options(const struct as_measure_options *m)
-{
-    const struct as_measure_options defaults = as_measure_defaults();
-    const bool chooses_indices = m->indices || m->data_dir || m->seed;
-    return chooses_indices || m->input != defaults.input || m->window != defaults.window;
-}
-
 static bool check_options(const struct measure_request *r, struct as_error *err)
 {
-    if (r->links && (r->distributed || has_record_options(&r->measure)))
-        return as_fail(err, AS_USAGE, "--links reads no records, and takes no options about them");
-    if (r->devices_per_host && !r->links)
-        return as_fail(err, AS_USAGE, "--devices-per-host applies only to --links");
-    if (r->timeout > 0 && !r->links && !r->distributed)
-        return as_fail(err, AS_USAGE, "--timeout applies only to --distributed and --links");
+    const struct as_measure_options *m = &r->measure, defaults = as_measure_defaults();
+    if (r->links && (r->distributed || m->input != defaults.input))
+        return as_fail(err, AS_USAGE,
+                       "--links reads no records, so it takes no input and no --distributed");
+    if (r->links)
+        as_warn_unused(&as_cli_observer, AS_NAMES("window", "indices", "data-dir", "seed"),
+                       "with --links, which reads no records");
+    else
+        as_warn_unused(&as_cli_observer, AS_NAMES("devices-per-host"), "without --links");
+    if (!r->links && !r->distributed)
+        as_warn_unused(&as_cli_observer, AS_NAMES("timeout"), "without --distributed or --links");
     if (!r->links && !r->distributed && as_comm_launched() > 1)
         as_notice(&as_cli_observer, "without --distributed, each rank measures alone");
     return true;

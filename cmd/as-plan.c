@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "sharding/planner/planner.h"
+#include "sharding/planner/algorithm.h"
 
 int main(int argc, char **argv)
 {

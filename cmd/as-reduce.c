@@ -5,17 +5,14 @@
 #include "compress/arrays.h"
 #include "compress/reduce.h"
 #include "core/number.h"
+#include "core/unused_options.h"
 
-static bool decode(const char *encoded, const char *out, const struct as_option *options,
-                   const char *operand, struct as_error *err)
+static bool decode(const char *encoded, const char *out, const char *operand, struct as_error *err)
 {
-    static const char *const encode_only[] = {"grace_config", "encoded", "backend", "rounds",
-                                              "seed",         "timeout", "input"};
-    for (size_t i = 0; i < AS_COUNT(encode_only); i++)
-        if (as_options_given(options, encode_only[i]))
-            return as_fail(err, AS_USAGE,
-                           "--%s cannot be used with --decode, which takes only --out",
-                           encode_only[i]);
+    as_warn_unused(
+        &as_cli_observer,
+        AS_NAMES("grace_config", "encoded", "backend", "rounds", "seed", "timeout", "input"),
+        "with --decode");
     if (operand || !out)
         return as_fail(err, AS_USAGE, "usage: as-reduce --decode FILE --out X.npy");
     return as_reduce_decode(encoded, out, err);
@@ -64,7 +61,7 @@ int main(int argc, char **argv)
 
     struct as_error err;
     if (to_decode)
-        return as_cli_finish(decode(to_decode, out, options, operand, &err), 0, &err);
+        return as_cli_finish(decode(to_decode, out, operand, &err), 0, &err);
     const bool has_input = operand || input || as_cli_has_piped_input();
     if (!o.config || !has_input)
         return as_cli_finish(as_fail(&err, AS_USAGE, "usage: as-reduce %s", command.synopsis), 0,

@@ -18,6 +18,7 @@ static const char *program = "autoshard";
 static atomic_bool bar_is_shown;
 static struct as_comm *job;
 static struct as_outlet output;
+static const char *typed_options[AS_MOST_OPTIONS];
 atomic_int as_cli_interruption;
 
 /* One line in one write, so that the stages of a pipeline do not interleave. */
@@ -80,7 +81,8 @@ static void progress(void *context, const char *what, double fraction)
     }
 }
 
-const struct as_observer as_cli_observer = {notice, failure, progress};
+const struct as_observer as_cli_observer = {
+    .notice = notice, .failure = failure, .progress = progress, .options = typed_options};
 
 static void start(const char *name)
 {
@@ -102,7 +104,7 @@ void as_cli_parse(const struct as_command *command, int argc, char **argv)
     struct as_error err;
     struct as_text answer = {0};
     start(command->name);
-    switch (as_options_parse(command, argc, argv, &err)) {
+    switch (as_options_parse(command, argc, argv, typed_options, &err)) {
     case AS_REQUEST_RUN:
         return;
     case AS_REQUEST_INVALID:

@@ -96,7 +96,9 @@ int autoshard_measure(const struct autoshard_measuring *given,
                       const struct autoshard_kernels *kernels, char error[AUTOSHARD_ERROR_BYTES])
 {
     struct visit visit = {kernels};
-    const struct as_observer observer = {notice, failure, .context = &visit};
+    const char *typed[] = {given->rounds ? "rounds" : "", given->data_dir ? "data-dir" : "", NULL};
+    const struct as_observer observer = {
+        .notice = notice, .failure = failure, .context = &visit, .options = typed};
     const struct as_external_kernels guest = {
         kernels->backend, kernels->hardware, kernels->kernels, prepare, run, release, &visit};
     struct as_measure_options o = as_measure_defaults();

@@ -1,9 +1,13 @@
-/* The devices to plan for, from options, a topology file and a hardware preset. */
+/* The devices that as-plan shards tables over and as-place puts ops on: their number, memory,
+ * speeds, hosts and links. Each setting comes from the first of these that has it: the options, a
+ * topology file, a hardware preset that the user named, and the caller's default cluster. */
 #ifndef AS_CLUSTER_CLUSTER_H
 #define AS_CLUSTER_CLUSTER_H
 
 #include "cluster/hardware.h"
-#include "sharding/plan/plan.h"
+#include "core/observer.h"
+
+#define AS_DEFAULT_DEVICES_PER_HOST 8
 
 enum as_comm_choice { AS_COMM_MODEL, AS_COMM_NONE };
 extern const char *const as_comm_names[];
@@ -19,31 +23,26 @@ struct as_cluster_options {
     double latencies_us[AS_LINKS];
 };
 
+struct as_cluster {
+    int ndevices;
+    int64_t *memory;  /* bytes of each device, including its reserve; NULL for no limit */
+    int64_t *reserve; /* bytes that each keeps free; NULL unless the user states them */
+    struct as_topology topology;
+};
+
 /* For whatever the options and the file leave out. */
 struct as_cluster_defaults {
-    const struct as_hardware *hardware; /* or NULL */
-    const struct as_plan *earlier;      /* or NULL */
-    bool is_hardware_named;             /* then its memory and links win over the earlier plan's */
+    /* Its reserve is not inherited. A devices_per_host of 0 leaves the hosts open. */
+    struct as_cluster cluster;
+    const struct as_hardware *hardware; /* gives links if that cluster has none; or NULL */
+    bool is_hardware_named;             /* then its memory and links win over that cluster's */
     bool wants_links;                   /* they count even if none is given */
     const struct as_observer *observer;
 };
 
-struct as_cluster {
-    int ndevices;
-    /* Each device's memory, parted in two. Unless a reserve is stated, only training keeps one. */
-    int64_t *capacity[AS_MEMORY_RULES], *reserve[AS_MEMORY_RULES];
-    bool has_memory, has_reserve; /* whether the options or the file state them */
-    struct as_topology topology;
-    struct as_pool pool;
-};
-
-/* Free the cluster after a failure too. */
+/* The cluster's arrays go in the pool. */
 bool as_cluster_create(struct as_cluster *cluster, const struct as_cluster_options *options,
-                       struct as_cluster_defaults defaults, struct as_error *err);
-void as_cluster_free(struct as_cluster *cluster);
-
-/* Gives a plan the cluster's devices, which it borrows. */
-void as_cluster_apply(const struct as_cluster *cluster, enum as_memory_rule rule,
-                      struct as_plan *plan);
+                       const struct as_cluster_defaults *defaults, struct as_pool *pool,
+                       struct as_error *err);
 
 #endif

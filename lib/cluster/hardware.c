@@ -3,7 +3,6 @@
 #include "core/machine.h"
 #include "core/names.h"
 #include "core/number.h"
-#include "sharding/plan/task.h"
 
 #include <dirent.h>
 #include <fnmatch.h>

@@ -1,7 +1,6 @@
 #include "cluster/topology.h"
 
 #include "core/emit.h"
-#include "sharding/plan/plan.h"
 
 const char *const as_link_names[] = {"intra", "inter", NULL};
 const char *const as_collective_keys[] = {"values",         "ids",        "replicas",
@@ -87,19 +86,27 @@ bool as_links_check_keys(const cJSON *object, const char *const *others, struct 
     return as_json_check_keys(object, known, err) && check_pair_keys(object, err);
 }
 
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_pool *pool,
+                    struct as_error *err)
+{
+    const cJSON *list = NULL;
+    double *values;
+    if (!as_json_array(object, "speeds", ndevices, &list, err))
+        return false;
+    if (!list)
+        return true;
+    if (!AS_POOL_NEW(pool, values, ndevices, err))
+        return false;
+    *speeds = values;
+    return as_json_to_reals(list, "a speed", 1e-6, 1e6, values, err);
+}
+
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
                       struct as_pool *pool, struct as_error *err)
 {
-    const cJSON *speeds = NULL;
-    double *speed = NULL;
-    if (!as_json_is_object(object, "it", err) ||
-        !as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) ||
-        !as_links_read(t, object, err) ||
-        !as_json_array(object, "speeds", ndevices, &speeds, err) ||
-        (speeds && !AS_POOL_NEW(pool, speed, ndevices, err)))
-        return false;
-    t->speeds = speeds ? speed : t->speeds;
-    return as_json_to_reals(speeds, "a speed", 1e-6, 1e6, speed, err);
+    return as_json_is_object(object, "it", err) &&
+           as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) &&
+           as_links_read(t, object, err) && as_speeds_read(&t->speeds, object, ndevices, pool, err);
 }
 
 void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],

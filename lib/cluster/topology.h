@@ -6,6 +6,8 @@
 #include "core/json.h"
 #include "core/text.h"
 
+#define AS_MAX_DEVICES 65536
+
 enum { AS_INTRA, AS_INTER, AS_LINKS };
 extern const char *const as_link_names[];
 
@@ -45,6 +47,9 @@ struct as_topology as_topology_default(int ndevices);
 /* Overwrites what an object states. The speeds go in the pool. */
 bool as_topology_read(struct as_topology *topology, const cJSON *object, int ndevices,
                       struct as_pool *pool, struct as_error *err);
+/* The speeds alone. */
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_pool *pool,
+                    struct as_error *err);
 /* The links alone. The object's own serve every collective that has none under its key. */
 bool as_links_read(struct as_topology *topology, const cJSON *object, struct as_error *err);
 /* For a file that people type, where a misspelt key would leave a default in force: refuses any key

@@ -1,11 +1,10 @@
 /* Compresses one tensor, times the exchange over several rounds, and writes the results as JSON. */
 #include "compress/benchmark.h"
 
+#include "cluster/timings.h"
+#include "comm/station.h"
 #include "core/emit.h"
 #include "core/machine.h"
-#include "comm/station.h"
-#include "sharding/plan/conditions.h"
-#include "sharding/plan/latency.h"
 
 #include <math.h>
 

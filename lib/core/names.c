@@ -18,6 +18,13 @@ bool as_name_equal(const char *a, const char *b)
     return *a == *b;
 }
 
+bool as_name_is_among(const char *name, const char *const *names)
+{
+    while (names && *names && !as_name_equal(name, *names))
+        names++;
+    return names && *names;
+}
+
 int as_name_slips(const char *typed, const char *name)
 {
     enum { LONGEST = 48 };

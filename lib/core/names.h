@@ -8,6 +8,9 @@
 /* Equality in which - and _ are alike. */
 bool as_name_equal(const char *a, const char *b);
 
+/* Whether a list, which may be NULL, has a name that is equal in that way. */
+bool as_name_is_among(const char *name, const char *const *names);
+
 /* Whether `typed` is one or two slips of the hand away from `name`. Returns the number of slips,
  * or -1 if it is too far for "did you mean". */
 int as_name_slips(const char *typed, const char *name);

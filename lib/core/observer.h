@@ -12,6 +12,8 @@ struct as_observer {
     /* `fraction` of `what` is done. It ends with a call at 1. */
     void (*progress)(void *context, const char *what, double fraction);
     void *context;
+    /* The names of the options that the person gave, up to a NULL; or NULL. */
+    const char *const *options;
 };
 
 void as_notice(const struct as_observer *observer, const char *format, ...) AS_PRINTF(2);

@@ -86,7 +86,7 @@ static const struct as_option *find(const struct as_command *command, const char
     return NULL;
 }
 
-static bool parse_words(const struct as_command *command, int argc, char **argv,
+static bool parse_words(const struct as_command *command, int argc, char **argv, const char **typed,
                         struct as_error *err)
 {
     bool options_ended = false, have_operand = false;
@@ -116,11 +116,16 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
                 return false;
         }
     }
+    for (size_t i = 0; i + 1 < AS_MOST_OPTIONS; i++)
+        if (given[i] &&
+            (command->options[i].type != AS_OPTION_FLAG || *command->options[i].to.flag))
+            *typed++ = command->options[i].name;
+    *typed = NULL;
     return true;
 }
 
 enum as_request as_options_parse(const struct as_command *command, int argc, char **argv,
-                                 struct as_error *err)
+                                 const char *typed[AS_MOST_OPTIONS], struct as_error *err)
 {
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
@@ -128,7 +133,7 @@ enum as_request as_options_parse(const struct as_command *command, int argc, cha
         if (strcmp(argv[i], "--version") == 0)
             return AS_REQUEST_VERSION;
     }
-    bool ok = parse_words(command, argc, argv, err) || as_blame_usage(err);
+    bool ok = parse_words(command, argc, argv, typed, err) || as_blame_usage(err);
     return ok ? AS_REQUEST_RUN : AS_REQUEST_INVALID;
 }
 
@@ -231,15 +236,33 @@ static bool has_value(const struct as_option *option)
     return option->type == AS_OPTION_FLAG ? *option->to.flag : spell(option, &number) != NULL;
 }
 
+static void unset_number(const struct as_option *o)
+{
+    if (o->type == AS_OPTION_INT)
+        *o->to.integer = AS_MIN((int64_t)o->min - 1, -1);
+    else if (o->type == AS_OPTION_REAL)
+        *o->to.real = AS_MIN(o->min - 1, -1);
+    else if (o->type == AS_OPTION_CHOICE)
+        *o->to.choice = -1;
+}
+
 void as_options_unset(const struct as_option *options)
 {
+    for (const struct as_option *o = options; o->type != AS_OPTION_END; o++)
+        unset_number(o);
+}
+
+void as_options_clear(const struct as_option *options, const char *const *names)
+{
     for (const struct as_option *o = options; o->type != AS_OPTION_END; o++) {
-        if (o->type == AS_OPTION_INT)
-            *o->to.integer = AS_MIN((int64_t)o->min - 1, -1);
-        else if (o->type == AS_OPTION_REAL)
-            *o->to.real = AS_MIN(o->min - 1, -1);
-        else if (o->type == AS_OPTION_CHOICE)
-            *o->to.choice = -1;
+        if (!as_name_is_among(o->name, names))
+            continue;
+        if (o->type == AS_OPTION_FLAG)
+            *o->to.flag = false;
+        else if (o->type == AS_OPTION_TEXT)
+            *o->to.text = NULL;
+        else
+            unset_number(o);
     }
 }
 
@@ -256,10 +279,9 @@ bool as_options_fill(const struct as_option *options, const cJSON *stored, const
 {
     const cJSON *member;
     cJSON_ArrayForEach (member, stored) {
-        const char *const *listed = names, *one[] = {member->string, NULL};
-        while (listed && *listed && !as_name_equal(*listed, member->string))
-            listed++;
-        if ((!listed || *listed) && !as_options_given(options, member->string) &&
+        const char *one[] = {member->string, NULL};
+        if ((!names || as_name_is_among(member->string, names)) &&
+            !as_options_given(options, member->string) &&
             !as_options_recall(options, stored, one, pool, err))
             return false;
     }

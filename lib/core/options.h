@@ -77,9 +77,10 @@ struct as_command {
 
 enum as_request { AS_REQUEST_INVALID, AS_REQUEST_RUN, AS_REQUEST_HELP, AS_REQUEST_VERSION };
 
-/* Fills the options' variables, unless help or the version is asked for. */
+/* Fills the options' variables, unless help or the version is asked for. `typed` gets the names of
+ * those that were given, up to a NULL. A flag that was set to false is not among them. */
 enum as_request as_options_parse(const struct as_command *command, int argc, char **argv,
-                                 struct as_error *err);
+                                 const char *typed[AS_MOST_OPTIONS], struct as_error *err);
 void as_options_help(const struct as_command *command, struct as_text *help);
 
 /* The options' present values as a JSON object, with _ in the names. One not given is null. */
@@ -98,5 +99,9 @@ void as_options_unset(const struct as_option *options);
 const char *as_options_given(const struct as_option *options, const char *name);
 bool as_options_fill(const struct as_option *options, const cJSON *stored, const char *const *names,
                      struct as_pool *pool, struct as_error *err);
+
+/* Takes away the values of the options that `names` lists, which are flags, texts, numbers or
+ * choices. */
+void as_options_clear(const struct as_option *options, const char *const *names);
 
 #endif

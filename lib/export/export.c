@@ -1,6 +1,8 @@
 #include "export/export.h"
 
 #include "core/stage.h"
+#include "core/unused_options.h"
+#include "graph/export/export.h"
 #include "sharding/export/torchrec.h"
 #include "sharding/plan/capacity.h"
 #include "sharding/plan/recount.h"
@@ -101,21 +103,20 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     return ok;
 }
 
-static bool check_options(const struct as_export_options *options, struct as_error *err)
+static bool check_options(const struct as_export_options *options,
+                          const struct as_observer *observer, struct as_error *err)
 {
     if (options->format < 0)
         return as_fail(err, AS_USAGE, "--format is required: torchrec, device_map or split_spec");
-    const char *for_tables = options->optimizer >= 0          ? "--optimizer"
-                             : options->dtype >= 0            ? "--dtype"
-                             : options->devices_per_host >= 0 ? "--devices-per-host"
-                                                              : NULL;
-    if (for_tables && options->format != AS_EXPORT_TORCHREC)
-        return as_fail(err, AS_USAGE, "%s applies only to --format torchrec", for_tables);
+    if (options->format != AS_EXPORT_TORCHREC)
+        as_warn_unused(observer, AS_NAMES("optimizer", "dtype", "devices-per-host"),
+                       "without --format torchrec");
     if (options->format == AS_EXPORT_DEVICE_MAP && options->device == AS_EXPORT_CPU)
         return as_fail(err, AS_USAGE,
                        "--device cpu does not go with a device_map, to which all CPUs are one");
-    return options->format != AS_EXPORT_SPLIT_SPEC || options->device < 0 ||
-           as_fail(err, AS_USAGE, "--device does not go with a split_spec, which names no devices");
+    if (options->format == AS_EXPORT_SPLIT_SPEC)
+        as_warn_unused(observer, AS_NAMES("device"), "on a split_spec, which names no devices");
+    return true;
 }
 
 bool as_export_stream(const struct as_export_options *options, FILE *out,
@@ -125,7 +126,7 @@ bool as_export_stream(const struct as_export_options *options, FILE *out,
     struct as_stage stage = {"export", .redoes = redoes, .observer = observer,
                              .drops_failed = true};
     struct as_export_options own = *options;
-    if (!check_options(options, err))
+    if (!check_options(options, observer, err))
         return false;
     bool ok = as_stage_run(&stage, options->input, answer, &own, out, err);
     *failures = stage.failures;

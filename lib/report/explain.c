@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include "core/stage.h"
+#include "core/unused_options.h"
 #include "report/graph/graph.h"
 #include "report/render/escape.h"
 #include "report/sharding/explain.h"
@@ -16,9 +17,8 @@ static bool explain_record(struct explain_context *e, const struct as_stage *sta
                            const struct as_record *record, struct as_error *err)
 {
     if (as_record_is_graph(record->json)) {
-        if (e->costs.cost_model)
-            as_notice(stage->observer,
-                      "--cost-model is for tables; a graph is explained by its own costs");
+        as_warn_unused(stage->observer, AS_NAMES("cost-model"),
+                       "on a graph, which has its own costs");
         return as_explain_graph(stage, record, &e->text, err);
     }
     if (as_is_run_record(record->json))

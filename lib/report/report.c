@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include "core/outlet.h"
+#include "core/unused_options.h"
 #include "report/formats.h"
 #include "report/graph/graph.h"
 
@@ -59,9 +60,10 @@ static bool render_comparison(const struct as_report_options *options, int forma
                               const struct as_observer *observer, struct as_text *out,
                               int64_t *failures, struct as_error *err)
 {
+    const char *baseline = format == AS_REPORT_STEPTIME_MEMORIES ? NULL : options->baseline;
     struct as_results results;
     bool ok = as_results_read(&results, options->input, format == AS_REPORT_HTML, observer, err) &&
-              as_results_compare(&results, options->baseline, err);
+              as_results_compare(&results, baseline, err);
     if (ok && format == AS_REPORT_STEPTIME_MEMORIES)
         ok = render_wainscot(&results, observer, out, err);
     else if (ok && format == AS_REPORT_CSV)
@@ -91,12 +93,15 @@ bool as_report(const struct as_report_options *options, FILE *out,
     if (to_file && as_path_same(options->path, options->input))
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records; choose another path",
                        options->path);
-    if (options->explain && (format != AS_REPORT_TABLE || options->baseline))
-        return as_fail(err, AS_USAGE, "--explain writes plain text, and has no baseline");
-    if (options->baseline && format == AS_REPORT_STEPTIME_MEMORIES)
-        return as_fail(err, AS_USAGE, "steptime_memories has no speed-ups, and so no baseline");
-    if (options->cost_model && !options->explain)
-        return as_fail(err, AS_USAGE, "--cost-model applies only to --explain");
+    if (options->explain && format != AS_REPORT_TABLE)
+        return as_fail(err, AS_USAGE, "--explain writes plain text, and no other format");
+    if (options->explain)
+        as_warn_unused(observer, AS_NAMES("baseline"), "with --explain");
+    else
+        as_warn_unused(observer, AS_NAMES("cost-model"), "without --explain");
+    if (format == AS_REPORT_STEPTIME_MEMORIES)
+        as_warn_unused(observer, AS_NAMES("baseline"),
+                       "on steptime_memories, which has no speed-ups");
 
     /* Create the file first, so that a bad path fails before a long pipeline has finished. */
     bool ok = !to_file || as_outlet_open(&outlet, options->path, AS_OUTLET_WHOLE, err);

@@ -1,6 +1,9 @@
 #include "train/clock.h"
 
+#include "core/emit.h"
 #include "core/machine.h"
+
+#include <math.h>
 
 const char *const as_phase_names[AS_PHASES] = {
     "data", "forward", "loss_and_metrics", "backward", "optimizer", "communication", "coding",
@@ -35,33 +38,28 @@ static void add_event(struct as_clock *c, const char *name, double start, double
     if (!c->is_profiling)
         return;
     mark(c, NULL);
-    as_text_printf(&c->events,
-                   ",\n{\"name\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":0,\"ts\":%.3f,\"dur\":%.3f",
-                   name, as_comm_place(c->recipe->comm)->rank, 1e6 * (start - c->origin),
-                   1e6 * (end - start));
-    as_text_printf(&c->events, comm > 0 ? ",\"args\":{\"communication_us\":%.3f}}" : "}",
-                   1e6 * comm);
-}
-
-static bool flush_events(struct as_clock *c, struct as_error *err)
-{
-    const bool ok = as_file_write_text(&c->trace, &c->events, err);
-    as_text_cut(&c->events, 0);
-    return ok;
+    const struct as_chrome_event event = {
+        .name = name,
+        .process = as_comm_place(c->recipe->comm)->rank,
+        .time_us = 1e6 * (start - c->origin),
+        .duration_us = 1e6 * (end - start),
+    };
+    struct as_text *args = as_chrome_trace_slice(&c->trace, event);
+    if (comm > 0)
+        as_emit_real(args, "communication_us", round(1e9 * comm) / 1e3);
 }
 
 bool as_clock_start_profile(struct as_clock *c, const char *path, struct as_error *err)
 {
     const int rank = as_comm_place(c->recipe->comm)->rank;
-    if (!as_comm_agree(c->recipe->comm, as_file_create(&c->trace, path, err), err))
+    char name[32];
+    if (!as_comm_agree(c->recipe->comm, as_chrome_trace_create(&c->trace, path, err), err))
         return false;
     c->is_profiling = true;
     c->origin = as_now(); /* the ranks have just met, so their traces line up */
     c->recipe->dense->ops->profile(c->recipe->dense, true);
-    as_text_printf(&c->events,
-                   "{\"traceEvents\":[\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,"
-                   "\"args\":{\"name\":\"rank %d\"}}",
-                   rank, rank);
+    snprintf(name, sizeof name, "rank %d", rank);
+    as_chrome_trace_name_process(&c->trace, rank, name);
     return true;
 }
 
@@ -70,12 +68,10 @@ bool as_clock_stop_profile(struct as_clock *c, struct as_error *err)
     bool ok = true;
     if (c->is_profiling) {
         c->recipe->dense->ops->profile(c->recipe->dense, false);
-        as_text_puts(&c->events, "\n]}\n");
-        ok = flush_events(c, err) && as_file_commit(&c->trace, err);
+        ok = as_chrome_trace_commit(&c->trace, err);
     }
     c->is_profiling = false;
-    as_file_discard(&c->trace);
-    as_text_free(&c->events);
+    as_chrome_trace_discard(&c->trace);
     return ok;
 }
 
@@ -132,5 +128,5 @@ bool as_clock_end(struct as_clock *c, int64_t iteration, struct as_error *err)
     c->whole.iterations++;
     if (c->is_profiling)
         add_event(c, name_iteration(iteration).text, c->iteration_start, c->phase_start, 0);
-    return ok && (c->events.length < 64 * AS_KIB || flush_events(c, err));
+    return ok && as_chrome_trace_drain(&c->trace, err);
 }

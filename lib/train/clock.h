@@ -4,7 +4,7 @@
 #ifndef AS_TRAIN_CLOCK_H
 #define AS_TRAIN_CLOCK_H
 
-#include "core/file.h"
+#include "formats/chrome_trace.h"
 #include "train/recipe.h"
 
 enum as_phase {
@@ -33,8 +33,7 @@ struct as_clock {
 
     bool is_profiling;
     double origin;
-    struct as_file trace;
-    struct as_text events;
+    struct as_chrome_trace trace;
 };
 
 /* The trace appears at `path` when profiling stops. Stopping is always safe. */

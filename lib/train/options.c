@@ -3,6 +3,7 @@
 #include "core/file.h"
 #include "core/names.h"
 #include "core/number.h"
+#include "core/unused_options.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -13,7 +14,6 @@ const char *const as_decay_names[] = {"constant", "linear", "cosine", "exponenti
 const char *const as_carrier_names[] = {"nccl", "gloo", "mpi", NULL};
 
 #define JSON(...) #__VA_ARGS__
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* clang-format off */
 static const char *const model_defaults[] = {
@@ -32,9 +32,9 @@ static const char general_defaults[] = JSON({
     "timeout": 120});
 /* clang-format on */
 
-#define OF_DLRM                                                                                    \
-    "bottom_mlp", "top_mlp", "dim", "max_rows", "valid_data", "columns", "dense_columns",          \
-        "label_column", "value_separator", "no_header"
+#define OF_LOGS                                                                                    \
+    "valid_data", "columns", "dense_columns", "label_column", "value_separator", "no_header"
+#define OF_DLRM "bottom_mlp", "top_mlp", "dim", "max_rows", OF_LOGS
 #define OF_NCF "factors", "layers", "weak_scaling"
 #define OF_UPDATES                                                                                 \
     "grace_config", "dropout", "optimizer", "lr", "table_lr", "betas", "eps", "clip_grad",         \
@@ -87,12 +87,6 @@ static bool check_exclusive(const struct as_run_options *o, struct as_error *err
 
 static bool check_given(const struct as_run_options *o, struct as_error *err)
 {
-    if (o->model < 0)
-        return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
-    const char *alien = first_given(o, o->model == AS_NCF ? NAMES(OF_DLRM) : NAMES(OF_NCF));
-    if (alien)
-        return as_fail(err, AS_USAGE, "--%s does not go with --model %s", alien,
-                       as_model_kind_names[o->model]);
     if (o->mode == AS_INFERENCE && !o->load && !o->first_weights && !o->dry_run && !o->describe)
         return as_fail(err, AS_USAGE,
                        "--mode inference needs weights: give --load or --load_checkpoint_path");
@@ -103,47 +97,56 @@ static bool check_given(const struct as_run_options *o, struct as_error *err)
     return check_exclusive(o, err);
 }
 
-/* An option that the user gave and that has nothing to act on. */
-struct idle {
-    bool applies;
-    const char *const *names, *why;
-};
-
-static void notice_idle(const struct as_run_options *o, const char *const *given,
-                        const struct as_observer *observer)
+/* These would be stored with the run, or change it, if they kept their values. */
+static void drop_foreign_options(const struct as_run_options *o, const struct as_observer *observer)
 {
-    const bool infers = o->mode == AS_INFERENCE, resumes = as_run_resumes(o);
-    const bool has_floor =
-        o->decay_style == AS_DECAY_COSINE || o->decay_style == AS_DECAY_EXPONENTIAL;
-    const struct idle cases[] = {
-        {infers,
-         NAMES(OF_UPDATES, OF_LENGTH, "checkpoint_activations", "save", "exit_interval",
-               "profiling", "force_train", "resume_dataloader", "save_batches", "log_volume",
-               "log_time", "micro_benchmark"),
-         "with --mode inference"},
-        {!o->checkpoint_activations, NAMES("checkpoint_num_layers", "checkpoint_skip_layers"),
-         "without --checkpoint-activations"},
-        {!has_floor, NAMES("lr_decay_ratio"), "unless the decay is cosine or exponential"},
-        {o->decay_style == AS_DECAY_CONSTANT && o->warmup == 0, NAMES("lr_decay_iters"),
-         "with a constant rate and no warm-up"},
-        {o->optimizer != AS_ADAM, NAMES("betas"), "unless the optimizer is adam"},
-        {o->optimizer == AS_SGD, NAMES("eps"), "with sgd"},
-        {!o->save, NAMES("save_interval", "no_save_rng"), "without --save"},
-        {!resumes, NAMES("no_load_rng", "no_resume_dataloader"),
-         "unless pretrain resumes with --load"},
-        {!o->load, NAMES("resume_dataloader"), "without --load"},
-        {!o->load && !o->first_weights, NAMES("force_train"), "when no weights are loaded"},
-        {resumes, NAMES("experiment_name"), "when resuming, since the run keeps its name"},
-        {o->batch_size > 0, NAMES("weak_scaling"), "with --batch-size, which is always per rank"},
-        {o->grace.index <= AS_INDEX_SEEDED && o->grace.value == AS_VALUE_PLAIN,
-         NAMES("micro_benchmark"), "unless --grace_config names a codec"},
-        {!o->wandb, NAMES("wandb_project_name"), "without --wandb"},
-    };
-    for (const struct idle *c = cases; c < cases + AS_COUNT(cases); c++)
-        for (const char *const *name = c->names; c->applies && *name; name++)
-            for (const char *const *typed = given; *typed; typed++)
-                if (as_name_equal(*name, *typed))
-                    as_notice(observer, "--%s does nothing %s", *typed, c->why);
+    const bool is_ncf = o->model == AS_NCF;
+    const char *const *foreign = is_ncf ? AS_NAMES(OF_DLRM) : AS_NAMES(OF_NCF);
+    as_warn_unused(observer, foreign, is_ncf ? "with --model ncf" : "with --model dlrm");
+    as_options_clear(o->table, foreign);
+}
+
+static void warn_of_unused(const struct as_run_options *o, const struct as_observer *observer)
+{
+    const bool resumes = as_run_resumes(o);
+    if (o->mode == AS_INFERENCE)
+        as_warn_unused(observer,
+                       AS_NAMES(OF_UPDATES, OF_LENGTH, "checkpoint_activations", "save",
+                                "exit_interval", "profiling", "force_train", "resume_dataloader",
+                                "save_batches", "log_volume", "log_time", "micro_benchmark"),
+                       "with --mode inference");
+    if (!o->checkpoint_activations)
+        as_warn_unused(observer, AS_NAMES("checkpoint_num_layers", "checkpoint_skip_layers"),
+                       "without --checkpoint-activations");
+    if (o->decay_style != AS_DECAY_COSINE && o->decay_style != AS_DECAY_EXPONENTIAL)
+        as_warn_unused(observer, AS_NAMES("lr_decay_ratio"),
+                       "unless the decay is cosine or exponential");
+    if (o->decay_style == AS_DECAY_CONSTANT && o->warmup == 0)
+        as_warn_unused(observer, AS_NAMES("lr_decay_iters"), "with a constant rate and no warm-up");
+    if (o->optimizer != AS_ADAM)
+        as_warn_unused(observer, AS_NAMES("betas"), "unless the optimizer is adam");
+    if (o->optimizer == AS_SGD)
+        as_warn_unused(observer, AS_NAMES("eps"), "with sgd");
+    if (!o->save)
+        as_warn_unused(observer, AS_NAMES("save_interval", "no_save_rng"), "without --save");
+    if (!resumes)
+        as_warn_unused(observer, AS_NAMES("no_load_rng", "no_resume_dataloader"),
+                       "unless pretrain resumes with --load");
+    if (!o->load)
+        as_warn_unused(observer, AS_NAMES("resume_dataloader"), "without --load");
+    if (!o->load && !o->first_weights)
+        as_warn_unused(observer, AS_NAMES("force_train"), "when no weights are loaded");
+    if (resumes)
+        as_warn_unused(observer, AS_NAMES("experiment_name"),
+                       "when resuming, since the run keeps its name");
+    if (o->batch_size > 0 && o->weak_scaling)
+        as_warn_unused(observer, AS_NAMES("weak_scaling"),
+                       "with --batch-size, which is always per rank");
+    if (o->grace.index <= AS_INDEX_SEEDED && o->grace.value == AS_VALUE_PLAIN)
+        as_warn_unused(observer, AS_NAMES("micro_benchmark"),
+                       "unless --grace_config names a codec");
+    if (!o->wandb)
+        as_warn_unused(observer, AS_NAMES("wandb_project_name"), "without --wandb");
 }
 
 /* Of options that are alternatives, the saved ones count only if none is given. */
@@ -154,14 +157,14 @@ static bool recall(struct as_run_options *o, const cJSON *saved, struct as_pool 
         bool applies;
         const char *const *names;
     } groups[] = {
-        {true, NAMES("bottom_mlp", "top_mlp", "factors", "layers")},
-        {!o->data.data, NAMES("data")},
-        {!o->data.data || as_run_resumes(o), NAMES("valid_data")},
-        {as_run_resumes(o), NAMES(OF_UPDATES, "seed", "summary_dir", "wandb", "wandb_project_name",
-                                  "extra_wandb_tags")},
-        {as_run_resumes(o) && !first_given(o, NAMES(OF_LENGTH)), NAMES(OF_LENGTH)},
-        {as_run_resumes(o) && !first_given(o, NAMES(OF_PASSES)), NAMES(OF_PASSES)},
-        {as_run_resumes(o) && !first_given(o, NAMES(OF_BATCH)), NAMES("global_batch_size")},
+        {true, AS_NAMES("bottom_mlp", "top_mlp", "factors", "layers")},
+        {!o->data.data, AS_NAMES("data")},
+        {!o->data.data || as_run_resumes(o), AS_NAMES("valid_data")},
+        {as_run_resumes(o), AS_NAMES(OF_UPDATES, "seed", "summary_dir", "wandb",
+                                     "wandb_project_name", "extra_wandb_tags")},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_LENGTH)), AS_NAMES(OF_LENGTH)},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_PASSES)), AS_NAMES(OF_PASSES)},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_BATCH)), AS_NAMES("global_batch_size")},
     };
     for (size_t i = 0; i < AS_COUNT(groups); i++)
         if (groups[i].applies && !as_options_fill(o->table, saved, groups[i].names, pool, err))
@@ -232,19 +235,24 @@ static bool make_absolute(const char **path, struct as_pool *pool, struct as_err
 bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
                             const struct as_observer *observer, struct as_error *err)
 {
-    const char *given[AS_MOST_OPTIONS] = {0}, **next = given;
-    for (const struct as_option *option = o->table; option->type != AS_OPTION_END; option++)
-        next += (*next = as_options_given(o->table, option->name)) != NULL;
     o->mode = AS_MAX(o->mode, AS_PRETRAIN);
-    if ((saved && !recall_model(o, saved, err)) || !check_given(o, err) ||
-        (saved && !recall(o, saved, pool, err)) ||
+    if (saved && !recall_model(o, saved, err))
+        return false;
+    if (o->model < 0)
+        return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
+    drop_foreign_options(o, observer);
+    if (!check_given(o, err) || (saved && !recall(o, saved, pool, err)) ||
         !fill_defaults(o, model_defaults[o->model], pool, err) ||
         !fill_defaults(o, general_defaults, pool, err) || !parse_betas(o, pool, err) ||
         !parse_grace(o, observer, err) || !make_absolute(&o->data.data, pool, err) ||
         !make_absolute(&o->data.valid_data, pool, err) ||
         !make_absolute(&o->summary_dir, pool, err))
         return false;
-    notice_idle(o, given, observer);
+    if (o->model == AS_DLRM && !o->data.data) {
+        as_warn_unused(observer, AS_NAMES(OF_LOGS), "without --data");
+        as_options_clear(o->table, AS_NAMES(OF_LOGS));
+    }
+    warn_of_unused(o, observer);
     if (o->mode == AS_FINETUNE && !o->load && !o->first_weights)
         as_notice(observer,
                   "--mode finetune is given no weights to load, so it starts from fresh ones");

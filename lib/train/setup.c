@@ -1,8 +1,9 @@
 #include "train/setup.h"
 
+#include "comm/station.h"
 #include "core/framer.h"
 #include "core/number.h"
-#include "comm/station.h"
+#include "core/unused_options.h"
 #include "sharding/plan/capacity.h"
 #include "sharding/plan/recount.h"
 
@@ -48,8 +49,8 @@ static bool choose_device(const struct as_setup *s, int *gpu, struct as_error *e
         return as_fail_at(err, "no GPU can be used");
     if (count == 0 && !wants_cpu && !o->describe)
         as_notice(s->observer, "running on the CPU, since %s", err->message);
-    if (count == 0 && o->local_rank >= 0)
-        as_notice(s->observer, "--local_rank chooses a GPU, so it does nothing on the CPU");
+    if (count == 0)
+        as_warn_unused(s->observer, AS_NAMES("local_rank"), "on the CPU, since it chooses a GPU");
     *gpu = AS_ON_CPU;
     return count == 0 || choose_gpu(s, count, gpu, err);
 }

@@ -48,6 +48,17 @@ fails() {
     has err "$text"
 }
 
+# ignores 'OPTION [VALUE]' COMMAND...: the option gets a warning, and changes nothing but timings.
+ignores() {
+    local option timings='s/"seconds":[^,}]*//g'
+    read -ra option <<<"$1"
+    shift
+    exits 0 "$@"
+    sed "$timings" out >without
+    fails 0 "${option[0]} has no effect" "$@" "${option[@]}"
+    sed "$timings" out | cmp - without
+}
+
 # holds CONDITION FILE...: jq sees all the files' values as one array.
 holds() {
     local condition=$1

@@ -2,7 +2,7 @@
  * A record is written so that it reads back as itself, and so is a plan. */
 #include "core/stage.h"
 #include "reports.h"
-#include "cluster/cluster.h"
+#include "sharding/plan/budget.h"
 
 static void try_writing(const struct as_record *record)
 {
@@ -68,13 +68,13 @@ static bool try_stream(const char *path)
 static void try_topology(const char *path)
 {
     const struct as_cluster_options options = {path, .comm = -1, .latencies_us = {-1, -1}};
-    struct as_cluster cluster;
-    if (accepted(as_cluster_create(&cluster, &options,
-                                   (struct as_cluster_defaults){.wants_links = true}, &why)))
-        for (int d = 0; d < cluster.ndevices; d++)
-            INSIST(cluster.capacity[AS_MEMORY_WEIGHTS][d] > 0 &&
-                   as_device_speed(&cluster.topology, d) > 0);
-    as_cluster_free(&cluster);
+    const struct as_cluster_defaults defaults = {.wants_links = true};
+    struct as_budget budget;
+    if (accepted(as_budget_create(&budget, &options, defaults, NULL, &why)))
+        for (int d = 0; d < budget.cluster.ndevices; d++)
+            INSIST(budget.capacity[AS_MEMORY_WEIGHTS][d] > 0 &&
+                   as_device_speed(&budget.cluster.topology, d) > 0);
+    as_budget_free(&budget);
 }
 
 static void try_hardware(const char *path)

@@ -3,7 +3,7 @@
  * lie apart, as a residual sum's do when its block is divided. So we follow the tensors as it
  * would.
  */
-#include "export/export.h"
+#include "graph/export/export.h"
 
 #include "core/emit.h"
 

@@ -4,7 +4,7 @@
  *
  * The stages are told from the anchors: the ops of leaf modules, and those that read weights. The
  * glue between them, such as a residual sum, goes with whichever stage it then falls in. */
-#include "export/export.h"
+#include "graph/export/export.h"
 
 #include "core/emit.h"
 

@@ -2,8 +2,9 @@
 
 #include "core/emit.h"
 #include "core/stage.h"
-#include "graph/sim/placement.h"
+#include "core/unused_options.h"
 #include "graph/import/profiles.h"
+#include "graph/sim/placement.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -142,27 +143,22 @@ static bool pass_on(const struct as_intake_options *options, struct as_record *r
     return ok;
 }
 
-static bool refuse_split(const struct as_intake_options *options, const char *source,
-                         struct as_error *err)
+static void warn_of_split(const struct as_observer *observer)
 {
-    return !options->split ||
-           as_fail(err, AS_USAGE, "--placement is for a dnn-partitioning graph, not %s", source);
+    as_warn_unused(observer, AS_NAMES("placement"), "unless the input is a dnn-partitioning graph");
 }
 
-static bool answer(const struct as_intake_options *options, struct as_stage *stage,
-                   struct as_record *record, struct as_error *err)
+static void answer(const struct as_intake_options *options, struct as_stage *stage,
+                   struct as_record *record)
 {
     const bool is_foreign = as_is_partitioning(record->json);
     struct as_error why;
-    if (options->update >= 0)
-        return as_fail(err, AS_USAGE,
-                       "--optimizer does not apply to %s, which states all its sizes",
-                       stage->input.name);
-    if (as_record_is_graph(record->json) && !is_foreign && !refuse_split(options, "a record", err))
-        return false;
+    as_warn_unused(stage->observer, AS_NAMES("optimizer"),
+                   "on JSON input, which states all its sizes");
+    if (as_record_is_graph(record->json) && !is_foreign)
+        warn_of_split(stage->observer);
     if (!(is_foreign ? convert(options, stage, record, &why) : pass_on(options, record, &why)))
         as_stage_fail(stage, record, &why, NULL);
-    return true;
 }
 
 static bool stream_json(const struct as_intake_options *options, struct as_stage *stage, FILE *out,
@@ -172,8 +168,9 @@ static bool stream_json(const struct as_intake_options *options, struct as_stage
     enum as_next next = AS_NEXT_FAILED;
     bool ok = true;
     while (ok && (next = as_stage_read(stage, &record, err)) == AS_NEXT_ITEM) {
-        ok = (!as_stage_claim(stage, &record) || answer(options, stage, &record, err)) &&
-             as_record_write(&record, out, err);
+        if (as_stage_claim(stage, &record))
+            answer(options, stage, &record);
+        ok = as_record_write(&record, out, err);
         as_record_free(&record);
     }
     return ok && next == AS_NEXT_END;
@@ -202,21 +199,28 @@ static bool write_pipedream(const struct as_intake_options *options, struct as_s
 {
     struct as_record record = {0};
     struct as_graph graph;
-    if (!refuse_split(options, "PipeDream's", err) ||
-        !as_pipedream_read(&graph, &stage->input, options->forward_only, update_of(options),
+    warn_of_split(stage->observer);
+    if (!as_pipedream_read(&graph, &stage->input, options->forward_only, update_of(options),
                            stage->observer, err))
         return false;
     emit_heading(options->input, "pipedream", &record.text);
     return write_made(options, &record, &graph, out, err);
 }
 
-static bool write_design(const struct as_intake_options *options, FILE *out, struct as_error *err)
+static bool write_design(const struct as_intake_options *options, FILE *out,
+                         const struct as_observer *observer, struct as_error *err)
 {
     struct as_design design = options->design;
     struct as_record record = {0};
     struct as_built_model built;
-    if (!refuse_split(options, "a built-in model", err) || !as_design_settle(&design, err) ||
-        !as_design_build(&design, options->forward_only, update_of(options), &built, err))
+    if (!as_design_settle(&design, err))
+        return false;
+    warn_of_split(observer);
+    if (design.model == AS_TRANSFORMER)
+        as_warn_unused(observer, AS_NAMES(AS_RECURRENT_OPTIONS), "with --model-name transformer");
+    else
+        as_warn_unused(observer, AS_NAMES("transformer-type"), "without --model-name transformer");
+    if (!as_design_build(&design, options->forward_only, update_of(options), &built, err))
         return false;
     emit_kind(&record.text);
     as_design_emit(&design, &built, &record.text);
@@ -226,13 +230,9 @@ static bool write_design(const struct as_intake_options *options, FILE *out, str
 static bool stream_file(const struct as_intake_options *options, struct as_stage *stage, FILE *out,
                         struct as_error *err)
 {
-    const char *misplaced = as_design_given(&options->design);
     bool is_json;
-    if (misplaced)
-        return as_fail(err, AS_USAGE,
-                       "--%s is for a built-in model, but %s has its own sizes and times; leave "
-                       "out one of the two",
-                       misplaced, strcmp(options->input, "-") ? options->input : "the input");
+    as_warn_unused(stage->observer, AS_NAMES(AS_DESIGN_OPTIONS),
+                   "on an input file, which has its own sizes and times");
     return as_stage_open(stage, options->input, err) &&
            peek_for_json(&stage->input, &is_json, err) &&
            (is_json ? stream_json : write_pipedream)(options, stage, out, err);
@@ -242,10 +242,10 @@ bool as_intake_stream(const struct as_intake_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
     struct as_stage stage = {"graph", .redoes = (const char *const[]){"graph", NULL}, observer};
-    const bool ok =
-        options->input ? stream_file(options, &stage, out, err) : write_design(options, out, err);
-    if (ok && options->forward_only && options->update >= 0)
-        as_notice(observer, "--optimizer changes nothing in the forward pass alone");
+    const bool ok = options->input ? stream_file(options, &stage, out, err)
+                                   : write_design(options, out, observer, err);
+    if (ok && options->forward_only)
+        as_warn_unused(observer, AS_NAMES("optimizer"), "with --forward-only");
     *failures = stage.failures;
     as_stage_close(&stage);
     return ok;

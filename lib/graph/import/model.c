@@ -19,49 +19,17 @@ struct as_design as_design_unstated(void)
     return (struct as_design){NULL, -1, -1, -1, -1, -1, -1, -1, -1, .roofline = {-1, -1, -1}};
 }
 
-static const char *recurrent_option(const struct as_design *d)
-{
-    return d->units >= 0        ? "rnn-units"
-           : d->cell >= 0       ? "rnn-unit-type"
-           : d->encoder >= 0    ? "encoder-type"
-           : d->is_residual     ? "residual"
-           : d->is_not_residual ? "no-residual"
-           : d->ignores_groups  ? "disable-nmt-colocation"
-                                : NULL;
-}
-
-const char *as_design_given(const struct as_design *d)
-{
-    return d->name                      ? "model-name"
-           : d->batch_size >= 0         ? "batch-size"
-           : d->length >= 0             ? "max-seq-length"
-           : d->vocabulary >= 0         ? "vocab-size"
-           : d->layers >= 0             ? "num-layers"
-           : d->transformer >= 0        ? "transformer-type"
-           : d->roofline.tflops >= 0    ? "tflops"
-           : d->roofline.gb_per_s >= 0  ? "memory-bandwidth"
-           : d->roofline.launch_us >= 0 ? "launch-us"
-                                        : recurrent_option(d);
-}
-
-static bool is_among(const char *name, const char *const *names)
-{
-    while (*names && !as_name_equal(name, *names))
-        names++;
-    return *names != NULL;
-}
-
 static bool find_model(const char *name, int *model, struct as_error *err)
 {
     static const char *const images[] = {
         "inception_v3",   "nasnet_mobile", "nasnet_large", "nasnet_cifar",
         "pnasnet_mobile", "pnasnet_large", "cifarnet",     NULL};
-    if (is_among(name, images))
+    if (as_name_is_among(name, images))
         return as_fail(err, AS_USAGE,
                        "%s is not built in; export a PyTorch module of it with as-graph-torch or "
                        "autoshard_torch.export_graph, which profile it: see autoshard-torch(7)",
                        name);
-    if (is_among(name, (const char *const[]){"keras_nmt", "separate_cell_nmt", NULL}))
+    if (as_name_is_among(name, (const char *const[]){"keras_nmt", "separate_cell_nmt", NULL}))
         return as_fail(err, AS_USAGE,
                        "%s is not built in; the nearest is --model-name nmt --encoder-type uni "
                        "--no-residual",
@@ -72,11 +40,7 @@ static bool find_model(const char *name, int *model, struct as_error *err)
 static bool check_design(const struct as_design *d, struct as_error *err)
 {
     if (d->model == AS_TRANSFORMER)
-        return !recurrent_option(d) ||
-               as_fail(err, AS_USAGE, "--%s is for the recurrent models, not for transformer",
-                       recurrent_option(d));
-    if (d->transformer >= 0)
-        return as_fail(err, AS_USAGE, "--transformer-type needs --model-name transformer");
+        return true;
     if (d->is_residual && d->is_not_residual)
         return as_fail(err, AS_USAGE, "give --residual or --no-residual, not both");
     if (d->encoder == AS_ENCODER_BI && d->layers > 0 && d->layers % 2 != 0)
@@ -125,7 +89,7 @@ static double fewest_ops(const struct as_design *d, bool forward_only)
 bool as_design_build(const struct as_design *d, bool forward_only, enum as_update update,
                      struct as_built_model *built, struct as_error *err)
 {
-    struct as_tape tape = {d->roofline, d->ignores_groups};
+    struct as_tape tape = {d->roofline, d->ignores_groups && d->model != AS_TRANSFORMER};
     *built = (struct as_built_model){0};
     if (fewest_ops(d, forward_only) > AS_MAX_OPS)
         return as_fail(err, AS_TOO_LARGE,

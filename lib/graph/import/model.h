@@ -25,10 +25,15 @@ struct as_design {
 
 struct as_design as_design_unstated(void);
 
-/* The name of an option that was given, or NULL if none was. */
-const char *as_design_given(const struct as_design *design);
+/* The options of the recurrent models alone, and those of any built-in model. */
+#define AS_RECURRENT_OPTIONS                                                                       \
+    "rnn-units", "rnn-unit-type", "encoder-type", "residual", "no-residual",                       \
+        "disable-nmt-colocation"
+#define AS_DESIGN_OPTIONS                                                                          \
+    "model-name", "batch-size", "max-seq-length", "vocab-size", "num-layers", "transformer-type",  \
+        "tflops", "memory-bandwidth", "launch-us", AS_RECURRENT_OPTIONS
 
-/* Fills in the defaults. What does not apply to the model is wrong usage. */
+/* Fills in the defaults. What does not apply to the model is ignored. */
 bool as_design_settle(struct as_design *design, struct as_error *err);
 
 struct as_built_model {

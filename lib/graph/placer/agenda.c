@@ -1,5 +1,7 @@
 #include "graph/placer/agenda.h"
 
+#include "core/unused_options.h"
+
 #include <string.h>
 
 enum { DEFAULT_DEVICES = 4, FIRST_METHOD = 1, FIRST_BALANCER = FIRST_METHOD + AS_METHODS };
@@ -113,17 +115,16 @@ static bool choose_all(struct as_agenda *a, const struct as_place_options *o, st
     return true;
 }
 
-static bool check_all_heeded(const struct as_agenda *a, const struct as_place_options *o,
-                             struct as_error *err)
+static bool check_options(struct as_agenda *a, const struct as_place_options *o,
+                          const struct as_observer *observer, struct as_error *err)
 {
-    bool search = false, others = false, methods = false, baechi = false, sct = false;
+    bool search = false, methods = false, baechi = false, sct = false;
     bool fusion = false, balancer = false, scratch = false, pesto = false;
     for (const struct as_placer *p = a->placers; p < a->placers + a->count; p++) {
         const bool balances = p->family == AS_BY_BALANCING;
         const struct as_baechi_options *b = balances ? &p->balance.start : &p->baechi;
         const bool lists = balances ? p->balance.balancer == AS_W_INC : p->family == AS_BY_BAECHI;
         search |= p->family == AS_BY_SEARCH;
-        others |= p->family != AS_BY_SEARCH;
         methods |= p->family == AS_BY_BAECHI;
         baechi |= lists;
         sct |= lists && b->method >= AS_M_SCT;
@@ -132,46 +133,44 @@ static bool check_all_heeded(const struct as_agenda *a, const struct as_place_op
         scratch |= balances && p->balance.balancer < AS_W_INC;
         pesto |= balances && p->balance.balancer == AS_PESTO_CLU;
     }
-    const struct {
-        const char *option;
-        bool is_given, is_heeded;
-        const char *by;
-    } rules[] = {
-        {"objective", o->objective >= 0, search, "the search"},
-        {"stages", o->in_stages, !others, "the search"},
-        {"steps", o->steps > 0, search, "the search"},
-        {"time-limit", o->time_limit >= 0, search, "the search"},
-        {"grouper", o->grouper >= 0, baechi, "the m_* methods and w_inc"},
-        {"placer_type", o->placer_type >= 0, baechi, "the m_* methods and w_inc"},
-        {"only_forward", o->only_forward, methods || balancer, "the m_* methods and the balancers"},
-        {"sct_threshold", o->sct_threshold >= 0, sct, "m_sct"},
-        {"fusion_check_disjoint_paths", o->checks_disjoint_paths, fusion, "--placer_type fusion"},
-        {"from_scratch_metric", o->metric >= 0, scratch, "w_tf and w_clu"},
-        {"balance_limit", o->balance_limit > 0, balancer, "the balancers"},
-        {"var_threshold", o->var_threshold >= 0, balancer, "the balancers"},
-        {"measure-with", o->measure_with, balancer, "the balancers"},
-        {"pesto_dir", o->pesto_dir, pesto, "Pesto-Clu"},
-    };
-    for (size_t i = 0; i < AS_COUNT(rules); i++)
-        if (rules[i].is_given && !rules[i].is_heeded)
-            return as_fail(err, AS_USAGE, "--%s applies only to %s", rules[i].option, rules[i].by);
+    if (!search)
+        as_warn_unused(observer, AS_NAMES("objective", "stages", "steps", "time-limit"),
+                       "without --alg search");
+    if (!baechi)
+        as_warn_unused(observer, AS_NAMES("grouper", "placer_type"),
+                       "without an m_* method or w_inc");
+    if (!methods && !balancer)
+        as_warn_unused(observer, AS_NAMES("only_forward"), "without an m_* method or a balancer");
+    if (!sct)
+        as_warn_unused(observer, AS_NAMES("sct_threshold"), "without m_sct");
+    if (!fusion)
+        as_warn_unused(observer, AS_NAMES("fusion_check_disjoint_paths"),
+                       "without --placer_type fusion");
+    if (!scratch)
+        as_warn_unused(observer, AS_NAMES("from_scratch_metric"), "without w_tf or w_clu");
+    if (!balancer)
+        as_warn_unused(observer, AS_NAMES("balance_limit", "var_threshold", "measure-with"),
+                       "without a balancer");
+    if (!pesto)
+        as_warn_unused(observer, AS_NAMES("pesto_dir"), "without Pesto-Clu");
+    a->in_stages = o->in_stages && search;
+    a->pesto_dir = pesto ? o->pesto_dir : NULL;
+    if (a->in_stages && (methods || balancer))
+        return as_fail(err, AS_USAGE,
+                       "--stages lets stages copy tied weights, which only the search can do; run "
+                       "the other algorithms apart from it");
     return !o->allows_cycle || as_fail(err, AS_USAGE,
                                        "--fusion_allow_cycle would leave ops that can never run; "
                                        "--fusion_check_disjoint_paths fuses all that is safe");
 }
 
-/* A link that the topology leaves as it was keeps its coefficients digit for digit. */
-static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
-                     const struct as_link *usual, struct as_error *err)
+/* Applies Baechi's own options for links. Its coefficients also serve between hosts, unless the
+ * cluster has another link there. */
+static bool set_hops(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
 {
+    const struct as_hop usual = as_devices_default(1).hops[AS_INTER];
     struct as_hop *hops = a->devices.hops;
     struct as_list pair;
-    for (int l = 0; l < AS_LINKS; l++) {
-        const struct as_link *link = &a->cluster.topology.links[AS_ALL_TO_ALL][l];
-        if (link->bytes_per_second != usual->bytes_per_second)
-            hops[l].us_per_byte = 1e6 / link->bytes_per_second;
-        hops[l].latency_us = link->latency_us;
-    }
     if (o->comm_cost_coeffs) {
         if (o->cluster.bandwidths[AS_INTRA] || o->cluster.latencies_us[AS_INTRA] >= 0)
             return as_fail(err, AS_USAGE,
@@ -184,9 +183,8 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o,
             !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
             !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
             return as_blame_usage(err);
-        const struct as_link *inter = &a->cluster.topology.links[AS_ALL_TO_ALL][AS_INTER];
-        if (inter->bytes_per_second == usual->bytes_per_second &&
-            inter->latency_us == usual->latency_us)
+        if (hops[AS_INTER].us_per_byte == usual.us_per_byte &&
+            hops[AS_INTER].latency_us == usual.latency_us)
             hops[AS_INTER] = hops[AS_INTRA];
     }
     const double factor = o->comm_cost_factor * o->cost_factor;
@@ -201,7 +199,7 @@ static bool scale_limits(struct as_devices *devices, double share, struct as_poo
                          struct as_error *err)
 {
     int64_t *limits;
-    if (share == 1)
+    if (share == 1 || !devices->limits)
         return true;
     if (!AS_POOL_NEW(pool, limits, devices->count, err))
         return false;
@@ -211,51 +209,40 @@ static bool scale_limits(struct as_devices *devices, double share, struct as_poo
     return true;
 }
 
-/* The cluster takes its defaults from an earlier plan, so ours are put as one. */
-static bool set_devices(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
+static bool set_devices(struct as_agenda *a, const struct as_place_options *o,
+                        const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_hop hop = as_devices_default(1).hops[AS_INTRA];
-    const struct as_link usual = {1e6 / hop.us_per_byte, hop.latency_us};
-    const struct as_plan defaults = {
-        .ndevices = DEFAULT_DEVICES,
-        .capacity = (int64_t[DEFAULT_DEVICES]){AS_NO_LIMIT, AS_NO_LIMIT, AS_NO_LIMIT, AS_NO_LIMIT},
-        .topology = {DEFAULT_DEVICES, .links = {{usual, usual}}},
-    };
-    const struct as_cluster *c = &a->cluster;
-    if (!as_cluster_create(&a->cluster, &o->cluster,
-                           (struct as_cluster_defaults){.earlier = &defaults, .wants_links = true},
-                           err))
+    const struct as_cluster_defaults defaults = {.cluster = as_baechi_cluster(DEFAULT_DEVICES),
+                                                 .observer = observer};
+    struct as_cluster cluster;
+    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &a->pool, err))
         return false;
-    if (c->ndevices > AS_MAX_GRAPH_DEVICES)
+    if (cluster.ndevices > AS_MAX_GRAPH_DEVICES)
         return as_fail(err, AS_USAGE, "a graph may be placed on %d devices, not %d",
-                       AS_MAX_GRAPH_DEVICES, c->ndevices);
-    if (!c->has_memory && (*c->reserve[AS_MEMORY_WEIGHTS] > 0 || o->memory_fraction != 1 ||
-                           o->placer_memory_fraction != 1))
-        return as_fail(err, AS_USAGE, "a reserve or a fraction of the memory needs --max-memory");
-    a->devices = as_devices_default(c->ndevices);
-    a->devices.per_host = (int32_t)c->topology.devices_per_host;
-    a->devices.limits = c->has_memory ? c->capacity[AS_MEMORY_WEIGHTS] : NULL;
-    a->devices.speeds = c->topology.speeds;
-    a->devices.cost_factor = o->cost_factor;
-    if (!set_hops(a, o, &usual, err) ||
+                       AS_MAX_GRAPH_DEVICES, cluster.ndevices);
+    if (!cluster.memory)
+        as_warn_unused(observer, AS_NAMES("memory_fraction", "placer_memory_fraction"),
+                       "without --max-memory");
+    if (!as_devices_of_cluster(&a->devices, &cluster, &a->pool, err) || !set_hops(a, o, err) ||
         !scale_limits(&a->devices, o->memory_fraction, &a->pool, err))
         return false;
+    a->devices.cost_factor = o->cost_factor;
     a->assumed = a->devices;
     return scale_limits(&a->assumed, o->placer_memory_fraction, &a->pool, err);
 }
 
-bool as_agenda_create(struct as_agenda *a, const struct as_place_options *o, struct as_error *err)
+bool as_agenda_create(struct as_agenda *a, const struct as_place_options *o,
+                      const struct as_observer *observer, struct as_error *err)
 {
     *a = (struct as_agenda){0};
-    if (!choose_all(a, o, err) || !check_all_heeded(a, o, err) ||
+    if (!choose_all(a, o, err) || !check_options(a, o, observer, err) ||
         (o->keep_modules &&
          !as_parse_list(o->keep_modules, "--keep-modules", &a->pool, &a->kept_modules, err)))
         return as_blame_usage(err);
-    return set_devices(a, o, err);
+    return set_devices(a, o, observer, err);
 }
 
 void as_agenda_free(struct as_agenda *agenda)
 {
-    as_cluster_free(&agenda->cluster);
     as_pool_clear(&agenda->pool);
 }

@@ -24,13 +24,14 @@ struct as_agenda {
     struct as_devices devices;
     struct as_devices assumed; /* by the placers, which may be told of less memory */
     struct as_list kept_modules;
-    struct as_cluster cluster;
+    bool in_stages;        /* as the option, if the search runs */
+    const char *pesto_dir; /* as the option, if Pesto-Clu runs */
     struct as_pool pool;
 };
 
-/* An option that none of the algorithms would heed is refused. Free it after a failure too. */
+/* An option that none of the algorithms would heed gets a warning. Free it after a failure too. */
 bool as_agenda_create(struct as_agenda *agenda, const struct as_place_options *options,
-                      struct as_error *err);
+                      const struct as_observer *observer, struct as_error *err);
 void as_agenda_free(struct as_agenda *agenda);
 
 #endif

@@ -5,9 +5,9 @@
 #include "core/file.h"
 #include "core/machine.h"
 #include "core/stage.h"
-#include "graph/sim/placement.h"
 #include "graph/placer/modules.h"
 #include "graph/placer/room.h"
+#include "graph/sim/placement.h"
 
 struct placing_run {
     const struct as_place_options *options;
@@ -35,12 +35,12 @@ static bool open_job(struct job *job, const struct placing_run *run, const struc
     job->actual = &run->agenda.devices;
     job->placing = (struct as_placing){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
                                        o->seed, stage->observer};
-    return as_graph_read(g, record->json, err) && (o->in_stages || as_keep_ties(g, err)) &&
+    return as_graph_read(g, record->json, err) && (run->agenda.in_stages || as_keep_ties(g, err)) &&
            (!o->keep_modules ||
             (job->in_kept_module = as_keep_modules(g, &run->agenda.kept_modules, err))) &&
-           (!o->pesto_dir ||
+           (!run->agenda.pesto_dir ||
             (job->units_path = as_pool_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
-                                              o->pesto_dir, stage->records))) &&
+                                              run->agenda.pesto_dir, stage->records))) &&
            AS_POOL_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
 }
 
@@ -174,8 +174,8 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
     static const char *const redoes[] = {"place", "simulate", NULL};
     struct as_stage stage = {"place", clears, redoes, observer};
     struct placing_run run = {options};
-    bool ok = as_agenda_create(&run.agenda, options, err) &&
-              (!options->pesto_dir || as_make_folders(options->pesto_dir, err)) &&
+    bool ok = as_agenda_create(&run.agenda, options, observer, err) &&
+              (!run.agenda.pesto_dir || as_make_folders(run.agenda.pesto_dir, err)) &&
               as_stage_run(&stage, options->input, answer, &run, out, err);
     if (ok && stage.failures > 1 && !run.has_read_a_record)
         as_notice(observer, "nothing in %s could be placed; as-graph makes a record of a profile",

@@ -3,11 +3,49 @@
 #include "core/emit.h"
 
 static const char *const hop_keys[] = {"comm_cost_coeffs", "inter_cost_coeffs"};
+static const struct as_hop baechi_hop = {.us_per_byte = 0.0001754, .latency_us = 134};
+
+static struct as_link baechi_link(void)
+{
+    return (struct as_link){.bytes_per_second = 1e6 / baechi_hop.us_per_byte,
+                            .latency_us = baechi_hop.latency_us};
+}
+
+struct as_cluster as_baechi_cluster(int32_t count)
+{
+    return (struct as_cluster){
+        .ndevices = count,
+        .topology = {.devices_per_host = count,
+                     .links[AS_ALL_TO_ALL] = {baechi_link(), baechi_link()}},
+    };
+}
 
 struct as_devices as_devices_default(int32_t count)
 {
-    const struct as_hop hop = {0.0001754, 134};
-    return (struct as_devices){count, count, .hops = {hop, hop}, .cost_factor = 1};
+    return (struct as_devices){
+        .count = count, .per_host = count, .hops = {baechi_hop, baechi_hop}, .cost_factor = 1};
+}
+
+bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *c,
+                           struct as_pool *pool, struct as_error *err)
+{
+    int64_t *limits = NULL;
+    if (c->memory && !AS_POOL_NEW(pool, limits, c->ndevices, err))
+        return false;
+    for (int d = 0; limits && d < c->ndevices; d++)
+        limits[d] = c->memory[d] - (c->reserve ? c->reserve[d] : 0);
+    *devices = as_devices_default(c->ndevices);
+    devices->per_host = (int32_t)c->topology.devices_per_host;
+    devices->limits = limits;
+    devices->speeds = c->topology.speeds;
+    /* Baechi's own link keeps its coefficients digit for digit. */
+    for (int l = 0; l < AS_LINKS; l++) {
+        const struct as_link *link = &c->topology.links[AS_ALL_TO_ALL][l];
+        if (link->bytes_per_second != baechi_link().bytes_per_second)
+            devices->hops[l].us_per_byte = 1e6 / link->bytes_per_second;
+        devices->hops[l].latency_us = link->latency_us;
+    }
+    return true;
 }
 
 int64_t as_largest_limit(const struct as_devices *devices)
@@ -38,9 +76,8 @@ static bool read_hop(struct as_hop *hop, const cJSON *placement, const char *key
 bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_pool *pool,
                      struct as_error *err)
 {
-    const cJSON *limits = NULL, *speeds = NULL;
+    const cJSON *limits = NULL;
     int64_t count = 0, *limit = NULL;
-    double *speed = NULL;
     if (!as_json_require(placement, "ndevices", err) ||
         !as_json_int(placement, "ndevices", 1, AS_MAX_GRAPH_DEVICES, &count, err))
         return false;
@@ -54,14 +91,11 @@ bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct 
     devices->hops[AS_INTER] = devices->hops[AS_INTRA];
     if (!read_hop(&devices->hops[AS_INTER], placement, hop_keys[AS_INTER], err) ||
         !as_json_array(placement, "capacity_bytes", count, &limits, err) ||
-        !as_json_array(placement, "speeds", count, &speeds, err) ||
-        (limits && !AS_POOL_NEW(pool, limit, count, err)) ||
-        (speeds && !AS_POOL_NEW(pool, speed, count, err)))
+        (limits && !AS_POOL_NEW(pool, limit, count, err)))
         return false;
     devices->limits = limit;
-    devices->speeds = speed;
     return as_json_to_ints(limits, "a capacity", 1, AS_NO_LIMIT, limit, err) &&
-           as_json_to_reals(speeds, "a speed", 1e-6, 1e6, speed, err);
+           as_speeds_read(&devices->speeds, placement, devices->count, pool, err);
 }
 
 void as_devices_emit(const struct as_devices *devices, struct as_text *out)

@@ -1,10 +1,11 @@
-/* The devices that a graph is placed on: their memory, their speed, and what a transfer costs. */
+/* A cluster in the terms of the simulators, and as a record's "placement" stores it: the memory
+ * that may be used, and each link as Baechi's two coefficients. */
 #ifndef AS_GRAPH_SIM_DEVICES_H
 #define AS_GRAPH_SIM_DEVICES_H
 
+#include "cluster/cluster.h"
 #include "core/number.h"
 #include "graph/sim/graph.h"
-#include "cluster/topology.h"
 
 #include <math.h>
 
@@ -25,7 +26,13 @@ struct as_devices {
 };
 
 /* One host, no limits, and Baechi's link: 5.7 GB/s and 134 us. */
+struct as_cluster as_baechi_cluster(int32_t count);
+/* The same cluster, for the simulators. */
 struct as_devices as_devices_default(int32_t count);
+
+/* Any cluster. It borrows the speeds, and the limits go in the pool. */
+bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *cluster,
+                           struct as_pool *pool, struct as_error *err);
 
 static inline int64_t as_device_limit(const struct as_devices *devices, int32_t device)
 {

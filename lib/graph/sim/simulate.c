@@ -2,14 +2,15 @@
 
 #include "core/emit.h"
 #include "core/stage.h"
-#include "graph/sim/chrome_trace.h"
 #include "graph/sim/placement.h"
+#include "graph/sim/simulation_trace.h"
 
 #include <string.h>
 
 struct simulating {
     const struct as_simulate_options *options;
     struct as_chrome_trace trace;
+    int64_t nprocesses; /* in the trace so far */
 };
 
 void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
@@ -51,13 +52,24 @@ static void warn(const struct as_stage *stage, const struct as_record *record,
                   record->line, p->label, why.message);
 }
 
-static bool add_to_trace(struct as_chrome_trace *trace, const struct as_record *record,
+static bool add_to_trace(struct simulating *s, const struct as_record *record,
                          const struct as_placement *p, struct as_simulation *sim,
                          struct as_error *err)
 {
     const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
     const char *title = as_pool_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
-    return title && as_chrome_trace_add(trace, title, sim, p->device_of, err);
+    const int64_t first_process = s->nprocesses + 1;
+    s->nprocesses += p->devices.count;
+    return title && as_simulation_trace(sim, p->device_of, title, first_process, &s->trace, err);
+}
+
+/* An empty trace would replace an earlier file with nothing. */
+static bool commit_trace(struct simulating *s, struct as_error *err)
+{
+    if (s->nprocesses == 0)
+        return as_fail(err, AS_BAD_INPUT, "%s is not written, since no placement was simulated",
+                       s->trace.file.path);
+    return as_chrome_trace_commit(&s->trace, err);
 }
 
 static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
@@ -77,7 +89,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
         warn(stage, record, &p, &sim);
         as_simulation_emit(&sim, p.device_of, &members);
         as_record_set_members(record, "simulated", &members);
-        ok = !s->options->trace || add_to_trace(&s->trace, record, &p, &sim, err);
+        ok = !s->options->trace || add_to_trace(s, record, &p, &sim, err);
     } else {
         as_stage_fail(stage, record, &why, NULL);
     }
@@ -100,7 +112,7 @@ bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
         return as_fail(err, AS_USAGE, "--trace %s would replace the input", trace);
     const bool ok = (!trace || as_chrome_trace_create(&s.trace, trace, err)) &&
                     as_stage_run(&stage, options->input, answer, &s, out, err) &&
-                    (!trace || as_chrome_trace_commit(&s.trace, err));
+                    (!trace || commit_trace(&s, err));
     *failures = stage.failures;
     as_chrome_trace_discard(&s.trace);
     return ok;

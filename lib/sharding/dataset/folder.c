@@ -3,6 +3,7 @@
 
 #include "core/names.h"
 #include "core/number.h"
+#include "core/unused_options.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -101,6 +102,8 @@ bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_opt
     *folder = (struct as_folder_writer){.options = options, .observer = observer, .dir_fd = -1};
     if (!parse_dims(folder, err) || !as_task_sampler_check(&options->tasks, err))
         return as_blame_usage(err);
+    if (!options->tasks.transfer)
+        as_warn_unused(observer, AS_NAMES("transfer-ratio"), "without --transfer");
     const int missing = count_missing_dirs(options->out_dir);
     if (!as_make_folders(options->out_dir, err))
         return false;
@@ -152,10 +155,10 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
         as_notice(folder->observer,
                   "taking the bins as counted at batch %d; if not, give --bins-batch-size",
                   AS_DEFAULT_BATCH);
-    if (with_bins == 0 && options->bins_batch_size)
-        as_notice(folder->observer, "no table has bins, so --bins-batch-size changes nothing");
-    if (with_bins == 0)
+    if (with_bins == 0) {
+        as_warn_unused(folder->observer, AS_NAMES("bins-batch-size"), "when no table has bins");
         catalog->bins_batch_size = catalog->batch_size;
+    }
 }
 
 bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids,

@@ -1,6 +1,8 @@
 /* Detects the kind of an input from its content, and imports it. */
 #include "sharding/dataset/import.h"
 
+#include "core/unused_options.h"
+
 #include <string.h>
 
 #define MIN_ROWS 100 /* the fewest rows that AutoShard gives a table of a trace */
@@ -17,33 +19,15 @@ static bool check_options(const struct as_import_options *options, struct as_err
 
 enum input_kind { TRACE, JSON_LIST, CSV_LIST, LOG };
 
-/* Returns an option that was given but does not apply to this kind of input, or NULL. */
-static const char *find_inapplicable_option(const struct as_import_options *options,
-                                            enum input_kind kind)
+static void warn_of_unused(enum input_kind kind, const struct as_observer *observer)
 {
-    if (kind != LOG && options->log.columns)
-        return "--columns";
-    if (kind != LOG && options->log.value_separator)
-        return "--value-separator";
-    if ((kind == TRACE || kind == JSON_LIST) && options->delimiter)
-        return "--delimiter";
-    if ((kind == TRACE || kind == LOG) && options->folder.bins_batch_size)
-        return "--bins-batch-size";
-    return NULL;
-}
-
-static bool check_options_apply(const struct as_import_options *options, enum input_kind kind,
-                                const char *name, struct as_error *err)
-{
-    static const char *const kinds[] = {
-        [TRACE] = "a trace",
-        [JSON_LIST] = "a JSON table list",
-        [CSV_LIST] = "a table list",
-        [LOG] = "a click log",
-    };
-    const char *option = find_inapplicable_option(options, kind);
-    return !option || as_fail(err, AS_USAGE, "%s is %s, to which %s does not apply", name,
-                              kinds[kind], option);
+    if (kind != LOG)
+        as_warn_unused(observer, AS_NAMES("columns", "value-separator"),
+                       "unless the file is a click log");
+    if (kind == TRACE || kind == JSON_LIST)
+        as_warn_unused(observer, AS_NAMES("delimiter"), "on a trace or a JSON table list");
+    if (kind == TRACE || kind == LOG)
+        as_warn_unused(observer, AS_NAMES("bins-batch-size"), "unless the file is a table list");
 }
 
 static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *trace,
@@ -133,8 +117,6 @@ static bool import_rows(struct as_folder_writer *folder, struct as_csv_reader *r
     if (!as_log_find_layout(layout, reader, &options->log, &is_list, folder->observer, err))
         return false;
     *kind = is_list ? CSV_LIST : LOG;
-    if (!check_options_apply(options, *kind, reader->input->name, err))
-        return false;
     return is_list ? as_catalog_read_csv(&folder->catalog, reader, folder->observer, err)
                    : as_log_import(folder, reader, layout, err);
 }
@@ -159,9 +141,10 @@ static bool import_any(struct as_folder_writer *folder, struct as_input *input,
     bool is_json;
     if (!as_input_fill(input, 32, err))
         return false;
-    if (as_trace_recognise(input))
-        return check_options_apply(options, *kind = TRACE, input->name, err) &&
-               import_trace(folder, input, err);
+    if (as_trace_recognise(input)) {
+        *kind = TRACE;
+        return import_trace(folder, input, err);
+    }
     if (as_input_available(input) > 0 && *input->next == '\x80')
         return as_fail(err, AS_BAD_INPUT, "%s is a plain pickle; write the trace with torch.save",
                        input->name);
@@ -169,14 +152,15 @@ static bool import_any(struct as_folder_writer *folder, struct as_input *input,
         return false;
     if (!is_json || options->log.no_header)
         return import_text(folder, input, options, kind, err);
-    return check_options_apply(options, *kind = JSON_LIST, input->name, err) &&
-           as_catalog_read_json(&folder->catalog, input, folder->observer, err);
+    *kind = JSON_LIST;
+    return as_catalog_read_json(&folder->catalog, input, folder->observer, err);
 }
 
 static bool commit_folder(struct as_folder_writer *folder, enum input_kind kind,
                           struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
+    warn_of_unused(kind, folder->observer);
     if (kind == JSON_LIST || kind == CSV_LIST) {
         as_folder_apply_list_options(folder);
         return as_folder_commit(folder, "list", err);

@@ -3,6 +3,7 @@
 
 #include "core/emit.h"
 #include "core/stage.h"
+#include "core/unused_options.h"
 #include "sharding/dataset/folder.h"
 #include "sharding/dataset/location.h"
 #include "sharding/dataset/task_file.h"
@@ -240,15 +241,14 @@ bool as_select_stream(const struct as_select_options *options, FILE *out,
     struct as_range lengths;
     if (!options->name == !options->random)
         return as_fail(err, AS_USAGE, "give either a task file, such as test.txt, or --random N");
-    if (options->t_range && !options->random)
-        return as_fail(err, AS_USAGE, "--T-range applies only to --random");
-    if (options->seed && !options->random)
-        as_notice(observer, "the tasks come from a file, so --seed changes nothing");
+    if (!options->random)
+        as_warn_unused(observer, AS_NAMES("T-range", "seed"), "without --random");
 
-    bool ok =
-        as_parse_t_range(options->t_range ? options->t_range : AS_DEFAULT_T_RANGE, &lengths, err) &&
-        open_folder(&s, err) &&
-        (options->random ? select_at_random(&s, lengths, err) : select_from_file(&s, err));
+    bool ok = as_parse_t_range(options->random && options->t_range ? options->t_range
+                                                                   : AS_DEFAULT_T_RANGE,
+                               &lengths, err) &&
+              open_folder(&s, err) &&
+              (options->random ? select_at_random(&s, lengths, err) : select_from_file(&s, err));
     *failures = s.stage.failures;
     for (size_t t = 0; s.statistics && t < s.catalog.count; t++)
         as_text_free(&s.statistics[t]);

@@ -1,6 +1,7 @@
 /* Writes a data folder from a preset's or a table list's statistics. */
 #include "sharding/dataset/synth.h"
 
+#include "core/unused_options.h"
 #include "sharding/dataset/synthetic_ids.h"
 
 struct as_synth_options as_synth_defaults(void)
@@ -31,7 +32,7 @@ static bool write_trace(struct as_folder_writer *folder, struct as_error *err)
 bool as_synth(const struct as_synth_options *options, const struct as_observer *observer,
               struct as_error *err)
 {
-    const enum as_preset preset = options->preset == AS_UNSTATED ? AS_PRESET_META : options->preset;
+    const struct as_preset *preset = as_presets[AS_MAX(options->preset, 0)];
     const struct as_preset_options sizes = {
         .batch_size = options->folder.batch_size,
         .max_rows = options->folder.max_rows,
@@ -40,15 +41,18 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
     };
     if (options->list && options->preset != AS_UNSTATED)
         return as_fail(err, AS_USAGE, "give a table list or --preset, not both");
-    if (options->num_tables && (options->list || preset != AS_PRESET_META))
-        return as_fail(err, AS_USAGE, "--num-tables applies only to --preset meta");
-    if (options->folder.bins_batch_size && !options->list)
-        return as_fail(err, AS_USAGE, "--bins-batch-size applies only to a table list");
+    if (options->list || preset->num_tables == 0)
+        as_warn_unused(observer, AS_NAMES("num-tables"), "on a fixed list of tables");
+    struct as_folder_options folder_options = options->folder;
+    if (!options->list) {
+        as_warn_unused(observer, AS_NAMES("bins-batch-size"), "without a table list");
+        folder_options.bins_batch_size = 0;
+    }
 
     struct as_folder_writer folder;
-    bool ok = as_folder_begin(&folder, &options->folder, options->list, observer, err) &&
+    bool ok = as_folder_begin(&folder, &folder_options, options->list, observer, err) &&
               (options->list ? as_catalog_load(&folder.catalog, options->list, observer, err)
-                             : as_preset_list(preset, &sizes, &folder.catalog, err));
+                             : as_preset_list(preset, sizes, &folder.catalog, err));
     if (ok)
         as_folder_apply_list_options(&folder);
     ok = ok && (!options->trace || write_trace(&folder, err)) &&

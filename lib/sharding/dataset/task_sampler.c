@@ -41,8 +41,6 @@ size_t as_sample_task(struct as_random *random, struct as_range lengths, uint32_
 bool as_task_sampler_check(const struct as_task_sampler_options *options, struct as_error *err)
 {
     struct as_range lengths;
-    if (options->transfer_ratio >= 0 && !options->transfer)
-        return as_fail(err, AS_USAGE, "--transfer-ratio needs --transfer");
     if (options->test_as_train && options->transfer)
         return as_fail(err, AS_USAGE, "--test-as-train and --transfer contradict each other");
     if (options->test_as_train && options->num_test > options->num_train)

@@ -4,7 +4,6 @@
 
 #include "core/emit.h"
 #include "core/names.h"
-#include "export/export.h"
 
 #include <string.h>
 

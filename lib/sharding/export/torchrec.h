@@ -19,4 +19,9 @@ bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *e
 bool as_torchrec_set_hosts(struct as_plan *plan, const struct as_task *task,
                            int64_t devices_per_host, struct as_error *err);
 
+/* The members of the line for TorchRec, if as_torchrec_check passes. It does not count memory. */
+bool as_export_torchrec(struct as_plan *plan, const struct as_task *task, const char *device,
+                        const struct as_observer *observer, struct as_text *out,
+                        struct as_error *err);
+
 #endif

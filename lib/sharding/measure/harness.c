@@ -4,6 +4,7 @@
 #include "core/machine.h"
 #include "core/names.h"
 #include "core/number.h"
+#include "core/unused_options.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,8 +46,6 @@ static bool choose_gpus(const struct as_harness_options *options,
     if (options->backend == AS_BACKEND_CPU)
         return !options->gpu_devices ||
                as_fail(err, AS_USAGE, "--gpu-devices cannot be used with --backend cpu");
-    if (options->threads && (options->gpu_devices || options->backend == AS_BACKEND_CUDA))
-        return as_fail(err, AS_USAGE, "--threads applies only to the CPU backend");
     if (options->gpu_devices)
         return parse_gpus(options->gpu_devices, gpus, err);
 
@@ -56,9 +55,6 @@ static bool choose_gpus(const struct as_harness_options *options,
         return as_fail_at(err, "no GPU can be used");
     if (gpus->count == 0)
         as_notice(observer, "measuring on the CPU, since %s", err->message);
-    else if (options->threads)
-        as_notice(observer,
-                  "measuring on GPUs, where --threads has no effect; it applies to --backend cpu");
     return true;
 }
 
@@ -114,15 +110,6 @@ static bool open_rank_device(struct as_harness *harness, const struct gpu_select
     return true;
 }
 
-static bool check_rounds(const struct as_harness_options *options, struct as_error *err)
-{
-    if (options->protocol == AS_PROTOCOL_AUTOSHARD && options->rounds)
-        return as_fail(
-            err, AS_USAGE,
-            "--rounds cannot be used with --protocol autoshard, which always times 10 runs");
-    return true;
-}
-
 bool as_harness_open(struct as_harness *harness, const struct as_harness_options *options,
                      const struct as_observer *observer, struct as_error *err)
 {
@@ -139,10 +126,15 @@ bool as_harness_open(struct as_harness *harness, const struct as_harness_options
         .external = options->external,
         .comm = options->comm,
     };
-    const bool ok = check_rounds(options, err) && choose_gpus(options, observer, &gpus, err) &&
+    if (is_autoshard)
+        as_warn_unused(observer, AS_NAMES("rounds"),
+                       "with --protocol autoshard, which always times 10 runs");
+    const bool ok = choose_gpus(options, observer, &gpus, err) &&
                     AS_NEW(harness->arenas, AS_MAX(gpus.count, 1), err);
     if (!(harness->comm ? as_comm_agree(harness->comm, ok, err) : ok))
         return false;
+    if (gpus.count > 0)
+        as_warn_unused(observer, AS_NAMES("threads"), "on GPUs; --backend cpu uses it");
     if (gpus.count == 0 && threads > as_machine_cores())
         as_notice(observer, "%d threads share %d cores, so the timings will be unreliable", threads,
                   as_machine_cores());

@@ -6,6 +6,7 @@
 #include "core/number.h"
 #include "core/random.h"
 #include "core/stage.h"
+#include "core/unused_options.h"
 #include "sharding/plan/conditions.h"
 #include "sharding/plan/latency.h"
 
@@ -246,14 +247,6 @@ static bool parse_window(const char *text, int64_t *window, struct as_error *err
            as_fail(err, AS_USAGE, "--window is \"%.60s\"; it must be all, or 1 to 1000000", text);
 }
 
-static bool check_indices(const struct as_measure_options *options, struct as_error *err)
-{
-    if (options->data_dir && options->indices == AS_INDICES_SYNTHETIC)
-        return as_fail(err, AS_USAGE,
-                       "--data-dir names a trace, which --indices synthetic would not use");
-    return true;
-}
-
 static bool read_stream(struct measure_state *m, const struct as_measure_options *options,
                         struct as_error *err)
 {
@@ -318,7 +311,9 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
         .is_root = comm && !is_follower,
         .run = as_hash_real(as_hash((uint64_t)time(NULL), (uint64_t)getpid()), as_now()),
     };
-    bool ok = parse_window(options->window, &m.window, err) && check_indices(options, err);
+    if (options->indices == AS_INDICES_SYNTHETIC)
+        as_warn_unused(observer, AS_NAMES("data-dir"), "with --indices synthetic");
+    bool ok = parse_window(options->window, &m.window, err);
     ok = (comm ? as_comm_agree(comm, ok, err) : ok) &&
          as_harness_open(&m.harness, &options->harness, observer, err);
     if (ok && m.harness.arenas[0].backend->is_emulated)

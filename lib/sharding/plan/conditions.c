@@ -67,11 +67,6 @@ static void set_threads(struct as_conditions *conditions, int64_t threads)
     as_conditions_set(conditions, AS_ON_THREADS, threads ? as_real((double)threads).text : NULL);
 }
 
-const char *as_timings_key(const struct as_backend *backend)
-{
-    return backend->is_emulated ? "simulated" : "measured";
-}
-
 void as_conditions_of_backend(struct as_conditions *conditions, const struct as_backend *backend)
 {
     as_conditions_set(conditions, AS_ON_HARDWARE, backend->hardware);

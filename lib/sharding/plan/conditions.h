@@ -3,8 +3,8 @@
 #ifndef AS_SHARDING_PLAN_CONDITIONS_H
 #define AS_SHARDING_PLAN_CONDITIONS_H
 
+#include "cluster/timings.h"
 #include "formats/safetensors.h"
-#include "kernels/backend.h"
 #include "sharding/plan/task.h"
 
 enum as_condition {
@@ -28,8 +28,6 @@ void as_conditions_set(struct as_conditions *conditions, enum as_condition which
                        const char *value);
 void as_conditions_of_task(struct as_conditions *conditions, const struct as_task *task);
 void as_conditions_of_backend(struct as_conditions *conditions, const struct as_backend *backend);
-/* The key for a backend's timings in a record: "measured", or "simulated" if it is emulated. */
-const char *as_timings_key(const struct as_backend *backend);
 /* The machine alone, from a record's "measured" or "predicted", which may be NULL. */
 bool as_conditions_read(struct as_conditions *conditions, const cJSON *object,
                         struct as_error *err);

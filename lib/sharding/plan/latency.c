@@ -19,11 +19,6 @@ struct as_spread as_latencies_spread(const double *ms, int ndevices)
     return spread;
 }
 
-double as_round_ms(double ms)
-{
-    return round(ms * 1e6) / 1e6;
-}
-
 void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
 {
     struct as_spread spread = as_latencies_spread(ms, ndevices);

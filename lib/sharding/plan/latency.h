@@ -2,6 +2,7 @@
 #ifndef AS_SHARDING_PLAN_LATENCY_H
 #define AS_SHARDING_PLAN_LATENCY_H
 
+#include "cluster/timings.h"
 #include "core/json.h"
 #include "core/text.h"
 
@@ -11,9 +12,6 @@ struct as_spread {
 };
 
 struct as_spread as_latencies_spread(const double *ms, int ndevices);
-
-/* To the nanosecond, as records have it. */
-double as_round_ms(double ms);
 
 /* latencies_ms, max_ms, min_ms, mean_ms and balance, as members of an object. */
 void as_latencies_emit(const double *ms, int ndevices, struct as_text *out);

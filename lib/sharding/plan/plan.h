@@ -2,19 +2,10 @@
 #ifndef AS_SHARDING_PLAN_PLAN_H
 #define AS_SHARDING_PLAN_PLAN_H
 
+#include "cluster/topology.h"
+#include "core/range.h"
 #include "core/record.h"
 #include "sharding/plan/task.h"
-#include "cluster/topology.h"
-
-/* Half-open, and possibly empty. */
-struct as_range {
-    int64_t first, end;
-};
-
-static inline int64_t as_range_size(struct as_range range)
-{
-    return range.end - range.first;
-}
 
 struct as_shard {
     size_t table; /* a position in the task */

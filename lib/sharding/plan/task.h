@@ -2,6 +2,7 @@
 #ifndef AS_SHARDING_PLAN_TASK_H
 #define AS_SHARDING_PLAN_TASK_H
 
+#include "cluster/topology.h"
 #include "core/alloc.h"
 #include "core/json.h"
 #include "core/observer.h"
@@ -32,8 +33,6 @@ struct as_traits as_traits_unstated(void);
 /* Overwrites those that `object` states. */
 bool as_traits_read(const cJSON *object, struct as_traits *traits, struct as_error *err);
 void as_traits_emit(struct as_traits traits, struct as_text *out);
-
-#define AS_MAX_DEVICES 65536
 
 /* TorchRec's sharding types. */
 enum as_sharding {

@@ -1,10 +1,9 @@
-/* The table of planning algorithms, and the as-plan stage that runs them. */
+/* The planner, which runs the algorithms of algorithm.h on tasks, and the as-plan stage. */
 #ifndef AS_SHARDING_PLANNER_PLANNER_H
 #define AS_SHARDING_PLANNER_PLANNER_H
 
+#include "sharding/plan/budget.h"
 #include "sharding/planner/search.h"
-#include "sharding/rl/policy.h"
-#include "cluster/cluster.h"
 
 /* Where there is no default, a number that is 0 or a string that is NULL was not given. */
 struct as_plan_options {
@@ -30,29 +29,27 @@ struct as_plan_options as_plan_defaults(void);
 
 struct as_algorithm;
 
-/* The message for a miss lists the names. */
-const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *err);
-const char *as_algorithm_name(const struct as_algorithm *algorithm);
-/* Every name, with commas between. */
-void as_algorithm_list(struct as_text *names);
+/* One of the chosen algorithms. */
+struct as_open_algorithm {
+    const struct as_algorithm *algorithm;
+    void *state;
+    double seconds; /* of opening it; charged to its first plan */
+};
 
 /* All that some algorithms need besides a task. It must stay where it was opened. */
 struct as_planner {
     struct as_plan_options options;
     const struct as_observer *observer;
-    struct as_cluster cluster;
+    struct as_budget budget;
     struct as_rulebook rulebook;
     struct as_pricer pricer;
+    double pricer_seconds; /* of loading; charged to the first plan that uses costs */
     struct as_id_shares id_shares;
-    bool searches; /* whether the search is among the algorithms */
     struct as_archive archive;
-    double move_budget;
 
-    struct as_dense dense;
-    struct as_policy policy;
-    struct as_profiler profiler;
-    double pricer_seconds,
-        policy_seconds; /* of loading; charged to the first plan that uses each */
+    struct as_open_algorithm *algorithms;
+    size_t nalgorithms;
+    bool uses_costs, counts_training_memory; /* whether any of them does */
 };
 
 /* For these algorithms, with a notice for each option that none of them reads. Close it after a
@@ -67,12 +64,14 @@ void as_planner_close(struct as_planner *planner);
 enum as_memory_rule as_planner_memory_rule(const struct as_planner *planner,
                                            const struct as_task *task);
 
-/* One run of one algorithm. Set the first three, and free the rest after a failure too. */
+/* One run of an algorithm, which was chosen at opening if it has a state. Set the first three, and
+ * free the rest after a failure too. */
 struct as_attempt {
     const struct as_algorithm *algorithm;
     const struct as_task *task;
     int64_t number; /* the record's "task", or -1 */
 
+    void *state;          /* the algorithm's own */
     struct as_plan plan;  /* validated, with its planning time; it borrows the planner's cluster */
     struct as_text notes; /* further members for the record's "plan" */
     struct as_text predicted; /* the members of its "predicted", if there are any */
@@ -80,6 +79,11 @@ struct as_attempt {
 
 bool as_planner_run(struct as_planner *planner, struct as_attempt *attempt, struct as_error *err);
 void as_attempt_free(struct as_attempt *attempt);
+
+/* Prices the attempt's plan, and writes its "predicted". as_planner_run does so unless the
+ * algorithm has. */
+bool as_planner_predict(struct as_planner *planner, struct as_attempt *attempt, double *step_ms,
+                        struct as_error *err);
 
 /* Writes a record for each task and algorithm, and counts those that hold an error. */
 bool as_plan_stream(const struct as_plan_options *options, FILE *out,

@@ -1,4 +1,4 @@
-/* The planners that work from costs: our search, and NeuroShard's as a baseline. */
+/* Our search for the plan with the shortest predicted step. */
 #ifndef AS_SHARDING_PLANNER_SEARCH_H
 #define AS_SHARDING_PLANNER_SEARCH_H
 
@@ -33,11 +33,10 @@ struct as_findings {
 
 #define AS_NOTABLE_GAIN 0.05
 
-/* Both start from a table-wise plan with the devices set, and replace its shards. Both fail with
+/* Starts from a table-wise plan with the devices set, and replaces its shards. It fails with
  * AS_NO_FIT rather than pass a cap. */
 bool as_search(const struct as_problem *problem, struct as_plan *plan, struct as_findings *findings,
                struct as_error *err);
-bool as_neuroshard(const struct as_problem *problem, struct as_plan *plan, struct as_error *err);
 
 int64_t as_search_default_steps(const struct as_task *task);
 

@@ -1,5 +1,5 @@
 /* The as-plan stage. */
-#include "sharding/planner/planner.h"
+#include "sharding/planner/algorithm.h"
 
 #include "core/emit.h"
 #include "core/names.h"
@@ -25,8 +25,7 @@ static bool choose(struct planning *p, const struct as_plan_options *options, st
     for (; p->count < names.count; p->count++) {
         if (!(p->algorithms[p->count] = as_algorithm_find(names.items[p->count], err)))
             return false;
-        p->labels[p->count] =
-            labels.count ? labels.items[p->count] : as_algorithm_name(p->algorithms[p->count]);
+        p->labels[p->count] = labels.count ? labels.items[p->count] : p->algorithms[p->count]->name;
     }
     return true;
 }
@@ -37,8 +36,8 @@ static void fail(struct as_stage *stage, const struct planning *p, size_t i,
 {
     struct as_plan devices = {0};
     struct as_text details = {0};
-    as_cluster_apply(&p->planner.cluster, as_planner_memory_rule(&p->planner, task), &devices);
-    as_emit_string(&details, "alg", as_algorithm_name(p->algorithms[i]));
+    as_budget_apply(&p->planner.budget, as_planner_memory_rule(&p->planner, task), &devices);
+    as_emit_string(&details, "alg", p->algorithms[i]->name);
     as_emit_string(&details, "label", p->labels[i]);
     as_emit_int(&details, "ndevices", devices.ndevices);
     as_emit_ints(&details, "capacity_bytes", devices.capacity, (size_t)devices.ndevices);

@@ -4,6 +4,7 @@
 
 #include "core/machine.h"
 #include "core/number.h"
+#include "core/unused_options.h"
 #include "sharding/rl/checkpoint.h"
 #include "sharding/rl/run_dir.h"
 
@@ -70,35 +71,25 @@ bool as_train_restore_options(struct as_train_options *options, struct as_pool *
     return ok;
 }
 
-static bool has_timing_options(const struct as_harness_options *harness)
-{
-    const bool chooses_devices = harness->backend || harness->gpu_devices || harness->threads;
-    return chooses_devices || harness->protocol || harness->rounds || harness->memory_limit;
-}
-
 static bool check_rewards(const struct as_train_options *o, const struct as_observer *observer,
                           struct as_error *err)
 {
-    if (o->reward == AS_REWARD_MEASURED && o->cost_model && !o->resume)
-        return as_fail(err, AS_USAGE, "--cost-model applies only to --reward predicted");
-    if (o->reward == AS_REWARD_MEASURED && o->cost_model)
-        as_notice(observer, "rewards are measured, so %s is not used", o->cost_model);
-    if (o->reward == AS_REWARD_MEASURED)
+    if (o->reward == AS_REWARD_MEASURED) {
+        as_warn_unused(observer, AS_NAMES("cost-model"), "without --reward predicted");
         return true;
-    if (!o->cost_model)
-        return as_fail(err, AS_USAGE,
-                       "--reward predicted needs --cost-model, from as-costmodel fit");
-    return !has_timing_options(&o->harness) ||
-           as_fail(err, AS_USAGE,
-                   "--reward predicted measures nothing, so --backend, --gpu-devices, --threads, "
-                   "--protocol, --rounds and --memory-limit cannot be used with it");
+    }
+    as_warn_unused(
+        observer,
+        AS_NAMES("backend", "gpu-devices", "threads", "protocol", "rounds", "memory-limit"),
+        "with --reward predicted, which measures nothing");
+    return o->cost_model ||
+           as_fail(err, AS_USAGE, "--reward predicted needs --cost-model, from as-costmodel fit");
 }
 
 bool as_train_check(const struct as_train_options *o, const struct as_observer *observer,
                     struct as_error *err)
 {
     enum { BYTES_PER_LOGIT = 4500, BYTES_PER_STEP = 8000 }; /* of activations */
-    const struct as_train_options defaults = as_train_defaults();
     const double steps = (double)o->batch_size * (double)o->unroll_length;
     const double bytes = steps * ((double)o->ndevices * BYTES_PER_LOGIT + BYTES_PER_STEP);
     if (o->input && o->data_dir)
@@ -108,18 +99,17 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
                        "one update would need about %s; lower --batch-size, --unroll-length or "
                        "--ndevices",
                        as_bytes(bytes).text);
-    if (o->disable_cost_model && (o->cost_updates != defaults.cost_updates || o->min_buf_size))
-        as_notice(observer, "with --disable-cost-model, --num-cost-updates and --num-min-buf-size "
-                            "have no effect");
-    else if (!o->disable_cost_model &&
-             (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE))
+    if (o->disable_cost_model)
+        as_warn_unused(observer, AS_NAMES("num-cost-updates", "num-min-buf-size"),
+                       "with --disable-cost-model");
+    else if (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE)
         as_notice(observer, "the cost head will never be trained, yet the policy reads it; "
                             "--disable-cost-model removes it");
-    if (!o->history && o->history_every != defaults.history_every)
-        as_notice(observer,
-                  "--checkpoint-history-every has no effect without --checkpoint-history");
-    if (o->disable_checkpoint && o->checkpoint_seconds != defaults.checkpoint_seconds)
-        as_notice(observer, "--checkpoint-seconds has no effect with --disable-checkpoint");
+    if (!o->history)
+        as_warn_unused(observer, AS_NAMES("checkpoint-history-every"),
+                       "without --checkpoint-history");
+    if (o->disable_checkpoint)
+        as_warn_unused(observer, AS_NAMES("checkpoint-seconds"), "with --disable-checkpoint");
     if (o->learner_threads > o->batch_size)
         as_notice(observer,
                   "--num-learner-threads exceeds --batch-size, so only %" PRId64

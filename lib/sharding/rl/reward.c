@@ -1,6 +1,7 @@
 /* Computes rewards, by timing plans or by predicting their latencies. */
 #include "sharding/rl/reward.h"
 
+#include "core/unused_options.h"
 #include "sharding/cost/model.h"
 #include "sharding/plan/latency.h"
 
@@ -53,13 +54,10 @@ static bool open_timers(struct as_reward_source *source, const struct as_observe
     const struct as_backend *backend = source->harness.arenas->backend;
     as_conditions_of_backend(&source->conditions, backend);
     source->is_cpu_timed = backend->threads > 0;
-    if (!source->is_cpu_timed && source->options->actors)
-        return as_fail(
-            err, AS_USAGE,
-            "--num-actors applies only to the CPU; with GPUs, each of --gpu-devices gets "
-            "one actor");
-    if (!source->is_cpu_timed)
+    if (!source->is_cpu_timed) {
+        as_warn_unused(observer, AS_NAMES("num-actors"), "on GPUs, each of which has one actor");
         source->nactors = source->harness.narenas;
+    }
 
     for (int i = 0; i < source->harness.narenas; i++) {
         struct reward_timer *timer = &source->timers[i];

@@ -352,15 +352,6 @@ static bool set_tables(struct pairs *p, const struct as_source_options *options,
     return ok;
 }
 
-static bool check_options(const struct as_source_options *options, struct as_error *err)
-{
-    const char *misfit = options->dim        ? "--dim"
-                         : options->max_rows ? "--max-rows"
-                                             : as_log_option_given(options);
-    return !misfit || as_fail(err, AS_USAGE, "%s applies to clicks, not to ratings%s", misfit,
-                              options->dim ? "; see --factors and --layers" : "");
-}
-
 static bool load(struct as_ratings *ratings, const struct as_source_options *options,
                  const struct as_observer *observer, struct as_error *err)
 {
@@ -380,7 +371,7 @@ struct as_source *as_ratings_open(const struct as_source_options *options,
     static const struct as_source_ops ops = {close_source, train, held_out, judge, most_ids, save};
     static const char *const metric_names[] = {"hr10", "ndcg10", NULL};
     struct pairs *p;
-    if (!check_options(options, err) || !AS_NEW(p, 1, err))
+    if (!AS_NEW(p, 1, err))
         return NULL;
     p->base =
         (struct as_source){&ops, .metric_names = metric_names, .is_synthetic = !options->data};

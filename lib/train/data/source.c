@@ -1,6 +1,7 @@
 #include "train/data/sourcing.h"
 
 #include "core/emit.h"
+#include "core/unused_options.h"
 
 void as_source_close(struct as_source *source)
 {
@@ -49,17 +50,6 @@ bool as_source_set_tables(struct as_source *source, const struct as_table *table
     return ok;
 }
 
-const char *as_log_option_given(const struct as_source_options *options)
-{
-    return options->valid_data        ? "--valid-data"
-           : options->columns         ? "--columns"
-           : options->dense_columns   ? "--dense-columns"
-           : options->label_column    ? "--label-column"
-           : options->value_separator ? "--value-separator"
-           : options->no_header       ? "--no-header"
-                                      : NULL;
-}
-
 bool as_saved_mapping_applies(const struct as_source_options *options, const char *file,
                               char path[PATH_MAX], const struct as_observer *observer)
 {
@@ -91,27 +81,16 @@ static bool check_wanted_tables(const struct as_source_options *options,
         more_rows |= options->max_rows && table->rows > options->max_rows;
     }
     if (other_dim)
-        as_notice(observer, "the plan or checkpoint fixes the widths, so --dim changes nothing");
+        as_warn_unused(observer, AS_NAMES("dim"), "when a plan or checkpoint fixes the widths");
     if (more_rows)
-        as_notice(observer, "the plan or checkpoint fixes the rows, so --max-rows changes nothing");
+        as_warn_unused(observer, AS_NAMES("max-rows"), "when a plan or checkpoint fixes the rows");
     return true;
-}
-
-static bool check_click_options(const struct as_source_options *options, struct as_error *err)
-{
-    if (options->factors || options->mlp_dim)
-        return as_fail(err, AS_USAGE, "%s applies to ratings, not to clicks; see --dim",
-                       options->factors ? "--factors" : "--layers");
-    return options->data || !as_log_option_given(options) ||
-           as_fail(err, AS_USAGE, "%s needs a click log; name one with --data",
-                   as_log_option_given(options));
 }
 
 struct as_source *as_clicks_open(const struct as_source_options *options,
                                  const struct as_observer *observer, struct as_error *err)
 {
-    if (!check_click_options(options, err) ||
-        (options->wanted && !check_wanted_tables(options, observer, err)))
+    if (options->wanted && !check_wanted_tables(options, observer, err))
         return NULL;
     return options->data ? as_logged_clicks_open(options, observer, err)
                          : as_planted_clicks_open(options, observer, err);

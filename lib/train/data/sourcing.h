@@ -21,9 +21,6 @@ struct as_source *as_logged_clicks_open(const struct as_source_options *options,
 bool as_source_set_tables(struct as_source *source, const struct as_table *tables, size_t ntables,
                           struct as_error *err);
 
-/* The first option given that only a click log's file can use, or NULL. */
-const char *as_log_option_given(const struct as_source_options *options);
-
 /* Whether the folder that is to be loaded holds `file`, whose path is then in `path`. There is a
  * notice if the run that saved it read a file and this one does not, or the other way round. */
 bool as_saved_mapping_applies(const struct as_source_options *options, const char *file,

@@ -1,5 +1,6 @@
 #include "train/data/windows.h"
 
+#include "core/alloc.h"
 #include "core/random.h"
 
 #include <stdlib.h>

@@ -12,8 +12,8 @@
 #ifndef AS_TRAIN_DATA_WINDOWS_H
 #define AS_TRAIN_DATA_WINDOWS_H
 
+#include "core/range.h"
 #include "formats/csv.h"
-#include "sharding/plan/plan.h"
 
 /* A window ends with the row that reaches either. */
 #define AS_WINDOW_ROWS 65536

@@ -80,7 +80,7 @@ floats() {
     fails 2 "it must end in .npy or .safetensors" as-reduce --decode message --out -
     fails 2 "compres_ratio" as-reduce -c "{$TOPK, 'compres_ratio': 0.1}" g.npy
     fails 2 "allgather" as-reduce -c "{'compressor': 'topk'}" g.npy
-    fails 2 "--grace_config cannot be used with --decode" as-reduce -c "{}" --decode message --out x.npy
+    fails 0 "--grace_config has no effect" as-reduce -c "{}" --decode message --out x.npy
 }
 
 @test "tensors that are not floating-point are skipped" {

@@ -140,8 +140,12 @@ placed() {
         fails 1 "op net.embed: its module net..embed is no dotted path" as-export -f $format in
         jq -c '.module_calls.head = "twice"' good >in
         fails 1 "module_calls: head is" as-export -f $format in
-        fails 2 "does not go with a $format" as-export -f $format --device cpu good
+        for option in '--optimizer sgd' '--dtype fp32' '--devices-per-host 2'; do
+            ignores "$option" as-export -f $format good
+        done
     done
+    fails 2 "does not go with a device_map" as-export -f device_map --device cpu good
+    ignores '--device cpu' as-export -f split_spec good
 }
 
 @test "the advice for a module without weights is to keep the one around it" {

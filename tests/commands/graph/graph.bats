@@ -71,7 +71,7 @@ one_device() {
     partitioning | jq 'del(.edges[2]) | .nodes[0].supportedOnFpga = 0' >d
     fails 0 "d: no edge joins the forward and the backward pass" as-graph d
     has err "supportedOnFpga is false for 1 node,"
-    fails 0 "--optimizer changes nothing" as-graph p --forward-only --optimizer sgd
+    fails 0 "--optimizer has no effect" as-graph p --forward-only --optimizer sgd
     fails 0 "to read standard input, give -" as-graph --forward-only <p
 }
 
@@ -189,15 +189,15 @@ one_device() {
     fails 2 "as-graph-torch" as-graph --model_name inception_v3
     fails 2 "keras_nmt is not built in" as-graph --model_name keras_nmt
     fails 2 "gnmt_v2" as-graph --model_name gmnt_v2
-    fails 2 "--rnn-units is for the recurrent models" as-graph --model_name transformer --rnn_units 8
-    fails 2 "--transformer-type needs --model-name transformer" as-graph --transformer_type big
+    ignores '--rnn-units 8' as-graph --model_name transformer --num_layers 1
+    ignores --disable-nmt-colocation as-graph --model_name transformer --num_layers 1
+    ignores '--transformer-type tiny' as-graph --max_seq_length 2
     fails 2 "needs an even number" as-graph --encoder_type bi --num_layers 3
     fails 2 "GNMT's encoder has at least 2" as-graph --num_layers 1
     fails 2 "not both" as-graph --residual --no-residual
-    fails 2 "--batch-size is for a built-in model" as-graph p --batch_size 8
-    fails 2 "--optimizer does not apply to d" as-graph d --optimizer sgd
-    for source in p record --residual; do
-        fails 2 "--placement is for a dnn-partitioning graph" as-graph "$source" --placement split.json
-        [ ! -s out ]
+    ignores '--batch-size 8' as-graph p
+    ignores '--optimizer sgd' as-graph d
+    for source in p record --max_seq_length=2; do
+        ignores '--placement split.json' as-graph "$source"
     done
 }

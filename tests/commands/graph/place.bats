@@ -116,13 +116,23 @@ chain() {
     refused "the record is no graph" '{tables: []}'
 }
 
-@test "an option that nothing would heed is wrong usage" {
-    fails 2 "--grouper applies only to the m_* methods and w_inc" as-place --grouper coplace
-    fails 2 "--stages applies only to the search" as-place --stages --alg search,m_etf
-    fails 2 "--sct_threshold applies only to m_sct" as-place --placement_method m_etf --sct_threshold 0.2
-    fails 2 "--measure-with applies only to the balancers" as-place --measure-with true
+@test "an option without effect gets a warning" {
+    fork '.ops[2] += {tied_to: "a", persistent_bytes: 0}' >tied
+    for option in '--grouper coplace' '--measure-with false' '--memory_fraction 0.5' \
+        '--reserve 1' '--pesto_dir units'; do
+        ignores "$option" as-place --steps 100 tied
+    done
+    [ ! -e units ]
+    ignores --stages as-place --alg m_etf tied
+    ignores '--sct_threshold 0.2' as-place --placement_method m_etf tied
+    has err "--sct_threshold has no effect without m_sct"
+    exits 0 as-place --alg search,m_etf --steps 100 --grouper coplace tied
+    [[ $(<err) != *"no effect"* ]]
+}
+
+@test "options that contradict each other are wrong usage" {
+    fails 2 "run the other algorithms apart" as-place --stages --alg search,m_etf
     fails 2 "to compare them, use --alg w_clu,m_etf" as-place --balancer w_clu --alg m_etf
-    fails 2 "needs --max-memory" as-place --memory_fraction 0.5
     fails 2 "ops that can never run" as-place --alg m_etf --placer_type fusion --fusion_allow_cycle
 }
 

@@ -118,7 +118,7 @@ steptimes,raw_memories,humanized_memories,max_peak_memory,humanized_total_memory
 -1,[],[],0,0,tf_m_sct_scratch,measured,fork,w_tf,false,false
 0.006,"[710, 820]","['710B', '820B']",820B,1.49KB,tf_m_etf_baechi,simulated,fork,etf,true,true
 END
-    fails 2 "no baseline" as-report --format steptime_memories --baseline etf records
+    ignores '--baseline absent' as-report --format steptime_memories records
     exits 1 as-place --alg m_etf -m 10B records
     mv out failed
     exits 1 as-report --format steptime_memories failed

@@ -61,8 +61,11 @@ all_types() {
     holds 'all(.measured | .ranks == 1 and .indices == "trace" and .rounds == 10 and .step_ms >= .max_ms)' out
     fails 2 "--links needs two ranks or more" as-measure --links
     fails 2 "--links reads no records" as-measure --links out
-    fails 2 "--timeout applies only" as-measure --timeout 5
-    fails 2 "--devices-per-host applies only" as-measure --devices-per-host 2
+    tiny | as-plan -d 1 --alg random >plan
+    fails 0 "--timeout has no effect" as-measure --timeout 5 --devices-per-host 2 \
+        --protocol autoshard --rounds 3 plan
+    has err "--rounds has no effect"
+    has err "--devices-per-host has no effect without --links"
 }
 
 @test "--links writes a topology that as-plan reads" {

@@ -19,9 +19,6 @@ large() {
     fails 1 "table 1 names no optimizer" "${EXPORT[@]}" partly
     exits 0 "${EXPORT[@]}" --optimizer rowwise_adagrad partly
     holds '.[0].tables | map(.optimizer) == ["rowwise_adagrad", "rowwise_adagrad"]' out
-    fails 2 "--optimizer applies only to --format torchrec" as-export -f device_map --optimizer sgd
-    fails 2 "--dtype applies only" as-export -f split_spec --dtype fp32
-    fails 2 "--devices-per-host applies only" as-export -f device_map --devices-per-host 2
 }
 
 @test "memory is counted again for the optimizer and the precision that will run" {

@@ -25,7 +25,9 @@ small() {
         as-plan --hardware "$(basename "$preset" .json)" -a size_greedy task >out
         holds '.[0].predicted.preset == .[1].name' out "$preset"
     done
-    fails 2 "it must be a100-40, a100-80, b200, cpu, h100, h200 or v100" as-plan --hardware t4 task
+    names=$(basename -s .json "$TOP"/data/hardware/*.json | LC_ALL=C sort |
+        paste -sd, | sed -E 's/,/, /g; s/(.*),/\1 or/')
+    fails 2 "it must be $names" as-plan --hardware absent task
 }
 
 @test "options and a cost model win over a preset, and replanning keeps it" {

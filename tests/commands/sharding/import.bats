@@ -64,7 +64,7 @@ load ../helpers
     as-import "$DATA/meta_small.pt.gz" --out-dir d --test-as-train --dim-range 4,64
     cmp d/train.txt d/test.txt
     holds '(.[0].tables | map(.dim) | unique) == [4,64]' d/table_configs.json
-    fails 2 "--transfer-ratio needs --transfer" as-import "$DATA/meta_small.pt.gz" --transfer-ratio 0.5
+    fails 0 "--transfer-ratio has no effect" as-import "$DATA/meta_small.pt.gz" --transfer-ratio 0.5
 }
 
 @test "someone else's folder is not overwritten" {
@@ -163,7 +163,7 @@ log() {
     fails 1 'log.csv:1: no column is named "item"' as-import log.csv --columns user,item
     as-import log.csv --no-header --columns 2 --out-dir d
     holds '.[0].log.samples == 5' d/table_configs.json
-    fails 2 "to which --columns does not apply" as-import "$DATA/meta_small.pt.gz" --columns a
+    fails 0 "--columns has no effect" as-import "$DATA/meta_small.pt.gz" --columns a
 }
 
 @test "Criteo's two dialects agree" {

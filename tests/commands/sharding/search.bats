@@ -124,7 +124,7 @@ lopsided() {
     fails 2 "8 devices do not fill hosts of 3" as-plan --devices-per-host 3 task
     fails 2 "--max-memory has 2 values" as-plan -d 3 -m 1,2 task
     fails 2 "leaves device 0 nothing" as-plan --reserve 7 task
-    fails 2 "do not go with --comm none" as-plan --comm none --intra-latency 1 task
+    ignores '--intra-latency 1' as-plan --comm none task
 }
 
 @test "a table too wide for the kernels is cut, though whole tables would be faster" {
@@ -184,7 +184,12 @@ lopsided() {
     holds 'map(.plan | [.capacity_bytes, .topology, .shards]) | .[0] == .[1]' odd kept
     cat old good >both
     fails 1 "has 2 plans for this task" as-plan --from both task
-    fails 2 "need --from" as-plan --max-move 1 task
+    ignores '--max-move 1' as-plan task
+    for option in '--steps 5' --replicate '--checkpointpath absent'; do
+        ignores "$option" as-plan --alg random,neuroshard task
+    done
+    has err "--checkpointpath has no effect with the chosen algorithms; --alg autoshard reads it"
+    fails 2 "replan --from" as-plan --alg random --from good task
 }
 
 @test "replanning keeps an earlier replica, and lists the tables that change their type" {

@@ -79,10 +79,15 @@ statistics_agree() { # FOLDER FOLDER TOLERANCE
     statistics_agree real again 1e-12
 }
 
-@test "options that do not apply are refused" {
-    fails 2 "--num-tables applies only to --preset meta" as-synth --preset dlrm-dcnv2 --num-tables 5
-    fails 2 "--num-tables applies only to --preset meta" as-synth --preset 180table --num-tables 5
-    fails 2 "--bins-batch-size applies only to a table list" as-synth --preset 7table --bins-batch-size 64
+@test "an option without effect gets a warning" {
+    as-synth --preset 7table -o plain
+    for option in --num-tables --bins-batch-size; do
+        fails 0 "$option has no effect" as-synth --preset 7table "$option" 5 -o other
+        cmp plain/table_configs.json other/table_configs.json
+    done
+}
+
+@test "options that contradict each other are refused" {
     fails 2 "not both" as-synth list.csv --preset meta
     fails 2 "not both" as-synth --dim 8 --dim-range 4,8
     [ ! -e data ]

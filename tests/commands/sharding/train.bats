@@ -169,11 +169,17 @@ wait_for_updates() { # COUNT
     [ -e runs/a/model_400.previous.safetensors ]
 }
 
+@test "options of the other kind of reward get a warning" {
+    tiny >in
+    fails 0 "--cost-model has no effect" as-train --cost-model absent --total-steps 0 in
+    invented_model
+    fails 0 "--rounds has no effect" as-train --reward predicted -c cost --rounds 3 \
+        --total-steps 0 in
+}
+
 @test "conflicting options are rejected" {
     tiny >in
     fails 2 "needs --cost-model" as-train --reward predicted in
-    fails 2 "applies only to --reward predicted" as-train --cost-model cost in
-    fails 2 "measures nothing" as-train --reward predicted -c cost --rounds 3 in
     fails 2 "not both" as-train --data-dir . in
     fails 2 "it must be a name" as-train --xpid ../up in
     fails 1 "there is no nowhere/train.txt" as-train --data-dir nowhere

@@ -44,7 +44,6 @@ load ../training
     fails 2 "give --fp16 or --bf16" "${NCF[@]}" --fp16 --bf16
     fails 2 "--gradient-accumulation-steps or --grads_accumulated" "${NCF[@]}" --grads_accumulated 2 --gradient-accumulation-steps 2
     fails 2 "--batch-size or --global-batch-size" "${NCF[@]}" -b 2 --global-batch-size 2
-    fails 2 "--factors does not go with --model dlrm" "${DLRM[@]}" --factors 4
     fails 2 "--seed is 0" "${NCF[@]}" --seed 0
     fails 2 "--warmup is 1.5" "${NCF[@]}" --warmup 1.5
     fails 2 "--betas is \"0.9,1\"" "${DLRM[@]}" --betas 0.9,1
@@ -62,9 +61,15 @@ load ../training
     exits 0 "${NCF[@]}" --dry-run --optimizer sgd --checkpoint-num-layers 2 --no-save-rng --force-train \
         --lr-decay-ratio 0.5 --wandb-project-name p --local_rank 1
     for idle in betas checkpoint-num-layers no-save-rng force-train lr-decay-ratio wandb-project-name; do
-        has err "--$idle does nothing"
+        has err "--$idle has no effect"
     done
-    has err "--local_rank chooses a GPU"
+    has err "--local_rank has no effect on the CPU"
+    for option in '--factors 4' --weak_scaling '--valid-data absent' --no-header; do
+        ignores "$option" "${DLRM[@]}" --describe
+    done
+    ignores '--dim 4' "${NCF[@]}" --describe
+    exits 0 "${NCF[@]}" --dry-run --dim 4 --columns a
+    holds '.[0].options | .dim == null and .columns == null' out
 }
 
 # rates STYLE OPTION...: in billionths, at some updates of 10,000 whose peak is 1e-4.

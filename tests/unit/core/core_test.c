@@ -3,6 +3,7 @@
 #include "core/number.h"
 #include "core/options.h"
 #include "core/team.h"
+#include "core/unused_options.h"
 #include "formats/safetensors.h"
 #include "kernels/scalar.h"
 #include "tests/check.h"
@@ -77,6 +78,8 @@ static int64_t epochs;
 static bool quiet;
 static const char *operand;
 
+static const char *typed[AS_MOST_OPTIONS];
+
 static bool parse(const char *first, const char *second)
 {
     const struct as_option options[] = {
@@ -87,7 +90,7 @@ static bool parse(const char *first, const char *second)
     char *argv[] = {"x", (char *)first, (char *)second};
     epochs = 0;
     return as_options_parse(&(struct as_command){"x", "", "", options, &operand}, second ? 3 : 2,
-                            argv, &err) == AS_REQUEST_RUN;
+                            argv, typed, &err) == AS_REQUEST_RUN;
 }
 
 TEST(options_take_every_spelling)
@@ -100,6 +103,25 @@ TEST(options_take_every_spelling)
     CHECK(parse("--quiet=True", NULL) && quiet);
     CHECK(parse("--quiet", "--quiet=false") && !quiet);
     CHECK(parse("--", "--quiet") && strcmp(operand, "--quiet") == 0);
+}
+
+static void keep_notice(void *context, const char *message)
+{
+    as_text_printf(context, "%s\n", message);
+}
+
+TEST(only_typed_options_are_warned_about)
+{
+    struct as_text heard = {0};
+    const struct as_observer observer = {
+        .notice = keep_notice, .context = &heard, .options = typed};
+    CHECK_OK(parse("-e0", "--quiet=false"));
+    as_warn_unused(&observer, AS_NAMES("quiet", "max_epochs"), "here");
+    CHECK_OK(parse("--quiet", NULL));
+    as_warn_unused(&observer, AS_NAMES("max-epochs"), "there");
+    as_warn_unused(NULL, AS_NAMES("quiet"), "there");
+    CHECK(strcmp(as_text_string(&heard), "--max-epochs has no effect here\n") == 0);
+    as_text_free(&heard);
 }
 
 TEST(options_refuse_what_is_unclear)

@@ -1,6 +1,6 @@
 /* The search against branch and bound, on tasks small enough to try every plan of. */
-#include "sharding/planner/planner.h"
 #include "sharding/plan/capacity.h"
+#include "sharding/planner/algorithm.h"
 #include "tests/unit/sharding/fixtures.h"
 
 enum { MOST_TABLES = 8, MOST_DEVICES = 3, MOST_BLOCKS = 8 };
@@ -66,9 +66,9 @@ static void try_table(struct exhaustion *x, size_t table)
 static double exhaust(struct as_planner *planner, const struct as_task *task, double bound_ms)
 {
     struct exhaustion x = {planner, task, .best_ms = bound_ms};
-    CHECK_OK(as_plan_table_wise(&x.plan, task, planner->cluster.ndevices, 0, &err) &&
+    CHECK_OK(as_plan_table_wise(&x.plan, task, planner->budget.cluster.ndevices, 0, &err) &&
              AS_POOL_NEW(&x.plan.pool, x.plan.shards, MOST_TABLES * MOST_BLOCKS, &err));
-    as_cluster_apply(&planner->cluster, AS_MEMORY_TRAINING, &x.plan);
+    as_budget_apply(&planner->budget, AS_MEMORY_TRAINING, &x.plan);
     x.plan.nshards = 0;
     try_table(&x, 0);
     as_plan_free(&x.plan);

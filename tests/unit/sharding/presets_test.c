@@ -1,13 +1,16 @@
 /* The presets' statistics, and that their bins are those of some batch. */
+#include "core/names.h"
 #include "sharding/dataset/ids.h"
 #include "sharding/dataset/presets.h"
 #include "sharding/dataset/reuse.h"
 #include "tests/check.h"
 
-static struct as_catalog list(enum as_preset preset, struct as_preset_options options)
+static struct as_catalog list(const char *name, struct as_preset_options options)
 {
     struct as_catalog catalog = {0};
-    CHECK_OK(as_preset_list(preset, &options, &catalog, &err));
+    int preset;
+    CHECK_OK(as_parse_choice(name, "the preset", as_preset_names, &preset, &err) &&
+             as_preset_list(as_presets[preset], options, &catalog, &err));
     return catalog;
 }
 
@@ -46,7 +49,7 @@ static const double real_spreads[AS_BINS] = {.227, .069, .092, .076, .059, .051,
 TEST(the_meta_preset_has_the_real_means_and_spreads)
 {
     for (uint64_t seed = 0; seed < 5; seed++) {
-        struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){.seed = seed});
+        struct as_catalog catalog = list("meta", (struct as_preset_options){.seed = seed});
         struct moments rows = {0}, pooling = {0}, bins[AS_BINS] = {0};
         int without_ids = 0, typical = 0;
         for (struct as_table_config *l = catalog.tables; l < catalog.tables + catalog.count; l++) {
@@ -81,7 +84,7 @@ TEST(the_meta_preset_has_the_real_means_and_spreads)
 /* Meta's locality_stats.txt has 6.9 ids for each distinct one, of which 47.3% occur once. */
 TEST(the_meta_preset_has_the_real_reuse)
 {
-    struct as_catalog catalog = list(AS_PRESET_META, (struct as_preset_options){0});
+    struct as_catalog catalog = list("meta", (struct as_preset_options){0});
     double lookups = 0, distinct = 0, once = 0;
     for (struct as_table_config *l = catalog.tables; l < catalog.tables + catalog.count; l++) {
         if (lookups_of(&catalog, l) == 0)
@@ -118,14 +121,13 @@ static void check_feasible(const struct as_table_config *listing, int64_t lookup
 
 TEST(a_preset_has_bins_that_its_rows_and_ids_allow)
 {
-    const enum as_preset presets[] = {AS_PRESET_META, AS_PRESET_7TABLE, AS_PRESET_180TABLE,
-                                      AS_PRESET_510TABLE};
+    const char *const presets[] = {"meta", "7table", "180table", "510table"};
     const struct as_preset_options sizes[] = {{65536}, {4096}, {4096, 1000}, {64, 20000}, {1}};
     for (size_t p = 0; p < AS_COUNT(presets); p++) {
         for (size_t s = 0; s < AS_COUNT(sizes); s++) {
             struct as_catalog catalog = list(presets[p], sizes[s]);
             for (size_t t = 0; t < catalog.count; t++) {
-                check_context("%s, sizes %zu, table %zu", as_preset_names[presets[p]], s, t);
+                check_context("%s, sizes %zu, table %zu", presets[p], s, t);
                 check_feasible(&catalog.tables[t], lookups_of(&catalog, &catalog.tables[t]));
             }
             as_catalog_free(&catalog);
@@ -137,8 +139,7 @@ TEST(a_preset_has_bins_that_its_rows_and_ids_allow)
 TEST(an_embark_preset_has_the_reuse_of_its_zipf_law)
 {
     enum { ROWS = 1000000 };
-    struct as_catalog catalog =
-        list(AS_PRESET_7TABLE, (struct as_preset_options){.max_rows = ROWS});
+    struct as_catalog catalog = list("7table", (struct as_preset_options){.max_rows = ROWS});
     double total = 0;
     for (int rank = 1; rank <= ROWS; rank++)
         total += pow(rank, -1.1);

@@ -1,6 +1,6 @@
-#include "export/export.h"
-#include "sharding/planner/planner.h"
+#include "sharding/export/torchrec.h"
 #include "sharding/plan/capacity.h"
+#include "sharding/planner/algorithm.h"
 #include "tests/unit/sharding/fixtures.h"
 
 #include <stdlib.h>
@@ -36,7 +36,7 @@ static double attempt(struct as_planner *planner, const char *name, const struct
         for (const struct as_shard *s = a.plan.shards; s < a.plan.shards + a.plan.nshards; s++)
             used[s->device] += as_memory_total(as_shard_memory(task, &a.plan, s));
         for (int d = 0; d < a.plan.ndevices; d++)
-            CHECK(used[d] + common <= (double)planner->cluster.capacity[AS_MEMORY_TRAINING][d]);
+            CHECK(used[d] + common <= (double)planner->budget.capacity[AS_MEMORY_TRAINING][d]);
         CHECK_OK(as_plan_validate(&a.plan, task, &err) &&
                  as_pricer_start(&planner->pricer, task, NULL, &err) &&
                  as_price_plan(&planner->pricer, &a.plan, &pool, &forecast, &err) &&
@@ -109,9 +109,9 @@ static double best_of_all(struct as_planner *planner, const struct as_task *task
     struct as_plan plan;
     struct as_forecast forecast = {0};
     double best = INFINITY;
-    CHECK_OK(as_plan_table_wise(&plan, task, planner->cluster.ndevices, 0, &err) &&
+    CHECK_OK(as_plan_table_wise(&plan, task, planner->budget.cluster.ndevices, 0, &err) &&
              as_pricer_start(&planner->pricer, task, NULL, &err));
-    as_cluster_apply(&planner->cluster, AS_MEMORY_TRAINING, &plan);
+    as_budget_apply(&planner->budget, AS_MEMORY_TRAINING, &plan);
     for (size_t t = 0; t < task->ntables;) {
         if (as_plan_check_memory(&plan, task, &err)) {
             CHECK_OK(as_price_plan(&planner->pricer, &plan, &pool, &forecast, &err));

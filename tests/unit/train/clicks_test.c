@@ -44,7 +44,7 @@ TEST(planted_clicks_follow_their_ids_and_their_numbers)
     struct as_source *planned =
         OPEN(.wanted = task_of(FORMAT("{'tables':[%s]}", record.data)), .dim = 4);
     CHECK_OK(planned);
-    CHECK_HEARD("--dim changes nothing");
+    CHECK_HEARD("--dim has no effect");
     const struct as_batch again = train_on(planned, FIRST_EPOCH, 4000, 5000);
     for (size_t s = 0; s < again.samples; s++)
         CHECK(hash_of_sample(planned, &again, s) == hash_of_sample(source, &epoch, 4000 + s));
@@ -84,8 +84,6 @@ TEST(planted_clicks_serve_any_tables)
 
     CHECK_FAILS(OPEN(.wanted = task_of("{'tables':[{'rows':4294967296,'dim':4}]}")),
                 "ids reach only");
-    CHECK_FAILS(OPEN(.factors = 4), "--factors applies to ratings");
-    CHECK_FAILS(OPEN(.no_header = true), "--no-header needs a click log");
 }
 
 TEST(planted_clicks_are_shuffled_anew_each_epoch)

@@ -166,9 +166,6 @@ TEST(bad_ratings_are_refused_at_their_line)
     CHECK_FAILS(OPEN(check_path("")), "has no ratings.csv, ratings.dat or u.data");
     for (size_t i = 0; i < AS_COUNT(cases); i++)
         CHECK_FAILS(OPEN(write_file("r", cases[i][0])), cases[i][1]);
-    CHECK_FAILS(OPEN(.dim = 4), "--dim applies to clicks");
-    CHECK_FAILS(OPEN(.valid_data = "x"), "--valid-data applies to clicks");
-    CHECK(err.code == AS_USAGE);
 }
 
 TEST(wanted_tables_must_suit_the_ratings)

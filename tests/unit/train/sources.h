@@ -3,8 +3,8 @@
 #define AS_TESTS_UNIT_TRAIN_SOURCES_H
 
 #include "core/file.h"
-#include "train/data/source.h"
 #include "tests/unit/sharding/fixtures.h"
+#include "train/data/source.h"
 
 #include <stdlib.h>
 #include <zlib.h>
@@ -46,7 +46,8 @@ static inline void hear(void *context, const char *message)
 
 static inline const struct as_observer *listener(void)
 {
-    static const struct as_observer observer = {hear};
+    static const char *const typed[] = {"dim", NULL};
+    static const struct as_observer observer = {.notice = hear, .options = typed};
     *notices = '\0';
     return &observer;
 }

@@ -1,7 +1,7 @@
 /* NeuroShard's search (MLSys 2023): a beam search over which pieces to halve by columns, in which
  * each candidate is laid greedily under eleven limits on a device's total width. Its learned
  * communication models are replaced by the topology's. */
-#include "sharding/planner/search.h"
+#include "sharding/planner/algorithm.h"
 
 #include "sharding/plan/capacity.h"
 
@@ -279,8 +279,11 @@ static void share_all_to_all(const struct as_problem *problem, struct as_plan *p
             plan->sharding[t] = AS_COLUMN_WISE;
 }
 
-bool as_neuroshard(const struct as_problem *problem, struct as_plan *plan, struct as_error *err)
+static bool place(struct as_planner *planner, struct as_attempt *attempt,
+                  struct as_problem *problem, struct as_error *err)
 {
+    (void)planner;
+    struct as_plan *plan = &attempt->plan;
     const size_t most = problem->task->ntables + ROUNDS;
     struct beam b = {problem, plan, INFINITY, as_task_common_bytes(problem->task, plan)};
     bool ok =
@@ -303,3 +306,10 @@ bool as_neuroshard(const struct as_problem *problem, struct as_plan *plan, struc
     as_pool_clear(&b.pool);
     return ok;
 }
+
+const struct as_algorithm as_algorithm_neuroshard = {
+    .name = "neuroshard",
+    .summary = "a beam search over column splits",
+    .uses_costs = true,
+    .place = place,
+};

@@ -1,0 +1,52 @@
+/* A writer of the Trace Event Format, which Perfetto and chrome://tracing open. The file appears
+ * whole or not at all:
+ *
+ *     bool ok = as_chrome_trace_create(&trace, path, err);
+ *     as_chrome_trace_name_process(&trace, 1, "rank 0");
+ *     as_emit_int(as_chrome_trace_slice(&trace, event), "bytes", 4096);
+ *     ok = ok && as_chrome_trace_commit(&trace, err);
+ *     as_chrome_trace_discard(&trace);
+ */
+#ifndef AS_FORMATS_CHROME_TRACE_H
+#define AS_FORMATS_CHROME_TRACE_H
+
+#include "core/file.h"
+
+struct as_chrome_trace {
+    struct as_file file;
+    struct as_text text; /* that is not written yet */
+    int64_t nevents;
+};
+
+struct as_chrome_event {
+    const char *name;
+    int64_t process;
+    double time_us;
+
+    /* For a slice alone */
+    const char *category; /* or NULL */
+    int64_t thread;
+    double duration_us;
+};
+
+bool as_chrome_trace_create(struct as_chrome_trace *trace, const char *path, struct as_error *err);
+
+void as_chrome_trace_name_process(struct as_chrome_trace *trace, int64_t process, const char *name);
+void as_chrome_trace_name_thread(struct as_chrome_trace *trace, int64_t process, int64_t thread,
+                                 const char *name);
+
+/* Both return a text that takes the members of the event's "args", until the next call. A slice is
+ * a span of a thread's time, and a counter's members are its values from then on. */
+struct as_text *as_chrome_trace_slice(struct as_chrome_trace *trace, struct as_chrome_event event);
+struct as_text *as_chrome_trace_counter(struct as_chrome_trace *trace,
+                                        struct as_chrome_event event);
+
+/* Events wait in memory, so that the caller chooses when to touch the disk. This writes them if
+ * there are many. */
+bool as_chrome_trace_drain(struct as_chrome_trace *trace, struct as_error *err);
+
+bool as_chrome_trace_commit(struct as_chrome_trace *trace, struct as_error *err);
+/* Always safe: on a zeroed trace, after a failure and after a commit. */
+void as_chrome_trace_discard(struct as_chrome_trace *trace);
+
+#endif

@@ -1,0 +1,129 @@
+#include "graph/sim/simulation_trace.h"
+
+#include "core/emit.h"
+
+#include <stdlib.h>
+
+enum track { COMPUTE = 1, CHANNEL, TRACKS };
+
+struct tracer {
+    const struct as_simulation *sim;
+    struct as_chrome_trace *trace;
+    int64_t first_process;
+};
+
+/* Perfetto wants threads' numbers unique across processes. */
+static int64_t thread_of(int64_t process, enum track track)
+{
+    return process * TRACKS + track;
+}
+
+static bool add_device(const struct tracer *t, const char *title, int32_t device,
+                       struct as_error *err)
+{
+    const int64_t process = t->first_process + device;
+    struct as_text name = {0};
+    as_text_printf(&name, "%s, simulated (%s): device %d", title,
+                   as_simulator_names[t->sim->simulator], device);
+    as_chrome_trace_name_process(t->trace, process, as_text_string(&name));
+    as_chrome_trace_name_thread(t->trace, process, thread_of(process, COMPUTE), "compute");
+    as_chrome_trace_name_thread(t->trace, process, thread_of(process, CHANNEL), "channel");
+    const bool ok = as_text_ok(&name, err);
+    as_text_free(&name);
+    return ok;
+}
+
+static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_error *err)
+{
+    const struct as_simulation *sim = t->sim;
+    const struct as_op *op = &sim->graph->ops[v];
+    const struct as_chrome_event event = {
+        .name = op->name,
+        .category = op->is_backward ? "backward" : "forward",
+        .process = t->first_process + device,
+        .thread = thread_of(t->first_process + device, COMPUTE),
+        .time_us = (double)sim->start_us[v],
+        .duration_us = (double)(sim->end_us[v] - sim->start_us[v]),
+    };
+    struct as_text *args = as_chrome_trace_slice(t->trace, event);
+    if (op->module)
+        as_emit_string(args, "module", op->module);
+    if (sim->graph->labels[v])
+        as_emit_string(args, "group", sim->graph->labels[v]);
+    as_emit_int(args, "output_bytes", op->held);
+    if (op->temp)
+        as_emit_int(args, "temp_bytes", op->temp);
+    if (op->persistent)
+        as_emit_int(args, "persistent_bytes", op->persistent);
+    return as_chrome_trace_drain(t->trace, err);
+}
+
+/* The two ends of a transfer differ in time when the receiver was busy. */
+static bool add_transfer(const struct tracer *t, const struct as_shipment *s, bool is_sender,
+                         struct as_error *err)
+{
+    const struct as_output *output = &t->sim->graph->outputs[s->output];
+    const struct as_op *producer = &t->sim->graph->ops[output->op];
+    const int64_t process = t->first_process + (is_sender ? s->from : s->to);
+    const struct as_chrome_event event = {
+        .name = producer->name,
+        .category = is_sender ? "send" : "receive",
+        .process = process,
+        .thread = thread_of(process, CHANNEL),
+        .time_us = (double)(is_sender ? s->sent_us : s->arrival_us - s->time_us),
+        .duration_us = (double)s->time_us,
+    };
+    struct as_text *args = as_chrome_trace_slice(t->trace, event);
+    as_emit_int(args, "from", s->from);
+    as_emit_int(args, "to", s->to);
+    as_emit_int(args, "bytes", output->bytes);
+    if (!output->is_signal)
+        as_emit_int(args, "output", s->output - producer->first_output);
+    return as_chrome_trace_drain(t->trace, err);
+}
+
+static bool add_level(const struct tracer *t, const char *name, struct as_level level,
+                      struct as_error *err)
+{
+    const struct as_chrome_event event = {
+        .name = name, .process = t->first_process + level.device, .time_us = (double)level.time_us};
+    as_emit_int(as_chrome_trace_counter(t->trace, event), "bytes", level.bytes);
+    return as_chrome_trace_drain(t->trace, err);
+}
+
+/* Of a device's levels at one instant, only the last is written. */
+static bool add_memory(const struct tracer *t, struct as_error *err)
+{
+    const struct as_simulation *sim = t->sim;
+    const struct as_devices *devices = sim->devices;
+    struct as_level *last;
+    bool ok = AS_NEW(last, devices->count, err);
+    for (const struct as_level *l = sim->levels; ok && l < sim->levels + sim->nlevels; l++) {
+        if (l->time_us > last[l->device].time_us)
+            ok = add_level(t, "memory", last[l->device], err);
+        last[l->device] = *l;
+    }
+    for (int32_t d = 0; ok && d < devices->count; d++) {
+        const struct as_level limit = {.device = d, .bytes = as_device_limit(devices, d)};
+        ok = add_level(t, "memory", last[d], err) &&
+             (!devices->limits || add_level(t, "limit", limit, err));
+    }
+    free(last);
+    return ok;
+}
+
+bool as_simulation_trace(const struct as_simulation *sim, const int32_t *device_of,
+                         const char *title, int64_t first_process, struct as_chrome_trace *trace,
+                         struct as_error *err)
+{
+    const struct tracer t = {.sim = sim, .trace = trace, .first_process = first_process};
+    bool ok = true;
+    for (int32_t d = 0; ok && d < sim->devices->count; d++)
+        ok = add_device(&t, title, d, err);
+    for (int32_t i = 0; ok && i < sim->graph->nops; i++)
+        ok = add_op(&t, sim->sequence[i], device_of[sim->sequence[i]], err);
+    for (int32_t i = 0; ok && i < sim->ntransfers; i++)
+        ok = add_transfer(&t, &sim->transfers[i], true, err) &&
+             add_transfer(&t, &sim->transfers[i], false, err);
+    return ok && add_memory(&t, err);
+}
