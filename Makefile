@@ -42,7 +42,9 @@ export CC CXX CPPFLAGS MPICC AS_NO_INSTALL
 # V=1 shows whole command lines.
 say = $(if $(V),,@printf '  %-5s %s\n' $1 $@;) mkdir -p $(@D);
 
-WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wno-missing-field-initializers $(WERROR)
+# A switch that lacks an enum's value is always an error, so that a new optimizer cannot be skipped.
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wno-missing-field-initializers \
+	-Werror=switch $(WERROR)
 INCLUDES := -D_GNU_SOURCE -I. -Ilib
 # Clang would fuse a * b + c where it can, and results would then differ by compiler and processor.
 C_DIALECT := -std=c17 -ffp-contract=off $(WARNINGS) -Wconversion -Wstrict-prototypes \

@@ -4,6 +4,7 @@
  * the same table. Forward pools each bag's rows into fp32. Backward sorts the ids, sums the output
  * gradients of each distinct row in fp32, and then either updates the row at once or hands the
  * sums back. Rows that no id names stay as they are, and so does their optimizer state.
+ * 16-bit weights are widened on load and rounded to nearest on store.
  *
  *     as_bags_scratch_bytes(backend, &bags, &bytes, err);
  *     struct as_bound *bound = as_bags_bind(backend, &bags, scratch, err);
@@ -17,6 +18,7 @@
 #define AS_KERNELS_BAGS_H
 
 #include "core/error.h"
+#include "kernels/optimizer_table.h"
 
 #define AS_BAGS_MAX_DIM 2048
 #define AS_BAGS_MAX_ROWS ((int64_t)UINT32_MAX) /* of one table */
@@ -24,14 +26,6 @@
 
 enum as_dtype { AS_FP16, AS_FP32, AS_BF16 };
 enum as_pooling { AS_SUM, AS_MEAN }; /* an empty bag gives zeros under both */
-
-/* With g the summed gradient of a row, and t the step's number:
- *   SGD              w -= lr g
- *   row-wise Adagrad v += mean(g^2);  w -= lr g / (sqrt(v) + eps)
- *   Adam             m = b1 m + (1-b1) g;  v = b2 v + (1-b2) g^2;
- *                    w -= lr (m / (1-b1^t)) / (sqrt(v / (1-b2^t)) + eps)
- * 16-bit weights are widened on load and rounded to nearest on store. */
-enum as_optimizer { AS_SGD, AS_ROWWISE_ADAGRAD, AS_ADAM };
 
 struct as_step {
     float learning_rate, epsilon, beta1, beta2;
@@ -54,8 +48,8 @@ struct as_bag_table {
     enum as_dtype dtype;
     enum as_optimizer optimizer;
     void *weights;                   /* [rows][dim] */
-    float *first_moment;             /* Adam's m: [rows][dim] */
-    float *second_moment;            /* v: [rows][dim] for Adam, [rows] for row-wise Adagrad */
+    float *first_moment;             /* m: [rows][dim], if the optimizer has it */
+    float *second_moment;            /* v: [rows][dim] or [rows], if the optimizer has it */
     struct as_row_gradient gradient; /* unused by the fused form */
 };
 
@@ -84,17 +78,6 @@ struct as_bound;
 static inline size_t as_dtype_bytes(enum as_dtype dtype)
 {
     return dtype == AS_FP32 ? 4 : 2;
-}
-
-/* Floats of optimizer state for each row. */
-static inline int64_t as_first_moments(enum as_optimizer optimizer, int64_t dim)
-{
-    return optimizer == AS_ADAM ? dim : 0;
-}
-
-static inline int64_t as_second_moments(enum as_optimizer optimizer, int64_t dim)
-{
-    return optimizer == AS_ADAM ? dim : optimizer == AS_ROWWISE_ADAGRAD;
 }
 
 /* The first step, with FBGEMM's default settings. */

@@ -91,9 +91,9 @@ struct as_cell {
     float *c, *h;
 };
 
-/* One step of an optimizer, by the rules of kernels/bags.h, on the gradient times `scale`. Before
- * it, a weight is multiplied by 1 - learning_rate x decay. Row-wise Adagrad on one column is plain
- * Adagrad. Adam's moments may be flushed to 0 below 1e-32. All arrays are contiguous. */
+/* One step of an optimizer, by the rules of optimizer_table.h, on the gradient times `scale`.
+ * Before it, a weight is multiplied by 1 - learning_rate x decay. Row-wise Adagrad on one column is
+ * plain Adagrad. Adam's moments may be flushed to 0 below 1e-32. All arrays are contiguous. */
 struct as_descent {
     enum as_optimizer optimizer;
     struct as_rates rates;
@@ -101,7 +101,7 @@ struct as_descent {
 
     struct as_matrix weights;
     float *master; /* if there is one, it takes the step, and `weights` is rounded from it */
-    float *first, *second; /* the moments that the optimizer has */
+    float *first, *second; /* the moments; NULL for one that the optimizer lacks */
 
     /* Shaped like the weights; or, with `rows`, its first *count rows are for those distinct rows,
      * which are not checked against the weights'. */

@@ -1,5 +1,5 @@
-/* The arithmetic of the optimizers, whose rules kernels/bags.h states. A trainer works out a step's
- * rates and clipping here, and the backends move each element by the formulas below. */
+/* The arithmetic of the optimizers, whose rules optimizer_table.h states. A trainer works out a
+ * step's rates and clipping here, and the backends move each element by the formulas below. */
 #ifndef AS_KERNELS_OPTIMIZER_H
 #define AS_KERNELS_OPTIMIZER_H
 

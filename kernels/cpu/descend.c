@@ -45,17 +45,22 @@ INLINE vec direction(const struct as_descent *d, size_t to, vec_mask live, vec g
                      const enum rule rule)
 {
     const struct as_rates r = d->rates;
-    if (rule == ADAGRAD) {
+    switch (rule) {
+    case SGD:
+    case ROWWISE_ADAGRAD:
+        break;
+    case ADAGRAD: {
         const vec v = vec_fma(g, g, load_f32(d->second + to, lanes));
         store_f32(d->second + to, v, lanes);
         return g / AS_ADAGRAD_DIVISOR(r, v, vec_sqrt);
     }
-    if (rule == ADAM) {
+    case ADAM: {
         const vec m = flushed(AS_ADAM_FIRST(r, load_f32(d->first + to, lanes), g));
         const vec v = flushed(AS_ADAM_SECOND(r, load_f32(d->second + to, lanes), g));
         put(d, d->first, to, live, m, lanes, AS_FP32);
         put(d, d->second, to, live, v, lanes, AS_FP32);
         return AS_ADAM_STEP(r, m, v, vec_sqrt);
+    }
     }
     return g;
 }
@@ -162,12 +167,18 @@ void ISA(as_cpu_descend)(const struct as_dense *dense, const struct as_descent *
     (void)dense;
     if (as_matrix_is_empty(d->weights))
         return;
-    if (d->optimizer == AS_SGD)
+    switch (d->optimizer) {
+    case AS_SGD:
         descend_by(*d, SGD);
-    else if (d->optimizer == AS_ADAM)
+        break;
+    case AS_ROWWISE_ADAGRAD:
+        if (d->weights.cols == 1)
+            descend_by(*d, ADAGRAD);
+        else
+            descend_by(*d, ROWWISE_ADAGRAD);
+        break;
+    case AS_ADAM:
         descend_by(*d, ADAM);
-    else if (d->weights.cols == 1)
-        descend_by(*d, ADAGRAD);
-    else
-        descend_by(*d, ROWWISE_ADAGRAD);
+        break;
+    }
 }

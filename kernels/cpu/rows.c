@@ -100,7 +100,8 @@ INLINE void sum_tile(const struct as_runs *runs, size_t first, size_t end, uint3
     const struct as_gradient_source *sources = runs->sources;
     const float *gradient = runs->gradient;
     const char *weights = (const char *)table->weights + tile.column * size;
-    const float *row_state = table->optimizer == AS_ROWWISE_ADAGRAD ? table->second_moment : NULL;
+    const float *row_state =
+        as_optimizers[table->optimizer].second_moment == AS_PER_ROW ? table->second_moment : NULL;
     const bool will_update = runs->will_update;
 
     vec sum[8] = {0};
@@ -244,7 +245,7 @@ INLINE void update_rows(struct as_bag_table table, struct as_rates rates, const 
         const size_t start = rows[i] * dim, soon = rows[AS_MIN(i + AHEAD, count - 1)];
         if (cold)
             prefetch((const char *)table.weights + soon * row_bytes, row_bytes, true);
-        if (cold && optimizer == AS_ROWWISE_ADAGRAD)
+        if (cold && as_optimizers[optimizer].second_moment == AS_PER_ROW)
             prefetch_line(table.second_moment + soon);
 
         float rate = rates.learning_rate;
@@ -254,7 +255,13 @@ INLINE void update_rows(struct as_bag_table table, struct as_rates rates, const 
             table.second_moment[rows[i]] += vec_total(squares) * (1 / (float)dim);
             rate /= AS_ADAGRAD_DIVISOR(rates, table.second_moment[rows[i]], sqrtf);
         }
-        if (optimizer == AS_ADAM) {
+        switch (optimizer) {
+        case AS_SGD:
+        case AS_ROWWISE_ADAGRAD:
+            FOR_VECTORS(dim, descend(table.weights, start + at, load_f32(sums + at, lanes),
+                                     vec_of(rate), lanes, dtype));
+            break;
+        case AS_ADAM: {
             float *first = table.first_moment + start, *second = table.second_moment + start;
             prefetch(table.first_moment + soon * dim, dim * sizeof(float), true);
             prefetch(table.second_moment + soon * dim, dim * sizeof(float), true);
@@ -262,23 +269,28 @@ INLINE void update_rows(struct as_bag_table table, struct as_rates rates, const 
                                      adam_step(first + at, second + at, load_f32(sums + at, lanes),
                                                lanes, rates),
                                      vec_of(rate), lanes, dtype));
-        } else {
-            FOR_VECTORS(dim, descend(table.weights, start + at, load_f32(sums + at, lanes),
-                                     vec_of(rate), lanes, dtype));
+            break;
+        }
         }
     }
 }
 
+/* Each case gets its own copy of the loop, in which the optimizer is a constant. */
 INLINE void update_as(const struct as_bag_table *table, const struct as_rates *rates,
                       const uint32_t *rows, const float *sums, size_t count, bool cold,
                       const enum as_dtype dtype)
 {
-    if (table->optimizer == AS_SGD)
+    switch (table->optimizer) {
+    case AS_SGD:
         update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_SGD);
-    else if (table->optimizer == AS_ROWWISE_ADAGRAD)
+        break;
+    case AS_ROWWISE_ADAGRAD:
         update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ROWWISE_ADAGRAD);
-    else
+        break;
+    case AS_ADAM:
         update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ADAM);
+        break;
+    }
 }
 
 static void update(const struct as_bag_table *table, const struct as_rates *rates,

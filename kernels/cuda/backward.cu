@@ -110,8 +110,14 @@ __device__ void update_row(const Table &table, const as_rates &rates, const Team
         const size_t at = size_t{row} * dim + column;
         if (column != first)
             step = gradient(column);
-        if (table.optimizer == AS_ADAM)
+        switch (table.optimizer) {
+        case AS_SGD:
+        case AS_ROWWISE_ADAGRAD:
+            break;
+        case AS_ADAM:
             apply_adam(table, rates, at, step);
+            break;
+        }
         T *weights = static_cast<T *>(table.weights) + at;
         Slice<V> slice = Slice<V>::load(weights);
         for (unsigned i = 0; i < V; i++)

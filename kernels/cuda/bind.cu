@@ -19,7 +19,8 @@ void fit_lanes(Table &table, const Lookup *lookup, const Lookup *end)
 {
     bool aligned = table.dim % 4 == 0 && is_aligned(table.weights) &&
                    is_aligned(table.first_moment) && is_aligned(table.gradient.values) &&
-                   (table.optimizer != AS_ADAM || is_aligned(table.second_moment));
+                   (as_optimizers[table.optimizer].second_moment != AS_PER_WEIGHT ||
+                    is_aligned(table.second_moment));
     for (; lookup < end; lookup++)
         aligned &= lookup->stride % 4 == 0 && is_aligned(lookup->output) &&
                    is_aligned(lookup->output_gradient);

@@ -21,11 +21,17 @@ struct Moments {
     __device__ float follow(const as_descent &d, unsigned i, float g)
     {
         const as_rates &r = d.rates;
-        if (d.optimizer == AS_ROWWISE_ADAGRAD)
+        switch (d.optimizer) {
+        case AS_SGD:
+            break;
+        case AS_ROWWISE_ADAGRAD:
             return g / AS_ADAGRAD_DIVISOR(r, second.at[i] += g * g, sqrtf);
-        first.at[i] = AS_ADAM_FIRST(r, first.at[i], g);
-        second.at[i] = AS_ADAM_SECOND(r, second.at[i], g);
-        return AS_ADAM_STEP(r, first.at[i], second.at[i], sqrtf);
+        case AS_ADAM:
+            first.at[i] = AS_ADAM_FIRST(r, first.at[i], g);
+            second.at[i] = AS_ADAM_SECOND(r, second.at[i], g);
+            return AS_ADAM_STEP(r, first.at[i], second.at[i], sqrtf);
+        }
+        return g;
     }
 };
 
@@ -52,9 +58,9 @@ __device__ void step_slice(const as_descent &d, Spot spot, float rate, bool has_
     Moments<V> moments;
     Slice<V> exact = d.master ? Slice<V>::load(d.master + to) : load<V>(d.weights.data, to, dtype);
     Slice<V> rounded = d.master && d.is_lazy ? load<V>(d.weights.data, to, dtype) : exact;
-    if (d.optimizer == AS_ADAM)
+    if (has_moments && d.first)
         moments.first = Slice<V>::load(d.first + to);
-    if (has_moments)
+    if (has_moments && d.second)
         moments.second = Slice<V>::load(d.second + to);
 
     for (unsigned i = 0; i < V; i++) {
@@ -75,9 +81,9 @@ __device__ void step_slice(const as_descent &d, Spot spot, float rate, bool has_
     store(d.weights.data, to, dtype, rounded);
     if (d.master)
         exact.store(d.master + to);
-    if (d.optimizer == AS_ADAM)
+    if (has_moments && d.first)
         moments.first.store(d.first + to);
-    if (has_moments)
+    if (has_moments && d.second)
         moments.second.store(d.second + to);
     if (d.clears)
         store(d.gradient.data, from, d.gradient.dtype, Slice<V>{});
@@ -89,7 +95,7 @@ __global__ void __launch_bounds__(BLOCK) step_elements(as_descent d)
     Worker::of_grid().for_slices<V>(
         d.rows ? *d.count : d.weights.rows, d.weights.cols, [&](int64_t number, int64_t col) {
             step_slice<V>(d, {number, d.rows ? d.rows[number] : number, col}, d.rates.learning_rate,
-                          d.optimizer != AS_SGD);
+                          d.first || d.second);
         });
 }
 

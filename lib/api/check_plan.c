@@ -11,13 +11,13 @@ static bool set_caps(struct as_plan *plan, const struct autoshard_cap *caps, int
     if (count != plan->ndevices)
         return as_fail(err, AS_BAD_PLAN, "the plan has %d device%s, but %" PRId64 " cap%s",
                        plan->ndevices, AS_PLURAL(plan->ndevices), count, AS_PLURAL(count));
-    if (!AS_POOL_NEW(&plan->pool, plan->capacity, count, err) ||
+    if (!AS_POOL_NEW(&plan->pool, plan->capacity[AS_HBM], count, err) ||
         !AS_POOL_NEW(&plan->pool, plan->reserve, count, err))
         return false;
     for (int64_t d = 0; d < count; d++) {
         if (caps[d].bytes < 0 || caps[d].reserve_bytes < 0)
             return as_fail(err, AS_BAD_PLAN, "device %" PRId64 " has a negative cap or reserve", d);
-        plan->capacity[d] = caps[d].bytes;
+        plan->capacity[AS_HBM][d] = caps[d].bytes;
         plan->reserve[d] = caps[d].reserve_bytes;
     }
     return true;

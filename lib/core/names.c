@@ -1,7 +1,5 @@
 #include "core/names.h"
 
-#include "core/text.h"
-
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +46,12 @@ int as_name_slips(const char *typed, const char *name)
     return distance[columns] <= (columns > 4 ? 2 : 1) ? distance[columns] : -1;
 }
 
+void as_list_choices(const char *const *choices, struct as_text *out)
+{
+    for (int i = 0; choices[i]; i++)
+        as_text_printf(out, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+}
+
 bool as_parse_choice(const char *text, const char *what, const char *const *choices, int *index,
                      struct as_error *err)
 {
@@ -58,8 +62,7 @@ bool as_parse_choice(const char *text, const char *what, const char *const *choi
         }
     }
     struct as_text list = {0};
-    for (int i = 0; choices[i]; i++)
-        as_text_printf(&list, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+    as_list_choices(choices, &list);
     as_error_set(err, AS_BAD_INPUT, "%s is \"%.60s\"; it must be %s", what, text,
                  as_text_string(&list));
     as_text_free(&list);

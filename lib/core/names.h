@@ -4,6 +4,7 @@
 #define AS_CORE_NAMES_H
 
 #include "core/alloc.h"
+#include "core/text.h"
 
 /* Equality in which - and _ are alike. */
 bool as_name_equal(const char *a, const char *b);
@@ -14,6 +15,9 @@ bool as_name_is_among(const char *name, const char *const *names);
 /* Whether `typed` is one or two slips of the hand away from `name`. Returns the number of slips,
  * or -1 if it is too far for "did you mean". */
 int as_name_slips(const char *typed, const char *name);
+
+/* Appends "a, b or c". */
+void as_list_choices(const char *const *choices, struct as_text *out);
 
 /* Finds `text` among the choices. The message for a miss starts with `what` and lists them. */
 bool as_parse_choice(const char *text, const char *what, const char *const *choices, int *index,

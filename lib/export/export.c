@@ -56,7 +56,7 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
         apply_options(options, &plan, &task, err) && as_plan_keep_reserve(&plan, err) &&
         as_export_torchrec(&plan, &task, device_of(options, &plan), observer, out, err) &&
         as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
-    if (ok && !plan.capacity)
+    if (ok && !plan.capacity[AS_HBM])
         as_notice(observer, "the plan has no capacity_bytes, so its memory is not checked");
     as_plan_free(&plan);
     as_task_free(&task);

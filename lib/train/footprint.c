@@ -65,7 +65,7 @@ bool as_footprint_check_cap(const struct as_footprint *f, const struct as_recipe
     const int64_t tables = bytes[AS_USE_TABLE_WEIGHTS] + bytes[AS_USE_TABLE_STATE] +
                            bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_EXCHANGE] +
                            bytes[AS_USE_LOOKUPS];
-    return !recipe->trains || !plan->capacity || tables <= plan->capacity[rank] ||
+    return !recipe->trains || !plan->capacity[AS_HBM] || tables <= plan->capacity[AS_HBM][rank] ||
            as_fail(err, AS_NO_FIT,
                    "the shards of device %d take %s with this run's gradients and buffers, which "
                    "is over the plan's cap of %s; use a smaller global batch, or plan again on "

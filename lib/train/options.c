@@ -123,9 +123,9 @@ static void warn_of_unused(const struct as_run_options *o, const struct as_obser
                        "unless the decay is cosine or exponential");
     if (o->decay_style == AS_DECAY_CONSTANT && o->warmup == 0)
         as_warn_unused(observer, AS_NAMES("lr_decay_iters"), "with a constant rate and no warm-up");
-    if (o->optimizer != AS_ADAM)
+    if (!as_optimizers[o->optimizer].uses_betas)
         as_warn_unused(observer, AS_NAMES("betas"), "unless the optimizer is adam");
-    if (o->optimizer == AS_SGD)
+    if (!as_optimizers[o->optimizer].uses_epsilon)
         as_warn_unused(observer, AS_NAMES("eps"), "with sgd");
     if (!o->save)
         as_warn_unused(observer, AS_NAMES("save_interval", "no_save_rng"), "without --save");

@@ -61,8 +61,9 @@ static void carve_moments(struct as_piece *piece, struct as_carver *zone)
 {
     struct as_descent *d = &piece->descent;
     const int64_t rows = as_range_size(piece->rows), cols = as_range_size(piece->cols);
-    d->first = d->optimizer == AS_ADAM ? as_carve_floats(zone, rows, cols) : NULL;
-    d->second = d->optimizer == AS_SGD
+    const struct as_optimizer_info *info = &as_optimizers[d->optimizer];
+    d->first = info->has_first_moment ? as_carve_floats(zone, rows, cols) : NULL;
+    d->second = info->second_moment == AS_NO_MOMENT
                     ? NULL
                     : as_carve_floats(zone, rows, as_piece_sums_rows(piece) ? 1 : cols);
 }

@@ -25,7 +25,8 @@ struct as_piece {
 /* Whether its second moment has one number for each row, and not one for each weight. */
 static inline bool as_piece_sums_rows(const struct as_piece *piece)
 {
-    return piece->descent.optimizer == AS_ROWWISE_ADAGRAD && piece->parameter->kind == AS_TABLE;
+    return as_optimizers[piece->descent.optimizer].second_moment == AS_PER_ROW &&
+           piece->parameter->kind == AS_TABLE;
 }
 
 /* A replicated parameter as the layers see it. */

@@ -8,17 +8,28 @@ struct transfer {
     const char *what;
 };
 
+/* Whether checkpoints keep the piece's second moment under that role. */
+static bool is_second_moment(const struct as_piece *piece, enum as_role role)
+{
+    switch (piece->descent.optimizer) {
+    case AS_SGD:
+        break;
+    case AS_ROWWISE_ADAGRAD:
+        return role == (as_piece_sums_rows(piece) ? AS_ROLE_ROW_SUM : AS_ROLE_SUM);
+    case AS_ADAM:
+        return role == AS_ROLE_SECOND;
+    }
+    return false;
+}
+
 /* The values that a piece has in that role, with no data if it has none. */
 static struct as_matrix values_of(const struct as_piece *piece, enum as_role role)
 {
     const struct as_descent *d = &piece->descent;
-    const enum as_role second = d->optimizer == AS_ADAM     ? AS_ROLE_SECOND
-                                : as_piece_sums_rows(piece) ? AS_ROLE_ROW_SUM
-                                                            : AS_ROLE_SUM;
-    const float *floats = role == AS_ROLE_WEIGHTS ? d->master
-                          : role == AS_ROLE_FIRST ? d->first
-                          : role == second        ? d->second
-                                                  : NULL;
+    const float *floats = role == AS_ROLE_WEIGHTS         ? d->master
+                          : role == AS_ROLE_FIRST         ? d->first
+                          : is_second_moment(piece, role) ? d->second
+                                                          : NULL;
     if (role == AS_ROLE_WEIGHTS && !floats)
         return d->weights;
     return as_matrix_at(floats, AS_FP32, d->weights.rows,

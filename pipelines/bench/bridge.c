@@ -4,6 +4,7 @@
 #include "kernels/backend.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -18,6 +19,7 @@ enum call { FLUSH, FORWARD, BACKWARD_UPDATE, WAIT };
 
 EXPORT struct bridge *bridge_new(void);
 EXPORT bool bridge_open(struct bridge *b, int threads);
+EXPORT int bridge_optimizer(const char *name);
 EXPORT bool bridge_bind(struct bridge *b, const struct as_bags *bags);
 EXPORT bool bridge_call(struct bridge *b, enum call call, const struct as_step *step);
 EXPORT const char *bridge_error(const struct bridge *b);
@@ -34,6 +36,15 @@ bool bridge_open(struct bridge *b, int threads)
 {
     b->backend = threads > 0 ? as_cpu_open(threads, NULL, &b->error) : as_cuda_open(0, &b->error);
     return b->backend != NULL;
+}
+
+/* The enum as_optimizer of this name, or -1. */
+int bridge_optimizer(const char *name)
+{
+    for (int optimizer = 0; as_optimizer_names[optimizer]; optimizer++)
+        if (strcmp(name, as_optimizer_names[optimizer]) == 0)
+            return optimizer;
+    return -1;
 }
 
 bool bridge_bind(struct bridge *b, const struct as_bags *bags)

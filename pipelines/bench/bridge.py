@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import torch
 
-OPTIMIZERS = ("sgd", "rowwise_adagrad", "adam")
 LEARNING_RATE = 0.01
 EPSILON = 1e-8
 _FLUSH, _FORWARD, _BACKWARD_UPDATE, _WAIT = range(4)
@@ -125,13 +124,15 @@ class Bags:
         self._check(self._library.bridge_bind(self._handle, c.byref(self._bags)))
         self.hardware: str = self._library.bridge_hardware(self._handle).decode()
 
-    @staticmethod
-    def _describe_table(table: Table) -> _Table:
+    def _describe_table(self, table: Table) -> _Table:
+        optimizer = self._library.bridge_optimizer(table.optimizer.encode())
+        if optimizer < 0:
+            raise ValueError(f"the kernels have no optimizer called {table.optimizer}")
         return _Table(
             None,
             *table.weights.shape,
             (torch.float16, torch.float32).index(table.weights.dtype),
-            OPTIMIZERS.index(table.optimizer),
+            optimizer,
             _address(table.weights),
             _address(table.first_moment),
             _address(table.second_moment),

@@ -15,7 +15,11 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 
-_OPTIMIZERS = {"sgd": EmbOptimType.EXACT_SGD, "rowwise_adagrad": EmbOptimType.EXACT_ROWWISE_ADAGRAD}
+# FBGEMM's type, and the fields of a Table that its states fill, in order.
+_OPTIMIZERS: dict[str, tuple[EmbOptimType, list[str]]] = {
+    "sgd": (EmbOptimType.EXACT_SGD, []),
+    "rowwise_adagrad": (EmbOptimType.EXACT_ROWWISE_ADAGRAD, ["second_moment"]),
+}
 _PRECISIONS = {"fp16": SparseType.FP16, "fp32": SparseType.FP32}
 
 
@@ -30,10 +34,11 @@ class Fbgemm:
         optimizer: str,
     ):
         self._optimizer = optimizer
+        kind, self._moments = _OPTIMIZERS[optimizer]
         self._module = SplitTableBatchedEmbeddingBagsCodegen(
             [(rows, dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for rows, dim in shapes],
             feature_table_map=[lookup.table for lookup in lookups],
-            optimizer=_OPTIMIZERS[optimizer],
+            optimizer=kind,
             learning_rate=LEARNING_RATE,
             eps=EPSILON,
             weights_precision=_PRECISIONS[dtype],
@@ -56,10 +61,11 @@ class Fbgemm:
     def tables(self) -> list[Table]:
         """Views of its own weights and state."""
         weights = self._module.split_embedding_weights()
-        if self._optimizer == "sgd":
-            return [Table(w) for w in weights]
-        states = self._module.split_optimizer_states()
-        return [Table(w, self._optimizer, None, s[0]) for w, s in zip(weights, states, strict=True)]
+        states = self._module.split_optimizer_states() if self._moments else [()] * len(weights)
+        return [
+            Table(w, self._optimizer, **dict(zip(self._moments, state, strict=True)))
+            for w, state in zip(weights, states, strict=True)
+        ]
 
     def forward(self) -> torch.Tensor:
         with torch.no_grad():

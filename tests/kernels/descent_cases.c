@@ -26,9 +26,9 @@ static void make_trial(struct trial *t, enum as_optimizer optimizer, enum as_dty
     d->gradient = slate_array(gradient_dtype, rows, cols, -1, 1);
     if (form & MASTER)
         d->master = (t->master = slate_array(AS_FP32, rows, cols, -1, 1)).data;
-    if (optimizer == AS_ADAM)
+    if (as_optimizers[optimizer].has_first_moment)
         d->first = (t->first = slate_array(AS_FP32, rows, cols, -1, 1)).data;
-    if (optimizer != AS_SGD)
+    if (as_optimizers[optimizer].second_moment != AS_NO_MOMENT)
         d->second =
             (t->second = slate_array(AS_FP32, rows, as_second_moments(optimizer, cols), 0.1, 1))
                 .data;
@@ -80,14 +80,20 @@ static void check_row(const struct trial *t, int64_t number)
             expect_within(d->gradient, number, c, 0, 0);
         if (d->is_lazy && g == 0)
             continue;
-        if (d->optimizer == AS_ROWWISE_ADAGRAD) {
+        switch (d->optimizer) {
+        case AS_SGD:
+            break;
+        case AS_ROWWISE_ADAGRAD:
             step = g / (sqrt(row_state) + rates.epsilon);
-        } else if (d->optimizer == AS_ADAM) {
+            break;
+        case AS_ADAM: {
             const double m = rates.beta1 * was(t->first, row, c) + (1 - rates.beta1) * g;
             const double v = rates.beta2 * was(t->second, row, c) + (1 - rates.beta2) * g * g;
             expect(t->first, row, c, m, 1);
             expect(t->second, row, c, v, 1);
             step = m * rates.unbias1 / (sqrt(v * rates.unbias2) + rates.epsilon);
+            break;
+        }
         }
         check_weight(t, row, c, step);
     }

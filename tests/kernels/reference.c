@@ -143,16 +143,22 @@ static void check_row(struct scene *scene, const struct as_bag_table *table, siz
     for (size_t c = 0, at = row * dim; c < dim; c++, at++) {
         const double g = sums[c].value, slack = ROUNDING * sums[c].size;
         double move = g, move_slack = slack;
-        if (table->optimizer == AS_ROWWISE_ADAGRAD) {
+        switch (table->optimizer) {
+        case AS_SGD:
+            break;
+        case AS_ROWWISE_ADAGRAD:
             move = g / (sqrt(row_state) + step->epsilon);
             move_slack = slack / sqrt(row_state) + fabs(move) * row_slack / row_state;
-        } else if (table->optimizer == AS_ADAM) {
+            break;
+        case AS_ADAM: {
             double m = b1 * moment_before(scene, &table->first_moment[at]) + (1 - b1) * g;
             double v = b2 * moment_before(scene, &table->second_moment[at]) + (1 - b2) * g * g;
             check_moment(scene, &table->first_moment[at], m, slack);
             check_moment(scene, &table->second_moment[at], v, fabs(g) * slack);
             move = m / (1 - pow(b1, t)) / (sqrt(v / (1 - pow(b2, t))) + step->epsilon);
             move_slack = (slack + ROUNDING) / sqrt(v) + fabs(move * g) * slack / v;
+            break;
+        }
         }
         double old = weight_at(earlier(scene, table->weights), table->dtype, at);
         double expected = old - step->learning_rate * move;

@@ -1,11 +1,12 @@
 #include "graph/import/updates.h"
 
-const char *const as_update_names[] = {"adam",     "adadelta", "adagrad", "ftrl",
-                                       "momentum", "rmsprop",  "sgd",     NULL};
+#define NAME(enumerator, name, slots) name,
+const char *const as_update_names[] = {AS_UPDATE_TABLE(NAME) NULL};
+
+#define SLOTS(enumerator, name, slots) slots,
+static const int64_t slots_of[] = {AS_UPDATE_TABLE(SLOTS)};
 
 int64_t as_update_slots(enum as_update update)
 {
-    return update == AS_UPDATE_SGD                                       ? 0
-           : update == AS_UPDATE_ADAGRAD || update == AS_UPDATE_MOMENTUM ? 1
-                                                                         : 2;
+    return slots_of[update];
 }

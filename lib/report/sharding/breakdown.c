@@ -66,7 +66,7 @@ static bool find_collectives(struct as_plan_breakdown *b, const cJSON *predicted
  * bytes. */
 static int find_fullest(const struct as_plan_breakdown *b)
 {
-    const int64_t *caps = b->plan->capacity;
+    const int64_t *caps = b->plan->capacity[AS_HBM];
     int fullest = b->slowest;
     for (int d = 0; d < b->plan->ndevices; d++)
         if (as_memory_total(b->memory[d]) * (caps ? (double)caps[fullest] : 1) >

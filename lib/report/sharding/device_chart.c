@@ -41,8 +41,8 @@ struct device_chart {
 /* A device's memory limit plus its reserve, or 0 if it has no limit. */
 static double device_bytes(const struct as_plan *plan, int device)
 {
-    return (plan->capacity ? (double)plan->capacity[device] : 0) +
-           (plan->capacity && plan->reserve ? (double)plan->reserve[device] : 0);
+    return (plan->capacity[AS_HBM] ? (double)plan->capacity[AS_HBM][device] : 0) +
+           (plan->capacity[AS_HBM] && plan->reserve ? (double)plan->reserve[device] : 0);
 }
 
 /* Draws a rectangle with the tooltip written so far, and clears the tooltip. */
@@ -124,7 +124,7 @@ static bool write_memory_tooltip(struct device_chart *c, int device, struct as_e
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
         as_text_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
                        as_bytes(bytes[AS_BUFFERS]).text);
-    if (b->plan->capacity)
+    if (b->plan->capacity[AS_HBM])
         as_text_printf(&c->tooltip, "; limit %s", as_cap_phrase(b->plan, device).text);
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
         as_text_printf(&c->tooltip, "\n%s: %s",
@@ -137,7 +137,7 @@ static bool add_memory(struct device_chart *c, int device, double y, struct as_e
 {
     const struct as_plan_breakdown *b = c->b;
     const double scale = MEMORY_WIDTH / c->max_bytes;
-    const double limit = b->plan->capacity ? (double)b->plan->capacity[device] : 0;
+    const double limit = b->plan->capacity[AS_HBM] ? (double)b->plan->capacity[AS_HBM][device] : 0;
     const double reserve = device_bytes(b->plan, device) - limit;
     struct as_svg_point at = {.x = MEMORY_X, .y = y};
     if (!write_memory_tooltip(c, device, err))
@@ -178,11 +178,11 @@ static void add_headings(const struct device_chart *c)
     as_svg_text(c->out, NULL, as_xy(MS_X, y), AS_ANCHOR_END, "ms");
     as_svg_text(c->out, "heading", as_xy(MEMORY_X, y - 16), AS_ANCHOR_START, "Predicted memory");
     as_text_cut(&text, 0);
-    if (b->plan->capacity)
+    if (b->plan->capacity[AS_HBM])
         as_text_printf(&text, "the largest limit is %s",
                        as_cap_phrase(b->plan, as_largest_device(b->plan)).text);
     as_svg_text(c->out, NULL, as_xy(MEMORY_X, y), AS_ANCHOR_START,
-                b->plan->capacity ? as_text_string(&text) : "with no memory limit");
+                b->plan->capacity[AS_HBM] ? as_text_string(&text) : "with no memory limit");
     c->out->failed |= text.failed;
     as_text_free(&text);
 }
@@ -203,9 +203,9 @@ static void add_legend(const struct as_plan_breakdown *b, struct as_text *out)
          kind++)
         as_text_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
                        memory_classes[kind]);
-    if (plan->capacity)
+    if (plan->capacity[AS_HBM])
         as_text_puts(out, " <span class=\"free\">free</span>");
-    if (plan->capacity && plan->reserve)
+    if (plan->capacity[AS_HBM] && plan->reserve)
         as_text_puts(out, " <span class=\"reserve\">reserve</span>");
     as_text_puts(out, "</p>\n");
 }

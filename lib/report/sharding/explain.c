@@ -142,7 +142,7 @@ static bool compare_workload(const struct as_plan_breakdown *b, struct as_text *
         struct as_workload w;
         if (!as_shard_workload(&b->costs->estimator.profiler, b->task, plan, s, &w, err))
             return false;
-        const double amounts[] = {w.lookups, w.distinct, w.bags * w.cols};
+        const double amounts[] = {w.lookups, w.distinct, w.output.values};
         for (int k = 0; k < 3; k++) {
             own[k] += s->device == b->slowest ? amounts[k] : 0;
             mean[k] += amounts[k] / plan->ndevices;
@@ -226,12 +226,13 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
     const double common = as_plan_common_bytes(b->task, b->plan), total = as_memory_total(*memory);
     as_text_printf(out, "Device %d%s holds %s", device,
                    device == b->fullest ? ", the fullest," : "", as_bytes(total).text);
-    if (!b->plan->capacity)
+    if (!b->plan->capacity[AS_HBM])
         as_text_puts(out, ", with no memory limit");
     else
         as_text_printf(out, "%s %s",
-                       total > (double)b->plan->capacity[device] ? ", which exceeds its limit of"
-                                                                 : " of",
+                       total > (double)b->plan->capacity[AS_HBM][device]
+                           ? ", which exceeds its limit of"
+                           : " of",
                        as_cap_phrase(b->plan, device).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
         as_text_printf(out, ": weights %s, optimizer state %s and buffers %s",

@@ -106,12 +106,6 @@ static inline bool as_shard_needs_alltoall(const struct as_plan *plan, const str
     return plan->sharding[shard->table] != AS_DATA_PARALLEL && as_range_size(shard->cols) > 0;
 }
 
-/* Pads each output to 16 bytes, so that an odd width does not misalign the others' vector loads. */
-static inline int64_t as_padded_output_dim(const struct as_shard *shard)
-{
-    return AS_ROUND_UP(as_range_size(shard->cols), 4);
-}
-
 /* A row-wise shard sees only part of each bag, so it sums, and the receiving rank divides. */
 static inline enum as_pooling as_shard_pooling(const struct as_task *task,
                                                const struct as_shard *shard)

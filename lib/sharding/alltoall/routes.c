@@ -1,6 +1,8 @@
 /* Turns a plan into routes, and lays out their buffers. */
 #include "sharding/alltoall/alltoall.h"
 
+#include "sharding/plan/output_size.h"
+
 #include <stdlib.h>
 
 /* The largest number of shards that any one id of the table is sent to. */
@@ -34,7 +36,7 @@ static void add_table(struct as_alltoall *x, size_t position, size_t first_featu
         for (size_t f = first_feature; f < end_feature; f++) {
             owner->routes[owner->nroutes++] = (struct as_alltoall_route){
                 .shard = shard, .feature = f, .column = owner->width, .round = round};
-            owner->width += as_padded_output_dim(shard);
+            owner->width += as_shard_output_size(x->task, shard, 1).padded_cols;
             x->send_words += local_samples + 1 +
                              (as_shard_pooling(x->task, shard) != table->pooling) * local_samples;
             if (shard->device == x->rank)

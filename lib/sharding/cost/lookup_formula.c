@@ -31,6 +31,7 @@ double as_lookup_ms(const struct as_lookup_rates *r, const struct as_workload *w
     const double bytes = per_id * w->lookups + r->bytes_per_bag * w->bags +
                          r->bytes_per_page * pages_touched(w, weights) +
                          r->gather_factor * w->lookups * (weight_row + float_row) +
-                         r->output_factor * w->bags * float_row + r->update_factor * 2 * updated;
+                         r->output_factor * w->output.vectors * float_row +
+                         r->update_factor * 2 * updated;
     return 1e3 * bytes / r->bytes_per_second;
 }

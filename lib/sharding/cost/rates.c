@@ -9,8 +9,8 @@
  *
  * where crowding is what shards lose by sharing a cache, and tail is for a device that cannot
  * spread one large shard over all its cores. */
-#include "sharding/cost/model.h"
 #include "nn/mlp.h"
+#include "sharding/cost/model.h"
 #include "sharding/plan/memory.h"
 
 #include <math.h>
@@ -49,7 +49,7 @@ static void price_work(const struct as_workload *w, double ms[KINDS])
     const double amounts[KINDS] = {
         [FEATURES] = (double)w->table->nfeatures,
         [BAGS] = w->bags,
-        [OUTPUT_BYTES] = 2 * w->bags * floats,
+        [OUTPUT_BYTES] = 2 * w->output.values * sizeof(float),
         [LOOKUPS] = w->lookups,
         [GATHERED_BYTES] =
             w->lookups * (w->cols * (double)as_dtype_bytes(w->table->dtype) + floats),
@@ -88,15 +88,15 @@ static bool describe(struct as_profiler *profiler, const struct as_task *task,
         w.hot,
         (int64_t)w.cols % 8 != 0,
         t->dtype == AS_FP32,
-        t->optimizer == AS_ROWWISE_ADAGRAD,
-        t->optimizer == AS_ADAM,
+        as_optimizers[t->optimizer].second_moment == AS_PER_ROW,
+        as_optimizers[t->optimizer].second_moment == AS_PER_WEIGHT,
         t->weighted,
         t->pooling == AS_MEAN,
         w.is_replica,
     };
     memcpy(row, shape, sizeof shape);
     price_work(&w, row + SHAPE);
-    row[FOOTPRINT] = touched + 2 * w.bags * w.cols * sizeof(float);
+    row[FOOTPRINT] = touched + 2 * w.output.values * sizeof(float);
     return true;
 }
 

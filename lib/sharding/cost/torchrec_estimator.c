@@ -1,5 +1,7 @@
 #include "sharding/cost/torchrec_estimator.h"
 
+#include "sharding/plan/output_size.h"
+
 #include <math.h>
 
 enum { ID_BYTES = 8, LEAST_GATHERED_COLS = 32 };
@@ -19,12 +21,23 @@ static double value_bytes(const struct as_table *table, const struct as_shard *s
     return (double)as_range_size(shard->cols) * (double)as_dtype_bytes(table->dtype);
 }
 
-static double outputs_per_sample(const struct as_table *table)
+/* TorchRec leaves out the empty bags, though their zeros are written and sent too. */
+static double output_vectors(const struct as_task *task, const struct as_shard *shard,
+                             double samples)
 {
-    double outputs = 0;
-    for (size_t f = 0; f < table->nfeatures; f++)
-        outputs += fmin(table->features[f].pooling_factor, 1);
-    return outputs;
+    return as_shard_output_size(task, shard, samples).nonempty_vectors;
+}
+
+/* Of the memory's rate. */
+static double kernel_share(enum as_compute_kernel kernel)
+{
+    switch (kernel) {
+    case AS_KERNEL_FUSED:
+        break;
+    case AS_KERNEL_DENSE:
+        return DENSE_KERNEL_SHARE;
+    }
+    return 1;
 }
 
 static double narrow_penalty(double cols)
@@ -49,8 +62,8 @@ double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *
 
     const double bytes = ceil(ids * ID_BYTES) * (table->weighted ? 2 : 1) +
                          ids * gathered_cols * (double)as_dtype_bytes(table->dtype) +
-                         samples * outputs_per_sample(table) * value_bytes(table, shard);
-    const double rate = memory_bytes_per_second * (is_replica ? DENSE_KERNEL_SHARE : 1);
+                         output_vectors(task, shard, samples) * value_bytes(table, shard);
+    const double rate = memory_bytes_per_second * kernel_share(as_shard_kernel(plan, shard));
     const double forward_ms = 1e3 * bytes / rate * (is_penalised ? narrow_penalty(cols) : 1);
     return forward_ms * (1 + BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0));
 }
@@ -61,7 +74,7 @@ static struct as_payload payload(const struct as_task *task, const struct as_pla
     const struct as_table *table = &task->tables[shard->table];
     const double rows = plan->sharding[shard->table] == AS_DATA_PARALLEL
                             ? (double)table->rows
-                            : (double)task->batch_size * outputs_per_sample(table);
+                            : output_vectors(task, shard, (double)task->batch_size);
     return (struct as_payload){.values = rows * value_bytes(table, shard)};
 }
 

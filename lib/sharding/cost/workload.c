@@ -149,6 +149,7 @@ bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
                          (double)as_range_size(shard->rows)),
         .once = uses > 0 ? distinct[0] / uses : 0,
         .hot = uses > 0 ? hot_uses / uses : 0,
+        .output = as_shard_output_size(task, shard, (double)view.samples),
     };
     return true;
 }

@@ -5,7 +5,7 @@
 
 #include "core/index.h"
 #include "sharding/dataset/popularity.h"
-#include "sharding/plan/plan.h"
+#include "sharding/plan/output_size.h"
 
 /* Fitting a feature's reuse takes up to a millisecond, so a profiler remembers each fit. A zeroed
  * one is ready. It serves one thread at a time. */
@@ -31,6 +31,7 @@ struct as_workload {
     double bags, lookups; /* over all its features */
     double distinct;      /* rows that the batch touches */
     double once, hot;     /* the shares of lookups that go to rows seen once, and over 32 times */
+    struct as_output_size output;
 };
 
 bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,

@@ -38,7 +38,7 @@ static void emit_table(const struct as_plan *plan, const struct as_table *table,
     as_emit_int(out, "embedding_dim", table->dim);
     as_emit_string(out, "dtype", as_dtype_names[table->dtype]);
     as_emit_string(out, "sharding_type", as_sharding_names[type]);
-    as_emit_string(out, "compute_kernel", type == AS_DATA_PARALLEL ? "dense" : "fused");
+    as_emit_string(out, "compute_kernel", as_compute_kernel_names[as_shard_kernel(plan, shards)]);
     as_emit_open(out, "ranks", '[');
     for (size_t i = 0; i < count; i++)
         as_emit_int(out, NULL, shards[i].device);
@@ -99,9 +99,9 @@ bool as_export_torchrec(struct as_plan *plan, const struct as_task *task, const 
     as_emit_int(out, "local_size", as_plan_devices_per_host(plan));
     as_emit_int(out, "batch_size", task->batch_size);
     as_emit_int(out, "dense_bytes", task->dense_bytes);
-    if (plan->capacity)
-        as_emit_ints(out, "capacity_bytes", plan->capacity, (size_t)plan->ndevices);
-    if (plan->capacity && plan->reserve)
+    if (plan->capacity[AS_HBM])
+        as_emit_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
+    if (plan->capacity[AS_HBM] && plan->reserve)
         as_emit_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
     as_emit_open(out, "tables", '{');
     for (size_t t = 0, count; t < task->ntables; t++) {

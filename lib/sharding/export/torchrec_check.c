@@ -1,5 +1,7 @@
 #include "sharding/export/torchrec.h"
 
+#include "core/names.h"
+
 #include <stdlib.h>
 
 /* By block of columns, and within it by rows. */
@@ -119,14 +121,19 @@ bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, str
 
 bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *err)
 {
-    for (size_t t = 0; t < task->ntables; t++)
-        if (!task->tables[t].has_optimizer)
-            return as_fail(err, AS_BAD_INPUT,
-                           "%s names no optimizer, so its memory cannot be counted; give "
-                           "--optimizer (sgd, rowwise_adagrad or adam) to as-select or as-export, "
-                           "or set the task's \"optimizer\"",
-                           task->trains ? as_table_label(task, t).text : "the task");
-    return true;
+    size_t t = 0;
+    while (t < task->ntables && task->tables[t].has_optimizer)
+        t++;
+    if (t == task->ntables)
+        return true;
+    struct as_text names = {0};
+    as_list_choices(as_optimizer_names, &names);
+    as_error_set(err, AS_BAD_INPUT,
+                 "%s names no optimizer, so its memory cannot be counted; give --optimizer (%s) to "
+                 "as-select or as-export, or set the task's \"optimizer\"",
+                 task->trains ? as_table_label(task, t).text : "the task", as_text_string(&names));
+    as_text_free(&names);
+    return false;
 }
 
 bool as_torchrec_set_hosts(struct as_plan *plan, const struct as_task *task,

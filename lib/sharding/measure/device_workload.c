@@ -2,6 +2,7 @@
 #include "sharding/measure/device_workload.h"
 
 #include "sharding/alltoall/alltoall.h"
+#include "sharding/plan/output_size.h"
 
 #include <string.h>
 
@@ -26,7 +27,7 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
             .pooling = as_shard_pooling(load->task, shard),
             .samples = (uint32_t)call->samples,
         };
-        call->width += as_padded_output_dim(shard);
+        call->width += as_shard_output_size(load->task, shard, 1).padded_cols;
     }
     call->tables[call->ntables++] =
         (struct as_bag_table){.name = name,
@@ -118,7 +119,7 @@ static bool lay_out_call(const struct as_device_workload *load, struct as_kernel
         lookup->output = output ? output + column : NULL;
         lookup->output_gradient = gradient ? gradient + column : NULL;
         lookup->stride = call->width;
-        column += (size_t)as_padded_output_dim(call->inputs[i].shard);
+        column += (size_t)as_shard_output_size(load->task, call->inputs[i].shard, 1).padded_cols;
     }
 
     struct as_bags bags = bags_of(call);

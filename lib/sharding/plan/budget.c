@@ -9,7 +9,7 @@ enum { DEFAULT_DEVICES = 8 };
 
 static int64_t earlier_memory(const struct as_plan *earlier, int device)
 {
-    return earlier->capacity[device] + (earlier->reserve ? earlier->reserve[device] : 0);
+    return earlier->capacity[AS_HBM][device] + (earlier->reserve ? earlier->reserve[device] : 0);
 }
 
 /* The size of an earlier plan's hosts, or 0 if it does not tell. Every plan that can have been
@@ -35,14 +35,14 @@ static bool default_cluster(struct as_cluster *c, const struct as_plan *earlier,
     if (!AS_POOL_NEW(pool, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
-        c->memory[d] = earlier && earlier->capacity ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
+        c->memory[d] = earlier && earlier->capacity[AS_HBM] ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
     return true;
 }
 
 /* An earlier reserve that was not the default may have been a size or a share, so both are kept. */
 static int64_t unstated_reserve(const struct as_plan *earlier, int device, int64_t memory)
 {
-    if (!earlier || !earlier->capacity || !earlier->reserve)
+    if (!earlier || !earlier->capacity[AS_HBM] || !earlier->reserve)
         return as_default_reserve(memory);
     const int like = AS_MIN(device, earlier->ndevices - 1);
     const int64_t before = earlier_memory(earlier, like), reserve = earlier->reserve[like];
@@ -93,6 +93,6 @@ void as_budget_apply(const struct as_budget *budget, enum as_memory_rule rule, s
     plan->ndevices = budget->cluster.ndevices;
     plan->topology = budget->cluster.topology;
     plan->memory_rule = rule;
-    plan->capacity = budget->capacity[rule];
+    plan->capacity[AS_HBM] = budget->capacity[rule];
     plan->reserve = budget->reserve[rule];
 }

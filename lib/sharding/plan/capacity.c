@@ -17,15 +17,15 @@ int64_t as_default_reserve(int64_t memory)
 
 bool as_plan_keep_reserve(struct as_plan *plan, struct as_error *err)
 {
-    const int64_t *memory = plan->capacity;
+    const int64_t *memory = plan->capacity[AS_HBM];
     if (!memory || plan->reserve)
         return true;
     if (!AS_POOL_NEW(&plan->pool, plan->reserve, plan->ndevices, err) ||
-        !AS_POOL_NEW(&plan->pool, plan->capacity, plan->ndevices, err))
+        !AS_POOL_NEW(&plan->pool, plan->capacity[AS_HBM], plan->ndevices, err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         plan->reserve[d] = as_default_reserve(memory[d]);
-        plan->capacity[d] = memory[d] - plan->reserve[d];
+        plan->capacity[AS_HBM][d] = memory[d] - plan->reserve[d];
     }
     return true;
 }
@@ -34,13 +34,13 @@ int as_largest_device(const struct as_plan *plan)
 {
     int largest = 0;
     for (int d = 1; d < plan->ndevices; d++)
-        largest = plan->capacity[d] > plan->capacity[largest] ? d : largest;
+        largest = plan->capacity[AS_HBM][d] > plan->capacity[AS_HBM][largest] ? d : largest;
     return largest;
 }
 
 struct as_phrase as_cap_phrase(const struct as_plan *plan, int device)
 {
-    const double cap = (double)plan->capacity[device], reserve = reserve_of(plan, device);
+    const double cap = (double)plan->capacity[AS_HBM][device], reserve = reserve_of(plan, device);
     struct as_phrase phrase;
     if (reserve > 0)
         snprintf(phrase.text, sizeof phrase.text, "%s (%s less a reserve of %s)",
@@ -65,7 +65,8 @@ struct as_phrase as_reserve_phrase(const struct as_plan *plan)
  * bytes more make up for its being rounded up. */
 struct as_phrase as_raise_memory_phrase(const struct as_plan *plan, int device, double need)
 {
-    const double reserve = reserve_of(plan, device), cap = fmax((double)plan->capacity[device], 1);
+    const double reserve = reserve_of(plan, device),
+                 cap = fmax((double)plan->capacity[AS_HBM][device], 1);
     struct as_phrase phrase;
     snprintf(phrase.text, sizeof phrase.text, "raise --max-memory to at least %.0fB%s",
              reserve > 0 ? ceil(need * (1 + reserve / cap)) + 2 : need,
@@ -76,7 +77,7 @@ struct as_phrase as_raise_memory_phrase(const struct as_plan *plan, int device, 
 bool as_check_common_memory(const struct as_plan *plan, double common_bytes, struct as_error *err)
 {
     for (int d = 0; d < plan->ndevices; d++)
-        if (common_bytes > (double)plan->capacity[d])
+        if (common_bytes > (double)plan->capacity[AS_HBM][d])
             return as_fail(err, AS_NO_FIT,
                            "every device needs %s for input batches, receive buffers and dense "
                            "layers, but device %d has room for %s; %s, or use a smaller batch",
@@ -89,7 +90,7 @@ bool as_check_total_memory(const struct as_plan *plan, double need, struct as_er
 {
     double room = 0;
     for (int d = 0; d < plan->ndevices; d++)
-        room += (double)plan->capacity[d];
+        room += (double)plan->capacity[AS_HBM][d];
     return need <= room ||
            as_fail(err, AS_NO_FIT,
                    "the tables need %s and the devices hold %s%s, so raise --ndevices or "
@@ -100,19 +101,19 @@ bool as_check_total_memory(const struct as_plan *plan, double need, struct as_er
 bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task,
                           struct as_error *err)
 {
-    if (!plan->capacity)
+    if (!plan->capacity[AS_HBM])
         return true;
     struct as_memory *devices = as_plan_memory(plan, task, err);
     if (!devices)
         return false;
     int worst = 0;
     for (int d = 1; d < plan->ndevices; d++)
-        if (as_memory_total(devices[d]) - (double)plan->capacity[d] >
-            as_memory_total(devices[worst]) - (double)plan->capacity[worst])
+        if (as_memory_total(devices[d]) - (double)plan->capacity[AS_HBM][d] >
+            as_memory_total(devices[worst]) - (double)plan->capacity[AS_HBM][worst])
             worst = d;
     const struct as_memory need = devices[worst];
     free(devices);
-    return as_memory_total(need) <= (double)plan->capacity[worst] ||
+    return as_memory_total(need) <= (double)plan->capacity[AS_HBM][worst] ||
            as_fail(err, AS_NO_FIT,
                    "device %d needs %s (weights %s, optimizer state %s and buffers %s), which is "
                    "over its cap of %s",

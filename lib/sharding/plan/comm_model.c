@@ -1,5 +1,7 @@
 #include "sharding/plan/comm_model.h"
 
+#include "sharding/plan/output_size.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -21,7 +23,7 @@ static struct as_payload payload(const struct as_task *task, const struct as_pla
     const double ids = batch * as_table_pooling_factor(table) * as_shard_id_share(task, shard);
     return (struct as_payload){
         .ids = ids * (ID_BYTES + (table->weighted ? VALUE_BYTES : 0)) + bags * LENGTH_BYTES,
-        .values = bags * cols * VALUE_BYTES,
+        .values = as_shard_output_size(task, shard, batch).values * VALUE_BYTES,
     };
 }
 

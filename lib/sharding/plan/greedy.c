@@ -50,7 +50,7 @@ static int heaviest_first(const void *left, const void *right)
 
 static double capacity(const struct placing *p, int device)
 {
-    return p->plan->capacity ? (double)p->plan->capacity[device] : INFINITY;
+    return p->plan->capacity[AS_HBM] ? (double)p->plan->capacity[AS_HBM][device] : INFINITY;
 }
 
 static int choose_device(const struct placing *p, const struct burden *table)
@@ -85,7 +85,7 @@ bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, siz
         largest_table = fmax(largest_table, table_bytes(plan, task, t) + common);
     }
     struct as_error remedy;
-    if (largest_table > (double)plan->capacity[largest])
+    if (largest_table > (double)plan->capacity[AS_HBM][largest])
         as_error_set(&remedy, AS_NO_FIT, "for the largest table, %s",
                      as_raise_memory_phrase(plan, largest, largest_table).text);
     else if (as_check_total_memory(plan, all_tables, &remedy))

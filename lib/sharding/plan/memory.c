@@ -1,5 +1,7 @@
 #include "sharding/plan/memory.h"
 
+#include "sharding/plan/output_size.h"
+
 #include <math.h>
 
 enum {
@@ -53,11 +55,10 @@ static double local_samples(const struct as_task *task, const struct as_plan *pl
     return ceil((double)task->batch_size / plan->ndevices);
 }
 
-/* One sample's pooled outputs, over all features. Each is padded for vector loads. */
-static double output_bytes(const struct as_table *table, const struct as_shard *shard)
+static double output_bytes(const struct as_task *task, const struct as_shard *shard, double samples)
 {
-    const int64_t padded = AS_ROUND_UP(as_range_size(shard->cols), 4);
-    return (double)table->nfeatures * (double)padded * F32;
+    const struct as_output_size output = as_shard_output_size(task, shard, samples);
+    return output.vectors * (double)output.padded_cols * F32;
 }
 
 static double id_weight_bytes(const struct as_table *table)
@@ -77,7 +78,7 @@ static double exchange_bytes(const struct as_task *task, const struct as_plan *p
     const double offsets = (double)table->nfeatures * (samples + plan->ndevices);
     return 2 * most_ids(table, samples) * (WORD + id_weight_bytes(table)) + 2 * offsets * WORD +
            PIPELINE_BATCHES * mean_ids * (TORCHREC_ID + id_weight_bytes(table)) +
-           2 * samples * output_bytes(table, shard);
+           2 * output_bytes(task, shard, samples);
 }
 
 /* The sort, its partial sums, and the gradient of the rows that a batch can touch. */
@@ -95,9 +96,15 @@ static double backward_bytes(const struct as_table *table, const struct as_shard
 }
 
 /* The dense optimizer trains a replica: from a whole fp32 gradient, and on fp32 master weights. */
-static double replica_bytes(const struct as_table *table)
+static double kernel_bytes(const struct as_table *table, enum as_compute_kernel kernel)
 {
-    return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
+    switch (kernel) {
+    case AS_KERNEL_FUSED:
+        break;
+    case AS_KERNEL_DENSE:
+        return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
+    }
+    return 0;
 }
 
 struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
@@ -113,9 +120,10 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
     const bool is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL;
     const double samples = is_replica ? local_samples(task, plan) : (double)task->batch_size;
     memory.bytes[AS_STATE] = rows * row_state_bytes(table, cols);
-    memory.bytes[AS_BUFFERS] =
-        exchange_bytes(task, plan, shard, samples) + backward_bytes(table, shard, samples) +
-        (is_replica ? replica_bytes(table) : 0) + (double)table->nfeatures * FEATURE_OVERHEAD;
+    memory.bytes[AS_BUFFERS] = exchange_bytes(task, plan, shard, samples) +
+                               backward_bytes(table, shard, samples) +
+                               kernel_bytes(table, as_shard_kernel(plan, shard)) +
+                               (double)table->nfeatures * FEATURE_OVERHEAD;
     return memory;
 }
 
@@ -132,7 +140,7 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
     const double ids = shard->rows.first == 0 ? most_ids(table, samples) : 0;
     return ids * (WORD + id_weight_bytes(table)) +
            2 * (double)table->nfeatures * (samples + 1) * WORD +
-           samples * output_bytes(table, shard) + RECEIVE_OVERHEAD;
+           output_bytes(task, shard, samples) + RECEIVE_OVERHEAD;
 }
 
 double as_task_common_bytes(const struct as_task *task, const struct as_plan *plan)

@@ -5,8 +5,10 @@
 #include "sharding/plan/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const char *const as_memory_rule_names[] = {"weights", "training", NULL};
+const char *const as_compute_kernel_names[] = {"fused", "dense", NULL};
 
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err)
@@ -18,10 +20,10 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
                              .nshards = task->ntables};
     if (!AS_POOL_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
         !AS_POOL_NEW(&plan->pool, plan->shards, task->ntables, err) ||
-        (capacity > 0 && !AS_POOL_NEW(&plan->pool, plan->capacity, ndevices, err)))
+        (capacity > 0 && !AS_POOL_NEW(&plan->pool, plan->capacity[AS_HBM], ndevices, err)))
         return false;
-    for (int d = 0; plan->capacity && d < ndevices; d++)
-        plan->capacity[d] = capacity;
+    for (int d = 0; plan->capacity[AS_HBM] && d < ndevices; d++)
+        plan->capacity[AS_HBM][d] = capacity;
     for (size_t t = 0; t < task->ntables; t++)
         plan->shards[t] =
             (struct as_shard){t, 0, {0, task->tables[t].rows}, {0, task->tables[t].dim}};
@@ -34,7 +36,7 @@ bool as_plan_table_wise_like(struct as_plan *plan, const struct as_task *task,
     const bool ok = as_plan_table_wise(plan, task, other->ndevices, 0, err);
     plan->topology = other->topology;
     plan->memory_rule = other->memory_rule;
-    plan->capacity = other->capacity;
+    memcpy(plan->capacity, other->capacity, sizeof plan->capacity);
     plan->reserve = other->reserve;
     return ok;
 }
@@ -164,10 +166,10 @@ static bool check_weights(const struct as_plan *plan, const struct as_task *task
     struct as_memory *memory = as_plan_memory(plan, task, err);
     bool ok = memory != NULL;
     for (int d = 0; ok && d < plan->ndevices; d++)
-        if (memory[d].bytes[AS_WEIGHTS] > (double)plan->capacity[d])
+        if (memory[d].bytes[AS_WEIGHTS] > (double)plan->capacity[AS_HBM][d])
             ok = as_fail(err, AS_BAD_PLAN, "device %d holds %s, which is over its cap of %s", d,
                          as_bytes(memory[d].bytes[AS_WEIGHTS]).text,
-                         as_bytes((double)plan->capacity[d]).text);
+                         as_bytes((double)plan->capacity[AS_HBM][d]).text);
     free(memory);
     return ok;
 }
@@ -183,7 +185,7 @@ bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct a
                          &plan->sharding[t], err))
             return as_fail_at(err, "%s", as_table_label(task, t).text);
     }
-    return !plan->capacity || check_weights(plan, task, err);
+    return !plan->capacity[AS_HBM] || check_weights(plan, task, err);
 }
 
 bool as_plan_check_ranks(const struct as_plan *plan, int ranks, struct as_error *err)

@@ -21,6 +21,15 @@ struct as_shard {
 enum as_memory_rule { AS_MEMORY_WEIGHTS, AS_MEMORY_TRAINING, AS_MEMORY_RULES };
 extern const char *const as_memory_rule_names[];
 
+/* In TorchRec's words: a device's own memory, even if it is a CPU, and its share of the host's.
+ * Both compute kernels use HBM alone, so DDR has no cap and records state none. */
+enum as_memory_tier { AS_HBM, AS_DDR, AS_MEMORY_TIERS };
+
+/* TorchRec's name for what trains a shard. A fused kernel updates the rows in its backward pass. A
+ * dense one returns a gradient for every row, and leaves the update to the dense optimizer. */
+enum as_compute_kernel { AS_KERNEL_FUSED, AS_KERNEL_DENSE };
+extern const char *const as_compute_kernel_names[];
+
 struct as_plan {
     const char *alg, *label; /* either may be NULL in a plan written by hand */
     double seconds;          /* spent planning; negative if unknown */
@@ -28,18 +37,18 @@ struct as_plan {
     struct as_topology topology;
     const char *hardware; /* the preset that was asked for; or NULL */
     enum as_memory_rule memory_rule;
-    int64_t *capacity;          /* bytes for each device, or NULL for no cap */
-    int64_t *reserve;           /* bytes that each keeps free beyond its cap; or NULL */
-    enum as_sharding *sharding; /* for each table */
-    struct as_shard *shards;    /* in the order of their tables */
+    int64_t *capacity[AS_MEMORY_TIERS]; /* bytes for each device, or NULL for no cap */
+    int64_t *reserve;                   /* HBM that each keeps free beyond its cap; or NULL */
+    enum as_sharding *sharding;         /* for each table */
+    struct as_shard *shards;            /* in the order of their tables */
     size_t nshards;
     const struct as_text *notes; /* further members to write with it; or NULL */
     struct as_pool pool;
 };
 
 /* Starts a plan with every table whole on device 0: shard t is table t, and an algorithm sets its
- * device. A `capacity` of 0 is no cap. The memory rule is for training if the task states an
- * optimizer. Free a plan after a failure too. */
+ * device. `capacity` is of HBM, and 0 is no cap. The memory rule is for training if the task states
+ * an optimizer. Free a plan after a failure too. */
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err);
 /* The same, on another plan's devices and under its memory rule. It borrows from that plan. */
@@ -58,6 +67,13 @@ bool as_plan_check_ranks(const struct as_plan *plan, int ranks, struct as_error 
 static inline int as_plan_devices_per_host(const struct as_plan *plan)
 {
     return (int)AS_MIN(plan->topology.devices_per_host, plan->ndevices);
+}
+
+/* TorchRec fuses no optimizer into a replica, whose gradient must be all-reduced first. */
+static inline enum as_compute_kernel as_shard_kernel(const struct as_plan *plan,
+                                                     const struct as_shard *shard)
+{
+    return plan->sharding[shard->table] == AS_DATA_PARALLEL ? AS_KERNEL_DENSE : AS_KERNEL_FUSED;
 }
 
 /* The share of its table's ids that a shard looks up. */

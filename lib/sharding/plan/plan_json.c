@@ -128,7 +128,8 @@ static bool read_heading(struct as_plan *plan, const cJSON *json, struct as_erro
         !as_json_keep_string(json, "label", &plan->pool, &plan->label, err) ||
         !as_json_keep_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
         !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err) ||
-        !read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity, err) ||
+        !read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
+                           err) ||
         !read_device_bytes(plan, json, "reserve_bytes", "a reserve", &plan->reserve, err))
         return false;
     if (!as_json_choice(as_json_get(json, "memory"), "rule", as_memory_rule_names, &rule, err))
@@ -225,8 +226,8 @@ bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct
     if (plan->seconds >= 0)
         as_emit_real(out, "seconds", plan->seconds);
     emit_layout(plan, task, out);
-    if (plan->capacity)
-        as_emit_ints(out, "capacity_bytes", plan->capacity, (size_t)plan->ndevices);
+    if (plan->capacity[AS_HBM])
+        as_emit_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
     if (plan->reserve)
         as_emit_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
     if (plan->hardware)

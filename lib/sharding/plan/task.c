@@ -11,7 +11,6 @@
 
 const char *const as_dtype_names[] = {"fp16", "fp32", NULL};
 const char *const as_pooling_names[] = {"sum", "mean", NULL};
-const char *const as_optimizer_names[] = {"sgd", "rowwise_adagrad", "adam", NULL};
 
 const char *const as_sharding_names[] = {
     "table_wise",     "column_wise", "table_column_wise", "row_wise",

@@ -21,7 +21,7 @@
 #define AS_BINS 17
 
 /* As records spell the enums of kernels/bags.h. Each list ends with NULL. */
-extern const char *const as_dtype_names[], *const as_pooling_names[], *const as_optimizer_names[];
+extern const char *const as_dtype_names[], *const as_pooling_names[];
 
 /* The settings that may stand on a task or on a table, which wins. */
 #define AS_UNSTATED (-1)

@@ -35,12 +35,12 @@ bool as_path_create(struct as_critical_path *path, const struct as_search_space 
         path->devices[d] = (struct as_path_device){
             .speed = speed,
             .slowness = 1 / speed,
-            .capacity = (double)plan->capacity[d],
+            .capacity = (double)plan->capacity[AS_HBM][d],
             .offset_ms = as_launch_ms(space->problem->pricer) / speed,
         };
         path->speeds += speed;
         path->fastest = fmax(path->fastest, speed);
-        path->mean_capacity += (double)plan->capacity[d] / plan->ndevices;
+        path->mean_capacity += (double)plan->capacity[AS_HBM][d] / plan->ndevices;
     }
     for (int s = 0; s < AS_STAGES; s++) {
         const double doubled = as_stage_ms(path, s, 2 * LARGE_PAYLOAD);

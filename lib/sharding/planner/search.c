@@ -10,11 +10,11 @@
  */
 #include "core/machine.h"
 #include "core/number.h"
+#include "sharding/plan/capacity.h"
+#include "sharding/plan/greedy.h"
 #include "sharding/planner/anneal.h"
 #include "sharding/planner/branch_and_bound.h"
 #include "sharding/planner/proposer.h"
-#include "sharding/plan/capacity.h"
-#include "sharding/plan/greedy.h"
 
 #include <math.h>
 #include <string.h>
@@ -318,7 +318,7 @@ static bool consider_earlier(struct search *s, struct as_error *err)
         exists &= plan.sharding[t] == AS_TABLE_WISE ||
                   (p->pricer->source != AS_PRICES_STATED &&
                    (plan.sharding[t] != AS_DATA_PARALLEL || plan.topology.has_links));
-    plan.capacity = s->plan->capacity;
+    memcpy(plan.capacity, s->plan->capacity, sizeof plan.capacity);
     ok = ok && (!exists || consider(s, &plan, err));
     as_plan_free(&plan);
     return ok;

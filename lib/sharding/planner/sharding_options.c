@@ -332,7 +332,7 @@ bool as_search_space_create(struct as_search_space *space, const struct as_probl
         return false;
     e->space = space;
     e->plan = plan;
-    e->room = (double)plan->capacity[as_largest_device(plan)];
+    e->room = (double)plan->capacity[AS_HBM][as_largest_device(plan)];
     for (; e->table < problem->task->ntables; e->table++)
         if (!enumerate(e, &space->tables[e->table], err))
             return false;

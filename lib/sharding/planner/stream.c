@@ -40,7 +40,7 @@ static void fail(struct as_stage *stage, const struct planning *p, size_t i,
     as_emit_string(&details, "alg", p->algorithms[i]->name);
     as_emit_string(&details, "label", p->labels[i]);
     as_emit_int(&details, "ndevices", devices.ndevices);
-    as_emit_ints(&details, "capacity_bytes", devices.capacity, (size_t)devices.ndevices);
+    as_emit_ints(&details, "capacity_bytes", devices.capacity[AS_HBM], (size_t)devices.ndevices);
     if (devices.reserve)
         as_emit_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
     as_stage_fail(stage, record, why, &details);

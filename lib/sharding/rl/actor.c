@@ -17,7 +17,7 @@ bool as_actor_create(struct as_actor *actor, int number, const struct as_policy 
                           .random = as_random_stream(as_hash(seed, (uint64_t)number), "actor")};
     return as_policy_clone(&actor->policy, policy, err) &&
            as_episode_create(&actor->episode, &actor->policy, &task_set->rows, first_plan->ndevices,
-                             first_plan->capacity, err);
+                             first_plan->capacity[AS_HBM], err);
 }
 
 void as_actor_free(struct as_actor *actor)

@@ -248,7 +248,7 @@ bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
     struct as_policy_input input;
     struct as_episode e = {0};
     bool ok = as_policy_input_create(&input, task, plan, profiler, &rows, err) &&
-              as_episode_create(&e, policy, &rows, plan->ndevices, plan->capacity, err) &&
+              as_episode_create(&e, policy, &rows, plan->ndevices, plan->capacity[AS_HBM], err) &&
               decode(&e, &input, plan, err);
     for (int d = 0; ok && d < plan->ndevices; d++)
         ms[d] = fmax(e.device.input[d * AS_DEVICE_INPUTS + AS_DEVICE_COST] * policy->unit_ms, 0);

@@ -1,25 +1,34 @@
-"""Which optimizer TorchRec will fuse into a table."""
+"""The optimizers as PyTorch and FBGEMM name them, and which one TorchRec fuses into a table."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-OPTIMIZERS = ("sgd", "rowwise_adagrad", "adam")
 
-# By the values of FBGEMM's EmbOptimType.
-_COUNTED = {
-    "sgd": "sgd",
-    "exact_sgd": "sgd",
-    "row_wise_adagrad": "rowwise_adagrad",
-    "exact_row_wise_adagrad": "rowwise_adagrad",
-    "adam": "adam",
+class OptimizerInfo(NamedTuple):
+    fbgemm_types: tuple[str, ...]  # values of FBGEMM's EmbOptimType; the first is the one we time
+    dense_class: str  # the class in torch.optim that trains a replica
+
+
+# One entry for each row of kernels/optimizer_table.h.
+OPTIMIZER_TABLE = {
+    "sgd": OptimizerInfo(("exact_sgd", "sgd"), "SGD"),
+    "rowwise_adagrad": OptimizerInfo(("exact_row_wise_adagrad", "row_wise_adagrad"), "Adagrad"),
+    "adam": OptimizerInfo(("adam",), "Adam"),
 }
+OPTIMIZERS = tuple(OPTIMIZER_TABLE)
+_COUNTED = {kind: name for name, info in OPTIMIZER_TABLE.items() for kind in info.fbgemm_types}
 
 
 def check_optimizer_name(name: str | None) -> None:
     if name is not None and name not in OPTIMIZERS:
         raise ValueError(f"optimizer is {name!r}; give one of {OPTIMIZERS}")
+
+
+def optimizer_info(name: str) -> OptimizerInfo:
+    check_optimizer_name(name)
+    return OPTIMIZER_TABLE[name]
 
 
 def _counted(table: str, kind: Any, name: str) -> str:

@@ -19,21 +19,12 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 )
 
 from autoshard_torch._library import Lookup
+from autoshard_torch._optimizers import optimizer_info
 
 # PyTorch says this of FBGEMM's dense operator, which does set its own gradient.
 warnings.filterwarnings("ignore", "fbgemm::dense_embedding.* an autograd kernel was not registered")
 
 LEARNING_RATE = 0.01
-_FUSED = {
-    b"sgd": EmbOptimType.EXACT_SGD,
-    b"rowwise_adagrad": EmbOptimType.EXACT_ROWWISE_ADAGRAD,
-    b"adam": EmbOptimType.ADAM,
-}
-_DENSE = {
-    b"sgd": torch.optim.SGD,
-    b"rowwise_adagrad": torch.optim.Adagrad,
-    b"adam": torch.optim.Adam,
-}
 
 
 class Arena:
@@ -96,20 +87,22 @@ class _Group:
             "weights_precision": SparseType(first.dtype.decode()),
         }
         on_cpu = device.type == "cpu"
+        info = optimizer_info(first.optimizer.decode())
         self._optimizer = None
         if first.is_replica:
             common["weights_precision"] = SparseType.FP32  # as TorchRec keeps its replicas
             self._module = DenseTableBatchedEmbeddingBagsCodegen(
                 list(shapes.values()), use_cpu=on_cpu, **common
             )
-            self._optimizer = _DENSE[first.optimizer](self._module.parameters(), lr=LEARNING_RATE)
+            dense_class = getattr(torch.optim, info.dense_class)
+            self._optimizer = dense_class(self._module.parameters(), lr=LEARNING_RATE)
         else:
             place = EmbeddingLocation.HOST if on_cpu else EmbeddingLocation.DEVICE
             compute = ComputeDevice.CPU if on_cpu else ComputeDevice.CUDA
             self._module = _Fused(
                 arena,
                 [(rows, dim, place, compute) for rows, dim in shapes.values()],
-                optimizer=_FUSED[first.optimizer],
+                optimizer=EmbOptimType(info.fbgemm_types[0]),
                 learning_rate=LEARNING_RATE,
                 device=device,
                 **common,

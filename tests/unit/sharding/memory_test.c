@@ -1,5 +1,6 @@
 /* The memory of a training step, against values worked out by hand. */
 #include "sharding/plan/capacity.h"
+#include "sharding/plan/output_size.h"
 #include "tests/unit/sharding/fixtures.h"
 
 #include <stdlib.h>
@@ -143,4 +144,20 @@ TEST(a_plan_opens_while_its_weights_fit_and_the_full_check_names_the_reserve)
         as_plan_free(&plan);
         as_task_free(&task);
     }
+}
+
+/* Two features, of which one has an id in every fourth bag. A row block pools every bag. */
+TEST(a_shards_output_has_a_vector_for_each_bag)
+{
+    struct as_task task;
+    CHECK_OK(read_record("{'tables':[{'rows':1000,'dim':16,"
+                         "'features':[{'pooling_factor':3},{'pooling_factor':0.25}]}]}",
+                         &task, NULL));
+    const struct as_shard shard = {.rows = {500, 1000}, .cols = {4, 10}};
+    const struct as_output_size output = as_shard_output_size(&task, &shard, 100);
+    CHECK_EQUAL(output.vectors, 200);
+    CHECK_EQUAL(output.nonempty_vectors, 125);
+    CHECK_EQUAL(output.values, 1200);
+    CHECK_EQUAL(output.padded_cols, 8);
+    as_task_free(&task);
 }

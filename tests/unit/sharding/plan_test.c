@@ -151,3 +151,21 @@ TEST(random_plans_are_uniform)
         CHECK_NEAR(counts[pair], 1000, 150);
     as_task_free(&task);
 }
+
+TEST(only_a_replica_runs_the_dense_kernel_and_only_hbm_has_a_cap)
+{
+    struct as_task task;
+    struct as_plan plan;
+    CHECK_OK(read_record("{'tables':[{'rows':9,'dim':4,'pooling_factor':1},"
+                         "{'rows':9,'dim':4,'pooling_factor':1}],"
+                         "'plan':{'ndevices':2,'capacity_bytes':[1000,2000],'shards':["
+                         "{'table':0,'device':1},{'table':1,'device':0},{'table':1,'device':1}]}}",
+                         &task, &plan));
+    for (size_t i = 0; i < 3; i++)
+        CHECK_TEXT(as_compute_kernel_names[as_shard_kernel(&plan, &plan.shards[i])],
+                   i == 0 ? "fused" : "dense");
+    CHECK_EQUAL(plan.capacity[AS_HBM][1], 2000);
+    CHECK(!plan.capacity[AS_DDR]);
+    as_plan_free(&plan);
+    as_task_free(&task);
+}

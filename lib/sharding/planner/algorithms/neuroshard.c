@@ -4,6 +4,7 @@
 #include "sharding/planner/algorithm.h"
 
 #include "sharding/plan/capacity.h"
+#include "sharding/plan/output_size.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -84,7 +85,7 @@ static int choose_device(const struct beam *b, const struct piece *piece, double
     int choice = -1;
     for (int d = 0; d < b->plan->ndevices; d++) {
         const struct load *load = &b->loads[d], *best = &b->loads[AS_MAX(choice, 0)];
-        if (load->bytes + piece->bytes <= (double)b->plan->capacity[d] &&
+        if (load->bytes + piece->bytes <= (double)b->plan->capacity[AS_HBM][d] &&
             load->width + piece->width <= most_width &&
             (choice < 0 || load->ms < best->ms ||
              (load->ms == best->ms && load->bytes < best->bytes)))
@@ -118,7 +119,7 @@ static bool lay(struct beam *b, struct candidate *c, double most_width, struct a
         common_bytes += c->pieces[i].common_bytes;
     for (int d = 0; d < b->plan->ndevices; d++) {
         b->loads[d] = (struct load){.bytes = common_bytes};
-        if (common_bytes > (double)b->plan->capacity[d])
+        if (common_bytes > (double)b->plan->capacity[AS_HBM][d])
             return true;
     }
     for (size_t i = 0; i < c->count; i++) {
@@ -188,7 +189,7 @@ static bool make_piece(struct beam *b, struct as_shard shard, struct piece *piec
                             .payload = b->problem->pricer->comm.payload(task, b->plan, &shard),
                             .common_bytes = as_shard_common_bytes(task, b->plan, &shard),
                             .bytes = as_memory_total(as_shard_memory(task, b->plan, &shard)),
-                            .width = (double)cols * (double)task->tables[shard.table].nfeatures,
+                            .width = as_shard_output_size(task, &shard, 1).values,
                             .key = as_hash(shard.table, (uint64_t)cols)};
     return as_price_shard(b->problem->pricer, b->plan, &shard, &piece->ms, err);
 }

@@ -1,0 +1,55 @@
+/* The optimizers, and what the rest of the code needs to know about each.
+ *
+ * With g the summed gradient of a row, and t the step's number:
+ *   SGD              w -= lr g
+ *   row-wise Adagrad v += mean(g^2);  w -= lr g / (sqrt(v) + eps)
+ *   Adam             m = b1 m + (1-b1) g;  v = b2 v + (1-b2) g^2;
+ *                    w -= lr (m / (1-b1^t)) / (sqrt(v / (1-b2^t)) + eps)
+ *
+ * Code that depends on the optimizer either reads as_optimizers[optimizer], or uses a switch with
+ * no default. So to add one, append a row to AS_OPTIMIZER_TABLE: the build then fails at every
+ * switch that needs a case for it. The Python package has its own table, in _optimizers.py. */
+#ifndef AS_KERNELS_OPTIMIZER_TABLE_H
+#define AS_KERNELS_OPTIMIZER_TABLE_H
+
+#include "core/base.h"
+
+enum as_moment_shape { AS_NO_MOMENT, AS_PER_ROW, AS_PER_WEIGHT };
+
+/* The moments are an optimizer's whole state. They are fp32, whatever the weights are. */
+struct as_optimizer_info {
+    bool has_first_moment;              /* m, for each weight */
+    enum as_moment_shape second_moment; /* v */
+    bool uses_betas, uses_epsilon;
+};
+
+/* A row is the enumerator, the name in records and options, and the as_optimizer_info. */
+#define AS_OPTIMIZER_TABLE(ROW)                                                                    \
+    ROW(AS_SGD, "sgd", .second_moment = AS_NO_MOMENT)                                              \
+    ROW(AS_ROWWISE_ADAGRAD, "rowwise_adagrad", .second_moment = AS_PER_ROW, .uses_epsilon = true)  \
+    ROW(AS_ADAM, "adam", .has_first_moment = true, .second_moment = AS_PER_WEIGHT,                 \
+        .uses_betas = true, .uses_epsilon = true)
+
+#define AS_OPTIMIZER_ENUMERATOR(enumerator, name, ...) enumerator,
+enum as_optimizer { AS_OPTIMIZER_TABLE(AS_OPTIMIZER_ENUMERATOR) };
+
+#define AS_OPTIMIZER_INFO(enumerator, name, ...) {__VA_ARGS__},
+static const struct as_optimizer_info as_optimizers[] = {AS_OPTIMIZER_TABLE(AS_OPTIMIZER_INFO)};
+
+/* A list of choices, which ends with NULL. */
+#define AS_OPTIMIZER_NAME(enumerator, name, ...) name,
+static const char *const as_optimizer_names[] = {AS_OPTIMIZER_TABLE(AS_OPTIMIZER_NAME) NULL};
+
+/* Floats of optimizer state for each row. */
+static inline int64_t as_first_moments(enum as_optimizer optimizer, int64_t dim)
+{
+    return as_optimizers[optimizer].has_first_moment ? dim : 0;
+}
+
+static inline int64_t as_second_moments(enum as_optimizer optimizer, int64_t dim)
+{
+    const enum as_moment_shape shape = as_optimizers[optimizer].second_moment;
+    return shape == AS_PER_WEIGHT ? dim : shape == AS_PER_ROW ? 1 : 0;
+}
+
+#endif
