@@ -152,8 +152,8 @@ GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 $(BUILD)/obj/%.o: %.cu | packages
 	$(call say,NVCC) $(NVCC) -std=c++17 -O3 -lineinfo $(GENCODE) $(INCLUDES) -MMD -MP \
-		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
-		-c $< -o $@
+		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-missing-field-initializers \
+		$(if $(WERROR),-Werror all-warnings) -c $< -o $@
 
 PLUGIN_CORE := $(BUILD)/obj/lib/core/error.o $(BUILD)/obj/lib/core/alloc.o
 $(PLUGIN): $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o) $(PLUGIN_CORE)

@@ -151,7 +151,7 @@ static bool write_safetensors(const struct as_arrays *arrays, struct as_file *fi
     for (const struct as_array *a = arrays->items; ok && a < arrays->items + arrays->count; a++) {
         const bool keeps_name = *a->tensor.name || arrays->count > 1;
         struct as_tensor tensor = {.name = keeps_name ? a->tensor.name : "tensor",
-                                   .element = AS_F32,
+                                   .dtype = AS_F32,
                                    .rank = a->tensor.shape.rank,
                                    .data = a->values};
         memcpy(tensor.shape, a->tensor.shape.dims, sizeof tensor.shape);

@@ -78,7 +78,7 @@ bool as_adam_save(const struct as_adam *adam, struct as_safetensors_writer *writ
 {
     const struct as_params *params = adam->params;
     const struct as_tensor steps = {.name = "adam.steps",
-                                    .element = AS_I64,
+                                    .dtype = AS_I64,
                                     .rank = 1,
                                     .shape = {(int64_t)params->count},
                                     .data = adam->steps};

@@ -116,7 +116,7 @@ static struct as_tensor describe(const struct as_param *param, const char *prefi
 {
     snprintf(name, 64, "%.15s%s", prefix, param->name);
     return (struct as_tensor){.name = name,
-                              .element = AS_F32,
+                              .dtype = AS_F32,
                               .rank = param->cols ? 2 : 1,
                               .shape = {param->rows, param->cols}};
 }

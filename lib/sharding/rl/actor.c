@@ -175,12 +175,12 @@ bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *write
         words[HEADER_WORDS + 2 * k + 1] = (uint32_t)e->assignments[k].device;
     }
     const struct as_tensor position = {.name = "actor.place",
-                                       .element = AS_U32,
+                                       .dtype = AS_U32,
                                        .rank = 1,
                                        .shape = {HEADER_WORDS + 2 * (int64_t)ntables},
                                        .data = words};
     const struct as_tensor state = {.name = "actor.state",
-                                    .element = AS_F32,
+                                    .dtype = AS_F32,
                                     .rank = 1,
                                     .shape = {AS_CORE_STATE},
                                     .data = ntables ? e->core.state : zero_state};

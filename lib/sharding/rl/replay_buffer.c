@@ -63,9 +63,9 @@ bool as_replay_buffer_save(const struct as_replay_buffer *buffer, struct as_safe
     }
     const int64_t count = (int64_t)buffer->count;
     const struct as_tensor tensors[] = {
-        {.name = "ring.ms", .element = AS_F32, .rank = 1, .shape = {count}, .data = ms},
-        {.name = "ring.counts", .element = AS_U32, .rank = 1, .shape = {count}, .data = counts},
-        {.name = "ring.rows", .element = AS_U32, .rank = 1, .shape = {total}, .data = rows},
+        {.name = "ring.ms", .dtype = AS_F32, .rank = 1, .shape = {count}, .data = ms},
+        {.name = "ring.counts", .dtype = AS_U32, .rank = 1, .shape = {count}, .data = counts},
+        {.name = "ring.rows", .dtype = AS_U32, .rank = 1, .shape = {total}, .data = rows},
     };
     for (size_t i = 0; ok && i < AS_COUNT(tensors); i++)
         ok = as_safetensors_add(writer, &tensors[i], err);

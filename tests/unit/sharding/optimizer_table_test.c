@@ -35,7 +35,7 @@ static bool read_task(const char *optimizer_json, struct as_task *task)
 
 TEST(every_optimizer_has_its_name_state_and_settings)
 {
-    CHECK_EQUAL(AS_COUNT(as_optimizers), AS_COUNT(expected));
+    CHECK(AS_COUNT(as_optimizers) == AS_COUNT(expected));
     CHECK(as_optimizer_names[AS_COUNT(expected)] == NULL);
     for (size_t i = 0; i < AS_COUNT(expected); i++) {
         const struct expected *e = &expected[i];
