@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "core/number.h"
 #include "comm/station.h"
+#include "core/number.h"
 #include "train/run.h"
 
 #define MANY 1e12

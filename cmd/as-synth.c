@@ -8,7 +8,7 @@ int main(int argc, char **argv)
     struct as_synth_options synth = as_synth_defaults();
     const struct as_option options[] = {
         AS_OPT_CHOICE('p', "preset", &synth.preset, as_preset_names,
-"which built-in set of tables to generate (default meta)"),
+                      "which built-in set of tables to generate (default meta)"),
         AS_OPT_INT(0, "num-tables", &synth.num_tables, 1, AS_MAX_TABLES,
                    "number of tables in the meta preset (default 856)"),
         AS_OPT_FLAG(0, "trace", &synth.trace, "also write one batch of synthetic ids as the trace"),

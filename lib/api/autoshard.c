@@ -27,12 +27,14 @@ static bool heed(const char *failure, struct as_error *err)
     return !failure || as_fail(err, AS_DEVICE, "%s", failure);
 }
 
-static struct added *describe(const struct as_device_workload *load, int64_t *count, struct as_error *err)
+static struct added *describe(const struct as_device_workload *load, int64_t *count,
+                              struct as_error *err)
 {
     const size_t total =
         load->calls[AS_KERNEL_CALL_FUSED].nlookups + load->calls[AS_KERNEL_CALL_REPLICAS].nlookups;
     struct added *added = as_alloc(1, sizeof *added + total * sizeof *added->lookups, err);
-    for (const struct as_kernel_call *call = load->calls; added && call < load->calls + AS_KERNEL_CALLS; call++) {
+    for (const struct as_kernel_call *call = load->calls;
+         added && call < load->calls + AS_KERNEL_CALLS; call++) {
         for (size_t i = 0; i < call->nlookups; i++) {
             const struct as_lookup_input *input = &call->inputs[i];
             const struct as_bag_table *table = &call->tables[call->lookups[i].table];
@@ -53,7 +55,8 @@ static struct added *describe(const struct as_device_workload *load, int64_t *co
     return added;
 }
 
-static bool prepare(void *context, const struct as_device_workload *load, void **handle, struct as_error *err)
+static bool prepare(void *context, const struct as_device_workload *load, void **handle,
+                    struct as_error *err)
 {
     struct visit *v = context;
     struct added *added = *handle;
@@ -105,7 +108,7 @@ int autoshard_measure(const struct autoshard_measuring *given,
     struct as_error err;
     int64_t failures = 0;
     o.harness = (struct as_harness_options){AS_BACKEND_CPU, .threads = given->threads,
-                                    .rounds = given->rounds, .external = &guest};
+                                            .rounds = given->rounds, .external = &guest};
     o.input = given->input ? given->input : o.input;
     o.window = given->window ? given->window : o.window;
     o.data_dir = given->data_dir;

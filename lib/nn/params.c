@@ -143,7 +143,8 @@ bool as_params_set_tensor(const struct as_params *params, size_t index,
 }
 
 bool as_params_load(const struct as_params *params, const char *prefix,
-                    const struct as_safetensors *file, struct as_buffer *buffer, struct as_error *err)
+                    const struct as_safetensors *file, struct as_buffer *buffer,
+                    struct as_error *err)
 {
     for (size_t p = 0; p < params->count; p++) {
         char name[64];

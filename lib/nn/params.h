@@ -97,7 +97,8 @@ bool as_params_set_tensor(const struct as_params *params, size_t index,
                           const struct as_tensor *tensor, struct as_buffer *buffer,
                           struct as_error *err);
 bool as_params_load(const struct as_params *params, const char *prefix,
-                    const struct as_safetensors *file, struct as_buffer *buffer, struct as_error *err);
+                    const struct as_safetensors *file, struct as_buffer *buffer,
+                    struct as_error *err);
 bool as_params_save(const struct as_params *params, const char *prefix,
                     const struct as_buffer *buffer, struct as_safetensors_writer *writer,
                     struct as_error *err);

@@ -8,8 +8,8 @@ static bool add_vector(struct as_safetensors_writer *writer, const char *name, s
 {
     char numbered[48];
     snprintf(numbered, sizeof numbered, "%s.%zu", name, feature);
-    return !data ||
-           as_safetensors_add(writer, &(struct as_tensor){numbered, element, 1, {count}, data}, err);
+    return !data || as_safetensors_add(
+                        writer, &(struct as_tensor){numbered, element, 1, {count}, data}, err);
 }
 
 bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t pass, struct as_error *err)
@@ -31,8 +31,10 @@ bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t pass, s
     bool ok = as_make_folders(folder, err) && as_path_join(path, folder, name, err) &&
               as_file_create(&file, path, err);
     if (ok)
-        as_safetensors_begin(&writer, &file, "autoshard-batch", 1, 2 + 3 * (int64_t)source->nfeatures);
-    ok = ok && as_safetensors_add(&writer, &labels, err) && as_safetensors_add(&writer, &numbers, err);
+        as_safetensors_begin(&writer, &file, "autoshard-batch", 1,
+                             2 + 3 * (int64_t)source->nfeatures);
+    ok = ok && as_safetensors_add(&writer, &labels, err) &&
+         as_safetensors_add(&writer, &numbers, err);
     for (size_t f = 0; ok && f < source->nfeatures; f++) {
         const struct as_ids *ids = &batch->features[f];
         ok = add_vector(&writer, "offsets", f, AS_I32, ids->offsets, ids->samples + 1, err) &&

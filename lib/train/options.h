@@ -3,10 +3,10 @@
 #ifndef AS_TRAIN_OPTIONS_H
 #define AS_TRAIN_OPTIONS_H
 
+#include "compress/config.h"
 #include "core/observer.h"
 #include "core/options.h"
 #include "train/data/source.h"
-#include "compress/config.h"
 
 enum as_model_kind { AS_DLRM, AS_NCF };
 enum as_mode { AS_PRETRAIN, AS_FINETUNE, AS_INFERENCE };

@@ -73,7 +73,7 @@ bool as_squeeze_exchange(struct as_squeeze *z, double loss_scale, uint64_t key, 
 {
     const struct as_recipe *recipe = z->state->recipe;
     const struct as_gradient_scales scales = {(float)(recipe->plan->ndevices / loss_scale),
-                                     (float)loss_scale};
+                                              (float)loss_scale};
     bool are_finite;
     memset(z->reductions, 0, z->count * sizeof *z->reductions);
     if (as_grace_is_dense(z->swap.reducer.grace)) {
@@ -83,8 +83,8 @@ bool as_squeeze_exchange(struct as_squeeze *z, double loss_scale, uint64_t key, 
     z->bytes = 0;
     z->swap.reducer.seed = key;
     if (!all_are_finite(z, squares, &are_finite, err) ||
-        (are_finite &&
-         !as_compressed_exchange_run(&z->swap, z->gradients, z->count, scales, 0, z->reductions, err)))
+        (are_finite && !as_compressed_exchange_run(&z->swap, z->gradients, z->count, scales, 0,
+                                                   z->reductions, err)))
         return false;
     for (size_t i = 0; i < z->count; i++)
         z->bytes += (int64_t)z->reductions[i].size.bytes;

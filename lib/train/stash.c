@@ -243,7 +243,7 @@ bool as_stash_has(struct as_stash *stash, const struct as_parameter *p, enum as_
 static float element(const struct as_stored *item, int64_t row, int64_t col)
 {
     return as_element_to_float(item->tensor.data, item->tensor.dtype,
-                      (size_t)(row * item->strides[0] + col * item->strides[1]));
+                               (size_t)(row * item->strides[0] + col * item->strides[1]));
 }
 
 static struct as_range overlap(struct as_range a, struct as_range b)

@@ -17,14 +17,15 @@ bool as_tables_create(struct as_tables *t, struct as_state *state, int64_t sampl
 {
     const struct as_recipe *recipe = state->recipe;
     const struct as_source *source = recipe->source;
-    const int64_t own = as_range_size(as_local_samples(samples, state->rank, recipe->plan->ndevices));
+    const int64_t own =
+        as_range_size(as_local_samples(samples, state->rank, recipe->plan->ndevices));
     *t = (struct as_tables){state, passes};
     if (!AS_POOL_NEW(&t->pool, t->traffic, source->nfeatures, err))
         return false;
     for (size_t f = 0; f < source->nfeatures; f++) {
-        t->traffic[f] =
-            (struct as_alltoall_feature){recipe->model->columns[f], source->ops->most_ids(source, f, own),
-                                source->ops->most_ids(source, f, samples)};
+        t->traffic[f] = (struct as_alltoall_feature){recipe->model->columns[f],
+                                                     source->ops->most_ids(source, f, own),
+                                                     source->ops->most_ids(source, f, samples)};
         if (t->traffic[f].max_global_ids > AS_BAGS_MAX_IDS)
             return as_fail(err, AS_TOO_LARGE,
                            "a batch may hold %" PRId64 " ids of one feature; use a smaller one",
@@ -108,9 +109,9 @@ static struct as_bags replica_call(struct as_tables *t, size_t position, size_t 
                 ? as_matrix_part(values, 0, t->traffic[f].column, values.rows, of->dim)
                 : as_matrix_part(as_matrix_at(t->widened, AS_FP32, 0, of->dim),
                                  (int64_t)i * values.rows, 0, values.rows, of->dim);
-        const struct as_ids ids = mirror
-                                      ? mirror->features[f]
-                                      : (struct as_ids){.count = (uint32_t)t->traffic[f].max_local_ids};
+        const struct as_ids ids =
+            mirror ? mirror->features[f]
+                   : (struct as_ids){.count = (uint32_t)t->traffic[f].max_local_ids};
         t->lookups[i] = (struct as_bag_lookup){
             0,
             of->pooling,

@@ -203,7 +203,7 @@ bool as_weights_write(const struct as_worker *w, const char *path,
     bool ok = as_file_create(&file, path, err);
     if (ok)
         as_safetensors_begin(&writer, &file, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION,
-                         HEADER_ENTRIES_PER_PIECE * (int64_t)s->npieces);
+                             HEADER_ENTRIES_PER_PIECE * (int64_t)s->npieces);
     for (const struct as_piece *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
         for (enum as_role role = 0; ok && !piece->is_copy && role < AS_ROLE_RESIDUAL; role++)
             ok = write_values(&transfer, piece, role, values_of(piece, role), &writer, err);

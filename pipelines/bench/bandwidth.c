@@ -1,8 +1,8 @@
 /* bandwidth cpu|cuda: the forward pass at width 128 on uniform ids, beside a plain copy on the same
  * device. Prints a JSON line for each precision. */
 #include "core/emit.h"
-#include "sharding/dataset/synthetic_ids.h"
 #include "kernels/backend.h"
+#include "sharding/dataset/synthetic_ids.h"
 
 #include <math.h>
 #include <string.h>

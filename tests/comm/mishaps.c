@@ -1,4 +1,5 @@
-/* Things that go wrong on one rank, the victim. tests/commands/comm/comm.bats checks how the job ends.
+/* Things that go wrong on one rank, the victim. tests/commands/comm/comm.bats checks how the job
+ * ends.
  */
 #include "ranks.h"
 

@@ -1,9 +1,9 @@
 /* PipeDream's graph.txt, dnn-partitioning's graphs and splits, and our graph records with their
  * placements. A graph that is accepted can be simulated, and its record reads back as itself. */
 #include "core/record.h"
+#include "graph/import/intake.h"
 #include "graph/sim/placement.h"
 #include "graph/sim/simulate.h"
-#include "graph/import/intake.h"
 #include "reports.h"
 
 static void simulate(const struct as_graph *graph, const struct as_devices *devices,

@@ -6,8 +6,8 @@
 #include "core/index.h"
 #include "core/input.h"
 #include "core/observer.h"
-#include "graph/sim/graph.h"
 #include "graph/import/updates.h"
+#include "graph/sim/graph.h"
 
 #include <math.h>
 

@@ -11,8 +11,8 @@
 #ifndef AS_GRAPH_IMPORT_TAPE_H
 #define AS_GRAPH_IMPORT_TAPE_H
 
-#include "graph/sim/draft.h"
 #include "graph/import/updates.h"
+#include "graph/sim/draft.h"
 
 /* An op takes the launch time, and the longer of the times for its FLOPs and for its bytes. */
 struct as_roofline {

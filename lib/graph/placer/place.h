@@ -2,8 +2,8 @@
 #ifndef AS_GRAPH_PLACER_PLACE_H
 #define AS_GRAPH_PLACER_PLACE_H
 
-#include "core/observer.h"
 #include "cluster/cluster.h"
+#include "core/observer.h"
 
 /* As they were typed. NULL, a count of 0 and any other number below 0 were not given. */
 struct as_place_options {

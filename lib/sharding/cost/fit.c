@@ -2,8 +2,8 @@
 #include "sharding/cost/costmodel.h"
 
 #include "core/emit.h"
-#include "sharding/cost/score.h"
 #include "nn/adam.h"
+#include "sharding/cost/score.h"
 
 #include <math.h>
 #include <string.h>

@@ -13,8 +13,8 @@
 #ifndef AS_SHARDING_COST_LOOKUP_FORMULA_H
 #define AS_SHARDING_COST_LOOKUP_FORMULA_H
 
-#include "sharding/cost/workload.h"
 #include "cluster/hardware.h"
+#include "sharding/cost/workload.h"
 
 /* One shard's part of the sum. */
 double as_lookup_ms(const struct as_lookup_rates *rates, const struct as_workload *workload);

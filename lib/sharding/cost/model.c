@@ -76,7 +76,7 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
 {
     struct as_safetensors_writer writer;
     as_safetensors_begin(&writer, file, KIND, VERSION,
-                     (int64_t)model->params.count + AS_CONDITIONS_ROOM);
+                         (int64_t)model->params.count + AS_CONDITIONS_ROOM);
     for (size_t kind = 0; kind < AS_COUNT(architectures); kind++)
         if (architectures[kind] == model->architecture)
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);

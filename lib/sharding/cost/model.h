@@ -3,9 +3,9 @@
 #ifndef AS_SHARDING_COST_MODEL_H
 #define AS_SHARDING_COST_MODEL_H
 
+#include "nn/params.h"
 #include "sharding/cost/scale.h"
 #include "sharding/cost/workload.h"
-#include "nn/params.h"
 #include "sharding/plan/conditions.h"
 #include "sharding/plan/latency.h"
 

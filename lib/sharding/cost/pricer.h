@@ -4,9 +4,9 @@
 #ifndef AS_SHARDING_COST_PRICER_H
 #define AS_SHARDING_COST_PRICER_H
 
+#include "cluster/hardware.h"
 #include "sharding/cost/model.h"
 #include "sharding/plan/comm_model.h"
-#include "cluster/hardware.h"
 
 enum as_estimator { AS_ESTIMATOR_FORMULA, AS_ESTIMATOR_TORCHREC };
 extern const char *const as_estimator_names[];

@@ -27,9 +27,10 @@ struct layout {
 static void carve(void *context, struct as_carver *carver)
 {
     const struct layout *l = context;
-    l->pass->encoder =
-        as_mlp_alloc_activations(&l->net->encoder, (int)l->batch->ndistinct + 1, AS_GRAD_PARAMS, carver);
-    l->pass->head = as_mlp_alloc_activations(&l->net->head, (int)l->batch->nloads, AS_GRAD_INPUT, carver);
+    l->pass->encoder = as_mlp_alloc_activations(&l->net->encoder, (int)l->batch->ndistinct + 1,
+                                                AS_GRAD_PARAMS, carver);
+    l->pass->head =
+        as_mlp_alloc_activations(&l->net->head, (int)l->batch->nloads, AS_GRAD_INPUT, carver);
 }
 
 bool as_sum_net_forward(const struct as_sum_net *net, const struct as_params *params,

@@ -3,8 +3,8 @@
 #ifndef AS_SHARDING_COST_SUM_NET_H
 #define AS_SHARDING_COST_SUM_NET_H
 
-#include "sharding/cost/scale.h"
 #include "nn/mlp.h"
+#include "sharding/cost/scale.h"
 
 #define AS_CODE 32 /* numbers in a table's code */
 

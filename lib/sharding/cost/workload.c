@@ -53,7 +53,7 @@ static struct as_profile fit(struct as_profiler *p, const struct as_feature *fea
             profile.distinct[k] = (double)reuse.distinct[k];
     } else {
         as_popularity_expected_bins(as_profiler_popularity(p, feature, rows), (double)lookups,
-                             profile.distinct);
+                                    profile.distinct);
     }
     return profile;
 }

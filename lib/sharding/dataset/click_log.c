@@ -166,7 +166,7 @@ static void warn_of_odd_rows(const struct log_importer *log, const struct as_csv
     if (log->odd_labels > 0 && 4 * log->odd_labels < log->samples)
         as_notice(observer,
                   "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is a row of "
-                                "totals or notes, remove it",
+                  "totals or notes, remove it",
                   name, log->first_odd_line);
 }
 

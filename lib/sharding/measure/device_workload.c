@@ -68,7 +68,7 @@ static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *ca
         if (call->samples < input->ids->samples ||
             as_range_size(shard->rows) < load->task->tables[shard->table].rows) {
             if (!as_ids_slice(input->ids, as_shard_samples(load->task, load->plan, shard),
-                            shard->rows, &input->filtered, err))
+                              shard->rows, &input->filtered, err))
                 return false;
             input->ids = &input->filtered;
         }
@@ -153,8 +153,8 @@ static bool check_fits(struct as_device_workload *load, const struct as_device_a
 
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                                const struct as_shard *const *shards, size_t count,
-                               struct as_index_cache *index_cache, const struct as_device_arena *arena,
-                               struct as_error *err)
+                               struct as_index_cache *index_cache,
+                               const struct as_device_arena *arena, struct as_error *err)
 {
     *load = (struct as_device_workload){.task = index_cache->task, .plan = plan};
     if (!build_calls(load, shards, count, err) || !check_fits(load, arena, err))

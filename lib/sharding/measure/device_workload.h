@@ -39,8 +39,8 @@ struct as_device_workload {
  * arguments. Free it after a failure too. */
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                                const struct as_shard *const *shards, size_t count,
-                               struct as_index_cache *index_cache, const struct as_device_arena *arena,
-                               struct as_error *err);
+                               struct as_index_cache *index_cache,
+                               const struct as_device_arena *arena, struct as_error *err);
 void as_device_workload_free(struct as_device_workload *load);
 
 /* Whether it has no work, because none of its shards has a column. */

@@ -8,7 +8,8 @@ static bool add_feature(struct as_local_batch *batch, const struct as_table *tab
 {
     const size_t f = batch->nfeatures++;
     struct as_ids *local = &batch->features[f];
-    if (!as_ids_slice(global, samples, (struct as_range){.first = 0, .end = table->rows}, local, err))
+    if (!as_ids_slice(global, samples, (struct as_range){.first = 0, .end = table->rows}, local,
+                      err))
         return false;
     if (table->weighted && !AS_POOL_NEW(&batch->pool, batch->id_weights[f], local->count, err))
         return false;

@@ -35,7 +35,8 @@ static bool default_cluster(struct as_cluster *c, const struct as_plan *earlier,
     if (!AS_POOL_NEW(pool, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
-        c->memory[d] = earlier && earlier->capacity[AS_HBM] ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
+        c->memory[d] =
+            earlier && earlier->capacity[AS_HBM] ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
     return true;
 }
 

@@ -149,11 +149,12 @@ void as_conditions_emit(const struct as_conditions *conditions, struct as_text *
         emit_one(conditions, c, out);
 }
 
-void as_conditions_save(const struct as_conditions *conditions, struct as_safetensors_writer *writer)
+void as_conditions_save(const struct as_conditions *conditions,
+                        struct as_safetensors_writer *writer)
 {
     for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
         as_safetensors_add_metadata(writer, known[c].key,
-                        *conditions->values[c] ? conditions->values[c] : UNKNOWN);
+                                    *conditions->values[c] ? conditions->values[c] : UNKNOWN);
 }
 
 void as_conditions_load(struct as_conditions *conditions, const struct as_safetensors *file)

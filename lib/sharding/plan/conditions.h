@@ -46,7 +46,8 @@ void as_conditions_emit(const struct as_conditions *conditions, struct as_text *
 
 /* In a tensor file's metadata, where they take up to this many tensors' room. */
 #define AS_CONDITIONS_ROOM 64
-void as_conditions_save(const struct as_conditions *conditions, struct as_safetensors_writer *writer);
+void as_conditions_save(const struct as_conditions *conditions,
+                        struct as_safetensors_writer *writer);
 void as_conditions_load(struct as_conditions *conditions, const struct as_safetensors *file);
 
 #endif

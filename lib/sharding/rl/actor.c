@@ -158,7 +158,8 @@ enum as_next as_actor_rollout(struct as_actor *a, struct as_unroll *u,
 /* The layout of the tensor actor.place: this header, then a table and a device for each step. */
 enum { RANDOM_LOW, RANDOM_HIGH, DEVICES, TASK_INDEX, PLACED, HEADER_WORDS };
 
-bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *writer, struct as_error *err)
+bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *writer,
+                   struct as_error *err)
 {
     const struct as_episode *e = &a->episode;
     const size_t ntables = as_episode_is_over(e) ? 0 : e->input->task->ntables;

@@ -57,8 +57,8 @@ static bool read_weights(struct as_policy *policy, const struct as_torch_file *f
     return ok;
 }
 
-static bool read_statistics(const struct as_pickle_value *root, const char *key, double min, double *out,
-                            struct as_error *err)
+static bool read_statistics(const struct as_pickle_value *root, const char *key, double min,
+                            double *out, struct as_error *err)
 {
     static const char *const names[] = {"dims", "rows", "pooling_factors"};
     const struct as_pickle_value *dict = as_pickle_dict_get(root, key);

@@ -44,8 +44,8 @@ void as_replay_buffer_free(struct as_replay_buffer *buffer)
     *buffer = (struct as_replay_buffer){0};
 }
 
-bool as_replay_buffer_save(const struct as_replay_buffer *buffer, struct as_safetensors_writer *writer,
-                           struct as_error *err)
+bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
+                           struct as_safetensors_writer *writer, struct as_error *err)
 {
     struct as_pool pool = {0};
     uint32_t *counts = NULL, *rows = NULL;

@@ -33,8 +33,8 @@ static inline const struct as_timed_load *as_replay_buffer_at(const struct as_re
 
 /* The buffer is stored as three tensors of 4-byte elements. Loading checks that each feature
  * index is below `nrows`. */
-bool as_replay_buffer_save(const struct as_replay_buffer *buffer, struct as_safetensors_writer *writer,
-                           struct as_error *err);
+bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
+                           struct as_safetensors_writer *writer, struct as_error *err);
 bool as_replay_buffer_load(struct as_replay_buffer *buffer, const struct as_safetensors *file,
                            size_t nrows, struct as_error *err);
 

@@ -301,8 +301,9 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *lo
     char path[PATH_MAX];
     *columns = (struct as_log_columns){0};
     const bool is_saved = as_saved_mapping_applies(options, AS_MAPPING_FILE, path, observer);
-    bool ok = is_saved ? as_column_schema_load(&columns->stored, path, err)
-                       : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
+    bool ok =
+        is_saved ? as_column_schema_load(&columns->stored, path, err)
+                 : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
     ok = ok && choose(columns, log, &layout, options, is_saved, observer, err);
     as_pool_clear(&layout.pool);
     return ok;

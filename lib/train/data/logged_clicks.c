@@ -6,8 +6,8 @@
 #include "core/emit.h"
 #include "core/random.h"
 #include "sharding/dataset/length_histogram.h"
-#include "train/data/log_columns.h"
 #include "sharding/dataset/log_values.h"
+#include "train/data/log_columns.h"
 
 #include <float.h>
 #include <math.h>
@@ -21,7 +21,7 @@ enum {
 
 struct feature {
     size_t table;
-    struct as_column_stats tally; /* in the training log */
+    struct as_column_stats tally;       /* in the training log */
     struct as_length_histogram lengths; /* in both */
 };
 
@@ -30,7 +30,7 @@ struct clicks {
     struct as_log_columns columns;
     struct as_windows log, valid; /* the second has no rows without --valid-data */
     struct feature *features;
-    struct as_number_styles *spellings;     /* of each dense column, in the file being scanned */
+    struct as_number_styles *spellings; /* of each dense column, in the file being scanned */
     struct as_vocabulary *vocabularies; /* for each table; NULL if the mapping is a stored one */
     size_t ntables;
     struct as_text labels;  /* a byte for each of the latest rows, the held-out ones among them */
@@ -210,7 +210,8 @@ static bool note_row(struct clicks *c, const char *row, bool is_training, struct
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
-        struct as_cell_values values = as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
+        struct as_cell_values values =
+            as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
         for (uint64_t hash; as_cell_values_next(&values, &hash);)
             if (is_training && !note_value(c, f, hash, err))
                 return false;
@@ -305,8 +306,8 @@ static void finish_mapping(struct clicks *c, const struct as_observer *observer)
         as_vocabulary_freeze(&c->vocabularies[t]);
     for (size_t f = 0; c->vocabularies && f < chosen->ncolumns; f++) {
         chosen->columns[f].vocabulary = c->vocabularies[c->features[f].table];
-        as_column_stats_warn(&c->features[f].tally, chosen->columns[f].name, chosen->dialect.separator,
-                        observer);
+        as_column_stats_warn(&c->features[f].tally, chosen->columns[f].name,
+                             chosen->dialect.separator, observer);
     }
     if (2 * c->unknown > c->tried)
         as_notice(observer,

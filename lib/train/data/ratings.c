@@ -196,8 +196,9 @@ bool as_ratings_save(const struct as_ratings *ratings, const char *path, struct 
     if (!as_file_create(&file, path, err))
         return false;
     as_safetensors_begin(&writer, &file, KIND, VERSION, 2);
-    bool ok = as_safetensors_add(&writer, &users, err) && as_safetensors_add(&writer, &items, err) &&
-              as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
+    bool ok = as_safetensors_add(&writer, &users, err) &&
+              as_safetensors_add(&writer, &items, err) && as_safetensors_finish(&writer, err) &&
+              as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
     return ok;

@@ -193,8 +193,9 @@ TEST(tensor_files_round_trip_and_check_their_heading)
     struct as_file file;
     CHECK_OK(as_file_create(&file, path, &err));
     as_safetensors_begin(&writer, &file, "thing", 2, 1);
-    CHECK_OK(as_safetensors_add(&writer, &(struct as_tensor){"x", AS_F32, 2, {2, 3}, values}, &err) &&
-             as_safetensors_finish(&writer, &err) && as_file_commit(&file, &err));
+    CHECK_OK(
+        as_safetensors_add(&writer, &(struct as_tensor){"x", AS_F32, 2, {2, 3}, values}, &err) &&
+        as_safetensors_finish(&writer, &err) && as_file_commit(&file, &err));
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
 
@@ -202,7 +203,8 @@ TEST(tensor_files_round_trip_and_check_their_heading)
     CHECK_OK(tensors);
     const struct as_tensor *x = as_safetensors_get(tensors, "x", AS_F32, 2, &err);
     CHECK(x && x->shape[1] == 3 && ((const float *)x->data)[5] == 6);
-    CHECK_FAILS(as_safetensors_get(tensors, "x", AS_U32, 2, &err), "is no 2-dimensional U32 tensor x");
+    CHECK_FAILS(as_safetensors_get(tensors, "x", AS_U32, 2, &err),
+                "is no 2-dimensional U32 tensor x");
     as_safetensors_close(tensors);
     CHECK_FAILS(as_safetensors_open(path, "thing", 1, &err), "version 2 is newer than version 1");
     CHECK_FAILS(as_safetensors_open(path, "other", 2, &err), "its kind is thing");
@@ -239,7 +241,8 @@ TEST(tensors_may_start_at_any_byte)
     as_safetensors_close(tensors);
 
     path = write_unaligned("{" ENTRY("x") "," ENTRY("y") "}", values, sizeof values);
-    CHECK_FAILS(as_safetensors_open_any(path, NULL, 0, &err), "tensor y: it overlaps other tensors");
+    CHECK_FAILS(as_safetensors_open_any(path, NULL, 0, &err),
+                "tensor y: it overlaps other tensors");
 #undef ENTRY
 }
 

@@ -1,8 +1,8 @@
 /* lib/intake: models built from their shapes. */
 #include "tests/unit/sharding/fixtures.h"
 
-#include "graph/sim/simulation.h"
 #include "graph/import/intake.h"
+#include "graph/sim/simulation.h"
 
 #include <stdlib.h>
 
