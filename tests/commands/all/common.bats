@@ -16,6 +16,12 @@ load ../helpers
     done
 }
 
+@test "every source file that the map of the code names exists" {
+    grep -E '^\.(It )?Pa ' "$TOP/man/autoshard.7" | grep -oE '\b(cmd|lib|kernels|tests|pipelines|data)/[^ ]+' >paths
+    [ "$(wc -l <paths)" -gt 40 ]
+    (cd "$TOP" && xargs ls -d) <paths
+}
+
 @test "wrong usage is status 2, with a hint and no output" {
     fails 2 "unknown option --ndevcies; did you mean --ndevices?" as-plan --ndevcies 4
     [ ! -s out ]
