@@ -32,7 +32,7 @@ int main(int argc, char **argv)
     const struct as_option fit[] = {
         AS_OPT_TEXT('o', "out", &o.out, "FILE", "required; the model file to write"),
         AS_OPT_CHOICE(0, "model", &o.kind, as_cost_kind_names, "the architecture"),
-        AS_OPT_CHOICE(0, "loss", &o.loss, as_loss_names, "the error to make small"),
+        AS_OPT_CHOICE(0, "loss", &o.loss, as_cost_loss_names, "the error to make small"),
         AS_OPT_INT('e', "epochs", &o.epochs, 1, 1000000, "the most epochs"),
         AS_OPT_INT(0, "patience", &o.patience, 1, 1000000,
                    "epochs without gain before it slows down, or at the fourth time stops"),
@@ -57,7 +57,7 @@ int main(int argc, char **argv)
          "Score a cost model on measured records, beside straight lines.", eval, &operand},
         {NULL},
     };
-    as_costmodel_job *const jobs[] = {as_costmodel_sample, as_costmodel_fit, as_costmodel_predict,
+    as_costmodel_subcommand *const jobs[] = {as_costmodel_sample, as_costmodel_fit, as_costmodel_predict,
                                       as_costmodel_eval};
     const size_t chosen = as_cli_parse_verb("as-costmodel", commands, argc, argv);
     o.input = as_cli_input(operand, input);

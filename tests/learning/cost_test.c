@@ -6,7 +6,7 @@
 
 enum { LOADS = 3 };
 
-static double weighted_ms(struct as_cost_model *model, const struct as_row_batch *batch,
+static double weighted_ms(struct as_cost_model *model, const struct as_load_batch *batch,
                           const double *output_gradient)
 {
     double ms[LOADS], sum = 0;
@@ -24,7 +24,7 @@ static void check_architecture(enum as_cost_kind kind)
     struct as_cost_model model;
     struct as_task task;
     struct as_plan plan;
-    struct as_described loads;
+    struct as_plan_features loads;
     CHECK_OK(
         read_record(
             "{'batch_size':4096,'tables':[{'rows':900000,'dim':64,'pooling_factor':30},"
@@ -33,12 +33,12 @@ static void check_architecture(enum as_cost_kind kind)
             "3000,'dim':16,'pooling_factor':2}],'plan':{'ndevices':3,'allocation':[0,0,1,1,2]}}",
             &task, &plan) &&
         as_cost_model_create(&model, &dense, kind, &err));
-    struct as_rows rows = {.width = model.architecture->width};
-    struct as_row_batch batch = {.rows = &rows};
-    CHECK_OK(as_cost_describe(&model, &task, &plan, &rows, &pool, &loads, &err));
+    struct as_feature_matrix rows = {.width = model.architecture->width};
+    struct as_load_batch batch = {.rows = &rows};
+    CHECK_OK(as_cost_featurize(&model, &task, &plan, &rows, &pool, &loads, &err));
     CHECK_EQUAL(rows.count, 4);
     for (int d = 0; d < LOADS; d++)
-        CHECK_OK(as_row_batch_add(&batch, loads.rows + loads.starts[d],
+        CHECK_OK(as_load_batch_add(&batch, loads.rows + loads.starts[d],
                                   loads.starts[d + 1] - loads.starts[d], &err));
     for (size_t p = 0; p < model.params.count; p++)
         model.params.items[p].bound = 0.3F;
@@ -66,8 +66,8 @@ static void check_architecture(enum as_cost_kind kind)
             CHECK_NEAR(gradient[i], (above - below) / (2 * step), 0.02 * fabsf(gradient[largest]));
         }
     }
-    as_row_batch_free(&batch);
-    as_rows_free(&rows);
+    as_load_batch_free(&batch);
+    as_feature_matrix_free(&rows);
     as_cost_model_free(&model);
     as_plan_free(&plan);
     as_task_free(&task);
@@ -93,7 +93,7 @@ static int64_t count_distinct(const struct as_ids *ids, int64_t rows)
 TEST(a_workload_predicts_the_distinct_rows_at_any_batch_size)
 {
     for (int batch = 512; batch <= 32768; batch *= 8) {
-        struct as_profiler profiler = {0};
+        struct as_reuse_profiler profiler = {0};
         struct as_task task;
         struct as_plan plan;
         CHECK_OK(read_record(
@@ -114,7 +114,7 @@ TEST(a_workload_predicts_the_distinct_rows_at_any_batch_size)
             CHECK_NEAR(w.distinct, count_distinct(&ids, task.tables[t].rows), 0.04 * w.distinct);
             as_ids_free(&ids);
         }
-        as_profiler_free(&profiler);
+        as_reuse_profiler_free(&profiler);
         as_plan_free(&plan);
         as_task_free(&task);
     }

@@ -6,7 +6,7 @@
 TEST(any_policy_gives_a_valid_plan_within_the_memory_limits_or_none)
 {
     struct as_policy policy;
-    struct as_profiler profiler = {0};
+    struct as_reuse_profiler profiler = {0};
     int solved = 0, refused = 0;
     CHECK_OK(as_policy_create(&policy, &dense, &err));
     for (int trial = 0; trial < 100; trial++) {
@@ -30,6 +30,6 @@ TEST(any_policy_gives_a_valid_plan_within_the_memory_limits_or_none)
         as_task_free(&task);
     }
     CHECK(solved > 10 && refused > 10);
-    as_profiler_free(&profiler);
+    as_reuse_profiler_free(&profiler);
     as_policy_free(&policy);
 }

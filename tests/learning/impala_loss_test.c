@@ -9,7 +9,7 @@ enum { T = 7, B = 2, D = 3, TABLES = 4, KINDS = 5 };
 
 struct loss_fixture {
     struct as_policy policy;
-    struct as_rows rows;
+    struct as_feature_matrix rows;
     struct as_unroll *unrolls;
     struct as_loss_settings settings;
     double targets[B][T], advantages[B][T]; /* constants of the loss */
@@ -21,15 +21,15 @@ struct policy_outputs {
 
 static void score_devices(struct reference_weights w, const struct as_policy *p,
                           const struct as_unroll *u, int t, const double *s,
-                          double sums[D][AS_CODE], double log_pi[D])
+                          double sums[D][AS_ENCODING_DIM], double log_pi[D])
 {
-    double zero_encoding[AS_CODE], total = 0;
+    double zero_encoding[AS_ENCODING_DIM], total = 0;
     reference_mlp(w, &p->cost.encoder, (double[AS_FEATURES]){0}, zero_encoding);
     for (int d = 0; d < D; d++) {
         const float *device_inputs = u->inputs + (t * D + d) * AS_DEVICE_INPUTS;
         double scorer_input[AS_SCORER_INPUTS], *a = scorer_input + AS_CORE_WIDTH;
-        reference_mlp(w, &p->device, (double[]){device_inputs[0], device_inputs[1]}, a + AS_CODE);
-        for (int i = 0; i < AS_CODE; i++)
+        reference_mlp(w, &p->device, (double[]){device_inputs[0], device_inputs[1]}, a + AS_ENCODING_DIM);
+        for (int i = 0; i < AS_ENCODING_DIM; i++)
             a[i] = zero_encoding[i] + sums[d][i];
         for (int i = 0; i < AS_CORE_WIDTH; i++) {
             scorer_input[i] = s[i];
@@ -49,20 +49,20 @@ static struct policy_outputs run_unroll(struct reference_weights w,
 {
     const struct as_policy *p = &fixture->policy;
     struct policy_outputs out = {0};
-    double state[AS_CORE_STATE], sums[D][AS_CODE] = {0}, x[AS_CORE_WIDTH];
+    double state[AS_CORE_STATE], sums[D][AS_ENCODING_DIM] = {0}, x[AS_CORE_WIDTH];
     for (int i = 0; i < AS_CORE_STATE; i++)
         state[i] = u->state[i];
     for (int t = -(int)u->prefix_length; t <= T; t++) {
         const struct as_action *action = &u->actions[(int)u->prefix_length + t];
-        reference_mlp(w, &p->cost.encoder, as_row(&fixture->rows, action->row), x);
-        reference_mlp(w, &p->progress, &(double){action->progress}, x + AS_CODE);
+        reference_mlp(w, &p->cost.encoder, as_feature_row(&fixture->rows, action->row), x);
+        reference_mlp(w, &p->progress, &(double){action->progress}, x + AS_ENCODING_DIM);
         if (t >= 0) {
             const double *s = reference_lstm(w, &p->core, x, state);
             reference_mlp(w, &p->critic, s, &out.values[t]);
             if (t < T)
                 score_devices(w, p, u, t, s, sums, out.log_pi[t]);
         }
-        for (int i = 0; i < AS_CODE; i++)
+        for (int i = 0; i < AS_ENCODING_DIM; i++)
             sums[action->device][i] += x[i];
         if (action->done) {
             memset(state, 0, sizeof state);
@@ -141,7 +141,7 @@ TEST(the_impala_gradient_matches_finite_differences)
              (s.unrolls = as_unrolls_create(B, T, D, &err)));
     for (uint32_t number; s.rows.count < KINDS;)
         CHECK_OK(
-            as_rows_add(&s.rows, fill_normal((float[AS_FEATURES]){0}, AS_FEATURES), &number, &err));
+            as_feature_matrix_add(&s.rows, fill_normal((float[AS_FEATURES]){0}, AS_FEATURES), &number, &err));
     for (size_t p = 0; p < s.policy.params.count; p++) /* so that the devices' logits differ */
         for (size_t i = 0; i < s.policy.params.items[p].count; i++)
             as_param_values(&s.policy.params, p)[i] *= 2;
@@ -156,7 +156,7 @@ TEST(the_impala_gradient_matches_finite_differences)
     CHECK(check_gradients(w, impala_loss, &s, 8) >= 27); /* the cost head is no part of this loss */
     as_impala_loss_free(&loss);
     as_unrolls_free(s.unrolls, B);
-    as_rows_free(&s.rows);
+    as_feature_matrix_free(&s.rows);
     as_policy_free(&s.policy);
 }
 

@@ -152,8 +152,8 @@ static void check_episode(const struct as_policy *policy, const struct as_task *
                           const cJSON *run)
 {
     const double *order = numbers(run, "order"), *costs = numbers(run, "table_costs");
-    struct as_rows rows = {.width = AS_FEATURES};
-    struct as_profiler profiler = {0};
+    struct as_feature_matrix rows = {.width = AS_FEATURES};
+    struct as_reuse_profiler profiler = {0};
     struct as_plan plan;
     struct as_policy_input input;
     struct as_episode e;
@@ -176,8 +176,8 @@ static void check_episode(const struct as_policy *policy, const struct as_task *
         CHECK_NEAR(e.device.input[d * AS_DEVICE_INPUTS], numbers(run, "device_costs")[d], 1e-4);
     as_episode_free(&e);
     as_plan_free(&plan);
-    as_profiler_free(&profiler);
-    as_rows_free(&rows);
+    as_reuse_profiler_free(&profiler);
+    as_feature_matrix_free(&rows);
 }
 
 TEST(the_network_matches_autoshard)

@@ -44,7 +44,7 @@ static bool check_weight(const struct mapping *map, int32_t v, struct as_error *
         const int32_t reader = g->edges[e].to;
         if (as_op_is_weight(map->modules, g, v) && of[reader] != AS_NO_MODULE &&
             p->device_of[reader] != p->device_of[v])
-            return as_module_divided(map->modules, common_module(map->modules, of[v], of[reader]),
+            return as_fail_module_split(map->modules, common_module(map->modules, of[v], of[reader]),
                                      p, v, reader, err);
     }
     return true;
@@ -65,7 +65,7 @@ static bool find_homes(struct mapping *map, struct as_pool *pool, struct as_erro
         if (!as_op_has_weights(modules, &p->graph, v))
             continue;
         if (modules->list[own].is_leaf && latest[own] && map->home[own] != device)
-            return as_module_divided(modules, own, p, latest[own] - 1, v, err);
+            return as_fail_module_split(modules, own, p, latest[own] - 1, v, err);
         if (!check_weight(map, v, err))
             return false;
         latest[own] = v + 1;
@@ -120,7 +120,7 @@ static bool follow_operands(struct mapping *map, int32_t v, struct as_error *err
                          actual[lead], g->ops[edge->from].name, actual[edge->from]);
             while (map->home[module] == ANYWHERE) /* a map lists only modules with weights */
                 module = map->modules->list[module].parent;
-            return as_module_advise(map->modules, module, err);
+            return as_advise_keep_module(map->modules, module, err);
         }
         lead = edge->from;
     }
@@ -137,7 +137,7 @@ static bool settle_loose_weight(struct mapping *map, int32_t v, struct as_error 
     if (!as_op_is_weight(map->modules, g, v)) {
         as_error_set(err, AS_BAD_PLAN, "%s is divided, and %s has weights that no map can name",
                      as_module_label(map->modules, module), g->ops[v].name);
-        return as_module_advise(map->modules, module, err);
+        return as_advise_keep_module(map->modules, module, err);
     }
     return module != AS_ROOT_MODULE || map->actual[v] == map->main_device ||
            as_fail(err, AS_BAD_PLAN,
@@ -188,7 +188,7 @@ bool as_export_device_map(const struct as_placement *placement, const struct as_
                     read_moves(&map, record, err) && find_homes(&map, &pool, err) &&
                     follow_tensors(&map, err);
     if (ok) {
-        as_notice_strays(modules, placement, map.actual, "Accelerate", observer);
+        as_warn_relocated_ops(modules, placement, map.actual, "Accelerate", observer);
         emit_map(&map, out);
     }
     as_pool_clear(&pool);

@@ -95,7 +95,7 @@ void as_modules_free(struct as_modules *modules)
     as_pool_clear(&modules->pool);
 }
 
-bool as_module_advise(const struct as_modules *modules, int32_t module, struct as_error *err)
+bool as_advise_keep_module(const struct as_modules *modules, int32_t module, struct as_error *err)
 {
     const struct as_error cause = *err;
     char pattern[LONGEST_PATH + 1], *end = pattern;
@@ -114,17 +114,17 @@ bool as_module_advise(const struct as_modules *modules, int32_t module, struct a
                    pattern);
 }
 
-bool as_module_divided(const struct as_modules *modules, int32_t module,
+bool as_fail_module_split(const struct as_modules *modules, int32_t module,
                        const struct as_placement *p, int32_t op, int32_t other,
                        struct as_error *err)
 {
     as_error_set(err, AS_BAD_PLAN, "%s is divided, with %s on device %d and %s on %d",
                  as_module_label(modules, module), p->graph.ops[op].name, p->device_of[op],
                  p->graph.ops[other].name, p->device_of[other]);
-    return as_module_advise(modules, module, err);
+    return as_advise_keep_module(modules, module, err);
 }
 
-void as_notice_strays(const struct as_modules *modules, const struct as_placement *p,
+void as_warn_relocated_ops(const struct as_modules *modules, const struct as_placement *p,
                       const int32_t *actual, const char *runner, const struct as_observer *observer)
 {
     int32_t count = 0, first = AS_NO_OP;

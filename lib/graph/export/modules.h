@@ -34,16 +34,16 @@ static inline const char *as_module_label(const struct as_modules *modules, int3
 }
 
 /* Fails with two ops of the module that lie apart, and how to keep it whole. */
-bool as_module_divided(const struct as_modules *modules, int32_t module,
+bool as_fail_module_split(const struct as_modules *modules, int32_t module,
                        const struct as_placement *placement, int32_t op, int32_t other,
                        struct as_error *err);
 
 /* Ends the message in *err with the option that keeps this module and its numbered peers whole. */
-bool as_module_advise(const struct as_modules *modules, int32_t module, struct as_error *err);
+bool as_advise_keep_module(const struct as_modules *modules, int32_t module, struct as_error *err);
 
 /* Says how many ops `runner` will run elsewhere than they are placed, if any. `actual` has a device
  * for each op, or a negative number where it is unknown. */
-void as_notice_strays(const struct as_modules *modules, const struct as_placement *placement,
+void as_warn_relocated_ops(const struct as_modules *modules, const struct as_placement *placement,
                       const int32_t *actual, const char *runner,
                       const struct as_observer *observer);
 

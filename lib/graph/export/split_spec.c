@@ -134,7 +134,7 @@ static void give_notices(struct splitting *s, const struct as_observer *observer
         device = s->actual[v] == NOWHERE ? device : s->actual[v];
         s->actual[v] = computes(s, v) ? device : NOWHERE;
     }
-    as_notice_strays(s->modules, p, s->actual, "pipelining", observer);
+    as_warn_relocated_ops(s->modules, p, s->actual, "pipelining", observer);
     notice_copies(s, observer);
     if (s->nstages < p->devices.count)
         as_notice(observer, "there %s only %d stage%s for %d devices",

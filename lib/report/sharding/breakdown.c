@@ -8,15 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void describe_estimator(const struct as_pricer *p, struct as_text *out)
+static void describe_estimator(const struct as_cost_estimator *p, struct as_text *out)
 {
-    if (p->source == AS_PRICES_MODEL)
+    if (p->source == AS_COST_FROM_MODEL)
         as_text_printf(out, "the cost model %s", p->model.path);
-    else if (p->source == AS_PRICES_STATED)
+    else if (p->source == AS_COST_FROM_TABLES)
         as_text_puts(out, "the tables' cost_ms");
     else
         as_text_printf(out, "%s for the %s",
-                       p->source == AS_PRICES_FORMULA ? "the built-in formula"
+                       p->source == AS_COST_FROM_FORMULA ? "the built-in formula"
                                                       : "TorchRec's estimator",
                        p->hardware.name);
 }
@@ -30,9 +30,9 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
     const int ndevices = b->plan->ndevices;
     b->is_measured = measured != NULL;
     if (!measured && !predicted) {
-        struct as_forecast prediction = {.compute_ms = b->compute_ms};
+        struct as_prediction prediction = {.compute_ms = b->compute_ms};
         describe_estimator(&b->costs->estimator, &b->predictor);
-        return as_price_plan(&b->costs->estimator, b->plan, &b->pool, &prediction, err);
+        return as_estimate_plan(&b->costs->estimator, b->plan, &b->pool, &prediction, err);
     }
     if (!as_latencies_read(measured ? measured : predicted, ndevices, b->compute_ms, err))
         return as_fail_at(err, measured ? "measured" : "predicted");
@@ -84,7 +84,7 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
     *b = (struct as_plan_breakdown){.task = task, .plan = plan, .costs = costs};
     if (!as_stream_estimator_select(costs, plan->hardware ? plan->hardware : AS_DEFAULT_HARDWARE,
                                     as_json_says(predicted, "model", "torchrec"), observer, err) ||
-        !as_pricer_start(&costs->estimator, task, observer, err))
+        !as_cost_estimator_set_task(&costs->estimator, task, observer, err))
         return false;
     b->comm_model = costs->is_torchrec
                         ? as_torchrec_comm_model(costs->estimator.hardware.lookup.bytes_per_second)
@@ -129,7 +129,7 @@ static bool shard_amount(struct as_plan_breakdown *b, const struct as_shard *s,
                          enum as_contribution_kind kind, double *amount, struct as_error *err)
 {
     if (kind == AS_BY_COMPUTE)
-        return as_price_shard(&b->costs->estimator, b->plan, s, amount, err);
+        return as_estimate_shard(&b->costs->estimator, b->plan, s, amount, err);
     if (kind == AS_BY_MEMORY) {
         *amount = as_memory_total(as_shard_memory(b->task, b->plan, s));
     } else {

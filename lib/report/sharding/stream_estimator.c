@@ -6,15 +6,15 @@
 /* The profiler's cache depends only on the tables, so it is kept when the hardware changes. */
 static bool reopen(struct as_stream_estimator *stream, const char *preset, struct as_error *err)
 {
-    const struct as_profiler profiler = stream->estimator.profiler;
-    const struct as_pricer_options options = {
+    const struct as_reuse_profiler profiler = stream->estimator.profiler;
+    const struct as_cost_estimator_options options = {
         .cost_model = stream->cost_model,
         .hardware = preset,
         .estimator = stream->is_torchrec && !stream->cost_model ? AS_ESTIMATOR_TORCHREC
                                                                 : AS_ESTIMATOR_FORMULA};
-    stream->estimator.profiler = (struct as_profiler){0};
-    as_pricer_close(&stream->estimator);
-    stream->is_open = as_pricer_open(&stream->estimator, options, err);
+    stream->estimator.profiler = (struct as_reuse_profiler){0};
+    as_cost_estimator_close(&stream->estimator);
+    stream->is_open = as_cost_estimator_open(&stream->estimator, options, err);
     stream->estimator.profiler = profiler;
     return stream->is_open;
 }
@@ -49,7 +49,7 @@ bool as_stream_estimator_open(struct as_stream_estimator *stream, struct as_erro
 
 void as_stream_estimator_close(struct as_stream_estimator *stream)
 {
-    as_pricer_close(&stream->estimator);
+    as_cost_estimator_close(&stream->estimator);
     as_text_free(&stream->preset);
     *stream = (struct as_stream_estimator){0};
 }

@@ -3,12 +3,12 @@
 #ifndef AS_REPORT_SHARDING_STREAM_ESTIMATOR_H
 #define AS_REPORT_SHARDING_STREAM_ESTIMATOR_H
 
-#include "sharding/cost/pricer.h"
+#include "sharding/cost/estimator.h"
 
 /* To initialize one, zero it and set `cost_model`. Do not move it after its first use. */
 struct as_stream_estimator {
     const char *cost_model; /* a path, or NULL */
-    struct as_pricer estimator;
+    struct as_cost_estimator estimator;
     bool is_open, is_torchrec;
     bool is_preset_missing; /* the preset could not be read, so the default is in use */
     struct as_text preset;

@@ -7,10 +7,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const char *const rule_names[AS_RULES] = {"dim", "size", "lookup"};
+static const char *const rule_names[AS_COST_PROXIES] = {"dim", "size", "lookup"};
 
 /* The line is fitted to the very loads that it is scored on, which flatters it. */
-static bool score_line(const struct as_samples *samples, int rule, struct as_score *score,
+static bool score_line(const struct as_measured_loads *samples, int rule, struct as_score *score,
                        struct as_text *out, struct as_error *err)
 {
     const size_t count = samples->count;
@@ -37,10 +37,10 @@ static bool score_line(const struct as_samples *samples, int rule, struct as_sco
     return ok;
 }
 
-static bool compare(struct as_cost_model *model, const struct as_samples *samples,
+static bool compare(struct as_cost_model *model, const struct as_measured_loads *samples,
                     const struct as_observer *observer, struct as_text *out, struct as_error *err)
 {
-    struct as_score own, lines[AS_RULES];
+    struct as_score own, lines[AS_COST_PROXIES];
     int best = 0;
     if (!as_score_model(model, &samples->rows, samples->items, samples->count, &own, err))
         return false;
@@ -49,7 +49,7 @@ static bool compare(struct as_cost_model *model, const struct as_samples *sample
     as_emit_string(out, "cost_model", model->path);
     as_score_emit(&own, out);
     as_emit_open(out, "lines", '{');
-    for (int rule = 0; rule < AS_RULES; rule++) {
+    for (int rule = 0; rule < AS_COST_PROXIES; rule++) {
         if (!score_line(samples, rule, &lines[rule], out, err))
             return false;
         best = lines[rule].mean_error < lines[best].mean_error ? rule : best;
@@ -60,7 +60,7 @@ static bool compare(struct as_cost_model *model, const struct as_samples *sample
               "on %zu measured load%s the model is off by %.1f%% on average, and the best straight "
               "line (on %s) by %.1f%%",
               own.loads, AS_PLURAL(own.loads), 100 * own.mean_error,
-              best == AS_BY_LOOKUP ? "dim x pooling factor" : rule_names[best],
+              best == AS_PROXY_LOOKUP ? "dim x pooling factor" : rule_names[best],
               100 * lines[best].mean_error);
     if (own.error_within_groups < own.mean_error / 2)
         as_notice(observer,
@@ -75,18 +75,18 @@ bool as_costmodel_eval(const struct as_costmodel_options *options, FILE *out,
 {
     struct as_dense dense = {0};
     struct as_cost_model model = {0};
-    struct as_samples samples = {0};
+    struct as_measured_loads samples = {0};
     struct as_record record = {0};
     if (!options->cost_model)
         return as_fail(err, AS_USAGE, "--cost-model is required: a file from as-costmodel fit");
     bool ok = as_dense_open_cpu(&dense, err) &&
               as_cost_model_load(&model, &dense, options->cost_model, err) &&
-              as_samples_read(&samples, &model, options->input, &options->claims, observer, err) &&
+              as_measured_loads_read(&samples, &model, options->input, &options->claims, observer, err) &&
               compare(&model, &samples, observer, &record.text, err) &&
               as_record_write(&record, out, err);
     *failures = samples.failures;
     as_record_free(&record);
-    as_samples_free(&samples);
+    as_measured_loads_free(&samples);
     as_cost_model_free(&model);
     as_dense_close(&dense);
     return ok;

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-const char *const as_loss_names[] = {"relative", "squared", NULL};
+const char *const as_cost_loss_names[] = {"relative", "squared", NULL};
 
 enum { TRAINING, VALIDATION, TEST, PARTS };
 enum { BATCH = 64, LEAST_STEPS = 32, LEAST_LOADS = 10, LEAST_TASKS = 20 };
@@ -20,13 +20,13 @@ struct fitting {
     struct as_adam adam;
     struct as_random random;
 
-    struct as_samples samples;
-    struct as_sample *parts[PARTS];
+    struct as_measured_loads samples;
+    struct as_measured_load *parts[PARTS];
     size_t counts[PARTS];
     bool by_task;
     double mean_ms;
 
-    struct as_row_batch batch;
+    struct as_load_batch batch;
     double *measured, *predicted, *slopes;
     int64_t epochs, best_epoch;
     struct as_pool pool;
@@ -56,7 +56,7 @@ static bool number_groups(const struct fitting *f, uint32_t *groups, size_t *cou
     struct as_index index = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < f->samples.count; i++) {
-        const struct as_sample *s = &f->samples.items[i];
+        const struct as_measured_load *s = &f->samples.items[i];
         ok = as_index_put(&index,
                           f->by_task ? s->task : as_hash_bytes(s->rows, s->count * sizeof *s->rows),
                           &groups[i], err);
@@ -100,12 +100,12 @@ static bool split(struct fitting *f, struct as_error *err)
 }
 
 /* The mean loss over some loads. It leaves the slopes for a backward pass. */
-static bool find_loss(struct fitting *f, const struct as_sample *samples, size_t count,
+static bool find_loss(struct fitting *f, const struct as_measured_load *samples, size_t count,
                       double *loss, struct as_error *err)
 {
     const double rounding = 0.02; /* of the absolute value's corner */
     const bool relative = f->options->loss == AS_LOSS_RELATIVE;
-    if (!as_samples_gather(samples, count, &f->batch, f->measured, err) ||
+    if (!as_measured_loads_collate(samples, count, &f->batch, f->measured, err) ||
         !f->model.architecture->forward(&f->model, &f->batch, f->predicted, err))
         return false;
     *loss = 0;
@@ -121,10 +121,10 @@ static bool find_loss(struct fitting *f, const struct as_sample *samples, size_t
 
 static bool run_pass(struct fitting *f, double learning_rate, struct as_error *err)
 {
-    struct as_sample *samples = f->parts[TRAINING];
+    struct as_measured_load *samples = f->parts[TRAINING];
     const size_t count = f->counts[TRAINING], nbatches = AS_CEIL_DIV(count, BATCH);
     for (size_t i = count - 1; i > 0; i--) {
-        struct as_sample *other = &samples[as_random_below(&f->random, i + 1)], own = samples[i];
+        struct as_measured_load *other = &samples[as_random_below(&f->random, i + 1)], own = samples[i];
         samples[i] = *other;
         *other = own;
     }
@@ -207,7 +207,7 @@ static bool prepare(struct fitting *f, struct as_error *err)
            AS_POOL_NEW(&f->pool, f->predicted, count, err) &&
            AS_POOL_NEW(&f->pool, f->slopes, count, err) &&
            as_params_init_uniform(&f->model.params, &f->random, err) &&
-           as_samples_gather(f->parts[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
+           as_measured_loads_collate(f->parts[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
                              err) &&
            f->model.architecture->calibrate(&f->model, &f->batch, f->measured, err) &&
            as_params_clone(&f->best, &f->model.params, err) &&
@@ -255,7 +255,7 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
     struct as_file file = {0};
     if (!options->out || strcmp(options->out, "-") == 0)
         return as_fail(err, AS_USAGE, "--out is required: the model file to write");
-    if (as_cost_is_other_file(options->out))
+    if (as_cost_is_foreign_file(options->out))
         return as_fail(err, AS_USAGE, "--out %s would overwrite a file that is no cost model",
                        options->out);
 
@@ -263,7 +263,7 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
     bool ok =
         as_file_create(&file, options->out, err) && as_dense_open_cpu(&dense, err) &&
         as_cost_model_create(&f.model, &dense, (enum as_cost_kind)options->kind, err) &&
-        as_samples_read(&f.samples, &f.model, options->input, &options->claims, observer, err);
+        as_measured_loads_read(&f.samples, &f.model, options->input, &options->claims, observer, err);
     if (ok && options->kind == AS_COST_AUTOSHARD &&
         strchr(f.model.conditions.values[AS_ON_BATCH], ','))
         as_notice(observer, "the records have several batch sizes, which --model autoshard cannot "
@@ -275,8 +275,8 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
     *failures = f.samples.failures;
     as_file_discard(&file);
     as_pool_clear(&f.pool);
-    as_row_batch_free(&f.batch);
-    as_samples_free(&f.samples);
+    as_load_batch_free(&f.batch);
+    as_measured_loads_free(&f.samples);
     as_adam_free(&f.adam);
     as_params_free(&f.best);
     as_cost_model_free(&f.model);

@@ -7,7 +7,7 @@
 enum { TASK_IDS = 1 << 23, LEAST_FEATURE_IDS = 1 << 12, MOST_FEATURE_IDS = 1 << 18 };
 
 void as_id_shares_start(struct as_id_shares *s, const struct as_task *task,
-                        struct as_profiler *profiler, const struct as_observer *observer)
+                        struct as_reuse_profiler *profiler, const struct as_observer *observer)
 {
     s->task = task;
     s->profiler = profiler;
@@ -120,7 +120,7 @@ static enum evidence feature_shares(struct as_id_shares *s, const struct as_feat
         return TRACE;
     }
     if (s->profiler && as_bins_total(feature->bins) > 0) {
-        count_hottest_first(as_profiler_popularity(s->profiler, feature, rows), rows, blocks,
+        count_hottest_first(as_reuse_profiler_popularity(s->profiler, feature, rows), rows, blocks,
                             shares);
         return BINS;
     }

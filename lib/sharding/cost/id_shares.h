@@ -13,7 +13,7 @@
 struct as_id_shares {
     const struct as_task *task;
     const struct as_observer *observer;
-    struct as_profiler *profiler; /* NULL: with no trace, ids are spread evenly */
+    struct as_reuse_profiler *profiler; /* NULL: with no trace, ids are spread evenly */
 
     struct as_index_cache feed;
     bool has_looked, has_trace;
@@ -23,7 +23,7 @@ struct as_id_shares {
 
 /* It borrows all three. The trace is opened when it is first needed. */
 void as_id_shares_start(struct as_id_shares *shares, const struct as_task *task,
-                        struct as_profiler *profiler, const struct as_observer *observer);
+                        struct as_reuse_profiler *profiler, const struct as_observer *observer);
 void as_id_shares_close(struct as_id_shares *shares);
 
 struct as_block_shares {

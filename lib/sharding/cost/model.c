@@ -13,15 +13,15 @@
 #define VERSION 1
 
 const char *const as_cost_kind_names[] = {"rates", "autoshard", NULL};
-static const struct as_architecture *const architectures[] = {&as_rates_architecture,
+static const struct as_cost_architecture *const architectures[] = {&as_rates_architecture,
                                                               &as_autoshard_architecture};
 
 bool as_cost_model_create(struct as_cost_model *model, const struct as_dense *dense,
                           enum as_cost_kind kind, struct as_error *err)
 {
-    const struct as_architecture *architecture = architectures[kind];
+    const struct as_cost_architecture *architecture = architectures[kind];
     *model = (struct as_cost_model){architecture, .params = {dense},
-                                    .scale = as_scale_identity(architecture->inputs), .unit_ms = 1};
+                                    .scale = as_normalizer_identity(architecture->inputs), .unit_ms = 1};
     if (!(model->network = as_alloc(1, architecture->network_bytes, err)))
         return false;
     architecture->declare(model);
@@ -34,7 +34,7 @@ void as_cost_model_free(struct as_cost_model *model)
         model->architecture->release(model);
     free(model->network);
     as_params_free(&model->params);
-    as_profiler_free(&model->profiler);
+    as_reuse_profiler_free(&model->profiler);
     *model = (struct as_cost_model){0};
 }
 
@@ -50,7 +50,7 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
     bool ok = as_parse_choice(name ? name : "", "its model", as_cost_kind_names, &kind, err) &&
               as_cost_model_create(model, dense, (enum as_cost_kind)kind, err) &&
               as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
-              as_scale_load(&model->scale, file, err) &&
+              as_normalizer_load(&model->scale, file, err) &&
               as_params_load(&model->params, "", file, &model->params.values, err);
     as_conditions_load(&model->conditions, file);
     model->profiler.ignores_batch = !*model->conditions.values[AS_ON_BATCH];
@@ -59,7 +59,7 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
     return ok || as_fail_at(err, "%s", path);
 }
 
-bool as_cost_is_other_file(const char *path)
+bool as_cost_is_foreign_file(const char *path)
 {
     char start[128] = {0};
     struct stat status;
@@ -82,16 +82,16 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
     as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
     as_conditions_save(&model->conditions, &writer);
-    bool ok = as_scale_save(&model->scale, &writer, err) &&
+    bool ok = as_normalizer_save(&model->scale, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&
               as_safetensors_finish(&writer, err);
     as_safetensors_writer_free(&writer);
     return ok;
 }
 
-bool as_cost_describe(struct as_cost_model *model, const struct as_task *task,
-                      const struct as_plan *plan, struct as_rows *rows, struct as_pool *pool,
-                      struct as_described *described, struct as_error *err)
+bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
+                      const struct as_plan *plan, struct as_feature_matrix *rows, struct as_pool *pool,
+                      struct as_plan_features *described, struct as_error *err)
 {
     const struct as_shard *end = plan->shards + plan->nshards;
     if (!AS_POOL_NEW(pool, described->rows, plan->nshards, err) ||
@@ -105,16 +105,16 @@ bool as_cost_describe(struct as_cost_model *model, const struct as_task *task,
     for (int d = 1; d < plan->ndevices; d++)
         cursors[d] += cursors[d - 1];
     for (const struct as_shard *shard = plan->shards; shard < end; shard++) {
-        double row[AS_MAX_WIDTH];
+        double row[AS_MAX_FEATURE_WIDTH];
         if (as_range_size(shard->cols) > 0 &&
             !(model->architecture->describe(&model->profiler, task, plan, shard, row, err) &&
-              as_rows_add(rows, row, &described->rows[cursors[shard->device]++], err)))
+              as_feature_matrix_add(rows, row, &described->rows[cursors[shard->device]++], err)))
             return false;
     }
     return true;
 }
 
-bool as_cost_forward(struct as_cost_model *model, const struct as_row_batch *batch, double *ms,
+bool as_cost_forward(struct as_cost_model *model, const struct as_load_batch *batch, double *ms,
                      struct as_error *err)
 {
     if (!model->architecture->forward(model, batch, ms, err))
@@ -123,7 +123,7 @@ bool as_cost_forward(struct as_cost_model *model, const struct as_row_batch *bat
         if (!isfinite(ms[load]))
             return as_fail(err, AS_BAD_INPUT, "%s gives a time that is not finite; fit it again",
                            model->path ? model->path : "the model");
-        ms[load] = batch->ends[load] > as_row_batch_start(batch, load) ? fmax(ms[load], 0) : 0;
+        ms[load] = batch->ends[load] > as_load_batch_start(batch, load) ? fmax(ms[load], 0) : 0;
     }
     return true;
 }
@@ -131,22 +131,22 @@ bool as_cost_forward(struct as_cost_model *model, const struct as_row_batch *bat
 bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
                      const struct as_plan *plan, double *ms, struct as_error *err)
 {
-    struct as_rows rows = {model->architecture->width};
-    struct as_row_batch batch = {&rows};
+    struct as_feature_matrix rows = {model->architecture->width};
+    struct as_load_batch batch = {&rows};
     struct as_pool pool = {0};
-    struct as_described loads;
-    bool ok = as_cost_describe(model, task, plan, &rows, &pool, &loads, err);
+    struct as_plan_features loads;
+    bool ok = as_cost_featurize(model, task, plan, &rows, &pool, &loads, err);
     for (int d = 0; ok && d < plan->ndevices; d++)
-        ok = as_row_batch_add(&batch, loads.rows + loads.starts[d],
+        ok = as_load_batch_add(&batch, loads.rows + loads.starts[d],
                               loads.starts[d + 1] - loads.starts[d], err);
     ok = ok && as_cost_forward(model, &batch, ms, err);
     as_pool_clear(&pool);
-    as_row_batch_free(&batch);
-    as_rows_free(&rows);
+    as_load_batch_free(&batch);
+    as_feature_matrix_free(&rows);
     return ok;
 }
 
-void as_cost_warn(const struct as_cost_model *model, const struct as_task *task,
+void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,
                   const struct as_conditions *machine, const struct as_observer *observer)
 {
     struct as_conditions use = machine ? *machine : (struct as_conditions){0};
@@ -159,7 +159,7 @@ void as_cost_warn(const struct as_cost_model *model, const struct as_task *task,
                   model->path, task->batch_size);
 }
 
-void as_prediction_emit(const char *model, const struct as_conditions *conditions, double *ms,
+void as_predicted_latencies_emit(const char *model, const struct as_conditions *conditions, double *ms,
                         int ndevices, struct as_text *out)
 {
     for (int d = 0; d < ndevices; d++)

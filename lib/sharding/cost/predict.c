@@ -2,26 +2,26 @@
 #include "sharding/cost/costmodel.h"
 
 #include "core/stage.h"
-#include "sharding/cost/pricer.h"
+#include "sharding/cost/estimator.h"
 
-static bool add_prediction(struct as_pricer *pricer, const struct as_observer *observer,
+static bool add_prediction(struct as_cost_estimator *pricer, const struct as_observer *observer,
                            struct as_record *record, struct as_error *err)
 {
     struct as_task task;
     struct as_plan plan = {0};
     struct as_conditions machine = {0};
-    struct as_forecast forecast = {0};
+    struct as_prediction forecast = {0};
     struct as_text text = {0};
     bool ok = as_task_read(&task, record->json, observer, err) &&
               as_plan_read(&plan, &task, record->json, err) &&
               as_plan_refresh(&plan, &task, record, err) &&
               (as_conditions_read(&machine, as_json_get(record->json, "measured"), err) ||
                as_fail_at(err, "measured")) &&
-              as_pricer_start(pricer, &task, observer, err) &&
-              as_price_plan(pricer, &plan, &plan.pool, &forecast, err);
+              as_cost_estimator_set_task(pricer, &task, observer, err) &&
+              as_estimate_plan(pricer, &plan, &plan.pool, &forecast, err);
     if (ok) {
         as_conditions_warn(&pricer->model.conditions, &machine, pricer->model.path, observer);
-        as_forecast_emit(pricer, &plan, &forecast, &text);
+        as_cost_estimator_emit(pricer, &plan, &forecast, &text);
         as_record_set_members(record, "predicted", &text);
     }
     as_text_free(&text);
@@ -31,8 +31,8 @@ static bool add_prediction(struct as_pricer *pricer, const struct as_observer *o
 }
 
 struct predicting {
-    const struct as_claims *claims;
-    struct as_pricer pricer;
+    const struct as_declared_setup *claims;
+    struct as_cost_estimator pricer;
 };
 
 static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
@@ -40,7 +40,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
 {
     struct predicting *p = context;
     struct as_error why;
-    as_claims_supply(p->claims, record->json);
+    as_declared_setup_apply(p->claims, record->json);
     if (!add_prediction(&p->pricer, stage->observer, record, &why))
         as_stage_fail(stage, record, &why, NULL);
     return as_record_write(record, out, err);
@@ -55,9 +55,9 @@ bool as_costmodel_predict(const struct as_costmodel_options *options, FILE *out,
     struct predicting p = {&options->claims};
     if (!options->cost_model)
         return as_fail(err, AS_USAGE, "--cost-model is required: a file from as-costmodel fit");
-    bool ok = as_pricer_open(&p.pricer, (struct as_pricer_options){options->cost_model}, err) &&
+    bool ok = as_cost_estimator_open(&p.pricer, (struct as_cost_estimator_options){options->cost_model}, err) &&
               as_stage_run(&stage, options->input, answer, &p, out, err);
     *failures = stage.failures;
-    as_pricer_close(&p.pricer);
+    as_cost_estimator_close(&p.pricer);
     return ok;
 }

@@ -71,7 +71,7 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
 }
 
 /* A group's loads are neighbours, or else it counts as several. */
-static double find_error_within_groups(const struct as_sample *samples, const double *predicted,
+static double find_error_within_groups(const struct as_measured_load *samples, const double *predicted,
                                        size_t count)
 {
     enum { LEAST_LOADS = 8 };
@@ -90,19 +90,19 @@ static double find_error_within_groups(const struct as_sample *samples, const do
     return counted > 0 ? errors / counted : NAN;
 }
 
-bool as_score_model(struct as_cost_model *model, const struct as_rows *rows,
-                    const struct as_sample *samples, size_t count, struct as_score *score,
+bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix *rows,
+                    const struct as_measured_load *samples, size_t count, struct as_score *score,
                     struct as_error *err)
 {
-    struct as_row_batch batch = {rows};
+    struct as_load_batch batch = {rows};
     double *ms;
-    bool ok = AS_NEW(ms, 2 * count, err) && as_samples_gather(samples, count, &batch, ms, err) &&
+    bool ok = AS_NEW(ms, 2 * count, err) && as_measured_loads_collate(samples, count, &batch, ms, err) &&
               as_cost_forward(model, &batch, ms + count, err) &&
               as_score(ms + count, ms, count, score, err);
     if (ok)
         score->error_within_groups = find_error_within_groups(samples, ms + count, count);
     free(ms);
-    as_row_batch_free(&batch);
+    as_load_batch_free(&batch);
     return ok;
 }
 

@@ -2,7 +2,7 @@
 #ifndef AS_SHARDING_COST_SCORE_H
 #define AS_SHARDING_COST_SCORE_H
 
-#include "sharding/cost/samples.h"
+#include "sharding/cost/measured_loads.h"
 
 /* An error is |predicted - measured| / measured. */
 struct as_score {
@@ -17,8 +17,8 @@ struct as_score {
 /* There must be at least one load. */
 bool as_score(const double *predicted, const double *measured, size_t count, struct as_score *score,
               struct as_error *err);
-bool as_score_model(struct as_cost_model *model, const struct as_rows *rows,
-                    const struct as_sample *samples, size_t count, struct as_score *score,
+bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix *rows,
+                    const struct as_measured_load *samples, size_t count, struct as_score *score,
                     struct as_error *err);
 void as_score_emit(const struct as_score *score, struct as_text *out); /* as members */
 

@@ -10,11 +10,11 @@
 enum { MOST_PROFILES = 1 << 18, FIRST_HOT_BIN = 6 };
 
 /* How many distinct ids of one batch lie in each bin. */
-struct as_profile {
+struct as_reuse_profile {
     double distinct[AS_BINS];
 };
 
-void as_profiler_free(struct as_profiler *profiler)
+void as_reuse_profiler_free(struct as_reuse_profiler *profiler)
 {
     as_index_free(&profiler->index);
     free(profiler->profiles);
@@ -29,7 +29,7 @@ static uint64_t key_of(const struct as_feature *feature, int64_t rows)
                    as_hash_bytes(feature->bins, sizeof feature->bins));
 }
 
-const struct as_popularity *as_profiler_popularity(struct as_profiler *p,
+const struct as_popularity *as_reuse_profiler_popularity(struct as_reuse_profiler *p,
                                                    const struct as_feature *feature, int64_t rows)
 {
     const uint64_t key = key_of(feature, rows);
@@ -40,11 +40,11 @@ const struct as_popularity *as_profiler_popularity(struct as_profiler *p,
 }
 
 /* The same two ways in which synthetic ids are made. */
-static struct as_profile fit(struct as_profiler *p, const struct as_feature *feature, int64_t rows,
+static struct as_reuse_profile fit(struct as_reuse_profiler *p, const struct as_feature *feature, int64_t rows,
                              int64_t samples)
 {
     const int64_t lookups = llround(feature->pooling_factor * (double)samples);
-    struct as_profile profile = {0};
+    struct as_reuse_profile profile = {0};
     if (lookups == 0 || rows == 0)
         return profile;
     if (samples == feature->bins_batch_size && as_bins_total(feature->bins) > 0) {
@@ -52,23 +52,23 @@ static struct as_profile fit(struct as_profiler *p, const struct as_feature *fea
         for (int k = 0; k < AS_BINS; k++)
             profile.distinct[k] = (double)reuse.distinct[k];
     } else {
-        as_popularity_expected_bins(as_profiler_popularity(p, feature, rows), (double)lookups,
+        as_popularity_expected_bins(as_reuse_profiler_popularity(p, feature, rows), (double)lookups,
                                     profile.distinct);
     }
     return profile;
 }
 
 /* Valid until the next call. */
-static const struct as_profile *profile_of(struct as_profiler *p, const struct as_feature *feature,
+static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p, const struct as_feature *feature,
                                            int64_t rows, int64_t samples, struct as_error *err)
 {
     const uint64_t key = as_hash(key_of(feature, rows), (uint64_t)samples);
     if (p->index.count == MOST_PROFILES)
-        as_profiler_free(p);
+        as_reuse_profiler_free(p);
 
     const size_t known = p->index.count;
     uint32_t number;
-    struct as_profile *profiles =
+    struct as_reuse_profile *profiles =
         as_grow(p->profiles, &p->capacity, known + 1, sizeof *profiles, err);
     if (!profiles)
         return NULL;
@@ -87,7 +87,7 @@ struct view {
     double id_share;
 };
 
-static struct view view_of(const struct as_profiler *profiler, const struct as_task *task,
+static struct view view_of(const struct as_reuse_profiler *profiler, const struct as_task *task,
                            const struct as_plan *plan, const struct as_shard *shard)
 {
     struct view view = {&task->tables[shard->table]};
@@ -99,7 +99,7 @@ static struct view view_of(const struct as_profiler *profiler, const struct as_t
     return view;
 }
 
-static struct as_feature feature_of(const struct as_profiler *profiler, struct view view, size_t f)
+static struct as_feature feature_of(const struct as_reuse_profiler *profiler, struct view view, size_t f)
 {
     struct as_feature feature = view.table->features[f];
     if (profiler->ignores_batch)
@@ -108,14 +108,14 @@ static struct as_feature feature_of(const struct as_profiler *profiler, struct v
 }
 
 /* Features that share a table are taken to meet in none of its rows. */
-static bool count_distinct(struct as_profiler *profiler, struct view view, double distinct[AS_BINS],
+static bool count_distinct(struct as_reuse_profiler *profiler, struct view view, double distinct[AS_BINS],
                            struct as_error *err)
 {
     for (int k = 0; k < AS_BINS; k++)
         distinct[k] = 0;
     for (size_t f = 0; f < view.table->nfeatures; f++) {
         const struct as_feature feature = feature_of(profiler, view, f);
-        const struct as_profile *profile =
+        const struct as_reuse_profile *profile =
             profile_of(profiler, &feature, view.table->rows, view.samples, err);
         if (!profile)
             return false;
@@ -125,7 +125,7 @@ static bool count_distinct(struct as_profiler *profiler, struct view view, doubl
     return true;
 }
 
-bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
+bool as_shard_workload(struct as_reuse_profiler *profiler, const struct as_task *task,
                        const struct as_plan *plan, const struct as_shard *shard,
                        struct as_workload *workload, struct as_error *err)
 {
@@ -154,7 +154,7 @@ bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
     return true;
 }
 
-bool as_shard_features(struct as_profiler *profiler, const struct as_task *task,
+bool as_shard_features(struct as_reuse_profiler *profiler, const struct as_task *task,
                        const struct as_plan *plan, const struct as_shard *shard,
                        double features[AS_FEATURES], struct as_error *err)
 {

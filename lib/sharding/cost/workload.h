@@ -9,19 +9,19 @@
 
 /* Fitting a feature's reuse takes up to a millisecond, so a profiler remembers each fit. A zeroed
  * one is ready. It serves one thread at a time. */
-struct as_profiler {
+struct as_reuse_profiler {
     bool ignores_batch; /* read every task as if it stated no batch size */
     struct as_index index;
-    struct as_profile *profiles;
+    struct as_reuse_profile *profiles;
     size_t capacity;
     uint64_t popularity_key; /* of the latest fit */
     struct as_popularity popularity;
 };
 
-void as_profiler_free(struct as_profiler *profiler);
+void as_reuse_profiler_free(struct as_reuse_profiler *profiler);
 
 /* as_popularity_fit. Valid until the profiler's next use. */
-const struct as_popularity *as_profiler_popularity(struct as_profiler *profiler,
+const struct as_popularity *as_reuse_profiler_popularity(struct as_reuse_profiler *profiler,
                                                    const struct as_feature *feature, int64_t rows);
 
 struct as_workload {
@@ -34,7 +34,7 @@ struct as_workload {
     struct as_output_size output;
 };
 
-bool as_shard_workload(struct as_profiler *profiler, const struct as_task *task,
+bool as_shard_workload(struct as_reuse_profiler *profiler, const struct as_task *task,
                        const struct as_plan *plan, const struct as_shard *shard,
                        struct as_workload *workload, struct as_error *err);
 
@@ -48,7 +48,7 @@ enum {
     AS_FEATURES = AS_FEATURE_BINS + AS_BINS,
 };
 
-bool as_shard_features(struct as_profiler *profiler, const struct as_task *task,
+bool as_shard_features(struct as_reuse_profiler *profiler, const struct as_task *task,
                        const struct as_plan *plan, const struct as_shard *shard,
                        double features[AS_FEATURES], struct as_error *err);
 

@@ -45,7 +45,7 @@ void as_preset_set_bins(struct as_table_config *listing, const struct as_popular
         bins[k] /= distinct;
 }
 
-bool as_preset_list(const struct as_preset *preset, struct as_preset_options options,
+bool as_preset_build_catalog(const struct as_preset *preset, struct as_preset_options options,
                     struct as_catalog *catalog, struct as_error *err)
 {
     options.max_rows = options.max_rows ? options.max_rows : AS_MAX_ROWS;

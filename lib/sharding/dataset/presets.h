@@ -30,7 +30,7 @@ extern const char *const as_preset_names[];
 
 /* Fills an empty catalog. Its bins are those of a batch of the given size, from tables that have
  * the capped rows. Free it after a failure too. */
-bool as_preset_list(const struct as_preset *preset, struct as_preset_options options,
+bool as_preset_build_catalog(const struct as_preset *preset, struct as_preset_options options,
                     struct as_catalog *catalog, struct as_error *err);
 
 /* Gives a listing, which has its rows and pooling factor, the bins of a typical batch. */

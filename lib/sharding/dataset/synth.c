@@ -52,7 +52,7 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
     struct as_folder_writer folder;
     bool ok = as_folder_begin(&folder, &folder_options, options->list, observer, err) &&
               (options->list ? as_catalog_load(&folder.catalog, options->list, observer, err)
-                             : as_preset_list(preset, sizes, &folder.catalog, err));
+                             : as_preset_build_catalog(preset, sizes, &folder.catalog, err));
     if (ok)
         as_folder_apply_list_options(&folder);
     ok = ok && (!options->trace || write_trace(&folder, err)) &&

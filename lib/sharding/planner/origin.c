@@ -268,7 +268,7 @@ static size_t emit_moves(const struct as_origin *o, const struct as_task *task,
     return count;
 }
 
-bool as_origin_emit(const struct as_origin *o, struct as_pricer *pricer,
+bool as_origin_emit(const struct as_origin *o, struct as_cost_estimator *pricer,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
                     struct as_text *out, struct as_error *err)
 {
@@ -276,11 +276,11 @@ bool as_origin_emit(const struct as_origin *o, struct as_pricer *pricer,
     const struct as_observer *observer = shares->observer;
     const double moved = as_plan_moved_bytes(o, task, plan);
     struct as_plan old;
-    struct as_forecast before = {0};
+    struct as_prediction before = {0};
     struct as_error ignored;
     bool exists = false;
     bool ok = as_origin_restate(o, shares, plan, &old, &exists, err);
-    exists = exists && as_price_plan(pricer, &old, &old.pool, &before, &ignored) && step_ms > 0;
+    exists = exists && as_estimate_plan(pricer, &old, &old.pool, &before, &ignored) && step_ms > 0;
 
     as_emit_open(out, "replan", '{');
     as_emit_string(out, "from", o->path);

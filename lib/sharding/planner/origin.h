@@ -3,7 +3,7 @@
 #define AS_SHARDING_PLANNER_ORIGIN_H
 
 #include "sharding/cost/id_shares.h"
-#include "sharding/cost/pricer.h"
+#include "sharding/cost/estimator.h"
 
 /* Zeroed, it is empty. */
 struct as_archive {
@@ -55,7 +55,7 @@ bool as_origin_restate(const struct as_origin *origin, struct as_id_shares *shar
 
 /* The member "replan" of a plan that takes `step_ms`: what moves, which tables change their type,
  * and what is gained. */
-bool as_origin_emit(const struct as_origin *origin, struct as_pricer *pricer,
+bool as_origin_emit(const struct as_origin *origin, struct as_cost_estimator *pricer,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
                     struct as_text *out, struct as_error *err);
 

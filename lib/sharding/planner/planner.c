@@ -12,10 +12,10 @@
 bool as_planner_predict(struct as_planner *p, struct as_attempt *a, double *step_ms,
                         struct as_error *err)
 {
-    struct as_forecast forecast = {0};
-    if (!as_price_plan(&p->pricer, &a->plan, &a->plan.pool, &forecast, err))
+    struct as_prediction forecast = {0};
+    if (!as_estimate_plan(&p->pricer, &a->plan, &a->plan.pool, &forecast, err))
         return false;
-    as_forecast_emit(&p->pricer, &a->plan, &forecast, &a->predicted);
+    as_cost_estimator_emit(&p->pricer, &a->plan, &forecast, &a->predicted);
     *step_ms = forecast.step_ms;
     return true;
 }
@@ -76,7 +76,7 @@ static bool open_cluster(struct as_planner *p, struct as_error *err)
     const double started = as_now();
     if (!o->costs.hardware && earlier)
         o->costs.hardware = earlier->hardware;
-    if (!as_pricer_open(&p->pricer, o->costs, err)) {
+    if (!as_cost_estimator_open(&p->pricer, o->costs, err)) {
         if (o->costs.hardware && !defaults.is_hardware_named && !p->pricer.hardware.nhosts)
             as_error_prefix(err, "--from: give --hardware in place of the earlier plan's");
         return false;
@@ -140,7 +140,7 @@ void as_planner_close(struct as_planner *p)
     free(p->algorithms);
     as_id_shares_close(&p->id_shares);
     as_archive_free(&p->archive);
-    as_pricer_close(&p->pricer);
+    as_cost_estimator_close(&p->pricer);
     as_rulebook_free(&p->rulebook);
     as_budget_free(&p->budget);
 }
@@ -192,7 +192,7 @@ static double least_common_bytes(const struct as_attempt *a)
 bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error *err)
 {
     const struct as_algorithm *algorithm = a->algorithm;
-    const struct as_pricer_options *costs = &p->options.costs;
+    const struct as_cost_estimator_options *costs = &p->options.costs;
     const bool is_priced = algorithm->uses_costs || costs->cost_model || costs->hardware ||
                            costs->estimator != AS_ESTIMATOR_FORMULA;
     struct as_open_algorithm *open = find_open(p, algorithm);
@@ -207,7 +207,7 @@ bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error 
     note_memory_rule(p, a);
     if (!(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
         !as_check_common_memory(&a->plan, least_common_bytes(a), err) ||
-        (is_priced && !as_pricer_start(&p->pricer, a->task, p->observer, err)) ||
+        (is_priced && !as_cost_estimator_set_task(&p->pricer, a->task, p->observer, err)) ||
         !algorithm->place(p, a, &problem, err))
         return as_fail_at(err, "%s", algorithm->name);
     a->plan.seconds = round((as_now() - started) * 1e9) / 1e9;

@@ -10,7 +10,7 @@ struct as_plan_options {
     const char *algs;  /* names, with commas between */
     const char *label; /* NULL: each algorithm's name */
     struct as_cluster_options cluster;
-    struct as_pricer_options costs;
+    struct as_cost_estimator_options costs;
     int memory_rule;        /* -1 if not given */
     const char *checkpoint; /* NULL: whichever is in logs/autoshard */
     const char *sharding, *pins, *limits;
@@ -42,7 +42,7 @@ struct as_planner {
     const struct as_observer *observer;
     struct as_budget budget;
     struct as_rulebook rulebook;
-    struct as_pricer pricer;
+    struct as_cost_estimator pricer;
     double pricer_seconds; /* of loading; charged to the first plan that uses costs */
     struct as_id_shares id_shares;
     struct as_archive archive;

@@ -43,7 +43,7 @@ struct search {
     int64_t first_step, budget;             /* of the present search */
 
     struct as_plan scratch;
-    struct as_forecast forecast;
+    struct as_prediction forecast;
     struct as_pool pool;
 };
 
@@ -240,7 +240,7 @@ static bool consider(struct search *s, struct as_plan *plan, struct as_error *er
     const double moved = p->origin ? as_plan_moved_bytes(p->origin, p->task, plan) : 0;
     if (!is_allowed(s, plan) || moved > p->move_budget)
         return true;
-    if (!as_price_plan(p->pricer, plan, &s->pool, &s->forecast, err))
+    if (!as_estimate_plan(p->pricer, plan, &s->pool, &s->forecast, err))
         return false;
     const double score = as_with_move_price(&s->space, s->forecast.step_ms, moved);
     if (score >= s->score)
@@ -269,7 +269,7 @@ static void correct_offsets(struct search *s)
 /* Considers the partition, and then its corrections. */
 static bool polish(struct search *s, struct as_error *err)
 {
-    const int corrections = s->problem->pricer->source == AS_PRICES_MODEL ? MODEL_CORRECTIONS : 0;
+    const int corrections = s->problem->pricer->source == AS_COST_FROM_MODEL ? MODEL_CORRECTIONS : 0;
     const int64_t brief = AS_MIN(200 * count_blocks(s), share_of_budget(s, 0.01));
     for (int round = 0; as_partition_outcome(&s->partition).excess == 0; round++) {
         as_anneal_settle(&s->annealer, brief * (s->problem->origin ? 4 : 1));
@@ -316,7 +316,7 @@ static bool consider_earlier(struct search *s, struct as_error *err)
         as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
     for (size_t t = 0; ok && t < p->task->ntables; t++)
         exists &= plan.sharding[t] == AS_TABLE_WISE ||
-                  (p->pricer->source != AS_PRICES_STATED &&
+                  (p->pricer->source != AS_COST_FROM_TABLES &&
                    (plan.sharding[t] != AS_DATA_PARALLEL || plan.topology.has_links));
     memcpy(plan.capacity, s->plan->capacity, sizeof plan.capacity);
     ok = ok && (!exists || consider(s, &plan, err));
@@ -386,7 +386,7 @@ static double ideal_ms(struct search *s)
     double loads[AS_STAGES], offsets = 0, alone = 1e-300;
     for (size_t t = 0; t < s->problem->task->ntables; t++)
         alone += (s->proposer.options[t] = s->partition.tables[t].option)->total.ms;
-    for (int d = 0; s->problem->pricer->source == AS_PRICES_MODEL && d < path->ndevices; d++)
+    for (int d = 0; s->problem->pricer->source == AS_COST_FROM_MODEL && d < path->ndevices; d++)
         offsets += path->devices[d].offset_ms * path->devices[d].speed;
     return fmin(as_even_loads(path, s->proposer.options, 1 + offsets / alone, loads), s->step_ms);
 }
@@ -405,7 +405,7 @@ static bool try_replicas(struct search *s, double *replicated_ms, struct as_erro
         s->partition.path.stages[as_values_stage(AS_DATA_PARALLEL)].now.shards == 0)
         return true;
     if (!as_partition_write(&s->partition, &s->scratch, err) ||
-        !as_price_plan(s->problem->pricer, &s->scratch, &s->pool, &s->forecast, err))
+        !as_estimate_plan(s->problem->pricer, &s->scratch, &s->pool, &s->forecast, err))
         return false;
     *replicated_ms = s->forecast.step_ms < worth_ms ? s->forecast.step_ms : 0;
     return true;

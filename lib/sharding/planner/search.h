@@ -8,7 +8,7 @@
 
 struct as_problem {
     const struct as_task *task;
-    struct as_pricer *pricer; /* started on the task */
+    struct as_cost_estimator *pricer; /* started on the task */
     const struct as_rule *rules;
 
     /* These are for as_search alone. */

@@ -96,7 +96,7 @@ static void offer_all(struct enumerator *e)
     e->count = 0;
     if (!e->space->is_whole_column_wise)
         offer(e, AS_TABLE_WISE, 1, 1, true);
-    if (p->pricer->source == AS_PRICES_STATED)
+    if (p->pricer->source == AS_COST_FROM_TABLES)
         return;
 
     /* TorchRec's kernels take widths that are multiples of 4. */
@@ -138,7 +138,7 @@ static bool price_shard(const struct enumerator *e, const struct as_shard *shard
         .ids = payload.ids,
         .values = payload.values,
     };
-    return as_price_shard(p->pricer, e->plan, shard, &cost->ms, err);
+    return as_estimate_shard(p->pricer, e->plan, shard, &cost->ms, err);
 }
 
 /* Only the coldest and the hottest row block are priced, and the others lie on the line between.
@@ -225,7 +225,7 @@ static bool refuse(const struct enumerator *e, double least_need, struct as_erro
 {
     const struct as_problem *p = e->space->problem;
     const struct as_label label = as_table_label(p->task, e->table);
-    const bool is_stated = p->pricer->source == AS_PRICES_STATED;
+    const bool is_stated = p->pricer->source == AS_COST_FROM_TABLES;
     const int largest = as_largest_device(e->plan);
     if (isinf(least_need))
         return as_fail(err, AS_BAD_INPUT, "%s may %s", label.text,
@@ -251,7 +251,7 @@ static bool add_unasked_replica(struct enumerator *e, bool *has_one, struct as_e
     const struct as_table *table = &p->task->tables[e->table];
     struct as_sharding_option *replica = &e->options[e->count];
     if (!p->rules[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->origin ||
-        !e->plan->topology.has_links || p->pricer->source == AS_PRICES_STATED ||
+        !e->plan->topology.has_links || p->pricer->source == AS_COST_FROM_TABLES ||
         !replica_may_pay(e) || !as_torchrec_trains(table, AS_DATA_PARALLEL, table->dim))
         return true;
     *replica =
@@ -314,7 +314,7 @@ static bool can_whole_be_column_wise(const struct as_problem *p, const struct as
         if (p->rules[t].types & AS_TYPE(AS_TABLE_WISE) &&
             !(p->rules[t].types & AS_TYPE(AS_COLUMN_WISE)))
             return false;
-    return plan->topology.has_links && p->pricer->source != AS_PRICES_STATED;
+    return plan->topology.has_links && p->pricer->source != AS_COST_FROM_TABLES;
 }
 
 bool as_search_space_create(struct as_search_space *space, const struct as_problem *problem,

@@ -31,7 +31,7 @@ static bool write_tensors(const struct as_policy_checkpoint *state,
 {
     const struct as_learner *l = state->learner;
     const struct as_policy *p = l->policy;
-    if (!as_scale_save(&p->scale, writer, err) || !as_adam_save(&l->adam, writer, err) ||
+    if (!as_normalizer_save(&p->scale, writer, err) || !as_adam_save(&l->adam, writer, err) ||
         !as_params_save(&p->params, "", &p->params.values, writer, err))
         return false;
     return as_replay_buffer_save(&l->replay_buffer, writer, err) &&
@@ -70,7 +70,7 @@ bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *p, str
     as_conditions_load(&p->conditions, file);
     bool ok = as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &p->unit_ms, err) &&
               as_safetensors_metadata_int(file, "uses_cost", 0, 1, &uses_cost, err);
-    ok = ok && as_scale_load(&p->scale, file, err) &&
+    ok = ok && as_normalizer_load(&p->scale, file, err) &&
          as_params_load(&p->params, "", file, &p->params.values, err);
     p->uses_cost = uses_cost;
     as_safetensors_close(file);

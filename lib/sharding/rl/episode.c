@@ -9,8 +9,8 @@
 #include <string.h>
 
 bool as_policy_input_create(struct as_policy_input *input, const struct as_task *task,
-                            struct as_plan *plan, struct as_profiler *profiler,
-                            struct as_rows *rows, struct as_error *err)
+                            struct as_plan *plan, struct as_reuse_profiler *profiler,
+                            struct as_feature_matrix *rows, struct as_error *err)
 {
     input->task = task;
     input->common_bytes = as_plan_common_bytes(task, plan);
@@ -21,7 +21,7 @@ bool as_policy_input_create(struct as_policy_input *input, const struct as_task 
         double features[AS_FEATURES];
         input->bytes[t] = as_memory_total(as_shard_memory(task, plan, &plan->shards[t]));
         if (!as_shard_features(profiler, task, plan, &plan->shards[t], features, err) ||
-            !as_rows_add(rows, features, &input->rows[t], err))
+            !as_feature_matrix_add(rows, features, &input->rows[t], err))
             return false;
     }
     return true;
@@ -33,7 +33,7 @@ static void alloc_buffers(void *context, struct as_carver *carver)
     const struct as_policy *p = e->policy;
     e->bytes = as_carve(carver, (size_t)e->ndevices, sizeof *e->bytes);
     e->tables_per_device = as_carve(carver, (size_t)e->ndevices, sizeof *e->tables_per_device);
-    e->sums = as_carve_floats(carver, e->ndevices, AS_CODE);
+    e->sums = as_carve_floats(carver, e->ndevices, AS_ENCODING_DIM);
     e->progress = as_mlp_alloc_activations(&p->progress, 1, AS_NO_GRAD, carver);
     e->cost = as_mlp_alloc_activations(&p->cost.head, 1, AS_NO_GRAD, carver);
     e->device = as_mlp_alloc_activations(&p->device, e->ndevices, AS_NO_GRAD, carver);
@@ -42,7 +42,7 @@ static void alloc_buffers(void *context, struct as_carver *carver)
 }
 
 bool as_episode_create(struct as_episode *episode, const struct as_policy *policy,
-                       const struct as_rows *rows, int ndevices, const int64_t *capacity,
+                       const struct as_feature_matrix *rows, int ndevices, const int64_t *capacity,
                        struct as_error *err)
 {
     *episode = (struct as_episode){
@@ -54,30 +54,30 @@ void as_episode_free(struct as_episode *episode)
 {
     if (episode->policy) {
         as_buffer_free(episode->policy->params.dense->backend, &episode->memory);
-        as_sum_pass_free(&episode->encodings, episode->policy->params.dense);
+        as_deepsets_activations_free(&episode->encodings, episode->policy->params.dense);
     }
-    as_row_batch_free(&episode->tables);
+    as_load_batch_free(&episode->tables);
     free(episode->assignments);
     *episode = (struct as_episode){0};
 }
 
 static const float *encoding_of(const struct as_episode *e, uint32_t table)
 {
-    return e->encodings.encoder.output + (size_t)e->tables.members[table] * AS_CODE;
+    return e->encodings.encoder.output + (size_t)e->tables.members[table] * AS_ENCODING_DIM;
 }
 
 static void add_table(struct as_episode *e, struct as_table_assignment assignment)
 {
-    const double gib = as_row(e->tables.rows, e->input->rows[assignment.table])[AS_FEATURE_GIB];
+    const double gib = as_feature_row(e->tables.rows, e->input->rows[assignment.table])[AS_FEATURE_GIB];
     e->bytes[assignment.device] += e->input->bytes[assignment.table];
     e->tables_per_device[assignment.device]++;
     e->device.input[assignment.device * AS_DEVICE_INPUTS + AS_DEVICE_GIB] += (float)gib;
-    as_code_add(e->sums + assignment.device * AS_CODE, encoding_of(e, assignment.table));
+    as_encoding_add(e->sums + assignment.device * AS_ENCODING_DIM, encoding_of(e, assignment.table));
 }
 
 static float predict_cost(const struct as_episode *e, const float *sum)
 {
-    memcpy(e->cost.input, sum, AS_CODE * sizeof *sum);
+    memcpy(e->cost.input, sum, AS_ENCODING_DIM * sizeof *sum);
     as_mlp_forward(&e->policy->cost.head, &e->policy->params, &e->cost);
     return *e->cost.output;
 }
@@ -86,19 +86,19 @@ static void update_cost(struct as_episode *e, int device)
 {
     if (e->policy->uses_cost && e->tables_per_device[device] > 0)
         e->device.input[device * AS_DEVICE_INPUTS + AS_DEVICE_COST] =
-            predict_cost(e, e->sums + device * AS_CODE);
+            predict_cost(e, e->sums + device * AS_ENCODING_DIM);
 }
 
 bool as_episode_refresh(struct as_episode *e, struct as_error *err)
 {
     const struct as_policy *p = e->policy;
     const size_t ndevices = (size_t)e->ndevices;
-    if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &e->tables, &e->encodings, err))
+    if (!as_deepsets_forward(&p->cost, &p->params, &p->scale, &e->tables, &e->encodings, err))
         return false;
     for (size_t d = 0; d < ndevices; d++)
         e->bytes[d] = e->input->common_bytes;
     memset(e->tables_per_device, 0, ndevices * sizeof *e->tables_per_device);
-    memset(e->sums, 0, ndevices * AS_CODE * sizeof(float));
+    memset(e->sums, 0, ndevices * AS_ENCODING_DIM * sizeof(float));
     memset(e->device.input, 0, ndevices * AS_DEVICE_INPUTS * sizeof(float));
     for (size_t k = 0; k < e->placed; k++)
         add_table(e, e->assignments[k]);
@@ -132,8 +132,8 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
     e->input = input;
     e->placed = 0;
     memset(e->core.state, 0, AS_CORE_STATE * sizeof(float));
-    as_row_batch_clear(&e->tables);
-    if (!as_row_batch_add(&e->tables, input->rows, task->ntables, err) ||
+    as_load_batch_clear(&e->tables);
+    if (!as_load_batch_add(&e->tables, input->rows, task->ntables, err) ||
         !as_episode_refresh(e, err))
         return false;
 
@@ -155,19 +155,19 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
 const float *as_episode_logits(struct as_episode *e)
 {
     const struct as_policy *p = e->policy;
-    const float *zero_encoding = e->encodings.encoder.output + e->tables.ndistinct * AS_CODE;
+    const float *zero_encoding = e->encodings.encoder.output + e->tables.ndistinct * AS_ENCODING_DIM;
     *e->progress.input = as_episode_progress(e, e->placed);
     as_mlp_forward(&p->progress, &p->params, &e->progress);
-    memcpy(e->core.input, encoding_of(e, e->assignments[e->placed].table), AS_CODE * sizeof(float));
-    memcpy(e->core.input + AS_CODE, e->progress.output, AS_CODE * sizeof(float));
+    memcpy(e->core.input, encoding_of(e, e->assignments[e->placed].table), AS_ENCODING_DIM * sizeof(float));
+    memcpy(e->core.input + AS_ENCODING_DIM, e->progress.output, AS_ENCODING_DIM * sizeof(float));
     *e->core.keep = 1;
     as_lstm_forward(&p->core, &p->params, &e->core);
 
     as_mlp_forward(&p->device, &p->params, &e->device);
     for (int d = 0; d < e->ndevices; d++)
         as_policy_scorer_input(e->scorer.input + d * AS_SCORER_INPUTS, e->core.output,
-                               zero_encoding, e->sums + d * AS_CODE,
-                               e->device.output + d * AS_CODE);
+                               zero_encoding, e->sums + d * AS_ENCODING_DIM,
+                               e->device.output + d * AS_ENCODING_DIM);
     as_mlp_forward(&p->scorer, &p->params, &e->scorer);
     return e->scorer.output;
 }
@@ -241,10 +241,10 @@ static bool decode(struct as_episode *e, const struct as_policy_input *input, st
 }
 
 bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
-                        const struct as_policy *policy, struct as_profiler *profiler, double *ms,
+                        const struct as_policy *policy, struct as_reuse_profiler *profiler, double *ms,
                         struct as_error *err)
 {
-    struct as_rows rows = {.width = AS_FEATURES};
+    struct as_feature_matrix rows = {.width = AS_FEATURES};
     struct as_policy_input input;
     struct as_episode e = {0};
     bool ok = as_policy_input_create(&input, task, plan, profiler, &rows, err) &&
@@ -253,6 +253,6 @@ bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
     for (int d = 0; ok && d < plan->ndevices; d++)
         ms[d] = fmax(e.device.input[d * AS_DEVICE_INPUTS + AS_DEVICE_COST] * policy->unit_ms, 0);
     as_episode_free(&e);
-    as_rows_free(&rows);
+    as_feature_matrix_free(&rows);
     return ok;
 }

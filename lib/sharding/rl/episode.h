@@ -26,8 +26,8 @@ struct as_policy_input {
 /* `plan` must be table-wise. The arrays are allocated in its pool, and features are added to
  * `rows`. */
 bool as_policy_input_create(struct as_policy_input *input, const struct as_task *task,
-                            struct as_plan *plan, struct as_profiler *profiler,
-                            struct as_rows *rows, struct as_error *err);
+                            struct as_plan *plan, struct as_reuse_profiler *profiler,
+                            struct as_feature_matrix *rows, struct as_error *err);
 
 struct as_table_assignment {
     uint32_t table;
@@ -46,10 +46,10 @@ struct as_episode {
 
     double *bytes;               /* [ndevices]: memory in use */
     uint32_t *tables_per_device; /* [ndevices] */
-    float *sums;                 /* [ndevices][AS_CODE]: the sum of the tables' encodings */
+    float *sums;                 /* [ndevices][AS_ENCODING_DIM]: the sum of the tables' encodings */
 
-    struct as_row_batch tables;
-    struct as_sum_pass encodings;
+    struct as_load_batch tables;
+    struct as_deepsets_activations encodings;
     struct as_mlp_activations progress, cost, device, scorer; /* the last two: one row per device */
     struct as_lstm_activations core;
     struct as_buffer memory;
@@ -57,7 +57,7 @@ struct as_episode {
 
 /* The episode borrows its arguments. Free it after a failure too. */
 bool as_episode_create(struct as_episode *episode, const struct as_policy *policy,
-                       const struct as_rows *rows, int ndevices, const int64_t *capacity,
+                       const struct as_feature_matrix *rows, int ndevices, const int64_t *capacity,
                        struct as_error *err);
 void as_episode_free(struct as_episode *episode);
 
@@ -89,7 +89,7 @@ static inline float as_episode_progress(const struct as_episode *episode, size_t
  * AS_NO_FIT. If the policy uses its cost head, `ms` receives that head's prediction for each
  * device. */
 bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
-                        const struct as_policy *policy, struct as_profiler *profiler, double *ms,
+                        const struct as_policy *policy, struct as_reuse_profiler *profiler, double *ms,
                         struct as_error *err);
 
 #endif

@@ -16,7 +16,7 @@ static void alloc_buffers(void *context, struct as_carver *carver)
     l->critic = as_mlp_alloc_activations(&p->critic, core_rows, AS_GRAD_INPUT, carver);
     l->device = as_mlp_alloc_activations(&p->device, scorer_rows, AS_GRAD_PARAMS, carver);
     l->scorer = as_mlp_alloc_activations(&p->scorer, scorer_rows, AS_GRAD_INPUT, carver);
-    l->sums = as_carve_floats(carver, l->ndevices, AS_CODE);
+    l->sums = as_carve_floats(carver, l->ndevices, AS_ENCODING_DIM);
 }
 
 /* Where one unroll lies in the batched activations. Its time steps are numbered from 0, and the
@@ -52,7 +52,7 @@ static size_t scorer_row_at(const struct as_impala_loss *l, struct unroll_slice 
 
 static size_t encoding_at(struct unroll_slice s, ptrdiff_t t)
 {
-    return (size_t)s.encoding_rows[t] * AS_CODE;
+    return (size_t)s.encoding_rows[t] * AS_ENCODING_DIM;
 }
 
 static void forward_core(struct as_impala_loss *l)
@@ -64,7 +64,7 @@ static void forward_core(struct as_impala_loss *l)
             l->progress.input[core_row_at(l, s, t)] = s.actions[t].progress;
             l->core.keep[core_row_at(l, s, t)] = s.actions[t].progress > 0;
             memcpy(l->core.input + core_row_at(l, s, t) * AS_CORE_WIDTH,
-                   l->encodings.encoder.output + encoding_at(s, t), FLOATS(AS_CODE));
+                   l->encodings.encoder.output + encoding_at(s, t), FLOATS(AS_ENCODING_DIM));
         }
         for (int part = 0; part < 2 * AS_CORE_LAYERS; part++)
             memcpy(l->core.state + (part * l->count + u) * AS_CORE_WIDTH,
@@ -72,8 +72,8 @@ static void forward_core(struct as_impala_loss *l)
     }
     as_mlp_forward(&p->progress, &p->params, &l->progress);
     for (size_t core_row = 0; core_row < (size_t)l->progress.rows; core_row++)
-        memcpy(l->core.input + core_row * AS_CORE_WIDTH + AS_CODE,
-               l->progress.output + core_row * AS_CODE, FLOATS(AS_CODE));
+        memcpy(l->core.input + core_row * AS_CORE_WIDTH + AS_ENCODING_DIM,
+               l->progress.output + core_row * AS_ENCODING_DIM, FLOATS(AS_ENCODING_DIM));
     as_lstm_forward(&p->core, &p->params, &l->core);
     memcpy(l->critic.input, l->core.output, FLOATS(l->critic.rows) * AS_CORE_WIDTH);
     as_mlp_forward(&p->critic, &p->params, &l->critic);
@@ -83,16 +83,16 @@ static void forward_core(struct as_impala_loss *l)
 static void build_scorer_inputs(struct as_impala_loss *l, struct unroll_slice s)
 {
     const float *encodings = l->encodings.encoder.output,
-                *zero_encoding = encodings + l->tables.ndistinct * AS_CODE;
+                *zero_encoding = encodings + l->tables.ndistinct * AS_ENCODING_DIM;
     for (ptrdiff_t t = s.first; t < l->length; t++) {
         if (s.actions[t].progress == 0)
-            memset(l->sums, 0, FLOATS(l->ndevices * AS_CODE));
+            memset(l->sums, 0, FLOATS(l->ndevices * AS_ENCODING_DIM));
         for (size_t d = 0; t >= 0 && d < (size_t)l->ndevices; d++)
             as_policy_scorer_input(
                 l->scorer.input + (scorer_row_at(l, s, t) + d) * AS_SCORER_INPUTS,
                 l->core.output + core_row_at(l, s, t) * AS_CORE_WIDTH, zero_encoding,
-                l->sums + d * AS_CODE, l->device.output + (scorer_row_at(l, s, t) + d) * AS_CODE);
-        as_code_add(l->sums + s.actions[t].device * AS_CODE, encodings + encoding_at(s, t));
+                l->sums + d * AS_ENCODING_DIM, l->device.output + (scorer_row_at(l, s, t) + d) * AS_ENCODING_DIM);
+        as_encoding_add(l->sums + s.actions[t].device * AS_ENCODING_DIM, encodings + encoding_at(s, t));
     }
 }
 
@@ -139,11 +139,11 @@ static void compute_loss(struct as_impala_loss *l, int u, const struct as_loss_s
 static void backward_scorer_inputs(struct as_impala_loss *l, struct unroll_slice s)
 {
     float *d_encodings = l->encodings.encoder.output_gradient;
-    float *d_zero_encoding = d_encodings + l->tables.ndistinct * AS_CODE;
+    float *d_zero_encoding = d_encodings + l->tables.ndistinct * AS_ENCODING_DIM;
     for (ptrdiff_t t = l->length - 1; t >= s.first; t--) {
         if (s.actions[t].done || t == l->length - 1)
-            memset(l->sums, 0, FLOATS(l->ndevices * AS_CODE));
-        as_code_add(d_encodings + encoding_at(s, t), l->sums + s.actions[t].device * AS_CODE);
+            memset(l->sums, 0, FLOATS(l->ndevices * AS_ENCODING_DIM));
+        as_encoding_add(d_encodings + encoding_at(s, t), l->sums + s.actions[t].device * AS_ENCODING_DIM);
         for (size_t d = 0; t >= 0 && d < (size_t)l->ndevices; d++) {
             const size_t scorer_row = scorer_row_at(l, s, t) + d;
             const float *input = l->scorer.input + scorer_row * AS_SCORER_INPUTS;
@@ -154,10 +154,10 @@ static void backward_scorer_inputs(struct as_impala_loss *l, struct unroll_slice
                 d_s[i] += d_input[i] + d_input[2 * AS_CORE_WIDTH + i] * input[AS_CORE_WIDTH + i];
                 d_a[i] = d_input[AS_CORE_WIDTH + i] + d_input[2 * AS_CORE_WIDTH + i] * input[i];
             }
-            as_code_add(l->sums + d * AS_CODE, d_a);
-            as_code_add(d_zero_encoding, d_a);
-            memcpy(l->device.output_gradient + scorer_row * AS_CODE, d_a + AS_CODE,
-                   FLOATS(AS_CODE));
+            as_encoding_add(l->sums + d * AS_ENCODING_DIM, d_a);
+            as_encoding_add(d_zero_encoding, d_a);
+            memcpy(l->device.output_gradient + scorer_row * AS_ENCODING_DIM, d_a + AS_ENCODING_DIM,
+                   FLOATS(AS_ENCODING_DIM));
         }
     }
 }
@@ -169,7 +169,7 @@ static void backward(struct as_impala_loss *l)
     as_mlp_backward(&p->critic, &p->params, &l->critic);
     memcpy(l->core.output_gradient, l->critic.input_gradient,
            FLOATS(l->critic.rows) * AS_CORE_WIDTH);
-    memset(l->encodings.encoder.output_gradient, 0, FLOATS(l->encodings.encoder.rows) * AS_CODE);
+    memset(l->encodings.encoder.output_gradient, 0, FLOATS(l->encodings.encoder.rows) * AS_ENCODING_DIM);
     for (int u = 0; u < l->count; u++)
         backward_scorer_inputs(l, slice_of(l, u));
     as_mlp_backward(&p->device, &p->params, &l->device);
@@ -179,9 +179,9 @@ static void backward(struct as_impala_loss *l)
         const struct unroll_slice s = slice_of(l, u);
         for (int t = 0; t <= l->length; t++) {
             const float *d_input = l->core.input_gradient + core_row_at(l, s, t) * AS_CORE_WIDTH;
-            as_code_add(l->encodings.encoder.output_gradient + encoding_at(s, t), d_input);
-            memcpy(l->progress.output_gradient + core_row_at(l, s, t) * AS_CODE, d_input + AS_CODE,
-                   FLOATS(AS_CODE));
+            as_encoding_add(l->encodings.encoder.output_gradient + encoding_at(s, t), d_input);
+            memcpy(l->progress.output_gradient + core_row_at(l, s, t) * AS_ENCODING_DIM, d_input + AS_ENCODING_DIM,
+                   FLOATS(AS_ENCODING_DIM));
         }
     }
     as_mlp_backward(&p->progress, &p->params, &l->progress);
@@ -197,12 +197,12 @@ bool as_impala_loss_backward(struct as_impala_loss *l, const struct as_unroll *u
     l->count = count;
     l->length = unrolls->length;
     l->ndevices = unrolls->ndevices;
-    as_row_batch_clear(&l->tables);
+    as_load_batch_clear(&l->tables);
     for (const struct as_unroll *u = unrolls; u < unrolls + count; u++)
         for (size_t m = 0; m <= u->prefix_length + (size_t)l->length; m++)
-            if (!as_row_batch_add(&l->tables, &u->actions[m].row, 1, err))
+            if (!as_load_batch_add(&l->tables, &u->actions[m].row, 1, err))
                 return false;
-    if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &l->tables, &l->encodings, err) ||
+    if (!as_deepsets_forward(&p->cost, &p->params, &p->scale, &l->tables, &l->encodings, err) ||
         !as_dense_lay_out(p->params.dense, &l->memory, alloc_buffers, l, err))
         return false;
 
@@ -218,8 +218,8 @@ void as_impala_loss_free(struct as_impala_loss *l)
 {
     if (l->policy) {
         as_buffer_free(l->policy->params.dense->backend, &l->memory);
-        as_sum_pass_free(&l->encodings, l->policy->params.dense);
+        as_deepsets_activations_free(&l->encodings, l->policy->params.dense);
     }
-    as_row_batch_free(&l->tables);
+    as_load_batch_free(&l->tables);
     *l = (struct as_impala_loss){0};
 }

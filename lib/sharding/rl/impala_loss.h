@@ -9,15 +9,15 @@
 /* Zero it, then set `policy` and `tables.rows`. It keeps its buffers from one call to the next. */
 struct as_impala_loss {
     struct as_policy *policy;
-    struct as_row_batch tables; /* a one-table load for each action of each unroll */
+    struct as_load_batch tables; /* a one-table load for each action of each unroll */
 
     const struct as_unroll *unrolls;
     int count, length, ndevices;
-    struct as_sum_pass encodings;
+    struct as_deepsets_activations encodings;
     struct as_lstm_activations core;
     struct as_mlp_activations progress, critic; /* rows: [length + 1][count] */
     struct as_mlp_activations device, scorer;   /* rows: [count][length][ndevices] */
-    float *sums;                                /* [ndevices][AS_CODE] */
+    float *sums;                                /* [ndevices][AS_ENCODING_DIM] */
     struct as_buffer memory;
 };
 

@@ -19,7 +19,7 @@ struct as_learner_thread {
 };
 
 bool as_learner_create(struct as_learner *l, const struct as_train_options *options,
-                       struct as_policy *policy, const struct as_rows *rows, struct as_error *err)
+                       struct as_policy *policy, const struct as_feature_matrix *rows, struct as_error *err)
 {
     const int nthreads = (int)AS_MIN(options->learner_threads, options->batch_size);
     *l = (struct as_learner){.options = options, .policy = policy, .loads = {.rows = rows}};
@@ -42,9 +42,9 @@ void as_learner_free(struct as_learner *l)
         as_policy_free(&l->threads[i].copy);
     }
     if (l->policy)
-        as_sum_pass_free(&l->costs, l->policy->params.dense);
+        as_deepsets_activations_free(&l->costs, l->policy->params.dense);
     free(l->threads);
-    as_row_batch_free(&l->loads);
+    as_load_batch_free(&l->loads);
     as_replay_buffer_free(&l->replay_buffer);
     as_adam_free(&l->adam);
     *l = (struct as_learner){0};
@@ -100,15 +100,15 @@ static bool step_cost(struct as_learner *l, struct as_random *random, double *lo
 {
     struct as_policy *p = l->policy;
     double targets[COST_BATCH];
-    as_row_batch_clear(&l->loads);
+    as_load_batch_clear(&l->loads);
     for (int i = 0; i < COST_BATCH; i++) {
         const struct as_timed_load *load =
             as_replay_buffer_at(&l->replay_buffer, as_random_below(random, l->replay_buffer.count));
         targets[i] = load->ms / p->unit_ms;
-        if (!as_row_batch_add(&l->loads, load->rows, load->count, err))
+        if (!as_load_batch_add(&l->loads, load->rows, load->count, err))
             return false;
     }
-    if (!as_sum_net_forward(&p->cost, &p->params, &p->scale, &l->loads, &l->costs, err))
+    if (!as_deepsets_forward(&p->cost, &p->params, &p->scale, &l->loads, &l->costs, err))
         return false;
     *loss = 0;
     for (int i = 0; i < COST_BATCH; i++) {
@@ -116,7 +116,7 @@ static bool step_cost(struct as_learner *l, struct as_random *random, double *lo
         l->costs.head.output_gradient[i] = (float)(2 * residual / COST_BATCH);
         *loss += residual * residual * p->unit_ms * p->unit_ms / COST_BATCH;
     }
-    as_sum_net_backward(&p->cost, &p->params, &l->loads, &l->costs);
+    as_deepsets_backward(&p->cost, &p->params, &l->loads, &l->costs);
     return as_adam_step(&l->adam, learning_rate(l), l->options->grad_norm_clipping, err);
 }
 

@@ -11,12 +11,12 @@
 bool as_policy_create(struct as_policy *p, const struct as_dense *dense, struct as_error *err)
 {
     *p = (struct as_policy){.params = {.dense = dense},
-                            .scale = as_scale_identity(AS_FEATURES),
+                            .scale = as_normalizer_identity(AS_FEATURES),
                             .unit_ms = 1,
                             .uses_cost = true};
-    as_sum_net_declare(&p->cost, &p->params);
-    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_CODE, 0}, AS_OUTPUT_RELU);
-    as_mlp_declare(&p->device, &p->params, "a_fc", (int[]){AS_DEVICE_INPUTS, AS_CODE, 0},
+    as_deepsets_declare(&p->cost, &p->params);
+    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_ENCODING_DIM, 0}, AS_OUTPUT_RELU);
+    as_mlp_declare(&p->device, &p->params, "a_fc", (int[]){AS_DEVICE_INPUTS, AS_ENCODING_DIM, 0},
                    AS_OUTPUT_RELU);
     as_lstm_declare(&p->core, &p->params, "core", AS_CORE_WIDTH, AS_CORE_WIDTH, AS_CORE_LAYERS);
     as_mlp_declare(&p->scorer, &p->params, "p_fc", (int[]){AS_SCORER_INPUTS, 128, 128, 64, 1, 0},

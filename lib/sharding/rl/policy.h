@@ -9,13 +9,13 @@
 #define AS_SHARDING_RL_POLICY_H
 
 #include "nn/lstm.h"
-#include "sharding/cost/sum_net.h"
+#include "sharding/cost/deepsets.h"
 #include "sharding/plan/conditions.h"
 
 #define AS_MODEL_FILE "model.safetensors"
 
 enum {
-    AS_CORE_WIDTH = 2 * AS_CODE, /* of the LSTM's input and state, and of a device description */
+    AS_CORE_WIDTH = 2 * AS_ENCODING_DIM, /* of the LSTM's input and state, and of a device description */
     AS_CORE_LAYERS = 2,
     AS_CORE_STATE = 2 * AS_CORE_LAYERS * AS_CORE_WIDTH,
     AS_SCORER_INPUTS = 3 * AS_CORE_WIDTH,
@@ -25,12 +25,12 @@ enum {
 enum { AS_DEVICE_COST, AS_DEVICE_GIB, AS_DEVICE_INPUTS };
 
 struct as_policy {
-    struct as_sum_net cost; /* the table encoder and the cost head */
+    struct as_deepsets cost; /* the table encoder and the cost head */
     struct as_mlp progress, device, scorer, critic;
     struct as_lstm core;
     struct as_params params;
 
-    struct as_scale scale;
+    struct as_normalizer scale;
     double unit_ms; /* the cost head predicts in multiples of this */
     bool uses_cost; /* if false, device costs are 0 and tables are sorted by dim x pooling factor */
     struct as_conditions conditions;
@@ -52,9 +52,9 @@ static inline void as_policy_scorer_input(float *restrict input, const float *s,
                                           const float *extras)
 {
     float *a = input + AS_CORE_WIDTH;
-    for (int i = 0; i < AS_CODE; i++) {
+    for (int i = 0; i < AS_ENCODING_DIM; i++) {
         a[i] = zero_encoding[i] + sum[i];
-        a[AS_CODE + i] = extras[i];
+        a[AS_ENCODING_DIM + i] = extras[i];
     }
     for (int i = 0; i < AS_CORE_WIDTH; i++) {
         input[i] = s[i];

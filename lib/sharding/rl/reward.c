@@ -80,7 +80,7 @@ static bool open_model(struct as_reward_source *source, const struct as_dense *d
         return source->options->resume && as_fail_at(err, "the run's --cost-model");
     source->conditions = source->model.conditions;
     for (size_t i = 0; i < source->task_set->count; i++)
-        as_cost_warn(&source->model, &source->task_set->tasks[i]->task, NULL, observer);
+        as_cost_warn_mismatch(&source->model, &source->task_set->tasks[i]->task, NULL, observer);
     return true;
 }
 

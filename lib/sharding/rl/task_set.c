@@ -13,7 +13,7 @@
 struct task_set_reader {
     struct as_task_set *task_set;
     const struct as_train_options *options;
-    struct as_profiler profiler;
+    struct as_reuse_profiler profiler;
 };
 
 static void free_task(struct as_training_task *entry)
@@ -64,7 +64,7 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
     all[c->count++] = entry;
     c->is_sample |= source && strcmp(source, "sample") == 0;
     for (size_t t = 0; t < entry->task.ntables; t++)
-        c->content = as_hash(c->content, as_hash_bytes(as_row(&c->rows, entry->input.rows[t]),
+        c->content = as_hash(c->content, as_hash_bytes(as_feature_row(&c->rows, entry->input.rows[t]),
                                                        AS_FEATURE_BINS * sizeof(double)));
     c->content = as_hash(c->content, (uint64_t)entry->task.batch_size);
     return true;
@@ -112,7 +112,7 @@ bool as_task_set_read(struct as_task_set *task_set, const struct as_train_option
     bool ok = options->input ? as_stage_run(&stage, options->input, add_task, &r, NULL, err)
                              : select_tasks(&r, &stage, err);
     task_set->failures = stage.failures;
-    as_profiler_free(&r.profiler);
+    as_reuse_profiler_free(&r.profiler);
     return ok && (task_set->count > 0 ||
                   as_fail(err, AS_BAD_INPUT,
                           "%s holds no task to train on; pipe in as-select train.txt, or give "
@@ -125,20 +125,20 @@ void as_task_set_free(struct as_task_set *task_set)
     for (size_t i = 0; i < task_set->count; i++)
         free_task(task_set->tasks[i]);
     free(task_set->tasks);
-    as_rows_free(&task_set->rows);
+    as_feature_matrix_free(&task_set->rows);
     *task_set = (struct as_task_set){0};
 }
 
-bool as_task_set_feature_stats(const struct as_task_set *task_set, struct as_scale *scale,
+bool as_task_set_feature_stats(const struct as_task_set *task_set, struct as_normalizer *scale,
                                struct as_error *err)
 {
-    struct as_row_batch all = {.rows = &task_set->rows};
+    struct as_load_batch all = {.rows = &task_set->rows};
     bool ok = true;
     for (size_t i = 0; ok && i < task_set->count; i++)
-        ok = as_row_batch_add(&all, task_set->tasks[i]->input.rows,
+        ok = as_load_batch_add(&all, task_set->tasks[i]->input.rows,
                               task_set->tasks[i]->task.ntables, err);
     if (ok)
-        *scale = as_sum_net_scale(&all);
-    as_row_batch_free(&all);
+        *scale = as_deepsets_fit_normalizer(&all);
+    as_load_batch_free(&all);
     return ok;
 }

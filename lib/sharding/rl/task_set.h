@@ -14,7 +14,7 @@ struct as_training_task {
 struct as_task_set {
     struct as_training_task **tasks;
     size_t count, capacity;
-    struct as_rows rows; /* the distinct feature vectors of all tables */
+    struct as_feature_matrix rows; /* the distinct feature vectors of all tables */
     uint64_t content;    /* a hash of the tasks, in their order */
     bool is_sample;      /* some task came from the built-in sample */
     int64_t failures;    /* tasks that were skipped */
@@ -27,7 +27,7 @@ bool as_task_set_read(struct as_task_set *task_set, const struct as_train_option
 void as_task_set_free(struct as_task_set *task_set);
 
 /* Computes the feature normalization over every table of every task. */
-bool as_task_set_feature_stats(const struct as_task_set *task_set, struct as_scale *scale,
+bool as_task_set_feature_stats(const struct as_task_set *task_set, struct as_normalizer *scale,
                                struct as_error *err);
 
 #endif

@@ -9,7 +9,7 @@ struct exhaustion {
     struct as_planner *planner;
     const struct as_task *task;
     struct as_plan plan; /* of the tables so far */
-    struct as_forecast forecast;
+    struct as_prediction forecast;
     double best_ms;
 };
 
@@ -19,7 +19,7 @@ static void try_table(struct exhaustion *x, size_t table);
 static void go_on(struct exhaustion *x, size_t table)
 {
     CHECK_OK(as_plan_set_id_shares(&x->planner->id_shares, &x->plan, &err) &&
-             as_price_plan(&x->planner->pricer, &x->plan, &pool, &x->forecast, &err));
+             as_estimate_plan(&x->planner->pricer, &x->plan, &pool, &x->forecast, &err));
     if (x->forecast.step_ms >= x->best_ms || !as_plan_check_memory(&x->plan, x->task, &err))
         return;
     if (table + 1 == x->task->ntables)
@@ -121,7 +121,7 @@ TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
         struct as_planner planner;
         struct as_task task;
         struct as_attempt a = {search, &task, -1};
-        struct as_forecast own = {.step_ms = INFINITY};
+        struct as_prediction own = {.step_ms = INFINITY};
         const int ndevices = (int)random_in(2, MOST_DEVICES);
         check_context("trial %d", trial);
         draw_task(&task, ndevices);
@@ -129,7 +129,7 @@ TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
         options.cluster.reserve = "0";
         CHECK_OK(as_planner_open(&planner, &options, &search, 1, NULL, &err));
         if (as_planner_run(&planner, &a, &err))
-            CHECK_OK(as_price_plan(&planner.pricer, &a.plan, &pool, &own, &err));
+            CHECK_OK(as_estimate_plan(&planner.pricer, &a.plan, &pool, &own, &err));
         const double bound_ms = own.step_ms / 1.03;
         CHECK(exhaust(&planner, &task, bound_ms) == bound_ms);
         fitted += isfinite(own.step_ms) != 0;

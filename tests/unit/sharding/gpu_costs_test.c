@@ -189,7 +189,7 @@ static double lookup_us(const struct timings *call)
 
     struct as_hardware hardware;
     struct as_plan plan;
-    struct as_profiler profiler = {0};
+    struct as_reuse_profiler profiler = {0};
     struct as_workload table;
     CHECK_OK(as_hardware_load(&hardware, preset_of(field(call, "gpu")), &err));
     CHECK_OK(as_plan_table_wise(&plan, &task, 1, 0, &err));
@@ -198,7 +198,7 @@ static double lookup_us(const struct timings *call)
         table.distinct = number(call, "distinct") / tables;
     const double us =
         hardware.lookup.launch_us + tables * 1e3 * as_lookup_ms(&hardware.lookup, &table);
-    as_profiler_free(&profiler);
+    as_reuse_profiler_free(&profiler);
     as_plan_free(&plan);
     as_hardware_free(&hardware);
     as_task_free(&task);

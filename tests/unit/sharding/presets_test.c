@@ -10,7 +10,7 @@ static struct as_catalog list(const char *name, struct as_preset_options options
     struct as_catalog catalog = {0};
     int preset;
     CHECK_OK(as_parse_choice(name, "the preset", as_preset_names, &preset, &err) &&
-             as_preset_list(as_presets[preset], options, &catalog, &err));
+             as_preset_build_catalog(as_presets[preset], options, &catalog, &err));
     return catalog;
 }
 

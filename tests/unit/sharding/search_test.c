@@ -28,7 +28,7 @@ static double attempt(struct as_planner *planner, const char *name, const struct
                       struct as_text *predicted)
 {
     struct as_attempt a = {as_algorithm_find(name, &err), task, -1};
-    struct as_forecast forecast = {.step_ms = INFINITY};
+    struct as_prediction forecast = {.step_ms = INFINITY};
     struct as_text exported = {0};
     if (as_planner_run(planner, &a, &err)) {
         double used[9] = {0};
@@ -38,8 +38,8 @@ static double attempt(struct as_planner *planner, const char *name, const struct
         for (int d = 0; d < a.plan.ndevices; d++)
             CHECK(used[d] + common <= (double)planner->budget.capacity[AS_MEMORY_TRAINING][d]);
         CHECK_OK(as_plan_validate(&a.plan, task, &err) &&
-                 as_pricer_start(&planner->pricer, task, NULL, &err) &&
-                 as_price_plan(&planner->pricer, &a.plan, &pool, &forecast, &err) &&
+                 as_cost_estimator_set_task(&planner->pricer, task, NULL, &err) &&
+                 as_estimate_plan(&planner->pricer, &a.plan, &pool, &forecast, &err) &&
                  as_export_torchrec(&a.plan, task, "cuda", NULL, &exported, &err));
         if (predicted)
             as_text_puts(predicted, a.predicted.data);
@@ -107,14 +107,14 @@ TEST(any_choice_of_sharding_types_gives_plans_that_torchrec_takes)
 static double best_of_all(struct as_planner *planner, const struct as_task *task)
 {
     struct as_plan plan;
-    struct as_forecast forecast = {0};
+    struct as_prediction forecast = {0};
     double best = INFINITY;
     CHECK_OK(as_plan_table_wise(&plan, task, planner->budget.cluster.ndevices, 0, &err) &&
-             as_pricer_start(&planner->pricer, task, NULL, &err));
+             as_cost_estimator_set_task(&planner->pricer, task, NULL, &err));
     as_budget_apply(&planner->budget, AS_MEMORY_TRAINING, &plan);
     for (size_t t = 0; t < task->ntables;) {
         if (as_plan_check_memory(&plan, task, &err)) {
-            CHECK_OK(as_price_plan(&planner->pricer, &plan, &pool, &forecast, &err));
+            CHECK_OK(as_estimate_plan(&planner->pricer, &plan, &pool, &forecast, &err));
             best = fmin(best, forecast.step_ms);
         }
         for (t = 0; t < task->ntables && ++plan.shards[t].device == plan.ndevices; t++)

@@ -71,7 +71,7 @@ static void warn_of_torchrec(const struct as_planner *p, const struct as_attempt
 static void emit_findings(const struct as_planner *p, const struct as_findings *found,
                           double step_ms, struct as_attempt *a)
 {
-    if (p->pricer.source == AS_PRICES_STATED)
+    if (p->pricer.source == AS_COST_FROM_TABLES)
         as_emit_real(&a->predicted, "lower_bound_ms", floor(found->ideal_ms * 1e6) / 1e6);
     else
         as_emit_real(&a->predicted, "ideal_estimate_ms", as_round_ms(found->ideal_ms));
@@ -102,10 +102,10 @@ static bool place(struct as_planner *p, struct as_attempt *a, struct as_problem 
     problem->seed = o->seed;
     problem->steps = o->steps ? o->steps : as_search_default_steps(a->task);
     problem->deadline = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY;
-    if (p->pricer.source == AS_PRICES_FORMULA && !o->costs.hardware)
+    if (p->pricer.source == AS_COST_FROM_FORMULA && !o->costs.hardware)
         as_notice(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
                                "; for other hardware, see --hardware and --cost-model");
-    if (p->pricer.source == AS_PRICES_STATED)
+    if (p->pricer.source == AS_COST_FROM_TABLES)
         as_warn_unused(p->observer, AS_NAMES("replicate"),
                        "on tables that state a cost_ms, which is for a whole table");
     if ((o->from && !recall_origin(p, a, problem, err)) ||

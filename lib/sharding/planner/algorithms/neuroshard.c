@@ -47,7 +47,7 @@ struct beam {
 
     struct load *loads;
     uint32_t *order;
-    struct as_forecast forecast;
+    struct as_prediction forecast;
     struct as_pool pool;
 };
 
@@ -72,7 +72,7 @@ static bool price_load(struct beam *b, const struct candidate *c, size_t laid, i
                 b->alone.shards[b->alone.nshards++] =
                     (struct as_shard){shard.table, 0, shard.rows, shard.cols};
         }
-        if (!as_price_plan(b->problem->pricer, &b->alone, &b->pool, &b->forecast, err))
+        if (!as_estimate_plan(b->problem->pricer, &b->alone, &b->pool, &b->forecast, err))
             return false;
         known[number] = *b->forecast.compute_ms;
     }
@@ -191,13 +191,13 @@ static bool make_piece(struct beam *b, struct as_shard shard, struct piece *piec
                             .bytes = as_memory_total(as_shard_memory(task, b->plan, &shard)),
                             .width = as_shard_output_size(task, &shard, 1).values,
                             .key = as_hash(shard.table, (uint64_t)cols)};
-    return as_price_shard(b->problem->pricer, b->plan, &shard, &piece->ms, err);
+    return as_estimate_shard(b->problem->pricer, b->plan, &shard, &piece->ms, err);
 }
 
 static bool may_halve(const struct beam *b, const struct piece *piece)
 {
     return as_range_size(piece->shard.cols) % 8 == 0 &&
-           b->problem->pricer->source != AS_PRICES_STATED &&
+           b->problem->pricer->source != AS_COST_FROM_TABLES &&
            b->problem->rules[piece->shard.table].device < 0 &&
            b->problem->rules[piece->shard.table].types & AS_TYPE(AS_COLUMN_WISE);
 }

@@ -10,7 +10,7 @@ struct state {
     const char *path;
     struct as_dense dense;
     struct as_policy policy;
-    struct as_profiler profiler;
+    struct as_reuse_profiler profiler;
 };
 
 static bool load_policy(void *state, const struct as_planner *p, struct as_error *err)
@@ -36,7 +36,7 @@ static bool load_policy(void *state, const struct as_planner *p, struct as_error
 static void free_policy(void *state)
 {
     struct state *s = state;
-    as_profiler_free(&s->profiler);
+    as_reuse_profiler_free(&s->profiler);
     as_policy_free(&s->policy);
     as_dense_close(&s->dense);
 }
@@ -55,7 +55,7 @@ static bool place(struct as_planner *p, struct as_attempt *a, struct as_problem 
     for (int d = 0; d < a->plan.ndevices; d++)
         ms[d] /= as_device_speed(&a->plan.topology, d);
     if (s->policy.uses_cost && !p->options.costs.cost_model)
-        as_prediction_emit(s->path, &s->policy.conditions, ms, a->plan.ndevices, &a->predicted);
+        as_predicted_latencies_emit(s->path, &s->policy.conditions, ms, a->plan.ndevices, &a->predicted);
     return true;
 }
 

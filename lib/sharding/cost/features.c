@@ -1,4 +1,4 @@
-#include "sharding/cost/rows.h"
+#include "sharding/cost/features.h"
 
 #include "core/alloc.h"
 #include "core/random.h"
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool as_rows_add(struct as_rows *rows, const double *row, uint32_t *number, struct as_error *err)
+bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, uint32_t *number, struct as_error *err)
 {
     const size_t bytes = rows->width * sizeof *row;
     double *values = as_grow(rows->values, &rows->capacity, rows->count + 1, bytes, err);
@@ -20,11 +20,11 @@ bool as_rows_add(struct as_rows *rows, const double *row, uint32_t *number, stru
     return true;
 }
 
-void as_rows_free(struct as_rows *rows)
+void as_feature_matrix_free(struct as_feature_matrix *rows)
 {
     free(rows->values);
     as_index_free(&rows->index);
-    *rows = (struct as_rows){rows->width};
+    *rows = (struct as_feature_matrix){rows->width};
 }
 
 static bool reserve(uint32_t **items, size_t *room, size_t needed, struct as_error *err)
@@ -35,7 +35,7 @@ static bool reserve(uint32_t **items, size_t *room, size_t needed, struct as_err
     return moved != NULL;
 }
 
-bool as_row_batch_add(struct as_row_batch *b, const uint32_t *rows, size_t count,
+bool as_load_batch_add(struct as_load_batch *b, const uint32_t *rows, size_t count,
                       struct as_error *err)
 {
     if (b->nmembers + count > INT32_MAX)
@@ -59,18 +59,18 @@ bool as_row_batch_add(struct as_row_batch *b, const uint32_t *rows, size_t count
     return true;
 }
 
-void as_row_batch_clear(struct as_row_batch *batch)
+void as_load_batch_clear(struct as_load_batch *batch)
 {
     while (batch->ndistinct > 0)
         batch->places[batch->distinct[--batch->ndistinct]] = 0;
     batch->nmembers = batch->nloads = 0;
 }
 
-void as_row_batch_free(struct as_row_batch *batch)
+void as_load_batch_free(struct as_load_batch *batch)
 {
     free(batch->distinct);
     free(batch->members);
     free(batch->ends);
     free(batch->places);
-    *batch = (struct as_row_batch){batch->rows};
+    *batch = (struct as_load_batch){batch->rows};
 }

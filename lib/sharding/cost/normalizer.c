@@ -1,10 +1,10 @@
-#include "sharding/cost/scale.h"
+#include "sharding/cost/normalizer.h"
 
 #include <math.h>
 
-struct as_scale as_scale_identity(size_t width)
+struct as_normalizer as_normalizer_identity(size_t width)
 {
-    struct as_scale scale = {width};
+    struct as_normalizer scale = {width};
     for (size_t c = 0; c < width; c++) {
         scale.std[c] = 1;
         scale.low[c] = -1e15;
@@ -13,12 +13,12 @@ struct as_scale as_scale_identity(size_t width)
     return scale;
 }
 
-static double member_value(const struct as_row_batch *batch, size_t member, size_t column)
+static double member_value(const struct as_load_batch *batch, size_t member, size_t column)
 {
-    return as_row(batch->rows, batch->distinct[batch->members[member]])[column];
+    return as_feature_row(batch->rows, batch->distinct[batch->members[member]])[column];
 }
 
-void as_scale_standardise(struct as_scale *scale, const struct as_row_batch *batch, size_t columns)
+void as_normalizer_fit_moments(struct as_normalizer *scale, const struct as_load_batch *batch, size_t columns)
 {
     for (size_t c = 0; c < columns; c++) {
         /* Welford's way leaves a constant column's std at exactly 0. */
@@ -33,7 +33,7 @@ void as_scale_standardise(struct as_scale *scale, const struct as_row_batch *bat
     }
 }
 
-void as_scale_confine(struct as_scale *scale, const struct as_row_batch *batch)
+void as_normalizer_fit_bounds(struct as_normalizer *scale, const struct as_load_batch *batch)
 {
     for (size_t c = 0; c < scale->width; c++) {
         scale->low[c] = scale->high[c] = member_value(batch, 0, c);
@@ -44,10 +44,10 @@ void as_scale_confine(struct as_scale *scale, const struct as_row_batch *batch)
     }
 }
 
-void as_scale_apply(const struct as_scale *scale, const struct as_row_batch *batch, float *inputs)
+void as_normalizer_apply(const struct as_normalizer *scale, const struct as_load_batch *batch, float *inputs)
 {
     for (size_t i = 0; i < batch->ndistinct; i++) {
-        const double *row = as_row(batch->rows, batch->distinct[i]);
+        const double *row = as_feature_row(batch->rows, batch->distinct[i]);
         for (size_t c = 0; c < scale->width; c++) {
             double x = AS_MIN(AS_MAX(row[c], scale->low[c]), scale->high[c]) - scale->mean[c];
             x = scale->std[c] > 0 ? x / scale->std[c] : x;
@@ -59,7 +59,7 @@ void as_scale_apply(const struct as_scale *scale, const struct as_row_batch *bat
 static const char *const tensor_names[] = {"inputs.mean", "inputs.std", "inputs.low",
                                            "inputs.high"};
 
-bool as_scale_save(const struct as_scale *scale, struct as_safetensors_writer *writer,
+bool as_normalizer_save(const struct as_normalizer *scale, struct as_safetensors_writer *writer,
                    struct as_error *err)
 {
     const double *parts[] = {scale->mean, scale->std, scale->low, scale->high};
@@ -72,7 +72,7 @@ bool as_scale_save(const struct as_scale *scale, struct as_safetensors_writer *w
     return true;
 }
 
-bool as_scale_load(struct as_scale *scale, const struct as_safetensors *file, struct as_error *err)
+bool as_normalizer_load(struct as_normalizer *scale, const struct as_safetensors *file, struct as_error *err)
 {
     double *parts[] = {scale->mean, scale->std, scale->low, scale->high};
     for (size_t i = 0; i < AS_COUNT(parts); i++)

@@ -61,7 +61,7 @@ static void price_work(const struct as_workload *w, double ms[KINDS])
         ms[k] = amounts[k] * first_rates[k] / 1e6;
 }
 
-static bool describe(struct as_profiler *profiler, const struct as_task *task,
+static bool describe(struct as_reuse_profiler *profiler, const struct as_task *task,
                      const struct as_plan *plan, const struct as_shard *shard, double *row,
                      struct as_error *err)
 {
@@ -139,15 +139,15 @@ struct totals {
     uint32_t heaviest; /* the largest's row */
 };
 
-static struct totals add_up(const struct network *n, const struct as_row_batch *batch, size_t load,
+static struct totals add_up(const struct network *n, const struct as_load_batch *batch, size_t load,
                             double cache)
 {
     struct totals totals = {0};
     double footprint = 0;
-    for (size_t m = as_row_batch_start(batch, load); m < batch->ends[load]; m++) {
+    for (size_t m = as_load_batch_start(batch, load); m < batch->ends[load]; m++) {
         const uint32_t row = batch->members[m];
         totals.sum += n->costs[row];
-        footprint += as_row(batch->rows, batch->distinct[row])[FOOTPRINT];
+        footprint += as_feature_row(batch->rows, batch->distinct[row])[FOOTPRINT];
         if (n->costs[row] > totals.largest) {
             totals.largest = n->costs[row];
             totals.heaviest = row;
@@ -157,7 +157,7 @@ static struct totals add_up(const struct network *n, const struct as_row_batch *
     return totals;
 }
 
-static bool forward(struct as_cost_model *model, const struct as_row_batch *batch, double *ms,
+static bool forward(struct as_cost_model *model, const struct as_load_batch *batch, double *ms,
                     struct as_error *err)
 {
     struct network *n = model->network;
@@ -165,10 +165,10 @@ static bool forward(struct as_cost_model *model, const struct as_row_batch *batc
     n->rows = (int)batch->ndistinct;
     if (!as_dense_lay_out(model->params.dense, &n->memory, carve, n, err))
         return false;
-    as_scale_apply(&model->scale, batch, n->pass.input);
+    as_normalizer_apply(&model->scale, batch, n->pass.input);
     as_mlp_forward(&n->mlp, &model->params, &n->pass);
     for (size_t r = 0, at = 0; r < batch->ndistinct; r++) {
-        const double *at_first_rates = as_row(batch->rows, batch->distinct[r]) + SHAPE;
+        const double *at_first_rates = as_feature_row(batch->rows, batch->distinct[r]) + SHAPE;
         n->costs[r] = 0;
         for (int k = 0; k < KINDS; k++, at++) {
             n->pass.output[at] = tanhf(n->pass.output[at] / RATE_SPAN); /* kept for backward */
@@ -186,7 +186,7 @@ static bool forward(struct as_cost_model *model, const struct as_row_batch *batc
     return true;
 }
 
-static void backward(struct as_cost_model *model, const struct as_row_batch *batch,
+static void backward(struct as_cost_model *model, const struct as_load_batch *batch,
                      const double *slopes)
 {
     struct network *n = model->network;
@@ -196,7 +196,7 @@ static void backward(struct as_cost_model *model, const struct as_row_batch *bat
     for (size_t load = 0; load < batch->nloads; load++) {
         const struct totals t = add_up(n, batch, load, terms[CACHE]);
         const double slope = slopes[load] * model->unit_ms, crowded = terms[CROWDING] * t.fullness;
-        for (size_t m = as_row_batch_start(batch, load); m < batch->ends[load]; m++)
+        for (size_t m = as_load_batch_start(batch, load); m < batch->ends[load]; m++)
             n->slopes[batch->members[m]] += slope * (1 + crowded);
         n->slopes[t.heaviest] += slope * terms[TAIL];
         by_log[LAUNCH] += slope * terms[LAUNCH];
@@ -215,13 +215,13 @@ static void backward(struct as_cost_model *model, const struct as_row_batch *bat
 }
 
 /* The unit makes the first rates right for the typical load, on a device of any speed. */
-static bool calibrate(struct as_cost_model *model, const struct as_row_batch *batch,
+static bool calibrate(struct as_cost_model *model, const struct as_load_batch *batch,
                       const double *ms, struct as_error *err)
 {
     struct as_pool pool = {0};
     double *guesses, mean_log = 0;
-    as_scale_standardise(&model->scale, batch, SHAPE);
-    as_scale_confine(&model->scale, batch);
+    as_normalizer_fit_moments(&model->scale, batch, SHAPE);
+    as_normalizer_fit_bounds(&model->scale, batch);
     model->unit_ms = 1;
     bool ok =
         AS_POOL_NEW(&pool, guesses, batch->nloads, err) && forward(model, batch, guesses, err);
@@ -232,6 +232,6 @@ static bool calibrate(struct as_cost_model *model, const struct as_row_batch *ba
     return ok;
 }
 
-const struct as_architecture as_rates_architecture = {
+const struct as_cost_architecture as_rates_architecture = {
     WIDTH, SHAPE, sizeof(struct network), describe, declare, release, calibrate, forward, backward,
 };

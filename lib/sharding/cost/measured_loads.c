@@ -1,4 +1,4 @@
-#include "sharding/cost/samples.h"
+#include "sharding/cost/measured_loads.h"
 
 #include "core/number.h"
 #include "core/stage.h"
@@ -8,9 +8,9 @@
 #include <string.h>
 
 struct reading {
-    struct as_samples *samples;
+    struct as_measured_loads *samples;
     struct as_cost_model *model;
-    const struct as_claims *claims;
+    const struct as_declared_setup *claims;
     struct as_stage stage;
     bool has_conditions;
 };
@@ -35,7 +35,7 @@ static void supply(cJSON *record, const char *key, cJSON *value)
     cJSON_AddItemToObject(record, key, value);
 }
 
-void as_claims_supply(const struct as_claims *claims, cJSON *record)
+void as_declared_setup_apply(const struct as_declared_setup *claims, cJSON *record)
 {
     const cJSON *measured = as_json_get(record, "measured");
     const cJSON *batch = as_json_get(measured, "batch_size"),
@@ -89,7 +89,7 @@ static bool read_timing(const struct reading *r, cJSON *record, struct timing *t
     if (!measured)
         return as_fail(err, AS_BAD_INPUT,
                        "the record has no \"measured\"; pass it through as-measure first");
-    as_claims_supply(r->claims, record);
+    as_declared_setup_apply(r->claims, record);
     if (!as_task_read(&t->task, record, r->stage.observer, err) ||
         !as_plan_read(&t->plan, &t->task, record, err) ||
         !AS_POOL_NEW(&t->plan.pool, t->ms, t->plan.ndevices, err))
@@ -130,7 +130,7 @@ static bool hold_to_claim(struct as_conditions *conditions, enum as_condition wh
 
 static bool take_conditions(struct reading *r, struct timing *t, struct as_error *err)
 {
-    const struct as_claims *c = r->claims;
+    const struct as_declared_setup *c = r->claims;
     const struct as_numeral batch = as_real((double)c->batch_size);
     if (!hold_to_claim(&t->conditions, AS_ON_HARDWARE, "--hardware", c->hardware, err) ||
         !hold_to_claim(&t->conditions, AS_ON_BACKEND, "--backend", c->backend, err) ||
@@ -140,7 +140,7 @@ static bool take_conditions(struct reading *r, struct timing *t, struct as_error
                        c->dtype == AS_UNSTATED ? NULL : as_dtype_names[c->dtype], err))
         return false;
     if (r->model->path) {
-        as_cost_warn(r->model, &t->task, &t->conditions, r->stage.observer);
+        as_cost_warn_mismatch(r->model, &t->task, &t->conditions, r->stage.observer);
     } else if (!r->has_conditions) {
         r->model->conditions = t->conditions;
         r->model->profiler.ignores_batch = !*t->conditions.values[AS_ON_BATCH];
@@ -151,34 +151,34 @@ static bool take_conditions(struct reading *r, struct timing *t, struct as_error
     return true;
 }
 
-static void weigh(const struct timing *t, const struct as_shard *shard, double weights[AS_RULES])
+static void weigh(const struct timing *t, const struct as_shard *shard, double weights[AS_COST_PROXIES])
 {
     const struct as_table *table = &t->task.tables[shard->table];
     const double rows = (double)as_range_size(shard->rows),
                  cols = (double)as_range_size(shard->cols);
     const double samples = (double)as_range_size(as_shard_samples(&t->task, &t->plan, shard));
-    weights[AS_BY_DIM] += cols * (double)table->nfeatures;
-    weights[AS_BY_SIZE] += rows * cols * (double)as_dtype_bytes(table->dtype);
-    weights[AS_BY_LOOKUP] += cols * as_table_pooling_factor(table) * samples /
+    weights[AS_PROXY_DIM] += cols * (double)table->nfeatures;
+    weights[AS_PROXY_SIZE] += rows * cols * (double)as_dtype_bytes(table->dtype);
+    weights[AS_PROXY_LOOKUP] += cols * as_table_pooling_factor(table) * samples /
                              (double)t->task.batch_size * as_shard_id_share(&t->task, shard);
 }
 
 static bool add_loads(struct reading *r, const struct timing *t, struct as_error *err)
 {
-    struct as_samples *s = r->samples;
-    struct as_described loads;
-    struct as_sample *items =
+    struct as_measured_loads *s = r->samples;
+    struct as_plan_features loads;
+    struct as_measured_load *items =
         as_grow(s->items, &s->capacity, s->count + (size_t)t->plan.ndevices, sizeof *items, err);
     if (!items)
         return false;
     s->items = items;
-    if (!as_cost_describe(r->model, &t->task, &t->plan, &s->rows, &s->pool, &loads, err))
+    if (!as_cost_featurize(r->model, &t->task, &t->plan, &s->rows, &s->pool, &loads, err))
         return false;
 
-    struct as_sample *devices = items + s->count;
+    struct as_measured_load *devices = items + s->count;
     for (int d = 0; d < t->plan.ndevices; d++)
         devices[d] =
-            (struct as_sample){loads.rows + loads.starts[d], loads.starts[d + 1] - loads.starts[d],
+            (struct as_measured_load){loads.rows + loads.starts[d], loads.starts[d + 1] - loads.starts[d],
                                t->ms[d], .task = t->task.content, .group = t->group};
     for (size_t i = 0; i < t->plan.nshards; i++)
         weigh(t, &t->plan.shards[i], devices[t->plan.shards[i].device].weights);
@@ -207,33 +207,33 @@ static bool add_record(struct as_stage *stage, struct as_record *record, void *c
     return ok;
 }
 
-bool as_samples_read(struct as_samples *samples, struct as_cost_model *model, const char *path,
-                     const struct as_claims *claims, const struct as_observer *observer,
+bool as_measured_loads_read(struct as_measured_loads *samples, struct as_cost_model *model, const char *path,
+                     const struct as_declared_setup *claims, const struct as_observer *observer,
                      struct as_error *err)
 {
     struct reading r = {samples, model, claims, {"costmodel", .observer = observer}};
-    *samples = (struct as_samples){{model->architecture->width}};
+    *samples = (struct as_measured_loads){{model->architecture->width}};
     bool ok = as_stage_run(&r.stage, path, add_record, &r, NULL, err);
     samples->failures = r.stage.failures;
     return ok && (samples->count > 0 ||
                   as_fail(err, AS_BAD_INPUT, "%s holds no measured loads", r.stage.input.name));
 }
 
-void as_samples_free(struct as_samples *samples)
+void as_measured_loads_free(struct as_measured_loads *samples)
 {
-    as_rows_free(&samples->rows);
+    as_feature_matrix_free(&samples->rows);
     free(samples->items);
     as_pool_clear(&samples->pool);
-    *samples = (struct as_samples){0};
+    *samples = (struct as_measured_loads){0};
 }
 
-bool as_samples_gather(const struct as_sample *samples, size_t count, struct as_row_batch *batch,
+bool as_measured_loads_collate(const struct as_measured_load *samples, size_t count, struct as_load_batch *batch,
                        double *ms, struct as_error *err)
 {
-    as_row_batch_clear(batch);
+    as_load_batch_clear(batch);
     for (size_t i = 0; i < count; i++) {
         ms[i] = samples[i].ms;
-        if (!as_row_batch_add(batch, samples[i].rows, samples[i].count, err))
+        if (!as_load_batch_add(batch, samples[i].rows, samples[i].count, err))
             return false;
     }
     return true;
