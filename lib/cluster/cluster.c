@@ -1,3 +1,4 @@
+/* Builds a cluster from the options, a topology file, a hardware preset and defaults. */
 #include "cluster/cluster.h"
 
 #include "core/names.h"
@@ -23,19 +24,19 @@ static cJSON *load_file(const char *path, struct as_error *err)
     return NULL;
 }
 
-/* A setting for all devices or for each, as it would be typed. */
-struct setting {
+/* A per-device setting as text: one value for all devices, or one for each. */
+struct device_setting {
     const char *name;
     bool is_option;
     struct as_list list;
 };
 
-static bool find_setting(struct setting *s, const char *option, const char *given,
+static bool find_setting(struct device_setting *s, const char *option, const char *given,
                          const cJSON *file, const char *key, struct as_pool *pool,
                          struct as_error *err)
 {
     const cJSON *value = as_json_get(file, key);
-    *s = (struct setting){given ? option : key, given != NULL};
+    *s = (struct device_setting){.name = given ? option : key, .is_option = given != NULL};
     if (given)
         return as_parse_list(given, option, pool, &s->list, err) || as_blame_usage(err);
     if (!value)
@@ -57,27 +58,28 @@ static bool find_setting(struct setting *s, const char *option, const char *give
     return s->list.count > 0 || as_fail(err, AS_BAD_INPUT, "%s is empty", key);
 }
 
-static bool blame(const struct setting *s, struct as_error *err)
+/* Marks the error as a usage error if the setting came from an option. Always returns false. */
+static bool blame_source(const struct device_setting *s, struct as_error *err)
 {
     return s->is_option && as_blame_usage(err);
 }
 
-static bool check_count(const struct setting *s, int ndevices, struct as_error *err)
+static bool check_count(const struct device_setting *s, int ndevices, struct as_error *err)
 {
     return s->list.count <= 1 || s->list.count == (size_t)ndevices ||
            as_fail(err, AS_BAD_INPUT, "%s has %zu values; give one, or one for each of %d devices",
                    s->name, s->list.count, ndevices) ||
-           blame(s, err);
+           blame_source(s, err);
 }
 
-static const char *value_for(const struct setting *s, int device)
+static const char *value_for(const struct device_setting *s, int device)
 {
     return s->list.count == 0 ? NULL : s->list.items[s->list.count > 1 ? device : 0];
 }
 
-/* A size, or a percentage of the device's memory. */
-static bool parse_reserve(const struct setting *s, int device, int64_t memory, int64_t *reserve,
-                          struct as_error *err)
+/* The reserve is a size, or a percentage of the device's memory. */
+static bool parse_reserve(const struct device_setting *s, int device, int64_t memory,
+                          int64_t *reserve, struct as_error *err)
 {
     const char *text = value_for(s, device);
     char number[32];
@@ -96,28 +98,29 @@ static bool parse_reserve(const struct setting *s, int device, int64_t memory, i
         return false;
     *reserve += (int64_t)ceil((double)memory * percent / 100);
     return *reserve < memory ||
-           as_fail(err, AS_BAD_INPUT, "%s is %s, which leaves device %d nothing", s->name, text,
-                   device);
+           as_fail(err, AS_BAD_INPUT, "%s is %s, which leaves no memory on device %d", s->name,
+                   text, device);
 }
 
-/* A cluster in the making, and all that it is made from. */
-struct sources {
+/* Everything that a cluster is built from. */
+struct cluster_sources {
     const struct as_cluster_options *options;
     const cJSON *file; /* or NULL */
     const struct as_cluster_defaults *defaults;
-    struct setting memory, speeds, reserve;
+    struct device_setting memory, speeds, reserve;
     struct as_pool *pool;
 };
 
-static bool count_devices(struct as_cluster *c, struct sources *s, struct as_error *err)
+static bool count_devices(struct as_cluster *c, struct cluster_sources *s, struct as_error *err)
 {
     const struct as_cluster_options *o = s->options;
     int64_t stated = 0;
     if (!find_setting(&s->memory, "--max-memory", o->max_memory, s->file, "max_memory", s->pool,
                       err) ||
         !find_setting(&s->speeds, "--speeds", o->speeds, s->file, "speeds", s->pool, err) ||
-        !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", s->pool, err) ||
-        !as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
+        !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", s->pool, err))
+        return false;
+    if (!as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
         return false;
     size_t listed = AS_MAX(s->memory.list.count, s->speeds.list.count);
     listed = AS_MIN(AS_MAX(listed, s->reserve.list.count), AS_MAX_DEVICES);
@@ -129,33 +132,33 @@ static bool count_devices(struct as_cluster *c, struct sources *s, struct as_err
            check_count(&s->reserve, c->ndevices, err);
 }
 
-/* On more devices or fewer, each keeps its number, and new ones are like the last. */
-static int default_device(const struct sources *s, int device)
+/* The device of the default cluster that this one inherits from. Extra devices copy the last. */
+static int default_device(const struct cluster_sources *s, int device)
 {
     return AS_MIN(device, s->defaults->cluster.ndevices - 1);
 }
 
-static bool set_device_memory(struct as_cluster *c, const struct sources *s, int d,
+static bool set_device_memory(struct as_cluster *c, const struct cluster_sources *s, int d,
                               struct as_error *err)
 {
     const struct as_cluster_defaults *defaults = s->defaults;
     if (s->memory.list.count) {
         if (!as_parse_bytes(value_for(&s->memory, d), s->memory.name, &c->memory[d], err))
-            return blame(&s->memory, err);
+            return blame_source(&s->memory, err);
     } else if (defaults->is_hardware_named && defaults->hardware->memory_bytes > 0) {
         c->memory[d] = defaults->hardware->memory_bytes;
     } else {
         c->memory[d] = defaults->cluster.memory[default_device(s, d)];
     }
     return !c->reserve || parse_reserve(&s->reserve, d, c->memory[d], &c->reserve[d], err) ||
-           blame(&s->reserve, err);
+           blame_source(&s->reserve, err);
 }
 
-static bool set_memory(struct as_cluster *c, const struct sources *s, struct as_error *err)
+static bool set_memory(struct as_cluster *c, const struct cluster_sources *s, struct as_error *err)
 {
     const bool has_reserve = s->reserve.list.count > 0;
     if (s->memory.list.count == 0 && !s->defaults->cluster.memory) {
-        if (has_reserve) /* which a file may have stated, and not an option */
+        if (has_reserve) /* it may have come from the file, rather than from an option */
             as_notice(s->defaults->observer, "%s has no effect without --max-memory",
                       s->reserve.name);
         return true;
@@ -169,7 +172,7 @@ static bool set_memory(struct as_cluster *c, const struct sources *s, struct as_
     return true;
 }
 
-static bool set_speeds(struct as_cluster *c, const struct sources *s, struct as_error *err)
+static bool set_speeds(struct as_cluster *c, const struct cluster_sources *s, struct as_error *err)
 {
     const double *default_speeds = s->defaults->cluster.topology.speeds;
     const bool is_inherited = s->speeds.list.count == 0;
@@ -183,68 +186,70 @@ static bool set_speeds(struct as_cluster *c, const struct sources *s, struct as_
             speeds[d] = default_speeds[default_device(s, d)];
         else if (!as_parse_real(value_for(&s->speeds, d), s->speeds.name, 1e-6, 1e6, &speeds[d],
                                 err))
-            return blame(&s->speeds, err);
+            return blame_source(&s->speeds, err);
     }
     c->topology.speeds = speeds;
     return true;
 }
 
-/* Where nobody says: the default cluster's hosts if the devices fill them, or else hosts of 8, or
- * as near below that as divides the devices. Without a preset, all devices share one host. */
-static int64_t default_devices_per_host(const struct as_cluster *c, const struct sources *s)
+/* Uses the default cluster's host size if it divides the device count, and otherwise the largest
+ * divisor up to 8. Without a preset, all devices share one host. */
+static int64_t default_devices_per_host(const struct as_cluster *c, const struct cluster_sources *s)
 {
     if (!s->defaults->hardware)
         return c->ndevices;
-    const int64_t before = s->defaults->cluster.topology.devices_per_host;
-    const int64_t wanted = AS_MIN(before ? before : AS_DEFAULT_DEVICES_PER_HOST, c->ndevices);
+    const int64_t inherited = s->defaults->cluster.topology.devices_per_host;
+    const int64_t wanted = AS_MIN(inherited ? inherited : AS_DEFAULT_DEVICES_PER_HOST, c->ndevices);
     if (c->ndevices % wanted == 0)
         return wanted;
-    int64_t local = AS_DEFAULT_DEVICES_PER_HOST;
-    while (c->ndevices % local != 0)
-        local--;
+    int64_t local_size = AS_DEFAULT_DEVICES_PER_HOST;
+    while (c->ndevices % local_size != 0)
+        local_size--;
     as_notice(s->defaults->observer,
               "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
               "; see --devices-per-host",
-              c->ndevices, wanted, local);
-    return local;
+              c->ndevices, wanted, local_size);
+    return local_size;
 }
 
-static bool set_hosts(struct as_cluster *c, const struct sources *s, struct as_error *err)
+static bool set_hosts(struct as_cluster *c, const struct cluster_sources *s, struct as_error *err)
 {
     const struct as_cluster_options *o = s->options;
     int64_t stated = 0;
     if (!as_json_int(s->file, "devices_per_host", 1, AS_MAX_DEVICES, &stated, err))
         return false;
     stated = o->devices_per_host ? o->devices_per_host : stated;
-    const int64_t local = stated ? AS_MIN(stated, c->ndevices) : default_devices_per_host(c, s);
+    const int64_t local_size =
+        stated ? AS_MIN(stated, c->ndevices) : default_devices_per_host(c, s);
     const bool has_inter =
         o->bandwidths[AS_INTER] || o->latencies_us[AS_INTER] >= 0 || as_json_get(s->file, "inter");
-    c->topology.devices_per_host = local;
+    c->topology.devices_per_host = local_size;
     if (has_inter && !stated && !s->defaults->hardware)
         return as_fail(err, AS_USAGE, "links between hosts need --devices-per-host");
-    if (has_inter && !stated && local == c->ndevices)
+    if (has_inter && !stated && local_size == c->ndevices)
         as_notice(s->defaults->observer,
-                  "all devices share one host, so nothing travels between hosts; see "
+                  "all devices share one host, so the inter-host link is unused; see "
                   "--devices-per-host");
-    return c->ndevices % local == 0 ||
+    return c->ndevices % local_size == 0 ||
            as_fail(err, AS_USAGE,
                    "%d devices do not fill hosts of %" PRId64 "; see --devices-per-host",
-                   c->ndevices, local);
+                   c->ndevices, local_size);
 }
 
-/* A size, perhaps with /s. Networks are quoted in bits: 400Gb, 400Gbit and 400Gbps are 50GB. */
+/* Parses a size with an optional /s. A lower-case b means bits, as networks are quoted: 400Gb,
+ * 400Gbit and 400Gbps all equal 50GB. */
 static bool parse_bandwidth(const char *text, const char *what, double *out, struct as_error *err)
 {
-    static const char *const endings[] = {"bit/s", "bps", "b/s", "bit", "b", "/s"};
+    static const char *const suffixes[] = {"bit/s", "bps", "b/s", "bit", "b", "/s"};
     char size[64];
     int64_t amount;
     bool in_bits = false;
     snprintf(size, sizeof size, "%s", text);
-    for (size_t i = 0, length = strlen(size); i < AS_COUNT(endings); i++) {
-        const size_t own = strlen(endings[i]);
-        if (length > own && strcmp(size + length - own, endings[i]) == 0) {
-            in_bits = *endings[i] == 'b';
-            snprintf(size + length - own, own + 1, "%s", in_bits ? "B" : "");
+    for (size_t i = 0, length = strlen(size); i < AS_COUNT(suffixes); i++) {
+        const size_t suffix_length = strlen(suffixes[i]);
+        if (length > suffix_length && strcmp(size + length - suffix_length, suffixes[i]) == 0) {
+            in_bits = *suffixes[i] == 'b';
+            snprintf(size + length - suffix_length, suffix_length + 1, "%s", in_bits ? "B" : "");
             break;
         }
     }
@@ -266,7 +271,7 @@ static bool override_link(struct as_link *link, const struct as_cluster_options 
            parse_bandwidth(o->bandwidths[level], names[level], &link->bytes_per_second, err);
 }
 
-static bool set_links(struct as_cluster *c, const struct sources *s, struct as_error *err)
+static bool set_links(struct as_cluster *c, const struct cluster_sources *s, struct as_error *err)
 {
     const struct as_cluster_options *o = s->options;
     const struct as_cluster_defaults *d = s->defaults;
@@ -305,9 +310,10 @@ bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *op
     *c = (struct as_cluster){.topology = defaults->cluster.topology};
     if (options->path && !(file = load_file(options->path, err)))
         return false;
-    struct sources s = {.options = options, .file = file, .defaults = defaults, .pool = pool};
-    const bool ok = count_devices(c, &s, err) && set_memory(c, &s, err) && set_speeds(c, &s, err) &&
-                    set_hosts(c, &s, err) && set_links(c, &s, err);
+    struct cluster_sources s = {
+        .options = options, .file = file, .defaults = defaults, .pool = pool};
+    bool ok = count_devices(c, &s, err) && set_memory(c, &s, err) && set_speeds(c, &s, err);
+    ok = ok && set_hosts(c, &s, err) && set_links(c, &s, err);
     if (!ok && file && err->code != AS_USAGE)
         as_error_prefix(err, "%s", options->path);
     cJSON_Delete(file);

@@ -1,6 +1,14 @@
-/* The devices that as-plan shards tables over and as-place puts ops on: their number, memory,
- * speeds, hosts and links. Each setting comes from the first of these that has it: the options, a
- * topology file, a hardware preset that the user named, and the caller's default cluster. */
+/* Describes the devices on which as-plan places shards and as-place places ops: their number,
+ * memory, speeds, hosts and links.
+ *
+ *     cluster   merges all the sources of settings into one description
+ *     topology  hosts, links and device speeds, and their JSON form
+ *     hardware  the presets that --hardware names
+ *     timings   how records store the times taken on a device
+ *
+ * A caller fills as_cluster_options from the command line and as_cluster_defaults with its own
+ * fallbacks, and then calls as_cluster_create. Each setting comes from the first source that has
+ * it: the options, a topology file, a preset that the user named, or the default cluster. */
 #ifndef AS_CLUSTER_CLUSTER_H
 #define AS_CLUSTER_CLUSTER_H
 
@@ -12,11 +20,11 @@
 enum as_comm_choice { AS_COMM_MODEL, AS_COMM_NONE };
 extern const char *const as_comm_names[];
 
-/* Options win over the file. NULL, a count of 0 and any other number below 0 were not given. */
+/* An option that was not given is NULL, 0 for a device count, or negative for any other number. */
 struct as_cluster_options {
-    const char *path;
+    const char *path; /* the topology file */
     int64_t ndevices, devices_per_host;
-    const char *max_memory, *speeds; /* one for all devices, or one for each */
+    const char *max_memory, *speeds; /* one value, or a list with one for each device */
     const char *reserve;             /* a size, or a percentage */
     int comm;
     const char *bandwidths[AS_LINKS];
@@ -25,22 +33,22 @@ struct as_cluster_options {
 
 struct as_cluster {
     int ndevices;
-    int64_t *memory;  /* bytes of each device, including its reserve; NULL for no limit */
-    int64_t *reserve; /* bytes that each keeps free; NULL unless the user states them */
+    int64_t *memory;  /* bytes per device, including the reserve; NULL for no limit */
+    int64_t *reserve; /* bytes kept free per device; NULL unless the user gave a reserve */
     struct as_topology topology;
 };
 
-/* For whatever the options and the file leave out. */
+/* The fallbacks for whatever the options and the topology file leave out. */
 struct as_cluster_defaults {
-    /* Its reserve is not inherited. A devices_per_host of 0 leaves the hosts open. */
+    /* This cluster's reserve is not inherited. A devices_per_host of 0 means no preference. */
     struct as_cluster cluster;
-    const struct as_hardware *hardware; /* gives links if that cluster has none; or NULL */
-    bool is_hardware_named;             /* then its memory and links win over that cluster's */
-    bool wants_links;                   /* they count even if none is given */
+    const struct as_hardware *hardware; /* supplies links if `cluster` has none; or NULL */
+    bool is_hardware_named; /* by the user, so its memory and links override `cluster`'s */
+    bool wants_links;       /* model communication even if no link is given */
     const struct as_observer *observer;
 };
 
-/* The cluster's arrays go in the pool. */
+/* Allocates the cluster's arrays in the pool. */
 bool as_cluster_create(struct as_cluster *cluster, const struct as_cluster_options *options,
                        const struct as_cluster_defaults *defaults, struct as_pool *pool,
                        struct as_error *err);

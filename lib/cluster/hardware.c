@@ -1,3 +1,4 @@
+/* Finds and parses hardware presets. */
 #include "cluster/hardware.h"
 
 #include "core/machine.h"
@@ -12,48 +13,48 @@
 #define PRESETS "share/autoshard/hardware"
 #define SUFFIX ".json"
 
-static bool read_lookup(struct as_lookup_rates *rates, const cJSON *json, struct as_error *err)
+static bool read_lookup(struct as_lookup_rates *r, const cJSON *json, struct as_error *err)
 {
-    static const char *const keys[] = {"source",
-                                       "bytes_per_second",
-                                       "launch_us",
-                                       "bytes_per_id",
-                                       "bytes_per_bag",
-                                       "bytes_per_id_bit",
-                                       "bytes_per_page",
-                                       "gather_factor",
-                                       "output_factor",
-                                       "update_factor",
-                                       NULL};
-    static const char *const required[] = {"bytes_per_second", "launch_us",     "bytes_per_id",
-                                           "gather_factor",    "output_factor", "update_factor"};
+    const struct {
+        const char *key;
+        double *value, min, max;
+        bool is_required;
+    } fields[] = {
+        {"bytes_per_second", &r->bytes_per_second, .min = 1, .max = 1e18, .is_required = true},
+        {"launch_us", &r->launch_us, .max = 1e9, .is_required = true},
+        {"bytes_per_id", &r->bytes_per_id, .max = 1e9, .is_required = true},
+        {"bytes_per_bag", &r->bytes_per_bag, .max = 1e9},
+        {"bytes_per_id_bit", &r->bytes_per_id_bit, .max = 1e9},
+        {"bytes_per_page", &r->bytes_per_page, .max = 1e9},
+        {"gather_factor", &r->gather_factor, .max = 1e6, .is_required = true},
+        {"output_factor", &r->output_factor, .max = 1e6, .is_required = true},
+        {"update_factor", &r->update_factor, .max = 1e6, .is_required = true},
+    };
+    const char *keys[AS_COUNT(fields) + 2] = {"source"};
+    for (size_t i = 0; i < AS_COUNT(fields); i++)
+        keys[i + 1] = fields[i].key;
     if (!as_json_is_object(json, "it", err) || !as_json_check_keys(json, keys, err))
         return false;
-    for (size_t i = 0; i < AS_COUNT(required); i++)
-        if (!as_json_require(json, required[i], err))
+    for (size_t i = 0; i < AS_COUNT(fields); i++)
+        if (fields[i].is_required && !as_json_require(json, fields[i].key, err))
             return false;
-    return as_json_real(json, "bytes_per_second", 1, 1e18, &rates->bytes_per_second, err) &&
-           as_json_real(json, "launch_us", 0, 1e9, &rates->launch_us, err) &&
-           as_json_real(json, "bytes_per_id", 0, 1e9, &rates->bytes_per_id, err) &&
-           as_json_real(json, "bytes_per_bag", 0, 1e9, &rates->bytes_per_bag, err) &&
-           as_json_real(json, "bytes_per_id_bit", 0, 1e9, &rates->bytes_per_id_bit, err) &&
-           as_json_real(json, "bytes_per_page", 0, 1e9, &rates->bytes_per_page, err) &&
-           as_json_real(json, "gather_factor", 0, 1e6, &rates->gather_factor, err) &&
-           as_json_real(json, "output_factor", 0, 1e6, &rates->output_factor, err) &&
-           as_json_real(json, "update_factor", 0, 1e6, &rates->update_factor, err);
+    for (size_t i = 0; i < AS_COUNT(fields); i++)
+        if (!as_json_real(json, fields[i].key, fields[i].min, fields[i].max, fields[i].value, err))
+            return false;
+    return true;
 }
 
-/* A host starts from the links that all hosts share. */
-static bool read_host(struct as_topology *host, const cJSON *json, int64_t smaller,
+/* Reads one entry of "hosts", over the shared links that *host already holds. */
+static bool read_host(struct as_topology *host, const cJSON *json, int64_t previous_size,
                       struct as_error *err)
 {
     if (!as_json_is_object(json, "it", err) ||
         !as_links_check_keys(json, (const char *[]){"devices_per_host", NULL}, err) ||
-        !as_json_require(json, "devices_per_host", err) ||
-        !as_json_int(json, "devices_per_host", smaller + 1, AS_MAX_DEVICES, &host->devices_per_host,
-                     err))
+        !as_json_require(json, "devices_per_host", err))
         return false;
-    return as_links_read(host, json, err);
+    return as_json_int(json, "devices_per_host", previous_size + 1, AS_MAX_DEVICES,
+                       &host->devices_per_host, err) &&
+           as_links_read(host, json, err);
 }
 
 static bool read_links(struct as_hardware *h, const cJSON *json, struct as_error *err)
@@ -62,7 +63,9 @@ static bool read_links(struct as_hardware *h, const cJSON *json, struct as_error
     const cJSON *hosts = NULL, *item;
     if (!as_json_is_object(json, "it", err) ||
         !as_links_check_keys(json, (const char *[]){"source", "hosts", NULL}, err) ||
-        !as_links_read(&shared, json, err) || !as_json_array(json, "hosts", -1, &hosts, err) ||
+        !as_links_read(&shared, json, err))
+        return false;
+    if (!as_json_array(json, "hosts", -1, &hosts, err) ||
         !AS_POOL_NEW(&h->pool, h->hosts, cJSON_GetArraySize(hosts) + 1, err))
         return false;
     cJSON_ArrayForEach (item, hosts) {
@@ -96,9 +99,12 @@ static bool read_memory(struct as_hardware *h, const cJSON *json, struct as_erro
 static bool read_preset(struct as_hardware *h, const cJSON *json, struct as_error *err)
 {
     static const char *const keys[] = {"format", "name", "max_memory", "lookup", "links", NULL};
-    if (!as_json_check_keys(json, keys, err) || !as_json_require(json, "name", err) ||
-        !as_json_require(json, "lookup", err) || !as_json_require(json, "links", err) ||
-        !as_json_keep_string(json, "name", &h->pool, &h->name, err) || !read_memory(h, json, err))
+    if (!as_json_check_keys(json, keys, err))
+        return false;
+    if (!as_json_require(json, "name", err) || !as_json_require(json, "lookup", err) ||
+        !as_json_require(json, "links", err))
+        return false;
+    if (!as_json_keep_string(json, "name", &h->pool, &h->name, err) || !read_memory(h, json, err))
         return false;
     if (!read_lookup(&h->lookup, as_json_get(json, "lookup"), err))
         return as_fail_at(err, "lookup");
@@ -110,7 +116,7 @@ static int is_preset(const struct dirent *entry)
     return fnmatch("?*" SUFFIX, entry->d_name, FNM_PERIOD) == 0;
 }
 
-/* The installed presets' names, which end with NULL. */
+/* Returns the NULL-terminated names of the installed presets. */
 static const char **list_presets(const char *folder, struct as_pool *pool, struct as_error *err)
 {
     struct dirent **entries;

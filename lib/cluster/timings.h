@@ -1,4 +1,4 @@
-/* How times that were taken on a device are written in records. */
+/* How records store the times that were taken on a device. */
 #ifndef AS_CLUSTER_TIMINGS_H
 #define AS_CLUSTER_TIMINGS_H
 
@@ -12,7 +12,7 @@ static inline const char *as_timings_key(const struct as_backend *backend)
     return backend->is_emulated ? "simulated" : "measured";
 }
 
-/* To the nanosecond, as records have it. */
+/* Rounds to the nanosecond, which is the precision of records. */
 static inline double as_round_ms(double ms)
 {
     return round(ms * 1e6) / 1e6;

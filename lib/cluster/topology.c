@@ -1,3 +1,4 @@
+/* The link model, and the JSON form of a topology. */
 #include "cluster/topology.h"
 
 #include "core/emit.h"
@@ -16,30 +17,33 @@ struct as_topology as_topology_default(int ndevices)
 {
     struct as_topology topology = {.devices_per_host = ndevices};
     for (enum as_collective c = 0; c < AS_COLLECTIVES; c++) {
-        topology.links[c][AS_INTRA] = (struct as_link){600.0 * AS_GIB, .latency_us = 5};
-        topology.links[c][AS_INTER] = (struct as_link){12.5 * AS_GIB, .latency_us = 20};
+        topology.links[c][AS_INTRA] =
+            (struct as_link){.bytes_per_second = 600.0 * AS_GIB, .latency_us = 5};
+        topology.links[c][AS_INTER] =
+            (struct as_link){.bytes_per_second = 12.5 * AS_GIB, .latency_us = 20};
     }
     return topology;
 }
 
-/* A ramp was fitted together with its rate, so it does not outlive that. */
+/* A ramp is fitted together with its bandwidth, so a new bandwidth clears it. */
 static bool read_link(const cJSON *json, struct as_link *link, struct as_error *err)
 {
     if (as_json_get(json, "bytes_per_second"))
         link->ramp_us = link->ramp_bytes = 0;
-    return as_json_is_object(json, "it", err) &&
-           as_json_real(json, "bytes_per_second", 1, 1e18, &link->bytes_per_second, err) &&
-           as_json_real(json, "latency_us", 0, 1e9, &link->latency_us, err) &&
+    if (!as_json_is_object(json, "it", err) ||
+        !as_json_real(json, "bytes_per_second", 1, 1e18, &link->bytes_per_second, err))
+        return false;
+    return as_json_real(json, "latency_us", 0, 1e9, &link->latency_us, err) &&
            as_json_real(json, "ramp_us", 0, 1e9, &link->ramp_us, err) &&
            as_json_real(json, "ramp_bytes", 0, 1e18, &link->ramp_bytes, err);
 }
 
-static bool read_pair(const cJSON *object, struct as_link links[AS_LINKS], bool *stated,
-                      struct as_error *err)
+static bool read_levels(const cJSON *object, struct as_link links[AS_LINKS], bool *has_links,
+                        struct as_error *err)
 {
     for (int l = 0; l < AS_LINKS; l++) {
         const cJSON *link = as_json_get(object, as_link_names[l]);
-        *stated |= link != NULL;
+        *has_links |= link != NULL;
         if (link && !read_link(link, &links[l], err))
             return as_fail_at(err, "%s", as_link_names[l]);
     }
@@ -49,17 +53,18 @@ static bool read_pair(const cJSON *object, struct as_link links[AS_LINKS], bool 
 bool as_links_read(struct as_topology *t, const cJSON *object, struct as_error *err)
 {
     for (enum as_collective c = 0; c < AS_COLLECTIVES; c++) {
-        const cJSON *own = c == AS_ALL_TO_ALL ? NULL : as_json_get(object, as_collective_keys[c]);
-        if (!read_pair(object, t->links[c], &t->has_links, err) ||
-            (own && !as_json_is_object(own, as_collective_keys[c], err)))
+        const cJSON *overrides =
+            c == AS_ALL_TO_ALL ? NULL : as_json_get(object, as_collective_keys[c]);
+        if (!read_levels(object, t->links[c], &t->has_links, err) ||
+            (overrides && !as_json_is_object(overrides, as_collective_keys[c], err)))
             return false;
-        if (!read_pair(own, t->links[c], &t->has_links, err))
+        if (!read_levels(overrides, t->links[c], &t->has_links, err))
             return as_fail_at(err, "%s", as_collective_keys[c]);
     }
     return true;
 }
 
-static bool check_pair_keys(const cJSON *object, struct as_error *err)
+static bool check_level_keys(const cJSON *object, struct as_error *err)
 {
     static const char *const keys[] = {"bytes_per_second", "latency_us", "ramp_us", "ramp_bytes",
                                        NULL};
@@ -71,19 +76,19 @@ static bool check_pair_keys(const cJSON *object, struct as_error *err)
 
 bool as_links_check_keys(const cJSON *object, const char *const *others, struct as_error *err)
 {
-    enum { MOST_OTHERS = 16 };
-    const char *known[MOST_OTHERS + AS_LINKS + AS_COLLECTIVES] = {0};
+    enum { MAX_OTHERS = 16 };
+    const char *known[MAX_OTHERS + AS_LINKS + AS_COLLECTIVES] = {0};
     size_t count = 0;
-    while (*others && count < MOST_OTHERS)
+    while (*others && count < MAX_OTHERS)
         known[count++] = *others++;
     for (int l = 0; l < AS_LINKS; l++)
         known[count++] = as_link_names[l];
     for (enum as_collective c = AS_ALL_TO_ALL + 1; c < AS_COLLECTIVES; c++) {
-        const cJSON *own = as_json_get(object, known[count++] = as_collective_keys[c]);
-        if (!as_json_check_keys(own, as_link_names, err) || !check_pair_keys(own, err))
+        const cJSON *overrides = as_json_get(object, known[count++] = as_collective_keys[c]);
+        if (!as_json_check_keys(overrides, as_link_names, err) || !check_level_keys(overrides, err))
             return as_fail_at(err, "%s", as_collective_keys[c]);
     }
-    return as_json_check_keys(object, known, err) && check_pair_keys(object, err);
+    return as_json_check_keys(object, known, err) && check_level_keys(object, err);
 }
 
 bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_pool *pool,
@@ -104,8 +109,9 @@ bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, st
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
                       struct as_pool *pool, struct as_error *err)
 {
-    return as_json_is_object(object, "it", err) &&
-           as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) &&
+    if (!as_json_is_object(object, "it", err))
+        return false;
+    return as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) &&
            as_links_read(t, object, err) && as_speeds_read(&t->speeds, object, ndevices, pool, err);
 }
 
@@ -143,12 +149,12 @@ void as_topology_emit(const struct as_topology *t, int ndevices, struct as_text 
     if (t->speeds)
         as_emit_reals(out, "speeds", t->speeds, (size_t)ndevices);
     for (enum as_collective c = 0; t->has_links && c < AS_COLLECTIVES; c++) {
-        struct as_link own[AS_LINKS] = {0};
+        struct as_link differing[AS_LINKS] = {0};
         for (int l = 0; l < AS_LINKS; l++)
             if (c == AS_ALL_TO_ALL || !links_equal(&t->links[c][l], &t->links[AS_ALL_TO_ALL][l]))
-                own[l] = t->links[c][l];
-        if (own[AS_INTRA].bytes_per_second > 0 || own[AS_INTER].bytes_per_second > 0)
-            as_links_emit(c, own, out);
+                differing[l] = t->links[c][l];
+        if (differing[AS_INTRA].bytes_per_second > 0 || differing[AS_INTER].bytes_per_second > 0)
+            as_links_emit(c, differing, out);
     }
     as_emit_close(out, '}');
 }

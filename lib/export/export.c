@@ -1,3 +1,4 @@
+/* Reads planned and placed records, and hands each to the exporter for the chosen format. */
 #include "export/export.h"
 
 #include "core/stage.h"
@@ -18,9 +19,9 @@ struct as_export_options as_export_defaults(void)
         .format = -1, .device = -1, .optimizer = -1, .dtype = -1, .devices_per_host = -1};
 }
 
-/* Makes the task and the plan those that will really run. */
-static bool apply_options(const struct as_export_options *options, struct as_plan *plan,
-                          struct as_task *task, struct as_error *err)
+/* Applies the overrides, so that the task and the plan describe the job that will run. */
+static bool apply_overrides(const struct as_export_options *options, struct as_plan *plan,
+                            struct as_task *task, struct as_error *err)
 {
     for (struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
         if (options->dtype >= 0)
@@ -34,11 +35,11 @@ static bool apply_options(const struct as_export_options *options, struct as_pla
            as_torchrec_set_hosts(plan, task, options->devices_per_host, err);
 }
 
-static const char *device_of(const struct as_export_options *options, const struct as_plan *plan)
+static const char *device_type(const struct as_export_options *options, const struct as_plan *plan)
 {
     const bool is_for_cpus = plan->hardware && strcasecmp(plan->hardware, "cpu") == 0;
-    const int usual = is_for_cpus ? AS_EXPORT_CPU : AS_EXPORT_CUDA;
-    return as_export_device_names[options->device < 0 ? usual : options->device];
+    const int fallback = is_for_cpus ? AS_EXPORT_CPU : AS_EXPORT_CUDA;
+    return as_export_device_names[options->device < 0 ? fallback : options->device];
 }
 
 static bool export_plan(const struct as_export_options *options, const cJSON *record,
@@ -51,11 +52,10 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
         return as_fail(err, AS_BAD_INPUT,
                        "the record is a graph, and TorchRec takes plans of tables; use --format "
                        "device_map or split_spec");
-    const bool ok =
-        as_task_read(&task, record, observer, err) && as_plan_read(&plan, &task, record, err) &&
-        apply_options(options, &plan, &task, err) && as_plan_keep_reserve(&plan, err) &&
-        as_export_torchrec(&plan, &task, device_of(options, &plan), observer, out, err) &&
-        as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
+    bool ok = as_task_read(&task, record, observer, err) && as_plan_read(&plan, &task, record, err);
+    ok = ok && apply_overrides(options, &plan, &task, err) && as_plan_keep_reserve(&plan, err);
+    ok = ok && as_export_torchrec(&plan, &task, device_type(options, &plan), observer, out, err);
+    ok = ok && as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
     if (ok && !plan.capacity[AS_HBM])
         as_notice(observer, "the plan has no capacity_bytes, so its memory is not checked");
     as_plan_free(&plan);
@@ -80,14 +80,15 @@ static bool export_placement(const struct as_export_options *options, const cJSO
                          ? as_export_device_map(&placement, &modules, record, observer, out, err)
                          : as_export_split_spec(&placement, &modules, observer, out, err));
     if (ok && cJSON_IsFalse(as_json_get(as_json_get(record, "simulated"), "fits")))
-        as_notice(observer, "by its simulation, this placement does not fit its devices");
+        as_notice(observer,
+                  "the simulation says that this placement does not fit its devices' memory");
     as_modules_free(&modules);
     as_placement_free(&placement);
     return ok;
 }
 
-static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
-                   struct as_error *err)
+static bool export_record(struct as_stage *stage, struct as_record *record, void *context,
+                          FILE *out, struct as_error *err)
 {
     const struct as_export_options *options = context;
     struct as_record line = {0};
@@ -113,7 +114,8 @@ static bool check_options(const struct as_export_options *options,
                        "without --format torchrec");
     if (options->format == AS_EXPORT_DEVICE_MAP && options->device == AS_EXPORT_CPU)
         return as_fail(err, AS_USAGE,
-                       "--device cpu does not go with a device_map, to which all CPUs are one");
+                       "--device cpu does not go with a device_map, since Accelerate treats all "
+                       "CPUs as one device");
     if (options->format == AS_EXPORT_SPLIT_SPEC)
         as_warn_unused(observer, AS_NAMES("device"), "on a split_spec, which names no devices");
     return true;
@@ -122,13 +124,13 @@ static bool check_options(const struct as_export_options *options,
 bool as_export_stream(const struct as_export_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
-    static const char *const redoes[] = {"predict", "measure", NULL}; /* the plan is still good */
-    struct as_stage stage = {"export", .redoes = redoes, .observer = observer,
-                             .drops_failed = true};
-    struct as_export_options own = *options;
+    static const char *const redoes[] = {"predict", "measure", NULL}; /* the plan is still valid */
+    struct as_stage stage = {
+        .name = "export", .redoes = redoes, .observer = observer, .drops_failed = true};
+    struct as_export_options context_options = *options;
     if (!check_options(options, observer, err))
         return false;
-    bool ok = as_stage_run(&stage, options->input, answer, &own, out, err);
+    bool ok = as_stage_run(&stage, options->input, export_record, &context_options, out, err);
     *failures = stage.failures;
     return ok &&
            (stage.records > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no plan", stage.input.name));

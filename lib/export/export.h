@@ -1,4 +1,8 @@
-/* as-export: plans and placements in the form that another trainer loads. */
+/* as-export: converts plans and placements into the formats that other trainers load. This module
+ * reads the records and dispatches on the format. sharding/export writes TorchRec's plans, and
+ * graph/export writes device maps and split specs.
+ *
+ * Start from as_export_defaults(), set at least the format, and call as_export_stream. */
 #ifndef AS_EXPORT_EXPORT_H
 #define AS_EXPORT_EXPORT_H
 
@@ -12,15 +16,16 @@ struct as_export_options {
     const char *input;
     int format, device; /* negative if not given */
 
-    /* What will really run, where that is not what was planned. Negative if not given. */
+    /* Overrides for a job that differs from what was planned. Negative if not given. */
     int optimizer, dtype;
     int64_t devices_per_host;
 };
 
-/* Nothing is given. */
+/* Returns options of which none is given. */
 struct as_export_options as_export_defaults(void);
 
-/* One line for each plan. A plan that cannot be exported as it is gives none, and is counted. */
+/* Writes a line of JSON for each record. One that cannot be exported unchanged gives no line, and
+ * is counted in *failures. */
 bool as_export_stream(const struct as_export_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err);
 

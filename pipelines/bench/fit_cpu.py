@@ -116,7 +116,7 @@ def fit_links(folder: Path) -> Record:
         return {"intra": {key: float(f"{value:.2g}") for key, value in links["intra"].items()}}
 
     source = (
-        "Within a host, fitted to the exchanges of two MPI ranks on that machine; between hosts, "
+        "Within a host, fitted to the collectives of two MPI ranks on that machine; between hosts, "
         "scaled from the data sheet of a 10 Gb/s link for each rank (92%), with an assumed latency."
     )
     own = {collective: rounded(timed[collective]) for collective in ("ids", "replicas")}

@@ -1,6 +1,22 @@
-/* Where a planner's costs come from. Compute is priced by a cost model or TorchRec's estimator if
- * one is asked for, else by a `cost_ms` on every table, else by a hardware preset's formula. Times
- * are for a device of speed 1. A pricer serves one thread at a time. */
+/* The cost module predicts how long a shard, a load or a plan takes. Planners use it through the
+ * estimator that this header declares:
+ *
+ *     as_cost_estimator_open(&estimator, options, err);
+ *     as_cost_estimator_set_task(&estimator, task, observer, err);   for each task
+ *     as_estimate_shard(...) or as_estimate_plan(...);               any number of times
+ *     as_cost_estimator_close(&estimator);
+ *
+ * Compute cost comes from the first available source: a cost model or TorchRec's estimator if the
+ * options name one, a `cost_ms` on every table, or a hardware preset's formula.
+ *
+ *     workload, id_shares                 the work that a shard does, from its table's statistics
+ *     lookup_formula, torchrec_estimator  the two analytic estimates
+ *     model                               a learned cost model and its file
+ *     rates_model, autoshard_model        its architectures; deepsets is the second's network
+ *     features, normalizer                the networks' inputs
+ *     costmodel.h                         the subcommands of as-costmodel
+ *
+ * An estimator is not thread-safe. */
 #ifndef AS_SHARDING_COST_ESTIMATOR_H
 #define AS_SHARDING_COST_ESTIMATOR_H
 
@@ -12,17 +28,22 @@ enum as_estimator_kind { AS_ESTIMATOR_FORMULA, AS_ESTIMATOR_TORCHREC };
 extern const char *const as_estimator_names[];
 
 struct as_cost_estimator_options {
-    const char *cost_model; /* or NULL */
+    const char *cost_model; /* a model file, or NULL */
     const char *hardware;   /* a preset's name or path; NULL for the default */
     int estimator;
 };
 
-enum as_cost_source { AS_COST_FROM_FORMULA, AS_COST_FROM_TORCHREC, AS_COST_FROM_TABLES, AS_COST_FROM_MODEL };
+enum as_cost_source {
+    AS_COST_FROM_FORMULA,
+    AS_COST_FROM_TORCHREC,
+    AS_COST_FROM_TABLES,
+    AS_COST_FROM_MODEL
+};
 
 struct as_cost_estimator {
-    enum as_cost_source source; /* for the present task */
+    enum as_cost_source source; /* for the current task */
     const struct as_task *task;
-    enum as_estimator_kind estimator;
+    enum as_estimator_kind kind;
     struct as_hardware hardware;
     struct as_comm_model comm;
     struct as_dense dense;
@@ -30,35 +51,36 @@ struct as_cost_estimator {
     struct as_reuse_profiler profiler;
 };
 
-/* The pricer must then stay where it is. Close it after a failure too. */
-bool as_cost_estimator_open(struct as_cost_estimator *pricer, struct as_cost_estimator_options options,
-                    struct as_error *err);
-void as_cost_estimator_close(struct as_cost_estimator *pricer);
+/* The estimator must not be moved once it is open. Close it after a failure too. */
+bool as_cost_estimator_open(struct as_cost_estimator *estimator,
+                            struct as_cost_estimator_options options, struct as_error *err);
+void as_cost_estimator_close(struct as_cost_estimator *estimator);
 
-/* Chooses the source for a task, which it borrows. Costs on only some tables are an error. */
-bool as_cost_estimator_set_task(struct as_cost_estimator *pricer, const struct as_task *task,
-                     const struct as_observer *observer, struct as_error *err);
+/* Borrows the task and chooses its cost source. Fails if the source is `cost_ms` and only some
+ * tables have one. */
+bool as_cost_estimator_set_task(struct as_cost_estimator *estimator, const struct as_task *task,
+                                const struct as_observer *observer, struct as_error *err);
 
-/* What a shard adds to a device. Only with a model is a load more than a launch and the sum of
- * these. */
-bool as_estimate_shard(struct as_cost_estimator *pricer, const struct as_plan *plan,
-                    const struct as_shard *shard, double *ms, struct as_error *err);
-double as_launch_ms(const struct as_cost_estimator *pricer);
+/* The compute time that a shard adds to a device of speed 1. Except under a cost model, a load
+ * takes as_launch_ms plus the sum of these times. */
+bool as_estimate_shard(struct as_cost_estimator *estimator, const struct as_plan *plan,
+                       const struct as_shard *shard, double *ms, struct as_error *err);
+double as_launch_ms(const struct as_cost_estimator *estimator);
 
-/* The times of a plan, which need not cover the task. The step is the critical path: the slowest
- * device's compute, and every collective in turn. */
+/* The predicted times of a plan, which may place only some of the task's tables. The step time is
+ * the critical path: the slowest device's compute, plus every collective in sequence. */
 struct as_prediction {
     double *compute_ms; /* for each device, at its own speed */
     struct as_comm_estimate comm;
     double step_ms;
 };
 
-/* The array is made in the pool, if it is NULL. */
-bool as_estimate_plan(struct as_cost_estimator *pricer, const struct as_plan *plan, struct as_pool *pool,
-                   struct as_prediction *forecast, struct as_error *err);
+/* Allocates prediction->compute_ms in the pool if it is NULL. */
+bool as_estimate_plan(struct as_cost_estimator *estimator, const struct as_plan *plan,
+                      struct as_pool *pool, struct as_prediction *prediction, struct as_error *err);
 
-/* The members of a record's "predicted". */
-void as_cost_estimator_emit(const struct as_cost_estimator *pricer, const struct as_plan *plan,
-                      const struct as_prediction *forecast, struct as_text *out);
+/* Writes the members of a record's "predicted" object. */
+void as_cost_estimator_emit(const struct as_cost_estimator *estimator, const struct as_plan *plan,
+                            const struct as_prediction *prediction, struct as_text *out);
 
 #endif

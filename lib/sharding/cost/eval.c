@@ -1,4 +1,4 @@
-/* as-costmodel eval */
+/* as-costmodel eval: scores a cost model on measured loads, against linear baselines. */
 #include "sharding/cost/costmodel.h"
 
 #include "core/emit.h"
@@ -7,20 +7,21 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const char *const rule_names[AS_COST_PROXIES] = {"dim", "size", "lookup"};
+static const char *const proxy_names[AS_COST_PROXIES] = {"dim", "size", "lookup"};
 
-/* The line is fitted to the very loads that it is scored on, which flatters it. */
-static bool score_line(const struct as_measured_loads *samples, int rule, struct as_score *score,
+/* Scores the linear baseline for one cost proxy. It is fitted to the same loads that it is scored
+ * on, which favours it. */
+static bool score_line(const struct as_measured_loads *loads, int proxy, struct as_score *score,
                        struct as_text *out, struct as_error *err)
 {
-    const size_t count = samples->count;
+    const size_t count = loads->count;
     double *x;
     if (!AS_NEW(x, 2 * count, err))
         return false;
     double *ms = x + count;
     for (size_t i = 0; i < count; i++) {
-        x[i] = samples->items[i].weights[rule];
-        ms[i] = samples->items[i].ms;
+        x[i] = loads->items[i].proxies[proxy];
+        ms[i] = loads->items[i].ms;
     }
     const struct as_line line = as_line_fit(x, ms, count);
     for (size_t i = 0; i < count; i++)
@@ -28,7 +29,7 @@ static bool score_line(const struct as_measured_loads *samples, int rule, struct
     bool ok = as_score(x, ms, count, score, err);
     free(x);
     if (ok) {
-        as_emit_open(out, rule_names[rule], '{');
+        as_emit_open(out, proxy_names[proxy], '{');
         as_score_emit(score, out);
         as_emit_real(out, "intercept_ms", line.intercept);
         as_emit_real(out, "slope", line.slope);
@@ -37,36 +38,38 @@ static bool score_line(const struct as_measured_loads *samples, int rule, struct
     return ok;
 }
 
-static bool compare(struct as_cost_model *model, const struct as_measured_loads *samples,
-                    const struct as_observer *observer, struct as_text *out, struct as_error *err)
+static bool compare_with_baselines(struct as_cost_model *model,
+                                   const struct as_measured_loads *loads,
+                                   const struct as_observer *observer, struct as_text *out,
+                                   struct as_error *err)
 {
-    struct as_score own, lines[AS_COST_PROXIES];
+    struct as_score score, lines[AS_COST_PROXIES];
     int best = 0;
-    if (!as_score_model(model, &samples->rows, samples->items, samples->count, &own, err))
+    if (!as_score_model(model, &loads->rows, loads->items, loads->count, &score, err))
         return false;
     as_emit_int(out, "format", AS_RECORD_FORMAT);
     as_emit_string(out, "kind", "cost_eval");
     as_emit_string(out, "cost_model", model->path);
-    as_score_emit(&own, out);
+    as_score_emit(&score, out);
     as_emit_open(out, "lines", '{');
-    for (int rule = 0; rule < AS_COST_PROXIES; rule++) {
-        if (!score_line(samples, rule, &lines[rule], out, err))
+    for (int proxy = 0; proxy < AS_COST_PROXIES; proxy++) {
+        if (!score_line(loads, proxy, &lines[proxy], out, err))
             return false;
-        best = lines[rule].mean_error < lines[best].mean_error ? rule : best;
+        best = lines[proxy].mean_error < lines[best].mean_error ? proxy : best;
     }
     as_emit_close(out, '}');
-    as_emit_string(out, "best_line", rule_names[best]);
+    as_emit_string(out, "best_line", proxy_names[best]);
     as_notice(observer,
-              "on %zu measured load%s the model is off by %.1f%% on average, and the best straight "
-              "line (on %s) by %.1f%%",
-              own.loads, AS_PLURAL(own.loads), 100 * own.mean_error,
-              best == AS_PROXY_LOOKUP ? "dim x pooling factor" : rule_names[best],
+              "on %zu measured load%s the model's mean error is %.1f%%, and that of the best "
+              "linear baseline (on %s) is %.1f%%",
+              score.loads, AS_PLURAL(score.loads), 100 * score.mean_error,
+              best == AS_PROXY_LOOKUP ? "dim x pooling factor" : proxy_names[best],
               100 * lines[best].mean_error);
-    if (own.error_within_groups < own.mean_error / 2)
+    if (score.error_within_groups < score.mean_error / 2)
         as_notice(observer,
-                  "within each measuring group it is off by only %.1f%%, so the machine may "
-                  "not be running at the speed that the model was fitted at",
-                  100 * own.error_within_groups);
+                  "the error within measurement groups is only %.1f%%, so the machine may not be "
+                  "running at the speed that the model was fitted at",
+                  100 * score.error_within_groups);
     return true;
 }
 
@@ -75,18 +78,19 @@ bool as_costmodel_eval(const struct as_costmodel_options *options, FILE *out,
 {
     struct as_dense dense = {0};
     struct as_cost_model model = {0};
-    struct as_measured_loads samples = {0};
+    struct as_measured_loads loads = {0};
     struct as_record record = {0};
     if (!options->cost_model)
         return as_fail(err, AS_USAGE, "--cost-model is required: a file from as-costmodel fit");
-    bool ok = as_dense_open_cpu(&dense, err) &&
-              as_cost_model_load(&model, &dense, options->cost_model, err) &&
-              as_measured_loads_read(&samples, &model, options->input, &options->claims, observer, err) &&
-              compare(&model, &samples, observer, &record.text, err) &&
-              as_record_write(&record, out, err);
-    *failures = samples.failures;
+    bool ok =
+        as_dense_open_cpu(&dense, err) &&
+        as_cost_model_load(&model, &dense, options->cost_model, err) &&
+        as_measured_loads_read(&loads, &model, options->input, &options->declared, observer, err);
+    ok = ok && compare_with_baselines(&model, &loads, observer, &record.text, err) &&
+         as_record_write(&record, out, err);
+    *failures = loads.failures;
     as_record_free(&record);
-    as_measured_loads_free(&samples);
+    as_measured_loads_free(&loads);
     as_cost_model_free(&model);
     as_dense_close(&dense);
     return ok;

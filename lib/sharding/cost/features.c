@@ -1,3 +1,4 @@
+/* The deduplicated feature matrix, and mini-batches of loads. */
 #include "sharding/cost/features.h"
 
 #include "core/alloc.h"
@@ -6,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, uint32_t *number, struct as_error *err)
+bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, uint32_t *number,
+                           struct as_error *err)
 {
     const size_t bytes = rows->width * sizeof *row;
     double *values = as_grow(rows->values, &rows->capacity, rows->count + 1, bytes, err);
@@ -24,36 +26,37 @@ void as_feature_matrix_free(struct as_feature_matrix *rows)
 {
     free(rows->values);
     as_index_free(&rows->index);
-    *rows = (struct as_feature_matrix){rows->width};
+    *rows = (struct as_feature_matrix){.width = rows->width};
 }
 
-static bool reserve(uint32_t **items, size_t *room, size_t needed, struct as_error *err)
+static bool reserve(uint32_t **items, size_t *capacity, size_t needed, struct as_error *err)
 {
-    uint32_t *moved = as_grow(*items, room, needed, sizeof *moved, err);
-    if (moved)
-        *items = moved;
-    return moved != NULL;
+    uint32_t *grown = as_grow(*items, capacity, needed, sizeof *grown, err);
+    if (grown)
+        *items = grown;
+    return grown != NULL;
 }
 
 bool as_load_batch_add(struct as_load_batch *b, const uint32_t *rows, size_t count,
-                      struct as_error *err)
+                       struct as_error *err)
 {
     if (b->nmembers + count > INT32_MAX)
         return as_fail(err, AS_TOO_LARGE, "there are over 2^31 shards in one batch");
-    if (!reserve(&b->distinct, &b->room[0], b->ndistinct + count, err) ||
-        !reserve(&b->members, &b->room[1], b->nmembers + count, err) ||
-        !reserve(&b->ends, &b->room[2], b->nloads + 1, err) ||
-        !reserve(&b->places, &b->room[3], b->rows->count, err))
+    if (!reserve(&b->distinct, &b->capacities[0], b->ndistinct + count, err) ||
+        !reserve(&b->members, &b->capacities[1], b->nmembers + count, err))
         return false;
-    while (b->nplaces < b->rows->count)
-        b->places[b->nplaces++] = 0;
+    if (!reserve(&b->ends, &b->capacities[2], b->nloads + 1, err) ||
+        !reserve(&b->slots, &b->capacities[3], b->rows->count, err))
+        return false;
+    while (b->nslots < b->rows->count)
+        b->slots[b->nslots++] = 0;
 
     for (const uint32_t *row = rows; row < rows + count; row++) {
-        if (!b->places[*row]) {
+        if (!b->slots[*row]) {
             b->distinct[b->ndistinct++] = *row;
-            b->places[*row] = (uint32_t)b->ndistinct;
+            b->slots[*row] = (uint32_t)b->ndistinct;
         }
-        b->members[b->nmembers++] = b->places[*row] - 1;
+        b->members[b->nmembers++] = b->slots[*row] - 1;
     }
     b->ends[b->nloads++] = (uint32_t)b->nmembers;
     return true;
@@ -62,7 +65,7 @@ bool as_load_batch_add(struct as_load_batch *b, const uint32_t *rows, size_t cou
 void as_load_batch_clear(struct as_load_batch *batch)
 {
     while (batch->ndistinct > 0)
-        batch->places[batch->distinct[--batch->ndistinct]] = 0;
+        batch->slots[batch->distinct[--batch->ndistinct]] = 0;
     batch->nmembers = batch->nloads = 0;
 }
 
@@ -71,6 +74,6 @@ void as_load_batch_free(struct as_load_batch *batch)
     free(batch->distinct);
     free(batch->members);
     free(batch->ends);
-    free(batch->places);
-    *batch = (struct as_load_batch){batch->rows};
+    free(batch->slots);
+    *batch = (struct as_load_batch){.rows = batch->rows};
 }

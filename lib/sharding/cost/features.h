@@ -1,5 +1,6 @@
-/* Shards as rows of numbers, and loads as lists of those rows. Tables recur from load to load, so
- * each distinct row is kept once, and a network sees it once in a batch. */
+/* The inputs of the cost networks: a matrix with a row of features for each shard, and batches of
+ * loads that index into it. The same tables occur in many loads, so the matrix stores each distinct
+ * row once, and a network evaluates it once per batch. */
 #ifndef AS_SHARDING_COST_FEATURES_H
 #define AS_SHARDING_COST_FEATURES_H
 
@@ -7,7 +8,7 @@
 
 #define AS_MAX_FEATURE_WIDTH 40
 
-/* Zero it and set the width. */
+/* To start one, zero it and set `width`. */
 struct as_feature_matrix {
     size_t width;
     double *values;
@@ -15,28 +16,30 @@ struct as_feature_matrix {
     struct as_index index;
 };
 
-bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, uint32_t *number, struct as_error *err);
-void as_feature_matrix_free(struct as_feature_matrix *rows); /* and leaves them ready for use */
+/* Sets *number to the row's number, appending the row only if it is new. */
+bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, uint32_t *number,
+                           struct as_error *err);
+void as_feature_matrix_free(struct as_feature_matrix *rows); /* leaves it empty and reusable */
 
 static inline const double *as_feature_row(const struct as_feature_matrix *rows, uint32_t number)
 {
     return rows->values + number * rows->width;
 }
 
-/* Some loads, gathered for one pass through a network. Zero it and set `rows`. */
+/* A mini-batch of loads. To start one, zero it and set `rows`. */
 struct as_load_batch {
     const struct as_feature_matrix *rows;
-    uint32_t *distinct; /* the numbers of the rows that occur */
-    uint32_t *members;  /* every load's shards in turn, as places in `distinct` */
-    uint32_t *ends;     /* of each load's members */
+    uint32_t *distinct; /* the matrix rows that occur in the batch */
+    uint32_t *members;  /* the shards of each load in turn, as indices into `distinct` */
+    uint32_t *ends;     /* for each load, its end offset in `members` */
     size_t ndistinct, nmembers, nloads;
 
-    uint32_t *places; /* for each row, its place plus 1; 0 if it does not occur */
-    size_t nplaces, room[4];
+    uint32_t *slots; /* for each matrix row, 1 + its index in `distinct`, or 0 if absent */
+    size_t nslots, capacities[4];
 };
 
 bool as_load_batch_add(struct as_load_batch *batch, const uint32_t *rows, size_t count,
-                      struct as_error *err);
+                       struct as_error *err);
 void as_load_batch_clear(struct as_load_batch *batch);
 void as_load_batch_free(struct as_load_batch *batch);
 

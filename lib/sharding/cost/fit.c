@@ -1,4 +1,4 @@
-/* as-costmodel fit */
+/* as-costmodel fit: trains a cost model on measured loads, with Adam and early stopping. */
 #include "sharding/cost/costmodel.h"
 
 #include "core/emit.h"
@@ -10,24 +10,24 @@
 
 const char *const as_cost_loss_names[] = {"relative", "squared", NULL};
 
-enum { TRAINING, VALIDATION, TEST, PARTS };
-enum { BATCH = 64, LEAST_STEPS = 32, LEAST_LOADS = 10, LEAST_TASKS = 20 };
+enum { TRAINING, VALIDATION, TEST, SPLITS };
+enum { BATCH_SIZE = 64, MIN_STEPS = 32, MIN_LOADS = 10, MIN_TASKS = 20 };
 
-struct fitting {
+struct cost_fit {
     const struct as_costmodel_options *options;
     struct as_cost_model model;
-    struct as_params best;
+    struct as_params best; /* the weights with the lowest validation loss */
     struct as_adam adam;
     struct as_random random;
 
-    struct as_measured_loads samples;
-    struct as_measured_load *parts[PARTS];
-    size_t counts[PARTS];
-    bool by_task;
+    struct as_measured_loads loads;
+    struct as_measured_load *splits[SPLITS];
+    size_t counts[SPLITS];
+    bool by_task; /* whole tasks are held out, rather than single loads */
     double mean_ms;
 
     struct as_load_batch batch;
-    double *measured, *predicted, *slopes;
+    double *measured, *predicted, *d_ms;
     int64_t epochs, best_epoch;
     struct as_pool pool;
 };
@@ -40,23 +40,24 @@ struct as_costmodel_options as_costmodel_defaults(void)
         .max_tables = 24,
         .max_memory = 4 * AS_GIB,
         .dims = "4,8,16,32,64,128",
-        .other_widths = 0.4,
-        .pieces = 0.1,
+        .redraw_fraction = 0.4,
+        .split_fraction = 0.1,
         .epochs = 1000,
         .patience = 20,
         .learning_rate = 0.002,
-        .claims = {.dtype = AS_UNSTATED},
+        .declared = {.dtype = AS_UNSTATED},
     };
 }
 
-/* Loads that go together get one number: those of a task, or else equal ones. */
-static bool number_groups(const struct fitting *f, uint32_t *groups, size_t *count,
+/* Numbers the groups of loads that must stay in one split: those of one task, or else identical
+ * loads. */
+static bool number_groups(const struct cost_fit *f, uint32_t *groups, size_t *count,
                           struct as_error *err)
 {
     struct as_index index = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < f->samples.count; i++) {
-        const struct as_measured_load *s = &f->samples.items[i];
+    for (size_t i = 0; ok && i < f->loads.count; i++) {
+        const struct as_measured_load *s = &f->loads.items[i];
         ok = as_index_put(&index,
                           f->by_task ? s->task : as_hash_bytes(s->rows, s->count * sizeof *s->rows),
                           &groups[i], err);
@@ -66,125 +67,131 @@ static bool number_groups(const struct fitting *f, uint32_t *groups, size_t *cou
     return ok;
 }
 
-/* A tenth of the groups says when to stop, and another tenth is kept for the final error. */
-static bool split(struct fitting *f, struct as_error *err)
+/* Holds out 10% of the groups for validation and 10% for the test. */
+static bool split_loads(struct cost_fit *f, struct as_error *err)
 {
-    const size_t count = f->samples.count;
-    uint32_t *groups, *ranks;
+    const size_t count = f->loads.count;
+    uint32_t *groups, *shuffled;
     size_t ngroups;
     f->by_task = true;
-    if (!AS_POOL_NEW(&f->pool, groups, count, err) || !AS_POOL_NEW(&f->pool, ranks, count, err) ||
-        !number_groups(f, groups, &ngroups, err))
+    if (!AS_POOL_NEW(&f->pool, groups, count, err) ||
+        !AS_POOL_NEW(&f->pool, shuffled, count, err) || !number_groups(f, groups, &ngroups, err))
         return false;
-    f->by_task = ngroups >= LEAST_TASKS;
+    f->by_task = ngroups >= MIN_TASKS;
     if (!f->by_task && !number_groups(f, groups, &ngroups, err))
         return false;
-    if (ngroups < LEAST_LOADS)
-        return as_fail(err, AS_BAD_INPUT,
-                       "there %s only %zu different load%s; a fit needs %d, and a good one about a "
-                       "thousand",
-                       ngroups == 1 ? "is" : "are", ngroups, AS_PLURAL(ngroups), LEAST_LOADS);
+    if (ngroups < MIN_LOADS)
+        return as_fail(
+            err, AS_BAD_INPUT,
+            "there %s only %zu distinct load%s; a fit needs %d, and a good one about a thousand",
+            ngroups == 1 ? "is" : "are", ngroups, AS_PLURAL(ngroups), MIN_LOADS);
 
     for (size_t g = 0; g < ngroups; g++)
-        ranks[g] = (uint32_t)g;
-    as_random_pick(&f->random, ranks, ngroups, ngroups);
-    for (int part = 0; part < PARTS; part++)
-        if (!AS_POOL_NEW(&f->pool, f->parts[part], count, err))
+        shuffled[g] = (uint32_t)g;
+    as_random_pick(&f->random, shuffled, ngroups, ngroups);
+    for (int split = 0; split < SPLITS; split++)
+        if (!AS_POOL_NEW(&f->pool, f->splits[split], count, err))
             return false;
     for (size_t i = 0; i < count; i++) {
-        const size_t tenth = ranks[groups[i]] / (ngroups / 10);
-        const int part = tenth == 0 ? TEST : tenth == 1 ? VALIDATION : TRAINING;
-        f->parts[part][f->counts[part]++] = f->samples.items[i];
+        const size_t decile = shuffled[groups[i]] / (ngroups / 10);
+        const int split = decile == 0 ? TEST : decile == 1 ? VALIDATION : TRAINING;
+        f->splits[split][f->counts[split]++] = f->loads.items[i];
     }
     return true;
 }
 
-/* The mean loss over some loads. It leaves the slopes for a backward pass. */
-static bool find_loss(struct fitting *f, const struct as_measured_load *samples, size_t count,
-                      double *loss, struct as_error *err)
+/* Computes the mean loss over the loads, and leaves its gradient in f->d_ms. The relative loss is
+ * sqrt(error^2 + smoothing^2), an absolute value that is differentiable at 0. */
+static bool compute_loss(struct cost_fit *f, const struct as_measured_load *loads, size_t count,
+                         double *loss, struct as_error *err)
 {
-    const double rounding = 0.02; /* of the absolute value's corner */
+    const double smoothing = 0.02;
     const bool relative = f->options->loss == AS_LOSS_RELATIVE;
-    if (!as_measured_loads_collate(samples, count, &f->batch, f->measured, err) ||
+    if (!as_measured_loads_collate(loads, count, &f->batch, f->measured, err) ||
         !f->model.architecture->forward(&f->model, &f->batch, f->predicted, err))
         return false;
     *loss = 0;
     for (size_t i = 0; i < count; i++) {
         const double unit = relative ? f->measured[i] : f->mean_ms;
-        const double gap = (f->predicted[i] - f->measured[i]) / unit;
-        const double value = relative ? hypot(gap, rounding) : gap * gap;
+        const double error = (f->predicted[i] - f->measured[i]) / unit;
+        const double value = relative ? hypot(error, smoothing) : error * error;
         *loss += value / (double)count;
-        f->slopes[i] = (relative ? gap / value : 2 * gap) / unit / (double)count;
+        f->d_ms[i] = (relative ? error / value : 2 * error) / unit / (double)count;
     }
     return true;
 }
 
-static bool run_pass(struct fitting *f, double learning_rate, struct as_error *err)
+/* Shuffles the training loads, and takes one Adam step for each mini-batch. */
+static bool run_minibatches(struct cost_fit *f, double learning_rate, struct as_error *err)
 {
-    struct as_measured_load *samples = f->parts[TRAINING];
-    const size_t count = f->counts[TRAINING], nbatches = AS_CEIL_DIV(count, BATCH);
+    struct as_measured_load *loads = f->splits[TRAINING];
+    const size_t count = f->counts[TRAINING], nbatches = AS_CEIL_DIV(count, BATCH_SIZE);
     for (size_t i = count - 1; i > 0; i--) {
-        struct as_measured_load *other = &samples[as_random_below(&f->random, i + 1)], own = samples[i];
-        samples[i] = *other;
-        *other = own;
+        struct as_measured_load *other = &loads[as_random_below(&f->random, i + 1)],
+                                swapped = loads[i];
+        loads[i] = *other;
+        *other = swapped;
     }
     for (size_t b = 0; b < nbatches; b++) {
         const size_t first = b * count / nbatches, end = (b + 1) * count / nbatches;
         double loss;
-        if (!find_loss(f, samples + first, end - first, &loss, err))
+        if (!compute_loss(f, loads + first, end - first, &loss, err))
             return false;
-        f->model.architecture->backward(&f->model, &f->batch, f->slopes);
+        f->model.architecture->backward(&f->model, &f->batch, f->d_ms);
         if (!as_adam_step(&f->adam, learning_rate, 1, err))
             return false;
     }
     return true;
 }
 
-/* One pass, or over few loads as many as make some headway. */
-static bool run_epoch(struct fitting *f, double learning_rate, struct as_error *err)
+/* Repeats the training set until the epoch has at least MIN_STEPS steps, so that a small set makes
+ * progress too. */
+static bool run_epoch(struct cost_fit *f, double learning_rate, struct as_error *err)
 {
-    for (size_t steps = 0; steps < LEAST_STEPS; steps += AS_CEIL_DIV(f->counts[TRAINING], BATCH))
-        if (!run_pass(f, learning_rate, err))
+    for (size_t steps = 0; steps < MIN_STEPS; steps += AS_CEIL_DIV(f->counts[TRAINING], BATCH_SIZE))
+        if (!run_minibatches(f, learning_rate, err))
             return false;
     return true;
 }
 
-/* Whenever patience runs out, it goes back to the best weights and on at a third of the rate. */
-static bool train(struct fitting *f, const struct as_observer *observer, struct as_error *err)
+/* When the validation loss has not improved for `patience` epochs, training restores the best
+ * weights and divides the learning rate by 3. It stops at the fourth such plateau. */
+static bool train(struct cost_fit *f, const struct as_observer *observer, struct as_error *err)
 {
-    enum { RATES = 4 };
+    enum { MAX_PLATEAUS = 4 };
     const struct as_costmodel_options *o = f->options;
-    double least = INFINITY, loss;
-    for (int64_t slowed = 0, waited = 0; slowed < RATES && f->epochs < o->epochs;) {
-        if (!run_epoch(f, o->learning_rate / pow(3, (double)slowed), err) ||
-            !find_loss(f, f->parts[VALIDATION], f->counts[VALIDATION], &loss, err))
+    double best_loss = INFINITY, loss;
+    for (int64_t plateaus = 0, bad_epochs = 0; plateaus < MAX_PLATEAUS && f->epochs < o->epochs;) {
+        if (!run_epoch(f, o->learning_rate / pow(3, (double)plateaus), err) ||
+            !compute_loss(f, f->splits[VALIDATION], f->counts[VALIDATION], &loss, err))
             return false;
         f->epochs++;
-        if (loss < least) {
-            least = loss;
-            waited = 0;
+        if (loss < best_loss) {
+            best_loss = loss;
+            bad_epochs = 0;
             f->best_epoch = f->epochs;
             as_params_copy(&f->best, &f->model.params);
-        } else if (++waited == o->patience) {
-            waited = 0;
-            slowed++;
+        } else if (++bad_epochs == o->patience) {
+            bad_epochs = 0;
+            plateaus++;
             as_params_copy(&f->model.params, &f->best);
         }
-        as_progress(observer, "fitting", fmin((double)slowed / RATES, 0.99));
+        as_progress(observer, "fitting", fmin((double)plateaus / MAX_PLATEAUS, 0.99));
     }
     as_progress(observer, "fitting", 1);
     as_params_copy(&f->model.params, &f->best);
-    return isfinite(least) ||
+    return isfinite(best_loss) ||
            as_fail(err, AS_BAD_INPUT, "the fit has diverged; lower --learning-rate");
 }
 
-/* The best epoch is also the one whose overall level best suits a few validation groups, and the
- * machine's drift in them. So the level is set again, to put as many loads above it as below. */
-static bool level(struct fitting *f, struct as_error *err)
+/* Early stopping also favours the epoch whose overall scale suits the few validation groups,
+ * including the machine's drift while they were timed. To undo that, the output is rescaled by the
+ * median of measured / predicted over the training loads, found by bisection. */
+static bool recalibrate(struct cost_fit *f, struct as_error *err)
 {
     const size_t count = f->counts[TRAINING];
     double loss, low = 0.5, high = 2;
-    if (!find_loss(f, f->parts[TRAINING], count, &loss, err))
+    if (!compute_loss(f, f->splits[TRAINING], count, &loss, err))
         return false;
     for (int halving = 0; halving < 20; halving++) {
         const double factor = sqrt(low * high);
@@ -197,27 +204,29 @@ static bool level(struct fitting *f, struct as_error *err)
     return true;
 }
 
-static bool prepare(struct fitting *f, struct as_error *err)
+static bool init_training(struct cost_fit *f, struct as_error *err)
 {
-    const size_t count = f->samples.count;
+    const size_t count = f->loads.count;
     for (size_t i = 0; i < f->counts[TRAINING]; i++)
-        f->mean_ms += f->parts[TRAINING][i].ms / (double)f->counts[TRAINING];
-    f->batch.rows = &f->samples.rows;
-    return AS_POOL_NEW(&f->pool, f->measured, count, err) &&
-           AS_POOL_NEW(&f->pool, f->predicted, count, err) &&
-           AS_POOL_NEW(&f->pool, f->slopes, count, err) &&
-           as_params_init_uniform(&f->model.params, &f->random, err) &&
-           as_measured_loads_collate(f->parts[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
-                             err) &&
-           f->model.architecture->calibrate(&f->model, &f->batch, f->measured, err) &&
-           as_params_clone(&f->best, &f->model.params, err) &&
+        f->mean_ms += f->splits[TRAINING][i].ms / (double)f->counts[TRAINING];
+    f->batch.rows = &f->loads.rows;
+    if (!AS_POOL_NEW(&f->pool, f->measured, count, err) ||
+        !AS_POOL_NEW(&f->pool, f->predicted, count, err) ||
+        !AS_POOL_NEW(&f->pool, f->d_ms, count, err))
+        return false;
+    if (!as_params_init_uniform(&f->model.params, &f->random, err) ||
+        !as_measured_loads_collate(f->splits[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
+                                   err) ||
+        !f->model.architecture->calibrate(&f->model, &f->batch, f->measured, err))
+        return false;
+    return as_params_clone(&f->best, &f->model.params, err) &&
            as_adam_create(&f->adam, &f->model.params, err);
 }
 
-static bool report(struct fitting *f, FILE *out, const struct as_observer *observer,
-                   struct as_error *err)
+static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observer *observer,
+                          struct as_error *err)
 {
-    static const char *const names[PARTS] = {"training", "validation", "test"};
+    static const char *const names[SPLITS] = {"training", "validation", "test"};
     const struct as_costmodel_options *o = f->options;
     struct as_record record = {0};
     struct as_text *text = &record.text;
@@ -231,52 +240,67 @@ static bool report(struct fitting *f, FILE *out, const struct as_observer *obser
     as_emit_int(text, "epochs", f->epochs);
     as_emit_int(text, "best_epoch", f->best_epoch);
     as_emit_string(text, "held_out", f->by_task ? "tasks" : "loads");
-    for (int part = 0; ok && part < PARTS; part++) {
-        ok = as_score_model(&f->model, &f->samples.rows, f->parts[part], f->counts[part], &score,
+    for (int split = 0; ok && split < SPLITS; split++) {
+        ok = as_score_model(&f->model, &f->loads.rows, f->splits[split], f->counts[split], &score,
                             err);
-        as_emit_open(text, names[part], '{');
+        as_emit_open(text, names[split], '{');
         as_score_emit(&score, text);
         as_emit_close(text, '}');
     }
     if (ok)
         as_notice(observer, "wrote %s: its mean error is %.1f%% on %zu held-out load%s of %zu",
                   o->out, 100 * score.mean_error, score.loads, AS_PLURAL(score.loads),
-                  f->samples.count);
+                  f->loads.count);
     ok = ok && as_record_write(&record, out, err);
     as_record_free(&record);
     return ok;
 }
 
+static bool read_loads(struct cost_fit *f, struct as_dense *dense,
+                       const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_costmodel_options *o = f->options;
+    if (!as_dense_open_cpu(dense, err) ||
+        !as_cost_model_create(&f->model, dense, (enum as_cost_kind)o->kind, err) ||
+        !as_measured_loads_read(&f->loads, &f->model, o->input, &o->declared, observer, err))
+        return false;
+    if (o->kind == AS_COST_AUTOSHARD && strchr(f->model.conditions.values[AS_ON_BATCH], ','))
+        as_notice(
+            observer,
+            "the records have several batch sizes, but --model autoshard ignores the batch size");
+    return true;
+}
+
+static bool fit(struct cost_fit *f, const struct as_observer *observer, struct as_error *err)
+{
+    if (!split_loads(f, err) || !init_training(f, err))
+        return false;
+    return train(f, observer, err) && recalibrate(f, err);
+}
+
 bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
-    struct fitting f = {options, .random = as_random_stream(options->seed, "fit")};
+    struct cost_fit f = {.options = options, .random = as_random_stream(options->seed, "fit")};
     struct as_dense dense = {0};
     struct as_file file = {0};
     if (!options->out || strcmp(options->out, "-") == 0)
         return as_fail(err, AS_USAGE, "--out is required: the model file to write");
     if (as_cost_is_foreign_file(options->out))
-        return as_fail(err, AS_USAGE, "--out %s would overwrite a file that is no cost model",
+        return as_fail(err, AS_USAGE, "--out %s would overwrite a file that is not a cost model",
                        options->out);
 
-    /* The file is created first: a bad path should not wait for the end of a long measurement. */
-    bool ok =
-        as_file_create(&file, options->out, err) && as_dense_open_cpu(&dense, err) &&
-        as_cost_model_create(&f.model, &dense, (enum as_cost_kind)options->kind, err) &&
-        as_measured_loads_read(&f.samples, &f.model, options->input, &options->claims, observer, err);
-    if (ok && options->kind == AS_COST_AUTOSHARD &&
-        strchr(f.model.conditions.values[AS_ON_BATCH], ','))
-        as_notice(observer, "the records have several batch sizes, which --model autoshard cannot "
-                            "tell apart");
-    ok = ok && split(&f, err) && prepare(&f, err) && train(&f, observer, err) && level(&f, err) &&
-         as_cost_model_save(&f.model, &file, err) && as_file_commit(&file, err) &&
-         report(&f, out, observer, err);
+    /* Create the file first, so that a bad path is reported before a long measurement upstream. */
+    bool ok = as_file_create(&file, options->out, err) && read_loads(&f, &dense, observer, err) &&
+              fit(&f, observer, err);
+    ok = ok && as_cost_model_save(&f.model, &file, err) && as_file_commit(&file, err);
+    ok = ok && write_summary(&f, out, observer, err);
 
-    *failures = f.samples.failures;
+    *failures = f.loads.failures;
     as_file_discard(&file);
     as_pool_clear(&f.pool);
     as_load_batch_free(&f.batch);
-    as_measured_loads_free(&f.samples);
+    as_measured_loads_free(&f.loads);
     as_adam_free(&f.adam);
     as_params_free(&f.best);
     as_cost_model_free(&f.model);

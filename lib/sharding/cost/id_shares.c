@@ -1,10 +1,11 @@
+/* Estimates the lookups of each row block, from a sample of the trace or from the bins. */
 #include "sharding/cost/id_shares.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* Ids to read: of a whole task, which bounds the time that planning takes, and of one feature. */
-enum { TASK_IDS = 1 << 23, LEAST_FEATURE_IDS = 1 << 12, MOST_FEATURE_IDS = 1 << 18 };
+/* How many ids to sample: for a whole task, which bounds the planning time, and for one feature. */
+enum { TASK_IDS = 1 << 23, MIN_FEATURE_IDS = 1 << 12, MAX_FEATURE_IDS = 1 << 18 };
 
 void as_id_shares_start(struct as_id_shares *s, const struct as_task *task,
                         struct as_reuse_profiler *profiler, const struct as_observer *observer)
@@ -12,56 +13,57 @@ void as_id_shares_start(struct as_id_shares *s, const struct as_task *task,
     s->task = task;
     s->profiler = profiler;
     s->observer = observer;
-    s->has_looked = s->has_trace = false;
+    s->has_tried_trace = s->has_trace = false;
     s->sampled = NULL;
 }
 
 void as_id_shares_close(struct as_id_shares *s)
 {
     as_ids_free(&s->sample);
-    as_index_cache_close(&s->feed);
+    as_index_cache_close(&s->cache);
 }
 
-/* Planning needs no trace, so one that has gone or changed is worth only a notice. */
-static void go_without_trace(struct as_id_shares *s)
+/* Planning does not need the trace, so a missing or changed one is only a warning. */
+static void warn_no_trace(struct as_id_shares *s)
 {
     s->has_trace = false;
     as_notice(s->observer,
-              "%s does not hold this task's trace, so row blocks are priced from the tables' bins",
+              "%s does not hold this task's trace, so the lookups of row-wise shards are estimated "
+              "from the tables' bins",
               s->task->data_dir);
 }
 
-static void look_for_trace(struct as_id_shares *s)
+static void open_trace(struct as_id_shares *s)
 {
     struct as_error ignored;
-    s->has_looked = true;
-    if (as_index_cache_begin_task(&s->feed, s->task, &ignored))
-        s->has_trace = s->feed.trace.ntables > 0;
+    s->has_tried_trace = true;
+    if (as_index_cache_begin_task(&s->cache, s->task, &ignored))
+        s->has_trace = s->cache.trace.ntables > 0;
     else if (s->task->trace_fingerprint)
-        go_without_trace(s);
-    as_index_cache_end_task(&s->feed);
+        warn_no_trace(s);
+    as_index_cache_end_task(&s->cache);
 }
 
-/* False if the trace has no ids for this feature. */
+/* Samples the feature's ids into s->sample. Returns false if the trace has none. */
 static bool read_sample(struct as_id_shares *s, const struct as_feature *feature, int64_t rows)
 {
-    const struct as_trace *trace = &s->feed.trace;
+    const struct as_trace *trace = &s->cache.trace;
     struct as_error ignored;
-    if (!s->has_looked)
-        look_for_trace(s);
+    if (!s->has_tried_trace)
+        open_trace(s);
     if (!s->has_trace || feature->id < 0)
         return false;
     if (feature == s->sampled)
         return s->sample.count > 0;
 
     const double per_table = (double)TASK_IDS / (double)s->task->ntables;
-    const double wanted = fmin(fmax(per_table, LEAST_FEATURE_IDS), MOST_FEATURE_IDS);
+    const double wanted = fmin(fmax(per_table, MIN_FEATURE_IDS), MAX_FEATURE_IDS);
     as_ids_free(&s->sample);
     s->sampled = feature;
     if (feature->id >= trace->ntables ||
         !as_trace_sample_ids(trace, feature->id, (int64_t)wanted, &s->sample, &ignored) ||
         as_ids_rows_needed(&s->sample) > rows)
-        go_without_trace(s);
+        warn_no_trace(s);
     return s->has_trace && s->sample.count > 0;
 }
 
@@ -70,11 +72,13 @@ static double row_share(int64_t rows, int blocks, int block)
     return (double)as_range_size(as_row_block(rows, blocks, block)) / (double)rows;
 }
 
-/* A few ids fall unevenly by chance. So the counts are drawn towards the rows' own shares, by the
- * part of their chi-squared that chance explains: the James-Stein estimate. */
-static void count_in_sample(const struct as_ids *sample, int64_t rows, int blocks, double *shares)
+/* A small sample falls unevenly over the blocks by chance. The counts are therefore shrunk towards
+ * a uniform distribution, by the part of their chi-squared statistic that chance explains. This is
+ * the James-Stein estimator. */
+static void shares_from_sample(const struct as_ids *sample, int64_t rows, int blocks,
+                               double *shares)
 {
-    const int64_t size = AS_CEIL_DIV(rows, blocks), filled = AS_CEIL_DIV(rows, size);
+    const int64_t size = AS_CEIL_DIV(rows, blocks), nonempty = AS_CEIL_DIV(rows, size);
     const uint32_t divisor = (uint32_t)AS_MIN(size, UINT32_MAX);
     const double total = sample->count;
     double chi_squared = 0;
@@ -82,17 +86,20 @@ static void count_in_sample(const struct as_ids *sample, int64_t rows, int block
         shares[b] = 0;
     for (uint32_t i = 0; i < sample->count; i++)
         shares[sample->ids[i] / divisor]++;
-    for (int b = 0; b < filled; b++) {
+    for (int b = 0; b < nonempty; b++) {
         const double expected = total * row_share(rows, blocks, b);
         chi_squared += (shares[b] - expected) * (shares[b] - expected) / expected;
     }
-    const double trust = chi_squared > (double)filled ? 1 - (double)(filled - 1) / chi_squared : 0;
+    const double sample_weight =
+        chi_squared > (double)nonempty ? 1 - (double)(nonempty - 1) / chi_squared : 0;
     for (int b = 0; b < blocks; b++)
-        shares[b] = trust * shares[b] / total + (1 - trust) * row_share(rows, blocks, b);
+        shares[b] =
+            sample_weight * shares[b] / total + (1 - sample_weight) * row_share(rows, blocks, b);
 }
 
-static void count_hottest_first(const struct as_popularity *popularity, int64_t rows, int blocks,
-                                double *shares)
+/* Assumes that the rows are sorted by descending popularity. */
+static void shares_from_popularity(const struct as_popularity *popularity, int64_t rows, int blocks,
+                                   double *shares)
 {
     const int64_t size = AS_CEIL_DIV(rows, blocks);
     int64_t row = 0;
@@ -110,18 +117,18 @@ static void count_hottest_first(const struct as_popularity *popularity, int64_t 
         shares[b] = fmax(shares[b], row_share(rows, blocks, b));
 }
 
-enum evidence { NONE, TRACE, BINS };
+enum skew_evidence { NONE, TRACE, BINS };
 
-static enum evidence feature_shares(struct as_id_shares *s, const struct as_feature *feature,
-                                    int64_t rows, int blocks, double *shares)
+static enum skew_evidence feature_shares(struct as_id_shares *s, const struct as_feature *feature,
+                                         int64_t rows, int blocks, double *shares)
 {
     if (read_sample(s, feature, rows)) {
-        count_in_sample(&s->sample, rows, blocks, shares);
+        shares_from_sample(&s->sample, rows, blocks, shares);
         return TRACE;
     }
     if (s->profiler && as_bins_total(feature->bins) > 0) {
-        count_hottest_first(as_reuse_profiler_popularity(s->profiler, feature, rows), rows, blocks,
-                            shares);
+        shares_from_popularity(as_reuse_profiler_popularity(s->profiler, feature, rows), rows,
+                               blocks, shares);
         return BINS;
     }
     for (int b = 0; b < blocks; b++)
@@ -133,28 +140,28 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
                          struct as_block_shares *out, struct as_error *err)
 {
     const struct as_table *t = &s->task->tables[table];
-    double *own, *sum;
+    double *per_feature, *sum;
     bool is_known = false;
     *out = (struct as_block_shares){0};
     if (blocks == 1)
         return true;
-    if (!AS_NEW(own, 2 * blocks, err))
+    if (!AS_NEW(per_feature, 2 * blocks, err))
         return false;
-    sum = own + blocks;
+    sum = per_feature + blocks;
     for (const struct as_feature *f = t->features; f < t->features + t->nfeatures; f++) {
         if (f->pooling_factor == 0)
             continue;
-        const enum evidence evidence = feature_shares(s, f, t->rows, blocks, own);
+        const enum skew_evidence evidence = feature_shares(s, f, t->rows, blocks, per_feature);
         const double weight = f->pooling_factor / as_table_pooling_factor(t);
         is_known |= evidence != NONE;
         out->is_assumed |= evidence == BINS;
         for (int b = 0; b < blocks; b++)
-            sum[b] += weight * own[b];
+            sum[b] += weight * per_feature[b];
     }
     const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
     for (int b = 0; out->of_block && b < blocks; b++)
         out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_LEAST_ID_SHARE), 1);
-    free(own);
+    free(per_feature);
     return ok;
 }
 

@@ -1,42 +1,45 @@
-/* The share of a table's ids that falls in each of its row blocks.
+/* Estimates the fraction of a table's lookups that falls in each of its row blocks.
  *
- * It is counted in the task's trace. With no trace, a feature's bins say how skewed its ids are but
- * not where the hot rows lie. They are then taken to come first, as in a vocabulary that is sorted
- * by frequency, and no block is given less than its rows' share, in case they do not. */
+ * The fractions are counted in the task's trace. Without a trace, a feature's bins say how skewed
+ * its ids are, but not where the hot rows are. They are then assumed to come first, as in a
+ * vocabulary sorted by frequency. In case they do not, no block gets less than its fraction of the
+ * rows. */
 #ifndef AS_SHARDING_COST_ID_SHARES_H
 #define AS_SHARDING_COST_ID_SHARES_H
 
 #include "sharding/cost/workload.h"
 #include "sharding/dataset/index_cache.h"
 
-/* A zeroed one is ready to start. It keeps the latest trace open from task to task. */
+/* Zero it before the first as_id_shares_start. It keeps the latest trace open between tasks. */
 struct as_id_shares {
     const struct as_task *task;
     const struct as_observer *observer;
-    struct as_reuse_profiler *profiler; /* NULL: with no trace, ids are spread evenly */
+    struct as_reuse_profiler
+        *profiler; /* if NULL, ids are assumed uniform where there is no trace */
 
-    struct as_index_cache feed;
-    bool has_looked, has_trace;
-    const struct as_feature *sampled; /* whose ids were read last */
+    struct as_index_cache cache;
+    bool has_tried_trace, has_trace;
+    const struct as_feature *sampled; /* the feature whose ids are in `sample` */
     struct as_ids sample;
 };
 
-/* It borrows all three. The trace is opened when it is first needed. */
+/* Borrows the task, the profiler and the observer. The trace is opened on first use. */
 void as_id_shares_start(struct as_id_shares *shares, const struct as_task *task,
                         struct as_reuse_profiler *profiler, const struct as_observer *observer);
 void as_id_shares_close(struct as_id_shares *shares);
 
 struct as_block_shares {
-    double *of_block; /* NULL if nothing speaks of skew */
-    bool is_assumed;  /* from bins, so the hot rows may lie in another block */
+    double *of_block; /* NULL if there is no evidence of skew */
+    bool is_assumed;  /* estimated from bins, so the hot rows may be in another block */
 };
 
-/* For the blocks of as_row_block, in the pool. */
+/* Estimates the shares of the blocks that as_row_block defines. The array is allocated in the
+ * pool. */
 bool as_row_block_shares(struct as_id_shares *shares, size_t table, int blocks,
                          struct as_pool *pool, struct as_block_shares *out, struct as_error *err);
 
-/* Sets or clears every shard's id_share, in a plan that has been validated. Only tables that are
- * cut into as_row_block's blocks get one. */
+/* Sets or clears the id_share of every shard of a validated plan. Only the shards that match
+ * as_row_block's blocks get one. */
 bool as_plan_set_id_shares(struct as_id_shares *shares, struct as_plan *plan, struct as_error *err);
 
 #endif

@@ -1,4 +1,5 @@
-/* The time of a device's look-ups, forward and backward, from a hardware preset's rates:
+/* A roofline-style estimate of a device's embedding lookups, forward and backward, from the
+ * constants of a hardware preset:
  *
  *     load  = launch + sum over shards of bytes / bandwidth
  *     bytes = (bytes_per_id + bytes_per_id_bit x log2(rows)) x ids
@@ -7,16 +8,16 @@
  *           + output_factor x outputs
  *           + update_factor x 2 x distinct rows x (weight row + its optimizer state)
  *
- * Gradients and outputs are fp32, and rows are read in sectors of 32 bytes. The cost of an id that
- * does not shrink with width is mostly that of sorting it, and a radix sort's grows with the
- * bits of a row's number. */
+ * Gradients and outputs are fp32, and rows are read in 32-byte sectors. The cost per id does not
+ * depend on the dim. It is mostly the cost of sorting the ids, which for a radix sort grows with
+ * the number of bits in a row index. */
 #ifndef AS_SHARDING_COST_LOOKUP_FORMULA_H
 #define AS_SHARDING_COST_LOOKUP_FORMULA_H
 
 #include "cluster/hardware.h"
 #include "sharding/cost/workload.h"
 
-/* One shard's part of the sum. */
+/* One shard's term of the sum, in milliseconds. */
 double as_lookup_ms(const struct as_lookup_rates *rates, const struct as_workload *workload);
 
 #endif

@@ -1,3 +1,4 @@
+/* Creates, loads, saves and evaluates a cost model of any architecture. */
 #include "sharding/cost/model.h"
 
 #include "core/emit.h"
@@ -14,14 +15,16 @@
 
 const char *const as_cost_kind_names[] = {"rates", "autoshard", NULL};
 static const struct as_cost_architecture *const architectures[] = {&as_rates_architecture,
-                                                              &as_autoshard_architecture};
+                                                                   &as_autoshard_architecture};
 
 bool as_cost_model_create(struct as_cost_model *model, const struct as_dense *dense,
                           enum as_cost_kind kind, struct as_error *err)
 {
     const struct as_cost_architecture *architecture = architectures[kind];
-    *model = (struct as_cost_model){architecture, .params = {dense},
-                                    .scale = as_normalizer_identity(architecture->inputs), .unit_ms = 1};
+    *model = (struct as_cost_model){.architecture = architecture,
+                                    .params = {.dense = dense},
+                                    .normalizer = as_normalizer_identity(architecture->inputs),
+                                    .unit_ms = 1};
     if (!(model->network = as_alloc(1, architecture->network_bytes, err)))
         return false;
     architecture->declare(model);
@@ -38,6 +41,19 @@ void as_cost_model_free(struct as_cost_model *model)
     *model = (struct as_cost_model){0};
 }
 
+static bool read_model(struct as_cost_model *model, const struct as_dense *dense,
+                       const struct as_safetensors *file, struct as_error *err)
+{
+    const char *name = as_safetensors_metadata(file, "model");
+    int kind;
+    if (!as_parse_choice(name ? name : "", "its model", as_cost_kind_names, &kind, err) ||
+        !as_cost_model_create(model, dense, (enum as_cost_kind)kind, err))
+        return false;
+    return as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
+           as_normalizer_load(&model->normalizer, file, err) &&
+           as_params_load(&model->params, "", file, &model->params.values, err);
+}
+
 bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dense, const char *path,
                         struct as_error *err)
 {
@@ -45,13 +61,7 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
     struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, err);
     if (!file)
         return false;
-    const char *name = as_safetensors_metadata(file, "model");
-    int kind;
-    bool ok = as_parse_choice(name ? name : "", "its model", as_cost_kind_names, &kind, err) &&
-              as_cost_model_create(model, dense, (enum as_cost_kind)kind, err) &&
-              as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &model->unit_ms, err) &&
-              as_normalizer_load(&model->scale, file, err) &&
-              as_params_load(&model->params, "", file, &model->params.values, err);
+    const bool ok = read_model(model, dense, file, err);
     as_conditions_load(&model->conditions, file);
     model->profiler.ignores_batch = !*model->conditions.values[AS_ON_BATCH];
     model->path = path;
@@ -82,7 +92,7 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
     as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
     as_conditions_save(&model->conditions, &writer);
-    bool ok = as_normalizer_save(&model->scale, &writer, err) &&
+    bool ok = as_normalizer_save(&model->normalizer, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&
               as_safetensors_finish(&writer, err);
     as_safetensors_writer_free(&writer);
@@ -90,16 +100,17 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
 }
 
 bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
-                      const struct as_plan *plan, struct as_feature_matrix *rows, struct as_pool *pool,
-                      struct as_plan_features *described, struct as_error *err)
+                       const struct as_plan *plan, struct as_feature_matrix *rows,
+                       struct as_pool *pool, struct as_plan_features *features,
+                       struct as_error *err)
 {
     const struct as_shard *end = plan->shards + plan->nshards;
-    if (!AS_POOL_NEW(pool, described->rows, plan->nshards, err) ||
-        !AS_POOL_NEW(pool, described->starts, plan->ndevices + 2, err))
+    if (!AS_POOL_NEW(pool, features->rows, plan->nshards, err) ||
+        !AS_POOL_NEW(pool, features->starts, plan->ndevices + 2, err))
         return false;
 
-    /* A counting sort. Each device's cursor ends where the next device starts. */
-    size_t *cursors = described->starts + 1;
+    /* A counting sort by device. Each device's cursor ends at the next device's start offset. */
+    size_t *cursors = features->starts + 1;
     for (const struct as_shard *shard = plan->shards; shard < end; shard++)
         cursors[shard->device + 1] += as_range_size(shard->cols) > 0;
     for (int d = 1; d < plan->ndevices; d++)
@@ -107,8 +118,8 @@ bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
     for (const struct as_shard *shard = plan->shards; shard < end; shard++) {
         double row[AS_MAX_FEATURE_WIDTH];
         if (as_range_size(shard->cols) > 0 &&
-            !(model->architecture->describe(&model->profiler, task, plan, shard, row, err) &&
-              as_feature_matrix_add(rows, row, &described->rows[cursors[shard->device]++], err)))
+            !(model->architecture->featurize(&model->profiler, task, plan, shard, row, err) &&
+              as_feature_matrix_add(rows, row, &features->rows[cursors[shard->device]++], err)))
             return false;
     }
     return true;
@@ -121,7 +132,7 @@ bool as_cost_forward(struct as_cost_model *model, const struct as_load_batch *ba
         return false;
     for (size_t load = 0; load < batch->nloads; load++) {
         if (!isfinite(ms[load]))
-            return as_fail(err, AS_BAD_INPUT, "%s gives a time that is not finite; fit it again",
+            return as_fail(err, AS_BAD_INPUT, "%s predicts a time that is not finite; fit it again",
                            model->path ? model->path : "the model");
         ms[load] = batch->ends[load] > as_load_batch_start(batch, load) ? fmax(ms[load], 0) : 0;
     }
@@ -131,14 +142,14 @@ bool as_cost_forward(struct as_cost_model *model, const struct as_load_batch *ba
 bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
                      const struct as_plan *plan, double *ms, struct as_error *err)
 {
-    struct as_feature_matrix rows = {model->architecture->width};
-    struct as_load_batch batch = {&rows};
+    struct as_feature_matrix rows = {.width = model->architecture->width};
+    struct as_load_batch batch = {.rows = &rows};
     struct as_pool pool = {0};
     struct as_plan_features loads;
     bool ok = as_cost_featurize(model, task, plan, &rows, &pool, &loads, err);
     for (int d = 0; ok && d < plan->ndevices; d++)
         ok = as_load_batch_add(&batch, loads.rows + loads.starts[d],
-                              loads.starts[d + 1] - loads.starts[d], err);
+                               loads.starts[d + 1] - loads.starts[d], err);
     ok = ok && as_cost_forward(model, &batch, ms, err);
     as_pool_clear(&pool);
     as_load_batch_free(&batch);
@@ -147,11 +158,11 @@ bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
 }
 
 void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,
-                  const struct as_conditions *machine, const struct as_observer *observer)
+                           const struct as_conditions *machine, const struct as_observer *observer)
 {
-    struct as_conditions use = machine ? *machine : (struct as_conditions){0};
-    as_conditions_of_task(&use, task);
-    as_conditions_warn(&model->conditions, &use, model->path, observer);
+    struct as_conditions current = machine ? *machine : (struct as_conditions){0};
+    as_conditions_of_task(&current, task);
+    as_conditions_warn(&model->conditions, &current, model->path, observer);
     if (model->profiler.ignores_batch && task->batch_size != AS_DEFAULT_BATCH)
         as_notice(observer,
                   "%s was fitted for an unknown batch size, so its times are for that one and not "
@@ -159,8 +170,8 @@ void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_ta
                   model->path, task->batch_size);
 }
 
-void as_predicted_latencies_emit(const char *model, const struct as_conditions *conditions, double *ms,
-                        int ndevices, struct as_text *out)
+void as_predicted_latencies_emit(const char *model, const struct as_conditions *conditions,
+                                 double *ms, int ndevices, struct as_text *out)
 {
     for (int d = 0; d < ndevices; d++)
         ms[d] = as_round_ms(ms[d]);

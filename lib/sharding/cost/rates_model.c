@@ -1,14 +1,15 @@
-/* The default cost model: amounts of work, times learnt rates.
+/* The "rates" architecture, which is the default: amounts of work multiplied by learned rates.
  *
- * A shard's cost is a sum over kinds of work (bags, lookups, bytes gathered, rows updated...) of
- * its amount times a rate. A small network sets each rate from the shard's shape, and sees that
- * shape clamped to the range that it was fitted on. So beyond that range the rates stand still and
- * the cost grows with the work, which is what keeps it sane there. A load takes
+ * A shard's cost is the sum, over kinds of work (bags, lookups, bytes gathered, rows updated...),
+ * of amount x rate. A small MLP predicts the rates from the shard's shape features, which are
+ * clamped to their range in the training data. Outside that range the rates are constant and the
+ * cost is linear in the work, so the model extrapolates safely. A load takes
  *
- *     launch + sum x (1 + crowding x footprint / (footprint + cache)) + tail x largest
+ *     launch + sum x (1 + contention x footprint / (footprint + cache)) + tail x largest
  *
- * where crowding is what shards lose by sharing a cache, and tail is for a device that cannot
- * spread one large shard over all its cores. */
+ * where `sum` and `largest` are over its shards' costs. The contention term is the slowdown from
+ * sharing a cache. The tail term models a device that cannot spread one large shard over all its
+ * cores. */
 #include "nn/mlp.h"
 #include "sharding/cost/model.h"
 #include "sharding/plan/memory.h"
@@ -18,33 +19,36 @@
 
 enum { FEATURES, BAGS, OUTPUT_BYTES, LOOKUPS, GATHERED_BYTES, ROWS, ROW_BYTES, DENSE_BYTES, KINDS };
 
-/* Nanoseconds on one CPU core, roughly. They are where fitting starts, and where it stays for work
- * that it never meets. Model files are relative to them, so a change needs a new version. */
-static const double first_rates[KINDS] = {4500, 4.5, 0.04, 5.5, 0.025, 25, 0.17, 0.1};
+/* Approximate nanoseconds per unit of work on one CPU core. Fitting starts from these rates, and a
+ * kind of work that the data lacks keeps its own. Model files are relative to them, so changing one
+ * needs a new file version. */
+static const double base_rates[KINDS] = {4500, 4.5, 0.04, 5.5, 0.025, 25, 0.17, 0.1};
 
-/* A row: the shape, each kind's cost at its first rate, and the bytes touched. */
+/* A shard's feature row: SHAPE network inputs, the cost of each kind of work at its base rate, and
+ * the bytes touched. */
 enum { SHAPE = 20, FOOTPRINT = SHAPE + KINDS, WIDTH };
 
-enum { LAUNCH, CROWDING, CACHE, TAIL, TERMS };
-static const double first_terms[TERMS] = {0.01, 0.1, 32 * AS_MIB, 0.05};
+enum { LAUNCH, CONTENTION, CACHE, TAIL, TERMS };
+static const double base_terms[TERMS] = {0.01, 0.1, 32 * AS_MIB, 0.05};
 
-#define TERM_PACE 4 /* a term is its first value x exp(pace x weight) */
-#define RATE_SPAN 6 /* a rate is its first value x exp(span x tanh(output / span)) */
+#define TERM_GAIN 4 /* term = base x exp(TERM_GAIN x parameter) */
+#define RATE_SPAN 6 /* rate = base x exp(RATE_SPAN x tanh(output / RATE_SPAN)) */
 
-struct network {
+struct rates_network {
     struct as_mlp mlp;
-    size_t terms;
+    size_t terms; /* the parameter that holds the TERMS load-level terms */
 
     int rows;
-    struct as_mlp_activations pass;
-    double *parts, *costs, *slopes; /* for each row: by kind, in all, and the loss's by that */
+    struct as_mlp_activations acts;
+    double *kind_costs;      /* [rows][KINDS] */
+    double *costs, *d_costs; /* [rows]: the sum over kinds, and the loss's gradient */
     struct as_buffer memory;
 };
 
-/* Each kind's milliseconds, at its first rate. */
-static void price_work(const struct as_workload *w, double ms[KINDS])
+/* The milliseconds that each kind of work takes at its base rate. */
+static void base_costs(const struct as_workload *w, double ms[KINDS])
 {
-    const double floats = w->cols * sizeof(float);
+    const double fp32_bytes = w->cols * sizeof(float);
     const double row_bytes = as_row_bytes(w->table, (int64_t)w->cols);
     const double amounts[KINDS] = {
         [FEATURES] = (double)w->table->nfeatures,
@@ -52,25 +56,25 @@ static void price_work(const struct as_workload *w, double ms[KINDS])
         [OUTPUT_BYTES] = 2 * w->output.values * sizeof(float),
         [LOOKUPS] = w->lookups,
         [GATHERED_BYTES] =
-            w->lookups * (w->cols * (double)as_dtype_bytes(w->table->dtype) + floats),
+            w->lookups * (w->cols * (double)as_dtype_bytes(w->table->dtype) + fp32_bytes),
         [ROWS] = w->distinct,
         [ROW_BYTES] = 2 * w->distinct * row_bytes,
-        [DENSE_BYTES] = w->is_replica * w->rows * 2 * (row_bytes + floats),
+        [DENSE_BYTES] = w->is_replica * w->rows * 2 * (row_bytes + fp32_bytes),
     };
     for (int k = 0; k < KINDS; k++)
-        ms[k] = amounts[k] * first_rates[k] / 1e6;
+        ms[k] = amounts[k] * base_rates[k] / 1e6;
 }
 
-static bool describe(struct as_reuse_profiler *profiler, const struct as_task *task,
-                     const struct as_plan *plan, const struct as_shard *shard, double *row,
-                     struct as_error *err)
+static bool featurize(struct as_reuse_profiler *profiler, const struct as_task *task,
+                      const struct as_plan *plan, const struct as_shard *shard, double *row,
+                      struct as_error *err)
 {
     struct as_workload w;
     if (!as_shard_workload(profiler, task, plan, shard, &w, err))
         return false;
     const struct as_table *t = w.table;
     const double weight_bytes = w.cols * (double)as_dtype_bytes(t->dtype);
-    const double touched = w.distinct * as_row_bytes(t, (int64_t)w.cols);
+    const double touched_bytes = w.distinct * as_row_bytes(t, (int64_t)w.cols);
     const double per_bag = w.lookups / w.bags;
     const double shape[SHAPE] = {
         log(w.cols),
@@ -78,7 +82,7 @@ static bool describe(struct as_reuse_profiler *profiler, const struct as_task *t
         log1p(w.rows * weight_bytes),
         log1p(w.lookups),
         log1p(w.distinct),
-        log1p(touched),
+        log1p(touched_bytes),
         log1p(per_bag),
         fmin(per_bag, 1),
         log((w.lookups + 1) / (w.distinct + 1)),
@@ -95,54 +99,54 @@ static bool describe(struct as_reuse_profiler *profiler, const struct as_task *t
         w.is_replica,
     };
     memcpy(row, shape, sizeof shape);
-    price_work(&w, row + SHAPE);
-    row[FOOTPRINT] = touched + 2 * w.output.values * sizeof(float);
+    base_costs(&w, row + SHAPE);
+    row[FOOTPRINT] = touched_bytes + 2 * w.output.values * sizeof(float);
     return true;
 }
 
 static void declare(struct as_cost_model *model)
 {
-    struct network *n = model->network;
+    struct rates_network *n = model->network;
     as_mlp_declare(&n->mlp, &model->params, "rates", (int[]){SHAPE, 48, 32, KINDS, 0},
                    AS_OUTPUT_LINEAR);
     n->terms = as_params_declare(&model->params, TERMS, 0, 0, "terms");
     for (size_t p = n->terms - 2; !model->params.failed && p < n->terms; p++)
-        model->params.items[p].bound = 0; /* the last layer starts at the first rates */
+        model->params.items[p].bound = 0; /* a zero last layer gives the base rates */
 }
 
 static void release(struct as_cost_model *model)
 {
-    struct network *n = model->network;
+    struct rates_network *n = model->network;
     as_buffer_free(model->params.dense->backend, &n->memory);
 }
 
-static void carve(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_carver *carver)
 {
-    struct network *n = context;
-    n->pass = as_mlp_alloc_activations(&n->mlp, n->rows, AS_GRAD_PARAMS, carver);
-    n->parts = as_carve(carver, (size_t)n->rows * KINDS, sizeof(double));
+    struct rates_network *n = context;
+    n->acts = as_mlp_alloc_activations(&n->mlp, n->rows, AS_GRAD_PARAMS, carver);
+    n->kind_costs = as_carve(carver, (size_t)n->rows * KINDS, sizeof(double));
     n->costs = as_carve(carver, (size_t)n->rows, sizeof(double));
-    n->slopes = as_carve(carver, (size_t)n->rows, sizeof(double));
+    n->d_costs = as_carve(carver, (size_t)n->rows, sizeof(double));
 }
 
-static void find_terms(const struct as_cost_model *model, double terms[TERMS])
+static void compute_terms(const struct as_cost_model *model, double terms[TERMS])
 {
-    const struct network *n = model->network;
+    const struct rates_network *n = model->network;
     for (int t = 0; t < TERMS; t++)
         terms[t] =
-            first_terms[t] * exp(TERM_PACE * (double)as_param_values(&model->params, n->terms)[t]);
+            base_terms[t] * exp(TERM_GAIN * (double)as_param_values(&model->params, n->terms)[t]);
 }
 
-struct totals {
+struct load_totals {
     double sum, largest;
-    double fullness;   /* footprint / (footprint + cache) */
-    uint32_t heaviest; /* the largest's row */
+    double cache_pressure; /* footprint / (footprint + cache) */
+    uint32_t largest_row;  /* the row of the largest cost */
 };
 
-static struct totals add_up(const struct network *n, const struct as_load_batch *batch, size_t load,
-                            double cache)
+static struct load_totals sum_load(const struct rates_network *n, const struct as_load_batch *batch,
+                                   size_t load, double cache)
 {
-    struct totals totals = {0};
+    struct load_totals totals = {0};
     double footprint = 0;
     for (size_t m = as_load_batch_start(batch, load); m < batch->ends[load]; m++) {
         const uint32_t row = batch->members[m];
@@ -150,88 +154,100 @@ static struct totals add_up(const struct network *n, const struct as_load_batch 
         footprint += as_feature_row(batch->rows, batch->distinct[row])[FOOTPRINT];
         if (n->costs[row] > totals.largest) {
             totals.largest = n->costs[row];
-            totals.heaviest = row;
+            totals.largest_row = row;
         }
     }
-    totals.fullness = footprint / (footprint + cache);
+    totals.cache_pressure = footprint / (footprint + cache);
     return totals;
 }
 
 static bool forward(struct as_cost_model *model, const struct as_load_batch *batch, double *ms,
                     struct as_error *err)
 {
-    struct network *n = model->network;
+    struct rates_network *n = model->network;
     double terms[TERMS];
     n->rows = (int)batch->ndistinct;
-    if (!as_dense_lay_out(model->params.dense, &n->memory, carve, n, err))
+    if (!as_dense_lay_out(model->params.dense, &n->memory, alloc_buffers, n, err))
         return false;
-    as_normalizer_apply(&model->scale, batch, n->pass.input);
-    as_mlp_forward(&n->mlp, &model->params, &n->pass);
+    as_normalizer_apply(&model->normalizer, batch, n->acts.input);
+    as_mlp_forward(&n->mlp, &model->params, &n->acts);
     for (size_t r = 0, at = 0; r < batch->ndistinct; r++) {
-        const double *at_first_rates = as_feature_row(batch->rows, batch->distinct[r]) + SHAPE;
+        const double *base_ms = as_feature_row(batch->rows, batch->distinct[r]) + SHAPE;
         n->costs[r] = 0;
         for (int k = 0; k < KINDS; k++, at++) {
-            n->pass.output[at] = tanhf(n->pass.output[at] / RATE_SPAN); /* kept for backward */
-            n->parts[at] = at_first_rates[k] * expf(RATE_SPAN * n->pass.output[at]);
-            n->costs[r] += n->parts[at];
+            n->acts.output[at] = tanhf(n->acts.output[at] / RATE_SPAN); /* kept for backward */
+            n->kind_costs[at] = base_ms[k] * expf(RATE_SPAN * n->acts.output[at]);
+            n->costs[r] += n->kind_costs[at];
         }
     }
 
-    find_terms(model, terms);
+    compute_terms(model, terms);
     for (size_t load = 0; load < batch->nloads; load++) {
-        const struct totals t = add_up(n, batch, load, terms[CACHE]);
-        ms[load] = model->unit_ms * (terms[LAUNCH] + t.sum * (1 + terms[CROWDING] * t.fullness) +
-                                     terms[TAIL] * t.largest);
+        const struct load_totals t = sum_load(n, batch, load, terms[CACHE]);
+        ms[load] =
+            model->unit_ms * (terms[LAUNCH] + t.sum * (1 + terms[CONTENTION] * t.cache_pressure) +
+                              terms[TAIL] * t.largest);
     }
     return true;
 }
 
 static void backward(struct as_cost_model *model, const struct as_load_batch *batch,
-                     const double *slopes)
+                     const double *d_ms)
 {
-    struct network *n = model->network;
-    double terms[TERMS], by_log[TERMS] = {0};
-    find_terms(model, terms);
-    memset(n->slopes, 0, batch->ndistinct * sizeof *n->slopes);
+    struct rates_network *n = model->network;
+    /* d_log_terms is the loss's gradient with respect to each term's logarithm. */
+    double terms[TERMS], d_log_terms[TERMS] = {0};
+    compute_terms(model, terms);
+    memset(n->d_costs, 0, batch->ndistinct * sizeof *n->d_costs);
     for (size_t load = 0; load < batch->nloads; load++) {
-        const struct totals t = add_up(n, batch, load, terms[CACHE]);
-        const double slope = slopes[load] * model->unit_ms, crowded = terms[CROWDING] * t.fullness;
+        const struct load_totals t = sum_load(n, batch, load, terms[CACHE]);
+        const double d_output = d_ms[load] * model->unit_ms,
+                     slowdown = terms[CONTENTION] * t.cache_pressure;
         for (size_t m = as_load_batch_start(batch, load); m < batch->ends[load]; m++)
-            n->slopes[batch->members[m]] += slope * (1 + crowded);
-        n->slopes[t.heaviest] += slope * terms[TAIL];
-        by_log[LAUNCH] += slope * terms[LAUNCH];
-        by_log[CROWDING] += slope * t.sum * crowded;
-        by_log[CACHE] -= slope * t.sum * crowded * (1 - t.fullness);
-        by_log[TAIL] += slope * terms[TAIL] * t.largest;
+            n->d_costs[batch->members[m]] += d_output * (1 + slowdown);
+        n->d_costs[t.largest_row] += d_output * terms[TAIL];
+        d_log_terms[LAUNCH] += d_output * terms[LAUNCH];
+        d_log_terms[CONTENTION] += d_output * t.sum * slowdown;
+        d_log_terms[CACHE] -= d_output * t.sum * slowdown * (1 - t.cache_pressure);
+        d_log_terms[TAIL] += d_output * terms[TAIL] * t.largest;
     }
     for (int t = 0; t < TERMS; t++)
-        as_param_gradient(&model->params, n->terms)[t] += (float)(TERM_PACE * by_log[t]);
+        as_param_gradient(&model->params, n->terms)[t] += (float)(TERM_GAIN * d_log_terms[t]);
     for (size_t at = 0; at < batch->ndistinct * KINDS; at++) {
-        const double squashed = n->pass.output[at];
-        n->pass.output_gradient[at] =
-            (float)(n->slopes[at / KINDS] * n->parts[at] * (1 - squashed * squashed));
+        const double tanh_output = n->acts.output[at];
+        n->acts.output_gradient[at] =
+            (float)(n->d_costs[at / KINDS] * n->kind_costs[at] * (1 - tanh_output * tanh_output));
     }
-    as_mlp_backward(&n->mlp, &model->params, &n->pass);
+    as_mlp_backward(&n->mlp, &model->params, &n->acts);
 }
 
-/* The unit makes the first rates right for the typical load, on a device of any speed. */
+/* Sets unit_ms to the geometric mean of measured / predicted, so that the base rates suit a device
+ * of any speed. */
 static bool calibrate(struct as_cost_model *model, const struct as_load_batch *batch,
                       const double *ms, struct as_error *err)
 {
     struct as_pool pool = {0};
-    double *guesses, mean_log = 0;
-    as_normalizer_fit_moments(&model->scale, batch, SHAPE);
-    as_normalizer_fit_bounds(&model->scale, batch);
+    double *predicted, mean_log = 0;
+    as_normalizer_fit_moments(&model->normalizer, batch, SHAPE);
+    as_normalizer_fit_bounds(&model->normalizer, batch);
     model->unit_ms = 1;
     bool ok =
-        AS_POOL_NEW(&pool, guesses, batch->nloads, err) && forward(model, batch, guesses, err);
+        AS_POOL_NEW(&pool, predicted, batch->nloads, err) && forward(model, batch, predicted, err);
     for (size_t load = 0; ok && load < batch->nloads; load++)
-        mean_log += log(ms[load] / guesses[load]) / (double)batch->nloads;
+        mean_log += log(ms[load] / predicted[load]) / (double)batch->nloads;
     model->unit_ms = exp(mean_log);
     as_pool_clear(&pool);
     return ok;
 }
 
 const struct as_cost_architecture as_rates_architecture = {
-    WIDTH, SHAPE, sizeof(struct network), describe, declare, release, calibrate, forward, backward,
+    .width = WIDTH,
+    .inputs = SHAPE,
+    .network_bytes = sizeof(struct rates_network),
+    .featurize = featurize,
+    .declare = declare,
+    .release = release,
+    .calibrate = calibrate,
+    .forward = forward,
+    .backward = backward,
 };

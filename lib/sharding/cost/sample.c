@@ -1,5 +1,6 @@
-/* as-costmodel sample. A task gets new widths once, so that all its plans are timed as one group
- * and on one set of ids. Each plan then deals the shards into loads of very different sizes. */
+/* as-costmodel sample: turns each task into varied plans to measure, as training data for a cost
+ * model. A task's dims are redrawn only once, so that all its plans are timed in one measurement
+ * group and on the same ids. Each plan then assigns the shards to loads of very different sizes. */
 #include "sharding/cost/costmodel.h"
 
 #include "core/emit.h"
@@ -12,9 +13,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_PIECES = 8 };
+enum { MAX_SHARDS_PER_TABLE = 8 };
 
-struct sampling {
+struct plan_sampler {
     const struct as_costmodel_options *options;
     int64_t *dims;
     size_t ndims;
@@ -23,7 +24,7 @@ struct sampling {
     struct as_pool pool;
 };
 
-static bool parse_dims(struct sampling *s, struct as_error *err)
+static bool parse_dims(struct plan_sampler *s, struct as_error *err)
 {
     struct as_list list;
     if (!as_parse_list(s->options->dims, "--dims", &s->pool, &list, err) ||
@@ -36,17 +37,17 @@ static bool parse_dims(struct sampling *s, struct as_error *err)
     return true;
 }
 
-/* A table keeps its own width where the drawn one would take it past a load's memory. */
-static int64_t draw_width(struct sampling *s, const struct as_table *table)
+/* A table keeps its own dim if the drawn one would take it past a load's memory limit. */
+static int64_t draw_dim(struct plan_sampler *s, const struct as_table *table)
 {
     const int64_t dim = s->dims[as_random_below(&s->random, s->ndims)];
     const double bytes = (double)table->rows * (double)dim * (double)as_dtype_bytes(table->dtype);
-    const bool changes = as_random_real(&s->random) < s->options->other_widths;
+    const bool changes = as_random_real(&s->random) < s->options->redraw_fraction;
     return changes && bytes <= (double)s->options->max_memory ? dim : table->dim;
 }
 
-/* Changes the task and its record alike. */
-static bool vary_widths(struct sampling *s, struct as_task *task, struct as_record *record,
+/* Redraws the dims in both the parsed task and the record's text. */
+static bool redraw_dims(struct plan_sampler *s, struct as_task *task, struct as_record *record,
                         struct as_error *err)
 {
     struct as_text old = {0}, tables = {0};
@@ -55,7 +56,7 @@ static bool vary_widths(struct sampling *s, struct as_task *task, struct as_reco
     as_emit_open(&tables, NULL, '[');
     for (size_t t = 0, at = 1, end; ok && t < task->ntables; t++, at = end + 1) {
         struct as_record table = {0};
-        const int64_t dim = draw_width(s, &task->tables[t]);
+        const int64_t dim = draw_dim(s, &task->tables[t]);
         end = as_json_item_end(old.data, old.length - 1, at);
         as_text_add(&table.text, old.data + at + 1, end - at - 2);
         if (dim != task->tables[t].dim) {
@@ -77,28 +78,31 @@ static bool vary_widths(struct sampling *s, struct as_task *task, struct as_reco
     return ok;
 }
 
-/* Into 2, 4 or 8 equal pieces, by rows or by columns, which stay a multiple of 4. */
-static void cut_table(struct sampling *s, const struct as_table *table, size_t t,
-                      struct as_plan *plan)
+/* With probability --pieces, splits the table into 2, 4 or 8 equal shards, by rows or by columns. A
+ * column shard's width stays a multiple of 4. */
+static void split_table(struct plan_sampler *s, const struct as_table *table, size_t t,
+                        struct as_plan *plan)
 {
-    int64_t pieces = as_random_real(&s->random) < s->options->pieces
-                         ? (int64_t)2 << as_random_below(&s->random, 3)
-                         : 1;
+    int64_t nshards = as_random_real(&s->random) < s->options->split_fraction
+                          ? (int64_t)2 << as_random_below(&s->random, 3)
+                          : 1;
     const bool by_rows = as_random_below(&s->random, 2) == 0;
-    while (pieces > 1 && (by_rows ? table->rows < pieces : table->dim % (4 * pieces) != 0))
-        pieces /= 2;
-    plan->sharding[t] = pieces == 1 ? AS_TABLE_WISE : by_rows ? AS_ROW_WISE : AS_COLUMN_WISE;
-    for (int64_t i = 0; i < pieces; i++) {
-        struct as_shard shard = {t, 0, {0, table->rows}, {0, table->dim}};
-        struct as_range *cut = by_rows ? &shard.rows : &shard.cols;
-        *cut = as_row_block(cut->end, (int)pieces, (int)i);
+    while (nshards > 1 && (by_rows ? table->rows < nshards : table->dim % (4 * nshards) != 0))
+        nshards /= 2;
+    plan->sharding[t] = nshards == 1 ? AS_TABLE_WISE : by_rows ? AS_ROW_WISE : AS_COLUMN_WISE;
+    for (int64_t i = 0; i < nshards; i++) {
+        struct as_shard shard = {
+            .table = t, .rows = {.end = table->rows}, .cols = {.end = table->dim}};
+        struct as_range *range = by_rows ? &shard.rows : &shard.cols;
+        *range = as_row_block(range->end, (int)nshards, (int)i);
         plan->shards[plan->nshards++] = shard;
     }
 }
 
-/* Load sizes are log-uniform, so that single tables are as common as crowds. */
-static bool deal(struct sampling *s, const struct as_task *task, struct as_plan *plan,
-                 struct as_error *err)
+/* Shuffles the shards and packs them into loads. The number of shards in a load is log-uniform, so
+ * that small loads are as common as large ones. */
+static bool assign_devices(struct plan_sampler *s, const struct as_task *task, struct as_plan *plan,
+                           struct as_error *err)
 {
     const struct as_costmodel_options *o = s->options;
     uint32_t *order;
@@ -108,34 +112,36 @@ static bool deal(struct sampling *s, const struct as_task *task, struct as_plan 
         order[i] = (uint32_t)i;
     as_random_pick(&s->random, order, plan->nshards, plan->nshards);
 
-    double room = 0;
+    double free_bytes = 0;
     plan->ndevices = 0;
-    for (size_t i = 0, places = 0; i < plan->nshards; i++, places--) {
+    for (size_t i = 0, free_slots = 0; i < plan->nshards; i++, free_slots--) {
         struct as_shard *shard = &plan->shards[order[i]];
         const double bytes = as_memory_total(as_shard_memory(task, plan, shard));
-        if (places == 0 || bytes > room) {
-            places = (size_t)pow((double)o->max_tables + 1, as_random_real(&s->random));
-            room = (double)o->max_memory;
+        if (free_slots == 0 || bytes > free_bytes) {
+            free_slots = (size_t)pow((double)o->max_tables + 1, as_random_real(&s->random));
+            free_bytes = (double)o->max_memory;
             if (plan->ndevices++ == AS_MAX_DEVICES)
                 return as_fail(err, AS_TOO_LARGE,
-                               "its tables fill over %d loads; give smaller tasks", AS_MAX_DEVICES);
+                               "the task's tables need more than %d loads; use smaller tasks",
+                               AS_MAX_DEVICES);
         }
         shard->device = plan->ndevices - 1;
-        room -= bytes;
+        free_bytes -= bytes;
     }
     plan->topology = as_topology_default(plan->ndevices);
     return true;
 }
 
-/* Puts a small table on every device, in place of the one shard that it had. */
-static bool replicate(struct sampling *s, const struct as_task *task, struct as_plan *plan,
-                      struct as_error *err)
+/* Picks a random shard and, if it is a whole small table, sometimes makes it data_parallel. */
+static bool maybe_replicate(struct plan_sampler *s, const struct as_task *task,
+                            struct as_plan *plan, struct as_error *err)
 {
     const size_t pick = as_random_below(&s->random, plan->nshards), count = plan->nshards;
     const struct as_shard *old = plan->shards, whole = old[pick];
     const struct as_table *table = &task->tables[whole.table];
-    if (as_random_real(&s->random) >= 10 * s->options->pieces || plan->ndevices < 2 ||
-        plan->sharding[whole.table] != AS_TABLE_WISE || table->rows > 4 * task->batch_size)
+    const bool is_eligible = plan->ndevices > 1 && plan->sharding[whole.table] == AS_TABLE_WISE &&
+                             table->rows <= 4 * task->batch_size;
+    if (as_random_real(&s->random) >= 10 * s->options->split_fraction || !is_eligible)
         return true;
     if (!AS_POOL_NEW(&plan->pool, plan->shards, count + (size_t)plan->ndevices, err))
         return false;
@@ -143,25 +149,26 @@ static bool replicate(struct sampling *s, const struct as_task *task, struct as_
     plan->sharding[whole.table] = AS_DATA_PARALLEL;
     for (int d = 0; d < plan->ndevices; d++)
         if (d != whole.device)
-            plan->shards[plan->nshards++] =
-                (struct as_shard){whole.table, d, whole.rows, whole.cols};
+            plan->shards[plan->nshards++] = (struct as_shard){
+                .table = whole.table, .device = d, .rows = whole.rows, .cols = whole.cols};
     return true;
 }
 
-static bool add_plan(struct sampling *s, const struct as_task *task, struct as_record *record,
+static bool add_plan(struct plan_sampler *s, const struct as_task *task, struct as_record *record,
                      struct as_error *err)
 {
     struct as_plan plan;
     struct as_text text = {0};
     bool ok = as_plan_table_wise(&plan, task, 1, 0, err) &&
-              AS_POOL_NEW(&plan.pool, plan.shards, MOST_PIECES * task->ntables, err);
+              AS_POOL_NEW(&plan.pool, plan.shards, MAX_SHARDS_PER_TABLE * task->ntables, err);
     plan.alg = plan.label = "sample";
     plan.nshards = 0;
     for (size_t t = 0; ok && t < task->ntables; t++)
-        cut_table(s, &task->tables[t], t, &plan);
-    ok = ok && deal(s, task, &plan, err) && replicate(s, task, &plan, err) &&
-         as_plan_validate(&plan, task, err) && as_plan_set_id_shares(&s->id_shares, &plan, err) &&
-         as_plan_emit(&plan, task, &text, err);
+        split_table(s, &task->tables[t], t, &plan);
+    ok = ok && assign_devices(s, task, &plan, err) && maybe_replicate(s, task, &plan, err);
+    ok = ok && as_plan_validate(&plan, task, err) &&
+         as_plan_set_id_shares(&s->id_shares, &plan, err);
+    ok = ok && as_plan_emit(&plan, task, &text, err);
     if (ok)
         as_record_set(record, "plan", &text);
     as_text_free(&text);
@@ -169,25 +176,25 @@ static bool add_plan(struct sampling *s, const struct as_task *task, struct as_r
     return ok;
 }
 
-static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
-                   struct as_error *err)
+static bool sample_record(struct as_stage *stage, struct as_record *record, void *context,
+                          FILE *out, struct as_error *err)
 {
-    struct sampling *s = context;
+    struct plan_sampler *s = context;
     struct as_task task;
     struct as_error why;
-    bool ok = true, sound = as_task_read(&task, record->json, stage->observer, &why) &&
-                            vary_widths(s, &task, record, &why);
-    const size_t unplanned = record->text.length;
+    bool ok = true, is_valid = as_task_read(&task, record->json, stage->observer, &why) &&
+                               redraw_dims(s, &task, record, &why);
+    const size_t task_length = record->text.length;
     as_id_shares_start(&s->id_shares, &task, NULL, stage->observer);
-    for (int64_t i = 0; ok && sound && i < s->options->plans; i++) {
-        sound = add_plan(s, &task, record, &why);
-        ok = !sound || as_record_write(record, out, err);
-        as_text_cut(&record->text, unplanned);
+    for (int64_t i = 0; ok && is_valid && i < s->options->plans; i++) {
+        is_valid = add_plan(s, &task, record, &why);
+        ok = !is_valid || as_record_write(record, out, err);
+        as_text_cut(&record->text, task_length);
     }
     as_task_free(&task);
-    if (!sound)
+    if (!is_valid)
         as_stage_fail(stage, record, &why, NULL);
-    return ok && (sound || as_record_write(record, out, err));
+    return ok && (is_valid || as_record_write(record, out, err));
 }
 
 bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
@@ -196,10 +203,12 @@ bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
 {
     static const char *const clears[] = {"plan", "predicted", "measured", "simulated", NULL};
     static const char *const redoes[] = {"sample", "plan", "predict", "measure", NULL};
-    struct as_stage stage = {"sample", clears, redoes, observer};
-    struct sampling s = {options, .random = as_random_stream(options->seed, "sample")};
+    struct as_stage stage = {
+        .name = "sample", .clears = clears, .redoes = redoes, .observer = observer};
+    struct plan_sampler s = {.options = options,
+                             .random = as_random_stream(options->seed, "sample")};
     bool ok = (parse_dims(&s, err) || as_blame_usage(err)) &&
-              as_stage_run(&stage, options->input, answer, &s, out, err);
+              as_stage_run(&stage, options->input, sample_record, &s, out, err);
     *failures = stage.failures;
     as_id_shares_close(&s.id_shares);
     as_pool_clear(&s.pool);

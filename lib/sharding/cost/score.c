@@ -1,3 +1,4 @@
+/* Computes relative errors and rank correlation, and fits the linear baseline. */
 #include "sharding/cost/score.h"
 
 #include "core/emit.h"
@@ -5,33 +6,33 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct entry {
+struct indexed_value {
     double value;
-    size_t place;
+    size_t index;
 };
 
 static int by_value(const void *left, const void *right)
 {
-    const struct entry *a = left, *b = right;
+    const struct indexed_value *a = left, *b = right;
     return AS_ORDER(a->value, b->value);
 }
 
-static void sort(const double *values, size_t count, struct entry *entries)
+static void sort(const double *values, size_t count, struct indexed_value *entries)
 {
     for (size_t i = 0; i < count; i++)
-        entries[i] = (struct entry){values[i], i};
+        entries[i] = (struct indexed_value){.value = values[i], .index = i};
     qsort(entries, count, sizeof *entries, by_value);
 }
 
-/* Centred on 0. Equal values share their mean rank. */
-static void rank(const double *values, size_t count, struct entry *entries, double *ranks)
+/* Computes ranks that are centred on 0. Ties get their mean rank. */
+static void rank(const double *values, size_t count, struct indexed_value *entries, double *ranks)
 {
     sort(values, count, entries);
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && entries[end].value == entries[first].value)
             end++;
         for (size_t i = first; i < end; i++)
-            ranks[entries[i].place] = ((double)(first + end) - (double)count) / 2;
+            ranks[entries[i].index] = ((double)(first + end) - (double)count) / 2;
     }
 }
 
@@ -47,12 +48,12 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
               struct as_error *err)
 {
     struct as_pool pool = {0};
-    struct entry *entries;
+    struct indexed_value *entries;
     double *a, *b;
     bool ok = AS_POOL_NEW(&pool, entries, count, err) && AS_POOL_NEW(&pool, a, count, err) &&
               AS_POOL_NEW(&pool, b, count, err);
     if (ok) {
-        *score = (struct as_score){count, .error_within_groups = NAN};
+        *score = (struct as_score){.loads = count, .error_within_groups = NAN};
         for (size_t i = 0; i < count; i++) {
             a[i] = fabs(predicted[i] / measured[i] - 1);
             score->mean_error += a[i] / (double)count;
@@ -63,44 +64,47 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
 
         rank(predicted, count, entries, a);
         rank(measured, count, entries, b);
-        const double spread = sqrt(dot(a, a, count) * dot(b, b, count));
-        score->rank_correlation = spread > 0 ? dot(a, b, count) / spread : NAN;
+        const double norms = sqrt(dot(a, a, count) * dot(b, b, count));
+        score->rank_correlation = norms > 0 ? dot(a, b, count) / norms : NAN;
     }
     as_pool_clear(&pool);
     return ok;
 }
 
-/* A group's loads are neighbours, or else it counts as several. */
-static double find_error_within_groups(const struct as_measured_load *samples, const double *predicted,
-                                       size_t count)
+/* Only consecutive loads count as one group. A group's common factor is the geometric mean of
+ * measured / predicted. */
+static double error_within_groups(const struct as_measured_load *loads, const double *predicted,
+                                  size_t count)
 {
-    enum { LEAST_LOADS = 8 };
+    enum { MIN_GROUP_LOADS = 8 };
     double errors = 0, counted = 0;
     for (size_t first = 0, end = 0; first < count; first = end) {
         double log_factor = 0;
-        for (; end < count && samples[end].group == samples[first].group; end++)
-            log_factor += log(samples[end].ms / fmax(predicted[end], samples[end].ms / 100));
-        if (!samples[first].group || end - first < LEAST_LOADS)
+        for (; end < count && loads[end].group == loads[first].group; end++)
+            log_factor += log(loads[end].ms / fmax(predicted[end], loads[end].ms / 100));
+        if (!loads[first].group || end - first < MIN_GROUP_LOADS)
             continue;
         for (size_t i = first; i < end; i++)
             errors +=
-                fabs(predicted[i] * exp(log_factor / (double)(end - first)) / samples[i].ms - 1);
+                fabs(predicted[i] * exp(log_factor / (double)(end - first)) / loads[i].ms - 1);
         counted += (double)(end - first);
     }
     return counted > 0 ? errors / counted : NAN;
 }
 
 bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix *rows,
-                    const struct as_measured_load *samples, size_t count, struct as_score *score,
+                    const struct as_measured_load *loads, size_t count, struct as_score *score,
                     struct as_error *err)
 {
-    struct as_load_batch batch = {rows};
+    struct as_load_batch batch = {.rows = rows};
     double *ms;
-    bool ok = AS_NEW(ms, 2 * count, err) && as_measured_loads_collate(samples, count, &batch, ms, err) &&
+    if (!AS_NEW(ms, 2 * count, err)) /* the measured times, and then the predicted ones */
+        return false;
+    bool ok = as_measured_loads_collate(loads, count, &batch, ms, err) &&
               as_cost_forward(model, &batch, ms + count, err) &&
               as_score(ms + count, ms, count, score, err);
     if (ok)
-        score->error_within_groups = find_error_within_groups(samples, ms + count, count);
+        score->error_within_groups = error_within_groups(loads, ms + count, count);
     free(ms);
     as_load_batch_free(&batch);
     return ok;
@@ -117,7 +121,8 @@ void as_score_emit(const struct as_score *score, struct as_text *out)
     as_emit_real(out, "rank_correlation", round(score->rank_correlation * 1e5) / 1e5);
 }
 
-/* Least squares, again and again, with each point weighted down by its last error. */
+/* Iteratively reweighted least squares: weighting each point by the inverse of its last error makes
+ * the fit minimise absolute rather than squared errors. */
 struct as_line as_line_fit(const double *x, const double *ms, size_t count)
 {
     struct as_line line = {0};
@@ -125,12 +130,12 @@ struct as_line as_line_fit(const double *x, const double *ms, size_t count)
         double total = 0, mean_x = 0, mean_ms = 0, xx = 0, xy = 0;
         for (size_t i = 0; i < count; i++) {
             const double error = fabs((line.intercept + line.slope * x[i]) / ms[i] - 1);
-            const double weight = 1 / (ms[i] * ms[i] * fmax(error, 1e-7)), gap = x[i] - mean_x;
+            const double weight = 1 / (ms[i] * ms[i] * fmax(error, 1e-7)), dx = x[i] - mean_x;
             total += weight;
-            mean_x += gap * (weight / total);
+            mean_x += dx * (weight / total);
             mean_ms += (ms[i] - mean_ms) * (weight / total);
-            xx += weight * gap * (x[i] - mean_x);
-            xy += weight * gap * (ms[i] - mean_ms);
+            xx += weight * dx * (x[i] - mean_x);
+            xy += weight * dx * (ms[i] - mean_ms);
         }
         line.slope = xx > 0 ? xy / xx : 0;
         line.intercept = mean_ms - line.slope * mean_x;

@@ -1,15 +1,15 @@
-/* How well predictions match measured times. */
+/* The accuracy of predicted times against measured ones, and the linear baseline. */
 #ifndef AS_SHARDING_COST_SCORE_H
 #define AS_SHARDING_COST_SCORE_H
 
 #include "sharding/cost/measured_loads.h"
 
-/* An error is |predicted - measured| / measured. */
+/* Errors are relative: |predicted - measured| / measured. */
 struct as_score {
     size_t loads;
     double mean_error, median_error, p90_error;
-    /* The mean error once each measuring group's common factor is taken out, which leaves what
-     * matters to a plan and drops the machine's drift. NaN with no group of 8 loads. */
+    /* The mean error after dividing out each measurement group's common factor. That removes the
+     * machine's drift and leaves the error that affects planning. NaN if no group has 8 loads. */
     double error_within_groups;
     double rank_correlation; /* Spearman's; NaN where either side is constant */
 };
@@ -18,15 +18,15 @@ struct as_score {
 bool as_score(const double *predicted, const double *measured, size_t count, struct as_score *score,
               struct as_error *err);
 bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix *rows,
-                    const struct as_measured_load *samples, size_t count, struct as_score *score,
+                    const struct as_measured_load *loads, size_t count, struct as_score *score,
                     struct as_error *err);
-void as_score_emit(const struct as_score *score, struct as_text *out); /* as members */
+void as_score_emit(const struct as_score *score, struct as_text *out); /* into an open object */
 
 struct as_line {
     double intercept, slope;
 };
 
-/* The straight line through (x, ms) with the least mean error. */
+/* Fits ms = intercept + slope * x, minimising the mean relative error. */
 struct as_line as_line_fit(const double *x, const double *ms, size_t count);
 
 #endif

@@ -1,20 +1,21 @@
+/* TorchRec's formulas for the compute and communication times of a shard. */
 #include "sharding/cost/torchrec_estimator.h"
 
 #include "sharding/plan/output_size.h"
 
 #include <math.h>
 
-enum { ID_BYTES = 8, LEAST_GATHERED_COLS = 32 };
+enum { ID_BYTES = 8, MIN_GATHERED_COLS = 32 };
 
-/* As multiples of the forward pass. */
+/* The backward pass, as multiples of the forward pass's time. */
 #define BACKWARD 2.0
 #define WEIGHTED_BACKWARD 1.1
-/* As multiples of the time to read the bytes once. */
-#define GRADIENT_COPY 2.455 /* of a row block's gathered gradient */
+/* Extra work, as multiples of the time to read the bytes once. */
+#define GRADIENT_COPY 2.455 /* copying a row-wise shard's all-gathered gradient */
 #define DENSE_OPTIMIZER 9.22
 
-/* A replica runs the dense kernel, at half the fused one's rate. */
-#define DENSE_KERNEL_SHARE 0.5
+/* A replica runs the dense kernel, at half the fused kernel's bandwidth. */
+#define DENSE_EFFICIENCY 0.5
 
 static double value_bytes(const struct as_table *table, const struct as_shard *shard)
 {
@@ -28,14 +29,14 @@ static double output_vectors(const struct as_task *task, const struct as_shard *
     return as_shard_output_size(task, shard, samples).nonempty_vectors;
 }
 
-/* Of the memory's rate. */
-static double kernel_share(enum as_compute_kernel kernel)
+/* The fraction of the memory bandwidth that a kernel achieves. */
+static double kernel_efficiency(enum as_compute_kernel kernel)
 {
     switch (kernel) {
     case AS_KERNEL_FUSED:
         break;
     case AS_KERNEL_DENSE:
-        return DENSE_KERNEL_SHARE;
+        return DENSE_EFFICIENCY;
     }
     return 1;
 }
@@ -58,13 +59,14 @@ double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *
                                                : 1;
     const double ids = samples * as_table_pooling_factor(table) / row_blocks;
     const double cols = (double)as_range_size(shard->cols);
-    const double gathered_cols = is_penalised ? fmax(cols, LEAST_GATHERED_COLS) : cols;
+    const double gathered_cols = is_penalised ? fmax(cols, MIN_GATHERED_COLS) : cols;
 
     const double bytes = ceil(ids * ID_BYTES) * (table->weighted ? 2 : 1) +
                          ids * gathered_cols * (double)as_dtype_bytes(table->dtype) +
                          output_vectors(task, shard, samples) * value_bytes(table, shard);
-    const double rate = memory_bytes_per_second * kernel_share(as_shard_kernel(plan, shard));
-    const double forward_ms = 1e3 * bytes / rate * (is_penalised ? narrow_penalty(cols) : 1);
+    const double bandwidth =
+        memory_bytes_per_second * kernel_efficiency(as_shard_kernel(plan, shard));
+    const double forward_ms = 1e3 * bytes / bandwidth * (is_penalised ? narrow_penalty(cols) : 1);
     return forward_ms * (1 + BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0));
 }
 
@@ -82,20 +84,20 @@ static double phase_ms(const struct as_comm_model *model, const struct as_plan *
                        enum as_sharding type, enum as_comm_phase phase, double bytes)
 {
     const struct as_link *links = plan->topology.links[AS_ALL_TO_ALL];
-    const double local = as_plan_devices_per_host(plan), hosts = plan->ndevices / local;
+    const double local_size = as_plan_devices_per_host(plan), hosts = plan->ndevices / local_size;
     const double intra_ms = 1e3 * bytes / links[AS_INTRA].bytes_per_second;
     const double inter_ms = 1e3 * bytes / links[AS_INTER].bytes_per_second;
     const double memory_ms = 1e3 * bytes / model->memory_bytes_per_second;
     if (phase == AS_PHASE_IDS || (type == AS_DATA_PARALLEL && phase == AS_PHASE_FORWARD))
         return 0;
-    if (type == AS_DATA_PARALLEL) { /* at the rate between hosts, even if there is only one */
+    if (type == AS_DATA_PARALLEL) { /* at the inter-host bandwidth, even on a single host */
         const double passes = hosts > 2 ? 3 : 2 - 1 / hosts;
-        return passes * inter_ms / local + DENSE_OPTIMIZER * memory_ms / DENSE_KERNEL_SHARE;
+        return passes * inter_ms / local_size + DENSE_OPTIMIZER * memory_ms / DENSE_EFFICIENCY;
     }
     const bool copies = phase == AS_PHASE_BACKWARD && AS_TYPE(type) & AS_ROW_TYPES;
     const double copy_ms = copies ? GRADIENT_COPY * memory_ms : 0;
     if (type == AS_TABLE_ROW_WISE || type == AS_GRID_SHARD)
-        return intra_ms + (hosts > 1 ? inter_ms / local : 0) + copy_ms;
+        return intra_ms + (hosts > 1 ? inter_ms / local_size : 0) + copy_ms;
     return (hosts > 1 ? inter_ms : intra_ms) + copy_ms;
 }
 

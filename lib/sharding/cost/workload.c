@@ -1,3 +1,4 @@
+/* Derives a shard's workload, and AutoShard's features, from its table's statistics. */
 #include "sharding/cost/workload.h"
 
 #include "core/random.h"
@@ -7,9 +8,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_PROFILES = 1 << 18, FIRST_HOT_BIN = 6 };
+enum { MAX_PROFILES = 1 << 18, FIRST_HOT_BIN = 6 };
 
-/* How many distinct ids of one batch lie in each bin. */
+/* The number of distinct ids of one batch in each reuse bin. */
 struct as_reuse_profile {
     double distinct[AS_BINS];
 };
@@ -30,7 +31,8 @@ static uint64_t key_of(const struct as_feature *feature, int64_t rows)
 }
 
 const struct as_popularity *as_reuse_profiler_popularity(struct as_reuse_profiler *p,
-                                                   const struct as_feature *feature, int64_t rows)
+                                                         const struct as_feature *feature,
+                                                         int64_t rows)
 {
     const uint64_t key = key_of(feature, rows);
     if (p->popularity.nclasses == 0 || key != p->popularity_key)
@@ -39,9 +41,11 @@ const struct as_popularity *as_reuse_profiler_popularity(struct as_reuse_profile
     return &p->popularity;
 }
 
-/* The same two ways in which synthetic ids are made. */
-static struct as_reuse_profile fit(struct as_reuse_profiler *p, const struct as_feature *feature, int64_t rows,
-                             int64_t samples)
+/* Mirrors the two ways of generating synthetic ids: from the bins if they were counted at this
+ * batch size, and otherwise from the fitted popularity distribution. */
+static struct as_reuse_profile fit_profile(struct as_reuse_profiler *p,
+                                           const struct as_feature *feature, int64_t rows,
+                                           int64_t samples)
 {
     const int64_t lookups = llround(feature->pooling_factor * (double)samples);
     struct as_reuse_profile profile = {0};
@@ -58,12 +62,13 @@ static struct as_reuse_profile fit(struct as_reuse_profiler *p, const struct as_
     return profile;
 }
 
-/* Valid until the next call. */
-static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p, const struct as_feature *feature,
-                                           int64_t rows, int64_t samples, struct as_error *err)
+/* The result is valid until the next call. A full cache is emptied. */
+static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p,
+                                                 const struct as_feature *feature, int64_t rows,
+                                                 int64_t samples, struct as_error *err)
 {
     const uint64_t key = as_hash(key_of(feature, rows), (uint64_t)samples);
-    if (p->index.count == MOST_PROFILES)
+    if (p->index.count == MAX_PROFILES)
         as_reuse_profiler_free(p);
 
     const size_t known = p->index.count;
@@ -76,47 +81,49 @@ static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p, co
     if (!as_index_put(&p->index, key, &number, err))
         return NULL;
     if (number == known)
-        profiles[number] = fit(p, feature, rows, samples);
+        profiles[number] = fit_profile(p, feature, rows, samples);
     return &profiles[number];
 }
 
-/* A shard as the profiler sees it. */
-struct view {
+/* The table that a shard belongs to, and the part of the batch that it processes. */
+struct shard_batch {
     const struct as_table *table;
-    int64_t batch, samples;
+    int64_t global_size, samples;
     double id_share;
 };
 
-static struct view view_of(const struct as_reuse_profiler *profiler, const struct as_task *task,
-                           const struct as_plan *plan, const struct as_shard *shard)
+static struct shard_batch batch_of(const struct as_reuse_profiler *profiler,
+                                   const struct as_task *task, const struct as_plan *plan,
+                                   const struct as_shard *shard)
 {
-    struct view view = {&task->tables[shard->table]};
-    view.batch = profiler->ignores_batch ? AS_DEFAULT_BATCH : task->batch_size;
-    view.samples = plan->sharding[shard->table] == AS_DATA_PARALLEL
-                       ? AS_CEIL_DIV(view.batch, plan->ndevices)
-                       : view.batch;
-    view.id_share = as_shard_id_share(task, shard);
-    return view;
+    struct shard_batch batch = {.table = &task->tables[shard->table]};
+    batch.global_size = profiler->ignores_batch ? AS_DEFAULT_BATCH : task->batch_size;
+    batch.samples = plan->sharding[shard->table] == AS_DATA_PARALLEL
+                        ? AS_CEIL_DIV(batch.global_size, plan->ndevices)
+                        : batch.global_size;
+    batch.id_share = as_shard_id_share(task, shard);
+    return batch;
 }
 
-static struct as_feature feature_of(const struct as_reuse_profiler *profiler, struct view view, size_t f)
+static struct as_feature feature_of(const struct as_reuse_profiler *profiler,
+                                    struct shard_batch batch, size_t f)
 {
-    struct as_feature feature = view.table->features[f];
+    struct as_feature feature = batch.table->features[f];
     if (profiler->ignores_batch)
-        feature.bins_batch_size = view.batch;
+        feature.bins_batch_size = batch.global_size;
     return feature;
 }
 
-/* Features that share a table are taken to meet in none of its rows. */
-static bool count_distinct(struct as_reuse_profiler *profiler, struct view view, double distinct[AS_BINS],
-                           struct as_error *err)
+/* Assumes that features which share a table never look up the same row. */
+static bool count_distinct(struct as_reuse_profiler *profiler, struct shard_batch batch,
+                           double distinct[AS_BINS], struct as_error *err)
 {
     for (int k = 0; k < AS_BINS; k++)
         distinct[k] = 0;
-    for (size_t f = 0; f < view.table->nfeatures; f++) {
-        const struct as_feature feature = feature_of(profiler, view, f);
+    for (size_t f = 0; f < batch.table->nfeatures; f++) {
+        const struct as_feature feature = feature_of(profiler, batch, f);
         const struct as_reuse_profile *profile =
-            profile_of(profiler, &feature, view.table->rows, view.samples, err);
+            profile_of(profiler, &feature, batch.table->rows, batch.samples, err);
         if (!profile)
             return false;
         for (int k = 0; k < AS_BINS; k++)
@@ -129,27 +136,27 @@ bool as_shard_workload(struct as_reuse_profiler *profiler, const struct as_task 
                        const struct as_plan *plan, const struct as_shard *shard,
                        struct as_workload *workload, struct as_error *err)
 {
-    const struct view view = view_of(profiler, task, plan, shard);
-    double distinct[AS_BINS], uses = 0, hot_uses = 0;
-    if (!count_distinct(profiler, view, distinct, err))
+    const struct shard_batch batch = batch_of(profiler, task, plan, shard);
+    double distinct[AS_BINS], lookups = 0, hot_lookups = 0;
+    if (!count_distinct(profiler, batch, distinct, err))
         return false;
     for (int k = 0; k < AS_BINS; k++) {
         double in_bin = distinct[k] * (double)(as_bin_min_count(k) + as_bin_max_count(k)) / 2;
-        uses += in_bin;
-        hot_uses += k >= FIRST_HOT_BIN ? in_bin : 0;
+        lookups += in_bin;
+        hot_lookups += k >= FIRST_HOT_BIN ? in_bin : 0;
     }
     *workload = (struct as_workload){
-        .table = view.table,
+        .table = batch.table,
         .rows = (double)as_range_size(shard->rows),
         .cols = (double)as_range_size(shard->cols),
         .is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL,
-        .bags = (double)view.samples * (double)view.table->nfeatures,
-        .lookups = (double)view.samples * as_table_pooling_factor(view.table) * view.id_share,
-        .distinct = fmin(fmin(as_bins_total(distinct), (double)view.table->rows) * view.id_share,
+        .bags = (double)batch.samples * (double)batch.table->nfeatures,
+        .lookups = (double)batch.samples * as_table_pooling_factor(batch.table) * batch.id_share,
+        .distinct = fmin(fmin(as_bins_total(distinct), (double)batch.table->rows) * batch.id_share,
                          (double)as_range_size(shard->rows)),
-        .once = uses > 0 ? distinct[0] / uses : 0,
-        .hot = uses > 0 ? hot_uses / uses : 0,
-        .output = as_shard_output_size(task, shard, (double)view.samples),
+        .once = lookups > 0 ? distinct[0] / lookups : 0,
+        .hot = lookups > 0 ? hot_lookups / lookups : 0,
+        .output = as_shard_output_size(task, shard, (double)batch.samples),
     };
     return true;
 }
@@ -158,23 +165,24 @@ bool as_shard_features(struct as_reuse_profiler *profiler, const struct as_task 
                        const struct as_plan *plan, const struct as_shard *shard,
                        double features[AS_FEATURES], struct as_error *err)
 {
-    const struct view view = view_of(profiler, task, plan, shard);
-    const struct as_feature first = feature_of(profiler, view, 0);
+    const struct shard_batch batch = batch_of(profiler, task, plan, shard);
+    const struct as_feature first = feature_of(profiler, batch, 0);
     const double rows = (double)as_range_size(shard->rows),
                  cols = (double)as_range_size(shard->cols);
     double *bins = features + AS_FEATURE_BINS;
     features[AS_FEATURE_DIM] = cols;
     features[AS_FEATURE_ROWS] = rows;
-    features[AS_FEATURE_POOLING] = as_table_pooling_factor(view.table) * view.id_share *
-                                   ((double)view.samples / (double)view.batch);
-    features[AS_FEATURE_GIB] = rows * cols * (double)as_dtype_bytes(view.table->dtype) / AS_GIB;
+    features[AS_FEATURE_POOLING] = as_table_pooling_factor(batch.table) * batch.id_share *
+                                   ((double)batch.samples / (double)batch.global_size);
+    features[AS_FEATURE_GIB] = rows * cols * (double)as_dtype_bytes(batch.table->dtype) / AS_GIB;
 
-    const bool as_stated = view.table->nfeatures == 1 && view.samples == first.bins_batch_size &&
-                           as_bins_total(first.bins) > 0;
-    if (!as_stated && !count_distinct(profiler, view, bins, err))
+    const bool has_exact_bins = batch.table->nfeatures == 1 &&
+                                batch.samples == first.bins_batch_size &&
+                                as_bins_total(first.bins) > 0;
+    if (!has_exact_bins && !count_distinct(profiler, batch, bins, err))
         return false;
-    const double total = as_stated ? 1 : fmax(as_bins_total(bins), 1e-300);
+    const double total = has_exact_bins ? 1 : fmax(as_bins_total(bins), 1e-300);
     for (int k = 0; k < AS_BINS; k++)
-        bins[k] = as_stated ? first.bins[k] : bins[k] / total;
+        bins[k] = has_exact_bins ? first.bins[k] : bins[k] / total;
     return true;
 }

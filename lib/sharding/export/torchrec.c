@@ -1,5 +1,5 @@
-/* What TorchRec needs to build a ParameterSharding for each table, and what load_plan needs to
- * count the plan's memory again. */
+/* Writes what TorchRec needs to build each table's ParameterSharding, and what load_plan needs to
+ * recount the plan's memory. */
 #include "sharding/export/torchrec.h"
 
 #include "core/emit.h"
@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-/* The shares of the ids stay out of the shards, whose members are all ShardMetadata's. */
+/* The id shares are a separate array, so that a shard has only ShardMetadata's fields. */
 static void emit_recount_inputs(const struct as_task *task, const struct as_shard *shards,
                                 size_t count, struct as_text *out)
 {
@@ -65,24 +65,24 @@ static void emit_table(const struct as_plan *plan, const struct as_table *table,
 static const char **name_tables(struct as_plan *plan, const struct as_task *task,
                                 const struct as_observer *observer, struct as_error *err)
 {
-    const char **names, **sorted, *twice;
+    const char **names, **sorted, *duplicate;
     if (!AS_POOL_NEW(&plan->pool, names, 2 * task->ntables, err))
         return NULL;
     sorted = names + task->ntables;
     for (size_t t = 0; t < task->ntables; t++) {
         if (!task->tables[t].name)
-            as_notice(observer,
-                      "TorchRec knows tables by name, so those with none are called table_0 "
-                      "and on, by position");
+            as_notice(observer, "TorchRec identifies tables by name, so unnamed tables are called "
+                                "table_0, table_1 and so on, by position");
         sorted[t] = names[t] = task->tables[t].name
                                    ? task->tables[t].name
                                    : as_pool_format(&plan->pool, err, "table_%zu", t);
         if (!names[t])
             return NULL;
     }
-    if ((twice = as_names_repeat(sorted, task->ntables)))
-        as_error_set(err, AS_BAD_INPUT, "two tables would be called %.80s; name them all", twice);
-    return twice ? NULL : names;
+    if ((duplicate = as_names_repeat(sorted, task->ntables)))
+        as_error_set(err, AS_BAD_INPUT, "two tables would be called %.80s; name them all",
+                     duplicate);
+    return duplicate ? NULL : names;
 }
 
 bool as_export_torchrec(struct as_plan *plan, const struct as_task *task, const char *device,

@@ -1,10 +1,11 @@
+/* Checks that TorchRec and FBGEMM can train a plan exactly as it is. */
 #include "sharding/export/torchrec.h"
 
 #include "core/names.h"
 
 #include <stdlib.h>
 
-/* By block of columns, and within it by rows. */
+/* Orders a table's shards by column block, and within a block by rows. */
 static int by_block(const void *left, const void *right)
 {
     const struct as_shard *a = left, *b = right;
@@ -21,8 +22,8 @@ static bool check_shard(const struct as_table *table, enum as_sharding type,
     if (width == 0 || width % 4 != 0)
         return as_fail(err, AS_BAD_PLAN,
                        "its shard on device %d is %" PRId64
-                       " columns wide, but TorchRec takes only "
-                       "multiples of 4; change its dim or its split",
+                       " columns wide, but TorchRec takes only multiples of 4; change the table's "
+                       "dim or its sharding",
                        shard->device, width);
     if (as_torchrec_trains(table, type, width))
         return true;
@@ -30,26 +31,27 @@ static bool check_shard(const struct as_table *table, enum as_sharding type,
         return as_fail(err, AS_BAD_PLAN,
                        "its shard on device %d is %" PRId64
                        " columns wide, and above %d FBGEMM has "
-                       "been reported to return zeros; plan again, and let it be column_wise",
+                       "been reported to return zeros; plan again, and allow column_wise",
                        shard->device, width, AS_MAX_SHARD_DIM);
     return as_fail(err, AS_BAD_PLAN,
                    "it has mean pooling and is %s, and TorchRec's outputs are wrong when such a "
-                   "table is cut by rows; plan again, and let it be table_wise or column_wise",
+                   "table is split by rows; plan again, and allow table_wise or column_wise",
                    as_sharding_names[type]);
 }
 
-/* TorchRec routes ids by equal blocks of rows, on `span` ranks in order from a multiple of that. */
+/* TorchRec routes ids to equal row blocks on `span` consecutive ranks, of which the first is a
+ * multiple of `span`. */
 static bool check_rows(const struct as_table *table, const struct as_shard *shards, size_t count,
                        int span, bool is_grid, struct as_error *err)
 {
     if (count % (size_t)span != 0 || (!is_grid && count != (size_t)span))
-        return as_fail(err, AS_BAD_PLAN, "it has %zu shards, but TorchRec cuts its rows into %d",
+        return as_fail(err, AS_BAD_PLAN, "it has %zu shards, but TorchRec splits its rows into %d",
                        count, span);
     for (size_t i = 0; i < count; i++) {
-        const int piece = (int)(i % (size_t)span);
-        const struct as_shard *s = &shards[i], *first = s - piece;
-        const struct as_range rows = as_row_block(table->rows, span, piece);
-        const int device = first->device / span * span + piece;
+        const int block = (int)(i % (size_t)span);
+        const struct as_shard *s = &shards[i], *first = s - block;
+        const struct as_range rows = as_row_block(table->rows, span, block);
+        const int device = first->device / span * span + block;
         if (s->rows.first != rows.first || s->rows.end != rows.end || s->device != device)
             return as_fail(err, AS_BAD_PLAN,
                            "it has rows %" PRId64 " to %" PRId64
@@ -59,7 +61,7 @@ static bool check_rows(const struct as_table *table, const struct as_shard *shar
         if (s->cols.first != first->cols.first ||
             as_range_size(s->cols) != as_range_size(shards->cols))
             return as_fail(err, AS_BAD_PLAN,
-                           "its blocks of columns differ, which TorchRec's cannot");
+                           "its column blocks differ, but TorchRec needs them equal");
     }
     return true;
 }
@@ -68,29 +70,30 @@ static bool check_table(const struct as_plan *plan, const struct as_table *table
                         const struct as_shard *shards, size_t count, struct as_error *err)
 {
     const enum as_sharding type = plan->sharding[shards->table];
-    const int local = as_plan_devices_per_host(plan);
+    const int local_size = as_plan_devices_per_host(plan);
     if (table->rows == 0)
-        return as_fail(err, AS_BAD_PLAN, "it has no rows, and TorchRec needs one");
+        return as_fail(err, AS_BAD_PLAN, "it has no rows, but TorchRec needs at least one");
     for (size_t i = 0; i < count; i++) {
         if (!check_shard(table, type, &shards[i], err))
             return false;
-        if (type == AS_TABLE_COLUMN_WISE && shards[i].device / local != shards->device / local)
-            return as_fail(err, AS_BAD_PLAN, "it is table_column_wise, but lies on several hosts");
+        if (type == AS_TABLE_COLUMN_WISE &&
+            shards[i].device / local_size != shards->device / local_size)
+            return as_fail(err, AS_BAD_PLAN, "it is table_column_wise, but spans several hosts");
     }
     if (type == AS_ROW_WISE)
         return check_rows(table, shards, count, plan->ndevices, false, err);
     return (type != AS_TABLE_ROW_WISE && type != AS_GRID_SHARD) ||
-           check_rows(table, shards, count, local, type == AS_GRID_SHARD, err);
+           check_rows(table, shards, count, local_size, type == AS_GRID_SHARD, err);
 }
 
 bool as_torchrec_check(struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
-    const int local = as_plan_devices_per_host(plan);
-    if (plan->ndevices % local != 0)
+    const int local_size = as_plan_devices_per_host(plan);
+    if (plan->ndevices % local_size != 0)
         return as_fail(err, AS_BAD_PLAN,
                        "%d devices do not fill hosts of %d; give a --devices-per-host that divides "
                        "them",
-                       plan->ndevices, local);
+                       plan->ndevices, local_size);
     qsort(plan->shards, plan->nshards, sizeof *plan->shards, by_block);
     for (size_t t = 0, count; t < task->ntables; t++) {
         const struct as_shard *shards = as_plan_shards_of(plan, t, &count);
@@ -113,7 +116,7 @@ bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, str
         if (!(types_with_rows[s->device] & AS_TYPE(plan->sharding[s->table])))
             return as_fail(err, AS_BAD_PLAN,
                            "%s leaves device %d a %s lookup with no rows, which FBGEMM cannot run "
-                           "on a CPU; plan again, and let it be table_wise",
+                           "on a CPU; plan again, and allow table_wise",
                            as_table_label(task, s->table).text, s->device,
                            as_sharding_names[plan->sharding[s->table]]);
     return true;
@@ -139,17 +142,17 @@ bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *e
 bool as_torchrec_set_hosts(struct as_plan *plan, const struct as_task *task,
                            int64_t devices_per_host, struct as_error *err)
 {
-    const unsigned by_host =
+    const unsigned host_dependent =
         AS_TYPE(AS_TABLE_COLUMN_WISE) | AS_TYPE(AS_TABLE_ROW_WISE) | AS_TYPE(AS_GRID_SHARD);
     const int planned = as_plan_devices_per_host(plan);
-    const int real = (int)AS_MIN(devices_per_host, plan->ndevices);
-    for (size_t t = 0; real != planned && t < task->ntables; t++)
-        if (AS_TYPE(plan->sharding[t]) & by_host)
+    const int actual = (int)AS_MIN(devices_per_host, plan->ndevices);
+    for (size_t t = 0; actual != planned && t < task->ntables; t++)
+        if (AS_TYPE(plan->sharding[t]) & host_dependent)
             return as_fail(err, AS_BAD_PLAN,
                            "%s is %s on hosts of %d, and cannot run on hosts of %d; plan again "
                            "with --devices-per-host %d",
                            as_table_label(task, t).text, as_sharding_names[plan->sharding[t]],
-                           planned, real, real);
-    plan->topology.devices_per_host = real;
+                           planned, actual, actual);
+    plan->topology.devices_per_host = actual;
     return true;
 }

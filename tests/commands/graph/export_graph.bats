@@ -35,7 +35,7 @@ placed() {
     holds '. == [{"net.embed": 0, "net.h": 1, head: 0}]' out
 }
 
-@test "a device map covers unread weights and those of a divided module, and no backward op" {
+@test "a device map covers unread weights and those of a split module, and no backward op" {
     model | jq -c '.ops += [{name: "net.scale", module: "net"}, {name: "spare.0.bias", module: "spare.0"} |
             . + {time_us: 1, persistent_bytes: 4, outputs_persist: true}] +
         [{name: "update", module: "net.h.1.up", time_us: 1, persistent_bytes: 4, backward: true}]' >graph
@@ -45,11 +45,11 @@ placed() {
     fails 1 "scale is on device 1, but Accelerate puts the model's own weights on the first" as-export -f device_map in
 }
 
-@test "glue that Accelerate runs elsewhere gets a notice" {
+@test "an op without weights that Accelerate runs on another device causes a warning" {
     model | placed 'h.1.act|^net.h.2$' >in
     exits 0 as-export -f device_map in
     holds '. == [{"": 0}]' out
-    has err "Accelerate will run 2 ops without weights elsewhere than placed, beginning with net.h.1.act on device 0, not 1"
+    has err "Accelerate will run 2 ops without weights on another device than placed; the first is net.h.1.act on device 0, not 1"
 }
 
 @test "a residual block must be whole for Accelerate, unless its own code moves the tensor" {
@@ -63,15 +63,15 @@ placed() {
     [ ! -s err ]
 }
 
-@test "a device map cannot divide a leaf module, or part tied weights" {
+@test "a device map cannot split a leaf module or separate tied weights" {
     model | jq -c 'del(.ops[].group)' | placed 'h.1.up.weight' >in
-    fails 1 "net.h.1.up is divided, with net.h.1.up.weight on device 1 and net.h.1.up on 0; add 'net.h.*.up'" \
+    fails 1 "net.h.1.up is split across devices, with net.h.1.up.weight on device 1 and net.h.1.up on 0; add 'net.h.*.up'" \
         as-export -f device_map in
     model | placed 'h.2|head' >in
     fails 1 "net.embed.weight is on device 0 and head.weight on 1, but they are tied" as-export -f device_map in
 }
 
-@test "a split begins each later stage at the outermost module that runs once" {
+@test "a split_spec begins each later stage at the outermost module that runs once" {
     model | placed 'h.[01]' 'h.2|head|output' >in
     exits 0 as-export -f split_spec in
     holds '. == [{"net.h.0": "BEGINNING", "net.h.2": "BEGINNING"}]' out
@@ -80,7 +80,7 @@ placed() {
     holds '. == [{"net.h.1.down": "BEGINNING"}]' out
 }
 
-@test "every stage that gets a copy is named, and so is a placement that does not fit" {
+@test "warnings name every stage that copies a weight, and a placement that does not fit" {
     model | jq -c '.edges += [["net.embed.weight", "net.h.1.up"]]' | placed 'h.1' 'h.2|head|output' |
         jq -c '.placement.capacity_bytes = [9, 9, 9]' | as-simulate >in
     exits 0 as-export -f split_spec in
@@ -89,11 +89,11 @@ placed() {
     has err "does not fit its devices"
 }
 
-@test "a split tells of glue, idle devices and stages out of order" {
+@test "a split_spec warns about relocated ops, idle devices and stages out of order" {
     model | placed '^net.h.1$|h.2|head' >in
     exits 0 as-export -f split_spec in
     holds '. == [{"net.h.2": "BEGINNING"}]' out
-    has err "pipelining will run 1 op without weights elsewhere than placed, beginning with net.h.1 on device 0, not 1"
+    has err "pipelining will run 1 op without weights on another device than placed; the first is net.h.1 on device 0, not 1"
     model | placed 'nothing' 'embed|h.0' >in
     exits 0 as-export -f split_spec in
     holds '. == [{"net.h.1": "BEGINNING"}]' out
@@ -103,18 +103,18 @@ placed() {
     holds '. == [{}]' out
 }
 
-@test "a split refuses stages that are not contiguous, and cuts that no module marks" {
+@test "a split_spec refuses stages that are not contiguous, and boundaries that no module marks" {
     model | placed 'h.1' >in
-    fails 1 "device 0 is no contiguous stage: it takes up again at net.h.2.up" as-export -f split_spec in
+    fails 1 "device 0 is not a contiguous stage: it resumes at net.h.2.up" as-export -f split_spec in
     has err "--stages"
     [ ! -s out ]
     model | placed 'h.1.down|^net.h.1$|h.2|head' >good
     jq -c '.module_calls["net.h.1.down"] = 2' good >in
-    fails 1 "between net.h.1.act and net.h.1.down lies at a call of net.h.1.down" as-export -f split_spec in
+    fails 1 "between net.h.1.act and net.h.1.down is at a call of net.h.1.down" as-export -f split_spec in
     jq -c '(.ops[] | select(.name == "net.h.1.act")).module = "net.h.1.down"' good >in
-    fails 1 "lies inside net.h.1.down" as-export -f split_spec in
+    fails 1 "is inside net.h.1.down" as-export -f split_spec in
     jq -c '.ops |= reverse | .placement.devices |= reverse' good >in
-    fails 1 "list the ops as they run" as-export -f split_spec in
+    fails 1 "list the ops in execution order" as-export -f split_spec in
 }
 
 @test "what as-place makes with --keep-modules can be exported" {
@@ -124,7 +124,7 @@ placed() {
     holds '. == [{"net.h.1": "BEGINNING", "net.h.2": "BEGINNING"}]' out
 }
 
-@test "each format refuses the records and options that are not for it, and goes on" {
+@test "each format refuses the records and options of other formats, and continues" {
     tiny | as-plan -d 2 --alg size_greedy >plan
     model | placed >good
     fails 1 "the record is a graph, and TorchRec takes plans of tables" as-export -f torchrec good
@@ -137,7 +137,7 @@ placed() {
         jq -c 'del(.ops[].module)' good >in
         fails 1 "no op names its module; as-graph-torch" as-export -f $format in
         jq -c '.ops[2].module = "net..embed"' good >in
-        fails 1 "op net.embed: its module net..embed is no dotted path" as-export -f $format in
+        fails 1 "op net.embed: its module net..embed is not a dotted path" as-export -f $format in
         jq -c '.module_calls.head = "twice"' good >in
         fails 1 "module_calls: head is" as-export -f $format in
         for option in '--optimizer sgd' '--dtype fp32' '--devices-per-host 2'; do
@@ -148,7 +148,7 @@ placed() {
     ignores '--device cpu' as-export -f split_spec good
 }
 
-@test "the advice for a module without weights is to keep the one around it" {
+@test "the advice for a module without weights is to keep its parent whole" {
     jq -nc '{ops: [({name: ("a", "b"), persistent_bytes: 9} | .module = "net.\(.name)"), {name: "sum", module: "net.sum"}] |
         map(.time_us = 1 | .outputs = [8]), edges: [[0, 2], [1, 2]], placement: {ndevices: 2, devices: [0, 1, 1]}}' >in
     fails 1 "add 'net' to as-place --keep-modules" as-export -f device_map in

@@ -2,7 +2,7 @@
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
-@test "as-costmodel needs a verb, and each verb its file" {
+@test "as-costmodel needs a subcommand, and each subcommand needs its model file" {
     fails 2 "sample, fit, predict" as-costmodel
     fails 2 "--out is required" as-costmodel fit
     fails 2 "--cost-model is required" as-costmodel predict
@@ -11,7 +11,7 @@ load ../helpers
     fails 2 "--dims" as-costmodel sample --dims 8,0
 }
 
-@test "sampled plans are valid and varied, and a seed repeats them" {
+@test "sampled plans are valid and varied, and the same seed reproduces them" {
     tasks 20 0 | jq -c '.note = "kept" | .tables[0].mine = [1, {"a": "],"}] |
         .tables[:3][].rows = 200' >in # only small tables are replicated
     exits 0 as-costmodel sample --plans 3 --pieces 0.3 in
@@ -51,7 +51,7 @@ load ../helpers
     fails 1 "--batch-size is 32, but the record says 64" as-costmodel fit --out cost2 -b 32 timed
 }
 
-@test "another program's timings are enough, and what they leave out is unknown" {
+@test "another program's timings are enough, and missing conditions are stored as unknown" {
     tasks 10 0 | as-costmodel sample | invented_timings >timed
     exits 0 as-costmodel fit --out cost --epochs 3 timed
     holds '.[0] | [.hardware, .backend, .batch_size, .dtype] | all(. == "unknown")' out
@@ -68,7 +68,7 @@ load ../helpers
     fails 1 "say so with --batch-size" as-costmodel fit --out cost both
 }
 
-@test "both architectures learn a known cost, and beat the straight lines on new tasks" {
+@test "both architectures learn a known cost, and beat the linear baselines on new tasks" {
     tasks 10 1 | as-costmodel sample --seed 1 | invented_timings >unseen
     for case in "rates 0.06" "autoshard 0.15"; do
         invented_model --model "${case% *}"
@@ -79,14 +79,14 @@ load ../helpers
     done
 }
 
-@test "a machine that has slowed shows in the error, but not within its groups" {
+@test "a slower machine raises the mean error, but not the error within groups" {
     invented_model
     jq -c '.measured.latencies_ms[] *= 2 | .measured.group = input_line_number' timed >slow
     fails 0 "not be running at the speed" as-costmodel eval -c cost -b 64 slow
     holds '.[0] | (.mean_error - 0.5 | fabs) < 0.03 and .error_within_groups < 0.06' out
 }
 
-@test "the default model stays sane far beyond what it saw" {
+@test "the default model extrapolates far beyond its training data" {
     invented_model
     for scale in 1 10 100 1000; do
         jq -nc "{batch_size: 64, tables: [range($scale) | {rows: 20000, dim: 32, pooling_factor: 20}],
@@ -98,7 +98,7 @@ load ../helpers
     holds '.[0].predicted.max_ms / (1032 * 5001 / 100) | . > 0.25 and . < 4' out
 }
 
-@test "a bad record is reported and left out, and the rest are used" {
+@test "a bad record is reported and skipped, and the rest are used" {
     tasks 10 0 | as-costmodel sample | invented_timings >timed
     head -n 1 timed | jq -c 'del(.measured), (.measured.latencies_ms[0] = 0), (.measured.latencies_ms += [1])' >bad
     cat bad >>timed
@@ -109,10 +109,10 @@ load ../helpers
     fails 1 "holds no measured loads" as-costmodel fit --out none </dev/null
     tiny | as-plan -a random | invented_timings >few
     fails 1 "a fit needs 10" as-costmodel fit --out none few
-    fails 2 "would overwrite a file that is no cost model" as-costmodel fit --out timed few
+    fails 2 "would overwrite a file that is not a cost model" as-costmodel fit --out timed few
 }
 
-@test "a truncated, foreign or NaN-holding model gets a clear error" {
+@test "a model file that is truncated, of another kind or holds a NaN gets a clear error" {
     invented_model --epochs 1
     head -c -10 cost >short
     fails 1 "short: tensor terms: it ends past the end of the file" as-costmodel predict -c short timed

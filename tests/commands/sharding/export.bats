@@ -21,7 +21,7 @@ large() {
     holds '.[0].tables | map(.optimizer) == ["rowwise_adagrad", "rowwise_adagrad"]' out
 }
 
-@test "memory is counted again for the optimizer and the precision that will run" {
+@test "memory is recounted for the optimizer and the dtype of the training job" {
     large '.optimizer = "sgd"' | as-plan -d 1 -m 240MiB >plan
     exits 0 "${EXPORT[@]}" plan
     holds '.[0] as $line | .[1].plan as $plan | $line.batch_size == 64 and $line.tables.t.pooling_factors == [1] and
@@ -36,7 +36,7 @@ large() {
     holds '.[0].tables.t.dtype == "fp32"' out
 }
 
-@test "a plan made for weights alone must hold the whole step too" {
+@test "a plan that counted only weights must fit the whole training step" {
     large '.batch_size = 65536' | as-plan -d 1 -m 130MiB --memory-rule weights >plan
     fails 1 "(130 MiB less a reserve of 19.5 MiB); plan again with these settings in the task and --memory-rule training" \
         "${EXPORT[@]}" --optimizer sgd plan
@@ -44,7 +44,7 @@ large() {
     fails 0 "its memory is not checked" "${EXPORT[@]}" --optimizer sgd uncapped
 }
 
-@test "shards are placed on the real hosts, unless they were cut for others" {
+@test "--devices-per-host moves shards to the job's hosts, unless their type depends on the host size" {
     large '.optimizer = "sgd"' >task
     laid row_wise 8 <task >plan
     exits 0 "${EXPORT[@]}" --devices-per-host 2 plan
@@ -59,7 +59,7 @@ large() {
     done
 }
 
-@test "row types go to CPUs too, but never with mean pooling" {
+@test "row-wise types are exported for CPUs too, but never with mean pooling" {
     for type in row_wise table_row_wise grid_shard; do
         large '.optimizer = "sgd"' | laid $type 4 >plan
         exits 0 "${EXPORT[@]}" --device cpu plan
@@ -72,7 +72,7 @@ large() {
     done
 }
 
-@test "on CPUs, an empty block of rows needs another table's rows beside it" {
+@test "on CPUs, an empty row-wise shard needs a non-empty one on the same rank" {
     large '.optimizer = "sgd" | .tables[0].rows = 5' | laid row_wise 4 >plan
     exits 0 "${EXPORT[@]}" plan
     fails 1 "table 0 (t) leaves device 3 a row_wise lookup with no rows" "${EXPORT[@]}" --device cpu plan

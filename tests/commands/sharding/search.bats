@@ -123,7 +123,7 @@ lopsided() {
     fails 1 'bad: intra: a key is "latency"' as-plan --topology bad task
     fails 2 "8 devices do not fill hosts of 3" as-plan --devices-per-host 3 task
     fails 2 "--max-memory has 2 values" as-plan -d 3 -m 1,2 task
-    fails 2 "leaves device 0 nothing" as-plan --reserve 7 task
+    fails 2 "leaves no memory on device 0" as-plan --reserve 7 task
     ignores '--intra-latency 1' as-plan --comm none task
 }
 

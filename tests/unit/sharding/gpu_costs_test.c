@@ -1,5 +1,5 @@
-/* The hardware presets against public timings of real GPUs. With $AS_TEST_FIGURES set, these tests
- * also print their errors, which are |predicted / measured - 1|. */
+/* Checks the hardware presets against public timings of real GPUs. With $AS_TEST_FIGURES set, the
+ * tests also print their errors, which are |predicted / measured - 1|. */
 #include "core/input.h"
 #include "core/number.h"
 #include "core/order.h"
@@ -9,60 +9,60 @@
 
 #include <stdlib.h>
 
-enum { MOST_COLUMNS = 16 };
+enum { MAX_COLUMNS = 16 };
 
 /* A CSV file with a header and no quotes, read a row at a time. */
-struct timings {
+struct timings_csv {
     char *rest;
-    const char *names[MOST_COLUMNS], *fields[MOST_COLUMNS];
+    const char *names[MAX_COLUMNS], *fields[MAX_COLUMNS];
 };
 
-static bool next_row(struct timings *t)
+static bool next_row(struct timings_csv *t)
 {
     char *line = strsep(&t->rest, "\n");
     if (!line || !*line)
         return false;
     line[strcspn(line, "\r")] = '\0';
-    for (int c = 0; c < MOST_COLUMNS; c++)
+    for (int c = 0; c < MAX_COLUMNS; c++)
         t->fields[c] = strsep(&line, ",");
     return true;
 }
 
-static struct timings open_timings(const char *name)
+static struct timings_csv open_timings(const char *name)
 {
     struct as_text text = {0};
     CHECK_OK(as_input_read_text(check_shared("datasets/gpu", name), 1 << 24, &text, &err));
-    struct timings t = {as_pool_copy(&pool, as_text_string(&text), text.length, &err)};
+    struct timings_csv t = {.rest = as_pool_copy(&pool, as_text_string(&text), text.length, &err)};
     as_text_free(&text);
     CHECK(next_row(&t));
     memcpy(t.names, t.fields, sizeof t.names);
     return t;
 }
 
-static const char *field(const struct timings *t, const char *name)
+static const char *field(const struct timings_csv *t, const char *name)
 {
-    for (int c = 0; c < MOST_COLUMNS && t->names[c] && t->fields[c]; c++)
+    for (int c = 0; c < MAX_COLUMNS && t->names[c] && t->fields[c]; c++)
         if (strcmp(t->names[c], name) == 0)
             return t->fields[c];
     check_fail(__FILE__, __LINE__, "a row has no column %s", name);
 }
 
-static double number(const struct timings *t, const char *name)
+static double number(const struct timings_csv *t, const char *name)
 {
     double value;
     CHECK_OK(as_parse_real(field(t, name), name, 0, 1e15, &value, &err));
     return value;
 }
 
-static void check_error(const char *what, double error, double most)
+static void check_error(const char *what, double error, double limit)
 {
     if (getenv("AS_TEST_FIGURES"))
         printf("     %s: %.1f%%\n", what, 100 * error);
-    CHECK_THAT(error <= most, "%s: the error is %.1f%%, above %.0f%%", what, 100 * error,
-               100 * most);
+    CHECK_THAT(error <= limit, "%s: the error is %.1f%%, above %.0f%%", what, 100 * error,
+               100 * limit);
 }
 
-/* Devices with a preset's links, and no tables. */
+/* A plan with a preset's links and no tables. */
 static struct as_plan cluster_of(const char *preset, int hosts, int devices_per_host)
 {
     struct as_plan plan = {.ndevices = hosts * devices_per_host};
@@ -86,10 +86,10 @@ static enum as_collective collective_named(const char *name)
     for (enum as_collective c = 0; c < AS_COLLECTIVES; c++)
         if (nccl_names[c] && strcmp(nccl_names[c], name) == 0)
             return c;
-    check_fail(__FILE__, __LINE__, "%s is no collective", name);
+    check_fail(__FILE__, __LINE__, "%s is not a collective", name);
 }
 
-/* pipelines/bench/fit_links.py sees only the odd powers of 2 from 128 KiB. */
+/* pipelines/bench/fit_links.py fits only to the odd powers of 2, from 128 KiB up. */
 static bool is_held_out(double bytes)
 {
     return bytes >= 1 << 16 && fmod(log2(bytes), 2) == 0;
@@ -97,28 +97,28 @@ static bool is_held_out(double bytes)
 
 static void check_one_host(const char *preset, const char *system, int devices)
 {
-    struct errors {
-        double of[256];
+    struct collective_errors {
+        double values[256];
         size_t count;
     } *errors = check_alloc(AS_COLLECTIVES, sizeof *errors);
     const struct as_plan host = cluster_of(preset, 1, devices);
-    for (struct timings t = open_timings("nccl.csv.gz"); next_row(&t);) {
+    for (struct timings_csv t = open_timings("nccl.csv.gz"); next_row(&t);) {
         if (strcmp(field(&t, "system"), system) != 0 || number(&t, "num_gpus") != devices ||
             !is_held_out(number(&t, "bytes")))
             continue;
         const enum as_collective c = collective_named(field(&t, "op_name"));
         const double us = 1e3 * as_collective_ms(&host, c, number(&t, "bytes"));
-        CHECK(errors[c].count < AS_COUNT(errors[c].of));
-        errors[c].of[errors[c].count++] = fabs(us / number(&t, "us") - 1);
+        CHECK(errors[c].count < AS_COUNT(errors[c].values));
+        errors[c].values[errors[c].count++] = fabs(us / number(&t, "us") - 1);
     }
     for (enum as_collective c = 0; c < AS_COLLECTIVES; c++) {
-        struct errors *e = &errors[c];
+        struct collective_errors *e = &errors[c];
         if (!nccl_names[c])
             continue;
         CHECK(e->count > 0);
-        as_sort_reals(e->of, e->count);
+        as_sort_reals(e->values, e->count);
         check_error(FORMAT("%s, %s on %d, median of %zu", preset, nccl_names[c], devices, e->count),
-                    (e->of[(e->count - 1) / 2] + e->of[e->count / 2]) / 2, 0.10);
+                    (e->values[(e->count - 1) / 2] + e->values[e->count / 2]) / 2, 0.10);
     }
 }
 
@@ -133,16 +133,16 @@ TEST(gpu_costs_of_collectives_in_a_host_hold_on_sizes_left_out_of_the_fit)
             check_one_host(systems[i][0], systems[i][1], devices);
 }
 
-/* These GPUs have no preset. Their rate inside a host is that of their run on one host, which the
- * file lists first. Between hosts they get the h100's link, scaled from its NIC's rate to theirs.
- */
+/* These GPUs have no preset. Their intra-host bandwidth is taken from their single-host run, which
+ * the file lists first. Their inter-host link is the h100's, scaled by the ratio of the NICs'
+ * bandwidths. */
 TEST(gpu_costs_of_collectives_between_hosts_hold_at_the_machines_own_rates)
 {
     enum { H100_NIC_GBIT = 400 };
     struct as_link intra = {0};
-    const char *intra_of = "";
+    const char *intra_series = "";
     int runs = 0;
-    for (struct timings t = open_timings("nccl_multi_host.csv"); next_row(&t);) {
+    for (struct timings_csv t = open_timings("nccl_multi_host.csv"); next_row(&t);) {
         const char *series = FORMAT("%s, %s", field(&t, "gpu"), field(&t, "op"));
         const enum as_collective c = collective_named(field(&t, "op"));
         const int hosts = (int)number(&t, "hosts");
@@ -152,10 +152,10 @@ TEST(gpu_costs_of_collectives_between_hosts_hold_at_the_machines_own_rates)
         if (hosts == 1) {
             links[AS_INTRA] = (struct as_link){.bytes_per_second = 1};
             intra.bytes_per_second = as_collective_ms(&cluster, c, bytes) / ms;
-            intra_of = series;
+            intra_series = series;
             continue;
         }
-        CHECK_TEXT(intra_of, series);
+        CHECK_TEXT(intra_series, series);
         links[AS_INTRA] = intra;
         links[AS_INTER].bytes_per_second *= number(&t, "nic_gbit_per_gpu") / H100_NIC_GBIT;
         check_error(FORMAT("%s on %d hosts", series, hosts),
@@ -173,9 +173,9 @@ static const char *preset_of(const char *gpu)
     return strstr(gpu, "V100") ? "v100" : "h100";
 }
 
-/* A call's record has only totals, so its tables are taken to be alike. Their ids are uniform,
- * unless it says how many were distinct. */
-static double lookup_us(const struct timings *call)
+/* The data has only a call's totals, so its tables are assumed to be identical. Their ids are
+ * uniform, unless the data gives the number of distinct ids. */
+static double lookup_us(const struct timings_csv *call)
 {
     const double tables = number(call, "tables"), batch = number(call, "batch");
     struct as_task task;
@@ -205,11 +205,11 @@ static double lookup_us(const struct timings *call)
     return us;
 }
 
-/* The constants were fitted to these calls, so this guards against regressions and no more. */
+/* The constants were fitted to these calls, so this is only a regression test. */
 TEST(gpu_costs_of_lookups_hold_for_every_call_over_half_a_millisecond)
 {
     int calls = 0;
-    for (struct timings t = open_timings("fbgemm_calls.csv"); next_row(&t);) {
+    for (struct timings_csv t = open_timings("fbgemm_calls.csv"); next_row(&t);) {
         const double measured = number(&t, "fwd_us") + number(&t, "bwd_us");
         if (measured <= 500)
             continue;
