@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "comm/station.h"
 #include "core/number.h"
-#include "train/run.h"
+#include "train/trainer.h"
 
 #define MANY 1e12
 
@@ -11,7 +11,7 @@ int main(int argc, char **argv)
     const char *out = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE(0, "model", &o.model, as_model_kind_names, "what to train"),
-        AS_OPT_CHOICE(0, "mode", &o.mode, as_mode_names, "the first, unless given"),
+        AS_OPT_CHOICE(0, "mode", &o.mode, as_run_mode_names, "the first, unless given"),
         AS_OPT_TEXT(0, "data", &o.data.data, "FILE",
                     "a click log, or ratings (default: synthetic samples)"),
         AS_OPT_TEXT(0, "plan", &o.plan, "FILE",
@@ -74,7 +74,7 @@ int main(int argc, char **argv)
                     "decoupled, and not of biases (default 0.01; ncf 0)"),
         AS_OPT_REAL(0, "clip-grad", &o.clip_grad, 0, 1e30,
                     "the gradient's largest norm; 0 for any (default 0.1; ncf 0)"),
-        AS_OPT_CHOICE(0, "lr-decay-style", &o.decay_style, as_decay_names,
+        AS_OPT_CHOICE(0, "lr-decay-style", &o.decay_style, as_lr_decay_names,
                       "linear unless given, but constant for ncf"),
         AS_OPT_INT(0, "lr-decay-iters", &o.decay_iters, 0, MANY,
                    "the schedule's length (default: the run's)"),
@@ -144,7 +144,7 @@ int main(int argc, char **argv)
                     "keep every training batch, to replay it elsewhere"),
 
         AS_OPT_CHOICE(0, "backend", &o.backend, as_backend_names, "what computes"),
-        AS_OPT_CHOICE(0, "distributed-backend", &o.carrier, as_carrier_names,
+        AS_OPT_CHOICE(0, "distributed-backend", &o.carrier, as_dist_backend_names,
                       "NCCL on GPUs, or under either other name MPI on CPUs"),
         AS_OPT_INT(0, "local_rank", &o.local_rank, 0, 1023,
                    "the GPU (default: $LOCAL_RANK, or the rank's place on its host)"),
@@ -154,7 +154,7 @@ int main(int argc, char **argv)
     const struct as_command command = {"as-run", "--model dlrm|ncf [OPTION...]",
                                        "Train a model, on one rank or on those that mpirun starts.",
                                        options};
-    const struct as_run_hooks hooks = {&as_cli_observer, as_cli_catch_interrupts,
+    const struct as_trainer_hooks hooks = {&as_cli_observer, as_cli_catch_interrupts,
                                        &as_cli_interruption};
     as_run_options_unset(&o, options);
     as_cli_parse(&command, argc, argv);

@@ -24,7 +24,7 @@ static bool rank_path(char path[PATH_MAX], const char *folder, int64_t rank, str
 
 /* Reading */
 
-static bool find_latest(struct as_saved_run *c, struct as_error *err)
+static bool find_latest(struct as_train_checkpoint *c, struct as_error *err)
 {
     char path[PATH_MAX];
     struct as_text text = {0};
@@ -47,11 +47,11 @@ static bool find_latest(struct as_saved_run *c, struct as_error *err)
     return ok;
 }
 
-bool as_saved_run_open(struct as_saved_run *c, const char *folder, bool or_iteration,
+bool as_train_checkpoint_open(struct as_train_checkpoint *c, const char *folder, bool or_iteration,
                        struct as_error *err)
 {
     char path[PATH_MAX];
-    *c = (struct as_saved_run){0};
+    *c = (struct as_train_checkpoint){0};
     snprintf(c->run, sizeof c->run, "%s", folder);
     if (or_iteration && as_path_join(path, folder, STATE, err) && as_path_exists(path)) {
         snprintf(c->folder, sizeof c->folder, "%s", folder);
@@ -69,26 +69,26 @@ bool as_saved_run_open(struct as_saved_run *c, const char *folder, bool or_itera
            as_fail_at(err, "%s", path);
 }
 
-void as_saved_run_close(struct as_saved_run *c)
+void as_train_checkpoint_close(struct as_train_checkpoint *c)
 {
     cJSON_Delete(c->state);
     c->state = NULL;
     as_task_free(&c->task);
 }
 
-bool as_saved_run_stash(const struct as_saved_run *c, struct as_range ranks, struct as_stash *stash,
+bool as_train_checkpoint_map(const struct as_train_checkpoint *c, struct as_range ranks, struct as_checkpoint_reader *stash,
                         struct as_error *err)
 {
     char path[PATH_MAX];
     for (int64_t rank = ranks.first; rank < ranks.end; rank++)
-        if (!rank_path(path, c->folder, rank, err) || !as_stash_add(stash, path, err))
+        if (!rank_path(path, c->folder, rank, err) || !as_checkpoint_reader_add(stash, path, err))
             return false;
     return true;
 }
 
 /* Writing */
 
-static bool lock_folder(struct as_saver *s, struct as_error *err)
+static bool lock_folder(struct as_checkpoint_writer *s, struct as_error *err)
 {
     enum { LOCK_SECONDS = 5 };
     if (!as_make_folders(s->folder, err))
@@ -102,7 +102,7 @@ static bool lock_folder(struct as_saver *s, struct as_error *err)
            as_fail(err, AS_IO, "another run is saving in %s", s->folder);
 }
 
-bool as_saver_open(struct as_saver *s, const struct as_run_options *o, struct as_comm *comm,
+bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const struct as_run_options *o, struct as_comm *comm,
                    struct as_error *err)
 {
     const bool leads = as_comm_place(comm)->rank == 0;
@@ -120,14 +120,14 @@ bool as_saver_open(struct as_saver *s, const struct as_run_options *o, struct as
                err);
 }
 
-void as_saver_close(struct as_saver *s)
+void as_checkpoint_writer_close(struct as_checkpoint_writer *s)
 {
     if (s->lock)
         close(s->lock - 1);
     s->lock = 0;
 }
 
-void as_recipe_emit_task(const struct as_recipe *recipe, struct as_text *out)
+void as_train_config_emit_task(const struct as_train_config *recipe, struct as_text *out)
 {
     const struct as_task *task = &recipe->source->task;
     const int dtype = recipe->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
@@ -149,7 +149,7 @@ static bool write_file(const char *folder, const char *name, struct as_text *tex
     return ok;
 }
 
-static bool write_config(const struct as_saver *s, const struct as_recipe *recipe,
+static bool write_config(const struct as_checkpoint_writer *s, const struct as_train_config *recipe,
                          struct as_error *err)
 {
     const struct as_run_options *o = recipe->options;
@@ -164,14 +164,14 @@ static bool write_config(const struct as_saver *s, const struct as_recipe *recip
         as_emit_string(&text, "bottom_mlp", o->bottom_mlp);
         as_emit_string(&text, "top_mlp", o->top_mlp);
     }
-    as_recipe_emit_task(recipe, &text);
+    as_train_config_emit_task(recipe, &text);
     as_emit_close(&text, '}');
     return write_file(s->folder, "model_config.json", &text, err) &&
            recipe->source->ops->save(recipe->source, s->folder, err);
 }
 
-static bool write_state(const struct as_saver *s, const struct as_recipe *recipe,
-                        const struct as_standing *standing, const char *folder,
+static bool write_state(const struct as_checkpoint_writer *s, const struct as_train_config *recipe,
+                        const struct as_train_progress *standing, const char *folder,
                         struct as_error *err)
 {
     struct as_text text = {.failed = s->options->failed};
@@ -180,17 +180,17 @@ static bool write_state(const struct as_saver *s, const struct as_recipe *recipe
     as_emit_int(&text, "ranks", recipe->plan->ndevices);
     as_emit_string(&text, "precision", as_precision_name(recipe->dtype));
     as_emit_hash(&text, "data_fingerprint", recipe->source->fingerprint);
-    as_standing_emit(standing, recipe->options, &recipe->pace, &text);
+    as_train_progress_emit(standing, recipe->options, &recipe->pace, &text);
     as_emit_raw(&text, "options", as_text_string(s->options), s->options->length);
     as_emit_open(&text, "task", '{');
-    as_recipe_emit_task(recipe, &text);
+    as_train_config_emit_task(recipe, &text);
     as_emit_close(&text, '}');
     as_emit_close(&text, '}');
     return write_file(folder, STATE, &text, err);
 }
 
-static bool publish(struct as_saver *s, const struct as_recipe *recipe,
-                    const struct as_standing *standing, const char *partial, struct as_error *err)
+static bool publish(struct as_checkpoint_writer *s, const struct as_train_config *recipe,
+                    const struct as_train_progress *standing, const char *partial, struct as_error *err)
 {
     char folder[PATH_MAX];
     struct as_text latest = {0};
@@ -204,10 +204,10 @@ static bool publish(struct as_saver *s, const struct as_recipe *recipe,
     return ok;
 }
 
-bool as_saver_save(struct as_saver *s, const struct as_worker *worker,
-                   const struct as_standing *standing, struct as_error *err)
+bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_worker *worker,
+                   const struct as_train_progress *standing, struct as_error *err)
 {
-    const struct as_recipe *recipe = worker->recipe;
+    const struct as_train_config *recipe = worker->recipe;
     const bool leads = worker->state.rank == 0;
     struct as_vigil vigil;
     char partial[PATH_MAX], path[PATH_MAX];
@@ -219,7 +219,7 @@ bool as_saver_save(struct as_saver *s, const struct as_worker *worker,
         as_comm_agree(recipe->comm, is_ready, err) &&
         as_vigil_end(
             &vigil,
-            as_weights_write(worker, path, as_vigil_start(&vigil, recipe->comm, s->observer), err),
+            as_weights_save(worker, path, as_vigil_start(&vigil, recipe->comm, s->observer), err),
             err) &&
         as_comm_agree(recipe->comm, !leads || publish(s, recipe, standing, partial, err), err);
     if (ok)

@@ -10,11 +10,11 @@
 #ifndef AS_TRAIN_CHECKPOINT_H
 #define AS_TRAIN_CHECKPOINT_H
 
-#include "train/standing.h"
+#include "train/progress.h"
 #include "train/weights.h"
 
 /* Reading. Nothing here communicates. */
-struct as_saved_run {
+struct as_train_checkpoint {
     char run[PATH_MAX], folder[PATH_MAX];
     cJSON *state;
     int64_t ranks; /* that saved it */
@@ -23,15 +23,15 @@ struct as_saved_run {
 
 /* The latest of a run's folder; with `or_iteration`, an iteration's folder will do too. Close it
  * after a failure too. */
-bool as_saved_run_open(struct as_saved_run *checkpoint, const char *folder, bool or_iteration,
+bool as_train_checkpoint_open(struct as_train_checkpoint *checkpoint, const char *folder, bool or_iteration,
                        struct as_error *err);
-void as_saved_run_close(struct as_saved_run *checkpoint);
+void as_train_checkpoint_close(struct as_train_checkpoint *checkpoint);
 /* Adds the files of some of those ranks. */
-bool as_saved_run_stash(const struct as_saved_run *checkpoint, struct as_range ranks,
-                        struct as_stash *stash, struct as_error *err);
+bool as_train_checkpoint_map(const struct as_train_checkpoint *checkpoint, struct as_range ranks,
+                        struct as_checkpoint_reader *stash, struct as_error *err);
 
 /* Writing. All ranks make these calls, and a failure is every rank's. */
-struct as_saver {
+struct as_checkpoint_writer {
     const struct as_text *options; /* as a checkpoint keeps them */
     const struct as_observer *observer;
     char folder[PATH_MAX];
@@ -41,13 +41,13 @@ struct as_saver {
 };
 
 /* For SAVE/NAME. Set the first two fields, and close the saver after a failure too. */
-bool as_saver_open(struct as_saver *saver, const struct as_run_options *o, struct as_comm *comm,
+bool as_checkpoint_writer_open(struct as_checkpoint_writer *saver, const struct as_run_options *o, struct as_comm *comm,
                    struct as_error *err);
-void as_saver_close(struct as_saver *saver);
-bool as_saver_save(struct as_saver *saver, const struct as_worker *worker,
-                   const struct as_standing *standing, struct as_error *err);
+void as_checkpoint_writer_close(struct as_checkpoint_writer *saver);
+bool as_checkpoint_writer_save(struct as_checkpoint_writer *saver, const struct as_worker *worker,
+                   const struct as_train_progress *standing, struct as_error *err);
 
 /* The model's tables, as the members of a task record. */
-void as_recipe_emit_task(const struct as_recipe *recipe, struct as_text *out);
+void as_train_config_emit_task(const struct as_train_config *recipe, struct as_text *out);
 
 #endif

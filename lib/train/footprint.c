@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-static const char *const use_names[AS_USES] = {
+static const char *const use_names[AS_MEMORY_USES] = {
     "weights",       "gradients",   "master_weights",  "moments",
     "table_weights", "table_state", "table_gradients", "zero_buffers",
     "residuals",     "compression", "activations",     "exchange",
@@ -24,8 +24,8 @@ static const char *const use_names[AS_USES] = {
 static int64_t message_bytes(const struct as_worker *w)
 {
     enum { PLAIN_BYTES = 8, WORKING_BYTES = 16 };
-    const struct as_squeeze *z = &w->squeeze;
-    const struct as_recipe *recipe = w->recipe;
+    const struct as_grad_compressor *z = &w->squeeze;
+    const struct as_train_config *recipe = w->recipe;
     const struct as_grace_config *grace = &recipe->options->grace;
     int64_t all = 0, most = 0;
     for (size_t i = 0; !as_grace_is_dense(grace) && i < z->count; i++) {
@@ -40,7 +40,7 @@ static int64_t message_bytes(const struct as_worker *w)
 
 struct as_footprint as_footprint_predict(const struct as_worker *w)
 {
-    const struct as_recipe *recipe = w->recipe;
+    const struct as_train_config *recipe = w->recipe;
     const bool has_peers = recipe->plan->ndevices > 1,
                is_alone = as_comm_place(recipe->comm)->ranks == 1;
     struct as_footprint footprint = {
@@ -48,7 +48,7 @@ struct as_footprint as_footprint_predict(const struct as_worker *w)
         .program = as_machine_resident_bytes() + recipe->source->bytes_to_come + LIBRARY_BYTES +
                    message_bytes(w) + has_peers * (MESSAGE_BYTES + is_alone * MPI_BYTES),
     };
-    for (int use = 0; use < AS_USES; use++)
+    for (int use = 0; use < AS_MEMORY_USES; use++)
         footprint.buffers[use] = (int64_t)w->room.zones[use].used;
     const int64_t resident =
         footprint.program + footprint.host_buffers +
@@ -57,13 +57,13 @@ struct as_footprint as_footprint_predict(const struct as_worker *w)
     return footprint;
 }
 
-bool as_footprint_check_cap(const struct as_footprint *f, const struct as_recipe *recipe, int rank,
+bool as_footprint_check_limit(const struct as_footprint *f, const struct as_train_config *recipe, int rank,
                             struct as_error *err)
 {
     const struct as_plan *plan = recipe->plan;
     const int64_t *bytes = f->buffers;
     const int64_t tables = bytes[AS_USE_TABLE_WEIGHTS] + bytes[AS_USE_TABLE_STATE] +
-                           bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_EXCHANGE] +
+                           bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_ALLTOALL] +
                            bytes[AS_USE_LOOKUPS];
     return !recipe->trains || !plan->capacity[AS_HBM] || tables <= plan->capacity[AS_HBM][rank] ||
            as_fail(err, AS_NO_FIT,
@@ -73,7 +73,7 @@ bool as_footprint_check_cap(const struct as_footprint *f, const struct as_recipe
                    rank, as_bytes((double)tables).text, as_cap_phrase(plan, rank).text);
 }
 
-static bool write_record(struct as_logbook *logbook, const struct as_footprint *f, int rank,
+static bool write_record(struct as_logger *logbook, const struct as_footprint *f, int rank,
                          struct as_error *err)
 {
     struct as_text out = {0};
@@ -81,7 +81,7 @@ static bool write_record(struct as_logbook *logbook, const struct as_footprint *
     as_emit_int(&out, "rank", rank);
     as_emit_open(&out, "predicted", '{');
     as_emit_open(&out, "bytes", '{');
-    for (int use = 0; use < AS_USES; buffers += f->buffers[use++])
+    for (int use = 0; use < AS_MEMORY_USES; buffers += f->buffers[use++])
         as_emit_int(&out, use_names[use], f->buffers[use]);
     as_emit_int(&out, "host_buffers", f->host_buffers);
     as_emit_int(&out, "program", f->program);
@@ -95,12 +95,12 @@ static bool write_record(struct as_logbook *logbook, const struct as_footprint *
         as_emit_int(&out, "peak_bytes", f->peak);
         as_emit_close(&out, '}');
     }
-    return as_logbook_write(logbook, "memory", &out, err);
+    return as_logger_write(logbook, "memory", &out, err);
 }
 
-bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err)
+bool as_footprint_log_predicted(struct as_logger *logbook, struct as_error *err)
 {
-    const struct as_recipe *recipe = logbook->recipe;
+    const struct as_train_config *recipe = logbook->recipe;
     bool ok = true;
     for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++) {
         struct as_worker worker = {0};
@@ -108,7 +108,7 @@ bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err)
         if (ok) {
             const struct as_footprint footprint = as_footprint_predict(&worker);
             ok = write_record(logbook, &footprint, rank, err) &&
-                 as_comm_agree(recipe->comm, as_footprint_check_cap(&footprint, recipe, rank, err),
+                 as_comm_agree(recipe->comm, as_footprint_check_limit(&footprint, recipe, rank, err),
                                err);
         }
         as_worker_free(&worker);
@@ -117,13 +117,13 @@ bool as_footprints_foresee(struct as_logbook *logbook, struct as_error *err)
 }
 
 /* A GPU's buffers are no part of the process's resident memory, so they are added to it. */
-bool as_footprints_report(struct as_logbook *logbook, struct as_footprint own, struct as_error *err)
+bool as_footprint_log_measured(struct as_logger *logbook, struct as_footprint own, struct as_error *err)
 {
-    const struct as_recipe *recipe = logbook->recipe;
+    const struct as_train_config *recipe = logbook->recipe;
     const struct as_backend *backend = recipe->dense->backend;
     struct as_footprint *all;
     own.peak = backend->is_emulated ? 0 : as_machine_peak_bytes();
-    for (int use = 0; own.peak && !as_backend_is_host(backend) && use < AS_USES; use++)
+    for (int use = 0; own.peak && !as_backend_is_host(backend) && use < AS_MEMORY_USES; use++)
         own.peak += own.buffers[use];
     bool ok = AS_NEW(all, recipe->plan->ndevices, err) &&
               as_comm_collect(recipe->comm, &own, all, sizeof own, err);

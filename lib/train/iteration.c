@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* Samples are counted through all the epochs. */
-static bool fill_batch(const struct as_recipe *recipe, const struct as_standing *s,
+static bool fill_batch(const struct as_train_config *recipe, const struct as_train_progress *s,
                        struct as_range samples, struct as_batch *batch, struct as_error *err)
 {
     struct as_source *source = recipe->source;
@@ -23,82 +23,82 @@ static bool fill_batch(const struct as_recipe *recipe, const struct as_standing 
     return true;
 }
 
-static bool run_pass(struct as_worker *w, const struct as_standing *s, int64_t number, uint64_t key,
-                     struct as_clock *clock, struct as_error *err)
+static bool run_pass(struct as_worker *w, const struct as_train_progress *s, int64_t number, uint64_t key,
+                     struct as_phase_timer *clock, struct as_error *err)
 {
-    const struct as_recipe *recipe = w->recipe;
-    const struct as_pace *pace = &recipe->pace;
-    struct as_pass *pass = &w->training;
+    const struct as_train_config *recipe = w->recipe;
+    const struct as_batching *pace = &recipe->pace;
+    struct as_microbatch *pass = &w->training;
     const int64_t first = number * pass->samples + pass->share.first;
     const struct as_range samples = {s->position + first,
                                      s->position + first + as_range_size(pass->share)};
-    const struct as_chance chance = {key, (uint32_t)first};
+    const struct as_dropout_seed chance = {key, (uint32_t)first};
     const double scale = s->loss_scale.scale / (double)(pace->sums ? pass->samples : pace->samples);
 
-    if ((number > 0 && !as_clock_enter(clock, AS_PHASE_DATA, err)) ||
+    if ((number > 0 && !as_phase_timer_enter(clock, AS_PHASE_DATA, err)) ||
         !fill_batch(recipe, s, samples, &pass->batch, err) ||
         (recipe->options->save_batches && !as_batch_save(w, s->iteration + 1, number, err)) ||
-        !as_clock_enter(clock, AS_PHASE_FORWARD, err) ||
-        !as_pass_forward(pass, number, &chance, err) || !as_clock_enter(clock, AS_PHASE_LOSS, err))
+        !as_phase_timer_enter(clock, AS_PHASE_FORWARD, err) ||
+        !as_microbatch_forward(pass, number, &chance, err) || !as_phase_timer_enter(clock, AS_PHASE_LOSS, err))
         return false;
     recipe->dense->ops->log_loss(recipe->dense, pass->network.logits, pass->mirror.labels,
                                  (float)scale, pass->network.logit_gradient, w->totals);
-    return as_clock_enter(clock, AS_PHASE_BACKWARD, err) &&
-           as_pass_backward(pass, number, &chance, err);
+    return as_phase_timer_enter(clock, AS_PHASE_BACKWARD, err) &&
+           as_microbatch_backward(pass, number, &chance, err);
 }
 
-static bool update(struct as_worker *w, struct as_standing *s, const struct as_iterated *outcome,
+static bool update(struct as_worker *w, struct as_train_progress *s, const struct as_iteration_result *outcome,
                    uint64_t key, struct as_error *err)
 {
     const struct as_run_options *o = w->recipe->options;
-    const double share = as_rate_share(o, ++s->updates, s->is_finetuning);
+    const double share = as_lr_factor(o, ++s->updates, s->is_finetuning);
     const double clipped = as_clipping_factor(outcome->grad_norm, o->clip_grad);
-    const struct as_step_sizes how = {
+    const struct as_step_hyperparams how = {
         as_rates_at(++s->optimizer_steps, outcome->rate, o->eps, o->beta[0], o->beta[1]),
         .table_rate = (float)(o->table_lr * share),
         .scale = (float)(clipped / s->loss_scale.scale),
         .decay = (float)o->weight_decay,
         .key = as_hash_string(key, "rounding"),
     };
-    return as_state_update(&w->state, &how, err);
+    return as_zero_step(&w->state, &how, err);
 }
 
-bool as_iterate(struct as_worker *w, struct as_standing *s, struct as_clock *clock,
-                bool asks_to_stop, struct as_iterated *outcome, struct as_error *err)
+bool as_train_iteration(struct as_worker *w, struct as_train_progress *s, struct as_phase_timer *clock,
+                bool asks_to_stop, struct as_iteration_result *outcome, struct as_error *err)
 {
-    const struct as_recipe *recipe = w->recipe;
+    const struct as_train_config *recipe = w->recipe;
     struct as_backend *backend = recipe->dense->backend;
     const uint64_t key = as_hash(s->generator, (uint64_t)s->iteration);
     double totals[AS_TOTALS + 1] = {[AS_TOTALS] = asks_to_stop};
     double *squares = &w->totals[AS_TOTAL_SQUARES];
     const size_t bytes = AS_TOTALS * sizeof *totals;
 
-    as_clock_begin(clock, s->iteration);
+    as_phase_timer_begin(clock, s->iteration);
     if (!backend->ops->upload(backend, w->totals, totals, bytes, err))
         return false;
     for (int64_t pass = 0; pass < recipe->pace.passes; pass++)
         if (!run_pass(w, s, pass, key, clock, err))
             return false;
-    if (!as_clock_enter(clock, AS_PHASE_OPTIMIZER, err) ||
-        !as_squeeze_exchange(&w->squeeze, s->loss_scale.scale, key, squares, err))
+    if (!as_phase_timer_enter(clock, AS_PHASE_OPTIMIZER, err) ||
+        !as_grad_compressor_reduce(&w->squeeze, s->loss_scale.scale, key, squares, err))
         return false;
-    as_clock_note_coding(clock, as_squeeze_seconds(&w->squeeze));
-    as_state_add_squares(&w->state, squares);
+    as_phase_timer_add_coding(clock, as_grad_compressor_seconds(&w->squeeze));
+    as_zero_add_grad_squares(&w->state, squares);
     if (!backend->ops->download(backend, totals, w->totals, bytes, err) ||
         !as_comm_sum(recipe->comm, totals, AS_COUNT(totals), err))
         return false;
 
     s->loss = totals[AS_TOTAL_LOSS] / (double)recipe->pace.samples;
-    *outcome = (struct as_iterated){
-        recipe->options->lr * as_rate_share(recipe->options, s->updates + 1, s->is_finetuning),
+    *outcome = (struct as_iteration_result){
+        recipe->options->lr * as_lr_factor(recipe->options, s->updates + 1, s->is_finetuning),
         sqrt(totals[AS_TOTAL_SQUARES]) / s->loss_scale.scale, totals[AS_TOTALS] > 0};
     const bool skips = !isfinite(s->loss) || !isfinite(outcome->grad_norm);
     if (skips)
-        as_state_skip(&w->state);
+        as_zero_clear_grads(&w->state);
     else if (!update(w, s, outcome, key, err))
         return false;
     if (recipe->dtype == AS_FP16 && isfinite(s->loss)) /* no scale would mend the loss itself */
-        as_loss_scale_adapt(&s->loss_scale, skips);
+        as_loss_scale_update(&s->loss_scale, skips);
 
     if (w->squeeze.bytes > 0) {
         s->exchanges++;
@@ -110,5 +110,5 @@ bool as_iterate(struct as_worker *w, struct as_standing *s, struct as_clock *clo
     s->interval.skipped += skips;
     s->interval.loss += s->loss;
     s->interval.accuracy += totals[AS_TOTAL_CORRECT] / (double)recipe->pace.samples;
-    return as_clock_end(clock, s->iteration++, err);
+    return as_phase_timer_end(clock, s->iteration++, err);
 }

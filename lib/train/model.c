@@ -30,7 +30,7 @@ static bool parse_widths(const char *text, const char *what, struct widths *widt
     return ok || as_blame_usage(err);
 }
 
-bool as_model_widths(struct as_run_options *o, struct as_error *err)
+bool as_model_check_widths(struct as_run_options *o, struct as_error *err)
 {
     struct widths widths;
     if (o->model == AS_DLRM) {
@@ -162,7 +162,7 @@ static bool build_ncf(struct as_model *m, const struct as_run_options *o,
             return false;
     }
     const int64_t last = widths.of[widths.count - 1], joined = o->data.factors + last;
-    m->layers[m->nlayers++] = (struct as_layer){AS_JOIN, last, joined};
+    m->layers[m->nlayers++] = (struct as_layer){AS_GMF_CONCAT, last, joined};
     return add_linear(m, "final", (struct as_layer){AS_LINEAR, joined, 1},
                       uniform(3 / (double)joined), uniform(1 / (double)joined), err);
 }
@@ -187,7 +187,7 @@ void as_model_free(struct as_model *model)
     as_pool_clear(&model->pool);
 }
 
-int64_t as_model_size(const struct as_model *model)
+int64_t as_model_numel(const struct as_model *model)
 {
     int64_t size = 0;
     for (size_t p = 0; p < model->nparameters; p++)
@@ -200,7 +200,7 @@ uint64_t as_parameter_key(const struct as_parameter *parameter, uint64_t seed)
     return as_random_stream(seed, parameter->name).state;
 }
 
-float as_parameter_draw(const struct as_parameter *p, uint64_t key, int64_t row, int64_t col)
+float as_parameter_initial(const struct as_parameter *p, uint64_t key, int64_t row, int64_t col)
 {
     struct as_random random = {as_hash(key, (uint64_t)(row * p->cols + col))};
     return (float)(p->spread *

@@ -19,7 +19,7 @@ struct as_parameter {
 enum as_layer_kind {
     AS_LINEAR,
     AS_INTERACTION, /* its input, and the dot products among that and the tables' outputs */
-    AS_JOIN,        /* the product of the first two tables' outputs, and its input */
+    AS_GMF_CONCAT,        /* the product of the first two tables' outputs, and its input */
 };
 
 struct as_layer {
@@ -42,18 +42,18 @@ struct as_model {
 };
 
 /* Sets the widths that NCF's source needs to know. */
-bool as_model_widths(struct as_run_options *o, struct as_error *err);
+bool as_model_check_widths(struct as_run_options *o, struct as_error *err);
 
 /* Free it after a failure too. */
 bool as_model_create(struct as_model *model, const struct as_run_options *o,
                      const struct as_source *source, struct as_error *err);
 void as_model_free(struct as_model *model);
 
-int64_t as_model_size(const struct as_model *model);
+int64_t as_model_numel(const struct as_model *model);
 
 /* A weight's first value, which depends on nothing but the seed and which weight it is. */
 uint64_t as_parameter_key(const struct as_parameter *parameter, uint64_t seed);
-float as_parameter_draw(const struct as_parameter *parameter, uint64_t key, int64_t row,
+float as_parameter_initial(const struct as_parameter *parameter, uint64_t key, int64_t row,
                         int64_t col);
 
 #endif

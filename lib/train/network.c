@@ -12,7 +12,7 @@ static struct as_matrix columns(struct as_matrix m, int64_t first, int64_t count
     return as_matrix_part(m, 0, first, m.rows, count);
 }
 
-bool as_network_create(struct as_network *n, struct as_state *state, int64_t samples, bool trains,
+bool as_network_create(struct as_network *n, struct as_model_state *state, int64_t samples, bool trains,
                        struct as_error *err)
 {
     const struct as_run_options *o = state->recipe->options;
@@ -54,7 +54,7 @@ static void assign(struct as_network *n, struct as_carver *zone)
     const struct as_model *model = model_of(n);
     for (size_t l = 0; l < model->nlayers; l++) {
         const struct as_layer *layer = &model->layers[l];
-        struct as_stop *stop = &n->stops[l];
+        struct as_layer_buffers *stop = &n->stops[l];
         const size_t j = l - stop->chunk_start;
         stop->again = !n->trains ? in_slot(n, l % 2, layer->out)
                       : stop->is_checkpointed
@@ -73,12 +73,12 @@ static void assign(struct as_network *n, struct as_carver *zone)
     }
 }
 
-void as_network_carve(struct as_network *n, struct as_carver *zone)
+void as_network_place(struct as_network *n, struct as_carver *zone)
 {
     const struct as_model *model = model_of(n);
     const enum as_dtype dtype = n->state->recipe->dtype;
     const int64_t in = model->layers->in, trained = n->trains ? n->samples : 0;
-    struct as_stop *first = n->stops, *last = &n->stops[model->nlayers - 1];
+    struct as_layer_buffers *first = n->stops, *last = &n->stops[model->nlayers - 1];
     assign(n, &(struct as_carver){0}); /* to learn the slots' widths */
     for (size_t slot = 0; slot <= model->nlayers; slot++)
         n->slots[slot] = as_carve_matrix(zone, dtype, n->samples, n->slots[slot].cols);
@@ -97,7 +97,7 @@ void as_network_carve(struct as_network *n, struct as_carver *zone)
 }
 
 static bool run_linear(const struct as_network *n, size_t l, struct as_matrix y,
-                       const struct as_chance *chance, struct as_error *err)
+                       const struct as_dropout_seed *chance, struct as_error *err)
 {
     const struct as_layer *layer = &model_of(n)->layers[l];
     const struct as_replica *weight = &n->state->replicas[layer->weight], *bias = weight + 1;
@@ -106,7 +106,7 @@ static bool run_linear(const struct as_network *n, size_t l, struct as_matrix y,
         chance ? (struct as_dropout){layer->dropout, (uint32_t)as_hash(chance->key, l),
                                      chance->first_sample}
                : (struct as_dropout){0};
-    if (!as_state_fetch(n->state, layer->weight, err))
+    if (!as_zero_fetch_weights(n->state, layer->weight, err))
         return false;
     dense->ops->multiply(
         dense, &(struct as_product){y, n->stops[l].x, weight->weights, .b_transposed = true});
@@ -115,7 +115,7 @@ static bool run_linear(const struct as_network *n, size_t l, struct as_matrix y,
 }
 
 static bool run_layer(const struct as_network *n, size_t l, struct as_matrix y,
-                      const struct as_chance *chance, struct as_error *err)
+                      const struct as_dropout_seed *chance, struct as_error *err)
 {
     const struct as_layer *layer = &model_of(n)->layers[l];
     const struct as_dense *dense = n->state->recipe->dense;
@@ -135,7 +135,7 @@ static bool run_layer(const struct as_network *n, size_t l, struct as_matrix y,
     return true;
 }
 
-bool as_network_forward(const struct as_network *n, const struct as_chance *chance,
+bool as_network_forward(const struct as_network *n, const struct as_dropout_seed *chance,
                         struct as_error *err)
 {
     for (size_t l = 0; l < model_of(n)->nlayers; l++)
@@ -150,11 +150,11 @@ static bool back_linear(const struct as_network *n, size_t l, struct as_error *e
     const struct as_layer *layer = &model_of(n)->layers[l];
     const struct as_replica *weight = &n->state->replicas[layer->weight], *bias = weight + 1;
     const struct as_dense *dense = n->state->recipe->dense;
-    const struct as_stop *stop = &n->stops[l];
+    const struct as_layer_buffers *stop = &n->stops[l];
     const bool goes_on = stop->dx.cols > 0;
-    if (goes_on && !as_state_fetch(n->state, layer->weight, err))
+    if (goes_on && !as_zero_fetch_weights(n->state, layer->weight, err))
         return false;
-    as_state_open_gradient(n->state, layer->weight);
+    as_zero_begin_grad(n->state, layer->weight);
     dense->ops->activate_backward(dense, stop->dy,
                                   layer->relu ? stop->again : (struct as_matrix){0},
                                   1 / (1 - layer->dropout), bias->gradient.data);
@@ -162,7 +162,7 @@ static bool back_linear(const struct as_network *n, size_t l, struct as_error *e
                                                      .a_transposed = true, .adds = true});
     if (goes_on)
         dense->ops->multiply(dense, &(struct as_product){stop->dx, stop->dy, weight->weights});
-    return as_state_close_gradient(n->state, layer->weight, err);
+    return as_zero_end_grad(n->state, layer->weight, err);
 }
 
 static bool back_layer(const struct as_network *n, size_t l, struct as_error *err)
@@ -188,11 +188,11 @@ static bool back_layer(const struct as_network *n, size_t l, struct as_error *er
     return true;
 }
 
-bool as_network_backward(const struct as_network *n, const struct as_chance *chance,
+bool as_network_backward(const struct as_network *n, const struct as_dropout_seed *chance,
                          struct as_error *err)
 {
     for (size_t l = model_of(n)->nlayers; l-- > 0;) {
-        const struct as_stop *stop = &n->stops[l];
+        const struct as_layer_buffers *stop = &n->stops[l];
         for (size_t k = stop->chunk_start; stop->is_checkpointed && ends_chunk(n, l) && k <= l; k++)
             if (!run_layer(n, k, n->stops[k].again, chance, err))
                 return false;

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 const char *const as_model_kind_names[] = {"dlrm", "ncf", NULL};
-const char *const as_mode_names[] = {"pretrain", "finetune", "inference", NULL};
-const char *const as_decay_names[] = {"constant", "linear", "cosine", "exponential", NULL};
-const char *const as_carrier_names[] = {"nccl", "gloo", "mpi", NULL};
+const char *const as_run_mode_names[] = {"pretrain", "finetune", "inference", NULL};
+const char *const as_lr_decay_names[] = {"constant", "linear", "cosine", "exponential", NULL};
+const char *const as_dist_backend_names[] = {"nccl", "gloo", "mpi", NULL};
 
 #define JSON(...) #__VA_ARGS__
 

@@ -9,11 +9,11 @@
 #include "train/data/source.h"
 
 enum as_model_kind { AS_DLRM, AS_NCF };
-enum as_mode { AS_PRETRAIN, AS_FINETUNE, AS_INFERENCE };
-enum as_decay { AS_DECAY_CONSTANT, AS_DECAY_LINEAR, AS_DECAY_COSINE, AS_DECAY_EXPONENTIAL };
-enum as_carrier { AS_CARRIER_NCCL, AS_CARRIER_GLOO, AS_CARRIER_MPI };
+enum as_run_mode { AS_PRETRAIN, AS_FINETUNE, AS_INFERENCE };
+enum as_lr_decay { AS_DECAY_CONSTANT, AS_DECAY_LINEAR, AS_DECAY_COSINE, AS_DECAY_EXPONENTIAL };
+enum as_dist_backend { AS_DIST_NCCL, AS_DIST_GLOO, AS_DIST_MPI };
 extern const char *const as_model_kind_names[],
-    *const as_mode_names[], *const as_decay_names[], *const as_carrier_names[];
+    *const as_run_mode_names[], *const as_lr_decay_names[], *const as_dist_backend_names[];
 
 struct as_run_options {
     int model, mode;
@@ -80,7 +80,7 @@ static inline enum as_dtype as_run_dtype(const struct as_run_options *o)
 const char *as_precision_name(enum as_dtype dtype);
 
 /* How the data is cut up. An iteration is one step of the optimizer. */
-struct as_pace {
+struct as_batching {
     int64_t samples, passes; /* of an iteration, over all ranks; the passes are equal */
     int64_t epoch_samples;   /* that are used */
     int64_t iterations;      /* of the whole run */
@@ -88,11 +88,11 @@ struct as_pace {
 };
 
 /* Settles the batch and the length of the run. The options are then as a checkpoint keeps them. */
-bool as_run_options_pace(struct as_run_options *o, int64_t samples, int ranks, struct as_pace *pace,
+bool as_batching_init(struct as_run_options *o, int64_t samples, int ranks, struct as_batching *pace,
                          const struct as_observer *observer, struct as_error *err);
 /* Fills in those that merely follow from others, and so should follow anew when a run resumes.
  * Epochs become iterations, given how many are `done` and the samples that those consumed. */
-void as_run_options_complete(struct as_run_options *o, struct as_pace *pace, int ranks,
+void as_batching_finish(struct as_run_options *o, struct as_batching *pace, int ranks,
                              int64_t done, int64_t consumed);
 
 #endif

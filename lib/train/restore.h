@@ -6,9 +6,9 @@
 #include "train/setup.h"
 
 /* All ranks make both calls, and a failure is every rank's. */
-bool as_restore_standing(const struct as_setup *setup, struct as_standing *standing,
+bool as_restore_progress(const struct as_trainer_setup *setup, struct as_train_progress *standing,
                          struct as_error *err);
-bool as_restore_weights(const struct as_setup *setup, struct as_worker *worker,
+bool as_restore_weights(const struct as_trainer_setup *setup, struct as_worker *worker,
                         struct as_error *err);
 
 #endif

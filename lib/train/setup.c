@@ -10,22 +10,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool resolve_options(struct as_setup *s, struct as_error *err)
+static bool resolve_options(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
     const char *folder = o->load ? o->load
                          : o->first_weights && as_path_is_folder(o->first_weights)
                              ? o->first_weights
                              : NULL;
-    return (!folder || as_saved_run_open(&s->checkpoint, folder, !o->load, err)) &&
+    return (!folder || as_train_checkpoint_open(&s->checkpoint, folder, !o->load, err)) &&
            as_run_options_resolve(o, as_json_get(s->checkpoint.state, "options"), &s->pool,
                                   s->observer, err) &&
-           as_model_widths(o, err);
+           as_model_check_widths(o, err);
 }
 
 /* The device */
 
-static bool choose_gpu(const struct as_setup *s, int count, int *gpu, struct as_error *err)
+static bool choose_gpu(const struct as_trainer_setup *s, int count, int *gpu, struct as_error *err)
 {
     const char *variable = getenv("LOCAL_RANK");
     int64_t named = s->options->local_rank;
@@ -36,14 +36,14 @@ static bool choose_gpu(const struct as_setup *s, int count, int *gpu, struct as_
     return named >= 0 || as_station_choose(as_comm_place(s->comm), count, gpu, err);
 }
 
-static bool choose_device(const struct as_setup *s, int *gpu, struct as_error *err)
+static bool choose_device(const struct as_trainer_setup *s, int *gpu, struct as_error *err)
 {
     struct as_run_options *o = s->options;
-    const bool wants_gpu = o->backend == AS_BACKEND_CUDA || o->carrier == AS_CARRIER_NCCL;
-    const bool wants_cpu = o->backend == AS_BACKEND_CPU || o->carrier > AS_CARRIER_NCCL;
+    const bool wants_gpu = o->backend == AS_BACKEND_CUDA || o->carrier == AS_DIST_NCCL;
+    const bool wants_cpu = o->backend == AS_BACKEND_CPU || o->carrier > AS_DIST_NCCL;
     if (wants_gpu && wants_cpu)
         return as_fail(err, AS_USAGE, "--backend %s does not go with --distributed-backend %s",
-                       as_backend_names[o->backend], as_carrier_names[o->carrier]);
+                       as_backend_names[o->backend], as_dist_backend_names[o->carrier]);
     const int count = wants_cpu ? 0 : as_cuda_count(err);
     if (count == 0 && wants_gpu)
         return as_fail_at(err, "no GPU can be used");
@@ -55,23 +55,23 @@ static bool choose_device(const struct as_setup *s, int *gpu, struct as_error *e
     return count == 0 || choose_gpu(s, count, gpu, err);
 }
 
-static bool open_device(struct as_setup *s, struct as_error *err)
+static bool open_device(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
     int gpu = AS_ON_CPU;
     if (!as_comm_agree(s->comm, choose_device(s, &gpu, err), err) ||
         !as_station_open(&s->dense, s->comm,
-                         (struct as_station){gpu, true, o->carrier == AS_CARRIER_NCCL}, err))
+                         (struct as_station){gpu, true, o->carrier == AS_DIST_NCCL}, err))
         return false;
     o->backend = gpu == AS_ON_CPU ? AS_BACKEND_CPU : AS_BACKEND_CUDA;
-    o->carrier = gpu != AS_ON_CPU ? AS_CARRIER_NCCL : AS_MAX(o->carrier, AS_CARRIER_GLOO);
+    o->carrier = gpu != AS_ON_CPU ? AS_DIST_NCCL : AS_MAX(o->carrier, AS_DIST_GLOO);
     o->local_rank = AS_MAX(gpu, 0);
     return true;
 }
 
 /* The plan */
 
-static const char *plan_name(const struct as_setup *s)
+static const char *plan_name(const struct as_trainer_setup *s)
 {
     return strcmp(s->options->plan, "-") == 0 ? "<stdin>" : s->options->plan;
 }
@@ -99,14 +99,14 @@ static bool read_one_record(const char *path, struct as_text *text, struct as_er
 }
 
 /* A dry run on one rank speaks for all of a plan's. */
-static bool check_ranks(const struct as_setup *s, struct as_error *err)
+static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
 {
     const int ranks = as_comm_place(s->comm)->ranks;
     return (ranks == 1 && (s->options->dry_run || s->options->describe)) ||
            as_plan_check_ranks(&s->plan, ranks, err);
 }
 
-static bool parse_plan(struct as_setup *s, const struct as_text *text, struct as_error *err)
+static bool parse_plan(struct as_trainer_setup *s, const struct as_text *text, struct as_error *err)
 {
     int64_t lines;
     if (!(s->planned = as_json_parse(text->data, text->length, &lines, err)))
@@ -120,7 +120,7 @@ static bool parse_plan(struct as_setup *s, const struct as_text *text, struct as
 }
 
 /* Only rank 0 reads it, so it may come down a pipe, and need not be on every host. */
-static bool read_plan(struct as_setup *s, struct as_error *err)
+static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_text text = {0};
     struct as_error unsent;
@@ -136,9 +136,9 @@ static bool read_plan(struct as_setup *s, struct as_error *err)
 }
 
 /* The run's options and data decide what the tables take, whatever the plan was made for. */
-static bool recount_plan(struct as_setup *s, struct as_error *err)
+static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
 {
-    const struct as_recipe *recipe = &s->recipe;
+    const struct as_train_config *recipe = &s->recipe;
     const struct as_task *sampled = &recipe->source->task;
     struct as_task task = {.batch_size = recipe->pace.samples / recipe->pace.passes,
                            .ntables = sampled->ntables,
@@ -157,7 +157,7 @@ static bool recount_plan(struct as_setup *s, struct as_error *err)
 }
 
 /* Every shard is exchanged with every rank alike, so hosts change the time and not the memory. */
-static void compare_hosts(const struct as_setup *s)
+static void compare_hosts(const struct as_trainer_setup *s)
 {
     const struct as_place *place = as_comm_place(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
@@ -170,7 +170,7 @@ static void compare_hosts(const struct as_setup *s)
 
 /* On one rank there is nothing to replicate, and a shard spares lazy tables a dense gradient,
  * unless that is to be compressed. */
-static bool replicate_all(struct as_setup *s, struct as_error *err)
+static bool replicate_all(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_task *task = &s->recipe.source->task;
     const int ranks = as_comm_place(s->comm)->ranks;
@@ -185,7 +185,7 @@ static bool replicate_all(struct as_setup *s, struct as_error *err)
 /* The data and the model */
 
 /* NCF's tables are found by name, and their shapes are checked as the weights are loaded. */
-static bool check_saved_tables(const struct as_setup *s, struct as_error *err)
+static bool check_saved_tables(const struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_task *saved = &s->checkpoint.task, *task = &s->planned_task;
     if (saved->ntables != task->ntables)
@@ -206,7 +206,7 @@ static bool check_saved_tables(const struct as_setup *s, struct as_error *err)
     return true;
 }
 
-static bool open_source(struct as_setup *s, struct as_error *err)
+static bool open_source(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_run_options *o = s->options;
     const struct as_observer *observer = as_vigil_start(&s->reading, s->comm, s->observer);
@@ -221,13 +221,13 @@ static bool open_source(struct as_setup *s, struct as_error *err)
            as_fail_at(err, "%s", s->planned ? plan_name(s) : data.saved);
 }
 
-static bool make_recipe(struct as_setup *s, struct as_error *err)
+static bool make_recipe(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
-    struct as_recipe *recipe = &s->recipe;
+    struct as_train_config *recipe = &s->recipe;
     if (!as_model_create(&s->model, o, recipe->source, err) ||
         (!s->planned && !replicate_all(s, err)) ||
-        !as_run_options_pace(o, recipe->source->samples, s->plan.ndevices, &recipe->pace,
+        !as_batching_init(o, recipe->source->samples, s->plan.ndevices, &recipe->pace,
                              s->observer, err))
         return false;
     if (o->model == AS_DLRM && !s->planned && !s->checkpoint.state)
@@ -245,12 +245,12 @@ static bool make_recipe(struct as_setup *s, struct as_error *err)
     return true;
 }
 
-bool as_setup_open(struct as_setup *s, struct as_error *err)
+bool as_trainer_setup_open(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_run_options *o = s->options;
     if (!as_comm_agree(s->comm, resolve_options(s, err), err))
         return false;
-    s->recipe = (struct as_recipe){o,
+    s->recipe = (struct as_train_config){o,
                                    NULL,
                                    &s->model,
                                    &s->plan,
@@ -264,7 +264,7 @@ bool as_setup_open(struct as_setup *s, struct as_error *err)
            as_comm_agree(s->comm, make_recipe(s, err), err);
 }
 
-void as_setup_close(struct as_setup *s)
+void as_trainer_setup_close(struct as_trainer_setup *s)
 {
     as_model_free(&s->model);
     as_source_close(s->recipe.source);
@@ -273,6 +273,6 @@ void as_setup_close(struct as_setup *s)
     cJSON_Delete(s->planned);
     as_station_close(&s->dense, s->comm);
     as_text_free(&s->kept_options);
-    as_saved_run_close(&s->checkpoint);
+    as_train_checkpoint_close(&s->checkpoint);
     as_pool_clear(&s->pool);
 }

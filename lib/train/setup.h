@@ -7,13 +7,13 @@
 #include "train/checkpoint.h"
 
 /* Zero it and set the first three fields. It must not move. */
-struct as_setup {
+struct as_trainer_setup {
     struct as_run_options *options;
     struct as_comm *comm;
     const struct as_observer *observer;
 
-    struct as_recipe recipe;
-    struct as_saved_run checkpoint; /* has a state if weights come from a run's folder */
+    struct as_train_config recipe;
+    struct as_train_checkpoint checkpoint; /* has a state if weights come from a run's folder */
     struct as_text kept_options;    /* as a checkpoint keeps them */
 
     struct as_vigil reading; /* the source keeps its observer */
@@ -26,7 +26,7 @@ struct as_setup {
 };
 
 /* All ranks call it, and a failure is every rank's. Close it after a failure too. */
-bool as_setup_open(struct as_setup *setup, struct as_error *err);
-void as_setup_close(struct as_setup *setup);
+bool as_trainer_setup_open(struct as_trainer_setup *setup, struct as_error *err);
+void as_trainer_setup_close(struct as_trainer_setup *setup);
 
 #endif

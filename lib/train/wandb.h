@@ -5,7 +5,7 @@
 #ifndef AS_TRAIN_WANDB_H
 #define AS_TRAIN_WANDB_H
 
-#include "formats/board.h"
+#include "formats/tensorboard.h"
 #include "train/options.h"
 
 struct as_wandb;

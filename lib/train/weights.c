@@ -9,25 +9,25 @@ struct transfer {
 };
 
 /* Whether checkpoints keep the piece's second moment under that role. */
-static bool is_second_moment(const struct as_piece *piece, enum as_role role)
+static bool is_second_moment(const struct as_param_partition *piece, enum as_tensor_role role)
 {
     switch (piece->descent.optimizer) {
     case AS_SGD:
         break;
     case AS_ROWWISE_ADAGRAD:
-        return role == (as_piece_sums_rows(piece) ? AS_ROLE_ROW_SUM : AS_ROLE_SUM);
+        return role == (as_has_rowwise_moment(piece) ? AS_ROLE_ROW_SUM : AS_ROLE_SUM);
     case AS_ADAM:
-        return role == AS_ROLE_SECOND;
+        return role == AS_ROLE_EXP_AVG_SQ;
     }
     return false;
 }
 
 /* The values that a piece has in that role, with no data if it has none. */
-static struct as_matrix values_of(const struct as_piece *piece, enum as_role role)
+static struct as_matrix values_of(const struct as_param_partition *piece, enum as_tensor_role role)
 {
     const struct as_descent *d = &piece->descent;
     const float *floats = role == AS_ROLE_WEIGHTS         ? d->master
-                          : role == AS_ROLE_FIRST         ? d->first
+                          : role == AS_ROLE_EXP_AVG         ? d->first
                           : is_second_moment(piece, role) ? d->second
                                                           : NULL;
     if (role == AS_ROLE_WEIGHTS && !floats)
@@ -37,10 +37,10 @@ static struct as_matrix values_of(const struct as_piece *piece, enum as_role rol
 }
 
 /* The rows of `values` from `row` on that fit a chunk. Each is a sign of progress. */
-static struct as_matrix next_chunk(const struct transfer *t, const struct as_piece *piece,
+static struct as_matrix next_chunk(const struct transfer *t, const struct as_param_partition *piece,
                                    struct as_matrix values, int64_t row)
 {
-    const struct as_state *s = &t->worker->state;
+    const struct as_model_state *s = &t->worker->state;
     const int64_t rows = AS_MIN(values.rows - row, t->worker->chunk_floats / values.cols);
     as_progress(t->observer, t->what, (double)(piece - s->pieces) / (double)s->npieces);
     return as_matrix_part(values, row, 0, rows, values.cols);
@@ -51,16 +51,16 @@ static size_t float_bytes(struct as_matrix m)
     return (size_t)(m.rows * m.cols) * sizeof(float);
 }
 
-static void draw(const struct as_piece *piece, struct as_range rows, uint64_t seed, float *out)
+static void draw(const struct as_param_partition *piece, struct as_range rows, uint64_t seed, float *out)
 {
     const uint64_t key = as_parameter_key(piece->parameter, seed);
     for (int64_t row = rows.first; row < rows.end; row++)
         for (int64_t col = piece->cols.first; col < piece->cols.end; col++)
-            *out++ = as_parameter_draw(piece->parameter, key, row, col);
+            *out++ = as_parameter_initial(piece->parameter, key, row, col);
 }
 
-static bool set_values(const struct transfer *t, const struct as_piece *piece, enum as_role role,
-                       const struct as_stash *stash, uint64_t seed, struct as_error *err)
+static bool set_values(const struct transfer *t, const struct as_param_partition *piece, enum as_tensor_role role,
+                       const struct as_checkpoint_reader *stash, uint64_t seed, struct as_error *err)
 {
     const struct as_worker *w = t->worker;
     const struct as_dense *dense = w->recipe->dense;
@@ -72,7 +72,7 @@ static bool set_values(const struct transfer *t, const struct as_piece *piece, e
         if (!stash)
             draw(piece, rows, seed, w->chunk);
         if ((stash &&
-             !as_stash_read(stash, piece->parameter, role, rows, piece->cols, w->chunk, err)) ||
+             !as_checkpoint_reader_read(stash, piece->parameter, role, rows, piece->cols, w->chunk, err)) ||
             !dense->backend->ops->upload(dense->backend, w->staging, w->chunk, float_bytes(part),
                                          err))
             return false;
@@ -81,21 +81,21 @@ static bool set_values(const struct transfer *t, const struct as_piece *piece, e
     return true;
 }
 
-static bool set_piece(const struct transfer *t, const struct as_piece *piece,
-                      struct as_stash *stash, bool moments, uint64_t seed, struct as_error *err)
+static bool set_piece(const struct transfer *t, const struct as_param_partition *piece,
+                      struct as_checkpoint_reader *stash, bool moments, uint64_t seed, struct as_error *err)
 {
     bool is_stored, has;
-    if (!as_stash_has(stash, piece->parameter, AS_ROLE_WEIGHTS, &is_stored, err) ||
+    if (!as_checkpoint_reader_has(stash, piece->parameter, AS_ROLE_WEIGHTS, &is_stored, err) ||
         !set_values(t, piece, AS_ROLE_WEIGHTS, is_stored ? stash : NULL, seed, err))
         return false;
     if (piece->descent.master)
         as_dense_copy(t->worker->recipe->dense, piece->descent.weights,
                       values_of(piece, AS_ROLE_WEIGHTS));
-    for (enum as_role role = AS_ROLE_FIRST; moments && is_stored && role < AS_ROLE_RESIDUAL;
+    for (enum as_tensor_role role = AS_ROLE_EXP_AVG; moments && is_stored && role < AS_ROLE_RESIDUAL;
          role++) {
         if (!values_of(piece, role).data)
             continue;
-        if (!as_stash_has(stash, piece->parameter, role, &has, err) ||
+        if (!as_checkpoint_reader_has(stash, piece->parameter, role, &has, err) ||
             !(has || as_fail(err, AS_BAD_INPUT, "%s%s is missing", as_role_prefixes[role],
                              piece->parameter->name)) ||
             !set_values(t, piece, role, stash, seed, err))
@@ -104,7 +104,7 @@ static bool set_piece(const struct transfer *t, const struct as_piece *piece,
     return true;
 }
 
-bool as_weights_set(struct as_worker *w, struct as_stash *stash, bool moments, uint64_t seed,
+bool as_weights_load(struct as_worker *w, struct as_checkpoint_reader *stash, bool moments, uint64_t seed,
                     const struct as_observer *observer, struct as_error *err)
 {
     const struct transfer transfer = {w, observer, "setting the weights"};
@@ -121,7 +121,7 @@ static struct as_matrix residual_of(const struct as_replica *replica)
 }
 
 static bool add_residual(const struct transfer *t, const struct as_replica *replica,
-                         const struct as_stash *stash, float share, struct as_error *err)
+                         const struct as_checkpoint_reader *stash, float share, struct as_error *err)
 {
     const struct as_worker *w = t->worker;
     const struct as_dense *dense = w->recipe->dense;
@@ -129,7 +129,7 @@ static bool add_residual(const struct transfer *t, const struct as_replica *repl
     struct as_matrix part;
     for (int64_t row = 0; row < values.rows; row += part.rows) {
         part = next_chunk(t, replica->piece, values, row);
-        if (!as_stash_read(stash, replica->piece->parameter, AS_ROLE_RESIDUAL,
+        if (!as_checkpoint_reader_read(stash, replica->piece->parameter, AS_ROLE_RESIDUAL,
                            (struct as_range){row, row + part.rows}, (struct as_range){0, part.cols},
                            w->chunk, err) ||
             !dense->backend->ops->upload(dense->backend, w->staging, w->chunk, float_bytes(part),
@@ -141,7 +141,7 @@ static bool add_residual(const struct transfer *t, const struct as_replica *repl
     return true;
 }
 
-bool as_residuals_add(struct as_worker *w, struct as_stash *stash, float share,
+bool as_residuals_load(struct as_worker *w, struct as_checkpoint_reader *stash, float share,
                       const struct as_observer *observer, struct as_error *err)
 {
     const struct transfer transfer = {w, observer, "setting the residuals"};
@@ -149,7 +149,7 @@ bool as_residuals_add(struct as_worker *w, struct as_stash *stash, float share,
     for (size_t p = 0; ok && p < w->recipe->model->nparameters; p++) {
         const struct as_replica *replica = &w->state.replicas[p];
         bool has;
-        ok = as_stash_has(stash, &w->recipe->model->parameters[p], AS_ROLE_RESIDUAL, &has, err);
+        ok = as_checkpoint_reader_has(stash, &w->recipe->model->parameters[p], AS_ROLE_RESIDUAL, &has, err);
         if (ok && has && replica->residual)
             ok = add_residual(&transfer, replica, stash, share, err);
         else if (ok && has && w->recipe->model->parameters[p].rows > 0)
@@ -161,7 +161,7 @@ bool as_residuals_add(struct as_worker *w, struct as_stash *stash, float share,
     return ok;
 }
 
-static bool write_values(const struct transfer *t, const struct as_piece *piece, enum as_role role,
+static bool write_values(const struct transfer *t, const struct as_param_partition *piece, enum as_tensor_role role,
                          struct as_matrix values, struct as_safetensors_writer *writer,
                          struct as_error *err)
 {
@@ -192,11 +192,11 @@ static bool write_values(const struct transfer *t, const struct as_piece *piece,
     return true;
 }
 
-bool as_weights_write(const struct as_worker *w, const char *path,
+bool as_weights_save(const struct as_worker *w, const char *path,
                       const struct as_observer *observer, struct as_error *err)
 {
     enum { HEADER_ENTRIES_PER_PIECE = 5 }; /* four tensors, with longer names than usual */
-    const struct as_state *s = &w->state;
+    const struct as_model_state *s = &w->state;
     const struct transfer transfer = {w, observer, "saving"};
     struct as_file file = {0};
     struct as_safetensors_writer writer = {0};
@@ -204,8 +204,8 @@ bool as_weights_write(const struct as_worker *w, const char *path,
     if (ok)
         as_safetensors_begin(&writer, &file, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION,
                              HEADER_ENTRIES_PER_PIECE * (int64_t)s->npieces);
-    for (const struct as_piece *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
-        for (enum as_role role = 0; ok && !piece->is_copy && role < AS_ROLE_RESIDUAL; role++)
+    for (const struct as_param_partition *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
+        for (enum as_tensor_role role = 0; ok && !piece->is_copy && role < AS_ROLE_RESIDUAL; role++)
             ok = write_values(&transfer, piece, role, values_of(piece, role), &writer, err);
     for (size_t p = 0; ok && p < w->recipe->model->nparameters; p++)
         if (s->replicas[p].residual)

@@ -9,7 +9,7 @@ static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_poo
            AS_POOL_NEW(pool, batch->id_weights, nfeatures, err);
 }
 
-static bool create_pass(struct as_worker *w, struct as_pass *pass, int64_t samples, int64_t passes,
+static bool create_pass(struct as_worker *w, struct as_microbatch *pass, int64_t samples, int64_t passes,
                         struct as_error *err)
 {
     const size_t nfeatures = w->recipe->source->nfeatures;
@@ -17,13 +17,13 @@ static bool create_pass(struct as_worker *w, struct as_pass *pass, int64_t sampl
     pass->share = as_local_samples(samples, w->state.rank, w->recipe->plan->ndevices);
     return create_batch(&pass->batch, nfeatures, &w->pool, err) &&
            create_batch(&pass->mirror, nfeatures, &w->pool, err) &&
-           as_tables_create(&pass->tables, &w->state, samples, passes, err) &&
+           as_embeddings_create(&pass->tables, &w->state, samples, passes, err) &&
            as_network_create(&pass->network, &w->state, as_range_size(pass->share), passes > 0,
                              err);
 }
 
 /* The labels come first, so they mark where the whole batch starts. */
-static void carve_batch(const struct as_pass *pass, struct as_batch *batch, struct as_carver *zone)
+static void carve_batch(const struct as_microbatch *pass, struct as_batch *batch, struct as_carver *zone)
 {
     const struct as_source *source = pass->tables.state->recipe->source;
     const int64_t samples = as_range_size(pass->share);
@@ -46,17 +46,17 @@ static struct as_carver *host_of(struct as_worker *w)
     return as_backend_is_host(w->recipe->dense->backend) ? NULL : &w->room.host;
 }
 
-static bool carve_pass(struct as_worker *w, struct as_pass *pass, struct as_error *err)
+static bool carve_pass(struct as_worker *w, struct as_microbatch *pass, struct as_error *err)
 {
     struct as_carver *host = host_of(w);
-    struct as_carver *zone = as_zone(&w->room, AS_USE_BATCH), again = *zone;
+    struct as_carver *zone = as_memory_region(&w->room, AS_USE_BATCH), again = *zone;
     if (pass->samples == 0)
         return true;
     carve_batch(pass, &pass->mirror, zone);
     pass->batch_bytes = zone->used - again.used;
     carve_batch(pass, &pass->batch, host ? host : &again);
-    as_network_carve(&pass->network, as_zone(&w->room, AS_USE_ACTIVATIONS));
-    return as_tables_carve(&pass->tables, &w->room, host, err);
+    as_network_place(&pass->network, as_memory_region(&w->room, AS_USE_ACTIVATIONS));
+    return as_embeddings_place(&pass->tables, &w->room, host, err);
 }
 
 /* Held-out samples, by each rank. */
@@ -67,16 +67,16 @@ static int64_t scored_at_once(const struct as_worker *w)
 
 static bool carve(struct as_worker *w, struct as_error *err)
 {
-    struct as_room *room = &w->room;
+    struct as_memory_layout *room = &w->room;
     w->totals = as_carve(&room->zones[AS_USE_STAGING], AS_TOTALS, sizeof *w->totals);
     w->staging = as_carve_floats(&room->zones[AS_USE_STAGING], w->chunk_floats, 1);
     w->chunk = as_carve_floats(&room->host, w->chunk_floats, 1);
     w->logits = as_carve_floats(
         &room->host,
         AS_ROUND_UP(w->recipe->source->held_out, scored_at_once(w) * w->recipe->plan->ndevices), 1);
-    as_state_carve(&w->state, room);
+    as_model_state_place(&w->state, room);
     if (w->recipe->trains)
-        as_squeeze_carve(&w->squeeze, room, host_of(w));
+        as_grad_compressor_place(&w->squeeze, room, host_of(w));
     if (!carve_pass(w, &w->training, err))
         return false;
     room->all_in = &room->zones[AS_USE_EVALUATION];
@@ -87,7 +87,7 @@ static bool carve(struct as_worker *w, struct as_error *err)
     return ok;
 }
 
-bool as_worker_create(struct as_worker *w, const struct as_recipe *recipe, int rank,
+bool as_worker_create(struct as_worker *w, const struct as_train_config *recipe, int rank,
                       struct as_error *err)
 {
     const int64_t ranks = recipe->plan->ndevices,
@@ -99,17 +99,17 @@ bool as_worker_create(struct as_worker *w, const struct as_recipe *recipe, int r
                             .chunk_floats = LEAST_CHUNK_FLOATS};
     for (size_t p = 0; p < recipe->model->nparameters; p++)
         w->chunk_floats = AS_MAX(w->chunk_floats, recipe->model->parameters[p].cols);
-    return as_state_create(&w->state, recipe, rank, err) &&
-           (!recipe->trains || (as_squeeze_create(&w->squeeze, &w->state, err) &&
+    return as_model_state_create(&w->state, recipe, rank, err) &&
+           (!recipe->trains || (as_grad_compressor_create(&w->squeeze, &w->state, err) &&
                                 create_pass(w, &w->training, samples, recipe->pace.passes, err))) &&
            (is_enough ||
             create_pass(w, &w->larger, AS_MIN(AS_MAX(samples, least), ranks * block), 0, err)) &&
            carve(w, err);
 }
 
-static void free_pass(struct as_pass *pass)
+static void free_pass(struct as_microbatch *pass)
 {
-    as_tables_free(&pass->tables);
+    as_embeddings_free(&pass->tables);
     as_network_free(&pass->network);
 }
 
@@ -119,15 +119,15 @@ void as_worker_free(struct as_worker *w)
         as_buffer_free(w->recipe->dense->backend, &w->memory);
     free_pass(&w->training);
     free_pass(&w->larger);
-    as_squeeze_free(&w->squeeze);
-    as_state_free(&w->state);
+    as_grad_compressor_free(&w->squeeze);
+    as_model_state_free(&w->state);
     as_pool_clear(&w->pool);
 }
 
 int64_t as_worker_device_bytes(const struct as_worker *w)
 {
     size_t bytes = 0;
-    for (int use = 0; use < AS_USES; use++)
+    for (int use = 0; use < AS_MEMORY_USES; use++)
         bytes += w->room.zones[use].used;
     return (int64_t)bytes;
 }
@@ -141,7 +141,7 @@ bool as_worker_allocate(struct as_worker *w, struct as_error *err)
         return false;
     as_dense_zero(dense, as_matrix_at(w->memory.data, AS_FP32, 1, bytes / (int64_t)sizeof(float)));
     char *next = w->memory.data;
-    for (struct as_carver *zone = w->room.zones; zone < w->room.zones + AS_USES; zone++) {
+    for (struct as_carver *zone = w->room.zones; zone < w->room.zones + AS_MEMORY_USES; zone++) {
         zone->base = next;
         next += zone->used;
         zone->used = 0;
@@ -150,10 +150,10 @@ bool as_worker_allocate(struct as_worker *w, struct as_error *err)
     return carve(w, err) && dense->ops->wait(dense, err);
 }
 
-bool as_pass_forward(struct as_pass *pass, int64_t number, const struct as_chance *chance,
+bool as_microbatch_forward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
                      struct as_error *err)
 {
-    const struct as_recipe *recipe = pass->tables.state->recipe;
+    const struct as_train_config *recipe = pass->tables.state->recipe;
     const struct as_network *network = &pass->network;
     struct as_backend *backend = recipe->dense->backend;
     for (size_t f = 0; f < recipe->source->nfeatures; f++)
@@ -166,16 +166,16 @@ bool as_pass_forward(struct as_pass *pass, int64_t number, const struct as_chanc
         as_dense_copy(recipe->dense, network->numbers,
                       as_matrix_at(pass->mirror.numbers, AS_FP32, network->samples,
                                    recipe->source->nnumbers));
-    return as_tables_forward(&pass->tables, number, &pass->batch, &pass->mirror, network->embedded,
+    return as_embeddings_forward(&pass->tables, number, &pass->batch, &pass->mirror, network->embedded,
                              err) &&
            as_network_forward(network, chance, err);
 }
 
-bool as_pass_backward(struct as_pass *pass, int64_t number, const struct as_chance *chance,
+bool as_microbatch_backward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
                       struct as_error *err)
 {
     return as_network_backward(&pass->network, chance, err) &&
-           as_tables_backward(&pass->tables, number, &pass->mirror, pass->network.embedded_gradient,
+           as_embeddings_backward(&pass->tables, number, &pass->mirror, pass->network.embedded_gradient,
                               err);
 }
 
@@ -196,9 +196,9 @@ static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, st
 /* The ranks go through the samples side by side, so a streamed file is read at one pace by all. */
 bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *verdict, struct as_error *err)
 {
-    const struct as_recipe *recipe = w->recipe;
+    const struct as_train_config *recipe = w->recipe;
     struct as_source *source = recipe->source;
-    struct as_pass *pass = w->evaluation;
+    struct as_microbatch *pass = w->evaluation;
     const int64_t step = scored_at_once(w), total = source->held_out;
     for (int64_t done = 0; done < total; done += step * recipe->plan->ndevices) {
         const int64_t first = done + step * w->state.rank;
@@ -207,7 +207,7 @@ bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *verdict, stru
         if (range.first < range.end && !source->ops->held_out(source, range, &pass->batch, err))
             return false;
         as_batch_pad(&pass->batch, source, (uint32_t)as_range_size(pass->share));
-        if (!as_pass_forward(pass, 0, NULL, err) ||
+        if (!as_microbatch_forward(pass, 0, NULL, err) ||
             !fetch_logits(w, as_range_size(range), w->logits + first, err) ||
             !as_comm_collect(recipe->comm, w->logits + first, w->logits + done,
                              (size_t)step * sizeof(float), err))

@@ -1,9 +1,9 @@
 /* The collectives of the ZeRO stages, and the update between them. */
-#include "train/state.h"
+#include "train/model_state.h"
 
 #include "core/random.h"
 
-static size_t group_end(const struct as_state *s, size_t parameter)
+static size_t group_end(const struct as_model_state *s, size_t parameter)
 {
     return parameter + 1 + (s->recipe->model->parameters[parameter].kind == AS_WEIGHT);
 }
@@ -15,7 +15,7 @@ static struct as_matrix own_rows(const struct as_replica *replica, struct as_mat
     return as_matrix_part(whole, rows.first, 0, as_range_size(rows), whole.cols);
 }
 
-static size_t list_spans(struct as_state *s, size_t first, size_t end, bool of_gradients)
+static size_t list_spans(struct as_model_state *s, size_t first, size_t end, bool of_gradients)
 {
     size_t count = 0;
     for (const struct as_replica *r = s->replicas + first; r < s->replicas + end; r++)
@@ -26,17 +26,17 @@ static size_t list_spans(struct as_state *s, size_t first, size_t end, bool of_g
     return count;
 }
 
-static bool gather_weights(struct as_state *s, size_t first, size_t end, struct as_error *err)
+static bool gather_weights(struct as_model_state *s, size_t first, size_t end, struct as_error *err)
 {
     return as_comm_all_gather(s->recipe->comm, s->spans, list_spans(s, first, end, false), err);
 }
 
-static bool scatter_gradients(struct as_state *s, size_t first, size_t end, struct as_error *err)
+static bool scatter_gradients(struct as_model_state *s, size_t first, size_t end, struct as_error *err)
 {
     return as_comm_reduce_scatter(s->recipe->comm, s->spans, list_spans(s, first, end, true), err);
 }
 
-bool as_state_fetch(struct as_state *s, size_t parameter, struct as_error *err)
+bool as_zero_fetch_weights(struct as_model_state *s, size_t parameter, struct as_error *err)
 {
     const size_t end = group_end(s, parameter);
     if (s->stage < 3)
@@ -46,7 +46,7 @@ bool as_state_fetch(struct as_state *s, size_t parameter, struct as_error *err)
     return gather_weights(s, parameter, end, err);
 }
 
-void as_state_open_gradient(struct as_state *s, size_t parameter)
+void as_zero_begin_grad(struct as_model_state *s, size_t parameter)
 {
     for (size_t p = parameter; s->stage >= 2 && p < group_end(s, parameter); p++) {
         struct as_matrix padded = s->replicas[p].gradient;
@@ -55,7 +55,7 @@ void as_state_open_gradient(struct as_state *s, size_t parameter)
     }
 }
 
-bool as_state_close_gradient(struct as_state *s, size_t parameter, struct as_error *err)
+bool as_zero_end_grad(struct as_model_state *s, size_t parameter, struct as_error *err)
 {
     const size_t end = group_end(s, parameter);
     if (s->stage < 2)
@@ -67,7 +67,7 @@ bool as_state_close_gradient(struct as_state *s, size_t parameter, struct as_err
     return true;
 }
 
-bool as_state_exchange(struct as_state *s, struct as_error *err)
+bool as_zero_reduce_grads(struct as_model_state *s, struct as_error *err)
 {
     const struct as_span all = {s->gradients.data, (size_t)s->gradients.cols, s->gradients.dtype};
     return s->stage == 0
@@ -75,10 +75,10 @@ bool as_state_exchange(struct as_state *s, struct as_error *err)
                : s->stage > 1 || scatter_gradients(s, 0, s->recipe->model->nparameters, err);
 }
 
-void as_state_add_squares(const struct as_state *s, double *squares)
+void as_zero_add_grad_squares(const struct as_model_state *s, double *squares)
 {
     const struct as_dense *dense = s->recipe->dense;
-    for (const struct as_piece *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
+    for (const struct as_param_partition *piece = s->pieces; piece < s->pieces + s->npieces; piece++)
         if (!piece->is_copy)
             dense->ops->square_sum(dense, piece->descent.gradient, piece->descent.count, squares);
 }
@@ -88,10 +88,10 @@ static struct as_matrix one_column(struct as_matrix m)
     return as_matrix_at(m.data, m.dtype, m.rows * m.cols, 1);
 }
 
-bool as_state_update(struct as_state *s, const struct as_step_sizes *update, struct as_error *err)
+bool as_zero_step(struct as_model_state *s, const struct as_step_hyperparams *update, struct as_error *err)
 {
     const struct as_dense *dense = s->recipe->dense;
-    for (const struct as_piece *piece = s->pieces; piece < s->pieces + s->npieces; piece++) {
+    for (const struct as_param_partition *piece = s->pieces; piece < s->pieces + s->npieces; piece++) {
         const enum as_parameter_kind kind = piece->parameter->kind;
         struct as_descent d = piece->descent;
         d.rates = update->rates;
@@ -108,17 +108,17 @@ bool as_state_update(struct as_state *s, const struct as_step_sizes *update, str
         dense->ops->descend(dense, &d);
     }
     if (s->stage == 1)
-        as_state_skip(s);
-    return as_state_publish(s, err);
+        as_zero_clear_grads(s);
+    return as_zero_gather_weights(s, err);
 }
 
 /* The shards' gradients are written anew by every backward pass. */
-void as_state_skip(struct as_state *s)
+void as_zero_clear_grads(struct as_model_state *s)
 {
     as_dense_zero(s->recipe->dense, s->gradients);
 }
 
-bool as_state_publish(struct as_state *s, struct as_error *err)
+bool as_zero_gather_weights(struct as_model_state *s, struct as_error *err)
 {
     return s->stage == 0 || s->stage == 3 ||
            gather_weights(s, 0, s->recipe->model->nparameters, err);

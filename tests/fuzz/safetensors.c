@@ -41,7 +41,7 @@ static void try_file(const char *bytes, size_t length)
     try_weights(path);
     try_schema(path);
     accepted(as_arrays_read(&arrays, path, &listener, &why));
-    accepted(as_ratings_recall(&ratings, path, &why));
+    accepted(as_ratings_load_mapping(&ratings, path, &why));
     as_arrays_free(&arrays);
     as_ratings_free(&ratings);
 }

@@ -4,7 +4,7 @@
 
 #include "harness.h"
 #include "sharding/dataset/trace.h"
-#include "train/stash.h"
+#include "train/checkpoint_reader.h"
 
 /* With strides of 0 a tiny file can hold a huge trace, which would only waste time. */
 enum { MAX_TRACE_SIZE = 1 << 12 };
@@ -36,15 +36,15 @@ static inline void try_trace(const char *path)
 static inline void try_weights(const char *path)
 {
     const struct as_parameter w = {.name = "w", .rows = 2, .cols = 3};
-    struct as_stash stash = {0};
+    struct as_checkpoint_reader stash = {0};
     float values[2 * 3];
     bool has;
-    if (accepted(as_stash_add(&stash, path, &why)))
-        for (enum as_role role = 0; role < AS_ROLES; role++)
-            if (accepted(as_stash_has(&stash, &w, role, &has, &why)) && has)
-                accepted(as_stash_read(&stash, &w, role, (struct as_range){.end = w.rows},
+    if (accepted(as_checkpoint_reader_add(&stash, path, &why)))
+        for (enum as_tensor_role role = 0; role < AS_ROLES; role++)
+            if (accepted(as_checkpoint_reader_has(&stash, &w, role, &has, &why)) && has)
+                accepted(as_checkpoint_reader_read(&stash, &w, role, (struct as_range){.end = w.rows},
                                        (struct as_range){.end = w.cols}, values, &why));
-    as_stash_free(&stash);
+    as_checkpoint_reader_free(&stash);
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "train/data/sourcing.h"
+#include "train/data/source_impl.h"
 
 #include "core/order.h"
 
@@ -37,7 +37,7 @@ static double share_won(const double *clicks, size_t nclicks, const double *othe
     return nclicks && nothers ? halves / (2 * (double)nclicks * (double)nothers) : NAN;
 }
 
-bool as_judge_by_auc(const float *logits, const char *labels, int64_t count,
+bool as_evaluate_auc(const float *logits, const char *labels, int64_t count,
                      struct as_evaluation *verdict, struct as_error *err)
 {
     double *scores, loss = 0;

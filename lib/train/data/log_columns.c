@@ -1,7 +1,7 @@
 #include "train/data/log_columns.h"
 
 #include "sharding/dataset/log_layout.h"
-#include "train/data/sourcing.h"
+#include "train/data/source_impl.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -52,11 +52,11 @@ static bool follow(const struct as_column_schema *mapping, struct as_log_options
 }
 
 /* The delimiter of an earlier log is tried first, since finding one can go wrong. */
-static bool open_log(struct as_windows *log, const char *path, char delimiter,
+static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
                      const struct as_log_options *options, struct as_log_layout *layout,
                      const struct as_observer *observer, struct as_error *err)
 {
-    if (!as_windows_open(log, path, (unsigned char)delimiter, err))
+    if (!as_paged_csv_open(log, path, (unsigned char)delimiter, err))
         return false;
     if (as_log_find_layout(layout, &log->reader, options, NULL, observer, err)) {
         log->has_first_row = !layout->has_header;
@@ -64,7 +64,7 @@ static bool open_log(struct as_windows *log, const char *path, char delimiter,
         return true;
     }
     as_pool_clear(&layout->pool);
-    as_windows_close(log);
+    as_paged_csv_close(log);
     return delimiter && open_log(log, path, '\0', options, layout, observer, err);
 }
 
@@ -235,7 +235,7 @@ static bool pick_dense(struct picking *p, const char *list, struct as_pool *pool
 }
 
 /* Tells the windows which cells to keep. */
-static bool pick_cells(struct as_log_columns *c, struct as_windows *log,
+static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
                        const struct as_log_layout *layout, const char *label, const char *dense,
                        struct as_error *err)
 {
@@ -256,7 +256,7 @@ static bool pick_cells(struct as_log_columns *c, struct as_windows *log,
     return true;
 }
 
-static bool record_choice(struct as_log_columns *c, const struct as_windows *log,
+static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *log,
                           const struct as_log_layout *layout, struct as_error *err)
 {
     c->count = log->npositions;
@@ -274,7 +274,7 @@ static bool record_choice(struct as_log_columns *c, const struct as_windows *log
     return c->chosen.dense_columns != NULL;
 }
 
-static bool choose(struct as_log_columns *c, struct as_windows *log, struct as_log_layout *layout,
+static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as_log_layout *layout,
                    const struct as_source_options *options, bool is_saved,
                    const struct as_observer *observer, struct as_error *err)
 {
@@ -292,7 +292,7 @@ static bool choose(struct as_log_columns *c, struct as_windows *log, struct as_l
            record_choice(c, log, layout, err);
 }
 
-bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *log,
+bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *log,
                            const struct as_source_options *options,
                            const struct as_observer *observer, struct as_error *err)
 {
@@ -300,7 +300,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *lo
     struct as_log_layout layout = {0};
     char path[PATH_MAX];
     *columns = (struct as_log_columns){0};
-    const bool is_saved = as_saved_mapping_applies(options, AS_MAPPING_FILE, path, observer);
+    const bool is_saved = as_saved_mapping_applies(options, AS_CLICKS_MAPPING_FILE, path, observer);
     bool ok =
         is_saved ? as_column_schema_load(&columns->stored, path, err)
                  : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
@@ -309,7 +309,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *lo
     return ok;
 }
 
-bool as_log_columns_find(struct as_log_columns *columns, struct as_windows *log, const char *path,
+bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *log, const char *path,
                          const struct as_observer *observer, struct as_error *err)
 {
     const struct as_column_schema *chosen = &columns->chosen;

@@ -5,7 +5,7 @@
 
 #include "sharding/dataset/column_schema.h"
 #include "train/data/source.h"
-#include "train/data/windows.h"
+#include "train/data/paged_csv.h"
 
 struct as_log_columns {
     struct as_column_schema stored; /* from `saved` or the plan's data folder; or none */
@@ -22,11 +22,11 @@ struct as_log_columns {
 
 /* Opens the training log and chooses from it, leaving the windows ready to scan. Their rows then
  * have the cells of `names`. Free the columns whatever happened, and after the windows. */
-bool as_log_columns_choose(struct as_log_columns *columns, struct as_windows *log,
+bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *log,
                            const struct as_source_options *options,
                            const struct as_observer *observer, struct as_error *err);
 /* The same for another log, in which they may stand in another order. */
-bool as_log_columns_find(struct as_log_columns *columns, struct as_windows *log, const char *path,
+bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *log, const char *path,
                          const struct as_observer *observer, struct as_error *err);
 void as_log_columns_free(struct as_log_columns *columns);
 

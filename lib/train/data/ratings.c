@@ -10,13 +10,13 @@
 #define KIND "autoshard-ratings-mapping"
 #define VERSION 1
 
-struct as_rater {
+struct as_user_stats {
     size_t given, usable; /* ratings; the second leaves out those that were not recalled */
     size_t latest;        /* of the usable, as a position in `all` */
     double time;
 };
 
-static bool enrol(struct as_roster *roster, uint64_t hash, uint32_t *number, struct as_error *err)
+static bool enrol(struct as_rating_id_map *roster, uint64_t hash, uint32_t *number, struct as_error *err)
 {
     if (!as_index_put(&roster->index, hash, number, err))
         return false;
@@ -31,22 +31,22 @@ static bool enrol(struct as_roster *roster, uint64_t hash, uint32_t *number, str
     return true;
 }
 
-static void free_roster(struct as_roster *roster)
+static void free_roster(struct as_rating_id_map *roster)
 {
     as_index_free(&roster->index);
     free(roster->hashes);
-    *roster = (struct as_roster){0};
+    *roster = (struct as_rating_id_map){0};
 }
 
-static bool has_row(const struct as_roster *roster, uint32_t number)
+static bool has_row(const struct as_rating_id_map *roster, uint32_t number)
 {
     return roster->recalled == 0 || number < roster->recalled;
 }
 
-static struct as_rater *rater_of(struct as_ratings *r, uint32_t user, struct as_error *err)
+static struct as_user_stats *rater_of(struct as_ratings *r, uint32_t user, struct as_error *err)
 {
     const size_t had = r->raters_capacity;
-    struct as_rater *raters =
+    struct as_user_stats *raters =
         as_grow(r->raters, &r->raters_capacity, (size_t)user + 1, sizeof *raters, err);
     if (!raters)
         return NULL;
@@ -62,7 +62,7 @@ bool as_ratings_add(struct as_ratings *ratings, uint64_t user_hash, uint64_t ite
     if (!enrol(&ratings->users, user_hash, &rating.user, err) ||
         !enrol(&ratings->items, item_hash, &rating.item, err))
         return false;
-    struct as_rater *rater = rater_of(ratings, rating.user, err);
+    struct as_user_stats *rater = rater_of(ratings, rating.user, err);
     if (!rater)
         return false;
     rater->given++;
@@ -82,7 +82,7 @@ bool as_ratings_add(struct as_ratings *ratings, uint64_t user_hash, uint64_t ite
     return true;
 }
 
-bool as_ratings_plant(struct as_ratings *ratings, struct as_error *err)
+bool as_ratings_generate(struct as_ratings *ratings, struct as_error *err)
 {
     enum { USERS = 1000, GENRES = 20, PER_GENRE = 50, LEAST = 30, MOST = 60 };
     struct as_random random = as_random_stream(0, "planted ratings");
@@ -107,7 +107,7 @@ bool as_ratings_plant(struct as_ratings *ratings, struct as_error *err)
 }
 
 /* Starts an empty roster with those that an earlier run numbered. */
-static bool start_roster(struct as_roster *roster, const uint64_t *hashes, size_t recalled,
+static bool start_roster(struct as_rating_id_map *roster, const uint64_t *hashes, size_t recalled,
                          struct as_error *err)
 {
     uint32_t number;
@@ -118,7 +118,7 @@ static bool start_roster(struct as_roster *roster, const uint64_t *hashes, size_
     return true;
 }
 
-static bool keep_ratings(struct as_ratings *r, struct as_roster *users, struct as_roster *items,
+static bool keep_ratings(struct as_ratings *r, struct as_rating_id_map *users, struct as_rating_id_map *items,
                          struct as_error *err)
 {
     const size_t count = r->count;
@@ -129,8 +129,8 @@ static bool keep_ratings(struct as_ratings *r, struct as_roster *users, struct a
     r->count = 0;
     for (size_t i = 0; i < count; i++) {
         struct as_rating rating = r->all[i];
-        const struct as_rater *rater = &r->raters[rating.user];
-        if (rater->usable < AS_FEWEST_RATINGS)
+        const struct as_user_stats *rater = &r->raters[rating.user];
+        if (rater->usable < AS_MIN_USER_RATINGS)
             continue;
         if (!enrol(users, r->users.hashes[rating.user], &rating.user, err) ||
             !enrol(items, r->items.hashes[rating.item], &rating.item, err))
@@ -145,20 +145,20 @@ static int compare_users(const void *a, const void *b)
     return AS_ORDER(((const struct as_rating *)a)->user, ((const struct as_rating *)b)->user);
 }
 
-bool as_ratings_settle(struct as_ratings *ratings, const char *name,
+bool as_ratings_split(struct as_ratings *ratings, const char *name,
                        const struct as_observer *observer, struct as_error *err)
 {
-    struct as_roster users = {0}, items = {0};
+    struct as_rating_id_map users = {0}, items = {0};
     size_t eligible = 0, most = 0;
     for (size_t u = 0; u < ratings->raters_capacity; u++) {
         size_t given = ratings->raters[u].given;
-        eligible += given >= AS_FEWEST_RATINGS ? given : 0;
+        eligible += given >= AS_MIN_USER_RATINGS ? given : 0;
         most = AS_MAX(most, given);
     }
     if (eligible == 0)
         return as_fail(err, AS_BAD_INPUT,
                        "%s: only users with %d ratings or more are kept, and none has over %zu",
-                       name, AS_FEWEST_RATINGS, most);
+                       name, AS_MIN_USER_RATINGS, most);
 
     bool ok = keep_ratings(ratings, &users, &items, err);
     free_roster(&ratings->users);
@@ -175,7 +175,7 @@ bool as_ratings_settle(struct as_ratings *ratings, const char *name,
         return as_fail(err, AS_BAD_PLAN,
                        "it was trained on other users or items: none that it knows has %d ratings "
                        "in %s of items that it knows",
-                       AS_FEWEST_RATINGS, name);
+                       AS_MIN_USER_RATINGS, name);
     size_t lost = eligible - ratings->count - ratings->nheld_out;
     if (lost > 0)
         as_notice(observer,
@@ -185,7 +185,7 @@ bool as_ratings_settle(struct as_ratings *ratings, const char *name,
     return true;
 }
 
-bool as_ratings_save(const struct as_ratings *ratings, const char *path, struct as_error *err)
+bool as_ratings_save_mapping(const struct as_ratings *ratings, const char *path, struct as_error *err)
 {
     const struct as_tensor users = {
         "users", AS_U64, 1, {(int64_t)ratings->users.count}, ratings->users.hashes};
@@ -204,7 +204,7 @@ bool as_ratings_save(const struct as_ratings *ratings, const char *path, struct 
     return ok;
 }
 
-static bool recall_roster(struct as_roster *roster, const struct as_safetensors *tensors,
+static bool recall_roster(struct as_rating_id_map *roster, const struct as_safetensors *tensors,
                           const char *name, struct as_error *err)
 {
     const struct as_tensor *hashes = as_safetensors_get(tensors, name, AS_U64, 1, err);
@@ -213,7 +213,7 @@ static bool recall_roster(struct as_roster *roster, const struct as_safetensors 
             as_fail(err, AS_BAD_INPUT, "its list of %s is empty or repeats one", name));
 }
 
-bool as_ratings_recall(struct as_ratings *ratings, const char *path, struct as_error *err)
+bool as_ratings_load_mapping(struct as_ratings *ratings, const char *path, struct as_error *err)
 {
     *ratings = (struct as_ratings){0};
     struct as_safetensors *tensors = as_safetensors_open(path, KIND, VERSION, err);

@@ -1,4 +1,4 @@
-#include "train/data/sourcing.h"
+#include "train/data/source_impl.h"
 
 #include "core/emit.h"
 #include "core/unused_options.h"
@@ -92,6 +92,6 @@ struct as_source *as_clicks_open(const struct as_source_options *options,
 {
     if (options->wanted && !check_wanted_tables(options, observer, err))
         return NULL;
-    return options->data ? as_logged_clicks_open(options, observer, err)
-                         : as_planted_clicks_open(options, observer, err);
+    return options->data ? as_click_log_source_open(options, observer, err)
+                         : as_synthetic_clicks_open(options, observer, err);
 }

@@ -25,10 +25,10 @@ struct as_epoch {
 };
 
 /* Higher is better, and the first is the one that a run is judged by. */
-#define AS_MOST_METRICS 2
+#define AS_MAX_METRICS 2
 struct as_evaluation {
     double loss;                     /* the mean log loss */
-    double metrics[AS_MOST_METRICS]; /* NaN where undefined, as AUC is with one class */
+    double metrics[AS_MAX_METRICS]; /* NaN where undefined, as AUC is with one class */
 };
 
 struct as_source;

@@ -1,7 +1,7 @@
 /* Tests the parsing, validation and labelling of --grace_config. */
 #include "compress/config.h"
 #include "core/emit.h"
-#include "tests/unit/train/sources.h"
+#include "tests/unit/train/source_fixture.h"
 
 #define NON_ZEROS                                                                                  \
     "'compressor': 'threshold', 'memory': 'none', 'communicator': 'allgather', 'threshold': 0.0"

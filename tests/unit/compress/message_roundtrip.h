@@ -4,7 +4,7 @@
 
 #include "compress/message.h"
 #include "formats/npy.h"
-#include "tests/unit/train/sources.h"
+#include "tests/unit/train/source_fixture.h"
 
 #define SHARED_SEED 0x9d2c5680U
 

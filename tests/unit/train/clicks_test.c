@@ -2,7 +2,7 @@
 #include "sharding/dataset/import.h"
 #include "sharding/dataset/length_histogram.h"
 #include "sharding/dataset/vocabulary.h"
-#include "tests/unit/train/sources.h"
+#include "tests/unit/train/source_fixture.h"
 
 #include <sys/stat.h>
 

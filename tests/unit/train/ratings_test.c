@@ -1,5 +1,5 @@
 /* Ratings as a source of samples. */
-#include "tests/unit/train/sources.h"
+#include "tests/unit/train/source_fixture.h"
 
 #define OPEN(...) as_ratings_open(&(struct as_source_options){__VA_ARGS__}, listener(), &err)
 

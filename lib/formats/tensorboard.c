@@ -1,0 +1,140 @@
+/* An event file is a series of TFRecord frames, each of which holds one Event, a protocol buffer.
+ * TensorBoard reads a folder's files in the order of their names, and passes over a last frame that
+ * is cut short, so a kill at any moment does no harm. */
+#include "formats/tensorboard.h"
+
+#include "core/alloc.h"
+#include "core/file.h"
+#include "core/machine.h"
+#include "formats/protobuf.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NAME_PREFIX "events.out.tfevents."
+
+/* From TensorFlow's event.proto and summary.proto. */
+enum { EVENT_WALL_TIME = 1, EVENT_STEP = 2, EVENT_VERSION = 3, EVENT_SUMMARY = 5, EVENT_LOG = 7 };
+enum { SUMMARY_VALUE = 1 };
+enum { VALUE_TAG = 1, VALUE_SIMPLE = 2 };
+enum { LOG_STATUS = 1, STATUS_START = 1 };
+
+struct as_tensorboard {
+    struct as_file file; /* named from the start, since TensorBoard follows it as it grows */
+};
+
+/* Appends the CRC-32C of all from `start` on, masked as TFRecord has it. */
+static void put_checksum(struct as_text *out, size_t start)
+{
+    uint32_t crc = UINT32_MAX;
+    for (size_t i = start; i < out->length; i++) {
+        crc ^= (unsigned char)out->data[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
+    }
+    crc = ~crc;
+    as_proto_fixed(out, (crc >> 15 | crc << 17) + 0xa282ead8, sizeof crc);
+}
+
+/* An event whose `field` holds `content`, which is taken away. */
+static bool write_event(struct as_tensorboard *board, int64_t step, int field, struct as_text *content,
+                        struct as_error *err)
+{
+    struct as_text event = {0}, frame = {0};
+    as_proto_double(&event, EVENT_WALL_TIME, as_time_of_day());
+    as_proto_int(&event, EVENT_STEP, step);
+    as_proto_message(&event, field, content);
+
+    as_proto_fixed(&frame, event.length, 8);
+    put_checksum(&frame, 0);
+    const size_t head = frame.length;
+    as_text_add(&frame, as_text_string(&event), event.length);
+    put_checksum(&frame, head);
+    bool ok = as_text_ok(&event, err) && as_file_write_text(&board->file, &frame, err);
+    as_text_free(&event);
+    as_text_free(&frame);
+    return ok;
+}
+
+/* The time in a new file's name: the present second, or one past the latest in the folder. So the
+ * file sorts last even if two runs start at once, or the clock was set back. */
+static bool find_stamp(const char *folder, long long *stamp, struct as_error *err)
+{
+    enum { DIGITS = 10 };
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return as_fail_errno(err, "cannot list %s", folder);
+    *stamp = time(NULL);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (strncmp(entry->d_name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0)
+            continue;
+        const char *digits = entry->d_name + strlen(NAME_PREFIX);
+        if (strspn(digits, "0123456789") == DIGITS)
+            *stamp = AS_MAX(*stamp, strtoll(digits, NULL, 10) + 1);
+    }
+    closedir(listing);
+    return true;
+}
+
+static bool create_file(struct as_file *file, const char *folder, struct as_error *err)
+{
+    long long stamp;
+    if (!as_make_folders(folder, err) || !find_stamp(folder, &stamp, err))
+        return false;
+    do {
+        char name[64];
+        snprintf(name, sizeof name, NAME_PREFIX "%010lld.autoshard", stamp++);
+        if (!as_path_join(file->path, folder, name, err))
+            return false;
+        file->fd = open(file->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    } while (file->fd < 0 && errno == EEXIST);
+    file->is_open = file->fd >= 0;
+    return file->is_open || as_fail_errno(err, "cannot create %s", file->path);
+}
+
+/* From version 2 on, a START drops earlier events. Every file has one, even a run's first, because
+ * TensorBoard overlooks the first START that it meets. */
+static bool write_opening(struct as_tensorboard *board, int64_t first_step, struct as_error *err)
+{
+    struct as_text content = {0};
+    as_text_puts(&content, "brain.Event:2");
+    if (!write_event(board, 0, EVENT_VERSION, &content, err))
+        return false;
+    as_proto_int(&content, LOG_STATUS, STATUS_START);
+    return write_event(board, first_step, EVENT_LOG, &content, err);
+}
+
+struct as_tensorboard *as_tensorboard_open(const char *folder, int64_t first_step, struct as_error *err)
+{
+    struct as_tensorboard *board;
+    if (AS_NEW(board, 1, err) && create_file(&board->file, folder, err) &&
+        write_opening(board, first_step, err))
+        return board;
+    as_tensorboard_close(board);
+    return NULL;
+}
+
+void as_tensorboard_close(struct as_tensorboard *board)
+{
+    if (board)
+        as_file_discard(&board->file);
+    free(board);
+}
+
+bool as_tensorboard_write(struct as_tensorboard *board, int64_t step, const struct as_scalar *scalars,
+                    size_t count, struct as_error *err)
+{
+    struct as_text summary = {0};
+    for (size_t i = 0; i < count; i++) {
+        struct as_text value = {0};
+        as_proto_string(&value, VALUE_TAG, scalars[i].tag, strlen(scalars[i].tag));
+        as_proto_float(&value, VALUE_SIMPLE, (float)scalars[i].value);
+        as_proto_message(&summary, SUMMARY_VALUE, &value);
+    }
+    return write_event(board, step, EVENT_SUMMARY, &summary, err);
+}

@@ -1,0 +1,383 @@
+/* Ratings as samples: a user and an item, labelled 1 if the one rated the other. */
+#include "train/data/source_impl.h"
+
+#include "core/emit.h"
+#include "core/random.h"
+#include "train/data/ratings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PER_RATING = 5, /* samples in an epoch: itself and four negatives */
+    RIVALS = 100,   /* items drawn to rank against one that is held out */
+    TOP = 10,
+};
+
+/* Even ones are looked up by the user, and odd ones by the item. */
+enum { MF_USER, MF_ITEM, MLP_USER, MLP_ITEM, TABLES };
+static const char *const table_names[TABLES] = {"mf_user_embed", "mf_item_embed", "mlp_user_embed",
+                                                "mlp_item_embed"};
+
+struct pairs {
+    struct as_source base;
+    struct as_ratings ratings;
+    int roles[TABLES]; /* of the task's tables */
+
+    /* The held-out samples: for each held-out rating, its item and then its distinct rivals. */
+    uint32_t *candidates;
+    int64_t *starts; /* among them, and one more for the end */
+};
+
+/* Samples are made a block at a time, so that the cache misses of one block overlap. */
+enum { BLOCK = 64 };
+
+struct block {
+    uint32_t count;
+    uint32_t ids[2][BLOCK]; /* users, items */
+    float labels[BLOCK];
+};
+
+static void put(struct block *block, uint32_t user, uint32_t item, bool label)
+{
+    block->ids[0][block->count] = user;
+    block->ids[1][block->count] = item;
+    block->labels[block->count++] = label;
+}
+
+static void append(const struct pairs *p, const struct block *block, struct as_batch *batch)
+{
+    const uint32_t count = block->count;
+    for (int t = 0; t < TABLES; t++) {
+        struct as_ids *ids = &batch->features[t];
+        const uint32_t first = ids->count;
+        uint32_t *ends = ids->offsets + ids->samples + 1;
+        memcpy(ids->ids + first, block->ids[p->roles[t] % 2], count * sizeof *ids->ids);
+        for (uint32_t i = 0; i < count; i++)
+            ends[i] = first + i + 1;
+        for (uint32_t i = 0; batch->id_weights[t] && i < count; i++)
+            batch->id_weights[t][first + i] = 1;
+        ids->samples += count;
+        ids->count += count;
+    }
+    memcpy(batch->labels + batch->samples, block->labels, count * sizeof *batch->labels);
+    batch->samples += count;
+}
+
+static bool train(struct as_source *source, struct as_epoch epoch, struct as_range range,
+                  struct as_batch *batch, struct as_error *err)
+{
+    const struct pairs *p = (const struct pairs *)source;
+    const struct as_shuffle order = as_shuffle_make(
+        (uint64_t)source->samples, as_hash(epoch.order_seed, (uint64_t)epoch.number));
+    const uint64_t draw_key =
+        as_hash_string(as_hash(epoch.draw_seed, (uint64_t)epoch.number), "negatives");
+    struct block block;
+    (void)err;
+    for (int64_t first = range.first; first < range.end; first += BLOCK) {
+        const int64_t count = AS_MIN(BLOCK, range.end - first);
+        uint64_t numbers[BLOCK];
+        for (int64_t i = 0; i < count; i++) {
+            numbers[i] = as_shuffle_at(&order, (uint64_t)(first + i));
+            __builtin_prefetch(&p->ratings.all[numbers[i] / PER_RATING]);
+        }
+        block.count = 0;
+        for (int64_t i = 0; i < count; i++) {
+            struct as_rating rating = p->ratings.all[numbers[i] / PER_RATING];
+            struct as_random random = {draw_key + numbers[i] * AS_GOLDEN};
+            const uint32_t items[] = {(uint32_t)as_random_below(&random, p->ratings.items.count),
+                                      rating.item};
+            bool is_positive = numbers[i] % PER_RATING == 0;
+            put(&block, rating.user, items[is_positive], is_positive);
+        }
+        append(p, &block, batch);
+    }
+    return true;
+}
+
+static bool held_out(struct as_source *source, struct as_range range, struct as_batch *batch,
+                     struct as_error *err)
+{
+    const struct pairs *p = (const struct pairs *)source;
+    struct block block;
+    size_t h = (size_t)range.first / (1 + RIVALS); /* the earliest that it can belong to */
+    (void)err;
+    for (int64_t s = range.first; s < range.end;) {
+        for (block.count = 0; block.count < BLOCK && s < range.end; s++) {
+            while (p->starts[h + 1] <= s)
+                h++;
+            put(&block, p->ratings.held_out[h].user, p->candidates[s], s == p->starts[h]);
+        }
+        append(p, &block, batch);
+    }
+    return true;
+}
+
+static bool judge(struct as_source *source, const float *logits, struct as_evaluation *verdict,
+                  struct as_error *err)
+{
+    const struct pairs *p = (const struct pairs *)source;
+    const double users = (double)p->ratings.nheld_out;
+    double loss = 0, hits = 0, gain = 0;
+    (void)err;
+    for (size_t h = 0; h < p->ratings.nheld_out; h++) {
+        const float own = logits[p->starts[h]];
+        int rank = 1;
+        loss += as_log_loss(own, true);
+        for (int64_t s = p->starts[h] + 1; s < p->starts[h + 1]; s++) {
+            loss += as_log_loss(logits[s], false);
+            rank += !(logits[s] < own);
+        }
+        if (rank <= TOP && !isnan(own)) {
+            hits++;
+            gain += 1 / log2(rank + 1);
+        }
+    }
+    *verdict =
+        (struct as_evaluation){loss / (double)source->held_out, {hits / users, gain / users}};
+    return true;
+}
+
+static int64_t most_ids(const struct as_source *source, size_t feature, int64_t samples)
+{
+    (void)source, (void)feature;
+    return samples;
+}
+
+static bool save(struct as_source *source, const char *folder, struct as_error *err)
+{
+    char path[PATH_MAX];
+    return source->is_synthetic || (as_path_join(path, folder, AS_RATINGS_MAPPING_FILE, err) &&
+                                    as_ratings_save_mapping(&((struct pairs *)source)->ratings, path, err));
+}
+
+static void close_source(struct as_source *source)
+{
+    struct pairs *p = (struct pairs *)source;
+    as_ratings_free(&p->ratings);
+    free(p->candidates);
+    free(p->starts);
+    free(p);
+}
+
+/* The held-out samples */
+
+/* User u trains on items[starts[u]] up to, not including, items[starts[u + 1]]. */
+struct histories {
+    size_t *starts;
+    uint32_t *items;
+};
+
+static bool gather_histories(const struct as_ratings *r, struct histories *out,
+                             struct as_pool *pool, struct as_error *err)
+{
+    if (!AS_POOL_NEW(pool, out->starts, r->users.count + 2, err) ||
+        !AS_POOL_NEW(pool, out->items, r->count, err))
+        return false;
+    for (size_t i = 0; i < r->count; i++)
+        out->starts[r->all[i].user + 2]++;
+    for (size_t u = 0; u < r->users.count; u++)
+        out->starts[u + 2] += out->starts[u + 1];
+    for (size_t i = 0; i < r->count; i++)
+        out->items[out->starts[r->all[i].user + 1]++] = r->all[i].item;
+    return true;
+}
+
+/* For each item, the last user to have trained on it and to have it as a candidate, plus 1. */
+struct marks {
+    uint32_t trained, listed;
+};
+
+/* Returns how many candidates the rating has. */
+static int64_t draw_candidates(struct as_rating rating, const struct histories *histories,
+                               struct marks *marks, size_t nitems, uint32_t *candidates)
+{
+    struct as_random random = as_random_stream(rating.user, "rivals");
+    const uint32_t mark = rating.user + 1;
+    size_t outside = nitems;
+    for (size_t i = histories->starts[rating.user]; i < histories->starts[rating.user + 1]; i++) {
+        outside -= marks[histories->items[i]].trained != mark;
+        marks[histories->items[i]].trained = mark;
+    }
+    int64_t count = 0;
+    candidates[count++] = rating.item;
+    marks[rating.item].listed = mark;
+    for (int drawn = 0; outside > 0 && drawn < RIVALS;) {
+        uint32_t item = (uint32_t)as_random_below(&random, nitems);
+        if (marks[item].trained == mark)
+            continue;
+        drawn++;
+        if (marks[item].listed != mark)
+            candidates[count++] = item;
+        marks[item].listed = mark;
+    }
+    return count;
+}
+
+static bool list_candidates(struct pairs *p, struct as_error *err)
+{
+    const struct as_ratings *r = &p->ratings;
+    struct as_pool pool = {0};
+    struct histories histories;
+    struct marks *marks;
+    bool ok = gather_histories(r, &histories, &pool, err) &&
+              AS_POOL_NEW(&pool, marks, r->items.count, err) &&
+              AS_NEW(p->candidates, r->nheld_out * (1 + RIVALS), err) &&
+              AS_NEW(p->starts, r->nheld_out + 1, err);
+    for (size_t h = 0; ok && h < r->nheld_out; h++)
+        p->base.held_out = p->starts[h + 1] =
+            p->starts[h] + draw_candidates(r->held_out[h], &histories, marks, r->items.count,
+                                           p->candidates + p->starts[h]);
+    as_pool_clear(&pool);
+    return ok;
+}
+
+/* What a model must beat: ranking the candidates by their ratings in training. */
+static bool judge_popularity(struct pairs *p, struct as_evaluation *verdict, struct as_error *err)
+{
+    struct as_pool pool = {0};
+    uint32_t *counts;
+    float *scores;
+    bool ok = AS_POOL_NEW(&pool, counts, p->ratings.items.count, err) &&
+              AS_POOL_NEW(&pool, scores, p->base.held_out, err);
+    for (size_t i = 0; ok && i < p->ratings.count; i++)
+        counts[p->ratings.all[i].item]++;
+    for (int64_t s = 0; ok && s < p->base.held_out; s++)
+        scores[s] = (float)counts[p->candidates[s]];
+    ok = ok && judge(&p->base, scores, verdict, err);
+    as_pool_clear(&pool);
+    return ok;
+}
+
+static bool describe(struct pairs *p, struct as_error *err)
+{
+    const struct as_ratings *r = &p->ratings;
+    struct as_source *source = &p->base;
+    struct as_evaluation popularity;
+    if (!judge_popularity(p, &popularity, err))
+        return false;
+    source->samples = PER_RATING * (int64_t)r->count;
+    source->fingerprint = as_hash(r->users.count, r->items.count);
+    for (const struct as_rating *at = r->all; at < r->all + r->count; at++)
+        source->fingerprint = as_hash(source->fingerprint, (uint64_t)at->user << 32 | at->item);
+    as_emit_int(&source->facts, "users", (int64_t)r->users.count);
+    as_emit_int(&source->facts, "items", (int64_t)r->items.count);
+    as_emit_int(&source->facts, "ratings", (int64_t)(r->count + r->nheld_out));
+    as_emit_real(&source->facts, "popularity_hr10", popularity.metrics[0]);
+    return as_text_ok(&source->facts, err);
+}
+
+/* The tables */
+
+static int role_named(const char *name)
+{
+    for (int role = 0; name && role < TABLES; role++)
+        if (strcmp(name, table_names[role]) == 0)
+            return role;
+    return -1;
+}
+
+/* Those with our names play those parts, and the others take the parts left over in order. */
+static bool cast_tables(int roles[TABLES], const struct as_task *wanted, struct as_error *err)
+{
+    bool taken[TABLES] = {0};
+    if (wanted && (wanted->ntables != TABLES || as_task_features(wanted) != TABLES))
+        return as_fail(err, AS_BAD_PLAN,
+                       "it has %zu table%s with %zu feature%s, but ratings need four with one "
+                       "each: %s, %s, %s and %s",
+                       wanted->ntables, AS_PLURAL(wanted->ntables), as_task_features(wanted),
+                       AS_PLURAL(as_task_features(wanted)), table_names[0], table_names[1],
+                       table_names[2], table_names[3]);
+    for (int t = 0; t < TABLES; t++)
+        if ((roles[t] = role_named(wanted ? wanted->tables[t].name : NULL)) >= 0)
+            taken[roles[t]] = true;
+    for (int t = 0, next = 0; t < TABLES; t++) {
+        while (next < TABLES && taken[next])
+            next++;
+        if (roles[t] < 0)
+            roles[t] = next++;
+    }
+    return true;
+}
+
+static int64_t width_of(const struct pairs *p, const struct as_source_options *options, int role)
+{
+    const bool is_mf = role < MLP_USER;
+    const int64_t given = is_mf ? options->factors : options->mlp_dim;
+    for (int t = 0; !given && options->wanted && t < TABLES; t++)
+        if (p->roles[t] == (is_mf ? MF_USER : MLP_USER))
+            return options->wanted->tables[t].dim;
+    return given ? given : is_mf ? 64 : 128;
+}
+
+static bool check_table(const struct as_task *wanted, size_t t, const struct as_table *needed,
+                        int role, struct as_error *err)
+{
+    const struct as_table *table = &wanted->tables[t];
+    if (table->dim != needed->dim)
+        return as_fail(err, AS_BAD_PLAN,
+                       "%s has dim %" PRId64 ", but %s must have %" PRId64 " (%s)",
+                       as_table_label(wanted, t).text, table->dim, needed->name, needed->dim,
+                       role < MLP_USER ? "--factors" : "half the first of --layers");
+    return table->rows >= needed->rows ||
+           as_fail(err, AS_BAD_PLAN,
+                   "%s has %" PRId64 " rows, but %s needs one for each of %" PRId64 " %s",
+                   as_table_label(wanted, t).text, table->rows, needed->name, needed->rows,
+                   role % 2 ? "items" : "users");
+}
+
+static bool set_tables(struct pairs *p, const struct as_source_options *options,
+                       struct as_error *err)
+{
+    struct as_feature features[TABLES];
+    struct as_table *tables;
+    bool ok = AS_NEW(tables, TABLES, err);
+    for (size_t t = 0; ok && t < TABLES; t++) {
+        const int role = p->roles[t];
+        const struct as_table needed = {
+            .name = table_names[role],
+            .rows = (int64_t)(role % 2 ? p->ratings.items.count : p->ratings.users.count),
+            .dim = width_of(p, options, role),
+        };
+        ok = !options->wanted || check_table(options->wanted, t, &needed, role, err);
+        features[t] = (struct as_feature){needed.name, .pooling_factor = 1};
+        tables[t] = options->wanted ? options->wanted->tables[t] : needed;
+        tables[t].name = needed.name;
+        tables[t].features = &features[t];
+        tables[t].nfeatures = 1;
+    }
+    ok = ok && as_source_set_tables(&p->base, tables, TABLES, err);
+    free(tables);
+    return ok;
+}
+
+static bool load(struct as_ratings *ratings, const struct as_source_options *options,
+                 const struct as_observer *observer, struct as_error *err)
+{
+    char path[PATH_MAX];
+    if (as_saved_mapping_applies(options, AS_RATINGS_MAPPING_FILE, path, observer) &&
+        !as_ratings_load_mapping(ratings, path, err))
+        return false;
+    return (options->data ? as_ratings_read(ratings, options->data, observer, err)
+                          : as_ratings_generate(ratings, err)) &&
+           as_ratings_split(ratings, options->data ? options->data : "the generator", observer,
+                             err);
+}
+
+struct as_source *as_ratings_open(const struct as_source_options *options,
+                                  const struct as_observer *observer, struct as_error *err)
+{
+    static const struct as_source_ops ops = {close_source, train, held_out, judge, most_ids, save};
+    static const char *const metric_names[] = {"hr10", "ndcg10", NULL};
+    struct pairs *p;
+    if (!AS_NEW(p, 1, err))
+        return NULL;
+    p->base =
+        (struct as_source){&ops, .metric_names = metric_names, .is_synthetic = !options->data};
+    if (cast_tables(p->roles, options->wanted, err) && load(&p->ratings, options, observer, err) &&
+        set_tables(p, options, err) && list_candidates(p, err) && describe(p, err))
+        return &p->base;
+    as_source_close(&p->base);
+    return NULL;
+}
