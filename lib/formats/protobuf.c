@@ -1,3 +1,4 @@
+/* Encodes protocol buffer fields. */
 #include "formats/protobuf.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
-/* An event file is a series of TFRecord frames, each of which holds one Event, a protocol buffer.
- * TensorBoard reads a folder's files in the order of their names, and passes over a last frame that
- * is cut short, so a kill at any moment does no harm. */
+/* Encodes TensorBoard event files. A file is a series of TFRecord frames, each holding one Event
+ * protocol buffer. TensorBoard reads a folder's files in name order and skips a truncated last
+ * frame, so the writer may be killed at any moment. */
 #include "formats/tensorboard.h"
 
 #include "core/alloc.h"
@@ -25,10 +25,10 @@ enum { VALUE_TAG = 1, VALUE_SIMPLE = 2 };
 enum { LOG_STATUS = 1, STATUS_START = 1 };
 
 struct as_tensorboard {
-    struct as_file file; /* named from the start, since TensorBoard follows it as it grows */
+    struct as_file file; /* has its final name at once, since TensorBoard tails it */
 };
 
-/* Appends the CRC-32C of all from `start` on, masked as TFRecord has it. */
+/* Appends the CRC-32C of the bytes from `start` on, with TFRecord's mask. */
 static void put_checksum(struct as_text *out, size_t start)
 {
     uint32_t crc = UINT32_MAX;
@@ -41,9 +41,9 @@ static void put_checksum(struct as_text *out, size_t start)
     as_proto_fixed(out, (crc >> 15 | crc << 17) + 0xa282ead8, sizeof crc);
 }
 
-/* An event whose `field` holds `content`, which is taken away. */
-static bool write_event(struct as_tensorboard *board, int64_t step, int field, struct as_text *content,
-                        struct as_error *err)
+/* Writes an event whose `field` holds `content`, and empties `content`. */
+static bool write_event(struct as_tensorboard *writer, int64_t step, int field,
+                        struct as_text *content, struct as_error *err)
 {
     struct as_text event = {0}, frame = {0};
     as_proto_double(&event, EVENT_WALL_TIME, as_time_of_day());
@@ -55,27 +55,27 @@ static bool write_event(struct as_tensorboard *board, int64_t step, int field, s
     const size_t head = frame.length;
     as_text_add(&frame, as_text_string(&event), event.length);
     put_checksum(&frame, head);
-    bool ok = as_text_ok(&event, err) && as_file_write_text(&board->file, &frame, err);
+    bool ok = as_text_ok(&event, err) && as_file_write_text(&writer->file, &frame, err);
     as_text_free(&event);
     as_text_free(&frame);
     return ok;
 }
 
-/* The time in a new file's name: the present second, or one past the latest in the folder. So the
- * file sorts last even if two runs start at once, or the clock was set back. */
-static bool find_stamp(const char *folder, long long *stamp, struct as_error *err)
+/* Chooses the timestamp for a new file's name: the current second, or one past the latest in the
+ * folder. So the file sorts last even if two runs start at once or the clock was set back. */
+static bool next_timestamp(const char *folder, long long *timestamp, struct as_error *err)
 {
     enum { DIGITS = 10 };
     DIR *listing = opendir(folder);
     if (!listing)
         return as_fail_errno(err, "cannot list %s", folder);
-    *stamp = time(NULL);
+    *timestamp = time(NULL);
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (strncmp(entry->d_name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0)
             continue;
         const char *digits = entry->d_name + strlen(NAME_PREFIX);
         if (strspn(digits, "0123456789") == DIGITS)
-            *stamp = AS_MAX(*stamp, strtoll(digits, NULL, 10) + 1);
+            *timestamp = AS_MAX(*timestamp, strtoll(digits, NULL, 10) + 1);
     }
     closedir(listing);
     return true;
@@ -83,12 +83,12 @@ static bool find_stamp(const char *folder, long long *stamp, struct as_error *er
 
 static bool create_file(struct as_file *file, const char *folder, struct as_error *err)
 {
-    long long stamp;
-    if (!as_make_folders(folder, err) || !find_stamp(folder, &stamp, err))
+    long long timestamp;
+    if (!as_make_folders(folder, err) || !next_timestamp(folder, &timestamp, err))
         return false;
     do {
         char name[64];
-        snprintf(name, sizeof name, NAME_PREFIX "%010lld.autoshard", stamp++);
+        snprintf(name, sizeof name, NAME_PREFIX "%010lld.autoshard", timestamp++);
         if (!as_path_join(file->path, folder, name, err))
             return false;
         file->fd = open(file->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
@@ -97,37 +97,38 @@ static bool create_file(struct as_file *file, const char *folder, struct as_erro
     return file->is_open || as_fail_errno(err, "cannot create %s", file->path);
 }
 
-/* From version 2 on, a START drops earlier events. Every file has one, even a run's first, because
- * TensorBoard overlooks the first START that it meets. */
-static bool write_opening(struct as_tensorboard *board, int64_t first_step, struct as_error *err)
+/* From file version 2 on, a SessionLog START purges earlier events. Even a run's first file has
+ * one, because TensorBoard ignores the first START that it reads. */
+static bool write_preamble(struct as_tensorboard *writer, int64_t first_step, struct as_error *err)
 {
     struct as_text content = {0};
     as_text_puts(&content, "brain.Event:2");
-    if (!write_event(board, 0, EVENT_VERSION, &content, err))
+    if (!write_event(writer, 0, EVENT_VERSION, &content, err))
         return false;
     as_proto_int(&content, LOG_STATUS, STATUS_START);
-    return write_event(board, first_step, EVENT_LOG, &content, err);
+    return write_event(writer, first_step, EVENT_LOG, &content, err);
 }
 
-struct as_tensorboard *as_tensorboard_open(const char *folder, int64_t first_step, struct as_error *err)
+struct as_tensorboard *as_tensorboard_open(const char *folder, int64_t first_step,
+                                           struct as_error *err)
 {
-    struct as_tensorboard *board;
-    if (AS_NEW(board, 1, err) && create_file(&board->file, folder, err) &&
-        write_opening(board, first_step, err))
-        return board;
-    as_tensorboard_close(board);
+    struct as_tensorboard *writer;
+    if (AS_NEW(writer, 1, err) && create_file(&writer->file, folder, err) &&
+        write_preamble(writer, first_step, err))
+        return writer;
+    as_tensorboard_close(writer);
     return NULL;
 }
 
-void as_tensorboard_close(struct as_tensorboard *board)
+void as_tensorboard_close(struct as_tensorboard *writer)
 {
-    if (board)
-        as_file_discard(&board->file);
-    free(board);
+    if (writer)
+        as_file_discard(&writer->file);
+    free(writer);
 }
 
-bool as_tensorboard_write(struct as_tensorboard *board, int64_t step, const struct as_scalar *scalars,
-                    size_t count, struct as_error *err)
+bool as_tensorboard_write(struct as_tensorboard *writer, int64_t step,
+                          const struct as_scalar *scalars, size_t count, struct as_error *err)
 {
     struct as_text summary = {0};
     for (size_t i = 0; i < count; i++) {
@@ -136,5 +137,5 @@ bool as_tensorboard_write(struct as_tensorboard *board, int64_t step, const stru
         as_proto_float(&value, VALUE_SIMPLE, (float)scalars[i].value);
         as_proto_message(&summary, SUMMARY_VALUE, &value);
     }
-    return write_event(board, step, EVENT_SUMMARY, &summary, err);
+    return write_event(writer, step, EVENT_SUMMARY, &summary, err);
 }

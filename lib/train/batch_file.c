@@ -1,3 +1,4 @@
+/* Saves a micro-batch as a safetensors file. */
 #include "train/batch_file.h"
 
 #include "formats/safetensors.h"
@@ -8,25 +9,31 @@ static bool add_vector(struct as_safetensors_writer *writer, const char *name, s
 {
     char numbered[48];
     snprintf(numbered, sizeof numbered, "%s.%zu", name, feature);
-    return !data || as_safetensors_add(
-                        writer, &(struct as_tensor){numbered, element, 1, {count}, data}, err);
+    const struct as_tensor tensor = {
+        .name = numbered, .dtype = element, .rank = 1, .shape = {count}, .data = data};
+    return !data || as_safetensors_add(writer, &tensor, err);
 }
 
-bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t pass, struct as_error *err)
+bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t microbatch,
+                   struct as_error *err)
 {
-    const struct as_source *source = w->recipe->source;
+    const struct as_source *source = w->config->source;
     const struct as_batch *batch = &w->training.batch;
-    const char *folder = w->recipe->options->save_batches;
-    const struct as_tensor labels = {"labels", AS_F32, 1, {batch->samples}, batch->labels},
-                           numbers = {"dense",
-                                      AS_F32,
-                                      2,
-                                      {batch->samples, source->nnumbers},
-                                      batch->numbers};
+    const char *folder = w->config->options->save_batches;
+    const struct as_tensor labels = {.name = "labels",
+                                     .dtype = AS_F32,
+                                     .rank = 1,
+                                     .shape = {batch->samples},
+                                     .data = batch->labels};
+    const struct as_tensor dense_inputs = {.name = "dense",
+                                           .dtype = AS_F32,
+                                           .rank = 2,
+                                           .shape = {batch->samples, source->ndense},
+                                           .data = batch->dense_inputs};
     char name[96], path[PATH_MAX];
     struct as_file file = {0};
     struct as_safetensors_writer writer = {0};
-    snprintf(name, sizeof name, "%" PRId64 "-%" PRId64 "-%d.safetensors", iteration, pass,
+    snprintf(name, sizeof name, "%" PRId64 "-%" PRId64 "-%d.safetensors", iteration, microbatch,
              w->state.rank);
     bool ok = as_make_folders(folder, err) && as_path_join(path, folder, name, err) &&
               as_file_create(&file, path, err);
@@ -34,7 +41,7 @@ bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t pass, s
         as_safetensors_begin(&writer, &file, "autoshard-batch", 1,
                              2 + 3 * (int64_t)source->nfeatures);
     ok = ok && as_safetensors_add(&writer, &labels, err) &&
-         as_safetensors_add(&writer, &numbers, err);
+         as_safetensors_add(&writer, &dense_inputs, err);
     for (size_t f = 0; ok && f < source->nfeatures; f++) {
         const struct as_ids *ids = &batch->features[f];
         ok = add_vector(&writer, "offsets", f, AS_I32, ids->offsets, ids->samples + 1, err) &&

@@ -1,3 +1,4 @@
+/* Finds a run's latest checkpoint, and commits new ones atomically. */
 #include "train/checkpoint.h"
 
 #include "comm/vigil.h"
@@ -39,21 +40,29 @@ static bool find_latest(struct as_train_checkpoint *c, struct as_error *err)
                        c->run);
     bool ok = as_input_read_text(path, AS_KIB, &text, err);
     const char *name = text.data ? as_trim(text.data) : "";
-    ok = ok &&
-         (strcmp(name, "release") == 0 ||
-          as_parse_int(name, path, 0, AS_MAX_EXACT, &iteration, err)) &&
-         as_path_join(c->folder, c->run, name, err);
+    if (ok && strcmp(name, "release") != 0)
+        ok = as_parse_int(name, path, 0, AS_MAX_EXACT, &iteration, err);
+    ok = ok && as_path_join(c->folder, c->run, name, err);
     as_text_free(&text);
     return ok;
 }
 
-bool as_train_checkpoint_open(struct as_train_checkpoint *c, const char *folder, bool or_iteration,
-                       struct as_error *err)
+static bool read_state(struct as_train_checkpoint *c, struct as_error *err)
+{
+    if (!as_json_require(c->state, "ranks", err) ||
+        !as_json_int(c->state, "ranks", 1, AS_MAX_DEVICES, &c->ranks, err))
+        return false;
+    return as_json_require(c->state, "options", err) && as_json_require(c->state, "task", err) &&
+           as_task_read(&c->task, as_json_get(c->state, "task"), NULL, err);
+}
+
+bool as_train_checkpoint_open(struct as_train_checkpoint *c, const char *folder,
+                              bool allow_iteration, struct as_error *err)
 {
     char path[PATH_MAX];
     *c = (struct as_train_checkpoint){0};
     snprintf(c->run, sizeof c->run, "%s", folder);
-    if (or_iteration && as_path_join(path, folder, STATE, err) && as_path_exists(path)) {
+    if (allow_iteration && as_path_join(path, folder, STATE, err) && as_path_exists(path)) {
         snprintf(c->folder, sizeof c->folder, "%s", folder);
         if (!as_path_join(c->run, folder, "..", err))
             return false;
@@ -62,11 +71,7 @@ bool as_train_checkpoint_open(struct as_train_checkpoint *c, const char *folder,
     }
     if (!as_path_join(path, c->folder, STATE, err) || !(c->state = as_json_load(path, FORMAT, err)))
         return false;
-    return (as_json_require(c->state, "ranks", err) &&
-            as_json_int(c->state, "ranks", 1, AS_MAX_DEVICES, &c->ranks, err) &&
-            as_json_require(c->state, "options", err) && as_json_require(c->state, "task", err) &&
-            as_task_read(&c->task, as_json_get(c->state, "task"), NULL, err)) ||
-           as_fail_at(err, "%s", path);
+    return read_state(c, err) || as_fail_at(err, "%s", path);
 }
 
 void as_train_checkpoint_close(struct as_train_checkpoint *c)
@@ -76,12 +81,12 @@ void as_train_checkpoint_close(struct as_train_checkpoint *c)
     as_task_free(&c->task);
 }
 
-bool as_train_checkpoint_map(const struct as_train_checkpoint *c, struct as_range ranks, struct as_checkpoint_reader *stash,
-                        struct as_error *err)
+bool as_train_checkpoint_map(const struct as_train_checkpoint *c, struct as_range ranks,
+                             struct as_checkpoint_reader *reader, struct as_error *err)
 {
     char path[PATH_MAX];
     for (int64_t rank = ranks.first; rank < ranks.end; rank++)
-        if (!rank_path(path, c->folder, rank, err) || !as_checkpoint_reader_add(stash, path, err))
+        if (!rank_path(path, c->folder, rank, err) || !as_checkpoint_reader_add(reader, path, err))
             return false;
     return true;
 }
@@ -102,22 +107,21 @@ static bool lock_folder(struct as_checkpoint_writer *s, struct as_error *err)
            as_fail(err, AS_IO, "another run is saving in %s", s->folder);
 }
 
-bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const struct as_run_options *o, struct as_comm *comm,
-                   struct as_error *err)
+bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const struct as_run_options *o,
+                               struct as_comm *comm, struct as_error *err)
 {
-    const bool leads = as_comm_place(comm)->rank == 0;
-    s->saved = -1;
-    return as_comm_agree(comm,
-                         as_path_join(s->folder, o->save, o->name, err) &&
-                             (!leads || lock_folder(s, err)),
-                         err) &&
-           as_comm_agree(
-               comm,
-               as_path_is_folder(s->folder) ||
-                   as_fail(err, AS_IO,
-                           "%s is not here; --save needs a file system that all hosts share",
-                           s->folder),
-               err);
+    const bool is_rank0 = as_comm_place(comm)->rank == 0;
+    s->saved_iteration = -1;
+    const bool is_locked =
+        as_path_join(s->folder, o->save, o->name, err) && (!is_rank0 || lock_folder(s, err));
+    if (!as_comm_agree(comm, is_locked, err))
+        return false;
+    const bool is_shared =
+        as_path_is_folder(s->folder) ||
+        as_fail(err, AS_IO,
+                "this host cannot see %s; --save needs a file system that all hosts share",
+                s->folder);
+    return as_comm_agree(comm, is_shared, err);
 }
 
 void as_checkpoint_writer_close(struct as_checkpoint_writer *s)
@@ -127,14 +131,17 @@ void as_checkpoint_writer_close(struct as_checkpoint_writer *s)
     s->lock = 0;
 }
 
-void as_train_config_emit_task(const struct as_train_config *recipe, struct as_text *out)
+void as_train_config_emit_task(const struct as_train_config *config, struct as_text *out)
 {
-    const struct as_task *task = &recipe->source->task;
-    const int dtype = recipe->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
+    const struct as_task *task = &config->source->task;
+    const int dtype = config->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
     as_emit_int(out, "format", AS_RECORD_FORMAT);
     as_emit_string(out, "kind", "tables");
-    as_emit_int(out, "batch_size", recipe->pace.samples / recipe->pace.passes);
-    as_traits_emit((struct as_traits){dtype, AS_UNSTATED, recipe->options->optimizer, AS_UNSTATED},
+    as_emit_int(out, "batch_size", config->batching.microbatch_size);
+    as_traits_emit((struct as_traits){.dtype = dtype,
+                                      .pooling = AS_UNSTATED,
+                                      .optimizer = config->options->optimizer,
+                                      .weighted = AS_UNSTATED},
                    out);
     as_tables_emit(task->tables, task->ntables, out);
 }
@@ -149,10 +156,10 @@ static bool write_file(const char *folder, const char *name, struct as_text *tex
     return ok;
 }
 
-static bool write_config(const struct as_checkpoint_writer *s, const struct as_train_config *recipe,
+static bool write_config(const struct as_checkpoint_writer *s, const struct as_train_config *config,
                          struct as_error *err)
 {
-    const struct as_run_options *o = recipe->options;
+    const struct as_run_options *o = config->options;
     struct as_text text = {0};
     as_emit_open(&text, NULL, '{');
     as_emit_string(&text, "model", as_model_kind_names[o->model]);
@@ -160,71 +167,74 @@ static bool write_config(const struct as_checkpoint_writer *s, const struct as_t
         as_emit_int(&text, "factors", o->data.factors);
         as_emit_string(&text, "layers", o->layers);
     } else {
-        as_emit_int(&text, "dense_inputs", recipe->source->nnumbers);
+        as_emit_int(&text, "dense_inputs", config->source->ndense);
         as_emit_string(&text, "bottom_mlp", o->bottom_mlp);
         as_emit_string(&text, "top_mlp", o->top_mlp);
     }
-    as_train_config_emit_task(recipe, &text);
+    as_train_config_emit_task(config, &text);
     as_emit_close(&text, '}');
     return write_file(s->folder, "model_config.json", &text, err) &&
-           recipe->source->ops->save(recipe->source, s->folder, err);
+           config->source->ops->save(config->source, s->folder, err);
 }
 
-static bool write_state(const struct as_checkpoint_writer *s, const struct as_train_config *recipe,
-                        const struct as_train_progress *standing, const char *folder,
+static bool write_state(const struct as_checkpoint_writer *s, const struct as_train_config *config,
+                        const struct as_train_progress *progress, const char *folder,
                         struct as_error *err)
 {
     struct as_text text = {.failed = s->options->failed};
     as_emit_open(&text, NULL, '{');
     as_emit_int(&text, "format", FORMAT);
-    as_emit_int(&text, "ranks", recipe->plan->ndevices);
-    as_emit_string(&text, "precision", as_precision_name(recipe->dtype));
-    as_emit_hash(&text, "data_fingerprint", recipe->source->fingerprint);
-    as_train_progress_emit(standing, recipe->options, &recipe->pace, &text);
+    as_emit_int(&text, "ranks", config->plan->ndevices);
+    as_emit_string(&text, "precision", as_precision_name(config->dtype));
+    as_emit_hash(&text, "data_fingerprint", config->source->fingerprint);
+    as_train_progress_emit(progress, config->options, &config->batching, &text);
     as_emit_raw(&text, "options", as_text_string(s->options), s->options->length);
     as_emit_open(&text, "task", '{');
-    as_train_config_emit_task(recipe, &text);
+    as_train_config_emit_task(config, &text);
     as_emit_close(&text, '}');
     as_emit_close(&text, '}');
     return write_file(folder, STATE, &text, err);
 }
 
-static bool publish(struct as_checkpoint_writer *s, const struct as_train_config *recipe,
-                    const struct as_train_progress *standing, const char *partial, struct as_error *err)
+/* Runs on rank 0, once every rank has written its tensors into `partial`. */
+static bool commit(struct as_checkpoint_writer *s, const struct as_train_config *config,
+                   const struct as_train_progress *progress, const char *partial,
+                   struct as_error *err)
 {
     char folder[PATH_MAX];
     struct as_text latest = {0};
-    as_text_printf(&latest, "%" PRId64, standing->iteration);
-    const bool ok = as_text_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err) &&
-                    (s->has_config || (s->has_config = write_config(s, recipe, err))) &&
-                    write_state(s, recipe, standing, partial, err) &&
-                    as_replace_folder(partial, folder, err) &&
-                    write_file(s->folder, LATEST, &latest, err);
+    as_text_printf(&latest, "%" PRId64, progress->iteration);
+    bool ok = as_text_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err);
+    if (ok && !s->has_config)
+        ok = s->has_config = write_config(s, config, err);
+    ok = ok && write_state(s, config, progress, partial, err) &&
+         as_replace_folder(partial, folder, err);
+    ok = ok && write_file(s->folder, LATEST, &latest, err);
     as_text_free(&latest);
     return ok;
 }
 
 bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_worker *worker,
-                   const struct as_train_progress *standing, struct as_error *err)
+                               const struct as_train_progress *progress, struct as_error *err)
 {
-    const struct as_train_config *recipe = worker->recipe;
-    const bool leads = worker->state.rank == 0;
-    struct as_vigil vigil;
+    const struct as_train_config *config = worker->config;
+    const bool is_rank0 = worker->state.rank == 0;
+    struct as_vigil heartbeat;
     char partial[PATH_MAX], path[PATH_MAX];
-    const bool is_ready =
-        as_path_join(partial, s->folder, "partial", err) &&
-        rank_path(path, partial, worker->state.rank, err) &&
-        (!leads || (as_remove_folder(partial, err) && as_make_folders(partial, err)));
-    const bool ok =
-        as_comm_agree(recipe->comm, is_ready, err) &&
-        as_vigil_end(
-            &vigil,
-            as_weights_save(worker, path, as_vigil_start(&vigil, recipe->comm, s->observer), err),
-            err) &&
-        as_comm_agree(recipe->comm, !leads || publish(s, recipe, standing, partial, err), err);
+    bool is_ready = as_path_join(partial, s->folder, "partial", err) &&
+                    rank_path(path, partial, worker->state.rank, err);
+    if (is_ready && is_rank0)
+        is_ready = as_remove_folder(partial, err) && as_make_folders(partial, err);
+    bool ok = as_comm_agree(config->comm, is_ready, err);
+    if (ok) {
+        const struct as_observer *observer = as_vigil_start(&heartbeat, config->comm, s->observer);
+        ok = as_vigil_end(&heartbeat, as_weights_save(worker, path, observer, err), err) &&
+             as_comm_agree(config->comm, !is_rank0 || commit(s, config, progress, partial, err),
+                           err);
+    }
     if (ok)
-        s->saved = standing->iteration;
-    else if (leads && is_ready)
-        as_remove_folder(partial, &(struct as_error){0}); /* the disk may be full of it */
+        s->saved_iteration = progress->iteration;
+    else if (is_rank0 && is_ready)
+        as_remove_folder(partial, &(struct as_error){0}); /* it may have filled the disk */
     return ok;
 }

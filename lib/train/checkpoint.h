@@ -1,53 +1,53 @@
-/* A run's folder, which all ranks must be able to reach:
+/* Reads and writes a run's checkpoint folder, which all ranks must be able to reach:
  *
  *     latest                        the iteration to load
  *     model_config.json             the architecture, and the tables as a task
- *     ITERATION/state.json          where the run stood, its options and its tables
- *     ITERATION/rank_N.safetensors  what that rank spoke for
+ *     ITERATION/state.json          the run's progress, options and tables
+ *     ITERATION/rank_N.safetensors  the partitions that rank N owns
  *
- * An iteration's folder is filled under another name and then renamed, and only then does `latest`
- * change. So whenever a run is killed, `latest` names a whole checkpoint. */
+ * An iteration's folder is written under a temporary name and renamed, and only then does `latest`
+ * change. So `latest` names a complete checkpoint whenever the run is killed. */
 #ifndef AS_TRAIN_CHECKPOINT_H
 #define AS_TRAIN_CHECKPOINT_H
 
 #include "train/progress.h"
 #include "train/weights.h"
 
-/* Reading. Nothing here communicates. */
+/* Reading. These functions do not communicate. */
 struct as_train_checkpoint {
-    char run[PATH_MAX], folder[PATH_MAX];
+    char run[PATH_MAX], folder[PATH_MAX]; /* of the run, and of the iteration */
     cJSON *state;
-    int64_t ranks; /* that saved it */
+    int64_t ranks; /* the world size that saved it */
     struct as_task task;
 };
 
-/* The latest of a run's folder; with `or_iteration`, an iteration's folder will do too. Close it
- * after a failure too. */
-bool as_train_checkpoint_open(struct as_train_checkpoint *checkpoint, const char *folder, bool or_iteration,
-                       struct as_error *err);
+/* Opens the latest checkpoint in a run's folder. With `allow_iteration`, `folder` may also be one
+ * iteration's folder. Close the checkpoint after a failure too. */
+bool as_train_checkpoint_open(struct as_train_checkpoint *checkpoint, const char *folder,
+                              bool allow_iteration, struct as_error *err);
 void as_train_checkpoint_close(struct as_train_checkpoint *checkpoint);
-/* Adds the files of some of those ranks. */
+/* Adds the files of the given saved ranks to `reader`. */
 bool as_train_checkpoint_map(const struct as_train_checkpoint *checkpoint, struct as_range ranks,
-                        struct as_checkpoint_reader *stash, struct as_error *err);
+                             struct as_checkpoint_reader *reader, struct as_error *err);
 
-/* Writing. All ranks make these calls, and a failure is every rank's. */
+/* Writing. These calls are collective: if one rank fails, all do. */
 struct as_checkpoint_writer {
-    const struct as_text *options; /* as a checkpoint keeps them */
+    const struct as_text *options; /* the JSON to store in state.json */
     const struct as_observer *observer;
     char folder[PATH_MAX];
-    int64_t saved; /* the iteration that `latest` names, if it is ours; else -1 */
+    int64_t saved_iteration; /* what `latest` names, if it belongs to this run; else -1 */
     bool has_config;
-    int lock; /* rank 0's descriptor plus 1, held against a second writer */
+    int lock; /* rank 0's file descriptor plus 1, locked to keep out a second writer */
 };
 
-/* For SAVE/NAME. Set the first two fields, and close the saver after a failure too. */
-bool as_checkpoint_writer_open(struct as_checkpoint_writer *saver, const struct as_run_options *o, struct as_comm *comm,
-                   struct as_error *err);
-void as_checkpoint_writer_close(struct as_checkpoint_writer *saver);
-bool as_checkpoint_writer_save(struct as_checkpoint_writer *saver, const struct as_worker *worker,
-                   const struct as_train_progress *standing, struct as_error *err);
+/* Opens SAVE/NAME. Set `options` and `observer` first. Close the writer after a failure too. */
+bool as_checkpoint_writer_open(struct as_checkpoint_writer *writer, const struct as_run_options *o,
+                               struct as_comm *comm, struct as_error *err);
+void as_checkpoint_writer_close(struct as_checkpoint_writer *writer);
+bool as_checkpoint_writer_save(struct as_checkpoint_writer *writer, const struct as_worker *worker,
+                               const struct as_train_progress *progress, struct as_error *err);
 
-/* The model's tables, as the members of a task record. */
-void as_train_config_emit_task(const struct as_train_config *recipe, struct as_text *out);
+/* Emits the model's tables as the members of a task record. */
+void as_train_config_emit_task(const struct as_train_config *config, struct as_text *out);
 
 #endif

@@ -1,3 +1,4 @@
+/* Logs the bytes and the time that each iteration spends on reducing gradients. */
 #include "train/compression_log.h"
 
 #include "core/emit.h"
@@ -6,71 +7,77 @@
 
 #include <math.h>
 
-static void open_times(const struct as_logger *book, struct as_text *out)
+static void open_timings(const struct as_logger *logger, struct as_text *out)
 {
-    as_emit_open(out, as_timings_key(book->recipe->dense->backend), '{');
+    as_emit_open(out, as_timings_key(logger->config->dense->backend), '{');
 }
 
-static bool log_volume(struct as_logger *book, const struct as_grad_compressor *z, struct as_error *err)
+static bool log_volume(struct as_logger *logger, const struct as_grad_compressor *c,
+                       struct as_error *err)
 {
-    const struct as_train_progress *s = book->standing;
+    const struct as_train_progress *s = logger->progress;
     struct as_text out = {0};
     as_emit_int(&out, "iteration", s->iteration);
-    as_emit_int(&out, "bytes", z->bytes);
-    as_emit_int(&out, "dense_bytes", z->dense_bytes);
-    as_emit_real(&out, "relative_volume", (double)z->bytes / (double)z->dense_bytes);
-    as_emit_real(&out, "mean_relative_volume", s->volumes / (double)s->exchanges);
-    return as_logger_write(book, "volume", &out, err);
+    as_emit_int(&out, "bytes", c->bytes);
+    as_emit_int(&out, "dense_bytes", c->dense_bytes);
+    as_emit_real(&out, "relative_volume", (double)c->bytes / (double)c->dense_bytes);
+    as_emit_real(&out, "mean_relative_volume", s->volume_sum / (double)s->exchanges);
+    return as_logger_write(logger, "volume", &out, err);
 }
 
-static bool log_time(struct as_logger *book, const struct as_phase_seconds *t, struct as_error *err)
+static bool log_time(struct as_logger *logger, const struct as_phase_seconds *t,
+                     struct as_error *err)
 {
     const double coding = t->phases[AS_PHASE_CODING],
                  exchange = t->phases[AS_PHASE_COMMUNICATION] + coding;
     struct as_text out = {0};
-    as_emit_int(&out, "iteration", book->standing->iteration);
-    open_times(book, &out);
+    as_emit_int(&out, "iteration", logger->progress->iteration);
+    open_timings(logger, &out);
     as_emit_real(&out, "step_s", round(t->seconds * 1e9) / 1e9);
     as_emit_real(&out, "exchange_s", round(exchange * 1e9) / 1e9);
     as_emit_real(&out, "coding_s", round(coding * 1e9) / 1e9);
     as_emit_real(&out, "computation_s", round((t->seconds - exchange) * 1e9) / 1e9);
     as_emit_close(&out, '}');
-    return as_logger_write(book, "time", &out, err);
+    return as_logger_write(logger, "time", &out, err);
 }
 
-static void emit_codec(const struct as_logger *book, const struct as_gradient *g,
+static void emit_codec(const struct as_logger *logger, const struct as_gradient *g,
                        const struct as_reduction_stats *r, struct as_text *out)
 {
-    as_emit_int(out, "iteration", book->standing->iteration);
+    as_emit_int(out, "iteration", logger->progress->iteration);
     as_emit_string(out, "tensor", g->name);
     as_emit_int(out, "elements", g->elements);
     as_emit_int(out, "kept", r->kept);
     as_emit_real(out, "index_volume", (double)r->size.index_bytes / (4.0 * g->elements));
     as_emit_real(out, "value_volume", (double)r->size.value_bytes / (4.0 * g->elements));
-    open_times(book, out);
+    open_timings(logger, out);
     as_emit_real(out, "encode_ms", as_round_ms(1e3 * r->encoding));
     as_emit_real(out, "decode_ms", as_round_ms(1e3 * r->decoding));
     as_emit_close(out, '}');
 }
 
-/* Which tensors were coded differs from rank to rank, so all of them go through every one. */
-static bool log_codecs(struct as_logger *book, const struct as_grad_compressor *z, struct as_error *err)
+/* Ranks differ in which tensors they coded, and as_logger_write is collective, so every rank calls
+ * it for every tensor. */
+static bool log_codecs(struct as_logger *logger, const struct as_grad_compressor *c,
+                       struct as_error *err)
 {
-    for (size_t i = 0; i < z->count; i++) {
+    for (size_t i = 0; i < c->count; i++) {
         struct as_text out = {0};
-        if (z->reductions[i].size.is_coded)
-            emit_codec(book, &z->gradients[i], &z->reductions[i], &out);
-        if (!as_logger_write(book, "codec", &out, err))
+        if (c->stats[i].size.is_coded)
+            emit_codec(logger, &c->gradients[i], &c->stats[i], &out);
+        if (!as_logger_write(logger, "codec", &out, err))
             return false;
     }
     return true;
 }
 
-bool as_log_compression(struct as_logger *book, const struct as_grad_compressor *z,
-                     const struct as_phase_seconds *latest, struct as_error *err)
+bool as_log_compression(struct as_logger *logger, const struct as_grad_compressor *c,
+                        const struct as_phase_seconds *latest, struct as_error *err)
 {
-    const struct as_run_options *o = book->recipe->options;
-    return (!o->micro_benchmark || log_codecs(book, z, err)) &&
-           (!o->log_volume || z->bytes == 0 || log_volume(book, z, err)) &&
-           (!o->log_time || log_time(book, latest, err));
+    const struct as_run_options *o = logger->config->options;
+    if (o->micro_benchmark && !log_codecs(logger, c, err))
+        return false;
+    if (o->log_volume && c->bytes > 0 && !log_volume(logger, c, err))
+        return false;
+    return !o->log_time || log_time(logger, latest, err);
 }

@@ -1,283 +1,310 @@
+/* Builds the embedding kernels' calls for shards and replicas, and runs them. */
 #include "train/embeddings.h"
 
-static const float somewhere; /* scratch space depends on whether there are id weights */
+/* Stands in for id weights while sizing, since their presence changes the scratch size. */
+static const float placeholder_weight;
 
-static const struct as_alltoall_peer *self_of(const struct as_embeddings *t)
+static const struct as_alltoall_peer *local_peer(const struct as_embeddings *e)
 {
-    return &t->exchange.peers[t->state->rank];
+    return &e->alltoall.peers[e->state->rank];
 }
 
-static int64_t slots_of(const struct as_embeddings *t)
+static int64_t slot_count(const struct as_embeddings *e)
 {
-    return AS_MAX(t->passes, 1);
+    return AS_MAX(e->microbatches, 1);
 }
 
-bool as_embeddings_create(struct as_embeddings *t, struct as_model_state *state, int64_t samples, int64_t passes,
-                      struct as_error *err)
+bool as_embeddings_create(struct as_embeddings *e, struct as_model_state *state, int64_t samples,
+                          int64_t microbatches, struct as_error *err)
 {
-    const struct as_train_config *recipe = state->recipe;
-    const struct as_source *source = recipe->source;
-    const int64_t own =
-        as_range_size(as_local_samples(samples, state->rank, recipe->plan->ndevices));
-    *t = (struct as_embeddings){state, passes};
-    if (!AS_POOL_NEW(&t->pool, t->traffic, source->nfeatures, err))
+    const struct as_train_config *config = state->config;
+    const struct as_source *source = config->source;
+    const int64_t local_samples =
+        as_range_size(as_local_samples(samples, state->rank, config->plan->ndevices));
+    *e = (struct as_embeddings){.state = state, .microbatches = microbatches};
+    if (!AS_POOL_NEW(&e->pool, e->features, source->nfeatures, err))
         return false;
     for (size_t f = 0; f < source->nfeatures; f++) {
-        t->traffic[f] = (struct as_alltoall_feature){recipe->model->columns[f],
-                                                     source->ops->most_ids(source, f, own),
-                                                     source->ops->most_ids(source, f, samples)};
-        if (t->traffic[f].max_global_ids > AS_BAGS_MAX_IDS)
+        e->features[f] = (struct as_alltoall_feature){
+            .column = config->model->columns[f],
+            .max_local_ids = source->ops->max_ids(source, f, local_samples),
+            .max_global_ids = source->ops->max_ids(source, f, samples)};
+        if (e->features[f].max_global_ids > AS_BAGS_MAX_IDS)
             return as_fail(err, AS_TOO_LARGE,
-                           "a batch may hold %" PRId64 " ids of one feature; use a smaller one",
-                           t->traffic[f].max_global_ids);
+                           "one feature could have %" PRId64
+                           " ids in a batch, which is too many; use a smaller batch",
+                           e->features[f].max_global_ids);
     }
-    t->exchange = (struct as_alltoall){&source->task, recipe->plan, state->rank,  samples,
-                                       t->traffic,    recipe->comm, recipe->dense};
-    return as_alltoall_create(&t->exchange, err) &&
-           AS_POOL_NEW(&t->pool, t->shards, state->nshards, err) &&
-           AS_POOL_NEW(&t->pool, t->lookups, AS_MAX(self_of(t)->nroutes, source->nfeatures), err) &&
-           AS_POOL_NEW(&t->pool, t->kept, self_of(t)->nroutes * (size_t)slots_of(t), err);
+    e->alltoall = (struct as_alltoall){.task = &source->task,
+                                       .plan = config->plan,
+                                       .rank = state->rank,
+                                       .samples = samples,
+                                       .features = e->features,
+                                       .comm = config->comm,
+                                       .dense = config->dense};
+    return as_alltoall_create(&e->alltoall, err) &&
+           AS_POOL_NEW(&e->pool, e->shards, state->nshards, err) &&
+           AS_POOL_NEW(&e->pool, e->lookups, AS_MAX(local_peer(e)->nroutes, source->nfeatures),
+                       err) &&
+           AS_POOL_NEW(&e->pool, e->saved, local_peer(e)->nroutes * (size_t)slot_count(e), err);
 }
 
-void as_embeddings_free(struct as_embeddings *tables)
+void as_embeddings_free(struct as_embeddings *embeddings)
 {
-    as_alltoall_free(&tables->exchange);
-    as_pool_clear(&tables->pool);
+    as_alltoall_free(&embeddings->alltoall);
+    as_pool_clear(&embeddings->pool);
 }
 
-/* The kernels' update is not used, so they are told of no optimizer. */
+/* The kernels' fused optimizer is not used, so the table names none. */
 static struct as_bag_table bag_table(const struct as_parameter *parameter, struct as_matrix weights,
                                      struct as_row_gradient gradient)
 {
-    return (struct as_bag_table){parameter->name,         weights.rows,
-                                 (int32_t)weights.cols,   weights.dtype,
-                                 .weights = weights.data, .gradient = gradient};
+    return (struct as_bag_table){.name = parameter->name,
+                                 .rows = weights.rows,
+                                 .dim = (int32_t)weights.cols,
+                                 .dtype = weights.dtype,
+                                 .weights = weights.data,
+                                 .gradient = gradient};
 }
 
-static struct as_bag_lookup *kept_at(const struct as_embeddings *t, size_t route, int64_t pass)
+static struct as_bag_lookup *saved_lookup(const struct as_embeddings *e, size_t route,
+                                          int64_t microbatch)
 {
-    return &t->kept[route * (size_t)slots_of(t) + (size_t)pass];
+    return &e->saved[route * (size_t)slot_count(e) + (size_t)microbatch];
 }
 
-static void carve_pass(struct as_embeddings *t, int64_t pass, struct as_carver *zone)
+static void place_microbatch(struct as_embeddings *e, int64_t microbatch, struct as_carver *region)
 {
-    const struct as_alltoall *x = &t->exchange;
-    const struct as_alltoall_peer *self = self_of(t);
-    const float *gradient = as_carve_floats(zone, t->passes ? x->samples : 0, self->width);
+    const struct as_alltoall *x = &e->alltoall;
+    const struct as_alltoall_peer *self = local_peer(e);
+    const float *gradient = as_carve_floats(region, e->microbatches ? x->samples : 0, self->width);
     int32_t table = -1;
     for (size_t i = 0; i < self->nroutes; i++) {
         const struct as_alltoall_route *route = &self->routes[i];
-        const size_t most = (size_t)t->traffic[route->feature].max_global_ids;
-        struct as_bag_lookup *lookup = kept_at(t, i, pass);
+        const size_t max_ids = (size_t)e->features[route->feature].max_global_ids;
+        struct as_bag_lookup *lookup = saved_lookup(e, i, microbatch);
         table += i == 0 || route->shard != route[-1].shard;
         *lookup = (struct as_bag_lookup){
-            table,
-            as_shard_pooling(x->task, route->shard),
-            (uint32_t)x->samples,
-            (uint32_t)most,
-            .output = t->pooled ? t->pooled + route->column : NULL,
+            .table = table,
+            .pooling = as_shard_pooling(x->task, route->shard),
+            .samples = (uint32_t)x->samples,
+            .count = (uint32_t)max_ids,
+            .output = e->pooled ? e->pooled + route->column : NULL,
             .output_gradient = gradient ? gradient + route->column : NULL,
             .stride = self->width,
         };
-        lookup->offsets = as_carve(zone, (size_t)x->samples + 1, sizeof *lookup->offsets);
-        lookup->ids = as_carve(zone, most, sizeof *lookup->ids);
+        lookup->offsets = as_carve(region, (size_t)x->samples + 1, sizeof *lookup->offsets);
+        lookup->ids = as_carve(region, max_ids, sizeof *lookup->ids);
         if (x->task->tables[route->shard->table].weighted) {
-            const float *weights = as_carve(zone, most, sizeof *weights);
-            lookup->id_weights = weights ? weights : &somewhere;
+            const float *weights = as_carve(region, max_ids, sizeof *weights);
+            lookup->id_weights = weights ? weights : &placeholder_weight;
         }
     }
 }
 
-static struct as_bags all_passes(const struct as_embeddings *t)
+static struct as_bags all_microbatches(const struct as_embeddings *e)
 {
-    return (struct as_bags){t->shards, t->state->nshards, t->kept,
-                            self_of(t)->nroutes * (size_t)slots_of(t)};
+    return (struct as_bags){.tables = e->shards,
+                            .ntables = e->state->nshards,
+                            .lookups = e->saved,
+                            .nlookups = local_peer(e)->nroutes * (size_t)slot_count(e)};
 }
 
-/* A replica's call, on `values`, which has a row for each sample. In a 16-bit run it reads and
- * writes `widened` instead. With no batch, it has the most ids that it can. */
-static struct as_bags replica_call(struct as_embeddings *t, size_t position, size_t first_feature,
-                                   const struct as_batch *mirror, struct as_matrix values,
+/* Describes the lookups of one replicated table. `values` holds the pooled embeddings or their
+ * gradients, one row per sample; a 16-bit run goes through `fp32_values` instead. With no batch,
+ * the lookups have the largest possible id counts, for sizing. */
+static struct as_bags replica_bags(struct as_embeddings *e, size_t parameter, size_t first_feature,
+                                   const struct as_batch *device_batch, struct as_matrix values,
                                    struct as_bag_table *table)
 {
-    const struct as_replica *replica = &t->state->replicas[position];
-    const struct as_table *of = &t->exchange.task->tables[position];
-    *table = bag_table(replica->piece->parameter, replica->weights, t->touched);
-    for (size_t i = 0, f = first_feature; i < of->nfeatures; i++, f++) {
-        const struct as_matrix place =
+    const struct as_replicated_param *replica = &e->state->replicas[parameter];
+    const struct as_table *spec = &e->alltoall.task->tables[parameter];
+    *table = bag_table(replica->partition->parameter, replica->weights, e->touched);
+    for (size_t i = 0, f = first_feature; i < spec->nfeatures; i++, f++) {
+        const struct as_matrix view =
             values.dtype == AS_FP32
-                ? as_matrix_part(values, 0, t->traffic[f].column, values.rows, of->dim)
-                : as_matrix_part(as_matrix_at(t->widened, AS_FP32, 0, of->dim),
-                                 (int64_t)i * values.rows, 0, values.rows, of->dim);
+                ? as_matrix_part(values, 0, e->features[f].column, values.rows, spec->dim)
+                : as_matrix_part(as_matrix_at(e->fp32_values, AS_FP32, 0, spec->dim),
+                                 (int64_t)i * values.rows, 0, values.rows, spec->dim);
         const struct as_ids ids =
-            mirror ? mirror->features[f]
-                   : (struct as_ids){.count = (uint32_t)t->traffic[f].max_local_ids};
-        t->lookups[i] = (struct as_bag_lookup){
-            0,
-            of->pooling,
-            (uint32_t)values.rows,
-            ids.count,
-            ids.offsets,
-            ids.ids,
-            !of->weighted ? NULL
-            : mirror      ? mirror->id_weights[f]
-                          : &somewhere,
-            place.data,
-            place.data,
-            place.stride,
+            device_batch ? device_batch->features[f]
+                         : (struct as_ids){.count = (uint32_t)e->features[f].max_local_ids};
+        e->lookups[i] = (struct as_bag_lookup){
+            .pooling = spec->pooling,
+            .samples = (uint32_t)values.rows,
+            .count = ids.count,
+            .offsets = ids.offsets,
+            .ids = ids.ids,
+            .id_weights = !spec->weighted ? NULL
+                          : device_batch  ? device_batch->id_weights[f]
+                                          : &placeholder_weight,
+            .output = view.data,
+            .output_gradient = view.data,
+            .stride = view.stride,
         };
     }
-    return (struct as_bags){table, 1, t->lookups, of->nfeatures};
+    return (struct as_bags){
+        .tables = table, .ntables = 1, .lookups = e->lookups, .nlookups = spec->nfeatures};
 }
 
-static bool note_scratch(const struct as_embeddings *t, struct as_bags bags, size_t *most,
-                         struct as_error *err)
+static bool reserve_scratch(const struct as_embeddings *e, struct as_bags bags, size_t *largest,
+                            struct as_error *err)
 {
     size_t bytes = 0;
     const bool ok =
-        bags.ntables == 0 || as_bags_scratch_bytes(t->exchange.dense->backend, &bags, &bytes, err);
-    *most = AS_MAX(*most, bytes);
+        bags.ntables == 0 || as_bags_scratch_bytes(e->alltoall.dense->backend, &bags, &bytes, err);
+    *largest = AS_MAX(*largest, bytes);
     return ok;
 }
 
-/* The replicas take turns in the same buffers. */
-static bool carve_replicas(struct as_embeddings *t, struct as_carver *zone, size_t *scratch,
+/* The replicas run one after another, so they share these buffers. */
+static bool place_replicas(struct as_embeddings *e, struct as_carver *region, size_t *scratch,
                            struct as_error *err)
 {
-    const struct as_train_config *recipe = t->state->recipe;
-    const struct as_task *task = t->exchange.task;
-    const struct as_matrix values =
-        as_matrix_at(NULL, recipe->dtype, as_range_size(self_of(t)->samples), recipe->model->width);
+    const struct as_train_config *config = e->state->config;
+    const struct as_task *task = e->alltoall.task;
+    const struct as_matrix values = as_matrix_at(
+        NULL, config->dtype, as_range_size(local_peer(e)->samples), config->model->width);
     int64_t rows = 0, floats = 0, width = 0;
-    t->touched = (struct as_row_gradient){0};
+    e->touched = (struct as_row_gradient){0};
     for (size_t p = 0, f = 0; p < task->ntables; f += task->tables[p++].nfeatures) {
-        const struct as_table *of = &task->tables[p];
+        const struct as_table *spec = &task->tables[p];
         struct as_bag_table table;
         int64_t ids = 0;
-        if (!as_is_replicated(recipe, p))
+        if (!as_is_replicated(config, p))
             continue;
-        for (size_t i = 0; t->passes && i < of->nfeatures; i++)
-            ids += t->traffic[f + i].max_local_ids;
-        rows = AS_MAX(rows, AS_MIN(ids, of->rows));
-        floats = AS_MAX(floats, AS_MIN(ids, of->rows) * of->dim);
-        width = AS_MAX(width, (int64_t)of->nfeatures * of->dim);
-        if (!note_scratch(t, replica_call(t, p, f, NULL, values, &table), scratch, err))
+        for (size_t i = 0; e->microbatches && i < spec->nfeatures; i++)
+            ids += e->features[f + i].max_local_ids;
+        rows = AS_MAX(rows, AS_MIN(ids, spec->rows));
+        floats = AS_MAX(floats, AS_MIN(ids, spec->rows) * spec->dim);
+        width = AS_MAX(width, (int64_t)spec->nfeatures * spec->dim);
+        if (!reserve_scratch(e, replica_bags(e, p, f, NULL, values, &table), scratch, err))
             return false;
     }
-    t->touched.values = as_carve_floats(zone, floats, 1);
-    t->touched.rows = as_carve(zone, (size_t)rows, sizeof *t->touched.rows);
-    t->touched.count = as_carve(zone, 1, sizeof *t->touched.count);
-    t->touched.capacity = rows;
-    t->widened = as_carve_floats(zone, recipe->dtype == AS_FP32 ? 0 : values.rows, width);
+    e->touched.values = as_carve_floats(region, floats, 1);
+    e->touched.rows = as_carve(region, (size_t)rows, sizeof *e->touched.rows);
+    e->touched.count = as_carve(region, 1, sizeof *e->touched.count);
+    e->touched.capacity = rows;
+    e->fp32_values = as_carve_floats(region, config->dtype == AS_FP32 ? 0 : values.rows, width);
     return true;
 }
 
-bool as_embeddings_place(struct as_embeddings *t, struct as_memory_layout *room, struct as_carver *host,
-                     struct as_error *err)
+bool as_embeddings_place(struct as_embeddings *e, struct as_memory_layout *layout,
+                         struct as_carver *host, struct as_error *err)
 {
-    struct as_carver *exchange = as_memory_region(room, AS_USE_ALLTOALL),
-                     *lookups = as_memory_region(room, AS_USE_LOOKUPS);
+    struct as_carver *alltoall = as_memory_region(layout, AS_USE_ALLTOALL),
+                     *lookups = as_memory_region(layout, AS_USE_LOOKUPS);
     size_t scratch = 0;
-    for (size_t i = 0; i < t->state->nshards; i++) {
-        const struct as_param_partition *piece = &t->state->pieces[i];
-        const struct as_descent *d = &piece->descent;
-        const struct as_row_gradient gradient = {d->gradient.data, (uint32_t *)d->rows,
-                                                 (uint32_t *)d->count, d->gradient.rows};
-        t->shards[i] = bag_table(piece->parameter, d->weights,
-                                 t->passes ? gradient : (struct as_row_gradient){0});
+    for (size_t i = 0; i < e->state->nshards; i++) {
+        const struct as_param_partition *partition = &e->state->partitions[i];
+        const struct as_descent *d = &partition->optim;
+        const struct as_row_gradient gradient = {.values = d->gradient.data,
+                                                 .rows = (uint32_t *)d->rows,
+                                                 .count = (uint32_t *)d->count,
+                                                 .capacity = d->gradient.rows};
+        e->shards[i] = bag_table(partition->parameter, d->weights,
+                                 e->microbatches ? gradient : (struct as_row_gradient){0});
     }
-    as_alltoall_alloc_buffers(&t->exchange, exchange, host);
-    t->pooled = as_carve_floats(exchange, t->exchange.samples, self_of(t)->width);
-    for (int64_t pass = 0; pass < slots_of(t); pass++)
-        carve_pass(t, pass, exchange);
-    if (!note_scratch(t, all_passes(t), &scratch, err) ||
-        !carve_replicas(t, lookups, &scratch, err))
+    as_alltoall_alloc_buffers(&e->alltoall, alltoall, host);
+    e->pooled = as_carve_floats(alltoall, e->alltoall.samples, local_peer(e)->width);
+    for (int64_t microbatch = 0; microbatch < slot_count(e); microbatch++)
+        place_microbatch(e, microbatch, alltoall);
+    if (!reserve_scratch(e, all_microbatches(e), &scratch, err) ||
+        !place_replicas(e, lookups, &scratch, err))
         return false;
-    t->scratch = as_carve(lookups, scratch, 1);
+    e->scratch = as_carve(lookups, scratch, 1);
     return true;
 }
 
-/* The number of ids changes from batch to batch, so every call is bound anew. */
-static bool call(const struct as_embeddings *t, struct as_bags bags,
-                 bool (*kernel)(struct as_bound *, struct as_error *), struct as_error *err)
+/* The number of ids changes from batch to batch, so every call binds its buffers again. */
+static bool run_kernel(const struct as_embeddings *e, struct as_bags bags,
+                       bool (*kernel)(struct as_bound *, struct as_error *), struct as_error *err)
 {
     if (bags.ntables == 0)
         return true;
-    struct as_bound *bound = as_bags_bind(t->exchange.dense->backend, &bags, t->scratch, err);
+    struct as_bound *bound = as_bags_bind(e->alltoall.dense->backend, &bags, e->scratch, err);
     const bool ok = bound && kernel(bound, err) && as_bags_wait(bound, err);
     as_bags_unbind(bound);
     return ok;
 }
 
-/* Between `widened` and a 16-bit row of outputs, either way. */
-static void convert(const struct as_embeddings *t, struct as_bags bags, size_t first_feature,
-                    struct as_matrix values, bool widens)
+/* Converts between `fp32_values` and the 16-bit `values`, in either direction. */
+static void convert(const struct as_embeddings *e, struct as_bags bags, size_t first_feature,
+                    struct as_matrix values, bool to_fp32)
 {
     for (size_t i = 0; values.dtype != AS_FP32 && i < bags.nlookups; i++) {
         const int64_t dim = bags.tables->dim;
         const struct as_matrix wide =
             as_matrix_at(bags.lookups[i].output, AS_FP32, values.rows, dim);
         const struct as_matrix narrow =
-            as_matrix_part(values, 0, t->traffic[first_feature + i].column, values.rows, dim);
-        as_dense_copy(t->exchange.dense, widens ? wide : narrow, widens ? narrow : wide);
+            as_matrix_part(values, 0, e->features[first_feature + i].column, values.rows, dim);
+        as_dense_copy(e->alltoall.dense, to_fp32 ? wide : narrow, to_fp32 ? narrow : wide);
     }
 }
 
-static bool forward_shards(struct as_embeddings *t, int64_t pass, const struct as_batch *batch,
-                           struct as_matrix embedded, struct as_error *err)
+static bool forward_shards(struct as_embeddings *e, int64_t microbatch,
+                           const struct as_batch *batch, struct as_matrix embedded,
+                           struct as_error *err)
 {
-    const size_t count = self_of(t)->nroutes;
+    const size_t count = local_peer(e)->nroutes;
     for (size_t i = 0; i < count; i++)
-        t->lookups[i] = *kept_at(t, i, pass);
-    if (!as_alltoall_ids(&t->exchange, batch->features, batch->id_weights, t->lookups, err))
+        e->lookups[i] = *saved_lookup(e, i, microbatch);
+    if (!as_alltoall_ids(&e->alltoall, batch->features, batch->id_weights, e->lookups, err))
         return false;
     for (size_t i = 0; i < count; i++)
-        kept_at(t, i, pass)->count = t->lookups[i].count;
-    return call(t, (struct as_bags){t->shards, t->state->nshards, t->lookups, count},
-                as_bags_forward, err) &&
-           as_alltoall_pooled(&t->exchange, t->pooled, embedded, err);
+        saved_lookup(e, i, microbatch)->count = e->lookups[i].count;
+    return run_kernel(e,
+                      (struct as_bags){.tables = e->shards,
+                                       .ntables = e->state->nshards,
+                                       .lookups = e->lookups,
+                                       .nlookups = count},
+                      as_bags_forward, err) &&
+           as_alltoall_pooled(&e->alltoall, e->pooled, embedded, err);
 }
 
-bool as_embeddings_forward(struct as_embeddings *t, int64_t pass, const struct as_batch *batch,
-                       const struct as_batch *mirror, struct as_matrix embedded,
-                       struct as_error *err)
+bool as_embeddings_forward(struct as_embeddings *e, int64_t microbatch,
+                           const struct as_batch *batch, const struct as_batch *device_batch,
+                           struct as_matrix embedded, struct as_error *err)
 {
-    const struct as_task *task = t->exchange.task;
-    if (!forward_shards(t, pass, batch, embedded, err))
+    const struct as_task *task = e->alltoall.task;
+    if (!forward_shards(e, microbatch, batch, embedded, err))
         return false;
     for (size_t p = 0, f = 0; p < task->ntables; f += task->tables[p++].nfeatures) {
         struct as_bag_table table;
-        if (!as_is_replicated(t->state->recipe, p))
+        if (!as_is_replicated(e->state->config, p))
             continue;
-        const struct as_bags bags = replica_call(t, p, f, mirror, embedded, &table);
+        const struct as_bags bags = replica_bags(e, p, f, device_batch, embedded, &table);
         table.gradient = (struct as_row_gradient){0};
-        if (!as_zero_fetch_weights(t->state, p, err) || !call(t, bags, as_bags_forward, err))
+        if (!as_zero_fetch_weights(e->state, p, err) || !run_kernel(e, bags, as_bags_forward, err))
             return false;
-        convert(t, bags, f, embedded, false);
+        convert(e, bags, f, embedded, false);
     }
     return true;
 }
 
-bool as_embeddings_backward(struct as_embeddings *t, int64_t pass, const struct as_batch *mirror,
-                        struct as_matrix gradient, struct as_error *err)
+bool as_embeddings_backward(struct as_embeddings *e, int64_t microbatch,
+                            const struct as_batch *device_batch, struct as_matrix gradient,
+                            struct as_error *err)
 {
-    const struct as_task *task = t->exchange.task;
-    const struct as_dense *dense = t->exchange.dense;
-    float *kept = self_of(t)->nroutes ? (float *)kept_at(t, 0, pass)->output_gradient : NULL;
-    if (!as_alltoall_gradients(&t->exchange, gradient, kept, err) ||
-        (pass + 1 == t->passes && !call(t, all_passes(t), as_bags_backward, err)))
+    const struct as_task *task = e->alltoall.task;
+    const struct as_dense *dense = e->alltoall.dense;
+    float *saved =
+        local_peer(e)->nroutes ? (float *)saved_lookup(e, 0, microbatch)->output_gradient : NULL;
+    if (!as_alltoall_gradients(&e->alltoall, gradient, saved, err) ||
+        (microbatch + 1 == e->microbatches &&
+         !run_kernel(e, all_microbatches(e), as_bags_backward, err)))
         return false;
     for (size_t p = 0, f = 0; p < task->ntables; f += task->tables[p++].nfeatures) {
         struct as_bag_table table;
-        if (!as_is_replicated(t->state->recipe, p))
+        if (!as_is_replicated(e->state->config, p))
             continue;
-        const struct as_bags bags = replica_call(t, p, f, mirror, gradient, &table);
-        convert(t, bags, f, gradient, true);
-        if (!call(t, bags, as_bags_backward, err))
+        const struct as_bags bags = replica_bags(e, p, f, device_batch, gradient, &table);
+        convert(e, bags, f, gradient, true);
+        if (!run_kernel(e, bags, as_bags_backward, err))
             return false;
-        as_zero_begin_grad(t->state, p);
-        dense->ops->add_rows(dense, t->state->replicas[p].gradient, &t->touched);
-        if (!as_zero_end_grad(t->state, p, err))
+        as_zero_begin_grad(e->state, p);
+        dense->ops->add_rows(dense, e->state->replicas[p].gradient, &e->touched);
+        if (!as_zero_end_grad(e->state, p, err))
             return false;
     }
     return true;

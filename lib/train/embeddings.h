@@ -1,9 +1,10 @@
-/* A model's tables at work: from one rank's ids to its row of outputs, and back.
+/* Runs a model's embedding tables forward and backward: from one rank's ids to its pooled
+ * embeddings, and from their gradients to the tables'.
  *
- * Shards pool the whole batch, through the exchange. They keep each pass's ids and output
- * gradients, and sum them all at once after the last pass, so that every touched row gets one
- * gradient. A replica pools only this rank's samples, and adds to its dense gradient after every
- * pass. */
+ * A shard pools the samples of all ranks, between all-to-alls. It saves each micro-batch's ids and
+ * output gradients and runs one backward pass after the last, so that every touched row gets a
+ * single gradient. A replicated table pools only the local samples, and adds to its dense gradient
+ * after every micro-batch. */
 #ifndef AS_TRAIN_EMBEDDINGS_H
 #define AS_TRAIN_EMBEDDINGS_H
 
@@ -11,34 +12,35 @@
 
 struct as_embeddings {
     struct as_model_state *state;
-    int64_t passes; /* that are kept; 0 if nothing is trained */
-    struct as_alltoall exchange;
-    struct as_alltoall_feature *traffic;
+    int64_t microbatches; /* how many are saved for the backward pass; 0 for evaluation */
+    struct as_alltoall alltoall;
+    struct as_alltoall_feature *features;
 
     struct as_bag_table *shards;
-    struct as_bag_lookup *lookups; /* of the pass at hand, for each route or a replica's features */
-    struct as_bag_lookup *kept;    /* [route][pass] */
+    struct as_bag_lookup *lookups; /* the current ones: per route, or per feature of a replica */
+    struct as_bag_lookup *saved;   /* [route][micro-batch] */
     float *pooled;
 
-    struct as_row_gradient touched; /* of the replica at hand */
-    float *widened;                 /* and its outputs or their gradients, in a 16-bit run */
+    struct as_row_gradient touched; /* the sparse gradient of the current replica */
+    float *fp32_values;             /* its outputs or their gradients, in a 16-bit run */
     void *scratch;
     struct as_pool pool;
 };
 
-/* `samples` are a pass's, over all ranks. Free them after a failure too. */
-bool as_embeddings_create(struct as_embeddings *tables, struct as_model_state *state, int64_t samples,
-                      int64_t passes, struct as_error *err);
-void as_embeddings_free(struct as_embeddings *tables);
-/* After the state. `host` is as for the exchange. */
-bool as_embeddings_place(struct as_embeddings *tables, struct as_memory_layout *room, struct as_carver *host,
-                     struct as_error *err);
+/* `samples` is the micro-batch size over all ranks. Free the embeddings after a failure too. */
+bool as_embeddings_create(struct as_embeddings *embeddings, struct as_model_state *state,
+                          int64_t samples, int64_t microbatches, struct as_error *err);
+void as_embeddings_free(struct as_embeddings *embeddings);
+/* Call this after as_model_state_place. `host` is passed to as_alltoall_alloc_buffers. */
+bool as_embeddings_place(struct as_embeddings *embeddings, struct as_memory_layout *layout,
+                         struct as_carver *host, struct as_error *err);
 
-/* `batch` is in the host's memory, and `mirror` is the same in the backend's. */
-bool as_embeddings_forward(struct as_embeddings *tables, int64_t pass, const struct as_batch *batch,
-                       const struct as_batch *mirror, struct as_matrix embedded,
-                       struct as_error *err);
-bool as_embeddings_backward(struct as_embeddings *tables, int64_t pass, const struct as_batch *mirror,
-                        struct as_matrix gradient, struct as_error *err);
+/* `batch` is in host memory, and `device_batch` is its copy in device memory. */
+bool as_embeddings_forward(struct as_embeddings *embeddings, int64_t microbatch,
+                           const struct as_batch *batch, const struct as_batch *device_batch,
+                           struct as_matrix embedded, struct as_error *err);
+bool as_embeddings_backward(struct as_embeddings *embeddings, int64_t microbatch,
+                            const struct as_batch *device_batch, struct as_matrix gradient,
+                            struct as_error *err);
 
 #endif

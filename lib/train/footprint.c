@@ -1,3 +1,4 @@
+/* Adds up a rank's memory, checks it against the plan and writes the memory records. */
 #include "train/footprint.h"
 
 #include "core/emit.h"
@@ -14,66 +15,66 @@ static const char *const use_names[AS_MEMORY_USES] = {
     "lookups",       "batch",       "evaluation",      "staging",
 };
 
-/* What a process has yet to touch, as found by watching runs of both models. */
+/* Memory that a process touches only later. The sizes were measured in runs of both models. */
 #define LIBRARY_BYTES (1792 * AS_KIB) /* code, stack, and the panels that OpenBLAS packs */
 #define MESSAGE_BYTES (768 * AS_KIB)  /* MPI's buffers */
-#define MPI_BYTES (8 * AS_MIB)        /* all else of MPI, if this process has not started it */
+#define MPI_BYTES (8 * AS_MIB)        /* the rest of MPI, if this process has not started it */
 
-/* Every rank's messages, taken to be no larger than their plain form, and a coder's working memory.
- */
+/* The compressed messages of all ranks, assumed no larger than plain indices and values, plus the
+ * codecs' working memory. */
 static int64_t message_bytes(const struct as_worker *w)
 {
     enum { PLAIN_BYTES = 8, WORKING_BYTES = 16 };
-    const struct as_grad_compressor *z = &w->squeeze;
-    const struct as_train_config *recipe = w->recipe;
-    const struct as_grace_config *grace = &recipe->options->grace;
-    int64_t all = 0, most = 0;
-    for (size_t i = 0; !as_grace_is_dense(grace) && i < z->count; i++) {
-        const uint32_t elements = z->gradients[i].elements;
+    const struct as_grad_compressor *c = &w->compressor;
+    const struct as_train_config *config = w->config;
+    const struct as_grace_config *grace = &config->options->grace;
+    int64_t all = 0, largest = 0;
+    for (size_t i = 0; !as_grace_is_dense(grace) && i < c->count; i++) {
+        const uint32_t elements = c->gradients[i].elements;
         const int64_t kept =
             as_grace_has_fixed_ratio(grace) ? as_grace_kept_count(grace, elements) : elements;
         all += kept;
-        most = AS_MAX(most, kept);
+        largest = AS_MAX(largest, kept);
     }
-    return all * PLAIN_BYTES * recipe->plan->ndevices + most * WORKING_BYTES;
+    return all * PLAIN_BYTES * config->plan->ndevices + largest * WORKING_BYTES;
 }
 
 struct as_footprint as_footprint_predict(const struct as_worker *w)
 {
-    const struct as_train_config *recipe = w->recipe;
-    const bool has_peers = recipe->plan->ndevices > 1,
-               is_alone = as_comm_place(recipe->comm)->ranks == 1;
+    const struct as_train_config *config = w->config;
+    const bool has_peers = config->plan->ndevices > 1,
+               single_process = as_comm_place(config->comm)->ranks == 1;
     struct as_footprint footprint = {
-        .host_buffers = (int64_t)w->room.host.used,
-        .program = as_machine_resident_bytes() + recipe->source->bytes_to_come + LIBRARY_BYTES +
-                   message_bytes(w) + has_peers * (MESSAGE_BYTES + is_alone * MPI_BYTES),
+        .host_buffers = (int64_t)w->layout.host.used,
+        .program = as_machine_resident_bytes() + config->source->pending_bytes + LIBRARY_BYTES +
+                   message_bytes(w) + has_peers * (MESSAGE_BYTES + single_process * MPI_BYTES),
     };
     for (int use = 0; use < AS_MEMORY_USES; use++)
-        footprint.buffers[use] = (int64_t)w->room.zones[use].used;
+        footprint.buffers[use] = (int64_t)w->layout.regions[use].used;
     const int64_t resident =
         footprint.program + footprint.host_buffers +
-        (as_backend_is_host(recipe->dense->backend) ? as_worker_device_bytes(w) : 0);
+        (as_backend_is_host(config->dense->backend) ? as_worker_device_bytes(w) : 0);
     footprint.reading = AS_MAX(as_machine_peak_bytes() - resident, 0);
     return footprint;
 }
 
-bool as_footprint_check_limit(const struct as_footprint *f, const struct as_train_config *recipe, int rank,
-                            struct as_error *err)
+bool as_footprint_check_limit(const struct as_footprint *f, const struct as_train_config *config,
+                              int rank, struct as_error *err)
 {
-    const struct as_plan *plan = recipe->plan;
+    const struct as_plan *plan = config->plan;
     const int64_t *bytes = f->buffers;
     const int64_t tables = bytes[AS_USE_TABLE_WEIGHTS] + bytes[AS_USE_TABLE_STATE] +
                            bytes[AS_USE_TABLE_GRADIENTS] + bytes[AS_USE_ALLTOALL] +
                            bytes[AS_USE_LOOKUPS];
-    return !recipe->trains || !plan->capacity[AS_HBM] || tables <= plan->capacity[AS_HBM][rank] ||
+    return !config->trains || !plan->capacity[AS_HBM] || tables <= plan->capacity[AS_HBM][rank] ||
            as_fail(err, AS_NO_FIT,
                    "the shards of device %d take %s with this run's gradients and buffers, which "
-                   "is over the plan's cap of %s; use a smaller global batch, or plan again on "
-                   "more devices or with a higher --max-memory",
+                   "exceeds the plan's memory limit of %s; use a smaller global batch, or plan "
+                   "again with more devices or a higher --max-memory",
                    rank, as_bytes((double)tables).text, as_cap_phrase(plan, rank).text);
 }
 
-static bool write_record(struct as_logger *logbook, const struct as_footprint *f, int rank,
+static bool write_record(struct as_logger *logger, const struct as_footprint *f, int rank,
                          struct as_error *err)
 {
     struct as_text out = {0};
@@ -95,40 +96,41 @@ static bool write_record(struct as_logger *logbook, const struct as_footprint *f
         as_emit_int(&out, "peak_bytes", f->peak);
         as_emit_close(&out, '}');
     }
-    return as_logger_write(logbook, "memory", &out, err);
+    return as_logger_write(logger, "memory", &out, err);
 }
 
-bool as_footprint_log_predicted(struct as_logger *logbook, struct as_error *err)
+bool as_footprint_log_predicted(struct as_logger *logger, struct as_error *err)
 {
-    const struct as_train_config *recipe = logbook->recipe;
+    const struct as_train_config *config = logger->config;
     bool ok = true;
-    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++) {
+    for (int rank = 0; ok && rank < config->plan->ndevices; rank++) {
         struct as_worker worker = {0};
-        ok = as_comm_agree(recipe->comm, as_worker_create(&worker, recipe, rank, err), err);
+        ok = as_comm_agree(config->comm, as_worker_create(&worker, config, rank, err), err);
         if (ok) {
             const struct as_footprint footprint = as_footprint_predict(&worker);
-            ok = write_record(logbook, &footprint, rank, err) &&
-                 as_comm_agree(recipe->comm, as_footprint_check_limit(&footprint, recipe, rank, err),
-                               err);
+            ok = write_record(logger, &footprint, rank, err) &&
+                 as_comm_agree(config->comm,
+                               as_footprint_check_limit(&footprint, config, rank, err), err);
         }
         as_worker_free(&worker);
     }
     return ok;
 }
 
-/* A GPU's buffers are no part of the process's resident memory, so they are added to it. */
-bool as_footprint_log_measured(struct as_logger *logbook, struct as_footprint own, struct as_error *err)
+/* GPU buffers are not part of the process's resident memory, so they are added to its peak. */
+bool as_footprint_log_measured(struct as_logger *logger, struct as_footprint local,
+                               struct as_error *err)
 {
-    const struct as_train_config *recipe = logbook->recipe;
-    const struct as_backend *backend = recipe->dense->backend;
+    const struct as_train_config *config = logger->config;
+    const struct as_backend *backend = config->dense->backend;
     struct as_footprint *all;
-    own.peak = backend->is_emulated ? 0 : as_machine_peak_bytes();
-    for (int use = 0; own.peak && !as_backend_is_host(backend) && use < AS_MEMORY_USES; use++)
-        own.peak += own.buffers[use];
-    bool ok = AS_NEW(all, recipe->plan->ndevices, err) &&
-              as_comm_collect(recipe->comm, &own, all, sizeof own, err);
-    for (int rank = 0; ok && rank < recipe->plan->ndevices; rank++)
-        ok = write_record(logbook, &all[rank], rank, err);
+    local.peak = backend->is_emulated ? 0 : as_machine_peak_bytes();
+    for (int use = 0; local.peak && !as_backend_is_host(backend) && use < AS_MEMORY_USES; use++)
+        local.peak += local.buffers[use];
+    bool ok = AS_NEW(all, config->plan->ndevices, err) &&
+              as_comm_collect(config->comm, &local, all, sizeof local, err);
+    for (int rank = 0; ok && rank < config->plan->ndevices; rank++)
+        ok = write_record(logger, &all[rank], rank, err);
     free(all);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* One iteration: some passes over the next samples, and one step of the optimizer. */
+/* Runs one iteration: forward and backward on each micro-batch, then one optimizer step. */
 #ifndef AS_TRAIN_ITERATION_H
 #define AS_TRAIN_ITERATION_H
 
@@ -7,13 +7,14 @@
 #include "train/worker.h"
 
 struct as_iteration_result {
-    double rate;      /* the layers' learning rate */
-    double grad_norm; /* before clipping; not finite if the update was skipped for it */
-    bool stops;       /* some rank asked to */
+    double lr;        /* the learning rate of the dense layers */
+    double grad_norm; /* before clipping; if it is not finite, the step was skipped */
+    bool interrupted; /* some rank requested a stop */
 };
 
-/* All ranks get the same standing and outcome. */
-bool as_train_iteration(struct as_worker *worker, struct as_train_progress *standing, struct as_phase_timer *clock,
-                bool asks_to_stop, struct as_iteration_result *outcome, struct as_error *err);
+/* Collective. All ranks end with the same progress and result. */
+bool as_train_iteration(struct as_worker *worker, struct as_train_progress *progress,
+                        struct as_phase_timer *timer, bool stop_requested,
+                        struct as_iteration_result *result, struct as_error *err);
 
 #endif

@@ -1,5 +1,6 @@
-/* What a model is, apart from where it lies: its parameters, and a chain of layers from a sample to
- * its logit. Beside the chain stands one row for each sample with every table's output in it. */
+/* Describes a model independently of its sharding: its parameters, and a sequence of layers from a
+ * sample to its logit. The pooled embeddings of all features lie side by side in one row per
+ * sample, which the layers read. */
 #ifndef AS_TRAIN_MODEL_H
 #define AS_TRAIN_MODEL_H
 
@@ -11,21 +12,21 @@ struct as_parameter {
     const char *name; /* as in the PyTorch model's state dict */
     enum as_parameter_kind kind;
     int64_t rows, cols; /* a weight is [out][in], and a bias one column */
-    /* It starts normal with this deviation, or else uniform within this of 0. */
-    double spread;
+    /* Initial values are N(0, s^2) if `is_normal` and else U(-s, s), with s = init_scale. */
+    double init_scale;
     bool is_normal;
 };
 
 enum as_layer_kind {
     AS_LINEAR,
-    AS_INTERACTION, /* its input, and the dot products among that and the tables' outputs */
-    AS_GMF_CONCAT,        /* the product of the first two tables' outputs, and its input */
+    AS_INTERACTION, /* DLRM: its input, then the pairwise dot products of it and the embeddings */
+    AS_GMF_CONCAT,  /* NCF: the element-wise product of the two MF embeddings, then its input */
 };
 
 struct as_layer {
     enum as_layer_kind kind;
     int64_t in, out;
-    size_t weight; /* of a linear layer; its bias comes next */
+    size_t weight; /* a linear layer's weight parameter; its bias is the next parameter */
     bool relu;
     float dropout;
 };
@@ -35,13 +36,13 @@ struct as_model {
     struct as_layer *layers;
     size_t nparameters, nlayers;
 
-    int64_t width, *columns; /* of the tables' row, and where each feature starts in it */
-    int64_t input_column;    /* where the chain's input starts in it; -1 for the dense inputs */
-    bool is_lazy;            /* a table's update leaves out the weights that got no gradient */
+    int64_t width, *columns; /* of the embedding row, and where each feature starts in it */
+    int64_t input_column; /* where the first layer's input starts in it; -1 for the dense inputs */
+    bool is_lazy;         /* a table's update skips the weights that got no gradient */
     struct as_pool pool;
 };
 
-/* Sets the widths that NCF's source needs to know. */
+/* Validates the MLP widths, and derives the embedding widths that NCF's data source needs. */
 bool as_model_check_widths(struct as_run_options *o, struct as_error *err);
 
 /* Free it after a failure too. */
@@ -51,9 +52,10 @@ void as_model_free(struct as_model *model);
 
 int64_t as_model_numel(const struct as_model *model);
 
-/* A weight's first value, which depends on nothing but the seed and which weight it is. */
+/* A weight's initial value depends only on the seed, the parameter's name and the weight's
+ * position, so it is the same under any sharding. */
 uint64_t as_parameter_key(const struct as_parameter *parameter, uint64_t seed);
 float as_parameter_initial(const struct as_parameter *parameter, uint64_t key, int64_t row,
-                        int64_t col);
+                           int64_t col);
 
 #endif

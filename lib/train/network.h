@@ -1,16 +1,17 @@
-/* A model's chain of layers at work on one rank's samples.
+/* Runs a model's dense layers forward and backward on one rank's samples.
  *
- * With activation checkpointing the chain is cut into chunks, and only each chunk's input is kept.
- * Backward runs the chunk again, into buffers that all chunks share, and leaves the input's
- * gradient where the input was. */
+ * With activation checkpointing, the layers are grouped into chunks and only each chunk's input is
+ * kept. The backward pass recomputes a chunk into buffers that all chunks share, and overwrites the
+ * chunk's input with that input's gradient. */
 #ifndef AS_TRAIN_NETWORK_H
 #define AS_TRAIN_NETWORK_H
 
 #include "train/model_state.h"
 
-/* Where a layer's values lie. `again` is its output when backward reads it. */
+/* A layer's input, output and their gradients. `recomputed` is the output as the backward pass
+ * reads it, which is `y` itself without checkpointing. */
 struct as_layer_buffers {
-    struct as_matrix x, y, again, dx, dy;
+    struct as_matrix x, y, recomputed, dx, dy;
     size_t chunk_start; /* the first layer of its chunk */
     bool is_checkpointed;
 };
@@ -19,11 +20,11 @@ struct as_network {
     struct as_model_state *state;
     int64_t samples;
     bool trains;
-    struct as_matrix numbers; /* the dense inputs, if the chain starts from them */
-    struct as_matrix embedded, embedded_gradient; /* the tables' outputs */
+    struct as_matrix dense_inputs;                /* if the first layer reads them */
+    struct as_matrix embedded, embedded_gradient; /* the pooled embeddings */
     struct as_matrix logits, logit_gradient;
-    struct as_layer_buffers *stops;
-    struct as_matrix *slots; /* the shared buffers */
+    struct as_layer_buffers *buffers;
+    struct as_matrix *slots; /* buffers that several layers share */
     struct as_pool pool;
 };
 
@@ -31,19 +32,20 @@ struct as_network {
 bool as_network_create(struct as_network *network, struct as_model_state *state, int64_t samples,
                        bool trains, struct as_error *err);
 void as_network_free(struct as_network *network);
-void as_network_place(struct as_network *network, struct as_carver *zone);
+void as_network_place(struct as_network *network, struct as_carver *region);
 
-/* What dropout depends on: the iteration's key, and the first sample's place in the iteration. */
+/* Determines the dropout masks: the iteration's key, and the position of this rank's first sample
+ * in the global batch. */
 struct as_dropout_seed {
     uint64_t key;
     uint32_t first_sample;
 };
 
-/* From `numbers` and `embedded` to `logits`. With no chance, nothing is dropped. */
-bool as_network_forward(const struct as_network *network, const struct as_dropout_seed *chance,
+/* Computes `logits` from `dense_inputs` and `embedded`. A NULL seed turns dropout off. */
+bool as_network_forward(const struct as_network *network, const struct as_dropout_seed *seed,
                         struct as_error *err);
-/* From `logit_gradient` to `embedded_gradient`, adding to the layers' gradients on the way. */
-bool as_network_backward(const struct as_network *network, const struct as_dropout_seed *chance,
+/* Computes `embedded_gradient` from `logit_gradient`, and accumulates the layers' gradients. */
+bool as_network_backward(const struct as_network *network, const struct as_dropout_seed *seed,
                          struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Validates as-run's options, and fills them in from a checkpoint and from the defaults. */
 #include "train/options.h"
 
 #include "core/file.h"
@@ -32,17 +33,17 @@ static const char general_defaults[] = JSON({
     "timeout": 120});
 /* clang-format on */
 
-#define OF_LOGS                                                                                    \
+#define CLICK_LOG_OPTIONS                                                                          \
     "valid_data", "columns", "dense_columns", "label_column", "value_separator", "no_header"
-#define OF_DLRM "bottom_mlp", "top_mlp", "dim", "max_rows", OF_LOGS
-#define OF_NCF "factors", "layers", "weak_scaling"
-#define OF_UPDATES                                                                                 \
+#define DLRM_OPTIONS "bottom_mlp", "top_mlp", "dim", "max_rows", CLICK_LOG_OPTIONS
+#define NCF_OPTIONS "factors", "layers", "weak_scaling"
+#define TRAINING_OPTIONS                                                                           \
     "grace_config", "dropout", "optimizer", "lr", "table_lr", "betas", "eps", "clip_grad",         \
         "weight_decay", "lr_decay_style", "lr_decay_iters", "lr_decay_ratio", "warmup",            \
         "log_interval", "save_interval", "eval_interval"
-#define OF_LENGTH "train_iters", "epochs"
-#define OF_PASSES "gradient_accumulation_steps", "grads_accumulated"
-#define OF_BATCH "batch_size", "global_batch_size", "weak_scaling"
+#define LENGTH_OPTIONS "train_iters", "epochs"
+#define ACCUMULATION_OPTIONS "gradient_accumulation_steps", "grads_accumulated"
+#define BATCH_OPTIONS "batch_size", "global_batch_size", "weak_scaling"
 
 const char *as_precision_name(enum as_dtype dtype)
 {
@@ -55,7 +56,7 @@ void as_run_options_unset(struct as_run_options *o, const struct as_option *tabl
     as_options_unset(table);
 }
 
-/* The first of these options that has a value, or NULL. */
+/* Returns the first of these options that has a value, or NULL. */
 static const char *first_given(const struct as_run_options *o, const char *const *names)
 {
     for (; *names; names++)
@@ -67,8 +68,8 @@ static const char *first_given(const struct as_run_options *o, const char *const
 static bool check_exclusive(const struct as_run_options *o, struct as_error *err)
 {
     static const char *const pairs[][2] = {
-        {OF_LENGTH},
-        {OF_PASSES},
+        {LENGTH_OPTIONS},
+        {ACCUMULATION_OPTIONS},
         {"batch_size", "global_batch_size"},
         {"weak_scaling", "global_batch_size"},
         {"fp16", "bf16"},
@@ -87,31 +88,34 @@ static bool check_exclusive(const struct as_run_options *o, struct as_error *err
 
 static bool check_given(const struct as_run_options *o, struct as_error *err)
 {
-    if (o->mode == AS_INFERENCE && !o->load && !o->first_weights && !o->dry_run && !o->describe)
+    const bool needs_weights = o->mode == AS_INFERENCE && !o->dry_run && !o->describe;
+    if (needs_weights && !o->load && !o->init_weights)
         return as_fail(err, AS_USAGE,
                        "--mode inference needs weights: give --load or --load_checkpoint_path");
     if (o->name && strchr(o->name, '/'))
-        return as_fail(err, AS_USAGE, "--experiment-name names a folder, so it cannot hold a /");
+        return as_fail(err, AS_USAGE, "--experiment-name names a folder, so it cannot contain a /");
     if (o->dropout >= 1)
-        return as_fail(err, AS_USAGE, "--dropout is 1, which would drop everything");
+        return as_fail(err, AS_USAGE,
+                       "--dropout is 1, which would drop every unit; it must be below 1");
     return check_exclusive(o, err);
 }
 
-/* These would be stored with the run, or change it, if they kept their values. */
-static void drop_foreign_options(const struct as_run_options *o, const struct as_observer *observer)
+/* The other model's options are cleared, or they would be stored with the run or affect it. */
+static void drop_other_model_options(const struct as_run_options *o,
+                                     const struct as_observer *observer)
 {
     const bool is_ncf = o->model == AS_NCF;
-    const char *const *foreign = is_ncf ? AS_NAMES(OF_DLRM) : AS_NAMES(OF_NCF);
-    as_warn_unused(observer, foreign, is_ncf ? "with --model ncf" : "with --model dlrm");
-    as_options_clear(o->table, foreign);
+    const char *const *other = is_ncf ? AS_NAMES(DLRM_OPTIONS) : AS_NAMES(NCF_OPTIONS);
+    as_warn_unused(observer, other, is_ncf ? "with --model ncf" : "with --model dlrm");
+    as_options_clear(o->table, other);
 }
 
-static void warn_of_unused(const struct as_run_options *o, const struct as_observer *observer)
+static void warn_unused_options(const struct as_run_options *o, const struct as_observer *observer)
 {
     const bool resumes = as_run_resumes(o);
     if (o->mode == AS_INFERENCE)
         as_warn_unused(observer,
-                       AS_NAMES(OF_UPDATES, OF_LENGTH, "checkpoint_activations", "save",
+                       AS_NAMES(TRAINING_OPTIONS, LENGTH_OPTIONS, "checkpoint_activations", "save",
                                 "exit_interval", "profiling", "force_train", "resume_dataloader",
                                 "save_batches", "log_volume", "log_time", "micro_benchmark"),
                        "with --mode inference");
@@ -122,7 +126,8 @@ static void warn_of_unused(const struct as_run_options *o, const struct as_obser
         as_warn_unused(observer, AS_NAMES("lr_decay_ratio"),
                        "unless the decay is cosine or exponential");
     if (o->decay_style == AS_DECAY_CONSTANT && o->warmup == 0)
-        as_warn_unused(observer, AS_NAMES("lr_decay_iters"), "with a constant rate and no warm-up");
+        as_warn_unused(observer, AS_NAMES("lr_decay_iters"),
+                       "with a constant learning rate and no warm-up");
     if (!as_optimizers[o->optimizer].uses_betas)
         as_warn_unused(observer, AS_NAMES("betas"), "unless the optimizer is adam");
     if (!as_optimizers[o->optimizer].uses_epsilon)
@@ -134,7 +139,7 @@ static void warn_of_unused(const struct as_run_options *o, const struct as_obser
                        "unless pretrain resumes with --load");
     if (!o->load)
         as_warn_unused(observer, AS_NAMES("resume_dataloader"), "without --load");
-    if (!o->load && !o->first_weights)
+    if (!o->load && !o->init_weights)
         as_warn_unused(observer, AS_NAMES("force_train"), "when no weights are loaded");
     if (resumes)
         as_warn_unused(observer, AS_NAMES("experiment_name"),
@@ -149,9 +154,10 @@ static void warn_of_unused(const struct as_run_options *o, const struct as_obser
         as_warn_unused(observer, AS_NAMES("wandb_project_name"), "without --wandb");
 }
 
-/* Of options that are alternatives, the saved ones count only if none is given. */
-static bool recall(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
-                   struct as_error *err)
+/* Takes the saved value of options that are not given. Among mutually exclusive options, the saved
+ * ones apply only if none of them is given. */
+static bool restore_options(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
+                            struct as_error *err)
 {
     const struct {
         bool applies;
@@ -160,11 +166,13 @@ static bool recall(struct as_run_options *o, const cJSON *saved, struct as_pool 
         {true, AS_NAMES("bottom_mlp", "top_mlp", "factors", "layers")},
         {!o->data.data, AS_NAMES("data")},
         {!o->data.data || as_run_resumes(o), AS_NAMES("valid_data")},
-        {as_run_resumes(o), AS_NAMES(OF_UPDATES, "seed", "summary_dir", "wandb",
+        {as_run_resumes(o), AS_NAMES(TRAINING_OPTIONS, "seed", "summary_dir", "wandb",
                                      "wandb_project_name", "extra_wandb_tags")},
-        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_LENGTH)), AS_NAMES(OF_LENGTH)},
-        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_PASSES)), AS_NAMES(OF_PASSES)},
-        {as_run_resumes(o) && !first_given(o, AS_NAMES(OF_BATCH)), AS_NAMES("global_batch_size")},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(LENGTH_OPTIONS)), AS_NAMES(LENGTH_OPTIONS)},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(ACCUMULATION_OPTIONS)),
+         AS_NAMES(ACCUMULATION_OPTIONS)},
+        {as_run_resumes(o) && !first_given(o, AS_NAMES(BATCH_OPTIONS)),
+         AS_NAMES("global_batch_size")},
     };
     for (size_t i = 0; i < AS_COUNT(groups); i++)
         if (groups[i].applies && !as_options_fill(o->table, saved, groups[i].names, pool, err))
@@ -172,7 +180,7 @@ static bool recall(struct as_run_options *o, const cJSON *saved, struct as_pool 
     return true;
 }
 
-static bool recall_model(struct as_run_options *o, const cJSON *saved, struct as_error *err)
+static bool restore_model(struct as_run_options *o, const cJSON *saved, struct as_error *err)
 {
     int model = o->model;
     if (!as_json_choice(saved, "model", as_model_kind_names, &model, err))
@@ -217,45 +225,49 @@ static bool parse_grace(struct as_run_options *o, const struct as_observer *obse
     o->micro_benchmark |= o->grace.micro_benchmark;
     return o->zero_stage < 2 || as_grace_is_dense(&o->grace) || o->mode == AS_INFERENCE ||
            as_fail(err, AS_USAGE,
-                   "--grace_config does not go with --zero-stage %" PRId64
-                   ": it selects from a rank's whole "
-                   "gradient, which that stage never keeps; use stage 0 or 1",
+                   "--grace_config cannot be used with --zero-stage %" PRId64 ": sparsification "
+                   "needs a rank's full gradient, which that stage never holds; use stage 0 or 1",
                    o->zero_stage);
 }
 
-/* So that a resumed run finds them from any folder. */
+/* Paths are stored absolute, so that a run can be resumed from any directory. */
 static bool make_absolute(const char **path, struct as_pool *pool, struct as_error *err)
 {
     char here[PATH_MAX];
-    return !*path || !**path || **path == '/' || strcmp(*path, "-") == 0 ||
-           !getcwd(here, sizeof here) ||
-           (*path = as_pool_format(pool, err, "%s/%s", here, *path)) != NULL;
+    const bool is_relative = *path && **path && **path != '/';
+    if (!is_relative || strcmp(*path, "-") == 0 || !getcwd(here, sizeof here))
+        return true;
+    return (*path = as_pool_format(pool, err, "%s/%s", here, *path)) != NULL;
 }
 
 bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
                             const struct as_observer *observer, struct as_error *err)
 {
     o->mode = AS_MAX(o->mode, AS_PRETRAIN);
-    if (saved && !recall_model(o, saved, err))
+    if (saved && !restore_model(o, saved, err))
         return false;
     if (o->model < 0)
         return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
-    drop_foreign_options(o, observer);
-    if (!check_given(o, err) || (saved && !recall(o, saved, pool, err)) ||
-        !fill_defaults(o, model_defaults[o->model], pool, err) ||
-        !fill_defaults(o, general_defaults, pool, err) || !parse_betas(o, pool, err) ||
-        !parse_grace(o, observer, err) || !make_absolute(&o->data.data, pool, err) ||
+    drop_other_model_options(o, observer);
+    if (!check_given(o, err) || (saved && !restore_options(o, saved, pool, err)))
+        return false;
+    if (!fill_defaults(o, model_defaults[o->model], pool, err) ||
+        !fill_defaults(o, general_defaults, pool, err))
+        return false;
+    if (!parse_betas(o, pool, err) || !parse_grace(o, observer, err))
+        return false;
+    if (!make_absolute(&o->data.data, pool, err) ||
         !make_absolute(&o->data.valid_data, pool, err) ||
         !make_absolute(&o->summary_dir, pool, err))
         return false;
     if (o->model == AS_DLRM && !o->data.data) {
-        as_warn_unused(observer, AS_NAMES(OF_LOGS), "without --data");
-        as_options_clear(o->table, AS_NAMES(OF_LOGS));
+        as_warn_unused(observer, AS_NAMES(CLICK_LOG_OPTIONS), "without --data");
+        as_options_clear(o->table, AS_NAMES(CLICK_LOG_OPTIONS));
     }
-    warn_of_unused(o, observer);
-    if (o->mode == AS_FINETUNE && !o->load && !o->first_weights)
+    warn_unused_options(o, observer);
+    if (o->mode == AS_FINETUNE && !o->load && !o->init_weights)
         as_notice(observer,
-                  "--mode finetune is given no weights to load, so it starts from fresh ones");
+                  "--mode finetune has no weights to load, so it starts from random ones");
     o->resume_data |= as_run_resumes(o) && !o->restart_data;
     o->data.dim = AS_MAX(o->data.dim, 0);
     o->data.max_rows = AS_MAX(o->data.max_rows, 0);

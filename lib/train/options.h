@@ -1,5 +1,5 @@
-/* The options of as-run. Each takes its value from the first of these that has one: the command
- * line, the checkpoint that is loaded, the model, and the general defaults. */
+/* The options of as-run. In order of precedence, a value comes from the command line, the loaded
+ * checkpoint, the model's defaults or the general defaults. */
 #ifndef AS_TRAIN_OPTIONS_H
 #define AS_TRAIN_OPTIONS_H
 
@@ -18,7 +18,7 @@ extern const char *const as_model_kind_names[],
 struct as_run_options {
     int model, mode;
     const char *plan;
-    struct as_source_options data; /* the model sets its last two widths */
+    struct as_source_options data; /* as_model_check_widths sets its two NCF widths */
     const char *bottom_mlp, *top_mlp, *layers;
     double dropout;
 
@@ -28,7 +28,7 @@ struct as_run_options {
 
     int optimizer, decay_style;
     const char *betas;
-    double beta[2]; /* those, as numbers */
+    double beta[2]; /* `betas`, parsed */
     double lr, table_lr, eps, clip_grad, weight_decay, warmup, decay_ratio;
     int64_t decay_iters;
 
@@ -36,10 +36,10 @@ struct as_run_options {
     bool fp16, bf16, checkpoint_activations;
 
     const char *grace_config;
-    struct as_grace_config grace; /* that, or the plain all-reduce */
+    struct as_grace_config grace; /* `grace_config`, parsed; by default a plain all-reduce */
     bool log_volume, log_time, micro_benchmark;
 
-    const char *name, *save, *load, *first_weights;
+    const char *name, *save, *load, *init_weights;
     int64_t save_interval, exit_interval;
     bool force_train, no_save_rng, no_load_rng, resume_data, restart_data;
 
@@ -47,18 +47,18 @@ struct as_run_options {
     const char *summary_dir, *wandb_project, *tags, *save_batches;
     bool save_args, wandb, dry_run, describe;
 
-    int backend, carrier;
+    int backend, dist_backend;
     int64_t local_rank;
     double timeout;
 
-    const struct as_option *table; /* that names all of the above */
+    const struct as_option *table; /* the option table that points to the fields above */
 };
 
-/* Leaves every option in the table without a value. */
+/* Marks every option in the table as not given. */
 void as_run_options_unset(struct as_run_options *o, const struct as_option *table);
 
-/* Refuses what cannot go together, and fills in all that does not depend on the data. `saved` is
- * the options of the checkpoint that is loaded, or NULL. */
+/* Rejects conflicting options, and fills in every value that does not depend on the data. `saved`
+ * holds the options of the loaded checkpoint, or is NULL. */
 bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
                             const struct as_observer *observer, struct as_error *err);
 
@@ -79,20 +79,24 @@ static inline enum as_dtype as_run_dtype(const struct as_run_options *o)
 
 const char *as_precision_name(enum as_dtype dtype);
 
-/* How the data is cut up. An iteration is one step of the optimizer. */
+/* How the data is divided into batches. An iteration is one optimizer step. */
 struct as_batching {
-    int64_t samples, passes; /* of an iteration, over all ranks; the passes are equal */
-    int64_t epoch_samples;   /* that are used */
+    int64_t global_batch;    /* samples in an iteration, over all ranks */
+    int64_t microbatches;    /* gradient accumulation steps */
+    int64_t microbatch_size; /* over all ranks: global_batch / microbatches */
+    int64_t epoch_samples;   /* without those that NCF drops at the end */
     int64_t iterations;      /* of the whole run */
-    bool sums;               /* the passes' gradients are summed, not averaged */
+    bool sums_grads;         /* the micro-batches' gradients are summed, not averaged */
 };
 
-/* Settles the batch and the length of the run. The options are then as a checkpoint keeps them. */
-bool as_batching_init(struct as_run_options *o, int64_t samples, int ranks, struct as_batching *pace,
-                         const struct as_observer *observer, struct as_error *err);
-/* Fills in those that merely follow from others, and so should follow anew when a run resumes.
- * Epochs become iterations, given how many are `done` and the samples that those consumed. */
-void as_batching_finish(struct as_run_options *o, struct as_batching *pace, int ranks,
-                             int64_t done, int64_t consumed);
+/* Chooses the batch sizes and the run's length, given the samples in an epoch. A checkpoint stores
+ * the options as they are after this call. */
+bool as_batching_init(struct as_run_options *o, int64_t samples, int ranks,
+                      struct as_batching *batching, const struct as_observer *observer,
+                      struct as_error *err);
+/* Fills in the derived options, which are not stored so that a resumed run derives them again.
+ * Epochs are converted to iterations, given the iterations `done` and the samples `consumed`. */
+void as_batching_finish(struct as_run_options *o, struct as_batching *batching, int ranks,
+                        int64_t done, int64_t consumed);
 
 #endif

@@ -1,3 +1,4 @@
+/* Accumulates the time of each phase, and records the phases in a trace. */
 #include "train/phase_timer.h"
 
 #include "core/emit.h"
@@ -13,120 +14,121 @@ struct range_name {
     char text[32];
 };
 
-static struct range_name name_iteration(int64_t iteration)
+static struct range_name iteration_name(int64_t iteration)
 {
     struct range_name name;
     snprintf(name.text, sizeof name.text, "iteration%" PRId64, iteration);
     return name;
 }
 
-static void mark(const struct as_phase_timer *c, const char *name)
+static void nvtx_range(const struct as_phase_timer *t, const char *name)
 {
-    if (c->is_profiling)
-        c->recipe->dense->ops->mark(c->recipe->dense, name);
+    if (t->is_tracing)
+        t->config->dense->ops->mark(t->config->dense, name);
 }
 
-static double comm_seconds(const struct as_phase_timer *c)
+static double comm_seconds(const struct as_phase_timer *t)
 {
-    const struct as_comm_times times = as_comm_times(c->recipe->comm);
+    const struct as_comm_times times = as_comm_times(t->config->comm);
     return times.communicating + times.waiting;
 }
 
-/* Ends the latest range. */
-static void add_event(struct as_phase_timer *c, const char *name, double start, double end, double comm)
+/* Closes the innermost NVTX range, and adds the same span to the Chrome trace. */
+static void add_event(struct as_phase_timer *t, const char *name, double start, double end,
+                      double comm)
 {
-    if (!c->is_profiling)
+    if (!t->is_tracing)
         return;
-    mark(c, NULL);
+    nvtx_range(t, NULL);
     const struct as_chrome_event event = {
         .name = name,
-        .process = as_comm_place(c->recipe->comm)->rank,
-        .time_us = 1e6 * (start - c->origin),
+        .process = as_comm_place(t->config->comm)->rank,
+        .time_us = 1e6 * (start - t->origin),
         .duration_us = 1e6 * (end - start),
     };
-    struct as_text *args = as_chrome_trace_slice(&c->trace, event);
+    struct as_text *args = as_chrome_trace_slice(&t->trace, event);
     if (comm > 0)
         as_emit_real(args, "communication_us", round(1e9 * comm) / 1e3);
 }
 
-bool as_phase_timer_start_trace(struct as_phase_timer *c, const char *path, struct as_error *err)
+bool as_phase_timer_start_trace(struct as_phase_timer *t, const char *path, struct as_error *err)
 {
-    const int rank = as_comm_place(c->recipe->comm)->rank;
+    const int rank = as_comm_place(t->config->comm)->rank;
     char name[32];
-    if (!as_comm_agree(c->recipe->comm, as_chrome_trace_create(&c->trace, path, err), err))
+    if (!as_comm_agree(t->config->comm, as_chrome_trace_create(&t->trace, path, err), err))
         return false;
-    c->is_profiling = true;
-    c->origin = as_now(); /* the ranks have just met, so their traces line up */
-    c->recipe->dense->ops->profile(c->recipe->dense, true);
+    t->is_tracing = true;
+    t->origin = as_now(); /* the ranks have just synchronized, so their traces line up */
+    t->config->dense->ops->profile(t->config->dense, true);
     snprintf(name, sizeof name, "rank %d", rank);
-    as_chrome_trace_name_process(&c->trace, rank, name);
+    as_chrome_trace_name_process(&t->trace, rank, name);
     return true;
 }
 
-bool as_phase_timer_stop_trace(struct as_phase_timer *c, struct as_error *err)
+bool as_phase_timer_stop_trace(struct as_phase_timer *t, struct as_error *err)
 {
     bool ok = true;
-    if (c->is_profiling) {
-        c->recipe->dense->ops->profile(c->recipe->dense, false);
-        ok = as_chrome_trace_commit(&c->trace, err);
+    if (t->is_tracing) {
+        t->config->dense->ops->profile(t->config->dense, false);
+        ok = as_chrome_trace_commit(&t->trace, err);
     }
-    c->is_profiling = false;
-    as_chrome_trace_discard(&c->trace);
+    t->is_tracing = false;
+    as_chrome_trace_discard(&t->trace);
     return ok;
 }
 
-void as_phase_timer_begin(struct as_phase_timer *c, int64_t iteration)
+void as_phase_timer_begin(struct as_phase_timer *t, int64_t iteration)
 {
-    c->iteration_start = c->phase_start = as_now();
-    c->comm_before = comm_seconds(c);
-    c->phase = AS_PHASE_DATA;
-    c->latest = (struct as_phase_seconds){1};
-    if (c->is_profiling)
-        mark(c, name_iteration(iteration).text);
-    mark(c, as_phase_names[c->phase]);
+    t->iteration_start = t->phase_start = as_now();
+    t->comm_before = comm_seconds(t);
+    t->phase = AS_PHASE_DATA;
+    t->latest = (struct as_phase_seconds){.iterations = 1};
+    if (t->is_tracing)
+        nvtx_range(t, iteration_name(iteration).text);
+    nvtx_range(t, as_phase_names[t->phase]);
 }
 
-static void charge(struct as_phase_timer *c, enum as_phase phase, double seconds)
+static void add_seconds(struct as_phase_timer *t, enum as_phase phase, double seconds)
 {
-    struct as_phase_seconds *const all[] = {&c->latest, &c->interval, &c->whole};
+    struct as_phase_seconds *const all[] = {&t->latest, &t->interval, &t->total};
     for (size_t i = 0; i < AS_COUNT(all); i++) {
         all[i]->phases[phase] += seconds;
         all[i]->seconds += seconds;
     }
 }
 
-void as_phase_timer_add_coding(struct as_phase_timer *c, double seconds)
+void as_phase_timer_add_coding(struct as_phase_timer *t, double seconds)
 {
-    charge(c, AS_PHASE_CODING, seconds);
-    charge(c, c->phase, -seconds);
+    add_seconds(t, AS_PHASE_CODING, seconds);
+    add_seconds(t, t->phase, -seconds);
 }
 
-static bool end_phase(struct as_phase_timer *c, struct as_error *err)
+static bool end_phase(struct as_phase_timer *t, struct as_error *err)
 {
-    const bool ok = c->recipe->dense->ops->wait(c->recipe->dense, err);
-    const double now = as_now(), comm = comm_seconds(c) - c->comm_before;
-    charge(c, c->phase, now - c->phase_start - comm);
-    charge(c, AS_PHASE_COMMUNICATION, comm);
-    add_event(c, as_phase_names[c->phase], c->phase_start, now, comm);
-    c->phase_start = now;
-    c->comm_before += comm;
+    const bool ok = t->config->dense->ops->wait(t->config->dense, err);
+    const double now = as_now(), comm = comm_seconds(t) - t->comm_before;
+    add_seconds(t, t->phase, now - t->phase_start - comm);
+    add_seconds(t, AS_PHASE_COMMUNICATION, comm);
+    add_event(t, as_phase_names[t->phase], t->phase_start, now, comm);
+    t->phase_start = now;
+    t->comm_before += comm;
     return ok;
 }
 
-bool as_phase_timer_enter(struct as_phase_timer *c, enum as_phase phase, struct as_error *err)
+bool as_phase_timer_enter(struct as_phase_timer *t, enum as_phase phase, struct as_error *err)
 {
-    const bool ok = end_phase(c, err);
-    c->phase = phase;
-    mark(c, as_phase_names[phase]);
+    const bool ok = end_phase(t, err);
+    t->phase = phase;
+    nvtx_range(t, as_phase_names[phase]);
     return ok;
 }
 
-bool as_phase_timer_end(struct as_phase_timer *c, int64_t iteration, struct as_error *err)
+bool as_phase_timer_end(struct as_phase_timer *t, int64_t iteration, struct as_error *err)
 {
-    const bool ok = end_phase(c, err);
-    c->interval.iterations++;
-    c->whole.iterations++;
-    if (c->is_profiling)
-        add_event(c, name_iteration(iteration).text, c->iteration_start, c->phase_start, 0);
-    return ok && as_chrome_trace_drain(&c->trace, err);
+    const bool ok = end_phase(t, err);
+    t->interval.iterations++;
+    t->total.iterations++;
+    if (t->is_tracing)
+        add_event(t, iteration_name(iteration).text, t->iteration_start, t->phase_start, 0);
+    return ok && as_chrome_trace_drain(&t->trace, err);
 }

@@ -1,6 +1,6 @@
-/* Where a rank's time goes. Each phase is charged what the device took over it, less the
- * collectives in it, which are a phase of their own. While profiling, the same phases are NVTX
- * ranges on a GPU, and events of a Chrome trace anywhere. */
+/* Times the phases of an iteration on one rank. The device is synchronized at the end of each
+ * phase, and time spent in collectives is moved to a phase of its own. Under --profiling, the
+ * phases also become events of a Chrome trace and, on a GPU, NVTX ranges. */
 #ifndef AS_TRAIN_PHASE_TIMER_H
 #define AS_TRAIN_PHASE_TIMER_H
 
@@ -14,7 +14,7 @@ enum as_phase {
     AS_PHASE_BACKWARD,
     AS_PHASE_OPTIMIZER,
     AS_PHASE_COMMUNICATION,
-    AS_PHASE_CODING, /* of compressed gradients */
+    AS_PHASE_CODING, /* sparsifying, encoding and decoding gradients */
     AS_PHASES
 };
 extern const char *const as_phase_names[AS_PHASES];
@@ -24,27 +24,30 @@ struct as_phase_seconds {
     double seconds, phases[AS_PHASES];
 };
 
-/* Zero it and set `recipe`. */
+/* The caller sets `config` and zeroes the rest. */
 struct as_phase_timer {
-    const struct as_train_config *recipe;
-    struct as_phase_seconds latest, interval, whole; /* the caller zeroes the second after each report */
+    const struct as_train_config *config;
+    /* Sums over the latest iteration, the logging interval and the run. The caller resets
+     * `interval`. */
+    struct as_phase_seconds latest, interval, total;
     double iteration_start, phase_start, comm_before;
     enum as_phase phase;
 
-    bool is_profiling;
+    bool is_tracing;
     double origin;
     struct as_chrome_trace trace;
 };
 
-/* The trace appears at `path` when profiling stops. Stopping is always safe. */
-bool as_phase_timer_start_trace(struct as_phase_timer *clock, const char *path, struct as_error *err);
-bool as_phase_timer_stop_trace(struct as_phase_timer *clock, struct as_error *err);
+/* The trace is written to `path` when it stops. It is safe to stop one that never started. */
+bool as_phase_timer_start_trace(struct as_phase_timer *timer, const char *path,
+                                struct as_error *err);
+bool as_phase_timer_stop_trace(struct as_phase_timer *timer, struct as_error *err);
 
-/* An iteration starts in the data phase, and goes from phase to phase until it ends. */
-void as_phase_timer_begin(struct as_phase_timer *clock, int64_t iteration);
-bool as_phase_timer_enter(struct as_phase_timer *clock, enum as_phase phase, struct as_error *err);
-/* Takes that much of the present phase for coding. */
-void as_phase_timer_add_coding(struct as_phase_timer *clock, double seconds);
-bool as_phase_timer_end(struct as_phase_timer *clock, int64_t iteration, struct as_error *err);
+/* An iteration begins in the data phase, and each as_phase_timer_enter ends the current phase. */
+void as_phase_timer_begin(struct as_phase_timer *timer, int64_t iteration);
+bool as_phase_timer_enter(struct as_phase_timer *timer, enum as_phase phase, struct as_error *err);
+/* Moves `seconds` from the current phase to the coding phase. */
+void as_phase_timer_add_coding(struct as_phase_timer *timer, double seconds);
+bool as_phase_timer_end(struct as_phase_timer *timer, int64_t iteration, struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Converts a run's progress to and from a checkpoint's state.json. */
 #include "train/progress.h"
 
 #include "core/emit.h"
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t generator_at(const struct as_run_options *o, int64_t iteration)
+static uint64_t rng_state_at(const struct as_run_options *o, int64_t iteration)
 {
     return as_hash(as_random_stream((uint64_t)o->seed, "generator").state, (uint64_t)iteration);
 }
@@ -19,7 +20,7 @@ struct as_train_progress as_train_progress_init(const struct as_run_options *o)
     return (struct as_train_progress){
         .is_finetuning = o->mode == AS_FINETUNE,
         .order_seed = as_random_stream((uint64_t)o->seed, "order").state,
-        .generator = generator_at(o, 0),
+        .rng_state = rng_state_at(o, 0),
         .loss_scale = {o->fp16 ? AS_INITIAL_LOSS_SCALE : 1},
         .loss = NAN,
         .best = {NAN, NAN},
@@ -27,26 +28,26 @@ struct as_train_progress as_train_progress_init(const struct as_run_options *o)
 }
 
 void as_train_progress_emit(const struct as_train_progress *s, const struct as_run_options *o,
-                      const struct as_batching *pace, struct as_text *out)
+                            const struct as_batching *batching, struct as_text *out)
 {
     as_emit_int(out, "iteration", s->iteration);
     as_emit_int(out, "updates", s->updates);
     as_emit_int(out, "optimizer_steps", s->optimizer_steps);
     as_emit_int(out, "consumed", s->consumed);
     as_emit_int(out, "position", s->position);
-    as_emit_int(out, "epoch_samples", pace->epoch_samples);
+    as_emit_int(out, "epoch_samples", batching->epoch_samples);
     as_emit_bool(out, "finetuning", s->is_finetuning);
     as_emit_hash(out, "order_seed", s->order_seed);
     if (!o->no_save_rng)
-        as_emit_hash(out, "generator", s->generator);
+        as_emit_hash(out, "generator", s->rng_state);
     if (o->fp16) {
         as_emit_real(out, "loss_scale", s->loss_scale.scale);
-        as_emit_int(out, "clean_steps", s->loss_scale.clean_steps);
+        as_emit_int(out, "clean_steps", s->loss_scale.good_steps);
     }
     as_emit_real(out, "loss", s->loss);
     as_emit_reals(out, "best", s->best, AS_MAX_METRICS);
     as_emit_int(out, "exchanges", s->exchanges);
-    as_emit_real(out, "volumes", s->volumes);
+    as_emit_real(out, "volumes", s->volume_sum);
     as_emit_open(out, "interval", '{');
     as_emit_int(out, "iterations", s->interval.iterations);
     as_emit_int(out, "skipped", s->interval.skipped);
@@ -60,7 +61,7 @@ static bool read_count(const cJSON *object, const char *key, int64_t *out, struc
     return as_json_require(object, key, err) && as_json_int(object, key, 0, AS_MAX_EXACT, out, err);
 }
 
-/* What was not finite is null. */
+/* A value that was not finite is stored as null. */
 static bool read_real(const cJSON *item, const char *what, double *out, struct as_error *err)
 {
     *out = NAN;
@@ -77,7 +78,8 @@ static bool read_hash(const cJSON *object, const char *key, uint64_t *out, struc
            as_fail(err, AS_BAD_INPUT, "%s is \"%.40s\"; it must be 16 hex digits", key, text);
 }
 
-static bool restore_reports(struct as_train_progress *s, const cJSON *saved, struct as_error *err)
+static bool restore_statistics(struct as_train_progress *s, const cJSON *saved,
+                               struct as_error *err)
 {
     const cJSON *interval = as_json_get(saved, "interval"), *best = NULL;
     if (!as_json_array(saved, "best", AS_MAX_METRICS, &best, err))
@@ -85,65 +87,69 @@ static bool restore_reports(struct as_train_progress *s, const cJSON *saved, str
     for (int i = 0; i < AS_MAX_METRICS; i++)
         if (!read_real(cJSON_GetArrayItem(best, i), "best", &s->best[i], err))
             return false;
-    return read_real(as_json_get(saved, "loss"), "loss", &s->loss, err) &&
-           as_json_int(saved, "exchanges", 0, AS_MAX_EXACT, &s->exchanges, err) &&
-           as_json_real(saved, "volumes", 0, DBL_MAX, &s->volumes, err) &&
-           read_count(interval, "iterations", &s->interval.iterations, err) &&
-           read_count(interval, "skipped", &s->interval.skipped, err) &&
-           read_real(as_json_get(interval, "loss"), "loss", &s->interval.loss, err) &&
+    if (!read_real(as_json_get(saved, "loss"), "loss", &s->loss, err) ||
+        !as_json_int(saved, "exchanges", 0, AS_MAX_EXACT, &s->exchanges, err) ||
+        !as_json_real(saved, "volumes", 0, DBL_MAX, &s->volume_sum, err))
+        return false;
+    if (!read_count(interval, "iterations", &s->interval.iterations, err) ||
+        !read_count(interval, "skipped", &s->interval.skipped, err))
+        return false;
+    return read_real(as_json_get(interval, "loss"), "loss", &s->interval.loss, err) &&
            read_real(as_json_get(interval, "accuracy"), "accuracy", &s->interval.accuracy, err);
 }
 
-static bool restore_generator(struct as_train_progress *s, const cJSON *saved,
-                              const struct as_run_options *o, const struct as_observer *observer,
-                              struct as_error *err)
+static bool restore_rng(struct as_train_progress *s, const cJSON *saved,
+                        const struct as_run_options *o, const struct as_observer *observer,
+                        struct as_error *err)
 {
     const cJSON *seed = as_json_get(as_json_get(saved, "options"), "seed");
-    s->generator = generator_at(o, s->iteration);
+    s->rng_state = rng_state_at(o, s->iteration);
     if (o->no_load_rng)
         return true;
     if (!as_json_get(saved, "generator")) {
-        as_notice(observer,
-                  "the checkpoint was saved with --no-save-rng, so the generator starts anew");
+        as_notice(observer, "the checkpoint was saved with --no-save-rng, so the RNG is reseeded");
         return true;
     }
     if (cJSON_GetNumberValue(seed) != (double)o->seed)
         as_notice(observer,
-                  "the checkpoint's generator goes on; --no-load-rng would let --seed restart it");
-    return read_hash(saved, "generator", &s->generator, err);
+                  "the checkpoint's RNG state overrides --seed; --no-load-rng would reseed it");
+    return read_hash(saved, "generator", &s->rng_state, err);
 }
 
-/* Under another batch or other data, an epoch may have another length. The place stays in its
- * epoch.
- */
-static bool read_place(const cJSON *saved, const char *key, const struct as_batching *pace,
-                       int64_t *out, struct as_error *err)
+/* Another batch size or other data may change the length of an epoch. The count is converted so
+ * that it stays within the same epoch. */
+static bool read_sample_count(const cJSON *saved, const char *key,
+                              const struct as_batching *batching, int64_t *out,
+                              struct as_error *err)
 {
     int64_t samples, length = 1;
     if (!read_count(saved, key, &samples, err) || !as_json_require(saved, "epoch_samples", err) ||
         !as_json_int(saved, "epoch_samples", 1, AS_MAX_EXACT, &length, err))
         return false;
-    const int64_t epochs = AS_MIN(samples / length, AS_MAX_EXACT / pace->epoch_samples);
-    *out = epochs * pace->epoch_samples + AS_MIN(samples % length, pace->epoch_samples);
+    const int64_t epochs = AS_MIN(samples / length, AS_MAX_EXACT / batching->epoch_samples);
+    *out = epochs * batching->epoch_samples + AS_MIN(samples % length, batching->epoch_samples);
     return true;
 }
 
-bool as_train_progress_restore(struct as_train_progress *s, const cJSON *saved, const struct as_run_options *o,
-                         const struct as_batching *pace, const struct as_observer *observer,
-                         struct as_error *err)
+bool as_train_progress_restore(struct as_train_progress *s, const cJSON *saved,
+                               const struct as_run_options *o, const struct as_batching *batching,
+                               const struct as_observer *observer, struct as_error *err)
 {
-    if (o->resume_data && !(read_place(saved, "position", pace, &s->position, err) &&
+    if (o->resume_data && !(read_sample_count(saved, "position", batching, &s->position, err) &&
                             read_hash(saved, "order_seed", &s->order_seed, err)))
         return false;
     if (!as_run_resumes(o))
         return true;
-    return read_count(saved, "iteration", &s->iteration, err) &&
-           read_place(saved, "consumed", pace, &s->consumed, err) &&
-           as_json_bool(saved, "finetuning", &s->is_finetuning, err) &&
-           read_count(saved, "updates", &s->updates, err) &&
-           read_count(saved, "optimizer_steps", &s->optimizer_steps, err) &&
-           (!o->fp16 ||
-            (as_json_real(saved, "loss_scale", DBL_MIN, DBL_MAX, &s->loss_scale.scale, err) &&
-             as_json_int(saved, "clean_steps", 0, INT32_MAX, &s->loss_scale.clean_steps, err))) &&
-           restore_reports(s, saved, err) && restore_generator(s, saved, o, observer, err);
+    if (!read_count(saved, "iteration", &s->iteration, err) ||
+        !read_sample_count(saved, "consumed", batching, &s->consumed, err) ||
+        !as_json_bool(saved, "finetuning", &s->is_finetuning, err))
+        return false;
+    if (!read_count(saved, "updates", &s->updates, err) ||
+        !read_count(saved, "optimizer_steps", &s->optimizer_steps, err))
+        return false;
+    if (o->fp16 &&
+        !(as_json_real(saved, "loss_scale", DBL_MIN, DBL_MAX, &s->loss_scale.scale, err) &&
+          as_json_int(saved, "clean_steps", 0, INT32_MAX, &s->loss_scale.good_steps, err)))
+        return false;
+    return restore_statistics(s, saved, err) && restore_rng(s, saved, o, observer, err);
 }

@@ -1,3 +1,4 @@
+/* Reserves a unique name for a run by creating its folders. */
 #include "train/run_name.h"
 
 #include <errno.h>
@@ -14,26 +15,27 @@ bool as_summary_folder(char path[PATH_MAX], const struct as_run_options *o, cons
     return as_path_join(runs, o->summary_dir, "runs", err) && as_path_join(path, runs, name, err);
 }
 
-/* Of runs that start together, only one can make the folder. */
-static bool claim(const char *path, bool *is_ours, struct as_error *err)
+/* mkdir is atomic, so of several runs that start together only one gets the folder. */
+static bool claim_folder(const char *path, bool *is_ours, struct as_error *err)
 {
     char parent[PATH_MAX];
     as_path_folder(parent, path);
-    return as_make_folders(parent, err) &&
-           ((*is_ours = mkdir(path, 0777) == 0) || errno == EEXIST ||
-            as_fail_errno(err, "cannot create the folder %s", path));
+    if (!as_make_folders(parent, err))
+        return false;
+    *is_ours = mkdir(path, 0777) == 0;
+    return *is_ours || errno == EEXIST || as_fail_errno(err, "cannot create the folder %s", path);
 }
 
 static bool claim_both(const struct as_run_options *o, const char *name, bool *is_ours,
                        struct as_error *err)
 {
     char summary[PATH_MAX], saved[PATH_MAX];
-    if (!as_summary_folder(summary, o, name, err) || !claim(summary, is_ours, err))
+    if (!as_summary_folder(summary, o, name, err) || !claim_folder(summary, is_ours, err))
         return false;
     if (!*is_ours || !as_run_saves(o))
         return true;
     const bool ok = as_path_join(saved, o->save, name, err) &&
-                    (as_path_same(saved, summary) || claim(saved, is_ours, err));
+                    (as_path_same(saved, summary) || claim_folder(saved, is_ours, err));
     if (!ok || !*is_ours)
         rmdir(summary);
     return ok;

@@ -1,16 +1,16 @@
-/* A run's name, which is also that of its folders. */
+/* Chooses a run's name, which is also the name of its folders. */
 #ifndef AS_TRAIN_RUN_NAME_H
 #define AS_TRAIN_RUN_NAME_H
 
 #include "core/file.h"
 #include "train/options.h"
 
-/* A resumed run has its folder's. A new one adds the time to its experiment's, and then -2 or the
- * like if another run has that name; unless it is a dry run, it claims the name by making the
- * folders. */
+/* A resumed run keeps the name of its folder. A new run appends the time to --experiment-name, and
+ * then -2, -3 and so on if that name is taken. Except in a dry run, it reserves the name by
+ * creating the folders. */
 bool as_run_name(const struct as_run_options *o, struct as_text *name, struct as_error *err);
 
-/* SUMMARY/runs/NAME */
+/* Sets `path` to SUMMARY/runs/NAME. */
 bool as_summary_folder(char path[PATH_MAX], const struct as_run_options *o, const char *name,
                        struct as_error *err);
 

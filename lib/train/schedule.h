@@ -1,16 +1,16 @@
-/* The two numbers that change from update to update: the learning rate and the loss scale. */
+/* The learning rate schedule and the dynamic loss scale. */
 #ifndef AS_TRAIN_SCHEDULE_H
 #define AS_TRAIN_SCHEDULE_H
 
 #include "train/options.h"
 
-/* The share of the peak rate that update `number`, from 1, uses. */
-double as_lr_factor(const struct as_run_options *o, int64_t number, bool starts_gently);
+/* Returns the learning rate of an optimizer step as a fraction of the peak. Steps count from 1. */
+double as_lr_factor(const struct as_run_options *o, int64_t step, bool is_finetuning);
 
-/* fp16 gradients are computed for the loss times this, so that small ones do not vanish. */
+/* In fp16 the loss is multiplied by `scale`, so that small gradients do not underflow. */
 struct as_loss_scale {
     double scale;
-    int64_t clean_steps; /* since it last changed */
+    int64_t good_steps; /* steps without overflow since the scale last changed */
 };
 
 #define AS_INITIAL_LOSS_SCALE 65536.0

@@ -1,3 +1,4 @@
+/* Opens a run's inputs in order, and checks that they agree with each other. */
 #include "train/setup.h"
 
 #include "comm/station.h"
@@ -13,10 +14,9 @@
 static bool resolve_options(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
-    const char *folder = o->load ? o->load
-                         : o->first_weights && as_path_is_folder(o->first_weights)
-                             ? o->first_weights
-                             : NULL;
+    const char *folder = o->load                                                 ? o->load
+                         : o->init_weights && as_path_is_folder(o->init_weights) ? o->init_weights
+                                                                                 : NULL;
     return (!folder || as_train_checkpoint_open(&s->checkpoint, folder, !o->load, err)) &&
            as_run_options_resolve(o, as_json_get(s->checkpoint.state, "options"), &s->pool,
                                   s->observer, err) &&
@@ -39,11 +39,11 @@ static bool choose_gpu(const struct as_trainer_setup *s, int count, int *gpu, st
 static bool choose_device(const struct as_trainer_setup *s, int *gpu, struct as_error *err)
 {
     struct as_run_options *o = s->options;
-    const bool wants_gpu = o->backend == AS_BACKEND_CUDA || o->carrier == AS_DIST_NCCL;
-    const bool wants_cpu = o->backend == AS_BACKEND_CPU || o->carrier > AS_DIST_NCCL;
+    const bool wants_gpu = o->backend == AS_BACKEND_CUDA || o->dist_backend == AS_DIST_NCCL;
+    const bool wants_cpu = o->backend == AS_BACKEND_CPU || o->dist_backend > AS_DIST_NCCL;
     if (wants_gpu && wants_cpu)
-        return as_fail(err, AS_USAGE, "--backend %s does not go with --distributed-backend %s",
-                       as_backend_names[o->backend], as_dist_backend_names[o->carrier]);
+        return as_fail(err, AS_USAGE, "--backend %s cannot be used with --distributed-backend %s",
+                       as_backend_names[o->backend], as_dist_backend_names[o->dist_backend]);
     const int count = wants_cpu ? 0 : as_cuda_count(err);
     if (count == 0 && wants_gpu)
         return as_fail_at(err, "no GPU can be used");
@@ -61,10 +61,13 @@ static bool open_device(struct as_trainer_setup *s, struct as_error *err)
     int gpu = AS_ON_CPU;
     if (!as_comm_agree(s->comm, choose_device(s, &gpu, err), err) ||
         !as_station_open(&s->dense, s->comm,
-                         (struct as_station){gpu, true, o->carrier == AS_DIST_NCCL}, err))
+                         (struct as_station){.gpu = gpu,
+                                             .multiplies = true,
+                                             .insists = o->dist_backend == AS_DIST_NCCL},
+                         err))
         return false;
     o->backend = gpu == AS_ON_CPU ? AS_BACKEND_CPU : AS_BACKEND_CUDA;
-    o->carrier = gpu != AS_ON_CPU ? AS_DIST_NCCL : AS_MAX(o->carrier, AS_DIST_GLOO);
+    o->dist_backend = gpu != AS_ON_CPU ? AS_DIST_NCCL : AS_MAX(o->dist_backend, AS_DIST_GLOO);
     o->local_rank = AS_MAX(gpu, 0);
     return true;
 }
@@ -79,7 +82,7 @@ static const char *plan_name(const struct as_trainer_setup *s)
 static bool read_one_record(const char *path, struct as_text *text, struct as_error *err)
 {
     struct as_input input;
-    struct as_framer framer = {&input};
+    struct as_framer framer = {.input = &input};
     struct as_frame frame;
     enum as_next next = AS_NEXT_FAILED;
     int64_t count = 0;
@@ -90,15 +93,15 @@ static bool read_one_record(const char *path, struct as_text *text, struct as_er
         if (ok && count++ == 0)
             as_text_add(text, frame.text, frame.length);
     }
-    ok = ok && next == AS_NEXT_END && as_text_ok(text, err) &&
-         (count == 1 ||
-          as_fail(err, AS_BAD_PLAN, "%s holds %" PRId64 " plans, and a run takes exactly one%s",
-                  input.name, count, count ? "; pick it with head -n 1 or jq" : ""));
+    ok = ok && next == AS_NEXT_END && as_text_ok(text, err);
+    if (ok && count != 1)
+        ok = as_fail(err, AS_BAD_PLAN, "%s holds %" PRId64 " plans, and a run takes exactly one%s",
+                     input.name, count, count ? "; pick it with head -n 1 or jq" : "");
     as_input_close(&input);
     return ok;
 }
 
-/* A dry run on one rank speaks for all of a plan's. */
+/* A single process may do a dry run of a plan for any world size. */
 static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
 {
     const int ranks = as_comm_place(s->comm)->ranks;
@@ -109,17 +112,18 @@ static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
 static bool parse_plan(struct as_trainer_setup *s, const struct as_text *text, struct as_error *err)
 {
     int64_t lines;
-    if (!(s->planned = as_json_parse(text->data, text->length, &lines, err)))
+    if (!(s->plan_record = as_json_parse(text->data, text->length, &lines, err)))
         return false;
-    const cJSON *failure = as_json_get(as_json_get(s->planned, "error"), "message");
-    if (cJSON_IsString(failure) && !as_json_get(s->planned, "plan"))
+    const cJSON *failure = as_json_get(as_json_get(s->plan_record, "error"), "message");
+    if (cJSON_IsString(failure) && !as_json_get(s->plan_record, "plan"))
         return as_fail(err, AS_BAD_PLAN, "it holds a failure, not a plan: %s",
                        failure->valuestring);
-    return as_task_read(&s->planned_task, s->planned, s->observer, err) &&
-           as_plan_read(&s->plan, &s->planned_task, s->planned, err) && check_ranks(s, err);
+    return as_task_read(&s->plan_task, s->plan_record, s->observer, err) &&
+           as_plan_read(&s->plan, &s->plan_task, s->plan_record, err) && check_ranks(s, err);
 }
 
-/* Only rank 0 reads it, so it may come down a pipe, and need not be on every host. */
+/* Rank 0 reads the plan and broadcasts it, so it may come from a pipe and need not be on every
+ * host. */
 static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_text text = {0};
@@ -135,49 +139,52 @@ static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
     return ok;
 }
 
-/* The run's options and data decide what the tables take, whatever the plan was made for. */
+/* Recounts the plan's memory with this run's batch size, precision, optimizer and data, which may
+ * differ from those that it was made for. */
 static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
 {
-    const struct as_train_config *recipe = &s->recipe;
-    const struct as_task *sampled = &recipe->source->task;
-    struct as_task task = {.batch_size = recipe->pace.samples / recipe->pace.passes,
-                           .ntables = sampled->ntables,
-                           .trains = recipe->trains,
-                           .dense_bytes = s->planned_task.dense_bytes};
+    const struct as_train_config *config = &s->config;
+    const struct as_task *source_task = &config->source->task;
+    struct as_task task = {.batch_size = config->batching.microbatch_size,
+                           .ntables = source_task->ntables,
+                           .trains = config->trains,
+                           .dense_bytes = s->plan_task.dense_bytes};
     if (!AS_POOL_NEW(&s->pool, task.tables, task.ntables, err))
         return false;
     for (size_t t = 0; t < task.ntables; t++) {
-        task.tables[t] = sampled->tables[t];
-        task.tables[t].dtype = recipe->dtype;
+        task.tables[t] = source_task->tables[t];
+        task.tables[t].dtype = config->dtype;
         task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
     }
-    if (recipe->trains && !as_plan_keep_reserve(&s->plan, err))
+    if (config->trains && !as_plan_keep_reserve(&s->plan, err))
         return false;
     return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
 }
 
-/* Every shard is exchanged with every rank alike, so hosts change the time and not the memory. */
+/* The all-to-alls treat all ranks alike, so another host size changes the time but not the
+ * memory. */
 static void compare_hosts(const struct as_trainer_setup *s)
 {
     const struct as_place *place = as_comm_place(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
     if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
-        as_notice(s->observer,
-                  "the plan was made for hosts of %d, but this host has %d rank%s; one made with "
-                  "--devices-per-host %d may be faster",
-                  planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
+        as_notice(
+            s->observer,
+            "the plan was made for hosts of %d, but this host has %d rank%s; a plan made with "
+            "--devices-per-host %d may be faster",
+            planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
 }
 
-/* On one rank there is nothing to replicate, and a shard spares lazy tables a dense gradient,
- * unless that is to be compressed. */
+/* The default plan replicates every table. On one rank, lazily updated tables stay shards instead,
+ * which spares them a dense gradient, unless that gradient is to be compressed. */
 static bool replicate_all(struct as_trainer_setup *s, struct as_error *err)
 {
-    const struct as_task *task = &s->recipe.source->task;
+    const struct as_task *task = &s->config.source->task;
     const int ranks = as_comm_place(s->comm)->ranks;
     if (!as_plan_table_wise(&s->plan, task, ranks, 0, err))
         return false;
-    for (size_t t = 0;
-         t < task->ntables && (ranks > 1 || !s->model.is_lazy || s->options->grace_config); t++)
+    const bool replicates = ranks > 1 || !s->model.is_lazy || s->options->grace_config;
+    for (size_t t = 0; replicates && t < task->ntables; t++)
         s->plan.sharding[t] = AS_DATA_PARALLEL;
     return true;
 }
@@ -187,18 +194,19 @@ static bool replicate_all(struct as_trainer_setup *s, struct as_error *err)
 /* NCF's tables are found by name, and their shapes are checked as the weights are loaded. */
 static bool check_saved_tables(const struct as_trainer_setup *s, struct as_error *err)
 {
-    const struct as_task *saved = &s->checkpoint.task, *task = &s->planned_task;
+    const struct as_task *saved = &s->checkpoint.task, *task = &s->plan_task;
     if (saved->ntables != task->ntables)
         return as_fail(err, AS_BAD_PLAN, "it has %zu tables, but %s has %zu", task->ntables,
                        s->checkpoint.run, saved->ntables);
     for (size_t t = 0; s->options->model == AS_DLRM && t < task->ntables; t++) {
         const struct as_table *a = &task->tables[t], *b = &saved->tables[t];
-        if (a->rows != b->rows || a->dim != b->dim || a->pooling != b->pooling ||
-            (a->name && b->name && strcmp(a->name, b->name) != 0))
+        const bool same_shape = a->rows == b->rows && a->dim == b->dim;
+        const bool renamed = a->name && b->name && strcmp(a->name, b->name) != 0;
+        if (!same_shape || a->pooling != b->pooling || renamed)
             return as_fail(
                 err, AS_BAD_PLAN,
                 "%s is %" PRId64 " x %" PRId64 " with %s pooling, but in %s %s is %" PRId64
-                " x %" PRId64 " with %s pooling; plan the model_config.json there",
+                " x %" PRId64 " with %s pooling; make the plan from its model_config.json",
                 as_table_label(task, t).text, a->rows, a->dim, as_pooling_names[a->pooling],
                 s->checkpoint.run, as_table_label(saved, t).text, b->rows, b->dim,
                 as_pooling_names[b->pooling]);
@@ -209,36 +217,38 @@ static bool check_saved_tables(const struct as_trainer_setup *s, struct as_error
 static bool open_source(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_run_options *o = s->options;
-    const struct as_observer *observer = as_vigil_start(&s->reading, s->comm, s->observer);
+    const struct as_observer *observer = as_vigil_start(&s->data_heartbeat, s->comm, s->observer);
     struct as_source_options data = o->data;
-    data.saved = s->checkpoint.state ? s->checkpoint.run : NULL;
-    data.wanted = s->planned ? &s->planned_task : data.saved ? &s->checkpoint.task : NULL;
-    if ((!s->planned || !data.saved || check_saved_tables(s, err)) &&
-        (s->recipe.source =
-             (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err)))
+    data.run_folder = s->checkpoint.state ? s->checkpoint.run : NULL;
+    data.fixed_task = s->plan_record ? &s->plan_task : data.run_folder ? &s->checkpoint.task : NULL;
+    const bool has_both = s->plan_record && data.run_folder;
+    if (!has_both || check_saved_tables(s, err))
+        s->config.source =
+            (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err);
+    if (s->config.source)
         return true;
-    return err->code == AS_BAD_PLAN && data.wanted &&
-           as_fail_at(err, "%s", s->planned ? plan_name(s) : data.saved);
+    return err->code == AS_BAD_PLAN && data.fixed_task &&
+           as_fail_at(err, "%s", s->plan_record ? plan_name(s) : data.run_folder);
 }
 
-static bool make_recipe(struct as_trainer_setup *s, struct as_error *err)
+static bool finish_config(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
-    struct as_train_config *recipe = &s->recipe;
-    if (!as_model_create(&s->model, o, recipe->source, err) ||
-        (!s->planned && !replicate_all(s, err)) ||
-        !as_batching_init(o, recipe->source->samples, s->plan.ndevices, &recipe->pace,
-                             s->observer, err))
+    struct as_train_config *config = &s->config;
+    if (!as_model_create(&s->model, o, config->source, err) ||
+        (!s->plan_record && !replicate_all(s, err)) ||
+        !as_batching_init(o, config->source->samples, s->plan.ndevices, &config->batching,
+                          s->observer, err))
         return false;
-    if (o->model == AS_DLRM && !s->planned && !s->checkpoint.state)
-        o->data.dim = recipe->source->task.tables->dim;
-    as_options_emit(o->table, &s->kept_options);
-    if (s->planned && !o->describe) {
+    if (o->model == AS_DLRM && !s->plan_record && !s->checkpoint.state)
+        o->data.dim = config->source->task.tables->dim;
+    as_options_emit(o->table, &s->saved_options);
+    if (s->plan_record && !o->describe) {
         if (!recount_plan(s, err))
             return false;
         compare_hosts(s);
     }
-    if (recipe->source->is_synthetic)
+    if (config->source->is_synthetic)
         as_notice(s->observer, "with no --data, the samples are synthetic");
     if (o->zero_stage > 0 && s->plan.ndevices == 1)
         as_notice(s->observer, "on one rank, --zero-stage saves no memory");
@@ -250,29 +260,29 @@ bool as_trainer_setup_open(struct as_trainer_setup *s, struct as_error *err)
     const struct as_run_options *o = s->options;
     if (!as_comm_agree(s->comm, resolve_options(s, err), err))
         return false;
-    s->recipe = (struct as_train_config){o,
-                                   NULL,
-                                   &s->model,
-                                   &s->plan,
-                                   .dtype = as_run_dtype(o),
-                                   .trains = o->mode != AS_INFERENCE,
-                                   .comm = s->comm,
-                                   .dense = &s->dense};
-    return open_device(s, err) && (!o->plan || read_plan(s, err)) &&
-           as_vigil_end(&s->reading, open_source(s, err), err) &&
-           as_comm_check_alike(s->comm, s->recipe.source->fingerprint, "data", err) &&
-           as_comm_agree(s->comm, make_recipe(s, err), err);
+    s->config = (struct as_train_config){.options = o,
+                                         .model = &s->model,
+                                         .plan = &s->plan,
+                                         .dtype = as_run_dtype(o),
+                                         .trains = o->mode != AS_INFERENCE,
+                                         .comm = s->comm,
+                                         .dense = &s->dense};
+    if (!open_device(s, err) || (o->plan && !read_plan(s, err)))
+        return false;
+    return as_vigil_end(&s->data_heartbeat, open_source(s, err), err) &&
+           as_comm_check_alike(s->comm, s->config.source->fingerprint, "data", err) &&
+           as_comm_agree(s->comm, finish_config(s, err), err);
 }
 
 void as_trainer_setup_close(struct as_trainer_setup *s)
 {
     as_model_free(&s->model);
-    as_source_close(s->recipe.source);
+    as_source_close(s->config.source);
     as_plan_free(&s->plan);
-    as_task_free(&s->planned_task);
-    cJSON_Delete(s->planned);
+    as_task_free(&s->plan_task);
+    cJSON_Delete(s->plan_record);
     as_station_close(&s->dense, s->comm);
-    as_text_free(&s->kept_options);
+    as_text_free(&s->saved_options);
     as_train_checkpoint_close(&s->checkpoint);
     as_pool_clear(&s->pool);
 }

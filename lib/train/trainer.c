@@ -1,224 +1,240 @@
+/* The training loop, with the logging, evaluation and saving between its iterations. */
 #include "train/trainer.h"
 
 #include "comm/station.h"
 #include "train/compression_log.h"
 #include "train/footprint.h"
-#include "train/run_name.h"
 #include "train/restore.h"
+#include "train/run_name.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-struct run {
+struct trainer {
     struct as_trainer_setup setup;
     const struct as_trainer_hooks *hooks;
     struct as_text name;
-    struct as_train_progress standing;
+    struct as_train_progress progress;
     struct as_worker worker;
-    struct as_checkpoint_writer saver;
-    struct as_logger logbook;
-    struct as_phase_timer clock;
+    struct as_checkpoint_writer writer;
+    struct as_logger logger;
+    struct as_phase_timer timer;
 
     struct as_footprint footprint;
-    bool has_reported;
-    struct as_iteration_result outcome;
-    struct as_evaluation verdict; /* the latest, */
-    int64_t evaluated;            /* and its iteration */
+    bool has_logged;
+    struct as_iteration_result result;
+    struct as_evaluation evaluation; /* the latest one */
+    int64_t evaluated_at;            /* its iteration, or -1 */
 };
 
-/* Starting */
+/* Start-up */
 
-/* Rank 0's clock names the run. */
-static bool take_name(struct run *r, struct as_error *err)
+/* The name holds the start time, so rank 0 chooses it and broadcasts it. */
+static bool name_run(struct trainer *t, struct as_error *err)
 {
-    struct as_run_options *o = r->setup.options;
-    struct as_comm *comm = r->setup.comm;
-    if (!as_comm_agree(comm, as_comm_place(comm)->rank > 0 || as_run_name(o, &r->name, err), err) ||
-        !as_comm_announce(comm, &r->name, false, err))
+    struct as_run_options *o = t->setup.options;
+    struct as_comm *comm = t->setup.comm;
+    if (!as_comm_agree(comm, as_comm_place(comm)->rank > 0 || as_run_name(o, &t->name, err), err) ||
+        !as_comm_announce(comm, &t->name, false, err))
         return false;
-    o->name = r->name.data;
-    r->saver = (struct as_checkpoint_writer){&r->setup.kept_options, r->setup.observer};
-    if (as_run_saves(o) && !as_checkpoint_writer_open(&r->saver, o, comm, err))
+    o->name = t->name.data;
+    t->writer = (struct as_checkpoint_writer){.options = &t->setup.saved_options,
+                                              .observer = t->setup.observer};
+    if (as_run_saves(o) && !as_checkpoint_writer_open(&t->writer, o, comm, err))
         return false;
-    if (as_run_saves(o) && as_run_resumes(o) && as_path_same(o->load, r->saver.folder))
-        r->saver.saved = r->standing.iteration;
+    if (as_run_saves(o) && as_run_resumes(o) && as_path_same(o->load, t->writer.folder))
+        t->writer.saved_iteration = t->progress.iteration;
     return true;
 }
 
-static bool equip(struct run *r, struct as_error *err)
+static bool init_worker(struct trainer *t, struct as_error *err)
 {
-    struct as_trainer_setup *s = &r->setup;
-    struct as_worker *w = &r->worker;
-    if (!as_comm_agree(s->comm, as_worker_create(w, &s->recipe, as_comm_place(s->comm)->rank, err),
-                       err))
+    struct as_trainer_setup *s = &t->setup;
+    struct as_worker *w = &t->worker;
+    const int rank = as_comm_place(s->comm)->rank;
+    if (!as_comm_agree(s->comm, as_worker_create(w, &s->config, rank, err), err))
         return false;
-    r->footprint = as_footprint_predict(w);
-    return as_comm_agree(s->comm,
-                         as_footprint_check_limit(&r->footprint, &s->recipe, w->state.rank, err),
-                         err) &&
-           as_station_check_room(&s->dense, s->comm, as_worker_device_bytes(w),
-                                 r->footprint.host_buffers, err) &&
-           as_comm_agree(s->comm, as_worker_allocate(w, err), err) && as_restore_weights(s, w, err);
+    t->footprint = as_footprint_predict(w);
+    const bool fits = as_footprint_check_limit(&t->footprint, &s->config, rank, err);
+    if (!as_comm_agree(s->comm, fits, err) ||
+        !as_station_check_room(&s->dense, s->comm, as_worker_device_bytes(w),
+                               t->footprint.host_buffers, err))
+        return false;
+    return as_comm_agree(s->comm, as_worker_allocate(w, err), err) && as_restore_weights(s, w, err);
 }
 
-/* What falls due between iterations */
+/* Work between iterations */
 
 static bool is_due(int64_t iteration, int64_t interval)
 {
     return interval > 0 && iteration % interval == 0;
 }
 
-/* The peak is told after the first report, and again at the end. */
-static bool report(struct run *r, struct as_error *err)
+/* Peak memory is logged after the first training record, and again at the end. */
+static bool log_training(struct trainer *t, struct as_error *err)
 {
-    const bool tells_memory =
-        !r->has_reported && r->standing.iteration < r->setup.recipe.pace.iterations;
-    const bool ok = as_logger_train(&r->logbook, &r->outcome, &r->clock.interval, err) &&
-                    (!tells_memory || as_footprint_log_measured(&r->logbook, r->footprint, err));
-    r->has_reported = true;
-    r->standing.interval = (struct as_interval_sums){0};
-    r->clock.interval = (struct as_phase_seconds){0};
+    const bool logs_memory =
+        !t->has_logged && t->progress.iteration < t->setup.config.batching.iterations;
+    const bool ok = as_logger_train(&t->logger, &t->result, &t->timer.interval, err) &&
+                    (!logs_memory || as_footprint_log_measured(&t->logger, t->footprint, err));
+    t->has_logged = true;
+    t->progress.interval = (struct as_interval_sums){0};
+    t->timer.interval = (struct as_phase_seconds){0};
     return ok;
 }
 
-static bool evaluate(struct run *r, struct as_error *err)
+static bool evaluate(struct trainer *t, struct as_error *err)
 {
-    if (r->evaluated == r->standing.iteration)
+    if (t->evaluated_at == t->progress.iteration)
         return true;
-    if (!as_worker_evaluate(&r->worker, &r->verdict, err))
+    if (!as_worker_evaluate(&t->worker, &t->evaluation, err))
         return false;
-    r->evaluated = r->standing.iteration;
+    t->evaluated_at = t->progress.iteration;
     for (int i = 0; i < AS_MAX_METRICS; i++)
-        r->standing.best[i] = fmax(r->standing.best[i], r->verdict.metrics[i]);
-    return as_logger_eval(&r->logbook, &r->verdict, err);
+        t->progress.best[i] = fmax(t->progress.best[i], t->evaluation.metrics[i]);
+    return as_logger_eval(&t->logger, &t->evaluation, err);
 }
 
-static bool save(struct run *r, struct as_error *err)
+static bool save(struct trainer *t, struct as_error *err)
 {
-    return !as_run_saves(r->setup.options) || r->saver.saved == r->standing.iteration ||
-           (as_checkpoint_writer_save(&r->saver, &r->worker, &r->standing, err) &&
-            as_logger_save(&r->logbook, r->saver.folder, err));
+    return !as_run_saves(t->setup.options) || t->writer.saved_iteration == t->progress.iteration ||
+           (as_checkpoint_writer_save(&t->writer, &t->worker, &t->progress, err) &&
+            as_logger_save(&t->logger, t->writer.folder, err));
 }
 
-static bool start_profile(struct run *r, struct as_error *err)
+static bool start_trace(struct trainer *t, struct as_error *err)
 {
     char name[64], path[PATH_MAX];
-    snprintf(name, sizeof name, "trace-%" PRId64 "-rank%d.json", r->standing.iteration,
-             r->worker.state.rank);
-    return as_comm_agree(r->setup.comm,
-                         as_path_join(path, r->logbook.folder, name, err) &&
-                             as_make_folders(r->logbook.folder, err),
+    snprintf(name, sizeof name, "trace-%" PRId64 "-rank%d.json", t->progress.iteration,
+             t->worker.state.rank);
+    return as_comm_agree(t->setup.comm,
+                         as_path_join(path, t->logger.folder, name, err) &&
+                             as_make_folders(t->logger.folder, err),
                          err) &&
-           as_phase_timer_start_trace(&r->clock, path, err);
+           as_phase_timer_start_trace(&t->timer, path, err);
 }
 
-/* The checkpoint comes last, so that it knows of the report and the evaluation. */
-static bool iterate(struct run *r, struct as_error *err)
+/* The checkpoint comes last, so that its progress includes this iteration's logging and
+ * evaluation. */
+static bool train_step(struct trainer *t, struct as_error *err)
 {
-    const struct as_run_options *o = r->setup.options;
-    const struct as_train_progress *s = &r->standing;
-    if ((o->profiling >= 0 && s->iteration >= o->profiling && !r->clock.is_profiling &&
-         !start_profile(r, err)) ||
-        !as_train_iteration(&r->worker, &r->standing, &r->clock, r->hooks->stop && *r->hooks->stop,
-                    &r->outcome, err))
+    const struct as_run_options *o = t->setup.options;
+    const struct as_train_progress *s = &t->progress;
+    const bool is_profiled = o->profiling >= 0 && s->iteration >= o->profiling;
+    if (is_profiled && !t->timer.is_tracing && !start_trace(t, err))
+        return false;
+    const bool stop = t->hooks->stop && *t->hooks->stop;
+    if (!as_train_iteration(&t->worker, &t->progress, &t->timer, stop, &t->result, err))
         return false;
     if (!isfinite(s->loss))
-        as_notice(r->setup.observer,
-                  "the loss is not finite, so updates are being skipped; try a lower --lr");
-    if (!as_log_compression(&r->logbook, &r->worker.squeeze, &r->clock.latest, err))
+        as_notice(t->setup.observer,
+                  "the loss is not finite, so optimizer steps are being skipped; try a lower --lr");
+    if (!as_log_compression(&t->logger, &t->worker.compressor, &t->timer.latest, err))
         return false;
-    const bool is_last = s->iteration == r->setup.recipe.pace.iterations;
-    return (!(is_last || is_due(s->iteration, o->log_interval)) || report(r, err)) &&
-           (!(is_last || is_due(s->iteration, o->eval_interval)) || evaluate(r, err)) &&
-           (!is_due(s->iteration, o->save_interval) || save(r, err));
+    const bool is_last = s->iteration == t->setup.config.batching.iterations;
+    if ((is_last || is_due(s->iteration, o->log_interval)) && !log_training(t, err))
+        return false;
+    if ((is_last || is_due(s->iteration, o->eval_interval)) && !evaluate(t, err))
+        return false;
+    return !is_due(s->iteration, o->save_interval) || save(t, err);
 }
 
-/* Replicas never meet again after the start, so nothing else would show that they drifted apart. */
-static bool compare_replicas(const struct run *r, bool *are_identical, struct as_error *err)
+/* Replicas are never synchronized after the start, so only this check would show that they
+ * diverged. */
+static bool compare_replicas(const struct trainer *t, bool *identical, struct as_error *err)
 {
     uint64_t fingerprint;
     int other;
-    if (!as_weights_fingerprint(&r->worker, &fingerprint, err) ||
-        !as_comm_find_other(r->setup.comm, fingerprint, &other, err))
+    if (!as_weights_fingerprint(&t->worker, &fingerprint, err) ||
+        !as_comm_find_other(t->setup.comm, fingerprint, &other, err))
         return false;
-    if (!(*are_identical = other == 0))
-        as_notice(r->setup.observer,
-                  "rank %d's weights are not rank 0's; unlike processors may round differently",
-                  other);
+    if (!(*identical = other == 0))
+        as_notice(
+            t->setup.observer,
+            "rank %d's weights differ from rank 0's; different processors may round differently",
+            other);
     return true;
 }
 
-static bool train(struct run *r, struct as_error *err)
+static bool train(struct trainer *t, struct as_error *err)
 {
-    const struct as_run_options *o = r->setup.options;
-    const int64_t total = r->setup.recipe.pace.iterations;
-    bool exits = false, are_identical;
-    if (r->setup.recipe.trains && o->profiling >= total)
-        as_notice(r->setup.observer, "the run ends before --profiling would start");
-    if (r->hooks->on_start)
-        r->hooks->on_start();
-    while (r->standing.iteration < total && !exits && !r->outcome.stops) {
-        if (!iterate(r, err))
+    const struct as_run_options *o = t->setup.options;
+    const int64_t total = t->setup.config.batching.iterations;
+    bool exits = false, identical;
+    if (t->setup.config.trains && o->profiling >= total)
+        as_notice(t->setup.observer, "the run ends before --profiling would start");
+    if (t->hooks->on_start)
+        t->hooks->on_start();
+    while (t->progress.iteration < total && !exits && !t->result.interrupted) {
+        if (!train_step(t, err))
             return false;
-        exits = is_due(r->standing.iteration, o->exit_interval);
-        as_progress(r->setup.observer, "training", (double)r->standing.iteration / (double)total);
+        exits = is_due(t->progress.iteration, o->exit_interval);
+        as_progress(t->setup.observer, "training", (double)t->progress.iteration / (double)total);
     }
-    as_progress(r->setup.observer, "training", 1);
-    const char *reason = r->outcome.stops ? "interrupted" : exits ? "exit_interval" : "done";
-    return as_comm_agree(r->setup.comm, as_phase_timer_stop_trace(&r->clock, err), err) &&
-           (exits || r->outcome.stops || evaluate(r, err)) &&
-           ((exits && !r->outcome.stops) || save(r, err)) &&
-           as_footprint_log_measured(&r->logbook, r->footprint, err) &&
-           compare_replicas(r, &are_identical, err) &&
-           as_logger_end(&r->logbook, reason, are_identical, &r->verdict, &r->clock.whole, err);
+    as_progress(t->setup.observer, "training", 1);
+    const bool interrupted = t->result.interrupted;
+    if (!as_comm_agree(t->setup.comm, as_phase_timer_stop_trace(&t->timer, err), err))
+        return false;
+    if (!exits && !interrupted && !evaluate(t, err))
+        return false;
+    if ((!exits || interrupted) && !save(t, err))
+        return false;
+    const char *reason = interrupted ? "interrupted" : exits ? "exit_interval" : "done";
+    return as_footprint_log_measured(&t->logger, t->footprint, err) &&
+           compare_replicas(t, &identical, err) &&
+           as_logger_end(&t->logger, reason, identical, &t->evaluation, &t->timer.total, err);
 }
 
-static bool describe(const struct run *r, struct as_error *err)
+static bool describe(const struct trainer *t, struct as_error *err)
 {
     struct as_record record = {0};
-    as_train_config_emit_task(&r->setup.recipe, &record.text);
+    as_train_config_emit_task(&t->setup.config, &record.text);
     const bool ok =
-        as_comm_place(r->setup.comm)->rank > 0 || as_record_write(&record, r->logbook.out, err);
+        as_comm_place(t->setup.comm)->rank > 0 || as_record_write(&record, t->logger.out, err);
     as_record_free(&record);
-    return as_comm_agree(r->setup.comm, ok, err);
+    return as_comm_agree(t->setup.comm, ok, err);
 }
 
-static bool act(struct run *r, struct as_error *err)
+static bool dispatch(struct trainer *t, struct as_error *err)
 {
-    const struct as_run_options *o = r->setup.options;
+    const struct as_run_options *o = t->setup.options;
     if (o->describe)
-        return describe(r, err);
-    if (!as_wandb_check_options(o, err) || !as_restore_progress(&r->setup, &r->standing, err))
+        return describe(t, err);
+    if (!as_wandb_check_options(o, err) || !as_restore_progress(&t->setup, &t->progress, err))
         return false;
-    as_batching_finish(r->setup.options, &r->setup.recipe.pace, r->setup.plan.ndevices,
-                            r->standing.iteration, r->standing.consumed);
+    as_batching_finish(t->setup.options, &t->setup.config.batching, t->setup.plan.ndevices,
+                       t->progress.iteration, t->progress.consumed);
+    if ((!o->dry_run && !init_worker(t, err)) || !name_run(t, err))
+        return false;
     if (o->dry_run)
-        return take_name(r, err) && as_logger_start(&r->logbook, err) &&
-               as_footprint_log_predicted(&r->logbook, err);
-    return equip(r, err) && take_name(r, err) && as_logger_open(&r->logbook, err) &&
-           as_logger_start(&r->logbook, err) && train(r, err);
+        return as_logger_start(&t->logger, err) && as_footprint_log_predicted(&t->logger, err);
+    return as_logger_open(&t->logger, err) && as_logger_start(&t->logger, err) && train(t, err);
 }
 
-bool as_run(struct as_run_options *options, struct as_comm *comm, FILE *out,
-            const struct as_trainer_hooks *hooks, struct as_error *err)
+bool as_trainer_run(struct as_run_options *options, struct as_comm *comm, FILE *out,
+                    const struct as_trainer_hooks *hooks, struct as_error *err)
 {
-    struct run *r;
-    if (!AS_NEW(r, 1, err))
+    struct trainer *t;
+    if (!AS_NEW(t, 1, err))
         return false;
-    r->setup = (struct as_trainer_setup){options, comm, hooks->observer};
-    r->hooks = hooks;
-    r->logbook = (struct as_logger){&r->setup.recipe, &r->standing, hooks->observer, out};
-    r->clock.recipe = &r->setup.recipe;
-    r->verdict = (struct as_evaluation){NAN, {NAN, NAN}};
-    r->evaluated = -1;
+    t->setup =
+        (struct as_trainer_setup){.options = options, .comm = comm, .observer = hooks->observer};
+    t->hooks = hooks;
+    t->logger = (struct as_logger){.config = &t->setup.config,
+                                   .progress = &t->progress,
+                                   .observer = hooks->observer,
+                                   .out = out};
+    t->timer.config = &t->setup.config;
+    t->evaluation = (struct as_evaluation){.loss = NAN, .metrics = {NAN, NAN}};
+    t->evaluated_at = -1;
 
-    const bool ok = as_trainer_setup_open(&r->setup, err) && act(r, err);
-    as_phase_timer_stop_trace(&r->clock, &(struct as_error){0});
-    as_logger_close(&r->logbook, ok);
-    as_checkpoint_writer_close(&r->saver);
-    as_worker_free(&r->worker);
-    as_trainer_setup_close(&r->setup);
-    as_text_free(&r->name);
-    free(r);
+    const bool ok = as_trainer_setup_open(&t->setup, err) && dispatch(t, err);
+    as_phase_timer_stop_trace(&t->timer, &(struct as_error){0});
+    as_logger_close(&t->logger, ok);
+    as_checkpoint_writer_close(&t->writer);
+    as_worker_free(&t->worker);
+    as_trainer_setup_close(&t->setup);
+    as_text_free(&t->name);
+    free(t);
     return ok;
 }

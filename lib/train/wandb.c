@@ -1,3 +1,4 @@
+/* Writes the JSON lines and the conversion script for Weights & Biases. */
 #include "train/wandb.h"
 
 #include "core/embed.h"
@@ -17,18 +18,18 @@ struct as_wandb {
 
 bool as_wandb_check_options(const struct as_run_options *o, struct as_error *err)
 {
-    enum { MOST_CHARACTERS = 128 };
+    enum { MAX_CHARACTERS = 128 };
     static const char forbidden[] = "/\\#?%:";
     if (!o->wandb)
         return true;
     size_t characters = 0;
     for (const char *c = o->wandb_project; *c; c++)
         characters += (*c & 0xc0) != 0x80; /* UTF-8's continuation bytes do not count */
-    return (characters <= MOST_CHARACTERS && !strpbrk(o->wandb_project, forbidden)) ||
+    return (characters <= MAX_CHARACTERS && !strpbrk(o->wandb_project, forbidden)) ||
            as_fail(err, AS_USAGE,
                    "--wandb-project-name is \"%.60s\"; Weights & Biases allows at most %d "
                    "characters, and none of %s",
-                   o->wandb_project, MOST_CHARACTERS, forbidden);
+                   o->wandb_project, MAX_CHARACTERS, forbidden);
 }
 
 /* Closes the object that `line` holds, writes it and frees it. */
@@ -97,8 +98,9 @@ struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_optio
 {
     char folder[PATH_MAX], script[PATH_MAX];
     struct as_wandb *wandb;
-    if (!as_path_join(folder, run_folder, "wandb", err) || !as_make_folders(folder, err) ||
-        !as_path_join(script, folder, "convert.py", err) || !save_script(script, err))
+    if (!as_path_join(folder, run_folder, "wandb", err) || !as_make_folders(folder, err))
+        return NULL;
+    if (!as_path_join(script, folder, "convert.py", err) || !save_script(script, err))
         return NULL;
     if (!add_command(command, script, err) || !AS_NEW(wandb, 1, err))
         return NULL;

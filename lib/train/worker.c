@@ -1,6 +1,7 @@
+/* Lays out and allocates a rank's memory, and runs micro-batches and evaluations in it. */
 #include "train/worker.h"
 
-enum { LEAST_EVALUATED = 256, LEAST_CHUNK_FLOATS = 1 << 16 }; /* both for one rank at a time */
+enum { MIN_EVAL_BATCH = 256, MIN_CHUNK_FLOATS = 1 << 16 }; /* both per rank */
 
 static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_pool *pool,
                          struct as_error *err)
@@ -9,117 +10,122 @@ static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_poo
            AS_POOL_NEW(pool, batch->id_weights, nfeatures, err);
 }
 
-static bool create_pass(struct as_worker *w, struct as_microbatch *pass, int64_t samples, int64_t passes,
-                        struct as_error *err)
+static bool create_microbatch(struct as_worker *w, struct as_microbatch *micro, int64_t samples,
+                              int64_t microbatches, struct as_error *err)
 {
-    const size_t nfeatures = w->recipe->source->nfeatures;
-    pass->samples = samples;
-    pass->share = as_local_samples(samples, w->state.rank, w->recipe->plan->ndevices);
-    return create_batch(&pass->batch, nfeatures, &w->pool, err) &&
-           create_batch(&pass->mirror, nfeatures, &w->pool, err) &&
-           as_embeddings_create(&pass->tables, &w->state, samples, passes, err) &&
-           as_network_create(&pass->network, &w->state, as_range_size(pass->share), passes > 0,
-                             err);
+    const size_t nfeatures = w->config->source->nfeatures;
+    micro->samples = samples;
+    micro->local = as_local_samples(samples, w->state.rank, w->config->plan->ndevices);
+    return create_batch(&micro->batch, nfeatures, &w->pool, err) &&
+           create_batch(&micro->device_batch, nfeatures, &w->pool, err) &&
+           as_embeddings_create(&micro->embeddings, &w->state, samples, microbatches, err) &&
+           as_network_create(&micro->network, &w->state, as_range_size(micro->local),
+                             microbatches > 0, err);
 }
 
-/* The labels come first, so they mark where the whole batch starts. */
-static void carve_batch(const struct as_microbatch *pass, struct as_batch *batch, struct as_carver *zone)
+/* The labels come first, so their address is that of the whole batch. */
+static void place_batch(const struct as_microbatch *micro, struct as_batch *batch,
+                        struct as_carver *region)
 {
-    const struct as_source *source = pass->tables.state->recipe->source;
-    const int64_t samples = as_range_size(pass->share);
+    const struct as_source *source = micro->embeddings.state->config->source;
+    const int64_t samples = as_range_size(micro->local);
     size_t f = 0;
-    batch->labels = as_carve_floats(zone, samples, 1);
-    batch->numbers = as_carve_floats(zone, samples, source->nnumbers);
+    batch->labels = as_carve_floats(region, samples, 1);
+    batch->dense_inputs = as_carve_floats(region, samples, source->ndense);
     for (const struct as_table *t = source->task.tables; f < source->nfeatures; t++) {
         for (const size_t end = f + t->nfeatures; f < end; f++) {
-            const int64_t most = pass->tables.traffic[f].max_local_ids;
-            batch->features[f].offsets = as_carve(zone, (size_t)samples + 1, sizeof(uint32_t));
-            batch->features[f].ids = as_carve(zone, (size_t)most, sizeof(uint32_t));
-            batch->id_weights[f] = t->weighted ? as_carve_floats(zone, most, 1) : NULL;
+            const int64_t max_ids = micro->embeddings.features[f].max_local_ids;
+            batch->features[f].offsets = as_carve(region, (size_t)samples + 1, sizeof(uint32_t));
+            batch->features[f].ids = as_carve(region, (size_t)max_ids, sizeof(uint32_t));
+            batch->id_weights[f] = t->weighted ? as_carve_floats(region, max_ids, 1) : NULL;
         }
     }
 }
 
-/* Where the host keeps its copies of the backend's buffers, if it needs any. */
-static struct as_carver *host_of(struct as_worker *w)
+/* Returns the region for host copies of device buffers, or NULL on the CPU, which needs none. */
+static struct as_carver *host_region(struct as_worker *w)
 {
-    return as_backend_is_host(w->recipe->dense->backend) ? NULL : &w->room.host;
+    return as_backend_is_host(w->config->dense->backend) ? NULL : &w->layout.host;
 }
 
-static bool carve_pass(struct as_worker *w, struct as_microbatch *pass, struct as_error *err)
+static bool place_microbatch(struct as_worker *w, struct as_microbatch *micro, struct as_error *err)
 {
-    struct as_carver *host = host_of(w);
-    struct as_carver *zone = as_memory_region(&w->room, AS_USE_BATCH), again = *zone;
-    if (pass->samples == 0)
+    struct as_carver *host = host_region(w);
+    struct as_carver *region = as_memory_region(&w->layout, AS_USE_BATCH), alias = *region;
+    if (micro->samples == 0)
         return true;
-    carve_batch(pass, &pass->mirror, zone);
-    pass->batch_bytes = zone->used - again.used;
-    carve_batch(pass, &pass->batch, host ? host : &again);
-    as_network_place(&pass->network, as_memory_region(&w->room, AS_USE_ACTIVATIONS));
-    return as_embeddings_place(&pass->tables, &w->room, host, err);
+    place_batch(micro, &micro->device_batch, region);
+    micro->batch_bytes = region->used - alias.used;
+    place_batch(micro, &micro->batch, host ? host : &alias);
+    as_network_place(&micro->network, as_memory_region(&w->layout, AS_USE_ACTIVATIONS));
+    return as_embeddings_place(&micro->embeddings, &w->layout, host, err);
 }
 
-/* Held-out samples, by each rank. */
-static int64_t scored_at_once(const struct as_worker *w)
+static int64_t eval_batch_per_rank(const struct as_worker *w)
 {
-    return w->evaluation->samples / w->recipe->plan->ndevices;
+    return w->evaluation->samples / w->config->plan->ndevices;
 }
 
-static bool carve(struct as_worker *w, struct as_error *err)
+static bool place_buffers(struct as_worker *w, struct as_error *err)
 {
-    struct as_memory_layout *room = &w->room;
-    w->totals = as_carve(&room->zones[AS_USE_STAGING], AS_TOTALS, sizeof *w->totals);
-    w->staging = as_carve_floats(&room->zones[AS_USE_STAGING], w->chunk_floats, 1);
-    w->chunk = as_carve_floats(&room->host, w->chunk_floats, 1);
-    w->logits = as_carve_floats(
-        &room->host,
-        AS_ROUND_UP(w->recipe->source->held_out, scored_at_once(w) * w->recipe->plan->ndevices), 1);
-    as_model_state_place(&w->state, room);
-    if (w->recipe->trains)
-        as_grad_compressor_place(&w->squeeze, room, host_of(w));
-    if (!carve_pass(w, &w->training, err))
+    struct as_memory_layout *layout = &w->layout;
+    w->totals = as_carve(&layout->regions[AS_USE_STAGING], AS_TOTALS, sizeof *w->totals);
+    w->staging = as_carve_floats(&layout->regions[AS_USE_STAGING], w->chunk_floats, 1);
+    w->chunk = as_carve_floats(&layout->host, w->chunk_floats, 1);
+    w->logits = as_carve_floats(&layout->host,
+                                AS_ROUND_UP(w->config->source->held_out,
+                                            eval_batch_per_rank(w) * w->config->plan->ndevices),
+                                1);
+    as_model_state_place(&w->state, layout);
+    if (w->config->trains)
+        as_grad_compressor_place(&w->compressor, layout, host_region(w));
+    if (!place_microbatch(w, &w->training, err))
         return false;
-    room->all_in = &room->zones[AS_USE_EVALUATION];
-    const bool ok = carve_pass(w, &w->larger, err);
-    room->all_in = NULL;
-    /* Both huge pages and a GPU's allocations come in this size. */
-    room->zones[AS_USE_STAGING].used += -(size_t)as_worker_device_bytes(w) % (size_t)(2 * AS_MIB);
+    layout->override = &layout->regions[AS_USE_EVALUATION];
+    const bool ok = place_microbatch(w, &w->eval_only, err);
+    layout->override = NULL;
+    /* Round the total up to 2 MiB, the granularity of huge pages and of GPU allocations. */
+    layout->regions[AS_USE_STAGING].used +=
+        -(size_t)as_worker_device_bytes(w) % (size_t)(2 * AS_MIB);
     return ok;
 }
 
-bool as_worker_create(struct as_worker *w, const struct as_train_config *recipe, int rank,
+bool as_worker_create(struct as_worker *w, const struct as_train_config *config, int rank,
                       struct as_error *err)
 {
-    const int64_t ranks = recipe->plan->ndevices,
-                  samples = recipe->pace.samples / recipe->pace.passes;
-    const int64_t block = AS_CEIL_DIV(recipe->source->held_out, ranks);
-    const int64_t least = ranks * AS_MIN(block, LEAST_EVALUATED);
-    const bool is_enough = recipe->trains && samples >= least;
-    *w = (struct as_worker){recipe, .evaluation = is_enough ? &w->training : &w->larger,
-                            .chunk_floats = LEAST_CHUNK_FLOATS};
-    for (size_t p = 0; p < recipe->model->nparameters; p++)
-        w->chunk_floats = AS_MAX(w->chunk_floats, recipe->model->parameters[p].cols);
-    return as_model_state_create(&w->state, recipe, rank, err) &&
-           (!recipe->trains || (as_grad_compressor_create(&w->squeeze, &w->state, err) &&
-                                create_pass(w, &w->training, samples, recipe->pace.passes, err))) &&
-           (is_enough ||
-            create_pass(w, &w->larger, AS_MIN(AS_MAX(samples, least), ranks * block), 0, err)) &&
-           carve(w, err);
+    const int64_t ranks = config->plan->ndevices, samples = config->batching.microbatch_size;
+    const int64_t block = AS_CEIL_DIV(config->source->held_out, ranks);
+    const int64_t min_eval = ranks * AS_MIN(block, MIN_EVAL_BATCH);
+    const bool shares_buffers = config->trains && samples >= min_eval;
+    *w = (struct as_worker){.config = config,
+                            .evaluation = shares_buffers ? &w->training : &w->eval_only,
+                            .chunk_floats = MIN_CHUNK_FLOATS};
+    for (size_t p = 0; p < config->model->nparameters; p++)
+        w->chunk_floats = AS_MAX(w->chunk_floats, config->model->parameters[p].cols);
+    if (!as_model_state_create(&w->state, config, rank, err))
+        return false;
+    if (config->trains &&
+        !(as_grad_compressor_create(&w->compressor, &w->state, err) &&
+          create_microbatch(w, &w->training, samples, config->batching.microbatches, err)))
+        return false;
+    const int64_t eval_samples = AS_MIN(AS_MAX(samples, min_eval), ranks * block);
+    return (shares_buffers || create_microbatch(w, &w->eval_only, eval_samples, 0, err)) &&
+           place_buffers(w, err);
 }
 
-static void free_pass(struct as_microbatch *pass)
+static void free_microbatch(struct as_microbatch *micro)
 {
-    as_embeddings_free(&pass->tables);
-    as_network_free(&pass->network);
+    as_embeddings_free(&micro->embeddings);
+    as_network_free(&micro->network);
 }
 
 void as_worker_free(struct as_worker *w)
 {
-    if (w->recipe)
-        as_buffer_free(w->recipe->dense->backend, &w->memory);
-    free_pass(&w->training);
-    free_pass(&w->larger);
-    as_grad_compressor_free(&w->squeeze);
+    if (w->config)
+        as_buffer_free(w->config->dense->backend, &w->memory);
+    free_microbatch(&w->training);
+    free_microbatch(&w->eval_only);
+    as_grad_compressor_free(&w->compressor);
     as_model_state_free(&w->state);
     as_pool_clear(&w->pool);
 }
@@ -128,60 +134,61 @@ int64_t as_worker_device_bytes(const struct as_worker *w)
 {
     size_t bytes = 0;
     for (int use = 0; use < AS_MEMORY_USES; use++)
-        bytes += w->room.zones[use].used;
+        bytes += w->layout.regions[use].used;
     return (int64_t)bytes;
 }
 
 bool as_worker_allocate(struct as_worker *w, struct as_error *err)
 {
-    const struct as_dense *dense = w->recipe->dense;
+    const struct as_dense *dense = w->config->dense;
     const int64_t bytes = as_worker_device_bytes(w);
     if (!as_buffer_allocate(dense->backend, &w->memory, (size_t)bytes, err) ||
-        !AS_POOL_NEW(&w->pool, w->room.host.base, w->room.host.used, err))
+        !AS_POOL_NEW(&w->pool, w->layout.host.base, w->layout.host.used, err))
         return false;
     as_dense_zero(dense, as_matrix_at(w->memory.data, AS_FP32, 1, bytes / (int64_t)sizeof(float)));
     char *next = w->memory.data;
-    for (struct as_carver *zone = w->room.zones; zone < w->room.zones + AS_MEMORY_USES; zone++) {
-        zone->base = next;
-        next += zone->used;
-        zone->used = 0;
+    for (struct as_carver *region = w->layout.regions; region < w->layout.regions + AS_MEMORY_USES;
+         region++) {
+        region->base = next;
+        next += region->used;
+        region->used = 0;
     }
-    w->room.host.used = 0;
-    return carve(w, err) && dense->ops->wait(dense, err);
+    w->layout.host.used = 0;
+    return place_buffers(w, err) && dense->ops->wait(dense, err);
 }
 
-bool as_microbatch_forward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
-                     struct as_error *err)
+bool as_microbatch_forward(struct as_microbatch *micro, int64_t number,
+                           const struct as_dropout_seed *seed, struct as_error *err)
 {
-    const struct as_train_config *recipe = pass->tables.state->recipe;
-    const struct as_network *network = &pass->network;
-    struct as_backend *backend = recipe->dense->backend;
-    for (size_t f = 0; f < recipe->source->nfeatures; f++)
-        pass->mirror.features[f].count = pass->batch.features[f].count;
-    if (pass->mirror.labels != pass->batch.labels &&
-        !backend->ops->upload(backend, pass->mirror.labels, pass->batch.labels, pass->batch_bytes,
-                              err))
+    const struct as_train_config *config = micro->embeddings.state->config;
+    const struct as_network *network = &micro->network;
+    struct as_backend *backend = config->dense->backend;
+    for (size_t f = 0; f < config->source->nfeatures; f++)
+        micro->device_batch.features[f].count = micro->batch.features[f].count;
+    if (micro->device_batch.labels != micro->batch.labels &&
+        !backend->ops->upload(backend, micro->device_batch.labels, micro->batch.labels,
+                              micro->batch_bytes, err))
         return false;
-    if (recipe->source->nnumbers > 0)
-        as_dense_copy(recipe->dense, network->numbers,
-                      as_matrix_at(pass->mirror.numbers, AS_FP32, network->samples,
-                                   recipe->source->nnumbers));
-    return as_embeddings_forward(&pass->tables, number, &pass->batch, &pass->mirror, network->embedded,
-                             err) &&
-           as_network_forward(network, chance, err);
+    if (config->source->ndense > 0)
+        as_dense_copy(config->dense, network->dense_inputs,
+                      as_matrix_at(micro->device_batch.dense_inputs, AS_FP32, network->samples,
+                                   config->source->ndense));
+    return as_embeddings_forward(&micro->embeddings, number, &micro->batch, &micro->device_batch,
+                                 network->embedded, err) &&
+           as_network_forward(network, seed, err);
 }
 
-bool as_microbatch_backward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
-                      struct as_error *err)
+bool as_microbatch_backward(struct as_microbatch *micro, int64_t number,
+                            const struct as_dropout_seed *seed, struct as_error *err)
 {
-    return as_network_backward(&pass->network, chance, err) &&
-           as_embeddings_backward(&pass->tables, number, &pass->mirror, pass->network.embedded_gradient,
-                              err);
+    return as_network_backward(&micro->network, seed, err) &&
+           as_embeddings_backward(&micro->embeddings, number, &micro->device_batch,
+                                  micro->network.embedded_gradient, err);
 }
 
 static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, struct as_error *err)
 {
-    const struct as_dense *dense = w->recipe->dense;
+    const struct as_dense *dense = w->config->dense;
     for (int64_t first = 0; first < count; first += w->chunk_floats) {
         const int64_t taken = AS_MIN(count - first, w->chunk_floats);
         as_dense_copy(dense, as_matrix_at(w->staging, AS_FP32, taken, 1),
@@ -190,28 +197,30 @@ static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, st
                                            (size_t)taken * sizeof *to, err))
             return false;
     }
-    return dense->ops->wait(dense, err); /* now, or the next batch's ids would be blamed */
+    /* Synchronize now, or an error here would be blamed on the next batch's ids. */
+    return dense->ops->wait(dense, err);
 }
 
-/* The ranks go through the samples side by side, so a streamed file is read at one pace by all. */
-bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *verdict, struct as_error *err)
+/* The ranks take adjacent slices in lockstep, so they stream a file at the same pace. */
+bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *evaluation, struct as_error *err)
 {
-    const struct as_train_config *recipe = w->recipe;
-    struct as_source *source = recipe->source;
-    struct as_microbatch *pass = w->evaluation;
-    const int64_t step = scored_at_once(w), total = source->held_out;
-    for (int64_t done = 0; done < total; done += step * recipe->plan->ndevices) {
+    const struct as_train_config *config = w->config;
+    struct as_source *source = config->source;
+    struct as_microbatch *micro = w->evaluation;
+    const int64_t step = eval_batch_per_rank(w), total = source->held_out;
+    for (int64_t done = 0; done < total; done += step * config->plan->ndevices) {
         const int64_t first = done + step * w->state.rank;
-        const struct as_range range = {AS_MIN(first, total), AS_MIN(first + step, total)};
-        as_batch_reset(&pass->batch, source);
-        if (range.first < range.end && !source->ops->held_out(source, range, &pass->batch, err))
+        const struct as_range range = {.first = AS_MIN(first, total),
+                                       .end = AS_MIN(first + step, total)};
+        as_batch_reset(&micro->batch, source);
+        if (range.first < range.end && !source->ops->held_out(source, range, &micro->batch, err))
             return false;
-        as_batch_pad(&pass->batch, source, (uint32_t)as_range_size(pass->share));
-        if (!as_microbatch_forward(pass, 0, NULL, err) ||
+        as_batch_pad(&micro->batch, source, (uint32_t)as_range_size(micro->local));
+        if (!as_microbatch_forward(micro, 0, NULL, err) ||
             !fetch_logits(w, as_range_size(range), w->logits + first, err) ||
-            !as_comm_collect(recipe->comm, w->logits + first, w->logits + done,
+            !as_comm_collect(config->comm, w->logits + first, w->logits + done,
                              (size_t)step * sizeof(float), err))
             return false;
     }
-    return source->ops->judge(source, w->logits, verdict, err);
+    return source->ops->evaluate(source, w->logits, evaluation, err);
 }

@@ -1,62 +1,63 @@
-/* All that one rank holds, in one allocation that is written through at the start: a run that has
- * begun does not run out of memory. */
+/* Everything that one rank holds. Its device buffers are one allocation that is touched in full at
+ * the start, so a run that has begun does not run out of memory. */
 #ifndef AS_TRAIN_WORKER_H
 #define AS_TRAIN_WORKER_H
 
-#include "train/network.h"
-#include "train/grad_compression.h"
 #include "train/embeddings.h"
+#include "train/grad_compression.h"
+#include "train/network.h"
 
-/* The room to take some samples through the model. */
+/* The buffers that take one micro-batch through the model. */
 struct as_microbatch {
-    int64_t samples;        /* over all ranks; 0 if this pass is not used */
-    struct as_range share;  /* this rank's */
-    struct as_batch batch;  /* for a source to fill */
-    struct as_batch mirror; /* the same in the backend's memory */
+    int64_t samples;              /* over all ranks; 0 if these buffers are unused */
+    struct as_range local;        /* this rank's samples */
+    struct as_batch batch;        /* in host memory, for the source to fill */
+    struct as_batch device_batch; /* its copy in device memory; an alias on the CPU */
     size_t batch_bytes;
-    struct as_embeddings tables;
+    struct as_embeddings embeddings;
     struct as_network network;
 };
 
-/* What an iteration adds up, in the backend's memory. */
+/* The sums that an iteration accumulates in device memory. */
 enum { AS_TOTAL_LOSS, AS_TOTAL_CORRECT, AS_TOTAL_SQUARES, AS_TOTALS };
 
 struct as_worker {
-    const struct as_train_config *recipe;
+    const struct as_train_config *config;
     struct as_model_state state;
-    struct as_grad_compressor squeeze; /* with no --grace_config, it only counts the bytes */
-    struct as_microbatch training, larger, *evaluation; /* the last is one of the other two */
+    struct as_grad_compressor compressor; /* without --grace_config, it only counts bytes */
+    /* Evaluation uses the training buffers if they are large enough, and else `eval_only`. */
+    struct as_microbatch training, eval_only, *evaluation;
     double *totals;
 
-    float *staging, *chunk; /* in the backend's memory and the host's */
+    float *staging, *chunk; /* in device and in host memory */
     int64_t chunk_floats;
-    float *logits; /* of the held-out samples, in the host's memory */
+    float *logits; /* of the held-out samples, in host memory */
 
-    struct as_memory_layout room;
+    struct as_memory_layout layout;
     struct as_buffer memory;
     struct as_pool pool;
 };
 
-/* Finds the rank's needs, in `room`, but allocates little. Any rank's may be asked for. The worker
- * must not move, and is to be freed after a failure too. */
-bool as_worker_create(struct as_worker *worker, const struct as_train_config *recipe, int rank,
+/* Computes the memory layout of any `rank`, without allocating its buffers. The worker must not
+ * move. Free it after a failure too. */
+bool as_worker_create(struct as_worker *worker, const struct as_train_config *config, int rank,
                       struct as_error *err);
 void as_worker_free(struct as_worker *worker);
 
 int64_t as_worker_device_bytes(const struct as_worker *worker);
 
-/* Everything starts as zeros. */
+/* Allocates and zeroes the buffers. */
 bool as_worker_allocate(struct as_worker *worker, struct as_error *err);
 
-/* Takes the pass's batch, which must be full, as far as its logits. `number` counts an iteration's
- * passes. */
-bool as_microbatch_forward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
-                     struct as_error *err);
-bool as_microbatch_backward(struct as_microbatch *pass, int64_t number, const struct as_dropout_seed *chance,
-                      struct as_error *err);
+/* Computes the logits of `micro->batch`, which must be full. `number` is the micro-batch's position
+ * in its iteration. */
+bool as_microbatch_forward(struct as_microbatch *micro, int64_t number,
+                           const struct as_dropout_seed *seed, struct as_error *err);
+bool as_microbatch_backward(struct as_microbatch *micro, int64_t number,
+                            const struct as_dropout_seed *seed, struct as_error *err);
 
-/* All ranks score the held-out samples together, and each gets the verdict. */
-bool as_worker_evaluate(struct as_worker *worker, struct as_evaluation *verdict,
+/* Collective. The ranks score the held-out samples together, and each gets the metrics. */
+bool as_worker_evaluate(struct as_worker *worker, struct as_evaluation *evaluation,
                         struct as_error *err);
 
 #endif

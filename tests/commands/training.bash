@@ -1,4 +1,4 @@
-# What the tests of as-run and of as-measure --distributed share.
+# Helpers shared by the tests of as-run and of as-measure --distributed.
 
 # Small models that report every iteration.
 # shellcheck disable=SC2034
@@ -19,10 +19,10 @@ varied_task() {
         {"name":"g","rows":17,"dim":8,"pooling_factor":2,"weighted":true}]}' | jq -c .
 }
 
-# laid TYPE RANKS: plans the task on standard input with every table of that sharding type. Hosts
+# plan_as TYPE RANKS: plans the task on standard input with every table of that sharding type. Hosts
 # have half the ranks. "mixed" takes the types in turn, and "lopsided" leaves the last rank nothing.
 # "one_block" and "many_blocks" are column_wise, with whole tables and with several blocks on a rank.
-laid() {
+plan_as() {
     jq -c --arg type "$1" --argjson n "$2" '
         def cut($size; $parts; $i): ($size / $parts | ceil) as $b | [$i, $i + 1] | map([. * $b, $size] | min);
         ["row_wise", "column_wise", "data_parallel", "grid_shard", "table_row_wise", "table_wise",
@@ -52,7 +52,7 @@ field() {
     jq -sc "map(select(.event == \"$event\") | $key)" "$@"
 }
 
-# same_losses A B [TOLERANCE]: in training and on the held-out samples.
+# same_losses A B [TOLERANCE]: two runs have the same training and held-out losses.
 same_losses() {
     local losses='map(select(.event == "train" or .event == "end") | .valid_loss // .loss)'
     holds "(.[0] | length > 2) and (.[0] | length) == (.[1] | length) and
@@ -63,12 +63,12 @@ same_losses() {
     }
 }
 
-# differ_losses A B
+# differ_losses A B: two runs have different training losses.
 differ_losses() {
     [[ $(field train .loss "$1") != "$(field train .loss "$2")" ]]
 }
 
-# click_log ROWS: in Criteo's layout. The label follows the first category.
+# click_log ROWS: prints a log in Criteo's layout, whose label depends on the first category.
 click_log() {
     awk -v rows="$1" 'BEGIN { srand(rows); for (r = 0; r < rows; r++) {
         first = int(rand() * 10); printf "%d", rand() < (first < 5 ? 0.1 : 0.8)

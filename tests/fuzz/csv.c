@@ -88,18 +88,18 @@ static void try_samples(struct as_source *source)
     struct as_batch batch = {0};
     INSIST(AS_POOL_NEW(&pool, batch.features, source->nfeatures, &why) &&
            AS_POOL_NEW(&pool, batch.id_weights, source->nfeatures, &why) &&
-           AS_POOL_NEW(&pool, batch.numbers, samples * source->nnumbers, &why) &&
+           AS_POOL_NEW(&pool, batch.dense_inputs, samples * source->ndense, &why) &&
            AS_POOL_NEW(&pool, batch.labels, samples, &why));
     for (size_t f = 0; f < source->nfeatures; f++)
         INSIST(AS_POOL_NEW(&pool, batch.features[f].offsets, samples + 1, &why) &&
-               AS_POOL_NEW(&pool, batch.features[f].ids, source->ops->most_ids(source, f, samples),
+               AS_POOL_NEW(&pool, batch.features[f].ids, source->ops->max_ids(source, f, samples),
                            &why));
     INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){.end = samples},
                               &batch, &why));
     for (size_t f = 0; f < source->nfeatures; f++)
         INSIST(as_ids_rows_needed(&batch.features[f]) <= source->task.tables[f].rows);
-    for (int64_t i = 0; i < samples * source->nnumbers; i++)
-        INSIST(isfinite(batch.numbers[i]));
+    for (int64_t i = 0; i < samples * source->ndense; i++)
+        INSIST(isfinite(batch.dense_inputs[i]));
     as_pool_clear(&pool);
 }
 

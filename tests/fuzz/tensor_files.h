@@ -36,15 +36,16 @@ static inline void try_trace(const char *path)
 static inline void try_weights(const char *path)
 {
     const struct as_parameter w = {.name = "w", .rows = 2, .cols = 3};
-    struct as_checkpoint_reader stash = {0};
+    struct as_checkpoint_reader reader = {0};
     float values[2 * 3];
     bool has;
-    if (accepted(as_checkpoint_reader_add(&stash, path, &why)))
+    if (accepted(as_checkpoint_reader_add(&reader, path, &why)))
         for (enum as_tensor_role role = 0; role < AS_ROLES; role++)
-            if (accepted(as_checkpoint_reader_has(&stash, &w, role, &has, &why)) && has)
-                accepted(as_checkpoint_reader_read(&stash, &w, role, (struct as_range){.end = w.rows},
-                                       (struct as_range){.end = w.cols}, values, &why));
-    as_checkpoint_reader_free(&stash);
+            if (accepted(as_checkpoint_reader_has(&reader, &w, role, &has, &why)) && has)
+                accepted(as_checkpoint_reader_read(&reader, &w, role,
+                                                   (struct as_range){.end = w.rows},
+                                                   (struct as_range){.end = w.cols}, values, &why));
+    as_checkpoint_reader_free(&reader);
 }
 
 #endif

@@ -1,3 +1,4 @@
+/* The metrics of click prediction: log loss and the area under the ROC curve. */
 #include "train/data/source_impl.h"
 
 #include "core/order.h"
@@ -10,11 +11,11 @@ const char *const as_auc_names[] = {"auc", NULL};
 
 double as_log_loss(float logit, bool label)
 {
-    double against = label ? -logit : logit;
-    return isnan(logit) ? INFINITY : fmax(against, 0) + log1p(exp(-fabs(against)));
+    double margin = label ? -logit : logit;
+    return isnan(logit) ? INFINITY : fmax(margin, 0) + log1p(exp(-fabs(margin)));
 }
 
-/* The infinities are kept for NaNs, which then lose to every number. */
+/* The infinities are reserved for NaNs, so that a NaN ranks worse than any number. */
 static double score_of(float logit, bool label)
 {
     if (isnan(logit))
@@ -22,36 +23,40 @@ static double score_of(float logit, bool label)
     return fmin(fmax(logit, -DBL_MAX), DBL_MAX);
 }
 
-/* The share of all pairs that the click wins. Both lists rise. */
-static double share_won(const double *clicks, size_t nclicks, const double *others, size_t nothers)
+/* The AUC is the fraction of (positive, negative) pairs in which the positive scores higher. Both
+ * lists are in ascending order, so one merge counts the pairs. */
+static double auc_of_sorted(const double *positives, size_t npositives, const double *negatives,
+                            size_t nnegatives)
 {
     double halves = 0;
     size_t below = 0, not_above = 0;
-    for (size_t i = 0; i < nclicks; i++) {
-        while (below < nothers && others[below] < clicks[i])
+    for (size_t i = 0; i < npositives; i++) {
+        while (below < nnegatives && negatives[below] < positives[i])
             below++;
-        while (not_above < nothers && others[not_above] <= clicks[i])
+        while (not_above < nnegatives && negatives[not_above] <= positives[i])
             not_above++;
         halves += (double)(below + not_above);
     }
-    return nclicks && nothers ? halves / (2 * (double)nclicks * (double)nothers) : NAN;
+    return npositives && nnegatives ? halves / (2 * (double)npositives * (double)nnegatives) : NAN;
 }
 
 bool as_evaluate_auc(const float *logits, const char *labels, int64_t count,
-                     struct as_evaluation *verdict, struct as_error *err)
+                     struct as_evaluation *evaluation, struct as_error *err)
 {
     double *scores, loss = 0;
-    size_t nclicks = 0, nothers = 0;
+    size_t npositives = 0, nnegatives = 0;
     if (!AS_NEW(scores, count, err))
         return false;
     for (int64_t i = 0; i < count; i++) {
-        scores[labels[i] ? nclicks++ : (size_t)count - ++nothers] = score_of(logits[i], labels[i]);
+        scores[labels[i] ? npositives++ : (size_t)count - ++nnegatives] =
+            score_of(logits[i], labels[i]);
         loss += as_log_loss(logits[i], labels[i]);
     }
-    as_sort_reals(scores, nclicks);
-    as_sort_reals(scores + nclicks, nothers);
-    *verdict = (struct as_evaluation){loss / (double)count,
-                                      {share_won(scores, nclicks, scores + nclicks, nothers), NAN}};
+    as_sort_reals(scores, npositives);
+    as_sort_reals(scores + npositives, nnegatives);
+    *evaluation = (struct as_evaluation){
+        .loss = loss / (double)count,
+        .metrics = {auc_of_sorted(scores, npositives, scores + npositives, nnegatives), NAN}};
     free(scores);
     return true;
 }

@@ -1,6 +1,6 @@
-/* Samples from a click log. One pass at opening checks every row and learns what must be known in
- * advance. From then on rows stay text until they are asked for, since a rank takes only a share.
- */
+/* Serves DLRM samples from a click log. One scan at opening validates every row, builds the
+ * vocabularies and bounds the bag lengths. Rows then stay as text until they are requested, because
+ * each rank needs only some of them. */
 #include "train/data/source_impl.h"
 
 #include "core/emit.h"
@@ -15,26 +15,26 @@
 #include <string.h>
 
 enum {
-    MOST_HELD_OUT = 65536, /* from the end of the training log */
-    TRIED_ROWS = 1024,     /* whose values are sought in a stored mapping, to see if it suits */
+    MAX_HELD_OUT = 65536, /* from the end of the training log */
+    PROBED_ROWS = 1024,   /* rows looked up in a stored vocabulary, to see whether it fits */
 };
 
-struct feature {
+struct log_feature {
     size_t table;
-    struct as_column_stats tally;       /* in the training log */
-    struct as_length_histogram lengths; /* in both */
+    struct as_column_stats stats;       /* in the training log */
+    struct as_length_histogram lengths; /* in the training and validation logs */
 };
 
-struct clicks {
+struct click_log_source {
     struct as_source base;
     struct as_log_columns columns;
-    struct as_paged_csv log, valid; /* the second has no rows without --valid-data */
-    struct feature *features;
-    struct as_number_styles *spellings; /* of each dense column, in the file being scanned */
-    struct as_vocabulary *vocabularies; /* for each table; NULL if the mapping is a stored one */
+    struct as_paged_csv log, valid; /* `valid` has no rows without --valid-data */
+    struct log_feature *features;
+    struct as_number_styles *number_styles; /* per dense column, in the current file */
+    struct as_vocabulary *vocabularies;     /* per table; NULL if they are stored */
     size_t ntables;
-    struct as_text labels;  /* a byte for each of the latest rows, the held-out ones among them */
-    int64_t tried, unknown; /* values */
+    struct as_text labels;   /* a byte for each of the last rows, including the held-out ones */
+    int64_t probed, unknown; /* values probed, and those not found */
     struct as_pool pool;
 };
 
@@ -54,9 +54,10 @@ static bool read_number(const char *cell, const char *column, double *value, str
     return !*cell || as_cell_real(cell, column, -DBL_MAX, DBL_MAX, value, err);
 }
 
-/* Reads a row up to its categorical cells, and returns those. `numbers` may be NULL. */
-static const char *read_front(const struct clicks *c, const char *cell, bool *label, float *numbers,
-                              struct as_error *err)
+/* Parses a row's label and dense inputs, and returns its first categorical cell. `dense_inputs` may
+ * be NULL. */
+static const char *read_label_and_dense(const struct click_log_source *c, const char *cell,
+                                        bool *label, float *dense_inputs, struct as_error *err)
 {
     if (!as_cell_bool(cell, c->columns.names[0], label, err)) {
         as_error_set(err, AS_BAD_INPUT, "the label in column %.80s is \"%.60s\"; it must be 0 or 1",
@@ -69,29 +70,29 @@ static const char *read_front(const struct clicks *c, const char *cell, bool *la
             as_error_prefix(err, "a dense input");
             return NULL;
         }
-        if (numbers)
-            numbers[i] = (float)copysign(log1p(fabs(value)), value) + 0.0F; /* never -0 */
+        if (dense_inputs)
+            dense_inputs[i] = (float)copysign(log1p(fabs(value)), value) + 0.0F; /* never -0 */
     }
     return next_cell(cell);
 }
 
 /* Serving samples */
 
-static bool append(const struct clicks *c, const char *row, struct as_batch *batch,
+static bool append(const struct click_log_source *c, const char *row, struct as_batch *batch,
                    struct as_error *err)
 {
-    const struct as_column_schema *mapping = &c->columns.chosen;
+    const struct as_column_schema *schema = &c->columns.chosen;
     const size_t ndense = c->columns.ndense;
     bool label;
-    const char *cell =
-        read_front(c, row, &label, ndense ? batch->numbers + batch->samples * ndense : NULL, err);
+    const char *cell = read_label_and_dense(
+        c, row, &label, ndense ? batch->dense_inputs + batch->samples * ndense : NULL, err);
     if (!cell)
         return false;
-    for (size_t f = 0; f < mapping->ncolumns; f++, cell = next_cell(cell)) {
-        struct as_cell_values values = as_cell_values_begin(cell, mapping->dialect.separator);
+    for (size_t f = 0; f < schema->ncolumns; f++, cell = next_cell(cell)) {
+        struct as_cell_values values = as_cell_values_begin(cell, schema->dialect.separator);
         struct as_ids *ids = &batch->features[f];
         for (uint64_t hash; as_cell_values_next(&values, &hash); ids->count++) {
-            ids->ids[ids->count] = as_vocabulary_row(&mapping->columns[f].vocabulary, hash);
+            ids->ids[ids->count] = as_vocabulary_row(&schema->columns[f].vocabulary, hash);
             if (batch->id_weights[f])
                 batch->id_weights[f][ids->count] = 1;
         }
@@ -101,19 +102,20 @@ static bool append(const struct clicks *c, const char *row, struct as_batch *bat
     return true;
 }
 
+/* Shuffles within each page, so that an epoch reads the file once from start to end. */
 static bool train(struct as_source *source, struct as_epoch epoch, struct as_range range,
                   struct as_batch *batch, struct as_error *err)
 {
-    struct clicks *c = (struct clicks *)source;
+    struct click_log_source *c = (struct click_log_source *)source;
     const uint64_t key = as_hash(epoch.order_seed, (uint64_t)epoch.number);
     for (int64_t s = range.first; s < range.end;) {
-        const struct as_csv_page *window = as_paged_csv_find(&c->log, s);
-        const int64_t first = window->rows.first, end = AS_MIN(window->rows.end, source->samples);
-        const struct as_shuffle order = as_shuffle_make(
-            (uint64_t)(end - first), as_hash(key, (uint64_t)(window - c->log.windows)));
+        const struct as_csv_page *page = as_paged_csv_find(&c->log, s);
+        const int64_t first = page->rows.first, end = AS_MIN(page->rows.end, source->samples);
+        const struct as_shuffle order =
+            as_shuffle_make((uint64_t)(end - first), as_hash(key, (uint64_t)(page - c->log.pages)));
         for (; s < AS_MIN(end, range.end); s++) {
             int64_t number = first + (int64_t)as_shuffle_at(&order, (uint64_t)(s - first));
-            const char *row = as_paged_csv_row(&c->log, window, number, err);
+            const char *row = as_paged_csv_row(&c->log, page, number, err);
             if (!row || !append(c, row, batch, err))
                 return false;
         }
@@ -124,7 +126,7 @@ static bool train(struct as_source *source, struct as_epoch epoch, struct as_ran
 static bool held_out(struct as_source *source, struct as_range range, struct as_batch *batch,
                      struct as_error *err)
 {
-    struct clicks *c = (struct clicks *)source;
+    struct click_log_source *c = (struct click_log_source *)source;
     struct as_paged_csv *log = c->valid.rows > 0 ? &c->valid : &c->log;
     const int64_t first = log->rows - source->held_out;
     for (int64_t number = first + range.first; number < first + range.end; number++) {
@@ -135,18 +137,18 @@ static bool held_out(struct as_source *source, struct as_range range, struct as_
     return true;
 }
 
-static bool judge(struct as_source *source, const float *logits, struct as_evaluation *verdict,
-                  struct as_error *err)
+static bool evaluate(struct as_source *source, const float *logits,
+                     struct as_evaluation *evaluation, struct as_error *err)
 {
-    const struct as_text *labels = &((struct clicks *)source)->labels;
+    const struct as_text *labels = &((struct click_log_source *)source)->labels;
     return as_evaluate_auc(logits, labels->data + labels->length - source->held_out,
-                           source->held_out, verdict, err);
+                           source->held_out, evaluation, err);
 }
 
-/* A sample may come once in each epoch that the run of samples touches. */
-static int64_t most_ids(const struct as_source *source, size_t feature, int64_t samples)
+/* A long bag can recur once in each epoch that the samples span. */
+static int64_t max_ids(const struct as_source *source, size_t feature, int64_t samples)
 {
-    const struct clicks *c = (const struct clicks *)source;
+    const struct click_log_source *c = (const struct click_log_source *)source;
     const int64_t epochs = 1 + AS_CEIL_DIV(AS_MAX(samples, 1) - 1, source->samples);
     return as_length_histogram_max_ids(&c->features[feature].lengths, samples, epochs);
 }
@@ -155,12 +157,12 @@ static bool save(struct as_source *source, const char *folder, struct as_error *
 {
     char path[PATH_MAX];
     return as_path_join(path, folder, AS_CLICKS_MAPPING_FILE, err) &&
-           as_column_schema_save(&((struct clicks *)source)->columns.chosen, path, err);
+           as_column_schema_save(&((struct click_log_source *)source)->columns.chosen, path, err);
 }
 
 static void close_source(struct as_source *source)
 {
-    struct clicks *c = (struct clicks *)source;
+    struct click_log_source *c = (struct click_log_source *)source;
     for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
         as_vocabulary_free(&c->vocabularies[t]);
     as_paged_csv_close(&c->log);
@@ -171,153 +173,157 @@ static void close_source(struct as_source *source)
     free(c);
 }
 
-/* The first pass */
+/* The scan */
 
-static bool note_value(struct clicks *c, size_t f, uint64_t hash, struct as_error *err)
+static bool scan_value(struct click_log_source *c, size_t f, uint64_t hash, struct as_error *err)
 {
     const struct as_schema_column *column = &c->columns.chosen.columns[f];
     if (c->vocabularies)
         return as_vocabulary_add(&c->vocabularies[c->features[f].table], hash, err) ||
                as_fail_at(err, "column %s", column->name);
-    if (c->log.rows <= TRIED_ROWS && !column->vocabulary.is_hashed) {
-        c->tried++;
+    if (c->log.rows <= PROBED_ROWS && !column->vocabulary.is_hashed) {
+        c->probed++;
         c->unknown += as_vocabulary_row(&column->vocabulary, hash) == column->vocabulary.count;
     }
     return true;
 }
 
-static void note_spellings(struct clicks *c, const char *row, int64_t line)
+static void scan_number_styles(struct click_log_source *c, const char *row, int64_t line)
 {
     for (size_t i = 0; i < c->columns.ndense; i++)
-        as_number_styles_add(&c->spellings[i], row = next_cell(row), line);
+        as_number_styles_add(&c->number_styles[i], row = next_cell(row), line);
 }
 
-static bool check_spellings(struct clicks *c, const char *path, const struct as_observer *observer,
-                            struct as_error *err)
+static bool check_number_styles(struct click_log_source *c, const char *path,
+                                const struct as_observer *observer, struct as_error *err)
 {
     for (size_t i = 0; i < c->columns.ndense; i++) {
-        if (!as_number_styles_check(&c->spellings[i], path, c->columns.names[1 + i], observer, err))
+        if (!as_number_styles_check(&c->number_styles[i], path, c->columns.names[1 + i], observer,
+                                    err))
             return false;
-        c->spellings[i] = (struct as_number_styles){0};
+        c->number_styles[i] = (struct as_number_styles){0};
     }
     return true;
 }
 
-static bool note_row(struct clicks *c, const char *row, bool is_training, struct as_error *err)
+static bool scan_row(struct click_log_source *c, const char *row, bool is_training,
+                     struct as_error *err)
 {
     bool label;
-    const char *cell = read_front(c, row, &label, NULL, err);
+    const char *cell = read_label_and_dense(c, row, &label, NULL, err);
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
         struct as_cell_values values =
             as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
         for (uint64_t hash; as_cell_values_next(&values, &hash);)
-            if (is_training && !note_value(c, f, hash, err))
+            if (is_training && !scan_value(c, f, hash, err))
                 return false;
         as_length_histogram_add(&c->features[f].lengths, values.count);
         if (is_training)
-            as_column_stats_add(&c->features[f].tally, &values);
+            as_column_stats_add(&c->features[f].stats, &values);
     }
-    if (is_training && c->labels.length == 2 * MOST_HELD_OUT) {
-        memcpy(c->labels.data, c->labels.data + MOST_HELD_OUT, MOST_HELD_OUT);
-        as_text_cut(&c->labels, MOST_HELD_OUT);
+    if (is_training && c->labels.length == 2 * MAX_HELD_OUT) {
+        memcpy(c->labels.data, c->labels.data + MAX_HELD_OUT, MAX_HELD_OUT);
+        as_text_cut(&c->labels, MAX_HELD_OUT);
     }
     as_text_putc(&c->labels, (char)label);
     return as_text_ok(&c->labels, err);
 }
 
-static bool scan(struct clicks *c, struct as_paged_csv *log, const struct as_observer *observer,
-                 struct as_error *err)
+static bool scan(struct click_log_source *c, struct as_paged_csv *log,
+                 const struct as_observer *observer, struct as_error *err)
 {
     const char *row;
     enum as_next next;
     while ((next = as_paged_csv_scan(log, &row, err)) == AS_NEXT_ITEM) {
-        if (!note_row(c, row, log == &c->log, err))
+        if (!scan_row(c, row, log == &c->log, err))
             return as_fail_at_row(&log->reader, err);
-        note_spellings(c, row, log->reader.line);
+        scan_number_styles(c, row, log->reader.line);
         if (log->rows % 4096 == 0)
             as_progress(observer, "reading", as_input_fraction(&log->input));
     }
     as_progress(observer, "reading", 1);
     if (next == AS_NEXT_END && log->empty_rows > 0)
-        as_notice(observer, "%s: passing over %" PRId64 " empty row%s", log->path, log->empty_rows,
+        as_notice(observer, "%s: skipping %" PRId64 " empty row%s", log->path, log->empty_rows,
                   AS_PLURAL(log->empty_rows));
-    return next == AS_NEXT_END && check_spellings(c, log->path, observer, err) &&
-           (log->rows > 0 ||
-            as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", log->path));
+    if (next != AS_NEXT_END || !check_number_styles(c, log->path, observer, err))
+        return false;
+    return log->rows > 0 || as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", log->path);
 }
 
 /* The tables */
 
-static bool check_rows(const struct clicks *c, const struct as_task *wanted, size_t f,
+static bool check_rows(const struct click_log_source *c, const struct as_task *fixed_task, size_t f,
                        const struct as_observer *observer, struct as_error *err)
 {
     const struct as_schema_column *column = &c->columns.chosen.columns[f];
     const size_t table = c->features[f].table;
-    const int64_t rows = wanted->tables[table].rows,
+    const int64_t rows = fixed_task->tables[table].rows,
                   needed = as_vocabulary_rows(&column->vocabulary);
     if (c->vocabularies)
         return rows > 0 ||
                as_fail(err, AS_BAD_PLAN, "%s has no rows for the values of column %.80s",
-                       as_table_label(wanted, table).text, column->name);
+                       as_table_label(fixed_task, table).text, column->name);
     if (rows < needed)
-        return as_fail(
-            err, AS_BAD_PLAN, "%s has %" PRId64 " rows, but %s maps column %.80s to %" PRId64,
-            as_table_label(wanted, table).text, rows, c->columns.stored.path, column->name, needed);
+        return as_fail(err, AS_BAD_PLAN,
+                       "%s has %" PRId64 " rows, but %s maps column %.80s to %" PRId64,
+                       as_table_label(fixed_task, table).text, rows, c->columns.stored.path,
+                       column->name, needed);
     if (f > 0 && c->features[f - 1].table == table &&
         !as_vocabulary_equal(&column[-1].vocabulary, &column->vocabulary))
-        as_notice(observer,
-                  "columns %.80s and %.80s share a table, but %s maps each by itself, so one value "
-                  "may have two rows; a plan without data_dir maps them together",
-                  column[-1].name, column->name, c->columns.stored.path);
+        as_notice(
+            observer,
+            "columns %.80s and %.80s share a table, but %s maps each separately, so one value "
+            "may have two rows; a plan without data_dir maps them together",
+            column[-1].name, column->name, c->columns.stored.path);
     return true;
 }
 
-/* Gives each feature its table, and each table a vocabulary to fill unless they are stored. */
-static bool prepare(struct clicks *c, const struct as_source_options *options,
-                    const struct as_observer *observer, struct as_error *err)
+/* Assigns each feature to its table. Unless the vocabularies are stored, starts one per table. */
+static bool assign_tables(struct click_log_source *c, const struct as_source_options *options,
+                          const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_task *wanted = options->wanted;
+    const struct as_task *fixed_task = options->fixed_task;
     const size_t nfeatures = c->columns.chosen.ncolumns;
-    c->ntables = wanted ? wanted->ntables : nfeatures;
+    c->ntables = fixed_task ? fixed_task->ntables : nfeatures;
     if (!AS_POOL_NEW(&c->pool, c->features, nfeatures, err) ||
-        !AS_POOL_NEW(&c->pool, c->spellings, c->columns.ndense, err) ||
+        !AS_POOL_NEW(&c->pool, c->number_styles, c->columns.ndense, err) ||
         (c->columns.stored.ncolumns == 0 &&
          !AS_POOL_NEW(&c->pool, c->vocabularies, c->ntables, err)))
         return false;
     for (size_t t = 0, f = 0; t < c->ntables; t++) {
-        for (size_t left = wanted ? wanted->tables[t].nfeatures : 1; left > 0; left--)
+        for (size_t left = fixed_task ? fixed_task->tables[t].nfeatures : 1; left > 0; left--)
             c->features[f++].table = t;
         if (c->vocabularies)
             c->vocabularies[t] =
-                as_vocabulary_init(wanted ? wanted->tables[t].rows : options->max_rows);
+                as_vocabulary_init(fixed_task ? fixed_task->tables[t].rows : options->max_rows);
     }
-    for (size_t f = 0; wanted && f < nfeatures; f++)
-        if (!check_rows(c, wanted, f, observer, err))
+    for (size_t f = 0; fixed_task && f < nfeatures; f++)
+        if (!check_rows(c, fixed_task, f, observer, err))
             return false;
     return true;
 }
 
-static void finish_mapping(struct clicks *c, const struct as_observer *observer)
+static void finish_vocabularies(struct click_log_source *c, const struct as_observer *observer)
 {
     const struct as_column_schema *chosen = &c->columns.chosen;
     for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
         as_vocabulary_freeze(&c->vocabularies[t]);
     for (size_t f = 0; c->vocabularies && f < chosen->ncolumns; f++) {
         chosen->columns[f].vocabulary = c->vocabularies[c->features[f].table];
-        as_column_stats_warn(&c->features[f].tally, chosen->columns[f].name,
+        as_column_stats_warn(&c->features[f].stats, chosen->columns[f].name,
                              chosen->dialect.separator, observer);
     }
-    if (2 * c->unknown > c->tried)
+    if (2 * c->unknown > c->probed)
         as_notice(observer,
                   "%s does not know %.0f%% of the first values in %s; in each table, all such "
                   "values share one row",
-                  c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->tried,
+                  c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->probed,
                   c->log.path);
 }
 
-static bool set_tables(struct clicks *c, const struct as_source_options *options,
+static bool set_tables(struct click_log_source *c, const struct as_source_options *options,
                        struct as_error *err)
 {
     const struct as_column_schema *chosen = &c->columns.chosen;
@@ -329,11 +335,11 @@ static bool set_tables(struct clicks *c, const struct as_source_options *options
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         features[f].name = chosen->columns[f].name;
         features[f].pooling_factor =
-            fmin((double)c->features[f].tally.values / (double)c->log.rows, AS_MAX_POOLING);
+            fmin((double)c->features[f].stats.values / (double)c->log.rows, AS_MAX_POOLING);
     }
     for (size_t t = 0, f = 0; t < c->ntables; f += tables[t++].nfeatures) {
-        if (options->wanted)
-            tables[t] = options->wanted->tables[t];
+        if (options->fixed_task)
+            tables[t] = options->fixed_task->tables[t];
         else
             tables[t] = (struct as_table){
                 .name = chosen->columns[t].name,
@@ -346,65 +352,72 @@ static bool set_tables(struct clicks *c, const struct as_source_options *options
     return as_source_set_tables(&c->base, tables, c->ntables, err);
 }
 
-static bool hold_out(struct clicks *c, struct as_error *err)
+static bool split_held_out(struct click_log_source *c, struct as_error *err)
 {
-    const int64_t tail = c->valid.rows > 0 ? 0 : AS_MIN(AS_MAX(c->log.rows / 10, 1), MOST_HELD_OUT);
+    const int64_t tail = c->valid.rows > 0 ? 0 : AS_MIN(AS_MAX(c->log.rows / 10, 1), MAX_HELD_OUT);
     c->base.samples = c->log.rows - tail;
     c->base.held_out = c->valid.rows + tail;
     return c->base.samples > 0 ||
            as_fail(err, AS_BAD_INPUT,
-                   "%s has one sample, and so none to train on once that is held out", c->log.path);
+                   "%s has one sample, which is held out and leaves none to train on", c->log.path);
 }
 
-static bool describe(struct clicks *c, struct as_error *err)
+static bool summarize(struct click_log_source *c, struct as_error *err)
 {
     const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_source *source = &c->base;
     int64_t hashed = 0;
-    source->nnumbers = (int)c->columns.ndense;
+    source->ndense = (int)c->columns.ndense;
     source->fingerprint = as_hash(as_hash(as_paged_csv_hash(&c->log), (uint64_t)source->samples),
                                   (unsigned char)chosen->dialect.separator);
-    source->bytes_to_come = as_paged_csv_pending_bytes(&c->log) +
+    source->pending_bytes = as_paged_csv_pending_bytes(&c->log) +
                             as_paged_csv_pending_bytes(&c->valid) + AS_AUC_BYTES * source->held_out;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
         hashed += vocabulary->is_hashed;
-        if (!c->vocabularies) /* mapped from its file, and as yet mostly unread */
-            source->bytes_to_come += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
+        if (!c->vocabularies) /* memory-mapped, and mostly not yet resident */
+            source->pending_bytes += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
     }
-    as_emit_int(&source->facts, "columns", (int64_t)chosen->ncolumns);
-    as_emit_int(&source->facts, "dense_columns", source->nnumbers);
-    as_emit_int(&source->facts, "hashed_columns", hashed);
-    as_emit_string(&source->facts, "label_column", chosen->label_column);
-    as_emit_string(&source->facts, "mapping", c->vocabularies ? "scan" : c->columns.stored.path);
-    return as_text_ok(&source->facts, err);
+    as_emit_int(&source->summary, "columns", (int64_t)chosen->ncolumns);
+    as_emit_int(&source->summary, "dense_columns", source->ndense);
+    as_emit_int(&source->summary, "hashed_columns", hashed);
+    as_emit_string(&source->summary, "label_column", chosen->label_column);
+    as_emit_string(&source->summary, "mapping", c->vocabularies ? "scan" : c->columns.stored.path);
+    return as_text_ok(&source->summary, err);
 }
 
-static bool load(struct clicks *c, struct as_source_options options,
+static bool load(struct click_log_source *c, struct as_source_options options,
                  const struct as_observer *observer, struct as_error *err)
 {
-    /* The paths are opened again and again, long after the caller's may have gone. */
+    /* The files are reopened in every epoch, so the source keeps its own copies of the paths. */
     const char *valid = NULL;
     if (!(options.data = as_pool_format(&c->pool, err, "%s", options.data)) ||
         (options.valid_data && !(valid = as_pool_format(&c->pool, err, "%s", options.valid_data))))
         return false;
     if (!as_log_columns_choose(&c->columns, &c->log, &options, observer, err) ||
-        (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err)) ||
-        !prepare(c, &options, observer, err) || !scan(c, &c->log, observer, err) ||
-        (valid && !scan(c, &c->valid, observer, err)))
+        (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err)))
         return false;
-    finish_mapping(c, observer);
-    return hold_out(c, err) && set_tables(c, &options, err) && describe(c, err);
+    if (!assign_tables(c, &options, observer, err) || !scan(c, &c->log, observer, err))
+        return false;
+    if (valid && !scan(c, &c->valid, observer, err))
+        return false;
+    finish_vocabularies(c, observer);
+    return split_held_out(c, err) && set_tables(c, &options, err) && summarize(c, err);
 }
 
 struct as_source *as_click_log_source_open(const struct as_source_options *options,
-                                        const struct as_observer *observer, struct as_error *err)
+                                           const struct as_observer *observer, struct as_error *err)
 {
-    static const struct as_source_ops ops = {close_source, train, held_out, judge, most_ids, save};
-    struct clicks *c;
+    static const struct as_source_ops ops = {.close = close_source,
+                                             .train = train,
+                                             .held_out = held_out,
+                                             .evaluate = evaluate,
+                                             .max_ids = max_ids,
+                                             .save = save};
+    struct click_log_source *c;
     if (!AS_NEW(c, 1, err))
         return NULL;
-    c->base = (struct as_source){&ops, .metric_names = as_auc_names};
+    c->base = (struct as_source){.ops = &ops, .metric_names = as_auc_names};
     if (load(c, *options, observer, err))
         return &c->base;
     as_source_close(&c->base);

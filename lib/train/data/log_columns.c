@@ -1,3 +1,4 @@
+/* Matches a click log's columns with the options, a stored schema and a plan's features. */
 #include "train/data/log_columns.h"
 
 #include "sharding/dataset/log_layout.h"
@@ -6,9 +7,10 @@
 #include <ctype.h>
 #include <string.h>
 
-/* As an option lists them. A comma within a name becomes a space, which matching overlooks. */
-static const char *join(const char *const *names, size_t count, struct as_pool *pool,
-                        struct as_error *err)
+/* Joins names with commas, as in an option. A comma within a name becomes a space, which name
+ * matching ignores. */
+static const char *join_names(const char *const *names, size_t count, struct as_pool *pool,
+                              struct as_error *err)
 {
     struct as_text text = {0};
     for (size_t i = 0; i < count; i++) {
@@ -22,36 +24,36 @@ static const char *join(const char *const *names, size_t count, struct as_pool *
     return joined;
 }
 
-static const char **names_of(const struct as_column_schema *mapping, struct as_pool *pool,
+static const char **names_of(const struct as_column_schema *schema, struct as_pool *pool,
                              struct as_error *err)
 {
     const char **names;
-    if (!AS_POOL_NEW(pool, names, mapping->ncolumns, err))
+    if (!AS_POOL_NEW(pool, names, schema->ncolumns, err))
         return NULL;
-    for (size_t c = 0; c < mapping->ncolumns; c++)
-        names[c] = mapping->columns[c].name;
+    for (size_t c = 0; c < schema->ncolumns; c++)
+        names[c] = schema->columns[c].name;
     return names;
 }
 
 /* Opening a log */
 
-/* Fills in the options that were not given as the mapping's log had them. */
-static bool follow(const struct as_column_schema *mapping, struct as_log_options *options,
-                   struct as_pool *pool, struct as_error *err)
+/* Options that were not given take the values that the schema's log had. */
+static bool inherit_options(const struct as_column_schema *schema, struct as_log_options *options,
+                            struct as_pool *pool, struct as_error *err)
 {
-    const char **names = names_of(mapping, pool, err), separator = mapping->dialect.separator;
+    const char **names = names_of(schema, pool, err), separator = schema->dialect.separator;
     if (!options->columns)
-        options->columns = names ? join(names, mapping->ncolumns, pool, err) : NULL;
+        options->columns = names ? join_names(names, schema->ncolumns, pool, err) : NULL;
     if (!options->value_separator)
         options->value_separator = separator ? as_pool_copy(pool, &separator, 1, err) : "none";
     if (!options->columns || !options->value_separator)
         return false;
     /* Criteo's files have no header either, but their columns have names. */
-    options->no_header |= !mapping->dialect.has_header && isdigit((unsigned char)*options->columns);
+    options->no_header |= !schema->dialect.has_header && isdigit((unsigned char)*options->columns);
     return true;
 }
 
-/* The delimiter of an earlier log is tried first, since finding one can go wrong. */
+/* The delimiter of an earlier log is tried first, since detection can go wrong. */
 static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
                      const struct as_log_options *options, struct as_log_layout *layout,
                      const struct as_observer *observer, struct as_error *err)
@@ -82,10 +84,11 @@ static size_t find_name(const char *name, const struct as_column_schema *among, 
     return UNMATCHED;
 }
 
-/* For each name, a column of its own: the one so named, or UNMATCHED. If no name is a column's and
- * there are as many of each, they go by position. */
-static size_t *match(const char *const *names, size_t count, const struct as_column_schema *among,
-                     struct as_pool *pool, struct as_error *err)
+/* Matches each name with a distinct column of that name, or with UNMATCHED. If no name matches and
+ * the counts are equal, they are matched by position. */
+static size_t *match_columns(const char *const *names, size_t count,
+                             const struct as_column_schema *among, struct as_pool *pool,
+                             struct as_error *err)
 {
     size_t *matches, found = 0;
     bool *taken;
@@ -114,13 +117,13 @@ static bool reorder(struct as_log_columns *c, const size_t *order, struct as_err
     return true;
 }
 
-/* A saved mapping lists its columns in the order of their features, and the chosen ones take that
- * order, so that features without names find the same columns as before. */
+/* A saved schema lists its columns in feature order. The chosen columns take that order, so that
+ * unnamed features find the same columns as before. */
 static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as_error *err)
 {
     const size_t count = c->chosen.ncolumns;
     const char **names = names_of(&c->chosen, &c->pool, err);
-    size_t *matches = names ? match(names, count, &c->stored, &c->pool, err) : NULL, *order;
+    size_t *matches = names ? match_columns(names, count, &c->stored, &c->pool, err) : NULL, *order;
     if (!matches || !AS_POOL_NEW(&c->pool, order, c->stored.ncolumns, err))
         return false;
     for (size_t i = 0; i < count; i++) {
@@ -136,7 +139,7 @@ static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as
 static bool check_count(const struct as_log_columns *c, const struct as_source_options *options,
                         struct as_error *err)
 {
-    const size_t features = as_task_features(options->wanted), columns = c->chosen.ncolumns;
+    const size_t features = as_task_features(options->fixed_task), columns = c->chosen.ncolumns;
     return features == columns ||
            as_fail(err, AS_BAD_PLAN,
                    "its tables have %zu feature%s, but %s has %zu categorical column%s; %s",
@@ -148,7 +151,7 @@ static bool check_count(const struct as_log_columns *c, const struct as_source_o
 static bool order_by_features(struct as_log_columns *c, const struct as_source_options *options,
                               struct as_error *err)
 {
-    const struct as_task *task = options->wanted;
+    const struct as_task *task = options->fixed_task;
     const char **names;
     size_t count = 0;
     if (!AS_POOL_NEW(&c->pool, names, c->chosen.ncolumns, err))
@@ -157,7 +160,7 @@ static bool order_by_features(struct as_log_columns *c, const struct as_source_o
         for (size_t f = 0; f < t->nfeatures; f++)
             names[count++] =
                 t->features[f].name || t->nfeatures > 1 ? t->features[f].name : t->name;
-    const size_t *matches = match(names, count, &c->chosen, &c->pool, err);
+    const size_t *matches = match_columns(names, count, &c->chosen, &c->pool, err);
     for (size_t i = 0; matches && i < count; i++)
         if (matches[i] == UNMATCHED)
             return as_fail(err, AS_BAD_PLAN,
@@ -167,9 +170,9 @@ static bool order_by_features(struct as_log_columns *c, const struct as_source_o
     return matches && reorder(c, matches, err);
 }
 
-static bool choose_categories(struct as_log_columns *c, const struct as_log_layout *layout,
-                              const struct as_source_options *options, bool is_saved,
-                              struct as_error *err)
+static bool choose_categorical(struct as_log_columns *c, const struct as_log_layout *layout,
+                               const struct as_source_options *options, bool is_saved,
+                               struct as_error *err)
 {
     c->chosen.ncolumns = layout->ncolumns;
     if (!AS_POOL_NEW(&c->pool, c->chosen.columns, layout->ncolumns, err))
@@ -179,22 +182,24 @@ static bool choose_categories(struct as_log_columns *c, const struct as_log_layo
         const char *name = as_pool_format(&c->pool, err, "%s", layout->headings.items[position]);
         if (!name)
             return false;
-        c->chosen.columns[i] = (struct as_schema_column){name, position};
+        c->chosen.columns[i] = (struct as_schema_column){.name = name, .position = position};
     }
-    return (!options->wanted || check_count(c, options, err)) &&
-           (c->stored.ncolumns == 0 || take_vocabularies(c, is_saved, err)) &&
-           (!options->wanted || order_by_features(c, options, err));
+    if (options->fixed_task && !check_count(c, options, err))
+        return false;
+    if (c->stored.ncolumns > 0 && !take_vocabularies(c, is_saved, err))
+        return false;
+    return !options->fixed_task || order_by_features(c, options, err);
 }
 
 /* The label and the dense columns */
 
-struct picking {
+struct column_picker {
     const struct as_log_layout *layout;
     size_t *positions, count; /* of the label and the dense columns so far */
-    bool *taken;              /* for each heading */
+    bool *taken;              /* for each column of the log */
 };
 
-static bool pick(struct picking *p, const char *name, const char *part, struct as_error *err)
+static bool pick(struct column_picker *p, const char *name, const char *part, struct as_error *err)
 {
     size_t position;
     if (!as_log_find_column(p->layout, name, &position, err))
@@ -207,7 +212,7 @@ static bool pick(struct picking *p, const char *name, const char *part, struct a
     return true;
 }
 
-static bool pick_label(struct picking *p, const char *name, struct as_error *err)
+static bool pick_label(struct column_picker *p, const char *name, struct as_error *err)
 {
     name = name ? name : as_log_default_label(p->layout);
     return name ? pick(p, name, "the label", err)
@@ -216,7 +221,7 @@ static bool pick_label(struct picking *p, const char *name, struct as_error *err
                           "that holds 0 or 1 with --label-column");
 }
 
-static bool pick_dense(struct picking *p, const char *list, struct as_pool *pool,
+static bool pick_dense(struct column_picker *p, const char *list, struct as_pool *pool,
                        struct as_error *err)
 {
     const struct as_list *headings = &p->layout->headings;
@@ -234,12 +239,12 @@ static bool pick_dense(struct picking *p, const char *list, struct as_pool *pool
     return true;
 }
 
-/* Tells the windows which cells to keep. */
+/* Selects the cells that `log` keeps from each row. */
 static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
                        const struct as_log_layout *layout, const char *label, const char *dense,
                        struct as_error *err)
 {
-    struct picking p = {layout};
+    struct column_picker p = {.layout = layout};
     if (!AS_POOL_NEW(&c->pool, p.positions, layout->headings.count, err) ||
         !AS_POOL_NEW(&c->pool, p.taken, layout->headings.count, err))
         return false;
@@ -267,10 +272,13 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
         if (!(c->names[i] =
                   as_pool_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
             return false;
-    c->chosen.dialect = (struct as_log_dialect){
-        layout->has_header, as_delimiter_to_char(log->reader.delimiter), layout->separator};
+    c->chosen.dialect =
+        (struct as_log_dialect){.has_header = layout->has_header,
+                                .delimiter = as_delimiter_to_char(log->reader.delimiter),
+                                .separator = layout->separator};
     c->chosen.label_column = c->names[0];
-    c->chosen.dense_columns = c->ndense > 0 ? join(c->names + 1, c->ndense, &c->pool, err) : "none";
+    c->chosen.dense_columns =
+        c->ndense > 0 ? join_names(c->names + 1, c->ndense, &c->pool, err) : "none";
     return c->chosen.dense_columns != NULL;
 }
 
@@ -278,12 +286,16 @@ static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as
                    const struct as_source_options *options, bool is_saved,
                    const struct as_observer *observer, struct as_error *err)
 {
-    struct as_log_options how = {options->columns, options->value_separator, options->no_header};
+    struct as_log_options log_options = {.columns = options->columns,
+                                         .value_separator = options->value_separator,
+                                         .no_header = options->no_header};
     const char *label = options->label_column, *dense = options->dense_columns;
-    if ((c->stored.ncolumns > 0 && !follow(&c->stored, &how, &c->pool, err)) ||
-        !as_log_check_options(&how, err) ||
-        !open_log(log, options->data, c->stored.dialect.delimiter, &how, layout, observer, err) ||
-        !choose_categories(c, layout, options, is_saved, err))
+    if (c->stored.ncolumns > 0 && !inherit_options(&c->stored, &log_options, &c->pool, err))
+        return false;
+    if (!as_log_check_options(&log_options, err) ||
+        !open_log(log, options->data, c->stored.dialect.delimiter, &log_options, layout, observer,
+                  err) ||
+        !choose_categorical(c, layout, options, is_saved, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
         layout->columns[i] = c->chosen.columns[i].position;
@@ -296,7 +308,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *
                            const struct as_source_options *options,
                            const struct as_observer *observer, struct as_error *err)
 {
-    const char *folder = options->wanted ? options->wanted->data_dir : NULL;
+    const char *folder = options->fixed_task ? options->fixed_task->data_dir : NULL;
     struct as_log_layout layout = {0};
     char path[PATH_MAX];
     *columns = (struct as_log_columns){0};
@@ -313,11 +325,12 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *lo
                          const struct as_observer *observer, struct as_error *err)
 {
     const struct as_column_schema *chosen = &columns->chosen;
-    struct as_log_options how = {0};
+    struct as_log_options log_options = {0};
     struct as_log_layout layout = {0};
-    bool ok = follow(chosen, &how, &columns->pool, err) &&
-              open_log(log, path, chosen->dialect.delimiter, &how, &layout, observer, err) &&
-              pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
+    bool ok =
+        inherit_options(chosen, &log_options, &columns->pool, err) &&
+        open_log(log, path, chosen->dialect.delimiter, &log_options, &layout, observer, err) &&
+        pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
     as_pool_clear(&layout.pool);
     return ok;
 }

@@ -1,31 +1,32 @@
-/* Which of a log's columns a model reads: the label, the dense inputs, and a categorical column for
- * each feature. The options say, or else a stored mapping does, or else the headings do. */
+/* Chooses the columns of a click log that a model reads: the label, the dense inputs, and one
+ * categorical column per feature. The choice comes from the options, else from a stored schema,
+ * else from the column names. */
 #ifndef AS_TRAIN_DATA_LOG_COLUMNS_H
 #define AS_TRAIN_DATA_LOG_COLUMNS_H
 
 #include "sharding/dataset/column_schema.h"
-#include "train/data/source.h"
 #include "train/data/paged_csv.h"
+#include "train/data/source.h"
 
 struct as_log_columns {
-    struct as_column_schema stored; /* from `saved` or the plan's data folder; or none */
+    struct as_column_schema stored; /* from the run's folder or the plan's data folder; or empty */
 
-    /* The label, the dense columns and then the features', as the training log heads them. */
+    /* The label, the dense columns and the features' columns, as the training log names them. */
     const char **names;
     size_t count, ndense;
 
-    /* What `save` keeps. Its columns are the features', with their vocabularies if those are
-     * stored. */
+    /* The schema that `save` writes. It has one column per feature, with the stored vocabularies if
+     * there are any. */
     struct as_column_schema chosen;
     struct as_pool pool;
 };
 
-/* Opens the training log and chooses from it, leaving the windows ready to scan. Their rows then
- * have the cells of `names`. Free the columns whatever happened, and after the windows. */
+/* Opens the training log and chooses its columns. `log` is then ready to scan, and its rows have
+ * the cells of `names`. Free the columns after a failure too, and only after closing `log`. */
 bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *log,
                            const struct as_source_options *options,
                            const struct as_observer *observer, struct as_error *err);
-/* The same for another log, in which they may stand in another order. */
+/* Opens another log and finds the same columns in it, in any order. */
 bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *log, const char *path,
                          const struct as_observer *observer, struct as_error *err);
 void as_log_columns_free(struct as_log_columns *columns);

@@ -1,5 +1,5 @@
-/* Reading ratings in MovieLens's layouts: user, item, rating and time with tabs between (u.data) or
- * with :: (ratings.dat), or under a header that names them (ratings.csv). */
+/* Reads ratings in MovieLens's layouts: user, item, rating and time separated by tabs (u.data) or
+ * by :: (ratings.dat), or in columns that a header names (ratings.csv). */
 #include "train/data/ratings.h"
 
 #include "core/file.h"
@@ -9,10 +9,10 @@
 #include <float.h>
 #include <string.h>
 
-enum field { USER, ITEM, RATING, TIME, FIELDS };
+enum rating_field { USER, ITEM, RATING, TIME, FIELDS };
 #define ABSENT SIZE_MAX
 
-struct reading {
+struct ratings_reader {
     struct as_csv_reader reader;
     size_t width, positions[FIELDS];
 };
@@ -32,8 +32,8 @@ static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *
                    folder);
 }
 
-/* Where several headings would do, the name that comes first here wins. */
-static size_t find_heading(const struct as_csv_reader *reader, enum field field)
+/* If several columns match, the name that comes first in these lists wins. */
+static size_t find_column(const struct as_csv_reader *reader, enum rating_field field)
 {
     static const char *const names[FIELDS][8] = {
         [USER] = {"user_id", "user", "uid", "customer_id", "reviewer_id"},
@@ -48,10 +48,10 @@ static size_t find_heading(const struct as_csv_reader *reader, enum field field)
     return ABSENT;
 }
 
-static bool is_header(struct reading *r)
+static bool is_header(struct ratings_reader *r)
 {
-    for (enum field field = USER; field < FIELDS; field++)
-        r->positions[field] = find_heading(&r->reader, field);
+    for (enum rating_field field = USER; field < FIELDS; field++)
+        r->positions[field] = find_column(&r->reader, field);
     return r->positions[USER] != ABSENT && r->positions[ITEM] != ABSENT &&
            r->positions[TIME] != ABSENT;
 }
@@ -63,12 +63,13 @@ static bool read_time(const char *cell, double *time, struct as_error *err)
                    cell);
 }
 
-/* With no header, only their sizes tell the last two columns apart. */
+/* With no header, only the magnitudes of the values tell a rating from a time. */
 static bool check_order(const struct as_csv_reader *reader, struct as_error *err)
 {
     double rating, time;
-    if (!read_time(reader->cells[RATING], &rating, err) ||
-        !read_time(reader->cells[TIME], &time, err) || rating < 1e8 || time >= 1e6)
+    const bool are_numbers = read_time(reader->cells[RATING], &rating, err) &&
+                             read_time(reader->cells[TIME], &time, err);
+    if (!are_numbers || rating < 1e8 || time >= 1e6)
         return true;
     as_error_set(err, AS_BAD_INPUT,
                  "the time seems to come before the rating; put a header above, such as "
@@ -76,13 +77,14 @@ static bool check_order(const struct as_csv_reader *reader, struct as_error *err
     return as_fail_at_row(reader, err);
 }
 
-/* Passes any title and header, and stops at the first rating. */
-static enum as_next find_start(struct reading *r, const struct as_observer *observer,
+/* Skips any title and header, and stops at the first rating. */
+static enum as_next find_start(struct ratings_reader *r, const struct as_observer *observer,
                                struct as_error *err)
 {
     struct as_csv_reader *reader = &r->reader;
-    int64_t suspect = 0;  /* the line to blame */
-    bool is_wide = false; /* too wide for a title, so it is a bad rating unless a header follows */
+    int64_t bad_line = 0; /* the line to report if no rating is found */
+    /* A row too wide for a title was seen. It is a bad rating unless a header follows. */
+    bool is_wide = false;
     enum as_next next = AS_NEXT_ITEM;
     for (int row = 0;
          row <= AS_CSV_MAX_TITLE_ROWS && (next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM;
@@ -96,35 +98,36 @@ static enum as_next find_start(struct reading *r, const struct as_observer *obse
             memcpy(r->positions, (size_t[]){USER, ITEM, RATING, TIME}, sizeof r->positions);
             return check_order(reader, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
         }
-        if (suspect == 0 || (!is_wide && r->width >= FIELDS - 1))
-            suspect = reader->line;
+        if (bad_line == 0 || (!is_wide && r->width >= FIELDS - 1))
+            bad_line = reader->line;
         is_wide |= r->width >= FIELDS - 1;
     }
-    if (next == AS_NEXT_FAILED || suspect == 0)
+    if (next == AS_NEXT_FAILED || bad_line == 0)
         return next;
     as_error_set(err, AS_BAD_INPUT,
                  "%s:%" PRId64 ": this is neither a rating (user, item, rating and Unix time, with "
                  "tabs or :: between) nor a header like userId,movieId,rating,timestamp",
-                 reader->input->name, suspect);
+                 reader->input->name, bad_line);
     return AS_NEXT_FAILED;
 }
 
-static bool add_row(struct as_ratings *ratings, const struct reading *r, struct as_error *err)
+static bool add_row(struct as_ratings *ratings, const struct ratings_reader *r,
+                    struct as_error *err)
 {
     char *const *cells = r->reader.cells;
     const char *user = cells[r->positions[USER]], *item = cells[r->positions[ITEM]];
     double rating, time;
     if (!*user || !*item)
         return as_fail(err, AS_BAD_INPUT, "the %s is empty", *user ? "item" : "user");
-    return (r->positions[RATING] == ABSENT ||
-            as_cell_real(cells[r->positions[RATING]], "the rating", -DBL_MAX, DBL_MAX, &rating,
-                         err)) &&
-           read_time(cells[r->positions[TIME]], &time, err) &&
+    if (r->positions[RATING] != ABSENT &&
+        !as_cell_real(cells[r->positions[RATING]], "the rating", -DBL_MAX, DBL_MAX, &rating, err))
+        return false;
+    return read_time(cells[r->positions[TIME]], &time, err) &&
            as_ratings_add(ratings, as_hash_bytes(user, strlen(user)),
                           as_hash_bytes(item, strlen(item)), time, err);
 }
 
-static bool read_rows(struct as_ratings *ratings, struct reading *r,
+static bool read_rows(struct as_ratings *ratings, struct ratings_reader *r,
                       const struct as_observer *observer, struct as_error *err)
 {
     const struct as_input *input = r->reader.input;
@@ -148,10 +151,11 @@ bool as_ratings_read(struct as_ratings *ratings, const char *path,
 {
     char inside[PATH_MAX];
     struct as_input input = {0};
-    struct reading r = {{&input, .observer = observer}};
+    struct ratings_reader r = {.reader = {.input = &input, .observer = observer}};
     const bool is_folder = as_path_is_folder(path);
-    bool ok = (!is_folder || find_file(inside, path, err)) &&
-              as_input_open(&input, is_folder ? inside : path, err) &&
+    if (is_folder && !find_file(inside, path, err))
+        return false;
+    bool ok = as_input_open(&input, is_folder ? inside : path, err) &&
               as_delimiter_detect(&input, FIELDS, &r.reader.delimiter, err) &&
               read_rows(ratings, &r, observer, err);
     as_csv_reader_free(&r.reader);

@@ -1,3 +1,4 @@
+/* Scans a delimited file into pages, and reloads pages on demand. */
 #include "train/data/paged_csv.h"
 
 #include "core/alloc.h"
@@ -7,195 +8,198 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static bool start_reading(struct as_paged_csv *w, int delimiter, struct as_error *err)
+static bool start_reading(struct as_paged_csv *csv, int delimiter, struct as_error *err)
 {
     struct stat status;
-    w->reader = (struct as_csv_reader){&w->input, delimiter};
-    if (strcmp(w->path, "-") == 0 ||
-        (stat(w->path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
+    csv->reader = (struct as_csv_reader){.input = &csv->input, .delimiter = delimiter};
+    const bool is_stdin = strcmp(csv->path, "-") == 0;
+    const bool exists = !is_stdin && stat(csv->path, &status) == 0;
+    if (is_stdin || (exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
         return as_fail(err, AS_BAD_INPUT,
                        "%s is a pipe or a device, but a log is read more than once; save it to a "
                        "file, which may be gzipped",
-                       strcmp(w->path, "-") == 0 ? "<stdin>" : w->path);
-    return as_input_open(&w->input, w->path, err);
+                       is_stdin ? "<stdin>" : csv->path);
+    return as_input_open(&csv->input, csv->path, err);
 }
 
-static void stop_reading(struct as_paged_csv *w)
+static void stop_reading(struct as_paged_csv *csv)
 {
-    as_csv_reader_free(&w->reader);
-    as_input_close(&w->input);
+    as_csv_reader_free(&csv->reader);
+    as_input_close(&csv->input);
 }
 
-bool as_paged_csv_open(struct as_paged_csv *windows, const char *path, int delimiter,
+bool as_paged_csv_open(struct as_paged_csv *csv, const char *path, int delimiter,
+                       struct as_error *err)
+{
+    *csv = (struct as_paged_csv){.path = path};
+    return start_reading(csv, delimiter, err);
+}
+
+static void free_buffer(struct as_page_buffer *buffer)
+{
+    as_text_free(&buffer->text);
+    free(buffer->starts);
+}
+
+void as_paged_csv_close(struct as_paged_csv *csv)
+{
+    stop_reading(csv);
+    free_buffer(&csv->last[0]);
+    free_buffer(&csv->last[1]);
+    free_buffer(&csv->reloaded);
+    free(csv->pages);
+    *csv = (struct as_paged_csv){0};
+}
+
+static void clear_buffer(struct as_page_buffer *buffer)
+{
+    as_text_cut(&buffer->text, 0);
+    buffer->count = 0;
+}
+
+static bool keep_row(const struct as_paged_csv *csv, struct as_page_buffer *buffer,
                      struct as_error *err)
 {
-    *windows = (struct as_paged_csv){path};
-    return start_reading(windows, delimiter, err);
-}
-
-static void free_page(struct as_page_buffer *page)
-{
-    as_text_free(&page->text);
-    free(page->starts);
-}
-
-void as_paged_csv_close(struct as_paged_csv *windows)
-{
-    stop_reading(windows);
-    free_page(&windows->last[0]);
-    free_page(&windows->last[1]);
-    free_page(&windows->other);
-    free(windows->windows);
-    *windows = (struct as_paged_csv){0};
-}
-
-static void clear_page(struct as_page_buffer *page)
-{
-    as_text_cut(&page->text, 0);
-    page->count = 0;
-}
-
-static bool keep_row(const struct as_paged_csv *w, struct as_page_buffer *page, struct as_error *err)
-{
-    if (!as_csv_check_width(&w->reader, w->width, err))
+    if (!as_csv_check_width(&csv->reader, csv->width, err))
         return false;
-    uint32_t *starts = as_grow(page->starts, &page->capacity, page->count + 1, sizeof *starts, err);
+    uint32_t *starts =
+        as_grow(buffer->starts, &buffer->capacity, buffer->count + 1, sizeof *starts, err);
     if (!starts)
         return false;
-    page->starts = starts;
-    starts[page->count++] = (uint32_t)page->text.length;
-    for (size_t i = 0; i < w->npositions; i++) {
-        const char *cell = w->reader.cells[w->positions[i]];
-        as_text_add(&page->text, cell, strlen(cell) + 1);
+    buffer->starts = starts;
+    starts[buffer->count++] = (uint32_t)buffer->text.length;
+    for (size_t i = 0; i < csv->npositions; i++) {
+        const char *cell = csv->reader.cells[csv->positions[i]];
+        as_text_add(&buffer->text, cell, strlen(cell) + 1);
     }
-    return as_text_ok(&page->text, err);
+    return as_text_ok(&buffer->text, err);
 }
 
-/* By words, since as_hash_bytes would take as long as the parsing. */
-static uint64_t hash_page(const struct as_page_buffer *page)
+/* Hashes 8 bytes at a time, since as_hash_bytes would take as long as the parsing. */
+static uint64_t hash_buffer(const struct as_page_buffer *buffer)
 {
-    const size_t whole = page->text.length / 8 * 8;
-    uint64_t hash = as_hash_bytes(page->text.data + whole, page->text.length - whole), word;
+    const size_t whole = buffer->text.length / 8 * 8;
+    uint64_t hash = as_hash_bytes(buffer->text.data + whole, buffer->text.length - whole), word;
     for (size_t at = 0; at < whole; at += sizeof word) {
-        memcpy(&word, page->text.data + at, sizeof word);
+        memcpy(&word, buffer->text.data + at, sizeof word);
         hash = as_mix((hash + AS_GOLDEN) ^ word);
     }
     return hash;
 }
 
-static void seal_window(struct as_paged_csv *w)
+static void finish_page(struct as_paged_csv *csv)
 {
-    if (w->count > 0)
-        w->windows[w->count - 1].hash = hash_page(&w->last[(w->count - 1) % 2]);
+    if (csv->count > 0)
+        csv->pages[csv->count - 1].hash = hash_buffer(&csv->last[(csv->count - 1) % 2]);
 }
 
-static bool is_full(const struct as_csv_page *window)
+static bool is_full(const struct as_csv_page *page)
 {
-    return as_range_size(window->rows) == AS_CSV_PAGE_ROWS || window->bytes >= AS_CSV_PAGE_BYTES;
+    return as_range_size(page->rows) == AS_CSV_PAGE_ROWS || page->bytes >= AS_CSV_PAGE_BYTES;
 }
 
-static bool begin_window(struct as_paged_csv *w, struct as_error *err)
+static bool begin_page(struct as_paged_csv *csv, struct as_error *err)
 {
-    struct as_csv_page *all = as_grow(w->windows, &w->capacity, w->count + 1, sizeof *all, err);
+    struct as_csv_page *all = as_grow(csv->pages, &csv->capacity, csv->count + 1, sizeof *all, err);
     if (!all)
         return false;
-    w->windows = all;
-    seal_window(w);
-    clear_page(&w->last[w->count % 2]);
-    all[w->count++] = (struct as_csv_page){{w->rows, w->rows}, w->reader.line};
+    csv->pages = all;
+    finish_page(csv);
+    clear_buffer(&csv->last[csv->count % 2]);
+    all[csv->count++] = (struct as_csv_page){.rows = {.first = csv->rows, .end = csv->rows},
+                                             .line = csv->reader.line};
     return true;
 }
 
-enum as_next as_paged_csv_scan(struct as_paged_csv *windows, const char **row, struct as_error *err)
+enum as_next as_paged_csv_scan(struct as_paged_csv *csv, const char **row, struct as_error *err)
 {
-    struct as_paged_csv *w = windows;
-    if (w->rows > 0 || !w->has_first_row) {
-        enum as_next next = as_csv_next_row(&w->reader, err);
-        w->empty_rows += w->reader.empty_rows;
+    if (csv->rows > 0 || !csv->has_first_row) {
+        enum as_next next = as_csv_next_row(&csv->reader, err);
+        csv->empty_rows += csv->reader.empty_rows;
         if (next == AS_NEXT_END) {
-            seal_window(w);
-            stop_reading(w);
+            finish_page(csv);
+            stop_reading(csv);
         }
         if (next != AS_NEXT_ITEM)
             return next;
     }
-    if ((w->count == 0 || is_full(&w->windows[w->count - 1])) && !begin_window(w, err))
+    if ((csv->count == 0 || is_full(&csv->pages[csv->count - 1])) && !begin_page(csv, err))
         return AS_NEXT_FAILED;
-    struct as_csv_page *window = &w->windows[w->count - 1];
-    struct as_page_buffer *page = &w->last[(w->count - 1) % 2];
-    if (!keep_row(w, page, err))
+    struct as_csv_page *page = &csv->pages[csv->count - 1];
+    struct as_page_buffer *buffer = &csv->last[(csv->count - 1) % 2];
+    if (!keep_row(csv, buffer, err))
         return AS_NEXT_FAILED;
-    *row = page->text.data + window->bytes;
-    window->rows.end = ++w->rows;
-    window->bytes = page->text.length;
+    *row = buffer->text.data + page->bytes;
+    page->rows.end = ++csv->rows;
+    page->bytes = buffer->text.length;
     return AS_NEXT_ITEM;
 }
 
-static bool read_again(struct as_paged_csv *w, const struct as_csv_page *window, struct as_error *err)
+static bool reload_page(struct as_paged_csv *csv, const struct as_csv_page *page,
+                        struct as_error *err)
 {
-    struct as_page_buffer *page = &w->other;
-    const size_t rows = (size_t)as_range_size(window->rows);
-    if (!w->input.state || w->reader.line >= window->line) {
-        stop_reading(w);
-        if (!start_reading(w, w->reader.delimiter, err))
+    struct as_page_buffer *buffer = &csv->reloaded;
+    const size_t rows = (size_t)as_range_size(page->rows);
+    if (!csv->input.state || csv->reader.line >= page->line) {
+        stop_reading(csv);
+        if (!start_reading(csv, csv->reader.delimiter, err))
             return false;
     }
-    clear_page(page);
+    clear_buffer(buffer);
     enum as_next next = AS_NEXT_ITEM;
-    while (page->count < rows && page->text.length < window->bytes &&
-           (next = as_csv_next_row(&w->reader, err)) == AS_NEXT_ITEM)
-        if (w->reader.line >= window->line && !keep_row(w, page, err))
+    while (buffer->count < rows && buffer->text.length < page->bytes &&
+           (next = as_csv_next_row(&csv->reader, err)) == AS_NEXT_ITEM)
+        if (csv->reader.line >= page->line && !keep_row(csv, buffer, err))
             return false;
-    return next != AS_NEXT_FAILED &&
-           ((page->count == rows && page->text.length == window->bytes &&
-             hash_page(page) == window->hash) ||
-            as_fail(err, AS_BAD_INPUT, "the rows from line %" PRId64 " on are not as they were",
-                    window->line));
+    if (next == AS_NEXT_FAILED)
+        return false;
+    const bool same_size = buffer->count == rows && buffer->text.length == page->bytes;
+    return (same_size && hash_buffer(buffer) == page->hash) ||
+           as_fail(err, AS_BAD_INPUT, "the rows from line %" PRId64 " on differ", page->line);
 }
 
-const char *as_paged_csv_row(struct as_paged_csv *windows, const struct as_csv_page *window,
-                           int64_t number, struct as_error *err)
+const char *as_paged_csv_row(struct as_paged_csv *csv, const struct as_csv_page *page,
+                             int64_t number, struct as_error *err)
 {
-    const size_t position = (size_t)(window - windows->windows);
-    const struct as_page_buffer *page =
-        position + 2 >= windows->count ? &windows->last[position % 2] : &windows->other;
-    if (page == &windows->other && windows->in_other != window) {
-        windows->in_other = read_again(windows, window, err) ? window : NULL;
-        if (!windows->in_other) {
-            stop_reading(windows);
+    const size_t position = (size_t)(page - csv->pages);
+    const struct as_page_buffer *buffer =
+        position + 2 >= csv->count ? &csv->last[position % 2] : &csv->reloaded;
+    if (buffer == &csv->reloaded && csv->reloaded_page != page) {
+        csv->reloaded_page = reload_page(csv, page, err) ? page : NULL;
+        if (!csv->reloaded_page) {
+            stop_reading(csv);
             if (err->code == AS_BAD_INPUT)
-                as_error_prefix(err, "%s has changed since it was first read", windows->path);
+                as_error_prefix(err, "%s has changed since it was first read", csv->path);
             return NULL;
         }
     }
-    return page->text.data + page->starts[number - window->rows.first];
+    return buffer->text.data + buffer->starts[number - page->rows.first];
 }
 
-static int compare_to_window(const void *number, const void *window)
+static int compare_to_page(const void *number, const void *page)
 {
-    const struct as_range rows = ((const struct as_csv_page *)window)->rows;
+    const struct as_range rows = ((const struct as_csv_page *)page)->rows;
     return (*(const int64_t *)number >= rows.end) - (*(const int64_t *)number < rows.first);
 }
 
-const struct as_csv_page *as_paged_csv_find(const struct as_paged_csv *windows, int64_t number)
+const struct as_csv_page *as_paged_csv_find(const struct as_paged_csv *csv, int64_t number)
 {
-    return bsearch(&number, windows->windows, windows->count, sizeof *windows->windows,
-                   compare_to_window);
+    return bsearch(&number, csv->pages, csv->count, sizeof *csv->pages, compare_to_page);
 }
 
-uint64_t as_paged_csv_hash(const struct as_paged_csv *windows)
+uint64_t as_paged_csv_hash(const struct as_paged_csv *csv)
 {
     uint64_t hash = 0;
-    for (size_t i = 0; i < windows->count; i++)
-        hash = as_hash(hash, windows->windows[i].hash);
+    for (size_t i = 0; i < csv->count; i++)
+        hash = as_hash(hash, csv->pages[i].hash);
     return hash;
 }
 
-int64_t as_paged_csv_pending_bytes(const struct as_paged_csv *windows)
+int64_t as_paged_csv_pending_bytes(const struct as_paged_csv *csv)
 {
     const int64_t reader = AS_MIB; /* with zlib, and rows of any ordinary length */
-    size_t most = 0;
-    for (size_t i = 0; i + 2 < windows->count; i++)
-        most = AS_MAX(most, windows->windows[i].bytes + AS_CSV_PAGE_ROWS * sizeof(uint32_t));
-    return most > 0 ? (int64_t)most + reader : 0;
+    size_t largest = 0;
+    for (size_t i = 0; i + 2 < csv->count; i++)
+        largest = AS_MAX(largest, csv->pages[i].bytes + AS_CSV_PAGE_ROWS * sizeof(uint32_t));
+    return largest > 0 ? (int64_t)largest + reader : 0;
 }

@@ -1,13 +1,15 @@
-/* Any row of a delimited file by its number, though the file is larger than memory and gzipped.
+/* Random access by row number to a delimited file, which may be gzipped and larger than memory.
  *
- * A first pass cuts the rows into windows and notes a hash of each. A row is then served from its
- * window's text, and a window that is not in memory is read again, from the top of the file if it
- * lies behind. The last two stay in memory from the first pass. What is read again must match its
- * hash, so whatever the first pass established about the rows holds for good.
+ * A first scan divides the rows into pages and hashes each page. The last two pages stay in memory,
+ * and one more buffer holds whichever other page was needed last. A page is reloaded by reading on
+ * through the file, or from its start if the page lies behind the reader. A reloaded page must
+ * match its hash, so whatever the scan validated remains true.
  *
- *     as_paged_csv_open; read up to the first row with `reader`; set what to keep;
- *     as_paged_csv_scan until the end; as_paged_csv_find and as_paged_csv_row at will;
- *     as_paged_csv_close, whatever happened
+ *     as_paged_csv_open(&csv, path, 0, err);
+ *     ... read up to the first row with csv.reader, and set the fields under "What to keep" ...
+ *     while (as_paged_csv_scan(&csv, &row, err) == AS_NEXT_ITEM) ...
+ *     row = as_paged_csv_row(&csv, as_paged_csv_find(&csv, number), number, err);
+ *     as_paged_csv_close(&csv);  // after a failure too
  */
 #ifndef AS_TRAIN_DATA_PAGED_CSV_H
 #define AS_TRAIN_DATA_PAGED_CSV_H
@@ -15,7 +17,7 @@
 #include "core/range.h"
 #include "formats/csv.h"
 
-/* A window ends with the row that reaches either. */
+/* A page ends with the row that reaches either limit. */
 #define AS_CSV_PAGE_ROWS 65536
 #define AS_CSV_PAGE_BYTES (128 * AS_MIB)
 
@@ -26,51 +28,51 @@ struct as_csv_page {
     uint64_t hash;
 };
 
-/* A window's text. */
+/* The text of a page that is in memory. */
 struct as_page_buffer {
     struct as_text text;
     uint32_t *starts; /* of its rows */
     size_t count, capacity;
 };
 
-/* It may not be moved once open. */
+/* It must not move once open. */
 struct as_paged_csv {
     const char *path;
     struct as_input input;
     struct as_csv_reader reader;
 
     /* What to keep */
-    bool has_first_row; /* the reader is on it, rather than just before it */
+    bool has_first_row; /* the reader has already read it */
     size_t width;       /* of every row */
     const size_t *positions;
     size_t npositions;
 
-    /* What the first pass found */
-    struct as_csv_page *windows;
+    /* What the scan found */
+    struct as_csv_page *pages;
     size_t count, capacity;
-    int64_t rows, empty_rows; /* the second are passed over */
+    int64_t rows, empty_rows; /* empty rows are skipped */
 
-    struct as_page_buffer last[2], other; /* the first by a window's number modulo 2 */
-    const struct as_csv_page *in_other;
+    struct as_page_buffer last[2], reloaded; /* `last` is indexed by page number modulo 2 */
+    const struct as_csv_page *reloaded_page;
 };
 
-/* `path` must outlive the windows. A pipe is refused. A `delimiter` of 0 is found. */
-bool as_paged_csv_open(struct as_paged_csv *windows, const char *path, int delimiter,
-                     struct as_error *err);
-void as_paged_csv_close(struct as_paged_csv *windows); /* zeroed is fine */
+/* `path` must outlive `csv`, and cannot be a pipe. A `delimiter` of 0 means that it is detected. */
+bool as_paged_csv_open(struct as_paged_csv *csv, const char *path, int delimiter,
+                       struct as_error *err);
+void as_paged_csv_close(struct as_paged_csv *csv); /* zeroed is fine */
 
-/* A row is its kept cells, one after another, each ending with a NUL. It is valid until the next
- * call of either. */
-enum as_next as_paged_csv_scan(struct as_paged_csv *windows, const char **row, struct as_error *err);
-const char *as_paged_csv_row(struct as_paged_csv *windows, const struct as_csv_page *window,
-                           int64_t number, struct as_error *err);
+/* A row is its kept cells, each ending with a NUL. It is valid until the next call of either
+ * function. */
+enum as_next as_paged_csv_scan(struct as_paged_csv *csv, const char **row, struct as_error *err);
+const char *as_paged_csv_row(struct as_paged_csv *csv, const struct as_csv_page *page,
+                             int64_t number, struct as_error *err);
 
-/* The window that holds the row of this number. */
-const struct as_csv_page *as_paged_csv_find(const struct as_paged_csv *windows, int64_t number);
+/* Returns the page that holds this row. */
+const struct as_csv_page *as_paged_csv_find(const struct as_paged_csv *csv, int64_t number);
 
-/* Of all the kept cells. */
-uint64_t as_paged_csv_hash(const struct as_paged_csv *windows);
-/* The most memory that reading windows again will take. */
-int64_t as_paged_csv_pending_bytes(const struct as_paged_csv *windows);
+/* Returns a hash of all the kept cells. */
+uint64_t as_paged_csv_hash(const struct as_paged_csv *csv);
+/* Returns the most memory that reloading pages will allocate. */
+int64_t as_paged_csv_pending_bytes(const struct as_paged_csv *csv);
 
 #endif

@@ -1,7 +1,10 @@
-/* Who rated what, from a file or a generator. What the rating was does not matter.
+/* Implicit feedback: which user rated which item. The value of a rating is ignored.
  *
- *     zero it, or call as_ratings_load_mapping; as_ratings_read or as_ratings_generate; as_ratings_split;
- *     as_ratings_free, whatever happened
+ *     struct as_ratings ratings = {0};
+ *     as_ratings_load_mapping(&ratings, saved, err);   // optional: keep a saved run's rows
+ *     as_ratings_read(&ratings, path, observer, err);  // or as_ratings_generate
+ *     as_ratings_split(&ratings, path, observer, err);
+ *     as_ratings_free(&ratings);                       // after a failure too
  */
 #ifndef AS_TRAIN_DATA_RATINGS_H
 #define AS_TRAIN_DATA_RATINGS_H
@@ -9,47 +12,50 @@
 #include "core/index.h"
 #include "core/observer.h"
 
-#define AS_MIN_USER_RATINGS 20 /* of a user who is kept */
+#define AS_MIN_USER_RATINGS 20 /* users with fewer are dropped */
 
 struct as_rating {
     uint32_t user, item;
 };
 
-/* Users or items. Each is known by as_hash_bytes of its id, and numbered as it is first met. */
+/* Maps users or items to rows. Each is keyed by as_hash_bytes of its id, and numbered in order of
+ * first appearance. */
 struct as_rating_id_map {
     struct as_index index;
-    uint64_t *hashes; /* by number */
+    uint64_t *hashes; /* by row */
     size_t count, capacity;
-    size_t recalled; /* how many an earlier run numbered; if any, only those are kept */
+    size_t preloaded; /* rows from a saved mapping; if there are any, other ids are dropped */
 };
 
 struct as_ratings {
     struct as_rating_id_map users, items;
-    struct as_rating *all; /* in the order given; once settled, those to train on */
+    struct as_rating *all; /* in input order; after the split, the training ratings */
     size_t count, capacity;
-    struct as_rating *held_out; /* once settled, the latest of each user who is kept */
+    struct as_rating *held_out; /* after the split, each kept user's latest rating */
     size_t nheld_out;
 
-    struct as_user_stats *raters; /* for each user, until settled */
-    size_t raters_capacity;
+    struct as_user_stats *user_stats; /* per user, until the split */
+    size_t user_stats_capacity;
 };
 
-/* `path` is a file in one of MovieLens's three layouts, or a folder that holds one. */
+/* Reads a file in one of MovieLens's three layouts, or a folder that holds one. */
 bool as_ratings_read(struct as_ratings *ratings, const char *path,
                      const struct as_observer *observer, struct as_error *err);
-/* Always the same ratings, by users who each favour two genres. */
+/* Generates a fixed set of synthetic ratings, in which each user favours two genres. */
 bool as_ratings_generate(struct as_ratings *ratings, struct as_error *err);
-/* What both do for each rating. Of a user's latest ratings, the last added is held out. */
+/* Adds one rating. If a user's latest ratings tie, the one added last is held out. */
 bool as_ratings_add(struct as_ratings *ratings, uint64_t user_hash, uint64_t item_hash, double time,
                     struct as_error *err);
 
-/* Keeps the users with enough ratings, and holds out the latest of each. Unless they were recalled,
- * users and items are numbered anew, as they first appear among those kept. */
+/* Keeps the users with enough ratings, and holds out the latest rating of each (leave-one-out).
+ * Unless a mapping was loaded, the remaining users and items are renumbered in order of
+ * appearance. */
 bool as_ratings_split(struct as_ratings *ratings, const char *name,
-                       const struct as_observer *observer, struct as_error *err);
+                      const struct as_observer *observer, struct as_error *err);
 
-/* The numbers of the users and items, to and from a file. */
-bool as_ratings_save_mapping(const struct as_ratings *ratings, const char *path, struct as_error *err);
+/* Save and load the mapping from users and items to rows. */
+bool as_ratings_save_mapping(const struct as_ratings *ratings, const char *path,
+                             struct as_error *err);
 bool as_ratings_load_mapping(struct as_ratings *ratings, const char *path, struct as_error *err);
 
 void as_ratings_free(struct as_ratings *ratings);

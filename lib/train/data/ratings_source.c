@@ -1,4 +1,5 @@
-/* Ratings as samples: a user and an item, labelled 1 if the one rated the other. */
+/* Serves NCF samples from ratings. A sample is a user and an item. Its label is 1 for a rating, and
+ * 0 for a sampled negative. */
 #include "train/data/source_impl.h"
 
 #include "core/emit.h"
@@ -10,43 +11,44 @@
 #include <string.h>
 
 enum {
-    PER_RATING = 5, /* samples in an epoch: itself and four negatives */
-    RIVALS = 100,   /* items drawn to rank against one that is held out */
-    TOP = 10,
+    PER_RATING = 5,       /* samples in an epoch: the positive and four negatives */
+    EVAL_NEGATIVES = 100, /* items drawn to rank against each held-out item */
+    TOP_K = 10,
 };
 
-/* Even ones are looked up by the user, and odd ones by the item. */
+/* Even tables are indexed by the user, and odd ones by the item. */
 enum { MF_USER, MF_ITEM, MLP_USER, MLP_ITEM, TABLES };
 static const char *const table_names[TABLES] = {"mf_user_embed", "mf_item_embed", "mlp_user_embed",
                                                 "mlp_item_embed"};
 
-struct pairs {
+struct ratings_source {
     struct as_source base;
     struct as_ratings ratings;
-    int roles[TABLES]; /* of the task's tables */
+    int roles[TABLES]; /* which of the four each of the task's tables is */
 
-    /* The held-out samples: for each held-out rating, its item and then its distinct rivals. */
+    /* The held-out samples: for each held-out rating, its item and then its distinct negatives. */
     uint32_t *candidates;
-    int64_t *starts; /* among them, and one more for the end */
+    int64_t *starts; /* each rating's offset in `candidates`, then the total */
 };
 
 /* Samples are made a block at a time, so that the cache misses of one block overlap. */
 enum { BLOCK = 64 };
 
-struct block {
+struct sample_block {
     uint32_t count;
     uint32_t ids[2][BLOCK]; /* users, items */
     float labels[BLOCK];
 };
 
-static void put(struct block *block, uint32_t user, uint32_t item, bool label)
+static void put(struct sample_block *block, uint32_t user, uint32_t item, bool label)
 {
     block->ids[0][block->count] = user;
     block->ids[1][block->count] = item;
     block->labels[block->count++] = label;
 }
 
-static void append(const struct pairs *p, const struct block *block, struct as_batch *batch)
+static void append(const struct ratings_source *p, const struct sample_block *block,
+                   struct as_batch *batch)
 {
     const uint32_t count = block->count;
     for (int t = 0; t < TABLES; t++) {
@@ -68,12 +70,12 @@ static void append(const struct pairs *p, const struct block *block, struct as_b
 static bool train(struct as_source *source, struct as_epoch epoch, struct as_range range,
                   struct as_batch *batch, struct as_error *err)
 {
-    const struct pairs *p = (const struct pairs *)source;
+    const struct ratings_source *p = (const struct ratings_source *)source;
     const struct as_shuffle order = as_shuffle_make(
         (uint64_t)source->samples, as_hash(epoch.order_seed, (uint64_t)epoch.number));
     const uint64_t draw_key =
         as_hash_string(as_hash(epoch.draw_seed, (uint64_t)epoch.number), "negatives");
-    struct block block;
+    struct sample_block block;
     (void)err;
     for (int64_t first = range.first; first < range.end; first += BLOCK) {
         const int64_t count = AS_MIN(BLOCK, range.end - first);
@@ -85,7 +87,7 @@ static bool train(struct as_source *source, struct as_epoch epoch, struct as_ran
         block.count = 0;
         for (int64_t i = 0; i < count; i++) {
             struct as_rating rating = p->ratings.all[numbers[i] / PER_RATING];
-            struct as_random random = {draw_key + numbers[i] * AS_GOLDEN};
+            struct as_random random = {.state = draw_key + numbers[i] * AS_GOLDEN};
             const uint32_t items[] = {(uint32_t)as_random_below(&random, p->ratings.items.count),
                                       rating.item};
             bool is_positive = numbers[i] % PER_RATING == 0;
@@ -99,9 +101,9 @@ static bool train(struct as_source *source, struct as_epoch epoch, struct as_ran
 static bool held_out(struct as_source *source, struct as_range range, struct as_batch *batch,
                      struct as_error *err)
 {
-    const struct pairs *p = (const struct pairs *)source;
-    struct block block;
-    size_t h = (size_t)range.first / (1 + RIVALS); /* the earliest that it can belong to */
+    const struct ratings_source *p = (const struct ratings_source *)source;
+    struct sample_block block;
+    size_t h = (size_t)range.first / (1 + EVAL_NEGATIVES); /* a lower bound on its rating */
     (void)err;
     for (int64_t s = range.first; s < range.end;) {
         for (block.count = 0; block.count < BLOCK && s < range.end; s++) {
@@ -114,32 +116,32 @@ static bool held_out(struct as_source *source, struct as_range range, struct as_
     return true;
 }
 
-static bool judge(struct as_source *source, const float *logits, struct as_evaluation *verdict,
-                  struct as_error *err)
+static bool evaluate(struct as_source *source, const float *logits,
+                     struct as_evaluation *evaluation, struct as_error *err)
 {
-    const struct pairs *p = (const struct pairs *)source;
+    const struct ratings_source *p = (const struct ratings_source *)source;
     const double users = (double)p->ratings.nheld_out;
     double loss = 0, hits = 0, gain = 0;
     (void)err;
     for (size_t h = 0; h < p->ratings.nheld_out; h++) {
-        const float own = logits[p->starts[h]];
+        const float positive = logits[p->starts[h]];
         int rank = 1;
-        loss += as_log_loss(own, true);
+        loss += as_log_loss(positive, true);
         for (int64_t s = p->starts[h] + 1; s < p->starts[h + 1]; s++) {
             loss += as_log_loss(logits[s], false);
-            rank += !(logits[s] < own);
+            rank += !(logits[s] < positive);
         }
-        if (rank <= TOP && !isnan(own)) {
+        if (rank <= TOP_K && !isnan(positive)) {
             hits++;
             gain += 1 / log2(rank + 1);
         }
     }
-    *verdict =
-        (struct as_evaluation){loss / (double)source->held_out, {hits / users, gain / users}};
+    *evaluation = (struct as_evaluation){.loss = loss / (double)source->held_out,
+                                         .metrics = {hits / users, gain / users}};
     return true;
 }
 
-static int64_t most_ids(const struct as_source *source, size_t feature, int64_t samples)
+static int64_t max_ids(const struct as_source *source, size_t feature, int64_t samples)
 {
     (void)source, (void)feature;
     return samples;
@@ -148,13 +150,14 @@ static int64_t most_ids(const struct as_source *source, size_t feature, int64_t 
 static bool save(struct as_source *source, const char *folder, struct as_error *err)
 {
     char path[PATH_MAX];
-    return source->is_synthetic || (as_path_join(path, folder, AS_RATINGS_MAPPING_FILE, err) &&
-                                    as_ratings_save_mapping(&((struct pairs *)source)->ratings, path, err));
+    return source->is_synthetic ||
+           (as_path_join(path, folder, AS_RATINGS_MAPPING_FILE, err) &&
+            as_ratings_save_mapping(&((struct ratings_source *)source)->ratings, path, err));
 }
 
 static void close_source(struct as_source *source)
 {
-    struct pairs *p = (struct pairs *)source;
+    struct ratings_source *p = (struct ratings_source *)source;
     as_ratings_free(&p->ratings);
     free(p->candidates);
     free(p->starts);
@@ -164,12 +167,12 @@ static void close_source(struct as_source *source)
 /* The held-out samples */
 
 /* User u trains on items[starts[u]] up to, not including, items[starts[u + 1]]. */
-struct histories {
+struct user_histories {
     size_t *starts;
     uint32_t *items;
 };
 
-static bool gather_histories(const struct as_ratings *r, struct histories *out,
+static bool gather_histories(const struct as_ratings *r, struct user_histories *out,
                              struct as_pool *pool, struct as_error *err)
 {
     if (!AS_POOL_NEW(pool, out->starts, r->users.count + 2, err) ||
@@ -184,14 +187,15 @@ static bool gather_histories(const struct as_ratings *r, struct histories *out,
     return true;
 }
 
-/* For each item, the last user to have trained on it and to have it as a candidate, plus 1. */
-struct marks {
+/* For each item, the last user who trained on it and the last who has it as a candidate. Both are
+ * stored plus 1, so the marks need no clearing between users. */
+struct item_marks {
     uint32_t trained, listed;
 };
 
 /* Returns how many candidates the rating has. */
-static int64_t draw_candidates(struct as_rating rating, const struct histories *histories,
-                               struct marks *marks, size_t nitems, uint32_t *candidates)
+static int64_t draw_candidates(struct as_rating rating, const struct user_histories *histories,
+                               struct item_marks *marks, size_t nitems, uint32_t *candidates)
 {
     struct as_random random = as_random_stream(rating.user, "rivals");
     const uint32_t mark = rating.user + 1;
@@ -203,7 +207,7 @@ static int64_t draw_candidates(struct as_rating rating, const struct histories *
     int64_t count = 0;
     candidates[count++] = rating.item;
     marks[rating.item].listed = mark;
-    for (int drawn = 0; outside > 0 && drawn < RIVALS;) {
+    for (int drawn = 0; outside > 0 && drawn < EVAL_NEGATIVES;) {
         uint32_t item = (uint32_t)as_random_below(&random, nitems);
         if (marks[item].trained == mark)
             continue;
@@ -215,15 +219,15 @@ static int64_t draw_candidates(struct as_rating rating, const struct histories *
     return count;
 }
 
-static bool list_candidates(struct pairs *p, struct as_error *err)
+static bool list_candidates(struct ratings_source *p, struct as_error *err)
 {
     const struct as_ratings *r = &p->ratings;
     struct as_pool pool = {0};
-    struct histories histories;
-    struct marks *marks;
+    struct user_histories histories;
+    struct item_marks *marks;
     bool ok = gather_histories(r, &histories, &pool, err) &&
               AS_POOL_NEW(&pool, marks, r->items.count, err) &&
-              AS_NEW(p->candidates, r->nheld_out * (1 + RIVALS), err) &&
+              AS_NEW(p->candidates, r->nheld_out * (1 + EVAL_NEGATIVES), err) &&
               AS_NEW(p->starts, r->nheld_out + 1, err);
     for (size_t h = 0; ok && h < r->nheld_out; h++)
         p->base.held_out = p->starts[h + 1] =
@@ -233,8 +237,10 @@ static bool list_candidates(struct pairs *p, struct as_error *err)
     return ok;
 }
 
-/* What a model must beat: ranking the candidates by their ratings in training. */
-static bool judge_popularity(struct pairs *p, struct as_evaluation *verdict, struct as_error *err)
+/* The baseline that a model must beat: ranking the candidates by their number of training
+ * ratings. */
+static bool evaluate_popularity(struct ratings_source *p, struct as_evaluation *evaluation,
+                                struct as_error *err)
 {
     struct as_pool pool = {0};
     uint32_t *counts;
@@ -245,27 +251,27 @@ static bool judge_popularity(struct pairs *p, struct as_evaluation *verdict, str
         counts[p->ratings.all[i].item]++;
     for (int64_t s = 0; ok && s < p->base.held_out; s++)
         scores[s] = (float)counts[p->candidates[s]];
-    ok = ok && judge(&p->base, scores, verdict, err);
+    ok = ok && evaluate(&p->base, scores, evaluation, err);
     as_pool_clear(&pool);
     return ok;
 }
 
-static bool describe(struct pairs *p, struct as_error *err)
+static bool summarize(struct ratings_source *p, struct as_error *err)
 {
     const struct as_ratings *r = &p->ratings;
     struct as_source *source = &p->base;
     struct as_evaluation popularity;
-    if (!judge_popularity(p, &popularity, err))
+    if (!evaluate_popularity(p, &popularity, err))
         return false;
     source->samples = PER_RATING * (int64_t)r->count;
     source->fingerprint = as_hash(r->users.count, r->items.count);
     for (const struct as_rating *at = r->all; at < r->all + r->count; at++)
         source->fingerprint = as_hash(source->fingerprint, (uint64_t)at->user << 32 | at->item);
-    as_emit_int(&source->facts, "users", (int64_t)r->users.count);
-    as_emit_int(&source->facts, "items", (int64_t)r->items.count);
-    as_emit_int(&source->facts, "ratings", (int64_t)(r->count + r->nheld_out));
-    as_emit_real(&source->facts, "popularity_hr10", popularity.metrics[0]);
-    return as_text_ok(&source->facts, err);
+    as_emit_int(&source->summary, "users", (int64_t)r->users.count);
+    as_emit_int(&source->summary, "items", (int64_t)r->items.count);
+    as_emit_int(&source->summary, "ratings", (int64_t)(r->count + r->nheld_out));
+    as_emit_real(&source->summary, "popularity_hr10", popularity.metrics[0]);
+    return as_text_ok(&source->summary, err);
 }
 
 /* The tables */
@@ -278,19 +284,19 @@ static int role_named(const char *name)
     return -1;
 }
 
-/* Those with our names play those parts, and the others take the parts left over in order. */
-static bool cast_tables(int roles[TABLES], const struct as_task *wanted, struct as_error *err)
+/* Tables with NCF's names take those roles, and the others take the remaining roles in order. */
+static bool assign_roles(int roles[TABLES], const struct as_task *fixed_task, struct as_error *err)
 {
     bool taken[TABLES] = {0};
-    if (wanted && (wanted->ntables != TABLES || as_task_features(wanted) != TABLES))
+    if (fixed_task && (fixed_task->ntables != TABLES || as_task_features(fixed_task) != TABLES))
         return as_fail(err, AS_BAD_PLAN,
                        "it has %zu table%s with %zu feature%s, but ratings need four with one "
                        "each: %s, %s, %s and %s",
-                       wanted->ntables, AS_PLURAL(wanted->ntables), as_task_features(wanted),
-                       AS_PLURAL(as_task_features(wanted)), table_names[0], table_names[1],
-                       table_names[2], table_names[3]);
+                       fixed_task->ntables, AS_PLURAL(fixed_task->ntables),
+                       as_task_features(fixed_task), AS_PLURAL(as_task_features(fixed_task)),
+                       table_names[0], table_names[1], table_names[2], table_names[3]);
     for (int t = 0; t < TABLES; t++)
-        if ((roles[t] = role_named(wanted ? wanted->tables[t].name : NULL)) >= 0)
+        if ((roles[t] = role_named(fixed_task ? fixed_task->tables[t].name : NULL)) >= 0)
             taken[roles[t]] = true;
     for (int t = 0, next = 0; t < TABLES; t++) {
         while (next < TABLES && taken[next])
@@ -301,33 +307,34 @@ static bool cast_tables(int roles[TABLES], const struct as_task *wanted, struct 
     return true;
 }
 
-static int64_t width_of(const struct pairs *p, const struct as_source_options *options, int role)
+static int64_t width_of(const struct ratings_source *p, const struct as_source_options *options,
+                        int role)
 {
     const bool is_mf = role < MLP_USER;
     const int64_t given = is_mf ? options->factors : options->mlp_dim;
-    for (int t = 0; !given && options->wanted && t < TABLES; t++)
+    for (int t = 0; !given && options->fixed_task && t < TABLES; t++)
         if (p->roles[t] == (is_mf ? MF_USER : MLP_USER))
-            return options->wanted->tables[t].dim;
+            return options->fixed_task->tables[t].dim;
     return given ? given : is_mf ? 64 : 128;
 }
 
-static bool check_table(const struct as_task *wanted, size_t t, const struct as_table *needed,
+static bool check_table(const struct as_task *fixed_task, size_t t, const struct as_table *needed,
                         int role, struct as_error *err)
 {
-    const struct as_table *table = &wanted->tables[t];
+    const struct as_table *table = &fixed_task->tables[t];
     if (table->dim != needed->dim)
         return as_fail(err, AS_BAD_PLAN,
                        "%s has dim %" PRId64 ", but %s must have %" PRId64 " (%s)",
-                       as_table_label(wanted, t).text, table->dim, needed->name, needed->dim,
+                       as_table_label(fixed_task, t).text, table->dim, needed->name, needed->dim,
                        role < MLP_USER ? "--factors" : "half the first of --layers");
     return table->rows >= needed->rows ||
            as_fail(err, AS_BAD_PLAN,
                    "%s has %" PRId64 " rows, but %s needs one for each of %" PRId64 " %s",
-                   as_table_label(wanted, t).text, table->rows, needed->name, needed->rows,
+                   as_table_label(fixed_task, t).text, table->rows, needed->name, needed->rows,
                    role % 2 ? "items" : "users");
 }
 
-static bool set_tables(struct pairs *p, const struct as_source_options *options,
+static bool set_tables(struct ratings_source *p, const struct as_source_options *options,
                        struct as_error *err)
 {
     struct as_feature features[TABLES];
@@ -340,9 +347,9 @@ static bool set_tables(struct pairs *p, const struct as_source_options *options,
             .rows = (int64_t)(role % 2 ? p->ratings.items.count : p->ratings.users.count),
             .dim = width_of(p, options, role),
         };
-        ok = !options->wanted || check_table(options->wanted, t, &needed, role, err);
-        features[t] = (struct as_feature){needed.name, .pooling_factor = 1};
-        tables[t] = options->wanted ? options->wanted->tables[t] : needed;
+        ok = !options->fixed_task || check_table(options->fixed_task, t, &needed, role, err);
+        features[t] = (struct as_feature){.name = needed.name, .pooling_factor = 1};
+        tables[t] = options->fixed_task ? options->fixed_task->tables[t] : needed;
         tables[t].name = needed.name;
         tables[t].features = &features[t];
         tables[t].nfeatures = 1;
@@ -362,21 +369,27 @@ static bool load(struct as_ratings *ratings, const struct as_source_options *opt
     return (options->data ? as_ratings_read(ratings, options->data, observer, err)
                           : as_ratings_generate(ratings, err)) &&
            as_ratings_split(ratings, options->data ? options->data : "the generator", observer,
-                             err);
+                            err);
 }
 
 struct as_source *as_ratings_open(const struct as_source_options *options,
                                   const struct as_observer *observer, struct as_error *err)
 {
-    static const struct as_source_ops ops = {close_source, train, held_out, judge, most_ids, save};
+    static const struct as_source_ops ops = {.close = close_source,
+                                             .train = train,
+                                             .held_out = held_out,
+                                             .evaluate = evaluate,
+                                             .max_ids = max_ids,
+                                             .save = save};
     static const char *const metric_names[] = {"hr10", "ndcg10", NULL};
-    struct pairs *p;
+    struct ratings_source *p;
     if (!AS_NEW(p, 1, err))
         return NULL;
-    p->base =
-        (struct as_source){&ops, .metric_names = metric_names, .is_synthetic = !options->data};
-    if (cast_tables(p->roles, options->wanted, err) && load(&p->ratings, options, observer, err) &&
-        set_tables(p, options, err) && list_candidates(p, err) && describe(p, err))
+    p->base = (struct as_source){
+        .ops = &ops, .metric_names = metric_names, .is_synthetic = !options->data};
+    const bool loaded = assign_roles(p->roles, options->fixed_task, err) &&
+                        load(&p->ratings, options, observer, err) && set_tables(p, options, err);
+    if (loaded && list_candidates(p, err) && summarize(p, err))
         return &p->base;
     as_source_close(&p->base);
     return NULL;

@@ -1,3 +1,4 @@
+/* The batch and table handling that all data sources share. */
 #include "train/data/source_impl.h"
 
 #include "core/emit.h"
@@ -8,7 +9,7 @@ void as_source_close(struct as_source *source)
     if (!source)
         return;
     as_task_free(&source->task);
-    as_text_free(&source->facts);
+    as_text_free(&source->summary);
     source->ops->close(source);
 }
 
@@ -21,18 +22,18 @@ void as_batch_reset(struct as_batch *batch, const struct as_source *source)
 
 void as_batch_pad(struct as_batch *batch, const struct as_source *source, uint32_t samples)
 {
-    const size_t nnumbers = (size_t)source->nnumbers;
+    const size_t ndense = (size_t)source->ndense;
     for (struct as_ids *ids = batch->features; ids < batch->features + source->nfeatures; ids++)
         while (ids->samples < samples)
             as_ids_end_bag(ids);
     for (; batch->samples < samples; batch->samples++) {
-        for (size_t i = 0; i < nnumbers; i++)
-            batch->numbers[batch->samples * nnumbers + i] = 0;
+        for (size_t i = 0; i < ndense; i++)
+            batch->dense_inputs[batch->samples * ndense + i] = 0;
         batch->labels[batch->samples] = 0;
     }
 }
 
-/* By way of a record, so that the task is checked and hashed like any other. */
+/* The tables go through JSON, so that the task is validated and hashed like any other. */
 bool as_source_set_tables(struct as_source *source, const struct as_table *tables, size_t ntables,
                           struct as_error *err)
 {
@@ -54,29 +55,29 @@ bool as_saved_mapping_applies(const struct as_source_options *options, const cha
                               char path[PATH_MAX], const struct as_observer *observer)
 {
     struct as_error too_long;
-    if (!options->saved)
+    if (!options->run_folder)
         return false;
-    bool exists = as_path_join(path, options->saved, file, &too_long) && as_path_exists(path);
+    bool exists = as_path_join(path, options->run_folder, file, &too_long) && as_path_exists(path);
     if (exists && !options->data)
         as_notice(observer,
                   "%s was trained on a file, but with no --data the samples are now synthetic",
-                  options->saved);
+                  options->run_folder);
     if (!exists && options->data)
-        as_notice(observer, "%s has no %s, so its rows may stand for other values than those of %s",
-                  options->saved, file, options->data);
+        as_notice(observer, "%s has no %s, so its rows may not correspond to the values in %s",
+                  options->run_folder, file, options->data);
     return exists && options->data;
 }
 
-static bool check_wanted_tables(const struct as_source_options *options,
-                                const struct as_observer *observer, struct as_error *err)
+static bool check_fixed_tables(const struct as_source_options *options,
+                               const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_task *wanted = options->wanted;
+    const struct as_task *fixed_task = options->fixed_task;
     bool other_dim = false, more_rows = false;
-    for (size_t t = 0; t < wanted->ntables; t++) {
-        const struct as_table *table = &wanted->tables[t];
+    for (size_t t = 0; t < fixed_task->ntables; t++) {
+        const struct as_table *table = &fixed_task->tables[t];
         if (table->rows > AS_BAGS_MAX_ROWS)
-            return as_fail(err, AS_BAD_PLAN, "%s has %" PRId64 " rows, and ids reach only %" PRId64,
-                           as_table_label(wanted, t).text, table->rows, AS_BAGS_MAX_ROWS);
+            return as_fail(err, AS_BAD_PLAN, "%s has %" PRId64 " rows, but ids reach only %" PRId64,
+                           as_table_label(fixed_task, t).text, table->rows, AS_BAGS_MAX_ROWS);
         other_dim |= options->dim && table->dim != options->dim;
         more_rows |= options->max_rows && table->rows > options->max_rows;
     }
@@ -90,7 +91,7 @@ static bool check_wanted_tables(const struct as_source_options *options,
 struct as_source *as_clicks_open(const struct as_source_options *options,
                                  const struct as_observer *observer, struct as_error *err)
 {
-    if (options->wanted && !check_wanted_tables(options, observer, err))
+    if (options->fixed_task && !check_fixed_tables(options, observer, err))
         return NULL;
     return options->data ? as_click_log_source_open(options, observer, err)
                          : as_synthetic_clicks_open(options, observer, err);

@@ -1,33 +1,49 @@
-/* Labelled samples to train on, and held-out ones to judge by.
+/* Data sources for the trainer: labelled training samples, and held-out samples for evaluation.
  *
- * Samples are asked for by number, and what comes back depends only on the arguments. So every rank
- * opens the same source and takes its own share, and any number of ranks sees the same batches. A
- * source may stream: it is fastest when the numbers rise, though they need not be consecutive. */
+ * Samples are requested by number, and the result depends only on the arguments. So every rank
+ * opens the same source and takes its own slice, and any world size sees the same batches. A source
+ * may stream its file. It is fastest when the numbers increase, though they need not be
+ * consecutive.
+ *
+ *     click_log_source.c   DLRM samples from a click log, over log_columns.h and paged_csv.h
+ *     synthetic_clicks.c   DLRM samples from a generator
+ *     ratings_source.c     NCF samples with negative sampling, over ratings.h and movielens.c
+ *     source_impl.h        what the sources share, in source.c and auc.c
+ *
+ * A trainer makes these calls:
+ *
+ *     struct as_source *source = as_clicks_open(&options, observer, err);  // or as_ratings_open
+ *     ... allocate a batch, with source->ops->max_ids ids for each feature ...
+ *     as_batch_reset(&batch, source);
+ *     source->ops->train(source, epoch, range, &batch, err);
+ *     source->ops->evaluate(source, held_out_logits, &evaluation, err);
+ *     as_source_close(source);
+ */
 #ifndef AS_TRAIN_DATA_SOURCE_H
 #define AS_TRAIN_DATA_SOURCE_H
 
 #include "sharding/dataset/ids.h"
 
-/* Some samples, in the host's memory. The caller makes the room, and a source appends. */
+/* A batch in host memory. The caller allocates the arrays, and a source appends samples. */
 struct as_batch {
     uint32_t samples;
-    struct as_ids *features; /* those of every table in turn */
+    struct as_ids *features; /* the features of all tables, in table order */
     float **id_weights;      /* for each feature; NULL for one whose table is not weighted */
-    float *numbers;          /* [samples][nnumbers] */
+    float *dense_inputs;     /* [samples][ndense] */
     float *labels;           /* 0 or 1 */
 };
 
 /* One pass over the training samples. */
 struct as_epoch {
     int64_t number;
-    uint64_t order_seed; /* with the number, fixes the order of the samples */
-    uint64_t draw_seed;  /* and this, what is drawn for them: negative items */
+    uint64_t order_seed; /* with `number`, determines the order of the samples */
+    uint64_t draw_seed;  /* with `number`, determines the negative samples */
 };
 
-/* Higher is better, and the first is the one that a run is judged by. */
+/* For every metric higher is better, and the first is the main one. */
 #define AS_MAX_METRICS 2
 struct as_evaluation {
-    double loss;                     /* the mean log loss */
+    double loss;                    /* the mean log loss */
     double metrics[AS_MAX_METRICS]; /* NaN where undefined, as AUC is with one class */
 };
 
@@ -39,64 +55,65 @@ struct as_source_ops {
     bool (*train)(struct as_source *, struct as_epoch, struct as_range, struct as_batch *,
                   struct as_error *);
     bool (*held_out)(struct as_source *, struct as_range, struct as_batch *, struct as_error *);
-    /* From a logit for each held-out sample. A NaN counts as the worst. */
-    bool (*judge)(struct as_source *, const float *logits, struct as_evaluation *,
-                  struct as_error *);
-    /* A bound on one feature's ids in that many consecutive samples, across epochs too. */
-    int64_t (*most_ids)(const struct as_source *, size_t feature, int64_t samples);
-    /* Writes into a run's folder what maps the data's values to rows. */
+    /* Computes the metrics from one logit per held-out sample. A NaN counts as the worst logit. */
+    bool (*evaluate)(struct as_source *, const float *logits, struct as_evaluation *,
+                     struct as_error *);
+    /* An upper bound on a feature's ids in that many consecutive samples, even across epochs. */
+    int64_t (*max_ids)(const struct as_source *, size_t feature, int64_t samples);
+    /* Writes the mapping from the data's values to table rows into a run's folder. */
     bool (*save)(struct as_source *, const char *folder, struct as_error *);
 };
 
 struct as_source {
     const struct as_source_ops *ops;
-    /* The model's tables, whose features are the batches'. Their rows, widths and pooling are the
-     * wanted ones, if there were any. */
+    /* The model's tables, whose features are those of the batches. Their rows, widths and pooling
+     * come from `fixed_task`, if there is one. */
     struct as_task task;
     size_t nfeatures;
-    int nnumbers;                    /* dense inputs of a sample; may be 0 */
-    int64_t samples, held_out;       /* in an epoch, and to judge by; both at least 1 */
+    int ndense;                      /* dense inputs of a sample; may be 0 */
+    int64_t samples, held_out;       /* per epoch, and for evaluation; both at least 1 */
     const char *const *metric_names; /* ends with NULL */
     bool is_synthetic;
-    uint64_t fingerprint;  /* of the training samples */
-    int64_t bytes_to_come; /* the most memory that it has yet to take, beyond what opening took */
-    struct as_text facts;  /* JSON members that describe it to people: users, items, columns ... */
+    uint64_t fingerprint;   /* of the training samples */
+    int64_t pending_bytes;  /* the most memory that it may still allocate after opening */
+    struct as_text summary; /* JSON members for the start record: users, items, columns ... */
 };
 
-/* A number that is 0, or a string that is NULL, was not given. */
+/* Zero or NULL means that an option was not given. */
 struct as_source_options {
-    const char *data;       /* NULL for the generator */
+    const char *data;       /* NULL for synthetic data */
     const char *valid_data; /* held-out samples, in place of the end of a click log */
 
-    /* The tables of a plan or a checkpoint, or NULL. Data that they do not suit is refused with
-     * AS_BAD_PLAN, in words that follow the name of the plan or checkpoint. */
-    const struct as_task *wanted;
-    const char *saved; /* a folder that `save` wrote to, whose mapping then holds */
+    /* The tables of a plan or a checkpoint, or NULL. If the data does not fit them, opening fails
+     * with AS_BAD_PLAN, and the caller prefixes the message with the plan's or the checkpoint's
+     * name. */
+    const struct as_task *fixed_task;
+    const char *run_folder; /* a folder that `save` wrote to, whose mapping is then used */
 
-    /* Of click logs */
+    /* For click logs */
     const char *columns, *dense_columns, *label_column, *value_separator;
     bool no_header;
-    int64_t dim, max_rows; /* of tables that are not wanted otherwise */
+    int64_t dim, max_rows; /* of the tables, if there is no `fixed_task` */
 
-    /* Of ratings: the widths of the two pairs of tables */
+    /* For ratings: the widths of the MF and the MLP embeddings */
     int64_t factors, mlp_dim;
 };
 
-/* A table for each categorical column, judged by "auc". */
+/* Opens a click source, which has a table for each categorical column and the metric "auc". */
 struct as_source *as_clicks_open(const struct as_source_options *options,
                                  const struct as_observer *observer, struct as_error *err);
 
-/* The four tables mf_user_embed, mf_item_embed, mlp_user_embed and mlp_item_embed, judged by "hr10"
- * and "ndcg10". An epoch is every rating but each user's latest, and four negatives for each.
- * The tables always have those names, but stand in the order of the wanted ones. */
+/* Opens a ratings source, with the metrics "hr10" and "ndcg10". An epoch has every rating except
+ * each user's latest, and four negatives for each. The tables are always named mf_user_embed,
+ * mf_item_embed, mlp_user_embed and mlp_item_embed, but follow the order of `fixed_task`. */
 struct as_source *as_ratings_open(const struct as_source_options *options,
                                   const struct as_observer *observer, struct as_error *err);
 
 void as_source_close(struct as_source *source); /* NULL is fine */
 
-/* Leaves the batch with no samples. */
+/* Empties the batch. */
 void as_batch_reset(struct as_batch *batch, const struct as_source *source);
-/* Appends samples with no ids, zero numbers and label 0, until there are `samples`. */
+/* Pads the batch to `samples`, with empty bags, zero dense inputs and label 0. */
 void as_batch_pad(struct as_batch *batch, const struct as_source *source, uint32_t samples);
 
 #endif

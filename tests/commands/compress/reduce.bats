@@ -149,13 +149,13 @@ floats() {
         exits 0 ranks 3 "${NCF[@]}" "${short[@]}" --zero-stage "${setting%% *}" --grace_config "${setting#* }"
         same_losses dense out
     done
-    varied_task | laid mixed 2 >plan
+    varied_task | plan_as mixed 2 >plan
     exits 0 ranks 2 "${DLRM[@]}" "${short[@]}" --plan plan
     mv out dense
     use_emulated_gpus
     exits 0 ranks 2 "${DLRM[@]}" "${short[@]}" --plan plan --grace_config "{$NONZERO}"
     same_losses dense out
-    fails 2 "--grace_config does not go with --zero-stage 2" "${NCF[@]}" --zero-stage 2 --grace_config "{$TOPK}"
+    fails 2 "--grace_config cannot be used with --zero-stage 2" "${NCF[@]}" --zero-stage 2 --grace_config "{$TOPK}"
 }
 
 @test "the published configurations train, and the volume, time and codec logs are consistent" {
@@ -187,7 +187,7 @@ floats() {
     done
     exits 0 as-run --load saved/* --fp16
     exits 0 as-run --load saved/* --fp16 --grace_config "{$NONZERO}"
-    has err "residuals for which this run has no use"
+    has err "dropping the checkpoint's residuals"
 }
 
 @test "an overflow sends nothing, and does not corrupt the residuals" {

@@ -7,7 +7,7 @@ load ../training
 all_types() {
     for type in table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel \
         one_block many_blocks lopsided; do
-        varied_task | laid $type "$1"
+        varied_task | plan_as $type "$1"
     done
 }
 
@@ -43,9 +43,9 @@ all_types() {
         tiny | as-plan -d 3
         echo nonsense
         tiny | as-plan -d 2 --alg random,size_greedy
-        tiny 900000000 | jq -c '.tables[0].dim = 2048' | laid table_wise 2
-        tiny | jq -c '.data_dir = "gone"' | laid table_wise 2
-        tiny | jq -c '.batch_size = 1' | laid row_wise 2
+        tiny 900000000 | jq -c '.tables[0].dim = 2048' | plan_as table_wise 2
+        tiny | jq -c '.data_dir = "gone"' | plan_as table_wise 2
+        tiny | jq -c '.batch_size = 1' | plan_as row_wise 2
     } >plans
     fails 1 "the plan is for 3 devices, but the job has 2 ranks" ranks 2 as-measure --distributed -r 2 --input plans --out timed
     holds 'map(.error.code // "ok") == ["bad_plan", "bad_json", "ok", "ok", "too_large", "io", "ok"]' timed

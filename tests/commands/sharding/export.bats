@@ -46,13 +46,13 @@ large() {
 
 @test "--devices-per-host moves shards to the job's hosts, unless their type depends on the host size" {
     large '.optimizer = "sgd"' >task
-    laid row_wise 8 <task >plan
+    plan_as row_wise 8 <task >plan
     exits 0 "${EXPORT[@]}" --devices-per-host 2 plan
     holds '.[0] | .local_size == 2 and (.tables.t.shards | map(.placement)) ==
         [range(8) | "rank:\(.)/cuda:\(. % 2)"]' out
     fails 1 "8 devices do not fill hosts of 3" "${EXPORT[@]}" --devices-per-host 3 plan
     for type in table_column_wise table_row_wise grid_shard; do
-        laid $type 8 <task >plan
+        plan_as $type 8 <task >plan
         exits 0 "${EXPORT[@]}" --devices-per-host 4 plan
         fails 1 "table 0 (t) is $type on hosts of 4, and cannot run on hosts of 8" \
             "${EXPORT[@]}" --devices-per-host 16 plan
@@ -61,27 +61,27 @@ large() {
 
 @test "row-wise types are exported for CPUs too, but never with mean pooling" {
     for type in row_wise table_row_wise grid_shard; do
-        large '.optimizer = "sgd"' | laid $type 4 >plan
+        large '.optimizer = "sgd"' | plan_as $type 4 >plan
         exits 0 "${EXPORT[@]}" --device cpu plan
         holds '.[0].tables.t.shards[1].placement == "rank:1/cpu"' out
         jq -c '.pooling = "mean"' plan >mean
         fails 1 "table 0 (t): it has mean pooling and is $type" "${EXPORT[@]}" mean
     done
     for type in table_wise column_wise table_column_wise data_parallel; do
-        large '.optimizer = "sgd" | .pooling = "mean"' | laid $type 4 | "${EXPORT[@]}" >out
+        large '.optimizer = "sgd" | .pooling = "mean"' | plan_as $type 4 | "${EXPORT[@]}" >out
     done
 }
 
 @test "on CPUs, an empty row-wise shard needs a non-empty one on the same rank" {
-    large '.optimizer = "sgd" | .tables[0].rows = 5' | laid row_wise 4 >plan
+    large '.optimizer = "sgd" | .tables[0].rows = 5' | plan_as row_wise 4 >plan
     exits 0 "${EXPORT[@]}" plan
     fails 1 "table 0 (t) leaves device 3 a row_wise lookup with no rows" "${EXPORT[@]}" --device cpu plan
-    jq -c '.tables += [.tables[0] | .name = "u" | .rows = 4]' plan | laid row_wise 4 | "${EXPORT[@]}" --device cpu >out
+    jq -c '.tables += [.tables[0] | .name = "u" | .rows = 4]' plan | plan_as row_wise 4 | "${EXPORT[@]}" --device cpu >out
 }
 
 @test "no shard is over 1,024 columns wide" {
     large '.optimizer = "sgd" | .tables[0].dim = 2048' >task
-    laid column_wise 2 <task | "${EXPORT[@]}" >out
-    large '.optimizer = "sgd" | .tables[0].dim = 1028' | laid table_wise 2 >plan
+    plan_as column_wise 2 <task | "${EXPORT[@]}" >out
+    large '.optimizer = "sgd" | .tables[0].dim = 1028' | plan_as table_wise 2 >plan
     fails 1 "table 0 (t): its shard on device 0 is 1028 columns wide, and above 1024" "${EXPORT[@]}" plan
 }

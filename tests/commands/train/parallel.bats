@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# However a run is laid across ranks, it computes the same.
+# Every parallel layout of a run computes the same losses.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 load ../training
@@ -10,14 +10,14 @@ TYPES=(table_wise column_wise table_column_wise row_wise table_row_wise grid_sha
 
 # alone OPTION...: the varied task on one rank, in the file "alone".
 alone() {
-    varied_task | laid table_wise 1 >one.plan
+    varied_task | plan_as table_wise 1 >one.plan
     "${DLRM[@]}" "${SHORT[@]}" --plan one.plan --backend cpu "$@" >alone 2>/dev/null
 }
 
-# across RANKS TYPE OPTION...
+# across RANKS TYPE OPTION...: the varied task with that sharding type, in the file "out".
 across() {
     echo "$*"
-    varied_task | laid "$2" "$1" >many.plan
+    varied_task | plan_as "$2" "$1" >many.plan
     exits 0 ranks "$1" "${DLRM[@]}" "${SHORT[@]}" --plan many.plan "${@:3}"
     holds '.[-1].identical_weights' out
 }
@@ -59,7 +59,7 @@ across() {
     holds '.[0][-1] - .[1][-1] | fabs > 1e-5' <(field train .loss alone) <(field train .loss out)
 }
 
-@test "NCF gives the same losses replicated, split by ZeRO and sharded" {
+@test "NCF gives the same losses replicated, partitioned by ZeRO and sharded" {
     need_mpi
     short=(--train-iters 6 --global-batch-size 600 --weight-decay 0.1)
     "${NCF[@]}" "${short[@]}" >alone
@@ -67,14 +67,14 @@ across() {
         exits 0 ranks $((stage % 2 ? 4 : 2)) "${NCF[@]}" "${short[@]}" --zero-stage $stage
         same_losses alone out
     done
-    "${NCF[@]}" --describe | jq -c '.tables |= reverse' | laid mixed 4 >plan
+    "${NCF[@]}" --describe | jq -c '.tables |= reverse' | plan_as mixed 4 >plan
     exits 0 ranks 4 "${NCF[@]}" "${short[@]}" --plan plan --gradient-accumulation-steps 3
     same_losses alone out
 }
 
-@test "replicas that drift apart are noticed" {
+@test "replicas that diverge cause a warning" {
     exits 0 ranks 1 "${NCF[@]}" --train-iters 2 -b 8 : -np 1 "${NCF[@]}" --train-iters 2 -b 8 --lr 0.1
-    has err "rank 1's weights are not rank 0's"
+    has err "rank 1's weights differ from rank 0's"
     holds '.[-1].identical_weights == false' out
 }
 
@@ -87,12 +87,12 @@ across() {
     same_losses alone out
 }
 
-@test "every way of cutting the chain into chunks recomputes the same, in less memory" {
+@test "activation checkpointing gives the same losses for any chunk size, in less memory" {
     for model in DLRM NCF; do
         declare -n command=$model
         "${command[@]}" --train-iters 4 -b 256 --dropout 0.3 >whole
-        for cut in "1 0" "2 0" "3 0" "2 2" "1 3" "4 1" "50 0"; do
-            read -r layers skip <<<"$cut"
+        for chunks in "1 0" "2 0" "3 0" "2 2" "1 3" "4 1" "50 0"; do
+            read -r layers skip <<<"$chunks"
             "${command[@]}" --train-iters 4 -b 256 --dropout 0.3 --checkpoint-activations \
                 --checkpoint-num-layers "$layers" --checkpoint-skip-layers "$skip" >chunked
             same_losses whole chunked 0
@@ -105,7 +105,7 @@ across() {
     holds '.[0] | .[0] > .[1] and .[1] > 1.2 * .[2]' <(field memory .predicted.bytes.activations memory)
 }
 
-@test "summed passes are averaged ones at a higher rate" {
+@test "summing micro-batch gradients equals averaging them at a higher learning rate" {
     plain=("${NCF[@]}" --train-iters 5 -b 64 --optimizer sgd)
     "${plain[@]}" --grads_accumulated=4 --lr 0.5 >summed
     "${plain[@]}" --gradient-accumulation-steps 4 --lr 2 >averaged
@@ -158,7 +158,7 @@ across() {
 }
 
 @test "an evaluation without cuBLAS says so, and does not blame the next batch's ids" {
-    varied_task | laid row_wise 1 >plan
+    varied_task | plan_as row_wise 1 >plan
     exits 0 "${DLRM[@]}" --plan plan --train-iters 1 --save saved
     use_emulated_gpus
     echo damaged >libcublas.so.13
@@ -198,7 +198,7 @@ across() {
 }
 
 @test "each rank's state follows ZeRO's table" {
-    as-run --model ncf --describe | laid data_parallel 8 >plan
+    as-run --model ncf --describe | plan_as data_parallel 8 >plan
     for setting in "0 16 16" "1 5.5 9" "2 3.75 5.5" "3 2 2"; do
         read -r stage half single <<<"$setting"
         for precision in "--fp16 $half" "--bf16 $half" "--seed=1 $single"; do
@@ -210,10 +210,10 @@ across() {
     [ ! -e runs ]
 }
 
-@test "a dry run foretells every buffer, and the peak within a tenth" {
+@test "a dry run predicts every buffer, and the peak within a tenth" {
     need_mpi
     echo '{"tables":[{"rows":300000,"dim":32,"pooling_factor":3},{"rows":100000,"dim":32,"pooling_factor":1},
-        {"rows":40000,"dim":32,"pooling_factor":1}]}' | laid mixed 2 >plan
+        {"rows":40000,"dim":32,"pooling_factor":1}]}' | plan_as mixed 2 >plan
     for options in "--zero-stage 1" "--zero-stage 3 --bf16 --checkpoint-activations"; do
         read -ra run <<<"as-run --model dlrm --plan plan -b 512 --train-iters 2 --save saved $options"
         "${run[@]}" --dry-run >dry
@@ -223,7 +223,7 @@ across() {
         [[ -n ${AS_SANITIZED:-} ]] || holds 'transpose | length == 2 and all(.[0] / .[1] - 1 | fabs < 0.1)' \
             <(field memory .predicted.total_bytes dry) <(field memory .measured.peak_bytes out)
     done
-    jq -c '.tables[0].rows = 4e9 | .tables[0].dim = 2048' plan | laid row_wise 2 >huge
+    jq -c '.tables[0].rows = 4e9 | .tables[0].dim = 2048' plan | plan_as row_wise 2 >huge
     fails 1 "the ranks of a host need" ranks 2 as-run --model dlrm --plan huge
 }
 

@@ -3,7 +3,7 @@
 load ../helpers
 load ../training
 
-# continues WHOLE REST [TOLERANCE]: the second run gave the losses that end the first.
+# continues WHOLE REST [TOLERANCE]: REST has the same losses as the end of WHOLE.
 continues() {
     jq -c --argjson from "$(head -n 1 "$2" | jq .iteration)" 'select(.iteration > $from)' "$1" >ending
     same_losses ending "$2" "${3:-0}"
@@ -27,7 +27,7 @@ continues() {
     done
 }
 
-@test "a resumed run recalls its options, keeps its name, and appends to --out" {
+@test "a resumed run restores its options, keeps its name, and appends to --out" {
     "${NCF[@]}" --train-iters 12 -b 32 --lr-decay-style linear --seed 5 >whole
     "${NCF[@]}" --train-iters 12 -b 32 --lr-decay-style linear --seed 5 --experiment-name try \
         --save saved --save-interval 5 --exit-interval 5 --out log
@@ -46,19 +46,19 @@ continues() {
     need_mpi
     run=("${DLRM[@]}" --train-iters 12 --global-batch-size 48 --dropout 0.1 --save saved --save-interval 3)
     for optimizer in adam rowwise_adagrad; do
-        varied_task | laid table_wise 1 >plan
+        varied_task | plan_as table_wise 1 >plan
         "${run[@]}" --optimizer $optimizer --plan plan --save whole.saved >whole
         rm -rf saved
         [[ $optimizer == adam ]] && first=mixed || first=row_wise
-        varied_task | laid "$first" 4 >plan
+        varied_task | plan_as "$first" 4 >plan
         exits 0 ranks 4 "${run[@]}" --optimizer $optimizer --plan plan --zero-stage 3 --exit-interval 3
-        laid table_row_wise 2 <saved/*/model_config.json >plan
+        plan_as table_row_wise 2 <saved/*/model_config.json >plan
         exits 0 ranks 2 as-run --load saved/* --save saved --plan plan --zero-stage 1 --exit-interval 6
         exits 0 ranks 3 as-run --load saved/* --zero-stage 2
         holds '.[0].iteration == 6' out
         continues whole out 2e-6
     done
-    varied_task | jq -c '.tables[1].rows = 42' | laid table_wise 1 >plan
+    varied_task | jq -c '.tables[1].rows = 42' | plan_as table_wise 1 >plan
     fails 1 "plan: table 1 (b) is 42 x 12" as-run --load saved/* --plan plan
 }
 
@@ -89,7 +89,7 @@ continues() {
     holds ".[-1] | .reason == \"interrupted\" and .iteration == $(cat saved/*/latest)" out
 }
 
-@test "the generator and the data can each be restarted" {
+@test "the RNG and the data loader can each be restarted" {
     run=("${NCF[@]}" --train-iters 10 -b 64)
     "${run[@]}" --save saved --save-interval 4 --exit-interval 4 >/dev/null
     "${run[@]}" --save bare --save-interval 4 --exit-interval 4 --no-save-rng >/dev/null
@@ -107,7 +107,7 @@ continues() {
     cmp first/5-0-0.safetensors tuned/1-0-0.safetensors
 }
 
-@test "finetune takes the weights alone and starts gently; inference only evaluates" {
+@test "finetune loads only the weights and starts at a low learning rate; inference only evaluates" {
     "${DLRM[@]}" --train-iters 30 -b 64 --dropout 0.5 --save saved >trained
     exits 0 as-run --mode inference --load saved/*
     holds 'map(.event) == ["start", "eval", "memory", "end"] and
@@ -124,7 +124,7 @@ continues() {
     fails 1 "holds a dlrm model, not ncf" as-run --model ncf --load saved/*
 }
 
-@test "a finetune resumes within its gentle start, and reports where it did" {
+@test "a finetune resumes within its first 100 steps, and logs to the same folder" {
     "${DLRM[@]}" --train-iters 2 --save base >/dev/null
     tune=(as-run --mode finetune --load base/* --lr 0.01 --train-iters 12 --log-interval 1)
     "${tune[@]}" >whole
@@ -148,16 +148,16 @@ continues() {
     done
 }
 
-@test "missing tensors need --force-train, and surplus ones only warn" {
+@test "missing tensors need --force-train, and unexpected ones only warn" {
     as-run --model ncf --train-iters 1 -b 8 --layers 16,8 --save short >/dev/null
     deeper=(as-run --model ncf --train-iters 2 -b 8 --layers "16,8,8")
     fails 1 "lacks mlp.1.weight, mlp.1.bias; --force-train" "${deeper[@]}" --load short/*
     fails 1 "lacks mlp.1.weight" "${deeper[@]}" --load short/* --mode inference --force-train
     exits 0 "${deeper[@]}" --load short/* --force-train --save long
-    has err "start afresh: mlp.1.weight"
+    has err "initializing missing tensors randomly: mlp.1.weight"
     exits 0 as-run --load long/* --layers 16,8 --mode finetune --train-iters 1 -b 8
-    has err "no use for these loaded tensors: mlp.1.bias, mlp.1.weight"
-    fails 1 "mlp.0.weight is 8 x 16 there, but 4 x 16 in this model" as-run --load short/* --layers 16,4
+    has err "loaded tensors that the model does not have: mlp.1.bias, mlp.1.weight"
+    fails 1 "mlp.0.weight is 8 x 16 in the file, but 4 x 16 in this model" as-run --load short/* --layers 16,4
 }
 
 @test "a damaged checkpoint is named, and no run takes another's folder" {
@@ -184,7 +184,7 @@ continues() {
     fails 1 "notes.pth is neither" "${NCF[@]}" --load_checkpoint_path notes.pth
 }
 
-@test "a save that fails leaves the last checkpoint whole" {
+@test "a save that fails leaves the last checkpoint intact" {
     "${NCF[@]}" --train-iters 6 -b 8 --save saved --save-interval 2 --exit-interval 2 >/dev/null
     fails 1 "File too large" bash -c 'ulimit -f 100; exec "$@"' - as-run --load saved/* --save saved
     [[ $(cd saved/* && echo * "$(cat latest)") == "2 latest model_config.json 2" ]]

@@ -13,24 +13,24 @@ load ../training
         .save_interval == 5000 and .profiling == -1 and .distributed_backend == "gloo" and
         .wandb_project_name == "default_project" and has("save"))' out
     exits 0 as-run --model ncf --dry-run --zero-stage 2
-    has err "the global batch of 1048576 is cut to"
+    has err "the global batch of 1048576 is reduced to"
     holds '.[0] | .precision == "fp32" and .global_batch_size == .data.samples and .iterations == 30 and
         (.options | .lr == 0.0045 and .betas == "0.25,0.5" and .factors == 64 and .dropout == 0.5 and
         .layers == "256,256,128,64" and .weight_decay == 0 and .lr_decay_style == "constant")' out
     holds '.[0] | .parameters == (.data.users + .data.items) * 192 + 107073' out
 }
 
-@test "an epoch counts accumulation, and NCF leaves out its last batch" {
+@test "an epoch counts accumulation, and NCF drops its last incomplete batch" {
     exits 0 as-run --model dlrm -e=3 -b 7 --gradient-accumulation-steps 3 --dry-run
     holds '.[0] | .iterations == (3 * .data.samples / 21 | ceil) and .options.eval_interval == (.data.samples / 21 | ceil)' out
     exits 0 as-run --model ncf -e 3 -b 7000 --grads-accumulated 2 --dry-run
     holds '.[0] | .iterations == 3 * (.data.samples / 14000 | floor)' out
-    fails 2 "50 does not divide into 3 passes" as-run --model dlrm --global-batch-size 50 --grads_accumulated 3
+    fails 2 "50 does not divide into 3 micro-batches" as-run --model dlrm --global-batch-size 50 --grads_accumulated 3
 }
 
 @test "NCF's default batch is global, but for each rank under --weak_scaling" {
     awk 'BEGIN { for (i = 0; i < 450000; i++) print i % 999 "\t" i * 7 % 1013 "\t3\t" i }' >u.data
-    as-run --model ncf --data u.data --describe | laid table_wise 2 >plan
+    as-run --model ncf --data u.data --describe | plan_as table_wise 2 >plan
     for options in "--seed 1" "--weak_scaling" "-b 10"; do
         # shellcheck disable=SC2086
         as-run --model ncf --data u.data --plan plan --dry-run $options >>runs
@@ -38,7 +38,7 @@ load ../training
     [[ $(field start .global_batch_size runs) == "[1048576,2097152,20]" ]]
 }
 
-@test "options that cannot go together are refused, and idle ones are pointed out" {
+@test "conflicting options are refused, and unused ones cause a warning" {
     fails 2 "--model is required" as-run
     fails 2 "give --train-iters or --epochs, not both" "${NCF[@]}" --train-iters 1 -e 1
     fails 2 "give --fp16 or --bf16" "${NCF[@]}" --fp16 --bf16
@@ -48,7 +48,7 @@ load ../training
     fails 2 "--warmup is 1.5" "${NCF[@]}" --warmup 1.5
     fails 2 "--betas is \"0.9,1\"" "${DLRM[@]}" --betas 0.9,1
     fails 2 "must be even" as-run --model ncf --layers 15,4
-    fails 2 "--backend cpu does not go with" "${NCF[@]}" --backend cpu --distributed-backend nccl
+    fails 2 "--backend cpu cannot be used with" "${NCF[@]}" --backend cpu --distributed-backend nccl
     fails 1 "no GPU can be used" "${NCF[@]}" --distributed-backend nccl
     fails 2 "mpirun" env WORLD_SIZE=2 RANK=0 "${NCF[@]}"
     echo keep >ratings
@@ -60,8 +60,8 @@ load ../training
 
     exits 0 "${NCF[@]}" --dry-run --optimizer sgd --checkpoint-num-layers 2 --no-save-rng --force-train \
         --lr-decay-ratio 0.5 --wandb-project-name p --local_rank 1
-    for idle in betas checkpoint-num-layers no-save-rng force-train lr-decay-ratio wandb-project-name; do
-        has err "--$idle has no effect"
+    for unused in betas checkpoint-num-layers no-save-rng force-train lr-decay-ratio wandb-project-name; do
+        has err "--$unused has no effect"
     done
     has err "--local_rank has no effect on the CPU"
     for option in '--factors 4' --weak_scaling '--valid-data absent' --no-header; do
@@ -72,13 +72,13 @@ load ../training
     holds '.[0].options | .dim == null and .columns == null' out
 }
 
-# rates STYLE OPTION...: in billionths, at some updates of 10,000 whose peak is 1e-4.
+# rates STYLE OPTION...: the learning rate x 1e9 at five of 10,000 steps, with a peak of 1e-4.
 rates() {
     as-run --model dlrm --bottom-mlp 1 --top-mlp 1 --dim 1 -b 1 --log-interval 1 --lr-decay-style "$@" 2>/dev/null |
         field train .lr | jq -c '[.[0], .[99], .[100], .[4999], .[9999]] | map(. * 1e9 | round)'
 }
 
-@test "the schedules give their check values" {
+@test "the learning rate schedules give their reference values" {
     [[ $(rates linear) == "[1000,100000,99990,51000,1000]" ]]
     [[ $(rates cosine) == "[1000,100000,100000,56413,10022]" ]]
     [[ $(rates exponential) == "[1000,100000,99977,32359,10233]" ]]
@@ -88,7 +88,7 @@ rates() {
     [[ $(rates constant --warmup 0 --mode finetune) == "[5000,5000,100000,100000,100000]" ]]
 }
 
-@test "the loss scale halves on overflow, holds the schedule back, and doubles after 200 clean steps" {
+@test "the loss scale halves on overflow, pauses the schedule, and doubles after 200 good steps" {
     exits 0 "${DLRM[@]}" --fp16 -b 1 --train-iters 400 --lr 1e-5 --warmup 1
     holds 'map(select(.event == "train")) | . as $all | ([65536] + map(.loss_scale)) as $scales |
         any(.skipped == 1) and (to_entries | any(.value.loss_scale > $scales[.key])) and
@@ -124,7 +124,7 @@ rates() {
         <(field memory .predicted.total_bytes dry) <(field memory .measured.peak_bytes real)
 }
 
-@test "the seed, and each setting of the update, changes the run" {
+@test "the seed, and each optimizer setting, changes the run" {
     "${DLRM[@]}" --train-iters 4 -b 16 >plain
     "${DLRM[@]}" --train-iters 4 -b 16 >again
     same_losses plain again 0
@@ -176,7 +176,7 @@ rates() {
     [ -d runs ]
 }
 
-@test "NCF beats popularity on planted tastes, and DLRM learns planted clicks" {
+@test "NCF beats popularity on synthetic ratings, and DLRM learns synthetic clicks" {
     exits 0 as-run --model ncf --factors 16 --layers 64,32,16 --dropout 0 --lr 0.005 --betas 0.9,0.999 -b 1024 -e 3
     holds '.[-1].best_hr10 > .[0].data.popularity_hr10 + 0.4 and (map(select(.event == "eval")) | length == 3)' out
     exits 0 "${DLRM[@]}" -b 256 --train-iters 200

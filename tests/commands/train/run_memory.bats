@@ -27,7 +27,7 @@ covers() {
         as-costmodel predict --cost-model "$DATA/stored/cost_rates.safetensors" >counted 2>/dev/null
     exits 0 "${DRY_RUN[@]}" --plan "$@"
     mv out taken
-    laid row_wise "$(jq .plan.ndevices counted)" <"$1" | "${DRY_RUN[@]}" --plan - "${@:2}" >dense 2>/dev/null
+    plan_as row_wise "$(jq .plan.ndevices counted)" <"$1" | "${DRY_RUN[@]}" --plan - "${@:2}" >dense 2>/dev/null
     jq -nc --slurpfile counted counted --slurpfile taken taken --slurpfile dense dense '
         def items: map(select(.event == "memory").predicted.bytes);
         def replicated: .weights + .gradients + .master_weights + .moments;
@@ -47,7 +47,7 @@ covers_seeded_tasks() {
         local optimizer=${optimizers[seed % 3]} dtype=fp32 precision=()
         ((seed / 30 % 2)) || dtype=fp16 precision=(--fp16)
         seeded_task "$seed" | jq -c ".optimizer = \"$optimizer\" | .dtype = \"$dtype\"" |
-            laid "${TYPES[seed % 10]}" $((2 << seed % 7 % 3)) >plan
+            plan_as "${TYPES[seed % 10]}" $((2 << seed % 7 % 3)) >plan
         covers plan --backend "$backend" --optimizer "$optimizer" "${precision[@]}" \
             --global-batch-size "$(jq .batch_size plan)"
     done
@@ -57,7 +57,7 @@ covers_seeded_tasks() {
     covers_seeded_tasks cpu {0..59}
 }
 
-@test "and at least what the CUDA backend takes" {
+@test "a plan counts at least what the CUDA backend takes" {
     use_emulated_gpus
     covers_seeded_tasks cuda {80..99}
 }
@@ -97,7 +97,7 @@ covers_seeded_tasks() {
     fails 1 "with fp32 tables, device 0 needs 4 MiB" as-run --load saved/* --plan plan --mode inference
 }
 
-@test "a plan for other hosts runs, with a notice" {
+@test "a plan for other hosts runs, with a warning" {
     need_mpi
     tiny | as-plan -d 2 --devices-per-host 1 >plan
     fails 0 "the plan was made for hosts of 1, but this host has 2 ranks" ranks 2 "${DLRM[@]}" --plan plan --train-iters 1

@@ -11,7 +11,7 @@ static struct as_grace_config parse(const char *text)
 {
     struct as_grace_config grace;
     check_context("%s", text);
-    CHECK_OK(as_grace_parse(&grace, text, listener(), &err));
+    CHECK_OK(as_grace_parse(&grace, text, capture_warnings(), &err));
     return grace;
 }
 
@@ -48,10 +48,10 @@ static void check_same_config(struct as_grace_config a, struct as_grace_config b
 static struct as_grace_config check_config(const char *text, const char *label)
 {
     const struct as_grace_config grace = parse(text);
-    CHECK_TEXT(notices, "");
+    CHECK_TEXT(warnings, "");
     CHECK_TEXT(to_string(as_grace_label, grace), label);
     check_same_config(parse(to_string(emit_object, grace)), grace);
-    CHECK_TEXT(notices, "");
+    CHECK_TEXT(warnings, "");
     return grace;
 }
 
@@ -149,15 +149,15 @@ TEST(grace_warns_of_keys_with_no_effect)
 {
     parse("{" TOP_K ", 'kernel':'cupy', 'world_size':8, 'sort':True, 'threshold':1, 'index':'rle',"
           "'fpr':0.1, 'quantum_num':3, 'sketch':True, 'max_error':0.1}");
-    CHECK_HEARD("kernel has no effect: each backend has one top-k routine");
-    CHECK_HEARD("world_size has no effect");
-    CHECK_HEARD("sort has no effect: values are always sorted");
-    CHECK_HEARD("threshold has no effect");
-    CHECK_HEARD("index has no effect: it needs 'deepreduce': 'index' or 'both'");
-    CHECK_HEARD("fpr has no effect");
-    CHECK_HEARD("quantum_num has no effect");
-    CHECK_HEARD("sketch has no effect");
-    CHECK_HEARD("max_error has no effect");
+    CHECK_WARNED("kernel has no effect: each backend has one top-k routine");
+    CHECK_WARNED("world_size has no effect");
+    CHECK_WARNED("sort has no effect: values are always sorted");
+    CHECK_WARNED("threshold has no effect");
+    CHECK_WARNED("index has no effect: it needs 'deepreduce': 'index' or 'both'");
+    CHECK_WARNED("fpr has no effect");
+    CHECK_WARNED("quantum_num has no effect");
+    CHECK_WARNED("sketch has no effect");
+    CHECK_WARNED("max_error has no effect");
 }
 
 TEST(grace_errors_name_the_key)
@@ -209,8 +209,8 @@ TEST(grace_errors_name_the_key)
     for (size_t i = 0; i < AS_COUNT(cases); i++) {
         struct as_grace_config grace;
         check_context("%s", cases[i][0]);
-        CHECK_FAILS(as_grace_parse(&grace, cases[i][0], listener(), &err), cases[i][1]);
-        CHECK(err.code == AS_USAGE && *notices == '\0');
+        CHECK_FAILS(as_grace_parse(&grace, cases[i][0], capture_warnings(), &err), cases[i][1]);
+        CHECK(err.code == AS_USAGE && *warnings == '\0');
     }
 }
 

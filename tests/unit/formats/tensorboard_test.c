@@ -1,4 +1,4 @@
-/* The bytes of event files. tests/peers/test_board.py has TensorBoard itself read them. */
+/* Checks the bytes of event files. tests/peers/test_tensorboard.py reads them with TensorBoard. */
 #include "tests/check.h"
 
 #include "formats/tensorboard.h"
@@ -13,7 +13,7 @@ struct events {
     size_t length, at;
 };
 
-/* The file at `position` by name, among `count`. */
+/* Reads the file at `position` in name order. The folder must have `count` files. */
 static struct events read_events(const char *folder, size_t position, size_t count)
 {
     struct events events = {0};
@@ -41,34 +41,35 @@ static uint32_t crc32c(const unsigned char *bytes, size_t length)
     return ~crc;
 }
 
-static bool is_sealed(const unsigned char *bytes, size_t length)
+static bool has_checksum(const unsigned char *bytes, size_t length)
 {
-    const uint32_t turned = word_at(bytes + length) - 0xa282ead8;
-    return (turned << 15 | turned >> 17) == crc32c(bytes, length);
+    const uint32_t rotated = word_at(bytes + length) - 0xa282ead8;
+    return (rotated << 15 | rotated >> 17) == crc32c(bytes, length);
 }
 
-/* The next frame is sound, and holds a wall time and then these bytes. */
+/* Checks that the next frame is valid, and holds a wall time followed by these bytes. */
 static void expect(struct events *events, const char *rest, size_t size)
 {
     const unsigned char *frame = events->bytes + events->at, *event = frame + 12;
     events->at += FRAMING + WALL_TIME + size;
     CHECK(events->at <= events->length);
     CHECK_EQUAL(word_at(frame), WALL_TIME + size);
-    CHECK(word_at(frame + 4) == 0 && is_sealed(frame, 8) && is_sealed(event, WALL_TIME + size));
+    CHECK(word_at(frame + 4) == 0 && has_checksum(frame, 8) &&
+          has_checksum(event, WALL_TIME + size));
     CHECK(event[0] == 0x09 && memcmp(event + WALL_TIME, rest, size) == 0);
 }
 #define EXPECT(events, literal) expect(events, literal, sizeof(literal) - 1)
 #define VERSION "\x10\x00\x1a\015brain.Event:2"
 
-TEST(board_events_are_in_the_file_before_it_is_closed)
+TEST(tensorboard_events_are_in_the_file_before_it_is_closed)
 {
     const char *folder = check_path("runs/x");
     const struct as_scalar scalars[] = {{"lr", 0.5}, {"ppl", -INFINITY}};
     CHECK(crc32c((const unsigned char *)"123456789", 9) == 0xe3069283);
-    struct as_tensorboard *board = as_tensorboard_open(folder, 5, &err);
-    CHECK_OK(board && as_tensorboard_write(board, 300, scalars, AS_COUNT(scalars), &err));
+    struct as_tensorboard *writer = as_tensorboard_open(folder, 5, &err);
+    CHECK_OK(writer && as_tensorboard_write(writer, 300, scalars, AS_COUNT(scalars), &err));
     struct events events = read_events(folder, 0, 1);
-    as_tensorboard_close(board);
+    as_tensorboard_close(writer);
 
     EXPECT(&events, VERSION);
     EXPECT(&events, "\x10\x05\x3a\x02\x08\x01");
@@ -78,16 +79,16 @@ TEST(board_events_are_in_the_file_before_it_is_closed)
     CHECK_EQUAL(events.at, events.length);
 }
 
-TEST(board_files_sort_as_they_were_started_whatever_the_clock_says)
+TEST(tensorboard_files_sort_in_start_order_whatever_the_clock_says)
 {
     enum { RUNS = 12 };
     const char *folder = check_path("");
     FILE *future = fopen(check_path("events.out.tfevents.8999999995.elsewhere"), "w");
     CHECK(future && fclose(future) == 0);
     for (int run = 1; run <= RUNS; run++) {
-        struct as_tensorboard *board = as_tensorboard_open(folder, run, &err);
-        CHECK_OK(board);
-        as_tensorboard_close(board);
+        struct as_tensorboard *writer = as_tensorboard_open(folder, run, &err);
+        CHECK_OK(writer);
+        as_tensorboard_close(writer);
     }
     for (size_t run = 1; run <= RUNS; run++) {
         const char start[] = {0x10, (char)run, 0x3a, 0x02, 0x08, 0x01};
@@ -97,7 +98,7 @@ TEST(board_files_sort_as_they_were_started_whatever_the_clock_says)
     }
 }
 
-TEST(board_refuses_a_file_for_its_folder)
+TEST(tensorboard_refuses_a_file_for_its_folder)
 {
     CHECK_FAILS(as_tensorboard_open(check_file("", 0), 0, &err), "exists and is not a folder");
 }

@@ -1,4 +1,4 @@
-/* Clicks as a source of samples: the generator, and logs with their mappings. */
+/* Tests the click sources: the synthetic generator, and logs with their vocabularies. */
 #include "sharding/dataset/import.h"
 #include "sharding/dataset/length_histogram.h"
 #include "sharding/dataset/vocabulary.h"
@@ -6,7 +6,7 @@
 
 #include <sys/stat.h>
 
-#define OPEN(...) as_clicks_open(&(struct as_source_options){__VA_ARGS__}, listener(), &err)
+#define OPEN(...) as_clicks_open(&(struct as_source_options){__VA_ARGS__}, capture_warnings(), &err)
 
 static uint32_t length_of(const struct as_ids *ids, size_t s)
 {
@@ -15,7 +15,7 @@ static uint32_t length_of(const struct as_ids *ids, size_t s)
 
 /* The generator */
 
-TEST(planted_clicks_follow_their_ids_and_their_numbers)
+TEST(synthetic_labels_depend_on_the_ids_and_the_dense_inputs)
 {
     struct as_source *source = OPEN(.dim = 4);
     CHECK_OK(source);
@@ -29,11 +29,11 @@ TEST(planted_clicks_follow_their_ids_and_their_numbers)
     }
     for (uint32_t s = 0; s < held.samples; s++)
         scores[s] = clicks[held.features[0].ids[s]] / (shown[held.features[0].ids[s]] + 1);
-    CHECK(verdict_on(source, scores).metrics[0] > 0.6);
+    CHECK(evaluate(source, scores).metrics[0] > 0.6);
     for (uint32_t s = 0; s < held.samples; s++)
-        scores[s] = held.numbers[13 * s] - held.numbers[13 * s + 1];
-    CHECK(verdict_on(source, scores).metrics[0] > 0.6);
-    CHECK_EQUAL(verdict_on(source, held.labels).metrics[0], 1);
+        scores[s] = held.dense_inputs[13 * s] - held.dense_inputs[13 * s + 1];
+    CHECK(evaluate(source, scores).metrics[0] > 0.6);
+    CHECK_EQUAL(evaluate(source, held.labels).metrics[0], 1);
 
     /* Its own tables, under other names and widths, give the same samples. */
     struct as_text record = {0};
@@ -42,9 +42,9 @@ TEST(planted_clicks_follow_their_ids_and_their_numbers)
                        (int)source->task.tables[t].rows,
                        as_table_pooling_factor(&source->task.tables[t]));
     struct as_source *planned =
-        OPEN(.wanted = task_of(FORMAT("{'tables':[%s]}", record.data)), .dim = 4);
+        OPEN(.fixed_task = task_of(FORMAT("{'tables':[%s]}", record.data)), .dim = 4);
     CHECK_OK(planned);
-    CHECK_HEARD("--dim has no effect");
+    CHECK_WARNED("--dim has no effect");
     const struct as_batch again = train_on(planned, FIRST_EPOCH, 4000, 5000);
     for (size_t s = 0; s < again.samples; s++)
         CHECK(hash_of_sample(planned, &again, s) == hash_of_sample(source, &epoch, 4000 + s));
@@ -54,15 +54,16 @@ TEST(planted_clicks_follow_their_ids_and_their_numbers)
     as_source_close(source);
 }
 
-TEST(planted_clicks_serve_any_tables)
+TEST(synthetic_clicks_serve_any_tables)
 {
     static const double factors[] = {1, 0, 0.25, 20.5, 1.5};
     struct as_source *source =
-        OPEN(.wanted = task_of("{'tables':[{'rows':4294967295,'dim':4,'pooling_factor':1},{'rows':"
-                               "0,'dim':4,'pooling_factor':0},"
-                               "{'rows':7,'dim':4,'weighted':true,'features':[{'pooling_factor':0."
-                               "25},{'pooling_factor':20.5}]},"
-                               "{'rows':1,'dim':4,'pooling_factor':1.5}]}"));
+        OPEN(.fixed_task =
+                 task_of("{'tables':[{'rows':4294967295,'dim':4,'pooling_factor':1},{'rows':"
+                         "0,'dim':4,'pooling_factor':0},"
+                         "{'rows':7,'dim':4,'weighted':true,'features':[{'pooling_factor':0."
+                         "25},{'pooling_factor':20.5}]},"
+                         "{'rows':1,'dim':4,'pooling_factor':1.5}]}"));
     CHECK_OK(source);
     struct as_batch held = all_held_out(source);
     for (size_t f = 0; f < AS_COUNT(factors); f++)
@@ -75,23 +76,24 @@ TEST(planted_clicks_serve_any_tables)
     CHECK(reuse.bins[0] > 0.8 && reuse.bins[9] + reuse.bins[10] > 0);
 
     as_batch_reset(&held, source);
-    CHECK_OK(source->ops->held_out(source, (struct as_range){0, 2}, &held, &err));
+    CHECK_OK(source->ops->held_out(source, (struct as_range){.end = 2}, &held, &err));
     as_batch_pad(&held, source, 100);
     checked(source, held, 100);
     for (size_t s = 2; s < 100; s++)
-        CHECK(!held.labels[s] && !held.numbers[13 * s + 12] && !length_of(&held.features[3], s));
+        CHECK(!held.labels[s] && !held.dense_inputs[13 * s + 12] &&
+              !length_of(&held.features[3], s));
     as_source_close(source);
 
-    CHECK_FAILS(OPEN(.wanted = task_of("{'tables':[{'rows':4294967296,'dim':4}]}")),
+    CHECK_FAILS(OPEN(.fixed_task = task_of("{'tables':[{'rows':4294967296,'dim':4}]}")),
                 "ids reach only");
 }
 
-TEST(planted_clicks_are_shuffled_anew_each_epoch)
+TEST(synthetic_clicks_are_reshuffled_each_epoch)
 {
-    struct as_source *source = OPEN(.wanted = task_of("{'tables':[{'rows':99,'dim':4}]}"));
+    struct as_source *source = OPEN(.fixed_task = task_of("{'tables':[{'rows':99,'dim':4}]}"));
     CHECK_OK(source);
     const struct as_batch a = whole_epoch(source, FIRST_EPOCH),
-                          b = whole_epoch(source, (struct as_epoch){1, 1, 2});
+                          b = whole_epoch(source, SECOND_EPOCH);
     uint64_t difference = 0, unmoved = 0;
     for (size_t s = 0; s < a.samples; s++) {
         difference += hash_of_sample(source, &a, s) - hash_of_sample(source, &b, s);
@@ -101,7 +103,7 @@ TEST(planted_clicks_are_shuffled_anew_each_epoch)
     as_source_close(source);
 }
 
-/* Parts */
+/* Building blocks */
 
 TEST(a_vocabulary_finds_every_value_and_no_other)
 {
@@ -120,18 +122,18 @@ TEST(a_vocabulary_finds_every_value_and_no_other)
     }
 }
 
-TEST(the_bound_on_ids_is_hard_and_close)
+TEST(max_ids_is_a_tight_upper_bound)
 {
     struct as_length_histogram lengths = {0};
-    uint32_t falling[200];
+    uint32_t descending[200];
     int64_t sum = 0;
-    for (size_t i = 0; i < AS_COUNT(falling); i++) {
-        falling[i] =
-            i ? (uint32_t)(falling[i - 1] * (0.8 + 0.2 * as_random_real(&rng))) : UINT32_MAX;
-        as_length_histogram_add(&lengths, falling[i]);
+    for (size_t i = 0; i < AS_COUNT(descending); i++) {
+        descending[i] =
+            i ? (uint32_t)(descending[i - 1] * (0.8 + 0.2 * as_random_real(&rng))) : UINT32_MAX;
+        as_length_histogram_add(&lengths, descending[i]);
     }
-    for (int64_t n = 1; n <= (int64_t)AS_COUNT(falling); n++) {
-        sum += falling[n - 1];
+    for (int64_t n = 1; n <= (int64_t)AS_COUNT(descending); n++) {
+        sum += descending[n - 1];
         CHECK(as_length_histogram_max_ids(&lengths, n, 1) >= sum &&
               as_length_histogram_max_ids(&lengths, n, 1) <= sum + sum / 8);
     }
@@ -164,11 +166,11 @@ static const char *const both = "user,tags";
 TEST(a_log_gives_labels_dense_inputs_and_bags)
 {
     const char *path = write_file("log.csv.gz", SHOP);
-    struct as_source *source = OPEN(path, path, .columns = both);
+    struct as_source *source = OPEN(.data = path, .valid_data = path, .columns = both);
     CHECK_OK(source);
-    CHECK_HEARD("passing over 1 empty row");
+    CHECK_WARNED("skipping 1 empty row");
     const struct as_table *tables = source->task.tables;
-    CHECK(source->samples == 4 && source->held_out == 4 && source->nnumbers == 2);
+    CHECK(source->samples == 4 && source->held_out == 4 && source->ndense == 2);
     CHECK(tables[0].rows == 3 && tables[1].rows == 5 && tables[1].dim == 16);
     CHECK(as_table_pooling_factor(tables) == 0.75 && as_table_pooling_factor(tables + 1) == 1.5);
     CHECK_TEXT(tables[1].name, "tags");
@@ -178,26 +180,26 @@ TEST(a_log_gives_labels_dense_inputs_and_bags)
     const uint32_t lengths[] = {3, 0, 2, 1};
     const uint32_t *users = held.features[0].ids, *tags = held.features[1].ids;
     for (size_t i = 0; i < AS_COUNT(numbers); i++)
-        CHECK_NEAR(held.numbers[i], numbers[i], 1e-6);
+        CHECK_NEAR(held.dense_inputs[i], numbers[i], 1e-6);
     for (size_t s = 0; s < 4; s++)
         CHECK(held.labels[s] == !(s % 2) && length_of(&held.features[1], s) == lengths[s]);
     CHECK(users[0] == users[2] && users[0] != users[1] && tags[0] == tags[5] && tags[2] == tags[3]);
     as_source_close(source);
 
-    CHECK_OK(source = OPEN(path, .columns = "tags", .dense_columns = "none",
+    CHECK_OK(source = OPEN(.data = path, .columns = "tags", .dense_columns = "none",
                            .value_separator = "none", .max_rows = 2));
-    CHECK(source->samples == 3 && source->held_out == 1 && source->nnumbers == 0);
-    CHECK(source->task.tables->rows == 2 && source->ops->most_ids(source, 0, 1) == 1);
+    CHECK(source->samples == 3 && source->held_out == 1 && source->ndense == 0);
+    CHECK(source->task.tables->rows == 2 && source->ops->max_ids(source, 0, 1) == 1);
     digest(source);
 }
 
 TEST(a_long_bag_may_end_one_epoch_and_start_the_next)
 {
     struct as_source *source =
-        OPEN(write_file("log", "y,a\n0,a|b|c|d|e\n0,a\n1,a\n0,a\n1,a\n"), .columns = "a");
+        OPEN(.data = write_file("log", "y,a\n0,a|b|c|d|e\n0,a\n1,a\n0,a\n1,a\n"), .columns = "a");
     CHECK_OK(source);
-    CHECK(source->ops->most_ids(source, 0, 1) == 5 && source->ops->most_ids(source, 0, 3) == 11);
-    CHECK_EQUAL(source->ops->most_ids(source, 0, 6), 18);
+    CHECK(source->ops->max_ids(source, 0, 1) == 5 && source->ops->max_ids(source, 0, 3) == 11);
+    CHECK_EQUAL(source->ops->max_ids(source, 0, 6), 18);
     as_source_close(source);
 }
 
@@ -220,17 +222,19 @@ TEST(auc_is_the_share_of_pairs_won_with_ties_at_half)
         }
     }
     const char *path = write_text("log", &text);
-    struct as_source *source = OPEN(path, path, .columns = "a");
+    struct as_source *source = OPEN(.data = path, .valid_data = path, .columns = "a");
     CHECK_OK(source);
-    CHECK_NEAR(verdict_on(source, logits).metrics[0], halves / (2 * pairs), 1e-12);
-    CHECK_NEAR(verdict_on(source, logits).loss, loss, 1e-12);
+    CHECK_NEAR(evaluate(source, logits).metrics[0], halves / (2 * pairs), 1e-12);
+    CHECK_NEAR(evaluate(source, logits).loss, loss, 1e-12);
     for (int s = 0; s < COUNT; s++)
         logits[s] = s % 3 ? NAN : INFINITY;
-    CHECK(verdict_on(source, logits).metrics[0] == 0 && isinf(verdict_on(source, logits).loss));
+    CHECK(evaluate(source, logits).metrics[0] == 0 && isinf(evaluate(source, logits).loss));
     as_source_close(source);
 
-    CHECK_OK(source = OPEN(path, write_file("one class", "a;label\nx;1\ny;1\n"), .columns = "a"));
-    CHECK(isnan(verdict_on(source, (float[]){0, 1}).metrics[0]));
+    CHECK_OK(source =
+                 OPEN(.data = path, .valid_data = write_file("one class", "a;label\nx;1\ny;1\n"),
+                      .columns = "a"));
+    CHECK(isnan(evaluate(source, (float[]){0, 1}).metrics[0]));
     as_source_close(source);
 }
 
@@ -249,22 +253,24 @@ TEST(a_bad_log_is_refused_at_its_line)
         {"click,b\n0,x\n", "log:1: no column is named \"a\""},
     };
     for (size_t i = 0; i < AS_COUNT(cases); i++)
-        CHECK_FAILS(OPEN(write_file("log", cases[i][0]), .columns = "a"), cases[i][1]);
+        CHECK_FAILS(OPEN(.data = write_file("log", cases[i][0]), .columns = "a"), cases[i][1]);
     const char *path = write_file("log", SHOP), *fifo = check_path("fifo");
-    CHECK_FAILS(OPEN(path), "not a Criteo log, so name its categorical columns with --columns");
-    CHECK_FAILS(OPEN(path, .columns = "user,click", .label_column = "click"),
+    CHECK_FAILS(OPEN(.data = path),
+                "not a Criteo log, so name its categorical columns with --columns");
+    CHECK_FAILS(OPEN(.data = path, .columns = "user,click", .label_column = "click"),
                 "cannot also be the label");
-    CHECK_FAILS(OPEN(path, .columns = both, .dense_columns = "click"),
+    CHECK_FAILS(OPEN(.data = path, .columns = both, .dense_columns = "click"),
                 "cannot also be a dense input");
-    CHECK_FAILS(OPEN(path, write_file("valid", "user,tags,click\n"), .columns = both),
-                "valid:1: no column is named \"I1\"");
+    CHECK_FAILS(
+        OPEN(.data = path, .valid_data = write_file("valid", "user,tags,click\n"), .columns = both),
+        "valid:1: no column is named \"I1\"");
     CHECK(mkfifo(fifo, 0600) == 0);
-    CHECK_FAILS(OPEN(fifo), "is a pipe");
-    CHECK_FAILS(OPEN(path, .no_header = true), "--no-header needs --columns");
+    CHECK_FAILS(OPEN(.data = fifo), "is a pipe");
+    CHECK_FAILS(OPEN(.data = path, .no_header = true), "--no-header needs --columns");
     CHECK(err.code == AS_USAGE);
 }
 
-TEST(untidy_logs_are_read_or_remarked_on)
+TEST(untidy_logs_are_read_or_warned_about)
 {
     struct as_text text = {0};
     for (int row = 0; row < 2; row++) {
@@ -273,22 +279,23 @@ TEST(untidy_logs_are_read_or_remarked_on)
             as_text_puts(&text, i < 14 ? "\t7" : "\t68fd1e64");
         as_text_putc(&text, '\n');
     }
-    struct as_source *source = OPEN(write_text("criteo", &text));
+    struct as_source *source = OPEN(.data = write_text("criteo", &text));
     CHECK_OK(source);
-    CHECK(source->nfeatures == 26 && source->nnumbers == 13 && source->samples == 1);
+    CHECK(source->nfeatures == 26 && source->ndense == 13 && source->samples == 1);
     as_source_close(source);
 
-    digest(OPEN(write_file("log", "y,user,tags\n0,\"a\nb\",c\n0,a,b|c\n0,a,b|c\n0,a,b|c\n"),
+    digest(OPEN(.data = write_file("log", "y,user,tags\n0,\"a\nb\",c\n0,a,b|c\n0,a,b|c\n0,a,b|c\n"),
                 .columns = both));
-    digest(OPEN(write_file("log", "y;I1;a\n0;12;x\n0;1.382;x\n"), .columns = "a"));
-    CHECK_HEARD("column I1 has numbers like 1.382");
-    digest(OPEN(write_file("log", "y;I1;a\n0;12;x\n0;1.382;x\n0;0.382;x\n"), .columns = "a"));
-    CHECK_TEXT(notices, "");
+    digest(OPEN(.data = write_file("log", "y;I1;a\n0;12;x\n0;1.382;x\n"), .columns = "a"));
+    CHECK_WARNED("column I1 has numbers like 1.382");
+    digest(
+        OPEN(.data = write_file("log", "y;I1;a\n0;12;x\n0;1.382;x\n0;0.382;x\n"), .columns = "a"));
+    CHECK_TEXT(warnings, "");
 }
 
 /* Streaming */
 
-enum { WINDOW = 65536, LONG_LOG = 4 * WINDOW + 100 };
+enum { PAGE = 65536, LONG_LOG = 4 * PAGE + 100 };
 
 /* Each row's dense input is its number. */
 static const char *long_log(const char *name, int rows, const char *bag)
@@ -302,55 +309,56 @@ static const char *long_log(const char *name, int rows, const char *bag)
 
 static int64_t row_of(const struct as_batch *batch, size_t s)
 {
-    return llround(expm1((double)batch->numbers[s]));
+    return llround(expm1((double)batch->dense_inputs[s]));
 }
 
-TEST(a_long_log_is_shuffled_within_windows)
+TEST(a_long_log_is_shuffled_within_pages)
 {
-    struct as_source *source = OPEN(long_log("log.gz", LONG_LOG, "x"), .columns = "a");
+    struct as_source *source = OPEN(.data = long_log("log.gz", LONG_LOG, "x"), .columns = "a");
     CHECK_OK(source);
     CHECK(source->held_out == LONG_LOG / 10 && source->samples == LONG_LOG - LONG_LOG / 10);
-    CHECK(source->bytes_to_come > 10 * WINDOW);
+    CHECK(source->pending_bytes > 10 * PAGE);
     const struct as_batch epoch = whole_epoch(source, FIRST_EPOCH), held = all_held_out(source),
-                          next = train_on(source, (struct as_epoch){1, 1, 2}, 0, 1000);
+                          next = train_on(source, SECOND_EPOCH, 0, 1000);
     bool *seen = check_alloc(LONG_LOG, sizeof *seen);
     int alike = 0;
     for (uint32_t s = 0; s < epoch.samples; s++) {
         const int64_t row = row_of(&epoch, s);
-        CHECK(row / WINDOW == s / WINDOW && row < source->samples && !seen[row]);
+        CHECK(row / PAGE == s / PAGE && row < source->samples && !seen[row]);
         CHECK_EQUAL(epoch.labels[s], row % 7 == 0);
         seen[row] = true;
-        alike += s < 1000 && (row == s || row == row_of(&next, s) ||
-                              row + WINDOW == row_of(&epoch, s + WINDOW));
+        alike += s < 1000 &&
+                 (row == s || row == row_of(&next, s) || row + PAGE == row_of(&epoch, s + PAGE));
     }
     CHECK(alike < 5);
     for (uint32_t s = 0; s < held.samples; s++)
         CHECK_EQUAL(row_of(&held, s), source->samples + s);
-    CHECK_EQUAL(verdict_on(source, held.labels).metrics[0], 1);
-    check_pieces(source, 8);
+    CHECK_EQUAL(evaluate(source, held.labels).metrics[0], 1);
+    check_slices(source, 8);
     as_source_close(source);
 }
 
 TEST(a_log_that_changes_is_an_error_unless_it_is_in_memory)
 {
-    const char *path = long_log("log", 2 * WINDOW + 1, "x|y");
-    struct as_source *source = OPEN(path, .columns = "a");
+    const char *path = long_log("log", 2 * PAGE + 1, "x|y");
+    struct as_source *source = OPEN(.data = path, .columns = "a");
     CHECK_OK(source);
-    struct as_batch batch = room_for(source, 10);
+    struct as_batch batch = alloc_batch(source, 10);
     static const struct {
         int rows;
         const char *bag;
-    } changes[] = {{WINDOW, "x|z"}, {WINDOW, "x|y|z"}, {WINDOW, "x,y"}, {WINDOW - 1, "x|y"}};
+    } changes[] = {{PAGE, "x|z"}, {PAGE, "x|y|z"}, {PAGE, "x,y"}, {PAGE - 1, "x|y"}};
     for (size_t i = 0; i < AS_COUNT(changes); i++) {
         long_log("log", changes[i].rows, changes[i].bag);
-        CHECK_FAILS(source->ops->train(source, FIRST_EPOCH, (struct as_range){0, 10}, &batch, &err),
-                    "has changed since it was first read");
+        CHECK_FAILS(
+            source->ops->train(source, FIRST_EPOCH, (struct as_range){.end = 10}, &batch, &err),
+            "has changed since it was first read");
     }
     CHECK(remove(path) == 0 && batch.samples == 0);
     all_held_out(source);
     as_source_close(source);
 
-    CHECK_OK(source = OPEN(write_file("log", SHOP), .columns = both));
+    CHECK_OK(source = OPEN(.data = write_file("log", SHOP), .columns = both));
     CHECK(remove(path) == 0);
     digest(source);
 }
@@ -360,7 +368,8 @@ TEST(a_log_that_changes_is_an_error_unless_it_is_in_memory)
 static const char *import(const char *path, struct as_log_options log, const char *delimiter,
                           int64_t max_rows)
 {
-    struct as_import_options options = {path, delimiter, log, as_folder_defaults()};
+    struct as_import_options options = {
+        .path = path, .delimiter = delimiter, .log = log, .folder = as_folder_defaults()};
     options.folder.out_dir = check_path("folder");
     options.folder.max_rows = max_rows;
     CHECK_OK(as_import(&options, NULL, &err));
@@ -377,38 +386,46 @@ static const struct as_task *plan_in(const char *folder, const char *tables)
 TEST(a_plan_from_an_import_gives_the_same_ids_as_none)
 {
     const char *path = write_file("log", SHOP), *tables = TABLE("user", 3) "," TABLE("tags", 4);
-    const uint64_t expected = digest(OPEN(path, .columns = both, .max_rows = 4));
-    const char *folder = import(path, (struct as_log_options){both}, NULL, 4);
-    CHECK(digest(OPEN(path, .wanted = plan_in(folder, tables))) == expected);
-    CHECK(digest(OPEN(path, .wanted = plan_in(folder, TABLE("a", 30) "," TABLE("b", 40)))) ==
-          expected);
-    CHECK(digest(OPEN(path, .wanted = plan_in(folder, TABLE("tags", 4) "," TABLE("User", 3)))) ==
-          digest(OPEN(path, .columns = "tags,user", .max_rows = 4)));
-    CHECK(digest(OPEN(path, .wanted = plan_in(folder, TABLE("tags", 9)), .columns = "tags")) ==
-          digest(OPEN(path, .columns = "tags", .max_rows = 4)));
-    CHECK(digest(OPEN(path, .wanted = plan_in(check_path("gone"), tables), .columns = both)) ==
-          expected);
-    CHECK_HEARD("gone has gone");
+    const uint64_t expected = digest(OPEN(.data = path, .columns = both, .max_rows = 4));
+    const char *folder = import(path, (struct as_log_options){.columns = both}, NULL, 4);
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan_in(folder, tables))) == expected);
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan_in(
+                                        folder, TABLE("a", 30) "," TABLE("b", 40)))) == expected);
+    CHECK(digest(OPEN(.data = path,
+                      .fixed_task = plan_in(folder, TABLE("tags", 4) "," TABLE("User", 3)))) ==
+          digest(OPEN(.data = path, .columns = "tags,user", .max_rows = 4)));
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("tags", 9)),
+                      .columns = "tags")) ==
+          digest(OPEN(.data = path, .columns = "tags", .max_rows = 4)));
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan_in(check_path("gone"), tables),
+                      .columns = both)) == expected);
+    CHECK_WARNED("gone has gone");
 
-    CHECK_FAILS(OPEN(path, .wanted = plan_in(folder, TABLE("user", 3))),
+    CHECK_FAILS(OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("user", 3))),
                 FORMAT("have 1 feature, but %s has 2 categorical columns", path));
-    CHECK_FAILS(OPEN(path, .wanted = plan_in(folder, TABLE("user", 3) "," TABLE("item", 9))),
-                "left for feature 1 (item)");
-    CHECK_FAILS(OPEN(path, .wanted = plan_in(folder, tables), .columns = "user,I1"),
+    CHECK_FAILS(
+        OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("user", 3) "," TABLE("item", 9))),
+        "left for feature 1 (item)");
+    CHECK_FAILS(OPEN(.data = path, .fixed_task = plan_in(folder, tables), .columns = "user,I1"),
                 "has no column \"I1\"");
-    CHECK_FAILS(OPEN(path, .wanted = plan_in(folder, TABLE("user", 2) "," TABLE("tags", 4))),
-                "table 0 (user) has 2 rows, but");
+    CHECK_FAILS(
+        OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("user", 2) "," TABLE("tags", 4))),
+        "table 0 (user) has 2 rows, but");
     CHECK(strstr(err.message, "maps column user to 3") && err.code == AS_BAD_PLAN);
     write_file("folder/table_configs.json", "{\"log\":{},\"tables\":[{\"name\":\"user\"}]}");
-    CHECK_FAILS(OPEN(path, .wanted = plan_in(folder, tables)), "table_configs.json: table 0");
+    CHECK_FAILS(OPEN(.data = path, .fixed_task = plan_in(folder, tables)),
+                "table_configs.json: table 0");
 }
 
 TEST(a_data_folder_says_how_to_read_its_log)
 {
     const char *path = write_file("log", "1:a+b:c\n0:b:c\n0:d+a:e\n");
-    const char *folder = import(path, (struct as_log_options){"2,3", "+", true}, ":", 0);
+    const char *folder = import(
+        path, (struct as_log_options){.columns = "2,3", .value_separator = "+", .no_header = true},
+        ":", 0);
     struct as_source *source =
-        OPEN(path, .wanted = plan_in(folder, TABLE("2", 4) "," TABLE("3", 3)), .label_column = "1");
+        OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("2", 4) "," TABLE("3", 3)),
+             .label_column = "1");
     CHECK_OK(source);
     CHECK(source->samples == 2 && whole_epoch(source, FIRST_EPOCH).features[0].count == 3);
     as_source_close(source);
@@ -419,21 +436,24 @@ TEST(features_that_share_a_table_share_its_vocabulary)
     const char *path = write_file("log", SHOP), *folder = check_path(""),
                *shared = "{'rows':99,'dim':4,'weighted':true,'pooling':'mean','features':[{'name':'"
                          "tags'},{'name':'user'}]}";
-    const struct as_task *wanted = task_of(FORMAT("{'tables':[%s]}", shared));
-    struct as_source *source = OPEN(path, path, wanted, .columns = both);
+    const struct as_task *fixed_task = task_of(FORMAT("{'tables':[%s]}", shared));
+    struct as_source *source =
+        OPEN(.data = path, .valid_data = path, .fixed_task = fixed_task, .columns = both);
     CHECK_OK(source && source->ops->save(source, folder, &err));
     const struct as_batch held = all_held_out(source);
     CHECK(source->task.tables->pooling == AS_MEAN && source->task.tables->rows == 99);
     CHECK(held.features[0].ids[4] == held.features[1].ids[1] &&
           held.id_weights[0][5] == 1); /* bob */
-    CHECK(digest(source) == digest(OPEN(path, path, wanted, folder)));
-    CHECK(!strstr(notices, "share a table"));
+    CHECK(digest(source) == digest(OPEN(.data = path, .valid_data = path, .fixed_task = fixed_task,
+                                        .run_folder = folder)));
+    CHECK(!strstr(warnings, "share a table"));
 
-    digest(OPEN(path,
-                .wanted = plan_in(import(path, (struct as_log_options){both}, NULL, 0), shared)));
-    CHECK_HEARD("columns tags and user share a table");
-    CHECK_FAILS(OPEN(path, .columns = "user",
-                     .wanted = task_of("{'tables':[{'rows':0,'dim':4,'pooling_factor':0}]}")),
+    digest(OPEN(.data = path,
+                .fixed_task = plan_in(
+                    import(path, (struct as_log_options){.columns = both}, NULL, 0), shared)));
+    CHECK_WARNED("columns tags and user share a table");
+    CHECK_FAILS(OPEN(.data = path, .columns = "user",
+                     .fixed_task = task_of("{'tables':[{'rows':0,'dim':4,'pooling_factor':0}]}")),
                 "has no rows");
 }
 
@@ -442,29 +462,35 @@ TEST(a_saved_mapping_reads_another_log_alike)
     const char *folder = check_path(""),
                *path =
                    write_file("log", "sold,age,user,\"tags, all\"\n1,30,ann,a+b\n0,40,bob,c+d+e\n");
-    const struct as_task *wanted = task_of("{'tables':[{'rows':3,'dim':4},{'rows':4,'dim':4}]}");
-    struct as_source *first = OPEN(path, path, wanted, NULL, "user,tags all", "age", "sold", "+");
+    const struct as_task *fixed_task =
+        task_of("{'tables':[{'rows':3,'dim':4},{'rows':4,'dim':4}]}");
+    struct as_source *first =
+        OPEN(.data = path, .valid_data = path, .fixed_task = fixed_task, .columns = "user,tags all",
+             .dense_columns = "age", .label_column = "sold", .value_separator = "+");
     CHECK_OK(first && first->ops->save(first, folder, &err));
     const struct as_batch before = all_held_out(first);
 
     /* Saving over the file that is in use is fine. */
-    struct as_source *again = OPEN(path, path, wanted, folder, "tags all,user");
+    struct as_source *again = OPEN(.data = path, .valid_data = path, .fixed_task = fixed_task,
+                                   .run_folder = folder, .columns = "tags all,user");
     CHECK_OK(again && again->ops->save(again, folder, &err));
     CHECK(again->fingerprint == first->fingerprint);
-    CHECK(digest(again) == digest(OPEN(path, path, wanted, folder)));
+    CHECK(digest(again) == digest(OPEN(.data = path, .valid_data = path, .fixed_task = fixed_task,
+                                       .run_folder = folder)));
 
     const char *other = write_file(
         "other", "tags, all\tuser\tsold\tage\nc+d+e\tbob\t0\t40\n\tcy\t0\t1\n\tdi\t0\t1\n");
-    CHECK_OK(again = OPEN(other, other, wanted, folder));
-    CHECK_HEARD("does not know 67% of the first values");
+    CHECK_OK(again = OPEN(.data = other, .valid_data = other, .fixed_task = fixed_task,
+                          .run_folder = folder));
+    CHECK_WARNED("does not know 67% of the first values");
     const struct as_batch after = all_held_out(again);
     CHECK(hash_of_sample(again, &after, 0) == hash_of_sample(first, &before, 1));
     CHECK(after.features[0].ids[1] == 2 && again->fingerprint != first->fingerprint);
     as_source_close(again);
     as_source_close(first);
 
-    CHECK_OK(again = OPEN(.wanted = wanted, .saved = folder));
-    CHECK_HEARD("the samples are now synthetic");
+    CHECK_OK(again = OPEN(.fixed_task = fixed_task, .run_folder = folder));
+    CHECK_WARNED("the samples are now synthetic");
     as_source_close(again);
 }
 
@@ -472,11 +498,11 @@ TEST(criteo_needs_no_options_and_matches_its_import)
 {
     const char *path = shared_file("criteo/train.csv.gz"),
                *tiny = shared_file("criteo/train.tiny.csv.gz");
-    struct as_source *source = OPEN(path, path);
+    struct as_source *source = OPEN(.data = path, .valid_data = path);
     struct as_trace trace;
     CHECK_OK(source &&
              as_trace_open_folder(&trace, import(path, (struct as_log_options){0}, NULL, 0), &err));
-    CHECK(source->samples == 7200 && source->nfeatures == 26 && source->nnumbers == 13);
+    CHECK(source->samples == 7200 && source->nfeatures == 26 && source->ndense == 13);
     const struct as_batch held = all_held_out(source);
     for (int64_t t = 0; t < 26; t++) {
         struct as_ids ids;
@@ -487,8 +513,9 @@ TEST(criteo_needs_no_options_and_matches_its_import)
     }
     struct as_task planned = source->task;
     planned.data_dir = check_path("folder");
-    CHECK(digest(OPEN(path, tiny, &planned)) == digest(OPEN(path, tiny)));
-    digest(OPEN(tiny, path, &planned));
+    CHECK(digest(OPEN(.data = path, .valid_data = tiny, .fixed_task = &planned)) ==
+          digest(OPEN(.data = path, .valid_data = tiny)));
+    digest(OPEN(.data = tiny, .valid_data = path, .fixed_task = &planned));
     as_trace_close(&trace);
     as_source_close(source);
 }

@@ -1,11 +1,12 @@
-/* Ratings as a source of samples. */
+/* Tests the ratings source. */
 #include "tests/unit/train/source_fixture.h"
 
-#define OPEN(...) as_ratings_open(&(struct as_source_options){__VA_ARGS__}, listener(), &err)
+#define OPEN(...)                                                                                  \
+    as_ratings_open(&(struct as_source_options){__VA_ARGS__}, capture_warnings(), &err)
 
-static double fact(const struct as_source *source, const char *key)
+static double summary_value(const struct as_source *source, const char *key)
 {
-    const char *at = strstr(source->facts.data, FORMAT("\"%s\":", key));
+    const char *at = strstr(source->summary.data, FORMAT("\"%s\":", key));
     CHECK(at);
     return strtod(strchr(at, ':') + 1, NULL);
 }
@@ -53,23 +54,24 @@ TEST(shuffles_are_permutations_that_mix)
 
 TEST(ratings_read_alike_in_every_layout)
 {
-    const uint64_t expected = digest(OPEN(SMALL));
-    CHECK(digest(OPEN(check_path(""))) == expected);
-    CHECK(digest(OPEN(small_file("a.gz", "", "U::I::4::T\r\n"))) == expected);
-    CHECK(digest(OPEN(small_file("b", "", "U:1,x::I::4::T\n"))) == expected);
-    CHECK(digest(OPEN(small_file("c", "userId,movieId,rating,timestamp\n", "U,I,3.5,T\n"))) ==
-          expected);
-    CHECK(digest(OPEN(small_file("d", "My ratings\nwhen;;what;who\nTimestamp;Note;Item ID;User\n",
-                                 "T;\"a;b\";I;U\n"))) == expected);
+    const uint64_t expected = digest(OPEN(.data = SMALL));
+    CHECK(digest(OPEN(.data = check_path(""))) == expected);
+    CHECK(digest(OPEN(.data = small_file("a.gz", "", "U::I::4::T\r\n"))) == expected);
+    CHECK(digest(OPEN(.data = small_file("b", "", "U:1,x::I::4::T\n"))) == expected);
+    CHECK(digest(OPEN(.data = small_file("c", "userId,movieId,rating,timestamp\n",
+                                         "U,I,3.5,T\n"))) == expected);
+    CHECK(digest(OPEN(.data = small_file(
+                          "d", "My ratings\nwhen;;what;who\nTimestamp;Note;Item ID;User\n",
+                          "T;\"a;b\";I;U\n"))) == expected);
 }
 
 TEST(ratings_hold_out_the_latest_among_unseen_items)
 {
-    struct as_source *source = OPEN(SMALL, .factors = 8, .mlp_dim = 12);
+    struct as_source *source = OPEN(.data = SMALL, .factors = 8, .mlp_dim = 12);
     CHECK_OK(source);
-    CHECK(fact(source, "users") == 3 && fact(source, "items") == 40 &&
-          fact(source, "ratings") == 60);
-    CHECK(source->samples == 5 * 57 && !source->is_synthetic && source->nnumbers == 0);
+    CHECK(summary_value(source, "users") == 3 && summary_value(source, "items") == 40 &&
+          summary_value(source, "ratings") == 60);
+    CHECK(source->samples == 5 * 57 && !source->is_synthetic && source->ndense == 0);
     for (size_t t = 0; t < 4; t++)
         CHECK(source->task.tables[t].rows == (t % 2 ? 40 : 3) &&
               source->task.tables[t].dim == (t < 2 ? 8 : 12));
@@ -89,9 +91,12 @@ TEST(ratings_hold_out_the_latest_among_unseen_items)
 
 TEST(a_ratings_epoch_has_each_positive_once_and_four_negatives)
 {
-    struct as_source *source = OPEN(SMALL);
+    struct as_source *source = OPEN(.data = SMALL);
     CHECK_OK(source);
-    const struct as_epoch epochs[] = {FIRST_EPOCH, {0, 9, 2}, {0, 1, 9}, {1, 1, 2}};
+    const struct as_epoch epochs[] = {FIRST_EPOCH,
+                                      {.order_seed = 9, .draw_seed = 2},
+                                      {.order_seed = 1, .draw_seed = 9},
+                                      SECOND_EPOCH};
     uint64_t contents[4] = {0}, orders[4] = {0};
     for (size_t e = 0; e < AS_COUNT(epochs); e++) {
         const struct as_batch batch = whole_epoch(source, epochs[e]);
@@ -111,44 +116,44 @@ TEST(a_ratings_epoch_has_each_positive_once_and_four_negatives)
     CHECK(contents[1] == contents[0] && orders[1] != orders[0]);
     CHECK(contents[2] != contents[0] && orders[2] == orders[0]);
     CHECK(contents[3] != contents[0] && orders[3] != orders[0]);
-    check_pieces(source, 50);
+    check_slices(source, 50);
     as_source_close(source);
 }
 
 TEST(ties_and_nans_count_against_a_held_out_rating)
 {
-    struct as_source *source = OPEN(SMALL);
+    struct as_source *source = OPEN(.data = SMALL);
     CHECK_OK(source);
     const struct as_batch held = all_held_out(source);
     float *logits = check_alloc(held.samples, sizeof *logits);
-    struct as_evaluation verdict = verdict_on(source, logits);
-    CHECK(verdict.metrics[0] == 0 && verdict.metrics[1] == 0);
-    CHECK_NEAR(verdict.loss, log(2), 1e-12);
+    struct as_evaluation evaluation = evaluate(source, logits);
+    CHECK(evaluation.metrics[0] == 0 && evaluation.metrics[1] == 0);
+    CHECK_NEAR(evaluation.loss, log(2), 1e-12);
 
-    /* The three users' positives are tied with 0, 9 and 10 rivals. */
-    for (uint32_t s = 0, rival = 0; s < held.samples; s++) {
+    /* The three users' positives are tied with 0, 9 and 10 negatives. */
+    for (uint32_t s = 0, negative = 0; s < held.samples; s++) {
         const uint32_t user = held.features[0].ids[s];
-        rival = held.labels[s] ? 0 : rival + 1;
-        logits[s] = rival <= (user ? 8 + user : 0) ? 1 : -1;
+        negative = held.labels[s] ? 0 : negative + 1;
+        logits[s] = negative <= (user ? 8 + user : 0) ? 1 : -1;
     }
-    verdict = verdict_on(source, logits);
-    CHECK_NEAR(verdict.metrics[0], 2.0 / 3, 1e-12);
-    CHECK_NEAR(verdict.metrics[1], (1 + 1 / log2(11)) / 3, 1e-12);
+    evaluation = evaluate(source, logits);
+    CHECK_NEAR(evaluation.metrics[0], 2.0 / 3, 1e-12);
+    CHECK_NEAR(evaluation.metrics[1], (1 + 1 / log2(11)) / 3, 1e-12);
     logits[1] = NAN;
-    CHECK_NEAR(verdict_on(source, logits).metrics[1], (1 / log2(3) + 1 / log2(11)) / 3, 1e-12);
+    CHECK_NEAR(evaluate(source, logits).metrics[1], (1 / log2(3) + 1 / log2(11)) / 3, 1e-12);
     logits[0] = NAN;
-    CHECK_NEAR(verdict_on(source, logits).metrics[0], 1.0 / 3, 1e-12);
+    CHECK_NEAR(evaluate(source, logits).metrics[0], 1.0 / 3, 1e-12);
     as_source_close(source);
 }
 
-TEST(a_user_who_rated_everything_has_no_rivals)
+TEST(a_user_who_rated_everything_has_no_negatives)
 {
     struct as_text text = {0};
     for (int i = 0; i < 20; i++)
         as_text_printf(&text, "1::%d::5::%d\n", i % 2, i);
-    struct as_source *source = OPEN(write_text("ratings.dat", &text));
+    struct as_source *source = OPEN(.data = write_text("ratings.dat", &text));
     CHECK_OK(source);
-    CHECK(source->held_out == 1 && verdict_on(source, (float[]){0}).metrics[0] == 1);
+    CHECK(source->held_out == 1 && evaluate(source, (float[]){0}).metrics[0] == 1);
     as_source_close(source);
 }
 
@@ -156,25 +161,25 @@ TEST(bad_ratings_are_refused_at_their_line)
 {
     static const char *const cases[][2] = {
         {"", "holds no ratings"},
-        {"1::2::3::4\n", "none has over 1"},
+        {"1::2::3::4\n", "none has more than 1"},
         {"1::2::3::4\n1::2::3\n", "r:2: the row has 3 cells"},
         {"1::2::3::4\n::2::3::4\n", "r:2: the user is empty"},
         {"1\t2\t3\t4\n\n1\t2\t3\tnoon\n", "r:3: the Unix time is \"noon\""},
         {"1\t2\t3\tnoon\n1\t2\t3\t4\n", "r:1: this is neither a rating"},
         {"userId,movieId,rating\n1,2,3\n", "r:1: this is neither a rating"},
     };
-    CHECK_FAILS(OPEN(check_path("")), "has no ratings.csv, ratings.dat or u.data");
+    CHECK_FAILS(OPEN(.data = check_path("")), "has no ratings.csv, ratings.dat or u.data");
     for (size_t i = 0; i < AS_COUNT(cases); i++)
-        CHECK_FAILS(OPEN(write_file("r", cases[i][0])), cases[i][1]);
+        CHECK_FAILS(OPEN(.data = write_file("r", cases[i][0])), cases[i][1]);
 }
 
-TEST(wanted_tables_must_suit_the_ratings)
+TEST(fixed_tables_must_suit_the_ratings)
 {
     const char *path = SMALL;
-    const struct as_task *wanted = task_of(
+    const struct as_task *fixed_task = task_of(
         "{'tables':[{'name':'mlp_item_embed','rows':50,'dim':6,'weighted':true},"
         "{'name':'mf_user_embed','rows':3,'dim':4},{'rows':40,'dim':4},{'rows':9,'dim':6}]}");
-    struct as_source *source = OPEN(path, .wanted = wanted);
+    struct as_source *source = OPEN(.data = path, .fixed_task = fixed_task);
     CHECK_OK(source);
     CHECK_TEXT(source->task.tables[2].name, "mf_item_embed");
     CHECK_TEXT(source->task.tables[3].name, "mlp_user_embed");
@@ -184,11 +189,11 @@ TEST(wanted_tables_must_suit_the_ratings)
         CHECK_EQUAL(held.features[t].ids[0], t % 2 ? 0 : 7);
     as_source_close(source);
 
-    CHECK_FAILS(OPEN(path, .wanted = wanted, .factors = 8),
+    CHECK_FAILS(OPEN(.data = path, .fixed_task = fixed_task, .factors = 8),
                 "has dim 4, but mf_user_embed must have 8");
-    CHECK_FAILS(OPEN(.wanted = wanted),
+    CHECK_FAILS(OPEN(.fixed_task = fixed_task),
                 "has 50 rows, but mlp_item_embed needs one for each of 1000 items");
-    CHECK_FAILS(OPEN(path, .wanted = task_of("{'tables':[{'rows':9,'dim':4}]}")),
+    CHECK_FAILS(OPEN(.data = path, .fixed_task = task_of("{'tables':[{'rows':9,'dim':4}]}")),
                 "it has 1 table with 1 feature, but ratings need four");
     CHECK(err.code == AS_BAD_PLAN);
 }
@@ -196,38 +201,39 @@ TEST(wanted_tables_must_suit_the_ratings)
 TEST(saved_users_and_items_keep_their_rows)
 {
     const char *path = SMALL, *folder = check_path("");
-    struct as_source *first = OPEN(path);
+    struct as_source *first = OPEN(.data = path);
     CHECK_OK(first && first->ops->save(first, folder, &err));
-    struct as_source *again = OPEN(path, .wanted = &first->task, .saved = folder);
+    struct as_source *again = OPEN(.data = path, .fixed_task = &first->task, .run_folder = folder);
     CHECK_OK(again);
-    CHECK(again->fingerprint == first->fingerprint && !*notices);
-    CHECK(digest(again) == digest(OPEN(path)));
+    CHECK(again->fingerprint == first->fingerprint && !*warnings);
+    CHECK(digest(again) == digest(OPEN(.data = path)));
 
     /* The last user rates every item backwards, after two new ones; a new user rates as many. */
     struct as_text text = {0};
     for (int i = 41; i >= 0; i--)
         as_text_printf(&text, "new\t%07d\t1\t0\nu2\t%07d\t1\t%d\n", i, i, i);
     struct as_source *other =
-        OPEN(write_text("other", &text), .wanted = &first->task, .saved = folder);
+        OPEN(.data = write_text("other", &text), .fixed_task = &first->task, .run_folder = folder);
     CHECK_OK(other);
-    CHECK_HEARD("passing over 44 of 84 ratings");
+    CHECK_WARNED("skipping 44 of 84 ratings");
     const struct as_batch held = all_held_out(other);
     CHECK(other->samples == 5 * 39 && held.features[0].ids[0] == 2 &&
           held.features[1].ids[0] == 39);
     as_source_close(other);
 
-    CHECK_FAILS(
-        OPEN(small_file("strangers", "", "xU\tI\t4\tT\n"), .wanted = &first->task, .saved = folder),
-        "it was trained on other users or items");
+    CHECK_FAILS(OPEN(.data = small_file("strangers", "", "xU\tI\t4\tT\n"),
+                     .fixed_task = &first->task, .run_folder = folder),
+                "it was trained on other users or items");
     as_source_close(first);
 }
 
-TEST(planted_tastes_beat_popularity)
+TEST(synthetic_preferences_beat_popularity)
 {
     enum { ITEMS = 1000 };
-    struct as_source *source = OPEN(NULL);
+    struct as_source *source = OPEN(.data = NULL);
     CHECK_OK(source);
-    CHECK(source->is_synthetic && fact(source, "users") == 1000 && fact(source, "items") == ITEMS);
+    CHECK(source->is_synthetic && summary_value(source, "users") == 1000 &&
+          summary_value(source, "items") == ITEMS);
     const struct as_batch epoch = whole_epoch(source, FIRST_EPOCH), held = all_held_out(source);
 
     /* A candidate scores by how often it was rated together with the user's items. */
@@ -244,16 +250,17 @@ TEST(planted_tastes_beat_popularity)
     for (uint32_t s = 0; s < held.samples; s++)
         for (uint32_t user = held.features[0].ids[s], i = 0; i < counts[user]; i++)
             scores[s] += together[held.features[1].ids[s]][rated[user][i]];
-    CHECK(fact(source, "popularity_hr10") < 0.3 && verdict_on(source, scores).metrics[0] > 0.7);
+    CHECK(summary_value(source, "popularity_hr10") < 0.3 &&
+          evaluate(source, scores).metrics[0] > 0.7);
     as_source_close(source);
 }
 
 TEST(movietweetings_has_its_known_figures)
 {
-    struct as_source *source = OPEN(shared_file("movietweetings"));
+    struct as_source *source = OPEN(.data = shared_file("movietweetings"));
     CHECK_OK(source);
-    CHECK(fact(source, "users") == 1154 && fact(source, "items") == 8174 &&
-          fact(source, "ratings") == 47640);
-    CHECK_NEAR(fact(source, "popularity_hr10"), 0.647, 0.01);
+    CHECK(summary_value(source, "users") == 1154 && summary_value(source, "items") == 8174 &&
+          summary_value(source, "ratings") == 47640);
+    CHECK_NEAR(summary_value(source, "popularity_hr10"), 0.647, 0.01);
     as_source_close(source);
 }

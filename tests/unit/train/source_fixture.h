@@ -1,4 +1,4 @@
-/* For the tests of sources: files to read, the notices given, and batches with no room to spare. */
+/* Helpers for testing data sources: input files, captured warnings and exactly sized batches. */
 #ifndef AS_TESTS_UNIT_TRAIN_SOURCE_FIXTURE_H
 #define AS_TESTS_UNIT_TRAIN_SOURCE_FIXTURE_H
 
@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#define FIRST_EPOCH ((struct as_epoch){0, 1, 2})
+#define FIRST_EPOCH ((struct as_epoch){.order_seed = 1, .draw_seed = 2})
+#define SECOND_EPOCH ((struct as_epoch){.number = 1, .order_seed = 1, .draw_seed = 2})
 
 /* Gzipped if its name says so. */
 static inline const char *write_file(const char *name, const char *text)
@@ -34,26 +35,26 @@ static inline const char *shared_file(const char *name)
     return check_shared("datasets", name);
 }
 
-/* Those given since the last call of `listener`. */
-static char notices[4096];
+/* The warnings since the last call of capture_warnings. */
+static char warnings[4096];
 
-static inline void hear(void *context, const char *message)
+static inline void add_warning(void *context, const char *message)
 {
-    size_t length = strlen(notices);
+    size_t length = strlen(warnings);
     (void)context;
-    snprintf(notices + length, sizeof notices - length, "%s\n", message);
+    snprintf(warnings + length, sizeof warnings - length, "%s\n", message);
 }
 
-static inline const struct as_observer *listener(void)
+static inline const struct as_observer *capture_warnings(void)
 {
     static const char *const typed[] = {"dim", NULL};
-    static const struct as_observer observer = {.notice = hear, .options = typed};
-    *notices = '\0';
+    static const struct as_observer observer = {.notice = add_warning, .options = typed};
+    *warnings = '\0';
     return &observer;
 }
 
-#define CHECK_HEARD(words)                                                                         \
-    CHECK_THAT(strstr(notices, words), "the notices \"%s\" lack \"%s\"", notices, words)
+#define CHECK_WARNED(words)                                                                        \
+    CHECK_THAT(strstr(warnings, words), "the warnings \"%s\" lack \"%s\"", warnings, words)
 
 /* Valid until the next call. */
 static inline const struct as_task *task_of(const char *record)
@@ -64,27 +65,27 @@ static inline const struct as_task *task_of(const char *record)
     return &task;
 }
 
-static inline struct as_batch room_for(const struct as_source *source, int64_t samples)
+static inline struct as_batch alloc_batch(const struct as_source *source, int64_t samples)
 {
     struct as_batch batch = {
         .features = check_alloc(source->nfeatures, sizeof *batch.features),
         .id_weights = check_alloc(source->nfeatures, sizeof *batch.id_weights),
-        .numbers = check_alloc((size_t)(samples * source->nnumbers), sizeof(float)),
+        .dense_inputs = check_alloc((size_t)(samples * source->ndense), sizeof(float)),
         .labels = check_alloc((size_t)samples, sizeof(float)),
     };
     for (size_t t = 0, f = 0; t < source->task.ntables; t++) {
         for (size_t left = source->task.tables[t].nfeatures; left > 0; left--, f++) {
-            const size_t most = (size_t)source->ops->most_ids(source, f, samples);
+            const size_t max_ids = (size_t)source->ops->max_ids(source, f, samples);
             batch.features[f].offsets = check_alloc((size_t)samples + 1, sizeof(uint32_t));
-            batch.features[f].ids = check_alloc(most, sizeof(uint32_t));
+            batch.features[f].ids = check_alloc(max_ids, sizeof(uint32_t));
             if (source->task.tables[t].weighted)
-                batch.id_weights[f] = check_alloc(most, sizeof(float));
+                batch.id_weights[f] = check_alloc(max_ids, sizeof(float));
         }
     }
     return batch;
 }
 
-/* What every batch must satisfy. */
+/* Checks the invariants of a batch, and returns it. */
 static inline struct as_batch checked(const struct as_source *source, struct as_batch batch,
                                       int64_t samples)
 {
@@ -93,7 +94,7 @@ static inline struct as_batch checked(const struct as_source *source, struct as_
         for (size_t left = source->task.tables[t].nfeatures; left > 0; left--, f++) {
             const struct as_ids *ids = &batch.features[f];
             CHECK(ids->samples == samples && ids->offsets[samples] == ids->count);
-            CHECK(ids->count <= source->ops->most_ids(source, f, samples));
+            CHECK(ids->count <= source->ops->max_ids(source, f, samples));
             CHECK(as_ids_rows_needed(ids) <= source->task.tables[t].rows);
         }
     }
@@ -103,8 +104,9 @@ static inline struct as_batch checked(const struct as_source *source, struct as_
 static inline struct as_batch train_on(struct as_source *source, struct as_epoch epoch,
                                        int64_t first, int64_t end)
 {
-    struct as_batch batch = room_for(source, end - first);
-    CHECK_OK(source->ops->train(source, epoch, (struct as_range){first, end}, &batch, &err));
+    struct as_batch batch = alloc_batch(source, end - first);
+    CHECK_OK(source->ops->train(source, epoch, (struct as_range){.first = first, .end = end},
+                                &batch, &err));
     return checked(source, batch, end - first);
 }
 
@@ -113,13 +115,13 @@ static inline struct as_batch whole_epoch(struct as_source *source, struct as_ep
     return train_on(source, epoch, 0, source->samples);
 }
 
-/* In pieces of any size. */
+/* Reads the held-out samples in slices of random size. */
 static inline struct as_batch all_held_out(struct as_source *source)
 {
-    struct as_batch batch = room_for(source, source->held_out);
-    for (struct as_range piece = {0}; piece.end < source->held_out; piece.first = piece.end) {
-        piece.end += random_in(0, AS_MIN(500, source->held_out - piece.end));
-        CHECK_OK(source->ops->held_out(source, piece, &batch, &err));
+    struct as_batch batch = alloc_batch(source, source->held_out);
+    for (struct as_range slice = {0}; slice.end < source->held_out; slice.first = slice.end) {
+        slice.end += random_in(0, AS_MIN(500, source->held_out - slice.end));
+        CHECK_OK(source->ops->held_out(source, slice, &batch, &err));
     }
     return checked(source, batch, source->held_out);
 }
@@ -127,9 +129,9 @@ static inline struct as_batch all_held_out(struct as_source *source)
 static inline uint64_t hash_of_sample(const struct as_source *source, const struct as_batch *batch,
                                       size_t s)
 {
-    const size_t nnumbers = (size_t)source->nnumbers;
+    const size_t ndense = (size_t)source->ndense;
     uint64_t hash = as_hash_real(
-        as_hash_bytes(batch->numbers + s * nnumbers, nnumbers * sizeof(float)), batch->labels[s]);
+        as_hash_bytes(batch->dense_inputs + s * ndense, ndense * sizeof(float)), batch->labels[s]);
     for (size_t f = 0; f < source->nfeatures; f++) {
         const struct as_ids *ids = &batch->features[f];
         const size_t length = ids->offsets[s + 1] - ids->offsets[s];
@@ -138,7 +140,7 @@ static inline uint64_t hash_of_sample(const struct as_source *source, const stru
     return hash;
 }
 
-/* Of an epoch and the held-out samples. Closes the source, which must have opened. */
+/* Hashes an epoch and the held-out samples. Closes the source, which must have opened. */
 static inline uint64_t digest(struct as_source *source)
 {
     CHECK_OK(source);
@@ -151,25 +153,25 @@ static inline uint64_t digest(struct as_source *source)
     return hash;
 }
 
-/* Pieces of an epoch, taken in any order, are the same samples as the whole. */
-static inline void check_pieces(struct as_source *source, int trials)
+/* Checks that slices of an epoch, read in any order, have the same samples as the whole epoch. */
+static inline void check_slices(struct as_source *source, int trials)
 {
     const struct as_batch whole = whole_epoch(source, FIRST_EPOCH);
     for (; trials > 0; trials--) {
         const int64_t first = random_in(0, source->samples - 1),
                       end = random_in(first, AS_MIN(first + 300, source->samples));
-        const struct as_batch piece = train_on(source, FIRST_EPOCH, first, end);
-        for (size_t s = 0; s < piece.samples; s++)
-            CHECK(hash_of_sample(source, &piece, s) ==
+        const struct as_batch slice = train_on(source, FIRST_EPOCH, first, end);
+        for (size_t s = 0; s < slice.samples; s++)
+            CHECK(hash_of_sample(source, &slice, s) ==
                   hash_of_sample(source, &whole, (size_t)first + s));
     }
 }
 
-static inline struct as_evaluation verdict_on(struct as_source *source, const float *logits)
+static inline struct as_evaluation evaluate(struct as_source *source, const float *logits)
 {
-    struct as_evaluation verdict;
-    CHECK_OK(source->ops->judge(source, logits, &verdict, &err));
-    return verdict;
+    struct as_evaluation evaluation;
+    CHECK_OK(source->ops->evaluate(source, logits, &evaluation, &err));
+    return evaluation;
 }
 
 #endif
