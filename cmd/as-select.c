@@ -5,7 +5,7 @@
 
 int main(int argc, char **argv)
 {
-    struct as_select_options select = {.traits = as_traits_unstated()};
+    struct as_select_options select = {.traits = as_table_settings_unset()};
     bool weighted = false;
     const struct as_option options[] = {
         AS_OPT_TEXT(0, "data-dir", &select.data_dir, "DIR",

@@ -5,7 +5,7 @@
 #include "core/unused_options.h"
 #include "graph/export/export.h"
 #include "sharding/export/torchrec.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/plan/recount.h"
 
 #include <strings.h>
@@ -53,7 +53,7 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
                        "the record is a graph, and TorchRec takes plans of tables; use --format "
                        "device_map or split_spec");
     bool ok = as_task_read(&task, record, observer, err) && as_plan_read(&plan, &task, record, err);
-    ok = ok && apply_overrides(options, &plan, &task, err) && as_plan_keep_reserve(&plan, err);
+    ok = ok && apply_overrides(options, &plan, &task, err) && as_plan_apply_default_reserve(&plan, err);
     ok = ok && as_export_torchrec(&plan, &task, device_type(options, &plan), observer, out, err);
     ok = ok && as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
     if (ok && !plan.capacity[AS_HBM])

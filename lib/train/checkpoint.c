@@ -138,10 +138,10 @@ void as_train_config_emit_task(const struct as_train_config *config, struct as_t
     as_emit_int(out, "format", AS_RECORD_FORMAT);
     as_emit_string(out, "kind", "tables");
     as_emit_int(out, "batch_size", config->batching.microbatch_size);
-    as_traits_emit((struct as_traits){.dtype = dtype,
-                                      .pooling = AS_UNSTATED,
+    as_table_settings_emit((struct as_table_settings){.dtype = dtype,
+                                      .pooling = AS_UNSET,
                                       .optimizer = config->options->optimizer,
-                                      .weighted = AS_UNSTATED},
+                                      .weighted = AS_UNSET},
                    out);
     as_tables_emit(task->tables, task->ntables, out);
 }

@@ -2,7 +2,7 @@
 #include "train/compression_log.h"
 
 #include "core/emit.h"
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>

@@ -4,7 +4,7 @@
 #include "core/emit.h"
 #include "core/machine.h"
 #include "core/number.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <stdlib.h>
 
@@ -71,7 +71,7 @@ bool as_footprint_check_limit(const struct as_footprint *f, const struct as_trai
                    "the shards of device %d take %s with this run's gradients and buffers, which "
                    "exceeds the plan's memory limit of %s; use a smaller global batch, or plan "
                    "again with more devices or a higher --max-memory",
-                   rank, as_bytes((double)tables).text, as_cap_phrase(plan, rank).text);
+                   rank, as_bytes((double)tables).text, as_memory_limit_phrase(plan, rank).text);
 }
 
 static bool write_record(struct as_logger *logger, const struct as_footprint *f, int rank,

@@ -5,7 +5,7 @@
 #include "core/framer.h"
 #include "core/number.h"
 #include "core/unused_options.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/plan/recount.h"
 
 #include <stdlib.h>
@@ -156,7 +156,7 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
         task.tables[t].dtype = config->dtype;
         task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
     }
-    if (config->trains && !as_plan_keep_reserve(&s->plan, err))
+    if (config->trains && !as_plan_apply_default_reserve(&s->plan, err))
         return false;
     return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
 }

@@ -51,7 +51,7 @@ static void try_task_file(const char *path)
 static void try_selecting(const char *folder)
 {
     char tasks[PATH_MAX];
-    const struct as_select_options options = {.name = tasks, .traits = as_traits_unstated()};
+    const struct as_select_options options = {.name = tasks, .traits = as_table_settings_unset()};
     struct as_text line = {0};
     struct as_record record = {0};
     struct as_task task;

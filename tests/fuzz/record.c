@@ -2,7 +2,7 @@
  * A record is written so that it reads back as itself, and so is a plan. */
 #include "core/stage.h"
 #include "reports.h"
-#include "sharding/plan/budget.h"
+#include "sharding/plan/storage_reservation.h"
 
 static void try_writing(const struct as_record *record)
 {
@@ -69,12 +69,12 @@ static void try_topology(const char *path)
 {
     const struct as_cluster_options options = {path, .comm = -1, .latencies_us = {-1, -1}};
     const struct as_cluster_defaults defaults = {.wants_links = true};
-    struct as_budget budget;
-    if (accepted(as_budget_create(&budget, &options, defaults, NULL, &why)))
+    struct as_storage_reservation budget;
+    if (accepted(as_storage_reservation_create(&budget, &options, defaults, NULL, &why)))
         for (int d = 0; d < budget.cluster.ndevices; d++)
             INSIST(budget.capacity[AS_MEMORY_WEIGHTS][d] > 0 &&
                    as_device_speed(&budget.cluster.topology, d) > 0);
-    as_budget_free(&budget);
+    as_storage_reservation_free(&budget);
 }
 
 static void try_hardware(const char *path)

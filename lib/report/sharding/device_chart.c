@@ -5,7 +5,7 @@
 #include "report/render/escape.h"
 #include "report/render/numbers.h"
 #include "report/render/svg.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <math.h>
 #include <string.h>
@@ -125,7 +125,7 @@ static bool write_memory_tooltip(struct device_chart *c, int device, struct as_e
         as_text_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
                        as_bytes(bytes[AS_BUFFERS]).text);
     if (b->plan->capacity[AS_HBM])
-        as_text_printf(&c->tooltip, "; limit %s", as_cap_phrase(b->plan, device).text);
+        as_text_printf(&c->tooltip, "; limit %s", as_memory_limit_phrase(b->plan, device).text);
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
         as_text_printf(&c->tooltip, "\n%s: %s",
                        as_table_label(b->task, contributions.items[i].shard->table).text,
@@ -180,7 +180,7 @@ static void add_headings(const struct device_chart *c)
     as_text_cut(&text, 0);
     if (b->plan->capacity[AS_HBM])
         as_text_printf(&text, "the largest limit is %s",
-                       as_cap_phrase(b->plan, as_largest_device(b->plan)).text);
+                       as_memory_limit_phrase(b->plan, as_largest_device(b->plan)).text);
     as_svg_text(c->out, NULL, as_xy(MEMORY_X, y), AS_ANCHOR_START,
                 b->plan->capacity[AS_HBM] ? as_text_string(&text) : "with no memory limit");
     c->out->failed |= text.failed;

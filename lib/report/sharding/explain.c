@@ -5,7 +5,7 @@
 #include "report/render/escape.h"
 #include "report/render/grid.h"
 #include "report/render/numbers.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <math.h>
 
@@ -167,14 +167,14 @@ static bool explain_compute(struct as_plan_breakdown *b, struct as_text *out, st
     as_text_printf(out, "Device %d is slowest: %s ms of %s compute, where the mean is %s", device,
                    as_format_brief(b->compute_ms[device]).text,
                    b->is_measured ? "measured" : "predicted",
-                   as_format_brief(as_latencies_spread(b->compute_ms, ndevices).mean).text);
+                   as_format_brief(as_latencies_summarize(b->compute_ms, ndevices).mean).text);
     if (b->step.job.is_distributed) {
-        const struct as_spread wait = as_latencies_spread(b->step.wait_ms, ndevices);
+        const struct as_latency_stats wait = as_latencies_summarize(b->step.wait_ms, ndevices);
         as_text_printf(out,
                        ", plus %s ms of measured communication, where the mean is %s.\n"
                        "It waits %s ms, where the mean is %s and the most is %s",
                        as_format_brief(b->step.comm_ms[device]).text,
-                       as_format_brief(as_latencies_spread(b->step.comm_ms, ndevices).mean).text,
+                       as_format_brief(as_latencies_summarize(b->step.comm_ms, ndevices).mean).text,
                        as_format_brief(b->step.wait_ms[device]).text,
                        as_format_brief(wait.mean).text, as_format_brief(wait.max).text);
     }
@@ -233,7 +233,7 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
                        total > (double)b->plan->capacity[AS_HBM][device]
                            ? ", which exceeds its limit of"
                            : " of",
-                       as_cap_phrase(b->plan, device).text);
+                       as_memory_limit_phrase(b->plan, device).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
         as_text_printf(out, ": weights %s, optimizer state %s and buffers %s",
                        as_bytes(memory->bytes[AS_WEIGHTS]).text,

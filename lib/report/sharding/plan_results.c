@@ -51,12 +51,12 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
         return as_fail_at(err, "measured");
     if (!as_json_real(measured, "noise", 0, 1e12, &result->noise, err) ||
         !as_json_int(measured, "threads", 0, INT32_MAX, &threads, err) ||
-        !as_group_read(measured, &result->group, err))
+        !as_timing_group_read(measured, &result->group, err))
         return as_fail_at(err, "measured");
     if (!as_distributed_times_read(&step, record, ms, ndevices, pool, err))
         return false;
     result->latencies_ms = ms;
-    result->spread = as_latencies_spread(ms, ndevices);
+    result->spread = as_latencies_summarize(ms, ndevices);
     result->distributed = step;
     result->setting.job = step.job;
     result->ms = step.job.is_distributed ? step.ms : result->spread.max;
@@ -92,7 +92,7 @@ static bool read_predicted(const cJSON *predicted, int ndevices, struct as_pool 
         const bool ok =
             AS_NEW(ms, ndevices, err) && as_latencies_read(predicted, ndevices, ms, err);
         if (ok)
-            found.ms = found.compute_ms = as_latencies_spread(ms, ndevices).max;
+            found.ms = found.compute_ms = as_latencies_summarize(ms, ndevices).max;
         free(ms);
         if (!ok)
             return as_fail_at(err, "predicted");

@@ -33,7 +33,7 @@ struct as_plan_result {
     double seconds;      /* planning time; negative if unknown */
 
     const double *latencies_ms; /* NULL unless measured */
-    struct as_spread spread;
+    struct as_latency_stats spread;
     struct as_distributed_times distributed; /* zeroed unless the measurement was distributed */
     double ms;      /* the time to compare: the distributed step, or the slowest device */
     double comm_ms; /* the modelled collectives; 0 if distributed or without links */

@@ -147,8 +147,8 @@ static void average_steps(struct as_summary_row *row)
         count++;
         sum.ms += step->ms;
         sum.compute_ms += result->spread.mean;
-        sum.comm_ms += as_latencies_spread(step->comm_ms, result->setting.ndevices).mean;
-        sum.wait_ms += as_latencies_spread(step->wait_ms, result->setting.ndevices).mean;
+        sum.comm_ms += as_latencies_summarize(step->comm_ms, result->setting.ndevices).mean;
+        sum.wait_ms += as_latencies_summarize(step->wait_ms, result->setting.ndevices).mean;
     }
     row->steps = (struct as_step_means){.ms = mean(sum.ms, count),
                                         .compute_ms = mean(sum.compute_ms, count),

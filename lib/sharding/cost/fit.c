@@ -45,7 +45,7 @@ struct as_costmodel_options as_costmodel_defaults(void)
         .epochs = 1000,
         .patience = 20,
         .learning_rate = 0.002,
-        .declared = {.dtype = AS_UNSTATED},
+        .declared = {.dtype = AS_UNSET},
     };
 }
 
@@ -236,7 +236,7 @@ static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observe
     as_emit_string(text, "kind", "cost_fit");
     as_emit_string(text, "cost_model", o->out);
     as_emit_string(text, "model", as_cost_kind_names[o->kind]);
-    as_conditions_emit(&f->model.conditions, text);
+    as_provenance_emit(&f->model.conditions, text);
     as_emit_int(text, "epochs", f->epochs);
     as_emit_int(text, "best_epoch", f->best_epoch);
     as_emit_string(text, "held_out", f->by_task ? "tasks" : "loads");
@@ -264,7 +264,7 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
         !as_cost_model_create(&f->model, dense, (enum as_cost_kind)o->kind, err) ||
         !as_measured_loads_read(&f->loads, &f->model, o->input, &o->declared, observer, err))
         return false;
-    if (o->kind == AS_COST_AUTOSHARD && strchr(f->model.conditions.values[AS_ON_BATCH], ','))
+    if (o->kind == AS_COST_AUTOSHARD && strchr(f->model.conditions.values[AS_PROVENANCE_BATCH], ','))
         as_notice(
             observer,
             "the records have several batch sizes, but --model autoshard ignores the batch size");

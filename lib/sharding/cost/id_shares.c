@@ -160,7 +160,7 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
     }
     const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
     for (int b = 0; out->of_block && b < blocks; b++)
-        out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_LEAST_ID_SHARE), 1);
+        out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_MIN_ID_SHARE), 1);
     free(per_feature);
     return ok;
 }

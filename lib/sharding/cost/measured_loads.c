@@ -21,7 +21,7 @@ struct load_reader {
 struct measured_record {
     struct as_task task;
     struct as_plan plan;
-    struct as_conditions conditions;
+    struct as_provenance conditions;
     double *ms;
     uint64_t group;
 };
@@ -53,7 +53,7 @@ void as_declared_setup_apply(const struct as_declared_setup *declared, cJSON *re
                     cJSON_IsString(dtype) && strchr(dtype->valuestring, ',')
                         ? cJSON_CreateString(as_dtype_names[AS_FP16])
                         : cJSON_Duplicate(dtype, false));
-    if (declared->dtype != AS_UNSTATED)
+    if (declared->dtype != AS_UNSET)
         set_default(record, "dtype", cJSON_CreateString(as_dtype_names[declared->dtype]));
 }
 
@@ -68,7 +68,7 @@ static bool states_dtype(const cJSON *record)
 
 /* Rejects a task that was edited after it was measured, since its times no longer match it. */
 static bool check_task_unchanged(const cJSON *measured, const struct as_task *task,
-                                 const struct as_conditions *conditions, struct as_error *err)
+                                 const struct as_provenance *conditions, struct as_error *err)
 {
     const char *dtype = as_json_string_or(measured, "dtype", NULL);
     int64_t batch_size = task->batch_size;
@@ -80,9 +80,9 @@ static bool check_task_unchanged(const cJSON *measured, const struct as_task *ta
                        task->batch_size);
     const bool has_one_dtype =
         dtype && strlen(dtype) <= strlen("fp16"); /* not "unknown" or a list */
-    return !has_one_dtype || strcmp(dtype, conditions->values[AS_ON_DTYPE]) == 0 ||
+    return !has_one_dtype || strcmp(dtype, conditions->values[AS_PROVENANCE_DTYPE]) == 0 ||
            as_fail(err, AS_BAD_INPUT, "it was timed in %s, but the task has %s", dtype,
-                   conditions->values[AS_ON_DTYPE]);
+                   conditions->values[AS_PROVENANCE_DTYPE]);
 }
 
 static bool parse_record(const struct load_reader *r, cJSON *record, struct measured_record *m,
@@ -98,8 +98,8 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
         !AS_POOL_NEW(&m->plan.pool, m->ms, m->plan.ndevices, err))
         return false;
     if (!as_latencies_read(measured, m->plan.ndevices, m->ms, err) ||
-        !as_conditions_read(&m->conditions, measured, err) ||
-        !as_group_read(measured, &m->group, err))
+        !as_provenance_read(&m->conditions, measured, err) ||
+        !as_timing_group_read(measured, &m->group, err))
         return as_fail_at(err, "measured");
     for (const struct as_shard *s = m->plan.shards; s < m->plan.shards + m->plan.nshards; s++)
         if (m->ms[s->device] < 1e-9 && as_range_size(s->cols) > 0)
@@ -109,22 +109,22 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
     for (size_t i = 0; as_json_says(measured, "indices", "synthetic") && i < m->plan.nshards; i++)
         m->plan.shards[i].id_share = 0;
 
-    as_conditions_of_task(&m->conditions, &m->task);
+    as_provenance_of_task(&m->conditions, &m->task);
     if (!check_task_unchanged(measured, &m->task, &m->conditions, err))
         return as_fail_at(err, "measured");
     if (!as_json_get(record, "batch_size"))
-        as_conditions_set(&m->conditions, AS_ON_BATCH, NULL);
+        as_provenance_set(&m->conditions, AS_PROVENANCE_BATCH, NULL);
     if (!states_dtype(record))
-        as_conditions_set(&m->conditions, AS_ON_DTYPE, NULL);
+        as_provenance_set(&m->conditions, AS_PROVENANCE_DTYPE, NULL);
     return true;
 }
 
-static bool apply_declared(struct as_conditions *conditions, enum as_condition which,
+static bool apply_declared(struct as_provenance *conditions, enum as_provenance_field which,
                            const char *option, const char *value, struct as_error *err)
 {
     const char *stated = conditions->values[which];
     if (value && !*stated)
-        as_conditions_set(conditions, which, value);
+        as_provenance_set(conditions, which, value);
     else if (value && strncmp(stated, value, sizeof *conditions->values - 1) != 0)
         return as_fail(err, AS_BAD_INPUT, "%s is %s, but the record says %s", option, value,
                        stated);
@@ -136,21 +136,21 @@ static bool merge_conditions(struct load_reader *r, struct measured_record *m, s
     const struct as_declared_setup *c = r->declared;
     const struct as_numeral batch = as_real((double)c->batch_size);
     const char *batch_size = c->batch_size ? batch.text : NULL;
-    const char *dtype = c->dtype == AS_UNSTATED ? NULL : as_dtype_names[c->dtype];
-    if (!apply_declared(&m->conditions, AS_ON_HARDWARE, "--hardware", c->hardware, err) ||
-        !apply_declared(&m->conditions, AS_ON_BACKEND, "--backend", c->backend, err))
+    const char *dtype = c->dtype == AS_UNSET ? NULL : as_dtype_names[c->dtype];
+    if (!apply_declared(&m->conditions, AS_PROVENANCE_HARDWARE, "--hardware", c->hardware, err) ||
+        !apply_declared(&m->conditions, AS_PROVENANCE_BACKEND, "--backend", c->backend, err))
         return false;
-    if (!apply_declared(&m->conditions, AS_ON_BATCH, "--batch-size", batch_size, err) ||
-        !apply_declared(&m->conditions, AS_ON_DTYPE, "--dtype", dtype, err))
+    if (!apply_declared(&m->conditions, AS_PROVENANCE_BATCH, "--batch-size", batch_size, err) ||
+        !apply_declared(&m->conditions, AS_PROVENANCE_DTYPE, "--dtype", dtype, err))
         return false;
     if (r->model->path) {
         as_cost_warn_mismatch(r->model, &m->task, &m->conditions, r->stage.observer);
     } else if (!r->has_conditions) {
         r->model->conditions = m->conditions;
-        r->model->profiler.ignores_batch = !*m->conditions.values[AS_ON_BATCH];
+        r->model->profiler.ignores_batch = !*m->conditions.values[AS_PROVENANCE_BATCH];
         r->has_conditions = true;
     } else {
-        return as_conditions_merge(&r->model->conditions, &m->conditions, err);
+        return as_provenance_merge(&r->model->conditions, &m->conditions, err);
     }
     return true;
 }

@@ -26,7 +26,7 @@ struct as_measured_loads {
 };
 
 /* The measurement setup that the user declares for records that do not state their own. NULL, 0 and
- * AS_UNSTATED mean not given. */
+ * AS_UNSET mean not given. */
 struct as_declared_setup {
     const char *hardware, *backend;
     int64_t batch_size;

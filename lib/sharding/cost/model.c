@@ -62,8 +62,8 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
     if (!file)
         return false;
     const bool ok = read_model(model, dense, file, err);
-    as_conditions_load(&model->conditions, file);
-    model->profiler.ignores_batch = !*model->conditions.values[AS_ON_BATCH];
+    as_provenance_load(&model->conditions, file);
+    model->profiler.ignores_batch = !*model->conditions.values[AS_PROVENANCE_BATCH];
     model->path = path;
     as_safetensors_close(file);
     return ok || as_fail_at(err, "%s", path);
@@ -86,12 +86,12 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
 {
     struct as_safetensors_writer writer;
     as_safetensors_begin(&writer, file, KIND, VERSION,
-                         (int64_t)model->params.count + AS_CONDITIONS_ROOM);
+                         (int64_t)model->params.count + AS_PROVENANCE_HEADER_ENTRIES);
     for (size_t kind = 0; kind < AS_COUNT(architectures); kind++)
         if (architectures[kind] == model->architecture)
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
     as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
-    as_conditions_save(&model->conditions, &writer);
+    as_provenance_save(&model->conditions, &writer);
     bool ok = as_normalizer_save(&model->normalizer, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&
               as_safetensors_finish(&writer, err);
@@ -158,11 +158,11 @@ bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
 }
 
 void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,
-                           const struct as_conditions *machine, const struct as_observer *observer)
+                           const struct as_provenance *machine, const struct as_observer *observer)
 {
-    struct as_conditions current = machine ? *machine : (struct as_conditions){0};
-    as_conditions_of_task(&current, task);
-    as_conditions_warn(&model->conditions, &current, model->path, observer);
+    struct as_provenance current = machine ? *machine : (struct as_provenance){0};
+    as_provenance_of_task(&current, task);
+    as_provenance_warn(&model->conditions, &current, model->path, observer);
     if (model->profiler.ignores_batch && task->batch_size != AS_DEFAULT_BATCH)
         as_notice(observer,
                   "%s was fitted for an unknown batch size, so its times are for that one and not "
@@ -170,12 +170,12 @@ void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_ta
                   model->path, task->batch_size);
 }
 
-void as_predicted_latencies_emit(const char *model, const struct as_conditions *conditions,
+void as_predicted_latencies_emit(const char *model, const struct as_provenance *conditions,
                                  double *ms, int ndevices, struct as_text *out)
 {
     for (int d = 0; d < ndevices; d++)
         ms[d] = as_round_ms(ms[d]);
     as_emit_string(out, "model", model);
-    as_conditions_emit_machine(conditions, out);
+    as_provenance_emit_machine(conditions, out);
     as_latencies_emit(ms, ndevices, out);
 }

@@ -6,7 +6,7 @@
 #include "nn/params.h"
 #include "sharding/cost/normalizer.h"
 #include "sharding/cost/workload.h"
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 
 struct as_cost_model {
@@ -15,7 +15,7 @@ struct as_cost_model {
     struct as_params params;
     struct as_normalizer normalizer;
     double unit_ms; /* the time that a network output of 1 stands for */
-    struct as_conditions conditions;
+    struct as_provenance conditions;
     struct as_reuse_profiler profiler;
     const char *path; /* borrowed; NULL unless the model was loaded from a file */
 };
@@ -77,10 +77,10 @@ bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
 /* Warns about each way in which the task or the machine, which may be NULL, differs from what the
  * model was fitted on. */
 void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,
-                           const struct as_conditions *machine, const struct as_observer *observer);
+                           const struct as_provenance *machine, const struct as_observer *observer);
 
 /* Writes the model and the latencies into a record's "predicted" object. Rounds `ms` in place. */
-void as_predicted_latencies_emit(const char *model, const struct as_conditions *conditions,
+void as_predicted_latencies_emit(const char *model, const struct as_provenance *conditions,
                                  double *ms, int ndevices, struct as_text *out);
 
 #endif

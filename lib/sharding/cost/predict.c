@@ -9,18 +9,18 @@ static bool add_prediction(struct as_cost_estimator *estimator, const struct as_
 {
     struct as_task task;
     struct as_plan plan = {0};
-    struct as_conditions machine = {0};
+    struct as_provenance machine = {0};
     struct as_prediction prediction = {0};
     struct as_text text = {0};
     bool ok = as_task_read(&task, record->json, observer, err) &&
               as_plan_read(&plan, &task, record->json, err) &&
               as_plan_refresh(&plan, &task, record, err);
-    if (ok && !as_conditions_read(&machine, as_json_get(record->json, "measured"), err))
+    if (ok && !as_provenance_read(&machine, as_json_get(record->json, "measured"), err))
         ok = as_fail_at(err, "measured");
     ok = ok && as_cost_estimator_set_task(estimator, &task, observer, err) &&
          as_estimate_plan(estimator, &plan, &plan.pool, &prediction, err);
     if (ok) {
-        as_conditions_warn(&estimator->model.conditions, &machine, estimator->model.path, observer);
+        as_provenance_warn(&estimator->model.conditions, &machine, estimator->model.path, observer);
         as_cost_estimator_emit(estimator, &plan, &prediction, &text);
         as_record_set_members(record, "predicted", &text);
     }

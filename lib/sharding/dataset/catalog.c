@@ -24,7 +24,7 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
     tables[catalog->count] = (struct as_table_config){
         .feature = {.name = name, .id = (int64_t)catalog->count, .pooling_factor = 1},
         .rows = -1,
-        .traits = as_traits_unstated(),
+        .traits = as_table_settings_unset(),
     };
     return &tables[catalog->count++];
 }
@@ -76,7 +76,7 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
 
 void as_table_config_emit_attributes(const struct as_table_config *table, struct as_text *out)
 {
-    as_traits_emit(table->traits, out);
+    as_table_settings_emit(table->traits, out);
     if (table->rows_inferred)
         as_emit_bool(out, "rows_inferred", true);
     if (table->dim_drawn)

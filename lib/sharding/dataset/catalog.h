@@ -13,7 +13,7 @@ struct as_table_config {
     struct as_feature feature; /* its id is the table's position in the catalog */
     int64_t rows;
     int64_t dim; /* 0 if not stated */
-    struct as_traits traits;
+    struct as_table_settings traits;
     bool has_pooling_factor, rows_inferred, dim_drawn;
     const char *mapping; /* JSON that maps a log's values to rows, or NULL */
 };

@@ -9,7 +9,7 @@
 
 struct catalog_json_reader {
     struct as_catalog *catalog;
-    struct as_traits traits; /* defaults that the list states for all its tables */
+    struct as_table_settings traits; /* defaults that the list states for all its tables */
     const char *name;
     const struct as_observer *observer;
 };
@@ -68,7 +68,7 @@ static bool read_settings(struct catalog_json_reader *r, const cJSON *object, st
 {
     struct as_catalog *catalog = r->catalog;
     if (!as_json_check_format(object, AS_CATALOG_FORMAT, err) ||
-        !as_traits_read(object, &r->traits, err))
+        !as_table_settings_read(object, &r->traits, err))
         return false;
     if (!as_json_int(object, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
         !as_json_int(object, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err))
@@ -101,7 +101,7 @@ bool as_catalog_read_json(struct as_catalog *catalog, struct as_input *input,
 {
     struct catalog_json_reader r = {
         .catalog = catalog,
-        .traits = as_traits_unstated(),
+        .traits = as_table_settings_unset(),
         .name = input->name,
         .observer = observer,
     };

@@ -116,7 +116,7 @@ static void emit_task_fields(const struct task_selector *s, struct as_text *out)
         as_emit_string(out, "data_dir", s->location.folder);
     if (s->catalog.fingerprint)
         as_emit_string(out, "trace_fingerprint", s->catalog.fingerprint);
-    as_traits_emit(s->options->traits, out);
+    as_table_settings_emit(s->options->traits, out);
 }
 
 static const struct as_text *statistics_of(struct task_selector *s, uint32_t table)

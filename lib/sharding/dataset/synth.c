@@ -6,7 +6,7 @@
 
 struct as_synth_options as_synth_defaults(void)
 {
-    struct as_synth_options options = {.preset = AS_UNSTATED, .folder = as_folder_defaults()};
+    struct as_synth_options options = {.preset = AS_UNSET, .folder = as_folder_defaults()};
     options.folder.tasks.num_train = 90;
     options.folder.tasks.num_test = 10;
     return options;
@@ -39,7 +39,7 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
         .num_tables = options->num_tables,
         .seed = options->folder.seed,
     };
-    if (options->list && options->preset != AS_UNSTATED)
+    if (options->list && options->preset != AS_UNSET)
         return as_fail(err, AS_USAGE, "give a table list or --preset, not both");
     if (options->list || preset->num_tables == 0)
         as_warn_unused(observer, AS_NAMES("num-tables"), "on a fixed list of tables");

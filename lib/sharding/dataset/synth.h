@@ -6,7 +6,7 @@
 #include "sharding/dataset/presets.h"
 
 struct as_synth_options {
-    int preset;         /* or AS_UNSTATED, which means Meta's unless there is a list */
+    int preset;         /* or AS_UNSET, which means Meta's unless there is a list */
     const char *list;   /* a table list to take the statistics from, or NULL */
     int64_t num_tables; /* of Meta's preset; 0 for its own 856 */
     bool trace;         /* also write one batch of ids */

@@ -25,7 +25,7 @@ static bool check_shard(const struct as_table *table, enum as_sharding type,
                        " columns wide, but TorchRec takes only multiples of 4; change the table's "
                        "dim or its sharding",
                        shard->device, width);
-    if (as_torchrec_trains(table, type, width))
+    if (as_torchrec_supports(table, type, width))
         return true;
     if (width > AS_MAX_SHARD_DIM)
         return as_fail(err, AS_BAD_PLAN,

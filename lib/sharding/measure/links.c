@@ -9,7 +9,7 @@
 #include "sharding/measure/distributed_timing.h"
 #include "sharding/measure/probe.h"
 #include "sharding/plan/comm_model.h"
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>

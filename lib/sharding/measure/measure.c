@@ -7,7 +7,7 @@
 #include "core/random.h"
 #include "core/stage.h"
 #include "core/unused_options.h"
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>
@@ -79,8 +79,8 @@ static void add_timings(const struct measure_state *m,
 {
     const struct as_backend *backend = m->harness.arenas[0].backend;
     struct as_text text = {0};
-    struct as_conditions task_conditions = {0};
-    as_conditions_of_task(&task_conditions, m->index_cache.task);
+    struct as_provenance task_conditions = {0};
+    as_provenance_of_task(&task_conditions, m->index_cache.task);
     as_emit_string(&text, "backend", backend->name);
     as_emit_string(&text, "hardware", backend->hardware);
     as_emit_string(&text, "kernels", backend->kernels);
@@ -88,7 +88,7 @@ static void add_timings(const struct measure_state *m,
     as_emit_int(&text, backend->threads ? "threads" : "gpus",
                 backend->threads ? backend->threads : gpus);
     as_emit_int(&text, "batch_size", m->index_cache.task->batch_size);
-    as_emit_string(&text, "dtype", task_conditions.values[AS_ON_DTYPE]);
+    as_emit_string(&text, "dtype", task_conditions.values[AS_PROVENANCE_DTYPE]);
     as_emit_string(&text, "indices", m->index_cache.is_traced ? "trace" : "synthetic");
     as_emit_string(&text, "protocol", as_protocol_names[m->harness.protocol]);
     as_emit_int(&text, "rounds", m->harness.rounds);
@@ -108,11 +108,11 @@ static void add_timings(const struct measure_state *m,
 static void check_prediction(const struct measure_state *m, const cJSON *predicted)
 {
     const char *model = cJSON_GetStringValue(as_json_get(predicted, "model"));
-    struct as_conditions fitted = {0}, current = {0};
+    struct as_provenance fitted = {0}, current = {0};
     struct as_error ignored;
-    as_conditions_of_backend(&current, m->harness.arenas[0].backend);
-    if (model && as_conditions_read(&fitted, predicted, &ignored))
-        as_conditions_warn(&fitted, &current, model, m->stage.observer);
+    as_provenance_of_backend(&current, m->harness.arenas[0].backend);
+    if (model && as_provenance_read(&fitted, predicted, &ignored))
+        as_provenance_warn(&fitted, &current, model, m->stage.observer);
 }
 
 static bool init_measurement(struct as_plan_measurement *measurement, const struct as_plan *plan,

@@ -2,29 +2,29 @@
 
 #include "core/number.h"
 #include "core/random.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-double as_weigh_dim(const struct as_table *table)
+double as_greedy_cost_dim(const struct as_table *table)
 {
     return (double)table->dim * (double)table->nfeatures;
 }
 
-double as_weigh_size(const struct as_table *table)
+double as_greedy_cost_size(const struct as_table *table)
 {
     return (double)table->rows * (double)table->dim * (double)as_dtype_bytes(table->dtype);
 }
 
-double as_weigh_lookup(const struct as_table *table)
+double as_greedy_cost_lookup(const struct as_table *table)
 {
     return (double)table->dim * as_table_pooling_factor(table);
 }
 
-double as_weigh_size_lookup(const struct as_table *table)
+double as_greedy_cost_size_lookup(const struct as_table *table)
 {
-    return as_weigh_lookup(table) * log10((double)AS_MAX(table->rows, 1));
+    return as_greedy_cost_lookup(table) * log10((double)AS_MAX(table->rows, 1));
 }
 
 /* A table to place, or the sum of those that a device holds. */
@@ -74,7 +74,7 @@ static double table_bytes(const struct as_plan *plan, const struct as_task *task
     return as_memory_total(as_shard_memory(task, plan, &plan->shards[table]));
 }
 
-bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, size_t table,
+bool as_fail_table_no_fit(const struct as_plan *plan, const struct as_task *task, size_t table,
                      double room, struct as_error *err)
 {
     const int ndevices = plan->ndevices, largest = as_largest_device(plan);
@@ -93,7 +93,7 @@ bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, siz
     return as_fail(err, AS_NO_FIT,
                    "%s needs %s, but the most room left on %d device%s of %s is %s; %s",
                    as_table_label(task, table).text, as_bytes(table_bytes(plan, task, table)).text,
-                   ndevices, AS_PLURAL(ndevices), as_cap_phrase(plan, largest).text,
+                   ndevices, AS_PLURAL(ndevices), as_memory_limit_phrase(plan, largest).text,
                    as_bytes(fmax(room, 0)).text, remedy.message);
 }
 
@@ -108,7 +108,7 @@ static bool place_all(const struct placing *p, struct as_error *err)
             double room = 0;
             for (int d = 0; d < p->plan->ndevices; d++)
                 room = fmax(room, capacity(p, d) - p->devices[d].bytes);
-            return as_refuse_table(p->plan, p->task, table->table, room, err);
+            return as_fail_table_no_fit(p->plan, p->task, table->table, room, err);
         }
         p->devices[device].weight += table->weight;
         p->devices[device].bytes += table->bytes;
@@ -117,7 +117,7 @@ static bool place_all(const struct placing *p, struct as_error *err)
     return true;
 }
 
-static bool place(struct placing p, as_weigh *weigh, int attempts, struct as_error *err)
+static bool place(struct placing p, as_greedy_cost *weigh, int attempts, struct as_error *err)
 {
     bool ok = false;
     if (AS_NEW(p.tables, p.task->ntables, err) && AS_NEW(p.devices, p.plan->ndevices, err)) {
@@ -133,7 +133,7 @@ static bool place(struct placing p, as_weigh *weigh, int attempts, struct as_err
     return ok;
 }
 
-bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_weigh *weigh,
+bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_greedy_cost *weigh,
                        struct as_error *err)
 {
     return place((struct placing){plan, task}, weigh, 1, err);
@@ -144,5 +144,5 @@ bool as_place_randomly(struct as_plan *plan, const struct as_task *task, uint64_
 {
     enum { ATTEMPTS = 16 }; /* under a tight cap, a draw can paint itself into a corner */
     struct as_random random = as_random_stream(as_hash(seed, task->content), "random plan");
-    return place((struct placing){plan, task, .random = &random}, as_weigh_size, ATTEMPTS, err);
+    return place((struct placing){plan, task, .random = &random}, as_greedy_cost_size, ATTEMPTS, err);
 }

@@ -5,16 +5,16 @@
 
 #include "sharding/plan/plan.h"
 
-typedef double as_weigh(const struct as_table *table);
+typedef double as_greedy_cost(const struct as_table *table);
 
-as_weigh as_weigh_dim;         /* dim */
-as_weigh as_weigh_size;        /* bytes of weights */
-as_weigh as_weigh_lookup;      /* dim x pooling factor */
-as_weigh as_weigh_size_lookup; /* dim x pooling factor x log10(rows) */
+as_greedy_cost as_greedy_cost_dim;         /* dim */
+as_greedy_cost as_greedy_cost_size;        /* bytes of weights */
+as_greedy_cost as_greedy_cost_lookup;      /* dim x pooling factor */
+as_greedy_cost as_greedy_cost_size_lookup; /* dim x pooling factor x log10(rows) */
 
 /* Heaviest table first, onto the lightest device with room. Ties fall as in AutoShard: the larger
  * and then the later table first; the emptier and then the lower device. */
-bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_weigh *weigh,
+bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_greedy_cost *weigh,
                        struct as_error *err);
 
 /* Largest table first, onto any device with room. While no cap binds, that is an independent
@@ -23,7 +23,7 @@ bool as_place_randomly(struct as_plan *plan, const struct as_task *task, uint64_
                        struct as_error *err);
 
 /* Fails with AS_NO_FIT, for a table that needs more than the most `room` that is left anywhere. */
-bool as_refuse_table(const struct as_plan *plan, const struct as_task *task, size_t table,
+bool as_fail_table_no_fit(const struct as_plan *plan, const struct as_task *task, size_t table,
                      double room, struct as_error *err);
 
 #endif

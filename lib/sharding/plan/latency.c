@@ -6,9 +6,9 @@
 
 #include <math.h>
 
-struct as_spread as_latencies_spread(const double *ms, int ndevices)
+struct as_latency_stats as_latencies_summarize(const double *ms, int ndevices)
 {
-    struct as_spread spread = {ms[0], ms[0]};
+    struct as_latency_stats spread = {ms[0], ms[0]};
     for (int d = 0; d < ndevices; d++) {
         spread.max = fmax(spread.max, ms[d]);
         spread.min = fmin(spread.min, ms[d]);
@@ -21,7 +21,7 @@ struct as_spread as_latencies_spread(const double *ms, int ndevices)
 
 void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
 {
-    struct as_spread spread = as_latencies_spread(ms, ndevices);
+    struct as_latency_stats spread = as_latencies_summarize(ms, ndevices);
     as_emit_reals(out, "latencies_ms", ms, (size_t)ndevices);
     as_emit_real(out, "max_ms", spread.max);
     as_emit_real(out, "min_ms", spread.min);
@@ -38,7 +38,7 @@ bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_
     return as_json_to_reals(list, "a latency", 0, 1e12, ms, err);
 }
 
-bool as_group_read(const cJSON *object, uint64_t *group, struct as_error *err)
+bool as_timing_group_read(const cJSON *object, uint64_t *group, struct as_error *err)
 {
     const char *run = as_json_string_or(object, "run", NULL);
     int64_t number = -1;

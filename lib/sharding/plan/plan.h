@@ -15,7 +15,7 @@ struct as_shard {
     double id_share;
 };
 
-#define AS_LEAST_ID_SHARE 1e-6 /* stands for none, since 0 is not stated */
+#define AS_MIN_ID_SHARE 1e-6 /* stands for none, since 0 is not stated */
 
 /* What counts against a cap; see task/memory.h. */
 enum as_memory_rule { AS_MEMORY_WEIGHTS, AS_MEMORY_TRAINING, AS_MEMORY_RULES };

@@ -38,7 +38,7 @@ static bool read_shard(const cJSON *json, const struct as_task *task, struct as_
         return as_fail_at(err, "%s", as_table_label(task, shard->table).text);
     shard->device = (int)device;
     if (as_json_get(json, "id_share"))
-        shard->id_share = AS_MAX(shard->id_share, AS_LEAST_ID_SHARE);
+        shard->id_share = AS_MAX(shard->id_share, AS_MIN_ID_SHARE);
     return true;
 }
 

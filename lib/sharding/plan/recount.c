@@ -1,6 +1,6 @@
 #include "sharding/plan/recount.h"
 
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 /* "fp32 tables and adam, at a global batch of 4096". */
 static struct as_phrase settings_phrase(const struct as_task *task)

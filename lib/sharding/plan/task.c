@@ -17,12 +17,12 @@ const char *const as_sharding_names[] = {
     "table_row_wise", "grid_shard",  "data_parallel",     NULL,
 };
 
-struct as_traits as_traits_unstated(void)
+struct as_table_settings as_table_settings_unset(void)
 {
-    return (struct as_traits){AS_UNSTATED, AS_UNSTATED, AS_UNSTATED, AS_UNSTATED};
+    return (struct as_table_settings){AS_UNSET, AS_UNSET, AS_UNSET, AS_UNSET};
 }
 
-bool as_traits_read(const cJSON *object, struct as_traits *traits, struct as_error *err)
+bool as_table_settings_read(const cJSON *object, struct as_table_settings *traits, struct as_error *err)
 {
     bool weighted = false;
     if (!as_json_bool(object, "weighted", &weighted, err))
@@ -34,15 +34,15 @@ bool as_traits_read(const cJSON *object, struct as_traits *traits, struct as_err
            as_json_choice(object, "optimizer", as_optimizer_names, &traits->optimizer, err);
 }
 
-void as_traits_emit(struct as_traits traits, struct as_text *out)
+void as_table_settings_emit(struct as_table_settings traits, struct as_text *out)
 {
-    if (traits.dtype != AS_UNSTATED)
+    if (traits.dtype != AS_UNSET)
         as_emit_string(out, "dtype", as_dtype_names[traits.dtype]);
-    if (traits.pooling != AS_UNSTATED)
+    if (traits.pooling != AS_UNSET)
         as_emit_string(out, "pooling", as_pooling_names[traits.pooling]);
-    if (traits.weighted != AS_UNSTATED)
+    if (traits.weighted != AS_UNSET)
         as_emit_bool(out, "weighted", traits.weighted);
-    if (traits.optimizer != AS_UNSTATED)
+    if (traits.optimizer != AS_UNSET)
         as_emit_string(out, "optimizer", as_optimizer_names[traits.optimizer]);
 }
 
@@ -70,9 +70,9 @@ static void emit_table(const struct as_table *table, struct as_text *out)
         as_emit_string(out, "name", table->name);
     as_emit_int(out, "rows", table->rows);
     as_emit_int(out, "dim", table->dim);
-    as_traits_emit((struct as_traits){AS_UNSTATED,
-                                      table->pooling == AS_MEAN ? AS_MEAN : AS_UNSTATED,
-                                      AS_UNSTATED, table->weighted ? true : AS_UNSTATED},
+    as_table_settings_emit((struct as_table_settings){AS_UNSET,
+                                      table->pooling == AS_MEAN ? AS_MEAN : AS_UNSET,
+                                      AS_UNSET, table->weighted ? true : AS_UNSET},
                    out);
     if (table->nfeatures == 1 && as_hash_string(0, first->name) == as_hash_string(0, table->name)) {
         as_emit_real(out, "pooling_factor", first->pooling_factor);
@@ -133,7 +133,7 @@ struct as_label as_table_label(const struct as_task *task, size_t position)
 /* What a table inherits from its task, and what the task learns from its tables. */
 struct reading {
     struct as_task *task;
-    struct as_traits traits;
+    struct as_table_settings traits;
     const struct as_observer *observer;
     int64_t bins_batch_size;
     size_t unpooled, first_unpooled; /* features without a pooling factor, and the first's table */
@@ -251,7 +251,7 @@ static bool read_wishes(const cJSON *json, struct as_table *table, struct as_err
 static bool read_table(struct reading *r, const cJSON *json, struct as_table *table,
                        struct as_error *err)
 {
-    struct as_traits traits = r->traits;
+    struct as_table_settings traits = r->traits;
     if (!as_json_is_object(json, "it", err))
         return false;
     note_misspelt(json, r->observer);
@@ -259,15 +259,15 @@ static bool read_table(struct reading *r, const cJSON *json, struct as_table *ta
         !as_json_require(json, "rows", err) || !as_json_require(json, "dim", err) ||
         !as_json_int(json, "rows", 0, AS_MAX_ROWS, &table->rows, err) ||
         !as_json_int(json, "dim", 1, AS_MAX_DIM, &table->dim, err) ||
-        !as_traits_read(json, &traits, err) || !read_features(r, json, table, err) ||
+        !as_table_settings_read(json, &traits, err) || !read_features(r, json, table, err) ||
         !read_wishes(json, table, err))
         return false;
     table->dtype = traits.dtype == AS_FP32 ? AS_FP32 : AS_FP16;
     table->pooling = traits.pooling == AS_MEAN ? AS_MEAN : AS_SUM;
     table->optimizer =
-        traits.optimizer == AS_UNSTATED ? AS_SGD : (enum as_optimizer)traits.optimizer;
+        traits.optimizer == AS_UNSET ? AS_SGD : (enum as_optimizer)traits.optimizer;
     table->weighted = traits.weighted == true;
-    table->has_optimizer = traits.optimizer != AS_UNSTATED;
+    table->has_optimizer = traits.optimizer != AS_UNSET;
     r->task->trains |= table->has_optimizer;
     return table->rows > 0 || as_table_pooling_factor(table) == 0 ||
            as_fail(err, AS_BAD_INPUT, "it has no rows, so its pooling_factor must be 0");
@@ -310,7 +310,7 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
                   struct as_error *err)
 {
     static const char *const kinds[] = {"tables", NULL};
-    struct reading r = {task, as_traits_unstated(), observer};
+    struct reading r = {task, as_table_settings_unset(), observer};
     const cJSON *tables = NULL, *item;
     int kind;
     *task = (struct as_task){.batch_size = AS_DEFAULT_BATCH};
@@ -322,7 +322,7 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
         !as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) ||
         !copy_string(task, record, "data_dir", &task->data_dir, err) ||
         !copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) ||
-        !as_traits_read(record, &r.traits, err))
+        !as_table_settings_read(record, &r.traits, err))
         return false;
 
     note_misspelt(record, observer);

@@ -24,15 +24,15 @@
 extern const char *const as_dtype_names[], *const as_pooling_names[];
 
 /* The settings that may stand on a task or on a table, which wins. */
-#define AS_UNSTATED (-1)
-struct as_traits {
+#define AS_UNSET (-1)
+struct as_table_settings {
     int dtype, pooling, optimizer, weighted;
 };
 
-struct as_traits as_traits_unstated(void);
+struct as_table_settings as_table_settings_unset(void);
 /* Overwrites those that `object` states. */
-bool as_traits_read(const cJSON *object, struct as_traits *traits, struct as_error *err);
-void as_traits_emit(struct as_traits traits, struct as_text *out);
+bool as_table_settings_read(const cJSON *object, struct as_table_settings *traits, struct as_error *err);
+void as_table_settings_emit(struct as_table_settings traits, struct as_text *out);
 
 /* TorchRec's sharding types. */
 enum as_sharding {
@@ -108,7 +108,7 @@ double as_table_pooling_factor(const struct as_table *table);
 
 /* Whether TorchRec trains such a shard correctly. It returns wide rows zeroed, and one mean-pooled
  * table that is cut by rows makes it divide the whole collection's outputs by the wrong lengths. */
-static inline bool as_torchrec_trains(const struct as_table *table, enum as_sharding type,
+static inline bool as_torchrec_supports(const struct as_table *table, enum as_sharding type,
                                       int64_t cols)
 {
     return cols <= AS_MAX_SHARD_DIM && !(table->pooling == AS_MEAN && AS_TYPE(type) & AS_ROW_TYPES);

@@ -36,7 +36,7 @@ void as_algorithm_list(struct as_text *help)
                        as_algorithms[i]->summary);
 }
 
-bool as_algorithm_reads(const struct as_algorithm *algorithm, const char *option)
+bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option)
 {
     return as_name_is_among(option, algorithm->options);
 }

@@ -25,7 +25,7 @@ struct as_algorithm {
 
     /* attempt->plan has every table whole on device 0, and the cluster's caps. This moves or
      * replaces its shards, or fails with AS_NO_FIT. The planner validates the result. */
-    bool (*place)(struct as_planner *, struct as_attempt *attempt, struct as_problem *problem,
+    bool (*place)(struct as_planner *, struct as_plan_attempt *attempt, struct as_sharding_problem *problem,
                   struct as_error *);
 };
 
@@ -37,6 +37,6 @@ const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *
 /* Every name and its summary, with commas between. */
 void as_algorithm_list(struct as_text *help);
 
-bool as_algorithm_reads(const struct as_algorithm *algorithm, const char *option);
+bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option);
 
 #endif

@@ -1,7 +1,7 @@
 #include "sharding/planner/anneal.h"
 
 #include "core/machine.h"
-#include "sharding/planner/regroup.h"
+#include "sharding/planner/repartition.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,8 +21,8 @@ static int by_weight(const void *left, const void *right, void *partition)
 {
     const struct as_partition *p = partition;
     const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
-    const double a = as_even_ms(&p->path, p->space->tables[i].items);
-    const double b = as_even_ms(&p->path, p->space->tables[j].items);
+    const double a = as_balanced_ms(&p->path, p->space->tables[i].items);
+    const double b = as_balanced_ms(&p->path, p->space->tables[j].items);
     return a != b ? AS_ORDER(b, a) : AS_ORDER(i, j);
 }
 
@@ -32,7 +32,7 @@ bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as
     const size_t ntables = p->problem->task->ntables;
     *a = (struct as_annealer){.partition = p,
                               .random = as_random_stream(p->problem->seed, "search")};
-    if (!as_snapshot_create(&a->best, p->space, pool, err) ||
+    if (!as_partition_snapshot_create(&a->best, p->space, pool, err) ||
         !AS_POOL_NEW(pool, a->by_time, ntables, err) ||
         !AS_POOL_NEW(pool, a->by_size, ntables, err) ||
         !AS_POOL_NEW(pool, a->by_weight, ntables, err) ||
@@ -72,7 +72,7 @@ static void sort_tables(struct as_annealer *a)
     a->is_sorted = true;
 }
 
-static double energy_of(const struct as_annealer *a, struct as_outcome outcome)
+static double energy_of(const struct as_annealer *a, struct as_plan_rating outcome)
 {
     return outcome.score - a->smoothing * a->partition->path.now.imbalance_ms +
            a->penalty * outcome.excess;
@@ -83,25 +83,25 @@ static bool decide(struct as_annealer *a)
 {
     struct as_critical_path *path = &a->partition->path;
     as_partition_update(a->partition);
-    const double energy = energy_of(a, as_partition_outcome(a->partition));
+    const double energy = energy_of(a, as_partition_rating(a->partition));
     const double rise = energy - a->energy;
     const bool is_accepted =
         path->now.step_ms <= a->ceiling &&
         (rise < 0 ||
          (rise < 12 * a->temperature && as_random_real(&a->random) < exp(-rise / a->temperature)));
     if (is_accepted) {
-        as_path_commit(path);
+        as_critical_path_commit(path);
         a->energy = energy;
     } else {
-        as_path_undo(path);
+        as_critical_path_undo(path);
     }
     return is_accepted;
 }
 
 static void keep_if_best(struct as_annealer *a)
 {
-    const struct as_outcome outcome = as_partition_outcome(a->partition);
-    if (outcome.excess == 0 && as_outcome_beats(outcome, a->best.outcome, LEAST_GAIN))
+    const struct as_plan_rating outcome = as_partition_rating(a->partition);
+    if (outcome.excess == 0 && as_rating_beats(outcome, a->best.outcome, LEAST_GAIN))
         as_partition_save(a->partition, &a->best);
 }
 
@@ -122,13 +122,13 @@ static void try_move(struct as_annealer *a, size_t table, bool goes_back)
     struct as_partition *p = a->partition;
     const struct as_sharding_option *o = p->tables[table].option;
     const int block = random_below(a, o->blocks), from = p->tables[table].devices[block];
-    int to = goes_back ? as_earlier_place(p, table, block) : AS_UNPLACED;
+    int to = goes_back ? as_previous_device(p, table, block) : AS_UNPLACED;
     if (to == AS_UNPLACED || to == from)
         to = o->span * random_below(a, p->path.ndevices / o->span);
-    if (to == from || !as_may_place(p, table, block, to))
+    if (to == from || !as_can_place(p, table, block, to))
         return;
     for (int i = 0; i < o->span; i++)
-        as_path_transfer(&p->path, o->type, from + i, to + i, as_option_cost(o, i));
+        as_critical_path_transfer(&p->path, o->type, from + i, to + i, as_option_cost(o, i));
     count_move(p, table, block, from, to);
     p->steps += o->span - 1;
     if (decide(a)) {
@@ -143,8 +143,8 @@ static void try_swap(struct as_annealer *a, size_t one, size_t other)
     const struct as_sharding_option *x = p->tables[one].option, *y = p->tables[other].option;
     const int x_block = random_below(a, x->blocks), y_block = random_below(a, y->blocks);
     const int from = p->tables[one].devices[x_block], to = p->tables[other].devices[y_block];
-    if (x->span != y->span || from == to || !as_may_place(p, one, x_block, to) ||
-        !as_may_place(p, other, y_block, from))
+    if (x->span != y->span || from == to || !as_can_place(p, one, x_block, to) ||
+        !as_can_place(p, other, y_block, from))
         return;
     for (int i = 0; i < x->span; i++) {
         struct as_shard_cost there = as_option_cost(x, i), back = as_option_cost(y, i);
@@ -152,8 +152,8 @@ static void try_swap(struct as_annealer *a, size_t one, size_t other)
             there = (struct as_shard_cost){there.ms - back.ms, there.bytes - back.bytes,
                                            there.ids - back.ids, there.values - back.values};
         else
-            as_path_transfer(&p->path, y->type, to + i, from + i, back);
-        as_path_transfer(&p->path, x->type, from + i, to + i, there);
+            as_critical_path_transfer(&p->path, y->type, to + i, from + i, back);
+        as_critical_path_transfer(&p->path, x->type, from + i, to + i, there);
     }
     count_move(p, one, x_block, from, to);
     count_move(p, other, y_block, to, from);
@@ -168,19 +168,19 @@ static void try_swap(struct as_annealer *a, size_t one, size_t other)
 static void try_regroup(struct as_annealer *a)
 {
     struct as_partition *p = a->partition;
-    struct as_block blocks[AS_MOST_CHANGED_BLOCKS];
+    struct as_column_block blocks[AS_MAX_CHANGED_BLOCKS];
     const int one = random_below(a, p->path.ndevices), other = random_below(a, p->path.ndevices);
-    const int count = one == other ? 0 : as_regroup(p, one, other, a->penalty, blocks);
-    for (const struct as_block *b = blocks; b < blocks + count; b++) {
+    const int count = one == other ? 0 : as_repartition_pair(p, one, other, a->penalty, blocks);
+    for (const struct as_column_block *b = blocks; b < blocks + count; b++) {
         const struct as_sharding_option *o = p->tables[b->table].option;
         const int from = p->tables[b->table].devices[b->block], to = one + other - from;
-        as_path_transfer(&p->path, o->type, from, to, o->base);
+        as_critical_path_transfer(&p->path, o->type, from, to, o->base);
         count_move(p, b->table, b->block, from, to);
     }
     p->steps += count / 2;
     if (count == 0 || !decide(a))
         return;
-    for (const struct as_block *b = blocks; b < blocks + count; b++) {
+    for (const struct as_column_block *b = blocks; b < blocks + count; b++) {
         int *device = &p->tables[b->table].devices[b->block];
         *device = one + other - *device;
     }
@@ -190,15 +190,15 @@ static void try_regroup(struct as_annealer *a)
 static void place_anew(struct as_annealer *a, size_t table)
 {
     struct as_partition *p = a->partition;
-    struct as_assignment *own = &p->tables[table];
+    struct as_table_placement *own = &p->tables[table];
     for (int b = 0; b < own->option->blocks; b++)
         own->devices[b] = AS_UNPLACED;
     for (int b = 0; b < own->option->blocks; b++) {
         const int start = b == 0 ? *a->saved_devices : random_below(a, p->path.ndevices);
-        const int earlier = random_below(a, 2) ? as_earlier_place(p, table, b) : AS_UNPLACED;
+        const int earlier = random_below(a, 2) ? as_previous_device(p, table, b) : AS_UNPLACED;
         own->devices[b] = earlier != AS_UNPLACED
                               ? earlier
-                              : as_best_place(p, table, b, NULL, start, MOST_PLACES_TRIED);
+                              : as_best_device(p, table, b, NULL, start, MOST_PLACES_TRIED);
         as_partition_add(p, table, b, 1);
     }
 }
@@ -215,14 +215,14 @@ static bool may_pay(const struct as_annealer *a, const struct as_sharding_option
     if (path->now.excess_bytes > 0)
         return true;
     return option->blocks <= MOST_GROWTH * old->blocks &&
-           as_even_ms(path, option) - as_even_ms(path, old) <= gain_ms + 4 * a->temperature;
+           as_balanced_ms(path, option) - as_balanced_ms(path, old) <= gain_ms + 4 * a->temperature;
 }
 
 static void try_option(struct as_annealer *a, size_t table)
 {
     struct as_partition *p = a->partition;
-    struct as_assignment *own = &p->tables[table];
-    const struct as_table_options *options = &p->space->tables[table];
+    struct as_table_placement *own = &p->tables[table];
+    const struct as_option_list *options = &p->space->tables[table];
     const struct as_sharding_option *old = own->option;
     const struct as_sharding_option *option = &options->items[random_below(a, (int)options->count)];
     if (!may_pay(a, old, option))
@@ -275,7 +275,7 @@ static void take_step(struct as_annealer *a)
 static void sweep(struct as_annealer *a, int64_t end)
 {
     struct as_partition *p = a->partition;
-    a->energy = energy_of(a, as_partition_outcome(p));
+    a->energy = energy_of(a, as_partition_rating(p));
     while (p->steps < end)
         take_step(a);
 }
@@ -320,8 +320,8 @@ void as_anneal(struct as_annealer *a, int64_t steps, double heat)
         for (int i = 0; i < REGROUPS_PER_SWEEP; i++)
             try_regroup(a);
 
-        const struct as_outcome outcome = as_partition_outcome(p);
-        if (outcome.excess > 0 && as_outcome_beats(outcome, a->best.outcome, 0))
+        const struct as_plan_rating outcome = as_partition_rating(p);
+        if (outcome.excess > 0 && as_rating_beats(outcome, a->best.outcome, 0))
             as_partition_save(p, &a->best);
         adapt_penalty(a, outcome.excess == 0, usual_penalty, rise);
         if (s % SWEEPS_BETWEEN_SORTS == 0) {
@@ -333,14 +333,14 @@ void as_anneal(struct as_annealer *a, int64_t steps, double heat)
     as_partition_restore(p, &a->best);
 }
 
-void as_anneal_settle(struct as_annealer *a, int64_t steps)
+void as_anneal_refine(struct as_annealer *a, int64_t steps)
 {
     struct as_partition *p = a->partition;
     a->temperature = 0;
     a->penalty = 1e200; /* nothing that fits may cease to */
     a->smoothing = 1;
     a->ceiling = p->path.now.step_ms * (1 + 1e-12);
-    a->best.outcome = (struct as_outcome){0}; /* so that no time goes on saving */
+    a->best.outcome = (struct as_plan_rating){0}; /* so that no time goes on saving */
     sort_tables(a);
     sweep(a, p->steps + steps);
 }

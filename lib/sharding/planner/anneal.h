@@ -17,7 +17,7 @@ struct as_annealer {
     struct as_random random;
     bool timed_out;
 
-    struct as_snapshot best;     /* of the present run */
+    struct as_partition_snapshot best;     /* of the present run */
     uint32_t *by_time, *by_size; /* the tables, by their largest shard */
     bool is_sorted;
     uint32_t *by_weight; /* the tables, by their whole work, the most first */
@@ -37,6 +37,6 @@ bool as_annealer_create(struct as_annealer *annealer, struct as_partition *parti
 void as_anneal(struct as_annealer *annealer, int64_t steps, double heat);
 
 /* Evens out the other devices, and takes back needless cuts and moves, at no cost to the step. */
-void as_anneal_settle(struct as_annealer *annealer, int64_t steps);
+void as_anneal_refine(struct as_annealer *annealer, int64_t steps);
 
 #endif

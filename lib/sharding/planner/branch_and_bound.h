@@ -5,11 +5,11 @@
 
 #include "sharding/planner/partition.h"
 
-enum { AS_MOST_BRANCHED_TABLES = 10 };
+enum { AS_MAX_EXHAUSTIVE_TABLES = 10 };
 
 /* Replaces `best` by any partition that fits and beats it by `margin`, and leaves the partition
  * undefined. True if it has tried them all, and false if `steps` or the time ran out first. */
-bool as_branch_and_bound(struct as_partition *partition, struct as_snapshot *best, double margin,
+bool as_branch_and_bound(struct as_partition *partition, struct as_partition_snapshot *best, double margin,
                          int64_t steps);
 
 #endif

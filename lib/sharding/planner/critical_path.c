@@ -20,7 +20,7 @@ double as_stage_ms(const struct as_critical_path *path, int stage, double load)
            comm->phase_ms(comm, plan, type, AS_PHASE_BACKWARD, load);
 }
 
-bool as_path_create(struct as_critical_path *path, const struct as_search_space *space,
+bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
                     struct as_pool *pool, struct as_error *err)
 {
     enum { LOGGED_PER_SHARD = 4 }; /* its three stages and its memory */
@@ -28,7 +28,7 @@ bool as_path_create(struct as_critical_path *path, const struct as_search_space 
     *path = (struct as_critical_path){.space = space, .ndevices = plan->ndevices};
     if (!AS_POOL_NEW(pool, path->devices, plan->ndevices, err) ||
         !AS_POOL_NEW(pool, path->undo_log,
-                     LOGGED_PER_SHARD * (4 * space->most_shards + 2 * AS_MOST_CHANGED_BLOCKS), err))
+                     LOGGED_PER_SHARD * (4 * space->most_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         const double speed = as_device_speed(&plan->topology, d);
@@ -49,7 +49,7 @@ bool as_path_create(struct as_critical_path *path, const struct as_search_space 
         if (!AS_POOL_NEW(pool, path->stages[s].loads, plan->ndevices, err))
             return false;
     }
-    as_path_clear(path);
+    as_critical_path_clear(path);
     return true;
 }
 
@@ -103,7 +103,7 @@ static void recount_excess(struct as_critical_path *path)
         path->now.excess_bytes += excess_of(&path->devices[d], path->now.common_bytes);
 }
 
-void as_path_clear(struct as_critical_path *path)
+void as_critical_path_clear(struct as_critical_path *path)
 {
     for (int s = 0; s < AS_STAGES; s++) {
         struct as_path_stage *stage = &path->stages[s];
@@ -118,7 +118,7 @@ void as_path_clear(struct as_critical_path *path)
     path->now = (struct as_path_totals){.common_bytes = path->space->common_bytes};
     rescan(path, AS_COMPUTE_STAGE);
     recount_excess(path);
-    as_path_commit(path);
+    as_critical_path_commit(path);
 }
 
 static inline void set_logged(struct as_critical_path *path, double *where, double value)
@@ -161,14 +161,14 @@ static inline void add_cost(struct as_critical_path *path, enum as_sharding type
     add_load(path, as_values_stage(type), d, sign * cost.values, shards);
 }
 
-void as_path_add(struct as_critical_path *path, enum as_sharding type, int device,
+void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
                  struct as_shard_cost cost, int sign)
 {
     add_cost(path, type, device, cost, sign, sign);
     path->now.shards += sign;
 }
 
-void as_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
+void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
                       struct as_shard_cost cost)
 {
     add_cost(path, type, from, cost, -1, 0);
@@ -193,7 +193,7 @@ static void summarise(struct as_critical_path *path, int s)
     now->imbalance_ms = stage->ms_per_unit * (now->max - mean);
 }
 
-void as_path_update(struct as_critical_path *path)
+void as_critical_path_update(struct as_critical_path *path)
 {
     for (unsigned left = path->touched; left; left &= left - 1) {
         const int s = __builtin_ctz(left);
@@ -206,14 +206,14 @@ void as_path_update(struct as_critical_path *path)
         recount_excess(path);
 }
 
-void as_path_commit(struct as_critical_path *path)
+void as_critical_path_commit(struct as_critical_path *path)
 {
     path->before = path->now;
     path->touched = 0;
     path->logged = 0;
 }
 
-void as_path_undo(struct as_critical_path *path)
+void as_critical_path_undo(struct as_critical_path *path)
 {
     while (path->logged > 0) {
         const struct as_undo_entry entry = path->undo_log[--path->logged];

@@ -3,9 +3,9 @@
  * A step is a sum over stages, and a stage takes the time of its most loaded device. The stages are
  * the compute, and for each sharding type its ids and its values. A change is tried like this:
  *
- *     as_path_add(path, type, device, cost, +1 or -1);     any number of times
- *     as_path_update(path);                                path->now is true again
- *     as_path_commit(path) or as_path_undo(path);
+ *     as_critical_path_add(path, type, device, cost, +1 or -1);     any number of times
+ *     as_critical_path_update(path);                                path->now is true again
+ *     as_critical_path_commit(path) or as_critical_path_undo(path);
  *
  * That takes constant time, unless a stage's most loaded device has lost load.
  *
@@ -15,7 +15,7 @@
 #ifndef AS_SHARDING_PLANNER_CRITICAL_PATH_H
 #define AS_SHARDING_PLANNER_CRITICAL_PATH_H
 
-#include "sharding/planner/sharding_options.h"
+#include "sharding/planner/enumerator.h"
 
 enum { AS_COMPUTE_STAGE, AS_STAGES = 1 + 2 * AS_SHARDING_TYPES };
 
@@ -79,21 +79,21 @@ struct as_critical_path {
 };
 
 /* A change may take one table's shards away and bring them anew, or move this many blocks. */
-enum { AS_MOST_CHANGED_BLOCKS = 12 };
+enum { AS_MAX_CHANGED_BLOCKS = 12 };
 
-bool as_path_create(struct as_critical_path *path, const struct as_search_space *space,
+bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
                     struct as_pool *pool, struct as_error *err);
 /* Leaves no shards, and the devices' offsets. */
-void as_path_clear(struct as_critical_path *path);
+void as_critical_path_clear(struct as_critical_path *path);
 
-void as_path_add(struct as_critical_path *path, enum as_sharding type, int device,
+void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
                  struct as_shard_cost cost, int sign);
 /* Moves a load from one device to another, where it may be the difference of two shards. */
-void as_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
+void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
                       struct as_shard_cost cost);
-void as_path_update(struct as_critical_path *path);
-void as_path_commit(struct as_critical_path *path);
-void as_path_undo(struct as_critical_path *path);
+void as_critical_path_update(struct as_critical_path *path);
+void as_critical_path_commit(struct as_critical_path *path);
+void as_critical_path_undo(struct as_critical_path *path);
 
 /* A stage's time, if its most loaded device has `load`. */
 double as_stage_ms(const struct as_critical_path *path, int stage, double load);
@@ -108,7 +108,7 @@ static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *
 }
 
 /* What an option adds to the step, if all loads are spread evenly. */
-static inline double as_even_ms(const struct as_critical_path *path,
+static inline double as_balanced_ms(const struct as_critical_path *path,
                                 const struct as_sharding_option *option)
 {
     const struct as_shard_cost total = as_cost_in_ms(path, option->type, option->total);

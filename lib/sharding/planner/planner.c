@@ -2,14 +2,14 @@
 
 #include "core/machine.h"
 #include "core/unused_options.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/planner/algorithm.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-bool as_planner_predict(struct as_planner *p, struct as_attempt *a, double *step_ms,
+bool as_planner_predict(struct as_planner *p, struct as_plan_attempt *a, double *step_ms,
                         struct as_error *err)
 {
     struct as_prediction forecast = {0};
@@ -31,7 +31,7 @@ struct as_plan_options as_plan_defaults(void)
 static bool any_reads(const struct as_planner *p, const char *option)
 {
     for (size_t i = 0; i < p->nalgorithms; i++)
-        if (as_algorithm_reads(p->algorithms[i].algorithm, option))
+        if (as_algorithm_uses_option(p->algorithms[i].algorithm, option))
             return true;
     return false;
 }
@@ -82,10 +82,10 @@ static bool open_cluster(struct as_planner *p, struct as_error *err)
         return false;
     }
     p->pricer_seconds = as_now() - started;
-    return as_budget_create(&p->budget, &o->cluster, defaults, earlier, err);
+    return as_storage_reservation_create(&p->budget, &o->cluster, defaults, earlier, err);
 }
 
-static struct as_open_algorithm *find_open(const struct as_planner *p,
+static struct as_algorithm_instance *find_open(const struct as_planner *p,
                                            const struct as_algorithm *algorithm)
 {
     for (size_t i = 0; i < p->nalgorithms; i++)
@@ -94,7 +94,7 @@ static struct as_open_algorithm *find_open(const struct as_planner *p,
     return NULL;
 }
 
-static bool open_algorithm(const struct as_planner *p, struct as_open_algorithm *open,
+static bool open_algorithm(const struct as_planner *p, struct as_algorithm_instance *open,
                            struct as_error *err)
 {
     const struct as_algorithm *algorithm = open->algorithm;
@@ -119,10 +119,10 @@ bool as_planner_open(struct as_planner *p, const struct as_plan_options *options
         p->uses_costs |= chosen[i]->uses_costs;
         p->counts_training_memory |= chosen[i]->counts_training_memory;
     }
-    bool ok = as_rulebook_parse(&p->rulebook, options->sharding, options->pins, options->limits,
+    bool ok = as_constraint_options_parse(&p->rulebook, options->sharding, options->pins, options->limits,
                                 options->replicate, err) &&
               check_options(p, err) &&
-              (!options->from || as_archive_read(&p->archive, options->from, err)) &&
+              (!options->from || as_previous_plans_read(&p->archive, options->from, err)) &&
               open_cluster(p, err);
     for (size_t i = 0; ok && i < p->nalgorithms; i++)
         ok = open_algorithm(p, &p->algorithms[i], err);
@@ -132,20 +132,20 @@ bool as_planner_open(struct as_planner *p, const struct as_plan_options *options
 void as_planner_close(struct as_planner *p)
 {
     for (size_t i = 0; i < p->nalgorithms; i++) {
-        const struct as_open_algorithm *open = &p->algorithms[i];
+        const struct as_algorithm_instance *open = &p->algorithms[i];
         if (open->state && open->algorithm->close)
             open->algorithm->close(open->state);
         free(open->state);
     }
     free(p->algorithms);
     as_id_shares_close(&p->id_shares);
-    as_archive_free(&p->archive);
+    as_previous_plans_free(&p->archive);
     as_cost_estimator_close(&p->pricer);
-    as_rulebook_free(&p->rulebook);
-    as_budget_free(&p->budget);
+    as_constraint_options_free(&p->rulebook);
+    as_storage_reservation_free(&p->budget);
 }
 
-static double take_loading_time(struct as_planner *p, struct as_open_algorithm *open)
+static double take_loading_time(struct as_planner *p, struct as_algorithm_instance *open)
 {
     double seconds = open->seconds;
     open->seconds = 0;
@@ -164,7 +164,7 @@ enum as_memory_rule as_planner_memory_rule(const struct as_planner *p, const str
                                                                : AS_MEMORY_WEIGHTS;
 }
 
-static void note_memory_rule(const struct as_planner *p, const struct as_attempt *a)
+static void note_memory_rule(const struct as_planner *p, const struct as_plan_attempt *a)
 {
     size_t lacking = 0;
     if (a->plan.memory_rule != AS_MEMORY_TRAINING)
@@ -183,29 +183,29 @@ static void note_memory_rule(const struct as_planner *p, const struct as_attempt
 }
 
 /* Only by replicating a table can an algorithm do without its receive buffers. */
-static double least_common_bytes(const struct as_attempt *a)
+static double least_common_bytes(const struct as_plan_attempt *a)
 {
-    return as_algorithm_reads(a->algorithm, "replicate") ? as_task_common_bytes(a->task, &a->plan)
+    return as_algorithm_uses_option(a->algorithm, "replicate") ? as_task_common_bytes(a->task, &a->plan)
                                                          : as_plan_common_bytes(a->task, &a->plan);
 }
 
-bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error *err)
+bool as_planner_run(struct as_planner *p, struct as_plan_attempt *a, struct as_error *err)
 {
     const struct as_algorithm *algorithm = a->algorithm;
     const struct as_cost_estimator_options *costs = &p->options.costs;
     const bool is_priced = algorithm->uses_costs || costs->cost_model || costs->hardware ||
                            costs->estimator != AS_ESTIMATOR_FORMULA;
-    struct as_open_algorithm *open = find_open(p, algorithm);
+    struct as_algorithm_instance *open = find_open(p, algorithm);
     const double started = as_now() - (open ? take_loading_time(p, open) : 0);
-    struct as_problem problem = {a->task, &p->pricer};
+    struct as_sharding_problem problem = {a->task, &p->pricer};
     double step_ms;
     a->state = open ? open->state : NULL;
     if (!as_plan_table_wise(&a->plan, a->task, p->budget.cluster.ndevices, 0, err))
         return false;
-    as_budget_apply(&p->budget, as_planner_memory_rule(p, a->task), &a->plan);
+    as_storage_reservation_apply(&p->budget, as_planner_memory_rule(p, a->task), &a->plan);
     a->plan.hardware = costs->hardware;
     note_memory_rule(p, a);
-    if (!(problem.rules = as_rules_for(&p->rulebook, a->task, &a->plan, err)) ||
+    if (!(problem.rules = as_constraints_resolve(&p->rulebook, a->task, &a->plan, err)) ||
         !as_check_common_memory(&a->plan, least_common_bytes(a), err) ||
         (is_priced && !as_cost_estimator_set_task(&p->pricer, a->task, p->observer, err)) ||
         !algorithm->place(p, a, &problem, err))
@@ -214,13 +214,13 @@ bool as_planner_run(struct as_planner *p, struct as_attempt *a, struct as_error 
     a->plan.alg = a->plan.label = algorithm->name;
     if (!as_plan_validate(&a->plan, a->task, err) || !as_plan_check_memory(&a->plan, a->task, err))
         return false;
-    if (!as_rules_check(problem.rules, a->task, &a->plan, err))
+    if (!as_constraints_check(problem.rules, a->task, &a->plan, err))
         return as_fail_at(err, "%s does not follow pins and sharding types, as search does",
                           algorithm->name);
     return !is_priced || a->predicted.length > 0 || as_planner_predict(p, a, &step_ms, err);
 }
 
-void as_attempt_free(struct as_attempt *attempt)
+void as_plan_attempt_free(struct as_plan_attempt *attempt)
 {
     as_plan_free(&attempt->plan);
     as_text_free(&attempt->notes);

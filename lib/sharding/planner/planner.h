@@ -2,7 +2,7 @@
 #ifndef AS_SHARDING_PLANNER_PLANNER_H
 #define AS_SHARDING_PLANNER_PLANNER_H
 
-#include "sharding/plan/budget.h"
+#include "sharding/plan/storage_reservation.h"
 #include "sharding/planner/search.h"
 
 /* Where there is no default, a number that is 0 or a string that is NULL was not given. */
@@ -30,7 +30,7 @@ struct as_plan_options as_plan_defaults(void);
 struct as_algorithm;
 
 /* One of the chosen algorithms. */
-struct as_open_algorithm {
+struct as_algorithm_instance {
     const struct as_algorithm *algorithm;
     void *state;
     double seconds; /* of opening it; charged to its first plan */
@@ -40,14 +40,14 @@ struct as_open_algorithm {
 struct as_planner {
     struct as_plan_options options;
     const struct as_observer *observer;
-    struct as_budget budget;
-    struct as_rulebook rulebook;
+    struct as_storage_reservation budget;
+    struct as_constraint_options rulebook;
     struct as_cost_estimator pricer;
     double pricer_seconds; /* of loading; charged to the first plan that uses costs */
     struct as_id_shares id_shares;
-    struct as_archive archive;
+    struct as_previous_plans archive;
 
-    struct as_open_algorithm *algorithms;
+    struct as_algorithm_instance *algorithms;
     size_t nalgorithms;
     bool uses_costs, counts_training_memory; /* whether any of them does */
 };
@@ -66,7 +66,7 @@ enum as_memory_rule as_planner_memory_rule(const struct as_planner *planner,
 
 /* One run of an algorithm, which was chosen at opening if it has a state. Set the first three, and
  * free the rest after a failure too. */
-struct as_attempt {
+struct as_plan_attempt {
     const struct as_algorithm *algorithm;
     const struct as_task *task;
     int64_t number; /* the record's "task", or -1 */
@@ -77,12 +77,12 @@ struct as_attempt {
     struct as_text predicted; /* the members of its "predicted", if there are any */
 };
 
-bool as_planner_run(struct as_planner *planner, struct as_attempt *attempt, struct as_error *err);
-void as_attempt_free(struct as_attempt *attempt);
+bool as_planner_run(struct as_planner *planner, struct as_plan_attempt *attempt, struct as_error *err);
+void as_plan_attempt_free(struct as_plan_attempt *attempt);
 
 /* Prices the attempt's plan, and writes its "predicted". as_planner_run does so unless the
  * algorithm has. */
-bool as_planner_predict(struct as_planner *planner, struct as_attempt *attempt, double *step_ms,
+bool as_planner_predict(struct as_planner *planner, struct as_plan_attempt *attempt, double *step_ms,
                         struct as_error *err);
 
 /* Writes a record for each task and algorithm, and counts those that hold an error. */

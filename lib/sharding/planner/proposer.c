@@ -28,7 +28,7 @@ static double even_loads(const struct as_critical_path *path,
                          const struct as_sharding_option *const *options, double crowding,
                          bool counts_largest, double loads[AS_STAGES])
 {
-    const struct as_problem *problem = path->space->problem;
+    const struct as_sharding_problem *problem = path->space->problem;
     struct as_shard_cost sums[AS_SHARDING_TYPES] = {0}, largest[AS_SHARDING_TYPES] = {0};
     double compute = 0, largest_ms = 0, step_ms = 0;
     unsigned types = 0;
@@ -57,7 +57,7 @@ static double even_loads(const struct as_critical_path *path,
     return step_ms + loads[AS_COMPUTE_STAGE];
 }
 
-double as_even_loads(const struct as_critical_path *path,
+double as_balanced_step_ms(const struct as_critical_path *path,
                      const struct as_sharding_option *const *options, double crowding,
                      double loads[AS_STAGES])
 {
@@ -73,12 +73,12 @@ static double cost_of(const struct as_proposer *p, const struct as_sharding_opti
     const double excess = AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
                           AS_MAX(largest.ids - limits.ids, 0) +
                           AS_MAX(largest.values - limits.values, 0);
-    return (as_even_ms(path, o) + p->excess_weight * excess) * p->type_weights[o->type];
+    return (as_balanced_ms(path, o) + p->excess_weight * excess) * p->type_weights[o->type];
 }
 
 /* Memory comes first, then the types, and then time. */
 static const struct as_sharding_option *choose(const struct as_proposer *p,
-                                               const struct as_table_options *options,
+                                               const struct as_option_list *options,
                                                unsigned types, struct as_shard_cost limits)
 {
     const struct as_sharding_option *best = NULL;
@@ -147,7 +147,7 @@ static double random_factor(struct as_random *random, double most)
     return pow(most, 2 * as_random_real(random) - 1);
 }
 
-void as_proposal_vary(struct as_proposer *p, struct as_random *random)
+void as_proposal_perturb(struct as_proposer *p, struct as_random *random)
 {
     enum { VARIED_PROPOSALS = 8 };
     const size_t among = AS_MIN(p->count, VARIED_PROPOSALS);
@@ -173,7 +173,7 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
     for (size_t i = 0; i < p->count; i++)
         if (p->proposals[i].hash == proposal.hash)
             return;
-    proposal.bound_ms = as_even_loads(p->path, p->options, 1, loads);
+    proposal.bound_ms = as_balanced_step_ms(p->path, p->options, 1, loads);
     p->floor_ms = fmin(p->floor_ms, even_loads(p->path, p->options, 1, !space->has_choices, loads));
     p->proposals[p->count++] = proposal;
 }

@@ -39,11 +39,11 @@ void as_proposal_choose(struct as_proposer *proposer, const struct as_proposal *
 
 /* Sets them at random, about one of the best proposals. A stage's maximum lies above its mean by
  * more than the bound can know, so each type's cost is scaled by a random factor. */
-void as_proposal_vary(struct as_proposer *proposer, struct as_random *random);
+void as_proposal_perturb(struct as_proposer *proposer, struct as_random *random);
 
 /* For any options: each stage's load if it could be spread evenly, but at least its largest
  * shard's, and the step at those loads. Compute is first raised by the factor `crowding`. */
-double as_even_loads(const struct as_critical_path *path,
+double as_balanced_step_ms(const struct as_critical_path *path,
                      const struct as_sharding_option *const *options, double crowding,
                      double loads[AS_STAGES]);
 

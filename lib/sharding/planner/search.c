@@ -10,7 +10,7 @@
  */
 #include "core/machine.h"
 #include "core/number.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/plan/greedy.h"
 #include "sharding/planner/anneal.h"
 #include "sharding/planner/branch_and_bound.h"
@@ -30,7 +30,7 @@
 enum { KEPT_STARTS = 4, STEPS_TO_VARY_A_TABLE = 25000, MODEL_CORRECTIONS = 6 };
 
 struct search {
-    const struct as_problem *problem;
+    const struct as_sharding_problem *problem;
     struct as_plan *plan; /* the best so far, if its score is finite */
     double score, step_ms;
 
@@ -38,7 +38,7 @@ struct search {
     struct as_partition partition;
     struct as_proposer proposer;
     struct as_annealer annealer;
-    struct as_snapshot starts[KEPT_STARTS]; /* the best first */
+    struct as_partition_snapshot starts[KEPT_STARTS]; /* the best first */
     double lowest_bound_ms;                 /* of any proposal */
     int64_t first_step, budget;             /* of the present search */
 
@@ -83,11 +83,11 @@ static int64_t count_blocks(const struct search *s)
 /* Saves the partition in place of start `i`, if it is better, and moves that up the order. */
 static void replace_start(struct search *s, int i)
 {
-    if (!as_outcome_beats(as_partition_outcome(&s->partition), s->starts[i].outcome, 0))
+    if (!as_rating_beats(as_partition_rating(&s->partition), s->starts[i].outcome, 0))
         return;
     as_partition_save(&s->partition, &s->starts[i]);
-    for (; i > 0 && as_outcome_beats(s->starts[i].outcome, s->starts[i - 1].outcome, 0); i--) {
-        const struct as_snapshot better = s->starts[i];
+    for (; i > 0 && as_rating_beats(s->starts[i].outcome, s->starts[i - 1].outcome, 0); i--) {
+        const struct as_partition_snapshot better = s->starts[i];
         s->starts[i] = s->starts[i - 1];
         s->starts[i - 1] = better;
     }
@@ -145,9 +145,9 @@ static void try_variations(struct search *s)
     const int64_t end = AS_MIN(share_of_budget(s, 0.35), most);
     while (s->space.has_choices && steps_taken(s) < end && !is_good_enough(s) && !is_late(s)) {
         double loads[AS_STAGES];
-        as_proposal_vary(&s->proposer, &s->annealer.random);
+        as_proposal_perturb(&s->proposer, &s->annealer.random);
         s->partition.steps += 16 + 2 * (int64_t)s->problem->task->ntables;
-        const double bound_ms = as_even_loads(&s->partition.path, s->proposer.options, 1, loads);
+        const double bound_ms = as_balanced_step_ms(&s->partition.path, s->proposer.options, 1, loads);
         if (!fits(s) || bound_ms < s->starts->outcome.score)
             try_start(s);
     }
@@ -156,7 +156,7 @@ static void try_variations(struct search *s)
 /* True if the task is so small that every partition could be tried. */
 static bool try_all(struct search *s)
 {
-    if (s->problem->task->ntables > AS_MOST_BRANCHED_TABLES || s->problem->origin || is_late(s))
+    if (s->problem->task->ntables > AS_MAX_EXHAUSTIVE_TABLES || s->problem->origin || is_late(s))
         return false;
     return as_branch_and_bound(&s->partition, s->starts, GOOD_ENOUGH,
                                share_of_budget(s, fits(s) ? 0.3 : 2));
@@ -207,7 +207,7 @@ static void start_search(struct search *s, int64_t budget)
     s->budget = budget;
     s->lowest_bound_ms = INFINITY;
     for (int i = 0; i < KEPT_STARTS; i++)
-        s->starts[i].outcome = (struct as_outcome){INFINITY, INFINITY};
+        s->starts[i].outcome = (struct as_plan_rating){INFINITY, INFINITY};
 }
 
 /* A shard may be one that TorchRec trains wrongly only if its table's rule left no choice. */
@@ -217,8 +217,8 @@ static bool is_trainable(const struct search *s, const struct as_plan *plan)
          shard++) {
         const struct as_table *table = &s->problem->task->tables[shard->table];
         const struct as_sharding_option *simplest = s->space.tables[shard->table].items;
-        if (!as_torchrec_trains(table, plan->sharding[shard->table], as_range_size(shard->cols)) &&
-            as_torchrec_trains(table, simplest->type, table->dim / simplest->blocks))
+        if (!as_torchrec_supports(table, plan->sharding[shard->table], as_range_size(shard->cols)) &&
+            as_torchrec_supports(table, simplest->type, table->dim / simplest->blocks))
             return false;
     }
     return true;
@@ -226,23 +226,23 @@ static bool is_trainable(const struct search *s, const struct as_plan *plan)
 
 static bool is_allowed(const struct search *s, struct as_plan *plan)
 {
-    const struct as_problem *p = s->problem;
+    const struct as_sharding_problem *p = s->problem;
     struct as_error ignored;
     return as_plan_validate(plan, p->task, &ignored) && is_trainable(s, plan) &&
            as_plan_check_memory(plan, p->task, &ignored) &&
-           as_rules_check(p->rules, p->task, plan, &ignored);
+           as_constraints_check(p->rules, p->task, plan, &ignored);
 }
 
 /* Takes a plan over if it is allowed, and is the best so far. */
 static bool consider(struct search *s, struct as_plan *plan, struct as_error *err)
 {
-    const struct as_problem *p = s->problem;
+    const struct as_sharding_problem *p = s->problem;
     const double moved = p->origin ? as_plan_moved_bytes(p->origin, p->task, plan) : 0;
     if (!is_allowed(s, plan) || moved > p->move_budget)
         return true;
     if (!as_estimate_plan(p->pricer, plan, &s->pool, &s->forecast, err))
         return false;
-    const double score = as_with_move_price(&s->space, s->forecast.step_ms, moved);
+    const double score = as_add_migration_penalty(&s->space, s->forecast.step_ms, moved);
     if (score >= s->score)
         return true;
     if (plan->nshards > s->plan->nshards &&
@@ -263,7 +263,7 @@ static void correct_offsets(struct search *s)
     for (int d = 0; d < path->ndevices; d++)
         path->devices[d].offset_ms +=
             s->forecast.compute_ms[d] - path->stages[AS_COMPUTE_STAGE].loads[d];
-    as_partition_recount(&s->partition);
+    as_partition_recompute(&s->partition);
 }
 
 /* Considers the partition, and then its corrections. */
@@ -271,9 +271,9 @@ static bool polish(struct search *s, struct as_error *err)
 {
     const int corrections = s->problem->pricer->source == AS_COST_FROM_MODEL ? MODEL_CORRECTIONS : 0;
     const int64_t brief = AS_MIN(200 * count_blocks(s), share_of_budget(s, 0.01));
-    for (int round = 0; as_partition_outcome(&s->partition).excess == 0; round++) {
-        as_anneal_settle(&s->annealer, brief * (s->problem->origin ? 4 : 1));
-        if (!as_partition_write(&s->partition, &s->scratch, err) || !consider(s, &s->scratch, err))
+    for (int round = 0; as_partition_rating(&s->partition).excess == 0; round++) {
+        as_anneal_refine(&s->annealer, brief * (s->problem->origin ? 4 : 1));
+        if (!as_partition_to_plan(&s->partition, &s->scratch, err) || !consider(s, &s->scratch, err))
             return false;
         if (round == corrections || s->annealer.timed_out || !s->forecast.compute_ms)
             break;
@@ -287,8 +287,8 @@ static bool polish(struct search *s, struct as_error *err)
 static void recall_options(struct search *s)
 {
     for (size_t t = 0; t < s->problem->task->ntables; t++) {
-        const struct as_past *past = &s->problem->origin->tables[t];
-        const struct as_table_options *options = &s->space.tables[t];
+        const struct as_previous_table *past = &s->problem->origin->tables[t];
+        const struct as_option_list *options = &s->space.tables[t];
         const bool is_renamed = past->type == AS_TABLE_WISE && s->space.is_whole_column_wise;
         const enum as_sharding type = is_renamed ? AS_COLUMN_WISE : past->type;
         double least = INFINITY;
@@ -307,10 +307,10 @@ static void recall_options(struct search *s)
 
 static bool consider_earlier(struct search *s, struct as_error *err)
 {
-    const struct as_problem *p = s->problem;
+    const struct as_sharding_problem *p = s->problem;
     struct as_plan plan;
     bool exists = false;
-    bool ok = as_origin_restate(p->origin, p->id_shares, s->plan, &plan, &exists, err);
+    bool ok = as_replan_baseline(p->origin, p->id_shares, s->plan, &plan, &exists, err);
     exists &=
         plan.ndevices == s->plan->ndevices &&
         as_plan_devices_per_host(&p->origin->earlier->plan) == as_plan_devices_per_host(&plan);
@@ -326,8 +326,8 @@ static bool consider_earlier(struct search *s, struct as_error *err)
 
 static bool consider_greedy_rules(struct search *s, struct as_error *err)
 {
-    static as_weigh *const rules[] = {as_weigh_lookup, as_weigh_size_lookup, as_weigh_size,
-                                      as_weigh_dim};
+    static as_greedy_cost *const rules[] = {as_greedy_cost_lookup, as_greedy_cost_size_lookup, as_greedy_cost_size,
+                                      as_greedy_cost_dim};
     const struct as_task *task = s->problem->task;
     bool ok = true;
     for (size_t i = 0; ok && i < AS_COUNT(rules); i++) {
@@ -357,7 +357,7 @@ static bool refuse(const struct search *s, struct as_error *err)
             devices[fullest].bytes - devices[fullest].capacity)
             fullest = d;
     for (size_t t = 0; t < s->problem->task->ntables; t++) {
-        const struct as_assignment *a = &p->tables[t];
+        const struct as_table_placement *a = &p->tables[t];
         double bytes = 0;
         for (int b = 0; b < a->option->blocks; b++)
             if (a->devices[b] <= fullest && fullest < a->devices[b] + a->option->span)
@@ -374,7 +374,7 @@ static bool refuse(const struct search *s, struct as_error *err)
                    "no plan was found within the caps: in the nearest, device %d would hold %s and "
                    "has room for %s, and %s%s takes %s there; raise --max-memory, %s",
                    fullest, as_bytes(devices[fullest].bytes + p->path.now.common_bytes).text,
-                   as_cap_phrase(s->plan, fullest).text,
+                   as_memory_limit_phrase(s->plan, fullest).text,
                    as_table_label(s->problem->task, largest).text,
                    is_pinned ? ", which is pinned," : "", as_bytes(largest_bytes).text, remedy);
 }
@@ -388,13 +388,13 @@ static double ideal_ms(struct search *s)
         alone += (s->proposer.options[t] = s->partition.tables[t].option)->total.ms;
     for (int d = 0; s->problem->pricer->source == AS_COST_FROM_MODEL && d < path->ndevices; d++)
         offsets += path->devices[d].offset_ms * path->devices[d].speed;
-    return fmin(as_even_loads(path, s->proposer.options, 1 + offsets / alone, loads), s->step_ms);
+    return fmin(as_balanced_step_ms(path, s->proposer.options, 1 + offsets / alone, loads), s->step_ms);
 }
 
 /* A shorter search, with the replicas that were not asked for. Its plan is only priced. */
 static bool try_replicas(struct search *s, double *replicated_ms, struct as_error *err)
 {
-    const double worth_ms = s->step_ms / (1 + AS_NOTABLE_GAIN);
+    const double worth_ms = s->step_ms / (1 + AS_MIN_REPORTED_GAIN);
     bool has_any = false;
     for (size_t t = 0; t < s->problem->task->ntables; t++) {
         has_any |= s->space.tables[t].has_unasked_replica;
@@ -404,7 +404,7 @@ static bool try_replicas(struct search *s, double *replicated_ms, struct as_erro
     if (!has_any || is_late(s) || !find_partition(s, worth_ms) || !fits(s) ||
         s->partition.path.stages[as_values_stage(AS_DATA_PARALLEL)].now.shards == 0)
         return true;
-    if (!as_partition_write(&s->partition, &s->scratch, err) ||
+    if (!as_partition_to_plan(&s->partition, &s->scratch, err) ||
         !as_estimate_plan(s->problem->pricer, &s->scratch, &s->pool, &s->forecast, err))
         return false;
     *replicated_ms = s->forecast.step_ms < worth_ms ? s->forecast.step_ms : 0;
@@ -419,11 +419,11 @@ static bool create(struct search *s, struct as_error *err)
               as_proposer_create(&s->proposer, &s->partition.path, &s->pool, err) &&
               as_annealer_create(&s->annealer, &s->partition, &s->pool, err);
     for (int i = 0; ok && i < KEPT_STARTS; i++)
-        ok = as_snapshot_create(&s->starts[i], &s->space, &s->pool, err);
+        ok = as_partition_snapshot_create(&s->starts[i], &s->space, &s->pool, err);
     return ok;
 }
 
-static bool run(struct search *s, struct as_findings *findings, struct as_error *err)
+static bool run(struct search *s, struct as_search_stats *findings, struct as_error *err)
 {
     start_search(s, s->problem->steps);
     if (s->problem->origin) {
@@ -437,7 +437,7 @@ static bool run(struct search *s, struct as_findings *findings, struct as_error 
         return false;
     if (isinf(s->score))
         return refuse(s, err);
-    *findings = (struct as_findings){
+    *findings = (struct as_search_stats){
         .steps = s->partition.steps,
         .timed_out = s->annealer.timed_out,
         .ideal_ms = ideal_ms(s),
@@ -445,7 +445,7 @@ static bool run(struct search *s, struct as_findings *findings, struct as_error 
     return try_replicas(s, &findings->replicated_ms, err);
 }
 
-bool as_search(const struct as_problem *problem, struct as_plan *plan, struct as_findings *findings,
+bool as_search(const struct as_sharding_problem *problem, struct as_plan *plan, struct as_search_stats *findings,
                struct as_error *err)
 {
     struct search s = {.problem = problem, .plan = plan, .score = INFINITY};

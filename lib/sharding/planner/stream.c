@@ -36,7 +36,7 @@ static void fail(struct as_stage *stage, const struct planning *p, size_t i,
 {
     struct as_plan devices = {0};
     struct as_text details = {0};
-    as_budget_apply(&p->planner.budget, as_planner_memory_rule(&p->planner, task), &devices);
+    as_storage_reservation_apply(&p->planner.budget, as_planner_memory_rule(&p->planner, task), &devices);
     as_emit_string(&details, "alg", p->algorithms[i]->name);
     as_emit_string(&details, "label", p->labels[i]);
     as_emit_int(&details, "ndevices", devices.ndevices);
@@ -50,7 +50,7 @@ static void fail(struct as_stage *stage, const struct planning *p, size_t i,
 static bool add_plan(struct planning *p, size_t i, const struct as_task *task,
                      struct as_record *record, struct as_error *err)
 {
-    struct as_attempt attempt = {p->algorithms[i], task, -1};
+    struct as_plan_attempt attempt = {p->algorithms[i], task, -1};
     struct as_text text = {0};
     struct as_error ignored;
     as_json_int(record->json, "task", 0, AS_MAX_EXACT, &attempt.number, &ignored);
@@ -62,7 +62,7 @@ static bool add_plan(struct planning *p, size_t i, const struct as_task *task,
     if (ok && attempt.predicted.length > 0)
         as_record_set_members(record, "predicted", &attempt.predicted);
     as_text_free(&text);
-    as_attempt_free(&attempt);
+    as_plan_attempt_free(&attempt);
     return ok;
 }
 

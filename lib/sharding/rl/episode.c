@@ -143,7 +143,7 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
         assignments[t] = (struct as_table_assignment){
             .table = t,
             .priority = e->policy->uses_cost ? predict_cost(e, encoding_of(e, t))
-                                             : as_weigh_lookup(&task->tables[t])};
+                                             : as_greedy_cost_lookup(&task->tables[t])};
         if (!isfinite(assignments[t].priority))
             return as_fail(err, AS_BAD_INPUT, "the policy's cost for %s is not finite",
                            as_table_label(task, t).text);
@@ -210,7 +210,7 @@ static bool decode_greedily(struct as_episode *e, struct as_plan *plan, struct a
             double most_free = 0;
             for (int d = 0; d < e->ndevices; d++)
                 most_free = fmax(most_free, (double)e->capacity[d] - e->bytes[d]);
-            return as_refuse_table(plan, e->input->task, table, most_free, err);
+            return as_fail_table_no_fit(plan, e->input->task, table, most_free, err);
         }
         if (!isfinite(logits[device]))
             return as_fail(err, AS_BAD_INPUT, "the policy's score for %s is not finite",

@@ -10,7 +10,7 @@
 
 #include "nn/lstm.h"
 #include "sharding/cost/deepsets.h"
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 
 #define AS_MODEL_FILE "model.safetensors"
 
@@ -33,7 +33,7 @@ struct as_policy {
     struct as_normalizer scale;
     double unit_ms; /* the cost head predicts in multiples of this */
     bool uses_cost; /* if false, device costs are 0 and tables are sorted by dim x pooling factor */
-    struct as_conditions conditions;
+    struct as_provenance conditions;
 };
 
 /* Free the policy after a failure of any of these too. A created policy has all-zero weights. */

@@ -29,7 +29,7 @@ struct reward_timer {
 struct as_reward_source {
     const struct as_train_options *options;
     const struct as_task_set *task_set;
-    struct as_conditions conditions;
+    struct as_provenance conditions;
     int nactors;
 
     struct as_harness harness;
@@ -52,7 +52,7 @@ static bool open_timers(struct as_reward_source *source, const struct as_observe
         !AS_NEW(source->timers, source->harness.narenas, err))
         return false;
     const struct as_backend *backend = source->harness.arenas->backend;
-    as_conditions_of_backend(&source->conditions, backend);
+    as_provenance_of_backend(&source->conditions, backend);
     source->is_cpu_timed = backend->threads > 0;
     if (!source->is_cpu_timed) {
         as_warn_unused(observer, AS_NAMES("num-actors"), "on GPUs, each of which has one actor");
@@ -103,10 +103,10 @@ struct as_reward_source *as_reward_source_open(const struct as_train_options *op
               (options->reward == AS_REWARD_PREDICTED ? open_model(source, dense, observer, err)
                                                       : open_timers(source, observer, err));
     for (size_t i = 0; ok && i < task_set->count; i++) {
-        struct as_conditions task_conditions = source->conditions;
-        as_conditions_of_task(i == 0 ? &source->conditions : &task_conditions,
+        struct as_provenance task_conditions = source->conditions;
+        as_provenance_of_task(i == 0 ? &source->conditions : &task_conditions,
                               &task_set->tasks[i]->task);
-        ok = i == 0 || as_conditions_merge(&source->conditions, &task_conditions, err);
+        ok = i == 0 || as_provenance_merge(&source->conditions, &task_conditions, err);
     }
     if (!ok)
         as_reward_source_close(source);
@@ -138,7 +138,7 @@ const char *as_reward_source_name(const struct as_reward_source *source)
     return !source->timers ? "predicted" : as_timings_key(source->harness.arenas->backend);
 }
 
-const struct as_conditions *as_reward_source_conditions(const struct as_reward_source *source)
+const struct as_provenance *as_reward_source_conditions(const struct as_reward_source *source)
 {
     return &source->conditions;
 }
@@ -157,7 +157,7 @@ void as_reward_source_unlock_shared(struct as_reward_source *source)
 
 static struct reference_latency summarize_reference(const double *ms, int ndevices)
 {
-    struct reference_latency ref = {.mean_ms = as_latencies_spread(ms, ndevices).mean};
+    struct reference_latency ref = {.mean_ms = as_latencies_summarize(ms, ndevices).mean};
     for (int d = 0; d < ndevices; d++) {
         if (ms[d] > 0 && (ref.typical_ms == 0 ||
                           fabs(ms[d] - ref.mean_ms) < fabs(ref.typical_ms - ref.mean_ms))) {
@@ -254,7 +254,7 @@ bool as_reward_source_evaluate(struct as_reward_source *source, int actor, size_
                         : predict(source, task_index, plan, result->ms, &reference_ms, err);
     if (!ok)
         return as_fail_at(err, "task %zu", task_index);
-    const struct as_spread spread = as_latencies_spread(result->ms, plan->ndevices);
+    const struct as_latency_stats spread = as_latencies_summarize(result->ms, plan->ndevices);
     result->balance = spread.balance;
     result->max_ms = spread.max;
     result->reward =

@@ -35,7 +35,7 @@ static bool prepare_task(struct task_set_reader *r, const cJSON *record,
     if (!as_plan_table_wise(&e->reference_plan, &e->task, (int)o->ndevices, o->max_memory, err))
         return false;
     if (!as_place_randomly(&e->reference_plan, &e->task, 0, err) &&
-        !as_place_greedily(&e->reference_plan, &e->task, as_weigh_size, err))
+        !as_place_greedily(&e->reference_plan, &e->task, as_greedy_cost_size, err))
         return false;
     return as_policy_input_create(&e->input, &e->task, &e->reference_plan, &r->profiler,
                                   &r->task_set->rows, err);
@@ -74,7 +74,7 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
 static bool select_tasks(struct task_set_reader *r, struct as_stage *stage, struct as_error *err)
 {
     struct as_select_options select = {
-        .name = TASK_FILE, .data_dir = r->options->data_dir, .traits = as_traits_unstated()};
+        .name = TASK_FILE, .data_dir = r->options->data_dir, .traits = as_table_settings_unset()};
     char *lines = NULL, path[PATH_MAX];
     size_t length = 0;
     if (select.data_dir) { /* use the full path, so that as-select cannot search elsewhere */

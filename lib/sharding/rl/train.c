@@ -39,7 +39,7 @@ static bool choose_unit_ms(struct policy_training *r, double *unit_ms, struct as
     as_reward_source_lock_shared(r->rewards);
     bool ok = as_reward_source_evaluate(r->rewards, 0, 0, plan, &result, err);
     as_reward_source_unlock_shared(r->rewards);
-    *unit_ms = fmax(as_latencies_spread(result.ms, plan->ndevices).mean / 10, 1e-9);
+    *unit_ms = fmax(as_latencies_summarize(result.ms, plan->ndevices).mean / 10, 1e-9);
     free(result.ms);
     return ok;
 }
@@ -77,7 +77,7 @@ static bool make_policy(struct policy_training *r, struct as_error *err)
     p->uses_cost = !o->disable_cost_model;
     if (!(o->resume ? restore_policy(r, err) : init_policy(r, err)))
         return false;
-    as_conditions_warn(&p->conditions, as_reward_source_conditions(r->rewards), r->run_dir.model,
+    as_provenance_warn(&p->conditions, as_reward_source_conditions(r->rewards), r->run_dir.model,
                        r->observer);
     p->conditions = *as_reward_source_conditions(r->rewards);
     return p->uses_cost != o->disable_cost_model ||
@@ -169,7 +169,7 @@ static bool log_start(struct policy_training *r, struct as_error *err)
     as_emit_int(&record.text, "total_steps", r->options->total_steps);
     as_emit_int(&record.text, "tasks", (int64_t)r->task_set.count);
     as_emit_int(&record.text, "actors", as_reward_source_num_actors(r->rewards));
-    as_conditions_emit(&r->policy.conditions, &record.text);
+    as_provenance_emit(&r->policy.conditions, &record.text);
     bool ok = as_text_ok(&record.text, err) &&
               as_run_dir_start(&r->run_dir, r->options, &record.text, r->observer, err) &&
               log_record(r, &record, err);

@@ -1,5 +1,5 @@
 /* The search against branch and bound, on tasks small enough to try every plan of. */
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/planner/algorithm.h"
 #include "tests/unit/sharding/fixtures.h"
 
@@ -68,7 +68,7 @@ static double exhaust(struct as_planner *planner, const struct as_task *task, do
     struct exhaustion x = {planner, task, .best_ms = bound_ms};
     CHECK_OK(as_plan_table_wise(&x.plan, task, planner->budget.cluster.ndevices, 0, &err) &&
              AS_POOL_NEW(&x.plan.pool, x.plan.shards, MOST_TABLES * MOST_BLOCKS, &err));
-    as_budget_apply(&planner->budget, AS_MEMORY_TRAINING, &x.plan);
+    as_storage_reservation_apply(&planner->budget, AS_MEMORY_TRAINING, &x.plan);
     x.plan.nshards = 0;
     try_table(&x, 0);
     as_plan_free(&x.plan);
@@ -120,7 +120,7 @@ TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
         struct as_plan_options options = as_plan_defaults();
         struct as_planner planner;
         struct as_task task;
-        struct as_attempt a = {search, &task, -1};
+        struct as_plan_attempt a = {search, &task, -1};
         struct as_prediction own = {.step_ms = INFINITY};
         const int ndevices = (int)random_in(2, MOST_DEVICES);
         check_context("trial %d", trial);
@@ -134,7 +134,7 @@ TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
         CHECK(exhaust(&planner, &task, bound_ms) == bound_ms);
         fitted += isfinite(own.step_ms) != 0;
         refused += isinf(own.step_ms) != 0;
-        as_attempt_free(&a);
+        as_plan_attempt_free(&a);
         as_planner_close(&planner);
         as_task_free(&task);
     }

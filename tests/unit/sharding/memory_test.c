@@ -1,5 +1,5 @@
 /* The memory of a training step, against values worked out by hand. */
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/plan/output_size.h"
 #include "tests/unit/sharding/fixtures.h"
 

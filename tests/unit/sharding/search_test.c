@@ -1,5 +1,5 @@
 #include "sharding/export/torchrec.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/planner/algorithm.h"
 #include "tests/unit/sharding/fixtures.h"
 
@@ -27,7 +27,7 @@ static struct as_plan_options random_options(void)
 static double attempt(struct as_planner *planner, const char *name, const struct as_task *task,
                       struct as_text *predicted)
 {
-    struct as_attempt a = {as_algorithm_find(name, &err), task, -1};
+    struct as_plan_attempt a = {as_algorithm_find(name, &err), task, -1};
     struct as_prediction forecast = {.step_ms = INFINITY};
     struct as_text exported = {0};
     if (as_planner_run(planner, &a, &err)) {
@@ -47,7 +47,7 @@ static double attempt(struct as_planner *planner, const char *name, const struct
         CHECK_OK(err.code == AS_NO_FIT && strstr(err.message, "raise"));
     }
     as_text_free(&exported);
-    as_attempt_free(&a);
+    as_plan_attempt_free(&a);
     return forecast.step_ms;
 }
 
@@ -111,7 +111,7 @@ static double best_of_all(struct as_planner *planner, const struct as_task *task
     double best = INFINITY;
     CHECK_OK(as_plan_table_wise(&plan, task, planner->budget.cluster.ndevices, 0, &err) &&
              as_cost_estimator_set_task(&planner->pricer, task, NULL, &err));
-    as_budget_apply(&planner->budget, AS_MEMORY_TRAINING, &plan);
+    as_storage_reservation_apply(&planner->budget, AS_MEMORY_TRAINING, &plan);
     for (size_t t = 0; t < task->ntables;) {
         if (as_plan_check_memory(&plan, task, &err)) {
             CHECK_OK(as_estimate_plan(&planner->pricer, &plan, &pool, &forecast, &err));

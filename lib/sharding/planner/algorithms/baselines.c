@@ -2,7 +2,7 @@
 #include "sharding/plan/greedy.h"
 #include "sharding/planner/algorithm.h"
 
-static bool place_randomly(struct as_planner *p, struct as_attempt *a, struct as_problem *problem,
+static bool place_randomly(struct as_planner *p, struct as_plan_attempt *a, struct as_sharding_problem *problem,
                            struct as_error *err)
 {
     return as_place_randomly(&a->plan, problem->task, p->options.seed, err);
@@ -15,8 +15,8 @@ const struct as_algorithm as_algorithm_random = {
 };
 
 #define GREEDY(weight, words)                                                                      \
-    static bool place_by_##weight(struct as_planner *p, struct as_attempt *a,                      \
-                                  struct as_problem *problem, struct as_error *err)                \
+    static bool place_by_##weight(struct as_planner *p, struct as_plan_attempt *a,                      \
+                                  struct as_sharding_problem *problem, struct as_error *err)                \
     {                                                                                              \
         (void)p;                                                                                   \
         return as_place_greedily(&a->plan, problem->task, as_weigh_##weight, err);                 \

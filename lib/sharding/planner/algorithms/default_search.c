@@ -4,7 +4,7 @@
 #include "core/number.h"
 #include "core/unused_options.h"
 #include "sharding/planner/algorithm.h"
-#include "sharding/planner/sharding_options.h"
+#include "sharding/planner/enumerator.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,17 +27,17 @@ static bool open_search(void *state, const struct as_planner *p, struct as_error
     return true;
 }
 
-static bool recall_origin(struct as_planner *p, struct as_attempt *a, struct as_problem *problem,
+static bool recall_origin(struct as_planner *p, struct as_plan_attempt *a, struct as_sharding_problem *problem,
                           struct as_error *err)
 {
-    struct as_origin *origin;
-    struct as_rule *rules;
+    struct as_replan *origin;
+    struct as_constraints *rules;
     if (!AS_POOL_NEW(&a->plan.pool, origin, 1, err) ||
-        !as_origin_find(origin, &p->archive, a->task, a->number, &a->plan.pool, err) ||
+        !as_replan_create(origin, &p->archive, a->task, a->number, &a->plan.pool, err) ||
         !AS_POOL_NEW(&a->plan.pool, rules, a->task->ntables, err))
         return false;
     for (size_t t = 0; t < a->task->ntables; t++) {
-        const struct as_past *past = &origin->tables[t];
+        const struct as_previous_table *past = &origin->tables[t];
         rules[t] = problem->rules[t];
         if (rules[t].is_default && past->count && past->type == AS_DATA_PARALLEL)
             rules[t].types |= AS_TYPE(AS_DATA_PARALLEL); /* it was asked for once */
@@ -50,7 +50,7 @@ static bool recall_origin(struct as_planner *p, struct as_attempt *a, struct as_
     return true;
 }
 
-static void warn_of_torchrec(const struct as_planner *p, const struct as_attempt *a)
+static void warn_of_torchrec(const struct as_planner *p, const struct as_plan_attempt *a)
 {
     for (const struct as_shard *s = a->plan.shards; s < a->plan.shards + a->plan.nshards; s++) {
         const struct as_table *table = &a->task->tables[s->table];
@@ -60,7 +60,7 @@ static void warn_of_torchrec(const struct as_planner *p, const struct as_attempt
                       "a dim of %" PRId64
                       " is no multiple of 4, so TorchRec will not take the plan",
                       table->dim);
-        else if (!as_torchrec_trains(table, type, as_range_size(s->cols)))
+        else if (!as_torchrec_supports(table, type, as_range_size(s->cols)))
             as_notice(p->observer,
                       "%s may only be cut in ways that TorchRec trains wrongly, so as-export will "
                       "refuse the plan",
@@ -68,8 +68,8 @@ static void warn_of_torchrec(const struct as_planner *p, const struct as_attempt
     }
 }
 
-static void emit_findings(const struct as_planner *p, const struct as_findings *found,
-                          double step_ms, struct as_attempt *a)
+static void emit_findings(const struct as_planner *p, const struct as_search_stats *found,
+                          double step_ms, struct as_plan_attempt *a)
 {
     if (p->pricer.source == AS_COST_FROM_TABLES)
         as_emit_real(&a->predicted, "lower_bound_ms", floor(found->ideal_ms * 1e6) / 1e6);
@@ -89,12 +89,12 @@ static void emit_findings(const struct as_planner *p, const struct as_findings *
     as_emit_close(&a->notes, '}');
 }
 
-static bool place(struct as_planner *p, struct as_attempt *a, struct as_problem *problem,
+static bool place(struct as_planner *p, struct as_plan_attempt *a, struct as_sharding_problem *problem,
                   struct as_error *err)
 {
     const struct as_plan_options *o = &p->options;
     const struct state *s = a->state;
-    struct as_findings found;
+    struct as_search_stats found;
     double step_ms;
     as_id_shares_start(&p->id_shares, a->task, &p->pricer.profiler, p->observer);
     problem->id_shares = &p->id_shares;
@@ -113,7 +113,7 @@ static bool place(struct as_planner *p, struct as_attempt *a, struct as_problem 
         return false;
     warn_of_torchrec(p, a);
     emit_findings(p, &found, step_ms, a);
-    return !o->from || as_origin_emit(problem->origin, &p->pricer, &p->id_shares, &a->plan, step_ms,
+    return !o->from || as_replan_emit(problem->origin, &p->pricer, &p->id_shares, &a->plan, step_ms,
                                       &a->notes, err);
 }
 

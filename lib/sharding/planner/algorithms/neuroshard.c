@@ -3,7 +3,7 @@
  * communication models are replaced by the topology's. */
 #include "sharding/planner/algorithm.h"
 
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 #include "sharding/plan/output_size.h"
 
 #include <math.h>
@@ -35,7 +35,7 @@ struct load {
 };
 
 struct beam {
-    const struct as_problem *problem;
+    const struct as_sharding_problem *problem;
     struct as_plan *plan; /* the best so far, if `cost` is finite */
     double cost;
     double common_bytes; /* on every device, whatever is cut */
@@ -273,15 +273,15 @@ static bool search_beam(struct beam *b, struct as_error *err)
 }
 
 /* As column_wise, whole tables travel with the cut ones. */
-static void share_all_to_all(const struct as_problem *problem, struct as_plan *plan)
+static void share_all_to_all(const struct as_sharding_problem *problem, struct as_plan *plan)
 {
     for (size_t t = 0; t < problem->task->ntables; t++)
         if (problem->rules[t].types & AS_TYPE(AS_COLUMN_WISE))
             plan->sharding[t] = AS_COLUMN_WISE;
 }
 
-static bool place(struct as_planner *planner, struct as_attempt *attempt,
-                  struct as_problem *problem, struct as_error *err)
+static bool place(struct as_planner *planner, struct as_plan_attempt *attempt,
+                  struct as_sharding_problem *problem, struct as_error *err)
 {
     (void)planner;
     struct as_plan *plan = &attempt->plan;

@@ -41,14 +41,14 @@ static void free_policy(void *state)
     as_dense_close(&s->dense);
 }
 
-static bool place(struct as_planner *p, struct as_attempt *a, struct as_problem *problem,
+static bool place(struct as_planner *p, struct as_plan_attempt *a, struct as_sharding_problem *problem,
                   struct as_error *err)
 {
     struct state *s = a->state;
-    struct as_conditions use = {0};
+    struct as_provenance use = {0};
     double *ms;
-    as_conditions_of_task(&use, problem->task);
-    as_conditions_warn(&s->policy.conditions, &use, s->path, p->observer);
+    as_provenance_of_task(&use, problem->task);
+    as_provenance_warn(&s->policy.conditions, &use, s->path, p->observer);
     if (!AS_POOL_NEW(&a->plan.pool, ms, a->plan.ndevices, err) ||
         !as_place_by_policy(&a->plan, problem->task, &s->policy, &s->profiler, ms, err))
         return false;

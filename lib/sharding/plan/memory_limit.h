@@ -1,6 +1,6 @@
 /* Holding a plan to its devices' caps, and saying why it does not fit. */
-#ifndef AS_SHARDING_PLAN_CAPACITY_H
-#define AS_SHARDING_PLAN_CAPACITY_H
+#ifndef AS_SHARDING_PLAN_MEMORY_LIMIT_H
+#define AS_SHARDING_PLAN_MEMORY_LIMIT_H
 
 #include "sharding/plan/memory.h"
 
@@ -13,7 +13,7 @@ bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task
 /* TorchRec's 15% of a device's memory, for activations, NCCL and the allocator's slack. */
 int64_t as_default_reserve(int64_t memory);
 /* Before training by a plan: takes the default reserve off its caps, unless it states one. */
-bool as_plan_keep_reserve(struct as_plan *plan, struct as_error *err);
+bool as_plan_apply_default_reserve(struct as_plan *plan, struct as_error *err);
 
 /* The device with the largest cap. */
 int as_largest_device(const struct as_plan *plan);
@@ -24,7 +24,7 @@ struct as_phrase {
 };
 
 /* A device's cap: "68 GiB (80 GiB less a reserve of 12 GiB)". */
-struct as_phrase as_cap_phrase(const struct as_plan *plan, int device);
+struct as_phrase as_memory_limit_phrase(const struct as_plan *plan, int device);
 /* " after a reserve of 96 GiB", over all devices; empty if they keep none. */
 struct as_phrase as_reserve_phrase(const struct as_plan *plan);
 /* "raise --max-memory to at least 1234B", so that the device's cap becomes `need`. */

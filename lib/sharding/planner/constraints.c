@@ -1,4 +1,4 @@
-#include "sharding/planner/rules.h"
+#include "sharding/planner/constraints.h"
 
 #include "core/names.h"
 #include "core/number.h"
@@ -34,12 +34,12 @@ static bool parse_entry(char *text, bool is_pin, struct as_entry *entry, struct 
     return ok;
 }
 
-bool as_rulebook_parse(struct as_rulebook *book, const char *types, const char *pins,
+bool as_constraint_options_parse(struct as_constraint_options *book, const char *types, const char *pins,
                        const char *limits, bool replicates, struct as_error *err)
 {
     struct as_list pinned = {0}, limited = {0};
     char *copy;
-    *book = (struct as_rulebook){
+    *book = (struct as_constraint_options){
         .for_all = {AS_ALL_TYPES & ~AS_TYPE(AS_DATA_PARALLEL), .device = -1, .is_default = !types}};
     bool ok = (!types || ((copy = as_pool_copy(&book->pool, types, strlen(types), err)) &&
                           parse_types(copy, ",", "--sharding", &book->for_all.types, err))) &&
@@ -53,7 +53,7 @@ bool as_rulebook_parse(struct as_rulebook *book, const char *types, const char *
     return ok || as_blame_usage(err);
 }
 
-void as_rulebook_free(struct as_rulebook *book)
+void as_constraint_options_free(struct as_constraint_options *book)
 {
     as_pool_clear(&book->pool);
 }
@@ -74,10 +74,10 @@ static bool find_table(const struct as_task *task, const char *name, size_t *tab
     return true;
 }
 
-struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_task *task,
+struct as_constraints *as_constraints_resolve(const struct as_constraint_options *book, const struct as_task *task,
                              struct as_plan *plan, struct as_error *err)
 {
-    struct as_rule *rules;
+    struct as_constraints *rules;
     bool *is_pinned, *is_limited; /* by the options */
     if (!AS_POOL_NEW(&plan->pool, rules, task->ntables, err) ||
         !AS_POOL_NEW(&plan->pool, is_pinned, task->ntables, err) ||
@@ -85,7 +85,7 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
         return NULL;
     for (size_t t = 0; t < task->ntables; t++) {
         const struct as_table *table = &task->tables[t];
-        rules[t] = (struct as_rule){table->types, table->is_pinned ? (int)table->pin_device : -1};
+        rules[t] = (struct as_constraints){table->types, table->is_pinned ? (int)table->pin_device : -1};
     }
     for (const struct as_entry *e = book->entries; e < book->entries + book->count; e++) {
         size_t t;
@@ -98,11 +98,11 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
             return NULL;
         }
         *was_named = true;
-        rules[t] = e->rule.types ? (struct as_rule){e->rule.types, rules[t].device}
-                                 : (struct as_rule){rules[t].types, e->rule.device};
+        rules[t] = e->rule.types ? (struct as_constraints){e->rule.types, rules[t].device}
+                                 : (struct as_constraints){rules[t].types, e->rule.device};
     }
     for (size_t t = 0; t < task->ntables; t++) {
-        struct as_rule *rule = &rules[t];
+        struct as_constraints *rule = &rules[t];
         if (rule->device >= plan->ndevices)
             as_error_set(err, AS_BAD_INPUT,
                          "%s is pinned to device %d, but there are devices 0 to %d",
@@ -114,7 +114,7 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
             const int pin = rule->device;
             *rule = rule->types ? *rule : book->for_all;
             if (pin >= 0) /* as one block, it can share the cut tables' all-to-all */
-                *rule = (struct as_rule){
+                *rule = (struct as_constraints){
                     AS_TYPE(AS_TABLE_WISE) | (rule->types & AS_TYPE(AS_COLUMN_WISE)), pin};
             continue;
         }
@@ -123,11 +123,11 @@ struct as_rule *as_rules_for(const struct as_rulebook *book, const struct as_tas
     return rules;
 }
 
-bool as_rules_check(const struct as_rule *rules, const struct as_task *task,
+bool as_constraints_check(const struct as_constraints *rules, const struct as_task *task,
                     const struct as_plan *plan, struct as_error *err)
 {
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
-        const struct as_rule rule = rules[s->table];
+        const struct as_constraints rule = rules[s->table];
         const enum as_sharding type = plan->sharding[s->table];
         if (!(rule.types & AS_TYPE(type)))
             return as_fail(err, AS_BAD_PLAN, "%s may not be %s",

@@ -30,7 +30,7 @@ static inline double added_ms(const struct stage_view *v, int device, double amo
                              v->fullness_weight * amount * (load + amount / 2));
 }
 
-int as_best_place(struct as_partition *p, size_t table, int block, const double *targets, int first,
+int as_best_device(struct as_partition *p, size_t table, int block, const double *targets, int first,
                   int count)
 {
     const struct as_critical_path *path = &p->path;
@@ -43,11 +43,11 @@ int as_best_place(struct as_partition *p, size_t table, int block, const double 
     const struct stage_view ids = view_of(path, as_ids_stage(o->type), targets, o->largest.ids);
     const struct stage_view values =
         view_of(path, as_values_stage(o->type), targets, o->largest.values);
-    struct as_outcome best = {INFINITY, INFINITY};
+    struct as_plan_rating best = {INFINITY, INFINITY};
     int choice = AS_UNPLACED, tried = 0;
     first -= first % o->span;
     for (; tried < places && (tried < count || choice == AS_UNPLACED); tried++, first += o->span) {
-        struct as_outcome here = {0};
+        struct as_plan_rating here = {0};
         first = first < path->ndevices ? first : 0;
         for (int i = 0, d = first; i < o->span; i++, d++) {
             const struct as_path_device *device = &path->devices[d];
@@ -57,7 +57,7 @@ int as_best_place(struct as_partition *p, size_t table, int block, const double 
             here.score += added_ms(&compute, d, cost.ms * device->slowness) +
                           added_ms(&ids, d, cost.ids) + added_ms(&values, d, cost.values);
         }
-        if (as_outcome_beats(here, best, 0) && as_may_place(p, table, block, first)) {
+        if (as_rating_beats(here, best, 0) && as_can_place(p, table, block, first)) {
             best = here;
             choice = first;
         }
@@ -70,7 +70,7 @@ int as_best_place(struct as_partition *p, size_t table, int block, const double 
 static int by_turn(const void *left, const void *right, void *partition)
 {
     const struct as_partition *p = partition;
-    const struct as_block *a = left, *b = right;
+    const struct as_column_block *a = left, *b = right;
     const bool a_pinned = p->problem->rules[a->table].device >= 0;
     const bool b_pinned = p->problem->rules[b->table].device >= 0;
     const int a_span = p->tables[a->table].option->span, b_span = p->tables[b->table].option->span;
@@ -89,7 +89,7 @@ static size_t order_blocks(struct as_partition *p)
     double total_ms = 1e-300, total_bytes = 1e-300;
     size_t count = 0;
     for (size_t t = 0; t < ntables; t++) {
-        total_ms += as_even_ms(path, p->tables[t].option);
+        total_ms += as_balanced_ms(path, p->tables[t].option);
         total_bytes += p->tables[t].option->total.bytes;
     }
     const double room = fmax(path->mean_capacity - path->now.common_bytes, 1) * path->ndevices;
@@ -97,15 +97,15 @@ static size_t order_blocks(struct as_partition *p)
     for (uint32_t t = 0; t < ntables; t++) {
         const struct as_sharding_option *o = p->tables[t].option;
         const double weight =
-            fmax(as_even_ms(path, o) / total_ms, o->total.bytes / total_bytes * scarcity);
+            fmax(as_balanced_ms(path, o) / total_ms, o->total.bytes / total_bytes * scarcity);
         for (int b = 0; b < o->blocks; b++)
-            p->blocks[count++] = (struct as_block){t, b, weight / o->blocks};
+            p->blocks[count++] = (struct as_column_block){t, b, weight / o->blocks};
     }
     qsort_r(p->blocks, count, sizeof *p->blocks, by_turn, p);
     return count;
 }
 
-static void place(struct as_partition *p, const struct as_block *b, int first)
+static void place(struct as_partition *p, const struct as_column_block *b, int first)
 {
     p->tables[b->table].devices[b->block] = first;
     if (first == AS_UNPLACED)
@@ -113,29 +113,29 @@ static void place(struct as_partition *p, const struct as_block *b, int first)
     const double common_bytes = p->path.now.common_bytes; /* which has them all already */
     as_partition_add(p, b->table, b->block, 1);
     p->path.now.common_bytes = common_bytes;
-    as_path_update(&p->path);
-    as_path_commit(&p->path);
+    as_critical_path_update(&p->path);
+    as_critical_path_commit(&p->path);
 }
 
 void as_partition_greedily(struct as_partition *p, const struct as_sharding_option *const *options)
 {
     double targets[AS_STAGES];
-    as_even_loads(&p->path, options, 1, targets);
-    as_path_clear(&p->path);
+    as_balanced_step_ms(&p->path, options, 1, targets);
+    as_critical_path_clear(&p->path);
     for (size_t t = 0; t < p->problem->task->ntables; t++) {
         p->tables[t].option = options[t];
         p->path.now.common_bytes += options[t]->common_bytes;
         for (int b = 0; b < options[t]->blocks; b++)
             p->tables[t].devices[b] = AS_UNPLACED;
     }
-    as_path_update(&p->path);
-    as_path_commit(&p->path);
+    as_critical_path_update(&p->path);
+    as_critical_path_commit(&p->path);
 
-    const struct as_block *end = p->blocks + order_blocks(p);
-    for (const struct as_block *b = p->blocks; b < end; b++)
-        place(p, b, as_earlier_place(p, b->table, b->block));
-    for (const struct as_block *b = p->blocks; b < end; b++)
+    const struct as_column_block *end = p->blocks + order_blocks(p);
+    for (const struct as_column_block *b = p->blocks; b < end; b++)
+        place(p, b, as_previous_device(p, b->table, b->block));
+    for (const struct as_column_block *b = p->blocks; b < end; b++)
         if (p->tables[b->table].devices[b->block] == AS_UNPLACED)
-            place(p, b, as_best_place(p, b->table, b->block, targets, 0, p->path.ndevices));
+            place(p, b, as_best_device(p, b->table, b->block, targets, 0, p->path.ndevices));
     p->steps += 4 * p->path.now.shards;
 }

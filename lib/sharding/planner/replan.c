@@ -1,4 +1,4 @@
-#include "sharding/planner/origin.h"
+#include "sharding/planner/replan.h"
 
 #include "core/emit.h"
 #include "core/number.h"
@@ -17,26 +17,26 @@ static void keep_failure(void *context, const struct as_error *error)
 static bool add_earlier(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
                         struct as_error *err)
 {
-    struct as_archive *a = context;
-    struct as_earlier *items = as_grow(a->items, &a->capacity, a->count + 1, sizeof *items, err);
+    struct as_previous_plans *a = context;
+    struct as_previous_plan *items = as_grow(a->items, &a->capacity, a->count + 1, sizeof *items, err);
     (void)out;
     if (!items)
         return false;
     a->items = items;
-    struct as_earlier *e = &items[a->count++];
-    *e = (struct as_earlier){.number = -1};
+    struct as_previous_plan *e = &items[a->count++];
+    *e = (struct as_previous_plan){.number = -1};
     return (as_task_read(&e->task, record->json, NULL, err) &&
             as_plan_read(&e->plan, &e->task, record->json, err) &&
             as_json_int(record->json, "task", 0, AS_MAX_EXACT, &e->number, err)) ||
            as_fail_at(err, "%s:%" PRId64, stage->input.name, record->line);
 }
 
-bool as_archive_read(struct as_archive *archive, const char *path, struct as_error *err)
+bool as_previous_plans_read(struct as_previous_plans *archive, const char *path, struct as_error *err)
 {
     struct as_error unread = {0};
     const struct as_observer observer = {.failure = keep_failure, .context = &unread};
     struct as_stage stage = {"plan", .observer = &observer};
-    *archive = (struct as_archive){path};
+    *archive = (struct as_previous_plans){path};
     bool ok = as_stage_run(&stage, path, add_earlier, archive, NULL, err);
     if (ok && *unread.message)
         *err = unread;
@@ -45,23 +45,23 @@ bool as_archive_read(struct as_archive *archive, const char *path, struct as_err
            as_fail_at(err, "--from");
 }
 
-void as_archive_free(struct as_archive *archive)
+void as_previous_plans_free(struct as_previous_plans *archive)
 {
     for (size_t i = 0; i < archive->count; i++) {
         as_plan_free(&archive->items[i].plan);
         as_task_free(&archive->items[i].task);
     }
     free(archive->items);
-    *archive = (struct as_archive){0};
+    *archive = (struct as_previous_plans){0};
 }
 
-static const struct as_earlier *choose(const struct as_archive *a, const struct as_task *task,
+static const struct as_previous_plan *choose(const struct as_previous_plans *a, const struct as_task *task,
                                        int64_t number, struct as_error *err)
 {
-    const struct as_earlier *found = a->items;
+    const struct as_previous_plan *found = a->items;
     size_t matches = a->count == 1;
     for (int by_number = 0; matches == 0 && by_number <= (number >= 0); by_number++) {
-        for (const struct as_earlier *e = a->items; e < a->items + a->count; e++) {
+        for (const struct as_previous_plan *e = a->items; e < a->items + a->count; e++) {
             if (by_number ? e->number == number : e->task.content == task->content) {
                 found = e;
                 matches++;
@@ -93,12 +93,12 @@ static bool identify(const struct as_task *task, size_t t, struct as_index *seen
     }
 }
 
-static bool match_tables(struct as_origin *o, const struct as_task *task, struct as_pool *pool,
+static bool match_tables(struct as_replan *o, const struct as_task *task, struct as_pool *pool,
                          struct as_error *err)
 {
-    const struct as_earlier *e = o->earlier;
+    const struct as_previous_plan *e = o->earlier;
     struct as_index old = {0}, seen = {0};
-    struct as_past *pasts;
+    struct as_previous_table *pasts;
     uint64_t key;
     size_t matched = 0;
     bool ok = AS_POOL_NEW(pool, pasts, e->task.ntables, err);
@@ -106,7 +106,7 @@ static bool match_tables(struct as_origin *o, const struct as_task *task, struct
         ok = identify(&e->task, t, &old, &key, err);
     for (size_t i = e->plan.nshards; ok && i-- > 0;) {
         const size_t t = e->plan.shards[i].table;
-        pasts[t] = (struct as_past){&e->plan.shards[i], pasts[t].count + 1, e->plan.sharding[t],
+        pasts[t] = (struct as_previous_table){&e->plan.shards[i], pasts[t].count + 1, e->plan.sharding[t],
                                     e->task.tables[t].rows};
     }
     for (size_t t = 0; ok && t < task->ntables; t++) {
@@ -123,11 +123,11 @@ static bool match_tables(struct as_origin *o, const struct as_task *task, struct
                   as_fail(err, AS_BAD_INPUT, "--from: %s has none of this task's tables", o->path));
 }
 
-bool as_origin_find(struct as_origin *origin, const struct as_archive *archive,
+bool as_replan_create(struct as_replan *origin, const struct as_previous_plans *archive,
                     const struct as_task *task, int64_t number, struct as_pool *pool,
                     struct as_error *err)
 {
-    *origin = (struct as_origin){archive->path, choose(archive, task, number, err)};
+    *origin = (struct as_replan){archive->path, choose(archive, task, number, err)};
     return origin->earlier && AS_POOL_NEW(pool, origin->tables, task->ntables, err) &&
            match_tables(origin, task, pool, err);
 }
@@ -145,10 +145,10 @@ static double held_bytes(const struct as_table *table, const struct as_shard *sh
     return cols > 0 ? shared(shard->rows, old->rows) * as_row_bytes(table, cols) : 0;
 }
 
-double as_moved_bytes(const struct as_origin *origin, const struct as_task *task,
+double as_shard_moved_bytes(const struct as_replan *origin, const struct as_task *task,
                       const struct as_shard *shard)
 {
-    const struct as_past *past = &origin->tables[shard->table];
+    const struct as_previous_table *past = &origin->tables[shard->table];
     const struct as_table *table = &task->tables[shard->table];
     double bytes = 0;
     if (past->type == AS_DATA_PARALLEL)
@@ -159,17 +159,17 @@ double as_moved_bytes(const struct as_origin *origin, const struct as_task *task
     return bytes;
 }
 
-double as_plan_moved_bytes(const struct as_origin *origin, const struct as_task *task,
+double as_plan_moved_bytes(const struct as_replan *origin, const struct as_task *task,
                            const struct as_plan *plan)
 {
     double bytes = 0;
     for (size_t i = 0; i < plan->nshards; i++)
-        bytes += as_moved_bytes(origin, task, &plan->shards[i]);
+        bytes += as_shard_moved_bytes(origin, task, &plan->shards[i]);
     return bytes;
 }
 
 /* A shard's rows, in a table that now has `rows`. One that TorchRec could not have cut stays. */
-static struct as_range follow_rows(const struct as_past *past, const struct as_shard *shard,
+static struct as_range follow_rows(const struct as_previous_table *past, const struct as_shard *shard,
                                    int64_t rows)
 {
     int blocks = 0;
@@ -183,7 +183,7 @@ static struct as_range follow_rows(const struct as_past *past, const struct as_s
     return is_regular ? as_row_block(rows, AS_MAX(blocks, 1), block) : shard->rows;
 }
 
-bool as_origin_restate(const struct as_origin *o, struct as_id_shares *shares,
+bool as_replan_baseline(const struct as_replan *o, struct as_id_shares *shares,
                        const struct as_plan *present, struct as_plan *plan, bool *exists,
                        struct as_error *err)
 {
@@ -201,7 +201,7 @@ bool as_origin_restate(const struct as_origin *o, struct as_id_shares *shares,
     }
     plan->nshards = 0;
     for (size_t t = 0; t < task->ntables; t++) {
-        const struct as_past *past = &o->tables[t];
+        const struct as_previous_table *past = &o->tables[t];
         plan->sharding[t] = past->type;
         for (const struct as_shard *s = past->shards; s < past->shards + past->count; s++)
             plan->shards[plan->nshards++] = (struct as_shard){
@@ -219,7 +219,7 @@ bool as_origin_restate(const struct as_origin *o, struct as_id_shares *shares,
 
 /* TorchRec saves a replica's optimizer state with the dense layers', and a shard's with its table.
  * So a table that becomes a replica, or ceases to be one, does not find it again. */
-static void emit_type_changes(const struct as_origin *o, const struct as_task *task,
+static void emit_type_changes(const struct as_replan *o, const struct as_task *task,
                               const struct as_plan *plan, const struct as_observer *observer,
                               struct as_text *out)
 {
@@ -243,14 +243,14 @@ static void emit_type_changes(const struct as_origin *o, const struct as_task *t
     as_emit_close(out, ']');
 }
 
-static size_t emit_moves(const struct as_origin *o, const struct as_task *task,
+static size_t emit_moves(const struct as_replan *o, const struct as_task *task,
                          const struct as_plan *plan, struct as_text *out)
 {
     size_t count = 0;
     as_emit_open(out, "moves", '[');
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
-        const struct as_past *past = &o->tables[s->table];
-        const double bytes = as_moved_bytes(o, task, s);
+        const struct as_previous_table *past = &o->tables[s->table];
+        const double bytes = as_shard_moved_bytes(o, task, s);
         if (bytes == 0)
             continue;
         count++;
@@ -268,7 +268,7 @@ static size_t emit_moves(const struct as_origin *o, const struct as_task *task,
     return count;
 }
 
-bool as_origin_emit(const struct as_origin *o, struct as_cost_estimator *pricer,
+bool as_replan_emit(const struct as_replan *o, struct as_cost_estimator *pricer,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
                     struct as_text *out, struct as_error *err)
 {
@@ -279,7 +279,7 @@ bool as_origin_emit(const struct as_origin *o, struct as_cost_estimator *pricer,
     struct as_prediction before = {0};
     struct as_error ignored;
     bool exists = false;
-    bool ok = as_origin_restate(o, shares, plan, &old, &exists, err);
+    bool ok = as_replan_baseline(o, shares, plan, &old, &exists, err);
     exists = exists && as_estimate_plan(pricer, &old, &old.pool, &before, &ignored) && step_ms > 0;
 
     as_emit_open(out, "replan", '{');

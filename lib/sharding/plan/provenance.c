@@ -1,4 +1,4 @@
-#include "sharding/plan/conditions.h"
+#include "sharding/plan/provenance.h"
 
 #include "core/emit.h"
 #include "core/number.h"
@@ -11,7 +11,7 @@
 static const struct {
     const char *key, *words;
     const char *option; /* that states it */
-} known[AS_CONDITIONS] = {
+} known[AS_PROVENANCE_FIELDS] = {
     {"hardware", "hardware", "--hardware"},
     {"backend", "backend", "--backend"},
     {"kernels", "kernels"},
@@ -21,7 +21,7 @@ static const struct {
     {"optimizer", "optimizer"},
 };
 
-void as_conditions_set(struct as_conditions *conditions, enum as_condition which, const char *value)
+void as_provenance_set(struct as_provenance *conditions, enum as_provenance_field which, const char *value)
 {
     snprintf(conditions->values[which], sizeof *conditions->values, "%s",
              value && strcmp(value, UNKNOWN) != 0 ? value : "");
@@ -51,38 +51,38 @@ static bool unite(char list[256], const char *items)
     return lacked;
 }
 
-void as_conditions_of_task(struct as_conditions *conditions, const struct as_task *task)
+void as_provenance_of_task(struct as_provenance *conditions, const struct as_task *task)
 {
-    as_conditions_set(conditions, AS_ON_BATCH, as_real((double)task->batch_size).text);
-    as_conditions_set(conditions, AS_ON_DTYPE, NULL);
-    as_conditions_set(conditions, AS_ON_OPTIMIZER, NULL);
+    as_provenance_set(conditions, AS_PROVENANCE_BATCH, as_real((double)task->batch_size).text);
+    as_provenance_set(conditions, AS_PROVENANCE_DTYPE, NULL);
+    as_provenance_set(conditions, AS_PROVENANCE_OPTIMIZER, NULL);
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
-        unite(conditions->values[AS_ON_DTYPE], as_dtype_names[t->dtype]);
-        unite(conditions->values[AS_ON_OPTIMIZER], as_optimizer_names[t->optimizer]);
+        unite(conditions->values[AS_PROVENANCE_DTYPE], as_dtype_names[t->dtype]);
+        unite(conditions->values[AS_PROVENANCE_OPTIMIZER], as_optimizer_names[t->optimizer]);
     }
 }
 
-static void set_threads(struct as_conditions *conditions, int64_t threads)
+static void set_threads(struct as_provenance *conditions, int64_t threads)
 {
-    as_conditions_set(conditions, AS_ON_THREADS, threads ? as_real((double)threads).text : NULL);
+    as_provenance_set(conditions, AS_PROVENANCE_THREADS, threads ? as_real((double)threads).text : NULL);
 }
 
-void as_conditions_of_backend(struct as_conditions *conditions, const struct as_backend *backend)
+void as_provenance_of_backend(struct as_provenance *conditions, const struct as_backend *backend)
 {
-    as_conditions_set(conditions, AS_ON_HARDWARE, backend->hardware);
-    as_conditions_set(conditions, AS_ON_BACKEND, backend->name);
-    as_conditions_set(conditions, AS_ON_KERNELS, backend->kernels);
+    as_provenance_set(conditions, AS_PROVENANCE_HARDWARE, backend->hardware);
+    as_provenance_set(conditions, AS_PROVENANCE_BACKEND, backend->name);
+    as_provenance_set(conditions, AS_PROVENANCE_KERNELS, backend->kernels);
     set_threads(conditions, backend->threads);
 }
 
-bool as_conditions_read(struct as_conditions *conditions, const cJSON *object, struct as_error *err)
+bool as_provenance_read(struct as_provenance *conditions, const cJSON *object, struct as_error *err)
 {
     int64_t threads = 0;
-    for (enum as_condition c = 0; c < AS_ON_THREADS; c++) {
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_THREADS; c++) {
         const char *value = NULL;
         if (!as_json_string(object, known[c].key, &value, err))
             return false;
-        as_conditions_set(conditions, c, value);
+        as_provenance_set(conditions, c, value);
     }
     if (!as_json_int(object, "threads", 0, INT32_MAX, &threads, err))
         return false;
@@ -90,10 +90,10 @@ bool as_conditions_read(struct as_conditions *conditions, const cJSON *object, s
     return true;
 }
 
-bool as_conditions_merge(struct as_conditions *all, const struct as_conditions *more,
+bool as_provenance_merge(struct as_provenance *all, const struct as_provenance *more,
                          struct as_error *err)
 {
-    for (enum as_condition c = 0; c < AS_CONDITIONS; c++) {
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_FIELDS; c++) {
         const char *earlier = all->values[c], *now = more->values[c];
         if (!*earlier != !*now)
             return as_fail(err, AS_BAD_INPUT,
@@ -102,7 +102,7 @@ bool as_conditions_merge(struct as_conditions *all, const struct as_conditions *
                            *earlier ? earlier : "not stated",
                            known[c].option ? "with " : "in every record",
                            known[c].option ? known[c].option : "");
-        if (c >= AS_ON_BATCH)
+        if (c >= AS_PROVENANCE_BATCH)
             unite(all->values[c], now);
         else if (strcmp(earlier, now) != 0)
             return as_fail(err, AS_BAD_INPUT,
@@ -113,52 +113,52 @@ bool as_conditions_merge(struct as_conditions *all, const struct as_conditions *
     return true;
 }
 
-void as_conditions_warn(const struct as_conditions *fitted, const struct as_conditions *use,
+void as_provenance_warn(const struct as_provenance *fitted, const struct as_provenance *use,
                         const char *name, const struct as_observer *observer)
 {
-    struct as_conditions both = *fitted;
-    for (enum as_condition c = 0; c < AS_CONDITIONS; c++) {
+    struct as_provenance both = *fitted;
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_FIELDS; c++) {
         const char *then = fitted->values[c], *now = use->values[c];
         if (*then && *now &&
-            (c < AS_ON_BATCH ? strcmp(then, now) != 0 : unite(both.values[c], now)))
+            (c < AS_PROVENANCE_BATCH ? strcmp(then, now) != 0 : unite(both.values[c], now)))
             as_notice(observer, "%s was fitted for the %s %s, and is used here for %s", name,
                       known[c].words, then, now);
     }
 }
 
-static void emit_one(const struct as_conditions *conditions, enum as_condition c,
+static void emit_one(const struct as_provenance *conditions, enum as_provenance_field c,
                      struct as_text *out)
 {
     const char *value = conditions->values[c];
-    if ((c == AS_ON_THREADS || c == AS_ON_BATCH) && as_is_number(value))
+    if ((c == AS_PROVENANCE_THREADS || c == AS_PROVENANCE_BATCH) && as_is_number(value))
         as_emit_real(out, known[c].key, strtod(value, NULL));
     else
         as_emit_string(out, known[c].key, *value ? value : UNKNOWN);
 }
 
-void as_conditions_emit_machine(const struct as_conditions *conditions, struct as_text *out)
+void as_provenance_emit_machine(const struct as_provenance *conditions, struct as_text *out)
 {
-    for (enum as_condition c = 0; c < AS_ON_BATCH; c++)
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_BATCH; c++)
         if (*conditions->values[c])
             emit_one(conditions, c, out);
 }
 
-void as_conditions_emit(const struct as_conditions *conditions, struct as_text *out)
+void as_provenance_emit(const struct as_provenance *conditions, struct as_text *out)
 {
-    for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_FIELDS; c++)
         emit_one(conditions, c, out);
 }
 
-void as_conditions_save(const struct as_conditions *conditions,
+void as_provenance_save(const struct as_provenance *conditions,
                         struct as_safetensors_writer *writer)
 {
-    for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_FIELDS; c++)
         as_safetensors_add_metadata(writer, known[c].key,
                                     *conditions->values[c] ? conditions->values[c] : UNKNOWN);
 }
 
-void as_conditions_load(struct as_conditions *conditions, const struct as_safetensors *file)
+void as_provenance_load(struct as_provenance *conditions, const struct as_safetensors *file)
 {
-    for (enum as_condition c = 0; c < AS_CONDITIONS; c++)
-        as_conditions_set(conditions, c, as_safetensors_metadata(file, known[c].key));
+    for (enum as_provenance_field c = 0; c < AS_PROVENANCE_FIELDS; c++)
+        as_provenance_set(conditions, c, as_safetensors_metadata(file, known[c].key));
 }

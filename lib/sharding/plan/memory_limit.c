@@ -1,4 +1,4 @@
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include "core/number.h"
 
@@ -15,7 +15,7 @@ int64_t as_default_reserve(int64_t memory)
     return (int64_t)ceil((double)memory * 15 / 100);
 }
 
-bool as_plan_keep_reserve(struct as_plan *plan, struct as_error *err)
+bool as_plan_apply_default_reserve(struct as_plan *plan, struct as_error *err)
 {
     const int64_t *memory = plan->capacity[AS_HBM];
     if (!memory || plan->reserve)
@@ -38,7 +38,7 @@ int as_largest_device(const struct as_plan *plan)
     return largest;
 }
 
-struct as_phrase as_cap_phrase(const struct as_plan *plan, int device)
+struct as_phrase as_memory_limit_phrase(const struct as_plan *plan, int device)
 {
     const double cap = (double)plan->capacity[AS_HBM][device], reserve = reserve_of(plan, device);
     struct as_phrase phrase;
@@ -81,7 +81,7 @@ bool as_check_common_memory(const struct as_plan *plan, double common_bytes, str
             return as_fail(err, AS_NO_FIT,
                            "every device needs %s for input batches, receive buffers and dense "
                            "layers, but device %d has room for %s; %s, or use a smaller batch",
-                           as_bytes(common_bytes).text, d, as_cap_phrase(plan, d).text,
+                           as_bytes(common_bytes).text, d, as_memory_limit_phrase(plan, d).text,
                            as_raise_memory_phrase(plan, d, common_bytes).text);
     return true;
 }
@@ -119,5 +119,5 @@ bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task
                    "over its cap of %s",
                    worst, as_bytes(as_memory_total(need)).text,
                    as_bytes(need.bytes[AS_WEIGHTS]).text, as_bytes(need.bytes[AS_STATE]).text,
-                   as_bytes(need.bytes[AS_BUFFERS]).text, as_cap_phrase(plan, worst).text);
+                   as_bytes(need.bytes[AS_BUFFERS]).text, as_memory_limit_phrase(plan, worst).text);
 }

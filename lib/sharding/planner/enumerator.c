@@ -1,7 +1,7 @@
-#include "sharding/planner/sharding_options.h"
+#include "sharding/planner/enumerator.h"
 
 #include "core/number.h"
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <math.h>
 #include <string.h>
@@ -57,7 +57,7 @@ static void offer(struct enumerator *e, enum as_sharding type, int blocks, int s
     const struct as_table *table = &e->space->problem->task->tables[e->table];
     if (!allows(e, type) || e->count == MOST_OPTIONS - 1 || (e->strictness == USEFUL && !is_useful))
         return;
-    if (e->strictness == DEMANDED || as_torchrec_trains(table, type, table->dim / blocks))
+    if (e->strictness == DEMANDED || as_torchrec_supports(table, type, table->dim / blocks))
         e->options[e->count++] =
             (struct as_sharding_option){.type = type, .blocks = blocks, .span = span};
 }
@@ -89,7 +89,7 @@ static void offer_column_blocks(struct enumerator *e, int blocks)
 
 static void offer_all(struct enumerator *e)
 {
-    const struct as_problem *p = e->space->problem;
+    const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
     const bool was_replica = p->origin && p->origin->tables[e->table].type == AS_DATA_PARALLEL;
@@ -131,7 +131,7 @@ static bool find_id_shares(struct enumerator *e, int span, struct as_block_share
 static bool price_shard(const struct enumerator *e, const struct as_shard *shard,
                         struct as_shard_cost *cost, struct as_error *err)
 {
-    const struct as_problem *p = e->space->problem;
+    const struct as_sharding_problem *p = e->space->problem;
     const struct as_payload payload = p->pricer->comm.payload(p->task, e->plan, shard);
     *cost = (struct as_shard_cost){
         .bytes = as_memory_total(as_shard_memory(p->task, e->plan, shard)),
@@ -223,7 +223,7 @@ static bool keep_fitting(struct enumerator *e, double *least_need, struct as_err
 
 static bool refuse(const struct enumerator *e, double least_need, struct as_error *err)
 {
-    const struct as_problem *p = e->space->problem;
+    const struct as_sharding_problem *p = e->space->problem;
     const struct as_label label = as_table_label(p->task, e->table);
     const bool is_stated = p->pricer->source == AS_COST_FROM_TABLES;
     const int largest = as_largest_device(e->plan);
@@ -240,19 +240,19 @@ static bool refuse(const struct enumerator *e, double least_need, struct as_erro
     return as_fail(err, AS_NO_FIT,
                    "%s needs %s on one device in the smallest form that it may take, but the most "
                    "room is %s; %s, or %s",
-                   label.text, as_bytes(least_need).text, as_cap_phrase(e->plan, largest).text,
+                   label.text, as_bytes(least_need).text, as_memory_limit_phrase(e->plan, largest).text,
                    as_raise_memory_phrase(e->plan, largest, least_need).text, otherwise);
 }
 
 /* Past the options that count, if the table's rule leaves it out only by default. */
 static bool add_unasked_replica(struct enumerator *e, bool *has_one, struct as_error *err)
 {
-    const struct as_problem *p = e->space->problem;
+    const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     struct as_sharding_option *replica = &e->options[e->count];
     if (!p->rules[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->origin ||
         !e->plan->topology.has_links || p->pricer->source == AS_COST_FROM_TABLES ||
-        !replica_may_pay(e) || !as_torchrec_trains(table, AS_DATA_PARALLEL, table->dim))
+        !replica_may_pay(e) || !as_torchrec_supports(table, AS_DATA_PARALLEL, table->dim))
         return true;
     *replica =
         (struct as_sharding_option){AS_DATA_PARALLEL, .blocks = 1, .span = e->plan->ndevices};
@@ -262,7 +262,7 @@ static bool add_unasked_replica(struct enumerator *e, bool *has_one, struct as_e
     return true;
 }
 
-static bool enumerate(struct enumerator *e, struct as_table_options *out, struct as_error *err)
+static bool enumerate(struct enumerator *e, struct as_option_list *out, struct as_error *err)
 {
     double least_need = INFINITY;
     e->has_world_shares = e->has_host_shares = false;
@@ -295,7 +295,7 @@ static bool check_total(struct as_search_space *s, struct as_error *err)
     const double devices = s->plan->ndevices;
     double need = s->common_bytes * devices;
     for (size_t t = 0; t < s->problem->task->ntables; t++) {
-        const struct as_table_options *options = &s->tables[t];
+        const struct as_option_list *options = &s->tables[t];
         double own = INFINITY, with_common = INFINITY;
         for (size_t i = 0; i < options->count; i++) {
             const struct as_sharding_option *o = &options->items[i];
@@ -308,7 +308,7 @@ static bool check_total(struct as_search_space *s, struct as_error *err)
     return as_check_total_memory(s->plan, need, err);
 }
 
-static bool can_whole_be_column_wise(const struct as_problem *p, const struct as_plan *plan)
+static bool can_whole_be_column_wise(const struct as_sharding_problem *p, const struct as_plan *plan)
 {
     for (size_t t = 0; t < p->task->ntables; t++)
         if (p->rules[t].types & AS_TYPE(AS_TABLE_WISE) &&
@@ -317,7 +317,7 @@ static bool can_whole_be_column_wise(const struct as_problem *p, const struct as
     return plan->topology.has_links && p->pricer->source != AS_COST_FROM_TABLES;
 }
 
-bool as_search_space_create(struct as_search_space *space, const struct as_problem *problem,
+bool as_search_space_create(struct as_search_space *space, const struct as_sharding_problem *problem,
                             struct as_plan *plan, struct as_error *err)
 {
     struct enumerator *e;

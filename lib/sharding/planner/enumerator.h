@@ -1,8 +1,8 @@
 /* The ways in which each table can be cut, with their costs. A table is cut just as TorchRec would
  * cut it: into equal blocks of columns, and each block by rows over a span of consecutive devices,
  * which is one device, a host or all of them. */
-#ifndef AS_SHARDING_PLANNER_SHARDING_OPTIONS_H
-#define AS_SHARDING_PLANNER_SHARDING_OPTIONS_H
+#ifndef AS_SHARDING_PLANNER_ENUMERATOR_H
+#define AS_SHARDING_PLANNER_ENUMERATOR_H
 
 #include "sharding/planner/search.h"
 
@@ -23,17 +23,17 @@ struct as_sharding_option {
     struct as_shard_cost largest, total; /* over all its shards */
 };
 
-struct as_table_options {
+struct as_option_list {
     struct as_sharding_option *items; /* the simplest first */
     size_t count;                     /* at least one */
-    bool has_unasked_replica;         /* in items[count], for as_findings alone */
+    bool has_unasked_replica;         /* in items[count], for as_search_stats alone */
     int most_blocks;
 };
 
 struct as_search_space {
-    const struct as_problem *problem;
+    const struct as_sharding_problem *problem;
     const struct as_plan *plan; /* gives the devices */
-    struct as_table_options *tables;
+    struct as_option_list *tables;
     double common_bytes; /* on every device, whatever is chosen */
     double least_bytes;  /* that the shards take together */
     int most_shards;     /* of any option */
@@ -48,7 +48,7 @@ struct as_search_space {
 /* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or the tables need
  * more than all devices hold. The plan must stay, and its sharding types are used as scratch. Free
  * the space after a failure too. */
-bool as_search_space_create(struct as_search_space *space, const struct as_problem *problem,
+bool as_search_space_create(struct as_search_space *space, const struct as_sharding_problem *problem,
                             struct as_plan *plan, struct as_error *err);
 void as_search_space_free(struct as_search_space *space);
 

@@ -1,6 +1,6 @@
-#include "sharding/plan/budget.h"
+#include "sharding/plan/storage_reservation.h"
 
-#include "sharding/plan/capacity.h"
+#include "sharding/plan/memory_limit.h"
 
 #include <math.h>
 
@@ -54,7 +54,7 @@ static int64_t unstated_reserve(const struct as_plan *earlier, int device, int64
     return llround((double)reserve * (double)memory / (double)AS_MAX(before, 1));
 }
 
-static bool divide_memory(struct as_budget *b, enum as_memory_rule rule,
+static bool divide_memory(struct as_storage_reservation *b, enum as_memory_rule rule,
                           const struct as_plan *earlier, struct as_error *err)
 {
     const struct as_cluster *c = &b->cluster;
@@ -72,11 +72,11 @@ static bool divide_memory(struct as_budget *b, enum as_memory_rule rule,
     return true;
 }
 
-bool as_budget_create(struct as_budget *b, const struct as_cluster_options *options,
+bool as_storage_reservation_create(struct as_storage_reservation *b, const struct as_cluster_options *options,
                       struct as_cluster_defaults defaults, const struct as_plan *earlier,
                       struct as_error *err)
 {
-    *b = (struct as_budget){0};
+    *b = (struct as_storage_reservation){0};
     bool ok = default_cluster(&defaults.cluster, earlier, &b->pool, err) &&
               as_cluster_create(&b->cluster, options, &defaults, &b->pool, err);
     for (enum as_memory_rule rule = 0; ok && rule < AS_MEMORY_RULES; rule++)
@@ -84,12 +84,12 @@ bool as_budget_create(struct as_budget *b, const struct as_cluster_options *opti
     return ok;
 }
 
-void as_budget_free(struct as_budget *budget)
+void as_storage_reservation_free(struct as_storage_reservation *budget)
 {
     as_pool_clear(&budget->pool);
 }
 
-void as_budget_apply(const struct as_budget *budget, enum as_memory_rule rule, struct as_plan *plan)
+void as_storage_reservation_apply(const struct as_storage_reservation *budget, enum as_memory_rule rule, struct as_plan *plan)
 {
     plan->ndevices = budget->cluster.ndevices;
     plan->topology = budget->cluster.topology;

@@ -1,4 +1,4 @@
-#include "sharding/planner/regroup.h"
+#include "sharding/planner/repartition.h"
 
 #include <math.h>
 
@@ -28,26 +28,26 @@ static inline double cost_of(struct parabola p, double x)
 
 /* The free blocks of one type on either device; or none, if there are too many. */
 static int gather(struct as_partition *p, int one, int other, enum as_sharding type,
-                  struct as_block *blocks)
+                  struct as_column_block *blocks)
 {
     int count = 0;
     for (uint32_t t = 0; t < p->problem->task->ntables; t++) {
-        const struct as_assignment *a = &p->tables[t];
+        const struct as_table_placement *a = &p->tables[t];
         if (a->option->type != type || p->problem->rules[t].device >= 0)
             continue;
         for (int b = 0; b < a->option->blocks; b++) {
             if (a->devices[b] != one && a->devices[b] != other)
                 continue;
-            if (count == AS_MOST_CHANGED_BLOCKS)
+            if (count == AS_MAX_CHANGED_BLOCKS)
                 return 0;
-            blocks[count++] = (struct as_block){t, b};
+            blocks[count++] = (struct as_column_block){t, b};
         }
     }
     return count;
 }
 
-int as_regroup(struct as_partition *p, int one, int other, double penalty,
-               struct as_block crossing[AS_MOST_CHANGED_BLOCKS])
+int as_repartition_pair(struct as_partition *p, int one, int other, double penalty,
+               struct as_column_block crossing[AS_MAX_CHANGED_BLOCKS])
 {
     const struct as_critical_path *path = &p->path;
     const enum as_sharding type = p->space->is_whole_column_wise ? AS_COLUMN_WISE : AS_TABLE_WISE;
@@ -62,10 +62,10 @@ int as_regroup(struct as_partition *p, int one, int other, double penalty,
     const struct as_path_device *from = &path->devices[one], *to = &path->devices[other];
     const double from_excess = from->bytes + path->now.common_bytes - from->capacity;
     const double to_excess = to->bytes + path->now.common_bytes - to->capacity;
-    struct as_shard_cost costs[AS_MOST_CHANGED_BLOCKS], net = {0}; /* from one to the other */
+    struct as_shard_cost costs[AS_MAX_CHANGED_BLOCKS], net = {0}; /* from one to the other */
     unsigned on_other = 0, best = 0;
     for (int i = 0; i < count; i++) {
-        const struct as_assignment *a = &p->tables[crossing[i].table];
+        const struct as_table_placement *a = &p->tables[crossing[i].table];
         costs[i] = a->option->base;
         on_other |= (unsigned)(a->devices[crossing[i].block] == other) << i;
     }
