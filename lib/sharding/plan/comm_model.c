@@ -1,3 +1,4 @@
+/* The default communication model, and the sum of a plan's collectives under any model. */
 #include "sharding/plan/comm_model.h"
 
 #include "sharding/plan/output_size.h"
@@ -28,8 +29,8 @@ static struct as_payload payload(const struct as_task *task, const struct as_pla
 }
 
 /* An all-to-all sends each peer its share of the buffer. A reduce-scatter or an all-gather is
- * charged the same bytes, though a ring through every NIC can send fewer between hosts. An
- * all-reduce is such a ring, twice around. */
+ * charged the same bytes, although a ring through every NIC can send fewer between hosts. An
+ * all-reduce is two passes around such a ring. */
 double as_collective_ms(const struct as_plan *plan, enum as_collective collective, double bytes)
 {
     const struct as_link *links = plan->topology.links[collective];
@@ -44,8 +45,8 @@ double as_collective_ms(const struct as_plan *plan, enum as_collective collectiv
     return AS_MAX(intra_us, inter_us) / 1e3;
 }
 
-/* A host first adds up its row blocks' outputs. Then each of its ranks sends a part of the sums to
- * the other hosts. */
+/* For table_row_wise and grid_shard, a host first reduces its shards' outputs. Each of its ranks
+ * then sends its part of the sums to the other hosts in an all-to-all. */
 static double two_stage_ms(const struct as_plan *plan, enum as_collective in_host, double bytes)
 {
     const struct as_topology *t = &plan->topology;

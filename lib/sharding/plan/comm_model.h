@@ -1,12 +1,13 @@
-/* Modelled communication, as TorchRec runs it. Each sharding type in a plan has collectives of its
- * own, one after another:
+/* Estimates the time of a plan's collectives, as TorchRec runs them. Each sharding type in the plan
+ * runs its own collectives, one after another:
  *
- *     ids        two all-to-alls: the bags' lengths, and then their ids
- *     forward    an all-to-all of the pooled outputs, or a reduce-scatter of row blocks' sums
- *     backward   the same for the gradients, reversed; or the replicas' all-reduce
+ *     ids        input_dist: two all-to-alls, of the lengths and then of the indices
+ *     forward    output_dist: an all-to-all of the pooled embeddings, or a reduce-scatter of
+ *                the row-wise shards' partial sums
+ *     backward   the reverse collective for the gradients, or the replicas' all-reduce
  *
- * All ranks wait for a collective, so it takes the time of the rank with the largest buffer. Every
- * rank holds an equal share of the batch, and nothing overlaps with compute. */
+ * All ranks wait for a collective, so the rank with the largest buffer sets its time. Every rank
+ * has an equal local batch, and nothing overlaps with compute. */
 #ifndef AS_SHARDING_PLAN_COMM_MODEL_H
 #define AS_SHARDING_PLAN_COMM_MODEL_H
 
@@ -17,15 +18,15 @@ extern const char *const as_comm_phase_names[];
 
 /* The bytes that a shard adds to its rank's buffers, over the whole batch. */
 struct as_payload {
-    double ids;    /* with their lengths and weights */
-    double values; /* in each direction; for a replica, its gradient */
+    double ids;    /* indices, lengths and per-sample weights */
+    double values; /* pooled embeddings, in each direction; for a replica, its gradient */
 };
 
-/* A way to price communication. Ours is as_default_comm_model; an estimator may have its own. */
+/* A communication cost model. Ours is as_default_comm_model; an estimator may have its own. */
 struct as_comm_model {
     struct as_payload (*payload)(const struct as_task *, const struct as_plan *,
                                  const struct as_shard *);
-    /* A type's phase, when the largest buffer has `bytes`. It never falls as they grow. */
+    /* The time of a phase whose largest buffer has `bytes`. It must not decrease with bytes. */
     double (*phase_ms)(const struct as_comm_model *, const struct as_plan *, enum as_sharding,
                        enum as_comm_phase, double bytes);
     double memory_bytes_per_second; /* for a model that charges for copies */
@@ -33,11 +34,11 @@ struct as_comm_model {
 
 extern const struct as_comm_model as_default_comm_model;
 
-/* One collective over all of a plan's devices, on a buffer of `bytes` at each rank. The links
- * inside and between hosts work at once, so the slower of the two counts. */
+/* The time of one collective over all of a plan's devices, with `bytes` on each rank. Intra-host
+ * and inter-host links transfer concurrently, so the slower of the two counts. */
 double as_collective_ms(const struct as_plan *plan, enum as_collective collective, double bytes);
 
-/* What a type's phase runs, in words: "all-to-all". */
+/* The name of the collective that a sharding type runs in a phase, such as "all-to-all". */
 const char *as_collective_name(const struct as_plan *plan, enum as_sharding type,
                                enum as_comm_phase phase);
 
@@ -45,7 +46,7 @@ struct as_comm_estimate {
     struct as_phase_time {
         double ms;    /* 0 if the plan has no such phase */
         double bytes; /* of the largest buffer */
-        int device;   /* that has it */
+        int device;   /* the device with that buffer */
     } phases[AS_COMM_PHASES][AS_SHARDING_TYPES];
     double total_ms;
 };

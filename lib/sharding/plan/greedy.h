@@ -1,5 +1,6 @@
-/* The rules that place whole tables one at a time and never look back. Each sets the devices of a
- * plan from as_plan_table_wise, and fails with AS_NO_FIT rather than pass a cap. */
+/* The greedy heuristics and random placement, which place whole tables one at a time. Each sets the
+ * devices of a plan from as_plan_table_wise, and fails with AS_NO_FIT rather than exceed a memory
+ * limit. */
 #ifndef AS_SHARDING_PLAN_GREEDY_H
 #define AS_SHARDING_PLAN_GREEDY_H
 
@@ -12,18 +13,20 @@ as_greedy_cost as_greedy_cost_size;        /* bytes of weights */
 as_greedy_cost as_greedy_cost_lookup;      /* dim x pooling factor */
 as_greedy_cost as_greedy_cost_size_lookup; /* dim x pooling factor x log10(rows) */
 
-/* Heaviest table first, onto the lightest device with room. Ties fall as in AutoShard: the larger
- * and then the later table first; the emptier and then the lower device. */
-bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_greedy_cost *weigh,
+/* Takes the tables by decreasing cost, and puts each on the least loaded device that it fits on.
+ * Ties break as in AutoShard: the larger and then the later table goes first, onto the emptier and
+ * then the lower-numbered device. */
+bool as_place_greedily(struct as_plan *plan, const struct as_task *task, as_greedy_cost *cost,
                        struct as_error *err);
 
-/* Largest table first, onto any device with room. While no cap binds, that is an independent
- * uniform draw for each table. The plan depends on the seed and the task's content alone. */
+/* Takes the tables by decreasing size, and puts each on a random device that it fits on. While no
+ * limit is reached, the draws are independent and uniform. The plan depends only on the seed and
+ * the task's content. */
 bool as_place_randomly(struct as_plan *plan, const struct as_task *task, uint64_t seed,
                        struct as_error *err);
 
-/* Fails with AS_NO_FIT, for a table that needs more than the most `room` that is left anywhere. */
+/* Fails with AS_NO_FIT for a table that needs more than `max_free`, the most left on any device. */
 bool as_fail_table_no_fit(const struct as_plan *plan, const struct as_task *task, size_t table,
-                     double room, struct as_error *err);
+                          double max_free, struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Reads, writes and summarizes per-device latencies. */
 #include "sharding/plan/latency.h"
 
 #include "core/emit.h"
@@ -8,25 +9,25 @@
 
 struct as_latency_stats as_latencies_summarize(const double *ms, int ndevices)
 {
-    struct as_latency_stats spread = {ms[0], ms[0]};
+    struct as_latency_stats stats = {.max = ms[0], .min = ms[0]};
     for (int d = 0; d < ndevices; d++) {
-        spread.max = fmax(spread.max, ms[d]);
-        spread.min = fmin(spread.min, ms[d]);
-        spread.mean += ms[d];
+        stats.max = fmax(stats.max, ms[d]);
+        stats.min = fmin(stats.min, ms[d]);
+        stats.mean += ms[d];
     }
-    spread.mean /= ndevices;
-    spread.balance = spread.max > 0 ? spread.min / spread.max : 1;
-    return spread;
+    stats.mean /= ndevices;
+    stats.balance = stats.max > 0 ? stats.min / stats.max : 1;
+    return stats;
 }
 
 void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
 {
-    struct as_latency_stats spread = as_latencies_summarize(ms, ndevices);
+    struct as_latency_stats stats = as_latencies_summarize(ms, ndevices);
     as_emit_reals(out, "latencies_ms", ms, (size_t)ndevices);
-    as_emit_real(out, "max_ms", spread.max);
-    as_emit_real(out, "min_ms", spread.min);
-    as_emit_real(out, "mean_ms", spread.mean);
-    as_emit_real(out, "balance", spread.balance);
+    as_emit_real(out, "max_ms", stats.max);
+    as_emit_real(out, "min_ms", stats.min);
+    as_emit_real(out, "mean_ms", stats.mean);
+    as_emit_real(out, "balance", stats.balance);
 }
 
 bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_error *err)

@@ -1,3 +1,4 @@
+/* The memory formulas. autoshard-records(5) lists their terms. */
 #include "sharding/plan/memory.h"
 
 #include "sharding/plan/output_size.h"
@@ -6,20 +7,20 @@
 
 enum {
     F32 = 4,
-    WORD = 4,        /* an id or an offset, in our kernels */
-    TORCHREC_ID = 8, /* and in TorchRec */
+    WORD = 4,        /* bytes of an id or an offset in our kernels */
+    TORCHREC_ID = 8, /* bytes of an id in TorchRec */
 
-    /* For each id. The CUDA backend's sort needs more than the CPU's. */
+    /* Scratch for each id. The CUDA backend's sort needs more than the CPU's. */
     SORT_BYTES = 32,   /* two 64-bit keys, two values, a run's start, and the radix sort's counts */
-    SOURCE_BYTES = 16, /* where its gradient is and how to scale it, unless its sample says so */
+    SOURCE_BYTES = 16, /* its gradient's position and scale, unless implied by its sample */
     IDS_PER_PARTIAL_SUM = 63, /* the backward pass adds a hot row's gradients in a tree of 64 */
 
-    PIPELINE_BATCHES = 2, /* TorchRec's sparse-dist pipeline exchanges the next batch's ids early */
+    PIPELINE_BATCHES = 2, /* TorchRec's sparse-dist pipeline prefetches the next batch's ids */
     INPUT_BATCHES = 20,   /* what TorchRec's planner reserves for the data loader's copies */
 
     /* The CPU backend's working copies of one table's gradient, and of one lookup's. */
-    MOST_TALLY_BYTES = 8 * AS_MIB,
-    MOST_PACKED_BYTES = 4 * AS_MIB,
+    MAX_ACCUMULATOR_BYTES = 8 * AS_MIB,
+    MAX_PACKED_BYTES = 4 * AS_MIB,
 
     /* Descriptors, a thread's blocks of rows, and the rounding of every buffer to 256 bytes. */
     DEVICE_OVERHEAD = 64 * AS_KIB,
@@ -39,8 +40,8 @@ double as_row_bytes(const struct as_table *table, int64_t cols)
     return (double)cols * (double)as_dtype_bytes(table->dtype) + row_state_bytes(table, cols);
 }
 
-/* Buffers are allocated once, so they must hold a batch of long bags as well as the mean one. */
-static double most_ids(const struct as_table *table, double samples)
+/* Buffers are allocated once, so they need headroom for a batch with longer bags than average. */
+static double max_ids(const struct as_table *table, double samples)
 {
     double per_sample = 0;
     for (size_t f = 0; f < table->nfeatures; f++) {
@@ -66,36 +67,40 @@ static double id_weight_bytes(const struct as_table *table)
     return table->weighted ? F32 : 0;
 }
 
-/* Ids and offsets as they arrive and as the kernels read them, and the outputs with their
- * gradients. Any row block may be sent any id, so each has room for all; only the pipeline's
- * batches, which PyTorch allocates as they come, follow the block's share. */
-static double exchange_bytes(const struct as_task *task, const struct as_plan *plan,
+/* The all-to-all buffers: ids and offsets, both as received and as the kernels read them, and the
+ * pooled embeddings with their gradients. A row-wise shard may be sent any id, so it has space for
+ * all of them. Only the pipeline's batches, which PyTorch allocates on demand, scale with the
+ * shard's id_share. */
+static double alltoall_bytes(const struct as_task *task, const struct as_plan *plan,
                              const struct as_shard *shard, double samples)
 {
     const struct as_table *table = &task->tables[shard->table];
     const double mean_ids =
         ceil(samples * as_table_pooling_factor(table) * as_shard_id_share(task, shard));
     const double offsets = (double)table->nfeatures * (samples + plan->ndevices);
-    return 2 * most_ids(table, samples) * (WORD + id_weight_bytes(table)) + 2 * offsets * WORD +
+    return 2 * max_ids(table, samples) * (WORD + id_weight_bytes(table)) + 2 * offsets * WORD +
            PIPELINE_BATCHES * mean_ids * (TORCHREC_ID + id_weight_bytes(table)) +
            2 * output_bytes(task, shard, samples);
 }
 
-/* The sort, its partial sums, and the gradient of the rows that a batch can touch. */
+/* The backward pass's sort, its partial sums, and the gradient of the rows that a batch can
+ * touch. */
 static double backward_bytes(const struct as_table *table, const struct as_shard *shard,
                              double samples)
 {
-    const double rows = (double)as_range_size(shard->rows), ids = most_ids(table, samples);
+    const double rows = (double)as_range_size(shard->rows), ids = max_ids(table, samples);
     const double row_gradient = (double)as_range_size(shard->cols) * F32;
     const bool needs_sources = table->weighted || table->pooling == AS_MEAN || table->nfeatures > 1;
-    const double tally = rows * row_gradient <= MOST_TALLY_BYTES ? rows * (row_gradient + WORD) : 0;
+    const double accumulator =
+        rows * row_gradient <= MAX_ACCUMULATOR_BYTES ? rows * (row_gradient + WORD) : 0;
     return ids * (SORT_BYTES + needs_sources * SOURCE_BYTES) +
            ceil(ids / IDS_PER_PARTIAL_SUM) * row_gradient +
-           fmin(ids, rows) * (row_gradient + WORD) + tally +
-           fmin(samples * row_gradient, MOST_PACKED_BYTES);
+           fmin(ids, rows) * (row_gradient + WORD) + accumulator +
+           fmin(samples * row_gradient, MAX_PACKED_BYTES);
 }
 
-/* The dense optimizer trains a replica: from a whole fp32 gradient, and on fp32 master weights. */
+/* The dense optimizer trains a replica, so it needs a full fp32 gradient and fp32 master
+ * weights. */
 static double kernel_bytes(const struct as_table *table, enum as_compute_kernel kernel)
 {
     switch (kernel) {
@@ -113,22 +118,23 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
     const struct as_table *table = &task->tables[shard->table];
     const double rows = (double)as_range_size(shard->rows);
     const int64_t cols = as_range_size(shard->cols);
-    struct as_memory memory = {{rows * (double)cols * (double)as_dtype_bytes(table->dtype)}};
+    struct as_memory memory = {.bytes[AS_WEIGHTS] =
+                                   rows * (double)cols * (double)as_dtype_bytes(table->dtype)};
     if (plan->memory_rule == AS_MEMORY_WEIGHTS || cols == 0)
         return memory;
 
     const bool is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL;
     const double samples = is_replica ? local_samples(task, plan) : (double)task->batch_size;
     memory.bytes[AS_STATE] = rows * row_state_bytes(table, cols);
-    memory.bytes[AS_BUFFERS] = exchange_bytes(task, plan, shard, samples) +
+    memory.bytes[AS_BUFFERS] = alltoall_bytes(task, plan, shard, samples) +
                                backward_bytes(table, shard, samples) +
                                kernel_bytes(table, as_shard_kernel(plan, shard)) +
                                (double)table->nfeatures * FEATURE_OVERHEAD;
     return memory;
 }
 
-/* Offsets and bag lengths go out, and outputs come in. Each id is sent once for each block of
- * columns, which is charged to the block's first rows. */
+/* Every device sends offsets and lengths, and receives pooled embeddings. It sends each id once per
+ * column block, which is charged to the shard with the block's first rows. */
 double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
                              const struct as_shard *shard)
 {
@@ -137,7 +143,7 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
     if (plan->memory_rule == AS_MEMORY_WEIGHTS || as_range_size(shard->cols) == 0 ||
         plan->sharding[shard->table] == AS_DATA_PARALLEL)
         return 0;
-    const double ids = shard->rows.first == 0 ? most_ids(table, samples) : 0;
+    const double ids = shard->rows.first == 0 ? max_ids(table, samples) : 0;
     return ids * (WORD + id_weight_bytes(table)) +
            2 * (double)table->nfeatures * (samples + 1) * WORD +
            output_bytes(task, shard, samples) + RECEIVE_OVERHEAD;

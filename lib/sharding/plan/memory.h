@@ -1,13 +1,14 @@
-/* The device memory that a plan is charged for.
+/* The storage estimator: how much device memory a plan needs.
  *
- * Under AS_MEMORY_WEIGHTS that is the weights alone, as in the papers. Under AS_MEMORY_TRAINING it
- * is a whole training step, and an upper bound on both TorchRec's estimate and what our trainer
- * allocates for the tables. A device's total is a sum of two parts:
+ * Under AS_MEMORY_WEIGHTS only the weights count, as in the papers. Under AS_MEMORY_TRAINING a
+ * whole training step counts, which is an upper bound on both TorchRec's estimate and what our
+ * trainer allocates for the tables. A device's total has two parts:
  *
- *     as_shard_memory, over its own shards
- *     as_plan_common_bytes, the same on every device: inputs, receive buffers and dense layers
+ *     as_shard_memory        summed over its own shards
+ *     as_plan_common_bytes   the same on every device: inputs, receive buffers, dense layers
  *
- * Bytes are whole numbers held in doubles: exact up to any cap, and never overflowing. */
+ * Byte counts are whole numbers held in doubles, which are exact up to any memory limit and cannot
+ * overflow. */
 #ifndef AS_SHARDING_PLAN_MEMORY_H
 #define AS_SHARDING_PLAN_MEMORY_H
 
@@ -28,12 +29,12 @@ static inline double as_memory_total(struct as_memory memory)
 struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
                                  const struct as_shard *shard);
 
-/* What every device needs in order to exchange with a shard, wherever that lies. */
+/* What every device needs for its all-to-alls with a shard, wherever the shard is placed. */
 double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
                              const struct as_shard *shard);
-/* What every device needs however the tables are cut: input batches and the dense layers. */
+/* What every device needs however the tables are sharded: input batches and dense layers. */
 double as_task_common_bytes(const struct as_task *task, const struct as_plan *plan);
-/* Both together, over all of a plan's shards. */
+/* The sum of the two above, over all of a plan's shards. */
 double as_plan_common_bytes(const struct as_task *task, const struct as_plan *plan);
 
 /* One entry for each device, with the common bytes among its buffers. The caller frees it. */

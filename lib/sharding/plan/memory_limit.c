@@ -1,3 +1,4 @@
+/* Memory limit checks and the wording of their errors. */
 #include "sharding/plan/memory_limit.h"
 
 #include "core/number.h"
@@ -40,13 +41,13 @@ int as_largest_device(const struct as_plan *plan)
 
 struct as_phrase as_memory_limit_phrase(const struct as_plan *plan, int device)
 {
-    const double cap = (double)plan->capacity[AS_HBM][device], reserve = reserve_of(plan, device);
+    const double limit = (double)plan->capacity[AS_HBM][device], reserve = reserve_of(plan, device);
     struct as_phrase phrase;
     if (reserve > 0)
         snprintf(phrase.text, sizeof phrase.text, "%s (%s less a reserve of %s)",
-                 as_bytes(cap).text, as_bytes(cap + reserve).text, as_bytes(reserve).text);
+                 as_bytes(limit).text, as_bytes(limit + reserve).text, as_bytes(reserve).text);
     else
-        snprintf(phrase.text, sizeof phrase.text, "%s", as_bytes(cap).text);
+        snprintf(phrase.text, sizeof phrase.text, "%s", as_bytes(limit).text);
     return phrase;
 }
 
@@ -61,15 +62,15 @@ struct as_phrase as_reserve_phrase(const struct as_plan *plan)
     return phrase;
 }
 
-/* The reserve is taken to grow with the memory, which is also enough if it is a fixed size. Two
- * bytes more make up for its being rounded up. */
+/* This assumes that the reserve is a percentage, which also suffices if it is a fixed size. The two
+ * extra bytes cover its rounding. */
 struct as_phrase as_raise_memory_phrase(const struct as_plan *plan, int device, double need)
 {
     const double reserve = reserve_of(plan, device),
-                 cap = fmax((double)plan->capacity[AS_HBM][device], 1);
+                 limit = fmax((double)plan->capacity[AS_HBM][device], 1);
     struct as_phrase phrase;
     snprintf(phrase.text, sizeof phrase.text, "raise --max-memory to at least %.0fB%s",
-             reserve > 0 ? ceil(need * (1 + reserve / cap)) + 2 : need,
+             reserve > 0 ? ceil(need * (1 + reserve / limit)) + 2 : need,
              reserve > 0 ? " or lower --reserve" : "");
     return phrase;
 }
@@ -80,7 +81,7 @@ bool as_check_common_memory(const struct as_plan *plan, double common_bytes, str
         if (common_bytes > (double)plan->capacity[AS_HBM][d])
             return as_fail(err, AS_NO_FIT,
                            "every device needs %s for input batches, receive buffers and dense "
-                           "layers, but device %d has room for %s; %s, or use a smaller batch",
+                           "layers, but the limit of device %d is %s; %s, or use a smaller batch",
                            as_bytes(common_bytes).text, d, as_memory_limit_phrase(plan, d).text,
                            as_raise_memory_phrase(plan, d, common_bytes).text);
     return true;
@@ -88,14 +89,14 @@ bool as_check_common_memory(const struct as_plan *plan, double common_bytes, str
 
 bool as_check_total_memory(const struct as_plan *plan, double need, struct as_error *err)
 {
-    double room = 0;
+    double available = 0;
     for (int d = 0; d < plan->ndevices; d++)
-        room += (double)plan->capacity[AS_HBM][d];
-    return need <= room ||
+        available += (double)plan->capacity[AS_HBM][d];
+    return need <= available ||
            as_fail(err, AS_NO_FIT,
                    "the tables need %s and the devices hold %s%s, so raise --ndevices or "
                    "--max-memory",
-                   as_bytes(need).text, as_bytes(room).text, as_reserve_phrase(plan).text);
+                   as_bytes(need).text, as_bytes(available).text, as_reserve_phrase(plan).text);
 }
 
 bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task,
@@ -116,7 +117,7 @@ bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task
     return as_memory_total(need) <= (double)plan->capacity[AS_HBM][worst] ||
            as_fail(err, AS_NO_FIT,
                    "device %d needs %s (weights %s, optimizer state %s and buffers %s), which is "
-                   "over its cap of %s",
+                   "over its limit of %s",
                    worst, as_bytes(as_memory_total(need)).text,
                    as_bytes(need.bytes[AS_WEIGHTS]).text, as_bytes(need.bytes[AS_STATE]).text,
                    as_bytes(need.bytes[AS_BUFFERS]).text, as_memory_limit_phrase(plan, worst).text);

@@ -1,23 +1,23 @@
-/* How much a shard's forward pass puts out. The gradient that comes back is the same size.
+/* The size of a shard's forward output, which is also the size of its incoming gradient.
  *
- * Memory, communication, costs and the all-to-all's buffers all take the size from here. Values are
- * counted and not bytes, since our kernels write fp32 and TorchRec's estimator assumes the table's
- * own precision. */
+ * Memory, communication, cost estimates and the all-to-all buffers all take the size from here. It
+ * counts values and not bytes, since our kernels write fp32 while TorchRec's estimator assumes the
+ * table's own dtype. */
 #ifndef AS_SHARDING_PLAN_OUTPUT_SIZE_H
 #define AS_SHARDING_PLAN_OUTPUT_SIZE_H
 
 #include "sharding/plan/plan.h"
 
 struct as_output_size {
-    double vectors;          /* one for each bag; a row block, too, pools every bag */
-    double nonempty_vectors; /* the most, on average, that can come from a bag with an id */
+    double vectors;          /* one per bag, even for a row-wise shard */
+    double nonempty_vectors; /* an upper bound on the mean number of non-empty bags */
     double values;           /* vectors x columns */
-    /* The floats that a vector takes in our buffers. Each starts on 16 bytes, so that an odd width
-     * costs the others no vector loads. */
+    /* The floats that a vector takes in our buffers. Each vector is 16-byte aligned, so that one
+     * odd width does not prevent vector loads for the other shards. */
     int64_t padded_cols;
 };
 
-/* For that many samples, over all of the table's features. */
+/* The output for `samples` samples, over all of the table's features. */
 static inline struct as_output_size
 as_shard_output_size(const struct as_task *task, const struct as_shard *shard, double samples)
 {

@@ -1,4 +1,4 @@
-/* Making and validating plans. */
+/* Creates and validates plans. */
 #include "sharding/plan/plan.h"
 
 #include "core/number.h"
@@ -25,8 +25,7 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
     for (int d = 0; plan->capacity[AS_HBM] && d < ndevices; d++)
         plan->capacity[AS_HBM][d] = capacity;
     for (size_t t = 0; t < task->ntables; t++)
-        plan->shards[t] =
-            (struct as_shard){t, 0, {0, task->tables[t].rows}, {0, task->tables[t].dim}};
+        plan->shards[t] = as_whole_shard(task, t);
     return true;
 }
 
@@ -58,15 +57,16 @@ struct as_range as_shard_samples(const struct as_task *task, const struct as_pla
                                  const struct as_shard *shard)
 {
     if (plan->sharding[shard->table] != AS_DATA_PARALLEL)
-        return (struct as_range){0, task->batch_size};
-    return (struct as_range){task->batch_size * shard->device / plan->ndevices,
-                             task->batch_size * (shard->device + 1) / plan->ndevices};
+        return (struct as_range){.end = task->batch_size};
+    return (struct as_range){.first = task->batch_size * shard->device / plan->ndevices,
+                             .end = task->batch_size * (shard->device + 1) / plan->ndevices};
 }
 
 struct as_range as_row_block(int64_t rows, int blocks, int block)
 {
     const int64_t size = AS_CEIL_DIV(rows, blocks);
-    return (struct as_range){AS_MIN(size * block, rows), AS_MIN(size * (block + 1), rows)};
+    return (struct as_range){.first = AS_MIN(size * block, rows),
+                             .end = AS_MIN(size * (block + 1), rows)};
 }
 
 const struct as_shard *as_plan_shards_of(const struct as_plan *plan, size_t table, size_t *count)
@@ -99,8 +99,8 @@ static bool overlap(struct as_range a, struct as_range b)
 }
 
 /* Rectangles inside a table that do not overlap cover it if their areas add up to its own. */
-static bool check_cover(const struct as_table *table, const struct as_shard *shards, size_t count,
-                        struct as_error *err)
+static bool check_coverage(const struct as_table *table, const struct as_shard *shards,
+                           size_t count, struct as_error *err)
 {
     int64_t area = 0;
     for (const struct as_shard *a = shards, *end = shards + count; a < end; a++) {
@@ -117,6 +117,15 @@ static bool check_cover(const struct as_table *table, const struct as_shard *sha
                    "a shard is missing: the others cover %" PRId64 " of its %" PRId64 " x %" PRId64
                    " weights; if the table has changed, plan it again",
                    area, table->rows, table->dim);
+}
+
+static bool type_matches_shards(enum as_sharding type, size_t count, bool all_rows, bool all_cols)
+{
+    if (type == AS_COLUMN_WISE || type == AS_TABLE_COLUMN_WISE)
+        return all_rows;
+    if (type == AS_ROW_WISE || type == AS_TABLE_ROW_WISE)
+        return all_cols;
+    return type != AS_TABLE_WISE || count == 1;
 }
 
 static bool check_table(const struct as_table *table, const struct as_shard *shards, size_t count,
@@ -139,27 +148,24 @@ static bool check_table(const struct as_table *table, const struct as_shard *sha
         all_cols &= as_range_size(shard->cols) == table->dim;
         one_per_device &= shard->device == (int)i;
     }
+    const bool is_replicated = all_rows && all_cols && one_per_device;
     if (*sharding == AS_DATA_PARALLEL)
-        return (all_rows && all_cols && one_per_device) ||
+        return is_replicated ||
                as_fail(err, AS_BAD_PLAN,
                        "it is data_parallel, so it needs one whole shard on every device");
-    if (count > 1 && all_rows && all_cols && one_per_device && table->rows > 0)
+    if (is_replicated && count > 1 && table->rows > 0)
         return as_fail(err, AS_BAD_PLAN,
-                       "its shards overlap, for each is the whole table; to replicate it, set its "
-                       "sharding to data_parallel");
-    if (!check_cover(table, shards, count, err))
+                       "its shards overlap because each is the whole table; to replicate it, set "
+                       "its sharding to data_parallel");
+    if (!check_coverage(table, shards, count, err))
         return false;
 
-    bool holds = *sharding == AS_TABLE_WISE                                         ? count == 1
-                 : *sharding == AS_COLUMN_WISE || *sharding == AS_TABLE_COLUMN_WISE ? all_rows
-                 : *sharding == AS_ROW_WISE || *sharding == AS_TABLE_ROW_WISE       ? all_cols
-                                                                                    : true;
-    if (!holds)
+    if (!type_matches_shards(*sharding, count, all_rows, all_cols))
         *sharding = all_cols ? AS_ROW_WISE : all_rows ? AS_COLUMN_WISE : AS_GRID_SHARD;
     return true;
 }
 
-/* Weights alone: a stored plan must open however its buffers were counted. */
+/* Only weights are checked, so that a stored plan opens however its buffers were counted. */
 static bool check_weights(const struct as_plan *plan, const struct as_task *task,
                           struct as_error *err)
 {
@@ -167,7 +173,7 @@ static bool check_weights(const struct as_plan *plan, const struct as_task *task
     bool ok = memory != NULL;
     for (int d = 0; ok && d < plan->ndevices; d++)
         if (memory[d].bytes[AS_WEIGHTS] > (double)plan->capacity[AS_HBM][d])
-            ok = as_fail(err, AS_BAD_PLAN, "device %d holds %s, which is over its cap of %s", d,
+            ok = as_fail(err, AS_BAD_PLAN, "device %d holds %s, which is over its limit of %s", d,
                          as_bytes(memory[d].bytes[AS_WEIGHTS]).text,
                          as_bytes((double)plan->capacity[AS_HBM][d]).text);
     free(memory);

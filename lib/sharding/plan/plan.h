@@ -1,4 +1,24 @@
-/* A plan: which rectangle of which table lies on which device. */
+/* A sharding plan: which rows and columns of which table are on which device. This folder holds the
+ * data model that all sharding commands share:
+ *
+ *     task                 the tables, their features and the batch size
+ *     plan, plan_json      plans, their validation and their form in records
+ *     memory, output_size  the storage that a shard and a device need
+ *     storage_reservation  divides each device's memory into a limit and a reserve
+ *     memory_limit         checks a plan against those limits, and words the errors
+ *     recount              checks it again with the settings of a real run
+ *     comm_model           estimates the time of a plan's collectives
+ *     greedy               the greedy heuristics and random placement
+ *     latency, provenance  per-device timings, and what they were measured on
+ *
+ * To plan a task with a greedy heuristic:
+ *
+ *     bool ok = as_task_read(&task, record, observer, err) &&
+ *               as_plan_table_wise(&plan, &task, ndevices, capacity, err) &&
+ *               as_place_greedily(&plan, &task, as_greedy_cost_lookup, err) &&
+ *               as_plan_emit(&plan, &task, out, err);
+ *
+ * The search over all sharding types is in sharding/planner. */
 #ifndef AS_SHARDING_PLAN_PLAN_H
 #define AS_SHARDING_PLAN_PLAN_H
 
@@ -11,22 +31,22 @@ struct as_shard {
     size_t table; /* a position in the task */
     int device;
     struct as_range rows, cols;
-    /* Of the table's ids, that fall in its rows. 0 if they are as popular as the table's others. */
+    /* The fraction of the table's ids that fall in these rows; 0 assumes uniform ids. */
     double id_share;
 };
 
-#define AS_MIN_ID_SHARE 1e-6 /* stands for none, since 0 is not stated */
+#define AS_MIN_ID_SHARE 1e-6 /* stands for zero, since 0 means "not given" */
 
-/* What counts against a cap; see task/memory.h. */
+/* What counts against a device's memory limit; see memory.h. */
 enum as_memory_rule { AS_MEMORY_WEIGHTS, AS_MEMORY_TRAINING, AS_MEMORY_RULES };
 extern const char *const as_memory_rule_names[];
 
-/* In TorchRec's words: a device's own memory, even if it is a CPU, and its share of the host's.
- * Both compute kernels use HBM alone, so DDR has no cap and records state none. */
+/* TorchRec's names for a device's own memory (even if it is a CPU) and its share of the host's.
+ * Both compute kernels use only HBM, so DDR has no limit and records give none. */
 enum as_memory_tier { AS_HBM, AS_DDR, AS_MEMORY_TIERS };
 
-/* TorchRec's name for what trains a shard. A fused kernel updates the rows in its backward pass. A
- * dense one returns a gradient for every row, and leaves the update to the dense optimizer. */
+/* TorchRec's compute kernels. A fused kernel updates the rows in its backward pass. A dense one
+ * returns a gradient for every row, and leaves the update to the dense optimizer. */
 enum as_compute_kernel { AS_KERNEL_FUSED, AS_KERNEL_DENSE };
 extern const char *const as_compute_kernel_names[];
 
@@ -37,18 +57,18 @@ struct as_plan {
     struct as_topology topology;
     const char *hardware; /* the preset that was asked for; or NULL */
     enum as_memory_rule memory_rule;
-    int64_t *capacity[AS_MEMORY_TIERS]; /* bytes for each device, or NULL for no cap */
-    int64_t *reserve;                   /* HBM that each keeps free beyond its cap; or NULL */
+    int64_t *capacity[AS_MEMORY_TIERS]; /* memory limit of each device; or NULL */
+    int64_t *reserve;                   /* HBM kept free beyond each limit; or NULL */
     enum as_sharding *sharding;         /* for each table */
     struct as_shard *shards;            /* in the order of their tables */
     size_t nshards;
-    const struct as_text *notes; /* further members to write with it; or NULL */
+    const struct as_text *notes; /* extra JSON members to write; or NULL */
     struct as_pool pool;
 };
 
-/* Starts a plan with every table whole on device 0: shard t is table t, and an algorithm sets its
- * device. `capacity` is of HBM, and 0 is no cap. The memory rule is for training if the task states
- * an optimizer. Free a plan after a failure too. */
+/* Creates a plan with every table whole on device 0: shard t is table t, and an algorithm then sets
+ * its device. `capacity` is the HBM limit, or 0 for none. The memory rule is AS_MEMORY_TRAINING if
+ * the task names an optimizer. Free the plan after a failure too. */
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err);
 /* The same, on another plan's devices and under its memory rule. It borrows from that plan. */
@@ -57,11 +77,11 @@ bool as_plan_table_wise_like(struct as_plan *plan, const struct as_task *task,
 void as_plan_free(struct as_plan *plan);
 
 /* Checks that the shards cover each table exactly once, or replicate it on every device, and that
- * no device's weights pass its cap; task/capacity.h has the full check. Sorts the shards, and
- * corrects a sharding type that they contradict. */
+ * no device's weights exceed its limit; memory_limit.h has the full check. It also sorts the
+ * shards, and corrects any sharding type that they contradict. */
 bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct as_error *err);
 
-/* To run, a plan needs a rank for each device. */
+/* Fails unless there is one rank for each device. */
 bool as_plan_check_ranks(const struct as_plan *plan, int ranks, struct as_error *err);
 
 static inline int as_plan_devices_per_host(const struct as_plan *plan)
@@ -76,14 +96,21 @@ static inline enum as_compute_kernel as_shard_kernel(const struct as_plan *plan,
     return plan->sharding[shard->table] == AS_DATA_PARALLEL ? AS_KERNEL_DENSE : AS_KERNEL_FUSED;
 }
 
-/* The share of its table's ids that a shard looks up. */
+/* The fraction of its table's ids that a shard looks up. */
 double as_shard_id_share(const struct as_task *task, const struct as_shard *shard);
 
-/* The samples that a shard serves: a replica's share of the batch, or else all of it. */
+/* The samples that a shard serves: its rank's local batch for a replica, or else the global
+ * batch. */
 struct as_range as_shard_samples(const struct as_task *task, const struct as_plan *plan,
                                  const struct as_shard *shard);
 
-/* TorchRec's blocks of rows: all as large as the first, until the rows run out. */
+static inline struct as_shard as_whole_shard(const struct as_task *task, size_t table)
+{
+    const struct as_table *t = &task->tables[table];
+    return (struct as_shard){.table = table, .rows.end = t->rows, .cols.end = t->dim};
+}
+
+/* TorchRec's row-wise split: each block has ceil(rows / blocks) rows, until the rows run out. */
 struct as_range as_row_block(int64_t rows, int blocks, int block);
 /* One table's shards, in a plan whose shards are in the order of their tables. */
 const struct as_shard *as_plan_shards_of(const struct as_plan *plan, size_t table, size_t *count);
@@ -94,9 +121,9 @@ bool as_plan_read(struct as_plan *plan, const struct as_task *task, const cJSON 
 /* Writes the plan as a JSON object, with all that is derived from it. */
 bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_text *out,
                   struct as_error *err);
-/* As members of an object. */
+/* Writes a shard as members of an open JSON object. */
 void as_shard_emit(const struct as_shard *shard, struct as_text *out);
-/* Corrects the derived fields that an edit has left stale in the record that the plan came from. */
+/* Rewrites the derived fields of the plan's source record, if an edit has left them stale. */
 bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
                      struct as_record *record, struct as_error *err);
 

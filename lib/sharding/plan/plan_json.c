@@ -1,4 +1,4 @@
-/* Plans as records hold them. */
+/* Reads and writes the "plan" of a record. */
 #include "sharding/plan/plan.h"
 
 #include "core/emit.h"
@@ -20,7 +20,7 @@ static bool read_range(const cJSON *shard, const char *key, struct as_range *ran
            as_fail_at(err, "%s", key);
 }
 
-/* A range that is left out is the whole table's. */
+/* A missing range defaults to the whole table. */
 static bool read_shard(const cJSON *json, const struct as_task *task, struct as_shard *shard,
                        struct as_error *err)
 {
@@ -29,8 +29,7 @@ static bool read_shard(const cJSON *json, const struct as_task *task, struct as_
         !as_json_require(json, "device", err) ||
         !as_json_int(json, "table", 0, (int64_t)task->ntables - 1, &table, err))
         return false;
-    *shard = (struct as_shard){
-        (size_t)table, 0, {0, task->tables[table].rows}, {0, task->tables[table].dim}};
+    *shard = as_whole_shard(task, (size_t)table);
     if (!as_json_int(json, "device", 0, AS_MAX_DEVICES, &device, err) ||
         !read_range(json, "rows", &shard->rows, err) ||
         !read_range(json, "cols", &shard->cols, err) ||
@@ -55,8 +54,8 @@ static bool read_shards(struct as_plan *plan, const struct as_task *task, const 
     return true;
 }
 
-/* With shards, the allocation is only a summary of them. But one that says otherwise was edited,
- * and it is not for us to guess which of the two is meant. */
+/* If there are shards, the allocation only summarizes them. When the two disagree, the user has
+ * edited one of them, and we cannot know which. */
 static bool read_allocation(struct as_plan *plan, const struct as_task *task,
                             const cJSON *allocation, bool has_shards, struct as_error *err)
 {
@@ -70,7 +69,7 @@ static bool read_allocation(struct as_plan *plan, const struct as_task *task,
         bool split = table + 1 < plan->nshards && shard[1].table == table;
         if (has_shards && (split || shard->device != device))
             return as_fail(err, AS_BAD_PLAN,
-                           "%s: allocation and shards disagree on where it lies; delete the one "
+                           "%s: allocation and shards disagree on its device; delete the one "
                            "that you did not edit",
                            as_table_label(task, table).text);
         shard++->device = (int)device;
@@ -78,9 +77,8 @@ static bool read_allocation(struct as_plan *plan, const struct as_task *task,
     return true;
 }
 
-/* Where no types are stated, a table with a whole shard for each of several devices is replicated.
- */
-static bool find_replicas(struct as_plan *plan, const struct as_task *task, struct as_error *err)
+/* If the record gives no sharding types, a table with a whole shard per device is data_parallel. */
+static bool infer_replicas(struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
     int *whole;
     if (!AS_POOL_NEW(&plan->pool, whole, task->ntables, err))
@@ -108,7 +106,7 @@ static bool read_sharding(struct as_plan *plan, const struct as_task *task, cons
             return as_fail_at(err, "%s", as_table_label(task, table).text);
         plan->sharding[table++] = (enum as_sharding)type;
     }
-    return names || find_replicas(plan, task, err);
+    return names || infer_replicas(plan, task, err);
 }
 
 static bool read_device_bytes(struct as_plan *plan, const cJSON *json, const char *key,
@@ -120,15 +118,16 @@ static bool read_device_bytes(struct as_plan *plan, const cJSON *json, const cha
            as_json_to_ints(list, what, 0, AS_MAX_EXACT, *bytes, err);
 }
 
-static bool read_heading(struct as_plan *plan, const cJSON *json, struct as_error *err)
+static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_error *err)
 {
     const cJSON *topology = as_json_get(json, "topology");
     int rule = (int)plan->memory_rule;
     if (!as_json_keep_string(json, "alg", &plan->pool, &plan->alg, err) ||
         !as_json_keep_string(json, "label", &plan->pool, &plan->label, err) ||
         !as_json_keep_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
-        !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err) ||
-        !read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
+        !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err))
+        return false;
+    if (!read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
                            err) ||
         !read_device_bytes(plan, json, "reserve_bytes", "a reserve", &plan->reserve, err))
         return false;
@@ -146,10 +145,12 @@ static bool read_plan(struct as_plan *plan, const struct as_task *task, const cJ
     const cJSON *allocation = NULL, *shards = NULL;
     int64_t ndevices = 0;
     if (!as_json_is_object(json, "it", err) || !as_json_require(json, "ndevices", err) ||
-        !as_json_int(json, "ndevices", 1, AS_MAX_DEVICES, &ndevices, err) ||
-        !as_json_array(json, "allocation", (int64_t)task->ntables, &allocation, err) ||
-        !as_json_array(json, "shards", -1, &shards, err) ||
-        !as_plan_table_wise(plan, task, (int)ndevices, 0, err) || !read_heading(plan, json, err))
+        !as_json_int(json, "ndevices", 1, AS_MAX_DEVICES, &ndevices, err))
+        return false;
+    if (!as_json_array(json, "allocation", (int64_t)task->ntables, &allocation, err) ||
+        !as_json_array(json, "shards", -1, &shards, err))
+        return false;
+    if (!as_plan_table_wise(plan, task, (int)ndevices, 0, err) || !read_metadata(plan, json, err))
         return false;
     if (!allocation && !shards)
         return as_fail(err, AS_BAD_PLAN, "it needs \"allocation\" or \"shards\"");
@@ -257,31 +258,31 @@ bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
                      struct as_record *record, struct as_error *err)
 {
     static const char *const derived[] = {"sharding", "memory"};
-    struct as_record stated = {0}, fresh = {0};
+    struct as_record stored = {0}, computed = {0};
     struct as_text text = {0};
     bool stale = false;
     bool ok = as_plan_emit(plan, task, &text, err) &&
-              as_record_parse(&fresh, text.data, text.length, err);
+              as_record_parse(&computed, text.data, text.length, err);
     as_text_cut(&text, 0);
     as_record_get(record, "plan", &text);
-    ok = ok && as_text_ok(&text, err) && as_record_parse(&stated, text.data, text.length, err);
+    ok = ok && as_text_ok(&text, err) && as_record_parse(&stored, text.data, text.length, err);
 
     for (size_t i = 0; ok && i < AS_COUNT(derived); i++) {
-        const cJSON *old = as_json_get(stated.json, derived[i]);
-        if (!old || cJSON_Compare(old, as_json_get(fresh.json, derived[i]), true))
+        const cJSON *old = as_json_get(stored.json, derived[i]);
+        if (!old || cJSON_Compare(old, as_json_get(computed.json, derived[i]), true))
             continue;
         stale = true;
         as_text_cut(&text, 0);
-        as_record_get(&fresh, derived[i], &text);
-        as_record_set(&stated, derived[i], &text);
+        as_record_get(&computed, derived[i], &text);
+        as_record_set(&stored, derived[i], &text);
     }
-    if (stale && (ok = as_text_ok(&stated.text, err))) {
+    if (stale && (ok = as_text_ok(&stored.text, err))) {
         as_text_cut(&text, 0);
-        as_text_printf(&text, "{%s}", stated.text.data);
+        as_text_printf(&text, "{%s}", stored.text.data);
         as_record_set(record, "plan", &text);
     }
     as_text_free(&text);
-    as_record_free(&stated);
-    as_record_free(&fresh);
+    as_record_free(&stored);
+    as_record_free(&computed);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* The memory check that precedes training with a plan or exporting it. */
 #include "sharding/plan/recount.h"
 
 #include "sharding/plan/memory_limit.h"
@@ -23,16 +24,16 @@ static struct as_phrase settings_phrase(const struct as_task *task)
 
 bool as_plan_recount(const struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
-    struct as_plan running = *plan; /* borrows all that it points to */
+    struct as_plan for_run = *plan; /* borrows all that it points to */
     struct as_error why;
-    running.memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
-    if (as_plan_check_memory(&running, task, &why))
+    for_run.memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
+    if (as_plan_check_memory(&for_run, task, &why))
         return true;
     if (why.code != AS_NO_FIT)
         return as_fail(err, why.code, "%s", why.message);
     return as_fail(err, AS_NO_FIT,
                    "with %s, %s; plan again with these settings in the task%s, on more devices if "
-                   "need be",
+                   "necessary",
                    settings_phrase(task).text, why.message,
                    task->trains && plan->memory_rule == AS_MEMORY_WEIGHTS
                        ? " and --memory-rule training"

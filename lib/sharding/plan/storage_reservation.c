@@ -1,3 +1,4 @@
+/* Computes the devices' memory limits and reserves, from the options or a previous plan. */
 #include "sharding/plan/storage_reservation.h"
 
 #include "sharding/plan/memory_limit.h"
@@ -7,46 +8,46 @@
 enum { DEFAULT_DEVICES = 8 };
 #define DEFAULT_MEMORY (7 * AS_GIB)
 
-static int64_t earlier_memory(const struct as_plan *earlier, int device)
+static int64_t total_memory(const struct as_plan *previous, int device)
 {
-    return earlier->capacity[AS_HBM][device] + (earlier->reserve ? earlier->reserve[device] : 0);
+    return previous->capacity[AS_HBM][device] + (previous->reserve ? previous->reserve[device] : 0);
 }
 
-/* The size of an earlier plan's hosts, or 0 if it does not tell. Every plan that can have been
- * asked for one large host states its reserve; in others, one host stands for whatever there was.
- */
-static int64_t earlier_devices_per_host(const struct as_plan *earlier)
+/* A previous plan's devices per host, or 0 if the plan does not show it. A single host counts as a
+ * choice only if it is larger than the default and the plan has a reserve: every plan that could
+ * have been asked for one large host has one. */
+static int64_t previous_devices_per_host(const struct as_plan *previous)
 {
-    const int64_t local = as_plan_devices_per_host(earlier);
-    if (local < earlier->ndevices)
+    const int64_t local = as_plan_devices_per_host(previous);
+    if (local < previous->ndevices)
         return local;
-    return local > AS_DEFAULT_DEVICES_PER_HOST && earlier->reserve ? local : 0;
+    return local > AS_DEFAULT_DEVICES_PER_HOST && previous->reserve ? local : 0;
 }
 
-static bool default_cluster(struct as_cluster *c, const struct as_plan *earlier,
+static bool default_cluster(struct as_cluster *c, const struct as_plan *previous,
                             struct as_pool *pool, struct as_error *err)
 {
     *c = (struct as_cluster){
-        .ndevices = earlier ? earlier->ndevices : DEFAULT_DEVICES,
-        .topology = earlier ? earlier->topology : as_topology_default(DEFAULT_DEVICES),
+        .ndevices = previous ? previous->ndevices : DEFAULT_DEVICES,
+        .topology = previous ? previous->topology : as_topology_default(DEFAULT_DEVICES),
     };
-    if (earlier)
-        c->topology.devices_per_host = earlier_devices_per_host(earlier);
+    if (previous)
+        c->topology.devices_per_host = previous_devices_per_host(previous);
     if (!AS_POOL_NEW(pool, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
         c->memory[d] =
-            earlier && earlier->capacity[AS_HBM] ? earlier_memory(earlier, d) : DEFAULT_MEMORY;
+            previous && previous->capacity[AS_HBM] ? total_memory(previous, d) : DEFAULT_MEMORY;
     return true;
 }
 
-/* An earlier reserve that was not the default may have been a size or a share, so both are kept. */
-static int64_t unstated_reserve(const struct as_plan *earlier, int device, int64_t memory)
+/* A previous non-default reserve may have been a size or a percentage, so neither may shrink. */
+static int64_t inherited_reserve(const struct as_plan *previous, int device, int64_t memory)
 {
-    if (!earlier || !earlier->capacity[AS_HBM] || !earlier->reserve)
+    if (!previous || !previous->capacity[AS_HBM] || !previous->reserve)
         return as_default_reserve(memory);
-    const int like = AS_MIN(device, earlier->ndevices - 1);
-    const int64_t before = earlier_memory(earlier, like), reserve = earlier->reserve[like];
+    const int nearest = AS_MIN(device, previous->ndevices - 1);
+    const int64_t before = total_memory(previous, nearest), reserve = previous->reserve[nearest];
     if (reserve == as_default_reserve(before))
         return as_default_reserve(memory);
     if (memory <= before)
@@ -54,46 +55,48 @@ static int64_t unstated_reserve(const struct as_plan *earlier, int device, int64
     return llround((double)reserve * (double)memory / (double)AS_MAX(before, 1));
 }
 
-static bool divide_memory(struct as_storage_reservation *b, enum as_memory_rule rule,
-                          const struct as_plan *earlier, struct as_error *err)
+static bool reserve_memory(struct as_storage_reservation *storage, enum as_memory_rule rule,
+                           const struct as_plan *previous, struct as_error *err)
 {
-    const struct as_cluster *c = &b->cluster;
-    const bool is_unstated = rule == AS_MEMORY_TRAINING && !c->reserve;
+    const struct as_cluster *c = &storage->cluster;
+    const bool needs_default = rule == AS_MEMORY_TRAINING && !c->reserve;
     int64_t *reserve = c->reserve;
-    if (!AS_POOL_NEW(&b->pool, b->capacity[rule], c->ndevices, err) ||
-        (is_unstated && !AS_POOL_NEW(&b->pool, reserve, c->ndevices, err)))
+    if (!AS_POOL_NEW(&storage->pool, storage->capacity[rule], c->ndevices, err) ||
+        (needs_default && !AS_POOL_NEW(&storage->pool, reserve, c->ndevices, err)))
         return false;
     for (int d = 0; d < c->ndevices; d++) {
-        if (is_unstated)
-            reserve[d] = unstated_reserve(earlier, d, c->memory[d]);
-        b->capacity[rule][d] = c->memory[d] - (reserve ? reserve[d] : 0);
+        if (needs_default)
+            reserve[d] = inherited_reserve(previous, d, c->memory[d]);
+        storage->capacity[rule][d] = c->memory[d] - (reserve ? reserve[d] : 0);
     }
-    b->reserve[rule] = reserve;
+    storage->reserve[rule] = reserve;
     return true;
 }
 
-bool as_storage_reservation_create(struct as_storage_reservation *b, const struct as_cluster_options *options,
-                      struct as_cluster_defaults defaults, const struct as_plan *earlier,
-                      struct as_error *err)
+bool as_storage_reservation_create(struct as_storage_reservation *storage,
+                                   const struct as_cluster_options *options,
+                                   struct as_cluster_defaults defaults,
+                                   const struct as_plan *previous, struct as_error *err)
 {
-    *b = (struct as_storage_reservation){0};
-    bool ok = default_cluster(&defaults.cluster, earlier, &b->pool, err) &&
-              as_cluster_create(&b->cluster, options, &defaults, &b->pool, err);
+    *storage = (struct as_storage_reservation){0};
+    bool ok = default_cluster(&defaults.cluster, previous, &storage->pool, err) &&
+              as_cluster_create(&storage->cluster, options, &defaults, &storage->pool, err);
     for (enum as_memory_rule rule = 0; ok && rule < AS_MEMORY_RULES; rule++)
-        ok = divide_memory(b, rule, earlier, err);
+        ok = reserve_memory(storage, rule, previous, err);
     return ok;
 }
 
-void as_storage_reservation_free(struct as_storage_reservation *budget)
+void as_storage_reservation_free(struct as_storage_reservation *storage)
 {
-    as_pool_clear(&budget->pool);
+    as_pool_clear(&storage->pool);
 }
 
-void as_storage_reservation_apply(const struct as_storage_reservation *budget, enum as_memory_rule rule, struct as_plan *plan)
+void as_storage_reservation_apply(const struct as_storage_reservation *storage,
+                                  enum as_memory_rule rule, struct as_plan *plan)
 {
-    plan->ndevices = budget->cluster.ndevices;
-    plan->topology = budget->cluster.topology;
+    plan->ndevices = storage->cluster.ndevices;
+    plan->topology = storage->cluster.topology;
     plan->memory_rule = rule;
-    plan->capacity[AS_HBM] = budget->capacity[rule];
-    plan->reserve = budget->reserve[rule];
+    plan->capacity[AS_HBM] = storage->capacity[rule];
+    plan->reserve = storage->reserve[rule];
 }

@@ -1,5 +1,6 @@
-/* A cluster as a plan sees it: each device's memory is divided into a cap and a reserve, and the
- * memory rule decides how. Unless the user states a reserve, only training keeps one. */
+/* Divides each device's memory into a limit for the plan and a reserve, like TorchRec's storage
+ * reservation. The split depends on the memory rule: unless the user gives a reserve, only
+ * AS_MEMORY_TRAINING keeps one. */
 #ifndef AS_SHARDING_PLAN_STORAGE_RESERVATION_H
 #define AS_SHARDING_PLAN_STORAGE_RESERVATION_H
 
@@ -12,15 +13,16 @@ struct as_storage_reservation {
     struct as_pool pool;
 };
 
-/* The cluster in `defaults` is replaced by the devices of `earlier`, or if that is NULL, by 8
- * devices of 7 GiB. Free the budget after a failure too. */
-bool as_storage_reservation_create(struct as_storage_reservation *budget, const struct as_cluster_options *options,
-                      struct as_cluster_defaults defaults, const struct as_plan *earlier,
-                      struct as_error *err);
-void as_storage_reservation_free(struct as_storage_reservation *budget);
+/* The cluster in `defaults` is replaced by the devices of the `previous` plan or, if that is NULL,
+ * by 8 devices of 7 GiB. Free the result after a failure too. */
+bool as_storage_reservation_create(struct as_storage_reservation *storage,
+                                   const struct as_cluster_options *options,
+                                   struct as_cluster_defaults defaults,
+                                   const struct as_plan *previous, struct as_error *err);
+void as_storage_reservation_free(struct as_storage_reservation *storage);
 
-/* Gives a plan the devices and their caps under a rule. The plan borrows them. */
-void as_storage_reservation_apply(const struct as_storage_reservation *budget, enum as_memory_rule rule,
-                     struct as_plan *plan);
+/* Sets a plan's devices and memory limits for a memory rule. The plan borrows them. */
+void as_storage_reservation_apply(const struct as_storage_reservation *storage,
+                                  enum as_memory_rule rule, struct as_plan *plan);
 
 #endif

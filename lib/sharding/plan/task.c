@@ -1,3 +1,4 @@
+/* Reads, validates and writes the task of a record. */
 #include "sharding/plan/task.h"
 
 #include "core/emit.h"
@@ -19,31 +20,33 @@ const char *const as_sharding_names[] = {
 
 struct as_table_settings as_table_settings_unset(void)
 {
-    return (struct as_table_settings){AS_UNSET, AS_UNSET, AS_UNSET, AS_UNSET};
+    return (struct as_table_settings){
+        .dtype = AS_UNSET, .pooling = AS_UNSET, .optimizer = AS_UNSET, .weighted = AS_UNSET};
 }
 
-bool as_table_settings_read(const cJSON *object, struct as_table_settings *traits, struct as_error *err)
+bool as_table_settings_read(const cJSON *object, struct as_table_settings *settings,
+                            struct as_error *err)
 {
     bool weighted = false;
     if (!as_json_bool(object, "weighted", &weighted, err))
         return false;
     if (as_json_get(object, "weighted"))
-        traits->weighted = weighted;
-    return as_json_choice(object, "dtype", as_dtype_names, &traits->dtype, err) &&
-           as_json_choice(object, "pooling", as_pooling_names, &traits->pooling, err) &&
-           as_json_choice(object, "optimizer", as_optimizer_names, &traits->optimizer, err);
+        settings->weighted = weighted;
+    return as_json_choice(object, "dtype", as_dtype_names, &settings->dtype, err) &&
+           as_json_choice(object, "pooling", as_pooling_names, &settings->pooling, err) &&
+           as_json_choice(object, "optimizer", as_optimizer_names, &settings->optimizer, err);
 }
 
-void as_table_settings_emit(struct as_table_settings traits, struct as_text *out)
+void as_table_settings_emit(struct as_table_settings settings, struct as_text *out)
 {
-    if (traits.dtype != AS_UNSET)
-        as_emit_string(out, "dtype", as_dtype_names[traits.dtype]);
-    if (traits.pooling != AS_UNSET)
-        as_emit_string(out, "pooling", as_pooling_names[traits.pooling]);
-    if (traits.weighted != AS_UNSET)
-        as_emit_bool(out, "weighted", traits.weighted);
-    if (traits.optimizer != AS_UNSET)
-        as_emit_string(out, "optimizer", as_optimizer_names[traits.optimizer]);
+    if (settings.dtype != AS_UNSET)
+        as_emit_string(out, "dtype", as_dtype_names[settings.dtype]);
+    if (settings.pooling != AS_UNSET)
+        as_emit_string(out, "pooling", as_pooling_names[settings.pooling]);
+    if (settings.weighted != AS_UNSET)
+        as_emit_bool(out, "weighted", settings.weighted);
+    if (settings.optimizer != AS_UNSET)
+        as_emit_string(out, "optimizer", as_optimizer_names[settings.optimizer]);
 }
 
 double as_bins_total(const double bins[AS_BINS])
@@ -56,7 +59,7 @@ double as_bins_total(const double bins[AS_BINS])
 
 bool as_bins_check(const double bins[AS_BINS], struct as_error *err)
 {
-    double total = as_bins_total(bins); /* shares typed with two decimals are a little off */
+    double total = as_bins_total(bins); /* values rounded to two decimals are a little off */
     return total == 0 || fabs(total - 1) <= 0.05 ||
            as_fail(err, AS_BAD_INPUT,
                    "the bins add up to %g; as shares of the distinct ids they must add up to 1",
@@ -70,10 +73,10 @@ static void emit_table(const struct as_table *table, struct as_text *out)
         as_emit_string(out, "name", table->name);
     as_emit_int(out, "rows", table->rows);
     as_emit_int(out, "dim", table->dim);
-    as_table_settings_emit((struct as_table_settings){AS_UNSET,
-                                      table->pooling == AS_MEAN ? AS_MEAN : AS_UNSET,
-                                      AS_UNSET, table->weighted ? true : AS_UNSET},
-                   out);
+    if (table->pooling == AS_MEAN)
+        as_emit_string(out, "pooling", as_pooling_names[AS_MEAN]);
+    if (table->weighted)
+        as_emit_bool(out, "weighted", true);
     if (table->nfeatures == 1 && as_hash_string(0, first->name) == as_hash_string(0, table->name)) {
         as_emit_real(out, "pooling_factor", first->pooling_factor);
         return;
@@ -130,50 +133,37 @@ struct as_label as_table_label(const struct as_task *task, size_t position)
     return label;
 }
 
-/* What a table inherits from its task, and what the task learns from its tables. */
-struct reading {
+/* The defaults that tables inherit from their task, and what is collected while reading them. */
+struct task_reader {
     struct as_task *task;
-    struct as_table_settings traits;
+    struct as_table_settings settings;
     const struct as_observer *observer;
     int64_t bins_batch_size;
-    size_t unpooled, first_unpooled; /* features without a pooling factor, and the first's table */
+    size_t defaulted;       /* features without a pooling factor */
+    size_t first_defaulted; /* the table of the first one */
 };
 
-/* Fields that we do not know pass through, but one that nearly is ours was probably meant to be. */
-static void note_misspelt(const cJSON *object, const struct as_observer *observer)
+/* Unknown fields pass through, but one that is close to a known name is probably a typo. */
+static void warn_of_typos(const cJSON *object, const struct as_observer *observer)
 {
+    /* clang-format off */
     static const char *const known[] = {
-        "rows",
-        "dim",
-        "pooling_factor",
-        "bins",
-        "id",
-        "name",
-        "dtype",
-        "pooling",
-        "weighted",
-        "optimizer",
-        "features",
-        "batch_size",
-        "bins_batch_size",
-        "data_dir",
-        "cost_ms",
-        "pin_device",
-        "sharding_types",
-        "dense_bytes",
-    };
+        "rows", "dim", "pooling_factor", "bins", "id", "name", "dtype", "pooling", "weighted",
+        "optimizer", "features", "batch_size", "bins_batch_size", "data_dir", "cost_ms",
+        "pin_device", "sharding_types", "dense_bytes"};
+    /* clang-format on */
     const cJSON *member;
     cJSON_ArrayForEach (member, object) {
-        const char *meant = NULL;
+        const char *suggestion = NULL;
         size_t k = 0;
         while (k < AS_COUNT(known) && strcmp(member->string, known[k]) != 0)
             k++;
         for (size_t i = 0; k == AS_COUNT(known) && i < k; i++)
             if (as_name_slips(member->string, known[i]) >= 0 && !as_json_get(object, known[i]))
-                meant = known[i];
-        if (meant)
+                suggestion = known[i];
+        if (suggestion)
             as_notice(observer, "the field \"%.60s\" is not used; did you mean \"%s\"?",
-                      member->string, meant);
+                      member->string, suggestion);
     }
 }
 
@@ -186,7 +176,7 @@ static bool copy_string(struct as_task *task, const cJSON *object, const char *k
     return !value || (*out = as_pool_copy(&task->pool, value, strlen(value), err)) != NULL;
 }
 
-static bool read_feature(struct reading *r, const cJSON *json, struct as_feature *feature,
+static bool read_feature(struct task_reader *r, const cJSON *json, struct as_feature *feature,
                          struct as_error *err)
 {
     const cJSON *bins = NULL;
@@ -198,14 +188,14 @@ static bool read_feature(struct reading *r, const cJSON *json, struct as_feature
         !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &feature->bins_batch_size, err) ||
         !as_json_array(json, "bins", AS_BINS, &bins, err))
         return false;
-    if (!as_json_get(json, "pooling_factor") && r->unpooled++ == 0)
-        r->first_unpooled = r->task->ntables - 1;
+    if (!as_json_get(json, "pooling_factor") && r->defaulted++ == 0)
+        r->first_defaulted = r->task->ntables - 1;
 
     return as_json_to_reals(bins, "a bin", 0, 1, feature->bins, err) &&
            as_bins_check(feature->bins, err);
 }
 
-static bool read_features(struct reading *r, const cJSON *json, struct as_table *table,
+static bool read_features(struct task_reader *r, const cJSON *json, struct as_table *table,
                           struct as_error *err)
 {
     const cJSON *features = NULL, *item;
@@ -230,7 +220,7 @@ static bool read_features(struct reading *r, const cJSON *json, struct as_table 
     return true;
 }
 
-static bool read_wishes(const cJSON *json, struct as_table *table, struct as_error *err)
+static bool read_planner_fields(const cJSON *json, struct as_table *table, struct as_error *err)
 {
     const cJSON *types = NULL, *item;
     table->has_cost = as_json_get(json, "cost_ms") != NULL;
@@ -248,26 +238,31 @@ static bool read_wishes(const cJSON *json, struct as_table *table, struct as_err
     return !types || table->types || as_fail(err, AS_BAD_INPUT, "sharding_types is empty");
 }
 
-static bool read_table(struct reading *r, const cJSON *json, struct as_table *table,
+static bool read_shape(const cJSON *json, struct as_table *table, struct as_error *err)
+{
+    return as_json_require(json, "rows", err) && as_json_require(json, "dim", err) &&
+           as_json_int(json, "rows", 0, AS_MAX_ROWS, &table->rows, err) &&
+           as_json_int(json, "dim", 1, AS_MAX_DIM, &table->dim, err);
+}
+
+static bool read_table(struct task_reader *r, const cJSON *json, struct as_table *table,
                        struct as_error *err)
 {
-    struct as_table_settings traits = r->traits;
+    struct as_table_settings settings = r->settings;
     if (!as_json_is_object(json, "it", err))
         return false;
-    note_misspelt(json, r->observer);
-    if (!copy_string(r->task, json, "name", &table->name, err) ||
-        !as_json_require(json, "rows", err) || !as_json_require(json, "dim", err) ||
-        !as_json_int(json, "rows", 0, AS_MAX_ROWS, &table->rows, err) ||
-        !as_json_int(json, "dim", 1, AS_MAX_DIM, &table->dim, err) ||
-        !as_table_settings_read(json, &traits, err) || !read_features(r, json, table, err) ||
-        !read_wishes(json, table, err))
+    warn_of_typos(json, r->observer);
+    if (!copy_string(r->task, json, "name", &table->name, err) || !read_shape(json, table, err))
         return false;
-    table->dtype = traits.dtype == AS_FP32 ? AS_FP32 : AS_FP16;
-    table->pooling = traits.pooling == AS_MEAN ? AS_MEAN : AS_SUM;
+    if (!as_table_settings_read(json, &settings, err) || !read_features(r, json, table, err) ||
+        !read_planner_fields(json, table, err))
+        return false;
+    table->dtype = settings.dtype == AS_FP32 ? AS_FP32 : AS_FP16;
+    table->pooling = settings.pooling == AS_MEAN ? AS_MEAN : AS_SUM;
     table->optimizer =
-        traits.optimizer == AS_UNSET ? AS_SGD : (enum as_optimizer)traits.optimizer;
-    table->weighted = traits.weighted == true;
-    table->has_optimizer = traits.optimizer != AS_UNSET;
+        settings.optimizer == AS_UNSET ? AS_SGD : (enum as_optimizer)settings.optimizer;
+    table->weighted = settings.weighted == true;
+    table->has_optimizer = settings.optimizer != AS_UNSET;
     r->task->trains |= table->has_optimizer;
     return table->rows > 0 || as_table_pooling_factor(table) == 0 ||
            as_fail(err, AS_BAD_INPUT, "it has no rows, so its pooling_factor must be 0");
@@ -282,10 +277,10 @@ static bool check_names(struct as_task *task, struct as_error *err)
     for (size_t t = 0; t < task->ntables; t++)
         if (task->tables[t].name)
             names[count++] = task->tables[t].name;
-    const char *twice = as_names_repeat(names, count);
-    return !twice ||
+    const char *duplicate = as_names_repeat(names, count);
+    return !duplicate ||
            as_fail(err, AS_BAD_INPUT,
-                   "two tables are named \"%.80s\"; names must differ within a task", twice);
+                   "two tables are named \"%.80s\"; names must differ within a task", duplicate);
 }
 
 static uint64_t hash_content(const struct as_task *task)
@@ -306,26 +301,33 @@ static uint64_t hash_content(const struct as_task *task)
     return hash;
 }
 
+static bool read_task_fields(struct task_reader *r, const cJSON *record, struct as_error *err)
+{
+    struct as_task *task = r->task;
+    return as_json_int(record, "batch_size", 1, AS_MAX_BATCH, &task->batch_size, err) &&
+           as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) &&
+           copy_string(task, record, "data_dir", &task->data_dir, err) &&
+           copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) &&
+           as_table_settings_read(record, &r->settings, err);
+}
+
 bool as_task_read(struct as_task *task, const cJSON *record, const struct as_observer *observer,
                   struct as_error *err)
 {
     static const char *const kinds[] = {"tables", NULL};
-    struct reading r = {task, as_table_settings_unset(), observer};
+    struct task_reader r = {
+        .task = task, .settings = as_table_settings_unset(), .observer = observer};
     const cJSON *tables = NULL, *item;
     int kind;
     *task = (struct as_task){.batch_size = AS_DEFAULT_BATCH};
     if (!as_json_check_format(record, AS_RECORD_FORMAT, err) ||
-        !as_json_choice(record, "kind", kinds, &kind, err) ||
-        !as_json_require(record, "tables", err) ||
-        !as_json_array(record, "tables", -1, &tables, err) ||
-        !as_json_int(record, "batch_size", 1, AS_MAX_BATCH, &task->batch_size, err) ||
-        !as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) ||
-        !copy_string(task, record, "data_dir", &task->data_dir, err) ||
-        !copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) ||
-        !as_table_settings_read(record, &r.traits, err))
+        !as_json_choice(record, "kind", kinds, &kind, err))
+        return false;
+    if (!as_json_require(record, "tables", err) ||
+        !as_json_array(record, "tables", -1, &tables, err) || !read_task_fields(&r, record, err))
         return false;
 
-    note_misspelt(record, observer);
+    warn_of_typos(record, observer);
     int count = cJSON_GetArraySize(tables);
     if (count < 1 || count > AS_MAX_TABLES)
         return as_fail(err, AS_BAD_INPUT, "the task has %d tables; it must have 1 to %d", count,
@@ -338,10 +340,10 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
         if (!read_table(&r, item, &task->tables[task->ntables++], err))
             return as_fail_at(err, "%s", as_table_label(task, task->ntables - 1).text);
 
-    if (r.unpooled > 0)
+    if (r.defaulted > 0)
         as_notice(observer, "%s%s no pooling_factor; assuming 1 id per sample",
-                  as_table_label(task, r.first_unpooled).text,
-                  r.unpooled > 1 ? " and others have" : " has");
+                  as_table_label(task, r.first_defaulted).text,
+                  r.defaulted > 1 ? " and others have" : " has");
     task->content = hash_content(task);
     return check_names(task, err);
 }

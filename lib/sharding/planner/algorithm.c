@@ -1,3 +1,4 @@
+/* The registry of sharding algorithms. */
 #include "sharding/planner/algorithm.h"
 
 #include "core/names.h"

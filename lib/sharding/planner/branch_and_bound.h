@@ -1,5 +1,5 @@
-/* Trying every partition of a small task. Under tight and unequal caps, the few partitions that fit
- * may be no single step apart, and annealing can miss them. */
+/* Exhaustive search over the partitions of a small task. Under tight and unequal memory limits, the
+ * few partitions that fit may be several moves apart, so annealing can miss them. */
 #ifndef AS_SHARDING_PLANNER_BRANCH_AND_BOUND_H
 #define AS_SHARDING_PLANNER_BRANCH_AND_BOUND_H
 
@@ -7,9 +7,9 @@
 
 enum { AS_MAX_EXHAUSTIVE_TABLES = 10 };
 
-/* Replaces `best` by any partition that fits and beats it by `margin`, and leaves the partition
- * undefined. True if it has tried them all, and false if `steps` or the time ran out first. */
-bool as_branch_and_bound(struct as_partition *partition, struct as_partition_snapshot *best, double margin,
-                         int64_t steps);
+/* Replaces `best` with any partition that fits and beats it by `margin`, and leaves `partition`
+ * undefined. Returns true if the search completed, and false if it ran out of steps or time. */
+bool as_branch_and_bound(struct as_partition *partition, struct as_partition_snapshot *best,
+                         double margin, int64_t steps);
 
 #endif

@@ -1,3 +1,4 @@
+/* Parses constraints, resolves them for a task's tables, and checks a plan against them. */
 #include "sharding/planner/constraints.h"
 
 #include "core/names.h"
@@ -18,7 +19,8 @@ static bool parse_types(char *text, const char *separator, const char *what, uns
     return true;
 }
 
-static bool parse_entry(char *text, bool is_pin, struct as_entry *entry, struct as_error *err)
+static bool parse_entry(char *text, bool is_pin, struct as_constraint_entry *entry,
+                        struct as_error *err)
 {
     const char *what = is_pin ? "--pin" : "--limit";
     char *value = strrchr(text, '=');
@@ -29,33 +31,46 @@ static bool parse_entry(char *text, bool is_pin, struct as_entry *entry, struct 
     *value++ = '\0';
     entry->table = as_trim(text);
     bool ok = is_pin ? as_parse_int(as_trim(value), what, 0, AS_MAX_DEVICES, &device, err)
-                     : parse_types(value, "+", what, &entry->rule.types, err);
-    entry->rule.device = (int)device;
+                     : parse_types(value, "+", what, &entry->constraints.types, err);
+    entry->constraints.device = (int)device;
     return ok;
 }
 
-bool as_constraint_options_parse(struct as_constraint_options *book, const char *types, const char *pins,
-                       const char *limits, bool replicates, struct as_error *err)
+static bool parse_entries(struct as_constraint_options *options, const char *pins,
+                          const char *limits, struct as_error *err)
 {
     struct as_list pinned = {0}, limited = {0};
-    char *copy;
-    *book = (struct as_constraint_options){
-        .for_all = {AS_ALL_TYPES & ~AS_TYPE(AS_DATA_PARALLEL), .device = -1, .is_default = !types}};
-    bool ok = (!types || ((copy = as_pool_copy(&book->pool, types, strlen(types), err)) &&
-                          parse_types(copy, ",", "--sharding", &book->for_all.types, err))) &&
-              (!pins || as_parse_list(pins, "--pin", &book->pool, &pinned, err)) &&
-              (!limits || as_parse_list(limits, "--limit", &book->pool, &limited, err)) &&
-              AS_POOL_NEW(&book->pool, book->entries, pinned.count + limited.count, err);
+    if (pins && !as_parse_list(pins, "--pin", &options->pool, &pinned, err))
+        return false;
+    if (limits && !as_parse_list(limits, "--limit", &options->pool, &limited, err))
+        return false;
+    bool ok = AS_POOL_NEW(&options->pool, options->entries, pinned.count + limited.count, err);
     for (size_t i = 0; ok && i < pinned.count + limited.count; i++)
         ok = parse_entry(i < pinned.count ? pinned.items[i] : limited.items[i - pinned.count],
-                         i < pinned.count, &book->entries[book->count++], err);
-    book->for_all.types |= replicates ? AS_TYPE(AS_DATA_PARALLEL) : 0;
-    return ok || as_blame_usage(err);
+                         i < pinned.count, &options->entries[options->count++], err);
+    return ok;
 }
 
-void as_constraint_options_free(struct as_constraint_options *book)
+bool as_constraint_options_parse(struct as_constraint_options *options, const char *types,
+                                 const char *pins, const char *limits, bool replicate,
+                                 struct as_error *err)
 {
-    as_pool_clear(&book->pool);
+    *options = (struct as_constraint_options){
+        .defaults = {.types = AS_ALL_TYPES & ~AS_TYPE(AS_DATA_PARALLEL),
+                     .device = -1,
+                     .is_default = !types}};
+    if (types) {
+        char *copy = as_pool_copy(&options->pool, types, strlen(types), err);
+        if (!copy || !parse_types(copy, ",", "--sharding", &options->defaults.types, err))
+            return as_blame_usage(err);
+    }
+    options->defaults.types |= replicate ? AS_TYPE(AS_DATA_PARALLEL) : 0;
+    return parse_entries(options, pins, limits, err) || as_blame_usage(err);
+}
+
+void as_constraint_options_free(struct as_constraint_options *options)
+{
+    as_pool_clear(&options->pool);
 }
 
 static bool find_table(const struct as_task *task, const char *name, size_t *table,
@@ -74,70 +89,91 @@ static bool find_table(const struct as_task *task, const char *name, size_t *tab
     return true;
 }
 
-struct as_constraints *as_constraints_resolve(const struct as_constraint_options *book, const struct as_task *task,
-                             struct as_plan *plan, struct as_error *err)
+/* Overrides the tables' own constraints with the command line's entries. */
+static bool apply_entries(const struct as_constraint_options *options, const struct as_task *task,
+                          struct as_constraints *constraints, struct as_pool *pool,
+                          struct as_error *err)
 {
-    struct as_constraints *rules;
-    bool *is_pinned, *is_limited; /* by the options */
-    if (!AS_POOL_NEW(&plan->pool, rules, task->ntables, err) ||
-        !AS_POOL_NEW(&plan->pool, is_pinned, task->ntables, err) ||
-        !AS_POOL_NEW(&plan->pool, is_limited, task->ntables, err))
-        return NULL;
-    for (size_t t = 0; t < task->ntables; t++) {
-        const struct as_table *table = &task->tables[t];
-        rules[t] = (struct as_constraints){table->types, table->is_pinned ? (int)table->pin_device : -1};
-    }
-    for (const struct as_entry *e = book->entries; e < book->entries + book->count; e++) {
+    bool *is_pinned, *is_limited;
+    if (!AS_POOL_NEW(pool, is_pinned, task->ntables, err) ||
+        !AS_POOL_NEW(pool, is_limited, task->ntables, err))
+        return false;
+    for (const struct as_constraint_entry *e = options->entries;
+         e < options->entries + options->count; e++) {
         size_t t;
         if (!find_table(task, e->table, &t, err))
-            return NULL;
-        bool *was_named = e->rule.types ? &is_limited[t] : &is_pinned[t];
-        if (*was_named) {
-            as_error_set(err, AS_BAD_INPUT, "%s names %s twice",
-                         e->rule.types ? "--limit" : "--pin", as_table_label(task, t).text);
-            return NULL;
-        }
+            return false;
+        bool *was_named = e->constraints.types ? &is_limited[t] : &is_pinned[t];
+        if (*was_named)
+            return as_fail(err, AS_BAD_INPUT, "%s names %s twice",
+                           e->constraints.types ? "--limit" : "--pin",
+                           as_table_label(task, t).text);
         *was_named = true;
-        rules[t] = e->rule.types ? (struct as_constraints){e->rule.types, rules[t].device}
-                                 : (struct as_constraints){rules[t].types, e->rule.device};
+        if (e->constraints.types)
+            constraints[t].types = e->constraints.types;
+        else
+            constraints[t].device = e->constraints.device;
     }
-    for (size_t t = 0; t < task->ntables; t++) {
-        struct as_constraints *rule = &rules[t];
-        if (rule->device >= plan->ndevices)
-            as_error_set(err, AS_BAD_INPUT,
-                         "%s is pinned to device %d, but there are devices 0 to %d",
-                         as_table_label(task, t).text, rule->device, plan->ndevices - 1);
-        else if (rule->device >= 0 && rule->types && !(rule->types & AS_TYPE(AS_TABLE_WISE)))
-            as_error_set(err, AS_BAD_INPUT, "%s is pinned to one device, but may not be table_wise",
-                         as_table_label(task, t).text);
-        else {
-            const int pin = rule->device;
-            *rule = rule->types ? *rule : book->for_all;
-            if (pin >= 0) /* as one block, it can share the cut tables' all-to-all */
-                *rule = (struct as_constraints){
-                    AS_TYPE(AS_TABLE_WISE) | (rule->types & AS_TYPE(AS_COLUMN_WISE)), pin};
-            continue;
-        }
-        return NULL;
-    }
-    return rules;
+    return true;
 }
 
-bool as_constraints_check(const struct as_constraints *rules, const struct as_task *task,
-                    const struct as_plan *plan, struct as_error *err)
+/* Validates the pins, and gives the default types to tables that have none. A pinned table may be
+ * column_wise with one block, which lets it share the split tables' all-to-all. */
+static bool apply_defaults(const struct as_constraint_options *options, const struct as_task *task,
+                           int ndevices, struct as_constraints *constraints, struct as_error *err)
+{
+    for (size_t t = 0; t < task->ntables; t++) {
+        struct as_constraints *c = &constraints[t];
+        const int pin = c->device;
+        if (pin >= ndevices)
+            return as_fail(err, AS_BAD_INPUT,
+                           "%s is pinned to device %d, but there are devices 0 to %d",
+                           as_table_label(task, t).text, pin, ndevices - 1);
+        if (pin >= 0 && c->types && !(c->types & AS_TYPE(AS_TABLE_WISE)))
+            return as_fail(err, AS_BAD_INPUT,
+                           "%s is pinned to one device, but may not be table_wise",
+                           as_table_label(task, t).text);
+        if (!c->types)
+            *c = options->defaults;
+        if (pin >= 0)
+            *c = (struct as_constraints){.types = AS_TYPE(AS_TABLE_WISE) |
+                                                  (c->types & AS_TYPE(AS_COLUMN_WISE)),
+                                         .device = pin};
+    }
+    return true;
+}
+
+struct as_constraints *as_constraints_resolve(const struct as_constraint_options *options,
+                                              const struct as_task *task, struct as_plan *plan,
+                                              struct as_error *err)
+{
+    struct as_constraints *constraints;
+    if (!AS_POOL_NEW(&plan->pool, constraints, task->ntables, err))
+        return NULL;
+    for (size_t t = 0; t < task->ntables; t++) {
+        constraints[t].types = task->tables[t].types;
+        constraints[t].device = task->tables[t].is_pinned ? (int)task->tables[t].pin_device : -1;
+    }
+    const bool ok = apply_entries(options, task, constraints, &plan->pool, err) &&
+                    apply_defaults(options, task, plan->ndevices, constraints, err);
+    return ok ? constraints : NULL;
+}
+
+bool as_constraints_check(const struct as_constraints *constraints, const struct as_task *task,
+                          const struct as_plan *plan, struct as_error *err)
 {
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
-        const struct as_constraints rule = rules[s->table];
+        const struct as_constraints allowed = constraints[s->table];
         const enum as_sharding type = plan->sharding[s->table];
-        if (!(rule.types & AS_TYPE(type)))
+        if (!(allowed.types & AS_TYPE(type)))
             return as_fail(err, AS_BAD_PLAN, "%s may not be %s",
                            as_table_label(task, s->table).text, as_sharding_names[type]);
-        if (rule.device >= 0 && as_range_size(s->cols) < task->tables[s->table].dim)
+        if (allowed.device >= 0 && as_range_size(s->cols) < task->tables[s->table].dim)
             return as_fail(err, AS_BAD_PLAN, "%s is pinned, and so must be whole",
                            as_table_label(task, s->table).text);
-        if (rule.device >= 0 && s->device != rule.device)
-            return as_fail(err, AS_BAD_PLAN, "%s is pinned to device %d, and not to %d",
-                           as_table_label(task, s->table).text, rule.device, s->device);
+        if (allowed.device >= 0 && s->device != allowed.device)
+            return as_fail(err, AS_BAD_PLAN, "%s is pinned to device %d, but was put on %d",
+                           as_table_label(task, s->table).text, allowed.device, s->device);
     }
     return true;
 }

@@ -1,13 +1,14 @@
+/* Incremental updates of the critical path, with an undo log. */
 #include "sharding/planner/critical_path.h"
 
 #include <math.h>
 #include <string.h>
 
-#define LARGE_PAYLOAD (256.0 * AS_MIB) /* at which a link has reached its rate */
+#define LARGE_PAYLOAD (256.0 * AS_MIB) /* large enough to reach a link's full bandwidth */
 
 double as_stage_ms(const struct as_critical_path *path, int stage, double load)
 {
-    const struct as_comm_model *comm = &path->space->problem->pricer->comm;
+    const struct as_comm_model *comm = &path->space->problem->estimator->comm;
     const struct as_plan *plan = path->space->plan;
     if (stage == AS_COMPUTE_STAGE)
         return load;
@@ -21,14 +22,14 @@ double as_stage_ms(const struct as_critical_path *path, int stage, double load)
 }
 
 bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
-                    struct as_pool *pool, struct as_error *err)
+                             struct as_pool *pool, struct as_error *err)
 {
     enum { LOGGED_PER_SHARD = 4 }; /* its three stages and its memory */
     const struct as_plan *plan = space->plan;
     *path = (struct as_critical_path){.space = space, .ndevices = plan->ndevices};
     if (!AS_POOL_NEW(pool, path->devices, plan->ndevices, err) ||
         !AS_POOL_NEW(pool, path->undo_log,
-                     LOGGED_PER_SHARD * (4 * space->most_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
+                     LOGGED_PER_SHARD * (4 * space->max_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         const double speed = as_device_speed(&plan->topology, d);
@@ -36,13 +37,13 @@ bool as_critical_path_create(struct as_critical_path *path, const struct as_sear
             .speed = speed,
             .slowness = 1 / speed,
             .capacity = (double)plan->capacity[AS_HBM][d],
-            .offset_ms = as_launch_ms(space->problem->pricer) / speed,
+            .offset_ms = as_launch_ms(space->problem->estimator) / speed,
         };
-        path->speeds += speed;
-        path->fastest = fmax(path->fastest, speed);
+        path->total_speed += speed;
+        path->max_speed = fmax(path->max_speed, speed);
         path->mean_capacity += (double)plan->capacity[AS_HBM][d] / plan->ndevices;
     }
-    for (int s = 0; s < AS_STAGES; s++) {
+    for (int s = 0; s < AS_PATH_STAGES; s++) {
         const double doubled = as_stage_ms(path, s, 2 * LARGE_PAYLOAD);
         path->stages[s].ms_per_unit =
             (doubled - as_stage_ms(path, s, LARGE_PAYLOAD)) / LARGE_PAYLOAD;
@@ -66,13 +67,14 @@ static inline double root16(double x)
     return sqrt(sqrt(sqrt(sqrt(x))));
 }
 
-/* A fast device counts for more, so that the mean is least where all devices end together. */
+/* A faster device has more weight, so that the mean is lowest when all devices finish together. */
 static inline double weight_of(const struct as_critical_path *path, int stage, int device)
 {
     return stage == AS_COMPUTE_STAGE ? path->devices[device].speed : 1;
 }
 
-/* This also sheds the rounding errors of a sum that has lost its largest term. */
+/* Recomputes a stage's maximum and power sum. This also discards the rounding error of a sum that
+ * has lost its largest term. */
 static void rescan(struct as_critical_path *path, int s)
 {
     struct as_path_stage *stage = &path->stages[s];
@@ -96,7 +98,7 @@ static inline double excess_of(const struct as_path_device *device, double commo
     return AS_MAX(device->bytes + common_bytes - device->capacity, 0);
 }
 
-static void recount_excess(struct as_critical_path *path)
+static void recompute_excess(struct as_critical_path *path)
 {
     path->now.excess_bytes = 0;
     for (int d = 0; d < path->ndevices; d++)
@@ -105,11 +107,11 @@ static void recount_excess(struct as_critical_path *path)
 
 void as_critical_path_clear(struct as_critical_path *path)
 {
-    for (int s = 0; s < AS_STAGES; s++) {
+    for (int s = 0; s < AS_PATH_STAGES; s++) {
         struct as_path_stage *stage = &path->stages[s];
         if (stage->now.shards > 0 || stage->now.max > 0)
             memset(stage->loads, 0, (size_t)path->ndevices * sizeof *stage->loads);
-        stage->now = (struct as_stage_summary){.priced_max = -1};
+        stage->now = (struct as_stage_summary){.cached_max = -1};
     }
     for (int d = 0; d < path->ndevices; d++) {
         path->stages[AS_COMPUTE_STAGE].loads[d] = path->devices[d].offset_ms;
@@ -117,13 +119,13 @@ void as_critical_path_clear(struct as_critical_path *path)
     }
     path->now = (struct as_path_totals){.common_bytes = path->space->common_bytes};
     rescan(path, AS_COMPUTE_STAGE);
-    recount_excess(path);
+    recompute_excess(path);
     as_critical_path_commit(path);
 }
 
 static inline void set_logged(struct as_critical_path *path, double *where, double value)
 {
-    path->undo_log[path->logged++] = (struct as_undo_entry){where, *where};
+    path->undo_log[path->logged++] = (struct as_undo_entry){.where = where, .value = *where};
     *where = value;
 }
 
@@ -162,33 +164,33 @@ static inline void add_cost(struct as_critical_path *path, enum as_sharding type
 }
 
 void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
-                 struct as_shard_cost cost, int sign)
+                          struct as_shard_cost cost, int sign)
 {
     add_cost(path, type, device, cost, sign, sign);
     path->now.shards += sign;
 }
 
-void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
-                      struct as_shard_cost cost)
+void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from,
+                               int to, struct as_shard_cost cost)
 {
     add_cost(path, type, from, cost, -1, 0);
     add_cost(path, type, to, cost, 1, 0);
 }
 
-static void summarise(struct as_critical_path *path, int s)
+static void update_stage(struct as_critical_path *path, int s)
 {
     const struct as_path_stage *stage = &path->stages[s];
     struct as_stage_summary *now = &path->stages[s].now;
     if (now->is_stale)
         rescan(path, s);
-    if (now->shards == 0) { /* a type that no table has costs no latency either */
+    if (now->shards == 0) { /* an unused sharding type adds no latency either */
         now->ms = now->imbalance_ms = 0;
-        now->priced_max = -1;
+        now->cached_max = -1;
         return;
     }
-    if (now->max != now->priced_max)
-        now->ms = as_stage_ms(path, s, now->priced_max = now->max);
-    const double weights = s == AS_COMPUTE_STAGE ? path->speeds : path->ndevices;
+    if (now->max != now->cached_max)
+        now->ms = as_stage_ms(path, s, now->cached_max = now->max);
+    const double weights = s == AS_COMPUTE_STAGE ? path->total_speed : path->ndevices;
     const double mean = root16(AS_MAX(now->power_sum, 0) / weights);
     now->imbalance_ms = stage->ms_per_unit * (now->max - mean);
 }
@@ -198,12 +200,12 @@ void as_critical_path_update(struct as_critical_path *path)
     for (unsigned left = path->touched; left; left &= left - 1) {
         const int s = __builtin_ctz(left);
         const struct as_path_stage *stage = &path->stages[s];
-        summarise(path, s);
+        update_stage(path, s);
         path->now.step_ms += stage->now.ms - stage->before.ms;
         path->now.imbalance_ms += stage->now.imbalance_ms - stage->before.imbalance_ms;
     }
     if (path->now.common_bytes != path->before.common_bytes)
-        recount_excess(path);
+        recompute_excess(path);
 }
 
 void as_critical_path_commit(struct as_critical_path *path)

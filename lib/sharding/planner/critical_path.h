@@ -1,23 +1,24 @@
-/* The critical path of a partition, kept up to date as shards come and go.
+/* The search's perf model: the critical path of a partition, updated as shards come and go.
  *
- * A step is a sum over stages, and a stage takes the time of its most loaded device. The stages are
- * the compute, and for each sharding type its ids and its values. A change is tried like this:
+ * The step time is a sum over stages, and a stage takes as long as its most loaded device. The
+ * stages are compute and, for each sharding type, its ids (input_dist) and its values (output_dist
+ * and the gradients). A change is tried like this:
  *
  *     as_critical_path_add(path, type, device, cost, +1 or -1);     any number of times
- *     as_critical_path_update(path);                                path->now is true again
+ *     as_critical_path_update(path);                                path->now is valid again
  *     as_critical_path_commit(path) or as_critical_path_undo(path);
  *
  * That takes constant time, unless a stage's most loaded device has lost load.
  *
- * The maximum alone would show a search no gain until the last of several equally loaded devices is
- * relieved. So each stage also keeps the 16th-power mean of its loads, which falls whenever a load
- * near the top does. */
+ * If several devices are equally loaded, the maximum shows no gain until the last of them is
+ * relieved. So each stage also keeps the 16th-power mean of its loads, a smooth maximum that falls
+ * whenever a load near the top does. */
 #ifndef AS_SHARDING_PLANNER_CRITICAL_PATH_H
 #define AS_SHARDING_PLANNER_CRITICAL_PATH_H
 
 #include "sharding/planner/enumerator.h"
 
-enum { AS_COMPUTE_STAGE, AS_STAGES = 1 + 2 * AS_SHARDING_TYPES };
+enum { AS_COMPUTE_STAGE, AS_PATH_STAGES = 1 + 2 * AS_SHARDING_TYPES };
 
 static inline int as_ids_stage(enum as_sharding type)
 {
@@ -31,66 +32,65 @@ static inline int as_values_stage(enum as_sharding type)
 
 struct as_stage_summary {
     double max, power_sum;
-    double ms, priced_max; /* the stage's time, and the max that this is for */
-    double imbalance_ms;   /* the part of it that lies above the power mean */
+    double ms, cached_max; /* the stage's time, and the max that it was computed for */
+    double imbalance_ms;   /* the part of that time above the power mean */
     int argmax, shards;
     bool is_stale; /* the max may have fallen */
 };
 
 struct as_path_stage {
     double *loads;      /* for each device: milliseconds of compute, or bytes of payload */
-    double ms_per_unit; /* of a large load */
+    double ms_per_unit; /* the marginal time of a large load */
     struct as_stage_summary now, before;
 };
 
 struct as_path_totals {
     double step_ms, imbalance_ms;
-    double excess_bytes; /* over the caps */
+    double excess_bytes; /* over the memory limits */
     int64_t shards;
 
     /* The caller adds to these. */
     double common_bytes; /* on every device */
     double moved_bytes;  /* by replanning */
-    int64_t cuts;
+    int64_t splits;
 };
 
 struct as_path_device {
     double speed, slowness; /* the second is 1 / speed */
     double capacity, bytes;
-    double offset_ms; /* that its compute has over the sum of its shards; the caller's to change */
+    double offset_ms; /* compute time beyond the sum of its shards; the caller may change it */
 };
 
 struct as_critical_path {
     const struct as_search_space *space;
     int ndevices;
     struct as_path_device *devices;
-    double speeds, fastest, mean_capacity;
+    double total_speed, max_speed, mean_capacity;
 
-    struct as_path_stage stages[AS_STAGES];
+    struct as_path_stage stages[AS_PATH_STAGES];
     struct as_path_totals now, before;
 
-    int64_t
-        scanned; /* devices that it has passed over; the caller counts that work, and resets it */
-    unsigned touched; /* a bit for each stage that the present change has touched */
+    int64_t scanned;  /* devices visited by rescans; the caller counts and resets it */
+    unsigned touched; /* a bit for each stage that the current change has touched */
     struct as_undo_entry {
         double *where, value;
     } * undo_log;
     size_t logged;
 };
 
-/* A change may take one table's shards away and bring them anew, or move this many blocks. */
+/* The undo log has space for resharding one table, or for moving this many blocks. */
 enum { AS_MAX_CHANGED_BLOCKS = 12 };
 
 bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
-                    struct as_pool *pool, struct as_error *err);
-/* Leaves no shards, and the devices' offsets. */
+                             struct as_pool *pool, struct as_error *err);
+/* Removes all shards, and keeps the devices' offsets. */
 void as_critical_path_clear(struct as_critical_path *path);
 
 void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
-                 struct as_shard_cost cost, int sign);
-/* Moves a load from one device to another, where it may be the difference of two shards. */
-void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from, int to,
-                      struct as_shard_cost cost);
+                          struct as_shard_cost cost, int sign);
+/* Moves a cost between devices. It may be the difference of two shards that are swapped. */
+void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from,
+                               int to, struct as_shard_cost cost);
 void as_critical_path_update(struct as_critical_path *path);
 void as_critical_path_commit(struct as_critical_path *path);
 void as_critical_path_undo(struct as_critical_path *path);
@@ -98,7 +98,7 @@ void as_critical_path_undo(struct as_critical_path *path);
 /* A stage's time, if its most loaded device has `load`. */
 double as_stage_ms(const struct as_critical_path *path, int stage, double load);
 
-/* A cost with its payloads in milliseconds, at the links' full rates. */
+/* Converts a cost's payloads from bytes to milliseconds, at the links' full bandwidth. */
 static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *path,
                                                  enum as_sharding type, struct as_shard_cost cost)
 {
@@ -107,12 +107,12 @@ static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *
     return cost;
 }
 
-/* What an option adds to the step, if all loads are spread evenly. */
+/* The time that an option adds to the step, if all loads are perfectly balanced. */
 static inline double as_balanced_ms(const struct as_critical_path *path,
-                                const struct as_sharding_option *option)
+                                    const struct as_sharding_option *option)
 {
     const struct as_shard_cost total = as_cost_in_ms(path, option->type, option->total);
-    return total.ms / path->speeds + (total.ids + total.values) / path->ndevices;
+    return total.ms / path->total_speed + (total.ids + total.values) / path->ndevices;
 }
 
 #endif

@@ -1,3 +1,4 @@
+/* Enumerates the sharding options of each table, and estimates their perf and storage. */
 #include "sharding/planner/enumerator.h"
 
 #include "core/number.h"
@@ -7,28 +8,28 @@
 #include <string.h>
 
 enum {
-    MOST_OPTIONS = 256,
-    USUAL_MOST_BLOCKS = 256, /* every divisor of the widest shard, however few the devices */
-    ROUNDING_BYTES = 32,     /* that a line through two shards' memory can miss another's by */
+    MAX_OPTIONS = 256,
+    USUAL_MAX_BLOCKS = 256, /* enough for any split of the widest shard, on any world size */
+    ROUNDING_BYTES = 32,    /* the most that interpolated memory can be off by */
 };
 
-/* A table's options come from the first of these that gives any. */
-enum strictness {
-    USEFUL,   /* no duplicates of another option, and no empty row blocks */
-    TRAINED,  /* whatever TorchRec trains correctly */
-    DEMANDED, /* whatever the table's rule allows, if it allows none of those */
+/* A table's options come from the first of these filters that leaves any. */
+enum option_filter {
+    USEFUL,    /* supported, not equivalent to another option, and with no empty shard */
+    SUPPORTED, /* whatever TorchRec trains correctly */
+    ALLOWED,   /* whatever the constraints allow, if none of that is supported */
 };
 
 struct enumerator {
     struct as_search_space *space;
     struct as_plan *plan;
-    double room; /* on the largest device */
+    double max_capacity; /* the largest device's memory limit */
 
     size_t table;
-    enum strictness strictness;
-    struct as_block_shares world_shares, host_shares; /* of its row blocks over either span */
+    enum option_filter filter;
+    struct as_block_shares world_shares, host_shares; /* id shares of its row-wise shards */
     bool has_world_shares, has_host_shares;
-    struct as_sharding_option options[MOST_OPTIONS];
+    struct as_sharding_option options[MAX_OPTIONS];
     size_t count;
 };
 
@@ -41,29 +42,32 @@ struct as_shard as_option_shard(const struct as_task *task, size_t table,
     return (struct as_shard){
         .table = table,
         .device = first + i,
-        .rows = is_replica ? (struct as_range){0, rows} : as_row_block(rows, option->span, i),
-        .cols = {width * block, width * (block + 1)},
+        .rows = is_replica ? (struct as_range){.end = rows} : as_row_block(rows, option->span, i),
+        .cols = {.first = width * block, .end = width * (block + 1)},
         .id_share = option->id_shares ? option->id_shares[i] : 0,
     };
 }
 
 static bool allows(const struct enumerator *e, enum as_sharding type)
 {
-    return e->space->problem->rules[e->table].types & AS_TYPE(type);
+    return e->space->problem->constraints[e->table].types & AS_TYPE(type);
 }
 
-static void offer(struct enumerator *e, enum as_sharding type, int blocks, int span, bool is_useful)
+static void add_option(struct enumerator *e, enum as_sharding type, int blocks, int span,
+                       bool is_useful)
 {
     const struct as_table *table = &e->space->problem->task->tables[e->table];
-    if (!allows(e, type) || e->count == MOST_OPTIONS - 1 || (e->strictness == USEFUL && !is_useful))
+    if (!allows(e, type) || e->count == MAX_OPTIONS - 1)
         return;
-    if (e->strictness == DEMANDED || as_torchrec_supports(table, type, table->dim / blocks))
+    if (e->filter == USEFUL && !is_useful)
+        return;
+    if (e->filter == ALLOWED || as_torchrec_supports(table, type, table->dim / blocks))
         e->options[e->count++] =
             (struct as_sharding_option){.type = type, .blocks = blocks, .span = span};
 }
 
-/* Every replica updates every row, which can pay only if the batch reads about as many. */
-static bool replica_may_pay(const struct enumerator *e)
+/* Every replica updates every row, which can only pay off if the batch reads about as many rows. */
+static bool replica_may_help(const struct enumerator *e)
 {
     const struct as_task *task = e->space->problem->task;
     const struct as_table *table = &task->tables[e->table];
@@ -76,42 +80,42 @@ static bool fills_row_blocks(int64_t rows, int blocks)
     return blocks > 1 && as_range_size(as_row_block(rows, blocks, blocks - 1)) > 0;
 }
 
-static void offer_column_blocks(struct enumerator *e, int blocks)
+static void add_column_options(struct enumerator *e, int blocks)
 {
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
     const int64_t rows = e->space->problem->task->tables[e->table].rows;
     const bool is_new = blocks > 1 || !allows(e, AS_TABLE_WISE);
-    offer(e, AS_COLUMN_WISE, blocks, 1, is_new || e->plan->topology.has_links);
-    offer(e, AS_TABLE_COLUMN_WISE, blocks, 1, is_new && !allows(e, AS_COLUMN_WISE));
+    add_option(e, AS_COLUMN_WISE, blocks, 1, is_new || e->plan->topology.has_links);
+    add_option(e, AS_TABLE_COLUMN_WISE, blocks, 1, is_new && !allows(e, AS_COLUMN_WISE));
     if (blocks <= world / local)
-        offer(e, AS_GRID_SHARD, blocks, local, local < world && fills_row_blocks(rows, local));
+        add_option(e, AS_GRID_SHARD, blocks, local, local < world && fills_row_blocks(rows, local));
 }
 
-static void offer_all(struct enumerator *e)
+static void add_all_options(struct enumerator *e)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
-    const bool was_replica = p->origin && p->origin->tables[e->table].type == AS_DATA_PARALLEL;
+    const bool was_replica = p->replan && p->replan->tables[e->table].type == AS_DATA_PARALLEL;
     e->count = 0;
-    if (!e->space->is_whole_column_wise)
-        offer(e, AS_TABLE_WISE, 1, 1, true);
-    if (p->pricer->source == AS_COST_FROM_TABLES)
+    if (!e->space->whole_is_column_wise)
+        add_option(e, AS_TABLE_WISE, 1, 1, true);
+    if (p->estimator->source == AS_COST_FROM_TABLES)
         return;
 
-    /* TorchRec's kernels take widths that are multiples of 4. */
-    offer_column_blocks(e, 1);
-    if (p->rules[e->table].device >= 0)
+    /* TorchRec's kernels need widths that are multiples of 4. */
+    add_column_options(e, 1);
+    if (p->constraints[e->table].device >= 0)
         return;
     for (int blocks = 2; blocks <= table->dim / 4; blocks++)
         if (table->dim % (4 * (int64_t)blocks) == 0 &&
-            (blocks <= AS_MAX(world, USUAL_MOST_BLOCKS) || e->count == 0))
-            offer_column_blocks(e, blocks);
-    offer(e, AS_ROW_WISE, 1, world, fills_row_blocks(table->rows, world));
-    offer(e, AS_TABLE_ROW_WISE, 1, local,
-          fills_row_blocks(table->rows, local) && (local < world || !allows(e, AS_ROW_WISE)));
+            (blocks <= AS_MAX(world, USUAL_MAX_BLOCKS) || e->count == 0))
+            add_column_options(e, blocks);
+    add_option(e, AS_ROW_WISE, 1, world, fills_row_blocks(table->rows, world));
+    add_option(e, AS_TABLE_ROW_WISE, 1, local,
+               fills_row_blocks(table->rows, local) && (local < world || !allows(e, AS_ROW_WISE)));
     if (e->plan->topology.has_links)
-        offer(e, AS_DATA_PARALLEL, 1, world, was_replica || replica_may_pay(e));
+        add_option(e, AS_DATA_PARALLEL, 1, world, was_replica || replica_may_help(e));
 }
 
 static bool find_id_shares(struct enumerator *e, int span, struct as_block_shares *out,
@@ -128,51 +132,51 @@ static bool find_id_shares(struct enumerator *e, int span, struct as_block_share
     return true;
 }
 
-static bool price_shard(const struct enumerator *e, const struct as_shard *shard,
-                        struct as_shard_cost *cost, struct as_error *err)
+static bool estimate_shard(const struct enumerator *e, const struct as_shard *shard,
+                           struct as_shard_cost *cost, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
-    const struct as_payload payload = p->pricer->comm.payload(p->task, e->plan, shard);
+    const struct as_payload payload = p->estimator->comm.payload(p->task, e->plan, shard);
     *cost = (struct as_shard_cost){
         .bytes = as_memory_total(as_shard_memory(p->task, e->plan, shard)),
         .ids = payload.ids,
         .values = payload.values,
     };
-    return as_estimate_shard(p->pricer, e->plan, shard, &cost->ms, err);
+    return as_estimate_shard(p->estimator, e->plan, shard, &cost->ms, err);
 }
 
-/* Only the coldest and the hottest row block are priced, and the others lie on the line between.
- * Where the order of the rows is only assumed, the plan must hold whichever block is the hottest.
- */
-static bool price_row_blocks(const struct enumerator *e, struct as_sharding_option *o,
-                             struct as_shard shard, bool is_assumed, struct as_error *err)
+/* Only the coldest and the hottest row-wise shard are estimated, and the others are interpolated.
+ * If the position of the hot rows is only assumed, every shard is sized as the hottest. */
+static bool estimate_row_shards(const struct enumerator *e, struct as_sharding_option *o,
+                                struct as_shard shard, bool is_assumed, struct as_error *err)
 {
     struct as_shard_cost cold, hot;
-    double least = 1, most = 0;
+    double min_share = 1, max_share = 0;
     for (int i = 0; i < o->span; i++) {
-        least = fmin(least, o->id_shares[i]);
-        most = fmax(most, o->id_shares[i]);
+        min_share = fmin(min_share, o->id_shares[i]);
+        max_share = fmax(max_share, o->id_shares[i]);
     }
-    least = is_assumed ? most : least;
-    shard.id_share = least;
-    if (!price_shard(e, &shard, &cold, err))
+    min_share = is_assumed ? max_share : min_share;
+    shard.id_share = min_share;
+    if (!estimate_shard(e, &shard, &cold, err))
         return false;
-    shard.id_share = most;
-    if (!price_shard(e, &shard, &hot, err))
+    shard.id_share = max_share;
+    if (!estimate_shard(e, &shard, &hot, err))
         return false;
-    const double range = most > least ? most - least : 1;
+    const double range = max_share > min_share ? max_share - min_share : 1;
     o->per_share = (struct as_shard_cost){.ms = (hot.ms - cold.ms) / range,
                                           .bytes = (hot.bytes - cold.bytes) / range,
                                           .ids = (hot.ids - cold.ids) / range};
     o->base = cold;
-    o->base.ms -= least * o->per_share.ms;
-    o->base.ids -= least * o->per_share.ids;
+    o->base.ms -= min_share * o->per_share.ms;
+    o->base.ids -= min_share * o->per_share.ids;
     if (hot.bytes > cold.bytes)
-        o->base.bytes += ROUNDING_BYTES - floor(least * o->per_share.bytes);
+        o->base.bytes += ROUNDING_BYTES - floor(min_share * o->per_share.bytes);
     return true;
 }
 
-static bool price_option(struct enumerator *e, struct as_sharding_option *o, struct as_error *err)
+static bool estimate_option(struct enumerator *e, struct as_sharding_option *o,
+                            struct as_error *err)
 {
     const struct as_task *task = e->space->problem->task;
     struct as_block_shares shares = {0};
@@ -182,8 +186,8 @@ static bool price_option(struct enumerator *e, struct as_sharding_option *o, str
     o->id_shares = shares.of_block;
     const struct as_shard first = as_option_shard(task, e->table, o, 0, 0, 0);
     const struct as_shard last = as_option_shard(task, e->table, o, 0, 0, o->span - 1);
-    if (o->id_shares ? !price_row_blocks(e, o, first, shares.is_assumed, err)
-                     : !price_shard(e, &first, &o->base, err))
+    if (o->id_shares ? !estimate_row_shards(e, o, first, shares.is_assumed, err)
+                     : !estimate_shard(e, &first, &o->base, err))
         return false;
     o->common_bytes = o->blocks * (as_shard_common_bytes(task, e->plan, &first) +
                                    as_shard_common_bytes(task, e->plan, &last) * (o->span - 1));
@@ -201,95 +205,99 @@ static bool price_option(struct enumerator *e, struct as_sharding_option *o, str
     return true;
 }
 
-static double need_of(const struct enumerator *e, const struct as_sharding_option *option)
+static double device_bytes(const struct enumerator *e, const struct as_sharding_option *option)
 {
     return option->largest.bytes + option->common_bytes + e->space->common_bytes;
 }
 
-/* Prices the options, and drops those with a shard that fits on no device. */
-static bool keep_fitting(struct enumerator *e, double *least_need, struct as_error *err)
+/* Estimates the options, and drops those with a shard that fits on no device. */
+static bool keep_fitting(struct enumerator *e, double *min_need, struct as_error *err)
 {
     size_t kept = 0;
     for (struct as_sharding_option *o = e->options; o < e->options + e->count; o++) {
-        if (!price_option(e, o, err))
+        if (!estimate_option(e, o, err))
             return false;
-        *least_need = fmin(*least_need, need_of(e, o));
-        if (need_of(e, o) <= e->room)
+        *min_need = fmin(*min_need, device_bytes(e, o));
+        if (device_bytes(e, o) <= e->max_capacity)
             e->options[kept++] = *o;
     }
     e->count = kept;
     return true;
 }
 
-static bool refuse(const struct enumerator *e, double least_need, struct as_error *err)
+static bool fail_no_option(const struct enumerator *e, double min_need, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_label label = as_table_label(p->task, e->table);
-    const bool is_stated = p->pricer->source == AS_COST_FROM_TABLES;
+    const bool has_cost_ms = p->estimator->source == AS_COST_FROM_TABLES;
     const int largest = as_largest_device(e->plan);
-    if (isinf(least_need))
+    if (isinf(min_need))
         return as_fail(err, AS_BAD_INPUT, "%s may %s", label.text,
-                       is_stated ? "not be table_wise, but a cost_ms is for a whole table"
-                                 : "only be data_parallel, which --comm none leaves out");
-    const char *otherwise = is_stated ? "drop cost_ms so that it can be split"
-                            : p->rules[e->table].device >= 0 ? "lift its pin"
-                            : p->task->tables[e->table].pooling == AS_MEAN
-                                ? "pool it by sum, so that TorchRec can cut it by rows"
-                            : p->rules[e->table].is_default ? "raise --ndevices"
-                                                            : "allow more sharding types";
+                       has_cost_ms ? "not be table_wise, but a cost_ms is for a whole table"
+                                   : "only be data_parallel, which --comm none excludes");
+    const char *alternative = has_cost_ms ? "drop cost_ms so that it can be split"
+                              : p->constraints[e->table].device >= 0 ? "remove its pin"
+                              : p->task->tables[e->table].pooling == AS_MEAN
+                                  ? "pool it by sum, so that TorchRec can shard it by rows"
+                              : p->constraints[e->table].is_default ? "raise --ndevices"
+                                                                    : "allow more sharding types";
     return as_fail(err, AS_NO_FIT,
-                   "%s needs %s on one device in the smallest form that it may take, but the most "
-                   "room is %s; %s, or %s",
-                   label.text, as_bytes(least_need).text, as_memory_limit_phrase(e->plan, largest).text,
-                   as_raise_memory_phrase(e->plan, largest, least_need).text, otherwise);
+                   "%s needs %s on one device even with its smallest sharding option, but the "
+                   "largest memory limit is %s; %s, or %s",
+                   label.text, as_bytes(min_need).text,
+                   as_memory_limit_phrase(e->plan, largest).text,
+                   as_raise_memory_phrase(e->plan, largest, min_need).text, alternative);
 }
 
-/* Past the options that count, if the table's rule leaves it out only by default. */
-static bool add_unasked_replica(struct enumerator *e, bool *has_one, struct as_error *err)
+/* Stores a data_parallel option after the table's own, if only the default constraints exclude
+ * it. */
+static bool add_trial_replica(struct enumerator *e, bool *has_one, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     struct as_sharding_option *replica = &e->options[e->count];
-    if (!p->rules[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->origin ||
-        !e->plan->topology.has_links || p->pricer->source == AS_COST_FROM_TABLES ||
-        !replica_may_pay(e) || !as_torchrec_supports(table, AS_DATA_PARALLEL, table->dim))
+    if (!p->constraints[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->replan)
         return true;
-    *replica =
-        (struct as_sharding_option){AS_DATA_PARALLEL, .blocks = 1, .span = e->plan->ndevices};
-    if (!price_option(e, replica, err))
+    if (!e->plan->topology.has_links || p->estimator->source == AS_COST_FROM_TABLES)
+        return true;
+    if (!replica_may_help(e) || !as_torchrec_supports(table, AS_DATA_PARALLEL, table->dim))
+        return true;
+    *replica = (struct as_sharding_option){
+        .type = AS_DATA_PARALLEL, .blocks = 1, .span = e->plan->ndevices};
+    if (!estimate_option(e, replica, err))
         return false;
-    *has_one = need_of(e, replica) <= e->room;
+    *has_one = device_bytes(e, replica) <= e->max_capacity;
     return true;
 }
 
 static bool enumerate(struct enumerator *e, struct as_option_list *out, struct as_error *err)
 {
-    double least_need = INFINITY;
+    double min_need = INFINITY;
     e->has_world_shares = e->has_host_shares = false;
     e->count = 0;
-    for (e->strictness = USEFUL; e->count == 0; e->strictness++) {
-        if (e->strictness > DEMANDED || (e->strictness == DEMANDED && isfinite(least_need)))
-            return refuse(e, least_need, err);
-        offer_all(e);
-        if (!keep_fitting(e, &least_need, err))
+    for (e->filter = USEFUL; e->count == 0; e->filter++) {
+        if (e->filter > ALLOWED || (e->filter == ALLOWED && isfinite(min_need)))
+            return fail_no_option(e, min_need, err);
+        add_all_options(e);
+        if (!keep_fitting(e, &min_need, err))
             return false;
     }
-    if (!add_unasked_replica(e, &out->has_unasked_replica, err))
+    if (!add_trial_replica(e, &out->has_trial_replica, err))
         return false;
-    const size_t stored = e->count + out->has_unasked_replica;
+    const size_t stored = e->count + out->has_trial_replica;
     if (!AS_POOL_NEW(&e->space->pool, out->items, stored, err))
         return false;
     memcpy(out->items, e->options, stored * sizeof *out->items);
     out->count = e->count;
     e->space->has_choices |= stored > 1;
     for (const struct as_sharding_option *o = out->items; o < out->items + stored; o++) {
-        out->most_blocks = AS_MAX(out->most_blocks, o->blocks);
-        e->space->most_shards = AS_MAX(e->space->most_shards, as_option_shards(o));
+        out->max_blocks = AS_MAX(out->max_blocks, o->blocks);
+        e->space->max_shards = AS_MAX(e->space->max_shards, as_option_shards(o));
     }
     return true;
 }
 
-/* Where even the leanest options are too much, there is nothing to search for. */
+/* Fails early if even the smallest options exceed the total memory. */
 static bool check_total(struct as_search_space *s, struct as_error *err)
 {
     const double devices = s->plan->ndevices;
@@ -302,37 +310,39 @@ static bool check_total(struct as_search_space *s, struct as_error *err)
             own = fmin(own, o->total.bytes);
             with_common = fmin(with_common, o->total.bytes + o->common_bytes * devices);
         }
-        s->least_bytes += own;
+        s->min_bytes += own;
         need += with_common;
     }
     return as_check_total_memory(s->plan, need, err);
 }
 
-static bool can_whole_be_column_wise(const struct as_sharding_problem *p, const struct as_plan *plan)
+static bool whole_can_be_column_wise(const struct as_sharding_problem *p,
+                                     const struct as_plan *plan)
 {
     for (size_t t = 0; t < p->task->ntables; t++)
-        if (p->rules[t].types & AS_TYPE(AS_TABLE_WISE) &&
-            !(p->rules[t].types & AS_TYPE(AS_COLUMN_WISE)))
+        if (p->constraints[t].types & AS_TYPE(AS_TABLE_WISE) &&
+            !(p->constraints[t].types & AS_TYPE(AS_COLUMN_WISE)))
             return false;
-    return plan->topology.has_links && p->pricer->source != AS_COST_FROM_TABLES;
+    return plan->topology.has_links && p->estimator->source != AS_COST_FROM_TABLES;
 }
 
-bool as_search_space_create(struct as_search_space *space, const struct as_sharding_problem *problem,
-                            struct as_plan *plan, struct as_error *err)
+bool as_search_space_create(struct as_search_space *space,
+                            const struct as_sharding_problem *problem, struct as_plan *plan,
+                            struct as_error *err)
 {
     struct enumerator *e;
     *space = (struct as_search_space){
         .problem = problem,
         .plan = plan,
         .common_bytes = as_task_common_bytes(problem->task, plan),
-        .is_whole_column_wise = can_whole_be_column_wise(problem, plan),
+        .whole_is_column_wise = whole_can_be_column_wise(problem, plan),
     };
     if (!AS_POOL_NEW(&space->pool, space->tables, problem->task->ntables, err) ||
         !AS_POOL_NEW(&space->pool, e, 1, err))
         return false;
     e->space = space;
     e->plan = plan;
-    e->room = (double)plan->capacity[AS_HBM][as_largest_device(plan)];
+    e->max_capacity = (double)plan->capacity[AS_HBM][as_largest_device(plan)];
     for (; e->table < problem->task->ntables; e->table++)
         if (!enumerate(e, &space->tables[e->table], err))
             return false;

@@ -1,21 +1,24 @@
-/* The ways in which each table can be cut, with their costs. A table is cut just as TorchRec would
- * cut it: into equal blocks of columns, and each block by rows over a span of consecutive devices,
- * which is one device, a host or all of them. */
+/* The enumerator, which lists each table's sharding options with their perf and storage.
+ *
+ * A table is sharded exactly as TorchRec would shard it. It is first split into equal *blocks* of
+ * columns. Each block is then split by rows over a *span* of consecutive devices, which is one
+ * device, one host or the whole world. So an option has blocks x span shards, and the search places
+ * whole blocks. An option stores totals and not a list of shards, which keeps planning fast. */
 #ifndef AS_SHARDING_PLANNER_ENUMERATOR_H
 #define AS_SHARDING_PLANNER_ENUMERATOR_H
 
 #include "sharding/planner/search.h"
 
-/* What a shard adds to its device. */
+/* The perf and storage that a shard adds to its device. */
 struct as_shard_cost {
-    double ms, bytes;   /* of compute and of memory */
-    double ids, values; /* its payload */
+    double ms, bytes;   /* compute time and memory */
+    double ids, values; /* bytes in the input and output collectives; see as_payload */
 };
 
 struct as_sharding_option {
     enum as_sharding type;
     int blocks, span;
-    double common_bytes; /* that it adds to every device */
+    double common_bytes; /* buffers that it adds to every device */
 
     /* Shard i of a block costs base + id_shares[i] x per_share, or base if there are no shares. */
     const double *id_shares;
@@ -26,30 +29,31 @@ struct as_sharding_option {
 struct as_option_list {
     struct as_sharding_option *items; /* the simplest first */
     size_t count;                     /* at least one */
-    bool has_unasked_replica;         /* in items[count], for as_search_stats alone */
-    int most_blocks;
+    bool has_trial_replica;           /* items[count] is data_parallel, only for replicated_ms */
+    int max_blocks;
 };
 
 struct as_search_space {
     const struct as_sharding_problem *problem;
     const struct as_plan *plan; /* gives the devices */
     struct as_option_list *tables;
-    double common_bytes; /* on every device, whatever is chosen */
-    double least_bytes;  /* that the shards take together */
-    int most_shards;     /* of any option */
+    double common_bytes; /* on every device, whichever options are chosen */
+    double min_bytes;    /* the least that all shards can take together */
+    int max_shards;      /* of any option */
     bool has_choices;    /* some table has more than one option */
 
-    /* Whole tables are offered as column_wise with one block, and not as table_wise. They then
-     * share the cut tables' all-to-all, where each type would wait for one of its own. */
-    bool is_whole_column_wise;
+    /* Whole tables are enumerated as column_wise with one block instead of table_wise. They then
+     * share the split tables' all-to-all, whereas two sharding types would run one each. */
+    bool whole_is_column_wise;
     struct as_pool pool;
 };
 
-/* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or the tables need
- * more than all devices hold. The plan must stay, and its sharding types are used as scratch. Free
- * the space after a failure too. */
-bool as_search_space_create(struct as_search_space *space, const struct as_sharding_problem *problem,
-                            struct as_plan *plan, struct as_error *err);
+/* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or if the tables need
+ * more than all devices hold. The plan must outlive the space, and its sharding types are used as
+ * scratch. Free the space after a failure too. */
+bool as_search_space_create(struct as_search_space *space,
+                            const struct as_sharding_problem *problem, struct as_plan *plan,
+                            struct as_error *err);
 void as_search_space_free(struct as_search_space *space);
 
 /* Shard `i` of a block whose span starts at device `first`. */
@@ -63,8 +67,8 @@ static inline struct as_shard_cost as_option_cost(const struct as_sharding_optio
     if (option->id_shares) {
         const double share = option->id_shares[i];
         cost.ms += share * option->per_share.ms;
-        cost.bytes +=
-            (double)(int64_t)(share * option->per_share.bytes); /* whole, so sums are exact */
+        /* Whole bytes keep the sums exact. */
+        cost.bytes += (double)(int64_t)(share * option->per_share.bytes);
         cost.ids += share * option->per_share.ids;
     }
     return cost;

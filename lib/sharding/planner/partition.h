@@ -1,4 +1,4 @@
-/* A partition: each table's sharding option, and the devices that its blocks lie on. */
+/* A partition: each table's sharding option, and the devices that its column blocks are on. */
 #ifndef AS_SHARDING_PLANNER_PARTITION_H
 #define AS_SHARDING_PLANNER_PARTITION_H
 
@@ -8,24 +8,25 @@
 
 struct as_table_placement {
     const struct as_sharding_option *option;
-    int *devices; /* the first of each block's span */
+    int *devices; /* for each block, the first device of its span */
 };
 
-/* The less excess the better, and then the lower the score. */
+/* Ratings compare by excess first and then by score. Lower is better. */
 struct as_plan_rating {
-    double excess; /* bytes over the caps and over the budget of moves */
-    double score;  /* the step, with a price on every cut and on every byte moved */
+    double excess; /* bytes over the memory limits and over --max-move */
+    double score;  /* the step time, with penalties for splits and for moved bytes */
 };
+#define AS_WORST_RATING ((struct as_plan_rating){.excess = INFINITY, .score = INFINITY})
 
 static inline bool as_rating_beats(struct as_plan_rating a, struct as_plan_rating b, double margin)
 {
     return a.excess != b.excess ? a.excess < b.excess : a.score < b.score * (1 - margin);
 }
 
-/* A copy to come back to. */
+/* A saved partition. */
 struct as_partition_snapshot {
     struct as_table_placement *tables;
-    struct as_plan_rating outcome;
+    struct as_plan_rating rating;
 };
 
 struct as_partition {
@@ -37,24 +38,27 @@ struct as_partition {
         uint32_t table;
         int block;
         double weight;
-    } * blocks; /* room for ordering all that there can be */
+    } * blocks; /* the partitioner's scratch, with space for any proposal */
 
-    double cut_price; /* as a share of the step */
-    int64_t steps;    /* the work so far, counted in moves tried */
+    double split_penalty; /* for each split, as a fraction of the step time */
+    int64_t steps;        /* the work so far, counted in moves tried */
 };
 
 bool as_partition_create(struct as_partition *partition, const struct as_search_space *space,
                          struct as_pool *pool, struct as_error *err);
-/* It starts with an infinite excess, so that any outcome beats it. */
-bool as_partition_snapshot_create(struct as_partition_snapshot *snapshot, const struct as_search_space *space,
-                        struct as_pool *pool, struct as_error *err);
+/* A new snapshot has the worst rating, so that any partition beats it. */
+bool as_partition_snapshot_create(struct as_partition_snapshot *snapshot,
+                                  const struct as_search_space *space, struct as_pool *pool,
+                                  struct as_error *err);
 
-void as_partition_save(const struct as_partition *partition, struct as_partition_snapshot *snapshot);
-void as_partition_restore(struct as_partition *partition, const struct as_partition_snapshot *snapshot);
-/* Adds up the critical path again, as after a change of the devices' offsets. */
+void as_partition_save(const struct as_partition *partition,
+                       struct as_partition_snapshot *snapshot);
+void as_partition_restore(struct as_partition *partition,
+                          const struct as_partition_snapshot *snapshot);
+/* Recomputes the critical path from scratch, for example after the devices' offsets change. */
 void as_partition_recompute(struct as_partition *partition);
 
-/* as_critical_path_update, with its work counted among the steps. */
+/* Calls as_critical_path_update, and counts its work as steps. */
 static inline void as_partition_update(struct as_partition *partition)
 {
     enum { SCANNED_PER_STEP = 64 };
@@ -64,32 +68,24 @@ static inline void as_partition_update(struct as_partition *partition)
 }
 
 struct as_plan_rating as_partition_rating(const struct as_partition *partition);
-/* A step, made worse by the bytes that reaching it would move. */
-double as_add_migration_penalty(const struct as_search_space *space, double step_ms, double moved_bytes);
+/* A step time, increased by a penalty for the bytes that replanning would move. */
+double as_add_migration_penalty(const struct as_search_space *space, double step_ms,
+                                double moved_bytes);
 
-/* Starts afresh with an option for each table: the heaviest block first, each where it adds least.
- * When replanning, a block first goes where most of it already lies. */
-void as_partition_greedily(struct as_partition *partition,
-                           const struct as_sharding_option *const *options);
-
-/* Where a block adds least to the stages, whose loads are expected to reach `targets`, or else
- * their present maxima. It tries `count` places, in a ring from the one that holds device `first`.
- */
-int as_best_device(struct as_partition *partition, size_t table, int block, const double *targets,
-                  int first, int count);
 /* Whether a block may start at this device, given the table's pin and its other blocks. */
 bool as_can_place(const struct as_partition *partition, size_t table, int block, int first);
 
-/* Adds a block to the critical path at its present place, or with -1 takes it off. */
+/* Adds a block to the critical path on its current devices, or removes it if `sign` is -1. */
 void as_partition_add(struct as_partition *partition, size_t table, int block, int sign);
-/* The bytes that a block would have to fetch there; 0 unless replanning. */
+/* The bytes that would move if the block started at device `first`; 0 unless replanning. */
 double as_block_moved_bytes(const struct as_partition *partition, size_t table, int block,
                             int first);
-/* When replanning, the place that holds most of a block; else AS_UNPLACED. */
+/* When replanning, the first device of the span that already holds most of a block. Otherwise
+ * AS_UNPLACED. */
 int as_previous_device(const struct as_partition *partition, size_t table, int block);
 
 /* Replaces the plan's shards. */
 bool as_partition_to_plan(const struct as_partition *partition, struct as_plan *plan,
-                        struct as_error *err);
+                          struct as_error *err);
 
 #endif

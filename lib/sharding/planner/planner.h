@@ -1,13 +1,42 @@
-/* The planner, which runs the algorithms of algorithm.h on tasks, and the as-plan stage. */
+/* The sharding planner, which is the library behind as-plan. It runs the chosen algorithms on each
+ * task, and validates their plans. The default algorithm has the stages of TorchRec's planner, and
+ * then improves on the partitioner's result:
+ *
+ *     stream, planner    read and write the records; hold what all algorithms share
+ *     algorithm          the interface of an algorithm; the algorithms are in algorithms/
+ *     constraints        each table's allowed sharding types and pinned device
+ *     replan             the previous plan (--from), and the bytes that a new one moves
+ *     search             the default algorithm, which drives all of the following
+ *     enumerator         each table's sharding options, with their perf and storage
+ *     proposer           proposals, which choose one sharding option per table
+ *     partitioner        places a proposal's shards on devices greedily
+ *     partition          a placed proposal and its rating
+ *     critical_path      the perf model: a partition's step time, updated incrementally
+ *     anneal             improves a partition by simulated annealing
+ *     repartition        an annealing move that redistributes two devices' shards
+ *     branch_and_bound   exhaustive search for small tasks
+ *
+ * To plan one task:
+ *
+ *     struct as_plan_options options = as_plan_defaults();
+ *     const struct as_algorithm *search = as_algorithm_find("search", err);
+ *     struct as_plan_attempt attempt = {.algorithm = search, .task = &task, .number = -1};
+ *     bool ok = as_planner_open(&planner, &options, &search, 1, observer, err) &&
+ *               as_planner_run(&planner, &attempt, err);
+ *     ... use attempt.plan ...
+ *     as_plan_attempt_free(&attempt);
+ *     as_planner_close(&planner);
+ *
+ * as_plan_stream does all of this for a stream of records. */
 #ifndef AS_SHARDING_PLANNER_PLANNER_H
 #define AS_SHARDING_PLANNER_PLANNER_H
 
 #include "sharding/plan/storage_reservation.h"
 #include "sharding/planner/search.h"
 
-/* Where there is no default, a number that is 0 or a string that is NULL was not given. */
+/* For an option without a default, 0 or NULL means that it was not given. */
 struct as_plan_options {
-    const char *algs;  /* names, with commas between */
+    const char *algs;  /* comma-separated names */
     const char *label; /* NULL: each algorithm's name */
     struct as_cluster_options cluster;
     struct as_cost_estimator_options costs;
@@ -18,7 +47,7 @@ struct as_plan_options {
     uint64_t seed;
     const char *input;
 
-    /* for the search alone */
+    /* Only the search uses these. */
     int64_t steps;
     double time_limit;
     const char *from, *max_move;
@@ -33,39 +62,39 @@ struct as_algorithm;
 struct as_algorithm_instance {
     const struct as_algorithm *algorithm;
     void *state;
-    double seconds; /* of opening it; charged to its first plan */
+    double seconds; /* spent opening it; added to its first plan's time */
 };
 
-/* All that some algorithms need besides a task. It must stay where it was opened. */
+/* Everything that the algorithms need besides a task. It must not be moved once it is open. */
 struct as_planner {
     struct as_plan_options options;
     const struct as_observer *observer;
-    struct as_storage_reservation budget;
-    struct as_constraint_options rulebook;
-    struct as_cost_estimator pricer;
-    double pricer_seconds; /* of loading; charged to the first plan that uses costs */
+    struct as_storage_reservation storage;
+    struct as_constraint_options constraints;
+    struct as_cost_estimator estimator;
+    double estimator_seconds; /* spent loading; added to the first plan that uses costs */
     struct as_id_shares id_shares;
-    struct as_previous_plans archive;
+    struct as_previous_plans previous_plans;
 
     struct as_algorithm_instance *algorithms;
     size_t nalgorithms;
     bool uses_costs, counts_training_memory; /* whether any of them does */
 };
 
-/* For these algorithms, with a notice for each option that none of them reads. Close it after a
+/* Opens the algorithms, and warns about options that none of them uses. Close the planner after a
  * failure too. */
 bool as_planner_open(struct as_planner *planner, const struct as_plan_options *options,
                      const struct as_algorithm *const *algorithms, size_t count,
                      const struct as_observer *observer, struct as_error *err);
 void as_planner_close(struct as_planner *planner);
 
-/* All algorithms plan under one rule. Unless the options say, it counts weights alone only if the
- * papers' baselines are all that run, on a task with no optimizer. `task` may be NULL. */
+/* All algorithms of a run share one memory rule. By default it counts only weights if just the
+ * papers' baselines run and the task names no optimizer. `task` may be NULL. */
 enum as_memory_rule as_planner_memory_rule(const struct as_planner *planner,
                                            const struct as_task *task);
 
-/* One run of an algorithm, which was chosen at opening if it has a state. Set the first three, and
- * free the rest after a failure too. */
+/* One run of an algorithm on a task. The caller sets the first three fields, and frees the attempt
+ * after a failure too. An algorithm with state must have been passed to as_planner_open. */
 struct as_plan_attempt {
     const struct as_algorithm *algorithm;
     const struct as_task *task;
@@ -73,17 +102,18 @@ struct as_plan_attempt {
 
     void *state;          /* the algorithm's own */
     struct as_plan plan;  /* validated, with its planning time; it borrows the planner's cluster */
-    struct as_text notes; /* further members for the record's "plan" */
-    struct as_text predicted; /* the members of its "predicted", if there are any */
+    struct as_text notes; /* extra JSON members for the record's "plan" */
+    struct as_text predicted; /* the JSON members of the record's "predicted", if any */
 };
 
-bool as_planner_run(struct as_planner *planner, struct as_plan_attempt *attempt, struct as_error *err);
+bool as_planner_run(struct as_planner *planner, struct as_plan_attempt *attempt,
+                    struct as_error *err);
 void as_plan_attempt_free(struct as_plan_attempt *attempt);
 
-/* Prices the attempt's plan, and writes its "predicted". as_planner_run does so unless the
- * algorithm has. */
-bool as_planner_predict(struct as_planner *planner, struct as_plan_attempt *attempt, double *step_ms,
-                        struct as_error *err);
+/* Estimates the step time of the attempt's plan, and writes attempt->predicted. as_planner_run
+ * calls this unless the algorithm already has. */
+bool as_planner_predict(struct as_planner *planner, struct as_plan_attempt *attempt,
+                        double *step_ms, struct as_error *err);
 
 /* Writes a record for each task and algorithm, and counts those that hold an error. */
 bool as_plan_stream(const struct as_plan_options *options, FILE *out,

@@ -1,10 +1,11 @@
+/* Generates proposals, and bounds their step times. */
 #include "sharding/planner/proposer.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define SIMPLER_MARGIN 0.02 /* that an option must gain over one that is listed before it */
-#define EXCESS_WEIGHT 4 /* of a shard's time over its limit, against time that is spread evenly */
+#define SIMPLER_MARGIN 0.02 /* that an option must gain over a simpler one */
+#define EXCESS_WEIGHT 4     /* of a shard's time over its limit, relative to balanced time */
 
 static const double load_limits[] = {INFINITY, 2, 1.4, 1, 0.7, 0.5, 0.3};
 
@@ -24,9 +25,10 @@ bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *pa
            AS_POOL_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
 
-static double even_loads(const struct as_critical_path *path,
-                         const struct as_sharding_option *const *options, double crowding,
-                         bool counts_largest, double loads[AS_STAGES])
+static double balanced_step_ms(const struct as_critical_path *path,
+                               const struct as_sharding_option *const *options,
+                               double compute_scale, bool counts_largest,
+                               double loads[AS_PATH_STAGES])
 {
     const struct as_sharding_problem *problem = path->space->problem;
     struct as_shard_cost sums[AS_SHARDING_TYPES] = {0}, largest[AS_SHARDING_TYPES] = {0};
@@ -52,34 +54,36 @@ static double even_loads(const struct as_critical_path *path,
             step_ms +=
                 as_stage_ms(path, ids, loads[ids]) + as_stage_ms(path, values, loads[values]);
     }
-    loads[AS_COMPUTE_STAGE] = fmax(crowding * compute / path->speeds, largest_ms / path->fastest) +
-                              as_launch_ms(problem->pricer) / path->fastest;
+    loads[AS_COMPUTE_STAGE] =
+        fmax(compute_scale * compute / path->total_speed, largest_ms / path->max_speed) +
+        as_launch_ms(problem->estimator) / path->max_speed;
     return step_ms + loads[AS_COMPUTE_STAGE];
 }
 
 double as_balanced_step_ms(const struct as_critical_path *path,
-                     const struct as_sharding_option *const *options, double crowding,
-                     double loads[AS_STAGES])
+                           const struct as_sharding_option *const *options, double compute_scale,
+                           double loads[AS_PATH_STAGES])
 {
-    return even_loads(path, options, crowding, true, loads);
+    return balanced_step_ms(path, options, compute_scale, true, loads);
 }
 
-/* What the option adds to an even step, and what its largest shard has over the limits. */
+/* The time that an option adds to a balanced step, plus a penalty if its largest shard is over the
+ * limits. */
 static double cost_of(const struct as_proposer *p, const struct as_sharding_option *o,
                       struct as_shard_cost limits)
 {
     const struct as_critical_path *path = p->path;
     const struct as_shard_cost largest = as_cost_in_ms(path, o->type, o->largest);
-    const double excess = AS_MAX(largest.ms / path->fastest - limits.ms, 0) +
+    const double excess = AS_MAX(largest.ms / path->max_speed - limits.ms, 0) +
                           AS_MAX(largest.ids - limits.ids, 0) +
                           AS_MAX(largest.values - limits.values, 0);
     return (as_balanced_ms(path, o) + p->excess_weight * excess) * p->type_weights[o->type];
 }
 
-/* Memory comes first, then the types, and then time. */
+/* Prefers an option within the memory limit, then one of the given types, and then the fastest. */
 static const struct as_sharding_option *choose(const struct as_proposer *p,
-                                               const struct as_option_list *options,
-                                               unsigned types, struct as_shard_cost limits)
+                                               const struct as_option_list *options, unsigned types,
+                                               struct as_shard_cost limits)
 {
     const struct as_sharding_option *best = NULL;
     double best_bytes = INFINITY, best_ms = INFINITY;
@@ -88,11 +92,11 @@ static const struct as_sharding_option *choose(const struct as_proposer *p,
          o++) {
         const double bytes = AS_MAX(o->largest.bytes, limits.bytes);
         const bool has_type = types & AS_TYPE(o->type);
-        if (bytes > best_bytes || (bytes == best_bytes && best_has_type && !has_type))
+        const bool is_tied = bytes == best_bytes;
+        if (bytes > best_bytes || (is_tied && best_has_type && !has_type))
             continue;
         const double ms = cost_of(p, o, limits);
-        if (bytes == best_bytes && has_type == best_has_type &&
-            ms >= best_ms * (1 - SIMPLER_MARGIN))
+        if (is_tied && has_type == best_has_type && ms >= best_ms * (1 - SIMPLER_MARGIN))
             continue;
         best = o;
         best_bytes = bytes;
@@ -109,17 +113,18 @@ static void choose_all(struct as_proposer *p, unsigned types, struct as_shard_co
         p->options[t] = choose(p, &space->tables[t], types, limits);
 }
 
-/* A device's mean milliseconds of compute, of ids and of values, with no limit on a shard's load.
- */
-static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, double most_bytes)
+/* The mean time per device of compute, ids and values, when a shard's load is not limited. */
+static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, double max_bytes)
 {
     const struct as_critical_path *path = p->path;
-    struct as_shard_cost mean = {.bytes = most_bytes};
-    choose_all(p, types, (struct as_shard_cost){INFINITY, most_bytes, INFINITY, INFINITY});
+    struct as_shard_cost mean = {.bytes = max_bytes};
+    const struct as_shard_cost limits = {
+        .ms = INFINITY, .bytes = max_bytes, .ids = INFINITY, .values = INFINITY};
+    choose_all(p, types, limits);
     for (size_t t = 0; t < path->space->problem->task->ntables; t++) {
         const struct as_sharding_option *o = p->options[t];
         const struct as_shard_cost total = as_cost_in_ms(path, o->type, o->total);
-        mean.ms += total.ms / path->speeds;
+        mean.ms += total.ms / path->total_speed;
         mean.ids += total.ids / path->ndevices;
         mean.values += total.values / path->ndevices;
     }
@@ -127,32 +132,33 @@ static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, do
 }
 
 static void choose_within(struct as_proposer *p, unsigned types, struct as_shard_cost mean,
-                          double most_load)
+                          double max_load)
 {
-    if (isfinite(most_load)) /* else mean_loads has chosen already */
-        choose_all(p, types,
-                   (struct as_shard_cost){most_load * mean.ms, mean.bytes, most_load * mean.ids,
-                                          most_load * mean.values});
+    mean.ms *= max_load;
+    mean.ids *= max_load;
+    mean.values *= max_load;
+    if (isfinite(max_load)) /* otherwise mean_loads has chosen already */
+        choose_all(p, types, mean);
 }
 
 void as_proposal_choose(struct as_proposer *p, const struct as_proposal *proposal)
 {
-    choose_within(p, proposal->types, mean_loads(p, proposal->types, proposal->most_bytes),
-                  proposal->most_load);
+    choose_within(p, proposal->types, mean_loads(p, proposal->types, proposal->max_bytes),
+                  proposal->max_load);
 }
 
-/* Log-uniform, from 1 / most to most. */
-static double random_factor(struct as_random *random, double most)
+/* Log-uniform between 1 / max and max. */
+static double random_factor(struct as_random *random, double max)
 {
-    return pow(most, 2 * as_random_real(random) - 1);
+    return pow(max, 2 * as_random_real(random) - 1);
 }
 
 void as_proposal_perturb(struct as_proposer *p, struct as_random *random)
 {
-    enum { VARIED_PROPOSALS = 8 };
-    const size_t among = AS_MIN(p->count, VARIED_PROPOSALS);
+    enum { PERTURBED_PROPOSALS = 8 };
+    const size_t among = AS_MIN(p->count, PERTURBED_PROPOSALS);
     const struct as_proposal *base = &p->proposals[as_random_below(random, among)];
-    struct as_shard_cost limits = mean_loads(p, base->types, base->most_bytes);
+    struct as_shard_cost limits = mean_loads(p, base->types, base->max_bytes);
     limits.ms *= random_factor(random, 3);
     limits.ids *= random_factor(random, 3);
     limits.values *= random_factor(random, 3);
@@ -166,7 +172,7 @@ void as_proposal_perturb(struct as_proposer *p, struct as_random *random)
 static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
 {
     const struct as_search_space *space = p->path->space;
-    double loads[AS_STAGES];
+    double loads[AS_PATH_STAGES];
     for (size_t t = 0; t < space->problem->task->ntables; t++)
         proposal.hash =
             as_mix(proposal.hash + AS_GOLDEN + (uint64_t)(p->options[t] - space->tables[t].items));
@@ -174,7 +180,8 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
         if (p->proposals[i].hash == proposal.hash)
             return;
     proposal.bound_ms = as_balanced_step_ms(p->path, p->options, 1, loads);
-    p->floor_ms = fmin(p->floor_ms, even_loads(p->path, p->options, 1, !space->has_choices, loads));
+    p->min_bound_ms =
+        fmin(p->min_bound_ms, balanced_step_ms(p->path, p->options, 1, !space->has_choices, loads));
     p->proposals[p->count++] = proposal;
 }
 
@@ -185,21 +192,22 @@ static int by_bound(const void *left, const void *right)
                                       : AS_ORDER(a->hash, b->hash);
 }
 
-void as_propose(struct as_proposer *p, double most_bytes)
+void as_propose(struct as_proposer *p, double max_bytes)
 {
     const struct as_search_space *space = p->path->space;
-    unsigned offered = 0;
+    unsigned available = 0;
     for (size_t t = 0; t < space->problem->task->ntables; t++)
         for (size_t i = 0; i < space->tables[t].count; i++)
-            offered |= AS_TYPE(space->tables[t].items[i].type);
+            available |= AS_TYPE(space->tables[t].items[i].type);
 
     p->count = 0;
-    p->floor_ms = INFINITY;
-    for (unsigned types = offered; types; types = (types - 1) & offered) {
-        const struct as_shard_cost mean = mean_loads(p, types, most_bytes);
+    p->min_bound_ms = INFINITY;
+    for (unsigned types = available; types; types = (types - 1) & available) {
+        const struct as_shard_cost mean = mean_loads(p, types, max_bytes);
         for (size_t i = 0; i < AS_COUNT(load_limits); i++) {
             choose_within(p, types, mean, load_limits[i]);
-            add_if_new(p, (struct as_proposal){types, load_limits[i], most_bytes});
+            add_if_new(p, (struct as_proposal){
+                              .types = types, .max_load = load_limits[i], .max_bytes = max_bytes});
         }
     }
     qsort(p->proposals, p->count, sizeof *p->proposals, by_bound);

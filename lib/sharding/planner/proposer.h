@@ -1,9 +1,9 @@
-/* Proposals: a sharding option for every table, from which to start partitioning.
+/* The proposer, which chooses one sharding option per table for the partitioner to place.
  *
- * Each sharding type in a plan costs collectives of its own, so a type pays only if enough tables
- * take it, and no change to one table would find that out. So there is a proposal for every set of
- * types, under several limits on a shard's size. Each table takes its cheapest option within them.
- */
+ * Each sharding type in a plan runs its own collectives. A type therefore pays off only if enough
+ * tables use it, which no change to a single table would discover. So there is a proposal for every
+ * subset of the types, under several limits on a shard's load. Each table takes its cheapest option
+ * within those limits. */
 #ifndef AS_SHARDING_PLANNER_PROPOSER_H
 #define AS_SHARDING_PLANNER_PROPOSER_H
 
@@ -11,40 +11,43 @@
 #include "sharding/planner/critical_path.h"
 
 struct as_proposal {
-    unsigned types;    /* that a table must keep to, if it can */
-    double most_load;  /* of a shard, as a multiple of a device's mean load */
-    double most_bytes; /* of a shard */
-    double bound_ms;   /* its step if its shards could be spread evenly */
-    uint64_t hash;     /* of its options */
+    unsigned types;   /* the types that a table uses if it can */
+    double max_load;  /* of a shard, as a multiple of a device's mean load */
+    double max_bytes; /* of a shard */
+    double bound_ms;  /* its step time if its shards were perfectly balanced */
+    uint64_t hash;    /* of its options */
 };
 
 struct as_proposer {
     const struct as_critical_path *path;
-    const struct as_sharding_option **options; /* for each table, of the latest proposal */
-    double type_weights[AS_SHARDING_TYPES];    /* on each type's cost, while choosing */
-    double excess_weight;                      /* and on a shard's time over its limit */
+    const struct as_sharding_option **options; /* the current proposal: one for each table */
+    double type_weights[AS_SHARDING_TYPES];    /* factors on each type's cost while choosing */
+    double excess_weight;                      /* the factor on a shard's time over its limit */
     struct as_proposal *proposals;
     size_t count;
-    /* Their lowest bound. It leaves out the largest shards, if other options could cut them. */
-    double floor_ms;
+    /* The lowest bound of any proposal. It ignores the largest shards if tables have other options,
+     * since those could split them. */
+    double min_bound_ms;
 };
 
 bool as_proposer_create(struct as_proposer *proposer, const struct as_critical_path *path,
                         struct as_pool *pool, struct as_error *err);
 
 /* Lists the distinct proposals under one limit on a shard's memory, the lowest bound first. */
-void as_propose(struct as_proposer *proposer, double most_bytes);
-/* Sets the proposer's options. */
+void as_propose(struct as_proposer *proposer, double max_bytes);
+/* Sets proposer->options to those of a proposal. */
 void as_proposal_choose(struct as_proposer *proposer, const struct as_proposal *proposal);
 
-/* Sets them at random, about one of the best proposals. A stage's maximum lies above its mean by
- * more than the bound can know, so each type's cost is scaled by a random factor. */
+/* Sets proposer->options to a random perturbation of one of the best proposals. The bound cannot
+ * know how far a stage's maximum will be above its mean, so each type's cost is scaled at
+ * random. */
 void as_proposal_perturb(struct as_proposer *proposer, struct as_random *random);
 
-/* For any options: each stage's load if it could be spread evenly, but at least its largest
- * shard's, and the step at those loads. Compute is first raised by the factor `crowding`. */
+/* Returns the step time of `options` under perfect balance, and stores each stage's load in
+ * `loads`: the mean over the devices, but at least the largest shard's. Compute time is first
+ * multiplied by `compute_scale`. */
 double as_balanced_step_ms(const struct as_critical_path *path,
-                     const struct as_sharding_option *const *options, double crowding,
-                     double loads[AS_STAGES]);
+                           const struct as_sharding_option *const *options, double compute_scale,
+                           double loads[AS_PATH_STAGES]);
 
 #endif

@@ -1,11 +1,11 @@
-/* Replanning: the earlier plans that --from names, and what a new plan would have to move. */
+/* Replanning: the previous plans that --from names, and the bytes that a new plan would move. */
 #ifndef AS_SHARDING_PLANNER_REPLAN_H
 #define AS_SHARDING_PLANNER_REPLAN_H
 
 #include "sharding/cost/id_shares.h"
 #include "sharding/cost/estimator.h"
 
-/* Zeroed, it is empty. */
+/* The plans in a --from file. A zeroed one is empty. */
 struct as_previous_plans {
     const char *path;
     struct as_previous_plan {
@@ -16,16 +16,16 @@ struct as_previous_plans {
     size_t count, capacity;
 };
 
-/* Every record must hold a sound plan. Free the archive after a failure too. */
-bool as_previous_plans_read(struct as_previous_plans *archive, const char *path, struct as_error *err);
-void as_previous_plans_free(struct as_previous_plans *archive);
+/* Every record must hold a valid plan. Free the result after a failure too. */
+bool as_previous_plans_read(struct as_previous_plans *plans, const char *path,
+                            struct as_error *err);
+void as_previous_plans_free(struct as_previous_plans *plans);
 
-/* Where the present task's tables lay. They are matched by name, or else by id, or else by
- * position.
- */
+/* Where the current task's tables were in the previous plan. Tables are matched by name, or else by
+ * id, or else by position. */
 struct as_replan {
     const char *path;
-    const struct as_previous_plan *earlier;
+    const struct as_previous_plan *previous;
     struct as_previous_table {
         const struct as_shard *shards; /* none, for a new table */
         size_t count;
@@ -34,28 +34,28 @@ struct as_replan {
     } * tables;
 };
 
-/* Takes the archive's only plan, or else the one for an equal task, or else for the same `number`.
- */
-bool as_replan_create(struct as_replan *origin, const struct as_previous_plans *archive,
-                    const struct as_task *task, int64_t number, struct as_pool *pool,
-                    struct as_error *err);
+/* Uses the only previous plan, or else the one for an equal task, or else the one with the same
+ * task `number`. */
+bool as_replan_create(struct as_replan *replan, const struct as_previous_plans *plans,
+                      const struct as_task *task, int64_t number, struct as_pool *pool,
+                      struct as_error *err);
 
-/* The weights and state of a shard that exist, but not yet on its device. */
-double as_shard_moved_bytes(const struct as_replan *origin, const struct as_task *task,
-                      const struct as_shard *shard);
-double as_plan_moved_bytes(const struct as_replan *origin, const struct as_task *task,
+/* The bytes of a shard's weights and optimizer state that already exist on another device. */
+double as_shard_moved_bytes(const struct as_replan *replan, const struct as_task *task,
+                            const struct as_shard *shard);
+double as_plan_moved_bytes(const struct as_replan *replan, const struct as_task *task,
                            const struct as_plan *plan);
 
-/* The earlier plan, on its own devices but with the `present` plan's links, for the task that
- * `shares` was started on. Its row blocks follow tables that have grown or shrunk. *exists is false
- * if tables have come, or changed width. Free the plan in any case. */
-bool as_replan_baseline(const struct as_replan *origin, struct as_id_shares *shares,
-                       const struct as_plan *present, struct as_plan *plan, bool *exists,
-                       struct as_error *err);
+/* Rebuilds the previous plan for the task that `shares` was started on, with its own devices but
+ * the `current` plan's links. Row-wise shards are resized for tables that have grown or shrunk.
+ * *exists is false if tables were added or changed their dim. Free the plan in any case. */
+bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *shares,
+                        const struct as_plan *current, struct as_plan *plan, bool *exists,
+                        struct as_error *err);
 
-/* The member "replan" of a plan that takes `step_ms`: what moves, which tables change their type,
- * and what is gained. */
-bool as_replan_emit(const struct as_replan *origin, struct as_cost_estimator *pricer,
+/* Writes the "replan" member for a plan that takes `step_ms`: the moves, the changes of sharding
+ * type and the predicted gain. */
+bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *estimator,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
                     struct as_text *out, struct as_error *err);
 

@@ -1,4 +1,4 @@
-/* The as-plan stage. */
+/* The as-plan stage: reads task records, and writes one record per task and algorithm. */
 #include "sharding/planner/algorithm.h"
 
 #include "core/emit.h"
@@ -6,7 +6,7 @@
 #include "core/number.h"
 #include "core/stage.h"
 
-struct planning {
+struct plan_stream {
     const struct as_algorithm **algorithms;
     const char **labels;
     size_t count;
@@ -14,7 +14,8 @@ struct planning {
     struct as_pool pool;
 };
 
-static bool choose(struct planning *p, const struct as_plan_options *options, struct as_error *err)
+static bool parse_algorithms(struct plan_stream *p, const struct as_plan_options *options,
+                             struct as_error *err)
 {
     struct as_list names, labels;
     if (!as_parse_list(options->algs, "--alg", &p->pool, &names, err) ||
@@ -30,13 +31,15 @@ static bool choose(struct planning *p, const struct as_plan_options *options, st
     return true;
 }
 
-/* The error says what was tried, so that a report can count the failure against it. */
-static void fail(struct as_stage *stage, const struct planning *p, size_t i,
-                 const struct as_task *task, struct as_record *record, const struct as_error *why)
+/* The error names the algorithm and the devices, so that a report can attribute the failure. */
+static void add_error(struct as_stage *stage, const struct plan_stream *p, size_t i,
+                      const struct as_task *task, struct as_record *record,
+                      const struct as_error *why)
 {
     struct as_plan devices = {0};
     struct as_text details = {0};
-    as_storage_reservation_apply(&p->planner.budget, as_planner_memory_rule(&p->planner, task), &devices);
+    as_storage_reservation_apply(&p->planner.storage, as_planner_memory_rule(&p->planner, task),
+                                 &devices);
     as_emit_string(&details, "alg", p->algorithms[i]->name);
     as_emit_string(&details, "label", p->labels[i]);
     as_emit_int(&details, "ndevices", devices.ndevices);
@@ -47,10 +50,10 @@ static void fail(struct as_stage *stage, const struct planning *p, size_t i,
     as_text_free(&details);
 }
 
-static bool add_plan(struct planning *p, size_t i, const struct as_task *task,
+static bool add_plan(struct plan_stream *p, size_t i, const struct as_task *task,
                      struct as_record *record, struct as_error *err)
 {
-    struct as_plan_attempt attempt = {p->algorithms[i], task, -1};
+    struct as_plan_attempt attempt = {.algorithm = p->algorithms[i], .task = task, .number = -1};
     struct as_text text = {0};
     struct as_error ignored;
     as_json_int(record->json, "task", 0, AS_MAX_EXACT, &attempt.number, &ignored);
@@ -66,19 +69,19 @@ static bool add_plan(struct planning *p, size_t i, const struct as_task *task,
     return ok;
 }
 
-static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
-                   struct as_error *err)
+static bool plan_record(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                        struct as_error *err)
 {
-    struct planning *p = context;
+    struct plan_stream *p = context;
     struct as_task task;
     struct as_error why;
     bool readable = as_task_read(&task, record->json, stage->observer, &why), ok = true;
-    size_t unplanned = record->text.length;
+    size_t input_length = record->text.length;
     for (size_t i = 0; ok && i < p->count; i++) {
         if (!readable || !add_plan(p, i, &task, record, &why))
-            fail(stage, p, i, readable ? &task : NULL, record, &why);
+            add_error(stage, p, i, readable ? &task : NULL, record, &why);
         ok = as_record_write(record, out, err);
-        as_text_cut(&record->text, unplanned);
+        as_text_cut(&record->text, input_length);
     }
     as_task_free(&task);
     return ok;
@@ -89,11 +92,12 @@ bool as_plan_stream(const struct as_plan_options *options, FILE *out,
 {
     static const char *const clears[] = {"plan", "predicted", "measured", "simulated", NULL};
     static const char *const redoes[] = {"plan", "predict", "measure", NULL};
-    struct as_stage stage = {"plan", clears, redoes, observer};
-    struct planning p = {0};
-    bool ok = (choose(&p, options, err) || as_blame_usage(err)) &&
+    struct as_stage stage = {
+        .name = "plan", .clears = clears, .redoes = redoes, .observer = observer};
+    struct plan_stream p = {0};
+    bool ok = (parse_algorithms(&p, options, err) || as_blame_usage(err)) &&
               as_planner_open(&p.planner, options, p.algorithms, p.count, observer, err) &&
-              as_stage_run(&stage, options->input, answer, &p, out, err);
+              as_stage_run(&stage, options->input, plan_record, &p, out, err);
     *failures = stage.failures;
     as_planner_close(&p.planner);
     as_pool_clear(&p.pool);

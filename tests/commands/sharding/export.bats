@@ -29,7 +29,7 @@ large() {
     exits 0 "${EXPORT[@]}" --optimizer rowwise_adagrad plan
     fails 1 "with fp16 tables and adam, at a global batch of 64, device 0 needs 640" "${EXPORT[@]}" --optimizer adam plan
     has err "(weights 128 MiB, optimizer state 512 MiB and buffers"
-    has err "over its cap of 204 MiB (240 MiB less a reserve of 36 MiB); plan again with these settings"
+    has err "over its limit of 204 MiB (240 MiB less a reserve of 36 MiB); plan again with these settings"
     [ ! -s out ]
     fails 1 "with fp32 tables and sgd, at a global batch of 64, device 0 needs 256" "${EXPORT[@]}" --dtype fp32 plan
     large '.optimizer = "sgd"' | as-plan -d 1 -m 1 | "${EXPORT[@]}" --dtype fp32 >out

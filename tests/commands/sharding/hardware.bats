@@ -30,7 +30,7 @@ small() {
     fails 2 "it must be $names" as-plan --hardware absent task
 }
 
-@test "options and a cost model win over a preset, and replanning keeps it" {
+@test "options and a cost model override a preset, and replanning keeps it" {
     small >task
     as-plan --hardware b200 -m 3 --reserve 1 --intra-bandwidth 5GB task >out
     holds '.[0].plan | .capacity_bytes[0] == pow(2; 31) and
@@ -58,7 +58,7 @@ small() {
     fails 1 "gone.json" as-plan --hardware gone.json task
 }
 
-@test "TorchRec's estimator prices at the preset's bandwidth and the plan's links" {
+@test "TorchRec's estimator uses the preset's bandwidth and the plan's links" {
     jq '.lookup.bytes_per_second = 897 * pow(2; 30)' "$TOP/data/hardware/h100.json" >card.json
     echo '{"batch_size":4096,"dtype":"fp32","tables":[{"rows":1e6,"dim":64,"pooling_factor":10}]}' |
         as-plan --hardware card.json --estimator torchrec --intra-bandwidth 600GiB --sharding table_wise >out
@@ -88,10 +88,10 @@ small() {
         exits 0 as-plan -d 4 -m "$advised" --reserve 15% $how task
     done
     jq -c '.dense_bytes = 7e9' task >dense
-    fails 1 "for input batches, receive buffers and dense layers, but device 1 has room" as-plan -m 200,7 dense
+    fails 1 "for input batches, receive buffers and dense layers, but the limit of device 1" as-plan -m 200,7 dense
 }
 
-@test "a reserve outlives replanning, and a plan without one gets it before it is trained by" {
+@test "replanning keeps a reserve, and a plan without one gets it on export" {
     small >task
     as-plan --hardware h100 --reserve 2 task >fixed
     as-plan --hardware h100 task >usual
@@ -104,14 +104,14 @@ small() {
     exits 0 as-export -f torchrec --optimizer sgd full
 }
 
-@test "all of a trace speaks for a row block's share, and not its start alone" {
+@test "a row-wise shard's id share is sampled from the whole trace" {
     awk 'BEGIN { print "label,item"; for (i = 0; i < 600000; i++) print "0,v" (i < 300000 ? i % 999 : 0) }' >log.csv
     as-import log.csv --columns item --batch-size 600000 --out-dir ads --dim 16
     as-select ads/all.txt | as-plan -d 4 --sharding row_wise >out
     holds '.[0].plan.shards | map(.id_share) | max - 0.625 | fabs < 0.02' out
 }
 
-@test "more than 8 devices lie on hosts of 8" {
+@test "more than 8 devices are on hosts of 8" {
     small >task
     as-plan -d 64 task >out
     as-plan -d 64 --devices-per-host 64 task >>out
@@ -124,7 +124,7 @@ small() {
     holds 'map(.plan.topology.devices_per_host) == [16, 8, 8]' again
 }
 
-@test "tables are replicated only when asked, and the gain of asking is told" {
+@test "tables are replicated only when asked, and the possible gain is reported" {
     jq -nc '{optimizer: "sgd", tables: [range(6) | {rows: 100, dim: 128, pooling_factor: 20}]}' >task
     fails 0 "with --replicate, the predicted step would be" as-plan --hardware h100 task
     for asking in --replicate --sharding=table_wise,data_parallel; do
@@ -137,7 +137,7 @@ small() {
     [ ! -s err ]
 }
 
-@test "a mean-pooled table is not cut by rows, even where nothing else fits" {
+@test "a mean-pooled table is not sharded by rows, even where nothing else fits" {
     echo '{"optimizer":"sgd","dtype":"fp32","tables":[{"name":"t","rows":1e9,"dim":4,"pooling_factor":5}]}' >sums
     as-plan sums >out
     holds '.[0].plan.sharding == ["row_wise"]' out
@@ -150,7 +150,7 @@ small() {
     holds '.[0].plan.sharding != ["row_wise"]' out
 }
 
-@test "a row block's share of the ids comes from the trace, or else is assumed to be the worst" {
+@test "a row-wise shard's id share comes from the trace, or else is assumed to be the worst" {
     # Nine ids in ten are one value.
     awk 'BEGIN { print "label,item"; for (i = 0; i < 4000; i++) print i % 2 ",v" (i % 10 == 9 ? i : 0) }' >log.csv
     as-import log.csv --columns item --out-dir ads --dim 16

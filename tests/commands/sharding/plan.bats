@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# as-plan: the baselines, the fields of a plan, and how records and errors pass through.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
@@ -29,10 +30,10 @@ load ../helpers
     fails 2 '--alg is "best"' as-plan --alg random,best
 }
 
-@test "a load exactly at the cap fits, and a refusal says what to do" {
+@test "a load exactly at the memory limit fits, and an error says what to do" {
     tiny >task
     as-plan --alg random --ndevices 1 --max-memory 32800B task >out
-    fails 1 "task:1: size_greedy: table 1 needs 800 B, but the most room left on 1 device of 32.03 KiB is 799 B; " \
+    fails 1 "task:1: size_greedy: table 1 needs 800 B, but the most free memory on 1 device of 32.03 KiB is 799 B; " \
         as-plan --alg size_greedy --ndevices 1 --max-memory 32799B task
     has err "raise --ndevices or --max-memory"
     holds '.[0] | .plan == null and (.error | [.stage, .code, .alg, .label, .ndevices, .capacity_bytes]) ==
@@ -74,7 +75,7 @@ load ../helpers
     exits 1 cmp other expected
 }
 
-@test "with an optimizer the cap also holds state and buffers" {
+@test "with an optimizer the memory limit also covers state and buffers" {
     tiny | jq -c '.optimizer = "adam"' >task
     as-plan --alg size_greedy -d 1 task >out
     holds '.[0].plan.memory | .rule == "training" and .state == [131200] and .buffers[0] > 0' out

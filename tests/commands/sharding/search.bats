@@ -1,21 +1,22 @@
 #!/usr/bin/env bats
+# as-plan: the search, its constraints and replanning.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
-# stated COST:ROWS...: tables of 8 bytes a row.
-stated() {
+# with_costs COST:ROWS...: tables of 8 bytes a row.
+with_costs() {
     jq -nc '{tables: [$ARGS.positional[] | split(":") | map(tonumber) |
         {rows: (.[1] // 1), dim: 4, pooling_factor: 1, cost_ms: .[0]}]}' --args "$@"
 }
 
 # One table outweighs all the others.
-lopsided() {
+one_heavy_table() {
     jq -nc '{batch_size: 512, optimizer: "sgd", tables: ([{name: "big", rows: 400000, dim: 64, pooling_factor: 200}] +
         [range(11) | {name: "t\(.)", rows: (1000 * . + 8), dim: 16, pooling_factor: (1 + .)}])}'
 }
 
 @test "search is the default, labels its formula, and a seed repeats it" {
-    lopsided >task
+    one_heavy_table >task
     fails 0 "costs come from the built-in formula" as-plan task
     holds '.[0] | .plan.alg == "search" and .predicted.model == "built-in formula" and
         (.predicted | .step_ms > .max_ms and .ideal_estimate_ms > 0 and .lower_bound_ms == null and
@@ -28,27 +29,27 @@ lopsided() {
     holds '.[0].plan.search.timed_out' early
 }
 
-@test "stated costs add up, give a true bound, and reach the best plan where longest-first does not" {
-    stated 3 3 2 2 2 | as-plan -d 2 --comm none >out
+@test "cost_ms values add up, give a true bound, and reach the best plan where longest-first does not" {
+    with_costs 3 3 2 2 2 | as-plan -d 2 --comm none >out
     holds '.[0].predicted | .model == "cost_ms" and .latencies_ms == [6, 6] and .lower_bound_ms == 6' out
-    stated 6 6 6 | as-plan --speeds 1,2 --comm none >out
+    with_costs 6 6 6 | as-plan --speeds 1,2 --comm none >out
     holds '.[0] | .plan.ndevices == 2 and .predicted.latencies_ms == [6, 6]' out
-    stated 1 2 | jq -c 'del(.tables[1].cost_ms)' >some
+    with_costs 1 2 | jq -c 'del(.tables[1].cost_ms)' >some
     fails 1 "table 1 has no cost_ms" as-plan some
-    stated 1 2 >all
+    with_costs 1 2 >all
     fails 1 "a cost_ms is for a whole table" as-plan --sharding row_wise all
 }
 
-@test "it finds a fit where every greedy rule gives up" {
+@test "it finds a fit where every greedy heuristic gives up" {
     local plan=(as-plan --memory-rule weights)
-    stated 1:3 1:3 1:2 1:2 1:2 >task
+    with_costs 1:3 1:3 1:2 1:2 1:2 >task
     exits 1 "${plan[@]}" -a dim_greedy,size_greedy,lookup_greedy,size_lookup_greedy,search -d 2 -m 48B task
     holds 'map(.error.code) == ["no_fit", "no_fit", "no_fit", "no_fit", null]' out
     holds '.[4].plan.memory.weights == [48, 48]' out
     fails 1 "the tables need 96 B and the devices hold 94 B" "${plan[@]}" -d 2 -m 47B task
-    stated 1:2 1:2 1:2 >task
-    fails 1 "no plan was found within the caps: in the nearest, device" "${plan[@]}" -d 2 -m 24B task
-    lopsided >task
+    with_costs 1:2 1:2 1:2 >task
+    fails 1 "no plan was found within the memory limits: in the closest, device" "${plan[@]}" -d 2 -m 24B task
+    one_heavy_table >task
     exits 0 "${plan[@]}" -m 7MB task
     fails 1 "table 0 (big) needs 48.83 MiB on one device" "${plan[@]}" -m 7MB --sharding table_wise task
 }
@@ -59,7 +60,7 @@ lopsided() {
     holds '.[0].plan | .sharding == ["column_wise"] and (.shards | map(.device) | sort) == [0, 0, 0, 1]' out
 }
 
-@test "the slowest table is cut, even where that nearly doubles its work" {
+@test "the slowest table is split, even where that nearly doubles its work" {
     jq -nc '{tables: ([{rows: 1e6, dim: 32, pooling_factor: 100}] +
         [range(12) | {rows: 1e6, dim: 32, pooling_factor: 10}])}' >task
     as-plan -d 4 --comm none --sharding table_wise task >out
@@ -67,8 +68,8 @@ lopsided() {
     holds '.[1].predicted.step_ms < 0.95 * .[0].predicted.step_ms' out
 }
 
-@test "whole tables share the cut tables' all-to-all, and are table_wise where there are none" {
-    lopsided | jq -c '.batch_size = 65536 | .tables[0].dim = 512' >task
+@test "whole tables share the split tables' all-to-all, and are table_wise where there are none" {
+    one_heavy_table | jq -c '.batch_size = 65536 | .tables[0].dim = 512' >task
     as-plan -d 2 --sharding table_wise,column_wise task >out
     holds '.[0] | (.plan.sharding | unique) == ["column_wise"] and
         (.predicted | (.phases | map(.phase)) == ["ids", "compute", "forward", "backward"] and
@@ -80,7 +81,7 @@ lopsided() {
 }
 
 @test "every sharding type can be chosen, measured and exported" {
-    lopsided | jq -c '.tables[0].rows = 1001' >task
+    one_heavy_table | jq -c '.tables[0].rows = 1001' >task
     for type in table_wise column_wise table_column_wise row_wise table_row_wise grid_shard data_parallel; do
         as-plan -d 4 --devices-per-host 2 --sharding $type task >plan
         holds "all(.[0].plan.sharding[]; . == \"$type\")" plan
@@ -89,7 +90,7 @@ lopsided() {
         as-export --format torchrec timed >out
         holds ".[0] | .world_size == 4 and .local_size == 2 and .tables.big.sharding_type == \"$type\"" out
     done
-    fails 1 "--comm none leaves out" as-plan --comm none --sharding data_parallel task
+    fails 1 "--comm none excludes" as-plan --comm none --sharding data_parallel task
 }
 
 @test "communication follows hosts and links, from options or a file" {
@@ -127,14 +128,14 @@ lopsided() {
     ignores '--intra-latency 1' as-plan --comm none task
 }
 
-@test "a table too wide for the kernels is cut, though whole tables would be faster" {
+@test "a table too wide for the kernels is split, though whole tables would be faster" {
     jq -nc '{tables: [range(8) | {rows: 100, dim: 4096, pooling_factor: 2}]}' | as-plan -m 80 >plan
     exits 0 as-export -f torchrec --optimizer sgd plan
     holds 'all(.[0].tables[].shards[]; .shard_sizes[1] <= 1024)' out
 }
 
-@test "a table with one very hot row is not cut by rows" {
-    lopsided | jq -c '.tables[0] += {dim: 4, pooling_factor: 70}' >even
+@test "a table with one very hot row is not sharded by rows" {
+    one_heavy_table | jq -c '.tables[0] += {dim: 4, pooling_factor: 70}' >even
     jq -c '.tables[0].bins = [0.999, (range(15) | 0), 0.001]' even >hot
     cat even hot | as-plan --comm none >out
     holds 'map(.plan.sharding[0]) == ["row_wise", "table_wise"]' out
@@ -146,8 +147,8 @@ lopsided() {
     holds '.[0].plan.memory | .state == [4000, 4000, 4000, 4000] and .weights[0] == 32000' out
 }
 
-@test "pins and limits hold, from options or from the tables" {
-    lopsided | jq -c '.tables[3].pin_device = 5 | .tables[4].sharding_types = ["row_wise"]' >task
+@test "constraints are followed, from options or from the tables" {
+    one_heavy_table | jq -c '.tables[3].pin_device = 5 | .tables[4].sharding_types = ["row_wise"]' >task
     as-plan --hardware cpu --comm none --pin t0=5,2=5 --limit big=column_wise+table_wise task >out
     holds '.[0].plan | .sharding[0] == "column_wise" and .sharding[4] == "row_wise" and
            all(.shards[] | select(.table | IN(1, 2, 3)); .device == 5)' out
@@ -156,7 +157,7 @@ lopsided() {
     fails 1 "is pinned to device 5, but there are devices 0 to 3" as-plan -d 4 task
     fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,big=2 task
     fails 1 "--pin names table 0 (big) twice" as-plan --pin big=1,0=2 task
-    fails 1 "table 0 (big), which is pinned," as-plan -d 6 -m 1,1,1,1,1,20MB --pin big=5 <(lopsided)
+    fails 1 "table 0 (big), which is pinned," as-plan -d 6 -m 1,1,1,1,1,20MB --pin big=5 <(one_heavy_table)
     fails 2 "it must be TABLE=DEVICE" as-plan --pin big task
 }
 
@@ -165,7 +166,7 @@ lopsided() {
     as-plan -a size_greedy --hardware cpu --intra-bandwidth 100GB --intra-latency 0 -d 4 task >old
     as-plan -d 4 --from old --max-move 0 task >same
     holds '.[0].plan.shards == .[1].plan.shards and (.[1].plan.replan | .moves == [] and .predicted_speedup == 1)' old same
-    fails 0 "moves, in" as-plan -d 4 --from old --max-move 1MB --freeze-sharding task
+    fails 0 "replanning moves" as-plan -d 4 --from old --max-move 1MB --freeze-sharding task
     holds '.[0].plan as $old | .[1] | .tables as $t | .plan | .allocation as $new |
         ([range($new | length) | select($new[.] != $old.allocation[.]) | $t[.].rows * $t[.].dim * 2] | add) as $bytes |
         .replan | .moved_bytes == $bytes and $bytes <= 1e6 and .predicted_speedup > 1.05 and
@@ -192,7 +193,7 @@ lopsided() {
     fails 2 "replan --from" as-plan --alg random --from good task
 }
 
-@test "replanning keeps an earlier replica, and lists the tables that change their type" {
+@test "replanning keeps a previous replica, and lists the tables that change their type" {
     jq -nc '{tables: [{name: "region", rows: 400000, dim: 32, pooling_factor: 1},
                       {name: "item", rows: 900000, dim: 32, pooling_factor: 9}]}' >task
     as-plan --limit region=data_parallel task >old
@@ -202,8 +203,8 @@ lopsided() {
     holds '.[0].plan | .sharding[0] == "data_parallel" and .replan.type_changes == []' kept
 }
 
-@test "replanning prices the earlier plan for tables whose rows have drifted" {
-    lopsided >early
+@test "replanning estimates the previous plan for tables whose rows have drifted" {
+    one_heavy_table >early
     jq -c '.tables[].rows += 37 | .tables[1].pooling_factor = 300' early >late
     for type in table_wise column_wise row_wise data_parallel; do
         as-plan -d 4 --sharding $type early >old
@@ -217,10 +218,10 @@ lopsided() {
     tasks 5 3 | as-plan -d 3 -c cost -a search,neuroshard,dim_greedy,size_greedy,lookup_greedy,size_lookup_greedy >out
     holds 'group_by(.task) | all(.[0].predicted.step_ms <= 1.005 * .[1].predicted.step_ms and
            .[0].predicted.step_ms <= (.[2:] | map(.predicted.step_ms) | min))' out
-    lopsided | as-plan -a neuroshard >out
+    one_heavy_table | as-plan -a neuroshard >out
     holds '.[0].plan | .sharding[0] == "column_wise" and (.shards | length) <= 22 and
            all(.shards[]; (.cols[1] - .cols[0]) % 4 == 0)' out
-    lopsided >task
+    one_heavy_table >task
     fails 1 "no plan keeps within" as-plan -a neuroshard --memory-rule weights -m 1MB task
 }
 
@@ -240,7 +241,7 @@ lopsided() {
     fails 2 "plain text" as-report --explain -f csv timed
 }
 
-@test "export refuses by name what TorchRec cannot take, and rounds nothing" {
+@test "export refuses by name what TorchRec cannot load, and rounds nothing" {
     plan() { echo '{"optimizer":"sgd","tables":[{"name":"t","rows":10,"dim":12,"pooling_factor":1}],"plan":{"ndevices":2,"shards":'"$1"'}}'; }
     plan '[{"table":0,"device":1,"cols":[0,4]},{"table":0,"device":0,"cols":[4,12]}]' | as-export -f torchrec >out
     holds '.[0].tables.t | .ranks == [1, 0] and .compute_kernel == "fused" and
@@ -256,7 +257,7 @@ lopsided() {
 
 @test "every reader refuses a missing, doubled or overlapping shard, naming the table" {
     invented_model --epochs 1
-    lopsided >task
+    one_heavy_table >task
     as-plan -d 2 --sharding row_wise task >good
     for edit in 'del(.[2])' '. + [.[2]]' '.[2].rows[1] += 1'; do
         jq -c ".plan.shards |= ($edit) | .measured.latencies_ms = [1, 1]" good >bad

@@ -34,7 +34,7 @@ wait_for_updates() { # COUNT
         tasks 30 2 | as-plan -a autoshard -d 3 --checkpointpath logs/$run/model.safetensors |
             invented_timings | jq '.measured.latencies_ms | min / max' >"$run.balance"
     done
-    fails 0 "has had no training" as-plan -a autoshard --checkpointpath logs/untrained/model.safetensors train.jsonl
+    fails 0 "is untrained" as-plan -a autoshard --checkpointpath logs/untrained/model.safetensors train.jsonl
     holds 'add / length > 0.65' autoshard.balance
     holds 'add / length < 0.5' untrained.balance
     holds 'all(.reward == "predicted") and .[-1].event == "end" and .[-1].step == 30000' progress
@@ -125,7 +125,7 @@ wait_for_updates() { # COUNT
     holds 'map(.over_cap // 0) | add == 0' progress
     as-plan -a autoshard -d 3 -m 64000B train.jsonl >plan
     holds '.[0].plan.memory.weights == [64000, 64000, 64000]' plan
-    fails 1 "needs 31.25 KiB, but the most room left" as-plan -a autoshard -d 2 -m 64000B train.jsonl
+    fails 1 "needs 31.25 KiB, but the most free memory" as-plan -a autoshard -d 2 -m 64000B train.jsonl
     tiny 9000 >>train.jsonl
     fails 1 "train.jsonl:2: table 0 needs" quick --max-memory 64000B --total-steps 100
     holds '.[0].tasks == 1 and .[-1].event == "end"' out

@@ -77,7 +77,7 @@ covers_seeded_tasks() {
     for dry in --dry-run=false --dry-run; do
         fails 1 "plan: with bf16 tables and adam, at a global batch of 64, device 0 needs 160" \
             "${run[@]}" $dry --optimizer adam --bf16 -b 64
-        has err "over its cap of 50 MiB; plan again"
+        has err "over its limit of 50 MiB; plan again"
         [ ! -s out ]
         fails 1 "with fp32 tables and sgd" "${run[@]}" $dry --optimizer sgd -b 64
         fails 1 "at a global batch of 16384" "${run[@]}" $dry --optimizer sgd --fp16 -b 16384

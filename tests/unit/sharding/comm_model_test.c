@@ -1,9 +1,9 @@
-/* Modelled communication, against values worked out by hand; and TorchRec's estimator, against
- * TorchRec's own. */
+/* Tests the communication model against values worked out by hand, and our version of TorchRec's
+ * estimator against TorchRec's own results. */
 #include "sharding/cost/torchrec_estimator.h"
 #include "tests/unit/sharding/fixtures.h"
 
-/* Two hosts of two. In a host a millisecond carries 1,000 bytes, and between them 100. */
+/* Two hosts of two devices. Links carry 1,000 bytes per ms within a host, and 100 between hosts. */
 #define LINKS(intra_us, inter_us)                                                                  \
     "'topology':{'devices_per_host':2,'intra':{'bytes_per_second':1e6,'latency_us':" #intra_us     \
     "},'inter':{'bytes_per_second':1e5,'latency_us':" #inter_us "}}"
@@ -35,14 +35,15 @@ static void check_phases(struct as_comm_estimate comm, enum as_sharding type, do
 
 TEST(an_all_to_all_takes_the_slower_of_its_two_links)
 {
-    /* A quarter of a buffer stays in the host, and half leaves it. The ids wait twice. */
+    /* A quarter of a buffer goes to the same host, and half to the other. The ids phase has two
+     * all-to-alls, so it pays the latency twice. */
     check_phases(estimate(TABLE, "'allocation':[1]", LINKS(0, 250)), AS_TABLE_WISE, 100.5, 80.25,
                  80.25);
     check_phases(estimate(TABLE, "'allocation':[1]", LINKS(200000, 0)), AS_TABLE_WISE, 405, 204,
                  204);
 }
 
-TEST(id_weights_and_shared_features_travel_too)
+TEST(payloads_include_id_weights_and_every_feature)
 {
     check_phases(estimate("{'rows':8,'dim':4,'pooling_factor':2,'weighted':true}",
                           "'allocation':[1]", LINKS(0, 0)),
@@ -90,9 +91,10 @@ TEST(replicas_all_reduce_their_gradient_and_nothing_else)
     check_phases(estimate(TABLE, layout, LINKS(1000, 0)), AS_DATA_PARALLEL, 0, 0, 0.192 + 1);
 }
 
-TEST(small_messages_are_slower_than_a_links_rate)
+TEST(small_messages_do_not_reach_a_links_bandwidth)
 {
-    const struct as_link link = {1e9, .latency_us = 10, .ramp_us = 40, .ramp_bytes = 1e6};
+    const struct as_link link = {
+        .bytes_per_second = 1e9, .latency_us = 10, .ramp_us = 40, .ramp_bytes = 1e6};
     CHECK_NEAR(as_link_us(&link, 0), 10, 1e-9);
     CHECK_NEAR(as_link_us(&link, 1e6), 10 + 1000 + 20, 1e-9);
     CHECK_NEAR(as_link_us(&link, 3e6), 10 + 3000 + 30, 1e-9);
@@ -124,7 +126,7 @@ TEST(the_torchrec_estimator_gives_torchrecs_own_times)
         struct as_comm_estimate comm;
         check_context("%s", as_sharding_names[cases[i].type]);
         plan.sharding[0] = cases[i].type;
-        plan.shards[0] = (struct as_shard){.rows = {0, cases[i].rows}, .cols = {0, cases[i].cols}};
+        plan.shards[0] = (struct as_shard){.rows.end = cases[i].rows, .cols.end = cases[i].cols};
         CHECK_OK(as_estimate_comm(&model, &task, &plan, &comm, &err));
         CHECK_NEAR(as_torchrec_compute_ms(&task, &plan, plan.shards, memory_rate),
                    cases[i].compute_ms, 2e-8);

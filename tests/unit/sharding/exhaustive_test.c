@@ -1,43 +1,46 @@
-/* The search against branch and bound, on tasks small enough to try every plan of. */
+/* Tests the search against an independent exhaustive search, on small tasks. */
 #include "sharding/plan/memory_limit.h"
 #include "sharding/planner/algorithm.h"
 #include "tests/unit/sharding/fixtures.h"
 
-enum { MOST_TABLES = 8, MOST_DEVICES = 3, MOST_BLOCKS = 8 };
+enum { MAX_TABLES = 8, MAX_DEVICES = 3, MAX_BLOCKS = 8 };
 
-struct exhaustion {
+struct exhaustive_search {
     struct as_planner *planner;
     const struct as_task *task;
     struct as_plan plan; /* of the tables so far */
-    struct as_prediction forecast;
+    struct as_prediction prediction;
     double best_ms;
 };
 
-static void try_table(struct exhaustion *x, size_t table);
+static void try_table(struct exhaustive_search *x, size_t table);
 
-/* More shards never make a plan faster or smaller, so a start that fails has no good end. */
-static void go_on(struct exhaustion *x, size_t table)
+/* Adding shards never makes a plan faster or smaller, so a partial plan can be pruned. */
+static void descend(struct exhaustive_search *x, size_t table)
 {
     CHECK_OK(as_plan_set_id_shares(&x->planner->id_shares, &x->plan, &err) &&
-             as_estimate_plan(&x->planner->pricer, &x->plan, &pool, &x->forecast, &err));
-    if (x->forecast.step_ms >= x->best_ms || !as_plan_check_memory(&x->plan, x->task, &err))
+             as_estimate_plan(&x->planner->estimator, &x->plan, &pool, &x->prediction, &err));
+    if (x->prediction.step_ms >= x->best_ms || !as_plan_check_memory(&x->plan, x->task, &err))
         return;
     if (table + 1 == x->task->ntables)
-        x->best_ms = x->forecast.step_ms;
+        x->best_ms = x->prediction.step_ms;
     else
         try_table(x, table + 1);
 }
 
-/* Blocks are alike, so their devices may as well ascend. */
-static void try_blocks(struct exhaustion *x, size_t table, int blocks, int block, int lowest)
+/* Blocks are interchangeable, so only ascending devices are tried. */
+static void try_blocks(struct exhaustive_search *x, size_t table, int blocks, int block, int lowest)
 {
     const struct as_table *t = &x->task->tables[table];
     const int64_t width = t->dim / blocks;
     for (int d = lowest; d < x->plan.ndevices; d++) {
         x->plan.shards[x->plan.nshards++] =
-            (struct as_shard){table, d, {0, t->rows}, {width * block, width * (block + 1)}};
+            (struct as_shard){.table = table,
+                              .device = d,
+                              .rows.end = t->rows,
+                              .cols = {.first = width * block, .end = width * (block + 1)}};
         if (block + 1 == blocks)
-            go_on(x, table);
+            descend(x, table);
         else
             try_blocks(x, table, blocks, block + 1, d);
         x->plan.nshards--;
@@ -45,7 +48,7 @@ static void try_blocks(struct exhaustion *x, size_t table, int blocks, int block
 }
 
 /* One all-to-all is never slower than two, so whole tables are column_wise too. */
-static void try_table(struct exhaustion *x, size_t table)
+static void try_table(struct exhaustive_search *x, size_t table)
 {
     const struct as_table *t = &x->task->tables[table];
     const int world = x->plan.ndevices;
@@ -57,48 +60,49 @@ static void try_table(struct exhaustion *x, size_t table)
     x->plan.sharding[table] = AS_ROW_WISE;
     for (int d = 0; d < world; d++)
         x->plan.shards[x->plan.nshards++] =
-            (struct as_shard){table, d, as_row_block(t->rows, world, d), {0, t->dim}};
-    go_on(x, table);
+            (struct as_shard){.table = table,
+                              .device = d,
+                              .rows = as_row_block(t->rows, world, d),
+                              .cols.end = t->dim};
+    descend(x, table);
     x->plan.nshards -= (size_t)world;
 }
 
-/* The best step that is below `bound_ms`, or else that. */
-static double exhaust(struct as_planner *planner, const struct as_task *task, double bound_ms)
+/* The shortest step time below `bound_ms`, or else `bound_ms`. */
+static double best_step_ms(struct as_planner *planner, const struct as_task *task, double bound_ms)
 {
-    struct exhaustion x = {planner, task, .best_ms = bound_ms};
-    CHECK_OK(as_plan_table_wise(&x.plan, task, planner->budget.cluster.ndevices, 0, &err) &&
-             AS_POOL_NEW(&x.plan.pool, x.plan.shards, MOST_TABLES * MOST_BLOCKS, &err));
-    as_storage_reservation_apply(&planner->budget, AS_MEMORY_TRAINING, &x.plan);
+    struct exhaustive_search x = {.planner = planner, .task = task, .best_ms = bound_ms};
+    CHECK_OK(as_plan_table_wise(&x.plan, task, planner->storage.cluster.ndevices, 0, &err) &&
+             AS_POOL_NEW(&x.plan.pool, x.plan.shards, MAX_TABLES * MAX_BLOCKS, &err));
+    as_storage_reservation_apply(&planner->storage, AS_MEMORY_TRAINING, &x.plan);
     x.plan.nshards = 0;
     try_table(&x, 0);
     as_plan_free(&x.plan);
     return x.best_ms;
 }
 
-/* Widths are smaller where tables are more, to keep the plans countable. */
+/* Tasks with more tables get smaller dims, to keep the number of plans manageable. */
 static void draw_task(struct as_task *task, int ndevices)
 {
-    const int ntables = (int)random_in(1, MOST_TABLES);
-    const int most_blocks = ntables * ndevices <= 9    ? MOST_BLOCKS
-                            : ntables * ndevices <= 15 ? 4
-                                                       : 2;
+    const int ntables = (int)random_in(1, MAX_TABLES);
+    const int max_blocks = ntables * ndevices <= 9 ? MAX_BLOCKS : ntables * ndevices <= 15 ? 4 : 2;
     struct as_text text = {0};
     as_text_puts(&text,
                  "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
     for (int left = ntables; left > 0; left--)
         as_text_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d}%s",
-                       (int)random_in(1000000, 200000000), 4 * (int)random_in(1, most_blocks),
+                       (int)random_in(1000000, 200000000), 4 * (int)random_in(1, max_blocks),
                        (int)random_in(1, 1 << random_in(0, 7)), left > 1 ? "," : "]}");
     CHECK_OK(read_record(text.data, task, NULL));
     as_text_free(&text);
 }
 
-/* Unequal caps, which together have up to half as much again as the whole tables need. */
-static const char *draw_caps(const struct as_task *task, int ndevices)
+/* Unequal memory limits, which add up to 1 to 1.5 times what the whole tables need. */
+static const char *draw_limits(const struct as_task *task, int ndevices)
 {
     struct as_plan plan;
-    double need = 0, parts[MOST_DEVICES], all_parts = 0;
-    const char *caps = "";
+    double need = 0, parts[MAX_DEVICES], all_parts = 0;
+    const char *limits = "";
     CHECK_OK(as_plan_table_wise(&plan, task, ndevices, 0, &err));
     for (size_t t = 0; t < task->ntables; t++)
         need += as_memory_total(as_shard_memory(task, &plan, &plan.shards[t]));
@@ -107,36 +111,36 @@ static const char *draw_caps(const struct as_task *task, int ndevices)
     for (int d = 0; d < ndevices; d++)
         all_parts += parts[d] = (double)random_in(10, 40);
     for (int d = 0; d < ndevices; d++)
-        caps = FORMAT("%s%s%.0fB", caps, d ? "," : "", need * parts[d] / all_parts);
+        limits = FORMAT("%s%s%.0fB", limits, d ? "," : "", need * parts[d] / all_parts);
     as_plan_free(&plan);
-    return caps;
+    return limits;
 }
 
 TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
 {
     const struct as_algorithm *search = as_algorithm_find("search", &err);
-    int fitted = 0, refused = 0;
+    int fitted = 0, infeasible = 0;
     for (int trial = 0; trial < 60; trial++) {
         struct as_plan_options options = as_plan_defaults();
         struct as_planner planner;
         struct as_task task;
-        struct as_plan_attempt a = {search, &task, -1};
+        struct as_plan_attempt a = {.algorithm = search, .task = &task, .number = -1};
         struct as_prediction own = {.step_ms = INFINITY};
-        const int ndevices = (int)random_in(2, MOST_DEVICES);
+        const int ndevices = (int)random_in(2, MAX_DEVICES);
         check_context("trial %d", trial);
         draw_task(&task, ndevices);
-        options.cluster.max_memory = draw_caps(&task, ndevices);
+        options.cluster.max_memory = draw_limits(&task, ndevices);
         options.cluster.reserve = "0";
         CHECK_OK(as_planner_open(&planner, &options, &search, 1, NULL, &err));
         if (as_planner_run(&planner, &a, &err))
-            CHECK_OK(as_estimate_plan(&planner.pricer, &a.plan, &pool, &own, &err));
+            CHECK_OK(as_estimate_plan(&planner.estimator, &a.plan, &pool, &own, &err));
         const double bound_ms = own.step_ms / 1.03;
-        CHECK(exhaust(&planner, &task, bound_ms) == bound_ms);
+        CHECK(best_step_ms(&planner, &task, bound_ms) == bound_ms);
         fitted += isfinite(own.step_ms) != 0;
-        refused += isinf(own.step_ms) != 0;
+        infeasible += isinf(own.step_ms) != 0;
         as_plan_attempt_free(&a);
         as_planner_close(&planner);
         as_task_free(&task);
     }
-    CHECK(fitted > 20 && refused > 5);
+    CHECK(fitted > 20 && infeasible > 5);
 }

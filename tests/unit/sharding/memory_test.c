@@ -1,4 +1,4 @@
-/* The memory of a training step, against values worked out by hand. */
+/* Tests the memory of a training step against values worked out by hand. */
 #include "sharding/plan/memory_limit.h"
 #include "sharding/plan/output_size.h"
 #include "tests/unit/sharding/fixtures.h"
@@ -10,13 +10,14 @@
 #define REPLICATED                                                                                 \
     "'sharding':['data_parallel'],'shards':[{'table':0,'device':0},{'table':0,'device':1}]"
 
-struct count {
+struct memory_count {
     struct as_memory shard;      /* the first */
     double shard_common, inputs; /* on every device */
     double totals[2];
 };
 
-static struct count count(const char *task_fields, const char *table_fields, const char *layout)
+static struct memory_count count(const char *task_fields, const char *table_fields,
+                                 const char *layout)
 {
     struct as_task task;
     struct as_plan plan;
@@ -26,7 +27,7 @@ static struct count count(const char *task_fields, const char *table_fields, con
                          &task, &plan));
     struct as_memory *devices = as_plan_memory(&plan, &task, &err);
     CHECK_OK(devices);
-    const struct count result = {
+    const struct memory_count result = {
         .shard = as_shard_memory(&task, &plan, plan.shards),
         .shard_common = as_shard_common_bytes(&task, &plan, plan.shards),
         .inputs = as_task_common_bytes(&task, &plan),
@@ -41,7 +42,7 @@ static struct count count(const char *task_fields, const char *table_fields, con
 #define SGD "'optimizer':'sgd'"
 #define TWO_IDS "'pooling_factor':2"
 
-/* With 2 ids in the mean bag there is room for 4, so for 504 in the batch, of which 252 come.
+/* With a pooling factor of 2, buffers hold 4 ids per bag. That is 504 per batch, and 252 arrive.
  *
  *     ids, received and kept     2 x 504 x 4       =  4,032
  *     offsets, the same          2 x 128 x 4       =  1,024
@@ -60,7 +61,7 @@ enum { INPUTS = 85696 };
 
 TEST(a_whole_table_has_weights_state_and_buffers)
 {
-    const struct count sgd = count(SGD, TWO_IDS, WHOLE);
+    const struct memory_count sgd = count(SGD, TWO_IDS, WHOLE);
     CHECK_EQUAL(sgd.shard.bytes[AS_WEIGHTS], 32000);
     CHECK_EQUAL(sgd.shard.bytes[AS_STATE], 0);
     CHECK_EQUAL(sgd.shard.bytes[AS_BUFFERS], BUFFERS);
@@ -73,7 +74,7 @@ TEST(a_whole_table_has_weights_state_and_buffers)
     CHECK_EQUAL(count(SGD ",'dense_bytes':777", TWO_IDS, WHOLE).totals[1], sgd.totals[1] + 777);
 }
 
-TEST(the_plans_rule_says_what_counts)
+TEST(the_memory_rule_decides_what_counts)
 {
     CHECK_EQUAL(count("'dtype':'fp32'", TWO_IDS, WHOLE).totals[0], 64000);
     CHECK_EQUAL(
@@ -86,7 +87,7 @@ TEST(the_plans_rule_says_what_counts)
 TEST(id_weights_and_mean_pooling_add_to_every_id)
 {
     /* 2 x 504 x 4 of weights, 2 x 252 x 4 in the pipeline, and 504 x 16 of sources. */
-    const struct count weighted = count(SGD, TWO_IDS ",'weighted':true", WHOLE);
+    const struct memory_count weighted = count(SGD, TWO_IDS ",'weighted':true", WHOLE);
     CHECK_EQUAL(weighted.shard.bytes[AS_BUFFERS], BUFFERS + 4032 + 2016 + 8064);
     CHECK_EQUAL(weighted.shard_common, SHARD_COMMON + 252 * 4);
     CHECK_EQUAL(weighted.inputs, INPUTS + 20 * 126 * 4);
@@ -98,7 +99,8 @@ TEST(each_feature_of_a_shared_table_has_buffers_of_its_own)
 {
     /* All but the gradient and the CPU's copies come twice: 2 x 45,952. The 1,008 ids need sources
      * too, and can touch only 1,000 rows. */
-    const struct count shared = count(SGD, "'features':[{" TWO_IDS "},{" TWO_IDS "}]", WHOLE);
+    const struct memory_count shared =
+        count(SGD, "'features':[{" TWO_IDS "},{" TWO_IDS "}]", WHOLE);
     CHECK_EQUAL(shared.shard.bytes[AS_WEIGHTS], 32000);
     CHECK_EQUAL(shared.shard.bytes[AS_BUFFERS], 91904 + 1008 * 16 + 1000 * 68 + 76064);
     CHECK_EQUAL(shared.shard_common, 2 * SHARD_COMMON - 256);
@@ -109,7 +111,7 @@ TEST(a_replica_serves_its_own_samples_and_has_a_dense_gradient)
 {
     /* 63 samples: 2,016 + 520 + 2,016 + 8,064 + 8,064 + 256 + 17,136 + 72,032 + 4,096, line by
      * line. The gradient is 64,000 bytes, and so are a 16-bit table's master weights. */
-    const struct count half = count(SGD, TWO_IDS, REPLICATED);
+    const struct memory_count half = count(SGD, TWO_IDS, REPLICATED);
     CHECK_EQUAL(half.shard.bytes[AS_BUFFERS], 114200 + 2 * 64000);
     CHECK_EQUAL(half.shard_common, 0);
     CHECK_EQUAL(count(SGD ",'dtype':'fp32'", TWO_IDS, REPLICATED).shard.bytes[AS_BUFFERS],
@@ -122,7 +124,7 @@ TEST(a_row_block_follows_its_share_of_the_ids)
     enum { EVEN = BUFFERS - 4 * 68 - 500 * 68 - 2016 };
     static const char layout[] = "'shards':[{'table':0,'device':0,'rows':[0,500]%s},"
                                  "{'table':0,'device':1,'rows':[500,1000]}]";
-    const struct count even = count(SGD, TWO_IDS, FORMAT(layout, ""));
+    const struct memory_count even = count(SGD, TWO_IDS, FORMAT(layout, ""));
     CHECK_EQUAL(even.shard.bytes[AS_BUFFERS], EVEN);
     CHECK_EQUAL(even.totals[1], 16000 + EVEN + 2 * SHARD_COMMON - 252 * 4 + INPUTS);
     CHECK_EQUAL(count(SGD, TWO_IDS, FORMAT(layout, ",'id_share':1")).shard.bytes[AS_BUFFERS],
@@ -135,12 +137,13 @@ TEST(a_plan_opens_while_its_weights_fit_and_the_full_check_names_the_reserve)
         "{'batch_size':126," SGD ",'tables':[{'rows':1000,'dim':16," TWO_IDS
         "}],'plan':{'ndevices':2," WHOLE ",'capacity_bytes':[%d,1e6],'reserve_bytes':[1024,0]}}";
     enum { NEED = 32000 + BUFFERS + SHARD_COMMON + INPUTS };
-    for (int cap = NEED - 1; cap <= NEED; cap++) {
+    for (int limit = NEED - 1; limit <= NEED; limit++) {
         struct as_task task;
         struct as_plan plan;
-        CHECK_OK(read_record(FORMAT(record, cap), &task, &plan));
-        CHECK(as_plan_check_memory(&plan, &task, &err) == (cap == NEED));
-        CHECK(cap == NEED || (err.code == AS_NO_FIT && strstr(err.message, "a reserve of 1 KiB")));
+        CHECK_OK(read_record(FORMAT(record, limit), &task, &plan));
+        CHECK(as_plan_check_memory(&plan, &task, &err) == (limit == NEED));
+        CHECK(limit == NEED ||
+              (err.code == AS_NO_FIT && strstr(err.message, "a reserve of 1 KiB")));
         as_plan_free(&plan);
         as_task_free(&task);
     }
@@ -153,7 +156,8 @@ TEST(a_shards_output_has_a_vector_for_each_bag)
     CHECK_OK(read_record("{'tables':[{'rows':1000,'dim':16,"
                          "'features':[{'pooling_factor':3},{'pooling_factor':0.25}]}]}",
                          &task, NULL));
-    const struct as_shard shard = {.rows = {500, 1000}, .cols = {4, 10}};
+    const struct as_shard shard = {.rows = {.first = 500, .end = 1000},
+                                   .cols = {.first = 4, .end = 10}};
     const struct as_output_size output = as_shard_output_size(&task, &shard, 100);
     CHECK_EQUAL(output.vectors, 200);
     CHECK_EQUAL(output.nonempty_vectors, 125);

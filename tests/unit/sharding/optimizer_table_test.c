@@ -1,10 +1,10 @@
-/* The table of optimizers, against values worked out by hand. */
+/* Tests the table of optimizers against values worked out by hand. */
 #include "sharding/export/torchrec.h"
 #include "sharding/plan/memory.h"
 #include "tests/unit/sharding/fixtures.h"
 
 /* For a row of 24 fp16 weights, which take 48 bytes. A float of state takes 4. */
-static const struct expected {
+static const struct expected_optimizer {
     const char *name;
     enum as_optimizer optimizer;
     int64_t first_moments, second_moments, row_bytes;
@@ -38,7 +38,7 @@ TEST(every_optimizer_has_its_name_state_and_settings)
     CHECK(AS_COUNT(as_optimizers) == AS_COUNT(expected));
     CHECK(as_optimizer_names[AS_COUNT(expected)] == NULL);
     for (size_t i = 0; i < AS_COUNT(expected); i++) {
-        const struct expected *e = &expected[i];
+        const struct expected_optimizer *e = &expected[i];
         struct as_task task;
         check_context("%s", e->name);
         CHECK_EQUAL(e->optimizer, i);

@@ -1,4 +1,4 @@
-/* Tasks, plans, memory and the algorithms. */
+/* Tests the reading and validation of tasks and plans, and random placement. */
 #include "fixtures.h"
 #include "sharding/plan/greedy.h"
 
@@ -109,20 +109,20 @@ TEST(a_tiling_is_valid_until_an_edge_moves)
     struct as_task task;
     CHECK_OK(read_record("{'tables':[{'rows':40,'dim':40,'pooling_factor':1}]}", &task, NULL));
     for (int trial = 0; trial < 500; trial++) {
-        struct as_shard shards[12] = {{0, 0, {0, 40}, {0, 40}}};
+        struct as_shard shards[12] = {as_whole_shard(&task, 0)};
         struct as_plan plan = {.ndevices = 1,
                                .sharding = &(enum as_sharding){AS_TABLE_WISE},
                                .shards = shards,
                                .nshards = 1};
-        for (int cut = 0; cut < 11; cut++) {
-            struct as_shard *old = &shards[random_in(0, (int64_t)plan.nshards - 1)], piece = *old;
+        for (int nsplits = 0; nsplits < 11; nsplits++) {
+            struct as_shard *old = &shards[random_in(0, (int64_t)plan.nshards - 1)], added = *old;
             bool by_rows = random_in(0, 1);
             struct as_range *kept = by_rows ? &old->rows : &old->cols,
-                            *split = by_rows ? &piece.rows : &piece.cols;
+                            *split = by_rows ? &added.rows : &added.cols;
             if (as_range_size(*kept) < 2)
                 continue;
             kept->end = split->first = random_in(kept->first + 1, kept->end - 1);
-            shards[plan.nshards++] = piece;
+            shards[plan.nshards++] = added;
         }
         CHECK_OK(as_plan_validate(&plan, &task, &err));
         struct as_shard *moved = &shards[random_in(0, (int64_t)plan.nshards - 1)];
@@ -152,7 +152,7 @@ TEST(random_plans_are_uniform)
     as_task_free(&task);
 }
 
-TEST(only_a_replica_runs_the_dense_kernel_and_only_hbm_has_a_cap)
+TEST(only_a_replica_runs_the_dense_kernel_and_only_hbm_has_a_limit)
 {
     struct as_task task;
     struct as_plan plan;

@@ -1,4 +1,4 @@
-/* AutoShard's algorithm: follows a policy that as-train, or AutoShard itself, has learned. */
+/* --alg autoshard: follows a policy that was trained by as-train or by AutoShard itself. */
 #include "sharding/rl/policy.h"
 #include "core/unused_options.h"
 #include "sharding/planner/algorithm.h"
@@ -6,7 +6,7 @@
 
 #define POLICY_FOLDER "logs/autoshard/"
 
-struct state {
+struct loaded_policy {
     const char *path;
     struct as_dense dense;
     struct as_policy policy;
@@ -16,7 +16,7 @@ struct state {
 static bool load_policy(void *state, const struct as_planner *p, struct as_error *err)
 {
     static const char ours[] = POLICY_FOLDER AS_MODEL_FILE, theirs[] = POLICY_FOLDER "model.tar";
-    struct state *s = state;
+    struct loaded_policy *s = state;
     s->path = p->options.checkpoint;
     if (!s->path && as_path_exists(ours) && as_path_exists(theirs))
         as_notice(p->observer, "using %s, and not the model.tar beside it", ours);
@@ -28,23 +28,22 @@ static bool load_policy(void *state, const struct as_planner *p, struct as_error
                        "with as-train, or name one with --checkpointpath",
                        ours, theirs);
     if (as_policy_checkpoint_is_untrained(s->path))
-        as_notice(p->observer, "%s has had no training, so its plans are no better than chance",
-                  s->path);
+        as_notice(p->observer, "%s is untrained, so its plans are no better than random", s->path);
     return as_dense_open_cpu(&s->dense, err) && as_policy_load(&s->policy, &s->dense, s->path, err);
 }
 
 static void free_policy(void *state)
 {
-    struct state *s = state;
+    struct loaded_policy *s = state;
     as_reuse_profiler_free(&s->profiler);
     as_policy_free(&s->policy);
     as_dense_close(&s->dense);
 }
 
-static bool place(struct as_planner *p, struct as_plan_attempt *a, struct as_sharding_problem *problem,
-                  struct as_error *err)
+static bool place(struct as_planner *p, struct as_plan_attempt *a,
+                  struct as_sharding_problem *problem, struct as_error *err)
 {
-    struct state *s = a->state;
+    struct loaded_policy *s = a->state;
     struct as_provenance use = {0};
     double *ms;
     as_provenance_of_task(&use, problem->task);
@@ -63,7 +62,7 @@ const struct as_algorithm as_algorithm_autoshard = {
     .name = "autoshard",
     .summary = "a policy from as-train",
     .options = AS_NAMES("checkpointpath"),
-    .state_size = sizeof(struct state),
+    .state_size = sizeof(struct loaded_policy),
     .open = load_policy,
     .close = free_policy,
     .place = place,
