@@ -2,11 +2,11 @@
  *
  * The CPU backend is linked in. The CUDA one is a plug-in, loaded only when asked for, so one build
  * runs on a laptop and on a GPU node. A backend serves one thread at a time, and runs what it is
- * given in order. Embedding bags are used through kernels/bags.h. */
+ * given in order. Embedding bags are used through kernels/embedding_bags.h. */
 #ifndef AS_KERNELS_BACKEND_H
 #define AS_KERNELS_BACKEND_H
 
-#include "kernels/bags.h"
+#include "kernels/embedding_bags.h"
 
 #define AS_ALIGNMENT 256 /* of every buffer */
 
@@ -23,13 +23,13 @@ struct as_fill {
 };
 
 /* A step's settings in the form that the kernels use. */
-struct as_rates {
+struct as_hparams {
     float learning_rate, epsilon, beta1, beta2;
     float unbias1, unbias2; /* 1 / (1 - beta^t) */
 };
 
 /* Each backend's own state for a bound call starts with this. */
-struct as_bound {
+struct as_bound_bags {
     struct as_backend *backend;
     struct as_bags bags;
 };
@@ -60,18 +60,18 @@ struct as_backend_ops {
     /* Waits for the work given since the start, and says how long the device took over it. */
     bool (*stop_timer)(struct as_backend *, double *ms, struct as_error *);
 
-    /* Called by kernels/bags.c, with shapes that it has checked. */
+    /* Called by kernels/embedding_bags.c, with shapes that it has checked. */
     bool (*scratch_bytes)(struct as_backend *, const struct as_bags *, size_t *bytes,
                           struct as_error *);
-    struct as_bound *(*bind)(struct as_backend *, const struct as_bags *, void *scratch,
+    struct as_bound_bags *(*bind)(struct as_backend *, const struct as_bags *, void *scratch,
                              struct as_error *);
-    void (*unbind)(struct as_bound *);
-    bool (*forward)(struct as_bound *, struct as_error *);
+    void (*unbind)(struct as_bound_bags *);
+    bool (*forward)(struct as_bound_bags *, struct as_error *);
     /* Fused with the update when there are rates; else it fills the tables' gradients. */
-    bool (*backward)(struct as_bound *, const struct as_rates *, struct as_error *);
-    bool (*update)(struct as_bound *, const struct as_rates *, struct as_error *);
+    bool (*backward)(struct as_bound_bags *, const struct as_hparams *, struct as_error *);
+    bool (*update)(struct as_bound_bags *, const struct as_hparams *, struct as_error *);
     /* Says whether a kernel has met bad input since the last wait. */
-    bool (*wait)(struct as_bound *, bool *faulted, struct as_error *);
+    bool (*wait)(struct as_bound_bags *, bool *faulted, struct as_error *);
 };
 
 struct as_backend {

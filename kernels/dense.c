@@ -11,20 +11,20 @@ void as_dense_close(struct as_dense *dense)
 
 void as_dense_zero(const struct as_dense *dense, struct as_matrix to)
 {
-    dense->ops->move(dense, &(struct as_move){to}, 1);
+    dense->ops->move(dense, &(struct as_matrix_copy){to}, 1);
 }
 
 void as_dense_copy(const struct as_dense *dense, struct as_matrix to, struct as_matrix from)
 {
-    dense->ops->move(dense, &(struct as_move){to, from}, 1);
+    dense->ops->move(dense, &(struct as_matrix_copy){to, from}, 1);
 }
 
 void as_dense_add(const struct as_dense *dense, struct as_matrix to, struct as_matrix from)
 {
-    dense->ops->move(dense, &(struct as_move){to, from, .adds = true}, 1);
+    dense->ops->move(dense, &(struct as_matrix_copy){to, from, .adds = true}, 1);
 }
 
-bool as_dense_lay_out(const struct as_dense *dense, struct as_buffer *buffer, as_layout *carve,
+bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer, as_carve_fn *carve,
                       void *context, struct as_error *err)
 {
     struct as_carver carver = {0};

@@ -25,7 +25,7 @@ static inline struct as_matrix as_matrix_at(const void *data, enum as_dtype dtyp
 }
 
 /* A rectangle of it. One with no data gives one with none. */
-static inline struct as_matrix as_matrix_part(struct as_matrix whole, int64_t row, int64_t col,
+static inline struct as_matrix as_submatrix(struct as_matrix whole, int64_t row, int64_t col,
                                               int64_t rows, int64_t cols)
 {
     const size_t skipped = (size_t)(row * whole.stride + col) * as_dtype_bytes(whole.dtype);
@@ -48,28 +48,28 @@ static inline struct as_matrix as_matrix_flatten(struct as_matrix matrix)
 /* to = from, in to's shape and precision. A `from` with no data counts as zeros. Between equal
  * precisions, with no factors and no adding, bits are copied as they are, so ids may travel as
  * floats. */
-struct as_move {
+struct as_matrix_copy {
     struct as_matrix to, from;
     const float *factors; /* for each row of `from`; or NULL. With these, `to` may be `from`. */
     bool adds;
 };
 
 /* Whether flattening both matrices would change nothing. */
-static inline bool as_move_is_flat(const struct as_move *move)
+static inline bool as_copy_is_contiguous(const struct as_matrix_copy *move)
 {
     return move->to.stride == move->to.cols && !move->factors &&
            (!move->from.data || move->from.stride == move->to.cols);
 }
 
 /* c = a x b, all of one precision. Either factor may be stored transposed. */
-struct as_product {
+struct as_gemm {
     struct as_matrix c, a, b;
     bool a_transposed, b_transposed;
     bool adds;
 };
 
 /* How many terms each element of c sums. */
-static inline int64_t as_product_depth(const struct as_product *product)
+static inline int64_t as_gemm_k(const struct as_gemm *product)
 {
     return product->a_transposed ? product->a.rows : product->a.cols;
 }
@@ -82,7 +82,7 @@ struct as_dropout {
 };
 
 /* One step of an LSTM layer for `rows` sequences. All but the gates are [rows][hidden]. */
-struct as_cell {
+struct as_lstm_cell {
     int rows, hidden;
     /* [rows][4][hidden], in PyTorch's order i, f, g, o. Forward turns the sums here into
      * activations, and backward turns those into the sums' gradients. */
@@ -94,9 +94,9 @@ struct as_cell {
 /* One step of an optimizer, by the rules of optimizer_table.h, on the gradient times `scale`.
  * Before it, a weight is multiplied by 1 - learning_rate x decay. Row-wise Adagrad on one column is
  * plain Adagrad. Adam's moments may be flushed to 0 below 1e-32. All arrays are contiguous. */
-struct as_descent {
+struct as_optimizer_step {
     enum as_optimizer optimizer;
-    struct as_rates rates;
+    struct as_hparams rates;
     float scale, decay;
 
     struct as_matrix weights;
@@ -119,7 +119,7 @@ struct as_descent {
  * more, the lower index winning a tie; or, with `most` 0, all that are not zero and reach the
  * lesser of `threshold` and the largest magnitude. NaNs tie, above infinity, and both are kept by
  * any threshold without lowering it. Room past what is found may be overwritten. */
-struct as_selection {
+struct as_topk {
     const float *x;
     uint32_t count, most;
     float threshold;
@@ -133,8 +133,8 @@ struct as_dense;
 
 struct as_dense_ops {
     /* No move may read or write an element that another of the same call writes. */
-    void (*move)(const struct as_dense *, const struct as_move *moves, size_t count);
-    void (*multiply)(const struct as_dense *, const struct as_product *);
+    void (*move)(const struct as_dense *, const struct as_matrix_copy *moves, size_t count);
+    void (*multiply)(const struct as_dense *, const struct as_gemm *);
     /* to = a * b, element by element, all of one precision. */
     void (*hadamard)(const struct as_dense *, struct as_matrix to, struct as_matrix a,
                      struct as_matrix b);
@@ -153,9 +153,9 @@ struct as_dense_ops {
     void (*interact_backward)(const struct as_dense *, struct as_matrix dx, struct as_matrix dy,
                               struct as_matrix x, int vectors);
 
-    void (*cell)(const struct as_dense *, const struct as_cell *);
+    void (*cell)(const struct as_dense *, const struct as_lstm_cell *);
     /* dc comes as the gradient of c, and leaves as that of c_before. */
-    void (*cell_backward)(const struct as_dense *, const struct as_cell *, const float *dh,
+    void (*cell_backward)(const struct as_dense *, const struct as_lstm_cell *, const float *dh,
                           float *dc);
 
     /* For a column of logits: adds their binary cross-entropies to totals[0], and how many have the
@@ -169,7 +169,7 @@ struct as_dense_ops {
                        double *total);
     /* Adds a sparse gradient to a dense one. */
     void (*add_rows)(const struct as_dense *, struct as_matrix to, const struct as_row_gradient *);
-    void (*descend)(const struct as_dense *, const struct as_descent *);
+    void (*descend)(const struct as_dense *, const struct as_optimizer_step *);
 
     /* For compressing gradients; all backends give the same bits, NaNs aside. The first sets to =
      * scale x from; if it `adds`, plus what `to` held, where that was finite. It may work in place.
@@ -177,7 +177,7 @@ struct as_dense_ops {
     void (*blend)(const struct as_dense *, float *to, const void *from, enum as_dtype, size_t count,
                   float scale, bool adds);
     size_t (*selection_bytes)(const struct as_dense *, uint32_t count);
-    void (*select)(const struct as_dense *, const struct as_selection *);
+    void (*select)(const struct as_dense *, const struct as_topk *);
     void (*gather)(const struct as_dense *, float *values, const float *from,
                    const uint32_t *positions, uint32_t count);
     void (*scatter)(const struct as_dense *, float *to, const uint32_t *positions,
@@ -209,7 +209,7 @@ void as_dense_prepare_cpu(void);
 bool as_dense_open_cpu(struct as_dense *dense, struct as_error *err);
 bool as_dense_open_cuda(struct as_dense *dense, int device, struct as_error *err);
 /* The CPU's table without OpenBLAS, which may be opened at any time. Its products are slow. */
-bool as_dense_open_plain(struct as_dense *dense, struct as_error *err);
+bool as_dense_open_naive(struct as_dense *dense, struct as_error *err);
 void as_dense_close(struct as_dense *dense);
 
 /* Short forms of one move. */
@@ -219,8 +219,8 @@ void as_dense_add(const struct as_dense *dense, struct as_matrix to, struct as_m
 
 /* Calls `carve` twice: to size a layout, and to make it in `buffer`, which grows if it must. What
  * the buffer held is lost. */
-typedef void as_layout(void *context, struct as_carver *carver);
-bool as_dense_lay_out(const struct as_dense *dense, struct as_buffer *buffer, as_layout *carve,
+typedef void as_carve_fn(void *context, struct as_carver *carver);
+bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer, as_carve_fn *carve,
                       void *context, struct as_error *err);
 
 static inline float *as_carve_floats(struct as_carver *carver, int64_t rows, int64_t cols)

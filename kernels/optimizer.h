@@ -8,10 +8,10 @@
 #include <math.h>
 
 /* For the step of this number, from 1. */
-static inline struct as_rates as_rates_at(int64_t step, double learning_rate, double epsilon,
+static inline struct as_hparams as_hparams_at(int64_t step, double learning_rate, double epsilon,
                                           double beta1, double beta2)
 {
-    const struct as_rates rates = {
+    const struct as_hparams rates = {
         (float)learning_rate,
         (float)epsilon,
         (float)beta1,
@@ -30,8 +30,8 @@ static inline double as_clipping_factor(double norm, double most)
 
 /* Macros, since they serve floats and the CPU's vectors alike; `root` is the type's square root.
  * The first two give Adam's moments after a gradient g. */
-#define AS_ADAM_FIRST(rates, m, g) ((rates).beta1 * (m) + (1 - (rates).beta1) * (g))
-#define AS_ADAM_SECOND(rates, v, g) ((rates).beta2 * (v) + (1 - (rates).beta2) * (g) * (g))
+#define AS_ADAM_FIRST_MOMENT(rates, m, g) ((rates).beta1 * (m) + (1 - (rates).beta1) * (g))
+#define AS_ADAM_SECOND_MOMENT(rates, v, g) ((rates).beta2 * (v) + (1 - (rates).beta2) * (g) * (g))
 #define AS_ADAM_STEP(rates, m, v, root)                                                            \
     ((m) * (rates).unbias1 / (root((v) * (rates).unbias2) + (rates).epsilon))
 #define AS_ADAGRAD_DIVISOR(rates, v, root) (root(v) + (rates).epsilon)

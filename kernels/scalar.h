@@ -7,13 +7,13 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define AS_ANYWHERE __host__ __device__
+#define AS_HOST_DEVICE __host__ __device__
 #else
-#define AS_ANYWHERE
+#define AS_HOST_DEVICE
 #endif
 
 /* In 32-bit steps, so that a loop over it vectorises. */
-AS_ANYWHERE static inline float as_fill_value(struct as_fill fill, uint64_t position)
+AS_HOST_DEVICE static inline float as_fill_value(struct as_fill fill, uint64_t position)
 {
     uint32_t x = (uint32_t)position + (fill.seed + (uint32_t)(position >> 32)) * 0x9e3779b9U;
     x = (x ^ x >> 16) * 0x85ebca6bU;
@@ -26,14 +26,14 @@ AS_ANYWHERE static inline float as_fill_value(struct as_fill fill, uint64_t posi
 #endif
 }
 
-AS_ANYWHERE static inline uint32_t as_float_bits(float value)
+AS_HOST_DEVICE static inline uint32_t as_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-AS_ANYWHERE static inline float as_bits_float(uint32_t bits)
+AS_HOST_DEVICE static inline float as_bits_float(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -78,7 +78,7 @@ static inline uint16_t as_float_to_bf16(float value)
 }
 
 /* MurmurHash3's finalizer, shifted so that 0 is no fixed point. */
-AS_ANYWHERE static inline uint32_t as_scramble(uint32_t x)
+AS_HOST_DEVICE static inline uint32_t as_fmix32(uint32_t x)
 {
     x += 0x9e3779b9U;
     x = (x ^ x >> 16) * 0x85ebca6bU;
@@ -87,12 +87,12 @@ AS_ANYWHERE static inline uint32_t as_scramble(uint32_t x)
 }
 
 /* An element's random bits, for dropout and for rounding. */
-AS_ANYWHERE static inline uint32_t as_noise(uint32_t key, uint32_t row, uint32_t col)
+AS_HOST_DEVICE static inline uint32_t as_element_hash(uint32_t key, uint32_t row, uint32_t col)
 {
-    return as_scramble(as_scramble(as_scramble(key) + row) + col);
+    return as_fmix32(as_fmix32(as_fmix32(key) + row) + col);
 }
 
-AS_ANYWHERE static inline bool as_is_dropped(float share, uint32_t noise)
+AS_HOST_DEVICE static inline bool as_is_dropped(float share, uint32_t noise)
 {
     return (float)(int32_t)(noise >> 8) * 0x1p-24F < share;
 }
@@ -100,7 +100,7 @@ AS_ANYWHERE static inline bool as_is_dropped(float share, uint32_t noise)
 /* One of the two nearest values of a 16-bit type, the nearer being the likelier: noise is added to
  * the bits that the type lacks, and they are cut off. fp16's subnormals are first lifted among its
  * least normal numbers, which are as far apart. It has no branch, so a loop over it vectorises. */
-AS_ANYWHERE static inline float as_round_at_random(float value, uint32_t noise, enum as_dtype dtype)
+AS_HOST_DEVICE static inline float as_stochastic_round(float value, uint32_t noise, enum as_dtype dtype)
 {
     const uint32_t lacking = dtype == AS_FP16 ? 0x1fffU : 0xffffU;
     const uint32_t least = dtype == AS_FP16 ? as_float_bits(0x1p-14F) : 0;

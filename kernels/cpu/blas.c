@@ -110,7 +110,7 @@ static bool fits(struct as_matrix m)
     return AS_MAX(AS_MAX(m.rows, m.cols), m.stride) <= INT_MAX;
 }
 
-bool as_blas_takes(const struct as_product *p)
+bool as_blas_supports(const struct as_gemm *p)
 {
     return p->c.dtype == AS_FP32 && fits(p->a) && fits(p->b) && fits(p->c);
 }
@@ -140,7 +140,7 @@ static void add_to_vector(struct as_matrix y, struct as_matrix m, bool transpose
           x.data, step_of(x), 1, y.data, step_of(y));
 }
 
-void as_blas_add_product(const struct as_product *p)
+void as_blas_gemm(const struct as_gemm *p)
 {
     while (takes_turns && sem_wait(&turns) != 0)
         continue; /* a signal came */
@@ -150,7 +150,7 @@ void as_blas_add_product(const struct as_product *p)
         add_to_vector(p->c, p->a, p->a_transposed, p->b);
     else
         sgemm(CblasRowMajor, turned(p->a_transposed), turned(p->b_transposed), (int)p->c.rows,
-              (int)p->c.cols, (int)as_product_depth(p), 1, p->a.data, stride_of(p->a), p->b.data,
+              (int)p->c.cols, (int)as_gemm_k(p), 1, p->a.data, stride_of(p->a), p->b.data,
               stride_of(p->b), 1, p->c.data, stride_of(p->c));
     if (takes_turns)
         sem_post(&turns);

@@ -10,10 +10,10 @@ void as_blas_prepare(void);
 bool as_blas_load(struct as_error *err);
 
 /* Whether it is of fp32, with sizes and strides that fit an int. */
-bool as_blas_takes(const struct as_product *product);
+bool as_blas_supports(const struct as_gemm *product);
 
 /* c += a x b, none of them empty. On the calling thread alone, so that equal inputs give equal
  * bits. It cannot set c instead: some OpenBLAS kernels keep a NaN that c held, as 0 x NaN. */
-void as_blas_add_product(const struct as_product *product);
+void as_blas_gemm(const struct as_gemm *product);
 
 #endif

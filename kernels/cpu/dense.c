@@ -3,23 +3,23 @@
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
+#include "kernels/dense_formulas.h"
 
-void as_cpu_cell(const struct as_dense *dense, const struct as_cell *cell)
+void as_cpu_lstm_cell(const struct as_dense *dense, const struct as_lstm_cell *cell)
 {
     (void)dense;
     for (size_t row = 0; row < (size_t)cell->rows; row++)
         for (size_t unit = 0; unit < (size_t)cell->hidden; unit++)
-            as_cell_unit(cell, row, unit);
+            as_lstm_unit(cell, row, unit);
 }
 
-void as_cpu_cell_backward(const struct as_dense *dense, const struct as_cell *cell, const float *dh,
+void as_cpu_lstm_cell_backward(const struct as_dense *dense, const struct as_lstm_cell *cell, const float *dh,
                           float *dc)
 {
     (void)dense;
     for (size_t row = 0; row < (size_t)cell->rows; row++)
         for (size_t unit = 0; unit < (size_t)cell->hidden; unit++)
-            as_cell_unit_backward(cell, row, unit, dh, dc);
+            as_lstm_unit_backward(cell, row, unit, dh, dc);
 }
 
 void as_cpu_log_loss(const struct as_dense *dense, struct as_matrix logits, const float *labels,
@@ -28,7 +28,7 @@ void as_cpu_log_loss(const struct as_dense *dense, struct as_matrix logits, cons
     (void)dense;
     for (int64_t r = 0; r < logits.rows; r++) {
         const float logit = as_load_element(logits.data, (size_t)(r * logits.stride), logits.dtype);
-        const struct as_logit_score score = as_score_logit(logit, labels[r]);
+        const struct as_bce_result score = as_bce_with_logits(logit, labels[r]);
         totals[0] += score.loss;
         totals[1] += score.is_right;
         if (gradient.data)
@@ -58,7 +58,7 @@ void as_cpu_profile(const struct as_dense *dense, bool on)
     (void)dense, (void)on;
 }
 
-void as_cpu_mark(const struct as_dense *dense, const char *name)
+void as_cpu_nvtx_range(const struct as_dense *dense, const char *name)
 {
     (void)dense, (void)name;
 }
@@ -93,7 +93,7 @@ bool as_dense_open_cpu(struct as_dense *dense, struct as_error *err)
     return as_blas_load(err) && open_table(dense, err);
 }
 
-bool as_dense_open_plain(struct as_dense *dense, struct as_error *err)
+bool as_dense_open_naive(struct as_dense *dense, struct as_error *err)
 {
     *dense = (struct as_dense){.is_plain = true};
     return open_table(dense, err);

@@ -68,7 +68,7 @@ struct Call {
 };
 
 struct Bound {
-    as_bound bound;
+    as_bound_bags bound;
     as_pool pool;
     Call call;     // in device memory
     Table *tables; // the host's copies
@@ -132,14 +132,14 @@ bool open_dense(as_dense *dense, as_error *err);
 
 // bind.cu
 bool scratch_bytes(as_backend *backend, const as_bags *bags, size_t *bytes, as_error *err);
-as_bound *bind(as_backend *backend, const as_bags *bags, void *scratch, as_error *err);
-void unbind(as_bound *bound);
-bool wait(as_bound *bound, bool *faulted, as_error *err);
+as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_error *err);
+void unbind(as_bound_bags *bound);
+bool wait(as_bound_bags *bound, bool *faulted, as_error *err);
 
 // forward.cu and backward.cu
-bool forward(as_bound *bound, as_error *err);
-bool backward(as_bound *bound, const as_rates *rates, as_error *err);
-bool update(as_bound *bound, const as_rates *rates, as_error *err);
+bool forward(as_bound_bags *bound, as_error *err);
+bool backward(as_bound_bags *bound, const as_hparams *rates, as_error *err);
+bool update(as_bound_bags *bound, const as_hparams *rates, as_error *err);
 
 // sort.cu. A run is a stretch of sorted ids with one row.
 struct Runs {

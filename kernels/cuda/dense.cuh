@@ -3,10 +3,10 @@
 // since the branch is the same for all threads and costs nothing beside the load.
 #pragma once
 
-#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/subwarp.cuh"
 
 extern "C" {
-#include "kernels/formulas.h"
+#include "kernels/dense_formulas.h"
 }
 
 namespace as
@@ -121,11 +121,11 @@ __device__ inline void store(const as_matrix &m, int64_t row, int64_t col, const
 }
 
 // moves.cu
-void move(const as_dense *dense, const as_move *moves, size_t count);
+void move(const as_dense *dense, const as_matrix_copy *moves, size_t count);
 void add_rows(const as_dense *dense, as_matrix to, const as_row_gradient *from);
 
 // multiply.cu
-void multiply(const as_dense *dense, const as_product *product);
+void multiply(const as_dense *dense, const as_gemm *product);
 void close_blas(Blas *blas);
 
 // layers.cu
@@ -133,8 +133,8 @@ void hadamard(const as_dense *dense, as_matrix to, as_matrix a, as_matrix b);
 void activate(const as_dense *dense, as_matrix y, const void *bias, bool relu, as_dropout dropout);
 void interact(const as_dense *dense, as_matrix y, as_matrix x, int vectors);
 void interact_backward(const as_dense *dense, as_matrix dx, as_matrix dy, as_matrix x, int vectors);
-void cell(const as_dense *dense, const as_cell *step);
-void cell_backward(const as_dense *dense, const as_cell *step, const float *dh, float *dc);
+void cell(const as_dense *dense, const as_lstm_cell *step);
+void cell_backward(const as_dense *dense, const as_lstm_cell *step, const float *dh, float *dc);
 
 // sums.cu
 void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain, void *dbias);
@@ -143,7 +143,7 @@ void log_loss(const as_dense *dense, as_matrix logits, const float *labels, floa
 void square_sum(const as_dense *dense, as_matrix x, const uint32_t *count, double *total);
 
 // descend.cu
-void descend(const as_dense *dense, const as_descent *descent);
+void descend(const as_dense *dense, const as_optimizer_step *descent);
 
 // vectors.cu
 void blend(const as_dense *dense, float *to, const void *from, as_dtype dtype, size_t count,
@@ -155,6 +155,6 @@ void scatter(const as_dense *dense, float *to, const uint32_t *positions, const 
 
 // select.cu
 size_t selection_bytes(const as_dense *dense, uint32_t count);
-void select(const as_dense *dense, const as_selection *selection);
+void select(const as_dense *dense, const as_topk *selection);
 
 } // namespace as

@@ -42,7 +42,7 @@ struct autoshard_reducer *autoshard_reducer_create(const char *config, int rank,
     struct as_error err;
     bool ok = AS_NEW(r, 1, &err) &&
               as_grace_parse(&r->grace, config, warn ? &observer : NULL, &err) &&
-              as_dense_open_plain(&r->dense, &err);
+              as_dense_open_naive(&r->dense, &err);
     if (ok) {
         r->reducer =
             (struct as_reducer){.grace = &r->grace, .dense = &r->dense, .rank = rank, .seed = seed};
@@ -115,7 +115,7 @@ static bool prepare_gradient(struct autoshard_reducer *r, const struct autoshard
     if (gradient->elements <= r->reducer.max_elements)
         return true;
     r->reducer.max_elements = gradient->elements;
-    if (as_dense_lay_out(&r->dense, &r->memory, place_buffers, &r->reducer, err))
+    if (as_dense_carve_buffer(&r->dense, &r->memory, place_buffers, &r->reducer, err))
         return true;
     r->reducer.max_elements = 0;
     return false;

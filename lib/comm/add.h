@@ -2,7 +2,7 @@
 #ifndef AS_COMM_ADD_H
 #define AS_COMM_ADD_H
 
-#include "kernels/bags.h"
+#include "kernels/embedding_bags.h"
 
 /* One array from each of two or more ranks. Rank r's lies at others + r * stride, but for this
  * rank's own. */

@@ -28,7 +28,7 @@ bool as_station_open(struct as_dense *dense, struct as_comm *comm, struct as_sta
                                   on_gpus, ranks)
                     : on_gpus > 0        ? as_dense_open_cuda(dense, station.gpu, err)
                     : station.multiplies ? as_dense_open_cpu(dense, err)
-                                         : as_dense_open_plain(dense, err);
+                                         : as_dense_open_naive(dense, err);
     return as_comm_agree(comm, ok, err) &&
            as_comm_attach(comm, dense->backend, station.insists, err);
 }

@@ -8,7 +8,7 @@
 #include "compress/conflict_sets.h"
 
 #include "core/random.h"
-#include "kernels/cpu/sort.h"
+#include "kernels/cpu/radix_sort.h"
 
 struct conflict_set {
     uint32_t *members; /* positions in the list of positives */

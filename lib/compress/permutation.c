@@ -1,7 +1,7 @@
 /* Sorts values with a radix sort, and writes and reads the resulting permutation. */
 #include "compress/permutation.h"
 
-#include "kernels/cpu/sort.h"
+#include "kernels/cpu/radix_sort.h"
 
 #include <math.h>
 

@@ -134,7 +134,7 @@ static bool sparsify(struct as_reducer *r, const float *x, uint32_t elements, ui
         return as_random_indices(seed, elements, k, r->host_indices, err) &&
                gather_values(&source, r->host_indices, k, r->host_values, err);
     }
-    const struct as_selection selection = {
+    const struct as_topk selection = {
         .x = x,
         .count = elements,
         .most = k,

@@ -53,13 +53,13 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double max_norm, s
     double norm;
     if (!gradient_norm(adam, &norm, err))
         return false;
-    struct as_descent update = {
+    struct as_optimizer_step update = {
         .optimizer = AS_ADAM, .scale = (float)as_clipping_factor(norm, max_norm), .clears = true};
     for (size_t p = 0; isfinite(norm) && p < params->count; p++) {
         if (!params->items[p].has_gradient)
             continue;
         update.rates =
-            as_rates_at(++adam->steps[p], learning_rate, adam->epsilon, adam->beta1, adam->beta2);
+            as_hparams_at(++adam->steps[p], learning_rate, adam->epsilon, adam->beta1, adam->beta2);
         update.weights = as_param_matrix(params, p, &params->values);
         update.gradient = as_param_matrix(params, p, &params->gradients);
         update.first = as_param_matrix(params, p, &adam->exp_avg).data;

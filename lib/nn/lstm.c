@@ -57,12 +57,12 @@ static struct as_linear projection(const struct as_lstm *lstm, int l, int weight
         .rows = rows, .in = in, .out = 4 * lstm->hidden, .weight = tensor_index(lstm, l, weight)};
 }
 
-static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *act,
+static struct as_lstm_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *act,
                               int l, int t)
 {
     const struct as_lstm_layer *layer = &act->layers[l];
     const size_t at = (size_t)t * (size_t)act->batch * (size_t)lstm->hidden;
-    return (struct as_cell){.rows = act->batch,
+    return (struct as_lstm_cell){.rows = act->batch,
                             .hidden = lstm->hidden,
                             .gates = layer->gates + 4 * at,
                             .c_before = layer->c_before + at,
@@ -71,10 +71,10 @@ static struct as_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_a
 }
 
 /* Copies h and c. If `keep` is not NULL, each sequence's state is multiplied by its entry. */
-static void copy_state(const struct as_dense *dense, struct as_cell to, struct as_cell from,
+static void copy_state(const struct as_dense *dense, struct as_lstm_cell to, struct as_lstm_cell from,
                        const float *keep)
 {
-    const struct as_move moves[] = {
+    const struct as_matrix_copy moves[] = {
         {.to = as_fp32_matrix(to.h, to.rows, to.hidden),
          .from = as_fp32_matrix(from.h, to.rows, to.hidden),
          .factors = keep},
@@ -93,7 +93,7 @@ static void forward_layer(const struct as_lstm *lstm, const struct as_params *pa
     const int batch = act->batch, rows = act->steps * batch, hidden = lstm->hidden;
     const size_t stride = (size_t)batch * (size_t)hidden;
     float *h = act->state + 2 * (size_t)l * stride;
-    const struct as_cell state = {.rows = batch, .hidden = hidden, .c = h + stride, .h = h};
+    const struct as_lstm_cell state = {.rows = batch, .hidden = hidden, .c = h + stride, .h = h};
 
     as_linear_forward(params, projection(lstm, l, WEIGHT_IH, rows), l ? layer[-1].h : act->input,
                       layer->gates, false);
@@ -102,10 +102,10 @@ static void forward_layer(const struct as_lstm *lstm, const struct as_params *pa
                              as_param_values(params, tensor_index(lstm, l, bias)), false,
                              (struct as_dropout){0});
 
-    struct as_cell cell = state;
+    struct as_lstm_cell cell = state;
     for (int t = 0; t < act->steps; t++) {
         const size_t at = (size_t)t * stride;
-        const struct as_cell before = {
+        const struct as_lstm_cell before = {
             .rows = batch, .hidden = hidden, .c = layer->c_before + at, .h = layer->h_before + at};
         copy_state(dense, before, cell, act->keep + t * batch);
         cell = cell_at(lstm, act, l, t);
@@ -130,11 +130,11 @@ static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
     const struct as_lstm_layer *layer = &act->layers[l];
     const int batch = act->batch, rows = act->steps * batch, hidden = lstm->hidden;
     const size_t stride = (size_t)batch * (size_t)hidden;
-    const struct as_cell carried = {.rows = batch, .hidden = hidden, .c = act->dc, .h = act->dh};
+    const struct as_lstm_cell carried = {.rows = batch, .hidden = hidden, .c = act->dc, .h = act->dh};
 
-    copy_state(dense, carried, (struct as_cell){0}, NULL);
+    copy_state(dense, carried, (struct as_lstm_cell){0}, NULL);
     for (int t = act->steps - 1; t >= 0; t--) {
-        const struct as_cell cell = cell_at(lstm, act, l, t);
+        const struct as_lstm_cell cell = cell_at(lstm, act, l, t);
         as_dense_add(dense, as_fp32_matrix(act->dh, batch, hidden),
                      as_fp32_matrix(layer->dh + (size_t)t * stride, batch, hidden));
         dense->ops->cell_backward(dense, &cell, act->dh, act->dc);

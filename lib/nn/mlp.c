@@ -6,7 +6,7 @@
 void as_linear_forward(const struct as_params *params, struct as_linear layer, const float *x,
                        float *y, bool accumulates)
 {
-    const struct as_product product = {
+    const struct as_gemm product = {
         .c = as_fp32_matrix(y, layer.rows, layer.out),
         .a = as_fp32_matrix(x, layer.rows, layer.in),
         .b = as_fp32_matrix(as_param_values(params, layer.weight), layer.out, layer.in),
@@ -18,7 +18,7 @@ void as_linear_forward(const struct as_params *params, struct as_linear layer, c
 void as_linear_backward_weight(struct as_params *params, struct as_linear layer, const float *x,
                                const float *dy)
 {
-    const struct as_product product = {
+    const struct as_gemm product = {
         .c = as_fp32_matrix(as_param_gradient(params, layer.weight), layer.out, layer.in),
         .a = as_fp32_matrix(dy, layer.rows, layer.out),
         .b = as_fp32_matrix(x, layer.rows, layer.in),
@@ -30,7 +30,7 @@ void as_linear_backward_weight(struct as_params *params, struct as_linear layer,
 void as_linear_backward_input(const struct as_params *params, struct as_linear layer,
                               const float *dy, float *dx)
 {
-    const struct as_product product = {
+    const struct as_gemm product = {
         .c = as_fp32_matrix(dx, layer.rows, layer.in),
         .a = as_fp32_matrix(dy, layer.rows, layer.out),
         .b = as_fp32_matrix(as_param_values(params, layer.weight), layer.out, layer.in)};

@@ -123,8 +123,8 @@ static struct as_bags replica_bags(struct as_embeddings *e, size_t parameter, si
     for (size_t i = 0, f = first_feature; i < spec->nfeatures; i++, f++) {
         const struct as_matrix view =
             values.dtype == AS_FP32
-                ? as_matrix_part(values, 0, e->features[f].column, values.rows, spec->dim)
-                : as_matrix_part(as_matrix_at(e->fp32_values, AS_FP32, 0, spec->dim),
+                ? as_submatrix(values, 0, e->features[f].column, values.rows, spec->dim)
+                : as_submatrix(as_matrix_at(e->fp32_values, AS_FP32, 0, spec->dim),
                                  (int64_t)i * values.rows, 0, values.rows, spec->dim);
         const struct as_ids ids =
             device_batch ? device_batch->features[f]
@@ -197,7 +197,7 @@ bool as_embeddings_place(struct as_embeddings *e, struct as_memory_layout *layou
     size_t scratch = 0;
     for (size_t i = 0; i < e->state->nshards; i++) {
         const struct as_param_partition *partition = &e->state->partitions[i];
-        const struct as_descent *d = &partition->optim;
+        const struct as_optimizer_step *d = &partition->optim;
         const struct as_row_gradient gradient = {.values = d->gradient.data,
                                                  .rows = (uint32_t *)d->rows,
                                                  .count = (uint32_t *)d->count,
@@ -218,11 +218,11 @@ bool as_embeddings_place(struct as_embeddings *e, struct as_memory_layout *layou
 
 /* The number of ids changes from batch to batch, so every call binds its buffers again. */
 static bool run_kernel(const struct as_embeddings *e, struct as_bags bags,
-                       bool (*kernel)(struct as_bound *, struct as_error *), struct as_error *err)
+                       bool (*kernel)(struct as_bound_bags *, struct as_error *), struct as_error *err)
 {
     if (bags.ntables == 0)
         return true;
-    struct as_bound *bound = as_bags_bind(e->alltoall.dense->backend, &bags, e->scratch, err);
+    struct as_bound_bags *bound = as_bags_bind(e->alltoall.dense->backend, &bags, e->scratch, err);
     const bool ok = bound && kernel(bound, err) && as_bags_wait(bound, err);
     as_bags_unbind(bound);
     return ok;
@@ -237,7 +237,7 @@ static void convert(const struct as_embeddings *e, struct as_bags bags, size_t f
         const struct as_matrix wide =
             as_matrix_at(bags.lookups[i].output, AS_FP32, values.rows, dim);
         const struct as_matrix narrow =
-            as_matrix_part(values, 0, e->features[first_feature + i].column, values.rows, dim);
+            as_submatrix(values, 0, e->features[first_feature + i].column, values.rows, dim);
         as_dense_copy(e->alltoall.dense, to_fp32 ? wide : narrow, to_fp32 ? narrow : wide);
     }
 }

@@ -62,7 +62,7 @@ static bool optimizer_step(struct as_worker *w, struct as_train_progress *s,
     const double factor = as_lr_factor(o, ++s->updates, s->is_finetuning);
     const double clipped = as_clipping_factor(result->grad_norm, o->clip_grad);
     const struct as_step_hyperparams hyper = {
-        .rates = as_rates_at(++s->optimizer_steps, result->lr, o->eps, o->beta[0], o->beta[1]),
+        .rates = as_hparams_at(++s->optimizer_steps, result->lr, o->eps, o->beta[0], o->beta[1]),
         .table_lr = (float)(o->table_lr * factor),
         .scale = (float)(clipped / s->loss_scale.scale),
         .decay = (float)o->weight_decay,

@@ -65,7 +65,7 @@ static struct as_matrix place_like(const struct as_param_partition *partition, e
 /* Row-wise Adagrad applies to tables only. A dense layer gets one sum per weight. */
 static void place_moments(struct as_param_partition *partition, struct as_carver *region)
 {
-    struct as_descent *d = &partition->optim;
+    struct as_optimizer_step *d = &partition->optim;
     const int64_t rows = as_range_size(partition->rows), cols = as_range_size(partition->cols);
     const struct as_optimizer_info *info = &as_optimizers[d->optimizer];
     d->first = info->has_first_moment ? as_carve_floats(region, rows, cols) : NULL;
@@ -94,7 +94,7 @@ static int64_t max_touched_rows(const struct as_train_config *config,
 static void place_shard(const struct as_train_config *config, struct as_param_partition *partition,
                         struct as_memory_layout *layout)
 {
-    struct as_descent *d = &partition->optim;
+    struct as_optimizer_step *d = &partition->optim;
     struct as_carver *gradients = as_memory_region(layout, AS_USE_TABLE_GRADIENTS);
     d->weights =
         place_like(partition, config->dtype, as_memory_region(layout, AS_USE_TABLE_WEIGHTS));
@@ -124,7 +124,7 @@ static struct as_matrix place_full_and_local(const struct as_model_state *s,
         as_carve_matrix(temporary ? temporary : persistent, s->config->dtype, padded, p->cols);
     full.rows = p->rows;
     *local = temporary ? place_like(partition, full.dtype, persistent)
-                       : as_matrix_part(full, partition->rows.first, 0,
+                       : as_submatrix(full, partition->rows.first, 0,
                                         as_range_size(partition->rows), p->cols);
     return full;
 }
@@ -134,7 +134,7 @@ static void place_replica(const struct as_model_state *s, struct as_replicated_p
                           size_t *max_temporary)
 {
     struct as_param_partition *partition = replica->partition;
-    struct as_descent *d = &partition->optim;
+    struct as_optimizer_step *d = &partition->optim;
     if (partition->parameter->kind != AS_BIAS) /* each layer or table reuses the same memory */
         temporary->used = 0;
     replica->weights =

@@ -19,7 +19,7 @@
 struct as_param_partition {
     const struct as_parameter *parameter;
     struct as_range rows, cols;
-    struct as_descent optim; /* its buffers, and the optimizer settings that never change */
+    struct as_optimizer_step optim; /* its buffers, and the optimizer settings that never change */
     bool is_duplicate;       /* rank 0 owns the same partition, and alone saves and counts it */
 };
 
@@ -68,7 +68,7 @@ bool as_zero_reduce_grads(struct as_model_state *state, struct as_error *err);
 void as_zero_add_grad_squares(const struct as_model_state *state, double *squares);
 
 struct as_step_hyperparams {
-    struct as_rates rates; /* for the dense layers */
+    struct as_hparams rates; /* for the dense layers */
     float table_lr, scale, decay;
     uint64_t key; /* for stochastic rounding */
 };

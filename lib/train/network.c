@@ -10,7 +10,7 @@ static const struct as_model *model_of(const struct as_network *n)
 
 static struct as_matrix columns(struct as_matrix m, int64_t first, int64_t count)
 {
-    return as_matrix_part(m, 0, first, m.rows, count);
+    return as_submatrix(m, 0, first, m.rows, count);
 }
 
 bool as_network_create(struct as_network *n, struct as_model_state *state, int64_t samples,
@@ -113,7 +113,7 @@ static bool linear_forward(const struct as_network *n, size_t l, struct as_matri
     if (!as_zero_fetch_weights(n->state, layer->weight, err))
         return false;
     dense->ops->multiply(
-        dense, &(struct as_product){
+        dense, &(struct as_gemm){
                    .c = y, .a = n->buffers[l].x, .b = weight->weights, .b_transposed = true});
     dense->ops->activate(dense, y, bias->weights.data, layer->relu, dropout);
     return true;
@@ -166,11 +166,11 @@ static bool linear_backward(const struct as_network *n, size_t l, struct as_erro
                                   1 / (1 - layer->dropout), bias->gradient.data);
     dense->ops->multiply(
         dense,
-        &(struct as_product){
+        &(struct as_gemm){
             .c = weight->gradient, .a = buf->dy, .b = buf->x, .a_transposed = true, .adds = true});
     if (needs_dx)
         dense->ops->multiply(
-            dense, &(struct as_product){.c = buf->dx, .a = buf->dy, .b = weight->weights});
+            dense, &(struct as_gemm){.c = buf->dx, .a = buf->dy, .b = weight->weights});
     return as_zero_end_grad(n->state, layer->weight, err);
 }
 

@@ -27,7 +27,7 @@ static bool is_second_moment(const struct as_param_partition *partition, enum as
 static struct as_matrix values_of(const struct as_param_partition *partition,
                                   enum as_tensor_role role)
 {
-    const struct as_descent *d = &partition->optim;
+    const struct as_optimizer_step *d = &partition->optim;
     const float *floats = role == AS_ROLE_WEIGHTS             ? d->master
                           : role == AS_ROLE_EXP_AVG           ? d->first
                           : is_second_moment(partition, role) ? d->second
@@ -48,7 +48,7 @@ static struct as_matrix next_chunk(const struct weights_transfer *t,
     const int64_t rows = AS_MIN(values.rows - row, t->worker->chunk_floats / values.cols);
     as_progress(t->observer, t->activity,
                 (double)(partition - s->partitions) / (double)s->npartitions);
-    return as_matrix_part(values, row, 0, rows, values.cols);
+    return as_submatrix(values, row, 0, rows, values.cols);
 }
 
 static size_t float_bytes(struct as_matrix m)

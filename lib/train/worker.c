@@ -192,7 +192,7 @@ static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, st
     for (int64_t first = 0; first < count; first += w->chunk_floats) {
         const int64_t taken = AS_MIN(count - first, w->chunk_floats);
         as_dense_copy(dense, as_matrix_at(w->staging, AS_FP32, taken, 1),
-                      as_matrix_part(w->evaluation->network.logits, first, 0, taken, 1));
+                      as_submatrix(w->evaluation->network.logits, first, 0, taken, 1));
         if (!dense->backend->ops->download(dense->backend, to + first, w->staging,
                                            (size_t)taken * sizeof *to, err))
             return false;

@@ -13,7 +13,7 @@ static size_t group_end(const struct as_model_state *s, size_t parameter)
 static struct as_matrix local_rows(const struct as_replicated_param *replica, struct as_matrix full)
 {
     const struct as_range rows = replica->partition->rows;
-    return as_matrix_part(full, rows.first, 0, as_range_size(rows), full.cols);
+    return as_submatrix(full, rows.first, 0, as_range_size(rows), full.cols);
 }
 
 static size_t list_spans(struct as_model_state *s, size_t first, size_t end, bool of_gradients)
@@ -101,7 +101,7 @@ bool as_zero_step(struct as_model_state *s, const struct as_step_hyperparams *hy
     for (const struct as_param_partition *p = s->partitions; p < s->partitions + s->npartitions;
          p++) {
         const enum as_parameter_kind kind = p->parameter->kind;
-        struct as_descent d = p->optim;
+        struct as_optimizer_step d = p->optim;
         d.rates = hyper->rates;
         d.scale = hyper->scale;
         d.decay = kind == AS_BIAS ? 0 : hyper->decay;

@@ -14,7 +14,7 @@ struct rig {
     struct as_bag_table tables[TABLES];
     struct as_bag_lookup lookups[TABLES];
     struct as_buffer memory, scratch;
-    struct as_bound *bound;
+    struct as_bound_bags *bound;
     uint32_t samples;
 };
 

@@ -11,7 +11,7 @@
 struct bridge {
     struct as_backend *backend;
     struct as_buffer scratch;
-    struct as_bound *bound;
+    struct as_bound_bags *bound;
     struct as_error error;
 };
 
@@ -21,7 +21,7 @@ EXPORT struct bridge *bridge_new(void);
 EXPORT bool bridge_open(struct bridge *b, int threads);
 EXPORT int bridge_optimizer(const char *name);
 EXPORT bool bridge_bind(struct bridge *b, const struct as_bags *bags);
-EXPORT bool bridge_call(struct bridge *b, enum call call, const struct as_step *step);
+EXPORT bool bridge_call(struct bridge *b, enum call call, const struct as_step_config *step);
 EXPORT const char *bridge_error(const struct bridge *b);
 EXPORT const char *bridge_hardware(const struct bridge *b);
 EXPORT void bridge_free(struct bridge *b);
@@ -55,7 +55,7 @@ bool bridge_bind(struct bridge *b, const struct as_bags *bags)
            (b->bound = as_bags_bind(b->backend, bags, b->scratch.data, &b->error));
 }
 
-bool bridge_call(struct bridge *b, enum call call, const struct as_step *step)
+bool bridge_call(struct bridge *b, enum call call, const struct as_step_config *step)
 {
     switch (call) {
     case FLUSH:

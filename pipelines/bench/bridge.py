@@ -1,6 +1,6 @@
 """Runs autoshard's embedding kernels on PyTorch tensors, through bridge.c.
 
-The structures mirror kernels/bags.h. $AS_BRIDGE names the shared library.
+The structures mirror kernels/embedding_bags.h. $AS_BRIDGE names the shared library.
 """
 
 from __future__ import annotations

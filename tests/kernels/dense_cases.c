@@ -1,6 +1,6 @@
 /* The dense operations but for the optimizers, each against a plain loop in double precision. */
 #include "kernels/scalar.h"
-#include "slate.h"
+#include "dense_fixture.h"
 
 static const struct shape {
     int64_t rows, cols;
@@ -21,9 +21,9 @@ static void spoil(struct as_matrix m)
 
 enum move_kind { COPY, ADD, SCALE, SCALE_AND_ADD, ZERO, ADD_NOTHING, SCALE_IN_PLACE, MOVE_KINDS };
 
-static struct as_move make_move(enum move_kind kind, struct as_matrix to, enum as_dtype from)
+static struct as_matrix_copy make_move(enum move_kind kind, struct as_matrix to, enum as_dtype from)
 {
-    struct as_move move = {to, .adds = kind == ADD || kind == SCALE_AND_ADD || kind == ADD_NOTHING};
+    struct as_matrix_copy move = {to, .adds = kind == ADD || kind == SCALE_AND_ADD || kind == ADD_NOTHING};
     if (kind != ZERO && kind != ADD_NOTHING) {
         move.from = kind == SCALE_IN_PLACE ? to : slate_matrix(from, to.rows, to.cols);
         spoil(move.from);
@@ -33,12 +33,12 @@ static struct as_move make_move(enum move_kind kind, struct as_matrix to, enum a
     return move;
 }
 
-static void check_moves(const struct as_move *moves, size_t count)
+static void check_moves(const struct as_matrix_copy *moves, size_t count)
 {
     slate_send();
     dense.ops->move(&dense, moves, count);
     slate_fetch();
-    for (const struct as_move *m = moves; m < moves + count; m++) {
+    for (const struct as_matrix_copy *m = moves; m < moves + count; m++) {
         const struct as_matrix factors = as_matrix_at(m->factors, AS_FP32, m->to.rows, 1);
         FOR_ELEMENTS (m->to, r, c) {
             const double term =
@@ -53,7 +53,7 @@ TEST(dense_moves_of_every_kind_in_one_call)
 {
     FOR_DTYPES (to) {
         FOR_DTYPES (from) {
-            struct as_move moves[AS_COUNT(shapes) * MOVE_KINDS];
+            struct as_matrix_copy moves[AS_COUNT(shapes) * MOVE_KINDS];
             size_t count = 0;
             slate_clear();
             FOR_SHAPES (s)
@@ -69,14 +69,14 @@ TEST(dense_moves_shuffle_blocks_of_columns)
 {
     enum { BLOCKS = 70, WIDTH = 16, ROWS = 37 };
     FOR_DTYPES (dtype) {
-        struct as_move moves[BLOCKS];
+        struct as_matrix_copy moves[BLOCKS];
         slate_clear();
         const struct as_matrix to = slate_array(dtype, ROWS, BLOCKS * WIDTH, 0, 1);
         const struct as_matrix from = slate_array(AS_FP32, ROWS, BLOCKS * WIDTH, 0, 1);
         for (int64_t b = 0; b < BLOCKS; b++)
             moves[b] =
-                (struct as_move){as_matrix_part(to, 0, b * WIDTH, ROWS, WIDTH),
-                                 as_matrix_part(from, 0, b * 3 % BLOCKS * WIDTH, ROWS, WIDTH)};
+                (struct as_matrix_copy){as_submatrix(to, 0, b * WIDTH, ROWS, WIDTH),
+                                 as_submatrix(from, 0, b * 3 % BLOCKS * WIDTH, ROWS, WIDTH)};
         check_moves(moves, BLOCKS);
     }
 }
@@ -99,7 +99,7 @@ TEST(dense_copies_keep_every_bit)
             slate_fetch();
             for (int64_t r = 0; r < rows; r++) {
                 const size_t bytes = (size_t)(cols * size);
-                const void *row = slate_take(as_matrix_part(to, r, 0, 1, cols).data, bytes);
+                const void *row = slate_take(as_submatrix(to, r, 0, 1, cols).data, bytes);
                 CHECK(memcmp(row, (const char *)words + r * cols * size, bytes) == 0);
             }
             slate_check_rest();
@@ -171,24 +171,24 @@ TEST(dense_sparse_rows_are_added)
 
 /* Products */
 
-static struct as_product make_product(enum as_dtype dtype, int64_t m, int64_t n, int64_t k,
+static struct as_gemm make_product(enum as_dtype dtype, int64_t m, int64_t n, int64_t k,
                                       int form)
 {
-    struct as_product p = {slate_matrix(dtype, m, n), .a_transposed = form & 1,
+    struct as_gemm p = {slate_matrix(dtype, m, n), .a_transposed = form & 1,
                            .b_transposed = form & 2, .adds = form & 4};
     p.a = p.a_transposed ? slate_matrix(dtype, k, m) : slate_matrix(dtype, m, k);
     p.b = p.b_transposed ? slate_matrix(dtype, n, k) : slate_matrix(dtype, k, n);
     return p;
 }
 
-static void check_product(const struct as_dense *table, const struct as_product *p)
+static void check_product(const struct as_dense *table, const struct as_gemm *p)
 {
     slate_send();
     table->ops->multiply(table, p);
     slate_fetch();
     FOR_ELEMENTS (p->c, r, c) {
         double sum = p->adds ? was(p->c, r, c) : 0, size = fabs(sum);
-        for (int64_t k = 0; k < as_product_depth(p); k++) {
+        for (int64_t k = 0; k < as_gemm_k(p); k++) {
             const double term = (p->a_transposed ? was(p->a, k, r) : was(p->a, r, k)) *
                                 (p->b_transposed ? was(p->b, c, k) : was(p->b, k, c));
             sum += term;
@@ -209,7 +209,7 @@ static void check_every_form(const struct as_dense *table)
             for (int form = 0; form < 8; form++) {
                 check_context("depth %d, form %d", (int)sizes[i][2], form);
                 slate_clear();
-                const struct as_product p =
+                const struct as_gemm p =
                     make_product(dtype, sizes[i][0], sizes[i][1], sizes[i][2], form);
                 spoil(p.c);
                 if (p.a.rows * p.a.cols > 100)
@@ -231,7 +231,7 @@ TEST(dense_products_need_no_library_on_a_plain_table)
     slate_clear();
     if (!as_backend_is_host(dense.backend))
         check_skip("only a CPU has a plain table");
-    CHECK_OK(as_dense_open_plain(&plain, &err));
+    CHECK_OK(as_dense_open_naive(&plain, &err));
     check_every_form(&plain);
     as_dense_close(&plain);
 }
@@ -240,7 +240,7 @@ TEST(dense_products_overflow_only_at_the_end)
 {
     enum { DEPTH = 1024 };
     slate_clear();
-    const struct as_product p = make_product(AS_FP16, 2, 2, DEPTH, 0);
+    const struct as_gemm p = make_product(AS_FP16, 2, 2, DEPTH, 0);
     for (int64_t k = 0; k < DEPTH; k++) {
         set(p.a, 0, k, k < DEPTH / 2 ? 1000 : -999);
         set(p.a, 1, k, 1000);
@@ -254,7 +254,7 @@ TEST(dense_products_overflow_only_at_the_end)
 TEST(dense_products_take_or_refuse_strides_beyond_an_int)
 {
     slate_clear();
-    struct as_product p = make_product(AS_FP32, 5, 6, 1, 1);
+    struct as_gemm p = make_product(AS_FP32, 5, 6, 1, 1);
     p.a.stride = ((int64_t)1 << 32) + 1;
     if (!as_backend_is_host(dense.backend)) {
         dense.ops->multiply(&dense, &p);
@@ -340,7 +340,7 @@ static void check_activation(enum as_dtype dtype, struct shape s, bool relu, flo
     slate_fetch();
     FOR_ELEMENTS (y, r, c) {
         const double sum = was(y, r, c) + was(bias, 0, c), value = relu && sum < 0 ? 0 : sum;
-        const uint32_t noise = as_noise(dropout.key, dropout.first_row + (uint32_t)r, (uint32_t)c);
+        const uint32_t noise = as_element_hash(dropout.key, dropout.first_row + (uint32_t)r, (uint32_t)c);
         expect(y, r, c, value * !as_is_dropped(share, noise) / (1 - share), fabs(value));
     }
     slate_check_rest();
@@ -365,9 +365,9 @@ TEST(dense_dropout_takes_its_share_however_rows_are_cut)
     slate_send();
     dense.ops->activate(&dense, y[0], bias, true, (struct as_dropout){0.25F, 0});
     dense.ops->activate(&dense, y[1], bias, true, (struct as_dropout){0.25F, 1});
-    dense.ops->activate(&dense, as_matrix_part(y[2], 0, 0, CUT, COLS), bias, true,
+    dense.ops->activate(&dense, as_submatrix(y[2], 0, 0, CUT, COLS), bias, true,
                         (struct as_dropout){0.25F, 0});
-    dense.ops->activate(&dense, as_matrix_part(y[2], CUT, 0, ROWS - CUT, COLS), bias, true,
+    dense.ops->activate(&dense, as_submatrix(y[2], CUT, 0, ROWS - CUT, COLS), bias, true,
                         (struct as_dropout){0.25F, 0, CUT});
     slate_fetch();
     double dropped = 0, with_next_key = 0, with_next_row = 0, with_next_col = 0;
@@ -438,7 +438,7 @@ static void check_cell(int rows, int n)
     for (size_t i = 0; i < AS_COUNT(all); i++)
         *all[i] = slate_array(AS_FP32, rows, n, -1, 1);
     const struct as_matrix gates = slate_array(AS_FP32, rows, 4 * n, -4, 4);
-    const struct as_cell cell = {rows, n, gates.data, c_before.data, c.data, h.data};
+    const struct as_lstm_cell cell = {rows, n, gates.data, c_before.data, c.data, h.data};
     slate_send();
     dense.ops->cell(&dense, &cell);
     dense.ops->cell_backward(&dense, &cell, dh.data, dc.data);
@@ -516,7 +516,7 @@ static void check_square_sum(enum as_dtype dtype, struct shape s, bool is_counte
     double sum = 7;
     slate_clear();
     const struct as_matrix x = slate_matrix(dtype, s.rows, s.cols);
-    const struct as_matrix read = as_matrix_part(x, 0, 0, count, s.cols);
+    const struct as_matrix read = as_submatrix(x, 0, 0, count, s.cols);
     const uint32_t *counted = slate_bytes(&count, sizeof count);
     double *total = slate_bytes(&sum, sizeof sum);
     if (!as_matrix_is_empty(read))

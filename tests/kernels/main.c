@@ -1,7 +1,7 @@
 /* kernel-tests cpu|cuda [FILTER]: runs the cases on every CPU instruction set that this machine
  * has, or on the first GPU. */
-#include "scene.h"
-#include "slate.h"
+#include "embedding_fixture.h"
+#include "dense_fixture.h"
 
 #include <stdio.h>
 

@@ -58,7 +58,7 @@ TEST(mlp_outputs_and_gradients_match_the_reference)
                        trial % 2 ? AS_OUTPUT_RELU : AS_OUTPUT_LINEAR);
         CHECK_OK(as_params_allocate(&s.params, &err) &&
                  as_params_init_uniform(&s.params, &rng, &err) &&
-                 as_dense_lay_out(&dense, &s.memory, alloc_mlp, &s, &err));
+                 as_dense_carve_buffer(&dense, &s.memory, alloc_mlp, &s, &err));
         const size_t inputs = (size_t)s.rows * (size_t)widths[0];
         const size_t outputs = (size_t)s.rows * (size_t)widths[s.mlp.nlayers];
         const struct reference_weights w = weights_of(&s.params);
@@ -113,7 +113,7 @@ TEST(lstm_outputs_and_gradients_match_the_reference_across_restarts)
                         (int)random_in(1, 3));
         CHECK_OK(as_params_allocate(&s.params, &err) &&
                  as_params_init_uniform(&s.params, &rng, &err) &&
-                 as_dense_lay_out(&dense, &s.memory, alloc_lstm, &s, &err));
+                 as_dense_carve_buffer(&dense, &s.memory, alloc_lstm, &s, &err));
         const size_t rows = (size_t)s.steps * (size_t)s.rows, inputs = rows * (size_t)s.lstm.in;
         const size_t outputs = rows * (size_t)s.lstm.hidden;
         const struct reference_weights w = weights_of(&s.params);

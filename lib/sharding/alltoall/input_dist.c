@@ -124,9 +124,9 @@ static void shift_offsets(struct as_alltoall *x)
     }
 }
 
-static struct as_move word_copy(const void *to, const uint32_t *from, size_t words)
+static struct as_matrix_copy word_copy(const void *to, const uint32_t *from, size_t words)
 {
-    return (struct as_move){.to = as_matrix_at(to, AS_FP32, 1, (int64_t)words),
+    return (struct as_matrix_copy){.to = as_matrix_at(to, AS_FP32, 1, (int64_t)words),
                             .from = as_matrix_at(from, AS_FP32, 1, (int64_t)words)};
 }
 
@@ -136,7 +136,7 @@ static bool plan_receive(struct as_alltoall *x, struct as_bag_lookup *lookups, s
                          struct as_error *err)
 {
     const struct as_alltoall_peer *self = &x->peers[x->rank];
-    struct as_move *move = x->moves;
+    struct as_matrix_copy *move = x->moves;
     uint32_t *receive_buffer = x->receive_buffer;
     for (size_t i = 0; i < self->nroutes; i++)
         lookups[i].count = 0;

@@ -21,7 +21,7 @@ static void describe_messages(const struct as_alltoall *x, const float *pooled,
 }
 
 /* The copy from a route's received embeddings to their columns of the local output. */
-static struct as_move output_copy(const struct as_alltoall *x,
+static struct as_matrix_copy output_copy(const struct as_alltoall *x,
                                   const struct as_alltoall_route *route, const float *pooled,
                                   struct as_matrix local)
 {
@@ -30,10 +30,10 @@ static struct as_move output_copy(const struct as_alltoall *x,
     const struct as_range cols = route->shard->cols;
     const float *rows = owner == self ? pooled + self->samples.first * self->width : owner->values;
     const struct as_matrix received = as_matrix_at(rows, AS_FP32, local.rows, owner->width);
-    return (struct as_move){
-        .to = as_matrix_part(local, 0, x->features[route->feature].column + cols.first, local.rows,
+    return (struct as_matrix_copy){
+        .to = as_submatrix(local, 0, x->features[route->feature].column + cols.first, local.rows,
                              as_range_size(cols)),
-        .from = as_matrix_part(received, 0, route->column, local.rows, as_range_size(cols)),
+        .from = as_submatrix(received, 0, route->column, local.rows, as_range_size(cols)),
         .factors = route->mean_scales,
         .adds = route->round > 0,
     };
@@ -61,9 +61,9 @@ bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix local, float 
     if (x->nroutes == 0)
         return true;
     for (size_t i = 0; i < x->nroutes; i++) {
-        const struct as_move forward = output_copy(x, &x->routes[i], pooled, local);
+        const struct as_matrix_copy forward = output_copy(x, &x->routes[i], pooled, local);
         x->moves[i] =
-            (struct as_move){.to = forward.from, .from = forward.to, .factors = forward.factors};
+            (struct as_matrix_copy){.to = forward.from, .from = forward.to, .factors = forward.factors};
     }
     x->dense->ops->move(x->dense, x->moves, x->nroutes);
     describe_messages(x, pooled, x->received, x->sent);

@@ -40,7 +40,7 @@ bool as_deepsets_forward(const struct as_deepsets *net, const struct as_params *
                          struct as_deepsets_activations *acts, struct as_error *err)
 {
     struct deepsets_buffers buffers = {.net = net, .batch = batch, .acts = acts};
-    if (!as_dense_lay_out(params->dense, &acts->memory, alloc_buffers, &buffers, err))
+    if (!as_dense_carve_buffer(params->dense, &acts->memory, alloc_buffers, &buffers, err))
         return false;
     as_normalizer_apply(normalizer, batch, acts->encoder.input);
     memset(acts->encoder.input + batch->ndistinct * AS_FEATURES, 0, AS_FEATURES * sizeof(float));

@@ -167,7 +167,7 @@ static bool forward(struct as_cost_model *model, const struct as_load_batch *bat
     struct rates_network *n = model->network;
     double terms[TERMS];
     n->rows = (int)batch->ndistinct;
-    if (!as_dense_lay_out(model->params.dense, &n->memory, alloc_buffers, n, err))
+    if (!as_dense_carve_buffer(model->params.dense, &n->memory, alloc_buffers, n, err))
         return false;
     as_normalizer_apply(&model->normalizer, batch, n->acts.input);
     as_mlp_forward(&n->mlp, &model->params, &n->acts);

@@ -3,7 +3,7 @@
 
 #include "core/machine.h"
 #include "core/number.h"
-#include "kernels/cpu/sort.h"
+#include "kernels/cpu/radix_sort.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
 #include "core/alloc.h"
 #include "core/machine.h"
 #include "core/order.h"
-#include "kernels/bags.h"
+#include "kernels/embedding_bags.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -233,17 +233,17 @@ bool as_device_workload_forward(const struct as_device_workload *load, struct as
 
 bool as_device_workload_backward(const struct as_device_workload *load, struct as_error *err)
 {
-    struct as_bound *fused = load->calls[AS_KERNEL_CALL_FUSED].bound,
+    struct as_bound_bags *fused = load->calls[AS_KERNEL_CALL_FUSED].bound,
                     *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
-    const struct as_step step = as_step_defaults();
+    const struct as_step_config step = as_step_config_defaults();
     return (!fused || as_bags_backward_update(fused, &step, err)) &&
            (!replicas || as_bags_backward(replicas, err));
 }
 
 bool as_device_workload_update_replicas(const struct as_device_workload *load, struct as_error *err)
 {
-    struct as_bound *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
-    const struct as_step step = as_step_defaults();
+    struct as_bound_bags *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
+    const struct as_step_config step = as_step_config_defaults();
     return !replicas || as_bags_update(replicas, &step, err);
 }
 

@@ -23,7 +23,7 @@ struct as_kernel_call {
     size_t ntables, nlookups;
     int64_t samples, width; /* of the output */
     void *scratch;
-    struct as_bound *bound;
+    struct as_bound_bags *bound;
 };
 
 struct as_device_workload {

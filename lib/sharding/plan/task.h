@@ -7,7 +7,7 @@
 #include "core/json.h"
 #include "core/observer.h"
 #include "core/text.h"
-#include "kernels/bags.h"
+#include "kernels/embedding_bags.h"
 
 #define AS_DEFAULT_BATCH 65536
 #define AS_MAX_BATCH (1 << 26)
@@ -20,7 +20,7 @@
  * fraction that occur more than 2^(k-1) and up to 2^k times, and the last bin the rest. */
 #define AS_BINS 17
 
-/* The names in records of the enums in kernels/bags.h. Each list ends with NULL. */
+/* The names in records of the enums in kernels/embedding_bags.h. Each list ends with NULL. */
 extern const char *const as_dtype_names[], *const as_pooling_names[];
 
 /* Settings that a task gives to all of its tables, and that a table may override. */

@@ -47,7 +47,7 @@ bool as_episode_create(struct as_episode *episode, const struct as_policy *polic
 {
     *episode = (struct as_episode){
         .policy = policy, .ndevices = ndevices, .capacity = capacity, .tables = {.rows = rows}};
-    return as_dense_lay_out(policy->params.dense, &episode->memory, alloc_buffers, episode, err);
+    return as_dense_carve_buffer(policy->params.dense, &episode->memory, alloc_buffers, episode, err);
 }
 
 void as_episode_free(struct as_episode *episode)

@@ -203,7 +203,7 @@ bool as_impala_loss_backward(struct as_impala_loss *l, const struct as_unroll *u
             if (!as_load_batch_add(&l->tables, &u->actions[m].row, 1, err))
                 return false;
     if (!as_deepsets_forward(&p->cost, &p->params, &p->scale, &l->tables, &l->encodings, err) ||
-        !as_dense_lay_out(p->params.dense, &l->memory, alloc_buffers, l, err))
+        !as_dense_carve_buffer(p->params.dense, &l->memory, alloc_buffers, l, err))
         return false;
 
     forward_core(l);

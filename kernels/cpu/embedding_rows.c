@@ -1,0 +1,334 @@
+/* The inner loops of embedding bags, compiled once for each instruction set. */
+#include "kernels/cpu/embedding_rows.h"
+
+#include "kernels/cpu/dense_simd.h"
+#include "kernels/optimizer.h"
+
+enum { FORWARD_LINES = 128, BACKWARD_LINES = 48 }; /* how far prefetching runs ahead */
+
+INLINE void store_tile(float *to, const vec *sum, struct tile tile, const size_t vectors,
+                       const bool ragged)
+{
+    UNROLLED
+    for (size_t v = 0; v < vectors - ragged; v++)
+        store_f32(to + v * LANES, sum[v], LANES);
+    if (ragged)
+        store_f32(to + (vectors - 1) * LANES, sum[vectors - 1], tile.last_lanes);
+}
+
+INLINE size_t tile_bytes(struct tile tile, const size_t vectors, const bool ragged,
+                         const size_t size)
+{
+    return (ragged ? tile.width : vectors * LANES) * size;
+}
+
+/* Forward */
+
+INLINE void pool_tile(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                      uint32_t first, uint32_t end, struct tile tile, const enum as_dtype dtype,
+                      const bool weighted, const size_t vectors, const bool ragged)
+{
+    const size_t size = as_dtype_bytes(dtype), bytes = tile_bytes(tile, vectors, ragged, size);
+    const size_t ahead = FORWARD_LINES / AS_CEIL_DIV(vectors * LANES * size, LINE);
+    const size_t row_bytes = (size_t)table->dim * size, stride = (size_t)lookup->stride;
+    const char *weights = (const char *)table->weights + tile.column * size;
+    const uint32_t *ids = lookup->ids, *offsets = lookup->offsets;
+    const float *id_weights = lookup->id_weights;
+    const size_t last = offsets[end];
+    const bool mean = lookup->pooling == AS_MEAN;
+    float *output = lookup->output + tile.column;
+
+    size_t at = offsets[first];
+    for (size_t i = at; i < AS_MIN(at + ahead, last); i++)
+        prefetch(weights + ids[i] * row_bytes, bytes, ragged);
+
+    for (size_t sample = first; sample < end; sample++) {
+        const size_t stop = offsets[sample + 1], length = stop - at;
+        vec sum[8] = {0};
+        if (sample + 8 < end)
+            prefetch(output + (sample + 8) * stride, tile_bytes(tile, vectors, ragged, 4), ragged);
+        for (; at < stop; at++) {
+            if (at + ahead < last)
+                prefetch(weights + ids[at + ahead] * row_bytes, bytes, ragged);
+            const char *row = weights + ids[at] * row_bytes;
+            UNROLLED
+            for (size_t v = 0; v < vectors; v++) {
+                vec value = load_tile(row, v, tile, ragged && v == vectors - 1, dtype);
+                sum[v] = weighted ? vec_fma(vec_of(id_weights[at]), value, sum[v]) : sum[v] + value;
+            }
+        }
+        if (mean && length > 1) {
+            UNROLLED
+            for (size_t v = 0; v < vectors; v++)
+                sum[v] *= vec_of(1 / (float)length);
+        }
+        store_tile(output + sample * stride, sum, tile, vectors, ragged);
+    }
+}
+
+INLINE void pool_as(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                    uint32_t first, uint32_t end, const enum as_dtype dtype)
+{
+    for (size_t column = 0; column < (size_t)table->dim; column += TILE) {
+        struct tile tile = tile_at(column, (size_t)table->dim);
+        if (lookup->id_weights)
+            FOR_SHAPE(tile, pool_tile, table, lookup, first, end, tile, dtype, true);
+        else
+            FOR_SHAPE(tile, pool_tile, table, lookup, first, end, tile, dtype, false);
+    }
+}
+
+static void pool(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                 uint32_t first, uint32_t end)
+{
+    FOR_DTYPE(table->dtype, pool_as, table, lookup, first, end);
+}
+
+/* Backward: sums */
+
+/* Run lengths are unpredictable, so there is no branch on them: every entry stores the running
+ * sum, and a new row masks it to zero and moves on one slot. */
+INLINE void sum_tile(const struct as_runs *runs, size_t first, size_t end, uint32_t *rows,
+                     float *sums, size_t *count, struct tile tile, const bool scaled,
+                     const size_t vectors, const bool ragged)
+{
+    const struct as_bag_table *table = runs->table;
+    const size_t dim = (size_t)table->dim, size = as_dtype_bytes(table->dtype);
+    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, LINE);
+    const size_t stride = runs->stride, last = runs->count - 1;
+    const as_entry *entries = runs->entries;
+    const struct as_gradient_source *sources = runs->sources;
+    const float *gradient = runs->gradient;
+    const char *weights = (const char *)table->weights + tile.column * size;
+    const float *row_state =
+        as_optimizers[table->optimizer].second_moment == AS_PER_ROW ? table->second_moment : NULL;
+    const bool will_update = runs->will_update;
+
+    vec sum[8] = {0};
+    size_t slot = 0;
+    uint32_t previous = as_entry_row(entries[first]);
+    for (size_t i = first; i < end; i++) {
+        const as_entry soon = entries[AS_MIN(i + ahead, last)];
+        const float *from =
+            scaled ? sources[(uint32_t)soon].gradient : gradient + (uint32_t)soon * stride;
+        prefetch(from + tile.column, tile_bytes(tile, vectors, ragged, 4), ragged);
+        if (will_update) {
+            const char *row = weights + as_entry_row(soon) * dim * size;
+            if (size == 2)
+                prefetch(row, tile_bytes(tile, vectors, ragged, 2), ragged);
+            else
+                prefetch(row, tile_bytes(tile, vectors, ragged, 4), ragged);
+            if (row_state)
+                prefetch_line(row_state + as_entry_row(soon));
+        }
+
+        const uint32_t row = as_entry_row(entries[i]), number = (uint32_t)entries[i];
+        const bool same = row == previous;
+        from = (scaled ? sources[number].gradient : gradient + number * stride) + tile.column;
+        UNROLLED
+        for (size_t v = 0; v < vectors; v++) {
+            vec value = load_tile(from, v, tile, ragged && v == vectors - 1, AS_FP32);
+            vec before = vec_keep_if(same, sum[v]);
+            sum[v] =
+                scaled ? vec_fma(vec_of(sources[number].scale), value, before) : before + value;
+        }
+        slot += !same;
+        rows[slot] = previous = row;
+        store_tile(sums + slot * dim + tile.column, sum, tile, vectors, ragged);
+    }
+    *count = slot + 1;
+}
+
+static size_t sum_runs(const struct as_runs *runs, size_t first, size_t end, uint32_t *rows,
+                       float *sums)
+{
+    size_t count = 0, dim = (size_t)runs->table->dim;
+    for (size_t column = 0; column < dim; column += TILE) {
+        struct tile tile = tile_at(column, dim);
+        if (runs->sources)
+            FOR_SHAPE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, true);
+        else
+            FOR_SHAPE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, false);
+    }
+    return count;
+}
+
+INLINE void tally_tile(const struct as_runs *runs, float *sums, bool *seen, struct tile tile,
+                       const bool scaled, const size_t vectors, const bool ragged)
+{
+    const size_t dim = (size_t)runs->table->dim, stride = runs->stride, last = runs->count - 1;
+    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, LINE);
+    const size_t bytes = tile_bytes(tile, vectors, ragged, 4);
+    const as_entry *entries = runs->entries;
+    const struct as_gradient_source *sources = runs->sources;
+    const float *gradient = runs->gradient;
+    sums += tile.column;
+
+    for (size_t i = 0; i <= last; i++) {
+        const as_entry soon = entries[AS_MIN(i + ahead, last)];
+        const uint32_t row = as_entry_row(entries[i]), number = (uint32_t)entries[i];
+        const float *from =
+            (scaled ? sources[number].gradient : gradient + number * stride) + tile.column;
+        prefetch(sums + as_entry_row(soon) * dim, bytes, ragged);
+        if (!scaled)
+            prefetch(gradient + (uint32_t)soon * stride + tile.column, bytes, ragged);
+        vec sum[8];
+        UNROLLED
+        for (size_t v = 0; v < vectors; v++) {
+            const bool partial = ragged && v == vectors - 1;
+            vec value = load_tile(from, v, tile, partial, AS_FP32);
+            vec before = load_tile(sums + row * dim, v, tile, partial, AS_FP32);
+            sum[v] =
+                scaled ? vec_fma(vec_of(sources[number].scale), value, before) : before + value;
+        }
+        store_tile(sums + row * dim, sum, tile, vectors, ragged);
+        seen[row] = true;
+    }
+}
+
+static void tally(const struct as_runs *runs, float *sums, bool *seen)
+{
+    const size_t dim = (size_t)runs->table->dim;
+    for (size_t column = 0; runs->count > 0 && column < dim; column += TILE) {
+        struct tile tile = tile_at(column, dim);
+        if (runs->sources)
+            FOR_SHAPE(tile, tally_tile, runs, sums, seen, tile, true);
+        else
+            FOR_SHAPE(tile, tally_tile, runs, sums, seen, tile, false);
+    }
+}
+
+static void pack(const struct as_bag_lookup *lookup, size_t dim, float *to)
+{
+    const size_t samples = lookup->samples, stride = (size_t)lookup->stride;
+    for (size_t sample = 0; sample < samples; sample++, to += dim) {
+        const float *from = lookup->output_gradient + sample * stride;
+        if (sample + 16 < samples)
+            prefetch(from + 16 * stride, dim * sizeof *from, false);
+        FOR_VECTORS(dim, store_f32(to + at, load_f32(from + at, lanes), lanes));
+    }
+}
+
+/* Backward: updates */
+
+INLINE void descend(void *weights, size_t at, vec step, vec rate, size_t lanes,
+                    const enum as_dtype dtype)
+{
+    store(weights, at, vec_fma(-rate, step, load(weights, at, lanes, dtype)), lanes, dtype);
+}
+
+INLINE vec add_square(vec sum, vec value)
+{
+    return vec_fma(value, value, sum);
+}
+
+/* Moves Adam's moments, and returns the step that they call for. These are AS_ADAM_FIRST_MOMENT and
+ * AS_ADAM_SECOND_MOMENT with a fused multiply-add each. */
+INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes, struct as_hparams rates)
+{
+    vec m =
+        vec_fma(vec_of(rates.beta1), load_f32(first, lanes), vec_of(1 - rates.beta1) * gradient);
+    vec v = vec_fma(vec_of(rates.beta2), load_f32(second, lanes),
+                    vec_of(1 - rates.beta2) * gradient * gradient);
+    store_f32(first, m, lanes);
+    store_f32(second, v, lanes);
+    return AS_ADAM_STEP(rates, m, v, vec_sqrt);
+}
+
+INLINE void update_rows(struct as_bag_table table, struct as_hparams rates, const uint32_t *rows,
+                        const float *sums, size_t count, bool cold, const enum as_dtype dtype,
+                        const enum as_optimizer optimizer)
+{
+    enum { AHEAD = 8 };
+    const size_t dim = (size_t)table.dim, row_bytes = dim * as_dtype_bytes(dtype);
+    for (size_t i = 0; i < count; i++, sums += dim) {
+        const size_t start = rows[i] * dim, soon = rows[AS_MIN(i + AHEAD, count - 1)];
+        if (cold)
+            prefetch((const char *)table.weights + soon * row_bytes, row_bytes, true);
+        if (cold && as_optimizers[optimizer].second_moment == AS_PER_ROW)
+            prefetch_line(table.second_moment + soon);
+
+        float rate = rates.learning_rate;
+        if (optimizer == AS_ROWWISE_ADAGRAD) {
+            vec squares = vec_of(0);
+            FOR_VECTORS(dim, squares = add_square(squares, load_f32(sums + at, lanes)));
+            table.second_moment[rows[i]] += vec_total(squares) * (1 / (float)dim);
+            rate /= AS_ADAGRAD_DIVISOR(rates, table.second_moment[rows[i]], sqrtf);
+        }
+        switch (optimizer) {
+        case AS_SGD:
+        case AS_ROWWISE_ADAGRAD:
+            FOR_VECTORS(dim, descend(table.weights, start + at, load_f32(sums + at, lanes),
+                                     vec_of(rate), lanes, dtype));
+            break;
+        case AS_ADAM: {
+            float *first = table.first_moment + start, *second = table.second_moment + start;
+            prefetch(table.first_moment + soon * dim, dim * sizeof(float), true);
+            prefetch(table.second_moment + soon * dim, dim * sizeof(float), true);
+            FOR_VECTORS(dim, descend(table.weights, start + at,
+                                     adam_step(first + at, second + at, load_f32(sums + at, lanes),
+                                               lanes, rates),
+                                     vec_of(rate), lanes, dtype));
+            break;
+        }
+        }
+    }
+}
+
+/* Each case gets its own copy of the loop, in which the optimizer is a constant. */
+INLINE void update_as(const struct as_bag_table *table, const struct as_hparams *rates,
+                      const uint32_t *rows, const float *sums, size_t count, bool cold,
+                      const enum as_dtype dtype)
+{
+    switch (table->optimizer) {
+    case AS_SGD:
+        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_SGD);
+        break;
+    case AS_ROWWISE_ADAGRAD:
+        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ROWWISE_ADAGRAD);
+        break;
+    case AS_ADAM:
+        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ADAM);
+        break;
+    }
+}
+
+static void update(const struct as_bag_table *table, const struct as_hparams *rates,
+                   const uint32_t *rows, const float *sums, size_t count, bool cold)
+{
+    FOR_DTYPE(table->dtype, update_as, table, rates, rows, sums, count, cold);
+}
+
+/* Plain loops, here so that the compiler vectorises them for each instruction set. */
+
+static void fill(void *to, size_t first, size_t end, struct as_fill how)
+{
+    enum { BLOCK = 256 };
+    float values[BLOCK];
+    for (; first < end; first += BLOCK) {
+        const size_t count = AS_MIN(end - first, BLOCK);
+        for (size_t i = 0; i < BLOCK; i++)
+            values[i] = as_fill_value(how, first + i);
+        FOR_VECTORS(count, store(to, first + at, load_f32(values + at, lanes), lanes, how.dtype));
+    }
+}
+
+static size_t count_below(const uint32_t *values, size_t count, uint32_t bound)
+{
+    uint32_t below = 0;
+    for (size_t i = 0; i < count; i++)
+        below += values[i] < bound;
+    return below;
+}
+
+static bool is_rising(const uint32_t *values, size_t count)
+{
+    uint32_t falls = 0;
+    for (size_t i = 1; i < count; i++)
+        falls |= values[i] < values[i - 1];
+    return !falls;
+}
+
+const struct as_cpu_isa ISA(as_cpu) = {
+    ISA_NAME, pool, sum_runs, tally, update, pack, fill, count_below, is_rising, &ISA(as_cpu_dense),
+};

@@ -1,0 +1,112 @@
+/* Table-batched embedding bags: what to compute, said the same way to every backend.
+ *
+ * A table holds weights. A lookup is one feature's batch of bags into one table; several may read
+ * the same table. Forward pools each bag's rows into fp32. Backward sorts the ids, sums the output
+ * gradients of each distinct row in fp32, and then either updates the row at once or hands the
+ * sums back. Rows that no id names stay as they are, and so does their optimizer state.
+ * 16-bit weights are widened on load and rounded to nearest on store.
+ *
+ *     as_bags_scratch_bytes(backend, &bags, &bytes, err);
+ *     struct as_bound_bags *bound = as_bags_bind(backend, &bags, scratch, err);
+ *     as_bags_forward(bound, err), as_bags_backward_update(bound, &step, err), ...
+ *     as_bags_wait(bound, err);
+ *     as_bags_unbind(bound);
+ *
+ * Every data pointer below is into the backend's memory. On one backend, equal inputs give equal
+ * bits, whatever the number of threads. */
+#ifndef AS_KERNELS_EMBEDDING_BAGS_H
+#define AS_KERNELS_EMBEDDING_BAGS_H
+
+#include "core/error.h"
+#include "kernels/optimizer_table.h"
+
+#define AS_BAGS_MAX_DIM 2048
+#define AS_BAGS_MAX_ROWS ((int64_t)UINT32_MAX) /* of one table */
+#define AS_BAGS_MAX_IDS ((int64_t)INT32_MAX)   /* of one call; the same bound holds for its bags */
+
+enum as_dtype { AS_FP16, AS_FP32, AS_BF16 };
+enum as_pooling { AS_SUM, AS_MEAN }; /* an empty bag gives zeros under both */
+
+struct as_step_config {
+    float learning_rate, epsilon, beta1, beta2;
+    int64_t number; /* from 1 */
+};
+
+/* Where as_bags_backward leaves a table's gradient and as_bags_update finds it. With `rows` NULL
+ * it is dense: `values` has every row of the table, and the other two fields are unused. */
+struct as_row_gradient {
+    float *values;    /* [capacity][dim] */
+    uint32_t *rows;   /* [capacity], distinct; backward gives them in ascending order */
+    uint32_t *count;  /* how many are in use */
+    int64_t capacity; /* at least the lesser of the table's rows and its ids */
+};
+
+struct as_bag_table {
+    const char *name; /* for messages; NULL names it by position */
+    int64_t rows;
+    int32_t dim;
+    enum as_dtype dtype;
+    enum as_optimizer optimizer;
+    void *weights;                   /* [rows][dim] */
+    float *first_moment;             /* m: [rows][dim], if the optimizer has it */
+    float *second_moment;            /* v: [rows][dim] or [rows], if the optimizer has it */
+    struct as_row_gradient gradient; /* unused by the fused form */
+};
+
+struct as_bag_lookup {
+    int32_t table; /* lookups stand in the order of their tables */
+    enum as_pooling pooling;
+    uint32_t samples, count;
+    const uint32_t *offsets;      /* [samples + 1], rising from 0 to count */
+    const uint32_t *ids;          /* [count] */
+    const float *id_weights;      /* [count], or NULL for ones */
+    float *output;                /* sample s has `dim` values at s * stride */
+    const float *output_gradient; /* laid out like the output */
+    int64_t stride;
+};
+
+struct as_bags {
+    const struct as_bag_table *tables;
+    size_t ntables;
+    const struct as_bag_lookup *lookups;
+    size_t nlookups;
+};
+
+struct as_backend;
+struct as_bound_bags;
+
+static inline size_t as_dtype_bytes(enum as_dtype dtype)
+{
+    return dtype == AS_FP32 ? 4 : 2;
+}
+
+/* The first step, with FBGEMM's default settings. */
+struct as_step_config as_step_config_defaults(void);
+
+/* Depends on shapes and on which pointers are NULL, so it can be asked before anything is
+ * allocated. Fails if the shapes pass the limits above.
+ *
+ * On a GPU or on one CPU thread, it never grows when lookups are left out or have fewer samples or
+ * ids. So space for the largest call serves every smaller one on the same tables. */
+bool as_bags_scratch_bytes(struct as_backend *backend, const struct as_bags *bags, size_t *bytes,
+                           struct as_error *err);
+
+/* Prepares calls. The two arrays of `bags` and the scratch space, aligned to AS_ALIGNMENT, must
+ * stay until unbinding; the data that they point to may change between calls. */
+struct as_bound_bags *as_bags_bind(struct as_backend *backend, const struct as_bags *bags, void *scratch,
+                              struct as_error *err);
+void as_bags_unbind(struct as_bound_bags *bound);
+
+/* These four may only enqueue their work. */
+bool as_bags_forward(struct as_bound_bags *bound, struct as_error *err);
+bool as_bags_backward_update(struct as_bound_bags *bound, const struct as_step_config *step,
+                             struct as_error *err);
+bool as_bags_backward(struct as_bound_bags *bound, struct as_error *err);
+bool as_bags_update(struct as_bound_bags *bound, const struct as_step_config *step, struct as_error *err);
+
+/* Waits for them. If any met an id outside its table or offsets out of order, this fails with
+ * AS_BAD_ID and names the table and position. That table's results are then undefined, but no
+ * memory outside its buffers was touched. */
+bool as_bags_wait(struct as_bound_bags *bound, struct as_error *err);
+
+#endif

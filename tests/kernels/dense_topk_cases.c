@@ -1,0 +1,309 @@
+/* The operations for compressing gradients. Selections are checked against a plain sort. */
+#include "kernels/scalar.h"
+#include "dense_fixture.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const uint32_t small_counts[] = {0,  1,  2,  3,  4,  5,  7,  8,  9,   15,
+                                        16, 17, 31, 32, 33, 63, 64, 65, 129, 1025};
+
+#define FOR_EACH(item, array)                                                                      \
+    for (const __typeof__(*(array)) *(item) = (array); (item) < (array) + AS_COUNT(array); (item)++)
+
+/* Vectors to select from */
+
+enum pattern {
+    SPREAD,
+    CLOSE,
+    FEW_SIZES,
+    HALF_TIED,
+    EQUAL,
+    ZEROS,
+    MOSTLY_ZEROS,
+    SUBNORMAL,
+    SPOILT,
+    MOSTLY_NANS,
+    RISING,
+    FALLING,
+    ONE_COLUMN,
+    PATTERNS
+};
+
+static float draw_magnitude(enum pattern pattern, uint32_t i, uint32_t count)
+{
+    const float real = (float)as_random_real(&rng);
+    const float nan = as_bits_float((uint32_t)random_in(0x7f800001, 0x7fffffff));
+    const float spread = ldexpf(1 + real, (int)random_in(-20, 3));
+    switch (pattern) {
+    case CLOSE:
+        return 1 + (float)random_in(0, 600) * 0x1p-23F;
+    case FEW_SIZES:
+        return (float)random_in(0, 4);
+    case HALF_TIED:
+        return real < 0.5F ? 1 : spread;
+    case EQUAL:
+        return 0.25F;
+    case ZEROS:
+        return 0;
+    case MOSTLY_ZEROS:
+        return real < 0.005F ? spread : 0;
+    case SUBNORMAL:
+        return as_bits_float((uint32_t)random_in(0, 3));
+    case SPOILT:
+        return real < 0.02F ? nan : real < 0.12F ? INFINITY : spread;
+    case MOSTLY_NANS:
+        return real < 0.7F ? nan : spread;
+    case RISING:
+        return (float)i;
+    case FALLING:
+        return (float)(count - i);
+    case ONE_COLUMN:
+        return i % 64 == 0 ? 100 + real : real;
+    default:
+        return spread;
+    }
+}
+
+static float *draw(enum pattern pattern, uint32_t count)
+{
+    float *x = check_alloc(count + 1, sizeof *x);
+    check_context("pattern %d", (int)pattern);
+    for (uint32_t i = 0; i < count; i++)
+        x[i] = copysignf(draw_magnitude(pattern, i, count), (float)random_in(-1, 0));
+    return x;
+}
+
+/* The reference */
+
+static int by_rank(const void *first, const void *second, void *x)
+{
+    const uint32_t i = *(const uint32_t *)first, j = *(const uint32_t *)second;
+    const float a = fabsf(((float *)x)[i]), b = fabsf(((float *)x)[j]);
+    const int order = isnan(a) || isnan(b) ? !!isnan(b) - !!isnan(a) : AS_ORDER(b, a);
+    return order ? order : AS_ORDER(i, j);
+}
+
+struct ranked {
+    float *x;
+    uint32_t count;
+    uint32_t *order, *ranks; /* each undoes the other; the largest is first */
+};
+
+static struct ranked rank(float *x, uint32_t count)
+{
+    const struct ranked r = {x, count, check_alloc(count + 1, sizeof *r.order),
+                             check_alloc(count + 1, sizeof *r.ranks)};
+    for (uint32_t i = 0; i < count; i++)
+        r.order[i] = i;
+    qsort_r(r.order, count, sizeof *r.order, by_rank, x);
+    for (uint32_t i = 0; i < count; i++)
+        r.ranks[r.order[i]] = i;
+    return r;
+}
+
+static uint32_t count_reaching(struct ranked r, float threshold)
+{
+    const float largest = r.count ? fabsf(r.x[r.order[0]]) : 0;
+    const float least = largest < threshold ? largest : threshold;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < r.count; i++)
+        count += r.x[i] != 0 && !(fabsf(r.x[i]) < least);
+    return count;
+}
+
+/* Returns the sum of the kept indices. */
+static uint64_t check_selection(struct ranked r, uint32_t most, float threshold)
+{
+    const uint32_t kept = most ? AS_MIN(most, r.count) : count_reaching(r, threshold);
+    const size_t room = (most ? most : r.count) * sizeof(float);
+    const size_t scratch_bytes = dense.ops->selection_bytes(&dense, r.count);
+    slate_clear();
+    const struct as_topk s = {slate_bytes(r.x, r.count * sizeof *r.x),
+                                   r.count,
+                                   most,
+                                   threshold,
+                                   .indices = slate_room(room),
+                                   .values = slate_room(room),
+                                   .found = slate_room(sizeof *s.found),
+                                   .scratch = slate_room(scratch_bytes)};
+    slate_send();
+    dense.ops->select(&dense, &s);
+    slate_fetch();
+
+    const uint32_t *indices = slate_take(s.indices, room);
+    const float *values = slate_take(s.values, room);
+    uint64_t sum = 0;
+    CHECK_EQUAL(*(const uint32_t *)slate_take(s.found, sizeof *s.found), kept);
+    for (uint32_t i = 0; i < r.count; i++) {
+        if (r.ranks[i] >= kept)
+            continue;
+        CHECK_THAT(*indices == i, "keeping %u of %u gave index %u, not %u", kept, r.count, *indices,
+                   i);
+        CHECK(as_float_bits(*values++) == as_float_bits(r.x[i]));
+        sum += *indices++;
+    }
+    slate_take(s.scratch, scratch_bytes);
+    slate_check_rest();
+    return sum;
+}
+
+/* Selections */
+
+static void check_shares(struct ranked r)
+{
+    const uint32_t n = r.count, mosts[] = {1, n / 100, n / 10, n / 3, n - n / 8, n - 1, n, n + 3};
+    uint32_t last = 0;
+    FOR_EACH (most, mosts)
+        if (*most > last && *most <= n + 3)
+            check_selection(r, last = *most, 0);
+}
+
+TEST(dense_selection_is_a_sorts_on_short_vectors)
+{
+    FOR_EACH (count, small_counts)
+        for (enum pattern pattern = *count % 3; pattern < PATTERNS; pattern += 3)
+            check_shares(rank(draw(pattern, *count), *count));
+}
+
+TEST(dense_selection_is_a_sorts_on_long_vectors)
+{
+    static const uint32_t counts[] = {4096, 4097, 20011};
+    for (enum pattern pattern = 0; pattern < PATTERNS; pattern++)
+        FOR_EACH (count, counts)
+            check_shares(rank(draw(pattern, *count), *count));
+    check_shares(rank(draw(SPREAD, 150001), 150001));
+}
+
+TEST(dense_selection_is_right_at_the_ends_of_ties)
+{
+    static const enum pattern patterns[] = {FEW_SIZES, HALF_TIED, MOSTLY_ZEROS, SPOILT};
+    static const float tied[] = {0, 1, 4, INFINITY};
+    enum { COUNT = 9001 };
+    FOR_EACH (pattern, patterns) {
+        const struct ranked r = rank(draw(*pattern, COUNT), COUNT);
+        FOR_EACH (size, tied) {
+            uint32_t above = 0, reaching = 0;
+            for (uint32_t i = 0; i < COUNT; i++) {
+                above += !(fabsf(r.x[i]) <= *size);
+                reaching += !(fabsf(r.x[i]) < *size);
+            }
+            for (uint32_t step = 0; above < reaching && step < 3; step++) {
+                check_selection(r, AS_MAX(above + step, 2) - 1, 0);
+                check_selection(r, AS_MAX(reaching + step, 2) - 1, 0);
+            }
+        }
+    }
+}
+
+/* The CPU's sample is drawn as here, from 2048 stretches. Its values are made all too large, all
+ * too small, or both, so that too much lies between its guesses. */
+TEST(dense_selection_survives_a_misleading_sample)
+{
+    enum { SAMPLES = 2048, STRETCH = 16, COUNT = SAMPLES * STRETCH };
+    static const uint32_t large_in_six[] = {0, 2, 6};
+    FOR_EACH (large, large_in_six) {
+        float *x = draw(SPREAD, COUNT);
+        for (uint32_t i = 0; i < SAMPLES; i++)
+            x[i * STRETCH + (as_fmix32(i) >> 16) * STRETCH / 65536] *=
+                i % 6 < *large ? 0x1p40F : 0x1p-40F;
+        check_shares(rank(x, COUNT));
+    }
+}
+
+TEST(dense_thresholds_keep_what_reaches_them_or_the_largest)
+{
+    static const uint32_t counts[] = {0, 1, 7, 16, 33, 65, 4100};
+    static const float thresholds[] = {-1, 0, 0x1p-148F, 1, 1000, INFINITY};
+    for (enum pattern pattern = 0; pattern < PATTERNS; pattern++)
+        FOR_EACH (count, counts) {
+            const struct ranked r = rank(draw(pattern, *count), *count);
+            FOR_EACH (threshold, thresholds)
+                check_selection(r, 0, *threshold);
+        }
+}
+
+/* An .npy file ends with its elements. */
+static float *read_gradient(const char *name, uint32_t count)
+{
+    const char *path =
+        check_shared("oracle/deepreduce", as_pool_format(&pool, &err, "%s.npy", name));
+    float *x = check_alloc(count, sizeof *x);
+    FILE *file = fopen(path, "rb");
+    CHECK_THAT(file, "%s cannot be opened", path);
+    const bool is_read = fseek(file, -(long)(count * sizeof *x), SEEK_END) == 0 &&
+                         fread(x, sizeof *x, count, file) == count;
+    fclose(file);
+    CHECK_THAT(is_read, "%s is too short", path);
+    return x;
+}
+
+TEST(dense_selection_keeps_what_pytorch_does_of_real_gradients)
+{
+    static const struct gradient {
+        const char *name;
+        uint32_t count, index_sum;
+    } gradients[] = {{"resnet20_conv", 36864, 6786395},
+                     {"resnet20_all", 269722, 158407255},
+                     {"neumf_item_embedding", 215296, 135354746}};
+    FOR_EACH (g, gradients) {
+        const struct ranked r = rank(read_gradient(g->name, g->count), g->count);
+        CHECK_EQUAL(check_selection(r, g->count / 100, 0), g->index_sum);
+        check_selection(r, g->count / 10, 0);
+    }
+}
+
+/* The others. Each rounds its product and then its sum, so they are checked exactly. */
+
+static void check_blend(enum as_dtype dtype, uint32_t count, bool adds, bool is_in_place)
+{
+    static const float spoilt[] = {NAN, INFINITY, -INFINITY};
+    const float scale = 0.3F;
+    slate_clear();
+    const struct as_matrix to = slate_matrix(AS_FP32, 1, count);
+    const struct as_matrix from = is_in_place ? to : slate_matrix(dtype, 1, count);
+    FOR_EACH (value, spoilt)
+        if (count > 8) {
+            set(to, 0, random_in(0, count - 1), *value);
+            set(from, 0, random_in(0, count - 1), *value);
+        }
+    slate_send();
+    dense.ops->blend(&dense, to.data, from.data, dtype, count, scale, adds);
+    slate_fetch();
+    FOR_ELEMENTS (to, r, c) {
+        const float held = adds && isfinite(was(to, r, c)) ? (float)was(to, r, c) : 0;
+        expect_within(to, r, c, scale * (float)was(from, r, c) + held, 0);
+    }
+    slate_check_rest();
+}
+
+TEST(dense_blends_forget_what_was_not_finite)
+{
+    FOR_DTYPES (dtype)
+        FOR_EACH (count, small_counts)
+            for (int turn = 0; turn < 6; turn++)
+                check_blend(dtype, *count, turn % 2, dtype == AS_FP32 && turn < 2);
+}
+
+TEST(dense_gathers_and_scatters_touch_only_their_positions)
+{
+    const float scale = -0.3F;
+    FOR_EACH (count, small_counts) {
+        const uint32_t length = 3 * *count, *order = rank(draw(SPREAD, length), length).order;
+        slate_clear();
+        const struct as_matrix from = slate_matrix(AS_FP32, 1, length),
+                               to = slate_matrix(AS_FP32, 1, length),
+                               values = slate_matrix(AS_FP32, 1, *count);
+        const uint32_t *positions = slate_bytes(order, *count * sizeof *order);
+        slate_send();
+        dense.ops->gather(&dense, values.data, from.data, positions, *count);
+        dense.ops->scatter(&dense, to.data, positions, values.data, *count, scale);
+        slate_fetch();
+        for (uint32_t i = 0; i < *count; i++) {
+            const float value = (float)was(from, 0, order[i]);
+            expect_within(values, 0, i, value, 0);
+            expect_within(to, 0, order[i], (float)was(to, 0, order[i]) + scale * value, 0);
+        }
+        slate_check_rest();
+    }
+}

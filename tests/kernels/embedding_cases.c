@@ -1,0 +1,352 @@
+/* The cases of embedding bags, which every backend must pass. */
+#include "kernels/scalar.h"
+#include "embedding_fixture.h"
+
+/* Large rates and a large epsilon, so that a misplaced one shows. */
+static const struct as_step_config first_step = {0.25F, 0.01F, 0.8F, 0.9F, .number = 1};
+
+static void run_step(struct scene *scene, enum form form, const struct as_step_config *step)
+{
+    CHECK_OK(as_bags_forward(scene->bound, &err));
+    if (form == FUSED)
+        CHECK_OK(as_bags_backward_update(scene->bound, step, &err));
+    else
+        CHECK_OK(as_bags_backward(scene->bound, &err) && as_bags_update(scene->bound, step, &err));
+    CHECK_OK(as_bags_wait(scene->bound, &err));
+    scene_fetch(scene);
+}
+
+static void check_form(const struct table_case *tables, size_t ntables, int samples, enum form form,
+                       int steps)
+{
+    struct scene scene;
+    scene_open(&scene, tables, ntables, samples, form);
+    for (struct as_step_config step = first_step; step.number <= steps; step.number++) {
+        run_step(&scene, form, &step);
+        check_forward(&scene);
+        if (form != FUSED)
+            check_gradients(&scene);
+        check_update(&scene, &step);
+        scene_check_rest(&scene);
+    }
+    scene_close(&scene);
+}
+
+static void check_forms(const struct table_case *tables, size_t ntables, int samples)
+{
+    static const char *const names[] = {"fused", "sparse", "dense"};
+    for (enum form form = FUSED; form <= (tables->window ? SPARSE : DENSE); form++) {
+        check_context("%s form", names[form]);
+        check_form(tables, ntables, samples, form, 2);
+    }
+}
+
+#define CASE(name, samples, ...)                                                                   \
+    TEST(name)                                                                                     \
+    {                                                                                              \
+        static const struct table_case tables[] = {__VA_ARGS__};                                   \
+        check_forms(tables, AS_COUNT(tables), samples);                                            \
+    }
+
+/* clang-format off */
+/*   rows, dim, dtype, optimizer, bag */
+CASE(usual_widths_in_one_call, 70,
+     {300, 16, AS_FP16, AS_SGD, 5}, {200, 32, AS_FP16, AS_ROWWISE_ADAGRAD, 3},
+     {100, 64, AS_FP32, AS_ROWWISE_ADAGRAD, 2}, {90, 128, AS_FP16, AS_ADAM, 4},
+     {80, 4, AS_FP16, AS_ADAM, 1}, {70, 8, AS_FP32, AS_SGD, 9}, {60, 12, AS_FP16, AS_ROWWISE_ADAGRAD, 2})
+CASE(odd_widths_misalign_their_neighbours, 33,
+     {50, 1, AS_FP16, AS_ROWWISE_ADAGRAD, 3}, {50, 128, AS_FP32, AS_ADAM, 3},
+     {50, 3, AS_FP32, AS_SGD, 3}, {50, 64, AS_FP16, AS_ROWWISE_ADAGRAD, 3}, {50, 129, AS_FP16, AS_ADAM, 3})
+CASE(bf16_weights, 50,
+     {60, 16, AS_BF16, AS_SGD, 4}, {60, 12, AS_BF16, AS_ADAM, 3, AS_MEAN, true},
+     {9, 136, AS_BF16, AS_ROWWISE_ADAGRAD, 5}, {60, 32, AS_FP16, AS_SGD, 2})
+CASE(bf16_weights_of_odd_widths, 20, {30, 1, AS_BF16, AS_ADAM, 3}, {30, 67, AS_BF16, AS_ROWWISE_ADAGRAD, 3})
+CASE(widest_rows, 9,
+     {12, 2048, AS_FP16, AS_ROWWISE_ADAGRAD, 3}, {12, 2048, AS_FP32, AS_ADAM, 3},
+     {12, 1028, AS_FP16, AS_SGD, 3})
+CASE(mean_pooling_and_id_weights, 50,
+     {40, 16, AS_FP16, AS_SGD, 4, AS_MEAN}, {40, 32, AS_FP32, AS_ADAM, 4, AS_SUM, true},
+     {40, 24, AS_FP16, AS_ROWWISE_ADAGRAD, 4, AS_MEAN, true})
+CASE(features_that_share_a_table, 60,
+     {30, 16, AS_FP32, AS_ROWWISE_ADAGRAD, 3, .more_features = 2},
+     {5000, 20, AS_FP16, AS_ADAM, 40, AS_MEAN, true, .more_features = 1})
+CASE(empty_bags_and_empty_tables, 20,
+     {0, 16, AS_FP16, AS_SGD, 0}, {10, 8, AS_FP32, AS_ADAM, 0, AS_MEAN},
+     {10, 16, AS_FP16, AS_ROWWISE_ADAGRAD, 1, AS_MEAN}, {10, 4, AS_FP32, AS_SGD, .more_features = -1},
+     {1, 8, AS_FP16, AS_SGD, 1}, {0, 4, AS_FP32, AS_ROWWISE_ADAGRAD, 0})
+CASE(no_ids_at_all, 5, {10, 16, AS_FP16, AS_SGD, 0})
+CASE(no_samples, 0, {10, 16, AS_FP16, AS_ADAM, 3})
+CASE(one_sample, 1, {100, 16, AS_FP16, AS_SGD, 200})
+CASE(hot_rows, 400,
+     {1000, 16, AS_FP32, AS_SGD, 60, .hot = 0.6}, {3, 8, AS_FP16, AS_ROWWISE_ADAGRAD, 40},
+     {200, 264, AS_FP16, AS_ROWWISE_ADAGRAD, 2, AS_MEAN, true, .hot = 0.5},
+     {50, 4, AS_FP32, AS_ADAM, 30, .hot = 1})
+CASE(hot_rows_among_many_cold_ones, 400,
+     {20000, 16, AS_FP32, AS_SGD, 60, .hot = 0.6},
+     {3000, 136, AS_FP16, AS_ROWWISE_ADAGRAD, 10, AS_MEAN, true, .hot = 0.9})
+CASE(one_table_dominates, 500, {100000, 4, AS_FP32, AS_ROWWISE_ADAGRAD, 30}, {10, 4, AS_FP16, AS_SGD, 1})
+CASE(weights_beyond_2_to_the_31, 40,
+     {(1 << 26) + 100, 32, AS_FP16, AS_ROWWISE_ADAGRAD, 120, .window = 64})
+CASE(rows_beyond_2_to_the_32_in_one_call, 40,
+     {(1LL << 31) + 100, 1, AS_FP16, AS_SGD, 3, .window = 200},
+     {(1LL << 31) + 100, 1, AS_FP16, AS_SGD, 120, .window = 200}, {100, 16, AS_FP32, AS_SGD, 3})
+/* clang-format on */
+
+TEST(every_width_from_1_to_2048)
+{
+    enum { AT_ONCE = 256 };
+    struct table_case tables[AT_ONCE];
+    for (int first = 1; first <= AS_BAGS_MAX_DIM; first += AT_ONCE) {
+        for (int variant = 0; variant < 2; variant++) {
+            for (int t = 0; t < AT_ONCE; t++) /* multiples of four first, where they stay aligned */
+                tables[t] =
+                    (struct table_case){2, first + (4 * t + 3 + t / (AT_ONCE / 4)) % AT_ONCE,
+                                        (enum as_dtype)variant, (enum as_optimizer)(t % 3), 2};
+            check_context("widths from %d", first);
+            check_form(tables, AT_ONCE, 2, FUSED, 1);
+        }
+    }
+}
+
+static struct table_case random_table(void)
+{
+    return (struct table_case){
+        .rows = random_in(1, (int64_t)1 << random_in(0, 11)),
+        .dim = (int)(random_in(0, 2) ? 4 * random_in(1, 36) : random_in(1, 70)),
+        .dtype = (enum as_dtype)random_in(0, 2),
+        .optimizer = (enum as_optimizer)random_in(0, 2),
+        .bag = (int)random_in(0, (int64_t)1 << random_in(0, 5)),
+        .pooling = (enum as_pooling)random_in(0, 1),
+        .weighted = random_in(0, 3) == 0,
+        .hot = random_in(0, 2) ? 0 : as_random_real(&rng),
+        .more_features = random_in(0, 4) ? 0 : (int)random_in(1, 2),
+    };
+}
+
+TEST(random_cases)
+{
+    for (int trial = 0; trial < 30; trial++) {
+        struct table_case tables[5];
+        size_t count = (size_t)random_in(1, AS_COUNT(tables));
+        for (size_t t = 0; t < count; t++)
+            tables[t] = random_table();
+        check_context("trial %d", trial);
+        check_form(tables, count, (int)random_in(1, 150), (enum form)(trial % 3), 1);
+    }
+}
+
+TEST(equal_inputs_give_equal_bits)
+{
+    static const struct table_case tables[] = {
+        {500, 16, AS_FP32, AS_ROWWISE_ADAGRAD, 50, .hot = 0.4},
+        {20000, 8, AS_FP32, AS_SGD, 50, .hot = 0.4}};
+    struct as_backend *tested = backend;
+    struct as_backend *other =
+        tested->threads ? as_cpu_open(tested->threads + 3, tested->kernels, &err) : tested;
+    const struct as_random start = rng;
+    uint64_t hashes[2];
+    CHECK_OK(other);
+    for (int i = 0; i < 2; i++) {
+        struct scene scene;
+        rng = start;
+        backend = i ? tested : other;
+        scene_open(&scene, tables, AS_COUNT(tables), 300, FUSED);
+        run_step(&scene, FUSED, &first_step);
+        hashes[i] = as_hash_bytes(scene.slab, scene.bytes);
+        scene_close(&scene);
+    }
+    if (other != tested)
+        as_backend_close(other);
+    CHECK(hashes[0] == hashes[1]);
+}
+
+TEST(an_infinite_gradient_spoils_only_its_own_rows)
+{
+    static const struct table_case tables[] = {{100, 16, AS_FP32, AS_SGD, 3}};
+    struct scene scene;
+    scene_open(&scene, tables, 1, 40, FUSED);
+    const struct as_bag_lookup *lookup = scene.host.lookups;
+    uint32_t first = 0; /* the first bag that is not empty */
+    while (lookup->offsets[first + 1] == 0)
+        first++;
+    ((float *)lookup->output_gradient)[first * lookup->stride] = INFINITY;
+    scene_send(&scene);
+    run_step(&scene, FUSED, &first_step);
+    for (uint32_t row = 0; row < 100; row++) {
+        bool named = false;
+        for (uint32_t at = 0; at < lookup->offsets[first + 1]; at++)
+            named |= lookup->ids[at] == row;
+        CHECK(!isfinite(((float *)scene.host.tables->weights)[16 * (size_t)row]) == named);
+    }
+    scene_close(&scene);
+}
+
+/* Bad input */
+
+static const struct table_case victims[] = {
+    {100, 16, AS_FP16, AS_SGD, 4},
+    {50, 12, AS_FP32, AS_ADAM, 60, AS_MEAN},
+};
+
+/* After a fault the table's results are undefined, but nothing else may have been written. */
+static void check_contained(struct scene *scene)
+{
+    scene_fetch(scene);
+    scene_allow(scene, scene->host.lookups->output,
+                scene->host.lookups->samples * (size_t)scene->host.lookups->stride * sizeof(float));
+    for (const struct as_bag_table *t = scene->host.tables;
+         t < scene->host.tables + scene->host.ntables; t++) {
+        const size_t rows = (size_t)t->rows;
+        scene_allow(scene, t->weights, rows * (size_t)t->dim * as_dtype_bytes(t->dtype));
+        scene_allow(scene, t->first_moment,
+                    rows * (size_t)as_first_moments(t->optimizer, t->dim) * sizeof(float));
+        scene_allow(scene, t->second_moment,
+                    rows * (size_t)as_second_moments(t->optimizer, t->dim) * sizeof(float));
+    }
+    scene_check_rest(scene);
+}
+
+static void check_reported(bool in_offsets, size_t position, uint32_t value, const char *words)
+{
+    struct scene scene;
+    scene_open(&scene, victims, AS_COUNT(victims), 80, FUSED);
+    const struct as_bag_lookup *lookup = &scene.host.lookups[1];
+    uint32_t *target = (uint32_t *)(in_offsets ? lookup->offsets : lookup->ids) + position,
+             good = *target;
+    *target = value;
+    scene_send(&scene);
+    CHECK_OK(as_bags_forward(scene.bound, &err));
+    CHECK_FAILS(as_bags_wait(scene.bound, &err), words);
+    CHECK_OK(as_bags_backward_update(scene.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(scene.bound, &err), words);
+    CHECK(err.code == AS_BAD_ID);
+    check_contained(&scene);
+
+    *target = good; /* and the fault is forgotten */
+    scene_send(&scene);
+    run_step(&scene, FUSED, &first_step);
+    scene_close(&scene);
+}
+
+TEST(an_id_outside_its_table_is_reported)
+{
+    check_reported(false, 7, 50, "table 1: id 50 at position 7 is outside its 50 rows");
+    check_reported(false, 3000, UINT32_MAX, "table 1: id 4294967295 at position 3000");
+}
+
+TEST(offsets_out_of_order_are_reported)
+{
+    check_reported(true, 0, 1, "table 1: offset 0 is 1");
+    check_reported(true, 40, 0, "table 1: offset 40 is 0");
+    check_reported(true, 40, 4000000000, "table 1: offset 40 is 4000000000");
+    check_reported(true, 80, 100000, "table 1: offset 80 is 100000");
+}
+
+TEST(a_bad_gradient_is_reported)
+{
+    struct scene scene;
+    scene_open(&scene, victims, AS_COUNT(victims), 80, SPARSE);
+    run_step(&scene, SPARSE, &first_step);
+    const struct as_row_gradient *gradient = &scene.host.tables[0].gradient;
+    gradient->rows[2] = 100;
+    scene_send(&scene);
+    CHECK_OK(as_bags_update(scene.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(scene.bound, &err), "table 0: its gradient: id 100 at position 2");
+    *gradient->count = 101;
+    scene_send(&scene);
+    CHECK_OK(as_bags_update(scene.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(scene.bound, &err), "table 0: its gradient claims 101 rows");
+    check_contained(&scene);
+    scene_close(&scene);
+}
+
+TEST(shapes_past_the_limits_are_refused)
+{
+    struct as_bag_table table = {"wide", 10, AS_BAGS_MAX_DIM + 1};
+    struct as_bag_lookup lookups[] = {{.samples = 1, .count = 1U << 30, .stride = 4096},
+                                      {.samples = 1, .count = 1U << 30, .stride = 4096}};
+    const struct as_bags bags = {&table, 1, lookups, 2};
+    size_t bytes;
+    CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "wide: its width is 2049");
+    table.dim = 8;
+    CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "2147483648 ids");
+    table.rows = AS_BAGS_MAX_ROWS + 1;
+    CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "split it by rows");
+}
+
+TEST(a_smaller_call_never_needs_more_scratch)
+{
+    enum { LOOKUPS = 3 };
+    if (backend->threads > 1)
+        check_skip("promised only for one thread");
+    for (int trial = 0; trial < 300; trial++) {
+        const struct as_bag_table table = {NULL, random_in(1, 1 << random_in(0, 14)),
+                                           1 << random_in(0, 8)};
+        struct as_bag_lookup lookups[LOOKUPS];
+        struct as_bags bags = {&table, 1, lookups, LOOKUPS};
+        for (size_t i = 0; i < LOOKUPS; i++)
+            lookups[i] =
+                (struct as_bag_lookup){0, (enum as_pooling)random_in(0, 1), 1U << random_in(0, 14),
+                                       1U << random_in(0, 17), .stride = 512};
+        for (size_t bytes, most = SIZE_MAX; bags.nlookups > 0; most = bytes) {
+            CHECK_OK(as_bags_scratch_bytes(backend, &bags, &bytes, &err));
+            CHECK_THAT(bytes <= most, "%zu bytes grew to %zu", most, bytes);
+            struct as_bag_lookup *lookup = &lookups[random_in(0, (int64_t)bags.nlookups - 1)];
+            if (random_in(0, 7) == 0)
+                bags.nlookups--;
+            else if (random_in(0, 2) == 0)
+                lookup->samples = AS_CEIL_DIV(lookup->samples, 2);
+            else
+                lookup->count /= 2;
+        }
+    }
+}
+
+/* The rest of the interface */
+
+TEST(buffers_are_filled_with_bf16)
+{
+    enum { COUNT = 301 };
+    const struct as_fill fill = {AS_BF16, 0.5F, 2, 7};
+    uint16_t values[COUNT];
+    struct as_buffer buffer = {0};
+    CHECK_OK(as_buffer_allocate(backend, &buffer, sizeof values, &err) &&
+             backend->ops->fill(backend, buffer.data, COUNT, &fill, &err) &&
+             backend->ops->download(backend, values, buffer.data, sizeof values, &err));
+    as_buffer_free(backend, &buffer);
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK_NEAR(as_bf16_to_float(values[i]), as_fill_value(fill, i), 0x1.01p-8);
+}
+
+TEST(buffers_are_filled_copied_and_grown)
+{
+    enum { COUNT = 70001 };
+    const struct as_fill halves = {AS_FP16, 0.5F, 2, 7}, floats = {AS_FP32, -1, 1, 8};
+    uint16_t *h = check_alloc(COUNT, sizeof *h);
+    float *f = check_alloc(COUNT, sizeof *f), *again = check_alloc(COUNT, sizeof *f);
+    struct as_buffer a = {0}, b = {0};
+    size_t kept;
+    double ms = -1;
+    CHECK_OK(as_buffer_allocate(backend, &a, COUNT * sizeof *f, &err) &&
+             as_buffer_allocate(backend, &b, a.bytes, &err));
+    CHECK((uintptr_t)a.data % AS_ALIGNMENT == 0);
+    CHECK_OK(backend->ops->flush_cache(backend, &err) && backend->ops->start_timer(backend, &err) &&
+             backend->ops->fill(backend, a.data, COUNT, &floats, &err) &&
+             backend->ops->copy(backend, b.data, a.data, a.bytes, &err) &&
+             backend->ops->fill(backend, a.data, COUNT, &halves, &err) &&
+             backend->ops->stop_timer(backend, &ms, &err) &&
+             backend->ops->download(backend, h, a.data, COUNT * sizeof *h, &err) &&
+             backend->ops->download(backend, f, b.data, b.bytes, &err));
+    CHECK(ms >= 0);
+    for (size_t i = 0; i < COUNT; i++) {
+        CHECK_NEAR(as_half_to_float(h[i]), as_fill_value(halves, i), 0x1p-10);
+        CHECK_NEAR(f[i], as_fill_value(floats, i), 1e-6);
+    }
+    CHECK_OK(backend->ops->resize(backend, &b, 9 * AS_MIB, &kept, &err) &&
+             kept <= COUNT * sizeof *f &&
+             backend->ops->download(backend, again, b.data, kept, &err));
+    CHECK(memcmp(again, f, kept) == 0);
+    CHECK(!as_buffer_allocate(backend, &b, (size_t)1 << 50, &err) && err.code == AS_TOO_LARGE &&
+          !b.data);
+    as_buffer_free(backend, &a);
+}
