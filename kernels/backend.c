@@ -1,4 +1,4 @@
-/* Loading the CUDA plug-in, and the small helpers that suit every backend. */
+/* Loads the CUDA plug-in, and has the small helpers that work on any backend. */
 #include "kernels/backend.h"
 
 #include "core/plugin.h"
@@ -6,9 +6,13 @@
 
 static const struct as_plugin *load_plugin(struct as_error *err)
 {
-    static const struct as_plugin_kind cuda = {"CUDA", "as_plugin", AS_PLUGIN_VERSION,
-                                               "backend-cuda.so",
-                                               "it is built only where nvcc is found"};
+    static const struct as_plugin_kind cuda = {
+        .name = "CUDA",
+        .symbol = "as_plugin",
+        .version = AS_PLUGIN_VERSION,
+        .file = "backend-cuda.so",
+        .remedy = "make builds it if it finds nvcc, but make demo and make train do so only if "
+                  "there is also a GPU"};
     return as_plugin_load(&cuda, err);
 }
 

@@ -1,8 +1,25 @@
-/* One interface to every kind of device: a table of functions and the context that they share.
+/* The compute kernels, behind one interface for CPUs and GPUs. A backend is a table of functions
+ * (memory, timers, embedding bags) and the device that they run on.
  *
- * The CPU backend is linked in. The CUDA one is a plug-in, loaded only when asked for, so one build
- * runs on a laptop and on a GPU node. A backend serves one thread at a time, and runs what it is
- * given in order. Embedding bags are used through kernels/embedding_bags.h. */
+ *     embedding_bags.h     table-batched embedding bags: forward, backward and sparse optimizers
+ *     dense.h              GEMM, activations, losses, dense optimizers and top-k
+ *     optimizer_table.h    the list of optimizers; optimizer.h has their arithmetic
+ *     scalar.h             conversions and hashes that all backends share, as they do
+ *                          dense_formulas.h and dense_topk.h
+ *     cpu/                 the CPU backend, which is linked in; start with cpu.h
+ *     cuda/                the CUDA backend; start with cuda.cuh
+ *
+ * The CUDA backend is a plug-in that is loaded on demand, so one build runs on a laptop and on a
+ * GPU node. A backend serves one thread at a time, and runs its work in order, like a CUDA stream.
+ *
+ *     struct as_backend *backend = as_cpu_open(threads, NULL, err);  // or as_cuda_open(0, err)
+ *     struct as_buffer buffer = {0};
+ *     as_buffer_allocate(backend, &buffer, bytes, err);
+ *     backend->ops->upload(backend, buffer.data, host, bytes, err);
+ *     ...  // the calls of embedding_bags.h
+ *     as_buffer_free(backend, &buffer);
+ *     as_backend_close(backend);
+ */
 #ifndef AS_KERNELS_BACKEND_H
 #define AS_KERNELS_BACKEND_H
 
@@ -15,20 +32,20 @@ struct as_buffer {
     size_t bytes;
 };
 
-/* Values spread evenly over [low, high], which depend only on the seed and their position. */
+/* Uniform random values in [low, high], which depend only on the seed and their position. */
 struct as_fill {
     enum as_dtype dtype;
     float low, high;
     uint32_t seed;
 };
 
-/* A step's settings in the form that the kernels use. */
+/* An optimizer's hyperparameters at step t, in the form that the kernels use. */
 struct as_hparams {
     float learning_rate, epsilon, beta1, beta2;
-    float unbias1, unbias2; /* 1 / (1 - beta^t) */
+    float bias_correction1, bias_correction2; /* 1 / (1 - beta^t) */
 };
 
-/* Each backend's own state for a bound call starts with this. */
+/* A call of embedding bags that is ready to run. Each backend's own state starts with this. */
 struct as_bound_bags {
     struct as_backend *backend;
     struct as_bags bags;
@@ -42,7 +59,7 @@ struct as_backend_ops {
      * *kept bytes survive, which may be none. After a failure the buffer is empty. */
     bool (*resize)(struct as_backend *, struct as_buffer *, size_t bytes, size_t *kept,
                    struct as_error *);
-    /* Both return when the host's side is done with. */
+    /* Both return once the host's buffer is no longer in use. */
     bool (*upload)(struct as_backend *, void *to, const void *from, size_t bytes,
                    struct as_error *);
     bool (*download)(struct as_backend *, void *to, const void *from, size_t bytes,
@@ -51,26 +68,27 @@ struct as_backend_ops {
     bool (*fill)(struct as_backend *, void *to, size_t count, const struct as_fill *,
                  struct as_error *);
 
-    /* Says, without waiting, whether all the work given so far is done. */
+    /* Checks, without blocking, whether all the enqueued work is done. */
     bool (*poll)(struct as_backend *, bool *done, struct as_error *);
 
     /* Evicts everything from the caches that the kernels read through. */
     bool (*flush_cache)(struct as_backend *, struct as_error *);
     bool (*start_timer)(struct as_backend *, struct as_error *);
-    /* Waits for the work given since the start, and says how long the device took over it. */
+    /* Waits for the work enqueued since start_timer, and gives the time that the device took. */
     bool (*stop_timer)(struct as_backend *, double *ms, struct as_error *);
 
-    /* Called by kernels/embedding_bags.c, with shapes that it has checked. */
+    /* Called by embedding_bags.c, which has checked the shapes. */
     bool (*scratch_bytes)(struct as_backend *, const struct as_bags *, size_t *bytes,
                           struct as_error *);
     struct as_bound_bags *(*bind)(struct as_backend *, const struct as_bags *, void *scratch,
-                             struct as_error *);
+                                  struct as_error *);
     void (*unbind)(struct as_bound_bags *);
     bool (*forward)(struct as_bound_bags *, struct as_error *);
-    /* Fused with the update when there are rates; else it fills the tables' gradients. */
+    /* With hyperparameters, the optimizer is fused in. With NULL, it fills the tables'
+     * gradients. */
     bool (*backward)(struct as_bound_bags *, const struct as_hparams *, struct as_error *);
     bool (*update)(struct as_bound_bags *, const struct as_hparams *, struct as_error *);
-    /* Says whether a kernel has met bad input since the last wait. */
+    /* Blocks, and reports whether a kernel has seen a bad id or offset since the last wait. */
     bool (*wait)(struct as_bound_bags *, bool *faulted, struct as_error *);
 };
 
@@ -92,7 +110,7 @@ static inline bool as_backend_is_host(const struct as_backend *backend)
 
 /* `isa` is avx512, avx2 or portable; NULL takes $AS_CPU_ISA, or else the best that this CPU has. */
 struct as_backend *as_cpu_open(int threads, const char *isa, struct as_error *err);
-/* The one that NULL takes. */
+/* The instruction set that as_cpu_open chooses for NULL. */
 const char *as_cpu_isa_name(struct as_error *err);
 
 /* How many GPUs can be used. With none, *why says what is missing. */
@@ -106,8 +124,8 @@ bool as_buffer_allocate(struct as_backend *backend, struct as_buffer *buffer, si
                         struct as_error *err);
 void as_buffer_free(struct as_backend *backend, struct as_buffer *buffer);
 
-/* Cuts aligned pieces from a buffer. With `base` NULL it only adds up their sizes, so one function
- * can both size a layout and make it. */
+/* A bump allocator, which carves aligned arrays out of one buffer. With `base` NULL it only adds up
+ * their sizes, so the same code can first size a workspace and then assign its pointers. */
 struct as_carver {
     char *base;
     size_t used;
@@ -115,13 +133,13 @@ struct as_carver {
 
 static inline void *as_carve(struct as_carver *carver, size_t count, size_t size)
 {
-    void *piece = carver->base ? carver->base + carver->used : NULL;
+    void *array = carver->base ? carver->base + carver->used : NULL;
     carver->used += AS_ROUND_UP(count * size, AS_ALIGNMENT);
-    return piece;
+    return array;
 }
 
-/* A plug-in exports one of these, named as_plugin. Raise the version with any change to this
- * header, to bags.h or to dense.h. */
+/* A plug-in exports one struct as_plugin, under that name. Raise the version with any change to the
+ * types of this header, embedding_bags.h or dense.h. */
 #define AS_PLUGIN_VERSION 3
 
 struct as_dense;
@@ -130,7 +148,7 @@ struct as_plugin {
     int version;
     int (*count)(struct as_error *why);
     struct as_backend *(*open)(int device, struct as_error *err);
-    /* Completes a table that has only its backend. */
+    /* Initializes the rest of a struct as_dense whose backend is already open. */
     bool (*open_dense)(struct as_dense *dense, struct as_error *err);
 };
 

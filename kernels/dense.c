@@ -1,4 +1,4 @@
-/* The helpers that suit every dense table. */
+/* The helpers over the dense operations that work on any backend. */
 #include "kernels/dense.h"
 
 void as_dense_close(struct as_dense *dense)
@@ -11,28 +11,29 @@ void as_dense_close(struct as_dense *dense)
 
 void as_dense_zero(const struct as_dense *dense, struct as_matrix to)
 {
-    dense->ops->move(dense, &(struct as_matrix_copy){to}, 1);
+    dense->ops->copy(dense, &(struct as_matrix_copy){.to = to}, 1);
 }
 
 void as_dense_copy(const struct as_dense *dense, struct as_matrix to, struct as_matrix from)
 {
-    dense->ops->move(dense, &(struct as_matrix_copy){to, from}, 1);
+    dense->ops->copy(dense, &(struct as_matrix_copy){.to = to, .from = from}, 1);
 }
 
 void as_dense_add(const struct as_dense *dense, struct as_matrix to, struct as_matrix from)
 {
-    dense->ops->move(dense, &(struct as_matrix_copy){to, from, .adds = true}, 1);
+    dense->ops->copy(dense, &(struct as_matrix_copy){.to = to, .from = from, .accumulate = true},
+                     1);
 }
 
-bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer, as_carve_fn *carve,
-                      void *context, struct as_error *err)
+bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer,
+                           as_carve_fn *carve, void *context, struct as_error *err)
 {
     struct as_carver carver = {0};
     carve(context, &carver);
     if (carver.used > buffer->bytes &&
         !as_buffer_allocate(dense->backend, buffer, carver.used, err))
         return false;
-    carver = (struct as_carver){buffer->data};
+    carver = (struct as_carver){.base = buffer->data};
     carve(context, &carver);
     return true;
 }

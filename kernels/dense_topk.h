@@ -1,5 +1,5 @@
-/* How every backend says which elements a selection keeps. An element's key is the bits of its
- * magnitude, which as integers are in the magnitudes' order. */
+/* The cutoff by which every backend decides which elements top-k keeps. An element's key is the bit
+ * pattern of its magnitude: compared as integers, keys have the same order as the magnitudes. */
 #ifndef AS_KERNELS_DENSE_TOPK_H
 #define AS_KERNELS_DENSE_TOPK_H
 
@@ -7,14 +7,14 @@
 
 #define AS_NAN_KEY 0x7f800001 /* one above infinity's */
 
-/* All NaNs tie, since processors differ in which ones they make. */
+/* All NaNs get one key, since processors differ in which NaNs they produce. */
 AS_HOST_DEVICE static inline int32_t as_magnitude_key(float value)
 {
     const int32_t key = (int32_t)(as_float_bits(value) & 0x7fffffffU);
     return AS_MIN(key, AS_NAN_KEY);
 }
 
-/* Keeps every key above the ceiling, and the first `ties` of the others above the floor. */
+/* Keeps every key above `ceiling`, and the first `ties` keys in (floor, ceiling]. */
 struct as_cutoff {
     int32_t floor, ceiling;
     uint32_t ties;
@@ -22,12 +22,14 @@ struct as_cutoff {
 
 AS_HOST_DEVICE static inline struct as_cutoff as_cutoff_above(int32_t key)
 {
-    const struct as_cutoff cut = {key, key, 0};
-    return cut;
+    const struct as_cutoff cutoff = {key, key, 0};
+    return cutoff;
 }
 
-/* The cut of a threshold, given the largest key. It keeps no zero. */
-AS_HOST_DEVICE static inline struct as_cutoff as_cutoff_for_threshold(float threshold, int32_t largest)
+/* The cutoff for min(threshold, the largest magnitude), given the latter's key. It keeps no
+ * zero. */
+AS_HOST_DEVICE static inline struct as_cutoff as_cutoff_for_threshold(float threshold,
+                                                                      int32_t largest)
 {
     const int32_t least = threshold > 0 ? AS_MIN(as_magnitude_key(threshold), largest) : 0;
     return as_cutoff_above(AS_MAX(least - 1, 0));

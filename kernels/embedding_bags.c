@@ -1,5 +1,5 @@
-/* The part of embedding bags that no backend should repeat: checking shapes before a call, and
- * finding the bad id after one. */
+/* The part of embedding bags that all backends share: checking the shapes before a call, and
+ * locating a bad id after one. */
 #include "kernels/backend.h"
 
 #include "core/alloc.h"
@@ -9,7 +9,8 @@
 
 struct as_step_config as_step_config_defaults(void)
 {
-    return (struct as_step_config){0.01F, 1e-8F, 0.9F, 0.999F, .number = 1};
+    return (struct as_step_config){
+        .learning_rate = 0.01F, .epsilon = 1e-8F, .beta1 = 0.9F, .beta2 = 0.999F, .number = 1};
 }
 
 static bool fail_at_table(const struct as_bags *bags, size_t table, struct as_error *err)
@@ -72,8 +73,8 @@ bool as_bags_scratch_bytes(struct as_backend *backend, const struct as_bags *bag
     return check_shapes(bags, err) && backend->ops->scratch_bytes(backend, bags, bytes, err);
 }
 
-struct as_bound_bags *as_bags_bind(struct as_backend *backend, const struct as_bags *bags, void *scratch,
-                              struct as_error *err)
+struct as_bound_bags *as_bags_bind(struct as_backend *backend, const struct as_bags *bags,
+                                   void *scratch, struct as_error *err)
 {
     return check_shapes(bags, err) ? backend->ops->bind(backend, bags, scratch, err) : NULL;
 }
@@ -84,20 +85,21 @@ void as_bags_unbind(struct as_bound_bags *bound)
         bound->backend->ops->unbind(bound);
 }
 
-static bool make_rates(const struct as_step_config *step, struct as_hparams *rates, struct as_error *err)
+static bool make_hparams(const struct as_step_config *step, struct as_hparams *hparams,
+                         struct as_error *err)
 {
     if (step->number < 1)
         return as_fail(err, AS_BAD_INPUT, "steps are numbered from 1");
-    *rates =
+    *hparams =
         as_hparams_at(step->number, step->learning_rate, step->epsilon, step->beta1, step->beta2);
     return true;
 }
 
-static bool check_gradients(const struct as_bags *bags, struct as_error *err)
+static bool check_gradient_buffers(const struct as_bags *bags, struct as_error *err)
 {
     for (size_t t = 0; t < bags->ntables; t++) {
         if (!bags->tables[t].gradient.values) {
-            as_error_set(err, AS_BAD_INPUT, "it was bound without room for a gradient");
+            as_error_set(err, AS_BAD_INPUT, "it was bound without a gradient buffer");
             return fail_at_table(bags, t, err);
         }
     }
@@ -112,26 +114,29 @@ bool as_bags_forward(struct as_bound_bags *bound, struct as_error *err)
 bool as_bags_backward_update(struct as_bound_bags *bound, const struct as_step_config *step,
                              struct as_error *err)
 {
-    struct as_hparams rates;
-    return make_rates(step, &rates, err) && bound->backend->ops->backward(bound, &rates, err);
+    struct as_hparams hparams;
+    return make_hparams(step, &hparams, err) && bound->backend->ops->backward(bound, &hparams, err);
 }
 
 bool as_bags_backward(struct as_bound_bags *bound, struct as_error *err)
 {
-    return check_gradients(&bound->bags, err) && bound->backend->ops->backward(bound, NULL, err);
+    return check_gradient_buffers(&bound->bags, err) &&
+           bound->backend->ops->backward(bound, NULL, err);
 }
 
-bool as_bags_update(struct as_bound_bags *bound, const struct as_step_config *step, struct as_error *err)
+bool as_bags_update(struct as_bound_bags *bound, const struct as_step_config *step,
+                    struct as_error *err)
 {
-    struct as_hparams rates;
-    return check_gradients(&bound->bags, err) && make_rates(step, &rates, err) &&
-           bound->backend->ops->update(bound, &rates, err);
+    struct as_hparams hparams;
+    return check_gradient_buffers(&bound->bags, err) && make_hparams(step, &hparams, err) &&
+           bound->backend->ops->update(bound, &hparams, err);
 }
 
-/* The kernels only raise a flag. The slow search for its cause is made here, on the host. */
+/* The kernels only set a flag on bad input. The slow search for the cause runs here, on the
+ * host. */
 
-static uint32_t *fetch(struct as_backend *backend, const uint32_t *values, size_t count,
-                       struct as_error *err)
+static uint32_t *download_u32(struct as_backend *backend, const uint32_t *values, size_t count,
+                              struct as_error *err)
 {
     uint32_t *copy;
     if (AS_NEW(copy, count, err) &&
@@ -141,10 +146,10 @@ static uint32_t *fetch(struct as_backend *backend, const uint32_t *values, size_
     return NULL;
 }
 
-static bool inspect_ids(struct as_backend *backend, const uint32_t *values, size_t count,
-                        int64_t rows, struct as_error *err)
+static bool check_ids(struct as_backend *backend, const uint32_t *values, size_t count,
+                      int64_t rows, struct as_error *err)
 {
-    uint32_t *ids = fetch(backend, values, count, err);
+    uint32_t *ids = download_u32(backend, values, count, err);
     bool ok = ids != NULL;
     for (size_t i = 0; ok && i < count; i++)
         if (ids[i] >= rows)
@@ -154,22 +159,25 @@ static bool inspect_ids(struct as_backend *backend, const uint32_t *values, size
     return ok;
 }
 
-static bool inspect_offsets(struct as_backend *backend, const struct as_bag_lookup *lookup,
-                            struct as_error *err)
+static bool check_offsets(struct as_backend *backend, const struct as_bag_lookup *lookup,
+                          struct as_error *err)
 {
-    uint32_t *offsets = fetch(backend, lookup->offsets, (size_t)lookup->samples + 1, err);
+    uint32_t *offsets = download_u32(backend, lookup->offsets, (size_t)lookup->samples + 1, err);
     bool ok = offsets != NULL;
-    for (size_t i = 0; ok && i <= lookup->samples; i++)
-        if ((i == 0 ? offsets[i] != 0 : offsets[i] < offsets[i - 1]) ||
-            offsets[i] > lookup->count || (i == lookup->samples && offsets[i] != lookup->count))
+    for (size_t i = 0; ok && i <= lookup->samples; i++) {
+        const bool is_in_order = i == 0 ? offsets[i] == 0 : offsets[i] >= offsets[i - 1];
+        const bool is_in_range =
+            i == lookup->samples ? offsets[i] == lookup->count : offsets[i] <= lookup->count;
+        if (!is_in_order || !is_in_range)
             ok = as_fail(err, AS_BAD_ID, "offset %zu is %u; offsets must rise from 0 to %u", i,
                          offsets[i], lookup->count);
+    }
     free(offsets);
     return ok;
 }
 
-static bool inspect_gradient(struct as_backend *backend, const struct as_bag_table *table,
-                             struct as_error *err)
+static bool check_gradient_rows(struct as_backend *backend, const struct as_bag_table *table,
+                                struct as_error *err)
 {
     const struct as_row_gradient *gradient = &table->gradient;
     uint32_t count;
@@ -180,7 +188,7 @@ static bool inspect_gradient(struct as_backend *backend, const struct as_bag_tab
     if (count > gradient->capacity)
         return as_fail(err, AS_BAD_ID, "its gradient claims %u rows, but has room for %" PRId64,
                        count, gradient->capacity);
-    return inspect_ids(backend, gradient->rows, count, table->rows, err) ||
+    return check_ids(backend, gradient->rows, count, table->rows, err) ||
            as_fail_at(err, "its gradient");
 }
 
@@ -196,13 +204,12 @@ bool as_bags_wait(struct as_bound_bags *bound, struct as_error *err)
 
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
-        if (!inspect_offsets(backend, lookup, err) ||
-            !inspect_ids(backend, lookup->ids, lookup->count, bags->tables[lookup->table].rows,
-                         err))
+        if (!check_offsets(backend, lookup, err) ||
+            !check_ids(backend, lookup->ids, lookup->count, bags->tables[lookup->table].rows, err))
             return fail_at_table(bags, (size_t)lookup->table, err);
     }
     for (size_t t = 0; t < bags->ntables; t++)
-        if (!inspect_gradient(backend, &bags->tables[t], err))
+        if (!check_gradient_rows(backend, &bags->tables[t], err))
             return fail_at_table(bags, t, err);
-    return as_fail(err, AS_BAD_ID, "a kernel met a bad id, which has since been overwritten");
+    return as_fail(err, AS_BAD_ID, "a kernel saw a bad id, which has since been overwritten");
 }

@@ -1,10 +1,10 @@
-/* Table-batched embedding bags: what to compute, said the same way to every backend.
+/* Table-batched embedding bags, as in FBGEMM's TBE: one call looks up and pools many tables.
  *
- * A table holds weights. A lookup is one feature's batch of bags into one table; several may read
- * the same table. Forward pools each bag's rows into fp32. Backward sorts the ids, sums the output
- * gradients of each distinct row in fp32, and then either updates the row at once or hands the
- * sums back. Rows that no id names stay as they are, and so does their optimizer state.
- * 16-bit weights are widened on load and rounded to nearest on store.
+ * A lookup is one feature's batch of bags, in CSR form (offsets and ids). Several lookups may read
+ * the same table. The forward pass pools each bag's rows in fp32. The backward pass sorts the ids
+ * and sums the output gradients of each distinct row in fp32. It then either updates the row at
+ * once (the fused optimizer) or returns the sums. Rows that are not looked up keep their weights
+ * and optimizer state. 16-bit weights are widened on load and rounded to nearest on store.
  *
  *     as_bags_scratch_bytes(backend, &bags, &bytes, err);
  *     struct as_bound_bags *bound = as_bags_bind(backend, &bags, scratch, err);
@@ -12,8 +12,8 @@
  *     as_bags_wait(bound, err);
  *     as_bags_unbind(bound);
  *
- * Every data pointer below is into the backend's memory. On one backend, equal inputs give equal
- * bits, whatever the number of threads. */
+ * Every data pointer below points into the backend's memory. On one backend, results are bitwise
+ * reproducible, whatever the number of threads. */
 #ifndef AS_KERNELS_EMBEDDING_BAGS_H
 #define AS_KERNELS_EMBEDDING_BAGS_H
 
@@ -27,18 +27,19 @@
 enum as_dtype { AS_FP16, AS_FP32, AS_BF16 };
 enum as_pooling { AS_SUM, AS_MEAN }; /* an empty bag gives zeros under both */
 
+/* The optimizer's settings for one step. */
 struct as_step_config {
     float learning_rate, epsilon, beta1, beta2;
     int64_t number; /* from 1 */
 };
 
-/* Where as_bags_backward leaves a table's gradient and as_bags_update finds it. With `rows` NULL
- * it is dense: `values` has every row of the table, and the other two fields are unused. */
+/* A table's gradient, which as_bags_backward writes and as_bags_update reads. With `rows` NULL it
+ * is dense: `values` has every row of the table, and `count` and `capacity` are unused. */
 struct as_row_gradient {
     float *values;    /* [capacity][dim] */
     uint32_t *rows;   /* [capacity], distinct; backward gives them in ascending order */
-    uint32_t *count;  /* how many are in use */
-    int64_t capacity; /* at least the lesser of the table's rows and its ids */
+    uint32_t *count;  /* the number of rows in use */
+    int64_t capacity; /* at least min(the table's rows, its ids) */
 };
 
 struct as_bag_table {
@@ -50,16 +51,16 @@ struct as_bag_table {
     void *weights;                   /* [rows][dim] */
     float *first_moment;             /* m: [rows][dim], if the optimizer has it */
     float *second_moment;            /* v: [rows][dim] or [rows], if the optimizer has it */
-    struct as_row_gradient gradient; /* unused by the fused form */
+    struct as_row_gradient gradient; /* unused by the fused optimizer */
 };
 
 struct as_bag_lookup {
-    int32_t table; /* lookups stand in the order of their tables */
+    int32_t table; /* lookups must be sorted by table */
     enum as_pooling pooling;
     uint32_t samples, count;
     const uint32_t *offsets;      /* [samples + 1], rising from 0 to count */
     const uint32_t *ids;          /* [count] */
-    const float *id_weights;      /* [count], or NULL for ones */
+    const float *id_weights;      /* [count] per-sample weights, or NULL for ones */
     float *output;                /* sample s has `dim` values at s * stride */
     const float *output_gradient; /* laid out like the output */
     int64_t stride;
@@ -83,29 +84,31 @@ static inline size_t as_dtype_bytes(enum as_dtype dtype)
 /* The first step, with FBGEMM's default settings. */
 struct as_step_config as_step_config_defaults(void);
 
-/* Depends on shapes and on which pointers are NULL, so it can be asked before anything is
- * allocated. Fails if the shapes pass the limits above.
+/* The size depends only on the shapes and on which pointers are NULL, so it can be computed before
+ * anything is allocated. Fails if the shapes exceed the limits above.
  *
- * On a GPU or on one CPU thread, it never grows when lookups are left out or have fewer samples or
- * ids. So space for the largest call serves every smaller one on the same tables. */
+ * On a GPU or on one CPU thread, the size never grows when lookups are left out or have fewer
+ * samples or ids. The scratch space of the largest call therefore serves every smaller one on the
+ * same tables. */
 bool as_bags_scratch_bytes(struct as_backend *backend, const struct as_bags *bags, size_t *bytes,
                            struct as_error *err);
 
-/* Prepares calls. The two arrays of `bags` and the scratch space, aligned to AS_ALIGNMENT, must
- * stay until unbinding; the data that they point to may change between calls. */
-struct as_bound_bags *as_bags_bind(struct as_backend *backend, const struct as_bags *bags, void *scratch,
-                              struct as_error *err);
+/* Schedules the work for these shapes. The two arrays of `bags` and the scratch space, aligned to
+ * AS_ALIGNMENT, must outlive the result. The data that they point to may change between calls. */
+struct as_bound_bags *as_bags_bind(struct as_backend *backend, const struct as_bags *bags,
+                                   void *scratch, struct as_error *err);
 void as_bags_unbind(struct as_bound_bags *bound);
 
-/* These four may only enqueue their work. */
+/* These four are asynchronous on a GPU. */
 bool as_bags_forward(struct as_bound_bags *bound, struct as_error *err);
 bool as_bags_backward_update(struct as_bound_bags *bound, const struct as_step_config *step,
                              struct as_error *err);
 bool as_bags_backward(struct as_bound_bags *bound, struct as_error *err);
-bool as_bags_update(struct as_bound_bags *bound, const struct as_step_config *step, struct as_error *err);
+bool as_bags_update(struct as_bound_bags *bound, const struct as_step_config *step,
+                    struct as_error *err);
 
-/* Waits for them. If any met an id outside its table or offsets out of order, this fails with
- * AS_BAD_ID and names the table and position. That table's results are then undefined, but no
+/* Waits for the calls above. If one saw an id outside its table or offsets out of order, this fails
+ * with AS_BAD_ID and names the table and position. That table's results are then undefined, but no
  * memory outside its buffers was touched. */
 bool as_bags_wait(struct as_bound_bags *bound, struct as_error *err);
 

@@ -1,4 +1,5 @@
-/* Arithmetic on single values that the backends and their tests must agree on. */
+/* Conversions, hashes and rounding of single values, on which all backends and their tests
+ * agree. */
 #ifndef AS_KERNELS_SCALAR_H
 #define AS_KERNELS_SCALAR_H
 
@@ -12,17 +13,17 @@
 #define AS_HOST_DEVICE
 #endif
 
-/* In 32-bit steps, so that a loop over it vectorises. */
+/* The random value at a position. It uses 32-bit arithmetic so that a loop over it vectorises. */
 AS_HOST_DEVICE static inline float as_fill_value(struct as_fill fill, uint64_t position)
 {
     uint32_t x = (uint32_t)position + (fill.seed + (uint32_t)(position >> 32)) * 0x9e3779b9U;
     x = (x ^ x >> 16) * 0x85ebca6bU;
     x = (x ^ x >> 13) * 0xc2b2ae35U;
-    const float share = (float)(int32_t)(x >> 8) * 0x1p-24F;
-#ifdef __CUDA_ARCH__ /* nvcc would fuse the two steps, which the CPU rounds apart */
-    return fill.low + __fmul_rn(fill.high - fill.low, share);
+    const float fraction = (float)(int32_t)(x >> 8) * 0x1p-24F;
+#ifdef __CUDA_ARCH__ /* nvcc would emit an FMA, whereas the CPU rounds twice */
+    return fill.low + __fmul_rn(fill.high - fill.low, fraction);
 #else
-    return fill.low + (fill.high - fill.low) * share;
+    return fill.low + (fill.high - fill.low) * fraction;
 #endif
 }
 
@@ -77,7 +78,7 @@ static inline uint16_t as_float_to_bf16(float value)
     return (uint16_t)(is_nan ? bits >> 16 | 0x40U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16);
 }
 
-/* MurmurHash3's finalizer, shifted so that 0 is no fixed point. */
+/* MurmurHash3's finalizer, with an offset so that 0 does not map to 0. */
 AS_HOST_DEVICE static inline uint32_t as_fmix32(uint32_t x)
 {
     x += 0x9e3779b9U;
@@ -86,29 +87,33 @@ AS_HOST_DEVICE static inline uint32_t as_fmix32(uint32_t x)
     return x ^ x >> 16;
 }
 
-/* An element's random bits, for dropout and for rounding. */
+/* A matrix element's random bits, for dropout and stochastic rounding. They are counter-based, so
+ * they do not depend on which thread or rank computes the element. */
 AS_HOST_DEVICE static inline uint32_t as_element_hash(uint32_t key, uint32_t row, uint32_t col)
 {
     return as_fmix32(as_fmix32(as_fmix32(key) + row) + col);
 }
 
-AS_HOST_DEVICE static inline bool as_is_dropped(float share, uint32_t noise)
+AS_HOST_DEVICE static inline bool as_is_dropped(float p, uint32_t noise)
 {
-    return (float)(int32_t)(noise >> 8) * 0x1p-24F < share;
+    return (float)(int32_t)(noise >> 8) * 0x1p-24F < p;
 }
 
-/* One of the two nearest values of a 16-bit type, the nearer being the likelier: noise is added to
- * the bits that the type lacks, and they are cut off. fp16's subnormals are first lifted among its
- * least normal numbers, which are as far apart. It has no branch, so a loop over it vectorises. */
-AS_HOST_DEVICE static inline float as_stochastic_round(float value, uint32_t noise, enum as_dtype dtype)
+/* Rounds to one of the two nearest values of a 16-bit type, without bias: it adds noise to the
+ * mantissa bits that the type lacks, and truncates them. An fp16 subnormal is first offset into the
+ * lowest normal binade, which has the same spacing. There is no branch, so a loop over it
+ * vectorises. */
+AS_HOST_DEVICE static inline float as_stochastic_round(float value, uint32_t noise,
+                                                       enum as_dtype dtype)
 {
-    const uint32_t lacking = dtype == AS_FP16 ? 0x1fffU : 0xffffU;
+    const uint32_t low_bits = dtype == AS_FP16 ? 0x1fffU : 0xffffU;
     const uint32_t least = dtype == AS_FP16 ? as_float_bits(0x1p-14F) : 0;
     const uint32_t bits = as_float_bits(value), size = bits & 0x7fffffffU;
-    const float lift = as_bits_float(least & -(uint32_t)(size < least));
-    const uint32_t cut = (as_float_bits(as_bits_float(size) + lift) + (noise & lacking)) & ~lacking;
+    const float offset = as_bits_float(least & -(uint32_t)(size < least));
+    const uint32_t truncated =
+        (as_float_bits(as_bits_float(size) + offset) + (noise & low_bits)) & ~low_bits;
     const uint32_t nan = 0x7fc00000U & -(uint32_t)(size > 0x7f800000U);
-    return as_bits_float(as_float_bits(as_bits_float(cut) - lift) | (bits ^ size) | nan);
+    return as_bits_float(as_float_bits(as_bits_float(truncated) - offset) | (bits ^ size) | nan);
 }
 
 /* One element of an array of any type, in the host's memory. */

@@ -1,4 +1,4 @@
-/* The CPU as a backend: its memory, its caches, its clock and the choice of instruction set. */
+/* The CPU backend's memory, cache flushing and timers, and its choice of instruction set. */
 #include "kernels/cpu/cpu.h"
 
 #include "core/machine.h"
@@ -18,7 +18,8 @@ static bool free_bytes(struct as_backend *backend, int64_t *bytes, struct as_err
     return true;
 }
 
-/* A mapping that starts on a huge page. Random rows would otherwise miss the TLB every time. */
+/* Maps memory that is aligned to a huge page. On small pages, nearly every lookup misses the
+ * TLB. */
 static char *map_huge(size_t length)
 {
     char *map =
@@ -29,12 +30,12 @@ static char *map_huge(size_t length)
     if (lead > 0)
         munmap(map, lead);
     munmap(map + lead + length, HUGE_PAGE - lead);
-    madvise(map + lead, length, MADV_HUGEPAGE); /* a wish: small pages work too */
+    madvise(map + lead, length, MADV_HUGEPAGE); /* only a hint: small pages work too */
     return map + lead;
 }
 
-/* Pages move to the new mapping instead of being copied, so a growing arena keeps what was written
- * and never needs twice its size. */
+/* mremap moves the pages instead of copying them, so a growing arena keeps its contents and never
+ * needs twice its size. */
 static bool resize(struct as_backend *backend, struct as_buffer *buffer, size_t bytes, size_t *kept,
                    struct as_error *err)
 {
@@ -46,12 +47,12 @@ static bool resize(struct as_backend *backend, struct as_buffer *buffer, size_t 
                  mremap(old.data, old_length, length, MREMAP_MAYMOVE | MREMAP_FIXED, data) == data;
     if (!moved && old.data) {
         munmap(old.data, old_length);
-        if (data) /* a failed move may have unmapped it */
+        if (data) /* a failed mremap may have unmapped it */
             munmap(data, length);
         data = bytes > 0 ? map_huge(length) : NULL;
     }
     *kept = moved ? AS_MIN(old.bytes, bytes) : 0;
-    *buffer = (struct as_buffer){data, data ? bytes : 0};
+    *buffer = (struct as_buffer){.data = data, .bytes = data ? bytes : 0};
     return data || bytes == 0 ||
            as_fail_errno(err, "cannot allocate %s", as_bytes((double)bytes).text);
 }
@@ -65,17 +66,17 @@ static bool copy(struct as_backend *backend, void *to, const void *from, size_t 
     return true;
 }
 
-struct filling {
+struct fill_args {
     const struct as_cpu_isa *isa;
     void *to;
     size_t count;
     struct as_fill how;
 };
 
-static void fill_job(void *context, size_t job, int member)
+static void fill_job(void *context, size_t job, int thread)
 {
-    (void)member;
-    const struct filling *f = context;
+    (void)thread;
+    const struct fill_args *f = context;
     f->isa->fill(f->to, job * HUGE_PAGE, AS_MIN((job + 1) * HUGE_PAGE, f->count), f->how);
 }
 
@@ -84,8 +85,8 @@ static bool fill(struct as_backend *backend, void *to, size_t count, const struc
 {
     (void)err;
     const struct as_cpu *cpu = (const struct as_cpu *)backend;
-    struct filling filling = {cpu->isa, to, count, *how};
-    as_team_share(cpu->team, fill_job, &filling, AS_CEIL_DIV(count, HUGE_PAGE));
+    struct fill_args args = {.isa = cpu->isa, .to = to, .count = count, .how = *how};
+    as_team_share(cpu->workers, fill_job, &args, AS_CEIL_DIV(count, HUGE_PAGE));
     return true;
 }
 
@@ -95,27 +96,29 @@ static bool poll(struct as_backend *backend, bool *done, struct as_error *err)
     return *done = true;
 }
 
-static void sweep_job(void *context, size_t job, int member)
+static void flush_job(void *context, size_t job, int thread)
 {
-    (void)job, (void)member;
-    const struct as_buffer *sweep = context;
-    for (size_t at = 0; at < sweep->bytes; at += 64)
-        (void)((const volatile char *)sweep->data)[at];
+    (void)job, (void)thread;
+    const struct as_buffer *buffer = context;
+    for (size_t at = 0; at < buffer->bytes; at += 64)
+        (void)((const volatile char *)buffer->data)[at];
 }
 
-/* Every thread reads a buffer twice as large as the last-level cache: threads need not share one.
- * Reading also writes dirty lines back, so the next run does not pay for the last one's. */
+/* Every thread reads a buffer twice as large as the last-level cache, since threads need not share
+ * that cache. Reading also writes back dirty lines, so a timed run does not pay for the previous
+ * run's. */
 static bool flush_cache(struct as_backend *backend, struct as_error *err)
 {
     struct as_cpu *cpu = (struct as_cpu *)backend;
-    if (!cpu->sweep.data) {
+    if (!cpu->flush_buffer.data) {
         size_t bytes = 2 * (size_t)as_machine_cache_bytes();
-        const struct as_fill written = {AS_FP32, 1, 2}; /* unwritten pages are all one page */
-        if (!as_buffer_allocate(backend, &cpu->sweep, bytes, err) ||
-            !fill(backend, cpu->sweep.data, bytes / sizeof(float), &written, err))
+        /* Pages that were never written all map to the zero page, and would evict nothing. */
+        const struct as_fill written = {.dtype = AS_FP32, .low = 1, .high = 2};
+        if (!as_buffer_allocate(backend, &cpu->flush_buffer, bytes, err) ||
+            !fill(backend, cpu->flush_buffer.data, bytes / sizeof(float), &written, err))
             return false;
     }
-    as_team_each(cpu->team, sweep_job, &cpu->sweep);
+    as_team_each(cpu->workers, flush_job, &cpu->flush_buffer);
     return true;
 }
 
@@ -136,8 +139,8 @@ static bool stop_timer(struct as_backend *backend, double *ms, struct as_error *
 static void close_cpu(struct as_backend *backend)
 {
     struct as_cpu *cpu = (struct as_cpu *)backend;
-    as_buffer_free(backend, &cpu->sweep);
-    as_team_free(cpu->team);
+    as_buffer_free(backend, &cpu->flush_buffer);
+    as_team_free(cpu->workers);
     free(cpu);
 }
 
@@ -194,9 +197,9 @@ struct as_backend *as_cpu_open(int threads, const char *isa, struct as_error *er
     struct as_cpu *cpu;
     if (!AS_NEW(cpu, 1, err))
         return NULL;
-    cpu->backend = (struct as_backend){&ops, "cpu", .threads = threads};
+    cpu->backend = (struct as_backend){.ops = &ops, .name = "cpu", .threads = threads};
     if (!(cpu->isa = choose_isa(isa ? isa : getenv("AS_CPU_ISA"), err)) ||
-        !(cpu->team = as_team_create(threads, err))) {
+        !(cpu->workers = as_team_create(threads, err))) {
         close_cpu(&cpu->backend);
         return NULL;
     }

@@ -1,3 +1,4 @@
+/* Loads OpenBLAS, works around its threading and memory limits, and calls its GEMM. */
 #include "kernels/cpu/blas.h"
 
 #include "core/machine.h"
@@ -15,12 +16,12 @@
 static __typeof__(cblas_sgemm) *sgemm;
 static __typeof__(cblas_sgemv) *sgemv;
 
-/* Whether only so many threads may multiply at once. */
-static bool takes_turns;
-static sem_t turns;
+/* A semaphore limits the number of concurrent GEMMs, where that is needed. */
+static bool is_throttled;
+static sem_t gemm_slots;
 
-/* OpenBLAS reads both variables as it loads. It knows processors by model number, and takes one
- * that is newer than itself for a Pentium 4. */
+/* OpenBLAS reads both variables when it is loaded. It detects processors by model number, and
+ * treats one that is newer than itself as a Pentium 4. */
 void as_blas_prepare(void)
 {
     static bool is_prepared;
@@ -37,10 +38,11 @@ void as_blas_prepare(void)
 #endif
 }
 
-/* OpenBLAS maps a buffer for each thread that is multiplying, and keeps it. Where it cannot, it
- * tries for ever. So under ulimit -v or -d the buffers are mapped beforehand, and shared. */
+/* OpenBLAS maps a buffer for each concurrent GEMM and keeps it. If the mapping fails, it retries
+ * for ever. So under ulimit -v or -d the buffers are mapped in advance, and threads wait for a free
+ * one. */
 #define BUFFER_BYTES (129 * AS_MIB)
-enum { MOST_BUFFERS = 32 };
+enum { MAX_BUFFERS = 32 };
 
 static rlim_t mapping_limit(void)
 {
@@ -50,108 +52,112 @@ static rlim_t mapping_limit(void)
     return AS_MIN(space.rlim_cur, data.rlim_cur);
 }
 
-static bool has_room_for_buffer(void)
+static bool can_map_buffer(void)
 {
-    void *room =
+    void *probe =
         mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return room != MAP_FAILED && munmap(room, BUFFER_BYTES) == 0;
+    return probe != MAP_FAILED && munmap(probe, BUFFER_BYTES) == 0;
 }
 
 /* Returns how many it has mapped. All but the first must fit in an eighth of the limit. */
 static unsigned map_buffers(void *library, rlim_t limit)
 {
-    void *(*take)(int) = dlsym(library, "blas_memory_alloc"), *buffers[MOST_BUFFERS];
-    void (*give_back)(void *) = dlsym(library, "blas_memory_free");
-    const rlim_t threads = (rlim_t)AS_MIN(as_machine_cores(), MOST_BUFFERS);
+    void *(*acquire)(int) = dlsym(library, "blas_memory_alloc"), *buffers[MAX_BUFFERS];
+    void (*release)(void *) = dlsym(library, "blas_memory_free");
+    const rlim_t threads = (rlim_t)AS_MIN(as_machine_cores(), MAX_BUFFERS);
     unsigned count = 0;
-    if (!take || !give_back) /* not every build exports them */
-        return has_room_for_buffer();
-    while (count < AS_MIN(1 + limit / 8 / BUFFER_BYTES, threads) && has_room_for_buffer())
-        buffers[count++] = take(0);
+    if (!acquire || !release) /* not every build exports them */
+        return can_map_buffer();
+    while (count < AS_MIN(1 + limit / 8 / BUFFER_BYTES, threads) && can_map_buffer())
+        buffers[count++] = acquire(0);
     for (unsigned i = 0; i < count; i++)
-        give_back(buffers[i]);
+        release(buffers[i]);
     return count;
 }
 
-/* The system chooses among OpenBLAS's flavours, and the serial one is not thread-safe. */
-static bool arrange_turns(void *library, bool is_serial, struct as_error *err)
+/* The system chooses among OpenBLAS's builds, and the serial one is not thread-safe. */
+static bool limit_concurrency(void *library, bool is_serial, struct as_error *err)
 {
     const rlim_t limit = mapping_limit();
     const unsigned buffers = limit == RLIM_INFINITY ? 1 : map_buffers(library, limit);
     if (buffers == 0)
         return as_fail(err, AS_TOO_LARGE,
                        "out of memory for the 128 MiB that OpenBLAS maps; raise ulimit -v or -d");
-    takes_turns = is_serial || limit != RLIM_INFINITY;
-    sem_init(&turns, false, is_serial ? 1 : buffers);
+    is_throttled = is_serial || limit != RLIM_INFINITY;
+    sem_init(&gemm_slots, false, is_serial ? 1 : buffers);
     return true;
+}
+
+static bool find_symbols(void *library, void (**set_threads)(int), int (**get_parallel)(void))
+{
+    return (*set_threads = dlsym(library, "openblas_set_num_threads")) &&
+           (*get_parallel = dlsym(library, "openblas_get_parallel")) &&
+           (sgemv = dlsym(library, "cblas_sgemv")) && (sgemm = dlsym(library, "cblas_sgemm"));
 }
 
 bool as_blas_load(struct as_error *err)
 {
     static bool is_ready;
     void (*set_threads)(int);
-    int (*flavour)(void);
+    int (*get_parallel)(void);
     if (is_ready)
         return true;
     as_blas_prepare();
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library || !(set_threads = dlsym(library, "openblas_set_num_threads")) ||
-        !(flavour = dlsym(library, "openblas_get_parallel")) ||
-        !(sgemv = dlsym(library, "cblas_sgemv")) || !(sgemm = dlsym(library, "cblas_sgemm")))
+    if (!library || !find_symbols(library, &set_threads, &get_parallel))
         return as_fail(err, AS_DEVICE,
                        "cannot load OpenBLAS, which Debian names libopenblas0-pthread: %s",
                        dlerror());
-    set_threads(1); /* the OpenMP flavour ignores the variable */
-    return is_ready = arrange_turns(library, flavour() == 0, err);
+    set_threads(1); /* the OpenMP build ignores OPENBLAS_NUM_THREADS */
+    return is_ready = limit_concurrency(library, get_parallel() == 0, err);
 }
 
-static bool fits(struct as_matrix m)
+static bool fits_int(struct as_matrix m)
 {
     return AS_MAX(AS_MAX(m.rows, m.cols), m.stride) <= INT_MAX;
 }
 
 bool as_blas_supports(const struct as_gemm *p)
 {
-    return p->c.dtype == AS_FP32 && fits(p->a) && fits(p->b) && fits(p->c);
+    return p->c.dtype == AS_FP32 && fits_int(p->a) && fits_int(p->b) && fits_int(p->c);
 }
 
 /* BLAS wants a stride of at least the width, even for one row. */
-static int stride_of(struct as_matrix m)
+static int leading_dim(struct as_matrix m)
 {
     return (int)AS_MAX(m.stride, m.cols);
 }
 
-/* From one element of a row or a column to the next. */
-static int step_of(struct as_matrix vector)
+/* BLAS's increment: the distance between the elements of a row or column vector. */
+static int increment(struct as_matrix vector)
 {
-    return vector.rows == 1 ? 1 : stride_of(vector);
+    return vector.rows == 1 ? 1 : leading_dim(vector);
 }
 
-static enum CBLAS_TRANSPOSE turned(bool transposed)
+static enum CBLAS_TRANSPOSE blas_op(bool transposed)
 {
     return transposed ? CblasTrans : CblasNoTrans;
 }
 
-/* y += m x. For this, sgemm would first pack all of m. */
-static void add_to_vector(struct as_matrix y, struct as_matrix m, bool transposed,
-                          struct as_matrix x)
+/* y += m x. This is faster than sgemm, which would first pack all of m. */
+static void gemv(struct as_matrix y, struct as_matrix m, bool transposed, struct as_matrix x)
 {
-    sgemv(CblasRowMajor, turned(transposed), (int)m.rows, (int)m.cols, 1, m.data, stride_of(m),
-          x.data, step_of(x), 1, y.data, step_of(y));
+    sgemv(CblasRowMajor, blas_op(transposed), (int)m.rows, (int)m.cols, 1, m.data, leading_dim(m),
+          x.data, increment(x), 1, y.data, increment(y));
 }
 
 void as_blas_gemm(const struct as_gemm *p)
 {
-    while (takes_turns && sem_wait(&turns) != 0)
-        continue; /* a signal came */
+    while (is_throttled && sem_wait(&gemm_slots) != 0)
+        continue; /* interrupted by a signal */
     if (p->c.rows == 1)
-        add_to_vector(p->c, p->b, !p->b_transposed, p->a);
+        gemv(p->c, p->b, !p->b_transposed, p->a);
     else if (p->c.cols == 1)
-        add_to_vector(p->c, p->a, p->a_transposed, p->b);
+        gemv(p->c, p->a, p->a_transposed, p->b);
     else
-        sgemm(CblasRowMajor, turned(p->a_transposed), turned(p->b_transposed), (int)p->c.rows,
-              (int)p->c.cols, (int)as_gemm_k(p), 1, p->a.data, stride_of(p->a), p->b.data,
-              stride_of(p->b), 1, p->c.data, stride_of(p->c));
-    if (takes_turns)
-        sem_post(&turns);
+        sgemm(CblasRowMajor, blas_op(p->a_transposed), blas_op(p->b_transposed), (int)p->c.rows,
+              (int)p->c.cols, (int)as_gemm_k(p), 1, p->a.data, leading_dim(p->a), p->b.data,
+              leading_dim(p->b), 1, p->c.data, leading_dim(p->c));
+    if (is_throttled)
+        sem_post(&gemm_slots);
 }

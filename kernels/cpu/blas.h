@@ -1,4 +1,4 @@
-/* OpenBLAS, loaded when first needed, so that commands which multiply nothing run without it. */
+/* OpenBLAS, loaded on first use so that commands without a GEMM run without it. */
 #ifndef AS_KERNELS_CPU_BLAS_H
 #define AS_KERNELS_CPU_BLAS_H
 
@@ -6,14 +6,15 @@
 
 /* Its first call sets environment variables, so no other thread may be running then. */
 void as_blas_prepare(void);
-/* Prepares too. */
+/* Calls as_blas_prepare too. */
 bool as_blas_load(struct as_error *err);
 
-/* Whether it is of fp32, with sizes and strides that fit an int. */
-bool as_blas_supports(const struct as_gemm *product);
+/* Whether the GEMM is in fp32, with sizes and strides that fit an int. */
+bool as_blas_supports(const struct as_gemm *gemm);
 
-/* c += a x b, none of them empty. On the calling thread alone, so that equal inputs give equal
- * bits. It cannot set c instead: some OpenBLAS kernels keep a NaN that c held, as 0 x NaN. */
-void as_blas_gemm(const struct as_gemm *product);
+/* c += a x b, with no empty matrix. It runs on the calling thread only, so results are bitwise
+ * reproducible. There is no beta = 0 form: some OpenBLAS kernels would keep a NaN in c, as 0 x
+ * NaN. */
+void as_blas_gemm(const struct as_gemm *gemm);
 
 #endif

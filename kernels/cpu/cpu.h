@@ -1,4 +1,14 @@
-/* What the files of the CPU backend share. */
+/* The CPU backend, and the state that its embedding files share.
+ *
+ *     backend.c            memory on huge pages, cache flushing, timers, the choice of ISA
+ *     embedding_bind.c     splits a call into jobs, and carves up the scratch space
+ *     embedding_jobs.c     what a worker thread does with a forward, backward or update job
+ *     embedding_rows.c     the SIMD loops over rows; radix_sort.c sorts the ids
+ *     dense*.c             the operations of kernels/dense.h, on the calling thread
+ *     simd.h               the vector type of the files that are compiled once for each ISA
+ *
+ * Worker threads take whole jobs, and no two jobs write the same memory, so there are no locks.
+ * Within a job, SIMD lanes map to consecutive columns of one row. */
 #ifndef AS_KERNELS_CPU_CPU_H
 #define AS_KERNELS_CPU_CPU_H
 
@@ -8,26 +18,27 @@
 
 #include <stdatomic.h>
 
-/* Floats in the block of row sums that waits, in the first-level cache, for its update. */
+/* The backward pass sums this many floats of row gradients at a time, so that they are still in L1
+ * when the optimizer reads them. */
 #define AS_CPU_BLOCK_FLOATS 4096
 
 struct as_cpu {
     struct as_backend backend;
     const struct as_cpu_isa *isa;
-    struct as_team *team;
-    struct as_buffer sweep; /* read to flush the caches */
+    struct as_team *workers;
+    struct as_buffer flush_buffer; /* read to flush the caches */
     double started;
 };
 
-/* A job of the forward pass: some samples of one lookup. */
+/* A job of the forward pass: the samples [first, end) of one lookup. */
 struct as_forward_job {
     const struct as_bag_lookup *lookup;
     uint32_t first, end;
 };
 
-/* Room to sort a table's entries. */
+/* The buffers for sorting a table's entries. */
 struct as_cpu_sort_space {
-    as_entry *entries, *spare;
+    as_sort_entry *entries, *spare;
     struct as_gradient_source *sources;
 };
 
@@ -36,26 +47,26 @@ struct as_cpu_table {
     const struct as_bag_lookup *lookups;
     size_t nlookups, ids;
     bool needs_sources; /* its gradients are scaled, or come from several lookups */
-    bool tallies;       /* it has so few rows for its ids that a sum for each beats sorting */
-    bool packs;         /* its gradients are read often enough to repay gathering them */
+    bool skips_sort;    /* it has so few rows per id that a sum for each beats sorting */
+    bool packs;         /* its gradients are read often enough to repay a contiguous copy */
     struct as_row_partition *parts;
     size_t nparts;
-    struct as_cpu_sort_space space; /* shared out among its parts, if it has several */
+    struct as_cpu_sort_space space; /* divided among its partitions, if it has several */
 };
 
-/* A job of the backward pass: one range of a table's rows. Since parts share no row, each sorts,
- * sums and updates alone, with no lock or barrier. */
+/* A job of the backward pass: one range of a table's rows. Partitions share no row, so each one
+ * sorts, sums and updates on its own, with no lock or barrier. */
 struct as_row_partition {
     const struct as_cpu_table *table;
     size_t number;
     double work;
-    size_t start, count; /* where it left its rows in the table's sparse gradient */
+    size_t start, count; /* the rows that it wrote in the table's sparse gradient */
 };
 
-/* What one thread reuses from job to job. */
+/* The buffers that one thread reuses from job to job. */
 struct as_thread_scratch {
     struct as_cpu_sort_space space;
-    float *packed, *tallies, *sums;
+    float *packed, *accumulators, *sums;
     bool *seen;
     uint32_t *rows;
 };
@@ -65,21 +76,21 @@ struct as_cpu_bound_bags {
     const struct as_cpu *cpu;
     struct as_pool pool;
     struct as_cpu_table *tables;
-    struct as_forward_job *slices;
+    struct as_forward_job *forward_jobs;
     struct as_row_partition **parts; /* most work first */
-    size_t nslices, nparts;
-    struct as_thread_scratch *desks;
-    const struct as_hparams *rates; /* of the call in progress */
+    size_t nforward_jobs, nparts;
+    struct as_thread_scratch *thread_scratch;
+    const struct as_hparams *hparams; /* of the call in progress */
     atomic_bool faulted;
 };
 
-/* schedule.c */
+/* embedding_bind.c */
 bool as_cpu_scratch_bytes(struct as_backend *, const struct as_bags *, size_t *, struct as_error *);
 struct as_bound_bags *as_cpu_bind(struct as_backend *, const struct as_bags *, void *,
-                             struct as_error *);
+                                  struct as_error *);
 void as_cpu_unbind(struct as_bound_bags *);
 
-/* passes.c */
+/* embedding_jobs.c */
 bool as_cpu_forward(struct as_bound_bags *, struct as_error *);
 bool as_cpu_backward(struct as_bound_bags *, const struct as_hparams *, struct as_error *);
 bool as_cpu_update(struct as_bound_bags *, const struct as_hparams *, struct as_error *);

@@ -1,4 +1,4 @@
-/* Opening the CPU's dense table, and those of its operations that gain nothing from vectors. */
+/* Opens the CPU's dense operations, and has those that gain nothing from SIMD. */
 #include "kernels/cpu/dense.h"
 
 #include "kernels/cpu/blas.h"
@@ -13,8 +13,8 @@ void as_cpu_lstm_cell(const struct as_dense *dense, const struct as_lstm_cell *c
             as_lstm_unit(cell, row, unit);
 }
 
-void as_cpu_lstm_cell_backward(const struct as_dense *dense, const struct as_lstm_cell *cell, const float *dh,
-                          float *dc)
+void as_cpu_lstm_cell_backward(const struct as_dense *dense, const struct as_lstm_cell *cell,
+                               const float *dh, float *dc)
 {
     (void)dense;
     for (size_t row = 0; row < (size_t)cell->rows; row++)
@@ -30,7 +30,7 @@ void as_cpu_log_loss(const struct as_dense *dense, struct as_matrix logits, cons
         const float logit = as_load_element(logits.data, (size_t)(r * logits.stride), logits.dtype);
         const struct as_bce_result score = as_bce_with_logits(logit, labels[r]);
         totals[0] += score.loss;
-        totals[1] += score.is_right;
+        totals[1] += score.is_correct;
         if (gradient.data)
             as_store_element(gradient.data, (size_t)(r * gradient.stride), score.gradient * scale,
                              gradient.dtype);
@@ -74,7 +74,7 @@ void as_cpu_dense_close(struct as_dense *dense)
     (void)dense;
 }
 
-static bool open_table(struct as_dense *dense, struct as_error *err)
+static bool open_ops(struct as_dense *dense, struct as_error *err)
 {
     if (!(dense->backend = as_cpu_open(1, NULL, err)))
         return false;
@@ -90,11 +90,11 @@ void as_dense_prepare_cpu(void)
 bool as_dense_open_cpu(struct as_dense *dense, struct as_error *err)
 {
     *dense = (struct as_dense){0};
-    return as_blas_load(err) && open_table(dense, err);
+    return as_blas_load(err) && open_ops(dense, err);
 }
 
 bool as_dense_open_naive(struct as_dense *dense, struct as_error *err)
 {
-    *dense = (struct as_dense){.is_plain = true};
-    return open_table(dense, err);
+    *dense = (struct as_dense){.has_naive_gemm = true};
+    return open_ops(dense, err);
 }

@@ -4,13 +4,13 @@
 
 #include "kernels/dense.h"
 
-/* multiply.c */
+/* dense_gemm.c */
 void as_cpu_gemm(const struct as_dense *, const struct as_gemm *);
 
 /* dense.c */
 void as_cpu_lstm_cell(const struct as_dense *, const struct as_lstm_cell *);
-void as_cpu_lstm_cell_backward(const struct as_dense *, const struct as_lstm_cell *, const float *dh,
-                          float *dc);
+void as_cpu_lstm_cell_backward(const struct as_dense *, const struct as_lstm_cell *,
+                               const float *dh, float *dc);
 void as_cpu_log_loss(const struct as_dense *, struct as_matrix logits, const float *labels,
                      float scale, struct as_matrix gradient, double *totals);
 void as_cpu_gather(const struct as_dense *, float *values, const float *from,

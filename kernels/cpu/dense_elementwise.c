@@ -1,9 +1,13 @@
-/* The dense operations that pass once over their matrices, and the table of all the operations.
- * Compiled once for each instruction set. */
+/* The dense operations that make one pass over their matrices, and the function table of all the
+ * operations. It is compiled once for each instruction set.
+ *
+ * These loops are bound by memory bandwidth. They walk row by row, with SIMD lanes on consecutive
+ * columns and a masked vector at a row's end. Each NAME_as is the loop of NAME for one
+ * precision. */
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/dense_simd.h"
 
-/* Moves */
+/* Copies */
 
 /* For a short row, calling the C library would cost more than the copy. */
 INLINE void copy_row(void *to, const void *from, size_t bytes)
@@ -15,15 +19,15 @@ INLINE void copy_row(void *to, const void *from, size_t bytes)
             store_f32((float *)to + at, load_f32((const float *)from + at, LANES), LANES);
 }
 
-INLINE void convert_rows(struct as_matrix_copy m, int64_t first, int64_t end, const enum as_dtype to_dtype,
-                         const enum as_dtype from_dtype)
+INLINE void convert_rows(struct as_matrix_copy m, int64_t first, int64_t end,
+                         const enum as_dtype to_dtype, const enum as_dtype from_dtype)
 {
     const size_t cols = (size_t)m.to.cols;
     for (int64_t r = first; r < end; r++) {
         void *to = row_of(m.to, r, to_dtype);
         const void *from = row_of(m.from, r, from_dtype);
-        const vec factor = vec_of(m.factors ? m.factors[r] : 1);
-        if (m.adds)
+        const vec factor = vec_splat(m.row_scales ? m.row_scales[r] : 1);
+        if (m.accumulate)
             FOR_VECTORS(cols, store(to, at,
                                     vec_fma(factor, load(from, at, lanes, from_dtype),
                                             load(to, at, lanes, to_dtype)),
@@ -34,56 +38,59 @@ INLINE void convert_rows(struct as_matrix_copy m, int64_t first, int64_t end, co
     }
 }
 
-static void move_rows(const struct as_matrix_copy *move, int64_t first, int64_t end)
+static void copy_rows(const struct as_matrix_copy *copy, int64_t first, int64_t end)
 {
-    const struct as_matrix_copy m = *move;
+    const struct as_matrix_copy m = *copy;
     const enum as_dtype dtype = m.to.dtype;
     const size_t bytes = (size_t)m.to.cols * as_dtype_bytes(dtype);
     if (bytes == 0)
         return;
     if (!m.from.data)
-        for (int64_t r = first; !m.adds && r < end; r++)
+        for (int64_t r = first; !m.accumulate && r < end; r++)
             memset(row_of(m.to, r, dtype), 0, bytes);
-    else if (dtype == m.from.dtype && !m.factors && !m.adds)
+    else if (dtype == m.from.dtype && !m.row_scales && !m.accumulate)
         for (int64_t r = first; r < end; r++)
             copy_row(row_of(m.to, r, dtype), row_of(m.from, r, dtype), bytes);
     else if (dtype == AS_FP32)
-        FOR_DTYPE(m.from.dtype, convert_rows, m, first, end, AS_FP32);
+        DISPATCH_DTYPE(m.from.dtype, convert_rows, m, first, end, AS_FP32);
     else
         convert_rows(m, first, end, dtype, m.from.dtype);
 }
 
-/* Moves of one height are often blocks of columns of the same wide matrices. They take turns, a
- * band of rows each, so that memory is passed over once and in order. */
-static void move(const struct as_dense *dense, const struct as_matrix_copy *moves, size_t count)
+/* Copies with equal row counts are often blocks of columns of the same wide matrices. They are
+ * interleaved, a band of rows at a time, so that memory is traversed once and in order. */
+static void copy_batch(const struct as_dense *dense, const struct as_matrix_copy *copies,
+                       size_t count)
 {
     enum { BAND = 16 };
     (void)dense;
     for (size_t first = 0, end = 1; first < count; first = end++) {
-        const int64_t rows = moves[first].to.rows;
-        if (rows > 0 && as_copy_is_contiguous(&moves[first])) {
-            struct as_matrix_copy flat = moves[first];
+        const int64_t rows = copies[first].to.rows;
+        if (rows > 0 && as_copy_is_contiguous(&copies[first])) {
+            struct as_matrix_copy flat = copies[first];
             flat.to = as_matrix_flatten(flat.to);
-            move_rows(&flat, 0, 1);
+            copy_rows(&flat, 0, 1);
             continue;
         }
-        while (end < count && moves[end].to.rows == rows && !as_copy_is_contiguous(&moves[end]))
+        while (end < count && copies[end].to.rows == rows && !as_copy_is_contiguous(&copies[end]))
             end++;
         for (int64_t r = 0; r < rows; r += BAND)
             for (size_t i = first; i < end; i++)
-                move_rows(&moves[i], r, AS_MIN(r + BAND, rows));
+                copy_rows(&copies[i], r, AS_MIN(r + BAND, rows));
     }
 }
 
+/* The destination rows are scattered, so they are prefetched. */
 INLINE void add_rows_as(struct as_matrix to, struct as_row_gradient from, const enum as_dtype dtype)
 {
-    enum { AHEAD = 8 };
+    enum { PREFETCH_ROWS = 8 };
     const size_t count = *from.count, cols = (size_t)to.cols;
     for (size_t i = 0; i < count; i++) {
         void *row = row_of(to, from.rows[i], dtype);
         const float *values = from.values + i * cols;
-        if (i + AHEAD < count)
-            prefetch(row_of(to, from.rows[i + AHEAD], dtype), cols * as_dtype_bytes(dtype), true);
+        if (i + PREFETCH_ROWS < count)
+            prefetch(row_of(to, from.rows[i + PREFETCH_ROWS], dtype), cols * as_dtype_bytes(dtype),
+                     true);
         FOR_VECTORS(cols, store(row, at, load(row, at, lanes, dtype) + load_f32(values + at, lanes),
                                 lanes, dtype));
     }
@@ -95,7 +102,7 @@ static void add_rows(const struct as_dense *dense, struct as_matrix to,
     if (!from->rows)
         as_dense_add(dense, to, as_matrix_at(from->values, AS_FP32, to.rows, to.cols));
     else if (!as_matrix_is_empty(to))
-        FOR_DTYPE(to.dtype, add_rows_as, to, *from);
+        DISPATCH_DTYPE(to.dtype, add_rows_as, to, *from);
 }
 
 /* Element by element */
@@ -115,42 +122,42 @@ static void hadamard(const struct as_dense *dense, struct as_matrix to, struct a
                      struct as_matrix b)
 {
     (void)dense;
-    FOR_DTYPE(to.dtype, hadamard_as, to, a, b);
+    DISPATCH_DTYPE(to.dtype, hadamard_as, to, a, b);
 }
 
-INLINE vec finite_part(vec a)
+INLINE vec zero_if_not_finite(vec a)
 {
-    return vec_select(((vec_mask)a & INT32_MAX) < 0x7f800000, a, vec_of(0));
+    return vec_select(((vec_mask)a & INT32_MAX) < 0x7f800000, a, vec_splat(0));
 }
 
-INLINE void blend_as(float *to, const void *from, size_t count, float scale, bool adds,
-                     const enum as_dtype dtype)
+INLINE void scale_add_as(float *to, const void *from, size_t count, float scale, bool accumulate,
+                         const enum as_dtype dtype)
 {
-    if (adds)
+    if (accumulate)
         FOR_VECTORS(count, store_f32(to + at,
                                      scale * load(from, at, lanes, dtype) +
-                                         finite_part(load_f32(to + at, lanes)),
+                                         zero_if_not_finite(load_f32(to + at, lanes)),
                                      lanes));
     else
         FOR_VECTORS(count, store_f32(to + at, scale * load(from, at, lanes, dtype), lanes));
 }
 
-static void blend(const struct as_dense *dense, float *to, const void *from, enum as_dtype dtype,
-                  size_t count, float scale, bool adds)
+static void scale_add(const struct as_dense *dense, float *to, const void *from,
+                      enum as_dtype dtype, size_t count, float scale, bool accumulate)
 {
     (void)dense;
-    FOR_DTYPE(dtype, blend_as, to, from, count, scale, adds);
+    DISPATCH_DTYPE(dtype, scale_add_as, to, from, count, scale, accumulate);
 }
 
-/* 0 where an element is dropped, and 1 / (1 - share) elsewhere. */
+/* The mask: 0 where an element is dropped, and 1 / (1 - p) elsewhere. */
 INLINE vec dropout_factors(struct as_dropout dropout, int64_t row, size_t col)
 {
-    const uint32_t gain = as_float_bits(1 / (1 - dropout.share));
+    const uint32_t gain = as_float_bits(1 / (1 - dropout.p));
     float factors[LANES];
     FOR_LANES (i) {
         const uint32_t noise =
             as_element_hash(dropout.key, dropout.first_row + (uint32_t)row, (uint32_t)col + i);
-        factors[i] = as_bits_float(gain & ((uint32_t)as_is_dropped(dropout.share, noise) - 1));
+        factors[i] = as_bits_float(gain & ((uint32_t)as_is_dropped(dropout.p, noise) - 1));
     }
     return load_f32(factors, LANES);
 }
@@ -161,8 +168,8 @@ INLINE void activate_vector(struct as_matrix y, const void *bias, vec floor,
 {
     void *row = row_of(y, r, dtype);
     vec value = load(row, at, lanes, dtype) + load(bias, at, lanes, dtype);
-    value = vec_select(value < floor, vec_of(0), value); /* a NaN stays, to be noticed */
-    if (dropout.share > 0)
+    value = vec_select(value < floor, vec_splat(0), value); /* NaN propagates */
+    if (dropout.p > 0)
         value *= dropout_factors(dropout, r, at);
     store(row, at, value, lanes, dtype);
 }
@@ -170,7 +177,7 @@ INLINE void activate_vector(struct as_matrix y, const void *bias, vec floor,
 INLINE void activate_as(struct as_matrix y, const void *bias, bool relu, struct as_dropout dropout,
                         const enum as_dtype dtype)
 {
-    const vec floor = vec_of(relu ? 0 : -INFINITY);
+    const vec floor = vec_splat(relu ? 0 : -INFINITY);
     for (int64_t r = 0; r < y.rows; r++)
         FOR_VECTORS((size_t)y.cols, activate_vector(y, bias, floor, dropout, r, at, lanes, dtype));
 }
@@ -179,23 +186,24 @@ static void activate(const struct as_dense *dense, struct as_matrix y, const voi
                      struct as_dropout dropout)
 {
     (void)dense;
-    FOR_DTYPE(y.dtype, activate_as, y, bias, relu, dropout);
+    DISPATCH_DTYPE(y.dtype, activate_as, y, bias, relu, dropout);
 }
 
-/* Sums */
+/* Reductions */
 
-/* Returns what it leaves in dy. */
-INLINE vec gate(void *dy, const void *y, float gain, size_t at, size_t lanes,
-                const enum as_dtype dtype)
+/* Applies the backward of ReLU and dropout to dy in place, and returns the result. */
+INLINE vec mask_gradient(void *dy, const void *y, float gain, size_t at, size_t lanes,
+                         const enum as_dtype dtype)
 {
     vec gradient = load(dy, at, lanes, dtype);
     if (y) {
-        gradient *= vec_select(load(y, at, lanes, dtype) == 0, vec_of(0), vec_of(gain));
+        gradient *= vec_select(load(y, at, lanes, dtype) == 0, vec_splat(0), vec_splat(gain));
         store(dy, at, gradient, lanes, dtype);
     }
     return gradient;
 }
 
+/* The bias gradient is a sum down each column. A strip of columns keeps its sums in L1, in fp32. */
 INLINE void activate_backward_as(struct as_matrix dy, struct as_matrix y, float gain, void *dbias,
                                  const enum as_dtype dtype)
 {
@@ -206,8 +214,8 @@ INLINE void activate_backward_as(struct as_matrix dy, struct as_matrix y, float 
         memset(sums, 0, AS_CEIL_DIV(width, LANES) * sizeof *sums);
         for (int64_t r = 0; r < dy.rows; r++) {
             const void *outputs = y.data ? row_of(y, r, dtype) : NULL;
-            FOR_VECTORS(width, sums[at / LANES] +=
-                               gate(row_of(dy, r, dtype), outputs, gain, col + at, lanes, dtype));
+            FOR_VECTORS(width, sums[at / LANES] += mask_gradient(row_of(dy, r, dtype), outputs,
+                                                                 gain, col + at, lanes, dtype));
         }
         FOR_VECTORS(width,
                     store(dbias, col + at, load(dbias, col + at, lanes, dtype) + sums[at / LANES],
@@ -219,7 +227,7 @@ static void activate_backward(const struct as_dense *dense, struct as_matrix dy,
                               float gain, void *dbias)
 {
     (void)dense;
-    FOR_DTYPE(dy.dtype, activate_backward_as, dy, y, gain, dbias);
+    DISPATCH_DTYPE(dy.dtype, activate_backward_as, dy, y, gain, dbias);
 }
 
 /* In double precision, where no float's square overflows. */
@@ -230,7 +238,7 @@ INLINE void add_squares(vec_doubles sums[2], vec value)
     sums[1] += upper * upper;
 }
 
-INLINE double square_sum_as(struct as_matrix x, const enum as_dtype dtype)
+INLINE double sum_squares_as(struct as_matrix x, const enum as_dtype dtype)
 {
     vec_doubles sums[2] = {0};
     double sum = 0;
@@ -242,38 +250,38 @@ INLINE double square_sum_as(struct as_matrix x, const enum as_dtype dtype)
     return sum;
 }
 
-static void square_sum(const struct as_dense *dense, struct as_matrix x, const uint32_t *count,
-                       double *total)
+static void sum_squares(const struct as_dense *dense, struct as_matrix x, const uint32_t *count,
+                        double *total)
 {
     (void)dense;
     if (count)
         x.rows = AS_MIN(x.rows, *count);
     if (x.stride == x.cols)
         x = as_matrix_flatten(x);
-    *total += FOR_DTYPE(x.dtype, square_sum_as, x);
+    *total += DISPATCH_DTYPE(x.dtype, sum_squares_as, x);
 }
 
 const struct as_dense_ops ISA(as_cpu_dense) = {
-    .move = move,
-    .multiply = as_cpu_gemm,
+    .copy = copy_batch,
+    .gemm = as_cpu_gemm,
     .hadamard = hadamard,
     .activate = activate,
     .activate_backward = activate_backward,
     .interact = ISA(as_cpu_interact),
     .interact_backward = ISA(as_cpu_interact_backward),
-    .cell = as_cpu_lstm_cell,
-    .cell_backward = as_cpu_lstm_cell_backward,
+    .lstm_cell = as_cpu_lstm_cell,
+    .lstm_cell_backward = as_cpu_lstm_cell_backward,
     .log_loss = as_cpu_log_loss,
-    .square_sum = square_sum,
+    .sum_squares = sum_squares,
     .add_rows = add_rows,
-    .descend = ISA(as_cpu_optimizer_step),
-    .blend = blend,
-    .selection_bytes = ISA(as_cpu_topk_scratch_bytes),
-    .select = ISA(as_cpu_topk),
+    .optimizer_step = ISA(as_cpu_optimizer_step),
+    .scale_add = scale_add,
+    .topk_scratch_bytes = ISA(as_cpu_topk_scratch_bytes),
+    .topk = ISA(as_cpu_topk),
     .gather = as_cpu_gather,
     .scatter = as_cpu_scatter,
     .profile = as_cpu_profile,
-    .mark = as_cpu_nvtx_range,
+    .nvtx_range = as_cpu_nvtx_range,
     .wait = as_cpu_dense_wait,
     .close = as_cpu_dense_close,
 };

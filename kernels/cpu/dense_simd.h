@@ -1,12 +1,12 @@
-/* The CPU's dense operations that exist once for each instruction set. */
+/* Declares the CPU's dense operations that are compiled once for each instruction set. */
 #ifndef AS_KERNELS_CPU_DENSE_SIMD_H
 #define AS_KERNELS_CPU_DENSE_SIMD_H
 
 #include "kernels/cpu/simd.h"
 #include "kernels/dense.h"
 
-/* A loop over a vector's lanes, on an array of them. Left rolled, it becomes vector instructions,
- * and so can use the functions of kernels/scalar.h. */
+/* Loops over an array of a vector's lanes. The compiler vectorises the loop if it is not unrolled,
+ * so its body can use the scalar functions of kernels/scalar.h. */
 #define FOR_LANES(i) _Pragma("GCC unroll 1") for (uint32_t i = 0; (i) < LANES; (i)++)
 
 INLINE void *row_of(struct as_matrix matrix, int64_t row, const enum as_dtype dtype)
@@ -14,19 +14,19 @@ INLINE void *row_of(struct as_matrix matrix, int64_t row, const enum as_dtype dt
     return (char *)matrix.data + (size_t)(row * matrix.stride) * as_dtype_bytes(dtype);
 }
 
-/* matrices.c */
+/* dense_elementwise.c */
 extern const struct as_dense_ops ISA(as_cpu_dense);
 
-/* interact.c */
+/* dense_interaction.c */
 void ISA(as_cpu_interact)(const struct as_dense *, struct as_matrix y, struct as_matrix x,
                           int vectors);
 void ISA(as_cpu_interact_backward)(const struct as_dense *, struct as_matrix dx,
                                    struct as_matrix dy, struct as_matrix x, int vectors);
 
-/* descend.c */
+/* dense_optimizer.c */
 void ISA(as_cpu_optimizer_step)(const struct as_dense *, const struct as_optimizer_step *);
 
-/* select.c */
+/* dense_topk.c */
 size_t ISA(as_cpu_topk_scratch_bytes)(const struct as_dense *, uint32_t count);
 void ISA(as_cpu_topk)(const struct as_dense *, const struct as_topk *);
 

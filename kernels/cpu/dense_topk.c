@@ -1,13 +1,14 @@
-/* Selecting the elements of the largest magnitude. Compiled once for each instruction set.
+/* Exact top-k by magnitude without sorting, compiled once for each instruction set.
  *
- * All the work is in vector passes that compare every key with a few bounds. A sample only suggests
- * which bounds to try, and the passes' counts confirm them, so the result is exact. Where a sample
- * misleads, bisection finds the cut in at most 31 passes. */
-#include "kernels/cpu/dense_simd.h"
+ * It first finds the cutoff, and then compacts the elements above it. Both steps are SIMD passes,
+ * with lanes on consecutive elements, that compare every key with a few bounds. A sample only
+ * suggests which bounds to try, and the counts of a full pass confirm them, so the result is exact.
+ * If the sample misleads, bisection on the keys' bits finds the cutoff in at most 31 passes. */
 #include "kernels/dense_topk.h"
+#include "kernels/cpu/dense_simd.h"
 
-enum { FEW = 4096 }; /* elements: no more than this are quicker to bisect than to sample */
-enum { MOST_SAMPLES = 2048 };
+enum { MIN_SAMPLED = 4096 }; /* up to this many elements, bisecting is quicker than sampling */
+enum { MAX_SAMPLES = 2048 };
 
 /* Vectors */
 
@@ -19,60 +20,63 @@ INLINE vec_indices indices_from(size_t at)
     return (vec_indices)load_f32((const float *)numbers, LANES) + (uint32_t)at;
 }
 
-/* As as_magnitude_key gives them, but for NaNs, whose keys no cut parts. Missing lanes get -1. */
+/* The keys of as_magnitude_key, except that NaNs are not made equal: no cutoff separates them
+ * anyway. Lanes past the end get -1. */
 INLINE vec_mask load_keys(const float *x, size_t lanes)
 {
     const vec_mask keys = (vec_mask)load_f32(x, lanes) & INT32_MAX;
     return IS_WHOLE(lanes) ? keys : keys | ((vec_mask)indices_from(0) >= (int32_t)lanes);
 }
 
-/* A true lane of a mask is -1, so tallies are kept by subtracting masks. */
-INLINE size_t total_of(vec_mask tally)
+/* Sums the lanes. A true lane of a mask is -1, so the callers count by subtracting masks. */
+INLINE size_t sum_lanes(vec_mask counts)
 {
     uint32_t total = 0;
     for (size_t i = 0; i < LANES; i++)
-        total += (uint32_t)tally[i];
+        total += (uint32_t)counts[i];
     return total;
 }
 
-/* Lists */
+/* Stream compaction */
 
-/* Elements, with their indices if these are not their positions. */
-struct list {
+/* Values and their indices. With `indices` NULL, a value's index is its position. */
+struct sparse_list {
     float *values;
     uint32_t *indices;
-    size_t count, room;
+    size_t count, capacity;
 };
 
-INLINE void put(struct list *to, vec values, vec indices, size_t lanes, const bool is_indexed)
+INLINE void store_at_end(struct sparse_list *to, vec values, vec indices, size_t lanes,
+                         const bool is_indexed)
 {
     store_f32(to->values + to->count, values, lanes);
     if (is_indexed)
         store_f32((float *)to->indices + to->count, indices, lanes);
 }
 
-/* Appends the chosen lanes, as far as there is room. The room after them may be overwritten. */
-INLINE void append(struct list *to, vec values, vec indices, unsigned chosen, const bool is_indexed)
+/* Appends the chosen lanes, up to the capacity. It may overwrite the unused elements after them. */
+INLINE void append(struct sparse_list *to, vec values, vec indices, unsigned chosen,
+                   const bool is_indexed)
 {
     size_t added = count_lanes(chosen);
-    values = vec_pack(values, chosen), indices = vec_pack(indices, chosen);
-    if (__builtin_expect(to->count + LANES <= to->room, true))
-        put(to, values, indices, LANES, is_indexed);
-    else if ((added = AS_MIN(added, to->room - to->count)) > 0)
-        put(to, values, indices, added, is_indexed);
+    values = vec_compress(values, chosen), indices = vec_compress(indices, chosen);
+    if (__builtin_expect(to->count + LANES <= to->capacity, true))
+        store_at_end(to, values, indices, LANES, is_indexed);
+    else if ((added = AS_MIN(added, to->capacity - to->count)) > 0)
+        store_at_end(to, values, indices, added, is_indexed);
     to->count += added;
 }
 
-INLINE void keep_vector(struct list *to, struct list from, struct as_cutoff *cut, size_t at,
-                        size_t lanes)
+INLINE void compact_vector(struct sparse_list *to, struct sparse_list from,
+                           struct as_cutoff *cutoff, size_t at, size_t lanes)
 {
     const vec_mask keys = load_keys(from.values + at, lanes);
-    unsigned chosen = lanes_of(keys > cut->ceiling);
-    if (cut->ties > 0) {
-        unsigned tied = lanes_of(keys > cut->floor) & ~chosen;
-        for (unsigned last = 1U << (LANES - 1); count_lanes(tied) > cut->ties; last /= 2)
+    unsigned chosen = vec_movemask(keys > cutoff->ceiling);
+    if (cutoff->ties > 0) {
+        unsigned tied = vec_movemask(keys > cutoff->floor) & ~chosen;
+        for (unsigned last = 1U << (LANES - 1); count_lanes(tied) > cutoff->ties; last /= 2)
             tied &= ~last;
-        cut->ties -= count_lanes(tied);
+        cutoff->ties -= count_lanes(tied);
         chosen |= tied;
     }
     append(to, load_f32(from.values + at, lanes),
@@ -80,166 +84,182 @@ INLINE void keep_vector(struct list *to, struct list from, struct as_cutoff *cut
            chosen, true);
 }
 
-/* Fills `to` with what the cut keeps, or with the first that fit, and returns how many they are.
- * Which vectors have anything to keep is noted first: a branch on that could not be predicted. */
-static size_t keep(struct list to, struct list from, struct as_cutoff cut)
+/* Fills `to` with the elements that the cutoff keeps, up to its capacity, and returns their number.
+ * A first loop lists, without branching, the vectors that have anything to keep, since a branch on
+ * that would be unpredictable. */
+static size_t compact(struct sparse_list to, struct sparse_list from, struct as_cutoff cutoff)
 {
-    enum { RUN = 256 }; /* vectors */
+    enum { CHUNK = 256 }; /* vectors */
     const size_t whole = from.count - from.count % LANES;
-    for (size_t start = 0; start < whole && to.count < to.room; start += (size_t)RUN * LANES) {
-        const size_t end = AS_MIN(start + (size_t)RUN * LANES, whole);
-        const int32_t bound = cut.ties > 0 ? cut.floor : cut.ceiling;
-        size_t places[RUN], noted = 0;
+    for (size_t start = 0; start < whole && to.count < to.capacity;
+         start += (size_t)CHUNK * LANES) {
+        const size_t end = AS_MIN(start + (size_t)CHUNK * LANES, whole);
+        const int32_t bound = cutoff.ties > 0 ? cutoff.floor : cutoff.ceiling;
+        size_t offsets[CHUNK], listed = 0;
         for (size_t at = start; at < end; at += LANES) {
-            places[noted] = at;
-            noted += vec_any(load_keys(from.values + at, LANES) > bound);
+            offsets[listed] = at;
+            listed += vec_any(load_keys(from.values + at, LANES) > bound);
         }
-        for (size_t i = 0; i < noted; i++)
-            keep_vector(&to, from, &cut, places[i], LANES);
+        for (size_t i = 0; i < listed; i++)
+            compact_vector(&to, from, &cutoff, offsets[i], LANES);
     }
     if (whole < from.count)
-        keep_vector(&to, from, &cut, whole, from.count - whole);
+        compact_vector(&to, from, &cutoff, whole, from.count - whole);
     return to.count;
 }
 
-/* Finding the cut */
+/* Finding the cutoff */
 
-/* For the cut that keeps `most` of some values, whose keys are all in (floor, ceiling]. */
-struct search {
+/* The search for the cutoff that keeps k of x[count], whose keys are all in (floor, ceiling]. */
+struct cutoff_search {
     const float *x;
-    size_t count, most;
+    size_t count, k;
     int32_t floor, ceiling;
 };
 
 static size_t count_above(const float *x, size_t count, int32_t bound)
 {
-    vec_mask tally = {0};
-    FOR_VECTORS(count, tally -= load_keys(x + at, lanes) > bound);
-    return total_of(tally);
+    vec_mask counts = {0};
+    FOR_VECTORS(count, counts -= load_keys(x + at, lanes) > bound);
+    return sum_lanes(counts);
 }
 
-static struct as_cutoff bisect(struct search s)
+static struct as_cutoff bisect(struct cutoff_search s)
 {
-    struct as_cutoff cut = {s.floor, s.ceiling, (uint32_t)s.most};
-    for (int32_t width; (width = AS_MIN(cut.ceiling, AS_NAN_KEY) - cut.floor) > 1;) {
-        const int32_t middle = cut.floor + width / 2;
+    struct as_cutoff cutoff = {.floor = s.floor, .ceiling = s.ceiling, .ties = (uint32_t)s.k};
+    for (int32_t width; (width = AS_MIN(cutoff.ceiling, AS_NAN_KEY) - cutoff.floor) > 1;) {
+        const int32_t middle = cutoff.floor + width / 2;
         const size_t above = count_above(s.x, s.count, middle);
-        if (above == s.most)
+        if (above == s.k)
             return as_cutoff_above(middle);
-        if (above > s.most)
-            cut.floor = middle;
+        if (above > s.k)
+            cutoff.floor = middle;
         else
-            cut.ceiling = middle, cut.ties = (uint32_t)(s.most - above);
+            cutoff.ceiling = middle, cutoff.ties = (uint32_t)(s.k - above);
     }
-    return cut;
+    return cutoff;
 }
 
-/* The same search on a sample. One value is drawn from each of some equal stretches: a fixed stride
- * could meet only one column of a matrix. */
-static struct search draw_sample(struct search s, float sample[static MOST_SAMPLES])
+/* The same search on a stratified sample, with one random value from each equal stratum. A fixed
+ * stride could hit only one column of a matrix. */
+static struct cutoff_search draw_sample(struct cutoff_search s, float sample[static MAX_SAMPLES])
 {
-    const size_t count = AS_MIN(s.count / 8, MOST_SAMPLES);
-    const uint64_t stretch = ((uint64_t)s.count << 16) / count; /* in 65536ths */
+    const size_t count = AS_MIN(s.count / 8, MAX_SAMPLES);
+    const uint64_t stratum = ((uint64_t)s.count << 16) / count; /* in 65536ths */
     for (uint32_t i = 0; i < count; i++)
-        sample[i] = s.x[(i * stretch + (stretch * (as_fmix32(i) >> 16) >> 16)) >> 16];
-    return (struct search){sample, count, s.most * count / s.count, s.floor, s.ceiling};
+        sample[i] = s.x[(i * stratum + (stratum * (as_fmix32(i) >> 16) >> 16)) >> 16];
+    return (struct cutoff_search){.x = sample,
+                                  .count = count,
+                                  .k = s.k * count / s.count,
+                                  .floor = s.floor,
+                                  .ceiling = s.ceiling};
 }
 
-/* Cuts of a sample that almost surely keep too few of the whole, or too many: they stand four
- * standard deviations from where the true one is expected. */
-static struct as_cutoff guess(struct search sample, bool keeps_more)
+/* A cutoff of the sample that almost surely keeps too few of all the values, or with `keeps_more`
+ * too many. It lies four standard deviations from where the true cutoff is expected. */
+static struct as_cutoff guess_cutoff(struct cutoff_search sample, bool keeps_more)
 {
-    const size_t variance = sample.most * (sample.count - sample.most) / sample.count;
+    const size_t variance = sample.k * (sample.count - sample.k) / sample.count;
     const size_t margin = (size_t)(4 * sqrtf((float)variance + 1)) + 4;
-    if (!keeps_more && sample.most <= margin)
+    if (!keeps_more && sample.k <= margin)
         return as_cutoff_above(sample.ceiling);
-    sample.most = keeps_more ? sample.most + margin : sample.most - margin;
+    sample.k = keeps_more ? sample.k + margin : sample.k - margin;
     return bisect(sample);
 }
 
-/* For what a sample's guesses leave of `count` values. From FEW up it is under a third of them, so
- * all later rounds together need less than the first. */
-static size_t room_for(size_t count)
+/* The capacity for the values that remain between two guesses. From MIN_SAMPLED up it is under a
+ * third of `count`, so all later rounds together need less than the first. */
+static size_t band_capacity(size_t count)
 {
-    return count / 6 + FEW / 8;
+    return count / 6 + MIN_SAMPLED / 8;
 }
 
-/* What lies between two cuts, without their ties, which may be most of the values. */
-struct band {
+/* The values between two cutoffs. Ties with the cutoffs are only counted, as they may be most
+ * values. */
+struct cutoff_band {
     struct as_cutoff upper, lower;
-    struct list inside;
-    vec_mask above_upper, down_to_upper, down_to_lower; /* tallies */
+    struct sparse_list inside;
+    vec_mask above_upper, down_to_upper, down_to_lower; /* counts, for each lane */
 };
 
-INLINE void sift_vector(struct band *band, const float *x, size_t lanes)
+INLINE void classify_vector(struct cutoff_band *band, const float *x, size_t lanes)
 {
     const vec_mask keys = load_keys(x, lanes), is_high = keys > band->upper.floor;
     band->above_upper -= keys > band->upper.ceiling;
     band->down_to_upper -= is_high;
     band->down_to_lower -= keys > band->lower.floor;
-    append(&band->inside, (vec)keys, vec_of(0), lanes_of((keys > band->lower.ceiling) & ~is_high),
-           false);
+    append(&band->inside, (vec)keys, vec_splat(0),
+           vec_movemask((keys > band->lower.ceiling) & ~is_high), false);
 }
 
-/* After Floyd and Rivest: a round narrows the search to the band between two guesses. */
-static struct as_cutoff find_cut(struct search s, float *space)
+/* Floyd and Rivest's selection: each round narrows the search to the band between two guesses. */
+static struct as_cutoff find_cutoff(struct cutoff_search s, float *space)
 {
-    while (s.count > FEW) {
-        float values[MOST_SAMPLES];
-        const struct search sample = draw_sample(s, values);
-        struct band band = {guess(sample, false), guess(sample, true),
-                            .inside = {space, .room = room_for(s.count)}};
-        FOR_VECTORS(s.count, sift_vector(&band, s.x + at, lanes));
+    while (s.count > MIN_SAMPLED) {
+        float values[MAX_SAMPLES];
+        const struct cutoff_search sample = draw_sample(s, values);
+        struct cutoff_band band = {.upper = guess_cutoff(sample, false),
+                                   .lower = guess_cutoff(sample, true),
+                                   .inside = {.values = space, .capacity = band_capacity(s.count)}};
+        FOR_VECTORS(s.count, classify_vector(&band, s.x + at, lanes));
 
-        const size_t above = total_of(band.above_upper), high = total_of(band.down_to_upper);
+        const size_t above = sum_lanes(band.above_upper), high = sum_lanes(band.down_to_upper);
         const size_t inside = band.inside.count;
-        if (s.most < above || s.most > total_of(band.down_to_lower) || inside == band.inside.room)
+        if (s.k < above || s.k > sum_lanes(band.down_to_lower) || inside == band.inside.capacity)
             break;
-        if (s.most <= high)
-            return (struct as_cutoff){band.upper.floor, band.upper.ceiling,
-                                   (uint32_t)(s.most - above)};
-        if (s.most > high + inside)
-            return (struct as_cutoff){band.lower.floor, band.lower.ceiling,
-                                   (uint32_t)(s.most - high - inside)};
-        s = (struct search){space, inside, s.most - high, band.lower.ceiling, band.upper.floor};
+        if (s.k <= high)
+            return (struct as_cutoff){.floor = band.upper.floor,
+                                      .ceiling = band.upper.ceiling,
+                                      .ties = (uint32_t)(s.k - above)};
+        if (s.k > high + inside)
+            return (struct as_cutoff){.floor = band.lower.floor,
+                                      .ceiling = band.lower.ceiling,
+                                      .ties = (uint32_t)(s.k - high - inside)};
+        s = (struct cutoff_search){.x = space,
+                                   .count = inside,
+                                   .k = s.k - high,
+                                   .floor = band.lower.ceiling,
+                                   .ceiling = band.upper.floor};
         space += inside;
     }
     return bisect(s);
 }
 
-/* Selecting */
+/* Top-k and thresholds */
 
-static struct search search_of(struct list list, size_t most)
+static struct cutoff_search search_of(struct sparse_list list, size_t k)
 {
-    return (struct search){list.values, list.count, most, -1, INT32_MAX};
+    return (struct cutoff_search){
+        .x = list.values, .count = list.count, .k = k, .floor = -1, .ceiling = INT32_MAX};
 }
 
-static void keep_largest(struct list to, struct list from, float *space)
+static void topk_by_search(struct sparse_list to, struct sparse_list from, float *space)
 {
-    keep(to, from, find_cut(search_of(from, to.room), space));
+    compact(to, from, find_cutoff(search_of(from, to.capacity), space));
 }
 
-/* To keep a small share, one pass over the whole is enough: it collects the candidates above a
- * generous guess. False if the guess has missed. */
-static bool keep_few(struct list to, struct list from, float *space)
+/* For a small k, one full pass is enough: it collects the candidates above a generous guess, and
+ * the search continues among those. Returns false if the guess missed. */
+static bool topk_by_candidates(struct sparse_list to, struct sparse_list from, float *space)
 {
-    float values[MOST_SAMPLES];
-    const size_t room = room_for(from.count);
-    struct as_cutoff cut = guess(draw_sample(search_of(from, to.room), values), true);
-    struct list candidates = {space, (uint32_t *)space + room, .room = room};
+    float values[MAX_SAMPLES];
+    const size_t capacity = band_capacity(from.count);
+    struct as_cutoff cutoff = guess_cutoff(draw_sample(search_of(from, to.capacity), values), true);
+    struct sparse_list candidates = {
+        .values = space, .indices = (uint32_t *)space + capacity, .capacity = capacity};
 
-    candidates.count = keep(candidates, from, as_cutoff_above(cut.ceiling));
-    if (candidates.count == room)
+    candidates.count = compact(candidates, from, as_cutoff_above(cutoff.ceiling));
+    if (candidates.count == capacity)
         return false;
-    if (candidates.count < to.room) { /* the rest may tie with the guess, as zeros often do */
-        cut.ties = (uint32_t)(to.room - candidates.count);
-        return keep(to, from, cut) == to.room;
+    if (candidates.count < to.capacity) { /* the rest may tie with the guess, as zeros often do */
+        cutoff.ties = (uint32_t)(to.capacity - candidates.count);
+        return compact(to, from, cutoff) == to.capacity;
     }
-    keep_largest(to, candidates, space + 2 * room);
+    topk_by_search(to, candidates, space + 2 * capacity);
     return true;
 }
 
-static int32_t largest_key(struct list list)
+static int32_t largest_key(struct sparse_list list)
 {
     int32_t largest = 0;
     for (size_t i = 0; i < list.count; i++)
@@ -247,31 +267,33 @@ static int32_t largest_key(struct list list)
     return largest;
 }
 
-static size_t keep_reaching(struct list to, struct list from, float threshold)
+static size_t threshold_sparsify(struct sparse_list to, struct sparse_list from, float threshold)
 {
-    const size_t found = keep(to, from, as_cutoff_for_threshold(threshold, AS_NAN_KEY));
-    return found ? found : keep(to, from, as_cutoff_for_threshold(threshold, largest_key(from)));
+    const size_t found = compact(to, from, as_cutoff_for_threshold(threshold, AS_NAN_KEY));
+    return found ? found : compact(to, from, as_cutoff_for_threshold(threshold, largest_key(from)));
 }
 
 size_t ISA(as_cpu_topk_scratch_bytes)(const struct as_dense *dense, uint32_t count)
 {
     (void)dense;
-    return 3 * room_for(count) * sizeof(float); /* candidates, their indices, and bands */
+    return 3 * band_capacity(count) * sizeof(float); /* candidates, their indices, and bands */
 }
 
 void ISA(as_cpu_topk)(const struct as_dense *dense, const struct as_topk *s)
 {
-    const struct list from = {(float *)s->x, .count = s->count};
-    const struct list to = {s->values, s->indices, .room = s->count};
-    const struct list best = {s->values, s->indices, .room = s->most};
+    const struct sparse_list from = {.values = (float *)s->x, .count = s->count};
+    const struct sparse_list to = {
+        .values = s->values, .indices = s->indices, .capacity = s->count};
+    const struct sparse_list best = {.values = s->values, .indices = s->indices, .capacity = s->k};
     (void)dense;
-    if (s->most == 0) {
-        *s->found = (uint32_t)keep_reaching(to, from, s->threshold);
-    } else if (s->most >= s->count) {
-        *s->found = (uint32_t)keep(to, from, as_cutoff_above(-1));
+    if (s->k == 0) {
+        *s->found = (uint32_t)threshold_sparsify(to, from, s->threshold);
+    } else if (s->k >= s->count) {
+        *s->found = (uint32_t)compact(to, from, as_cutoff_above(-1));
     } else {
-        if (s->count <= FEW || s->most > s->count / 9 || !keep_few(best, from, s->scratch))
-            keep_largest(best, from, s->scratch);
-        *s->found = s->most;
+        if (s->count <= MIN_SAMPLED || s->k > s->count / 9 ||
+            !topk_by_candidates(best, from, s->scratch))
+            topk_by_search(best, from, s->scratch);
+        *s->found = s->k;
     }
 }

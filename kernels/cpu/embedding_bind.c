@@ -1,23 +1,33 @@
-/* Binding on the CPU: cuts a call into jobs for the threads, and lays out their scratch space. */
+/* Binds embedding bags on the CPU: splits a call into jobs for the worker threads, chooses each
+ * table's backward algorithm, and carves up the scratch space. */
 #include "kernels/cpu/cpu.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum {
-    SLICES_PER_THREAD = 8,
-    FEWEST_SLICE_SAMPLES = 32,
-    FEWEST_PART_IDS = 2048,
-    MOST_TALLY_BYTES = 8 * AS_MIB,
-    MOST_PACKED_BYTES = 4 * AS_MIB, /* beyond this, packed gradients miss the cache as well */
+    FORWARD_JOBS_PER_THREAD = 8,
+    MIN_JOB_SAMPLES = 32,
+    MIN_PARTITION_IDS = 2048,
+    MAX_ACCUMULATOR_BYTES = 8 * AS_MIB,
+    MAX_PACKED_BYTES = 4 * AS_MIB, /* beyond this, packed gradients miss the cache as well */
 };
 
-/* In rough units of one column of one id. */
+/* A rough cost. The unit is one column of one id, and each id has an overhead of 32 columns. */
 static double work_of(size_t ids, int32_t dim)
 {
     return (double)ids * (dim + 32);
 }
 
+/* Whether a contiguous copy of the output gradients pays: they must be strided, read at least twice
+ * on average, and small enough to stay in the cache. */
+static bool is_worth_packing(const struct as_bag_lookup *lookup, int32_t dim)
+{
+    return lookup->stride > dim && lookup->count >= 2 * (size_t)lookup->samples &&
+           (size_t)lookup->samples * (size_t)dim * sizeof(float) <= MAX_PACKED_BYTES;
+}
+
+/* Returns the total work, plus 1 so that it can be a divisor. */
 static double describe_tables(struct as_cpu_bound_bags *b)
 {
     const struct as_bags *bags = &b->bound.bags;
@@ -31,33 +41,33 @@ static double describe_tables(struct as_cpu_bound_bags *b)
             t->lookups = lookup;
         t->ids += lookup->count;
         t->needs_sources = t->nlookups > 1 || lookup->id_weights || lookup->pooling == AS_MEAN;
-        t->tallies = t->ids >= 2 * (size_t)t->table->rows &&
-                     (size_t)(t->table->rows * t->table->dim) * sizeof(float) <= MOST_TALLY_BYTES;
-        t->packs =
-            !t->tallies && t->nlookups == 1 && lookup->stride > t->table->dim &&
-            lookup->count >= 2 * (size_t)lookup->samples &&
-            (size_t)lookup->samples * (size_t)t->table->dim * sizeof(float) <= MOST_PACKED_BYTES;
+        t->skips_sort =
+            t->ids >= 2 * (size_t)t->table->rows &&
+            (size_t)(t->table->rows * t->table->dim) * sizeof(float) <= MAX_ACCUMULATOR_BYTES;
+        t->packs = !t->skips_sort && t->nlookups == 1 && is_worth_packing(lookup, t->table->dim);
         work += work_of(lookup->count, t->table->dim);
     }
     return work + 1;
 }
 
-static bool cut_slices(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
+/* Splits each lookup's samples in proportion to its work. Several jobs per thread even the load. */
+static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
 {
     const struct as_bags *bags = &b->bound.bags;
     int threads = b->cpu->backend.threads;
-    size_t wanted = threads > 1 ? (size_t)threads * SLICES_PER_THREAD : 0;
-    if (!AS_POOL_NEW(&b->pool, b->slices, bags->nlookups + wanted, err))
+    size_t wanted = threads > 1 ? (size_t)threads * FORWARD_JOBS_PER_THREAD : 0;
+    if (!AS_POOL_NEW(&b->pool, b->forward_jobs, bags->nlookups + wanted, err))
         return false;
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
-        double share = work_of(lookup->count, bags->tables[lookup->table].dim) / all_work;
+        double fraction = work_of(lookup->count, bags->tables[lookup->table].dim) / all_work;
         size_t samples = lookup->samples;
-        size_t pieces =
-            1 + AS_MIN((size_t)(share * (double)wanted), samples / FEWEST_SLICE_SAMPLES);
-        for (size_t p = 0; p < pieces; p++)
-            b->slices[b->nslices++] = (struct as_forward_job){
-                lookup, (uint32_t)(samples * p / pieces), (uint32_t)(samples * (p + 1) / pieces)};
+        size_t njobs = 1 + AS_MIN((size_t)(fraction * (double)wanted), samples / MIN_JOB_SAMPLES);
+        for (size_t p = 0; p < njobs; p++)
+            b->forward_jobs[b->nforward_jobs++] =
+                (struct as_forward_job){.lookup = lookup,
+                                        .first = (uint32_t)(samples * p / njobs),
+                                        .end = (uint32_t)(samples * (p + 1) / njobs)};
     }
     return true;
 }
@@ -68,20 +78,22 @@ static int most_work_first(const void *a, const void *b)
                     (*(struct as_row_partition *const *)a)->work);
 }
 
-/* Every part reads all its table's ids, so a table is cut only when it would hold the others up. */
-static bool cut_parts(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
+/* Every partition scans all of its table's ids, so a table is split only if it would otherwise be a
+ * straggler. The longest jobs run first. */
+static bool split_backward(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
 {
     size_t threads = (size_t)b->cpu->backend.threads, ntables = b->bound.bags.ntables;
     if (!AS_POOL_NEW(&b->pool, b->parts, ntables + 2 * threads, err))
         return false;
     for (struct as_cpu_table *t = b->tables; t < b->tables + ntables; t++) {
         double work = work_of(t->ids, t->table->dim);
-        size_t cuts = (size_t)(1.5 * (double)threads * work / all_work);
-        t->nparts = 1 + AS_MIN(cuts, AS_MIN(threads - 1, t->ids / FEWEST_PART_IDS));
+        size_t splits = (size_t)(1.5 * (double)threads * work / all_work);
+        t->nparts = 1 + AS_MIN(splits, AS_MIN(threads - 1, t->ids / MIN_PARTITION_IDS));
         if (!AS_POOL_NEW(&b->pool, t->parts, t->nparts, err))
             return false;
         for (size_t p = 0; p < t->nparts; p++) {
-            t->parts[p] = (struct as_row_partition){t, p, .work = work / (double)t->nparts};
+            t->parts[p] = (struct as_row_partition){
+                .table = t, .number = p, .work = work / (double)t->nparts};
             b->parts[b->nparts++] = &t->parts[p];
         }
     }
@@ -89,66 +101,67 @@ static bool cut_parts(struct as_cpu_bound_bags *b, double all_work, struct as_er
     return true;
 }
 
-static struct as_cpu_sort_space carve_space(struct as_carver *scratch, size_t entries,
+static struct as_cpu_sort_space carve_space(struct as_carver *carver, size_t entries,
                                             size_t sources)
 {
     struct as_cpu_sort_space space;
-    space.entries = as_carve(scratch, entries, sizeof *space.entries);
-    space.spare = as_carve(scratch, entries, sizeof *space.spare);
-    space.sources = as_carve(scratch, sources, sizeof *space.sources);
+    space.entries = as_carve(carver, entries, sizeof *space.entries);
+    space.spare = as_carve(carver, entries, sizeof *space.spare);
+    space.sources = as_carve(carver, sources, sizeof *space.sources);
     return space;
 }
 
-/* What it would pack if it had its table to itself, and did not tally. Asking this of every lookup
- * keeps a smaller call from needing more room than a larger one. */
-static size_t packing_room(const struct as_bag_lookup *lookup, int32_t dim)
+/* The floats that a lookup would pack if it were its table's only one and were sorted. This is
+ * reserved for every lookup, so that a smaller call never needs more scratch space. */
+static size_t packed_floats(const struct as_bag_lookup *lookup, int32_t dim)
 {
     const size_t samples = AS_MIN(lookup->samples, lookup->count / 2);
-    return AS_MIN(samples * (size_t)dim, MOST_PACKED_BYTES / sizeof(float));
+    return AS_MIN(samples * (size_t)dim, MAX_PACKED_BYTES / sizeof(float));
 }
 
-/* Each part needs one entry more than it keeps, since it filters without branching. */
-static void carve(struct as_cpu_bound_bags *b, struct as_carver *scratch)
+/* Each partition needs one entry more than it keeps, since it filters the ids without branching. */
+static void carve_scratch(struct as_cpu_bound_bags *b, struct as_carver *carver)
 {
-    size_t entries = 0, sources = 0, packed = 0, tallies = 0, seen = 0;
+    size_t entries = 0, sources = 0, packed = 0, accumulators = 0, seen = 0;
     for (struct as_cpu_table *t = b->tables; t < b->tables + b->bound.bags.ntables; t++) {
-        size_t room = t->ids + t->nparts, source_room = t->needs_sources ? room : 0;
+        size_t nentries = t->ids + t->nparts, nsources = t->needs_sources ? nentries : 0;
         if (t->nparts > 1) {
-            t->space = carve_space(scratch, room, source_room);
+            t->space = carve_space(carver, nentries, nsources);
         } else {
-            entries = AS_MAX(entries, room);
-            sources = AS_MAX(sources, source_room);
+            entries = AS_MAX(entries, nentries);
+            sources = AS_MAX(sources, nsources);
         }
-        if (t->tallies) {
-            tallies = AS_MAX(tallies, (size_t)(t->table->rows * t->table->dim));
+        if (t->skips_sort) {
+            accumulators = AS_MAX(accumulators, (size_t)(t->table->rows * t->table->dim));
             seen = AS_MAX(seen, (size_t)t->table->rows);
         }
         for (size_t i = 0; i < t->nlookups; i++)
-            packed = AS_MAX(packed, packing_room(&t->lookups[i], t->table->dim));
+            packed = AS_MAX(packed, packed_floats(&t->lookups[i], t->table->dim));
     }
-    for (struct as_thread_scratch *desk = b->desks; desk < b->desks + b->cpu->backend.threads; desk++) {
-        desk->space = carve_space(scratch, entries, sources);
-        desk->packed = as_carve(scratch, packed, sizeof *desk->packed);
-        desk->tallies = as_carve(scratch, tallies, sizeof *desk->tallies);
-        desk->seen = as_carve(scratch, seen, sizeof *desk->seen);
-        desk->sums = as_carve(scratch, AS_CPU_BLOCK_FLOATS, sizeof *desk->sums);
-        desk->rows = as_carve(scratch, AS_CPU_BLOCK_FLOATS, sizeof *desk->rows);
+    for (struct as_thread_scratch *scratch = b->thread_scratch;
+         scratch < b->thread_scratch + b->cpu->backend.threads; scratch++) {
+        scratch->space = carve_space(carver, entries, sources);
+        scratch->packed = as_carve(carver, packed, sizeof *scratch->packed);
+        scratch->accumulators = as_carve(carver, accumulators, sizeof *scratch->accumulators);
+        scratch->seen = as_carve(carver, seen, sizeof *scratch->seen);
+        scratch->sums = as_carve(carver, AS_CPU_BLOCK_FLOATS, sizeof *scratch->sums);
+        scratch->rows = as_carve(carver, AS_CPU_BLOCK_FLOATS, sizeof *scratch->rows);
     }
 }
 
 static struct as_bound_bags *schedule(struct as_backend *backend, const struct as_bags *bags,
-                                 struct as_carver *scratch, struct as_error *err)
+                                      struct as_carver *carver, struct as_error *err)
 {
     struct as_cpu_bound_bags *b;
     if (!AS_NEW(b, 1, err))
         return NULL;
-    b->bound = (struct as_bound_bags){backend, *bags};
+    b->bound = (struct as_bound_bags){.backend = backend, .bags = *bags};
     b->cpu = (const struct as_cpu *)backend;
     if (AS_POOL_NEW(&b->pool, b->tables, bags->ntables, err) &&
-        AS_POOL_NEW(&b->pool, b->desks, backend->threads, err)) {
+        AS_POOL_NEW(&b->pool, b->thread_scratch, backend->threads, err)) {
         double work = describe_tables(b);
-        if (cut_slices(b, work, err) && cut_parts(b, work, err)) {
-            carve(b, scratch);
+        if (split_forward(b, work, err) && split_backward(b, work, err)) {
+            carve_scratch(b, carver);
             return &b->bound;
         }
     }
@@ -159,17 +172,17 @@ static struct as_bound_bags *schedule(struct as_backend *backend, const struct a
 bool as_cpu_scratch_bytes(struct as_backend *backend, const struct as_bags *bags, size_t *bytes,
                           struct as_error *err)
 {
-    struct as_carver nowhere = {0};
-    struct as_bound_bags *bound = schedule(backend, bags, &nowhere, err);
+    struct as_carver sizer = {0};
+    struct as_bound_bags *bound = schedule(backend, bags, &sizer, err);
     if (!bound)
         return false;
     as_cpu_unbind(bound);
-    *bytes = nowhere.used;
+    *bytes = sizer.used;
     return true;
 }
 
-struct as_bound_bags *as_cpu_bind(struct as_backend *backend, const struct as_bags *bags, void *scratch,
-                             struct as_error *err)
+struct as_bound_bags *as_cpu_bind(struct as_backend *backend, const struct as_bags *bags,
+                                  void *scratch, struct as_error *err)
 {
     return schedule(backend, bags, &(struct as_carver){.base = scratch}, err);
 }

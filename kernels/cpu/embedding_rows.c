@@ -1,12 +1,18 @@
-/* The inner loops of embedding bags, compiled once for each instruction set. */
+/* The inner loops of embedding bags, compiled once for each instruction set.
+ *
+ * SIMD lanes map to consecutive columns of one row. A row is processed in tiles of up to 8 vectors
+ * (128 columns with AVX-512), so that a tile's sums stay in registers while the loop walks the ids.
+ * Rows are at random addresses, so the loops are bound by memory latency. They hide it by
+ * prefetching a fixed number of cache lines ahead, which is many ids for narrow rows and few for
+ * wide ones. */
 #include "kernels/cpu/embedding_rows.h"
 
 #include "kernels/cpu/dense_simd.h"
 #include "kernels/optimizer.h"
 
-enum { FORWARD_LINES = 128, BACKWARD_LINES = 48 }; /* how far prefetching runs ahead */
+enum { FORWARD_LINES = 128, BACKWARD_LINES = 48 }; /* the prefetch distance */
 
-INLINE void store_tile(float *to, const vec *sum, struct tile tile, const size_t vectors,
+INLINE void store_tile(float *to, const vec *sum, struct column_tile tile, const size_t vectors,
                        const bool ragged)
 {
     UNROLLED
@@ -16,7 +22,7 @@ INLINE void store_tile(float *to, const vec *sum, struct tile tile, const size_t
         store_f32(to + (vectors - 1) * LANES, sum[vectors - 1], tile.last_lanes);
 }
 
-INLINE size_t tile_bytes(struct tile tile, const size_t vectors, const bool ragged,
+INLINE size_t tile_bytes(struct column_tile tile, const size_t vectors, const bool ragged,
                          const size_t size)
 {
     return (ragged ? tile.width : vectors * LANES) * size;
@@ -24,12 +30,16 @@ INLINE size_t tile_bytes(struct tile tile, const size_t vectors, const bool ragg
 
 /* Forward */
 
+/* For one tile of columns and each sample s in [first, end): output[s] is the sum of
+ * weights[ids[i]], each times its id weight, over i in [offsets[s], offsets[s + 1]). Prefetching
+ * runs on across the ends of bags, since a bag is often shorter than the prefetch distance. */
 INLINE void pool_tile(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
-                      uint32_t first, uint32_t end, struct tile tile, const enum as_dtype dtype,
-                      const bool weighted, const size_t vectors, const bool ragged)
+                      uint32_t first, uint32_t end, struct column_tile tile,
+                      const enum as_dtype dtype, const bool weighted, const size_t vectors,
+                      const bool ragged)
 {
     const size_t size = as_dtype_bytes(dtype), bytes = tile_bytes(tile, vectors, ragged, size);
-    const size_t ahead = FORWARD_LINES / AS_CEIL_DIV(vectors * LANES * size, LINE);
+    const size_t ahead = FORWARD_LINES / AS_CEIL_DIV(vectors * LANES * size, CACHE_LINE);
     const size_t row_bytes = (size_t)table->dim * size, stride = (size_t)lookup->stride;
     const char *weights = (const char *)table->weights + tile.column * size;
     const uint32_t *ids = lookup->ids, *offsets = lookup->offsets;
@@ -54,13 +64,14 @@ INLINE void pool_tile(const struct as_bag_table *table, const struct as_bag_look
             UNROLLED
             for (size_t v = 0; v < vectors; v++) {
                 vec value = load_tile(row, v, tile, ragged && v == vectors - 1, dtype);
-                sum[v] = weighted ? vec_fma(vec_of(id_weights[at]), value, sum[v]) : sum[v] + value;
+                sum[v] =
+                    weighted ? vec_fma(vec_splat(id_weights[at]), value, sum[v]) : sum[v] + value;
             }
         }
         if (mean && length > 1) {
             UNROLLED
             for (size_t v = 0; v < vectors; v++)
-                sum[v] *= vec_of(1 / (float)length);
+                sum[v] *= vec_splat(1 / (float)length);
         }
         store_tile(output + sample * stride, sum, tile, vectors, ragged);
     }
@@ -70,33 +81,35 @@ INLINE void pool_as(const struct as_bag_table *table, const struct as_bag_lookup
                     uint32_t first, uint32_t end, const enum as_dtype dtype)
 {
     for (size_t column = 0; column < (size_t)table->dim; column += TILE) {
-        struct tile tile = tile_at(column, (size_t)table->dim);
+        struct column_tile tile = tile_at(column, (size_t)table->dim);
         if (lookup->id_weights)
-            FOR_SHAPE(tile, pool_tile, table, lookup, first, end, tile, dtype, true);
+            DISPATCH_TILE(tile, pool_tile, table, lookup, first, end, tile, dtype, true);
         else
-            FOR_SHAPE(tile, pool_tile, table, lookup, first, end, tile, dtype, false);
+            DISPATCH_TILE(tile, pool_tile, table, lookup, first, end, tile, dtype, false);
     }
 }
 
-static void pool(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
-                 uint32_t first, uint32_t end)
+static void pool_bags(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                      uint32_t first, uint32_t end)
 {
-    FOR_DTYPE(table->dtype, pool_as, table, lookup, first, end);
+    DISPATCH_DTYPE(table->dtype, pool_as, table, lookup, first, end);
 }
 
-/* Backward: sums */
+/* Backward: summing gradients */
 
-/* Run lengths are unpredictable, so there is no branch on them: every entry stores the running
- * sum, and a new row masks it to zero and moves on one slot. */
+/* A segmented sum over sorted entries, for one tile of columns. Run lengths are unpredictable, so
+ * there is no branch on them: every entry stores the running sum, and a new row masks the sum to
+ * zero and advances to the next slot. It also prefetches the weights that the optimizer will update
+ * next. */
 INLINE void sum_tile(const struct as_runs *runs, size_t first, size_t end, uint32_t *rows,
-                     float *sums, size_t *count, struct tile tile, const bool scaled,
+                     float *sums, size_t *count, struct column_tile tile, const bool scaled,
                      const size_t vectors, const bool ragged)
 {
     const struct as_bag_table *table = runs->table;
     const size_t dim = (size_t)table->dim, size = as_dtype_bytes(table->dtype);
-    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, LINE);
+    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, CACHE_LINE);
     const size_t stride = runs->stride, last = runs->count - 1;
-    const as_entry *entries = runs->entries;
+    const as_sort_entry *entries = runs->entries;
     const struct as_gradient_source *sources = runs->sources;
     const float *gradient = runs->gradient;
     const char *weights = (const char *)table->weights + tile.column * size;
@@ -108,29 +121,29 @@ INLINE void sum_tile(const struct as_runs *runs, size_t first, size_t end, uint3
     size_t slot = 0;
     uint32_t previous = as_entry_row(entries[first]);
     for (size_t i = first; i < end; i++) {
-        const as_entry soon = entries[AS_MIN(i + ahead, last)];
+        const as_sort_entry upcoming = entries[AS_MIN(i + ahead, last)];
         const float *from =
-            scaled ? sources[(uint32_t)soon].gradient : gradient + (uint32_t)soon * stride;
+            scaled ? sources[(uint32_t)upcoming].gradient : gradient + (uint32_t)upcoming * stride;
         prefetch(from + tile.column, tile_bytes(tile, vectors, ragged, 4), ragged);
         if (will_update) {
-            const char *row = weights + as_entry_row(soon) * dim * size;
+            const char *row = weights + as_entry_row(upcoming) * dim * size;
             if (size == 2)
                 prefetch(row, tile_bytes(tile, vectors, ragged, 2), ragged);
             else
                 prefetch(row, tile_bytes(tile, vectors, ragged, 4), ragged);
             if (row_state)
-                prefetch_line(row_state + as_entry_row(soon));
+                prefetch_line(row_state + as_entry_row(upcoming));
         }
 
-        const uint32_t row = as_entry_row(entries[i]), number = (uint32_t)entries[i];
+        const uint32_t row = as_entry_row(entries[i]), source = (uint32_t)entries[i];
         const bool same = row == previous;
-        from = (scaled ? sources[number].gradient : gradient + number * stride) + tile.column;
+        from = (scaled ? sources[source].gradient : gradient + source * stride) + tile.column;
         UNROLLED
         for (size_t v = 0; v < vectors; v++) {
             vec value = load_tile(from, v, tile, ragged && v == vectors - 1, AS_FP32);
             vec before = vec_keep_if(same, sum[v]);
             sum[v] =
-                scaled ? vec_fma(vec_of(sources[number].scale), value, before) : before + value;
+                scaled ? vec_fma(vec_splat(sources[source].scale), value, before) : before + value;
         }
         slot += !same;
         rows[slot] = previous = row;
@@ -144,34 +157,37 @@ static size_t sum_runs(const struct as_runs *runs, size_t first, size_t end, uin
 {
     size_t count = 0, dim = (size_t)runs->table->dim;
     for (size_t column = 0; column < dim; column += TILE) {
-        struct tile tile = tile_at(column, dim);
+        struct column_tile tile = tile_at(column, dim);
         if (runs->sources)
-            FOR_SHAPE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, true);
+            DISPATCH_TILE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, true);
         else
-            FOR_SHAPE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, false);
+            DISPATCH_TILE(tile, sum_tile, runs, first, end, rows, sums, &count, tile, false);
     }
     return count;
 }
 
-INLINE void tally_tile(const struct as_runs *runs, float *sums, bool *seen, struct tile tile,
-                       const bool scaled, const size_t vectors, const bool ragged)
+/* A scatter-add over unsorted entries, for one tile of columns. The table is small, so its
+ * accumulators mostly stay in the cache. */
+INLINE void scatter_add_tile(const struct as_runs *runs, float *sums, bool *seen,
+                             struct column_tile tile, const bool scaled, const size_t vectors,
+                             const bool ragged)
 {
     const size_t dim = (size_t)runs->table->dim, stride = runs->stride, last = runs->count - 1;
-    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, LINE);
+    const size_t ahead = BACKWARD_LINES / AS_CEIL_DIV(vectors * LANES * 4, CACHE_LINE);
     const size_t bytes = tile_bytes(tile, vectors, ragged, 4);
-    const as_entry *entries = runs->entries;
+    const as_sort_entry *entries = runs->entries;
     const struct as_gradient_source *sources = runs->sources;
     const float *gradient = runs->gradient;
     sums += tile.column;
 
     for (size_t i = 0; i <= last; i++) {
-        const as_entry soon = entries[AS_MIN(i + ahead, last)];
-        const uint32_t row = as_entry_row(entries[i]), number = (uint32_t)entries[i];
+        const as_sort_entry upcoming = entries[AS_MIN(i + ahead, last)];
+        const uint32_t row = as_entry_row(entries[i]), source = (uint32_t)entries[i];
         const float *from =
-            (scaled ? sources[number].gradient : gradient + number * stride) + tile.column;
-        prefetch(sums + as_entry_row(soon) * dim, bytes, ragged);
+            (scaled ? sources[source].gradient : gradient + source * stride) + tile.column;
+        prefetch(sums + as_entry_row(upcoming) * dim, bytes, ragged);
         if (!scaled)
-            prefetch(gradient + (uint32_t)soon * stride + tile.column, bytes, ragged);
+            prefetch(gradient + (uint32_t)upcoming * stride + tile.column, bytes, ragged);
         vec sum[8];
         UNROLLED
         for (size_t v = 0; v < vectors; v++) {
@@ -179,22 +195,22 @@ INLINE void tally_tile(const struct as_runs *runs, float *sums, bool *seen, stru
             vec value = load_tile(from, v, tile, partial, AS_FP32);
             vec before = load_tile(sums + row * dim, v, tile, partial, AS_FP32);
             sum[v] =
-                scaled ? vec_fma(vec_of(sources[number].scale), value, before) : before + value;
+                scaled ? vec_fma(vec_splat(sources[source].scale), value, before) : before + value;
         }
         store_tile(sums + row * dim, sum, tile, vectors, ragged);
         seen[row] = true;
     }
 }
 
-static void tally(const struct as_runs *runs, float *sums, bool *seen)
+static void scatter_add(const struct as_runs *runs, float *sums, bool *seen)
 {
     const size_t dim = (size_t)runs->table->dim;
     for (size_t column = 0; runs->count > 0 && column < dim; column += TILE) {
-        struct tile tile = tile_at(column, dim);
+        struct column_tile tile = tile_at(column, dim);
         if (runs->sources)
-            FOR_SHAPE(tile, tally_tile, runs, sums, seen, tile, true);
+            DISPATCH_TILE(tile, scatter_add_tile, runs, sums, seen, tile, true);
         else
-            FOR_SHAPE(tile, tally_tile, runs, sums, seen, tile, false);
+            DISPATCH_TILE(tile, scatter_add_tile, runs, sums, seen, tile, false);
     }
 }
 
@@ -209,12 +225,12 @@ static void pack(const struct as_bag_lookup *lookup, size_t dim, float *to)
     }
 }
 
-/* Backward: updates */
+/* Backward: the optimizers */
 
-INLINE void descend(void *weights, size_t at, vec step, vec rate, size_t lanes,
-                    const enum as_dtype dtype)
+INLINE void apply_update(void *weights, size_t at, vec step, vec lr, size_t lanes,
+                         const enum as_dtype dtype)
 {
-    store(weights, at, vec_fma(-rate, step, load(weights, at, lanes, dtype)), lanes, dtype);
+    store(weights, at, vec_fma(-lr, step, load(weights, at, lanes, dtype)), lanes, dtype);
 }
 
 INLINE vec add_square(vec sum, vec value)
@@ -222,53 +238,56 @@ INLINE vec add_square(vec sum, vec value)
     return vec_fma(value, value, sum);
 }
 
-/* Moves Adam's moments, and returns the step that they call for. These are AS_ADAM_FIRST_MOMENT and
- * AS_ADAM_SECOND_MOMENT with a fused multiply-add each. */
-INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes, struct as_hparams rates)
+/* Updates Adam's moments, and returns the update before the learning rate is applied. These are
+ * AS_ADAM_FIRST_MOMENT and AS_ADAM_SECOND_MOMENT with an FMA each. */
+INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes,
+                     struct as_hparams hparams)
 {
-    vec m =
-        vec_fma(vec_of(rates.beta1), load_f32(first, lanes), vec_of(1 - rates.beta1) * gradient);
-    vec v = vec_fma(vec_of(rates.beta2), load_f32(second, lanes),
-                    vec_of(1 - rates.beta2) * gradient * gradient);
+    vec m = vec_fma(vec_splat(hparams.beta1), load_f32(first, lanes),
+                    vec_splat(1 - hparams.beta1) * gradient);
+    vec v = vec_fma(vec_splat(hparams.beta2), load_f32(second, lanes),
+                    vec_splat(1 - hparams.beta2) * gradient * gradient);
     store_f32(first, m, lanes);
     store_f32(second, v, lanes);
-    return AS_ADAM_STEP(rates, m, v, vec_sqrt);
+    return AS_ADAM_STEP(hparams, m, v, vec_sqrt);
 }
 
-INLINE void update_rows(struct as_bag_table table, struct as_hparams rates, const uint32_t *rows,
+/* Updates row rows[i] from sums[i][dim], a whole row at a time, since row-wise Adagrad needs the
+ * row's mean square first. Arguments are passed by value so that no store can alias them. */
+INLINE void update_rows(struct as_bag_table table, struct as_hparams hparams, const uint32_t *rows,
                         const float *sums, size_t count, bool cold, const enum as_dtype dtype,
                         const enum as_optimizer optimizer)
 {
-    enum { AHEAD = 8 };
+    enum { PREFETCH_ROWS = 8 };
     const size_t dim = (size_t)table.dim, row_bytes = dim * as_dtype_bytes(dtype);
     for (size_t i = 0; i < count; i++, sums += dim) {
-        const size_t start = rows[i] * dim, soon = rows[AS_MIN(i + AHEAD, count - 1)];
+        const size_t start = rows[i] * dim, upcoming = rows[AS_MIN(i + PREFETCH_ROWS, count - 1)];
         if (cold)
-            prefetch((const char *)table.weights + soon * row_bytes, row_bytes, true);
+            prefetch((const char *)table.weights + upcoming * row_bytes, row_bytes, true);
         if (cold && as_optimizers[optimizer].second_moment == AS_PER_ROW)
-            prefetch_line(table.second_moment + soon);
+            prefetch_line(table.second_moment + upcoming);
 
-        float rate = rates.learning_rate;
+        float lr = hparams.learning_rate;
         if (optimizer == AS_ROWWISE_ADAGRAD) {
-            vec squares = vec_of(0);
+            vec squares = vec_splat(0);
             FOR_VECTORS(dim, squares = add_square(squares, load_f32(sums + at, lanes)));
-            table.second_moment[rows[i]] += vec_total(squares) * (1 / (float)dim);
-            rate /= AS_ADAGRAD_DIVISOR(rates, table.second_moment[rows[i]], sqrtf);
+            table.second_moment[rows[i]] += vec_sum(squares) * (1 / (float)dim);
+            lr /= AS_ADAGRAD_DIVISOR(hparams, table.second_moment[rows[i]], sqrtf);
         }
         switch (optimizer) {
         case AS_SGD:
         case AS_ROWWISE_ADAGRAD:
-            FOR_VECTORS(dim, descend(table.weights, start + at, load_f32(sums + at, lanes),
-                                     vec_of(rate), lanes, dtype));
+            FOR_VECTORS(dim, apply_update(table.weights, start + at, load_f32(sums + at, lanes),
+                                          vec_splat(lr), lanes, dtype));
             break;
         case AS_ADAM: {
             float *first = table.first_moment + start, *second = table.second_moment + start;
-            prefetch(table.first_moment + soon * dim, dim * sizeof(float), true);
-            prefetch(table.second_moment + soon * dim, dim * sizeof(float), true);
-            FOR_VECTORS(dim, descend(table.weights, start + at,
-                                     adam_step(first + at, second + at, load_f32(sums + at, lanes),
-                                               lanes, rates),
-                                     vec_of(rate), lanes, dtype));
+            prefetch(table.first_moment + upcoming * dim, dim * sizeof(float), true);
+            prefetch(table.second_moment + upcoming * dim, dim * sizeof(float), true);
+            FOR_VECTORS(dim, apply_update(table.weights, start + at,
+                                          adam_step(first + at, second + at,
+                                                    load_f32(sums + at, lanes), lanes, hparams),
+                                          vec_splat(lr), lanes, dtype));
             break;
         }
         }
@@ -276,30 +295,30 @@ INLINE void update_rows(struct as_bag_table table, struct as_hparams rates, cons
 }
 
 /* Each case gets its own copy of the loop, in which the optimizer is a constant. */
-INLINE void update_as(const struct as_bag_table *table, const struct as_hparams *rates,
+INLINE void update_as(const struct as_bag_table *table, const struct as_hparams *hparams,
                       const uint32_t *rows, const float *sums, size_t count, bool cold,
                       const enum as_dtype dtype)
 {
     switch (table->optimizer) {
     case AS_SGD:
-        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_SGD);
+        update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_SGD);
         break;
     case AS_ROWWISE_ADAGRAD:
-        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ROWWISE_ADAGRAD);
+        update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_ROWWISE_ADAGRAD);
         break;
     case AS_ADAM:
-        update_rows(*table, *rates, rows, sums, count, cold, dtype, AS_ADAM);
+        update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_ADAM);
         break;
     }
 }
 
-static void update(const struct as_bag_table *table, const struct as_hparams *rates,
+static void update(const struct as_bag_table *table, const struct as_hparams *hparams,
                    const uint32_t *rows, const float *sums, size_t count, bool cold)
 {
-    FOR_DTYPE(table->dtype, update_as, table, rates, rows, sums, count, cold);
+    DISPATCH_DTYPE(table->dtype, update_as, table, hparams, rows, sums, count, cold);
 }
 
-/* Plain loops, here so that the compiler vectorises them for each instruction set. */
+/* Scalar loops, which are here so that the compiler vectorises them for each instruction set. */
 
 static void fill(void *to, size_t first, size_t end, struct as_fill how)
 {
@@ -321,14 +340,21 @@ static size_t count_below(const uint32_t *values, size_t count, uint32_t bound)
     return below;
 }
 
-static bool is_rising(const uint32_t *values, size_t count)
+static bool is_sorted(const uint32_t *values, size_t count)
 {
-    uint32_t falls = 0;
+    uint32_t descents = 0;
     for (size_t i = 1; i < count; i++)
-        falls |= values[i] < values[i - 1];
-    return !falls;
+        descents |= values[i] < values[i - 1];
+    return !descents;
 }
 
-const struct as_cpu_isa ISA(as_cpu) = {
-    ISA_NAME, pool, sum_runs, tally, update, pack, fill, count_below, is_rising, &ISA(as_cpu_dense),
-};
+const struct as_cpu_isa ISA(as_cpu) = {.name = ISA_NAME,
+                                       .pool_bags = pool_bags,
+                                       .sum_runs = sum_runs,
+                                       .scatter_add = scatter_add,
+                                       .update = update,
+                                       .pack = pack,
+                                       .fill = fill,
+                                       .count_below = count_below,
+                                       .is_sorted = is_sorted,
+                                       .dense = &ISA(as_cpu_dense)};

@@ -1,34 +1,23 @@
-/* The inner loops of the CPU backend, which rows.c provides once for each instruction set. They
- * run on one thread and trust their arguments. */
+/* The inner loops of the CPU backend, which embedding_rows.c provides once for each instruction
+ * set. They run on one thread and do not validate their arguments. */
 #ifndef AS_KERNELS_CPU_EMBEDDING_ROWS_H
 #define AS_KERNELS_CPU_EMBEDDING_ROWS_H
 
 #include "kernels/backend.h"
+#include "kernels/cpu/radix_sort.h"
 
-/* One id of the backward pass: its row, which the sort orders by, above a number that leads to
- * its gradient. */
-typedef uint64_t as_entry;
-
-static inline as_entry as_make_entry(uint32_t row, uint32_t source)
-{
-    return (as_entry)row << 32 | source;
-}
-
-static inline uint32_t as_entry_row(as_entry entry)
-{
-    return (uint32_t)(entry >> 32);
-}
-
+/* Where an id's output gradient is, and its factor from mean pooling and per-sample weights. */
 struct as_gradient_source {
     const float *gradient;
     float scale;
 };
 
-/* A table's entries. An entry's number is a position in `sources`; or, when that
- * is NULL, a sample, whose unscaled gradient is at gradient + number * stride. */
+/* A table's ids in the backward pass, one entry each. A run is a sequence of sorted entries with
+ * the same row. An entry's value is an index into `sources`. If that is NULL, the value is a
+ * sample, whose unscaled gradient is at gradient + value * stride. */
 struct as_runs {
     const struct as_bag_table *table;
-    const as_entry *entries;
+    const as_sort_entry *entries;
     size_t count;
     const struct as_gradient_source *sources;
     const float *gradient;
@@ -39,25 +28,25 @@ struct as_runs {
 struct as_cpu_isa {
     const char *name;
 
-    /* Forward, for samples [first, end). */
-    void (*pool)(const struct as_bag_table *, const struct as_bag_lookup *, uint32_t first,
-                 uint32_t end);
-    /* Sums entries [first, end), which must be sorted, and whole runs. Returns how many rows it
-     * wrote. */
+    /* The forward pass of the samples [first, end). */
+    void (*pool_bags)(const struct as_bag_table *, const struct as_bag_lookup *, uint32_t first,
+                      uint32_t end);
+    /* Sums the gradients of each run in the sorted entries [first, end), which must split no run.
+     * Writes rows[n] and sums[n][dim], and returns n. */
     size_t (*sum_runs)(const struct as_runs *, size_t first, size_t end, uint32_t *rows,
                        float *sums);
-    /* Adds each entry's gradient to its row of `sums`, in their order, and marks the row as seen.
-     */
-    void (*tally)(const struct as_runs *, float *sums, bool *seen);
-    /* With `cold`, it prefetches the rows itself. */
+    /* Adds each entry's gradient, in order, to its row of sums[rows][dim], and marks the row as
+     * seen. */
+    void (*scatter_add)(const struct as_runs *, float *sums, bool *seen);
+    /* Applies the optimizer to `count` rows. `cold` says that they have not been prefetched yet. */
     void (*update)(const struct as_bag_table *, const struct as_hparams *, const uint32_t *rows,
                    const float *sums, size_t count, bool cold);
-    /* Copies a lookup's output gradients to where they lie back to back. */
+    /* Copies a lookup's strided output gradients to a contiguous [samples][dim]. */
     void (*pack)(const struct as_bag_lookup *, size_t dim, float *to);
 
     void (*fill)(void *to, size_t first, size_t end, struct as_fill fill);
     size_t (*count_below)(const uint32_t *values, size_t count, uint32_t bound);
-    bool (*is_rising)(const uint32_t *values, size_t count);
+    bool (*is_sorted)(const uint32_t *values, size_t count);
 
     const struct as_dense_ops *dense;
 };

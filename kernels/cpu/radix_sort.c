@@ -1,22 +1,23 @@
+/* An LSD radix sort. It sorts only the bits of row - low, so a small range takes few passes. */
 #include "kernels/cpu/radix_sort.h"
 
 #include <string.h>
 
-enum { MOST_PASSES = 4, WIDEST_DIGIT = 12, NARROW_DIGIT = 8 };
+enum { MAX_PASSES = 4, WIDEST_DIGIT = 12, NARROW_DIGIT = 8 };
 
-struct digits {
-    as_entry base; /* the lowest row, as an entry */
+struct radix_digits {
+    as_sort_entry base; /* the lowest row, as an entry */
     unsigned bits, passes;
 };
 
-static inline size_t digit(struct digits digits, as_entry entry, unsigned pass)
+static inline size_t digit(struct radix_digits digits, as_sort_entry entry, unsigned pass)
 {
     return (entry - digits.base) >> (32 + pass * digits.bits) & ((1U << digits.bits) - 1);
 }
 
-/* One reading counts for every pass. `passes` is a constant at each call. */
-static inline __attribute__((always_inline)) void count_digits(struct digits digits,
-                                                               const as_entry *entries,
+/* Builds the histograms of all passes in one read. `passes` is a constant at each call. */
+static inline __attribute__((always_inline)) void count_digits(struct radix_digits digits,
+                                                               const as_sort_entry *entries,
                                                                size_t count, uint32_t *counts,
                                                                const unsigned passes)
 {
@@ -25,17 +26,18 @@ static inline __attribute__((always_inline)) void count_digits(struct digits dig
             counts[(pass << digits.bits) + digit(digits, entries[i], pass)]++;
 }
 
-as_entry *as_sort_entries(as_entry *entries, as_entry *spare, size_t count, uint32_t low,
-                          uint32_t high)
+as_sort_entry *as_sort_entries(as_sort_entry *entries, as_sort_entry *spare, size_t count,
+                               uint32_t low, uint32_t high)
 {
     if (count < 2 || high - low < 2)
         return entries;
 
-    /* Wide digits save a pass, but only many entries repay their counters. */
+    /* Wide digits save a pass, but their larger histograms pay only for many entries. */
     unsigned key_bits = 32 - (unsigned)__builtin_clz(high - low - 1);
     unsigned widest = count >= 1U << WIDEST_DIGIT ? WIDEST_DIGIT : NARROW_DIGIT;
     unsigned passes = AS_CEIL_DIV(key_bits, widest);
-    struct digits digits = {as_make_entry(low, 0), AS_CEIL_DIV(key_bits, passes), passes};
+    struct radix_digits digits = {
+        .base = as_make_entry(low, 0), .bits = AS_CEIL_DIV(key_bits, passes), .passes = passes};
 
     uint32_t counts[2 << WIDEST_DIGIT]; /* three passes have 11 bits at most, and four have 8 */
     memset(counts, 0, (passes << digits.bits) * sizeof *counts);
@@ -46,7 +48,7 @@ as_entry *as_sort_entries(as_entry *entries, as_entry *spare, size_t count, uint
     else if (passes == 3)
         count_digits(digits, entries, count, counts, 3);
     else
-        count_digits(digits, entries, count, counts, MOST_PASSES);
+        count_digits(digits, entries, count, counts, MAX_PASSES);
 
     for (unsigned pass = 0; pass < passes; pass++) {
         uint32_t *next = counts + (pass << digits.bits);
@@ -56,11 +58,11 @@ as_entry *as_sort_entries(as_entry *entries, as_entry *spare, size_t count, uint
             start += size;
         }
         for (size_t i = 0; i < count; i++) {
-            as_entry *to = &spare[next[digit(digits, entries[i], pass)]++];
+            as_sort_entry *to = &spare[next[digit(digits, entries[i], pass)]++];
             *to = entries[i];
             __builtin_prefetch(to + 8, 0, 2); /* too many streams for the hardware to follow */
         }
-        as_entry *sorted = spare;
+        as_sort_entry *sorted = spare;
         spare = entries;
         entries = sorted;
     }

@@ -1,8 +1,9 @@
-/* What the files that are compiled once for each instruction set share. AS_SIMD names the set's
- * header, and ISA(name) gives a symbol the set's suffix.
+/* The vector type and loops of the files that are compiled once for each instruction set. AS_SIMD
+ * names that set's header, which defines `vec` as LANES floats; simd_portable.h documents its
+ * functions. ISA(name) appends the set's suffix to a symbol.
  *
- * The INLINE functions are templates: where a `const` parameter is a constant at the call, the
- * compiler makes a loop without branches on it. */
+ * The INLINE functions act as templates: where a `const` parameter is a constant at the call, the
+ * compiler generates a loop without branches on it. */
 #ifndef AS_KERNELS_CPU_SIMD_H
 #define AS_KERNELS_CPU_SIMD_H
 
@@ -12,20 +13,21 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
-/* Known, while compiling, to be a whole vector. A partial load reads zeros into the other lanes. */
+/* Whether `lanes` is known at compile time to be a whole vector. A partial load zeroes the other
+ * lanes. */
 #define IS_WHOLE(lanes) (__builtin_constant_p(lanes) && (lanes) == LANES)
 
 #include AS_SIMD
 
-enum { LINE = 64, TILE = 8 * LANES };
+enum { CACHE_LINE = 64, TILE = 8 * LANES };
 
-/* A comparison of vectors gives such a mask. */
+/* mask ? yes : no, for each lane. Comparing two vectors gives such a mask. */
 INLINE vec vec_select(vec_mask mask, vec yes, vec no)
 {
     return (vec)(((vec_mask)yes & mask) | ((vec_mask)no & ~mask));
 }
 
-/* As as_float_to_bf16 does, but leaving the result in the upper half of each lane. */
+/* Rounds like as_float_to_bf16, but leaves the result in the upper half of each lane. */
 INLINE vec round_to_bf16(vec value)
 {
     typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
@@ -34,7 +36,7 @@ INLINE vec round_to_bf16(vec value)
                       (vec)(bits + 0x7fff + (bits >> 16 & 1)));
 }
 
-/* Both take the position in elements. */
+/* These convert `lanes` elements from and to fp32. `at` counts elements, not bytes. */
 INLINE vec load(const void *from, size_t at, size_t lanes, const enum as_dtype dtype)
 {
     return dtype == AS_FP32   ? load_f32((const float *)from + at, lanes)
@@ -65,26 +67,27 @@ INLINE void store(void *to, size_t at, vec value, size_t lanes, const enum as_dt
     } while (0)
 
 /* Calls loop(..., dtype) with the precision as a constant. */
-#define FOR_DTYPE(dtype, loop, ...)                                                                \
+#define DISPATCH_DTYPE(dtype, loop, ...)                                                           \
     ((dtype) == AS_FP32   ? loop(__VA_ARGS__, AS_FP32)                                             \
      : (dtype) == AS_FP16 ? loop(__VA_ARGS__, AS_FP16)                                             \
                           : loop(__VA_ARGS__, AS_BF16))
 
 /* Columns [column, column + width) of a row: up to eight vectors, whose sums can stay in registers.
  * Only the last may be partial. */
-struct tile {
+struct column_tile {
     size_t column, width, last_lanes;
 };
 
-INLINE struct tile tile_at(size_t column, size_t dim)
+INLINE struct column_tile tile_at(size_t column, size_t dim)
 {
     size_t width = AS_MIN(dim - column, TILE);
-    return (struct tile){column, width, (width - 1) % LANES + 1};
+    return (struct column_tile){
+        .column = column, .width = width, .last_lanes = (width - 1) % LANES + 1};
 }
 
-/* Calls loop(..., vectors, ragged) with the tile's shape as constants. Widths that are a power of
- * two come first; the rest pay for a mask on their last vector. */
-#define FOR_SHAPE(tile, loop, ...)                                                                 \
+/* Calls loop(..., vectors, ragged) with the tile's shape as constants. A tile of 1, 2, 4 or 8 whole
+ * vectors needs no mask. Any other is `ragged`, and pays for a mask on its last vector. */
+#define DISPATCH_TILE(tile, loop, ...)                                                             \
     do {                                                                                           \
         size_t vectors = AS_CEIL_DIV((tile).width, LANES);                                         \
         (tile).width == 1 * (size_t)LANES   ? loop(__VA_ARGS__, 1, false)                          \
@@ -102,23 +105,23 @@ INLINE struct tile tile_at(size_t column, size_t dim)
     } while (0)
 
 /* Vector v of a tile. */
-INLINE vec load_tile(const void *from, size_t v, struct tile tile, const bool partial,
+INLINE vec load_tile(const void *from, size_t v, struct column_tile tile, const bool partial,
                      const enum as_dtype dtype)
 {
     return partial ? load(from, v * LANES, tile.last_lanes, dtype)
                    : load(from, v * LANES, LANES, dtype);
 }
 
-/* Into the second-level cache, which can wait for many more lines at once than the first. */
+/* Prefetches into L2, which can have many more misses in flight than L1. */
 INLINE void prefetch_line(const void *data)
 {
     __builtin_prefetch(data, 0, 2);
 }
 
-/* `ragged` data need not start on a line, so its last byte may lie in one more. */
+/* `ragged` data need not start on a cache line, so its last byte may lie in one more line. */
 INLINE void prefetch(const void *data, size_t bytes, const bool ragged)
 {
-    for (size_t at = 0; at < bytes; at += LINE)
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
         prefetch_line((const char *)data + at);
     if (ragged)
         prefetch_line((const char *)data + bytes - 1);

@@ -15,7 +15,7 @@ INLINE __m256i first_lanes(size_t lanes)
                               _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-INLINE vec vec_of(float value)
+INLINE vec vec_splat(float value)
 {
     return _mm256_set1_ps(value);
 }
@@ -30,14 +30,14 @@ INLINE vec vec_sqrt(vec a)
     return _mm256_sqrt_ps(a);
 }
 
-INLINE float vec_total(vec a)
+INLINE float vec_sum(vec a)
 {
     __m128 four = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1);
     __m128 two = four + _mm_movehl_ps(four, four);
     return two[0] + two[1];
 }
 
-INLINE void vec_four_totals(float to[4], const vec a[4])
+INLINE void vec_sum4(float to[4], const vec a[4])
 {
     vec both = _mm256_hadd_ps(_mm256_hadd_ps(a[0], a[1]), _mm256_hadd_ps(a[2], a[3]));
     _mm_storeu_ps(to, _mm256_castps256_ps128(both) + _mm256_extractf128_ps(both, 1));
@@ -53,7 +53,7 @@ INLINE bool vec_any(vec_mask mask)
     return _mm256_movemask_ps((vec)mask) != 0;
 }
 
-INLINE unsigned lanes_of(vec_mask mask)
+INLINE unsigned vec_movemask(vec_mask mask)
 {
     return (unsigned)_mm256_movemask_ps((vec)mask);
 }
@@ -63,7 +63,8 @@ INLINE unsigned count_lanes(unsigned chosen)
     return (unsigned)__builtin_popcount(chosen);
 }
 
-/* For each choice of the lanes below N: their numbers, a hex digit each, put before `rest`. */
+/* AVX2 has no compress instruction, so a table gives the permutation. CHOICES_N has an entry for
+ * each mask of N lanes: the numbers of the chosen lanes, one hex digit each, followed by `rest`. */
 #define CHOICES_1(rest) (rest), (rest) << 4
 #define CHOICES_2(rest) CHOICES_1(rest), CHOICES_1((rest) << 4 | 1)
 #define CHOICES_3(rest) CHOICES_2(rest), CHOICES_2((rest) << 4 | 2)
@@ -73,7 +74,7 @@ INLINE unsigned count_lanes(unsigned chosen)
 #define CHOICES_7(rest) CHOICES_6(rest), CHOICES_6((rest) << 4 | 6)
 #define CHOICES_8(rest) CHOICES_7(rest), CHOICES_7((rest) << 4 | 7)
 
-INLINE vec vec_pack(vec a, unsigned chosen)
+INLINE vec vec_compress(vec a, unsigned chosen)
 {
     static const int32_t choices[1 << LANES] = {CHOICES_8(0)};
     return _mm256_permutevar8x32_ps(

@@ -14,7 +14,7 @@ INLINE __mmask16 first_lanes(size_t lanes)
     return (__mmask16)((1U << lanes) - 1);
 }
 
-INLINE vec vec_of(float value)
+INLINE vec vec_splat(float value)
 {
     return _mm512_set1_ps(value);
 }
@@ -29,7 +29,7 @@ INLINE vec vec_sqrt(vec a)
     return _mm512_sqrt_ps(a);
 }
 
-INLINE float vec_total(vec a)
+INLINE float vec_sum(vec a)
 {
     return _mm512_reduce_add_ps(a);
 }
@@ -39,7 +39,7 @@ INLINE __m256 half_of(vec a, const bool upper)
     return upper ? (__m256)_mm512_extractf64x4_pd((__m512d)a, 1) : _mm512_castps512_ps256(a);
 }
 
-INLINE void vec_four_totals(float to[4], const vec a[4])
+INLINE void vec_sum4(float to[4], const vec a[4])
 {
     __m256 b[4];
     UNROLLED
@@ -59,7 +59,7 @@ INLINE bool vec_any(vec_mask mask)
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
 }
 
-INLINE unsigned lanes_of(vec_mask mask)
+INLINE unsigned vec_movemask(vec_mask mask)
 {
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
 }
@@ -69,7 +69,7 @@ INLINE unsigned count_lanes(unsigned chosen)
     return (unsigned)__builtin_popcount(chosen);
 }
 
-INLINE vec vec_pack(vec a, unsigned chosen)
+INLINE vec vec_compress(vec a, unsigned chosen)
 {
     return _mm512_mask_compress_ps(a, (__mmask16)chosen, a);
 }

@@ -1,4 +1,4 @@
-// A GPU as a backend: its memory, its cache and its clock, and the plug-in's entry point.
+// The CUDA backend's memory, cache flushing and timers, and the plug-in's entry point.
 #include "kernels/cuda/cuda.cuh"
 
 extern "C" {
@@ -20,33 +20,36 @@ namespace
 bool free_bytes(as_backend *backend, int64_t *bytes, as_error *err)
 {
     size_t available = 0, total = 0;
-    const bool ok = enter(backend, err) && CHECK(cudaMemGetInfo(&available, &total), err);
+    const bool ok = set_device(backend, err) && CHECK(cudaMemGetInfo(&available, &total), err);
     *bytes = static_cast<int64_t>(available);
     return ok;
 }
 
-// Nothing is kept: a GPU fills memory anew in milliseconds, and may lack room for both buffers.
+// The contents are never kept: a GPU refills memory in milliseconds, and may not fit both buffers.
 bool resize(as_backend *backend, as_buffer *buffer, size_t bytes, size_t *kept, as_error *err)
 {
     void *old = buffer->data, *data = nullptr;
     *buffer = {};
     *kept = 0;
-    if (!enter(backend, err) || !CHECK(cudaFree(old), err) ||
+    if (!set_device(backend, err) || !CHECK(cudaFree(old), err) ||
         (bytes > 0 && !CHECK(cudaMalloc(&data, bytes), err)))
         return false;
-    *buffer = {data, bytes};
+    *buffer = {.data = data, .bytes = bytes};
     return true;
 }
 
 template <cudaMemcpyKind KIND>
 bool copy(as_backend *backend, void *to, const void *from, size_t bytes, as_error *err)
 {
-    const Device *device = enter(backend, err);
-    return device &&
-           (bytes == 0 || CHECK(cudaMemcpyAsync(to, from, bytes, KIND, device->stream), err)) &&
-           (KIND == cudaMemcpyDeviceToDevice || CHECK(cudaStreamSynchronize(device->stream), err));
+    const Device *device = set_device(backend, err);
+    if (!device)
+        return false;
+    if (bytes > 0 && !CHECK(cudaMemcpyAsync(to, from, bytes, KIND, device->stream), err))
+        return false;
+    return KIND == cudaMemcpyDeviceToDevice || CHECK(cudaStreamSynchronize(device->stream), err);
 }
 
+// One thread for each element. A value depends only on its position, so it matches the CPU's.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK) fill_values(T *to, size_t count, as_fill how)
 {
@@ -56,7 +59,7 @@ __global__ void __launch_bounds__(BLOCK) fill_values(T *to, size_t count, as_fil
 
 bool fill(as_backend *backend, void *to, size_t count, const as_fill *how, as_error *err)
 {
-    const Device *device = enter(backend, err);
+    const Device *device = set_device(backend, err);
     if (!device)
         return false;
     if (how->dtype == AS_FP16)
@@ -72,18 +75,19 @@ bool fill(as_backend *backend, void *to, size_t count, const as_fill *how, as_er
 // Like every entry point, this leaves the device current, which is how NCCL and cuBLAS find it.
 bool poll(as_backend *backend, bool *done, as_error *err)
 {
-    const Device *device = enter(backend, err);
+    const Device *device = set_device(backend, err);
     if (!device)
         return false;
     const cudaError_t status = cudaStreamQuery(device->stream);
     *done = status == cudaSuccess;
-    as_error not_yet; // which is no failure
+    as_error not_yet; // discarded, since unfinished work is not a failure
     return check(status, "cudaStreamQuery", status == cudaErrorNotReady ? &not_yet : err) ||
            status == cudaErrorNotReady;
 }
 
-// The words are never zero, but the compiler cannot know that and so keeps the loads.
-__global__ void __launch_bounds__(BLOCK) sweep_cache(uint4 *words, size_t count)
+// One thread for each 16 bytes. The words are never zero, but the compiler cannot know that, so it
+// keeps the loads.
+__global__ void __launch_bounds__(BLOCK) read_buffer(uint4 *words, size_t count)
 {
     for (size_t i = blockIdx.x * BLOCK + threadIdx.x; i < count; i += size_t{gridDim.x} * BLOCK) {
         const uint4 word = words[i];
@@ -92,34 +96,38 @@ __global__ void __launch_bounds__(BLOCK) sweep_cache(uint4 *words, size_t count)
     }
 }
 
-// Reads twice the L2 cache. Writing would leave dirty lines for the timed run to evict.
+// Reads a buffer twice the size of L2. Writing would leave dirty lines for the timed run to evict.
 bool flush_cache(as_backend *backend, as_error *err)
 {
-    Device *device = enter(backend, err);
+    Device *device = set_device(backend, err);
     if (!device)
         return false;
-    as_buffer &sweep = device->sweep;
-    const as_fill never_zero = {AS_FP32, 1, 2, 0};
+    as_buffer &buffer = device->flush_buffer;
+    const as_fill never_zero = {.dtype = AS_FP32, .low = 1, .high = 2};
     size_t kept = 0;
-    if (!sweep.data && !(resize(backend, &sweep, 2 * device->l2_bytes, &kept, err) &&
-                         fill(backend, sweep.data, sweep.bytes / sizeof(float), &never_zero, err)))
+    if (!buffer.data &&
+        !(resize(backend, &buffer, 2 * device->l2_bytes, &kept, err) &&
+          fill(backend, buffer.data, buffer.bytes / sizeof(float), &never_zero, err)))
         return false;
-    const size_t words = sweep.bytes / sizeof(uint4);
-    return launch(*device, "sweep_cache", sweep_cache, blocks_for(words), err,
-                  static_cast<uint4 *>(sweep.data), words);
+    const size_t words = buffer.bytes / sizeof(uint4);
+    return launch(*device, "read_buffer", read_buffer, blocks_for(words), err,
+                  static_cast<uint4 *>(buffer.data), words);
 }
 
 bool start_timer(as_backend *backend, as_error *err)
 {
-    const Device *device = enter(backend, err);
+    const Device *device = set_device(backend, err);
     return device && CHECK(cudaEventRecord(device->start, device->stream), err);
 }
 
 bool stop_timer(as_backend *backend, double *ms, as_error *err)
 {
-    const Device *device = enter(backend, err);
+    const Device *device = set_device(backend, err);
+    *ms = 0;
+    if (!device)
+        return false;
     float elapsed = 0;
-    const bool ok = device && CHECK(cudaEventRecord(device->stop, device->stream), err) &&
+    const bool ok = CHECK(cudaEventRecord(device->stop, device->stream), err) &&
                     CHECK(cudaEventSynchronize(device->stop), err) &&
                     CHECK(cudaEventElapsedTime(&elapsed, device->start, device->stop), err);
     *ms = elapsed;
@@ -128,9 +136,9 @@ bool stop_timer(as_backend *backend, double *ms, as_error *err)
 
 void close_device(as_backend *backend)
 {
-    as_error ignored; // nobody is left to tell
-    if (const Device *device = enter(backend, &ignored)) {
-        CHECK(cudaFree(device->sweep.data), &ignored);
+    as_error ignored; // closing cannot report a failure
+    if (const Device *device = set_device(backend, &ignored)) {
+        CHECK(cudaFree(device->flush_buffer.data), &ignored);
         if (device->start)
             CHECK(cudaEventDestroy(device->start), &ignored);
         if (device->stop)
@@ -142,24 +150,24 @@ void close_device(as_backend *backend)
 }
 
 const as_backend_ops ops = {
-    close_device,
-    free_bytes,
-    resize,
-    copy<cudaMemcpyHostToDevice>,
-    copy<cudaMemcpyDeviceToHost>,
-    copy<cudaMemcpyDeviceToDevice>,
-    fill,
-    poll,
-    flush_cache,
-    start_timer,
-    stop_timer,
-    scratch_bytes,
-    bind,
-    unbind,
-    forward,
-    backward,
-    update,
-    wait,
+    .close = close_device,
+    .free_bytes = free_bytes,
+    .resize = resize,
+    .upload = copy<cudaMemcpyHostToDevice>,
+    .download = copy<cudaMemcpyDeviceToHost>,
+    .copy = copy<cudaMemcpyDeviceToDevice>,
+    .fill = fill,
+    .poll = poll,
+    .flush_cache = flush_cache,
+    .start_timer = start_timer,
+    .stop_timer = stop_timer,
+    .scratch_bytes = scratch_bytes,
+    .bind = bind,
+    .unbind = unbind,
+    .forward = forward,
+    .backward = backward,
+    .update = update,
+    .wait = wait,
 };
 
 int count_devices(as_error *why)
@@ -174,18 +182,18 @@ int count_devices(as_error *why)
     return count;
 }
 
-bool start(Device *device, as_error *err)
+bool init_device(Device *device, as_error *err)
 {
-    cudaDeviceProp card;
+    cudaDeviceProp prop;
     as_backend &backend = device->backend;
-    if (!enter(&backend, err) || !CHECK(cudaGetDeviceProperties(&card, device->ordinal), err))
+    if (!set_device(&backend, err) || !CHECK(cudaGetDeviceProperties(&prop, device->ordinal), err))
         return false;
-    snprintf(backend.hardware, sizeof backend.hardware, "%s", card.name);
-    snprintf(backend.kernels, sizeof backend.kernels, "sm_%d%d", card.major, card.minor);
-    if (card.major * 10 + card.minor < 75)
-        return as_fail(err, AS_DEVICE, "%s is %s, and the kernels need sm_75 or later", card.name,
+    snprintf(backend.hardware, sizeof backend.hardware, "%s", prop.name);
+    snprintf(backend.kernels, sizeof backend.kernels, "sm_%d%d", prop.major, prop.minor);
+    if (prop.major * 10 + prop.minor < 75)
+        return as_fail(err, AS_DEVICE, "%s is %s, and the kernels need sm_75 or later", prop.name,
                        backend.kernels);
-    device->l2_bytes = static_cast<size_t>(card.l2CacheSize);
+    device->l2_bytes = static_cast<size_t>(prop.l2CacheSize);
     if (!CHECK(cudaStreamCreate(&device->stream), err))
         return false;
     backend.stream = device->stream;
@@ -202,7 +210,7 @@ as_backend *open_device(int ordinal, as_error *err)
     device->backend.ops = &ops;
     device->backend.name = "cuda";
     device->backend.is_emulated = AS_EMULATED;
-    if (start(device, err))
+    if (init_device(device, err))
         return &device->backend;
     as_error_prefix(err, "GPU %d", ordinal);
     close_device(&device->backend);
@@ -212,5 +220,8 @@ as_backend *open_device(int ordinal, as_error *err)
 } // namespace
 } // namespace as
 
-extern "C" __attribute__((visibility("default"))) const struct as_plugin as_plugin = {
-    AS_PLUGIN_VERSION, as::count_devices, as::open_device, as::open_dense};
+extern "C" __attribute__((visibility("default")))
+const struct as_plugin as_plugin = {.version = AS_PLUGIN_VERSION,
+                                    .count = as::count_devices,
+                                    .open = as::open_device,
+                                    .open_dense = as::open_dense};

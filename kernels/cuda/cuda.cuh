@@ -1,4 +1,17 @@
-// What the files of the CUDA backend share: the device, a bound call, and checked launches.
+// The CUDA backend, and what its files share: the device, bound bags and checked launches.
+//
+//     backend.cu               memory, cache flushing, timers, and the plug-in's entry point
+//     embedding_bind.cu        assigns thread blocks to tables, and carves up the scratch space
+//     embedding_forward.cu     pools the bags
+//     embedding_sort.cu        backward, part 1: sorts the ids and finds each row's run
+//     embedding_backward.cu    backward, part 2: sums each run and applies the optimizer
+//     subwarp.cuh              how the threads of a warp share a row
+//     dense*.cu                the operations of kernels/dense.h; start with dense.cuh
+//
+// Every launch is a 1-D grid of blocks of BLOCK threads, on the device's one stream. Grids are
+// bounded, and kernels cover the rest with grid-stride loops. No kernel uses floating-point
+// atomics, so results are bitwise reproducible. tests/shim compiles these files as host C++, to
+// test them without a GPU.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -16,9 +29,9 @@ namespace as
 constexpr unsigned BLOCK = 256; // threads
 constexpr unsigned WARP = 32;
 
-// A hot row's gradients are summed as a tree, so that no thread walks a long run alone: each level
-// holds the sums of FAN items of the one below, where those all belong to one row.
-constexpr unsigned FAN = 64;
+// A hot row's gradients are summed as a tree, so that no thread walks a long run alone. Each level
+// holds the sums of FAN_IN items of the level below, wherever those items all belong to one row.
+constexpr unsigned FAN_IN = 64;
 constexpr unsigned LEVELS = 2;
 
 struct Device {
@@ -27,27 +40,29 @@ struct Device {
     cudaStream_t stream;
     cudaEvent_t start, stop;
     size_t l2_bytes;
-    as_buffer sweep; // read to flush the L2 cache
+    as_buffer flush_buffer; // read to flush the L2 cache
 };
 
-// An embedding kernel is one launch for all tables. Each table or lookup owns some of its blocks.
+// An embedding kernel is one launch for all tables, since a launch can cost more than a small
+// table's work. In each of these grids, every lookup or table owns a contiguous range of blocks.
 enum LookupGrid { FORWARD, KEYS, LOOKUP_GRIDS };
 enum TableGrid { ROWS, UPDATE, PARTIALS, TABLE_GRIDS = PARTIALS + LEVELS };
 
-struct alignas(16) Source {
+// Where an id's output gradient is, and its factor from mean pooling and per-sample weights.
+struct alignas(16) GradientSource {
     const float *gradient;
     float scale;
 };
 
 struct Table : as_bag_table {
     uint32_t first_block[TABLE_GRIDS];
-    uint32_t vector;        // columns that a lane loads at once
-    uint32_t lanes;         // that share a row: a power of two, up to a warp
-    uint32_t first_id, ids; // its stretch of the call's ids, before the sort and after
+    uint32_t vector;        // the columns that a lane loads at once: 1, 4 or 8
+    uint32_t lanes;         // the threads that share a row: a power of two, up to a warp
+    uint32_t first_id, ids; // its range of the call's ids, both before and after the sort
     uint64_t first_key;     // a row's sort key is this plus the row
 
-    // An id's sorted value is a position in `sources`; or, when that is null, a sample.
-    Source *sources;
+    // The value sorted with an id is an index into `sources`, or a sample if `sources` is null.
+    GradientSource *sources;
     const float *output_gradient;
     int64_t stride;
     float *partials[LEVELS];
@@ -58,19 +73,19 @@ struct Lookup : as_bag_lookup {
     uint32_t first_id;
 };
 
-// The argument of every embedding kernel. Both arrays have one more entry, whose first blocks end
-// the grids.
-struct Call {
+// The argument of every embedding kernel. Both arrays end with a sentinel, whose first_block holds
+// the size of each grid.
+struct BagsCall {
     const Table *tables;
     const Lookup *lookups;
     uint32_t ntables, nlookups;
     int *faulted;
 };
 
-struct Bound {
+struct BoundBags {
     as_bound_bags bound;
     as_pool pool;
-    Call call;     // in device memory
+    BagsCall call; // in device memory
     Table *tables; // the host's copies
     Lookup *lookups;
 
@@ -79,7 +94,7 @@ struct Bound {
     void *keys[2];
     uint32_t *values[2];
     uint32_t *run_starts;
-    void *cub_space;
+    void *cub_scratch;
     size_t cub_bytes;
 };
 
@@ -87,15 +102,15 @@ inline bool check(cudaError_t status, const char *what, as_error *err)
 {
     if (status == cudaSuccess)
         return true;
-    (void)cudaGetLastError(); // or the next caller of CUB would be handed this error again
+    (void)cudaGetLastError(); // clear it, or the next call of CUB would report it again
     return as_fail(err, status == cudaErrorMemoryAllocation ? AS_TOO_LARGE : AS_DEVICE,
                    "CUDA: %s: %s", what, cudaGetErrorString(status));
 }
 
 #define CHECK(call, err) as::check(call, #call, err)
 
-// The current device belongs to the thread, so every entry point selects its own.
-inline Device *enter(as_backend *backend, as_error *err)
+// The current device is per-thread state, so every entry point sets it.
+inline Device *set_device(as_backend *backend, as_error *err)
 {
     auto *device = reinterpret_cast<Device *>(backend);
     return CHECK(cudaSetDevice(device->ordinal), err) ? device : nullptr;
@@ -112,7 +127,7 @@ bool launch(const Device &device, const char *name, void (*kernel)(Parameters...
     return blocks == 0 || check(cudaLaunchKernelEx(&config, kernel, arguments...), name, err);
 }
 
-// Enough blocks for `threads`, up to a bound: kernels loop over what is left.
+// Enough blocks for `threads`, up to a limit. Grid-stride loops cover the rest.
 inline uint32_t blocks_for(uint64_t threads)
 {
     return static_cast<uint32_t>(AS_MIN(AS_CEIL_DIV(threads, BLOCK), 1U << 14));
@@ -130,25 +145,25 @@ inline uint32_t lanes_for(int64_t items)
 // dense.cu
 bool open_dense(as_dense *dense, as_error *err);
 
-// bind.cu
+// embedding_bind.cu
 bool scratch_bytes(as_backend *backend, const as_bags *bags, size_t *bytes, as_error *err);
 as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_error *err);
 void unbind(as_bound_bags *bound);
 bool wait(as_bound_bags *bound, bool *faulted, as_error *err);
 
-// forward.cu and backward.cu
+// embedding_forward.cu and embedding_backward.cu
 bool forward(as_bound_bags *bound, as_error *err);
-bool backward(as_bound_bags *bound, const as_hparams *rates, as_error *err);
-bool update(as_bound_bags *bound, const as_hparams *rates, as_error *err);
+bool backward(as_bound_bags *bound, const as_hparams *hparams, as_error *err);
+bool update(as_bound_bags *bound, const as_hparams *hparams, as_error *err);
 
-// sort.cu. A run is a stretch of sorted ids with one row.
+// embedding_sort.cu. A run is a sequence of sorted ids that have the same row.
 struct Runs {
-    const uint32_t *values; // of each sorted id
-    const uint32_t *ranks;  // of each sorted id: its run, counted from 1
-    const uint32_t *starts; // of each run, and the end of the last
-    const uint32_t *keys;   // of each run: the low 32 bits
+    const uint32_t *values;  // [ids] the value that leads to each sorted id's gradient
+    const uint32_t *run_ids; // [ids] each sorted id's run, counted from 1
+    const uint32_t *starts;  // [runs + 1] where each run starts, and where the last ends
+    const uint32_t *keys;    // [runs] the low 32 bits of each run's key
 };
-bool sort_space(const Bound &bound, size_t *bytes, as_error *err);
-bool find_runs(const Device &device, const Bound &bound, Runs *runs, as_error *err);
+bool cub_scratch_bytes(const BoundBags &bound, size_t *bytes, as_error *err);
+bool find_runs(const Device &device, const BoundBags &bound, Runs *runs, as_error *err);
 
 } // namespace as

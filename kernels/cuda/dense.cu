@@ -1,4 +1,4 @@
-// A GPU's dense table: its state, its failures and the marks for NVIDIA's profilers.
+// A GPU's dense operations: their function table, state, deferred errors and profiler ranges.
 #include "kernels/cuda/dense.cuh"
 
 #include <cuda_profiler_api.h>
@@ -11,16 +11,16 @@ namespace as
 namespace
 {
 
-// It waits first, so that the profile holds exactly the work given while it was on.
+// It synchronizes first, so that the profile holds exactly the work enqueued while it was on.
 void profile(const as_dense *dense, bool on)
 {
-    attempt(dense, [&](const Device &device, as_error *err) {
+    with_device(dense, [&](const Device &device, as_error *err) {
         return CHECK(cudaStreamSynchronize(device.stream), err) &&
                (on ? CHECK(cudaProfilerStart(), err) : CHECK(cudaProfilerStop(), err));
     });
 }
 
-void mark(const as_dense *, const char *name)
+void nvtx_range(const as_dense *, const char *name)
 {
     if (name)
         nvtxRangePushA(name);
@@ -31,7 +31,7 @@ void mark(const as_dense *, const char *name)
 bool wait_dense(const as_dense *dense, as_error *err)
 {
     Dense &state = state_of(dense);
-    attempt(dense, [](const Device &device, as_error *failure) {
+    with_device(dense, [](const Device &device, as_error *failure) {
         return CHECK(cudaStreamSynchronize(device.stream), failure);
     });
     if (!state.failed)
@@ -51,28 +51,28 @@ void close_dense(as_dense *dense)
 }
 
 const as_dense_ops ops = {
-    move,
-    multiply,
-    hadamard,
-    activate,
-    activate_backward,
-    interact,
-    interact_backward,
-    cell,
-    cell_backward,
-    log_loss,
-    square_sum,
-    add_rows,
-    descend,
-    blend,
-    selection_bytes,
-    select,
-    gather,
-    scatter,
-    profile,
-    mark,
-    wait_dense,
-    close_dense,
+    .copy = copy_batch,
+    .gemm = gemm,
+    .hadamard = hadamard,
+    .activate = activate,
+    .activate_backward = activate_backward,
+    .interact = interact,
+    .interact_backward = interact_backward,
+    .lstm_cell = lstm_cell,
+    .lstm_cell_backward = lstm_cell_backward,
+    .log_loss = log_loss,
+    .sum_squares = sum_squares,
+    .add_rows = add_rows,
+    .optimizer_step = optimizer_step,
+    .scale_add = scale_add,
+    .topk_scratch_bytes = topk_scratch_bytes,
+    .topk = topk,
+    .gather = gather,
+    .scatter = scatter,
+    .profile = profile,
+    .nvtx_range = nvtx_range,
+    .wait = wait_dense,
+    .close = close_dense,
 };
 
 } // namespace

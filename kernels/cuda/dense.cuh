@@ -1,6 +1,9 @@
-// What the dense operations share on a GPU. A thread takes a slice of V neighbouring columns at a
-// time: four where every matrix allows such loads, and else one. Precisions are run-time values,
-// since the branch is the same for all threads and costs nothing beside the load.
+// What the dense operations share on a GPU.
+//
+// A thread takes a slice of V consecutive columns at a time, and consecutive threads take
+// consecutive slices, so loads are coalesced. V is 4 where every matrix is aligned for such loads,
+// and otherwise 1. The precision is a run-time value, not a template parameter: all threads take
+// the same branch, which costs nothing beside the load.
 #pragma once
 
 #include "kernels/cuda/subwarp.cuh"
@@ -19,8 +22,8 @@ struct Blas;
 
 struct Dense {
     as_buffer workspace; // partial sums, from one kernel to the next
-    Blas *blas;          // null until the first product
-    bool failed;         // and nothing more is started until `wait` has said so
+    Blas *blas;          // null until the first GEMM
+    bool failed;         // then nothing is launched until `wait` has reported the failure
     as_error failure;
 };
 
@@ -29,31 +32,32 @@ inline Dense &state_of(const as_dense *dense)
     return *static_cast<Dense *>(dense->context);
 }
 
-// Calls work(device, err) with the device current, and keeps its failure.
+// Calls work(device, err) with the device current, and stores any failure for `wait`.
 template <typename Work>
-void attempt(const as_dense *dense, Work work)
+void with_device(const as_dense *dense, Work work)
 {
     Dense &state = state_of(dense);
-    const Device *device = state.failed ? nullptr : enter(dense->backend, &state.failure);
+    const Device *device = state.failed ? nullptr : set_device(dense->backend, &state.failure);
     state.failed = !device || !work(*device, &state.failure);
 }
 
-// With a thread for each item, up to a bound.
+// Launches a kernel with one thread for each item, up to the limit of blocks_for.
 template <typename... Parameters, typename... Arguments>
-void run(const as_dense *dense, const char *name, void (*kernel)(Parameters...), int64_t items,
-         const Arguments &...arguments)
+void launch_items(const as_dense *dense, const char *name, void (*kernel)(Parameters...),
+                  int64_t items, const Arguments &...arguments)
 {
-    attempt(dense, [&](const Device &device, as_error *err) {
+    with_device(dense, [&](const Device &device, as_error *err) {
         return launch(device, name, kernel, blocks_for(items), err, arguments...);
     });
 }
 
-// Chooses between a kernel's two forms, and gives it a thread for each slice.
+// Launches the V = WIDE or the V = 1 form of a kernel, with one thread for each slice.
 template <typename Kernel, typename... Arguments>
-void run_slices(const as_dense *dense, const char *name, bool is_wide, Kernel wide, Kernel narrow,
-                int64_t elements, const Arguments &...arguments)
+void launch_slices(const as_dense *dense, const char *name, bool is_wide, Kernel wide,
+                   Kernel narrow, int64_t elements, const Arguments &...arguments)
 {
-    run(dense, name, is_wide ? wide : narrow, is_wide ? elements / WIDE : elements, arguments...);
+    launch_items(dense, name, is_wide ? wide : narrow, is_wide ? elements / WIDE : elements,
+                 arguments...);
 }
 
 inline bool allows_wide(const void *data, as_dtype dtype)
@@ -66,17 +70,18 @@ inline bool allows_wide(const as_matrix &m)
     return m.cols % WIDE == 0 && m.stride % WIDE == 0 && allows_wide(m.data, m.dtype);
 }
 
-// One of the threads that share some work.
-struct Worker {
+// A thread's position in a grid-stride loop: its number among `count` threads.
+struct GridStride {
     uint32_t number, count;
 
-    __device__ static Worker of_grid()
+    __device__ static GridStride of_grid()
     {
         return {blockIdx.x * BLOCK + threadIdx.x, gridDim.x * BLOCK};
     }
 
-    // Calls visit(row, column) for its share of the slices. Neighbours take neighbouring slices,
-    // across the ends of rows too, and there is no division in the loop.
+    // Calls visit(row, column) for this thread's slices of a [rows][cols] matrix. The threads form
+    // a [count / width][width] tile that steps over the matrix, so narrow rows keep a warp busy and
+    // the loop needs no division.
     template <unsigned V, typename Visit>
     __device__ void for_slices(int64_t rows, int64_t cols, Visit visit) const
     {
@@ -120,41 +125,42 @@ __device__ inline void store(const as_matrix &m, int64_t row, int64_t col, const
     store(m.data, row * m.stride + col, m.dtype, slice);
 }
 
-// moves.cu
-void move(const as_dense *dense, const as_matrix_copy *moves, size_t count);
+// dense_copy.cu
+void copy_batch(const as_dense *dense, const as_matrix_copy *copies, size_t count);
 void add_rows(const as_dense *dense, as_matrix to, const as_row_gradient *from);
 
-// multiply.cu
-void multiply(const as_dense *dense, const as_gemm *product);
+// dense_gemm.cu
+void gemm(const as_dense *dense, const as_gemm *operands);
 void close_blas(Blas *blas);
 
-// layers.cu
+// dense_layers.cu
 void hadamard(const as_dense *dense, as_matrix to, as_matrix a, as_matrix b);
 void activate(const as_dense *dense, as_matrix y, const void *bias, bool relu, as_dropout dropout);
 void interact(const as_dense *dense, as_matrix y, as_matrix x, int vectors);
 void interact_backward(const as_dense *dense, as_matrix dx, as_matrix dy, as_matrix x, int vectors);
-void cell(const as_dense *dense, const as_lstm_cell *step);
-void cell_backward(const as_dense *dense, const as_lstm_cell *step, const float *dh, float *dc);
+void lstm_cell(const as_dense *dense, const as_lstm_cell *step);
+void lstm_cell_backward(const as_dense *dense, const as_lstm_cell *step, const float *dh,
+                        float *dc);
 
-// sums.cu
+// dense_reduce.cu
 void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain, void *dbias);
 void log_loss(const as_dense *dense, as_matrix logits, const float *labels, float scale,
               as_matrix gradient, double *totals);
-void square_sum(const as_dense *dense, as_matrix x, const uint32_t *count, double *total);
+void sum_squares(const as_dense *dense, as_matrix x, const uint32_t *count, double *total);
 
-// descend.cu
-void descend(const as_dense *dense, const as_optimizer_step *descent);
+// dense_optimizer.cu
+void optimizer_step(const as_dense *dense, const as_optimizer_step *step);
 
-// vectors.cu
-void blend(const as_dense *dense, float *to, const void *from, as_dtype dtype, size_t count,
-           float scale, bool adds);
+// dense_vectors.cu
+void scale_add(const as_dense *dense, float *to, const void *from, as_dtype dtype, size_t count,
+               float scale, bool accumulate);
 void gather(const as_dense *dense, float *values, const float *from, const uint32_t *positions,
             uint32_t count);
 void scatter(const as_dense *dense, float *to, const uint32_t *positions, const float *values,
              uint32_t count, float scale);
 
-// select.cu
-size_t selection_bytes(const as_dense *dense, uint32_t count);
-void select(const as_dense *dense, const as_topk *selection);
+// dense_topk.cu
+size_t topk_scratch_bytes(const as_dense *dense, uint32_t count);
+void topk(const as_dense *dense, const as_topk *args);
 
 } // namespace as

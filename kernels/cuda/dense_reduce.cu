@@ -1,5 +1,5 @@
-// The dense operations that sum over samples. One kernel leaves partial sums in the workspace, and
-// a second adds those in a fixed order. No atomics are used, so every run gives the same bits.
+// The dense operations that reduce over samples. One kernel leaves partial sums in the workspace,
+// and a second adds them in a fixed order, without atomics, so results are reproducible.
 #include "kernels/cuda/dense.cuh"
 
 namespace as
@@ -7,14 +7,17 @@ namespace as
 namespace
 {
 
-// Columns. Band b of n has the rows b, b + n, b + 2n and so on, and a row of `sums` to add them to.
+// Column sums, for the bias gradient
 
+// Applies the backward of ReLU and dropout to dy[rows][cols], and sums it into sums[bands][cols].
+// Band b has the rows b, b + bands, b + 2 bands and so on, and one thread takes each slice of a
+// band. With only one thread for each column, the GPU would be mostly idle.
 template <unsigned V>
 __global__ void __launch_bounds__(BLOCK)
-    gate_and_sum(as_matrix dy, as_matrix y, float gain, as_matrix sums, bool adds)
+    mask_and_sum(as_matrix dy, as_matrix y, float gain, as_matrix sums, bool accumulate)
 {
-    Worker::of_grid().for_slices<V>(sums.rows, sums.cols, [&](int64_t band, int64_t col) {
-        Slice<V> sum = adds ? load<V>(sums, band, col) : Slice<V>{};
+    GridStride::of_grid().for_slices<V>(sums.rows, sums.cols, [&](int64_t band, int64_t col) {
+        Slice<V> sum = accumulate ? load<V>(sums, band, col) : Slice<V>{};
         for (int64_t row = band; row < dy.rows; row += sums.rows) {
             Slice<V> gradient = load<V>(dy, row, col);
             if (y.data) {
@@ -29,133 +32,135 @@ __global__ void __launch_bounds__(BLOCK)
     });
 }
 
-// A team takes one column.
+// Adds bands[n][cols] to to[cols]. A thread group takes one column, and its lanes split the bands.
 __global__ void __launch_bounds__(BLOCK) add_bands(as_matrix to, as_matrix bands, uint32_t lanes)
 {
-    const Worker worker = Worker::of_grid();
-    const Team team(worker.number, worker.count, lanes);
-    for (int64_t col = team.first; col < to.cols; col += team.step) {
+    const GridStride self = GridStride::of_grid();
+    const ThreadGroup group(self.number, self.count, lanes);
+    for (int64_t col = group.first; col < to.cols; col += group.step) {
         float sum = 0;
-        for (int64_t band = team.lane; band < bands.rows; band += lanes)
+        for (int64_t band = group.lane; band < bands.rows; band += lanes)
             sum += static_cast<const float *>(bands.data)[band * bands.cols + col];
-        sum = team.total(sum);
-        if (team.lane == 0)
+        sum = group.sum_lanes(sum);
+        if (group.lane == 0)
             store(to, 0, col, Slice<1>{{load<1>(to, 0, col).at[0] + sum}});
     }
 }
 
-// Totals, in double precision. Each warp leaves one partial sum of each.
+// Scalar totals, in double precision. Each warp stores one partial sum for each total.
 
-constexpr int64_t MOST_WARPS = 4096;
-static_assert(2 * MOST_WARPS * sizeof(double) <= WORKSPACE_BYTES, "room for two totals");
+constexpr int64_t MAX_WARPS = 4096;
+static_assert(2 * MAX_WARPS * sizeof(double) <= WORKSPACE_BYTES, "the workspace holds two totals");
 
-__device__ void leave(double *partials, int total, double sum)
+__device__ void store_partial(double *partials, int total, double sum)
 {
-    const Worker worker = Worker::of_grid();
-    const Team warp(worker.number, worker.count, WARP);
-    sum = warp.total(sum);
+    const GridStride self = GridStride::of_grid();
+    const ThreadGroup warp(self.number, self.count, WARP);
+    sum = warp.sum_lanes(sum);
     if (warp.lane == 0)
-        partials[total * MOST_WARPS + warp.first] = sum;
+        partials[total * MAX_WARPS + warp.first] = sum;
 }
 
-// A warp takes one total.
+// One block, in which warp t adds partials[t][warps] to totals[t].
 __global__ void __launch_bounds__(BLOCK)
     add_partials(double *totals, uint32_t ntotals, const double *partials, uint32_t warps)
 {
-    const Team warp(threadIdx.x, BLOCK, WARP);
+    const ThreadGroup warp(threadIdx.x, BLOCK, WARP);
     double sum = 0;
     if (warp.first >= ntotals)
         return;
     for (uint32_t i = warp.lane; i < warps; i += WARP)
-        sum += partials[warp.first * MOST_WARPS + i];
-    sum = warp.total(sum);
+        sum += partials[warp.first * MAX_WARPS + i];
+    sum = warp.sum_lanes(sum);
     if (warp.lane == 0)
         totals[warp.first] += sum;
 }
 
-// Runs kernel(partials, arguments...), and adds up what it leaves.
+// Launches kernel(partials, arguments...), and then adds its partial sums to the totals.
 template <typename Kernel, typename... Arguments>
-void find_totals(const as_dense *dense, const char *name, Kernel kernel, int64_t items,
-                 double *totals, uint32_t ntotals, const Arguments &...arguments)
+void reduce_totals(const as_dense *dense, const char *name, Kernel kernel, int64_t items,
+                   double *totals, uint32_t ntotals, const Arguments &...arguments)
 {
     constexpr int64_t PER_THREAD = 4;
-    const int64_t threads = AS_MIN(AS_CEIL_DIV(items, PER_THREAD), MOST_WARPS * WARP);
+    const int64_t threads = AS_MIN(AS_CEIL_DIV(items, PER_THREAD), MAX_WARPS * WARP);
     auto *partials = static_cast<double *>(state_of(dense).workspace.data);
     if (items == 0)
         return;
-    run(dense, name, kernel, threads, partials, arguments...);
-    run(dense, "add_partials", add_partials, BLOCK, totals, ntotals, partials,
-        blocks_for(threads) * (BLOCK / WARP));
+    launch_items(dense, name, kernel, threads, partials, arguments...);
+    launch_items(dense, "add_partials", add_partials, BLOCK, totals, ntotals, partials,
+                 blocks_for(threads) * (BLOCK / WARP));
 }
 
+// Threads stride over the samples. Total 0 is the loss, and total 1 counts the correct predictions.
 __global__ void __launch_bounds__(BLOCK)
-    score_logits(double *partials, as_matrix logits, const float *labels, float scale,
-                 as_matrix gradient)
+    bce_with_logits(double *partials, as_matrix logits, const float *labels, float scale,
+                    as_matrix gradient)
 {
-    double loss = 0, right = 0;
-    Worker::of_grid().for_slices<1>(logits.rows, 1, [&](int64_t row, int64_t) {
+    double loss = 0, correct = 0;
+    GridStride::of_grid().for_slices<1>(logits.rows, 1, [&](int64_t row, int64_t) {
         const as_bce_result score = as_bce_with_logits(load<1>(logits, row, 0).at[0], labels[row]);
         loss += score.loss;
-        right += score.is_right;
+        correct += score.is_correct;
         if (gradient.data)
             store(gradient, row, 0, Slice<1>{{score.gradient * scale}});
     });
-    leave(partials, 0, loss);
-    leave(partials, 1, right);
+    store_partial(partials, 0, loss);
+    store_partial(partials, 1, correct);
 }
 
-// No float's square overflows a double.
+// Threads stride over the slices of x. No float's square overflows a double.
 template <unsigned V>
 __global__ void __launch_bounds__(BLOCK)
-    sum_squares(double *partials, as_matrix x, const uint32_t *count)
+    square_partials(double *partials, as_matrix x, const uint32_t *count)
 {
     const int64_t rows = count ? AS_MIN(int64_t{*count}, x.rows) : x.rows;
     double sum = 0;
-    Worker::of_grid().for_slices<V>(rows, x.cols, [&](int64_t row, int64_t col) {
+    GridStride::of_grid().for_slices<V>(rows, x.cols, [&](int64_t row, int64_t col) {
         const Slice<V> slice = load<V>(x, row, col);
         for (const double value : slice.at)
             sum += value * value;
     });
-    leave(partials, 0, sum);
+    store_partial(partials, 0, sum);
 }
 
 } // namespace
 
 void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain, void *dbias)
 {
-    constexpr int64_t FEWEST_ROWS = 8, MOST_BANDS = 1024, ROOM = WORKSPACE_BYTES / sizeof(float);
+    constexpr int64_t MIN_ROWS = 8, MAX_BANDS = 1024, CAPACITY = WORKSPACE_BYTES / sizeof(float);
     if (as_matrix_is_empty(dy))
         return;
-    const int64_t bands = AS_MIN(AS_MIN(dy.rows / FEWEST_ROWS, MOST_BANDS), ROOM / dy.cols);
+    const int64_t bands = AS_MIN(AS_MIN(dy.rows / MIN_ROWS, MAX_BANDS), CAPACITY / dy.cols);
     const bool is_direct = bands <= 1;
     const as_matrix bias = as_matrix_at(dbias, dy.dtype, 1, dy.cols);
     const as_matrix sums =
         is_direct ? bias : as_matrix_at(state_of(dense).workspace.data, AS_FP32, bands, dy.cols);
-    run_slices(dense, "gate_and_sum", allows_wide(dy) && allows_wide(y) && allows_wide(sums),
-               gate_and_sum<WIDE>, gate_and_sum<1>, sums.rows * sums.cols, dy, y, gain, sums,
-               is_direct);
+    launch_slices(dense, "mask_and_sum", allows_wide(dy) && allows_wide(y) && allows_wide(sums),
+                  mask_and_sum<WIDE>, mask_and_sum<1>, sums.rows * sums.cols, dy, y, gain, sums,
+                  is_direct);
     if (!is_direct) {
-        const uint32_t lanes = lanes_for(bands / FEWEST_ROWS);
-        run(dense, "add_bands", add_bands, dy.cols * lanes, bias, sums, lanes);
+        const uint32_t lanes = lanes_for(bands / MIN_ROWS);
+        launch_items(dense, "add_bands", add_bands, dy.cols * lanes, bias, sums, lanes);
     }
 }
 
 void log_loss(const as_dense *dense, as_matrix logits, const float *labels, float scale,
               as_matrix gradient, double *totals)
 {
-    find_totals(dense, "score_logits", score_logits, logits.rows, totals, 2, logits, labels, scale,
-                gradient);
+    reduce_totals(dense, "bce_with_logits", bce_with_logits, logits.rows, totals, 2, logits, labels,
+                  scale, gradient);
 }
 
-void square_sum(const as_dense *dense, as_matrix x, const uint32_t *count, double *total)
+void sum_squares(const as_dense *dense, as_matrix x, const uint32_t *count, double *total)
 {
     if (!count && x.stride == x.cols)
         x = as_matrix_flatten(x);
     if (allows_wide(x))
-        find_totals(dense, "sum_squares", sum_squares<WIDE>, x.rows * x.cols / WIDE, total, 1, x,
-                    count);
+        reduce_totals(dense, "square_partials", square_partials<WIDE>, x.rows * x.cols / WIDE,
+                      total, 1, x, count);
     else
-        find_totals(dense, "sum_squares", sum_squares<1>, x.rows * x.cols, total, 1, x, count);
+        reduce_totals(dense, "square_partials", square_partials<1>, x.rows * x.cols, total, 1, x,
+                      count);
 }
 
 } // namespace as

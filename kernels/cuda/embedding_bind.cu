@@ -1,5 +1,5 @@
-// Binding on a GPU: fits lanes to each table, deals out the blocks of every launch, and lays out
-// the scratch space.
+// Binds embedding bags on a GPU: chooses each table's load width and thread group size, assigns the
+// blocks of every launch to tables and lookups, and carves up the scratch space.
 #include "kernels/cuda/cuda.cuh"
 
 #include <cstdlib>
@@ -14,13 +14,20 @@ bool is_aligned(const void *pointer)
     return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
 }
 
-// The widest load that every row of every buffer allows.
-void fit_lanes(Table &table, const Lookup *lookup, const Lookup *end)
+// Whether the arrays that are accessed a slice at a time all allow 16-byte loads.
+bool has_aligned_arrays(const Table &table)
 {
-    bool aligned = table.dim % 4 == 0 && is_aligned(table.weights) &&
-                   is_aligned(table.first_moment) && is_aligned(table.gradient.values) &&
-                   (as_optimizers[table.optimizer].second_moment != AS_PER_WEIGHT ||
-                    is_aligned(table.second_moment));
+    const bool is_per_weight = as_optimizers[table.optimizer].second_moment == AS_PER_WEIGHT;
+    if (is_per_weight && !is_aligned(table.second_moment))
+        return false;
+    return is_aligned(table.weights) && is_aligned(table.first_moment) &&
+           is_aligned(table.gradient.values);
+}
+
+// Chooses the widest load that every row of every buffer allows, and enough lanes to cover a row.
+void choose_group_shape(Table &table, const Lookup *lookup, const Lookup *end)
+{
+    bool aligned = table.dim % 4 == 0 && has_aligned_arrays(table);
     for (; lookup < end; lookup++)
         aligned &= lookup->stride % 4 == 0 && is_aligned(lookup->output) &&
                    is_aligned(lookup->output_gradient);
@@ -28,9 +35,9 @@ void fit_lanes(Table &table, const Lookup *lookup, const Lookup *end)
     table.lanes = lanes_for(AS_CEIL_DIV(table.dim, table.vector));
 }
 
-// Ends an owner's range of blocks, which is where the next owner's starts.
+// Gives a table or lookup the blocks for `threads`. The next one's blocks start where these end.
 template <typename Owner>
-void deal(Owner *owner, int grid, uint64_t threads)
+void assign_blocks(Owner *owner, int grid, uint64_t threads)
 {
     owner[1].first_block[grid] = owner->first_block[grid] + blocks_for(threads);
 }
@@ -38,28 +45,30 @@ void deal(Owner *owner, int grid, uint64_t threads)
 void describe_table(Table *table, Lookup *first, Lookup *end, as_carver *scratch)
 {
     bool needs_sources = end - first > 1;
-    fit_lanes(*table, first, end);
+    choose_group_shape(*table, first, end);
     for (Lookup *lookup = first; lookup < end; lookup++) {
         lookup->first_id = table->first_id + table->ids;
-        deal(lookup, FORWARD, uint64_t{lookup->samples} * table->lanes);
-        deal(lookup, KEYS, AS_MAX(lookup->count, lookup->samples));
+        assign_blocks(lookup, FORWARD, uint64_t{lookup->samples} * table->lanes);
+        assign_blocks(lookup, KEYS, AS_MAX(lookup->count, lookup->samples));
         needs_sources |= lookup->id_weights || lookup->pooling == AS_MEAN;
         table->ids += lookup->count;
         table->output_gradient = lookup->output_gradient;
         table->stride = lookup->stride;
     }
     if (needs_sources)
-        table->sources = static_cast<Source *>(as_carve(scratch, table->ids, sizeof(Source)));
+        table->sources =
+            static_cast<GradientSource *>(as_carve(scratch, table->ids, sizeof(GradientSource)));
 
-    // Only the device will know how many rows are distinct, so there are blocks for the most.
+    // Only the device will know how many rows are distinct, so the grid fits the upper bound.
     const as_row_gradient &gradient = table->gradient;
     const auto rows = static_cast<uint64_t>(table->rows);
-    deal(table, ROWS, AS_MAX(AS_MIN(rows, table->ids), 1) * table->lanes);
-    deal(table, UPDATE, AS_MAX(gradient.rows ? gradient.capacity : table->rows, 1) * table->lanes);
+    assign_blocks(table, ROWS, AS_MAX(AS_MIN(rows, table->ids), 1) * table->lanes);
+    assign_blocks(table, UPDATE,
+                  AS_MAX(gradient.rows ? gradient.capacity : table->rows, 1) * table->lanes);
     size_t items = table->ids;
     for (int level = 0; level < static_cast<int>(LEVELS); level++) {
-        items /= FAN;
-        deal(table, PARTIALS + level, items * table->lanes);
+        items /= FAN_IN;
+        assign_blocks(table, PARTIALS + level, items * table->lanes);
         table->partials[level] =
             static_cast<float *>(as_carve(scratch, items * table->dim, sizeof(float)));
     }
@@ -67,13 +76,13 @@ void describe_table(Table *table, Lookup *first, Lookup *end, as_carver *scratch
     table[1].first_key = table->first_key + (table->ids > 0 ? AS_MAX(rows, 1) : 0);
 }
 
-bool describe(Bound &b, as_carver *scratch, as_error *err)
+bool describe(BoundBags &b, as_carver *scratch, as_error *err)
 {
-    constexpr size_t MOST_OWNERS = 100000; // keeps every grid below 2^31 blocks
+    constexpr size_t MAX_OWNERS = 100000; // keeps every grid below 2^31 blocks
     const as_bags &bags = b.bound.bags;
-    if (AS_MAX(bags.ntables, bags.nlookups) > MOST_OWNERS)
+    if (AS_MAX(bags.ntables, bags.nlookups) > MAX_OWNERS)
         return as_fail(err, AS_TOO_LARGE, "one call on a GPU takes up to %zu tables and lookups",
-                       MOST_OWNERS);
+                       MAX_OWNERS);
     b.tables = static_cast<Table *>(as_pool_alloc(&b.pool, bags.ntables + 1, sizeof(Table), err));
     b.lookups =
         static_cast<Lookup *>(as_pool_alloc(&b.pool, bags.nlookups + 1, sizeof(Lookup), err));
@@ -102,44 +111,44 @@ bool describe(Bound &b, as_carver *scratch, as_error *err)
         b.values[half] = static_cast<uint32_t *>(as_carve(scratch, b.ids, sizeof(uint32_t)));
     }
     b.run_starts = static_cast<uint32_t *>(as_carve(scratch, size_t{b.ids} + 1, sizeof(uint32_t)));
-    if (!sort_space(b, &b.cub_bytes, err))
+    if (!cub_scratch_bytes(b, &b.cub_bytes, err))
         return false;
-    b.cub_space = as_carve(scratch, b.cub_bytes, 1);
+    b.cub_scratch = as_carve(scratch, b.cub_bytes, 1);
     return true;
 }
 
-bool send(const Bound &b, as_error *err)
+bool upload_descriptors(const BoundBags &b, as_error *err)
 {
     as_backend *backend = b.bound.backend;
-    const int no = 0;
+    const int cleared = 0;
     return backend->ops->upload(backend, const_cast<Table *>(b.call.tables), b.tables,
                                 (b.call.ntables + 1) * sizeof(Table), err) &&
            backend->ops->upload(backend, const_cast<Lookup *>(b.call.lookups), b.lookups,
                                 (b.call.nlookups + 1) * sizeof(Lookup), err) &&
-           backend->ops->upload(backend, b.call.faulted, &no, sizeof no, err);
+           backend->ops->upload(backend, b.call.faulted, &cleared, sizeof cleared, err);
 }
 
 } // namespace
 
 bool scratch_bytes(as_backend *backend, const as_bags *bags, size_t *bytes, as_error *err)
 {
-    Bound b = {};
-    as_carver nowhere = {};
-    b.bound = {backend, *bags};
-    const bool ok = enter(backend, err) && describe(b, &nowhere, err);
+    BoundBags b = {};
+    as_carver sizer = {};
+    b.bound = {.backend = backend, .bags = *bags};
+    const bool ok = set_device(backend, err) && describe(b, &sizer, err);
     as_pool_clear(&b.pool);
-    *bytes = nowhere.used;
+    *bytes = sizer.used;
     return ok;
 }
 
 as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_error *err)
 {
-    auto *b = static_cast<Bound *>(as_alloc(1, sizeof(Bound), err));
+    auto *b = static_cast<BoundBags *>(as_alloc(1, sizeof(BoundBags), err));
     if (!b)
         return nullptr;
-    as_carver carver = {static_cast<char *>(scratch), 0};
-    b->bound = {backend, *bags};
-    if (enter(backend, err) && describe(*b, &carver, err) && send(*b, err))
+    as_carver carver = {.base = static_cast<char *>(scratch)};
+    b->bound = {.backend = backend, .bags = *bags};
+    if (set_device(backend, err) && describe(*b, &carver, err) && upload_descriptors(*b, err))
         return &b->bound;
     unbind(&b->bound);
     return nullptr;
@@ -147,7 +156,7 @@ as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_
 
 void unbind(as_bound_bags *bound)
 {
-    auto *b = reinterpret_cast<Bound *>(bound);
+    auto *b = reinterpret_cast<BoundBags *>(bound);
     as_pool_clear(&b->pool);
     free(b);
 }
@@ -155,13 +164,13 @@ void unbind(as_bound_bags *bound)
 bool wait(as_bound_bags *bound, bool *faulted, as_error *err)
 {
     as_backend *backend = bound->backend;
-    int *flag = reinterpret_cast<Bound *>(bound)->call.faulted;
-    const int no = 0;
+    int *flag = reinterpret_cast<BoundBags *>(bound)->call.faulted;
+    const int cleared = 0;
     int raised = 0;
     if (!backend->ops->download(backend, &raised, flag, sizeof raised, err))
         return false;
     *faulted = raised != 0;
-    return !raised || backend->ops->upload(backend, flag, &no, sizeof no, err);
+    return !raised || backend->ops->upload(backend, flag, &cleared, sizeof cleared, err);
 }
 
 } // namespace as

@@ -1,4 +1,13 @@
-// The first half of the backward pass: sorts all tables' ids at once, and finds the runs.
+// The first half of the backward pass, which groups the ids by row.
+//
+//     make_keys    key = the table's first key + id; the value leads to the id's gradient
+//     CUB sort     one stable radix sort for all tables, on only as many bits as the keys need
+//     mark_runs    1 wherever the key changes
+//     CUB scan     turns the marks into each id's run number
+//     list_runs    each run's start and key
+//
+// Each kernel has one thread for each id. The number of runs stays on the device, so the host never
+// waits.
 #include "kernels/cuda/subwarp.cuh"
 
 #include <cub/device/device_radix_sort.cuh>
@@ -9,7 +18,7 @@ namespace as
 namespace
 {
 
-// The bag that holds a position. Whatever the offsets are, the answer is one of the samples.
+// The sample whose bag holds position `at`, by binary search. Even with bad offsets it is in range.
 __device__ uint32_t find_sample(const as_bag_lookup &lookup, uint32_t at)
 {
     uint32_t low = 0;
@@ -23,22 +32,23 @@ __device__ uint32_t find_sample(const as_bag_lookup &lookup, uint32_t at)
     return low;
 }
 
-// A thread for each id. A bad id stands in for row 0, so that later kernels stay in bounds.
+// Each lookup owns a range of blocks. A thread takes an id, not a bag, so uneven bags cause no
+// imbalance. A bad id is replaced by row 0, so that later kernels stay in bounds.
 template <typename Key>
-__global__ void __launch_bounds__(BLOCK) make_keys(Call call, Key *keys, uint32_t *values)
+__global__ void __launch_bounds__(BLOCK) make_keys(BagsCall call, Key *keys, uint32_t *values)
 {
-    const Place<Lookup> place = locate(call.lookups, call.nlookups, KEYS);
-    const Lookup lookup = place.owner;
+    const BlockRange<Lookup> range = find_range(call.lookups, call.nlookups, KEYS);
+    const Lookup lookup = range.owner;
     const Table &table = call.tables[lookup.table];
-    bool sound = true;
+    bool valid = true;
 
-    for (uint32_t sample = place.thread; sample < lookup.samples; sample += place.threads)
-        sound &= is_sound(lookup, sample, lookup.offsets[sample], lookup.offsets[sample + 1]);
+    for (uint32_t sample = range.thread; sample < lookup.samples; sample += range.threads)
+        valid &= bag_is_valid(lookup, sample, lookup.offsets[sample], lookup.offsets[sample + 1]);
 
-    for (uint32_t at = place.thread; at < lookup.count; at += place.threads) {
+    for (uint32_t at = range.thread; at < lookup.count; at += range.threads) {
         const uint32_t id = __ldg(lookup.ids + at), sample = find_sample(lookup, at);
         const uint32_t in_call = lookup.first_id + at, in_table = in_call - table.first_id;
-        sound &= id < table.rows;
+        valid &= id < table.rows;
         keys[in_call] = static_cast<Key>(table.first_key + (id < table.rows ? id : 0));
         values[in_call] = table.sources ? in_table : sample;
         if (table.sources) {
@@ -48,7 +58,7 @@ __global__ void __launch_bounds__(BLOCK) make_keys(Call call, Key *keys, uint32_
             table.sources[in_table] = {lookup.output_gradient + sample * lookup.stride, scale};
         }
     }
-    if (!sound)
+    if (!valid)
         *call.faulted = 1;
 }
 
@@ -59,39 +69,40 @@ __global__ void __launch_bounds__(BLOCK) mark_runs(const Key *keys, uint32_t cou
         marks[i] = i == 0 || keys[i] != keys[i - 1];
 }
 
+// The thread at the start of each run writes that run's entry.
 template <typename Key>
 __global__ void __launch_bounds__(BLOCK)
-    list_runs(const Key *keys, const uint32_t *ranks, uint32_t count, uint32_t *starts,
+    list_runs(const Key *keys, const uint32_t *run_ids, uint32_t count, uint32_t *starts,
               uint32_t *run_keys)
 {
     for (uint32_t i = blockIdx.x * BLOCK + threadIdx.x; i < count; i += gridDim.x * BLOCK) {
-        if (i == 0 || ranks[i] != ranks[i - 1]) {
-            starts[ranks[i] - 1] = i;
-            run_keys[ranks[i] - 1] = static_cast<uint32_t>(keys[i]);
+        if (i == 0 || run_ids[i] != run_ids[i - 1]) {
+            starts[run_ids[i] - 1] = i;
+            run_keys[run_ids[i] - 1] = static_cast<uint32_t>(keys[i]);
         }
         if (i == count - 1)
-            starts[ranks[i]] = count;
+            starts[run_ids[i]] = count;
     }
 }
 
 template <typename Key>
-bool sort_space_as(const Bound &b, size_t *bytes, as_error *err)
+bool cub_scratch_bytes_as(const BoundBags &b, size_t *bytes, as_error *err)
 {
     cub::DoubleBuffer<Key> keys;
     cub::DoubleBuffer<uint32_t> values;
-    uint32_t *ranks = nullptr;
+    uint32_t *run_ids = nullptr;
     const int count = static_cast<int>(b.ids);
     size_t sort = 0, scan = 0;
     const bool ok =
         CHECK(cub::DeviceRadixSort::SortPairs(nullptr, sort, keys, values, count, 0, b.key_bits),
               err) &&
-        CHECK(cub::DeviceScan::InclusiveSum(nullptr, scan, ranks, ranks, count), err);
+        CHECK(cub::DeviceScan::InclusiveSum(nullptr, scan, run_ids, run_ids, count), err);
     *bytes = AS_MAX(sort, scan);
     return ok;
 }
 
 template <typename Key>
-bool find_runs_as(const Device &device, const Bound &b, Runs *runs, as_error *err)
+bool find_runs_as(const Device &device, const BoundBags &b, Runs *runs, as_error *err)
 {
     cub::DoubleBuffer<Key> keys(static_cast<Key *>(b.keys[0]), static_cast<Key *>(b.keys[1]));
     cub::DoubleBuffer<uint32_t> values(b.values[0], b.values[1]);
@@ -102,33 +113,35 @@ bool find_runs_as(const Device &device, const Bound &b, Runs *runs, as_error *er
         return false;
     if (count == 0)
         return true;
-    if (!CHECK(cub::DeviceRadixSort::SortPairs(b.cub_space, space, keys, values, count, 0,
+    if (!CHECK(cub::DeviceRadixSort::SortPairs(b.cub_scratch, space, keys, values, count, 0,
                                                b.key_bits, device.stream),
                err))
         return false;
 
     // The sort's two spare buffers are free again.
-    uint32_t *ranks = values.Alternate();
+    uint32_t *run_ids = values.Alternate();
     auto *run_keys = reinterpret_cast<uint32_t *>(keys.Alternate());
-    *runs = {values.Current(), ranks, b.run_starts, run_keys};
+    *runs = {
+        .values = values.Current(), .run_ids = run_ids, .starts = b.run_starts, .keys = run_keys};
     const uint32_t blocks = blocks_for(b.ids);
-    return launch(device, "mark_runs", mark_runs<Key>, blocks, err, keys.Current(), b.ids, ranks) &&
-           CHECK(cub::DeviceScan::InclusiveSum(b.cub_space, space, ranks, ranks, count,
+    return launch(device, "mark_runs", mark_runs<Key>, blocks, err, keys.Current(), b.ids,
+                  run_ids) &&
+           CHECK(cub::DeviceScan::InclusiveSum(b.cub_scratch, space, run_ids, run_ids, count,
                                                device.stream),
                  err) &&
-           launch(device, "list_runs", list_runs<Key>, blocks, err, keys.Current(), ranks, b.ids,
+           launch(device, "list_runs", list_runs<Key>, blocks, err, keys.Current(), run_ids, b.ids,
                   b.run_starts, run_keys);
 }
 
 } // namespace
 
-bool sort_space(const Bound &bound, size_t *bytes, as_error *err)
+bool cub_scratch_bytes(const BoundBags &bound, size_t *bytes, as_error *err)
 {
-    return bound.key_bits > 32 ? sort_space_as<uint64_t>(bound, bytes, err)
-                               : sort_space_as<uint32_t>(bound, bytes, err);
+    return bound.key_bits > 32 ? cub_scratch_bytes_as<uint64_t>(bound, bytes, err)
+                               : cub_scratch_bytes_as<uint32_t>(bound, bytes, err);
 }
 
-bool find_runs(const Device &device, const Bound &bound, Runs *runs, as_error *err)
+bool find_runs(const Device &device, const BoundBags &bound, Runs *runs, as_error *err)
 {
     return bound.key_bits > 32 ? find_runs_as<uint64_t>(device, bound, runs, err)
                                : find_runs_as<uint32_t>(device, bound, runs, err);

@@ -1,6 +1,15 @@
-// How threads share out rows. A team of `lanes` neighbouring threads takes one bag or one row at a
-// time, and each lane a slice of `vector` columns; a row wider than the team takes several turns.
-// Both numbers are fitted to each table, so narrow tables waste no lanes beside wide ones.
+// How threads map to rows, and the vectorised loads that all kernels use.
+//
+// A thread group is `lanes` consecutive threads of one warp, and takes one bag or row at a time.
+// Each lane holds a slice of V consecutive columns, so the group's loads are coalesced. A row wider
+// than lanes x V takes several iterations. Both numbers are chosen for each table:
+//
+//     dim   dtype   V   lanes   groups in a warp
+//     16    fp16    8   2       16
+//     128   fp16    8   16      2
+//     256   fp32    4   32      1, with 2 iterations for each row
+//
+// A whole warp for each row would leave most lanes idle on narrow tables.
 #pragma once
 
 #include "kernels/cuda/cuda.cuh"
@@ -10,15 +19,16 @@
 namespace as
 {
 
-// The table or lookup that owns this block, and this thread's place among that owner's threads.
+// The range of blocks that this one is in: its table or lookup, and this thread's index in it.
 template <typename Owner>
-struct Place {
+struct BlockRange {
     const Owner &owner;
     uint32_t thread, threads;
 };
 
+// A binary search for blockIdx.x. All threads of a block read the same addresses, so it is cheap.
 template <typename Owner>
-__device__ inline Place<Owner> locate(const Owner *owners, uint32_t count, int grid)
+__device__ inline BlockRange<Owner> find_range(const Owner *owners, uint32_t count, int grid)
 {
     uint32_t low = 0;
     for (uint32_t high = count; high - low > 1;) {
@@ -32,36 +42,37 @@ __device__ inline Place<Owner> locate(const Owner *owners, uint32_t count, int g
     return {owners[low], (blockIdx.x - first) * BLOCK + threadIdx.x, (end - first) * BLOCK};
 }
 
-struct Team {
+struct ThreadGroup {
     uint32_t lane, lanes;
-    uint32_t first, step; // the items that it takes
+    uint32_t first, step; // it takes the items first, first + step, and so on
 
-    __device__ Team(uint32_t thread, uint32_t threads, uint32_t size)
+    __device__ ThreadGroup(uint32_t thread, uint32_t threads, uint32_t size)
         : lane(thread & (size - 1)), lanes(size), first(thread / size), step(threads / size)
     {
     }
 
     template <typename Owner>
-    __device__ Team(const Place<Owner> &place, uint32_t size)
-        : Team(place.thread, place.threads, size)
+    __device__ ThreadGroup(const BlockRange<Owner> &range, uint32_t size)
+        : ThreadGroup(range.thread, range.threads, size)
     {
     }
 
+    // The group's lanes in its warp. Shuffles name only these, as other groups may have diverged.
     __device__ unsigned mask() const
     {
         return (~0U >> (WARP - lanes)) << (threadIdx.x % WARP - lane);
     }
 
-    // Every lane of the team must call these two.
+    // A butterfly all-reduce, and a broadcast from lane 0. Every lane of the group must call them.
     template <typename T>
-    __device__ T total(T value) const
+    __device__ T sum_lanes(T value) const
     {
         for (uint32_t distance = lanes / 2; distance > 0; distance /= 2)
             value += __shfl_xor_sync(mask(), value, static_cast<int>(distance));
         return value;
     }
 
-    __device__ float from_leader(float value) const
+    __device__ float broadcast(float value) const
     {
         return __shfl_sync(mask(), value, 0, static_cast<int>(lanes));
     }
@@ -76,15 +87,15 @@ template <> struct Word<8> { using Type = uint2; };
 template <> struct Word<16> { using Type = uint4; };
 // clang-format on
 
-// V elements as they lie in memory, which must be aligned to the lesser of their size and 16.
+// V elements in their storage type. Their address must be aligned to min(their size, 16 bytes).
 template <typename T, unsigned V>
 struct Packed {
     using Type = typename Word<AS_MIN(V * sizeof(T), 16)>::Type;
     static constexpr unsigned WORDS = V * sizeof(T) / sizeof(Type);
     Type words[WORDS];
 
-    // For memory that no thread of the kernel writes.
-    __device__ static Packed fetch(const T *from)
+    // Loads through the read-only cache, so no thread of the kernel may write this memory.
+    __device__ static Packed load_readonly(const T *from)
     {
         Packed packed;
         for (unsigned w = 0; w < WORDS; w++)
@@ -107,7 +118,7 @@ struct Packed {
     }
 };
 
-// V columns in registers.
+// V consecutive columns, as fp32 in registers.
 template <unsigned V>
 struct Slice {
     float at[V] = {};
@@ -161,10 +172,10 @@ struct Term {
     float scale;
 };
 
-// Adds term(i) for i in [first, end), in order. A thread waits long for each load, so it starts
-// several before it uses any.
+// Adds term(i) to the sum for i in [first, end), in order. Rows are at random addresses, so a
+// thread issues several loads before it uses any, to hide their latency.
 template <typename T, unsigned V, typename Terms>
-__device__ inline void accumulate(Slice<V> &sum, uint32_t first, uint32_t end, Terms term)
+__device__ inline void sum_rows(Slice<V> &sum, uint32_t first, uint32_t end, Terms term)
 {
     constexpr unsigned IN_FLIGHT = 4;
     for (; first < end; first += IN_FLIGHT) {
@@ -173,7 +184,7 @@ __device__ inline void accumulate(Slice<V> &sum, uint32_t first, uint32_t end, T
         for (unsigned i = 0; i < IN_FLIGHT; i++)
             terms[i] = first + i < end ? term(first + i) : Term<T>{};
         for (unsigned i = 0; i < IN_FLIGHT; i++)
-            rows[i] = terms[i].row ? Packed<T, V>::fetch(terms[i].row) : Packed<T, V>{};
+            rows[i] = terms[i].row ? Packed<T, V>::load_readonly(terms[i].row) : Packed<T, V>{};
         for (unsigned i = 0; i < IN_FLIGHT; i++)
             sum.add(terms[i].scale, Slice<V>::unpack(rows[i]));
     }
@@ -190,7 +201,7 @@ __device__ inline void dispatch_halves(const Table &table, const Arguments &...a
         Work<Half, 1>::run(table, arguments...);
 }
 
-// Runs Work<element type, vector>::run for the table. All threads of a block go the same way.
+// Calls Work<element type, V>::run for the table. A block has one table, so no warp diverges here.
 template <template <typename, unsigned> class Work, typename... Arguments>
 __device__ inline void dispatch(const Table &table, const Arguments &...arguments)
 {
@@ -205,8 +216,8 @@ __device__ inline void dispatch(const Table &table, const Arguments &...argument
 }
 
 // Whether a bag's offsets are in order and inside the lookup's ids.
-__device__ inline bool is_sound(const as_bag_lookup &lookup, uint32_t sample, uint32_t first,
-                                uint32_t end)
+__device__ inline bool bag_is_valid(const as_bag_lookup &lookup, uint32_t sample, uint32_t first,
+                                    uint32_t end)
 {
     return first <= end && end <= lookup.count && (sample > 0 || first == 0) &&
            (sample + 1 < lookup.samples || end == lookup.count);

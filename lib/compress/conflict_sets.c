@@ -57,7 +57,7 @@ static bool build_sets(struct conflict_sets *all, struct as_pool *pool, struct a
 }
 
 /* Lists the bit numbers of the non-empty sets, ordered by size and then by bit. */
-static bool order_sets(const struct conflict_sets *all, as_entry **order, size_t *count,
+static bool order_sets(const struct conflict_sets *all, as_sort_entry **order, size_t *count,
                        struct as_pool *pool, struct as_error *err)
 {
     uint32_t largest = 0;
@@ -103,7 +103,7 @@ bool as_conflict_sets_choose(const struct as_bloom_filter *filter, uint32_t seed
 {
     struct conflict_sets all = {
         .filter = filter, .positives = positives, .random = as_random_stream(seed, "conflicts")};
-    as_entry *order;
+    as_sort_entry *order;
     size_t nsets;
     if (!AS_POOL_NEW(pool, all.is_chosen, positives->count, err) || !build_sets(&all, pool, err) ||
         !order_sets(&all, &order, &nsets, pool, err))

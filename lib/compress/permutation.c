@@ -18,7 +18,7 @@ static unsigned entry_bits(const struct as_permutation *permutation)
 }
 
 /* Allocates `sources`, and 2 * count keys: the sort needs as much scratch space as input. */
-static bool prepare_sort(struct as_permutation *permutation, as_entry **keys, struct as_pool *pool,
+static bool prepare_sort(struct as_permutation *permutation, as_sort_entry **keys, struct as_pool *pool,
                          struct as_error *err)
 {
     return AS_POOL_NEW(pool, permutation->sources, permutation->count, err) &&
@@ -29,7 +29,7 @@ bool as_permutation_sort(struct as_permutation *permutation, const float *values
                          struct as_pool *pool, struct as_error *err)
 {
     const uint32_t count = permutation->count;
-    as_entry *keys;
+    as_sort_entry *keys;
     if (!prepare_sort(permutation, &keys, pool, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
@@ -101,7 +101,7 @@ bool as_permutation_read_indices(struct as_permutation *permutation, struct as_b
                                  struct as_error *err)
 {
     const uint32_t count = permutation->count, sign = has_signs(permutation) ? SIGN : 0;
-    as_entry *keys;
+    as_sort_entry *keys;
     if (!prepare_sort(permutation, &keys, pool, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {

@@ -30,7 +30,7 @@ void as_reducer_place_buffers(struct as_reducer *r, struct as_carver *device,
     r->indices = as_carve(device, capacity, sizeof *r->indices);
     r->found = as_carve(device, 1, sizeof *r->found);
     r->scratch = as_carve(
-        device, selects ? r->dense->ops->selection_bytes(r->dense, r->max_elements) : 0, 1);
+        device, selects ? r->dense->ops->topk_scratch_bytes(r->dense, r->max_elements) : 0, 1);
     r->host_values = host ? as_carve(host, capacity, sizeof *r->values) : r->values;
     r->host_indices = host ? as_carve(host, indices, sizeof *r->indices) : r->indices;
 }
@@ -77,7 +77,7 @@ static bool add_entries(const struct as_reducer *r, float *to, struct as_sparse_
         if (entries.indices)
             dense->ops->scatter(dense, to, indices, values, count, subtracts ? -1 : 1);
         else if (subtracts)
-            dense->ops->blend(dense, to + first, values, AS_FP32, count, -1, true);
+            dense->ops->scale_add(dense, to + first, values, AS_FP32, count, -1, true);
         else
             as_dense_add(dense, as_matrix_at(to + first, AS_FP32, 1, count),
                          as_matrix_at(values, AS_FP32, 1, count));
@@ -137,14 +137,14 @@ static bool sparsify(struct as_reducer *r, const float *x, uint32_t elements, ui
     const struct as_topk selection = {
         .x = x,
         .count = elements,
-        .most = k,
+        .k = k,
         .threshold = (float)grace->threshold,
         .indices = r->indices,
         .values = r->values,
         .found = r->found,
         .scratch = r->scratch,
     };
-    r->dense->ops->select(r->dense, &selection);
+    r->dense->ops->topk(r->dense, &selection);
     if (!r->dense->ops->wait(r->dense, err) || !to_host(r, &kept->count, r->found, 1, err))
         return false;
     return to_host(r, r->host_indices, r->indices, kept->count, err) &&
@@ -170,7 +170,7 @@ bool as_reducer_encode(struct as_reducer *r, const struct as_gradient *g, float 
     if (!prepare(r, g, err))
         return false;
     if (x != g->data)
-        r->dense->ops->blend(r->dense, x, g->data, g->dtype, g->elements, scale, has_residual);
+        r->dense->ops->scale_add(r->dense, x, g->data, g->dtype, g->elements, scale, has_residual);
     if (!sparsify(r, x, g->elements, (uint32_t)seed, err))
         return false;
 
@@ -204,7 +204,7 @@ static bool store_gradient(const struct as_reducer *r, const struct as_gradient 
                            struct as_error *err)
 {
     const struct as_dense *dense = r->dense;
-    dense->ops->blend(dense, g->dtype == AS_FP32 ? g->data : r->work, r->work, AS_FP32, g->elements,
+    dense->ops->scale_add(dense, g->dtype == AS_FP32 ? g->data : r->work, r->work, AS_FP32, g->elements,
                       scale, false);
     if (g->dtype != AS_FP32)
         as_dense_copy(dense, as_matrix_at(g->data, g->dtype, 1, g->elements), work_matrix(r, g));

@@ -38,7 +38,7 @@ static bool gradient_norm(const struct as_adam *adam, double *norm, struct as_er
         return false;
     for (size_t p = 0; p < params->count; p++)
         if (params->items[p].has_gradient)
-            dense->ops->square_sum(dense, as_param_matrix(params, p, &params->gradients), NULL,
+            dense->ops->sum_squares(dense, as_param_matrix(params, p, &params->gradients), NULL,
                                    adam->squared_norm.data);
     if (!dense->ops->wait(dense, err) ||
         !backend->ops->download(backend, &sum, adam->squared_norm.data, sizeof sum, err))
@@ -54,17 +54,17 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double max_norm, s
     if (!gradient_norm(adam, &norm, err))
         return false;
     struct as_optimizer_step update = {
-        .optimizer = AS_ADAM, .scale = (float)as_clipping_factor(norm, max_norm), .clears = true};
+        .optimizer = AS_ADAM, .scale = (float)as_clipping_factor(norm, max_norm), .zero_grad = true};
     for (size_t p = 0; isfinite(norm) && p < params->count; p++) {
         if (!params->items[p].has_gradient)
             continue;
-        update.rates =
+        update.hparams =
             as_hparams_at(++adam->steps[p], learning_rate, adam->epsilon, adam->beta1, adam->beta2);
         update.weights = as_param_matrix(params, p, &params->values);
         update.gradient = as_param_matrix(params, p, &params->gradients);
-        update.first = as_param_matrix(params, p, &adam->exp_avg).data;
-        update.second = as_param_matrix(params, p, &adam->exp_avg_sq).data;
-        params->dense->ops->descend(params->dense, &update);
+        update.first_moment = as_param_matrix(params, p, &adam->exp_avg).data;
+        update.second_moment = as_param_matrix(params, p, &adam->exp_avg_sq).data;
+        params->dense->ops->optimizer_step(params->dense, &update);
         params->items[p].has_gradient = false;
     }
     as_params_zero_gradients(params);

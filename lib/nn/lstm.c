@@ -77,12 +77,12 @@ static void copy_state(const struct as_dense *dense, struct as_lstm_cell to, str
     const struct as_matrix_copy moves[] = {
         {.to = as_fp32_matrix(to.h, to.rows, to.hidden),
          .from = as_fp32_matrix(from.h, to.rows, to.hidden),
-         .factors = keep},
+         .row_scales = keep},
         {.to = as_fp32_matrix(to.c, to.rows, to.hidden),
          .from = as_fp32_matrix(from.c, to.rows, to.hidden),
-         .factors = keep},
+         .row_scales = keep},
     };
-    dense->ops->move(dense, moves, AS_COUNT(moves));
+    dense->ops->copy(dense, moves, AS_COUNT(moves));
 }
 
 static void forward_layer(const struct as_lstm *lstm, const struct as_params *params,
@@ -111,7 +111,7 @@ static void forward_layer(const struct as_lstm *lstm, const struct as_params *pa
         cell = cell_at(lstm, act, l, t);
         as_linear_forward(params, projection(lstm, l, WEIGHT_HH, batch), before.h, cell.gates,
                           true);
-        dense->ops->cell(dense, &cell);
+        dense->ops->lstm_cell(dense, &cell);
     }
     copy_state(dense, state, cell, NULL);
 }
@@ -137,7 +137,7 @@ static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
         const struct as_lstm_cell cell = cell_at(lstm, act, l, t);
         as_dense_add(dense, as_fp32_matrix(act->dh, batch, hidden),
                      as_fp32_matrix(layer->dh + (size_t)t * stride, batch, hidden));
-        dense->ops->cell_backward(dense, &cell, act->dh, act->dc);
+        dense->ops->lstm_cell_backward(dense, &cell, act->dh, act->dc);
         as_linear_backward_input(params, projection(lstm, l, WEIGHT_HH, batch), cell.gates,
                                  act->dh);
         copy_state(dense, carried, carried, act->keep + t * batch);

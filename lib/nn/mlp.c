@@ -11,8 +11,8 @@ void as_linear_forward(const struct as_params *params, struct as_linear layer, c
         .a = as_fp32_matrix(x, layer.rows, layer.in),
         .b = as_fp32_matrix(as_param_values(params, layer.weight), layer.out, layer.in),
         .b_transposed = true,
-        .adds = accumulates};
-    params->dense->ops->multiply(params->dense, &product);
+        .accumulate = accumulates};
+    params->dense->ops->gemm(params->dense, &product);
 }
 
 void as_linear_backward_weight(struct as_params *params, struct as_linear layer, const float *x,
@@ -23,8 +23,8 @@ void as_linear_backward_weight(struct as_params *params, struct as_linear layer,
         .a = as_fp32_matrix(dy, layer.rows, layer.out),
         .b = as_fp32_matrix(x, layer.rows, layer.in),
         .a_transposed = true,
-        .adds = true};
-    params->dense->ops->multiply(params->dense, &product);
+        .accumulate = true};
+    params->dense->ops->gemm(params->dense, &product);
 }
 
 void as_linear_backward_input(const struct as_params *params, struct as_linear layer,
@@ -34,7 +34,7 @@ void as_linear_backward_input(const struct as_params *params, struct as_linear l
         .c = as_fp32_matrix(dx, layer.rows, layer.in),
         .a = as_fp32_matrix(dy, layer.rows, layer.out),
         .b = as_fp32_matrix(as_param_values(params, layer.weight), layer.out, layer.in)};
-    params->dense->ops->multiply(params->dense, &product);
+    params->dense->ops->gemm(params->dense, &product);
 }
 
 void as_mlp_declare(struct as_mlp *mlp, struct as_params *params, const char *name,

@@ -66,9 +66,9 @@ static bool check_finite(const struct as_grad_compressor *c, double *squares, bo
     const struct as_model_state *s = c->state;
     const struct as_dense *dense = s->config->dense;
     double sum;
-    dense->ops->square_sum(dense, s->gradients, NULL, squares);
+    dense->ops->sum_squares(dense, s->gradients, NULL, squares);
     for (const struct as_param_partition *p = s->partitions; p < s->partitions + s->nshards; p++)
-        dense->ops->square_sum(dense, p->optim.gradient, p->optim.count, squares);
+        dense->ops->sum_squares(dense, p->optim.gradient, p->optim.count, squares);
     if (!dense->backend->ops->download(dense->backend, &sum, squares, sizeof sum, err) ||
         !as_comm_sum(s->config->comm, &sum, 1, err))
         return false;

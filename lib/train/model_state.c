@@ -45,7 +45,7 @@ bool as_model_state_create(struct as_model_state *s, const struct as_train_confi
             add_partition(s, p, as_row_block(parameter->rows, blocks, rank % blocks),
                           (struct as_range){.end = parameter->cols});
         replica->partition->is_duplicate = rank >= blocks;
-        replica->partition->optim.clears = s->stage != 1;
+        replica->partition->optim.zero_grad = s->stage != 1;
     }
     return true;
 }
@@ -68,8 +68,8 @@ static void place_moments(struct as_param_partition *partition, struct as_carver
     struct as_optimizer_step *d = &partition->optim;
     const int64_t rows = as_range_size(partition->rows), cols = as_range_size(partition->cols);
     const struct as_optimizer_info *info = &as_optimizers[d->optimizer];
-    d->first = info->has_first_moment ? as_carve_floats(region, rows, cols) : NULL;
-    d->second = info->second_moment == AS_NO_MOMENT
+    d->first_moment = info->has_first_moment ? as_carve_floats(region, rows, cols) : NULL;
+    d->second_moment = info->second_moment == AS_NO_MOMENT
                     ? NULL
                     : as_carve_floats(region, rows, as_has_rowwise_moment(partition) ? 1 : cols);
 }

@@ -112,7 +112,7 @@ static bool linear_forward(const struct as_network *n, size_t l, struct as_matri
              : (struct as_dropout){0};
     if (!as_zero_fetch_weights(n->state, layer->weight, err))
         return false;
-    dense->ops->multiply(
+    dense->ops->gemm(
         dense, &(struct as_gemm){
                    .c = y, .a = n->buffers[l].x, .b = weight->weights, .b_transposed = true});
     dense->ops->activate(dense, y, bias->weights.data, layer->relu, dropout);
@@ -164,12 +164,12 @@ static bool linear_backward(const struct as_network *n, size_t l, struct as_erro
     dense->ops->activate_backward(dense, buf->dy,
                                   layer->relu ? buf->recomputed : (struct as_matrix){0},
                                   1 / (1 - layer->dropout), bias->gradient.data);
-    dense->ops->multiply(
+    dense->ops->gemm(
         dense,
         &(struct as_gemm){
-            .c = weight->gradient, .a = buf->dy, .b = buf->x, .a_transposed = true, .adds = true});
+            .c = weight->gradient, .a = buf->dy, .b = buf->x, .a_transposed = true, .accumulate = true});
     if (needs_dx)
-        dense->ops->multiply(
+        dense->ops->gemm(
             dense, &(struct as_gemm){.c = buf->dx, .a = buf->dy, .b = weight->weights});
     return as_zero_end_grad(n->state, layer->weight, err);
 }

@@ -24,7 +24,7 @@ static struct range_name iteration_name(int64_t iteration)
 static void nvtx_range(const struct as_phase_timer *t, const char *name)
 {
     if (t->is_tracing)
-        t->config->dense->ops->mark(t->config->dense, name);
+        t->config->dense->ops->nvtx_range(t->config->dense, name);
 }
 
 static double comm_seconds(const struct as_phase_timer *t)

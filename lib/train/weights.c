@@ -29,8 +29,8 @@ static struct as_matrix values_of(const struct as_param_partition *partition,
 {
     const struct as_optimizer_step *d = &partition->optim;
     const float *floats = role == AS_ROLE_WEIGHTS             ? d->master
-                          : role == AS_ROLE_EXP_AVG           ? d->first
-                          : is_second_moment(partition, role) ? d->second
+                          : role == AS_ROLE_EXP_AVG           ? d->first_moment
+                          : is_second_moment(partition, role) ? d->second_moment
                                                               : NULL;
     if (role == AS_ROLE_WEIGHTS && !floats)
         return d->weights;
@@ -154,7 +154,7 @@ static bool add_residual(const struct weights_transfer *t,
                                        (struct as_range){.end = part.cols}, w->chunk, err) ||
             !upload_chunk(w, part, err))
             return false;
-        dense->ops->blend(dense, part.data, w->staging, AS_FP32, (size_t)(part.rows * part.cols),
+        dense->ops->scale_add(dense, part.data, w->staging, AS_FP32, (size_t)(part.rows * part.cols),
                           weight, true);
     }
     return true;

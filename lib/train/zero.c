@@ -86,7 +86,7 @@ void as_zero_add_grad_squares(const struct as_model_state *s, double *squares)
     for (const struct as_param_partition *p = s->partitions; p < s->partitions + s->npartitions;
          p++)
         if (!p->is_duplicate)
-            dense->ops->square_sum(dense, p->optim.gradient, p->optim.count, squares);
+            dense->ops->sum_squares(dense, p->optim.gradient, p->optim.count, squares);
 }
 
 static struct as_matrix one_column(struct as_matrix m)
@@ -102,18 +102,18 @@ bool as_zero_step(struct as_model_state *s, const struct as_step_hyperparams *hy
          p++) {
         const enum as_parameter_kind kind = p->parameter->kind;
         struct as_optimizer_step d = p->optim;
-        d.rates = hyper->rates;
+        d.hparams = hyper->rates;
         d.scale = hyper->scale;
-        d.decay = kind == AS_BIAS ? 0 : hyper->decay;
+        d.weight_decay = kind == AS_BIAS ? 0 : hyper->decay;
         d.key =
             (uint32_t)as_hash(hyper->key, (uint64_t)(p->parameter - s->config->model->parameters));
         if (kind == AS_TABLE) {
-            d.rates.learning_rate = hyper->table_lr;
+            d.hparams.learning_rate = hyper->table_lr;
         } else {
             d.weights = one_column(d.weights);
             d.gradient = one_column(d.gradient);
         }
-        dense->ops->descend(dense, &d);
+        dense->ops->optimizer_step(dense, &d);
     }
     if (s->stage == 1)
         as_zero_clear_grads(s);

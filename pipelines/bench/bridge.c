@@ -1,5 +1,5 @@
-/* Our kernels as a shared library for bridge.py, so that they run in one process with their peers
- * and on the very same tensors. It is private to the benchmarks and the peer tests. */
+/* Exports our embedding kernels as a shared library for bridge.py, so that they run in the same
+ * process as FBGEMM's and on the same tensors. Only the benchmarks and the peer tests use it. */
 #include "core/alloc.h"
 #include "kernels/backend.h"
 
@@ -15,13 +15,13 @@ struct bridge {
     struct as_error error;
 };
 
-enum call { FLUSH, FORWARD, BACKWARD_UPDATE, WAIT };
+enum bridge_op { FLUSH, FORWARD, BACKWARD_UPDATE, WAIT };
 
 EXPORT struct bridge *bridge_new(void);
 EXPORT bool bridge_open(struct bridge *b, int threads);
 EXPORT int bridge_optimizer(const char *name);
 EXPORT bool bridge_bind(struct bridge *b, const struct as_bags *bags);
-EXPORT bool bridge_call(struct bridge *b, enum call call, const struct as_step_config *step);
+EXPORT bool bridge_call(struct bridge *b, enum bridge_op op, const struct as_step_config *step);
 EXPORT const char *bridge_error(const struct bridge *b);
 EXPORT const char *bridge_hardware(const struct bridge *b);
 EXPORT void bridge_free(struct bridge *b);
@@ -31,7 +31,7 @@ struct bridge *bridge_new(void)
     return calloc(1, sizeof(struct bridge));
 }
 
-/* No threads means the first GPU. */
+/* With 0 threads, it opens the first GPU. */
 bool bridge_open(struct bridge *b, int threads)
 {
     b->backend = threads > 0 ? as_cpu_open(threads, NULL, &b->error) : as_cuda_open(0, &b->error);
@@ -55,9 +55,9 @@ bool bridge_bind(struct bridge *b, const struct as_bags *bags)
            (b->bound = as_bags_bind(b->backend, bags, b->scratch.data, &b->error));
 }
 
-bool bridge_call(struct bridge *b, enum call call, const struct as_step_config *step)
+bool bridge_call(struct bridge *b, enum bridge_op op, const struct as_step_config *step)
 {
-    switch (call) {
+    switch (op) {
     case FLUSH:
         return b->backend->ops->flush_cache(b->backend, &b->error);
     case FORWARD:

@@ -1,3 +1,5 @@
+/* Allocates a dense case's matrices, copies them to and from the backend, and compares the
+ * results. */
 #include "dense_fixture.h"
 
 #include "kernels/scalar.h"
@@ -10,30 +12,30 @@ enum { BYTES = 8 * AS_MIB, GUARD = 256, POISON = 0xff }; /* in every type, poiso
 
 struct as_dense dense;
 
-static struct as_error why_closed;
+static struct as_error open_error;
 static struct as_buffer memory;
 static struct as_carver carver;
-static _Alignas(AS_ALIGNMENT) char sent[BYTES], fetched[BYTES];
+static _Alignas(AS_ALIGNMENT) char uploaded[BYTES], downloaded[BYTES];
 
-void slate_open(const struct as_backend *backend)
+void dense_fixture_open(const struct as_backend *backend)
 {
     const bool is_host = as_backend_is_host(backend);
     if (is_host)
         setenv("AS_CPU_ISA", backend->kernels, true);
-    if (!(is_host ? as_dense_open_cpu(&dense, &why_closed)
-                  : as_dense_open_cuda(&dense, 0, &why_closed)) ||
-        !as_buffer_allocate(dense.backend, &memory, BYTES, &why_closed))
+    if (!(is_host ? as_dense_open_cpu(&dense, &open_error)
+                  : as_dense_open_cuda(&dense, 0, &open_error)) ||
+        !as_buffer_allocate(dense.backend, &memory, BYTES, &open_error))
         as_dense_close(&dense);
 }
 
-void slate_close(void)
+void dense_fixture_close(void)
 {
     as_buffer_free(dense.backend, &memory);
     as_dense_close(&dense);
 }
 
-/* A library that the machine lacks is no fault of the kernels'. Anything else is. */
-static _Noreturn void give_up(const struct as_error *why)
+/* A missing BLAS library skips the test. Any other error fails it. */
+static _Noreturn void skip_or_fail(const struct as_error *why)
 {
     char reason[sizeof why->message + 16];
     CHECK_THAT(strstr(why->message, "cannot load"), "%s", why->message);
@@ -46,92 +48,95 @@ static size_t offset_of(const void *data)
     return (size_t)((const char *)data - carver.base);
 }
 
-static char *take(size_t bytes)
+static char *carve_guarded(size_t bytes)
 {
     char *data = as_carve(&carver, bytes + GUARD, 1);
     CHECK(carver.used <= BYTES);
-    memset(sent + offset_of(data), POISON, carver.used - offset_of(data));
+    memset(uploaded + offset_of(data), POISON, carver.used - offset_of(data));
     return data;
 }
 
-void slate_clear(void)
+void dense_reset(void)
 {
     if (!dense.ops)
-        give_up(&why_closed);
-    carver = (struct as_carver){memory.data};
-    take(0);
+        skip_or_fail(&open_error);
+    carver = (struct as_carver){.base = memory.data};
+    carve_guarded(0);
 }
 
-static struct as_matrix drawn(struct as_matrix m, double low, double high)
+static struct as_matrix randomize(struct as_matrix m, double low, double high)
 {
     FOR_ELEMENTS (m, r, c)
         set(m, r, c, low + (high - low) * as_random_real(&rng));
     return m;
 }
 
-struct as_matrix slate_array(enum as_dtype dtype, int64_t rows, int64_t cols, double low,
+struct as_matrix dense_array(enum as_dtype dtype, int64_t rows, int64_t cols, double low,
                              double high)
 {
-    const char *data = take((size_t)(rows * cols) * as_dtype_bytes(dtype));
-    return drawn(as_matrix_at(data, dtype, rows, cols), low, high);
+    const char *data = carve_guarded((size_t)(rows * cols) * as_dtype_bytes(dtype));
+    return randomize(as_matrix_at(data, dtype, rows, cols), low, high);
 }
 
-struct as_matrix slate_matrix(enum as_dtype dtype, int64_t rows, int64_t cols)
+struct as_matrix dense_matrix(enum as_dtype dtype, int64_t rows, int64_t cols)
 {
     static const struct {
         int64_t lead, gap;
     } layouts[] = {{0, 0}, {0, 0}, {0, 8}, {4, 4}, {1, 3}, {0, 1}, {1, 0}};
     const int64_t pick = random_in(0, AS_COUNT(layouts) - 1), stride = cols + layouts[pick].gap;
-    const char *data = take((size_t)(rows * stride + layouts[pick].lead) * as_dtype_bytes(dtype));
+    const char *data =
+        carve_guarded((size_t)(rows * stride + layouts[pick].lead) * as_dtype_bytes(dtype));
     const struct as_matrix whole = as_matrix_at(data, dtype, rows, stride);
-    return drawn(as_submatrix(whole, 0, layouts[pick].lead, rows, cols), -1, 1);
+    return randomize(as_submatrix(whole, 0, layouts[pick].lead, rows, cols), -1, 1);
 }
 
-void *slate_bytes(const void *data, size_t bytes)
+void *dense_bytes(const void *data, size_t bytes)
 {
-    char *copy = take(bytes);
-    memcpy(sent + offset_of(copy), data, bytes);
+    char *copy = carve_guarded(bytes);
+    memcpy(uploaded + offset_of(copy), data, bytes);
     return copy;
 }
 
-void *slate_room(size_t bytes)
+void *dense_output(size_t bytes)
 {
-    return take(bytes);
+    return carve_guarded(bytes);
 }
 
 void set(struct as_matrix m, int64_t r, int64_t c, double value)
 {
-    as_store_element(sent + offset_of(m.data), (size_t)(r * m.stride + c), (float)value, m.dtype);
+    as_store_element(uploaded + offset_of(m.data), (size_t)(r * m.stride + c), (float)value,
+                     m.dtype);
 }
 
-void slate_send(void)
+void dense_upload(void)
 {
-    CHECK_OK(dense.backend->ops->upload(dense.backend, memory.data, sent, carver.used, &err));
+    CHECK_OK(dense.backend->ops->upload(dense.backend, memory.data, uploaded, carver.used, &err));
 }
 
-void slate_fetch(void)
+void dense_download(void)
 {
     if (!dense.ops->wait(&dense, &err))
-        give_up(&err);
-    CHECK_OK(dense.backend->ops->download(dense.backend, fetched, memory.data, carver.used, &err));
+        skip_or_fail(&err);
+    CHECK_OK(
+        dense.backend->ops->download(dense.backend, downloaded, memory.data, carver.used, &err));
 }
 
-double was(struct as_matrix m, int64_t r, int64_t c)
+double before(struct as_matrix m, int64_t r, int64_t c)
 {
-    return as_load_element(sent + offset_of(m.data), (size_t)(r * m.stride + c), m.dtype);
+    return as_load_element(uploaded + offset_of(m.data), (size_t)(r * m.stride + c), m.dtype);
 }
 
-double now(struct as_matrix m, int64_t r, int64_t c)
+double after(struct as_matrix m, int64_t r, int64_t c)
 {
-    return as_load_element(fetched + offset_of(m.data), (size_t)(r * m.stride + c), m.dtype);
+    return as_load_element(downloaded + offset_of(m.data), (size_t)(r * m.stride + c), m.dtype);
 }
 
-const void *slate_take(const void *data, size_t bytes)
+const void *dense_result(const void *data, size_t bytes)
 {
-    return memcpy(sent + offset_of(data), fetched + offset_of(data), bytes);
+    return memcpy(uploaded + offset_of(data), downloaded + offset_of(data), bytes);
 }
 
-double spacing(enum as_dtype dtype, double value)
+double ulp(enum as_dtype dtype, double value)
 {
     return dtype == AS_FP16 ? fmax(fabs(value), 0x1p-14) * 0x1p-10
                             : fabs(value) * (dtype == AS_BF16 ? 0x1p-7 : 0x1p-23);
@@ -139,22 +144,23 @@ double spacing(enum as_dtype dtype, double value)
 
 void expect_within(struct as_matrix m, int64_t r, int64_t c, double value, double tolerance)
 {
-    const double actual = now(m, r, c), limit = m.dtype == AS_FP16 ? 65520 : FLT_MAX;
+    const double actual = after(m, r, c), limit = m.dtype == AS_FP16 ? 65520 : FLT_MAX;
     CHECK_THAT(fabs(value) < limit ? fabs(actual - value) <= tolerance
                : isnan(value)      ? isnan(actual)
                                    : actual == copysign(INFINITY, value),
                "[%" PRId64 "][%" PRId64 "] of %" PRId64 " x %" PRId64
                " of type %d is %.9g, not %.9g within %.3g",
                r, c, m.rows, m.cols, (int)m.dtype, actual, value, tolerance);
-    slate_take(as_submatrix(m, r, c, 1, 1).data, as_dtype_bytes(m.dtype));
+    dense_result(as_submatrix(m, r, c, 1, 1).data, as_dtype_bytes(m.dtype));
 }
 
 void expect(struct as_matrix m, int64_t r, int64_t c, double value, double size)
 {
-    expect_within(m, r, c, value, spacing(m.dtype, value) / 2 + 2e-6 * size);
+    expect_within(m, r, c, value, ulp(m.dtype, value) / 2 + 2e-6 * size);
 }
 
-void slate_check_rest(void)
+void dense_check_rest(void)
 {
-    CHECK_THAT(memcmp(sent, fetched, carver.used) == 0, "memory changed that should not have");
+    CHECK_THAT(memcmp(uploaded, downloaded, carver.used) == 0,
+               "memory changed that should not have");
 }

@@ -1,12 +1,12 @@
-/* A slate: the matrices of one dense operation, in a backend's buffer with guard bytes between them
- * and in their strides, and mirrored on the host. All pointers that it gives and takes are the
- * backend's.
+/* The fixture for dense operations: their matrices in a backend's buffer, with guard bytes between
+ * them and in their strides' gaps, and a copy of it all on the host. All the pointers that it takes
+ * and returns are the backend's.
  *
- *     slate_clear();
- *     struct as_matrix x = slate_matrix(...);
- *     slate_send(), dense.ops->..., slate_fetch();
- *     expect(x, r, c, a function of was(x, r, c), ...);
- *     slate_check_rest();
+ *     dense_reset();
+ *     struct as_matrix x = dense_matrix(...);
+ *     dense_upload(), dense.ops->..., dense_download();
+ *     expect(x, r, c, a function of before(x, r, c), ...);
+ *     dense_check_rest();
  */
 #ifndef AS_TESTS_KERNELS_DENSE_FIXTURE_H
 #define AS_TESTS_KERNELS_DENSE_FIXTURE_H
@@ -14,42 +14,44 @@
 #include "kernels/dense.h"
 #include "tests/check.h"
 
-/* The table under test, which is of the same kind as `backend`. */
+/* The operations under test, on the same kind of device as `backend`. */
 extern struct as_dense dense;
 
-/* If the table cannot be opened, its cases are reported as not run. */
-void slate_open(const struct as_backend *backend);
-void slate_close(void);
+/* If they cannot be opened, their cases are reported as not run. */
+void dense_fixture_open(const struct as_backend *backend);
+void dense_fixture_close(void);
 
-void slate_clear(void);
+void dense_reset(void);
 /* Contiguous, with values drawn from [low, high]. */
-struct as_matrix slate_array(enum as_dtype dtype, int64_t rows, int64_t cols, double low,
+struct as_matrix dense_array(enum as_dtype dtype, int64_t rows, int64_t cols, double low,
                              double high);
-/* With values from [-1, 1], and by chance a wider stride or an odd address. */
-struct as_matrix slate_matrix(enum as_dtype dtype, int64_t rows, int64_t cols);
+/* With values from [-1, 1], and at random a wider stride or a misaligned address. */
+struct as_matrix dense_matrix(enum as_dtype dtype, int64_t rows, int64_t cols);
 /* A copy of the host's bytes. */
-void *slate_bytes(const void *data, size_t bytes);
-/* Bytes for an operation to fill, which start as the guards do. */
-void *slate_room(size_t bytes);
+void *dense_bytes(const void *data, size_t bytes);
+/* An output buffer, which starts out filled like the guards. */
+void *dense_output(size_t bytes);
 void set(struct as_matrix m, int64_t r, int64_t c, double value);
 
-void slate_send(void);
-void slate_fetch(void);
+void dense_upload(void);
+void dense_download(void);
 
-/* An element as it was sent, and as it was fetched. */
-double was(struct as_matrix m, int64_t r, int64_t c);
-double now(struct as_matrix m, int64_t r, int64_t c);
+/* An element as it was uploaded, and as it was downloaded. */
+double before(struct as_matrix m, int64_t r, int64_t c);
+double after(struct as_matrix m, int64_t r, int64_t c);
 
-/* These three vouch for what they check, and the last checks that nothing else has changed. */
-const void *slate_take(const void *data, size_t bytes);
-/* To within the rounding of m's type, and fp32's on terms whose magnitudes add up to `size`. A
- * value that is not finite, or not in m's type, calls for one that is not. */
+/* The next three allow the bytes that they return or check to have changed. dense_check_rest then
+ * checks that no others have. */
+const void *dense_result(const void *data, size_t bytes);
+/* The tolerance is the rounding error of m's type, plus that of an fp32 sum of terms whose
+ * magnitudes add up to `size`. A value that is NaN, infinite or too large for the type must come
+ * out NaN or infinite. */
 void expect(struct as_matrix m, int64_t r, int64_t c, double value, double size);
 void expect_within(struct as_matrix m, int64_t r, int64_t c, double value, double tolerance);
-void slate_check_rest(void);
+void dense_check_rest(void);
 
-/* The distance between a type's numbers near this one, or up to twice that. */
-double spacing(enum as_dtype dtype, double value);
+/* The unit in the last place of a type near this value, or up to twice that. */
+double ulp(enum as_dtype dtype, double value);
 
 #define FOR_DTYPES(dtype) for (enum as_dtype dtype = AS_FP16; (dtype) <= AS_BF16; (dtype)++)
 #define FOR_ELEMENTS(m, r, c)                                                                      \

@@ -1,37 +1,49 @@
 /* The dense optimizers, against a plain loop in double precision. */
-#include "kernels/scalar.h"
 #include "dense_fixture.h"
+#include "kernels/scalar.h"
 
-enum { MASTER = 1, LISTED = 2, LAZY = 4, CLEARS = 8, FORMS = 16 };
-enum { MOST_ROWS = 64 };
+enum { MASTER = 1, SPARSE_ROWS = 2, LAZY = 4, ZERO_GRAD = 8, FORMS = 16 };
+enum { MAX_ROWS = 64 };
 
-/* Large rates and a large epsilon, so that a misplaced one shows. */
-static const struct as_hparams rates = {0.25F, 0.01F, 0.8F, 0.9F, 1.5F, 2.5F};
+/* The learning rate and epsilon are large, so that misplacing either one shows. */
+static const struct as_hparams hparams = {.learning_rate = 0.25F,
+                                          .epsilon = 0.01F,
+                                          .beta1 = 0.8F,
+                                          .beta2 = 0.9F,
+                                          .bias_correction1 = 1.5F,
+                                          .bias_correction2 = 2.5F};
 
-struct trial {
+struct optimizer_case {
     struct as_optimizer_step d;
-    struct as_matrix master, first, second;
-    uint32_t rows[MOST_ROWS], count;
+    struct as_matrix master, first_moment, second_moment;
+    uint32_t rows[MAX_ROWS], count;
 };
 
-static void make_trial(struct trial *t, enum as_optimizer optimizer, enum as_dtype dtype, int form,
-                       int64_t rows, int64_t cols)
+static void make_case(struct optimizer_case *t, enum as_optimizer optimizer, enum as_dtype dtype,
+                      int form, int64_t rows, int64_t cols)
 {
     const enum as_dtype gradient_dtype = random_in(0, 1) ? dtype : (enum as_dtype)random_in(0, 2);
     struct as_optimizer_step *d = &t->d;
-    slate_clear();
-    *t = (struct trial){{optimizer, rates, 0.5F, 0.125F, .is_lazy = form & LAZY,
-                         .clears = form & CLEARS, .key = 7, .first_row = 100, .first_col = 3}};
-    d->weights = slate_array(dtype, rows, cols, -1, 1);
-    d->gradient = slate_array(gradient_dtype, rows, cols, -1, 1);
+    dense_reset();
+    *t = (struct optimizer_case){.d = {.optimizer = optimizer,
+                                       .hparams = hparams,
+                                       .scale = 0.5F,
+                                       .weight_decay = 0.125F,
+                                       .is_lazy = form & LAZY,
+                                       .zero_grad = form & ZERO_GRAD,
+                                       .key = 7,
+                                       .first_row = 100,
+                                       .first_col = 3}};
+    d->weights = dense_array(dtype, rows, cols, -1, 1);
+    d->gradient = dense_array(gradient_dtype, rows, cols, -1, 1);
     if (form & MASTER)
-        d->master = (t->master = slate_array(AS_FP32, rows, cols, -1, 1)).data;
+        d->master = (t->master = dense_array(AS_FP32, rows, cols, -1, 1)).data;
     if (as_optimizers[optimizer].has_first_moment)
-        d->first = (t->first = slate_array(AS_FP32, rows, cols, -1, 1)).data;
+        d->first_moment = (t->first_moment = dense_array(AS_FP32, rows, cols, -1, 1)).data;
     if (as_optimizers[optimizer].second_moment != AS_NO_MOMENT)
-        d->second =
-            (t->second = slate_array(AS_FP32, rows, as_second_moments(optimizer, cols), 0.1, 1))
-                .data;
+        d->second_moment = (t->second_moment = dense_array(
+                                AS_FP32, rows, as_second_moments(optimizer, cols), 0.1, 1))
+                               .data;
 
     FOR_ELEMENTS (d->gradient, r, c)
         if (r % 4 == 1 || c / 16 == 1 || random_in(0, 3) == 0)
@@ -39,44 +51,45 @@ static void make_trial(struct trial *t, enum as_optimizer optimizer, enum as_dty
     if (rows > 2 && cols > 0)
         set(d->gradient, 2, cols - 1, NAN);
 
-    t->count = (uint32_t)(form & LISTED ? rows * 2 / 3 : rows);
+    t->count = (uint32_t)(form & SPARSE_ROWS ? rows * 2 / 3 : rows);
     for (uint32_t i = 0; i < t->count; i++)
-        t->rows[i] = form & LISTED ? (uint32_t)((i * 67 + 1) % rows) : i;
-    if (form & LISTED) {
-        d->rows = slate_bytes(t->rows, t->count * sizeof *t->rows);
-        d->count = slate_bytes(&t->count, sizeof t->count);
+        t->rows[i] = form & SPARSE_ROWS ? (uint32_t)((i * 67 + 1) % rows) : i;
+    if (form & SPARSE_ROWS) {
+        d->rows = dense_bytes(t->rows, t->count * sizeof *t->rows);
+        d->count = dense_bytes(&t->count, sizeof t->count);
     }
 }
 
-static void check_weight(const struct trial *t, int64_t row, int64_t c, double step)
+static void check_weight(const struct optimizer_case *t, int64_t row, int64_t c, double step)
 {
     const struct as_matrix weights = t->d.weights;
-    const double old = was(t->d.master ? t->master : weights, row, c);
-    const double value = old * (1 - rates.learning_rate * t->d.decay) - rates.learning_rate * step;
+    const double old = before(t->d.master ? t->master : weights, row, c);
+    const double value =
+        old * (1 - hparams.learning_rate * t->d.weight_decay) - hparams.learning_rate * step;
     const double size = 1 + fabs(step);
     if (t->d.master)
         expect(t->master, row, c, value, size);
     if (t->d.master || weights.dtype == AS_FP32)
         expect(weights, row, c, value, size);
     else
-        expect_within(weights, row, c, value, spacing(weights.dtype, value) + 2e-6 * size);
+        expect_within(weights, row, c, value, ulp(weights.dtype, value) + 2e-6 * size);
 }
 
-static void check_row(const struct trial *t, int64_t number)
+static void check_row(const struct optimizer_case *t, int64_t number)
 {
     const struct as_optimizer_step *d = &t->d;
     const int64_t row = t->rows[number], cols = d->weights.cols;
     double row_state = 0;
     if (d->optimizer == AS_ROWWISE_ADAGRAD) {
-        row_state = was(t->second, row, 0);
+        row_state = before(t->second_moment, row, 0);
         for (int64_t c = 0; c < cols; c++)
-            row_state += pow(d->scale * was(d->gradient, number, c), 2) / (double)cols;
-        expect(t->second, row, 0, row_state, 1);
+            row_state += pow(d->scale * before(d->gradient, number, c), 2) / (double)cols;
+        expect(t->second_moment, row, 0, row_state, 1);
     }
     for (int64_t c = 0; c < cols; c++) {
-        const double g = d->scale * was(d->gradient, number, c);
+        const double g = d->scale * before(d->gradient, number, c);
         double step = g;
-        if (d->clears)
+        if (d->zero_grad)
             expect_within(d->gradient, number, c, 0, 0);
         if (d->is_lazy && g == 0)
             continue;
@@ -84,14 +97,17 @@ static void check_row(const struct trial *t, int64_t number)
         case AS_SGD:
             break;
         case AS_ROWWISE_ADAGRAD:
-            step = g / (sqrt(row_state) + rates.epsilon);
+            step = g / (sqrt(row_state) + hparams.epsilon);
             break;
         case AS_ADAM: {
-            const double m = rates.beta1 * was(t->first, row, c) + (1 - rates.beta1) * g;
-            const double v = rates.beta2 * was(t->second, row, c) + (1 - rates.beta2) * g * g;
-            expect(t->first, row, c, m, 1);
-            expect(t->second, row, c, v, 1);
-            step = m * rates.unbias1 / (sqrt(v * rates.unbias2) + rates.epsilon);
+            const double m =
+                hparams.beta1 * before(t->first_moment, row, c) + (1 - hparams.beta1) * g;
+            const double v =
+                hparams.beta2 * before(t->second_moment, row, c) + (1 - hparams.beta2) * g * g;
+            expect(t->first_moment, row, c, m, 1);
+            expect(t->second_moment, row, c, v, 1);
+            step = m * hparams.bias_correction1 /
+                   (sqrt(v * hparams.bias_correction2) + hparams.epsilon);
             break;
         }
         }
@@ -99,11 +115,11 @@ static void check_row(const struct trial *t, int64_t number)
     }
 }
 
-static void descend(const struct as_optimizer_step *descent)
+static void run_step(const struct as_optimizer_step *step)
 {
-    slate_send();
-    dense.ops->descend(&dense, descent);
-    slate_fetch();
+    dense_upload();
+    dense.ops->optimizer_step(&dense, step);
+    dense_download();
 }
 
 static void check_optimizer(enum as_optimizer optimizer)
@@ -113,13 +129,13 @@ static void check_optimizer(enum as_optimizer optimizer)
     FOR_DTYPES (dtype) {
         for (int form = 0; form < FORMS; form++) {
             for (size_t s = 0; s < AS_COUNT(shapes); s++) {
-                struct trial t;
+                struct optimizer_case t;
                 check_context("type %d, form %d", (int)dtype, form);
-                make_trial(&t, optimizer, dtype, form, shapes[s][0], shapes[s][1]);
-                descend(&t.d);
+                make_case(&t, optimizer, dtype, form, shapes[s][0], shapes[s][1]);
+                run_step(&t.d);
                 for (int64_t number = 0; number < t.count; number++)
                     check_row(&t, number);
-                slate_check_rest();
+                dense_check_rest();
             }
         }
     }
@@ -140,32 +156,34 @@ TEST(dense_adam_in_every_form)
     check_optimizer(AS_ADAM);
 }
 
-/* Equal weights take a step that fp32 holds exactly, of a quarter of the way to their neighbour. */
+/* All the weights are equal, and take a step of a quarter of the `gap` to the next 16-bit value,
+ * which is exact in fp32. A quarter of them should then round to that value. */
 static void check_rounding(enum as_dtype dtype, int64_t rows, int64_t cols, float weight, float gap)
 {
-    slate_clear();
-    const struct as_optimizer_step d = {AS_SGD,
-                                 {1},
-                                 1,
-                                 .weights = slate_array(dtype, rows, cols, weight, weight),
-                                 .gradient = slate_array(AS_FP32, rows, cols, -gap / 4, -gap / 4),
-                                 .key = 5,
-                                 .first_row = 1000,
-                                 .first_col = 30};
+    dense_reset();
+    const struct as_optimizer_step d = {.optimizer = AS_SGD,
+                                        .hparams = {.learning_rate = 1},
+                                        .scale = 1,
+                                        .weights = dense_array(dtype, rows, cols, weight, weight),
+                                        .gradient =
+                                            dense_array(AS_FP32, rows, cols, -gap / 4, -gap / 4),
+                                        .key = 5,
+                                        .first_row = 1000,
+                                        .first_col = 30};
     double moved = 0;
-    descend(&d);
+    run_step(&d);
     FOR_ELEMENTS (d.weights, r, c) {
         const uint32_t noise =
             as_element_hash(d.key, d.first_row + (uint32_t)r, d.first_col + (uint32_t)c);
-        const double actual = now(d.weights, r, c);
+        const double actual = after(d.weights, r, c);
         CHECK(actual == weight || actual == weight + gap);
         CHECK_EQUAL(actual, as_stochastic_round(weight + gap / 4, noise, dtype));
         moved += actual != weight;
     }
-    CHECK_NEAR(moved / (double)(rows * cols), 0.25, 0.02); /* over four deviations */
+    CHECK_NEAR(moved / (double)(rows * cols), 0.25, 0.02); /* the margin is over 4 sigma */
 }
 
-TEST(dense_random_rounding_is_unbiased_and_depends_on_place_alone)
+TEST(dense_stochastic_rounding_is_unbiased_and_depends_only_on_position)
 {
     static const int64_t shapes[][2] = {{8000, 1}, {400, 20}, {1143, 7}};
     for (size_t s = 0; s < AS_COUNT(shapes); s++) {
@@ -179,19 +197,19 @@ TEST(dense_random_rounding_is_unbiased_and_depends_on_place_alone)
     }
 }
 
-TEST(dense_random_rounding_overflows_and_keeps_nans)
+TEST(dense_stochastic_rounding_overflows_and_keeps_nans)
 {
     const float gradients[] = {-1e6F, INFINITY, as_bits_float(0x7fffffff), as_bits_float(~0U), 0};
     FOR_DTYPES (dtype) {
-        slate_clear();
+        dense_reset();
         const int64_t cols = AS_COUNT(gradients);
         const struct as_optimizer_step d = {
-            AS_SGD,
-            {1},
-            1,
-            .weights = slate_array(dtype, 1, cols, 0, 0),
-            .gradient = as_matrix_at(slate_bytes(gradients, sizeof gradients), AS_FP32, 1, cols)};
-        descend(&d);
+            .optimizer = AS_SGD,
+            .hparams = {.learning_rate = 1},
+            .scale = 1,
+            .weights = dense_array(dtype, 1, cols, 0, 0),
+            .gradient = as_matrix_at(dense_bytes(gradients, sizeof gradients), AS_FP32, 1, cols)};
+        run_step(&d);
         for (int64_t c = 0; c < cols; c++)
             expect_within(d.weights, 0, c, -gradients[c], fabsf(gradients[c]) * 0x1p-7);
     }
@@ -199,22 +217,27 @@ TEST(dense_random_rounding_overflows_and_keeps_nans)
 
 TEST(dense_moments_decay_without_becoming_subnormal_on_a_cpu)
 {
-    slate_clear();
-    const struct as_matrix first = slate_array(AS_FP32, 1, 21, -1, 1),
-                           second = slate_array(AS_FP32, 1, 21, 0.5, 1);
-    const struct as_optimizer_step d = {AS_ADAM,
-                                 {1e-3F, 1e-8F, 0.5F, 0.5F, 1, 1},
-                                 1,
-                                 .weights = slate_array(AS_FP32, 1, 21, -1, 1),
-                                 .first = first.data,
-                                 .second = second.data,
-                                 .gradient = slate_array(AS_FP32, 1, 21, 0, 0)};
-    slate_send();
+    dense_reset();
+    const struct as_matrix first = dense_array(AS_FP32, 1, 21, -1, 1),
+                           second = dense_array(AS_FP32, 1, 21, 0.5, 1);
+    const struct as_optimizer_step d = {.optimizer = AS_ADAM,
+                                        .hparams = {.learning_rate = 1e-3F,
+                                                    .epsilon = 1e-8F,
+                                                    .beta1 = 0.5F,
+                                                    .beta2 = 0.5F,
+                                                    .bias_correction1 = 1,
+                                                    .bias_correction2 = 1},
+                                        .scale = 1,
+                                        .weights = dense_array(AS_FP32, 1, 21, -1, 1),
+                                        .first_moment = first.data,
+                                        .second_moment = second.data,
+                                        .gradient = dense_array(AS_FP32, 1, 21, 0, 0)};
+    dense_upload();
     for (int step = 0; step < 130; step++)
-        dense.ops->descend(&dense, &d);
-    slate_fetch();
+        dense.ops->optimizer_step(&dense, &d);
+    dense_download();
     FOR_ELEMENTS (first, r, c) {
-        CHECK_NEAR(now(first, r, c), 0, as_backend_is_host(dense.backend) ? 0 : 0x1p-130);
-        CHECK_NEAR(now(second, r, c), 0, as_backend_is_host(dense.backend) ? 0 : 0x1p-130);
+        CHECK_NEAR(after(first, r, c), 0, as_backend_is_host(dense.backend) ? 0 : 0x1p-130);
+        CHECK_NEAR(after(second, r, c), 0, as_backend_is_host(dense.backend) ? 0 : 0x1p-130);
     }
 }

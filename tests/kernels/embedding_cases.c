@@ -1,41 +1,44 @@
 /* The cases of embedding bags, which every backend must pass. */
-#include "kernels/scalar.h"
 #include "embedding_fixture.h"
+#include "kernels/scalar.h"
 
-/* Large rates and a large epsilon, so that a misplaced one shows. */
-static const struct as_step_config first_step = {0.25F, 0.01F, 0.8F, 0.9F, .number = 1};
+/* The learning rate and epsilon are large, so that misplacing either one shows. */
+static const struct as_step_config first_step = {
+    .learning_rate = 0.25F, .epsilon = 0.01F, .beta1 = 0.8F, .beta2 = 0.9F, .number = 1};
 
-static void run_step(struct scene *scene, enum form form, const struct as_step_config *step)
+static void run_step(struct embedding_fixture *fixture, enum backward_form form,
+                     const struct as_step_config *step)
 {
-    CHECK_OK(as_bags_forward(scene->bound, &err));
+    CHECK_OK(as_bags_forward(fixture->bound, &err));
     if (form == FUSED)
-        CHECK_OK(as_bags_backward_update(scene->bound, step, &err));
+        CHECK_OK(as_bags_backward_update(fixture->bound, step, &err));
     else
-        CHECK_OK(as_bags_backward(scene->bound, &err) && as_bags_update(scene->bound, step, &err));
-    CHECK_OK(as_bags_wait(scene->bound, &err));
-    scene_fetch(scene);
+        CHECK_OK(as_bags_backward(fixture->bound, &err) &&
+                 as_bags_update(fixture->bound, step, &err));
+    CHECK_OK(as_bags_wait(fixture->bound, &err));
+    fixture_download(fixture);
 }
 
-static void check_form(const struct table_case *tables, size_t ntables, int samples, enum form form,
-                       int steps)
+static void check_form(const struct bag_table_case *tables, size_t ntables, int samples,
+                       enum backward_form form, int steps)
 {
-    struct scene scene;
-    scene_open(&scene, tables, ntables, samples, form);
+    struct embedding_fixture fixture;
+    fixture_open(&fixture, tables, ntables, samples, form);
     for (struct as_step_config step = first_step; step.number <= steps; step.number++) {
-        run_step(&scene, form, &step);
-        check_forward(&scene);
+        run_step(&fixture, form, &step);
+        check_forward(&fixture);
         if (form != FUSED)
-            check_gradients(&scene);
-        check_update(&scene, &step);
-        scene_check_rest(&scene);
+            check_gradients(&fixture);
+        check_update(&fixture, &step);
+        fixture_check_rest(&fixture);
     }
-    scene_close(&scene);
+    fixture_close(&fixture);
 }
 
-static void check_forms(const struct table_case *tables, size_t ntables, int samples)
+static void check_forms(const struct bag_table_case *tables, size_t ntables, int samples)
 {
     static const char *const names[] = {"fused", "sparse", "dense"};
-    for (enum form form = FUSED; form <= (tables->window ? SPARSE : DENSE); form++) {
+    for (enum backward_form form = FUSED; form <= (tables->window ? SPARSE : DENSE); form++) {
         check_context("%s form", names[form]);
         check_form(tables, ntables, samples, form, 2);
     }
@@ -44,7 +47,7 @@ static void check_forms(const struct table_case *tables, size_t ntables, int sam
 #define CASE(name, samples, ...)                                                                   \
     TEST(name)                                                                                     \
     {                                                                                              \
-        static const struct table_case tables[] = {__VA_ARGS__};                                   \
+        static const struct bag_table_case tables[] = {__VA_ARGS__};                               \
         check_forms(tables, AS_COUNT(tables), samples);                                            \
     }
 
@@ -95,22 +98,25 @@ CASE(rows_beyond_2_to_the_32_in_one_call, 40,
 TEST(every_width_from_1_to_2048)
 {
     enum { AT_ONCE = 256 };
-    struct table_case tables[AT_ONCE];
+    struct bag_table_case tables[AT_ONCE];
     for (int first = 1; first <= AS_BAGS_MAX_DIM; first += AT_ONCE) {
         for (int variant = 0; variant < 2; variant++) {
             for (int t = 0; t < AT_ONCE; t++) /* multiples of four first, where they stay aligned */
-                tables[t] =
-                    (struct table_case){2, first + (4 * t + 3 + t / (AT_ONCE / 4)) % AT_ONCE,
-                                        (enum as_dtype)variant, (enum as_optimizer)(t % 3), 2};
+                tables[t] = (struct bag_table_case){.rows = 2,
+                                                    .dim = first + (4 * t + 3 + t / (AT_ONCE / 4)) %
+                                                                       AT_ONCE,
+                                                    .dtype = (enum as_dtype)variant,
+                                                    .optimizer = (enum as_optimizer)(t % 3),
+                                                    .bag = 2};
             check_context("widths from %d", first);
             check_form(tables, AT_ONCE, 2, FUSED, 1);
         }
     }
 }
 
-static struct table_case random_table(void)
+static struct bag_table_case random_table(void)
 {
-    return (struct table_case){
+    return (struct bag_table_case){
         .rows = random_in(1, (int64_t)1 << random_in(0, 11)),
         .dim = (int)(random_in(0, 2) ? 4 * random_in(1, 36) : random_in(1, 70)),
         .dtype = (enum as_dtype)random_in(0, 2),
@@ -126,18 +132,18 @@ static struct table_case random_table(void)
 TEST(random_cases)
 {
     for (int trial = 0; trial < 30; trial++) {
-        struct table_case tables[5];
+        struct bag_table_case tables[5];
         size_t count = (size_t)random_in(1, AS_COUNT(tables));
         for (size_t t = 0; t < count; t++)
             tables[t] = random_table();
         check_context("trial %d", trial);
-        check_form(tables, count, (int)random_in(1, 150), (enum form)(trial % 3), 1);
+        check_form(tables, count, (int)random_in(1, 150), (enum backward_form)(trial % 3), 1);
     }
 }
 
 TEST(equal_inputs_give_equal_bits)
 {
-    static const struct table_case tables[] = {
+    static const struct bag_table_case tables[] = {
         {500, 16, AS_FP32, AS_ROWWISE_ADAGRAD, 50, .hot = 0.4},
         {20000, 8, AS_FP32, AS_SGD, 50, .hot = 0.4}};
     struct as_backend *tested = backend;
@@ -147,85 +153,86 @@ TEST(equal_inputs_give_equal_bits)
     uint64_t hashes[2];
     CHECK_OK(other);
     for (int i = 0; i < 2; i++) {
-        struct scene scene;
+        struct embedding_fixture fixture;
         rng = start;
         backend = i ? tested : other;
-        scene_open(&scene, tables, AS_COUNT(tables), 300, FUSED);
-        run_step(&scene, FUSED, &first_step);
-        hashes[i] = as_hash_bytes(scene.slab, scene.bytes);
-        scene_close(&scene);
+        fixture_open(&fixture, tables, AS_COUNT(tables), 300, FUSED);
+        run_step(&fixture, FUSED, &first_step);
+        hashes[i] = as_hash_bytes(fixture.slab, fixture.bytes);
+        fixture_close(&fixture);
     }
     if (other != tested)
         as_backend_close(other);
     CHECK(hashes[0] == hashes[1]);
 }
 
-TEST(an_infinite_gradient_spoils_only_its_own_rows)
+TEST(an_infinite_gradient_reaches_only_its_own_rows)
 {
-    static const struct table_case tables[] = {{100, 16, AS_FP32, AS_SGD, 3}};
-    struct scene scene;
-    scene_open(&scene, tables, 1, 40, FUSED);
-    const struct as_bag_lookup *lookup = scene.host.lookups;
+    static const struct bag_table_case tables[] = {{100, 16, AS_FP32, AS_SGD, 3}};
+    struct embedding_fixture fixture;
+    fixture_open(&fixture, tables, 1, 40, FUSED);
+    const struct as_bag_lookup *lookup = fixture.host.lookups;
     uint32_t first = 0; /* the first bag that is not empty */
     while (lookup->offsets[first + 1] == 0)
         first++;
     ((float *)lookup->output_gradient)[first * lookup->stride] = INFINITY;
-    scene_send(&scene);
-    run_step(&scene, FUSED, &first_step);
+    fixture_upload(&fixture);
+    run_step(&fixture, FUSED, &first_step);
     for (uint32_t row = 0; row < 100; row++) {
-        bool named = false;
+        bool looked_up = false;
         for (uint32_t at = 0; at < lookup->offsets[first + 1]; at++)
-            named |= lookup->ids[at] == row;
-        CHECK(!isfinite(((float *)scene.host.tables->weights)[16 * (size_t)row]) == named);
+            looked_up |= lookup->ids[at] == row;
+        CHECK(!isfinite(((float *)fixture.host.tables->weights)[16 * (size_t)row]) == looked_up);
     }
-    scene_close(&scene);
+    fixture_close(&fixture);
 }
 
 /* Bad input */
 
-static const struct table_case victims[] = {
+static const struct bag_table_case fault_tables[] = {
     {100, 16, AS_FP16, AS_SGD, 4},
     {50, 12, AS_FP32, AS_ADAM, 60, AS_MEAN},
 };
 
 /* After a fault the table's results are undefined, but nothing else may have been written. */
-static void check_contained(struct scene *scene)
+static void check_contained(struct embedding_fixture *fixture)
 {
-    scene_fetch(scene);
-    scene_allow(scene, scene->host.lookups->output,
-                scene->host.lookups->samples * (size_t)scene->host.lookups->stride * sizeof(float));
-    for (const struct as_bag_table *t = scene->host.tables;
-         t < scene->host.tables + scene->host.ntables; t++) {
+    fixture_download(fixture);
+    fixture_allow(fixture, fixture->host.lookups->output,
+                  fixture->host.lookups->samples * (size_t)fixture->host.lookups->stride *
+                      sizeof(float));
+    for (const struct as_bag_table *t = fixture->host.tables;
+         t < fixture->host.tables + fixture->host.ntables; t++) {
         const size_t rows = (size_t)t->rows;
-        scene_allow(scene, t->weights, rows * (size_t)t->dim * as_dtype_bytes(t->dtype));
-        scene_allow(scene, t->first_moment,
-                    rows * (size_t)as_first_moments(t->optimizer, t->dim) * sizeof(float));
-        scene_allow(scene, t->second_moment,
-                    rows * (size_t)as_second_moments(t->optimizer, t->dim) * sizeof(float));
+        fixture_allow(fixture, t->weights, rows * (size_t)t->dim * as_dtype_bytes(t->dtype));
+        fixture_allow(fixture, t->first_moment,
+                      rows * (size_t)as_first_moments(t->optimizer, t->dim) * sizeof(float));
+        fixture_allow(fixture, t->second_moment,
+                      rows * (size_t)as_second_moments(t->optimizer, t->dim) * sizeof(float));
     }
-    scene_check_rest(scene);
+    fixture_check_rest(fixture);
 }
 
-static void check_reported(bool in_offsets, size_t position, uint32_t value, const char *words)
+static void check_reported(bool in_offsets, size_t position, uint32_t value, const char *message)
 {
-    struct scene scene;
-    scene_open(&scene, victims, AS_COUNT(victims), 80, FUSED);
-    const struct as_bag_lookup *lookup = &scene.host.lookups[1];
+    struct embedding_fixture fixture;
+    fixture_open(&fixture, fault_tables, AS_COUNT(fault_tables), 80, FUSED);
+    const struct as_bag_lookup *lookup = &fixture.host.lookups[1];
     uint32_t *target = (uint32_t *)(in_offsets ? lookup->offsets : lookup->ids) + position,
              good = *target;
     *target = value;
-    scene_send(&scene);
-    CHECK_OK(as_bags_forward(scene.bound, &err));
-    CHECK_FAILS(as_bags_wait(scene.bound, &err), words);
-    CHECK_OK(as_bags_backward_update(scene.bound, &first_step, &err));
-    CHECK_FAILS(as_bags_wait(scene.bound, &err), words);
+    fixture_upload(&fixture);
+    CHECK_OK(as_bags_forward(fixture.bound, &err));
+    CHECK_FAILS(as_bags_wait(fixture.bound, &err), message);
+    CHECK_OK(as_bags_backward_update(fixture.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(fixture.bound, &err), message);
     CHECK(err.code == AS_BAD_ID);
-    check_contained(&scene);
+    check_contained(&fixture);
 
-    *target = good; /* and the fault is forgotten */
-    scene_send(&scene);
-    run_step(&scene, FUSED, &first_step);
-    scene_close(&scene);
+    *target = good; /* the next step must then succeed */
+    fixture_upload(&fixture);
+    run_step(&fixture, FUSED, &first_step);
+    fixture_close(&fixture);
 }
 
 TEST(an_id_outside_its_table_is_reported)
@@ -244,28 +251,28 @@ TEST(offsets_out_of_order_are_reported)
 
 TEST(a_bad_gradient_is_reported)
 {
-    struct scene scene;
-    scene_open(&scene, victims, AS_COUNT(victims), 80, SPARSE);
-    run_step(&scene, SPARSE, &first_step);
-    const struct as_row_gradient *gradient = &scene.host.tables[0].gradient;
+    struct embedding_fixture fixture;
+    fixture_open(&fixture, fault_tables, AS_COUNT(fault_tables), 80, SPARSE);
+    run_step(&fixture, SPARSE, &first_step);
+    const struct as_row_gradient *gradient = &fixture.host.tables[0].gradient;
     gradient->rows[2] = 100;
-    scene_send(&scene);
-    CHECK_OK(as_bags_update(scene.bound, &first_step, &err));
-    CHECK_FAILS(as_bags_wait(scene.bound, &err), "table 0: its gradient: id 100 at position 2");
+    fixture_upload(&fixture);
+    CHECK_OK(as_bags_update(fixture.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(fixture.bound, &err), "table 0: its gradient: id 100 at position 2");
     *gradient->count = 101;
-    scene_send(&scene);
-    CHECK_OK(as_bags_update(scene.bound, &first_step, &err));
-    CHECK_FAILS(as_bags_wait(scene.bound, &err), "table 0: its gradient claims 101 rows");
-    check_contained(&scene);
-    scene_close(&scene);
+    fixture_upload(&fixture);
+    CHECK_OK(as_bags_update(fixture.bound, &first_step, &err));
+    CHECK_FAILS(as_bags_wait(fixture.bound, &err), "table 0: its gradient claims 101 rows");
+    check_contained(&fixture);
+    fixture_close(&fixture);
 }
 
 TEST(shapes_past_the_limits_are_refused)
 {
-    struct as_bag_table table = {"wide", 10, AS_BAGS_MAX_DIM + 1};
+    struct as_bag_table table = {.name = "wide", .rows = 10, .dim = AS_BAGS_MAX_DIM + 1};
     struct as_bag_lookup lookups[] = {{.samples = 1, .count = 1U << 30, .stride = 4096},
                                       {.samples = 1, .count = 1U << 30, .stride = 4096}};
-    const struct as_bags bags = {&table, 1, lookups, 2};
+    const struct as_bags bags = {.tables = &table, .ntables = 1, .lookups = lookups, .nlookups = 2};
     size_t bytes;
     CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "wide: its width is 2049");
     table.dim = 8;
@@ -280,17 +287,19 @@ TEST(a_smaller_call_never_needs_more_scratch)
     if (backend->threads > 1)
         check_skip("promised only for one thread");
     for (int trial = 0; trial < 300; trial++) {
-        const struct as_bag_table table = {NULL, random_in(1, 1 << random_in(0, 14)),
-                                           1 << random_in(0, 8)};
+        const struct as_bag_table table = {.rows = random_in(1, 1 << random_in(0, 14)),
+                                           .dim = 1 << random_in(0, 8)};
         struct as_bag_lookup lookups[LOOKUPS];
-        struct as_bags bags = {&table, 1, lookups, LOOKUPS};
+        struct as_bags bags = {
+            .tables = &table, .ntables = 1, .lookups = lookups, .nlookups = LOOKUPS};
         for (size_t i = 0; i < LOOKUPS; i++)
-            lookups[i] =
-                (struct as_bag_lookup){0, (enum as_pooling)random_in(0, 1), 1U << random_in(0, 14),
-                                       1U << random_in(0, 17), .stride = 512};
-        for (size_t bytes, most = SIZE_MAX; bags.nlookups > 0; most = bytes) {
+            lookups[i] = (struct as_bag_lookup){.pooling = (enum as_pooling)random_in(0, 1),
+                                                .samples = 1U << random_in(0, 14),
+                                                .count = 1U << random_in(0, 17),
+                                                .stride = 512};
+        for (size_t bytes, previous = SIZE_MAX; bags.nlookups > 0; previous = bytes) {
             CHECK_OK(as_bags_scratch_bytes(backend, &bags, &bytes, &err));
-            CHECK_THAT(bytes <= most, "%zu bytes grew to %zu", most, bytes);
+            CHECK_THAT(bytes <= previous, "%zu bytes grew to %zu", previous, bytes);
             struct as_bag_lookup *lookup = &lookups[random_in(0, (int64_t)bags.nlookups - 1)];
             if (random_in(0, 7) == 0)
                 bags.nlookups--;
@@ -307,7 +316,7 @@ TEST(a_smaller_call_never_needs_more_scratch)
 TEST(buffers_are_filled_with_bf16)
 {
     enum { COUNT = 301 };
-    const struct as_fill fill = {AS_BF16, 0.5F, 2, 7};
+    const struct as_fill fill = {.dtype = AS_BF16, .low = 0.5F, .high = 2, .seed = 7};
     uint16_t values[COUNT];
     struct as_buffer buffer = {0};
     CHECK_OK(as_buffer_allocate(backend, &buffer, sizeof values, &err) &&
@@ -321,7 +330,8 @@ TEST(buffers_are_filled_with_bf16)
 TEST(buffers_are_filled_copied_and_grown)
 {
     enum { COUNT = 70001 };
-    const struct as_fill halves = {AS_FP16, 0.5F, 2, 7}, floats = {AS_FP32, -1, 1, 8};
+    const struct as_fill halves = {.dtype = AS_FP16, .low = 0.5F, .high = 2, .seed = 7};
+    const struct as_fill floats = {.dtype = AS_FP32, .low = -1, .high = 1, .seed = 8};
     uint16_t *h = check_alloc(COUNT, sizeof *h);
     float *f = check_alloc(COUNT, sizeof *f), *again = check_alloc(COUNT, sizeof *f);
     struct as_buffer a = {0}, b = {0};
@@ -330,13 +340,14 @@ TEST(buffers_are_filled_copied_and_grown)
     CHECK_OK(as_buffer_allocate(backend, &a, COUNT * sizeof *f, &err) &&
              as_buffer_allocate(backend, &b, a.bytes, &err));
     CHECK((uintptr_t)a.data % AS_ALIGNMENT == 0);
-    CHECK_OK(backend->ops->flush_cache(backend, &err) && backend->ops->start_timer(backend, &err) &&
-             backend->ops->fill(backend, a.data, COUNT, &floats, &err) &&
-             backend->ops->copy(backend, b.data, a.data, a.bytes, &err) &&
-             backend->ops->fill(backend, a.data, COUNT, &halves, &err) &&
-             backend->ops->stop_timer(backend, &ms, &err) &&
-             backend->ops->download(backend, h, a.data, COUNT * sizeof *h, &err) &&
-             backend->ops->download(backend, f, b.data, b.bytes, &err));
+    CHECK_OK(backend->ops->flush_cache(backend, &err));
+    CHECK_OK(backend->ops->start_timer(backend, &err));
+    CHECK_OK(backend->ops->fill(backend, a.data, COUNT, &floats, &err));
+    CHECK_OK(backend->ops->copy(backend, b.data, a.data, a.bytes, &err));
+    CHECK_OK(backend->ops->fill(backend, a.data, COUNT, &halves, &err));
+    CHECK_OK(backend->ops->stop_timer(backend, &ms, &err));
+    CHECK_OK(backend->ops->download(backend, h, a.data, COUNT * sizeof *h, &err));
+    CHECK_OK(backend->ops->download(backend, f, b.data, b.bytes, &err));
     CHECK(ms >= 0);
     for (size_t i = 0; i < COUNT; i++) {
         CHECK_NEAR(as_half_to_float(h[i]), as_fill_value(halves, i), 0x1p-10);

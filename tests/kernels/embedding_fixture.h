@@ -1,5 +1,5 @@
-/* A scene: one case's tables and bags, laid out on a backend with guard bytes between all buffers,
- * and mirrored on the host. */
+/* The fixture for embedding bags: one case's tables and bags in a backend's memory, with guard
+ * bytes between all the buffers, and a copy of it all on the host. */
 #ifndef AS_TESTS_KERNELS_EMBEDDING_FIXTURE_H
 #define AS_TESTS_KERNELS_EMBEDDING_FIXTURE_H
 
@@ -9,57 +9,59 @@
 /* The backend under test. */
 extern struct as_backend *backend;
 
-struct table_case {
+struct bag_table_case {
     int64_t rows;
     int dim;
     enum as_dtype dtype;
     enum as_optimizer optimizer;
-    int bag; /* bags have 0 to twice this many ids */
+    int bag; /* the mean bag size; sizes are uniform from 0 to twice this */
     enum as_pooling pooling;
     bool weighted;
-    double hot;        /* the share of the ids that go to one row */
+    double hot;        /* the fraction of the ids that go to one row */
     int more_features; /* -1 leaves the table without lookups */
-    int64_t window;    /* if not 0, only this many last rows are used, or even written */
+    int64_t window;    /* if not 0, only the last `window` rows are used or even written */
 };
 
-enum form { FUSED, SPARSE, DENSE };
+/* The fused optimizer, or a separate update from a sparse or a dense gradient. */
+enum backward_form { FUSED, SPARSE, DENSE };
 
-/* Memory that the kernels reach through another pointer than the slab's. */
-struct outpost {
+/* A full-size array of a table with a window. Only the window is copied to and from the slab. */
+struct window_array {
     struct as_buffer buffer;
     size_t skipped, offset, bytes;
 };
 
-struct scene {
-    /* The same call twice. On the host a table has only its window, and `first_row` rows before it
-     * are left out. */
+struct embedding_fixture {
+    /* The same call, with host and with device pointers. On the host a table has only its window,
+     * which starts at `first_row`. */
     struct as_bags host, device;
     int64_t *first_row;
 
-    char *slab, *before; /* `before` is the slab as it was last sent */
+    char *slab, *before; /* all the host's buffers, now and as last uploaded */
     size_t bytes;
     struct as_buffer memory, scratch;
-    struct outpost outposts[8];
-    size_t noutposts;
+    struct window_array windows[8];
+    size_t nwindows;
     struct as_bound_bags *bound;
 };
 
 /* Skips the test if the backend lacks the memory. */
-void scene_open(struct scene *scene, const struct table_case *tables, size_t ntables, int samples,
-                enum form form);
-void scene_close(struct scene *scene);
+void fixture_open(struct embedding_fixture *fixture, const struct bag_table_case *tables,
+                  size_t ntables, int samples, enum backward_form form);
+void fixture_close(struct embedding_fixture *fixture);
 
-void scene_send(struct scene *scene);
-void scene_fetch(struct scene *scene);
+void fixture_upload(struct embedding_fixture *fixture);
+void fixture_download(struct embedding_fixture *fixture);
 
-/* Lets these bytes of the slab differ from `before`; then checks that no others do. */
-void scene_allow(struct scene *scene, const void *data, size_t bytes);
-void scene_check_rest(const struct scene *scene);
+/* The first lets these bytes of the slab differ from `before`. The second checks that no others
+ * do. */
+void fixture_allow(struct embedding_fixture *fixture, const void *data, size_t bytes);
+void fixture_check_rest(const struct embedding_fixture *fixture);
 
-/* reference.c: plain double-precision loops. Each checks the slab against what `before` calls for,
- * and allows the bytes that it has checked. */
-void check_forward(struct scene *scene);
-void check_gradients(struct scene *scene);
-void check_update(struct scene *scene, const struct as_step_config *step);
+/* embedding_reference.c: each compares the slab with the result computed from `before`, and allows
+ * the bytes that it has checked to differ. */
+void check_forward(struct embedding_fixture *fixture);
+void check_gradients(struct embedding_fixture *fixture);
+void check_update(struct embedding_fixture *fixture, const struct as_step_config *step);
 
 #endif

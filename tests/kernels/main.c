@@ -1,7 +1,9 @@
-/* kernel-tests cpu|cuda [FILTER]: runs the cases on every CPU instruction set that this machine
- * has, or on the first GPU. */
-#include "embedding_fixture.h"
+/* kernel-tests cpu|cuda [FILTER] runs the cases on every CPU instruction set that this machine has,
+ * or on the first GPU. Each case compares a kernel with a plain loop in double precision, and
+ * checks that no other memory changed. The *_cases.c files hold the cases, and the two fixtures
+ * their buffers. */
 #include "dense_fixture.h"
+#include "embedding_fixture.h"
 
 #include <stdio.h>
 
@@ -15,9 +17,9 @@ static void run_on(struct as_backend *opened, const char *filter)
              opened->kernels);
     if (opened->threads > 1)
         snprintf(heading, sizeof heading, "CPU, %s, %d threads", opened->kernels, opened->threads);
-    slate_open(opened);
+    dense_fixture_open(opened);
     check_run(heading, filter);
-    slate_close();
+    dense_fixture_close();
     as_backend_close(opened);
 }
 

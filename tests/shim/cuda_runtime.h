@@ -1,13 +1,15 @@
-// A stand-in for the CUDA runtime, so that a host compiler builds kernels/cuda unchanged and the
-// sanitizers can watch it. It has only what those files use, and needs no CUDA Toolkit.
+// An emulation of the CUDA runtime, so that a host compiler builds kernels/cuda unchanged and the
+// sanitizers can watch it. It has only what those files use, and needs no CUDA Toolkit. runtime.cpp
+// has the devices, memory and streams, and warps.cpp runs the kernels. The other files emulate the
+// CUDA headers and libraries of their names.
 //
-// It shows wrong arithmetic, overruns, misaligned vector loads, bad shuffles and unchecked calls.
-// It cannot show races between warps, stream order, GPU rounding or speed, and is no substitute
-// for a run on a GPU.
+// It detects wrong arithmetic, overruns, misaligned vector loads, bad shuffles and unchecked calls.
+// It cannot detect races between warps or errors of stream order, does not round as a GPU does, and
+// says nothing about speed. It is no substitute for a run on a GPU.
 //
-//   AS_SHIM_GPUS=N     how many GPUs there are (default 2)
-//   AS_SHIM_FAIL_AT=N  the Nth call that can fail does, and says so on stderr
-//   AS_SHIM_TRACE=1    NVTX ranges and the profiler's start and stop are printed on stderr
+//     AS_SHIM_GPUS=N       the number of GPUs (default 2)
+//     AS_SHIM_FAIL_AT=N    the Nth call that can fail does, and says so on stderr
+//     AS_SHIM_TRACE=1      prints NVTX ranges and the profiler's start and stop on stderr
 #pragma once
 
 #include <cmath>
@@ -88,8 +90,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event);
 namespace shim
 {
 
-// Checks the stream and, where given, that `data` is this device's memory; or injects a failure.
-// The stand-ins for cuBLAS and NCCL link to it.
+// Checks that the stream, and `data` if given, belong to the current device, and may inject a
+// failure. The emulations of cuBLAS and NCCL link to it.
 __attribute__((visibility("default"))) cudaError_t
 call(cudaStream_t stream, const void *data = nullptr, size_t bytes = 0);
 

@@ -1,4 +1,4 @@
-// Built into the emulated runtime, for NCCL's stand-in, which sees none of that runtime's calls.
+// Finds the current device for the emulated NCCL, which sees none of the emulated runtime's calls.
 #include "nccl/standin.h"
 
 #include <cuda_runtime.h>

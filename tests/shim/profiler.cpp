@@ -1,4 +1,4 @@
-// What a profiler would be told, as lines on stderr.
+// Emulates the profiler and NVTX. With AS_SHIM_TRACE=1, each call prints a line on stderr.
 #include <cuda_profiler_api.h>
 #include <nvtx3/nvToolsExt.h>
 

@@ -22,7 +22,7 @@ namespace
 {
 
 constexpr size_t MEMORY = size_t{10} << 30; // address space mostly: large tests touch few rows
-constexpr size_t MOST_POISONED = size_t{64} << 20;
+constexpr size_t MAX_POISONED = size_t{64} << 20;
 
 struct Allocation {
     size_t bytes;
@@ -33,17 +33,17 @@ thread_local int current_device;
 std::mutex memory_lock;
 std::map<const char *, Allocation> allocations;
 
-long setting(const char *name, long otherwise)
+long env_or(const char *name, long fallback)
 {
     const char *text = getenv(name);
-    return text ? strtol(text, nullptr, 10) : otherwise;
+    return text ? strtol(text, nullptr, 10) : fallback;
 }
 
 cudaError_t maybe_fail()
 {
-    static const long doomed = setting("AS_SHIM_FAIL_AT", 0);
+    static const long fail_at = env_or("AS_SHIM_FAIL_AT", 0);
     static std::atomic<long> calls;
-    if (++calls != doomed)
+    if (++calls != fail_at)
         return cudaSuccess;
     fputs("shim: failing this call\n", stderr);
     return cudaErrorUnknown;
@@ -52,7 +52,7 @@ cudaError_t maybe_fail()
 // The device that owns all of these bytes, or -1.
 int owner(const void *data, size_t bytes)
 {
-    const std::lock_guard<std::mutex> hold(memory_lock);
+    const std::lock_guard<std::mutex> lock(memory_lock);
     const char *start = static_cast<const char *>(data);
     auto found = allocations.upper_bound(start);
     if (found == allocations.begin())
@@ -63,7 +63,7 @@ int owner(const void *data, size_t bytes)
 
 size_t free_bytes()
 {
-    const std::lock_guard<std::mutex> hold(memory_lock);
+    const std::lock_guard<std::mutex> lock(memory_lock);
     size_t left = MEMORY;
     for (const auto &entry : allocations)
         left -= entry.second.device == current_device ? entry.second.bytes : 0;
@@ -101,13 +101,13 @@ cudaError_t cudaDriverGetVersion(int *version)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    *count = static_cast<int>(setting("AS_SHIM_GPUS", 2));
+    *count = static_cast<int>(env_or("AS_SHIM_GPUS", 2));
     return maybe_fail();
 }
 
 cudaError_t cudaSetDevice(int device)
 {
-    if (device < 0 || device >= setting("AS_SHIM_GPUS", 2))
+    if (device < 0 || device >= env_or("AS_SHIM_GPUS", 2))
         return cudaErrorInvalidDevice;
     current_device = device;
     return cudaSuccess;
@@ -132,16 +132,16 @@ cudaError_t cudaMalloc(void **data, size_t bytes)
         return status;
     if (bytes > free_bytes() || posix_memalign(data, 256, bytes) != 0)
         return cudaErrorMemoryAllocation;
-    if (bytes <= MOST_POISONED)
+    if (bytes <= MAX_POISONED)
         memset(*data, 0xff, bytes); // NaN as a float, and far out of range as an index
-    const std::lock_guard<std::mutex> hold(memory_lock);
+    const std::lock_guard<std::mutex> lock(memory_lock);
     allocations[static_cast<char *>(*data)] = {bytes, current_device};
     return cudaSuccess;
 }
 
 cudaError_t cudaFree(void *data)
 {
-    const std::lock_guard<std::mutex> hold(memory_lock);
+    const std::lock_guard<std::mutex> lock(memory_lock);
     if (data && allocations.erase(static_cast<char *>(data)) == 0)
         return cudaErrorInvalidValue;
     free(data);
@@ -181,7 +181,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     return shim::call(stream);
 }
 
-// Every other answer is "not yet", so that callers must really poll.
+// Every second query returns cudaErrorNotReady, so that callers must really poll.
 cudaError_t cudaStreamQuery(cudaStream_t stream)
 {
     static std::atomic<unsigned> queries;

@@ -1,5 +1,6 @@
-// Runs a grid one warp at a time. Each lane is a fiber, which runs until it ends or shuffles.
-// Launches alternate between rising and falling order, so that neither order can hide a fault.
+// Runs a grid one warp at a time. Each lane is a fiber, which runs until it ends or reaches a
+// shuffle. Launches vary between ascending and descending thread order, so that neither order can
+// hide a bug.
 //
 // Fibers start with makecontext but switch with the compiler's builtins: swapcontext is many times
 // slower, and hides overruns of local arrays from AddressSanitizer.
@@ -35,8 +36,8 @@ struct Lane {
     Fiber fiber;
     enum { READY, SHUFFLING, ENDED } state;
     unsigned mask, source;
-    unsigned ayes; // the lanes that offered something other than 0
-    double offered, received;
+    unsigned ballot; // the lanes whose value was not 0
+    double sent, received;
 };
 
 std::mutex grid_lock; // several emulated GPUs take turns
@@ -46,8 +47,8 @@ Lane *running;
 const std::function<void()> *current_kernel;
 alignas(64) char stacks[WARP][256 << 10];
 
-// A switch abandons no frame. Hidden from AddressSanitizer, it is spared the clearing of the whole
-// stack's shadow that comes before any call that does not return.
+// Before any call that does not return, AddressSanitizer clears the whole stack's shadow. A fiber
+// switch abandons no frame, so it is hidden from the sanitizer to avoid that cost.
 #define SWITCHES __attribute__((noinline, no_sanitize_address))
 
 [[noreturn]] SWITCHES void jump_to(Fiber &to)
@@ -106,9 +107,9 @@ bool have_all_arrived(unsigned mask)
 }
 
 // Completes every shuffle whose lanes have all arrived, and says whether any lane can go on.
-bool exchange()
+bool complete_shuffles()
 {
-    unsigned waiting = 0, complete = 0, ayes = 0, mask = 0;
+    unsigned waiting = 0, complete = 0, ballot = 0, mask = 0;
     bool have_arrived = false; // the lanes of `mask`
     for (unsigned i = 0; i < WARP; i++) {
         const Lane &lane = lanes[i];
@@ -120,7 +121,7 @@ bool exchange()
         }
         const bool whole = have_arrived && (mask >> i & 1) && (mask >> lane.source & 1);
         waiting |= 1U << i;
-        ayes |= lane.offered != 0 ? 1U << i : 0;
+        ballot |= lane.sent != 0 ? 1U << i : 0;
         complete |= whole ? 1U << i : 0;
     }
     if (waiting && !complete) {
@@ -130,27 +131,27 @@ bool exchange()
     }
     for (unsigned i = 0; i < WARP; i++) {
         if (complete >> i & 1) {
-            lanes[i].received = lanes[lanes[i].source].offered;
-            lanes[i].ayes = ayes;
+            lanes[i].received = lanes[lanes[i].source].sent;
+            lanes[i].ballot = ballot;
             lanes[i].state = Lane::READY;
         }
     }
     return complete != 0;
 }
 
-void run_warp(unsigned first, unsigned threads, bool falling)
+void run_warp(unsigned first, unsigned threads, bool descending)
 {
     for (unsigned i = 0; i < WARP; i++)
         lanes[i].state = first + i < threads ? Lane::READY : Lane::ENDED;
     do {
         for (unsigned turn = 0; turn < WARP; turn++) {
-            const unsigned i = falling ? WARP - 1 - turn : turn;
+            const unsigned i = descending ? WARP - 1 - turn : turn;
             running = &lanes[i];
             threadIdx.x = first + i;
             if (running->state == Lane::READY)
                 switch_fiber(scheduler, running->fiber);
         }
-    } while (exchange());
+    } while (complete_shuffles());
 }
 
 } // namespace
@@ -161,7 +162,7 @@ double shim::shuffle(unsigned mask, double value, unsigned source_lane)
     lane.state = Lane::SHUFFLING;
     lane.mask = mask;
     lane.source = source_lane;
-    lane.offered = value;
+    lane.sent = value;
     switch_fiber(lane.fiber, scheduler);
     return lane.received;
 }
@@ -169,24 +170,25 @@ double shim::shuffle(unsigned mask, double value, unsigned source_lane)
 unsigned shim::vote(unsigned mask, bool yes)
 {
     shuffle(mask, yes, threadIdx.x % WARP);
-    return running->ayes & mask;
+    return running->ballot & mask;
 }
 
 void shim::run_grid(unsigned blocks, unsigned threads, const std::function<void()> &kernel)
 {
     static unsigned launches;
-    const std::lock_guard<std::mutex> hold(grid_lock);
+    const std::lock_guard<std::mutex> lock(grid_lock);
     for (unsigned i = 0; launches == 0 && i < WARP; i++)
         start_lane(i);
-    // By the parity of the count's bits, which has no period for a sequence of launches to share.
-    const bool falling = __builtin_parity(launches++);
+    // The parity of the count's bits has no period, so a repeated sequence of launches sees both
+    // orders.
+    const bool descending = __builtin_parity(launches++);
     const unsigned warps = (threads + WARP - 1) / WARP;
     current_kernel = &kernel;
     gridDim.x = blocks;
     for (unsigned b = 0; b < blocks; b++) {
-        blockIdx.x = falling ? blocks - 1 - b : b;
+        blockIdx.x = descending ? blocks - 1 - b : b;
         for (unsigned w = 0; w < warps; w++)
-            run_warp((falling ? warps - 1 - w : w) * WARP, threads, falling);
+            run_warp((descending ? warps - 1 - w : w) * WARP, threads, descending);
     }
     current_kernel = nullptr;
 }

@@ -193,6 +193,6 @@ bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float
     if (!plan_receive(x, lookups, &nmoves, err) ||
         !as_comm_all_to_all(x->comm, x->sent, x->received, err))
         return false;
-    x->dense->ops->move(x->dense, x->moves, nmoves);
+    x->dense->ops->copy(x->dense, x->moves, nmoves);
     return true;
 }

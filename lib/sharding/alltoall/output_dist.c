@@ -34,8 +34,8 @@ static struct as_matrix_copy output_copy(const struct as_alltoall *x,
         .to = as_submatrix(local, 0, x->features[route->feature].column + cols.first, local.rows,
                              as_range_size(cols)),
         .from = as_submatrix(received, 0, route->column, local.rows, as_range_size(cols)),
-        .factors = route->mean_scales,
-        .adds = route->round > 0,
+        .row_scales = route->mean_scales,
+        .accumulate = route->round > 0,
     };
 }
 
@@ -50,7 +50,7 @@ bool as_alltoall_pooled(struct as_alltoall *x, const float *pooled, struct as_ma
     for (size_t first = 0, end = 0; first < x->nroutes; first = end) {
         for (; end < x->nroutes && x->by_round[end]->round == x->by_round[first]->round; end++)
             x->moves[end] = output_copy(x, x->by_round[end], pooled, local);
-        x->dense->ops->move(x->dense, x->moves + first, end - first);
+        x->dense->ops->copy(x->dense, x->moves + first, end - first);
     }
     return true;
 }
@@ -63,9 +63,9 @@ bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix local, float 
     for (size_t i = 0; i < x->nroutes; i++) {
         const struct as_matrix_copy forward = output_copy(x, &x->routes[i], pooled, local);
         x->moves[i] =
-            (struct as_matrix_copy){.to = forward.from, .from = forward.to, .factors = forward.factors};
+            (struct as_matrix_copy){.to = forward.from, .from = forward.to, .row_scales = forward.row_scales};
     }
-    x->dense->ops->move(x->dense, x->moves, x->nroutes);
+    x->dense->ops->copy(x->dense, x->moves, x->nroutes);
     describe_messages(x, pooled, x->received, x->sent);
     return as_comm_all_to_all(x->comm, x->sent, x->received, err);
 }

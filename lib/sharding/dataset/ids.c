@@ -84,13 +84,13 @@ bool as_ids_compute_stats(const struct as_ids *ids, struct as_feature *feature,
                           struct as_error *err)
 {
     const size_t count = ids->count;
-    as_entry *entries;
+    as_sort_entry *entries;
     if (!check_free_memory(ids->count, 2 * (int64_t)(count * sizeof *entries), err) ||
         !AS_NEW(entries, 2 * count, err))
         return false;
     for (size_t i = 0; i < count; i++)
         entries[i] = as_make_entry(ids->ids[i], 0);
-    const as_entry *sorted =
+    const as_sort_entry *sorted =
         as_sort_entries(entries, entries + count, count, 0, (uint32_t)as_ids_rows_needed(ids));
 
     int64_t in_bin[AS_BINS] = {0}, distinct = 0;

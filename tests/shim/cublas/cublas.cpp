@@ -1,6 +1,6 @@
-// A stand-in for cuBLAS, built as a library of its name. Matrices are column-major, and what cuBLAS
-// refuses is refused. So is what it would take, but run out of order or on the wrong memory: a
-// handle with no stream, and a stream or matrix that is not the current device's.
+// Emulates cuBLAS, and is built as a library of that name. Matrices are column-major. It refuses
+// what cuBLAS refuses, and also what cuBLAS would run out of order or on the wrong memory: a handle
+// with no stream, and a stream or matrix of another device than the current one.
 #include <cublas_v2.h>
 
 extern "C" {
@@ -17,7 +17,7 @@ struct cublasContext {
 namespace
 {
 
-// As the product sees it, which may be the transpose of what is stored.
+// An operand as the GEMM sees it, which may be the transpose of what is stored.
 struct Operand {
     const void *data;
     cudaDataType type;
@@ -34,7 +34,7 @@ struct Operand {
         return transposed ? col + row * leading : row + col * leading;
     }
 
-    bool is_reachable(cudaStream_t stream) const
+    bool is_on_device(cudaStream_t stream) const
     {
         const size_t size = as_dtype_bytes(dtype());
         const size_t elements = rows > 0 && cols > 0 ? at(rows - 1, cols - 1) + 1 : 0;
@@ -52,7 +52,7 @@ struct Operand {
     }
 };
 
-void multiply(float alpha, const Operand &a, const Operand &b, float beta, const Operand &c)
+void gemm(float alpha, const Operand &a, const Operand &b, float beta, const Operand &c)
 {
     const std::vector<float> left = a.columns(), right = b.columns();
     for (size_t col = 0; col < c.cols; col++) {
@@ -116,27 +116,31 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
                             cudaDataType c_type, int ldc, cublasComputeType_t compute,
                             cublasGemmAlgo_t algorithm)
 {
-    const bool a_turned = transa == CUBLAS_OP_T, b_turned = transb == CUBLAS_OP_T;
+    const bool a_transposed = transa == CUBLAS_OP_T, b_transposed = transb == CUBLAS_OP_T;
     if (!handle || !handle->stream)
         return CUBLAS_STATUS_NOT_INITIALIZED;
-    if (m < 0 || n < 0 || k < 0 || !alpha || !beta || lda < AS_MAX(a_turned ? k : m, 1) ||
-        ldb < AS_MAX(b_turned ? n : k, 1) || ldc < AS_MAX(m, 1))
+    if (m < 0 || n < 0 || k < 0)
         return CUBLAS_STATUS_INVALID_VALUE;
-    if (a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F) ||
-        compute != CUBLAS_COMPUTE_32F || algorithm != CUBLAS_GEMM_DEFAULT)
+    if (!alpha || !beta)
+        return CUBLAS_STATUS_INVALID_VALUE;
+    if (lda < AS_MAX(a_transposed ? k : m, 1) || ldb < AS_MAX(b_transposed ? n : k, 1) ||
+        ldc < AS_MAX(m, 1))
+        return CUBLAS_STATUS_INVALID_VALUE;
+    const bool types_match = a_type == b_type && (c_type == a_type || c_type == CUDA_R_32F);
+    if (!types_match || compute != CUBLAS_COMPUTE_32F || algorithm != CUBLAS_GEMM_DEFAULT)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     // Only in this mode does cuBLAS promise the fp32 sums that are made here.
     if (handle->math != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         return CUBLAS_STATUS_NOT_SUPPORTED;
 
     const size_t rows = m, cols = n, depth = k;
-    const Operand left = {a, a_type, rows, depth, static_cast<size_t>(lda), a_turned};
-    const Operand right = {b, b_type, depth, cols, static_cast<size_t>(ldb), b_turned};
+    const Operand left = {a, a_type, rows, depth, static_cast<size_t>(lda), a_transposed};
+    const Operand right = {b, b_type, depth, cols, static_cast<size_t>(ldb), b_transposed};
     const Operand result = {c, c_type, rows, cols, static_cast<size_t>(ldc), false};
-    if (!left.is_reachable(handle->stream) || !right.is_reachable(handle->stream) ||
-        !result.is_reachable(handle->stream))
+    if (!left.is_on_device(handle->stream) || !right.is_on_device(handle->stream) ||
+        !result.is_on_device(handle->stream))
         return CUBLAS_STATUS_EXECUTION_FAILED;
-    multiply(*static_cast<const float *>(alpha), left, right, *static_cast<const float *>(beta),
-             result);
+    gemm(*static_cast<const float *>(alpha), left, right, *static_cast<const float *>(beta),
+         result);
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -1,5 +1,5 @@
-// A stand-in for CUB's sort, with its documented contract: stable, blind to bits outside the range
-// given, and leaving the result in either buffer and rubbish in the other.
+// Emulates CUB's radix sort, and only its documented contract: it is stable, ignores the bits
+// outside the given range, and leaves the result in either buffer and garbage in the other.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -1,4 +1,4 @@
-// A stand-in for CUB's scan, whose input and output may be the same.
+// Emulates CUB's inclusive scan, whose input and output may be the same array.
 #pragma once
 
 #include <cuda_runtime.h>
