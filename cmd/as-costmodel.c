@@ -79,7 +79,7 @@ int main(int argc, char **argv)
     };
     as_costmodel_subcommand *const subcommands[] = {as_costmodel_sample, as_costmodel_fit,
                                                     as_costmodel_predict, as_costmodel_eval};
-    const size_t chosen = as_cli_parse_verb("as-costmodel", commands, argc, argv);
+    const size_t chosen = as_cli_parse_subcommand("as-costmodel", commands, argc, argv);
     o.input = as_cli_input(operand, input);
 
     struct as_error err;

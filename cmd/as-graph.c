@@ -59,7 +59,7 @@ int main(int argc, char **argv)
     if (operand || input)
         intake.input = as_cli_input(operand, input);
     else if (!describes_a_model(as_cli_observer.options) && as_cli_has_piped_input())
-        as_notice(&as_cli_observer, "building gnmt_v2; to read standard input, give - as the file");
+        as_warn(&as_cli_observer, "building gnmt_v2; to read standard input, give - as the file");
 
     struct as_error err;
     int64_t failures = 0;

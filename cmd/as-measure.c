@@ -27,7 +27,7 @@ static bool check_options(const struct measure_request *r, struct as_error *err)
     if (!r->links && !r->distributed)
         as_warn_unused(&as_cli_observer, AS_NAMES("timeout"), "without --distributed or --links");
     if (!r->links && !r->distributed && as_comm_launched() > 1)
-        as_notice(&as_cli_observer, "without --distributed, each rank measures alone");
+        as_warn(&as_cli_observer, "without --distributed, each rank measures alone");
     return true;
 }
 
@@ -69,20 +69,20 @@ int main(int argc, char **argv)
         measure->input = as_cli_input(operand, input);
 
     struct as_error err;
-    struct as_text topology = {0};
+    struct as_strbuf topology = {0};
     int64_t failures = 0;
     FILE *out = NULL;
     bool ok = check_options(&r, &err);
     if (ok && (r.distributed || r.links))
-        ok = (measure->harness.comm = as_cli_join(r.timeout, &err)) != NULL;
+        ok = (measure->harness.comm = as_cli_open_comm(r.timeout, &err)) != NULL;
     if (ok && r.links)
         ok = as_measure_links(&measure->harness, r.devices_per_host, &as_cli_observer, &topology,
                               &err);
-    ok = ok && (out = as_cli_output(r.out, AS_OUTLET_WHOLE, &measure->input, 1, &err));
+    ok = ok && (out = as_cli_output(r.out, AS_WRITE_ATOMIC, &measure->input, 1, &err));
     if (ok && r.links)
-        ok = as_comm_place(measure->harness.comm)->rank > 0 || as_text_write(&topology, out, &err);
+        ok = as_comm_place(measure->harness.comm)->rank > 0 || as_strbuf_write(&topology, out, &err);
     else if (ok)
         ok = as_measure_stream(measure, out, &as_cli_observer, &failures, &err);
-    as_text_free(&topology);
+    as_strbuf_free(&topology);
     return as_cli_finish(ok, failures, &err);
 }

@@ -7,11 +7,11 @@ int main(int argc, char **argv)
     struct as_plan_options o = as_plan_defaults();
     struct as_cluster_options *c = &o.cluster;
     const char *operand = NULL, *input = NULL;
-    struct as_text algorithms = {0};
-    as_text_puts(&algorithms, "the algorithms, each of which writes a record per task: ");
+    struct as_strbuf algorithms = {0};
+    as_strbuf_puts(&algorithms, "the algorithms, each of which writes a record per task: ");
     as_algorithm_list(&algorithms);
     const struct as_option options[] = {
-        AS_OPT_TEXT('a', "alg", &o.algs, "A,B,...", as_text_string(&algorithms)),
+        AS_OPT_TEXT('a', "alg", &o.algs, "A,B,...", as_strbuf_cstr(&algorithms)),
         AS_OPT_TEXT(0, "label", &o.label, "A,B,...",
                     "a name in reports for each algorithm's plans (default: the algorithm's name)"),
         AS_OPT_TEXT(0, "hardware", &o.costs.hardware, "NAME",
@@ -87,7 +87,7 @@ int main(int argc, char **argv)
                                        .operand = &operand};
     as_cli_parse(&command, argc, argv);
     o.input = as_cli_input(operand, input);
-    as_text_free(&algorithms);
+    as_strbuf_free(&algorithms);
 
     struct as_error err;
     int64_t failures = 0;

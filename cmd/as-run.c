@@ -180,8 +180,8 @@ int main(int argc, char **argv)
 
     struct as_error err;
     const char *const inputs[] = {o.data.data, o.data.valid_data, o.plan, o.init_weights};
-    struct as_comm *comm = as_cli_join(o.timeout, &err);
-    const enum as_outlet_mode mode = as_run_resumes(&o) ? AS_OUTLET_RESUMED_LOG : AS_OUTLET_LOG;
+    struct as_comm *comm = as_cli_open_comm(o.timeout, &err);
+    const enum as_record_file_mode mode = as_run_resumes(&o) ? AS_APPEND_LOG : AS_WRITE_LOG;
     FILE *records = comm ? as_cli_output(out, mode, inputs, AS_COUNT(inputs), &err) : NULL;
     return as_cli_finish(records && as_trainer_run(&o, comm, records, &hooks, &err), 0, &err);
 }

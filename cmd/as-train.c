@@ -77,7 +77,7 @@ int main(int argc, char **argv)
     o.table = options;
     as_cli_parse(&command, argc, argv);
 
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_error err;
     int64_t failures = 0;
     bool ok = !o.resume || as_train_restore_options(&o, &pool, &err);
@@ -86,11 +86,11 @@ int main(int argc, char **argv)
         if (operand || input || (!o.data_dir && as_cli_has_piped_input()))
             o.input = as_cli_input(operand, input);
         else if (as_cli_has_piped_input())
-            as_notice(&as_cli_observer, "with --data-dir, standard input is not read");
+            as_warn(&as_cli_observer, "with --data-dir, standard input is not read");
         o.stop = &as_cli_interruption;
         o.on_start = as_cli_catch_interrupts;
         ok = as_train(&o, stdout, &as_cli_observer, &failures, &err);
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return as_cli_finish(ok, failures, &err);
 }

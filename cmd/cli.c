@@ -17,8 +17,8 @@
 static const char *program = "autoshard";
 static atomic_bool bar_is_shown;
 static struct as_comm *job;
-static struct as_outlet output;
-static const char *typed_options[AS_MOST_OPTIONS];
+static struct as_record_file output;
+static const char *typed_options[AS_MAX_OPTIONS];
 atomic_int as_cli_interruption;
 
 /* One line in one write, so that the stages of a pipeline do not interleave. */
@@ -91,18 +91,18 @@ static void start(const char *name)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static _Noreturn void answer_and_exit(struct as_text *answer)
+static _Noreturn void answer_and_exit(struct as_strbuf *answer)
 {
     struct as_error err;
-    bool ok = as_text_write(answer, stdout, &err);
-    as_text_free(answer);
+    bool ok = as_strbuf_write(answer, stdout, &err);
+    as_strbuf_free(answer);
     exit(as_cli_finish(ok, 0, &err));
 }
 
 void as_cli_parse(const struct as_command *command, int argc, char **argv)
 {
     struct as_error err;
-    struct as_text answer = {0};
+    struct as_strbuf answer = {0};
     start(command->name);
     switch (as_options_parse(command, argc, argv, typed_options, &err)) {
     case AS_REQUEST_RUN:
@@ -111,19 +111,19 @@ void as_cli_parse(const struct as_command *command, int argc, char **argv)
         exit(as_cli_finish(false, 0, &err));
     case AS_REQUEST_HELP:
         as_options_help(command, &answer);
-        as_text_printf(&answer, "\nThe manual: man %.*s\n", (int)strcspn(program, " "), program);
+        as_strbuf_printf(&answer, "\nThe manual: man %.*s\n", (int)strcspn(program, " "), program);
         break;
     case AS_REQUEST_VERSION:
-        as_text_printf(&answer, "%s (autoshard) " AS_VERSION "\n", program);
+        as_strbuf_printf(&answer, "%s (autoshard) " AS_VERSION "\n", program);
         break;
     }
     answer_and_exit(&answer);
 }
 
-size_t as_cli_parse_verb(const char *name, const struct as_command *commands, int argc, char **argv)
+size_t as_cli_parse_subcommand(const char *name, const struct as_command *commands, int argc, char **argv)
 {
     const char *verbs[16] = {0}, *word = argc > 1 ? argv[1] : "";
-    struct as_text answer = {0};
+    struct as_strbuf answer = {0};
     struct as_error err;
     int chosen;
     start(name);
@@ -137,12 +137,12 @@ size_t as_cli_parse_verb(const char *name, const struct as_command *commands, in
     if (strcmp(word, "--version") == 0)
         as_cli_parse(&(struct as_command){name}, argc, argv);
     if (strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0)
-        exit(as_cli_finish(as_blame_usage(&err), 0, &err));
+        exit(as_cli_finish(as_mark_usage_error(&err), 0, &err));
     for (const struct as_command *command = commands; command->name; command++) {
         as_options_help(command, &answer);
-        as_text_putc(&answer, '\n');
+        as_strbuf_putc(&answer, '\n');
     }
-    as_text_printf(&answer, "The manual: man %s\n", name);
+    as_strbuf_printf(&answer, "The manual: man %s\n", name);
     answer_and_exit(&answer);
 }
 
@@ -175,22 +175,22 @@ void as_cli_catch_interrupts(void)
     sigaction(SIGTERM, &once, NULL);
 }
 
-struct as_comm *as_cli_join(double deadline_s, struct as_error *err)
+struct as_comm *as_cli_open_comm(double deadline_s, struct as_error *err)
 {
     as_dense_prepare_cpu(); /* before MPI starts its threads */
     return job = as_comm_open(deadline_s > 0 ? deadline_s : AS_DEFAULT_DEADLINE, err);
 }
 
-static bool open_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+static bool open_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,
                         size_t ninputs, struct as_error *err)
 {
     for (size_t i = 0; i < ninputs; i++)
         if (inputs[i] && as_path_same(path, inputs[i]))
             return as_fail(err, AS_USAGE, "--out %s would overwrite an input", path);
-    return as_outlet_open(&output, path, mode, err);
+    return as_record_file_open(&output, path, mode, err);
 }
 
-FILE *as_cli_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+FILE *as_cli_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,
                     size_t ninputs, struct as_error *err)
 {
     if (!path || strcmp(path, "-") == 0)
@@ -209,11 +209,11 @@ int as_cli_finish(bool ok, int64_t failures, const struct as_error *err)
     if (!is_quiet && speaks)
         say(why.message);
     int status = is_quiet ? failures > 0 : why.code == AS_USAGE ? 2 : 1;
-    if (ok && output.stream && !as_outlet_commit(&output, &why)) {
+    if (ok && output.stream && !as_record_file_commit(&output, &why)) {
         say(why.message);
         status = 1;
     }
-    as_outlet_close(&output);
+    as_record_file_close(&output);
     as_comm_close(job, status);
     if (as_cli_interruption)
         raise(as_cli_interruption); /* so that a shell's loop, or make, stops too */

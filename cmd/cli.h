@@ -6,7 +6,7 @@
 #include "comm/comm.h"
 #include "core/observer.h"
 #include "core/options.h"
-#include "core/outlet.h"
+#include "core/record_file.h"
 
 #include <stdatomic.h>
 
@@ -18,7 +18,7 @@ void as_cli_parse(const struct as_command *command, int argc, char **argv);
 
 /* The same for a program with several commands, each named "PROGRAM VERB", in a list that ends with
  * a NULL name. Returns the one that the first argument chose. */
-size_t as_cli_parse_verb(const char *name, const struct as_command *commands, int argc,
+size_t as_cli_parse_subcommand(const char *name, const struct as_command *commands, int argc,
                          char **argv);
 
 /* For a stage that reads records: its operand or --input, or else standard input. */
@@ -34,11 +34,11 @@ extern atomic_int as_cli_interruption;
 
 /* Joins the job that mpirun started, if it did. From then on only rank 0 gives notices, and
  * as_cli_finish leaves the job. A deadline of 0 is the default. */
-struct as_comm *as_cli_join(double deadline_s, struct as_error *err);
+struct as_comm *as_cli_open_comm(double deadline_s, struct as_error *err);
 
 /* Where records go: standard output, or the file that --out names, which may not be one of the
  * inputs; those may be NULL. Only rank 0 opens it. as_cli_finish commits it, if `ok`. */
-FILE *as_cli_output(const char *path, enum as_outlet_mode mode, const char *const *inputs,
+FILE *as_cli_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,
                     size_t ninputs, struct as_error *err);
 
 /* The exit status. Reports *err unless `ok`. */

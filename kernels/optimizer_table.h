@@ -12,7 +12,7 @@
 #ifndef AS_KERNELS_OPTIMIZER_TABLE_H
 #define AS_KERNELS_OPTIMIZER_TABLE_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 enum as_moment_shape { AS_NO_MOMENT, AS_PER_ROW, AS_PER_WEIGHT };
 

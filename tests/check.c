@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct as_error err;
-struct as_pool pool;
+struct as_mem_arena pool;
 struct as_random rng;
 
 enum outcome { PASSED, FAILED, SKIPPED };
@@ -57,7 +57,7 @@ void check_context(const char *format, ...)
 
 void *check_alloc(size_t count, size_t size)
 {
-    void *items = as_pool_alloc(&pool, count, size, &err);
+    void *items = as_mem_arena_alloc(&pool, count, size, &err);
     CHECK_OK(items);
     return items;
 }
@@ -66,10 +66,10 @@ const char *check_shared(const char *part, const char *name)
 {
     const char *shared = getenv("AS_SHARED");
     const char *path =
-        as_pool_format(&pool, &err, "%s/%s/%s", shared ? shared : "../shared", part, name);
+        as_mem_arena_format(&pool, &err, "%s/%s/%s", shared ? shared : "../shared", part, name);
     CHECK_OK(path);
     if (!as_path_exists(path))
-        check_skip(as_pool_format(&pool, &err, "no %s/%s under $AS_SHARED", part, name));
+        check_skip(as_mem_arena_format(&pool, &err, "no %s/%s under $AS_SHARED", part, name));
     return path;
 }
 
@@ -130,7 +130,7 @@ void check_run(const char *heading, const char *filter)
         fflush(stdout);
         if (*folder)
             nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-        as_pool_clear(&pool);
+        as_mem_arena_clear(&pool);
     }
 }
 

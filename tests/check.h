@@ -11,7 +11,7 @@
 /* Each test gets a fresh error, a pool that is cleared after it, and a generator seeded from its
  * name and $AS_TEST_SEED. */
 extern struct as_error err;
-extern struct as_pool pool;
+extern struct as_mem_arena pool;
 extern struct as_random rng;
 
 void check_register(const char *name, void (*test)(void));

@@ -86,7 +86,7 @@ static bool fill(struct as_backend *backend, void *to, size_t count, const struc
     (void)err;
     const struct as_cpu *cpu = (const struct as_cpu *)backend;
     struct fill_args args = {.isa = cpu->isa, .to = to, .count = count, .how = *how};
-    as_team_share(cpu->workers, fill_job, &args, AS_CEIL_DIV(count, HUGE_PAGE));
+    as_thread_pool_for(cpu->workers, fill_job, &args, AS_CEIL_DIV(count, HUGE_PAGE));
     return true;
 }
 
@@ -118,7 +118,7 @@ static bool flush_cache(struct as_backend *backend, struct as_error *err)
             !fill(backend, cpu->flush_buffer.data, bytes / sizeof(float), &written, err))
             return false;
     }
-    as_team_each(cpu->workers, flush_job, &cpu->flush_buffer);
+    as_thread_pool_on_each(cpu->workers, flush_job, &cpu->flush_buffer);
     return true;
 }
 
@@ -140,7 +140,7 @@ static void close_cpu(struct as_backend *backend)
 {
     struct as_cpu *cpu = (struct as_cpu *)backend;
     as_buffer_free(backend, &cpu->flush_buffer);
-    as_team_free(cpu->workers);
+    as_thread_pool_free(cpu->workers);
     free(cpu);
 }
 
@@ -199,7 +199,7 @@ struct as_backend *as_cpu_open(int threads, const char *isa, struct as_error *er
         return NULL;
     cpu->backend = (struct as_backend){.ops = &ops, .name = "cpu", .threads = threads};
     if (!(cpu->isa = choose_isa(isa ? isa : getenv("AS_CPU_ISA"), err)) ||
-        !(cpu->workers = as_team_create(threads, err))) {
+        !(cpu->workers = as_thread_pool_create(threads, err))) {
         close_cpu(&cpu->backend);
         return NULL;
     }

@@ -13,7 +13,7 @@
 #define AS_KERNELS_CPU_CPU_H
 
 #include "core/alloc.h"
-#include "core/team.h"
+#include "core/thread_pool.h"
 #include "kernels/cpu/embedding_rows.h"
 
 #include <stdatomic.h>
@@ -25,7 +25,7 @@
 struct as_cpu {
     struct as_backend backend;
     const struct as_cpu_isa *isa;
-    struct as_team *workers;
+    struct as_thread_pool *workers;
     struct as_buffer flush_buffer; /* read to flush the caches */
     double started;
 };
@@ -74,7 +74,7 @@ struct as_thread_scratch {
 struct as_cpu_bound_bags {
     struct as_bound_bags bound;
     const struct as_cpu *cpu;
-    struct as_pool pool;
+    struct as_mem_arena pool;
     struct as_cpu_table *tables;
     struct as_forward_job *forward_jobs;
     struct as_row_partition **parts; /* most work first */

@@ -56,7 +56,7 @@ static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct a
     const struct as_bags *bags = &b->bound.bags;
     int threads = b->cpu->backend.threads;
     size_t wanted = threads > 1 ? (size_t)threads * FORWARD_JOBS_PER_THREAD : 0;
-    if (!AS_POOL_NEW(&b->pool, b->forward_jobs, bags->nlookups + wanted, err))
+    if (!AS_ARENA_NEW(&b->pool, b->forward_jobs, bags->nlookups + wanted, err))
         return false;
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
@@ -74,7 +74,7 @@ static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct a
 
 static int most_work_first(const void *a, const void *b)
 {
-    return AS_ORDER((*(struct as_row_partition *const *)b)->work,
+    return AS_COMPARE((*(struct as_row_partition *const *)b)->work,
                     (*(struct as_row_partition *const *)a)->work);
 }
 
@@ -83,13 +83,13 @@ static int most_work_first(const void *a, const void *b)
 static bool split_backward(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
 {
     size_t threads = (size_t)b->cpu->backend.threads, ntables = b->bound.bags.ntables;
-    if (!AS_POOL_NEW(&b->pool, b->parts, ntables + 2 * threads, err))
+    if (!AS_ARENA_NEW(&b->pool, b->parts, ntables + 2 * threads, err))
         return false;
     for (struct as_cpu_table *t = b->tables; t < b->tables + ntables; t++) {
         double work = work_of(t->ids, t->table->dim);
         size_t splits = (size_t)(1.5 * (double)threads * work / all_work);
         t->nparts = 1 + AS_MIN(splits, AS_MIN(threads - 1, t->ids / MIN_PARTITION_IDS));
-        if (!AS_POOL_NEW(&b->pool, t->parts, t->nparts, err))
+        if (!AS_ARENA_NEW(&b->pool, t->parts, t->nparts, err))
             return false;
         for (size_t p = 0; p < t->nparts; p++) {
             t->parts[p] = (struct as_row_partition){
@@ -157,8 +157,8 @@ static struct as_bound_bags *schedule(struct as_backend *backend, const struct a
         return NULL;
     b->bound = (struct as_bound_bags){.backend = backend, .bags = *bags};
     b->cpu = (const struct as_cpu *)backend;
-    if (AS_POOL_NEW(&b->pool, b->tables, bags->ntables, err) &&
-        AS_POOL_NEW(&b->pool, b->thread_scratch, backend->threads, err)) {
+    if (AS_ARENA_NEW(&b->pool, b->tables, bags->ntables, err) &&
+        AS_ARENA_NEW(&b->pool, b->thread_scratch, backend->threads, err)) {
         double work = describe_tables(b);
         if (split_forward(b, work, err) && split_backward(b, work, err)) {
             carve_scratch(b, carver);
@@ -190,6 +190,6 @@ struct as_bound_bags *as_cpu_bind(struct as_backend *backend, const struct as_ba
 void as_cpu_unbind(struct as_bound_bags *bound)
 {
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
-    as_pool_clear(&b->pool);
+    as_mem_arena_clear(&b->pool);
     free(b);
 }

@@ -7,7 +7,7 @@
  *
  * Each job first validates its ids in a SIMD loop, which also brings them into the cache. If one is
  * bad, it sets `faulted` and writes nothing. */
-#include "core/order.h"
+#include "core/sort.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/radix_sort.h"
 
@@ -48,7 +48,7 @@ bool as_cpu_forward(struct as_bound_bags *bound, struct as_error *err)
 {
     (void)err;
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
-    as_team_share(b->cpu->workers, forward_job, b, b->nforward_jobs);
+    as_thread_pool_for(b->cpu->workers, forward_job, b, b->nforward_jobs);
     return true;
 }
 
@@ -272,9 +272,9 @@ bool as_cpu_backward(struct as_bound_bags *bound, const struct as_hparams *hpara
     (void)err;
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
     b->hparams = hparams;
-    as_team_share(b->cpu->workers, backward_job, b, b->nparts);
+    as_thread_pool_for(b->cpu->workers, backward_job, b, b->nparts);
     if (!hparams)
-        as_team_share(b->cpu->workers, compact_job, b, bound->bags.ntables);
+        as_thread_pool_for(b->cpu->workers, compact_job, b, bound->bags.ntables);
     return true;
 }
 
@@ -314,7 +314,7 @@ bool as_cpu_update(struct as_bound_bags *bound, const struct as_hparams *hparams
     (void)err;
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
     b->hparams = hparams;
-    as_team_share(b->cpu->workers, update_job, b,
+    as_thread_pool_for(b->cpu->workers, update_job, b,
                   bound->bags.ntables * (size_t)bound->backend->threads);
     return true;
 }

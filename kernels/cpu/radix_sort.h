@@ -2,7 +2,7 @@
 #ifndef AS_KERNELS_CPU_RADIX_SORT_H
 #define AS_KERNELS_CPU_RADIX_SORT_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 /* The row, which is the sort key, is in the upper half, and the value in the lower. */
 typedef uint64_t as_sort_entry;

@@ -83,9 +83,9 @@ bool describe(BoundBags &b, as_carver *scratch, as_error *err)
     if (AS_MAX(bags.ntables, bags.nlookups) > MAX_OWNERS)
         return as_fail(err, AS_TOO_LARGE, "one call on a GPU takes up to %zu tables and lookups",
                        MAX_OWNERS);
-    b.tables = static_cast<Table *>(as_pool_alloc(&b.pool, bags.ntables + 1, sizeof(Table), err));
+    b.tables = static_cast<Table *>(as_mem_arena_alloc(&b.pool, bags.ntables + 1, sizeof(Table), err));
     b.lookups =
-        static_cast<Lookup *>(as_pool_alloc(&b.pool, bags.nlookups + 1, sizeof(Lookup), err));
+        static_cast<Lookup *>(as_mem_arena_alloc(&b.pool, bags.nlookups + 1, sizeof(Lookup), err));
     if (!b.tables || !b.lookups)
         return false;
 
@@ -136,7 +136,7 @@ bool scratch_bytes(as_backend *backend, const as_bags *bags, size_t *bytes, as_e
     as_carver sizer = {};
     b.bound = {.backend = backend, .bags = *bags};
     const bool ok = set_device(backend, err) && describe(b, &sizer, err);
-    as_pool_clear(&b.pool);
+    as_mem_arena_clear(&b.pool);
     *bytes = sizer.used;
     return ok;
 }
@@ -157,7 +157,7 @@ as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_
 void unbind(as_bound_bags *bound)
 {
     auto *b = reinterpret_cast<BoundBags *>(bound);
-    as_pool_clear(&b->pool);
+    as_mem_arena_clear(&b->pool);
     free(b);
 }
 

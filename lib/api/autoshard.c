@@ -1,7 +1,7 @@
 /* The interface's version, and the exported measuring loop, which runs a caller's kernels. */
 #include "api/autoshard.h"
 
-#include "api/conclude.h"
+#include "api/result.h"
 #include "core/names.h"
 #include "sharding/measure/measure.h"
 
@@ -121,8 +121,8 @@ int autoshard_measure(const struct autoshard_measuring *given,
                                                    &o.harness.protocol, &err)) &&
               (!given->indices ||
                as_parse_choice(given->indices, "--indices", as_indices_names, &o.indices, &err));
-    ok = (ok || as_blame_usage(&err)) && as_measure_stream(&o, stdout, &observer, &failures, &err);
-    if (as_conclude(ok || err.code == AS_CLOSED, &err, error))
+    ok = (ok || as_mark_usage_error(&err)) && as_measure_stream(&o, stdout, &observer, &failures, &err);
+    if (as_api_result(ok || err.code == AS_CLOSED, &err, error))
         return failures > 0;
     return err.code == AS_USAGE ? 2 : 1;
 }

@@ -1,5 +1,5 @@
 /* The exported check of a plan that TorchRec is about to train. */
-#include "api/conclude.h"
+#include "api/result.h"
 #include "sharding/export/torchrec.h"
 #include "sharding/plan/recount.h"
 
@@ -11,8 +11,8 @@ static bool set_caps(struct as_plan *plan, const struct autoshard_cap *caps, int
     if (count != plan->ndevices)
         return as_fail(err, AS_BAD_PLAN, "the plan has %d device%s, but %" PRId64 " cap%s",
                        plan->ndevices, AS_PLURAL(plan->ndevices), count, AS_PLURAL(count));
-    if (!AS_POOL_NEW(&plan->pool, plan->capacity[AS_HBM], count, err) ||
-        !AS_POOL_NEW(&plan->pool, plan->reserve, count, err))
+    if (!AS_ARENA_NEW(&plan->pool, plan->capacity[AS_HBM], count, err) ||
+        !AS_ARENA_NEW(&plan->pool, plan->reserve, count, err))
         return false;
     for (int64_t d = 0; d < count; d++) {
         if (caps[d].bytes < 0 || caps[d].reserve_bytes < 0)
@@ -39,5 +39,5 @@ bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps, 
     as_plan_free(&plan);
     as_task_free(&task);
     cJSON_Delete(json);
-    return as_conclude(ok, &err, error);
+    return as_api_result(ok, &err, error);
 }

@@ -1,9 +1,9 @@
 /* The public gradient compression API: lib/compress's reducer on the CPU, for a list of tensors.
  * The caller runs the collective. */
-#include "api/conclude.h"
+#include "api/result.h"
 #include "compress/reducer.h"
 #include "core/alloc.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/names.h"
 
@@ -12,16 +12,16 @@
 
 struct autoshard_reducer {
     struct as_grace_config grace;
-    struct as_text label, config;
+    struct as_strbuf label, config;
     struct as_dense dense;
     struct as_buffer memory;
     struct as_reducer reducer;
-    struct as_text parcel;
+    struct as_strbuf parcel;
 
     /* For allreduce, where the caller sums the values of all tensors in one collective.
      * `message` is encoded and discarded. `saved_indices` holds a struct saved_tensor for each
      * tensor, followed by its indices. */
-    struct as_text message, saved_indices;
+    struct as_strbuf message, saved_indices;
 };
 
 struct saved_tensor {
@@ -47,12 +47,12 @@ struct autoshard_reducer *autoshard_reducer_create(const char *config, int rank,
         r->reducer =
             (struct as_reducer){.grace = &r->grace, .dense = &r->dense, .rank = rank, .seed = seed};
         as_grace_label(&r->grace, &r->label);
-        as_emit_open(&r->config, NULL, '{');
+        as_json_begin(&r->config, NULL, '{');
         as_grace_emit(&r->grace, &r->config);
-        as_emit_close(&r->config, '}');
-        ok = as_text_ok(&r->label, &err) && as_text_ok(&r->config, &err);
+        as_json_end(&r->config, '}');
+        ok = as_strbuf_ok(&r->label, &err) && as_strbuf_ok(&r->config, &err);
     }
-    if (as_conclude(ok, &err, error))
+    if (as_api_result(ok, &err, error))
         return r;
     autoshard_reducer_free(r);
     return NULL;
@@ -66,11 +66,11 @@ void autoshard_reducer_free(struct autoshard_reducer *r)
     if (r->dense.backend)
         as_buffer_free(r->dense.backend, &r->memory);
     as_dense_close(&r->dense);
-    as_text_free(&r->label);
-    as_text_free(&r->config);
-    as_text_free(&r->parcel);
-    as_text_free(&r->message);
-    as_text_free(&r->saved_indices);
+    as_strbuf_free(&r->label);
+    as_strbuf_free(&r->config);
+    as_strbuf_free(&r->parcel);
+    as_strbuf_free(&r->message);
+    as_strbuf_free(&r->saved_indices);
     free(r);
 }
 
@@ -80,8 +80,8 @@ void autoshard_reducer_describe(const struct autoshard_reducer *r,
     static const char *const communicators[] = {
         [AS_ALLREDUCE] = "allreduce", [AS_ALLGATHER] = "allgather", [AS_BROADCAST] = "broadcast"};
     *compression = (struct autoshard_compression){
-        .label = as_text_string(&r->label),
-        .config = as_text_string(&r->config),
+        .label = as_strbuf_cstr(&r->label),
+        .config = as_strbuf_cstr(&r->config),
         .communicator = communicators[r->grace.communicator],
         .has_residual = r->grace.has_residual,
         .micro_benchmark = r->grace.micro_benchmark,
@@ -129,12 +129,12 @@ static struct as_message_size append_for_all_reduce(struct autoshard_reducer *r)
                                        .count = kept->count,
                                        .nindices = kept->indices ? kept->count : 0};
     const size_t bytes = kept->count * sizeof *kept->values;
-    as_text_add(&r->parcel, (const char *)kept->values, bytes);
-    as_text_add(&r->saved_indices, (const char *)&saved, sizeof saved);
+    as_strbuf_add(&r->parcel, (const char *)kept->values, bytes);
+    as_strbuf_add(&r->saved_indices, (const char *)&saved, sizeof saved);
     if (kept->indices)
-        as_text_add(&r->saved_indices, (const char *)kept->indices,
+        as_strbuf_add(&r->saved_indices, (const char *)kept->indices,
                     kept->count * sizeof *kept->indices);
-    as_text_cut(&r->message, 0);
+    as_strbuf_truncate(&r->message, 0);
     return (struct as_message_size){.bytes = bytes, .value_bytes = bytes};
 }
 
@@ -174,12 +174,12 @@ bool autoshard_reducer_encode(struct autoshard_reducer *r,
 {
     struct as_error err;
     bool ok = true;
-    as_text_cut(&r->parcel, 0);
-    as_text_cut(&r->saved_indices, 0);
+    as_strbuf_truncate(&r->parcel, 0);
+    as_strbuf_truncate(&r->saved_indices, 0);
     for (int64_t i = 0; ok && i < count; i++)
         ok = encode(r, &gradients[i], scale, step, &reductions[i], &err);
     *parcel = (struct autoshard_parcel){.data = r->parcel.data, .bytes = (int64_t)r->parcel.length};
-    return as_conclude(ok && as_text_ok(&r->parcel, &err) && as_text_ok(&r->saved_indices, &err),
+    return as_api_result(ok && as_strbuf_ok(&r->parcel, &err) && as_strbuf_ok(&r->saved_indices, &err),
                        &err, error);
 }
 
@@ -251,5 +251,5 @@ bool autoshard_reducer_average(struct autoshard_reducer *r,
              as_fail(&err, AS_BAD_INPUT, "parcel %d has %zu bytes after its last tensor", p,
                      unread[p].length);
     free(unread);
-    return as_conclude(ok, &err, error);
+    return as_api_result(ok, &err, error);
 }

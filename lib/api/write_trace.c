@@ -1,5 +1,5 @@
 /* The exported writer of traces. */
-#include "api/conclude.h"
+#include "api/result.h"
 #include "sharding/dataset/ids.h"
 #include "sharding/dataset/trace.h"
 
@@ -49,5 +49,5 @@ bool autoshard_write_trace(const char *folder, const struct autoshard_ids *featu
     memcpy(fingerprint, writer.fingerprint, sizeof writer.fingerprint);
     as_trace_writer_free(&writer);
     as_file_discard(&file);
-    return as_conclude(ok, &err, error);
+    return as_api_result(ok, &err, error);
 }

@@ -32,17 +32,17 @@ struct device_setting {
 };
 
 static bool find_setting(struct device_setting *s, const char *option, const char *given,
-                         const cJSON *file, const char *key, struct as_pool *pool,
+                         const cJSON *file, const char *key, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     const cJSON *value = as_json_get(file, key);
     *s = (struct device_setting){.name = given ? option : key, .is_option = given != NULL};
     if (given)
-        return as_parse_list(given, option, pool, &s->list, err) || as_blame_usage(err);
+        return as_parse_list(given, option, pool, &s->list, err) || as_mark_usage_error(err);
     if (!value)
         return true;
     const bool is_list = cJSON_IsArray(value);
-    if (!AS_POOL_NEW(pool, s->list.items, is_list ? cJSON_GetArraySize(value) : 1, err))
+    if (!AS_ARENA_NEW(pool, s->list.items, is_list ? cJSON_GetArraySize(value) : 1, err))
         return false;
     for (const cJSON *item = is_list ? value->child : value; item;
          item = is_list ? item->next : NULL) {
@@ -50,7 +50,7 @@ static bool find_setting(struct device_setting *s, const char *option, const cha
             as_json_mismatch(item, key, "a number or a string", err);
             return false;
         }
-        if (!(s->list.items[s->list.count++] = as_pool_format(
+        if (!(s->list.items[s->list.count++] = as_mem_arena_format(
                   pool, err, "%s",
                   cJSON_IsString(item) ? item->valuestring : as_real(item->valuedouble).text)))
             return false;
@@ -61,7 +61,7 @@ static bool find_setting(struct device_setting *s, const char *option, const cha
 /* Marks the error as a usage error if the setting came from an option. Always returns false. */
 static bool blame_source(const struct device_setting *s, struct as_error *err)
 {
-    return s->is_option && as_blame_usage(err);
+    return s->is_option && as_mark_usage_error(err);
 }
 
 static bool check_count(const struct device_setting *s, int ndevices, struct as_error *err)
@@ -108,7 +108,7 @@ struct cluster_sources {
     const cJSON *file; /* or NULL */
     const struct as_cluster_defaults *defaults;
     struct device_setting memory, speeds, reserve;
-    struct as_pool *pool;
+    struct as_mem_arena *pool;
 };
 
 static bool count_devices(struct as_cluster *c, struct cluster_sources *s, struct as_error *err)
@@ -159,12 +159,12 @@ static bool set_memory(struct as_cluster *c, const struct cluster_sources *s, st
     const bool has_reserve = s->reserve.list.count > 0;
     if (s->memory.list.count == 0 && !s->defaults->cluster.memory) {
         if (has_reserve) /* it may have come from the file, rather than from an option */
-            as_notice(s->defaults->observer, "%s has no effect without --max-memory",
+            as_warn(s->defaults->observer, "%s has no effect without --max-memory",
                       s->reserve.name);
         return true;
     }
-    if (!AS_POOL_NEW(s->pool, c->memory, c->ndevices, err) ||
-        (has_reserve && !AS_POOL_NEW(s->pool, c->reserve, c->ndevices, err)))
+    if (!AS_ARENA_NEW(s->pool, c->memory, c->ndevices, err) ||
+        (has_reserve && !AS_ARENA_NEW(s->pool, c->reserve, c->ndevices, err)))
         return false;
     for (int d = 0; d < c->ndevices; d++)
         if (!set_device_memory(c, s, d, err))
@@ -179,7 +179,7 @@ static bool set_speeds(struct as_cluster *c, const struct cluster_sources *s, st
     double *speeds;
     if (is_inherited && !default_speeds)
         return true;
-    if (!AS_POOL_NEW(s->pool, speeds, c->ndevices, err))
+    if (!AS_ARENA_NEW(s->pool, speeds, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++) {
         if (is_inherited)
@@ -205,7 +205,7 @@ static int64_t default_devices_per_host(const struct as_cluster *c, const struct
     int64_t local_size = AS_DEFAULT_DEVICES_PER_HOST;
     while (c->ndevices % local_size != 0)
         local_size--;
-    as_notice(s->defaults->observer,
+    as_warn(s->defaults->observer,
               "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
               "; see --devices-per-host",
               c->ndevices, wanted, local_size);
@@ -227,7 +227,7 @@ static bool set_hosts(struct as_cluster *c, const struct cluster_sources *s, str
     if (has_inter && !stated && !s->defaults->hardware)
         return as_fail(err, AS_USAGE, "links between hosts need --devices-per-host");
     if (has_inter && !stated && local_size == c->ndevices)
-        as_notice(s->defaults->observer,
+        as_warn(s->defaults->observer,
                   "all devices share one host, so the inter-host link is unused; see "
                   "--devices-per-host");
     return c->ndevices % local_size == 0 ||
@@ -254,7 +254,7 @@ static bool parse_bandwidth(const char *text, const char *what, double *out, str
         }
     }
     if (!as_parse_bytes(size, what, &amount, err))
-        return as_blame_usage(err);
+        return as_mark_usage_error(err);
     *out = fmax((double)amount / (in_bits ? 8 : 1), 1);
     return true;
 }
@@ -303,7 +303,7 @@ static bool set_links(struct as_cluster *c, const struct cluster_sources *s, str
 }
 
 bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *options,
-                       const struct as_cluster_defaults *defaults, struct as_pool *pool,
+                       const struct as_cluster_defaults *defaults, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     cJSON *file = NULL;

@@ -50,7 +50,7 @@ struct as_cluster_defaults {
 
 /* Allocates the cluster's arrays in the pool. */
 bool as_cluster_create(struct as_cluster *cluster, const struct as_cluster_options *options,
-                       const struct as_cluster_defaults *defaults, struct as_pool *pool,
+                       const struct as_cluster_defaults *defaults, struct as_mem_arena *pool,
                        struct as_error *err);
 
 #endif

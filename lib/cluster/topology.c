@@ -1,7 +1,7 @@
 /* The link model, and the JSON form of a topology. */
 #include "cluster/topology.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 const char *const as_link_names[] = {"intra", "inter", NULL};
 const char *const as_collective_keys[] = {"values",         "ids",        "replicas",
@@ -91,7 +91,7 @@ bool as_links_check_keys(const cJSON *object, const char *const *others, struct 
     return as_json_check_keys(object, known, err) && check_level_keys(object, err);
 }
 
-bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_pool *pool,
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_mem_arena *pool,
                     struct as_error *err)
 {
     const cJSON *list = NULL;
@@ -100,14 +100,14 @@ bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, st
         return false;
     if (!list)
         return true;
-    if (!AS_POOL_NEW(pool, values, ndevices, err))
+    if (!AS_ARENA_NEW(pool, values, ndevices, err))
         return false;
     *speeds = values;
     return as_json_to_reals(list, "a speed", 1e-6, 1e6, values, err);
 }
 
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
-                      struct as_pool *pool, struct as_error *err)
+                      struct as_mem_arena *pool, struct as_error *err)
 {
     if (!as_json_is_object(object, "it", err))
         return false;
@@ -116,24 +116,24 @@ bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
 }
 
 void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],
-                   struct as_text *out)
+                   struct as_strbuf *out)
 {
     if (collective != AS_ALL_TO_ALL)
-        as_emit_open(out, as_collective_keys[collective], '{');
+        as_json_begin(out, as_collective_keys[collective], '{');
     for (int l = 0; l < AS_LINKS; l++) {
         if (links[l].bytes_per_second == 0)
             continue;
-        as_emit_open(out, as_link_names[l], '{');
-        as_emit_real(out, "bytes_per_second", links[l].bytes_per_second);
-        as_emit_real(out, "latency_us", links[l].latency_us);
+        as_json_begin(out, as_link_names[l], '{');
+        as_json_put_real(out, "bytes_per_second", links[l].bytes_per_second);
+        as_json_put_real(out, "latency_us", links[l].latency_us);
         if (links[l].ramp_us > 0) {
-            as_emit_real(out, "ramp_us", links[l].ramp_us);
-            as_emit_real(out, "ramp_bytes", links[l].ramp_bytes);
+            as_json_put_real(out, "ramp_us", links[l].ramp_us);
+            as_json_put_real(out, "ramp_bytes", links[l].ramp_bytes);
         }
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
     }
     if (collective != AS_ALL_TO_ALL)
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
 }
 
 static bool links_equal(const struct as_link *a, const struct as_link *b)
@@ -142,12 +142,12 @@ static bool links_equal(const struct as_link *a, const struct as_link *b)
            a->ramp_us == b->ramp_us && a->ramp_bytes == b->ramp_bytes;
 }
 
-void as_topology_emit(const struct as_topology *t, int ndevices, struct as_text *out)
+void as_topology_emit(const struct as_topology *t, int ndevices, struct as_strbuf *out)
 {
-    as_emit_open(out, "topology", '{');
-    as_emit_int(out, "devices_per_host", t->devices_per_host);
+    as_json_begin(out, "topology", '{');
+    as_json_put_int(out, "devices_per_host", t->devices_per_host);
     if (t->speeds)
-        as_emit_reals(out, "speeds", t->speeds, (size_t)ndevices);
+        as_json_put_reals(out, "speeds", t->speeds, (size_t)ndevices);
     for (enum as_collective c = 0; t->has_links && c < AS_COLLECTIVES; c++) {
         struct as_link differing[AS_LINKS] = {0};
         for (int l = 0; l < AS_LINKS; l++)
@@ -156,5 +156,5 @@ void as_topology_emit(const struct as_topology *t, int ndevices, struct as_text 
         if (differing[AS_INTRA].bytes_per_second > 0 || differing[AS_INTER].bytes_per_second > 0)
             as_links_emit(c, differing, out);
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }

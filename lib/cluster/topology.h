@@ -5,7 +5,7 @@
 
 #include "core/alloc.h"
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #define AS_MAX_DEVICES 65536
 
@@ -49,9 +49,9 @@ struct as_topology as_topology_default(int ndevices);
 
 /* Overwrites the settings that the JSON object has. Allocates the speeds in the pool. */
 bool as_topology_read(struct as_topology *topology, const cJSON *object, int ndevices,
-                      struct as_pool *pool, struct as_error *err);
+                      struct as_mem_arena *pool, struct as_error *err);
 /* Reads only the speeds. */
-bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_pool *pool,
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_mem_arena *pool,
                     struct as_error *err);
 /* Reads only the links. The top-level ones apply to every collective that has none under its own
  * key. */
@@ -60,11 +60,11 @@ bool as_links_read(struct as_topology *topology, const cJSON *object, struct as_
  * hand-written files, where a misspelt key would silently leave a default in force. */
 bool as_links_check_keys(const cJSON *object, const char *const *others, struct as_error *err);
 
-void as_topology_emit(const struct as_topology *topology, int ndevices, struct as_text *out);
+void as_topology_emit(const struct as_topology *topology, int ndevices, struct as_strbuf *out);
 /* Writes one collective's links into the open topology object. A link with no bandwidth is left
  * out. */
 void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],
-                   struct as_text *out);
+                   struct as_strbuf *out);
 
 static inline double as_device_speed(const struct as_topology *topology, int device)
 {

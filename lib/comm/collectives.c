@@ -99,31 +99,31 @@ bool as_comm_collect(struct as_comm *comm, const void *mine, void *all, size_t b
 }
 
 /* Leaves its bytes undefined. */
-static bool resize_text(struct as_text *text, size_t length, struct as_error *err)
+static bool resize_text(struct as_strbuf *text, size_t length, struct as_error *err)
 {
     char *data = as_grow(text->data, &text->capacity, length + 1, 1, err);
     if (!data)
         return false;
-    *text = (struct as_text){data, length, text->capacity};
+    *text = (struct as_strbuf){data, length, text->capacity};
     data[length] = '\0';
     return true;
 }
 
-static bool pass_text(const struct as_group *group, int root, struct as_text *text, bool patiently,
+static bool pass_text(const struct as_group *group, int root, struct as_strbuf *text, bool patiently,
                       struct as_error *err)
 {
     uint64_t length = text->length;
-    return (group->rank != root || as_text_ok(text, err)) &&
+    return (group->rank != root || as_strbuf_ok(text, err)) &&
            as_host_broadcast(group, root, &length, sizeof length, patiently, err) &&
            (group->rank == root || resize_text(text, length, err)) &&
            as_host_broadcast(group, root, text->data, length, false, err);
 }
 
-static bool share_texts(struct as_comm *comm, struct as_text *texts, bool in_turns,
+static bool share_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
                         struct as_error *err)
 {
     const struct as_group *group = &comm->group;
-    bool ok = in_turns || (as_text_ok(&texts[group->rank], err) &&
+    bool ok = in_turns || (as_strbuf_ok(&texts[group->rank], err) &&
                            as_comm_vote(comm, texts[group->rank].length, err));
     for (int r = 0; ok && r < group->ranks; r++)
         ok = in_turns ? pass_text(group, r, &texts[r], false, err)
@@ -131,13 +131,13 @@ static bool share_texts(struct as_comm *comm, struct as_text *texts, bool in_tur
     return ok && (in_turns || as_host_share(group, texts, err));
 }
 
-bool as_comm_share(struct as_comm *comm, struct as_text *texts, bool in_turns, struct as_error *err)
+bool as_comm_share(struct as_comm *comm, struct as_strbuf *texts, bool in_turns, struct as_error *err)
 {
     return as_comm_enter(comm, AS_CALL_COLLECT, err) &&
            as_comm_leave(comm, share_texts(comm, texts, in_turns, err));
 }
 
-bool as_comm_announce(struct as_comm *comm, struct as_text *text, bool patiently,
+bool as_comm_announce(struct as_comm *comm, struct as_strbuf *text, bool patiently,
                       struct as_error *err)
 {
     return enter_with(comm, AS_CALL_ANNOUNCE, comm->waits_apart && !patiently, err) &&

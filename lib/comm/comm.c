@@ -11,8 +11,8 @@ static struct as_comm *new_comm(struct as_shared *shared, int most_ranks, struct
         return NULL;
     comm->shared = shared;
     comm->group.job = &shared->job;
-    if (AS_POOL_NEW(&comm->pool, comm->group.members, most_ranks, err) &&
-        AS_POOL_NEW(&comm->pool, comm->votes, most_ranks, err))
+    if (AS_ARENA_NEW(&comm->pool, comm->group.members, most_ranks, err) &&
+        AS_ARENA_NEW(&comm->pool, comm->votes, most_ranks, err))
         return comm;
     as_comm_free(comm);
     return NULL;
@@ -23,14 +23,14 @@ void as_comm_free(struct as_comm *part)
     if (!part)
         return;
     as_comm_detach(part);
-    as_pool_clear(&part->pool);
+    as_mem_arena_clear(&part->pool);
     free(part);
 }
 
 static void free_shared(struct as_shared *shared)
 {
     free(shared->job.transfers);
-    as_pool_clear(&shared->pool);
+    as_mem_arena_clear(&shared->pool);
     free(shared);
 }
 
@@ -41,7 +41,7 @@ static void find_place(struct as_comm *comm)
                                 group->rank);
 }
 
-static bool start_job(struct as_job *job, struct as_pool *pool, struct as_error *err)
+static bool start_job(struct as_job *job, struct as_mem_arena *pool, struct as_error *err)
 {
     job->ranks = as_comm_launched();
     if (job->ranks > 1) {
@@ -49,14 +49,14 @@ static bool start_job(struct as_job *job, struct as_pool *pool, struct as_error 
         const size_t box_bytes = (size_t)job->ranks * job->slot_bytes;
         char *room;
         if (!(job->wire = as_launch_join(job->deadline_s, &job->rank, err)) ||
-            !AS_POOL_NEW(pool, room, AS_ALIGNMENT + 2 * box_bytes, err))
+            !AS_ARENA_NEW(pool, room, AS_ALIGNMENT + 2 * box_bytes, err))
             return false;
         /* Aligned as buffers are: the kernel's copy can be twice as slow between odd addresses. */
         job->inbox = room + (AS_ALIGNMENT - (uintptr_t)room % AS_ALIGNMENT);
         job->outbox = job->inbox + box_bytes;
     }
-    return AS_POOL_NEW(pool, job->seats, job->ranks, err) &&
-           AS_POOL_NEW(pool, job->answers, job->ranks, err);
+    return AS_ARENA_NEW(pool, job->seats, job->ranks, err) &&
+           AS_ARENA_NEW(pool, job->answers, job->ranks, err);
 }
 
 static bool introduce(struct as_comm *comm, struct as_error *err)

@@ -16,7 +16,7 @@
 #ifndef AS_COMM_COMM_H
 #define AS_COMM_COMM_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 #include "kernels/backend.h"
 
 #define AS_DEFAULT_DEADLINE 120 /* seconds */
@@ -87,12 +87,12 @@ bool as_comm_collect(struct as_comm *comm, const void *mine, void *all, size_t b
                      struct as_error *err);
 /* Replaces the others' text with rank 0's. With `patiently` there is no deadline, and the others
  * sleep: for when rank 0 may be waiting for its input. */
-bool as_comm_announce(struct as_comm *comm, struct as_text *text, bool patiently,
+bool as_comm_announce(struct as_comm *comm, struct as_strbuf *text, bool patiently,
                       struct as_error *err);
 
 /* There is a text for each rank. Each sends its own to all the others: all at once, or `in_turns`,
  * as one broadcast after another. */
-bool as_comm_share(struct as_comm *comm, struct as_text *texts, bool in_turns,
+bool as_comm_share(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
                    struct as_error *err);
 
 /* In the backend's memory. None of these needs more than a few MiB beside its arguments. */

@@ -69,9 +69,9 @@ bool as_host_collect(const struct as_group *group, const void *mine, void *all, 
     return true;
 }
 
-bool as_host_share(const struct as_group *group, const struct as_text *texts, struct as_error *err)
+bool as_host_share(const struct as_group *group, const struct as_strbuf *texts, struct as_error *err)
 {
-    const struct as_text *own = &texts[group->rank];
+    const struct as_strbuf *own = &texts[group->rank];
     for (int peer = group->rank; next_peer(group, &peer);) {
         for (size_t at = 0; at < texts[peer].length; at += SLICE)
             receive_from(group, peer, texts[peer].data + at,

@@ -23,7 +23,7 @@ bool as_host_all_to_all(const struct as_group *group, const struct as_parcel *se
                         const struct as_parcel *received, struct as_error *err);
 
 /* Every rank's text has its length already. */
-bool as_host_share(const struct as_group *group, const struct as_text *texts, struct as_error *err);
+bool as_host_share(const struct as_group *group, const struct as_strbuf *texts, struct as_error *err);
 
 /* Every rank gets all the terms and adds them itself: the fewest waits, and the most bytes. */
 bool as_host_sum(const struct as_group *group, void *data, size_t bytes, as_adder *add,

@@ -33,7 +33,7 @@ enum as_collective {
 };
 
 /* What a rank says in a roll call. */
-struct as_answer {
+struct as_record_handler {
     bool is_present, has_failed;
     enum as_collective call;
     double waited_s;
@@ -60,7 +60,7 @@ struct as_job {
 
     bool is_broken, is_reporter;
     struct as_error failure;
-    struct as_answer *answers; /* by rank */
+    struct as_record_handler *answers; /* by rank */
 };
 
 /* The ranks that take part in a collective. */

@@ -43,7 +43,7 @@ static void tell_all(struct as_job *job, int tag, void *data, int bytes)
 
 static void listen_for_answers(struct as_job *job)
 {
-    static struct as_answer heard; /* MPI may yet write to it, if the sender stalls halfway */
+    static struct as_record_handler heard; /* MPI may yet write to it, if the sender stalls halfway */
     struct as_transfer transfer = {.peer = -1};
     struct as_error ignored;
     for (const double end = as_now() + LISTEN_S; as_now() < end;) {
@@ -74,15 +74,15 @@ static bool is_first_present(const struct as_job *job)
     return job->wire->peek(AS_TAG_REPORTED) < 0;
 }
 
-static void name(struct as_text *text, const struct as_job *job, int rank)
+static void name(struct as_strbuf *text, const struct as_job *job, int rank)
 {
-    as_text_printf(text, "rank %d", rank);
+    as_strbuf_printf(text, "rank %d", rank);
     if (*job->seats[rank].host) /* unknown if it stalled before it was introduced */
-        as_text_printf(text, " on %s", job->seats[rank].host);
+        as_strbuf_printf(text, " on %s", job->seats[rank].host);
 }
 
 /* Returns how many are absent. */
-static int name_absent(struct as_text *text, const struct as_job *job)
+static int name_absent(struct as_strbuf *text, const struct as_job *job)
 {
     int absent = 0, named = 0;
     for (int r = 0; r < job->ranks; r++)
@@ -90,13 +90,13 @@ static int name_absent(struct as_text *text, const struct as_job *job)
     for (int r = 0; r < job->ranks && named < MOST_NAMED; r++) {
         if (job->answers[r].is_present)
             continue;
-        as_text_puts(text, ++named == 1 ? "" : named == absent ? " and " : ", ");
+        as_strbuf_puts(text, ++named == 1 ? "" : named == absent ? " and " : ", ");
         name(text, job, r);
     }
     if (absent > named)
-        as_text_printf(text, " and %d more", absent - named);
+        as_strbuf_printf(text, " and %d more", absent - named);
     if (absent > 0)
-        as_text_printf(text, " %s not answer", absent == 1 ? "does" : "do");
+        as_strbuf_printf(text, " %s not answer", absent == 1 ? "does" : "do");
     return absent;
 }
 
@@ -115,39 +115,39 @@ static int find_suspect(const struct as_job *job)
 
 static void explain(const struct as_job *job, struct as_error *err)
 {
-    const struct as_answer *answers = job->answers;
+    const struct as_record_handler *answers = job->answers;
     int failed = -1, longest = job->rank;
     for (int r = job->ranks - 1; r >= 0; r--) {
         failed = answers[r].has_failed ? r : failed;
         longest = answers[r].waited_s > answers[longest].waited_s ? r : longest;
     }
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     const int absent = name_absent(&text, job);
     if (failed >= 0) {
         const struct as_error *cause = &answers[failed].failure;
         as_error_set(err, cause->code, "%s%s%s", cause->message, absent ? "; also, " : "",
-                     as_text_string(&text));
+                     as_strbuf_cstr(&text));
         as_job_blame(job, failed, err);
     } else if (absent) {
-        as_error_set(err, AS_DEVICE, "%s, after a wait of %g s for %s" HINT, as_text_string(&text),
+        as_error_set(err, AS_DEVICE, "%s, after a wait of %g s for %s" HINT, as_strbuf_cstr(&text),
                      job->deadline_s, awaited[answers[longest].call]);
     } else {
         const int suspect = find_suspect(job);
         name(&text, job, suspect);
-        as_text_printf(&text, " waits for %s", awaited[answers[suspect].call]);
+        as_strbuf_printf(&text, " waits for %s", awaited[answers[suspect].call]);
         if (suspect != longest)
-            as_text_printf(&text, ", and rank %d has waited longest, for %s", longest,
+            as_strbuf_printf(&text, ", and rank %d has waited longest, for %s", longest,
                            awaited[answers[longest].call]);
         as_error_set(err, AS_DEVICE, "every rank answers, but nothing moved for %g s: %s" HINT,
-                     job->deadline_s, as_text_string(&text));
+                     job->deadline_s, as_strbuf_cstr(&text));
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 bool as_job_call_roll(struct as_job *job, double waited_s, bool has_failed, struct as_error *err)
 {
-    struct as_answer *own = &job->answers[job->rank];
-    *own = (struct as_answer){true, has_failed || job->failure_in_hand, job->call, waited_s};
+    struct as_record_handler *own = &job->answers[job->rank];
+    *own = (struct as_record_handler){true, has_failed || job->failure_in_hand, job->call, waited_s};
     if (own->has_failed)
         own->failure = job->failure_in_hand ? *job->failure_in_hand : *err;
 

@@ -74,5 +74,5 @@ bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, i
 void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer)
 {
     if (as_comm_place(comm)->shares_cores)
-        as_notice(observer, "the ranks share cores here, so the timings will say little");
+        as_warn(observer, "the ranks share cores here, so the timings will say little");
 }

@@ -7,7 +7,7 @@
 
 static void notice(void *context, const char *message)
 {
-    as_notice(((const struct as_vigil *)context)->outer, "%s", message);
+    as_warn(((const struct as_vigil *)context)->outer, "%s", message);
 }
 
 static void failure(void *context, const struct as_error *error)

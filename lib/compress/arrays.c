@@ -86,7 +86,7 @@ static bool read_safetensors(struct as_arrays *arrays, const char *path,
             ok = add_tensor(arrays, tensor, err) ||
                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
         else
-            as_notice(observer, "%s: skipping %.80s, whose dtype is not fp16, bf16, fp32 or fp64",
+            as_warn(observer, "%s: skipping %.80s, whose dtype is not fp16, bf16, fp32 or fp64",
                       path, tensor->name);
     }
     as_safetensors_close(tensors);
@@ -119,7 +119,7 @@ bool as_arrays_read(struct as_arrays *arrays, const char *path, const struct as_
         as_input_open(&input, path, err) && read_any_format(arrays, &input, path, observer, err);
     for (size_t i = 0; ok && i < arrays->count; i++)
         if (!as_all_finite(arrays->items[i].values, arrays->items[i].elements))
-            as_notice(observer,
+            as_warn(observer,
                       "%s has values that are not finite in fp32; a tensor that keeps one is "
                       "sent without codecs",
                       input.name);

@@ -138,7 +138,7 @@ static void put_blocks(const uint32_t *blocks, uint32_t count, uint32_t block_si
 static void put_shorter(const uint32_t *blocks, uint32_t count, uint32_t block_size,
                         struct as_bit_writer *w)
 {
-    struct as_text *out = w->out;
+    struct as_strbuf *out = w->out;
     as_put_padding(w);
     const size_t start = out->length;
     put_blocks(blocks, count, block_size, false, w);
@@ -147,11 +147,11 @@ static void put_shorter(const uint32_t *blocks, uint32_t count, uint32_t block_s
     const size_t run_bytes = out->length - start - gap_bytes;
     if (run_bytes < gap_bytes)
         memmove(out->data + start, out->data + start + gap_bytes, run_bytes);
-    as_text_cut(out, start + AS_MIN(gap_bytes, run_bytes));
+    as_strbuf_truncate(out, start + AS_MIN(gap_bytes, run_bytes));
 }
 
 static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_t elements,
-                                struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+                                struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
 {
     (void)elements;
     if (count == 0)
@@ -160,7 +160,7 @@ static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_
     if (block_size > 1) {
         uint32_t *blocks;
         count /= block_size;
-        if (!AS_POOL_NEW(pool, blocks, count, err))
+        if (!AS_ARENA_NEW(pool, blocks, count, err))
             return false;
         for (uint32_t i = 0; i < count; i++)
             blocks[i] = indices[i * block_size] / block_size;
@@ -175,7 +175,7 @@ static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_
 }
 
 static bool decode_auto_indices(struct as_bit_reader *r, uint32_t count, uint32_t elements,
-                                uint32_t *indices, struct as_pool *pool, struct as_error *err)
+                                uint32_t *indices, struct as_mem_arena *pool, struct as_error *err)
 {
     (void)pool;
     if (count == 0)

@@ -203,11 +203,11 @@ static struct quantization_grid choose_grid(const struct quantizer *q, double ma
     return (struct quantization_grid){0};
 }
 
-static bool prepare_quantizer(struct quantizer *q, struct as_pool *pool, struct as_error *err)
+static bool prepare_quantizer(struct quantizer *q, struct as_mem_arena *pool, struct as_error *err)
 {
     const size_t padded = AS_ROUND_UP((size_t)q->count, LANES);
-    if (!AS_POOL_NEW(pool, q->magnitudes, padded, err) ||
-        !AS_POOL_NEW(pool, q->levels, padded, err))
+    if (!AS_ARENA_NEW(pool, q->magnitudes, padded, err) ||
+        !AS_ARENA_NEW(pool, q->levels, padded, err))
         return false;
     float smallest = FLT_MAX, largest = 0;
     double squares = 0;
@@ -304,7 +304,7 @@ static bool get_levels(struct as_bit_reader *r, struct quantization_grid grid, u
 
 bool as_auto_values_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                            uint64_t seed, struct as_bit_writer *w, float *decoded,
-                           struct as_pool *pool, struct as_error *err)
+                           struct as_mem_arena *pool, struct as_error *err)
 {
     if (count == 0)
         return true;
@@ -322,7 +322,7 @@ bool as_auto_values_encode(const struct as_grace_config *grace, const float *val
 }
 
 bool as_auto_values_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                           struct as_pool *pool, struct as_error *err)
+                           struct as_mem_arena *pool, struct as_error *err)
 {
     if (count == 0)
         return true;

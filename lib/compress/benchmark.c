@@ -3,7 +3,7 @@
 
 #include "cluster/timings.h"
 #include "comm/station.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 
 #include <math.h>
@@ -28,7 +28,7 @@ bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *bench, struct as_e
                                (int64_t)host.used, err))
         return false;
     if (!as_buffer_allocate(dense->backend, &bench->memory, device.used, err) ||
-        !AS_POOL_NEW(&bench->pool, host.base, host.used, err))
+        !AS_ARENA_NEW(&bench->pool, host.base, host.used, err))
         return false;
     place_buffers(bench, &(struct as_carver){.base = bench->memory.data},
                   &(struct as_carver){.base = host.base});
@@ -40,7 +40,7 @@ void as_reduce_benchmark_free(struct as_reduce_benchmark *bench)
     if (bench->memory.data)
         as_buffer_free(bench->exchange.reducer.dense->backend, &bench->memory);
     as_compressed_exchange_free(&bench->exchange);
-    as_pool_clear(&bench->pool);
+    as_mem_arena_clear(&bench->pool);
 }
 
 /* Uploads the gradient and zeroes the residual, as at the first step of training. */
@@ -56,7 +56,7 @@ static bool reset(const struct as_reduce_benchmark *bench, const struct as_array
 
 /* Writes the relative L2 error of the whole tensor and of its kept entries. 0 / 0 counts as 0. */
 static void emit_errors(const struct as_array *array, struct as_sparse_tensor kept,
-                        struct as_sparse_tensor sent, struct as_text *out)
+                        struct as_sparse_tensor sent, struct as_strbuf *out)
 {
     double error = 0, norm = 0, kept_error = 0, kept_norm = 0; /* all squared */
     for (uint32_t i = 0, k = 0, s = 0; i < array->elements; i++) {
@@ -72,38 +72,38 @@ static void emit_errors(const struct as_array *array, struct as_sparse_tensor ke
         k += is_kept;
         s += is_sent;
     }
-    as_emit_real(out, "relative_error", error == 0 ? 0 : sqrt(error / norm));
-    as_emit_real(out, "kept_error", kept_error == 0 ? 0 : sqrt(kept_error / kept_norm));
+    as_json_put_real(out, "relative_error", error == 0 ? 0 : sqrt(error / norm));
+    as_json_put_real(out, "kept_error", kept_error == 0 ? 0 : sqrt(kept_error / kept_norm));
 }
 
 /* Encodes the tensor once, appends its frame to `file`, and writes its sizes and errors. */
 static bool encode_and_report(struct as_reduce_benchmark *bench, const struct as_array *array,
-                              const struct as_gradient *gradient, struct as_text *file,
-                              struct as_text *out, struct as_error *err)
+                              const struct as_gradient *gradient, struct as_strbuf *file,
+                              struct as_strbuf *out, struct as_error *err)
 {
     struct as_reducer *reducer = &bench->exchange.reducer;
-    struct as_text message = {0};
+    struct as_strbuf message = {0};
     struct as_reduction_stats stats;
     const size_t start = file->length;
     const bool ok = reset(bench, array, err) &&
                     as_reducer_encode(reducer, gradient, 1, 0, &message, &stats, err);
     if (ok) {
         as_frame_write(&array->tensor, &message, file);
-        as_emit_int(out, "elements", array->elements);
-        as_emit_int(out, "kept", stats.kept);
-        as_emit_int(out, "sent", stats.sent);
-        as_emit_int(out, "bytes", (int64_t)(file->length - start));
-        as_emit_int(out, "message_bytes", (int64_t)stats.size.bytes);
-        as_emit_int(out, "index_bytes", (int64_t)stats.size.index_bytes);
-        as_emit_int(out, "value_bytes", (int64_t)stats.size.value_bytes);
-        as_emit_real(out, "relative_volume",
+        as_json_put_int(out, "elements", array->elements);
+        as_json_put_int(out, "kept", stats.kept);
+        as_json_put_int(out, "sent", stats.sent);
+        as_json_put_int(out, "bytes", (int64_t)(file->length - start));
+        as_json_put_int(out, "message_bytes", (int64_t)stats.size.bytes);
+        as_json_put_int(out, "index_bytes", (int64_t)stats.size.index_bytes);
+        as_json_put_int(out, "value_bytes", (int64_t)stats.size.value_bytes);
+        as_json_put_real(out, "relative_volume",
                      (double)(file->length - start) / (4.0 * array->elements));
-        as_emit_real(out, "bits_per_index", 8 * (double)stats.size.index_bytes / stats.kept);
-        as_emit_real(out, "bits_per_value", 8 * (double)stats.size.value_bytes / stats.kept);
+        as_json_put_real(out, "bits_per_index", 8 * (double)stats.size.index_bytes / stats.kept);
+        as_json_put_real(out, "bits_per_value", 8 * (double)stats.size.value_bytes / stats.kept);
         emit_errors(array, reducer->kept, reducer->sent, out);
     }
-    as_text_free(&message);
-    return ok && as_text_ok(file, err);
+    as_strbuf_free(&message);
+    return ok && as_strbuf_ok(file, err);
 }
 
 enum { SELECT, ENCODE, DECODE, EXCHANGE, DENSE, TIMERS };
@@ -150,7 +150,7 @@ static bool run_round(struct as_reduce_benchmark *bench, const struct as_array *
  * world size W, a rank sends 2 (W - 1) / W times its payload in an all-reduce, and W - 1 times
  * in an all-gather. */
 static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elements,
-                          const double seconds[TIMERS], double bytes, struct as_text *out)
+                          const double seconds[TIMERS], double bytes, struct as_strbuf *out)
 {
     const struct as_place *place = as_comm_place(bench->exchange.comm);
     const bool all_reduces = bench->exchange.reducer.grace->communicator == AS_ALLREDUCE;
@@ -158,18 +158,18 @@ static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elem
                  all_reduce_factor = 2 * all_gather_factor / place->ranks;
     const double saved = all_reduce_factor * 4 * elements -
                          (all_reduces ? all_reduce_factor : all_gather_factor) * bytes;
-    as_emit_int(out, "ranks", place->ranks);
-    as_emit_string(out, "carrier", as_comm_carrier(bench->exchange.comm));
-    as_emit_bool(out, "shared_cores", place->shares_cores);
-    as_emit_real(out, "exchange_ms", as_round_ms(1e3 * seconds[EXCHANGE]));
-    as_emit_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
-    as_emit_real(out, "speedup", round(1e4 * seconds[DENSE] / seconds[EXCHANGE]) / 1e4);
-    as_emit_real(out, "break_even_bytes_per_second",
+    as_json_put_int(out, "ranks", place->ranks);
+    as_json_put_string(out, "carrier", as_comm_carrier(bench->exchange.comm));
+    as_json_put_bool(out, "shared_cores", place->shares_cores);
+    as_json_put_real(out, "exchange_ms", as_round_ms(1e3 * seconds[EXCHANGE]));
+    as_json_put_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
+    as_json_put_real(out, "speedup", round(1e4 * seconds[DENSE] / seconds[EXCHANGE]) / 1e4);
+    as_json_put_real(out, "break_even_bytes_per_second",
                  round(fmax(saved, 0) / (seconds[SELECT] + seconds[ENCODE] + seconds[DECODE])));
 }
 
 bool as_reduce_benchmark_run(struct as_reduce_benchmark *bench, struct as_array *array,
-                             struct as_text *file, struct as_text *out, struct as_error *err)
+                             struct as_strbuf *file, struct as_strbuf *out, struct as_error *err)
 {
     struct as_backend *backend = bench->exchange.reducer.dense->backend;
     const struct as_gradient gradient = {
@@ -188,15 +188,15 @@ bool as_reduce_benchmark_run(struct as_reduce_benchmark *bench, struct as_array 
         for (int i = 0; i < TIMERS; i++)
             fastest[i] = round == 0 ? seconds[i] : fmin(fastest[i], seconds[i]);
     }
-    as_emit_open(out, as_timings_key(backend), '{');
-    as_emit_string(out, "backend", backend->name);
-    as_emit_string(out, "hardware", backend->hardware);
-    as_emit_real(out, "select_ms", as_round_ms(1e3 * fastest[SELECT]));
-    as_emit_real(out, "encode_ms", as_round_ms(1e3 * fastest[ENCODE]));
-    as_emit_real(out, "decode_ms", as_round_ms(1e3 * fastest[DECODE]));
+    as_json_begin(out, as_timings_key(backend), '{');
+    as_json_put_string(out, "backend", backend->name);
+    as_json_put_string(out, "hardware", backend->hardware);
+    as_json_put_real(out, "select_ms", as_round_ms(1e3 * fastest[SELECT]));
+    as_json_put_real(out, "encode_ms", as_round_ms(1e3 * fastest[ENCODE]));
+    as_json_put_real(out, "decode_ms", as_round_ms(1e3 * fastest[DECODE]));
     if (as_comm_place(bench->exchange.comm)->ranks > 1)
         emit_exchange(bench, array->elements, fastest, bytes, out);
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
     return backend->ops->download(backend, array->values, bench->gradient,
                                   array->elements * sizeof(float), err);
 }

@@ -5,7 +5,7 @@ void as_put_bytes(struct as_bit_writer *w, const void *bytes, size_t length)
 {
     as_put_padding(w);
     if (length > 0)
-        as_text_add(w->out, bytes, length);
+        as_strbuf_add(w->out, bytes, length);
 }
 
 void as_get_bytes(struct as_bit_reader *r, void *bytes, size_t length)

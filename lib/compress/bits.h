@@ -6,7 +6,7 @@
 #ifndef AS_COMPRESS_BITS_H
 #define AS_COMPRESS_BITS_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <string.h>
 
@@ -18,7 +18,7 @@ static inline unsigned as_bit_length(uint64_t value)
 
 /* The caller sets `out` and zeroes the rest. */
 struct as_bit_writer {
-    struct as_text *out;
+    struct as_strbuf *out;
     uint64_t pending;
     unsigned npending; /* below 32 between calls */
 };
@@ -28,7 +28,7 @@ static inline void as_put_bits(struct as_bit_writer *w, uint32_t value, unsigned
 {
     w->pending |= (uint64_t)value << w->npending;
     if ((w->npending += count) >= 32) {
-        as_text_add(w->out, (const char *)&w->pending, 4);
+        as_strbuf_add(w->out, (const char *)&w->pending, 4);
         w->pending >>= 32;
         w->npending -= 32;
     }
@@ -37,7 +37,7 @@ static inline void as_put_bits(struct as_bit_writer *w, uint32_t value, unsigned
 /* Pads with zeros to a byte boundary, and flushes the pending bits to `out`. */
 static inline void as_put_padding(struct as_bit_writer *w)
 {
-    as_text_add(w->out, (const char *)&w->pending, AS_CEIL_DIV(w->npending, 8));
+    as_strbuf_add(w->out, (const char *)&w->pending, AS_CEIL_DIV(w->npending, 8));
     w->pending = w->npending = 0;
 }
 

@@ -17,7 +17,7 @@ void as_coder_free(struct as_coder *coder)
 {
     if (!coder)
         return;
-    as_pool_clear(&coder->pool);
+    as_mem_arena_clear(&coder->pool);
     free(coder->indices.items);
     free(coder->values);
     free(coder);

@@ -2,7 +2,7 @@
 #include "compress/config.h"
 
 #include "compress/python_dict.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 
@@ -178,7 +178,7 @@ static bool find_key(const char *typed, enum config_key *key, struct as_error *e
     for (*key = 0; *key < KEY_COUNT; ++*key) {
         if (as_name_equal(typed, keys[*key].name))
             return true;
-        const int distance = as_name_slips(typed, keys[*key].name);
+        const int distance = as_name_distance(typed, keys[*key].name);
         if (distance >= 0 && distance < min_distance) {
             min_distance = distance;
             nearest = keys[*key].name;
@@ -415,31 +415,31 @@ bool as_grace_parse(struct as_grace_config *grace, const char *text,
     const bool ok = dictionary && index_by_key(&given, dictionary) && read_config(grace, &given);
     for (enum config_key key = 0; ok && key < KEY_COUNT; key++)
         if (given.items[key] && !has_effect(grace, key))
-            as_notice(observer, "grace_config: %s has no effect: %s", keys[key].name,
+            as_warn(observer, "grace_config: %s has no effect: %s", keys[key].name,
                       keys[key].why_ignored);
     cJSON_Delete(dictionary);
     if (!ok)
         as_error_prefix(err, "grace_config");
-    return ok || as_blame_usage(err);
+    return ok || as_mark_usage_error(err);
 }
 
 static void emit_choice(const struct as_grace_config *grace, enum config_key key, int value,
-                        struct as_text *out)
+                        struct as_strbuf *out)
 {
     if (has_effect(grace, key))
-        as_emit_string(out, keys[key].name, choice_name(key, value));
+        as_json_put_string(out, keys[key].name, choice_name(key, value));
 }
 
 static void emit_number(const struct as_grace_config *grace, enum config_key key, double value,
-                        struct as_text *out)
+                        struct as_strbuf *out)
 {
     if (has_effect(grace, key))
-        as_emit_real(out, keys[key].name, value);
+        as_json_put_real(out, keys[key].name, value);
 }
 
-void as_grace_emit(const struct as_grace_config *grace, struct as_text *out)
+void as_grace_emit(const struct as_grace_config *grace, struct as_strbuf *out)
 {
-    as_emit_string(out, keys[COMPRESSOR].name, compressor_name(grace));
+    as_json_put_string(out, keys[COMPRESSOR].name, compressor_name(grace));
     emit_choice(grace, SPARSIFIER, (int)grace->sparsifier, out);
     emit_number(grace, COMPRESS_RATIO, grace->ratio, out);
     emit_number(grace, THRESHOLD, grace->threshold, out);
@@ -458,46 +458,46 @@ void as_grace_emit(const struct as_grace_config *grace, struct as_text *out)
     emit_number(grace, NUM_QUANTILES, (double)grace->quantiles, out);
     emit_number(grace, MAX_ERROR, grace->max_error, out);
     if (grace->value == AS_VALUE_SKETCH)
-        as_emit_bool(out, keys[SKETCH].name, true);
+        as_json_put_bool(out, keys[SKETCH].name, true);
     if (grace->micro_benchmark)
-        as_emit_bool(out, keys[MICRO_BENCHMARK].name, true);
+        as_json_put_bool(out, keys[MICRO_BENCHMARK].name, true);
 }
 
-void as_grace_label(const struct as_grace_config *grace, struct as_text *out)
+void as_grace_label(const struct as_grace_config *grace, struct as_strbuf *out)
 {
     if (has_effect(grace, COMPRESS_RATIO))
-        as_text_printf(out, "%s %g%%", grace->sparsifier == AS_TOP_K ? "top" : "random",
+        as_strbuf_printf(out, "%s %g%%", grace->sparsifier == AS_TOP_K ? "top" : "random",
                        100 * grace->ratio);
     else if (has_effect(grace, THRESHOLD))
-        as_text_printf(out, "threshold %g", grace->threshold);
+        as_strbuf_printf(out, "threshold %g", grace->threshold);
     else
-        as_text_puts(out, "dense");
+        as_strbuf_puts(out, "dense");
 
     if (has_effect(grace, INDEX))
-        as_text_printf(out, " + %s", choice_name(INDEX, (int)grace->index));
+        as_strbuf_printf(out, " + %s", choice_name(INDEX, (int)grace->index));
     if (has_effect(grace, POLICY))
-        as_text_printf(out, " %s", choice_name(POLICY, (int)grace->policy));
+        as_strbuf_printf(out, " %s", choice_name(POLICY, (int)grace->policy));
     if (has_effect(grace, FPR) && grace->fpr > 0)
-        as_text_printf(out, " fpr %g", grace->fpr);
+        as_strbuf_printf(out, " fpr %g", grace->fpr);
     if (has_effect(grace, VALUE))
-        as_text_printf(out, " + %s", choice_name(VALUE, (int)grace->value));
+        as_strbuf_printf(out, " + %s", choice_name(VALUE, (int)grace->value));
     if (is_skcompress(grace))
-        as_text_puts(out,
+        as_strbuf_puts(out,
                      grace->value == AS_VALUE_SKETCH ? " + SKCompress sketch" : " + SKCompress");
     if (grace->value == AS_VALUE_AUTO)
-        as_text_puts(out, " + auto");
+        as_strbuf_puts(out, " + auto");
 }
 
-void as_grace_describe(const struct as_grace_config *grace, struct as_text *out)
+void as_grace_describe(const struct as_grace_config *grace, struct as_strbuf *out)
 {
-    struct as_text label = {0};
+    struct as_strbuf label = {0};
     as_grace_label(grace, &label);
-    as_emit_string(out, "label", as_text_string(&label));
+    as_json_put_string(out, "label", as_strbuf_cstr(&label));
     out->failed |= label.failed;
-    as_text_free(&label);
-    as_emit_open(out, "config", '{');
+    as_strbuf_free(&label);
+    as_json_begin(out, "config", '{');
     as_grace_emit(grace, out);
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }
 
 uint32_t as_grace_kept_count(const struct as_grace_config *grace, uint32_t elements)

@@ -4,7 +4,7 @@
 #define AS_COMPRESS_CONFIG_H
 
 #include "core/observer.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 enum as_sparsifier { AS_KEEP_ALL, AS_TOP_K, AS_THRESHOLD, AS_RANDOM_K };
 enum as_communicator { AS_ALLREDUCE, AS_ALLGATHER, AS_BROADCAST };
@@ -61,11 +61,11 @@ bool as_grace_parse(struct as_grace_config *grace, const char *text,
                     const struct as_observer *observer, struct as_error *err);
 
 /* Writes the keys that have an effect as JSON members, which parse to the same configuration. */
-void as_grace_emit(const struct as_grace_config *grace, struct as_text *out);
+void as_grace_emit(const struct as_grace_config *grace, struct as_strbuf *out);
 /* Writes a short label for tables and legends, such as "top 1% + bloom p0". */
-void as_grace_label(const struct as_grace_config *grace, struct as_text *out);
+void as_grace_label(const struct as_grace_config *grace, struct as_strbuf *out);
 /* Writes both, as the members "label" and "config" of a record. */
-void as_grace_describe(const struct as_grace_config *grace, struct as_text *out);
+void as_grace_describe(const struct as_grace_config *grace, struct as_strbuf *out);
 
 /* Whether the configuration is a plain all-reduce, with no sparsification and no codec. */
 static inline bool as_grace_is_dense(const struct as_grace_config *grace)

@@ -97,14 +97,14 @@ static bool read_indices(struct as_message *m, struct as_bit_reader *r, uint32_t
 static bool read_values(struct as_message *m, struct as_bit_reader *r)
 {
     const struct as_value_codec_ops *codec = &as_value_codecs[m->codecs.value];
-    struct as_pool *pool = &m->coder->pool;
+    struct as_mem_arena *pool = &m->coder->pool;
     float *sorted;
     if (!as_message_reserve_values(m))
         return false;
     m->entries.values = m->coder->values;
     if (!as_codec_pair_sorts(m->codecs))
         return codec->decode(r, m->entries.count, m->coder->values, pool, m->err);
-    if (!AS_POOL_NEW(pool, sorted, m->entries.count, m->err) ||
+    if (!AS_ARENA_NEW(pool, sorted, m->entries.count, m->err) ||
         !codec->decode(r, m->entries.count, sorted, pool, m->err))
         return false;
     as_permutation_unsort(&m->permutation, sorted, m->coder->values);
@@ -141,7 +141,7 @@ bool as_message_decode(struct as_coder *coder, const char *bytes, size_t length,
 {
     struct as_message m = {.coder = coder, .entries.elements = elements, .err = err};
     struct as_bit_reader r = {.bytes = bytes, .length = length};
-    as_pool_clear(&coder->pool);
+    as_mem_arena_clear(&coder->pool);
     const bool ok = as_message_check_elements(elements, err) && read_message(&m, &r);
     if (as_bits_overrun(&r)) /* an overrun explains any other failure */
         return as_fail(err, AS_BAD_INPUT, "the message is cut short after %zu byte%s", length,

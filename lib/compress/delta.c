@@ -72,7 +72,7 @@ static uint64_t get_gamma(struct as_bit_reader *r)
 }
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+                   struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
 {
     (void)elements, (void)pool, (void)err;
     const struct gap_code code = shortest_code(indices, count);
@@ -91,7 +91,7 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
 }
 
 static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_pool *pool, struct as_error *err)
+                   struct as_mem_arena *pool, struct as_error *err)
 {
     (void)pool;
     const unsigned low_bits = as_get_bits(r, 5);

@@ -154,7 +154,7 @@ static struct dexp_curve fit_curve(const struct dexp_regression *r, float *scrat
 }
 
 bool as_dexp_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
+                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
                     struct as_error *err)
 {
     (void)grace, (void)seed;
@@ -162,7 +162,7 @@ bool as_dexp_encode(const struct as_grace_config *grace, const float *values, ui
         return true;
     struct dexp_regression r = {.y = values, .count = count};
     for (size_t j = 0; j < AS_COUNT(r.columns); j++)
-        if (!AS_POOL_NEW(pool, r.columns[j], count, err))
+        if (!AS_ARENA_NEW(pool, r.columns[j], count, err))
             return false;
     const struct dexp_curve curve = fit_curve(&r, decoded);
     as_put_bytes(w, &curve, sizeof curve);
@@ -170,7 +170,7 @@ bool as_dexp_encode(const struct as_grace_config *grace, const float *values, ui
     return true;
 }
 
-bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
                     struct as_error *err)
 {
     (void)pool, (void)err;

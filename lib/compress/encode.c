@@ -36,13 +36,13 @@ static struct as_codec_pair choose_codecs(const struct as_encode_args *args)
 /* Builds the Bloom filter, and replaces the kept entries with those that its receiver will get. */
 static bool apply_bloom_filter(struct as_message *m, const struct as_encode_args *args)
 {
-    struct as_pool *pool = &m->coder->pool;
+    struct as_mem_arena *pool = &m->coder->pool;
     float *values;
     if (!as_bloom_build(&m->bloom, args, pool, m->err) || !as_message_choose_positives(m))
         return false;
     if (m->bloom.policy == AS_BLOOM_NAIVE)
         return true;
-    if (!AS_POOL_NEW(pool, values, m->entries.count, m->err) ||
+    if (!AS_ARENA_NEW(pool, values, m->entries.count, m->err) ||
         !args->gather(args->context, m->entries.indices, m->entries.count, values, m->err))
         return false;
     m->entries.values = values;
@@ -85,17 +85,17 @@ static bool write_indices(const struct as_message *m, struct as_bit_writer *w)
 
 /* Also leaves the values that the receiver will decode in the coder's `values`. */
 static bool write_message(struct as_message *m, const struct as_encode_args *args,
-                          struct as_text *out)
+                          struct as_strbuf *out)
 {
     const struct as_value_codec_ops *codec = &as_value_codecs[m->codecs.value];
     const uint32_t count = m->entries.count;
-    struct as_pool *pool = &m->coder->pool;
+    struct as_mem_arena *pool = &m->coder->pool;
     struct as_bit_writer w = {.out = out};
     float *sorted = NULL, *decoded = m->coder->values;
 
     m->permutation = (struct as_permutation){.order = codec->order, .count = count};
     if (as_codec_pair_sorts(m->codecs)) {
-        if (!AS_POOL_NEW(pool, sorted, count, m->err) || !AS_POOL_NEW(pool, decoded, count, m->err))
+        if (!AS_ARENA_NEW(pool, sorted, count, m->err) || !AS_ARENA_NEW(pool, decoded, count, m->err))
             return false;
         if (!as_permutation_sort(&m->permutation, m->entries.values, sorted, pool, m->err))
             return false;
@@ -118,7 +118,7 @@ static bool write_message(struct as_message *m, const struct as_encode_args *arg
         .value_bytes = out->length - values_start,
         .is_coded = as_codec_pair_is_coded(m->codecs),
     };
-    return as_text_ok(out, m->err);
+    return as_strbuf_ok(out, m->err);
 }
 
 /* Replaces each of auto's codecs that saved nothing with the plain one. Returns whether it
@@ -138,13 +138,13 @@ static bool fall_back_to_plain(struct as_message *m)
 }
 
 bool as_message_encode(struct as_coder *coder, const struct as_encode_args *args,
-                       struct as_text *out, struct as_sparse_tensor *sent,
+                       struct as_strbuf *out, struct as_sparse_tensor *sent,
                        struct as_message_size *size, struct as_error *err)
 {
     const size_t start = out->length;
     struct as_message m = {
         .coder = coder, .codecs = choose_codecs(args), .entries = args->kept, .err = err};
-    as_pool_clear(&coder->pool);
+    as_mem_arena_clear(&coder->pool);
     if (!as_message_check_elements(m.entries.elements, err))
         return false;
     if (m.codecs.index == AS_INDEX_BLOOM && !apply_bloom_filter(&m, args))
@@ -152,7 +152,7 @@ bool as_message_encode(struct as_coder *coder, const struct as_encode_args *args
     if (!as_message_reserve_values(&m))
         return false;
     do {
-        as_text_cut(out, start);
+        as_strbuf_truncate(out, start);
         if (!write_message(&m, args, out))
             return false;
     } while (fall_back_to_plain(&m));

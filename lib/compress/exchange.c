@@ -8,7 +8,7 @@
 void as_compressed_exchange_free(struct as_compressed_exchange *exchange)
 {
     for (int r = 0; exchange->messages && r < as_comm_place(exchange->comm)->ranks; r++)
-        as_text_free(&exchange->messages[r]);
+        as_strbuf_free(&exchange->messages[r]);
     free(exchange->messages);
     free(exchange->unread);
     as_reducer_free(&exchange->reducer);
@@ -41,10 +41,10 @@ bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
     if (!exchange->unread && !(AS_NEW(exchange->messages, place->ranks, err) &&
                                AS_NEW(exchange->unread, place->ranks, err)))
         return false;
-    struct as_text *own = &exchange->messages[place->rank];
+    struct as_strbuf *own = &exchange->messages[place->rank];
     for (size_t i = 0; i < count; i++) {
         if (i == 0 || communicator == AS_ALLREDUCE)
-            as_text_cut(own, 0);
+            as_strbuf_truncate(own, 0);
         if (!as_reducer_encode(&exchange->reducer, &gradients[i], scales.before, step, own,
                                &stats[i], err))
             return false;

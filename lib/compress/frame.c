@@ -16,11 +16,11 @@ static void put_length_prefixed(struct as_bit_writer *w, const char *bytes, size
 {
     as_put_varint(w, length);
     as_put_padding(w);
-    as_text_add(w->out, bytes, length);
+    as_strbuf_add(w->out, bytes, length);
 }
 
-void as_frame_write(const struct as_named_shape *tensor, const struct as_text *message,
-                    struct as_text *out)
+void as_frame_write(const struct as_named_shape *tensor, const struct as_strbuf *message,
+                    struct as_strbuf *out)
 {
     const size_t start = out->length;
     struct as_bit_writer w = {.out = out};
@@ -31,7 +31,7 @@ void as_frame_write(const struct as_named_shape *tensor, const struct as_text *m
     for (int d = 0; d < tensor->shape.rank; d++)
         as_put_varint(&w, (uint64_t)tensor->shape.dims[d]);
     put_length_prefixed(&w, tensor->name, strlen(tensor->name));
-    put_length_prefixed(&w, as_text_string(message), message->length);
+    put_length_prefixed(&w, as_strbuf_cstr(message), message->length);
     out->failed |= message->failed;
     if (!out->failed)
         as_put_bits(&w, checksum(out->data + start, out->length - start), 32);

@@ -15,8 +15,8 @@ struct as_named_shape {
 };
 
 /* Appends a frame. */
-void as_frame_write(const struct as_named_shape *tensor, const struct as_text *message,
-                    struct as_text *out);
+void as_frame_write(const struct as_named_shape *tensor, const struct as_strbuf *message,
+                    struct as_strbuf *out);
 
 /* Fails unless the bytes start with the two magic bytes of a frame. */
 bool as_frame_check_magic(const char *bytes, size_t length, struct as_error *err);

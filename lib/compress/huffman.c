@@ -6,7 +6,7 @@
 
 enum { BYTE_VALUES = 256 };
 
-static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct as_pool *pool,
+static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct as_mem_arena *pool,
                         struct as_error *err)
 {
     uint64_t counts[BYTE_VALUES] = {0};
@@ -23,7 +23,7 @@ static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct a
 }
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+                   struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_prefix_code code;
     if (!derive_code(&code, elements, pool, err))
@@ -36,7 +36,7 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
 }
 
 static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_pool *pool, struct as_error *err)
+                   struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_prefix_code code;
     if (!derive_code(&code, elements, pool, err))

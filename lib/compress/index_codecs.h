@@ -13,9 +13,9 @@
  * either fails or returns such indices. */
 struct as_index_codec_ops {
     bool (*encode)(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *, struct as_pool *, struct as_error *);
+                   struct as_bit_writer *, struct as_mem_arena *, struct as_error *);
     bool (*decode)(struct as_bit_reader *, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_pool *, struct as_error *);
+                   struct as_mem_arena *, struct as_error *);
 };
 
 extern const struct as_index_codec_ops as_rle_indices, as_huffman_indices, as_delta_indices,

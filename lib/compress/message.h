@@ -54,7 +54,7 @@ void as_coder_free(struct as_coder *coder); /* NULL is fine */
  * A small tensor is sent in the plain form, except by auto. So is a tensor with a kept NaN or
  * infinity, which therefore arrives unchanged. */
 bool as_message_encode(struct as_coder *coder, const struct as_encode_args *args,
-                       struct as_text *out, struct as_sparse_tensor *sent,
+                       struct as_strbuf *out, struct as_sparse_tensor *sent,
                        struct as_message_size *size, struct as_error *err);
 
 /* Decodes the message at the start of `bytes`. It must be for a tensor of `elements`. */

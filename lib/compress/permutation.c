@@ -18,15 +18,15 @@ static unsigned entry_bits(const struct as_permutation *permutation)
 }
 
 /* Allocates `sources`, and 2 * count keys: the sort needs as much scratch space as input. */
-static bool prepare_sort(struct as_permutation *permutation, as_sort_entry **keys, struct as_pool *pool,
+static bool prepare_sort(struct as_permutation *permutation, as_sort_entry **keys, struct as_mem_arena *pool,
                          struct as_error *err)
 {
-    return AS_POOL_NEW(pool, permutation->sources, permutation->count, err) &&
-           AS_POOL_NEW(pool, *keys, 2 * (size_t)permutation->count, err);
+    return AS_ARENA_NEW(pool, permutation->sources, permutation->count, err) &&
+           AS_ARENA_NEW(pool, *keys, 2 * (size_t)permutation->count, err);
 }
 
 bool as_permutation_sort(struct as_permutation *permutation, const float *values, float *sorted,
-                         struct as_pool *pool, struct as_error *err)
+                         struct as_mem_arena *pool, struct as_error *err)
 {
     const uint32_t count = permutation->count;
     as_sort_entry *keys;
@@ -67,12 +67,12 @@ void as_permutation_write(const struct as_permutation *permutation, struct as_bi
 }
 
 bool as_permutation_read(struct as_permutation *permutation, struct as_bit_reader *r,
-                         struct as_pool *pool, struct as_error *err)
+                         struct as_mem_arena *pool, struct as_error *err)
 {
     const unsigned width = entry_bits(permutation);
     bool *is_taken;
-    if (!AS_POOL_NEW(pool, permutation->sources, permutation->count, err) ||
-        !AS_POOL_NEW(pool, is_taken, permutation->count, err))
+    if (!AS_ARENA_NEW(pool, permutation->sources, permutation->count, err) ||
+        !AS_ARENA_NEW(pool, is_taken, permutation->count, err))
         return false;
     for (uint32_t i = 0; i < permutation->count; i++) {
         const uint32_t entry = as_get_bits(r, width);
@@ -97,7 +97,7 @@ void as_permutation_write_indices(const struct as_permutation *permutation, cons
 }
 
 bool as_permutation_read_indices(struct as_permutation *permutation, struct as_bit_reader *r,
-                                 uint32_t elements, uint32_t *indices, struct as_pool *pool,
+                                 uint32_t elements, uint32_t *indices, struct as_mem_arena *pool,
                                  struct as_error *err)
 {
     const uint32_t count = permutation->count, sign = has_signs(permutation) ? SIGN : 0;

@@ -191,7 +191,7 @@ static bool get_polynomials(const struct polyfit_segments *segments, struct as_b
 }
 
 bool as_polyfit_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                       uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
+                       uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     (void)seed, (void)pool;
@@ -203,7 +203,7 @@ bool as_polyfit_encode(const struct as_grace_config *grace, const float *values,
     return put_polynomials(&segments, grace->degree, values, w, decoded, err);
 }
 
-bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     (void)pool;
@@ -220,7 +220,7 @@ bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, s
 
 bool as_polyfit_knots_encode(const struct as_grace_config *grace, const float *values,
                              uint32_t count, uint64_t seed, struct as_bit_writer *w, float *decoded,
-                             struct as_pool *pool, struct as_error *err)
+                             struct as_mem_arena *pool, struct as_error *err)
 {
     (void)seed, (void)pool;
     if (count == 0)
@@ -234,7 +234,7 @@ bool as_polyfit_knots_encode(const struct as_grace_config *grace, const float *v
 }
 
 bool as_polyfit_knots_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                             struct as_pool *pool, struct as_error *err)
+                             struct as_mem_arena *pool, struct as_error *err)
 {
     (void)pool;
     if (count == 0)

@@ -2,7 +2,7 @@
 #include "compress/python_dict.h"
 
 #include "core/number.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -11,7 +11,7 @@
 
 struct dict_parser {
     const char *text, *cursor;
-    struct as_text token;
+    struct as_strbuf token;
     struct as_error *err;
 };
 
@@ -54,23 +54,23 @@ static bool is_quote(char c)
 static bool read_string(struct dict_parser *in, cJSON **string)
 {
     const char quote = *in->cursor, *c = in->cursor + 1;
-    as_text_cut(&in->token, 0);
-    as_text_putc(&in->token, '"');
+    as_strbuf_truncate(&in->token, 0);
+    as_strbuf_putc(&in->token, '"');
     for (size_t length; *c && *c != quote; c += length) {
         if ((length = continuation_length(c)))
             continue;
         length = *c == '\\' && c[1] ? 2 : 1;
         if (is_quote(c[length - 1]))
-            as_text_puts(&in->token, c[length - 1] == '"' ? "\\\"" : "'");
+            as_strbuf_puts(&in->token, c[length - 1] == '"' ? "\\\"" : "'");
         else
-            as_text_add(&in->token, c, length);
+            as_strbuf_add(&in->token, c, length);
     }
-    as_text_putc(&in->token, '"');
+    as_strbuf_putc(&in->token, '"');
     if (*c == '\0')
         return expected(in, "a string with a closing quote");
 
     int64_t lines;
-    if (!as_text_ok(&in->token, in->err))
+    if (!as_strbuf_ok(&in->token, in->err))
         return false;
     if (!(*string = as_json_parse(in->token.data, in->token.length, &lines, in->err)))
         return expected(in, "a string of printable text");
@@ -87,12 +87,12 @@ static bool is_digit_separator(const char *c)
 static bool read_word(struct dict_parser *in, cJSON **value)
 {
     const char *c = in->cursor;
-    as_text_cut(&in->token, 0);
+    as_strbuf_truncate(&in->token, 0);
     for (; isalnum((unsigned char)*c) || (*c && strchr("_.+-", *c)); c++) {
         if (c == in->cursor || !is_digit_separator(c))
-            as_text_putc(&in->token, *c);
+            as_strbuf_putc(&in->token, *c);
     }
-    const char *word = as_text_string(&in->token);
+    const char *word = as_strbuf_cstr(&in->token);
     if (strcmp(word, "True") == 0 || strcmp(word, "true") == 0)
         *value = cJSON_CreateTrue();
     else if (strcmp(word, "False") == 0 || strcmp(word, "false") == 0)
@@ -104,7 +104,7 @@ static bool read_word(struct dict_parser *in, cJSON **value)
     else
         return expected(in, "a quoted string, a number, True, False or None");
     in->cursor = c;
-    return as_text_ok(&in->token, in->err);
+    return as_strbuf_ok(&in->token, in->err);
 }
 
 static bool read_value(struct dict_parser *in, cJSON **value)
@@ -149,7 +149,7 @@ cJSON *as_python_dict_parse(const char *text, struct as_error *err)
     cJSON *object = cJSON_CreateObject();
     const bool ok =
         object ? read_dictionary(&in, object) : as_fail(err, AS_TOO_LARGE, "out of memory");
-    as_text_free(&in.token);
+    as_strbuf_free(&in.token);
     if (ok)
         return object;
     cJSON_Delete(object);

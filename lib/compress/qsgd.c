@@ -18,7 +18,7 @@ static float bucket_norm(const float *values, size_t count)
 }
 
 bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
+                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
                     struct as_error *err)
 {
     (void)pool;
@@ -51,7 +51,7 @@ bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, ui
     return true;
 }
 
-bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
                     struct as_error *err)
 {
     (void)pool;

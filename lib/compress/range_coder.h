@@ -57,7 +57,7 @@ AS_RANGE_INLINE unsigned as_range_unwritten_bits(uint64_t range)
 #define AS_RANGE_BOTTOM ((uint64_t)1 << 24)
 
 struct as_range_encoder {
-    struct as_text *out;
+    struct as_strbuf *out;
     uint64_t low, range; /* the AS_RANGE_TOP bit of `low` is a carry into the written bytes */
 };
 
@@ -68,13 +68,13 @@ AS_RANGE_INLINE struct as_range_encoder as_range_encoder_start(struct as_bit_wri
 }
 
 /* Propagates the carry, and writes the top `nbytes` bytes of `low`. */
-static inline void as_range_write_bytes(struct as_text *out, uint64_t low, size_t nbytes)
+static inline void as_range_write_bytes(struct as_strbuf *out, uint64_t low, size_t nbytes)
 {
     if (low >= AS_RANGE_TOP && !out->failed)
         for (uint8_t *last = (uint8_t *)out->data + out->length - 1; ++*last == 0;)
             last--;
     const uint64_t bytes = __builtin_bswap64(low << 8);
-    as_text_add(out, (const char *)&bytes, nbytes);
+    as_strbuf_add(out, (const char *)&bytes, nbytes);
 }
 
 AS_RANGE_INLINE void as_range_encoder_normalize(struct as_range_encoder *e)

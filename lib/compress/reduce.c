@@ -3,7 +3,7 @@
 
 #include "comm/station.h"
 #include "compress/benchmark.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/random.h"
 #include "core/record.h"
 
@@ -19,7 +19,7 @@ struct reduce_job {
     struct as_arrays arrays;
     struct as_dense dense;
     struct as_reduce_benchmark benchmark;
-    struct as_text file; /* the frames for --encoded */
+    struct as_strbuf file; /* the frames for --encoded */
 };
 
 static void expand_rank(char path[PATH_MAX], const char *pattern, int rank)
@@ -127,14 +127,14 @@ static bool benchmark_tensor(struct reduce_job *job, struct as_array *array, FIL
                              struct as_error *err)
 {
     struct as_record record = {0};
-    struct as_text *members = &record.text;
+    struct as_strbuf *members = &record.text;
     array->tensor.has_next = array + 1 < job->arrays.items + job->arrays.count;
-    as_emit_int(members, "format", AS_RECORD_FORMAT);
-    as_emit_string(members, "kind", "reduce");
-    as_emit_string(members, "file", job->options->input);
+    as_json_put_int(members, "format", AS_RECORD_FORMAT);
+    as_json_put_string(members, "kind", "reduce");
+    as_json_put_string(members, "file", job->options->input);
     if (*array->tensor.name)
-        as_emit_string(members, "tensor", array->tensor.name);
-    as_emit_ints(members, "shape", array->tensor.shape.dims, (size_t)array->tensor.shape.rank);
+        as_json_put_string(members, "tensor", array->tensor.name);
+    as_json_put_ints(members, "shape", array->tensor.shape.dims, (size_t)array->tensor.shape.rank);
     as_grace_describe(&job->grace, members);
     const bool ok =
         as_reduce_benchmark_run(&job->benchmark, array, &job->file, members, err) &&
@@ -166,6 +166,6 @@ bool as_reduce(const struct as_reduce_options *options, struct as_comm *comm, FI
     as_reduce_benchmark_free(&job.benchmark);
     as_station_close(&job.dense, comm);
     as_arrays_free(&job.arrays);
-    as_text_free(&job.file);
+    as_strbuf_free(&job.file);
     return ok;
 }

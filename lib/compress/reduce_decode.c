@@ -29,13 +29,13 @@ static bool decode_frame(struct as_coder *coder, struct as_byte_view *file,
 }
 
 /* Checks the magic bytes before reading the rest, since another kind of input may be endless. */
-static bool read_frames(struct as_input *input, struct as_text *bytes, struct as_error *err)
+static bool read_frames(struct as_input *input, struct as_strbuf *bytes, struct as_error *err)
 {
     if (!as_input_fill(input, 2, err))
         return false;
     return (as_frame_check_magic(input->next, as_input_available(input), err) ||
             as_fail_at(err, "%s", input->name)) &&
-           as_input_slurp(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes, err);
+           as_input_read_all(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes, err);
 }
 
 static bool check_names(const struct as_arrays *arrays, const char *path, struct as_error *err)
@@ -45,13 +45,13 @@ static bool check_names(const struct as_arrays *arrays, const char *path, struct
         return false;
     for (size_t i = 0; i < arrays->count; i++)
         names[i] = arrays->items[i].tensor.name;
-    const char *duplicate = as_names_repeat(names, arrays->count);
+    const char *duplicate = as_names_duplicate(names, arrays->count);
     free(names);
     return !duplicate || as_fail(err, AS_BAD_INPUT, "%s: two tensors have the same name, \"%.80s\"",
                                  path, duplicate);
 }
 
-static bool decode_frames(const struct as_text *bytes, const char *path, struct as_arrays *arrays,
+static bool decode_frames(const struct as_strbuf *bytes, const char *path, struct as_arrays *arrays,
                           struct as_error *err)
 {
     struct as_byte_view file = {.bytes = bytes->data, .length = bytes->length};
@@ -71,13 +71,13 @@ bool as_reduce_decode(const char *encoded, const char *result, struct as_error *
     if (as_path_same(encoded, result))
         return as_fail(err, AS_USAGE, "%s would be overwritten", encoded);
     struct as_input input = {0};
-    struct as_text bytes = {0};
+    struct as_strbuf bytes = {0};
     struct as_arrays arrays = {0};
     const bool is_read = as_input_open(&input, encoded, err) && read_frames(&input, &bytes, err);
     const bool ok = is_read && decode_frames(&bytes, input.name, &arrays, err) &&
                     as_arrays_write(&arrays, result, err);
     as_arrays_free(&arrays);
-    as_text_free(&bytes);
+    as_strbuf_free(&bytes);
     as_input_close(&input);
     return ok;
 }

@@ -160,7 +160,7 @@ static bool prepare(struct as_reducer *r, const struct as_gradient *g, struct as
 }
 
 bool as_reducer_encode(struct as_reducer *r, const struct as_gradient *g, float scale, int64_t step,
-                       struct as_text *out, struct as_reduction_stats *stats, struct as_error *err)
+                       struct as_strbuf *out, struct as_reduction_stats *stats, struct as_error *err)
 {
     const bool has_residual = r->grace->has_residual;
     const uint64_t seed = as_hash(as_hash_string(r->seed, g->name), (uint64_t)step);

@@ -54,7 +54,7 @@ void as_reducer_free(struct as_reducer *reducer);
 
 /* Appends the message for gradient * scale to `out`, and updates the residual. */
 bool as_reducer_encode(struct as_reducer *reducer, const struct as_gradient *gradient, float scale,
-                       int64_t step, struct as_text *out, struct as_reduction_stats *stats,
+                       int64_t step, struct as_strbuf *out, struct as_reduction_stats *stats,
                        struct as_error *err);
 
 /* Borrowed bytes that a reader consumes from the front, such as one rank's messages. */

@@ -31,7 +31,7 @@ static inline unsigned top_bit(uint32_t gap)
 }
 
 static bool choose_classes(struct gap_classes *best, const uint32_t *indices, uint32_t count,
-                           struct as_pool *pool, struct as_error *err)
+                           struct as_mem_arena *pool, struct as_error *err)
 {
     uint64_t by_top_bit[32] = {0}, best_bits = UINT64_MAX;
     for (uint32_t i = 0; i < count; i++)
@@ -56,7 +56,7 @@ static bool choose_classes(struct gap_classes *best, const uint32_t *indices, ui
 }
 
 static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uint32_t elements,
-                                    struct as_bit_writer *w, struct as_pool *pool,
+                                    struct as_bit_writer *w, struct as_mem_arena *pool,
                                     struct as_error *err)
 {
     (void)elements;
@@ -77,7 +77,7 @@ static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uin
 }
 
 static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uint32_t elements,
-                                    uint32_t *indices, struct as_pool *pool, struct as_error *err)
+                                    uint32_t *indices, struct as_mem_arena *pool, struct as_error *err)
 {
     if (count == 0)
         return true;

@@ -36,11 +36,11 @@ static inline uint32_t float_digit(float value, unsigned shift)
     return (bits >> 31 ? ~bits : bits | 0x80000000) >> shift & 0xff;
 }
 
-static float *radix_sort_floats(const float *values, uint32_t count, struct as_pool *pool,
+static float *radix_sort_floats(const float *values, uint32_t count, struct as_mem_arena *pool,
                                 struct as_error *err)
 {
     float *copies[2];
-    if (!AS_POOL_NEW(pool, copies[0], count, err) || !AS_POOL_NEW(pool, copies[1], count, err))
+    if (!AS_ARENA_NEW(pool, copies[0], count, err) || !AS_ARENA_NEW(pool, copies[1], count, err))
         return NULL;
     for (unsigned pass = 0; pass < 4; values = copies[pass++ % 2]) {
         uint32_t starts[257] = {0};
@@ -56,7 +56,7 @@ static float *radix_sort_floats(const float *values, uint32_t count, struct as_p
 
 /* A quantile that falls between two values is interpolated. */
 static bool find_buckets(struct quantile_buckets *buckets, int64_t quantiles, bool split_at_zero,
-                         const float *values, uint32_t count, struct as_pool *pool,
+                         const float *values, uint32_t count, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     if (quantiles < 1 || quantiles > MAX_QUANTILES)
@@ -102,7 +102,7 @@ static bool get_buckets(struct quantile_buckets *buckets, struct as_bit_reader *
 
 /* Writes a Huffman code, the numbers in that code, and padding. The numbers are below `bound`. */
 static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t bound,
-                               struct as_bit_writer *w, struct as_pool *pool, struct as_error *err)
+                               struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
 {
     uint64_t counts[MAX_BUCKETS] = {0};
     for (size_t i = 0; i < count; i++)
@@ -118,7 +118,7 @@ static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t b
 }
 
 static bool get_bucket_numbers(uint16_t *numbers, size_t count, uint32_t bound,
-                               struct as_bit_reader *r, struct as_pool *pool, struct as_error *err)
+                               struct as_bit_reader *r, struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_prefix_code code;
     if (!as_prefix_read(&code, bound, r, pool, err))
@@ -132,7 +132,7 @@ static bool get_bucket_numbers(uint16_t *numbers, size_t count, uint32_t bound,
 
 bool as_quantiles_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                          uint64_t seed, struct as_bit_writer *w, float *decoded,
-                         struct as_pool *pool, struct as_error *err)
+                         struct as_mem_arena *pool, struct as_error *err)
 {
     (void)seed;
     if (count == 0)
@@ -140,7 +140,7 @@ bool as_quantiles_encode(const struct as_grace_config *grace, const float *value
     struct quantile_buckets buckets;
     uint16_t *numbers;
     if (!find_buckets(&buckets, grace->quantiles, false, values, count, pool, err) ||
-        !AS_POOL_NEW(pool, numbers, count, err))
+        !AS_ARENA_NEW(pool, numbers, count, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         numbers[i] = (uint16_t)bucket_of(&buckets, values[i]);
@@ -151,13 +151,13 @@ bool as_quantiles_encode(const struct as_grace_config *grace, const float *value
 }
 
 bool as_quantiles_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                         struct as_pool *pool, struct as_error *err)
+                         struct as_mem_arena *pool, struct as_error *err)
 {
     if (count == 0)
         return true;
     struct quantile_buckets buckets;
     uint16_t *numbers;
-    if (!get_buckets(&buckets, r, err) || !AS_POOL_NEW(pool, numbers, count, err) ||
+    if (!get_buckets(&buckets, r, err) || !AS_ARENA_NEW(pool, numbers, count, err) ||
         !get_bucket_numbers(numbers, count, buckets.count, r, pool, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
@@ -224,11 +224,11 @@ static inline uint16_t *cell_of(const struct minmax_sketch *s, uint32_t key, uin
     return &s->cells[row * width + ((as_hash(row, key) >> 32) * width >> 32)];
 }
 
-static bool allocate_sketch(struct minmax_sketch *s, uint32_t count, struct as_pool *pool,
+static bool allocate_sketch(struct minmax_sketch *s, uint32_t count, struct as_mem_arena *pool,
                             struct as_error *err)
 {
-    return AS_POOL_NEW(pool, s->keys, count, err) &&
-           AS_POOL_NEW(pool, s->cells, ROWS * row_cells(count), err);
+    return AS_ARENA_NEW(pool, s->keys, count, err) &&
+           AS_ARENA_NEW(pool, s->cells, ROWS * row_cells(count), err);
 }
 
 static void fill_sketch(struct minmax_sketch *s, const uint16_t *numbers, uint32_t count)
@@ -259,7 +259,7 @@ static void query_sketch(const struct minmax_sketch *s, float *values)
 }
 
 bool as_sketch_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                      uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_pool *pool,
+                      uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     (void)seed;
@@ -268,7 +268,7 @@ bool as_sketch_encode(const struct as_grace_config *grace, const float *values, 
     struct minmax_sketch s;
     uint16_t *numbers;
     if (!find_buckets(&s.buckets, grace->quantiles, true, values, count, pool, err) ||
-        !allocate_sketch(&s, count, pool, err) || !AS_POOL_NEW(pool, numbers, count, err))
+        !allocate_sketch(&s, count, pool, err) || !AS_ARENA_NEW(pool, numbers, count, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
         numbers[i] = (uint16_t)bucket_of(&s.buckets, values[i]);
@@ -288,7 +288,7 @@ bool as_sketch_encode(const struct as_grace_config *grace, const float *values, 
     return true;
 }
 
-bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_pool *pool,
+bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     if (count == 0)

@@ -14,7 +14,7 @@ bool as_all_finite(const float *values, size_t count)
 /* This is the only codec that carries NaN and infinity. */
 bool as_plain_values_encode(const struct as_grace_config *grace, const float *values,
                             uint32_t count, uint64_t seed, struct as_bit_writer *w, float *decoded,
-                            struct as_pool *pool, struct as_error *err)
+                            struct as_mem_arena *pool, struct as_error *err)
 {
     (void)grace, (void)seed, (void)pool, (void)err;
     as_put_bytes(w, values, count * sizeof *values);
@@ -24,7 +24,7 @@ bool as_plain_values_encode(const struct as_grace_config *grace, const float *va
 }
 
 bool as_plain_values_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                            struct as_pool *pool, struct as_error *err)
+                            struct as_mem_arena *pool, struct as_error *err)
 {
     (void)pool, (void)err;
     as_get_bytes(r, values, count * sizeof *values);
@@ -33,7 +33,7 @@ bool as_plain_values_decode(struct as_bit_reader *r, uint32_t count, float *valu
 
 static bool gzip_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                         uint64_t seed, struct as_bit_writer *w, float *decoded,
-                        struct as_pool *pool, struct as_error *err)
+                        struct as_mem_arena *pool, struct as_error *err)
 {
     (void)grace, (void)seed;
     if (count == 0)
@@ -41,7 +41,7 @@ static bool gzip_encode(const struct as_grace_config *grace, const float *values
     const uLong size = count * sizeof *values;
     uLong length = compressBound(size);
     Bytef *packed;
-    if (!AS_POOL_NEW(pool, packed, length, err))
+    if (!AS_ARENA_NEW(pool, packed, length, err))
         return false;
     const int status = compress(packed, &length, (const Bytef *)values, size);
     if (status != Z_OK)
@@ -52,7 +52,7 @@ static bool gzip_encode(const struct as_grace_config *grace, const float *values
 }
 
 static bool gzip_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                        struct as_pool *pool, struct as_error *err)
+                        struct as_mem_arena *pool, struct as_error *err)
 {
     (void)pool;
     if (count == 0)

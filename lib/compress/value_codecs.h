@@ -28,9 +28,9 @@ enum as_value_order {
  * array does not overlap `values`. */
 typedef bool as_value_encoder(const struct as_grace_config *, const float *values, uint32_t count,
                               uint64_t seed, struct as_bit_writer *, float *decoded,
-                              struct as_pool *, struct as_error *);
+                              struct as_mem_arena *, struct as_error *);
 typedef bool as_value_decoder(struct as_bit_reader *, uint32_t count, float *values,
-                              struct as_pool *, struct as_error *);
+                              struct as_mem_arena *, struct as_error *);
 
 struct as_value_codec_ops {
     enum as_value_order order;

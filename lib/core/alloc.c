@@ -6,8 +6,8 @@
 #include <string.h>
 
 /* One malloc per item, so that the sanitizers still see every overrun. */
-struct as_pool_block {
-    struct as_pool_block *previous;
+struct as_mem_arena_block {
+    struct as_mem_arena_block *previous;
     max_align_t data[];
 };
 
@@ -41,11 +41,11 @@ void *as_grow(void *items, size_t *capacity, size_t needed, size_t size, struct 
     return moved;
 }
 
-void *as_pool_alloc(struct as_pool *pool, size_t count, size_t size, struct as_error *err)
+void *as_mem_arena_alloc(struct as_mem_arena *pool, size_t count, size_t size, struct as_error *err)
 {
     if (absurd(count, size))
         return refuse(count, size, err);
-    struct as_pool_block *block = as_alloc(sizeof *block + count * size, 1, err);
+    struct as_mem_arena_block *block = as_alloc(sizeof *block + count * size, 1, err);
     if (!block)
         return NULL;
     block->previous = pool->last;
@@ -53,20 +53,20 @@ void *as_pool_alloc(struct as_pool *pool, size_t count, size_t size, struct as_e
     return block->data;
 }
 
-char *as_pool_copy(struct as_pool *pool, const char *text, size_t length, struct as_error *err)
+char *as_mem_arena_copy(struct as_mem_arena *pool, const char *text, size_t length, struct as_error *err)
 {
-    char *copy = as_pool_alloc(pool, length + 1, 1, err);
+    char *copy = as_mem_arena_alloc(pool, length + 1, 1, err);
     return copy ? memcpy(copy, text, length) : NULL;
 }
 
-char *as_pool_format(struct as_pool *pool, struct as_error *err, const char *format, ...)
+char *as_mem_arena_format(struct as_mem_arena *pool, struct as_error *err, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
     va_end(args);
 
-    char *text = as_pool_alloc(pool, size, 1, err);
+    char *text = as_mem_arena_alloc(pool, size, 1, err);
     if (!text)
         return NULL;
     va_start(args, format);
@@ -75,10 +75,10 @@ char *as_pool_format(struct as_pool *pool, struct as_error *err, const char *for
     return text;
 }
 
-void as_pool_clear(struct as_pool *pool)
+void as_mem_arena_clear(struct as_mem_arena *pool)
 {
     while (pool->last) {
-        struct as_pool_block *block = pool->last;
+        struct as_mem_arena_block *block = pool->last;
         pool->last = block->previous;
         free(block);
     }

@@ -2,7 +2,7 @@
 #ifndef AS_CORE_CGROUP_H
 #define AS_CORE_CGROUP_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 typedef void as_cgroup_visit(void *context, const char *folder, int version);
 

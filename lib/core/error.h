@@ -8,7 +8,7 @@
 #ifndef AS_CORE_ERROR_H
 #define AS_CORE_ERROR_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 enum as_code {
     AS_USAGE,     /* the command line is wrong */
@@ -44,7 +44,7 @@ void as_error_prefix(struct as_error *err, const char *format, ...) AS_PRINTF(2)
 #define as_fail_at(...) (as_error_prefix(__VA_ARGS__), false)
 
 /* Marks a failure as the command line's fault, and is false. */
-static inline bool as_blame_usage(struct as_error *err)
+static inline bool as_mark_usage_error(struct as_error *err)
 {
     err->code = AS_USAGE;
     return false;

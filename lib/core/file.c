@@ -72,9 +72,9 @@ bool as_file_write(struct as_file *file, const void *bytes, size_t size, struct 
     return false;
 }
 
-bool as_file_write_text(struct as_file *file, const struct as_text *text, struct as_error *err)
+bool as_file_write_text(struct as_file *file, const struct as_strbuf *text, struct as_error *err)
 {
-    return as_text_ok(text, err) && as_file_write(file, text->data, text->length, err);
+    return as_strbuf_ok(text, err) && as_file_write(file, text->data, text->length, err);
 }
 
 bool as_file_sync(struct as_file *file, struct as_error *err)
@@ -103,7 +103,7 @@ void as_file_discard(struct as_file *file)
     file->has_name = file->is_open = false;
 }
 
-bool as_file_save(const char *path, const struct as_text *text, struct as_error *err)
+bool as_file_save(const char *path, const struct as_strbuf *text, struct as_error *err)
 {
     struct as_file file = {0};
     const bool ok = as_file_create(&file, path, err) && as_file_write_text(&file, text, err) &&

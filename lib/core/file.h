@@ -11,7 +11,7 @@
 #ifndef AS_CORE_FILE_H
 #define AS_CORE_FILE_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <limits.h>
 
@@ -26,7 +26,7 @@ bool as_file_create(struct as_file *file, const char *path, struct as_error *err
 bool as_file_write(struct as_file *file, const void *bytes, size_t size, struct as_error *err);
 bool as_file_write_at(struct as_file *file, int64_t position, const void *bytes, size_t size,
                       struct as_error *err);
-bool as_file_write_text(struct as_file *file, const struct as_text *text, struct as_error *err);
+bool as_file_write_text(struct as_file *file, const struct as_strbuf *text, struct as_error *err);
 
 /* Waits for the disk. A commit does so too; a writer of several files syncs them all first. */
 bool as_file_sync(struct as_file *file, struct as_error *err);
@@ -36,7 +36,7 @@ bool as_file_commit(struct as_file *file, struct as_error *err);
 void as_file_discard(struct as_file *file);
 
 /* All of that, for a text. */
-bool as_file_save(const char *path, const struct as_text *text, struct as_error *err);
+bool as_file_save(const char *path, const struct as_strbuf *text, struct as_error *err);
 
 /* Scratch space on the disk that holds `folder`, gone once the descriptor is closed. */
 bool as_file_scratch(struct as_file *file, const char *folder, struct as_error *err);

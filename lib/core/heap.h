@@ -3,7 +3,7 @@
 #ifndef AS_CORE_HEAP_H
 #define AS_CORE_HEAP_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 /* `count` is how many there were: as_heap_push(heap, count++, key). */
 static inline void as_heap_push(uint64_t *heap, size_t count, uint64_t key)

@@ -237,28 +237,28 @@ bool as_input_expect_text(struct as_input *input, struct as_error *err)
     return s->wide != NULL;
 }
 
-bool as_input_slurp(struct as_input *input, size_t limit, struct as_text *text,
+bool as_input_read_all(struct as_input *input, size_t limit, struct as_strbuf *text,
                     struct as_error *err)
 {
     while (as_input_fill(input, 1, err)) {
         if (as_input_available(input) == 0)
-            return as_text_ok(text, err);
+            return as_strbuf_ok(text, err);
         if (text->length + as_input_available(input) > limit)
             return as_fail(err, AS_TOO_LARGE, "%s is larger than the limit of %s", input->name,
                            as_bytes((double)limit).text);
-        as_text_add(text, input->next, as_input_available(input));
-        if (!as_text_ok(text, err))
+        as_strbuf_add(text, input->next, as_input_available(input));
+        if (!as_strbuf_ok(text, err))
             return as_fail_at(err, "%s", input->name);
         input->next = input->end;
     }
     return false;
 }
 
-bool as_input_read_text(const char *path, size_t limit, struct as_text *text, struct as_error *err)
+bool as_input_read_text(const char *path, size_t limit, struct as_strbuf *text, struct as_error *err)
 {
     struct as_input input;
     const bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err) &&
-                    as_input_slurp(&input, limit, text, err);
+                    as_input_read_all(&input, limit, text, err);
     as_input_close(&input);
     return ok;
 }

@@ -3,7 +3,7 @@
 #ifndef AS_CORE_INPUT_H
 #define AS_CORE_INPUT_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 struct as_input {
     const char *name; /* for messages: the path, or <stdin> */
@@ -32,11 +32,11 @@ bool as_input_read(struct as_input *input, void *bytes, size_t size, struct as_e
 bool as_input_expect_text(struct as_input *input, struct as_error *err);
 
 /* Appends all that is left, up to `limit` bytes. */
-bool as_input_slurp(struct as_input *input, size_t limit, struct as_text *text,
+bool as_input_read_all(struct as_input *input, size_t limit, struct as_strbuf *text,
                     struct as_error *err);
 
 /* The same for a whole text file. */
-bool as_input_read_text(const char *path, size_t limit, struct as_text *text, struct as_error *err);
+bool as_input_read_text(const char *path, size_t limit, struct as_strbuf *text, struct as_error *err);
 
 /* How many bytes readers have taken, after decompression. */
 int64_t as_input_position(const struct as_input *input);

@@ -3,7 +3,7 @@
 #include "core/input.h"
 #include "core/names.h"
 #include "core/number.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -79,7 +79,7 @@ static bool check_keys(const cJSON *value, struct as_error *err)
         return false;
     cJSON_ArrayForEach (item, value)
         keys[count++] = item->string;
-    const char *twice = as_names_repeat(keys, count);
+    const char *twice = as_names_duplicate(keys, count);
     free(keys);
     return !twice ||
            as_fail(err, AS_BAD_JSON, "the key \"%.60s\" stands twice in one object", twice);
@@ -142,7 +142,7 @@ const char *as_json_string_or(const cJSON *object, const char *key, const char *
     return value ? value : otherwise;
 }
 
-bool as_json_says(const cJSON *object, const char *key, const char *value)
+bool as_json_string_is(const cJSON *object, const char *key, const char *value)
 {
     const char *said = as_json_string_or(object, key, NULL);
     return said && strcmp(said, value) == 0;
@@ -252,12 +252,12 @@ bool as_json_string(const cJSON *object, const char *key, const char **out, stru
     return true;
 }
 
-bool as_json_keep_string(const cJSON *object, const char *key, struct as_pool *pool,
+bool as_json_copy_string(const cJSON *object, const char *key, struct as_mem_arena *pool,
                          const char **out, struct as_error *err)
 {
     const char *value = NULL;
     return as_json_string(object, key, &value, err) &&
-           (!value || (*out = as_pool_copy(pool, value, strlen(value), err)));
+           (!value || (*out = as_mem_arena_copy(pool, value, strlen(value), err)));
 }
 
 bool as_json_choice(const cJSON *object, const char *key, const char *const *choices, int *out,
@@ -309,11 +309,11 @@ bool as_json_check_format(const cJSON *object, int64_t known, struct as_error *e
 
 cJSON *as_json_load(const char *path, int64_t known, struct as_error *err)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     cJSON *json = NULL;
     int64_t lines = 0;
     if (as_input_read_text(path, 256 * AS_MIB, &text, err)) {
-        if (!(json = as_json_parse(as_text_string(&text), text.length, &lines, err))) {
+        if (!(json = as_json_parse(as_strbuf_cstr(&text), text.length, &lines, err))) {
             as_error_prefix(err, "%s:%" PRId64, path, lines + 1);
         } else if (!as_json_is_object(json, "it", err) || !as_json_check_format(json, known, err)) {
             as_error_prefix(err, "%s", path);
@@ -321,6 +321,6 @@ cJSON *as_json_load(const char *path, int64_t known, struct as_error *err)
             json = NULL;
         }
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return json;
 }

@@ -28,7 +28,7 @@ bool as_json_require(const cJSON *object, const char *key, struct as_error *err)
 
 /* Unchecked: a member that is no string counts as absent. The string is borrowed. */
 const char *as_json_string_or(const cJSON *object, const char *key, const char *otherwise);
-bool as_json_says(const cJSON *object, const char *key, const char *value);
+bool as_json_string_is(const cJSON *object, const char *key, const char *value);
 
 /* "`what` is <what it holds>; it must be `expected`". */
 void as_json_mismatch(const cJSON *item, const char *what, const char *expected,
@@ -59,7 +59,7 @@ bool as_json_string(const cJSON *object, const char *key, const char **out, stru
 bool as_json_choice(const cJSON *object, const char *key, const char *const *choices, int *out,
                     struct as_error *err);
 /* This string is copied into the pool. */
-bool as_json_keep_string(const cJSON *object, const char *key, struct as_pool *pool,
+bool as_json_copy_string(const cJSON *object, const char *key, struct as_mem_arena *pool,
                          const char **out, struct as_error *err);
 /* With `length` 0 or more, the array must have that many items. */
 bool as_json_array(const cJSON *object, const char *key, int64_t length, const cJSON **out,

@@ -126,7 +126,7 @@ int64_t as_machine_free_bytes(void)
     return AS_MAX(room, 0);
 }
 
-char *as_machine_installed(const char *relative, struct as_pool *pool, struct as_error *err)
+char *as_install_path(const char *relative, struct as_mem_arena *pool, struct as_error *err)
 {
     char prefix[PATH_MAX];
     if (!realpath("/proc/self/exe", prefix)) {
@@ -138,5 +138,5 @@ char *as_machine_installed(const char *relative, struct as_pool *pool, struct as
         if (slash)
             *slash = '\0';
     }
-    return as_pool_format(pool, err, "%s/%s", prefix, relative);
+    return as_mem_arena_format(pool, err, "%s/%s", prefix, relative);
 }

@@ -28,6 +28,6 @@ int64_t as_machine_peak_bytes(void);
 
 /* A path under the prefix whose bin/ holds this program. The build tree, an installation and the
  * GPU bundle are all laid out alike, so each can be moved. */
-char *as_machine_installed(const char *relative, struct as_pool *pool, struct as_error *err);
+char *as_install_path(const char *relative, struct as_mem_arena *pool, struct as_error *err);
 
 #endif

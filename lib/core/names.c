@@ -23,7 +23,7 @@ bool as_name_is_among(const char *name, const char *const *names)
     return names && *names;
 }
 
-int as_name_slips(const char *typed, const char *name)
+int as_name_distance(const char *typed, const char *name)
 {
     enum { LONGEST = 48 };
     size_t rows = strlen(typed), columns = strlen(name);
@@ -46,10 +46,10 @@ int as_name_slips(const char *typed, const char *name)
     return distance[columns] <= (columns > 4 ? 2 : 1) ? distance[columns] : -1;
 }
 
-void as_list_choices(const char *const *choices, struct as_text *out)
+void as_list_choices(const char *const *choices, struct as_strbuf *out)
 {
     for (int i = 0; choices[i]; i++)
-        as_text_printf(out, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+        as_strbuf_printf(out, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
 }
 
 bool as_parse_choice(const char *text, const char *what, const char *const *choices, int *index,
@@ -61,11 +61,11 @@ bool as_parse_choice(const char *text, const char *what, const char *const *choi
             return true;
         }
     }
-    struct as_text list = {0};
+    struct as_strbuf list = {0};
     as_list_choices(choices, &list);
     as_error_set(err, AS_BAD_INPUT, "%s is \"%.60s\"; it must be %s", what, text,
-                 as_text_string(&list));
-    as_text_free(&list);
+                 as_strbuf_cstr(&list));
+    as_strbuf_free(&list);
     return false;
 }
 
@@ -74,7 +74,7 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-const char *as_names_repeat(const char **names, size_t count)
+const char *as_names_duplicate(const char **names, size_t count)
 {
     if (count < 2)
         return NULL;
@@ -85,14 +85,14 @@ const char *as_names_repeat(const char **names, size_t count)
     return NULL;
 }
 
-bool as_parse_list(const char *text, const char *what, struct as_pool *pool, struct as_list *list,
+bool as_parse_list(const char *text, const char *what, struct as_mem_arena *pool, struct as_list *list,
                    struct as_error *err)
 {
     list->count = 1;
     for (const char *c = text; *c; c++)
         list->count += *c == ',';
-    char *rest = as_pool_copy(pool, text, strlen(text), err);
-    if (!rest || !AS_POOL_NEW(pool, list->items, list->count, err))
+    char *rest = as_mem_arena_copy(pool, text, strlen(text), err);
+    if (!rest || !AS_ARENA_NEW(pool, list->items, list->count, err))
         return false;
     for (size_t i = 0; i < list->count; i++) {
         list->items[i] = as_trim(strsep(&rest, ","));
@@ -113,15 +113,15 @@ char *as_trim(char *text)
     return text;
 }
 
-bool as_parse_labels(const char *text, size_t count, struct as_pool *pool, struct as_list *labels,
+bool as_parse_labels(const char *text, size_t count, struct as_mem_arena *pool, struct as_list *labels,
                      struct as_error *err)
 {
     *labels = (struct as_list){0};
     if (!text)
         return true;
     if (count == 1)
-        return AS_POOL_NEW(pool, labels->items, 1, err) &&
-               (labels->items[labels->count++] = as_pool_copy(pool, text, strlen(text), err));
+        return AS_ARENA_NEW(pool, labels->items, 1, err) &&
+               (labels->items[labels->count++] = as_mem_arena_copy(pool, text, strlen(text), err));
     return as_parse_list(text, "--label", pool, labels, err) &&
            (labels->count == count ||
             as_fail(err, AS_USAGE, "--label needs one name for each of the %zu algorithms", count));

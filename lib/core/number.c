@@ -101,20 +101,20 @@ bool as_parse_bytes(const char *text, const char *what, int64_t *out, struct as_
                    "%s is \"%.60s\"; give GiB (7, 0.5) or a unit (400MB, 80GiB, 123B)", what, text);
 }
 
-struct as_numeral as_bytes(double bytes)
+struct as_numstr as_bytes(double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     size_t unit = 0;
     for (; bytes >= 1024 && unit + 1 < AS_COUNT(units); unit++)
         bytes /= 1024;
-    struct as_numeral out;
+    struct as_numstr out;
     snprintf(out.text, sizeof out.text, "%.4g %s", bytes, units[unit]);
     return out;
 }
 
-struct as_numeral as_real(double value)
+struct as_numstr as_real(double value)
 {
-    struct as_numeral out;
+    struct as_numstr out;
     if (fabs(value) <= 0x1p53 && value == floor(value)) {
         snprintf(out.text, sizeof out.text, "%" PRId64, (int64_t)value);
         return out;
@@ -127,9 +127,9 @@ struct as_numeral as_real(double value)
     return out;
 }
 
-struct as_numeral as_hex(uint64_t value)
+struct as_numstr as_hex(uint64_t value)
 {
-    struct as_numeral numeral;
+    struct as_numstr numeral;
     snprintf(numeral.text, sizeof numeral.text, "%016" PRIx64, value);
     return numeral;
 }

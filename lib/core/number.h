@@ -24,11 +24,11 @@ bool as_check_int(double value, const char *what, int64_t min, int64_t max, int6
                   struct as_error *err);
 
 /* Returned by value, so that as_bytes(n).text can stand in an argument list. */
-struct as_numeral {
+struct as_numstr {
     char text[32];
 };
-struct as_numeral as_bytes(double bytes); /* 1.25 GiB */
-struct as_numeral as_real(double value);  /* few digits, yet it reads back as the same double */
-struct as_numeral as_hex(uint64_t value); /* all 16 digits */
+struct as_numstr as_bytes(double bytes); /* 1.25 GiB */
+struct as_numstr as_real(double value);  /* few digits, yet it reads back as the same double */
+struct as_numstr as_hex(uint64_t value); /* all 16 digits */
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void as_notice(const struct as_observer *observer, const char *format, ...)
+void as_warn(const struct as_observer *observer, const char *format, ...)
 {
     if (!observer || !observer->notice)
         return;

@@ -16,7 +16,7 @@ struct as_observer {
     const char *const *options;
 };
 
-void as_notice(const struct as_observer *observer, const char *format, ...) AS_PRINTF(2);
+void as_warn(const struct as_observer *observer, const char *format, ...) AS_PRINTF(2);
 void as_failure(const struct as_observer *observer, const struct as_error *error);
 void as_progress(const struct as_observer *observer, const char *what, double fraction);
 

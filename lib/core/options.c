@@ -1,6 +1,6 @@
 #include "core/options.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 
@@ -65,7 +65,7 @@ static const struct as_option *find(const struct as_command *command, const char
     for (const struct as_option *o = command->options; o->type != AS_OPTION_END; o++) {
         if (is_long && as_name_equal(name, o->name))
             return o;
-        int slips = as_name_slips(name, o->name);
+        int slips = as_name_distance(name, o->name);
         if (slips >= 0 && (!nearest || slips < fewest)) {
             nearest = o;
             fewest = slips;
@@ -90,7 +90,7 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
                         struct as_error *err)
 {
     bool options_ended = false, have_operand = false;
-    bool given[AS_MOST_OPTIONS] = {0};
+    bool given[AS_MAX_OPTIONS] = {0};
     for (int i = 1; i < argc; i++) {
         const char *word = argv[i], *value;
         if (!options_ended && strcmp(word, "--") == 0) {
@@ -107,7 +107,7 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
                 return false;
             if (!value && option->placeholder && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
                 value = argv[++i];
-            bool *again = &given[(option - command->options) % AS_MOST_OPTIONS];
+            bool *again = &given[(option - command->options) % AS_MAX_OPTIONS];
             if (*again && option->placeholder && strchr(option->placeholder, ','))
                 return as_fail(err, AS_USAGE, "--%s is given twice; give one list, with commas",
                                option->name);
@@ -116,7 +116,7 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
                 return false;
         }
     }
-    for (size_t i = 0; i + 1 < AS_MOST_OPTIONS; i++)
+    for (size_t i = 0; i + 1 < AS_MAX_OPTIONS; i++)
         if (given[i] &&
             (command->options[i].type != AS_OPTION_FLAG || *command->options[i].to.flag))
             *typed++ = command->options[i].name;
@@ -125,7 +125,7 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
 }
 
 enum as_request as_options_parse(const struct as_command *command, int argc, char **argv,
-                                 const char *typed[AS_MOST_OPTIONS], struct as_error *err)
+                                 const char *typed[AS_MAX_OPTIONS], struct as_error *err)
 {
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
@@ -133,13 +133,13 @@ enum as_request as_options_parse(const struct as_command *command, int argc, cha
         if (strcmp(argv[i], "--version") == 0)
             return AS_REQUEST_VERSION;
     }
-    bool ok = parse_words(command, argc, argv, typed, err) || as_blame_usage(err);
+    bool ok = parse_words(command, argc, argv, typed, err) || as_mark_usage_error(err);
     return ok ? AS_REQUEST_RUN : AS_REQUEST_INVALID;
 }
 
 /* The value as it would be typed, but for a size's unit. NULL for a flag, or if it was not given.
  */
-static const char *spell(const struct as_option *option, struct as_numeral *number)
+static const char *spell(const struct as_option *option, struct as_numstr *number)
 {
     switch (option->type) {
     case AS_OPTION_INT:
@@ -177,50 +177,50 @@ static struct key key_of(const struct as_option *option)
     return key;
 }
 
-void as_options_list(const struct as_option *options, struct as_text *out)
+void as_options_list(const struct as_option *options, struct as_strbuf *out)
 {
     for (const struct as_option *o = options; o->type != AS_OPTION_END; o++) {
-        struct as_numeral number;
+        struct as_numstr number;
         const char *value = o->type != AS_OPTION_FLAG ? spell(o, &number)
                             : *o->to.flag             ? "true"
                                                       : "false";
-        as_text_printf(out, "%s=%s\n", key_of(o).text, value ? value : "");
+        as_strbuf_printf(out, "%s=%s\n", key_of(o).text, value ? value : "");
     }
 }
 
-void as_options_emit(const struct as_option *options, struct as_text *out)
+void as_options_emit(const struct as_option *options, struct as_strbuf *out)
 {
-    as_emit_open(out, NULL, '{');
+    as_json_begin(out, NULL, '{');
     for (const struct as_option *o = options; o->type != AS_OPTION_END; o++) {
-        struct as_numeral number;
+        struct as_numstr number;
         const char *value = spell(o, &number);
         const struct key key = key_of(o);
         if (o->type == AS_OPTION_FLAG)
-            as_emit_bool(out, key.text, *o->to.flag);
+            as_json_put_bool(out, key.text, *o->to.flag);
         else if (value == number.text && o->type != AS_OPTION_SEED)
-            as_emit_raw(out, key.text, value, strlen(value));
+            as_json_put_raw(out, key.text, value, strlen(value));
         else if (value)
-            as_emit_string(out, key.text, value);
+            as_json_put_string(out, key.text, value);
         else
-            as_emit_raw(out, key.text, "null", 4);
+            as_json_put_raw(out, key.text, "null", 4);
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }
 
-static bool recall(const struct as_option *option, const cJSON *stored, struct as_pool *pool,
+static bool recall(const struct as_option *option, const cJSON *stored, struct as_mem_arena *pool,
                    struct as_error *err)
 {
     if (option->type == AS_OPTION_FLAG)
         return !cJSON_IsTrue(stored) || assign(option, NULL, err);
-    const char *value = as_pool_format(pool, err, "%s%s",
+    const char *value = as_mem_arena_format(pool, err, "%s%s",
                                        cJSON_IsString(stored) ? stored->valuestring
                                                               : as_real(stored->valuedouble).text,
                                        option->type == AS_OPTION_BYTES ? "B" : "");
     return value && assign(option, value, err);
 }
 
-bool as_options_recall(const struct as_option *options, const cJSON *stored,
-                       const char *const *names, struct as_pool *pool, struct as_error *err)
+bool as_options_restore(const struct as_option *options, const cJSON *stored,
+                       const char *const *names, struct as_mem_arena *pool, struct as_error *err)
 {
     for (; *names; names++)
         for (const struct as_option *o = options; o->type != AS_OPTION_END; o++)
@@ -232,7 +232,7 @@ bool as_options_recall(const struct as_option *options, const cJSON *stored,
 
 static bool has_value(const struct as_option *option)
 {
-    struct as_numeral number;
+    struct as_numstr number;
     return option->type == AS_OPTION_FLAG ? *option->to.flag : spell(option, &number) != NULL;
 }
 
@@ -274,64 +274,64 @@ const char *as_options_given(const struct as_option *options, const char *name)
     return NULL;
 }
 
-bool as_options_fill(const struct as_option *options, const cJSON *stored, const char *const *names,
-                     struct as_pool *pool, struct as_error *err)
+bool as_options_restore_unset(const struct as_option *options, const cJSON *stored, const char *const *names,
+                     struct as_mem_arena *pool, struct as_error *err)
 {
     const cJSON *member;
     cJSON_ArrayForEach (member, stored) {
         const char *one[] = {member->string, NULL};
         if ((!names || as_name_is_among(member->string, names)) &&
             !as_options_given(options, member->string) &&
-            !as_options_recall(options, stored, one, pool, err))
+            !as_options_restore(options, stored, one, pool, err))
             return false;
     }
     return true;
 }
 
-static void describe(const struct as_option *option, struct as_text *out)
+static void describe(const struct as_option *option, struct as_strbuf *out)
 {
-    as_text_puts(out, option->help);
+    as_strbuf_puts(out, option->help);
     for (int i = 0; option->choices && option->choices[i]; i++)
-        as_text_printf(out, "%s%s", i ? ", " : ": ", option->choices[i]);
+        as_strbuf_printf(out, "%s%s", i ? ", " : ": ", option->choices[i]);
 
-    struct as_numeral number;
+    struct as_numstr number;
     const char *value = spell(option, &number);
     if (value && option->type == AS_OPTION_BYTES)
         number = as_bytes((double)*option->to.integer);
     if (value)
-        as_text_printf(out, " (default %s)", value);
+        as_strbuf_printf(out, " (default %s)", value);
 }
 
 /* One entry of the help: its label, and its words wrapped in a column beside it. */
-static void add_entry(struct as_text *help, const char *label, const char *words)
+static void add_entry(struct as_strbuf *help, const char *label, const char *words)
 {
     enum { INDENT = 28, WIDTH = 80 };
-    as_text_printf(help, "  %-*s", INDENT - 3, label);
+    as_strbuf_printf(help, "  %-*s", INDENT - 3, label);
     for (size_t column = AS_MAX(strlen(label) + 2, INDENT - 1); *words;) {
         size_t length = strcspn(words, " ");
         if (column + 1 + length > WIDTH) {
-            as_text_printf(help, "\n%*s", INDENT - 1, "");
+            as_strbuf_printf(help, "\n%*s", INDENT - 1, "");
             column = INDENT - 1;
         }
-        as_text_printf(help, " %.*s", (int)length, words);
+        as_strbuf_printf(help, " %.*s", (int)length, words);
         column += 1 + length;
         words += length + strspn(words + length, " ");
     }
-    as_text_putc(help, '\n');
+    as_strbuf_putc(help, '\n');
 }
 
-void as_options_help(const struct as_command *command, struct as_text *help)
+void as_options_help(const struct as_command *command, struct as_strbuf *help)
 {
-    as_text_printf(help, "usage: %s %s\n%s\n\n", command->name, command->synopsis,
+    as_strbuf_printf(help, "usage: %s %s\n%s\n\n", command->name, command->synopsis,
                    command->summary);
     for (const struct as_option *o = command->options; o->type != AS_OPTION_END; o++) {
         char label[96], letter[] = {'-', o->letter, ',', '\0'};
         snprintf(label, sizeof label, "%3s --%s %s", o->letter ? letter : "", o->name,
                  o->placeholder ? o->placeholder : "");
-        struct as_text words = {0};
+        struct as_strbuf words = {0};
         describe(o, &words);
-        add_entry(help, label, as_text_string(&words));
-        as_text_free(&words);
+        add_entry(help, label, as_strbuf_cstr(&words));
+        as_strbuf_free(&words);
     }
     add_entry(help, "-h, --help", "show this help");
     add_entry(help, "    --version", "show the version");

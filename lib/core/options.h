@@ -9,9 +9,9 @@
 
 #include "core/alloc.h"
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
-#define AS_MOST_OPTIONS 256
+#define AS_MAX_OPTIONS 256
 
 enum as_option_type {
     AS_OPTION_END,
@@ -80,25 +80,25 @@ enum as_request { AS_REQUEST_INVALID, AS_REQUEST_RUN, AS_REQUEST_HELP, AS_REQUES
 /* Fills the options' variables, unless help or the version is asked for. `typed` gets the names of
  * those that were given, up to a NULL. A flag that was set to false is not among them. */
 enum as_request as_options_parse(const struct as_command *command, int argc, char **argv,
-                                 const char *typed[AS_MOST_OPTIONS], struct as_error *err);
-void as_options_help(const struct as_command *command, struct as_text *help);
+                                 const char *typed[AS_MAX_OPTIONS], struct as_error *err);
+void as_options_help(const struct as_command *command, struct as_strbuf *help);
 
 /* The options' present values as a JSON object, with _ in the names. One not given is null. */
-void as_options_emit(const struct as_option *options, struct as_text *out);
+void as_options_emit(const struct as_option *options, struct as_strbuf *out);
 /* The same as lines of NAME=VALUE, with nothing after the sign if there is no value. */
-void as_options_list(const struct as_option *options, struct as_text *out);
+void as_options_list(const struct as_option *options, struct as_strbuf *out);
 /* Sets the options that `names` lists, up to a NULL, from such an object. Strings go in the pool.
  */
-bool as_options_recall(const struct as_option *options, const cJSON *stored,
-                       const char *const *names, struct as_pool *pool, struct as_error *err);
+bool as_options_restore(const struct as_option *options, const cJSON *stored,
+                       const char *const *names, struct as_mem_arena *pool, struct as_error *err);
 
 /* For defaults that come in layers. The first makes every number and choice negative and "not
  * given". The second returns an option's name as the table spells it, if it has a value. The third
  * recalls only options that have none; with no `names`, all that the object holds. */
 void as_options_unset(const struct as_option *options);
 const char *as_options_given(const struct as_option *options, const char *name);
-bool as_options_fill(const struct as_option *options, const cJSON *stored, const char *const *names,
-                     struct as_pool *pool, struct as_error *err);
+bool as_options_restore_unset(const struct as_option *options, const cJSON *stored, const char *const *names,
+                     struct as_mem_arena *pool, struct as_error *err);
 
 /* Takes away the values of the options that `names` lists, which are flags, texts, numbers or
  * choices. */

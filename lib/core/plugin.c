@@ -8,14 +8,14 @@
 
 static bool find(const struct as_plugin_kind *kind, char path[PATH_MAX], struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     const char *folder = getenv("AS_PLUGIN_DIR");
     const bool is_named = folder && *folder;
     bool ok = !is_named || as_path_join(path, folder, kind->file, err);
     if (ok && (!is_named || (kind->falls_back && !as_path_exists(path))))
-        ok = (folder = as_machine_installed("lib/autoshard", &pool, err)) &&
+        ok = (folder = as_install_path("lib/autoshard", &pool, err)) &&
              as_path_join(path, folder, kind->file, err);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok && (as_path_exists(path) ||
                   as_fail(err, AS_DEVICE, "%s is missing; %s", path, kind->remedy));
 }

@@ -35,7 +35,7 @@ double as_random_normal(struct as_random *random)
     return radius * cos(2 * M_PI * as_random_real(random));
 }
 
-void as_random_pick(struct as_random *random, uint32_t *items, size_t count, size_t wanted)
+void as_random_sample(struct as_random *random, uint32_t *items, size_t count, size_t wanted)
 {
     for (size_t i = 0; i < wanted; i++) {
         size_t j = i + as_random_below(random, count - i);

@@ -3,9 +3,9 @@
 #ifndef AS_CORE_RANDOM_H
 #define AS_CORE_RANDOM_H
 
-#include "core/base.h"
+#include "core/core.h"
 
-#define AS_GOLDEN 0x9e3779b97f4a7c15U
+#define AS_GOLDEN_GAMMA 0x9e3779b97f4a7c15U
 
 /* A bijection in which every input bit affects every output bit. */
 static inline uint64_t as_mix(uint64_t x)
@@ -18,7 +18,7 @@ static inline uint64_t as_mix(uint64_t x)
 /* Each of these folds one more value into a hash. */
 static inline uint64_t as_hash(uint64_t hash, uint64_t value)
 {
-    return as_mix(as_mix(hash + AS_GOLDEN) ^ value);
+    return as_mix(as_mix(hash + AS_GOLDEN_GAMMA) ^ value);
 }
 uint64_t as_hash_real(uint64_t hash, double value);
 uint64_t as_hash_string(uint64_t hash, const char *string); /* NULL is allowed */
@@ -35,7 +35,7 @@ struct as_random as_random_stream(uint64_t seed, const char *purpose);
 
 static inline uint64_t as_random_next(struct as_random *random)
 {
-    return as_mix(random->state += AS_GOLDEN);
+    return as_mix(random->state += AS_GOLDEN_GAMMA);
 }
 
 /* Uniform in [0, bound), up to a bias of bound / 2^64. */
@@ -53,7 +53,7 @@ static inline double as_random_real(struct as_random *random)
 double as_random_normal(struct as_random *random);
 
 /* Moves a uniform draw of `wanted` of the items, in random order, to the front. */
-void as_random_pick(struct as_random *random, uint32_t *items, size_t count, size_t wanted);
+void as_random_sample(struct as_random *random, uint32_t *items, size_t count, size_t wanted);
 
 /* A pseudo-random permutation of [0, count) that takes no memory. It is a Feistel network over the
  * two digits of a number in a nearly square grid, applied again while it lands past the count. */

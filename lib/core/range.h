@@ -2,7 +2,7 @@
 #ifndef AS_CORE_RANGE_H
 #define AS_CORE_RANGE_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 /* Half-open, and possibly empty. */
 struct as_range {

@@ -1,6 +1,6 @@
 #include "core/record.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <string.h>
 
@@ -19,24 +19,24 @@ bool as_record_parse(struct as_record *record, const char *text, size_t length,
         if (text[at] == '"') {
             at = as_json_skip_string(text, end, at);
         } else if (at == end || (unsigned char)text[at] <= ' ') {
-            as_text_add(&record->text, text + from, at - from);
+            as_strbuf_add(&record->text, text + from, at - from);
             from = ++at;
         } else {
             at++;
         }
     }
-    return as_text_ok(&record->text, err);
+    return as_strbuf_ok(&record->text, err);
 }
 
 void as_record_free(struct as_record *record)
 {
     cJSON_Delete(record->json);
-    as_text_free(&record->text);
+    as_strbuf_free(&record->text);
     record->json = NULL;
 }
 
 /* Keys may be spelt with escapes, so cJSON reads them. */
-static bool has_key(const struct as_text *text, size_t at, const char *key)
+static bool has_key(const struct as_strbuf *text, size_t at, const char *key)
 {
     cJSON *name = cJSON_ParseWithLength(text->data + at, text->length - at);
     bool same = cJSON_IsString(name) && strcmp(name->valuestring, key) == 0;
@@ -44,7 +44,7 @@ static bool has_key(const struct as_text *text, size_t at, const char *key)
     return same;
 }
 
-static bool find_member(const struct as_text *text, const char *key, size_t *at, size_t *end)
+static bool find_member(const struct as_strbuf *text, const char *key, size_t *at, size_t *end)
 {
     for (*at = 0; *at < text->length; *at = *end + 1) {
         *end = as_json_item_end(text->data, text->length, *at);
@@ -54,54 +54,54 @@ static bool find_member(const struct as_text *text, const char *key, size_t *at,
     return false;
 }
 
-void as_record_get(const struct as_record *record, const char *key, struct as_text *value)
+void as_record_get(const struct as_record *record, const char *key, struct as_strbuf *value)
 {
     size_t at, end;
     if (!find_member(&record->text, key, &at, &end))
         return;
     at = as_json_skip_string(record->text.data, end, at) + strlen(":");
-    as_text_add(value, record->text.data + at, end - at);
+    as_strbuf_add(value, record->text.data + at, end - at);
 }
 
 void as_record_drop(struct as_record *record, const char *key)
 {
-    struct as_text *text = &record->text;
+    struct as_strbuf *text = &record->text;
     size_t at, end;
     if (!find_member(text, key, &at, &end))
         return;
     if (end == text->length) {
-        as_text_cut(text, at > 0 ? at - 1 : 0);
+        as_strbuf_truncate(text, at > 0 ? at - 1 : 0);
     } else {
         memmove(text->data + at, text->data + end + 1, text->length - end - 1);
-        as_text_cut(text, text->length - (end + 1 - at));
+        as_strbuf_truncate(text, text->length - (end + 1 - at));
     }
 }
 
-void as_record_set(struct as_record *record, const char *key, const struct as_text *value)
+void as_record_set(struct as_record *record, const char *key, const struct as_strbuf *value)
 {
     if (cJSON_GetObjectItemCaseSensitive(record->json, key))
         as_record_drop(record, key);
-    as_emit_raw(&record->text, key, as_text_string(value), value->length);
+    as_json_put_raw(&record->text, key, as_strbuf_cstr(value), value->length);
     record->text.failed |= value->failed;
 }
 
-void as_record_set_members(struct as_record *record, const char *key, const struct as_text *members)
+void as_record_set_members(struct as_record *record, const char *key, const struct as_strbuf *members)
 {
-    struct as_text object = {.failed = members->failed};
-    as_text_putc(&object, '{');
-    as_text_add(&object, as_text_string(members), members->length);
-    as_text_putc(&object, '}');
+    struct as_strbuf object = {.failed = members->failed};
+    as_strbuf_putc(&object, '{');
+    as_strbuf_add(&object, as_strbuf_cstr(members), members->length);
+    as_strbuf_putc(&object, '}');
     as_record_set(record, key, &object);
-    as_text_free(&object);
+    as_strbuf_free(&object);
 }
 
 bool as_record_write(const struct as_record *record, FILE *out, struct as_error *err)
 {
-    struct as_text line = {.failed = record->text.failed};
-    as_text_putc(&line, '{');
-    as_text_add(&line, as_text_string(&record->text), record->text.length);
-    as_text_puts(&line, "}\n");
-    bool ok = as_text_write(&line, out, err);
-    as_text_free(&line);
+    struct as_strbuf line = {.failed = record->text.failed};
+    as_strbuf_putc(&line, '{');
+    as_strbuf_add(&line, as_strbuf_cstr(&record->text), record->text.length);
+    as_strbuf_puts(&line, "}\n");
+    bool ok = as_strbuf_write(&line, out, err);
+    as_strbuf_free(&line);
     return ok;
 }

@@ -4,14 +4,14 @@
 #define AS_CORE_RECORD_H
 
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #define AS_RECORD_FORMAT 1
 
 /* A zeroed record is the empty object. */
 struct as_record {
     cJSON *json;         /* as it was read; edits do not show here */
-    struct as_text text; /* the members, compact, without the braces */
+    struct as_strbuf text; /* the members, compact, without the braces */
     int64_t line;        /* where it started in its input */
 };
 
@@ -21,14 +21,14 @@ bool as_record_parse(struct as_record *record, const char *text, size_t length,
 void as_record_free(struct as_record *record);
 
 /* Appends a member's value, as JSON text, if the record has it. */
-void as_record_get(const struct as_record *record, const char *key, struct as_text *value);
+void as_record_get(const struct as_record *record, const char *key, struct as_strbuf *value);
 void as_record_drop(struct as_record *record, const char *key);
 /* Appends a member whose value is the JSON text `value`, in place of any that was read under
  * that name. Cutting the text back to its earlier length takes it away again. */
-void as_record_set(struct as_record *record, const char *key, const struct as_text *value);
+void as_record_set(struct as_record *record, const char *key, const struct as_strbuf *value);
 /* The same for an object, from the text of its members. */
 void as_record_set_members(struct as_record *record, const char *key,
-                           const struct as_text *members);
+                           const struct as_strbuf *members);
 
 /* One line, flushed. */
 bool as_record_write(const struct as_record *record, FILE *out, struct as_error *err);

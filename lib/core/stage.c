@@ -1,6 +1,6 @@
 #include "core/stage.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <string.h>
 
@@ -30,7 +30,7 @@ enum as_next as_stage_read(struct as_stage *stage, struct as_record *record, str
     else if (as_record_parse(record, frame.text, frame.length, &why))
         return AS_NEXT_ITEM;
     as_record_free(record);
-    as_emit_int(&record->text, "format", AS_RECORD_FORMAT);
+    as_json_put_int(&record->text, "format", AS_RECORD_FORMAT);
     as_stage_fail(stage, record, &why, NULL);
     return AS_NEXT_ITEM;
 }
@@ -56,7 +56,7 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record)
         const char *message = cJSON_GetStringValue(as_json_get(error, "message"));
         /* In a pipeline, the stage that failed has just said so itself. */
         if (as_input_seekable(&stage->input) >= 0 && stage->failures == 0)
-            as_notice(stage->observer, "%s:%" PRId64 ": this record already holds an \"error\": %s",
+            as_warn(stage->observer, "%s:%" PRId64 ": this record already holds an \"error\": %s",
                       stage->input.name, record->line, message ? message : "no reason is given");
         stage->failures++;
         return false;
@@ -70,25 +70,25 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record)
 }
 
 void as_stage_fail(struct as_stage *stage, struct as_record *record, const struct as_error *why,
-                   const struct as_text *details)
+                   const struct as_strbuf *details)
 {
     struct as_error placed = *why;
     as_error_prefix(&placed, "%s:%" PRId64, stage->input.name, record->line);
     as_failure(stage->observer, &placed);
     stage->failures++;
 
-    struct as_text error = {0};
-    as_emit_string(&error, "stage", stage->name);
-    as_emit_string(&error, "code", as_code_name(placed.code));
-    as_emit_string(&error, "message", placed.message);
-    as_emit_int(&error, "line", record->line);
+    struct as_strbuf error = {0};
+    as_json_put_string(&error, "stage", stage->name);
+    as_json_put_string(&error, "code", as_code_name(placed.code));
+    as_json_put_string(&error, "message", placed.message);
+    as_json_put_int(&error, "line", record->line);
     if (details && details->length > 0)
-        as_emit_raw(&error, NULL, details->data, details->length);
+        as_json_put_raw(&error, NULL, details->data, details->length);
     as_record_set_members(record, "error", &error);
-    as_text_free(&error);
+    as_strbuf_free(&error);
 }
 
-bool as_stage_run(struct as_stage *stage, const char *path, as_answer *answer, void *context,
+bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *answer, void *context,
                   FILE *out, struct as_error *err)
 {
     struct as_record record;

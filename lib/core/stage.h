@@ -41,14 +41,14 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record);
 /* Reports the failure, placed at the record's line, and gives the record its "error". `details`
  * may hold further members for it, as JSON text. */
 void as_stage_fail(struct as_stage *stage, struct as_record *record, const struct as_error *why,
-                   const struct as_text *details);
+                   const struct as_strbuf *details);
 
 /* The whole loop, for a stage that holds nothing back. It passes earlier failures on, unless it
  * drops them or `out` is NULL, and gives every other record to `answer`, whose failure ends the
  * stream. */
-typedef bool as_answer(struct as_stage *, struct as_record *, void *context, FILE *out,
+typedef bool as_record_handler(struct as_stage *, struct as_record *, void *context, FILE *out,
                        struct as_error *);
-bool as_stage_run(struct as_stage *stage, const char *path, as_answer *answer, void *context,
+bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *answer, void *context,
                   FILE *out, struct as_error *err);
 
 #endif

@@ -6,5 +6,5 @@ void as_warn_unused(const struct as_observer *observer, const char *const *names
 {
     for (const char *const *typed = observer ? observer->options : NULL; typed && *typed; typed++)
         if (as_name_is_among(*typed, names))
-            as_notice(observer, "--%s has no effect %s", *typed, when);
+            as_warn(observer, "--%s has no effect %s", *typed, when);
 }

@@ -43,7 +43,7 @@ static const char *device_type(const struct as_export_options *options, const st
 }
 
 static bool export_plan(const struct as_export_options *options, const cJSON *record,
-                        const struct as_observer *observer, struct as_text *out,
+                        const struct as_observer *observer, struct as_strbuf *out,
                         struct as_error *err)
 {
     struct as_task task;
@@ -57,14 +57,14 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
     ok = ok && as_export_torchrec(&plan, &task, device_type(options, &plan), observer, out, err);
     ok = ok && as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
     if (ok && !plan.capacity[AS_HBM])
-        as_notice(observer, "the plan has no capacity_bytes, so its memory is not checked");
+        as_warn(observer, "the plan has no capacity_bytes, so its memory is not checked");
     as_plan_free(&plan);
     as_task_free(&task);
     return ok;
 }
 
 static bool export_placement(const struct as_export_options *options, const cJSON *record,
-                             const struct as_observer *observer, struct as_text *out,
+                             const struct as_observer *observer, struct as_strbuf *out,
                              struct as_error *err)
 {
     struct as_placement placement;
@@ -80,7 +80,7 @@ static bool export_placement(const struct as_export_options *options, const cJSO
                          ? as_export_device_map(&placement, &modules, record, observer, out, err)
                          : as_export_split_spec(&placement, &modules, observer, out, err));
     if (ok && cJSON_IsFalse(as_json_get(as_json_get(record, "simulated"), "fits")))
-        as_notice(observer,
+        as_warn(observer,
                   "the simulation says that this placement does not fit its devices' memory");
     as_modules_free(&modules);
     as_placement_free(&placement);

@@ -3,7 +3,7 @@
  *
  *     bool ok = as_chrome_trace_create(&trace, path, err);
  *     as_chrome_trace_name_process(&trace, 1, "rank 0");
- *     as_emit_int(as_chrome_trace_slice(&trace, event), "bytes", 4096);
+ *     as_json_put_int(as_chrome_trace_slice(&trace, event), "bytes", 4096);
  *     ok = ok && as_chrome_trace_commit(&trace, err);
  *     as_chrome_trace_discard(&trace);
  */
@@ -14,7 +14,7 @@
 
 struct as_chrome_trace {
     struct as_file file;
-    struct as_text text; /* that is not written yet */
+    struct as_strbuf text; /* that is not written yet */
     int64_t nevents;
 };
 
@@ -37,13 +37,13 @@ void as_chrome_trace_name_thread(struct as_chrome_trace *trace, int64_t process,
 
 /* Both return a text that takes the members of the event's "args", until the next call. A slice is
  * a span of a thread's time, and a counter's members are its values from then on. */
-struct as_text *as_chrome_trace_slice(struct as_chrome_trace *trace, struct as_chrome_event event);
-struct as_text *as_chrome_trace_counter(struct as_chrome_trace *trace,
+struct as_strbuf *as_chrome_trace_slice(struct as_chrome_trace *trace, struct as_chrome_event event);
+struct as_strbuf *as_chrome_trace_counter(struct as_chrome_trace *trace,
                                         struct as_chrome_event event);
 
 /* Events wait in memory, so that the caller chooses when to touch the disk. This writes them if
  * there are many. */
-bool as_chrome_trace_drain(struct as_chrome_trace *trace, struct as_error *err);
+bool as_chrome_trace_flush_if_full(struct as_chrome_trace *trace, struct as_error *err);
 
 bool as_chrome_trace_commit(struct as_chrome_trace *trace, struct as_error *err);
 /* Always safe: on a zeroed trace, after a failure and after a commit. */

@@ -23,7 +23,7 @@ static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
             stop++;
         bool ended = stop < input->end || as_input_available(input) == 0;
         char end = (char)(stop < input->end ? *stop : '\n');
-        as_text_add(&r->text, input->next, (size_t)(stop - input->next));
+        as_strbuf_add(&r->text, input->next, (size_t)(stop - input->next));
         input->next = stop + (stop < input->end);
 
         if (end == '\0' || r->text.length > AS_CSV_MAX_LINE_BYTES) {
@@ -33,7 +33,7 @@ static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
                                "binary, such as Parquet, unpack it or save it as CSV");
             return AS_NEXT_FAILED;
         }
-        if (!as_text_ok(&r->text, err) || (end == '\r' && !as_input_fill(input, 1, err)))
+        if (!as_strbuf_ok(&r->text, err) || (end == '\r' && !as_input_fill(input, 1, err)))
             return AS_NEXT_FAILED;
         if (end == '\r' && as_input_available(input) > 0 && *input->next == '\n')
             input->next++;
@@ -49,7 +49,7 @@ static void keep_only(struct as_csv_reader *r, const char *part)
 {
     const size_t length = strlen(part);
     memmove(r->text.data, part, length);
-    as_text_cut(&r->text, length);
+    as_strbuf_truncate(&r->text, length);
 }
 
 static bool is_code_fence(const char *line)
@@ -67,7 +67,7 @@ static enum as_next next_content_line(struct as_csv_reader *r, struct as_error *
     if (!as_input_expect_text(r->input, err))
         return AS_NEXT_FAILED;
     for (;;) {
-        as_text_cut(&r->text, 0);
+        as_strbuf_truncate(&r->text, 0);
         r->line = r->lines_read + 1;
         enum as_next next = read_line(r, err);
         if (next != AS_NEXT_ITEM)
@@ -102,7 +102,7 @@ static bool unquote(struct as_csv_reader *r, size_t *from, size_t *to, struct as
 {
     for (size_t at = *from + 1;; at++) {
         if (at == r->text.length) {
-            as_text_putc(&r->text, '\n');
+            as_strbuf_putc(&r->text, '\n');
             enum as_next next = read_line(r, err);
             if (next == AS_NEXT_END)
                 as_error_set(err, AS_BAD_INPUT, "%s:%" PRId64 ": a quote is never closed",
@@ -141,7 +141,7 @@ static void warn_of_stray_quotes(struct as_csv_reader *r)
         }
         if (newlines == 0 || delimiters != newlines * (r->count - 1))
             continue;
-        as_notice(r->observer,
+        as_warn(r->observer,
                   "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
                   "; if they are rows of their own, remove the quotes",
                   r->input->name, r->line, r->lines_read);
@@ -208,7 +208,7 @@ enum as_next as_csv_next_row(struct as_csv_reader *reader, struct as_error *err)
 
 void as_csv_reader_free(struct as_csv_reader *reader)
 {
-    as_text_free(&reader->text);
+    as_strbuf_free(&reader->text);
     free(reader->cells);
     reader->cells = NULL;
 }
@@ -234,6 +234,6 @@ bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected, str
 void as_csv_warn_title_skipped(const struct as_csv_reader *reader,
                                const struct as_observer *observer)
 {
-    as_notice(observer, "%s:%" PRId64 ": the data start here; skipping the lines above as a title",
+    as_warn(observer, "%s:%" PRId64 ": the data start here; skipping the lines above as a title",
               reader->input->name, reader->line);
 }

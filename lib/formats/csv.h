@@ -28,7 +28,7 @@ struct as_csv_reader {
     int64_t empty_rows, blank_lines; /* skipped by the last call of as_csv_next_row */
 
     int64_t lines_read;
-    struct as_text text;
+    struct as_strbuf text;
     size_t capacity;
 };
 

@@ -2,7 +2,7 @@
 #include "formats/csv_cells.h"
 
 #include "core/number.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <ctype.h>
 #include <locale.h>
@@ -249,7 +249,7 @@ bool as_number_styles_check(const struct as_number_styles *styles, const char *f
                        "point may separate thousands or decimals; remove it, or write a comma",
                        file, styles->line, what, styles->text);
     if (styles->seen == (SMALL_INTEGER | LIKE_THOUSANDS))
-        as_notice(observer,
+        as_warn(observer,
                   "%s:%" PRId64 ": column %.80s has numbers like %s among whole ones, and they are "
                   "read as decimals; if the points separate thousands, remove them",
                   file, styles->line, what, styles->text);

@@ -148,17 +148,17 @@ bool as_npy_write(struct as_file *file, const struct as_npy_shape *shape, const 
                   struct as_error *err)
 {
     enum { PREAMBLE = MAGIC_BYTES + 4 };
-    struct as_text header = {0};
-    as_text_puts(&header, "{'descr': '<f4', 'fortran_order': False, 'shape': (");
+    struct as_strbuf header = {0};
+    as_strbuf_puts(&header, "{'descr': '<f4', 'fortran_order': False, 'shape': (");
     for (int d = 0; d < shape->rank; d++)
-        as_text_printf(&header, "%s%" PRId64, d ? ", " : "", shape->dims[d]);
-    as_text_puts(&header, shape->rank == 1 ? ",), }" : "), }");
-    as_text_printf(&header, "%*s\n", (int)(-(PREAMBLE + header.length + 1) % ALIGNMENT), "");
+        as_strbuf_printf(&header, "%s%" PRId64, d ? ", " : "", shape->dims[d]);
+    as_strbuf_puts(&header, shape->rank == 1 ? ",), }" : "), }");
+    as_strbuf_printf(&header, "%*s\n", (int)(-(PREAMBLE + header.length + 1) % ALIGNMENT), "");
     const uint16_t length = (uint16_t)header.length;
     const bool has_header = as_file_write(file, MAGIC "\1\0", MAGIC_BYTES + 2, err) &&
                             as_file_write(file, &length, sizeof length, err) &&
                             as_file_write_text(file, &header, err);
-    as_text_free(&header);
+    as_strbuf_free(&header);
     return has_header &&
            as_file_write(file, values, (size_t)as_npy_shape_numel(shape) * sizeof *values, err);
 }

@@ -2,7 +2,7 @@
 #include "formats/safetensors.h"
 
 #include "core/alloc.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/json.h"
 #include "core/number.h"
 
@@ -26,7 +26,7 @@ struct as_safetensors {
     bool may_be_foreign;
     cJSON *header;
     struct as_tensor *items; /* sorted by name */
-    struct as_pool copies;   /* of misaligned tensors */
+    struct as_mem_arena copies;   /* of misaligned tensors */
     size_t copied_bytes;
 };
 
@@ -102,7 +102,7 @@ static bool align(struct as_safetensors *tensors, struct as_tensor *tensor, stru
         return true;
     if ((tensors->copied_bytes += bytes) > tensors->size)
         return as_fail(err, AS_BAD_INPUT, "it overlaps other tensors");
-    tensor->data = as_pool_copy(&tensors->copies, tensor->data, bytes, err);
+    tensor->data = as_mem_arena_copy(&tensors->copies, tensor->data, bytes, err);
     tensor->is_copy = true;
     return tensor->data != NULL;
 }
@@ -217,7 +217,7 @@ void as_safetensors_close(struct as_safetensors *tensors)
     if (tensors->map)
         munmap(tensors->map, tensors->size);
     cJSON_Delete(tensors->header);
-    as_pool_clear(&tensors->copies);
+    as_mem_arena_clear(&tensors->copies);
     free(tensors->items);
     free(tensors->path);
     free(tensors);
@@ -300,18 +300,18 @@ void as_safetensors_begin(struct as_safetensors_writer *writer, struct as_file *
 void as_safetensors_add_metadata(struct as_safetensors_writer *writer, const char *key,
                                  const char *value)
 {
-    as_emit_string(&writer->metadata, key, value);
+    as_json_put_string(&writer->metadata, key, value);
 }
 
 void as_safetensors_declare(struct as_safetensors_writer *writer, const struct as_tensor *tensor)
 {
     int64_t begin = writer->file->size - (int64_t)sizeof(uint64_t) - writer->header_capacity;
     int64_t offsets[] = {begin, begin + tensor_bytes(tensor)};
-    as_emit_open(&writer->entries, tensor->name, '{');
-    as_emit_string(&writer->entries, "dtype", dtype_names[tensor->dtype]);
-    as_emit_ints(&writer->entries, "shape", tensor->shape, (size_t)tensor->rank);
-    as_emit_ints(&writer->entries, "data_offsets", offsets, 2);
-    as_emit_close(&writer->entries, '}');
+    as_json_begin(&writer->entries, tensor->name, '{');
+    as_json_put_string(&writer->entries, "dtype", dtype_names[tensor->dtype]);
+    as_json_put_ints(&writer->entries, "shape", tensor->shape, (size_t)tensor->rank);
+    as_json_put_ints(&writer->entries, "data_offsets", offsets, 2);
+    as_json_end(&writer->entries, '}');
 }
 
 bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_tensor *tensor,
@@ -323,23 +323,23 @@ bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_te
 
 bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error *err)
 {
-    struct as_text header = {.failed = writer->metadata.failed || writer->entries.failed};
+    struct as_strbuf header = {.failed = writer->metadata.failed || writer->entries.failed};
     uint64_t capacity = (uint64_t)writer->header_capacity;
-    as_text_printf(&header, "{\"__metadata__\":{%s}%s%s}", as_text_string(&writer->metadata),
-                   writer->entries.length ? "," : "", as_text_string(&writer->entries));
+    as_strbuf_printf(&header, "{\"__metadata__\":{%s}%s%s}", as_strbuf_cstr(&writer->metadata),
+                   writer->entries.length ? "," : "", as_strbuf_cstr(&writer->entries));
     bool ok = (header.length <= capacity && capacity <= MAX_HEADER_BYTES) ||
               as_fail(err, AS_TOO_LARGE, "%s: too many tensors for one file", writer->file->path);
     if (ok)
-        as_text_printf(&header, "%*s", (int)(capacity - header.length), "");
-    ok = ok && as_text_ok(&header, err) &&
+        as_strbuf_printf(&header, "%*s", (int)(capacity - header.length), "");
+    ok = ok && as_strbuf_ok(&header, err) &&
          as_file_write_at(writer->file, 0, &capacity, sizeof capacity, err) &&
          as_file_write_at(writer->file, sizeof capacity, header.data, header.length, err);
-    as_text_free(&header);
+    as_strbuf_free(&header);
     return ok;
 }
 
 void as_safetensors_writer_free(struct as_safetensors_writer *writer)
 {
-    as_text_free(&writer->metadata);
-    as_text_free(&writer->entries);
+    as_strbuf_free(&writer->metadata);
+    as_strbuf_free(&writer->entries);
 }

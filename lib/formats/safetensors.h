@@ -46,7 +46,7 @@ bool as_safetensors_recognise(const char *start, size_t length);
 struct as_safetensors_writer {
     struct as_file *file;
     int64_t header_capacity;
-    struct as_text metadata, entries;
+    struct as_strbuf metadata, entries;
 };
 
 /* Reserves header space for `max_tensors` tensors with names of up to 64 bytes. */

@@ -29,7 +29,7 @@ struct as_tensorboard {
 };
 
 /* Appends the CRC-32C of the bytes from `start` on, with TFRecord's mask. */
-static void put_checksum(struct as_text *out, size_t start)
+static void put_checksum(struct as_strbuf *out, size_t start)
 {
     uint32_t crc = UINT32_MAX;
     for (size_t i = start; i < out->length; i++) {
@@ -43,9 +43,9 @@ static void put_checksum(struct as_text *out, size_t start)
 
 /* Writes an event whose `field` holds `content`, and empties `content`. */
 static bool write_event(struct as_tensorboard *writer, int64_t step, int field,
-                        struct as_text *content, struct as_error *err)
+                        struct as_strbuf *content, struct as_error *err)
 {
-    struct as_text event = {0}, frame = {0};
+    struct as_strbuf event = {0}, frame = {0};
     as_proto_double(&event, EVENT_WALL_TIME, as_time_of_day());
     as_proto_int(&event, EVENT_STEP, step);
     as_proto_message(&event, field, content);
@@ -53,11 +53,11 @@ static bool write_event(struct as_tensorboard *writer, int64_t step, int field,
     as_proto_fixed(&frame, event.length, 8);
     put_checksum(&frame, 0);
     const size_t head = frame.length;
-    as_text_add(&frame, as_text_string(&event), event.length);
+    as_strbuf_add(&frame, as_strbuf_cstr(&event), event.length);
     put_checksum(&frame, head);
-    bool ok = as_text_ok(&event, err) && as_file_write_text(&writer->file, &frame, err);
-    as_text_free(&event);
-    as_text_free(&frame);
+    bool ok = as_strbuf_ok(&event, err) && as_file_write_text(&writer->file, &frame, err);
+    as_strbuf_free(&event);
+    as_strbuf_free(&frame);
     return ok;
 }
 
@@ -101,8 +101,8 @@ static bool create_file(struct as_file *file, const char *folder, struct as_erro
  * one, because TensorBoard ignores the first START that it reads. */
 static bool write_preamble(struct as_tensorboard *writer, int64_t first_step, struct as_error *err)
 {
-    struct as_text content = {0};
-    as_text_puts(&content, "brain.Event:2");
+    struct as_strbuf content = {0};
+    as_strbuf_puts(&content, "brain.Event:2");
     if (!write_event(writer, 0, EVENT_VERSION, &content, err))
         return false;
     as_proto_int(&content, LOG_STATUS, STATUS_START);
@@ -130,9 +130,9 @@ void as_tensorboard_close(struct as_tensorboard *writer)
 bool as_tensorboard_write(struct as_tensorboard *writer, int64_t step,
                           const struct as_scalar *scalars, size_t count, struct as_error *err)
 {
-    struct as_text summary = {0};
+    struct as_strbuf summary = {0};
     for (size_t i = 0; i < count; i++) {
-        struct as_text value = {0};
+        struct as_strbuf value = {0};
         as_proto_string(&value, VALUE_TAG, scalars[i].tag, strlen(scalars[i].tag));
         as_proto_float(&value, VALUE_SIMPLE, (float)scalars[i].value);
         as_proto_message(&summary, SUMMARY_VALUE, &value);

@@ -106,16 +106,16 @@ static bool fail_zip(struct archive *zip, struct as_error *err)
                    cause ? (int)strcspn(cause, "\n") : 10, cause ? cause : "unreadable");
 }
 
-static bool read_member(struct archive *zip, struct as_text *text, struct as_error *err)
+static bool read_member(struct archive *zip, struct as_strbuf *text, struct as_error *err)
 {
     char chunk[1 << 14];
     la_ssize_t got;
     while ((got = archive_read_data(zip, chunk, sizeof chunk)) > 0) {
         if (text->length > MAX_PICKLE_BYTES)
             return as_fail(err, AS_TOO_LARGE, "its pickle is larger than the limit of 64 MiB");
-        as_text_add(text, chunk, (size_t)got);
+        as_strbuf_add(text, chunk, (size_t)got);
     }
-    return got == 0 ? as_text_ok(text, err) : fail_zip(zip, err);
+    return got == 0 ? as_strbuf_ok(text, err) : fail_zip(zip, err);
 }
 
 /* Whether the file holds the first bytes of `block` at this position. */
@@ -160,7 +160,7 @@ static bool visit_member(struct as_torch_file *file, struct archive *zip,
                          struct as_error *err)
 {
     const char *path = archive_entry_pathname(entry), *name = path ? strchr(path, '/') : NULL;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_torch_storage *storage;
     size_t used;
     bool ok = true;
@@ -169,16 +169,16 @@ static bool visit_member(struct as_torch_file *file, struct archive *zip,
     if (strcmp(name, "/data.pkl") == 0)
         ok = read_member(zip, &text, err) &&
              (file->root =
-                  as_pickle_read(&file->pickle, as_text_string(&text), text.length, &used, err));
+                  as_pickle_read(&file->pickle, as_strbuf_cstr(&text), text.length, &used, err));
     else if (strcmp(name, "/byteorder") == 0)
         ok = read_member(zip, &text, err) &&
-             (strcmp(as_text_string(&text), "little") == 0 ||
+             (strcmp(as_strbuf_cstr(&text), "little") == 0 ||
               as_fail(err, AS_BAD_INPUT,
                       "it was saved big-endian; save it on a little-endian machine"));
     else if (strncmp(name, "/data/", 6) == 0 &&
              (storage = as_pickle_storage(&file->pickle, name + 6)))
         ok = locate_storage(file, zip, archive_entry_size(entry), storage, options, err);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok;
 }
 

@@ -28,7 +28,7 @@ static enum csv_table choose_table(const struct as_results *results)
 
 static void warn_left_out(const struct as_observer *observer, const char *records)
 {
-    as_notice(observer, "a CSV holds one table, so %s are left out; report them separately",
+    as_warn(observer, "a CSV holds one table, so %s are left out; report them separately",
               records);
 }
 
@@ -39,7 +39,7 @@ static void warn_of_omissions(const struct as_results *results, enum csv_table t
     for (size_t i = 0; i < results->runs.count; i++)
         has_dry_run |= results->runs.items[i].setup.is_dry_run;
     if (results->unattributed > 0)
-        as_notice(observer, "the CSV has no row for %" PRId64 " failed record%s with no algorithm",
+        as_warn(observer, "the CSV has no row for %" PRId64 " failed record%s with no algorithm",
                   results->unattributed, AS_PLURAL(results->unattributed));
     if (table < CURVES && results->curves.count > 0)
         warn_left_out(observer, "as-train's progress records");
@@ -54,7 +54,7 @@ static void warn_of_omissions(const struct as_results *results, enum csv_table t
 }
 
 void as_render_csv(const struct as_results *results, const struct as_observer *observer,
-                   struct as_text *out)
+                   struct as_strbuf *out)
 {
     const enum csv_table table = choose_table(results);
     switch (table) {

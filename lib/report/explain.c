@@ -10,7 +10,7 @@
 
 struct explain_context {
     struct as_stream_estimator costs;
-    struct as_text text;
+    struct as_strbuf text;
 };
 
 static bool explain_record(struct explain_context *e, const struct as_stage *stage,
@@ -35,16 +35,16 @@ static bool explain_or_fail(struct as_stage *stage, struct as_record *record, vo
     struct as_error why;
     const size_t before = e->text.length;
     (void)out;
-    as_text_puts(&e->text, before ? "\n" : "");
+    as_strbuf_puts(&e->text, before ? "\n" : "");
     if (!explain_record(e, stage, record, &why)) {
-        as_text_cut(&e->text, before);
+        as_strbuf_truncate(&e->text, before);
         as_stage_fail(stage, record, &why, NULL);
     }
-    return as_text_ok(&e->text, err);
+    return as_strbuf_ok(&e->text, err);
 }
 
 bool as_explain(const struct as_report_options *options, const struct as_observer *observer,
-                struct as_text *out, int64_t *failures, struct as_error *err)
+                struct as_strbuf *out, int64_t *failures, struct as_error *err)
 {
     struct as_stage stage = {.name = "report", .observer = observer};
     struct explain_context e = {.costs.cost_model = options->cost_model};
@@ -52,9 +52,9 @@ bool as_explain(const struct as_report_options *options, const struct as_observe
     ok = ok && as_stage_run(&stage, options->input, explain_or_fail, &e, NULL, err);
     if (ok && stage.records == 0)
         ok = as_fail(err, AS_BAD_INPUT, "%s holds no records", stage.input.name);
-    as_put_sanitized(out, as_text_string(&e.text), "\n");
+    as_put_sanitized(out, as_strbuf_cstr(&e.text), "\n");
     *failures = stage.failures;
-    as_text_free(&e.text);
+    as_strbuf_free(&e.text);
     as_stream_estimator_close(&e.costs);
     return ok;
 }

@@ -13,7 +13,7 @@ bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct a
 bool as_field_required_count(const cJSON *object, const char *key, int64_t *out,
                              struct as_error *err);
 /* Copies the text into `pool`. */
-bool as_field_text(const cJSON *object, const char *key, struct as_pool *pool, const char **out,
+bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *pool, const char **out,
                    struct as_error *err);
 bool as_field_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err);
 

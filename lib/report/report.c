@@ -1,7 +1,7 @@
 /* Chooses the report's format, runs the comparison or the explanation, and writes the result. */
 #include "report/report.h"
 
-#include "core/outlet.h"
+#include "core/record_file.h"
 #include "core/unused_options.h"
 #include "report/formats.h"
 #include "report/graph/graph.h"
@@ -35,7 +35,7 @@ static int choose_format(const struct as_report_options *options)
 /* Wainscot's file has a row for each step, and for each placement that ran out of memory. Other
  * failures and other kinds of records are left out with a warning. */
 static bool render_wainscot(const struct as_results *results, const struct as_observer *observer,
-                            struct as_text *out, struct as_error *err)
+                            struct as_strbuf *out, struct as_error *err)
 {
     const struct as_placement_list *list = &results->placements;
     const size_t others = results->plans.count + results->curves.count + results->runs.count +
@@ -48,16 +48,16 @@ static bool render_wainscot(const struct as_results *results, const struct as_ob
     for (size_t i = 0; i < list->count; i++)
         unlisted += list->items[i].failure && !list->items[i].found_no_fit;
     if (unlisted > 0)
-        as_notice(observer, "steptime_memories has no row for %" PRId64 " failed record%s",
+        as_warn(observer, "steptime_memories has no row for %" PRId64 " failed record%s",
                   unlisted, AS_PLURAL(unlisted));
     if (others > 0)
-        as_notice(observer, "steptime_memories leaves out the records that are not graphs");
+        as_warn(observer, "steptime_memories leaves out the records that are not graphs");
     as_render_steptime_memories(list, out);
     return true;
 }
 
 static bool render_comparison(const struct as_report_options *options, int format,
-                              const struct as_observer *observer, struct as_text *out,
+                              const struct as_observer *observer, struct as_strbuf *out,
                               int64_t *failures, struct as_error *err)
 {
     const char *baseline = format == AS_REPORT_STEPTIME_MEMORIES ? NULL : options->baseline;
@@ -77,9 +77,9 @@ static bool render_comparison(const struct as_report_options *options, int forma
     return ok;
 }
 
-static bool save(struct as_outlet *outlet, const struct as_text *text, struct as_error *err)
+static bool save(struct as_record_file *outlet, const struct as_strbuf *text, struct as_error *err)
 {
-    return as_text_write(text, outlet->stream, err) ? as_outlet_commit(outlet, err)
+    return as_strbuf_write(text, outlet->stream, err) ? as_record_file_commit(outlet, err)
                                                     : as_fail_at(err, "%s", outlet->file.path);
 }
 
@@ -88,8 +88,8 @@ bool as_report(const struct as_report_options *options, FILE *out,
 {
     const bool to_file = options->path && strcmp(options->path, "-") != 0;
     const int format = choose_format(options);
-    struct as_text text = {0};
-    struct as_outlet outlet = {0};
+    struct as_strbuf text = {0};
+    struct as_record_file outlet = {0};
     if (to_file && as_path_same(options->path, options->input))
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records; choose another path",
                        options->path);
@@ -104,13 +104,13 @@ bool as_report(const struct as_report_options *options, FILE *out,
                        "on steptime_memories, which has no speed-ups");
 
     /* Create the file first, so that a bad path fails before a long pipeline has finished. */
-    bool ok = !to_file || as_outlet_open(&outlet, options->path, AS_OUTLET_WHOLE, err);
+    bool ok = !to_file || as_record_file_open(&outlet, options->path, AS_WRITE_ATOMIC, err);
     if (ok)
         ok = options->explain ? as_explain(options, observer, &text, failures, err)
                               : render_comparison(options, format, observer, &text, failures, err);
     if (ok)
-        ok = to_file ? save(&outlet, &text, err) : as_text_write(&text, out, err);
-    as_outlet_close(&outlet);
-    as_text_free(&text);
+        ok = to_file ? save(&outlet, &text, err) : as_strbuf_write(&text, out, err);
+    as_record_file_close(&outlet);
+    as_strbuf_free(&text);
     return ok;
 }

@@ -22,7 +22,7 @@
 #define AS_REPORT_REPORT_H
 
 #include "core/observer.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 enum as_report_format {
     AS_REPORT_TABLE,
@@ -47,6 +47,6 @@ bool as_report(const struct as_report_options *options, FILE *out,
 
 /* Appends a breakdown of each record's step time and memory. */
 bool as_explain(const struct as_report_options *options, const struct as_observer *observer,
-                struct as_text *out, int64_t *failures, struct as_error *err);
+                struct as_strbuf *out, int64_t *failures, struct as_error *err);
 
 #endif

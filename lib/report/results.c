@@ -85,14 +85,14 @@ static bool fail_unknown_baseline(const struct as_results *results, const char *
 {
     const struct as_plan_summary *summary = &results->summary;
     const struct as_placement_list *list = &results->placements;
-    struct as_text labels = {0};
+    struct as_strbuf labels = {0};
     for (size_t i = 0; summary->nsections > 0 && i < summary->sections->nrows; i++)
-        as_text_printf(&labels, "%s%s", i ? ", " : "", summary->sections->rows[i].label);
+        as_strbuf_printf(&labels, "%s%s", i ? ", " : "", summary->sections->rows[i].label);
     for (size_t i = 0; i < list->count && list->items[i].section == list->items->section; i++)
-        as_text_printf(&labels, "%s%s", labels.length ? ", " : "", list->items[i].label);
+        as_strbuf_printf(&labels, "%s%s", labels.length ? ", " : "", list->items[i].label);
     as_error_set(err, AS_USAGE, "--baseline is \"%.60s\", but the records have only %s", baseline,
-                 as_text_string(&labels));
-    as_text_free(&labels);
+                 as_strbuf_cstr(&labels));
+    as_strbuf_free(&labels);
     return false;
 }
 
@@ -107,18 +107,18 @@ bool as_results_compare(struct as_results *results, const char *baseline, struct
     return true;
 }
 
-void as_results_notes(const struct as_results *results, struct as_text *out)
+void as_results_notes(const struct as_results *results, struct as_strbuf *out)
 {
     const int64_t unattributed = results->unattributed;
     size_t limited = 0;
     for (size_t i = 0; i < results->summary.nsections; i++)
         limited += results->summary.sections[i].setting.memory_hash != 0;
     if (limited > 0 && limited < results->summary.nsections)
-        as_text_puts(out,
+        as_strbuf_puts(out,
                      "To compare a plan that has no memory limit with the others, give it their "
                      "capacity_bytes and reserve_bytes.\n");
     if (unattributed > 0)
-        as_text_printf(out, "%" PRId64 " record%s %s.\n", unattributed, AS_PLURAL(unattributed),
+        as_strbuf_printf(out, "%" PRId64 " record%s %s.\n", unattributed, AS_PLURAL(unattributed),
                        results->runs.count + results->reductions.count > 0
                            ? "could not be used"
                            : "failed before reaching any algorithm");

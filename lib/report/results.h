@@ -34,7 +34,7 @@ bool as_results_read(struct as_results *results, const char *path, bool with_cha
 bool as_results_compare(struct as_results *results, const char *baseline, struct as_error *err);
 
 /* Appends the notes on the whole report, as lines of plain text. */
-void as_results_notes(const struct as_results *results, struct as_text *out);
+void as_results_notes(const struct as_results *results, struct as_strbuf *out);
 
 void as_results_free(struct as_results *results);
 

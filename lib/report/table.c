@@ -19,7 +19,7 @@ static void render_runs(const struct as_run_list *runs, struct as_document doc)
     as_render_tradeoffs(runs, doc);
 }
 
-void as_render_table(const struct as_results *results, struct as_text *out)
+void as_render_table(const struct as_results *results, struct as_strbuf *out)
 {
     const struct as_document doc = {.out = out};
     for (size_t i = 0; i < results->curves.count; i++)

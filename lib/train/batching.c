@@ -29,7 +29,7 @@ static bool choose_batch(const struct as_run_options *o, int64_t samples, int ra
                            samples, batching->microbatches);
         const int64_t reduced = samples - samples % batching->microbatches;
         if (o->mode != AS_INFERENCE)
-            as_notice(observer,
+            as_warn(observer,
                       "the global batch of %" PRId64 " is reduced to %" PRId64 ", a whole epoch",
                       batching->global_batch, reduced);
         batching->global_batch = reduced;
@@ -55,7 +55,7 @@ bool as_batching_init(struct as_run_options *o, int64_t samples, int ranks,
         o->epochs = NCF_EPOCHS;
     } else if (o->train_iters < 0 && o->epochs < 0) {
         if (!o->dry_run && !o->describe)
-            as_notice(observer, "with neither --train-iters nor --epochs, this runs %d iterations",
+            as_warn(observer, "with neither --train-iters nor --epochs, this runs %d iterations",
                       DLRM_ITERATIONS);
         o->train_iters = DLRM_ITERATIONS;
     }

@@ -2,7 +2,7 @@
 #include "train/checkpoint.h"
 
 #include "comm/vigil.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/input.h"
 #include "core/names.h"
 #include "core/number.h"
@@ -28,7 +28,7 @@ static bool rank_path(char path[PATH_MAX], const char *folder, int64_t rank, str
 static bool find_latest(struct as_train_checkpoint *c, struct as_error *err)
 {
     char path[PATH_MAX];
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     int64_t iteration;
     if (!as_path_join(path, c->run, LATEST, err))
         return false;
@@ -43,7 +43,7 @@ static bool find_latest(struct as_train_checkpoint *c, struct as_error *err)
     if (ok && strcmp(name, "release") != 0)
         ok = as_parse_int(name, path, 0, AS_MAX_EXACT, &iteration, err);
     ok = ok && as_path_join(c->folder, c->run, name, err);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok;
 }
 
@@ -131,13 +131,13 @@ void as_checkpoint_writer_close(struct as_checkpoint_writer *s)
     s->lock = 0;
 }
 
-void as_train_config_emit_task(const struct as_train_config *config, struct as_text *out)
+void as_train_config_emit_task(const struct as_train_config *config, struct as_strbuf *out)
 {
     const struct as_task *task = &config->source->task;
     const int dtype = config->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
-    as_emit_int(out, "format", AS_RECORD_FORMAT);
-    as_emit_string(out, "kind", "tables");
-    as_emit_int(out, "batch_size", config->batching.microbatch_size);
+    as_json_put_int(out, "format", AS_RECORD_FORMAT);
+    as_json_put_string(out, "kind", "tables");
+    as_json_put_int(out, "batch_size", config->batching.microbatch_size);
     as_table_settings_emit((struct as_table_settings){.dtype = dtype,
                                       .pooling = AS_UNSET,
                                       .optimizer = config->options->optimizer,
@@ -146,13 +146,13 @@ void as_train_config_emit_task(const struct as_train_config *config, struct as_t
     as_tables_emit(task->tables, task->ntables, out);
 }
 
-static bool write_file(const char *folder, const char *name, struct as_text *text,
+static bool write_file(const char *folder, const char *name, struct as_strbuf *text,
                        struct as_error *err)
 {
     char path[PATH_MAX];
-    as_text_putc(text, '\n');
+    as_strbuf_putc(text, '\n');
     const bool ok = as_path_join(path, folder, name, err) && as_file_save(path, text, err);
-    as_text_free(text);
+    as_strbuf_free(text);
     return ok;
 }
 
@@ -160,19 +160,19 @@ static bool write_config(const struct as_checkpoint_writer *s, const struct as_t
                          struct as_error *err)
 {
     const struct as_run_options *o = config->options;
-    struct as_text text = {0};
-    as_emit_open(&text, NULL, '{');
-    as_emit_string(&text, "model", as_model_kind_names[o->model]);
+    struct as_strbuf text = {0};
+    as_json_begin(&text, NULL, '{');
+    as_json_put_string(&text, "model", as_model_kind_names[o->model]);
     if (o->model == AS_NCF) {
-        as_emit_int(&text, "factors", o->data.factors);
-        as_emit_string(&text, "layers", o->layers);
+        as_json_put_int(&text, "factors", o->data.factors);
+        as_json_put_string(&text, "layers", o->layers);
     } else {
-        as_emit_int(&text, "dense_inputs", config->source->ndense);
-        as_emit_string(&text, "bottom_mlp", o->bottom_mlp);
-        as_emit_string(&text, "top_mlp", o->top_mlp);
+        as_json_put_int(&text, "dense_inputs", config->source->ndense);
+        as_json_put_string(&text, "bottom_mlp", o->bottom_mlp);
+        as_json_put_string(&text, "top_mlp", o->top_mlp);
     }
     as_train_config_emit_task(config, &text);
-    as_emit_close(&text, '}');
+    as_json_end(&text, '}');
     return write_file(s->folder, "model_config.json", &text, err) &&
            config->source->ops->save(config->source, s->folder, err);
 }
@@ -181,18 +181,18 @@ static bool write_state(const struct as_checkpoint_writer *s, const struct as_tr
                         const struct as_train_progress *progress, const char *folder,
                         struct as_error *err)
 {
-    struct as_text text = {.failed = s->options->failed};
-    as_emit_open(&text, NULL, '{');
-    as_emit_int(&text, "format", FORMAT);
-    as_emit_int(&text, "ranks", config->plan->ndevices);
-    as_emit_string(&text, "precision", as_precision_name(config->dtype));
-    as_emit_hash(&text, "data_fingerprint", config->source->fingerprint);
+    struct as_strbuf text = {.failed = s->options->failed};
+    as_json_begin(&text, NULL, '{');
+    as_json_put_int(&text, "format", FORMAT);
+    as_json_put_int(&text, "ranks", config->plan->ndevices);
+    as_json_put_string(&text, "precision", as_precision_name(config->dtype));
+    as_json_put_hash(&text, "data_fingerprint", config->source->fingerprint);
     as_train_progress_emit(progress, config->options, &config->batching, &text);
-    as_emit_raw(&text, "options", as_text_string(s->options), s->options->length);
-    as_emit_open(&text, "task", '{');
+    as_json_put_raw(&text, "options", as_strbuf_cstr(s->options), s->options->length);
+    as_json_begin(&text, "task", '{');
     as_train_config_emit_task(config, &text);
-    as_emit_close(&text, '}');
-    as_emit_close(&text, '}');
+    as_json_end(&text, '}');
+    as_json_end(&text, '}');
     return write_file(folder, STATE, &text, err);
 }
 
@@ -202,15 +202,15 @@ static bool commit(struct as_checkpoint_writer *s, const struct as_train_config 
                    struct as_error *err)
 {
     char folder[PATH_MAX];
-    struct as_text latest = {0};
-    as_text_printf(&latest, "%" PRId64, progress->iteration);
-    bool ok = as_text_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err);
+    struct as_strbuf latest = {0};
+    as_strbuf_printf(&latest, "%" PRId64, progress->iteration);
+    bool ok = as_strbuf_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err);
     if (ok && !s->has_config)
         ok = s->has_config = write_config(s, config, err);
     ok = ok && write_state(s, config, progress, partial, err) &&
          as_replace_folder(partial, folder, err);
     ok = ok && write_file(s->folder, LATEST, &latest, err);
-    as_text_free(&latest);
+    as_strbuf_free(&latest);
     return ok;
 }
 

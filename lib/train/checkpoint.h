@@ -32,7 +32,7 @@ bool as_train_checkpoint_map(const struct as_train_checkpoint *checkpoint, struc
 
 /* Writing. These calls are collective: if one rank fails, all do. */
 struct as_checkpoint_writer {
-    const struct as_text *options; /* the JSON to store in state.json */
+    const struct as_strbuf *options; /* the JSON to store in state.json */
     const struct as_observer *observer;
     char folder[PATH_MAX];
     int64_t saved_iteration; /* what `latest` names, if it belongs to this run; else -1 */
@@ -48,6 +48,6 @@ bool as_checkpoint_writer_save(struct as_checkpoint_writer *writer, const struct
                                const struct as_train_progress *progress, struct as_error *err);
 
 /* Emits the model's tables as the members of a task record. */
-void as_train_config_emit_task(const struct as_train_config *config, struct as_text *out);
+void as_train_config_emit_task(const struct as_train_config *config, struct as_strbuf *out);
 
 #endif

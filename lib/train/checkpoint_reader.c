@@ -86,7 +86,7 @@ static bool add_slice(struct as_checkpoint_reader *reader, struct as_tensor tens
     if (!slices)
         return false;
     reader->slices = slices;
-    slice.tensor.name = slice.name = as_pool_copy(&reader->pool, name, strcspn(name, "["), err);
+    slice.tensor.name = slice.name = as_mem_arena_copy(&reader->pool, name, strcspn(name, "["), err);
     if (slice.name)
         slices[reader->count++] = slice;
     return slice.name != NULL;
@@ -155,7 +155,7 @@ static bool add_state_dict(struct as_checkpoint_reader *reader, const struct as_
 static int compare_names(const struct as_checkpoint_slice *slice, const char *name,
                          enum as_tensor_role role)
 {
-    return slice->role != role ? AS_ORDER(slice->role, role) : strcmp(slice->name, name);
+    return slice->role != role ? AS_COMPARE(slice->role, role) : strcmp(slice->name, name);
 }
 
 static int compare_slices(const void *a, const void *b)
@@ -170,10 +170,10 @@ bool as_checkpoint_reader_add(struct as_checkpoint_reader *reader, const char *p
     struct as_checkpoint_file *file;
     struct as_input input = {0};
     struct as_torch_file torch = {0};
-    if (!AS_POOL_NEW(&reader->pool, file, 1, err))
+    if (!AS_ARENA_NEW(&reader->pool, file, 1, err))
         return false;
     *file = (struct as_checkpoint_file){
-        .previous = reader->files, .path = as_pool_copy(&reader->pool, path, strlen(path), err)};
+        .previous = reader->files, .path = as_mem_arena_copy(&reader->pool, path, strlen(path), err)};
     reader->files = file;
     bool ok = file->path && as_input_open(&input, path, err) && as_input_fill(&input, 32, err);
     if (ok && as_safetensors_recognise(input.next, as_input_available(&input)))
@@ -198,7 +198,7 @@ void as_checkpoint_reader_free(struct as_checkpoint_reader *reader)
             munmap(file->map, file->size);
     }
     free(reader->slices);
-    as_pool_clear(&reader->pool);
+    as_mem_arena_clear(&reader->pool);
     *reader = (struct as_checkpoint_reader){0};
 }
 
@@ -310,14 +310,14 @@ bool as_checkpoint_reader_read(const struct as_checkpoint_reader *reader,
 }
 
 size_t as_checkpoint_reader_unexpected(const struct as_checkpoint_reader *reader,
-                                       struct as_text *names)
+                                       struct as_strbuf *names)
 {
     size_t count = 0;
     for (size_t i = 0; i < reader->count; i++) {
         const struct as_checkpoint_slice *slice = &reader->slices[i];
         if (slice->role == AS_ROLE_WEIGHTS && !slice->is_used &&
             (i == 0 || compare_slices(slice - 1, slice) != 0))
-            as_text_printf(names, "%s%s", count++ ? ", " : "", slice->name);
+            as_strbuf_printf(names, "%s%s", count++ ? ", " : "", slice->name);
     }
     return count;
 }

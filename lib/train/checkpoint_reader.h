@@ -31,7 +31,7 @@ struct as_checkpoint_reader {
     size_t count, capacity;
     bool is_sorted;
     struct as_checkpoint_file *files;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Adds a safetensors file, or a state dict from torch.save. Free the reader after a failure too. */
@@ -53,6 +53,6 @@ bool as_checkpoint_reader_read(const struct as_checkpoint_reader *reader,
 
 /* Lists the saved weights that as_checkpoint_reader_has was never asked for, and counts them. */
 size_t as_checkpoint_reader_unexpected(const struct as_checkpoint_reader *reader,
-                                       struct as_text *names);
+                                       struct as_strbuf *names);
 
 #endif

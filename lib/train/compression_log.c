@@ -1,27 +1,27 @@
 /* Logs the bytes and the time that each iteration spends on reducing gradients. */
 #include "train/compression_log.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 
 #include <math.h>
 
-static void open_timings(const struct as_logger *logger, struct as_text *out)
+static void open_timings(const struct as_logger *logger, struct as_strbuf *out)
 {
-    as_emit_open(out, as_timings_key(logger->config->dense->backend), '{');
+    as_json_begin(out, as_timings_key(logger->config->dense->backend), '{');
 }
 
 static bool log_volume(struct as_logger *logger, const struct as_grad_compressor *c,
                        struct as_error *err)
 {
     const struct as_train_progress *s = logger->progress;
-    struct as_text out = {0};
-    as_emit_int(&out, "iteration", s->iteration);
-    as_emit_int(&out, "bytes", c->bytes);
-    as_emit_int(&out, "dense_bytes", c->dense_bytes);
-    as_emit_real(&out, "relative_volume", (double)c->bytes / (double)c->dense_bytes);
-    as_emit_real(&out, "mean_relative_volume", s->volume_sum / (double)s->exchanges);
+    struct as_strbuf out = {0};
+    as_json_put_int(&out, "iteration", s->iteration);
+    as_json_put_int(&out, "bytes", c->bytes);
+    as_json_put_int(&out, "dense_bytes", c->dense_bytes);
+    as_json_put_real(&out, "relative_volume", (double)c->bytes / (double)c->dense_bytes);
+    as_json_put_real(&out, "mean_relative_volume", s->volume_sum / (double)s->exchanges);
     return as_logger_write(logger, "volume", &out, err);
 }
 
@@ -30,30 +30,30 @@ static bool log_time(struct as_logger *logger, const struct as_phase_seconds *t,
 {
     const double coding = t->phases[AS_PHASE_CODING],
                  exchange = t->phases[AS_PHASE_COMMUNICATION] + coding;
-    struct as_text out = {0};
-    as_emit_int(&out, "iteration", logger->progress->iteration);
+    struct as_strbuf out = {0};
+    as_json_put_int(&out, "iteration", logger->progress->iteration);
     open_timings(logger, &out);
-    as_emit_real(&out, "step_s", round(t->seconds * 1e9) / 1e9);
-    as_emit_real(&out, "exchange_s", round(exchange * 1e9) / 1e9);
-    as_emit_real(&out, "coding_s", round(coding * 1e9) / 1e9);
-    as_emit_real(&out, "computation_s", round((t->seconds - exchange) * 1e9) / 1e9);
-    as_emit_close(&out, '}');
+    as_json_put_real(&out, "step_s", round(t->seconds * 1e9) / 1e9);
+    as_json_put_real(&out, "exchange_s", round(exchange * 1e9) / 1e9);
+    as_json_put_real(&out, "coding_s", round(coding * 1e9) / 1e9);
+    as_json_put_real(&out, "computation_s", round((t->seconds - exchange) * 1e9) / 1e9);
+    as_json_end(&out, '}');
     return as_logger_write(logger, "time", &out, err);
 }
 
 static void emit_codec(const struct as_logger *logger, const struct as_gradient *g,
-                       const struct as_reduction_stats *r, struct as_text *out)
+                       const struct as_reduction_stats *r, struct as_strbuf *out)
 {
-    as_emit_int(out, "iteration", logger->progress->iteration);
-    as_emit_string(out, "tensor", g->name);
-    as_emit_int(out, "elements", g->elements);
-    as_emit_int(out, "kept", r->kept);
-    as_emit_real(out, "index_volume", (double)r->size.index_bytes / (4.0 * g->elements));
-    as_emit_real(out, "value_volume", (double)r->size.value_bytes / (4.0 * g->elements));
+    as_json_put_int(out, "iteration", logger->progress->iteration);
+    as_json_put_string(out, "tensor", g->name);
+    as_json_put_int(out, "elements", g->elements);
+    as_json_put_int(out, "kept", r->kept);
+    as_json_put_real(out, "index_volume", (double)r->size.index_bytes / (4.0 * g->elements));
+    as_json_put_real(out, "value_volume", (double)r->size.value_bytes / (4.0 * g->elements));
     open_timings(logger, out);
-    as_emit_real(out, "encode_ms", as_round_ms(1e3 * r->encoding));
-    as_emit_real(out, "decode_ms", as_round_ms(1e3 * r->decoding));
-    as_emit_close(out, '}');
+    as_json_put_real(out, "encode_ms", as_round_ms(1e3 * r->encoding));
+    as_json_put_real(out, "decode_ms", as_round_ms(1e3 * r->decoding));
+    as_json_end(out, '}');
 }
 
 /* Ranks differ in which tensors they coded, and as_logger_write is collective, so every rank calls
@@ -62,7 +62,7 @@ static bool log_codecs(struct as_logger *logger, const struct as_grad_compressor
                        struct as_error *err)
 {
     for (size_t i = 0; i < c->count; i++) {
-        struct as_text out = {0};
+        struct as_strbuf out = {0};
         if (c->stats[i].size.is_coded)
             emit_codec(logger, &c->gradients[i], &c->stats[i], &out);
         if (!as_logger_write(logger, "codec", &out, err))

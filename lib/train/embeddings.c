@@ -22,7 +22,7 @@ bool as_embeddings_create(struct as_embeddings *e, struct as_model_state *state,
     const int64_t local_samples =
         as_range_size(as_local_samples(samples, state->rank, config->plan->ndevices));
     *e = (struct as_embeddings){.state = state, .microbatches = microbatches};
-    if (!AS_POOL_NEW(&e->pool, e->features, source->nfeatures, err))
+    if (!AS_ARENA_NEW(&e->pool, e->features, source->nfeatures, err))
         return false;
     for (size_t f = 0; f < source->nfeatures; f++) {
         e->features[f] = (struct as_alltoall_feature){
@@ -43,16 +43,16 @@ bool as_embeddings_create(struct as_embeddings *e, struct as_model_state *state,
                                        .comm = config->comm,
                                        .dense = config->dense};
     return as_alltoall_create(&e->alltoall, err) &&
-           AS_POOL_NEW(&e->pool, e->shards, state->nshards, err) &&
-           AS_POOL_NEW(&e->pool, e->lookups, AS_MAX(local_peer(e)->nroutes, source->nfeatures),
+           AS_ARENA_NEW(&e->pool, e->shards, state->nshards, err) &&
+           AS_ARENA_NEW(&e->pool, e->lookups, AS_MAX(local_peer(e)->nroutes, source->nfeatures),
                        err) &&
-           AS_POOL_NEW(&e->pool, e->saved, local_peer(e)->nroutes * (size_t)slot_count(e), err);
+           AS_ARENA_NEW(&e->pool, e->saved, local_peer(e)->nroutes * (size_t)slot_count(e), err);
 }
 
 void as_embeddings_free(struct as_embeddings *embeddings)
 {
     as_alltoall_free(&embeddings->alltoall);
-    as_pool_clear(&embeddings->pool);
+    as_mem_arena_clear(&embeddings->pool);
 }
 
 /* The kernels' fused optimizer is not used, so the table names none. */

@@ -24,7 +24,7 @@ struct as_embeddings {
     struct as_row_gradient touched; /* the sparse gradient of the current replica */
     float *fp32_values;             /* its outputs or their gradients, in a 16-bit run */
     void *scratch;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* `samples` is the micro-batch size over all ranks. Free the embeddings after a failure too. */

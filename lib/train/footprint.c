@@ -1,7 +1,7 @@
 /* Adds up a rank's memory, checks it against the plan and writes the memory records. */
 #include "train/footprint.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/number.h"
 #include "sharding/plan/memory_limit.h"
@@ -77,24 +77,24 @@ bool as_footprint_check_limit(const struct as_footprint *f, const struct as_trai
 static bool write_record(struct as_logger *logger, const struct as_footprint *f, int rank,
                          struct as_error *err)
 {
-    struct as_text out = {0};
+    struct as_strbuf out = {0};
     int64_t buffers = 0;
-    as_emit_int(&out, "rank", rank);
-    as_emit_open(&out, "predicted", '{');
-    as_emit_open(&out, "bytes", '{');
+    as_json_put_int(&out, "rank", rank);
+    as_json_begin(&out, "predicted", '{');
+    as_json_begin(&out, "bytes", '{');
     for (int use = 0; use < AS_MEMORY_USES; buffers += f->buffers[use++])
-        as_emit_int(&out, use_names[use], f->buffers[use]);
-    as_emit_int(&out, "host_buffers", f->host_buffers);
-    as_emit_int(&out, "program", f->program);
-    as_emit_int(&out, "reading", f->reading);
-    as_emit_close(&out, '}');
-    as_emit_int(&out, "device_bytes", buffers);
-    as_emit_int(&out, "total_bytes", buffers + f->host_buffers + f->program + f->reading);
-    as_emit_close(&out, '}');
+        as_json_put_int(&out, use_names[use], f->buffers[use]);
+    as_json_put_int(&out, "host_buffers", f->host_buffers);
+    as_json_put_int(&out, "program", f->program);
+    as_json_put_int(&out, "reading", f->reading);
+    as_json_end(&out, '}');
+    as_json_put_int(&out, "device_bytes", buffers);
+    as_json_put_int(&out, "total_bytes", buffers + f->host_buffers + f->program + f->reading);
+    as_json_end(&out, '}');
     if (f->peak > 0) {
-        as_emit_open(&out, "measured", '{');
-        as_emit_int(&out, "peak_bytes", f->peak);
-        as_emit_close(&out, '}');
+        as_json_begin(&out, "measured", '{');
+        as_json_put_int(&out, "peak_bytes", f->peak);
+        as_json_end(&out, '}');
     }
     return as_logger_write(logger, "memory", &out, err);
 }

@@ -13,8 +13,8 @@ bool as_grad_compressor_create(struct as_grad_compressor *c, struct as_model_sta
         .grace = &config->options->grace, .dense = config->dense, .rank = state->rank};
     *c = (struct as_grad_compressor){.state = state,
                                      .exchange = {.reducer = reducer, .comm = config->comm}};
-    if (!AS_POOL_NEW(&c->pool, c->gradients, count, err) ||
-        !AS_POOL_NEW(&c->pool, c->stats, count, err))
+    if (!AS_ARENA_NEW(&c->pool, c->gradients, count, err) ||
+        !AS_ARENA_NEW(&c->pool, c->stats, count, err))
         return false;
     for (size_t p = 0; p < count; p++) {
         const struct as_parameter *parameter = &config->model->parameters[p];
@@ -38,7 +38,7 @@ bool as_grad_compressor_create(struct as_grad_compressor *c, struct as_model_sta
 void as_grad_compressor_free(struct as_grad_compressor *c)
 {
     as_compressed_exchange_free(&c->exchange);
-    as_pool_clear(&c->pool);
+    as_mem_arena_clear(&c->pool);
 }
 
 void as_grad_compressor_place(struct as_grad_compressor *c, struct as_memory_layout *layout,

@@ -15,7 +15,7 @@ struct as_grad_compressor {
     size_t count;
     int64_t dense_bytes; /* of all the gradients, in fp32 */
     int64_t bytes;       /* sent in the latest iteration; 0 if it sent nothing */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Free it after a failure too. */

@@ -1,7 +1,7 @@
 /* Formats the start, train, eval, save and end records, and the scalars that go with them. */
 #include "train/logger.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
 #include "train/run_name.h"
@@ -20,24 +20,24 @@ static bool agree(const struct as_logger *logger, bool ok, struct as_error *err)
 
 static bool save_args(const struct as_logger *logger, struct as_error *err)
 {
-    struct as_text text = {0}, path = {0};
+    struct as_strbuf text = {0}, path = {0};
     as_options_list(logger->config->options->table, &text);
-    as_text_printf(&path, "%s.txt", logger->folder);
-    const bool ok = as_text_ok(&path, err) && as_file_save(path.data, &text, err);
-    as_text_free(&text);
-    as_text_free(&path);
+    as_strbuf_printf(&path, "%s.txt", logger->folder);
+    const bool ok = as_strbuf_ok(&path, err) && as_file_save(path.data, &text, err);
+    as_strbuf_free(&text);
+    as_strbuf_free(&path);
     return ok;
 }
 
 static bool open_wandb(struct as_logger *logger, struct as_error *err)
 {
-    struct as_text command = {0};
+    struct as_strbuf command = {0};
     logger->wandb = as_wandb_open(logger->folder, logger->config->options, &command, err);
-    const bool ok = logger->wandb && as_text_ok(&command, err);
+    const bool ok = logger->wandb && as_strbuf_ok(&command, err);
     if (ok)
-        as_notice(logger->observer, "nothing is sent to Weights & Biases; to upload the run: %s",
+        as_warn(logger->observer, "nothing is sent to Weights & Biases; to upload the run: %s",
                   command.data);
-    as_text_free(&command);
+    as_strbuf_free(&command);
     return ok;
 }
 
@@ -65,19 +65,19 @@ void as_logger_close(struct as_logger *logger, bool succeeded)
     as_wandb_close(logger->wandb, !succeeded);
 }
 
-bool as_logger_write(struct as_logger *logger, const char *event, struct as_text *members,
+bool as_logger_write(struct as_logger *logger, const char *event, struct as_strbuf *members,
                      struct as_error *err)
 {
     struct as_record record = {.text.failed = members->failed};
-    as_emit_int(&record.text, "format", AS_RECORD_FORMAT);
-    as_emit_string(&record.text, "kind", "run");
-    as_emit_string(&record.text, "event", event);
-    as_emit_string(&record.text, "name", logger->config->options->name);
-    as_emit_raw(&record.text, NULL, as_text_string(members), members->length);
+    as_json_put_int(&record.text, "format", AS_RECORD_FORMAT);
+    as_json_put_string(&record.text, "kind", "run");
+    as_json_put_string(&record.text, "event", event);
+    as_json_put_string(&record.text, "name", logger->config->options->name);
+    as_json_put_raw(&record.text, NULL, as_strbuf_cstr(members), members->length);
     const bool is_empty = members->length == 0 && !members->failed;
     const bool ok = !is_rank0(logger) || is_empty || as_record_write(&record, logger->out, err);
     as_record_free(&record);
-    as_text_free(members);
+    as_strbuf_free(members);
     return agree(logger, ok, err);
 }
 
@@ -98,67 +98,67 @@ bool as_logger_start(struct as_logger *logger, struct as_error *err)
     const struct as_run_options *o = config->options;
     const struct as_source *source = config->source;
     const struct as_backend *backend = config->dense->backend;
-    struct as_text out = {0}, options = {0};
-    as_emit_string(&out, "model", as_model_kind_names[o->model]);
-    as_emit_string(&out, "mode", as_run_mode_names[o->mode]);
-    as_emit_bool(&out, "resumed", as_run_resumes(o));
-    as_emit_int(&out, "ranks", config->plan->ndevices);
-    as_emit_bool(&out, "shared_cores", as_comm_place(config->comm)->shares_cores);
-    as_emit_string(&out, "backend", backend->name);
-    as_emit_string(&out, "hardware", backend->hardware);
-    as_emit_string(&out, "kernels", backend->kernels);
-    as_emit_string(&out, "carrier", as_comm_carrier(config->comm));
-    as_emit_string(&out, "precision", as_precision_name(config->dtype));
-    as_emit_string(&out, "source", source->is_synthetic ? "synthetic" : "file");
-    as_emit_open(&out, "data", '{');
-    as_emit_int(&out, "samples", source->samples);
-    as_emit_int(&out, "held_out", source->held_out);
+    struct as_strbuf out = {0}, options = {0};
+    as_json_put_string(&out, "model", as_model_kind_names[o->model]);
+    as_json_put_string(&out, "mode", as_run_mode_names[o->mode]);
+    as_json_put_bool(&out, "resumed", as_run_resumes(o));
+    as_json_put_int(&out, "ranks", config->plan->ndevices);
+    as_json_put_bool(&out, "shared_cores", as_comm_place(config->comm)->shares_cores);
+    as_json_put_string(&out, "backend", backend->name);
+    as_json_put_string(&out, "hardware", backend->hardware);
+    as_json_put_string(&out, "kernels", backend->kernels);
+    as_json_put_string(&out, "carrier", as_comm_carrier(config->comm));
+    as_json_put_string(&out, "precision", as_precision_name(config->dtype));
+    as_json_put_string(&out, "source", source->is_synthetic ? "synthetic" : "file");
+    as_json_begin(&out, "data", '{');
+    as_json_put_int(&out, "samples", source->samples);
+    as_json_put_int(&out, "held_out", source->held_out);
     if (source->summary.length > 0)
-        as_emit_raw(&out, NULL, source->summary.data, source->summary.length);
-    as_emit_close(&out, '}');
-    as_emit_int(&out, "parameters", as_model_numel(config->model));
-    as_emit_int(&out, "iteration", logger->progress->iteration);
-    as_emit_int(&out, "iterations", config->batching.iterations);
-    as_emit_int(&out, "global_batch_size", config->batching.global_batch);
+        as_json_put_raw(&out, NULL, source->summary.data, source->summary.length);
+    as_json_end(&out, '}');
+    as_json_put_int(&out, "parameters", as_model_numel(config->model));
+    as_json_put_int(&out, "iteration", logger->progress->iteration);
+    as_json_put_int(&out, "iterations", config->batching.iterations);
+    as_json_put_int(&out, "global_batch_size", config->batching.global_batch);
     if (o->grace_config) {
-        as_emit_open(&out, "compression", '{');
+        as_json_begin(&out, "compression", '{');
         as_grace_describe(&o->grace, &out);
-        as_emit_close(&out, '}');
+        as_json_end(&out, '}');
     }
     as_options_emit(o->table, &options);
-    as_emit_raw(&out, "options", as_text_string(&options), options.length);
+    as_json_put_raw(&out, "options", as_strbuf_cstr(&options), options.length);
     out.failed |= options.failed;
-    as_text_free(&options);
+    as_strbuf_free(&options);
     return as_logger_write(logger, "start", &out, err);
 }
 
-static void emit_position(const struct as_logger *logger, struct as_text *out)
+static void emit_position(const struct as_logger *logger, struct as_strbuf *out)
 {
     const struct as_train_progress *s = logger->progress;
     const double epoch_samples = (double)logger->config->batching.epoch_samples;
-    as_emit_int(out, "iteration", s->iteration);
-    as_emit_real(out, "epoch", round(1e6 * (double)s->position / epoch_samples) / 1e6);
+    as_json_put_int(out, "iteration", s->iteration);
+    as_json_put_real(out, "epoch", round(1e6 * (double)s->position / epoch_samples) / 1e6);
 }
 
 /* The times are rank 0's, and exclude evaluation and saving. */
 static void emit_times(const struct as_logger *logger, const struct as_phase_seconds *times,
-                       struct as_text *out)
+                       struct as_strbuf *out)
 {
     const double count = (double)times->iterations;
     const double speed = count * (double)logger->config->batching.global_batch / times->seconds;
-    as_emit_open(out, as_timings_key(logger->config->dense->backend), '{');
-    as_emit_int(out, "iterations", times->iterations);
-    as_emit_real(out, "seconds", as_round_ms(times->seconds));
-    as_emit_real(out, "ms_per_iteration", as_round_ms(1e3 * times->seconds / count));
-    as_emit_real(out, "samples_per_second", round(speed * 10) / 10);
-    as_emit_real(out, "samples_per_minute_per_rank",
+    as_json_begin(out, as_timings_key(logger->config->dense->backend), '{');
+    as_json_put_int(out, "iterations", times->iterations);
+    as_json_put_real(out, "seconds", as_round_ms(times->seconds));
+    as_json_put_real(out, "ms_per_iteration", as_round_ms(1e3 * times->seconds / count));
+    as_json_put_real(out, "samples_per_second", round(speed * 10) / 10);
+    as_json_put_real(out, "samples_per_minute_per_rank",
                  round(speed * 60 / logger->config->plan->ndevices));
-    as_emit_open(out, "phases_ms", '{');
+    as_json_begin(out, "phases_ms", '{');
     for (int phase = 0; phase < AS_PHASES - !logger->config->options->grace_config; phase++)
-        as_emit_real(out, as_phase_names[phase],
+        as_json_put_real(out, as_phase_names[phase],
                      as_round_ms(1e3 * fmax(times->phases[phase], 0) / count));
-    as_emit_close(out, '}');
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
+    as_json_end(out, '}');
 }
 
 bool as_logger_train(struct as_logger *logger, const struct as_iteration_result *latest,
@@ -176,29 +176,29 @@ bool as_logger_train(struct as_logger *logger, const struct as_iteration_result 
         {"Train/grad_norm", latest->grad_norm},
         {"Train/loss_scale", s->loss_scale.scale},
     };
-    struct as_text out = {0};
+    struct as_strbuf out = {0};
     emit_position(logger, &out);
-    as_emit_int(&out, "iterations", logger->config->batching.iterations);
-    as_emit_real(&out, "loss", loss);
-    as_emit_real(&out, "accuracy", accuracy);
-    as_emit_real(&out, "lr", latest->lr);
-    as_emit_real(&out, "grad_norm", latest->grad_norm);
-    as_emit_int(&out, "skipped", s->interval.skipped);
+    as_json_put_int(&out, "iterations", logger->config->batching.iterations);
+    as_json_put_real(&out, "loss", loss);
+    as_json_put_real(&out, "accuracy", accuracy);
+    as_json_put_real(&out, "lr", latest->lr);
+    as_json_put_real(&out, "grad_norm", latest->grad_norm);
+    as_json_put_int(&out, "skipped", s->interval.skipped);
     if (has_loss_scale)
-        as_emit_real(&out, "loss_scale", s->loss_scale.scale);
+        as_json_put_real(&out, "loss_scale", s->loss_scale.scale);
     emit_times(logger, times, &out);
     return as_logger_write(logger, "train", &out, err) &&
            write_scalars(logger, scalars, AS_COUNT(scalars) - !has_loss_scale, err);
 }
 
 static void emit_evaluation(const struct as_logger *logger, const struct as_evaluation *evaluation,
-                            struct as_text *out)
+                            struct as_strbuf *out)
 {
     const char *const *names = logger->config->source->metric_names;
-    as_emit_real(out, "valid_loss", evaluation->loss);
-    as_emit_real(out, "valid_ppl", exp(evaluation->loss));
+    as_json_put_real(out, "valid_loss", evaluation->loss);
+    as_json_put_real(out, "valid_ppl", exp(evaluation->loss));
     for (size_t i = 0; names[i]; i++)
-        as_emit_real(out, names[i], evaluation->metrics[i]);
+        as_json_put_real(out, names[i], evaluation->metrics[i]);
 }
 
 bool as_logger_eval(struct as_logger *logger, const struct as_evaluation *evaluation,
@@ -208,7 +208,7 @@ bool as_logger_eval(struct as_logger *logger, const struct as_evaluation *evalua
     struct as_scalar scalars[2 + AS_MAX_METRICS] = {{"Train/valid_loss", evaluation->loss},
                                                     {"Train/valid_ppl", exp(evaluation->loss)}};
     char tags[AS_MAX_METRICS][32];
-    struct as_text out = {0};
+    struct as_strbuf out = {0};
     size_t count = 2;
     for (size_t i = 0; i < AS_MAX_METRICS && names[i]; i++) {
         snprintf(tags[i], sizeof tags[i], "Train/%s", names[i]);
@@ -221,9 +221,9 @@ bool as_logger_eval(struct as_logger *logger, const struct as_evaluation *evalua
 
 bool as_logger_save(struct as_logger *logger, const char *folder, struct as_error *err)
 {
-    struct as_text out = {0};
-    as_emit_int(&out, "iteration", logger->progress->iteration);
-    as_emit_string(&out, "path", folder);
+    struct as_strbuf out = {0};
+    as_json_put_int(&out, "iteration", logger->progress->iteration);
+    as_json_put_string(&out, "path", folder);
     return as_logger_write(logger, "save", &out, err);
 }
 
@@ -233,19 +233,19 @@ bool as_logger_end(struct as_logger *logger, const char *reason, bool identical_
 {
     const struct as_train_progress *s = logger->progress;
     const char *const *names = logger->config->source->metric_names;
-    struct as_text out = {0};
+    struct as_strbuf out = {0};
     emit_position(logger, &out);
-    as_emit_string(&out, "reason", reason);
-    as_emit_bool(&out, "identical_weights", identical_weights);
-    as_emit_real(&out, "loss", s->iteration > 0 ? s->loss : evaluation->loss);
+    as_json_put_string(&out, "reason", reason);
+    as_json_put_bool(&out, "identical_weights", identical_weights);
+    as_json_put_real(&out, "loss", s->iteration > 0 ? s->loss : evaluation->loss);
     emit_evaluation(logger, evaluation, &out);
     for (size_t i = 0; names[i]; i++) {
         char key[32];
         snprintf(key, sizeof key, "best_%s", names[i]);
-        as_emit_real(&out, key, s->best[i]);
+        as_json_put_real(&out, key, s->best[i]);
     }
     if (logger->config->options->grace_config)
-        as_emit_real(&out, "relative_volume", s->volume_sum / (double)s->exchanges);
+        as_json_put_real(&out, "relative_volume", s->volume_sum / (double)s->exchanges);
     if (times->iterations > 0)
         emit_times(logger, times, &out);
     return as_logger_write(logger, "end", &out, err);

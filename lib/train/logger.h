@@ -34,7 +34,7 @@ bool as_logger_end(struct as_logger *logger, const char *reason, bool identical_
 
 /* Writes a record of another event. `members` follow the kind, the event and the name, and are
  * freed. If there are none, nothing is written. */
-bool as_logger_write(struct as_logger *logger, const char *event, struct as_text *members,
+bool as_logger_write(struct as_logger *logger, const char *event, struct as_strbuf *members,
                      struct as_error *err);
 
 #endif

@@ -25,9 +25,9 @@ bool as_model_state_create(struct as_model_state *s, const struct as_train_confi
     const struct as_plan *plan = config->plan;
     *s = (struct as_model_state){
         .config = config, .rank = rank, .stage = (int)config->options->zero_stage};
-    if (!AS_POOL_NEW(&s->pool, s->partitions, plan->nshards + model->nparameters, err) ||
-        !AS_POOL_NEW(&s->pool, s->replicas, model->nparameters, err) ||
-        !AS_POOL_NEW(&s->pool, s->spans, model->nparameters, err))
+    if (!AS_ARENA_NEW(&s->pool, s->partitions, plan->nshards + model->nparameters, err) ||
+        !AS_ARENA_NEW(&s->pool, s->replicas, model->nparameters, err) ||
+        !AS_ARENA_NEW(&s->pool, s->spans, model->nparameters, err))
         return false;
     for (const struct as_shard *shard = plan->shards; shard < plan->shards + plan->nshards; shard++)
         if (shard->device == rank && as_shard_needs_alltoall(plan, shard))
@@ -52,7 +52,7 @@ bool as_model_state_create(struct as_model_state *s, const struct as_train_confi
 
 void as_model_state_free(struct as_model_state *state)
 {
-    as_pool_clear(&state->pool);
+    as_mem_arena_clear(&state->pool);
 }
 
 static struct as_matrix place_like(const struct as_param_partition *partition, enum as_dtype dtype,

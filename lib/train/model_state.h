@@ -46,7 +46,7 @@ struct as_model_state {
     struct as_replicated_param *replicas; /* for each parameter; zeroed if it is sharded */
     struct as_matrix gradients; /* the replicas' persistent gradients, as one flat buffer */
     struct as_span *spans;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Free it after a failure too. */

@@ -19,8 +19,8 @@ bool as_network_create(struct as_network *n, struct as_model_state *state, int64
     const struct as_run_options *o = state->config->options;
     const size_t count = state->config->model->nlayers, chunk = (size_t)o->checkpoint_layers;
     *n = (struct as_network){.state = state, .samples = samples, .trains = trains};
-    if (!AS_POOL_NEW(&n->pool, n->buffers, count, err) ||
-        !AS_POOL_NEW(&n->pool, n->slots, count + 1, err))
+    if (!AS_ARENA_NEW(&n->pool, n->buffers, count, err) ||
+        !AS_ARENA_NEW(&n->pool, n->slots, count + 1, err))
         return false;
     for (size_t l = 0; l < count; l++) {
         const size_t start = l - l % chunk;
@@ -33,7 +33,7 @@ bool as_network_create(struct as_network *n, struct as_model_state *state, int64
 
 void as_network_free(struct as_network *network)
 {
-    as_pool_clear(&network->pool);
+    as_mem_arena_clear(&network->pool);
 }
 
 static bool ends_chunk(const struct as_network *n, size_t l)

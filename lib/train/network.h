@@ -25,7 +25,7 @@ struct as_network {
     struct as_matrix logits, logit_gradient;
     struct as_layer_buffers *buffers;
     struct as_matrix *slots; /* buffers that several layers share */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Free it after a failure too. */

@@ -156,7 +156,7 @@ static void warn_unused_options(const struct as_run_options *o, const struct as_
 
 /* Takes the saved value of options that are not given. Among mutually exclusive options, the saved
  * ones apply only if none of them is given. */
-static bool restore_options(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
+static bool restore_options(struct as_run_options *o, const cJSON *saved, struct as_mem_arena *pool,
                             struct as_error *err)
 {
     const struct {
@@ -175,7 +175,7 @@ static bool restore_options(struct as_run_options *o, const cJSON *saved, struct
          AS_NAMES("global_batch_size")},
     };
     for (size_t i = 0; i < AS_COUNT(groups); i++)
-        if (groups[i].applies && !as_options_fill(o->table, saved, groups[i].names, pool, err))
+        if (groups[i].applies && !as_options_restore_unset(o->table, saved, groups[i].names, pool, err))
             return as_fail_at(err, "%s: its options", o->load);
     return true;
 }
@@ -192,17 +192,17 @@ static bool restore_model(struct as_run_options *o, const cJSON *saved, struct a
     return true;
 }
 
-static bool fill_defaults(struct as_run_options *o, const char *text, struct as_pool *pool,
+static bool fill_defaults(struct as_run_options *o, const char *text, struct as_mem_arena *pool,
                           struct as_error *err)
 {
     int64_t lines;
     cJSON *json = as_json_parse(text, strlen(text), &lines, err);
-    const bool ok = json && as_options_fill(o->table, json, NULL, pool, err);
+    const bool ok = json && as_options_restore_unset(o->table, json, NULL, pool, err);
     cJSON_Delete(json);
     return ok;
 }
 
-static bool parse_betas(struct as_run_options *o, struct as_pool *pool, struct as_error *err)
+static bool parse_betas(struct as_run_options *o, struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_list list;
     bool ok =
@@ -231,16 +231,16 @@ static bool parse_grace(struct as_run_options *o, const struct as_observer *obse
 }
 
 /* Paths are stored absolute, so that a run can be resumed from any directory. */
-static bool make_absolute(const char **path, struct as_pool *pool, struct as_error *err)
+static bool make_absolute(const char **path, struct as_mem_arena *pool, struct as_error *err)
 {
     char here[PATH_MAX];
     const bool is_relative = *path && **path && **path != '/';
     if (!is_relative || strcmp(*path, "-") == 0 || !getcwd(here, sizeof here))
         return true;
-    return (*path = as_pool_format(pool, err, "%s/%s", here, *path)) != NULL;
+    return (*path = as_mem_arena_format(pool, err, "%s/%s", here, *path)) != NULL;
 }
 
-bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_pool *pool,
+bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_mem_arena *pool,
                             const struct as_observer *observer, struct as_error *err)
 {
     o->mode = AS_MAX(o->mode, AS_PRETRAIN);
@@ -266,7 +266,7 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct
     }
     warn_unused_options(o, observer);
     if (o->mode == AS_FINETUNE && !o->load && !o->init_weights)
-        as_notice(observer,
+        as_warn(observer,
                   "--mode finetune has no weights to load, so it starts from random ones");
     o->resume_data |= as_run_resumes(o) && !o->restart_data;
     o->data.dim = AS_MAX(o->data.dim, 0);

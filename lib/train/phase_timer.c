@@ -1,7 +1,7 @@
 /* Accumulates the time of each phase, and records the phases in a trace. */
 #include "train/phase_timer.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 
 #include <math.h>
@@ -46,9 +46,9 @@ static void add_event(struct as_phase_timer *t, const char *name, double start, 
         .time_us = 1e6 * (start - t->origin),
         .duration_us = 1e6 * (end - start),
     };
-    struct as_text *args = as_chrome_trace_slice(&t->trace, event);
+    struct as_strbuf *args = as_chrome_trace_slice(&t->trace, event);
     if (comm > 0)
-        as_emit_real(args, "communication_us", round(1e9 * comm) / 1e3);
+        as_json_put_real(args, "communication_us", round(1e9 * comm) / 1e3);
 }
 
 bool as_phase_timer_start_trace(struct as_phase_timer *t, const char *path, struct as_error *err)
@@ -130,5 +130,5 @@ bool as_phase_timer_end(struct as_phase_timer *t, int64_t iteration, struct as_e
     t->total.iterations++;
     if (t->is_tracing)
         add_event(t, iteration_name(iteration).text, t->iteration_start, t->phase_start, 0);
-    return ok && as_chrome_trace_drain(&t->trace, err);
+    return ok && as_chrome_trace_flush_if_full(&t->trace, err);
 }

@@ -1,7 +1,7 @@
 /* Converts a run's progress to and from a checkpoint's state.json. */
 #include "train/progress.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 #include "core/random.h"
 
@@ -28,32 +28,32 @@ struct as_train_progress as_train_progress_init(const struct as_run_options *o)
 }
 
 void as_train_progress_emit(const struct as_train_progress *s, const struct as_run_options *o,
-                            const struct as_batching *batching, struct as_text *out)
+                            const struct as_batching *batching, struct as_strbuf *out)
 {
-    as_emit_int(out, "iteration", s->iteration);
-    as_emit_int(out, "updates", s->updates);
-    as_emit_int(out, "optimizer_steps", s->optimizer_steps);
-    as_emit_int(out, "consumed", s->consumed);
-    as_emit_int(out, "position", s->position);
-    as_emit_int(out, "epoch_samples", batching->epoch_samples);
-    as_emit_bool(out, "finetuning", s->is_finetuning);
-    as_emit_hash(out, "order_seed", s->order_seed);
+    as_json_put_int(out, "iteration", s->iteration);
+    as_json_put_int(out, "updates", s->updates);
+    as_json_put_int(out, "optimizer_steps", s->optimizer_steps);
+    as_json_put_int(out, "consumed", s->consumed);
+    as_json_put_int(out, "position", s->position);
+    as_json_put_int(out, "epoch_samples", batching->epoch_samples);
+    as_json_put_bool(out, "finetuning", s->is_finetuning);
+    as_json_put_hash(out, "order_seed", s->order_seed);
     if (!o->no_save_rng)
-        as_emit_hash(out, "generator", s->rng_state);
+        as_json_put_hash(out, "generator", s->rng_state);
     if (o->fp16) {
-        as_emit_real(out, "loss_scale", s->loss_scale.scale);
-        as_emit_int(out, "clean_steps", s->loss_scale.good_steps);
+        as_json_put_real(out, "loss_scale", s->loss_scale.scale);
+        as_json_put_int(out, "clean_steps", s->loss_scale.good_steps);
     }
-    as_emit_real(out, "loss", s->loss);
-    as_emit_reals(out, "best", s->best, AS_MAX_METRICS);
-    as_emit_int(out, "exchanges", s->exchanges);
-    as_emit_real(out, "volumes", s->volume_sum);
-    as_emit_open(out, "interval", '{');
-    as_emit_int(out, "iterations", s->interval.iterations);
-    as_emit_int(out, "skipped", s->interval.skipped);
-    as_emit_real(out, "loss", s->interval.loss);
-    as_emit_real(out, "accuracy", s->interval.accuracy);
-    as_emit_close(out, '}');
+    as_json_put_real(out, "loss", s->loss);
+    as_json_put_reals(out, "best", s->best, AS_MAX_METRICS);
+    as_json_put_int(out, "exchanges", s->exchanges);
+    as_json_put_real(out, "volumes", s->volume_sum);
+    as_json_begin(out, "interval", '{');
+    as_json_put_int(out, "iterations", s->interval.iterations);
+    as_json_put_int(out, "skipped", s->interval.skipped);
+    as_json_put_real(out, "loss", s->interval.loss);
+    as_json_put_real(out, "accuracy", s->interval.accuracy);
+    as_json_end(out, '}');
 }
 
 static bool read_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err)
@@ -107,11 +107,11 @@ static bool restore_rng(struct as_train_progress *s, const cJSON *saved,
     if (o->no_load_rng)
         return true;
     if (!as_json_get(saved, "generator")) {
-        as_notice(observer, "the checkpoint was saved with --no-save-rng, so the RNG is reseeded");
+        as_warn(observer, "the checkpoint was saved with --no-save-rng, so the RNG is reseeded");
         return true;
     }
     if (cJSON_GetNumberValue(seed) != (double)o->seed)
-        as_notice(observer,
+        as_warn(observer,
                   "the checkpoint's RNG state overrides --seed; --no-load-rng would reseed it");
     return read_hash(saved, "generator", &s->rng_state, err);
 }

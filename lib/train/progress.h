@@ -33,7 +33,7 @@ struct as_train_progress as_train_progress_init(const struct as_run_options *o);
 /* Emits the members of a JSON object. --no-save-rng leaves out the RNG state. */
 void as_train_progress_emit(const struct as_train_progress *progress,
                             const struct as_run_options *o, const struct as_batching *batching,
-                            struct as_text *out);
+                            struct as_strbuf *out);
 
 /* Restores the parts of `saved` that the mode and the options call for. */
 bool as_train_progress_restore(struct as_train_progress *progress, const cJSON *saved,

@@ -31,22 +31,22 @@ static bool read_progress(const struct as_trainer_setup *s, struct as_train_prog
         return as_fail_at(err, "%s/state.json", s->checkpoint.folder);
     if (o->resume_data &&
         !saved_as(saved, "data_fingerprint", as_hex(s->config.source->fingerprint).text))
-        as_notice(s->observer, "the data differs from the checkpoint's; --no-resume-dataloader "
+        as_warn(s->observer, "the data differs from the checkpoint's; --no-resume-dataloader "
                                "would start it from its beginning");
     if (!as_run_resumes(o))
         return true;
     const double batch =
         cJSON_GetNumberValue(as_json_get(as_json_get(saved, "options"), "global_batch_size"));
     if (batch != (double)s->config.batching.global_batch)
-        as_notice(s->observer,
+        as_warn(s->observer,
                   "the global batch was %.0f and is now %" PRId64
                   "; --global-batch-size would keep it",
                   batch, s->config.batching.global_batch);
     if (!saved_as(saved, "precision", precision))
-        as_notice(s->observer, "the run continues in %s, which is not the checkpoint's precision",
+        as_warn(s->observer, "the run continues in %s, which is not the checkpoint's precision",
                   precision);
     if (!loads_moments(s)) {
-        as_notice(s->observer, "the checkpoint used another optimizer, so the state of %s is reset",
+        as_warn(s->observer, "the checkpoint used another optimizer, so the state of %s is reset",
                   as_optimizer_names[o->optimizer]);
         progress->optimizer_steps = 0;
     }
@@ -64,22 +64,22 @@ static bool check_keys(const struct as_trainer_setup *s, struct as_checkpoint_re
                        struct as_error *err)
 {
     const bool is_inference = s->options->mode == AS_INFERENCE;
-    struct as_text missing = {0}, unexpected = {0};
+    struct as_strbuf missing = {0}, unexpected = {0};
     bool ok = true, has;
     for (const struct as_parameter *p = s->model.parameters;
          ok && p < s->model.parameters + s->model.nparameters; p++)
         if ((ok = as_checkpoint_reader_has(reader, p, AS_ROLE_WEIGHTS, &has, err)) && !has)
-            as_text_printf(&missing, "%s%s", missing.length ? ", " : "", p->name);
+            as_strbuf_printf(&missing, "%s%s", missing.length ? ", " : "", p->name);
     if (ok && as_checkpoint_reader_unexpected(reader, &unexpected) > 0)
-        as_notice(s->observer, "ignoring loaded tensors that the model does not have: %.400s",
-                  as_text_string(&unexpected));
+        as_warn(s->observer, "ignoring loaded tensors that the model does not have: %.400s",
+                  as_strbuf_cstr(&unexpected));
     if (ok && missing.length > 0 && (is_inference || !s->options->force_train))
         ok = as_fail(err, AS_BAD_INPUT, "it lacks %.400s%s", missing.data,
                      is_inference ? "" : "; --force-train would initialize them randomly");
     else if (ok && missing.length > 0)
-        as_notice(s->observer, "initializing missing tensors randomly: %.400s", missing.data);
-    as_text_free(&missing);
-    as_text_free(&unexpected);
+        as_warn(s->observer, "initializing missing tensors randomly: %.400s", missing.data);
+    as_strbuf_free(&missing);
+    as_strbuf_free(&unexpected);
     return ok;
 }
 

@@ -41,7 +41,7 @@ static bool claim_both(const struct as_run_options *o, const char *name, bool *i
     return ok;
 }
 
-bool as_run_name(const struct as_run_options *o, struct as_text *name, struct as_error *err)
+bool as_run_name(const struct as_run_options *o, struct as_strbuf *name, struct as_error *err)
 {
     const time_t now = time(NULL);
     char text[PATH_MAX];
@@ -49,15 +49,15 @@ bool as_run_name(const struct as_run_options *o, struct as_text *name, struct as
     if (as_run_resumes(o)) {
         if (!realpath(o->load, text))
             return as_fail_errno(err, "%s", o->load);
-        as_text_puts(name, strrchr(text, '/') + 1);
-        return as_text_ok(name, err);
+        as_strbuf_puts(name, strrchr(text, '/') + 1);
+        return as_strbuf_ok(name, err);
     }
     strftime(text, sizeof text, "-%m-%d-%H-%M", localtime_r(&now, &local));
     bool is_ours = o->dry_run;
     for (int attempt = 1; attempt == 1 || !is_ours; attempt++) {
-        as_text_cut(name, 0);
-        as_text_printf(name, attempt == 1 ? "%s%s" : "%s%s-%d", o->name, text, attempt);
-        if (!as_text_ok(name, err) || (!is_ours && !claim_both(o, name->data, &is_ours, err)))
+        as_strbuf_truncate(name, 0);
+        as_strbuf_printf(name, attempt == 1 ? "%s%s" : "%s%s-%d", o->name, text, attempt);
+        if (!as_strbuf_ok(name, err) || (!is_ours && !claim_both(o, name->data, &is_ours, err)))
             return false;
     }
     return true;

@@ -48,7 +48,7 @@ static bool choose_device(const struct as_trainer_setup *s, int *gpu, struct as_
     if (count == 0 && wants_gpu)
         return as_fail_at(err, "no GPU can be used");
     if (count == 0 && !wants_cpu && !o->describe)
-        as_notice(s->observer, "running on the CPU, since %s", err->message);
+        as_warn(s->observer, "running on the CPU, since %s", err->message);
     if (count == 0)
         as_warn_unused(s->observer, AS_NAMES("local_rank"), "on the CPU, since it chooses a GPU");
     *gpu = AS_ON_CPU;
@@ -79,7 +79,7 @@ static const char *plan_name(const struct as_trainer_setup *s)
     return strcmp(s->options->plan, "-") == 0 ? "<stdin>" : s->options->plan;
 }
 
-static bool read_one_record(const char *path, struct as_text *text, struct as_error *err)
+static bool read_one_record(const char *path, struct as_strbuf *text, struct as_error *err)
 {
     struct as_input input;
     struct as_framer framer = {.input = &input};
@@ -91,9 +91,9 @@ static bool read_one_record(const char *path, struct as_text *text, struct as_er
         ok = !frame.broken ||
              as_fail(err, AS_BAD_JSON, "%s:%" PRId64 ": %s", input.name, frame.line, frame.broken);
         if (ok && count++ == 0)
-            as_text_add(text, frame.text, frame.length);
+            as_strbuf_add(text, frame.text, frame.length);
     }
-    ok = ok && next == AS_NEXT_END && as_text_ok(text, err);
+    ok = ok && next == AS_NEXT_END && as_strbuf_ok(text, err);
     if (ok && count != 1)
         ok = as_fail(err, AS_BAD_PLAN, "%s holds %" PRId64 " plans, and a run takes exactly one%s",
                      input.name, count, count ? "; pick it with head -n 1 or jq" : "");
@@ -109,7 +109,7 @@ static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
            as_plan_check_ranks(&s->plan, ranks, err);
 }
 
-static bool parse_plan(struct as_trainer_setup *s, const struct as_text *text, struct as_error *err)
+static bool parse_plan(struct as_trainer_setup *s, const struct as_strbuf *text, struct as_error *err)
 {
     int64_t lines;
     if (!(s->plan_record = as_json_parse(text->data, text->length, &lines, err)))
@@ -126,7 +126,7 @@ static bool parse_plan(struct as_trainer_setup *s, const struct as_text *text, s
  * host. */
 static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_error unsent;
     const bool read =
         as_comm_place(s->comm)->rank > 0 || read_one_record(s->options->plan, &text, err);
@@ -135,7 +135,7 @@ static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
         as_comm_agree(s->comm, read, err) &&
         as_comm_agree(s->comm, parse_plan(s, &text, err) || as_fail_at(err, "%s", plan_name(s)),
                       err);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok;
 }
 
@@ -149,7 +149,7 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
                            .ntables = source_task->ntables,
                            .trains = config->trains,
                            .dense_bytes = s->plan_task.dense_bytes};
-    if (!AS_POOL_NEW(&s->pool, task.tables, task.ntables, err))
+    if (!AS_ARENA_NEW(&s->pool, task.tables, task.ntables, err))
         return false;
     for (size_t t = 0; t < task.ntables; t++) {
         task.tables[t] = source_task->tables[t];
@@ -168,7 +168,7 @@ static void compare_hosts(const struct as_trainer_setup *s)
     const struct as_place *place = as_comm_place(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
     if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
-        as_notice(
+        as_warn(
             s->observer,
             "the plan was made for hosts of %d, but this host has %d rank%s; a plan made with "
             "--devices-per-host %d may be faster",
@@ -249,9 +249,9 @@ static bool finish_config(struct as_trainer_setup *s, struct as_error *err)
         compare_hosts(s);
     }
     if (config->source->is_synthetic)
-        as_notice(s->observer, "with no --data, the samples are synthetic");
+        as_warn(s->observer, "with no --data, the samples are synthetic");
     if (o->zero_stage > 0 && s->plan.ndevices == 1)
-        as_notice(s->observer, "on one rank, --zero-stage saves no memory");
+        as_warn(s->observer, "on one rank, --zero-stage saves no memory");
     return true;
 }
 
@@ -282,7 +282,7 @@ void as_trainer_setup_close(struct as_trainer_setup *s)
     as_task_free(&s->plan_task);
     cJSON_Delete(s->plan_record);
     as_station_close(&s->dense, s->comm);
-    as_text_free(&s->saved_options);
+    as_strbuf_free(&s->saved_options);
     as_train_checkpoint_close(&s->checkpoint);
-    as_pool_clear(&s->pool);
+    as_mem_arena_clear(&s->pool);
 }

@@ -13,7 +13,7 @@
 struct trainer {
     struct as_trainer_setup setup;
     const struct as_trainer_hooks *hooks;
-    struct as_text name;
+    struct as_strbuf name;
     struct as_train_progress progress;
     struct as_worker worker;
     struct as_checkpoint_writer writer;
@@ -127,7 +127,7 @@ static bool train_step(struct trainer *t, struct as_error *err)
     if (!as_train_iteration(&t->worker, &t->progress, &t->timer, stop, &t->result, err))
         return false;
     if (!isfinite(s->loss))
-        as_notice(t->setup.observer,
+        as_warn(t->setup.observer,
                   "the loss is not finite, so optimizer steps are being skipped; try a lower --lr");
     if (!as_log_compression(&t->logger, &t->worker.compressor, &t->timer.latest, err))
         return false;
@@ -149,7 +149,7 @@ static bool compare_replicas(const struct trainer *t, bool *identical, struct as
         !as_comm_find_other(t->setup.comm, fingerprint, &other, err))
         return false;
     if (!(*identical = other == 0))
-        as_notice(
+        as_warn(
             t->setup.observer,
             "rank %d's weights differ from rank 0's; different processors may round differently",
             other);
@@ -162,7 +162,7 @@ static bool train(struct trainer *t, struct as_error *err)
     const int64_t total = t->setup.config.batching.iterations;
     bool exits = false, identical;
     if (t->setup.config.trains && o->profiling >= total)
-        as_notice(t->setup.observer, "the run ends before --profiling would start");
+        as_warn(t->setup.observer, "the run ends before --profiling would start");
     if (t->hooks->on_start)
         t->hooks->on_start();
     while (t->progress.iteration < total && !exits && !t->result.interrupted) {
@@ -234,7 +234,7 @@ bool as_trainer_run(struct as_run_options *options, struct as_comm *comm, FILE *
     as_checkpoint_writer_close(&t->writer);
     as_worker_free(&t->worker);
     as_trainer_setup_close(&t->setup);
-    as_text_free(&t->name);
+    as_strbuf_free(&t->name);
     free(t);
     return ok;
 }

@@ -2,7 +2,7 @@
 #include "train/wandb.h"
 
 #include "core/embed.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/file.h"
 #include "core/machine.h"
 
@@ -33,28 +33,28 @@ bool as_wandb_check_options(const struct as_run_options *o, struct as_error *err
 }
 
 /* Closes the object that `line` holds, writes it and frees it. */
-static bool write_line(struct as_wandb *wandb, struct as_text *line, struct as_error *err)
+static bool write_line(struct as_wandb *wandb, struct as_strbuf *line, struct as_error *err)
 {
-    as_emit_close(line, '}');
-    as_text_putc(line, '\n');
+    as_json_end(line, '}');
+    as_strbuf_putc(line, '\n');
     const bool ok = as_file_write_text(&wandb->file, line, err);
-    as_text_free(line);
+    as_strbuf_free(line);
     return ok;
 }
 
 static bool write_header(struct as_wandb *wandb, const struct as_run_options *o,
                          struct as_error *err)
 {
-    struct as_text line = {0}, options = {0};
+    struct as_strbuf line = {0}, options = {0};
     as_options_emit(o->table, &options);
-    as_emit_open(&line, NULL, '{');
-    as_emit_int(&line, "format", 1);
-    as_emit_real(&line, "time", as_time_of_day());
-    as_emit_string(&line, "name", o->name);
-    as_emit_bool(&line, "resumed", as_run_resumes(o));
-    as_emit_raw(&line, "options", as_text_string(&options), options.length);
+    as_json_begin(&line, NULL, '{');
+    as_json_put_int(&line, "format", 1);
+    as_json_put_real(&line, "time", as_time_of_day());
+    as_json_put_string(&line, "name", o->name);
+    as_json_put_bool(&line, "resumed", as_run_resumes(o));
+    as_json_put_raw(&line, "options", as_strbuf_cstr(&options), options.length);
     line.failed |= options.failed;
-    as_text_free(&options);
+    as_strbuf_free(&options);
     return write_line(wandb, &line, err);
 }
 
@@ -69,32 +69,32 @@ static bool create_file(struct as_wandb *wandb, const char *folder, const struct
 
 static bool save_script(const char *path, struct as_error *err)
 {
-    struct as_text script = {0};
-    as_text_puts(&script, as_wandb_script);
+    struct as_strbuf script = {0};
+    as_strbuf_puts(&script, as_wandb_script);
     const bool ok = as_file_save(path, &script, err);
-    as_text_free(&script);
+    as_strbuf_free(&script);
     return ok;
 }
 
 /* The script prints the folder to upload. If it fails, wandb gets an empty path and refuses it. */
-static bool add_command(struct as_text *command, const char *script, struct as_error *err)
+static bool add_command(struct as_strbuf *command, const char *script, struct as_error *err)
 {
     char path[PATH_MAX];
     if (!realpath(script, path))
         return as_fail_errno(err, "cannot find %s", script);
-    as_text_puts(command, "wandb sync \"$(python3 '");
+    as_strbuf_puts(command, "wandb sync \"$(python3 '");
     for (const char *c = path; *c; c++) {
         if (*c == '\'')
-            as_text_puts(command, "'\\''");
+            as_strbuf_puts(command, "'\\''");
         else
-            as_text_putc(command, *c);
+            as_strbuf_putc(command, *c);
     }
-    as_text_puts(command, "')\"");
+    as_strbuf_puts(command, "')\"");
     return true;
 }
 
 struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_options *o,
-                               struct as_text *command, struct as_error *err)
+                               struct as_strbuf *command, struct as_error *err)
 {
     char folder[PATH_MAX], script[PATH_MAX];
     struct as_wandb *wandb;
@@ -114,18 +114,18 @@ struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_optio
 bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar *scalars,
                     size_t count, struct as_error *err)
 {
-    struct as_text line = {0};
-    as_emit_open(&line, NULL, '{');
-    as_emit_int(&line, "step", step);
-    as_emit_real(&line, "time", as_time_of_day());
-    as_emit_open(&line, "scalars", '{');
+    struct as_strbuf line = {0};
+    as_json_begin(&line, NULL, '{');
+    as_json_put_int(&line, "step", step);
+    as_json_put_real(&line, "time", as_time_of_day());
+    as_json_begin(&line, "scalars", '{');
     for (const struct as_scalar *s = scalars; s < scalars + count; s++) {
         if (isfinite(s->value))
-            as_emit_real(&line, s->tag, s->value);
+            as_json_put_real(&line, s->tag, s->value);
         else
-            as_emit_string(&line, s->tag, isnan(s->value) ? "nan" : s->value > 0 ? "inf" : "-inf");
+            as_json_put_string(&line, s->tag, isnan(s->value) ? "nan" : s->value > 0 ? "inf" : "-inf");
     }
-    as_emit_close(&line, '}');
+    as_json_end(&line, '}');
     return write_line(wandb, &line, err);
 }
 
@@ -134,9 +134,9 @@ void as_wandb_close(struct as_wandb *wandb, int status)
 {
     if (!wandb)
         return;
-    struct as_text line = {0};
-    as_emit_open(&line, NULL, '{');
-    as_emit_int(&line, "exit_code", status);
+    struct as_strbuf line = {0};
+    as_json_begin(&line, NULL, '{');
+    as_json_put_int(&line, "exit_code", status);
     write_line(wandb, &line, &(struct as_error){0});
     as_file_discard(&wandb->file);
     free(wandb);

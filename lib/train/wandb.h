@@ -15,7 +15,7 @@ bool as_wandb_check_options(const struct as_run_options *options, struct as_erro
 
 /* Appends to `command` the shell command that uploads this start and the folder's earlier ones. */
 struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_options *options,
-                               struct as_text *command, struct as_error *err);
+                               struct as_strbuf *command, struct as_error *err);
 /* The scalars are in the file when this returns. Steps must not decrease. */
 bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar *scalars,
                     size_t count, struct as_error *err);

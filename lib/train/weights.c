@@ -174,7 +174,7 @@ bool as_residuals_load(struct as_worker *w, struct as_checkpoint_reader *reader,
         if (ok && has && replica->residual)
             ok = add_residual(&transfer, replica, reader, weight, err);
         else if (ok && has && w->config->model->parameters[p].rows > 0)
-            as_notice(observer, "dropping the checkpoint's residuals that this run does not use");
+            as_warn(observer, "dropping the checkpoint's residuals that this run does not use");
     }
     as_progress(observer, transfer.activity, 1);
     return ok;

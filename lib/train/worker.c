@@ -3,11 +3,11 @@
 
 enum { MIN_EVAL_BATCH = 256, MIN_CHUNK_FLOATS = 1 << 16 }; /* both per rank */
 
-static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_pool *pool,
+static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_mem_arena *pool,
                          struct as_error *err)
 {
-    return AS_POOL_NEW(pool, batch->features, nfeatures, err) &&
-           AS_POOL_NEW(pool, batch->id_weights, nfeatures, err);
+    return AS_ARENA_NEW(pool, batch->features, nfeatures, err) &&
+           AS_ARENA_NEW(pool, batch->id_weights, nfeatures, err);
 }
 
 static bool create_microbatch(struct as_worker *w, struct as_microbatch *micro, int64_t samples,
@@ -127,7 +127,7 @@ void as_worker_free(struct as_worker *w)
     free_microbatch(&w->eval_only);
     as_grad_compressor_free(&w->compressor);
     as_model_state_free(&w->state);
-    as_pool_clear(&w->pool);
+    as_mem_arena_clear(&w->pool);
 }
 
 int64_t as_worker_device_bytes(const struct as_worker *w)
@@ -143,7 +143,7 @@ bool as_worker_allocate(struct as_worker *w, struct as_error *err)
     const struct as_dense *dense = w->config->dense;
     const int64_t bytes = as_worker_device_bytes(w);
     if (!as_buffer_allocate(dense->backend, &w->memory, (size_t)bytes, err) ||
-        !AS_POOL_NEW(&w->pool, w->layout.host.base, w->layout.host.used, err))
+        !AS_ARENA_NEW(&w->pool, w->layout.host.base, w->layout.host.used, err))
         return false;
     as_dense_zero(dense, as_matrix_at(w->memory.data, AS_FP32, 1, bytes / (int64_t)sizeof(float)));
     char *next = w->memory.data;

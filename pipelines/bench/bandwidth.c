@@ -1,6 +1,6 @@
 /* bandwidth cpu|cuda compares the memory bandwidth of the forward pass, at width 128 on uniform
  * ids, with that of a plain copy on the same device. It prints a JSON line for each precision. */
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "kernels/backend.h"
 #include "sharding/dataset/synthetic_ids.h"
 
@@ -66,7 +66,7 @@ static bool prepare(struct bandwidth_bench *b, enum as_dtype dtype, struct as_er
 
 /* Times the copy and the forward pass alternately, and keeps the best time of each. A copy both
  * reads and writes its bytes. The forward pass reads rows, ids and offsets, and writes outputs. */
-static bool compare(struct bandwidth_bench *b, enum as_dtype dtype, struct as_text *out,
+static bool compare(struct bandwidth_bench *b, enum as_dtype dtype, struct as_strbuf *out,
                     struct as_error *err)
 {
     const struct as_backend_ops *ops = b->backend->ops;
@@ -85,22 +85,22 @@ static bool compare(struct bandwidth_bench *b, enum as_dtype dtype, struct as_te
     double moved = (double)TABLES * b->samples * (BAG * ((double)row_bytes + 4) + DIM * 4 + 4);
     double copy_rate = 2 * (double)table_bytes / best[0] / 1e6,
            forward_rate = moved / best[1] / 1e6;
-    as_emit_open(out, NULL, '{');
-    as_emit_string(out, "kind", "bandwidth");
-    as_emit_string(out, "hardware", b->backend->hardware);
-    as_emit_string(out, "dtype", as_dtype_names[dtype]);
-    as_emit_int(out, "batch_size", b->samples);
-    as_emit_real(out, "copy_gb_s", round(copy_rate * 10) / 10);
-    as_emit_real(out, "forward_gb_s", round(forward_rate * 10) / 10);
-    as_emit_real(out, "ratio", round(forward_rate / copy_rate * 1000) / 1000);
-    as_text_puts(out, "}\n");
+    as_json_begin(out, NULL, '{');
+    as_json_put_string(out, "kind", "bandwidth");
+    as_json_put_string(out, "hardware", b->backend->hardware);
+    as_json_put_string(out, "dtype", as_dtype_names[dtype]);
+    as_json_put_int(out, "batch_size", b->samples);
+    as_json_put_real(out, "copy_gb_s", round(copy_rate * 10) / 10);
+    as_json_put_real(out, "forward_gb_s", round(forward_rate * 10) / 10);
+    as_json_put_real(out, "ratio", round(forward_rate / copy_rate * 1000) / 1000);
+    as_strbuf_puts(out, "}\n");
     return true;
 }
 
 int main(int argc, char **argv)
 {
     struct as_error err;
-    struct as_text out = {0};
+    struct as_strbuf out = {0};
     if (argc != 2 || (strcmp(argv[1], "cpu") != 0 && strcmp(argv[1], "cuda") != 0)) {
         fputs("usage: bandwidth cpu|cuda\n", stderr);
         return 2;
@@ -119,9 +119,9 @@ int main(int argc, char **argv)
         as_buffer_free(b.backend, &b.scratch);
     }
     as_backend_close(b.backend);
-    ok = ok && as_text_write(&out, stdout, &err);
+    ok = ok && as_strbuf_write(&out, stdout, &err);
     if (!ok)
         fprintf(stderr, "bandwidth: %s\n", err.message);
-    as_text_free(&out);
+    as_strbuf_free(&out);
     return !ok;
 }

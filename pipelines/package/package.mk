@@ -2,7 +2,7 @@
 
 .PHONY: dist deb check-packages check-debootstrap
 
-VERSION := $(shell sed -n 's/^.define AS_VERSION "\(.*\)"/\1/p' lib/core/base.h)
+VERSION := $(shell sed -n 's/^.define AS_VERSION "\(.*\)"/\1/p' lib/core/core.h)
 DIST := $(BUILD)/dist
 TARBALL := $(DIST)/autoshard-$(VERSION).tar.gz
 SCRIPTS += pipelines/package/completion.bash

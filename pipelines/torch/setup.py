@@ -15,7 +15,7 @@ TOP = HERE.parent.parent
 
 
 def version() -> str:
-    header = TOP / "lib/core/base.h"
+    header = TOP / "lib/core/core.h"
     if not header.exists():
         raise SystemExit(f"there is no {header}; build this folder inside autoshard's source tree")
     return str(re.findall(r'#define AS_VERSION "(.*)"', header.read_text())[0])

@@ -242,34 +242,34 @@ TEST(doubles_are_summed_and_bytes_collected)
 TEST(an_announcement_replaces_the_others_text)
 {
     static const size_t lengths[] = {0, 5, 5000000, 1, 0};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (size_t i = 0; i < AS_COUNT(lengths); i++) {
         char *expected = memset(check_alloc(lengths[i] + 1, 1), 'a' + (int)i, lengths[i]);
-        as_text_cut(&text, 0);
+        as_strbuf_truncate(&text, 0);
         if (i > 0)
-            as_text_puts(&text, rank == 0 ? expected : "stale");
+            as_strbuf_puts(&text, rank == 0 ? expected : "stale");
         CHECK_OK(as_comm_announce(world, &text, i % 2, &err));
-        CHECK(text.length == lengths[i] && strcmp(as_text_string(&text), expected) == 0);
+        CHECK(text.length == lengths[i] && strcmp(as_strbuf_cstr(&text), expected) == 0);
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 TEST(texts_of_any_lengths_are_shared)
 {
-    struct as_text *texts = check_alloc((size_t)ranks, sizeof *texts);
+    struct as_strbuf *texts = check_alloc((size_t)ranks, sizeof *texts);
     for (int round = 0; round < 4; round++) {
         const int unit = round < 2 ? 300000 : 3;
-        as_text_cut(&texts[rank], 0);
+        as_strbuf_truncate(&texts[rank], 0);
         for (int i = 0; i < rank * unit; i++)
-            as_text_putc(&texts[rank], (char)('a' + rank + round));
+            as_strbuf_putc(&texts[rank], (char)('a' + rank + round));
         CHECK_OK(as_comm_share(world, texts, round % 2, &err));
         for (int r = 0; r < ranks; r++)
             CHECK(texts[r].length == (size_t)(r * unit) &&
-                  strspn(as_text_string(&texts[r]), (char[]){(char)('a' + r + round), 0}) ==
+                  strspn(as_strbuf_cstr(&texts[r]), (char[]){(char)('a' + r + round), 0}) ==
                       texts[r].length);
     }
     for (int r = 0; r < ranks; r++)
-        as_text_free(&texts[r]);
+        as_strbuf_free(&texts[r]);
 }
 
 TEST(ranks_agree_on_the_first_failure_and_go_on)

@@ -57,13 +57,13 @@ static bool die(void)
 /* Rank 0 waits for input that comes late, or with the victim's death never. */
 static bool read_slowly(bool is_fatal)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     if (is_fatal)
         suffers(SIGKILL);
     if (rank == 0)
         as_sleep(is_fatal ? 600 : 3);
     const bool ok = as_comm_announce(world, &text, true, &err);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok;
 }
 
@@ -264,7 +264,7 @@ bool play_mishap(const char *name, int victim)
         const size_t bytes = 2 * (size_t)ranks * COUNT * sizeof(float);
         const bool ok = as_buffer_allocate(backend, &buffer, bytes, &err) && mishaps[i].play();
         as_buffer_free(backend, &buffer);
-        as_pool_clear(&pool);
+        as_mem_arena_clear(&pool);
         return ok;
     }
     return as_comm_agree(world, as_fail(&err, AS_USAGE, "there is no mishap %s", name), &err);

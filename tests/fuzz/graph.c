@@ -10,7 +10,7 @@ static void simulate(const struct as_graph *graph, const struct as_devices *devi
                      enum as_simulator simulator, const int32_t *device_of)
 {
     struct as_simulation sim;
-    struct as_text members = {0};
+    struct as_strbuf members = {0};
     if (accepted(as_simulation_create(&sim, graph, devices, simulator, &why) &&
                  as_simulation_keep_levels(&sim, &why))) {
         as_simulate(&sim, device_of);
@@ -21,25 +21,25 @@ static void simulate(const struct as_graph *graph, const struct as_devices *devi
         as_simulation_emit(&sim, device_of, &members);
     }
     as_simulation_free(&sim);
-    as_text_free(&members);
+    as_strbuf_free(&members);
 }
 
-static void write_graph(const struct as_graph *graph, struct as_text *out)
+static void write_graph(const struct as_graph *graph, struct as_strbuf *out)
 {
-    struct as_text members = {0};
+    struct as_strbuf members = {0};
     as_graph_emit(graph, &members);
-    as_text_printf(out, "{%s}", as_text_string(&members));
-    as_text_free(&members);
+    as_strbuf_printf(out, "{%s}", as_strbuf_cstr(&members));
+    as_strbuf_free(&members);
 }
 
 static void try_graph(struct as_graph *graph, enum as_simulator simulator)
 {
     const struct as_devices devices = as_devices_default(3);
-    struct as_text once = {0}, twice = {0};
+    struct as_strbuf once = {0}, twice = {0};
     struct as_record record = {0};
     struct as_graph again;
     int32_t *device_of;
-    INSIST(AS_POOL_NEW(&graph->pool, device_of, graph->nops, &why));
+    INSIST(AS_ARENA_NEW(&graph->pool, device_of, graph->nops, &why));
     for (int32_t v = 0; v < graph->nops; v++)
         device_of[v] = graph->groups.of[v] % devices.count;
     simulate(graph, &devices, simulator, device_of);
@@ -51,8 +51,8 @@ static void try_graph(struct as_graph *graph, enum as_simulator simulator)
     INSIST(same_text(&once, &twice));
     as_graph_free(&again);
     as_record_free(&record);
-    as_text_free(&once);
-    as_text_free(&twice);
+    as_strbuf_free(&once);
+    as_strbuf_free(&twice);
 }
 
 static void try_placement(const char *bytes, size_t length)
@@ -86,15 +86,15 @@ static bool try_intake(const char *path, const char *split, size_t choice)
 {
     const struct as_intake_options options = {path, split, choice % 4 == 0, -1,
                                               as_design_unstated()};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
     const bool ok = accepted(as_intake_stream(&options, out, &listener, &failures, &why));
     fclose(out);
-    for (const char *line = as_text_string(&text), *end; (end = strchr(line, '\n')); line = end + 1)
+    for (const char *line = as_strbuf_cstr(&text), *end; (end = strchr(line, '\n')); line = end + 1)
         try_record(line, (size_t)(end - line),
                    choice % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok && failures == 0;
 }
 

@@ -48,20 +48,20 @@ const char *file_of(const char *bytes, size_t length)
 
 static ssize_t append(void *text, const char *bytes, size_t length)
 {
-    as_text_add(text, bytes, length);
+    as_strbuf_add(text, bytes, length);
     return (ssize_t)length;
 }
 
-FILE *stream_into(struct as_text *text)
+FILE *stream_into(struct as_strbuf *text)
 {
     FILE *stream = fopencookie(text, "w", (cookie_io_functions_t){.write = append});
     INSIST(stream);
     return stream;
 }
 
-bool same_text(const struct as_text *a, const struct as_text *b)
+bool same_text(const struct as_strbuf *a, const struct as_strbuf *b)
 {
-    return strcmp(as_text_string(a), as_text_string(b)) == 0;
+    return strcmp(as_strbuf_cstr(a), as_strbuf_cstr(b)) == 0;
 }
 
 /* clang-format off */

@@ -4,7 +4,7 @@
 #define AS_TESTS_FUZZ_HARNESS_H
 
 #include "core/observer.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,8 +32,8 @@ extern const struct as_observer listener;
 const char *file_of(const char *bytes, size_t length);
 
 /* A stream that appends to the text. Close it before the text is read. */
-FILE *stream_into(struct as_text *text);
+FILE *stream_into(struct as_strbuf *text);
 
-bool same_text(const struct as_text *a, const struct as_text *b);
+bool same_text(const struct as_strbuf *a, const struct as_strbuf *b);
 
 #endif

@@ -6,7 +6,7 @@
 
 static void try_writing(const struct as_record *record)
 {
-    struct as_text line = {0};
+    struct as_strbuf line = {0};
     struct as_record again = {0};
     FILE *out = stream_into(&line);
     INSIST(as_record_write(record, out, &why));
@@ -15,18 +15,18 @@ static void try_writing(const struct as_record *record)
     INSIST(as_record_parse(&again, line.data, line.length, &why) &&
            same_text(&again.text, &record->text));
     as_record_free(&again);
-    as_text_free(&line);
+    as_strbuf_free(&line);
 }
 
-static bool rewrite_plan(const struct as_task *task, const cJSON *record, struct as_text *out)
+static bool rewrite_plan(const struct as_task *task, const cJSON *record, struct as_strbuf *out)
 {
     struct as_plan plan;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     const bool ok = as_plan_read(&plan, task, record, &why);
     if (ok)
         INSIST(as_plan_validate(&plan, task, &why) && as_plan_emit(&plan, task, &text, &why));
-    as_text_printf(out, "{\"plan\":%s}", as_text_string(&text));
-    as_text_free(&text);
+    as_strbuf_printf(out, "{\"plan\":%s}", as_strbuf_cstr(&text));
+    as_strbuf_free(&text);
     as_plan_free(&plan);
     return ok;
 }
@@ -34,15 +34,15 @@ static bool rewrite_plan(const struct as_task *task, const cJSON *record, struct
 static void try_plan(const cJSON *record)
 {
     struct as_task task;
-    struct as_text once = {0}, twice = {0};
+    struct as_strbuf once = {0}, twice = {0};
     struct as_record again = {0};
     if (accepted(as_task_read(&task, record, &listener, &why) &&
                  rewrite_plan(&task, record, &once)))
         INSIST(as_record_parse(&again, once.data, once.length, &why) &&
                rewrite_plan(&task, again.json, &twice) && same_text(&once, &twice));
     as_record_free(&again);
-    as_text_free(&once);
-    as_text_free(&twice);
+    as_strbuf_free(&once);
+    as_strbuf_free(&twice);
     as_task_free(&task);
 }
 

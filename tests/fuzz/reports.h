@@ -17,14 +17,14 @@ static inline void try_report(const char *path, size_t choice)
     export.input = path;
     export.format = (int)(choice % EXPORTS);
     export.optimizer = export.format == AS_EXPORT_TORCHREC ? AS_ADAM : -1;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
     accepted(as_report(&report, out, &listener, &failures, &why));
     accepted(as_export_stream(&export, out, &listener, &failures, &why));
     fclose(out);
-    INSIST(as_utf8_valid(as_text_string(&text)));
-    as_text_free(&text);
+    INSIST(as_utf8_valid(as_strbuf_cstr(&text)));
+    as_strbuf_free(&text);
 }
 
 #endif

@@ -51,14 +51,14 @@ static void try_file(const char *bytes, size_t length)
 void try_input(const char *bytes, size_t length)
 {
     const char *newline = length > 0 && *bytes == '{' ? memchr(bytes, '\n', length) : NULL;
-    struct as_text file = {0};
+    struct as_strbuf file = {0};
     if (newline) {
         const size_t header = (size_t)(newline - bytes);
         const uint64_t padded = AS_ROUND_UP(header, 8);
-        as_text_add(&file, (const char *)&padded, sizeof padded);
-        as_text_printf(&file, "%-*.*s", (int)padded, (int)header, bytes);
-        as_text_add(&file, newline + 1, length - header - 1);
+        as_strbuf_add(&file, (const char *)&padded, sizeof padded);
+        as_strbuf_printf(&file, "%-*.*s", (int)padded, (int)header, bytes);
+        as_strbuf_add(&file, newline + 1, length - header - 1);
     }
     try_file(newline ? file.data : bytes, newline ? file.length : length);
-    as_text_free(&file);
+    as_strbuf_free(&file);
 }

@@ -80,8 +80,8 @@ static int by_rank(const void *first, const void *second, void *x)
 {
     const uint32_t i = *(const uint32_t *)first, j = *(const uint32_t *)second;
     const float a = fabsf(((float *)x)[i]), b = fabsf(((float *)x)[j]);
-    const int order = isnan(a) || isnan(b) ? !!isnan(b) - !!isnan(a) : AS_ORDER(b, a);
-    return order ? order : AS_ORDER(i, j);
+    const int order = isnan(a) || isnan(b) ? !!isnan(b) - !!isnan(a) : AS_COMPARE(b, a);
+    return order ? order : AS_COMPARE(i, j);
 }
 
 struct ranked_vector {
@@ -231,7 +231,7 @@ TEST(dense_thresholds_keep_what_reaches_them_or_the_largest)
 static float *read_gradient(const char *name, uint32_t count)
 {
     const char *path =
-        check_shared("oracle/deepreduce", as_pool_format(&pool, &err, "%s.npy", name));
+        check_shared("oracle/deepreduce", as_mem_arena_format(&pool, &err, "%s.npy", name));
     float *x = check_alloc(count, sizeof *x);
     FILE *file = fopen(path, "rb");
     CHECK_THAT(file, "%s cannot be opened", path);

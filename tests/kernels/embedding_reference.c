@@ -66,13 +66,13 @@ struct reference_gradient {
 };
 
 static struct reference_gradient find_gradient(const struct embedding_fixture *fixture, size_t t,
-                                               struct as_pool *memory)
+                                               struct as_mem_arena *memory)
 {
     const size_t rows = (size_t)fixture->host.tables[t].rows,
                  dim = (size_t)fixture->host.tables[t].dim;
     struct reference_gradient g;
-    CHECK_OK(AS_POOL_NEW(memory, g.sums, rows * dim, &err) &&
-             AS_POOL_NEW(memory, g.touched, rows, &err));
+    CHECK_OK(AS_ARENA_NEW(memory, g.sums, rows * dim, &err) &&
+             AS_ARENA_NEW(memory, g.touched, rows, &err));
     for (size_t i = 0; i < fixture->host.nlookups; i++) {
         const struct as_bag_lookup *lookup = &fixture->host.lookups[i];
         for (size_t s = 0; (size_t)lookup->table == t && s < lookup->samples; s++) {
@@ -95,7 +95,7 @@ void check_gradients(struct embedding_fixture *fixture)
         const struct as_bag_table *table = &fixture->host.tables[t];
         const struct as_row_gradient *actual = &table->gradient;
         const size_t dim = (size_t)table->dim, capacity = (size_t)actual->capacity;
-        struct as_pool memory = {0};
+        struct as_mem_arena memory = {0};
         struct reference_gradient g = find_gradient(fixture, t, &memory);
         size_t count = 0;
         for (size_t row = 0; row < (size_t)table->rows; row++) {
@@ -115,7 +115,7 @@ void check_gradients(struct embedding_fixture *fixture)
             fixture_allow(fixture, actual->rows, capacity * sizeof *actual->rows);
             fixture_allow(fixture, actual->count, sizeof *actual->count);
         }
-        as_pool_clear(&memory);
+        as_mem_arena_clear(&memory);
     }
 }
 
@@ -183,11 +183,11 @@ void check_update(struct embedding_fixture *fixture, const struct as_step_config
     for (size_t t = 0; t < fixture->host.ntables; t++) {
         const struct as_bag_table *table = &fixture->host.tables[t];
         const bool is_dense = table->gradient.values && !table->gradient.rows;
-        struct as_pool memory = {0};
+        struct as_mem_arena memory = {0};
         struct reference_gradient g = find_gradient(fixture, t, &memory);
         for (size_t row = 0; row < (size_t)table->rows; row++)
             if (is_dense || g.touched[row])
                 check_row(fixture, table, row, g.sums + row * (size_t)table->dim, step);
-        as_pool_clear(&memory);
+        as_mem_arena_clear(&memory);
     }
 }

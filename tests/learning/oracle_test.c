@@ -13,11 +13,11 @@
 static char *read_file(const char *path)
 {
     struct as_input input;
-    struct as_text text = {0};
-    CHECK_OK(as_input_open(&input, path, &err) && as_input_slurp(&input, AS_GIB, &text, &err));
-    char *copy = as_pool_copy(&pool, text.data, text.length, &err);
+    struct as_strbuf text = {0};
+    CHECK_OK(as_input_open(&input, path, &err) && as_input_read_all(&input, AS_GIB, &text, &err));
+    char *copy = as_mem_arena_copy(&pool, text.data, text.length, &err);
     as_input_close(&input);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return copy;
 }
 

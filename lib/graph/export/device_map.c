@@ -4,7 +4,7 @@
  * To catch this, the exporter propagates devices through the graph as Accelerate would. */
 #include "graph/export/export.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <string.h>
 
@@ -52,12 +52,12 @@ static bool check_weight(const struct device_map *map, int32_t v, struct as_erro
 
 /* Finds the device of each module's weights. A module whose weights are all on one device then
  * passes that device down to its descendants. */
-static bool find_module_devices(struct device_map *map, struct as_pool *pool, struct as_error *err)
+static bool find_module_devices(struct device_map *map, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_placement *p = map->placement;
     const struct as_modules *modules = map->modules;
     int32_t *last_weight; /* per module: 1 + its latest op that has weights, or 0 */
-    if (!AS_POOL_NEW(pool, last_weight, modules->count, err))
+    if (!AS_ARENA_NEW(pool, last_weight, modules->count, err))
         return false;
     for (int32_t m = 0; m < modules->count; m++)
         map->weights_on[m] = ANYWHERE;
@@ -169,34 +169,34 @@ static bool propagate_devices(struct device_map *map, struct as_error *err)
     return ok;
 }
 
-static void emit_map(const struct device_map *map, struct as_text *out)
+static void emit_map(const struct device_map *map, struct as_strbuf *out)
 {
     const struct as_modules *modules = map->modules;
     const struct as_graph *g = &map->placement->graph;
     for (int32_t m = 0; m < modules->count; m++)
         if (map->weights_on[m] >= 0 &&
             (m == AS_ROOT_MODULE || map->weights_on[modules->list[m].parent] < 0))
-            as_emit_int(out, modules->list[m].path, map->weights_on[m]);
+            as_json_put_int(out, modules->list[m].path, map->weights_on[m]);
     for (int32_t v = 0; v < g->nops; v++)
         if (as_op_is_weight(modules, g, v) && map->weights_on[modules->module_of[v]] == SEVERAL)
-            as_emit_int(out, g->ops[v].name, map->runs_on[v]);
+            as_json_put_int(out, g->ops[v].name, map->runs_on[v]);
 }
 
 bool as_export_device_map(const struct as_placement *placement, const struct as_modules *modules,
                           const cJSON *record, const struct as_observer *observer,
-                          struct as_text *out, struct as_error *err)
+                          struct as_strbuf *out, struct as_error *err)
 {
     struct device_map map = {.placement = placement, .modules = modules, .main_device = INT32_MAX};
-    struct as_pool pool = {0};
-    bool ok = AS_POOL_NEW(&pool, map.weights_on, modules->count, err) &&
-              AS_POOL_NEW(&pool, map.runs_on, placement->graph.nops, err) &&
-              AS_POOL_NEW(&pool, map.moved, placement->graph.nops, err);
+    struct as_mem_arena pool = {0};
+    bool ok = AS_ARENA_NEW(&pool, map.weights_on, modules->count, err) &&
+              AS_ARENA_NEW(&pool, map.runs_on, placement->graph.nops, err) &&
+              AS_ARENA_NEW(&pool, map.moved, placement->graph.nops, err);
     ok = ok && read_moves(&map, record, err) && find_module_devices(&map, &pool, err);
     ok = ok && propagate_devices(&map, err);
     if (ok) {
         as_warn_relocated_ops(modules, placement, map.runs_on, "Accelerate", observer);
         emit_map(&map, out);
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

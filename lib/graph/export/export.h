@@ -10,13 +10,13 @@
  * put a weight on another device than the placement does, or if the model would not run. */
 bool as_export_device_map(const struct as_placement *placement, const struct as_modules *modules,
                           const cJSON *record, const struct as_observer *observer,
-                          struct as_text *out, struct as_error *err);
+                          struct as_strbuf *out, struct as_error *err);
 
 /* Writes the members of a split_spec: the module that begins each stage after the first. Fails if
  * the placement is not a sequence of contiguous stages, or if no module marks one of its split
  * points. */
 bool as_export_split_spec(const struct as_placement *placement, const struct as_modules *modules,
-                          const struct as_observer *observer, struct as_text *out,
+                          const struct as_observer *observer, struct as_strbuf *out,
                           struct as_error *err);
 
 #endif

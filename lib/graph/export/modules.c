@@ -1,7 +1,7 @@
 /* Builds the module tree, and words the errors and warnings about modules. */
 #include "graph/export/modules.h"
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/random.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@ enum { MAX_PATH_BYTES = 1000 };
 
 struct module_tree_builder {
     struct as_modules *modules;
-    struct as_index paths; /* maps a path's hash to its index in the list */
+    struct as_hash_index paths; /* maps a path's hash to its index in the list */
     size_t capacity;
 };
 
@@ -23,7 +23,7 @@ static bool find_or_add(struct module_tree_builder *b, const char *path, size_t 
     struct as_modules *modules = b->modules;
     const int32_t parent = *module;
     uint32_t number;
-    if (!as_index_put(&b->paths, as_hash_bytes(path, length), &number, err))
+    if (!as_hash_index_put(&b->paths, as_hash_bytes(path, length), &number, err))
         return false;
     if ((*module = (int32_t)number) < modules->count)
         return true;
@@ -32,7 +32,7 @@ static bool find_or_add(struct module_tree_builder *b, const char *path, size_t 
         return false;
     modules->list = list;
     list[modules->count++] =
-        (struct as_module){.path = as_pool_copy(&modules->pool, path, length, err),
+        (struct as_module){.path = as_mem_arena_copy(&modules->pool, path, length, err),
                            .parent = parent,
                            .is_leaf = true,
                            .runs_once = true};
@@ -67,7 +67,7 @@ static bool read_calls(struct module_tree_builder *b, const cJSON *calls, struct
         uint32_t module;
         if (!as_json_to_int(item, item->string, 0, INT32_MAX, &count, err))
             return false;
-        if (as_index_get(&b->paths, as_hash_bytes(item->string, strlen(item->string)), &module))
+        if (as_hash_index_get(&b->paths, as_hash_bytes(item->string, strlen(item->string)), &module))
             b->modules->list[module].runs_once = count == 1;
     }
     return true;
@@ -78,7 +78,7 @@ bool as_modules_read(struct as_modules *modules, const struct as_graph *graph, c
 {
     struct module_tree_builder b = {.modules = modules};
     *modules = (struct as_modules){0};
-    bool ok = AS_POOL_NEW(&modules->pool, modules->module_of, graph->nops, err);
+    bool ok = AS_ARENA_NEW(&modules->pool, modules->module_of, graph->nops, err);
     for (int32_t v = 0; ok && v < graph->nops; v++) {
         const struct as_op *op = &graph->ops[v];
         modules->module_of[v] = AS_NO_MODULE;
@@ -91,14 +91,14 @@ bool as_modules_read(struct as_modules *modules, const struct as_graph *graph, c
                      "no op names its module; as-graph-torch makes graphs that have module names");
     ok = ok && (read_calls(&b, as_json_get(record, "module_calls"), err) ||
                 as_fail_at(err, "module_calls"));
-    as_index_free(&b.paths);
+    as_hash_index_free(&b.paths);
     return ok;
 }
 
 void as_modules_free(struct as_modules *modules)
 {
     free(modules->list);
-    as_pool_clear(&modules->pool);
+    as_mem_arena_clear(&modules->pool);
 }
 
 bool as_advise_keep_module(const struct as_modules *modules, int32_t module, struct as_error *err)
@@ -142,7 +142,7 @@ void as_warn_relocated_ops(const struct as_modules *modules, const struct as_pla
             first = v;
     }
     if (count > 0)
-        as_notice(observer,
+        as_warn(observer,
                   "%s will run %d op%s without weights on another device than placed; the first is "
                   "%s on device %d, not %d",
                   framework, count, AS_PLURAL(count), p->graph.ops[first].name, runs_on[first],

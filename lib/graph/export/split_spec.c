@@ -5,7 +5,7 @@
  * Any other op, such as a residual sum, joins whichever stage it falls in. */
 #include "graph/export/export.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 enum { NOWHERE = -1 };
 
@@ -73,7 +73,7 @@ static bool fail_no_split_point(const struct stage_splitter *s, int32_t before, 
 }
 
 /* Writes the split points, and marks in `runs_on` the op at which each stage starts. */
-static bool split_stages(struct stage_splitter *s, struct as_text *out, struct as_error *err)
+static bool split_stages(struct stage_splitter *s, struct as_strbuf *out, struct as_error *err)
 {
     const struct as_graph *g = &s->placement->graph;
     const int32_t *device_of = s->placement->device_of;
@@ -92,7 +92,7 @@ static bool split_stages(struct stage_splitter *s, struct as_text *out, struct a
             if (before != AS_NO_OP && (split = find_split_point(s, before, v)) == AS_NO_OP)
                 return fail_no_split_point(s, before, v, err);
             if (before != AS_NO_OP)
-                as_emit_string(out, s->modules->list[module_begun_by(s, split)].path, "BEGINNING");
+                as_json_put_string(out, s->modules->list[module_begun_by(s, split)].path, "BEGINNING");
             s->stage_of[device] = s->nstages++;
             s->runs_on[split] = device;
         }
@@ -122,7 +122,7 @@ static void warn_weight_copies(const struct stage_splitter *s, const struct as_o
         const int32_t tie = g->ops[edge->from].tied_to, owner = tie == AS_NO_OP ? edge->from : tie;
         if (as_op_is_weight(s->modules, g, edge->from) && computes(s, edge->to) &&
             s->runs_on[edge->to] != s->placement->device_of[owner])
-            as_notice(observer,
+            as_warn(observer,
                       "stage %d gets its own copy of %s; in training, keep such copies equal by "
                       "summing their gradients",
                       s->stage_of[s->runs_on[edge->to]], g->ops[owner].name);
@@ -139,26 +139,26 @@ static void warn_differences(struct stage_splitter *s, const struct as_observer 
     as_warn_relocated_ops(s->modules, p, s->runs_on, "pipelining", observer);
     warn_weight_copies(s, observer);
     if (s->nstages < p->devices.count)
-        as_notice(observer, "there %s only %d stage%s for %d devices",
+        as_warn(observer, "there %s only %d stage%s for %d devices",
                   s->nstages > 1 ? "are" : "is", s->nstages, AS_PLURAL(s->nstages),
                   p->devices.count);
     for (int32_t d = 0; d < p->devices.count; d++)
         if (s->stage_of[d] != NOWHERE && s->stage_of[d] != d)
-            as_notice(observer, "stage %d was placed on device %d", s->stage_of[d], d);
+            as_warn(observer, "stage %d was placed on device %d", s->stage_of[d], d);
 }
 
 bool as_export_split_spec(const struct as_placement *placement, const struct as_modules *modules,
-                          const struct as_observer *observer, struct as_text *out,
+                          const struct as_observer *observer, struct as_strbuf *out,
                           struct as_error *err)
 {
     const struct as_graph *g = &placement->graph;
     struct stage_splitter s = {.placement = placement, .modules = modules};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     if (!check_order(&s, err))
         return false;
-    bool ok = AS_POOL_NEW(&pool, s.first_op, modules->count, err) &&
-              AS_POOL_NEW(&pool, s.stage_of, placement->devices.count, err) &&
-              AS_POOL_NEW(&pool, s.runs_on, g->nops, err);
+    bool ok = AS_ARENA_NEW(&pool, s.first_op, modules->count, err) &&
+              AS_ARENA_NEW(&pool, s.stage_of, placement->devices.count, err) &&
+              AS_ARENA_NEW(&pool, s.runs_on, g->nops, err);
     for (int32_t d = 0; ok && d < placement->devices.count; d++)
         s.stage_of[d] = NOWHERE;
     for (int32_t m = 0; ok && m < modules->count; m++)
@@ -171,6 +171,6 @@ bool as_export_split_spec(const struct as_placement *placement, const struct as_
     }
     if ((ok = ok && split_stages(&s, out, err)))
         warn_differences(&s, observer);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

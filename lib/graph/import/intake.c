@@ -1,6 +1,6 @@
 #include "graph/import/intake.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/stage.h"
 #include "core/unused_options.h"
 #include "graph/import/profiles.h"
@@ -39,7 +39,7 @@ static bool peek_for_json(struct as_input *input, bool *is_json, struct as_error
 
 /* The file's name less its endings. PipeDream calls all its files graph.txt, and names their
  * folders. */
-static void emit_name(const char *path, struct as_text *out)
+static void emit_name(const char *path, struct as_strbuf *out)
 {
     char *whole = strcmp(path, "-") == 0 ? NULL : realpath(path, NULL);
     const char *given = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
@@ -52,26 +52,26 @@ static void emit_name(const char *path, struct as_text *out)
         *strrchr(whole, '/') = '\0';
         snprintf(name, sizeof name, "%s", strrchr(whole, '/') + 1);
     }
-    as_emit_string(out, "name", name);
+    as_json_put_string(out, "name", name);
     free(whole);
 }
 
-static void emit_kind(struct as_text *out)
+static void emit_kind(struct as_strbuf *out)
 {
-    as_emit_int(out, "format", AS_RECORD_FORMAT);
-    as_emit_string(out, "kind", "graph");
+    as_json_put_int(out, "format", AS_RECORD_FORMAT);
+    as_json_put_string(out, "kind", "graph");
 }
 
-static void emit_heading(const char *path, const char *source, struct as_text *out)
+static void emit_heading(const char *path, const char *source, struct as_strbuf *out)
 {
     emit_kind(out);
     emit_name(path, out);
-    as_emit_string(out, "source", source);
-    as_emit_string(out, "costs", "profiled");
+    as_json_put_string(out, "source", source);
+    as_json_put_string(out, "costs", "profiled");
 }
 
 static bool emit_split(const struct as_intake_options *options, const struct as_graph *whole,
-                       const struct as_index *ids, struct as_text *members, struct as_error *err)
+                       const struct as_hash_index *ids, struct as_strbuf *members, struct as_error *err)
 {
     int32_t *device_of, ndevices;
     struct as_graph kept = {0}; /* only its number of ops is read */
@@ -82,8 +82,8 @@ static bool emit_split(const struct as_intake_options *options, const struct as_
         for (int32_t v = 0; v < whole->nops; v++)
             if (!options->forward_only || !whole->ops[v].is_backward)
                 device_of[kept.nops++] = device_of[v];
-        as_emit_string(members, "alg", "expert");
-        as_emit_string(members, "label", "expert");
+        as_json_put_string(members, "alg", "expert");
+        as_json_put_string(members, "label", "expert");
         as_placement_emit(&kept, &devices, device_of, members);
     }
     free(device_of);
@@ -95,9 +95,9 @@ static bool convert(const struct as_intake_options *options, const struct as_sta
                     struct as_record *record, struct as_error *err)
 {
     struct as_graph graph;
-    struct as_index ids = {0};
-    struct as_text placement = {0};
-    as_text_cut(&record->text, 0);
+    struct as_hash_index ids = {0};
+    struct as_strbuf placement = {0};
+    as_strbuf_truncate(&record->text, 0);
     emit_heading(options->input, "dnn-partitioning", &record->text);
     const bool ok = as_partitioning_read(&graph, &ids, record->json, stage->observer, err) &&
                     (!options->split || emit_split(options, &graph, &ids, &placement, err)) &&
@@ -107,12 +107,12 @@ static bool convert(const struct as_intake_options *options, const struct as_sta
     if (ok && options->split)
         as_record_set_members(record, "placement", &placement);
     if (ok && as_passes_are_apart(&graph))
-        as_notice(stage->observer,
+        as_warn(stage->observer,
                   "%s: no edge joins the forward and the backward pass, so they will overlap; this "
                   "graph serves to balance load and memory, but its step time means nothing",
                   stage->input.name);
-    as_text_free(&placement);
-    as_index_free(&ids);
+    as_strbuf_free(&placement);
+    as_hash_index_free(&ids);
     as_graph_free(&graph);
     return ok;
 }
@@ -181,7 +181,7 @@ static bool write_made(const struct as_intake_options *options, struct as_record
                        struct as_graph *graph, FILE *out, struct as_error *err)
 {
     if (!options->forward_only)
-        as_emit_string(&record->text, "optimizer", as_update_names[update_of(options)]);
+        as_json_put_string(&record->text, "optimizer", as_update_names[update_of(options)]);
     as_graph_emit(graph, &record->text);
     const bool ok =
         (record->text.length < AS_MAX_RECORD_BYTES - AS_MIB ||

@@ -1,6 +1,6 @@
 #include "graph/import/model.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 #include "graph/import/layers.h"
@@ -34,7 +34,7 @@ static bool find_model(const char *name, int *model, struct as_error *err)
                        "%s is not built in; the nearest is --model-name nmt --encoder-type uni "
                        "--no-residual",
                        name);
-    return as_parse_choice(name, "--model-name", model_names, model, err) || as_blame_usage(err);
+    return as_parse_choice(name, "--model-name", model_names, model, err) || as_mark_usage_error(err);
 }
 
 static bool check_design(const struct as_design *d, struct as_error *err)
@@ -106,38 +106,38 @@ bool as_design_build(const struct as_design *d, bool forward_only, enum as_updat
            as_fail_at(err, "%s is too large at these sizes", d->name);
 }
 
-static void emit_shape(const struct as_design *d, struct as_text *out)
+static void emit_shape(const struct as_design *d, struct as_strbuf *out)
 {
-    as_emit_open(out, "shape", '{');
-    as_emit_int(out, "max_seq_length", d->length);
-    as_emit_int(out, "vocab_size", d->vocabulary);
-    as_emit_int(out, "num_layers", d->layers);
+    as_json_begin(out, "shape", '{');
+    as_json_put_int(out, "max_seq_length", d->length);
+    as_json_put_int(out, "vocab_size", d->vocabulary);
+    as_json_put_int(out, "num_layers", d->layers);
     if (d->model == AS_TRANSFORMER) {
-        as_emit_string(out, "transformer_type", as_transformer_names[d->transformer]);
+        as_json_put_string(out, "transformer_type", as_transformer_names[d->transformer]);
     } else {
-        as_emit_int(out, "rnn_units", d->units);
-        as_emit_string(out, "rnn_unit_type", as_cell_names[d->cell]);
-        as_emit_string(out, "encoder_type", as_encoder_names[d->encoder]);
-        as_emit_bool(out, "residual", d->is_residual);
+        as_json_put_int(out, "rnn_units", d->units);
+        as_json_put_string(out, "rnn_unit_type", as_cell_names[d->cell]);
+        as_json_put_string(out, "encoder_type", as_encoder_names[d->encoder]);
+        as_json_put_bool(out, "residual", d->is_residual);
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }
 
 void as_design_emit(const struct as_design *d, const struct as_built_model *built,
-                    struct as_text *out)
+                    struct as_strbuf *out)
 {
     char name[32];
     snprintf(name, sizeof name, "transformer_%s", as_transformer_names[d->transformer]);
-    as_emit_string(out, "name", d->model == AS_TRANSFORMER ? name : d->name);
-    as_emit_string(out, "source", d->name);
-    as_emit_string(out, "costs", "estimated");
-    as_emit_open(out, "roofline", '{');
-    as_emit_real(out, "tflops", d->roofline.tflops);
-    as_emit_real(out, "memory_bandwidth", d->roofline.gb_per_s);
-    as_emit_real(out, "launch_us", d->roofline.launch_us);
-    as_emit_close(out, '}');
-    as_emit_int(out, "batch_size", d->batch_size);
+    as_json_put_string(out, "name", d->model == AS_TRANSFORMER ? name : d->name);
+    as_json_put_string(out, "source", d->name);
+    as_json_put_string(out, "costs", "estimated");
+    as_json_begin(out, "roofline", '{');
+    as_json_put_real(out, "tflops", d->roofline.tflops);
+    as_json_put_real(out, "memory_bandwidth", d->roofline.gb_per_s);
+    as_json_put_real(out, "launch_us", d->roofline.launch_us);
+    as_json_end(out, '}');
+    as_json_put_int(out, "batch_size", d->batch_size);
     emit_shape(d, out);
-    as_emit_real(out, "parameters", built->parameters);
-    as_emit_real(out, "forward_flops", built->forward_flops);
+    as_json_put_real(out, "parameters", built->parameters);
+    as_json_put_real(out, "forward_flops", built->forward_flops);
 }

@@ -47,6 +47,6 @@ bool as_design_build(const struct as_design *design, bool forward_only, enum as_
 
 /* The members of its record that say what was built. */
 void as_design_emit(const struct as_design *design, const struct as_built_model *built,
-                    struct as_text *members);
+                    struct as_strbuf *members);
 
 #endif

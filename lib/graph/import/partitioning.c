@@ -14,8 +14,8 @@ struct link {
 
 struct reading {
     struct as_draft draft;
-    struct as_index *ids;
-    struct as_pool pool;
+    struct as_hash_index *ids;
+    struct as_mem_arena pool;
     struct link *links;       /* in the order of the file */
     struct link **by_sender;  /* the same, sorted */
     size_t nlinks, next_sent; /* in `by_sender` */
@@ -50,7 +50,7 @@ static bool read_truth(const cJSON *json, const char *key, bool *truth, struct a
     return true;
 }
 
-static bool number_nodes(struct as_index *ids, const cJSON *nodes, struct as_error *err)
+static bool number_nodes(struct as_hash_index *ids, const cJSON *nodes, struct as_error *err)
 {
     const cJSON *node;
     cJSON_ArrayForEach (node, nodes) {
@@ -59,7 +59,7 @@ static bool number_nodes(struct as_index *ids, const cJSON *nodes, struct as_err
         uint32_t number;
         if (!as_json_is_object(node, "it", err) || !read_id(node, "id", &id, err))
             return as_fail_at(err, "nodes[%zu]", position);
-        if (!as_index_put(ids, (uint64_t)id, &number, err))
+        if (!as_hash_index_put(ids, (uint64_t)id, &number, err))
             return false;
         if (number < position)
             return as_fail(err, AS_BAD_INPUT,
@@ -69,14 +69,14 @@ static bool number_nodes(struct as_index *ids, const cJSON *nodes, struct as_err
     return true;
 }
 
-static bool read_end(const struct as_index *ids, const cJSON *edge, const char *key, int32_t *op,
+static bool read_end(const struct as_hash_index *ids, const cJSON *edge, const char *key, int32_t *op,
                      struct as_error *err)
 {
     int64_t id = 0;
     uint32_t number;
     if (!read_id(edge, key, &id, err))
         return false;
-    if (!as_index_get(ids, (uint64_t)id, &number))
+    if (!as_hash_index_get(ids, (uint64_t)id, &number))
         return as_fail(err, AS_BAD_INPUT, "%s is %" PRId64 ", but no node has that id", key, id);
     *op = (int32_t)number;
     return true;
@@ -85,16 +85,16 @@ static bool read_end(const struct as_index *ids, const cJSON *edge, const char *
 static int by_sender(const void *left, const void *right)
 {
     const struct link *a = *(struct link *const *)left, *b = *(struct link *const *)right;
-    return a->from != b->from ? AS_ORDER(a->from, b->from) : AS_ORDER(a->bytes, b->bytes);
+    return a->from != b->from ? AS_COMPARE(a->from, b->from) : AS_COMPARE(a->bytes, b->bytes);
 }
 
 static bool read_links(struct reading *r, const cJSON *edges, struct as_error *err)
 {
     const int count = cJSON_GetArraySize(edges);
     const cJSON *edge;
-    if (!AS_POOL_NEW(&r->pool, r->links, count, err) ||
-        !AS_POOL_NEW(&r->pool, r->by_sender, count, err) ||
-        !AS_POOL_NEW(&r->pool, r->sizes, count, err))
+    if (!AS_ARENA_NEW(&r->pool, r->links, count, err) ||
+        !AS_ARENA_NEW(&r->pool, r->by_sender, count, err) ||
+        !AS_ARENA_NEW(&r->pool, r->sizes, count, err))
         return false;
     cJSON_ArrayForEach (edge, edges) {
         struct link *link = &r->links[r->nlinks];
@@ -132,7 +132,7 @@ static const char *unique_name(struct reading *r, const char *name, int64_t id,
 {
     return *name && as_draft_find(&r->draft, name) == AS_NO_OP
                ? name
-               : as_pool_format(&r->pool, err, "%s#%" PRId64, name, id);
+               : as_mem_arena_format(&r->pool, err, "%s#%" PRId64, name, id);
 }
 
 static bool read_node(struct reading *r, const cJSON *node, struct as_error *err)
@@ -161,7 +161,7 @@ static bool read_node(struct reading *r, const cJSON *node, struct as_error *err
     return true;
 }
 
-bool as_partitioning_read(struct as_graph *graph, struct as_index *ids, const cJSON *json,
+bool as_partitioning_read(struct as_graph *graph, struct as_hash_index *ids, const cJSON *json,
                           const struct as_observer *observer, struct as_error *err)
 {
     struct reading r = {.ids = ids};
@@ -177,12 +177,12 @@ bool as_partitioning_read(struct as_graph *graph, struct as_index *ids, const cJ
         as_draft_edge(&r.draft, r.links[i].from, r.links[i].to, r.links[i].output);
     ok = ok && as_draft_finish(&r.draft, graph, err);
     if (ok && r.unsupported > 0)
-        as_notice(observer,
+        as_warn(observer,
                   "supportedOnFpga is false for %" PRId64 " node%s, but all devices are alike "
                   "here, and every node takes its fpgaLatency",
                   r.unsupported, AS_PLURAL(r.unsupported));
     as_draft_free(&r.draft);
-    as_pool_clear(&r.pool);
+    as_mem_arena_clear(&r.pool);
     return ok;
 }
 

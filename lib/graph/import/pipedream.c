@@ -34,7 +34,7 @@ struct link {
 
 struct profile {
     const char *name;
-    struct as_text text; /* cut up in place: all names point into it */
+    struct as_strbuf text; /* cut up in place: all names point into it */
     struct layer *layers;
     struct link *links;
     size_t nlayers, nlinks, layers_room, links_room;
@@ -144,7 +144,7 @@ static bool parse_line(struct profile *p, char *text, int64_t line, struct as_er
 static bool parse_lines(struct profile *p, struct as_error *err)
 {
     int64_t line = 1;
-    if (strlen(as_text_string(&p->text)) < p->text.length)
+    if (strlen(as_strbuf_cstr(&p->text)) < p->text.length)
         return as_fail(err, AS_BAD_INPUT, "%s is a binary file, not a graph", p->name);
     for (char *text = p->text.data, *rest; text; text = rest, line++) {
         char *end = text + strcspn(text, "\r\n");
@@ -206,20 +206,20 @@ static void draft_backward_op(struct layer *layers, const struct as_graph *g, in
                               int64_t slots, int64_t *sizes, struct as_draft *draft)
 {
     struct layer *layer = &layers[v];
-    struct as_text name = {0};
+    struct as_strbuf name = {0};
     size_t count = 0;
     AS_EACH_IN (i, g, v) {
         const struct layer *input = &layers[g->edges[g->in_edges[i]].from];
         if (input->learns)
             sizes[count++] = input->activation_bytes;
     }
-    as_text_printf(&name, "%s.backward", layer->name);
-    const struct as_op op = {as_text_string(&name), .time_us = layer->backward_us,
+    as_strbuf_printf(&name, "%s.backward", layer->name);
+    const struct as_op op = {as_strbuf_cstr(&name), .time_us = layer->backward_us,
                              .persistent = (1 + slots) * layer->weight_bytes, .is_backward = true};
     layer->backward = as_draft_op(draft, op, sizes, count);
     as_draft_label(draft, v, layer->name);
     as_draft_label(draft, layer->backward, layer->name);
-    as_text_free(&name);
+    as_strbuf_free(&name);
 }
 
 /* It reads the layer's inputs and output, which are thereby kept, and waits for the loss. */
@@ -286,12 +286,12 @@ static void note_oddities(const struct profile *p, const struct as_graph *g,
         }
     }
     if (loading_us > total_us / 4)
-        as_notice(observer,
+        as_warn(observer,
                   "%s: %.0f%% of the time is the Input node's, which is data loading; no placement "
                   "shortens that",
                   p->name, 100 * (double)loading_us / (double)total_us);
     if (alone > 0)
-        as_notice(observer, "%s: no edge touches %d node%s, such as %s; is the file cut short?",
+        as_warn(observer, "%s: no edge touches %d node%s, such as %s; is the file cut short?",
                   p->name, alone, AS_PLURAL(alone), g->ops[example].name);
 }
 
@@ -303,14 +303,14 @@ bool as_pipedream_read(struct as_graph *graph, struct as_input *input, bool forw
     struct as_graph forward = {0};
     *graph = (struct as_graph){0};
     const bool ok = as_input_expect_text(input, err) &&
-                    as_input_slurp(input, AS_MAX_RECORD_BYTES, &p.text, err) &&
+                    as_input_read_all(input, AS_MAX_RECORD_BYTES, &p.text, err) &&
                     parse_lines(&p, err) &&
                     make_graph(&p, NULL, update, forward_only ? graph : &forward, err) &&
                     (forward_only || make_graph(&p, &forward, update, graph, err));
     if (ok)
         note_oddities(&p, forward_only ? graph : &forward, observer);
     as_graph_free(&forward);
-    as_text_free(&p.text);
+    as_strbuf_free(&p.text);
     free(p.layers);
     free(p.links);
     return ok;

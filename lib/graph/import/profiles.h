@@ -3,7 +3,7 @@
 #ifndef AS_GRAPH_IMPORT_PROFILES_H
 #define AS_GRAPH_IMPORT_PROFILES_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/input.h"
 #include "core/observer.h"
 #include "graph/import/updates.h"
@@ -29,7 +29,7 @@ bool as_pipedream_read(struct as_graph *graph, struct as_input *input, bool forw
 /* The JSON of msr-fiddle/dnn-partitioning. `ids` numbers the nodes' ids as the graph does its ops;
  * it starts zeroed, and the caller frees it, after a failure too. */
 bool as_is_partitioning(const cJSON *json);
-bool as_partitioning_read(struct as_graph *graph, struct as_index *ids, const cJSON *json,
+bool as_partitioning_read(struct as_graph *graph, struct as_hash_index *ids, const cJSON *json,
                           const struct as_observer *observer, struct as_error *err);
 
 /* Whether it has both passes and no edge between them, as that project's layer graphs do. */
@@ -37,7 +37,7 @@ bool as_passes_are_apart(const struct as_graph *graph);
 
 /* A split of such a graph. A node that it leaves out goes with its colocation group, so the split
  * of an inference graph serves the training graph too. Messages name the file. */
-bool as_split_read(const char *path, const struct as_graph *graph, const struct as_index *ids,
+bool as_split_read(const char *path, const struct as_graph *graph, const struct as_hash_index *ids,
                    int32_t *device_of, int32_t *ndevices, struct as_error *err);
 
 #endif

@@ -33,7 +33,7 @@ static bool check_cpus(const cJSON *split, struct as_error *err)
     return true;
 }
 
-static bool claim_groups(const struct as_graph *g, const struct as_index *ids, const cJSON *json,
+static bool claim_groups(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *json,
                          int32_t device, struct claim *claims, struct as_error *err)
 {
     const cJSON *nodes = NULL, *node;
@@ -44,7 +44,7 @@ static bool claim_groups(const struct as_graph *g, const struct as_index *ids, c
         uint32_t op;
         if (!as_json_to_int(node, "an id", -AS_MAX_EXACT, AS_MAX_EXACT, &id, err))
             return false;
-        if (!as_index_get(ids, (uint64_t)id, &op))
+        if (!as_hash_index_get(ids, (uint64_t)id, &op))
             return as_fail(err, AS_BAD_PLAN,
                            "the graph has no node %" PRId64 "; is this another graph's split?", id);
         struct claim *claim = &claims[g->groups.of[op]];
@@ -60,7 +60,7 @@ static bool claim_groups(const struct as_graph *g, const struct as_index *ids, c
     return true;
 }
 
-static bool read_claims(const struct as_graph *g, const struct as_index *ids, const cJSON *split,
+static bool read_claims(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *split,
                         struct claim *claims, int32_t *ndevices, struct as_error *err)
 {
     const cJSON *fpgas = NULL, *fpga;
@@ -82,15 +82,15 @@ static bool read_claims(const struct as_graph *g, const struct as_index *ids, co
 static bool follow_claims(const struct as_graph *g, const struct claim *claims, int32_t *device_of,
                           struct as_error *err)
 {
-    struct as_text names = {0};
+    struct as_strbuf names = {0};
     size_t missing = 0;
     for (int32_t v = 0; v < g->nops; v++)
         if (!claims[g->groups.of[v]].is_made)
             device_of[missing++] = v; /* it has no other use if any is */
     if (missing > 0) {
         as_graph_name_ops(g, device_of, missing, &names);
-        as_error_set(err, AS_BAD_PLAN, "it has no device for %s", as_text_string(&names));
-        as_text_free(&names);
+        as_error_set(err, AS_BAD_PLAN, "it has no device for %s", as_strbuf_cstr(&names));
+        as_strbuf_free(&names);
         return false;
     }
     for (int32_t v = 0; v < g->nops; v++)
@@ -98,7 +98,7 @@ static bool follow_claims(const struct as_graph *g, const struct claim *claims, 
     return true;
 }
 
-bool as_split_read(const char *path, const struct as_graph *graph, const struct as_index *ids,
+bool as_split_read(const char *path, const struct as_graph *graph, const struct as_hash_index *ids,
                    int32_t *device_of, int32_t *ndevices, struct as_error *err)
 {
     struct claim *claims = NULL;

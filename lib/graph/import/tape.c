@@ -32,7 +32,7 @@ struct work {
 
 void *as_tape_alloc(struct as_tape *t, size_t count, size_t size)
 {
-    void *items = t->draft.failed ? NULL : as_pool_alloc(&t->pool, count, size, &t->draft.why);
+    void *items = t->draft.failed ? NULL : as_mem_arena_alloc(&t->pool, count, size, &t->draft.why);
     t->draft.failed = !items;
     return items;
 }
@@ -40,7 +40,7 @@ void *as_tape_alloc(struct as_tape *t, size_t count, size_t size)
 static const char *keep(struct as_tape *t, const char *scope, const char *name)
 {
     const char *kept = t->draft.failed ? NULL
-                                       : as_pool_format(&t->pool, &t->draft.why, "%s%s%s", scope,
+                                       : as_mem_arena_format(&t->pool, &t->draft.why, "%s%s%s", scope,
                                                         *scope ? "." : "", name);
     t->draft.failed = !kept;
     return kept ? kept : "";
@@ -280,7 +280,7 @@ bool as_tape_finish(struct as_tape *t, struct as_graph *graph, struct as_error *
     const bool ok = as_draft_finish(&t->draft, graph, err);
     free(t->steps);
     free(t->values);
-    as_pool_clear(&t->pool);
+    as_mem_arena_clear(&t->pool);
     *t = (struct as_tape){0};
     return ok;
 }

@@ -59,7 +59,7 @@ struct as_tape {
     struct as_taped_value *values;
     size_t nsteps, nvalues, steps_room, values_room;
     const char *module, *group;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* The steps that follow belong to this module, and each is a group of its own. */

@@ -2,7 +2,7 @@
 #ifndef AS_GRAPH_IMPORT_UPDATES_H
 #define AS_GRAPH_IMPORT_UPDATES_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 /* A row is the enumerator, the name in records and options, and as_update_slots. */
 #define AS_UPDATE_TABLE(ROW)                                                                       \

@@ -103,7 +103,7 @@ static bool choose_all(struct as_agenda *a, const struct as_place_options *o, st
     struct as_list names, labels;
     if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &a->pool, &names,
                        err) ||
-        !AS_POOL_NEW(&a->pool, a->placers, names.count, err) ||
+        !AS_ARENA_NEW(&a->pool, a->placers, names.count, err) ||
         !as_parse_labels(o->labels, names.count, &a->pool, &labels, err))
         return false;
     for (; a->count < names.count; a->count++) {
@@ -182,7 +182,7 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o, stru
                                          "microseconds a byte, and a tensor")) ||
             !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
             !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
-            return as_blame_usage(err);
+            return as_mark_usage_error(err);
         if (hops[AS_INTER].us_per_byte == usual.us_per_byte &&
             hops[AS_INTER].latency_us == usual.latency_us)
             hops[AS_INTER] = hops[AS_INTRA];
@@ -195,13 +195,13 @@ static bool set_hops(struct as_agenda *a, const struct as_place_options *o, stru
     return true;
 }
 
-static bool scale_limits(struct as_devices *devices, double share, struct as_pool *pool,
+static bool scale_limits(struct as_devices *devices, double share, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     int64_t *limits;
     if (share == 1 || !devices->limits)
         return true;
-    if (!AS_POOL_NEW(pool, limits, devices->count, err))
+    if (!AS_ARENA_NEW(pool, limits, devices->count, err))
         return false;
     for (int32_t d = 0; d < devices->count; d++)
         limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * share), 1);
@@ -238,11 +238,11 @@ bool as_agenda_create(struct as_agenda *a, const struct as_place_options *o,
     if (!choose_all(a, o, err) || !check_options(a, o, observer, err) ||
         (o->keep_modules &&
          !as_parse_list(o->keep_modules, "--keep-modules", &a->pool, &a->kept_modules, err)))
-        return as_blame_usage(err);
+        return as_mark_usage_error(err);
     return set_devices(a, o, observer, err);
 }
 
 void as_agenda_free(struct as_agenda *agenda)
 {
-    as_pool_clear(&agenda->pool);
+    as_mem_arena_clear(&agenda->pool);
 }

@@ -26,7 +26,7 @@ struct as_agenda {
     struct as_list kept_modules;
     bool in_stages;        /* as the option, if the search runs */
     const char *pesto_dir; /* as the option, if Pesto-Clu runs */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* An option that none of the algorithms would heed gets a warning. Free it after a failure too. */

@@ -1,6 +1,6 @@
 #include "graph/placer/methods.h"
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/random.h"
 #include "graph/placer/room.h"
 
@@ -23,7 +23,7 @@ struct bench {
     int64_t *budgets;      /* for each device */
     int32_t *favourite_of; /* for each node */
     int most_passes;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 static bool open_bench(struct bench *b, const struct as_placing *placing, int most_passes,
@@ -32,14 +32,14 @@ static bool open_bench(struct bench *b, const struct as_placing *placing, int mo
     *b = (struct bench){placing, .most_passes = most_passes};
     return as_simulation_create(&b->sim, placing->graph, placing->devices, placing->simulator,
                                 err) &&
-           AS_POOL_NEW(&b->pool, b->budgets, placing->devices->count, err) &&
-           AS_POOL_NEW(&b->pool, b->favourite_of, placing->graph->nops, err);
+           AS_ARENA_NEW(&b->pool, b->budgets, placing->devices->count, err) &&
+           AS_ARENA_NEW(&b->pool, b->favourite_of, placing->graph->nops, err);
 }
 
 static void close_bench(struct bench *b)
 {
     as_simulation_free(&b->sim);
-    as_pool_clear(&b->pool);
+    as_mem_arena_clear(&b->pool);
 }
 
 static bool needs_favourites(enum as_method method)
@@ -138,7 +138,7 @@ static bool place_smaller_groups(struct bench *b, int32_t ngroups,
             continue;
         ngroups = groups.count;
         if (place_groups(b, &groups, options, device_of, facts, err)) {
-            as_notice(b->placing->observer, "%s fits only with coplace's groups kept within %s",
+            as_warn(b->placing->observer, "%s fits only with coplace's groups kept within %s",
                       as_method_names[options->method], as_bytes((double)bound).text);
             return true;
         }
@@ -169,7 +169,7 @@ struct survey {
     as_placement_sink *sink;
     void *context;
     int32_t *device_of;
-    struct as_index kinds, given; /* hashes of nodes with groups and ranks, and of placements */
+    struct as_hash_index kinds, given; /* hashes of nodes with groups and ranks, and of placements */
     unsigned tried[MOST_KINDS], unfit[MOST_KINDS];
     uint64_t solved; /* the hash of the nodes that the bench has favourites for */
 };
@@ -201,7 +201,7 @@ static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum a
         *unfit |= 1U << method;
         return err->code == AS_NO_FIT;
     }
-    if (!as_index_put(&s->given, hash_ints(s->device_of, s->bench.placing->graph->nops), &number,
+    if (!as_hash_index_put(&s->given, hash_ints(s->device_of, s->bench.placing->graph->nops), &number,
                       err))
         return false;
     if (number == count)
@@ -217,7 +217,7 @@ static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, unsigne
     const uint64_t groups = hash_ints(nodes->groups.of, nodes->parts.count);
     const uint64_t ranks = hash_ints(nodes->rank_of, nodes->parts.count);
     uint32_t kind;
-    if (!as_index_put(&s->kinds, as_hash(as_hash(parts, groups), ranks), &kind, err))
+    if (!as_hash_index_put(&s->kinds, as_hash(as_hash(parts, groups), ranks), &kind, err))
         return false;
     for (enum as_method method = 0; method < AS_METHODS; method++) {
         if (!(*methods & ~s->tried[kind] & 1U << method))
@@ -244,7 +244,7 @@ static bool survey_all(struct survey *s, int regroupings, struct as_error *err)
                              : 1U << AS_M_TOPO | 1U << AS_M_ETF | 1U << AS_M_SCT;
     struct as_groups groups[2 + MOST_REGROUPINGS] = {g->groups};
     int64_t bound = as_largest_limit(placing->devices);
-    bool ok = AS_POOL_NEW(&s->bench.pool, s->device_of, g->nops, err);
+    bool ok = AS_ARENA_NEW(&s->bench.pool, s->device_of, g->nops, err);
     for (int i = 1; ok && i < 2 + regroupings; i++, bound /= 4)
         ok = as_coplace(g, bound, &groups[i], &s->bench.pool, err);
     for (enum as_placer_type type = 0; type <= AS_PLACER_COLOCATION; type++) {
@@ -269,8 +269,8 @@ bool as_baechi_place_all(const struct as_placing *placing, int32_t most_lp_nodes
     const bool ok =
         open_bench(&s.bench, placing, passes, err) &&
         (!as_check_room(placing, err) || survey_all(&s, passes > 1 ? MOST_REGROUPINGS : 0, err));
-    as_index_free(&s.kinds);
-    as_index_free(&s.given);
+    as_hash_index_free(&s.kinds);
+    as_hash_index_free(&s.given);
     close_bench(&s.bench);
     return ok;
 }

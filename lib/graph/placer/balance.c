@@ -1,6 +1,6 @@
 #include "graph/placer/balance.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "graph/placer/components.h"
 #include "graph/placer/gauge.h"
 #include "graph/placer/pesto.h"
@@ -35,8 +35,8 @@ struct balancing {
     struct as_gauge_reading now, before, best;
     int64_t round, best_round; /* the second is -1 until there are peaks */
     const char *stopped;
-    struct as_text log;
-    struct as_pool pool;
+    struct as_strbuf log;
+    struct as_mem_arena pool;
 };
 
 /* Placing the forward ops. */
@@ -59,7 +59,7 @@ static bool place_as_baechi(struct balancing *b, struct as_error *err)
         return true;
     if (err->code != AS_NO_FIT || !unlimited.limits)
         return false;
-    as_notice(b->forward.observer,
+    as_warn(b->forward.observer,
               "%s found no fit, so w_inc starts from its placement without limits",
               as_method_names[start->method]);
     unlimited.limits = NULL;
@@ -185,9 +185,9 @@ static bool prepare(struct balancing *b, struct as_error *err)
         b->forward.graph = &b->forward_graph;
     }
     as_shares_init(&b->shares, b->forward.devices);
-    as_emit_open(&b->log, NULL, '[');
-    return AS_POOL_NEW(&b->pool, b->forward_device_of, b->forward.graph->nops, err) &&
-           AS_POOL_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
+    as_json_begin(&b->log, NULL, '[');
+    return AS_ARENA_NEW(&b->pool, b->forward_device_of, b->forward.graph->nops, err) &&
+           AS_ARENA_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
 }
 
 static bool run_round(struct balancing *b, int32_t *best_device_of, struct as_error *err)
@@ -198,10 +198,10 @@ static bool run_round(struct balancing *b, int32_t *best_device_of, struct as_er
     as_graph_follow(b->whole.graph, b->forward_device_of, b->device_of);
     if (!as_gauge_read(&b->gauge, b->device_of, &b->now, err))
         return as_fail_at(err, "round %" PRId64, b->round);
-    as_emit_open(&b->log, NULL, '{');
-    as_emit_string(&b->log, "experiment", experiment(b));
+    as_json_begin(&b->log, NULL, '{');
+    as_json_put_string(&b->log, "experiment", experiment(b));
     as_gauge_emit(&b->gauge, &b->now, &b->log);
-    as_emit_close(&b->log, '}');
+    as_json_end(&b->log, '}');
     if (is_best_yet(b)) {
         b->best = b->now;
         b->best_round = b->round;
@@ -229,27 +229,27 @@ static bool check_fit(const struct balancing *b, struct as_error *err)
                    as_bytes((double)limit).text);
 }
 
-static bool report(struct balancing *b, struct as_text *notes, struct as_text *measured,
+static bool report(struct balancing *b, struct as_strbuf *notes, struct as_strbuf *measured,
                    struct as_error *err)
 {
     const struct as_balance_options *o = b->options;
-    as_emit_close(&b->log, ']');
-    as_emit_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
-    as_emit_string(notes, "method",
+    as_json_end(&b->log, ']');
+    as_json_put_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
+    as_json_put_string(notes, "method",
                    as_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
-    as_emit_string(notes, "peaks_from", b->gauge.are_measured ? "measured" : "simulated");
-    as_emit_int(notes, "best_round", b->best_round);
-    as_emit_string(notes, "stopped", b->stopped);
-    as_emit_raw(notes, "rounds", as_text_string(&b->log), b->log.length);
+    as_json_put_string(notes, "peaks_from", b->gauge.are_measured ? "measured" : "simulated");
+    as_json_put_int(notes, "best_round", b->best_round);
+    as_json_put_string(notes, "stopped", b->stopped);
+    as_json_put_raw(notes, "rounds", as_strbuf_cstr(&b->log), b->log.length);
     if (b->gauge.are_measured) {
-        as_emit_string(measured, "command", o->measure_with);
+        as_json_put_string(measured, "command", o->measure_with);
         as_gauge_emit(&b->gauge, &b->best, measured);
     }
-    return as_text_ok(&b->log, err);
+    return as_strbuf_ok(&b->log, err);
 }
 
 bool as_balance(const struct as_placing *placing, const struct as_balance_options *options,
-                int32_t *device_of, struct as_text *notes, struct as_text *measured,
+                int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err)
 {
     const char *alg =
@@ -264,7 +264,7 @@ bool as_balance(const struct as_placing *placing, const struct as_balance_option
     ok = ok && check_fit(&b, err) && report(&b, notes, measured, err);
     as_gauge_free(&b.gauge);
     as_graph_free(&b.forward_graph);
-    as_text_free(&b.log);
-    as_pool_clear(&b.pool);
+    as_strbuf_free(&b.log);
+    as_mem_arena_clear(&b.pool);
     return ok;
 }

@@ -18,7 +18,7 @@ struct as_balance_options {
     double tolerance;                /* balanced: every peak lies this near its share */
     struct as_baechi_options start;  /* of w_inc */
     const char *measure_with;        /* a shell command; NULL to simulate */
-    const struct as_text *unplaced;  /* for it: the record's members, without a placement */
+    const struct as_strbuf *unplaced;  /* for it: the record's members, without a placement */
     const struct as_devices *actual; /* that rounds run on, if the placing aims lower; or NULL */
     const char *units_path;          /* of Pesto-Clu: where to save its units as CSV; or NULL */
 };
@@ -30,7 +30,7 @@ struct as_balance_options as_balance_defaults(enum as_balancer balancer);
  * the fastest. Fails with AS_NO_FIT if the command ran out of memory in every round, or measured a
  * peak over a limit in the best. Simulated peaks are the caller's to check. */
 bool as_balance(const struct as_placing *placing, const struct as_balance_options *options,
-                int32_t *device_of, struct as_text *notes, struct as_text *measured,
+                int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 bool as_components_find(struct as_components *c, const struct as_graph *graph,
-                        struct as_group_line *line, struct as_pool *pool, struct as_error *err)
+                        struct as_group_line *line, struct as_mem_arena *pool, struct as_error *err)
 {
     const int32_t ngroups = line->groups.count;
     int32_t *sets = as_sets_create(ngroups, NULL, pool, err), *order;
@@ -18,7 +18,7 @@ bool as_components_find(struct as_components *c, const struct as_graph *graph,
             as_sets_join(sets, a, b);
     }
     if (!sets || !as_groups_from_sets(&joined, sets, ngroups, pool, err) ||
-        !AS_POOL_NEW(pool, c->all, ngroups, err) || !AS_POOL_NEW(pool, order, ngroups, err))
+        !AS_ARENA_NEW(pool, c->all, ngroups, err) || !AS_ARENA_NEW(pool, order, ngroups, err))
         return false;
     for (; c->count < joined.count; c->count++)
         c->all[c->count].first = joined.start[c->count];
@@ -135,7 +135,7 @@ static void assign(const struct as_components *c, const struct as_component *com
 static int by_value(const void *left, const void *right)
 {
     const struct as_summand *a = left, *b = right;
-    return a->value != b->value ? AS_ORDER(a->value, b->value) : AS_ORDER(a->id, b->id);
+    return a->value != b->value ? AS_COMPARE(a->value, b->value) : AS_COMPARE(a->id, b->id);
 }
 
 /* Puts an item whose value has fallen back in its place. */

@@ -20,7 +20,7 @@ struct as_components {
 /* Finds what is connected within each device, by edges or by groups, and reorders the line so that
  * each is one stretch. They go in the pool. */
 bool as_components_find(struct as_components *components, const struct as_graph *graph,
-                        struct as_group_line *line, struct as_pool *pool, struct as_error *err);
+                        struct as_group_line *line, struct as_mem_arena *pool, struct as_error *err);
 
 /* Fills each device to within `tolerance` of its share of `total`, if it can. The last takes all
  * that is left. */

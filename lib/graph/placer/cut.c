@@ -40,9 +40,9 @@ static bool order_depth_first(struct as_group_line *line, const struct as_graph 
 {
     const int32_t count = line->groups.count;
     struct descent d = {graph, line};
-    struct as_pool scratch = {0};
+    struct as_mem_arena scratch = {0};
     const bool ok =
-        AS_POOL_NEW(&scratch, d.is_seen, count, err) && AS_POOL_NEW(&scratch, d.path, count, err);
+        AS_ARENA_NEW(&scratch, d.is_seen, count, err) && AS_ARENA_NEW(&scratch, d.path, count, err);
     for (int32_t root = 0, unfinished = count; ok && root < count; root++) {
         if (!d.is_seen[root])
             enter(&d, root);
@@ -54,18 +54,18 @@ static bool order_depth_first(struct as_group_line *line, const struct as_graph 
                 line->order[--unfinished] = d.path[--d.depth].group;
         }
     }
-    as_pool_clear(&scratch);
+    as_mem_arena_clear(&scratch);
     return ok;
 }
 
 bool as_group_line_create(struct as_group_line *line, const struct as_graph *graph,
                           const struct as_groups *groups, const int32_t *device_of,
-                          struct as_pool *pool, struct as_error *err)
+                          struct as_mem_arena *pool, struct as_error *err)
 {
     line->groups = *groups;
-    if (!AS_POOL_NEW(pool, line->order, groups->count, err) ||
-        !AS_POOL_NEW(pool, line->values, groups->count, err) ||
-        !AS_POOL_NEW(pool, line->device, groups->count, err))
+    if (!AS_ARENA_NEW(pool, line->order, groups->count, err) ||
+        !AS_ARENA_NEW(pool, line->values, groups->count, err) ||
+        !AS_ARENA_NEW(pool, line->device, groups->count, err))
         return false;
     for (int32_t group = 0; group < groups->count; group++) {
         line->values[group] = as_group_size(groups, group);

@@ -18,7 +18,7 @@ struct as_group_line {
  * goes in the pool. */
 bool as_group_line_create(struct as_group_line *line, const struct as_graph *graph,
                           const struct as_groups *groups, const int32_t *device_of,
-                          struct as_pool *pool, struct as_error *err);
+                          struct as_mem_arena *pool, struct as_error *err);
 
 void as_group_line_value_by_time(struct as_group_line *line, const struct as_graph *graph);
 

@@ -68,15 +68,15 @@ static void add_rows(struct as_program *p, const struct as_graph *g,
 
 /* The columns are each edge's x, each op's s, and w. */
 static bool formulate(struct as_program *p, const struct as_graph *g,
-                      const struct as_devices *devices, struct as_pool *pool, struct as_error *err)
+                      const struct as_devices *devices, struct as_mem_arena *pool, struct as_error *err)
 {
     const int32_t ncolumns = g->nedges + g->nops + 1, nentries = 5 * g->nedges + 2 * g->nops;
     struct op_rows *rows;
-    if (!AS_POOL_NEW(pool, rows, g->nops, err) || !AS_POOL_NEW(pool, p->rows, nentries, err) ||
-        !AS_POOL_NEW(pool, p->values, nentries, err) ||
-        !AS_POOL_NEW(pool, p->starts, ncolumns + 1, err) ||
-        !AS_POOL_NEW(pool, p->most, ncolumns, err) || !AS_POOL_NEW(pool, p->costs, ncolumns, err) ||
-        !AS_POOL_NEW(pool, p->least, g->nedges + 2 * g->nops, err))
+    if (!AS_ARENA_NEW(pool, rows, g->nops, err) || !AS_ARENA_NEW(pool, p->rows, nentries, err) ||
+        !AS_ARENA_NEW(pool, p->values, nentries, err) ||
+        !AS_ARENA_NEW(pool, p->starts, ncolumns + 1, err) ||
+        !AS_ARENA_NEW(pool, p->most, ncolumns, err) || !AS_ARENA_NEW(pool, p->costs, ncolumns, err) ||
+        !AS_ARENA_NEW(pool, p->least, g->nedges + 2 * g->nops, err))
         return false;
     add_rows(p, g, devices, rows);
     for (int32_t e = 0; e < g->nedges; e++) {
@@ -118,19 +118,19 @@ bool as_find_favourites(const struct as_graph *graph, const struct as_devices *d
                         double threshold, int32_t *favourite_of, double *objective_us,
                         struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_program program = {0};
     bool *is_chosen;
     double *x;
     const bool ok =
-        AS_POOL_NEW(&pool, is_chosen, graph->nops, err) &&
+        AS_ARENA_NEW(&pool, is_chosen, graph->nops, err) &&
         formulate(&program, graph, devices, &pool, err) &&
-        AS_POOL_NEW(&pool, x, program.ncolumns, err) &&
+        AS_ARENA_NEW(&pool, x, program.ncolumns, err) &&
         (as_simplex(&program, x, objective_us, err) || as_fail_at(err, "m-SCT's linear program"));
     if (ok) {
         choose(graph, x, threshold, is_chosen, favourite_of);
         *objective_us = round(*objective_us * 1e6) / 1e6; /* the rest is noise */
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

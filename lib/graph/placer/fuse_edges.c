@@ -2,7 +2,7 @@
  * that stays gets new arcs in their place, which join the queue. */
 #include "graph/placer/nodes.h"
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/random.h"
 
 #include <stdlib.h>
@@ -32,7 +32,7 @@ struct fusion {
     struct vertex *vertices;
     struct arc *arcs; /* in the order of their making, so they are the queue too */
     size_t room;
-    struct as_index pairs; /* numbers the arcs */
+    struct as_hash_index pairs; /* numbers the arcs */
 };
 
 static bool add_arc(struct fusion *f, int32_t from, int32_t to, struct as_error *err)
@@ -43,7 +43,7 @@ static bool add_arc(struct fusion *f, int32_t from, int32_t to, struct as_error 
     if (!arcs)
         return false;
     f->arcs = arcs;
-    if (!as_index_put(&f->pairs, as_mix((uint64_t)from << 32 | (uint64_t)to), &number, err))
+    if (!as_hash_index_put(&f->pairs, as_mix((uint64_t)from << 32 | (uint64_t)to), &number, err))
         return false;
     if (number < count)
         return true;
@@ -128,7 +128,7 @@ bool as_fuse_edges(const struct as_graph *g, const struct as_groups *groups,
         ok = add_arc(&f, g->edges[e].from, g->edges[e].to, err);
     for (int32_t arc = 0; ok && (size_t)arc < f.pairs.count; arc++)
         ok = try_arc(&f, arc, checks_disjoint_paths, err);
-    as_index_free(&f.pairs);
+    as_hash_index_free(&f.pairs);
     free(f.arcs);
     free(f.vertices);
     return ok;

@@ -67,14 +67,14 @@ static void sweep(struct sweep *s, int32_t ngroups, int32_t *sets)
 bool as_fuse_groups(const struct as_graph *graph, const struct as_groups *groups, int32_t *sets,
                     struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct sweep s = {graph, groups->of};
-    const bool ok = AS_POOL_NEW(&pool, s.groups, groups->count, err) &&
-                    AS_POOL_NEW(&pool, s.clear, groups->count, err) &&
-                    AS_POOL_NEW(&pool, s.waiting, graph->nops, err) &&
-                    AS_POOL_NEW(&pool, s.next_ready, graph->nops, err);
+    const bool ok = AS_ARENA_NEW(&pool, s.groups, groups->count, err) &&
+                    AS_ARENA_NEW(&pool, s.clear, groups->count, err) &&
+                    AS_ARENA_NEW(&pool, s.waiting, graph->nops, err) &&
+                    AS_ARENA_NEW(&pool, s.next_ready, graph->nops, err);
     if (ok)
         sweep(&s, groups->count, sets);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

@@ -1,7 +1,7 @@
 #include "graph/placer/gauge.h"
 
-#include "core/command.h"
-#include "core/emit.h"
+#include "core/shell.h"
+#include "core/json_writer.h"
 #include "core/framer.h"
 #include "graph/sim/placement.h"
 
@@ -22,16 +22,16 @@ static bool simulate(struct as_gauge *gauge, const int32_t *device_of,
 }
 
 static void write_question(const struct as_gauge *gauge, const int32_t *device_of,
-                           struct as_text *line)
+                           struct as_strbuf *line)
 {
     const struct as_placing *p = gauge->placing;
-    as_emit_open(line, NULL, '{');
-    as_text_add(line, as_text_string(gauge->unplaced), gauge->unplaced->length);
-    as_emit_open(line, "placement", '{');
-    as_emit_string(line, "alg", gauge->alg);
-    as_emit_string(line, "simulator", as_simulator_names[p->simulator]);
+    as_json_begin(line, NULL, '{');
+    as_strbuf_add(line, as_strbuf_cstr(gauge->unplaced), gauge->unplaced->length);
+    as_json_begin(line, "placement", '{');
+    as_json_put_string(line, "alg", gauge->alg);
+    as_json_put_string(line, "simulator", as_simulator_names[p->simulator]);
     as_placement_emit(p->graph, p->devices, device_of, line);
-    as_text_puts(line, "}}\n");
+    as_strbuf_puts(line, "}}\n");
 }
 
 static bool read_figures(const cJSON *figures, int32_t ndevices, struct as_gauge_reading *reading,
@@ -73,11 +73,11 @@ static bool read_answer(struct as_gauge *gauge, const cJSON *answer,
     return true;
 }
 
-static bool parse_answer(struct as_gauge *gauge, const struct as_text *text,
+static bool parse_answer(struct as_gauge *gauge, const struct as_strbuf *text,
                          struct as_gauge_reading *reading, struct as_error *err)
 {
     int64_t lines_before;
-    if (strspn(as_text_string(text), " \t\r\n") == text->length)
+    if (strspn(as_strbuf_cstr(text), " \t\r\n") == text->length)
         return as_fail(err, AS_BAD_INPUT,
                        "it printed nothing; it must print {\"peak_bytes\":[...]}");
     cJSON *answer = as_json_parse(text->data, text->length, &lines_before, err);
@@ -89,15 +89,15 @@ static bool parse_answer(struct as_gauge *gauge, const struct as_text *text,
 bool as_gauge_read(struct as_gauge *gauge, const int32_t *device_of,
                    struct as_gauge_reading *reading, struct as_error *err)
 {
-    struct as_text question = {0}, answer = {0};
+    struct as_strbuf question = {0}, answer = {0};
     reading->is_out_of_memory = false;
     if (!gauge->command)
         return simulate(gauge, device_of, reading, err);
     write_question(gauge, device_of, &question);
-    const bool ok = as_command_ask(gauge->command, &question, AS_MAX_RECORD_BYTES, &answer, err) &&
+    const bool ok = as_shell_run(gauge->command, &question, AS_MAX_RECORD_BYTES, &answer, err) &&
                     parse_answer(gauge, &answer, reading, err);
-    as_text_free(&question);
-    as_text_free(&answer);
+    as_strbuf_free(&question);
+    as_strbuf_free(&answer);
     return ok || as_fail_at(err, "--measure-with");
 }
 
@@ -107,13 +107,13 @@ void as_gauge_free(struct as_gauge *gauge)
 }
 
 void as_gauge_emit(const struct as_gauge *gauge, const struct as_gauge_reading *reading,
-                   struct as_text *out)
+                   struct as_strbuf *out)
 {
     if (reading->is_out_of_memory) {
-        as_emit_bool(out, "out_of_memory", true);
+        as_json_put_bool(out, "out_of_memory", true);
         return;
     }
     if (reading->step_us != AS_STEP_UNKNOWN)
-        as_emit_int(out, "step_us", reading->step_us);
-    as_emit_ints(out, "peak_bytes", reading->peak_bytes, (size_t)gauge->placing->devices->count);
+        as_json_put_int(out, "step_us", reading->step_us);
+    as_json_put_ints(out, "peak_bytes", reading->peak_bytes, (size_t)gauge->placing->devices->count);
 }

@@ -24,7 +24,7 @@ struct as_gauge_reading {
 struct as_gauge {
     const struct as_placing *placing;
     const char *command;            /* NULL to simulate */
-    const struct as_text *unplaced; /* for it: the record's members */
+    const struct as_strbuf *unplaced; /* for it: the record's members */
     const char *alg;                /* the same: what the placement is said to come from */
 
     bool has_peaks, are_measured; /* so far; all are of one kind */
@@ -37,6 +37,6 @@ void as_gauge_free(struct as_gauge *gauge);
 
 /* As members, in the form that a command gives them. */
 void as_gauge_emit(const struct as_gauge *gauge, const struct as_gauge_reading *reading,
-                   struct as_text *members);
+                   struct as_strbuf *members);
 
 #endif

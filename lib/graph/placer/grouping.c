@@ -15,11 +15,11 @@ struct as_demand as_group_demand(const struct as_graph *graph, const struct as_g
 }
 
 bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *groups,
-                struct as_pool *pool, struct as_error *err)
+                struct as_mem_arena *pool, struct as_error *err)
 {
     int32_t *sets = as_sets_create(g->nops, &g->groups, pool, err);
     struct as_demand *demands; /* at each set's root */
-    if (!sets || !AS_POOL_NEW(pool, demands, g->nops, err))
+    if (!sets || !AS_ARENA_NEW(pool, demands, g->nops, err))
         return false;
     for (int32_t group = 0; group < g->groups.count; group++)
         demands[g->groups.members[g->groups.start[group]]] = as_group_demand(g, &g->groups, group);
@@ -38,7 +38,7 @@ bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *group
 }
 
 bool as_grouper_run(const struct as_placing *placing, enum as_grouper grouper,
-                    struct as_groups *groups, struct as_pool *pool, struct as_error *err)
+                    struct as_groups *groups, struct as_mem_arena *pool, struct as_error *err)
 {
     *groups = placing->graph->groups;
     if (grouper == AS_GROUPER_TF)
@@ -46,7 +46,7 @@ bool as_grouper_run(const struct as_placing *placing, enum as_grouper grouper,
     if (!as_coplace(placing->graph, as_largest_limit(placing->devices), groups, pool, err))
         return false;
     if (groups->count < AS_MIN(placing->devices->count, placing->graph->groups.count))
-        as_notice(placing->observer,
+        as_warn(placing->observer,
                   "coplace joins a chain into one group, and leaves only %d for %d devices",
                   groups->count, placing->devices->count);
     return true;

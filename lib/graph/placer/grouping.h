@@ -11,11 +11,11 @@ extern const char *const as_grouper_names[];
 
 /* The groups go in the pool. Fewer groups than devices are worth a notice. */
 bool as_grouper_run(const struct as_placing *placing, enum as_grouper grouper,
-                    struct as_groups *groups, struct as_pool *pool, struct as_error *err);
+                    struct as_groups *groups, struct as_mem_arena *pool, struct as_error *err);
 
 /* `coplace`, joining no groups whose demand together would pass `bound`. */
 bool as_coplace(const struct as_graph *graph, int64_t bound, struct as_groups *groups,
-                struct as_pool *pool, struct as_error *err);
+                struct as_mem_arena *pool, struct as_error *err);
 
 /* The least that a device must hold for these ops: all their persistent bytes under the clock,
  * and one op's scratch and outputs. */

@@ -34,11 +34,11 @@ bool as_ledger_create(struct as_ledger *l, const struct as_placing *placing,
     const struct as_graph *g = nodes->graph;
     *l = (struct as_ledger){nodes, placing->devices, placing->simulator == AS_SIMULATOR_CLOCK,
                             reserves};
-    if (!AS_POOL_NEW(&l->pool, l->accounts, l->devices->count, err) ||
-        !AS_POOL_NEW(&l->pool, l->device_of_group, nodes->groups.count, err) ||
-        !AS_POOL_NEW(&l->pool, l->groups, nodes->groups.count, err) ||
-        !AS_POOL_NEW(&l->pool, l->tensors, g->noutputs, err) ||
-        !AS_POOL_NEW(&l->pool, l->replicas, g->ncarried, err))
+    if (!AS_ARENA_NEW(&l->pool, l->accounts, l->devices->count, err) ||
+        !AS_ARENA_NEW(&l->pool, l->device_of_group, nodes->groups.count, err) ||
+        !AS_ARENA_NEW(&l->pool, l->groups, nodes->groups.count, err) ||
+        !AS_ARENA_NEW(&l->pool, l->tensors, g->noutputs, err) ||
+        !AS_ARENA_NEW(&l->pool, l->replicas, g->ncarried, err))
         return false;
     for (int32_t d = 0; d < l->devices->count; d++)
         l->accounts[d].budget = budgets[d];
@@ -55,7 +55,7 @@ bool as_ledger_create(struct as_ledger *l, const struct as_placing *placing,
 
 void as_ledger_free(struct as_ledger *ledger)
 {
-    as_pool_clear(&ledger->pool);
+    as_mem_arena_clear(&ledger->pool);
 }
 
 struct as_replica *as_ledger_replica(const struct as_ledger *l, int32_t tensor, int32_t device)

@@ -40,7 +40,7 @@ struct as_ledger {
     struct as_ledger_tensor *tensors;
     struct as_replica *replicas;
     int32_t nreplicas, turn; /* the second counts the nodes that have run */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* `budgets` has one for each device. Free it after a failure too. */

@@ -11,17 +11,17 @@ struct lining {
     int32_t *path, *taken; /* the groups on the way, and how many sources each has had */
 };
 
-static bool link_groups(struct lining *l, struct as_pool *pool, struct as_error *err)
+static bool link_groups(struct lining *l, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = l->graph;
     const struct as_groups *groups = &g->groups;
     int32_t count = 0;
-    if (!AS_POOL_NEW(pool, l->start, groups->count + 1, err) ||
-        !AS_POOL_NEW(pool, l->sources, g->nedges, err) ||
-        !AS_POOL_NEW(pool, l->is_read, groups->count, err) ||
-        !AS_POOL_NEW(pool, l->place_of, groups->count, err) ||
-        !AS_POOL_NEW(pool, l->path, groups->count, err) ||
-        !AS_POOL_NEW(pool, l->taken, groups->count, err))
+    if (!AS_ARENA_NEW(pool, l->start, groups->count + 1, err) ||
+        !AS_ARENA_NEW(pool, l->sources, g->nedges, err) ||
+        !AS_ARENA_NEW(pool, l->is_read, groups->count, err) ||
+        !AS_ARENA_NEW(pool, l->place_of, groups->count, err) ||
+        !AS_ARENA_NEW(pool, l->path, groups->count, err) ||
+        !AS_ARENA_NEW(pool, l->taken, groups->count, err))
         return false;
     for (int32_t group = 0; group < groups->count; l->start[++group] = count)
         AS_EACH_MEMBER (m, groups, group)
@@ -81,17 +81,17 @@ static void line_up(struct lining *l, enum as_lineup_rule rule)
 }
 
 static bool create(const struct as_graph *whole, const struct as_graph *forward,
-                   struct as_groups *lineups, struct as_pool *pool, struct as_pool *scratch,
+                   struct as_groups *lineups, struct as_mem_arena *pool, struct as_mem_arena *scratch,
                    struct as_error *err)
 {
     struct lining l = {forward};
     int32_t *places;
-    if (!link_groups(&l, scratch, err) || !AS_POOL_NEW(scratch, places, forward->nops, err))
+    if (!link_groups(&l, scratch, err) || !AS_ARENA_NEW(scratch, places, forward->nops, err))
         return false;
     for (enum as_lineup_rule rule = 0; rule < AS_LINEUP_RULES; rule++) {
         struct as_groups *lineup = &lineups[rule];
         *lineup = (struct as_groups){forward->groups.count};
-        if (!AS_POOL_NEW(pool, lineup->of, whole->nops, err))
+        if (!AS_ARENA_NEW(pool, lineup->of, whole->nops, err))
             return false;
         line_up(&l, rule);
         for (int32_t v = 0; v < forward->nops; v++)
@@ -105,10 +105,10 @@ static bool create(const struct as_graph *whole, const struct as_graph *forward,
 }
 
 bool as_lineups_create(const struct as_graph *graph, struct as_groups lineups[AS_LINEUP_RULES],
-                       struct as_pool *pool, struct as_error *err)
+                       struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_graph forward = {0};
-    struct as_pool scratch = {0};
+    struct as_mem_arena scratch = {0};
     int32_t nbackward = 0;
     for (int32_t v = 0; v < graph->nops; v++)
         nbackward += graph->ops[v].is_backward;
@@ -116,7 +116,7 @@ bool as_lineups_create(const struct as_graph *graph, struct as_groups lineups[AS
     bool ok = (!has_both || as_graph_forward(graph, &forward, err)) &&
               create(graph, has_both ? &forward : graph, lineups, pool, &scratch, err);
     as_graph_free(&forward);
-    as_pool_clear(&scratch);
+    as_mem_arena_clear(&scratch);
     return ok;
 }
 
@@ -146,14 +146,14 @@ static void follow_program(const struct as_graph *g, const struct as_groups *lin
 }
 
 bool as_lineup_for_stages(const struct as_graph *g, const struct as_groups *lineup,
-                          const bool *may_begin, struct as_groups *merged, struct as_pool *pool,
+                          const bool *may_begin, struct as_groups *merged, struct as_mem_arena *pool,
                           struct as_error *err)
 {
     int32_t *bans, *merged_place;
     *merged = (struct as_groups){0};
-    if (!AS_POOL_NEW(pool, bans, lineup->count + 1, err) ||
-        !AS_POOL_NEW(pool, merged_place, lineup->count, err) ||
-        !AS_POOL_NEW(pool, merged->of, g->nops, err))
+    if (!AS_ARENA_NEW(pool, bans, lineup->count + 1, err) ||
+        !AS_ARENA_NEW(pool, merged_place, lineup->count, err) ||
+        !AS_ARENA_NEW(pool, merged->of, g->nops, err))
         return false;
     for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
         if (as_edge_is_forward(g, edge))

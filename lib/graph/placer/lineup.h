@@ -17,13 +17,13 @@ enum as_lineup_rule {
 
 /* A lineup has the form of groups, numbered by their places in the row. All go in the pool. */
 bool as_lineups_create(const struct as_graph *graph, struct as_groups lineups[AS_LINEUP_RULES],
-                       struct as_pool *pool, struct as_error *err);
+                       struct as_mem_arena *pool, struct as_error *err);
 
 /* Merges places until a pipeline may be cut between any two: no forward edge runs against the row.
  * `may_begin` is NULL, or marks the only ops that a stage may begin with; then the stages must also
  * follow the order of the input, as a program's do. */
 bool as_lineup_for_stages(const struct as_graph *graph, const struct as_groups *lineup,
-                          const bool *may_begin, struct as_groups *merged, struct as_pool *pool,
+                          const bool *may_begin, struct as_groups *merged, struct as_mem_arena *pool,
                           struct as_error *err);
 
 #endif

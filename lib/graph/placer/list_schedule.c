@@ -297,20 +297,20 @@ static int by_falling_speed(const void *left, const void *right, void *context)
 {
     const double *speeds = ((const struct scheduler *)context)->devices->speeds;
     const int32_t a = *(const int32_t *)left, b = *(const int32_t *)right;
-    return speeds && speeds[a] != speeds[b] ? AS_ORDER(speeds[b], speeds[a]) : AS_ORDER(a, b);
+    return speeds && speeds[a] != speeds[b] ? AS_COMPARE(speeds[b], speeds[a]) : AS_COMPARE(a, b);
 }
 
-static bool prepare(struct scheduler *s, struct as_pool *pool, struct as_error *err)
+static bool prepare(struct scheduler *s, struct as_mem_arena *pool, struct as_error *err)
 {
     const int32_t nnodes = s->graph->nops, ndevices = s->devices->count;
     struct offer *offers;
     s->width = AS_MIN(AS_MAX(EFFORT / nnodes / ndevices, NARROWEST_WINDOW), nnodes);
     const int32_t nslots = AS_MIN(s->width + ndevices, nnodes);
-    if (!AS_POOL_NEW(pool, s->units, ndevices, err) ||
-        !AS_POOL_NEW(pool, s->by_speed, ndevices, err) ||
-        !AS_POOL_NEW(pool, s->waiting, nnodes, err) || !AS_POOL_NEW(pool, s->end_us, nnodes, err) ||
-        !AS_POOL_NEW(pool, s->backlog, nnodes, err) || !AS_POOL_NEW(pool, s->window, nslots, err) ||
-        !AS_POOL_NEW(pool, offers, nslots * ndevices, err))
+    if (!AS_ARENA_NEW(pool, s->units, ndevices, err) ||
+        !AS_ARENA_NEW(pool, s->by_speed, ndevices, err) ||
+        !AS_ARENA_NEW(pool, s->waiting, nnodes, err) || !AS_ARENA_NEW(pool, s->end_us, nnodes, err) ||
+        !AS_ARENA_NEW(pool, s->backlog, nnodes, err) || !AS_ARENA_NEW(pool, s->window, nslots, err) ||
+        !AS_ARENA_NEW(pool, offers, nslots * ndevices, err))
         return false;
     for (int32_t slot = 0; slot < nslots; slot++)
         s->window[slot].offers = &offers[slot * ndevices];

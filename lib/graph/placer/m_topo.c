@@ -85,7 +85,7 @@ bool as_m_topo(struct as_ledger *ledger, double stretch, struct as_error *err)
     const int32_t last = ledger->devices->count - 1;
     int32_t *first_of, d = 0;
     int64_t used = 0;
-    if (!AS_POOL_NEW(&ledger->pool, first_of, nodes->groups.count, err))
+    if (!AS_ARENA_NEW(&ledger->pool, first_of, nodes->groups.count, err))
         return false;
     for (int32_t rank = g->nops; rank-- > 0;)
         first_of[nodes->groups.of[g->order[rank]]] = g->order[rank];

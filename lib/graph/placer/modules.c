@@ -1,6 +1,6 @@
 #include "graph/placer/modules.h"
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/random.h"
 
 #include <fnmatch.h>
@@ -32,13 +32,13 @@ static size_t match(const char *pattern, const char *module)
     }
 }
 
-static bool find_parents(const struct as_graph *g, struct as_index *parents, struct as_error *err)
+static bool find_parents(const struct as_graph *g, struct as_hash_index *parents, struct as_error *err)
 {
     uint32_t ignored;
     for (int32_t v = 0; v < g->nops; v++) {
         const char *module = g->ops[v].module;
         for (const char *dot = module ? strchr(module, '.') : NULL; dot; dot = strchr(dot + 1, '.'))
-            if (!as_index_put(parents, as_hash_bytes(module, (size_t)(dot - module)), &ignored,
+            if (!as_hash_index_put(parents, as_hash_bytes(module, (size_t)(dot - module)), &ignored,
                               err))
                 return false;
     }
@@ -47,11 +47,11 @@ static bool find_parents(const struct as_graph *g, struct as_index *parents, str
 
 /* How much of the path names what is kept whole; 0 for the glue between modules. */
 static size_t kept_part(const char *module, const struct as_list *patterns,
-                        const struct as_index *parents, bool *has_matched)
+                        const struct as_hash_index *parents, bool *has_matched)
 {
     uint32_t ignored;
     size_t length = strlen(module);
-    bool is_kept = !as_index_get(parents, as_hash_bytes(module, length), &ignored);
+    bool is_kept = !as_hash_index_get(parents, as_hash_bytes(module, length), &ignored);
     for (size_t p = 0; p < patterns->count; p++) {
         const size_t matched = match(patterns->items[p], module);
         if (matched > 0) {
@@ -75,26 +75,26 @@ static bool refuse_pattern(const struct as_graph *g, const char *pattern, struct
 
 bool *as_keep_modules(struct as_graph *g, const struct as_list *patterns, struct as_error *err)
 {
-    struct as_index parents = {0}, kept = {0};
+    struct as_hash_index parents = {0}, kept = {0};
     int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err), *an_op_of;
     bool *is_kept, *has_matched;
-    bool ok = sets && AS_POOL_NEW(&g->pool, is_kept, g->nops, err) &&
-              AS_POOL_NEW(&g->pool, an_op_of, g->nops, err) &&
-              AS_POOL_NEW(&g->pool, has_matched, patterns->count, err) &&
+    bool ok = sets && AS_ARENA_NEW(&g->pool, is_kept, g->nops, err) &&
+              AS_ARENA_NEW(&g->pool, an_op_of, g->nops, err) &&
+              AS_ARENA_NEW(&g->pool, has_matched, patterns->count, err) &&
               find_parents(g, &parents, err);
     for (int32_t v = 0; ok && v < g->nops; v++) {
         const char *module = g->ops[v].module;
         const size_t length = module ? kept_part(module, patterns, &parents, has_matched) : 0;
         const size_t known = kept.count;
         uint32_t number;
-        if (length == 0 || !(ok = as_index_put(&kept, as_hash_bytes(module, length), &number, err)))
+        if (length == 0 || !(ok = as_hash_index_put(&kept, as_hash_bytes(module, length), &number, err)))
             continue;
         an_op_of[number] = as_sets_join(sets, v, number < known ? an_op_of[number] : v);
         is_kept[v] = true;
     }
     for (size_t p = 0; ok && p < patterns->count; p++)
         ok = has_matched[p] || refuse_pattern(g, patterns->items[p], err);
-    as_index_free(&parents);
-    as_index_free(&kept);
+    as_hash_index_free(&parents);
+    as_hash_index_free(&kept);
     return ok && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err) ? is_kept : NULL;
 }

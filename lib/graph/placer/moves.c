@@ -4,16 +4,16 @@ struct as_moved {
     int32_t op, from;
 };
 
-bool as_mover_prepare(struct as_mover *m, struct as_pool *pool, struct as_error *err)
+bool as_mover_prepare(struct as_mover *m, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = m->graph;
     /* In a pipeline, a backward op that no group binds stays with the op that it follows. */
     m->units = m->shape == AS_ANY_SHAPE ? &g->groups : m->lineups;
-    return AS_POOL_NEW(pool, m->device_of, g->nops, err) &&
-           AS_POOL_NEW(pool, m->moved, g->nops, err) &&
-           AS_POOL_NEW(pool, m->has_moved, g->nops, err) &&
-           AS_POOL_NEW(pool, m->borders, 2 * g->ncarried, err) &&
-           AS_POOL_NEW(pool, m->frontier, g->groups.count, err);
+    return AS_ARENA_NEW(pool, m->device_of, g->nops, err) &&
+           AS_ARENA_NEW(pool, m->moved, g->nops, err) &&
+           AS_ARENA_NEW(pool, m->has_moved, g->nops, err) &&
+           AS_ARENA_NEW(pool, m->borders, 2 * g->ncarried, err) &&
+           AS_ARENA_NEW(pool, m->frontier, g->groups.count, err);
 }
 
 static int32_t below(struct as_mover *m, int32_t bound)

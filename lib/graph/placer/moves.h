@@ -30,7 +30,7 @@ struct as_mover {
 };
 
 /* Set the fields down to `random` first. `device_of` is then the caller's to fill. */
-bool as_mover_prepare(struct as_mover *mover, struct as_pool *pool, struct as_error *err);
+bool as_mover_prepare(struct as_mover *mover, struct as_mem_arena *pool, struct as_error *err);
 
 /* False if it changed nothing. */
 bool as_mover_propose(struct as_mover *mover);

@@ -30,8 +30,8 @@ static bool draft_nodes(struct as_nodes *nodes, const struct as_graph *g, struct
     struct as_draft draft = {0};
     int32_t *noutputs;
     int64_t *zeros;
-    if (!AS_POOL_NEW(&nodes->pool, noutputs, parts->count, err) ||
-        !AS_POOL_NEW(&nodes->pool, zeros, g->noutputs, err))
+    if (!AS_ARENA_NEW(&nodes->pool, noutputs, parts->count, err) ||
+        !AS_ARENA_NEW(&nodes->pool, zeros, g->noutputs, err))
         return false;
     for (int32_t t = 0; t < g->noutputs; t++)
         if (tensors[t].position != INSIDE)
@@ -74,7 +74,7 @@ static bool size_nodes(struct as_nodes *nodes, const struct as_graph *g, struct 
     struct as_graph *fused = &nodes->fused;
     const int32_t *node_of = nodes->parts.of;
     int64_t *live;
-    if (!AS_POOL_NEW(&nodes->pool, live, fused->nops, err))
+    if (!AS_ARENA_NEW(&nodes->pool, live, fused->nops, err))
         return false;
     for (int32_t n = 0; n < fused->nops; n++)
         fused->ops[n].time_us = 0;
@@ -101,7 +101,7 @@ static bool size_nodes(struct as_nodes *nodes, const struct as_graph *g, struct 
 static bool contract(struct as_nodes *nodes, const struct as_graph *g, struct as_error *err)
 {
     struct tensor *tensors;
-    if (!AS_POOL_NEW(&nodes->pool, tensors, g->noutputs, err))
+    if (!AS_ARENA_NEW(&nodes->pool, tensors, g->noutputs, err))
         return false;
     trace_tensors(g, nodes->parts.of, tensors);
     nodes->graph = &nodes->fused;
@@ -124,7 +124,7 @@ static bool group_nodes(struct as_nodes *nodes, const struct as_groups *groups,
 static bool rank_nodes(struct as_nodes *nodes, int32_t nops, struct as_error *err)
 {
     const struct as_groups *parts = &nodes->parts;
-    if (!AS_POOL_NEW(&nodes->pool, nodes->with_rank, nops, err))
+    if (!AS_ARENA_NEW(&nodes->pool, nodes->with_rank, nops, err))
         return false;
     for (int32_t n = 0; n < parts->count; n++) {
         nodes->rank_of[n] = nodes->rank_of[parts->members[parts->start[n]]];
@@ -139,7 +139,7 @@ bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
 {
     *nodes = (struct as_nodes){graph};
     int32_t *sets = as_sets_create(graph->nops, NULL, &nodes->pool, err);
-    if (!sets || !AS_POOL_NEW(&nodes->pool, nodes->rank_of, graph->nops, err))
+    if (!sets || !AS_ARENA_NEW(&nodes->pool, nodes->rank_of, graph->nops, err))
         return false;
     for (int32_t v = 0; v < graph->nops; v++)
         nodes->rank_of[v] = graph->ops[v].rank;
@@ -156,5 +156,5 @@ bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
 void as_nodes_free(struct as_nodes *nodes)
 {
     as_graph_free(&nodes->fused);
-    as_pool_clear(&nodes->pool);
+    as_mem_arena_clear(&nodes->pool);
 }

@@ -12,7 +12,7 @@ struct as_nodes {
     struct as_groups parts;       /* of ops: those of each node */
     int32_t *rank_of, *with_rank; /* a node's rank among the ops, for ties; and the reverse */
     struct as_graph fused;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Borrows the graph. Free them after a failure too. */

@@ -36,13 +36,13 @@ struct coarsening {
 static int by_ends(const void *left, const void *right)
 {
     const struct arc *a = left, *b = right;
-    return a->from != b->from ? AS_ORDER(a->from, b->from) : AS_ORDER(a->to, b->to);
+    return a->from != b->from ? AS_COMPARE(a->from, b->from) : AS_COMPARE(a->to, b->to);
 }
 
 static int by_falling_bytes(const void *left, const void *right)
 {
     const struct arc *a = left, *b = right;
-    return a->bytes != b->bytes ? AS_ORDER(b->bytes, a->bytes) : by_ends(a, b);
+    return a->bytes != b->bytes ? AS_COMPARE(b->bytes, a->bytes) : by_ends(a, b);
 }
 
 /* Drops the arcs within a cluster, adds up parallel ones, and counts each cluster's. */
@@ -157,24 +157,24 @@ static void coarsen(struct coarsening *c, const struct as_graph *g, int32_t most
 }
 
 bool as_pesto_coarsen(const struct as_graph *g, int32_t most, struct as_groups *clusters,
-                      struct as_pool *pool, struct as_error *err)
+                      struct as_mem_arena *pool, struct as_error *err)
 {
-    struct as_pool scratch = {0};
+    struct as_mem_arena scratch = {0};
     struct coarsening c = {.count = g->nops, .narcs = g->nedges};
     c.sets = as_sets_create(g->nops, NULL, &scratch, err);
-    bool ok = c.sets && AS_POOL_NEW(&scratch, c.clusters, g->nops, err) &&
-              AS_POOL_NEW(&scratch, c.queue, g->nops, err) &&
-              AS_POOL_NEW(&scratch, c.arcs, g->nedges, err) &&
-              AS_POOL_NEW(&scratch, c.heaviest, g->nedges, err);
+    bool ok = c.sets && AS_ARENA_NEW(&scratch, c.clusters, g->nops, err) &&
+              AS_ARENA_NEW(&scratch, c.queue, g->nops, err) &&
+              AS_ARENA_NEW(&scratch, c.arcs, g->nedges, err) &&
+              AS_ARENA_NEW(&scratch, c.heaviest, g->nedges, err);
     if (ok)
         coarsen(&c, g, most);
     ok = ok && as_groups_from_sets(clusters, c.sets, g->nops, pool, err);
-    as_pool_clear(&scratch);
+    as_mem_arena_clear(&scratch);
     return ok;
 }
 
 static bool unite(const struct as_graph *g, const struct as_groups *clusters,
-                  struct as_groups *units, struct as_pool *pool, struct as_error *err)
+                  struct as_groups *units, struct as_mem_arena *pool, struct as_error *err)
 {
     int32_t *sets = as_sets_create(g->nops, clusters, pool, err);
     for (int32_t v = 0; sets && v < g->nops; v++)
@@ -182,7 +182,7 @@ static bool unite(const struct as_graph *g, const struct as_groups *clusters,
     return sets && as_groups_from_sets(units, sets, g->nops, pool, err);
 }
 
-bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, struct as_pool *pool,
+bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     struct as_groups clusters, units;
@@ -192,7 +192,7 @@ bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, stru
         !unite(g, &clusters, &units, pool, err) ||
         !as_group_line_create(&of_clusters, g, &clusters, NULL, pool, err) ||
         !as_group_line_create(line, g, &units, NULL, pool, err) ||
-        !AS_POOL_NEW(pool, stands, units.count, err))
+        !AS_ARENA_NEW(pool, stands, units.count, err))
         return false;
     for (int32_t i = 0, length = 0; i < clusters.count; i++) {
         const int32_t unit = units.of[clusters.members[clusters.start[of_clusters.order[i]]]];
@@ -207,24 +207,24 @@ bool as_pesto_save(const struct as_group_line *line, const struct as_graph *whol
                    struct as_error *err)
 {
     const struct as_groups *units = &line->groups;
-    struct as_text csv = {0};
+    struct as_strbuf csv = {0};
     int32_t *position;
     if (!AS_NEW(position, whole->nops, err))
         return false;
     for (int32_t v = 0, copy = 0; v < whole->nops; v++)
         if (!whole->ops[v].is_backward)
             position[copy++] = v;
-    as_text_puts(&csv, "op_nums,op_ids,colocation_group\n");
+    as_strbuf_puts(&csv, "op_nums,op_ids,colocation_group\n");
     for (int32_t i = 0; i < units->count; i++) {
         const int32_t unit = line->order[i];
-        as_text_printf(&csv, "%d,\"{", as_group_size(units, unit));
+        as_strbuf_printf(&csv, "%d,\"{", as_group_size(units, unit));
         AS_EACH_MEMBER (m, units, unit)
-            as_text_printf(&csv, "%s%d", m > units->start[unit] ? ", " : "",
+            as_strbuf_printf(&csv, "%s%d", m > units->start[unit] ? ", " : "",
                            position[units->members[m]]);
-        as_text_printf(&csv, "}\",%d\n", i);
+        as_strbuf_printf(&csv, "}\",%d\n", i);
     }
     const bool ok = as_file_save(path, &csv, err);
-    as_text_free(&csv);
+    as_strbuf_free(&csv);
     free(position);
     return ok;
 }

@@ -11,12 +11,12 @@ enum { AS_PESTO_CLUSTERS = 200 };
  * rounds achieve little, as around a hub, which takes in one neighbour in each. They go in the
  * pool. */
 bool as_pesto_coarsen(const struct as_graph *graph, int32_t most, struct as_groups *clusters,
-                      struct as_pool *pool, struct as_error *err);
+                      struct as_mem_arena *pool, struct as_error *err);
 
 /* Lines up the units: clusters, joined where they share a group. Each stands where its first
  * cluster would. */
 bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *graph,
-                      struct as_pool *pool, struct as_error *err);
+                      struct as_mem_arena *pool, struct as_error *err);
 
 /* As CSV. The units are of the forward ops of `whole`, and the file has their positions in it. */
 bool as_pesto_save(const struct as_group_line *line, const struct as_graph *whole, const char *path,

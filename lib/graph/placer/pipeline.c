@@ -18,14 +18,14 @@ struct cutting {
 };
 
 /* A tensor crosses every cut between the first place that makes or reads it and the last. */
-static bool weigh_tensors(struct cutting *c, struct as_pool *pool, struct as_error *err)
+static bool weigh_tensors(struct cutting *c, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = c->sim->graph;
     const int32_t *place_of = c->lineup->of;
     struct span {
         int32_t first, last;
     } * spans;
-    if (!AS_POOL_NEW(pool, spans, g->noutputs, err))
+    if (!AS_ARENA_NEW(pool, spans, g->noutputs, err))
         return false;
     for (int32_t t = 0; t < g->noutputs; t++)
         spans[t] = (struct span){place_of[g->outputs[t].op], place_of[g->outputs[t].op]};
@@ -44,17 +44,17 @@ static bool weigh_tensors(struct cutting *c, struct as_pool *pool, struct as_err
     return true;
 }
 
-static bool prepare(struct cutting *c, struct as_pool *pool, struct as_error *err)
+static bool prepare(struct cutting *c, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = c->sim->graph;
     const size_t cells = (size_t)c->ndevices * (size_t)c->ncuts;
-    if (!AS_POOL_NEW(pool, c->work_us, c->ncuts, err) ||
-        !AS_POOL_NEW(pool, c->resident, c->ncuts, err) ||
-        !AS_POOL_NEW(pool, c->crossing_us[AS_INTRA], c->ncuts, err) ||
-        !AS_POOL_NEW(pool, c->crossing_us[AS_INTER], c->ncuts, err) ||
-        !AS_POOL_NEW(pool, c->earliest, cells, err) || !AS_POOL_NEW(pool, c->begin, cells, err) ||
-        !AS_POOL_NEW(pool, c->window, c->ncuts, err) ||
-        !AS_POOL_NEW(pool, c->cuts, c->ndevices + 1, err) || !weigh_tensors(c, pool, err))
+    if (!AS_ARENA_NEW(pool, c->work_us, c->ncuts, err) ||
+        !AS_ARENA_NEW(pool, c->resident, c->ncuts, err) ||
+        !AS_ARENA_NEW(pool, c->crossing_us[AS_INTRA], c->ncuts, err) ||
+        !AS_ARENA_NEW(pool, c->crossing_us[AS_INTER], c->ncuts, err) ||
+        !AS_ARENA_NEW(pool, c->earliest, cells, err) || !AS_ARENA_NEW(pool, c->begin, cells, err) ||
+        !AS_ARENA_NEW(pool, c->window, c->ncuts, err) ||
+        !AS_ARENA_NEW(pool, c->cuts, c->ndevices + 1, err) || !weigh_tensors(c, pool, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
         c->work_us[c->lineup->of[v] + 1] += as_op_base_us(c->sim->devices, &g->ops[v]);
@@ -154,7 +154,7 @@ bool as_pipeline_cut(struct as_simulation *sim, const struct as_groups *lineup, 
                      int32_t *device_of, struct as_error *err)
 {
     struct cutting c = {sim, lineup, lineup->count + 1, sim->devices->count};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     const int64_t began = sim->steps;
     int64_t least_us = 1;
     bool ok = prepare(&c, &pool, err);
@@ -168,6 +168,6 @@ bool as_pipeline_cut(struct as_simulation *sim, const struct as_groups *lineup, 
             break;
         rule_out(&c, fmax(2 * spent - 1, 0));
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* The as-place stage. */
 #include "graph/placer/agenda.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/file.h"
 #include "core/machine.h"
 #include "core/stage.h"
@@ -24,7 +24,7 @@ struct job {
     const bool *in_kept_module;
     const char *units_path;
     int32_t *device_of;
-    struct as_text notes, measured;
+    struct as_strbuf notes, measured;
 };
 
 static bool open_job(struct job *job, const struct placing_run *run, const struct as_stage *stage,
@@ -39,18 +39,18 @@ static bool open_job(struct job *job, const struct placing_run *run, const struc
            (!o->keep_modules ||
             (job->in_kept_module = as_keep_modules(g, &run->agenda.kept_modules, err))) &&
            (!run->agenda.pesto_dir ||
-            (job->units_path = as_pool_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
+            (job->units_path = as_mem_arena_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
                                               run->agenda.pesto_dir, stage->records))) &&
-           AS_POOL_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
+           AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
 }
 
 static bool place_by_search(struct job *job, struct as_graph_search_options search,
                             struct as_error *err)
 {
     search.may_begin = job->in_kept_module;
-    as_emit_string(&job->notes, "objective", as_objective_names[search.objective]);
+    as_json_put_string(&job->notes, "objective", as_objective_names[search.objective]);
     if (search.in_stages)
-        as_emit_bool(&job->notes, "stages", true);
+        as_json_put_bool(&job->notes, "stages", true);
     return as_graph_search(&job->placing, &search, job->device_of, err);
 }
 
@@ -64,19 +64,19 @@ static bool place_by_baechi(struct job *job, const struct as_baechi_options *bae
     const bool follows = job->options->only_forward && as_graph_has_backward(&job->graph);
     placing.graph = follows ? &forward : placing.graph;
     bool ok = (!follows || (as_graph_forward(&job->graph, &forward, err) &&
-                            AS_POOL_NEW(&forward.pool, device_of, forward.nops, err))) &&
+                            AS_ARENA_NEW(&forward.pool, device_of, forward.nops, err))) &&
               as_baechi_place(&placing, baechi, device_of, &facts, err);
     if (ok && follows)
         as_graph_follow(&job->graph, device_of, job->device_of);
     as_graph_free(&forward);
     if (!ok)
         return false;
-    as_emit_string(&job->notes, "grouper", as_grouper_names[baechi->grouper]);
-    as_emit_string(&job->notes, "placer_type", as_placer_type_names[baechi->placer_type]);
-    as_emit_int(&job->notes, "groups", facts.groups);
-    as_emit_int(&job->notes, "placed_nodes", facts.placed_nodes);
+    as_json_put_string(&job->notes, "grouper", as_grouper_names[baechi->grouper]);
+    as_json_put_string(&job->notes, "placer_type", as_placer_type_names[baechi->placer_type]);
+    as_json_put_int(&job->notes, "groups", facts.groups);
+    as_json_put_int(&job->notes, "placed_nodes", facts.placed_nodes);
     if (!isnan(facts.lp_objective_us))
-        as_emit_real(&job->notes, "lp_objective_us", facts.lp_objective_us);
+        as_json_put_real(&job->notes, "lp_objective_us", facts.lp_objective_us);
     return true;
 }
 
@@ -105,36 +105,36 @@ static bool check_fit(const struct job *job, const struct as_placer *placer, str
 }
 
 static void emit_attempt(const struct as_place_options *o, const struct as_placer *placer,
-                         struct as_text *out)
+                         struct as_strbuf *out)
 {
-    as_emit_string(out, "alg", placer->name);
-    as_emit_string(out, "label", placer->label);
-    as_emit_string(out, "simulator", as_simulator_names[o->simulator]);
+    as_json_put_string(out, "alg", placer->name);
+    as_json_put_string(out, "label", placer->label);
+    as_json_put_string(out, "simulator", as_simulator_names[o->simulator]);
 }
 
 static bool add_placement(struct job *job, const struct as_placer *placer, struct as_record *record,
                           struct as_error *err)
 {
     const double began = as_now();
-    struct as_text members = {0};
-    as_text_cut(&job->notes, 0);
-    as_text_cut(&job->measured, 0);
+    struct as_strbuf members = {0};
+    as_strbuf_truncate(&job->notes, 0);
+    as_strbuf_truncate(&job->measured, 0);
     if (!(placer->family == AS_BY_SEARCH ? place_by_search(job, placer->search, err)
           : placer->family == AS_BY_BAECHI
               ? place_by_baechi(job, &placer->baechi, err)
               : place_by_balancing(job, placer->balance, record, err)) ||
-        !check_fit(job, placer, err) || !as_text_ok(&job->notes, err))
+        !check_fit(job, placer, err) || !as_strbuf_ok(&job->notes, err))
         return false;
     emit_attempt(job->options, placer, &members);
-    as_emit_real(&members, "seconds", round((as_now() - began) * 1e6) / 1e6);
+    as_json_put_real(&members, "seconds", round((as_now() - began) * 1e6) / 1e6);
     if (job->options->keep_modules)
-        as_emit_string(&members, "keep_modules", job->options->keep_modules);
-    as_emit_raw(&members, NULL, job->notes.data, job->notes.length);
+        as_json_put_string(&members, "keep_modules", job->options->keep_modules);
+    as_json_put_raw(&members, NULL, job->notes.data, job->notes.length);
     as_placement_emit(&job->graph, job->actual, job->device_of, &members);
     as_record_set_members(record, "placement", &members);
     if (job->measured.length > 0)
         as_record_set_members(record, "measured", &job->measured);
-    as_text_free(&members);
+    as_strbuf_free(&members);
     return true;
 }
 
@@ -152,17 +152,17 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     for (const struct as_placer *p = agenda->placers; ok && p < agenda->placers + agenda->count;
          p++) {
         if (!is_open || !add_placement(&job, p, record, &why)) {
-            struct as_text details = {0}; /* so that a report can count it against the algorithm */
+            struct as_strbuf details = {0}; /* so that a report can count it against the algorithm */
             emit_attempt(run->options, p, &details);
             as_devices_emit(&agenda->devices, &details);
             as_stage_fail(stage, record, &why, &details);
-            as_text_free(&details);
+            as_strbuf_free(&details);
         }
         ok = as_record_write(record, out, err);
-        as_text_cut(&record->text, unplaced);
+        as_strbuf_truncate(&record->text, unplaced);
     }
-    as_text_free(&job.notes);
-    as_text_free(&job.measured);
+    as_strbuf_free(&job.notes);
+    as_strbuf_free(&job.measured);
     as_graph_free(&job.graph);
     return ok;
 }
@@ -178,7 +178,7 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
               (!run.agenda.pesto_dir || as_make_folders(run.agenda.pesto_dir, err)) &&
               as_stage_run(&stage, options->input, answer, &run, out, err);
     if (ok && stage.failures > 1 && !run.has_read_a_record)
-        as_notice(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
+        as_warn(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
                   stage.input.name);
     *failures = stage.failures;
     as_agenda_free(&run.agenda);

@@ -53,16 +53,16 @@ static bool check_groups(const struct as_placing *placing, struct as_error *err)
         return true;
 
     const int32_t size = as_group_size(&g->groups, largest);
-    struct as_text words = {0};
-    as_text_puts(&words, size > 1 ? "the colocation group of " : "op ");
+    struct as_strbuf words = {0};
+    as_strbuf_puts(&words, size > 1 ? "the colocation group of " : "op ");
     as_graph_name_ops(g, g->groups.members + g->groups.start[largest], (size_t)size, &words);
-    as_text_printf(&words, " needs at least %s, which is %s over the largest device's %s",
+    as_strbuf_printf(&words, " needs at least %s, which is %s over the largest device's %s",
                    as_bytes((double)most).text, as_bytes((double)(most - limit)).text,
                    as_bytes((double)limit).text);
     if (too_large > 1)
-        as_text_printf(&words, "; it is the largest of %d that fit no device", too_large);
-    as_error_set(err, AS_NO_FIT, "%s", as_text_string(&words));
-    as_text_free(&words);
+        as_strbuf_printf(&words, "; it is the largest of %d that fit no device", too_large);
+    as_error_set(err, AS_NO_FIT, "%s", as_strbuf_cstr(&words));
+    as_strbuf_free(&words);
     return false;
 }
 

@@ -32,7 +32,7 @@ struct search {
     int nrunners;
     int32_t *trial;
     size_t size; /* of a placement, in bytes */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* A small graph is done long before the cap, which rises slowly for the large ones. */
@@ -67,9 +67,9 @@ static bool prepare(struct search *s, struct as_error *err)
     bool ok = as_simulation_create(&s->sim, g, devices, s->placing->simulator, err) &&
               as_lineups_create(g, s->lineups, &s->pool, err) &&
               as_walker_prepare(&s->walker, &s->pool, err) &&
-              AS_POOL_NEW(&s->pool, s->trial, g->nops, err);
+              AS_ARENA_NEW(&s->pool, s->trial, g->nops, err);
     for (int r = 0; ok && r < RUNNERS; r++)
-        ok = AS_POOL_NEW(&s->pool, s->runners[r].device_of, g->nops, err);
+        ok = AS_ARENA_NEW(&s->pool, s->runners[r].device_of, g->nops, err);
     for (int32_t l = 0; ok && o->in_stages && l < s->nlineups; l++)
         ok = as_lineup_for_stages(g, &s->lineups[l], o->may_begin, &s->stageable[l], &s->pool, err);
     return ok;
@@ -132,7 +132,7 @@ static bool enter_balancers(struct search *s, const struct as_placing *quiet, st
     for (enum as_balancer b = AS_W_TF; ok && b <= AS_PESTO_CLU; b++)
         for (enum as_scratch_metric metric = 0; ok && metric <= (b < AS_W_INC); metric++) {
             struct as_balance_options options = as_balance_defaults(b);
-            struct as_text notes = {0}, measured = {0};
+            struct as_strbuf notes = {0}, measured = {0};
             options.metric = metric;
             if (as_now() > s->walker.stop_at ||
                 (b == AS_W_INC && quiet->graph->nops > MOST_LP_NODES))
@@ -141,8 +141,8 @@ static bool enter_balancers(struct search *s, const struct as_placing *quiet, st
                 enter(s, s->trial);
             else
                 ok = err->code == AS_NO_FIT || err->code == AS_BAD_INPUT;
-            as_text_free(&notes);
-            as_text_free(&measured);
+            as_strbuf_free(&notes);
+            as_strbuf_free(&measured);
         }
     return ok;
 }
@@ -203,7 +203,7 @@ static bool run(struct search *s, struct as_error *err)
 static void finish(struct search *s)
 {
     as_simulation_free(&s->sim);
-    as_pool_clear(&s->pool);
+    as_mem_arena_clear(&s->pool);
 }
 
 /* Chasing time can leave a walk far from the few placements that fit. The search for the least

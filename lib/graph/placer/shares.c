@@ -1,6 +1,6 @@
 #include "graph/placer/shares.h"
 
-#include "core/order.h"
+#include "core/sort.h"
 
 void as_shares_init(struct as_shares *shares, const struct as_devices *devices)
 {

@@ -14,7 +14,7 @@ struct standing {
     double smooth, overflow; /* the second as a share of the limits */
 };
 
-bool as_walker_prepare(struct as_walker *w, struct as_pool *pool, struct as_error *err)
+bool as_walker_prepare(struct as_walker *w, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = w->sim->graph;
     w->best = NO_GRADE;
@@ -22,9 +22,9 @@ bool as_walker_prepare(struct as_walker *w, struct as_pool *pool, struct as_erro
         w->most_bytes += g->ops[v].persistent + g->ops[v].temp;
     for (int32_t t = 0; t < g->noutputs; t++)
         w->most_bytes += g->outputs[t].bytes;
-    return AS_POOL_NEW(pool, w->best_device_of, g->nops, err) &&
-           AS_POOL_NEW(pool, w->compute_us, w->sim->devices->count, err) &&
-           AS_POOL_NEW(pool, w->channel_us, w->sim->devices->count, err) &&
+    return AS_ARENA_NEW(pool, w->best_device_of, g->nops, err) &&
+           AS_ARENA_NEW(pool, w->compute_us, w->sim->devices->count, err) &&
+           AS_ARENA_NEW(pool, w->channel_us, w->sim->devices->count, err) &&
            as_mover_prepare(&w->mover, pool, err);
 }
 

@@ -26,7 +26,7 @@ struct as_walker {
 };
 
 /* Set the fields down to `stop_at` first, and the mover's own. */
-bool as_walker_prepare(struct as_walker *walker, struct as_pool *pool, struct as_error *err);
+bool as_walker_prepare(struct as_walker *walker, struct as_mem_arena *pool, struct as_error *err);
 
 /* Grades a placement, and keeps it if it is the best so far. */
 struct as_grade as_walker_offer(struct as_walker *walker, const int32_t *device_of);

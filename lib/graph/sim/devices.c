@@ -1,6 +1,6 @@
 #include "graph/sim/devices.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 static const char *const hop_keys[] = {"comm_cost_coeffs", "inter_cost_coeffs"};
 static const struct as_hop baechi_hop = {.us_per_byte = 0.0001754, .latency_us = 134};
@@ -27,10 +27,10 @@ struct as_devices as_devices_default(int32_t count)
 }
 
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *c,
-                           struct as_pool *pool, struct as_error *err)
+                           struct as_mem_arena *pool, struct as_error *err)
 {
     int64_t *limits = NULL;
-    if (c->memory && !AS_POOL_NEW(pool, limits, c->ndevices, err))
+    if (c->memory && !AS_ARENA_NEW(pool, limits, c->ndevices, err))
         return false;
     for (int d = 0; limits && d < c->ndevices; d++)
         limits[d] = c->memory[d] - (c->reserve ? c->reserve[d] : 0);
@@ -73,7 +73,7 @@ static bool read_hop(struct as_hop *hop, const cJSON *placement, const char *key
                       as_json_to_real(pair->child->next, key, 0, 1e18, &hop->latency_us, err)));
 }
 
-bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_pool *pool,
+bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
                      struct as_error *err)
 {
     const cJSON *limits = NULL;
@@ -91,26 +91,26 @@ bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct 
     devices->hops[AS_INTER] = devices->hops[AS_INTRA];
     if (!read_hop(&devices->hops[AS_INTER], placement, hop_keys[AS_INTER], err) ||
         !as_json_array(placement, "capacity_bytes", count, &limits, err) ||
-        (limits && !AS_POOL_NEW(pool, limit, count, err)))
+        (limits && !AS_ARENA_NEW(pool, limit, count, err)))
         return false;
     devices->limits = limit;
     return as_json_to_ints(limits, "a capacity", 1, AS_NO_LIMIT, limit, err) &&
            as_speeds_read(&devices->speeds, placement, devices->count, pool, err);
 }
 
-void as_devices_emit(const struct as_devices *devices, struct as_text *out)
+void as_devices_emit(const struct as_devices *devices, struct as_strbuf *out)
 {
     const bool has_hosts = devices->per_host < devices->count;
-    as_emit_int(out, "ndevices", devices->count);
+    as_json_put_int(out, "ndevices", devices->count);
     if (devices->limits)
-        as_emit_ints(out, "capacity_bytes", devices->limits, (size_t)devices->count);
+        as_json_put_ints(out, "capacity_bytes", devices->limits, (size_t)devices->count);
     if (devices->speeds)
-        as_emit_reals(out, "speeds", devices->speeds, (size_t)devices->count);
+        as_json_put_reals(out, "speeds", devices->speeds, (size_t)devices->count);
     if (has_hosts)
-        as_emit_int(out, "devices_per_host", devices->per_host);
+        as_json_put_int(out, "devices_per_host", devices->per_host);
     for (int l = 0; l <= has_hosts; l++)
-        as_emit_reals(out, hop_keys[l],
+        as_json_put_reals(out, hop_keys[l],
                       (double[]){devices->hops[l].us_per_byte, devices->hops[l].latency_us}, 2);
     if (devices->cost_factor != 1)
-        as_emit_real(out, "cost_factor", devices->cost_factor);
+        as_json_put_real(out, "cost_factor", devices->cost_factor);
 }

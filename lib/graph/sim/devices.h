@@ -32,7 +32,7 @@ struct as_devices as_devices_default(int32_t count);
 
 /* Any cluster. It borrows the speeds, and the limits go in the pool. */
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *cluster,
-                           struct as_pool *pool, struct as_error *err);
+                           struct as_mem_arena *pool, struct as_error *err);
 
 static inline int64_t as_device_limit(const struct as_devices *devices, int32_t device)
 {
@@ -82,8 +82,8 @@ static inline int64_t as_transfer_us(const struct as_devices *devices, int64_t b
 }
 
 /* As members of a record's "placement". The arrays go in the pool. */
-bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_pool *pool,
+bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
                      struct as_error *err);
-void as_devices_emit(const struct as_devices *devices, struct as_text *members);
+void as_devices_emit(const struct as_devices *devices, struct as_strbuf *members);
 
 #endif

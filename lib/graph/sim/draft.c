@@ -50,7 +50,7 @@ static bool add_op(struct as_draft *d, struct as_op op, const int64_t *outputs, 
         return as_fail(err, AS_TOO_LARGE, "a graph may have %d ops and %d tensors", AS_MAX_OPS,
                        AS_MAX_EDGES);
     if (!check_op(&op, outputs, count, err) ||
-        !as_index_put(&d->names, key_of(op.name), &number, err))
+        !as_hash_index_put(&d->names, key_of(op.name), &number, err))
         return false;
     if (number < d->nops)
         return as_fail(err, AS_BAD_INPUT, "ops %" PRIu32 " and %zu are both named %s", number,
@@ -63,10 +63,10 @@ static bool add_op(struct as_draft *d, struct as_op op, const int64_t *outputs, 
     own->op.time_us = AS_MAX(op.time_us, 1);
     own->op.tied_to = AS_NO_OP;
     own->op.noutputs = (int32_t)count;
-    if (!(own->op.name = as_pool_copy(&d->pool, op.name, strlen(op.name), err)) ||
+    if (!(own->op.name = as_mem_arena_copy(&d->pool, op.name, strlen(op.name), err)) ||
         (op.module &&
-         !(own->op.module = as_pool_copy(&d->pool, op.module, strlen(op.module), err))) ||
-        !AS_POOL_NEW(&d->pool, own->outputs, count, err))
+         !(own->op.module = as_mem_arena_copy(&d->pool, op.module, strlen(op.module), err))) ||
+        !AS_ARENA_NEW(&d->pool, own->outputs, count, err))
         return false;
     for (size_t i = 0; i < count; i++)
         own->outputs[i] = outputs[i];
@@ -83,7 +83,7 @@ int32_t as_draft_op(struct as_draft *d, struct as_op op, const int64_t *outputs,
 int32_t as_draft_find(const struct as_draft *d, const char *name)
 {
     uint32_t number;
-    const bool found = as_index_get(&d->names, key_of(name), &number) && number < d->nops &&
+    const bool found = as_hash_index_get(&d->names, key_of(name), &number) && number < d->nops &&
                        strcmp(d->ops[number].op.name, name) == 0;
     return found ? (int32_t)number : AS_NO_OP;
 }
@@ -132,7 +132,7 @@ static bool add_label(struct as_draft *d, int32_t op, const char *label, struct 
         return false;
     d->labels = labels;
     labels[d->nlabels] =
-        (struct as_drafted_label){as_pool_copy(&d->pool, label, strlen(label), err), op};
+        (struct as_drafted_label){as_mem_arena_copy(&d->pool, label, strlen(label), err), op};
     return labels[d->nlabels++].text != NULL;
 }
 
@@ -163,8 +163,8 @@ static bool lay_ops(const struct as_draft *d, struct as_graph *g, struct as_erro
         noutputs += (size_t)d->ops[v].op.noutputs + d->ops[v].signals;
     if (noutputs > AS_MAX_EDGES)
         return as_fail(err, AS_TOO_LARGE, "a graph may have %d tensors", AS_MAX_EDGES);
-    if (!AS_POOL_NEW(&g->pool, g->ops, d->nops, err) ||
-        !AS_POOL_NEW(&g->pool, g->outputs, noutputs, err))
+    if (!AS_ARENA_NEW(&g->pool, g->ops, d->nops, err) ||
+        !AS_ARENA_NEW(&g->pool, g->outputs, noutputs, err))
         return false;
     for (int32_t v = 0; v < (int32_t)d->nops; v++) {
         struct as_op *op = &g->ops[g->nops++];
@@ -190,18 +190,18 @@ static bool lay_ops(const struct as_draft *d, struct as_graph *g, struct as_erro
 static int by_tensor(const void *left, const void *right)
 {
     const struct as_drafted_read *a = left, *b = right;
-    return a->from != b->from       ? AS_ORDER(a->from, b->from)
-           : a->to != b->to         ? AS_ORDER(a->to, b->to)
-           : a->output != b->output ? AS_ORDER(a->output, b->output)
-                                    : AS_ORDER(a->position, b->position);
+    return a->from != b->from       ? AS_COMPARE(a->from, b->from)
+           : a->to != b->to         ? AS_COMPARE(a->to, b->to)
+           : a->output != b->output ? AS_COMPARE(a->output, b->output)
+                                    : AS_COMPARE(a->position, b->position);
 }
 
 static int by_position(const void *left, const void *right)
 {
     const struct as_drafted_read *a = left, *b = right;
-    return a->from != b->from                     ? AS_ORDER(a->from, b->from)
-           : a->edge_position != b->edge_position ? AS_ORDER(a->edge_position, b->edge_position)
-                                                  : AS_ORDER(a->position, b->position);
+    return a->from != b->from                     ? AS_COMPARE(a->from, b->from)
+           : a->edge_position != b->edge_position ? AS_COMPARE(a->edge_position, b->edge_position)
+                                                  : AS_COMPARE(a->position, b->position);
 }
 
 /* Leaves each distinct read once, in the order of the graph's edges. An edge with tensors needs no
@@ -231,11 +231,11 @@ static void pool_reads(struct as_draft *d)
 
 static bool lay_edges(const struct as_draft *d, struct as_graph *g, struct as_error *err)
 {
-    if (!AS_POOL_NEW(&g->pool, g->edges, d->nreads, err) ||
-        !AS_POOL_NEW(&g->pool, g->carried, d->nreads, err) ||
-        !AS_POOL_NEW(&g->pool, g->in_edges, d->nreads, err) ||
-        !AS_POOL_NEW(&g->pool, g->out_start, g->nops + 1, err) ||
-        !AS_POOL_NEW(&g->pool, g->in_start, g->nops + 2, err))
+    if (!AS_ARENA_NEW(&g->pool, g->edges, d->nreads, err) ||
+        !AS_ARENA_NEW(&g->pool, g->carried, d->nreads, err) ||
+        !AS_ARENA_NEW(&g->pool, g->in_edges, d->nreads, err) ||
+        !AS_ARENA_NEW(&g->pool, g->out_start, g->nops + 1, err) ||
+        !AS_ARENA_NEW(&g->pool, g->in_start, g->nops + 2, err))
         return false;
     for (size_t i = 0; i < d->nreads; i++) {
         const struct as_drafted_read *read = &d->reads[i];
@@ -267,7 +267,7 @@ static int32_t waiting_predecessor(const struct as_graph *g, const int32_t *wait
 /* Every op that still waits has a predecessor that does, so going backwards must come round. */
 static bool refuse_cycle(struct as_graph *g, int32_t *waiting, struct as_error *err)
 {
-    struct as_text names = {0};
+    struct as_strbuf names = {0};
     int32_t op = 0, *cycle = g->order + g->nops;
     while (waiting[op] == 0)
         op++;
@@ -276,15 +276,15 @@ static bool refuse_cycle(struct as_graph *g, int32_t *waiting, struct as_error *
     for (int32_t at = op; cycle == g->order + g->nops || at != op;)
         *--cycle = at = waiting_predecessor(g, waiting, at);
     as_graph_name_ops(g, cycle, (size_t)(g->order + g->nops - cycle), &names);
-    as_error_set(err, AS_BAD_INPUT, "the graph has a cycle, through %s", as_text_string(&names));
-    as_text_free(&names);
+    as_error_set(err, AS_BAD_INPUT, "the graph has a cycle, through %s", as_strbuf_cstr(&names));
+    as_strbuf_free(&names);
     return false;
 }
 
 static bool rank_ops(struct as_graph *g, struct as_error *err)
 {
     int32_t *waiting, queued = 0;
-    if (!AS_POOL_NEW(&g->pool, g->order, g->nops, err) || !AS_NEW(waiting, g->nops, err))
+    if (!AS_ARENA_NEW(&g->pool, g->order, g->nops, err) || !AS_NEW(waiting, g->nops, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++)
         if ((waiting[v] = as_predecessors(g, v)) == 0)
@@ -304,13 +304,13 @@ static int by_label(const void *left, const void *right)
 {
     const char *a = ((const struct as_drafted_label *)left)->text;
     const char *b = ((const struct as_drafted_label *)right)->text;
-    return strlen(a) != strlen(b) ? AS_ORDER(strlen(a), strlen(b)) : strcmp(a, b);
+    return strlen(a) != strlen(b) ? AS_COMPARE(strlen(a), strlen(b)) : strcmp(a, b);
 }
 
 static bool form_groups(struct as_draft *d, struct as_graph *g, struct as_error *err)
 {
     int32_t *sets = as_sets_create(g->nops, NULL, &g->pool, err);
-    if (!sets || !AS_POOL_NEW(&g->pool, g->labels, g->nops, err))
+    if (!sets || !AS_ARENA_NEW(&g->pool, g->labels, g->nops, err))
         return false;
     if (d->nlabels > 0)
         qsort(d->labels, d->nlabels, sizeof *d->labels, by_label);
@@ -327,7 +327,7 @@ static bool form_groups(struct as_draft *d, struct as_graph *g, struct as_error 
 bool as_draft_finish(struct as_draft *d, struct as_graph *graph, struct as_error *err)
 {
     *graph = (struct as_graph){.pool = d->pool};
-    d->pool = (struct as_pool){0};
+    d->pool = (struct as_mem_arena){0};
     if (d->failed)
         *err = d->why;
     else
@@ -346,7 +346,7 @@ void as_draft_free(struct as_draft *d)
     free(d->ops);
     free(d->reads);
     free(d->labels);
-    as_index_free(&d->names);
-    as_pool_clear(&d->pool);
+    as_hash_index_free(&d->names);
+    as_mem_arena_clear(&d->pool);
     *d = (struct as_draft){0};
 }

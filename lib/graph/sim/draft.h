@@ -9,7 +9,7 @@
 #ifndef AS_GRAPH_SIM_DRAFT_H
 #define AS_GRAPH_SIM_DRAFT_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "graph/sim/graph.h"
 
 enum { AS_ONLY_AFTER = -1 }; /* in place of an output: the consumer reads nothing */
@@ -19,8 +19,8 @@ struct as_draft {
     struct as_drafted_read *reads;
     struct as_drafted_label *labels;
     size_t nops, nreads, nlabels, ops_room, reads_room, labels_room;
-    struct as_index names;
-    struct as_pool pool;
+    struct as_hash_index names;
+    struct as_mem_arena pool;
     bool failed;
     struct as_error why;
 };

@@ -33,7 +33,7 @@ static void copy_links(const struct as_graph *whole, const int32_t *copy_of, str
 
 /* The whole graph's groups may be wider than its labels say. */
 static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
-                        struct as_graph *forward, struct as_pool *scratch, struct as_error *err)
+                        struct as_graph *forward, struct as_mem_arena *scratch, struct as_error *err)
 {
     int32_t *sets = as_sets_create(forward->nops, NULL, scratch, err);
     for (int32_t group = 0; sets && group < whole->groups.count; group++) {
@@ -50,12 +50,12 @@ static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
 bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err)
 {
     struct as_draft draft = {0};
-    struct as_pool scratch = {0};
+    struct as_mem_arena scratch = {0};
     int32_t *copy_of;
     int64_t *sizes;
     *forward = (struct as_graph){0};
-    bool ok = AS_POOL_NEW(&scratch, copy_of, whole->nops, err) &&
-              AS_POOL_NEW(&scratch, sizes, whole->noutputs, err);
+    bool ok = AS_ARENA_NEW(&scratch, copy_of, whole->nops, err) &&
+              AS_ARENA_NEW(&scratch, sizes, whole->noutputs, err);
     for (int32_t t = 0; ok && t < whole->noutputs; t++)
         sizes[t] = whole->outputs[t].bytes;
     for (int32_t v = 0; ok && v < whole->nops; v++) {
@@ -68,7 +68,7 @@ bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, st
         copy_links(whole, copy_of, &draft);
     ok = ok && (as_draft_finish(&draft, forward, err) || as_fail_at(err, "without backward ops")) &&
          copy_groups(whole, copy_of, forward, &scratch, err);
-    as_pool_clear(&scratch);
+    as_mem_arena_clear(&scratch);
     return ok;
 }
 

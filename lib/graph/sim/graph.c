@@ -2,7 +2,7 @@
 
 void as_graph_free(struct as_graph *graph)
 {
-    as_pool_clear(&graph->pool);
+    as_mem_arena_clear(&graph->pool);
     *graph = (struct as_graph){0};
 }
 
@@ -15,13 +15,13 @@ int64_t as_edge_bytes(const struct as_graph *graph, const struct as_edge *edge)
 }
 
 void as_graph_name_ops(const struct as_graph *graph, const int32_t *ops, size_t count,
-                       struct as_text *out)
+                       struct as_strbuf *out)
 {
     const size_t shown = count <= 7 ? count : 6;
     for (size_t i = 0; i < shown; i++) {
-        as_text_puts(out, i == 0 ? "" : i + 1 == count ? " and " : ", ");
-        as_text_puts(out, graph->ops[ops[i]].name);
+        as_strbuf_puts(out, i == 0 ? "" : i + 1 == count ? " and " : ", ");
+        as_strbuf_puts(out, graph->ops[ops[i]].name);
     }
     if (shown < count)
-        as_text_printf(out, " and %zu more", count - shown);
+        as_strbuf_printf(out, " and %zu more", count - shown);
 }

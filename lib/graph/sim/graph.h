@@ -13,7 +13,7 @@
 #define AS_GRAPH_SIM_GRAPH_H
 
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 #include "graph/sim/groups.h"
 
 enum { AS_MAX_OPS = 1000000, AS_MAX_EDGES = 8000000, AS_NO_OP = -1 };
@@ -60,7 +60,7 @@ struct as_graph {
     int32_t *order;          /* Kahn's, with a queue that starts with the sources */
     struct as_groups groups; /* of colocation: each must lie on one device */
     const char **labels;     /* for each op: its group's name as the input had it, or NULL */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 #define AS_EACH_OUT(e, graph, op)                                                                  \
@@ -92,12 +92,12 @@ int64_t as_edge_bytes(const struct as_graph *graph, const struct as_edge *edge);
 
 /* For messages: appends "a, b, c and 7 more". */
 void as_graph_name_ops(const struct as_graph *graph, const int32_t *ops, size_t count,
-                       struct as_text *out);
+                       struct as_strbuf *out);
 
 /* A record's "ops" and "edges". The graph borrows nothing from it. */
 bool as_record_is_graph(const cJSON *record);
 bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error *err);
-void as_graph_emit(const struct as_graph *graph, struct as_text *members);
+void as_graph_emit(const struct as_graph *graph, struct as_strbuf *members);
 
 /* The forward ops alone, in the groups that they have in the whole. Fails if there is none. */
 bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err);

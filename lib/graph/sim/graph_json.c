@@ -1,7 +1,7 @@
 /* A graph as the "ops" and "edges" of a record. */
 #include "graph/sim/draft.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/record.h"
 #include "graph/sim/spelling.h"
 
@@ -180,60 +180,60 @@ bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error 
     return ok;
 }
 
-static void emit_op(const struct as_graph *g, int32_t v, struct as_text *out)
+static void emit_op(const struct as_graph *g, int32_t v, struct as_strbuf *out)
 {
     const struct as_op *op = &g->ops[v];
-    as_emit_open(out, NULL, '{');
-    as_emit_string(out, "name", op->name);
-    as_emit_int(out, "time_us", op->time_us);
-    as_emit_open(out, "outputs", '[');
+    as_json_begin(out, NULL, '{');
+    as_json_put_string(out, "name", op->name);
+    as_json_put_int(out, "time_us", op->time_us);
+    as_json_begin(out, "outputs", '[');
     for (int32_t i = 0; i < op->noutputs; i++)
-        as_emit_int(out, NULL, g->outputs[op->first_output + i].bytes);
-    as_emit_close(out, ']');
+        as_json_put_int(out, NULL, g->outputs[op->first_output + i].bytes);
+    as_json_end(out, ']');
     if (op->temp)
-        as_emit_int(out, "temp_bytes", op->temp);
+        as_json_put_int(out, "temp_bytes", op->temp);
     if (op->persistent)
-        as_emit_int(out, "persistent_bytes", op->persistent);
+        as_json_put_int(out, "persistent_bytes", op->persistent);
     if (op->outputs_persist)
-        as_emit_bool(out, "outputs_persist", true);
+        as_json_put_bool(out, "outputs_persist", true);
     if (op->tied_to != AS_NO_OP)
-        as_emit_int(out, "tied_to", op->tied_to);
+        as_json_put_int(out, "tied_to", op->tied_to);
     if (op->is_backward)
-        as_emit_bool(out, "backward", true);
+        as_json_put_bool(out, "backward", true);
     if (g->labels[v])
-        as_emit_string(out, "group", g->labels[v]);
+        as_json_put_string(out, "group", g->labels[v]);
     if (op->module)
-        as_emit_string(out, "module", op->module);
-    as_emit_close(out, '}');
+        as_json_put_string(out, "module", op->module);
+    as_json_end(out, '}');
 }
 
-static void emit_edge(const struct as_graph *g, const struct as_edge *edge, struct as_text *out)
+static void emit_edge(const struct as_graph *g, const struct as_edge *edge, struct as_strbuf *out)
 {
     const struct as_op *producer = &g->ops[edge->from];
     bool is_all = edge->count == AS_MAX(producer->noutputs, 1);
     AS_EACH_CARRIED (c, edge)
         is_all &= g->carried[c] - producer->first_output == c - edge->first;
-    as_emit_open(out, NULL, '{');
-    as_emit_int(out, "from", edge->from);
-    as_emit_int(out, "to", edge->to);
+    as_json_begin(out, NULL, '{');
+    as_json_put_int(out, "from", edge->from);
+    as_json_put_int(out, "to", edge->to);
     if (!is_all) {
-        as_emit_open(out, "outputs", '[');
+        as_json_begin(out, "outputs", '[');
         AS_EACH_CARRIED (c, edge)
             if (!g->outputs[g->carried[c]].is_signal)
-                as_emit_int(out, NULL, g->carried[c] - producer->first_output);
-        as_emit_close(out, ']');
+                as_json_put_int(out, NULL, g->carried[c] - producer->first_output);
+        as_json_end(out, ']');
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }
 
-void as_graph_emit(const struct as_graph *graph, struct as_text *out)
+void as_graph_emit(const struct as_graph *graph, struct as_strbuf *out)
 {
-    as_emit_open(out, "ops", '[');
+    as_json_begin(out, "ops", '[');
     for (int32_t v = 0; v < graph->nops; v++)
         emit_op(graph, v, out);
-    as_emit_close(out, ']');
-    as_emit_open(out, "edges", '[');
+    as_json_end(out, ']');
+    as_json_begin(out, "edges", '[');
     for (int32_t e = 0; e < graph->nedges; e++)
         emit_edge(graph, &graph->edges[e], out);
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }

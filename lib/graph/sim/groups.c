@@ -1,10 +1,10 @@
 #include "graph/sim/groups.h"
 
-int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_pool *pool,
+int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *pool,
                         struct as_error *err)
 {
     int32_t *sets;
-    if (!AS_POOL_NEW(pool, sets, count, err))
+    if (!AS_ARENA_NEW(pool, sets, count, err))
         return NULL;
     for (int32_t i = 0; i < count; i++)
         sets[i] = from ? from->members[from->start[from->of[i]]] : i;
@@ -25,11 +25,11 @@ int32_t as_sets_join(int32_t *sets, int32_t a, int32_t b)
     return sets[AS_MAX(a, b)] = AS_MIN(a, b);
 }
 
-bool as_groups_from_sets(struct as_groups *g, int32_t *sets, int32_t count, struct as_pool *pool,
+bool as_groups_from_sets(struct as_groups *g, int32_t *sets, int32_t count, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     *g = (struct as_groups){0};
-    if (!AS_POOL_NEW(pool, g->of, count, err))
+    if (!AS_ARENA_NEW(pool, g->of, count, err))
         return false;
     for (int32_t i = 0; i < count; i++) {
         const int32_t root = as_sets_find(sets, i);
@@ -38,11 +38,11 @@ bool as_groups_from_sets(struct as_groups *g, int32_t *sets, int32_t count, stru
     return as_groups_list_members(g, count, pool, err);
 }
 
-bool as_groups_list_members(struct as_groups *g, int32_t nops, struct as_pool *pool,
+bool as_groups_list_members(struct as_groups *g, int32_t nops, struct as_mem_arena *pool,
                             struct as_error *err)
 {
-    if (!AS_POOL_NEW(pool, g->members, nops, err) ||
-        !AS_POOL_NEW(pool, g->start, g->count + 2, err))
+    if (!AS_ARENA_NEW(pool, g->members, nops, err) ||
+        !AS_ARENA_NEW(pool, g->start, g->count + 2, err))
         return false;
     /* The starts are summed one place too high, and filling moves each into its own. */
     for (int32_t v = 0; v < nops; v++)

@@ -21,17 +21,17 @@ static inline int32_t as_group_size(const struct as_groups *groups, int32_t grou
 
 /* Disjoint sets, as an array of parents. They start as the groups of `from`, or with NULL, alone.
  * A set's root is its least member. */
-int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_pool *pool,
+int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *pool,
                         struct as_error *err);
 int32_t as_sets_find(int32_t *sets, int32_t item);
 int32_t as_sets_join(int32_t *sets, int32_t a, int32_t b); /* returns the root */
 
 /* The groups go in the pool. */
 bool as_groups_from_sets(struct as_groups *groups, int32_t *sets, int32_t count,
-                         struct as_pool *pool, struct as_error *err);
+                         struct as_mem_arena *pool, struct as_error *err);
 
 /* For groups in an order of the caller's own: fills in the rest from `count` and `of`. */
-bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_pool *pool,
+bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_mem_arena *pool,
                             struct as_error *err);
 
 #endif

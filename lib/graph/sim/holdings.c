@@ -20,12 +20,12 @@ static void find_ends(const struct as_simulation *sim, const int32_t *device_of,
 }
 
 static bool by_the_clock(const struct as_simulation *sim, const int32_t *device_of, int32_t device,
-                         struct as_holding *held, struct as_pool *pool, struct as_error *err)
+                         struct as_holding *held, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int64_t now = sim->peak_us[device];
     int64_t *until_us;
-    if (!AS_POOL_NEW(pool, until_us, g->noutputs, err))
+    if (!AS_ARENA_NEW(pool, until_us, g->noutputs, err))
         return false;
     find_ends(sim, device_of, until_us);
     for (int32_t v = 0; v < g->nops; v++) {
@@ -50,12 +50,12 @@ static bool by_the_clock(const struct as_simulation *sim, const int32_t *device_
 
 /* The peak comes as an op is taken, before its predecessors' outputs are released. */
 static bool by_the_queue(const struct as_simulation *sim, const int32_t *device_of, int32_t device,
-                         struct as_holding *held, struct as_pool *pool, struct as_error *err)
+                         struct as_holding *held, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     int32_t *readers; /* that were taken earlier */
     int32_t last = -1;
-    if (!AS_POOL_NEW(pool, readers, g->nops, err))
+    if (!AS_ARENA_NEW(pool, readers, g->nops, err))
         return false;
     for (int32_t i = 0; i < g->nops; i++)
         if (device_of[sim->sequence[i]] == device &&
@@ -77,11 +77,11 @@ static bool by_the_queue(const struct as_simulation *sim, const int32_t *device_
 }
 
 struct as_holding *as_holdings_at_peak(const struct as_simulation *sim, const int32_t *device_of,
-                                       int32_t device, struct as_pool *pool, struct as_error *err)
+                                       int32_t device, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     struct as_holding *held;
-    if (!AS_POOL_NEW(pool, held, g->nops, err) ||
+    if (!AS_ARENA_NEW(pool, held, g->nops, err) ||
         !(sim->simulator == AS_SIMULATOR_BAECHI ? by_the_queue : by_the_clock)(
             sim, device_of, device, held, pool, err))
         return NULL;

@@ -18,6 +18,6 @@ struct as_holding {
 
 /* After a run: one for each op, in the pool. Together they are the device's peak. */
 struct as_holding *as_holdings_at_peak(const struct as_simulation *sim, const int32_t *device_of,
-                                       int32_t device, struct as_pool *pool, struct as_error *err);
+                                       int32_t device, struct as_mem_arena *pool, struct as_error *err);
 
 #endif

@@ -25,25 +25,25 @@ struct as_memory_state {
 static int by_owner(const void *left, const void *right, void *context)
 {
     const struct as_op *ops = context;
-    return AS_ORDER(ops[*(const int32_t *)left].tied_to, ops[*(const int32_t *)right].tied_to);
+    return AS_COMPARE(ops[*(const int32_t *)left].tied_to, ops[*(const int32_t *)right].tied_to);
 }
 
 bool as_memory_prepare(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int32_t ndevices = sim->devices->count;
-    struct as_pool *pool = &sim->pool;
+    struct as_mem_arena *pool = &sim->pool;
     struct as_memory_state *m;
-    if (!AS_POOL_NEW(pool, m, 1, err) || !AS_POOL_NEW(pool, m->used, ndevices, err) ||
-        !AS_POOL_NEW(pool, m->cursor, ndevices, err) ||
-        !AS_POOL_NEW(pool, m->freed, g->nops, err) || !AS_POOL_NEW(pool, m->unread, g->nops, err) ||
-        !AS_POOL_NEW(pool, m->last_reader, g->noutputs, err) ||
-        !AS_POOL_NEW(pool, m->sent_until, g->noutputs, err) ||
-        !AS_POOL_NEW(pool, m->changes, 2 * g->ncarried + 1, err) ||
-        !AS_POOL_NEW(pool, m->ties, g->nops, err) ||
-        !AS_POOL_NEW(pool, m->last_owner, ndevices, err) ||
-        !AS_POOL_NEW(pool, sim->peak_bytes, ndevices, err) ||
-        !AS_POOL_NEW(pool, sim->peak_us, ndevices, err))
+    if (!AS_ARENA_NEW(pool, m, 1, err) || !AS_ARENA_NEW(pool, m->used, ndevices, err) ||
+        !AS_ARENA_NEW(pool, m->cursor, ndevices, err) ||
+        !AS_ARENA_NEW(pool, m->freed, g->nops, err) || !AS_ARENA_NEW(pool, m->unread, g->nops, err) ||
+        !AS_ARENA_NEW(pool, m->last_reader, g->noutputs, err) ||
+        !AS_ARENA_NEW(pool, m->sent_until, g->noutputs, err) ||
+        !AS_ARENA_NEW(pool, m->changes, 2 * g->ncarried + 1, err) ||
+        !AS_ARENA_NEW(pool, m->ties, g->nops, err) ||
+        !AS_ARENA_NEW(pool, m->last_owner, ndevices, err) ||
+        !AS_ARENA_NEW(pool, sim->peak_bytes, ndevices, err) ||
+        !AS_ARENA_NEW(pool, sim->peak_us, ndevices, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++)
         if (g->ops[v].tied_to != AS_NO_OP)
@@ -56,7 +56,7 @@ bool as_memory_prepare(struct as_simulation *sim, struct as_error *err)
 bool as_simulation_keep_levels(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    return AS_POOL_NEW(&sim->pool, sim->levels, sim->devices->count + 2 * (g->nops + g->ncarried),
+    return AS_ARENA_NEW(&sim->pool, sim->levels, sim->devices->count + 2 * (g->nops + g->ncarried),
                        err);
 }
 
@@ -141,9 +141,9 @@ static void find_last_readers(struct as_simulation *sim, const int32_t *device_o
 static int by_device_and_time(const void *left, const void *right)
 {
     const struct change *a = left, *b = right;
-    return a->device != b->device     ? AS_ORDER(a->device, b->device)
-           : a->time_us != b->time_us ? AS_ORDER(a->time_us, b->time_us)
-                                      : AS_ORDER(a->bytes, b->bytes);
+    return a->device != b->device     ? AS_COMPARE(a->device, b->device)
+           : a->time_us != b->time_us ? AS_COMPARE(a->time_us, b->time_us)
+                                      : AS_COMPARE(a->bytes, b->bytes);
 }
 
 /* Each release goes to the end of an op, or else into the list of changes. A sink's outputs are

@@ -1,6 +1,6 @@
 #include "graph/sim/placement.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "graph/sim/spelling.h"
 
 static bool read_devices(struct as_placement *p, const cJSON *json, struct as_error *err)
@@ -10,7 +10,7 @@ static bool read_devices(struct as_placement *p, const cJSON *json, struct as_er
     int32_t v = 0;
     if (!as_json_require(json, "devices", err) ||
         !as_json_array(json, "devices", g->nops, &list, err) ||
-        !AS_POOL_NEW(&g->pool, p->device_of, g->nops, err))
+        !AS_ARENA_NEW(&g->pool, p->device_of, g->nops, err))
         return false;
     cJSON_ArrayForEach (item, list) {
         const int32_t first = g->groups.members[g->groups.start[g->groups.of[v]]];
@@ -55,11 +55,11 @@ void as_placement_free(struct as_placement *placement)
 }
 
 void as_placement_emit(const struct as_graph *graph, const struct as_devices *devices,
-                       const int32_t *device_of, struct as_text *out)
+                       const int32_t *device_of, struct as_strbuf *out)
 {
     as_devices_emit(devices, out);
-    as_emit_open(out, "devices", '[');
+    as_json_begin(out, "devices", '[');
     for (int32_t v = 0; v < graph->nops; v++)
-        as_emit_int(out, NULL, device_of[v]);
-    as_emit_close(out, ']');
+        as_json_put_int(out, NULL, device_of[v]);
+    as_json_end(out, ']');
 }

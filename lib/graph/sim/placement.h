@@ -19,6 +19,6 @@ void as_placement_free(struct as_placement *placement);
 
 /* The members that describe the devices, and "devices". */
 void as_placement_emit(const struct as_graph *graph, const struct as_devices *devices,
-                       const int32_t *device_of, struct as_text *members);
+                       const int32_t *device_of, struct as_strbuf *members);
 
 #endif

@@ -78,20 +78,20 @@ static void find_bounds(struct as_simulation *sim)
 bool as_schedule_prepare(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    struct as_pool *pool = &sim->pool;
+    struct as_mem_arena *pool = &sim->pool;
     struct as_schedule_state *s;
-    if (!check_length(g, sim->devices, err) || !AS_POOL_NEW(pool, s, 1, err) ||
-        !AS_POOL_NEW(pool, s->pending, g->nops, err) ||
-        !AS_POOL_NEW(pool, s->at_first, g->nops, err) ||
-        !AS_POOL_NEW(pool, s->timings, g->nops, err) ||
-        !AS_POOL_NEW(pool, s->queue, g->nops, err) ||
-        !AS_POOL_NEW(pool, s->first_transfer, g->noutputs, err) ||
-        !AS_POOL_NEW(pool, s->unit_free, sim->devices->count, err) ||
-        !AS_POOL_NEW(pool, s->channel_free, sim->devices->count, err) ||
-        !AS_POOL_NEW(pool, sim->start_us, g->nops, err) ||
-        !AS_POOL_NEW(pool, sim->end_us, g->nops, err) ||
-        !AS_POOL_NEW(pool, sim->sequence, g->nops, err) ||
-        !AS_POOL_NEW(pool, sim->transfers, g->ncarried, err))
+    if (!check_length(g, sim->devices, err) || !AS_ARENA_NEW(pool, s, 1, err) ||
+        !AS_ARENA_NEW(pool, s->pending, g->nops, err) ||
+        !AS_ARENA_NEW(pool, s->at_first, g->nops, err) ||
+        !AS_ARENA_NEW(pool, s->timings, g->nops, err) ||
+        !AS_ARENA_NEW(pool, s->queue, g->nops, err) ||
+        !AS_ARENA_NEW(pool, s->first_transfer, g->noutputs, err) ||
+        !AS_ARENA_NEW(pool, s->unit_free, sim->devices->count, err) ||
+        !AS_ARENA_NEW(pool, s->channel_free, sim->devices->count, err) ||
+        !AS_ARENA_NEW(pool, sim->start_us, g->nops, err) ||
+        !AS_ARENA_NEW(pool, sim->end_us, g->nops, err) ||
+        !AS_ARENA_NEW(pool, sim->sequence, g->nops, err) ||
+        !AS_ARENA_NEW(pool, sim->transfers, g->ncarried, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
         s->at_first[v] = (struct pending){0, as_predecessors(g, v), g->ops[v].rank};

@@ -1,6 +1,6 @@
 #include "graph/sim/simulate.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/stage.h"
 #include "graph/sim/placement.h"
 #include "graph/sim/simulation_trace.h"
@@ -14,7 +14,7 @@ struct simulating {
 };
 
 void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
-                        struct as_text *out)
+                        struct as_strbuf *out)
 {
     const size_t ndevices = (size_t)sim->devices->count;
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES];
@@ -22,18 +22,18 @@ void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_o
     double bytes = 0; /* copies to many devices could overflow an integer */
     for (int32_t i = 0; i < sim->ntransfers; i++)
         bytes += (double)sim->graph->outputs[sim->transfers[i].output].bytes;
-    as_emit_string(out, "simulator", as_simulator_names[sim->simulator]);
-    as_emit_int(out, "step_us", sim->step_us);
-    as_emit_ints(out, "peak_bytes", sim->peak_bytes, ndevices);
-    as_emit_int(out, "lower_bound_us", sim->lower_bound_us);
-    as_emit_int(out, "critical_path_us", sim->critical_path_us);
-    as_emit_int(out, "work_per_device_us", sim->work_per_device_us);
-    as_emit_ints(out, "compute_us", compute_us, ndevices);
-    as_emit_ints(out, "channel_us", channel_us, ndevices);
-    as_emit_int(out, "stage_us", stage_us);
-    as_emit_int(out, "transfers", sim->ntransfers);
-    as_emit_real(out, "transfer_bytes", bytes);
-    as_emit_bool(out, "fits", as_simulation_excess(sim) == 0);
+    as_json_put_string(out, "simulator", as_simulator_names[sim->simulator]);
+    as_json_put_int(out, "step_us", sim->step_us);
+    as_json_put_ints(out, "peak_bytes", sim->peak_bytes, ndevices);
+    as_json_put_int(out, "lower_bound_us", sim->lower_bound_us);
+    as_json_put_int(out, "critical_path_us", sim->critical_path_us);
+    as_json_put_int(out, "work_per_device_us", sim->work_per_device_us);
+    as_json_put_ints(out, "compute_us", compute_us, ndevices);
+    as_json_put_ints(out, "channel_us", channel_us, ndevices);
+    as_json_put_int(out, "stage_us", stage_us);
+    as_json_put_int(out, "transfers", sim->ntransfers);
+    as_json_put_real(out, "transfer_bytes", bytes);
+    as_json_put_bool(out, "fits", as_simulation_excess(sim) == 0);
 }
 
 static void warn(const struct as_stage *stage, const struct as_record *record,
@@ -43,12 +43,12 @@ static void warn(const struct as_stage *stage, const struct as_record *record,
     struct as_error why;
     if (p->simulator != sim->simulator &&
         as_json_get(as_json_get(record->json, "placement"), "simulator"))
-        as_notice(stage->observer,
+        as_warn(stage->observer,
                   "a placement made under the %s simulator is simulated under %s, which counts "
                   "memory otherwise; --simulator %s gives the placer's figures",
                   made_under, as_simulator_names[sim->simulator], made_under);
     if (!as_simulation_fits(sim, p->device_of, &why))
-        as_notice(stage->observer, "%s:%" PRId64 ": %s does not fit: %s", stage->input.name,
+        as_warn(stage->observer, "%s:%" PRId64 ": %s does not fit: %s", stage->input.name,
                   record->line, p->label, why.message);
 }
 
@@ -57,7 +57,7 @@ static bool add_to_trace(struct simulating *s, const struct as_record *record,
                          struct as_error *err)
 {
     const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
-    const char *title = as_pool_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
+    const char *title = as_mem_arena_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
     const int64_t first_process = s->nprocesses + 1;
     s->nprocesses += p->devices.count;
     return title && as_simulation_trace(sim, p->device_of, title, first_process, &s->trace, err);
@@ -78,7 +78,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     struct simulating *s = context;
     struct as_placement p;
     struct as_simulation sim = {0};
-    struct as_text members = {0};
+    struct as_strbuf members = {0};
     struct as_error why;
     bool ok = true;
     if (as_placement_read(&p, record->json, &why) &&
@@ -93,7 +93,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     } else {
         as_stage_fail(stage, record, &why, NULL);
     }
-    as_text_free(&members);
+    as_strbuf_free(&members);
     as_simulation_free(&sim);
     as_placement_free(&p);
     return ok && as_record_write(record, out, err);

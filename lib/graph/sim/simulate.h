@@ -18,6 +18,6 @@ bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
 
 /* After a run: the members of a record's "simulated". */
 void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
-                        struct as_text *members);
+                        struct as_strbuf *members);
 
 #endif

@@ -12,7 +12,7 @@ bool as_simulation_create(struct as_simulation *sim, const struct as_graph *grap
 
 void as_simulation_free(struct as_simulation *sim)
 {
-    as_pool_clear(&sim->pool);
+    as_mem_arena_clear(&sim->pool);
 }
 
 void as_simulate(struct as_simulation *sim, const int32_t *device_of)
@@ -66,19 +66,19 @@ bool as_simulation_fits(const struct as_simulation *sim, const int32_t *device_o
                         struct as_error *err)
 {
     enum { SHOWN = 4 };
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     int32_t over = 0;
     for (int32_t d = 0; d < sim->devices->count; d++)
         if (excess_on(sim, d) > 0 && over++ < SHOWN)
-            as_text_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its %s",
+            as_strbuf_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its %s",
                            over > 1 ? "; " : "", d, as_bytes((double)sim->peak_bytes[d]).text,
                            sim->graph->ops[op_at_peak(sim, device_of, d)].name,
                            as_bytes((double)excess_on(sim, d)).text,
                            as_bytes((double)as_device_limit(sim->devices, d)).text);
     if (over > SHOWN)
-        as_text_printf(&text, "; %d more overflow too", over - SHOWN);
+        as_strbuf_printf(&text, "; %d more overflow too", over - SHOWN);
     if (over > 0)
-        as_error_set(err, AS_NO_FIT, "%s", as_text_string(&text));
-    as_text_free(&text);
+        as_error_set(err, AS_NO_FIT, "%s", as_strbuf_cstr(&text));
+    as_strbuf_free(&text);
     return over == 0;
 }

@@ -51,7 +51,7 @@ struct as_simulation {
     int64_t steps; /* ops and transfers handled in all runs: a measure of effort that repeats */
     struct as_schedule_state *schedule;
     struct as_memory_state *memory;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Borrows the graph and the devices. Free it after a failure too. */

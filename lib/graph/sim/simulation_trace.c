@@ -1,6 +1,6 @@
 #include "graph/sim/simulation_trace.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <stdlib.h>
 
@@ -22,14 +22,14 @@ static bool add_device(const struct tracer *t, const char *title, int32_t device
                        struct as_error *err)
 {
     const int64_t process = t->first_process + device;
-    struct as_text name = {0};
-    as_text_printf(&name, "%s, simulated (%s): device %d", title,
+    struct as_strbuf name = {0};
+    as_strbuf_printf(&name, "%s, simulated (%s): device %d", title,
                    as_simulator_names[t->sim->simulator], device);
-    as_chrome_trace_name_process(t->trace, process, as_text_string(&name));
+    as_chrome_trace_name_process(t->trace, process, as_strbuf_cstr(&name));
     as_chrome_trace_name_thread(t->trace, process, thread_of(process, COMPUTE), "compute");
     as_chrome_trace_name_thread(t->trace, process, thread_of(process, CHANNEL), "channel");
-    const bool ok = as_text_ok(&name, err);
-    as_text_free(&name);
+    const bool ok = as_strbuf_ok(&name, err);
+    as_strbuf_free(&name);
     return ok;
 }
 
@@ -45,17 +45,17 @@ static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_
         .time_us = (double)sim->start_us[v],
         .duration_us = (double)(sim->end_us[v] - sim->start_us[v]),
     };
-    struct as_text *args = as_chrome_trace_slice(t->trace, event);
+    struct as_strbuf *args = as_chrome_trace_slice(t->trace, event);
     if (op->module)
-        as_emit_string(args, "module", op->module);
+        as_json_put_string(args, "module", op->module);
     if (sim->graph->labels[v])
-        as_emit_string(args, "group", sim->graph->labels[v]);
-    as_emit_int(args, "output_bytes", op->held);
+        as_json_put_string(args, "group", sim->graph->labels[v]);
+    as_json_put_int(args, "output_bytes", op->held);
     if (op->temp)
-        as_emit_int(args, "temp_bytes", op->temp);
+        as_json_put_int(args, "temp_bytes", op->temp);
     if (op->persistent)
-        as_emit_int(args, "persistent_bytes", op->persistent);
-    return as_chrome_trace_drain(t->trace, err);
+        as_json_put_int(args, "persistent_bytes", op->persistent);
+    return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
 /* The two ends of a transfer differ in time when the receiver was busy. */
@@ -73,13 +73,13 @@ static bool add_transfer(const struct tracer *t, const struct as_shipment *s, bo
         .time_us = (double)(is_sender ? s->sent_us : s->arrival_us - s->time_us),
         .duration_us = (double)s->time_us,
     };
-    struct as_text *args = as_chrome_trace_slice(t->trace, event);
-    as_emit_int(args, "from", s->from);
-    as_emit_int(args, "to", s->to);
-    as_emit_int(args, "bytes", output->bytes);
+    struct as_strbuf *args = as_chrome_trace_slice(t->trace, event);
+    as_json_put_int(args, "from", s->from);
+    as_json_put_int(args, "to", s->to);
+    as_json_put_int(args, "bytes", output->bytes);
     if (!output->is_signal)
-        as_emit_int(args, "output", s->output - producer->first_output);
-    return as_chrome_trace_drain(t->trace, err);
+        as_json_put_int(args, "output", s->output - producer->first_output);
+    return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
 static bool add_level(const struct tracer *t, const char *name, struct as_level level,
@@ -87,8 +87,8 @@ static bool add_level(const struct tracer *t, const char *name, struct as_level 
 {
     const struct as_chrome_event event = {
         .name = name, .process = t->first_process + level.device, .time_us = (double)level.time_us};
-    as_emit_int(as_chrome_trace_counter(t->trace, event), "bytes", level.bytes);
-    return as_chrome_trace_drain(t->trace, err);
+    as_json_put_int(as_chrome_trace_counter(t->trace, event), "bytes", level.bytes);
+    return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
 /* Of a device's levels at one instant, only the last is written. */

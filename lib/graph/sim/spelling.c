@@ -29,7 +29,7 @@ static bool resembles(const char *typed, const char *key)
         if (strcmp(key, synonyms[i].key) == 0 && as_name_equal(typed, synonyms[i].typed))
             return true;
     return *rest == '_' || strcmp(rest, "s") == 0 || as_name_equal(typed, key) ||
-           (length > 4 && (as_name_slips(typed, key) == 1 || has_two_swapped(typed, key)));
+           (length > 4 && (as_name_distance(typed, key) == 1 || has_two_swapped(typed, key)));
 }
 
 bool as_check_spelling(const cJSON *object, const char *const *keys, struct as_error *err)

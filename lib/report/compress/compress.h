@@ -31,6 +31,6 @@ void as_fill_codec_grid(const struct as_run *run, struct as_grid *grid);
 void as_render_reductions(const struct as_reduction_list *list, struct as_document doc);
 
 /* A row for each record. */
-void as_render_reductions_csv(const struct as_reduction_list *list, struct as_text *out);
+void as_render_reductions_csv(const struct as_reduction_list *list, struct as_strbuf *out);
 
 #endif

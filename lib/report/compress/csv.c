@@ -5,12 +5,12 @@
 
 #include <math.h>
 
-void as_render_reductions_csv(const struct as_reduction_list *list, struct as_text *out)
+void as_render_reductions_csv(const struct as_reduction_list *list, struct as_strbuf *out)
 {
-    as_text_puts(out, "file,tensor,label,timing,hardware,ranks,shared_cores,");
+    as_strbuf_puts(out, "file,tensor,label,timing,hardware,ranks,shared_cores,");
     for (int f = 0; f < AS_REDUCTION_METRICS; f++)
         as_csv_text(out, as_reduction_metrics[f].key);
-    as_text_puts(out, "error\n");
+    as_strbuf_puts(out, "error\n");
     for (const struct as_reduction_result *r = list->items; r < list->items + list->count; r++) {
         as_csv_text(out, r->file);
         as_csv_text(out, r->tensor);

@@ -30,8 +30,8 @@ const struct as_reduction_metric_info as_reduction_metrics[] = {
 
 bool as_is_reduction_record(const cJSON *record)
 {
-    return as_json_says(record, "kind", "reduce") ||
-           as_json_says(as_json_get(record, "error"), "stage", "reduce");
+    return as_json_string_is(record, "kind", "reduce") ||
+           as_json_string_is(as_json_get(record, "error"), "stage", "reduce");
 }
 
 static bool read_metrics(struct as_reduction_result *r, const cJSON *object, int begin, int end,
@@ -47,7 +47,7 @@ static bool read_metrics(struct as_reduction_result *r, const cJSON *object, int
 }
 
 /* A failed record needs only its error's message. */
-static bool read_status(struct as_reduction_result *r, const cJSON *record, struct as_pool *pool,
+static bool read_status(struct as_reduction_result *r, const cJSON *record, struct as_mem_arena *pool,
                         struct as_error *err)
 {
     const cJSON *error = as_json_get(record, "error");
@@ -57,7 +57,7 @@ static bool read_status(struct as_reduction_result *r, const cJSON *record, stru
            as_json_require(record, "bytes", err);
 }
 
-static bool read_machine(struct as_reduction_result *r, const cJSON *times, struct as_pool *pool,
+static bool read_machine(struct as_reduction_result *r, const cJSON *times, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     if (!as_field_text(times, "hardware", pool, &r->hardware, err) ||
@@ -68,7 +68,7 @@ static bool read_machine(struct as_reduction_result *r, const cJSON *times, stru
            as_json_bool(times, "shared_cores", &r->shares_cores, err);
 }
 
-static bool read_reduction(struct as_reduction_result *r, const cJSON *record, struct as_pool *pool,
+static bool read_reduction(struct as_reduction_result *r, const cJSON *record, struct as_mem_arena *pool,
                            struct as_error *err)
 {
     /* The metrics of a failed record are not read, and so are all NaN. */
@@ -99,8 +99,8 @@ bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, stru
         return false;
     list->items = items;
     const uint64_t file = as_hash_string(0, r.file);
-    if (!as_index_put(&list->files, file, &r.file_number, err) ||
-        !as_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
+    if (!as_hash_index_put(&list->files, file, &r.file_number, err) ||
+        !as_hash_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
         return false;
     r.input_order = list->count;
     items[list->count++] = r;
@@ -111,10 +111,10 @@ static int by_file_and_tensor(const void *first, const void *second)
 {
     const struct as_reduction_result *a = first, *b = second;
     if (a->file_number != b->file_number)
-        return AS_ORDER(a->file_number, b->file_number);
+        return AS_COMPARE(a->file_number, b->file_number);
     if (a->tensor_number != b->tensor_number)
-        return AS_ORDER(a->tensor_number, b->tensor_number);
-    return AS_ORDER(a->input_order, b->input_order);
+        return AS_COMPARE(a->tensor_number, b->tensor_number);
+    return AS_COMPARE(a->input_order, b->input_order);
 }
 
 void as_reductions_sort(struct as_reduction_list *list)
@@ -126,8 +126,8 @@ void as_reductions_sort(struct as_reduction_list *list)
 void as_reductions_free(struct as_reduction_list *list)
 {
     free(list->items);
-    as_index_free(&list->files);
-    as_index_free(&list->tensors);
-    as_pool_clear(&list->pool);
+    as_hash_index_free(&list->files);
+    as_hash_index_free(&list->tensors);
+    as_mem_arena_clear(&list->pool);
     *list = (struct as_reduction_list){0};
 }

@@ -2,7 +2,7 @@
 #ifndef AS_REPORT_COMPRESS_REDUCTIONS_H
 #define AS_REPORT_COMPRESS_REDUCTIONS_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "report/fields.h"
 
 /* Counts come first, then ratios, and then the metrics under "measured" or "simulated". */
@@ -50,8 +50,8 @@ struct as_reduction_result {
 struct as_reduction_list {
     struct as_reduction_result *items;
     size_t count, capacity;
-    struct as_index files, tensors;
-    struct as_pool pool;
+    struct as_hash_index files, tensors;
+    struct as_mem_arena pool;
 };
 
 bool as_is_reduction_record(const cJSON *record);

@@ -87,7 +87,7 @@ static void add_table(struct reduction_span file, const struct as_reduction_resu
     for (const struct as_reduction_result *r = file.begin; r < file.end; r++) {
         if (r->failure || (machine && !same_machine(r, machine)))
             continue;
-        as_text_printf(&grid.cells, "%s%s", r->tensor, *r->tensor ? ": " : "");
+        as_strbuf_printf(&grid.cells, "%s%s", r->tensor, *r->tensor ? ": " : "");
         as_grid_add(&grid, r->label);
         for (int f = 0; f < AS_REDUCTION_METRICS; f++)
             if (is_shown[f])
@@ -99,17 +99,17 @@ static void add_table(struct reduction_span file, const struct as_reduction_resu
 static void add_times(struct reduction_span file, const struct as_reduction_result *machine,
                       struct as_document doc)
 {
-    struct as_text text = {0};
-    as_text_printf(&text, "%s on %s",
+    struct as_strbuf text = {0};
+    as_strbuf_printf(&text, "%s on %s",
                    machine->timing == AS_MEASURED ? "Measured" : "Simulated, and not measured,",
                    *machine->hardware ? machine->hardware : "unnamed hardware");
     if (*machine->backend)
-        as_text_printf(&text, " (%s)", machine->backend);
+        as_strbuf_printf(&text, " (%s)", machine->backend);
     if (machine->ranks > 0)
-        as_text_printf(&text, ", with %" PRId64 " rank%s%s%s", machine->ranks,
+        as_strbuf_printf(&text, ", with %" PRId64 " rank%s%s%s", machine->ranks,
                        AS_PLURAL(machine->ranks), *machine->transport ? " connected by " : "",
                        machine->transport);
-    as_text_printf(&text, ".\n%s", machine->shares_cores ? AS_SHARED_CORES_NOTE : "");
+    as_strbuf_printf(&text, ".\n%s", machine->shares_cores ? AS_SHARED_CORES_NOTE : "");
     as_document_notes(doc, &text);
     add_table(file, machine, doc);
 }
@@ -187,8 +187,8 @@ static void add_plots(struct reduction_span file, struct as_document doc)
 
 static void render_file(struct reduction_span file, struct as_document doc)
 {
-    struct as_text text = {0};
-    as_text_printf(&text, "Tensors of %s",
+    struct as_strbuf text = {0};
+    as_strbuf_printf(&text, "Tensors of %s",
                    *file.begin->file ? file.begin->file : "an unnamed file");
     as_document_title(doc, &text);
     add_plots(file, doc);
@@ -200,7 +200,7 @@ static void render_file(struct reduction_span file, struct as_document doc)
         add_totals(file, doc);
     for (const struct as_reduction_result *r = file.begin; r < file.end; r++)
         if (r->failure)
-            as_text_printf(&text, "Failed%s%s%s%s: %s\n", *r->tensor ? " on " : "", r->tensor,
+            as_strbuf_printf(&text, "Failed%s%s%s%s: %s\n", *r->tensor ? " on " : "", r->tensor,
                            *r->label ? " with " : "", r->label,
                            *r->failure ? r->failure : "no reason is given");
     as_document_notes(doc, &text);

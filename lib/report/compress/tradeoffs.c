@@ -63,7 +63,7 @@ static double quality(const struct as_run *run, enum as_run_metric metric)
                                              : as_run_final(run, metric);
 }
 
-static void note_differences(const struct run_group *group, struct as_text *out)
+static void note_differences(const struct run_group *group, struct as_strbuf *out)
 {
     const struct as_run *first = group->runs[0];
     bool are_alike = true;
@@ -71,7 +71,7 @@ static void note_differences(const struct run_group *group, struct as_text *out)
         are_alike &= same_ranks_and_batch(&first->setup, &group->runs[i]->setup) &&
                      as_run_last_iteration(first) == as_run_last_iteration(group->runs[i]);
     if (!are_alike)
-        as_text_puts(out, "These runs differ in their ranks, batch size or iterations, and not "
+        as_strbuf_puts(out, "These runs differ in their ranks, batch size or iterations, and not "
                           "only in compression.\n");
 }
 
@@ -83,7 +83,7 @@ static void add_qualities(const struct run_group *group, struct as_document doc)
              as_run_metrics[metric].name);
     struct as_scatter scatter = {.name = name, .dense = quality(group->dense, metric)};
     struct as_grid grid = {0};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     as_grid_add(&grid, "run");
     as_grid_add(&grid, "relative volume");
     as_grid_add(&grid, name);
@@ -222,7 +222,7 @@ void as_fill_codec_grid(const struct as_run *run, struct as_grid *grid)
 
 static void render_group(const struct run_group *group, struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     bool is_compressed = false, is_timed = false, shares_cores = false;
     for (size_t i = 0; i < group->count; i++) {
         const struct as_run *run = group->runs[i];
@@ -234,7 +234,7 @@ static void render_group(const struct run_group *group, struct as_document doc)
     }
     if (!is_compressed && !is_timed)
         return;
-    as_text_puts(&text, "Gradient exchange");
+    as_strbuf_puts(&text, "Gradient exchange");
     as_describe_model_and_data(group->runs[0], &text);
     as_document_title(doc, &text);
     if (is_compressed)
@@ -243,7 +243,7 @@ static void render_group(const struct run_group *group, struct as_document doc)
         add_steps(group, timing, doc);
     for (enum as_timing_kind timing = AS_UNTIMED; timing <= AS_SIMULATED; timing++)
         add_codecs(group, timing, doc);
-    as_text_puts(&text, shares_cores ? AS_SHARED_CORES_NOTE : "");
+    as_strbuf_puts(&text, shares_cores ? AS_SHARED_CORES_NOTE : "");
     as_document_notes(doc, &text);
 }
 

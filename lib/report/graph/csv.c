@@ -5,24 +5,24 @@
 
 #include <string.h>
 
-static void add_graph(const struct as_graph_summary *g, struct as_text *out)
+static void add_graph(const struct as_graph_summary *g, struct as_strbuf *out)
 {
     as_csv_text(out, g->name);
     as_csv_text(out, g->source);
     as_csv_text(out, g->costs);
     as_csv_integer(out, g->batch_size >= 0 ? (double)g->batch_size : NAN);
-    as_text_printf(out, "%d,%d,%d,%.0f,%.0f,%" PRId64 ",%" PRId64 ",", g->nops, g->nedges,
+    as_strbuf_printf(out, "%d,%d,%d,%.0f,%.0f,%" PRId64 ",%" PRId64 ",", g->nops, g->nedges,
                    g->ngroups, g->persistent_bytes, g->output_bytes, g->one_device_us,
                    g->one_device_peak);
 }
 
-static void add_step(const struct as_graph_step *step, int32_t ndevices, struct as_text *out)
+static void add_step(const struct as_graph_step *step, int32_t ndevices, struct as_strbuf *out)
 {
     as_csv_integer(out, step->us);
     as_csv_integer(out, step->peaks ? (double)step->peak : NAN);
     for (int32_t d = 0; step->peaks && d < ndevices; d++)
-        as_text_printf(out, "%s%" PRId64, d > 0 ? " " : "", step->peaks[d]);
-    as_text_putc(out, ',');
+        as_strbuf_printf(out, "%s%" PRId64, d > 0 ? " " : "", step->peaks[d]);
+    as_strbuf_putc(out, ',');
 }
 
 static const char placement_headings[] =
@@ -30,7 +30,7 @@ static const char placement_headings[] =
     "simulated_peaks,fits,lower_bound_us,ratio,simulated_stage_us,baseline,speedup,planning_ms,"
     "rounds,measured_step_us,measured_peak_bytes,measured_peaks,error,";
 
-static void add_placement(const struct as_placement_result *p, struct as_text *out)
+static void add_placement(const struct as_placement_result *p, struct as_strbuf *out)
 {
     const struct as_graph_setting *s = &p->setting;
     const struct as_devices devices = {.count = s->ndevices, .limits = s->limits};
@@ -51,9 +51,9 @@ static void add_placement(const struct as_placement_result *p, struct as_text *o
     as_csv_text(out, p->failure ? p->failure : "");
 }
 
-void as_render_graphs_csv(const struct as_placement_list *list, struct as_text *out)
+void as_render_graphs_csv(const struct as_placement_list *list, struct as_strbuf *out)
 {
-    as_text_printf(out,
+    as_strbuf_printf(out,
                    "graph,source,costs,batch_size,ops,edges,groups,persistent_bytes,output_bytes,"
                    "one_device_us,one_device_peak_bytes,%s",
                    placement_headings);
@@ -65,7 +65,7 @@ void as_render_graphs_csv(const struct as_placement_list *list, struct as_text *
                 add_placement(&list->items[at++], out);
             else
                 for (const char *c = placement_headings; (c = strchr(c, ',')); c++)
-                    as_text_putc(out, ',');
+                    as_strbuf_putc(out, ',');
             as_csv_end_line(out);
         } while (at < list->count && list->items[at].graph == g);
     }

@@ -11,7 +11,7 @@ enum { MAX_LISTED = 5 };
 struct graph_explanation {
     const struct as_simulation *sim;
     const int32_t *device_of;
-    struct as_text *text;
+    struct as_strbuf *text;
 };
 
 /* The largest amounts seen so far, in descending order. Each belongs to an op and has a kind. */
@@ -36,7 +36,7 @@ static void offer(struct top_items *top, struct op_item item)
     }
 }
 
-static struct as_numeral ms(int64_t us)
+static struct as_numstr ms(int64_t us)
 {
     return as_format_us_as_ms((double)us);
 }
@@ -111,24 +111,24 @@ static void explain_time(const struct graph_explanation *e)
     int64_t spent[TIME_USES] = {0};
     struct top_items longest = {0};
     trace_critical_chain(e, spent, &longest);
-    as_text_printf(e->text,
+    as_strbuf_printf(e->text,
                    "The step takes %s ms, %.2f times the lower bound of %s, which is %s.\n",
                    ms(sim->step_us).text, (double)sim->step_us / (double)sim->lower_bound_us,
                    ms(sim->lower_bound_us).text,
                    sim->critical_path_us >= sim->work_per_device_us ? "the critical path"
                                                                     : "the work per device");
-    as_text_puts(e->text, "Along the chain of ops that ends last, the time is spent:\n");
+    as_strbuf_puts(e->text, "Along the chain of ops that ends last, the time is spent:\n");
     for (int use = 0; use < TIME_USES; use++)
         if (spent[use] > 0)
-            as_text_printf(e->text, "  %7s ms  %3.0f%%  %s\n", ms(spent[use]).text,
+            as_strbuf_printf(e->text, "  %7s ms  %3.0f%%  %s\n", ms(spent[use]).text,
                            percent(spent[use], sim->step_us), uses[use]);
-    as_text_puts(e->text, "Its longest parts:\n");
+    as_strbuf_puts(e->text, "Its longest parts:\n");
     for (int i = 0; i < AS_MIN(longest.count, MAX_LISTED); i++) {
         const struct op_item *part = &longest.items[i];
-        as_text_printf(e->text, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
+        as_strbuf_printf(e->text, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
                        percent(part->amount, sim->step_us));
         as_put_sanitized(e->text, sim->graph->ops[part->op].name, "");
-        as_text_printf(e->text, " %s device %d\n", verbs[part->kind], e->device_of[part->op]);
+        as_strbuf_printf(e->text, " %s device %d\n", verbs[part->kind], e->device_of[part->op]);
     }
 }
 
@@ -140,7 +140,7 @@ static void explain_busiest_device(const struct graph_explanation *e)
     int32_t d = 0;
     while (d + 1 < sim->devices->count && AS_MAX(compute_us[d], channel_us[d]) < max_us)
         d++;
-    as_text_printf(e->text,
+    as_strbuf_printf(e->text,
                    "Device %d is busiest: it computes for %s ms, %.0f%% of the step, and its "
                    "channel is busy for %s ms, %.0f%%.\n",
                    d, ms(compute_us[d]).text, percent(compute_us[d], sim->step_us),
@@ -161,7 +161,7 @@ static int32_t find_fullest(const struct as_simulation *sim)
 
 static void add_size(const struct graph_explanation *e, int64_t bytes, int64_t peak)
 {
-    as_text_printf(e->text, "  %10s  %3.0f%%  ", as_bytes((double)bytes).text,
+    as_strbuf_printf(e->text, "  %10s  %3.0f%%  ", as_bytes((double)bytes).text,
                    percent(bytes, peak));
 }
 
@@ -179,21 +179,21 @@ static void list_peak_memory(const struct graph_explanation *e, const struct as_
         }
         if (bytes > 0) {
             add_size(e, bytes, peak);
-            as_text_printf(e->text, "%s\n", kinds[kind]);
+            as_strbuf_printf(e->text, "%s\n", kinds[kind]);
         }
     }
-    as_text_puts(e->text, "Its largest parts:\n");
+    as_strbuf_puts(e->text, "Its largest parts:\n");
     for (int i = 0; i < AS_MIN(largest.count, MAX_LISTED); i++) {
         const struct op_item *part = &largest.items[i];
         add_size(e, part->amount, peak);
         as_put_sanitized(e->text, g->ops[part->op].name, "");
-        as_text_printf(e->text, ", %s\n", kinds[part->kind]);
+        as_strbuf_printf(e->text, ", %s\n", kinds[part->kind]);
     }
     if (largest.count > MAX_LISTED)
-        as_text_printf(e->text, "%20sand %" PRId64 " more\n", "", largest.count - MAX_LISTED);
+        as_strbuf_printf(e->text, "%20sand %" PRId64 " more\n", "", largest.count - MAX_LISTED);
 }
 
-static bool explain_memory(const struct graph_explanation *e, struct as_pool *pool,
+static bool explain_memory(const struct graph_explanation *e, struct as_mem_arena *pool,
                            struct as_error *err)
 {
     const struct as_simulation *sim = e->sim;
@@ -203,23 +203,23 @@ static bool explain_memory(const struct graph_explanation *e, struct as_pool *po
     if (!held)
         return false;
     if (peak == 0) {
-        as_text_puts(e->text, "No device uses any memory.\n");
+        as_strbuf_puts(e->text, "No device uses any memory.\n");
         return true;
     }
-    as_text_printf(e->text, "Device %d is fullest: at %s ms it holds %s", d,
+    as_strbuf_printf(e->text, "Device %d is fullest: at %s ms it holds %s", d,
                    ms(sim->peak_us[d]).text, as_bytes((double)peak).text);
     if (sim->devices->limits)
-        as_text_printf(e->text, " of %s", as_bytes((double)limit).text);
+        as_strbuf_printf(e->text, " of %s", as_bytes((double)limit).text);
     if (peak > limit)
-        as_text_printf(e->text, ", which is %s over its limit",
+        as_strbuf_printf(e->text, ", which is %s over its limit",
                        as_bytes((double)(peak - limit)).text);
-    as_text_puts(e->text, ":\n");
+    as_strbuf_puts(e->text, ":\n");
     list_peak_memory(e, held, peak);
     return true;
 }
 
 bool as_explain_graph(const struct as_stage *stage, const struct as_record *record,
-                      struct as_text *text, struct as_error *err)
+                      struct as_strbuf *text, struct as_error *err)
 {
     struct as_placement p;
     struct as_simulation sim = {0};
@@ -227,14 +227,14 @@ bool as_explain_graph(const struct as_stage *stage, const struct as_record *reco
               as_resimulate(&sim, &p, stage, record, false, err);
     if (ok) {
         const struct graph_explanation e = {.sim = &sim, .device_of = p.device_of, .text = text};
-        struct as_text title = {0};
-        as_text_printf(&title, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs",
+        struct as_strbuf title = {0};
+        as_strbuf_printf(&title, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs",
                        as_json_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
                        AS_PLURAL(p.devices.count), as_simulator_names[sim.simulator],
                        as_json_string_or(record->json, "costs", "given"));
-        as_put_sanitized(text, as_text_string(&title), "");
-        as_text_putc(text, '\n');
-        as_text_free(&title);
+        as_put_sanitized(text, as_strbuf_cstr(&title), "");
+        as_strbuf_putc(text, '\n');
+        as_strbuf_free(&title);
         explain_time(&e);
         explain_busiest_device(&e);
         ok = explain_memory(&e, &sim.pool, err);

@@ -22,13 +22,13 @@
 void as_render_graphs(const struct as_placement_list *list, struct as_document doc);
 
 /* A row for each placement, and one for each graph that has none. */
-void as_render_graphs_csv(const struct as_placement_list *list, struct as_text *out);
+void as_render_graphs_csv(const struct as_placement_list *list, struct as_strbuf *out);
 
 /* Wainscot's results file. */
-void as_render_steptime_memories(const struct as_placement_list *list, struct as_text *out);
+void as_render_steptime_memories(const struct as_placement_list *list, struct as_strbuf *out);
 
 /* Appends plain text: a breakdown of a placed graph's step time and of its fullest device. */
 bool as_explain_graph(const struct as_stage *stage, const struct as_record *record,
-                      struct as_text *text, struct as_error *err);
+                      struct as_strbuf *text, struct as_error *err);
 
 #endif

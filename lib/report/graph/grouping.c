@@ -8,30 +8,30 @@
 #include <string.h>
 
 /* Renames the second occurrence of a name within a scope to "name #2", and so on. */
-static bool make_distinct(const char **name, uint64_t scope, struct as_index *seen,
-                          uint32_t *counts, struct as_pool *pool, struct as_error *err)
+static bool make_distinct(const char **name, uint64_t scope, struct as_hash_index *seen,
+                          uint32_t *counts, struct as_mem_arena *pool, struct as_error *err)
 {
     uint32_t number;
-    if (!as_index_put(seen, as_hash_string(scope, *name), &number, err))
+    if (!as_hash_index_put(seen, as_hash_string(scope, *name), &number, err))
         return false;
     if (++counts[number] == 1)
         return true;
-    *name = as_pool_format(pool, err, "%s #%" PRIu32, *name, counts[number]);
+    *name = as_mem_arena_format(pool, err, "%s #%" PRIu32, *name, counts[number]);
     return *name != NULL;
 }
 
 static bool rename_repeats(struct as_placement_list *list, struct as_error *err)
 {
-    struct as_pool *pool = &list->pool;
-    struct as_index seen = {0};
+    struct as_mem_arena *pool = &list->pool;
+    struct as_hash_index seen = {0};
     uint32_t *counts;
-    bool ok = AS_POOL_NEW(pool, counts, list->ngraphs + list->count, err);
+    bool ok = AS_ARENA_NEW(pool, counts, list->ngraphs + list->count, err);
     for (size_t i = 0; ok && i < list->ngraphs; i++)
         ok = make_distinct(&list->graphs[i].name, 0, &seen, counts, pool, err);
     for (size_t i = 0; ok && i < list->count; i++)
         ok = make_distinct(&list->items[i].label, as_hash(1, list->items[i].section), &seen, counts,
                            pool, err);
-    as_index_free(&seen);
+    as_hash_index_free(&seen);
     return ok;
 }
 
@@ -47,20 +47,20 @@ static bool assign_failures_a_simulator(struct as_placement_list *list, struct a
 {
     struct as_placement_result *const end = list->items + list->count;
     const struct as_placement_result **firsts;
-    struct as_index attempts = {0};
+    struct as_hash_index attempts = {0};
     uint32_t number;
-    bool ok = AS_POOL_NEW(&list->pool, firsts, list->count, err);
+    bool ok = AS_ARENA_NEW(&list->pool, firsts, list->count, err);
     for (const struct as_placement_result *p = list->items; ok && p < end; p++) {
         if (p->failure)
             continue;
-        ok = as_index_put(&attempts, attempt_hash(p), &number, err);
+        ok = as_hash_index_put(&attempts, attempt_hash(p), &number, err);
         if (ok && !firsts[number])
             firsts[number] = p;
     }
     for (struct as_placement_result *p = list->items; ok && p < end; p++)
-        if (p->failure && as_index_get(&attempts, attempt_hash(p), &number))
+        if (p->failure && as_hash_index_get(&attempts, attempt_hash(p), &number))
             p->setting.simulator = firsts[number]->setting.simulator;
-    as_index_free(&attempts);
+    as_hash_index_free(&attempts);
     return ok;
 }
 
@@ -76,34 +76,34 @@ static uint64_t setting_kind_hash(const struct as_graph_setting *s)
 static bool number_sections(struct as_placement_list *list, struct as_error *err)
 {
     struct as_placement_result *const end = list->items + list->count;
-    struct as_index sections = {0}, kinds = {0}, families = {0};
+    struct as_hash_index sections = {0}, kinds = {0}, families = {0};
     uint32_t number;
     bool ok = true;
     for (struct as_placement_result *p = list->items; ok && p < end; p++) {
         const uint64_t kind = as_hash(setting_kind_hash(&p->setting), p->graph);
         p->input_order = (uint32_t)(p - list->items);
-        ok = as_index_put(&kinds, kind, &number, err) &&
-             as_index_put(&sections, as_hash(kind, p->setting.limits_hash), &p->section, err);
+        ok = as_hash_index_put(&kinds, kind, &number, err) &&
+             as_hash_index_put(&sections, as_hash(kind, p->setting.limits_hash), &p->section, err);
     }
     const bool varies_limits = sections.count > kinds.count;
     for (struct as_placement_result *p = list->items; ok && p < end; p++)
-        ok = as_index_put(
+        ok = as_hash_index_put(
             &families,
             as_hash(setting_kind_hash(&p->setting), varies_limits ? p->setting.limits_hash : 0),
             &p->family, err);
     list->nfamilies = families.count;
-    as_index_free(&sections);
-    as_index_free(&kinds);
-    as_index_free(&families);
+    as_hash_index_free(&sections);
+    as_hash_index_free(&kinds);
+    as_hash_index_free(&families);
     return ok;
 }
 
 static int by_section(const void *left, const void *right)
 {
     const struct as_placement_result *a = left, *b = right;
-    return a->graph != b->graph       ? AS_ORDER(a->graph, b->graph)
-           : a->section != b->section ? AS_ORDER(a->section, b->section)
-                                      : AS_ORDER(a->input_order, b->input_order);
+    return a->graph != b->graph       ? AS_COMPARE(a->graph, b->graph)
+           : a->section != b->section ? AS_COMPARE(a->section, b->section)
+                                      : AS_COMPARE(a->input_order, b->input_order);
 }
 
 static void find_baselines(struct as_placement_list *list, const char *name)
@@ -130,7 +130,7 @@ bool as_placements_group(struct as_placement_list *list, const char *baseline, s
     if (!assign_failures_a_simulator(list, err) || !number_sections(list, err) ||
         !rename_repeats(list, err))
         return false;
-    if (!AS_POOL_NEW(&list->pool, list->baselines, list->nfamilies, err))
+    if (!AS_ARENA_NEW(&list->pool, list->baselines, list->nfamilies, err))
         return false;
     qsort(list->items, list->count, sizeof *list->items, by_section);
     find_baselines(list, baseline);

@@ -39,7 +39,7 @@ static bool summarise_graph(struct as_graph_summary *summary, const struct as_gr
         summary->output_bytes += (double)g->ops[v].held;
     }
     const bool ok = as_simulation_create(&sim, g, &one, AS_SIMULATOR_CLOCK, err) &&
-                    AS_POOL_NEW(&sim.pool, device_of, g->nops, err);
+                    AS_ARENA_NEW(&sim.pool, device_of, g->nops, err);
     if (ok) {
         as_simulate(&sim, device_of);
         summary->critical_path_us = sim.critical_path_us;
@@ -54,13 +54,13 @@ static bool summarise_graph(struct as_graph_summary *summary, const struct as_gr
 static bool find_or_add_graph(struct as_placement_list *list, const struct as_graph *g,
                               const cJSON *record, uint32_t *position, struct as_error *err)
 {
-    struct as_pool *pool = &list->pool;
+    struct as_mem_arena *pool = &list->pool;
     struct as_graph_summary summary = {0}, *all;
     const char *name = "unnamed";
     if (!as_json_string(record, "name", &name, err))
         return false;
     const uint64_t hash = graph_hash(g, name);
-    if (as_index_get(&list->graph_hashes, hash, position))
+    if (as_hash_index_get(&list->graph_hashes, hash, position))
         return true;
     if (!as_field_text(record, "source", pool, &summary.source, err) ||
         !as_field_text(record, "costs", pool, &summary.costs, err) ||
@@ -69,14 +69,14 @@ static bool find_or_add_graph(struct as_placement_list *list, const struct as_gr
     if (!as_field_count(record, "batch_size", &summary.batch_size, err) ||
         !summarise_graph(&summary, g, err))
         return false;
-    summary.name = as_pool_copy(pool, name, strlen(name), err);
+    summary.name = as_mem_arena_copy(pool, name, strlen(name), err);
     if (!summary.name)
         return false;
     all = as_grow(list->graphs, &list->graphs_capacity, list->ngraphs + 1, sizeof *all, err);
     if (!all)
         return false;
     list->graphs = all;
-    if (!as_index_put(&list->graph_hashes, hash, position, err))
+    if (!as_hash_index_put(&list->graph_hashes, hash, position, err))
         return false;
     all[list->ngraphs++] = summary;
     return true;
@@ -84,27 +84,27 @@ static bool find_or_add_graph(struct as_placement_list *list, const struct as_gr
 
 /* Settings. */
 
-static void describe_hop(const struct as_hop *hop, struct as_text *out)
+static void describe_hop(const struct as_hop *hop, struct as_strbuf *out)
 {
-    as_text_printf(out, "%g us", hop->latency_us);
+    as_strbuf_printf(out, "%g us", hop->latency_us);
     if (hop->us_per_byte > 0)
-        as_text_printf(out, " plus its bytes at %.3g GB/s", 1e-3 / hop->us_per_byte);
+        as_strbuf_printf(out, " plus its bytes at %.3g GB/s", 1e-3 / hop->us_per_byte);
 }
 
-static void describe_links(const struct as_devices *devices, struct as_text *out)
+static void describe_links(const struct as_devices *devices, struct as_strbuf *out)
 {
-    as_text_puts(out, "A transfer takes ");
+    as_strbuf_puts(out, "A transfer takes ");
     describe_hop(&devices->hops[AS_INTRA], out);
     if (devices->per_host < devices->count) {
-        as_text_printf(out, " within a host of %d, and ", devices->per_host);
+        as_strbuf_printf(out, " within a host of %d, and ", devices->per_host);
         describe_hop(&devices->hops[AS_INTER], out);
-        as_text_puts(out, " between hosts");
+        as_strbuf_puts(out, " between hosts");
     }
     for (int32_t d = 0; devices->speeds && d < devices->count; d++)
-        as_text_printf(out, "%s %g", d > 0 ? "," : "; the devices' speeds are", devices->speeds[d]);
+        as_strbuf_printf(out, "%s %g", d > 0 ? "," : "; the devices' speeds are", devices->speeds[d]);
     if (devices->cost_factor != 1)
-        as_text_printf(out, "; the ops' times are multiplied by %g", devices->cost_factor);
-    as_text_putc(out, '.');
+        as_strbuf_printf(out, "; the ops' times are multiplied by %g", devices->cost_factor);
+    as_strbuf_putc(out, '.');
 }
 
 static uint64_t hash_links(const struct as_devices *devices)
@@ -119,7 +119,7 @@ static uint64_t hash_links(const struct as_devices *devices)
     return hash;
 }
 
-static bool read_names(struct as_placement_result *p, const cJSON *json, struct as_pool *pool,
+static bool read_names(struct as_placement_result *p, const cJSON *json, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     if (!as_field_text(json, "alg", pool, &p->alg, err) ||
@@ -132,11 +132,11 @@ static bool read_names(struct as_placement_result *p, const cJSON *json, struct 
 
 /* Reads a record's "placement", or the "error" that replaces it. */
 static bool read_label_and_setting(struct as_placement_result *p, const cJSON *json,
-                                   struct as_pool *pool, struct as_error *err)
+                                   struct as_mem_arena *pool, struct as_error *err)
 {
     struct as_graph_setting *s = &p->setting;
     struct as_devices devices;
-    struct as_text links = {0};
+    struct as_strbuf links = {0};
     int simulator = AS_SIMULATOR_CLOCK;
     if (!as_devices_read(&devices, json, pool, err) ||
         !as_json_choice(json, "simulator", as_simulator_names, &simulator, err) ||
@@ -149,8 +149,8 @@ static bool read_label_and_setting(struct as_placement_result *p, const cJSON *j
         s->limits_hash = as_hash_bytes(devices.limits, (size_t)devices.count * sizeof(int64_t));
     s->links_hash = hash_links(&devices);
     describe_links(&devices, &links);
-    s->links = as_text_ok(&links, err) ? as_pool_copy(pool, links.data, links.length, err) : NULL;
-    as_text_free(&links);
+    s->links = as_strbuf_ok(&links, err) ? as_mem_arena_copy(pool, links.data, links.length, err) : NULL;
+    as_strbuf_free(&links);
     return s->links != NULL;
 }
 
@@ -168,7 +168,7 @@ static void set_peaks(struct as_graph_step *step, const int64_t *peaks,
 }
 
 static bool read_step(struct as_graph_step *step, const cJSON *json,
-                      const struct as_graph_setting *setting, struct as_pool *pool,
+                      const struct as_graph_setting *setting, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     const cJSON *list = NULL;
@@ -183,14 +183,14 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
     if (!as_json_require(json, "peak_bytes", err) ||
         !as_json_array(json, "peak_bytes", setting->ndevices, &list, err))
         return false;
-    if (!AS_POOL_NEW(pool, peaks, setting->ndevices, err) ||
+    if (!AS_ARENA_NEW(pool, peaks, setting->ndevices, err) ||
         !as_json_to_ints(list, "a peak", 0, AS_MAX_EXACT, peaks, err))
         return false;
     set_peaks(step, peaks, setting);
     return true;
 }
 
-static bool read_rounds(struct as_placement_result *p, const cJSON *placement, struct as_pool *pool,
+static bool read_rounds(struct as_placement_result *p, const cJSON *placement, struct as_mem_arena *pool,
                         struct as_error *err)
 {
     static const char *const sources[] = {"simulated", "measured", NULL};
@@ -201,7 +201,7 @@ static bool read_rounds(struct as_placement_result *p, const cJSON *placement, s
         return false;
     if (!as_field_text(placement, "stopped", pool, &p->stopped, err) ||
         !as_field_count(placement, "best_round", &p->best_round, err) ||
-        !AS_POOL_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
+        !AS_ARENA_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
         return false;
     p->rounds_timing = is_measured ? AS_MEASURED : AS_SIMULATED;
     cJSON_ArrayForEach (round, rounds) {
@@ -242,7 +242,7 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
         return false;
     as_simulate(sim, p->device_of);
     if (!matches_simulation(stated, sim))
-        as_notice(stage->observer,
+        as_warn(stage->observer,
                   "%s:%" PRId64
                   ": \"simulated\" does not match this placement, so it is recomputed",
                   stage->input.name, record->line);
@@ -250,10 +250,10 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
 }
 
 static bool store_simulation(struct as_placement_result *p, const struct as_simulation *sim,
-                             const int32_t *device_of, struct as_pool *pool, struct as_error *err)
+                             const int32_t *device_of, struct as_mem_arena *pool, struct as_error *err)
 {
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
-    if (!AS_POOL_NEW(pool, peaks, p->setting.ndevices, err) ||
+    if (!AS_ARENA_NEW(pool, peaks, p->setting.ndevices, err) ||
         (sim->levels && !(p->timeline = as_timeline_build(sim, device_of, pool, err))))
         return false;
     memcpy(peaks, sim->peak_bytes, (size_t)p->setting.ndevices * sizeof *peaks);
@@ -271,7 +271,7 @@ static bool read_placement(struct as_placement_list *list, struct as_placement_r
 {
     const cJSON *json = as_json_get(record->json, "placement"),
                 *measured = as_json_get(record->json, "measured");
-    struct as_pool *pool = &list->pool;
+    struct as_mem_arena *pool = &list->pool;
     struct as_simulation sim;
     if (!read_label_and_setting(p, json, pool, err))
         return as_fail_at(err, "placement");
@@ -303,15 +303,15 @@ static struct as_placement_result empty_result(uint32_t graph)
 
 /* Returns false if the record does not say which devices were tried. */
 static bool read_failure(struct as_placement_result *p, const cJSON *record, const char *message,
-                         struct as_pool *pool)
+                         struct as_mem_arena *pool)
 {
     const cJSON *error = as_json_get(record, "error"),
                 *placement = as_json_get(record, "placement");
     struct as_error ignored;
     if (!read_label_and_setting(p, placement ? placement : error, pool, &ignored))
         return false;
-    p->found_no_fit = as_json_says(error, "code", as_code_name(AS_NO_FIT));
-    return (p->failure = as_pool_copy(pool, message, strlen(message), &ignored)) != NULL;
+    p->found_no_fit = as_json_string_is(error, "code", as_code_name(AS_NO_FIT));
+    return (p->failure = as_mem_arena_copy(pool, message, strlen(message), &ignored)) != NULL;
 }
 
 static bool append(struct as_placement_list *list, const struct as_placement_result *p,
@@ -362,7 +362,7 @@ void as_placements_free(struct as_placement_list *list)
 {
     free(list->graphs);
     free(list->items);
-    as_index_free(&list->graph_hashes);
-    as_pool_clear(&list->pool);
+    as_hash_index_free(&list->graph_hashes);
+    as_mem_arena_clear(&list->pool);
     *list = (struct as_placement_list){0};
 }

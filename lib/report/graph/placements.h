@@ -3,7 +3,7 @@
 #ifndef AS_REPORT_GRAPH_PLACEMENTS_H
 #define AS_REPORT_GRAPH_PLACEMENTS_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/stage.h"
 #include "graph/sim/placement.h"
 #include "report/fields.h"
@@ -75,10 +75,10 @@ struct as_placement_list {
     struct as_placement_result *items;
     size_t ngraphs, count, graphs_capacity, capacity;
     size_t timelines_left; /* how many more placements get a timeline */
-    struct as_index graph_hashes;
+    struct as_hash_index graph_hashes;
     const char **baselines; /* for each family: a label, or NULL */
     size_t nfamilies;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* A record that cannot be used is reported. It becomes a failed placement if it names its devices,

@@ -41,7 +41,7 @@ static struct size_unit unit_for(int64_t max)
     return (struct size_unit){.name = names[power], .bytes = ldexp(1, 10 * power)};
 }
 
-static struct as_numeral in_unit(int64_t bytes, struct size_unit unit)
+static struct as_numstr in_unit(int64_t bytes, struct size_unit unit)
 {
     const double value = (double)bytes / unit.bytes;
     return as_format_fixed(
@@ -68,7 +68,7 @@ static void add_memory(struct as_grid *grid, const struct as_graph_setting *sett
     for (int32_t d = 0; d < count; d++) {
         min = AS_MIN(min, step->peaks[d]);
         if (count <= MAX_PEAKS_LISTED)
-            as_text_printf(&grid->cells, d > 0 ? " /%5s" : "%s",
+            as_strbuf_printf(&grid->cells, d > 0 ? " /%5s" : "%s",
                            in_unit(step->peaks[d], unit).text);
     }
     as_grid_add(grid, count > MAX_PEAKS_LISTED ? in_unit(min, unit).text : count ? "" : "-");
@@ -80,21 +80,21 @@ static void add_memory(struct as_grid *grid, const struct as_graph_setting *sett
 
 static void render_summary(const struct as_graph_summary *g, struct as_document doc)
 {
-    struct as_text text = {0};
-    as_text_printf(&text, "Graph %s", g->name);
+    struct as_strbuf text = {0};
+    as_strbuf_printf(&text, "Graph %s", g->name);
     if (*g->source && strcmp(g->source, g->name) != 0)
-        as_text_printf(&text, ", from %s", g->source);
+        as_strbuf_printf(&text, ", from %s", g->source);
     if (g->batch_size >= 0)
-        as_text_printf(&text, ", at batch %" PRId64, g->batch_size);
-    as_text_printf(&text, ", with %s costs", *g->costs ? g->costs : "given");
+        as_strbuf_printf(&text, ", at batch %" PRId64, g->batch_size);
+    as_strbuf_printf(&text, ", with %s costs", *g->costs ? g->costs : "given");
     if (*g->hardware)
-        as_text_printf(&text, " for %s", g->hardware);
+        as_strbuf_printf(&text, " for %s", g->hardware);
     as_document_title(doc, &text);
-    as_text_printf(&text, "%d op%s, %d edge%s and %d group%s; %s persistent and %s of outputs.\n",
+    as_strbuf_printf(&text, "%d op%s, %d edge%s and %d group%s; %s persistent and %s of outputs.\n",
                    g->nops, AS_PLURAL(g->nops), g->nedges, AS_PLURAL(g->nedges), g->ngroups,
                    AS_PLURAL(g->ngroups), as_bytes(g->persistent_bytes).text,
                    as_bytes(g->output_bytes).text);
-    as_text_printf(&text,
+    as_strbuf_printf(&text,
                    "Simulated on one device (clock): a step of %s ms and a peak of %s. The "
                    "critical path is %s ms.\n",
                    as_format_us_as_ms((double)g->one_device_us).text,
@@ -106,22 +106,22 @@ static void render_summary(const struct as_graph_summary *g, struct as_document 
 /* A section. */
 
 static void describe_devices(const struct as_graph_setting *s, bool limits_differ,
-                             struct as_text *out)
+                             struct as_strbuf *out)
 {
     int64_t min = AS_NO_LIMIT, max = 0;
     for (int32_t d = 0; s->limits && d < s->ndevices; d++) {
         min = AS_MIN(min, s->limits[d]);
         max = AS_MAX(max, s->limits[d]);
     }
-    as_text_printf(out, " on %d device%s ", s->ndevices, AS_PLURAL(s->ndevices));
+    as_strbuf_printf(out, " on %d device%s ", s->ndevices, AS_PLURAL(s->ndevices));
     if (!s->limits || limits_differ)
-        as_text_puts(out,
+        as_strbuf_puts(out,
                      s->limits ? "with each graph's own memory limits" : "with no memory limit");
     else if (min == max)
-        as_text_printf(out, "of %s", as_bytes((double)max).text);
+        as_strbuf_printf(out, "of %s", as_bytes((double)max).text);
     else
-        as_text_printf(out, "of %s to %s", as_bytes((double)min).text, as_bytes((double)max).text);
-    as_text_printf(out, ", simulated (%s)", as_simulator_names[s->simulator]);
+        as_strbuf_printf(out, "of %s to %s", as_bytes((double)min).text, as_bytes((double)max).text);
+    as_strbuf_printf(out, ", simulated (%s)", as_simulator_names[s->simulator]);
 }
 
 static ptrdiff_t count_failed(struct placement_range s)
@@ -174,24 +174,24 @@ static void add_simulated(struct placement_range s, struct as_document doc)
 static void add_notes(struct placement_range s, struct as_document doc)
 {
     const struct as_placement_result *baseline = s.begin->baseline;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     const ptrdiff_t failed = count_failed(s);
     if (s.end - s.begin - failed > 1 && as_placement_result_fits(baseline))
-        as_text_printf(&text,
+        as_strbuf_printf(&text,
                        "Speed-ups are relative to %s, and are shown for the placements that fit.\n",
                        baseline->label);
     else if (s.end - s.begin - failed > 1)
-        as_text_printf(
+        as_strbuf_printf(
             &text,
             "There are no speed-ups, because %s has no placement here that fits in memory.\n",
             baseline ? baseline->label : "the baseline");
     if (failed > 1)
-        as_text_printf(&text, "%td of %td failed.\n", failed, s.end - s.begin);
+        as_strbuf_printf(&text, "%td of %td failed.\n", failed, s.end - s.begin);
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->failure)
-            as_text_printf(&text, "%s failed: %s\n", p->label, p->failure);
+            as_strbuf_printf(&text, "%s failed: %s\n", p->label, p->failure);
         else if (!p->simulated.fits && p->planning_simulator != p->setting.simulator)
-            as_text_printf(&text, "%s does not fit here, but was planned with the %s simulator.\n",
+            as_strbuf_printf(&text, "%s does not fit here, but was planned with the %s simulator.\n",
                            p->label, as_simulator_names[p->planning_simulator]);
     }
     as_document_notes(doc, &text);
@@ -199,12 +199,12 @@ static void add_notes(struct placement_range s, struct as_document doc)
 
 static void add_measured(struct placement_range s, struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_grid grid = {0};
     int64_t max = 0;
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->command)
-            as_text_printf(&text, "%s was measured by %s\n", p->label,
+            as_strbuf_printf(&text, "%s was measured by %s\n", p->label,
                            *p->command ? p->command : "an unnamed command");
         max = AS_MAX(max, p->measured.peak);
     }
@@ -249,22 +249,22 @@ static double imbalance_of(const struct as_graph_step *step, const struct as_gra
 
 static void add_rounds(const struct as_placement_result *p, struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_grid grid = {0};
     int64_t max = 0;
     for (int64_t r = 0; r < p->nrounds; r++)
         max = AS_MAX(max, p->rounds[r].step.peak);
     const struct size_unit unit = unit_for(max);
-    as_text_printf(&text, "The rounds of %s, %s", p->label, as_timing_names[p->rounds_timing]);
+    as_strbuf_printf(&text, "The rounds of %s, %s", p->label, as_timing_names[p->rounds_timing]);
     if (p->rounds_timing == AS_SIMULATED)
-        as_text_printf(&text, " (%s)", as_simulator_names[p->planning_simulator]);
-    as_text_printf(&text, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
+        as_strbuf_printf(&text, " (%s)", as_simulator_names[p->planning_simulator]);
+    as_strbuf_printf(&text, "%s%s", *p->stopped ? "; stopped: " : "", p->stopped);
     as_document_subtitle(doc, &text);
     as_grid_add_all(&grid, (const char *[]){"round", "experiment", "step ms", "imbalance", NULL});
     add_memory_headings(&grid, &p->setting, unit);
     for (int64_t r = 0; r < p->nrounds; r++) {
         const struct as_graph_step *step = &p->rounds[r].step;
-        as_text_printf(&grid.cells, "%" PRId64, r);
+        as_strbuf_printf(&grid.cells, "%" PRId64, r);
         as_grid_add(&grid, r == p->best_round ? ", kept" : "");
         as_grid_add(&grid, p->rounds[r].experiment);
         add_ms(&grid, step->us);
@@ -274,7 +274,7 @@ static void add_rounds(const struct as_placement_result *p, struct as_document d
     as_document_grid(doc, &grid);
 }
 
-static void add_timelines(struct placement_range s, struct as_text *out)
+static void add_timelines(struct placement_range s, struct as_strbuf *out)
 {
     struct as_timeline_scale scale = {0};
     bool some_not_drawn = false;
@@ -283,27 +283,27 @@ static void add_timelines(struct placement_range s, struct as_text *out)
             as_timeline_extend_scale(&scale, p->timeline);
         some_not_drawn |= !p->timeline && !p->failure;
     }
-    as_text_puts(out, scale.us > 0 ? as_timeline_legend : "");
+    as_strbuf_puts(out, scale.us > 0 ? as_timeline_legend : "");
     for (const struct as_placement_result *p = s.begin; p < s.end; p++)
         if (p->timeline)
             as_timeline_svg(p->timeline, p->label, scale, out);
     if (some_not_drawn)
-        as_text_printf(out, "<p>Only the first %d placements are drawn.</p>\n", AS_MAX_TIMELINES);
+        as_strbuf_printf(out, "<p>Only the first %d placements are drawn.</p>\n", AS_MAX_TIMELINES);
 }
 
 static void add_links(const struct as_graph_setting *setting, struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     if (setting->ndevices > 1)
-        as_text_printf(&text, "%s\n", setting->links);
+        as_strbuf_printf(&text, "%s\n", setting->links);
     as_document_intro(doc, &text);
 }
 
 static void render_section(const struct as_graph_summary *graph, struct placement_range s,
                            struct as_document doc)
 {
-    struct as_text text = {0};
-    as_text_puts(&text, graph->name);
+    struct as_strbuf text = {0};
+    as_strbuf_puts(&text, graph->name);
     describe_devices(&s.begin->setting, false, &text);
     as_document_subtitle(doc, &text);
     add_links(&s.begin->setting, doc);
@@ -329,7 +329,7 @@ struct label_sums {
 struct family_means {
     const struct as_placement_result *first;
     struct label_sums *sums;
-    struct as_index labels;
+    struct as_hash_index labels;
     size_t ngraphs;
     bool has_stages, limits_differ;
 };
@@ -363,7 +363,7 @@ static bool sum_family(struct family_means *f, const struct as_placement_list *l
     for (const struct as_placement_result *p = list->items; p < list->items + list->count; p++) {
         if (p->family != family)
             continue;
-        if (!as_index_put(&f->labels, as_hash_string(0, p->label), &number, &err))
+        if (!as_hash_index_put(&f->labels, as_hash_string(0, p->label), &number, &err))
             return false;
         accumulate(&f->sums[number], p);
         f->first = previous ? f->first : p;
@@ -383,9 +383,9 @@ static double geometric_mean(double sum, int64_t count)
 static void render_family(const struct family_means *f, const char *baseline,
                           struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_grid grid = {0};
-    as_text_printf(&text, "%zu graphs", f->ngraphs);
+    as_strbuf_printf(&text, "%zu graphs", f->ngraphs);
     describe_devices(&f->first->setting, f->limits_differ, &text);
     as_document_title(doc, &text);
     add_links(&f->first->setting, doc);
@@ -406,14 +406,14 @@ static void render_family(const struct family_means *f, const char *baseline,
             add_ratio(&grid, geometric_mean(t->stage, t->pairs), "x");
     }
     as_document_grid(doc, &grid);
-    as_text_puts(&text, "Ratios are geometric means. The ratio to the bound covers the graphs "
+    as_strbuf_puts(&text, "Ratios are geometric means. The ratio to the bound covers the graphs "
                         "where the placement fits in memory.\n");
     if (baseline)
-        as_text_printf(
+        as_strbuf_printf(
             &text, "The others are relative to %s, and cover the paired graphs, where both fit.\n",
             baseline);
     else
-        as_text_puts(&text, "There is no baseline in this setting.\n");
+        as_strbuf_puts(&text, "There is no baseline in this setting.\n");
     as_document_notes(doc, &text);
 }
 
@@ -426,7 +426,7 @@ static void render_means(const struct as_placement_list *list, struct as_documen
         else if (f.ngraphs > 1)
             render_family(&f, list->baselines[family], doc);
         free(f.sums);
-        as_index_free(&f.labels);
+        as_hash_index_free(&f.labels);
     }
 }
 

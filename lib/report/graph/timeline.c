@@ -73,13 +73,13 @@ static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
 }
 
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                            const int32_t *device_of, struct as_pool *pool,
+                                            const int32_t *device_of, struct as_mem_arena *pool,
                                             struct as_error *err)
 {
     const int32_t nlanes = AS_MIN(sim->devices->count, AS_TIMELINE_DEVICES);
     struct as_timeline *t;
     struct timeline_lane *lanes;
-    if (!AS_POOL_NEW(pool, t, 1, err) || !AS_POOL_NEW(pool, lanes, nlanes, err))
+    if (!AS_ARENA_NEW(pool, t, 1, err) || !AS_ARENA_NEW(pool, lanes, nlanes, err))
         return NULL;
     *t = (struct as_timeline){
         .step_us = sim->step_us, .ndevices = sim->devices->count, .nlanes = nlanes, .lanes = lanes};
@@ -91,7 +91,7 @@ const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
         if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MAX_NAMED_OPS < t->step_us)
             continue;
         if (!(op.name =
-                  as_pool_copy(pool, op.name, as_utf8_prefix_length(op.name, MAX_NAME_BYTES), err)))
+                  as_mem_arena_copy(pool, op.name, as_utf8_prefix_length(op.name, MAX_NAME_BYTES), err)))
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
@@ -123,24 +123,24 @@ static const struct {
 /* Draws a band as one path, in columns across and whole pixels up. Any non-zero value gets at least
  * one pixel. */
 static void add_band(const struct timeline_lane *lane, enum timeline_band band, double full,
-                     struct as_text *out)
+                     struct as_strbuf *out)
 {
     int drawn = 0, level = 0;
-    as_text_printf(out, "<path class=\"b%d\" d=\"M0 %d", band, bands[band].bottom);
+    as_strbuf_printf(out, "<path class=\"b%d\" d=\"M0 %d", band, bands[band].bottom);
     for (int c = 0; c <= COLUMNS; c++) {
         const double value = c < COLUMNS ? lane->columns[band][c] : 0;
         const int height = (int)fmax(round(bands[band].height * value / full), value > 1e-9);
         if (height != level) {
-            as_text_printf(out, "h%dv%d", c - drawn, level - height);
+            as_strbuf_printf(out, "h%dv%d", c - drawn, level - height);
             drawn = c;
             level = height;
         }
     }
-    as_text_puts(out, "z\"/>");
+    as_strbuf_puts(out, "z\"/>");
 }
 
 static void add_named_op(const struct named_op *op, int top, double pixels_per_us,
-                         struct as_text *out)
+                         struct as_strbuf *out)
 {
     const double x = LEFT + (double)op->start_us * pixels_per_us,
                  us = (double)(op->end_us - op->start_us), width = us * pixels_per_us;
@@ -157,7 +157,7 @@ static void add_named_op(const struct named_op *op, int top, double pixels_per_u
         as_svg_text(out, "op", as_xy(x + 2, bottom - 4), AS_ANCHOR_START, op->name);
 }
 
-static void add_peak(const struct timeline_lane *lane, int bottom, struct as_text *out)
+static void add_peak(const struct timeline_lane *lane, int bottom, struct as_strbuf *out)
 {
     const bool is_over = lane->limit > 0 && lane->peak > lane->limit;
     const int x = LEFT + WIDTH + 8;
@@ -170,7 +170,7 @@ static void add_peak(const struct timeline_lane *lane, int bottom, struct as_tex
 }
 
 static void add_lane(const struct as_timeline *t, int32_t device, struct as_timeline_scale scale,
-                     const struct as_canvas *canvas, struct as_text *out)
+                     const struct as_canvas *canvas, struct as_strbuf *out)
 {
     const struct timeline_lane *lane = &t->lanes[device];
     const int top = device * LANE, bottom = top + bands[MEMORY].bottom;
@@ -178,7 +178,7 @@ static void add_lane(const struct as_timeline *t, int32_t device, struct as_time
     snprintf(name, sizeof name, "device %d", device);
     as_svg_gridline(out, as_xy(0, bottom), LEFT + WIDTH + RIGHT);
     as_svg_text(out, NULL, as_xy(0, top + 15), AS_ANCHOR_START, name);
-    as_text_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
+    as_strbuf_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
                    (double)t->step_us / scale.us * WIDTH / COLUMNS);
     for (enum timeline_band band = 0; band < BANDS; band++)
         add_band(lane, band, band == MEMORY ? scale.bytes : 1, out);
@@ -189,11 +189,11 @@ static void add_lane(const struct as_timeline *t, int32_t device, struct as_time
         as_svg_horizontal_line(out, NULL, canvas,
                                bottom - bands[MEMORY].height * (double)lane->limit / scale.bytes);
     add_peak(lane, bottom, out);
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
 }
 
 void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_timeline_scale scale,
-                     struct as_text *out)
+                     struct as_strbuf *out)
 {
     struct as_canvas canvas = {.left = LEFT,
                                .top = 2,
@@ -205,17 +205,17 @@ void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_t
     canvas.x_axis = as_axis_for_range(0, scale.us / 1e3, 1e-3);
     canvas.x_axis.high = scale.us / 1e3;
     scale.bytes = fmax(scale.bytes, 1);
-    as_text_puts(out, "<figure class=\"timeline\"><figcaption><b>");
+    as_strbuf_puts(out, "<figure class=\"timeline\"><figcaption><b>");
     as_html_escape(out, label);
-    as_text_puts(out, "</b><span>");
+    as_strbuf_puts(out, "</b><span>");
     if (t->nlanes < t->ndevices)
-        as_text_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
-    as_text_printf(out, "%s ms, simulated</span></figcaption>",
+        as_strbuf_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
+    as_strbuf_printf(out, "%s ms, simulated</span></figcaption>",
                    as_format_us_as_ms((double)t->step_us).text);
     as_svg_open(out, &canvas, "Compute, channel and memory", "time");
     as_svg_x_gridlines(out, &canvas, " ms");
     for (int32_t d = 0; d < t->nlanes; d++)
         add_lane(t, d, scale, &canvas, out);
     as_svg_close(out);
-    as_text_puts(out, "</figure>\n");
+    as_strbuf_puts(out, "</figure>\n");
 }

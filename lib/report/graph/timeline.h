@@ -13,7 +13,7 @@ struct as_timeline;
 /* The simulation must have kept its memory levels. The timeline is allocated in `pool`, and may
  * outlive the simulation. */
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                            const int32_t *device_of, struct as_pool *pool,
+                                            const int32_t *device_of, struct as_mem_arena *pool,
                                             struct as_error *err);
 
 /* The ranges of the axes, which several timelines can share. */
@@ -23,7 +23,7 @@ struct as_timeline_scale {
 void as_timeline_extend_scale(struct as_timeline_scale *scale, const struct as_timeline *timeline);
 
 void as_timeline_svg(const struct as_timeline *timeline, const char *label,
-                     struct as_timeline_scale scale, struct as_text *out);
+                     struct as_timeline_scale scale, struct as_strbuf *out);
 extern const char as_timeline_legend[];
 
 #endif

@@ -3,13 +3,13 @@
 #ifndef AS_REPORT_RENDER_CSV_CELLS_H
 #define AS_REPORT_RENDER_CSV_CELLS_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
-void as_csv_text(struct as_text *out, const char *text);
-void as_csv_flush_text(struct as_text *out, struct as_text *text); /* also frees `text` */
-void as_csv_bool(struct as_text *out, bool is_known, bool value);
-void as_csv_real(struct as_text *out, double value);
-void as_csv_integer(struct as_text *out, double value);
-void as_csv_end_line(struct as_text *out);
+void as_csv_text(struct as_strbuf *out, const char *text);
+void as_csv_flush_text(struct as_strbuf *out, struct as_strbuf *text); /* also frees `text` */
+void as_csv_bool(struct as_strbuf *out, bool is_known, bool value);
+void as_csv_real(struct as_strbuf *out, double value);
+void as_csv_integer(struct as_strbuf *out, double value);
+void as_csv_end_line(struct as_strbuf *out);
 
 #endif

@@ -3,33 +3,33 @@
 
 #include "report/render/escape.h"
 
-static const char *missing_newline(const struct as_text *text)
+static const char *missing_newline(const struct as_strbuf *text)
 {
     return text->length > 0 && text->data[text->length - 1] == '\n' ? "" : "\n";
 }
 
-static void add_block(struct as_document doc, const char *tag, struct as_text *text,
+static void add_block(struct as_document doc, const char *tag, struct as_strbuf *text,
                       const char *end)
 {
     if (doc.is_html) {
         as_html_element(doc.out, tag, text);
         return;
     }
-    as_text_puts(doc.out, doc.out->length > 0 && text->length > 0 ? "\n" : "");
+    as_strbuf_puts(doc.out, doc.out->length > 0 && text->length > 0 ? "\n" : "");
     as_flush_sanitized(doc.out, text, end);
 }
 
-void as_document_title(struct as_document doc, struct as_text *text)
+void as_document_title(struct as_document doc, struct as_strbuf *text)
 {
     add_block(doc, "h2", text, "\n");
 }
 
-void as_document_subtitle(struct as_document doc, struct as_text *text)
+void as_document_subtitle(struct as_document doc, struct as_strbuf *text)
 {
     add_block(doc, "h3", text, "\n");
 }
 
-void as_document_intro(struct as_document doc, struct as_text *text)
+void as_document_intro(struct as_document doc, struct as_strbuf *text)
 {
     if (doc.is_html)
         as_html_element(doc.out, "p", text);
@@ -37,7 +37,7 @@ void as_document_intro(struct as_document doc, struct as_text *text)
         as_flush_sanitized(doc.out, text, missing_newline(text));
 }
 
-void as_document_notes(struct as_document doc, struct as_text *text)
+void as_document_notes(struct as_document doc, struct as_strbuf *text)
 {
     add_block(doc, "p", text, missing_newline(text));
 }

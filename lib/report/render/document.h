@@ -1,7 +1,7 @@
 /* The building blocks of a report. A document lets one piece of code write titles, paragraphs,
  * tables and scatter plots both for the terminal and as HTML.
  *
- *     as_text_printf(&text, "%d devices", count);
+ *     as_strbuf_printf(&text, "%d devices", count);
  *     as_document_title(doc, &text);
  *     ... fill the grid
  *     as_document_grid(doc, &grid);
@@ -20,17 +20,17 @@
 #include "report/render/scatter.h"
 
 struct as_document {
-    struct as_text *out;
+    struct as_strbuf *out;
     bool is_html;
 };
 
 /* These escape their text or grid, and leave it empty for reuse. An empty one writes nothing.
  * An intro directly follows a title, and notes are a paragraph of their own. Both may have several
  * lines. */
-void as_document_title(struct as_document doc, struct as_text *text);
-void as_document_subtitle(struct as_document doc, struct as_text *text);
-void as_document_intro(struct as_document doc, struct as_text *text);
-void as_document_notes(struct as_document doc, struct as_text *text);
+void as_document_title(struct as_document doc, struct as_strbuf *text);
+void as_document_subtitle(struct as_document doc, struct as_strbuf *text);
+void as_document_intro(struct as_document doc, struct as_strbuf *text);
+void as_document_notes(struct as_document doc, struct as_strbuf *text);
 void as_document_grid(struct as_document doc, struct as_grid *grid);
 void as_document_scatter(struct as_document doc, const struct as_scatter *scatter);
 

@@ -7,13 +7,13 @@
 
 void as_grid_add(struct as_grid *grid, const char *cell)
 {
-    as_text_add(&grid->cells, cell, strlen(cell) + 1);
+    as_strbuf_add(&grid->cells, cell, strlen(cell) + 1);
     grid->count++;
 }
 
 void as_grid_add_pair(struct as_grid *grid, const char *first, const char *second)
 {
-    as_text_printf(&grid->cells, "%s ", first);
+    as_strbuf_printf(&grid->cells, "%s ", first);
     as_grid_add(grid, second);
 }
 
@@ -34,7 +34,7 @@ static const char *next_cell(const char *cell)
 }
 
 /* The number of cells to write, which is 0 if an allocation failed while the grid was filled. */
-static size_t writable_cells(const struct as_grid *grid, struct as_text *out)
+static size_t writable_cells(const struct as_grid *grid, struct as_strbuf *out)
 {
     out->failed |= grid->cells.failed;
     return grid->cells.failed || grid->columns == 0 ? 0 : grid->count;
@@ -42,7 +42,7 @@ static size_t writable_cells(const struct as_grid *grid, struct as_text *out)
 
 static void clear(struct as_grid *grid)
 {
-    as_text_free(&grid->cells);
+    as_strbuf_free(&grid->cells);
     *grid = (struct as_grid){0};
 }
 
@@ -55,7 +55,7 @@ static int display_width(const char *text)
     return width;
 }
 
-void as_grid_text(struct as_grid *grid, struct as_text *out)
+void as_grid_text(struct as_grid *grid, struct as_strbuf *out)
 {
     const size_t count = writable_cells(grid, out);
     int widths[AS_GRID_MAX_COLUMNS] = {0};
@@ -67,29 +67,29 @@ void as_grid_text(struct as_grid *grid, struct as_text *out)
     for (size_t i = 0; i < count; i++, cell = next_cell(cell)) {
         const size_t column = i % grid->columns;
         const int padding = widths[column] - display_width(cell);
-        as_text_printf(out, "%s%*s", column ? "  " : "\n", column ? padding : 0, "");
+        as_strbuf_printf(out, "%s%*s", column ? "  " : "\n", column ? padding : 0, "");
         as_put_sanitized(out, cell, "");
-        as_text_printf(out, "%*s", column ? 0 : padding, "");
+        as_strbuf_printf(out, "%*s", column ? 0 : padding, "");
     }
-    as_text_puts(out, count > 0 ? "\n" : "");
+    as_strbuf_puts(out, count > 0 ? "\n" : "");
     clear(grid);
 }
 
-void as_grid_html(struct as_grid *grid, struct as_text *out)
+void as_grid_html(struct as_grid *grid, struct as_strbuf *out)
 {
     const size_t count = writable_cells(grid, out);
     const char *cell = grid->cells.data;
-    as_text_puts(out, count > 0 ? "<div class=\"wide\"><table>\n<thead>" : "");
+    as_strbuf_puts(out, count > 0 ? "<div class=\"wide\"><table>\n<thead>" : "");
     for (size_t i = 0; i < count; i++, cell = next_cell(cell)) {
         const bool is_heading = i < grid->columns, is_label = i % grid->columns == 0;
         const char *tag = is_heading || is_label ? "th" : "td";
-        as_text_printf(out, "%s<%s%s>", is_label ? "<tr>" : "", tag,
+        as_strbuf_printf(out, "%s<%s%s>", is_label ? "<tr>" : "", tag,
                        is_label && !is_heading ? " scope=\"row\"" : "");
         as_html_escape(out, cell);
-        as_text_printf(out, "</%s>", tag);
+        as_strbuf_printf(out, "</%s>", tag);
         if ((i + 1) % grid->columns == 0)
-            as_text_puts(out, is_heading ? "</tr></thead>\n" : "</tr>\n");
+            as_strbuf_puts(out, is_heading ? "</tr></thead>\n" : "</tr>\n");
     }
-    as_text_puts(out, count > 0 ? "</table></div>\n" : "");
+    as_strbuf_puts(out, count > 0 ? "</table></div>\n" : "");
     clear(grid);
 }

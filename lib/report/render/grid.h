@@ -3,12 +3,12 @@
 #ifndef AS_REPORT_RENDER_GRID_H
 #define AS_REPORT_RENDER_GRID_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #define AS_GRID_MAX_COLUMNS 20
 
 struct as_grid {
-    struct as_text cells; /* row by row, each cell terminated by a NUL */
+    struct as_strbuf cells; /* row by row, each cell terminated by a NUL */
     size_t count, columns;
 };
 
@@ -22,7 +22,7 @@ void as_grid_end_headings(struct as_grid *grid);
 
 /* Each writes the grid and leaves it empty. An empty grid writes nothing. The terminal form starts
  * with a blank line. */
-void as_grid_text(struct as_grid *grid, struct as_text *out);
-void as_grid_html(struct as_grid *grid, struct as_text *out);
+void as_grid_text(struct as_grid *grid, struct as_strbuf *out);
+void as_grid_html(struct as_grid *grid, struct as_strbuf *out);
 
 #endif

@@ -42,12 +42,12 @@ static struct scatter_axes choose_axes(const struct as_scatter *scatter)
         .y_axis = as_axis_for_range(low, high, 0)};
 }
 
-static void add_caption(const struct as_scatter *scatter, struct as_text *out)
+static void add_caption(const struct as_scatter *scatter, struct as_strbuf *out)
 {
-    as_text_printf(out, "%s%s%s against relative volume, on a logarithmic scale", scatter->name,
+    as_strbuf_printf(out, "%s%s%s against relative volume, on a logarithmic scale", scatter->name,
                    scatter->subject ? " of " : "", scatter->subject ? scatter->subject : "");
     if (scatter->left_out > 0)
-        as_text_printf(out, "; only the first %d are drawn", AS_SCATTER_MAX_POINTS);
+        as_strbuf_printf(out, "; only the first %d are drawn", AS_SCATTER_MAX_POINTS);
 }
 
 /* In the terminal. */
@@ -61,7 +61,7 @@ static int cell_index(struct as_axis axis, double value, int last)
 
 /* Draws one line of the plot. A point is its letter, and several points in one cell are a star. */
 static void add_text_line(const struct as_scatter *scatter, struct scatter_axes axes, int line,
-                          struct as_text *out)
+                          struct as_strbuf *out)
 {
     const bool is_dense =
         !isnan(scatter->dense) && cell_index(axes.y_axis, scatter->dense, LINES) == line;
@@ -76,16 +76,16 @@ static void add_text_line(const struct as_scatter *scatter, struct scatter_axes 
         length = AS_MAX(length, column + 1);
     }
     const double y = axes.y_axis.low + (axes.y_axis.high - axes.y_axis.low) * line / LINES;
-    as_text_printf(out, "%8s |%.*s\n", as_format_precise(y).text, length, cells);
+    as_strbuf_printf(out, "%8s |%.*s\n", as_format_precise(y).text, length, cells);
 }
 
-void as_scatter_text(const struct as_scatter *scatter, struct as_text *out)
+void as_scatter_text(const struct as_scatter *scatter, struct as_strbuf *out)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     if (scatter->count < 2)
         return;
     const struct scatter_axes axes = choose_axes(scatter);
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
     add_caption(scatter, &text);
     as_flush_sanitized(out, &text, ":\n");
     for (int line = LINES; line >= 0; line--)
@@ -93,17 +93,17 @@ void as_scatter_text(const struct as_scatter *scatter, struct as_text *out)
     for (int tick = 0, written = 0; tick < as_axis_tick_count(axes.x_axis); tick++) {
         const double volume = as_axis_tick_value(axes.x_axis, tick);
         const int end = 11 + cell_index(axes.x_axis, volume, COLUMNS);
-        as_text_printf(out, "%*g", end - written, volume);
+        as_strbuf_printf(out, "%*g", end - written, volume);
         written = end;
     }
     for (size_t i = 0, used = COLUMNS * 2; i < scatter->count; i++) {
         const size_t width = strlen(scatter->points[i].label) + 6;
         const bool wraps = used + width > 100;
-        as_text_printf(out, "%s%c: ", wraps ? "\n" : "   ", (int)('a' + i));
+        as_strbuf_printf(out, "%s%c: ", wraps ? "\n" : "   ", (int)('a' + i));
         as_put_sanitized(out, scatter->points[i].label, "");
         used = (wraps ? 0 : used) + width;
     }
-    as_text_printf(out, "\nA star marks several points%s.\n",
+    as_strbuf_printf(out, "\nA star marks several points%s.\n",
                    isnan(scatter->dense) ? "" : ", and the dashed line is the dense run");
 }
 
@@ -199,7 +199,7 @@ static struct scatter_box place_label(const struct label_layout *layout, struct 
 }
 
 static void add_point(const struct as_scatter *scatter, size_t i, struct label_layout *layout,
-                      struct as_text *out)
+                      struct as_strbuf *out)
 {
     const char *name = scatter->points[i].label;
     const size_t length = as_utf8_prefix_length(name, MAX_LABEL_BYTES);
@@ -220,12 +220,12 @@ static void add_point(const struct as_scatter *scatter, size_t i, struct label_l
     as_svg_text(out, NULL, as_xy(end.x + (is_left ? -2 : 2), label.y + 4),
                 is_left ? AS_ANCHOR_END : AS_ANCHOR_START, shown);
     as_svg_close_group(out);
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
 }
 
-void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
+void as_scatter_svg(const struct as_scatter *scatter, struct as_strbuf *out)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct label_layout layout = {.dots = scatter->count, .count = scatter->count};
     if (scatter->count < 2)
         return;
@@ -239,9 +239,9 @@ void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
                                      .label_offset = 17,
                                      .x_axis = axes.x_axis,
                                      .y_axis = axes.y_axis};
-    as_text_puts(out, "<figure class=\"scatter\">");
+    as_strbuf_puts(out, "<figure class=\"scatter\">");
     add_caption(scatter, &text);
-    as_text_puts(&text, isnan(scatter->dense) ? "" : "; the dashed line is the dense run");
+    as_strbuf_puts(&text, isnan(scatter->dense) ? "" : "; the dashed line is the dense run");
     as_html_element(out, "figcaption", &text);
     as_svg_open(out, &canvas, scatter->name, "relative volume");
     as_svg_y_axis(out, &canvas, AS_ANY_DECIMALS);
@@ -256,5 +256,5 @@ void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out)
     for (size_t i = 0; i < scatter->count; i++)
         add_point(scatter, i, &layout, out);
     as_svg_close(out);
-    as_text_puts(out, "</figure>\n");
+    as_strbuf_puts(out, "</figure>\n");
 }

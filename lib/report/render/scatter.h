@@ -3,7 +3,7 @@
 #ifndef AS_REPORT_RENDER_SCATTER_H
 #define AS_REPORT_RENDER_SCATTER_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 enum { AS_SCATTER_MAX_POINTS = 26 }; /* the terminal draws each as a letter */
 
@@ -22,7 +22,7 @@ struct as_scatter {
 void as_scatter_add(struct as_scatter *scatter, const char *label, double volume, double value);
 
 /* Each writes nothing for fewer than two points. The terminal form starts with a blank line. */
-void as_scatter_text(const struct as_scatter *scatter, struct as_text *out);
-void as_scatter_svg(const struct as_scatter *scatter, struct as_text *out);
+void as_scatter_text(const struct as_scatter *scatter, struct as_strbuf *out);
+void as_scatter_svg(const struct as_scatter *scatter, struct as_strbuf *out);
 
 #endif

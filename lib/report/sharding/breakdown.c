@@ -8,14 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void describe_estimator(const struct as_cost_estimator *p, struct as_text *out)
+static void describe_estimator(const struct as_cost_estimator *p, struct as_strbuf *out)
 {
     if (p->source == AS_COST_FROM_MODEL)
-        as_text_printf(out, "the cost model %s", p->model.path);
+        as_strbuf_printf(out, "the cost model %s", p->model.path);
     else if (p->source == AS_COST_FROM_TABLES)
-        as_text_puts(out, "the tables' cost_ms");
+        as_strbuf_puts(out, "the tables' cost_ms");
     else
-        as_text_printf(out, "%s for the %s",
+        as_strbuf_printf(out, "%s for the %s",
                        p->source == AS_COST_FROM_FORMULA ? "the built-in formula"
                                                       : "TorchRec's estimator",
                        p->hardware.name);
@@ -83,15 +83,15 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
     const cJSON *predicted = as_json_get(record, "predicted");
     *b = (struct as_plan_breakdown){.task = task, .plan = plan, .costs = costs};
     if (!as_stream_estimator_select(costs, plan->hardware ? plan->hardware : AS_DEFAULT_HARDWARE,
-                                    as_json_says(predicted, "model", "torchrec"), observer, err) ||
+                                    as_json_string_is(predicted, "model", "torchrec"), observer, err) ||
         !as_cost_estimator_set_task(&costs->estimator, task, observer, err))
         return false;
     b->comm_model = costs->is_torchrec
                         ? as_torchrec_comm_model(costs->estimator.hardware.lookup.bytes_per_second)
                         : as_default_comm_model;
     describe_estimator(&costs->estimator, &b->estimator_name);
-    if (!AS_POOL_NEW(&b->pool, b->compute_ms, plan->ndevices, err) ||
-        !AS_POOL_NEW(&b->pool, b->contributions, plan->nshards, err))
+    if (!AS_ARENA_NEW(&b->pool, b->compute_ms, plan->ndevices, err) ||
+        !AS_ARENA_NEW(&b->pool, b->contributions, plan->nshards, err))
         return false;
     if (!find_compute(b, record, err) || !find_collectives(b, predicted, err))
         return false;
@@ -107,22 +107,22 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
         if (b->path.phases[i].kind == AS_PATH_COMPUTE)
             b->slowest = b->path.phases[i].device;
     b->fullest = find_fullest(b);
-    return as_text_ok(&b->predictor, err) && as_text_ok(&b->estimator_name, err);
+    return as_strbuf_ok(&b->predictor, err) && as_strbuf_ok(&b->estimator_name, err);
 }
 
 void as_plan_breakdown_free(struct as_plan_breakdown *b)
 {
     free(b->memory);
-    as_text_free(&b->predictor);
-    as_text_free(&b->estimator_name);
-    as_pool_clear(&b->pool);
+    as_strbuf_free(&b->predictor);
+    as_strbuf_free(&b->estimator_name);
+    as_mem_arena_clear(&b->pool);
     *b = (struct as_plan_breakdown){0};
 }
 
 static int largest_first(const void *left, const void *right)
 {
     const struct as_shard_contribution *a = left, *b = right;
-    return a->amount != b->amount ? AS_ORDER(b->amount, a->amount) : AS_ORDER(a->shard, b->shard);
+    return a->amount != b->amount ? AS_COMPARE(b->amount, a->amount) : AS_COMPARE(a->shard, b->shard);
 }
 
 static bool shard_amount(struct as_plan_breakdown *b, const struct as_shard *s,
@@ -159,34 +159,34 @@ bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned typ
 }
 
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *s,
-                       struct as_text *out)
+                       struct as_strbuf *out)
 {
     const struct as_table *table = &b->task->tables[s->table];
     as_put_sanitized(out, as_table_label(b->task, s->table).text, "");
-    as_text_printf(out, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g",
+    as_strbuf_printf(out, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g",
                    as_sharding_names[b->plan->sharding[s->table]], as_range_size(s->rows),
                    as_range_size(s->cols), as_table_pooling_factor(table));
     if (as_range_size(s->rows) < table->rows)
-        as_text_printf(out, ", %.3g%% of its ids", 100 * as_shard_id_share(b->task, s));
+        as_strbuf_printf(out, ", %.3g%% of its ids", 100 * as_shard_id_share(b->task, s));
 }
 
-void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *out)
+void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_strbuf *out)
 {
     const bool is_training = b->plan->memory_rule == AS_MEMORY_TRAINING;
-    as_text_printf(out, "The memory rule is %s, which counts %s.\n",
+    as_strbuf_printf(out, "The memory rule is %s, which counts %s.\n",
                    as_memory_rule_names[b->plan->memory_rule],
                    is_training ? "a whole training step" : "no optimizer state and no buffers");
     if (!b->task->trains)
-        as_text_printf(out, "The task names no optimizer%s; see as-select --optimizer.\n",
+        as_strbuf_printf(out, "The task names no optimizer%s; see as-select --optimizer.\n",
                        is_training ? ", so no state is counted" : "");
 }
 
-void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out)
+void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_strbuf *out)
 {
     if (!b->costs->is_preset_missing)
         return;
-    as_text_puts(out, "The plan's hardware preset, ");
+    as_strbuf_puts(out, "The plan's hardware preset, ");
     as_put_sanitized(out, b->plan->hardware, "");
-    as_text_puts(out, ", cannot be read, so the " AS_DEFAULT_HARDWARE
+    as_strbuf_puts(out, ", cannot be read, so the " AS_DEFAULT_HARDWARE
                       " is used for any times that the record lacks.\n");
 }

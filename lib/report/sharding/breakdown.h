@@ -24,11 +24,11 @@ struct as_plan_breakdown {
     struct as_memory *memory; /* for each device */
 
     /* Plain text that still needs escaping. */
-    struct as_text predictor;      /* what predicted the compute; empty if it was measured */
-    struct as_text estimator_name; /* what estimates each shard's part of it */
+    struct as_strbuf predictor;      /* what predicted the compute; empty if it was measured */
+    struct as_strbuf estimator_name; /* what estimates each shard's part of it */
 
     struct as_shard_contribution *contributions; /* the buffer of as_list_contributions */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Borrows the estimator, the task and the plan. Free the breakdown after a failure too. */
@@ -60,10 +60,10 @@ bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned typ
 
 /* Appends plain text such as "table 3 (C4), row_wise: 500 x 16, pooling factor 2". */
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *shard,
-                       struct as_text *out);
+                       struct as_strbuf *out);
 /* Appends lines that say what the plan's memory rule counts. */
-void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_text *out);
+void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_strbuf *out);
 /* Appends a line if the plan's hardware preset could not be read. */
-void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_text *out);
+void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_strbuf *out);
 
 #endif

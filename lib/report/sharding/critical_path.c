@@ -124,26 +124,26 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
     if (!as_json_array(predicted, "phases", -1, &phases, err))
         return false;
     cJSON_ArrayForEach (item, phases)
-        if (!as_json_says(item, "phase", "compute") && !read_collective(comm, item, ndevices, err))
+        if (!as_json_string_is(item, "phase", "compute") && !read_collective(comm, item, ndevices, err))
             return as_fail_at(err, "phases");
     return true;
 }
 
-void as_describe_predictor(const cJSON *predicted, struct as_text *out)
+void as_describe_predictor(const cJSON *predicted, struct as_strbuf *out)
 {
     const char *model = as_json_string_or(predicted, "model", NULL);
     const char *fitted_on = as_json_string_or(predicted, "hardware", NULL);
     const char *hardware = as_json_string_or(predicted, "preset", fitted_on);
     if (!model)
-        as_text_puts(out, "an unnamed model");
+        as_strbuf_puts(out, "an unnamed model");
     else if (strcmp(model, "built-in formula") == 0)
-        as_text_puts(out, "the built-in formula");
+        as_strbuf_puts(out, "the built-in formula");
     else if (strcmp(model, "torchrec") == 0)
-        as_text_puts(out, "TorchRec's estimator");
+        as_strbuf_puts(out, "TorchRec's estimator");
     else if (strcmp(model, "cost_ms") == 0)
-        as_text_puts(out, "the tables' cost_ms");
+        as_strbuf_puts(out, "the tables' cost_ms");
     else
-        as_text_printf(out, "the cost model %s", model);
+        as_strbuf_printf(out, "the cost model %s", model);
     if (hardware)
-        as_text_printf(out, " for the %s", hardware);
+        as_strbuf_printf(out, " for the %s", hardware);
 }

@@ -3,7 +3,7 @@
 #ifndef AS_REPORT_SHARDING_CRITICAL_PATH_H
 #define AS_REPORT_SHARDING_CRITICAL_PATH_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 #include "report/sharding/distributed_times.h"
 #include "sharding/plan/comm_model.h"
 
@@ -57,6 +57,6 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
                          struct as_error *err);
 
 /* Appends the source of a record's prediction, such as "the built-in formula for the h100". */
-void as_describe_predictor(const cJSON *predicted, struct as_text *out);
+void as_describe_predictor(const cJSON *predicted, struct as_strbuf *out);
 
 #endif

@@ -7,21 +7,21 @@
 #include <math.h>
 
 static void add_plan_cells(const struct as_summary_section *s, const struct as_summary_row *row,
-                           struct as_text *out)
+                           struct as_strbuf *out)
 {
     as_csv_text(out, row->label);
-    as_text_printf(out, "%d,%s,", s->setting.ndevices,
+    as_strbuf_printf(out, "%d,%s,", s->setting.ndevices,
                    s->setting.memory_hash ? as_real((double)row->max_limit).text : "");
     as_csv_text(out, s->setting.hardware ? s->setting.hardware : "");
     as_csv_text(out, s->samples > 0 ? "sample" : "");
-    as_text_printf(out, "%zu,%zu,%zu,", row->count, row->measured, row->failed);
+    as_strbuf_printf(out, "%zu,%zu,%zu,", row->count, row->measured, row->failed);
     as_csv_real(out, row->slowest_ms);
     as_csv_real(out, row->balance);
     as_csv_text(out, s->baseline ? s->baseline->label : "");
     as_csv_real(out, row->speedup.mean);
     as_csv_real(out, row->speedup.low);
     as_csv_real(out, row->speedup.high);
-    as_text_printf(out, "%zu,", row->speedup.pairs);
+    as_strbuf_printf(out, "%zu,", row->speedup.pairs);
     as_csv_real(out, row->planning_ms);
     as_csv_bool(out, true, row->speedup.crosses_groups);
     as_csv_real(out, row->comm_ms);
@@ -32,7 +32,7 @@ static void add_plan_cells(const struct as_summary_section *s, const struct as_s
 }
 
 static void add_distributed_cells(const struct as_job_layout *job, const struct as_summary_row *row,
-                                  struct as_text *out)
+                                  struct as_strbuf *out)
 {
     const bool is_distributed = job->is_distributed;
     as_csv_bool(out, true, is_distributed);
@@ -47,17 +47,17 @@ static void add_distributed_cells(const struct as_job_layout *job, const struct 
     as_csv_real(out, row->accuracy.error);
 }
 
-void as_render_plans_csv(const struct as_plan_summary *summary, struct as_text *out)
+void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf *out)
 {
-    as_text_puts(
+    as_strbuf_puts(
         out, "label,ndevices,capacity_bytes,hardware,source,tasks,measured,failed,max_ms,balance,"
              "baseline,speedup,speedup_low,speedup_high,paired_tasks,planning_ms,across_groups,"
              "modelled_comm_ms,modelled_step_ms,step_speedup,step_speedup_low,step_speedup_high,");
     if (summary->has_distributed)
-        as_text_puts(out, "distributed,hosts,carrier,shared_cores,measured_step_ms,"
+        as_strbuf_puts(out, "distributed,hosts,carrier,shared_cores,measured_step_ms,"
                           "measured_compute_ms,measured_comm_ms,measured_wait_ms,"
                           "predicted_step_ms,prediction_error,");
-    as_text_puts(out, "memory_bytes,predicted_path_ms,predicted_path_speedup,");
+    as_strbuf_puts(out, "memory_bytes,predicted_path_ms,predicted_path_speedup,");
     as_csv_end_line(out);
     for (size_t i = 0; i < summary->nsections; i++) {
         const struct as_summary_section *s = &summary->sections[i];
@@ -73,9 +73,9 @@ void as_render_plans_csv(const struct as_plan_summary *summary, struct as_text *
     }
 }
 
-void as_render_curves_csv(const struct as_curves *curves, struct as_text *out)
+void as_render_curves_csv(const struct as_curves *curves, struct as_strbuf *out)
 {
-    as_text_puts(out, "xpid,reward,step,seconds,");
+    as_strbuf_puts(out, "xpid,reward,step,seconds,");
     for (int f = 0; f < AS_CURVE_METRICS; f++)
         as_csv_text(out, as_curve_keys[f]);
     as_csv_end_line(out);

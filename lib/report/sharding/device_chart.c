@@ -35,7 +35,7 @@ static const char *const memory_classes[] = {"weights", "state", "buffers"};
 struct device_chart {
     struct as_plan_breakdown *b;
     double max_ms, max_bytes;
-    struct as_text tooltip, *out;
+    struct as_strbuf tooltip, *out;
 };
 
 /* A device's memory limit plus its reserve, or 0 if it has no limit. */
@@ -49,8 +49,8 @@ static double device_bytes(const struct as_plan *plan, int device)
 static void add_rect_with_tooltip(struct device_chart *c, const char *class, struct as_svg_point at,
                                   double width)
 {
-    as_svg_rect(c->out, class, at, width, BAR, as_text_string(&c->tooltip));
-    as_text_cut(&c->tooltip, 0);
+    as_svg_rect(c->out, class, at, width, BAR, as_strbuf_cstr(&c->tooltip));
+    as_strbuf_truncate(&c->tooltip, 0);
 }
 
 /* Labels a shard with the first that fits of its table's full label, name and number. */
@@ -58,7 +58,7 @@ static void add_shard_name(struct device_chart *c, const struct as_shard *s, str
                            double width)
 {
     const struct as_label label = as_table_label(c->b->task, s->table);
-    const struct as_numeral number = as_format_count((int64_t)s->table);
+    const struct as_numstr number = as_format_count((int64_t)s->table);
     const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         if (names[i] && (double)strlen(names[i]) * CHAR_PIXELS + 4 <= width) {
@@ -73,11 +73,11 @@ static void add_smaller_shards(struct device_chart *c, struct as_contributions c
                                size_t first, struct as_svg_point at, double width)
 {
     const size_t count = contributions.count - first;
-    as_text_printf(&c->tooltip, "%zu smaller shard%s:", count, AS_PLURAL(count));
+    as_strbuf_printf(&c->tooltip, "%zu smaller shard%s:", count, AS_PLURAL(count));
     for (size_t i = first; i < AS_MIN(contributions.count, first + MAX_SHARDS_DRAWN); i++)
-        as_text_printf(&c->tooltip, "%s %s", i > first ? "," : "",
+        as_strbuf_printf(&c->tooltip, "%s %s", i > first ? "," : "",
                        as_table_label(c->b->task, contributions.items[i].shard->table).text);
-    as_text_puts(&c->tooltip, count > MAX_SHARDS_DRAWN ? " and more" : "");
+    as_strbuf_puts(&c->tooltip, count > MAX_SHARDS_DRAWN ? " and more" : "");
     add_rect_with_tooltip(c, "others", at, fmax(width, MIN_BAR_WIDTH));
 }
 
@@ -98,7 +98,7 @@ static bool add_compute(struct device_chart *c, int device, double y, struct as_
         if (share * width < MIN_BAR_WIDTH)
             break;
         as_describe_shard(b, s, &c->tooltip);
-        as_text_printf(&c->tooltip, "; about %s ms; %s", as_format_brief(share * ms).text,
+        as_strbuf_printf(&c->tooltip, "; about %s ms; %s", as_format_brief(share * ms).text,
                        as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
         add_rect_with_tooltip(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
         add_shard_name(c, s, at, share * width);
@@ -120,14 +120,14 @@ static bool write_memory_tooltip(struct device_chart *c, int device, struct as_e
     struct as_contributions contributions;
     if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &contributions, err))
         return false;
-    as_text_printf(&c->tooltip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
+    as_strbuf_printf(&c->tooltip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
-        as_text_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
+        as_strbuf_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
                        as_bytes(bytes[AS_BUFFERS]).text);
     if (b->plan->capacity[AS_HBM])
-        as_text_printf(&c->tooltip, "; limit %s", as_memory_limit_phrase(b->plan, device).text);
+        as_strbuf_printf(&c->tooltip, "; limit %s", as_memory_limit_phrase(b->plan, device).text);
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
-        as_text_printf(&c->tooltip, "\n%s: %s",
+        as_strbuf_printf(&c->tooltip, "\n%s: %s",
                        as_table_label(b->task, contributions.items[i].shard->table).text,
                        as_bytes(contributions.items[i].amount).text);
     return true;
@@ -142,8 +142,8 @@ static bool add_memory(struct device_chart *c, int device, double y, struct as_e
     struct as_svg_point at = {.x = MEMORY_X, .y = y};
     if (!write_memory_tooltip(c, device, err))
         return false;
-    as_svg_open_group(c->out, NULL, as_text_string(&c->tooltip), "");
-    as_text_cut(&c->tooltip, 0);
+    as_svg_open_group(c->out, NULL, as_strbuf_cstr(&c->tooltip), "");
+    as_strbuf_truncate(&c->tooltip, 0);
     if (limit > 0)
         as_svg_rect(c->out, "free", at, limit * scale, BAR, NULL);
     if (reserve > 0)
@@ -168,46 +168,46 @@ static void add_headings(const struct device_chart *c)
 {
     const struct as_plan_breakdown *b = c->b;
     const double y = TOP - 8;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     as_svg_text(c->out, NULL, as_xy(DEVICE_X, y), AS_ANCHOR_END, "device");
     as_svg_text(c->out, NULL, as_xy(COUNT_X, y), AS_ANCHOR_END, "shards");
     as_svg_text(c->out, "heading", as_xy(COMPUTE_X, y - 16), AS_ANCHOR_START,
                 b->is_measured ? "Measured compute" : "Predicted compute");
-    as_text_printf(&text, "divided among the shards by %s", as_text_string(&b->estimator_name));
-    as_svg_text(c->out, NULL, as_xy(COMPUTE_X, y), AS_ANCHOR_START, as_text_string(&text));
+    as_strbuf_printf(&text, "divided among the shards by %s", as_strbuf_cstr(&b->estimator_name));
+    as_svg_text(c->out, NULL, as_xy(COMPUTE_X, y), AS_ANCHOR_START, as_strbuf_cstr(&text));
     as_svg_text(c->out, NULL, as_xy(MS_X, y), AS_ANCHOR_END, "ms");
     as_svg_text(c->out, "heading", as_xy(MEMORY_X, y - 16), AS_ANCHOR_START, "Predicted memory");
-    as_text_cut(&text, 0);
+    as_strbuf_truncate(&text, 0);
     if (b->plan->capacity[AS_HBM])
-        as_text_printf(&text, "the largest limit is %s",
+        as_strbuf_printf(&text, "the largest limit is %s",
                        as_memory_limit_phrase(b->plan, as_largest_device(b->plan)).text);
     as_svg_text(c->out, NULL, as_xy(MEMORY_X, y), AS_ANCHOR_START,
-                b->plan->capacity[AS_HBM] ? as_text_string(&text) : "with no memory limit");
+                b->plan->capacity[AS_HBM] ? as_strbuf_cstr(&text) : "with no memory limit");
     c->out->failed |= text.failed;
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
-static void add_legend(const struct as_plan_breakdown *b, struct as_text *out)
+static void add_legend(const struct as_plan_breakdown *b, struct as_strbuf *out)
 {
     const struct as_plan *plan = b->plan;
     unsigned types = 0;
     for (size_t t = 0; t < b->task->ntables; t++)
         types |= AS_TYPE(plan->sharding[t]);
-    as_text_puts(out, "<p class=\"key\">Shards:");
+    as_strbuf_puts(out, "<p class=\"key\">Shards:");
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
         if (types & AS_TYPE(type))
-            as_text_printf(out, " <span class=\"%s\">%s</span>", as_sharding_names[type],
+            as_strbuf_printf(out, " <span class=\"%s\">%s</span>", as_sharding_names[type],
                            as_sharding_names[type]);
-    as_text_puts(out, " <span class=\"others\">smaller ones</span> &#160; Memory:");
+    as_strbuf_puts(out, " <span class=\"others\">smaller ones</span> &#160; Memory:");
     for (int kind = 0; kind < (plan->memory_rule == AS_MEMORY_TRAINING ? AS_MEMORY_KINDS : 1);
          kind++)
-        as_text_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
+        as_strbuf_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
                        memory_classes[kind]);
     if (plan->capacity[AS_HBM])
-        as_text_puts(out, " <span class=\"free\">free</span>");
+        as_strbuf_puts(out, " <span class=\"free\">free</span>");
     if (plan->capacity[AS_HBM] && plan->reserve)
-        as_text_puts(out, " <span class=\"reserve\">reserve</span>");
-    as_text_puts(out, "</p>\n");
+        as_strbuf_puts(out, " <span class=\"reserve\">reserve</span>");
+    as_strbuf_puts(out, "</p>\n");
 }
 
 /* The devices on the critical path and the fullest device are drawn however many there are. */
@@ -236,17 +236,17 @@ static bool add_rows(struct device_chart *c, int rows, struct as_error *err)
         as_svg_text(c->out, NULL, as_xy(DEVICE_X, y + 10), AS_ANCHOR_END, as_format_count(d).text);
         if (!add_compute(c, d, y, err) || !add_memory(c, d, y, err))
             return false;
-        as_text_putc(c->out, '\n');
+        as_strbuf_putc(c->out, '\n');
     }
     return true;
 }
 
-bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, struct as_error *err)
+bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out, struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
     const int rows = AS_MIN(plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
     struct device_chart c = {.b = b, .max_ms = 1e-12, .max_bytes = 1, .out = out};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (int d = 0; d < plan->ndevices; d++) {
         c.max_ms = fmax(c.max_ms, b->compute_ms[d]);
         c.max_bytes = fmax(c.max_bytes, fmax(device_bytes(plan, d), as_memory_total(b->memory[d])));
@@ -254,20 +254,20 @@ bool as_render_device_chart(struct as_plan_breakdown *b, struct as_text *out, st
     as_describe_memory_rule(b, &text);
     as_describe_missing_preset(b, &text);
     if (rows < plan->ndevices)
-        as_text_printf(&text,
+        as_strbuf_printf(&text,
                        "Only %d of the %d devices are drawn: those on the critical path, the "
                        "fullest, and the lowest-numbered.\n",
                        rows, plan->ndevices);
     as_html_element(out, "p", &text);
     add_legend(b, out);
 
-    as_text_puts(out, "<div class=\"wide\">");
+    as_strbuf_puts(out, "<div class=\"wide\">");
     as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = TOP + ROW * rows}, "Each device",
                 "its compute and memory");
     add_headings(&c);
-    const bool ok = add_rows(&c, rows, err) && as_text_ok(&c.tooltip, err);
+    const bool ok = add_rows(&c, rows, err) && as_strbuf_ok(&c.tooltip, err);
     as_svg_close(out);
-    as_text_puts(out, "</div>\n");
-    as_text_free(&c.tooltip);
-    return ok && as_text_ok(out, err);
+    as_strbuf_puts(out, "</div>\n");
+    as_strbuf_free(&c.tooltip);
+    return ok && as_strbuf_ok(out, err);
 }

@@ -4,18 +4,18 @@
 #include <math.h>
 #include <string.h>
 
-static bool read_rank_times(const cJSON *measured, const char *key, int ranks, struct as_pool *pool,
+static bool read_rank_times(const cJSON *measured, const char *key, int ranks, struct as_mem_arena *pool,
                             double **ms, struct as_error *err)
 {
     const cJSON *list = NULL;
     if (!as_json_require(measured, key, err) || !as_json_array(measured, key, ranks, &list, err) ||
-        !AS_POOL_NEW(pool, *ms, ranks, err))
+        !AS_ARENA_NEW(pool, *ms, ranks, err))
         return false;
     return as_json_to_reals(list, "a time", 0, 1e12, *ms, err) || as_fail_at(err, "%s", key);
 }
 
 static bool read_job_layout(struct as_job_layout *job, const cJSON *measured, int ranks,
-                            struct as_pool *pool, struct as_error *err)
+                            struct as_mem_arena *pool, struct as_error *err)
 {
     const char *transport = "";
     int64_t stated = ranks;
@@ -28,7 +28,7 @@ static bool read_job_layout(struct as_job_layout *job, const cJSON *measured, in
         !as_json_bool(measured, "shared_cores", &job->shares_cores, err) ||
         !as_json_string(measured, "carrier", &transport, err))
         return false;
-    job->transport = as_pool_copy(pool, transport, strlen(transport), err);
+    job->transport = as_mem_arena_copy(pool, transport, strlen(transport), err);
     return job->transport != NULL;
 }
 
@@ -48,7 +48,7 @@ static bool check_sums(const struct as_distributed_times *step, const double *co
 }
 
 static bool read_step(struct as_distributed_times *step, const cJSON *measured, int ranks,
-                      struct as_pool *pool, struct as_error *err)
+                      struct as_mem_arena *pool, struct as_error *err)
 {
     if (!as_json_require(measured, "step_ms", err) ||
         !as_json_real(measured, "step_ms", 0, 1e12, &step->ms, err))
@@ -79,7 +79,7 @@ static bool read_prediction(struct as_distributed_times *step, const cJSON *pred
 }
 
 bool as_distributed_times_read(struct as_distributed_times *step, const cJSON *record,
-                               const double *compute_ms, int ranks, struct as_pool *pool,
+                               const double *compute_ms, int ranks, struct as_mem_arena *pool,
                                struct as_error *err)
 {
     const cJSON *measured = as_json_get(record, "measured"),
@@ -103,12 +103,12 @@ bool as_job_layout_equal(const struct as_job_layout *a, const struct as_job_layo
            strcmp(a->transport, b->transport) == 0;
 }
 
-void as_describe_job_layout(const struct as_job_layout *job, int ranks, struct as_text *out)
+void as_describe_job_layout(const struct as_job_layout *job, int ranks, struct as_strbuf *out)
 {
-    as_text_printf(out, "%d rank%s", ranks, AS_PLURAL(ranks));
+    as_strbuf_printf(out, "%d rank%s", ranks, AS_PLURAL(ranks));
     if (job->hosts > 0)
-        as_text_printf(out, " on %" PRId64 " host%s", job->hosts, AS_PLURAL(job->hosts));
+        as_strbuf_printf(out, " on %" PRId64 " host%s", job->hosts, AS_PLURAL(job->hosts));
     if (*job->transport && strcmp(job->transport, "none") != 0)
-        as_text_printf(out, ", connected by %s", job->transport);
-    as_text_puts(out, job->shares_cores ? ", sharing cores" : "");
+        as_strbuf_printf(out, ", connected by %s", job->transport);
+    as_strbuf_puts(out, job->shares_cores ? ", sharing cores" : "");
 }

@@ -4,7 +4,7 @@
 
 #include "core/alloc.h"
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 /* Where the ranks ran and how they communicated. It is zeroed for loads that were timed one at a
  * time. */
@@ -25,12 +25,12 @@ struct as_distributed_times {
 /* Zeroes *step unless the record's "measured" is distributed. `compute_ms` holds that object's
  * latencies. The step's arrays and strings are allocated in `pool`. */
 bool as_distributed_times_read(struct as_distributed_times *step, const cJSON *record,
-                               const double *compute_ms, int ranks, struct as_pool *pool,
+                               const double *compute_ms, int ranks, struct as_mem_arena *pool,
                                struct as_error *err);
 
 bool as_job_layout_equal(const struct as_job_layout *a, const struct as_job_layout *b);
 
 /* Appends plain text such as "2 ranks on 1 host, connected by mpi". */
-void as_describe_job_layout(const struct as_job_layout *job, int ranks, struct as_text *out);
+void as_describe_job_layout(const struct as_job_layout *job, int ranks, struct as_strbuf *out);
 
 #endif

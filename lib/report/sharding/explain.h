@@ -7,7 +7,7 @@
 
 /* Appends plain text: the phases of the step, the shards that dominate them, and the memory. */
 bool as_explain_plan(struct as_stream_estimator *costs, const struct as_record *record,
-                     const struct as_observer *observer, struct as_text *text,
+                     const struct as_observer *observer, struct as_strbuf *text,
                      struct as_error *err);
 
 #endif

@@ -16,7 +16,7 @@ static double height_of(double ms, double scale)
 }
 
 static void add_device_bar(const struct as_plan_result *result, int device, double scale,
-                           struct as_text *out)
+                           struct as_strbuf *out)
 {
     const double ms = result->latencies_ms[device], height = height_of(ms, scale);
     char name[32];
@@ -30,7 +30,7 @@ static void add_device_bar(const struct as_plan_result *result, int device, doub
 }
 
 static void add_rank_bar(const struct as_plan_result *result, int rank, double scale,
-                         struct as_text *out)
+                         struct as_strbuf *out)
 {
     const struct {
         const char *class, *name;
@@ -56,12 +56,12 @@ static void add_rank_bar(const struct as_plan_result *result, int rank, double s
     }
 }
 
-static void add_chart(const struct as_plan_result *result, double scale, struct as_text *out)
+static void add_chart(const struct as_plan_result *result, double scale, struct as_strbuf *out)
 {
     const int ndevices = result->setting.ndevices;
     const bool is_distributed = result->setting.job.is_distributed;
     const double predicted_ms = result->distributed.predicted_ms;
-    as_text_puts(out, "<figure>");
+    as_strbuf_puts(out, "<figure>");
     as_svg_open_stretched(out, 10 * ndevices, 100,
                           is_distributed ? "The step of each rank" : "Latency of each device");
     for (int d = 0; d < ndevices; d++)
@@ -73,15 +73,15 @@ static void add_chart(const struct as_plan_result *result, double scale, struct 
         as_svg_line(out, NULL, as_xy(0, y), as_xy(10 * ndevices, y), title);
     }
     as_svg_close(out);
-    as_text_puts(out, "<figcaption><span>");
+    as_strbuf_puts(out, "<figcaption><span>");
     as_html_escape(out, result->label);
-    as_text_printf(out, "</span><b>%s ms</b></figcaption></figure>\n",
+    as_strbuf_printf(out, "</span><b>%s ms</b></figcaption></figure>\n",
                    as_format_brief(result->ms).text);
 }
 
 /* Draws a task's results to one scale. If `out` is NULL, it only computes that scale. */
 static double visit_task(const struct as_summary_section *section, uint64_t task_hash, double scale,
-                         struct as_text *out)
+                         struct as_strbuf *out)
 {
     for (const struct as_summary_row *row = section->rows; row < section->rows + section->nrows;
          row++) {
@@ -115,12 +115,12 @@ static const struct as_plan_result *next_task(const struct as_summary_section *s
     return next;
 }
 
-void as_render_latency_charts(const struct as_summary_section *section, struct as_text *out)
+void as_render_latency_charts(const struct as_summary_section *section, struct as_strbuf *out)
 {
     uint64_t drawn[MAX_TASKS_DRAWN];
     const struct as_plan_result *next;
     if (section->setting.job.is_distributed)
-        as_text_printf(
+        as_strbuf_printf(
             out,
             "<h3>Each rank&#39;s step</h3>\n<p>One bar for each rank, from rank 0 on the "
             "left, to one scale within a task: measured <span class=\"compute\">compute"
@@ -128,19 +128,19 @@ void as_render_latency_charts(const struct as_summary_section *section, struct a
             "class=\"wait\">waiting</span>.%s</p>\n",
             section->has_fitted_prediction ? " A dashed line is the predicted step." : "");
     else if (section->measured > 0)
-        as_text_puts(
+        as_strbuf_puts(
             out, "<h3>Each device&#39;s latency</h3>\n<p>One bar for each device, from device 0 "
                  "on the left, to one scale within a task. The slowest device, which the others "
                  "wait for, is highlighted.</p>\n");
     for (size_t count = 0; (next = next_task(section, drawn, count)); count++) {
         if (count == MAX_TASKS_DRAWN) {
-            as_text_printf(out, "<p>Only the first %d tasks are drawn.</p>\n", MAX_TASKS_DRAWN);
+            as_strbuf_printf(out, "<p>Only the first %d tasks are drawn.</p>\n", MAX_TASKS_DRAWN);
             break;
         }
         drawn[count] = next->task_hash;
-        as_text_printf(out, "<h4>Task %" PRId64 "</h4>\n<div class=\"task\">\n",
+        as_strbuf_printf(out, "<h4>Task %" PRId64 "</h4>\n<div class=\"task\">\n",
                        next->task >= 0 ? next->task : (int64_t)count);
         visit_task(section, next->task_hash, visit_task(section, next->task_hash, 0, NULL), out);
-        as_text_puts(out, "</div>\n");
+        as_strbuf_puts(out, "</div>\n");
     }
 }

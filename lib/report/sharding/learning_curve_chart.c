@@ -33,28 +33,28 @@ static double height_of(const struct as_curve *curve, struct curve_range range, 
     return isnan(mean) ? NAN : fmin(fmax(height, 0), 1);
 }
 
-static void draw_text(const struct as_curve *curve, struct as_text *out)
+static void draw_text(const struct as_curve *curve, struct as_strbuf *out)
 {
     enum { COLUMNS = 64, LINES = 10 };
     const struct curve_range range = range_of(curve);
     double heights[COLUMNS];
     for (int c = 0; c < COLUMNS; c++)
         heights[c] = round(LINES * height_of(curve, range, AS_CURVE_RETURN, c, COLUMNS));
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
     for (int line = LINES; line >= 0; line--) {
-        as_text_printf(out, "%6.2f |", range.low + (range.high - range.low) * line / LINES);
+        as_strbuf_printf(out, "%6.2f |", range.low + (range.high - range.low) * line / LINES);
         for (int c = 0, drawn = 0; c < COLUMNS; c++) {
             if (heights[c] == line) {
-                as_text_printf(out, "%*s", c + 1 - drawn, "*");
+                as_strbuf_printf(out, "%*s", c + 1 - drawn, "*");
                 drawn = c + 1;
             }
         }
-        as_text_putc(out, '\n');
+        as_strbuf_putc(out, '\n');
     }
-    as_text_printf(out, "%8s%*.0f steps\n", "0", COLUMNS - 6, range.last_step);
+    as_strbuf_printf(out, "%8s%*.0f steps\n", "0", COLUMNS - 6, range.last_step);
 }
 
-static void draw_svg(const struct as_curve *curve, struct as_text *out)
+static void draw_svg(const struct as_curve *curve, struct as_strbuf *out)
 {
     enum { LEFT = 45, TOP = 10, WIDTH = 640, HEIGHT = 200, COLUMNS = 128, TICKS = 4 };
     const struct curve_range range = range_of(curve);
@@ -88,33 +88,33 @@ static void draw_svg(const struct as_curve *curve, struct as_text *out)
         as_svg_text(out, name, legend, AS_ANCHOR_START, name);
     }
     as_svg_close(out);
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
 }
 
-static void describe_curve(const struct as_curve *curve, struct as_text *out)
+static void describe_curve(const struct as_curve *curve, struct as_strbuf *out)
 {
     static const char *const names[] = {"return", "balance", "slowest ms"};
     if (curve->count == 0) {
-        as_text_puts(out, "The run has made no updates.\n");
+        as_strbuf_puts(out, "The run has made no updates.\n");
         return;
     }
     const struct as_curve_point *last = &curve->points[curve->count - 1];
     const double first = curve->points->step, tenth = (last->step - first) / 10;
-    as_text_printf(out, "Mean episode return over %.0f steps, which took %s s.\n", last->step,
+    as_strbuf_printf(out, "Mean episode return over %.0f steps, which took %s s.\n", last->step,
                    as_format_brief(last->seconds).text);
-    as_text_puts(out, "From the first 10% of the steps to the last 10%");
+    as_strbuf_puts(out, "From the first 10% of the steps to the last 10%");
     for (int f = 0; f < (int)AS_COUNT(names); f++)
-        as_text_printf(
+        as_strbuf_printf(
             out, "%s %s %s to %s", f ? "," : ":", names[f],
             as_format_brief(as_curve_mean(curve, f, first - 1, first + tenth)).text,
             as_format_brief(as_curve_mean(curve, f, last->step - tenth - 1, last->step)).text);
-    as_text_puts(out, ".\n");
+    as_strbuf_puts(out, ".\n");
 }
 
 void as_render_curve(const struct as_curve *curve, struct as_document doc)
 {
-    struct as_text text = {0};
-    as_text_printf(&text, "Learning curve of %s, on %s rewards%s", curve->name, curve->reward,
+    struct as_strbuf text = {0};
+    as_strbuf_printf(&text, "Learning curve of %s, on %s rewards%s", curve->name, curve->reward,
                    curve->is_sample ? " for the built-in synthetic sample" : "");
     as_document_title(doc, &text);
     if (curve->count > 0)

@@ -12,7 +12,7 @@ const char *const as_curve_keys[] = {"mean_episode_return", "balance", "max_ms",
 
 bool as_is_policy_progress(const cJSON *record)
 {
-    return as_json_says(record, "kind", "train");
+    return as_json_string_is(record, "kind", "train");
 }
 
 static struct as_curve *find_or_add_curve(struct as_curves *curves, const char *name,
@@ -22,8 +22,8 @@ static struct as_curve *find_or_add_curve(struct as_curves *curves, const char *
         if (strcmp(curves->items[i].name, name) == 0 &&
             strcmp(curves->items[i].reward, reward) == 0)
             return &curves->items[i];
-    struct as_curve curve = {.name = as_pool_copy(&curves->pool, name, strlen(name), err),
-                             .reward = as_pool_copy(&curves->pool, reward, strlen(reward), err)};
+    struct as_curve curve = {.name = as_mem_arena_copy(&curves->pool, name, strlen(name), err),
+                             .reward = as_mem_arena_copy(&curves->pool, reward, strlen(reward), err)};
     if (!curve.name || !curve.reward)
         return NULL;
     struct as_curve *items =
@@ -89,7 +89,7 @@ void as_curves_free(struct as_curves *curves)
     for (size_t i = 0; i < curves->count; i++)
         free(curves->items[i].points);
     free(curves->items);
-    as_pool_clear(&curves->pool);
+    as_mem_arena_clear(&curves->pool);
     *curves = (struct as_curves){0};
 }
 

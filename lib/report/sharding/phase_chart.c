@@ -13,7 +13,7 @@ enum { MAX_LABEL_BYTES = 60 };
 
 /* Labels a phase with the longest of its names that fits. */
 static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at, double width,
-                           struct as_text *out)
+                           struct as_strbuf *out)
 {
     char names[4][64];
     const char *kind = as_phase_kind_names[p->kind];
@@ -32,71 +32,71 @@ static void add_phase_name(const struct as_step_phase *p, struct as_svg_point at
 }
 
 static void add_path(const struct as_plan_result *result, double y, double max_ms,
-                     struct as_text *out)
+                     struct as_strbuf *out)
 {
     const struct as_step_critical_path *path = &result->charts->path;
     struct as_svg_point at = {.x = 0, .y = y + 17};
-    struct as_text text = {0};
-    as_text_add(&text, result->label, as_utf8_prefix_length(result->label, MAX_LABEL_BYTES));
-    as_text_printf(&text, ": %s ms, %s", as_format_brief(path->ms).text, path->basis);
+    struct as_strbuf text = {0};
+    as_strbuf_add(&text, result->label, as_utf8_prefix_length(result->label, MAX_LABEL_BYTES));
+    as_strbuf_printf(&text, ": %s ms, %s", as_format_brief(path->ms).text, path->basis);
     if (*result->charts->predictor)
-        as_text_printf(&text, " by %s", result->charts->predictor);
-    as_svg_text(out, "heading", as_xy(0, y + 12), AS_ANCHOR_START, as_text_string(&text));
+        as_strbuf_printf(&text, " by %s", result->charts->predictor);
+    as_svg_text(out, "heading", as_xy(0, y + 12), AS_ANCHOR_START, as_strbuf_cstr(&text));
     for (const struct as_step_phase *p = path->phases; p < path->phases + path->count; p++) {
         const double width = WIDTH * p->ms / max_ms;
-        as_text_cut(&text, 0);
-        as_text_printf(&text, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
+        as_strbuf_truncate(&text, 0);
+        as_strbuf_printf(&text, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
                        as_format_brief(p->ms).text, p->basis,
                        as_format_percent(p->ms, path->ms).text, p->device);
         if (p->collective)
-            as_text_printf(&text, " has the largest buffer, %s", as_bytes(p->bytes).text);
-        as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_text_string(&text));
+            as_strbuf_printf(&text, " has the largest buffer, %s", as_bytes(p->bytes).text);
+        as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_strbuf_cstr(&text));
         add_phase_name(p, at, width, out);
         at.x += width;
     }
-    as_text_putc(out, '\n');
+    as_strbuf_putc(out, '\n');
     out->failed |= text.failed;
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 static void add_task(const struct as_plan_result *const *plans, size_t count, bool is_first,
-                     struct as_text *out)
+                     struct as_strbuf *out)
 {
     double max_ms = 1e-12;
     for (size_t i = 0; i < count; i++)
         max_ms = fmax(max_ms, plans[i]->charts->path.ms);
-    as_text_puts(out, "<div class=\"wide\">");
+    as_strbuf_puts(out, "<div class=\"wide\">");
     as_svg_open(out, &(struct as_canvas){.width = WIDTH, .height = ROW * (int)count},
                 "Each plan's phases", "time");
     for (size_t i = 0; i < count; i++)
         add_path(plans[i], ROW * (double)i, max_ms, out);
     as_svg_close(out);
-    as_text_puts(out, "</div>\n");
+    as_strbuf_puts(out, "</div>\n");
     for (size_t i = 0; i < count; i++) {
         if (!plans[i]->charts->devices)
             continue;
-        as_text_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
+        as_strbuf_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
                        is_first && i + 1 == count ? " open" : "");
         as_html_escape(out, plans[i]->label);
-        as_text_printf(out, "</summary>\n%s</details>\n", plans[i]->charts->devices);
+        as_strbuf_printf(out, "</summary>\n%s</details>\n", plans[i]->charts->devices);
     }
 }
 
-static void add_introduction(const struct as_summary_section *section, struct as_text *out)
+static void add_introduction(const struct as_summary_section *section, struct as_strbuf *out)
 {
-    as_text_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
+    as_strbuf_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
     if (section->setting.job.is_distributed)
-        as_text_puts(out, "One bar for each plan, to one scale within a task, for the device that "
+        as_strbuf_puts(out, "One bar for each plan, to one scale within a task, for the device that "
                           "waits least: <span class=\"compute\">compute</span> <span "
                           "class=\"communication\">communication</span> <span "
                           "class=\"waiting\">waiting</span>");
     else
-        as_text_puts(out, "One bar for each plan&#39;s critical path, to one scale within a task: "
+        as_strbuf_puts(out, "One bar for each plan&#39;s critical path, to one scale within a task: "
                           "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
                           "<span class=\"forward\">forward</span> <span class=\"backward\">"
                           "backward</span>\nEach sharding type has its own collectives, and each "
                           "phase lasts as long as its slowest device.");
-    as_text_puts(out, " Hover over a bar for details.</p>\n");
+    as_strbuf_puts(out, " Hover over a bar for details.</p>\n");
 }
 
 /* Collects the section's plans that have charts, in input order. */
@@ -118,7 +118,7 @@ static size_t collect_drawn_plans(const struct as_summary_section *section,
     return count;
 }
 
-void as_render_phase_charts(const struct as_summary_section *section, struct as_text *out)
+void as_render_phase_charts(const struct as_summary_section *section, struct as_strbuf *out)
 {
     const struct as_plan_result *plans[AS_MAX_PHASE_CHARTS], *task[AS_MAX_PHASE_CHARTS];
     const size_t count = collect_drawn_plans(section, plans);
@@ -131,7 +131,7 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
         return;
     add_introduction(section, out);
     if (detailed < solved)
-        as_text_printf(out,
+        as_strbuf_printf(out,
                        "<p>Of these %zu plans, %zu have a phase chart and %zu a device chart. To "
                        "draw another, run as-report on its record alone.</p>\n",
                        solved, count, detailed);
@@ -146,9 +146,9 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
                 plans[i] = NULL;
             }
         }
-        as_text_printf(out, "<h4>Task %" PRId64 "</h4>\n",
+        as_strbuf_printf(out, "<h4>Task %" PRId64 "</h4>\n",
                        first_plan->task >= 0 ? first_plan->task : (int64_t)ntasks);
         add_task(task, size, ntasks++ == 0, out);
     }
-    as_text_puts(out, "</div>\n");
+    as_strbuf_puts(out, "</div>\n");
 }

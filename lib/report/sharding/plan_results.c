@@ -39,15 +39,15 @@ static bool read_label_and_setting(const cJSON *plan, struct as_plan_result *res
     return true;
 }
 
-static bool read_measured(const cJSON *record, int ndevices, struct as_pool *pool,
+static bool read_measured(const cJSON *record, int ndevices, struct as_mem_arena *pool,
                           struct as_plan_result *result, struct as_error *err)
 {
     const cJSON *measured = as_json_get(record, "measured");
-    struct as_text name = {0};
+    struct as_strbuf name = {0};
     struct as_distributed_times step;
     int64_t threads = 0;
     double *ms;
-    if (!AS_POOL_NEW(pool, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err))
+    if (!AS_ARENA_NEW(pool, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err))
         return as_fail_at(err, "measured");
     if (!as_json_real(measured, "noise", 0, 1e12, &result->noise, err) ||
         !as_json_int(measured, "threads", 0, INT32_MAX, &threads, err) ||
@@ -60,33 +60,33 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_pool *poo
     result->distributed = step;
     result->setting.job = step.job;
     result->ms = step.job.is_distributed ? step.ms : result->spread.max;
-    result->is_synthetic = as_json_says(measured, "indices", "synthetic");
+    result->is_synthetic = as_json_string_is(measured, "indices", "synthetic");
 
     const char *backend = as_json_string_or(measured, "backend", NULL),
                *kernels = as_json_string_or(measured, "kernels", NULL);
-    as_text_puts(&name, as_json_string_or(measured, "hardware", "unnamed hardware"));
+    as_strbuf_puts(&name, as_json_string_or(measured, "hardware", "unnamed hardware"));
     if (backend) {
-        as_text_printf(&name, " (%s%s%s", backend, kernels ? ", " : "", kernels ? kernels : "");
+        as_strbuf_printf(&name, " (%s%s%s", backend, kernels ? ", " : "", kernels ? kernels : "");
         if (threads > 0)
-            as_text_printf(&name, ", %" PRId64 " thread%s", threads, AS_PLURAL(threads));
-        as_text_putc(&name, ')');
+            as_strbuf_printf(&name, ", %" PRId64 " thread%s", threads, AS_PLURAL(threads));
+        as_strbuf_putc(&name, ')');
     }
-    result->setting.hardware = as_pool_copy(pool, as_text_string(&name), name.length, err);
-    as_text_free(&name);
+    result->setting.hardware = as_mem_arena_copy(pool, as_strbuf_cstr(&name), name.length, err);
+    as_strbuf_free(&name);
     return result->setting.hardware != NULL;
 }
 
-static const char *copy_text(struct as_pool *pool, const struct as_text *text, struct as_error *err)
+static const char *copy_text(struct as_mem_arena *pool, const struct as_strbuf *text, struct as_error *err)
 {
-    return as_text_ok(text, err) ? as_pool_copy(pool, as_text_string(text), text->length, err)
+    return as_strbuf_ok(text, err) ? as_mem_arena_copy(pool, as_strbuf_cstr(text), text->length, err)
                                  : NULL;
 }
 
-static bool read_predicted(const cJSON *predicted, int ndevices, struct as_pool *pool,
+static bool read_predicted(const cJSON *predicted, int ndevices, struct as_mem_arena *pool,
                            struct as_predicted_step *step, struct as_error *err)
 {
     struct as_predicted_step found = {.compute_ms = NAN};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     double *ms = NULL;
     if (as_json_get(predicted, "latencies_ms")) {
         const bool ok =
@@ -103,11 +103,11 @@ static bool read_predicted(const cJSON *predicted, int ndevices, struct as_pool 
         return true;
     as_describe_predictor(predicted, &text);
     if (ndevices > 1 && !as_json_get(predicted, "comm_ms"))
-        as_text_puts(&text, ", without communication");
+        as_strbuf_puts(&text, ", without communication");
     else if (ndevices > 1 && !as_json_get(predicted, "phases"))
-        as_text_puts(&text, ", with each device's own communication");
+        as_strbuf_puts(&text, ", with each device's own communication");
     found.predictor = copy_text(pool, &text, err);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     if (found.predictor)
         *step = found;
     return found.predictor != NULL;
@@ -138,14 +138,14 @@ static bool store_charts(struct as_plan_results *results, struct as_plan_breakdo
     struct as_chart_budget *budget = &results->budget;
     const size_t devices = (size_t)AS_MIN(b->plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
     struct as_plan_charts *charts;
-    if (!AS_POOL_NEW(&results->pool, charts, 1, err) ||
+    if (!AS_ARENA_NEW(&results->pool, charts, 1, err) ||
         !(charts->predictor = copy_text(&results->pool, &b->predictor, err)))
         return false;
     if (budget->device_charts > 0 && budget->device_rows >= devices) {
-        struct as_text html = {0};
+        struct as_strbuf html = {0};
         if (as_render_device_chart(b, &html, err))
             charts->devices = copy_text(&results->pool, &html, err);
-        as_text_free(&html);
+        as_strbuf_free(&html);
         if (!charts->devices)
             return false;
         budget->device_charts--;
@@ -172,13 +172,13 @@ static bool add_charts(struct as_plan_results *results, const struct as_stage *s
     as_plan_breakdown_free(&b);
     if (ok || err->code == AS_TOO_LARGE)
         return ok;
-    as_notice(stage->observer, "%s:%" PRId64 ": the plan is not drawn: %s", stage->input.name,
+    as_warn(stage->observer, "%s:%" PRId64 ": the plan is not drawn: %s", stage->input.name,
               record->line, err->message);
     return true;
 }
 
 /* A measurement remains valid even if an edit has corrupted the prediction beside it. */
-static bool read_times(const cJSON *record, int ndevices, struct as_pool *pool,
+static bool read_times(const cJSON *record, int ndevices, struct as_mem_arena *pool,
                        struct as_plan_result *result, struct as_error *err)
 {
     const bool is_measured = as_json_get(record, "measured") != NULL;
@@ -217,11 +217,11 @@ static bool append(struct as_plan_results *results, struct as_plan_result result
     if (!all)
         return false;
     results->items = all;
-    result.label = as_pool_copy(&results->pool, result.label, strlen(result.label), err);
+    result.label = as_mem_arena_copy(&results->pool, result.label, strlen(result.label), err);
     if (!result.label)
         return false;
     if (result.failure) {
-        result.failure = as_pool_copy(&results->pool, result.failure, strlen(result.failure), err);
+        result.failure = as_mem_arena_copy(&results->pool, result.failure, strlen(result.failure), err);
         if (!result.failure)
             return false;
     }
@@ -237,7 +237,7 @@ bool as_plan_results_add(struct as_plan_results *results, struct as_stage *stage
     struct as_plan_result result = {.task = -1, .seconds = -1, .noise = -1};
     struct as_error why;
     as_json_int(json, "task", 0, AS_MAX_EXACT, &result.task, &why);
-    result.is_sample = as_json_says(json, "source", "sample");
+    result.is_sample = as_json_string_is(json, "source", "sample");
     if (!as_stage_claim(stage, record)) {
         result.failure = as_json_string_or(error, "message", "no reason is given");
     } else if (!read_plan(results, stage, record, &result, &why)) {
@@ -254,6 +254,6 @@ void as_plan_results_free(struct as_plan_results *results)
 {
     free(results->items);
     as_stream_estimator_close(&results->costs);
-    as_pool_clear(&results->pool);
+    as_mem_arena_clear(&results->pool);
     *results = (struct as_plan_results){0};
 }

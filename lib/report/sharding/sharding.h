@@ -29,13 +29,13 @@ void as_render_plan_section(const struct as_summary_section *section, struct as_
 void as_render_plan_tables(const struct as_summary_section *section, struct as_document doc);
 
 /* HTML: for each measured task, a bar chart of the devices' latencies under each plan. */
-void as_render_latency_charts(const struct as_summary_section *section, struct as_text *out);
+void as_render_latency_charts(const struct as_summary_section *section, struct as_strbuf *out);
 
 void as_render_curve(const struct as_curve *curve, struct as_document doc);
 
 /* A row for each section and label. */
-void as_render_plans_csv(const struct as_plan_summary *summary, struct as_text *out);
+void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf *out);
 /* A row for each update. */
-void as_render_curves_csv(const struct as_curves *curves, struct as_text *out);
+void as_render_curves_csv(const struct as_curves *curves, struct as_strbuf *out);
 
 #endif

@@ -23,20 +23,20 @@ bool as_stream_estimator_select(struct as_stream_estimator *stream, const char *
                                 bool is_torchrec, const struct as_observer *observer,
                                 struct as_error *err)
 {
-    const bool same_preset = strcmp(preset, as_text_string(&stream->preset)) == 0;
+    const bool same_preset = strcmp(preset, as_strbuf_cstr(&stream->preset)) == 0;
     if (stream->is_open && same_preset && stream->is_torchrec == is_torchrec)
         return true;
-    as_text_free(&stream->preset);
-    as_text_puts(&stream->preset, preset);
+    as_strbuf_free(&stream->preset);
+    as_strbuf_puts(&stream->preset, preset);
     stream->is_open = stream->is_preset_missing = false;
     stream->is_torchrec = is_torchrec;
-    if (!as_text_ok(&stream->preset, err))
+    if (!as_strbuf_ok(&stream->preset, err))
         return false;
     if (reopen(stream, preset, err))
         return true;
     if (err->code == AS_TOO_LARGE || strcmp(preset, AS_DEFAULT_HARDWARE) == 0)
         return false;
-    as_notice(observer, "using the " AS_DEFAULT_HARDWARE " preset instead of a plan's own: %s",
+    as_warn(observer, "using the " AS_DEFAULT_HARDWARE " preset instead of a plan's own: %s",
               err->message);
     stream->is_preset_missing = true;
     return reopen(stream, AS_DEFAULT_HARDWARE, err);
@@ -50,6 +50,6 @@ bool as_stream_estimator_open(struct as_stream_estimator *stream, struct as_erro
 void as_stream_estimator_close(struct as_stream_estimator *stream)
 {
     as_cost_estimator_close(&stream->estimator);
-    as_text_free(&stream->preset);
+    as_strbuf_free(&stream->preset);
     *stream = (struct as_stream_estimator){0};
 }

@@ -11,7 +11,7 @@ struct as_stream_estimator {
     struct as_cost_estimator estimator;
     bool is_open, is_torchrec;
     bool is_preset_missing; /* the preset could not be read, so the default is in use */
-    struct as_text preset;
+    struct as_strbuf preset;
 };
 
 /* Optional. It reveals a bad cost model before any record is read. */

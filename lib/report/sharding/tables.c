@@ -17,7 +17,7 @@ static void add_number(struct as_grid *grid, double value)
 
 static void add_speedup(struct as_grid *grid, struct as_speedup speedup)
 {
-    struct as_numeral interval = as_format_brief(NAN);
+    struct as_numstr interval = as_format_brief(NAN);
     if (!isnan(speedup.low))
         snprintf(interval.text, sizeof interval.text, "%.2f to %.2f", speedup.low,
                  fmin(speedup.high, 1e9));
@@ -129,10 +129,10 @@ static const struct plan_table predicted_table = {
 static void add_table(const struct as_summary_section *section, const struct plan_table *table,
                       struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_grid grid = {0};
     if (table->caption)
-        as_text_printf(&text, "%s:", table->caption);
+        as_strbuf_printf(&text, "%s:", table->caption);
     as_document_notes(doc, &text);
     as_grid_add(&grid, "algorithm");
     as_grid_add_all(&grid, table->headings);

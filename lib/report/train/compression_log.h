@@ -54,7 +54,7 @@ bool as_compression_log_add_time(struct as_compression_log *log, const cJSON *re
                                  struct as_error *err);
 /* The tensor's name is copied into `pool`. */
 bool as_compression_log_add_codec(struct as_compression_log *log, const cJSON *record,
-                                  struct as_pool *pool, struct as_error *err);
+                                  struct as_mem_arena *pool, struct as_error *err);
 void as_compression_log_free(struct as_compression_log *log);
 
 #endif

@@ -7,16 +7,16 @@
 #include <math.h>
 
 static void add_name_headings(const struct as_interned_names *interned, const char *unit,
-                              struct as_text *out)
+                              struct as_strbuf *out)
 {
     for (size_t name_id = 0; name_id < interned->count; name_id++) {
-        struct as_text heading = {0};
-        as_text_printf(&heading, "%s_%s", interned->names[name_id], unit);
+        struct as_strbuf heading = {0};
+        as_strbuf_printf(&heading, "%s_%s", interned->names[name_id], unit);
         as_csv_flush_text(out, &heading);
     }
 }
 
-static void add_run_names(const struct as_run *run, struct as_text *out)
+static void add_run_names(const struct as_run *run, struct as_strbuf *out)
 {
     as_csv_text(out, run->label);
     as_csv_text(out, run->setup.model);
@@ -38,7 +38,7 @@ static struct optional_columns find_optional_columns(const struct as_run_list *r
     return optional;
 }
 
-static void add_compression(const struct as_run *run, struct as_text *out)
+static void add_compression(const struct as_run *run, struct as_strbuf *out)
 {
     as_csv_text(out, run->setup.compression);
     as_csv_real(out, as_run_volume(run));
@@ -49,7 +49,7 @@ static void add_compression(const struct as_run *run, struct as_text *out)
 
 static void add_entry(const struct as_run_list *runs, const struct as_run *run,
                       const struct as_run_entry *entry, struct optional_columns optional,
-                      struct as_text *out)
+                      struct as_strbuf *out)
 {
     add_run_names(run, out);
     as_csv_integer(out, (double)entry->iteration);
@@ -66,17 +66,17 @@ static void add_entry(const struct as_run_list *runs, const struct as_run *run,
     as_csv_end_line(out);
 }
 
-void as_render_runs_csv(const struct as_run_list *runs, struct as_text *out)
+void as_render_runs_csv(const struct as_run_list *runs, struct as_strbuf *out)
 {
     const struct optional_columns optional = find_optional_columns(runs);
-    as_text_puts(out, "run,model,source,iteration,");
+    as_strbuf_puts(out, "run,model,source,iteration,");
     for (int s = 0; s < AS_RUN_METRICS; s++)
         if (s != AS_METRIC_TOP1 || optional.has_top1)
             as_csv_text(out, as_run_metrics[s].key);
-    as_text_puts(out, "timing,ms_per_iteration,samples_per_second,");
+    as_strbuf_puts(out, "timing,ms_per_iteration,samples_per_second,");
     add_name_headings(&runs->store.phases, "ms", out);
     if (optional.has_compression)
-        as_text_puts(out, "compression,mean_relative_volume,step_timing,mean_step_s,mean_exchange_"
+        as_strbuf_puts(out, "compression,mean_relative_volume,step_timing,mean_step_s,mean_exchange_"
                           "s,mean_coding_s,mean_computation_s,");
     as_csv_end_line(out);
     for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
@@ -87,11 +87,11 @@ void as_render_runs_csv(const struct as_run_list *runs, struct as_text *out)
     }
 }
 
-void as_render_run_memory_csv(const struct as_run_list *runs, struct as_text *out)
+void as_render_run_memory_csv(const struct as_run_list *runs, struct as_strbuf *out)
 {
-    as_text_puts(out, "run,model,source,rank,");
+    as_strbuf_puts(out, "run,model,source,rank,");
     add_name_headings(&runs->store.memory_items, "bytes", out);
-    as_text_puts(out, "predicted_total_bytes,measured_peak_bytes\n");
+    as_strbuf_puts(out, "predicted_total_bytes,measured_peak_bytes\n");
     for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
         for (size_t i = 0; i < run->nfootprints; i++) {
             const struct as_run_footprint *footprint = &run->footprints[i];

@@ -18,7 +18,7 @@ static const char *data_suffix(const struct as_run *run)
     return strcmp(run->setup.source, "synthetic") == 0 ? " (synthetic data)" : "";
 }
 
-static void add_metric_charts(const struct as_run_list *runs, struct as_text *out)
+static void add_metric_charts(const struct as_run_list *runs, struct as_strbuf *out)
 {
     static const enum as_run_metric metrics[] = {
         AS_METRIC_LOSS, AS_METRIC_VALID_LOSS, AS_METRIC_HR10,     AS_METRIC_NDCG10,
@@ -28,17 +28,17 @@ static void add_metric_charts(const struct as_run_list *runs, struct as_text *ou
         const struct as_run *run = &runs->items[i];
         if (run->count == 0)
             continue;
-        as_text_puts(out,
+        as_strbuf_puts(out,
                      legend_items++ ? "" : "<h3>Curves, by iteration</h3>\n<div class=\"key\">");
         as_svg_legend_item(out, as_stroke_class(i % AS_CHART_COLOURS, i / AS_CHART_COLOURS).text, 3,
                            run->label, data_suffix(run));
     }
     if (legend_items == 0)
         return;
-    as_text_puts(out, "</div>\n<div class=\"charts\">\n");
+    as_strbuf_puts(out, "</div>\n<div class=\"charts\">\n");
     for (size_t i = 0; i < AS_COUNT(metrics); i++)
         as_render_metric_chart(runs, metrics[i], out);
-    as_text_puts(out, "</div>\n");
+    as_strbuf_puts(out, "</div>\n");
 }
 
 static double total_ms(const struct as_iteration_times *times)
@@ -50,12 +50,12 @@ static double total_ms(const struct as_iteration_times *times)
 }
 
 static void add_phase_bar(const struct as_run_list *runs, const struct as_run *run,
-                          const struct as_iteration_times *times, double scale, struct as_text *out)
+                          const struct as_iteration_times *times, double scale, struct as_strbuf *out)
 {
     double x = 0;
-    as_text_puts(out, "<figure class=\"phases\"><figcaption><span>");
+    as_strbuf_puts(out, "<figure class=\"phases\"><figcaption><span>");
     as_html_escape(out, run->label);
-    as_text_printf(out, "%s</span><b>%s ms</b></figcaption>",
+    as_strbuf_printf(out, "%s</span><b>%s ms</b></figcaption>",
                    run->setup.shares_cores ? ", on shared cores" : "",
                    as_format_brief(times->ms).text);
     as_svg_open_stretched(out, 1000, 10, "Time by phase");
@@ -64,7 +64,7 @@ static void add_phase_bar(const struct as_run_list *runs, const struct as_run *r
         const double ms = is_rest ? times->other_ms : times->phases_ms[name_id];
         if (!(ms > 0))
             continue;
-        const struct as_numeral class =
+        const struct as_numstr class =
             as_stroke_class(is_rest ? REST_COLOUR : name_id % AS_CHART_COLOURS, 0);
         const char *name = is_rest ? "the rest" : runs->store.phases.names[name_id];
         as_svg_bar(out, (struct as_time_bar){.class = class.text,
@@ -76,12 +76,12 @@ static void add_phase_bar(const struct as_run_list *runs, const struct as_run *r
         x += ms;
     }
     as_svg_close(out);
-    as_text_puts(out, "</figure>\n");
+    as_strbuf_puts(out, "</figure>\n");
 }
 
 /* Draws a bar of phases for each run with this kind of timing, all to one scale. */
 static void add_phases(const struct as_run_list *runs, enum as_timing_kind timing,
-                       struct as_text *out)
+                       struct as_strbuf *out)
 {
     struct as_iteration_times times[AS_MAX_RUNS_DRAWN];
     bool is_used[AS_MAX_INTERNED_NAMES] = {0};
@@ -98,7 +98,7 @@ static void add_phases(const struct as_run_list *runs, enum as_timing_kind timin
     }
     if (scale == 0)
         return;
-    as_text_printf(out, "<h3>Iteration time by phase, %s</h3>\n<div class=\"key\">",
+    as_strbuf_printf(out, "<h3>Iteration time by phase, %s</h3>\n<div class=\"key\">",
                    timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     for (size_t name_id = 0; name_id < runs->store.phases.count; name_id++)
         if (is_used[name_id])
@@ -106,22 +106,22 @@ static void add_phases(const struct as_run_list *runs, enum as_timing_kind timin
                                runs->store.phases.names[name_id], "");
     if (has_rest)
         as_svg_legend_item(out, as_stroke_class(REST_COLOUR, 0).text, 10, "the rest", "");
-    as_text_puts(out, "</div>\n");
+    as_strbuf_puts(out, "</div>\n");
     for (size_t i = 0; i < as_runs_drawn(runs); i++)
         if (times[i].has_phases)
             add_phase_bar(runs, &runs->items[i], &times[i], scale, out);
 }
 
-static void add_all_charts(const struct as_run_list *runs, struct as_text *out)
+static void add_all_charts(const struct as_run_list *runs, struct as_strbuf *out)
 {
     add_metric_charts(runs, out);
     add_phases(runs, AS_MEASURED, out);
     add_phases(runs, AS_SIMULATED, out);
     if (runs->count > AS_MAX_RUNS_DRAWN)
-        as_text_printf(out, "<p>Only the first %d runs are drawn.</p>\n", AS_MAX_RUNS_DRAWN);
+        as_strbuf_printf(out, "<p>Only the first %d runs are drawn.</p>\n", AS_MAX_RUNS_DRAWN);
 }
 
-void as_render_runs_html(const struct as_run_list *runs, struct as_text *out)
+void as_render_runs_html(const struct as_run_list *runs, struct as_strbuf *out)
 {
     const struct as_document doc = {.out = out, .is_html = true};
     as_render_tradeoffs(runs, doc);
@@ -133,9 +133,9 @@ void as_render_runs_html(const struct as_run_list *runs, struct as_text *out)
         as_render_run_setup(run, doc);
         if (runs->count == 1)
             add_all_charts(runs, out);
-        as_text_puts(out, "<div class=\"tables\">\n");
+        as_strbuf_puts(out, "<div class=\"tables\">\n");
         as_render_run_tables(runs, run, doc);
-        as_text_puts(out, "</div>\n");
+        as_strbuf_puts(out, "</div>\n");
         as_render_run_outcome(run, doc);
     }
 }

@@ -80,7 +80,7 @@ static bool choose_axes(const struct as_run_list *runs, struct metric_chart *cha
     return true;
 }
 
-static void add_reference(const struct as_canvas *c, double value, struct as_text *out)
+static void add_reference(const struct as_canvas *c, double value, struct as_strbuf *out)
 {
     const double y = as_canvas_y(c, value);
     const struct as_svg_point at = {.x = c->left + c->width, .y = y < c->top + 14 ? y + 13 : y - 4};
@@ -92,7 +92,7 @@ static void add_reference(const struct as_canvas *c, double value, struct as_tex
 
 /* Runs on the same data share one reference line. */
 static void add_references(const struct as_run_list *runs, const struct metric_chart *chart,
-                           struct as_text *out)
+                           struct as_strbuf *out)
 {
     for (size_t i = 0; i < as_runs_drawn(runs); i++) {
         const double value = reference_of(&runs->items[i], chart->metric);
@@ -109,15 +109,15 @@ static bool has_value(const struct metric_line *line, size_t i)
     return i < line->count && !isnan(line->values[i]);
 }
 
-struct as_numeral as_stroke_class(size_t colour, size_t dash)
+struct as_numstr as_stroke_class(size_t colour, size_t dash)
 {
-    struct as_numeral class;
+    struct as_numstr class;
     snprintf(class.text, sizeof class.text, "c%d d%d", (int)colour, (int)dash);
     return class;
 }
 
 static void add_line(const struct as_run_list *runs, size_t number,
-                     const struct metric_chart *chart, struct as_text *out)
+                     const struct metric_chart *chart, struct as_strbuf *out)
 {
     struct as_svg_point points[MAX_POINTS];
     struct metric_line line;
@@ -144,7 +144,7 @@ static void add_line(const struct as_run_list *runs, size_t number,
 }
 
 void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric metric,
-                            struct as_text *out)
+                            struct as_strbuf *out)
 {
     const char *name = metric == AS_METRIC_LOSS ? "training loss" : as_run_metrics[metric].name;
     struct metric_chart chart = {
@@ -159,7 +159,7 @@ void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric m
     };
     if (!choose_axes(runs, &chart))
         return;
-    as_text_printf(out, "<figure><figcaption>%s%s</figcaption>", name,
+    as_strbuf_printf(out, "<figure><figcaption>%s%s</figcaption>", name,
                    chart.canvas.y_axis.is_log ? ", on a logarithmic scale" : "");
     as_svg_open(out, &chart.canvas, name, "iterations");
     as_svg_y_axis(out, &chart.canvas, AS_ANY_DECIMALS);
@@ -168,5 +168,5 @@ void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric m
     for (size_t i = 0; i < as_runs_drawn(runs); i++)
         add_line(runs, i, &chart, out);
     as_svg_close(out);
-    as_text_puts(out, "</figure>\n");
+    as_strbuf_puts(out, "</figure>\n");
 }

@@ -3,14 +3,14 @@
 #define AS_REPORT_TRAIN_METRIC_CHART_H
 
 #include "core/number.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 #include "report/train/runs.h"
 
 /* Run i has colour i % AS_CHART_COLOURS and dash pattern i / AS_CHART_COLOURS. */
 enum { AS_CHART_COLOURS = 8, AS_MAX_RUNS_DRAWN = 3 * AS_CHART_COLOURS };
 
 /* The CSS classes for a colour and a dash pattern. */
-struct as_numeral as_stroke_class(size_t colour, size_t dash);
+struct as_numstr as_stroke_class(size_t colour, size_t dash);
 
 static inline size_t as_runs_drawn(const struct as_run_list *runs)
 {
@@ -19,6 +19,6 @@ static inline size_t as_runs_drawn(const struct as_run_list *runs)
 
 /* Writes a <figure> with its caption, or nothing if no run has the metric. */
 void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric metric,
-                            struct as_text *out);
+                            struct as_strbuf *out);
 
 #endif

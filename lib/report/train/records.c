@@ -30,7 +30,7 @@ double as_named_value(struct as_named_values named, size_t name_id)
 
 bool as_is_run_record(const cJSON *record)
 {
-    return as_json_says(record, "kind", "run");
+    return as_json_string_is(record, "kind", "run");
 }
 
 static size_t find_name(const struct as_interned_names *interned, const char *name)
@@ -43,7 +43,7 @@ static size_t find_name(const struct as_interned_names *interned, const char *na
 
 /* Reads an object of numbers. Its new names are interned only if all of it is valid. */
 static bool read_named_values(const cJSON *parent, const char *key,
-                              struct as_interned_names *interned, struct as_pool *pool,
+                              struct as_interned_names *interned, struct as_mem_arena *pool,
                               struct as_named_values *named, struct as_error *err)
 {
     const cJSON *object, *item;
@@ -62,11 +62,11 @@ static bool read_named_values(const cJSON *parent, const char *key,
             return as_fail_at(err, "%s", key);
         if (name_id < known.count)
             continue;
-        known.names[known.count++] = as_pool_format(pool, err, "%s", item->string);
+        known.names[known.count++] = as_mem_arena_format(pool, err, "%s", item->string);
         if (!known.names[name_id])
             return false;
     }
-    if (!AS_POOL_NEW(pool, named->values, known.count, err))
+    if (!AS_ARENA_NEW(pool, named->values, known.count, err))
         return false;
     memcpy(named->values, values, known.count * sizeof *values);
     named->count = known.count;
@@ -105,7 +105,7 @@ bool as_run_entry_read(struct as_run_entry *entry, const cJSON *record, struct a
            as_fail_at(err, "%s", as_timing_names[entry->speed.timing]);
 }
 
-static bool read_compression(struct as_run_setup *s, const cJSON *start, struct as_pool *pool,
+static bool read_compression(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *pool,
                              struct as_error *err)
 {
     const cJSON *compression, *config;
@@ -126,7 +126,7 @@ static bool read_compression(struct as_run_setup *s, const cJSON *start, struct 
     return true;
 }
 
-static bool read_names(struct as_run_setup *s, const cJSON *start, struct as_pool *pool,
+static bool read_names(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     static const char *const sources[] = {"synthetic", "file", NULL};
@@ -169,7 +169,7 @@ static bool read_data(struct as_run_setup *s, const cJSON *data, struct as_error
            as_field_real(data, "popularity_hr10", 1, &s->popularity_hr10, err);
 }
 
-static bool read_options(struct as_run_setup *s, const cJSON *options, struct as_pool *pool,
+static bool read_options(struct as_run_setup *s, const cJSON *options, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     const char *data_key = as_json_get(options, "data_dir") ? "data_dir" : "data";
@@ -183,7 +183,7 @@ static bool read_options(struct as_run_setup *s, const cJSON *options, struct as
 bool as_run_setup_read(struct as_run_setup *s, const cJSON *start, struct as_run_store *store,
                        struct as_error *err)
 {
-    struct as_pool *pool = &store->pool;
+    struct as_mem_arena *pool = &store->pool;
     const cJSON *data, *options;
     *s = (struct as_run_setup){.has_start_record = start != NULL, .ranks = -1};
     if (!as_json_bool(start, "resumed", &s->is_resumed, err) ||

@@ -95,7 +95,7 @@ struct as_run_checkpoint {
  * end. */
 struct as_run_store {
     struct as_interned_names phases, memory_items;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 bool as_is_run_record(const cJSON *record);

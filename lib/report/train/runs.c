@@ -38,8 +38,8 @@ static struct as_run *new_run(struct as_run_list *runs, const char *name,
     else if (!as_run_setup_read(&run.setup, NULL, &runs->store, err))
         return NULL;
     run.first = run.setup.iteration;
-    run.name = as_pool_copy(&runs->store.pool, name, strlen(name), err);
-    run.label = same_name ? as_pool_format(&runs->store.pool, err, "%s #%zu", name, same_name + 1)
+    run.name = as_mem_arena_copy(&runs->store.pool, name, strlen(name), err);
+    run.label = same_name ? as_mem_arena_format(&runs->store.pool, err, "%s #%zu", name, same_name + 1)
                           : run.name;
     if (!run.name || !run.label)
         return NULL;
@@ -295,7 +295,7 @@ bool as_runs_relabel(struct as_run_list *runs, struct as_error *err)
         for (const struct as_run *other = runs->items; other < runs->items + runs->count; other++)
             same_label += strcmp(*other->setup.compression ? other->setup.compression : other->name,
                                  compression) == 0;
-        run->label = same_label > 1 ? as_pool_format(&runs->store.pool, err, "%s (%s)", compression,
+        run->label = same_label > 1 ? as_mem_arena_format(&runs->store.pool, err, "%s (%s)", compression,
                                                      run->label)
                                     : compression;
         if (!run->label)
@@ -312,6 +312,6 @@ void as_runs_free(struct as_run_list *runs)
         as_compression_log_free(&runs->items[i].compression_log);
     }
     free(runs->items);
-    as_pool_clear(&runs->store.pool);
+    as_mem_arena_clear(&runs->store.pool);
     *runs = (struct as_run_list){0};
 }

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-static struct as_numeral progress_cell(const struct as_run *run, enum as_run_metric metric,
+static struct as_numstr progress_cell(const struct as_run *run, enum as_run_metric metric,
                                        size_t begin, size_t end)
 {
     const double value = metric == AS_METRIC_LOSS ? as_run_mean(run, metric, begin, end)
@@ -184,7 +184,7 @@ static void add_column_heading(struct as_grid *grid, int column)
         as_grid_add(grid, as_run_metrics[column].name);
 }
 
-static struct as_numeral column_cell(const struct as_run *run, int column)
+static struct as_numstr column_cell(const struct as_run *run, int column)
 {
     const double value = column_value(run, column);
     return column == PREDICTED_MEMORY ? as_format_size(value)
@@ -245,9 +245,9 @@ static void fill_comparison(const struct as_run_list *runs, struct run_compariso
 
 void as_render_run_comparison(const struct as_run_list *runs, struct as_document doc)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_grid grid = {0};
-    as_text_printf(&text, "%zu runs", runs->count);
+    as_strbuf_printf(&text, "%zu runs", runs->count);
     as_document_title(doc, &text);
     fill_comparison(runs,
                     (struct run_comparison){.headings = {"data", "iterations"},

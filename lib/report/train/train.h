@@ -25,7 +25,7 @@
 #define AS_MAX_RANKS_SHOWN 8
 
 /* Appends the end of a title, as plain text: ": ncf on ratings.dat". */
-void as_describe_model_and_data(const struct as_run *run, struct as_text *out);
+void as_describe_model_and_data(const struct as_run *run, struct as_strbuf *out);
 
 /* The three parts of one run's section, in order. The first includes the title. */
 void as_render_run_setup(const struct as_run *run, struct as_document doc);
@@ -37,11 +37,11 @@ void as_render_run_outcome(const struct as_run *run, struct as_document doc);
 void as_render_run_comparison(const struct as_run_list *runs, struct as_document doc);
 
 /* All that the HTML page has on training runs. */
-void as_render_runs_html(const struct as_run_list *runs, struct as_text *out);
+void as_render_runs_html(const struct as_run_list *runs, struct as_strbuf *out);
 
 /* A row for each logged iteration. */
-void as_render_runs_csv(const struct as_run_list *runs, struct as_text *out);
+void as_render_runs_csv(const struct as_run_list *runs, struct as_strbuf *out);
 /* A row for each rank's memory. */
-void as_render_run_memory_csv(const struct as_run_list *runs, struct as_text *out);
+void as_render_run_memory_csv(const struct as_run_list *runs, struct as_strbuf *out);
 
 #endif

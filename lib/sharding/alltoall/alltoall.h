@@ -72,7 +72,7 @@ struct as_alltoall {
     uint32_t *counts;           /* of ids: [rank][route], then a row for this rank's input */
     struct as_parcel *sent, *received;
     struct as_matrix_copy *moves;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Free it after a failure too. */

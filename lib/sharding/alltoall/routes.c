@@ -54,7 +54,7 @@ static int by_round(const void *left, const void *right)
 {
     const struct as_alltoall_route *a = *(const struct as_alltoall_route *const *)left;
     const struct as_alltoall_route *b = *(const struct as_alltoall_route *const *)right;
-    return a->round != b->round ? AS_ORDER(a->round, b->round) : AS_ORDER(a, b);
+    return a->round != b->round ? AS_COMPARE(a->round, b->round) : AS_COMPARE(a, b);
 }
 
 bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
@@ -62,7 +62,7 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
     enum { ARRAYS = 3 }; /* of a lookup: offsets, ids and id weights */
     const struct as_plan *plan = x->plan;
     const size_t ranks = (size_t)plan->ndevices;
-    if (!AS_POOL_NEW(&x->pool, x->peers, ranks, err))
+    if (!AS_ARENA_NEW(&x->pool, x->peers, ranks, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         const size_t routes =
@@ -71,12 +71,12 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
         x->nroutes += routes;
     }
     const size_t max_moves = AS_MAX(x->nroutes, ARRAYS * ranks * x->peers[x->rank].nroutes);
-    if (!AS_POOL_NEW(&x->pool, x->routes, x->nroutes, err) ||
-        !AS_POOL_NEW(&x->pool, x->by_round, x->nroutes, err) ||
-        !AS_POOL_NEW(&x->pool, x->counts, (ranks + 1) * x->nroutes, err) ||
-        !AS_POOL_NEW(&x->pool, x->sent, ranks, err) ||
-        !AS_POOL_NEW(&x->pool, x->received, ranks, err) ||
-        !AS_POOL_NEW(&x->pool, x->moves, max_moves, err))
+    if (!AS_ARENA_NEW(&x->pool, x->routes, x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->pool, x->by_round, x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->pool, x->counts, (ranks + 1) * x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->pool, x->sent, ranks, err) ||
+        !AS_ARENA_NEW(&x->pool, x->received, ranks, err) ||
+        !AS_ARENA_NEW(&x->pool, x->moves, max_moves, err))
         return false;
 
     struct as_alltoall_route *next = x->routes;
@@ -98,7 +98,7 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
 
 void as_alltoall_free(struct as_alltoall *x)
 {
-    as_pool_clear(&x->pool);
+    as_mem_arena_clear(&x->pool);
 }
 
 void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device,

@@ -1,7 +1,7 @@
 /* Chooses the source of compute costs, and adds communication to predict a plan's step time. */
 #include "sharding/cost/estimator.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/cost/lookup_formula.h"
 #include "sharding/cost/torchrec_estimator.h"
 
@@ -49,7 +49,7 @@ bool as_cost_estimator_set_task(struct as_cost_estimator *e, const struct as_tas
     if (e->source == AS_COST_FROM_MODEL)
         as_cost_warn_mismatch(&e->model, task, NULL, observer);
     if (e->source != AS_COST_FROM_TABLES && with_cost)
-        as_notice(observer, "costs come from %s, and not from the tables' cost_ms",
+        as_warn(observer, "costs come from %s, and not from the tables' cost_ms",
                   e->model.path ? e->model.path : "TorchRec's estimator");
     return e->source != AS_COST_FROM_TABLES || with_cost == task->ntables ||
            as_fail(err, AS_BAD_INPUT, "%s has no cost_ms, though others do; give all or none",
@@ -131,10 +131,10 @@ static int slowest_device(const struct as_plan *plan, const struct as_prediction
     return slowest;
 }
 
-bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan, struct as_pool *pool,
+bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan, struct as_mem_arena *pool,
                       struct as_prediction *p, struct as_error *err)
 {
-    if (!p->compute_ms && !AS_POOL_NEW(pool, p->compute_ms, plan->ndevices, err))
+    if (!p->compute_ms && !AS_ARENA_NEW(pool, p->compute_ms, plan->ndevices, err))
         return false;
     const bool ok = e->source == AS_COST_FROM_MODEL
                         ? as_cost_predict(&e->model, e->task, plan, p->compute_ms, err)
@@ -148,42 +148,42 @@ bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan, s
 }
 
 static void emit_collectives(const struct as_plan *plan, const struct as_comm_estimate *comm,
-                             enum as_comm_phase phase, struct as_text *out)
+                             enum as_comm_phase phase, struct as_strbuf *out)
 {
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
         const struct as_phase_time *time = &comm->phases[phase][type];
         if (time->ms == 0)
             continue;
-        as_emit_open(out, NULL, '{');
-        as_emit_string(out, "phase", as_comm_phase_names[phase]);
-        as_emit_string(out, "sharding", as_sharding_names[type]);
-        as_emit_string(out, "collective", as_collective_name(plan, type, phase));
-        as_emit_int(out, "device", time->device);
-        as_emit_real(out, "bytes", ceil(time->bytes));
-        as_emit_real(out, "ms", as_round_ms(time->ms));
-        as_emit_close(out, '}');
+        as_json_begin(out, NULL, '{');
+        as_json_put_string(out, "phase", as_comm_phase_names[phase]);
+        as_json_put_string(out, "sharding", as_sharding_names[type]);
+        as_json_put_string(out, "collective", as_collective_name(plan, type, phase));
+        as_json_put_int(out, "device", time->device);
+        as_json_put_real(out, "bytes", ceil(time->bytes));
+        as_json_put_real(out, "ms", as_round_ms(time->ms));
+        as_json_end(out, '}');
     }
 }
 
 /* Forward and backward compute are estimated together, and listed where the forward pass runs. */
 static void emit_phases(const struct as_plan *plan, const struct as_prediction *p,
-                        struct as_text *out)
+                        struct as_strbuf *out)
 {
     const int slowest = slowest_device(plan, p);
-    as_emit_open(out, "phases", '[');
+    as_json_begin(out, "phases", '[');
     emit_collectives(plan, &p->comm, AS_PHASE_IDS, out);
-    as_emit_open(out, NULL, '{');
-    as_emit_string(out, "phase", "compute");
-    as_emit_int(out, "device", slowest);
-    as_emit_real(out, "ms", as_round_ms(p->compute_ms[slowest]));
-    as_emit_close(out, '}');
+    as_json_begin(out, NULL, '{');
+    as_json_put_string(out, "phase", "compute");
+    as_json_put_int(out, "device", slowest);
+    as_json_put_real(out, "ms", as_round_ms(p->compute_ms[slowest]));
+    as_json_end(out, '}');
     emit_collectives(plan, &p->comm, AS_PHASE_FORWARD, out);
     emit_collectives(plan, &p->comm, AS_PHASE_BACKWARD, out);
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }
 
 void as_cost_estimator_emit(const struct as_cost_estimator *e, const struct as_plan *plan,
-                            const struct as_prediction *p, struct as_text *out)
+                            const struct as_prediction *p, struct as_strbuf *out)
 {
     const char *const names[] = {
         [AS_COST_FROM_FORMULA] = "built-in formula",
@@ -194,13 +194,13 @@ void as_cost_estimator_emit(const struct as_cost_estimator *e, const struct as_p
     as_predicted_latencies_emit(names[e->source], &e->model.conditions, p->compute_ms,
                                 plan->ndevices, out);
     if (e->source == AS_COST_FROM_FORMULA || e->source == AS_COST_FROM_TORCHREC)
-        as_emit_string(out, "preset", e->hardware.name);
+        as_json_put_string(out, "preset", e->hardware.name);
     if (plan->topology.has_links) {
-        as_emit_open(out, "comm_ms", '[');
+        as_json_begin(out, "comm_ms", '[');
         for (int d = 0; d < plan->ndevices; d++)
-            as_emit_real(out, NULL, as_round_ms(p->comm.total_ms));
-        as_emit_close(out, ']');
+            as_json_put_real(out, NULL, as_round_ms(p->comm.total_ms));
+        as_json_end(out, ']');
     }
     emit_phases(plan, p, out);
-    as_emit_real(out, "step_ms", as_round_ms(p->step_ms));
+    as_json_put_real(out, "step_ms", as_round_ms(p->step_ms));
 }

@@ -77,10 +77,10 @@ struct as_prediction {
 
 /* Allocates prediction->compute_ms in the pool if it is NULL. */
 bool as_estimate_plan(struct as_cost_estimator *estimator, const struct as_plan *plan,
-                      struct as_pool *pool, struct as_prediction *prediction, struct as_error *err);
+                      struct as_mem_arena *pool, struct as_prediction *prediction, struct as_error *err);
 
 /* Writes the members of a record's "predicted" object. */
 void as_cost_estimator_emit(const struct as_cost_estimator *estimator, const struct as_plan *plan,
-                            const struct as_prediction *prediction, struct as_text *out);
+                            const struct as_prediction *prediction, struct as_strbuf *out);
 
 #endif

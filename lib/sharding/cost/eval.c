@@ -1,7 +1,7 @@
 /* as-costmodel eval: scores a cost model on measured loads, against linear baselines. */
 #include "sharding/cost/costmodel.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/cost/score.h"
 
 #include <math.h>
@@ -12,7 +12,7 @@ static const char *const proxy_names[AS_COST_PROXIES] = {"dim", "size", "lookup"
 /* Scores the linear baseline for one cost proxy. It is fitted to the same loads that it is scored
  * on, which favours it. */
 static bool score_line(const struct as_measured_loads *loads, int proxy, struct as_score *score,
-                       struct as_text *out, struct as_error *err)
+                       struct as_strbuf *out, struct as_error *err)
 {
     const size_t count = loads->count;
     double *x;
@@ -29,44 +29,44 @@ static bool score_line(const struct as_measured_loads *loads, int proxy, struct 
     bool ok = as_score(x, ms, count, score, err);
     free(x);
     if (ok) {
-        as_emit_open(out, proxy_names[proxy], '{');
+        as_json_begin(out, proxy_names[proxy], '{');
         as_score_emit(score, out);
-        as_emit_real(out, "intercept_ms", line.intercept);
-        as_emit_real(out, "slope", line.slope);
-        as_emit_close(out, '}');
+        as_json_put_real(out, "intercept_ms", line.intercept);
+        as_json_put_real(out, "slope", line.slope);
+        as_json_end(out, '}');
     }
     return ok;
 }
 
 static bool compare_with_baselines(struct as_cost_model *model,
                                    const struct as_measured_loads *loads,
-                                   const struct as_observer *observer, struct as_text *out,
+                                   const struct as_observer *observer, struct as_strbuf *out,
                                    struct as_error *err)
 {
     struct as_score score, lines[AS_COST_PROXIES];
     int best = 0;
     if (!as_score_model(model, &loads->rows, loads->items, loads->count, &score, err))
         return false;
-    as_emit_int(out, "format", AS_RECORD_FORMAT);
-    as_emit_string(out, "kind", "cost_eval");
-    as_emit_string(out, "cost_model", model->path);
+    as_json_put_int(out, "format", AS_RECORD_FORMAT);
+    as_json_put_string(out, "kind", "cost_eval");
+    as_json_put_string(out, "cost_model", model->path);
     as_score_emit(&score, out);
-    as_emit_open(out, "lines", '{');
+    as_json_begin(out, "lines", '{');
     for (int proxy = 0; proxy < AS_COST_PROXIES; proxy++) {
         if (!score_line(loads, proxy, &lines[proxy], out, err))
             return false;
         best = lines[proxy].mean_error < lines[best].mean_error ? proxy : best;
     }
-    as_emit_close(out, '}');
-    as_emit_string(out, "best_line", proxy_names[best]);
-    as_notice(observer,
+    as_json_end(out, '}');
+    as_json_put_string(out, "best_line", proxy_names[best]);
+    as_warn(observer,
               "on %zu measured load%s the model's mean error is %.1f%%, and that of the best "
               "linear baseline (on %s) is %.1f%%",
               score.loads, AS_PLURAL(score.loads), 100 * score.mean_error,
               best == AS_PROXY_LOOKUP ? "dim x pooling factor" : proxy_names[best],
               100 * lines[best].mean_error);
     if (score.error_within_groups < score.mean_error / 2)
-        as_notice(observer,
+        as_warn(observer,
                   "the error within measurement groups is only %.1f%%, so the machine may not be "
                   "running at the speed that the model was fitted at",
                   100 * score.error_within_groups);

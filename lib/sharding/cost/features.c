@@ -15,7 +15,7 @@ bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, ui
     if (!values)
         return false;
     rows->values = values;
-    if (!as_index_put(&rows->index, as_hash_bytes(row, bytes), number, err))
+    if (!as_hash_index_put(&rows->index, as_hash_bytes(row, bytes), number, err))
         return false;
     if (*number == rows->count)
         memcpy(values + rows->count++ * rows->width, row, bytes);
@@ -25,7 +25,7 @@ bool as_feature_matrix_add(struct as_feature_matrix *rows, const double *row, ui
 void as_feature_matrix_free(struct as_feature_matrix *rows)
 {
     free(rows->values);
-    as_index_free(&rows->index);
+    as_hash_index_free(&rows->index);
     *rows = (struct as_feature_matrix){.width = rows->width};
 }
 

@@ -4,7 +4,7 @@
 #ifndef AS_SHARDING_COST_FEATURES_H
 #define AS_SHARDING_COST_FEATURES_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 
 #define AS_MAX_FEATURE_WIDTH 40
 
@@ -13,7 +13,7 @@ struct as_feature_matrix {
     size_t width;
     double *values;
     size_t count, capacity;
-    struct as_index index;
+    struct as_hash_index index;
 };
 
 /* Sets *number to the row's number, appending the row only if it is new. */

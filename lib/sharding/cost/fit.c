@@ -1,7 +1,7 @@
 /* as-costmodel fit: trains a cost model on measured loads, with Adam and early stopping. */
 #include "sharding/cost/costmodel.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "nn/adam.h"
 #include "sharding/cost/score.h"
 
@@ -29,7 +29,7 @@ struct cost_fit {
     struct as_load_batch batch;
     double *measured, *predicted, *d_ms;
     int64_t epochs, best_epoch;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 struct as_costmodel_options as_costmodel_defaults(void)
@@ -54,16 +54,16 @@ struct as_costmodel_options as_costmodel_defaults(void)
 static bool number_groups(const struct cost_fit *f, uint32_t *groups, size_t *count,
                           struct as_error *err)
 {
-    struct as_index index = {0};
+    struct as_hash_index index = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < f->loads.count; i++) {
         const struct as_measured_load *s = &f->loads.items[i];
-        ok = as_index_put(&index,
+        ok = as_hash_index_put(&index,
                           f->by_task ? s->task : as_hash_bytes(s->rows, s->count * sizeof *s->rows),
                           &groups[i], err);
     }
     *count = index.count;
-    as_index_free(&index);
+    as_hash_index_free(&index);
     return ok;
 }
 
@@ -74,8 +74,8 @@ static bool split_loads(struct cost_fit *f, struct as_error *err)
     uint32_t *groups, *shuffled;
     size_t ngroups;
     f->by_task = true;
-    if (!AS_POOL_NEW(&f->pool, groups, count, err) ||
-        !AS_POOL_NEW(&f->pool, shuffled, count, err) || !number_groups(f, groups, &ngroups, err))
+    if (!AS_ARENA_NEW(&f->pool, groups, count, err) ||
+        !AS_ARENA_NEW(&f->pool, shuffled, count, err) || !number_groups(f, groups, &ngroups, err))
         return false;
     f->by_task = ngroups >= MIN_TASKS;
     if (!f->by_task && !number_groups(f, groups, &ngroups, err))
@@ -88,9 +88,9 @@ static bool split_loads(struct cost_fit *f, struct as_error *err)
 
     for (size_t g = 0; g < ngroups; g++)
         shuffled[g] = (uint32_t)g;
-    as_random_pick(&f->random, shuffled, ngroups, ngroups);
+    as_random_sample(&f->random, shuffled, ngroups, ngroups);
     for (int split = 0; split < SPLITS; split++)
-        if (!AS_POOL_NEW(&f->pool, f->splits[split], count, err))
+        if (!AS_ARENA_NEW(&f->pool, f->splits[split], count, err))
             return false;
     for (size_t i = 0; i < count; i++) {
         const size_t decile = shuffled[groups[i]] / (ngroups / 10);
@@ -210,9 +210,9 @@ static bool init_training(struct cost_fit *f, struct as_error *err)
     for (size_t i = 0; i < f->counts[TRAINING]; i++)
         f->mean_ms += f->splits[TRAINING][i].ms / (double)f->counts[TRAINING];
     f->batch.rows = &f->loads.rows;
-    if (!AS_POOL_NEW(&f->pool, f->measured, count, err) ||
-        !AS_POOL_NEW(&f->pool, f->predicted, count, err) ||
-        !AS_POOL_NEW(&f->pool, f->d_ms, count, err))
+    if (!AS_ARENA_NEW(&f->pool, f->measured, count, err) ||
+        !AS_ARENA_NEW(&f->pool, f->predicted, count, err) ||
+        !AS_ARENA_NEW(&f->pool, f->d_ms, count, err))
         return false;
     if (!as_params_init_uniform(&f->model.params, &f->random, err) ||
         !as_measured_loads_collate(f->splits[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
@@ -229,26 +229,26 @@ static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observe
     static const char *const names[SPLITS] = {"training", "validation", "test"};
     const struct as_costmodel_options *o = f->options;
     struct as_record record = {0};
-    struct as_text *text = &record.text;
+    struct as_strbuf *text = &record.text;
     struct as_score score = {0};
     bool ok = true;
-    as_emit_int(text, "format", AS_RECORD_FORMAT);
-    as_emit_string(text, "kind", "cost_fit");
-    as_emit_string(text, "cost_model", o->out);
-    as_emit_string(text, "model", as_cost_kind_names[o->kind]);
+    as_json_put_int(text, "format", AS_RECORD_FORMAT);
+    as_json_put_string(text, "kind", "cost_fit");
+    as_json_put_string(text, "cost_model", o->out);
+    as_json_put_string(text, "model", as_cost_kind_names[o->kind]);
     as_provenance_emit(&f->model.conditions, text);
-    as_emit_int(text, "epochs", f->epochs);
-    as_emit_int(text, "best_epoch", f->best_epoch);
-    as_emit_string(text, "held_out", f->by_task ? "tasks" : "loads");
+    as_json_put_int(text, "epochs", f->epochs);
+    as_json_put_int(text, "best_epoch", f->best_epoch);
+    as_json_put_string(text, "held_out", f->by_task ? "tasks" : "loads");
     for (int split = 0; ok && split < SPLITS; split++) {
         ok = as_score_model(&f->model, &f->loads.rows, f->splits[split], f->counts[split], &score,
                             err);
-        as_emit_open(text, names[split], '{');
+        as_json_begin(text, names[split], '{');
         as_score_emit(&score, text);
-        as_emit_close(text, '}');
+        as_json_end(text, '}');
     }
     if (ok)
-        as_notice(observer, "wrote %s: its mean error is %.1f%% on %zu held-out load%s of %zu",
+        as_warn(observer, "wrote %s: its mean error is %.1f%% on %zu held-out load%s of %zu",
                   o->out, 100 * score.mean_error, score.loads, AS_PLURAL(score.loads),
                   f->loads.count);
     ok = ok && as_record_write(&record, out, err);
@@ -265,7 +265,7 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
         !as_measured_loads_read(&f->loads, &f->model, o->input, &o->declared, observer, err))
         return false;
     if (o->kind == AS_COST_AUTOSHARD && strchr(f->model.conditions.values[AS_PROVENANCE_BATCH], ','))
-        as_notice(
+        as_warn(
             observer,
             "the records have several batch sizes, but --model autoshard ignores the batch size");
     return true;
@@ -298,7 +298,7 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
 
     *failures = f.loads.failures;
     as_file_discard(&file);
-    as_pool_clear(&f.pool);
+    as_mem_arena_clear(&f.pool);
     as_load_batch_free(&f.batch);
     as_measured_loads_free(&f.loads);
     as_adam_free(&f.adam);

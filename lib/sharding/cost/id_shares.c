@@ -27,7 +27,7 @@ void as_id_shares_close(struct as_id_shares *s)
 static void warn_no_trace(struct as_id_shares *s)
 {
     s->has_trace = false;
-    as_notice(s->observer,
+    as_warn(s->observer,
               "%s does not hold this task's trace, so the lookups of row-wise shards are estimated "
               "from the tables' bins",
               s->task->data_dir);
@@ -136,7 +136,7 @@ static enum skew_evidence feature_shares(struct as_id_shares *s, const struct as
     return NONE;
 }
 
-bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struct as_pool *pool,
+bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struct as_mem_arena *pool,
                          struct as_block_shares *out, struct as_error *err)
 {
     const struct as_table *t = &s->task->tables[table];
@@ -158,7 +158,7 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
         for (int b = 0; b < blocks; b++)
             sum[b] += weight * per_feature[b];
     }
-    const bool ok = !is_known || AS_POOL_NEW(pool, out->of_block, blocks, err);
+    const bool ok = !is_known || AS_ARENA_NEW(pool, out->of_block, blocks, err);
     for (int b = 0; out->of_block && b < blocks; b++)
         out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_MIN_ID_SHARE), 1);
     free(per_feature);

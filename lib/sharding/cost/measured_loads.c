@@ -95,7 +95,7 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
     as_declared_setup_apply(r->declared, record);
     if (!as_task_read(&m->task, record, r->stage.observer, err) ||
         !as_plan_read(&m->plan, &m->task, record, err) ||
-        !AS_POOL_NEW(&m->plan.pool, m->ms, m->plan.ndevices, err))
+        !AS_ARENA_NEW(&m->plan.pool, m->ms, m->plan.ndevices, err))
         return false;
     if (!as_latencies_read(measured, m->plan.ndevices, m->ms, err) ||
         !as_provenance_read(&m->conditions, measured, err) ||
@@ -106,7 +106,7 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
             return as_fail(err, AS_BAD_INPUT, "measured: device %d holds %s, but took no time",
                            s->device, as_table_label(&m->task, s->table).text);
     /* Synthetic ids are scattered over all rows, whatever skew the planner assumed. */
-    for (size_t i = 0; as_json_says(measured, "indices", "synthetic") && i < m->plan.nshards; i++)
+    for (size_t i = 0; as_json_string_is(measured, "indices", "synthetic") && i < m->plan.nshards; i++)
         m->plan.shards[i].id_share = 0;
 
     as_provenance_of_task(&m->conditions, &m->task);
@@ -134,7 +134,7 @@ static bool apply_declared(struct as_provenance *conditions, enum as_provenance_
 static bool merge_conditions(struct load_reader *r, struct measured_record *m, struct as_error *err)
 {
     const struct as_declared_setup *c = r->declared;
-    const struct as_numeral batch = as_real((double)c->batch_size);
+    const struct as_numstr batch = as_real((double)c->batch_size);
     const char *batch_size = c->batch_size ? batch.text : NULL;
     const char *dtype = c->dtype == AS_UNSET ? NULL : as_dtype_names[c->dtype];
     if (!apply_declared(&m->conditions, AS_PROVENANCE_HARDWARE, "--hardware", c->hardware, err) ||
@@ -234,7 +234,7 @@ void as_measured_loads_free(struct as_measured_loads *loads)
 {
     as_feature_matrix_free(&loads->rows);
     free(loads->items);
-    as_pool_clear(&loads->pool);
+    as_mem_arena_clear(&loads->pool);
     *loads = (struct as_measured_loads){0};
 }
 

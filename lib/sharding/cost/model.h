@@ -64,7 +64,7 @@ struct as_plan_features {
 
 bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
                        const struct as_plan *plan, struct as_feature_matrix *rows,
-                       struct as_pool *pool, struct as_plan_features *features,
+                       struct as_mem_arena *pool, struct as_plan_features *features,
                        struct as_error *err);
 
 /* Predicts each load's time, which is never negative. An empty load takes 0. */
@@ -81,6 +81,6 @@ void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_ta
 
 /* Writes the model and the latencies into a record's "predicted" object. Rounds `ms` in place. */
 void as_predicted_latencies_emit(const char *model, const struct as_provenance *conditions,
-                                 double *ms, int ndevices, struct as_text *out);
+                                 double *ms, int ndevices, struct as_strbuf *out);
 
 #endif

@@ -11,7 +11,7 @@ static bool add_prediction(struct as_cost_estimator *estimator, const struct as_
     struct as_plan plan = {0};
     struct as_provenance machine = {0};
     struct as_prediction prediction = {0};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     bool ok = as_task_read(&task, record->json, observer, err) &&
               as_plan_read(&plan, &task, record->json, err) &&
               as_plan_refresh(&plan, &task, record, err);
@@ -24,7 +24,7 @@ static bool add_prediction(struct as_cost_estimator *estimator, const struct as_
         as_cost_estimator_emit(estimator, &plan, &prediction, &text);
         as_record_set_members(record, "predicted", &text);
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
     as_plan_free(&plan);
     as_task_free(&task);
     return ok;

@@ -226,17 +226,17 @@ static void backward(struct as_cost_model *model, const struct as_load_batch *ba
 static bool calibrate(struct as_cost_model *model, const struct as_load_batch *batch,
                       const double *ms, struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     double *predicted, mean_log = 0;
     as_normalizer_fit_moments(&model->normalizer, batch, SHAPE);
     as_normalizer_fit_bounds(&model->normalizer, batch);
     model->unit_ms = 1;
     bool ok =
-        AS_POOL_NEW(&pool, predicted, batch->nloads, err) && forward(model, batch, predicted, err);
+        AS_ARENA_NEW(&pool, predicted, batch->nloads, err) && forward(model, batch, predicted, err);
     for (size_t load = 0; ok && load < batch->nloads; load++)
         mean_log += log(ms[load] / predicted[load]) / (double)batch->nloads;
     model->unit_ms = exp(mean_log);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 

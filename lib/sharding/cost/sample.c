@@ -3,7 +3,7 @@
  * group and on the same ids. Each plan then assigns the shards to loads of very different sizes. */
 #include "sharding/cost/costmodel.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 #include "core/stage.h"
@@ -21,14 +21,14 @@ struct plan_sampler {
     size_t ndims;
     struct as_random random;
     struct as_id_shares id_shares;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 static bool parse_dims(struct plan_sampler *s, struct as_error *err)
 {
     struct as_list list;
     if (!as_parse_list(s->options->dims, "--dims", &s->pool, &list, err) ||
-        !AS_POOL_NEW(&s->pool, s->dims, list.count, err))
+        !AS_ARENA_NEW(&s->pool, s->dims, list.count, err))
         return false;
     for (; s->ndims < list.count; s->ndims++)
         if (!as_parse_int(list.items[s->ndims], "--dims", 1, AS_BAGS_MAX_DIM, &s->dims[s->ndims],
@@ -50,31 +50,31 @@ static int64_t draw_dim(struct plan_sampler *s, const struct as_table *table)
 static bool redraw_dims(struct plan_sampler *s, struct as_task *task, struct as_record *record,
                         struct as_error *err)
 {
-    struct as_text old = {0}, tables = {0};
+    struct as_strbuf old = {0}, tables = {0};
     as_record_get(record, "tables", &old);
-    bool ok = as_text_ok(&old, err);
-    as_emit_open(&tables, NULL, '[');
+    bool ok = as_strbuf_ok(&old, err);
+    as_json_begin(&tables, NULL, '[');
     for (size_t t = 0, at = 1, end; ok && t < task->ntables; t++, at = end + 1) {
         struct as_record table = {0};
         const int64_t dim = draw_dim(s, &task->tables[t]);
         end = as_json_item_end(old.data, old.length - 1, at);
-        as_text_add(&table.text, old.data + at + 1, end - at - 2);
+        as_strbuf_add(&table.text, old.data + at + 1, end - at - 2);
         if (dim != task->tables[t].dim) {
             as_record_drop(&table, "dim");
             as_record_drop(&table, "cost_ms");
-            as_emit_int(&table.text, "dim", task->tables[t].dim = dim);
+            as_json_put_int(&table.text, "dim", task->tables[t].dim = dim);
         }
-        as_emit_open(&tables, NULL, '{');
-        as_text_puts(&tables, as_text_string(&table.text));
-        as_emit_close(&tables, '}');
-        ok = as_text_ok(&table.text, err);
+        as_json_begin(&tables, NULL, '{');
+        as_strbuf_puts(&tables, as_strbuf_cstr(&table.text));
+        as_json_end(&tables, '}');
+        ok = as_strbuf_ok(&table.text, err);
         as_record_free(&table);
     }
-    as_emit_close(&tables, ']');
+    as_json_end(&tables, ']');
     if (ok)
         as_record_set(record, "tables", &tables);
-    as_text_free(&old);
-    as_text_free(&tables);
+    as_strbuf_free(&old);
+    as_strbuf_free(&tables);
     return ok;
 }
 
@@ -106,11 +106,11 @@ static bool assign_devices(struct plan_sampler *s, const struct as_task *task, s
 {
     const struct as_costmodel_options *o = s->options;
     uint32_t *order;
-    if (!AS_POOL_NEW(&plan->pool, order, plan->nshards, err))
+    if (!AS_ARENA_NEW(&plan->pool, order, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         order[i] = (uint32_t)i;
-    as_random_pick(&s->random, order, plan->nshards, plan->nshards);
+    as_random_sample(&s->random, order, plan->nshards, plan->nshards);
 
     double free_bytes = 0;
     plan->ndevices = 0;
@@ -143,7 +143,7 @@ static bool maybe_replicate(struct plan_sampler *s, const struct as_task *task,
                              table->rows <= 4 * task->batch_size;
     if (as_random_real(&s->random) >= 10 * s->options->split_fraction || !is_eligible)
         return true;
-    if (!AS_POOL_NEW(&plan->pool, plan->shards, count + (size_t)plan->ndevices, err))
+    if (!AS_ARENA_NEW(&plan->pool, plan->shards, count + (size_t)plan->ndevices, err))
         return false;
     memcpy(plan->shards, old, count * sizeof *old);
     plan->sharding[whole.table] = AS_DATA_PARALLEL;
@@ -158,9 +158,9 @@ static bool add_plan(struct plan_sampler *s, const struct as_task *task, struct 
                      struct as_error *err)
 {
     struct as_plan plan;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     bool ok = as_plan_table_wise(&plan, task, 1, 0, err) &&
-              AS_POOL_NEW(&plan.pool, plan.shards, MAX_SHARDS_PER_TABLE * task->ntables, err);
+              AS_ARENA_NEW(&plan.pool, plan.shards, MAX_SHARDS_PER_TABLE * task->ntables, err);
     plan.alg = plan.label = "sample";
     plan.nshards = 0;
     for (size_t t = 0; ok && t < task->ntables; t++)
@@ -171,7 +171,7 @@ static bool add_plan(struct plan_sampler *s, const struct as_task *task, struct 
     ok = ok && as_plan_emit(&plan, task, &text, err);
     if (ok)
         as_record_set(record, "plan", &text);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     as_plan_free(&plan);
     return ok;
 }
@@ -189,7 +189,7 @@ static bool sample_record(struct as_stage *stage, struct as_record *record, void
     for (int64_t i = 0; ok && is_valid && i < s->options->plans; i++) {
         is_valid = add_plan(s, &task, record, &why);
         ok = !is_valid || as_record_write(record, out, err);
-        as_text_cut(&record->text, task_length);
+        as_strbuf_truncate(&record->text, task_length);
     }
     as_task_free(&task);
     if (!is_valid)
@@ -207,10 +207,10 @@ bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
         .name = "sample", .clears = clears, .redoes = redoes, .observer = observer};
     struct plan_sampler s = {.options = options,
                              .random = as_random_stream(options->seed, "sample")};
-    bool ok = (parse_dims(&s, err) || as_blame_usage(err)) &&
+    bool ok = (parse_dims(&s, err) || as_mark_usage_error(err)) &&
               as_stage_run(&stage, options->input, sample_record, &s, out, err);
     *failures = stage.failures;
     as_id_shares_close(&s.id_shares);
-    as_pool_clear(&s.pool);
+    as_mem_arena_clear(&s.pool);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* Computes relative errors and rank correlation, and fits the linear baseline. */
 #include "sharding/cost/score.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct indexed_value {
 static int by_value(const void *left, const void *right)
 {
     const struct indexed_value *a = left, *b = right;
-    return AS_ORDER(a->value, b->value);
+    return AS_COMPARE(a->value, b->value);
 }
 
 static void sort(const double *values, size_t count, struct indexed_value *entries)
@@ -47,11 +47,11 @@ static double dot(const double *a, const double *b, size_t count)
 bool as_score(const double *predicted, const double *measured, size_t count, struct as_score *score,
               struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct indexed_value *entries;
     double *a, *b;
-    bool ok = AS_POOL_NEW(&pool, entries, count, err) && AS_POOL_NEW(&pool, a, count, err) &&
-              AS_POOL_NEW(&pool, b, count, err);
+    bool ok = AS_ARENA_NEW(&pool, entries, count, err) && AS_ARENA_NEW(&pool, a, count, err) &&
+              AS_ARENA_NEW(&pool, b, count, err);
     if (ok) {
         *score = (struct as_score){.loads = count, .error_within_groups = NAN};
         for (size_t i = 0; i < count; i++) {
@@ -67,7 +67,7 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
         const double norms = sqrt(dot(a, a, count) * dot(b, b, count));
         score->rank_correlation = norms > 0 ? dot(a, b, count) / norms : NAN;
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 
@@ -110,15 +110,15 @@ bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix 
     return ok;
 }
 
-void as_score_emit(const struct as_score *score, struct as_text *out)
+void as_score_emit(const struct as_score *score, struct as_strbuf *out)
 {
-    as_emit_int(out, "loads", (int64_t)score->loads);
-    as_emit_real(out, "mean_error", round(score->mean_error * 1e5) / 1e5);
-    as_emit_real(out, "median_error", round(score->median_error * 1e5) / 1e5);
-    as_emit_real(out, "p90_error", round(score->p90_error * 1e5) / 1e5);
+    as_json_put_int(out, "loads", (int64_t)score->loads);
+    as_json_put_real(out, "mean_error", round(score->mean_error * 1e5) / 1e5);
+    as_json_put_real(out, "median_error", round(score->median_error * 1e5) / 1e5);
+    as_json_put_real(out, "p90_error", round(score->p90_error * 1e5) / 1e5);
     if (!isnan(score->error_within_groups))
-        as_emit_real(out, "error_within_groups", round(score->error_within_groups * 1e5) / 1e5);
-    as_emit_real(out, "rank_correlation", round(score->rank_correlation * 1e5) / 1e5);
+        as_json_put_real(out, "error_within_groups", round(score->error_within_groups * 1e5) / 1e5);
+    as_json_put_real(out, "rank_correlation", round(score->rank_correlation * 1e5) / 1e5);
 }
 
 /* Iteratively reweighted least squares: weighting each point by the inverse of its last error makes

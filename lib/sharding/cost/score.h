@@ -20,7 +20,7 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
 bool as_score_model(struct as_cost_model *model, const struct as_feature_matrix *rows,
                     const struct as_measured_load *loads, size_t count, struct as_score *score,
                     struct as_error *err);
-void as_score_emit(const struct as_score *score, struct as_text *out); /* into an open object */
+void as_score_emit(const struct as_score *score, struct as_strbuf *out); /* into an open object */
 
 struct as_line {
     double intercept, slope;

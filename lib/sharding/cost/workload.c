@@ -17,7 +17,7 @@ struct as_reuse_profile {
 
 void as_reuse_profiler_free(struct as_reuse_profiler *profiler)
 {
-    as_index_free(&profiler->index);
+    as_hash_index_free(&profiler->index);
     free(profiler->profiles);
     profiler->profiles = NULL;
     profiler->capacity = 0;
@@ -78,7 +78,7 @@ static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p,
     if (!profiles)
         return NULL;
     p->profiles = profiles;
-    if (!as_index_put(&p->index, key, &number, err))
+    if (!as_hash_index_put(&p->index, key, &number, err))
         return NULL;
     if (number == known)
         profiles[number] = fit_profile(p, feature, rows, samples);

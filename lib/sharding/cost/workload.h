@@ -3,7 +3,7 @@
 #ifndef AS_SHARDING_COST_WORKLOAD_H
 #define AS_SHARDING_COST_WORKLOAD_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "sharding/dataset/popularity.h"
 #include "sharding/plan/output_size.h"
 
@@ -11,7 +11,7 @@
  * zeroed profiler is ready to use. It is not thread-safe. */
 struct as_reuse_profiler {
     bool ignores_batch; /* treat every task as having the default batch size */
-    struct as_index index;
+    struct as_hash_index index;
     struct as_reuse_profile *profiles;
     size_t capacity;
     uint64_t popularity_key; /* identifies the distribution below */

@@ -1,7 +1,7 @@
 /* Builds a catalog, loads one from a path, and writes one as table_configs.json. */
 #include "sharding/dataset/catalog.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
     if (!tables)
         return NULL;
     catalog->tables = tables;
-    if (name && !(name = as_pool_copy(&catalog->pool, name, strlen(name), err)))
+    if (name && !(name = as_mem_arena_copy(&catalog->pool, name, strlen(name), err)))
         return NULL;
     tables[catalog->count] = (struct as_table_config){
         .feature = {.name = name, .id = (int64_t)catalog->count, .pooling_factor = 1},
@@ -32,7 +32,7 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
 void as_catalog_free(struct as_catalog *catalog)
 {
     free(catalog->tables);
-    as_pool_clear(&catalog->pool);
+    as_mem_arena_clear(&catalog->pool);
     *catalog = (struct as_catalog){0};
 }
 
@@ -74,52 +74,52 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
     return ok;
 }
 
-void as_table_config_emit_attributes(const struct as_table_config *table, struct as_text *out)
+void as_table_config_emit_attributes(const struct as_table_config *table, struct as_strbuf *out)
 {
     as_table_settings_emit(table->traits, out);
     if (table->rows_inferred)
-        as_emit_bool(out, "rows_inferred", true);
+        as_json_put_bool(out, "rows_inferred", true);
     if (table->dim_drawn)
-        as_emit_bool(out, "dim_drawn", true);
+        as_json_put_bool(out, "dim_drawn", true);
 }
 
-static void emit_table(const struct as_table_config *table, struct as_text *out)
+static void emit_table(const struct as_table_config *table, struct as_strbuf *out)
 {
     const struct as_feature *feature = &table->feature;
-    as_emit_open(out, NULL, '{');
-    as_emit_int(out, "index", feature->id);
+    as_json_begin(out, NULL, '{');
+    as_json_put_int(out, "index", feature->id);
     if (feature->name)
-        as_emit_string(out, "name", feature->name);
-    as_emit_int(out, "row", table->rows);
-    as_emit_int(out, "dim", table->dim);
+        as_json_put_string(out, "name", feature->name);
+    as_json_put_int(out, "row", table->rows);
+    as_json_put_int(out, "dim", table->dim);
     if (table->has_pooling_factor)
-        as_emit_real(out, "pooling_factor", feature->pooling_factor);
+        as_json_put_real(out, "pooling_factor", feature->pooling_factor);
     for (int k = 0; feature->bins_batch_size > 0 && k < AS_BINS; k++) {
         char key[16];
         snprintf(key, sizeof key, "bin_%d", k);
-        as_emit_real(out, key, feature->bins[k]);
+        as_json_put_real(out, key, feature->bins[k]);
     }
     as_table_config_emit_attributes(table, out);
     if (table->mapping)
-        as_emit_raw(out, "mapping", table->mapping, strlen(table->mapping));
-    as_emit_close(out, '}');
+        as_json_put_raw(out, "mapping", table->mapping, strlen(table->mapping));
+    as_json_end(out, '}');
 }
 
-void as_catalog_emit(const struct as_catalog *catalog, struct as_text *out)
+void as_catalog_emit(const struct as_catalog *catalog, struct as_strbuf *out)
 {
-    as_emit_open(out, NULL, '{');
-    as_emit_int(out, "format", AS_CATALOG_FORMAT);
-    as_emit_string(out, "source", catalog->source);
-    as_emit_int(out, "batch_size", catalog->batch_size);
-    as_emit_int(out, "bins_batch_size", catalog->bins_batch_size);
+    as_json_begin(out, NULL, '{');
+    as_json_put_int(out, "format", AS_CATALOG_FORMAT);
+    as_json_put_string(out, "source", catalog->source);
+    as_json_put_int(out, "batch_size", catalog->batch_size);
+    as_json_put_int(out, "bins_batch_size", catalog->bins_batch_size);
     if (catalog->fingerprint)
-        as_emit_string(out, "trace_fingerprint", catalog->fingerprint);
+        as_json_put_string(out, "trace_fingerprint", catalog->fingerprint);
     if (catalog->log)
-        as_emit_raw(out, "log", catalog->log, strlen(catalog->log));
-    as_emit_open(out, "tables", '[');
+        as_json_put_raw(out, "log", catalog->log, strlen(catalog->log));
+    as_json_begin(out, "tables", '[');
     for (size_t i = 0; i < catalog->count; i++) {
-        as_emit_line_break(out);
+        as_json_put_newline(out);
         emit_table(&catalog->tables[i], out);
     }
-    as_text_puts(out, "\n]}\n");
+    as_strbuf_puts(out, "\n]}\n");
 }

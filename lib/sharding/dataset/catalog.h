@@ -27,7 +27,7 @@ struct as_catalog {
     const char *source;      /* trace, log, list or synthetic; NULL if we did not write it */
     const char *fingerprint; /* of the trace that was written with it, or NULL */
     const char *log;         /* JSON that says how the log was parsed, or NULL */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Appends a table with nothing stated. The pointer is valid until the next table is added. */
@@ -50,9 +50,9 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
                      const struct as_observer *observer, struct as_error *err);
 
 /* Writes table_configs.json, with the field names that AutoShard reads. */
-void as_catalog_emit(const struct as_catalog *catalog, struct as_text *out);
+void as_catalog_emit(const struct as_catalog *catalog, struct as_strbuf *out);
 
 /* Writes a table's traits, rows_inferred and dim_drawn as members of an open JSON object. */
-void as_table_config_emit_attributes(const struct as_table_config *table, struct as_text *out);
+void as_table_config_emit_attributes(const struct as_table_config *table, struct as_strbuf *out);
 
 #endif

@@ -82,18 +82,18 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
     struct catalog_column *columns;
     uint32_t seen = 0;
     const size_t count = as_csv_row_width(reader);
-    if (!AS_POOL_NEW(&catalog->pool, columns, count, err))
+    if (!AS_ARENA_NEW(&catalog->pool, columns, count, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         const char *cell = reader->cells[i];
         columns[i] = (struct catalog_column){
-            .name = as_pool_copy(&catalog->pool, cell, strlen(cell), err),
+            .name = as_mem_arena_copy(&catalog->pool, cell, strlen(cell), err),
             .field = as_catalog_field_find(cell),
         };
         if (!columns[i].name || !check_unique(&columns[i], &seen, err))
             return as_fail_at_row(reader, err);
         if (columns[i].field == AS_FIELD_UNKNOWN || columns[i].field == AS_FIELD_INDEX)
-            as_notice(observer, "%s: the column \"%.60s\" is not used", name, cell);
+            as_warn(observer, "%s: the column \"%.60s\" is not used", name, cell);
     }
 
     enum as_next next;
@@ -101,7 +101,7 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
         if (!as_csv_check_width(reader, count, err))
             return false;
         if (is_totals_row(catalog, reader, columns, count))
-            as_notice(observer, "%s:%" PRId64 ": skipping a row of totals", name, reader->line);
+            as_warn(observer, "%s:%" PRId64 ": skipping a row of totals", name, reader->line);
         else if (!read_row(catalog, reader, columns, count, err))
             return false;
     }
@@ -111,7 +111,7 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
         if (!as_number_styles_check(&columns[i].styles, name, columns[i].name, observer, err))
             return false;
     if (rows_are_line_numbers(catalog))
-        as_notice(observer,
+        as_warn(observer,
                   "%s: the tables' rows count up like line numbers; if that is what they are, "
                   "remove that column and name the sizes \"rows\"",
                   name);

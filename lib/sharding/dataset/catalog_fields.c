@@ -3,7 +3,7 @@
 
 #include "core/names.h"
 #include "core/number.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -85,7 +85,7 @@ bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field fiel
     case AS_FIELD_NAME:
         if (!as_utf8_valid(text))
             return as_fail(err, AS_BAD_INPUT, "the name is not UTF-8; save the file as UTF-8");
-        return (table->feature.name = as_pool_copy(&catalog->pool, text, strlen(text), err)) !=
+        return (table->feature.name = as_mem_arena_copy(&catalog->pool, text, strlen(text), err)) !=
                NULL;
     case AS_FIELD_ROWS:
         return as_cell_int(text, key, 0, AS_MAX_ROWS, &table->rows, err);
@@ -135,12 +135,12 @@ bool as_catalog_check(struct as_catalog *catalog, const char *name, struct as_er
     size_t count = 0;
     if (catalog->count == 0)
         return as_fail(err, AS_BAD_INPUT, "%s lists no tables", name);
-    if (!AS_POOL_NEW(&catalog->pool, names, catalog->count, err))
+    if (!AS_ARENA_NEW(&catalog->pool, names, catalog->count, err))
         return false;
     for (size_t i = 0; i < catalog->count; i++)
         if (catalog->tables[i].feature.name)
             names[count++] = catalog->tables[i].feature.name;
-    const char *duplicate = as_names_repeat(names, count);
+    const char *duplicate = as_names_duplicate(names, count);
     return !duplicate ||
            as_fail(err, AS_BAD_INPUT, "%s: two tables are named \"%.80s\"", name, duplicate);
 }

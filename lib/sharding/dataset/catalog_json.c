@@ -20,7 +20,7 @@ static bool read_member(const struct catalog_json_reader *r, const cJSON *member
     struct as_table_config *table = &r->catalog->tables[r->catalog->count - 1];
     enum as_catalog_field field = as_catalog_field_find(member->string);
     if (field == AS_FIELD_UNKNOWN && r->catalog->count == 1)
-        as_notice(r->observer, "%s: the field \"%.60s\" is not used", r->name, member->string);
+        as_warn(r->observer, "%s: the field \"%.60s\" is not used", r->name, member->string);
     if (field == AS_FIELD_UNKNOWN || field == AS_FIELD_UNUSED || cJSON_IsNull(member))
         return true;
     if (field == AS_FIELD_BINS && cJSON_IsArray(member)) {
@@ -37,7 +37,7 @@ static bool read_member(const struct catalog_json_reader *r, const cJSON *member
         as_json_mismatch(member, member->string, "a single value", err);
         return false;
     }
-    struct as_numeral number = as_real(member->valuedouble);
+    struct as_numstr number = as_real(member->valuedouble);
     const char *text = cJSON_IsString(member)   ? member->valuestring
                        : cJSON_IsNumber(member) ? number.text
                        : cJSON_IsTrue(member)   ? "true"
@@ -73,8 +73,8 @@ static bool read_settings(struct catalog_json_reader *r, const cJSON *object, st
     if (!as_json_int(object, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
         !as_json_int(object, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err))
         return false;
-    return as_json_keep_string(object, "source", &catalog->pool, &catalog->source, err) &&
-           as_json_keep_string(object, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
+    return as_json_copy_string(object, "source", &catalog->pool, &catalog->source, err) &&
+           as_json_copy_string(object, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
                                err);
 }
 

@@ -2,7 +2,7 @@
  * rows at the end, when the vocabularies are complete. */
 #include "sharding/dataset/click_log.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/dataset/column_schema.h"
 #include "sharding/dataset/log_values.h"
 
@@ -103,7 +103,7 @@ static void warn_if_header(const struct log_importer *log, const struct as_csv_r
     for (const struct imported_column *c = log->columns; c < log->columns + log->ncolumns; c++)
         if (!as_column_name_equal(reader->cells[c->position], c->name))
             return;
-    as_notice(observer,
+    as_warn(observer,
               "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
               "title above it",
               reader->input->name, reader->line);
@@ -155,16 +155,16 @@ static void warn_of_odd_rows(const struct log_importer *log, const struct as_csv
     const char *name = reader->input->name;
     const int64_t empty = log->skipped_empty_rows + reader->empty_rows;
     if (empty > 0)
-        as_notice(observer, "%s: skipping %" PRId64 " empty row%s%s", name, empty, AS_PLURAL(empty),
+        as_warn(observer, "%s: skipping %" PRId64 " empty row%s%s", name, empty, AS_PLURAL(empty),
                   log->skipped_empty_rows > 0 ? "" : " at its end");
     if (log->empty_samples > 0)
-        as_notice(observer, "%s: taking %" PRId64 " empty row%s for samples with no values", name,
+        as_warn(observer, "%s: taking %" PRId64 " empty row%s for samples with no values", name,
                   log->empty_samples, AS_PLURAL(log->empty_samples));
     if (log->skipped_headers > 0)
-        as_notice(observer, "%s: skipping %" PRId64 " repeat%s of its header", name,
+        as_warn(observer, "%s: skipping %" PRId64 " repeat%s of its header", name,
                   log->skipped_headers, AS_PLURAL(log->skipped_headers));
     if (log->odd_labels > 0 && 4 * log->odd_labels < log->samples)
-        as_notice(observer,
+        as_warn(observer,
                   "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is a row of "
                   "totals or notes, remove it",
                   name, log->first_odd_line);
@@ -229,12 +229,12 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
     config->has_pooling_factor = config->rows_inferred = true;
     config->rows = as_vocabulary_rows(vocabulary);
 
-    struct as_text json = {0};
+    struct as_strbuf json = {0};
     as_column_schema_emit_mapping(&json, NULL, column->position, vocabulary, table);
     const bool ok =
-        as_text_ok(&json, err) &&
-        (config->mapping = as_pool_copy(&folder->catalog.pool, json.data, json.length, err));
-    as_text_free(&json);
+        as_strbuf_ok(&json, err) &&
+        (config->mapping = as_mem_arena_copy(&folder->catalog.pool, json.data, json.length, err));
+    as_strbuf_free(&json);
     return ok;
 }
 
@@ -246,15 +246,15 @@ static bool store_log_settings(struct as_catalog *catalog, const struct log_impo
         .delimiter = delimiter,
         .separator = log->layout->separator,
     };
-    struct as_text text = {0};
-    as_emit_open(&text, NULL, '{');
-    as_emit_int(&text, "samples", log->samples);
+    struct as_strbuf text = {0};
+    as_json_begin(&text, NULL, '{');
+    as_json_put_int(&text, "samples", log->samples);
     as_log_dialect_emit(dialect, &text);
-    as_emit_string(&text, "vocabulary", AS_VOCABULARY_FILE);
-    as_emit_close(&text, '}');
-    bool ok = as_text_ok(&text, err) &&
-              (catalog->log = as_pool_copy(&catalog->pool, text.data, text.length, err));
-    as_text_free(&text);
+    as_json_put_string(&text, "vocabulary", AS_VOCABULARY_FILE);
+    as_json_end(&text, '}');
+    bool ok = as_strbuf_ok(&text, err) &&
+              (catalog->log = as_mem_arena_copy(&catalog->pool, text.data, text.length, err));
+    as_strbuf_free(&text);
     return ok;
 }
 

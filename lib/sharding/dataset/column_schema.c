@@ -1,7 +1,7 @@
 /* Saves and loads column schemas, as JSON and a safetensors file of vocabularies. */
 #include "sharding/dataset/column_schema.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 #include "sharding/dataset/folder.h"
 
@@ -12,39 +12,39 @@ static const char *const rule_names[] = {"vocabulary", "hash", NULL}; /* indexed
 
 /* Writing */
 
-void as_log_dialect_emit(struct as_log_dialect dialect, struct as_text *out)
+void as_log_dialect_emit(struct as_log_dialect dialect, struct as_strbuf *out)
 {
-    as_emit_bool(out, "header", dialect.has_header);
-    as_emit_string(out, "delimiter", (char[]){dialect.delimiter, '\0'});
-    as_emit_string(out, "value_separator", (char[]){dialect.separator, '\0'});
-    as_emit_string(out, "hash", hash_names[0]);
+    as_json_put_bool(out, "header", dialect.has_header);
+    as_json_put_string(out, "delimiter", (char[]){dialect.delimiter, '\0'});
+    as_json_put_string(out, "value_separator", (char[]){dialect.separator, '\0'});
+    as_json_put_string(out, "hash", hash_names[0]);
 }
 
-static struct as_numeral tensor_name(size_t number)
+static struct as_numstr tensor_name(size_t number)
 {
-    struct as_numeral name;
+    struct as_numstr name;
     snprintf(name.text, sizeof name.text, "hashes.%zu", number);
     return name;
 }
 
-void as_column_schema_emit_mapping(struct as_text *out, const char *key, size_t position,
+void as_column_schema_emit_mapping(struct as_strbuf *out, const char *key, size_t position,
                                    const struct as_vocabulary *vocabulary, size_t number)
 {
-    as_emit_open(out, key, '{');
-    as_emit_int(out, "column", (int64_t)position);
-    as_emit_string(out, "rule", rule_names[vocabulary->is_hashed]);
+    as_json_begin(out, key, '{');
+    as_json_put_int(out, "column", (int64_t)position);
+    as_json_put_string(out, "rule", rule_names[vocabulary->is_hashed]);
     if (vocabulary->is_hashed)
-        as_emit_int(out, "modulus", vocabulary->max_rows);
+        as_json_put_int(out, "modulus", vocabulary->max_rows);
     else
-        as_emit_string(out, "tensor", tensor_name(number).text);
-    as_emit_close(out, '}');
+        as_json_put_string(out, "tensor", tensor_name(number).text);
+    as_json_end(out, '}');
 }
 
 bool as_column_schema_add_tensor(struct as_safetensors_writer *writer,
                                  const struct as_vocabulary *vocabulary, size_t number,
                                  struct as_error *err)
 {
-    const struct as_numeral name = tensor_name(number);
+    const struct as_numstr name = tensor_name(number);
     const struct as_tensor hashes = {
         .name = name.text,
         .dtype = AS_U64,
@@ -61,32 +61,32 @@ static bool shares_with_previous(const struct as_column_schema *schema, size_t c
            as_vocabulary_equal(&schema->columns[c].vocabulary, &schema->columns[c - 1].vocabulary);
 }
 
-static void emit_schema(const struct as_column_schema *schema, struct as_text *out)
+static void emit_schema(const struct as_column_schema *schema, struct as_strbuf *out)
 {
-    as_emit_open(out, NULL, '{');
-    as_emit_open(out, "log", '{');
+    as_json_begin(out, NULL, '{');
+    as_json_begin(out, "log", '{');
     as_log_dialect_emit(schema->dialect, out);
-    as_emit_string(out, "label_column", schema->label_column);
-    as_emit_string(out, "dense_columns", schema->dense_columns);
-    as_emit_close(out, '}');
-    as_emit_open(out, "tables", '[');
+    as_json_put_string(out, "label_column", schema->label_column);
+    as_json_put_string(out, "dense_columns", schema->dense_columns);
+    as_json_end(out, '}');
+    as_json_begin(out, "tables", '[');
     for (size_t c = 0, owner = 0; c < schema->ncolumns; c++) {
         const struct as_schema_column *column = &schema->columns[c];
         owner = shares_with_previous(schema, c) ? owner : c;
-        as_emit_open(out, NULL, '{');
-        as_emit_string(out, "name", column->name);
+        as_json_begin(out, NULL, '{');
+        as_json_put_string(out, "name", column->name);
         as_column_schema_emit_mapping(out, "mapping", column->position, &column->vocabulary, owner);
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
     }
-    as_emit_close(out, ']');
-    as_emit_close(out, '}');
+    as_json_end(out, ']');
+    as_json_end(out, '}');
 }
 
 bool as_column_schema_save(const struct as_column_schema *schema, const char *path,
                            struct as_error *err)
 {
     struct as_safetensors_writer writer;
-    struct as_text json = {0};
+    struct as_strbuf json = {0};
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
@@ -95,14 +95,14 @@ bool as_column_schema_save(const struct as_column_schema *schema, const char *pa
      * adds over 64 bytes of header. */
     as_safetensors_begin(&writer, &file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
                          (int64_t)(schema->ncolumns + 2 * json.length / 64));
-    as_safetensors_add_metadata(&writer, "mapping", as_text_string(&json));
-    bool ok = as_text_ok(&json, err);
+    as_safetensors_add_metadata(&writer, "mapping", as_strbuf_cstr(&json));
+    bool ok = as_strbuf_ok(&json, err);
     for (size_t c = 0; ok && c < schema->ncolumns; c++)
         ok = shares_with_previous(schema, c) ||
              as_column_schema_add_tensor(&writer, &schema->columns[c].vocabulary, c, err);
     ok = ok && as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
-    as_text_free(&json);
+    as_strbuf_free(&json);
     as_file_discard(&file);
     return ok;
 }
@@ -127,8 +127,8 @@ static bool read_dialect(struct as_log_dialect *dialect, const cJSON *log, struc
 static bool read_log(struct as_column_schema *schema, const cJSON *log, struct as_error *err)
 {
     return read_dialect(&schema->dialect, log, err) &&
-           as_json_keep_string(log, "label_column", &schema->pool, &schema->label_column, err) &&
-           as_json_keep_string(log, "dense_columns", &schema->pool, &schema->dense_columns, err);
+           as_json_copy_string(log, "label_column", &schema->pool, &schema->label_column, err) &&
+           as_json_copy_string(log, "dense_columns", &schema->pool, &schema->dense_columns, err);
 }
 
 static bool read_mapping(const struct as_column_schema *schema, const cJSON *json,
@@ -157,7 +157,7 @@ static bool read_column(struct as_column_schema *schema, const cJSON *table, str
     struct as_schema_column *column = &schema->columns[schema->ncolumns++];
     if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err))
         return false;
-    return as_json_keep_string(table, "name", &schema->pool, &column->name, err) &&
+    return as_json_copy_string(table, "name", &schema->pool, &column->name, err) &&
            read_mapping(schema, as_json_get(table, "mapping"), &column->vocabulary, err);
 }
 
@@ -170,7 +170,7 @@ static bool read_schema(struct as_column_schema *schema, const cJSON *json, stru
         return false;
     if (!as_json_require(json, "tables", err) || !as_json_array(json, "tables", -1, &tables, err))
         return false;
-    if (!AS_POOL_NEW(&schema->pool, schema->columns, cJSON_GetArraySize(tables), err))
+    if (!AS_ARENA_NEW(&schema->pool, schema->columns, cJSON_GetArraySize(tables), err))
         return false;
     cJSON_ArrayForEach (table, tables)
         if (!read_column(schema, table, err))
@@ -185,7 +185,7 @@ static bool parse_schema(struct as_column_schema *schema, const char *text, cons
     int64_t lines_before;
     cJSON *json = as_json_parse(text, strlen(text), &lines_before, err);
     bool ok = json && read_schema(schema, json, err) &&
-              (schema->path = as_pool_copy(&schema->pool, path, strlen(path), err));
+              (schema->path = as_mem_arena_copy(&schema->pool, path, strlen(path), err));
     cJSON_Delete(json);
     return ok || as_fail_at(err, "%s", path);
 }
@@ -220,11 +220,11 @@ static bool is_from_a_log(const char *catalog_path)
     return is_log;
 }
 
-static bool read_text_file(const char *path, struct as_text *text, struct as_error *err)
+static bool read_text_file(const char *path, struct as_strbuf *text, struct as_error *err)
 {
     struct as_input input;
     const bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err) &&
-                    as_input_slurp(&input, AS_GIB, text, err);
+                    as_input_read_all(&input, AS_GIB, text, err);
     as_input_close(&input);
     return ok;
 }
@@ -233,7 +233,7 @@ bool as_column_schema_load_folder(struct as_column_schema *schema, const char *f
                                   const struct as_observer *observer, struct as_error *err)
 {
     char catalog[PATH_MAX], vocabularies[PATH_MAX];
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     *schema = (struct as_column_schema){0};
     if (!as_folder_check_complete(folder, err) ||
         !as_path_join(catalog, folder, AS_CATALOG_FILE, err) ||
@@ -241,21 +241,21 @@ bool as_column_schema_load_folder(struct as_column_schema *schema, const char *f
         return false;
     if (!as_path_exists(catalog) || !as_path_exists(vocabularies)) {
         if (!as_path_exists(catalog) || is_from_a_log(catalog))
-            as_notice(observer, "the plan's %s has gone, so values are mapped to rows afresh",
+            as_warn(observer, "the plan's %s has gone, so values are mapped to rows afresh",
                       !as_path_exists(folder)   ? folder
                       : as_path_exists(catalog) ? vocabularies
                                                 : catalog);
         return true;
     }
     bool ok = open_vocabularies(schema, vocabularies, err) && read_text_file(catalog, &text, err) &&
-              parse_schema(schema, as_text_string(&text), catalog, err);
-    as_text_free(&text);
+              parse_schema(schema, as_strbuf_cstr(&text), catalog, err);
+    as_strbuf_free(&text);
     return ok;
 }
 
 void as_column_schema_free(struct as_column_schema *schema)
 {
     as_safetensors_close(schema->vocabularies);
-    as_pool_clear(&schema->pool);
+    as_mem_arena_clear(&schema->pool);
     *schema = (struct as_column_schema){0};
 }

@@ -31,7 +31,7 @@ struct as_column_schema {
     /* Set only in a schema that was loaded */
     const char *path;
     struct as_safetensors *vocabularies;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* The schema is left empty if the folder was not made from a log, or, with a warning, if its files
@@ -47,8 +47,8 @@ bool as_column_schema_save(const struct as_column_schema *schema, const char *pa
 
 /* The parts of a schema, for writing a data folder: the members of "log", a table's "mapping"
  * object, and the tensor of hashes that the mapping refers to by `number`, if it has one. */
-void as_log_dialect_emit(struct as_log_dialect dialect, struct as_text *out);
-void as_column_schema_emit_mapping(struct as_text *out, const char *key, size_t position,
+void as_log_dialect_emit(struct as_log_dialect dialect, struct as_strbuf *out);
+void as_column_schema_emit_mapping(struct as_strbuf *out, const char *key, size_t position,
                                    const struct as_vocabulary *vocabulary, size_t number);
 bool as_column_schema_add_tensor(struct as_safetensors_writer *writer,
                                  const struct as_vocabulary *vocabulary, size_t number,

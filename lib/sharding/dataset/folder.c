@@ -38,7 +38,7 @@ static bool parse_dims(struct as_folder_writer *folder, struct as_error *err)
         return as_fail(err, AS_USAGE, "give --dim or --dim-range, not both");
     if (!as_parse_list(options->dim_range ? options->dim_range : "16,32", "--dim-range",
                        &folder->catalog.pool, &list, err) ||
-        !AS_POOL_NEW(&folder->catalog.pool, folder->dims, list.count, err))
+        !AS_ARENA_NEW(&folder->catalog.pool, folder->dims, list.count, err))
         return false;
     for (; folder->ndims < list.count; folder->ndims++)
         if (!as_parse_int(list.items[folder->ndims], "--dim-range", 1, AS_MAX_DIM,
@@ -101,7 +101,7 @@ bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_opt
 {
     *folder = (struct as_folder_writer){.options = options, .observer = observer, .dir_fd = -1};
     if (!parse_dims(folder, err) || !as_task_sampler_check(&options->tasks, err))
-        return as_blame_usage(err);
+        return as_mark_usage_error(err);
     if (!options->tasks.transfer)
         as_warn_unused(observer, AS_NAMES("transfer-ratio"), "without --transfer");
     const int missing = count_missing_dirs(options->out_dir);
@@ -147,12 +147,12 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
         without_pooling_factor += !table->has_pooling_factor;
     }
     if (without_pooling_factor > 0)
-        as_notice(
+        as_warn(
             folder->observer,
             "there is no pooling factor for %zu of the tables; 1 id per sample will be assumed",
             without_pooling_factor);
     if (with_bins > 0 && !stated_bins_batch && catalog->batch_size != catalog->bins_batch_size)
-        as_notice(folder->observer,
+        as_warn(folder->observer,
                   "taking the bins as counted at batch %d; if not, give --bins-batch-size",
                   AS_DEFAULT_BATCH);
     if (with_bins == 0) {
@@ -198,16 +198,16 @@ static size_t assign_dims(struct as_folder_writer *folder)
 static bool write_text_files(struct as_folder_writer *folder, struct as_error *err)
 {
     const size_t count = folder->catalog.count;
-    struct as_text texts[AS_FOLDER_FILES] = {0};
+    struct as_strbuf texts[AS_FOLDER_FILES] = {0};
     as_catalog_emit(&folder->catalog, &texts[AS_FOLDER_CATALOG]);
     for (size_t i = 0; i < count; i++)
-        as_text_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
+        as_strbuf_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
     bool ok = as_sample_task_files(&folder->options->tasks, count, folder->options->seed,
                                    &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
     for (enum as_folder_file i = AS_FOLDER_TRAIN; i < AS_FOLDER_FILES; i++) {
         ok = ok && as_folder_create_file(folder, i, err) &&
              as_file_write_text(&folder->files[i], &texts[i], err);
-        as_text_free(&texts[i]);
+        as_strbuf_free(&texts[i]);
     }
     return ok;
 }
@@ -272,12 +272,12 @@ bool as_folder_commit(struct as_folder_writer *folder, const char *source, struc
     if (!write_text_files(folder, err) || !commit_files(folder, err))
         return false;
 
-    as_notice(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
+    as_warn(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
               folder->was_ours ? "replaced" : "wrote", options->out_dir, catalog->count,
               AS_PLURAL(catalog->count), catalog->batch_size,
               has_trace ? "with a trace" : "no trace (ids will be synthetic)");
     if (drawn > 0 && !options->dim_range)
-        as_notice(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
+        as_warn(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
                   drawn, drawn == 1 ? " was" : "s were", AS_CATALOG_FILE);
     return true;
 }

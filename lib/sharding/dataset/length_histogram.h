@@ -2,7 +2,7 @@
 #ifndef AS_SHARDING_DATASET_LENGTH_HISTOGRAM_H
 #define AS_SHARDING_DATASET_LENGTH_HISTOGRAM_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 /* Zero-initialize it. Each length below 16 has its own bucket, and above that there are eight
  * buckets for each power of two. */

@@ -21,12 +21,12 @@ static bool try_folder(struct as_task_location *location, const char *folder, co
 static bool try_sample(struct as_task_location *location, const char *name,
                        const struct as_observer *observer, struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     char folder[PATH_MAX];
-    const char *installed = as_machine_installed("share/autoshard/sample", &pool, err);
+    const char *installed = as_install_path("share/autoshard/sample", &pool, err);
     if (installed)
         snprintf(folder, sizeof folder, "%s", installed);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     if (!installed)
         return false;
     if (!try_folder(location, folder, AS_CATALOG_FILE))
@@ -38,7 +38,7 @@ static bool try_sample(struct as_task_location *location, const char *name,
                        "; name its folder with --data-dir",
                        name);
     location->is_sample = true;
-    as_notice(observer,
+    as_warn(observer,
               "no %s here or in " AS_DEFAULT_FOLDER "; using the built-in synthetic sample", name);
     return true;
 }
@@ -56,7 +56,7 @@ static void use_path(struct as_task_location *location, const char *name, const 
         snprintf(location->folder, sizeof location->folder, "%s", data_dir);
     snprintf(location->task_path, sizeof location->task_path, "%s", name);
     if (data_dir && !as_path_same(location->folder, data_dir))
-        as_notice(observer, "using %s and the tables beside it, not those in %s", name, data_dir);
+        as_warn(observer, "using %s and the tables beside it, not those in %s", name, data_dir);
 }
 
 bool as_locate_tasks(struct as_task_location *location, const char *name, const char *data_dir,
@@ -88,7 +88,7 @@ bool as_locate_tasks(struct as_task_location *location, const char *name, const 
         return true;
     if (try_folder(location, AS_DEFAULT_FOLDER, name)) {
         if (data_dir)
-            as_notice(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, data_dir,
+            as_warn(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, data_dir,
                       name);
         return true;
     }

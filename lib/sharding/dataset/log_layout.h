@@ -22,7 +22,7 @@ struct as_log_layout {
     size_t *columns; /* the positions of the categorical columns */
     size_t ncolumns;
     char separator; /* between values; NUL keeps cells whole */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Skips any title, and leaves the reader at the header or, if there is none, at the first sample.

@@ -68,12 +68,12 @@ void as_column_stats_warn(const struct as_column_stats *stats, const char *colum
                           const struct as_observer *observer)
 {
     if (stats->has_commas && separator)
-        as_notice(observer,
+        as_warn(observer,
                   "column %s has commas inside values; if they separate values, give "
                   "--value-separator ,",
                   column);
     if (stats->has_lists)
-        as_notice(
+        as_warn(
             observer,
             "column %s has cells with several values; --value-separator none keeps them whole",
             column);

@@ -1,7 +1,7 @@
 /* Reads a task file or samples tasks, and writes each as a record with its tables' statistics. */
 #include "sharding/dataset/select.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/stage.h"
 #include "core/unused_options.h"
 #include "sharding/dataset/folder.h"
@@ -20,7 +20,7 @@ struct task_selector {
 
     struct as_catalog catalog;
     /* Each table's statistics as JSON. Formatting them is the slow part, so they are cached. */
-    struct as_text *statistics;
+    struct as_strbuf *statistics;
     uint32_t *uses; /* how often each table has occurred in the current task */
     int64_t task;   /* the current task's number */
 };
@@ -34,7 +34,7 @@ static bool reconcile_with_trace(struct task_selector *s, const struct as_trace 
 {
     struct as_catalog *catalog = &s->catalog;
     if (catalog->fingerprint && trace->ntables == 0)
-        as_notice(s->stage.observer, "%s has lost its %s, so ids will be synthetic",
+        as_warn(s->stage.observer, "%s has lost its %s, so ids will be synthetic",
                   s->location.folder, AS_TRACE_FILE);
     else if (catalog->fingerprint && !as_trace_has_fingerprint(trace, catalog->fingerprint))
         return as_fail(err, AS_BAD_INPUT, "%s was not written with %s; import the data again",
@@ -47,7 +47,7 @@ static bool reconcile_with_trace(struct task_selector *s, const struct as_trace 
                        "restore the list, and choose tables in a task file",
                        s->catalog_path);
     if (trace->ntables > 0 && (size_t)trace->ntables != catalog->count)
-        as_notice(s->stage.observer, "%s lists %zu tables, but %s has %" PRId64, s->catalog_path,
+        as_warn(s->stage.observer, "%s lists %zu tables, but %s has %" PRId64, s->catalog_path,
                   catalog->count, trace->path, trace->ntables);
     if (!catalog->batch_size)
         catalog->batch_size = trace->ntables > 0 ? trace->samples : AS_DEFAULT_BATCH;
@@ -103,78 +103,78 @@ static bool open_folder(struct task_selector *s, struct as_error *err)
 
 /* Writing records */
 
-static void emit_task_fields(const struct task_selector *s, struct as_text *out)
+static void emit_task_fields(const struct task_selector *s, struct as_strbuf *out)
 {
-    as_emit_int(out, "format", AS_RECORD_FORMAT);
-    as_emit_string(out, "kind", "tables");
-    as_emit_int(out, "task", s->task);
-    as_emit_int(out, "batch_size", s->catalog.batch_size);
-    as_emit_int(out, "bins_batch_size", s->catalog.bins_batch_size);
+    as_json_put_int(out, "format", AS_RECORD_FORMAT);
+    as_json_put_string(out, "kind", "tables");
+    as_json_put_int(out, "task", s->task);
+    as_json_put_int(out, "batch_size", s->catalog.batch_size);
+    as_json_put_int(out, "bins_batch_size", s->catalog.bins_batch_size);
     if (s->location.is_sample)
-        as_emit_string(out, "source", "sample");
+        as_json_put_string(out, "source", "sample");
     else
-        as_emit_string(out, "data_dir", s->location.folder);
+        as_json_put_string(out, "data_dir", s->location.folder);
     if (s->catalog.fingerprint)
-        as_emit_string(out, "trace_fingerprint", s->catalog.fingerprint);
+        as_json_put_string(out, "trace_fingerprint", s->catalog.fingerprint);
     as_table_settings_emit(s->options->traits, out);
 }
 
-static const struct as_text *statistics_of(struct task_selector *s, uint32_t table)
+static const struct as_strbuf *statistics_of(struct task_selector *s, uint32_t table)
 {
     struct as_table_config config = s->catalog.tables[table];
-    struct as_text *text = &s->statistics[table];
+    struct as_strbuf *text = &s->statistics[table];
     if (text->length > 0)
         return text;
     if (config.has_pooling_factor)
-        as_emit_real(text, "pooling_factor", config.feature.pooling_factor);
+        as_json_put_real(text, "pooling_factor", config.feature.pooling_factor);
     else
-        as_notice(s->stage.observer,
+        as_warn(s->stage.observer,
                   "%s has tables with no pooling factor; later stages will assume 1",
                   s->catalog_path);
     if (as_bins_total(config.feature.bins) > 0 || config.feature.pooling_factor == 0)
-        as_emit_reals(text, "bins", config.feature.bins, AS_BINS);
+        as_json_put_reals(text, "bins", config.feature.bins, AS_BINS);
     config.dim_drawn &= !s->options->dim;
     as_table_config_emit_attributes(&config, text);
     return text;
 }
 
-static bool emit_table(struct task_selector *s, uint32_t table, int64_t dim, struct as_text *out,
+static bool emit_table(struct task_selector *s, uint32_t table, int64_t dim, struct as_strbuf *out,
                        struct as_error *err)
 {
     const struct as_table_config *config = &s->catalog.tables[table];
-    const struct as_text *statistics = statistics_of(s, table);
+    const struct as_strbuf *statistics = statistics_of(s, table);
     dim = s->options->dim ? s->options->dim : dim ? dim : config->dim;
     if (dim == 0)
         return as_fail(err, AS_BAD_INPUT,
                        "table %u has no dim in %s; give dims on the line, or --dim", table,
                        s->catalog_path);
 
-    as_emit_open(out, NULL, '{');
-    as_emit_int(out, "id", table);
+    as_json_begin(out, NULL, '{');
+    as_json_put_int(out, "id", table);
     if (config->feature.name) { /* a repeated table gets a suffix, to keep names unique */
-        struct as_text name = {0};
-        as_text_puts(&name, config->feature.name);
+        struct as_strbuf name = {0};
+        as_strbuf_puts(&name, config->feature.name);
         if (s->uses[table]++ > 0)
-            as_text_printf(&name, "#%u", s->uses[table]);
-        as_emit_string(out, "name", as_text_string(&name));
-        as_text_free(&name);
+            as_strbuf_printf(&name, "#%u", s->uses[table]);
+        as_json_put_string(out, "name", as_strbuf_cstr(&name));
+        as_strbuf_free(&name);
     }
-    as_emit_int(out, "rows", config->rows);
-    as_emit_int(out, "dim", dim);
+    as_json_put_int(out, "rows", config->rows);
+    as_json_put_int(out, "dim", dim);
     if (statistics->length > 0)
-        as_emit_raw(out, NULL, statistics->data, statistics->length);
-    as_emit_close(out, '}');
-    return as_text_ok(statistics, err);
+        as_json_put_raw(out, NULL, statistics->data, statistics->length);
+    as_json_end(out, '}');
+    return as_strbuf_ok(statistics, err);
 }
 
 static bool emit_tables(struct task_selector *s, const struct as_task_line *line,
-                        struct as_text *out, struct as_error *err)
+                        struct as_strbuf *out, struct as_error *err)
 {
     bool ok = true;
-    as_emit_open(out, "tables", '[');
+    as_json_begin(out, "tables", '[');
     for (size_t i = 0; ok && i < line->count; i++)
         ok = emit_table(s, line->tables[i], line->dims ? line->dims[i] : 0, out, err);
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
     for (size_t i = 0; i < line->count; i++)
         s->uses[line->tables[i]] = 0;
     return ok;
@@ -190,7 +190,7 @@ static bool write_task(void *context, const struct as_task_line *line, struct as
     if (line->error)
         why = *line->error;
     if (line->error || !emit_tables(s, line, &record.text, &why)) {
-        as_text_cut(&record.text, task_fields_end);
+        as_strbuf_truncate(&record.text, task_fields_end);
         as_stage_fail(&s->stage, &record, &why, NULL);
     }
     bool ok = as_record_write(&record, s->out, err);
@@ -218,7 +218,7 @@ static bool select_at_random(struct task_selector *s, struct as_range lengths, s
 {
     struct as_random random = as_random_stream(s->options->seed, "select");
     struct as_task_line line = {0};
-    bool ok = AS_POOL_NEW(&s->catalog.pool, line.tables, s->catalog.count, err);
+    bool ok = AS_ARENA_NEW(&s->catalog.pool, line.tables, s->catalog.count, err);
     s->stage.input.name = "<random>";
     for (size_t t = 0; ok && t < s->catalog.count; t++)
         line.tables[t] = (uint32_t)t;
@@ -251,7 +251,7 @@ bool as_select_stream(const struct as_select_options *options, FILE *out,
               (options->random ? select_at_random(&s, lengths, err) : select_from_file(&s, err));
     *failures = s.stage.failures;
     for (size_t t = 0; s.statistics && t < s.catalog.count; t++)
-        as_text_free(&s.statistics[t]);
+        as_strbuf_free(&s.statistics[t]);
     free(s.statistics);
     free(s.uses);
     as_catalog_free(&s.catalog);

@@ -52,7 +52,7 @@ static void fill_from_bins(const struct as_feature *feature, const struct row_pe
                 *next++ = row;
         }
     }
-    as_random_pick(random, ids->ids, ids->count, ids->count);
+    as_random_sample(random, ids->ids, ids->count, ids->count);
 }
 
 /* Each class gets its share of the lookups, and each lookup picks a uniform row of its class. */
@@ -76,7 +76,7 @@ static void fill_from_popularity(const struct as_feature *feature,
         first_rank += (uint64_t) class->rows;
     }
     if (popularity.nclasses > 1)
-        as_random_pick(random, ids->ids, ids->count, ids->count);
+        as_random_sample(random, ids->ids, ids->count, ids->count);
 }
 
 /* Divides the ids evenly among the samples. A random subset of the samples gets one more. */

@@ -146,7 +146,7 @@ static bool split_line(struct task_file_parser *r, char *text, struct as_error *
 }
 
 static bool read_dims(const struct task_file_parser *r, const char *first,
-                      struct as_task_line *line, struct as_pool *pool, struct as_error *err)
+                      struct as_task_line *line, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_csv_reader *reader = &r->reader;
     const size_t count = as_csv_row_width(reader) - line->count + 1;
@@ -161,7 +161,7 @@ static bool read_dims(const struct task_file_parser *r, const char *first,
             "the space between two numbers separates %zu table%s from %zu dim%s; give as "
             "many of each, or put a comma there",
             line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
-    bool ok = AS_POOL_NEW(pool, line->dims, count, err);
+    bool ok = AS_ARENA_NEW(pool, line->dims, count, err);
     for (size_t i = 0; ok && i < count; i++)
         ok = as_parse_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
                           &line->dims[i], err);
@@ -169,7 +169,7 @@ static bool read_dims(const struct task_file_parser *r, const char *first,
 }
 
 static bool read_task(const struct task_file_parser *r, struct as_task_line *line,
-                      struct as_pool *pool, struct as_error *err)
+                      struct as_mem_arena *pool, struct as_error *err)
 {
     char *const *cells = r->reader.cells, *gap = NULL;
     const size_t width = as_csv_row_width(&r->reader);
@@ -181,7 +181,7 @@ static bool read_task(const struct task_file_parser *r, struct as_task_line *lin
     if (gap)
         *gap = '\0';
     bool ok = (!gap || read_dims(r, as_trim(gap + 1), line, pool, err)) &&
-              AS_POOL_NEW(pool, line->tables, line->count, err);
+              AS_ARENA_NEW(pool, line->tables, line->count, err);
     for (size_t i = 0; ok && i < line->count; i++)
         ok = find_table(r, cells[i], &line->tables[i], err);
     return ok;
@@ -200,7 +200,7 @@ static bool may_be_title(const struct task_file_parser *r)
     if (as_is_number(reader->cells[0]))
         return false;
     for (size_t i = 0; i < r->nnamed; i++)
-        if (as_name_slips(reader->cells[0], r->named[i].name) >= 0)
+        if (as_name_distance(reader->cells[0], r->named[i].name) >= 0)
             return false;
     for (size_t i = 0; i < width; i++)
         tables += find_table(r, reader->cells[i], &(uint32_t){0}, &ignored);
@@ -244,14 +244,14 @@ static bool read_line(struct task_file_parser *r, char *text, const struct as_ob
     if (!split_line(r, text, err))
         return false;
     struct as_task_line line = {.number = r->reader.line};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_error error;
     if (as_csv_row_width(&r->reader) == 0)
         return true;
     if (!read_task(r, &line, &pool, &error))
         line.error = &error;
     bool ok = deliver_line(r, &line, observer, err);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 

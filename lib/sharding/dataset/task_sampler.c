@@ -20,12 +20,12 @@ static bool parse_bounds(const struct as_list *list, struct as_range *lengths, s
 
 bool as_parse_t_range(const char *text, struct as_range *lengths, struct as_error *err)
 {
-    struct as_pool scratch = {0};
+    struct as_mem_arena scratch = {0};
     struct as_list list;
     const bool ok =
         as_parse_list(text, "--T-range", &scratch, &list, err) && parse_bounds(&list, lengths, err);
-    as_pool_clear(&scratch);
-    return ok || as_blame_usage(err);
+    as_mem_arena_clear(&scratch);
+    return ok || as_mark_usage_error(err);
 }
 
 size_t as_sample_task(struct as_random *random, struct as_range lengths, uint32_t *candidates,
@@ -34,7 +34,7 @@ size_t as_sample_task(struct as_random *random, struct as_range lengths, uint32_
     size_t length =
         (size_t)lengths.first + as_random_below(random, (uint64_t)as_range_size(lengths));
     length = AS_MIN(length, count);
-    as_random_pick(random, candidates, count, length);
+    as_random_sample(random, candidates, count, length);
     return length;
 }
 
@@ -50,7 +50,7 @@ bool as_task_sampler_check(const struct as_task_sampler_options *options, struct
 
 /* Writes `tasks` lines, each sampled from the union of the two ranges of tables. */
 static bool sample_lines(struct as_random random, int64_t tasks, struct as_range lengths,
-                         struct as_range seen, struct as_range unseen, struct as_text *out,
+                         struct as_range seen, struct as_range unseen, struct as_strbuf *out,
                          struct as_error *err)
 {
     size_t count = 0;
@@ -66,13 +66,13 @@ static bool sample_lines(struct as_random random, int64_t tasks, struct as_range
     while (tasks-- > 0)
         for (size_t i = 0, length = as_sample_task(&random, lengths, candidates, count); i < length;
              i++)
-            as_text_printf(out, "%u%c", candidates[i], i + 1 < length ? ',' : '\n');
+            as_strbuf_printf(out, "%u%c", candidates[i], i + 1 < length ? ',' : '\n');
     free(candidates);
-    return as_text_ok(out, err);
+    return as_strbuf_ok(out, err);
 }
 
 bool as_sample_task_files(const struct as_task_sampler_options *options, size_t ntables,
-                          uint64_t seed, struct as_text *train, struct as_text *test,
+                          uint64_t seed, struct as_strbuf *train, struct as_strbuf *test,
                           struct as_error *err)
 {
     const int64_t all = (int64_t)ntables, half = all / 2;

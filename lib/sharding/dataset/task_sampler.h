@@ -26,7 +26,7 @@ struct as_task_sampler_options {
 
 bool as_task_sampler_check(const struct as_task_sampler_options *options, struct as_error *err);
 bool as_sample_task_files(const struct as_task_sampler_options *options, size_t ntables,
-                          uint64_t seed, struct as_text *train, struct as_text *test,
+                          uint64_t seed, struct as_strbuf *train, struct as_strbuf *test,
                           struct as_error *err);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "core/alloc.h"
 #include "core/machine.h"
-#include "core/order.h"
+#include "core/sort.h"
 #include "kernels/embedding_bags.h"
 
 #include <stdlib.h>

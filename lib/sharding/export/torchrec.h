@@ -26,7 +26,7 @@ bool as_torchrec_set_hosts(struct as_plan *plan, const struct as_task *task,
 
 /* Writes the members of the exported object. `device` is "cuda" or "cpu". */
 bool as_export_torchrec(struct as_plan *plan, const struct as_task *task, const char *device,
-                        const struct as_observer *observer, struct as_text *out,
+                        const struct as_observer *observer, struct as_strbuf *out,
                         struct as_error *err);
 
 #endif

@@ -9,10 +9,10 @@
 static int by_block(const void *left, const void *right)
 {
     const struct as_shard *a = left, *b = right;
-    return a->table != b->table             ? AS_ORDER(a->table, b->table)
-           : a->cols.first != b->cols.first ? AS_ORDER(a->cols.first, b->cols.first)
-           : a->rows.first != b->rows.first ? AS_ORDER(a->rows.first, b->rows.first)
-                                            : AS_ORDER(a->device, b->device);
+    return a->table != b->table             ? AS_COMPARE(a->table, b->table)
+           : a->cols.first != b->cols.first ? AS_COMPARE(a->cols.first, b->cols.first)
+           : a->rows.first != b->rows.first ? AS_COMPARE(a->rows.first, b->rows.first)
+                                            : AS_COMPARE(a->device, b->device);
 }
 
 static bool check_shard(const struct as_table *table, enum as_sharding type,
@@ -107,7 +107,7 @@ bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, str
 {
     const struct as_shard *end = plan->shards + plan->nshards;
     unsigned *types_with_rows; /* for each device */
-    if (!AS_POOL_NEW(&plan->pool, types_with_rows, plan->ndevices, err))
+    if (!AS_ARENA_NEW(&plan->pool, types_with_rows, plan->ndevices, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < end; s++)
         if (as_range_size(s->rows) > 0)
@@ -129,13 +129,13 @@ bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *e
         t++;
     if (t == task->ntables)
         return true;
-    struct as_text names = {0};
+    struct as_strbuf names = {0};
     as_list_choices(as_optimizer_names, &names);
     as_error_set(err, AS_BAD_INPUT,
                  "%s names no optimizer, so its memory cannot be counted; give --optimizer (%s) to "
                  "as-select or as-export, or set the task's \"optimizer\"",
-                 task->trains ? as_table_label(task, t).text : "the task", as_text_string(&names));
-    as_text_free(&names);
+                 task->trains ? as_table_label(task, t).text : "the task", as_strbuf_cstr(&names));
+    as_strbuf_free(&names);
     return false;
 }
 

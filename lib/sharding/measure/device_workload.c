@@ -17,7 +17,7 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
     const struct as_table *table = &load->task->tables[shard->table];
     struct as_kernel_call *call = call_of(load, shard);
     struct as_label label = as_table_label(load->task, shard->table);
-    const char *name = as_pool_copy(&load->pool, label.text, strlen(label.text), err);
+    const char *name = as_mem_arena_copy(&load->pool, label.text, strlen(label.text), err);
 
     call->samples = as_range_size(as_shard_samples(load->task, load->plan, shard));
     for (size_t f = 0; f < table->nfeatures; f++, call->nlookups++) {
@@ -45,9 +45,9 @@ static bool build_calls(struct as_device_workload *load, const struct as_shard *
     for (size_t i = 0; i < count; i++)
         features += load->task->tables[shards[i]->table].nfeatures;
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
-        if (!AS_POOL_NEW(&load->pool, call->tables, count, err) ||
-            !AS_POOL_NEW(&load->pool, call->lookups, features, err) ||
-            !AS_POOL_NEW(&load->pool, call->inputs, features, err))
+        if (!AS_ARENA_NEW(&load->pool, call->tables, count, err) ||
+            !AS_ARENA_NEW(&load->pool, call->lookups, features, err) ||
+            !AS_ARENA_NEW(&load->pool, call->inputs, features, err))
             return false;
     for (size_t i = 0; i < count; i++)
         if (as_range_size(shards[i]->cols) > 0 && !add_shard(load, shards[i], err))
@@ -170,7 +170,7 @@ void as_device_workload_free(struct as_device_workload *load)
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         for (size_t i = 0; i < call->nlookups; i++)
             as_ids_free(&call->inputs[i].filtered);
-    as_pool_clear(&load->pool);
+    as_mem_arena_clear(&load->pool);
     *load = (struct as_device_workload){0};
 }
 

@@ -31,7 +31,7 @@ struct as_device_workload {
     const struct as_plan *plan;
     struct as_kernel_call calls[AS_KERNEL_CALLS];
     struct as_region_sizes sizes;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* `shards` are those of one device. Fails with AS_TOO_LARGE if they would not fit in the arena;

@@ -39,7 +39,7 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
                                                       .features = local_batch->layout,
                                                       .comm = harness->comm,
                                                       .dense = &harness->dense}};
-    if (!AS_POOL_NEW(&step->pool, shards, plan->nshards, err))
+    if (!AS_ARENA_NEW(&step->pool, shards, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         if (plan->shards[i].device == rank)
@@ -49,14 +49,14 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
         !as_alltoall_create(&step->alltoall, err))
         return false;
     lay_out(step, NULL);
-    return AS_POOL_NEW(&step->pool, step->packing.base, step->packing.used, err);
+    return AS_ARENA_NEW(&step->pool, step->packing.base, step->packing.used, err);
 }
 
 void as_distributed_step_free(struct as_distributed_step *step)
 {
     as_device_workload_free(&step->load);
     as_alltoall_free(&step->alltoall);
-    as_pool_clear(&step->pool);
+    as_mem_arena_clear(&step->pool);
 }
 
 static bool check_growth(const struct as_harness *harness, struct as_region_sizes sizes,

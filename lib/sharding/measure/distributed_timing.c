@@ -28,7 +28,7 @@ static bool run_rounds(struct as_distributed_step *steps, size_t count, struct s
 
     for (size_t slot = 0; slot < count * runs_per_plan; slot++) {
         if (interleaved && slot % count == 0)
-            as_random_pick(&random, order, count, count);
+            as_random_sample(&random, order, count, count);
         const uint32_t plan = order[interleaved ? slot % count : slot / runs_per_plan];
         const size_t run = interleaved ? slot / count : slot % runs_per_plan;
         double local[AS_STEP_PARTS],
@@ -53,7 +53,7 @@ static bool is_in_faster_half(const struct step_runs *runs, const struct as_timi
 {
     int faster = 0;
     for (const struct as_timing *other = runs->totals; other < runs->totals + runs->count; other++)
-        faster += other->load == total->load ? AS_ORDER(total->ms, other->ms) : 0;
+        faster += other->load == total->load ? AS_COMPARE(total->ms, other->ms) : 0;
     return faster <= 0;
 }
 
@@ -92,13 +92,13 @@ bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
         interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
     const size_t max_runs = count * (size_t)harness->rounds;
     struct step_runs runs = {.ranks = (size_t)as_comm_place(harness->comm)->ranks};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     uint32_t *order = NULL;
     double *steps_ms = NULL, *noise = NULL;
-    bool ok = AS_POOL_NEW(&pool, runs.totals, max_runs, err) &&
-              AS_POOL_NEW(&pool, runs.parts, max_runs * runs.ranks, err) &&
-              AS_POOL_NEW(&pool, order, count, err);
-    ok = ok && AS_POOL_NEW(&pool, steps_ms, count, err) && AS_POOL_NEW(&pool, noise, count, err);
+    bool ok = AS_ARENA_NEW(&pool, runs.totals, max_runs, err) &&
+              AS_ARENA_NEW(&pool, runs.parts, max_runs * runs.ranks, err) &&
+              AS_ARENA_NEW(&pool, order, count, err);
+    ok = ok && AS_ARENA_NEW(&pool, steps_ms, count, err) && AS_ARENA_NEW(&pool, noise, count, err);
     ok = ok && run_rounds(steps, count, &runs, order, err);
     ok = ok && estimate(runs.totals, runs.count, count, steps_ms, err) &&
          as_split_half_noise(estimate, runs.totals, runs.count, interleaved ? count : 1, count,
@@ -107,7 +107,7 @@ bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
         break_down(&runs, i, steps_ms[i], &results[i]);
         results[i].noise = noise[i];
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 
@@ -129,7 +129,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
                                  struct as_error *err)
 {
     const struct as_place *rank_info = as_comm_place(harness->comm);
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_local_batch local_batch;
     struct as_error cause;
     struct as_region_sizes max_sizes = {0};
@@ -141,7 +141,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
                       as_local_batch_create(&local_batch, index_cache, rank_info, &cause),
                       &cause) &&
         as_comm_check_alike(harness->comm, local_batch.fingerprint, "ids", &cause);
-    bool ok = AS_POOL_NEW(&pool, steps, count, err) && AS_POOL_NEW(&pool, results, count, err);
+    bool ok = AS_ARENA_NEW(&pool, steps, count, err) && AS_ARENA_NEW(&pool, results, count, err);
 
     for (struct as_plan_measurement *measurement = measurements;
          ok && measurement < measurements + count; measurement++) {
@@ -158,7 +158,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
             as_distributed_step_free(step);
         } else {
             results[nready].fastest_ms = measurement->fastest_ms;
-            ok = AS_POOL_NEW(&pool, results[nready].ms, rank_info->ranks, err);
+            ok = AS_ARENA_NEW(&pool, results[nready].ms, rank_info->ranks, err);
             nready++;
         }
     }
@@ -170,6 +170,6 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
     while (nready > 0)
         as_distributed_step_free(&steps[--nready]);
     as_local_batch_free(&local_batch);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }

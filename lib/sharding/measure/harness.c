@@ -20,7 +20,7 @@ struct gpu_selection {
 
 static bool parse_gpus(const char *text, struct gpu_selection *gpus, struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_list list;
     uint64_t seen = 0;
     bool ok = as_parse_list(text, "--gpu-devices", &pool, &list, err);
@@ -34,8 +34,8 @@ static bool parse_gpus(const char *text, struct gpu_selection *gpus, struct as_e
             gpus->numbers[gpus->count++] = number;
         }
     }
-    as_pool_clear(&pool);
-    return ok || as_blame_usage(err);
+    as_mem_arena_clear(&pool);
+    return ok || as_mark_usage_error(err);
 }
 
 /* Leaves `gpus` empty to choose the CPU. */
@@ -54,7 +54,7 @@ static bool choose_gpus(const struct as_harness_options *options,
     if (gpus->count == 0 && options->backend == AS_BACKEND_CUDA)
         return as_fail_at(err, "no GPU can be used");
     if (gpus->count == 0)
-        as_notice(observer, "measuring on the CPU, since %s", err->message);
+        as_warn(observer, "measuring on the CPU, since %s", err->message);
     return true;
 }
 
@@ -136,16 +136,16 @@ bool as_harness_open(struct as_harness *harness, const struct as_harness_options
     if (gpus.count > 0)
         as_warn_unused(observer, AS_NAMES("threads"), "on GPUs; --backend cpu uses it");
     if (gpus.count == 0 && threads > as_machine_cores())
-        as_notice(observer, "%d threads share %d cores, so the timings will be unreliable", threads,
+        as_warn(observer, "%d threads share %d cores, so the timings will be unreliable", threads,
                   as_machine_cores());
     return (harness->comm ? open_rank_device : open_arenas)(harness, &gpus, threads,
                                                             options->memory_limit, err) &&
-           (harness->thread_pool = as_team_create(harness->narenas, err)) != NULL;
+           (harness->thread_pool = as_thread_pool_create(harness->narenas, err)) != NULL;
 }
 
 void as_harness_close(struct as_harness *harness)
 {
-    as_team_free(harness->thread_pool);
+    as_thread_pool_free(harness->thread_pool);
     for (int i = 0; i < harness->narenas; i++) {
         as_device_arena_free(&harness->arenas[i]);
         if (harness->arenas[i].backend != harness->dense.backend)

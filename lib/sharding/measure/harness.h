@@ -7,7 +7,7 @@
 #define AS_SHARDING_MEASURE_HARNESS_H
 
 #include "comm/station.h"
-#include "core/team.h"
+#include "core/thread_pool.h"
 #include "sharding/measure/device_workload.h"
 
 /* Interleaved: each round times every load of a group once, in a new random order, and the
@@ -46,7 +46,7 @@ struct as_harness {
     int narenas;
     enum as_protocol protocol;
     int warmups, rounds;
-    struct as_team *thread_pool; /* a thread for each arena */
+    struct as_thread_pool *thread_pool; /* a thread for each arena */
     const struct as_observer *observer;
     const struct as_external_kernels *external;
     struct as_comm *comm;

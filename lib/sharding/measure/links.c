@@ -4,8 +4,8 @@
  * of the link. */
 #include "sharding/measure/links.h"
 
-#include "core/emit.h"
-#include "core/order.h"
+#include "core/json_writer.h"
+#include "core/sort.h"
 #include "sharding/measure/distributed_timing.h"
 #include "sharding/measure/probe.h"
 #include "sharding/plan/comm_model.h"
@@ -56,7 +56,7 @@ static bool add_point(struct as_harness *harness, int64_t batch,
     struct as_probe probe;
     struct as_distributed_timing result = {0};
     const bool ok = as_probe_open(&probe, harness, shape, err) &&
-                    AS_POOL_NEW(&probe.plan.pool, result.ms, rank_info->ranks, err) &&
+                    AS_ARENA_NEW(&probe.plan.pool, result.ms, rank_info->ranks, err) &&
                     as_distributed_steps_time(&probe.step, 1, &result, err);
 
     /* Take the minimum over ranks: the last rank to enter a collective does not wait in it. */
@@ -109,7 +109,7 @@ static bool measure_relative_speed(struct as_harness *harness, double *speed, st
     struct as_probe probe;
     double *ratios, ms[AS_STEP_PARTS], alone;
     bool ok = as_probe_open(&probe, harness, shape, err) &&
-              AS_POOL_NEW(&probe.plan.pool, ratios, rounds, err) &&
+              AS_ARENA_NEW(&probe.plan.pool, ratios, rounds, err) &&
               as_distributed_step_time(&probe.step, true, ms, err);
     for (size_t round = 0; ok && round < rounds; round++) {
         const bool runs_alone =
@@ -143,26 +143,26 @@ static struct as_link fit_link(const struct link_curve *curve, enum as_collectiv
         .latency_us = round(1e4 * curve->ms[0] / (collective == AS_ALL_REDUCE ? 1 : 2)) / 10};
 }
 
-static void emit_curves(const struct link_curve curves[NCOLLECTIVES], struct as_text *out)
+static void emit_curves(const struct link_curve curves[NCOLLECTIVES], struct as_strbuf *out)
 {
     for (enum as_collective collective = 0; collective < NCOLLECTIVES; collective++) {
-        as_emit_open(out, as_collective_keys[collective], '{');
-        as_emit_reals(out, "bytes", curves[collective].bytes, curves[collective].count);
-        as_emit_reals(out, "ms", curves[collective].ms, curves[collective].count);
-        as_emit_close(out, '}');
+        as_json_begin(out, as_collective_keys[collective], '{');
+        as_json_put_reals(out, "bytes", curves[collective].bytes, curves[collective].count);
+        as_json_put_reals(out, "ms", curves[collective].ms, curves[collective].count);
+        as_json_end(out, '}');
     }
 }
 
 static void emit_file(const struct as_harness *harness, int per_host, double speed,
-                      struct link_curve curves[AS_LINKS][NCOLLECTIVES], struct as_text *out)
+                      struct link_curve curves[AS_LINKS][NCOLLECTIVES], struct as_strbuf *out)
 {
     const struct as_place *rank_info = as_comm_place(harness->comm);
     const struct as_backend *backend = harness->dense.backend;
-    as_emit_open(out, NULL, '{');
-    as_emit_int(out, "format", 1);
-    as_emit_int(out, "ndevices", rank_info->ranks);
-    as_emit_int(out, "devices_per_host", per_host);
-    as_emit_real(out, "speeds", speed);
+    as_json_begin(out, NULL, '{');
+    as_json_put_int(out, "format", 1);
+    as_json_put_int(out, "ndevices", rank_info->ranks);
+    as_json_put_int(out, "devices_per_host", per_host);
+    as_json_put_real(out, "speeds", speed);
     for (enum as_collective collective = 0; collective < NCOLLECTIVES; collective++) {
         struct as_link links[AS_LINKS] = {0};
         for (int level = 0; level < AS_LINKS; level++)
@@ -171,22 +171,22 @@ static void emit_file(const struct as_harness *harness, int per_host, double spe
         as_links_emit(collective, links, out);
     }
 
-    as_emit_open(out, as_timings_key(backend), '{');
-    as_emit_string(out, "backend", backend->name);
-    as_emit_string(out, "hardware", backend->hardware);
-    as_emit_string(out, "carrier", as_comm_carrier(harness->comm));
-    as_emit_int(out, "hosts", rank_info->hosts);
-    as_emit_bool(out, "shared_cores", rank_info->shares_cores);
+    as_json_begin(out, as_timings_key(backend), '{');
+    as_json_put_string(out, "backend", backend->name);
+    as_json_put_string(out, "hardware", backend->hardware);
+    as_json_put_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_json_put_int(out, "hosts", rank_info->hosts);
+    as_json_put_bool(out, "shared_cores", rank_info->shares_cores);
     for (int level = 0; level < AS_LINKS; level++) {
         if (curves[level]->count == 0)
             continue;
-        as_emit_open(out, as_link_names[level], '{');
+        as_json_begin(out, as_link_names[level], '{');
         emit_curves(curves[level], out);
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
     }
-    as_emit_close(out, '}');
-    as_emit_close(out, '}');
-    as_text_putc(out, '\n');
+    as_json_end(out, '}');
+    as_json_end(out, '}');
+    as_strbuf_putc(out, '\n');
 }
 
 static bool check_hosts(const struct as_place *rank_info, int per_host, bool is_given,
@@ -207,7 +207,7 @@ static bool check_hosts(const struct as_place *rank_info, int per_host, bool is_
 }
 
 bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
-                      const struct as_observer *observer, struct as_text *out, struct as_error *err)
+                      const struct as_observer *observer, struct as_strbuf *out, struct as_error *err)
 {
     const struct as_place *rank_info = as_comm_place(options->comm);
     const int per_host = devices_per_host ? (int)devices_per_host : rank_info->local_ranks;
@@ -227,5 +227,5 @@ bool as_measure_links(const struct as_harness_options *options, int64_t devices_
     if (ok)
         emit_file(&harness, per_host, speed, curves, out);
     as_harness_close(&harness);
-    return ok && as_text_ok(out, err);
+    return ok && as_strbuf_ok(out, err);
 }

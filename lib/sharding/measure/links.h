@@ -8,7 +8,7 @@
 /* Every rank calls it, and receives the text of the topology file. A `devices_per_host` of 0
  * uses the real hosts. */
 bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
-                      const struct as_observer *observer, struct as_text *out,
+                      const struct as_observer *observer, struct as_strbuf *out,
                       struct as_error *err);
 
 #endif

@@ -1,7 +1,7 @@
 /* Groups the input records by task, has each group timed, and adds the results to the records. */
 #include "sharding/measure/measure.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/number.h"
 #include "core/random.h"
@@ -61,47 +61,47 @@ static bool is_same_task(const struct as_task *a, const struct as_task *b)
 }
 
 static void emit_ranks(const struct as_harness *harness,
-                       const struct as_plan_measurement *measurement, struct as_text *out)
+                       const struct as_plan_measurement *measurement, struct as_strbuf *out)
 {
     const struct as_place *rank_info = as_comm_place(harness->comm);
-    as_emit_bool(out, "distributed", true);
-    as_emit_int(out, "ranks", rank_info->ranks);
-    as_emit_int(out, "hosts", rank_info->hosts);
-    as_emit_string(out, "carrier", as_comm_carrier(harness->comm));
-    as_emit_bool(out, "shared_cores", rank_info->shares_cores);
-    as_emit_real(out, "step_ms", measurement->step_ms);
-    as_emit_reals(out, "comm_ms", measurement->comm_ms, (size_t)rank_info->ranks);
-    as_emit_reals(out, "wait_ms", measurement->wait_ms, (size_t)rank_info->ranks);
+    as_json_put_bool(out, "distributed", true);
+    as_json_put_int(out, "ranks", rank_info->ranks);
+    as_json_put_int(out, "hosts", rank_info->hosts);
+    as_json_put_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_json_put_bool(out, "shared_cores", rank_info->shares_cores);
+    as_json_put_real(out, "step_ms", measurement->step_ms);
+    as_json_put_reals(out, "comm_ms", measurement->comm_ms, (size_t)rank_info->ranks);
+    as_json_put_reals(out, "wait_ms", measurement->wait_ms, (size_t)rank_info->ranks);
 }
 
 static void add_timings(const struct measure_state *m,
                         const struct as_plan_measurement *measurement, struct as_record *record)
 {
     const struct as_backend *backend = m->harness.arenas[0].backend;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_provenance task_conditions = {0};
     as_provenance_of_task(&task_conditions, m->index_cache.task);
-    as_emit_string(&text, "backend", backend->name);
-    as_emit_string(&text, "hardware", backend->hardware);
-    as_emit_string(&text, "kernels", backend->kernels);
+    as_json_put_string(&text, "backend", backend->name);
+    as_json_put_string(&text, "hardware", backend->hardware);
+    as_json_put_string(&text, "kernels", backend->kernels);
     const int gpus = m->harness.comm ? measurement->plan->ndevices : m->harness.narenas;
-    as_emit_int(&text, backend->threads ? "threads" : "gpus",
+    as_json_put_int(&text, backend->threads ? "threads" : "gpus",
                 backend->threads ? backend->threads : gpus);
-    as_emit_int(&text, "batch_size", m->index_cache.task->batch_size);
-    as_emit_string(&text, "dtype", task_conditions.values[AS_PROVENANCE_DTYPE]);
-    as_emit_string(&text, "indices", m->index_cache.is_traced ? "trace" : "synthetic");
-    as_emit_string(&text, "protocol", as_protocol_names[m->harness.protocol]);
-    as_emit_int(&text, "rounds", m->harness.rounds);
-    as_emit_hash(&text, "run", m->run);
-    as_emit_int(&text, "group", m->group);
+    as_json_put_int(&text, "batch_size", m->index_cache.task->batch_size);
+    as_json_put_string(&text, "dtype", task_conditions.values[AS_PROVENANCE_DTYPE]);
+    as_json_put_string(&text, "indices", m->index_cache.is_traced ? "trace" : "synthetic");
+    as_json_put_string(&text, "protocol", as_protocol_names[m->harness.protocol]);
+    as_json_put_int(&text, "rounds", m->harness.rounds);
+    as_json_put_hash(&text, "run", m->run);
+    as_json_put_int(&text, "group", m->group);
     as_latencies_emit(measurement->latencies_ms, measurement->plan->ndevices, &text);
-    as_emit_reals(&text, "fastest_ms", measurement->fastest_ms,
+    as_json_put_reals(&text, "fastest_ms", measurement->fastest_ms,
                   (size_t)measurement->plan->ndevices);
-    as_emit_real(&text, "noise", round(measurement->noise * 1e4) / 1e4);
+    as_json_put_real(&text, "noise", round(measurement->noise * 1e4) / 1e4);
     if (m->harness.comm)
         emit_ranks(&m->harness, measurement, &text);
     as_record_set_members(record, as_timings_key(backend), &text);
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 /* Warns if the record's prediction came from a model that was fitted on other hardware. */
@@ -116,25 +116,25 @@ static void check_prediction(const struct measure_state *m, const cJSON *predict
 }
 
 static bool init_measurement(struct as_plan_measurement *measurement, const struct as_plan *plan,
-                             struct as_pool *pool, struct as_error *err)
+                             struct as_mem_arena *pool, struct as_error *err)
 {
     measurement->plan = plan;
-    if (!AS_POOL_NEW(pool, measurement->latencies_ms, plan->ndevices, err) ||
-        !AS_POOL_NEW(pool, measurement->fastest_ms, plan->ndevices, err))
+    if (!AS_ARENA_NEW(pool, measurement->latencies_ms, plan->ndevices, err) ||
+        !AS_ARENA_NEW(pool, measurement->fastest_ms, plan->ndevices, err))
         return false;
-    return AS_POOL_NEW(pool, measurement->comm_ms, plan->ndevices, err) &&
-           AS_POOL_NEW(pool, measurement->wait_ms, plan->ndevices, err);
+    return AS_ARENA_NEW(pool, measurement->comm_ms, plan->ndevices, err) &&
+           AS_ARENA_NEW(pool, measurement->wait_ms, plan->ndevices, err);
 }
 
 /* Rank 0 broadcasts a group's records, one on each line. */
 static bool broadcast_group(const struct measure_state *m, const size_t *members, size_t count,
                             struct as_error *err)
 {
-    struct as_text lines = {0};
+    struct as_strbuf lines = {0};
     for (size_t i = 0; i < count; i++)
-        as_text_printf(&lines, "{%s}\n", as_text_string(&m->buffer[members[i]].record.text));
-    const bool ok = as_text_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
-    as_text_free(&lines);
+        as_strbuf_printf(&lines, "{%s}\n", as_strbuf_cstr(&m->buffer[members[i]].record.text));
+    const bool ok = as_strbuf_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
+    as_strbuf_free(&lines);
     return ok;
 }
 
@@ -159,14 +159,14 @@ static bool measure_plans(struct measure_state *m, const struct as_task *task,
 /* Times `first` together with all later pending records of the same task. */
 static bool time_group(struct measure_state *m, struct buffered_record *first, struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_plan_measurement *measurements;
     size_t *members, count = 0;
-    bool ok = AS_POOL_NEW(&pool, members, m->nbuffered, err);
+    bool ok = AS_ARENA_NEW(&pool, members, m->nbuffered, err);
     for (size_t i = (size_t)(first - m->buffer); ok && i < m->nbuffered; i++)
         if (m->buffer[i].is_pending && is_same_task(&m->buffer[i].task, &first->task))
             members[count++] = i;
-    ok = ok && AS_POOL_NEW(&pool, measurements, count, err);
+    ok = ok && AS_ARENA_NEW(&pool, measurements, count, err);
     for (size_t i = 0; ok && i < count; i++)
         ok = init_measurement(&measurements[i], &m->buffer[members[i]].plan, &pool, err);
 
@@ -183,7 +183,7 @@ static bool time_group(struct measure_state *m, struct buffered_record *first, s
     }
     m->group++;
     as_index_cache_end_task(&m->index_cache);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 
@@ -265,7 +265,7 @@ static bool read_stream(struct measure_state *m, const struct as_measure_options
 /* Ranks other than 0 time each group that rank 0 broadcasts. An empty broadcast ends the run. */
 static bool run_follower(struct measure_state *m, struct as_error *err)
 {
-    struct as_text lines = {0};
+    struct as_strbuf lines = {0};
     bool ok = true;
     m->window = 0;
     while (ok && (ok = as_comm_announce(m->harness.comm, &lines, true, err)) && lines.length > 0) {
@@ -277,7 +277,7 @@ static bool run_follower(struct measure_state *m, struct as_error *err)
         }
         ok = ok && flush_buffer(m, err);
     }
-    as_text_free(&lines);
+    as_strbuf_free(&lines);
     return ok;
 }
 
@@ -290,7 +290,7 @@ static bool run_distributed(struct measure_state *m, const struct as_measure_opt
         return run_follower(m, err) && as_comm_agree(m->harness.comm, true, err);
     const bool ok = read_stream(m, options, err);
     return !m->is_desynced &&
-           as_comm_announce(m->harness.comm, &(struct as_text){0}, true, ok ? err : &send_error) &&
+           as_comm_announce(m->harness.comm, &(struct as_strbuf){0}, true, ok ? err : &send_error) &&
            as_comm_agree(m->harness.comm, ok, err);
 }
 
@@ -317,7 +317,7 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
     ok = (comm ? as_comm_agree(comm, ok, err) : ok) &&
          as_harness_open(&m.harness, &options->harness, observer, err);
     if (ok && m.harness.arenas[0].backend->is_emulated)
-        as_notice(observer, "this GPU is emulated, so its times are not measurements and are "
+        as_warn(observer, "this GPU is emulated, so its times are not measurements and are "
                             "written under \"simulated\"");
     ok = ok && (comm ? run_distributed : read_stream)(&m, options, err);
 

@@ -23,14 +23,14 @@ struct timing_group {
     struct as_harness *harness;
     struct load_entry *entries;
     size_t nentries;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 static int by_device(const void *left, const void *right)
 {
     const struct as_shard *a = *(const struct as_shard *const *)left;
     const struct as_shard *b = *(const struct as_shard *const *)right;
-    return a->device != b->device ? AS_ORDER(a->device, b->device) : AS_ORDER(a, b);
+    return a->device != b->device ? AS_COMPARE(a->device, b->device) : AS_COMPARE(a, b);
 }
 
 static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache,
@@ -38,7 +38,7 @@ static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache
 {
     const struct as_plan *plan = measurement->plan;
     const struct as_shard **shards;
-    if (!AS_POOL_NEW(&g->pool, shards, plan->nshards, err))
+    if (!AS_ARENA_NEW(&g->pool, shards, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         shards[i] = &plan->shards[i];
@@ -110,7 +110,7 @@ static void run_rounds(struct arena_job *s, const struct as_observer *observer)
 
     for (size_t step = 0; step < s->nloads * runs; step++) {
         if (interleaved && step % s->nloads == 0)
-            as_random_pick(&random, s->order, s->nloads, s->nloads);
+            as_random_sample(&random, s->order, s->nloads, s->nloads);
         uint32_t load = s->order[interleaved ? step % s->nloads : step / runs];
         size_t run = interleaved ? step / s->nloads : step % runs;
         struct load_entry *entry = &s->entries[load * s->stride];
@@ -125,13 +125,13 @@ static void run_rounds(struct arena_job *s, const struct as_observer *observer)
     }
 }
 
-static bool allocate_job(struct arena_job *s, struct as_pool *pool, struct as_error *err)
+static bool allocate_job(struct arena_job *s, struct as_mem_arena *pool, struct as_error *err)
 {
-    if (!AS_POOL_NEW(pool, s->order, s->nloads, err) ||
-        !AS_POOL_NEW(pool, s->timings, s->nloads * (size_t)s->harness->rounds, err))
+    if (!AS_ARENA_NEW(pool, s->order, s->nloads, err) ||
+        !AS_ARENA_NEW(pool, s->timings, s->nloads * (size_t)s->harness->rounds, err))
         return false;
-    return AS_POOL_NEW(pool, s->latencies, s->nloads, err) &&
-           AS_POOL_NEW(pool, s->noise, s->nloads, err);
+    return AS_ARENA_NEW(pool, s->latencies, s->nloads, err) &&
+           AS_ARENA_NEW(pool, s->noise, s->nloads, err);
 }
 
 static void run_arena_job(void *context, size_t job, int thread)
@@ -149,7 +149,7 @@ static void run_arena_job(void *context, size_t job, int thread)
                           .entries = &g->entries[job],
                           .nloads = nloads,
                           .stride = stride};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct as_error err;
 
     bool ok = allocate_job(&s, &pool, &err) && (harness->external || reserve_for_all(&s, &err));
@@ -169,7 +169,7 @@ static void run_arena_job(void *context, size_t job, int thread)
             entry->error = err;
         }
     }
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
 }
 
 /* Copies the results of one plan's loads into its measurement, and returns the entry after them. */
@@ -200,7 +200,7 @@ bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_ca
     for (size_t i = 0; i < count; i++)
         max_entries +=
             AS_MIN((size_t)measurements[i].plan->ndevices, measurements[i].plan->nshards);
-    bool ok = AS_POOL_NEW(&g.pool, g.entries, max_entries, err);
+    bool ok = AS_ARENA_NEW(&g.pool, g.entries, max_entries, err);
 
     for (struct as_plan_measurement *measurement = measurements;
          ok && measurement < measurements + count; measurement++) {
@@ -213,7 +213,7 @@ bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_ca
             as_device_workload_free(&g.entries[--g.nentries].load);
     }
     if (ok) {
-        as_team_each(harness->thread_pool, run_arena_job, &g);
+        as_thread_pool_on_each(harness->thread_pool, run_arena_job, &g);
         for (const struct load_entry *entry = g.entries; entry < g.entries + g.nentries;)
             entry = collect_results(entry, g.entries + g.nentries);
     }
@@ -222,6 +222,6 @@ bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_ca
             harness->external->release(harness->external->context, g.entries[i].handle);
         as_device_workload_free(&g.entries[i].load);
     }
-    as_pool_clear(&g.pool);
+    as_mem_arena_clear(&g.pool);
     return ok;
 }

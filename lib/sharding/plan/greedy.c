@@ -44,9 +44,9 @@ struct greedy_state {
 static int by_decreasing_cost(const void *left, const void *right)
 {
     const struct greedy_load *a = left, *b = right;
-    return a->cost != b->cost     ? AS_ORDER(b->cost, a->cost)
-           : a->bytes != b->bytes ? AS_ORDER(b->bytes, a->bytes)
-                                  : AS_ORDER(b->table, a->table);
+    return a->cost != b->cost     ? AS_COMPARE(b->cost, a->cost)
+           : a->bytes != b->bytes ? AS_COMPARE(b->bytes, a->bytes)
+                                  : AS_COMPARE(b->table, a->table);
 }
 
 static double capacity(const struct greedy_state *p, int device)

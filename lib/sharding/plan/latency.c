@@ -1,7 +1,7 @@
 /* Reads, writes and summarizes per-device latencies. */
 #include "sharding/plan/latency.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 #include "core/random.h"
 
@@ -20,14 +20,14 @@ struct as_latency_stats as_latencies_summarize(const double *ms, int ndevices)
     return stats;
 }
 
-void as_latencies_emit(const double *ms, int ndevices, struct as_text *out)
+void as_latencies_emit(const double *ms, int ndevices, struct as_strbuf *out)
 {
     struct as_latency_stats stats = as_latencies_summarize(ms, ndevices);
-    as_emit_reals(out, "latencies_ms", ms, (size_t)ndevices);
-    as_emit_real(out, "max_ms", stats.max);
-    as_emit_real(out, "min_ms", stats.min);
-    as_emit_real(out, "mean_ms", stats.mean);
-    as_emit_real(out, "balance", stats.balance);
+    as_json_put_reals(out, "latencies_ms", ms, (size_t)ndevices);
+    as_json_put_real(out, "max_ms", stats.max);
+    as_json_put_real(out, "min_ms", stats.min);
+    as_json_put_real(out, "mean_ms", stats.mean);
+    as_json_put_real(out, "balance", stats.balance);
 }
 
 bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_error *err)

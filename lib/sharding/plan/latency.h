@@ -4,7 +4,7 @@
 
 #include "cluster/timings.h"
 #include "core/json.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 
 struct as_latency_stats {
     double max, min, mean;
@@ -14,7 +14,7 @@ struct as_latency_stats {
 struct as_latency_stats as_latencies_summarize(const double *ms, int ndevices);
 
 /* Writes latencies_ms, max_ms, min_ms, mean_ms and balance into an open JSON object. */
-void as_latencies_emit(const double *ms, int ndevices, struct as_text *out);
+void as_latencies_emit(const double *ms, int ndevices, struct as_strbuf *out);
 
 /* Reads only latencies_ms. The statistics are always recomputed from it. */
 bool as_latencies_read(const cJSON *object, int ndevices, double *ms, struct as_error *err);

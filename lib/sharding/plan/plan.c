@@ -18,9 +18,9 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
                              .topology = as_topology_default(ndevices),
                              .memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS,
                              .nshards = task->ntables};
-    if (!AS_POOL_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
-        !AS_POOL_NEW(&plan->pool, plan->shards, task->ntables, err) ||
-        (capacity > 0 && !AS_POOL_NEW(&plan->pool, plan->capacity[AS_HBM], ndevices, err)))
+    if (!AS_ARENA_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
+        !AS_ARENA_NEW(&plan->pool, plan->shards, task->ntables, err) ||
+        (capacity > 0 && !AS_ARENA_NEW(&plan->pool, plan->capacity[AS_HBM], ndevices, err)))
         return false;
     for (int d = 0; plan->capacity[AS_HBM] && d < ndevices; d++)
         plan->capacity[AS_HBM][d] = capacity;
@@ -42,7 +42,7 @@ bool as_plan_table_wise_like(struct as_plan *plan, const struct as_task *task,
 
 void as_plan_free(struct as_plan *plan)
 {
-    as_pool_clear(&plan->pool);
+    as_mem_arena_clear(&plan->pool);
     *plan = (struct as_plan){0};
 }
 
@@ -87,10 +87,10 @@ const struct as_shard *as_plan_shards_of(const struct as_plan *plan, size_t tabl
 static int compare_shards(const void *left, const void *right)
 {
     const struct as_shard *a = left, *b = right;
-    return a->table != b->table             ? AS_ORDER(a->table, b->table)
-           : a->rows.first != b->rows.first ? AS_ORDER(a->rows.first, b->rows.first)
-           : a->cols.first != b->cols.first ? AS_ORDER(a->cols.first, b->cols.first)
-                                            : AS_ORDER(a->device, b->device);
+    return a->table != b->table             ? AS_COMPARE(a->table, b->table)
+           : a->rows.first != b->rows.first ? AS_COMPARE(a->rows.first, b->rows.first)
+           : a->cols.first != b->cols.first ? AS_COMPARE(a->cols.first, b->cols.first)
+                                            : AS_COMPARE(a->device, b->device);
 }
 
 static bool overlap(struct as_range a, struct as_range b)

@@ -62,8 +62,8 @@ struct as_plan {
     enum as_sharding *sharding;         /* for each table */
     struct as_shard *shards;            /* in the order of their tables */
     size_t nshards;
-    const struct as_text *notes; /* extra JSON members to write; or NULL */
-    struct as_pool pool;
+    const struct as_strbuf *notes; /* extra JSON members to write; or NULL */
+    struct as_mem_arena pool;
 };
 
 /* Creates a plan with every table whole on device 0: shard t is table t, and an algorithm then sets
@@ -119,10 +119,10 @@ const struct as_shard *as_plan_shards_of(const struct as_plan *plan, size_t tabl
 bool as_plan_read(struct as_plan *plan, const struct as_task *task, const cJSON *record,
                   struct as_error *err);
 /* Writes the plan as a JSON object, with all that is derived from it. */
-bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_text *out,
+bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out,
                   struct as_error *err);
 /* Writes a shard as members of an open JSON object. */
-void as_shard_emit(const struct as_shard *shard, struct as_text *out);
+void as_shard_emit(const struct as_shard *shard, struct as_strbuf *out);
 /* Rewrites the derived fields of the plan's source record, if an edit has left them stale. */
 bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
                      struct as_record *record, struct as_error *err);

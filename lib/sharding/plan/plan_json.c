@@ -1,7 +1,7 @@
 /* Reads and writes the "plan" of a record. */
 #include "sharding/plan/plan.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 #include "sharding/plan/memory.h"
 
@@ -46,7 +46,7 @@ static bool read_shards(struct as_plan *plan, const struct as_task *task, const 
 {
     const cJSON *item;
     plan->nshards = 0;
-    if (!AS_POOL_NEW(&plan->pool, plan->shards, cJSON_GetArraySize(shards), err))
+    if (!AS_ARENA_NEW(&plan->pool, plan->shards, cJSON_GetArraySize(shards), err))
         return false;
     cJSON_ArrayForEach (item, shards)
         if (!read_shard(item, task, &plan->shards[plan->nshards++], err))
@@ -81,7 +81,7 @@ static bool read_allocation(struct as_plan *plan, const struct as_task *task,
 static bool infer_replicas(struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
     int *whole;
-    if (!AS_POOL_NEW(&plan->pool, whole, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->pool, whole, task->ntables, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         const struct as_table *table = &task->tables[s->table];
@@ -114,7 +114,7 @@ static bool read_device_bytes(struct as_plan *plan, const cJSON *json, const cha
 {
     const cJSON *list = NULL;
     return as_json_array(json, key, plan->ndevices, &list, err) &&
-           (!list || AS_POOL_NEW(&plan->pool, *bytes, plan->ndevices, err)) &&
+           (!list || AS_ARENA_NEW(&plan->pool, *bytes, plan->ndevices, err)) &&
            as_json_to_ints(list, what, 0, AS_MAX_EXACT, *bytes, err);
 }
 
@@ -122,9 +122,9 @@ static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_err
 {
     const cJSON *topology = as_json_get(json, "topology");
     int rule = (int)plan->memory_rule;
-    if (!as_json_keep_string(json, "alg", &plan->pool, &plan->alg, err) ||
-        !as_json_keep_string(json, "label", &plan->pool, &plan->label, err) ||
-        !as_json_keep_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
+    if (!as_json_copy_string(json, "alg", &plan->pool, &plan->alg, err) ||
+        !as_json_copy_string(json, "label", &plan->pool, &plan->label, err) ||
+        !as_json_copy_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
         !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err))
         return false;
     if (!read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
@@ -175,83 +175,83 @@ bool as_plan_read(struct as_plan *plan, const struct as_task *task, const cJSON 
     return as_fail_at(err, "plan");
 }
 
-void as_shard_emit(const struct as_shard *shard, struct as_text *out)
+void as_shard_emit(const struct as_shard *shard, struct as_strbuf *out)
 {
-    as_emit_int(out, "table", (int64_t)shard->table);
-    as_emit_int(out, "device", shard->device);
-    as_emit_ints(out, "rows", (int64_t[]){shard->rows.first, shard->rows.end}, 2);
-    as_emit_ints(out, "cols", (int64_t[]){shard->cols.first, shard->cols.end}, 2);
+    as_json_put_int(out, "table", (int64_t)shard->table);
+    as_json_put_int(out, "device", shard->device);
+    as_json_put_ints(out, "rows", (int64_t[]){shard->rows.first, shard->rows.end}, 2);
+    as_json_put_ints(out, "cols", (int64_t[]){shard->cols.first, shard->cols.end}, 2);
     if (shard->id_share > 0)
-        as_emit_real(out, "id_share", shard->id_share);
+        as_json_put_real(out, "id_share", shard->id_share);
 }
 
-static void emit_layout(const struct as_plan *plan, const struct as_task *task, struct as_text *out)
+static void emit_layout(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out)
 {
     const struct as_shard *end = plan->shards + plan->nshards;
     bool table_wise = true;
     for (size_t t = 0; t < task->ntables; t++)
         table_wise &= plan->sharding[t] == AS_TABLE_WISE;
     if (table_wise) {
-        as_emit_open(out, "allocation", '[');
+        as_json_begin(out, "allocation", '[');
         for (const struct as_shard *shard = plan->shards; shard < end; shard++)
-            as_emit_int(out, NULL, shard->device);
-        as_emit_close(out, ']');
+            as_json_put_int(out, NULL, shard->device);
+        as_json_end(out, ']');
     }
-    as_emit_open(out, "sharding", '[');
+    as_json_begin(out, "sharding", '[');
     for (size_t t = 0; t < task->ntables; t++)
-        as_emit_string(out, NULL, as_sharding_names[plan->sharding[t]]);
-    as_emit_close(out, ']');
+        as_json_put_string(out, NULL, as_sharding_names[plan->sharding[t]]);
+    as_json_end(out, ']');
 
-    as_emit_open(out, "shards", '[');
+    as_json_begin(out, "shards", '[');
     for (const struct as_shard *shard = plan->shards; shard < end; shard++) {
-        as_emit_open(out, NULL, '{');
+        as_json_begin(out, NULL, '{');
         as_shard_emit(shard, out);
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
     }
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }
 
-bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_text *out,
+bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out,
                   struct as_error *err)
 {
     static const char *const kinds[AS_MEMORY_KINDS] = {"weights", "state", "buffers"};
     struct as_memory *memory = as_plan_memory(plan, task, err);
     if (!memory)
         return false;
-    as_emit_open(out, NULL, '{');
+    as_json_begin(out, NULL, '{');
     if (plan->alg)
-        as_emit_string(out, "alg", plan->alg);
+        as_json_put_string(out, "alg", plan->alg);
     if (plan->label)
-        as_emit_string(out, "label", plan->label);
-    as_emit_int(out, "ndevices", plan->ndevices);
+        as_json_put_string(out, "label", plan->label);
+    as_json_put_int(out, "ndevices", plan->ndevices);
     if (plan->seconds >= 0)
-        as_emit_real(out, "seconds", plan->seconds);
+        as_json_put_real(out, "seconds", plan->seconds);
     emit_layout(plan, task, out);
     if (plan->capacity[AS_HBM])
-        as_emit_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
+        as_json_put_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
     if (plan->reserve)
-        as_emit_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
+        as_json_put_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
     if (plan->hardware)
-        as_emit_string(out, "hardware", plan->hardware);
+        as_json_put_string(out, "hardware", plan->hardware);
     as_topology_emit(&plan->topology, plan->ndevices, out);
 
-    as_emit_open(out, "memory", '{');
-    as_emit_string(out, "rule", as_memory_rule_names[plan->memory_rule]);
+    as_json_begin(out, "memory", '{');
+    as_json_put_string(out, "rule", as_memory_rule_names[plan->memory_rule]);
     if (plan->memory_rule == AS_MEMORY_TRAINING && !task->trains)
-        as_emit_string(out, "optimizer", "none");
+        as_json_put_string(out, "optimizer", "none");
     for (int kind = 0; kind < AS_MEMORY_KINDS; kind++) {
-        as_emit_open(out, kinds[kind], '[');
+        as_json_begin(out, kinds[kind], '[');
         for (int d = 0; d < plan->ndevices; d++)
-            as_emit_real(out, NULL, memory[d].bytes[kind]);
-        as_emit_close(out, ']');
+            as_json_put_real(out, NULL, memory[d].bytes[kind]);
+        as_json_end(out, ']');
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
     if (plan->notes && plan->notes->length > 0)
-        as_emit_raw(out, NULL, plan->notes->data, plan->notes->length);
+        as_json_put_raw(out, NULL, plan->notes->data, plan->notes->length);
     out->failed |= plan->notes && plan->notes->failed;
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
     free(memory);
-    return as_text_ok(out, err);
+    return as_strbuf_ok(out, err);
 }
 
 bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
@@ -259,29 +259,29 @@ bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
 {
     static const char *const derived[] = {"sharding", "memory"};
     struct as_record stored = {0}, computed = {0};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     bool stale = false;
     bool ok = as_plan_emit(plan, task, &text, err) &&
               as_record_parse(&computed, text.data, text.length, err);
-    as_text_cut(&text, 0);
+    as_strbuf_truncate(&text, 0);
     as_record_get(record, "plan", &text);
-    ok = ok && as_text_ok(&text, err) && as_record_parse(&stored, text.data, text.length, err);
+    ok = ok && as_strbuf_ok(&text, err) && as_record_parse(&stored, text.data, text.length, err);
 
     for (size_t i = 0; ok && i < AS_COUNT(derived); i++) {
         const cJSON *old = as_json_get(stored.json, derived[i]);
         if (!old || cJSON_Compare(old, as_json_get(computed.json, derived[i]), true))
             continue;
         stale = true;
-        as_text_cut(&text, 0);
+        as_strbuf_truncate(&text, 0);
         as_record_get(&computed, derived[i], &text);
         as_record_set(&stored, derived[i], &text);
     }
-    if (stale && (ok = as_text_ok(&stored.text, err))) {
-        as_text_cut(&text, 0);
-        as_text_printf(&text, "{%s}", stored.text.data);
+    if (stale && (ok = as_strbuf_ok(&stored.text, err))) {
+        as_strbuf_truncate(&text, 0);
+        as_strbuf_printf(&text, "{%s}", stored.text.data);
         as_record_set(record, "plan", &text);
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
     as_record_free(&stored);
     as_record_free(&computed);
     return ok;

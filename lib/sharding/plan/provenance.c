@@ -1,7 +1,7 @@
 /* Collects, compares and stores the provenance of timings. */
 #include "sharding/plan/provenance.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 
 #include <stdlib.h>
@@ -123,29 +123,29 @@ void as_provenance_warn(const struct as_provenance *fitted, const struct as_prov
         const char *then = fitted->values[f], *now = use->values[f];
         if (*then && *now &&
             (f < AS_PROVENANCE_BATCH ? strcmp(then, now) != 0 : set_union(both.values[f], now)))
-            as_notice(observer, "%s was fitted for the %s %s, and is used here for %s", name,
+            as_warn(observer, "%s was fitted for the %s %s, and is used here for %s", name,
                       fields[f].description, then, now);
     }
 }
 
 static void emit_field(const struct as_provenance *provenance, enum as_provenance_field f,
-                       struct as_text *out)
+                       struct as_strbuf *out)
 {
     const char *value = provenance->values[f];
     if ((f == AS_PROVENANCE_THREADS || f == AS_PROVENANCE_BATCH) && as_is_number(value))
-        as_emit_real(out, fields[f].key, strtod(value, NULL));
+        as_json_put_real(out, fields[f].key, strtod(value, NULL));
     else
-        as_emit_string(out, fields[f].key, *value ? value : UNKNOWN);
+        as_json_put_string(out, fields[f].key, *value ? value : UNKNOWN);
 }
 
-void as_provenance_emit_machine(const struct as_provenance *provenance, struct as_text *out)
+void as_provenance_emit_machine(const struct as_provenance *provenance, struct as_strbuf *out)
 {
     for (enum as_provenance_field f = 0; f < AS_PROVENANCE_BATCH; f++)
         if (*provenance->values[f])
             emit_field(provenance, f, out);
 }
 
-void as_provenance_emit(const struct as_provenance *provenance, struct as_text *out)
+void as_provenance_emit(const struct as_provenance *provenance, struct as_strbuf *out)
 {
     for (enum as_provenance_field f = 0; f < AS_PROVENANCE_FIELDS; f++)
         emit_field(provenance, f, out);

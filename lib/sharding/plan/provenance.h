@@ -42,8 +42,8 @@ void as_provenance_warn(const struct as_provenance *fitted, const struct as_prov
 
 /* These write into an open JSON object. The first writes only the known fields of the machine, and
  * the second writes all fields, with "unknown" for the empty ones. */
-void as_provenance_emit_machine(const struct as_provenance *provenance, struct as_text *out);
-void as_provenance_emit(const struct as_provenance *provenance, struct as_text *out);
+void as_provenance_emit_machine(const struct as_provenance *provenance, struct as_strbuf *out);
+void as_provenance_emit(const struct as_provenance *provenance, struct as_strbuf *out);
 
 /* In a safetensors header, the fields take at most the space of this many tensor entries. */
 #define AS_PROVENANCE_HEADER_ENTRIES 64

@@ -1,7 +1,7 @@
 /* Reads, validates and writes the task of a record. */
 #include "sharding/plan/task.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 #include "core/random.h"
@@ -37,16 +37,16 @@ bool as_table_settings_read(const cJSON *object, struct as_table_settings *setti
            as_json_choice(object, "optimizer", as_optimizer_names, &settings->optimizer, err);
 }
 
-void as_table_settings_emit(struct as_table_settings settings, struct as_text *out)
+void as_table_settings_emit(struct as_table_settings settings, struct as_strbuf *out)
 {
     if (settings.dtype != AS_UNSET)
-        as_emit_string(out, "dtype", as_dtype_names[settings.dtype]);
+        as_json_put_string(out, "dtype", as_dtype_names[settings.dtype]);
     if (settings.pooling != AS_UNSET)
-        as_emit_string(out, "pooling", as_pooling_names[settings.pooling]);
+        as_json_put_string(out, "pooling", as_pooling_names[settings.pooling]);
     if (settings.weighted != AS_UNSET)
-        as_emit_bool(out, "weighted", settings.weighted);
+        as_json_put_bool(out, "weighted", settings.weighted);
     if (settings.optimizer != AS_UNSET)
-        as_emit_string(out, "optimizer", as_optimizer_names[settings.optimizer]);
+        as_json_put_string(out, "optimizer", as_optimizer_names[settings.optimizer]);
 }
 
 double as_bins_total(const double bins[AS_BINS])
@@ -66,41 +66,41 @@ bool as_bins_check(const double bins[AS_BINS], struct as_error *err)
                    total);
 }
 
-static void emit_table(const struct as_table *table, struct as_text *out)
+static void emit_table(const struct as_table *table, struct as_strbuf *out)
 {
     const struct as_feature *first = table->features, *end = first + table->nfeatures;
     if (table->name)
-        as_emit_string(out, "name", table->name);
-    as_emit_int(out, "rows", table->rows);
-    as_emit_int(out, "dim", table->dim);
+        as_json_put_string(out, "name", table->name);
+    as_json_put_int(out, "rows", table->rows);
+    as_json_put_int(out, "dim", table->dim);
     if (table->pooling == AS_MEAN)
-        as_emit_string(out, "pooling", as_pooling_names[AS_MEAN]);
+        as_json_put_string(out, "pooling", as_pooling_names[AS_MEAN]);
     if (table->weighted)
-        as_emit_bool(out, "weighted", true);
+        as_json_put_bool(out, "weighted", true);
     if (table->nfeatures == 1 && as_hash_string(0, first->name) == as_hash_string(0, table->name)) {
-        as_emit_real(out, "pooling_factor", first->pooling_factor);
+        as_json_put_real(out, "pooling_factor", first->pooling_factor);
         return;
     }
-    as_emit_open(out, "features", '[');
+    as_json_begin(out, "features", '[');
     for (const struct as_feature *f = first; f < end; f++) {
-        as_emit_open(out, NULL, '{');
+        as_json_begin(out, NULL, '{');
         if (f->name)
-            as_emit_string(out, "name", f->name);
-        as_emit_real(out, "pooling_factor", f->pooling_factor);
-        as_emit_close(out, '}');
+            as_json_put_string(out, "name", f->name);
+        as_json_put_real(out, "pooling_factor", f->pooling_factor);
+        as_json_end(out, '}');
     }
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }
 
-void as_tables_emit(const struct as_table *tables, size_t count, struct as_text *out)
+void as_tables_emit(const struct as_table *tables, size_t count, struct as_strbuf *out)
 {
-    as_emit_open(out, "tables", '[');
+    as_json_begin(out, "tables", '[');
     for (size_t t = 0; t < count; t++) {
-        as_emit_open(out, NULL, '{');
+        as_json_begin(out, NULL, '{');
         emit_table(&tables[t], out);
-        as_emit_close(out, '}');
+        as_json_end(out, '}');
     }
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }
 
 size_t as_task_features(const struct as_task *task)
@@ -159,10 +159,10 @@ static void warn_of_typos(const cJSON *object, const struct as_observer *observe
         while (k < AS_COUNT(known) && strcmp(member->string, known[k]) != 0)
             k++;
         for (size_t i = 0; k == AS_COUNT(known) && i < k; i++)
-            if (as_name_slips(member->string, known[i]) >= 0 && !as_json_get(object, known[i]))
+            if (as_name_distance(member->string, known[i]) >= 0 && !as_json_get(object, known[i]))
                 suggestion = known[i];
         if (suggestion)
-            as_notice(observer, "the field \"%.60s\" is not used; did you mean \"%s\"?",
+            as_warn(observer, "the field \"%.60s\" is not used; did you mean \"%s\"?",
                       member->string, suggestion);
     }
 }
@@ -173,7 +173,7 @@ static bool copy_string(struct as_task *task, const cJSON *object, const char *k
     const char *value = NULL;
     if (!as_json_string(object, key, &value, err))
         return false;
-    return !value || (*out = as_pool_copy(&task->pool, value, strlen(value), err)) != NULL;
+    return !value || (*out = as_mem_arena_copy(&task->pool, value, strlen(value), err)) != NULL;
 }
 
 static bool read_feature(struct task_reader *r, const cJSON *json, struct as_feature *feature,
@@ -202,7 +202,7 @@ static bool read_features(struct task_reader *r, const cJSON *json, struct as_ta
     int64_t bins_batch_size = r->bins_batch_size;
     if (!as_json_array(json, "features", -1, &features, err) ||
         !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &bins_batch_size, err) ||
-        !AS_POOL_NEW(&r->task->pool, table->features, features ? cJSON_GetArraySize(features) : 1,
+        !AS_ARENA_NEW(&r->task->pool, table->features, features ? cJSON_GetArraySize(features) : 1,
                      err))
         return false;
     if (!features) {
@@ -272,12 +272,12 @@ static bool check_names(struct as_task *task, struct as_error *err)
 {
     const char **names;
     size_t count = 0;
-    if (!AS_POOL_NEW(&task->pool, names, task->ntables, err))
+    if (!AS_ARENA_NEW(&task->pool, names, task->ntables, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++)
         if (task->tables[t].name)
             names[count++] = task->tables[t].name;
-    const char *duplicate = as_names_repeat(names, count);
+    const char *duplicate = as_names_duplicate(names, count);
     return !duplicate ||
            as_fail(err, AS_BAD_INPUT,
                    "two tables are named \"%.80s\"; names must differ within a task", duplicate);
@@ -334,14 +334,14 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
                        AS_MAX_TABLES);
     r.bins_batch_size = task->batch_size;
     if (!as_json_int(record, "bins_batch_size", 1, AS_MAX_BATCH, &r.bins_batch_size, err) ||
-        !AS_POOL_NEW(&task->pool, task->tables, count, err))
+        !AS_ARENA_NEW(&task->pool, task->tables, count, err))
         return false;
     cJSON_ArrayForEach (item, tables)
         if (!read_table(&r, item, &task->tables[task->ntables++], err))
             return as_fail_at(err, "%s", as_table_label(task, task->ntables - 1).text);
 
     if (r.defaulted > 0)
-        as_notice(observer, "%s%s no pooling_factor; assuming 1 id per sample",
+        as_warn(observer, "%s%s no pooling_factor; assuming 1 id per sample",
                   as_table_label(task, r.first_defaulted).text,
                   r.defaulted > 1 ? " and others have" : " has");
     task->content = hash_content(task);
@@ -350,6 +350,6 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
 
 void as_task_free(struct as_task *task)
 {
-    as_pool_clear(&task->pool);
+    as_mem_arena_clear(&task->pool);
     *task = (struct as_task){0};
 }

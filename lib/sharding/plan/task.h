@@ -6,7 +6,7 @@
 #include "core/alloc.h"
 #include "core/json.h"
 #include "core/observer.h"
-#include "core/text.h"
+#include "core/strbuf.h"
 #include "kernels/embedding_bags.h"
 
 #define AS_DEFAULT_BATCH 65536
@@ -33,7 +33,7 @@ struct as_table_settings as_table_settings_unset(void);
 /* Overwrites the settings that are present in `object`. */
 bool as_table_settings_read(const cJSON *object, struct as_table_settings *traits,
                             struct as_error *err);
-void as_table_settings_emit(struct as_table_settings traits, struct as_text *out);
+void as_table_settings_emit(struct as_table_settings traits, struct as_strbuf *out);
 
 /* TorchRec's sharding types. */
 enum as_sharding {
@@ -90,7 +90,7 @@ struct as_task {
     bool trains;         /* some table names an optimizer */
     int64_t dense_bytes; /* memory of the rest of the model, on every device */
     uint64_t content;    /* a hash of the batch size and the tables */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* The task borrows nothing from the record. Free it after a failure too. */
@@ -101,7 +101,7 @@ void as_task_free(struct as_task *task);
 size_t as_task_features(const struct as_task *task); /* counted over all tables */
 
 /* Writes a record's "tables" with shapes, pooling and features, but no bins, dtype or optimizer. */
-void as_tables_emit(const struct as_table *tables, size_t count, struct as_text *out);
+void as_tables_emit(const struct as_table *tables, size_t count, struct as_strbuf *out);
 
 /* Summed over the table's features. */
 double as_table_pooling_factor(const struct as_table *table);

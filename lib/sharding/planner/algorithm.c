@@ -30,10 +30,10 @@ const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *
     return as_parse_choice(name, "--alg", names, &found, err) ? as_algorithms[found] : NULL;
 }
 
-void as_algorithm_list(struct as_text *help)
+void as_algorithm_list(struct as_strbuf *help)
 {
     for (size_t i = 0; as_algorithms[i]; i++)
-        as_text_printf(help, "%s%s (%s)", i ? ", " : "", as_algorithms[i]->name,
+        as_strbuf_printf(help, "%s%s (%s)", i ? ", " : "", as_algorithms[i]->name,
                        as_algorithms[i]->summary);
 }
 

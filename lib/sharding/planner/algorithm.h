@@ -36,7 +36,7 @@ extern const struct as_algorithm *const as_algorithms[];
 /* If there is no such algorithm, the error lists the valid names. */
 const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *err);
 /* Appends every name and its summary, separated by commas. */
-void as_algorithm_list(struct as_text *help);
+void as_algorithm_list(struct as_strbuf *help);
 
 bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option);
 

@@ -25,20 +25,20 @@ static int by_weight(const void *left, const void *right, void *partition)
     const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
     const double a = as_balanced_ms(&p->path, p->space->tables[i].items);
     const double b = as_balanced_ms(&p->path, p->space->tables[j].items);
-    return a != b ? AS_ORDER(b, a) : AS_ORDER(i, j);
+    return a != b ? AS_COMPARE(b, a) : AS_COMPARE(i, j);
 }
 
-bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_pool *pool,
+bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_mem_arena *pool,
                         struct as_error *err)
 {
     const size_t ntables = p->problem->task->ntables;
     *a = (struct as_annealer){.partition = p,
                               .random = as_random_stream(p->problem->seed, "search")};
     if (!as_partition_snapshot_create(&a->best, p->space, pool, err) ||
-        !AS_POOL_NEW(pool, a->by_time, ntables, err) ||
-        !AS_POOL_NEW(pool, a->by_size, ntables, err) ||
-        !AS_POOL_NEW(pool, a->by_weight, ntables, err) ||
-        !AS_POOL_NEW(pool, a->saved_devices, p->space->max_shards, err))
+        !AS_ARENA_NEW(pool, a->by_time, ntables, err) ||
+        !AS_ARENA_NEW(pool, a->by_size, ntables, err) ||
+        !AS_ARENA_NEW(pool, a->by_weight, ntables, err) ||
+        !AS_ARENA_NEW(pool, a->saved_devices, p->space->max_shards, err))
         return false;
     for (uint32_t t = 0; t < ntables; t++)
         a->by_time[t] = a->by_size[t] = a->by_weight[t] = t;
@@ -51,9 +51,9 @@ static int by_time(const void *left, const void *right, void *partition)
     const struct as_partition *p = partition;
     const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
     const struct as_sharding_option *a = p->tables[i].option, *b = p->tables[j].option;
-    return a->span != b->span               ? AS_ORDER(a->span, b->span)
-           : a->largest.ms != b->largest.ms ? AS_ORDER(a->largest.ms, b->largest.ms)
-                                            : AS_ORDER(i, j);
+    return a->span != b->span               ? AS_COMPARE(a->span, b->span)
+           : a->largest.ms != b->largest.ms ? AS_COMPARE(a->largest.ms, b->largest.ms)
+                                            : AS_COMPARE(i, j);
 }
 
 static int by_size(const void *left, const void *right, void *partition)
@@ -62,7 +62,7 @@ static int by_size(const void *left, const void *right, void *partition)
     const struct as_sharding_option *a = p->tables[*(const uint32_t *)left].option;
     const struct as_sharding_option *b = p->tables[*(const uint32_t *)right].option;
     return a->span == b->span && a->largest.bytes != b->largest.bytes
-               ? AS_ORDER(a->largest.bytes, b->largest.bytes)
+               ? AS_COMPARE(a->largest.bytes, b->largest.bytes)
                : by_time(left, right, partition);
 }
 

@@ -128,7 +128,7 @@ static struct table_bound bound_of(const struct as_partition *p, size_t table)
 static int largest_first(const void *left, const void *right)
 {
     const struct table_bound *a = left, *b = right;
-    return a->bytes != b->bytes ? AS_ORDER(b->bytes, a->bytes) : AS_ORDER(a->table, b->table);
+    return a->bytes != b->bytes ? AS_COMPARE(b->bytes, a->bytes) : AS_COMPARE(a->table, b->table);
 }
 
 bool as_branch_and_bound(struct as_partition *p, struct as_partition_snapshot *best, double margin,

@@ -44,7 +44,7 @@ static bool parse_entries(struct as_constraint_options *options, const char *pin
         return false;
     if (limits && !as_parse_list(limits, "--limit", &options->pool, &limited, err))
         return false;
-    bool ok = AS_POOL_NEW(&options->pool, options->entries, pinned.count + limited.count, err);
+    bool ok = AS_ARENA_NEW(&options->pool, options->entries, pinned.count + limited.count, err);
     for (size_t i = 0; ok && i < pinned.count + limited.count; i++)
         ok = parse_entry(i < pinned.count ? pinned.items[i] : limited.items[i - pinned.count],
                          i < pinned.count, &options->entries[options->count++], err);
@@ -60,17 +60,17 @@ bool as_constraint_options_parse(struct as_constraint_options *options, const ch
                      .device = -1,
                      .is_default = !types}};
     if (types) {
-        char *copy = as_pool_copy(&options->pool, types, strlen(types), err);
+        char *copy = as_mem_arena_copy(&options->pool, types, strlen(types), err);
         if (!copy || !parse_types(copy, ",", "--sharding", &options->defaults.types, err))
-            return as_blame_usage(err);
+            return as_mark_usage_error(err);
     }
     options->defaults.types |= replicate ? AS_TYPE(AS_DATA_PARALLEL) : 0;
-    return parse_entries(options, pins, limits, err) || as_blame_usage(err);
+    return parse_entries(options, pins, limits, err) || as_mark_usage_error(err);
 }
 
 void as_constraint_options_free(struct as_constraint_options *options)
 {
-    as_pool_clear(&options->pool);
+    as_mem_arena_clear(&options->pool);
 }
 
 static bool find_table(const struct as_task *task, const char *name, size_t *table,
@@ -91,12 +91,12 @@ static bool find_table(const struct as_task *task, const char *name, size_t *tab
 
 /* Overrides the tables' own constraints with the command line's entries. */
 static bool apply_entries(const struct as_constraint_options *options, const struct as_task *task,
-                          struct as_constraints *constraints, struct as_pool *pool,
+                          struct as_constraints *constraints, struct as_mem_arena *pool,
                           struct as_error *err)
 {
     bool *is_pinned, *is_limited;
-    if (!AS_POOL_NEW(pool, is_pinned, task->ntables, err) ||
-        !AS_POOL_NEW(pool, is_limited, task->ntables, err))
+    if (!AS_ARENA_NEW(pool, is_pinned, task->ntables, err) ||
+        !AS_ARENA_NEW(pool, is_limited, task->ntables, err))
         return false;
     for (const struct as_constraint_entry *e = options->entries;
          e < options->entries + options->count; e++) {
@@ -148,7 +148,7 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
                                               struct as_error *err)
 {
     struct as_constraints *constraints;
-    if (!AS_POOL_NEW(&plan->pool, constraints, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->pool, constraints, task->ntables, err))
         return NULL;
     for (size_t t = 0; t < task->ntables; t++) {
         constraints[t].types = task->tables[t].types;

@@ -19,7 +19,7 @@ struct as_constraint_options {
         struct as_constraints constraints;
     } * entries;
     size_t count;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Parses "A,B", "TABLE=DEVICE,..." and "TABLE=A+B,...", any of which may be NULL. data_parallel is

@@ -285,7 +285,7 @@ static bool enumerate(struct enumerator *e, struct as_option_list *out, struct a
     if (!add_trial_replica(e, &out->has_trial_replica, err))
         return false;
     const size_t stored = e->count + out->has_trial_replica;
-    if (!AS_POOL_NEW(&e->space->pool, out->items, stored, err))
+    if (!AS_ARENA_NEW(&e->space->pool, out->items, stored, err))
         return false;
     memcpy(out->items, e->options, stored * sizeof *out->items);
     out->count = e->count;
@@ -337,8 +337,8 @@ bool as_search_space_create(struct as_search_space *space,
         .common_bytes = as_task_common_bytes(problem->task, plan),
         .whole_is_column_wise = whole_can_be_column_wise(problem, plan),
     };
-    if (!AS_POOL_NEW(&space->pool, space->tables, problem->task->ntables, err) ||
-        !AS_POOL_NEW(&space->pool, e, 1, err))
+    if (!AS_ARENA_NEW(&space->pool, space->tables, problem->task->ntables, err) ||
+        !AS_ARENA_NEW(&space->pool, e, 1, err))
         return false;
     e->space = space;
     e->plan = plan;
@@ -351,5 +351,5 @@ bool as_search_space_create(struct as_search_space *space,
 
 void as_search_space_free(struct as_search_space *space)
 {
-    as_pool_clear(&space->pool);
+    as_mem_arena_clear(&space->pool);
 }

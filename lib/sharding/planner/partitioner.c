@@ -79,11 +79,11 @@ static int by_placement_order(const void *left, const void *right, void *partiti
     const bool a_pinned = p->problem->constraints[a->table].device >= 0;
     const bool b_pinned = p->problem->constraints[b->table].device >= 0;
     const int a_span = p->tables[a->table].option->span, b_span = p->tables[b->table].option->span;
-    return a_pinned != b_pinned     ? AS_ORDER(b_pinned, a_pinned)
-           : a_span != b_span       ? AS_ORDER(b_span, a_span)
-           : a->weight != b->weight ? AS_ORDER(b->weight, a->weight)
-           : a->table != b->table   ? AS_ORDER(a->table, b->table)
-                                    : AS_ORDER(a->block, b->block);
+    return a_pinned != b_pinned     ? AS_COMPARE(b_pinned, a_pinned)
+           : a_span != b_span       ? AS_COMPARE(b_span, a_span)
+           : a->weight != b->weight ? AS_COMPARE(b->weight, a->weight)
+           : a->table != b->table   ? AS_COMPARE(a->table, b->table)
+                                    : AS_COMPARE(a->block, b->block);
 }
 
 /* A block's weight is its share of the time or of the memory. Memory counts only as far as it is

@@ -60,7 +60,7 @@ static bool check_options(const struct as_planner *p, struct as_error *err)
     warn_about_unused_options(p);
     if (p->constraints.defaults.types & AS_TYPE(AS_DATA_PARALLEL) &&
         o->cluster.comm == AS_COMM_NONE)
-        as_notice(p->observer, "--comm none excludes data_parallel, which would seem to be free");
+        as_warn(p->observer, "--comm none excludes data_parallel, which would seem to be free");
     return true;
 }
 
@@ -176,13 +176,13 @@ static void warn_about_memory_rule(const struct as_planner *p, const struct as_p
     while (lacking < a->task->ntables && a->task->tables[lacking].has_optimizer)
         lacking++;
     if (lacking < a->task->ntables)
-        as_notice(p->observer,
+        as_warn(p->observer,
                   "%s names no optimizer, so no state is counted; name one with as-select "
                   "--optimizer before you train with the plan",
                   a->task->trains ? as_table_label(a->task, lacking).text : "the task");
     if (p->options.from && p->options.memory_rule < 0 &&
         p->previous_plans.items->plan.memory_rule == AS_MEMORY_WEIGHTS)
-        as_notice(p->observer, "the previous plan counted only weights, but this one counts a "
+        as_warn(p->observer, "the previous plan counted only weights, but this one counts a "
                                "training step; see --memory-rule");
 }
 
@@ -244,6 +244,6 @@ bool as_planner_run(struct as_planner *p, struct as_plan_attempt *a, struct as_e
 void as_plan_attempt_free(struct as_plan_attempt *attempt)
 {
     as_plan_free(&attempt->plan);
-    as_text_free(&attempt->notes);
-    as_text_free(&attempt->predicted);
+    as_strbuf_free(&attempt->notes);
+    as_strbuf_free(&attempt->predicted);
 }

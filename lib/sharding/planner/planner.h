@@ -102,8 +102,8 @@ struct as_plan_attempt {
 
     void *state;          /* the algorithm's own */
     struct as_plan plan;  /* validated, with its planning time; it borrows the planner's cluster */
-    struct as_text notes; /* extra JSON members for the record's "plan" */
-    struct as_text predicted; /* the JSON members of the record's "predicted", if any */
+    struct as_strbuf notes; /* extra JSON members for the record's "plan" */
+    struct as_strbuf predicted; /* the JSON members of the record's "predicted", if any */
 };
 
 bool as_planner_run(struct as_planner *planner, struct as_plan_attempt *attempt,

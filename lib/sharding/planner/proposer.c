@@ -17,12 +17,12 @@ static void reset_weights(struct as_proposer *p)
 }
 
 bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *path,
-                        struct as_pool *pool, struct as_error *err)
+                        struct as_mem_arena *pool, struct as_error *err)
 {
     *p = (struct as_proposer){.path = path};
     reset_weights(p);
-    return AS_POOL_NEW(pool, p->options, path->space->problem->task->ntables, err) &&
-           AS_POOL_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
+    return AS_ARENA_NEW(pool, p->options, path->space->problem->task->ntables, err) &&
+           AS_ARENA_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
 
 static double balanced_step_ms(const struct as_critical_path *path,
@@ -175,7 +175,7 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
     double loads[AS_PATH_STAGES];
     for (size_t t = 0; t < space->problem->task->ntables; t++)
         proposal.hash =
-            as_mix(proposal.hash + AS_GOLDEN + (uint64_t)(p->options[t] - space->tables[t].items));
+            as_mix(proposal.hash + AS_GOLDEN_GAMMA + (uint64_t)(p->options[t] - space->tables[t].items));
     for (size_t i = 0; i < p->count; i++)
         if (p->proposals[i].hash == proposal.hash)
             return;
@@ -188,8 +188,8 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
 static int by_bound(const void *left, const void *right)
 {
     const struct as_proposal *a = left, *b = right;
-    return a->bound_ms != b->bound_ms ? AS_ORDER(a->bound_ms, b->bound_ms)
-                                      : AS_ORDER(a->hash, b->hash);
+    return a->bound_ms != b->bound_ms ? AS_COMPARE(a->bound_ms, b->bound_ms)
+                                      : AS_COMPARE(a->hash, b->hash);
 }
 
 void as_propose(struct as_proposer *p, double max_bytes)

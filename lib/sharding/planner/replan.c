@@ -1,7 +1,7 @@
 /* Matches a task's tables to a previous plan, and counts and reports the bytes that move. */
 #include "sharding/planner/replan.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 #include "core/stage.h"
 #include "sharding/plan/memory.h"
@@ -83,7 +83,7 @@ static const struct as_previous_plan *find_previous(const struct as_previous_pla
 }
 
 /* Computes a key that identifies a table. Duplicates are rehashed until they are not in `seen`. */
-static bool table_key(const struct as_task *task, size_t t, struct as_index *seen, uint64_t *key,
+static bool table_key(const struct as_task *task, size_t t, struct as_hash_index *seen, uint64_t *key,
                       struct as_error *err)
 {
     const struct as_table *table = &task->tables[t];
@@ -92,22 +92,22 @@ static bool table_key(const struct as_task *task, size_t t, struct as_index *see
         *key = as_hash(2, t);
     for (size_t before = seen->count;; *key = as_hash(*key, 0)) {
         uint32_t number;
-        if (!as_index_put(seen, *key, &number, err))
+        if (!as_hash_index_put(seen, *key, &number, err))
             return false;
         if (seen->count > before)
             return true;
     }
 }
 
-static bool match_tables(struct as_replan *replan, const struct as_task *task, struct as_pool *pool,
+static bool match_tables(struct as_replan *replan, const struct as_task *task, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     const struct as_previous_plan *e = replan->previous;
-    struct as_index old = {0}, seen = {0};
+    struct as_hash_index old = {0}, seen = {0};
     struct as_previous_table *previous_tables;
     uint64_t key;
     size_t matched = 0;
-    bool ok = AS_POOL_NEW(pool, previous_tables, e->task.ntables, err);
+    bool ok = AS_ARENA_NEW(pool, previous_tables, e->task.ntables, err);
     for (size_t t = 0; ok && t < e->task.ntables; t++)
         ok = table_key(&e->task, t, &old, &key, err);
     for (size_t i = e->plan.nshards; ok && i-- > 0;) {
@@ -119,26 +119,26 @@ static bool match_tables(struct as_replan *replan, const struct as_task *task, s
     }
     for (size_t t = 0; ok && t < task->ntables; t++) {
         uint32_t was;
-        ok = table_key(task, t, &seen, &key, err) && as_index_put(&old, key, &was, err);
+        ok = table_key(task, t, &seen, &key, err) && as_hash_index_put(&old, key, &was, err);
         if (ok && was < e->task.ntables) {
             replan->tables[t] = previous_tables[was];
             matched++;
         }
     }
-    as_index_free(&old);
-    as_index_free(&seen);
+    as_hash_index_free(&old);
+    as_hash_index_free(&seen);
     return ok &&
            (matched > 0 ||
             as_fail(err, AS_BAD_INPUT, "--from: %s has none of this task's tables", replan->path));
 }
 
 bool as_replan_create(struct as_replan *replan, const struct as_previous_plans *plans,
-                      const struct as_task *task, int64_t number, struct as_pool *pool,
+                      const struct as_task *task, int64_t number, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     *replan = (struct as_replan){.path = plans->path,
                                  .previous = find_previous(plans, task, number, err)};
-    return replan->previous && AS_POOL_NEW(pool, replan->tables, task->ntables, err) &&
+    return replan->previous && AS_ARENA_NEW(pool, replan->tables, task->ntables, err) &&
            match_tables(replan, task, pool, err);
 }
 
@@ -201,7 +201,7 @@ bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *sha
     const struct as_plan *old = &replan->previous->plan;
     struct as_error ignored;
     if (!as_plan_table_wise(plan, task, old->ndevices, 0, err) ||
-        !AS_POOL_NEW(&plan->pool, plan->shards, old->nshards, err))
+        !AS_ARENA_NEW(&plan->pool, plan->shards, old->nshards, err))
         return false;
     plan->topology = current->topology;
     plan->memory_rule = current->memory_rule;
@@ -231,56 +231,56 @@ bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *sha
  * So a table that changes to or from data_parallel loses its saved state. */
 static void emit_type_changes(const struct as_replan *replan, const struct as_task *task,
                               const struct as_plan *plan, const struct as_observer *observer,
-                              struct as_text *out)
+                              struct as_strbuf *out)
 {
-    as_emit_open(out, "type_changes", '[');
+    as_json_begin(out, "type_changes", '[');
     for (size_t t = 0; t < task->ntables; t++) {
         const enum as_sharding before = replan->tables[t].type, after = plan->sharding[t];
         if (replan->tables[t].count == 0 || before == after)
             continue;
-        as_emit_open(out, NULL, '{');
-        as_emit_int(out, "table", (int64_t)t);
-        as_emit_string(out, "from", as_sharding_names[before]);
-        as_emit_string(out, "to", as_sharding_names[after]);
-        as_emit_close(out, '}');
+        as_json_begin(out, NULL, '{');
+        as_json_put_int(out, "table", (int64_t)t);
+        as_json_put_string(out, "from", as_sharding_names[before]);
+        as_json_put_string(out, "to", as_sharding_names[after]);
+        as_json_end(out, '}');
         if (before == AS_DATA_PARALLEL || after == AS_DATA_PARALLEL)
-            as_notice(observer,
+            as_warn(observer,
                       "%s goes from %s to %s, so TorchRec will not find its saved optimizer state; "
                       "--freeze-sharding keeps every type",
                       as_table_label(task, t).text, as_sharding_names[before],
                       as_sharding_names[after]);
     }
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
 }
 
 static size_t emit_moves(const struct as_replan *replan, const struct as_task *task,
-                         const struct as_plan *plan, struct as_text *out)
+                         const struct as_plan *plan, struct as_strbuf *out)
 {
     size_t count = 0;
-    as_emit_open(out, "moves", '[');
+    as_json_begin(out, "moves", '[');
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         const struct as_previous_table *prev = &replan->tables[s->table];
         const double bytes = as_shard_moved_bytes(replan, task, s);
         if (bytes == 0)
             continue;
         count++;
-        as_emit_open(out, NULL, '{');
+        as_json_begin(out, NULL, '{');
         as_shard_emit(s, out);
-        as_emit_open(out, "from", '[');
+        as_json_begin(out, "from", '[');
         for (const struct as_shard *old = prev->shards; old < prev->shards + prev->count; old++)
             if (old->device != s->device && overlap_bytes(&task->tables[s->table], s, old) > 0)
-                as_emit_int(out, NULL, old->device);
-        as_emit_close(out, ']');
-        as_emit_real(out, "bytes", bytes);
-        as_emit_close(out, '}');
+                as_json_put_int(out, NULL, old->device);
+        as_json_end(out, ']');
+        as_json_put_real(out, "bytes", bytes);
+        as_json_end(out, '}');
     }
-    as_emit_close(out, ']');
+    as_json_end(out, ']');
     return count;
 }
 
 bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *estimator,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
-                    struct as_text *out, struct as_error *err)
+                    struct as_strbuf *out, struct as_error *err)
 {
     const struct as_task *task = estimator->task;
     const struct as_observer *observer = shares->observer;
@@ -292,20 +292,20 @@ bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *es
     bool ok = as_replan_baseline(replan, shares, plan, &old, &exists, err);
     exists = exists && as_estimate_plan(estimator, &old, &old.pool, &before, &ignored) && step_ms > 0;
 
-    as_emit_open(out, "replan", '{');
-    as_emit_string(out, "from", replan->path);
-    as_emit_real(out, "moved_bytes", moved);
+    as_json_begin(out, "replan", '{');
+    as_json_put_string(out, "from", replan->path);
+    as_json_put_real(out, "moved_bytes", moved);
     const size_t moves = emit_moves(replan, task, plan, out);
     emit_type_changes(replan, task, plan, observer, out);
     if (exists) {
-        as_emit_real(out, "predicted_step_ms_before", as_round_ms(before.step_ms));
-        as_emit_real(out, "predicted_speedup", round(before.step_ms / step_ms * 1e4) / 1e4);
+        as_json_put_real(out, "predicted_step_ms_before", as_round_ms(before.step_ms));
+        as_json_put_real(out, "predicted_speedup", round(before.step_ms / step_ms * 1e4) / 1e4);
     }
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
     char gain[96] = "; tables have changed, so the previous plan cannot be estimated";
     if (exists)
         snprintf(gain, sizeof gain, ", compared with %.4g ms before", before.step_ms);
-    as_notice(observer, "replanning moves %s in %zu shard%s, and the predicted step is %.4g ms%s",
+    as_warn(observer, "replanning moves %s in %zu shard%s, and the predicted step is %.4g ms%s",
               as_bytes(moved).text, moves, AS_PLURAL(moves), step_ms, gain);
     as_plan_free(&old);
     return ok;

@@ -37,7 +37,7 @@ struct as_replan {
 /* Uses the only previous plan, or else the one for an equal task, or else the one with the same
  * task `number`. */
 bool as_replan_create(struct as_replan *replan, const struct as_previous_plans *plans,
-                      const struct as_task *task, int64_t number, struct as_pool *pool,
+                      const struct as_task *task, int64_t number, struct as_mem_arena *pool,
                       struct as_error *err);
 
 /* The bytes of a shard's weights and optimizer state that already exist on another device. */
@@ -57,6 +57,6 @@ bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *sha
  * type and the predicted gain. */
 bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *estimator,
                     struct as_id_shares *shares, const struct as_plan *plan, double step_ms,
-                    struct as_text *out, struct as_error *err);
+                    struct as_strbuf *out, struct as_error *err);
 
 #endif

@@ -46,7 +46,7 @@ struct plan_search {
 
     struct as_plan scratch;
     struct as_prediction prediction;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 int64_t as_search_default_steps(const struct as_task *task)
@@ -256,7 +256,7 @@ static bool consider(struct plan_search *s, struct as_plan *plan, struct as_erro
     if (score >= s->score)
         return true;
     if (plan->nshards > s->plan->nshards &&
-        !AS_POOL_NEW(&s->plan->pool, s->plan->shards, plan->nshards, err))
+        !AS_ARENA_NEW(&s->plan->pool, s->plan->shards, plan->nshards, err))
         return false;
     s->score = score;
     s->step_ms = s->prediction.step_ms;
@@ -475,6 +475,6 @@ bool as_search(const struct as_sharding_problem *problem, struct as_plan *plan,
     const bool ok = create(&s, err) && run(&s, stats, err);
     as_search_space_free(&s.space);
     as_plan_free(&s.scratch);
-    as_pool_clear(&s.pool);
+    as_mem_arena_clear(&s.pool);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* The as-plan stage: reads task records, and writes one record per task and algorithm. */
 #include "sharding/planner/algorithm.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 #include "core/stage.h"
@@ -11,7 +11,7 @@ struct plan_stream {
     const char **labels;
     size_t count;
     struct as_planner planner;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 static bool parse_algorithms(struct plan_stream *p, const struct as_plan_options *options,
@@ -19,8 +19,8 @@ static bool parse_algorithms(struct plan_stream *p, const struct as_plan_options
 {
     struct as_list names, labels;
     if (!as_parse_list(options->algs, "--alg", &p->pool, &names, err) ||
-        !AS_POOL_NEW(&p->pool, p->algorithms, names.count, err) ||
-        !AS_POOL_NEW(&p->pool, p->labels, names.count, err) ||
+        !AS_ARENA_NEW(&p->pool, p->algorithms, names.count, err) ||
+        !AS_ARENA_NEW(&p->pool, p->labels, names.count, err) ||
         !as_parse_labels(options->label, names.count, &p->pool, &labels, err))
         return false;
     for (; p->count < names.count; p->count++) {
@@ -37,24 +37,24 @@ static void add_error(struct as_stage *stage, const struct plan_stream *p, size_
                       const struct as_error *why)
 {
     struct as_plan devices = {0};
-    struct as_text details = {0};
+    struct as_strbuf details = {0};
     as_storage_reservation_apply(&p->planner.storage, as_planner_memory_rule(&p->planner, task),
                                  &devices);
-    as_emit_string(&details, "alg", p->algorithms[i]->name);
-    as_emit_string(&details, "label", p->labels[i]);
-    as_emit_int(&details, "ndevices", devices.ndevices);
-    as_emit_ints(&details, "capacity_bytes", devices.capacity[AS_HBM], (size_t)devices.ndevices);
+    as_json_put_string(&details, "alg", p->algorithms[i]->name);
+    as_json_put_string(&details, "label", p->labels[i]);
+    as_json_put_int(&details, "ndevices", devices.ndevices);
+    as_json_put_ints(&details, "capacity_bytes", devices.capacity[AS_HBM], (size_t)devices.ndevices);
     if (devices.reserve)
-        as_emit_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
+        as_json_put_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
     as_stage_fail(stage, record, why, &details);
-    as_text_free(&details);
+    as_strbuf_free(&details);
 }
 
 static bool add_plan(struct plan_stream *p, size_t i, const struct as_task *task,
                      struct as_record *record, struct as_error *err)
 {
     struct as_plan_attempt attempt = {.algorithm = p->algorithms[i], .task = task, .number = -1};
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_error ignored;
     as_json_int(record->json, "task", 0, AS_MAX_EXACT, &attempt.number, &ignored);
     bool ok = as_planner_run(&p->planner, &attempt, err);
@@ -64,7 +64,7 @@ static bool add_plan(struct plan_stream *p, size_t i, const struct as_task *task
         as_record_set(record, "plan", &text);
     if (ok && attempt.predicted.length > 0)
         as_record_set_members(record, "predicted", &attempt.predicted);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     as_plan_attempt_free(&attempt);
     return ok;
 }
@@ -81,7 +81,7 @@ static bool plan_record(struct as_stage *stage, struct as_record *record, void *
         if (!readable || !add_plan(p, i, &task, record, &why))
             add_error(stage, p, i, readable ? &task : NULL, record, &why);
         ok = as_record_write(record, out, err);
-        as_text_cut(&record->text, input_length);
+        as_strbuf_truncate(&record->text, input_length);
     }
     as_task_free(&task);
     return ok;
@@ -95,11 +95,11 @@ bool as_plan_stream(const struct as_plan_options *options, FILE *out,
     struct as_stage stage = {
         .name = "plan", .clears = clears, .redoes = redoes, .observer = observer};
     struct plan_stream p = {0};
-    bool ok = (parse_algorithms(&p, options, err) || as_blame_usage(err)) &&
+    bool ok = (parse_algorithms(&p, options, err) || as_mark_usage_error(err)) &&
               as_planner_open(&p.planner, options, p.algorithms, p.count, observer, err) &&
               as_stage_run(&stage, options->input, plan_record, &p, out, err);
     *failures = stage.failures;
     as_planner_close(&p.planner);
-    as_pool_clear(&p.pool);
+    as_mem_arena_clear(&p.pool);
     return ok;
 }

@@ -44,9 +44,9 @@ bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoi
     const struct as_learner *l = state->learner;
     struct as_file file = {0};
     struct as_safetensors_writer writer = {0};
-    struct as_text options = {0};
+    struct as_strbuf options = {0};
     as_options_emit(l->options->table, &options);
-    bool ok = as_text_ok(&options, err) && as_file_create(&file, path, err);
+    bool ok = as_strbuf_ok(&options, err) && as_file_create(&file, path, err);
     if (ok) {
         const size_t entries =
             3 * l->policy->params.count + AS_PROVENANCE_HEADER_ENTRIES + options.length / 64;
@@ -57,7 +57,7 @@ bool as_policy_checkpoint_save(const char *path, const struct as_policy_checkpoi
     }
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
-    as_text_free(&options);
+    as_strbuf_free(&options);
     return ok;
 }
 

@@ -14,8 +14,8 @@ bool as_policy_input_create(struct as_policy_input *input, const struct as_task 
 {
     input->task = task;
     input->common_bytes = as_plan_common_bytes(task, plan);
-    if (!AS_POOL_NEW(&plan->pool, input->rows, task->ntables, err) ||
-        !AS_POOL_NEW(&plan->pool, input->bytes, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->pool, input->rows, task->ntables, err) ||
+        !AS_ARENA_NEW(&plan->pool, input->bytes, task->ntables, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++) {
         double features[AS_FEATURES];
@@ -110,8 +110,8 @@ bool as_episode_refresh(struct as_episode *e, struct as_error *err)
 static int by_priority(const void *left, const void *right)
 {
     const struct as_table_assignment *a = left, *b = right;
-    return a->priority != b->priority ? AS_ORDER(b->priority, a->priority)
-                                      : AS_ORDER(a->table, b->table);
+    return a->priority != b->priority ? AS_COMPARE(b->priority, a->priority)
+                                      : AS_COMPARE(a->table, b->table);
 }
 
 /* Sorts the tables by descending priority. Ties keep the order of the task. */

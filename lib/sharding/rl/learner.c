@@ -24,7 +24,7 @@ bool as_learner_create(struct as_learner *l, const struct as_train_options *opti
     const int nthreads = (int)AS_MIN(options->learner_threads, options->batch_size);
     *l = (struct as_learner){.options = options, .policy = policy, .loads = {.rows = rows}};
     bool ok = as_adam_create(&l->adam, &policy->params, err) && AS_NEW(l->threads, nthreads, err) &&
-              (l->thread_pool = as_team_create(nthreads, err));
+              (l->thread_pool = as_thread_pool_create(nthreads, err));
     for (; ok && l->nthreads < nthreads; l->nthreads++) {
         struct as_learner_thread *thread = &l->threads[l->nthreads];
         thread->loss = (struct as_impala_loss){.policy = l->nthreads ? &thread->copy : policy,
@@ -36,7 +36,7 @@ bool as_learner_create(struct as_learner *l, const struct as_train_options *opti
 
 void as_learner_free(struct as_learner *l)
 {
-    as_team_free(l->thread_pool);
+    as_thread_pool_free(l->thread_pool);
     for (int i = 0; i < l->nthreads; i++) {
         as_impala_loss_free(&l->threads[i].loss);
         as_policy_free(&l->threads[i].copy);
@@ -77,7 +77,7 @@ static bool step_policy(struct as_learner *l, const struct as_unroll *batch,
         l->threads[i].unrolls = batch + count * i / l->nthreads;
         l->threads[i].count = (int)(count * (i + 1) / l->nthreads - count * i / l->nthreads);
     }
-    as_team_each(l->thread_pool, backward_slice, l);
+    as_thread_pool_on_each(l->thread_pool, backward_slice, l);
     for (struct as_learner_thread *thread = l->threads; thread < l->threads + l->nthreads;
          thread++) {
         if (!thread->ok) {

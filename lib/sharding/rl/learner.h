@@ -14,7 +14,7 @@ struct as_learner {
     struct as_replay_buffer replay_buffer;
     int64_t steps, updates, episodes;
 
-    struct as_team *thread_pool;
+    struct as_thread_pool *thread_pool;
     struct as_learner_thread *threads;
     int nthreads;
     struct as_load_batch loads; /* the cost head's mini-batch */

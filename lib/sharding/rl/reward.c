@@ -67,7 +67,7 @@ static bool open_timers(struct as_reward_source *source, const struct as_observe
                                              .warmups = source->harness.warmups,
                                              .rounds = source->harness.rounds};
         timer->index_cache.observer = i == 0 ? observer : NULL;
-        if (!(timer->harness.thread_pool = as_team_create(1, err)))
+        if (!(timer->harness.thread_pool = as_thread_pool_create(1, err)))
             return false;
     }
     return true;
@@ -119,7 +119,7 @@ void as_reward_source_close(struct as_reward_source *source)
         return;
     for (int i = 0; source->timers && i < source->harness.narenas; i++) {
         as_index_cache_close(&source->timers[i].index_cache);
-        as_team_free(source->timers[i].harness.thread_pool);
+        as_thread_pool_free(source->timers[i].harness.thread_pool);
     }
     as_harness_close(&source->harness);
     as_cost_model_free(&source->model);
@@ -215,15 +215,15 @@ static bool measure(struct as_reward_source *source, struct reward_timer *timer,
     struct as_plan reference = e->reference_plan;
     struct as_plan_measurement measurements[2] = {{.plan = plan, .latencies_ms = ms},
                                                   {.plan = &reference}};
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     pthread_mutex_lock(&source->lock);
     struct reference_latency ref = source->references[task_index];
     pthread_mutex_unlock(&source->lock);
 
-    bool ok = AS_POOL_NEW(&pool, reference.shards, reference.nshards, err) &&
-              AS_POOL_NEW(&pool, measurements[1].latencies_ms, plan->ndevices, err);
+    bool ok = AS_ARENA_NEW(&pool, reference.shards, reference.nshards, err) &&
+              AS_ARENA_NEW(&pool, measurements[1].latencies_ms, plan->ndevices, err);
     for (int i = 0; ok && i < 2; i++)
-        ok = AS_POOL_NEW(&pool, measurements[i].fastest_ms, plan->ndevices, err);
+        ok = AS_ARENA_NEW(&pool, measurements[i].fastest_ms, plan->ndevices, err);
     reference.nshards = 0;
     for (size_t t = 0; ok && t < e->task.ntables; t++)
         if (ref.mean_ms == 0 || e->reference_plan.shards[t].device == ref.typical_device)
@@ -238,7 +238,7 @@ static bool measure(struct as_reward_source *source, struct reward_timer *timer,
     if (ok)
         *reference_ms =
             ref.mean_ms * measurements[1].latencies_ms[ref.typical_device] / ref.typical_ms;
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 

@@ -1,7 +1,7 @@
 /* Creates and locks a run's folder, and backs up the previous run's files. */
 #include "sharding/rl/run_dir.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "sharding/rl/checkpoint.h"
 
 #include <dirent.h>
@@ -71,7 +71,7 @@ static bool back_up_previous_run(const struct as_run_dir *dir,
         unlink(model);
         if (link(dir->model, model) != 0 && rename(dir->model, model) != 0)
             return as_fail_errno(err, "cannot keep %s as %s", dir->model, model);
-        as_notice(observer,
+        as_warn(observer,
                   "starting a new run, since --resume was not given; the previous model is kept as "
                   "%s until the next new run",
                   model);
@@ -82,24 +82,24 @@ static bool back_up_previous_run(const struct as_run_dir *dir,
 }
 
 static bool write_meta(const struct as_run_dir *dir, const struct as_train_options *options,
-                       const struct as_text *about, struct as_error *err)
+                       const struct as_strbuf *about, struct as_error *err)
 {
     char path[PATH_MAX];
-    struct as_text text = {0}, settings = {0};
+    struct as_strbuf text = {0}, settings = {0};
     struct as_file file = {0};
     as_options_emit(options->table, &settings);
-    as_emit_open(&text, NULL, '{');
-    as_emit_raw(&text, NULL, about->data, about->length);
-    as_emit_string(&text, "version", AS_VERSION);
-    as_emit_line_break(&text);
-    as_emit_raw(&text, "options", as_text_string(&settings), settings.length);
-    as_text_puts(&text, "}\n");
-    bool ok = as_text_ok(&settings, err) && as_path_join(path, dir->folder, "meta.json", err) &&
+    as_json_begin(&text, NULL, '{');
+    as_json_put_raw(&text, NULL, about->data, about->length);
+    as_json_put_string(&text, "version", AS_VERSION);
+    as_json_put_newline(&text);
+    as_json_put_raw(&text, "options", as_strbuf_cstr(&settings), settings.length);
+    as_strbuf_puts(&text, "}\n");
+    bool ok = as_strbuf_ok(&settings, err) && as_path_join(path, dir->folder, "meta.json", err) &&
               as_file_create(&file, path, err);
     ok = ok && as_file_write_text(&file, &text, err) && as_file_commit(&file, err);
     as_file_discard(&file);
-    as_text_free(&settings);
-    as_text_free(&text);
+    as_strbuf_free(&settings);
+    as_strbuf_free(&text);
     return ok;
 }
 
@@ -119,7 +119,7 @@ static void link_latest(const struct as_train_options *options)
 }
 
 bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *options,
-                      const struct as_text *about, const struct as_observer *observer,
+                      const struct as_strbuf *about, const struct as_observer *observer,
                       struct as_error *err)
 {
     if (!options->resume && !back_up_previous_run(dir, options, observer, err))
@@ -127,8 +127,8 @@ bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *opt
     if (!write_meta(dir, options, about, err))
         return false;
     link_latest(options);
-    return as_outlet_open(&dir->progress, dir->progress_path,
-                          options->resume ? AS_OUTLET_RESUMED_LOG : AS_OUTLET_LOG, err);
+    return as_record_file_open(&dir->progress, dir->progress_path,
+                          options->resume ? AS_APPEND_LOG : AS_WRITE_LOG, err);
 }
 
 bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *record,
@@ -140,7 +140,7 @@ bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *
 
 void as_run_dir_close(struct as_run_dir *dir)
 {
-    as_outlet_close(&dir->progress);
+    as_record_file_close(&dir->progress);
     if (dir->lock)
         fclose(dir->lock);
     dir->lock = NULL;

@@ -3,14 +3,14 @@
 #ifndef AS_SHARDING_RL_RUN_DIR_H
 #define AS_SHARDING_RL_RUN_DIR_H
 
-#include "core/outlet.h"
+#include "core/record_file.h"
 #include "core/record.h"
 #include "sharding/rl/train.h"
 
 struct as_run_dir {
     char folder[PATH_MAX], model[PATH_MAX], progress_path[PATH_MAX];
     FILE *lock;
-    struct as_outlet progress;
+    struct as_record_file progress;
 };
 
 /* Computes the paths, without touching the file system. */
@@ -21,7 +21,7 @@ bool as_run_dir_lock(struct as_run_dir *dir, struct as_error *err);
 /* Writes meta.json, with the JSON members in `about`, and opens progress.jsonl. Unless this run
  * resumes, the previous run's checkpoints and progress are first renamed to *.previous.*. */
 bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *options,
-                      const struct as_text *about, const struct as_observer *observer,
+                      const struct as_strbuf *about, const struct as_observer *observer,
                       struct as_error *err);
 bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *record,
                                 struct as_error *err);

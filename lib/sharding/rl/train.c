@@ -1,7 +1,7 @@
 /* A training run: setup, the update loop, progress records and checkpoints. */
 #include "sharding/rl/train.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "sharding/plan/latency.h"
 #include "sharding/rl/actor_pool.h"
@@ -61,7 +61,7 @@ static bool restore_policy(struct policy_training *r, struct as_error *err)
         !choose_unit_ms(r, &unit_ms, err))
         return false;
     if (fabs(log2(unit_ms / p->unit_ms)) > 1)
-        as_notice(r->observer,
+        as_warn(r->observer,
                   "loads now take %.3g times as long as when this run began, but its replay "
                   "buffer still holds the old times",
                   unit_ms / p->unit_ms);
@@ -120,7 +120,7 @@ static bool prepare(struct policy_training *r, struct as_error *err)
     if (!r->state.single_actor)
         as_actor_pool_reseed(r->actor_pool, r->learner.steps);
     if (o->resume && r->learner.steps >= o->total_steps)
-        as_notice(r->observer,
+        as_warn(r->observer,
                   "%s has already trained for %" PRId64 " steps; raise --total-steps to continue",
                   r->run_dir.model, r->learner.steps);
     r->saved = as_now();
@@ -130,26 +130,26 @@ static bool prepare(struct policy_training *r, struct as_error *err)
 
 /* Records */
 
-static void emit_rounded(struct as_text *out, const char *key, double value)
+static void emit_rounded(struct as_strbuf *out, const char *key, double value)
 {
     char digits[32];
     snprintf(digits, sizeof digits, "%.6g", value);
-    as_emit_real(out, key, strtod(digits, NULL));
+    as_json_put_real(out, key, strtod(digits, NULL));
 }
 
 static void emit_common_fields(const struct policy_training *r, const char *event,
-                               struct as_text *out)
+                               struct as_strbuf *out)
 {
-    as_emit_int(out, "format", AS_RECORD_FORMAT);
-    as_emit_string(out, "kind", "train");
-    as_emit_string(out, "event", event);
-    as_emit_string(out, "xpid", r->options->xpid);
-    as_emit_string(out, "reward", as_reward_source_name(r->rewards));
+    as_json_put_int(out, "format", AS_RECORD_FORMAT);
+    as_json_put_string(out, "kind", "train");
+    as_json_put_string(out, "event", event);
+    as_json_put_string(out, "xpid", r->options->xpid);
+    as_json_put_string(out, "reward", as_reward_source_name(r->rewards));
     if (r->task_set.is_sample)
-        as_emit_string(out, "source", "sample");
-    as_emit_int(out, "step", r->learner.steps);
-    as_emit_int(out, "update", r->learner.updates);
-    as_emit_int(out, "episodes", r->learner.episodes);
+        as_json_put_string(out, "source", "sample");
+    as_json_put_int(out, "step", r->learner.steps);
+    as_json_put_int(out, "update", r->learner.updates);
+    as_json_put_int(out, "episodes", r->learner.episodes);
     emit_rounded(out, "seconds", as_now() - r->started);
 }
 
@@ -166,11 +166,11 @@ static bool log_start(struct policy_training *r, struct as_error *err)
 {
     struct as_record record = {0};
     emit_common_fields(r, r->options->resume ? "resume" : "start", &record.text);
-    as_emit_int(&record.text, "total_steps", r->options->total_steps);
-    as_emit_int(&record.text, "tasks", (int64_t)r->task_set.count);
-    as_emit_int(&record.text, "actors", as_reward_source_num_actors(r->rewards));
+    as_json_put_int(&record.text, "total_steps", r->options->total_steps);
+    as_json_put_int(&record.text, "tasks", (int64_t)r->task_set.count);
+    as_json_put_int(&record.text, "actors", as_reward_source_num_actors(r->rewards));
     as_provenance_emit(&r->policy.conditions, &record.text);
-    bool ok = as_text_ok(&record.text, err) &&
+    bool ok = as_strbuf_ok(&record.text, err) &&
               as_run_dir_start(&r->run_dir, r->options, &record.text, r->observer, err) &&
               log_record(r, &record, err);
     as_record_free(&record);
@@ -182,19 +182,19 @@ static bool log_update(struct policy_training *r, const struct as_learner_stats 
 {
     const double ended = u->stats.episodes, timed = ended - u->stats.over_limit;
     struct as_record record = {0};
-    struct as_text *out = &record.text;
+    struct as_strbuf *out = &record.text;
     emit_common_fields(r, "update", out);
     emit_rounded(out, "mean_episode_return", ended > 0 ? u->stats.returns / ended : NAN);
     emit_rounded(out, "balance", timed > 0 ? u->stats.balance / timed : NAN);
     emit_rounded(out, "max_ms", timed > 0 ? u->stats.max_ms / timed : NAN);
-    as_emit_real(out, "over_cap", u->stats.over_limit);
+    as_json_put_real(out, "over_cap", u->stats.over_limit);
     emit_rounded(out, "total_loss", u->losses.policy + u->losses.baseline + u->losses.entropy);
     emit_rounded(out, "pg_loss", u->losses.policy);
     emit_rounded(out, "baseline_loss", u->losses.baseline);
     emit_rounded(out, "entropy_loss", u->losses.entropy);
     emit_rounded(out, "cost_loss", u->cost_loss);
     emit_rounded(out, "learning_rate", u->learning_rate);
-    as_emit_int(out, "ring", (int64_t)r->learner.replay_buffer.count);
+    as_json_put_int(out, "ring", (int64_t)r->learner.replay_buffer.count);
     return log_record(r, &record, err);
 }
 
@@ -206,8 +206,8 @@ static bool log_end(struct policy_training *r, struct as_error *err)
     emit_rounded(&record.text, "steps_per_second",
                  (double)r->learner.steps / (as_now() - r->started));
     if (!r->options->disable_checkpoint) {
-        as_emit_string(&record.text, "checkpoint", r->run_dir.model);
-        as_notice(r->observer, "saved %s after %" PRId64 " steps%s", r->run_dir.model,
+        as_json_put_string(&record.text, "checkpoint", r->run_dir.model);
+        as_warn(r->observer, "saved %s after %" PRId64 " steps%s", r->run_dir.model,
                   r->learner.steps, is_done ? "" : "; --resume continues from there");
     }
     return log_record(r, &record, err);

@@ -64,7 +64,7 @@ bool as_train_check(const struct as_train_options *options, const struct as_obse
 
 /* For --resume: restores the task, reward and learning options from the checkpoint, allocating
  * strings in `pool`. Parse the command line again afterwards, so that explicit options win. */
-bool as_train_restore_options(struct as_train_options *options, struct as_pool *pool,
+bool as_train_restore_options(struct as_train_options *options, struct as_mem_arena *pool,
                               struct as_error *err);
 
 /* Writes a progress record for each update. *failures counts the tasks that were skipped. */

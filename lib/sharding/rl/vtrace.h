@@ -10,7 +10,7 @@
 #ifndef AS_SHARDING_RL_VTRACE_H
 #define AS_SHARDING_RL_VTRACE_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 enum as_reward_clipping { AS_CLIP_NONE, AS_CLIP_ABS_ONE };
 extern const char *const as_reward_clipping_names[];

@@ -1,7 +1,7 @@
 /* The metrics of click prediction: log loss and the area under the ROC curve. */
 #include "train/data/source_impl.h"
 
-#include "core/order.h"
+#include "core/sort.h"
 
 #include <float.h>
 #include <math.h>

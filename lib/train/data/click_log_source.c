@@ -3,7 +3,7 @@
  * each rank needs only some of them. */
 #include "train/data/source_impl.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/random.h"
 #include "sharding/dataset/length_histogram.h"
 #include "sharding/dataset/log_values.h"
@@ -33,9 +33,9 @@ struct click_log_source {
     struct as_number_styles *number_styles; /* per dense column, in the current file */
     struct as_vocabulary *vocabularies;     /* per table; NULL if they are stored */
     size_t ntables;
-    struct as_text labels;   /* a byte for each of the last rows, including the held-out ones */
+    struct as_strbuf labels;   /* a byte for each of the last rows, including the held-out ones */
     int64_t probed, unknown; /* values probed, and those not found */
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Cells */
@@ -140,7 +140,7 @@ static bool held_out(struct as_source *source, struct as_range range, struct as_
 static bool evaluate(struct as_source *source, const float *logits,
                      struct as_evaluation *evaluation, struct as_error *err)
 {
-    const struct as_text *labels = &((struct click_log_source *)source)->labels;
+    const struct as_strbuf *labels = &((struct click_log_source *)source)->labels;
     return as_evaluate_auc(logits, labels->data + labels->length - source->held_out,
                            source->held_out, evaluation, err);
 }
@@ -168,8 +168,8 @@ static void close_source(struct as_source *source)
     as_paged_csv_close(&c->log);
     as_paged_csv_close(&c->valid);
     as_log_columns_free(&c->columns);
-    as_text_free(&c->labels);
-    as_pool_clear(&c->pool);
+    as_strbuf_free(&c->labels);
+    as_mem_arena_clear(&c->pool);
     free(c);
 }
 
@@ -225,10 +225,10 @@ static bool scan_row(struct click_log_source *c, const char *row, bool is_traini
     }
     if (is_training && c->labels.length == 2 * MAX_HELD_OUT) {
         memcpy(c->labels.data, c->labels.data + MAX_HELD_OUT, MAX_HELD_OUT);
-        as_text_cut(&c->labels, MAX_HELD_OUT);
+        as_strbuf_truncate(&c->labels, MAX_HELD_OUT);
     }
-    as_text_putc(&c->labels, (char)label);
-    return as_text_ok(&c->labels, err);
+    as_strbuf_putc(&c->labels, (char)label);
+    return as_strbuf_ok(&c->labels, err);
 }
 
 static bool scan(struct click_log_source *c, struct as_paged_csv *log,
@@ -245,7 +245,7 @@ static bool scan(struct click_log_source *c, struct as_paged_csv *log,
     }
     as_progress(observer, "reading", 1);
     if (next == AS_NEXT_END && log->empty_rows > 0)
-        as_notice(observer, "%s: skipping %" PRId64 " empty row%s", log->path, log->empty_rows,
+        as_warn(observer, "%s: skipping %" PRId64 " empty row%s", log->path, log->empty_rows,
                   AS_PLURAL(log->empty_rows));
     if (next != AS_NEXT_END || !check_number_styles(c, log->path, observer, err))
         return false;
@@ -272,7 +272,7 @@ static bool check_rows(const struct click_log_source *c, const struct as_task *f
                        column->name, needed);
     if (f > 0 && c->features[f - 1].table == table &&
         !as_vocabulary_equal(&column[-1].vocabulary, &column->vocabulary))
-        as_notice(
+        as_warn(
             observer,
             "columns %.80s and %.80s share a table, but %s maps each separately, so one value "
             "may have two rows; a plan without data_dir maps them together",
@@ -287,10 +287,10 @@ static bool assign_tables(struct click_log_source *c, const struct as_source_opt
     const struct as_task *fixed_task = options->fixed_task;
     const size_t nfeatures = c->columns.chosen.ncolumns;
     c->ntables = fixed_task ? fixed_task->ntables : nfeatures;
-    if (!AS_POOL_NEW(&c->pool, c->features, nfeatures, err) ||
-        !AS_POOL_NEW(&c->pool, c->number_styles, c->columns.ndense, err) ||
+    if (!AS_ARENA_NEW(&c->pool, c->features, nfeatures, err) ||
+        !AS_ARENA_NEW(&c->pool, c->number_styles, c->columns.ndense, err) ||
         (c->columns.stored.ncolumns == 0 &&
-         !AS_POOL_NEW(&c->pool, c->vocabularies, c->ntables, err)))
+         !AS_ARENA_NEW(&c->pool, c->vocabularies, c->ntables, err)))
         return false;
     for (size_t t = 0, f = 0; t < c->ntables; t++) {
         for (size_t left = fixed_task ? fixed_task->tables[t].nfeatures : 1; left > 0; left--)
@@ -316,7 +316,7 @@ static void finish_vocabularies(struct click_log_source *c, const struct as_obse
                              chosen->dialect.separator, observer);
     }
     if (2 * c->unknown > c->probed)
-        as_notice(observer,
+        as_warn(observer,
                   "%s does not know %.0f%% of the first values in %s; in each table, all such "
                   "values share one row",
                   c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->probed,
@@ -329,8 +329,8 @@ static bool set_tables(struct click_log_source *c, const struct as_source_option
     const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_feature *features;
     struct as_table *tables;
-    if (!AS_POOL_NEW(&c->pool, features, chosen->ncolumns, err) ||
-        !AS_POOL_NEW(&c->pool, tables, c->ntables, err))
+    if (!AS_ARENA_NEW(&c->pool, features, chosen->ncolumns, err) ||
+        !AS_ARENA_NEW(&c->pool, tables, c->ntables, err))
         return false;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         features[f].name = chosen->columns[f].name;
@@ -378,12 +378,12 @@ static bool summarize(struct click_log_source *c, struct as_error *err)
         if (!c->vocabularies) /* memory-mapped, and mostly not yet resident */
             source->pending_bytes += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
     }
-    as_emit_int(&source->summary, "columns", (int64_t)chosen->ncolumns);
-    as_emit_int(&source->summary, "dense_columns", source->ndense);
-    as_emit_int(&source->summary, "hashed_columns", hashed);
-    as_emit_string(&source->summary, "label_column", chosen->label_column);
-    as_emit_string(&source->summary, "mapping", c->vocabularies ? "scan" : c->columns.stored.path);
-    return as_text_ok(&source->summary, err);
+    as_json_put_int(&source->summary, "columns", (int64_t)chosen->ncolumns);
+    as_json_put_int(&source->summary, "dense_columns", source->ndense);
+    as_json_put_int(&source->summary, "hashed_columns", hashed);
+    as_json_put_string(&source->summary, "label_column", chosen->label_column);
+    as_json_put_string(&source->summary, "mapping", c->vocabularies ? "scan" : c->columns.stored.path);
+    return as_strbuf_ok(&source->summary, err);
 }
 
 static bool load(struct click_log_source *c, struct as_source_options options,
@@ -391,8 +391,8 @@ static bool load(struct click_log_source *c, struct as_source_options options,
 {
     /* The files are reopened in every epoch, so the source keeps its own copies of the paths. */
     const char *valid = NULL;
-    if (!(options.data = as_pool_format(&c->pool, err, "%s", options.data)) ||
-        (options.valid_data && !(valid = as_pool_format(&c->pool, err, "%s", options.valid_data))))
+    if (!(options.data = as_mem_arena_format(&c->pool, err, "%s", options.data)) ||
+        (options.valid_data && !(valid = as_mem_arena_format(&c->pool, err, "%s", options.valid_data))))
         return false;
     if (!as_log_columns_choose(&c->columns, &c->log, &options, observer, err) ||
         (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err)))

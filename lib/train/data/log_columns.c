@@ -9,26 +9,26 @@
 
 /* Joins names with commas, as in an option. A comma within a name becomes a space, which name
  * matching ignores. */
-static const char *join_names(const char *const *names, size_t count, struct as_pool *pool,
+static const char *join_names(const char *const *names, size_t count, struct as_mem_arena *pool,
                               struct as_error *err)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (size_t i = 0; i < count; i++) {
-        as_text_puts(&text, i > 0 ? "," : "");
+        as_strbuf_puts(&text, i > 0 ? "," : "");
         for (const char *c = names[i]; *c; c++)
-            as_text_add(&text, *c == ',' ? " " : c, 1);
+            as_strbuf_add(&text, *c == ',' ? " " : c, 1);
     }
     const char *joined =
-        as_text_ok(&text, err) ? as_pool_copy(pool, as_text_string(&text), text.length, err) : NULL;
-    as_text_free(&text);
+        as_strbuf_ok(&text, err) ? as_mem_arena_copy(pool, as_strbuf_cstr(&text), text.length, err) : NULL;
+    as_strbuf_free(&text);
     return joined;
 }
 
-static const char **names_of(const struct as_column_schema *schema, struct as_pool *pool,
+static const char **names_of(const struct as_column_schema *schema, struct as_mem_arena *pool,
                              struct as_error *err)
 {
     const char **names;
-    if (!AS_POOL_NEW(pool, names, schema->ncolumns, err))
+    if (!AS_ARENA_NEW(pool, names, schema->ncolumns, err))
         return NULL;
     for (size_t c = 0; c < schema->ncolumns; c++)
         names[c] = schema->columns[c].name;
@@ -39,13 +39,13 @@ static const char **names_of(const struct as_column_schema *schema, struct as_po
 
 /* Options that were not given take the values that the schema's log had. */
 static bool inherit_options(const struct as_column_schema *schema, struct as_log_options *options,
-                            struct as_pool *pool, struct as_error *err)
+                            struct as_mem_arena *pool, struct as_error *err)
 {
     const char **names = names_of(schema, pool, err), separator = schema->dialect.separator;
     if (!options->columns)
         options->columns = names ? join_names(names, schema->ncolumns, pool, err) : NULL;
     if (!options->value_separator)
-        options->value_separator = separator ? as_pool_copy(pool, &separator, 1, err) : "none";
+        options->value_separator = separator ? as_mem_arena_copy(pool, &separator, 1, err) : "none";
     if (!options->columns || !options->value_separator)
         return false;
     /* Criteo's files have no header either, but their columns have names. */
@@ -65,7 +65,7 @@ static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
         log->width = layout->headings.count;
         return true;
     }
-    as_pool_clear(&layout->pool);
+    as_mem_arena_clear(&layout->pool);
     as_paged_csv_close(log);
     return delimiter && open_log(log, path, '\0', options, layout, observer, err);
 }
@@ -87,12 +87,12 @@ static size_t find_name(const char *name, const struct as_column_schema *among, 
 /* Matches each name with a distinct column of that name, or with UNMATCHED. If no name matches and
  * the counts are equal, they are matched by position. */
 static size_t *match_columns(const char *const *names, size_t count,
-                             const struct as_column_schema *among, struct as_pool *pool,
+                             const struct as_column_schema *among, struct as_mem_arena *pool,
                              struct as_error *err)
 {
     size_t *matches, found = 0;
     bool *taken;
-    if (!AS_POOL_NEW(pool, matches, count, err) || !AS_POOL_NEW(pool, taken, among->ncolumns, err))
+    if (!AS_ARENA_NEW(pool, matches, count, err) || !AS_ARENA_NEW(pool, taken, among->ncolumns, err))
         return NULL;
     for (size_t i = 0; i < count; i++) {
         if ((matches[i] = find_name(names[i], among, taken)) != UNMATCHED) {
@@ -109,7 +109,7 @@ static size_t *match_columns(const char *const *names, size_t count,
 static bool reorder(struct as_log_columns *c, const size_t *order, struct as_error *err)
 {
     struct as_schema_column *columns;
-    if (!AS_POOL_NEW(&c->pool, columns, c->chosen.ncolumns, err))
+    if (!AS_ARENA_NEW(&c->pool, columns, c->chosen.ncolumns, err))
         return false;
     for (size_t i = 0; i < c->chosen.ncolumns; i++)
         columns[i] = c->chosen.columns[order[i]];
@@ -124,7 +124,7 @@ static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as
     const size_t count = c->chosen.ncolumns;
     const char **names = names_of(&c->chosen, &c->pool, err);
     size_t *matches = names ? match_columns(names, count, &c->stored, &c->pool, err) : NULL, *order;
-    if (!matches || !AS_POOL_NEW(&c->pool, order, c->stored.ncolumns, err))
+    if (!matches || !AS_ARENA_NEW(&c->pool, order, c->stored.ncolumns, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         if (matches[i] == UNMATCHED)
@@ -154,7 +154,7 @@ static bool order_by_features(struct as_log_columns *c, const struct as_source_o
     const struct as_task *task = options->fixed_task;
     const char **names;
     size_t count = 0;
-    if (!AS_POOL_NEW(&c->pool, names, c->chosen.ncolumns, err))
+    if (!AS_ARENA_NEW(&c->pool, names, c->chosen.ncolumns, err))
         return false;
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
         for (size_t f = 0; f < t->nfeatures; f++)
@@ -175,11 +175,11 @@ static bool choose_categorical(struct as_log_columns *c, const struct as_log_lay
                                struct as_error *err)
 {
     c->chosen.ncolumns = layout->ncolumns;
-    if (!AS_POOL_NEW(&c->pool, c->chosen.columns, layout->ncolumns, err))
+    if (!AS_ARENA_NEW(&c->pool, c->chosen.columns, layout->ncolumns, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++) {
         const size_t position = layout->columns[i];
-        const char *name = as_pool_format(&c->pool, err, "%s", layout->headings.items[position]);
+        const char *name = as_mem_arena_format(&c->pool, err, "%s", layout->headings.items[position]);
         if (!name)
             return false;
         c->chosen.columns[i] = (struct as_schema_column){.name = name, .position = position};
@@ -221,14 +221,14 @@ static bool pick_label(struct column_picker *p, const char *name, struct as_erro
                           "that holds 0 or 1 with --label-column");
 }
 
-static bool pick_dense(struct column_picker *p, const char *list, struct as_pool *pool,
+static bool pick_dense(struct column_picker *p, const char *list, struct as_mem_arena *pool,
                        struct as_error *err)
 {
     const struct as_list *headings = &p->layout->headings;
     struct as_list names = {0};
     if (list && strcmp(list, "none") != 0 &&
         !as_parse_list(list, "--dense-columns", pool, &names, err))
-        return as_blame_usage(err);
+        return as_mark_usage_error(err);
     for (size_t i = 0; i < names.count; i++)
         if (!pick(p, names.items[i], "a dense input", err))
             return false;
@@ -245,8 +245,8 @@ static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
                        struct as_error *err)
 {
     struct column_picker p = {.layout = layout};
-    if (!AS_POOL_NEW(&c->pool, p.positions, layout->headings.count, err) ||
-        !AS_POOL_NEW(&c->pool, p.taken, layout->headings.count, err))
+    if (!AS_ARENA_NEW(&c->pool, p.positions, layout->headings.count, err) ||
+        !AS_ARENA_NEW(&c->pool, p.taken, layout->headings.count, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
         p.taken[layout->columns[i]] = true;
@@ -266,11 +266,11 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
 {
     c->count = log->npositions;
     c->ndense = c->count - 1 - layout->ncolumns;
-    if (!AS_POOL_NEW(&c->pool, c->names, c->count, err))
+    if (!AS_ARENA_NEW(&c->pool, c->names, c->count, err))
         return false;
     for (size_t i = 0; i < c->count; i++)
         if (!(c->names[i] =
-                  as_pool_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
+                  as_mem_arena_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
             return false;
     c->chosen.dialect =
         (struct as_log_dialect){.has_header = layout->has_header,
@@ -317,7 +317,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *
         is_saved ? as_column_schema_load(&columns->stored, path, err)
                  : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
     ok = ok && choose(columns, log, &layout, options, is_saved, observer, err);
-    as_pool_clear(&layout.pool);
+    as_mem_arena_clear(&layout.pool);
     return ok;
 }
 
@@ -331,12 +331,12 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *lo
         inherit_options(chosen, &log_options, &columns->pool, err) &&
         open_log(log, path, chosen->dialect.delimiter, &log_options, &layout, observer, err) &&
         pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
-    as_pool_clear(&layout.pool);
+    as_mem_arena_clear(&layout.pool);
     return ok;
 }
 
 void as_log_columns_free(struct as_log_columns *columns)
 {
     as_column_schema_free(&columns->stored);
-    as_pool_clear(&columns->pool);
+    as_mem_arena_clear(&columns->pool);
 }

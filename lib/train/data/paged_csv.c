@@ -37,7 +37,7 @@ bool as_paged_csv_open(struct as_paged_csv *csv, const char *path, int delimiter
 
 static void free_buffer(struct as_page_buffer *buffer)
 {
-    as_text_free(&buffer->text);
+    as_strbuf_free(&buffer->text);
     free(buffer->starts);
 }
 
@@ -53,7 +53,7 @@ void as_paged_csv_close(struct as_paged_csv *csv)
 
 static void clear_buffer(struct as_page_buffer *buffer)
 {
-    as_text_cut(&buffer->text, 0);
+    as_strbuf_truncate(&buffer->text, 0);
     buffer->count = 0;
 }
 
@@ -70,9 +70,9 @@ static bool keep_row(const struct as_paged_csv *csv, struct as_page_buffer *buff
     starts[buffer->count++] = (uint32_t)buffer->text.length;
     for (size_t i = 0; i < csv->npositions; i++) {
         const char *cell = csv->reader.cells[csv->positions[i]];
-        as_text_add(&buffer->text, cell, strlen(cell) + 1);
+        as_strbuf_add(&buffer->text, cell, strlen(cell) + 1);
     }
-    return as_text_ok(&buffer->text, err);
+    return as_strbuf_ok(&buffer->text, err);
 }
 
 /* Hashes 8 bytes at a time, since as_hash_bytes would take as long as the parsing. */
@@ -82,7 +82,7 @@ static uint64_t hash_buffer(const struct as_page_buffer *buffer)
     uint64_t hash = as_hash_bytes(buffer->text.data + whole, buffer->text.length - whole), word;
     for (size_t at = 0; at < whole; at += sizeof word) {
         memcpy(&word, buffer->text.data + at, sizeof word);
-        hash = as_mix((hash + AS_GOLDEN) ^ word);
+        hash = as_mix((hash + AS_GOLDEN_GAMMA) ^ word);
     }
     return hash;
 }

@@ -30,7 +30,7 @@ struct as_csv_page {
 
 /* The text of a page that is in memory. */
 struct as_page_buffer {
-    struct as_text text;
+    struct as_strbuf text;
     uint32_t *starts; /* of its rows */
     size_t count, capacity;
 };

@@ -20,7 +20,7 @@ struct as_user_stats {
 static bool map_id(struct as_rating_id_map *map, uint64_t hash, uint32_t *number,
                    struct as_error *err)
 {
-    if (!as_index_put(&map->index, hash, number, err))
+    if (!as_hash_index_put(&map->index, hash, number, err))
         return false;
     if (*number < map->count)
         return true;
@@ -34,7 +34,7 @@ static bool map_id(struct as_rating_id_map *map, uint64_t hash, uint32_t *number
 
 static void free_map(struct as_rating_id_map *map)
 {
-    as_index_free(&map->index);
+    as_hash_index_free(&map->index);
     free(map->hashes);
     *map = (struct as_rating_id_map){0};
 }
@@ -146,7 +146,7 @@ static bool filter_and_split(struct as_ratings *r, struct as_rating_id_map *user
 
 static int compare_users(const void *a, const void *b)
 {
-    return AS_ORDER(((const struct as_rating *)a)->user, ((const struct as_rating *)b)->user);
+    return AS_COMPARE(((const struct as_rating *)a)->user, ((const struct as_rating *)b)->user);
 }
 
 bool as_ratings_split(struct as_ratings *ratings, const char *name,
@@ -183,7 +183,7 @@ bool as_ratings_split(struct as_ratings *ratings, const char *name,
                        AS_MIN_USER_RATINGS, name);
     size_t skipped = eligible - ratings->count - ratings->nheld_out;
     if (skipped > 0)
-        as_notice(observer,
+        as_warn(observer,
                   "%s: skipping %zu of %zu ratings, because the checkpoint has no rows for their "
                   "users or items",
                   name, skipped, eligible);

@@ -9,7 +9,7 @@
 #ifndef AS_TRAIN_DATA_RATINGS_H
 #define AS_TRAIN_DATA_RATINGS_H
 
-#include "core/index.h"
+#include "core/hash_index.h"
 #include "core/observer.h"
 
 #define AS_MIN_USER_RATINGS 20 /* users with fewer are dropped */
@@ -21,7 +21,7 @@ struct as_rating {
 /* Maps users or items to rows. Each is keyed by as_hash_bytes of its id, and numbered in order of
  * first appearance. */
 struct as_rating_id_map {
-    struct as_index index;
+    struct as_hash_index index;
     uint64_t *hashes; /* by row */
     size_t count, capacity;
     size_t preloaded; /* rows from a saved mapping; if there are any, other ids are dropped */

@@ -2,7 +2,7 @@
  * 0 for a sampled negative. */
 #include "train/data/source_impl.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/random.h"
 #include "train/data/ratings.h"
 
@@ -87,7 +87,7 @@ static bool train(struct as_source *source, struct as_epoch epoch, struct as_ran
         block.count = 0;
         for (int64_t i = 0; i < count; i++) {
             struct as_rating rating = p->ratings.all[numbers[i] / PER_RATING];
-            struct as_random random = {.state = draw_key + numbers[i] * AS_GOLDEN};
+            struct as_random random = {.state = draw_key + numbers[i] * AS_GOLDEN_GAMMA};
             const uint32_t items[] = {(uint32_t)as_random_below(&random, p->ratings.items.count),
                                       rating.item};
             bool is_positive = numbers[i] % PER_RATING == 0;
@@ -173,10 +173,10 @@ struct user_histories {
 };
 
 static bool gather_histories(const struct as_ratings *r, struct user_histories *out,
-                             struct as_pool *pool, struct as_error *err)
+                             struct as_mem_arena *pool, struct as_error *err)
 {
-    if (!AS_POOL_NEW(pool, out->starts, r->users.count + 2, err) ||
-        !AS_POOL_NEW(pool, out->items, r->count, err))
+    if (!AS_ARENA_NEW(pool, out->starts, r->users.count + 2, err) ||
+        !AS_ARENA_NEW(pool, out->items, r->count, err))
         return false;
     for (size_t i = 0; i < r->count; i++)
         out->starts[r->all[i].user + 2]++;
@@ -222,18 +222,18 @@ static int64_t draw_candidates(struct as_rating rating, const struct user_histor
 static bool list_candidates(struct ratings_source *p, struct as_error *err)
 {
     const struct as_ratings *r = &p->ratings;
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     struct user_histories histories;
     struct item_marks *marks;
     bool ok = gather_histories(r, &histories, &pool, err) &&
-              AS_POOL_NEW(&pool, marks, r->items.count, err) &&
+              AS_ARENA_NEW(&pool, marks, r->items.count, err) &&
               AS_NEW(p->candidates, r->nheld_out * (1 + EVAL_NEGATIVES), err) &&
               AS_NEW(p->starts, r->nheld_out + 1, err);
     for (size_t h = 0; ok && h < r->nheld_out; h++)
         p->base.held_out = p->starts[h + 1] =
             p->starts[h] + draw_candidates(r->held_out[h], &histories, marks, r->items.count,
                                            p->candidates + p->starts[h]);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 
@@ -242,17 +242,17 @@ static bool list_candidates(struct ratings_source *p, struct as_error *err)
 static bool evaluate_popularity(struct ratings_source *p, struct as_evaluation *evaluation,
                                 struct as_error *err)
 {
-    struct as_pool pool = {0};
+    struct as_mem_arena pool = {0};
     uint32_t *counts;
     float *scores;
-    bool ok = AS_POOL_NEW(&pool, counts, p->ratings.items.count, err) &&
-              AS_POOL_NEW(&pool, scores, p->base.held_out, err);
+    bool ok = AS_ARENA_NEW(&pool, counts, p->ratings.items.count, err) &&
+              AS_ARENA_NEW(&pool, scores, p->base.held_out, err);
     for (size_t i = 0; ok && i < p->ratings.count; i++)
         counts[p->ratings.all[i].item]++;
     for (int64_t s = 0; ok && s < p->base.held_out; s++)
         scores[s] = (float)counts[p->candidates[s]];
     ok = ok && evaluate(&p->base, scores, evaluation, err);
-    as_pool_clear(&pool);
+    as_mem_arena_clear(&pool);
     return ok;
 }
 
@@ -267,11 +267,11 @@ static bool summarize(struct ratings_source *p, struct as_error *err)
     source->fingerprint = as_hash(r->users.count, r->items.count);
     for (const struct as_rating *at = r->all; at < r->all + r->count; at++)
         source->fingerprint = as_hash(source->fingerprint, (uint64_t)at->user << 32 | at->item);
-    as_emit_int(&source->summary, "users", (int64_t)r->users.count);
-    as_emit_int(&source->summary, "items", (int64_t)r->items.count);
-    as_emit_int(&source->summary, "ratings", (int64_t)(r->count + r->nheld_out));
-    as_emit_real(&source->summary, "popularity_hr10", popularity.metrics[0]);
-    return as_text_ok(&source->summary, err);
+    as_json_put_int(&source->summary, "users", (int64_t)r->users.count);
+    as_json_put_int(&source->summary, "items", (int64_t)r->items.count);
+    as_json_put_int(&source->summary, "ratings", (int64_t)(r->count + r->nheld_out));
+    as_json_put_real(&source->summary, "popularity_hr10", popularity.metrics[0]);
+    return as_strbuf_ok(&source->summary, err);
 }
 
 /* The tables */

@@ -1,7 +1,7 @@
 /* The batch and table handling that all data sources share. */
 #include "train/data/source_impl.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/unused_options.h"
 
 void as_source_close(struct as_source *source)
@@ -9,7 +9,7 @@ void as_source_close(struct as_source *source)
     if (!source)
         return;
     as_task_free(&source->task);
-    as_text_free(&source->summary);
+    as_strbuf_free(&source->summary);
     source->ops->close(source);
 }
 
@@ -37,17 +37,17 @@ void as_batch_pad(struct as_batch *batch, const struct as_source *source, uint32
 bool as_source_set_tables(struct as_source *source, const struct as_table *tables, size_t ntables,
                           struct as_error *err)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     int64_t lines;
-    as_emit_open(&text, NULL, '{');
+    as_json_begin(&text, NULL, '{');
     as_tables_emit(tables, ntables, &text);
-    as_emit_close(&text, '}');
+    as_json_end(&text, '}');
     cJSON *json =
-        as_text_ok(&text, err) ? as_json_parse(text.data, text.length, &lines, err) : NULL;
+        as_strbuf_ok(&text, err) ? as_json_parse(text.data, text.length, &lines, err) : NULL;
     bool ok = json && as_task_read(&source->task, json, NULL, err);
     source->nfeatures = as_task_features(&source->task);
     cJSON_Delete(json);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return ok;
 }
 
@@ -59,11 +59,11 @@ bool as_saved_mapping_applies(const struct as_source_options *options, const cha
         return false;
     bool exists = as_path_join(path, options->run_folder, file, &too_long) && as_path_exists(path);
     if (exists && !options->data)
-        as_notice(observer,
+        as_warn(observer,
                   "%s was trained on a file, but with no --data the samples are now synthetic",
                   options->run_folder);
     if (!exists && options->data)
-        as_notice(observer, "%s has no %s, so its rows may not correspond to the values in %s",
+        as_warn(observer, "%s has no %s, so its rows may not correspond to the values in %s",
                   options->run_folder, file, options->data);
     return exists && options->data;
 }

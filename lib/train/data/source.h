@@ -76,7 +76,7 @@ struct as_source {
     bool is_synthetic;
     uint64_t fingerprint;   /* of the training samples */
     int64_t pending_bytes;  /* the most memory that it may still allocate after opening */
-    struct as_text summary; /* JSON members for the start record: users, items, columns ... */
+    struct as_strbuf summary; /* JSON members for the start record: users, items, columns ... */
 };
 
 /* Zero or NULL means that an option was not given. */

@@ -2,7 +2,7 @@
  * input shifts the logit of a click by a fixed amount, which a model can learn. */
 #include "train/data/source_impl.h"
 
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/random.h"
 
 #include <math.h>
@@ -217,9 +217,9 @@ struct as_source *as_synthetic_clicks_open(const struct as_source_options *optio
     bool ok = fixed_task ? as_source_set_tables(&clicks->base, fixed_task->tables,
                                                 fixed_task->ntables, err)
                          : set_default_tables(&clicks->base, options, err);
-    as_emit_int(&clicks->base.summary, "columns", (int64_t)clicks->base.nfeatures);
-    as_emit_int(&clicks->base.summary, "dense_columns", DENSE_INPUTS);
-    if (ok && make_features(clicks, err) && as_text_ok(&clicks->base.summary, err))
+    as_json_put_int(&clicks->base.summary, "columns", (int64_t)clicks->base.nfeatures);
+    as_json_put_int(&clicks->base.summary, "dense_columns", DENSE_INPUTS);
+    if (ok && make_features(clicks, err) && as_strbuf_ok(&clicks->base.summary, err))
         return &clicks->base;
     as_source_close(&clicks->base);
     return NULL;

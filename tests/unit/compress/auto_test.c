@@ -13,7 +13,7 @@ TEST(range_coded_bits_cost_about_their_entropy)
     static const double probabilities[] = {0.002, 0.1, 0.5, 0.97};
     bool *bits = check_alloc(COUNT, sizeof *bits);
     for (size_t c = 0; c < AS_COUNT(probabilities); c++) {
-        struct as_text text = {0};
+        struct as_strbuf text = {0};
         struct as_bit_writer w = writer_after_prefix(&text);
         struct as_range_encoder e = as_range_encoder_start(&w);
         struct as_bit_model sender = {0}, receiver = {0};
@@ -41,7 +41,7 @@ TEST(range_coded_numbers_of_every_length_round_trip)
         const int64_t count = random_in(0, 40);
         struct as_length_model lengths[2] = {0};
         struct as_mantissa_model mantissas[2] = {0};
-        struct as_text text = {0};
+        struct as_strbuf text = {0};
         struct as_bit_writer w = writer_after_prefix(&text);
         struct as_range_encoder e = as_range_encoder_start(&w);
         for (int i = 0; i < count; i++) {

@@ -22,7 +22,7 @@ struct encoded_bytes {
 
 #define PREFIX "\xff\xff" /* precedes a codec's output, to expose a stray carry */
 
-static inline struct as_bit_writer writer_after_prefix(struct as_text *text)
+static inline struct as_bit_writer writer_after_prefix(struct as_strbuf *text)
 {
     struct as_bit_writer w = {.out = text};
     as_put_bits(&w, 0xffff, 16);
@@ -36,16 +36,16 @@ static inline struct encoded_bytes finish_encoding(struct as_bit_writer *w)
     as_put_padding(w);
     const size_t length = w->out->length - strlen(PREFIX);
     const uint64_t noise = as_random_next(&rng);
-    as_text_add(w->out, (const char *)&noise, sizeof noise);
-    const char *copy = as_pool_copy(&pool, w->out->data, w->out->length, &err);
-    as_text_free(w->out);
+    as_strbuf_add(w->out, (const char *)&noise, sizeof noise);
+    const char *copy = as_mem_arena_copy(&pool, w->out->data, w->out->length, &err);
+    as_strbuf_free(w->out);
     CHECK(copy && strncmp(copy, PREFIX, strlen(PREFIX)) == 0);
     return (struct encoded_bytes){.bytes = copy + strlen(PREFIX), .length = length};
 }
 
 static inline int by_descending_value(const void *a, const void *b)
 {
-    return AS_ORDER(*(const float *)b, *(const float *)a);
+    return AS_COMPARE(*(const float *)b, *(const float *)a);
 }
 
 static inline int by_ascending_value(const void *a, const void *b)
@@ -76,7 +76,7 @@ static inline struct encoded_bytes values_round_trip(enum as_value_codec codec,
     const struct as_value_codec_ops *ops = &as_value_codecs[codec];
     float *predicted = check_alloc(count, sizeof(float)),
           *decoded = check_alloc(count, sizeof(float));
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
     CHECK_OK(ops->encode(grace, values, count, as_random_next(&rng), &w, predicted, &pool, &err));
     struct encoded_bytes encoded = finish_encoding(&w);
@@ -97,7 +97,7 @@ static inline struct encoded_bytes indices_round_trip(const struct as_index_code
                                                       uint32_t elements)
 {
     uint32_t *decoded = check_alloc(count, sizeof *decoded);
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
     CHECK_OK(codec->encode(indices, count, elements, &w, &pool, &err));
     const struct encoded_bytes encoded = finish_encoding(&w);

@@ -1,6 +1,6 @@
 /* Tests the parsing, validation and labelling of --grace_config. */
 #include "compress/config.h"
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "tests/unit/train/source_fixture.h"
 
 #define NON_ZEROS                                                                                  \
@@ -15,21 +15,21 @@ static struct as_grace_config parse(const char *text)
     return grace;
 }
 
-static const char *to_string(void (*write)(const struct as_grace_config *, struct as_text *),
+static const char *to_string(void (*write)(const struct as_grace_config *, struct as_strbuf *),
                              struct as_grace_config grace)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     write(&grace, &text);
-    const char *copy = FORMAT("%s", as_text_string(&text));
-    as_text_free(&text);
+    const char *copy = FORMAT("%s", as_strbuf_cstr(&text));
+    as_strbuf_free(&text);
     return copy;
 }
 
-static void emit_object(const struct as_grace_config *grace, struct as_text *out)
+static void emit_object(const struct as_grace_config *grace, struct as_strbuf *out)
 {
-    as_emit_open(out, NULL, '{');
+    as_json_begin(out, NULL, '{');
     as_grace_emit(grace, out);
-    as_emit_close(out, '}');
+    as_json_end(out, '}');
 }
 
 static void check_same_config(struct as_grace_config a, struct as_grace_config b)

@@ -125,14 +125,14 @@ TEST(index_bloom_matches_the_oracle)
 static size_t check_lossless(const struct as_index_codec_ops *ops, const uint32_t *indices,
                              uint32_t count, uint32_t elements)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     uint32_t *decoded = check_alloc(count, sizeof *decoded);
     CHECK_OK(
         ops->encode(indices, count, elements, &(struct as_bit_writer){.out = &text}, &pool, &err));
-    struct as_bit_reader r = {.bytes = as_text_string(&text), .length = text.length};
+    struct as_bit_reader r = {.bytes = as_strbuf_cstr(&text), .length = text.length};
     CHECK_OK(ops->decode(&r, count, elements, decoded, &pool, &err));
     CHECK(r.position == 8 * text.length && memcmp(decoded, indices, count * sizeof *indices) == 0);
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return r.length;
 }
 

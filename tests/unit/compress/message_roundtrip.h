@@ -59,7 +59,7 @@ static inline struct sparsified scattered(uint32_t elements, uint32_t count)
 
 static inline int by_descending_magnitude(const void *a, const void *b)
 {
-    return AS_ORDER(fabsf(*(const float *)b), fabsf(*(const float *)a));
+    return AS_COMPARE(fabsf(*(const float *)b), fabsf(*(const float *)a));
 }
 
 static inline struct sparsified keep_above(float *dense, uint32_t elements, float threshold)
@@ -143,15 +143,15 @@ static inline struct round_trip_result round_trip(const struct as_grace_config *
         .context = tensor.dense,
     };
     struct as_coder *sender = as_coder_create(&err), *receiver = as_coder_create(&err);
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_sparse_tensor sent, received;
     struct as_message_size size, size_read;
     CHECK_OK(sender && receiver);
 
-    as_text_putc(&text, '<');
+    as_strbuf_putc(&text, '<');
     CHECK_OK(as_message_encode(sender, &args, &text, &sent, &size, &err));
     CHECK(text.data[0] == '<' && text.length == 1 + size.bytes);
-    as_text_puts(&text, "\xff\xff\xff\xff\xff\xff\xff\xff\xff");
+    as_strbuf_puts(&text, "\xff\xff\xff\xff\xff\xff\xff\xff\xff");
     CHECK_OK(as_message_decode(receiver, text.data + 1, text.length - 1, tensor.kept.elements,
                                &received, &size_read, &err));
     check_valid_indices(received);
@@ -165,7 +165,7 @@ static inline struct round_trip_result round_trip(const struct as_grace_config *
     received.values = pool_copy(received.values, received.count * sizeof *received.values);
     const struct round_trip_result trip = {
         .bytes = pool_copy(text.data + 1, size.bytes), .size = size, .received = received};
-    as_text_free(&text);
+    as_strbuf_free(&text);
     as_coder_free(sender);
     as_coder_free(receiver);
     return trip;

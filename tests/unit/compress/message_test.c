@@ -168,7 +168,7 @@ TEST(message_volumes_of_resnet20_match_the_paper)
                  {"'deepreduce':'index','policy':'p2'", 0.0147},
                  {"'deepreduce':'index','policy':'p0'", 0.0158}};
     const struct sparsified all = top_percent_of_file("resnet20_all.npy");
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     int64_t lines;
     CHECK_OK(as_input_read_text(deepreduce_oracle("resnet20_layout.json"), AS_MIB, &text, &err));
     cJSON *layout = as_json_parse(text.data, text.length, &lines, &err), *item;
@@ -192,7 +192,7 @@ TEST(message_volumes_of_resnet20_match_the_paper)
         CHECK_NEAR(total - payload, 0.0002, 0.00005);
     }
     cJSON_Delete(layout);
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 TEST(message_has_the_documented_bytes)

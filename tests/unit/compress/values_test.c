@@ -54,7 +54,7 @@ TEST(plain_values_need_not_be_finite)
     const float values[] = {NAN, -INFINITY, -0.0F};
     const struct as_value_codec_ops *plain = &as_value_codecs[AS_VALUE_PLAIN];
     float predicted[3], decoded[3];
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
     CHECK_OK(plain->encode(&default_grace, values, 3, 0, &w, predicted, &pool, &err));
     const struct encoded_bytes encoded = finish_encoding(&w);
@@ -124,7 +124,7 @@ static const char *segment_lengths(enum as_value_codec codec, const float *value
     const char *lengths = "";
     for (uint32_t first = 0, end = 1; end <= count; end++)
         if (end == count || means[end] != means[first]) {
-            lengths = as_pool_format(&pool, &err, "%s %" PRIu32, lengths, end - first);
+            lengths = as_mem_arena_format(&pool, &err, "%s %" PRIu32, lengths, end - first);
             first = end;
         }
     return lengths + 1;
@@ -350,10 +350,10 @@ TEST(sketchml_gaps_take_their_best_classes)
 enum { MUTATIONS = 150 };
 
 static struct as_bit_reader corrupted(struct encoded_bytes encoded, size_t trial,
-                                      struct as_pool *scratch)
+                                      struct as_mem_arena *scratch)
 {
     const size_t length = AS_MIN(trial, encoded.length);
-    char *bytes = as_pool_alloc(scratch, length, 1, &err);
+    char *bytes = as_mem_arena_alloc(scratch, length, 1, &err);
     CHECK_OK(bytes);
     memcpy(bytes, encoded.bytes, length);
     for (int64_t left = trial < encoded.length ? 0 : random_in(1, 4); left > 0; left--) {
@@ -387,10 +387,10 @@ TEST(value_decoders_survive_corrupt_bytes)
             float *values = check_alloc(count, sizeof *values);
             for (size_t trial = 0; trial < encoded.length + MUTATIONS; trial++) {
                 check_context("codec %d, distribution %d, trial %zu", codec, distribution, trial);
-                struct as_pool scratch = {0};
+                struct as_mem_arena scratch = {0};
                 struct as_bit_reader r = corrupted(encoded, trial, &scratch);
                 const bool ok = as_value_codecs[codec].decode(&r, count, values, &scratch, &err);
-                as_pool_clear(&scratch);
+                as_mem_arena_clear(&scratch);
                 if (accepted(ok, &r, encoded.length) && codec != AS_VALUE_PLAIN)
                     for (uint32_t i = 0; i < count; i++)
                         CHECK(isfinite(values[i]));
@@ -410,10 +410,10 @@ TEST(gap_and_run_decoders_survive_corrupt_bytes)
         const struct encoded_bytes encoded = indices_round_trip(codec, indices, count, elements);
         for (size_t trial = 0; trial < encoded.length + MUTATIONS; trial++) {
             check_context("set %d, trial %zu", set, trial);
-            struct as_pool scratch = {0};
+            struct as_mem_arena scratch = {0};
             struct as_bit_reader r = corrupted(encoded, trial, &scratch);
             const bool ok = codec->decode(&r, count, elements, indices, &scratch, &err);
-            as_pool_clear(&scratch);
+            as_mem_arena_clear(&scratch);
             if (accepted(ok, &r, encoded.length))
                 for (uint32_t i = 0; i < count; i++)
                     CHECK(indices[i] < elements && (i == 0 || indices[i] > indices[i - 1]));
@@ -425,7 +425,7 @@ TEST(gap_and_run_decoders_survive_corrupt_bytes)
 static uint64_t huffman_bits(const uint64_t *counts, uint32_t nsymbols)
 {
     struct as_prefix_code code, again;
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
     uint64_t bits = 0;
     CHECK_OK(as_prefix_build(&code, counts, nsymbols, &pool, &err));

@@ -2,7 +2,7 @@
 #include "core/input.h"
 #include "core/number.h"
 #include "core/options.h"
-#include "core/team.h"
+#include "core/thread_pool.h"
 #include "core/unused_options.h"
 #include "formats/safetensors.h"
 #include "kernels/scalar.h"
@@ -78,7 +78,7 @@ static int64_t epochs;
 static bool quiet;
 static const char *operand;
 
-static const char *typed[AS_MOST_OPTIONS];
+static const char *typed[AS_MAX_OPTIONS];
 
 static bool parse(const char *first, const char *second)
 {
@@ -107,12 +107,12 @@ TEST(options_take_every_spelling)
 
 static void keep_notice(void *context, const char *message)
 {
-    as_text_printf(context, "%s\n", message);
+    as_strbuf_printf(context, "%s\n", message);
 }
 
 TEST(only_typed_options_are_warned_about)
 {
-    struct as_text heard = {0};
+    struct as_strbuf heard = {0};
     const struct as_observer observer = {
         .notice = keep_notice, .context = &heard, .options = typed};
     CHECK_OK(parse("-e0", "--quiet=false"));
@@ -120,8 +120,8 @@ TEST(only_typed_options_are_warned_about)
     CHECK_OK(parse("--quiet", NULL));
     as_warn_unused(&observer, AS_NAMES("max-epochs"), "there");
     as_warn_unused(NULL, AS_NAMES("quiet"), "there");
-    CHECK(strcmp(as_text_string(&heard), "--max-epochs has no effect here\n") == 0);
-    as_text_free(&heard);
+    CHECK(strcmp(as_strbuf_cstr(&heard), "--max-epochs has no effect here\n") == 0);
+    as_strbuf_free(&heard);
 }
 
 TEST(options_refuse_what_is_unclear)
@@ -135,24 +135,24 @@ TEST(options_refuse_what_is_unclear)
     CHECK(err.code == AS_USAGE);
 }
 
-static bool slurp(const char *path, struct as_text *text)
+static bool slurp(const char *path, struct as_strbuf *text)
 {
     struct as_input input;
-    as_text_cut(text, 0);
+    as_strbuf_truncate(text, 0);
     bool ok = as_input_open(&input, path, &err) && as_input_expect_text(&input, &err) &&
-              as_input_slurp(&input, AS_GIB, text, &err);
+              as_input_read_all(&input, AS_GIB, text, &err);
     as_input_close(&input);
     return ok;
 }
 
 TEST(input_undoes_gzip_and_utf16_across_its_pieces)
 {
-    struct as_text wide = {0}, expected = {0}, text = {0};
-    as_text_puts(&wide, "\xff\xfe");
+    struct as_strbuf wide = {0}, expected = {0}, text = {0};
+    as_strbuf_puts(&wide, "\xff\xfe");
     for (int i = 0; i < 100000; i++) {
         bool emoji = random_in(0, 1);
-        as_text_add(&wide, emoji ? "\x3d\xd8\x00\xde" : "a", emoji ? 4 : 2);
-        as_text_puts(&expected, emoji ? "\xf0\x9f\x98\x80" : "a");
+        as_strbuf_add(&wide, emoji ? "\x3d\xd8\x00\xde" : "a", emoji ? 4 : 2);
+        as_strbuf_puts(&expected, emoji ? "\xf0\x9f\x98\x80" : "a");
     }
     const char *path = check_path("two members.gz");
     for (size_t member = 0, half = wide.length / 2; member < 2; member++) {
@@ -164,15 +164,15 @@ TEST(input_undoes_gzip_and_utf16_across_its_pieces)
     CHECK(strcmp(text.data, expected.data) == 0);
     CHECK(truncate(path, 5000) == 0);
     CHECK_FAILS(slurp(path, &text), "cut short");
-    as_text_free(&wide);
-    as_text_free(&expected);
-    as_text_free(&text);
+    as_strbuf_free(&wide);
+    as_strbuf_free(&expected);
+    as_strbuf_free(&text);
 }
 
 TEST(a_file_changes_only_at_its_commit)
 {
     const char *path = check_file("old", 3);
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (int commit = 0; commit < 2; commit++) {
         struct as_file file;
         CHECK_OK(as_file_create(&file, path, &err) && as_file_write(&file, "new", 3, &err));
@@ -182,7 +182,7 @@ TEST(a_file_changes_only_at_its_commit)
         CHECK_TEXT(text.data, commit ? "new" : "old");
         CHECK(!as_path_exists(file.aside));
     }
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 TEST(tensor_files_round_trip_and_check_their_heading)
@@ -217,12 +217,12 @@ static const char *write_unaligned(const char *header, const float *values, size
 {
     const char *path = check_path("odd.safetensors");
     const uint64_t length = strlen(header) | 1;
-    struct as_text text = {0};
-    as_text_add(&text, (const char *)&length, sizeof length);
-    as_text_printf(&text, "%-*s", (int)length, header);
-    as_text_add(&text, (const char *)values, bytes);
+    struct as_strbuf text = {0};
+    as_strbuf_add(&text, (const char *)&length, sizeof length);
+    as_strbuf_printf(&text, "%-*s", (int)length, header);
+    as_strbuf_add(&text, (const char *)values, bytes);
     CHECK_OK(as_file_save(path, &text, &err));
-    as_text_free(&text);
+    as_strbuf_free(&text);
     return path;
 }
 
@@ -255,13 +255,13 @@ static void count_job(void *context, size_t job, int member)
 TEST(a_team_runs_each_job_once)
 {
     atomic_int runs[50] = {0};
-    struct as_team *team = as_team_create(4, &err);
+    struct as_thread_pool *team = as_thread_pool_create(4, &err);
     CHECK_OK(team);
     for (int call = 0; call < 200; call++) {
-        as_team_share(team, count_job, runs, AS_COUNT(runs));
-        as_team_each(team, count_job, runs);
+        as_thread_pool_for(team, count_job, runs, AS_COUNT(runs));
+        as_thread_pool_on_each(team, count_job, runs);
     }
-    as_team_free(team);
+    as_thread_pool_free(team);
     for (size_t job = 0; job < AS_COUNT(runs); job++)
         CHECK_EQUAL(runs[job], job < 4 ? 400 : 200);
 }

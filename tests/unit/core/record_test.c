@@ -1,5 +1,5 @@
 /* Records: finding them in a stream, strictness, and passing them through. */
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/stage.h"
 #include "tests/check.h"
 
@@ -8,18 +8,18 @@ static const char *read_all(const char *stream, size_t length)
 {
     struct as_stage stage = {"test"};
     struct as_record record;
-    struct as_text seen = {0};
+    struct as_strbuf seen = {0};
     CHECK_OK(as_stage_open(&stage, check_file(stream, length), &err));
     while (as_stage_read(&stage, &record, &err) == AS_NEXT_ITEM) {
         if (record.json)
-            as_text_printf(&seen, "%s|", as_text_string(&record.text));
+            as_strbuf_printf(&seen, "%s|", as_strbuf_cstr(&record.text));
         else
-            as_text_printf(&seen, "!%" PRId64 "|", record.line);
+            as_strbuf_printf(&seen, "!%" PRId64 "|", record.line);
         as_record_free(&record);
     }
     as_stage_close(&stage);
-    const char *copy = as_pool_copy(&pool, as_text_string(&seen), seen.length, &err);
-    as_text_free(&seen);
+    const char *copy = as_mem_arena_copy(&pool, as_strbuf_cstr(&seen), seen.length, &err);
+    as_strbuf_free(&seen);
     return copy;
 }
 
@@ -62,7 +62,7 @@ TEST(lax_json_is_refused_with_its_line)
         "[INFO] up",
     };
     for (size_t i = 0; i < AS_COUNT(lax); i++)
-        check_stream(as_pool_format(&pool, &err, "{}\n%s\n{\"z\":0}\n", lax[i]), "|!2|\"z\":0|");
+        check_stream(as_mem_arena_format(&pool, &err, "{}\n%s\n{\"z\":0}\n", lax[i]), "|!2|\"z\":0|");
     check_stream("{\n  \"a\": 1,\n  \"b\": oops\n}\n{}", "!3||");
     check_stream("[{\"a\":1},\n{\"b\":2}", "\"a\":1|\"b\":2|!1|");
 }
@@ -72,10 +72,10 @@ TEST(a_line_cut_anywhere_loses_no_other_record)
     static const char line[] =
         "{\"tables\":[{\"name\":\"a\\\"b\",\"rows\":1},{\"bins\":[1,2]}],\"n\":2}";
     for (int length = 1; length < (int)strlen(line); length++) {
-        check_stream(as_pool_format(&pool, &err, "%.*s\n{\"a\":1}\n{\"b\":2}\n", length, line),
+        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n{\"b\":2}\n", length, line),
                      "!1|\"a\":1|\"b\":2|");
-        check_stream(as_pool_format(&pool, &err, "%.*s\n{\"a\":1}\n", length, line), "!1|\"a\":1|");
-        check_stream(as_pool_format(&pool, &err, "{\"a\":1}\n%.*s", length, line), "\"a\":1|!2|");
+        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n", length, line), "!1|\"a\":1|");
+        check_stream(as_mem_arena_format(&pool, &err, "{\"a\":1}\n%.*s", length, line), "\"a\":1|!2|");
     }
 }
 
@@ -97,13 +97,13 @@ TEST(untouched_members_keep_their_digits)
         "{ \"big\": 18446744073709551615, \"pl\\u0061n\": {\"a\": [1, \",\"]}, "
         "\"x\": 0.10000000000000000555, \"last\": 1E+2 }";
     struct as_record record = {0};
-    struct as_text value = {0};
+    struct as_strbuf value = {0};
     CHECK_OK(as_record_parse(&record, text, strlen(text), &err));
-    as_emit_string(&value, NULL, "q\"\n\xff");
+    as_json_put_string(&value, NULL, "q\"\n\xff");
     as_record_set(&record, "plan", &value);
     as_record_drop(&record, "last");
     CHECK_TEXT(record.text.data, "\"big\":18446744073709551615,\"x\":0.10000000000000000555,"
                                  "\"plan\":\"q\\\"\\u000a\\ufffd\"");
-    as_text_free(&value);
+    as_strbuf_free(&value);
     as_record_free(&record);
 }

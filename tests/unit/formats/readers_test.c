@@ -9,17 +9,17 @@ TEST(random_csv_rows_round_trip_in_every_dialect)
     static const char alphabet[] = "ab,;\t\"\n|";
     for (int trial = 0; trial < 300; trial++) {
         char cells[4][3][8] = {0}, delimiter = "\t,;|"[trial % 4];
-        struct as_text text = {0};
+        struct as_strbuf text = {0};
         for (size_t i = 0; i < 12; i++) {
             char *cell = cells[i / 3][i % 3];
             *cell = 'x';
-            as_text_puts(&text, "\"x");
+            as_strbuf_puts(&text, "\"x");
             for (int64_t c = 1, length = random_in(0, 5); c <= length; c++) {
                 cell[c] = alphabet[random_in(0, sizeof alphabet - 2)];
-                as_text_add(&text, cell[c] == '"' ? "\"\"" : &cell[c], cell[c] == '"' ? 2 : 1);
+                as_strbuf_add(&text, cell[c] == '"' ? "\"\"" : &cell[c], cell[c] == '"' ? 2 : 1);
             }
             cell[strlen(cell)] = 'y';
-            as_text_printf(&text, "y\"%s",
+            as_strbuf_printf(&text, "y\"%s",
                            i % 3 < 2 ? (char[]){delimiter, ' ', '\0'} : line_ends[trial % 3]);
         }
         struct as_input input;
@@ -33,7 +33,7 @@ TEST(random_csv_rows_round_trip_in_every_dialect)
         CHECK(as_csv_next_row(&reader, &err) == AS_NEXT_END);
         as_csv_reader_free(&reader);
         as_input_close(&input);
-        as_text_free(&text);
+        as_strbuf_free(&text);
     }
 }
 

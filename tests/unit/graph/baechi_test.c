@@ -60,7 +60,7 @@ static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSO
         if (strcmp(name, loaded) != 0) {
             as_graph_free(&graph);
             load_graph(&graph, name);
-            loaded = as_pool_copy(&pool, name, strlen(name), &err);
+            loaded = as_mem_arena_copy(&pool, name, strlen(name), &err);
         }
         checked += check(&graph, run.json);
     }

@@ -1,11 +1,11 @@
-#include "core/command.h"
+#include "core/shell.h"
 #include "graph/placer/balance.h"
 #include "graph/placer/components.h"
 #include "graph/placer/pesto.h"
 #include "graph/placer/subset.h"
 #include "tests/unit/graph/graphs.h"
 
-#define TEXT(...) as_pool_format(&pool, &err, __VA_ARGS__)
+#define TEXT(...) as_mem_arena_format(&pool, &err, __VA_ARGS__)
 #define PEAKS(...) ((const int64_t[]){__VA_ARGS__})
 
 static const char *digits(const int32_t *numbers, int32_t count)
@@ -253,7 +253,7 @@ struct outcome {
 static bool balance(const struct as_graph *graph, const struct as_devices *devices,
                     struct as_balance_options options, struct outcome *outcome)
 {
-    struct as_text unplaced = {0}, notes = {0}, measured = {0};
+    struct as_strbuf unplaced = {0}, notes = {0}, measured = {0};
     if (options.measure_with)
         as_graph_emit(graph, &unplaced);
     options.unplaced = &unplaced;
@@ -261,10 +261,10 @@ static bool balance(const struct as_graph *graph, const struct as_devices *devic
     const bool ok = as_balance(&(struct as_placing){graph, devices}, &options, outcome->device_of,
                                &notes, &measured, &err);
     outcome->notes = ok ? parse_quoted(TEXT("{%s}", notes.data)) : NULL;
-    outcome->measured = TEXT("%s", as_text_string(&measured));
-    as_text_free(&unplaced);
-    as_text_free(&notes);
-    as_text_free(&measured);
+    outcome->measured = TEXT("%s", as_strbuf_cstr(&measured));
+    as_strbuf_free(&unplaced);
+    as_strbuf_free(&notes);
+    as_strbuf_free(&measured);
     return ok;
 }
 
@@ -477,17 +477,17 @@ TEST(balancers_tell_measured_answers_from_simulated_and_from_wrong_ones)
 
 TEST(command_may_read_all_or_none_of_a_long_input)
 {
-    struct as_text input = {0}, output = {0};
+    struct as_strbuf input = {0}, output = {0};
     while (input.length < 1000000)
-        as_text_printf(&input, "%zu\n", input.length);
-    CHECK_OK(as_command_ask("cat", &input, input.length, &output, &err));
+        as_strbuf_printf(&input, "%zu\n", input.length);
+    CHECK_OK(as_shell_run("cat", &input, input.length, &output, &err));
     CHECK(strcmp(output.data, input.data) == 0);
-    as_text_cut(&output, 0);
-    CHECK_OK(as_command_ask("echo unread", &input, 99, &output, &err));
+    as_strbuf_truncate(&output, 0);
+    CHECK_OK(as_shell_run("echo unread", &input, 99, &output, &err));
     CHECK_TEXT(output.data, "unread\n");
-    CHECK_FAILS(as_command_ask("yes", &input, 99, &output, &err), "printed more than 99 B");
-    CHECK_FAILS(as_command_ask("exit 3", &input, 99, &output, &err), "exited with status 3");
-    CHECK_FAILS(as_command_ask("kill $$", &input, 99, &output, &err), "by signal 15");
-    as_text_free(&input);
-    as_text_free(&output);
+    CHECK_FAILS(as_shell_run("yes", &input, 99, &output, &err), "printed more than 99 B");
+    CHECK_FAILS(as_shell_run("exit 3", &input, 99, &output, &err), "exited with status 3");
+    CHECK_FAILS(as_shell_run("kill $$", &input, 99, &output, &err), "by signal 15");
+    as_strbuf_free(&input);
+    as_strbuf_free(&output);
 }

@@ -9,7 +9,7 @@
 
 static inline cJSON *parse_quoted(const char *record)
 {
-    char *text = as_pool_copy(&pool, record, strlen(record), &err);
+    char *text = as_mem_arena_copy(&pool, record, strlen(record), &err);
     int64_t lines;
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
@@ -42,7 +42,7 @@ static inline void draft_random_op(struct as_draft *draft, const struct graph_re
     const int64_t outputs[] = {random_in(0, most), random_in(0, most), random_in(0, most)};
     const size_t count = (size_t)(random_in(0, 1) ? 1 : random_in(0, 3));
     const bool is_tied = recipe->has_ties && v > 1 && random_in(0, 7) == 0;
-    struct as_op op = {as_pool_format(&pool, &err, "op%d", v)};
+    struct as_op op = {as_mem_arena_format(&pool, &err, "op%d", v)};
     op.time_us = random_in(1, recipe->most_us);
     op.temp = random_in(0, 2) ? 0 : random_in(0, most);
     op.persistent = is_tied || random_in(0, 2) ? 0 : random_in(0, most);
@@ -52,7 +52,7 @@ static inline void draft_random_op(struct as_draft *draft, const struct graph_re
         as_draft_tie(draft, v, (int32_t)random_in(0, 1));
     if (recipe->has_groups && random_in(0, 2) == 0)
         as_draft_label(draft, v,
-                       as_pool_format(&pool, &err, "g%d", (int)random_in(0, recipe->nops / 6)));
+                       as_mem_arena_format(&pool, &err, "g%d", (int)random_in(0, recipe->nops / 6)));
 }
 
 /* Ops have up to three outputs and up to three reads, mostly of near ops, and some of these only
@@ -65,7 +65,7 @@ static inline void random_graph(struct as_graph *graph, struct graph_recipe reci
         draft_random_op(&draft, &recipe);
         order[v] = (uint32_t)v;
     }
-    as_random_pick(&rng, order, (size_t)recipe.nops, (size_t)recipe.nops);
+    as_random_sample(&rng, order, (size_t)recipe.nops, (size_t)recipe.nops);
     for (int32_t i = 1; i < recipe.nops; i++) {
         for (int64_t left = random_in(0, 3); left > 0; left--) {
             const int64_t reach = random_in(0, 3) ? AS_MIN(i, 4) : i;
@@ -84,7 +84,7 @@ static inline void chain_graph(struct as_graph *graph, int32_t nops, int64_t us,
 {
     struct as_draft draft = {0};
     for (int32_t v = 0; v < nops; v++) {
-        const char *name = as_pool_format(&pool, &err, "op%d", v);
+        const char *name = as_mem_arena_format(&pool, &err, "op%d", v);
         as_draft_op(&draft, (struct as_op){name, .time_us = us}, &bytes, 1);
         if (v > 0)
             as_draft_edge(&draft, v - 1, v, 0);

@@ -69,7 +69,7 @@ static void random_chain(struct as_graph *graph, int32_t nops)
 {
     struct as_draft draft = {0};
     for (int32_t v = 0; v < nops; v++) {
-        const struct as_op op = {as_pool_format(&pool, &err, "op%d", v),
+        const struct as_op op = {as_mem_arena_format(&pool, &err, "op%d", v),
                                  .time_us = random_in(1, 900), .temp = random_in(0, 1000000),
                                  .persistent = random_in(0, 1000000)};
         as_draft_op(&draft, op, (int64_t[]){random_in(0, 4000000)}, 1);

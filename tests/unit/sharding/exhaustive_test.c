@@ -73,7 +73,7 @@ static double best_step_ms(struct as_planner *planner, const struct as_task *tas
 {
     struct exhaustive_search x = {.planner = planner, .task = task, .best_ms = bound_ms};
     CHECK_OK(as_plan_table_wise(&x.plan, task, planner->storage.cluster.ndevices, 0, &err) &&
-             AS_POOL_NEW(&x.plan.pool, x.plan.shards, MAX_TABLES * MAX_BLOCKS, &err));
+             AS_ARENA_NEW(&x.plan.pool, x.plan.shards, MAX_TABLES * MAX_BLOCKS, &err));
     as_storage_reservation_apply(&planner->storage, AS_MEMORY_TRAINING, &x.plan);
     x.plan.nshards = 0;
     try_table(&x, 0);
@@ -86,15 +86,15 @@ static void draw_task(struct as_task *task, int ndevices)
 {
     const int ntables = (int)random_in(1, MAX_TABLES);
     const int max_blocks = ntables * ndevices <= 9 ? MAX_BLOCKS : ntables * ndevices <= 15 ? 4 : 2;
-    struct as_text text = {0};
-    as_text_puts(&text,
+    struct as_strbuf text = {0};
+    as_strbuf_puts(&text,
                  "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
     for (int left = ntables; left > 0; left--)
-        as_text_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d}%s",
+        as_strbuf_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d}%s",
                        (int)random_in(1000000, 200000000), 4 * (int)random_in(1, max_blocks),
                        (int)random_in(1, 1 << random_in(0, 7)), left > 1 ? "," : "]}");
     CHECK_OK(read_record(text.data, task, NULL));
-    as_text_free(&text);
+    as_strbuf_free(&text);
 }
 
 /* Unequal memory limits, which add up to 1 to 1.5 times what the whole tables need. */

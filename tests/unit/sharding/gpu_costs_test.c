@@ -2,7 +2,7 @@
  * tests also print their errors, which are |predicted / measured - 1|. */
 #include "core/input.h"
 #include "core/number.h"
-#include "core/order.h"
+#include "core/sort.h"
 #include "sharding/cost/lookup_formula.h"
 #include "sharding/plan/comm_model.h"
 #include "tests/unit/sharding/fixtures.h"
@@ -30,10 +30,10 @@ static bool next_row(struct timings_csv *t)
 
 static struct timings_csv open_timings(const char *name)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     CHECK_OK(as_input_read_text(check_shared("datasets/gpu", name), 1 << 24, &text, &err));
-    struct timings_csv t = {.rest = as_pool_copy(&pool, as_text_string(&text), text.length, &err)};
-    as_text_free(&text);
+    struct timings_csv t = {.rest = as_mem_arena_copy(&pool, as_strbuf_cstr(&text), text.length, &err)};
+    as_strbuf_free(&text);
     CHECK(next_row(&t));
     memcpy(t.names, t.fields, sizeof t.names);
     return t;

@@ -29,7 +29,7 @@ TEST(the_drift_fit_removes_drift)
         order[load] = load;
     for (size_t i = 0; i < COUNT; i++) {
         if (i % LOADS == 0)
-            as_random_pick(&rng, order, LOADS, LOADS);
+            as_random_sample(&rng, order, LOADS, LOADS);
         double slowdown = (i % 70 < 12 ? 1 : 1.5) * (random_in(0, 30) ? 1 : 3);
         timings[i] = (struct as_timing){.load = order[i % LOADS],
                                         .ms = (1 + order[i % LOADS]) * slowdown *

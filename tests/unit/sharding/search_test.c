@@ -26,12 +26,12 @@ static struct as_plan_options random_options(void)
 
 /* Runs an algorithm and checks its plan. Returns the step time, or INFINITY if nothing fits. */
 static double run_algorithm(struct as_planner *planner, const char *name,
-                            const struct as_task *task, struct as_text *predicted)
+                            const struct as_task *task, struct as_strbuf *predicted)
 {
     struct as_plan_attempt a = {
         .algorithm = as_algorithm_find(name, &err), .task = task, .number = -1};
     struct as_prediction prediction = {.step_ms = INFINITY};
-    struct as_text exported = {0};
+    struct as_strbuf exported = {0};
     if (as_planner_run(planner, &a, &err)) {
         double used[9] = {0};
         const double common = as_plan_common_bytes(task, &a.plan);
@@ -44,11 +44,11 @@ static double run_algorithm(struct as_planner *planner, const char *name,
                  as_estimate_plan(&planner->estimator, &a.plan, &pool, &prediction, &err) &&
                  as_export_torchrec(&a.plan, task, "cuda", NULL, &exported, &err));
         if (predicted)
-            as_text_puts(predicted, a.predicted.data);
+            as_strbuf_puts(predicted, a.predicted.data);
     } else {
         CHECK_OK(err.code == AS_NO_FIT && strstr(err.message, "raise"));
     }
-    as_text_free(&exported);
+    as_strbuf_free(&exported);
     as_plan_attempt_free(&a);
     return prediction.step_ms;
 }
@@ -132,7 +132,7 @@ TEST(with_cost_ms_the_search_reaches_the_optimum_and_its_bound_is_below_it)
         struct as_plan_options options;
         struct as_planner planner;
         struct as_task task;
-        struct as_text predicted = {0};
+        struct as_strbuf predicted = {0};
         do
             options = random_options();
         while (options.cluster.ndevices > 3);
@@ -144,9 +144,9 @@ TEST(with_cost_ms_the_search_reaches_the_optimum_and_its_bound_is_below_it)
                      own = run_algorithm(&planner, "search", &task, &predicted);
         CHECK(own <= best * 1.01);
         if (isfinite(own))
-            CHECK(strtod(strchr(strstr(as_text_string(&predicted), "lower_bound_ms"), ':') + 1,
+            CHECK(strtod(strchr(strstr(as_strbuf_cstr(&predicted), "lower_bound_ms"), ':') + 1,
                          NULL) <= best);
-        as_text_free(&predicted);
+        as_strbuf_free(&predicted);
         as_planner_close(&planner);
         as_task_free(&task);
     }

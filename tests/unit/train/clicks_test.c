@@ -36,9 +36,9 @@ TEST(synthetic_labels_depend_on_the_ids_and_the_dense_inputs)
     CHECK_EQUAL(evaluate(source, held.labels).metrics[0], 1);
 
     /* Its own tables, under other names and widths, give the same samples. */
-    struct as_text record = {0};
+    struct as_strbuf record = {0};
     for (size_t t = 0; t < 8; t++)
-        as_text_printf(&record, "%s{'rows':%d,'dim':8,'pooling_factor':%g}", t ? "," : "",
+        as_strbuf_printf(&record, "%s{'rows':%d,'dim':8,'pooling_factor':%g}", t ? "," : "",
                        (int)source->task.tables[t].rows,
                        as_table_pooling_factor(&source->task.tables[t]));
     struct as_source *planned =
@@ -49,7 +49,7 @@ TEST(synthetic_labels_depend_on_the_ids_and_the_dense_inputs)
     for (size_t s = 0; s < again.samples; s++)
         CHECK(hash_of_sample(planned, &again, s) == hash_of_sample(source, &epoch, 4000 + s));
     CHECK(planned->fingerprint == source->fingerprint);
-    as_text_free(&record);
+    as_strbuf_free(&record);
     as_source_close(planned);
     as_source_close(source);
 }
@@ -206,19 +206,19 @@ TEST(a_long_bag_may_end_one_epoch_and_start_the_next)
 TEST(auc_is_the_share_of_pairs_won_with_ties_at_half)
 {
     enum { COUNT = 200 };
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     float logits[COUNT];
     double halves = 0, pairs = 0, loss = 0;
-    as_text_puts(&text, "label,a\n");
+    as_strbuf_puts(&text, "label,a\n");
     for (int s = 0; s < COUNT; s++) {
-        as_text_printf(&text, "%d,x\n", s % 3 == 0);
+        as_strbuf_printf(&text, "%d,x\n", s % 3 == 0);
         logits[s] = (float)random_in(-3, 3);
         loss += log(1 + exp((s % 3 ? 1.0 : -1.0) * logits[s])) / COUNT;
     }
     for (int click = 0; click < COUNT; click += 3) {
         for (int other = 0; other < COUNT; other++) {
             pairs += other % 3 != 0;
-            halves += other % 3 ? 1 + AS_ORDER(logits[click], logits[other]) : 0;
+            halves += other % 3 ? 1 + AS_COMPARE(logits[click], logits[other]) : 0;
         }
     }
     const char *path = write_text("log", &text);
@@ -272,12 +272,12 @@ TEST(a_bad_log_is_refused_at_its_line)
 
 TEST(untidy_logs_are_read_or_warned_about)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (int row = 0; row < 2; row++) {
-        as_text_puts(&text, "1\tNaN");
+        as_strbuf_puts(&text, "1\tNaN");
         for (int i = 2; i < 40; i++)
-            as_text_puts(&text, i < 14 ? "\t7" : "\t68fd1e64");
-        as_text_putc(&text, '\n');
+            as_strbuf_puts(&text, i < 14 ? "\t7" : "\t68fd1e64");
+        as_strbuf_putc(&text, '\n');
     }
     struct as_source *source = OPEN(.data = write_text("criteo", &text));
     CHECK_OK(source);
@@ -300,10 +300,10 @@ enum { PAGE = 65536, LONG_LOG = 4 * PAGE + 100 };
 /* Each row's dense input is its number. */
 static const char *long_log(const char *name, int rows, const char *bag)
 {
-    struct as_text text = {0};
-    as_text_puts(&text, "A title\nlabel,I1,a\n");
+    struct as_strbuf text = {0};
+    as_strbuf_puts(&text, "A title\nlabel,I1,a\n");
     for (int r = 0; r < rows; r++)
-        as_text_printf(&text, "%d,%d,%s\n", r % 7 == 0, r, bag);
+        as_strbuf_printf(&text, "%d,%d,%s\n", r % 7 == 0, r, bag);
     return write_text(name, &text);
 }
 

@@ -15,14 +15,14 @@ static double summary_value(const struct as_source *source, const char *key)
  * ratings tie for the latest. Before them all comes a user with one rating too few. */
 static const char *small_file(const char *name, const char *header, const char *format)
 {
-    struct as_text text = {0};
-    as_text_puts(&text, header);
+    struct as_strbuf text = {0};
+    as_strbuf_puts(&text, header);
     for (int u = -1; u < 3; u++) {
         for (int i = u < 0; i < 20; i++) {
             const char *cells[] = {FORMAT("u%d", u), FORMAT("%07d", u < 0 ? 90 + i : 10 * u + i),
                                    FORMAT("%d", i == 5 || i == 7 ? 1000 : i)};
             for (const char *c = format; *c; c++)
-                as_text_puts(&text, strchr("UIT", *c) ? cells[(*c == 'I') + 2 * (*c == 'T')]
+                as_strbuf_puts(&text, strchr("UIT", *c) ? cells[(*c == 'I') + 2 * (*c == 'T')]
                                                       : (char[]){*c, '\0'});
         }
     }
@@ -148,9 +148,9 @@ TEST(ties_and_nans_count_against_a_held_out_rating)
 
 TEST(a_user_who_rated_everything_has_no_negatives)
 {
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (int i = 0; i < 20; i++)
-        as_text_printf(&text, "1::%d::5::%d\n", i % 2, i);
+        as_strbuf_printf(&text, "1::%d::5::%d\n", i % 2, i);
     struct as_source *source = OPEN(.data = write_text("ratings.dat", &text));
     CHECK_OK(source);
     CHECK(source->held_out == 1 && evaluate(source, (float[]){0}).metrics[0] == 1);
@@ -209,9 +209,9 @@ TEST(saved_users_and_items_keep_their_rows)
     CHECK(digest(again) == digest(OPEN(.data = path)));
 
     /* The last user rates every item backwards, after two new ones; a new user rates as many. */
-    struct as_text text = {0};
+    struct as_strbuf text = {0};
     for (int i = 41; i >= 0; i--)
-        as_text_printf(&text, "new\t%07d\t1\t0\nu2\t%07d\t1\t%d\n", i, i, i);
+        as_strbuf_printf(&text, "new\t%07d\t1\t0\nu2\t%07d\t1\t%d\n", i, i, i);
     struct as_source *other =
         OPEN(.data = write_text("other", &text), .fixed_task = &first->task, .run_folder = folder);
     CHECK_OK(other);

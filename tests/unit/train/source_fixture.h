@@ -23,10 +23,10 @@ static inline const char *write_file(const char *name, const char *text)
 }
 
 /* The same, and frees the text. */
-static inline const char *write_text(const char *name, struct as_text *text)
+static inline const char *write_text(const char *name, struct as_strbuf *text)
 {
-    const char *path = write_file(name, as_text_string(text));
-    as_text_free(text);
+    const char *path = write_file(name, as_strbuf_cstr(text));
+    as_strbuf_free(text);
     return path;
 }
 

@@ -34,15 +34,15 @@ static const double meta_exponent = 1.7, meta_flat_share = 0.05;
  * that is interpolated geometrically between its knots. The mean, the standard deviation and the
  * maximum therefore do not depend on the seed. */
 static double *sample_curve(const struct quantile_knot *curve, size_t count, size_t zeros,
-                            struct as_random *random, struct as_pool *pool, struct as_error *err)
+                            struct as_random *random, struct as_mem_arena *pool, struct as_error *err)
 {
     uint32_t *order;
     double *values;
-    if (!AS_POOL_NEW(pool, order, count, err) || !AS_POOL_NEW(pool, values, count, err))
+    if (!AS_ARENA_NEW(pool, order, count, err) || !AS_ARENA_NEW(pool, values, count, err))
         return NULL;
     for (size_t i = 0; i < count; i++)
         order[i] = (uint32_t)i;
-    as_random_pick(random, order, count, count);
+    as_random_sample(random, order, count, count);
     for (size_t i = 0, steps = count - zeros - 1; i <= steps; i++) {
         double quantile = steps > 0 ? (double)i / (double)steps : 0.5;
         while (quantile > curve[1].quantile)

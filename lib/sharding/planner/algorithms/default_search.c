@@ -1,6 +1,6 @@
 /* --alg search: builds the problem for planner/search.h from the options, and reports its
  * result. */
-#include "core/emit.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/number.h"
 #include "core/unused_options.h"
@@ -23,7 +23,7 @@ static bool open_search(void *state, const struct as_planner *p, struct as_error
         as_warn_unused(p->observer, AS_NAMES("max-move", "freeze-sharding"), "without --from");
     if (o->max_move && strcmp(o->max_move, "0") != 0 &&
         !as_parse_bytes(o->max_move, "--max-move", &budget, err))
-        return as_blame_usage(err);
+        return as_mark_usage_error(err);
     s->move_budget = o->from && o->max_move ? (double)budget : INFINITY;
     return true;
 }
@@ -33,9 +33,9 @@ static bool set_up_replan(struct as_planner *p, struct as_plan_attempt *a,
 {
     struct as_replan *replan;
     struct as_constraints *constraints;
-    if (!AS_POOL_NEW(&a->plan.pool, replan, 1, err) ||
+    if (!AS_ARENA_NEW(&a->plan.pool, replan, 1, err) ||
         !as_replan_create(replan, &p->previous_plans, a->task, a->number, &a->plan.pool, err) ||
-        !AS_POOL_NEW(&a->plan.pool, constraints, a->task->ntables, err))
+        !AS_ARENA_NEW(&a->plan.pool, constraints, a->task->ntables, err))
         return false;
     for (size_t t = 0; t < a->task->ntables; t++) {
         const struct as_previous_table *previous = &replan->tables[t];
@@ -61,11 +61,11 @@ static void warn_if_unsupported(const struct as_planner *p, const struct as_plan
         const struct as_table *table = &a->task->tables[s->table];
         const enum as_sharding type = a->plan.sharding[s->table];
         if (table->dim % 4 != 0)
-            as_notice(p->observer,
+            as_warn(p->observer,
                       "dim %" PRId64 " is not a multiple of 4, so TorchRec will reject the plan",
                       table->dim);
         else if (!as_torchrec_supports(table, type, as_range_size(s->cols)))
-            as_notice(p->observer,
+            as_warn(p->observer,
                       "TorchRec trains every allowed sharding of %s incorrectly, so as-export will "
                       "refuse the plan",
                       as_table_label(a->task, s->table).text);
@@ -76,20 +76,20 @@ static void emit_stats(const struct as_planner *p, const struct as_search_stats 
                        double step_ms, struct as_plan_attempt *a)
 {
     if (p->estimator.source == AS_COST_FROM_TABLES)
-        as_emit_real(&a->predicted, "lower_bound_ms", floor(stats->ideal_ms * 1e6) / 1e6);
+        as_json_put_real(&a->predicted, "lower_bound_ms", floor(stats->ideal_ms * 1e6) / 1e6);
     else
-        as_emit_real(&a->predicted, "ideal_estimate_ms", as_round_ms(stats->ideal_ms));
+        as_json_put_real(&a->predicted, "ideal_estimate_ms", as_round_ms(stats->ideal_ms));
     if (stats->replicated_ms > 0) {
-        as_emit_real(&a->predicted, "replicated_step_ms", as_round_ms(stats->replicated_ms));
-        as_notice(p->observer,
+        as_json_put_real(&a->predicted, "replicated_step_ms", as_round_ms(stats->replicated_ms));
+        as_warn(p->observer,
                   "with --replicate, the predicted step would be %.3g ms instead of %.3g, or "
                   "%.0f%% faster; the dense optimizer must then train the replicas",
                   stats->replicated_ms, step_ms, 100 * (step_ms / stats->replicated_ms - 1));
     }
-    as_emit_open(&a->notes, "search", '{');
-    as_emit_int(&a->notes, "steps", stats->steps);
-    as_emit_bool(&a->notes, "timed_out", stats->timed_out);
-    as_emit_close(&a->notes, '}');
+    as_json_begin(&a->notes, "search", '{');
+    as_json_put_int(&a->notes, "steps", stats->steps);
+    as_json_put_bool(&a->notes, "timed_out", stats->timed_out);
+    as_json_end(&a->notes, '}');
 }
 
 static bool place(struct as_planner *p, struct as_plan_attempt *a,
@@ -106,7 +106,7 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
     problem->steps = o->steps ? o->steps : as_search_default_steps(a->task);
     problem->deadline = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY;
     if (p->estimator.source == AS_COST_FROM_FORMULA && !o->costs.hardware)
-        as_notice(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
+        as_warn(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
                                "; for other hardware, see --hardware and --cost-model");
     if (p->estimator.source == AS_COST_FROM_TABLES)
         as_warn_unused(p->observer, AS_NAMES("replicate"),

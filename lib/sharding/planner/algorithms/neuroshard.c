@@ -41,14 +41,14 @@ struct beam {
     double common_bytes; /* on every device, however the tables are split */
 
     struct as_plan one_device; /* scratch for estimating a load */
-    struct as_index cache;     /* from a load's key to its position in cached_ms */
+    struct as_hash_index cache;     /* from a load's key to its position in cached_ms */
     double *cached_ms;
     size_t cache_capacity;
 
     struct beam_load *loads;
     uint32_t *order;
     struct as_prediction prediction;
-    struct as_pool pool;
+    struct as_mem_arena pool;
 };
 
 /* Estimates the compute time of `device` once the first `nplaced` shards in b->order are placed.
@@ -63,7 +63,7 @@ static bool estimate_load(struct beam *b, const struct beam_candidate *c, size_t
     if (!cache)
         return false;
     b->cached_ms = cache;
-    if (!as_index_put(&b->cache, as_mix(load->key), &number, err))
+    if (!as_hash_index_put(&b->cache, as_mix(load->key), &number, err))
         return false;
     if (number == before) {
         b->one_device.nshards = 0;
@@ -161,7 +161,7 @@ static int compare_shards(const void *left, const void *right, void *context)
     const uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
     const double a = r->by_size ? r->shards[i].bytes : r->shards[i].ms;
     const double b = r->by_size ? r->shards[j].bytes : r->shards[j].ms;
-    return a != b ? AS_ORDER(b, a) : AS_ORDER(j, i);
+    return a != b ? AS_COMPARE(b, a) : AS_COMPARE(j, i);
 }
 
 static void sort_shards(const struct beam_candidate *c, bool by_size, uint32_t *order)
@@ -266,10 +266,10 @@ static bool search_beam(struct beam *b, struct as_error *err)
     struct beam_candidate all[BEAM + BEAM * 2 * CANDIDATES] = {0}, *next = all + BEAM;
     bool ok = true;
     for (size_t i = 0; ok && i < AS_COUNT(all); i++)
-        ok = AS_POOL_NEW(&b->pool, all[i].shards, max_shards, err);
+        ok = AS_ARENA_NEW(&b->pool, all[i].shards, max_shards, err);
     for (; ok && all->count < task->ntables; all->count++)
         ok = estimate_shard(b, b->plan->shards[all->count], &all->shards[all->count], err);
-    ok = ok && AS_POOL_NEW(&b->plan->pool, b->plan->shards, max_shards, err) &&
+    ok = ok && AS_ARENA_NEW(&b->plan->pool, b->plan->shards, max_shards, err) &&
          search_grid(b, all, err);
     for (size_t round = 0, nkept = 1; ok && round < ROUNDS; round++) {
         size_t count = 0;
@@ -299,9 +299,9 @@ static bool place(struct as_planner *planner, struct as_plan_attempt *attempt,
                      .cost = INFINITY,
                      .common_bytes = as_task_common_bytes(problem->task, plan)};
     bool ok = as_plan_table_wise(&b.one_device, problem->task, 1, 0, err) &&
-              AS_POOL_NEW(&b.pool, b.one_device.shards, max_shards, err) &&
-              AS_POOL_NEW(&b.pool, b.order, max_shards, err) &&
-              AS_POOL_NEW(&b.pool, b.loads, plan->ndevices, err);
+              AS_ARENA_NEW(&b.pool, b.one_device.shards, max_shards, err) &&
+              AS_ARENA_NEW(&b.pool, b.order, max_shards, err) &&
+              AS_ARENA_NEW(&b.pool, b.loads, plan->ndevices, err);
     ok = ok && search_beam(&b, err);
     if (ok && !isfinite(b.cost))
         ok = as_fail(err, AS_NO_FIT,
@@ -313,9 +313,9 @@ static bool place(struct as_planner *planner, struct as_plan_attempt *attempt,
     if (ok && plan->nshards > problem->task->ntables && plan->topology.has_links)
         share_all_to_all(problem, plan);
     as_plan_free(&b.one_device);
-    as_index_free(&b.cache);
+    as_hash_index_free(&b.cache);
     free(b.cached_ms);
-    as_pool_clear(&b.pool);
+    as_mem_arena_clear(&b.pool);
     return ok;
 }
 

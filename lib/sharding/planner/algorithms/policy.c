@@ -19,7 +19,7 @@ static bool load_policy(void *state, const struct as_planner *p, struct as_error
     struct loaded_policy *s = state;
     s->path = p->options.checkpoint;
     if (!s->path && as_path_exists(ours) && as_path_exists(theirs))
-        as_notice(p->observer, "using %s, and not the model.tar beside it", ours);
+        as_warn(p->observer, "using %s, and not the model.tar beside it", ours);
     if (!s->path)
         s->path = as_path_exists(ours) ? ours : as_path_exists(theirs) ? theirs : NULL;
     if (!s->path)
@@ -28,7 +28,7 @@ static bool load_policy(void *state, const struct as_planner *p, struct as_error
                        "with as-train, or name one with --checkpointpath",
                        ours, theirs);
     if (as_policy_checkpoint_is_untrained(s->path))
-        as_notice(p->observer, "%s is untrained, so its plans are no better than random", s->path);
+        as_warn(p->observer, "%s is untrained, so its plans are no better than random", s->path);
     return as_dense_open_cpu(&s->dense, err) && as_policy_load(&s->policy, &s->dense, s->path, err);
 }
 
@@ -48,7 +48,7 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
     double *ms;
     as_provenance_of_task(&use, problem->task);
     as_provenance_warn(&s->policy.conditions, &use, s->path, p->observer);
-    if (!AS_POOL_NEW(&a->plan.pool, ms, a->plan.ndevices, err) ||
+    if (!AS_ARENA_NEW(&a->plan.pool, ms, a->plan.ndevices, err) ||
         !as_place_by_policy(&a->plan, problem->task, &s->policy, &s->profiler, ms, err))
         return false;
     for (int d = 0; d < a->plan.ndevices; d++)

@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/strbuf.h"
 
 #include "core/alloc.h"
 
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool reserve(struct as_text *text, size_t extra)
+static bool reserve(struct as_strbuf *text, size_t extra)
 {
     if (text->data && extra < text->capacity - text->length)
         return true;
@@ -20,7 +20,7 @@ static bool reserve(struct as_text *text, size_t extra)
     return true;
 }
 
-void as_text_add(struct as_text *text, const char *bytes, size_t length)
+void as_strbuf_add(struct as_strbuf *text, const char *bytes, size_t length)
 {
     if (!reserve(text, length))
         return;
@@ -29,17 +29,17 @@ void as_text_add(struct as_text *text, const char *bytes, size_t length)
     text->data[text->length] = '\0';
 }
 
-void as_text_puts(struct as_text *text, const char *string)
+void as_strbuf_puts(struct as_strbuf *text, const char *string)
 {
-    as_text_add(text, string, strlen(string));
+    as_strbuf_add(text, string, strlen(string));
 }
 
-void as_text_putc(struct as_text *text, char c)
+void as_strbuf_putc(struct as_strbuf *text, char c)
 {
-    as_text_add(text, &c, 1);
+    as_strbuf_add(text, &c, 1);
 }
 
-void as_text_printf(struct as_text *text, const char *format, ...)
+void as_strbuf_printf(struct as_strbuf *text, const char *format, ...)
 {
     for (size_t length = 63; reserve(text, length);) {
         size_t room = text->capacity - text->length;
@@ -55,7 +55,7 @@ void as_text_printf(struct as_text *text, const char *format, ...)
     }
 }
 
-void as_text_cut(struct as_text *text, size_t length)
+void as_strbuf_truncate(struct as_strbuf *text, size_t length)
 {
     if (length < text->length) {
         text->length = length;
@@ -63,27 +63,27 @@ void as_text_cut(struct as_text *text, size_t length)
     }
 }
 
-void as_text_free(struct as_text *text)
+void as_strbuf_free(struct as_strbuf *text)
 {
     free(text->data);
-    *text = (struct as_text){0};
+    *text = (struct as_strbuf){0};
 }
 
-const char *as_text_string(const struct as_text *text)
+const char *as_strbuf_cstr(const struct as_strbuf *text)
 {
     return text->data ? text->data : "";
 }
 
-bool as_text_ok(const struct as_text *text, struct as_error *err)
+bool as_strbuf_ok(const struct as_strbuf *text, struct as_error *err)
 {
     return !text->failed || as_fail(err, AS_TOO_LARGE, "out of memory while building text");
 }
 
-bool as_text_write(const struct as_text *text, FILE *out, struct as_error *err)
+bool as_strbuf_write(const struct as_strbuf *text, FILE *out, struct as_error *err)
 {
-    if (!as_text_ok(text, err))
+    if (!as_strbuf_ok(text, err))
         return false;
-    if (fwrite(as_text_string(text), 1, text->length, out) != text->length || fflush(out) != 0)
+    if (fwrite(as_strbuf_cstr(text), 1, text->length, out) != text->length || fflush(out) != 0)
         return as_fail_errno(err, "cannot write the output");
     return true;
 }

@@ -1,10 +1,10 @@
-#include "core/order.h"
+#include "core/sort.h"
 
 #include <stdlib.h>
 
 static int compare_reals(const void *a, const void *b)
 {
-    return AS_ORDER(*(const double *)a, *(const double *)b);
+    return AS_COMPARE(*(const double *)a, *(const double *)b);
 }
 
 void as_sort_reals(double *values, size_t count)
@@ -14,7 +14,7 @@ void as_sort_reals(double *values, size_t count)
 
 static int compare_u32(const void *a, const void *b)
 {
-    return AS_ORDER(*(const uint32_t *)a, *(const uint32_t *)b);
+    return AS_COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
 void as_sort_u32(uint32_t *values, size_t count)
@@ -24,7 +24,7 @@ void as_sort_u32(uint32_t *values, size_t count)
 
 static int compare_u64(const void *a, const void *b)
 {
-    return AS_ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
+    return AS_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 void as_sort_u64(uint64_t *values, size_t count)

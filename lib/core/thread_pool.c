@@ -1,4 +1,4 @@
-#include "core/team.h"
+#include "core/thread_pool.h"
 
 #include "core/alloc.h"
 #include "core/machine.h"
@@ -13,12 +13,12 @@
 #define POLL_SECONDS 500e-6
 
 struct member {
-    struct as_team *team;
+    struct as_thread_pool *team;
     pthread_t thread;
     int number;
 };
 
-struct as_team {
+struct as_thread_pool {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     atomic_size_t calls, answers; /* calls made, and members' completions of them */
@@ -31,7 +31,7 @@ struct as_team {
     struct member members[];
 };
 
-static void advance(struct as_team *team, atomic_size_t *counter)
+static void advance(struct as_thread_pool *team, atomic_size_t *counter)
 {
     pthread_mutex_lock(&team->lock);
     atomic_fetch_add(counter, 1);
@@ -39,7 +39,7 @@ static void advance(struct as_team *team, atomic_size_t *counter)
     pthread_mutex_unlock(&team->lock);
 }
 
-static void await(struct as_team *team, const atomic_size_t *counter, size_t target)
+static void await(struct as_thread_pool *team, const atomic_size_t *counter, size_t target)
 {
     for (double deadline = as_now() + POLL_SECONDS; as_now() < deadline; sched_yield())
         if (atomic_load(counter) >= target)
@@ -50,7 +50,7 @@ static void await(struct as_team *team, const atomic_size_t *counter, size_t tar
     pthread_mutex_unlock(&team->lock);
 }
 
-static void work(struct as_team *team, int member)
+static void work(struct as_thread_pool *team, int member)
 {
     if (team->one_each) {
         team->job(team->context, (size_t)member, member);
@@ -63,7 +63,7 @@ static void work(struct as_team *team, int member)
 static void *serve(void *argument)
 {
     const struct member *member = argument;
-    struct as_team *team = member->team;
+    struct as_thread_pool *team = member->team;
     for (size_t call = 1;; call++) {
         await(team, &team->calls, call);
         if (!team->job)
@@ -73,7 +73,7 @@ static void *serve(void *argument)
     }
 }
 
-static void run(struct as_team *team, as_job *job, void *context, size_t count, bool one_each)
+static void run(struct as_thread_pool *team, as_job *job, void *context, size_t count, bool one_each)
 {
     team->job = job;
     team->context = context;
@@ -85,19 +85,19 @@ static void run(struct as_team *team, as_job *job, void *context, size_t count, 
     await(team, &team->answers, atomic_load(&team->calls) * (size_t)(team->size - 1));
 }
 
-void as_team_share(struct as_team *team, as_job *job, void *context, size_t count)
+void as_thread_pool_for(struct as_thread_pool *team, as_job *job, void *context, size_t count)
 {
     run(team, job, context, count, false);
 }
 
-void as_team_each(struct as_team *team, as_job *job, void *context)
+void as_thread_pool_on_each(struct as_thread_pool *team, as_job *job, void *context)
 {
     run(team, job, context, 0, true);
 }
 
-struct as_team *as_team_create(int members, struct as_error *err)
+struct as_thread_pool *as_thread_pool_create(int members, struct as_error *err)
 {
-    struct as_team *team = as_alloc(sizeof *team + (size_t)members * sizeof *team->members, 1, err);
+    struct as_thread_pool *team = as_alloc(sizeof *team + (size_t)members * sizeof *team->members, 1, err);
     if (!team)
         return NULL;
     pthread_mutex_init(&team->lock, NULL);
@@ -107,14 +107,14 @@ struct as_team *as_team_create(int members, struct as_error *err)
         *member = (struct member){.team = team, .number = team->size};
         if ((errno = pthread_create(&member->thread, NULL, serve, member)) != 0) {
             as_error_set_errno(err, "cannot start thread %d of %d", team->size + 1, members);
-            as_team_free(team);
+            as_thread_pool_free(team);
             return NULL;
         }
     }
     return team;
 }
 
-void as_team_free(struct as_team *team)
+void as_thread_pool_free(struct as_thread_pool *team)
 {
     if (!team)
         return;

@@ -1,4 +1,4 @@
-#include "core/command.h"
+#include "core/shell.h"
 
 #include "core/number.h"
 
@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 /* The input waits in a file in memory. Unlike a pipe, that can neither fill up nor break. */
-static bool store(int fd, const struct as_text *input, struct as_error *err)
+static bool store(int fd, const struct as_strbuf *input, struct as_error *err)
 {
     for (size_t done = 0; done < input->length;) {
         const ssize_t wrote = pwrite(fd, input->data + done, input->length - done, (off_t)done);
@@ -47,16 +47,16 @@ static bool spawn(const char *command, int in, int out, pid_t *child, struct as_
     return !fault || as_fail_errno(err, "cannot start /bin/sh");
 }
 
-static bool collect(int fd, size_t most, struct as_text *output, struct as_error *err)
+static bool collect(int fd, size_t most, struct as_strbuf *output, struct as_error *err)
 {
     char block[1 << 16];
     for (size_t total = 0; total <= most;) {
         const ssize_t got = read(fd, block, sizeof block);
         if (got == 0)
-            return as_text_ok(output, err);
+            return as_strbuf_ok(output, err);
         if (got < 0 && errno != EINTR)
             return as_fail_errno(err, "cannot read its output");
-        as_text_add(output, block, (size_t)AS_MAX(got, 0));
+        as_strbuf_add(output, block, (size_t)AS_MAX(got, 0));
         total += (size_t)AS_MAX(got, 0);
     }
     return as_fail(err, AS_TOO_LARGE, "it printed more than %s", as_bytes((double)most).text);
@@ -75,7 +75,7 @@ static bool await(pid_t child, struct as_error *err)
            as_fail(err, AS_IO, "it exited with status %d", WEXITSTATUS(status));
 }
 
-static bool converse(const char *command, int in, size_t most, struct as_text *output,
+static bool converse(const char *command, int in, size_t most, struct as_strbuf *output,
                      struct as_error *err)
 {
     struct as_error consequence; /* of our hanging up, which is not worth telling */
@@ -90,14 +90,14 @@ static bool converse(const char *command, int in, size_t most, struct as_text *o
     return started && await(child, heard ? err : &consequence) && heard;
 }
 
-bool as_command_ask(const char *command, const struct as_text *input, size_t most,
-                    struct as_text *output, struct as_error *err)
+bool as_shell_run(const char *command, const struct as_strbuf *input, size_t most,
+                    struct as_strbuf *output, struct as_error *err)
 {
     const int in = memfd_create("input", MFD_CLOEXEC);
     if (in < 0)
         return as_fail_errno(err, "cannot store its input");
     const bool ok =
-        as_text_ok(input, err) && store(in, input, err) && converse(command, in, most, output, err);
+        as_strbuf_ok(input, err) && store(in, input, err) && converse(command, in, most, output, err);
     close(in);
     return ok;
 }

@@ -1,15 +1,15 @@
-#include "core/index.h"
+#include "core/hash_index.h"
 
 #include "core/alloc.h"
 
 #include <stdlib.h>
 
-struct as_index_slot {
+struct as_hash_index_slot {
     uint64_t key;
     uint32_t rank; /* the number plus 1; 0 in an empty slot */
 };
 
-static struct as_index_slot *find(const struct as_index *index, uint64_t key)
+static struct as_hash_index_slot *find(const struct as_hash_index *index, uint64_t key)
 {
     size_t at = key & (index->nslots - 1);
     while (index->slots[at].rank && index->slots[at].key != key)
@@ -17,9 +17,9 @@ static struct as_index_slot *find(const struct as_index *index, uint64_t key)
     return &index->slots[at];
 }
 
-static bool enlarge(struct as_index *index, struct as_error *err)
+static bool enlarge(struct as_hash_index *index, struct as_error *err)
 {
-    struct as_index larger = {.count = index->count, .nslots = AS_MAX(2 * index->nslots, 64)};
+    struct as_hash_index larger = {.count = index->count, .nslots = AS_MAX(2 * index->nslots, 64)};
     if (index->count > INT32_MAX)
         return as_fail(err, AS_TOO_LARGE, "there are over 2^31 distinct items");
     if (!AS_NEW(larger.slots, larger.nslots, err))
@@ -32,26 +32,26 @@ static bool enlarge(struct as_index *index, struct as_error *err)
     return true;
 }
 
-bool as_index_put(struct as_index *index, uint64_t key, uint32_t *number, struct as_error *err)
+bool as_hash_index_put(struct as_hash_index *index, uint64_t key, uint32_t *number, struct as_error *err)
 {
     if (2 * index->count >= index->nslots && !enlarge(index, err))
         return false;
-    struct as_index_slot *slot = find(index, key);
+    struct as_hash_index_slot *slot = find(index, key);
     if (!slot->rank)
-        *slot = (struct as_index_slot){key, (uint32_t)++index->count};
+        *slot = (struct as_hash_index_slot){key, (uint32_t)++index->count};
     *number = slot->rank - 1;
     return true;
 }
 
-bool as_index_get(const struct as_index *index, uint64_t key, uint32_t *number)
+bool as_hash_index_get(const struct as_hash_index *index, uint64_t key, uint32_t *number)
 {
     const uint32_t rank = index->nslots ? find(index, key)->rank : 0;
     *number = rank - 1;
     return rank > 0;
 }
 
-void as_index_free(struct as_index *index)
+void as_hash_index_free(struct as_hash_index *index)
 {
     free(index->slots);
-    *index = (struct as_index){0};
+    *index = (struct as_hash_index){0};
 }

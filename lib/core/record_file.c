@@ -1,4 +1,4 @@
-#include "core/outlet.h"
+#include "core/record_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,7 +31,7 @@ static bool can_replace(const char *path)
 }
 
 /* The old content may end in the middle of a line, if the power failed. */
-static bool end_last_line(struct as_outlet *o, struct as_error *err)
+static bool end_last_line(struct as_record_file *o, struct as_error *err)
 {
     char last;
     const int fd = open(o->file.path, O_RDONLY | O_CLOEXEC);
@@ -43,7 +43,7 @@ static bool end_last_line(struct as_outlet *o, struct as_error *err)
            as_fail_errno(err, "%s: cannot write", o->file.path);
 }
 
-static bool open_log(struct as_outlet *o, const char *path, bool resumes, struct as_error *err)
+static bool open_log(struct as_record_file *o, const char *path, bool resumes, struct as_error *err)
 {
     struct stat status;
     snprintf(o->file.path, sizeof o->file.path, "%s", path);
@@ -59,7 +59,7 @@ static bool open_log(struct as_outlet *o, const char *path, bool resumes, struct
     return !resumes || end_last_line(o, err);
 }
 
-static bool drop_stale(struct as_outlet *o)
+static bool drop_stale(struct as_record_file *o)
 {
     o->is_stale = o->is_stale && ftruncate(o->file.fd, 0) != 0;
     return !o->is_stale;
@@ -68,7 +68,7 @@ static bool drop_stale(struct as_outlet *o)
 /* The stream has no buffer, so each record comes in one call. Returns 0 for a failure. */
 static ssize_t write_record(void *outlet, const char *bytes, size_t size)
 {
-    struct as_outlet *o = outlet;
+    struct as_record_file *o = outlet;
     if (!drop_stale(o))
         return 0;
     const off_t start = o->is_regular ? lseek(o->file.fd, 0, SEEK_END) : -1;
@@ -84,19 +84,19 @@ static ssize_t write_record(void *outlet, const char *bytes, size_t size)
     return 0;
 }
 
-bool as_outlet_open(struct as_outlet *o, const char *path, enum as_outlet_mode mode,
+bool as_record_file_open(struct as_record_file *o, const char *path, enum as_record_file_mode mode,
                     struct as_error *err)
 {
-    *o = (struct as_outlet){.is_aside = mode == AS_OUTLET_WHOLE && can_replace(path)};
+    *o = (struct as_record_file){.is_aside = mode == AS_WRITE_ATOMIC && can_replace(path)};
     if (!(o->is_aside ? as_file_create(&o->file, path, err)
-                      : open_log(o, path, mode == AS_OUTLET_RESUMED_LOG, err)))
+                      : open_log(o, path, mode == AS_APPEND_LOG, err)))
         return false;
     o->stream = fopencookie(o, "w", (cookie_io_functions_t){.write = write_record});
     return (o->stream && setvbuf(o->stream, NULL, _IONBF, 0) == 0) ||
            as_fail_errno(err, "%s: cannot write", path);
 }
 
-bool as_outlet_commit(struct as_outlet *o, struct as_error *err)
+bool as_record_file_commit(struct as_record_file *o, struct as_error *err)
 {
     if (o->is_aside)
         return as_file_commit(&o->file, err);
@@ -105,7 +105,7 @@ bool as_outlet_commit(struct as_outlet *o, struct as_error *err)
     return !o->is_regular || as_file_sync(&o->file, err);
 }
 
-void as_outlet_close(struct as_outlet *o)
+void as_record_file_close(struct as_record_file *o)
 {
     if (o->stream)
         fclose(o->stream);

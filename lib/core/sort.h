@@ -1,8 +1,8 @@
 /* Sorting plain numbers, in place, to rise. None may be a NaN. */
-#ifndef AS_CORE_ORDER_H
-#define AS_CORE_ORDER_H
+#ifndef AS_CORE_SORT_H
+#define AS_CORE_SORT_H
 
-#include "core/base.h"
+#include "core/core.h"
 
 void as_sort_reals(double *values, size_t count);
 void as_sort_u32(uint32_t *values, size_t count);

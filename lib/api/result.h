@@ -1,13 +1,13 @@
 /* How an exported function hands an error to its caller. */
-#ifndef AS_API_CONCLUDE_H
-#define AS_API_CONCLUDE_H
+#ifndef AS_API_RESULT_H
+#define AS_API_RESULT_H
 
 #include "api/autoshard.h"
 #include "core/error.h"
 
 #include <stdio.h>
 
-static inline bool as_conclude(bool ok, const struct as_error *err,
+static inline bool as_api_result(bool ok, const struct as_error *err,
                                char error[AUTOSHARD_ERROR_BYTES])
 {
     snprintf(error, AUTOSHARD_ERROR_BYTES, "%s", ok ? "" : err->message);

@@ -1,13 +1,13 @@
 /* Asking a shell command a question. */
-#ifndef AS_CORE_COMMAND_H
-#define AS_CORE_COMMAND_H
+#ifndef AS_CORE_SHELL_H
+#define AS_CORE_SHELL_H
 
-#include "core/text.h"
+#include "core/strbuf.h"
 
 /* Runs `command` under /bin/sh with `input`, which it need not read, and appends what it prints to
  * `output`. Its standard error is ours. Fails unless it exits with status 0 and prints at most
  * `most` bytes. Messages call it "it": the caller puts its name in front. */
-bool as_command_ask(const char *command, const struct as_text *input, size_t most,
-                    struct as_text *output, struct as_error *err);
+bool as_shell_run(const char *command, const struct as_strbuf *input, size_t most,
+                    struct as_strbuf *output, struct as_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 /* What nearly every file needs: fixed-width types, the version and a few small macros. */
-#ifndef AS_CORE_BASE_H
-#define AS_CORE_BASE_H
+#ifndef AS_CORE_CORE_H
+#define AS_CORE_CORE_H
 
 #include <inttypes.h>
 #include <stdbool.h>
@@ -14,7 +14,7 @@
 #define AS_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define AS_CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define AS_ROUND_UP(a, b) (AS_CEIL_DIV(a, b) * (b))
-#define AS_ORDER(a, b) (((a) > (b)) - ((a) < (b))) /* -1, 0 or 1, as qsort wants */
+#define AS_COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* -1, 0 or 1, as qsort wants */
 #define AS_PLURAL(count) ((count) == 1 ? "" : "s")
 
 #define AS_KIB ((int64_t)1 << 10)

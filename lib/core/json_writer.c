@@ -1,0 +1,107 @@
+#include "core/json_writer.h"
+
+#include "core/number.h"
+
+#include <math.h>
+#include <string.h>
+
+static void quote(struct as_strbuf *out, const char *string)
+{
+    as_strbuf_putc(out, '"');
+    for (size_t left = strlen(string), size; left > 0; left -= size, string += size) {
+        size = as_utf8_char(string, left);
+        if (size == 0) {
+            as_strbuf_puts(out, "\\ufffd");
+            size = 1;
+        } else if (*string == '"' || *string == '\\') {
+            as_strbuf_printf(out, "\\%c", *string);
+        } else if ((unsigned char)*string < ' ') {
+            as_strbuf_printf(out, "\\u%04x", *string);
+        } else {
+            as_strbuf_add(out, string, size);
+        }
+    }
+    as_strbuf_putc(out, '"');
+}
+
+static void separate(struct as_strbuf *out)
+{
+    if (out->length > 0 && !strchr("{[\n", out->data[out->length - 1]))
+        as_strbuf_putc(out, ',');
+}
+
+static void begin(struct as_strbuf *out, const char *key)
+{
+    separate(out);
+    if (key) {
+        quote(out, key);
+        as_strbuf_putc(out, ':');
+    }
+}
+
+void as_json_begin(struct as_strbuf *out, const char *key, char bracket)
+{
+    as_json_put_raw(out, key, &bracket, 1);
+}
+
+void as_json_end(struct as_strbuf *out, char bracket)
+{
+    as_strbuf_putc(out, bracket);
+}
+
+void as_json_put_int(struct as_strbuf *out, const char *key, int64_t value)
+{
+    begin(out, key);
+    as_strbuf_printf(out, "%" PRId64, value);
+}
+
+void as_json_put_bool(struct as_strbuf *out, const char *key, bool value)
+{
+    begin(out, key);
+    as_strbuf_puts(out, value ? "true" : "false");
+}
+
+void as_json_put_real(struct as_strbuf *out, const char *key, double value)
+{
+    begin(out, key);
+    as_strbuf_puts(out, isfinite(value) ? as_real(value).text : "null");
+}
+
+void as_json_put_string(struct as_strbuf *out, const char *key, const char *value)
+{
+    begin(out, key);
+    quote(out, value);
+}
+
+void as_json_put_hash(struct as_strbuf *out, const char *key, uint64_t value)
+{
+    as_json_put_string(out, key, as_hex(value).text);
+}
+
+void as_json_put_raw(struct as_strbuf *out, const char *key, const char *json, size_t length)
+{
+    begin(out, key);
+    as_strbuf_add(out, json, length);
+}
+
+void as_json_put_ints(struct as_strbuf *out, const char *key, const int64_t *values, size_t count)
+{
+    as_json_begin(out, key, '[');
+    for (size_t i = 0; i < count; i++)
+        as_json_put_int(out, NULL, values[i]);
+    as_json_end(out, ']');
+}
+
+void as_json_put_reals(struct as_strbuf *out, const char *key, const double *values, size_t count)
+{
+    as_json_begin(out, key, '[');
+    for (size_t i = 0; i < count; i++)
+        as_json_put_real(out, NULL, values[i]);
+    as_json_end(out, ']');
+}
+
+void as_json_put_newline(struct as_strbuf *out)
+{
+    separate(out);
+    as_strbuf_putc(out, '\n');
+}
