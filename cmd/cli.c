@@ -1,9 +1,11 @@
+/* Prints the commands' messages and progress bars, and opens and commits their output. */
 #include "cli.h"
 
 #include "core/file.h"
 #include "core/machine.h"
 #include "core/names.h"
 #include "core/random.h"
+#include "core/utf8.h"
 #include "kernels/dense.h"
 
 #include <signal.h>
@@ -16,18 +18,17 @@
 
 static const char *program = "autoshard";
 static atomic_bool bar_is_shown;
-static struct as_comm *job;
+static struct as_comm *comm;
 static struct as_record_file output;
 static const char *typed_options[AS_MAX_OPTIONS];
 atomic_int as_cli_interruption;
 
 /* One line in one write, so that the stages of a pipeline do not interleave. */
-static void say(const char *message)
+static void print_message(const char *message)
 {
     char line[1200];
-    size_t start =
+    size_t length =
         (size_t)snprintf(line, sizeof line, "%s%s: ", bar_is_shown ? ERASE_LINE : "", program);
-    size_t length = start;
     while (*message && length + 4 < sizeof line) {
         size_t size = as_utf8_printable(message);
         if (size == 0)
@@ -42,26 +43,26 @@ static void say(const char *message)
 
 static bool is_silent(void)
 {
-    return job && as_comm_place(job)->rank > 0;
+    return comm && as_comm_place(comm)->rank > 0;
 }
 
-static void notice(void *context, const char *message)
+static void print_warning(void *context, const char *message)
 {
     static _Atomic uint64_t recent[256];
     (void)context;
     uint64_t hash = as_hash_string(0, message);
     if (!is_silent() && atomic_exchange(&recent[hash % AS_COUNT(recent)], hash) != hash)
-        say(message);
+        print_message(message);
 }
 
-static void failure(void *context, const struct as_error *error)
+static void print_failure(void *context, const struct as_error *error)
 {
     (void)context;
     if (!is_silent())
-        say(error->message);
+        print_message(error->message);
 }
 
-static void progress(void *context, const char *what, double fraction)
+static void draw_progress(void *context, const char *what, double fraction)
 {
     enum { WIDTH = 30 };
     static double last_drawn;
@@ -81,69 +82,72 @@ static void progress(void *context, const char *what, double fraction)
     }
 }
 
-const struct as_observer as_cli_observer = {
-    .notice = notice, .failure = failure, .progress = progress, .options = typed_options};
+const struct as_observer as_cli_observer = {.notice = print_warning,
+                                            .failure = print_failure,
+                                            .progress = draw_progress,
+                                            .options = typed_options};
 
-static void start(const char *name)
+static void init_program(const char *name)
 {
     program = name;
     signal(SIGPIPE, SIG_IGN); /* both come back as errors from write, which are handled */
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static _Noreturn void answer_and_exit(struct as_strbuf *answer)
+static _Noreturn void print_and_exit(struct as_strbuf *text)
 {
     struct as_error err;
-    bool ok = as_strbuf_write(answer, stdout, &err);
-    as_strbuf_free(answer);
+    bool ok = as_strbuf_write(text, stdout, &err);
+    as_strbuf_free(text);
     exit(as_cli_finish(ok, 0, &err));
 }
 
 void as_cli_parse(const struct as_command *command, int argc, char **argv)
 {
     struct as_error err;
-    struct as_strbuf answer = {0};
-    start(command->name);
+    struct as_strbuf text = {0};
+    init_program(command->name);
     switch (as_options_parse(command, argc, argv, typed_options, &err)) {
     case AS_REQUEST_RUN:
         return;
     case AS_REQUEST_INVALID:
         exit(as_cli_finish(false, 0, &err));
     case AS_REQUEST_HELP:
-        as_options_help(command, &answer);
-        as_strbuf_printf(&answer, "\nThe manual: man %.*s\n", (int)strcspn(program, " "), program);
+        as_options_help(command, &text);
+        as_strbuf_printf(&text, "\nThe manual: man %.*s\n", (int)strcspn(program, " "), program);
         break;
     case AS_REQUEST_VERSION:
-        as_strbuf_printf(&answer, "%s (autoshard) " AS_VERSION "\n", program);
+        as_strbuf_printf(&text, "%s (autoshard) " AS_VERSION "\n", program);
         break;
     }
-    answer_and_exit(&answer);
+    print_and_exit(&text);
 }
 
-size_t as_cli_parse_subcommand(const char *name, const struct as_command *commands, int argc, char **argv)
+size_t as_cli_parse_subcommand(const char *name, const struct as_command *commands, int argc,
+                               char **argv)
 {
-    const char *verbs[16] = {0}, *word = argc > 1 ? argv[1] : "";
-    struct as_strbuf answer = {0};
+    const char *subcommands[16] = {0}, *word = argc > 1 ? argv[1] : "";
+    struct as_strbuf text = {0};
     struct as_error err;
     int chosen;
-    start(name);
+    init_program(name);
     for (size_t i = 0; commands[i].name; i++)
-        verbs[i] = commands[i].name + strlen(name) + 1;
-    if (as_parse_choice(word, "the first argument", verbs, &chosen, &err)) {
+        subcommands[i] = commands[i].name + strlen(name) + 1;
+    if (as_parse_choice(word, "the first argument", subcommands, &chosen, &err)) {
         as_cli_parse(&commands[chosen], argc - 1, argv + 1);
         return (size_t)chosen;
     }
 
     if (strcmp(word, "--version") == 0)
-        as_cli_parse(&(struct as_command){name}, argc, argv);
+        as_cli_parse(&(struct as_command){.name = name}, argc, argv);
     if (strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0)
         exit(as_cli_finish(as_mark_usage_error(&err), 0, &err));
     for (const struct as_command *command = commands; command->name; command++) {
-        as_options_help(command, &answer);
-        as_strbuf_putc(&answer, '\n');
+        as_options_help(command, &text);
+        as_strbuf_putc(&text, '\n');
     }
-    as_strbuf_printf(&answer, "The manual: man %s\n", name);
-    answer_and_exit(&answer);
+    as_strbuf_printf(&text, "The manual: man %s\n", name);
+    print_and_exit(&text);
 }
 
 const char *as_cli_input(const char *operand, const char *option)
@@ -162,23 +166,23 @@ bool as_cli_has_piped_input(void)
     return fstat(STDIN_FILENO, &status) == 0 && !S_ISCHR(status.st_mode);
 }
 
-static void interrupt(int number)
+static void on_interrupt(int number)
 {
     as_cli_interruption = number;
 }
 
 void as_cli_catch_interrupts(void)
 {
-    const struct sigaction once = {.sa_handler = interrupt,
+    const struct sigaction once = {.sa_handler = on_interrupt,
                                    .sa_flags = (int)SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &once, NULL);
     sigaction(SIGTERM, &once, NULL);
 }
 
-struct as_comm *as_cli_open_comm(double deadline_s, struct as_error *err)
+struct as_comm *as_cli_open_comm(double timeout_s, struct as_error *err)
 {
     as_dense_prepare_cpu(); /* before MPI starts its threads */
-    return job = as_comm_open(deadline_s > 0 ? deadline_s : AS_DEFAULT_DEADLINE, err);
+    return comm = as_comm_open(timeout_s > 0 ? timeout_s : AS_DEFAULT_DEADLINE, err);
 }
 
 static bool open_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,
@@ -196,25 +200,25 @@ FILE *as_cli_output(const char *path, enum as_record_file_mode mode, const char 
     if (!path || strcmp(path, "-") == 0)
         return stdout;
     const bool ok = is_silent() || open_output(path, mode, inputs, ninputs, err);
-    return !(job ? as_comm_agree(job, ok, err) : ok) ? NULL
-           : output.stream                           ? output.stream
-                                                     : stdout;
+    if (!(comm ? as_comm_agree(comm, ok, err) : ok))
+        return NULL;
+    return output.stream ? output.stream : stdout;
 }
 
 int as_cli_finish(bool ok, int64_t failures, const struct as_error *err)
 {
     struct as_error why = ok ? (struct as_error){0} : *err;
-    const bool speaks = !job || as_comm_conclude(job, ok, &why);
+    const bool should_report = !comm || as_comm_conclude(comm, ok, &why);
     const bool is_quiet = ok || why.code == AS_CLOSED;
-    if (!is_quiet && speaks)
-        say(why.message);
+    if (!is_quiet && should_report)
+        print_message(why.message);
     int status = is_quiet ? failures > 0 : why.code == AS_USAGE ? 2 : 1;
     if (ok && output.stream && !as_record_file_commit(&output, &why)) {
-        say(why.message);
+        print_message(why.message);
         status = 1;
     }
     as_record_file_close(&output);
-    as_comm_close(job, status);
+    as_comm_close(comm, status);
     if (as_cli_interruption)
         raise(as_cli_interruption); /* so that a shell's loop, or make, stops too */
     return status;

@@ -1,3 +1,4 @@
+/* Registers and runs the unit tests. A failed check leaves its test by longjmp. */
 #include "check.h"
 
 #include "core/file.h"
@@ -19,8 +20,8 @@ static struct {
 } tests[256];
 static size_t ntests;
 static int totals[3];
-static jmp_buf escape;
-static char context[256], verdict[2048], folder[PATH_MAX];
+static jmp_buf test_exit;
+static char context[256], details[2048], folder[PATH_MAX];
 
 void check_register(const char *name, void (*test)(void))
 {
@@ -32,19 +33,19 @@ void check_register(const char *name, void (*test)(void))
 
 void check_fail(const char *file, int line, const char *format, ...)
 {
-    int length = snprintf(verdict, sizeof verdict, "\n     %s:%d: %s%s", file, line, context,
+    int length = snprintf(details, sizeof details, "\n     %s:%d: %s%s", file, line, context,
                           *context ? ": " : "");
     va_list args;
     va_start(args, format);
-    vsnprintf(verdict + length, sizeof verdict - (size_t)length, format, args);
+    vsnprintf(details + length, sizeof details - (size_t)length, format, args);
     va_end(args);
-    longjmp(escape, FAILED);
+    longjmp(test_exit, FAILED);
 }
 
 void check_skip(const char *reason)
 {
-    snprintf(verdict, sizeof verdict, " (%s)", reason);
-    longjmp(escape, SKIPPED);
+    snprintf(details, sizeof details, " (%s)", reason);
+    longjmp(test_exit, SKIPPED);
 }
 
 void check_context(const char *format, ...)
@@ -101,9 +102,9 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-static enum outcome attempt(void (*test)(void))
+static enum outcome run_test(void (*test)(void))
 {
-    switch (setjmp(escape)) {
+    switch (setjmp(test_exit)) {
     case FAILED:
         return FAILED;
     case SKIPPED:
@@ -116,17 +117,17 @@ static enum outcome attempt(void (*test)(void))
 
 void check_run(const char *heading, const char *filter)
 {
-    static const char *const words[] = {"ok  ", "FAIL", "skip"};
+    static const char *const labels[] = {"ok  ", "FAIL", "skip"};
     const char *seed = getenv("AS_TEST_SEED");
     for (size_t i = 0; i < ntests; i++) {
         if (filter && !strstr(tests[i].name, filter))
             continue;
         rng = as_random_stream(seed ? strtoull(seed, NULL, 10) : 0, tests[i].name);
         err = (struct as_error){0};
-        *context = *verdict = *folder = '\0';
-        enum outcome outcome = attempt(tests[i].run);
+        *context = *details = *folder = '\0';
+        enum outcome outcome = run_test(tests[i].run);
         totals[outcome]++;
-        printf("%s %s: %s%s\n", words[outcome], heading, tests[i].name, verdict);
+        printf("%s %s: %s%s\n", labels[outcome], heading, tests[i].name, details);
         fflush(stdout);
         if (*folder)
             nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Each test gets a fresh error, a pool that is cleared after it, and a generator seeded from its
+/* Each test gets a fresh error, an arena that is cleared after it, and a generator seeded from its
  * name and $AS_TEST_SEED. */
 extern struct as_error err;
 extern struct as_mem_arena pool;
@@ -33,9 +33,9 @@ void *check_alloc(size_t count, size_t size);
 /* A path under $AS_SHARED, or else ../shared. The test is skipped if nothing is there. */
 const char *check_shared(const char *part, const char *name);
 
-static inline int64_t random_in(int64_t least, int64_t most)
+static inline int64_t random_in(int64_t lowest, int64_t highest)
 {
-    return least + (int64_t)as_random_below(&rng, (uint64_t)(most - least + 1));
+    return lowest + (int64_t)as_random_below(&rng, (uint64_t)(highest - lowest + 1));
 }
 
 #define TEST(name)                                                                                 \
@@ -50,9 +50,9 @@ static inline int64_t random_in(int64_t least, int64_t most)
     ((condition) ? (void)0 : check_fail(__FILE__, __LINE__, __VA_ARGS__))
 #define CHECK(condition) CHECK_THAT(condition, "%s", #condition)
 #define CHECK_OK(call) CHECK_THAT(call, "%s: %s", #call, err.message)
-#define CHECK_FAILS(call, words)                                                                   \
+#define CHECK_FAILS(call, substring)                                                               \
     (CHECK_THAT(!(call), "%s succeeded", #call),                                                   \
-     CHECK_THAT(strstr(err.message, words), "\"%s\" lacks \"%s\"", err.message, words))
+     CHECK_THAT(strstr(err.message, substring), "\"%s\" lacks \"%s\"", err.message, substring))
 #define CHECK_TEXT(actual, expected)                                                               \
     CHECK_THAT(strcmp(actual, expected) == 0, "got \"%s\", not \"%s\"", actual, expected)
 /* Written so that a NaN fails. */

@@ -1,4 +1,10 @@
-/* All that libautoshard.so exports. Within one version, functions and structs never change.
+/* The whole public interface of libautoshard.so, which the Python package calls. Within one API
+ * version, functions and structs never change.
+ *
+ *     autoshard_write_trace    stores a batch of lookup indices as a trace (write_trace.c)
+ *     autoshard_check_plan     checks a plan before TorchRec trains with it (check_plan.c)
+ *     autoshard_measure        times plans with the caller's kernels (autoshard.c)
+ *     autoshard_reducer_*      compresses and averages gradients (compression.c)
  *
  * A call that can fail returns false, and leaves a message in `error`. Nothing here prints to
  * standard error or exits. */
@@ -15,8 +21,7 @@
 
 AUTOSHARD_EXPORT int autoshard_api_version(void);
 
-/* One feature's batch: sample s looks up ids[offsets[s]] up to, not including, ids[offsets[s + 1]].
- */
+/* One feature's batch: sample s looks up ids[i] for offsets[s] <= i < offsets[s + 1]. */
 struct autoshard_ids {
     uint32_t samples, count;
     const uint32_t *offsets, *ids;
@@ -26,27 +31,27 @@ struct autoshard_statistics {
     double pooling_factor, bins[AUTOSHARD_BINS];
 };
 
-/* Writes the features, which have equally many samples, as the trace of a folder that it may have
- * to make. Gives each one's statistics, and the trace's fingerprint. */
+/* Writes the features, which must have the same number of samples, as the trace in `folder`,
+ * creating the folder if needed. Returns each feature's statistics and the trace's fingerprint. */
 AUTOSHARD_EXPORT bool autoshard_write_trace(const char *folder,
                                             const struct autoshard_ids *features, int64_t count,
                                             struct autoshard_statistics *statistics,
                                             char fingerprint[17],
                                             char error[AUTOSHARD_ERROR_BYTES]);
 
-/* What a plan may use of a device's memory, and what the device keeps free beyond that. */
+/* A device's memory limit for the plan, and the reserve that it keeps free beyond that. */
 struct autoshard_cap {
     int64_t bytes, reserve_bytes;
 };
 
-/* Refuses a plan that TorchRec would train wrongly, or whose training step is over a cap. `record`
- * is JSON as autoshard-records(5) describes it: a plan, and its task as that will really run.
- * `caps` has an entry for each device, and every table must then name its optimizer. With a `count`
- * of 0, the step's memory is not counted. */
+/* Rejects a plan that TorchRec would train incorrectly, or whose training step exceeds a memory
+ * limit. `record` is JSON as autoshard-records(5) describes it: a plan, and its task as it will
+ * really run. `caps` has an entry for each device, and every table must then name its optimizer. If
+ * `count` is 0, the step's memory is not checked. */
 AUTOSHARD_EXPORT bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps,
                                            int64_t count, char error[AUTOSHARD_ERROR_BYTES]);
 
-/* One feature's lookups in one shard. Those of a shard are neighbours, with the same `shard`. */
+/* One feature's lookups in one shard. A shard's entries are adjacent, and have the same `shard`. */
 struct autoshard_lookup {
     int64_t shard, rows, dim;
     const char *dtype, *optimizer, *pooling; /* as records spell them */
@@ -55,17 +60,18 @@ struct autoshard_lookup {
     struct autoshard_ids ids;
 };
 
-/* The caller's own kernels. A load is added once, then readied and run in every round, and at last
- * removed. The CPU's caches are flushed between readying and running. Its lookups stay valid until
- * it is removed. Each call returns NULL, or why it failed. */
+/* The caller's embedding kernels. A load, which is the shards on one device, gets one call of
+ * `add`, then `ready` and `run` in every round, and finally `remove`. The CPU's caches are flushed
+ * between `ready` and `run`. The lookups stay valid until `remove`. Callbacks return NULL on
+ * success, or an error message. */
 struct autoshard_kernels {
     const char *backend, *kernels; /* for the records */
-    const char *hardware;          /* NULL is this CPU */
+    const char *hardware;          /* NULL means this CPU */
     const char *(*add)(int64_t load, const struct autoshard_lookup *lookups, int64_t count);
     const char *(*ready)(int64_t load);
     const char *(*run)(int64_t load, double *ms);
     void (*remove)(int64_t load);
-    void (*tell)(const char *message); /* a notice, or a record's failure */
+    void (*tell)(const char *message); /* receives a warning, or a record's failure */
 };
 
 /* as-measure's options, as they would be typed. NULL and 0 leave the default. */
@@ -75,33 +81,35 @@ struct autoshard_measuring {
     uint64_t seed;
 };
 
-/* as-measure with other kernels: the same ids, groups, rounds, estimates and records, which go to
- * standard output. Returns its exit status, and with any but 0 perhaps a message. */
+/* Runs as-measure with the caller's kernels. The ids, groups, rounds, estimates and records are the
+ * same, and records go to standard output. Returns the exit status. If that is not 0, `error` may
+ * hold a message. */
 AUTOSHARD_EXPORT int autoshard_measure(const struct autoshard_measuring *options,
                                        const struct autoshard_kernels *kernels,
                                        char error[AUTOSHARD_ERROR_BYTES]);
 
-/* One rank's side of a compressed gradient exchange, in the host's memory. The caller moves the
- * bytes:
+/* One rank's side of a compressed gradient exchange, in host memory. The caller runs the
+ * collective:
  *
  *     autoshard_reducer_encode(reducer, gradients, count, 1, step, &own, reductions, error);
- *     ... gather all ranks' parcels; or, for allreduce, sum them as floats ...
+ *     ... all-gather the parcels; or, for allreduce, sum them as floats ...
  *     autoshard_reducer_average(reducer, gradients, count, 1, parcels, ranks, reductions, error);
  *
- * All ranks give the same tensors in the same order. A reducer is for one thread at a time. */
+ * All ranks pass the same tensors in the same order. Only one thread may use a reducer at a time.
+ */
 struct autoshard_reducer;
 
-/* `config` is what --grace_config takes, and `seed` is alike on all ranks. `tell` gets the notices,
- * and may be NULL. A failure returns NULL, which may be freed too. */
+/* `config` has the syntax of --grace_config, and `seed` must be equal on all ranks. `tell` receives
+ * warnings, and may be NULL. Returns NULL on failure, which is safe to free. */
 AUTOSHARD_EXPORT struct autoshard_reducer *
 autoshard_reducer_create(const char *config, int rank, uint64_t seed,
                          void (*tell)(const char *message), char error[AUTOSHARD_ERROR_BYTES]);
 AUTOSHARD_EXPORT void autoshard_reducer_free(struct autoshard_reducer *reducer);
 
-/* What a configuration came to. Its strings last as long as the reducer. */
+/* The resolved configuration. Its strings are valid as long as the reducer is. */
 struct autoshard_compression {
     const char *label;        /* "top 1% + bloom p0" */
-    const char *config;       /* a JSON object of the keys that count */
+    const char *config;       /* a JSON object of the keys that have an effect */
     const char *communicator; /* allreduce, allgather or broadcast */
     bool has_residual, micro_benchmark;
 };
@@ -110,29 +118,30 @@ AUTOSHARD_EXPORT void autoshard_reducer_describe(const struct autoshard_reducer 
                                                  struct autoshard_compression *compression);
 
 struct autoshard_gradient {
-    const char *name;  /* with the step, it seeds all that is drawn */
+    const char *name;  /* with the step, it seeds every random choice */
     const char *dtype; /* fp32, fp16 or bf16 */
     int64_t elements;
     void *data;
-    float *residual; /* the caller's, zero at first; needed if the configuration has one */
+    float *residual; /* error feedback, owned and zeroed by the caller; needed if has_residual */
 };
 
-/* What became of a tensor. Times are in seconds, and decoding is of all ranks' messages. */
+/* One tensor's compression statistics. Times are in seconds, and decoding covers every rank's
+ * message. */
 struct autoshard_reduction {
     int64_t kept, sent; /* entries: a Bloom filter may send more than were kept */
     int64_t bytes, index_bytes, value_bytes;
-    bool is_coded; /* if not, it went in the plain form */
+    bool is_coded; /* if not, it was sent without index or value codecs */
     double selecting, encoding, decoding;
 };
 
-/* A rank's messages, end to end. For allreduce it is the kept values alone, as floats. */
+/* One rank's messages, concatenated. For allreduce it holds only the kept values, as floats. */
 struct autoshard_parcel {
     void *data;
     int64_t bytes;
 };
 
-/* Makes the parcel for the gradients times `scale`, and updates their residuals. The parcel is the
- * reducer's, may be written to, and lasts until this is called again. */
+/* Compresses the gradients times `scale` into a parcel, and updates their residuals. The reducer
+ * owns the parcel, which the caller may overwrite. It is valid until the next call. */
 AUTOSHARD_EXPORT bool autoshard_reducer_encode(struct autoshard_reducer *reducer,
                                                const struct autoshard_gradient *gradients,
                                                int64_t count, float scale, int64_t step,
@@ -140,9 +149,9 @@ AUTOSHARD_EXPORT bool autoshard_reducer_encode(struct autoshard_reducer *reducer
                                                struct autoshard_reduction *reductions,
                                                char error[AUTOSHARD_ERROR_BYTES]);
 
-/* Sets the gradients to the mean over the ranks times `scale`, with the same bits on every rank,
- * and fills in the times of decoding. `parcels` has each rank's, in order, and is not trusted. For
- * allreduce it has just their sum, and the gradients must be those that were last encoded. */
+/* Sets the gradients to the mean over the ranks times `scale`, bitwise equal on every rank, and
+ * fills in the decoding times. `parcels` has one entry for each rank, in order, and is validated.
+ * For allreduce it has only their sum, and the gradients must be those that were last encoded. */
 AUTOSHARD_EXPORT bool autoshard_reducer_average(struct autoshard_reducer *reducer,
                                                 const struct autoshard_gradient *gradients,
                                                 int64_t count, float scale,

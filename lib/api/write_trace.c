@@ -7,18 +7,26 @@
 
 _Static_assert(AUTOSHARD_BINS == AS_BINS, "the header stands alone, and so repeats this");
 
+static bool has_valid_offsets(const struct autoshard_ids *ids, uint32_t samples)
+{
+    if (ids->samples != samples || samples < 1 || samples > AS_MAX_BATCH)
+        return false;
+    for (uint32_t s = 0; s < samples; s++)
+        if (ids->offsets[s] > ids->offsets[s + 1])
+            return false;
+    return ids->offsets[0] == 0 && ids->offsets[samples] == ids->count;
+}
+
 static bool add_feature(struct as_trace_writer *writer, const struct autoshard_ids *given,
                         uint32_t samples, struct autoshard_statistics *statistics,
                         struct as_error *err)
 {
-    const struct as_ids ids = {given->samples, given->count, (uint32_t *)given->offsets,
-                               (uint32_t *)given->ids};
+    const struct as_ids ids = {.samples = given->samples,
+                               .count = given->count,
+                               .offsets = (uint32_t *)given->offsets,
+                               .ids = (uint32_t *)given->ids};
     struct as_feature feature = {0};
-    bool is_sound = ids.samples == samples && samples >= 1 && samples <= AS_MAX_BATCH &&
-                    ids.offsets[0] == 0 && ids.offsets[samples] == ids.count;
-    for (uint32_t s = 0; is_sound && s < samples; s++)
-        is_sound = ids.offsets[s] <= ids.offsets[s + 1];
-    if (!is_sound)
+    if (!has_valid_offsets(given, samples))
         return as_fail(err, AS_BAD_INPUT,
                        "its offsets do not divide its ids into the batch's bags");
     if (!as_ids_compute_stats(&ids, &feature, err) || !as_trace_writer_add(writer, &ids, err))
@@ -36,10 +44,10 @@ bool autoshard_write_trace(const char *folder, const struct autoshard_ids *featu
     struct as_file file = {0};
     struct as_trace_writer writer = {0};
     struct as_error err;
-    bool ok = ((count >= 1 && count <= AS_MAX_TABLES) ||
-               as_fail(&err, AS_BAD_INPUT, "a trace has 1 to %d features", AS_MAX_TABLES)) &&
-              as_make_folders(folder, &err) && as_path_join(path, folder, AS_TRACE_FILE, &err) &&
-              as_file_create(&file, path, &err);
+    bool ok = (count >= 1 && count <= AS_MAX_TABLES) ||
+              as_fail(&err, AS_BAD_INPUT, "a trace has 1 to %d features", AS_MAX_TABLES);
+    ok = ok && as_make_folders(folder, &err) && as_path_join(path, folder, AS_TRACE_FILE, &err) &&
+         as_file_create(&file, path, &err);
     if (ok)
         as_trace_writer_begin(&writer, &file, count);
     for (int64_t i = 0; ok && i < count; i++)

@@ -1,10 +1,11 @@
+/* Walks the cgroup hierarchies that /proc/self/cgroup lists. */
 #include "core/cgroup.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-static bool lists(char *controllers, const char *controller)
+static bool has_controller(char *controllers, const char *controller)
 {
     while (controllers)
         if (strcmp(strsep(&controllers, ","), controller) == 0)
@@ -25,7 +26,7 @@ void as_cgroup_walk(const char *root, const char *controller, as_cgroup_visit *v
         char *controllers = strsep(&rest, ":");
         const char *group = strsep(&rest, "\n");
         const int version = group && *controllers ? 1 : 2;
-        if (!group || (version == 1 && !lists(controllers, controller)))
+        if (!group || (version == 1 && !has_controller(controllers, controller)))
             continue;
         snprintf(folder, PATH_MAX, "%s/sys/fs/cgroup%s%s", root, version == 1 ? "/" : "",
                  version == 1 ? controller : "");

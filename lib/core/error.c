@@ -1,3 +1,4 @@
+/* Formats error messages. */
 #include "core/error.h"
 
 #include <errno.h>
@@ -18,15 +19,15 @@ const char *as_code_name(enum as_code code)
     return names[code];
 }
 
-/* `cause` may be the old message, so the new one is built aside. */
-__attribute__((format(printf, 3, 0))) static void compose(struct as_error *err, const char *cause,
-                                                          const char *format, va_list args)
+/* `cause` may be the old message, so the new one is built in a separate buffer. */
+__attribute__((format(printf, 3, 0))) static void
+format_message(struct as_error *err, const char *cause, const char *format, va_list args)
 {
     char message[sizeof err->message];
     int length = vsnprintf(message, sizeof message, format, args);
     if (cause && length >= 0 && (size_t)length + 3 < sizeof message) {
-        size_t room = sizeof message - (size_t)length;
-        snprintf(message + length, room, ": %.*s", (int)room - 3, cause);
+        size_t space = sizeof message - (size_t)length;
+        snprintf(message + length, space, ": %.*s", (int)space - 3, cause);
     }
     snprintf(err->message, sizeof err->message, "%s", message);
 }
@@ -36,7 +37,7 @@ void as_error_set(struct as_error *err, enum as_code code, const char *format, .
     va_list args;
     va_start(args, format);
     err->code = code;
-    compose(err, NULL, format, args);
+    format_message(err, NULL, format, args);
     va_end(args);
 }
 
@@ -46,7 +47,7 @@ void as_error_set_errno(struct as_error *err, const char *format, ...)
     va_list args;
     va_start(args, format);
     err->code = cause == EPIPE ? AS_CLOSED : cause == ENOMEM ? AS_TOO_LARGE : AS_IO;
-    compose(err, strerror(cause), format, args);
+    format_message(err, strerror(cause), format, args);
     va_end(args);
 }
 
@@ -54,6 +55,6 @@ void as_error_prefix(struct as_error *err, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    compose(err, err->message, format, args);
+    format_message(err, err->message, format, args);
     va_end(args);
 }

@@ -1,3 +1,4 @@
+/* Writes files through O_TMPFILE and rename, and manipulates paths and folders. */
 #include "core/file.h"
 
 #include <dirent.h>
@@ -10,18 +11,19 @@
 #include <unistd.h>
 
 /* Gives the file its temporary name, and creates it if it is not open. Process ids repeat, in
- * containers above all, so the first name may be another writer's or a dead one's. */
-static bool take_name(struct as_file *file)
+ * containers above all, so another writer, live or dead, may hold the first name. */
+static bool link_temp_name(struct as_file *file)
 {
     char self[64];
     snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
     long number = getpid();
     do {
-        snprintf(file->aside, sizeof file->aside, "%s.%ld.tmp", file->path, number++);
+        snprintf(file->temp_path, sizeof file->temp_path, "%s.%ld.tmp", file->path, number++);
         file->has_name =
             file->fd >= 0
-                ? linkat(AT_FDCWD, self, AT_FDCWD, file->aside, AT_SYMLINK_FOLLOW) == 0
-                : (file->fd = open(file->aside, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)) >= 0;
+                ? linkat(AT_FDCWD, self, AT_FDCWD, file->temp_path, AT_SYMLINK_FOLLOW) == 0
+                : (file->fd = open(file->temp_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)) >=
+                      0;
     } while (!file->has_name && errno == EEXIST);
     return file->has_name;
 }
@@ -41,7 +43,7 @@ bool as_file_create(struct as_file *file, const char *path, struct as_error *err
     as_path_folder(folder, file->path);
 
     file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    if (file->fd < 0 && !take_name(file))
+    if (file->fd < 0 && !link_temp_name(file))
         return as_fail_errno(err, "cannot create %s", path);
     file->is_open = true;
     if (replaces)
@@ -86,9 +88,10 @@ bool as_file_commit(struct as_file *file, struct as_error *err)
 {
     if (!as_file_sync(file, err))
         return false;
-    if (!file->has_name && !take_name(file)) /* link cannot replace a file, so it takes two steps */
-        return as_fail_errno(err, "cannot create %s", file->aside);
-    if (rename(file->aside, file->path) != 0)
+    if (!file->has_name &&
+        !link_temp_name(file)) /* link cannot replace a file, so it takes two steps */
+        return as_fail_errno(err, "cannot create %s", file->temp_path);
+    if (rename(file->temp_path, file->path) != 0)
         return as_fail_errno(err, "cannot replace %s", file->path);
     file->has_name = false;
     return true;
@@ -97,7 +100,7 @@ bool as_file_commit(struct as_file *file, struct as_error *err)
 void as_file_discard(struct as_file *file)
 {
     if (file->has_name)
-        unlink(file->aside);
+        unlink(file->temp_path);
     if (file->is_open)
         close(file->fd);
     file->has_name = file->is_open = false;
@@ -118,17 +121,17 @@ bool as_file_scratch(struct as_file *file, const char *folder, struct as_error *
     if (!as_path_join(path, folder, "scratch", err) || !as_file_create(file, path, err))
         return false;
     if (file->has_name)
-        file->has_name = unlink(file->aside) != 0;
+        file->has_name = unlink(file->temp_path) != 0;
     return true;
 }
 
 bool as_lock(int fd, int seconds_to_wait)
 {
-    enum { TRIES_A_SECOND = 10 };
+    enum { TRIES_PER_SECOND = 10 };
     for (int tries = 0; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; tries++) {
-        if (tries == seconds_to_wait * TRIES_A_SECOND)
+        if (tries == seconds_to_wait * TRIES_PER_SECOND)
             return false;
-        usleep(1000000 / TRIES_A_SECOND);
+        usleep(1000000 / TRIES_PER_SECOND);
     }
     return true;
 }
@@ -172,7 +175,7 @@ bool as_path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static bool examine(const char *path, struct stat *status)
+static bool stat_or_stdin(const char *path, struct stat *status)
 {
     return (strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, status) : stat(path, status)) == 0;
 }
@@ -180,7 +183,7 @@ static bool examine(const char *path, struct stat *status)
 bool as_path_same(const char *a, const char *b)
 {
     struct stat first, second;
-    return examine(a, &first) && examine(b, &second) && first.st_dev == second.st_dev &&
+    return stat_or_stdin(a, &first) && stat_or_stdin(b, &second) && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
 }
 

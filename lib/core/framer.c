@@ -1,16 +1,18 @@
+/* Finds the boundaries of records by matching brackets, without parsing them. */
 #include "core/framer.h"
 
 #include "core/json.h"
 
 #include <string.h>
 
-static const char unfinished[] = "the record is not closed: a bracket or a comma is missing, or "
-                                 "the line was cut short";
+static const char unclosed_message[] =
+    "the record is not closed: a bracket or a comma is missing, or "
+    "the line was cut short";
 
-/* How much of a broken record is passed in search of the next, which may never come. */
-#define MOST_SKIPPED_BYTES (2 * AS_MAX_RECORD_BYTES)
+/* How much of a malformed record is skipped in search of the next, which may never come. */
+#define MAX_SKIPPED_BYTES (2 * AS_MAX_RECORD_BYTES)
 
-static void count_lines(struct as_framer *framer, size_t length)
+static void consume(struct as_framer *framer, size_t length)
 {
     struct as_input *input = framer->input;
     for (const char *end = input->next + length; input->next < end; input->next++) {
@@ -23,9 +25,9 @@ static void count_lines(struct as_framer *framer, size_t length)
     }
 }
 
-/* Passes white space and the punctuation of a wrapping array. The window is then empty only at
+/* Skips white space and the punctuation of a wrapping array. Afterwards the window is empty only at
  * the end of the input. */
-static bool skip_between(struct as_framer *framer, struct as_error *err)
+static bool skip_separators(struct as_framer *framer, struct as_error *err)
 {
     struct as_input *input = framer->input;
     while (as_input_fill(input, 1, err)) {
@@ -45,20 +47,20 @@ static bool skip_between(struct as_framer *framer, struct as_error *err)
         } else if (!as_json_is_space(c) && !(c == ',' && framer->array_line)) {
             return true;
         }
-        count_lines(framer, 1);
+        consume(framer, 1);
     }
     return false;
 }
 
-/* The broken record starts at position `start`. */
+/* Skips to the end of the line, within a malformed record that began at position `start`. */
 static bool skip_line(struct as_input *input, const struct as_frame *frame, int64_t start,
                       struct as_error *err)
 {
     while (as_input_fill(input, 1, err)) {
-        if (as_input_position(input) - start > MOST_SKIPPED_BYTES)
+        if (as_input_position(input) - start > MAX_SKIPPED_BYTES)
             return as_fail(err, AS_TOO_LARGE,
-                           "%s:%" PRId64 ": what starts here has no end in sight; a record may be "
-                           "no larger than the limit of 256 MiB",
+                           "%s:%" PRId64 ": the record that starts here does not end within the "
+                           "limit of 256 MiB",
                            input->name, frame->line);
         const char *newline = memchr(input->next, '\n', as_input_available(input));
         bool done = newline || as_input_available(input) == 0;
@@ -69,8 +71,8 @@ static bool skip_line(struct as_input *input, const struct as_frame *frame, int6
     return false;
 }
 
-/* Makes the window reach past position `at`, if the input does. */
-static bool reach(struct as_input *input, size_t at, struct as_error *err)
+/* Extends the window to include position `at`, if the input is that long. */
+static bool fill_through(struct as_input *input, size_t at, struct as_error *err)
 {
     return at < as_input_available(input) || as_input_fill(input, at + 1, err);
 }
@@ -82,7 +84,7 @@ static bool scan_object(struct as_input *input, struct as_frame *frame, struct a
     char previous = ',';
     int depth = 0;
     for (size_t at = 0; !frame->broken; at++) {
-        if (!reach(input, at, err))
+        if (!fill_through(input, at, err))
             return false;
         frame->length = at;
         if (at == as_input_available(input)) {
@@ -99,7 +101,7 @@ static bool scan_object(struct as_input *input, struct as_frame *frame, struct a
             escaped = !escaped && c == '\\';
         } else if (c == '{' || c == '[') {
             if (previous != ',' && previous != ':' && previous != '[')
-                frame->broken = unfinished;
+                frame->broken = unclosed_message;
             else if (++depth > AS_MAX_NESTING)
                 frame->broken = "the record nests deeper than the limit of 100 levels";
         } else if ((c == '}' || c == ']') && --depth == 0) {
@@ -114,9 +116,9 @@ static bool scan_object(struct as_input *input, struct as_frame *frame, struct a
     return true;
 }
 
-/* Passes a broken record: its first line, and every further line that does not open an object at
- * its indentation or less. That may lead back into what was scanned, since a line that was cut
- * after a comma seems to go on in the next record. */
+/* Skips a malformed record: its first line, and each further line until one opens an object at the
+ * same indentation or less. That line may lie within what was already scanned, since a line
+ * truncated after a comma appears to continue into the next record. */
 static bool skip_broken(struct as_framer *framer, const struct as_frame *frame,
                         struct as_error *err)
 {
@@ -126,7 +128,7 @@ static bool skip_broken(struct as_framer *framer, const struct as_frame *frame,
         if (!skip_line(input, frame, start, err))
             return false;
         while (as_input_available(input) > 0 && as_json_is_space(*input->next)) {
-            count_lines(framer, 1);
+            consume(framer, 1);
             if (!as_input_fill(input, 1, err))
                 return false;
         }
@@ -142,7 +144,7 @@ static bool skip_broken(struct as_framer *framer, const struct as_frame *frame,
 enum as_next as_framer_next(struct as_framer *framer, struct as_frame *frame, struct as_error *err)
 {
     struct as_input *input = framer->input;
-    if (!as_input_expect_text(input, err) || !skip_between(framer, err))
+    if (!as_input_expect_text(input, err) || !skip_separators(framer, err))
         return AS_NEXT_FAILED;
     *frame = (struct as_frame){.line = framer->newlines + 1};
 
@@ -173,6 +175,6 @@ enum as_next as_framer_next(struct as_framer *framer, struct as_frame *frame, st
     if (frame->broken)
         return skip_broken(framer, frame, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
     frame->text = input->next;
-    count_lines(framer, frame->length);
+    consume(framer, frame->length);
     return AS_NEXT_ITEM;
 }

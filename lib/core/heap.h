@@ -1,11 +1,11 @@
-/* A priority queue of keys, least first, in an array that the caller keeps, with its count. It is
- * inline for the simulator's sake. */
+/* A binary min-heap of 64-bit keys. The caller owns the array and its count. The functions are
+ * inline because the graph simulator calls them in its inner loop. */
 #ifndef AS_CORE_HEAP_H
 #define AS_CORE_HEAP_H
 
 #include "core/core.h"
 
-/* `count` is how many there were: as_heap_push(heap, count++, key). */
+/* `count` is the size before the push: as_heap_push(heap, count++, key). */
 static inline void as_heap_push(uint64_t *heap, size_t count, uint64_t key)
 {
     size_t at = count;
@@ -14,7 +14,7 @@ static inline void as_heap_push(uint64_t *heap, size_t count, uint64_t key)
     heap[at] = key;
 }
 
-/* `count` is how many remain: as_heap_pop(heap, --count). */
+/* `count` is the size after the pop: as_heap_pop(heap, --count). */
 static inline uint64_t as_heap_pop(uint64_t *heap, size_t count)
 {
     const uint64_t least = heap[0], last = heap[count];

@@ -1,3 +1,4 @@
+/* Buffered input, with gzip and UTF-16 decoding. */
 #include "core/input.h"
 
 #include "core/alloc.h"
@@ -12,10 +13,11 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { PIECE = 1 << 16 };
+enum { CHUNK_BYTES = 1 << 16 };
 
 /* Bytes pass from the file through gzip and UTF-16 decoders, where needed, into the window. A
- * decoder is switched on once the window shows its mark, and takes over the window's bytes. */
+ * decoder is switched on when the window starts with its magic bytes, and takes over its contents.
+ */
 struct as_input_state {
     int fd;
     int64_t file_size, file_read, delivered; /* file_size is 0 unless the file is regular */
@@ -23,7 +25,7 @@ struct as_input_state {
     char *window;
     size_t capacity;
 
-    char *packed; /* gzip's input, or NULL */
+    char *compressed; /* gzip's input, or NULL */
     z_stream gzip;
     bool inside_member;
 
@@ -32,12 +34,12 @@ struct as_input_state {
     iconv_t utf16;
 };
 
-/* The three readers return how many bytes they gave: 0 at the end, -1 after a failure. */
-static ssize_t read_file(struct as_input_state *s, char *to, size_t room, struct as_error *err)
+/* The three readers return a byte count: 0 at the end of the input, and -1 after a failure. */
+static ssize_t read_file(struct as_input_state *s, char *to, size_t size, struct as_error *err)
 {
     ssize_t got;
     do
-        got = read(s->fd, to, room);
+        got = read(s->fd, to, size);
     while (got < 0 && errno == EINTR);
     if (got < 0)
         as_error_set_errno(err, "cannot read");
@@ -46,12 +48,13 @@ static ssize_t read_file(struct as_input_state *s, char *to, size_t room, struct
     return got;
 }
 
-static ssize_t read_unpacked(struct as_input_state *s, char *to, size_t room, struct as_error *err)
+static ssize_t read_decompressed(struct as_input_state *s, char *to, size_t size,
+                                 struct as_error *err)
 {
-    if (!s->packed)
-        return read_file(s, to, room, err);
+    if (!s->compressed)
+        return read_file(s, to, size, err);
     s->gzip.next_out = (Bytef *)to;
-    s->gzip.avail_out = (uInt)room;
+    s->gzip.avail_out = (uInt)size;
     for (;;) {
         if (s->inside_member) {
             int status = inflate(&s->gzip, Z_NO_FLUSH);
@@ -61,18 +64,18 @@ static ssize_t read_unpacked(struct as_input_state *s, char *to, size_t room, st
                 return -1;
             }
             s->inside_member = status != Z_STREAM_END;
-            if (s->gzip.avail_out < room)
-                return (ssize_t)(room - s->gzip.avail_out);
+            if (s->gzip.avail_out < size)
+                return (ssize_t)(size - s->gzip.avail_out);
         }
         if (s->gzip.avail_in == 0) {
-            ssize_t got = read_file(s, s->packed, PIECE, err);
+            ssize_t got = read_file(s, s->compressed, CHUNK_BYTES, err);
             if (got == 0 && s->inside_member) {
                 as_error_set(err, AS_BAD_INPUT, "the gzip data ends early; the file is cut short");
                 return -1;
             }
             if (got <= 0)
                 return got;
-            s->gzip.next_in = (Bytef *)s->packed;
+            s->gzip.next_in = (Bytef *)s->compressed;
             s->gzip.avail_in = (uInt)got;
         }
         if (!s->inside_member) /* gzip files may be concatenated */
@@ -80,14 +83,14 @@ static ssize_t read_unpacked(struct as_input_state *s, char *to, size_t room, st
     }
 }
 
-static ssize_t read_decoded(struct as_input_state *s, char *to, size_t room, struct as_error *err)
+static ssize_t read_decoded(struct as_input_state *s, char *to, size_t size, struct as_error *err)
 {
     if (!s->wide)
-        return read_unpacked(s, to, room, err);
+        return read_decompressed(s, to, size, err);
     for (;;) {
         char *from = s->wide + s->wide_start, *out = to;
         size_t left = s->wide_end - s->wide_start;
-        bool broken = iconv(s->utf16, &from, &left, &out, &room) == (size_t)-1 && errno == EILSEQ;
+        bool broken = iconv(s->utf16, &from, &left, &out, &size) == (size_t)-1 && errno == EILSEQ;
         s->wide_start = s->wide_end - left;
         if (out > to)
             return out - to;
@@ -95,7 +98,7 @@ static ssize_t read_decoded(struct as_input_state *s, char *to, size_t room, str
         ssize_t got = 0;
         if (!broken) {
             memmove(s->wide, from, left); /* part of a character */
-            got = read_unpacked(s, s->wide + left, PIECE - left, err);
+            got = read_decompressed(s, s->wide + left, CHUNK_BYTES - left, err);
         }
         if (got == 0 && left > 0) {
             as_error_set(err, AS_BAD_INPUT, "the UTF-16 text is damaged; save the file as UTF-8");
@@ -116,12 +119,13 @@ bool as_input_fill(struct as_input *input, size_t wanted, struct as_error *err)
         return true;
     if (input->next != s->window)
         memmove(s->window, input->next, have);
-    char *window = as_grow(s->window, &s->capacity, wanted + PIECE, 1, err);
+    char *window = as_grow(s->window, &s->capacity, wanted + CHUNK_BYTES, 1, err);
     if (window)
         s->window = window;
 
     ssize_t got = window ? 1 : -1;
-    while (have < wanted && got > 0 && (got = read_decoded(s, window + have, PIECE, err)) > 0) {
+    while (have < wanted && got > 0 &&
+           (got = read_decoded(s, window + have, CHUNK_BYTES, err)) > 0) {
         have += (size_t)got;
         s->delivered += got;
     }
@@ -135,7 +139,7 @@ bool as_input_fill(struct as_input *input, size_t wanted, struct as_error *err)
 static char *take_window(struct as_input *input, size_t *length, struct as_error *err)
 {
     *length = as_input_available(input);
-    char *bytes = as_alloc(AS_MAX(*length, PIECE), 1, err);
+    char *bytes = as_alloc(AS_MAX(*length, CHUNK_BYTES), 1, err);
     if (!bytes)
         return NULL;
     memcpy(bytes, input->next, *length);
@@ -145,13 +149,13 @@ static char *take_window(struct as_input *input, size_t *length, struct as_error
     return bytes;
 }
 
-static bool starts_with(const struct as_input *input, const char *mark)
+static bool starts_with(const struct as_input *input, const char *magic)
 {
-    size_t length = strlen(mark);
-    return as_input_available(input) >= length && memcmp(input->next, mark, length) == 0;
+    size_t length = strlen(magic);
+    return as_input_available(input) >= length && memcmp(input->next, magic, length) == 0;
 }
 
-static bool start(struct as_input *input, const char *path, struct as_error *err)
+static bool open_and_detect_gzip(struct as_input *input, const char *path, struct as_error *err)
 {
     struct as_input_state *s = input->state;
     struct stat status;
@@ -164,16 +168,16 @@ static bool start(struct as_input *input, const char *path, struct as_error *err
     if (S_ISREG(status.st_mode) && lseek(s->fd, 0, SEEK_CUR) == 0)
         s->file_size = status.st_size;
 
-    input->next = input->end = s->window = as_grow(NULL, &s->capacity, PIECE, 1, err);
+    input->next = input->end = s->window = as_grow(NULL, &s->capacity, CHUNK_BYTES, 1, err);
     if (!s->window || !as_input_fill(input, 2, err))
         return false;
     if (!starts_with(input, "\x1f\x8b"))
         return true;
 
     size_t length;
-    if (!(s->packed = take_window(input, &length, err)))
+    if (!(s->compressed = take_window(input, &length, err)))
         return false;
-    s->gzip = (z_stream){.next_in = (Bytef *)s->packed, .avail_in = (uInt)length};
+    s->gzip = (z_stream){.next_in = (Bytef *)s->compressed, .avail_in = (uInt)length};
     return inflateInit2(&s->gzip, 16 + MAX_WBITS) == Z_OK ||
            as_fail(err, AS_TOO_LARGE, "%s: out of memory for gzip", input->name);
 }
@@ -181,7 +185,7 @@ static bool start(struct as_input *input, const char *path, struct as_error *err
 bool as_input_open(struct as_input *input, const char *path, struct as_error *err)
 {
     *input = (struct as_input){.name = strcmp(path, "-") == 0 ? "<stdin>" : path};
-    if (AS_NEW(input->state, 1, err) && start(input, path, err))
+    if (AS_NEW(input->state, 1, err) && open_and_detect_gzip(input, path, err))
         return true;
     as_input_close(input);
     return false;
@@ -192,13 +196,13 @@ void as_input_close(struct as_input *input)
     struct as_input_state *s = input->state;
     if (!s)
         return;
-    if (s->packed)
+    if (s->compressed)
         inflateEnd(&s->gzip);
     if (s->wide)
         iconv_close(s->utf16);
     if (s->fd >= 0)
         close(s->fd);
-    free(s->packed);
+    free(s->compressed);
     free(s->wide);
     free(s->window);
     free(s);
@@ -238,7 +242,7 @@ bool as_input_expect_text(struct as_input *input, struct as_error *err)
 }
 
 bool as_input_read_all(struct as_input *input, size_t limit, struct as_strbuf *text,
-                    struct as_error *err)
+                       struct as_error *err)
 {
     while (as_input_fill(input, 1, err)) {
         if (as_input_available(input) == 0)
@@ -254,7 +258,8 @@ bool as_input_read_all(struct as_input *input, size_t limit, struct as_strbuf *t
     return false;
 }
 
-bool as_input_read_text(const char *path, size_t limit, struct as_strbuf *text, struct as_error *err)
+bool as_input_read_text(const char *path, size_t limit, struct as_strbuf *text,
+                        struct as_error *err)
 {
     struct as_input input;
     const bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err) &&
@@ -277,5 +282,5 @@ double as_input_fraction(const struct as_input *input)
 int as_input_seekable(const struct as_input *input)
 {
     const struct as_input_state *s = input->state;
-    return s->file_size > 0 && !s->packed && !s->wide ? s->fd : -1;
+    return s->file_size > 0 && !s->compressed && !s->wide ? s->fd : -1;
 }

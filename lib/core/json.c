@@ -1,9 +1,11 @@
+/* The checks that make cJSON strict, and the typed accessors. */
 #include "core/json.h"
 
 #include "core/input.h"
 #include "core/names.h"
 #include "core/number.h"
 #include "core/strbuf.h"
+#include "core/utf8.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -33,8 +35,13 @@ static bool is_digit(const char *text, size_t length, size_t at)
     return at < length && text[at] >= '0' && text[at] <= '9';
 }
 
-/* Finds what cJSON accepted though JSON forbids it. Returns the reason and sets *at, or NULL. */
-static const char *find_laxness(const char *text, size_t length, size_t *at)
+static bool is_number_char(const char *text, size_t length, size_t at)
+{
+    return at < length && text[at] && strchr("0123456789.eE+-", text[at]);
+}
+
+/* Finds text that cJSON accepts but JSON forbids. Returns the reason and sets *at, or NULL. */
+static const char *find_nonstandard(const char *text, size_t length, size_t *at)
 {
     for (size_t i = 0; i < length;) {
         *at = i;
@@ -47,13 +54,11 @@ static const char *find_laxness(const char *text, size_t length, size_t *at)
             }
         } else if (text[i] == '-' || is_digit(text, length, i)) {
             i += text[i] == '-';
-            bool lax =
+            bool malformed =
                 !is_digit(text, length, i) || (text[i] == '0' && is_digit(text, length, i + 1));
-            for (;
-                 i < length && (is_digit(text, length, i) || (text[i] && strchr(".eE+-", text[i])));
-                 i++)
-                lax |= text[i] == '.' && !is_digit(text, length, i + 1);
-            if (lax)
+            for (; is_number_char(text, length, i); i++)
+                malformed |= text[i] == '.' && !is_digit(text, length, i + 1);
+            if (malformed)
                 return "a malformed number";
         } else {
             if ((unsigned char)text[i] < ' ' && !as_json_is_space(text[i]))
@@ -64,11 +69,11 @@ static const char *find_laxness(const char *text, size_t length, size_t *at)
     return NULL;
 }
 
-static bool check_keys(const cJSON *value, struct as_error *err)
+static bool check_unique_keys(const cJSON *value, struct as_error *err)
 {
     const cJSON *item;
     cJSON_ArrayForEach (item, value)
-        if (item->child && !check_keys(item, err))
+        if (item->child && !check_unique_keys(item, err))
             return false;
     if (!cJSON_IsObject(value))
         return true;
@@ -79,17 +84,17 @@ static bool check_keys(const cJSON *value, struct as_error *err)
         return false;
     cJSON_ArrayForEach (item, value)
         keys[count++] = item->string;
-    const char *twice = as_names_duplicate(keys, count);
+    const char *duplicate = as_names_duplicate(keys, count);
     free(keys);
-    return !twice ||
-           as_fail(err, AS_BAD_JSON, "the key \"%.60s\" stands twice in one object", twice);
+    return !duplicate ||
+           as_fail(err, AS_BAD_JSON, "the key \"%.60s\" appears twice in one object", duplicate);
 }
 
 cJSON *as_json_parse(const char *text, size_t length, int64_t *lines_before, struct as_error *err)
 {
     const char *end = text;
     *lines_before = 0;
-    errno = 0; /* cJSON itself does not tell a lack of memory from a syntax error */
+    errno = 0; /* cJSON itself reports out-of-memory as a syntax error */
     cJSON *value = cJSON_ParseWithLengthOpts(text, length, &end, false);
     if (!value && errno == ENOMEM) {
         as_error_set(err, AS_TOO_LARGE, "out of memory for the values in %s of JSON",
@@ -99,13 +104,13 @@ cJSON *as_json_parse(const char *text, size_t length, int64_t *lines_before, str
     size_t at = AS_MIN((size_t)(end - text), length);
     while (value && at < length && as_json_is_space(text[at]))
         at++;
-    const char *fault = !value        ? "a syntax error"
-                        : at < length ? "more text after the value"
-                                      : find_laxness(text, length, &at);
-    if (!fault && check_keys(value, err))
+    const char *problem = !value        ? "a syntax error"
+                          : at < length ? "more text after the value"
+                                        : find_nonstandard(text, length, &at);
+    if (!problem && check_unique_keys(value, err))
         return value;
     cJSON_Delete(value);
-    if (!fault)
+    if (!problem)
         return NULL;
 
     size_t from = 0, to = at;
@@ -119,7 +124,7 @@ cJSON *as_json_parse(const char *text, size_t length, int64_t *lines_before, str
     from = AS_MAX(from, at - AS_MIN(at, 20));
     while (to < length && to < at + 12 && text[to] != '\n' && text[to] != '\r')
         to++;
-    as_error_set(err, AS_BAD_JSON, "not JSON: %s at byte %zu of the line, near `%.*s`", fault,
+    as_error_set(err, AS_BAD_JSON, "not JSON: %s at byte %zu of the line, near `%.*s`", problem,
                  column, (int)(to - from), text + from);
     return NULL;
 }
@@ -136,16 +141,16 @@ bool as_json_require(const cJSON *object, const char *key, struct as_error *err)
     return as_json_get(object, key) || as_fail(err, AS_BAD_INPUT, "\"%s\" is missing", key);
 }
 
-const char *as_json_string_or(const cJSON *object, const char *key, const char *otherwise)
+const char *as_json_string_or(const cJSON *object, const char *key, const char *fallback)
 {
     const char *value = cJSON_GetStringValue(as_json_get(object, key));
-    return value ? value : otherwise;
+    return value ? value : fallback;
 }
 
 bool as_json_string_is(const cJSON *object, const char *key, const char *value)
 {
-    const char *said = as_json_string_or(object, key, NULL);
-    return said && strcmp(said, value) == 0;
+    const char *actual = as_json_string_or(object, key, NULL);
+    return actual && strcmp(actual, value) == 0;
 }
 
 void as_json_mismatch(const cJSON *item, const char *what, const char *expected,
@@ -252,12 +257,12 @@ bool as_json_string(const cJSON *object, const char *key, const char **out, stru
     return true;
 }
 
-bool as_json_copy_string(const cJSON *object, const char *key, struct as_mem_arena *pool,
+bool as_json_copy_string(const cJSON *object, const char *key, struct as_mem_arena *arena,
                          const char **out, struct as_error *err)
 {
     const char *value = NULL;
     return as_json_string(object, key, &value, err) &&
-           (!value || (*out = as_mem_arena_copy(pool, value, strlen(value), err)));
+           (!value || (*out = as_mem_arena_copy(arena, value, strlen(value), err)));
 }
 
 bool as_json_choice(const cJSON *object, const char *key, const char *const *choices, int *out,

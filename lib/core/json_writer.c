@@ -1,11 +1,13 @@
+/* Appends JSON values to a string buffer. */
 #include "core/json_writer.h"
 
 #include "core/number.h"
+#include "core/utf8.h"
 
 #include <math.h>
 #include <string.h>
 
-static void quote(struct as_strbuf *out, const char *string)
+static void put_quoted(struct as_strbuf *out, const char *string)
 {
     as_strbuf_putc(out, '"');
     for (size_t left = strlen(string), size; left > 0; left -= size, string += size) {
@@ -24,17 +26,17 @@ static void quote(struct as_strbuf *out, const char *string)
     as_strbuf_putc(out, '"');
 }
 
-static void separate(struct as_strbuf *out)
+static void put_comma(struct as_strbuf *out)
 {
     if (out->length > 0 && !strchr("{[\n", out->data[out->length - 1]))
         as_strbuf_putc(out, ',');
 }
 
-static void begin(struct as_strbuf *out, const char *key)
+static void begin_value(struct as_strbuf *out, const char *key)
 {
-    separate(out);
+    put_comma(out);
     if (key) {
-        quote(out, key);
+        put_quoted(out, key);
         as_strbuf_putc(out, ':');
     }
 }
@@ -51,26 +53,26 @@ void as_json_end(struct as_strbuf *out, char bracket)
 
 void as_json_put_int(struct as_strbuf *out, const char *key, int64_t value)
 {
-    begin(out, key);
+    begin_value(out, key);
     as_strbuf_printf(out, "%" PRId64, value);
 }
 
 void as_json_put_bool(struct as_strbuf *out, const char *key, bool value)
 {
-    begin(out, key);
+    begin_value(out, key);
     as_strbuf_puts(out, value ? "true" : "false");
 }
 
 void as_json_put_real(struct as_strbuf *out, const char *key, double value)
 {
-    begin(out, key);
+    begin_value(out, key);
     as_strbuf_puts(out, isfinite(value) ? as_real(value).text : "null");
 }
 
 void as_json_put_string(struct as_strbuf *out, const char *key, const char *value)
 {
-    begin(out, key);
-    quote(out, value);
+    begin_value(out, key);
+    put_quoted(out, value);
 }
 
 void as_json_put_hash(struct as_strbuf *out, const char *key, uint64_t value)
@@ -80,7 +82,7 @@ void as_json_put_hash(struct as_strbuf *out, const char *key, uint64_t value)
 
 void as_json_put_raw(struct as_strbuf *out, const char *key, const char *json, size_t length)
 {
-    begin(out, key);
+    begin_value(out, key);
     as_strbuf_add(out, json, length);
 }
 
@@ -102,6 +104,6 @@ void as_json_put_reals(struct as_strbuf *out, const char *key, const double *val
 
 void as_json_put_newline(struct as_strbuf *out)
 {
-    separate(out);
+    put_comma(out);
     as_strbuf_putc(out, '\n');
 }

@@ -1,3 +1,4 @@
+/* Reads clocks, and what /proc and /sys report about the machine. */
 #include "core/machine.h"
 
 #include "core/cgroup.h"
@@ -30,7 +31,8 @@ double as_time_of_day(void)
 void as_sleep(double seconds)
 {
     const time_t whole = (time_t)seconds;
-    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    const long ns = (long)((seconds - (double)whole) * 1e9);
+    nanosleep(&(struct timespec){.tv_sec = whole, .tv_nsec = ns}, NULL);
 }
 
 int as_machine_cores(void)
@@ -55,14 +57,14 @@ static char *find_line(const char *folder, const char *name, const char *key, ch
     return found ? as_trim(found + strlen(key)) : NULL;
 }
 
-static int64_t find_number(const char *folder, const char *name, const char *key, int64_t otherwise)
+static int64_t find_number(const char *folder, const char *name, const char *key, int64_t fallback)
 {
     char line[PATH_MAX], *end;
     const char *text = find_line(folder, name, key, line);
     if (!text)
-        return otherwise;
+        return fallback;
     int64_t value = strtoll(text, &end, 10);
-    return end == text ? otherwise : value;
+    return end == text ? fallback : value;
 }
 
 void as_machine_cpu_name(char *name, size_t size)
@@ -98,7 +100,7 @@ int64_t as_machine_cache_bytes(void)
     return largest > 0 ? largest : 64 * AS_MIB; /* where the kernel does not say, guess high */
 }
 
-static void heed_cgroup(void *context, const char *folder, int version)
+static void apply_cgroup_limit(void *context, const char *folder, int version)
 {
     static const struct {
         const char *limit, *usage, *reclaimable;
@@ -106,27 +108,27 @@ static void heed_cgroup(void *context, const char *folder, int version)
         [1] = {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "},
         [2] = {"memory.max", "memory.current", "inactive_file "},
     };
-    int64_t *room = context;
+    int64_t *available = context;
     const int64_t limit = find_number(folder, files[version].limit, "", INT64_MAX);
     const int64_t used = find_number(folder, files[version].usage, "", 0) -
                          find_number(folder, "memory.stat", files[version].reclaimable, 0);
-    *room = AS_MIN(*room, limit - AS_MAX(used, 0));
+    *available = AS_MIN(*available, limit - AS_MAX(used, 0));
 }
 
 int64_t as_machine_free_bytes(void)
 {
     int64_t idle_kib = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE) / AS_KIB;
-    int64_t room = find_number("/proc", "meminfo", "MemAvailable:", idle_kib) * AS_KIB;
-    as_cgroup_walk("", "memory", heed_cgroup, &room);
+    int64_t available = find_number("/proc", "meminfo", "MemAvailable:", idle_kib) * AS_KIB;
+    as_cgroup_walk("", "memory", apply_cgroup_limit, &available);
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < INT64_MAX) {
         int64_t mapped = find_number("/proc/self", "status", "VmSize:", 0) * AS_KIB;
-        room = AS_MIN(room, (int64_t)limit.rlim_cur - mapped);
+        available = AS_MIN(available, (int64_t)limit.rlim_cur - mapped);
     }
-    return AS_MAX(room, 0);
+    return AS_MAX(available, 0);
 }
 
-char *as_install_path(const char *relative, struct as_mem_arena *pool, struct as_error *err)
+char *as_install_path(const char *relative, struct as_mem_arena *arena, struct as_error *err)
 {
     char prefix[PATH_MAX];
     if (!realpath("/proc/self/exe", prefix)) {
@@ -138,5 +140,5 @@ char *as_install_path(const char *relative, struct as_mem_arena *pool, struct as
         if (slash)
             *slash = '\0';
     }
-    return as_mem_arena_format(pool, err, "%s/%s", prefix, relative);
+    return as_mem_arena_format(arena, err, "%s/%s", prefix, relative);
 }

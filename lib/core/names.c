@@ -1,17 +1,18 @@
+/* Compares names, and parses choices and comma-separated lists. */
 #include "core/names.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-static int fold(char c)
+static int normalize_dash(char c)
 {
     return c == '_' ? '-' : c;
 }
 
 bool as_name_equal(const char *a, const char *b)
 {
-    for (; *a && fold(*a) == fold(*b); a++)
+    for (; *a && normalize_dash(*a) == normalize_dash(*b); a++)
         b++;
     return *a == *b;
 }
@@ -25,22 +26,23 @@ bool as_name_is_among(const char *name, const char *const *names)
 
 int as_name_distance(const char *typed, const char *name)
 {
-    enum { LONGEST = 48 };
+    enum { MAX_LENGTH = 48 };
     size_t rows = strlen(typed), columns = strlen(name);
-    if (rows > LONGEST || columns > LONGEST)
+    if (rows > MAX_LENGTH || columns > MAX_LENGTH)
         return -1;
     if (rows >= 3 && strncmp(typed, name, rows) == 0)
         return 2; /* an abbreviation, which we never accept */
 
-    int distance[LONGEST + 1]; /* one row of Levenshtein's table */
+    int distance[MAX_LENGTH + 1]; /* one row of Levenshtein's table */
     for (size_t j = 0; j <= columns; j++)
         distance[j] = (int)j;
     for (size_t i = 0; i < rows; i++) {
         int diagonal = distance[0]++;
         for (size_t j = 0; j < columns; j++) {
-            int swap = diagonal + (tolower(fold(typed[i])) != tolower(fold(name[j])));
+            int substitution =
+                diagonal + (tolower(normalize_dash(typed[i])) != tolower(normalize_dash(name[j])));
             diagonal = distance[j + 1];
-            distance[j + 1] = AS_MIN(swap, AS_MIN(distance[j], diagonal) + 1);
+            distance[j + 1] = AS_MIN(substitution, AS_MIN(distance[j], diagonal) + 1);
         }
     }
     return distance[columns] <= (columns > 4 ? 2 : 1) ? distance[columns] : -1;
@@ -85,14 +87,14 @@ const char *as_names_duplicate(const char **names, size_t count)
     return NULL;
 }
 
-bool as_parse_list(const char *text, const char *what, struct as_mem_arena *pool, struct as_list *list,
-                   struct as_error *err)
+bool as_parse_list(const char *text, const char *what, struct as_mem_arena *arena,
+                   struct as_list *list, struct as_error *err)
 {
     list->count = 1;
     for (const char *c = text; *c; c++)
         list->count += *c == ',';
-    char *rest = as_mem_arena_copy(pool, text, strlen(text), err);
-    if (!rest || !AS_ARENA_NEW(pool, list->items, list->count, err))
+    char *rest = as_mem_arena_copy(arena, text, strlen(text), err);
+    if (!rest || !AS_ARENA_NEW(arena, list->items, list->count, err))
         return false;
     for (size_t i = 0; i < list->count; i++) {
         list->items[i] = as_trim(strsep(&rest, ","));
@@ -113,16 +115,16 @@ char *as_trim(char *text)
     return text;
 }
 
-bool as_parse_labels(const char *text, size_t count, struct as_mem_arena *pool, struct as_list *labels,
-                     struct as_error *err)
+bool as_parse_labels(const char *text, size_t count, struct as_mem_arena *arena,
+                     struct as_list *labels, struct as_error *err)
 {
     *labels = (struct as_list){0};
     if (!text)
         return true;
     if (count == 1)
-        return AS_ARENA_NEW(pool, labels->items, 1, err) &&
-               (labels->items[labels->count++] = as_mem_arena_copy(pool, text, strlen(text), err));
-    return as_parse_list(text, "--label", pool, labels, err) &&
+        return AS_ARENA_NEW(arena, labels->items, 1, err) &&
+               (labels->items[labels->count++] = as_mem_arena_copy(arena, text, strlen(text), err));
+    return as_parse_list(text, "--label", arena, labels, err) &&
            (labels->count == count ||
             as_fail(err, AS_USAGE, "--label needs one name for each of the %zu algorithms", count));
 }

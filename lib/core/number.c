@@ -1,3 +1,4 @@
+/* Converts integers, reals and byte sizes to and from text. */
 #include "core/number.h"
 
 #include <math.h>
@@ -87,7 +88,7 @@ bool as_parse_bytes(const char *text, const char *what, int64_t *out, struct as_
     for (size_t i = 0; unit && i < AS_COUNT(units); i++) {
         if (strcasecmp(unit + strspn(unit, " "), units[i].name) != 0)
             continue;
-        /* The nudge keeps 4.1MB from landing one byte short of 4,100,000. */
+        /* The extra ulp keeps 4.1MB from landing one byte short of 4,100,000. */
         double bytes = floor(value * units[i].bytes * (1 + 0x1p-52));
         if (bytes < 1 || bytes > (double)AS_MAX_EXACT)
             return as_fail(err, AS_BAD_INPUT,
@@ -129,7 +130,7 @@ struct as_numstr as_real(double value)
 
 struct as_numstr as_hex(uint64_t value)
 {
-    struct as_numstr numeral;
-    snprintf(numeral.text, sizeof numeral.text, "%016" PRIx64, value);
-    return numeral;
+    struct as_numstr out;
+    snprintf(out.text, sizeof out.text, "%016" PRIx64, value);
+    return out;
 }

@@ -1,3 +1,4 @@
+/* Calls an observer's callbacks, where it has them. */
 #include "core/observer.h"
 
 #include <stdarg.h>

@@ -1,18 +1,18 @@
-/* How library code tells a person what is going on, without printing. NULL listens to nothing. */
+/* Callbacks through which library code reports to the user. A NULL observer ignores everything. */
 #ifndef AS_CORE_OBSERVER_H
 #define AS_CORE_OBSERVER_H
 
 #include "core/error.h"
 
 struct as_observer {
-    /* Something that the user should know, though the work goes on as asked. */
+    /* A warning: the work continues as requested. */
     void (*notice)(void *context, const char *message);
-    /* One record failed; the others go on. */
+    /* One record failed, and the others continue. */
     void (*failure)(void *context, const struct as_error *error);
-    /* `fraction` of `what` is done. It ends with a call at 1. */
+    /* `fraction` of `what` is done. The last call passes 1. */
     void (*progress)(void *context, const char *what, double fraction);
     void *context;
-    /* The names of the options that the person gave, up to a NULL; or NULL. */
+    /* The NULL-terminated names of the options that the user typed. May be NULL. */
     const char *const *options;
 };
 

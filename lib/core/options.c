@@ -1,3 +1,4 @@
+/* Parses, stores and restores options, and formats their help. */
 #include "core/options.h"
 
 #include "core/json_writer.h"
@@ -26,7 +27,7 @@ static bool assign(const struct as_option *option, const char *value, struct as_
     if (option->type == AS_OPTION_FLAG) {
         *option->to.flag = !value || strcasecmp(value, "true") == 0;
         return *option->to.flag || strcasecmp(value, "false") == 0 ||
-               as_fail(err, AS_USAGE, "%s takes no value but true or false", what);
+               as_fail(err, AS_USAGE, "%s takes no value other than true or false", what);
     }
     if (!value || (*value == '\0' && !option->may_be_empty))
         return as_fail(err, AS_USAGE, "%s needs a value: %s", what, option->help);
@@ -50,8 +51,8 @@ static bool assign(const struct as_option *option, const char *value, struct as_
 }
 
 /* Looks up "--name[=value]" or "-x[[=]value]". *value is NULL if the word holds none. */
-static const struct as_option *find(const struct as_command *command, const char *word,
-                                    const char **value, struct as_error *err)
+static const struct as_option *find_option(const struct as_command *command, const char *word,
+                                           const char **value, struct as_error *err)
 {
     bool is_long = word[1] == '-';
     size_t length = strcspn(word, "=");
@@ -61,18 +62,18 @@ static const struct as_option *find(const struct as_command *command, const char
     *value = *rest == '\0' ? NULL : rest + (*rest == '=');
 
     const struct as_option *nearest = NULL;
-    int fewest = 0;
+    int best_distance = 0;
     for (const struct as_option *o = command->options; o->type != AS_OPTION_END; o++) {
         if (is_long && as_name_equal(name, o->name))
             return o;
-        int slips = as_name_distance(name, o->name);
-        if (slips >= 0 && (!nearest || slips < fewest)) {
+        int distance = as_name_distance(name, o->name);
+        if (distance >= 0 && (!nearest || distance < best_distance)) {
             nearest = o;
-            fewest = slips;
+            best_distance = distance;
         }
     }
-    /* "-data-dir" is a long name short of a dash, not -d with the value "ata-dir". */
-    if (!is_long && !(nearest && fewest == 0))
+    /* "-data-dir" is a long name missing a dash, not -d with the value "ata-dir". */
+    if (!is_long && !(nearest && best_distance == 0))
         for (const struct as_option *o = command->options; o->type != AS_OPTION_END; o++)
             if (o->letter == word[1])
                 return o;
@@ -86,8 +87,8 @@ static const struct as_option *find(const struct as_command *command, const char
     return NULL;
 }
 
-static bool parse_words(const struct as_command *command, int argc, char **argv, const char **typed,
-                        struct as_error *err)
+static bool parse_arguments(const struct as_command *command, int argc, char **argv,
+                            const char **typed, struct as_error *err)
 {
     bool options_ended = false, have_operand = false;
     bool given[AS_MAX_OPTIONS] = {0};
@@ -102,16 +103,17 @@ static bool parse_words(const struct as_command *command, int argc, char **argv,
             *command->operand = word;
             have_operand = true;
         } else {
-            const struct as_option *option = find(command, word, &value, err);
+            const struct as_option *option = find_option(command, word, &value, err);
             if (!option)
                 return false;
-            if (!value && option->placeholder && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
+            const bool value_follows = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
+            if (!value && option->placeholder && value_follows)
                 value = argv[++i];
-            bool *again = &given[(option - command->options) % AS_MAX_OPTIONS];
-            if (*again && option->placeholder && strchr(option->placeholder, ','))
+            bool *seen = &given[(option - command->options) % AS_MAX_OPTIONS];
+            if (*seen && option->placeholder && strchr(option->placeholder, ','))
                 return as_fail(err, AS_USAGE, "--%s is given twice; give one list, with commas",
                                option->name);
-            *again = true;
+            *seen = true;
             if (!assign(option, value, err))
                 return false;
         }
@@ -133,20 +135,20 @@ enum as_request as_options_parse(const struct as_command *command, int argc, cha
         if (strcmp(argv[i], "--version") == 0)
             return AS_REQUEST_VERSION;
     }
-    bool ok = parse_words(command, argc, argv, typed, err) || as_mark_usage_error(err);
+    bool ok = parse_arguments(command, argc, argv, typed, err) || as_mark_usage_error(err);
     return ok ? AS_REQUEST_RUN : AS_REQUEST_INVALID;
 }
 
-/* The value as it would be typed, but for a size's unit. NULL for a flag, or if it was not given.
- */
-static const char *spell(const struct as_option *option, struct as_numstr *number)
+/* The value as it would be typed, with a size in bare bytes. NULL for a flag or an unset option. */
+static const char *format_value(const struct as_option *option, struct as_numstr *number)
 {
     switch (option->type) {
     case AS_OPTION_INT:
     case AS_OPTION_REAL: {
-        double now = option->type == AS_OPTION_INT ? (double)*option->to.integer : *option->to.real;
-        *number = as_real(now);
-        return now >= option->min && now <= option->max ? number->text : NULL;
+        double value =
+            option->type == AS_OPTION_INT ? (double)*option->to.integer : *option->to.real;
+        *number = as_real(value);
+        return value >= option->min && value <= option->max ? number->text : NULL;
     }
     case AS_OPTION_BYTES:
         *number = as_real((double)*option->to.integer);
@@ -164,13 +166,13 @@ static const char *spell(const struct as_option *option, struct as_numstr *numbe
     }
 }
 
-struct key {
+struct option_key {
     char text[64];
 };
 
-static struct key key_of(const struct as_option *option)
+static struct option_key json_key(const struct as_option *option)
 {
-    struct key key;
+    struct option_key key;
     snprintf(key.text, sizeof key.text, "%s", option->name);
     for (char *dash = key.text; (dash = strchr(dash, '-'));)
         *dash = '_';
@@ -181,10 +183,10 @@ void as_options_list(const struct as_option *options, struct as_strbuf *out)
 {
     for (const struct as_option *o = options; o->type != AS_OPTION_END; o++) {
         struct as_numstr number;
-        const char *value = o->type != AS_OPTION_FLAG ? spell(o, &number)
+        const char *value = o->type != AS_OPTION_FLAG ? format_value(o, &number)
                             : *o->to.flag             ? "true"
                                                       : "false";
-        as_strbuf_printf(out, "%s=%s\n", key_of(o).text, value ? value : "");
+        as_strbuf_printf(out, "%s=%s\n", json_key(o).text, value ? value : "");
     }
 }
 
@@ -193,8 +195,8 @@ void as_options_emit(const struct as_option *options, struct as_strbuf *out)
     as_json_begin(out, NULL, '{');
     for (const struct as_option *o = options; o->type != AS_OPTION_END; o++) {
         struct as_numstr number;
-        const char *value = spell(o, &number);
-        const struct key key = key_of(o);
+        const char *value = format_value(o, &number);
+        const struct option_key key = json_key(o);
         if (o->type == AS_OPTION_FLAG)
             as_json_put_bool(out, key.text, *o->to.flag);
         else if (value == number.text && o->type != AS_OPTION_SEED)
@@ -207,25 +209,25 @@ void as_options_emit(const struct as_option *options, struct as_strbuf *out)
     as_json_end(out, '}');
 }
 
-static bool recall(const struct as_option *option, const cJSON *stored, struct as_mem_arena *pool,
-                   struct as_error *err)
+static bool restore_option(const struct as_option *option, const cJSON *stored,
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     if (option->type == AS_OPTION_FLAG)
         return !cJSON_IsTrue(stored) || assign(option, NULL, err);
-    const char *value = as_mem_arena_format(pool, err, "%s%s",
-                                       cJSON_IsString(stored) ? stored->valuestring
-                                                              : as_real(stored->valuedouble).text,
-                                       option->type == AS_OPTION_BYTES ? "B" : "");
+    const char *value = as_mem_arena_format(
+        arena, err, "%s%s",
+        cJSON_IsString(stored) ? stored->valuestring : as_real(stored->valuedouble).text,
+        option->type == AS_OPTION_BYTES ? "B" : "");
     return value && assign(option, value, err);
 }
 
 bool as_options_restore(const struct as_option *options, const cJSON *stored,
-                       const char *const *names, struct as_mem_arena *pool, struct as_error *err)
+                        const char *const *names, struct as_mem_arena *arena, struct as_error *err)
 {
     for (; *names; names++)
         for (const struct as_option *o = options; o->type != AS_OPTION_END; o++)
             if (as_name_equal(*names, o->name) && as_json_get(stored, *names) &&
-                !recall(o, as_json_get(stored, *names), pool, err))
+                !restore_option(o, as_json_get(stored, *names), arena, err))
                 return false;
     return true;
 }
@@ -233,7 +235,8 @@ bool as_options_restore(const struct as_option *options, const cJSON *stored,
 static bool has_value(const struct as_option *option)
 {
     struct as_numstr number;
-    return option->type == AS_OPTION_FLAG ? *option->to.flag : spell(option, &number) != NULL;
+    return option->type == AS_OPTION_FLAG ? *option->to.flag
+                                          : format_value(option, &number) != NULL;
 }
 
 static void unset_number(const struct as_option *o)
@@ -274,28 +277,29 @@ const char *as_options_given(const struct as_option *options, const char *name)
     return NULL;
 }
 
-bool as_options_restore_unset(const struct as_option *options, const cJSON *stored, const char *const *names,
-                     struct as_mem_arena *pool, struct as_error *err)
+bool as_options_restore_unset(const struct as_option *options, const cJSON *stored,
+                              const char *const *names, struct as_mem_arena *arena,
+                              struct as_error *err)
 {
     const cJSON *member;
     cJSON_ArrayForEach (member, stored) {
         const char *one[] = {member->string, NULL};
         if ((!names || as_name_is_among(member->string, names)) &&
             !as_options_given(options, member->string) &&
-            !as_options_restore(options, stored, one, pool, err))
+            !as_options_restore(options, stored, one, arena, err))
             return false;
     }
     return true;
 }
 
-static void describe(const struct as_option *option, struct as_strbuf *out)
+static void describe_option(const struct as_option *option, struct as_strbuf *out)
 {
     as_strbuf_puts(out, option->help);
     for (int i = 0; option->choices && option->choices[i]; i++)
         as_strbuf_printf(out, "%s%s", i ? ", " : ": ", option->choices[i]);
 
     struct as_numstr number;
-    const char *value = spell(option, &number);
+    const char *value = format_value(option, &number);
     if (value && option->type == AS_OPTION_BYTES)
         number = as_bytes((double)*option->to.integer);
     if (value)
@@ -303,7 +307,7 @@ static void describe(const struct as_option *option, struct as_strbuf *out)
 }
 
 /* One entry of the help: its label, and its words wrapped in a column beside it. */
-static void add_entry(struct as_strbuf *help, const char *label, const char *words)
+static void add_help_entry(struct as_strbuf *help, const char *label, const char *words)
 {
     enum { INDENT = 28, WIDTH = 80 };
     as_strbuf_printf(help, "  %-*s", INDENT - 3, label);
@@ -323,16 +327,16 @@ static void add_entry(struct as_strbuf *help, const char *label, const char *wor
 void as_options_help(const struct as_command *command, struct as_strbuf *help)
 {
     as_strbuf_printf(help, "usage: %s %s\n%s\n\n", command->name, command->synopsis,
-                   command->summary);
+                     command->summary);
     for (const struct as_option *o = command->options; o->type != AS_OPTION_END; o++) {
         char label[96], letter[] = {'-', o->letter, ',', '\0'};
         snprintf(label, sizeof label, "%3s --%s %s", o->letter ? letter : "", o->name,
                  o->placeholder ? o->placeholder : "");
         struct as_strbuf words = {0};
-        describe(o, &words);
-        add_entry(help, label, as_strbuf_cstr(&words));
+        describe_option(o, &words);
+        add_help_entry(help, label, as_strbuf_cstr(&words));
         as_strbuf_free(&words);
     }
-    add_entry(help, "-h, --help", "show this help");
-    add_entry(help, "    --version", "show the version");
+    add_help_entry(help, "-h, --help", "show this help");
+    add_help_entry(help, "    --version", "show the version");
 }

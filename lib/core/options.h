@@ -1,9 +1,11 @@
-/* Command lines, from one table that also yields --help.
+/* Parses a command line from one table of options, which also generates --help.
  *
- * `--x v`, `--x=v`, `-e 3`, `-e3` and `-e=3` all work, and so does `--flag=False`; - and _ are
- * alike in names; names are never abbreviated; `--` ends the options; the last of a repeated option
- * counts, but a list may not repeat. A variable's value before parsing is its default, which the
- * help shows unless it lies outside the option's range: that is how to say "not given". */
+ * `--x v`, `--x=v`, `-e 3`, `-e3`, `-e=3` and `--flag=False` are all accepted, and `--` ends the
+ * options. In names, - and _ are equal, and abbreviations are not accepted. If an option is
+ * repeated the last value wins, but repeating a list is an error.
+ *
+ * A variable's value before parsing is its default, which the help shows. A value outside the
+ * option's range means "not given", and is not shown. */
 #ifndef AS_CORE_OPTIONS_H
 #define AS_CORE_OPTIONS_H
 
@@ -27,7 +29,7 @@ enum as_option_type {
 struct as_option {
     enum as_option_type type;
     char letter;
-    bool may_be_empty; /* of a text */
+    bool may_be_empty; /* a text option accepts "" */
     const char *name;
     const char *placeholder; /* NULL for a flag */
     const char *help;
@@ -51,12 +53,12 @@ struct as_option {
 
 #define AS_OPT_FLAG(letter, name, variable, help)                                                  \
     AS_OPT_(AS_OPTION_FLAG, letter, name, NULL, help, .to.flag = (variable))
-#define AS_OPT_INT(letter, name, variable, least, most, help)                                      \
-    AS_OPT_(AS_OPTION_INT, letter, name, "N", help, .to.integer = (variable), .min = (least),      \
-            .max = (double)(most))
-#define AS_OPT_REAL(letter, name, variable, least, most, help)                                     \
-    AS_OPT_(AS_OPTION_REAL, letter, name, "X", help, .to.real = (variable), .min = (least),        \
-            .max = (most))
+#define AS_OPT_INT(letter, name, variable, lowest, highest, help)                                  \
+    AS_OPT_(AS_OPTION_INT, letter, name, "N", help, .to.integer = (variable), .min = (lowest),     \
+            .max = (double)(highest))
+#define AS_OPT_REAL(letter, name, variable, lowest, highest, help)                                 \
+    AS_OPT_(AS_OPTION_REAL, letter, name, "X", help, .to.real = (variable), .min = (lowest),       \
+            .max = (highest))
 #define AS_OPT_BYTES(letter, name, variable, help)                                                 \
     AS_OPT_(AS_OPTION_BYTES, letter, name, "SIZE", help, .to.integer = (variable))
 #define AS_OPT_SEED(variable, help)                                                                \
@@ -77,31 +79,31 @@ struct as_command {
 
 enum as_request { AS_REQUEST_INVALID, AS_REQUEST_RUN, AS_REQUEST_HELP, AS_REQUEST_VERSION };
 
-/* Fills the options' variables, unless help or the version is asked for. `typed` gets the names of
- * those that were given, up to a NULL. A flag that was set to false is not among them. */
+/* Sets the options' variables, unless --help or --version is given. `typed` receives the
+ * NULL-terminated names of the options that were given, except for flags set to false. */
 enum as_request as_options_parse(const struct as_command *command, int argc, char **argv,
                                  const char *typed[AS_MAX_OPTIONS], struct as_error *err);
 void as_options_help(const struct as_command *command, struct as_strbuf *help);
 
-/* The options' present values as a JSON object, with _ in the names. One not given is null. */
+/* Writes the options' current values as a JSON object, with _ in names. An unset value is null. */
 void as_options_emit(const struct as_option *options, struct as_strbuf *out);
-/* The same as lines of NAME=VALUE, with nothing after the sign if there is no value. */
+/* Writes them as lines of NAME=VALUE, where an unset value is empty. */
 void as_options_list(const struct as_option *options, struct as_strbuf *out);
-/* Sets the options that `names` lists, up to a NULL, from such an object. Strings go in the pool.
- */
+/* Sets the options in the NULL-terminated `names` from an object that as_options_emit wrote.
+ * Strings are copied into the arena. */
 bool as_options_restore(const struct as_option *options, const cJSON *stored,
-                       const char *const *names, struct as_mem_arena *pool, struct as_error *err);
+                        const char *const *names, struct as_mem_arena *arena, struct as_error *err);
 
-/* For defaults that come in layers. The first makes every number and choice negative and "not
- * given". The second returns an option's name as the table spells it, if it has a value. The third
- * recalls only options that have none; with no `names`, all that the object holds. */
+/* For layered defaults. Marks every number and choice as not given, by making it negative. */
 void as_options_unset(const struct as_option *options);
+/* Returns the option's name as the table spells it if it has a value, and otherwise NULL. */
 const char *as_options_given(const struct as_option *options, const char *name);
-bool as_options_restore_unset(const struct as_option *options, const cJSON *stored, const char *const *names,
-                     struct as_mem_arena *pool, struct as_error *err);
+/* Restores only the options that have no value. NULL `names` means every member of `stored`. */
+bool as_options_restore_unset(const struct as_option *options, const cJSON *stored,
+                              const char *const *names, struct as_mem_arena *arena,
+                              struct as_error *err);
 
-/* Takes away the values of the options that `names` lists, which are flags, texts, numbers or
- * choices. */
+/* Unsets the options in `names`, which must be flags, texts, numbers or choices. */
 void as_options_clear(const struct as_option *options, const char *const *names);
 
 #endif

@@ -1,3 +1,4 @@
+/* Finds a plug-in, opens it with dlopen and checks its version. */
 #include "core/plugin.h"
 
 #include "core/file.h"
@@ -6,16 +7,17 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-static bool find(const struct as_plugin_kind *kind, char path[PATH_MAX], struct as_error *err)
+static bool find_plugin(const struct as_plugin_kind *kind, char path[PATH_MAX],
+                        struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     const char *folder = getenv("AS_PLUGIN_DIR");
-    const bool is_named = folder && *folder;
-    bool ok = !is_named || as_path_join(path, folder, kind->file, err);
-    if (ok && (!is_named || (kind->falls_back && !as_path_exists(path))))
-        ok = (folder = as_install_path("lib/autoshard", &pool, err)) &&
+    const bool has_override = folder && *folder;
+    bool ok = !has_override || as_path_join(path, folder, kind->file, err);
+    if (ok && (!has_override || (kind->falls_back && !as_path_exists(path))))
+        ok = (folder = as_install_path("lib/autoshard", &arena, err)) &&
              as_path_join(path, folder, kind->file, err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok && (as_path_exists(path) ||
                   as_fail(err, AS_DEVICE, "%s is missing; %s", path, kind->remedy));
 }
@@ -23,14 +25,14 @@ static bool find(const struct as_plugin_kind *kind, char path[PATH_MAX], struct 
 const void *as_plugin_load(const struct as_plugin_kind *kind, struct as_error *err)
 {
     char path[PATH_MAX];
-    if (!find(kind, path, err))
+    if (!find_plugin(kind, path, err))
         return NULL;
     void *library = dlopen(path, RTLD_NOW | (kind->is_global ? RTLD_GLOBAL : RTLD_LOCAL));
     const int *version = library ? dlsym(library, kind->symbol) : NULL;
     if (!version)
         as_error_set(err, AS_DEVICE, "cannot load the %s plug-in: %s", kind->name, dlerror());
     else if (*version != kind->version)
-        as_error_set(err, AS_DEVICE, "%s has interface version %d, not %d; install it anew", path,
+        as_error_set(err, AS_DEVICE, "%s has interface version %d, not %d; reinstall it", path,
                      *version, kind->version);
     else
         return version;

@@ -1,4 +1,4 @@
-/* Our own plug-ins. Each exports one table, whose first member is its version, an int. */
+/* Loads autoshard's own plug-ins. Each exports one table, whose first member is an int version. */
 #ifndef AS_CORE_PLUGIN_H
 #define AS_CORE_PLUGIN_H
 
@@ -9,12 +9,13 @@ struct as_plugin_kind {
     int version;
     const char *file;
     const char *remedy; /* for when the file is missing */
-    bool falls_back;    /* to the installed one, if $AS_PLUGIN_DIR has none */
+    bool falls_back;    /* use the installed file if $AS_PLUGIN_DIR lacks it */
     bool is_global;     /* libraries that are loaded later see its symbols */
 };
 
-/* The table, or NULL; from $AS_PLUGIN_DIR if that is set, or else from lib/autoshard. A plug-in is
- * never closed, since it may keep threads and exit handlers. */
+/* Returns the plug-in's table, or NULL. It is loaded from $AS_PLUGIN_DIR if that is set, and
+ * otherwise from lib/autoshard. A plug-in is never closed, since it may own threads and exit
+ * handlers. */
 const void *as_plugin_load(const struct as_plugin_kind *kind, struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Hashes, normal variates and shuffles. */
 #include "core/random.h"
 
 #include <math.h>
@@ -48,5 +49,6 @@ void as_random_sample(struct as_random *random, uint32_t *items, size_t count, s
 struct as_shuffle as_shuffle_make(uint64_t count, uint64_t key)
 {
     uint64_t width = (uint64_t)ceil(sqrt((double)count));
-    return (struct as_shuffle){count, AS_CEIL_DIV(count, width), width, as_mix(key)};
+    return (struct as_shuffle){
+        .count = count, .height = AS_CEIL_DIV(count, width), .width = width, .key = as_mix(key)};
 }

@@ -30,7 +30,7 @@ struct as_random {
     uint64_t state;
 };
 
-/* The generator for one purpose: streams with different names or seeds are unrelated. */
+/* Returns the generator for one purpose. Streams with different names or seeds are independent. */
 struct as_random as_random_stream(uint64_t seed, const char *purpose);
 
 static inline uint64_t as_random_next(struct as_random *random)
@@ -52,11 +52,12 @@ static inline double as_random_real(struct as_random *random)
 
 double as_random_normal(struct as_random *random);
 
-/* Moves a uniform draw of `wanted` of the items, in random order, to the front. */
+/* A partial Fisher-Yates shuffle: moves a uniform sample of `wanted` items to the front. */
 void as_random_sample(struct as_random *random, uint32_t *items, size_t count, size_t wanted);
 
-/* A pseudo-random permutation of [0, count) that takes no memory. It is a Feistel network over the
- * two digits of a number in a nearly square grid, applied again while it lands past the count. */
+/* A pseudo-random permutation of [0, count) in constant memory. It is a Feistel network over the
+ * row and column of a number in a nearly square grid. A result of `count` or more is permuted again
+ * (cycle walking). */
 struct as_shuffle {
     uint64_t count, height, width, key;
 };

@@ -1,4 +1,4 @@
-/* A run of consecutive integers: rows, columns, samples or elements. */
+/* A range of consecutive integers: rows, columns, samples or elements. */
 #ifndef AS_CORE_RANGE_H
 #define AS_CORE_RANGE_H
 

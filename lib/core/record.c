@@ -1,3 +1,4 @@
+/* Edits a record by splicing its text. */
 #include "core/record.h"
 
 #include "core/json_writer.h"
@@ -85,7 +86,8 @@ void as_record_set(struct as_record *record, const char *key, const struct as_st
     record->text.failed |= value->failed;
 }
 
-void as_record_set_members(struct as_record *record, const char *key, const struct as_strbuf *members)
+void as_record_set_members(struct as_record *record, const char *key,
+                           const struct as_strbuf *members)
 {
     struct as_strbuf object = {.failed = members->failed};
     as_strbuf_putc(&object, '{');

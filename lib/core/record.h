@@ -10,12 +10,12 @@
 
 /* A zeroed record is the empty object. */
 struct as_record {
-    cJSON *json;         /* as it was read; edits do not show here */
+    cJSON *json;           /* as it was read; edits do not show here */
     struct as_strbuf text; /* the members, compact, without the braces */
-    int64_t line;        /* where it started in its input */
+    int64_t line;          /* where it started in its input */
 };
 
-/* On failure, record->line moves to the line of the fault. */
+/* On failure, record->line is advanced to the line of the error. */
 bool as_record_parse(struct as_record *record, const char *text, size_t length,
                      struct as_error *err);
 void as_record_free(struct as_record *record);
@@ -23,14 +23,14 @@ void as_record_free(struct as_record *record);
 /* Appends a member's value, as JSON text, if the record has it. */
 void as_record_get(const struct as_record *record, const char *key, struct as_strbuf *value);
 void as_record_drop(struct as_record *record, const char *key);
-/* Appends a member whose value is the JSON text `value`, in place of any that was read under
- * that name. Cutting the text back to its earlier length takes it away again. */
+/* Appends a member whose value is the JSON text `value`, and drops any member that was read under
+ * that name. Truncating the text to its earlier length removes the new member again. */
 void as_record_set(struct as_record *record, const char *key, const struct as_strbuf *value);
 /* The same for an object, from the text of its members. */
 void as_record_set_members(struct as_record *record, const char *key,
                            const struct as_strbuf *members);
 
-/* One line, flushed. */
+/* Writes the record as one line, and flushes it. */
 bool as_record_write(const struct as_record *record, FILE *out, struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Writes records through a stdio stream, either atomically or as a locked log. */
 #include "core/record_file.h"
 
 #include <errno.h>
@@ -37,9 +38,10 @@ static bool end_last_line(struct as_record_file *o, struct as_error *err)
     const int fd = open(o->file.path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return true;
-    const bool is_cut = pread(fd, &last, 1, lseek(fd, 0, SEEK_END) - 1) == 1 && last != '\n';
+    const bool is_unterminated =
+        pread(fd, &last, 1, lseek(fd, 0, SEEK_END) - 1) == 1 && last != '\n';
     close(fd);
-    return !is_cut || write(o->file.fd, "\n", 1) == 1 ||
+    return !is_unterminated || write(o->file.fd, "\n", 1) == 1 ||
            as_fail_errno(err, "%s: cannot write", o->file.path);
 }
 
@@ -55,21 +57,21 @@ static bool open_log(struct as_record_file *o, const char *path, bool resumes, s
         return true;
     if (!as_lock(o->file.fd, LOCK_SECONDS))
         return as_fail(err, AS_IO, "another command is writing %s", path);
-    o->is_stale = !resumes;
+    o->must_truncate = !resumes;
     return !resumes || end_last_line(o, err);
 }
 
-static bool drop_stale(struct as_record_file *o)
+static bool drop_old_content(struct as_record_file *o)
 {
-    o->is_stale = o->is_stale && ftruncate(o->file.fd, 0) != 0;
-    return !o->is_stale;
+    o->must_truncate = o->must_truncate && ftruncate(o->file.fd, 0) != 0;
+    return !o->must_truncate;
 }
 
 /* The stream has no buffer, so each record comes in one call. Returns 0 for a failure. */
-static ssize_t write_record(void *outlet, const char *bytes, size_t size)
+static ssize_t write_record(void *cookie, const char *bytes, size_t size)
 {
-    struct as_record_file *o = outlet;
-    if (!drop_stale(o))
+    struct as_record_file *o = cookie;
+    if (!drop_old_content(o))
         return 0;
     const off_t start = o->is_regular ? lseek(o->file.fd, 0, SEEK_END) : -1;
     size_t done = 0;
@@ -85,11 +87,11 @@ static ssize_t write_record(void *outlet, const char *bytes, size_t size)
 }
 
 bool as_record_file_open(struct as_record_file *o, const char *path, enum as_record_file_mode mode,
-                    struct as_error *err)
+                         struct as_error *err)
 {
-    *o = (struct as_record_file){.is_aside = mode == AS_WRITE_ATOMIC && can_replace(path)};
-    if (!(o->is_aside ? as_file_create(&o->file, path, err)
-                      : open_log(o, path, mode == AS_APPEND_LOG, err)))
+    *o = (struct as_record_file){.is_atomic = mode == AS_WRITE_ATOMIC && can_replace(path)};
+    if (!(o->is_atomic ? as_file_create(&o->file, path, err)
+                       : open_log(o, path, mode == AS_APPEND_LOG, err)))
         return false;
     o->stream = fopencookie(o, "w", (cookie_io_functions_t){.write = write_record});
     return (o->stream && setvbuf(o->stream, NULL, _IONBF, 0) == 0) ||
@@ -98,9 +100,9 @@ bool as_record_file_open(struct as_record_file *o, const char *path, enum as_rec
 
 bool as_record_file_commit(struct as_record_file *o, struct as_error *err)
 {
-    if (o->is_aside)
+    if (o->is_atomic)
         return as_file_commit(&o->file, err);
-    if (!drop_stale(o))
+    if (!drop_old_content(o))
         return as_fail_errno(err, "%s: cannot write", o->file.path);
     return !o->is_regular || as_file_sync(&o->file, err);
 }

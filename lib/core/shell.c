@@ -1,3 +1,4 @@
+/* Spawns /bin/sh with its stdin in memory and its stdout on a pipe. */
 #include "core/shell.h"
 
 #include "core/number.h"
@@ -11,8 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The input waits in a file in memory. Unlike a pipe, that can neither fill up nor break. */
-static bool store(int fd, const struct as_strbuf *input, struct as_error *err)
+/* The input goes into a memfd, which unlike a pipe can neither fill up nor break. */
+static bool write_input(int fd, const struct as_strbuf *input, struct as_error *err)
 {
     for (size_t done = 0; done < input->length;) {
         const ssize_t wrote = pwrite(fd, input->data + done, input->length - done, (off_t)done);
@@ -23,7 +24,8 @@ static bool store(int fd, const struct as_strbuf *input, struct as_error *err)
     return true;
 }
 
-/* The signals that our commands ignore would stay ignored in it, and in its pipelines. */
+/* Resets the signals that our commands ignore, which the child would otherwise inherit as
+ * ignored. */
 static bool spawn(const char *command, int in, int out, pid_t *child, struct as_error *err)
 {
     char *const arguments[] = {"sh", "-c", (char *)command, NULL};
@@ -37,20 +39,20 @@ static bool spawn(const char *command, int in, int out, pid_t *child, struct as_
     posix_spawnattr_setsigdefault(&attributes, &restored);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
     posix_spawn_file_actions_init(&actions);
-    int fault = posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
-    fault = fault ? fault : posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
-    fault =
-        fault ? fault : posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
+    int status = posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
+    status = status ? status : posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+    status =
+        status ? status : posix_spawn(child, "/bin/sh", &actions, &attributes, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
-    errno = fault;
-    return !fault || as_fail_errno(err, "cannot start /bin/sh");
+    errno = status;
+    return !status || as_fail_errno(err, "cannot start /bin/sh");
 }
 
-static bool collect(int fd, size_t most, struct as_strbuf *output, struct as_error *err)
+static bool read_output(int fd, size_t max_bytes, struct as_strbuf *output, struct as_error *err)
 {
     char block[1 << 16];
-    for (size_t total = 0; total <= most;) {
+    for (size_t total = 0; total <= max_bytes;) {
         const ssize_t got = read(fd, block, sizeof block);
         if (got == 0)
             return as_strbuf_ok(output, err);
@@ -59,10 +61,10 @@ static bool collect(int fd, size_t most, struct as_strbuf *output, struct as_err
         as_strbuf_add(output, block, (size_t)AS_MAX(got, 0));
         total += (size_t)AS_MAX(got, 0);
     }
-    return as_fail(err, AS_TOO_LARGE, "it printed more than %s", as_bytes((double)most).text);
+    return as_fail(err, AS_TOO_LARGE, "it printed more than %s", as_bytes((double)max_bytes).text);
 }
 
-static bool await(pid_t child, struct as_error *err)
+static bool wait_for_exit(pid_t child, struct as_error *err)
 {
     int status;
     while (waitpid(child, &status, 0) < 0)
@@ -75,29 +77,29 @@ static bool await(pid_t child, struct as_error *err)
            as_fail(err, AS_IO, "it exited with status %d", WEXITSTATUS(status));
 }
 
-static bool converse(const char *command, int in, size_t most, struct as_strbuf *output,
-                     struct as_error *err)
+static bool run_and_capture(const char *command, int in, size_t max_bytes, struct as_strbuf *output,
+                            struct as_error *err)
 {
-    struct as_error consequence; /* of our hanging up, which is not worth telling */
+    struct as_error ignored; /* if reading failed, the child may die of the closed pipe */
     int ends[2];
     pid_t child;
     if (pipe2(ends, O_CLOEXEC) != 0)
         return as_fail_errno(err, "cannot make a pipe");
     const bool started = spawn(command, in, ends[1], &child, err);
     close(ends[1]);
-    const bool heard = started && collect(ends[0], most, output, err);
+    const bool captured = started && read_output(ends[0], max_bytes, output, err);
     close(ends[0]);
-    return started && await(child, heard ? err : &consequence) && heard;
+    return started && wait_for_exit(child, captured ? err : &ignored) && captured;
 }
 
-bool as_shell_run(const char *command, const struct as_strbuf *input, size_t most,
-                    struct as_strbuf *output, struct as_error *err)
+bool as_shell_run(const char *command, const struct as_strbuf *input, size_t max_bytes,
+                  struct as_strbuf *output, struct as_error *err)
 {
     const int in = memfd_create("input", MFD_CLOEXEC);
     if (in < 0)
         return as_fail_errno(err, "cannot store its input");
-    const bool ok =
-        as_strbuf_ok(input, err) && store(in, input, err) && converse(command, in, most, output, err);
+    const bool ok = as_strbuf_ok(input, err) && write_input(in, input, err) &&
+                    run_and_capture(command, in, max_bytes, output, err);
     close(in);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Typed wrappers around qsort. */
 #include "core/sort.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Sorting plain numbers, in place, to rise. None may be a NaN. */
+/* Sorts arrays of numbers in place, in ascending order. NaNs are not allowed. */
 #ifndef AS_CORE_SORT_H
 #define AS_CORE_SORT_H
 

@@ -1,3 +1,4 @@
+/* Reads a stage's records, and handles their errors. */
 #include "core/stage.h"
 
 #include "core/json_writer.h"
@@ -35,7 +36,7 @@ enum as_next as_stage_read(struct as_stage *stage, struct as_record *record, str
     return AS_NEXT_ITEM;
 }
 
-static bool is_redone(const struct as_stage *stage, const cJSON *error)
+static bool is_retried(const struct as_stage *stage, const cJSON *error)
 {
     const char *failed = cJSON_GetStringValue(as_json_get(error, "stage"));
     const char *code = cJSON_GetStringValue(as_json_get(error, "code"));
@@ -52,12 +53,12 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record)
     if (!record->json)
         return false;
     const cJSON *error = as_json_get(record->json, "error");
-    if (error && !is_redone(stage, error)) {
+    if (error && !is_retried(stage, error)) {
         const char *message = cJSON_GetStringValue(as_json_get(error, "message"));
         /* In a pipeline, the stage that failed has just said so itself. */
         if (as_input_seekable(&stage->input) >= 0 && stage->failures == 0)
             as_warn(stage->observer, "%s:%" PRId64 ": this record already holds an \"error\": %s",
-                      stage->input.name, record->line, message ? message : "no reason is given");
+                    stage->input.name, record->line, message ? message : "no reason is given");
         stage->failures++;
         return false;
     }
@@ -72,15 +73,15 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record)
 void as_stage_fail(struct as_stage *stage, struct as_record *record, const struct as_error *why,
                    const struct as_strbuf *details)
 {
-    struct as_error placed = *why;
-    as_error_prefix(&placed, "%s:%" PRId64, stage->input.name, record->line);
-    as_failure(stage->observer, &placed);
+    struct as_error located = *why;
+    as_error_prefix(&located, "%s:%" PRId64, stage->input.name, record->line);
+    as_failure(stage->observer, &located);
     stage->failures++;
 
     struct as_strbuf error = {0};
     as_json_put_string(&error, "stage", stage->name);
-    as_json_put_string(&error, "code", as_code_name(placed.code));
-    as_json_put_string(&error, "message", placed.message);
+    as_json_put_string(&error, "code", as_code_name(located.code));
+    as_json_put_string(&error, "message", located.message);
     as_json_put_int(&error, "line", record->line);
     if (details && details->length > 0)
         as_json_put_raw(&error, NULL, details->data, details->length);
@@ -88,15 +89,15 @@ void as_stage_fail(struct as_stage *stage, struct as_record *record, const struc
     as_strbuf_free(&error);
 }
 
-bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *answer, void *context,
-                  FILE *out, struct as_error *err)
+bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *handler,
+                  void *context, FILE *out, struct as_error *err)
 {
     struct as_record record;
     enum as_next next = AS_NEXT_FAILED;
     bool ok = as_stage_open(stage, path, err);
     while (ok && (next = as_stage_read(stage, &record, err)) == AS_NEXT_ITEM) {
         ok = as_stage_claim(stage, &record)
-                 ? answer(stage, &record, context, out, err)
+                 ? handler(stage, &record, context, out, err)
                  : !out || stage->drops_failed || as_record_write(&record, out, err);
         as_record_free(&record);
     }

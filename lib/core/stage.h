@@ -1,5 +1,5 @@
-/* What all stages of a pipeline do alike: read records, turn a failure into an error record and
- * go on, clear what a rerun makes stale, and count failures for the exit status.
+/* The loop that every pipeline stage shares. It reads records, drops the keys that a rerun makes
+ * stale, turns a failure into an error record, and counts failures for the exit status.
  *
  *     while ((next = as_stage_read(stage, &record, err)) == AS_NEXT_ITEM) {
  *         if (as_stage_claim(stage, &record) && !do_the_work(&record, &why))
@@ -34,21 +34,21 @@ void as_stage_close(struct as_stage *stage);
  * whose `json` is NULL. Fails only when the input cannot be read at all. */
 enum as_next as_stage_read(struct as_stage *stage, struct as_record *record, struct as_error *err);
 
-/* Whether the record is work for this stage; if so, its stale keys are dropped. If not, it holds
- * an earlier failure, and is to be passed on as it is. */
+/* Returns whether this stage should process the record, and if so drops its stale keys. Otherwise
+ * the record holds an earlier failure, and should be passed on unchanged. */
 bool as_stage_claim(struct as_stage *stage, struct as_record *record);
 
-/* Reports the failure, placed at the record's line, and gives the record its "error". `details`
- * may hold further members for it, as JSON text. */
+/* Reports the failure with the record's file and line, and sets the record's "error". `details` may
+ * hold further members of that object, as JSON text. */
 void as_stage_fail(struct as_stage *stage, struct as_record *record, const struct as_error *why,
                    const struct as_strbuf *details);
 
-/* The whole loop, for a stage that holds nothing back. It passes earlier failures on, unless it
- * drops them or `out` is NULL, and gives every other record to `answer`, whose failure ends the
- * stream. */
+/* The whole loop, for a stage that does not buffer records. Earlier failures are passed on, unless
+ * `drops_failed` is set or `out` is NULL. Every other record goes to `handler`, and the stream ends
+ * if that fails. */
 typedef bool as_record_handler(struct as_stage *, struct as_record *, void *context, FILE *out,
-                       struct as_error *);
-bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *answer, void *context,
-                  FILE *out, struct as_error *err);
+                               struct as_error *);
+bool as_stage_run(struct as_stage *stage, const char *path, as_record_handler *handler,
+                  void *context, FILE *out, struct as_error *err);
 
 #endif

@@ -1,5 +1,5 @@
-/* A team of threads that works through numbered jobs. The caller is member 0, so a team of one
- * starts no thread. One caller at a time. */
+/* A pool of worker threads that runs numbered jobs. The calling thread is worker 0, so a pool of
+ * one starts no thread. Only one thread may call a pool at a time. */
 #ifndef AS_CORE_THREAD_POOL_H
 #define AS_CORE_THREAD_POOL_H
 
@@ -8,15 +8,15 @@
 #define AS_MAX_THREADS 1024
 
 struct as_thread_pool;
-typedef void as_job(void *context, size_t job, int member);
+typedef void as_job_fn(void *context, size_t job, int worker);
 
-struct as_thread_pool *as_thread_pool_create(int members, struct as_error *err);
-void as_thread_pool_free(struct as_thread_pool *team);
+struct as_thread_pool *as_thread_pool_create(int nworkers, struct as_error *err);
+void as_thread_pool_free(struct as_thread_pool *pool);
 
-/* Runs jobs 0 to count-1, each on whichever member is free, and waits for all. */
-void as_thread_pool_for(struct as_thread_pool *team, as_job *job, void *context, size_t count);
+/* A parallel for: runs jobs 0 to count-1, each on whichever worker is free, and waits for all. */
+void as_thread_pool_for(struct as_thread_pool *pool, as_job_fn *job, void *context, size_t count);
 
-/* Runs the job once on every member, numbered by that member, and waits for all. */
-void as_thread_pool_on_each(struct as_thread_pool *team, as_job *job, void *context);
+/* Runs the job once on every worker, with job == worker, and waits for all. */
+void as_thread_pool_on_each(struct as_thread_pool *pool, as_job_fn *job, void *context);
 
 #endif

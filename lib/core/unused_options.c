@@ -1,3 +1,4 @@
+/* Warns about typed options that have no effect. */
 #include "core/unused_options.h"
 
 #include "core/names.h"

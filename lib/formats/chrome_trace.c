@@ -1,3 +1,4 @@
+/* Formats trace events as JSON, one per line. */
 #include "formats/chrome_trace.h"
 
 #include "core/json_writer.h"
@@ -13,7 +14,7 @@ bool as_chrome_trace_create(struct as_chrome_trace *trace, const char *path, str
 
 /* Every event ends with its "args", which stay open until the next event or the commit. */
 static struct as_strbuf *begin_event(struct as_chrome_trace *trace, const char *phase,
-                                   const char *name, int64_t process)
+                                     const char *name, int64_t process)
 {
     struct as_strbuf *out = &trace->text;
     as_strbuf_puts(out, trace->nevents++ > 0 ? "}},\n{" : "\n{");
@@ -29,8 +30,8 @@ static struct as_strbuf *begin_args(struct as_strbuf *out)
     return out;
 }
 
-/* To the nanosecond, which is all that the viewers keep. */
-static void emit_time(struct as_strbuf *out, const char *key, double us)
+/* Rounds to the nanosecond, which is all that the viewers keep. */
+static void put_time(struct as_strbuf *out, const char *key, double us)
 {
     as_json_put_real(out, key, floor(us) == us ? us : round(us * 1e3) / 1e3);
 }
@@ -54,15 +55,16 @@ struct as_strbuf *as_chrome_trace_slice(struct as_chrome_trace *trace, struct as
     as_json_put_int(out, "tid", event.thread);
     if (event.category)
         as_json_put_string(out, "cat", event.category);
-    emit_time(out, "ts", event.time_us);
-    emit_time(out, "dur", event.duration_us);
+    put_time(out, "ts", event.time_us);
+    put_time(out, "dur", event.duration_us);
     return begin_args(out);
 }
 
-struct as_strbuf *as_chrome_trace_counter(struct as_chrome_trace *trace, struct as_chrome_event event)
+struct as_strbuf *as_chrome_trace_counter(struct as_chrome_trace *trace,
+                                          struct as_chrome_event event)
 {
     struct as_strbuf *out = begin_event(trace, "C", event.name, event.process);
-    emit_time(out, "ts", event.time_us);
+    put_time(out, "ts", event.time_us);
     return begin_args(out);
 }
 

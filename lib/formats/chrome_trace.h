@@ -1,5 +1,5 @@
-/* A writer of the Trace Event Format, which Perfetto and chrome://tracing open. The file appears
- * whole or not at all:
+/* A writer of the Trace Event Format, which Perfetto and chrome://tracing open. The file is
+ * written atomically:
  *
  *     bool ok = as_chrome_trace_create(&trace, path, err);
  *     as_chrome_trace_name_process(&trace, 1, "rank 0");
@@ -14,7 +14,7 @@
 
 struct as_chrome_trace {
     struct as_file file;
-    struct as_strbuf text; /* that is not written yet */
+    struct as_strbuf text; /* events that are not written yet */
     int64_t nevents;
 };
 
@@ -23,7 +23,7 @@ struct as_chrome_event {
     int64_t process;
     double time_us;
 
-    /* For a slice alone */
+    /* Only for slices */
     const char *category; /* or NULL */
     int64_t thread;
     double duration_us;
@@ -35,14 +35,16 @@ void as_chrome_trace_name_process(struct as_chrome_trace *trace, int64_t process
 void as_chrome_trace_name_thread(struct as_chrome_trace *trace, int64_t process, int64_t thread,
                                  const char *name);
 
-/* Both return a text that takes the members of the event's "args", until the next call. A slice is
- * a span of a thread's time, and a counter's members are its values from then on. */
-struct as_strbuf *as_chrome_trace_slice(struct as_chrome_trace *trace, struct as_chrome_event event);
-struct as_strbuf *as_chrome_trace_counter(struct as_chrome_trace *trace,
+/* Both return the buffer to which the caller appends the members of the event's "args", valid until
+ * the next call. A slice is a span of one thread's time. A counter's members are its values from
+ * that time on. */
+struct as_strbuf *as_chrome_trace_slice(struct as_chrome_trace *trace,
                                         struct as_chrome_event event);
+struct as_strbuf *as_chrome_trace_counter(struct as_chrome_trace *trace,
+                                          struct as_chrome_event event);
 
-/* Events wait in memory, so that the caller chooses when to touch the disk. This writes them if
- * there are many. */
+/* Events are buffered, so that the caller chooses when to touch the disk. This writes them once
+ * they take 64 KiB. */
 bool as_chrome_trace_flush_if_full(struct as_chrome_trace *trace, struct as_error *err);
 
 bool as_chrome_trace_commit(struct as_chrome_trace *trace, struct as_error *err);

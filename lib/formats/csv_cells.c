@@ -3,6 +3,7 @@
 
 #include "core/number.h"
 #include "core/strbuf.h"
+#include "core/utf8.h"
 
 #include <ctype.h>
 #include <locale.h>

@@ -1,6 +1,8 @@
 /* Encodes protocol buffer fields. */
 #include "formats/protobuf.h"
 
+#include "core/utf8.h"
+
 #include <string.h>
 
 enum wire_type { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };

@@ -1,4 +1,5 @@
-# Every test runs in an empty folder, with the commands under test first on the path.
+# Helpers for the command tests. Every test runs in an empty folder, with the commands under test
+# first on the path.
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD=${AS_BUILD:-$TOP/build}
@@ -31,7 +32,7 @@ exits() {
     }
 }
 
-# has FILE TEXT
+# has FILE TEXT: the file contains the text.
 has() {
     grep -qF -- "$2" "$1" || {
         echo "$1 lacks: $2"
@@ -40,7 +41,7 @@ has() {
     }
 }
 
-# fails STATUS TEXT COMMAND...
+# fails STATUS TEXT COMMAND...: the command exits with this status, and prints the text on stderr.
 fails() {
     local status=$1 text=$2
     shift 2
@@ -59,7 +60,7 @@ ignores() {
     sed "$timings" out | cmp - without
 }
 
-# holds CONDITION FILE...: jq sees all the files' values as one array.
+# holds CONDITION FILE...: the jq condition is true of one array of all the files' values.
 holds() {
     local condition=$1
     shift
@@ -70,7 +71,7 @@ holds() {
     }
 }
 
-# short_of_memory COMMAND...: any as-measure that it runs has no room for a load.
+# short_of_memory COMMAND...: any as-measure that it runs has too little memory for any load.
 short_of_memory() {
     mkdir -p short
     printf '#!/bin/bash\nexec %q --memory-limit 1kB "$@"\n' "$BUILD/bin/as-measure" >short/as-measure
@@ -80,7 +81,7 @@ short_of_memory() {
 
 use_emulated_gpus() {
     AS_PLUGIN_DIR=$BUILD/shim
-    export LD_LIBRARY_PATH=$BUILD/shim # for the stand-ins of NVIDIA's libraries
+    export LD_LIBRARY_PATH=$BUILD/shim # for the shims of NVIDIA's libraries
     # With some heap layouts, gcc 12's LeakSanitizer crashes on a plug-in's thread-local storage.
     export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}intercept_tls_get_addr=0
 }
@@ -96,7 +97,7 @@ prepare_mpi() {
         LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
 }
 
-# mpirun keeps to this machine, over shared memory and loopback. Emulated GPUs number four unless
+# Keeps mpirun on this machine, over shared memory and loopback. There are four emulated GPUs unless
 # AS_SHIM_GPUS is set.
 keep_ranks_here() {
     prepare_mpi
@@ -105,8 +106,8 @@ keep_ranks_here() {
         OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 AS_SHIM_GPUS=${AS_SHIM_GPUS:-4}
 }
 
-# ranks COUNT COMMAND...: for at most RANKS_TIMEOUT seconds. Rank 0 gets the standard input. A skip
-# cannot leave a pipeline, so call need_mpi before using this inside one.
+# ranks COUNT COMMAND...: runs the command under mpirun, for at most RANKS_TIMEOUT seconds. Rank 0 gets
+# the standard input. A skip cannot leave a pipeline, so call need_mpi before using this inside one.
 ranks() {
     need_mpi
     (
@@ -120,7 +121,7 @@ need_shared() {
     [[ -e $SHARED/$1 ]] || skip "no $1 under \$AS_SHARED"
 }
 
-# AutoShard's own folder, in ./small.
+# Creates ./small, a data folder in AutoShard's own format.
 autoshard_folder() {
     cp -r "$DATA/small" small
     gunzip small/data.pt.gz
@@ -137,8 +138,8 @@ tasks() {
     as-select --data-dir folder --random "$1" --T-range 12 --seed "$2"
 }
 
-# Stands for another program that times plans. Its cost function is known, and it says no more than
-# it must.
+# A fake external program that times plans. Its cost function is known, and it writes only the
+# required fields.
 invented_timings() {
     jq -c '.tables as $tables | .plan as $plan | {tables, plan: {ndevices: $plan.ndevices,
         shards: $plan.shards, label: $plan.label}, measured: {latencies_ms: [range($plan.ndevices) as $d |
@@ -146,7 +147,7 @@ invented_timings() {
          (.cols[1] - .cols[0] + 8) * (1 + $t.pooling_factor * (.rows[1] - .rows[0]) / $t.rows) / 100] | add // 0]}}'
 }
 
-# A model of that function, in the file "cost".
+# Fits a cost model to that function, in the file "cost".
 invented_model() {
     tasks 30 0 | as-costmodel sample --plans 4 | invented_timings >timed
     as-costmodel fit --out cost --batch-size 64 --epochs 40 "$@" timed >fitted 2>/dev/null

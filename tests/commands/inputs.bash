@@ -1,4 +1,4 @@
-# Small files in other people's formats, each on standard output.
+# Each function prints a small input file in a third-party format.
 
 # npy HEADER: starts a .npy file, on standard output.
 npy() {
@@ -17,7 +17,7 @@ layer() {
     echo "$1 -- $2 -- forward_compute_time=$3, backward_compute_time=$4, activation_size=$5, parameter_size=$6"
 }
 
-# node4 is a dead end.
+# A PipeDream graph, in which node4's output is unused.
 pipedream() {
     layer node3 "Linear(in_features=8, out_features=2)" 0.0025 0.004 10.000 2000.000
     layer node1 Input 0.000 0.000 100.0 0.000

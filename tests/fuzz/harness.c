@@ -1,3 +1,4 @@
+/* libFuzzer's entry points, and a mutator for structured text. */
 #include "harness.h"
 
 #include "core/file.h"
@@ -8,30 +9,30 @@
 
 /* libFuzzer has no header for C. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length);
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t room, unsigned seed);
-size_t LLVMFuzzerMutate(uint8_t *data, size_t length, size_t room);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t max_length, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t length, size_t max_length);
 
 struct as_error why;
 
-void give_up(const char *file, int line, const char *promise)
+void insist_failed(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "%s:%d: ERROR: it is not so that %s\nThe latest error was: %s\n", file, line,
-            promise, why.message);
+    fprintf(stderr, "%s:%d: ERROR: assertion failed: %s\nThe latest error was: %s\n", file, line,
+            condition, why.message);
     abort();
 }
 
-static void hear_notice(void *context, const char *message)
+static void check_warning(void *context, const char *message)
 {
     (void)context;
     INSIST(*message);
 }
 
-static void hear_failure(void *context, const struct as_error *error)
+static void check_failure(void *context, const struct as_error *error)
 {
-    hear_notice(context, error->message);
+    check_warning(context, error->message);
 }
 
-const struct as_observer listener = {hear_notice, hear_failure};
+const struct as_observer listener = {.notice = check_warning, .failure = check_failure};
 
 const char *file_of(const char *bytes, size_t length)
 {
@@ -65,7 +66,7 @@ bool same_text(const struct as_strbuf *a, const struct as_strbuf *b)
 }
 
 /* clang-format off */
-static const char *const odd_values[] = {
+static const char *const edge_values[] = {
     "0", "1", "2", "3", "-1", "0.5", "1e-320", "1e-6", "1024", "65536", "1e6", "2147483647",
     "4294967296", "1e12", "1099511627776", "1125899906842624", "9007199254740991", "1e18",
     "9223372036854775807", "1e100", "1e308", "null", "true", "[]", "{}", "[0]", "\"\"", "\"a\""};
@@ -84,20 +85,21 @@ static size_t value_end(const char *text, size_t length, size_t at)
     return at;
 }
 
-/* Changed bytes seldom leave a text readable, so every other change replaces one whole value. */
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t room, unsigned seed)
+/* Byte mutations seldom leave a text parseable, so half of all mutations replace one whole
+ * value. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t max_length, unsigned seed)
 {
     char *text = (char *)data;
-    const char *odd = odd_values[as_hash(seed, 1) % AS_COUNT(odd_values)];
+    const char *edge = edge_values[as_hash(seed, 1) % AS_COUNT(edge_values)];
     size_t first = as_hash(seed, 2) % (2 * length + 1);
     while (first < length && !is_among(text[first++], ":=,[(\t"))
         continue;
-    const size_t end = value_end(text, length, first), size = strlen(odd);
-    if (first >= length || length - (end - first) + size > room)
-        return LLVMFuzzerMutate(data, length, room);
+    const size_t end = value_end(text, length, first), size = strlen(edge);
+    if (first >= length || length - (end - first) + size > max_length)
+        return LLVMFuzzerMutate(data, length, max_length);
     memmove(data + first + size, data + end, length - end);
     for (size_t i = 0; i < size; i++)
-        text[first + i] = odd[i];
+        text[first + i] = edge[i];
     return length - (end - first) + size;
 }
 

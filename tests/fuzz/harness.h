@@ -1,5 +1,5 @@
-/* What the fuzzers share. Each defines try_input, and insists there that whatever its parser
- * accepts can be used, and that whatever it refuses is refused in words. */
+/* What the fuzzers share. Each defines try_input, which asserts that whatever its parser accepts is
+ * usable, and that every rejection comes with an error message. */
 #ifndef AS_TESTS_FUZZ_HARNESS_H
 #define AS_TESTS_FUZZ_HARNESS_H
 
@@ -11,13 +11,13 @@
 
 void try_input(const char *bytes, size_t length);
 
-/* The error for every call to fill. A broken promise shows it. */
+/* The error that every call fills. A failed INSIST prints it. */
 extern struct as_error why;
 
-_Noreturn void give_up(const char *file, int line, const char *promise);
-#define INSIST(promise) ((promise) ? (void)0 : give_up(__FILE__, __LINE__, #promise))
+_Noreturn void insist_failed(const char *file, int line, const char *condition);
+#define INSIST(condition) ((condition) ? (void)0 : insist_failed(__FILE__, __LINE__, #condition))
 
-/* Passes a call's result on, and insists that a failure has left a message in `why`. */
+/* Returns a call's result, and asserts that a failure has left a message in `why`. */
 static inline bool accepted(bool result)
 {
     INSIST(result || *why.message);
@@ -25,7 +25,7 @@ static inline bool accepted(bool result)
     return result;
 }
 
-/* Formats every notice and failure, so that their arguments are checked, and shows none. */
+/* Formats every warning and failure, so that their arguments are checked, and shows none. */
 extern const struct as_observer listener;
 
 /* The path of a file in memory that holds these bytes, until the next call. */

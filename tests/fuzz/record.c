@@ -1,5 +1,5 @@
-/* Streams of records, with their tasks and plans; topology files; and all that as-report reads.
- * A record is written so that it reads back as itself, and so is a plan. */
+/* Fuzzes streams of records with their tasks and plans, topology and hardware files, and all that
+ * as-report reads. Records and plans must survive a round trip through their writers. */
 #include "core/stage.h"
 #include "reports.h"
 #include "sharding/plan/storage_reservation.h"
@@ -50,7 +50,8 @@ static void try_plan(const cJSON *record)
 static bool try_stream(const char *path)
 {
     static const char *const clears[] = {"measured", NULL}, *const redoes[] = {"plan", NULL};
-    struct as_stage stage = {"fuzz", clears, redoes, &listener};
+    struct as_stage stage = {
+        .name = "fuzz", .clears = clears, .redoes = redoes, .observer = &listener};
     struct as_record record;
     bool has_any = false;
     if (accepted(as_stage_open(&stage, path, &why)))
@@ -67,7 +68,7 @@ static bool try_stream(const char *path)
 
 static void try_topology(const char *path)
 {
-    const struct as_cluster_options options = {path, .comm = -1, .latencies_us = {-1, -1}};
+    const struct as_cluster_options options = {.path = path, .comm = -1, .latencies_us = {-1, -1}};
     const struct as_cluster_defaults defaults = {.wants_links = true};
     struct as_storage_reservation budget;
     if (accepted(as_storage_reservation_create(&budget, &options, defaults, NULL, &why)))

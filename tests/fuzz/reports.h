@@ -3,6 +3,7 @@
 #ifndef AS_TESTS_FUZZ_REPORTS_H
 #define AS_TESTS_FUZZ_REPORTS_H
 
+#include "core/utf8.h"
 #include "export/export.h"
 #include "harness.h"
 #include "report/report.h"

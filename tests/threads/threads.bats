@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
-# Every way to have several threads, for `make tsan`. A race ends the command with status 66.
+# Runs every multithreaded path, for `make tsan`. A race ends the command with status 66.
 load ../commands/helpers
 
 export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:ignore_noninstrumented_modules=1
 
 TRAIN=(as-train -d 2 -b 4 --unroll-length 12 --num-cost-updates 1 --num-learner-threads 3)
 
-@test "the CPU's kernels share their work among a team" {
+@test "the CPU's kernels share their work among a thread pool" {
     exits 0 "$BUILD/libexec/kernel-tests" cpu
     tasks 2 0 | as-plan -d 2 --alg random >plans
     exits 0 as-measure --threads 3 --rounds 2 plans
@@ -43,7 +43,7 @@ TRAIN=(as-train -d 2 -b 4 --unroll-length 12 --num-cost-updates 1 --num-learner-
     exits 0 "${TRAIN[@]}" --gpu-devices 0,1 --total-steps 16 --unroll-length 2 train.jsonl
 }
 
-@test "a thread of its own starts and ends MPI" {
+@test "a separate thread initializes and finalizes MPI" {
     need_mpi
     exits 0 ranks 2 as-run --model ncf --factors 4 --layers 8,4 -b 8 --train-iters 2
 }

@@ -3,6 +3,7 @@
  *     node7 -- Linear(8, 4) -- forward_compute_time=0.3, backward_compute_time=0.5, ...
  *         node6 -- node7
  */
+#include "core/utf8.h"
 #include "graph/import/profiles.h"
 
 #include "core/framer.h"

@@ -1,6 +1,8 @@
 /* Sanitizes text for the terminal, and escapes it for HTML. */
 #include "report/render/escape.h"
 
+#include "core/utf8.h"
+
 #include <string.h>
 
 const char *as_put_sanitized_char(struct as_strbuf *out, const char *text, const char *allowed)

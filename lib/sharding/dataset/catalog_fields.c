@@ -4,6 +4,7 @@
 #include "core/names.h"
 #include "core/number.h"
 #include "core/strbuf.h"
+#include "core/utf8.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,7 @@
 /* Finds a click log's header and categorical columns, and recognises Criteo's files. */
 #include "sharding/dataset/log_layout.h"
 
+#include "core/utf8.h"
 #include "sharding/dataset/catalog.h"
 
 #include <ctype.h>

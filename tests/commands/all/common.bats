@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What all commands do alike, the manual, and the set-up.
+# Behaviour that all commands share, the manual, and installation.
 load ../helpers
 
 @test "every command has help, a version and a page with each of its options" {
@@ -22,7 +22,7 @@ load ../helpers
     (cd "$TOP" && xargs ls -d) <paths
 }
 
-@test "wrong usage is status 2, with a hint and no output" {
+@test "a usage error exits with status 2, with a hint and no output" {
     fails 2 "unknown option --ndevcies; did you mean --ndevices?" as-plan --ndevcies 4
     [ ! -s out ]
     fails 2 "did you mean --max-memory?" as-plan --max 4

@@ -38,7 +38,7 @@ offers() {
     offers '' as-plan --intra-bandwidth ''
 }
 
-@test "each verb has its own options" {
+@test "each subcommand has its own options" {
     offers 'sample fit predict eval --help --version' as-costmodel ''
     offers '--plans --pieces' as-costmodel sample --p
     offers '--patience' as-costmodel fit --p

@@ -64,7 +64,7 @@ run_with_fault() {
     esac
 }
 
-# contents WRITER: what a reader would find, less whatever differs from run to run.
+# contents WRITER: what a reader would find, without whatever differs from run to run.
 contents() {
     case $1 in
     as_measure | as_reduce_records) jq -c 'del(.measured)' d/records ;;
@@ -92,7 +92,7 @@ restore() {
     cp -a kept d
 }
 
-# A data folder may also be neither, if it is refused, and is mended by writing it again.
+# A data folder may also be unfinished. Readers then reject it, and writing it again repairs it.
 is_old_or_new() { # WRITER
     if [[ -e d/autoshard.unfinished ]]; then
         fails 1 "d is unfinished" as-select d/test.txt
@@ -104,7 +104,7 @@ is_old_or_new() { # WRITER
     [[ $now == "$old" || $now == "$new" ]]
 }
 
-@test "a disk that fills up leaves what was there, and no litter" {
+@test "a disk that fills up leaves what was there, and no temporary files" {
     prepare
     for writer in "${FOLDER_WRITERS[@]}" "${FILE_WRITERS[@]}" "${RUN_WRITERS[@]}"; do
         versions "$writer"
@@ -114,7 +114,7 @@ is_old_or_new() { # WRITER
     done
 }
 
-@test "a kill or a failure at any step of putting files in place leaves the old or the new" {
+@test "a kill or a failure at any step of a commit leaves the old or the new version" {
     prepare
     for writer in "${FOLDER_WRITERS[@]}" "${FILE_WRITERS[@]}" "${RUN_WRITERS[@]}"; do
         versions "$writer"
@@ -123,7 +123,7 @@ is_old_or_new() { # WRITER
                 restore
                 status=0
                 FAULT=$fault=$call "$writer" 2 >out 2>err || status=$?
-                grep -q struck err || break
+                grep -q injected err || break
                 echo "$fault=$call: status $status"
                 ((status == 137 || status == 1)) || [[ $status == 0 && $(contents "$writer") == "$new" ]]
                 is_old_or_new "$writer"
@@ -163,7 +163,7 @@ overlap() {
     overlap as_run 3 fails 1 "another run is saving in d" as_run 2
 }
 
-@test "a replaced file keeps its permissions and its links, and a dead writer's litter is no obstacle" {
+@test "a replaced file keeps its permissions and its links, and a dead writer's temporary file is ignored" {
     tiny | as-plan --alg random >plans
     install -m 600 /dev/null private
     ln -s private link
@@ -195,7 +195,7 @@ overlap() {
     holds '.[-1].event == "update"' logs/autoshard/progress.jsonl
 }
 
-# Each command that reads records, after the file that it would read.
+# Lists each command that reads records, preceded by its input file.
 readers() {
     ln -s "$DATA/stored/cost_rates.safetensors" cost
     cat <<'END'

@@ -1,9 +1,9 @@
 #!/usr/bin/env bats
-# Past each limit of autoshard-limits(7) the refusal is clear, in little memory.
+# Input beyond each limit of autoshard-limits(7) is rejected with a clear message, in little memory.
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
-# within MIB COMMAND...: of address space, of which the sanitizers need far more.
+# within MIB COMMAND...: limits the address space, except under the sanitizers, which need far more.
 within() {
     [[ -n ${AS_SANITIZED:-} ]] || ulimit -v $(($1 * 1024))
     "${@:2}"
@@ -23,8 +23,8 @@ repeat() {
     head -n "$1" <(yes "$2") | tr -d '\n'
 }
 
-@test "an endless line is given up" {
-    refuses "<stdin>:1: what starts here has no end in sight" as-plan < <(endless)
+@test "an endless line is rejected" {
+    refuses "<stdin>:1: the record that starts here does not end within the limit" as-plan < <(endless)
     refuses "limit of 64 MiB" as-select - < <(endless)
     refuses "limit of 64 MiB" as-import - --out-dir d < <(endless)
     refuses "limit of 64 MiB" as-run --model ncf --data /dev/stdin < <(endless)
@@ -32,7 +32,7 @@ repeat() {
     refuses "not what as-reduce --encoded writes" as-reduce --decode - --out x.npy < <(endless)
 }
 
-@test "a lack of memory is called that" {
+@test "running out of memory is reported as such" {
     [[ -z ${AS_SANITIZED:-} ]] || skip "the sanitizers cannot run under ulimit -v"
     (fails 1 "<stdin>: out of memory" within 100 as-plan < <(echo -n '{"a":"'; endless))
     (fails 1 "<stdin>: out of memory" within 100 as-graph - < <(endless))
@@ -48,7 +48,7 @@ repeat() {
     holds '.[1].plan.alg == "random"' out
 }
 
-@test "tables, devices and ops are counted" {
+@test "the numbers of tables, devices and ops are limited" {
     refuses "more tables than the limit of 1000000" as-select - < <(repeat 1000001 0,)
     refuses "it must have 1 to 1000000" as-plan < <(echo "{\"tables\":[$(repeat 1000000 '{},'){}]}")
     (fails 1 "1000000 ops" within 1000 as-place \
@@ -90,7 +90,7 @@ END
     refuses "header" as-costmodel predict --cost-model header </dev/null
 }
 
-@test "with little address space, matrix products are refused or take turns, and never hang" {
+@test "with little address space, GEMMs fail or run one at a time, and never hang" {
     [[ -z ${AS_SANITIZED:-} ]] || skip "the sanitizers cannot run under ulimit -v"
     local bounded=(timeout -s KILL 60) limit status
     local ncf=(as-run --model ncf --train-iters 1 --eval-interval 0 -b 64)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The examples of the README and the manual run as they are written, a page at a time and in order.
-# With AS_PYTHON_EXAMPLES=1 it is the turn of those that need the Python package.
+# With AS_PYTHON_EXAMPLES=1 the examples that need the Python package run instead.
 
 load ../helpers
 load ../inputs
@@ -47,7 +47,7 @@ shorten() {
     chmod +x "short/${1##*/}"
 }
 
-# Only the size of the work changes, and what it runs on. The last of a repeated option counts.
+# Only the size of the work changes, and what it runs on. The last of a repeated option wins.
 # shellcheck disable=SC2016
 shorten_commands() {
     shorten as-measure 'set -- "$@" --rounds 2

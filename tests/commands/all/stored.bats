@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
-# Files that an earlier release wrote must go on meaning what they meant. The expected numbers are
-# what that release made of them.
+# Files that an earlier release wrote must keep their meaning. The expected numbers are that
+# release's results.
 load ../helpers
 load ../training
 
 STORED=$DATA/stored
 
-# near EXPECTED ACTUAL: two JSON arrays of numbers, alike to one part in a thousand.
+# near EXPECTED ACTUAL: two JSON arrays of numbers, equal to one part in a thousand.
 near() {
     holds '(map(length) | .[0] == .[1]) and
         (transpose | all((.[0] - .[1] | fabs) <= (.[0] | fabs) / 1000))' <(echo "$1") <(echo "$2") || {
@@ -61,7 +61,7 @@ column() {
         .topology.ids.intra.bytes_per_second == 42151972' out
 }
 
-@test "both cost models predict what they did" {
+@test "both cost models give the same predictions" {
     as-plan --alg size_greedy -d 3 "$STORED/twelve.jsonl" >plan
     predict() {
         as-costmodel predict --cost-model "$STORED/cost_$1.safetensors" plan | jq -c .predicted.latencies_ms
@@ -70,7 +70,7 @@ column() {
     near '[0.004211, 0.003129, 0.003169]' "$(predict autoshard)"
 }
 
-@test "a policy plans as it did, and its training goes on" {
+@test "a policy gives the same plan, and its training resumes" {
     mkdir -p logs/autoshard
     gunzip <"$STORED/policy.safetensors.gz" >logs/autoshard/model.safetensors
     as-plan --alg autoshard -d 3 "$STORED/twelve.jsonl" >out
@@ -80,7 +80,7 @@ column() {
     near '[12.2225, 12.9957]' "$(field update .total_loss out)"
 }
 
-@test "checkpoints of both models resume to the losses that they did" {
+@test "checkpoints of both models resume with the same losses" {
     resume() { # MODEL DATA
         as-run --load "$STORED/$1" --data "$STORED/$2" --save saved --exit-interval 4 >out
         jq -sc 'map(select(.event == "train").loss, select(.event == "end").valid_loss)' out

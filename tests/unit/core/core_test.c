@@ -1,4 +1,4 @@
-/* Numbers, options, files and threads. */
+/* Tests numbers, options, files and the thread pool. */
 #include "core/input.h"
 #include "core/number.h"
 #include "core/options.h"
@@ -89,8 +89,9 @@ static bool parse(const char *first, const char *second)
     };
     char *argv[] = {"x", (char *)first, (char *)second};
     epochs = 0;
-    return as_options_parse(&(struct as_command){"x", "", "", options, &operand}, second ? 3 : 2,
-                            argv, typed, &err) == AS_REQUEST_RUN;
+    const struct as_command command = {
+        .name = "x", .synopsis = "", .summary = "", .options = options, .operand = &operand};
+    return as_options_parse(&command, second ? 3 : 2, argv, typed, &err) == AS_REQUEST_RUN;
 }
 
 TEST(options_take_every_spelling)
@@ -105,26 +106,26 @@ TEST(options_take_every_spelling)
     CHECK(parse("--", "--quiet") && strcmp(operand, "--quiet") == 0);
 }
 
-static void keep_notice(void *context, const char *message)
+static void keep_warning(void *context, const char *message)
 {
     as_strbuf_printf(context, "%s\n", message);
 }
 
 TEST(only_typed_options_are_warned_about)
 {
-    struct as_strbuf heard = {0};
+    struct as_strbuf warnings = {0};
     const struct as_observer observer = {
-        .notice = keep_notice, .context = &heard, .options = typed};
+        .notice = keep_warning, .context = &warnings, .options = typed};
     CHECK_OK(parse("-e0", "--quiet=false"));
     as_warn_unused(&observer, AS_NAMES("quiet", "max_epochs"), "here");
     CHECK_OK(parse("--quiet", NULL));
     as_warn_unused(&observer, AS_NAMES("max-epochs"), "there");
     as_warn_unused(NULL, AS_NAMES("quiet"), "there");
-    CHECK(strcmp(as_strbuf_cstr(&heard), "--max-epochs has no effect here\n") == 0);
-    as_strbuf_free(&heard);
+    CHECK(strcmp(as_strbuf_cstr(&warnings), "--max-epochs has no effect here\n") == 0);
+    as_strbuf_free(&warnings);
 }
 
-TEST(options_refuse_what_is_unclear)
+TEST(options_reject_invalid_usage)
 {
     CHECK_FAILS(parse("--max", "3"), "did you mean --max-epochs?");
     CHECK_FAILS(parse("--max-epohcs", "3"), "did you mean --max-epochs?");
@@ -135,7 +136,7 @@ TEST(options_refuse_what_is_unclear)
     CHECK(err.code == AS_USAGE);
 }
 
-static bool slurp(const char *path, struct as_strbuf *text)
+static bool read_all_text(const char *path, struct as_strbuf *text)
 {
     struct as_input input;
     as_strbuf_truncate(text, 0);
@@ -145,7 +146,7 @@ static bool slurp(const char *path, struct as_strbuf *text)
     return ok;
 }
 
-TEST(input_undoes_gzip_and_utf16_across_its_pieces)
+TEST(input_decodes_gzip_and_utf16_across_chunks)
 {
     struct as_strbuf wide = {0}, expected = {0}, text = {0};
     as_strbuf_puts(&wide, "\xff\xfe");
@@ -160,10 +161,10 @@ TEST(input_undoes_gzip_and_utf16_across_its_pieces)
         CHECK(gzwrite(file, wide.data + member * half, (unsigned)half) > 0 &&
               gzclose(file) == Z_OK);
     }
-    CHECK_OK(slurp(path, &text));
+    CHECK_OK(read_all_text(path, &text));
     CHECK(strcmp(text.data, expected.data) == 0);
     CHECK(truncate(path, 5000) == 0);
-    CHECK_FAILS(slurp(path, &text), "cut short");
+    CHECK_FAILS(read_all_text(path, &text), "cut short");
     as_strbuf_free(&wide);
     as_strbuf_free(&expected);
     as_strbuf_free(&text);
@@ -178,14 +179,14 @@ TEST(a_file_changes_only_at_its_commit)
         CHECK_OK(as_file_create(&file, path, &err) && as_file_write(&file, "new", 3, &err));
         CHECK_OK(!commit || as_file_commit(&file, &err));
         as_file_discard(&file);
-        CHECK_OK(slurp(path, &text));
+        CHECK_OK(read_all_text(path, &text));
         CHECK_TEXT(text.data, commit ? "new" : "old");
-        CHECK(!as_path_exists(file.aside));
+        CHECK(!as_path_exists(file.temp_path));
     }
     as_strbuf_free(&text);
 }
 
-TEST(tensor_files_round_trip_and_check_their_heading)
+TEST(tensor_files_round_trip_and_check_their_header)
 {
     static const float values[] = {1, 2, 3, 4, 5, 6};
     const char *path = check_path("t.safetensors");
@@ -193,9 +194,10 @@ TEST(tensor_files_round_trip_and_check_their_heading)
     struct as_file file;
     CHECK_OK(as_file_create(&file, path, &err));
     as_safetensors_begin(&writer, &file, "thing", 2, 1);
-    CHECK_OK(
-        as_safetensors_add(&writer, &(struct as_tensor){"x", AS_F32, 2, {2, 3}, values}, &err) &&
-        as_safetensors_finish(&writer, &err) && as_file_commit(&file, &err));
+    const struct as_tensor tensor = {
+        .name = "x", .dtype = AS_F32, .rank = 2, .shape = {2, 3}, .data = values};
+    CHECK_OK(as_safetensors_add(&writer, &tensor, &err) && as_safetensors_finish(&writer, &err) &&
+             as_file_commit(&file, &err));
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
 
@@ -246,22 +248,22 @@ TEST(tensors_may_start_at_any_byte)
 #undef ENTRY
 }
 
-static void count_job(void *context, size_t job, int member)
+static void count_job(void *context, size_t job, int worker)
 {
-    (void)member;
+    (void)worker;
     ((atomic_int *)context)[job]++;
 }
 
-TEST(a_team_runs_each_job_once)
+TEST(a_thread_pool_runs_each_job_once)
 {
     atomic_int runs[50] = {0};
-    struct as_thread_pool *team = as_thread_pool_create(4, &err);
-    CHECK_OK(team);
+    struct as_thread_pool *threads = as_thread_pool_create(4, &err);
+    CHECK_OK(threads);
     for (int call = 0; call < 200; call++) {
-        as_thread_pool_for(team, count_job, runs, AS_COUNT(runs));
-        as_thread_pool_on_each(team, count_job, runs);
+        as_thread_pool_for(threads, count_job, runs, AS_COUNT(runs));
+        as_thread_pool_on_each(threads, count_job, runs);
     }
-    as_thread_pool_free(team);
+    as_thread_pool_free(threads);
     for (size_t job = 0; job < AS_COUNT(runs); job++)
         CHECK_EQUAL(runs[job], job < 4 ? 400 : 200);
 }

@@ -1,4 +1,4 @@
-/* Records: finding them in a stream, strictness, and passing them through. */
+/* Tests the framing of records, strict parsing and exact pass-through. */
 #include "core/json_writer.h"
 #include "core/stage.h"
 #include "tests/check.h"
@@ -6,7 +6,7 @@
 /* Each record's text, or "!LINE" for one that is unreadable, with | after each. */
 static const char *read_all(const char *stream, size_t length)
 {
-    struct as_stage stage = {"test"};
+    struct as_stage stage = {.name = "test"};
     struct as_record record;
     struct as_strbuf seen = {0};
     CHECK_OK(as_stage_open(&stage, check_file(stream, length), &err));
@@ -43,9 +43,9 @@ TEST(records_come_in_every_allowed_form)
         check_stream(streams[i], "\"a\":1|\"b\":[\"} {\"]|");
 }
 
-TEST(lax_json_is_refused_with_its_line)
+TEST(invalid_json_is_rejected_with_its_line)
 {
-    static const char *const lax[] = {
+    static const char *const invalid[] = {
         "{\"a\":01}",
         "{\"a\":1.}",
         "{\"a\":NaN}",
@@ -61,21 +61,24 @@ TEST(lax_json_is_refused_with_its_line)
         "[1,2]",
         "[INFO] up",
     };
-    for (size_t i = 0; i < AS_COUNT(lax); i++)
-        check_stream(as_mem_arena_format(&pool, &err, "{}\n%s\n{\"z\":0}\n", lax[i]), "|!2|\"z\":0|");
+    for (size_t i = 0; i < AS_COUNT(invalid); i++)
+        check_stream(as_mem_arena_format(&pool, &err, "{}\n%s\n{\"z\":0}\n", invalid[i]),
+                     "|!2|\"z\":0|");
     check_stream("{\n  \"a\": 1,\n  \"b\": oops\n}\n{}", "!3||");
     check_stream("[{\"a\":1},\n{\"b\":2}", "\"a\":1|\"b\":2|!1|");
 }
 
-TEST(a_line_cut_anywhere_loses_no_other_record)
+TEST(a_line_truncated_anywhere_loses_no_other_record)
 {
     static const char line[] =
         "{\"tables\":[{\"name\":\"a\\\"b\",\"rows\":1},{\"bins\":[1,2]}],\"n\":2}";
     for (int length = 1; length < (int)strlen(line); length++) {
         check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n{\"b\":2}\n", length, line),
                      "!1|\"a\":1|\"b\":2|");
-        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n", length, line), "!1|\"a\":1|");
-        check_stream(as_mem_arena_format(&pool, &err, "{\"a\":1}\n%.*s", length, line), "\"a\":1|!2|");
+        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n", length, line),
+                     "!1|\"a\":1|");
+        check_stream(as_mem_arena_format(&pool, &err, "{\"a\":1}\n%.*s", length, line),
+                     "\"a\":1|!2|");
     }
 }
 
