@@ -106,7 +106,7 @@ static bool linear_forward(const struct as_network *n, size_t l, struct as_matri
                                      *bias = weight + 1;
     const struct as_dense *dense = n->state->config->dense;
     const struct as_dropout dropout =
-        seed ? (struct as_dropout){.share = layer->dropout,
+        seed ? (struct as_dropout){.p = layer->dropout,
                                    .key = (uint32_t)as_hash(seed->key, l),
                                    .first_row = seed->first_sample}
              : (struct as_dropout){0};
