@@ -1,25 +1,25 @@
 #include "cli.h"
 #include "core/names.h"
 #include "core/unused_options.h"
-#include "graph/import/intake.h"
+#include "graph/import/import.h"
 
 static bool describes_a_model(const char *const *typed)
 {
-    while (*typed && !as_name_is_among(*typed, AS_NAMES(AS_DESIGN_OPTIONS)))
+    while (*typed && !as_name_is_among(*typed, AS_NAMES(AS_BUILTIN_OPTIONS)))
         typed++;
     return *typed != NULL;
 }
 
 int main(int argc, char **argv)
 {
-    struct as_intake_options intake = {.update = -1, .design = as_design_unstated()};
-    struct as_design *design = &intake.design;
+    struct as_graph_import_options intake = {.update = -1, .design = as_builtin_config_unset()};
+    struct as_builtin_config *design = &intake.design;
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_TEXT('i', "input", &input, "FILE", "another way to name FILE; - is standard input"),
         AS_OPT_FLAG(0, "forward-only", &intake.forward_only, "leave out the backward pass"),
         AS_OPT_FLAG(0, "only-forward", &intake.forward_only, "the same"),
-        AS_OPT_CHOICE(0, "optimizer", &intake.update, as_update_names,
+        AS_OPT_CHOICE(0, "optimizer", &intake.update, as_graph_optimizer_names,
                       "of a PipeDream graph or a built-in model, by default the first"),
         AS_OPT_TEXT(0, "placement", &intake.split, "SPLIT",
                     "attach this split to a dnn-partitioning graph"),
@@ -63,6 +63,6 @@ int main(int argc, char **argv)
 
     struct as_error err;
     int64_t failures = 0;
-    bool ok = as_intake_stream(&intake, stdout, &as_cli_observer, &failures, &err);
+    bool ok = as_graph_import_stream(&intake, stdout, &as_cli_observer, &failures, &err);
     return as_cli_finish(ok, failures, &err);
 }

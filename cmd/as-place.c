@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "graph/placer/agenda.h"
+#include "graph/placer/options.h"
 
 int main(int argc, char **argv)
 {
@@ -73,7 +73,7 @@ int main(int argc, char **argv)
         AS_OPT_CHOICE(0, "balancer", &o.balancer, as_balancer_names,
                       "even out the peaks; --alg then names the start of w_inc"),
         AS_OPT_FLAG(0, "is_pesto", &o.is_pesto, "balance with Pesto-Clu"),
-        AS_OPT_CHOICE(0, "from_scratch_metric", &o.metric, as_scratch_metric_names,
+        AS_OPT_CHOICE(0, "from_scratch_metric", &o.metric, as_initial_metric_names,
                       "what w_tf and w_clu first divide evenly (default: the first)"),
         AS_OPT_INT(0, "balance_limit", &o.balance_limit, 1, 10000,
                    "the most rounds of a balancer (default 7)"),

@@ -1,7 +1,7 @@
 /* PipeDream's graph.txt, dnn-partitioning's graphs and splits, and our graph records with their
  * placements. A graph that is accepted can be simulated, and its record reads back as itself. */
 #include "core/record.h"
-#include "graph/import/intake.h"
+#include "graph/import/import.h"
 #include "graph/sim/placement.h"
 #include "graph/sim/simulate.h"
 #include "reports.h"
@@ -12,7 +12,7 @@ static void simulate(const struct as_graph *graph, const struct as_devices *devi
     struct as_simulation sim;
     struct as_strbuf members = {0};
     if (accepted(as_simulation_create(&sim, graph, devices, simulator, &why) &&
-                 as_simulation_keep_levels(&sim, &why))) {
+                 as_simulation_record_memory(&sim, &why))) {
         as_simulate(&sim, device_of);
         INSIST(sim.lower_bound_us <= sim.step_us && sim.step_us <= AS_MAX_EXACT);
         for (int32_t d = 0; d < devices->count; d++)
@@ -84,12 +84,12 @@ static void try_record(const char *line, size_t length, enum as_simulator simula
 /* Says whether the file had a graph. */
 static bool try_intake(const char *path, const char *split, size_t choice)
 {
-    const struct as_intake_options options = {path, split, choice % 4 == 0, -1,
-                                              as_design_unstated()};
+    const struct as_graph_import_options options = {path, split, choice % 4 == 0, -1,
+                                              as_builtin_config_unset()};
     struct as_strbuf text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
-    const bool ok = accepted(as_intake_stream(&options, out, &listener, &failures, &why));
+    const bool ok = accepted(as_graph_import_stream(&options, out, &listener, &failures, &why));
     fclose(out);
     for (const char *line = as_strbuf_cstr(&text), *end; (end = strchr(line, '\n')); line = end + 1)
         try_record(line, (size_t)(end - line),

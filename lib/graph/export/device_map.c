@@ -158,7 +158,7 @@ static bool propagate_devices(struct device_map *map, struct as_error *err)
     for (int32_t rank = 0; ok && rank < g->nops; rank++) {
         const int32_t v = g->order[rank], module = map->modules->module_of[v];
         if (module == AS_NO_MODULE)
-            map->runs_on[v] = as_predecessors(g, v) == 0 ? map->main_device : ANYWHERE;
+            map->runs_on[v] = as_in_degree(g, v) == 0 ? map->main_device : ANYWHERE;
         else if (map->weights_on[module] >= 0)
             map->runs_on[v] = map->weights_on[module];
         else if (as_op_has_weights(map->modules, g, v))

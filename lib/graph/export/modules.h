@@ -62,7 +62,7 @@ static inline bool as_op_is_weight(const struct as_modules *modules, const struc
                                    int32_t op)
 {
     return modules->module_of[op] != AS_NO_MODULE && graph->ops[op].outputs_persist &&
-           as_predecessors(graph, op) == 0;
+           as_in_degree(graph, op) == 0;
 }
 
 #endif

@@ -9,7 +9,7 @@
 #include "core/framer.h"
 #include "core/names.h"
 #include "core/number.h"
-#include "graph/sim/draft.h"
+#include "graph/sim/graph_builder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -162,26 +162,26 @@ static bool parse_lines(struct profile *p, struct as_error *err)
                    p->name, p->nlayers);
 }
 
-static bool draft_forward(const struct profile *p, struct as_draft *draft, struct as_error *err)
+static bool draft_forward(const struct profile *p, struct as_graph_builder *draft, struct as_error *err)
 {
     for (const struct layer *l = p->layers; l < p->layers + p->nlayers; l++) {
-        const int32_t twin = as_draft_find(draft, l->name);
+        const int32_t twin = as_graph_builder_find(draft, l->name);
         if (twin != AS_NO_OP)
             return as_fail(err, AS_BAD_INPUT, "%s:%" PRId64 ": %s stands on line %" PRId64 " too",
                            p->name, l->line, l->name, p->layers[twin].line);
-        as_draft_op(
+        as_graph_add_op(
             draft, (struct as_op){l->name, .time_us = l->forward_us, .persistent = l->weight_bytes},
             &l->activation_bytes, 1);
     }
     for (size_t i = 0; i < p->nlinks && !draft->failed; i++) {
         const struct link *link = &p->links[i];
-        const int32_t from = as_draft_find(draft, link->from), to = as_draft_find(draft, link->to);
+        const int32_t from = as_graph_builder_find(draft, link->from), to = as_graph_builder_find(draft, link->to);
         if (from == AS_NO_OP || to == AS_NO_OP)
             return as_fail(err, AS_BAD_INPUT,
                            "%s:%" PRId64 ": the edge from %s to %s: no node is named %s", p->name,
                            link->line, link->from, link->to,
                            from == AS_NO_OP ? link->from : link->to);
-        as_draft_edge(draft, from, to, 0);
+        as_graph_add_edge(draft, from, to, 0);
     }
     return true;
 }
@@ -204,7 +204,7 @@ static void trace_gradients(struct layer *layers, const struct as_graph *g)
 /* It gives a gradient for each input that needs one, and holds the weights' gradient and the
  * optimizer's state. */
 static void draft_backward_op(struct layer *layers, const struct as_graph *g, int32_t v,
-                              int64_t slots, int64_t *sizes, struct as_draft *draft)
+                              int64_t slots, int64_t *sizes, struct as_graph_builder *draft)
 {
     struct layer *layer = &layers[v];
     struct as_strbuf name = {0};
@@ -217,34 +217,34 @@ static void draft_backward_op(struct layer *layers, const struct as_graph *g, in
     as_strbuf_printf(&name, "%s.backward", layer->name);
     const struct as_op op = {as_strbuf_cstr(&name), .time_us = layer->backward_us,
                              .persistent = (1 + slots) * layer->weight_bytes, .is_backward = true};
-    layer->backward = as_draft_op(draft, op, sizes, count);
-    as_draft_label(draft, v, layer->name);
-    as_draft_label(draft, layer->backward, layer->name);
+    layer->backward = as_graph_add_op(draft, op, sizes, count);
+    as_graph_add_label(draft, v, layer->name);
+    as_graph_add_label(draft, layer->backward, layer->name);
     as_strbuf_free(&name);
 }
 
 /* It reads the layer's inputs and output, which are thereby kept, and waits for the loss. */
 static void draft_backward_edges(const struct layer *layers, const struct as_graph *g, int32_t v,
-                                 struct as_draft *draft)
+                                 struct as_graph_builder *draft)
 {
     const int32_t backward = layers[v].backward;
     int32_t output = 0;
     bool is_fed = false;
-    as_draft_edge(draft, v, backward, 0);
+    as_graph_add_edge(draft, v, backward, 0);
     AS_EACH_IN (i, g, v) {
         const int32_t input = g->edges[g->in_edges[i]].from;
-        as_draft_edge(draft, input, backward, 0);
+        as_graph_add_edge(draft, input, backward, 0);
         if (layers[input].learns)
-            as_draft_edge(draft, backward, layers[input].backward, output++);
+            as_graph_add_edge(draft, backward, layers[input].backward, output++);
     }
     AS_EACH_OUT (e, g, v)
         is_fed |= layers[g->edges[e].to].is_reached;
     if (!is_fed)
-        as_draft_edge(draft, g->order[g->nops - 1], backward, AS_ONLY_AFTER);
+        as_graph_add_edge(draft, g->order[g->nops - 1], backward, AS_CONTROL_EDGE);
 }
 
-static bool draft_backward(struct profile *p, const struct as_graph *g, enum as_update update,
-                           struct as_draft *draft, struct as_error *err)
+static bool draft_backward(struct profile *p, const struct as_graph *g, enum as_graph_optimizer update,
+                           struct as_graph_builder *draft, struct as_error *err)
 {
     int64_t *sizes;
     if (!AS_NEW(sizes, g->nops, err))
@@ -252,7 +252,7 @@ static bool draft_backward(struct profile *p, const struct as_graph *g, enum as_
     trace_gradients(p->layers, g);
     for (int32_t rank = g->nops; rank-- > 0;)
         if (p->layers[g->order[rank]].learns && p->layers[g->order[rank]].is_reached)
-            draft_backward_op(p->layers, g, g->order[rank], as_update_slots(update), sizes, draft);
+            draft_backward_op(p->layers, g, g->order[rank], as_graph_optimizer_slots(update), sizes, draft);
     for (int32_t v = 0; v < g->nops; v++)
         if (p->layers[v].learns && p->layers[v].is_reached)
             draft_backward_edges(p->layers, g, v, draft);
@@ -261,14 +261,14 @@ static bool draft_backward(struct profile *p, const struct as_graph *g, enum as_
 }
 
 /* With a `forward` graph, of the same profile, the result has both passes. */
-static bool make_graph(struct profile *p, const struct as_graph *forward, enum as_update update,
+static bool make_graph(struct profile *p, const struct as_graph *forward, enum as_graph_optimizer update,
                        struct as_graph *graph, struct as_error *err)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     const bool ok = draft_forward(p, &draft, err) &&
                     (!forward || draft_backward(p, forward, update, &draft, err)) &&
-                    (as_draft_finish(&draft, graph, err) || as_fail_at(err, "%s", p->name));
-    as_draft_free(&draft);
+                    (as_graph_builder_finish(&draft, graph, err) || as_fail_at(err, "%s", p->name));
+    as_graph_builder_free(&draft);
     return ok;
 }
 
@@ -281,7 +281,7 @@ static void note_oddities(const struct profile *p, const struct as_graph *g,
         total_us += g->ops[v].time_us;
     for (int32_t v = (int32_t)p->nlayers; v-- > 0;) {
         loading_us += p->layers[v].is_input ? p->layers[v].forward_us : 0;
-        if (as_predecessors(g, v) + as_successors(g, v) == 0 && p->nlayers > 1) {
+        if (as_in_degree(g, v) + as_out_degree(g, v) == 0 && p->nlayers > 1) {
             alone++;
             example = v;
         }
@@ -297,7 +297,7 @@ static void note_oddities(const struct profile *p, const struct as_graph *g,
 }
 
 bool as_pipedream_read(struct as_graph *graph, struct as_input *input, bool forward_only,
-                       enum as_update update, const struct as_observer *observer,
+                       enum as_graph_optimizer update, const struct as_observer *observer,
                        struct as_error *err)
 {
     struct profile p = {input->name};

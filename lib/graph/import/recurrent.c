@@ -3,29 +3,29 @@
 #include "graph/import/layers.h"
 
 struct state {
-    as_value output, cell; /* a GRU has only the first */
+    as_tensor_id output, cell; /* a GRU has only the first */
 };
 
 struct layer {
     char module[48];
-    struct as_matrix_layer gates, candidate; /* an LSTM has only the first */
+    struct as_weight_matrix gates, candidate; /* an LSTM has only the first */
     struct state state;
     bool is_residual;
 };
 
 struct attention {
-    struct as_matrix_layer query, score;
-    as_value memory, keys;
+    struct as_weight_matrix query, score;
+    as_tensor_id memory, keys;
 };
 
 struct network {
-    struct as_tape *tape;
-    const struct as_design *design;
+    struct as_model_builder *tape;
+    const struct as_builtin_config *design;
     double batch, units;
     size_t length, depth;
-    as_value *along, *against; /* for each step: the last layer's output in each direction */
+    as_tensor_id *along, *against; /* for each step: the last layer's output in each direction */
     double width;              /* of those two together */
-    as_value *contexts;        /* for each step, after a 0 for the one before the first */
+    as_tensor_id *contexts;        /* for each step, after a 0 for the one before the first */
     struct layer *layers;      /* the decoder's */
 };
 
@@ -35,40 +35,40 @@ static struct layer make_layer(const struct network *n, const char *stack, size_
     struct layer layer = {.is_residual = is_residual && n->design->is_residual};
     const bool is_gru = n->design->cell == AS_CELL_GRU;
     snprintf(layer.module, sizeof layer.module, "%s.%zu", stack, position);
-    as_tape_enter(n->tape, "%s", layer.module);
-    as_tape_group_module(n->tape);
+    as_model_enter_module(n->tape, "%s", layer.module);
+    as_model_group_module(n->tape);
     layer.gates =
-        as_layer_matrix(n->tape, "weights", width + n->units, (is_gru ? 2 : 4) * n->units, true);
+        as_layer_weights(n->tape, "weights", width + n->units, (is_gru ? 2 : 4) * n->units, true);
     if (is_gru)
         layer.candidate =
-            as_layer_matrix(n->tape, "candidate_weights", width + n->units, n->units, true);
+            as_layer_weights(n->tape, "candidate_weights", width + n->units, n->units, true);
     return layer;
 }
 
 /* One step, on `x` with `beside` appended. Only `x` goes round a residual layer. */
-static as_value run_cell(const struct network *n, struct layer *layer, size_t step, as_value x,
-                         as_value beside)
+static as_tensor_id run_cell(const struct network *n, struct layer *layer, size_t step, as_tensor_id x,
+                         as_tensor_id beside)
 {
-    struct as_tape *tape = n->tape;
+    struct as_model_builder *tape = n->tape;
     const struct state last = layer->state;
     const double size = n->batch * n->units;
-    as_tape_enter(tape, "%s", layer->module);
-    as_tape_group(tape, "t%zu", step);
-    const as_value gates = as_layer_product(tape, "gates", layer->gates, n->batch,
-                                            (as_value[4]){x, beside, last.output});
+    as_model_enter_module(tape, "%s", layer->module);
+    as_model_begin_group(tape, "t%zu", step);
+    const as_tensor_id gates = as_layer_matmul(tape, "gates", layer->gates, n->batch,
+                                            (as_tensor_id[4]){x, beside, last.output});
     if (n->design->cell == AS_CELL_GRU) {
-        const as_value reset =
-            as_tape_step(tape, (struct as_tape_step){"reset", AS_READS(gates, last.output), size,
-                                                     .keeps = AS_KEEPS_INPUTS});
-        const as_value candidate = as_layer_product(tape, "candidate", layer->candidate, n->batch,
-                                                    (as_value[4]){x, beside, reset});
-        layer->state.output = as_tape_step(
-            tape, (struct as_tape_step){"state", AS_READS(gates, candidate, last.output), size,
-                                        .keeps = AS_KEEPS_INPUTS});
+        const as_tensor_id reset =
+            as_model_op(tape, (struct as_model_op){"reset", AS_READS(gates, last.output), size,
+                                                     .keeps = AS_SAVES_INPUTS});
+        const as_tensor_id candidate = as_layer_matmul(tape, "candidate", layer->candidate, n->batch,
+                                                    (as_tensor_id[4]){x, beside, reset});
+        layer->state.output = as_model_op(
+            tape, (struct as_model_op){"state", AS_READS(gates, candidate, last.output), size,
+                                        .keeps = AS_SAVES_INPUTS});
     } else {
         layer->state.output =
-            as_tape_step(tape, (struct as_tape_step){"state", AS_READS(gates, last.cell), size, 2,
-                                                     AS_KEEPS_INPUTS});
+            as_model_op(tape, (struct as_model_op){"state", AS_READS(gates, last.cell), size, 2,
+                                                     AS_SAVES_INPUTS});
         layer->state.cell = layer->state.output + 1;
     }
     return layer->is_residual ? as_layer_residual(tape, x, layer->state.output, size)
@@ -76,8 +76,8 @@ static as_value run_cell(const struct network *n, struct layer *layer, size_t st
 }
 
 /* Replaces each of `steps` with the layer's output. `beside` may be NULL. */
-static struct state run_layer(const struct network *n, struct layer layer, as_value *steps,
-                              const as_value *beside, bool is_reversed)
+static struct state run_layer(const struct network *n, struct layer layer, as_tensor_id *steps,
+                              const as_tensor_id *beside, bool is_reversed)
 {
     for (size_t i = 0; i < n->length && !n->tape->draft.failed; i++) {
         const size_t step = is_reversed ? n->length - 1 - i : i;
@@ -88,13 +88,13 @@ static struct state run_layer(const struct network *n, struct layer layer, as_va
 
 static void embed(const struct network *n, const char *side)
 {
-    as_tape_enter(n->tape, "%s.embedding", side);
-    as_tape_group_module(n->tape);
-    const struct as_matrix_layer table =
-        as_layer_matrix(n->tape, "weights", (double)n->design->vocabulary, n->units, false);
-    const as_value first = as_layer_lookup(n->tape, table, n->batch * (double)n->length, n->length);
+    as_model_enter_module(n->tape, "%s.embedding", side);
+    as_model_group_module(n->tape);
+    const struct as_weight_matrix table =
+        as_layer_weights(n->tape, "weights", (double)n->design->vocabulary, n->units, false);
+    const as_tensor_id first = as_layer_lookup(n->tape, table, n->batch * (double)n->length, n->length);
     for (size_t step = 0; step < n->length; step++)
-        n->along[step] = n->against[step] = first + (as_value)step;
+        n->along[step] = n->against[step] = first + (as_tensor_id)step;
 }
 
 /* Two stacks, one for each direction. Under GNMT's other layers there is one pair, and only its
@@ -132,46 +132,46 @@ static void encode(struct network *n, bool is_heard)
     }
 }
 
-static as_value stack(const struct network *n, const as_value *steps, size_t count, double width)
+static as_tensor_id stack(const struct network *n, const as_tensor_id *steps, size_t count, double width)
 {
-    return as_tape_step(n->tape, (struct as_tape_step){"stack", steps, count,
+    return as_model_op(n->tape, (struct as_model_op){"stack", steps, count,
                                                        n->batch * (double)n->length * width});
 }
 
 static struct attention prepare_attention(const struct network *n)
 {
-    struct as_tape *tape = n->tape;
+    struct as_model_builder *tape = n->tape;
     struct attention attention;
-    as_tape_enter(tape, "decoder.attention");
-    as_tape_group(tape, "memory");
+    as_model_enter_module(tape, "decoder.attention");
+    as_model_begin_group(tape, "memory");
     attention.memory =
         stack(n, n->along, n->width > n->units ? 2 * n->length : n->length, n->width);
     attention.keys =
-        as_layer_product(tape, "keys", as_layer_matrix(tape, "weights", n->width, n->units, false),
-                         n->batch * (double)n->length, (as_value[4]){attention.memory});
-    as_tape_group_module(tape);
-    attention.query = as_layer_matrix(tape, "query_weights", n->units, n->units, false);
-    attention.score = as_layer_matrix(tape, "score_weights", n->units, 1, false);
+        as_layer_matmul(tape, "keys", as_layer_weights(tape, "weights", n->width, n->units, false),
+                         n->batch * (double)n->length, (as_tensor_id[4]){attention.memory});
+    as_model_group_module(tape);
+    attention.query = as_layer_weights(tape, "query_weights", n->units, n->units, false);
+    attention.score = as_layer_weights(tape, "score_weights", n->units, 1, false);
     return attention;
 }
 
 /* Additive: a position's score is v . tanh(its key + the query). Returns the context. */
-static as_value attend(const struct network *n, const struct attention *attention, size_t step,
-                       as_value x)
+static as_tensor_id attend(const struct network *n, const struct attention *attention, size_t step,
+                       as_tensor_id x)
 {
-    struct as_tape *tape = n->tape;
+    struct as_model_builder *tape = n->tape;
     const double positions = n->batch * (double)n->length;
-    as_tape_enter(tape, "decoder.attention");
-    as_tape_group(tape, "t%zu.score", step);
-    x = as_layer_product(tape, "query", attention->query, n->batch, (as_value[4]){x});
-    x = as_tape_step(tape, (struct as_tape_step){"tanh", AS_READS(attention->keys, x),
-                                                 positions * n->units, .keeps = AS_KEEPS_OUTPUTS});
-    x = as_layer_product(tape, "product", attention->score, positions, (as_value[4]){x});
-    as_tape_group(tape, "t%zu.context", step);
-    x = as_tape_step(
-        tape, (struct as_tape_step){"softmax", AS_READS(x), positions, .keeps = AS_KEEPS_OUTPUTS});
-    return as_tape_step(tape, (struct as_tape_step){"product", AS_READS(x, attention->memory),
-                                                    n->batch * n->width, .keeps = AS_KEEPS_INPUTS,
+    as_model_enter_module(tape, "decoder.attention");
+    as_model_begin_group(tape, "t%zu.score", step);
+    x = as_layer_matmul(tape, "query", attention->query, n->batch, (as_tensor_id[4]){x});
+    x = as_model_op(tape, (struct as_model_op){"tanh", AS_READS(attention->keys, x),
+                                                 positions * n->units, .keeps = AS_SAVES_OUTPUTS});
+    x = as_layer_matmul(tape, "product", attention->score, positions, (as_tensor_id[4]){x});
+    as_model_begin_group(tape, "t%zu.context", step);
+    x = as_model_op(
+        tape, (struct as_model_op){"softmax", AS_READS(x), positions, .keeps = AS_SAVES_OUTPUTS});
+    return as_model_op(tape, (struct as_model_op){"product", AS_READS(x, attention->memory),
+                                                    n->batch * n->width, .keeps = AS_SAVES_INPUTS,
                                                     .flops = 2 * positions * n->width});
 }
 
@@ -206,7 +206,7 @@ static void decode_with_attention(const struct network *n, const struct attentio
 }
 
 /* attention_nmt predicts from the contexts, and the others from their top layer. */
-static as_value decode(const struct network *n, const struct attention *attention)
+static as_tensor_id decode(const struct network *n, const struct attention *attention)
 {
     const int model = n->design->model;
     const size_t driving = model == AS_NMT ? 0 : model == AS_ATTENTION_NMT ? n->depth : 1;
@@ -219,17 +219,17 @@ static as_value decode(const struct network *n, const struct attention *attentio
         run_layer(n, *make_decoder_layer(n, i), n->along, n->contexts + (model == AS_GNMT_V2),
                   false);
 
-    as_tape_enter(n->tape, "projection");
-    as_tape_group_module(n->tape);
-    const as_value outputs =
+    as_model_enter_module(n->tape, "projection");
+    as_model_group_module(n->tape);
+    const as_tensor_id outputs =
         stack(n, model == AS_ATTENTION_NMT ? n->contexts + 1 : n->along, n->length, width);
-    const as_value logits = as_layer_product(
-        n->tape, "product", as_layer_matrix(n->tape, "weights", width, classes, false), rows,
-        (as_value[4]){outputs});
+    const as_tensor_id logits = as_layer_matmul(
+        n->tape, "product", as_layer_weights(n->tape, "weights", width, classes, false), rows,
+        (as_tensor_id[4]){outputs});
     return as_layer_loss(n->tape, logits, rows, classes, false);
 }
 
-as_value as_tape_recurrent(struct as_tape *tape, const struct as_design *design)
+as_tensor_id as_builtin_recurrent(struct as_model_builder *tape, const struct as_builtin_config *design)
 {
     struct network n = {tape,
                         design,
@@ -238,9 +238,9 @@ as_value as_tape_recurrent(struct as_tape *tape, const struct as_design *design)
                         (size_t)design->length,
                         (size_t)design->layers};
     struct attention attention = {0};
-    if (!(n.along = as_tape_alloc(tape, 2 * n.length, sizeof *n.along)) ||
-        !(n.contexts = as_tape_alloc(tape, n.length + 1, sizeof *n.contexts)) ||
-        !(n.layers = as_tape_alloc(tape, n.depth, sizeof *n.layers)))
+    if (!(n.along = as_model_builder_alloc(tape, 2 * n.length, sizeof *n.along)) ||
+        !(n.contexts = as_model_builder_alloc(tape, n.length + 1, sizeof *n.contexts)) ||
+        !(n.layers = as_model_builder_alloc(tape, n.depth, sizeof *n.layers)))
         return 0;
     n.against = n.along + n.length; /* so that one stack can take both */
     encode(&n, design->model != AS_NMT);

@@ -2,11 +2,11 @@
 
 #include "core/hash_index.h"
 #include "core/random.h"
-#include "graph/placer/room.h"
+#include "graph/placer/feasibility.h"
 
 #include <stdlib.h>
 
-const char *const as_method_names[] = {"m_topo", "m_topo_nonuniform", "m_etf", "m_etf_reserve",
+const char *const as_baechi_method_names[] = {"m_topo", "m_topo_nonuniform", "m_etf", "m_etf_reserve",
                                        "m_sct",  "m_sct_reserve",     NULL};
 const char *const as_placer_type_names[] = {"default", "fusion", "colocation", NULL};
 
@@ -18,7 +18,7 @@ enum {
 
 /* What all runs on a graph share. */
 struct bench {
-    const struct as_placing *placing;
+    const struct as_place_problem *placing;
     struct as_simulation sim;
     int64_t *budgets;      /* for each device */
     int32_t *favourite_of; /* for each node */
@@ -26,7 +26,7 @@ struct bench {
     struct as_mem_arena pool;
 };
 
-static bool open_bench(struct bench *b, const struct as_placing *placing, int most_passes,
+static bool open_bench(struct bench *b, const struct as_place_problem *placing, int most_passes,
                        struct as_error *err)
 {
     *b = (struct bench){placing, .most_passes = most_passes};
@@ -42,17 +42,17 @@ static void close_bench(struct bench *b)
     as_mem_arena_clear(&b->pool);
 }
 
-static bool needs_favourites(enum as_method method)
+static bool needs_favourites(enum as_baechi_method method)
 {
     return method == AS_M_SCT || method == AS_M_SCT_RESERVE;
 }
 
-static bool reserves(enum as_method method)
+static bool reserves(enum as_baechi_method method)
 {
     return method == AS_M_ETF_RESERVE || method == AS_M_SCT_RESERVE;
 }
 
-static bool run_pass(const struct bench *b, struct as_ledger *ledger, enum as_method method,
+static bool run_pass(const struct bench *b, struct as_memory_tracker *ledger, enum as_baechi_method method,
                      double stretch, struct as_error *err)
 {
     if (method == AS_M_TOPO || method == AS_M_TOPO_NONUNIFORM)
@@ -62,7 +62,7 @@ static bool run_pass(const struct bench *b, struct as_ledger *ledger, enum as_me
 
 /* A device that overflowed will take that much less than it did. The last one takes whatever m-TOPO
  * has left, so it is relieved by larger shares for the others. */
-static void set_aside(struct bench *b, const struct as_ledger *ledger, double *stretch)
+static void set_aside(struct bench *b, const struct as_memory_tracker *ledger, double *stretch)
 {
     const struct as_devices *devices = b->placing->devices;
     for (int32_t d = 0; d < devices->count; d++) {
@@ -77,21 +77,21 @@ static void set_aside(struct bench *b, const struct as_ledger *ledger, double *s
 }
 
 /* Passes until the simulator finds that one fits. A failure tells of the one that came nearest. */
-static bool run_method(struct bench *b, const struct as_nodes *nodes, enum as_method method,
+static bool run_method(struct bench *b, const struct as_nodes *nodes, enum as_baechi_method method,
                        int32_t *device_of, struct as_error *err)
 {
-    const struct as_placing *placing = b->placing;
+    const struct as_place_problem *placing = b->placing;
     int64_t least_excess = INT64_MAX;
     double stretch = 1;
     bool ok = true;
     for (int32_t d = 0; d < placing->devices->count; d++)
         b->budgets[d] = as_device_limit(placing->devices, d);
     for (int pass = 0; ok && least_excess > 0 && pass < b->most_passes; pass++) {
-        struct as_ledger ledger;
-        ok = as_ledger_create(&ledger, placing, nodes, b->budgets, reserves(method), err) &&
+        struct as_memory_tracker ledger;
+        ok = as_tracker_create(&ledger, placing, nodes, b->budgets, reserves(method), err) &&
              run_pass(b, &ledger, method, stretch, err);
         for (int32_t v = 0; ok && v < placing->graph->nops; v++)
-            device_of[v] = as_ledger_device(&ledger, nodes->parts.of[v]);
+            device_of[v] = as_tracker_device(&ledger, nodes->parts.of[v]);
         if (!placing->devices->limits) {
             least_excess = 0;
         } else if (ok) {
@@ -102,21 +102,21 @@ static bool run_method(struct bench *b, const struct as_nodes *nodes, enum as_me
             }
             set_aside(b, &ledger, &stretch);
         }
-        as_ledger_free(&ledger);
+        as_tracker_free(&ledger);
     }
-    return ok && (least_excess == 0 || as_fail_at(err, "%s gave up", as_method_names[method]));
+    return ok && (least_excess == 0 || as_fail_at(err, "%s gave up", as_baechi_method_names[method]));
 }
 
 static bool place_groups(struct bench *b, const struct as_groups *groups,
                          const struct as_baechi_options *options, int32_t *device_of,
-                         struct as_baechi_facts *facts, struct as_error *err)
+                         struct as_baechi_stats *facts, struct as_error *err)
 {
     struct as_nodes nodes;
     bool ok = as_nodes_create(&nodes, b->placing->graph, groups, options, err);
-    *facts = (struct as_baechi_facts){groups->count, nodes.parts.count, NAN};
+    *facts = (struct as_baechi_stats){groups->count, nodes.parts.count, NAN};
     ok = ok &&
          (!needs_favourites(options->method) ||
-          as_find_favourites(nodes.graph, b->placing->devices, options->sct_threshold,
+          as_sct_lp_solve(nodes.graph, b->placing->devices, options->sct_threshold,
                              b->favourite_of, &facts->lp_objective_us, err)) &&
          run_method(b, &nodes, options->method, device_of, err);
     as_nodes_free(&nodes);
@@ -126,7 +126,7 @@ static bool place_groups(struct bench *b, const struct as_groups *groups,
 /* Groups that each nearly fill a device pack badly, so coplace is asked for smaller ones. */
 static bool place_smaller_groups(struct bench *b, int32_t ngroups,
                                  const struct as_baechi_options *options, int32_t *device_of,
-                                 struct as_baechi_facts *facts, struct as_error *err)
+                                 struct as_baechi_stats *facts, struct as_error *err)
 {
     int64_t bound = as_largest_limit(b->placing->devices);
     for (int i = 0; i < MOST_REGROUPINGS && err->code == AS_NO_FIT; i++) {
@@ -139,20 +139,20 @@ static bool place_smaller_groups(struct bench *b, int32_t ngroups,
         ngroups = groups.count;
         if (place_groups(b, &groups, options, device_of, facts, err)) {
             as_warn(b->placing->observer, "%s fits only with coplace's groups kept within %s",
-                      as_method_names[options->method], as_bytes((double)bound).text);
+                      as_baechi_method_names[options->method], as_bytes((double)bound).text);
             return true;
         }
     }
     return false;
 }
 
-bool as_baechi_place(const struct as_placing *placing, const struct as_baechi_options *options,
-                     int32_t *device_of, struct as_baechi_facts *facts, struct as_error *err)
+bool as_baechi_place(const struct as_place_problem *placing, const struct as_baechi_options *options,
+                     int32_t *device_of, struct as_baechi_stats *facts, struct as_error *err)
 {
     struct bench b;
     struct as_groups groups;
-    *facts = (struct as_baechi_facts){.lp_objective_us = NAN};
-    const bool ok = open_bench(&b, placing, MOST_PASSES, err) && as_check_room(placing, err) &&
+    *facts = (struct as_baechi_stats){.lp_objective_us = NAN};
+    const bool ok = open_bench(&b, placing, MOST_PASSES, err) && as_check_feasible(placing, err) &&
                     as_grouper_run(placing, options->grouper, &groups, &b.pool, err) &&
                     (place_groups(&b, &groups, options, device_of, facts, err) ||
                      (options->grouper == AS_GROUPER_COPLACE &&
@@ -166,7 +166,7 @@ enum { MOST_KINDS = (AS_PLACER_COLOCATION + 1) * (2 + MOST_REGROUPINGS) };
 struct survey {
     struct bench bench;
     int32_t most_lp_nodes;
-    as_placement_sink *sink;
+    as_placement_callback *sink;
     void *context;
     int32_t *device_of;
     struct as_hash_index kinds, given; /* hashes of nodes with groups and ranks, and of placements */
@@ -186,13 +186,13 @@ static bool solve_once(struct survey *s, const struct as_nodes *nodes, uint64_t 
     double objective_us;
     if (s->solved == parts || nodes->parts.count > s->most_lp_nodes)
         return true;
-    const bool ok = as_find_favourites(nodes->graph, s->bench.placing->devices, AS_SCT_THRESHOLD,
+    const bool ok = as_sct_lp_solve(nodes->graph, s->bench.placing->devices, AS_SCT_THRESHOLD,
                                        s->bench.favourite_of, &objective_us, err);
     s->solved = ok ? parts : 0;
     return ok || err->code != AS_DEVICE;
 }
 
-static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum as_method method,
+static bool survey_method(struct survey *s, const struct as_nodes *nodes, enum as_baechi_method method,
                           unsigned *unfit, struct as_error *err)
 {
     const size_t count = s->given.count;
@@ -219,7 +219,7 @@ static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, unsigne
     uint32_t kind;
     if (!as_hash_index_put(&s->kinds, as_hash(as_hash(parts, groups), ranks), &kind, err))
         return false;
-    for (enum as_method method = 0; method < AS_METHODS; method++) {
+    for (enum as_baechi_method method = 0; method < AS_BAECHI_METHODS; method++) {
         if (!(*methods & ~s->tried[kind] & 1U << method))
             continue;
         if (needs_favourites(method) && !solve_once(s, nodes, parts, err))
@@ -237,10 +237,10 @@ static bool survey_nodes(struct survey *s, const struct as_nodes *nodes, unsigne
  * tf's, coplace's, and its ever smaller ones for the methods that have yet to fit. */
 static bool survey_all(struct survey *s, int regroupings, struct as_error *err)
 {
-    const struct as_placing *placing = s->bench.placing;
+    const struct as_place_problem *placing = s->bench.placing;
     const struct as_graph *g = placing->graph;
     const unsigned all = placing->devices->limits
-                             ? (1U << AS_METHODS) - 1
+                             ? (1U << AS_BAECHI_METHODS) - 1
                              : 1U << AS_M_TOPO | 1U << AS_M_ETF | 1U << AS_M_SCT;
     struct as_groups groups[2 + MOST_REGROUPINGS] = {g->groups};
     int64_t bound = as_largest_limit(placing->devices);
@@ -261,14 +261,14 @@ static bool survey_all(struct survey *s, int regroupings, struct as_error *err)
     return ok;
 }
 
-bool as_baechi_place_all(const struct as_placing *placing, int32_t most_lp_nodes,
-                         as_placement_sink *sink, void *context, struct as_error *err)
+bool as_baechi_place_all(const struct as_place_problem *placing, int32_t most_lp_nodes,
+                         as_placement_callback *sink, void *context, struct as_error *err)
 {
     struct survey s = {.most_lp_nodes = most_lp_nodes, .sink = sink, .context = context};
     const int passes = AS_MIN(AS_MAX(SURVEY_OPS / placing->graph->nops, 1), MOST_PASSES);
     const bool ok =
         open_bench(&s.bench, placing, passes, err) &&
-        (!as_check_room(placing, err) || survey_all(&s, passes > 1 ? MOST_REGROUPINGS : 0, err));
+        (!as_check_feasible(placing, err) || survey_all(&s, passes > 1 ? MOST_REGROUPINGS : 0, err));
     as_hash_index_free(&s.kinds);
     as_hash_index_free(&s.given);
     close_bench(&s.bench);

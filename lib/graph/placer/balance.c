@@ -2,13 +2,13 @@
 
 #include "core/json_writer.h"
 #include "graph/placer/components.h"
-#include "graph/placer/gauge.h"
+#include "graph/placer/peak_source.h"
 #include "graph/placer/pesto.h"
 
 #include <string.h>
 
 const char *const as_balancer_names[] = {"w_tf", "w_clu", "w_inc", NULL};
-const char *const as_scratch_metric_names[] = {"group_op_num", "group_comp_time", NULL};
+const char *const as_initial_metric_names[] = {"group_op_num", "group_comp_time", NULL};
 
 struct as_balance_options as_balance_defaults(enum as_balancer balancer)
 {
@@ -24,15 +24,15 @@ struct as_balance_options as_balance_defaults(enum as_balancer balancer)
 
 struct balancing {
     const struct as_balance_options *options;
-    struct as_placing whole, forward; /* what is measured, and what is placed */
+    struct as_place_problem whole, forward; /* what is measured, and what is placed */
     struct as_graph forward_graph;    /* unless the whole is all forward */
-    struct as_shares shares;
-    struct as_group_line line;
+    struct as_memory_shares shares;
+    struct as_group_sequence line;
     struct as_components components; /* of w_inc */
     int32_t *forward_device_of, *device_of;
 
-    struct as_gauge gauge;
-    struct as_gauge_reading now, before, best;
+    struct as_peak_source gauge;
+    struct as_peak_reading now, before, best;
     int64_t round, best_round; /* the second is -1 until there are peaks */
     const char *stopped;
     struct as_strbuf log;
@@ -53,15 +53,15 @@ static bool place_as_baechi(struct balancing *b, struct as_error *err)
 {
     const struct as_baechi_options *start = &b->options->start;
     struct as_devices unlimited = *b->forward.devices;
-    struct as_placing relaxed = b->forward;
-    struct as_baechi_facts facts;
+    struct as_place_problem relaxed = b->forward;
+    struct as_baechi_stats facts;
     if (as_baechi_place(&b->forward, start, b->forward_device_of, &facts, err))
         return true;
     if (err->code != AS_NO_FIT || !unlimited.limits)
         return false;
     as_warn(b->forward.observer,
               "%s found no fit, so w_inc starts from its placement without limits",
-              as_method_names[start->method]);
+              as_baechi_method_names[start->method]);
     unlimited.limits = NULL;
     relaxed.devices = &unlimited;
     relaxed.observer = NULL;
@@ -70,12 +70,12 @@ static bool place_as_baechi(struct balancing *b, struct as_error *err)
 
 static bool start_from_baechi(struct balancing *b, struct as_error *err)
 {
-    struct as_placing quiet = b->forward; /* the method gives the grouper's notice */
+    struct as_place_problem quiet = b->forward; /* the method gives the grouper's notice */
     struct as_groups groups;
     quiet.observer = NULL;
     return place_as_baechi(b, err) &&
            as_grouper_run(&quiet, grouper_of(b->options), &groups, &b->pool, err) &&
-           as_group_line_create(&b->line, quiet.graph, &groups, b->forward_device_of, &b->pool,
+           as_sequence_create(&b->line, quiet.graph, &groups, b->forward_device_of, &b->pool,
                                 err) &&
            as_components_find(&b->components, quiet.graph, &b->line, &b->pool, err);
 }
@@ -86,23 +86,23 @@ static bool line_up(struct balancing *b, struct as_error *err)
     const struct as_graph *g = b->forward.graph;
     struct as_groups groups;
     if (o->balancer == AS_PESTO_CLU)
-        return as_pesto_line_up(&b->line, g, &b->pool, err) &&
+        return as_pesto_sequence(&b->line, g, &b->pool, err) &&
                (!o->units_path || as_pesto_save(&b->line, b->whole.graph, o->units_path, err));
     if (!as_grouper_run(&b->forward, grouper_of(o), &groups, &b->pool, err) ||
-        !as_group_line_create(&b->line, g, &groups, NULL, &b->pool, err))
+        !as_sequence_create(&b->line, g, &groups, NULL, &b->pool, err))
         return false;
     if (o->metric == AS_BY_COMPUTE_TIME)
-        as_group_line_value_by_time(&b->line, g);
+        as_sequence_value_by_time(&b->line, g);
     return true;
 }
 
 static bool cut(struct balancing *b, struct as_error *err)
 {
     if (b->round > 0)
-        as_group_line_update(&b->line, &b->shares, b->before.peak_bytes);
+        as_sequence_update(&b->line, &b->shares, b->before.peak_bytes);
     else if (!line_up(b, err))
         return false;
-    as_group_line_cut(&b->line, &b->shares);
+    as_sequence_partition(&b->line, &b->shares);
     return true;
 }
 
@@ -112,16 +112,16 @@ static bool deal(struct balancing *b, struct as_error *err)
     if (b->round == 0)
         return start_from_baechi(b, err);
     if (!b->before.is_out_of_memory) {
-        as_group_line_rescale(&b->line, &b->shares, b->before.peak_bytes);
+        as_sequence_rescale(&b->line, &b->shares, b->before.peak_bytes);
         total = as_peaks_total(&b->shares, b->before.peak_bytes);
     }
-    return as_components_deal(&b->components, &b->shares, total, b->options->tolerance, err);
+    return as_components_assign(&b->components, &b->shares, total, b->options->tolerance, err);
 }
 
 /* Judging a round. */
 
 /* The fullest device, by its limit. If any round fits, so does the one where this is least. */
-static int32_t fullest(const struct balancing *b, const struct as_gauge_reading *reading,
+static int32_t fullest(const struct balancing *b, const struct as_peak_reading *reading,
                        double *fullness)
 {
     int32_t device = 0;
@@ -184,7 +184,7 @@ static bool prepare(struct balancing *b, struct as_error *err)
             return false;
         b->forward.graph = &b->forward_graph;
     }
-    as_shares_init(&b->shares, b->forward.devices);
+    as_memory_shares_init(&b->shares, b->forward.devices);
     as_json_begin(&b->log, NULL, '[');
     return AS_ARENA_NEW(&b->pool, b->forward_device_of, b->forward.graph->nops, err) &&
            AS_ARENA_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
@@ -194,13 +194,13 @@ static bool run_round(struct balancing *b, int32_t *best_device_of, struct as_er
 {
     if (!(b->options->balancer == AS_W_INC ? deal(b, err) : cut(b, err)))
         return false;
-    as_group_line_place(&b->line, b->forward_device_of);
-    as_graph_follow(b->whole.graph, b->forward_device_of, b->device_of);
-    if (!as_gauge_read(&b->gauge, b->device_of, &b->now, err))
+    as_sequence_place(&b->line, b->forward_device_of);
+    as_graph_place_backward(b->whole.graph, b->forward_device_of, b->device_of);
+    if (!as_peak_source_read(&b->gauge, b->device_of, &b->now, err))
         return as_fail_at(err, "round %" PRId64, b->round);
     as_json_begin(&b->log, NULL, '{');
     as_json_put_string(&b->log, "experiment", experiment(b));
-    as_gauge_emit(&b->gauge, &b->now, &b->log);
+    as_peak_source_emit(&b->gauge, &b->now, &b->log);
     as_json_end(&b->log, '}');
     if (is_best_yet(b)) {
         b->best = b->now;
@@ -236,19 +236,19 @@ static bool report(struct balancing *b, struct as_strbuf *notes, struct as_strbu
     as_json_end(&b->log, ']');
     as_json_put_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
     as_json_put_string(notes, "method",
-                   as_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
+                   as_baechi_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
     as_json_put_string(notes, "peaks_from", b->gauge.are_measured ? "measured" : "simulated");
     as_json_put_int(notes, "best_round", b->best_round);
     as_json_put_string(notes, "stopped", b->stopped);
     as_json_put_raw(notes, "rounds", as_strbuf_cstr(&b->log), b->log.length);
     if (b->gauge.are_measured) {
         as_json_put_string(measured, "command", o->measure_with);
-        as_gauge_emit(&b->gauge, &b->best, measured);
+        as_peak_source_emit(&b->gauge, &b->best, measured);
     }
     return as_strbuf_ok(&b->log, err);
 }
 
-bool as_balance(const struct as_placing *placing, const struct as_balance_options *options,
+bool as_balance(const struct as_place_problem *placing, const struct as_balance_options *options,
                 int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err)
 {
@@ -257,12 +257,12 @@ bool as_balance(const struct as_placing *placing, const struct as_balance_option
     struct balancing b = {options, *placing, *placing, .best_round = -1};
     if (options->actual)
         b.whole.devices = options->actual;
-    b.gauge = (struct as_gauge){&b.whole, options->measure_with, options->unplaced, alg};
+    b.gauge = (struct as_peak_source){&b.whole, options->measure_with, options->unplaced, alg};
     bool ok = prepare(&b, err);
     while (ok && !b.stopped)
         ok = run_round(&b, device_of, err);
     ok = ok && check_fit(&b, err) && report(&b, notes, measured, err);
-    as_gauge_free(&b.gauge);
+    as_peak_source_free(&b.gauge);
     as_graph_free(&b.forward_graph);
     as_strbuf_free(&b.log);
     as_mem_arena_clear(&b.pool);

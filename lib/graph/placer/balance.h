@@ -8,12 +8,12 @@
 enum as_balancer { AS_W_TF, AS_W_CLU, AS_W_INC, AS_PESTO_CLU };
 extern const char *const as_balancer_names[]; /* the first three, as --balancer takes them */
 
-enum as_scratch_metric { AS_BY_OP_COUNT, AS_BY_COMPUTE_TIME };
-extern const char *const as_scratch_metric_names[];
+enum as_initial_metric { AS_BY_OP_COUNT, AS_BY_COMPUTE_TIME };
+extern const char *const as_initial_metric_names[];
 
 struct as_balance_options {
     enum as_balancer balancer;
-    enum as_scratch_metric metric;   /* of w_tf and w_clu */
+    enum as_initial_metric metric;   /* of w_tf and w_clu */
     int64_t most_rounds;             /* w_inc's start is one of them */
     double tolerance;                /* balanced: every peak lies this near its share */
     struct as_baechi_options start;  /* of w_inc */
@@ -29,7 +29,7 @@ struct as_balance_options as_balance_defaults(enum as_balancer balancer);
  * members for "measured". The best round is the one whose fullest device is least full, and then
  * the fastest. Fails with AS_NO_FIT if the command ran out of memory in every round, or measured a
  * peak over a limit in the best. Simulated peaks are the caller's to check. */
-bool as_balance(const struct as_placing *placing, const struct as_balance_options *options,
+bool as_balance(const struct as_place_problem *placing, const struct as_balance_options *options,
                 int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err);
 

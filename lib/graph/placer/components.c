@@ -1,11 +1,11 @@
 #include "graph/placer/components.h"
 
-#include "graph/placer/subset.h"
+#include "graph/placer/subset_sum.h"
 
 #include <stdlib.h>
 
 bool as_components_find(struct as_components *c, const struct as_graph *graph,
-                        struct as_group_line *line, struct as_mem_arena *pool, struct as_error *err)
+                        struct as_group_sequence *line, struct as_mem_arena *pool, struct as_error *err)
 {
     const int32_t ngroups = line->groups.count;
     int32_t *sets = as_sets_create(ngroups, NULL, pool, err), *order;
@@ -134,26 +134,26 @@ static void assign(const struct as_components *c, const struct as_component *com
 
 static int by_value(const void *left, const void *right)
 {
-    const struct as_summand *a = left, *b = right;
+    const struct as_subset_item *a = left, *b = right;
     return a->value != b->value ? AS_COMPARE(a->value, b->value) : AS_COMPARE(a->id, b->id);
 }
 
 /* Puts an item whose value has fallen back in its place. */
-static void sink(struct as_summand *items, int32_t at)
+static void sink(struct as_subset_item *items, int32_t at)
 {
-    const struct as_summand item = items[at];
+    const struct as_subset_item item = items[at];
     for (; at > 0 && by_value(&item, &items[at - 1]) < 0; at--)
         items[at] = items[at - 1];
     items[at] = item;
 }
 
-static bool fill(struct as_components *c, struct as_subset *pooled, int32_t device,
+static bool fill(struct as_components *c, struct as_subset_sum *pooled, int32_t device,
                  struct as_error *err)
 {
-    if (!as_subset_choose(pooled, err))
+    if (!as_subset_sum_solve(pooled, err))
         return false;
     if (pooled->too_large >= 0) {
-        struct as_summand *item = &pooled->items[pooled->too_large];
+        struct as_subset_item *item = &pooled->items[pooled->too_large];
         struct as_component *whole = &c->all[item->id];
         if (whole->count > 1) {
             assign(c, split(c, whole, pooled->target - pooled->sum, pooled->tolerance), device);
@@ -172,10 +172,10 @@ static bool fill(struct as_components *c, struct as_subset *pooled, int32_t devi
     return true;
 }
 
-bool as_components_deal(struct as_components *c, const struct as_shares *shares, double total,
+bool as_components_assign(struct as_components *c, const struct as_memory_shares *shares, double total,
                         double tolerance, struct as_error *err)
 {
-    struct as_subset pooled = {.count = c->count, .tolerance = tolerance};
+    struct as_subset_sum pooled = {.count = c->count, .tolerance = tolerance};
     if (!AS_NEW(pooled.items, c->count, err))
         return false;
     for (int32_t id = 0; id < c->count; id++) {
@@ -183,13 +183,13 @@ bool as_components_deal(struct as_components *c, const struct as_shares *shares,
         component->value = 0;
         for (int32_t i = 0; i < component->count; i++)
             component->value += c->line->values[c->line->order[component->first + i]];
-        pooled.items[id] = (struct as_summand){component->value, id};
+        pooled.items[id] = (struct as_subset_item){component->value, id};
         assign(c, component, shares->count - 1);
     }
     qsort(pooled.items, (size_t)pooled.count, sizeof *pooled.items, by_value);
     bool ok = true;
     for (int32_t d = 0; ok && d + 1 < shares->count; d++) {
-        pooled.target = as_share_due(shares, d, total);
+        pooled.target = as_memory_share(shares, d, total);
         ok = fill(c, &pooled, d, err);
     }
     free(pooled.items);

@@ -54,7 +54,7 @@ static void sweep(struct sweep *s, int32_t ngroups, int32_t *sets)
             s->clear[s->nclear++] = group;
     }
     for (int32_t v = 0; v < g->nops; v++)
-        if ((s->waiting[v] = as_predecessors(g, v)) == 0)
+        if ((s->waiting[v] = as_in_degree(g, v)) == 0)
             make_ready(s, v);
     for (int32_t rank = 0; rank < g->nops; rank++) {
         while (s->nclear > 0)

@@ -2,10 +2,10 @@
 
 const char *const as_grouper_names[] = {"tf", "coplace", NULL};
 
-struct as_demand as_group_demand(const struct as_graph *graph, const struct as_groups *groups,
+struct as_group_memory as_group_min_memory(const struct as_graph *graph, const struct as_groups *groups,
                                  int32_t group)
 {
-    struct as_demand demand = {0};
+    struct as_group_memory demand = {0};
     AS_EACH_MEMBER (m, groups, group) {
         const struct as_op *op = &graph->ops[groups->members[m]];
         demand.persistent += op->persistent;
@@ -18,18 +18,18 @@ bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *group
                 struct as_mem_arena *pool, struct as_error *err)
 {
     int32_t *sets = as_sets_create(g->nops, &g->groups, pool, err);
-    struct as_demand *demands; /* at each set's root */
+    struct as_group_memory *demands; /* at each set's root */
     if (!sets || !AS_ARENA_NEW(pool, demands, g->nops, err))
         return false;
     for (int32_t group = 0; group < g->groups.count; group++)
-        demands[g->groups.members[g->groups.start[group]]] = as_group_demand(g, &g->groups, group);
+        demands[g->groups.members[g->groups.start[group]]] = as_group_min_memory(g, &g->groups, group);
     for (int32_t rank = 0; rank < g->nops; rank++) {
         const int32_t v = g->order[rank];
-        if (as_successors(g, v) != 1)
+        if (as_out_degree(g, v) != 1)
             continue;
         const int32_t a = as_sets_find(sets, v),
                       b = as_sets_find(sets, g->edges[g->out_start[v]].to);
-        const struct as_demand both = {demands[a].persistent + demands[b].persistent,
+        const struct as_group_memory both = {demands[a].persistent + demands[b].persistent,
                                        AS_MAX(demands[a].running, demands[b].running)};
         if (a != b && both.persistent + both.running <= bound)
             demands[as_sets_join(sets, a, b)] = both;
@@ -37,7 +37,7 @@ bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *group
     return as_groups_from_sets(groups, sets, g->nops, pool, err);
 }
 
-bool as_grouper_run(const struct as_placing *placing, enum as_grouper grouper,
+bool as_grouper_run(const struct as_place_problem *placing, enum as_grouper grouper,
                     struct as_groups *groups, struct as_mem_arena *pool, struct as_error *err)
 {
     *groups = placing->graph->groups;

@@ -37,7 +37,7 @@ struct unit {
 };
 
 struct scheduler {
-    struct as_ledger *ledger;
+    struct as_memory_tracker *ledger;
     const struct as_graph *graph;
     const struct as_devices *devices;
     const int32_t *rank_of, *favourite_of;
@@ -91,13 +91,13 @@ static int64_t estimate_data(const struct scheduler *s, int32_t node, int32_t to
     int64_t data_us = 0;
     AS_EACH_IN (i, g, node) {
         const struct as_edge *edge = &g->edges[g->in_edges[i]];
-        const int32_t from = as_ledger_device(s->ledger, edge->from);
+        const int32_t from = as_tracker_device(s->ledger, edge->from);
         if (from == to)
             continue;
         int64_t arrival_us = AS_MAX(s->units[from].channel_us, s->units[to].channel_us);
         arrival_us = AS_MAX(arrival_us, s->end_us[edge->from]);
         AS_EACH_CARRIED (c, edge) {
-            const struct as_replica *copy = as_ledger_replica(s->ledger, g->carried[c], to);
+            const struct as_replica *copy = as_tracker_find_copy(s->ledger, g->carried[c], to);
             if (!copy)
                 arrival_us += as_transfer_us(s->devices, g->outputs[g->carried[c]].bytes, from, to);
             data_us = AS_MAX(data_us, copy ? copy->arrival_us : arrival_us);
@@ -110,15 +110,15 @@ static const struct offer *refresh(const struct scheduler *s, const struct candi
 {
     struct offer *offer = &c->offers[d];
     if (offer->as_of == UNESTIMATED ||
-        (offer->as_of != s->ledger->nreplicas && as_predecessors(s->graph, c->node) <= MANY_INPUTS))
+        (offer->as_of != s->ledger->nreplicas && as_in_degree(s->graph, c->node) <= MANY_INPUTS))
         *offer = (struct offer){estimate_data(s, c->node, d),
-                                as_ledger_incoming(s->ledger, c->node, d), s->ledger->nreplicas};
+                                as_tracker_incoming(s->ledger, c->node, d), s->ledger->nreplicas};
     return offer;
 }
 
 static bool is_bound_elsewhere(const struct scheduler *s, const struct candidate *c, int32_t d)
 {
-    const int32_t bound = as_ledger_device(s->ledger, c->node);
+    const int32_t bound = as_tracker_device(s->ledger, c->node);
     return bound != AS_UNBOUND && bound != d;
 }
 
@@ -128,7 +128,7 @@ static int64_t earliest_start(const struct scheduler *s, const struct candidate 
     if (is_bound_elsewhere(s, c, d))
         return NEVER;
     const struct offer *offer = refresh(s, c, d);
-    if (s->devices->limits && as_ledger_shortfall(s->ledger, c->node, d, offer->incoming) > 0)
+    if (s->devices->limits && as_tracker_shortfall(s->ledger, c->node, d, offer->incoming) > 0)
         return NEVER;
     return AS_MAX(AS_MAX(s->now_us, s->units[d].free_us), offer->data_us);
 }
@@ -168,7 +168,7 @@ static int32_t favourite_on(const struct scheduler *s, int32_t d)
 static struct candidate *awaited(const struct scheduler *s, int32_t d)
 {
     const int32_t child = favourite_on(s, d);
-    if (child == AS_NO_OP || as_ledger_device(s->ledger, child) != AS_UNBOUND)
+    if (child == AS_NO_OP || as_tracker_device(s->ledger, child) != AS_UNBOUND)
         return NULL;
     struct candidate *c = locate(s, s->rank_of[child]);
     if (c == s->window + s->ncandidates || c->node != child)
@@ -201,12 +201,12 @@ static int64_t fetch_inputs(struct scheduler *s, int32_t node, int32_t to,
     int64_t data_us = 0;
     AS_EACH_IN (i, g, node) {
         const struct as_edge *edge = &g->edges[g->in_edges[i]];
-        const int32_t from = as_ledger_device(s->ledger, edge->from);
+        const int32_t from = as_tracker_device(s->ledger, edge->from);
         if (from == to)
             continue;
         int64_t *sender = &s->units[from].channel_us, *receiver = &s->units[to].channel_us;
         AS_EACH_CARRIED (c, edge) {
-            struct as_replica *copy = as_ledger_replica(s->ledger, g->carried[c], to);
+            struct as_replica *copy = as_tracker_find_copy(s->ledger, g->carried[c], to);
             if (copy >= fresh) {
                 const int64_t sent_us = AS_MAX(s->end_us[edge->from], *sender);
                 const int64_t time_us =
@@ -226,7 +226,7 @@ static void start(struct scheduler *s, struct candidate *c, int32_t d)
     const struct as_replica *fresh = s->ledger->replicas + s->ledger->nreplicas;
     struct unit *unit = &s->units[d];
     dismiss(s, c);
-    as_ledger_run(s->ledger, node, d);
+    as_tracker_run(s->ledger, node, d);
     const int64_t data_us = fetch_inputs(s, node, d, fresh);
     unit->free_us = s->end_us[node] =
         AS_MAX(s->now_us, data_us) + as_op_us(s->devices, &s->graph->ops[node], d);
@@ -259,7 +259,7 @@ static void force(struct scheduler *s)
     for (int32_t d = 0; d < s->devices->count; d++) {
         if (is_bound_elsewhere(s, c, d))
             continue;
-        const int64_t lack = as_ledger_shortfall(s->ledger, c->node, d, refresh(s, c, d)->incoming);
+        const int64_t lack = as_tracker_shortfall(s->ledger, c->node, d, refresh(s, c, d)->incoming);
         if (lack < least) {
             least = lack;
             best = d;
@@ -320,12 +320,12 @@ static bool prepare(struct scheduler *s, struct as_mem_arena *pool, struct as_er
     }
     qsort_r(s->by_speed, (size_t)ndevices, sizeof *s->by_speed, by_falling_speed, s);
     for (int32_t node = 0; node < nnodes; node++)
-        if ((s->waiting[node] = as_predecessors(s->graph, node)) == 0)
+        if ((s->waiting[node] = as_in_degree(s->graph, node)) == 0)
             as_heap_push(s->backlog, s->nbacklog++, (uint64_t)s->rank_of[node]);
     return true;
 }
 
-bool as_list_schedule(struct as_ledger *ledger, const int32_t *favourite_of, struct as_error *err)
+bool as_list_schedule(struct as_memory_tracker *ledger, const int32_t *favourite_of, struct as_error *err)
 {
     struct scheduler s = {ledger, ledger->nodes->graph, ledger->devices, ledger->nodes->rank_of,
                           favourite_of};

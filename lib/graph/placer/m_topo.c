@@ -78,7 +78,7 @@ static struct quota choose_quota(const struct as_nodes *nodes, const int32_t *fi
                : (struct quota){share + (double)largest_group + 1, true};
 }
 
-bool as_m_topo(struct as_ledger *ledger, double stretch, struct as_error *err)
+bool as_m_topo(struct as_memory_tracker *ledger, double stretch, struct as_error *err)
 {
     const struct as_nodes *nodes = ledger->nodes;
     const struct as_graph *g = nodes->graph;
@@ -93,16 +93,16 @@ bool as_m_topo(struct as_ledger *ledger, double stretch, struct as_error *err)
     for (int32_t rank = 0; rank < g->nops; rank++) {
         const int32_t node = g->order[rank];
         if (!opens_group(nodes, first_of, node)) {
-            as_ledger_run(ledger, node, as_ledger_device(ledger, node));
+            as_tracker_run(ledger, node, as_tracker_device(ledger, node));
             continue;
         }
         const struct toll toll = toll_of(nodes, nodes->groups.of[node]);
         for (; d < last; d++, used = 0)
             if (admits(quota, used, toll) &&
-                as_ledger_shortfall(ledger, node, d, as_ledger_incoming(ledger, node, d)) <= 0)
+                as_tracker_shortfall(ledger, node, d, as_tracker_incoming(ledger, node, d)) <= 0)
                 break;
         used += toll.charged;
-        as_ledger_run(ledger, node, d);
+        as_tracker_run(ledger, node, d);
     }
     return true;
 }

@@ -3,17 +3,17 @@
 #ifndef AS_GRAPH_PLACER_METHODS_H
 #define AS_GRAPH_PLACER_METHODS_H
 
-#include "graph/placer/ledger.h"
+#include "graph/placer/memory_tracker.h"
 
 /* Fills the devices in turn, each to `stretch` times an even share of all the bytes, or until its
  * memory is full. With INFINITY, only that counts. */
-bool as_m_topo(struct as_ledger *ledger, double stretch, struct as_error *err);
+bool as_m_topo(struct as_memory_tracker *ledger, double stretch, struct as_error *err);
 
 /* m-SCT, or without favourites, m-ETF. */
-bool as_list_schedule(struct as_ledger *ledger, const int32_t *favourite_of, struct as_error *err);
+bool as_list_schedule(struct as_memory_tracker *ledger, const int32_t *favourite_of, struct as_error *err);
 
 /* Solves m-SCT's linear program, and gives each op its favourite child, or AS_NO_OP. */
-bool as_find_favourites(const struct as_graph *graph, const struct as_devices *devices,
+bool as_sct_lp_solve(const struct as_graph *graph, const struct as_devices *devices,
                         double threshold, int32_t *favourite_of, double *objective_us,
                         struct as_error *err);
 

@@ -6,7 +6,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-bool as_keep_ties(struct as_graph *g, struct as_error *err)
+bool as_colocate_tied_weights(struct as_graph *g, struct as_error *err)
 {
     int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err);
     for (int32_t v = 0; sets && v < g->nops; v++)

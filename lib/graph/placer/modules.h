@@ -6,7 +6,7 @@
 #include "graph/sim/graph.h"
 
 /* Joins each tied weight to its owner. */
-bool as_keep_ties(struct as_graph *graph, struct as_error *err);
+bool as_colocate_tied_weights(struct as_graph *graph, struct as_error *err);
 
 /* Joins the ops under each module that a pattern names, and those of every other module that has
  * none below it. Patterns are matched part by part, as the shell's are; one that matches nothing is

@@ -1,14 +1,14 @@
 #include "graph/placer/moves.h"
 
-struct as_moved {
+struct as_moved_op {
     int32_t op, from;
 };
 
-bool as_mover_prepare(struct as_mover *m, struct as_mem_arena *pool, struct as_error *err)
+bool as_mover_init(struct as_mover *m, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = m->graph;
     /* In a pipeline, a backward op that no group binds stays with the op that it follows. */
-    m->units = m->shape == AS_ANY_SHAPE ? &g->groups : m->lineups;
+    m->units = m->shape == AS_MOVE_FREELY ? &g->groups : m->lineups;
     return AS_ARENA_NEW(pool, m->device_of, g->nops, err) &&
            AS_ARENA_NEW(pool, m->moved, g->nops, err) &&
            AS_ARENA_NEW(pool, m->has_moved, g->nops, err) &&
@@ -43,7 +43,7 @@ static void put(struct as_mover *m, int32_t op, int32_t device)
     m->steps++;
     if (m->device_of[op] != device && !m->has_moved[op]) {
         m->has_moved[op] = true;
-        m->moved[m->nmoved++] = (struct as_moved){op, m->device_of[op]};
+        m->moved[m->nmoved++] = (struct as_moved_op){op, m->device_of[op]};
     }
     m->device_of[op] = device;
 }
@@ -67,7 +67,7 @@ static void move_run(struct as_mover *m, int32_t op, int32_t device)
 {
     const struct run run = run_from(m, op, false);
     const int32_t from = m->device_of[op];
-    const bool takes_all = m->shape == AS_RUNS || by_chance(m, 0.5);
+    const bool takes_all = m->shape == AS_MOVE_IN_RANGES || by_chance(m, 0.5);
     for (const int32_t *v = run.first; v < run.end; v++)
         if (takes_all || m->device_of[*v] == from)
             put(m, *v, device);
@@ -113,11 +113,11 @@ static void move_region(struct as_mover *m, int32_t op, int32_t device, bool is_
         AS_EACH_MEMBER (i, m->units, m->frontier[at]) {
             const int32_t v = m->units->members[i];
             AS_EACH_OUT (e, g, v)
-                if (goes_on && (!is_branch || as_predecessors(g, g->edges[e].to) == 1))
+                if (goes_on && (!is_branch || as_in_degree(g, g->edges[e].to) == 1))
                     take(m, &growth, g->edges[e].to);
             AS_EACH_IN (in, g, v) {
                 const int32_t u = g->edges[g->in_edges[in]].from;
-                if (goes_back && (!is_branch || as_successors(g, u) == 1))
+                if (goes_back && (!is_branch || as_out_degree(g, u) == 1))
                     take(m, &growth, u);
             }
         }
@@ -138,7 +138,7 @@ static void change(struct as_mover *m)
     }
     if (device == m->device_of[op])
         return;
-    const double kind = m->shape == AS_RUNS ? 0 : as_random_real(&m->random);
+    const double kind = m->shape == AS_MOVE_IN_RANGES ? 0 : as_random_real(&m->random);
     if (kind < 0.3)
         move_run(m, op, device);
     else if (kind < 0.4)
@@ -158,7 +158,7 @@ static bool keeps_shape(const struct as_mover *m, int32_t op)
     const struct as_graph *g = m->graph;
     const struct as_groups *row = m->lineups;
     const int32_t place = row->of[op], device = m->device_of[op];
-    if (m->shape == AS_RUNS)
+    if (m->shape == AS_MOVE_IN_RANGES)
         return (place == 0 || m->device_of[row->members[row->start[place - 1]]] <= device) &&
                (place + 1 == row->count ||
                 device <= m->device_of[row->members[row->start[place + 1]]]);
@@ -177,7 +177,7 @@ bool as_mover_propose(struct as_mover *m)
     do
         change(m);
     while (by_chance(m, 0.2));
-    for (int32_t i = 0; m->shape != AS_ANY_SHAPE && i < m->nmoved; i++)
+    for (int32_t i = 0; m->shape != AS_MOVE_FREELY && i < m->nmoved; i++)
         if (!keeps_shape(m, m->moved[i].op))
             as_mover_undo(m);
     return m->nmoved > 0;
@@ -186,18 +186,18 @@ bool as_mover_propose(struct as_mover *m)
 void as_mover_undo(struct as_mover *m)
 {
     while (m->nmoved > 0) {
-        const struct as_moved *moved = &m->moved[--m->nmoved];
+        const struct as_moved_op *moved = &m->moved[--m->nmoved];
         m->device_of[moved->op] = moved->from;
         m->has_moved[moved->op] = false;
     }
 }
 
-void as_mover_keep(struct as_mover *m, const struct as_simulation *sim)
+void as_mover_accept(struct as_mover *m, const struct as_simulation *sim)
 {
     while (m->nmoved > 0)
         m->has_moved[m->moved[--m->nmoved].op] = false;
     m->nborders = 0;
-    for (const struct as_shipment *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
         m->borders[m->nborders++] = m->graph->outputs[t->output].op;
         m->borders[m->nborders++] = t->last_reader;
     }

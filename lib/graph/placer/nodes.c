@@ -1,6 +1,6 @@
 #include "graph/placer/nodes.h"
 
-#include "graph/sim/draft.h"
+#include "graph/sim/graph_builder.h"
 
 enum { INSIDE = -1 };
 
@@ -27,7 +27,7 @@ static bool draft_nodes(struct as_nodes *nodes, const struct as_graph *g, struct
                         struct as_error *err)
 {
     const struct as_groups *parts = &nodes->parts;
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     int32_t *noutputs;
     int64_t *zeros;
     if (!AS_ARENA_NEW(&nodes->pool, noutputs, parts->count, err) ||
@@ -37,14 +37,14 @@ static bool draft_nodes(struct as_nodes *nodes, const struct as_graph *g, struct
         if (tensors[t].position != INSIDE)
             tensors[t].position = noutputs[parts->of[g->outputs[t].op]]++;
     for (int32_t n = 0; n < parts->count; n++)
-        as_draft_op(&draft, (struct as_op){g->ops[parts->members[parts->start[n]]].name}, zeros,
+        as_graph_add_op(&draft, (struct as_op){g->ops[parts->members[parts->start[n]]].name}, zeros,
                     (size_t)noutputs[n]);
     for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
         AS_EACH_CARRIED (c, edge)
             if (parts->of[edge->from] != parts->of[edge->to])
-                as_draft_edge(&draft, parts->of[edge->from], parts->of[edge->to],
+                as_graph_add_edge(&draft, parts->of[edge->from], parts->of[edge->to],
                               tensors[g->carried[c]].position);
-    return as_draft_finish(&draft, &nodes->fused, err);
+    return as_graph_builder_finish(&draft, &nodes->fused, err);
 }
 
 /* What an op lets go of inside its node as it ends. */
@@ -62,7 +62,7 @@ static int64_t freed_inside(const struct as_graph *g, const int32_t *node_of, in
         }
     }
     for (int32_t i = 0, t = g->ops[v].first_output; i < g->ops[v].noutputs; i++, t++)
-        if (as_successors(g, v) > 0 && tensors[t].position == INSIDE && tensors[t].unread == 0)
+        if (as_out_degree(g, v) > 0 && tensors[t].position == INSIDE && tensors[t].unread == 0)
             bytes += g->outputs[t].held;
     return bytes;
 }

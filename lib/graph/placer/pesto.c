@@ -182,16 +182,16 @@ static bool unite(const struct as_graph *g, const struct as_groups *clusters,
     return sets && as_groups_from_sets(units, sets, g->nops, pool, err);
 }
 
-bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, struct as_mem_arena *pool,
+bool as_pesto_sequence(struct as_group_sequence *line, const struct as_graph *g, struct as_mem_arena *pool,
                       struct as_error *err)
 {
     struct as_groups clusters, units;
-    struct as_group_line of_clusters;
+    struct as_group_sequence of_clusters;
     bool *stands;
     if (!as_pesto_coarsen(g, AS_PESTO_CLUSTERS, &clusters, pool, err) ||
         !unite(g, &clusters, &units, pool, err) ||
-        !as_group_line_create(&of_clusters, g, &clusters, NULL, pool, err) ||
-        !as_group_line_create(line, g, &units, NULL, pool, err) ||
+        !as_sequence_create(&of_clusters, g, &clusters, NULL, pool, err) ||
+        !as_sequence_create(line, g, &units, NULL, pool, err) ||
         !AS_ARENA_NEW(pool, stands, units.count, err))
         return false;
     for (int32_t i = 0, length = 0; i < clusters.count; i++) {
@@ -203,7 +203,7 @@ bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *g, stru
     return true;
 }
 
-bool as_pesto_save(const struct as_group_line *line, const struct as_graph *whole, const char *path,
+bool as_pesto_save(const struct as_group_sequence *line, const struct as_graph *whole, const char *path,
                    struct as_error *err)
 {
     const struct as_groups *units = &line->groups;

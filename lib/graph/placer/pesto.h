@@ -2,7 +2,7 @@
 #ifndef AS_GRAPH_PLACER_PESTO_H
 #define AS_GRAPH_PLACER_PESTO_H
 
-#include "graph/placer/cut.h"
+#include "graph/placer/group_sequence.h"
 
 enum { AS_PESTO_CLUSTERS = 200 };
 
@@ -15,11 +15,11 @@ bool as_pesto_coarsen(const struct as_graph *graph, int32_t most, struct as_grou
 
 /* Lines up the units: clusters, joined where they share a group. Each stands where its first
  * cluster would. */
-bool as_pesto_line_up(struct as_group_line *line, const struct as_graph *graph,
+bool as_pesto_sequence(struct as_group_sequence *line, const struct as_graph *graph,
                       struct as_mem_arena *pool, struct as_error *err);
 
 /* As CSV. The units are of the forward ops of `whole`, and the file has their positions in it. */
-bool as_pesto_save(const struct as_group_line *line, const struct as_graph *whole, const char *path,
+bool as_pesto_save(const struct as_group_sequence *line, const struct as_graph *whole, const char *path,
                    struct as_error *err);
 
 #endif

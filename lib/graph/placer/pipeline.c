@@ -37,7 +37,7 @@ static bool weigh_tensors(struct cutting *c, struct as_mem_arena *pool, struct a
         }
     for (int32_t t = 0; t < g->noutputs; t++)
         for (int l = 0; l < AS_LINKS && spans[t].first < spans[t].last; l++) {
-            const int64_t us = as_hop_us(&c->sim->devices->hops[l], g->outputs[t].bytes);
+            const int64_t us = as_link_cost_us(&c->sim->devices->hops[l], g->outputs[t].bytes);
             c->crossing_us[l][spans[t].first + 1] += us;
             c->crossing_us[l][spans[t].last + 1] -= us;
         }
@@ -150,7 +150,7 @@ static void assign(const struct cutting *c, int32_t *device_of)
             device_of[c->lineup->members[m]] = d;
 }
 
-bool as_pipeline_cut(struct as_simulation *sim, const struct as_groups *lineup, int64_t effort,
+bool as_pipeline_partition(struct as_simulation *sim, const struct as_groups *lineup, int64_t effort,
                      int32_t *device_of, struct as_error *err)
 {
     struct cutting c = {sim, lineup, lineup->count + 1, sim->devices->count};

@@ -9,7 +9,7 @@
 
 /* Simulates each answer, and rules out the runs that overflow, until one fits or sim->steps has
  * grown by `effort`. It always gives a placement, which may not fit. */
-bool as_pipeline_cut(struct as_simulation *sim, const struct as_groups *lineup, int64_t effort,
+bool as_pipeline_partition(struct as_simulation *sim, const struct as_groups *lineup, int64_t effort,
                      int32_t *device_of, struct as_error *err);
 
 #endif

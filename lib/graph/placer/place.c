@@ -1,17 +1,17 @@
 /* The as-place stage. */
-#include "graph/placer/agenda.h"
+#include "graph/placer/options.h"
 
 #include "core/json_writer.h"
 #include "core/file.h"
 #include "core/machine.h"
 #include "core/stage.h"
 #include "graph/placer/modules.h"
-#include "graph/placer/room.h"
+#include "graph/placer/feasibility.h"
 #include "graph/sim/placement.h"
 
 struct placing_run {
     const struct as_place_options *options;
-    struct as_agenda agenda;
+    struct as_place_config agenda;
     bool has_read_a_record;
 };
 
@@ -19,7 +19,7 @@ struct placing_run {
 struct job {
     const struct as_place_options *options;
     struct as_graph graph;
-    struct as_placing placing;
+    struct as_place_problem placing;
     const struct as_devices *actual; /* the placing may assume less memory */
     const bool *in_kept_module;
     const char *units_path;
@@ -33,15 +33,15 @@ static bool open_job(struct job *job, const struct placing_run *run, const struc
     const struct as_place_options *o = job->options = run->options;
     struct as_graph *g = &job->graph;
     job->actual = &run->agenda.devices;
-    job->placing = (struct as_placing){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
+    job->placing = (struct as_place_problem){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
                                        o->seed, stage->observer};
-    return as_graph_read(g, record->json, err) && (run->agenda.in_stages || as_keep_ties(g, err)) &&
+    return as_graph_read(g, record->json, err) && (run->agenda.in_stages || as_colocate_tied_weights(g, err)) &&
            (!o->keep_modules ||
             (job->in_kept_module = as_keep_modules(g, &run->agenda.kept_modules, err))) &&
            (!run->agenda.pesto_dir ||
             (job->units_path = as_mem_arena_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
                                               run->agenda.pesto_dir, stage->records))) &&
-           AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) && as_check_room(&job->placing, err);
+           AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) && as_check_feasible(&job->placing, err);
 }
 
 static bool place_by_search(struct job *job, struct as_graph_search_options search,
@@ -57,8 +57,8 @@ static bool place_by_search(struct job *job, struct as_graph_search_options sear
 static bool place_by_baechi(struct job *job, const struct as_baechi_options *baechi,
                             struct as_error *err)
 {
-    struct as_placing placing = job->placing;
-    struct as_baechi_facts facts;
+    struct as_place_problem placing = job->placing;
+    struct as_baechi_stats facts;
     struct as_graph forward = {0};
     int32_t *device_of = job->device_of;
     const bool follows = job->options->only_forward && as_graph_has_backward(&job->graph);
@@ -67,7 +67,7 @@ static bool place_by_baechi(struct job *job, const struct as_baechi_options *bae
                             AS_ARENA_NEW(&forward.pool, device_of, forward.nops, err))) &&
               as_baechi_place(&placing, baechi, device_of, &facts, err);
     if (ok && follows)
-        as_graph_follow(&job->graph, device_of, job->device_of);
+        as_graph_place_backward(&job->graph, device_of, job->device_of);
     as_graph_free(&forward);
     if (!ok)
         return false;
@@ -119,8 +119,8 @@ static bool add_placement(struct job *job, const struct as_placer *placer, struc
     struct as_strbuf members = {0};
     as_strbuf_truncate(&job->notes, 0);
     as_strbuf_truncate(&job->measured, 0);
-    if (!(placer->family == AS_BY_SEARCH ? place_by_search(job, placer->search, err)
-          : placer->family == AS_BY_BAECHI
+    if (!(placer->family == AS_FAMILY_SEARCH ? place_by_search(job, placer->search, err)
+          : placer->family == AS_FAMILY_BAECHI
               ? place_by_baechi(job, &placer->baechi, err)
               : place_by_balancing(job, placer->balance, record, err)) ||
         !check_fit(job, placer, err) || !as_strbuf_ok(&job->notes, err))
@@ -142,7 +142,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
                    struct as_error *err)
 {
     struct placing_run *run = context;
-    const struct as_agenda *agenda = &run->agenda;
+    const struct as_place_config *agenda = &run->agenda;
     const size_t unplaced = record->text.length;
     struct job job = {0};
     struct as_error why;
@@ -174,13 +174,13 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
     static const char *const redoes[] = {"place", "simulate", NULL};
     struct as_stage stage = {"place", clears, redoes, observer};
     struct placing_run run = {options};
-    bool ok = as_agenda_create(&run.agenda, options, observer, err) &&
+    bool ok = as_place_config_create(&run.agenda, options, observer, err) &&
               (!run.agenda.pesto_dir || as_make_folders(run.agenda.pesto_dir, err)) &&
               as_stage_run(&stage, options->input, answer, &run, out, err);
     if (ok && stage.failures > 1 && !run.has_read_a_record)
         as_warn(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
                   stage.input.name);
     *failures = stage.failures;
-    as_agenda_free(&run.agenda);
+    as_place_config_free(&run.agenda);
     return ok;
 }

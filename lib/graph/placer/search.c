@@ -2,9 +2,9 @@
 
 #include "core/machine.h"
 #include "graph/placer/balance.h"
-#include "graph/placer/lineup.h"
+#include "graph/placer/linear_order.h"
 #include "graph/placer/pipeline.h"
-#include "graph/placer/walk.h"
+#include "graph/placer/anneal.h"
 
 #include <string.h>
 
@@ -16,16 +16,16 @@ static const double HOT = 2e-3, COOL = 1e-4, COLD = 2e-5, FROZEN = 2e-7;
 const char *const as_objective_names[] = {"time", "memory", NULL};
 
 struct runner {
-    struct as_grade grade;
+    struct as_place_score grade;
     int32_t *device_of;
 };
 
 struct search {
-    const struct as_placing *placing;
+    const struct as_place_problem *placing;
     const struct as_graph_search_options *options;
     struct as_simulation sim;
-    struct as_walker walker;
-    struct as_groups lineups[AS_LINEUP_RULES], stageable[AS_LINEUP_RULES];
+    struct as_place_annealer walker;
+    struct as_groups lineups[AS_LINEAR_ORDERS], stageable[AS_LINEAR_ORDERS];
     int32_t nlineups;
     int64_t effort;
     struct runner runners[RUNNERS]; /* the best starts, in order */
@@ -50,28 +50,28 @@ static bool prepare(struct search *s, struct as_error *err)
     const bool in_runs = o->in_stages && o->may_begin;
     s->size = (size_t)g->nops * sizeof(int32_t);
     s->effort = o->steps ? o->steps : default_effort(g);
-    s->nlineups = in_runs ? 1 : AS_LINEUP_RULES;
-    s->walker = (struct as_walker){
+    s->nlineups = in_runs ? 1 : AS_LINEAR_ORDERS;
+    s->walker = (struct as_place_annealer){
         &s->sim,
         {g, in_runs ? s->stageable : s->lineups, s->nlineups, devices->count,
-         in_runs        ? AS_RUNS
+         in_runs        ? AS_MOVE_IN_RANGES
          : o->in_stages ? AS_STAGES
-                        : AS_ANY_SHAPE,
+                        : AS_MOVE_FREELY,
          as_random_stream(s->placing->seed, "place")},
-        o->objective == AS_OBJECTIVE_MEMORY ? AS_LEAST_PEAK
-        : o->in_stages                      ? AS_LEAST_STAGE
-                                            : AS_LEAST_STEP,
+        o->objective == AS_OBJECTIVE_MEMORY ? AS_MINIMIZE_PEAK
+        : o->in_stages                      ? AS_MINIMIZE_STAGE
+                                            : AS_MINIMIZE_STEP,
         AS_NO_LIMIT,
         o->time_limit > 0 ? as_now() + o->time_limit : INFINITY,
     };
     bool ok = as_simulation_create(&s->sim, g, devices, s->placing->simulator, err) &&
-              as_lineups_create(g, s->lineups, &s->pool, err) &&
-              as_walker_prepare(&s->walker, &s->pool, err) &&
+              as_linear_orders_create(g, s->lineups, &s->pool, err) &&
+              as_place_annealer_init(&s->walker, &s->pool, err) &&
               AS_ARENA_NEW(&s->pool, s->trial, g->nops, err);
     for (int r = 0; ok && r < RUNNERS; r++)
         ok = AS_ARENA_NEW(&s->pool, s->runners[r].device_of, g->nops, err);
     for (int32_t l = 0; ok && o->in_stages && l < s->nlineups; l++)
-        ok = as_lineup_for_stages(g, &s->lineups[l], o->may_begin, &s->stageable[l], &s->pool, err);
+        ok = as_linear_order_for_stages(g, &s->lineups[l], o->may_begin, &s->stageable[l], &s->pool, err);
     return ok;
 }
 
@@ -80,7 +80,7 @@ static void sort_runners(struct search *s)
     for (int r = 1; r < s->nrunners; r++) {
         const struct runner runner = s->runners[r];
         int at = r;
-        for (; at > 0 && as_grade_beats(runner.grade, s->runners[at - 1].grade); at--)
+        for (; at > 0 && as_place_score_less(runner.grade, s->runners[at - 1].grade); at--)
             s->runners[at] = s->runners[at - 1];
         s->runners[at] = runner;
     }
@@ -89,11 +89,11 @@ static void sort_runners(struct search *s)
 static void enter(void *context, const int32_t *device_of)
 {
     struct search *s = context;
-    const struct as_grade grade = as_walker_offer(&s->walker, device_of);
+    const struct as_place_score grade = as_place_annealer_evaluate(&s->walker, device_of);
     for (int r = 0; r < s->nrunners; r++)
         if (memcmp(&grade, &s->runners[r].grade, sizeof grade) == 0)
             return;
-    if (s->nrunners == RUNNERS && !as_grade_beats(grade, s->runners[RUNNERS - 1].grade))
+    if (s->nrunners == RUNNERS && !as_place_score_less(grade, s->runners[RUNNERS - 1].grade))
         return;
     s->nrunners = AS_MIN(s->nrunners + 1, RUNNERS);
     s->runners[s->nrunners - 1].grade = grade;
@@ -118,7 +118,7 @@ static bool enter_pipelines(struct search *s, struct as_error *err)
 {
     const bool in_stages = s->options->in_stages;
     for (int32_t l = 0; l < s->nlineups && as_now() < s->walker.stop_at; l++) {
-        if (!as_pipeline_cut(&s->sim, in_stages ? &s->stageable[l] : &s->lineups[l],
+        if (!as_pipeline_partition(&s->sim, in_stages ? &s->stageable[l] : &s->lineups[l],
                              AS_MAX(s->effort / (in_stages ? 16 : 100), 1), s->trial, err))
             return false;
         enter(s, s->trial);
@@ -126,11 +126,11 @@ static bool enter_pipelines(struct search *s, struct as_error *err)
     return true;
 }
 
-static bool enter_balancers(struct search *s, const struct as_placing *quiet, struct as_error *err)
+static bool enter_balancers(struct search *s, const struct as_place_problem *quiet, struct as_error *err)
 {
     bool ok = true;
     for (enum as_balancer b = AS_W_TF; ok && b <= AS_PESTO_CLU; b++)
-        for (enum as_scratch_metric metric = 0; ok && metric <= (b < AS_W_INC); metric++) {
+        for (enum as_initial_metric metric = 0; ok && metric <= (b < AS_W_INC); metric++) {
             struct as_balance_options options = as_balance_defaults(b);
             struct as_strbuf notes = {0}, measured = {0};
             options.metric = metric;
@@ -149,7 +149,7 @@ static bool enter_balancers(struct search *s, const struct as_placing *quiet, st
 
 static bool enter_starts(struct search *s, struct as_error *err)
 {
-    struct as_placing quiet = *s->placing;
+    struct as_place_problem quiet = *s->placing;
     quiet.observer = NULL;
     enter_single_devices(s);
     if (quiet.devices->count == 1)
@@ -167,26 +167,26 @@ static void race(struct search *s, int64_t effort)
     for (int heat = 0; heat < 2; heat++) {
         for (struct runner *r = s->runners; r < s->runners + s->nrunners; r++)
             r->grade =
-                as_walk(&s->walker, r->device_of, HOT, COOL, effort * 15 / 100 / s->nrunners);
+                as_place_anneal(&s->walker, r->device_of, HOT, COOL, effort * 15 / 100 / s->nrunners);
         sort_runners(s);
         s->nrunners = AS_MIN(s->nrunners, 3);
     }
-    as_walk(&s->walker, s->runners[0].device_of, HOT, COLD, effort * 67 / 100);
+    as_place_anneal(&s->walker, s->runners[0].device_of, HOT, COLD, effort * 67 / 100);
     memcpy(s->trial, s->walker.best_device_of, s->size);
-    as_walk(&s->walker, s->trial, COLD, FROZEN, effort * 3 / 100);
+    as_place_anneal(&s->walker, s->trial, COLD, FROZEN, effort * 3 / 100);
 }
 
 /* Many placements share the least peak, so the last part of the effort looks for a fast one. */
 static void lower_peak(struct search *s)
 {
-    struct as_walker *w = &s->walker;
+    struct as_place_annealer *w = &s->walker;
     race(s, s->effort / 4 * 3);
     if (w->best.excess > 0)
         return;
-    as_walker_aim(w, s->options->in_stages ? AS_LEAST_STAGE : AS_LEAST_STEP,
+    as_place_annealer_set_goal(w, s->options->in_stages ? AS_MINIMIZE_STAGE : AS_MINIMIZE_STEP,
                   AS_MAX(w->best.goal, 1));
     memcpy(s->trial, w->best_device_of, s->size);
-    as_walk(w, s->trial, 2e-4, 2e-6, s->effort / 4);
+    as_place_anneal(w, s->trial, 2e-4, 2e-6, s->effort / 4);
 }
 
 static bool run(struct search *s, struct as_error *err)
@@ -216,13 +216,13 @@ static bool rescue(struct search *s, struct as_error *err)
     if (frugal.time_limit > 0 && (frugal.time_limit = s->walker.stop_at - as_now()) <= 0)
         return true;
     const bool ok = run(&other, err);
-    if (ok && as_walker_offer(&s->walker, other.walker.best_device_of).excess == 0)
-        as_walk(&s->walker, other.walker.best_device_of, HOT, COLD, s->effort / 2);
+    if (ok && as_place_annealer_evaluate(&s->walker, other.walker.best_device_of).excess == 0)
+        as_place_anneal(&s->walker, other.walker.best_device_of, HOT, COLD, s->effort / 2);
     finish(&other);
     return ok;
 }
 
-bool as_graph_search(const struct as_placing *placing,
+bool as_graph_search(const struct as_place_problem *placing,
                      const struct as_graph_search_options *options, int32_t *device_of,
                      struct as_error *err)
 {

@@ -57,7 +57,7 @@ static bool load(struct as_error *err)
                    dlerror());
 }
 
-bool as_simplex(const struct as_program *p, double *x, double *objective, struct as_error *err)
+bool as_simplex(const struct as_linear_program *p, double *x, double *objective, struct as_error *err)
 {
     if (!load(err))
         return false;

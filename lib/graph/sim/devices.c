@@ -3,7 +3,7 @@
 #include "core/json_writer.h"
 
 static const char *const hop_keys[] = {"comm_cost_coeffs", "inter_cost_coeffs"};
-static const struct as_hop baechi_hop = {.us_per_byte = 0.0001754, .latency_us = 134};
+static const struct as_link_cost baechi_hop = {.us_per_byte = 0.0001754, .latency_us = 134};
 
 static struct as_link baechi_link(void)
 {
@@ -64,7 +64,7 @@ int32_t as_fastest_device(const struct as_devices *devices)
     return fastest;
 }
 
-static bool read_hop(struct as_hop *hop, const cJSON *placement, const char *key,
+static bool read_hop(struct as_link_cost *hop, const cJSON *placement, const char *key,
                      struct as_error *err)
 {
     const cJSON *pair = NULL;

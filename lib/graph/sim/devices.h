@@ -13,7 +13,7 @@ enum { AS_MAX_GRAPH_DEVICES = 1024 };
 #define AS_NO_LIMIT AS_MAX_EXACT
 
 /* Sending a tensor takes us_per_byte * bytes + latency_us. */
-struct as_hop {
+struct as_link_cost {
     double us_per_byte, latency_us;
 };
 
@@ -21,7 +21,7 @@ struct as_devices {
     int32_t count, per_host;
     const int64_t *limits; /* for each device; NULL if there are none */
     const double *speeds;  /* the same; NULL if all are 1 */
-    struct as_hop hops[AS_LINKS];
+    struct as_link_cost hops[AS_LINKS];
     double cost_factor; /* scales every op's time; it is in the hops already */
 };
 
@@ -61,7 +61,7 @@ static inline int64_t as_op_us(const struct as_devices *devices, const struct as
 }
 
 /* Halves round to even. */
-static inline int64_t as_hop_us(const struct as_hop *hop, int64_t bytes)
+static inline int64_t as_link_cost_us(const struct as_link_cost *hop, int64_t bytes)
 {
     const double sending = hop->us_per_byte * (double)bytes; /* apart, so never a fused sum */
     return llrint(sending + hop->latency_us);
@@ -78,7 +78,7 @@ static inline int as_link_between(const struct as_devices *devices, int32_t a, i
 static inline int64_t as_transfer_us(const struct as_devices *devices, int64_t bytes, int32_t from,
                                      int32_t to)
 {
-    return from == to ? 0 : as_hop_us(&devices->hops[as_link_between(devices, from, to)], bytes);
+    return from == to ? 0 : as_link_cost_us(&devices->hops[as_link_between(devices, from, to)], bytes);
 }
 
 /* As members of a record's "placement". The arrays go in the pool. */

@@ -1,5 +1,5 @@
 /* The forward part of a training graph, and the way back from it. */
-#include "graph/sim/draft.h"
+#include "graph/sim/graph_builder.h"
 
 bool as_graph_has_backward(const struct as_graph *graph)
 {
@@ -9,23 +9,23 @@ bool as_graph_has_backward(const struct as_graph *graph)
     return false;
 }
 
-static void copy_links(const struct as_graph *whole, const int32_t *copy_of, struct as_draft *draft)
+static void copy_links(const struct as_graph *whole, const int32_t *copy_of, struct as_graph_builder *draft)
 {
     for (int32_t v = 0; v < whole->nops; v++) {
         const struct as_op *op = &whole->ops[v];
         if (op->is_backward)
             continue;
         if (op->tied_to != AS_NO_OP)
-            as_draft_tie(draft, copy_of[v], copy_of[op->tied_to]);
+            as_graph_add_tie(draft, copy_of[v], copy_of[op->tied_to]);
         if (whole->labels[v])
-            as_draft_label(draft, copy_of[v], whole->labels[v]);
+            as_graph_add_label(draft, copy_of[v], whole->labels[v]);
         AS_EACH_OUT (e, whole, v) {
             const struct as_edge *edge = &whole->edges[e];
             AS_EACH_CARRIED (c, edge) {
                 const int32_t output = whole->carried[c] - op->first_output;
                 if (!whole->ops[edge->to].is_backward)
-                    as_draft_edge(draft, copy_of[v], copy_of[edge->to],
-                                  output < op->noutputs ? output : AS_ONLY_AFTER);
+                    as_graph_add_edge(draft, copy_of[v], copy_of[edge->to],
+                                  output < op->noutputs ? output : AS_CONTROL_EDGE);
             }
         }
     }
@@ -49,7 +49,7 @@ static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
 
 bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     struct as_mem_arena scratch = {0};
     int32_t *copy_of;
     int64_t *sizes;
@@ -62,11 +62,11 @@ bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, st
         const struct as_op *op = &whole->ops[v];
         copy_of[v] = op->is_backward
                          ? AS_NO_OP
-                         : as_draft_op(&draft, *op, sizes + op->first_output, (size_t)op->noutputs);
+                         : as_graph_add_op(&draft, *op, sizes + op->first_output, (size_t)op->noutputs);
     }
     if (ok)
         copy_links(whole, copy_of, &draft);
-    ok = ok && (as_draft_finish(&draft, forward, err) || as_fail_at(err, "without backward ops")) &&
+    ok = ok && (as_graph_builder_finish(&draft, forward, err) || as_fail_at(err, "without backward ops")) &&
          copy_groups(whole, copy_of, forward, &scratch, err);
     as_mem_arena_clear(&scratch);
     return ok;
@@ -78,7 +78,7 @@ static void settle(const struct as_groups *groups, int32_t op, int32_t device, i
         device_of[groups->members[m]] = device;
 }
 
-void as_graph_follow(const struct as_graph *g, const int32_t *forward_device_of, int32_t *device_of)
+void as_graph_place_backward(const struct as_graph *g, const int32_t *forward_device_of, int32_t *device_of)
 {
     enum { NOWHERE = -1 };
     for (int32_t v = 0; v < g->nops; v++)
@@ -95,7 +95,7 @@ void as_graph_follow(const struct as_graph *g, const int32_t *forward_device_of,
     for (int32_t rank = g->nops; rank-- > 0;) {
         const int32_t v = g->order[rank];
         if (device_of[v] == NOWHERE)
-            settle(&g->groups, v, as_successors(g, v) ? device_of[g->edges[g->out_start[v]].to] : 0,
+            settle(&g->groups, v, as_out_degree(g, v) ? device_of[g->edges[g->out_start[v]].to] : 0,
                    device_of);
     }
 }

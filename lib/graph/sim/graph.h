@@ -70,12 +70,12 @@ struct as_graph {
 #define AS_EACH_CARRIED(c, edge)                                                                   \
     for (int32_t c = (edge)->first; (c) < (edge)->first + (edge)->count; (c)++)
 
-static inline int32_t as_successors(const struct as_graph *graph, int32_t op)
+static inline int32_t as_out_degree(const struct as_graph *graph, int32_t op)
 {
     return graph->out_start[op + 1] - graph->out_start[op];
 }
 
-static inline int32_t as_predecessors(const struct as_graph *graph, int32_t op)
+static inline int32_t as_in_degree(const struct as_graph *graph, int32_t op)
 {
     return graph->in_start[op + 1] - graph->in_start[op];
 }
@@ -105,7 +105,7 @@ bool as_graph_has_backward(const struct as_graph *graph);
 
 /* From a placement of the forward graph, one of the whole. A backward op goes with its group; a
  * group with no forward op goes with the first op that it reads from, or else that reads it. */
-void as_graph_follow(const struct as_graph *whole, const int32_t *forward_device_of,
+void as_graph_place_backward(const struct as_graph *whole, const int32_t *forward_device_of,
                      int32_t *device_of);
 
 #endif

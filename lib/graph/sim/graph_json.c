@@ -1,16 +1,16 @@
 /* A graph as the "ops" and "edges" of a record. */
-#include "graph/sim/draft.h"
+#include "graph/sim/graph_builder.h"
 
 #include "core/json_writer.h"
 #include "core/record.h"
-#include "graph/sim/spelling.h"
+#include "graph/sim/unknown_fields.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct reading {
-    struct as_draft draft;
+    struct as_graph_builder draft;
     int64_t *sizes;
     size_t room;
 };
@@ -36,7 +36,7 @@ static bool read_sizes(struct reading *r, const cJSON *json, size_t *count, stru
     return true;
 }
 
-static bool read_labels(struct as_draft *draft, int32_t op, const cJSON *group,
+static bool read_labels(struct as_graph_builder *draft, int32_t op, const cJSON *group,
                         struct as_error *err)
 {
     const bool is_list = cJSON_IsArray(group);
@@ -46,7 +46,7 @@ static bool read_labels(struct as_draft *draft, int32_t op, const cJSON *group,
             as_json_mismatch(label, "group", "a string or a list of them", err);
             return false;
         }
-        as_draft_label(draft, op, label->valuestring);
+        as_graph_add_label(draft, op, label->valuestring);
     }
     return true;
 }
@@ -62,7 +62,7 @@ static bool read_op(struct reading *r, const cJSON *json, struct as_error *err)
     double time_us = 0;
     snprintf(position, sizeof position, "%zu", r->draft.nops);
     bool ok = as_json_is_object(json, "it", err) && as_json_string(json, "name", &op.name, err) &&
-              as_check_spelling(json, keys, err) && as_json_require(json, "time_us", err) &&
+              as_check_unknown_fields(json, keys, err) && as_json_require(json, "time_us", err) &&
               as_json_real(json, "time_us", 0, AS_MAX_OP_US, &time_us, err) &&
               as_json_int(json, "temp_bytes", 0, AS_MAX_OP_BYTES, &op.temp, err) &&
               as_json_int(json, "persistent_bytes", 0, AS_MAX_OP_BYTES, &op.persistent, err) &&
@@ -70,18 +70,18 @@ static bool read_op(struct reading *r, const cJSON *json, struct as_error *err)
               as_json_bool(json, "backward", &op.is_backward, err) &&
               as_json_string(json, "module", &op.module, err) && read_sizes(r, json, &count, err);
     op.time_us = llround(time_us);
-    return (ok && read_labels(&r->draft, as_draft_op(&r->draft, op, r->sizes, count),
+    return (ok && read_labels(&r->draft, as_graph_add_op(&r->draft, op, r->sizes, count),
                               as_json_get(json, "group"), err)) ||
            as_fail_at(err, "op %s", op.name);
 }
 
 /* By its name, or by its position. */
-static bool find_op(const struct as_draft *draft, const cJSON *item, const char *what, int32_t *op,
+static bool find_op(const struct as_graph_builder *draft, const cJSON *item, const char *what, int32_t *op,
                     struct as_error *err)
 {
     int64_t position;
     if (cJSON_IsString(item))
-        return (*op = as_draft_find(draft, item->valuestring)) != AS_NO_OP ||
+        return (*op = as_graph_builder_find(draft, item->valuestring)) != AS_NO_OP ||
                as_fail(err, AS_BAD_INPUT, "%s is %s, but no op has that name", what,
                        item->valuestring);
     if (!item)
@@ -95,7 +95,7 @@ static bool find_op(const struct as_draft *draft, const cJSON *item, const char 
     return true;
 }
 
-static bool read_edge(struct as_draft *draft, const cJSON *json, int32_t *from, int32_t *to,
+static bool read_edge(struct as_graph_builder *draft, const cJSON *json, int32_t *from, int32_t *to,
                       struct as_error *err)
 {
     static const char *const keys[] = {"from", "to", "outputs", NULL};
@@ -110,25 +110,25 @@ static bool read_edge(struct as_draft *draft, const cJSON *json, int32_t *from, 
         find_op(draft, is_pair ? json->child : as_json_get(json, "from"), "from", from, err);
     if (!find_op(draft, is_pair ? json->child->next : as_json_get(json, "to"), "to", to,
                  has_from ? err : &other) ||
-        !has_from || (!is_pair && !as_check_spelling(json, keys, err)) ||
+        !has_from || (!is_pair && !as_check_unknown_fields(json, keys, err)) ||
         !as_json_array(json, "outputs", -1, &outputs, err))
         return false;
     if (as_json_get(json, "bytes") || as_json_get(json, "size"))
         return as_fail(err, AS_BAD_INPUT, "an edge has no size; list it in the producer's outputs");
-    for (int32_t i = 0; !outputs && i < as_draft_outputs(draft, *from) && !draft->failed; i++)
-        as_draft_edge(draft, *from, *to, i);
+    for (int32_t i = 0; !outputs && i < as_graph_builder_noutputs(draft, *from) && !draft->failed; i++)
+        as_graph_add_edge(draft, *from, *to, i);
     cJSON_ArrayForEach (item, outputs) {
         int64_t output;
         if (!as_json_to_int(item, "an output", 0, INT32_MAX, &output, err))
             return false;
-        as_draft_edge(draft, *from, *to, (int32_t)output);
+        as_graph_add_edge(draft, *from, *to, (int32_t)output);
     }
-    if (outputs ? !outputs->child : as_draft_outputs(draft, *from) == 0)
-        as_draft_edge(draft, *from, *to, AS_ONLY_AFTER);
+    if (outputs ? !outputs->child : as_graph_builder_noutputs(draft, *from) == 0)
+        as_graph_add_edge(draft, *from, *to, AS_CONTROL_EDGE);
     return true;
 }
 
-static bool read_edges(struct as_draft *draft, const cJSON *edges, struct as_error *err)
+static bool read_edges(struct as_graph_builder *draft, const cJSON *edges, struct as_error *err)
 {
     size_t position = 0;
     for (const cJSON *json = edges ? edges->child : NULL; json && !draft->failed;
@@ -136,7 +136,7 @@ static bool read_edges(struct as_draft *draft, const cJSON *edges, struct as_err
         int32_t from = AS_NO_OP, to = AS_NO_OP;
         if (read_edge(draft, json, &from, &to, err))
             continue;
-        const char *producer = as_draft_name(draft, from), *consumer = as_draft_name(draft, to);
+        const char *producer = as_graph_builder_op_name(draft, from), *consumer = as_graph_builder_op_name(draft, to);
         return as_fail_at(err, "edge %zu%s%s%s%s", position, producer ? " from " : "",
                           producer ? producer : "", consumer ? " to " : "",
                           consumer ? consumer : "");
@@ -144,15 +144,15 @@ static bool read_edges(struct as_draft *draft, const cJSON *edges, struct as_err
     return true;
 }
 
-static bool read_ties(struct as_draft *draft, const cJSON *ops, struct as_error *err)
+static bool read_ties(struct as_graph_builder *draft, const cJSON *ops, struct as_error *err)
 {
     int32_t op = 0, owner;
     for (const cJSON *json = ops->child; json && !draft->failed; json = json->next, op++) {
         const cJSON *tie = as_json_get(json, "tied_to");
         if (tie && !find_op(draft, tie, "tied_to", &owner, err))
-            return as_fail_at(err, "op %s", as_draft_name(draft, op));
+            return as_fail_at(err, "op %s", as_graph_builder_op_name(draft, op));
         if (tie)
-            as_draft_tie(draft, op, owner);
+            as_graph_add_tie(draft, op, owner);
     }
     return true;
 }
@@ -166,7 +166,7 @@ bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error 
         return false;
     if (!as_record_is_graph(record))
         return as_fail(err, AS_BAD_INPUT, "the record is no graph; as-graph makes one");
-    bool ok = as_check_spelling(record, (const char *[]){"edges", "placement", NULL}, err) &&
+    bool ok = as_check_unknown_fields(record, (const char *[]){"edges", "placement", NULL}, err) &&
               as_json_require(record, "ops", err) && as_json_array(record, "ops", -1, &ops, err) &&
               as_json_array(record, "edges", -1, &edges, err);
     for (const cJSON *json = ok ? ops->child : NULL; ok && json && !r.draft.failed;
@@ -174,8 +174,8 @@ bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error 
         ok = read_op(&r, json, err);
     ok = ok && read_ties(&r.draft, ops, err) &&
          (r.draft.nops == 0 || read_edges(&r.draft, edges, err)) &&
-         as_draft_finish(&r.draft, graph, err);
-    as_draft_free(&r.draft);
+         as_graph_builder_finish(&r.draft, graph, err);
+    as_graph_builder_free(&r.draft);
     free(r.sizes);
     return ok;
 }

@@ -28,7 +28,7 @@ static int by_owner(const void *left, const void *right, void *context)
     return AS_COMPARE(ops[*(const int32_t *)left].tied_to, ops[*(const int32_t *)right].tied_to);
 }
 
-bool as_memory_prepare(struct as_simulation *sim, struct as_error *err)
+bool as_memory_state_create(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int32_t ndevices = sim->devices->count;
@@ -53,7 +53,7 @@ bool as_memory_prepare(struct as_simulation *sim, struct as_error *err)
     return true;
 }
 
-bool as_simulation_keep_levels(struct as_simulation *sim, struct as_error *err)
+bool as_simulation_record_memory(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     return AS_ARENA_NEW(&sim->pool, sim->levels, sim->devices->count + 2 * (g->nops + g->ncarried),
@@ -68,7 +68,7 @@ static inline void change(struct as_simulation *sim, int32_t device, int64_t tim
         sim->peak_us[device] = time_us;
     }
     if (sim->levels)
-        sim->levels[sim->nlevels++] = (struct as_level){device, time_us, used};
+        sim->levels[sim->nlevels++] = (struct as_memory_sample){device, time_us, used};
 }
 
 /* Weights that are tied to those on another device need one copy on each. */
@@ -103,7 +103,7 @@ static void count_as_baechi(struct as_simulation *sim, const int32_t *device_of)
         const struct as_op *op = &g->ops[v];
         change(sim, d, sim->start_us[v], op->persistent + op->held + op->temp);
         m->used[d] -= op->temp;
-        m->unread[v] = as_successors(g, v);
+        m->unread[v] = as_out_degree(g, v);
         AS_EACH_IN (in, g, v) {
             const int32_t u = g->edges[g->in_edges[in]].from;
             if (--m->unread[u] == 0)
@@ -127,7 +127,7 @@ static void find_last_readers(struct as_simulation *sim, const int32_t *device_o
             const int32_t t = g->carried[c];
             int32_t *last = &m->last_reader[t];
             if (to != device_of[edge->from]) {
-                struct as_shipment *transfer = as_transfer_find(sim, t, to);
+                struct as_tensor_transfer *transfer = as_transfer_find(sim, t, to);
                 m->sent_until[t] = AS_MAX(m->sent_until[t], transfer->arrival_us);
                 last = &transfer->last_reader;
             }
@@ -159,10 +159,10 @@ static void plan_releases(struct as_simulation *sim, const int32_t *device_of)
         if (m->sent_until[t] > sim->end_us[m->last_reader[t]])
             m->changes[count++] =
                 (struct change){m->sent_until[t], -output->held, device_of[output->op]};
-        else if (as_successors(g, output->op) > 0)
+        else if (as_out_degree(g, output->op) > 0)
             m->freed[m->last_reader[t]] += output->held;
     }
-    for (const struct as_shipment *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
         const struct as_output *output = &g->outputs[t->output];
         if (output->is_signal)
             continue;

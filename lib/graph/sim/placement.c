@@ -1,7 +1,7 @@
 #include "graph/sim/placement.h"
 
 #include "core/json_writer.h"
-#include "graph/sim/spelling.h"
+#include "graph/sim/unknown_fields.h"
 
 static bool read_devices(struct as_placement *p, const cJSON *json, struct as_error *err)
 {
@@ -39,7 +39,7 @@ bool as_placement_read(struct as_placement *p, const cJSON *record, struct as_er
         return false;
     if (!json)
         return as_fail(err, AS_BAD_INPUT, "the graph has no placement; as-place makes one");
-    bool ok = as_json_is_object(json, "it", err) && as_check_spelling(json, keys, err) &&
+    bool ok = as_json_is_object(json, "it", err) && as_check_unknown_fields(json, keys, err) &&
               as_json_string(json, "alg", &p->alg, err) &&
               as_json_string(json, "label", &p->label, err) &&
               as_json_choice(json, "simulator", as_simulator_names, &simulator, err) &&

@@ -75,7 +75,7 @@ static void find_bounds(struct as_simulation *sim)
     sim->lower_bound_us = AS_MAX(sim->critical_path_us, sim->work_per_device_us);
 }
 
-bool as_schedule_prepare(struct as_simulation *sim, struct as_error *err)
+bool as_schedule_state_create(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     struct as_mem_arena *pool = &sim->pool;
@@ -94,8 +94,8 @@ bool as_schedule_prepare(struct as_simulation *sim, struct as_error *err)
         !AS_ARENA_NEW(pool, sim->transfers, g->ncarried, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
-        s->at_first[v] = (struct pending){0, as_predecessors(g, v), g->ops[v].rank};
-        s->nsources += as_predecessors(g, v) == 0;
+        s->at_first[v] = (struct pending){0, as_in_degree(g, v), g->ops[v].rank};
+        s->nsources += as_in_degree(g, v) == 0;
     }
     for (int32_t t = 0; t < g->noutputs; t++)
         s->first_transfer[t] = NO_TRANSFER;
@@ -104,7 +104,7 @@ bool as_schedule_prepare(struct as_simulation *sim, struct as_error *err)
     return true;
 }
 
-struct as_shipment *as_transfer_find(const struct as_simulation *sim, int32_t output,
+struct as_tensor_transfer *as_transfer_find(const struct as_simulation *sim, int32_t output,
                                      int32_t device)
 {
     int32_t at = sim->schedule->first_transfer[output];
@@ -122,10 +122,10 @@ static int64_t send(struct as_simulation *sim, const struct as_edge *edge, int32
     int64_t arrival_us = 0;
     AS_EACH_CARRIED (c, edge) {
         const int32_t output = g->carried[c];
-        struct as_shipment *t = as_transfer_find(sim, output, to);
+        struct as_tensor_transfer *t = as_transfer_find(sim, output, to);
         if (!t) {
             t = &sim->transfers[sim->ntransfers];
-            *t = (struct as_shipment){output, from, to, s->first_transfer[output], edge->to};
+            *t = (struct as_tensor_transfer){output, from, to, s->first_transfer[output], edge->to};
             s->first_transfer[output] = sim->ntransfers++;
             t->time_us = as_transfer_us(sim->devices, g->outputs[output].bytes, from, to);
             t->sent_us = AS_MAX(made_us, s->channel_free[from]);

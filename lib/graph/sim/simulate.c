@@ -84,7 +84,7 @@ static bool answer(struct as_stage *stage, struct as_record *record, void *conte
     if (as_placement_read(&p, record->json, &why) &&
         as_simulation_create(&sim, &p.graph, &p.devices, (enum as_simulator)s->options->simulator,
                              &why) &&
-        (!s->options->trace || as_simulation_keep_levels(&sim, &why))) {
+        (!s->options->trace || as_simulation_record_memory(&sim, &why))) {
         as_simulate(&sim, p.device_of);
         warn(stage, record, &p, &sim);
         as_simulation_emit(&sim, p.device_of, &members);

@@ -7,7 +7,7 @@ bool as_simulation_create(struct as_simulation *sim, const struct as_graph *grap
                           struct as_error *err)
 {
     *sim = (struct as_simulation){graph, devices, simulator};
-    return as_schedule_prepare(sim, err) && as_memory_prepare(sim, err);
+    return as_schedule_state_create(sim, err) && as_memory_state_create(sim, err);
 }
 
 void as_simulation_free(struct as_simulation *sim)
@@ -29,7 +29,7 @@ int64_t as_simulation_busy(const struct as_simulation *sim, const int32_t *devic
         compute_us[d] = channel_us[d] = 0;
     for (int32_t v = 0; v < sim->graph->nops; v++)
         compute_us[device_of[v]] += sim->end_us[v] - sim->start_us[v];
-    for (const struct as_shipment *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
         channel_us[t->from] += t->time_us;
         channel_us[t->to] += t->time_us;
     }

@@ -19,7 +19,7 @@ enum as_simulator { AS_SIMULATOR_CLOCK, AS_SIMULATOR_BAECHI };
 extern const char *const as_simulator_names[];
 
 /* It occupies the sender's channel from `sent_us`, and the receiver's until `arrival_us`. */
-struct as_shipment {
+struct as_tensor_transfer {
     int32_t output, from, to;
     int32_t next;        /* another transfer of the same tensor, or -1 */
     int32_t last_reader; /* on the receiver, once the memory is worked out by the clock */
@@ -27,7 +27,7 @@ struct as_shipment {
 };
 
 /* A device's memory, from this time on. */
-struct as_level {
+struct as_memory_sample {
     int32_t device;
     int64_t time_us, bytes;
 };
@@ -42,10 +42,10 @@ struct as_simulation {
     int64_t step_us;
     int64_t *start_us, *end_us; /* for each op */
     int32_t *sequence;          /* the ops as they were taken; on one device, by the clock */
-    struct as_shipment *transfers;
+    struct as_tensor_transfer *transfers;
     int32_t ntransfers;
     int64_t *peak_bytes, *peak_us; /* for each device: its peak, and when it was first reached */
-    struct as_level *levels;       /* if they are kept; each device's are in the order of time */
+    struct as_memory_sample *levels;       /* if they are kept; each device's are in the order of time */
     size_t nlevels;
 
     int64_t steps; /* ops and transfers handled in all runs: a measure of effort that repeats */
@@ -61,7 +61,7 @@ bool as_simulation_create(struct as_simulation *sim, const struct as_graph *grap
 void as_simulation_free(struct as_simulation *sim);
 
 /* From now on, runs fill in `levels`. */
-bool as_simulation_keep_levels(struct as_simulation *sim, struct as_error *err);
+bool as_simulation_record_memory(struct as_simulation *sim, struct as_error *err);
 
 /* `device_of` has a device for each op. Neither groups nor limits are enforced here. */
 void as_simulate(struct as_simulation *sim, const int32_t *device_of);

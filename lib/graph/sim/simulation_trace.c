@@ -59,7 +59,7 @@ static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_
 }
 
 /* The two ends of a transfer differ in time when the receiver was busy. */
-static bool add_transfer(const struct tracer *t, const struct as_shipment *s, bool is_sender,
+static bool add_transfer(const struct tracer *t, const struct as_tensor_transfer *s, bool is_sender,
                          struct as_error *err)
 {
     const struct as_output *output = &t->sim->graph->outputs[s->output];
@@ -82,7 +82,7 @@ static bool add_transfer(const struct tracer *t, const struct as_shipment *s, bo
     return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
-static bool add_level(const struct tracer *t, const char *name, struct as_level level,
+static bool add_level(const struct tracer *t, const char *name, struct as_memory_sample level,
                       struct as_error *err)
 {
     const struct as_chrome_event event = {
@@ -96,15 +96,15 @@ static bool add_memory(const struct tracer *t, struct as_error *err)
 {
     const struct as_simulation *sim = t->sim;
     const struct as_devices *devices = sim->devices;
-    struct as_level *last;
+    struct as_memory_sample *last;
     bool ok = AS_NEW(last, devices->count, err);
-    for (const struct as_level *l = sim->levels; ok && l < sim->levels + sim->nlevels; l++) {
+    for (const struct as_memory_sample *l = sim->levels; ok && l < sim->levels + sim->nlevels; l++) {
         if (l->time_us > last[l->device].time_us)
             ok = add_level(t, "memory", last[l->device], err);
         last[l->device] = *l;
     }
     for (int32_t d = 0; ok && d < devices->count; d++) {
-        const struct as_level limit = {.device = d, .bytes = as_device_limit(devices, d)};
+        const struct as_memory_sample limit = {.device = d, .bytes = as_device_limit(devices, d)};
         ok = add_level(t, "memory", last[d], err) &&
              (!devices->limits || add_level(t, "limit", limit, err));
     }

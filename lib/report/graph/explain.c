@@ -1,7 +1,7 @@
 /* as-report --explain for a placed graph: its critical chain of ops, and its peak memory. */
 #include "report/graph/graph.h"
 
-#include "graph/sim/holdings.h"
+#include "graph/sim/peak_breakdown.h"
 #include "graph/sim/schedule.h"
 #include "report/render/escape.h"
 #include "report/render/numbers.h"
@@ -63,7 +63,7 @@ static struct op_input last_input(const struct graph_explanation *e, int32_t v)
     AS_EACH_IN (in, g, v) {
         const struct as_edge *edge = &g->edges[g->in_edges[in]];
         AS_EACH_CARRIED (c, edge) {
-            const struct as_shipment *t = as_transfer_find(e->sim, g->carried[c], e->device_of[v]);
+            const struct as_tensor_transfer *t = as_transfer_find(e->sim, g->carried[c], e->device_of[v]);
             const int64_t ready_us = t ? t->arrival_us : e->sim->end_us[edge->from];
             if (ready_us > last.ready_us)
                 last = (struct op_input){
@@ -165,13 +165,13 @@ static void add_size(const struct graph_explanation *e, int64_t bytes, int64_t p
                    percent(bytes, peak));
 }
 
-static void list_peak_memory(const struct graph_explanation *e, const struct as_holding *held,
+static void list_peak_memory(const struct graph_explanation *e, const struct as_op_memory *held,
                              int64_t peak)
 {
     static const char *const kinds[] = {"persistent", "outputs", "received copies", "scratch"};
     const struct as_graph *g = e->sim->graph;
     struct top_items largest = {0};
-    for (int kind = 0; kind < AS_HOLDING_KINDS; kind++) {
+    for (int kind = 0; kind < AS_PEAK_KINDS; kind++) {
         int64_t bytes = 0;
         for (int32_t v = 0; v < g->nops; v++) {
             bytes += held[v].bytes[kind];
@@ -199,7 +199,7 @@ static bool explain_memory(const struct graph_explanation *e, struct as_mem_aren
     const struct as_simulation *sim = e->sim;
     const int32_t d = find_fullest(sim);
     const int64_t peak = sim->peak_bytes[d], limit = as_device_limit(sim->devices, d);
-    const struct as_holding *held = as_holdings_at_peak(sim, e->device_of, d, pool, err);
+    const struct as_op_memory *held = as_peak_breakdown(sim, e->device_of, d, pool, err);
     if (!held)
         return false;
     if (peak == 0) {

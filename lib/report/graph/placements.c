@@ -84,7 +84,7 @@ static bool find_or_add_graph(struct as_placement_list *list, const struct as_gr
 
 /* Settings. */
 
-static void describe_hop(const struct as_hop *hop, struct as_strbuf *out)
+static void describe_hop(const struct as_link_cost *hop, struct as_strbuf *out)
 {
     as_strbuf_printf(out, "%g us", hop->latency_us);
     if (hop->us_per_byte > 0)
@@ -238,7 +238,7 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
         return as_fail_at(err, "simulated");
     if (!as_simulation_create(sim, &p->graph, &p->devices, (enum as_simulator)simulator, err))
         return false;
-    if (keep_memory_levels && !as_simulation_keep_levels(sim, err))
+    if (keep_memory_levels && !as_simulation_record_memory(sim, err))
         return false;
     as_simulate(sim, p->device_of);
     if (!matches_simulation(stated, sim))

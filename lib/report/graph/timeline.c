@@ -48,7 +48,7 @@ static void add_busy(struct as_timeline *t, int32_t device, enum timeline_band b
         t->lanes[device].columns[band][c] += fmin(to, c + 1) - fmax(from, c);
 }
 
-static void add_memory_level(struct as_timeline *t, struct as_level level, int64_t until_us)
+static void add_memory_level(struct as_timeline *t, struct as_memory_sample level, int64_t until_us)
 {
     double *columns = t->lanes[level.device].columns[MEMORY];
     const double to = until_us > level.time_us ? column_at(t, until_us) : 0;
@@ -58,8 +58,8 @@ static void add_memory_level(struct as_timeline *t, struct as_level level, int64
 
 static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
 {
-    struct as_level last[AS_TIMELINE_DEVICES] = {0};
-    for (const struct as_level *l = sim->levels; l < sim->levels + sim->nlevels; l++) {
+    struct as_memory_sample last[AS_TIMELINE_DEVICES] = {0};
+    for (const struct as_memory_sample *l = sim->levels; l < sim->levels + sim->nlevels; l++) {
         if (l->device < t->nlanes) {
             add_memory_level(t, last[l->device], l->time_us);
             last[l->device] = *l;
@@ -95,7 +95,7 @@ const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
-    for (const struct as_shipment *s = sim->transfers; s < sim->transfers + sim->ntransfers; s++) {
+    for (const struct as_tensor_transfer *s = sim->transfers; s < sim->transfers + sim->ntransfers; s++) {
         add_busy(t, s->from, CHANNEL, s->sent_us, s->sent_us + s->time_us);
         add_busy(t, s->to, CHANNEL, s->arrival_us - s->time_us, s->arrival_us);
     }

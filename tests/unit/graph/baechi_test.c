@@ -1,7 +1,7 @@
 /* Baechi's placers and simulator: against its own recorded runs, and on random graphs. */
 #include "core/file.h"
 #include "core/stage.h"
-#include "graph/import/intake.h"
+#include "graph/import/import.h"
 #include "graph/placer/nodes.h"
 #include "tests/unit/graph/graphs.h"
 
@@ -15,14 +15,14 @@ static const char *shared_graphs(const char *name)
 /* Through the record that as-graph writes. Baechi ran PipeDream's forward passes. */
 static void load_graph(struct as_graph *graph, const char *name)
 {
-    const struct as_intake_options options = {shared_graphs(name), NULL, strstr(name, "pipedream"),
-                                              -1, as_design_unstated()};
+    const struct as_graph_import_options options = {shared_graphs(name), NULL, strstr(name, "pipedream"),
+                                              -1, as_builtin_config_unset()};
     struct as_record record = {0};
     char *text;
     size_t length;
     int64_t failures;
     FILE *out = open_memstream(&text, &length);
-    CHECK_OK(as_intake_stream(&options, out, NULL, &failures, &err));
+    CHECK_OK(as_graph_import_stream(&options, out, NULL, &failures, &err));
     CHECK(fclose(out) == 0 && failures == 0);
     CHECK_OK(as_record_parse(&record, text, length, &err) &&
              as_graph_read(graph, record.json, &err));
@@ -103,7 +103,7 @@ TEST(baechi_recorded_placements_give_the_recorded_steps_and_peaks)
     CHECK(check_recorded_runs(check_simulation) > 200);
 }
 
-static void check_valid(const struct as_placing *placing, const int32_t *device_of)
+static void check_valid(const struct as_place_problem *placing, const int32_t *device_of)
 {
     const struct as_groups *groups = &placing->graph->groups;
     struct as_simulation sim;
@@ -121,7 +121,7 @@ static void check_valid(const struct as_placing *placing, const int32_t *device_
 static struct as_baechi_options options_of(const cJSON *run)
 {
     int method = 0, grouper = 0, type = 0;
-    CHECK_OK(as_json_choice(run, "algorithm", as_method_names, &method, &err));
+    CHECK_OK(as_json_choice(run, "algorithm", as_baechi_method_names, &method, &err));
     CHECK_OK(as_json_choice(run, "grouper", as_grouper_names, &grouper, &err));
     CHECK_OK(as_json_choice(run, "placer_type", as_placer_type_names, &type, &err));
     return (struct as_baechi_options){method, grouper, type, .sct_threshold = AS_SCT_THRESHOLD};
@@ -145,9 +145,9 @@ static bool check_placer(const struct as_graph *graph, const cJSON *run)
     const int64_t limit = (int64_t)figure(run, "memory_limit");
     const int64_t limits[] = {limit, limit, limit, limit};
     struct as_devices devices = as_devices_default(AS_COUNT(limits));
-    const struct as_placing placing = {graph, &devices, AS_SIMULATOR_BAECHI};
+    const struct as_place_problem placing = {graph, &devices, AS_SIMULATOR_BAECHI};
     int32_t *device_of = check_alloc((size_t)graph->nops, sizeof *device_of);
-    struct as_baechi_facts facts;
+    struct as_baechi_stats facts;
     devices.limits = limits;
     if (!as_baechi_place(&placing, &options, device_of, &facts, &err)) {
         CHECK_OK(err.code == AS_NO_FIT && options.method == AS_M_TOPO &&
@@ -173,7 +173,7 @@ TEST(baechi_recorded_placements_groups_and_optima_are_found_again)
     CHECK_EQUAL(check_recorded_runs(check_placer), 60);
 }
 
-static struct as_baechi_options random_options(enum as_method method)
+static struct as_baechi_options random_options(enum as_baechi_method method)
 {
     struct as_baechi_options options = {method};
     options.grouper = (enum as_grouper)random_in(AS_GROUPER_TF, AS_GROUPER_COPLACE);
@@ -188,13 +188,13 @@ TEST(baechi_methods_keep_groups_and_limits_and_fail_only_for_lack_of_room)
     int fitted = 0, refused = 0;
     for (int trial = 0; trial < 600; trial++) {
         const int32_t nops = (int32_t)random_in(1, 40);
-        const struct as_baechi_options options = random_options(trial % AS_METHODS);
+        const struct as_baechi_options options = random_options(trial % AS_BAECHI_METHODS);
         struct as_devices devices = as_devices_default((int32_t)random_in(1, 4));
         struct as_graph graph;
-        struct as_baechi_facts facts;
+        struct as_baechi_stats facts;
         int64_t limits[4];
         int32_t *device_of = check_alloc((size_t)nops, sizeof *device_of);
-        const struct as_placing placing = {&graph, &devices, (enum as_simulator)random_in(0, 1)};
+        const struct as_place_problem placing = {&graph, &devices, (enum as_simulator)random_in(0, 1)};
         check_context("trial %d", trial);
         random_graph(&graph, (struct graph_recipe){nops, 400, 100, .has_groups = true});
         CHECK_OK(as_baechi_place(&placing, &options, device_of, &facts, &err));

@@ -2,7 +2,7 @@
 #include "graph/placer/balance.h"
 #include "graph/placer/components.h"
 #include "graph/placer/pesto.h"
-#include "graph/placer/subset.h"
+#include "graph/placer/subset_sum.h"
 #include "tests/unit/graph/graphs.h"
 
 #define TEXT(...) as_mem_arena_format(&pool, &err, __VA_ARGS__)
@@ -16,33 +16,33 @@ static const char *digits(const int32_t *numbers, int32_t count)
     return text;
 }
 
-static const struct as_shares *shares_of(int32_t count, const int64_t *limits)
+static const struct as_memory_shares *shares_of(int32_t count, const int64_t *limits)
 {
-    struct as_shares *shares = check_alloc(1, sizeof *shares);
+    struct as_memory_shares *shares = check_alloc(1, sizeof *shares);
     struct as_devices devices = as_devices_default(count);
     devices.limits = limits;
-    as_shares_init(shares, &devices);
+    as_memory_shares_init(shares, &devices);
     return shares;
 }
 
 /* Ops 0 to 9, from a letter for each one's group (or a dot) and a pair of digits for each edge. */
 static void sketch(struct as_graph *graph, const char *groups, const char *edges)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     for (int32_t v = 0; groups[v]; v++) {
-        as_draft_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
+        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
         if (groups[v] != '.')
-            as_draft_label(&draft, v, TEXT("%c", groups[v]));
+            as_graph_add_label(&draft, v, TEXT("%c", groups[v]));
     }
     for (; *edges; edges += edges[2] ? 3 : 2)
-        as_draft_edge(&draft, edges[0] - '0', edges[1] - '0', 0);
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+        as_graph_add_edge(&draft, edges[0] - '0', edges[1] - '0', 0);
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
-static struct as_group_line line_of(const struct as_graph *graph, const int32_t *device_of)
+static struct as_group_sequence line_of(const struct as_graph *graph, const int32_t *device_of)
 {
-    struct as_group_line line;
-    CHECK_OK(as_group_line_create(&line, graph, &graph->groups, device_of, &pool, &err));
+    struct as_group_sequence line;
+    CHECK_OK(as_sequence_create(&line, graph, &graph->groups, device_of, &pool, &err));
     return line;
 }
 
@@ -50,37 +50,37 @@ static struct as_group_line line_of(const struct as_graph *graph, const int32_t 
 
 TEST(balance_cuts_and_updates_as_in_the_worked_example)
 {
-    const struct as_shares *two = shares_of(2, NULL);
+    const struct as_memory_shares *two = shares_of(2, NULL);
     struct as_graph graph;
     chain_graph(&graph, 5, 4, 8);
-    struct as_group_line line = line_of(&graph, NULL);
-    as_group_line_value_by_time(&line, &graph);
+    struct as_group_sequence line = line_of(&graph, NULL);
+    as_sequence_value_by_time(&line, &graph);
     CHECK_EQUAL(line.values[4], 4);
-    as_group_line_cut(&line, two);
+    as_sequence_partition(&line, two);
     CHECK_TEXT(digits(line.device, 5), "00111");
-    as_group_line_update(&line, two, PEAKS(30, 10));
+    as_sequence_update(&line, two, PEAKS(30, 10));
     for (int i = 0; i < 5; i++)
         CHECK_EQUAL(line.values[i] / line.values[4], i < 2 ? 3 : 1);
-    as_group_line_cut(&line, two);
+    as_sequence_partition(&line, two);
     CHECK_TEXT(digits(line.device, 5), "01111");
     for (int round = 0; round < 2000; round++)
-        as_group_line_update(&line, two, PEAKS(AS_MAX_EXACT, AS_MAX_EXACT));
-    as_group_line_cut(&line, two);
+        as_sequence_update(&line, two, PEAKS(AS_MAX_EXACT, AS_MAX_EXACT));
+    as_sequence_partition(&line, two);
     CHECK_TEXT(digits(line.device, 5), "01111");
     as_graph_free(&graph);
 }
 
 TEST(balance_gives_unequal_devices_unequal_shares)
 {
-    const struct as_shares *shares = shares_of(2, PEAKS(300, 100));
+    const struct as_memory_shares *shares = shares_of(2, PEAKS(300, 100));
     struct as_graph graph;
     chain_graph(&graph, 9, 1, 8);
-    struct as_group_line line = line_of(&graph, NULL);
-    as_group_line_cut(&line, shares);
+    struct as_group_sequence line = line_of(&graph, NULL);
+    as_sequence_partition(&line, shares);
     CHECK_TEXT(digits(line.device, 9), "000000111");
-    as_group_line_update(&line, shares, PEAKS(60, 90));
+    as_sequence_update(&line, shares, PEAKS(60, 90));
     CHECK(line.values[0] == 10 && line.values[8] == 30);
-    as_group_line_cut(&line, shares);
+    as_sequence_partition(&line, shares);
     CHECK_TEXT(digits(line.device, 9), "000000011");
     CHECK(as_peaks_are_balanced(shares, PEAKS(31, 10), 0.15));
     CHECK(!as_peaks_are_balanced(shares, PEAKS(20, 20), 0.15));
@@ -90,7 +90,7 @@ TEST(balance_gives_unequal_devices_unequal_shares)
 
 TEST(balance_knows_stable_and_balanced_peaks)
 {
-    const struct as_shares *four = shares_of(4, NULL), *five = shares_of(5, NULL);
+    const struct as_memory_shares *four = shares_of(4, NULL), *five = shares_of(5, NULL);
     const int64_t before[] = {39424, 32768, 53504, 34816}, now[] = {39424, 32256, 51456, 37888};
     CHECK(as_peaks_are_stable(four, before, now));
     CHECK(as_peaks_are_stable(four, before, PEAKS(51456, 37888, 39424, 32256)));
@@ -114,11 +114,11 @@ TEST(balance_orders_groups_depth_first_even_in_a_cycle)
 
 static const char *chosen(double target, const double *values, int32_t count)
 {
-    struct as_subset s = {check_alloc((size_t)count, sizeof *s.items), count, target, 0.1};
+    struct as_subset_sum s = {check_alloc((size_t)count, sizeof *s.items), count, target, 0.1};
     char *marks = check_alloc((size_t)count + 1, 1);
     for (int32_t i = 0; i < count; i++)
         s.items[i].value = values[i];
-    CHECK_OK(as_subset_choose(&s, &err));
+    CHECK_OK(as_subset_sum_solve(&s, &err));
     for (int32_t i = 0; i < count; i++)
         marks[i] = s.items[i].is_chosen ? '+' : i == s.too_large ? '/' : '.';
     return marks;
@@ -143,7 +143,7 @@ TEST(balance_joins_the_components_that_share_a_group)
     struct as_graph graph;
     struct as_components components;
     sketch(&graph, "a.a....", "01 12 23 34 45");
-    struct as_group_line line = line_of(&graph, (int32_t[]){0, 1, 0, 0, 1, 1, 0});
+    struct as_group_sequence line = line_of(&graph, (int32_t[]){0, 1, 0, 0, 1, 1, 0});
     CHECK_OK(as_components_find(&components, &graph, &line, &pool, &err));
     CHECK_EQUAL(components.count, 4);
     CHECK_TEXT(digits(line.order, 6), "021345");
@@ -156,10 +156,10 @@ static const char *split_chain(double want, const double *values, int32_t count)
     struct as_graph graph;
     struct as_components components;
     chain_graph(&graph, count, 1, 8);
-    struct as_group_line line = line_of(&graph, NULL);
+    struct as_group_sequence line = line_of(&graph, NULL);
     memcpy(line.values, values, (size_t)count * sizeof *values);
     CHECK_OK(as_components_find(&components, &graph, &line, &pool, &err) &&
-             as_components_deal(&components, shares_of(2, NULL), 2 * want, 0.1, &err));
+             as_components_assign(&components, shares_of(2, NULL), 2 * want, 0.1, &err));
     as_graph_free(&graph);
     return TEXT("%s %s", digits(line.device, count), digits(line.order, count));
 }
@@ -180,15 +180,15 @@ TEST(balance_splits_at_an_end_if_it_can_and_else_takes_the_closest_run)
 static struct as_groups coarsened(const struct as_graph *graph, int32_t most)
 {
     struct as_groups clusters;
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     struct as_graph coarse;
     CHECK_OK(as_pesto_coarsen(graph, most, &clusters, &pool, &err));
     for (int32_t c = 0; c < clusters.count; c++)
-        as_draft_op(&draft, (struct as_op){TEXT("%d", c)}, NULL, 0);
+        as_graph_add_op(&draft, (struct as_op){TEXT("%d", c)}, NULL, 0);
     for (const struct as_edge *e = graph->edges; e < graph->edges + graph->nedges; e++)
         if (clusters.of[e->from] != clusters.of[e->to])
-            as_draft_edge(&draft, clusters.of[e->from], clusters.of[e->to], AS_ONLY_AFTER);
-    CHECK_OK(as_draft_finish(&draft, &coarse, &err)); /* which refuses a cycle */
+            as_graph_add_edge(&draft, clusters.of[e->from], clusters.of[e->to], AS_CONTROL_EDGE);
+    CHECK_OK(as_graph_builder_finish(&draft, &coarse, &err)); /* which refuses a cycle */
     as_graph_free(&coarse);
     return clusters;
 }
@@ -223,13 +223,13 @@ TEST(pesto_closes_no_cycle_and_a_refused_edge_leaves_its_ends_free)
 /* Two layers of `width` ops, each of the first read by `reach` of the second, in a ring. */
 static void ring_graph(struct as_graph *graph, int32_t width, int32_t reach)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     for (int32_t v = 0; v < 2 * width; v++)
-        as_draft_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
+        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
     for (int32_t v = 0; v < width; v++)
         for (int32_t i = 0; i < reach; i++)
-            as_draft_edge(&draft, v, width + (v + i) % width, 0);
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+            as_graph_add_edge(&draft, v, width + (v + i) % width, 0);
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
 TEST(pesto_closes_no_long_cycle)
@@ -258,7 +258,7 @@ static bool balance(const struct as_graph *graph, const struct as_devices *devic
         as_graph_emit(graph, &unplaced);
     options.unplaced = &unplaced;
     *outcome = (struct outcome){check_alloc((size_t)graph->nops, sizeof(int32_t))};
-    const bool ok = as_balance(&(struct as_placing){graph, devices}, &options, outcome->device_of,
+    const bool ok = as_balance(&(struct as_place_problem){graph, devices}, &options, outcome->device_of,
                                &notes, &measured, &err);
     outcome->notes = ok ? parse_quoted(TEXT("{%s}", notes.data)) : NULL;
     outcome->measured = TEXT("%s", as_strbuf_cstr(&measured));
@@ -328,10 +328,10 @@ TEST(balancers_return_their_best_round_on_any_graph)
         for (int32_t d = 0; d < devices.count; d++)
             limits[d] = random_in(1, 2000);
         devices.limits = random_in(0, 1) ? limits : NULL;
-        options.metric = (enum as_scratch_metric)random_in(0, 1);
+        options.metric = (enum as_initial_metric)random_in(0, 1);
         options.most_rounds = random_in(1, 9);
         options.tolerance = (double)random_in(0, 4) / 20;
-        options.start.method = (enum as_method)random_in(0, AS_M_ETF_RESERVE);
+        options.start.method = (enum as_baechi_method)random_in(0, AS_M_ETF_RESERVE);
         options.start.grouper = (enum as_grouper)random_in(0, 1);
         check_simulated(&graph, &devices, options);
         as_graph_free(&graph);
@@ -343,13 +343,13 @@ enum shape { CHAIN, STAR, DUST, SHAPES };
 
 static void large_graph(struct as_graph *graph, enum shape shape)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     for (int32_t v = 0; v < 100000; v++) {
-        as_draft_op(&draft, (struct as_op){TEXT("%d", v), .persistent = 1}, PEAKS(0), 1);
+        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v), .persistent = 1}, PEAKS(0), 1);
         if (v > 0 && shape != DUST)
-            as_draft_edge(&draft, shape == CHAIN ? v - 1 : 0, v, 0);
+            as_graph_add_edge(&draft, shape == CHAIN ? v - 1 : 0, v, 0);
     }
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
 TEST(balancers_spread_a_hundred_thousand_ops)

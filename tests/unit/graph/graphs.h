@@ -3,7 +3,7 @@
 #ifndef AS_TESTS_UNIT_GRAPH_GRAPHS_H
 #define AS_TESTS_UNIT_GRAPH_GRAPHS_H
 
-#include "graph/sim/draft.h"
+#include "graph/sim/graph_builder.h"
 #include "graph/sim/placement.h"
 #include "tests/check.h"
 
@@ -35,7 +35,7 @@ struct graph_recipe {
     bool has_ties;   /* of weights */
 };
 
-static inline void draft_random_op(struct as_draft *draft, const struct graph_recipe *recipe)
+static inline void draft_random_op(struct as_graph_builder *draft, const struct graph_recipe *recipe)
 {
     const int32_t v = (int32_t)draft->nops;
     const int64_t most = recipe->most_bytes;
@@ -47,11 +47,11 @@ static inline void draft_random_op(struct as_draft *draft, const struct graph_re
     op.temp = random_in(0, 2) ? 0 : random_in(0, most);
     op.persistent = is_tied || random_in(0, 2) ? 0 : random_in(0, most);
     op.outputs_persist = op.persistent > 0 && random_in(0, 2) == 0;
-    as_draft_op(draft, op, outputs, count);
+    as_graph_add_op(draft, op, outputs, count);
     if (is_tied)
-        as_draft_tie(draft, v, (int32_t)random_in(0, 1));
+        as_graph_add_tie(draft, v, (int32_t)random_in(0, 1));
     if (recipe->has_groups && random_in(0, 2) == 0)
-        as_draft_label(draft, v,
+        as_graph_add_label(draft, v,
                        as_mem_arena_format(&pool, &err, "g%d", (int)random_in(0, recipe->nops / 6)));
 }
 
@@ -59,7 +59,7 @@ static inline void draft_random_op(struct as_draft *draft, const struct graph_re
  * order. The input order is not topological, and there may be ops with no edge. */
 static inline void random_graph(struct as_graph *graph, struct graph_recipe recipe)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     uint32_t *order = check_alloc((size_t)recipe.nops, sizeof *order);
     for (int32_t v = 0; v < recipe.nops; v++) {
         draft_random_op(&draft, &recipe);
@@ -70,26 +70,26 @@ static inline void random_graph(struct as_graph *graph, struct graph_recipe reci
         for (int64_t left = random_in(0, 3); left > 0; left--) {
             const int64_t reach = random_in(0, 3) ? AS_MIN(i, 4) : i;
             const int32_t from = (int32_t)order[i - random_in(1, reach)];
-            const int32_t count = as_draft_outputs(&draft, from);
+            const int32_t count = as_graph_builder_noutputs(&draft, from);
             const bool only_orders = count == 0 || random_in(0, 9) == 0;
-            as_draft_edge(&draft, from, (int32_t)order[i],
-                          only_orders ? AS_ONLY_AFTER : (int32_t)random_in(0, count - 1));
+            as_graph_add_edge(&draft, from, (int32_t)order[i],
+                          only_orders ? AS_CONTROL_EDGE : (int32_t)random_in(0, count - 1));
         }
     }
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
 /* Each op reads the one before. */
 static inline void chain_graph(struct as_graph *graph, int32_t nops, int64_t us, int64_t bytes)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     for (int32_t v = 0; v < nops; v++) {
         const char *name = as_mem_arena_format(&pool, &err, "op%d", v);
-        as_draft_op(&draft, (struct as_op){name, .time_us = us}, &bytes, 1);
+        as_graph_add_op(&draft, (struct as_op){name, .time_us = us}, &bytes, 1);
         if (v > 0)
-            as_draft_edge(&draft, v - 1, v, 0);
+            as_graph_add_edge(&draft, v - 1, v, 0);
     }
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
 /* A device for each op, with every group whole. It lasts as long as the test. */

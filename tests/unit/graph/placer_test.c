@@ -1,9 +1,9 @@
 /* The search for placements, against brute force on graphs that are small enough for it. */
 #include "graph/placer/baechi.h"
-#include "graph/placer/lineup.h"
+#include "graph/placer/linear_order.h"
 #include "graph/placer/modules.h"
 #include "graph/placer/pipeline.h"
-#include "graph/placer/room.h"
+#include "graph/placer/feasibility.h"
 #include "graph/placer/search.h"
 #include "tests/unit/graph/graphs.h"
 
@@ -57,7 +57,7 @@ static struct outcome best_of_all(struct as_simulation *sim, bool in_stages)
 static int32_t *search(const struct as_simulation *sim, struct as_graph_search_options options)
 {
     const struct as_graph *g = sim->graph;
-    const struct as_placing placing = {g, sim->devices, sim->simulator, 1};
+    const struct as_place_problem placing = {g, sim->devices, sim->simulator, 1};
     int32_t *device_of = check_alloc((size_t)g->nops, sizeof *device_of);
     CHECK_OK(as_graph_search(&placing, &options, device_of, &err));
     for (int32_t v = 0; v < g->nops; v++)
@@ -67,16 +67,16 @@ static int32_t *search(const struct as_simulation *sim, struct as_graph_search_o
 
 static void random_chain(struct as_graph *graph, int32_t nops)
 {
-    struct as_draft draft = {0};
+    struct as_graph_builder draft = {0};
     for (int32_t v = 0; v < nops; v++) {
         const struct as_op op = {as_mem_arena_format(&pool, &err, "op%d", v),
                                  .time_us = random_in(1, 900), .temp = random_in(0, 1000000),
                                  .persistent = random_in(0, 1000000)};
-        as_draft_op(&draft, op, (int64_t[]){random_in(0, 4000000)}, 1);
+        as_graph_add_op(&draft, op, (int64_t[]){random_in(0, 4000000)}, 1);
         if (v > 0)
-            as_draft_edge(&draft, v - 1, v, 0);
+            as_graph_add_edge(&draft, v - 1, v, 0);
     }
-    CHECK_OK(as_draft_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
 }
 
 TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
@@ -85,7 +85,7 @@ TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
     for (int trial = 0; trial < 120; trial++) {
         struct as_graph graph;
         struct as_simulation sim;
-        struct as_groups lineups[AS_LINEUP_RULES];
+        struct as_groups lineups[AS_LINEAR_ORDERS];
         struct as_devices devices = as_devices_default((int32_t)random_in(2, MOST_DEVICES));
         int64_t limits[MOST_DEVICES];
         double speeds[MOST_DEVICES];
@@ -101,8 +101,8 @@ TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
         const int64_t unlimited_us = best_of_all(&sim, true).stage_us;
         devices.limits = trial % 3 ? limits : NULL;
         const int64_t best_us = best_of_all(&sim, true).stage_us;
-        CHECK_OK(as_lineups_create(&graph, lineups, &pool, &err));
-        CHECK_OK(as_pipeline_cut(&sim, lineups, 1000000, device_of, &err));
+        CHECK_OK(as_linear_orders_create(&graph, lineups, &pool, &err));
+        CHECK_OK(as_pipeline_partition(&sim, lineups, 1000000, device_of, &err));
         CHECK_EQUAL(outcome_of(&sim, device_of).stage_us, best_us);
         constrained += best_us > unlimited_us && best_us < INT64_MAX;
         as_simulation_free(&sim);
@@ -126,8 +126,8 @@ TEST(the_search_finds_the_optimum_of_small_graphs_for_every_goal)
         random_graph(&graph, (struct graph_recipe){7, 2000, 1000000, true});
         CHECK_OK(as_simulation_create(&sim, &graph, &devices, trial % 4 == 3, &err));
         const struct outcome best = best_of_all(&sim, false);
-        const struct as_placing placing = {&graph, &devices, sim.simulator};
-        CHECK(best.step_us == INT64_MAX || as_check_room(&placing, &err));
+        const struct as_place_problem placing = {&graph, &devices, sim.simulator};
+        CHECK(best.step_us == INT64_MAX || as_check_feasible(&placing, &err));
 
         struct as_graph_search_options options = {.steps = 150000};
         misses += outcome_of(&sim, search(&sim, options)).step_us > best.step_us;
@@ -153,13 +153,13 @@ TEST(the_search_is_no_worse_than_any_method_even_without_effort)
         devices.limits = (int64_t[]){12000000, 12000000, 12000000, 12000000};
         random_graph(&graph, (struct graph_recipe){AS_COUNT(device_of), 2000, 1000000, true});
         CHECK_OK(as_simulation_create(&sim, &graph, &devices, AS_SIMULATOR_CLOCK, &err));
-        const struct as_placing placing = {&graph, &devices};
+        const struct as_place_problem placing = {&graph, &devices};
         const int64_t found_us =
             outcome_of(&sim, search(&sim, (struct as_graph_search_options){.steps = 1})).step_us;
-        for (unsigned way = 0; way < AS_METHODS * 2 * 3; way++) {
+        for (unsigned way = 0; way < AS_BAECHI_METHODS * 2 * 3; way++) {
             const struct as_baechi_options options = {way / 6, way % 2, way / 2 % 3, false,
                                                       AS_SCT_THRESHOLD};
-            struct as_baechi_facts facts;
+            struct as_baechi_stats facts;
             check_context("trial %d, way %u", trial, way);
             if (as_baechi_place(&placing, &options, device_of, &facts, &err))
                 CHECK(found_us <= outcome_of(&sim, device_of).step_us);
@@ -172,7 +172,7 @@ TEST(the_search_is_no_worse_than_any_method_even_without_effort)
 TEST(a_lineup_puts_a_weight_just_before_its_reader_and_branches_one_after_another)
 {
     struct as_graph graph;
-    struct as_groups lineups[AS_LINEUP_RULES];
+    struct as_groups lineups[AS_LINEAR_ORDERS];
     CHECK_OK(read_graph("{'ops':[{'name':'w','time_us':1},{'name':'in','time_us':1},"
                         "{'name':'a1','time_us':1},{'name':'b1','time_us':1},"
                         "{'name':'a2','time_us':1},{'name':'b2','time_us':1},"
@@ -180,10 +180,10 @@ TEST(a_lineup_puts_a_weight_just_before_its_reader_and_branches_one_after_anothe
                         "'edges':[['in','a1'],['in','b1'],['a1','a2'],['b1','b2'],['w','b2'],"
                         "['a2','out'],['b2','out'],['a1','da']]}",
                         &graph));
-    CHECK_OK(as_lineups_create(&graph, lineups, &pool, &err));
+    CHECK_OK(as_linear_orders_create(&graph, lineups, &pool, &err));
     const int32_t as_given[] = {4, 0, 1, 2, 3, 5, 6, 1}, by_branch[] = {4, 0, 1, 3, 2, 5, 6, 1};
-    CHECK(memcmp(lineups[AS_LINEUP_AS_GIVEN].of, as_given, sizeof as_given) == 0);
-    CHECK(memcmp(lineups[AS_LINEUP_BY_BRANCH].of, by_branch, sizeof by_branch) == 0);
+    CHECK(memcmp(lineups[AS_LINEAR_INPUT_ORDER].of, as_given, sizeof as_given) == 0);
+    CHECK(memcmp(lineups[AS_LINEAR_DEPTH_FIRST].of, by_branch, sizeof by_branch) == 0);
     as_graph_free(&graph);
 }
 

@@ -1,4 +1,4 @@
-#include "graph/sim/holdings.h"
+#include "graph/sim/peak_breakdown.h"
 #include "tests/unit/graph/graphs.h"
 
 /* The case in hand. */
@@ -21,7 +21,7 @@ static void simulate(enum as_simulator simulator, const char *graph, const char 
     CHECK_OK(as_placement_read(&placed, json, &err));
     cJSON_Delete(json);
     CHECK_OK(as_simulation_create(&sim, &placed.graph, &placed.devices, simulator, &err) &&
-             as_simulation_keep_levels(&sim, &err));
+             as_simulation_record_memory(&sim, &err));
     as_simulate(&sim, placed.device_of);
 }
 
@@ -50,7 +50,7 @@ static const char *listed(const int64_t *values, int32_t count)
 static int64_t level_at(int32_t device, int64_t time_us)
 {
     int64_t bytes = -1;
-    for (const struct as_level *l = sim.levels; l < sim.levels + sim.nlevels; l++)
+    for (const struct as_memory_sample *l = sim.levels; l < sim.levels + sim.nlevels; l++)
         bytes = l->device == device && l->time_us <= time_us ? l->bytes : bytes;
     return bytes;
 }
@@ -263,12 +263,12 @@ static void draw_case(enum as_simulator simulator)
     *devices = as_devices_default((int32_t)random_in(1, 4));
     devices->per_host = (int32_t)random_in(1, devices->count);
     for (int l = 0; l < AS_LINKS; l++)
-        devices->hops[l] = (struct as_hop){(double)random_in(0, 2) / 4, (double)random_in(0, 2)};
+        devices->hops[l] = (struct as_link_cost){(double)random_in(0, 2) / 4, (double)random_in(0, 2)};
     for (size_t d = 0; d < AS_COUNT(speeds); d++)
         speeds[d] = (double)random_in(1, 8) / 2;
     devices->speeds = random_in(0, 2) ? NULL : speeds;
     CHECK_OK(as_simulation_create(&sim, &placed.graph, devices, simulator, &err) &&
-             as_simulation_keep_levels(&sim, &err));
+             as_simulation_record_memory(&sim, &err));
     /* An earlier run that gave up must leave nothing behind. */
     as_simulate_time(&sim, random_placement(&placed.graph, devices->count), random_in(0, 60));
     placed.device_of = random_placement(&placed.graph, devices->count);
@@ -292,7 +292,7 @@ static int64_t tensor_bytes_at(int32_t tensor, int32_t device, int64_t now)
     const struct as_output *output = &placed.graph.outputs[tensor];
     const int32_t v = output->op;
     bool is_leaving = false, has_come = false;
-    for (const struct as_shipment *t = sim.transfers; t < sim.transfers + sim.ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim.transfers; t < sim.transfers + sim.ntransfers; t++) {
         is_leaving |= t->output == tensor && now < t->arrival_us;
         has_come |= t->output == tensor && t->to == device && t->arrival_us - t->time_us <= now;
     }
@@ -301,7 +301,7 @@ static int64_t tensor_bytes_at(int32_t tensor, int32_t device, int64_t now)
     if (placed.device_of[v] != device)
         return has_come && is_awaited(tensor, device, now) ? output->bytes : 0;
     const bool is_alive = now < sim.end_us[v] || is_leaving || is_awaited(tensor, device, now) ||
-                          as_successors(&placed.graph, v) == 0;
+                          as_out_degree(&placed.graph, v) == 0;
     return is_alive && !placed.graph.ops[v].outputs_persist ? output->bytes : 0;
 }
 
@@ -354,7 +354,7 @@ static int32_t plain_next(const struct plain *p)
     const struct as_graph *g = &placed.graph;
     int32_t best = AS_NO_OP;
     for (const int32_t *v = g->order; v < g->order + g->nops; v++)
-        if (p->taken[*v] == as_predecessors(g, *v) &&
+        if (p->taken[*v] == as_in_degree(g, *v) &&
             (best == AS_NO_OP || p->ready_us[*v] < p->ready_us[best]))
             best = *v;
     return best;
@@ -413,12 +413,12 @@ TEST(simulation_holdings_add_up_to_each_peak)
         check_context("trial %d", trial);
         draw_case(trial % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
         for (int32_t d = 0; d < placed.devices.count; d++) {
-            const struct as_holding *held =
-                as_holdings_at_peak(&sim, placed.device_of, d, &sim.pool, &err);
+            const struct as_op_memory *held =
+                as_peak_breakdown(&sim, placed.device_of, d, &sim.pool, &err);
             int64_t sum = 0;
             CHECK_OK(held);
             for (int32_t v = 0; v < placed.graph.nops; v++)
-                for (int kind = 0; kind < AS_HOLDING_KINDS; kind++)
+                for (int kind = 0; kind < AS_PEAK_KINDS; kind++)
                     sum += held[v].bytes[kind];
             CHECK_EQUAL(sum, sim.peak_bytes[d]);
         }

@@ -1,0 +1,248 @@
+#include "graph/placer/options.h"
+
+#include "core/unused_options.h"
+
+#include <string.h>
+
+enum { DEFAULT_DEVICES = 4, FIRST_METHOD = 1, FIRST_BALANCER = FIRST_METHOD + AS_BAECHI_METHODS };
+
+struct as_place_options as_place_defaults(void)
+{
+    return (struct as_place_options){
+        .cluster = {.comm = -1, .latencies_us = {-1, -1}},
+        .comm_cost_factor = 1,
+        .cost_factor = 1,
+        .memory_fraction = 1,
+        .placer_memory_fraction = 1,
+        .objective = -1,
+        .time_limit = -1,
+        .grouper = -1,
+        .placer_type = -1,
+        .sct_threshold = -1,
+        .balancer = -1,
+        .metric = -1,
+        .var_threshold = -1,
+    };
+}
+
+static bool find_algorithm(const char *name, int *index, const char **spelt, struct as_error *err)
+{
+    const char *names[FIRST_BALANCER + AS_PESTO_CLU + 2] = {"search"};
+    memcpy(names + FIRST_METHOD, as_baechi_method_names, AS_BAECHI_METHODS * sizeof *names);
+    memcpy(names + FIRST_BALANCER, as_balancer_names, AS_PESTO_CLU * sizeof *names);
+    names[FIRST_BALANCER + AS_PESTO_CLU] = "pesto_clu";
+    if (!as_parse_choice(name, "--alg", names, index, err))
+        return false;
+    *spelt = names[*index];
+    return true;
+}
+
+static void set_baechi(struct as_baechi_options *b, const struct as_place_options *o)
+{
+    b->grouper = o->grouper < 0 ? b->grouper : (enum as_grouper)o->grouper;
+    b->placer_type = o->placer_type < 0 ? b->placer_type : (enum as_placer_type)o->placer_type;
+    b->checks_disjoint_paths = o->checks_disjoint_paths;
+    b->sct_threshold = o->sct_threshold < 0 ? AS_SCT_THRESHOLD : o->sct_threshold;
+}
+
+static bool choose(struct as_placer *p, const char *name, const struct as_place_options *o,
+                   struct as_error *err)
+{
+    int index;
+    if (!find_algorithm(name, &index, &p->name, err))
+        return false;
+    p->label = p->name;
+    if (index < FIRST_METHOD) {
+        p->search =
+            (struct as_graph_search_options){(enum as_objective)AS_MAX(o->objective, 0),
+                                             o->in_stages, NULL, o->steps, fmax(o->time_limit, 0)};
+        p->label = o->in_stages ? (p->search.objective ? "stages_memory" : "stages")
+                                : (p->search.objective ? "search_memory" : "search");
+    } else if (index < FIRST_BALANCER) {
+        p->family = AS_FAMILY_BAECHI;
+        p->baechi.method = (enum as_baechi_method)(index - FIRST_METHOD);
+        set_baechi(&p->baechi, o);
+    } else {
+        struct as_balance_options *b = &p->balance;
+        p->family = AS_FAMILY_BALANCER;
+        *b = as_balance_defaults((enum as_balancer)(index - FIRST_BALANCER));
+        b->metric = o->metric < 0 ? b->metric : (enum as_initial_metric)o->metric;
+        b->most_rounds = o->balance_limit ? o->balance_limit : b->most_rounds;
+        b->tolerance = o->var_threshold < 0 ? b->tolerance : o->var_threshold;
+        b->measure_with = o->measure_with;
+        set_baechi(&b->start, o);
+    }
+    return true;
+}
+
+/* In Wainscot's spelling, the balancer is the algorithm, and the method is only w_inc's start. */
+static bool choose_balancer(struct as_placer *p, const struct as_place_options *o,
+                            struct as_error *err)
+{
+    int method;
+    if (o->is_pesto && o->balancer >= 0 && o->balancer != AS_W_CLU)
+        return as_fail(err, AS_USAGE, "--is_pesto does not go with --balancer %s",
+                       as_balancer_names[o->balancer]);
+    if (!choose(p, o->is_pesto ? "pesto_clu" : as_balancer_names[o->balancer], o, err))
+        return false;
+    if (!o->algs)
+        return true;
+    if (p->balance.balancer != AS_W_INC)
+        return as_fail(err, AS_USAGE,
+                       "%s starts from no other placement; to compare them, use --alg %s,%s",
+                       p->name, p->name, o->algs);
+    if (!as_parse_choice(o->algs, "the start of w_inc", as_baechi_method_names, &method, err))
+        return false;
+    p->balance.start.method = (enum as_baechi_method)method;
+    return true;
+}
+
+static bool choose_all(struct as_place_config *a, const struct as_place_options *o, struct as_error *err)
+{
+    const bool is_balancer = o->balancer >= 0 || o->is_pesto;
+    struct as_list names, labels;
+    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &a->pool, &names,
+                       err) ||
+        !AS_ARENA_NEW(&a->pool, a->placers, names.count, err) ||
+        !as_parse_labels(o->labels, names.count, &a->pool, &labels, err))
+        return false;
+    for (; a->count < names.count; a->count++) {
+        struct as_placer *p = &a->placers[a->count];
+        if (!(is_balancer ? choose_balancer(p, o, err) : choose(p, names.items[a->count], o, err)))
+            return false;
+        p->label = o->labels ? labels.items[a->count] : p->label;
+    }
+    return true;
+}
+
+static bool check_options(struct as_place_config *a, const struct as_place_options *o,
+                          const struct as_observer *observer, struct as_error *err)
+{
+    bool search = false, methods = false, baechi = false, sct = false;
+    bool fusion = false, balancer = false, scratch = false, pesto = false;
+    for (const struct as_placer *p = a->placers; p < a->placers + a->count; p++) {
+        const bool balances = p->family == AS_FAMILY_BALANCER;
+        const struct as_baechi_options *b = balances ? &p->balance.start : &p->baechi;
+        const bool lists = balances ? p->balance.balancer == AS_W_INC : p->family == AS_FAMILY_BAECHI;
+        search |= p->family == AS_FAMILY_SEARCH;
+        methods |= p->family == AS_FAMILY_BAECHI;
+        baechi |= lists;
+        sct |= lists && b->method >= AS_M_SCT;
+        fusion |= lists && b->placer_type == AS_PLACER_FUSION;
+        balancer |= balances;
+        scratch |= balances && p->balance.balancer < AS_W_INC;
+        pesto |= balances && p->balance.balancer == AS_PESTO_CLU;
+    }
+    if (!search)
+        as_warn_unused(observer, AS_NAMES("objective", "stages", "steps", "time-limit"),
+                       "without --alg search");
+    if (!baechi)
+        as_warn_unused(observer, AS_NAMES("grouper", "placer_type"),
+                       "without an m_* method or w_inc");
+    if (!methods && !balancer)
+        as_warn_unused(observer, AS_NAMES("only_forward"), "without an m_* method or a balancer");
+    if (!sct)
+        as_warn_unused(observer, AS_NAMES("sct_threshold"), "without m_sct");
+    if (!fusion)
+        as_warn_unused(observer, AS_NAMES("fusion_check_disjoint_paths"),
+                       "without --placer_type fusion");
+    if (!scratch)
+        as_warn_unused(observer, AS_NAMES("from_scratch_metric"), "without w_tf or w_clu");
+    if (!balancer)
+        as_warn_unused(observer, AS_NAMES("balance_limit", "var_threshold", "measure-with"),
+                       "without a balancer");
+    if (!pesto)
+        as_warn_unused(observer, AS_NAMES("pesto_dir"), "without Pesto-Clu");
+    a->in_stages = o->in_stages && search;
+    a->pesto_dir = pesto ? o->pesto_dir : NULL;
+    if (a->in_stages && (methods || balancer))
+        return as_fail(err, AS_USAGE,
+                       "--stages lets stages copy tied weights, which only the search can do; run "
+                       "the other algorithms apart from it");
+    return !o->allows_cycle || as_fail(err, AS_USAGE,
+                                       "--fusion_allow_cycle would leave ops that can never run; "
+                                       "--fusion_check_disjoint_paths fuses all that is safe");
+}
+
+/* Applies Baechi's own options for links. Its coefficients also serve between hosts, unless the
+ * cluster has another link there. */
+static bool set_hops(struct as_place_config *a, const struct as_place_options *o, struct as_error *err)
+{
+    const struct as_link_cost usual = as_devices_default(1).hops[AS_INTER];
+    struct as_link_cost *hops = a->devices.hops;
+    struct as_list pair;
+    if (o->comm_cost_coeffs) {
+        if (o->cluster.bandwidths[AS_INTRA] || o->cluster.latencies_us[AS_INTRA] >= 0)
+            return as_fail(err, AS_USAGE,
+                           "--comm_cost_coeffs is another way to give the link "
+                           "inside a host; give it one way");
+        if (!as_parse_list(o->comm_cost_coeffs, "--comm_cost_coeffs", &a->pool, &pair, err) ||
+            (pair.count != 2 && !as_fail(err, AS_USAGE,
+                                         "--comm_cost_coeffs needs two numbers: "
+                                         "microseconds a byte, and a tensor")) ||
+            !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
+            !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
+            return as_mark_usage_error(err);
+        if (hops[AS_INTER].us_per_byte == usual.us_per_byte &&
+            hops[AS_INTER].latency_us == usual.latency_us)
+            hops[AS_INTER] = hops[AS_INTRA];
+    }
+    const double factor = o->comm_cost_factor * o->cost_factor;
+    for (int l = 0; l < AS_LINKS && factor != 1; l++)
+        hops[l] = (struct as_link_cost){hops[l].us_per_byte * factor, trunc(hops[l].latency_us * factor)};
+    if (a->devices.per_host == a->devices.count)
+        hops[AS_INTER] = hops[AS_INTRA];
+    return true;
+}
+
+static bool scale_limits(struct as_devices *devices, double share, struct as_mem_arena *pool,
+                         struct as_error *err)
+{
+    int64_t *limits;
+    if (share == 1 || !devices->limits)
+        return true;
+    if (!AS_ARENA_NEW(pool, limits, devices->count, err))
+        return false;
+    for (int32_t d = 0; d < devices->count; d++)
+        limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * share), 1);
+    devices->limits = limits;
+    return true;
+}
+
+static bool set_devices(struct as_place_config *a, const struct as_place_options *o,
+                        const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_cluster_defaults defaults = {.cluster = as_baechi_cluster(DEFAULT_DEVICES),
+                                                 .observer = observer};
+    struct as_cluster cluster;
+    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &a->pool, err))
+        return false;
+    if (cluster.ndevices > AS_MAX_GRAPH_DEVICES)
+        return as_fail(err, AS_USAGE, "a graph may be placed on %d devices, not %d",
+                       AS_MAX_GRAPH_DEVICES, cluster.ndevices);
+    if (!cluster.memory)
+        as_warn_unused(observer, AS_NAMES("memory_fraction", "placer_memory_fraction"),
+                       "without --max-memory");
+    if (!as_devices_of_cluster(&a->devices, &cluster, &a->pool, err) || !set_hops(a, o, err) ||
+        !scale_limits(&a->devices, o->memory_fraction, &a->pool, err))
+        return false;
+    a->devices.cost_factor = o->cost_factor;
+    a->assumed = a->devices;
+    return scale_limits(&a->assumed, o->placer_memory_fraction, &a->pool, err);
+}
+
+bool as_place_config_create(struct as_place_config *a, const struct as_place_options *o,
+                      const struct as_observer *observer, struct as_error *err)
+{
+    *a = (struct as_place_config){0};
+    if (!choose_all(a, o, err) || !check_options(a, o, observer, err) ||
+        (o->keep_modules &&
+         !as_parse_list(o->keep_modules, "--keep-modules", &a->pool, &a->kept_modules, err)))
+        return as_mark_usage_error(err);
+    return set_devices(a, o, observer, err);
+}
+
+void as_place_config_free(struct as_place_config *agenda)
+{
+    as_mem_arena_clear(&agenda->pool);
+}

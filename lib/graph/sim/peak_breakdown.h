@@ -1,0 +1,23 @@
+/* What fills a device at its peak, op by op. A simulation itself keeps only the totals. */
+#ifndef AS_GRAPH_SIM_PEAK_BREAKDOWN_H
+#define AS_GRAPH_SIM_PEAK_BREAKDOWN_H
+
+#include "graph/sim/simulation.h"
+
+enum as_op_memory_kind {
+    AS_PEAK_PERSISTENT, /* a copy of tied weights counts under their owner */
+    AS_PEAK_OUTPUTS,
+    AS_PEAK_COPIES, /* of the op's outputs, received from its device */
+    AS_PEAK_SCRATCH,
+    AS_PEAK_KINDS,
+};
+
+struct as_op_memory {
+    int64_t bytes[AS_PEAK_KINDS];
+};
+
+/* After a run: one for each op, in the pool. Together they are the device's peak. */
+struct as_op_memory *as_peak_breakdown(const struct as_simulation *sim, const int32_t *device_of,
+                                       int32_t device, struct as_mem_arena *pool, struct as_error *err);
+
+#endif
