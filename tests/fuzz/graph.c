@@ -1,5 +1,5 @@
-/* PipeDream's graph.txt, dnn-partitioning's graphs and splits, and our graph records with their
- * placements. A graph that is accepted can be simulated, and its record reads back as itself. */
+/* Fuzzes PipeDream's graph.txt, dnn-partitioning's graphs and splits, and graph records with their
+ * placements. An accepted graph must simulate, and its record must round-trip unchanged. */
 #include "core/record.h"
 #include "graph/import/import.h"
 #include "graph/sim/placement.h"
@@ -82,10 +82,13 @@ static void try_record(const char *line, size_t length, enum as_simulator simula
 }
 
 /* Says whether the file had a graph. */
-static bool try_intake(const char *path, const char *split, size_t choice)
+static bool try_import(const char *path, const char *split, size_t choice)
 {
-    const struct as_graph_import_options options = {path, split, choice % 4 == 0, -1,
-                                              as_builtin_config_unset()};
+    const struct as_graph_import_options options = {.input = path,
+                                                    .split = split,
+                                                    .forward_only = choice % 4 == 0,
+                                                    .optimizer = -1,
+                                                    .config = as_builtin_config_unset()};
     struct as_strbuf text = {0};
     FILE *out = stream_into(&text);
     int64_t failures;
@@ -101,10 +104,10 @@ static bool try_intake(const char *path, const char *split, size_t choice)
 void try_input(const char *bytes, size_t length)
 {
     const char *path = file_of(bytes, length);
-    if (!try_intake(path, NULL, length))
+    if (!try_import(path, NULL, length))
         return;
     if (memmem(bytes, length, "fpgas", 5)) /* one object can be both a graph and its split */
-        try_intake(path, path, length);
+        try_import(path, path, length);
     if (*bytes == '{')
         try_report(path, length);
 }

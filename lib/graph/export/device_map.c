@@ -104,7 +104,7 @@ static bool requires_colocation(const struct device_map *map, const struct as_ed
     cJSON_ArrayForEach (name, map->moved[edge->to])
         if (cJSON_IsString(name) && strcmp(name->valuestring, g->ops[edge->from].name) == 0)
             return false;
-    return map->runs_on[edge->from] != ANYWHERE && !g->outputs[g->carried[edge->first]].is_signal;
+    return map->runs_on[edge->from] != ANYWHERE && !g->outputs[g->carried[edge->first]].is_control;
 }
 
 static bool infer_from_inputs(struct device_map *map, int32_t v, struct as_error *err)

@@ -1,5 +1,5 @@
-/* The graphs of msr-fiddle/dnn-partitioning. A node holds its size for the whole step, and that
- * includes its output, whose own size stands on the edges. */
+/* Reads the graphs of msr-fiddle/dnn-partitioning. A node's size is allocated for the whole step
+ * and includes its output, whose own size is given on the edges. */
 #include "graph/import/profiles.h"
 
 #include "core/number.h"
@@ -7,19 +7,19 @@
 
 #include <stdlib.h>
 
-struct link {
+struct profile_edge {
     int32_t from, to, output;
     int64_t bytes;
 };
 
-struct reading {
-    struct as_graph_builder draft;
+struct partitioning_reader {
+    struct as_graph_builder builder;
     struct as_hash_index *ids;
     struct as_mem_arena pool;
-    struct link *links;       /* in the order of the file */
-    struct link **by_sender;  /* the same, sorted */
-    size_t nlinks, next_sent; /* in `by_sender` */
-    int64_t *sizes;           /* of one node's outputs */
+    struct profile_edge *edges;        /* in the order of the file */
+    struct profile_edge **by_producer; /* the same edges, sorted by producer and size */
+    size_t nedges, next_edge;          /* the second indexes `by_producer` */
+    int64_t *sizes;                    /* of one node's outputs */
     int64_t unsupported;
 };
 
@@ -34,19 +34,19 @@ static bool read_id(const cJSON *json, const char *key, int64_t *id, struct as_e
            as_json_int(json, key, -AS_MAX_EXACT, AS_MAX_EXACT, id, err);
 }
 
-static bool read_amount(const cJSON *json, const char *key, double most, double *amount,
+static bool read_amount(const cJSON *json, const char *key, double max, double *amount,
                         struct as_error *err)
 {
-    return as_json_require(json, key, err) && as_json_real(json, key, 0, most, amount, err);
+    return as_json_require(json, key, err) && as_json_real(json, key, 0, max, amount, err);
 }
 
-/* The files have true and false, and 1 and 0. */
-static bool read_truth(const cJSON *json, const char *key, bool *truth, struct as_error *err)
+/* The files spell booleans both as true and false and as 1 and 0. */
+static bool read_flag(const cJSON *json, const char *key, bool *flag, struct as_error *err)
 {
     const cJSON *item = as_json_get(json, key);
     if (!cJSON_IsNumber(item) || (item->valuedouble != 0 && item->valuedouble != 1))
-        return as_json_bool(json, key, truth, err);
-    *truth = item->valuedouble == 1;
+        return as_json_bool(json, key, flag, err);
+    *flag = item->valuedouble == 1;
     return true;
 }
 
@@ -69,8 +69,8 @@ static bool number_nodes(struct as_hash_index *ids, const cJSON *nodes, struct a
     return true;
 }
 
-static bool read_end(const struct as_hash_index *ids, const cJSON *edge, const char *key, int32_t *op,
-                     struct as_error *err)
+static bool read_endpoint(const struct as_hash_index *ids, const cJSON *edge, const char *key,
+                          int32_t *op, struct as_error *err)
 {
     int64_t id = 0;
     uint32_t number;
@@ -82,62 +82,64 @@ static bool read_end(const struct as_hash_index *ids, const cJSON *edge, const c
     return true;
 }
 
-static int by_sender(const void *left, const void *right)
+static int by_producer(const void *left, const void *right)
 {
-    const struct link *a = *(struct link *const *)left, *b = *(struct link *const *)right;
+    const struct profile_edge *a = *(struct profile_edge *const *)left,
+                              *b = *(struct profile_edge *const *)right;
     return a->from != b->from ? AS_COMPARE(a->from, b->from) : AS_COMPARE(a->bytes, b->bytes);
 }
 
-static bool read_links(struct reading *r, const cJSON *edges, struct as_error *err)
+static bool read_edges(struct partitioning_reader *r, const cJSON *edges, struct as_error *err)
 {
     const int count = cJSON_GetArraySize(edges);
     const cJSON *edge;
-    if (!AS_ARENA_NEW(&r->pool, r->links, count, err) ||
-        !AS_ARENA_NEW(&r->pool, r->by_sender, count, err) ||
+    if (!AS_ARENA_NEW(&r->pool, r->edges, count, err) ||
+        !AS_ARENA_NEW(&r->pool, r->by_producer, count, err) ||
         !AS_ARENA_NEW(&r->pool, r->sizes, count, err))
         return false;
     cJSON_ArrayForEach (edge, edges) {
-        struct link *link = &r->links[r->nlinks];
+        struct profile_edge *parsed = &r->edges[r->nedges];
         double bytes = 0;
         if (!as_json_is_object(edge, "it", err) ||
-            !read_end(r->ids, edge, "sourceId", &link->from, err) ||
-            !read_end(r->ids, edge, "destId", &link->to, err) ||
+            !read_endpoint(r->ids, edge, "sourceId", &parsed->from, err) ||
+            !read_endpoint(r->ids, edge, "destId", &parsed->to, err) ||
             !read_amount(edge, "size", AS_MAX_OP_BYTES, &bytes, err))
-            return as_fail_at(err, "edges[%zu]", r->nlinks);
-        link->bytes = llround(bytes);
-        r->by_sender[r->nlinks++] = link;
+            return as_fail_at(err, "edges[%zu]", r->nedges);
+        parsed->bytes = llround(bytes);
+        r->by_producer[r->nedges++] = parsed;
     }
-    qsort(r->by_sender, r->nlinks, sizeof(struct link *), by_sender);
+    qsort(r->by_producer, r->nedges, sizeof(struct profile_edge *), by_producer);
     return true;
 }
 
-/* The next node has an output for each distinct size on its edges, which is nearly always one. */
-static size_t gather_outputs(struct reading *r)
+/* Gives the next node one output for each distinct size on its edges, which is nearly always
+ * one. */
+static size_t gather_outputs(struct partitioning_reader *r)
 {
     size_t count = 0;
-    for (; r->next_sent < r->nlinks; r->next_sent++) {
-        struct link *link = r->by_sender[r->next_sent];
-        if ((size_t)link->from != r->draft.nops)
+    for (; r->next_edge < r->nedges; r->next_edge++) {
+        struct profile_edge *parsed = r->by_producer[r->next_edge];
+        if ((size_t)parsed->from != r->builder.nops)
             break;
-        if (count == 0 || r->sizes[count - 1] != link->bytes)
-            r->sizes[count++] = link->bytes;
-        link->output = (int32_t)count - 1;
+        if (count == 0 || r->sizes[count - 1] != parsed->bytes)
+            r->sizes[count++] = parsed->bytes;
+        parsed->output = (int32_t)count - 1;
     }
     return count;
 }
 
-/* Names are only labels there, and may be missing or repeat. */
-static const char *unique_name(struct reading *r, const char *name, int64_t id,
+/* Names in this format are only labels, and may be missing or repeated. */
+static const char *unique_name(struct partitioning_reader *r, const char *name, int64_t id,
                                struct as_error *err)
 {
-    return *name && as_graph_builder_find(&r->draft, name) == AS_NO_OP
+    return *name && as_graph_builder_find(&r->builder, name) == AS_NO_OP
                ? name
                : as_mem_arena_format(&r->pool, err, "%s#%" PRId64, name, id);
 }
 
-static bool read_node(struct reading *r, const cJSON *node, struct as_error *err)
+static bool read_node(struct partitioning_reader *r, const cJSON *node, struct as_error *err)
 {
-    struct as_op op = {"", .outputs_persist = true};
+    struct as_op op = {.name = "", .outputs_persist = true};
     int64_t id = 0, color = 0;
     double ms = 0, bytes = 0;
     bool is_supported = true;
@@ -145,8 +147,8 @@ static bool read_node(struct reading *r, const cJSON *node, struct as_error *err
     if (!read_id(node, "id", &id, err) || !as_json_string(node, "name", &op.name, err) ||
         !read_amount(node, "fpgaLatency", AS_MAX_OP_MS, &ms, err) ||
         !read_amount(node, "size", AS_MAX_OP_BYTES, &bytes, err) ||
-        !read_truth(node, "isBackwardNode", &op.is_backward, err) ||
-        !read_truth(node, "supportedOnFpga", &is_supported, err) ||
+        !read_flag(node, "isBackwardNode", &op.is_backward, err) ||
+        !read_flag(node, "supportedOnFpga", &is_supported, err) ||
         !as_json_int(node, "colorClass", -AS_MAX_EXACT, AS_MAX_EXACT, &color, err))
         return as_fail_at(err, "node %" PRId64 "%s%s", id, *op.name ? ", " : "", op.name);
     if (!(op.name = unique_name(r, op.name, id, err)))
@@ -154,34 +156,34 @@ static bool read_node(struct reading *r, const cJSON *node, struct as_error *err
     op.time_us = as_profiled_us(ms);
     op.persistent = llround(bytes);
     r->unsupported += !is_supported;
-    const int32_t added = as_graph_add_op(&r->draft, op, r->sizes, gather_outputs(r));
+    const int32_t added = as_graph_add_op(&r->builder, op, r->sizes, gather_outputs(r));
     snprintf(label, sizeof label, "color%" PRId64, color);
     if (as_json_get(node, "colorClass"))
-        as_graph_add_label(&r->draft, added, label);
+        as_graph_add_label(&r->builder, added, label);
     return true;
 }
 
 bool as_dnn_partitioning_read(struct as_graph *graph, struct as_hash_index *ids, const cJSON *json,
-                          const struct as_observer *observer, struct as_error *err)
+                              const struct as_observer *observer, struct as_error *err)
 {
-    struct reading r = {.ids = ids};
+    struct partitioning_reader r = {.ids = ids};
     const cJSON *nodes = NULL, *edges = NULL;
     *graph = (struct as_graph){0};
     bool ok = as_json_array(json, "nodes", -1, &nodes, err) &&
               as_json_require(json, "edges", err) &&
               as_json_array(json, "edges", -1, &edges, err) && number_nodes(ids, nodes, err) &&
-              read_links(&r, edges, err);
+              read_edges(&r, edges, err);
     for (const cJSON *node = nodes ? nodes->child : NULL; ok && node; node = node->next)
         ok = read_node(&r, node, err);
-    for (size_t i = 0; ok && i < r.nlinks; i++)
-        as_graph_add_edge(&r.draft, r.links[i].from, r.links[i].to, r.links[i].output);
-    ok = ok && as_graph_builder_finish(&r.draft, graph, err);
+    for (size_t i = 0; ok && i < r.nedges; i++)
+        as_graph_add_edge(&r.builder, r.edges[i].from, r.edges[i].to, r.edges[i].output);
+    ok = ok && as_graph_builder_finish(&r.builder, graph, err);
     if (ok && r.unsupported > 0)
         as_warn(observer,
                   "supportedOnFpga is false for %" PRId64 " node%s, but all devices are alike "
                   "here, and every node takes its fpgaLatency",
                   r.unsupported, AS_PLURAL(r.unsupported));
-    as_graph_builder_free(&r.draft);
+    as_graph_builder_free(&r.builder);
     as_mem_arena_clear(&r.pool);
     return ok;
 }

@@ -1,3 +1,4 @@
+/* Detects the source of each graph, converts it, and writes its record. */
 #include "graph/import/import.h"
 
 #include "core/json_writer.h"
@@ -9,9 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static enum as_graph_optimizer update_of(const struct as_graph_import_options *options)
+static enum as_graph_optimizer optimizer_of(const struct as_graph_import_options *options)
 {
-    return options->update < 0 ? AS_GRAPH_ADAM : (enum as_graph_optimizer)options->update;
+    return options->optimizer < 0 ? AS_GRAPH_ADAM : (enum as_graph_optimizer)options->optimizer;
 }
 
 static bool drop_backward(struct as_graph *graph, struct as_error *err)
@@ -24,7 +25,7 @@ static bool drop_backward(struct as_graph *graph, struct as_error *err)
     return ok;
 }
 
-/* Looks past white space, and takes nothing. */
+/* Checks whether the first character after white space opens JSON, without consuming input. */
 static bool peek_for_json(struct as_input *input, bool *is_json, struct as_error *err)
 {
     size_t at = 0;
@@ -37,8 +38,8 @@ static bool peek_for_json(struct as_input *input, bool *is_json, struct as_error
     return ok;
 }
 
-/* The file's name less its endings. PipeDream calls all its files graph.txt, and names their
- * folders. */
+/* Names the graph after its file, without extensions. PipeDream calls every profile graph.txt, so
+ * those are named after their folder. */
 static void emit_name(const char *path, struct as_strbuf *out)
 {
     char *whole = strcmp(path, "-") == 0 ? NULL : realpath(path, NULL);
@@ -90,9 +91,10 @@ static bool emit_split(const struct as_graph_import_options *options, const stru
     return ok;
 }
 
-/* The record's text is replaced, whether or not this succeeds. */
-static bool convert(const struct as_graph_import_options *options, const struct as_stage *stage,
-                    struct as_record *record, struct as_error *err)
+/* Converts a dnn-partitioning graph. The record's text is replaced, even on failure. */
+static bool convert_dnn_partitioning(const struct as_graph_import_options *options,
+                                     const struct as_stage *stage, struct as_record *record,
+                                     struct as_error *err)
 {
     struct as_graph graph;
     struct as_hash_index ids = {0};
@@ -107,18 +109,19 @@ static bool convert(const struct as_graph_import_options *options, const struct 
     if (ok && options->split)
         as_record_set_members(record, "placement", &placement);
     if (ok && as_passes_are_disconnected(&graph))
-        as_warn(stage->observer,
-                  "%s: no edge joins the forward and the backward pass, so they will overlap; this "
-                  "graph serves to balance load and memory, but its step time means nothing",
-                  stage->input.name);
+        as_warn(
+            stage->observer,
+            "%s: no edge joins the forward and the backward pass, so they will overlap; this "
+            "graph is useful for balancing compute and memory, but its step time is meaningless",
+            stage->input.name);
     as_strbuf_free(&placement);
     as_hash_index_free(&ids);
     as_graph_free(&graph);
     return ok;
 }
 
-static bool pass_on(const struct as_graph_import_options *options, struct as_record *record,
-                    struct as_error *err)
+static bool check_graph_record(const struct as_graph_import_options *options,
+                               struct as_record *record, struct as_error *err)
 {
     static const char *const stale[] = {"optimizer", "ops",       "edges",
                                         "placement", "simulated", "measured"};
@@ -128,8 +131,8 @@ static bool pass_on(const struct as_graph_import_options *options, struct as_rec
                        as_json_get(record->json, "fpgas")
                            ? "this is a split, not a graph; give it to --placement"
                        : as_json_get(record->json, "ops")
-                           ? "this is no graph: its \"kind\" is not \"graph\""
-                           : "this is no graph: it has neither \"ops\" nor \"nodes\"");
+                           ? "this is not a graph: its \"kind\" is not \"graph\""
+                           : "this is not a graph: it has neither \"ops\" nor \"nodes\"");
     bool ok = as_json_get(record->json, "placement")
                   ? as_placement_read(&placed, record->json, err)
                   : as_graph_read(&placed.graph, record->json, err);
@@ -143,45 +146,47 @@ static bool pass_on(const struct as_graph_import_options *options, struct as_rec
     return ok;
 }
 
-static void warn_of_split(const struct as_observer *observer)
+static void warn_split_unused(const struct as_observer *observer)
 {
     as_warn_unused(observer, AS_NAMES("placement"), "unless the input is a dnn-partitioning graph");
 }
 
-static void answer(const struct as_graph_import_options *options, struct as_stage *stage,
-                   struct as_record *record)
+static void import_record(const struct as_graph_import_options *options, struct as_stage *stage,
+                          struct as_record *record)
 {
-    const bool is_foreign = as_is_dnn_partitioning(record->json);
+    const bool needs_conversion = as_is_dnn_partitioning(record->json);
     struct as_error why;
     as_warn_unused(stage->observer, AS_NAMES("optimizer"),
-                   "on JSON input, which states all its sizes");
-    if (as_record_is_graph(record->json) && !is_foreign)
-        warn_of_split(stage->observer);
-    if (!(is_foreign ? convert(options, stage, record, &why) : pass_on(options, record, &why)))
+                   "on JSON input, which states its own sizes");
+    if (as_record_is_graph(record->json) && !needs_conversion)
+        warn_split_unused(stage->observer);
+    if (!(needs_conversion ? convert_dnn_partitioning(options, stage, record, &why)
+                           : check_graph_record(options, record, &why)))
         as_stage_fail(stage, record, &why, NULL);
 }
 
-static bool stream_json(const struct as_graph_import_options *options, struct as_stage *stage, FILE *out,
-                        struct as_error *err)
+static bool stream_json(const struct as_graph_import_options *options, struct as_stage *stage,
+                        FILE *out, struct as_error *err)
 {
     struct as_record record;
     enum as_next next = AS_NEXT_FAILED;
     bool ok = true;
     while (ok && (next = as_stage_read(stage, &record, err)) == AS_NEXT_ITEM) {
         if (as_stage_claim(stage, &record))
-            answer(options, stage, &record);
+            import_record(options, stage, &record);
         ok = as_record_write(&record, out, err);
         as_record_free(&record);
     }
     return ok && next == AS_NEXT_END;
 }
 
-/* After the record's heading. Frees the graph. */
-static bool write_made(const struct as_graph_import_options *options, struct as_record *record,
-                       struct as_graph *graph, FILE *out, struct as_error *err)
+/* Completes a record whose heading is already written, and writes it. Frees the graph. */
+static bool write_graph_record(const struct as_graph_import_options *options,
+                               struct as_record *record, struct as_graph *graph, FILE *out,
+                               struct as_error *err)
 {
     if (!options->forward_only)
-        as_json_put_string(&record->text, "optimizer", as_graph_optimizer_names[update_of(options)]);
+        as_json_put_string(&record->text, "optimizer", as_graph_optimizer_names[optimizer_of(options)]);
     as_graph_emit(graph, &record->text);
     const bool ok =
         (record->text.length < AS_MAX_RECORD_BYTES - AS_MIB ||
@@ -199,36 +204,36 @@ static bool write_pipedream(const struct as_graph_import_options *options, struc
 {
     struct as_record record = {0};
     struct as_graph graph;
-    warn_of_split(stage->observer);
-    if (!as_pipedream_read(&graph, &stage->input, options->forward_only, update_of(options),
+    warn_split_unused(stage->observer);
+    if (!as_pipedream_read(&graph, &stage->input, options->forward_only, optimizer_of(options),
                            stage->observer, err))
         return false;
     emit_heading(options->input, "pipedream", &record.text);
-    return write_made(options, &record, &graph, out, err);
+    return write_graph_record(options, &record, &graph, out, err);
 }
 
-static bool write_design(const struct as_graph_import_options *options, FILE *out,
-                         const struct as_observer *observer, struct as_error *err)
+static bool write_builtin(const struct as_graph_import_options *options, FILE *out,
+                          const struct as_observer *observer, struct as_error *err)
 {
-    struct as_builtin_config design = options->design;
+    struct as_builtin_config config = options->config;
     struct as_record record = {0};
     struct as_builtin_model built;
-    if (!as_builtin_config_resolve(&design, err))
+    if (!as_builtin_config_resolve(&config, err))
         return false;
-    warn_of_split(observer);
-    if (design.model == AS_TRANSFORMER)
+    warn_split_unused(observer);
+    if (config.model == AS_TRANSFORMER)
         as_warn_unused(observer, AS_NAMES(AS_RECURRENT_OPTIONS), "with --model-name transformer");
     else
         as_warn_unused(observer, AS_NAMES("transformer-type"), "without --model-name transformer");
-    if (!as_builtin_build(&design, options->forward_only, update_of(options), &built, err))
+    if (!as_builtin_build(&config, options->forward_only, optimizer_of(options), &built, err))
         return false;
     emit_kind(&record.text);
-    as_builtin_emit(&design, &built, &record.text);
-    return write_made(options, &record, &built.graph, out, err);
+    as_builtin_emit(&config, &built, &record.text);
+    return write_graph_record(options, &record, &built.graph, out, err);
 }
 
-static bool stream_file(const struct as_graph_import_options *options, struct as_stage *stage, FILE *out,
-                        struct as_error *err)
+static bool stream_file(const struct as_graph_import_options *options, struct as_stage *stage,
+                        FILE *out, struct as_error *err)
 {
     bool is_json;
     as_warn_unused(stage->observer, AS_NAMES(AS_BUILTIN_OPTIONS),
@@ -239,11 +244,13 @@ static bool stream_file(const struct as_graph_import_options *options, struct as
 }
 
 bool as_graph_import_stream(const struct as_graph_import_options *options, FILE *out,
-                      const struct as_observer *observer, int64_t *failures, struct as_error *err)
+                            const struct as_observer *observer, int64_t *failures,
+                            struct as_error *err)
 {
-    struct as_stage stage = {"graph", .redoes = (const char *const[]){"graph", NULL}, observer};
+    struct as_stage stage = {
+        .name = "graph", .redoes = (const char *const[]){"graph", NULL}, .observer = observer};
     const bool ok = options->input ? stream_file(options, &stage, out, err)
-                                   : write_design(options, out, observer, err);
+                                   : write_builtin(options, out, observer, err);
     if (ok && options->forward_only)
         as_warn_unused(observer, AS_NAMES("optimizer"), "with --forward-only");
     *failures = stage.failures;

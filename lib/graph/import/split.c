@@ -1,14 +1,14 @@
-/* A split in the format of msr-fiddle/dnn-partitioning: "fpgas" and "cpus" list devices, and each
- * of those its "nodes". */
+/* Reads a split in the format of msr-fiddle/dnn-partitioning: "fpgas" and "cpus" list devices, and
+ * each device lists its "nodes". */
 #include "graph/import/profiles.h"
 
 #include "graph/sim/devices.h"
 
 #include <stdlib.h>
 
-struct claim {
-    int32_t op, device; /* the first member of a group to be placed, and where */
-    bool is_made;
+struct group_assignment {
+    int32_t op, device; /* the first op of the group that the split lists, and its device */
+    bool is_set;
 };
 
 static bool read_nodes(const cJSON *device, const cJSON **nodes, struct as_error *err)
@@ -33,8 +33,9 @@ static bool check_cpus(const cJSON *split, struct as_error *err)
     return true;
 }
 
-static bool claim_groups(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *json,
-                         int32_t device, struct claim *claims, struct as_error *err)
+static bool assign_groups(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *json,
+                          int32_t device, struct group_assignment *assignments,
+                          struct as_error *err)
 {
     const cJSON *nodes = NULL, *node;
     if (!read_nodes(json, &nodes, err))
@@ -47,21 +48,23 @@ static bool claim_groups(const struct as_graph *g, const struct as_hash_index *i
         if (!as_hash_index_get(ids, (uint64_t)id, &op))
             return as_fail(err, AS_BAD_PLAN,
                            "the graph has no node %" PRId64 "; is this another graph's split?", id);
-        struct claim *claim = &claims[g->groups.of[op]];
-        if (!claim->is_made)
-            *claim = (struct claim){(int32_t)op, device, true};
-        else if (claim->device != device && claim->op == (int32_t)op)
+        struct group_assignment *assignment = &assignments[g->groups.of[op]];
+        if (!assignment->is_set)
+            *assignment =
+                (struct group_assignment){.op = (int32_t)op, .device = device, .is_set = true};
+        else if (assignment->device != device && assignment->op == (int32_t)op)
             return as_fail(err, AS_BAD_PLAN, "node %" PRId64 " is in fpgas[%d] too", id,
-                           claim->device);
-        else if (claim->device != device)
+                           assignment->device);
+        else if (assignment->device != device)
             return as_fail(err, AS_BAD_PLAN, "%s has the colorClass of %s, which is in fpgas[%d]",
-                           g->ops[op].name, g->ops[claim->op].name, claim->device);
+                           g->ops[op].name, g->ops[assignment->op].name, assignment->device);
     }
     return true;
 }
 
-static bool read_claims(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *split,
-                        struct claim *claims, int32_t *ndevices, struct as_error *err)
+static bool read_assignments(const struct as_graph *g, const struct as_hash_index *ids,
+                             const cJSON *split, struct group_assignment *assignments,
+                             int32_t *ndevices, struct as_error *err)
 {
     const cJSON *fpgas = NULL, *fpga;
     int64_t count;
@@ -71,7 +74,7 @@ static bool read_claims(const struct as_graph *g, const struct as_hash_index *id
                       &count, err))
         return false;
     cJSON_ArrayForEach (fpga, fpgas) {
-        if (!claim_groups(g, ids, fpga, device, claims, err))
+        if (!assign_groups(g, ids, fpga, device, assignments, err))
             return as_fail_at(err, "fpgas[%d]", device);
         device++;
     }
@@ -79,14 +82,14 @@ static bool read_claims(const struct as_graph *g, const struct as_hash_index *id
     return true;
 }
 
-static bool follow_claims(const struct as_graph *g, const struct claim *claims, int32_t *device_of,
-                          struct as_error *err)
+static bool place_ops(const struct as_graph *g, const struct group_assignment *assignments,
+                      int32_t *device_of, struct as_error *err)
 {
     struct as_strbuf names = {0};
     size_t missing = 0;
     for (int32_t v = 0; v < g->nops; v++)
-        if (!claims[g->groups.of[v]].is_made)
-            device_of[missing++] = v; /* it has no other use if any is */
+        if (!assignments[g->groups.of[v]].is_set)
+            device_of[missing++] = v; /* reused to list the missing ops */
     if (missing > 0) {
         as_graph_name_ops(g, device_of, missing, &names);
         as_error_set(err, AS_BAD_PLAN, "it has no device for %s", as_strbuf_cstr(&names));
@@ -94,21 +97,21 @@ static bool follow_claims(const struct as_graph *g, const struct claim *claims, 
         return false;
     }
     for (int32_t v = 0; v < g->nops; v++)
-        device_of[v] = claims[g->groups.of[v]].device;
+        device_of[v] = assignments[g->groups.of[v]].device;
     return true;
 }
 
 bool as_split_read(const char *path, const struct as_graph *graph, const struct as_hash_index *ids,
                    int32_t *device_of, int32_t *ndevices, struct as_error *err)
 {
-    struct claim *claims = NULL;
+    struct group_assignment *assignments = NULL;
     cJSON *split = as_json_load(path, 1, err);
     if (!split)
         return false;
-    const bool ok = AS_NEW(claims, graph->groups.count, err) && check_cpus(split, err) &&
-                    read_claims(graph, ids, split, claims, ndevices, err) &&
-                    follow_claims(graph, claims, device_of, err);
-    free(claims);
+    const bool ok = AS_NEW(assignments, graph->groups.count, err) && check_cpus(split, err) &&
+                    read_assignments(graph, ids, split, assignments, ndevices, err) &&
+                    place_ops(graph, assignments, device_of, err);
+    free(assignments);
     cJSON_Delete(split);
     return ok || as_fail_at(err, "%s", path);
 }

@@ -1,5 +1,5 @@
-/* Simulated annealing over placements. It may pass through ones that overflow, at a price that
- * rises for as long as it stays there, and it remembers the best that it has seen. */
+/* Simulated annealing over placements. It may pass through placements that exceed a memory limit,
+ * at a penalty that rises for as long as it stays there. It remembers the best placement seen. */
 #ifndef AS_GRAPH_PLACER_ANNEAL_H
 #define AS_GRAPH_PLACER_ANNEAL_H
 
@@ -7,7 +7,7 @@
 
 enum as_place_goal { AS_MINIMIZE_STEP, AS_MINIMIZE_STAGE, AS_MINIMIZE_PEAK };
 
-/* Lower is better, field by field. */
+/* Scores compare lexicographically, and lower is better. `excess` is the bytes over the limits. */
 struct as_place_score {
     int64_t excess, goal, step_us;
 };
@@ -16,28 +16,31 @@ struct as_place_annealer {
     struct as_simulation *sim;
     struct as_mover mover;
     enum as_place_goal goal;
-    int64_t ceiling; /* a limit for all devices, besides their own */
-    double stop_at;  /* by as_now() */
+    int64_t ceiling; /* a memory limit for all devices, besides their own */
+    double stop_at;  /* a deadline, in as_now() seconds */
 
     struct as_place_score best;
     int32_t *best_device_of;
     int64_t *compute_us, *channel_us;
-    int64_t most_bytes; /* that any placement could put on one device */
+    int64_t max_bytes; /* an upper bound on any device's peak */
 };
 
-/* Set the fields down to `stop_at` first, and the mover's own. */
-bool as_place_annealer_init(struct as_place_annealer *walker, struct as_mem_arena *pool, struct as_error *err);
+/* The caller first sets the fields up to `stop_at`, including the mover's. */
+bool as_place_annealer_init(struct as_place_annealer *annealer, struct as_mem_arena *pool,
+                            struct as_error *err);
 
-/* Grades a placement, and keeps it if it is the best so far. */
-struct as_place_score as_place_annealer_evaluate(struct as_place_annealer *walker, const int32_t *device_of);
+/* Scores a placement, and keeps it if it is the best so far. */
+struct as_place_score as_place_annealer_evaluate(struct as_place_annealer *annealer,
+                                                 const int32_t *device_of);
 bool as_place_score_less(struct as_place_score a, struct as_place_score b);
 
-/* Goes on from the best so far with another goal and ceiling. */
-void as_place_annealer_set_goal(struct as_place_annealer *walker, enum as_place_goal goal, int64_t ceiling);
+/* Switches to another goal and ceiling, and rescores the best placement. */
+void as_place_annealer_set_goal(struct as_place_annealer *annealer, enum as_place_goal goal,
+                                int64_t ceiling);
 
-/* Cools from one temperature to another in so many steps of effort. Temperatures are shares of the
- * goal's value. The best placement of this walk replaces the start, and its grade is returned. */
-struct as_place_score as_place_anneal(struct as_place_annealer *walker, int32_t *device_of, double hot, double cold,
-                        int64_t effort);
+/* Cools geometrically from `hot` to `cold` within the given effort. Temperatures are fractions of
+ * the goal's value. Replaces `device_of` with this run's best placement, and returns its score. */
+struct as_place_score as_place_anneal(struct as_place_annealer *annealer, int32_t *device_of,
+                                      double hot, double cold, int64_t effort);
 
 #endif

@@ -15,7 +15,7 @@ enum as_baechi_method {
 };
 extern const char *const as_baechi_method_names[];
 
-/* What is placed: the ops, each group's fused ops, or one node for each group. */
+/* The nodes to place: single ops, ops fused within a group, or whole groups. */
 enum as_placer_type { AS_PLACER_DEFAULT, AS_PLACER_FUSION, AS_PLACER_COLOCATION };
 extern const char *const as_placer_type_names[];
 
@@ -23,7 +23,7 @@ struct as_baechi_options {
     enum as_baechi_method method;
     enum as_grouper grouper;
     enum as_placer_type placer_type;
-    bool checks_disjoint_paths; /* fusion also takes an edge that is its ends' only path */
+    bool checks_disjoint_paths; /* also fuse an edge that is the only path between its ends */
     double sct_threshold;
 };
 #define AS_SCT_THRESHOLD 0.1
@@ -33,16 +33,17 @@ struct as_baechi_stats {
     double lp_objective_us; /* NAN unless m-SCT ran */
 };
 
-/* The placement fits under the placing's simulator: a method that overshoots is run again with less
- * room. If it gives up, this fails with AS_NO_FIT, and says what did not fit and by how much. */
-bool as_baechi_place(const struct as_place_problem *placing, const struct as_baechi_options *options,
-                     int32_t *device_of, struct as_baechi_stats *facts, struct as_error *err);
+/* Returns a placement that fits under the problem's simulator: a method that exceeds a limit is
+ * rerun with a smaller budget. If none fits, this fails with AS_NO_FIT and says by how much. */
+bool as_baechi_place(const struct as_place_problem *problem,
+                     const struct as_baechi_options *options, int32_t *device_of,
+                     struct as_baechi_stats *stats, struct as_error *err);
 
-/* Every method with every grouper and placer type, as starts for a search. The sink gets each
- * distinct placement that fits, and perhaps none. The methods give up sooner than they do alone,
- * and m-SCT is skipped on more than `most_lp_nodes` nodes. No notice is given. */
+/* Runs every method with every grouper and placer type, to seed a search. The callback gets each
+ * distinct placement that fits; there may be none. The methods retry less than they do alone, m-SCT
+ * is skipped above `max_lp_nodes` nodes, and no warnings are given. */
 typedef void as_placement_callback(void *context, const int32_t *device_of);
-bool as_baechi_place_all(const struct as_place_problem *placing, int32_t most_lp_nodes,
-                         as_placement_callback *sink, void *context, struct as_error *err);
+bool as_baechi_place_all(const struct as_place_problem *problem, int32_t max_lp_nodes,
+                         as_placement_callback *callback, void *context, struct as_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* The loop that all balancers share: place, read the peaks, correct the groups' values, repeat. */
 #include "graph/placer/balance.h"
 
 #include "core/json_writer.h"
@@ -15,25 +16,27 @@ struct as_balance_options as_balance_defaults(enum as_balancer balancer)
     return (struct as_balance_options){
         .balancer = balancer,
         .metric = AS_BY_OP_COUNT,
-        .most_rounds = 7,
+        .max_rounds = 7,
         .tolerance = 0.15,
-        .start = {AS_M_SCT, AS_GROUPER_COPLACE, AS_PLACER_FUSION,
+        .start = {.method = AS_M_SCT,
+                  .grouper = AS_GROUPER_COPLACE,
+                  .placer_type = AS_PLACER_FUSION,
                   .sct_threshold = AS_SCT_THRESHOLD},
     };
 }
 
-struct balancing {
+struct balancer_run {
     const struct as_balance_options *options;
-    struct as_place_problem whole, forward; /* what is measured, and what is placed */
-    struct as_graph forward_graph;    /* unless the whole is all forward */
+    struct as_place_problem whole, forward; /* the graph to measure, and the graph to place */
+    struct as_graph forward_graph;          /* unused if there are no backward ops */
     struct as_memory_shares shares;
-    struct as_group_sequence line;
+    struct as_group_sequence sequence;
     struct as_components components; /* of w_inc */
     int32_t *forward_device_of, *device_of;
 
-    struct as_peak_source gauge;
-    struct as_peak_reading now, before, best;
-    int64_t round, best_round; /* the second is -1 until there are peaks */
+    struct as_peak_source peak_source;
+    struct as_peak_reading current, previous, best;
+    int64_t round, best_round; /* best_round is -1 until a round has peaks */
     const char *stopped;
     struct as_strbuf log;
     struct as_mem_arena pool;
@@ -48,14 +51,14 @@ static enum as_grouper grouper_of(const struct as_balance_options *options)
                                            : AS_GROUPER_TF;
 }
 
-/* A start that does not fit is still a start: to make it fit is the balancer's work. */
-static bool place_as_baechi(struct balancing *b, struct as_error *err)
+/* w_inc's initial placement need not fit, since making it fit is the balancer's job. */
+static bool place_as_baechi(struct balancer_run *b, struct as_error *err)
 {
     const struct as_baechi_options *start = &b->options->start;
     struct as_devices unlimited = *b->forward.devices;
     struct as_place_problem relaxed = b->forward;
-    struct as_baechi_stats facts;
-    if (as_baechi_place(&b->forward, start, b->forward_device_of, &facts, err))
+    struct as_baechi_stats stats;
+    if (as_baechi_place(&b->forward, start, b->forward_device_of, &stats, err))
         return true;
     if (err->code != AS_NO_FIT || !unlimited.limits)
         return false;
@@ -65,107 +68,110 @@ static bool place_as_baechi(struct balancing *b, struct as_error *err)
     unlimited.limits = NULL;
     relaxed.devices = &unlimited;
     relaxed.observer = NULL;
-    return as_baechi_place(&relaxed, start, b->forward_device_of, &facts, err);
+    return as_baechi_place(&relaxed, start, b->forward_device_of, &stats, err);
 }
 
-static bool start_from_baechi(struct balancing *b, struct as_error *err)
+static bool start_from_baechi(struct balancer_run *b, struct as_error *err)
 {
-    struct as_place_problem quiet = b->forward; /* the method gives the grouper's notice */
+    struct as_place_problem quiet = b->forward; /* the method already gives the grouper's warning */
     struct as_groups groups;
     quiet.observer = NULL;
     return place_as_baechi(b, err) &&
            as_grouper_run(&quiet, grouper_of(b->options), &groups, &b->pool, err) &&
-           as_sequence_create(&b->line, quiet.graph, &groups, b->forward_device_of, &b->pool,
-                                err) &&
-           as_components_find(&b->components, quiet.graph, &b->line, &b->pool, err);
+           as_sequence_create(&b->sequence, quiet.graph, &groups, b->forward_device_of, &b->pool,
+                              err) &&
+           as_components_find(&b->components, quiet.graph, &b->sequence, &b->pool, err);
 }
 
-static bool line_up(struct balancing *b, struct as_error *err)
+static bool create_sequence(struct balancer_run *b, struct as_error *err)
 {
     const struct as_balance_options *o = b->options;
     const struct as_graph *g = b->forward.graph;
     struct as_groups groups;
     if (o->balancer == AS_PESTO_CLU)
-        return as_pesto_sequence(&b->line, g, &b->pool, err) &&
-               (!o->units_path || as_pesto_save(&b->line, b->whole.graph, o->units_path, err));
+        return as_pesto_sequence(&b->sequence, g, &b->pool, err) &&
+               (!o->units_path || as_pesto_save(&b->sequence, b->whole.graph, o->units_path, err));
     if (!as_grouper_run(&b->forward, grouper_of(o), &groups, &b->pool, err) ||
-        !as_sequence_create(&b->line, g, &groups, NULL, &b->pool, err))
+        !as_sequence_create(&b->sequence, g, &groups, NULL, &b->pool, err))
         return false;
     if (o->metric == AS_BY_COMPUTE_TIME)
-        as_sequence_value_by_time(&b->line, g);
+        as_sequence_value_by_time(&b->sequence, g);
     return true;
 }
 
-static bool cut(struct balancing *b, struct as_error *err)
+static bool place_by_partition(struct balancer_run *b, struct as_error *err)
 {
     if (b->round > 0)
-        as_sequence_update(&b->line, &b->shares, b->before.peak_bytes);
-    else if (!line_up(b, err))
+        as_sequence_update(&b->sequence, &b->shares, b->previous.peak_bytes);
+    else if (!create_sequence(b, err))
         return false;
-    as_sequence_partition(&b->line, &b->shares);
+    as_sequence_partition(&b->sequence, &b->shares);
     return true;
 }
 
-static bool deal(struct balancing *b, struct as_error *err)
+static bool place_by_components(struct balancer_run *b, struct as_error *err)
 {
-    double total = b->forward.graph->nops; /* without peaks, the values remain counts of ops */
+    double total = b->forward.graph->nops; /* without peaks, the values remain op counts */
     if (b->round == 0)
         return start_from_baechi(b, err);
-    if (!b->before.is_out_of_memory) {
-        as_sequence_rescale(&b->line, &b->shares, b->before.peak_bytes);
-        total = as_peaks_total(&b->shares, b->before.peak_bytes);
+    if (!b->previous.is_out_of_memory) {
+        as_sequence_rescale(&b->sequence, &b->shares, b->previous.peak_bytes);
+        total = as_peaks_total(&b->shares, b->previous.peak_bytes);
     }
     return as_components_assign(&b->components, &b->shares, total, b->options->tolerance, err);
 }
 
-/* Judging a round. */
+/* Evaluating a round. */
 
-/* The fullest device, by its limit. If any round fits, so does the one where this is least. */
-static int32_t fullest(const struct balancing *b, const struct as_peak_reading *reading,
-                       double *fullness)
+/* Finds the device with the highest peak / limit. If any round fits, so does the round that
+ * minimises this ratio. */
+static int32_t fullest_device(const struct balancer_run *b, const struct as_peak_reading *reading,
+                              double *fullness)
 {
     int32_t device = 0;
     *fullness = 0;
     for (int32_t d = 0; d < b->shares.count; d++) {
-        const double part =
+        const double ratio =
             (double)reading->peak_bytes[d] / (double)as_device_limit(b->whole.devices, d);
-        if (part > *fullness) {
-            *fullness = part;
+        if (ratio > *fullness) {
+            *fullness = ratio;
             device = d;
         }
     }
     return device;
 }
 
-static bool is_best_yet(const struct balancing *b)
+static bool is_best_yet(const struct balancer_run *b)
 {
-    double now, best;
-    if (b->now.is_out_of_memory || b->best_round < 0)
-        return !b->now.is_out_of_memory;
-    fullest(b, &b->now, &now);
-    fullest(b, &b->best, &best);
-    return now != best ? now < best
-                       : b->now.step_us != AS_STEP_UNKNOWN && b->now.step_us < b->best.step_us;
+    double current, best;
+    if (b->current.is_out_of_memory || b->best_round < 0)
+        return !b->current.is_out_of_memory;
+    fullest_device(b, &b->current, &current);
+    fullest_device(b, &b->best, &best);
+    return current != best
+               ? current < best
+               : b->current.step_us != AS_STEP_UNKNOWN && b->current.step_us < b->best.step_us;
 }
 
-/* NULL to go on. Baechi's placement is not w_inc's own: it may run out of memory, and the next
- * round is not called stable for being like it. */
-static const char *reason_to_stop(const struct balancing *b)
+/* Returns NULL to continue. Round 0 of w_inc is Baechi's placement, not its own, so it may run out
+ * of memory, and a round 1 that resembles it does not count as stable. */
+static const char *reason_to_stop(const struct balancer_run *b)
 {
     const int64_t own_rounds = b->round + (b->options->balancer != AS_W_INC);
-    if (b->now.is_out_of_memory && own_rounds > 0)
+    if (b->current.is_out_of_memory && own_rounds > 0)
         return "out_of_memory";
     if (b->shares.count == 1)
         return "one_device";
-    if (!b->now.is_out_of_memory &&
-        as_peaks_are_balanced(&b->shares, b->now.peak_bytes, b->options->tolerance))
+    if (!b->current.is_out_of_memory &&
+        as_peaks_are_balanced(&b->shares, b->current.peak_bytes, b->options->tolerance))
         return "balanced";
-    if (own_rounds > 1 && as_peaks_are_stable(&b->shares, b->before.peak_bytes, b->now.peak_bytes))
+    if (own_rounds > 1 &&
+        as_peaks_are_stable(&b->shares, b->previous.peak_bytes, b->current.peak_bytes))
         return "stable";
-    return b->round + 1 >= b->options->most_rounds ? "limit" : NULL;
+    return b->round + 1 >= b->options->max_rounds ? "limit" : NULL;
 }
 
-static const char *experiment(const struct balancing *b)
+static const char *experiment_name(const struct balancer_run *b)
 {
     if (b->options->balancer == AS_W_INC)
         return b->round == 0 ? "baechi" : "baechi_two_levels";
@@ -177,7 +183,7 @@ static const char *experiment(const struct balancing *b)
 
 /* The loop. */
 
-static bool prepare(struct balancing *b, struct as_error *err)
+static bool prepare(struct balancer_run *b, struct as_error *err)
 {
     if (as_graph_has_backward(b->whole.graph)) {
         if (!as_graph_forward(b->whole.graph, &b->forward_graph, err))
@@ -190,79 +196,85 @@ static bool prepare(struct balancing *b, struct as_error *err)
            AS_ARENA_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
 }
 
-static bool run_round(struct balancing *b, int32_t *best_device_of, struct as_error *err)
+static bool run_round(struct balancer_run *b, int32_t *best_device_of, struct as_error *err)
 {
-    if (!(b->options->balancer == AS_W_INC ? deal(b, err) : cut(b, err)))
+    if (!(b->options->balancer == AS_W_INC ? place_by_components(b, err)
+                                           : place_by_partition(b, err)))
         return false;
-    as_sequence_place(&b->line, b->forward_device_of);
+    as_sequence_place(&b->sequence, b->forward_device_of);
     as_graph_place_backward(b->whole.graph, b->forward_device_of, b->device_of);
-    if (!as_peak_source_read(&b->gauge, b->device_of, &b->now, err))
+    if (!as_peak_source_read(&b->peak_source, b->device_of, &b->current, err))
         return as_fail_at(err, "round %" PRId64, b->round);
     as_json_begin(&b->log, NULL, '{');
-    as_json_put_string(&b->log, "experiment", experiment(b));
-    as_peak_source_emit(&b->gauge, &b->now, &b->log);
+    as_json_put_string(&b->log, "experiment", experiment_name(b));
+    as_peak_source_emit(&b->peak_source, &b->current, &b->log);
     as_json_end(&b->log, '}');
     if (is_best_yet(b)) {
-        b->best = b->now;
+        b->best = b->current;
         b->best_round = b->round;
         memcpy(best_device_of, b->device_of, (size_t)b->whole.graph->nops * sizeof *b->device_of);
     }
     b->stopped = reason_to_stop(b);
-    b->before = b->now;
+    b->previous = b->current;
     b->round++;
     return true;
 }
 
-/* Simulated peaks are left to the caller, who can say at which op they come. */
-static bool check_fit(const struct balancing *b, struct as_error *err)
+/* Simulated peaks are left to the caller, which can name the op at the peak. */
+static bool check_fit(const struct balancer_run *b, struct as_error *err)
 {
     double fullness;
     if (b->best_round < 0)
         return as_fail(err, AS_NO_FIT, "--measure-with: it ran out of memory in %s",
                        b->round == 1 ? "the first round" : "every round");
-    const int32_t d = fullest(b, &b->best, &fullness);
+    const int32_t d = fullest_device(b, &b->best, &fullness);
     const int64_t peak = b->best.peak_bytes[d], limit = as_device_limit(b->whole.devices, d);
-    return !b->gauge.are_measured || peak <= limit ||
-           as_fail(err, AS_NO_FIT,
-                   "in the best round, device %d was measured at %s, which is %s over its %s", d,
-                   as_bytes((double)peak).text, as_bytes((double)(peak - limit)).text,
-                   as_bytes((double)limit).text);
+    return !b->peak_source.are_measured || peak <= limit ||
+           as_fail(
+               err, AS_NO_FIT,
+               "in the best round, device %d was measured at %s, which is %s over its limit of %s",
+               d, as_bytes((double)peak).text, as_bytes((double)(peak - limit)).text,
+               as_bytes((double)limit).text);
 }
 
-static bool report(struct balancing *b, struct as_strbuf *notes, struct as_strbuf *measured,
-                   struct as_error *err)
+static bool emit_results(struct balancer_run *b, struct as_strbuf *notes, struct as_strbuf *measured,
+                         struct as_error *err)
 {
     const struct as_balance_options *o = b->options;
     as_json_end(&b->log, ']');
     as_json_put_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
     as_json_put_string(notes, "method",
                    as_baechi_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
-    as_json_put_string(notes, "peaks_from", b->gauge.are_measured ? "measured" : "simulated");
+    as_json_put_string(notes, "peaks_from", b->peak_source.are_measured ? "measured" : "simulated");
     as_json_put_int(notes, "best_round", b->best_round);
     as_json_put_string(notes, "stopped", b->stopped);
     as_json_put_raw(notes, "rounds", as_strbuf_cstr(&b->log), b->log.length);
-    if (b->gauge.are_measured) {
+    if (b->peak_source.are_measured) {
         as_json_put_string(measured, "command", o->measure_with);
-        as_peak_source_emit(&b->gauge, &b->best, measured);
+        as_peak_source_emit(&b->peak_source, &b->best, measured);
     }
     return as_strbuf_ok(&b->log, err);
 }
 
-bool as_balance(const struct as_place_problem *placing, const struct as_balance_options *options,
+bool as_balance(const struct as_place_problem *problem, const struct as_balance_options *options,
                 int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err)
 {
     const char *alg =
         options->balancer == AS_PESTO_CLU ? "pesto_clu" : as_balancer_names[options->balancer];
-    struct balancing b = {options, *placing, *placing, .best_round = -1};
+    struct balancer_run b = {
+        .options = options, .whole = *problem, .forward = *problem, .best_round = -1};
     if (options->actual)
         b.whole.devices = options->actual;
-    b.gauge = (struct as_peak_source){&b.whole, options->measure_with, options->unplaced, alg};
+    b.peak_source = (struct as_peak_source){.problem = &b.whole,
+                                            .command = options->measure_with,
+                                            .unplaced = options->unplaced,
+                                            .alg = alg};
     bool ok = prepare(&b, err);
     while (ok && !b.stopped)
         ok = run_round(&b, device_of, err);
-    ok = ok && check_fit(&b, err) && report(&b, notes, measured, err);
-    as_peak_source_free(&b.gauge);
+    ok = ok && check_fit(&b, err) && emit_results(&b, notes, measured, err);
+    as_peak_source_free(&b.peak_source);
     as_graph_free(&b.forward_graph);
     as_strbuf_free(&b.log);
     as_mem_arena_clear(&b.pool);

@@ -1,5 +1,5 @@
-/* Wainscot's balancers and Pesto-Clu. They even out the devices' peak memory, in rounds: each
- * places the forward ops, lets the backward ones follow, and has the whole step measured. */
+/* Wainscot's balancers and Pesto-Clu, which even out the devices' peak memory. Each round places
+ * the forward ops, lets the backward ops follow, and measures or simulates the whole step. */
 #ifndef AS_GRAPH_PLACER_BALANCE_H
 #define AS_GRAPH_PLACER_BALANCE_H
 
@@ -14,22 +14,23 @@ extern const char *const as_initial_metric_names[];
 struct as_balance_options {
     enum as_balancer balancer;
     enum as_initial_metric metric;   /* of w_tf and w_clu */
-    int64_t most_rounds;             /* w_inc's start is one of them */
-    double tolerance;                /* balanced: every peak lies this near its share */
-    struct as_baechi_options start;  /* of w_inc */
+    int64_t max_rounds;              /* w_inc's initial placement counts as one */
+    double tolerance;                /* of a peak from its target, as a fraction */
+    struct as_baechi_options start;  /* w_inc's initial placer */
     const char *measure_with;        /* a shell command; NULL to simulate */
-    const struct as_strbuf *unplaced;  /* for it: the record's members, without a placement */
-    const struct as_devices *actual; /* that rounds run on, if the placing aims lower; or NULL */
-    const char *units_path;          /* of Pesto-Clu: where to save its units as CSV; or NULL */
+    const struct as_strbuf *unplaced;  /* the record's other fields, for that command */
+    const struct as_devices *actual; /* the real limits, if the problem's are lower; or NULL */
+    const char *units_path;          /* where Pesto-Clu saves its units as CSV, or NULL */
 };
 struct as_balance_options as_balance_defaults(enum as_balancer balancer);
 
-/* Gives the best round's placement. Appends the log of all rounds to `notes`, as members for the
- * record's "placement", and if a command measured them, the best one's figures to `measured`, as
- * members for "measured". The best round is the one whose fullest device is least full, and then
- * the fastest. Fails with AS_NO_FIT if the command ran out of memory in every round, or measured a
- * peak over a limit in the best. Simulated peaks are the caller's to check. */
-bool as_balance(const struct as_place_problem *placing, const struct as_balance_options *options,
+/* Returns the placement of the best round: the one whose fullest device is least full, with ties
+ * going to the fastest. Appends a log of all rounds to `notes`, as fields of "placement". If a
+ * command measured them, appends the best round's results to `measured`, as fields of "measured".
+ *
+ * Fails with AS_NO_FIT if the command ran out of memory in every round, or if the best round's
+ * measured peak is over a limit. The caller checks simulated peaks. */
+bool as_balance(const struct as_place_problem *problem, const struct as_balance_options *options,
                 int32_t *device_of, struct as_strbuf *notes, struct as_strbuf *measured,
                 struct as_error *err);
 

@@ -1,3 +1,4 @@
+/* Finds components, packs them onto devices by subset sum, and splits one when no subset fits. */
 #include "graph/placer/components.h"
 
 #include "graph/placer/subset_sum.h"
@@ -5,16 +6,17 @@
 #include <stdlib.h>
 
 bool as_components_find(struct as_components *c, const struct as_graph *graph,
-                        struct as_group_sequence *line, struct as_mem_arena *pool, struct as_error *err)
+                        struct as_group_sequence *sequence, struct as_mem_arena *pool,
+                        struct as_error *err)
 {
-    const int32_t ngroups = line->groups.count;
+    const int32_t ngroups = sequence->groups.count;
     int32_t *sets = as_sets_create(ngroups, NULL, pool, err), *order;
     struct as_groups joined;
-    *c = (struct as_components){line};
+    *c = (struct as_components){.sequence = sequence};
     for (int32_t e = 0; sets && e < graph->nedges; e++) {
-        const int32_t a = line->groups.of[graph->edges[e].from],
-                      b = line->groups.of[graph->edges[e].to];
-        if (line->device[a] == line->device[b])
+        const int32_t a = sequence->groups.of[graph->edges[e].from],
+                      b = sequence->groups.of[graph->edges[e].to];
+        if (sequence->device[a] == sequence->device[b])
             as_sets_join(sets, a, b);
     }
     if (!sets || !as_groups_from_sets(&joined, sets, ngroups, pool, err) ||
@@ -23,52 +25,54 @@ bool as_components_find(struct as_components *c, const struct as_graph *graph,
     for (; c->count < joined.count; c->count++)
         c->all[c->count].first = joined.start[c->count];
     for (int32_t i = 0; i < ngroups; i++) {
-        struct as_component *component = &c->all[joined.of[line->order[i]]];
-        order[component->first + component->count++] = line->order[i];
+        struct as_component *component = &c->all[joined.of[sequence->order[i]]];
+        order[component->first + component->count++] = sequence->order[i];
     }
-    line->order = order;
+    sequence->order = order;
     return true;
 }
 
-/* Splitting. A run is a stretch within a component, counted from that one's start. */
+/* Splitting. A run is a contiguous range of a component, indexed from the component's start. */
 
-struct splitting {
+struct component_split {
     const double *values;
     const int32_t *groups;
     int32_t count;
-    double want;
+    double target;
     struct as_component best;
 };
 
-static double value_at(const struct splitting *s, int32_t at)
+static double value_at(const struct component_split *s, int32_t at)
 {
     return s->values[s->groups[at]];
 }
 
-static void consider(struct splitting *s, struct as_component run)
+static void consider(struct component_split *s, struct as_component run)
 {
     if (run.count > 0 && run.count < s->count &&
-        (s->best.count == 0 || fabs(run.value - s->want) < fabs(s->best.value - s->want)))
+        (s->best.count == 0 || fabs(run.value - s->target) < fabs(s->best.value - s->target)))
         s->best = run;
 }
 
-static struct as_component with_next(const struct splitting *s, struct as_component run)
+static struct as_component with_next(const struct component_split *s, struct as_component run)
 {
-    return (struct as_component){run.first, run.count + 1,
-                                 run.value + value_at(s, run.first + run.count)};
+    return (struct as_component){.first = run.first,
+                                 .count = run.count + 1,
+                                 .value = run.value + value_at(s, run.first + run.count)};
 }
 
-static struct as_component with_previous(const struct splitting *s, struct as_component run)
+static struct as_component with_previous(const struct component_split *s, struct as_component run)
 {
-    return (struct as_component){run.first - 1, run.count + 1,
-                                 run.value + value_at(s, run.first - 1)};
+    return (struct as_component){.first = run.first - 1,
+                                 .count = run.count + 1,
+                                 .value = run.value + value_at(s, run.first - 1)};
 }
 
-/* From each start: the longest run that falls short, and that with one group more. */
-static void consider_all(struct splitting *s)
+/* A sliding window: for each start, tries the longest run below the target, and one group more. */
+static void consider_all(struct component_split *s)
 {
     for (struct as_component run = {0}; run.first < s->count; run.first++) {
-        while (run.first + run.count < s->count && with_next(s, run).value < s->want)
+        while (run.first + run.count < s->count && with_next(s, run).value < s->target)
             run = with_next(s, run);
         consider(s, run);
         if (run.first + run.count < s->count)
@@ -78,20 +82,20 @@ static void consider_all(struct splitting *s)
     }
 }
 
-/* A run at either end is cut off in one place, so any that is near enough will do. */
-static struct as_component choose_run(struct splitting *s, double tolerance)
+/* A run at either end needs only one cut, so it is preferred whenever it is within tolerance. */
+static struct as_component choose_run(struct component_split *s, double tolerance)
 {
-    struct as_component head = {0}, tail = {s->count};
-    while (head.count + 1 < s->count && with_next(s, head).value < s->want)
+    struct as_component head = {0}, tail = {.first = s->count};
+    while (head.count + 1 < s->count && with_next(s, head).value < s->target)
         head = with_next(s, head);
-    while (tail.count + 1 < s->count && with_previous(s, tail).value < s->want)
+    while (tail.count + 1 < s->count && with_previous(s, tail).value < s->target)
         tail = with_previous(s, tail);
     const struct as_component ends[] = {head, head.count > 0 ? with_next(s, head) : head, tail,
                                         with_previous(s, tail)};
     for (size_t i = 0; i < AS_COUNT(ends); i++) {
         consider(s, ends[i]);
-        if (s->best.count > 0 && s->best.value >= floor((1 - tolerance) * s->want) &&
-            s->best.value <= floor((1 + tolerance) * s->want))
+        if (s->best.count > 0 && s->best.value >= floor((1 - tolerance) * s->target) &&
+            s->best.value <= floor((1 + tolerance) * s->target))
             return s->best;
     }
     consider_all(s);
@@ -107,29 +111,36 @@ static void reverse(int32_t *items, int32_t count)
     }
 }
 
-/* Makes a new component of a run worth about `want`. The rest closes up behind it, in order. */
+/* Splits off a new component with a value near `target`. Three reversals rotate its groups to the
+ * front, which keeps the rest in order. */
 static const struct as_component *split(struct as_components *c, struct as_component *rest,
-                                        double want, double tolerance)
+                                        double target, double tolerance)
 {
-    int32_t *groups = c->line->order + rest->first;
+    int32_t *groups = c->sequence->order + rest->first;
     const struct as_component run =
-        choose_run(&(struct splitting){c->line->values, groups, rest->count, want}, tolerance);
+        choose_run(&(struct component_split){.values = c->sequence->values,
+                                             .groups = groups,
+                                             .count = rest->count,
+                                             .target = target},
+                   tolerance);
     reverse(groups, run.first);
     reverse(groups + run.first, run.count);
     reverse(groups, run.first + run.count);
-    c->all[c->count] = (struct as_component){rest->first, run.count, run.value};
-    *rest = (struct as_component){rest->first + run.count, rest->count - run.count,
-                                  fmax(rest->value - run.value, 0)};
+    c->all[c->count] =
+        (struct as_component){.first = rest->first, .count = run.count, .value = run.value};
+    *rest = (struct as_component){.first = rest->first + run.count,
+                                  .count = rest->count - run.count,
+                                  .value = fmax(rest->value - run.value, 0)};
     return &c->all[c->count++];
 }
 
-/* Dealing. */
+/* Assignment. */
 
 static void assign(const struct as_components *c, const struct as_component *component,
                    int32_t device)
 {
     for (int32_t i = 0; i < component->count; i++)
-        c->line->device[c->line->order[component->first + i]] = device;
+        c->sequence->device[c->sequence->order[component->first + i]] = device;
 }
 
 static int by_value(const void *left, const void *right)
@@ -138,8 +149,8 @@ static int by_value(const void *left, const void *right)
     return a->value != b->value ? AS_COMPARE(a->value, b->value) : AS_COMPARE(a->id, b->id);
 }
 
-/* Puts an item whose value has fallen back in its place. */
-static void sink(struct as_subset_item *items, int32_t at)
+/* Restores the sort order after an item's value has decreased. */
+static void sift_down(struct as_subset_item *items, int32_t at)
 {
     const struct as_subset_item item = items[at];
     for (; at > 0 && by_value(&item, &items[at - 1]) < 0; at--)
@@ -147,51 +158,51 @@ static void sink(struct as_subset_item *items, int32_t at)
     items[at] = item;
 }
 
-static bool fill(struct as_components *c, struct as_subset_sum *pooled, int32_t device,
-                 struct as_error *err)
+static bool fill_device(struct as_components *c, struct as_subset_sum *subset, int32_t device,
+                        struct as_error *err)
 {
-    if (!as_subset_sum_solve(pooled, err))
+    if (!as_subset_sum_solve(subset, err))
         return false;
-    if (pooled->too_large >= 0) {
-        struct as_subset_item *item = &pooled->items[pooled->too_large];
+    if (subset->too_large >= 0) {
+        struct as_subset_item *item = &subset->items[subset->too_large];
         struct as_component *whole = &c->all[item->id];
         if (whole->count > 1) {
-            assign(c, split(c, whole, pooled->target - pooled->sum, pooled->tolerance), device);
+            assign(c, split(c, whole, subset->target - subset->sum, subset->tolerance), device);
             item->value = whole->value;
-            sink(pooled->items, pooled->too_large);
+            sift_down(subset->items, subset->too_large);
         }
     }
     int32_t left = 0;
-    for (int32_t i = 0; i < pooled->count; i++) {
-        if (pooled->items[i].is_chosen)
-            assign(c, &c->all[pooled->items[i].id], device);
+    for (int32_t i = 0; i < subset->count; i++) {
+        if (subset->items[i].is_chosen)
+            assign(c, &c->all[subset->items[i].id], device);
         else
-            pooled->items[left++] = pooled->items[i];
+            subset->items[left++] = subset->items[i];
     }
-    pooled->count = left;
+    subset->count = left;
     return true;
 }
 
-bool as_components_assign(struct as_components *c, const struct as_memory_shares *shares, double total,
-                        double tolerance, struct as_error *err)
+bool as_components_assign(struct as_components *c, const struct as_memory_shares *shares,
+                          double total, double tolerance, struct as_error *err)
 {
-    struct as_subset_sum pooled = {.count = c->count, .tolerance = tolerance};
-    if (!AS_NEW(pooled.items, c->count, err))
+    struct as_subset_sum subset = {.count = c->count, .tolerance = tolerance};
+    if (!AS_NEW(subset.items, c->count, err))
         return false;
     for (int32_t id = 0; id < c->count; id++) {
         struct as_component *component = &c->all[id];
         component->value = 0;
         for (int32_t i = 0; i < component->count; i++)
-            component->value += c->line->values[c->line->order[component->first + i]];
-        pooled.items[id] = (struct as_subset_item){component->value, id};
+            component->value += c->sequence->values[c->sequence->order[component->first + i]];
+        subset.items[id] = (struct as_subset_item){.value = component->value, .id = id};
         assign(c, component, shares->count - 1);
     }
-    qsort(pooled.items, (size_t)pooled.count, sizeof *pooled.items, by_value);
+    qsort(subset.items, (size_t)subset.count, sizeof *subset.items, by_value);
     bool ok = true;
     for (int32_t d = 0; ok && d + 1 < shares->count; d++) {
-        pooled.target = as_memory_share(shares, d, total);
-        ok = fill(c, &pooled, d, err);
+        subset.target = as_memory_share(shares, d, total);
+        ok = fill_device(c, &subset, d, err);
     }
-    free(pooled.items);
+    free(subset.items);
     return ok;
 }

@@ -1,11 +1,11 @@
-/* What no placement can get round, found before any is tried. */
+/* Detects graphs that no placement can fit, before any placer runs. */
 #ifndef AS_GRAPH_PLACER_FEASIBILITY_H
 #define AS_GRAPH_PLACER_FEASIBILITY_H
 
 #include "graph/placer/problem.h"
 
-/* Fails with AS_NO_FIT if a group needs more than the largest device has, and names its ops; or if
- * the persistent bytes alone are more than all devices have. */
-bool as_check_feasible(const struct as_place_problem *placing, struct as_error *err);
+/* Fails with AS_NO_FIT if a group needs more memory than the largest device has, or if the
+ * persistent bytes alone exceed the memory of all devices together. */
+bool as_check_feasible(const struct as_place_problem *problem, struct as_error *err);
 
 #endif

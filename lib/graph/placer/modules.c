@@ -1,3 +1,4 @@
+/* Matches module paths against --keep-modules patterns, and merges groups accordingly. */
 #include "graph/placer/modules.h"
 
 #include "core/hash_index.h"
@@ -15,7 +16,7 @@ bool as_colocate_tied_weights(struct as_graph *g, struct as_error *err)
     return sets && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err);
 }
 
-/* The length of the module's leading parts that match the pattern's, or 0. */
+/* The length of the prefix of the module's path that matches the pattern, or 0. */
 static size_t match(const char *pattern, const char *module)
 {
     for (size_t at = 0;; at++, pattern++) {
@@ -45,9 +46,9 @@ static bool find_parents(const struct as_graph *g, struct as_hash_index *parents
     return true;
 }
 
-/* How much of the path names what is kept whole; 0 for the glue between modules. */
-static size_t kept_part(const char *module, const struct as_list *patterns,
-                        const struct as_hash_index *parents, bool *has_matched)
+/* The length of the path prefix that is kept whole, or 0 for an op between submodules. */
+static size_t kept_prefix(const char *module, const struct as_list *patterns,
+                          const struct as_hash_index *parents, bool *has_matched)
 {
     uint32_t ignored;
     size_t length = strlen(module);
@@ -62,7 +63,7 @@ static size_t kept_part(const char *module, const struct as_list *patterns,
     return is_kept ? length : 0;
 }
 
-static bool refuse_pattern(const struct as_graph *g, const char *pattern, struct as_error *err)
+static bool report_unmatched(const struct as_graph *g, const char *pattern, struct as_error *err)
 {
     for (int32_t i = 0; i < g->nops; i++) {
         const char *module = g->ops[(g->nops / 3 + i) % g->nops].module;
@@ -76,24 +77,24 @@ static bool refuse_pattern(const struct as_graph *g, const char *pattern, struct
 bool *as_keep_modules(struct as_graph *g, const struct as_list *patterns, struct as_error *err)
 {
     struct as_hash_index parents = {0}, kept = {0};
-    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err), *an_op_of;
+    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err), *root_of;
     bool *is_kept, *has_matched;
     bool ok = sets && AS_ARENA_NEW(&g->pool, is_kept, g->nops, err) &&
-              AS_ARENA_NEW(&g->pool, an_op_of, g->nops, err) &&
+              AS_ARENA_NEW(&g->pool, root_of, g->nops, err) &&
               AS_ARENA_NEW(&g->pool, has_matched, patterns->count, err) &&
               find_parents(g, &parents, err);
     for (int32_t v = 0; ok && v < g->nops; v++) {
         const char *module = g->ops[v].module;
-        const size_t length = module ? kept_part(module, patterns, &parents, has_matched) : 0;
+        const size_t length = module ? kept_prefix(module, patterns, &parents, has_matched) : 0;
         const size_t known = kept.count;
         uint32_t number;
         if (length == 0 || !(ok = as_hash_index_put(&kept, as_hash_bytes(module, length), &number, err)))
             continue;
-        an_op_of[number] = as_sets_join(sets, v, number < known ? an_op_of[number] : v);
+        root_of[number] = as_sets_join(sets, v, number < known ? root_of[number] : v);
         is_kept[v] = true;
     }
     for (size_t p = 0; ok && p < patterns->count; p++)
-        ok = has_matched[p] || refuse_pattern(g, patterns->items[p], err);
+        ok = has_matched[p] || report_unmatched(g, patterns->items[p], err);
     as_hash_index_free(&parents);
     as_hash_index_free(&kept);
     return ok && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err) ? is_kept : NULL;

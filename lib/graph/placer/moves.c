@@ -1,3 +1,4 @@
+/* Moves a range of a linear order, swaps two devices along a range, or moves a connected region. */
 #include "graph/placer/moves.h"
 
 struct as_moved_op {
@@ -7,142 +8,145 @@ struct as_moved_op {
 bool as_mover_init(struct as_mover *m, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = m->graph;
-    /* In a pipeline, a backward op that no group binds stays with the op that it follows. */
-    m->units = m->shape == AS_MOVE_FREELY ? &g->groups : m->lineups;
+    /* In a pipeline, an ungrouped backward op moves with the forward op that it follows. */
+    m->units = m->constraint == AS_MOVE_FREELY ? &g->groups : m->orders;
     return AS_ARENA_NEW(pool, m->device_of, g->nops, err) &&
            AS_ARENA_NEW(pool, m->moved, g->nops, err) &&
            AS_ARENA_NEW(pool, m->has_moved, g->nops, err) &&
-           AS_ARENA_NEW(pool, m->borders, 2 * g->ncarried, err) &&
+           AS_ARENA_NEW(pool, m->boundary, 2 * g->ncarried, err) &&
            AS_ARENA_NEW(pool, m->frontier, g->groups.count, err);
 }
 
-static int32_t below(struct as_mover *m, int32_t bound)
+static int32_t random_below(struct as_mover *m, int32_t bound)
 {
     return (int32_t)as_random_below(&m->random, (uint64_t)bound);
 }
 
-static bool by_chance(struct as_mover *m, double chance)
+static bool with_probability(struct as_mover *m, double probability)
 {
-    return as_random_real(&m->random) < chance;
+    return as_random_real(&m->random) < probability;
 }
 
-/* From 1 to `most`: mostly a few, and otherwise every order of magnitude alike. */
-static int32_t some(struct as_mover *m, int32_t most)
+/* A log-uniform size from 1 to `max`. Three draws in four are capped at 16. */
+static int32_t random_size(struct as_mover *m, int32_t max)
 {
-    const int32_t bound = by_chance(m, 0.75) ? AS_MIN(most, 16) : most;
+    const int32_t bound = with_probability(m, 0.75) ? AS_MIN(max, 16) : max;
     return (int32_t)pow(bound + 1, as_random_real(&m->random));
 }
 
 static int32_t another_device(struct as_mover *m, int32_t device)
 {
-    return (device + 1 + below(m, m->ndevices - 1)) % m->ndevices;
+    return (device + 1 + random_below(m, m->ndevices - 1)) % m->ndevices;
 }
 
-static void put(struct as_mover *m, int32_t op, int32_t device)
+static void move_op(struct as_mover *m, int32_t op, int32_t device)
 {
-    m->steps++;
+    m->effort++;
     if (m->device_of[op] != device && !m->has_moved[op]) {
         m->has_moved[op] = true;
-        m->moved[m->nmoved++] = (struct as_moved_op){op, m->device_of[op]};
+        m->moved[m->nmoved++] = (struct as_moved_op){.op = op, .from = m->device_of[op]};
     }
     m->device_of[op] = device;
 }
 
-/* A run of a lineup's members, from an op's place onwards or backwards. */
-struct run {
+/* The ops in a range of a linear order, which extends forwards or backwards from one op. */
+struct op_range {
     const int32_t *first, *end;
 };
 
-static struct run run_from(struct as_mover *m, int32_t op, bool to_the_end)
+static struct op_range random_range(struct as_mover *m, int32_t op, bool to_the_end)
 {
-    const struct as_groups *lineup = &m->lineups[below(m, m->nlineups)];
-    const int32_t place = lineup->of[op];
-    const int32_t length = to_the_end ? lineup->count : some(m, lineup->count);
-    const int32_t first = by_chance(m, 0.5) ? place : place + 1 - length;
-    return (struct run){lineup->members + lineup->start[AS_MAX(first, 0)],
-                        lineup->members + lineup->start[AS_MIN(first + length, lineup->count)]};
+    const struct as_groups *order = &m->orders[random_below(m, m->norders)];
+    const int32_t position = order->of[op];
+    const int32_t length = to_the_end ? order->count : random_size(m, order->count);
+    const int32_t first = with_probability(m, 0.5) ? position : position + 1 - length;
+    return (struct op_range){.first = order->members + order->start[AS_MAX(first, 0)],
+                             .end = order->members +
+                                    order->start[AS_MIN(first + length, order->count)]};
 }
 
-static void move_run(struct as_mover *m, int32_t op, int32_t device)
+static void move_range(struct as_mover *m, int32_t op, int32_t device)
 {
-    const struct run run = run_from(m, op, false);
+    const struct op_range range = random_range(m, op, false);
     const int32_t from = m->device_of[op];
-    const bool takes_all = m->shape == AS_MOVE_IN_RANGES || by_chance(m, 0.5);
-    for (const int32_t *v = run.first; v < run.end; v++)
+    const bool takes_all = m->constraint == AS_MOVE_IN_RANGES || with_probability(m, 0.5);
+    for (const int32_t *v = range.first; v < range.end; v++)
         if (takes_all || m->device_of[*v] == from)
-            put(m, *v, device);
+            move_op(m, *v, device);
 }
 
-/* Two devices trade places along a run, which leaves the borders inside it as they are. */
-static void trade_run(struct as_mover *m, int32_t op, int32_t device)
+/* Swaps two devices along a range, which adds no boundary inside it. */
+static void swap_range(struct as_mover *m, int32_t op, int32_t device)
 {
-    const struct run run = run_from(m, op, by_chance(m, 0.3));
+    const struct op_range range = random_range(m, op, with_probability(m, 0.3));
     const int32_t from = m->device_of[op];
-    for (const int32_t *v = run.first; v < run.end; v++)
+    for (const int32_t *v = range.first; v < range.end; v++)
         if (m->device_of[*v] == from || m->device_of[*v] == device)
-            put(m, *v, from + device - m->device_of[*v]);
+            move_op(m, *v, from + device - m->device_of[*v]);
 }
 
-struct growth {
+struct move_region_state {
     int32_t from, to;
-    int32_t count, most; /* of groups in the frontier */
+    int32_t count, max; /* of groups in the frontier */
 };
 
-static void take(struct as_mover *m, struct growth *growth, int32_t op)
+static void add_to_region(struct as_mover *m, struct move_region_state *region, int32_t op)
 {
     const struct as_groups *groups = m->units;
-    m->steps++;
-    if (growth->count == growth->most || m->device_of[op] != growth->from)
+    m->effort++;
+    if (region->count == region->max || m->device_of[op] != region->from)
         return;
     AS_EACH_MEMBER (i, groups, groups->of[op])
-        put(m, groups->members[i], growth->to);
-    m->frontier[growth->count++] = groups->of[op];
+        move_op(m, groups->members[i], region->to);
+    m->frontier[region->count++] = groups->of[op];
 }
 
-/* Moves groups that hang together on one device, outwards from an op's: with the edges, against
- * them, or both. A branch stops at its forks and joins. */
+/* Moves a connected region of one device's groups, grown from an op along the edges, against them,
+ * or both. A branch stops at forks and joins. */
 static void move_region(struct as_mover *m, int32_t op, int32_t device, bool is_branch)
 {
     const struct as_graph *g = m->graph;
-    const int32_t way = below(m, 3);
-    const bool goes_on = way != 0, goes_back = way != 1;
-    struct growth growth = {m->device_of[op], device, 0,
-                            is_branch && way == 2 ? m->units->count : some(m, m->units->count)};
-    take(m, &growth, op);
-    for (int32_t at = 0; at < growth.count && growth.count < growth.most; at++)
+    const int32_t direction = random_below(m, 3);
+    const bool goes_forward = direction != 0, goes_back = direction != 1;
+    struct move_region_state region = {
+        .from = m->device_of[op],
+        .to = device,
+        .max = is_branch && direction == 2 ? m->units->count : random_size(m, m->units->count)};
+    add_to_region(m, &region, op);
+    for (int32_t at = 0; at < region.count && region.count < region.max; at++)
         AS_EACH_MEMBER (i, m->units, m->frontier[at]) {
             const int32_t v = m->units->members[i];
             AS_EACH_OUT (e, g, v)
-                if (goes_on && (!is_branch || as_in_degree(g, g->edges[e].to) == 1))
-                    take(m, &growth, g->edges[e].to);
+                if (goes_forward && (!is_branch || as_in_degree(g, g->edges[e].to) == 1))
+                    add_to_region(m, &region, g->edges[e].to);
             AS_EACH_IN (in, g, v) {
                 const int32_t u = g->edges[g->in_edges[in]].from;
                 if (goes_back && (!is_branch || as_out_degree(g, u) == 1))
-                    take(m, &growth, u);
+                    add_to_region(m, &region, u);
             }
         }
 }
 
-/* Many changes push a border one way or the other, since that adds no transfer. */
-static void change(struct as_mover *m)
+/* Many moves shift an existing boundary between devices, since that adds no transfer. */
+static void random_move(struct as_mover *m)
 {
     const struct as_groups *groups = m->units;
     int32_t op, device;
-    if (m->nborders > 0 && by_chance(m, 0.4)) {
-        const int32_t side = below(m, m->nborders);
-        op = m->borders[side];
-        device = m->device_of[m->borders[side ^ 1]];
+    if (m->nboundary > 0 && with_probability(m, 0.4)) {
+        const int32_t side = random_below(m, m->nboundary);
+        op = m->boundary[side];
+        device = m->device_of[m->boundary[side ^ 1]];
     } else {
-        op = groups->members[groups->start[below(m, groups->count)]];
+        op = as_group_first_op(groups, random_below(m, groups->count));
         device = another_device(m, m->device_of[op]);
     }
     if (device == m->device_of[op])
         return;
-    const double kind = m->shape == AS_MOVE_IN_RANGES ? 0 : as_random_real(&m->random);
+    const double kind = m->constraint == AS_MOVE_IN_RANGES ? 0 : as_random_real(&m->random);
     if (kind < 0.3)
-        move_run(m, op, device);
+        move_range(m, op, device);
     else if (kind < 0.4)
-        trade_run(m, op, device);
+        swap_range(m, op, device);
     else
         move_region(m, op, device, kind < 0.75);
 }
@@ -153,15 +157,15 @@ static bool edge_keeps_order(const struct as_mover *m, const struct as_edge *edg
            !as_edge_is_forward(m->graph, edge);
 }
 
-static bool keeps_shape(const struct as_mover *m, int32_t op)
+static bool meets_constraint(const struct as_mover *m, int32_t op)
 {
     const struct as_graph *g = m->graph;
-    const struct as_groups *row = m->lineups;
-    const int32_t place = row->of[op], device = m->device_of[op];
-    if (m->shape == AS_MOVE_IN_RANGES)
-        return (place == 0 || m->device_of[row->members[row->start[place - 1]]] <= device) &&
-               (place + 1 == row->count ||
-                device <= m->device_of[row->members[row->start[place + 1]]]);
+    const struct as_groups *order = m->orders;
+    const int32_t position = order->of[op], device = m->device_of[op];
+    if (m->constraint == AS_MOVE_IN_RANGES)
+        return (position == 0 || m->device_of[as_group_first_op(order, position - 1)] <= device) &&
+               (position + 1 == order->count ||
+                device <= m->device_of[as_group_first_op(order, position + 1)]);
     AS_EACH_OUT (e, g, op)
         if (!edge_keeps_order(m, &g->edges[e]))
             return false;
@@ -173,12 +177,12 @@ static bool keeps_shape(const struct as_mover *m, int32_t op)
 
 bool as_mover_propose(struct as_mover *m)
 {
-    m->steps += 16;
+    m->effort += 16;
     do
-        change(m);
-    while (by_chance(m, 0.2));
-    for (int32_t i = 0; m->shape != AS_MOVE_FREELY && i < m->nmoved; i++)
-        if (!keeps_shape(m, m->moved[i].op))
+        random_move(m);
+    while (with_probability(m, 0.2));
+    for (int32_t i = 0; m->constraint != AS_MOVE_FREELY && i < m->nmoved; i++)
+        if (!meets_constraint(m, m->moved[i].op))
             as_mover_undo(m);
     return m->nmoved > 0;
 }
@@ -196,9 +200,10 @@ void as_mover_accept(struct as_mover *m, const struct as_simulation *sim)
 {
     while (m->nmoved > 0)
         m->has_moved[m->moved[--m->nmoved].op] = false;
-    m->nborders = 0;
-    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
-        m->borders[m->nborders++] = m->graph->outputs[t->output].op;
-        m->borders[m->nborders++] = t->last_reader;
+    m->nboundary = 0;
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers;
+         t++) {
+        m->boundary[m->nboundary++] = m->graph->outputs[t->output].op;
+        m->boundary[m->nboundary++] = t->last_reader;
     }
 }

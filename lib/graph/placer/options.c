@@ -1,3 +1,4 @@
+/* Parses the algorithms, checks the options against them, and sets up the devices. */
 #include "graph/placer/options.h"
 
 #include "core/unused_options.h"
@@ -25,7 +26,8 @@ struct as_place_options as_place_defaults(void)
     };
 }
 
-static bool find_algorithm(const char *name, int *index, const char **spelt, struct as_error *err)
+static bool find_algorithm(const char *name, int *index, const char **canonical,
+                           struct as_error *err)
 {
     const char *names[FIRST_BALANCER + AS_PESTO_CLU + 2] = {"search"};
     memcpy(names + FIRST_METHOD, as_baechi_method_names, AS_BAECHI_METHODS * sizeof *names);
@@ -33,7 +35,7 @@ static bool find_algorithm(const char *name, int *index, const char **spelt, str
     names[FIRST_BALANCER + AS_PESTO_CLU] = "pesto_clu";
     if (!as_parse_choice(name, "--alg", names, index, err))
         return false;
-    *spelt = names[*index];
+    *canonical = names[*index];
     return true;
 }
 
@@ -45,17 +47,19 @@ static void set_baechi(struct as_baechi_options *b, const struct as_place_option
     b->sct_threshold = o->sct_threshold < 0 ? AS_SCT_THRESHOLD : o->sct_threshold;
 }
 
-static bool choose(struct as_placer *p, const char *name, const struct as_place_options *o,
-                   struct as_error *err)
+static bool parse_placer(struct as_placer *p, const char *name, const struct as_place_options *o,
+                         struct as_error *err)
 {
     int index;
     if (!find_algorithm(name, &index, &p->name, err))
         return false;
     p->label = p->name;
     if (index < FIRST_METHOD) {
-        p->search =
-            (struct as_graph_search_options){(enum as_objective)AS_MAX(o->objective, 0),
-                                             o->in_stages, NULL, o->steps, fmax(o->time_limit, 0)};
+        p->search = (struct as_graph_search_options){.objective =
+                                                         (enum as_objective)AS_MAX(o->objective, 0),
+                                                     .in_stages = o->in_stages,
+                                                     .steps = o->steps,
+                                                     .time_limit = fmax(o->time_limit, 0)};
         p->label = o->in_stages ? (p->search.objective ? "stages_memory" : "stages")
                                 : (p->search.objective ? "search_memory" : "search");
     } else if (index < FIRST_BALANCER) {
@@ -67,7 +71,7 @@ static bool choose(struct as_placer *p, const char *name, const struct as_place_
         p->family = AS_FAMILY_BALANCER;
         *b = as_balance_defaults((enum as_balancer)(index - FIRST_BALANCER));
         b->metric = o->metric < 0 ? b->metric : (enum as_initial_metric)o->metric;
-        b->most_rounds = o->balance_limit ? o->balance_limit : b->most_rounds;
+        b->max_rounds = o->balance_limit ? o->balance_limit : b->max_rounds;
         b->tolerance = o->var_threshold < 0 ? b->tolerance : o->var_threshold;
         b->measure_with = o->measure_with;
         set_baechi(&b->start, o);
@@ -75,60 +79,63 @@ static bool choose(struct as_placer *p, const char *name, const struct as_place_
     return true;
 }
 
-/* In Wainscot's spelling, the balancer is the algorithm, and the method is only w_inc's start. */
-static bool choose_balancer(struct as_placer *p, const struct as_place_options *o,
-                            struct as_error *err)
+/* In Wainscot's flags, --balancer is the algorithm, and --alg names w_inc's initial placer. */
+static bool parse_balancer(struct as_placer *p, const struct as_place_options *o,
+                           struct as_error *err)
 {
     int method;
     if (o->is_pesto && o->balancer >= 0 && o->balancer != AS_W_CLU)
         return as_fail(err, AS_USAGE, "--is_pesto does not go with --balancer %s",
                        as_balancer_names[o->balancer]);
-    if (!choose(p, o->is_pesto ? "pesto_clu" : as_balancer_names[o->balancer], o, err))
+    if (!parse_placer(p, o->is_pesto ? "pesto_clu" : as_balancer_names[o->balancer], o, err))
         return false;
     if (!o->algs)
         return true;
     if (p->balance.balancer != AS_W_INC)
         return as_fail(err, AS_USAGE,
-                       "%s starts from no other placement; to compare them, use --alg %s,%s",
+                       "%s does not start from another placement; to compare them, use --alg %s,%s",
                        p->name, p->name, o->algs);
-    if (!as_parse_choice(o->algs, "the start of w_inc", as_baechi_method_names, &method, err))
+    if (!as_parse_choice(o->algs, "w_inc's initial placer", as_baechi_method_names, &method, err))
         return false;
     p->balance.start.method = (enum as_baechi_method)method;
     return true;
 }
 
-static bool choose_all(struct as_place_config *a, const struct as_place_options *o, struct as_error *err)
+static bool parse_placers(struct as_place_config *config, const struct as_place_options *o,
+                          struct as_error *err)
 {
     const bool is_balancer = o->balancer >= 0 || o->is_pesto;
     struct as_list names, labels;
-    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &a->pool, &names,
+    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &config->pool, &names,
                        err) ||
-        !AS_ARENA_NEW(&a->pool, a->placers, names.count, err) ||
-        !as_parse_labels(o->labels, names.count, &a->pool, &labels, err))
+        !AS_ARENA_NEW(&config->pool, config->placers, names.count, err) ||
+        !as_parse_labels(o->labels, names.count, &config->pool, &labels, err))
         return false;
-    for (; a->count < names.count; a->count++) {
-        struct as_placer *p = &a->placers[a->count];
-        if (!(is_balancer ? choose_balancer(p, o, err) : choose(p, names.items[a->count], o, err)))
+    for (; config->count < names.count; config->count++) {
+        struct as_placer *p = &config->placers[config->count];
+        if (!(is_balancer ? parse_balancer(p, o, err)
+                          : parse_placer(p, names.items[config->count], o, err)))
             return false;
-        p->label = o->labels ? labels.items[a->count] : p->label;
+        p->label = o->labels ? labels.items[config->count] : p->label;
     }
     return true;
 }
 
-static bool check_options(struct as_place_config *a, const struct as_place_options *o,
+static bool check_options(struct as_place_config *config, const struct as_place_options *o,
                           const struct as_observer *observer, struct as_error *err)
 {
     bool search = false, methods = false, baechi = false, sct = false;
     bool fusion = false, balancer = false, scratch = false, pesto = false;
-    for (const struct as_placer *p = a->placers; p < a->placers + a->count; p++) {
+    for (const struct as_placer *p = config->placers; p < config->placers + config->count; p++) {
         const bool balances = p->family == AS_FAMILY_BALANCER;
         const struct as_baechi_options *b = balances ? &p->balance.start : &p->baechi;
-        const bool lists = balances ? p->balance.balancer == AS_W_INC : p->family == AS_FAMILY_BAECHI;
+        const bool runs_baechi =
+            balances ? p->balance.balancer == AS_W_INC : p->family == AS_FAMILY_BAECHI;
         search |= p->family == AS_FAMILY_SEARCH;
         methods |= p->family == AS_FAMILY_BAECHI;
-        baechi |= lists;
-        sct |= lists && b->method >= AS_M_SCT;
-        fusion |= lists && b->placer_type == AS_PLACER_FUSION;
+        baechi |= runs_baechi;
+        sct |= runs_baechi && b->method >= AS_M_SCT;
+        fusion |= runs_baechi && b->placer_type == AS_PLACER_FUSION;
         balancer |= balances;
         scratch |= balances && p->balance.balancer < AS_W_INC;
         pesto |= balances && p->balance.balancer == AS_PESTO_CLU;
@@ -153,96 +160,107 @@ static bool check_options(struct as_place_config *a, const struct as_place_optio
                        "without a balancer");
     if (!pesto)
         as_warn_unused(observer, AS_NAMES("pesto_dir"), "without Pesto-Clu");
-    a->in_stages = o->in_stages && search;
-    a->pesto_dir = pesto ? o->pesto_dir : NULL;
-    if (a->in_stages && (methods || balancer))
+    config->in_stages = o->in_stages && search;
+    config->pesto_dir = pesto ? o->pesto_dir : NULL;
+    if (config->in_stages && (methods || balancer))
         return as_fail(err, AS_USAGE,
                        "--stages lets stages copy tied weights, which only the search can do; run "
-                       "the other algorithms apart from it");
+                       "the other algorithms separately");
     return !o->allows_cycle || as_fail(err, AS_USAGE,
                                        "--fusion_allow_cycle would leave ops that can never run; "
                                        "--fusion_check_disjoint_paths fuses all that is safe");
 }
 
-/* Applies Baechi's own options for links. Its coefficients also serve between hosts, unless the
- * cluster has another link there. */
-static bool set_hops(struct as_place_config *a, const struct as_place_options *o, struct as_error *err)
+static bool parse_coeffs(const char *text, struct as_link_cost *cost, struct as_mem_arena *pool,
+                         struct as_error *err)
 {
-    const struct as_link_cost usual = as_devices_default(1).hops[AS_INTER];
-    struct as_link_cost *hops = a->devices.hops;
+    static const char option[] = "--comm_cost_coeffs";
     struct as_list pair;
+    if (!as_parse_list(text, option, pool, &pair, err))
+        return false;
+    if (pair.count != 2)
+        return as_fail(err, AS_USAGE, "%s needs two numbers: microseconds per byte and per tensor",
+                       option);
+    return as_parse_real(pair.items[0], option, 0, 1e6, &cost->us_per_byte, err) &&
+           as_parse_real(pair.items[1], option, 0, 1e9, &cost->latency_us, err);
+}
+
+/* Applies Baechi's options for links. Its coefficients also apply between hosts, unless the cluster
+ * has a different link there. */
+static bool set_links(struct as_place_config *config, const struct as_place_options *o,
+                      struct as_error *err)
+{
+    const struct as_link_cost baechi = as_devices_default(1).links[AS_INTER];
+    struct as_link_cost *links = config->devices.links;
     if (o->comm_cost_coeffs) {
         if (o->cluster.bandwidths[AS_INTRA] || o->cluster.latencies_us[AS_INTRA] >= 0)
-            return as_fail(err, AS_USAGE,
-                           "--comm_cost_coeffs is another way to give the link "
-                           "inside a host; give it one way");
-        if (!as_parse_list(o->comm_cost_coeffs, "--comm_cost_coeffs", &a->pool, &pair, err) ||
-            (pair.count != 2 && !as_fail(err, AS_USAGE,
-                                         "--comm_cost_coeffs needs two numbers: "
-                                         "microseconds a byte, and a tensor")) ||
-            !as_parse_real(pair.items[0], "--comm_cost_coeffs", 0, 1e6, &hops->us_per_byte, err) ||
-            !as_parse_real(pair.items[1], "--comm_cost_coeffs", 0, 1e9, &hops->latency_us, err))
+            return as_fail(
+                err, AS_USAGE,
+                "give --comm_cost_coeffs, or --intra-bandwidth and --intra-latency, but not both");
+        if (!parse_coeffs(o->comm_cost_coeffs, &links[AS_INTRA], &config->pool, err))
             return as_mark_usage_error(err);
-        if (hops[AS_INTER].us_per_byte == usual.us_per_byte &&
-            hops[AS_INTER].latency_us == usual.latency_us)
-            hops[AS_INTER] = hops[AS_INTRA];
+        if (links[AS_INTER].us_per_byte == baechi.us_per_byte &&
+            links[AS_INTER].latency_us == baechi.latency_us)
+            links[AS_INTER] = links[AS_INTRA];
     }
     const double factor = o->comm_cost_factor * o->cost_factor;
     for (int l = 0; l < AS_LINKS && factor != 1; l++)
-        hops[l] = (struct as_link_cost){hops[l].us_per_byte * factor, trunc(hops[l].latency_us * factor)};
-    if (a->devices.per_host == a->devices.count)
-        hops[AS_INTER] = hops[AS_INTRA];
+        links[l] = (struct as_link_cost){.us_per_byte = links[l].us_per_byte * factor,
+                                         .latency_us = trunc(links[l].latency_us * factor)};
+    if (config->devices.per_host == config->devices.count)
+        links[AS_INTER] = links[AS_INTRA];
     return true;
 }
 
-static bool scale_limits(struct as_devices *devices, double share, struct as_mem_arena *pool,
+static bool scale_limits(struct as_devices *devices, double fraction, struct as_mem_arena *pool,
                          struct as_error *err)
 {
     int64_t *limits;
-    if (share == 1 || !devices->limits)
+    if (fraction == 1 || !devices->limits)
         return true;
     if (!AS_ARENA_NEW(pool, limits, devices->count, err))
         return false;
     for (int32_t d = 0; d < devices->count; d++)
-        limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * share), 1);
+        limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * fraction), 1);
     devices->limits = limits;
     return true;
 }
 
-static bool set_devices(struct as_place_config *a, const struct as_place_options *o,
+static bool set_devices(struct as_place_config *config, const struct as_place_options *o,
                         const struct as_observer *observer, struct as_error *err)
 {
     const struct as_cluster_defaults defaults = {.cluster = as_baechi_cluster(DEFAULT_DEVICES),
                                                  .observer = observer};
     struct as_cluster cluster;
-    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &a->pool, err))
+    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &config->pool, err))
         return false;
     if (cluster.ndevices > AS_MAX_GRAPH_DEVICES)
-        return as_fail(err, AS_USAGE, "a graph may be placed on %d devices, not %d",
+        return as_fail(err, AS_USAGE, "a graph may be placed on at most %d devices, not %d",
                        AS_MAX_GRAPH_DEVICES, cluster.ndevices);
     if (!cluster.memory)
         as_warn_unused(observer, AS_NAMES("memory_fraction", "placer_memory_fraction"),
                        "without --max-memory");
-    if (!as_devices_of_cluster(&a->devices, &cluster, &a->pool, err) || !set_hops(a, o, err) ||
-        !scale_limits(&a->devices, o->memory_fraction, &a->pool, err))
+    if (!as_devices_of_cluster(&config->devices, &cluster, &config->pool, err) ||
+        !set_links(config, o, err) ||
+        !scale_limits(&config->devices, o->memory_fraction, &config->pool, err))
         return false;
-    a->devices.cost_factor = o->cost_factor;
-    a->assumed = a->devices;
-    return scale_limits(&a->assumed, o->placer_memory_fraction, &a->pool, err);
+    config->devices.cost_factor = o->cost_factor;
+    config->assumed = config->devices;
+    return scale_limits(&config->assumed, o->placer_memory_fraction, &config->pool, err);
 }
 
-bool as_place_config_create(struct as_place_config *a, const struct as_place_options *o,
-                      const struct as_observer *observer, struct as_error *err)
+bool as_place_config_create(struct as_place_config *config, const struct as_place_options *o,
+                            const struct as_observer *observer, struct as_error *err)
 {
-    *a = (struct as_place_config){0};
-    if (!choose_all(a, o, err) || !check_options(a, o, observer, err) ||
-        (o->keep_modules &&
-         !as_parse_list(o->keep_modules, "--keep-modules", &a->pool, &a->kept_modules, err)))
+    *config = (struct as_place_config){0};
+    if (!parse_placers(config, o, err) || !check_options(config, o, observer, err) ||
+        (o->keep_modules && !as_parse_list(o->keep_modules, "--keep-modules", &config->pool,
+                                           &config->kept_modules, err)))
         return as_mark_usage_error(err);
-    return set_devices(a, o, observer, err);
+    return set_devices(config, o, observer, err);
 }
 
-void as_place_config_free(struct as_place_config *agenda)
+void as_place_config_free(struct as_place_config *config)
 {
-    as_mem_arena_clear(&agenda->pool);
+    as_mem_arena_clear(&config->pool);
 }

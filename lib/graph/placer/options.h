@@ -1,4 +1,4 @@
-/* What as-place is to do, worked out from its options. */
+/* Resolves as-place's options into the algorithms to run and the devices to place on. */
 #ifndef AS_GRAPH_PLACER_OPTIONS_H
 #define AS_GRAPH_PLACER_OPTIONS_H
 
@@ -22,16 +22,16 @@ struct as_place_config {
     struct as_placer *placers;
     size_t count;
     struct as_devices devices;
-    struct as_devices assumed; /* by the placers, which may be told of less memory */
+    struct as_devices assumed; /* what the placers aim for; may have lower memory limits */
     struct as_list kept_modules;
-    bool in_stages;        /* as the option, if the search runs */
-    const char *pesto_dir; /* as the option, if Pesto-Clu runs */
+    bool in_stages;        /* --stages, if the search runs */
+    const char *pesto_dir; /* --pesto_dir, if Pesto-Clu runs */
     struct as_mem_arena pool;
 };
 
-/* An option that none of the algorithms would heed gets a warning. Free it after a failure too. */
-bool as_place_config_create(struct as_place_config *agenda, const struct as_place_options *options,
-                      const struct as_observer *observer, struct as_error *err);
-void as_place_config_free(struct as_place_config *agenda);
+/* Warns about options that no chosen algorithm uses. Free the config after a failure too. */
+bool as_place_config_create(struct as_place_config *config, const struct as_place_options *options,
+                            const struct as_observer *observer, struct as_error *err);
+void as_place_config_free(struct as_place_config *config);
 
 #endif

@@ -1,4 +1,4 @@
-/* Pesto's coarsening, which joins the ops that exchange the most bytes. */
+/* Pesto's graph coarsening, which merges the ops that send each other the most bytes. */
 #ifndef AS_GRAPH_PLACER_PESTO_H
 #define AS_GRAPH_PLACER_PESTO_H
 
@@ -6,20 +6,19 @@
 
 enum { AS_PESTO_CLUSTERS = 200 };
 
-/* Contracts disjoint edges, the heaviest first, in rounds while there are more than `most`
- * clusters. The clusters form no cycle, and pay no heed to the graph's groups. More may be left if
- * rounds achieve little, as around a hub, which takes in one neighbour in each. They go in the
- * pool. */
-bool as_pesto_coarsen(const struct as_graph *graph, int32_t most, struct as_groups *clusters,
-                      struct as_mem_arena *pool, struct as_error *err);
+/* Contracts a matching of edges, heaviest first, in rounds until at most `max_clusters` remain. The
+ * clusters form no cycle, and ignore the graph's groups. More may remain if rounds achieve little,
+ * as around a hub, which absorbs one neighbour per round. They come from the pool. */
+bool as_pesto_coarsen(const struct as_graph *graph, int32_t max_clusters,
+                      struct as_groups *clusters, struct as_mem_arena *pool, struct as_error *err);
 
-/* Lines up the units: clusters, joined where they share a group. Each stands where its first
- * cluster would. */
-bool as_pesto_sequence(struct as_group_sequence *line, const struct as_graph *graph,
-                      struct as_mem_arena *pool, struct as_error *err);
+/* Builds the sequence of units, which are clusters merged where they share a group. Each unit takes
+ * the position of its first cluster. */
+bool as_pesto_sequence(struct as_group_sequence *sequence, const struct as_graph *graph,
+                       struct as_mem_arena *pool, struct as_error *err);
 
-/* As CSV. The units are of the forward ops of `whole`, and the file has their positions in it. */
-bool as_pesto_save(const struct as_group_sequence *line, const struct as_graph *whole, const char *path,
-                   struct as_error *err);
+/* Saves the units as CSV. They hold the forward ops of `whole`, listed by their indices in it. */
+bool as_pesto_save(const struct as_group_sequence *sequence, const struct as_graph *whole,
+                   const char *path, struct as_error *err);
 
 #endif

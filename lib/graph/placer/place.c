@@ -1,101 +1,122 @@
-/* The as-place stage. */
+/* The as-place stage: runs each algorithm on each graph, checks the fit, and writes the records. */
 #include "graph/placer/options.h"
 
 #include "core/json_writer.h"
 #include "core/file.h"
 #include "core/machine.h"
 #include "core/stage.h"
-#include "graph/placer/modules.h"
 #include "graph/placer/feasibility.h"
+#include "graph/placer/modules.h"
 #include "graph/sim/placement.h"
 
-struct placing_run {
+struct place_run {
     const struct as_place_options *options;
-    struct as_place_config agenda;
+    struct as_place_config config;
     bool has_read_a_record;
 };
 
-/* One graph, and what one algorithm makes of it. */
-struct job {
+/* One graph, and the result of the current algorithm. */
+struct place_job {
     const struct as_place_options *options;
     struct as_graph graph;
-    struct as_place_problem placing;
-    const struct as_devices *actual; /* the placing may assume less memory */
+    struct as_place_problem problem;
+    const struct as_devices *actual; /* the problem may have lower memory limits */
     const bool *in_kept_module;
     const char *units_path;
     int32_t *device_of;
     struct as_strbuf notes, measured;
 };
 
-static bool open_job(struct job *job, const struct placing_run *run, const struct as_stage *stage,
-                     const struct as_record *record, struct as_error *err)
+static bool open_job(struct place_job *job, const struct place_run *run,
+                     const struct as_stage *stage, const struct as_record *record,
+                     struct as_error *err)
 {
     const struct as_place_options *o = job->options = run->options;
     struct as_graph *g = &job->graph;
-    job->actual = &run->agenda.devices;
-    job->placing = (struct as_place_problem){g, &run->agenda.assumed, (enum as_simulator)o->simulator,
-                                       o->seed, stage->observer};
-    return as_graph_read(g, record->json, err) && (run->agenda.in_stages || as_colocate_tied_weights(g, err)) &&
-           (!o->keep_modules ||
-            (job->in_kept_module = as_keep_modules(g, &run->agenda.kept_modules, err))) &&
-           (!run->agenda.pesto_dir ||
-            (job->units_path = as_mem_arena_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
-                                              run->agenda.pesto_dir, stage->records))) &&
-           AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) && as_check_feasible(&job->placing, err);
+    job->actual = &run->config.devices;
+    job->problem = (struct as_place_problem){.graph = g,
+                                             .devices = &run->config.assumed,
+                                             .simulator = (enum as_simulator)o->simulator,
+                                             .seed = o->seed,
+                                             .observer = stage->observer};
+    const struct as_place_config *config = &run->config;
+    if (!as_graph_read(g, record->json, err))
+        return false;
+    if (!config->in_stages && !as_colocate_tied_weights(g, err))
+        return false;
+    if (o->keep_modules && !(job->in_kept_module = as_keep_modules(g, &config->kept_modules, err)))
+        return false;
+    if (config->pesto_dir &&
+        !(job->units_path = as_mem_arena_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
+                                           config->pesto_dir, stage->records)))
+        return false;
+    return AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) &&
+           as_check_feasible(&job->problem, err);
 }
 
-static bool place_by_search(struct job *job, struct as_graph_search_options search,
+static bool place_by_search(struct place_job *job, struct as_graph_search_options search,
                             struct as_error *err)
 {
     search.may_begin = job->in_kept_module;
     as_json_put_string(&job->notes, "objective", as_objective_names[search.objective]);
     if (search.in_stages)
         as_json_put_bool(&job->notes, "stages", true);
-    return as_graph_search(&job->placing, &search, job->device_of, err);
+    return as_graph_search(&job->problem, &search, job->device_of, err);
 }
 
-static bool place_by_baechi(struct job *job, const struct as_baechi_options *baechi,
+static bool place_by_baechi(struct place_job *job, const struct as_baechi_options *baechi,
                             struct as_error *err)
 {
-    struct as_place_problem placing = job->placing;
-    struct as_baechi_stats facts;
+    struct as_place_problem problem = job->problem;
+    struct as_baechi_stats stats;
     struct as_graph forward = {0};
     int32_t *device_of = job->device_of;
-    const bool follows = job->options->only_forward && as_graph_has_backward(&job->graph);
-    placing.graph = follows ? &forward : placing.graph;
-    bool ok = (!follows || (as_graph_forward(&job->graph, &forward, err) &&
-                            AS_ARENA_NEW(&forward.pool, device_of, forward.nops, err))) &&
-              as_baechi_place(&placing, baechi, device_of, &facts, err);
-    if (ok && follows)
+    const bool forward_only = job->options->only_forward && as_graph_has_backward(&job->graph);
+    problem.graph = forward_only ? &forward : problem.graph;
+    bool ok = (!forward_only || (as_graph_forward(&job->graph, &forward, err) &&
+                                 AS_ARENA_NEW(&forward.pool, device_of, forward.nops, err))) &&
+              as_baechi_place(&problem, baechi, device_of, &stats, err);
+    if (ok && forward_only)
         as_graph_place_backward(&job->graph, device_of, job->device_of);
     as_graph_free(&forward);
     if (!ok)
         return false;
     as_json_put_string(&job->notes, "grouper", as_grouper_names[baechi->grouper]);
     as_json_put_string(&job->notes, "placer_type", as_placer_type_names[baechi->placer_type]);
-    as_json_put_int(&job->notes, "groups", facts.groups);
-    as_json_put_int(&job->notes, "placed_nodes", facts.placed_nodes);
-    if (!isnan(facts.lp_objective_us))
-        as_json_put_real(&job->notes, "lp_objective_us", facts.lp_objective_us);
+    as_json_put_int(&job->notes, "groups", stats.groups);
+    as_json_put_int(&job->notes, "placed_nodes", stats.placed_nodes);
+    if (!isnan(stats.lp_objective_us))
+        as_json_put_real(&job->notes, "lp_objective_us", stats.lp_objective_us);
     return true;
 }
 
-static bool place_by_balancing(struct job *job, struct as_balance_options balance,
+static bool place_by_balancing(struct place_job *job, struct as_balance_options balance,
                                const struct as_record *record, struct as_error *err)
 {
     balance.actual = job->actual;
     balance.unplaced = &record->text;
     balance.units_path = balance.balancer == AS_PESTO_CLU ? job->units_path : NULL;
-    return as_balance(&job->placing, &balance, job->device_of, &job->notes, &job->measured, err);
+    return as_balance(&job->problem, &balance, job->device_of, &job->notes, &job->measured, err);
 }
 
-/* Peaks that were measured have been checked already, and outrank the simulator's. */
-static bool check_fit(const struct job *job, const struct as_placer *placer, struct as_error *err)
+static bool run_placer(struct place_job *job, const struct as_placer *placer,
+                       const struct as_record *record, struct as_error *err)
+{
+    if (placer->family == AS_FAMILY_SEARCH)
+        return place_by_search(job, placer->search, err);
+    if (placer->family == AS_FAMILY_BAECHI)
+        return place_by_baechi(job, &placer->baechi, err);
+    return place_by_balancing(job, placer->balance, record, err);
+}
+
+/* Measured peaks have been checked already, and take precedence over simulated ones. */
+static bool check_fit(const struct place_job *job, const struct as_placer *placer,
+                      struct as_error *err)
 {
     struct as_simulation sim;
     if (job->measured.length > 0 || !job->actual->limits)
         return true;
-    bool ok = as_simulation_create(&sim, &job->graph, job->actual, job->placing.simulator, err);
+    bool ok = as_simulation_create(&sim, &job->graph, job->actual, job->problem.simulator, err);
     if (ok)
         as_simulate(&sim, job->device_of);
     ok = ok && (as_simulation_fits(&sim, job->device_of, err) ||
@@ -112,18 +133,15 @@ static void emit_attempt(const struct as_place_options *o, const struct as_place
     as_json_put_string(out, "simulator", as_simulator_names[o->simulator]);
 }
 
-static bool add_placement(struct job *job, const struct as_placer *placer, struct as_record *record,
-                          struct as_error *err)
+static bool add_placement(struct place_job *job, const struct as_placer *placer,
+                          struct as_record *record, struct as_error *err)
 {
     const double began = as_now();
     struct as_strbuf members = {0};
     as_strbuf_truncate(&job->notes, 0);
     as_strbuf_truncate(&job->measured, 0);
-    if (!(placer->family == AS_FAMILY_SEARCH ? place_by_search(job, placer->search, err)
-          : placer->family == AS_FAMILY_BAECHI
-              ? place_by_baechi(job, &placer->baechi, err)
-              : place_by_balancing(job, placer->balance, record, err)) ||
-        !check_fit(job, placer, err) || !as_strbuf_ok(&job->notes, err))
+    if (!run_placer(job, placer, record, err) || !check_fit(job, placer, err) ||
+        !as_strbuf_ok(&job->notes, err))
         return false;
     emit_attempt(job->options, placer, &members);
     as_json_put_real(&members, "seconds", round((as_now() - began) * 1e6) / 1e6);
@@ -138,23 +156,23 @@ static bool add_placement(struct job *job, const struct as_placer *placer, struc
     return true;
 }
 
-static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
-                   struct as_error *err)
+static bool place_record(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
+                         struct as_error *err)
 {
-    struct placing_run *run = context;
-    const struct as_place_config *agenda = &run->agenda;
+    struct place_run *run = context;
+    const struct as_place_config *config = &run->config;
     const size_t unplaced = record->text.length;
-    struct job job = {0};
+    struct place_job job = {0};
     struct as_error why;
     const bool is_open = open_job(&job, run, stage, record, &why);
     bool ok = true;
     run->has_read_a_record = true;
-    for (const struct as_placer *p = agenda->placers; ok && p < agenda->placers + agenda->count;
+    for (const struct as_placer *p = config->placers; ok && p < config->placers + config->count;
          p++) {
         if (!is_open || !add_placement(&job, p, record, &why)) {
-            struct as_strbuf details = {0}; /* so that a report can count it against the algorithm */
+            struct as_strbuf details = {0}; /* lets a report count the failure by algorithm */
             emit_attempt(run->options, p, &details);
-            as_devices_emit(&agenda->devices, &details);
+            as_devices_emit(&config->devices, &details);
             as_stage_fail(stage, record, &why, &details);
             as_strbuf_free(&details);
         }
@@ -172,15 +190,16 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
 {
     static const char *const clears[] = {"placement", "measured", "simulated", NULL};
     static const char *const redoes[] = {"place", "simulate", NULL};
-    struct as_stage stage = {"place", clears, redoes, observer};
-    struct placing_run run = {options};
-    bool ok = as_place_config_create(&run.agenda, options, observer, err) &&
-              (!run.agenda.pesto_dir || as_make_folders(run.agenda.pesto_dir, err)) &&
-              as_stage_run(&stage, options->input, answer, &run, out, err);
+    struct as_stage stage = {
+        .name = "place", .clears = clears, .redoes = redoes, .observer = observer};
+    struct place_run run = {.options = options};
+    bool ok = as_place_config_create(&run.config, options, observer, err) &&
+              (!run.config.pesto_dir || as_make_folders(run.config.pesto_dir, err)) &&
+              as_stage_run(&stage, options->input, place_record, &run, out, err);
     if (ok && stage.failures > 1 && !run.has_read_a_record)
         as_warn(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
                   stage.input.name);
     *failures = stage.failures;
-    as_place_config_free(&run.agenda);
+    as_place_config_free(&run.config);
     return ok;
 }

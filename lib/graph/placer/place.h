@@ -1,11 +1,28 @@
-/* as-place: gives each graph a placement by each of the chosen algorithms. */
+/* Places operator graphs on devices. This is the as-place stage, which writes one record for each
+ * graph and algorithm:
+ *
+ *     struct as_place_options options = as_place_defaults();
+ *     options.input = "-";
+ *     bool ok = as_place_stream(&options, stdout, observer, &failures, err);
+ *
+ * Every placer takes the problem in problem.h, and fills in a device for each op. There are three
+ * families, each listed with the files that it builds on:
+ *
+ *   search    the default: anneal, moves, linear_order, pipeline
+ *   baechi    m-TOPO, m-ETF and m-SCT: m_topo, list_schedule, sct_lp, simplex, memory_tracker,
+ *             grouping, nodes, fuse_edges, fuse_groups
+ *   balance   Wainscot and Pesto-Clu: group_sequence, components, subset_sum, pesto,
+ *             memory_shares, peak_source
+ *
+ * options.c maps names and flags to placers, and place.c dispatches to them. Before that, modules.c
+ * widens the groups, and feasibility.c rejects graphs that cannot fit. */
 #ifndef AS_GRAPH_PLACER_PLACE_H
 #define AS_GRAPH_PLACER_PLACE_H
 
 #include "cluster/cluster.h"
 #include "core/observer.h"
 
-/* As they were typed. NULL, a count of 0 and any other number below 0 were not given. */
+/* The options as typed. NULL, a count of 0, or any other number below 0 means "not given". */
 struct as_place_options {
     const char *input, *algs, *labels, *keep_modules;
     int simulator;

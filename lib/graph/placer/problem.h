@@ -1,5 +1,5 @@
-/* What every placer is given. Each fills in a device for every op, and keeps the graph's groups
- * whole. None is trusted to keep the limits: the stage simulates and checks every result. */
+/* The input of every placer. A placer fills in a device for each op, and keeps groups whole. None
+ * is trusted to respect the memory limits: the stage simulates and checks every result. */
 #ifndef AS_GRAPH_PLACER_PROBLEM_H
 #define AS_GRAPH_PLACER_PROBLEM_H
 

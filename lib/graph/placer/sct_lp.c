@@ -1,26 +1,26 @@
-/* m-SCT's linear program. Op i starts at s(i) and takes p(i); an edge pays the share x of its
- * transfer time c.
+/* Solves m-SCT's linear program, which picks each op's favourite child. Op i starts at s(i) and
+ * takes p(i). An edge pays the fraction x, from 0 to 1, of its transfer time c.
  *
  *     minimise w, where   s(i) + p(i) + c x <= s(j)    for each edge from i to j
  *                         s(i) + p(i) <= w             for each sink
- *                         sum of x >= their number - 1 for each op's edges out, and its edges in
+ *                         sum of x >= degree - 1       for each op's out-edges, and its in-edges
  *
- * So each op may go unpaid to one child at most, and from one parent. */
+ * So each op may skip the transfer to at most one child, and from at most one parent. */
 #include "graph/placer/methods.h"
 
 #include "graph/placer/simplex.h"
 
 #include <float.h>
 
-/* The rows that an op has, or NO_ROW. Those of the edges come first. */
+/* The constraint rows of an op, or NO_ROW. The edges' rows come before all of these. */
 enum { NO_ROW = -1 };
-struct op_rows {
+struct sct_op_rows {
     int children, parents, end;
 };
 
-static int add_row(struct as_linear_program *p, double least)
+static int add_row(struct as_linear_program *p, double lower)
 {
-    p->least[p->nrows] = least;
+    p->lower[p->nrows] = lower;
     return p->nrows++;
 }
 
@@ -32,27 +32,27 @@ static void add_entry(struct as_linear_program *p, int row, double value)
     }
 }
 
-static void end_column(struct as_linear_program *p, double most, double cost)
+static void end_column(struct as_linear_program *p, double upper, double cost)
 {
-    p->most[p->ncolumns] = most;
+    p->upper[p->ncolumns] = upper;
     p->costs[p->ncolumns++] = cost;
     p->starts[p->ncolumns] = p->nentries;
 }
 
-/* Between the nearest two devices. */
+/* The edge's transfer time between devices 0 and 1. */
 static double edge_us(const struct as_graph *g, const struct as_devices *devices,
                       const struct as_edge *edge)
 {
-    const struct as_link_cost *hop = &devices->hops[as_link_between(devices, 0, 1)];
+    const struct as_link_cost *link = &devices->links[as_link_between(devices, 0, 1)];
     int64_t time_us = 0;
     AS_EACH_CARRIED (c, edge)
-        time_us += as_link_cost_us(hop, g->outputs[g->carried[c]].bytes);
+        time_us += as_link_cost_us(link, g->outputs[g->carried[c]].bytes);
     return (double)time_us;
 }
 
 /* Ops are timed on the fastest device. */
 static void add_rows(struct as_linear_program *p, const struct as_graph *g,
-                     const struct as_devices *devices, struct op_rows *rows)
+                     const struct as_devices *devices, struct sct_op_rows *rows)
 {
     const int32_t fastest = as_fastest_device(devices);
     for (int32_t e = 0; e < g->nedges; e++)
@@ -71,12 +71,13 @@ static bool formulate(struct as_linear_program *p, const struct as_graph *g,
                       const struct as_devices *devices, struct as_mem_arena *pool, struct as_error *err)
 {
     const int32_t ncolumns = g->nedges + g->nops + 1, nentries = 5 * g->nedges + 2 * g->nops;
-    struct op_rows *rows;
+    struct sct_op_rows *rows;
     if (!AS_ARENA_NEW(pool, rows, g->nops, err) || !AS_ARENA_NEW(pool, p->rows, nentries, err) ||
         !AS_ARENA_NEW(pool, p->values, nentries, err) ||
         !AS_ARENA_NEW(pool, p->starts, ncolumns + 1, err) ||
-        !AS_ARENA_NEW(pool, p->most, ncolumns, err) || !AS_ARENA_NEW(pool, p->costs, ncolumns, err) ||
-        !AS_ARENA_NEW(pool, p->least, g->nedges + 2 * g->nops, err))
+        !AS_ARENA_NEW(pool, p->upper, ncolumns, err) ||
+        !AS_ARENA_NEW(pool, p->costs, ncolumns, err) ||
+        !AS_ARENA_NEW(pool, p->lower, g->nedges + 2 * g->nops, err))
         return false;
     add_rows(p, g, devices, rows);
     for (int32_t e = 0; e < g->nedges; e++) {
@@ -99,9 +100,9 @@ static bool formulate(struct as_linear_program *p, const struct as_graph *g,
     return true;
 }
 
-/* From a threshold of 0.5 on, edges can compete for an op; the later one wins. */
-static void choose(const struct as_graph *g, const double *x, double threshold, bool *is_chosen,
-                   int32_t *favourite_of)
+/* With a threshold of 0.5 or more, several edges can qualify at one op. The later edge wins. */
+static void choose_favourites(const struct as_graph *g, const double *x, double threshold,
+                              bool *is_chosen, int32_t *favourite_of)
 {
     for (int32_t v = 0; v < g->nops; v++)
         favourite_of[v] = AS_NO_OP;
@@ -115,8 +116,8 @@ static void choose(const struct as_graph *g, const double *x, double threshold, 
 }
 
 bool as_sct_lp_solve(const struct as_graph *graph, const struct as_devices *devices,
-                        double threshold, int32_t *favourite_of, double *objective_us,
-                        struct as_error *err)
+                     double threshold, int32_t *favourite_of, double *objective_us,
+                     struct as_error *err)
 {
     struct as_mem_arena pool = {0};
     struct as_linear_program program = {0};
@@ -128,8 +129,8 @@ bool as_sct_lp_solve(const struct as_graph *graph, const struct as_devices *devi
         AS_ARENA_NEW(&pool, x, program.ncolumns, err) &&
         (as_simplex(&program, x, objective_us, err) || as_fail_at(err, "m-SCT's linear program"));
     if (ok) {
-        choose(graph, x, threshold, is_chosen, favourite_of);
-        *objective_us = round(*objective_us * 1e6) / 1e6; /* the rest is noise */
+        choose_favourites(graph, x, threshold, is_chosen, favourite_of);
+        *objective_us = round(*objective_us * 1e6) / 1e6; /* finer digits are solver noise */
     }
     as_mem_arena_clear(&pool);
     return ok;

@@ -1,5 +1,6 @@
-/* The default placer. It starts from one device, from cuts of the graph and from every other
- * placer, and anneals the best of those, so under its simulator it is never worse than any. */
+/* The default placer. It seeds simulated annealing with single-device placements, pipeline
+ * partitions and every other placer's result, so under its simulator it is never worse than
+ * those. */
 #ifndef AS_GRAPH_PLACER_SEARCH_H
 #define AS_GRAPH_PLACER_SEARCH_H
 
@@ -10,14 +11,14 @@ extern const char *const as_objective_names[];
 
 struct as_graph_search_options {
     enum as_objective objective;
-    bool in_stages;        /* devices rise along the forward edges; time is the slowest stage's */
-    const bool *may_begin; /* with that: as for as_linear_order_for_stages */
-    int64_t steps;         /* of effort; 0 for as many as suit the graph */
+    bool in_stages;        /* find a pipeline, and minimise its slowest stage's time */
+    const bool *may_begin; /* with in_stages: see as_linear_order_for_stages */
+    int64_t steps;         /* the effort, in ops simulated; 0 scales it to the graph */
     double time_limit;     /* in seconds; 0 for none */
 };
 
-/* If nothing fits, it gives the placement that overflows least. */
-bool as_graph_search(const struct as_place_problem *placing,
+/* If nothing fits, it returns the placement that overflows least. */
+bool as_graph_search(const struct as_place_problem *problem,
                      const struct as_graph_search_options *options, int32_t *device_of,
                      struct as_error *err);
 

@@ -1,4 +1,5 @@
-/* The one file that needs CLP's headers, and so the one that is not in the archive. */
+/* Calls CLP through dlopen. Only this file needs CLP's headers, so it is kept out of the
+ * archive. */
 #include "graph/placer/simplex.h"
 
 #include <dlfcn.h>
@@ -27,21 +28,20 @@ static struct {
     EACH_FUNCTION(DECLARE)
 } clp;
 
-/* CLP brings in the system's BLAS. OpenBLAS would start a thread for
- * each core, and each retries for ever if it cannot map its buffer. The variable is put back, for
- * the sake of the commands that we start. */
+/* CLP loads the system's BLAS. OpenBLAS would start a thread for each core, and each retries for
+ * ever if it cannot map its buffer. The variable is restored for the commands that we start. */
 static void *open_library(void)
 {
     static const char name[] = "OPENBLAS_NUM_THREADS";
     const char *given = getenv(name);
-    char *kept = given ? strdup(given) : NULL;
+    char *saved = given ? strdup(given) : NULL;
     setenv(name, "1", true);
     void *library = dlopen("libClp.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (kept)
-        setenv(name, kept, true);
+    if (saved)
+        setenv(name, saved, true);
     else
         unsetenv(name);
-    free(kept);
+    free(saved);
     return library;
 }
 
@@ -57,18 +57,19 @@ static bool load(struct as_error *err)
                    dlerror());
 }
 
-bool as_simplex(const struct as_linear_program *p, double *x, double *objective, struct as_error *err)
+bool as_simplex(const struct as_linear_program *p, double *x, double *objective,
+                struct as_error *err)
 {
     if (!load(err))
         return false;
     Clp_Simplex *model = clp.Clp_newModel();
-    Clp_Solve *how = clp.ClpSolve_new();
+    Clp_Solve *settings = clp.ClpSolve_new();
     clp.Clp_setLogLevel(model, 0);
-    clp.Clp_loadProblem(model, p->ncolumns, p->nrows, p->starts, p->rows, p->values, NULL, p->most,
-                        p->costs, p->least, NULL);
-    clp.ClpSolve_setSolveType(how, DUAL_SIMPLEX, DEFAULT);
-    clp.ClpSolve_setSpecialOption(how, INTERRUPT_OPTION, LEAVE_SIGINT_ALONE, DEFAULT);
-    clp.Clp_initialSolveWithOptions(model, how);
+    clp.Clp_loadProblem(model, p->ncolumns, p->nrows, p->starts, p->rows, p->values, NULL, p->upper,
+                        p->costs, p->lower, NULL);
+    clp.ClpSolve_setSolveType(settings, DUAL_SIMPLEX, DEFAULT);
+    clp.ClpSolve_setSpecialOption(settings, INTERRUPT_OPTION, LEAVE_SIGINT_ALONE, DEFAULT);
+    clp.Clp_initialSolveWithOptions(model, settings);
     const bool ok = clp.Clp_isProvenOptimal(model) ||
                     as_fail(err, AS_TOO_LARGE, "CLP found no optimum, and its status is %d",
                             clp.Clp_status(model));
@@ -76,7 +77,7 @@ bool as_simplex(const struct as_linear_program *p, double *x, double *objective,
         memcpy(x, clp.Clp_getColSolution(model), (size_t)p->ncolumns * sizeof *x);
         *objective = clp.Clp_objectiveValue(model);
     }
-    clp.ClpSolve_delete(how);
+    clp.ClpSolve_delete(settings);
     clp.Clp_deleteModel(model);
     return ok;
 }

@@ -1,15 +1,15 @@
-/* Linear programs, solved by CLP, which is loaded when first needed. */
+/* Solves linear programs with CLP, which is loaded on first use. */
 #ifndef AS_GRAPH_PLACER_SIMPLEX_H
 #define AS_GRAPH_PLACER_SIMPLEX_H
 
 #include "core/error.h"
 
-/* Minimise costs . x, where 0 <= x <= most and each row's sum is at least its `least`. The matrix
- * lies by columns: column c has the entries from starts[c] up to starts[c + 1]. */
+/* Minimise costs . x, subject to 0 <= x <= upper and A x >= lower. A is in compressed sparse column
+ * form: column c has the entries from starts[c] up to starts[c + 1]. */
 struct as_linear_program {
     int ncolumns, nrows, nentries;
     int *starts, *rows;
-    double *values, *most, *costs, *least;
+    double *values, *upper, *costs, *lower;
 };
 
 /* Fills a value for each column. Fails with AS_DEVICE if CLP is missing, and with AS_TOO_LARGE if

@@ -1,14 +1,15 @@
+/* Converts a cluster to the simulator's devices, and reads and writes those as JSON. */
 #include "graph/sim/devices.h"
 
 #include "core/json_writer.h"
 
-static const char *const hop_keys[] = {"comm_cost_coeffs", "inter_cost_coeffs"};
-static const struct as_link_cost baechi_hop = {.us_per_byte = 0.0001754, .latency_us = 134};
+static const char *const link_keys[] = {"comm_cost_coeffs", "inter_cost_coeffs"};
+static const struct as_link_cost baechi_cost = {.us_per_byte = 0.0001754, .latency_us = 134};
 
 static struct as_link baechi_link(void)
 {
-    return (struct as_link){.bytes_per_second = 1e6 / baechi_hop.us_per_byte,
-                            .latency_us = baechi_hop.latency_us};
+    return (struct as_link){.bytes_per_second = 1e6 / baechi_cost.us_per_byte,
+                            .latency_us = baechi_cost.latency_us};
 }
 
 struct as_cluster as_baechi_cluster(int32_t count)
@@ -23,7 +24,7 @@ struct as_cluster as_baechi_cluster(int32_t count)
 struct as_devices as_devices_default(int32_t count)
 {
     return (struct as_devices){
-        .count = count, .per_host = count, .hops = {baechi_hop, baechi_hop}, .cost_factor = 1};
+        .count = count, .per_host = count, .links = {baechi_cost, baechi_cost}, .cost_factor = 1};
 }
 
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *c,
@@ -38,12 +39,12 @@ bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *
     devices->per_host = (int32_t)c->topology.devices_per_host;
     devices->limits = limits;
     devices->speeds = c->topology.speeds;
-    /* Baechi's own link keeps its coefficients digit for digit. */
+    /* Baechi's link skips the conversion, whose rounding would change its coefficient. */
     for (int l = 0; l < AS_LINKS; l++) {
         const struct as_link *link = &c->topology.links[AS_ALL_TO_ALL][l];
         if (link->bytes_per_second != baechi_link().bytes_per_second)
-            devices->hops[l].us_per_byte = 1e6 / link->bytes_per_second;
-        devices->hops[l].latency_us = link->latency_us;
+            devices->links[l].us_per_byte = 1e6 / link->bytes_per_second;
+        devices->links[l].latency_us = link->latency_us;
     }
     return true;
 }
@@ -64,13 +65,13 @@ int32_t as_fastest_device(const struct as_devices *devices)
     return fastest;
 }
 
-static bool read_hop(struct as_link_cost *hop, const cJSON *placement, const char *key,
-                     struct as_error *err)
+static bool read_link_cost(struct as_link_cost *cost, const cJSON *placement, const char *key,
+                           struct as_error *err)
 {
     const cJSON *pair = NULL;
     return as_json_array(placement, key, 2, &pair, err) &&
-           (!pair || (as_json_to_real(pair->child, key, 0, 1e18, &hop->us_per_byte, err) &&
-                      as_json_to_real(pair->child->next, key, 0, 1e18, &hop->latency_us, err)));
+           (!pair || (as_json_to_real(pair->child, key, 0, 1e18, &cost->us_per_byte, err) &&
+                      as_json_to_real(pair->child->next, key, 0, 1e18, &cost->latency_us, err)));
 }
 
 bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
@@ -85,11 +86,11 @@ bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct 
     int64_t per_host = count;
     if (!as_json_int(placement, "devices_per_host", 1, count, &per_host, err) ||
         !as_json_real(placement, "cost_factor", 1e-6, 1e6, &devices->cost_factor, err) ||
-        !read_hop(&devices->hops[AS_INTRA], placement, hop_keys[AS_INTRA], err))
+        !read_link_cost(&devices->links[AS_INTRA], placement, link_keys[AS_INTRA], err))
         return false;
     devices->per_host = (int32_t)per_host;
-    devices->hops[AS_INTER] = devices->hops[AS_INTRA];
-    if (!read_hop(&devices->hops[AS_INTER], placement, hop_keys[AS_INTER], err) ||
+    devices->links[AS_INTER] = devices->links[AS_INTRA];
+    if (!read_link_cost(&devices->links[AS_INTER], placement, link_keys[AS_INTER], err) ||
         !as_json_array(placement, "capacity_bytes", count, &limits, err) ||
         (limits && !AS_ARENA_NEW(pool, limit, count, err)))
         return false;
@@ -109,8 +110,8 @@ void as_devices_emit(const struct as_devices *devices, struct as_strbuf *out)
     if (has_hosts)
         as_json_put_int(out, "devices_per_host", devices->per_host);
     for (int l = 0; l <= has_hosts; l++)
-        as_json_put_reals(out, hop_keys[l],
-                      (double[]){devices->hops[l].us_per_byte, devices->hops[l].latency_us}, 2);
+        as_json_put_reals(out, link_keys[l],
+                      (double[]){devices->links[l].us_per_byte, devices->links[l].latency_us}, 2);
     if (devices->cost_factor != 1)
         as_json_put_real(out, "cost_factor", devices->cost_factor);
 }

@@ -1,5 +1,5 @@
-/* A cluster in the terms of the simulators, and as a record's "placement" stores it: the memory
- * that may be used, and each link as Baechi's two coefficients. */
+/* Describes a cluster in the simulator's terms, which are also those of a record's "placement":
+ * each device's memory limit and speed, and each link as Baechi's two coefficients. */
 #ifndef AS_GRAPH_SIM_DEVICES_H
 #define AS_GRAPH_SIM_DEVICES_H
 
@@ -19,18 +19,18 @@ struct as_link_cost {
 
 struct as_devices {
     int32_t count, per_host;
-    const int64_t *limits; /* for each device; NULL if there are none */
-    const double *speeds;  /* the same; NULL if all are 1 */
-    struct as_link_cost hops[AS_LINKS];
-    double cost_factor; /* scales every op's time; it is in the hops already */
+    const int64_t *limits; /* bytes for each device; NULL if there are no limits */
+    const double *speeds;  /* for each device; NULL if all are 1 */
+    struct as_link_cost links[AS_LINKS];
+    double cost_factor; /* scales every op's time; already applied to the links */
 };
 
-/* One host, no limits, and Baechi's link: 5.7 GB/s and 134 us. */
+/* Baechi's cluster: one host, no memory limits, and a link of 5.7 GB/s and 134 us. */
 struct as_cluster as_baechi_cluster(int32_t count);
-/* The same cluster, for the simulators. */
+/* The same cluster, in the simulator's terms. */
 struct as_devices as_devices_default(int32_t count);
 
-/* Any cluster. It borrows the speeds, and the limits go in the pool. */
+/* Converts any cluster. The speeds are borrowed from it, and the limits come from the pool. */
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *cluster,
                            struct as_mem_arena *pool, struct as_error *err);
 
@@ -40,10 +40,10 @@ static inline int64_t as_device_limit(const struct as_devices *devices, int32_t 
 }
 
 int64_t as_largest_limit(const struct as_devices *devices);
-/* The first, of equals. */
+/* Ties go to the lowest index. */
 int32_t as_fastest_device(const struct as_devices *devices);
 
-/* On a device of speed 1. */
+/* The op's time on a device of speed 1. */
 static inline int64_t as_op_base_us(const struct as_devices *devices, const struct as_op *op)
 {
     return AS_MAX((int64_t)((double)op->time_us * devices->cost_factor), 1);
@@ -60,11 +60,11 @@ static inline int64_t as_op_us(const struct as_devices *devices, const struct as
     return as_scale_us(devices, as_op_base_us(devices, op), device);
 }
 
-/* Halves round to even. */
-static inline int64_t as_link_cost_us(const struct as_link_cost *hop, int64_t bytes)
+/* Rounds half a microsecond to even. */
+static inline int64_t as_link_cost_us(const struct as_link_cost *cost, int64_t bytes)
 {
-    const double sending = hop->us_per_byte * (double)bytes; /* apart, so never a fused sum */
-    return llrint(sending + hop->latency_us);
+    const double sending = cost->us_per_byte * (double)bytes; /* separate, to prevent an FMA */
+    return llrint(sending + cost->latency_us);
 }
 
 static inline int as_link_between(const struct as_devices *devices, int32_t a, int32_t b)
@@ -74,14 +74,15 @@ static inline int as_link_between(const struct as_devices *devices, int32_t a, i
                : AS_INTER;
 }
 
-/* Of one tensor. */
+/* The time to send one tensor. */
 static inline int64_t as_transfer_us(const struct as_devices *devices, int64_t bytes, int32_t from,
                                      int32_t to)
 {
-    return from == to ? 0 : as_link_cost_us(&devices->hops[as_link_between(devices, from, to)], bytes);
+    return from == to ? 0
+                      : as_link_cost_us(&devices->links[as_link_between(devices, from, to)], bytes);
 }
 
-/* As members of a record's "placement". The arrays go in the pool. */
+/* Read and write the fields of a record's "placement". The arrays come from the pool. */
 bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
                      struct as_error *err);
 void as_devices_emit(const struct as_devices *devices, struct as_strbuf *members);

@@ -1,3 +1,4 @@
+/* Small helpers on a built graph. */
 #include "graph/sim/graph.h"
 
 void as_graph_free(struct as_graph *graph)

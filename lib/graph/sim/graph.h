@@ -1,14 +1,14 @@
-/* An operator graph: ops that take time and memory, joined by the tensors that they read. It is
- * acyclic, and immutable once made, but for its groups. Times are whole microseconds and sizes are
- * bytes.
+/* An operator graph: a DAG of ops that take time and memory, connected by the tensors that they
+ * read. It is immutable once built, except for its groups. Times are whole microseconds, and sizes
+ * are bytes.
  *
- * Ops keep the order of their input. Edges are ordered by producer, and then as they were given:
+ * Ops keep their input order. Edges are sorted by producer, and then by input order:
  *
  *     AS_EACH_OUT (e, graph, op)       graph->edges[e] leaves op
  *     AS_EACH_IN (i, graph, op)        graph->edges[graph->in_edges[i]] enters it
  *     AS_EACH_CARRIED (c, edge)        graph->outputs[graph->carried[c]] travels along an edge
  *
- * draft.h makes graphs. */
+ * An op's "rank" is its position in the topological order. graph_builder.h builds graphs. */
 #ifndef AS_GRAPH_SIM_GRAPH_H
 #define AS_GRAPH_SIM_GRAPH_H
 
@@ -24,30 +24,30 @@ struct as_op {
     const char *name;     /* unique */
     const char *module;   /* the dotted path of the module that it belongs to, or NULL */
     int64_t time_us;      /* at least 1 */
-    int64_t temp;         /* held only while it runs */
-    int64_t persistent;   /* held for the whole step, and no part of `held` */
-    bool outputs_persist; /* its outputs lie in the persistent bytes, as a weight's do */
-    bool is_backward;     /* of the backward pass or the optimizer */
+    int64_t temp;         /* scratch bytes, allocated only while it runs */
+    int64_t persistent;   /* bytes allocated for the whole step, such as weights */
+    bool outputs_persist; /* its outputs are part of the persistent bytes */
+    bool is_backward;     /* it belongs to the backward pass or the optimizer */
 
-    /* The draft fills in the rest. */
-    int32_t tied_to; /* an op whose persistent bytes it shares, or copies to another device */
-    int32_t rank;    /* its place in `order` */
+    /* The builder fills in the rest. */
+    int32_t tied_to; /* the op whose weights it shares, or copies if on another device */
+    int32_t rank;    /* its position in the topological `order` */
     int32_t first_output, noutputs;
-    int64_t held; /* the sum of its outputs' */
+    int64_t output_bytes; /* the sum of its outputs' `allocated` */
 };
 
-/* A tensor. An op that others must follow without reading anything has one more, after those that
- * it counts: a signal of 4 bytes, which takes time to send but no memory. */
+/* A tensor. An op with outgoing control edges has one extra output, which `noutputs` does not
+ * count: a control token of 4 bytes, which takes time to send but no memory. */
 struct as_output {
     int32_t op;
-    bool is_signal;
-    int64_t bytes; /* that are sent, and that a received copy takes */
-    int64_t held;  /* that it adds to its producer's device */
+    bool is_control;
+    int64_t bytes;     /* the size of a transfer, and of a received copy */
+    int64_t allocated; /* on its producer's device; 0 if it is part of the persistent bytes */
 };
 
 struct as_edge {
-    int32_t from, to;     /* no two edges have both alike */
-    int32_t first, count; /* in `carried`; at least one */
+    int32_t from, to;     /* at most one edge joins two ops */
+    int32_t first, count; /* its range of `carried`, which is never empty */
 };
 
 struct as_graph {
@@ -57,9 +57,9 @@ struct as_graph {
     struct as_output *outputs;
     int32_t *carried;
     int32_t *out_start, *in_start, *in_edges;
-    int32_t *order;          /* Kahn's, with a queue that starts with the sources */
-    struct as_groups groups; /* of colocation: each must lie on one device */
-    const char **labels;     /* for each op: its group's name as the input had it, or NULL */
+    int32_t *order;          /* topological: Kahn's algorithm with a FIFO queue */
+    struct as_groups groups; /* colocation groups: each must be on one device */
+    const char **labels;     /* for each op: the name of its group in the input, or NULL */
     struct as_mem_arena pool;
 };
 
@@ -94,18 +94,18 @@ int64_t as_edge_bytes(const struct as_graph *graph, const struct as_edge *edge);
 void as_graph_name_ops(const struct as_graph *graph, const int32_t *ops, size_t count,
                        struct as_strbuf *out);
 
-/* A record's "ops" and "edges". The graph borrows nothing from it. */
+/* Read and write a record's "ops" and "edges". The graph borrows nothing from the record. */
 bool as_record_is_graph(const cJSON *record);
 bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error *err);
 void as_graph_emit(const struct as_graph *graph, struct as_strbuf *members);
 
-/* The forward ops alone, in the groups that they have in the whole. Fails if there is none. */
+/* Extracts the forward ops, grouped as in the whole graph. Fails if there are none. */
 bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err);
 bool as_graph_has_backward(const struct as_graph *graph);
 
-/* From a placement of the forward graph, one of the whole. A backward op goes with its group; a
- * group with no forward op goes with the first op that it reads from, or else that reads it. */
+/* Extends a placement of the forward graph to the whole graph. A backward op goes with its group. A
+ * group with no forward op goes with its first producer or, failing that, its first consumer. */
 void as_graph_place_backward(const struct as_graph *whole, const int32_t *forward_device_of,
-                     int32_t *device_of);
+                             int32_t *device_of);
 
 #endif

@@ -1,4 +1,4 @@
-/* A graph as the "ops" and "edges" of a record. */
+/* Reads and writes a graph as the "ops" and "edges" of a record. */
 #include "graph/sim/graph_builder.h"
 
 #include "core/json_writer.h"
@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct reading {
-    struct as_graph_builder draft;
+struct graph_reader {
+    struct as_graph_builder builder;
     int64_t *sizes;
-    size_t room;
+    size_t capacity;
 };
 
 bool as_record_is_graph(const cJSON *record)
@@ -22,13 +22,14 @@ bool as_record_is_graph(const cJSON *record)
                 : as_json_get(record, "ops") && !as_json_get(record, "tables");
 }
 
-static bool read_sizes(struct reading *r, const cJSON *json, size_t *count, struct as_error *err)
+static bool read_sizes(struct graph_reader *r, const cJSON *json, size_t *count,
+                       struct as_error *err)
 {
     const cJSON *outputs = NULL, *item;
     if (!as_json_array(json, "outputs", -1, &outputs, err))
         return false;
     cJSON_ArrayForEach (item, outputs) {
-        int64_t *sizes = as_grow(r->sizes, &r->room, *count + 1, sizeof *sizes, err);
+        int64_t *sizes = as_grow(r->sizes, &r->capacity, *count + 1, sizeof *sizes, err);
         if (!sizes || !as_json_to_int(item, "an output's size", 0, AS_MAX_OP_BYTES,
                                       &(r->sizes = sizes)[(*count)++], err))
             return false;
@@ -36,7 +37,7 @@ static bool read_sizes(struct reading *r, const cJSON *json, size_t *count, stru
     return true;
 }
 
-static bool read_labels(struct as_graph_builder *draft, int32_t op, const cJSON *group,
+static bool read_labels(struct as_graph_builder *builder, int32_t op, const cJSON *group,
                         struct as_error *err)
 {
     const bool is_list = cJSON_IsArray(group);
@@ -46,21 +47,21 @@ static bool read_labels(struct as_graph_builder *draft, int32_t op, const cJSON 
             as_json_mismatch(label, "group", "a string or a list of them", err);
             return false;
         }
-        as_graph_add_label(draft, op, label->valuestring);
+        as_graph_add_label(builder, op, label->valuestring);
     }
     return true;
 }
 
-static bool read_op(struct reading *r, const cJSON *json, struct as_error *err)
+static bool read_op(struct graph_reader *r, const cJSON *json, struct as_error *err)
 {
     static const char *const keys[] = {
         "name",     "time_us", "temp_bytes", "persistent_bytes", "outputs", "outputs_persist",
         "backward", "module",  "group",      "tied_to",          NULL};
     char position[24];
-    struct as_op op = {position};
+    struct as_op op = {.name = position};
     size_t count = 0;
     double time_us = 0;
-    snprintf(position, sizeof position, "%zu", r->draft.nops);
+    snprintf(position, sizeof position, "%zu", r->builder.nops);
     bool ok = as_json_is_object(json, "it", err) && as_json_string(json, "name", &op.name, err) &&
               as_check_unknown_fields(json, keys, err) && as_json_require(json, "time_us", err) &&
               as_json_real(json, "time_us", 0, AS_MAX_OP_US, &time_us, err) &&
@@ -70,33 +71,33 @@ static bool read_op(struct reading *r, const cJSON *json, struct as_error *err)
               as_json_bool(json, "backward", &op.is_backward, err) &&
               as_json_string(json, "module", &op.module, err) && read_sizes(r, json, &count, err);
     op.time_us = llround(time_us);
-    return (ok && read_labels(&r->draft, as_graph_add_op(&r->draft, op, r->sizes, count),
+    return (ok && read_labels(&r->builder, as_graph_add_op(&r->builder, op, r->sizes, count),
                               as_json_get(json, "group"), err)) ||
            as_fail_at(err, "op %s", op.name);
 }
 
-/* By its name, or by its position. */
-static bool find_op(const struct as_graph_builder *draft, const cJSON *item, const char *what, int32_t *op,
-                    struct as_error *err)
+/* Resolves a reference to an op, which is its name or its index. */
+static bool find_op(const struct as_graph_builder *builder, const cJSON *item, const char *what,
+                    int32_t *op, struct as_error *err)
 {
     int64_t position;
     if (cJSON_IsString(item))
-        return (*op = as_graph_builder_find(draft, item->valuestring)) != AS_NO_OP ||
+        return (*op = as_graph_builder_find(builder, item->valuestring)) != AS_NO_OP ||
                as_fail(err, AS_BAD_INPUT, "%s is %s, but no op has that name", what,
                        item->valuestring);
     if (!item)
         return as_fail(err, AS_BAD_INPUT, "%s is missing", what);
     if (!as_json_to_int(item, what, 0, INT32_MAX, &position, err))
         return false;
-    if ((size_t)position >= draft->nops)
+    if ((size_t)position >= builder->nops)
         return as_fail(err, AS_BAD_INPUT, "%s is op %" PRId64 ", but the ops are 0 to %zu", what,
-                       position, draft->nops - 1);
+                       position, builder->nops - 1);
     *op = (int32_t)position;
     return true;
 }
 
-static bool read_edge(struct as_graph_builder *draft, const cJSON *json, int32_t *from, int32_t *to,
-                      struct as_error *err)
+static bool read_edge(struct as_graph_builder *builder, const cJSON *json, int32_t *from,
+                      int32_t *to, struct as_error *err)
 {
     static const char *const keys[] = {"from", "to", "outputs", NULL};
     const bool is_pair = cJSON_IsArray(json) && cJSON_GetArraySize(json) == 2;
@@ -107,36 +108,41 @@ static bool read_edge(struct as_graph_builder *draft, const cJSON *json, int32_t
         return false;
     }
     const bool has_from =
-        find_op(draft, is_pair ? json->child : as_json_get(json, "from"), "from", from, err);
-    if (!find_op(draft, is_pair ? json->child->next : as_json_get(json, "to"), "to", to,
-                 has_from ? err : &other) ||
-        !has_from || (!is_pair && !as_check_unknown_fields(json, keys, err)) ||
+        find_op(builder, is_pair ? json->child : as_json_get(json, "from"), "from", from, err);
+    /* Both ends are resolved even if the first fails, so that the message can name the other. */
+    const bool has_to = find_op(builder, is_pair ? json->child->next : as_json_get(json, "to"),
+                                "to", to, has_from ? err : &other);
+    if (!has_from || !has_to)
+        return false;
+    if ((!is_pair && !as_check_unknown_fields(json, keys, err)) ||
         !as_json_array(json, "outputs", -1, &outputs, err))
         return false;
     if (as_json_get(json, "bytes") || as_json_get(json, "size"))
         return as_fail(err, AS_BAD_INPUT, "an edge has no size; list it in the producer's outputs");
-    for (int32_t i = 0; !outputs && i < as_graph_builder_noutputs(draft, *from) && !draft->failed; i++)
-        as_graph_add_edge(draft, *from, *to, i);
+    for (int32_t i = 0;
+         !outputs && i < as_graph_builder_noutputs(builder, *from) && !builder->failed; i++)
+        as_graph_add_edge(builder, *from, *to, i);
     cJSON_ArrayForEach (item, outputs) {
         int64_t output;
         if (!as_json_to_int(item, "an output", 0, INT32_MAX, &output, err))
             return false;
-        as_graph_add_edge(draft, *from, *to, (int32_t)output);
+        as_graph_add_edge(builder, *from, *to, (int32_t)output);
     }
-    if (outputs ? !outputs->child : as_graph_builder_noutputs(draft, *from) == 0)
-        as_graph_add_edge(draft, *from, *to, AS_CONTROL_EDGE);
+    if (outputs ? !outputs->child : as_graph_builder_noutputs(builder, *from) == 0)
+        as_graph_add_edge(builder, *from, *to, AS_CONTROL_EDGE);
     return true;
 }
 
-static bool read_edges(struct as_graph_builder *draft, const cJSON *edges, struct as_error *err)
+static bool read_edges(struct as_graph_builder *builder, const cJSON *edges, struct as_error *err)
 {
     size_t position = 0;
-    for (const cJSON *json = edges ? edges->child : NULL; json && !draft->failed;
+    for (const cJSON *json = edges ? edges->child : NULL; json && !builder->failed;
          json = json->next, position++) {
         int32_t from = AS_NO_OP, to = AS_NO_OP;
-        if (read_edge(draft, json, &from, &to, err))
+        if (read_edge(builder, json, &from, &to, err))
             continue;
-        const char *producer = as_graph_builder_op_name(draft, from), *consumer = as_graph_builder_op_name(draft, to);
+        const char *producer = as_graph_builder_op_name(builder, from),
+                   *consumer = as_graph_builder_op_name(builder, to);
         return as_fail_at(err, "edge %zu%s%s%s%s", position, producer ? " from " : "",
                           producer ? producer : "", consumer ? " to " : "",
                           consumer ? consumer : "");
@@ -144,38 +150,45 @@ static bool read_edges(struct as_graph_builder *draft, const cJSON *edges, struc
     return true;
 }
 
-static bool read_ties(struct as_graph_builder *draft, const cJSON *ops, struct as_error *err)
+static bool read_ties(struct as_graph_builder *builder, const cJSON *ops, struct as_error *err)
 {
     int32_t op = 0, owner;
-    for (const cJSON *json = ops->child; json && !draft->failed; json = json->next, op++) {
+    for (const cJSON *json = ops->child; json && !builder->failed; json = json->next, op++) {
         const cJSON *tie = as_json_get(json, "tied_to");
-        if (tie && !find_op(draft, tie, "tied_to", &owner, err))
-            return as_fail_at(err, "op %s", as_graph_builder_op_name(draft, op));
+        if (tie && !find_op(builder, tie, "tied_to", &owner, err))
+            return as_fail_at(err, "op %s", as_graph_builder_op_name(builder, op));
         if (tie)
-            as_graph_add_tie(draft, op, owner);
+            as_graph_add_tie(builder, op, owner);
     }
     return true;
 }
 
-bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error *err)
+static bool read_record(struct graph_reader *r, const cJSON *record, struct as_error *err)
 {
-    struct reading r = {0};
     const cJSON *ops = NULL, *edges = NULL;
-    *graph = (struct as_graph){0};
     if (!as_json_check_format(record, AS_RECORD_FORMAT, err))
         return false;
     if (!as_record_is_graph(record))
-        return as_fail(err, AS_BAD_INPUT, "the record is no graph; as-graph makes one");
-    bool ok = as_check_unknown_fields(record, (const char *[]){"edges", "placement", NULL}, err) &&
-              as_json_require(record, "ops", err) && as_json_array(record, "ops", -1, &ops, err) &&
-              as_json_array(record, "edges", -1, &edges, err);
-    for (const cJSON *json = ok ? ops->child : NULL; ok && json && !r.draft.failed;
-         json = json->next)
-        ok = read_op(&r, json, err);
-    ok = ok && read_ties(&r.draft, ops, err) &&
-         (r.draft.nops == 0 || read_edges(&r.draft, edges, err)) &&
-         as_graph_builder_finish(&r.draft, graph, err);
-    as_graph_builder_free(&r.draft);
+        return as_fail(err, AS_BAD_INPUT, "the record is not a graph; as-graph makes one");
+    if (!as_check_unknown_fields(record, (const char *[]){"edges", "placement", NULL}, err) ||
+        !as_json_require(record, "ops", err))
+        return false;
+    if (!as_json_array(record, "ops", -1, &ops, err) ||
+        !as_json_array(record, "edges", -1, &edges, err))
+        return false;
+    for (const cJSON *json = ops->child; json && !r->builder.failed; json = json->next)
+        if (!read_op(r, json, err))
+            return false;
+    return read_ties(&r->builder, ops, err) &&
+           (r->builder.nops == 0 || read_edges(&r->builder, edges, err));
+}
+
+bool as_graph_read(struct as_graph *graph, const cJSON *record, struct as_error *err)
+{
+    struct graph_reader r = {0};
+    *graph = (struct as_graph){0};
+    const bool ok = read_record(&r, record, err) && as_graph_builder_finish(&r.builder, graph, err);
+    as_graph_builder_free(&r.builder);
     free(r.sizes);
     return ok;
 }
@@ -210,16 +223,16 @@ static void emit_op(const struct as_graph *g, int32_t v, struct as_strbuf *out)
 static void emit_edge(const struct as_graph *g, const struct as_edge *edge, struct as_strbuf *out)
 {
     const struct as_op *producer = &g->ops[edge->from];
-    bool is_all = edge->count == AS_MAX(producer->noutputs, 1);
+    bool carries_all = edge->count == AS_MAX(producer->noutputs, 1);
     AS_EACH_CARRIED (c, edge)
-        is_all &= g->carried[c] - producer->first_output == c - edge->first;
+        carries_all &= g->carried[c] - producer->first_output == c - edge->first;
     as_json_begin(out, NULL, '{');
     as_json_put_int(out, "from", edge->from);
     as_json_put_int(out, "to", edge->to);
-    if (!is_all) {
+    if (!carries_all) {
         as_json_begin(out, "outputs", '[');
         AS_EACH_CARRIED (c, edge)
-            if (!g->outputs[g->carried[c]].is_signal)
+            if (!g->outputs[g->carried[c]].is_control)
                 as_json_put_int(out, NULL, g->carried[c] - producer->first_output);
         as_json_end(out, ']');
     }

@@ -1,3 +1,4 @@
+/* Union-find, and the conversion of its sets to groups. */
 #include "graph/sim/groups.h"
 
 int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *pool,
@@ -7,7 +8,7 @@ int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_m
     if (!AS_ARENA_NEW(pool, sets, count, err))
         return NULL;
     for (int32_t i = 0; i < count; i++)
-        sets[i] = from ? from->members[from->start[from->of[i]]] : i;
+        sets[i] = from ? as_group_first_op(from, from->of[i]) : i;
     return sets;
 }
 
@@ -44,7 +45,8 @@ bool as_groups_list_members(struct as_groups *g, int32_t nops, struct as_mem_are
     if (!AS_ARENA_NEW(pool, g->members, nops, err) ||
         !AS_ARENA_NEW(pool, g->start, g->count + 2, err))
         return false;
-    /* The starts are summed one place too high, and filling moves each into its own. */
+    /* A counting sort. The offsets are summed one slot too high, and filling shifts them into
+     * place. */
     for (int32_t v = 0; v < nops; v++)
         g->start[g->of[v] + 2]++;
     for (int32_t group = 0; group < g->count; group++)

@@ -1,4 +1,4 @@
-/* Partitions of a graph's ops into groups that each lie on one device. */
+/* Partitions a graph's ops into groups, and provides the union-find structure that builds them. */
 #ifndef AS_GRAPH_SIM_GROUPS_H
 #define AS_GRAPH_SIM_GROUPS_H
 
@@ -19,18 +19,23 @@ static inline int32_t as_group_size(const struct as_groups *groups, int32_t grou
     return groups->start[group + 1] - groups->start[group];
 }
 
-/* Disjoint sets, as an array of parents. They start as the groups of `from`, or with NULL, alone.
- * A set's root is its least member. */
+static inline int32_t as_group_first_op(const struct as_groups *groups, int32_t group)
+{
+    return groups->members[groups->start[group]];
+}
+
+/* Union-find over an array of parents. The sets start as the groups of `from`, or as singletons if
+ * it is NULL. A set's root is its smallest member. */
 int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *pool,
                         struct as_error *err);
 int32_t as_sets_find(int32_t *sets, int32_t item);
 int32_t as_sets_join(int32_t *sets, int32_t a, int32_t b); /* returns the root */
 
-/* The groups go in the pool. */
+/* The groups are allocated from the pool. */
 bool as_groups_from_sets(struct as_groups *groups, int32_t *sets, int32_t count,
                          struct as_mem_arena *pool, struct as_error *err);
 
-/* For groups in an order of the caller's own: fills in the rest from `count` and `of`. */
+/* For groups that the caller numbers: fills in `start` and `members` from `count` and `of`. */
 bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_mem_arena *pool,
                             struct as_error *err);
 

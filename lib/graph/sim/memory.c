@@ -1,25 +1,25 @@
-/* What each device of a simulation holds, once the schedule is known. */
+/* The memory pass of a simulation: each device's memory over time, given the schedule. */
 #include "graph/sim/schedule.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A change that a transfer makes, between or during the device's ops. */
-struct change {
+/* An allocation or release caused by a transfer, which may fall between or during ops. */
+struct memory_event {
     int64_t time_us, bytes;
     int32_t device;
 };
 
 struct as_memory_state {
     int64_t *used;        /* for each device */
-    size_t *cursor;       /* the same: its next change */
-    int64_t *freed;       /* for each op: at its end */
-    int32_t *unread;      /* the same: successors that have yet to be taken */
+    size_t *cursor;       /* for each device: its next event */
+    int64_t *freed;       /* for each op: the bytes freed when it ends */
+    int32_t *unread;      /* for each op: its successors not yet dequeued */
     int32_t *last_reader; /* for each tensor, on its producer's device */
-    int64_t *sent_until;  /* the same: its last arrival elsewhere */
-    struct change *changes;
-    int32_t *ties, nties; /* the ops that are tied, by owner */
-    int32_t *last_owner;  /* for each device, while the ties are counted */
+    int64_t *sent_until;  /* for each tensor: its last arrival on another device */
+    struct memory_event *events;
+    int32_t *ties, nties; /* the tied ops, sorted by owner */
+    int32_t *last_owner;  /* for each device: the last owner whose weights it copied */
 };
 
 static int by_owner(const void *left, const void *right, void *context)
@@ -39,7 +39,7 @@ bool as_memory_state_create(struct as_simulation *sim, struct as_error *err)
         !AS_ARENA_NEW(pool, m->freed, g->nops, err) || !AS_ARENA_NEW(pool, m->unread, g->nops, err) ||
         !AS_ARENA_NEW(pool, m->last_reader, g->noutputs, err) ||
         !AS_ARENA_NEW(pool, m->sent_until, g->noutputs, err) ||
-        !AS_ARENA_NEW(pool, m->changes, 2 * g->ncarried + 1, err) ||
+        !AS_ARENA_NEW(pool, m->events, 2 * g->ncarried + 1, err) ||
         !AS_ARENA_NEW(pool, m->ties, g->nops, err) ||
         !AS_ARENA_NEW(pool, m->last_owner, ndevices, err) ||
         !AS_ARENA_NEW(pool, sim->peak_bytes, ndevices, err) ||
@@ -56,27 +56,30 @@ bool as_memory_state_create(struct as_simulation *sim, struct as_error *err)
 bool as_simulation_record_memory(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    return AS_ARENA_NEW(&sim->pool, sim->levels, sim->devices->count + 2 * (g->nops + g->ncarried),
+    return AS_ARENA_NEW(&sim->pool, sim->samples, sim->devices->count + 2 * (g->nops + g->ncarried),
                        err);
 }
 
-static inline void change(struct as_simulation *sim, int32_t device, int64_t time_us, int64_t bytes)
+static inline void add_bytes(struct as_simulation *sim, int32_t device, int64_t time_us,
+                             int64_t bytes)
 {
     const int64_t used = sim->memory->used[device] += bytes;
     if (used > sim->peak_bytes[device]) {
         sim->peak_bytes[device] = used;
         sim->peak_us[device] = time_us;
     }
-    if (sim->levels)
-        sim->levels[sim->nlevels++] = (struct as_memory_sample){device, time_us, used};
+    if (sim->samples)
+        sim->samples[sim->nsamples++] =
+            (struct as_memory_sample){.device = device, .time_us = time_us, .bytes = used};
 }
 
-/* Weights that are tied to those on another device need one copy on each. */
-static void begin(struct as_simulation *sim, const int32_t *device_of, bool with_persistent)
+/* Sets each device's memory at time 0. A device needs one copy of any tied weights whose owner is
+ * elsewhere. */
+static void reset_memory(struct as_simulation *sim, const int32_t *device_of, bool with_persistent)
 {
     const struct as_graph *g = sim->graph;
     struct as_memory_state *m = sim->memory;
-    sim->nlevels = 0;
+    sim->nsamples = 0;
     for (int32_t d = 0; d < sim->devices->count; d++) {
         m->used[d] = sim->peak_bytes[d] = sim->peak_us[d] = 0;
         m->last_owner[d] = AS_NO_OP;
@@ -90,26 +93,26 @@ static void begin(struct as_simulation *sim, const int32_t *device_of, bool with
         m->last_owner[d] = owner;
     }
     for (int32_t d = 0; d < sim->devices->count; d++)
-        change(sim, d, 0, 0);
+        add_bytes(sim, d, 0, 0);
 }
 
-static void count_as_baechi(struct as_simulation *sim, const int32_t *device_of)
+static void simulate_baechi(struct as_simulation *sim, const int32_t *device_of)
 {
     const struct as_graph *g = sim->graph;
     struct as_memory_state *m = sim->memory;
-    begin(sim, device_of, false);
+    reset_memory(sim, device_of, false);
     for (int32_t i = 0; i < g->nops; i++) {
         const int32_t v = sim->sequence[i], d = device_of[v];
         const struct as_op *op = &g->ops[v];
-        change(sim, d, sim->start_us[v], op->persistent + op->held + op->temp);
+        add_bytes(sim, d, sim->start_us[v], op->persistent + op->output_bytes + op->temp);
         m->used[d] -= op->temp;
         m->unread[v] = as_out_degree(g, v);
         AS_EACH_IN (in, g, v) {
             const int32_t u = g->edges[g->in_edges[in]].from;
             if (--m->unread[u] == 0)
-                m->used[device_of[u]] -= g->ops[u].held;
+                m->used[device_of[u]] -= g->ops[u].output_bytes;
         }
-        change(sim, d, sim->end_us[v], 0);
+        add_bytes(sim, d, sim->end_us[v], 0);
     }
 }
 
@@ -137,18 +140,18 @@ static void find_last_readers(struct as_simulation *sim, const int32_t *device_o
     }
 }
 
-/* Whatever is freed at an instant makes room for what comes at it. */
+/* Releases sort before allocations at the same instant, so that they make space for them. */
 static int by_device_and_time(const void *left, const void *right)
 {
-    const struct change *a = left, *b = right;
+    const struct memory_event *a = left, *b = right;
     return a->device != b->device     ? AS_COMPARE(a->device, b->device)
            : a->time_us != b->time_us ? AS_COMPARE(a->time_us, b->time_us)
                                       : AS_COMPARE(a->bytes, b->bytes);
 }
 
-/* Each release goes to the end of an op, or else into the list of changes. A sink's outputs are
- * the step's results, and stay. */
-static void plan_releases(struct as_simulation *sim, const int32_t *device_of)
+/* Attaches each release to the end of an op or, if a transfer outlasts the readers, to an event. A
+ * sink's outputs are the step's results, and are never freed. */
+static void schedule_releases(struct as_simulation *sim, const int32_t *device_of)
 {
     const struct as_graph *g = sim->graph;
     struct as_memory_state *m = sim->memory;
@@ -157,58 +160,61 @@ static void plan_releases(struct as_simulation *sim, const int32_t *device_of)
     for (int32_t t = 0; t < g->noutputs; t++) {
         const struct as_output *output = &g->outputs[t];
         if (m->sent_until[t] > sim->end_us[m->last_reader[t]])
-            m->changes[count++] =
-                (struct change){m->sent_until[t], -output->held, device_of[output->op]};
+            m->events[count++] = (struct memory_event){.time_us = m->sent_until[t],
+                                                       .bytes = -output->allocated,
+                                                       .device = device_of[output->op]};
         else if (as_out_degree(g, output->op) > 0)
-            m->freed[m->last_reader[t]] += output->held;
+            m->freed[m->last_reader[t]] += output->allocated;
     }
-    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers;
+         t++) {
         const struct as_output *output = &g->outputs[t->output];
-        if (output->is_signal)
+        if (output->is_control)
             continue;
-        m->changes[count++] = (struct change){t->arrival_us - t->time_us, output->bytes, t->to};
+        m->events[count++] = (struct memory_event){
+            .time_us = t->arrival_us - t->time_us, .bytes = output->bytes, .device = t->to};
         m->freed[t->last_reader] += output->bytes;
     }
-    qsort(m->changes, count, sizeof *m->changes, by_device_and_time);
-    m->changes[count] = (struct change){.device = sim->devices->count};
+    qsort(m->events, count, sizeof *m->events, by_device_and_time);
+    m->events[count] = (struct memory_event){.device = sim->devices->count};
     for (size_t at = 0, d = 0; d < (size_t)sim->devices->count; m->cursor[d++] = at)
-        while ((size_t)m->changes[at].device < d)
+        while ((size_t)m->events[at].device < d)
             at++;
-    sim->steps += 4 * (int64_t)count;
+    sim->effort += 4 * (int64_t)count;
 }
 
-static inline void catch_up(struct as_simulation *sim, int32_t device, int64_t until_us)
+static inline void apply_events(struct as_simulation *sim, int32_t device, int64_t until_us)
 {
     struct as_memory_state *m = sim->memory;
-    for (const struct change *c = &m->changes[m->cursor[device]];
+    for (const struct memory_event *c = &m->events[m->cursor[device]];
          c->device == device && c->time_us <= until_us; c++, m->cursor[device]++)
-        change(sim, device, c->time_us, c->bytes);
+        add_bytes(sim, device, c->time_us, c->bytes);
 }
 
-static void count_by_the_clock(struct as_simulation *sim, const int32_t *device_of)
+static void simulate_clock(struct as_simulation *sim, const int32_t *device_of)
 {
     const struct as_graph *g = sim->graph;
     find_last_readers(sim, device_of);
-    plan_releases(sim, device_of);
-    begin(sim, device_of, true);
+    schedule_releases(sim, device_of);
+    reset_memory(sim, device_of, true);
     for (int32_t i = 0; i < g->nops; i++) {
         const int32_t v = sim->sequence[i], d = device_of[v];
         const struct as_op *op = &g->ops[v];
-        catch_up(sim, d, sim->start_us[v]);
-        change(sim, d, sim->start_us[v], op->held + op->temp);
-        catch_up(sim, d, sim->end_us[v] - 1);
-        change(sim, d, sim->end_us[v], -op->temp - sim->memory->freed[v]);
+        apply_events(sim, d, sim->start_us[v]);
+        add_bytes(sim, d, sim->start_us[v], op->output_bytes + op->temp);
+        apply_events(sim, d, sim->end_us[v] - 1);
+        add_bytes(sim, d, sim->end_us[v], -op->temp - sim->memory->freed[v]);
     }
     for (int32_t d = 0; d < sim->devices->count; d++)
-        catch_up(sim, d, INT64_MAX);
-    sim->steps += g->nops;
+        apply_events(sim, d, INT64_MAX);
+    sim->effort += g->nops;
 }
 
 void as_simulate_memory(struct as_simulation *sim, const int32_t *device_of)
 {
     if (sim->simulator == AS_SIMULATOR_BAECHI)
-        count_as_baechi(sim, device_of);
+        simulate_baechi(sim, device_of);
     else
-        count_by_the_clock(sim, device_of);
-    sim->steps += sim->graph->nops;
+        simulate_clock(sim, device_of);
+    sim->effort += sim->graph->nops;
 }

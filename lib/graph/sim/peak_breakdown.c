@@ -1,9 +1,11 @@
+/* Reconstructs what is live at a device's peak, under each simulator's rules. */
 #include "graph/sim/peak_breakdown.h"
 
 #include "graph/sim/schedule.h"
 
-/* Until when each tensor is needed on its producer's device. */
-static void find_ends(const struct as_simulation *sim, const int32_t *device_of, int64_t *until_us)
+/* Finds when each tensor is freed on its producer's device. */
+static void find_free_times(const struct as_simulation *sim, const int32_t *device_of,
+                            int64_t *until_us)
 {
     const struct as_graph *g = sim->graph;
     for (int32_t t = 0; t < g->noutputs; t++) {
@@ -19,41 +21,44 @@ static void find_ends(const struct as_simulation *sim, const int32_t *device_of,
     }
 }
 
-static bool by_the_clock(const struct as_simulation *sim, const int32_t *device_of, int32_t device,
-                         struct as_op_memory *held, struct as_mem_arena *pool, struct as_error *err)
+static bool clock_breakdown(const struct as_simulation *sim, const int32_t *device_of,
+                            int32_t device, struct as_op_memory *memory, struct as_mem_arena *pool,
+                            struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int64_t now = sim->peak_us[device];
     int64_t *until_us;
     if (!AS_ARENA_NEW(pool, until_us, g->noutputs, err))
         return false;
-    find_ends(sim, device_of, until_us);
+    find_free_times(sim, device_of, until_us);
     for (int32_t v = 0; v < g->nops; v++) {
         const struct as_op *op = &g->ops[v];
         if (device_of[v] != device)
             continue;
-        held[v].bytes[AS_PEAK_PERSISTENT] = op->persistent;
+        memory[v].bytes[AS_PEAK_PERSISTENT] = op->persistent;
         if (sim->start_us[v] > now)
             continue;
-        held[v].bytes[AS_PEAK_SCRATCH] = now < sim->end_us[v] ? op->temp : 0;
+        memory[v].bytes[AS_PEAK_SCRATCH] = now < sim->end_us[v] ? op->temp : 0;
         for (int32_t t = op->first_output; t < op->first_output + op->noutputs; t++)
-            held[v].bytes[AS_PEAK_OUTPUTS] += now < until_us[t] ? g->outputs[t].held : 0;
+            memory[v].bytes[AS_PEAK_OUTPUTS] += now < until_us[t] ? g->outputs[t].allocated : 0;
     }
-    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers;
+         t++) {
         const struct as_output *output = &g->outputs[t->output];
-        if (t->to == device && !output->is_signal && t->arrival_us - t->time_us <= now &&
+        if (t->to == device && !output->is_control && t->arrival_us - t->time_us <= now &&
             now < sim->end_us[t->last_reader])
-            held[output->op].bytes[AS_PEAK_COPIES] += output->bytes;
+            memory[output->op].bytes[AS_PEAK_COPIES] += output->bytes;
     }
     return true;
 }
 
-/* The peak comes as an op is taken, before its predecessors' outputs are released. */
-static bool by_the_queue(const struct as_simulation *sim, const int32_t *device_of, int32_t device,
-                         struct as_op_memory *held, struct as_mem_arena *pool, struct as_error *err)
+/* Under Baechi's rules the peak occurs when an op is dequeued, before its inputs are freed. */
+static bool baechi_breakdown(const struct as_simulation *sim, const int32_t *device_of,
+                             int32_t device, struct as_op_memory *memory, struct as_mem_arena *pool,
+                             struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    int32_t *readers; /* that were taken earlier */
+    int32_t *readers; /* for each op: its successors dequeued before the peak */
     int32_t last = -1;
     if (!AS_ARENA_NEW(pool, readers, g->nops, err))
         return false;
@@ -69,9 +74,10 @@ static bool by_the_queue(const struct as_simulation *sim, const int32_t *device_
         const struct as_op *op = &g->ops[v];
         const bool is_released = readers[v] > 0 && readers[v] == as_out_degree(g, v);
         if (device_of[v] == device)
-            held[v] = (struct as_op_memory){{[AS_PEAK_PERSISTENT] = op->persistent,
-                                           [AS_PEAK_OUTPUTS] = is_released ? 0 : op->held,
-                                           [AS_PEAK_SCRATCH] = i == last ? op->temp : 0}};
+            memory[v] = (struct as_op_memory){
+                .bytes = {[AS_PEAK_PERSISTENT] = op->persistent,
+                          [AS_PEAK_OUTPUTS] = is_released ? 0 : op->output_bytes,
+                          [AS_PEAK_SCRATCH] = i == last ? op->temp : 0}};
     }
     return true;
 }
@@ -80,15 +86,15 @@ struct as_op_memory *as_peak_breakdown(const struct as_simulation *sim, const in
                                        int32_t device, struct as_mem_arena *pool, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    struct as_op_memory *held;
-    if (!AS_ARENA_NEW(pool, held, g->nops, err) ||
-        !(sim->simulator == AS_SIMULATOR_BAECHI ? by_the_queue : by_the_clock)(
-            sim, device_of, device, held, pool, err))
+    struct as_op_memory *memory;
+    if (!AS_ARENA_NEW(pool, memory, g->nops, err) ||
+        !(sim->simulator == AS_SIMULATOR_BAECHI ? baechi_breakdown : clock_breakdown)(
+            sim, device_of, device, memory, pool, err))
         return NULL;
     for (int32_t v = 0; v < g->nops; v++) {
         const int32_t owner = g->ops[v].tied_to;
         if (owner != AS_NO_OP && device_of[v] == device && device_of[owner] != device)
-            held[owner].bytes[AS_PEAK_PERSISTENT] = g->ops[owner].persistent;
+            memory[owner].bytes[AS_PEAK_PERSISTENT] = g->ops[owner].persistent;
     }
-    return held;
+    return memory;
 }

@@ -1,4 +1,4 @@
-/* What fills a device at its peak, op by op. A simulation itself keeps only the totals. */
+/* Attributes a device's peak memory to ops. The simulation itself keeps only totals. */
 #ifndef AS_GRAPH_SIM_PEAK_BREAKDOWN_H
 #define AS_GRAPH_SIM_PEAK_BREAKDOWN_H
 
@@ -7,7 +7,7 @@
 enum as_op_memory_kind {
     AS_PEAK_PERSISTENT, /* a copy of tied weights counts under their owner */
     AS_PEAK_OUTPUTS,
-    AS_PEAK_COPIES, /* of the op's outputs, received from its device */
+    AS_PEAK_COPIES, /* copies of the op's outputs, received from another device */
     AS_PEAK_SCRATCH,
     AS_PEAK_KINDS,
 };
@@ -16,7 +16,7 @@ struct as_op_memory {
     int64_t bytes[AS_PEAK_KINDS];
 };
 
-/* After a run: one for each op, in the pool. Together they are the device's peak. */
+/* After a run, returns one entry for each op, from the pool. They add up to the device's peak. */
 struct as_op_memory *as_peak_breakdown(const struct as_simulation *sim, const int32_t *device_of,
                                        int32_t device, struct as_mem_arena *pool, struct as_error *err);
 

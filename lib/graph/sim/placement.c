@@ -1,9 +1,10 @@
+/* Reads and writes a record's "placement". */
 #include "graph/sim/placement.h"
 
 #include "core/json_writer.h"
 #include "graph/sim/unknown_fields.h"
 
-static bool read_devices(struct as_placement *p, const cJSON *json, struct as_error *err)
+static bool read_device_of(struct as_placement *p, const cJSON *json, struct as_error *err)
 {
     struct as_graph *g = &p->graph;
     const cJSON *list = NULL, *item;
@@ -13,7 +14,7 @@ static bool read_devices(struct as_placement *p, const cJSON *json, struct as_er
         !AS_ARENA_NEW(&g->pool, p->device_of, g->nops, err))
         return false;
     cJSON_ArrayForEach (item, list) {
-        const int32_t first = g->groups.members[g->groups.start[g->groups.of[v]]];
+        const int32_t first = as_group_first_op(&g->groups, g->groups.of[v]);
         int64_t device;
         if (!as_json_to_int(item, "its device", 0, p->devices.count - 1, &device, err))
             return as_fail_at(err, "op %s", g->ops[v].name);
@@ -39,11 +40,12 @@ bool as_placement_read(struct as_placement *p, const cJSON *record, struct as_er
         return false;
     if (!json)
         return as_fail(err, AS_BAD_INPUT, "the graph has no placement; as-place makes one");
-    bool ok = as_json_is_object(json, "it", err) && as_check_unknown_fields(json, keys, err) &&
-              as_json_string(json, "alg", &p->alg, err) &&
-              as_json_string(json, "label", &p->label, err) &&
-              as_json_choice(json, "simulator", as_simulator_names, &simulator, err) &&
-              as_devices_read(&p->devices, json, &p->graph.pool, err) && read_devices(p, json, err);
+    bool ok = as_json_is_object(json, "it", err) && as_check_unknown_fields(json, keys, err);
+    ok = ok && as_json_string(json, "alg", &p->alg, err) &&
+         as_json_string(json, "label", &p->label, err);
+    ok = ok && as_json_choice(json, "simulator", as_simulator_names, &simulator, err);
+    ok = ok && as_devices_read(&p->devices, json, &p->graph.pool, err) &&
+         read_device_of(p, json, err);
     p->label = p->label ? p->label : p->alg;
     p->simulator = (enum as_simulator)simulator;
     return ok || as_fail_at(err, "placement");

@@ -1,4 +1,4 @@
-/* A graph with a device for each op, as a record holds it. */
+/* Reads and writes a placed graph: a graph, its devices, and a device for each op. */
 #ifndef AS_GRAPH_SIM_PLACEMENT_H
 #define AS_GRAPH_SIM_PLACEMENT_H
 
@@ -9,15 +9,14 @@ struct as_placement {
     struct as_devices devices;
     int32_t *device_of;
     const char *alg, *label;     /* borrowed from the record; "given" if it has neither */
-    enum as_simulator simulator; /* that it was made under */
+    enum as_simulator simulator; /* the one that the placer used */
 };
 
-/* Reads the graph too, and refuses a placement that divides a group. Free it after a failure too.
- */
+/* Also reads the graph. Splitting a group is an error. Free the placement after a failure too. */
 bool as_placement_read(struct as_placement *placement, const cJSON *record, struct as_error *err);
 void as_placement_free(struct as_placement *placement);
 
-/* The members that describe the devices, and "devices". */
+/* Writes the fields that describe the devices, and the "devices" array. */
 void as_placement_emit(const struct as_graph *graph, const struct as_devices *devices,
                        const int32_t *device_of, struct as_strbuf *members);
 

@@ -1,37 +1,37 @@
-/* When each op and each transfer of a simulation runs. */
+/* The time pass of a simulation: when each op and each transfer runs. */
 #include "graph/sim/schedule.h"
 
 #include "core/heap.h"
 
 #include <string.h>
 
-/* The queue's keys are a ready time above a rank. */
+/* A queue key holds the ready time in its high bits and the rank in its low bits. */
 enum { RANK_BITS = 20, NO_TRANSFER = -1 };
-#define LONGEST_US ((int64_t)1 << (63 - RANK_BITS))
+#define MAX_STEP_US ((int64_t)1 << (63 - RANK_BITS))
 _Static_assert(AS_MAX_OPS <= 1 << RANK_BITS, "a rank must fit in a key");
 
-struct pending {
+struct pending_op {
     int64_t ready_us;
     int32_t waiting; /* predecessors that have yet to run */
     int32_t rank;
 };
 
-struct timing {
+struct op_timing {
     int64_t base_us;
-    int64_t tail_us; /* the least that must follow its end */
+    int64_t tail_us; /* the longest path after it ends: a lower bound on the remaining time */
 };
 
 struct as_schedule_state {
-    struct pending *pending, *at_first; /* for each op */
-    struct timing *timings;
+    struct pending_op *pending, *initial; /* for each op: now, and at time 0 */
+    struct op_timing *timings;
     int32_t nsources;
     uint64_t *queue;
-    int32_t *first_transfer;           /* for each tensor */
-    int64_t *unit_free, *channel_free; /* for each device */
+    int32_t *first_transfer;              /* for each tensor */
+    int64_t *compute_free, *channel_free; /* for each device */
 };
 
-static bool check_length(const struct as_graph *g, const struct as_devices *devices,
-                         struct as_error *err)
+static bool check_duration(const struct as_graph *g, const struct as_devices *devices,
+                           struct as_error *err)
 {
     double slowest = 1, total = 0;
     for (int32_t d = 0; devices->speeds && d < devices->count; d++)
@@ -40,9 +40,9 @@ static bool check_length(const struct as_graph *g, const struct as_devices *devi
         total += ((double)g->ops[v].time_us * devices->cost_factor + 1) / slowest + 1;
     for (int32_t c = 0; c < g->ncarried; c++)
         for (int l = 0; l < AS_LINKS; l++)
-            total += devices->hops[l].us_per_byte * (double)g->outputs[g->carried[c]].bytes +
-                     devices->hops[l].latency_us + 1;
-    return total < LONGEST_US ||
+            total += devices->links[l].us_per_byte * (double)g->outputs[g->carried[c]].bytes +
+                     devices->links[l].latency_us + 1;
+    return total < MAX_STEP_US ||
            as_fail(err, AS_TOO_LARGE, "the ops and transfers could take more than 100 days");
 }
 
@@ -50,7 +50,7 @@ static void find_bounds(struct as_simulation *sim)
 {
     const struct as_graph *g = sim->graph;
     const struct as_devices *devices = sim->devices;
-    struct timing *timings = sim->schedule->timings;
+    struct op_timing *timings = sim->schedule->timings;
     const int32_t fastest = as_fastest_device(devices);
     int64_t work_us = 0;
     double speed = 0;
@@ -58,10 +58,10 @@ static void find_bounds(struct as_simulation *sim)
         speed += devices->speeds ? devices->speeds[d] : 1;
     for (int32_t rank = g->nops; rank-- > 0;) {
         const int32_t v = g->order[rank];
-        struct timing *own = &timings[v];
+        struct op_timing *own = &timings[v];
         own->base_us = as_op_base_us(devices, &g->ops[v]);
         AS_EACH_OUT (e, g, v) {
-            const struct timing *next = &timings[g->edges[e].to];
+            const struct op_timing *next = &timings[g->edges[e].to];
             own->tail_us =
                 AS_MAX(own->tail_us, as_scale_us(devices, next->base_us, fastest) + next->tail_us);
         }
@@ -80,13 +80,13 @@ bool as_schedule_state_create(struct as_simulation *sim, struct as_error *err)
     const struct as_graph *g = sim->graph;
     struct as_mem_arena *pool = &sim->pool;
     struct as_schedule_state *s;
-    if (!check_length(g, sim->devices, err) || !AS_ARENA_NEW(pool, s, 1, err) ||
+    if (!check_duration(g, sim->devices, err) || !AS_ARENA_NEW(pool, s, 1, err) ||
         !AS_ARENA_NEW(pool, s->pending, g->nops, err) ||
-        !AS_ARENA_NEW(pool, s->at_first, g->nops, err) ||
+        !AS_ARENA_NEW(pool, s->initial, g->nops, err) ||
         !AS_ARENA_NEW(pool, s->timings, g->nops, err) ||
         !AS_ARENA_NEW(pool, s->queue, g->nops, err) ||
         !AS_ARENA_NEW(pool, s->first_transfer, g->noutputs, err) ||
-        !AS_ARENA_NEW(pool, s->unit_free, sim->devices->count, err) ||
+        !AS_ARENA_NEW(pool, s->compute_free, sim->devices->count, err) ||
         !AS_ARENA_NEW(pool, s->channel_free, sim->devices->count, err) ||
         !AS_ARENA_NEW(pool, sim->start_us, g->nops, err) ||
         !AS_ARENA_NEW(pool, sim->end_us, g->nops, err) ||
@@ -94,7 +94,7 @@ bool as_schedule_state_create(struct as_simulation *sim, struct as_error *err)
         !AS_ARENA_NEW(pool, sim->transfers, g->ncarried, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
-        s->at_first[v] = (struct pending){0, as_in_degree(g, v), g->ops[v].rank};
+        s->initial[v] = (struct pending_op){.waiting = as_in_degree(g, v), .rank = g->ops[v].rank};
         s->nsources += as_in_degree(g, v) == 0;
     }
     for (int32_t t = 0; t < g->noutputs; t++)
@@ -105,7 +105,7 @@ bool as_schedule_state_create(struct as_simulation *sim, struct as_error *err)
 }
 
 struct as_tensor_transfer *as_transfer_find(const struct as_simulation *sim, int32_t output,
-                                     int32_t device)
+                                            int32_t device)
 {
     int32_t at = sim->schedule->first_transfer[output];
     while (at != NO_TRANSFER && sim->transfers[at].to != device)
@@ -113,9 +113,9 @@ struct as_tensor_transfer *as_transfer_find(const struct as_simulation *sim, int
     return at == NO_TRANSFER ? NULL : &sim->transfers[at];
 }
 
-/* Books the edge's tensors that are not on their way yet, and returns when all have arrived. */
+/* Schedules the edge's tensors that are not already in flight, and returns when all arrive. */
 static int64_t send(struct as_simulation *sim, const struct as_edge *edge, int32_t from, int32_t to,
-                    int64_t made_us)
+                    int64_t produced_us)
 {
     const struct as_graph *g = sim->graph;
     struct as_schedule_state *s = sim->schedule;
@@ -125,10 +125,14 @@ static int64_t send(struct as_simulation *sim, const struct as_edge *edge, int32
         struct as_tensor_transfer *t = as_transfer_find(sim, output, to);
         if (!t) {
             t = &sim->transfers[sim->ntransfers];
-            *t = (struct as_tensor_transfer){output, from, to, s->first_transfer[output], edge->to};
+            *t = (struct as_tensor_transfer){.output = output,
+                                             .from = from,
+                                             .to = to,
+                                             .next = s->first_transfer[output],
+                                             .last_reader = edge->to};
             s->first_transfer[output] = sim->ntransfers++;
             t->time_us = as_transfer_us(sim->devices, g->outputs[output].bytes, from, to);
-            t->sent_us = AS_MAX(made_us, s->channel_free[from]);
+            t->sent_us = AS_MAX(produced_us, s->channel_free[from]);
             t->arrival_us = AS_MAX(t->sent_us, s->channel_free[to]) + t->time_us;
             s->channel_free[from] = t->sent_us + t->time_us;
             s->channel_free[to] = t->arrival_us;
@@ -144,8 +148,8 @@ static void reset(struct as_simulation *sim)
     const size_t ndevices = (size_t)sim->devices->count;
     while (sim->ntransfers > 0)
         s->first_transfer[sim->transfers[--sim->ntransfers].output] = NO_TRANSFER;
-    memcpy(s->pending, s->at_first, (size_t)sim->graph->nops * sizeof *s->pending);
-    memset(s->unit_free, 0, ndevices * sizeof *s->unit_free);
+    memcpy(s->pending, s->initial, (size_t)sim->graph->nops * sizeof *s->pending);
+    memset(s->compute_free, 0, ndevices * sizeof *s->compute_free);
     memset(s->channel_free, 0, ndevices * sizeof *s->channel_free);
 }
 
@@ -163,24 +167,25 @@ bool as_simulate_time(struct as_simulation *sim, const int32_t *device_of, int64
             g->order[done < s.nsources ? (size_t)done
                                        : as_heap_pop(s.queue, --queued) % (1 << RANK_BITS)];
         const int32_t d = device_of[v];
-        const int64_t start_us = AS_MAX(s.pending[v].ready_us, s.unit_free[d]);
+        const int64_t start_us = AS_MAX(s.pending[v].ready_us, s.compute_free[d]);
         const int64_t end_us = start_us + as_scale_us(sim->devices, s.timings[v].base_us, d);
         sim->sequence[done] = v;
         sim->start_us[v] = start_us;
-        sim->end_us[v] = s.unit_free[d] = end_us;
+        sim->end_us[v] = s.compute_free[d] = end_us;
+        /* Adding the tail detects a missed deadline early, and is exact once all ops have run. */
         step_us = AS_MAX(step_us, end_us + s.timings[v].tail_us);
         AS_EACH_OUT (e, g, v) {
             const struct as_edge *edge = &g->edges[e];
             const int32_t to = device_of[edge->to];
-            const int64_t there_us = to == d ? end_us : send(sim, edge, d, to, end_us);
-            struct pending *next = &s.pending[edge->to];
-            next->ready_us = AS_MAX(next->ready_us, there_us);
+            const int64_t available_us = to == d ? end_us : send(sim, edge, d, to, end_us);
+            struct pending_op *next = &s.pending[edge->to];
+            next->ready_us = AS_MAX(next->ready_us, available_us);
             if (--next->waiting == 0)
                 as_heap_push(s.queue, queued++,
                              (uint64_t)(next->ready_us << RANK_BITS | next->rank));
         }
     }
-    sim->steps += done + sim->ntransfers;
+    sim->effort += done + sim->ntransfers;
     sim->step_us = step_us;
     return step_us <= deadline_us;
 }

@@ -1,4 +1,4 @@
-/* What the two halves of a simulation show each other. Others need only simulation.h. */
+/* The interface between the time and memory parts of a simulation. */
 #ifndef AS_GRAPH_SIM_SCHEDULE_H
 #define AS_GRAPH_SIM_SCHEDULE_H
 
@@ -9,6 +9,6 @@ bool as_memory_state_create(struct as_simulation *sim, struct as_error *err);
 
 /* The transfer that took a tensor to a device in the last run, or NULL. */
 struct as_tensor_transfer *as_transfer_find(const struct as_simulation *sim, int32_t output,
-                                     int32_t device);
+                                            int32_t device);
 
 #endif

@@ -1,3 +1,4 @@
+/* Runs the simulator on each record of a stream, and writes the optional trace. */
 #include "graph/sim/simulate.h"
 
 #include "core/json_writer.h"
@@ -7,7 +8,7 @@
 
 #include <string.h>
 
-struct simulating {
+struct simulate_run {
     const struct as_simulate_options *options;
     struct as_chrome_trace trace;
     int64_t nprocesses; /* in the trace so far */
@@ -45,14 +46,14 @@ static void warn(const struct as_stage *stage, const struct as_record *record,
         as_json_get(as_json_get(record->json, "placement"), "simulator"))
         as_warn(stage->observer,
                   "a placement made under the %s simulator is simulated under %s, which counts "
-                  "memory otherwise; --simulator %s gives the placer's figures",
+                  "memory differently; --simulator %s gives the placer's figures",
                   made_under, as_simulator_names[sim->simulator], made_under);
     if (!as_simulation_fits(sim, p->device_of, &why))
         as_warn(stage->observer, "%s:%" PRId64 ": %s does not fit: %s", stage->input.name,
                   record->line, p->label, why.message);
 }
 
-static bool add_to_trace(struct simulating *s, const struct as_record *record,
+static bool add_to_trace(struct simulate_run *s, const struct as_record *record,
                          const struct as_placement *p, struct as_simulation *sim,
                          struct as_error *err)
 {
@@ -64,7 +65,7 @@ static bool add_to_trace(struct simulating *s, const struct as_record *record,
 }
 
 /* An empty trace would replace an earlier file with nothing. */
-static bool commit_trace(struct simulating *s, struct as_error *err)
+static bool commit_trace(struct simulate_run *s, struct as_error *err)
 {
     if (s->nprocesses == 0)
         return as_fail(err, AS_BAD_INPUT, "%s is not written, since no placement was simulated",
@@ -72,10 +73,10 @@ static bool commit_trace(struct simulating *s, struct as_error *err)
     return as_chrome_trace_commit(&s->trace, err);
 }
 
-static bool answer(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
-                   struct as_error *err)
+static bool simulate_record(struct as_stage *stage, struct as_record *record, void *context,
+                            FILE *out, struct as_error *err)
 {
-    struct simulating *s = context;
+    struct simulate_run *s = context;
     struct as_placement p;
     struct as_simulation sim = {0};
     struct as_strbuf members = {0};
@@ -103,15 +104,16 @@ bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
                         const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
     static const char *const clears[] = {"simulated", NULL}, *const redoes[] = {"simulate", NULL};
-    struct as_stage stage = {"simulate", clears, redoes, observer};
-    struct simulating s = {options};
+    struct as_stage stage = {
+        .name = "simulate", .clears = clears, .redoes = redoes, .observer = observer};
+    struct simulate_run s = {.options = options};
     const char *trace = options->trace;
     if (trace && strcmp(trace, "-") == 0)
         return as_fail(err, AS_USAGE, "--trace needs a file; standard output is for the records");
     if (trace && as_path_same(trace, options->input))
         return as_fail(err, AS_USAGE, "--trace %s would replace the input", trace);
     const bool ok = (!trace || as_chrome_trace_create(&s.trace, trace, err)) &&
-                    as_stage_run(&stage, options->input, answer, &s, out, err) &&
+                    as_stage_run(&stage, options->input, simulate_record, &s, out, err) &&
                     (!trace || commit_trace(&s, err));
     *failures = stage.failures;
     as_chrome_trace_discard(&s.trace);

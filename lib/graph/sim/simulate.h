@@ -1,4 +1,4 @@
-/* as-simulate: the step time and the peak memory of each placed graph in a stream. */
+/* The as-simulate stage: adds the step time and peak memory to each placed graph in a stream. */
 #ifndef AS_GRAPH_SIM_SIMULATE_H
 #define AS_GRAPH_SIM_SIMULATE_H
 
@@ -11,12 +11,12 @@ struct as_simulate_options {
     const char *input;
 };
 
-/* A placement over its limits is no failure: it gets "fits":false, and a notice. */
+/* A placement that exceeds its memory limits does not fail: it gets "fits":false and a warning. */
 bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
                         const struct as_observer *observer, int64_t *failures,
                         struct as_error *err);
 
-/* After a run: the members of a record's "simulated". */
+/* After a run, writes the fields of a record's "simulated". */
 void as_simulation_emit(const struct as_simulation *sim, const int32_t *device_of,
                         struct as_strbuf *members);
 

@@ -1,3 +1,4 @@
+/* Creates a simulation, and answers questions about its last run. */
 #include "graph/sim/schedule.h"
 
 const char *const as_simulator_names[] = {"clock", "baechi", NULL};
@@ -6,7 +7,7 @@ bool as_simulation_create(struct as_simulation *sim, const struct as_graph *grap
                           const struct as_devices *devices, enum as_simulator simulator,
                           struct as_error *err)
 {
-    *sim = (struct as_simulation){graph, devices, simulator};
+    *sim = (struct as_simulation){.graph = graph, .devices = devices, .simulator = simulator};
     return as_schedule_state_create(sim, err) && as_memory_state_create(sim, err);
 }
 
@@ -24,18 +25,19 @@ void as_simulate(struct as_simulation *sim, const int32_t *device_of)
 int64_t as_simulation_busy(const struct as_simulation *sim, const int32_t *device_of,
                            int64_t *compute_us, int64_t *channel_us)
 {
-    int64_t most = 0;
+    int64_t busiest_us = 0;
     for (int32_t d = 0; d < sim->devices->count; d++)
         compute_us[d] = channel_us[d] = 0;
     for (int32_t v = 0; v < sim->graph->nops; v++)
         compute_us[device_of[v]] += sim->end_us[v] - sim->start_us[v];
-    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim->transfers; t < sim->transfers + sim->ntransfers;
+         t++) {
         channel_us[t->from] += t->time_us;
         channel_us[t->to] += t->time_us;
     }
     for (int32_t d = 0; d < sim->devices->count; d++)
-        most = AS_MAX(most, AS_MAX(compute_us[d], channel_us[d]));
-    return most;
+        busiest_us = AS_MAX(busiest_us, AS_MAX(compute_us[d], channel_us[d]));
+    return busiest_us;
 }
 
 static int64_t excess_on(const struct as_simulation *sim, int32_t device)
@@ -51,7 +53,7 @@ int64_t as_simulation_excess(const struct as_simulation *sim)
     return excess;
 }
 
-/* The op that runs at the device's peak, or else the next to run there, or else the last. */
+/* The op that is running at the device's peak; failing that, the next op there, or the last. */
 static int32_t op_at_peak(const struct as_simulation *sim, const int32_t *device_of, int32_t device)
 {
     int32_t found = 0;
@@ -70,13 +72,13 @@ bool as_simulation_fits(const struct as_simulation *sim, const int32_t *device_o
     int32_t over = 0;
     for (int32_t d = 0; d < sim->devices->count; d++)
         if (excess_on(sim, d) > 0 && over++ < SHOWN)
-            as_strbuf_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its %s",
+            as_strbuf_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its limit of %s",
                            over > 1 ? "; " : "", d, as_bytes((double)sim->peak_bytes[d]).text,
                            sim->graph->ops[op_at_peak(sim, device_of, d)].name,
                            as_bytes((double)excess_on(sim, d)).text,
                            as_bytes((double)as_device_limit(sim->devices, d)).text);
     if (over > SHOWN)
-        as_strbuf_printf(&text, "; %d more overflow too", over - SHOWN);
+        as_strbuf_printf(&text, "; %d more devices are over their limits", over - SHOWN);
     if (over > 0)
         as_error_set(err, AS_NO_FIT, "%s", as_strbuf_cstr(&text));
     as_strbuf_free(&text);

@@ -1,24 +1,25 @@
+/* Turns a simulation's ops, transfers and memory samples into trace events. */
 #include "graph/sim/simulation_trace.h"
 
 #include "core/json_writer.h"
 
 #include <stdlib.h>
 
-enum track { COMPUTE = 1, CHANNEL, TRACKS };
+enum device_track { COMPUTE = 1, CHANNEL, TRACKS };
 
-struct tracer {
+struct step_tracer {
     const struct as_simulation *sim;
     struct as_chrome_trace *trace;
     int64_t first_process;
 };
 
-/* Perfetto wants threads' numbers unique across processes. */
-static int64_t thread_of(int64_t process, enum track track)
+/* Perfetto needs thread ids to be unique across processes. */
+static int64_t thread_of(int64_t process, enum device_track track)
 {
     return process * TRACKS + track;
 }
 
-static bool add_device(const struct tracer *t, const char *title, int32_t device,
+static bool add_device(const struct step_tracer *t, const char *title, int32_t device,
                        struct as_error *err)
 {
     const int64_t process = t->first_process + device;
@@ -33,7 +34,7 @@ static bool add_device(const struct tracer *t, const char *title, int32_t device
     return ok;
 }
 
-static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_error *err)
+static bool add_op(const struct step_tracer *t, int32_t v, int32_t device, struct as_error *err)
 {
     const struct as_simulation *sim = t->sim;
     const struct as_op *op = &sim->graph->ops[v];
@@ -50,7 +51,7 @@ static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_
         as_json_put_string(args, "module", op->module);
     if (sim->graph->labels[v])
         as_json_put_string(args, "group", sim->graph->labels[v]);
-    as_json_put_int(args, "output_bytes", op->held);
+    as_json_put_int(args, "output_bytes", op->output_bytes);
     if (op->temp)
         as_json_put_int(args, "temp_bytes", op->temp);
     if (op->persistent)
@@ -59,8 +60,8 @@ static bool add_op(const struct tracer *t, int32_t v, int32_t device, struct as_
 }
 
 /* The two ends of a transfer differ in time when the receiver was busy. */
-static bool add_transfer(const struct tracer *t, const struct as_tensor_transfer *s, bool is_sender,
-                         struct as_error *err)
+static bool add_transfer(const struct step_tracer *t, const struct as_tensor_transfer *s,
+                         bool is_sender, struct as_error *err)
 {
     const struct as_output *output = &t->sim->graph->outputs[s->output];
     const struct as_op *producer = &t->sim->graph->ops[output->op];
@@ -77,36 +78,38 @@ static bool add_transfer(const struct tracer *t, const struct as_tensor_transfer
     as_json_put_int(args, "from", s->from);
     as_json_put_int(args, "to", s->to);
     as_json_put_int(args, "bytes", output->bytes);
-    if (!output->is_signal)
+    if (!output->is_control)
         as_json_put_int(args, "output", s->output - producer->first_output);
     return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
-static bool add_level(const struct tracer *t, const char *name, struct as_memory_sample level,
-                      struct as_error *err)
+static bool add_sample(const struct step_tracer *t, const char *name,
+                       struct as_memory_sample sample, struct as_error *err)
 {
-    const struct as_chrome_event event = {
-        .name = name, .process = t->first_process + level.device, .time_us = (double)level.time_us};
-    as_json_put_int(as_chrome_trace_counter(t->trace, event), "bytes", level.bytes);
+    const struct as_chrome_event event = {.name = name,
+                                          .process = t->first_process + sample.device,
+                                          .time_us = (double)sample.time_us};
+    as_json_put_int(as_chrome_trace_counter(t->trace, event), "bytes", sample.bytes);
     return as_chrome_trace_flush_if_full(t->trace, err);
 }
 
-/* Of a device's levels at one instant, only the last is written. */
-static bool add_memory(const struct tracer *t, struct as_error *err)
+/* Of a device's samples at one instant, only the last is written. */
+static bool add_memory(const struct step_tracer *t, struct as_error *err)
 {
     const struct as_simulation *sim = t->sim;
     const struct as_devices *devices = sim->devices;
     struct as_memory_sample *last;
     bool ok = AS_NEW(last, devices->count, err);
-    for (const struct as_memory_sample *l = sim->levels; ok && l < sim->levels + sim->nlevels; l++) {
+    for (const struct as_memory_sample *l = sim->samples; ok && l < sim->samples + sim->nsamples;
+         l++) {
         if (l->time_us > last[l->device].time_us)
-            ok = add_level(t, "memory", last[l->device], err);
+            ok = add_sample(t, "memory", last[l->device], err);
         last[l->device] = *l;
     }
     for (int32_t d = 0; ok && d < devices->count; d++) {
         const struct as_memory_sample limit = {.device = d, .bytes = as_device_limit(devices, d)};
-        ok = add_level(t, "memory", last[d], err) &&
-             (!devices->limits || add_level(t, "limit", limit, err));
+        ok = add_sample(t, "memory", last[d], err) &&
+             (!devices->limits || add_sample(t, "limit", limit, err));
     }
     free(last);
     return ok;
@@ -116,7 +119,7 @@ bool as_simulation_trace(const struct as_simulation *sim, const int32_t *device_
                          const char *title, int64_t first_process, struct as_chrome_trace *trace,
                          struct as_error *err)
 {
-    const struct tracer t = {.sim = sim, .trace = trace, .first_process = first_process};
+    const struct step_tracer t = {.sim = sim, .trace = trace, .first_process = first_process};
     bool ok = true;
     for (int32_t d = 0; ok && d < sim->devices->count; d++)
         ok = add_device(&t, title, d, err);

@@ -1,10 +1,11 @@
+/* Decides whether an unknown field is a typo, an abbreviation or a synonym of a known one. */
 #include "graph/sim/unknown_fields.h"
 
 #include "core/names.h"
 
 #include <string.h>
 
-/* What our traces, reports and options call the same things. */
+/* Names that our traces, reports and options use for the same things. */
 static const struct {
     const char *typed, *key;
 } synonyms[] = {
@@ -14,7 +15,7 @@ static const struct {
     {"max_memory", "capacity_bytes"},
 };
 
-static bool has_two_swapped(const char *a, const char *b)
+static bool is_transposition(const char *a, const char *b)
 {
     for (; *a && *a == *b; a++)
         b++;
@@ -29,7 +30,7 @@ static bool resembles(const char *typed, const char *key)
         if (strcmp(key, synonyms[i].key) == 0 && as_name_equal(typed, synonyms[i].typed))
             return true;
     return *rest == '_' || strcmp(rest, "s") == 0 || as_name_equal(typed, key) ||
-           (length > 4 && (as_name_distance(typed, key) == 1 || has_two_swapped(typed, key)));
+           (length > 4 && (as_name_distance(typed, key) == 1 || is_transposition(typed, key)));
 }
 
 bool as_check_unknown_fields(const cJSON *object, const char *const *keys, struct as_error *err)

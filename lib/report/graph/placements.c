@@ -13,7 +13,7 @@ static uint64_t graph_hash(const struct as_graph *g, const char *name)
     uint64_t hash = as_hash_string(0, name);
     for (int32_t v = 0; v < g->nops; v++) {
         const struct as_op *op = &g->ops[v];
-        const int64_t fields[] = {op->time_us,  op->temp,    op->persistent, op->held,
+        const int64_t fields[] = {op->time_us,  op->temp,    op->persistent, op->output_bytes,
                                   op->noutputs, op->tied_to, g->groups.of[v]};
         hash = as_hash(hash, as_hash_bytes(fields, sizeof fields));
     }
@@ -36,7 +36,7 @@ static bool summarise_graph(struct as_graph_summary *summary, const struct as_gr
     summary->ngroups = g->groups.count;
     for (int32_t v = 0; v < g->nops; v++) {
         summary->persistent_bytes += (double)g->ops[v].persistent;
-        summary->output_bytes += (double)g->ops[v].held;
+        summary->output_bytes += (double)g->ops[v].output_bytes;
     }
     const bool ok = as_simulation_create(&sim, g, &one, AS_SIMULATOR_CLOCK, err) &&
                     AS_ARENA_NEW(&sim.pool, device_of, g->nops, err);
@@ -94,10 +94,10 @@ static void describe_hop(const struct as_link_cost *hop, struct as_strbuf *out)
 static void describe_links(const struct as_devices *devices, struct as_strbuf *out)
 {
     as_strbuf_puts(out, "A transfer takes ");
-    describe_hop(&devices->hops[AS_INTRA], out);
+    describe_hop(&devices->links[AS_INTRA], out);
     if (devices->per_host < devices->count) {
         as_strbuf_printf(out, " within a host of %d, and ", devices->per_host);
-        describe_hop(&devices->hops[AS_INTER], out);
+        describe_hop(&devices->links[AS_INTER], out);
         as_strbuf_puts(out, " between hosts");
     }
     for (int32_t d = 0; devices->speeds && d < devices->count; d++)
@@ -112,8 +112,8 @@ static uint64_t hash_links(const struct as_devices *devices)
     const size_t count = devices->speeds ? (size_t)devices->count : 0;
     uint64_t hash = as_hash_real((uint64_t)devices->per_host, devices->cost_factor);
     for (int l = 0; l < AS_LINKS; l++)
-        hash = as_hash_real(as_hash_real(hash, devices->hops[l].us_per_byte),
-                            devices->hops[l].latency_us);
+        hash = as_hash_real(as_hash_real(hash, devices->links[l].us_per_byte),
+                            devices->links[l].latency_us);
     for (size_t d = 0; d < count; d++)
         hash = as_hash_real(hash, devices->speeds[d]);
     return hash;
@@ -254,7 +254,7 @@ static bool store_simulation(struct as_placement_result *p, const struct as_simu
 {
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
     if (!AS_ARENA_NEW(pool, peaks, p->setting.ndevices, err) ||
-        (sim->levels && !(p->timeline = as_timeline_build(sim, device_of, pool, err))))
+        (sim->samples && !(p->timeline = as_timeline_build(sim, device_of, pool, err))))
         return false;
     memcpy(peaks, sim->peak_bytes, (size_t)p->setting.ndevices * sizeof *peaks);
     set_peaks(&p->simulated, peaks, &p->setting);

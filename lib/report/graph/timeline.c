@@ -59,7 +59,7 @@ static void add_memory_level(struct as_timeline *t, struct as_memory_sample leve
 static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
 {
     struct as_memory_sample last[AS_TIMELINE_DEVICES] = {0};
-    for (const struct as_memory_sample *l = sim->levels; l < sim->levels + sim->nlevels; l++) {
+    for (const struct as_memory_sample *l = sim->samples; l < sim->samples + sim->nsamples; l++) {
         if (l->device < t->nlanes) {
             add_memory_level(t, last[l->device], l->time_us);
             last[l->device] = *l;

@@ -25,15 +25,15 @@ gives() {
 }
 
 @test "m_topo fills each device to an even share and one op more, or to its limit" {
-    chain 8 # the cap is 880 / 4 + 110
+    chain 8 # the quota is 880 / 4 + 110
     gives devices '[0,0,0,1,1,1,2,2]' --alg m_topo
     gives devices '[0,0,1,1,2,2,3,3]' --alg m_topo -m 250B
     gives devices '[0,0,0,0,0,0,0,0]' --alg m_topo_nonuniform
     gives devices '[0,1,1,1,1,1,1,2]' --alg m_topo_nonuniform -m 150B,650B,900B
 }
 
-@test "m_topo places a group that is larger than its cap" {
-    chain 12 '.ops[range(6)].group = "g"' # the cap becomes 1320 / 4 + 660
+@test "m_topo places a group that is larger than its quota" {
+    chain 12 '.ops[range(6)].group = "g"' # the quota becomes 1320 / 4 + 660
     gives devices '[0,0,0,0,0,0,0,0,0,1,1,1]' --alg m_topo
 }
 
@@ -55,17 +55,17 @@ gives() {
     gives devices '[0,0,1]' --alg m_sct --sct_threshold 1
 }
 
-@test "a reserve keeps other ops out of the room that a group will need" {
+@test "a reserve keeps other ops out of the memory that a group will need" {
     graph 'a b c' 'a-b b-c' '.ops[0, 2].group = "g" | .ops[1, 2].temp_bytes = 600'
     gives devices '[0,0,0], [0,0,0], [0,1,0], [0,1,0]' --alg m_etf,m_sct,m_etf_reserve,m_sct_reserve -m 1000B
 }
 
-@test "a method that overshoots runs again with less room" {
+@test "a method that overshoots runs again with a smaller budget" {
     graph 'a b c' 'a-b b-c' '.ops[0, 2].group = "g" | .ops[1].persistent_bytes = 600 | .ops[2].temp_bytes = 600'
     gives devices '[0,1,0], [0,1,0]' --alg m_etf,m_sct -m 1000B
 }
 
-@test "received copies take room, except under Baechi's simulator" {
+@test "received copies take memory, except under Baechi's simulator" {
     graph 'a b' 'a-b' '.ops[].persistent_bytes = 600 | .ops[0].outputs = [300]'
     gives devices '[0,2]' --alg m_etf -m 900B,700B,900B
     gives devices '[0,1]' --alg m_etf -m 900B,700B,900B --simulator baechi
@@ -89,7 +89,7 @@ gives() {
     [ ! -s err ]
     # Three groups of 3, 3 and 2 ops do not pack into these.
     gives 'groups devices' '8, [0,0,0,1,1,2,2,3]' --alg m_etf --grouper coplace -m 350B,250B,250B,150B
-    has err "m_etf fits only with coplace's groups kept within"
+    has err "m_etf fits only with coplace's groups limited to"
 }
 
 @test "fusion and colocation join the ops of a group unless that makes a cycle" {
@@ -136,5 +136,5 @@ gives() {
     chain 3
     exits 1 as-place --alg $METHODS -d 2 -m 200B graph
     holds 'length == 6 and all(.placement == null and (.error | .code == "no_fit" and
-        (.message | test("m_[a-z_]+ gave up: device [01] needs 220 B at op op[12].*20 B over its 200 B"))))' out
+        (.message | test("m_[a-z_]+ gave up: device [01] needs 220 B at op op[12].*20 B over its limit of 200 B"))))' out
 }

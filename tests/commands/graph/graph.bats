@@ -51,7 +51,7 @@ one_device() {
     broken 's/=1.500/=1,5/' "p:3: node2: \"5\" is not KEY=VALUE"
     broken 's/5.0]/nan]/' "p:3: node2: activation_size is \"nan\""
     broken '1s/, parameter.*//' "p:1: node3: parameter_size is missing"
-    broken '4s/node4/node1/' "p:4: node1 stands on line 2 too"
+    broken '4s/node4/node1/' "p:4: node1 is already defined on line 2"
     broken 's/node4/n\xe9/' "p:4: the node's name is not UTF-8"
     broken '7s/node3/node9/' "p:7: the edge from node2 to node9: no node is named node9"
     broken '5s/node1/node3/' "p: the graph has a cycle, through node"
@@ -63,9 +63,9 @@ one_device() {
     fails 1 p.gz as-graph p.gz
 }
 
-@test "what would mislead gets a notice" {
+@test "what would mislead gets a warning" {
     pipedream | sed '2s/0.000/9/' >p
-    fails 0 "p: 86% of the time is the Input node's" as-graph p
+    fails 0 "p: 86% of the time is in the Input node" as-graph p
     pipedream | sed 7d >p
     fails 0 "no edge touches 1 node, such as node3" as-graph p
     partitioning | jq 'del(.edges[2]) | .nodes[0].supportedOnFpga = 0' >d
@@ -145,7 +145,7 @@ one_device() {
     holds '.[0] | .note == "mine" and (.ops | length) == 4 and .placement == null and .simulated == null' out
     { jq -c '.edges += [[0, 1]]' record; tiny; cat record; } >records
     fails 1 "records:1: the graph has a cycle" as-graph records
-    has err "records:2: this is no graph"
+    has err "records:2: this is not a graph"
     holds 'map(.error.stage) == ["graph", "graph", null]' out
 }
 
@@ -182,7 +182,7 @@ one_device() {
     fails 1 "would need more than 1 PiB" as-graph --batch_size 1e9 --vocab_size 1e9 --rnn_units 1e9
 }
 
-@test "an option that does not apply is wrong usage" {
+@test "an invalid option is wrong usage, and one that does not apply gets a warning" {
     pipedream >p
     partitioning >d
     as-graph d >record

@@ -94,7 +94,7 @@ chain() {
     fails 1 "persistent bytes alone are 1000 B, which is 300 B over" as-place -d 1 -m 700B graph
     chain 3 >graph
     fails 1 "needs 220 B at op op" as-place -d 2 -m 200B graph
-    has err "which is 20 B over its 200 B"
+    has err "which is 20 B over its limit of 200 B"
 }
 
 @test "a bad graph is refused with the names of its ops, and the next one is placed" {
@@ -113,7 +113,7 @@ chain() {
     refused "ops 1 and 2 are both named a" '.ops[2].name = "a"'
     refused "op a: persistent is unknown; did you mean persistent_bytes?" '.ops[1] |= {name, time_us, persistent: 5}'
     refused "out reads output 1 of a, which has 1" '.edges += [{from: "a", to: "out", outputs: [1]}]'
-    refused "the record is no graph" '{tables: []}'
+    refused "the record is not a graph" '{tables: []}'
 }
 
 @test "an option without effect gets a warning" {
@@ -131,7 +131,7 @@ chain() {
 }
 
 @test "options that contradict each other are wrong usage" {
-    fails 2 "run the other algorithms apart" as-place --stages --alg search,m_etf
+    fails 2 "run the other algorithms separately" as-place --stages --alg search,m_etf
     fails 2 "to compare them, use --alg w_clu,m_etf" as-place --balancer w_clu --alg m_etf
     fails 2 "ops that can never run" as-place --alg m_etf --placer_type fusion --fusion_allow_cycle
 }

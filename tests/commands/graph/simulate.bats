@@ -25,7 +25,7 @@ pair() {
     holds '.[0].simulated | [.step_us, .peak_bytes, .transfers] == [800, [0, 7100], 0]' out
 }
 
-@test "under Baechi's rule a copy is free, and a change of simulator gets a notice" {
+@test "under Baechi's rule a copy is free, and a change of simulator gets a warning" {
     pair '.placement.simulator = "baechi"' >placed
     exits 0 as-simulate --simulator baechi placed
     [ ! -s err ]

@@ -1,4 +1,4 @@
-/* Baechi's placers and simulator: against its own recorded runs, and on random graphs. */
+/* Tests Baechi's placers and simulator against its recorded runs, and on random graphs. */
 #include "core/file.h"
 #include "core/stage.h"
 #include "graph/import/import.h"
@@ -12,11 +12,13 @@ static const char *shared_graphs(const char *name)
     return check_shared("graphs", name);
 }
 
-/* Through the record that as-graph writes. Baechi ran PipeDream's forward passes. */
+/* Loads a graph through as-graph's record. Baechi ran only PipeDream's forward passes. */
 static void load_graph(struct as_graph *graph, const char *name)
 {
-    const struct as_graph_import_options options = {shared_graphs(name), NULL, strstr(name, "pipedream"),
-                                              -1, as_builtin_config_unset()};
+    const struct as_graph_import_options options = {.input = shared_graphs(name),
+                                                    .forward_only = strstr(name, "pipedream"),
+                                                    .optimizer = -1,
+                                                    .config = as_builtin_config_unset()};
     struct as_record record = {0};
     char *text;
     size_t length;
@@ -30,22 +32,22 @@ static void load_graph(struct as_graph *graph, const char *name)
     free(text);
 }
 
-static double figure(const cJSON *run, const char *key)
+static double number_field(const cJSON *run, const char *key)
 {
     return cJSON_GetNumberValue(as_json_get(run, key));
 }
 
-static const char *word(const cJSON *run, const char *key)
+static const char *string_field(const cJSON *run, const char *key)
 {
     return cJSON_GetStringValue(as_json_get(run, key));
 }
 
-static bool says(const cJSON *run, const char *key, const char *text)
+static bool field_is(const cJSON *run, const char *key, const char *text)
 {
-    return strcmp(word(run, key), text) == 0;
+    return strcmp(string_field(run, key), text) == 0;
 }
 
-/* Returns how many of the runs `check` had something to say about. */
+/* Returns the number of runs for which `check` returned true. */
 static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSON *))
 {
     struct as_stage stage = {0};
@@ -55,7 +57,7 @@ static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSO
     int checked = 0;
     CHECK_OK(as_stage_open(&stage, shared_graphs("baechi_results.jsonl"), &err));
     for (; as_stage_read(&stage, &run, &err) == AS_NEXT_ITEM; as_record_free(&run)) {
-        const char *name = word(run.json, "graph");
+        const char *name = string_field(run.json, "graph");
         check_context("line %" PRId64 ", %s", run.line, name);
         if (strcmp(name, loaded) != 0) {
             as_graph_free(&graph);
@@ -71,26 +73,26 @@ static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSO
 
 static bool check_simulation(const struct as_graph *graph, const cJSON *run)
 {
-    const struct as_devices devices = as_devices_default((int32_t)figure(run, "devices"));
-    const char *digits = word(run, "placement");
+    const struct as_devices devices = as_devices_default((int32_t)number_field(run, "devices"));
+    const char *digits = string_field(run, "placement");
     int32_t *device_of = check_alloc((size_t)graph->nops, sizeof *device_of);
     struct as_simulation sim;
     if (!digits)
         return false;
-    CHECK_EQUAL(graph->nops, figure(run, "ops"));
-    CHECK_EQUAL(graph->nedges, figure(run, "edges"));
+    CHECK_EQUAL(graph->nops, number_field(run, "ops"));
+    CHECK_EQUAL(graph->nedges, number_field(run, "edges"));
     CHECK_OK(as_simulation_create(&sim, graph, &devices, AS_SIMULATOR_BAECHI, &err));
-    CHECK_EQUAL(sim.critical_path_us, figure(run, "critical_path_us"));
-    CHECK_EQUAL(sim.work_per_device_us, figure(run, "work_per_device_us"));
+    CHECK_EQUAL(sim.critical_path_us, number_field(run, "critical_path_us"));
+    CHECK_EQUAL(sim.work_per_device_us, number_field(run, "work_per_device_us"));
 
     as_simulate(&sim, device_of);
-    CHECK_EQUAL(sim.step_us, figure(run, "one_device_us"));
-    CHECK_EQUAL(sim.peak_bytes[0], figure(run, "one_device_peak"));
+    CHECK_EQUAL(sim.step_us, number_field(run, "one_device_us"));
+    CHECK_EQUAL(sim.peak_bytes[0], number_field(run, "one_device_peak"));
 
     for (int32_t v = 0; v < graph->nops; v++)
         device_of[v] = digits[v] - '0';
     as_simulate(&sim, device_of);
-    CHECK_EQUAL(sim.step_us, figure(run, "makespan_us"));
+    CHECK_EQUAL(sim.step_us, number_field(run, "makespan_us"));
     for (int32_t d = 0; d < devices.count; d++)
         CHECK_EQUAL(sim.peak_bytes[d],
                     cJSON_GetNumberValue(cJSON_GetArrayItem(as_json_get(run, "peak_memory"), d)));
@@ -103,16 +105,16 @@ TEST(baechi_recorded_placements_give_the_recorded_steps_and_peaks)
     CHECK(check_recorded_runs(check_simulation) > 200);
 }
 
-static void check_valid(const struct as_place_problem *placing, const int32_t *device_of)
+static void check_valid(const struct as_place_problem *problem, const int32_t *device_of)
 {
-    const struct as_groups *groups = &placing->graph->groups;
+    const struct as_groups *groups = &problem->graph->groups;
     struct as_simulation sim;
-    for (int32_t v = 0; v < placing->graph->nops; v++) {
-        CHECK(device_of[v] >= 0 && device_of[v] < placing->devices->count);
-        CHECK_EQUAL(device_of[v], device_of[groups->members[groups->start[groups->of[v]]]]);
+    for (int32_t v = 0; v < problem->graph->nops; v++) {
+        CHECK(device_of[v] >= 0 && device_of[v] < problem->devices->count);
+        CHECK_EQUAL(device_of[v], device_of[as_group_first_op(groups, groups->of[v])]);
     }
     CHECK_OK(
-        as_simulation_create(&sim, placing->graph, placing->devices, placing->simulator, &err));
+        as_simulation_create(&sim, problem->graph, problem->devices, problem->simulator, &err));
     as_simulate(&sim, device_of);
     CHECK_OK(as_simulation_fits(&sim, device_of, &err));
     as_simulation_free(&sim);
@@ -124,58 +126,63 @@ static struct as_baechi_options options_of(const cJSON *run)
     CHECK_OK(as_json_choice(run, "algorithm", as_baechi_method_names, &method, &err));
     CHECK_OK(as_json_choice(run, "grouper", as_grouper_names, &grouper, &err));
     CHECK_OK(as_json_choice(run, "placer_type", as_placer_type_names, &type, &err));
-    return (struct as_baechi_options){method, grouper, type, .sct_threshold = AS_SCT_THRESHOLD};
+    return (struct as_baechi_options){.method = method,
+                                      .grouper = grouper,
+                                      .placer_type = type,
+                                      .sct_threshold = AS_SCT_THRESHOLD};
 }
 
-/* The others differ by design: m-SCT's program has many optima, a reserve does not count persistent
- * bytes twice, a fused node keeps its inner tensors, and coplace heeds a tight limit. */
-static bool must_repeat(const cJSON *run, struct as_baechi_options options)
+/* Which recorded placements must be reproduced exactly. The others differ by design: m-SCT's
+ * program has many optima, a reserve does not count persistent bytes twice, a fused node keeps its
+ * internal tensors, and coplace respects a tight limit. */
+static bool must_reproduce(const cJSON *run, struct as_baechi_options options)
 {
-    return says(run, "status", "ok") &&
+    return field_is(run, "status", "ok") &&
            (options.placer_type == AS_PLACER_DEFAULT
                 ? options.method == AS_M_ETF || options.method == AS_M_TOPO
-                : options.method == AS_M_ETF && says(run, "memory", "ample"));
+                : options.method == AS_M_ETF && field_is(run, "memory", "ample"));
 }
 
 static bool check_placer(const struct as_graph *graph, const cJSON *run)
 {
-    if (says(run, "algorithm", "local_search"))
+    if (field_is(run, "algorithm", "local_search"))
         return false;
     const struct as_baechi_options options = options_of(run);
-    const int64_t limit = (int64_t)figure(run, "memory_limit");
+    const int64_t limit = (int64_t)number_field(run, "memory_limit");
     const int64_t limits[] = {limit, limit, limit, limit};
     struct as_devices devices = as_devices_default(AS_COUNT(limits));
-    const struct as_place_problem placing = {graph, &devices, AS_SIMULATOR_BAECHI};
+    const struct as_place_problem problem = {
+        .graph = graph, .devices = &devices, .simulator = AS_SIMULATOR_BAECHI};
     int32_t *device_of = check_alloc((size_t)graph->nops, sizeof *device_of);
-    struct as_baechi_stats facts;
+    struct as_baechi_stats stats;
     devices.limits = limits;
-    if (!as_baechi_place(&placing, &options, device_of, &facts, &err)) {
+    if (!as_baechi_place(&problem, &options, device_of, &stats, &err)) {
         CHECK_OK(err.code == AS_NO_FIT && options.method == AS_M_TOPO &&
-                 says(run, "status", "over_limit"));
+                 field_is(run, "status", "over_limit"));
         return false;
     }
-    check_valid(&placing, device_of);
-    if (options.grouper == AS_GROUPER_TF || says(run, "memory", "ample")) {
-        CHECK_EQUAL(facts.groups, figure(run, "groups"));
-        CHECK_EQUAL(facts.placed_nodes, figure(run, "placed_nodes"));
+    check_valid(&problem, device_of);
+    if (options.grouper == AS_GROUPER_TF || field_is(run, "memory", "ample")) {
+        CHECK_EQUAL(stats.groups, number_field(run, "groups"));
+        CHECK_EQUAL(stats.placed_nodes, number_field(run, "placed_nodes"));
         if (options.method == AS_M_SCT || options.method == AS_M_SCT_RESERVE)
-            CHECK_NEAR(facts.lp_objective_us, figure(run, "lp_objective_us"), 1e-3);
+            CHECK_NEAR(stats.lp_objective_us, number_field(run, "lp_objective_us"), 1e-3);
     }
-    if (!must_repeat(run, options))
+    if (!must_reproduce(run, options))
         return false;
     for (int32_t v = 0; v < graph->nops; v++)
-        CHECK_EQUAL(device_of[v], word(run, "placement")[v] - '0');
+        CHECK_EQUAL(device_of[v], string_field(run, "placement")[v] - '0');
     return true;
 }
 
-TEST(baechi_recorded_placements_groups_and_optima_are_found_again)
+TEST(baechi_recorded_placements_groups_and_optima_are_reproduced)
 {
     CHECK_EQUAL(check_recorded_runs(check_placer), 60);
 }
 
 static struct as_baechi_options random_options(enum as_baechi_method method)
 {
-    struct as_baechi_options options = {method};
+    struct as_baechi_options options = {.method = method};
     options.grouper = (enum as_grouper)random_in(AS_GROUPER_TF, AS_GROUPER_COPLACE);
     options.placer_type = (enum as_placer_type)random_in(AS_PLACER_DEFAULT, AS_PLACER_COLOCATION);
     options.checks_disjoint_paths = random_in(0, 1);
@@ -183,7 +190,7 @@ static struct as_baechi_options random_options(enum as_baechi_method method)
     return options;
 }
 
-TEST(baechi_methods_keep_groups_and_limits_and_fail_only_for_lack_of_room)
+TEST(baechi_methods_keep_groups_and_limits_and_fail_only_for_lack_of_memory)
 {
     int fitted = 0, refused = 0;
     for (int trial = 0; trial < 600; trial++) {
@@ -191,20 +198,23 @@ TEST(baechi_methods_keep_groups_and_limits_and_fail_only_for_lack_of_room)
         const struct as_baechi_options options = random_options(trial % AS_BAECHI_METHODS);
         struct as_devices devices = as_devices_default((int32_t)random_in(1, 4));
         struct as_graph graph;
-        struct as_baechi_stats facts;
+        struct as_baechi_stats stats;
         int64_t limits[4];
         int32_t *device_of = check_alloc((size_t)nops, sizeof *device_of);
-        const struct as_place_problem placing = {&graph, &devices, (enum as_simulator)random_in(0, 1)};
+        const struct as_place_problem problem = {
+            .graph = &graph, .devices = &devices, .simulator = (enum as_simulator)random_in(0, 1)};
         check_context("trial %d", trial);
-        random_graph(&graph, (struct graph_recipe){nops, 400, 100, .has_groups = true});
-        CHECK_OK(as_baechi_place(&placing, &options, device_of, &facts, &err));
-        check_valid(&placing, device_of);
+        random_graph(&graph,
+                     (struct random_graph_spec){
+                         .nops = nops, .max_us = 400, .max_bytes = 100, .has_groups = true});
+        CHECK_OK(as_baechi_place(&problem, &options, device_of, &stats, &err));
+        check_valid(&problem, device_of);
 
         for (int32_t d = 0; d < devices.count; d++)
             limits[d] = 200 + random_in(20, 80) * nops / devices.count;
         devices.limits = limits;
-        if (as_baechi_place(&placing, &options, device_of, &facts, &err)) {
-            check_valid(&placing, device_of);
+        if (as_baechi_place(&problem, &options, device_of, &stats, &err)) {
+            check_valid(&problem, device_of);
             fitted++;
         } else {
             CHECK_OK(err.code == AS_NO_FIT);
@@ -230,7 +240,7 @@ TEST(baechi_fusion_keeps_the_tensors_inside_a_node_as_its_scratch)
     CHECK_EQUAL(nodes.graph->nops, 2);
     CHECK_EQUAL(nodes.graph->ops[0].time_us, 7);
     CHECK_EQUAL(nodes.graph->ops[0].persistent, 9);
-    CHECK_EQUAL(nodes.graph->ops[0].held, 10);
+    CHECK_EQUAL(nodes.graph->ops[0].output_bytes, 10);
     CHECK_EQUAL(nodes.graph->ops[0].temp, 500 + 200 + 30 - 10);
     as_nodes_free(&nodes);
     as_graph_free(&graph);
@@ -247,7 +257,7 @@ TEST(baechi_fusion_makes_no_cycle_and_stays_within_groups)
         struct as_groups groups;
         struct as_nodes nodes;
         check_context("trial %d", trial);
-        random_graph(&graph, (struct graph_recipe){nops, 9, 9});
+        random_graph(&graph, (struct random_graph_spec){.nops = nops, .max_us = 9, .max_bytes = 9});
         for (int32_t v = 3; v < nops; v++) /* three groups, which wait for each other */
             as_sets_join(sets, v, (int32_t)random_in(0, 2));
         CHECK_OK(as_groups_from_sets(&groups, sets, nops, &pool, &err));

@@ -1,3 +1,4 @@
+/* Tests the balancers: their building blocks, their rounds, and the command that measures them. */
 #include "core/shell.h"
 #include "graph/placer/balance.h"
 #include "graph/placer/components.h"
@@ -26,47 +27,47 @@ static const struct as_memory_shares *shares_of(int32_t count, const int64_t *li
 }
 
 /* Ops 0 to 9, from a letter for each one's group (or a dot) and a pair of digits for each edge. */
-static void sketch(struct as_graph *graph, const char *groups, const char *edges)
+static void small_graph(struct as_graph *graph, const char *groups, const char *edges)
 {
-    struct as_graph_builder draft = {0};
+    struct as_graph_builder builder = {0};
     for (int32_t v = 0; groups[v]; v++) {
-        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
+        as_graph_add_op(&builder, (struct as_op){.name = TEXT("%d", v)}, PEAKS(8), 1);
         if (groups[v] != '.')
-            as_graph_add_label(&draft, v, TEXT("%c", groups[v]));
+            as_graph_add_label(&builder, v, TEXT("%c", groups[v]));
     }
     for (; *edges; edges += edges[2] ? 3 : 2)
-        as_graph_add_edge(&draft, edges[0] - '0', edges[1] - '0', 0);
-    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
+        as_graph_add_edge(&builder, edges[0] - '0', edges[1] - '0', 0);
+    CHECK_OK(as_graph_builder_finish(&builder, graph, &err));
 }
 
-static struct as_group_sequence line_of(const struct as_graph *graph, const int32_t *device_of)
+static struct as_group_sequence sequence_of(const struct as_graph *graph, const int32_t *device_of)
 {
-    struct as_group_sequence line;
-    CHECK_OK(as_sequence_create(&line, graph, &graph->groups, device_of, &pool, &err));
-    return line;
+    struct as_group_sequence sequence;
+    CHECK_OK(as_sequence_create(&sequence, graph, &graph->groups, device_of, &pool, &err));
+    return sequence;
 }
 
-/* The rules. */
+/* The building blocks. */
 
 TEST(balance_cuts_and_updates_as_in_the_worked_example)
 {
     const struct as_memory_shares *two = shares_of(2, NULL);
     struct as_graph graph;
     chain_graph(&graph, 5, 4, 8);
-    struct as_group_sequence line = line_of(&graph, NULL);
-    as_sequence_value_by_time(&line, &graph);
-    CHECK_EQUAL(line.values[4], 4);
-    as_sequence_partition(&line, two);
-    CHECK_TEXT(digits(line.device, 5), "00111");
-    as_sequence_update(&line, two, PEAKS(30, 10));
+    struct as_group_sequence sequence = sequence_of(&graph, NULL);
+    as_sequence_value_by_time(&sequence, &graph);
+    CHECK_EQUAL(sequence.values[4], 4);
+    as_sequence_partition(&sequence, two);
+    CHECK_TEXT(digits(sequence.device, 5), "00111");
+    as_sequence_update(&sequence, two, PEAKS(30, 10));
     for (int i = 0; i < 5; i++)
-        CHECK_EQUAL(line.values[i] / line.values[4], i < 2 ? 3 : 1);
-    as_sequence_partition(&line, two);
-    CHECK_TEXT(digits(line.device, 5), "01111");
+        CHECK_EQUAL(sequence.values[i] / sequence.values[4], i < 2 ? 3 : 1);
+    as_sequence_partition(&sequence, two);
+    CHECK_TEXT(digits(sequence.device, 5), "01111");
     for (int round = 0; round < 2000; round++)
-        as_sequence_update(&line, two, PEAKS(AS_MAX_EXACT, AS_MAX_EXACT));
-    as_sequence_partition(&line, two);
-    CHECK_TEXT(digits(line.device, 5), "01111");
+        as_sequence_update(&sequence, two, PEAKS(AS_MAX_EXACT, AS_MAX_EXACT));
+    as_sequence_partition(&sequence, two);
+    CHECK_TEXT(digits(sequence.device, 5), "01111");
     as_graph_free(&graph);
 }
 
@@ -75,20 +76,20 @@ TEST(balance_gives_unequal_devices_unequal_shares)
     const struct as_memory_shares *shares = shares_of(2, PEAKS(300, 100));
     struct as_graph graph;
     chain_graph(&graph, 9, 1, 8);
-    struct as_group_sequence line = line_of(&graph, NULL);
-    as_sequence_partition(&line, shares);
-    CHECK_TEXT(digits(line.device, 9), "000000111");
-    as_sequence_update(&line, shares, PEAKS(60, 90));
-    CHECK(line.values[0] == 10 && line.values[8] == 30);
-    as_sequence_partition(&line, shares);
-    CHECK_TEXT(digits(line.device, 9), "000000011");
+    struct as_group_sequence sequence = sequence_of(&graph, NULL);
+    as_sequence_partition(&sequence, shares);
+    CHECK_TEXT(digits(sequence.device, 9), "000000111");
+    as_sequence_update(&sequence, shares, PEAKS(60, 90));
+    CHECK(sequence.values[0] == 10 && sequence.values[8] == 30);
+    as_sequence_partition(&sequence, shares);
+    CHECK_TEXT(digits(sequence.device, 9), "000000011");
     CHECK(as_peaks_are_balanced(shares, PEAKS(31, 10), 0.15));
     CHECK(!as_peaks_are_balanced(shares, PEAKS(20, 20), 0.15));
     CHECK(!as_peaks_are_stable(shares, PEAKS(30, 10), PEAKS(10, 30)));
     as_graph_free(&graph);
 }
 
-TEST(balance_knows_stable_and_balanced_peaks)
+TEST(balance_detects_stable_and_balanced_peaks)
 {
     const struct as_memory_shares *four = shares_of(4, NULL), *five = shares_of(5, NULL);
     const int64_t before[] = {39424, 32768, 53504, 34816}, now[] = {39424, 32256, 51456, 37888};
@@ -104,17 +105,20 @@ TEST(balance_knows_stable_and_balanced_peaks)
 TEST(balance_orders_groups_depth_first_even_in_a_cycle)
 {
     struct as_graph graph;
-    sketch(&graph, ".....", "01 02 13 23 43");
-    CHECK_TEXT(digits(line_of(&graph, NULL).order, 5), "40213");
+    small_graph(&graph, ".....", "01 02 13 23 43");
+    CHECK_TEXT(digits(sequence_of(&graph, NULL).order, 5), "40213");
     as_graph_free(&graph);
-    sketch(&graph, "abca.", "02 21 13 24");
-    CHECK_TEXT(digits(line_of(&graph, NULL).order, 4), "0231");
+    small_graph(&graph, "abca.", "02 21 13 24");
+    CHECK_TEXT(digits(sequence_of(&graph, NULL).order, 4), "0231");
     as_graph_free(&graph);
 }
 
 static const char *chosen(double target, const double *values, int32_t count)
 {
-    struct as_subset_sum s = {check_alloc((size_t)count, sizeof *s.items), count, target, 0.1};
+    struct as_subset_sum s = {.items = check_alloc((size_t)count, sizeof *s.items),
+                              .count = count,
+                              .target = target,
+                              .tolerance = 0.1};
     char *marks = check_alloc((size_t)count + 1, 1);
     for (int32_t i = 0; i < count; i++)
         s.items[i].value = values[i];
@@ -124,7 +128,7 @@ static const char *chosen(double target, const double *values, int32_t count)
     return marks;
 }
 
-TEST(balance_takes_the_first_subset_that_will_do)
+TEST(balance_takes_the_first_acceptable_subset)
 {
     CHECK_TEXT(chosen(100, (double[]){20, 30, 65, 100}, 4), ".++.");
     CHECK_TEXT(chosen(100, (double[]){20, 60, 65, 200}, 4), "+/+.");
@@ -142,26 +146,26 @@ TEST(balance_joins_the_components_that_share_a_group)
 {
     struct as_graph graph;
     struct as_components components;
-    sketch(&graph, "a.a....", "01 12 23 34 45");
-    struct as_group_sequence line = line_of(&graph, (int32_t[]){0, 1, 0, 0, 1, 1, 0});
-    CHECK_OK(as_components_find(&components, &graph, &line, &pool, &err));
+    small_graph(&graph, "a.a....", "01 12 23 34 45");
+    struct as_group_sequence sequence = sequence_of(&graph, (int32_t[]){0, 1, 0, 0, 1, 1, 0});
+    CHECK_OK(as_components_find(&components, &graph, &sequence, &pool, &err));
     CHECK_EQUAL(components.count, 4);
-    CHECK_TEXT(digits(line.order, 6), "021345");
+    CHECK_TEXT(digits(sequence.order, 6), "021345");
     as_graph_free(&graph);
 }
 
-/* One chain is dealt to two devices, of which the first wants `want`. */
-static const char *split_chain(double want, const double *values, int32_t count)
+/* Assigns one chain to two devices, the first of which has the given target. */
+static const char *split_chain(double target, const double *values, int32_t count)
 {
     struct as_graph graph;
     struct as_components components;
     chain_graph(&graph, count, 1, 8);
-    struct as_group_sequence line = line_of(&graph, NULL);
-    memcpy(line.values, values, (size_t)count * sizeof *values);
-    CHECK_OK(as_components_find(&components, &graph, &line, &pool, &err) &&
-             as_components_assign(&components, shares_of(2, NULL), 2 * want, 0.1, &err));
+    struct as_group_sequence sequence = sequence_of(&graph, NULL);
+    memcpy(sequence.values, values, (size_t)count * sizeof *values);
+    CHECK_OK(as_components_find(&components, &graph, &sequence, &pool, &err) &&
+             as_components_assign(&components, shares_of(2, NULL), 2 * target, 0.1, &err));
     as_graph_free(&graph);
-    return TEXT("%s %s", digits(line.device, count), digits(line.order, count));
+    return TEXT("%s %s", digits(sequence.device, count), digits(sequence.order, count));
 }
 
 TEST(balance_splits_at_an_end_if_it_can_and_else_takes_the_closest_run)
@@ -177,18 +181,18 @@ TEST(balance_splits_at_an_end_if_it_can_and_else_takes_the_closest_run)
 
 /* Pesto's coarsening. */
 
-static struct as_groups coarsened(const struct as_graph *graph, int32_t most)
+static struct as_groups coarsened(const struct as_graph *graph, int32_t max_clusters)
 {
     struct as_groups clusters;
-    struct as_graph_builder draft = {0};
+    struct as_graph_builder builder = {0};
     struct as_graph coarse;
-    CHECK_OK(as_pesto_coarsen(graph, most, &clusters, &pool, &err));
+    CHECK_OK(as_pesto_coarsen(graph, max_clusters, &clusters, &pool, &err));
     for (int32_t c = 0; c < clusters.count; c++)
-        as_graph_add_op(&draft, (struct as_op){TEXT("%d", c)}, NULL, 0);
+        as_graph_add_op(&builder, (struct as_op){.name = TEXT("%d", c)}, NULL, 0);
     for (const struct as_edge *e = graph->edges; e < graph->edges + graph->nedges; e++)
         if (clusters.of[e->from] != clusters.of[e->to])
-            as_graph_add_edge(&draft, clusters.of[e->from], clusters.of[e->to], AS_CONTROL_EDGE);
-    CHECK_OK(as_graph_builder_finish(&draft, &coarse, &err)); /* which refuses a cycle */
+            as_graph_add_edge(&builder, clusters.of[e->from], clusters.of[e->to], AS_CONTROL_EDGE);
+    CHECK_OK(as_graph_builder_finish(&builder, &coarse, &err)); /* which refuses a cycle */
     as_graph_free(&coarse);
     return clusters;
 }
@@ -208,14 +212,15 @@ TEST(pesto_contracts_the_heaviest_edge_first)
 TEST(pesto_closes_no_cycle_and_a_refused_edge_leaves_its_ends_free)
 {
     struct as_graph graph;
-    sketch(&graph, ".....", "02 03 12 13 14");
+    small_graph(&graph, ".....", "02 03 12 13 14");
     CHECK_TEXT(digits(coarsened(&graph, 4).of, 5), "01021");
     as_graph_free(&graph);
     for (int trial = 0; trial < 200; trial++) {
         check_context("trial %d", trial);
-        random_graph(&graph, (struct graph_recipe){(int32_t)random_in(2, 120), 9, 9});
-        const int32_t most = (int32_t)random_in(1, graph.nops - 1);
-        CHECK(coarsened(&graph, most).count < graph.nops || graph.nedges == 0);
+        random_graph(&graph, (struct random_graph_spec){
+                                 .nops = (int32_t)random_in(2, 120), .max_us = 9, .max_bytes = 9});
+        const int32_t max_clusters = (int32_t)random_in(1, graph.nops - 1);
+        CHECK(coarsened(&graph, max_clusters).count < graph.nops || graph.nedges == 0);
         as_graph_free(&graph);
     }
 }
@@ -223,13 +228,13 @@ TEST(pesto_closes_no_cycle_and_a_refused_edge_leaves_its_ends_free)
 /* Two layers of `width` ops, each of the first read by `reach` of the second, in a ring. */
 static void ring_graph(struct as_graph *graph, int32_t width, int32_t reach)
 {
-    struct as_graph_builder draft = {0};
+    struct as_graph_builder builder = {0};
     for (int32_t v = 0; v < 2 * width; v++)
-        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v)}, PEAKS(8), 1);
+        as_graph_add_op(&builder, (struct as_op){.name = TEXT("%d", v)}, PEAKS(8), 1);
     for (int32_t v = 0; v < width; v++)
         for (int32_t i = 0; i < reach; i++)
-            as_graph_add_edge(&draft, v, width + (v + i) % width, 0);
-    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
+            as_graph_add_edge(&builder, v, width + (v + i) % width, 0);
+    CHECK_OK(as_graph_builder_finish(&builder, graph, &err));
 }
 
 TEST(pesto_closes_no_long_cycle)
@@ -244,22 +249,23 @@ TEST(pesto_closes_no_long_cycle)
 
 /* The loop. */
 
-struct outcome {
+struct balance_result {
     int32_t *device_of;
     cJSON *notes;
     const char *measured;
 };
 
 static bool balance(const struct as_graph *graph, const struct as_devices *devices,
-                    struct as_balance_options options, struct outcome *outcome)
+                    struct as_balance_options options, struct balance_result *outcome)
 {
     struct as_strbuf unplaced = {0}, notes = {0}, measured = {0};
     if (options.measure_with)
         as_graph_emit(graph, &unplaced);
     options.unplaced = &unplaced;
-    *outcome = (struct outcome){check_alloc((size_t)graph->nops, sizeof(int32_t))};
-    const bool ok = as_balance(&(struct as_place_problem){graph, devices}, &options, outcome->device_of,
-                               &notes, &measured, &err);
+    *outcome =
+        (struct balance_result){.device_of = check_alloc((size_t)graph->nops, sizeof(int32_t))};
+    const bool ok = as_balance(&(struct as_place_problem){.graph = graph, .devices = devices},
+                               &options, outcome->device_of, &notes, &measured, &err);
     outcome->notes = ok ? parse_quoted(TEXT("{%s}", notes.data)) : NULL;
     outcome->measured = TEXT("%s", as_strbuf_cstr(&measured));
     as_strbuf_free(&unplaced);
@@ -268,7 +274,7 @@ static bool balance(const struct as_graph *graph, const struct as_devices *devic
     return ok;
 }
 
-static double highest_part(const cJSON *round, const struct as_devices *devices)
+static double max_fullness(const cJSON *round, const struct as_devices *devices)
 {
     const cJSON *peak;
     double highest = 0;
@@ -286,18 +292,18 @@ static int64_t check_simulated(const struct as_graph *graph, const struct as_dev
 {
     const struct as_groups *groups = &graph->groups;
     struct as_simulation sim;
-    struct outcome got;
+    struct balance_result got;
     int64_t highest = 0;
     CHECK_OK(balance(graph, devices, options, &got));
     for (int32_t v = 0; v < graph->nops; v++) {
         CHECK(got.device_of[v] >= 0 && got.device_of[v] < devices->count);
-        CHECK(got.device_of[v] == got.device_of[groups->members[groups->start[groups->of[v]]]]);
+        CHECK(got.device_of[v] == got.device_of[as_group_first_op(groups, groups->of[v])]);
     }
     const cJSON *rounds = as_json_get(got.notes, "rounds"), *round,
                 *best = cJSON_GetArrayItem(rounds, as_json_get(got.notes, "best_round")->valueint);
-    CHECK(cJSON_GetArraySize(rounds) <= (devices->count > 1 ? options.most_rounds : 1));
+    CHECK(cJSON_GetArraySize(rounds) <= (devices->count > 1 ? options.max_rounds : 1));
     cJSON_ArrayForEach (round, rounds)
-        CHECK(highest_part(best, devices) <= highest_part(round, devices));
+        CHECK(max_fullness(best, devices) <= max_fullness(round, devices));
     CHECK_OK(as_simulation_create(&sim, graph, devices, AS_SIMULATOR_CLOCK, &err));
     as_simulate(&sim, got.device_of);
     CHECK_EQUAL(as_json_get(best, "step_us")->valuedouble, sim.step_us);
@@ -322,14 +328,17 @@ TEST(balancers_return_their_best_round_on_any_graph)
         const int32_t nops = (int32_t)random_in(1, trial % 40 < 4 ? 500 : 30);
         int64_t limits[9];
         check_context("trial %d", trial);
-        random_graph(&graph, (struct graph_recipe){nops, 99, random_in(0, 99), .has_groups = true});
+        random_graph(&graph, (struct random_graph_spec){.nops = nops,
+                                                        .max_us = 99,
+                                                        .max_bytes = random_in(0, 99),
+                                                        .has_groups = true});
         for (int32_t v = 1; trial % 3 == 0 && v < nops; v++)
             graph.ops[v].is_backward = random_in(0, 2) == 0;
         for (int32_t d = 0; d < devices.count; d++)
             limits[d] = random_in(1, 2000);
         devices.limits = random_in(0, 1) ? limits : NULL;
         options.metric = (enum as_initial_metric)random_in(0, 1);
-        options.most_rounds = random_in(1, 9);
+        options.max_rounds = random_in(1, 9);
         options.tolerance = (double)random_in(0, 4) / 20;
         options.start.method = (enum as_baechi_method)random_in(0, AS_M_ETF_RESERVE);
         options.start.grouper = (enum as_grouper)random_in(0, 1);
@@ -339,22 +348,23 @@ TEST(balancers_return_their_best_round_on_any_graph)
 }
 
 /* 100,000 ops of one persistent byte each, linked as `shape` says. */
-enum shape { CHAIN, STAR, DUST, SHAPES };
+enum large_graph_shape { CHAIN, STAR, NO_EDGES, SHAPES };
 
-static void large_graph(struct as_graph *graph, enum shape shape)
+static void large_graph(struct as_graph *graph, enum large_graph_shape shape)
 {
-    struct as_graph_builder draft = {0};
+    struct as_graph_builder builder = {0};
     for (int32_t v = 0; v < 100000; v++) {
-        as_graph_add_op(&draft, (struct as_op){TEXT("%d", v), .persistent = 1}, PEAKS(0), 1);
-        if (v > 0 && shape != DUST)
-            as_graph_add_edge(&draft, shape == CHAIN ? v - 1 : 0, v, 0);
+        as_graph_add_op(&builder, (struct as_op){.name = TEXT("%d", v), .persistent = 1}, PEAKS(0),
+                        1);
+        if (v > 0 && shape != NO_EDGES)
+            as_graph_add_edge(&builder, shape == CHAIN ? v - 1 : 0, v, 0);
     }
-    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&builder, graph, &err));
 }
 
 TEST(balancers_spread_a_hundred_thousand_ops)
 {
-    for (enum shape shape = CHAIN; shape < SHAPES; shape++) {
+    for (enum large_graph_shape shape = CHAIN; shape < SHAPES; shape++) {
         struct as_devices devices = as_devices_default(4);
         struct as_graph graph;
         devices.limits = PEAKS(2000, 2000, 2000, 2000); /* which bound coplace's groups */
@@ -362,7 +372,7 @@ TEST(balancers_spread_a_hundred_thousand_ops)
         for (enum as_balancer balancer = AS_W_TF; balancer <= AS_PESTO_CLU; balancer++) {
             struct as_balance_options options = as_balance_defaults(balancer);
             check_context("shape %d, balancer %d", shape, balancer);
-            options.start = (struct as_baechi_options){AS_M_TOPO_NONUNIFORM};
+            options.start = (struct as_baechi_options){.method = AS_M_TOPO_NONUNIFORM};
             options.tolerance = 0.05;
             CHECK(check_simulated(&graph, &devices, options) < 30000);
         }
@@ -379,37 +389,37 @@ static const char *answering(const char *answers)
     return TEXT("sed -n \"1{y/'/\\\"/;p}\" '%s'; sed -i 1d '%s'", path, path);
 }
 
-/* Says how a balancer fares on a chain of 12 and two devices: "stopped rounds best placement". */
-static const char *story(enum as_balancer balancer, const int64_t *limits, const char *command)
+/* Runs a balancer on 12 ops and two devices. Returns "STOPPED ROUNDS BEST PLACEMENT PEAKS". */
+static const char *summarize(enum as_balancer balancer, const int64_t *limits, const char *command)
 {
     struct as_balance_options options = as_balance_defaults(balancer);
     struct as_devices devices = as_devices_default(2);
     struct as_graph graph;
-    struct outcome got;
+    struct balance_result got;
     chain_graph(&graph, 12, 1, 8);
     devices.limits = limits;
-    options.most_rounds = 3;
+    options.max_rounds = 3;
     options.measure_with = command;
-    options.start = (struct as_baechi_options){AS_M_ETF};
+    options.start = (struct as_baechi_options){.method = AS_M_ETF};
     const bool ok = balance(&graph, &devices, options, &got);
     as_graph_free(&graph);
     if (!ok)
         return TEXT("%s: %s", as_code_name(err.code), err.message);
-    const char *figures = strrchr(got.measured, '[');
-    const char *told = TEXT("%s %d %d %s %s", as_json_get(got.notes, "stopped")->valuestring,
-                            cJSON_GetArraySize(as_json_get(got.notes, "rounds")),
-                            as_json_get(got.notes, "best_round")->valueint,
-                            digits(got.device_of, 12), figures ? figures : "simulated");
+    const char *peaks = strrchr(got.measured, '[');
+    const char *summary = TEXT("%s %d %d %s %s", as_json_get(got.notes, "stopped")->valuestring,
+                               cJSON_GetArraySize(as_json_get(got.notes, "rounds")),
+                               as_json_get(got.notes, "best_round")->valueint,
+                               digits(got.device_of, 12), peaks ? peaks : "simulated");
     cJSON_Delete(got.notes);
-    return told;
+    return summary;
 }
 
-#define CHECK_STORY(balancer, limits, answers, expected)                                           \
-    check_story(story(balancer, limits, answering(answers)), expected)
+#define CHECK_ROUNDS(balancer, limits, answers, expected)                                          \
+    check_summary(summarize(balancer, limits, answering(answers)), expected)
 
-static void check_story(const char *told, const char *expected)
+static void check_summary(const char *summary, const char *expected)
 {
-    CHECK_THAT(strstr(told, expected), "\"%s\" lacks \"%s\"", told, expected);
+    CHECK_THAT(strstr(summary, expected), "\"%s\" lacks \"%s\"", summary, expected);
 }
 
 #define PEAK(a, b) "{'peak_bytes':[" #a "," #b "]}\n"
@@ -418,24 +428,24 @@ static void check_story(const char *told, const char *expected)
 
 TEST(balancers_stop_for_each_reason_and_keep_the_best_round)
 {
-    CHECK_STORY(AS_W_TF, NULL, PEAK(30, 10) PEAK(21, 19), "balanced 2 1 000111111111 [21,19]");
-    CHECK_STORY(AS_W_TF, NULL, PEAK(30, 10) PEAK(10, 31), "stable 2 0 000001111111 [30,10]");
-    CHECK_STORY(AS_W_TF, NULL, PEAK(30, 10) PEAK(5, 20) PEAK(1, 50), "limit 3 1 000111111111");
-    CHECK_STORY(AS_W_TF, NULL, PEAK(30, 10) OUT, "out_of_memory 2 0 000001111111");
-    CHECK_STORY(AS_W_TF, NULL, TIMED(30, 10, 9) TIMED(10, 30, 7.5), "stable 2 1");
-    CHECK_STORY(AS_W_TF, NULL, OUT, "no_fit: --measure-with: it ran out of memory");
-    CHECK_STORY(AS_W_TF, PEAKS(90, 10), PEAK(20, 11) PEAK(80, 1) OUT, "out_of_memory 3 1");
-    CHECK_STORY(AS_W_TF, PEAKS(20, 20), PEAK(20, 23),
-                "no_fit: in the best round, device 1 was measured at 23 B, which is 3 B over");
+    CHECK_ROUNDS(AS_W_TF, NULL, PEAK(30, 10) PEAK(21, 19), "balanced 2 1 000111111111 [21,19]");
+    CHECK_ROUNDS(AS_W_TF, NULL, PEAK(30, 10) PEAK(10, 31), "stable 2 0 000001111111 [30,10]");
+    CHECK_ROUNDS(AS_W_TF, NULL, PEAK(30, 10) PEAK(5, 20) PEAK(1, 50), "limit 3 1 000111111111");
+    CHECK_ROUNDS(AS_W_TF, NULL, PEAK(30, 10) OUT, "out_of_memory 2 0 000001111111");
+    CHECK_ROUNDS(AS_W_TF, NULL, TIMED(30, 10, 9) TIMED(10, 30, 7.5), "stable 2 1");
+    CHECK_ROUNDS(AS_W_TF, NULL, OUT, "no_fit: --measure-with: it ran out of memory");
+    CHECK_ROUNDS(AS_W_TF, PEAKS(90, 10), PEAK(20, 11) PEAK(80, 1) OUT, "out_of_memory 3 1");
+    CHECK_ROUNDS(AS_W_TF, PEAKS(20, 20), PEAK(20, 23),
+                 "no_fit: in the best round, device 1 was measured at 23 B, which is 3 B over");
 }
 
 TEST(balancer_w_inc_goes_on_from_a_start_that_is_out_of_memory)
 {
-    CHECK_STORY(AS_W_INC, NULL, PEAK(10, 10), "balanced 1 0 000000000000");
-    CHECK_STORY(AS_W_INC, NULL, OUT PEAK(10, 10), "balanced 2 1 000001111111");
-    CHECK_STORY(AS_W_INC, NULL, PEAK(120, 0) PEAK(120, 0) PEAK(120, 0), "stable 3 0");
-    CHECK_STORY(AS_W_INC, NULL, OUT OUT, "no_fit: --measure-with: it ran out of memory in every");
-    CHECK_STORY(AS_W_INC, PEAKS(4, 4), PEAK(9, 0) PEAK(4, 4), "balanced 2 1");
+    CHECK_ROUNDS(AS_W_INC, NULL, PEAK(10, 10), "balanced 1 0 000000000000");
+    CHECK_ROUNDS(AS_W_INC, NULL, OUT PEAK(10, 10), "balanced 2 1 000001111111");
+    CHECK_ROUNDS(AS_W_INC, NULL, PEAK(120, 0) PEAK(120, 0) PEAK(120, 0), "stable 3 0");
+    CHECK_ROUNDS(AS_W_INC, NULL, OUT OUT, "no_fit: --measure-with: it ran out of memory in every");
+    CHECK_ROUNDS(AS_W_INC, PEAKS(4, 4), PEAK(9, 0) PEAK(4, 4), "balanced 2 1");
 }
 
 TEST(balancers_hold_measured_peaks_to_the_actual_limits)
@@ -443,7 +453,7 @@ TEST(balancers_hold_measured_peaks_to_the_actual_limits)
     struct as_balance_options options = as_balance_defaults(AS_W_TF);
     struct as_devices aimed = as_devices_default(2), actual = aimed;
     struct as_graph graph;
-    struct outcome got;
+    struct balance_result got;
     chain_graph(&graph, 4, 1, 8);
     aimed.limits = PEAKS(10, 10);
     actual.limits = PEAKS(20, 20);
@@ -451,11 +461,11 @@ TEST(balancers_hold_measured_peaks_to_the_actual_limits)
     options.measure_with = answering(PEAK(20, 20) PEAK(21, 20));
     CHECK_OK(balance(&graph, &aimed, options, &got));
     cJSON_Delete(got.notes);
-    CHECK_FAILS(balance(&graph, &aimed, options, &got), "1 B over its 20 B");
+    CHECK_FAILS(balance(&graph, &aimed, options, &got), "1 B over its limit of 20 B");
     as_graph_free(&graph);
 }
 
-TEST(balancers_tell_measured_answers_from_simulated_and_from_wrong_ones)
+TEST(balancers_distinguish_measured_simulated_and_invalid_answers)
 {
     static const char *const cases[][2] = {
         {"{'measured':{'peak_bytes':[5,5]},'simulated':{'peak_bytes':[1,1]}}", " [5,5]"},
@@ -472,7 +482,7 @@ TEST(balancers_tell_measured_answers_from_simulated_and_from_wrong_ones)
         {TIMED(5, 5, -1), "step_us is -1"},
     };
     for (size_t i = 0; i < AS_COUNT(cases); i++)
-        CHECK_STORY(AS_W_TF, NULL, cases[i][0], cases[i][1]);
+        CHECK_ROUNDS(AS_W_TF, NULL, cases[i][0], cases[i][1]);
 }
 
 TEST(command_may_read_all_or_none_of_a_long_input)

@@ -1,4 +1,4 @@
-/* lib/intake: models built from their shapes. */
+/* Tests the built-in models: their parameters, FLOPs, wiring and estimated times. */
 #include "tests/unit/sharding/fixtures.h"
 
 #include "graph/import/import.h"
@@ -11,22 +11,22 @@ static const double B = 3, T = 5, V = 11, L = 4, U = 7;
 
 static struct as_builtin_config small(const char *name)
 {
-    struct as_builtin_config design = as_builtin_config_unset();
-    design.name = name;
-    design.batch_size = (int64_t)B;
-    design.length = (int64_t)T;
-    design.vocabulary = (int64_t)V;
-    design.layers = (int64_t)L;
-    design.units = strcmp(name, "transformer") == 0 ? -1 : (int64_t)U;
-    return design;
+    struct as_builtin_config config = as_builtin_config_unset();
+    config.name = name;
+    config.batch_size = (int64_t)B;
+    config.length = (int64_t)T;
+    config.vocabulary = (int64_t)V;
+    config.layers = (int64_t)L;
+    config.units = strcmp(name, "transformer") == 0 ? -1 : (int64_t)U;
+    return config;
 }
 
-static struct as_builtin_model build(struct as_builtin_config design, bool forward_only,
-                                   enum as_graph_optimizer update)
+static struct as_builtin_model build(struct as_builtin_config config, bool forward_only,
+                                     enum as_graph_optimizer optimizer)
 {
     struct as_builtin_model built;
-    CHECK_OK(as_builtin_config_resolve(&design, &err));
-    CHECK_OK(as_builtin_build(&design, forward_only, update, &built, &err));
+    CHECK_OK(as_builtin_config_resolve(&config, &err));
+    CHECK_OK(as_builtin_build(&config, forward_only, optimizer, &built, &err));
     return built;
 }
 
@@ -39,25 +39,25 @@ static double persistent_bytes(const struct as_graph *graph)
 }
 
 /* Whatever the model, training must reach all weights and leave no gradient unread. */
-static void check_totals(struct as_builtin_config design, double parameters, double flops)
+static void check_totals(struct as_builtin_config config, double parameters, double flops)
 {
-    struct as_builtin_model whole = build(design, false, AS_GRAPH_ADAM);
-    struct as_builtin_model alone = build(design, true, AS_GRAPH_ADAM);
+    struct as_builtin_model whole = build(config, false, AS_GRAPH_ADAM);
+    struct as_builtin_model forward = build(config, true, AS_GRAPH_ADAM);
     const struct as_graph *g = &whole.graph;
     CHECK_EQUAL(whole.parameters, parameters);
     CHECK_EQUAL(whole.forward_flops, flops);
-    CHECK_EQUAL(persistent_bytes(&alone.graph), 4 * parameters);
+    CHECK_EQUAL(persistent_bytes(&forward.graph), 4 * parameters);
     CHECK_EQUAL(persistent_bytes(g), 4 * 4 * parameters);
     for (int32_t v = 0; v < g->nops; v++) {
         const struct as_op *op = &g->ops[v];
-        check_context("%s: %s", design.name, op->name);
-        CHECK(op->is_backward == (v >= alone.graph.nops));
-        CHECK(g->groups.members[g->groups.start[g->groups.of[v]]] < alone.graph.nops);
+        check_context("%s: %s", config.name, op->name);
+        CHECK(op->is_backward == (v >= forward.graph.nops));
+        CHECK(as_group_first_op(&g->groups, g->groups.of[v]) < forward.graph.nops);
         CHECK((as_out_degree(g, v) == 0) == (strstr(op->name, ".update") != NULL));
         CHECK(strncmp(op->name, op->module, strlen(op->module)) == 0);
     }
     as_graph_free(&whole.graph);
-    as_graph_free(&alone.graph);
+    as_graph_free(&forward.graph);
 }
 
 static void check_recurrent(const char *name, int encoder, int cell)
@@ -70,17 +70,17 @@ static void check_recurrent(const char *name, int encoder, int cell)
         cells * 2 * U + (encoder == AS_ENCODER_GNMT) * U + (is_gnmt ? L : attends) * M;
     const double projection = (attends && !is_gnmt ? M : U) * V;
     const double queries = attends * (strcmp(name, "gnmt") == 0 ? T - 1 : T);
-    struct as_builtin_config design = small(name);
-    design.encoder = encoder;
-    design.cell = cell;
+    struct as_builtin_config config = small(name);
+    config.encoder = encoder;
+    config.cell = cell;
     check_context("%s, %s, %s", name, as_encoder_names[encoder], as_cell_names[cell]);
-    check_totals(design,
+    check_totals(config,
                  2 * V * U + (inputs + cells) * gates + attends * (M + U + 1) * U + projection,
                  2 * B * T * (inputs * gates + attends * M * U + projection) +
                      2 * B * queries * (U * U + T * U + T * M));
 }
 
-TEST(intake_counts_the_weights_and_flops_of_recurrent_models)
+TEST(builtin_counts_the_weights_and_flops_of_recurrent_models)
 {
     static const char *const names[] = {"gnmt_v2", "gnmt", "attention_nmt", "nmt"};
     for (size_t i = 0; i < AS_COUNT(names); i++)
@@ -89,15 +89,15 @@ TEST(intake_counts_the_weights_and_flops_of_recurrent_models)
                 check_recurrent(names[i], encoder, cell);
 }
 
-TEST(intake_counts_the_weights_and_flops_of_transformers)
+TEST(builtin_counts_the_weights_and_flops_of_transformers)
 {
     static const double widths[] = {1024, 512, 32}, inners[] = {4096, 2048, 256};
     for (int type = 0; type < (int)AS_COUNT(widths); type++) {
         const double D = widths[type], F = inners[type];
         const double matrices = L * (3 * 4 * D * D + 2 * 2 * D * F) + V * D;
-        struct as_builtin_config design = small("transformer");
-        design.transformer = type;
-        check_totals(design, matrices + 2 * L * (F + D) + (5 * L + 2) * 2 * D,
+        struct as_builtin_config config = small("transformer");
+        config.transformer = type;
+        check_totals(config, matrices + 2 * L * (F + D) + (5 * L + 2) * 2 * D,
                      2 * B * T * (matrices + 3 * L * 2 * T * D));
     }
 }
@@ -119,7 +119,7 @@ static bool feeds(const struct as_graph *graph, const char *from, const char *to
     return false;
 }
 
-TEST(intake_wires_gnmt_as_its_version_says)
+TEST(builtin_wires_gnmt_as_its_version_says)
 {
     for (int is_v2 = 0; is_v2 <= 1; is_v2++) {
         struct as_graph g = build(small(is_v2 ? "gnmt_v2" : "gnmt"), true, AS_GRAPH_ADAM).graph;
@@ -137,33 +137,35 @@ TEST(intake_wires_gnmt_as_its_version_says)
     }
 }
 
-TEST(intake_times_an_op_by_its_roofline)
+TEST(builtin_times_an_op_by_its_roofline)
 {
-    struct as_builtin_config design = small("nmt");
-    design.roofline = (struct as_roofline){1e-6, 1e3, 2}; /* a FLOP takes a microsecond */
-    struct as_graph g = build(design, false, AS_GRAPH_ADAM).graph;
+    struct as_builtin_config config = small("nmt");
+    config.roofline = (struct as_roofline){
+        .tflops = 1e-6, .gb_per_s = 1e3, .launch_us = 2}; /* a FLOP takes a microsecond */
+    struct as_graph g = build(config, false, AS_GRAPH_ADAM).graph;
     CHECK_EQUAL(g.ops[op_named(&g, "projection.product")].time_us, 2 + 2 * B * T * U * V);
     CHECK_EQUAL(g.ops[op_named(&g, "projection.product.backward")].time_us, 2 + 4 * B * T * U * V);
     as_graph_free(&g);
 
-    design.roofline = (struct as_roofline){1e3, 4e-3, 2}; /* and now a value does */
-    g = build(design, false, AS_GRAPH_ADAM).graph;
+    config.roofline = (struct as_roofline){
+        .tflops = 1e3, .gb_per_s = 4e-3, .launch_us = 2}; /* now an element takes a microsecond */
+    g = build(config, false, AS_GRAPH_ADAM).graph;
     CHECK_EQUAL(g.ops[op_named(&g, "projection.product")].time_us, 2 + B * T * (U + V) + U * V);
     CHECK_EQUAL(g.ops[op_named(&g, "projection.weights.update")].time_us, 2 + 7 * U * V);
     as_graph_free(&g);
 }
 
-/* The weights dwarf the activations here. Kept to the end, their gradients' parts would take 50
- * times as much as they do. */
-TEST(intake_sums_the_gradients_of_weights_as_they_come)
+/* The weights dwarf the activations here. If the contributions to their gradients were kept until
+ * the end, they would take 50 times the weights' memory. */
+TEST(builtin_accumulates_weight_gradients_in_place)
 {
     const struct as_devices device = as_devices_default(1);
-    struct as_builtin_config design = small("gnmt_v2");
+    struct as_builtin_config config = small("gnmt_v2");
     struct as_simulation sim;
-    design.batch_size = 1;
-    design.length = 50;
-    design.units = 1024;
-    struct as_builtin_model built = build(design, false, AS_GRAPH_SGD);
+    config.batch_size = 1;
+    config.length = 50;
+    config.units = 1024;
+    struct as_builtin_model built = build(config, false, AS_GRAPH_SGD);
     CHECK_OK(as_simulation_create(&sim, &built.graph, &device, AS_SIMULATOR_CLOCK, &err));
     as_simulate(&sim, check_alloc((size_t)built.graph.nops, sizeof(int32_t)));
     const double copies = (double)sim.peak_bytes[0] / (4 * built.parameters);

@@ -1,29 +1,32 @@
-/* The search for placements, against brute force on graphs that are small enough for it. */
+/* Tests the placement search, against brute force on graphs that are small enough for it. */
 #include "graph/placer/baechi.h"
+#include "graph/placer/feasibility.h"
 #include "graph/placer/linear_order.h"
 #include "graph/placer/modules.h"
 #include "graph/placer/pipeline.h"
-#include "graph/placer/feasibility.h"
 #include "graph/placer/search.h"
 #include "tests/unit/graph/graphs.h"
 
-enum { MOST_DEVICES = 4 };
+enum { MAX_DEVICES = 4 };
 
-struct outcome {
+struct placement_metrics {
     int64_t step_us, stage_us, peak;
 };
 
 /* A placement that overflows is as bad as can be. */
-static struct outcome outcome_of(struct as_simulation *sim, const int32_t *device_of)
+static struct placement_metrics metrics_of(struct as_simulation *sim, const int32_t *device_of)
 {
-    int64_t compute_us[MOST_DEVICES], channel_us[MOST_DEVICES], peak = 0;
+    int64_t compute_us[MAX_DEVICES], channel_us[MAX_DEVICES], peak = 0;
     as_simulate(sim, device_of);
     for (int32_t d = 0; d < sim->devices->count; d++)
         peak = AS_MAX(peak, sim->peak_bytes[d]);
     if (as_simulation_excess(sim) > 0)
-        return (struct outcome){INT64_MAX, INT64_MAX, INT64_MAX};
-    return (struct outcome){sim->step_us,
-                            as_simulation_busy(sim, device_of, compute_us, channel_us), peak};
+        return (struct placement_metrics){
+            .step_us = INT64_MAX, .stage_us = INT64_MAX, .peak = INT64_MAX};
+    return (struct placement_metrics){
+        .step_us = sim->step_us,
+        .stage_us = as_simulation_busy(sim, device_of, compute_us, channel_us),
+        .peak = peak};
 }
 
 static bool is_in_stages(const struct as_graph *g, const int32_t *device_of)
@@ -34,12 +37,13 @@ static bool is_in_stages(const struct as_graph *g, const int32_t *device_of)
     return true;
 }
 
-static struct outcome best_of_all(struct as_simulation *sim, bool in_stages)
+static struct placement_metrics brute_force(struct as_simulation *sim, bool in_stages)
 {
     const struct as_graph *g = sim->graph;
     const int32_t ndevices = sim->devices->count;
     int32_t *device_of = check_alloc((size_t)g->nops, sizeof *device_of);
-    struct outcome best = {INT64_MAX, INT64_MAX, INT64_MAX};
+    struct placement_metrics best = {
+        .step_us = INT64_MAX, .stage_us = INT64_MAX, .peak = INT64_MAX};
     for (int64_t code = 0; code < llround(pow(ndevices, g->groups.count)); code++) {
         int64_t digits = code;
         for (int32_t group = 0; group < g->groups.count; group++, digits /= ndevices)
@@ -47,9 +51,10 @@ static struct outcome best_of_all(struct as_simulation *sim, bool in_stages)
                 device_of[g->groups.members[m]] = (int32_t)(digits % ndevices);
         if (in_stages && !is_in_stages(g, device_of))
             continue;
-        const struct outcome own = outcome_of(sim, device_of);
-        best = (struct outcome){AS_MIN(best.step_us, own.step_us),
-                                AS_MIN(best.stage_us, own.stage_us), AS_MIN(best.peak, own.peak)};
+        const struct placement_metrics own = metrics_of(sim, device_of);
+        best = (struct placement_metrics){.step_us = AS_MIN(best.step_us, own.step_us),
+                                          .stage_us = AS_MIN(best.stage_us, own.stage_us),
+                                          .peak = AS_MIN(best.peak, own.peak)};
     }
     return best;
 }
@@ -57,26 +62,28 @@ static struct outcome best_of_all(struct as_simulation *sim, bool in_stages)
 static int32_t *search(const struct as_simulation *sim, struct as_graph_search_options options)
 {
     const struct as_graph *g = sim->graph;
-    const struct as_place_problem placing = {g, sim->devices, sim->simulator, 1};
+    const struct as_place_problem problem = {
+        .graph = g, .devices = sim->devices, .simulator = sim->simulator, .seed = 1};
     int32_t *device_of = check_alloc((size_t)g->nops, sizeof *device_of);
-    CHECK_OK(as_graph_search(&placing, &options, device_of, &err));
+    CHECK_OK(as_graph_search(&problem, &options, device_of, &err));
     for (int32_t v = 0; v < g->nops; v++)
-        CHECK_EQUAL(device_of[v], device_of[g->groups.members[g->groups.start[g->groups.of[v]]]]);
+        CHECK_EQUAL(device_of[v], device_of[as_group_first_op(&g->groups, g->groups.of[v])]);
     return device_of;
 }
 
 static void random_chain(struct as_graph *graph, int32_t nops)
 {
-    struct as_graph_builder draft = {0};
+    struct as_graph_builder builder = {0};
     for (int32_t v = 0; v < nops; v++) {
-        const struct as_op op = {as_mem_arena_format(&pool, &err, "op%d", v),
-                                 .time_us = random_in(1, 900), .temp = random_in(0, 1000000),
+        const struct as_op op = {.name = as_mem_arena_format(&pool, &err, "op%d", v),
+                                 .time_us = random_in(1, 900),
+                                 .temp = random_in(0, 1000000),
                                  .persistent = random_in(0, 1000000)};
-        as_graph_add_op(&draft, op, (int64_t[]){random_in(0, 4000000)}, 1);
+        as_graph_add_op(&builder, op, (int64_t[]){random_in(0, 4000000)}, 1);
         if (v > 0)
-            as_graph_add_edge(&draft, v - 1, v, 0);
+            as_graph_add_edge(&builder, v - 1, v, 0);
     }
-    CHECK_OK(as_graph_builder_finish(&draft, graph, &err));
+    CHECK_OK(as_graph_builder_finish(&builder, graph, &err));
 }
 
 TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
@@ -85,10 +92,10 @@ TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
     for (int trial = 0; trial < 120; trial++) {
         struct as_graph graph;
         struct as_simulation sim;
-        struct as_groups lineups[AS_LINEAR_ORDERS];
-        struct as_devices devices = as_devices_default((int32_t)random_in(2, MOST_DEVICES));
-        int64_t limits[MOST_DEVICES];
-        double speeds[MOST_DEVICES];
+        struct as_groups orders[AS_LINEAR_ORDERS];
+        struct as_devices devices = as_devices_default((int32_t)random_in(2, MAX_DEVICES));
+        int64_t limits[MAX_DEVICES];
+        double speeds[MAX_DEVICES];
         int32_t device_of[7];
         check_context("trial %d", trial);
         for (int32_t d = 0; d < devices.count; d++) {
@@ -98,12 +105,12 @@ TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
         devices.speeds = trial % 2 ? speeds : NULL;
         random_chain(&graph, (int32_t)random_in(1, AS_COUNT(device_of)));
         CHECK_OK(as_simulation_create(&sim, &graph, &devices, AS_SIMULATOR_CLOCK, &err));
-        const int64_t unlimited_us = best_of_all(&sim, true).stage_us;
+        const int64_t unlimited_us = brute_force(&sim, true).stage_us;
         devices.limits = trial % 3 ? limits : NULL;
-        const int64_t best_us = best_of_all(&sim, true).stage_us;
-        CHECK_OK(as_linear_orders_create(&graph, lineups, &pool, &err));
-        CHECK_OK(as_pipeline_partition(&sim, lineups, 1000000, device_of, &err));
-        CHECK_EQUAL(outcome_of(&sim, device_of).stage_us, best_us);
+        const int64_t best_us = brute_force(&sim, true).stage_us;
+        CHECK_OK(as_linear_orders_create(&graph, orders, &pool, &err));
+        CHECK_OK(as_pipeline_partition(&sim, orders, 1000000, device_of, &err));
+        CHECK_EQUAL(metrics_of(&sim, device_of).stage_us, best_us);
         constrained += best_us > unlimited_us && best_us < INT64_MAX;
         as_simulation_free(&sim);
         as_graph_free(&graph);
@@ -123,20 +130,23 @@ TEST(the_search_finds_the_optimum_of_small_graphs_for_every_goal)
         const int64_t limits[] = {random_in(3, 9) * 1000000, random_in(3, 9) * 1000000, 5000000};
         check_context("trial %d", trial);
         devices.limits = trial % 2 ? limits : NULL;
-        random_graph(&graph, (struct graph_recipe){7, 2000, 1000000, true});
+        random_graph(&graph,
+                     (struct random_graph_spec){
+                         .nops = 7, .max_us = 2000, .max_bytes = 1000000, .has_groups = true});
         CHECK_OK(as_simulation_create(&sim, &graph, &devices, trial % 4 == 3, &err));
-        const struct outcome best = best_of_all(&sim, false);
-        const struct as_place_problem placing = {&graph, &devices, sim.simulator};
-        CHECK(best.step_us == INT64_MAX || as_check_feasible(&placing, &err));
+        const struct placement_metrics best = brute_force(&sim, false);
+        const struct as_place_problem problem = {
+            .graph = &graph, .devices = &devices, .simulator = sim.simulator};
+        CHECK(best.step_us == INT64_MAX || as_check_feasible(&problem, &err));
 
         struct as_graph_search_options options = {.steps = 150000};
-        misses += outcome_of(&sim, search(&sim, options)).step_us > best.step_us;
+        misses += metrics_of(&sim, search(&sim, options)).step_us > best.step_us;
         options.objective = AS_OBJECTIVE_MEMORY;
-        misses += outcome_of(&sim, search(&sim, options)).peak > best.peak;
+        misses += metrics_of(&sim, search(&sim, options)).peak > best.peak;
         options = (struct as_graph_search_options){.in_stages = true, .steps = 150000};
         const int32_t *stages = search(&sim, options);
         CHECK(is_in_stages(&graph, stages));
-        misses += outcome_of(&sim, stages).stage_us > best_of_all(&sim, true).stage_us;
+        misses += metrics_of(&sim, stages).stage_us > brute_force(&sim, true).stage_us;
         as_simulation_free(&sim);
         as_graph_free(&graph);
     }
@@ -148,31 +158,36 @@ TEST(the_search_is_no_worse_than_any_method_even_without_effort)
     for (int trial = 0; trial < 6; trial++) {
         struct as_graph graph;
         struct as_simulation sim;
-        struct as_devices devices = as_devices_default(MOST_DEVICES);
+        struct as_devices devices = as_devices_default(MAX_DEVICES);
         int32_t device_of[60];
         devices.limits = (int64_t[]){12000000, 12000000, 12000000, 12000000};
-        random_graph(&graph, (struct graph_recipe){AS_COUNT(device_of), 2000, 1000000, true});
+        random_graph(&graph, (struct random_graph_spec){.nops = AS_COUNT(device_of),
+                                                        .max_us = 2000,
+                                                        .max_bytes = 1000000,
+                                                        .has_groups = true});
         CHECK_OK(as_simulation_create(&sim, &graph, &devices, AS_SIMULATOR_CLOCK, &err));
-        const struct as_place_problem placing = {&graph, &devices};
+        const struct as_place_problem problem = {.graph = &graph, .devices = &devices};
         const int64_t found_us =
-            outcome_of(&sim, search(&sim, (struct as_graph_search_options){.steps = 1})).step_us;
+            metrics_of(&sim, search(&sim, (struct as_graph_search_options){.steps = 1})).step_us;
         for (unsigned way = 0; way < AS_BAECHI_METHODS * 2 * 3; way++) {
-            const struct as_baechi_options options = {way / 6, way % 2, way / 2 % 3, false,
-                                                      AS_SCT_THRESHOLD};
-            struct as_baechi_stats facts;
+            const struct as_baechi_options options = {.method = way / 6,
+                                                      .grouper = way % 2,
+                                                      .placer_type = way / 2 % 3,
+                                                      .sct_threshold = AS_SCT_THRESHOLD};
+            struct as_baechi_stats stats;
             check_context("trial %d, way %u", trial, way);
-            if (as_baechi_place(&placing, &options, device_of, &facts, &err))
-                CHECK(found_us <= outcome_of(&sim, device_of).step_us);
+            if (as_baechi_place(&problem, &options, device_of, &stats, &err))
+                CHECK(found_us <= metrics_of(&sim, device_of).step_us);
         }
         as_simulation_free(&sim);
         as_graph_free(&graph);
     }
 }
 
-TEST(a_lineup_puts_a_weight_just_before_its_reader_and_branches_one_after_another)
+TEST(a_linear_order_puts_a_weight_just_before_its_reader_and_branches_one_after_another)
 {
     struct as_graph graph;
-    struct as_groups lineups[AS_LINEAR_ORDERS];
+    struct as_groups orders[AS_LINEAR_ORDERS];
     CHECK_OK(read_graph("{'ops':[{'name':'w','time_us':1},{'name':'in','time_us':1},"
                         "{'name':'a1','time_us':1},{'name':'b1','time_us':1},"
                         "{'name':'a2','time_us':1},{'name':'b2','time_us':1},"
@@ -180,14 +195,14 @@ TEST(a_lineup_puts_a_weight_just_before_its_reader_and_branches_one_after_anothe
                         "'edges':[['in','a1'],['in','b1'],['a1','a2'],['b1','b2'],['w','b2'],"
                         "['a2','out'],['b2','out'],['a1','da']]}",
                         &graph));
-    CHECK_OK(as_linear_orders_create(&graph, lineups, &pool, &err));
+    CHECK_OK(as_linear_orders_create(&graph, orders, &pool, &err));
     const int32_t as_given[] = {4, 0, 1, 2, 3, 5, 6, 1}, by_branch[] = {4, 0, 1, 3, 2, 5, 6, 1};
-    CHECK(memcmp(lineups[AS_LINEAR_INPUT_ORDER].of, as_given, sizeof as_given) == 0);
-    CHECK(memcmp(lineups[AS_LINEAR_DEPTH_FIRST].of, by_branch, sizeof by_branch) == 0);
+    CHECK(memcmp(orders[AS_LINEAR_INPUT_ORDER].of, as_given, sizeof as_given) == 0);
+    CHECK(memcmp(orders[AS_LINEAR_DEPTH_FIRST].of, by_branch, sizeof by_branch) == 0);
     as_graph_free(&graph);
 }
 
-TEST(patterns_keep_modules_and_leaves_whole_but_not_the_glue)
+TEST(patterns_keep_matching_and_leaf_modules_whole_but_not_their_parents)
 {
     struct as_graph graph;
     struct as_list patterns;

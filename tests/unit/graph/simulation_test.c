@@ -1,7 +1,8 @@
+/* Tests both simulators on worked examples, and against plain references on random graphs. */
 #include "graph/sim/peak_breakdown.h"
 #include "tests/unit/graph/graphs.h"
 
-/* The case in hand. */
+/* The current test case. */
 static struct as_placement placed;
 static struct as_simulation sim;
 
@@ -47,10 +48,10 @@ static const char *listed(const int64_t *values, int32_t count)
 #define CHECK_PEAKS(expected) CHECK_TEXT(listed(sim.peak_bytes, placed.devices.count), expected)
 
 /* What a device holds once everything at that instant has happened. */
-static int64_t level_at(int32_t device, int64_t time_us)
+static int64_t memory_at(int32_t device, int64_t time_us)
 {
     int64_t bytes = -1;
-    for (const struct as_memory_sample *l = sim.levels; l < sim.levels + sim.nlevels; l++)
+    for (const struct as_memory_sample *l = sim.samples; l < sim.samples + sim.nsamples; l++)
         bytes = l->device == device && l->time_us <= time_us ? l->bytes : bytes;
     return bytes;
 }
@@ -127,7 +128,7 @@ TEST(simulation_rounds_half_a_microsecond_to_even)
     finish();
 }
 
-TEST(simulation_heeds_speeds_hosts_and_the_cost_factor)
+TEST(simulation_applies_speeds_hosts_and_the_cost_factor)
 {
     const char *chain = "'ops':[{'time_us':10,'outputs':[4]},{'time_us':15,'outputs':[4]},"
                         "{'time_us':1}],'edges':[[0,1],[1,2]]";
@@ -168,8 +169,8 @@ TEST(simulation_by_the_clock_keeps_a_tensor_until_it_arrives_and_counts_the_copy
     by_clock(relay, "'ndevices':2,'devices':[0,1,0]");
     CHECK_PEAKS("150 107");
     CHECK_TEXT(listed(sim.peak_us, 2), "10 110");
-    CHECK(level_at(0, 109) == 150 && level_at(0, 110) == 50);
-    CHECK(level_at(1, 9) == 0 && level_at(1, 10) == 100 && level_at(1, 120) == 7);
+    CHECK(memory_at(0, 109) == 150 && memory_at(0, 110) == 50);
+    CHECK(memory_at(1, 9) == 0 && memory_at(1, 10) == 100 && memory_at(1, 120) == 7);
     finish();
 }
 
@@ -194,8 +195,8 @@ TEST(simulation_by_the_clock_frees_each_output_alone_and_baechi_all_together)
                         "'edges':[{'from':0,'to':1,'outputs':[0]},[1,2],"
                         "{'from':0,'to':2,'outputs':[1]}]";
     by_clock(graph, "'ndevices':1,'devices':[0,0,0]");
-    CHECK(level_at(0, 0) == 1110 && level_at(0, 1) == 110 && level_at(0, 2) == 2010);
-    CHECK_EQUAL(level_at(0, 3), 2000); /* a sink's outputs stay */
+    CHECK(memory_at(0, 0) == 1110 && memory_at(0, 1) == 110 && memory_at(0, 2) == 2010);
+    CHECK_EQUAL(memory_at(0, 3), 2000); /* a sink's outputs stay */
     by_baechi(graph, "'ndevices':1,'devices':[0,0,0]");
     CHECK_PEAKS("3110");
     finish();
@@ -206,21 +207,21 @@ TEST(simulation_holds_scratch_only_while_its_op_runs)
     const char *graph = "'ops':[{'time_us':5,'temp_bytes':100,'outputs':[1]},"
                         "{'time_us':5,'temp_bytes':90,'persistent_bytes':8}],'edges':[[0,1]]";
     by_clock(graph, "'ndevices':1,'devices':[0,0]");
-    CHECK(level_at(0, 4) == 109 && level_at(0, 5) == 99 && level_at(0, 10) == 8);
+    CHECK(memory_at(0, 4) == 109 && memory_at(0, 5) == 99 && memory_at(0, 10) == 8);
     CHECK_PEAKS("109");
     by_baechi(graph, "'ndevices':1,'devices':[0,0]"); /* where the 8 come only with their op */
     CHECK_PEAKS("101");
     finish();
 }
 
-TEST(simulation_sends_one_signal_that_takes_time_and_no_memory)
+TEST(simulation_sends_one_control_token_that_takes_time_and_no_memory)
 {
     by_clock("'ops':[{'time_us':10,'outputs':[100]},{'time_us':1},{'time_us':1}],"
              "'edges':[{'from':0,'to':1,'outputs':[]},{'from':0,'to':2,'outputs':[]}]",
              "'ndevices':2,'devices':[0,1,1]");
     CHECK_STARTS("0 14 15");
     CHECK_PEAKS("100 0");
-    CHECK(sim.ntransfers == 1 && level_at(0, 10) == 0);
+    CHECK(sim.ntransfers == 1 && memory_at(0, 10) == 0);
     finish();
 }
 
@@ -233,7 +234,7 @@ TEST(simulation_counts_a_weight_once_and_copies_it_when_read_or_tied_elsewhere)
     CHECK_PEAKS("100 0");
     by_clock(graph, "'ndevices':3,'devices':[0,1,2,2]");
     CHECK_PEAKS("100 100 100");
-    CHECK(level_at(0, 999) == 100 && level_at(1, 999) == 0 && level_at(2, 999) == 100);
+    CHECK(memory_at(0, 999) == 100 && memory_at(1, 999) == 0 && memory_at(2, 999) == 100);
     by_baechi(graph, "'ndevices':3,'devices':[0,1,2,2]");
     CHECK_PEAKS("100 0 100");
     finish();
@@ -245,25 +246,29 @@ TEST(simulation_says_what_does_not_fit)
     CHECK_OK(as_simulation_fits(&sim, placed.device_of, &err));
     by_clock(relay, "'ndevices':2,'devices':[0,1,0],'capacity_bytes':[149,100]");
     CHECK_EQUAL(as_simulation_excess(&sim), 8);
-    CHECK_FAILS(as_simulation_fits(&sim, placed.device_of, &err),
-                "device 0 needs 150 B at op c, which is 1 B over its 149 B; device 1 needs 107 B "
-                "at op b, which is 7 B over");
+    CHECK_FAILS(
+        as_simulation_fits(&sim, placed.device_of, &err),
+        "device 0 needs 150 B at op c, which is 1 B over its limit of 149 B; device 1 needs 107 B "
+        "at op b, which is 7 B over");
     finish();
 }
 
 /* Random graphs, against a plain reference. */
 
-static void draw_case(enum as_simulator simulator)
+static void random_case(enum as_simulator simulator)
 {
     static double speeds[4];
     struct as_devices *devices = &placed.devices;
     finish();
-    random_graph(&placed.graph, (struct graph_recipe){(int32_t)random_in(1, 24), random_in(1, 9),
-                                                      random_in(1, 20), .has_ties = true});
+    random_graph(&placed.graph, (struct random_graph_spec){.nops = (int32_t)random_in(1, 24),
+                                                           .max_us = random_in(1, 9),
+                                                           .max_bytes = random_in(1, 20),
+                                                           .has_ties = true});
     *devices = as_devices_default((int32_t)random_in(1, 4));
     devices->per_host = (int32_t)random_in(1, devices->count);
     for (int l = 0; l < AS_LINKS; l++)
-        devices->hops[l] = (struct as_link_cost){(double)random_in(0, 2) / 4, (double)random_in(0, 2)};
+        devices->links[l] = (struct as_link_cost){.us_per_byte = (double)random_in(0, 2) / 4,
+                                                  .latency_us = (double)random_in(0, 2)};
     for (size_t d = 0; d < AS_COUNT(speeds); d++)
         speeds[d] = (double)random_in(1, 8) / 2;
     devices->speeds = random_in(0, 2) ? NULL : speeds;
@@ -292,11 +297,12 @@ static int64_t tensor_bytes_at(int32_t tensor, int32_t device, int64_t now)
     const struct as_output *output = &placed.graph.outputs[tensor];
     const int32_t v = output->op;
     bool is_leaving = false, has_come = false;
-    for (const struct as_tensor_transfer *t = sim.transfers; t < sim.transfers + sim.ntransfers; t++) {
+    for (const struct as_tensor_transfer *t = sim.transfers; t < sim.transfers + sim.ntransfers;
+         t++) {
         is_leaving |= t->output == tensor && now < t->arrival_us;
         has_come |= t->output == tensor && t->to == device && t->arrival_us - t->time_us <= now;
     }
-    if (output->is_signal || now < sim.start_us[v])
+    if (output->is_control || now < sim.start_us[v])
         return 0;
     if (placed.device_of[v] != device)
         return has_come && is_awaited(tensor, device, now) ? output->bytes : 0;
@@ -325,13 +331,13 @@ static int64_t bytes_at(int32_t device, int64_t now)
 TEST(simulation_by_the_clock_agrees_with_counting_at_every_microsecond)
 {
     for (int trial = 0; trial < 400; trial++) {
-        draw_case(AS_SIMULATOR_CLOCK);
+        random_case(AS_SIMULATOR_CLOCK);
         for (int32_t d = 0; d < placed.devices.count; d++) {
             int64_t peak = 0, peak_us = 0;
             for (int64_t now = 0; now <= sim.step_us; now++) {
                 const int64_t bytes = bytes_at(d, now);
                 check_context("trial %d, device %d, at %d us", trial, d, (int)now);
-                CHECK_EQUAL(level_at(d, now), bytes);
+                CHECK_EQUAL(memory_at(d, now), bytes);
                 peak_us = bytes > peak ? now : peak_us;
                 peak = AS_MAX(peak, bytes);
             }
@@ -342,14 +348,14 @@ TEST(simulation_by_the_clock_agrees_with_counting_at_every_microsecond)
     finish();
 }
 
-/* A schedule by the rules as they are worded, with no queue. */
-struct plain {
+/* A reference scheduler that follows the rules literally, with no queue. */
+struct reference_schedule {
     int64_t *ready_us, *arrival_us; /* the second for each tensor and device; 0 until it is sent */
-    int32_t *taken;                 /* of each op's predecessors, and one more once it is itself */
+    int32_t *taken; /* for each op: its predecessors that have run, plus 1 once it has */
     int64_t unit_us[4], channel_us[4];
 };
 
-static int32_t plain_next(const struct plain *p)
+static int32_t reference_next(const struct reference_schedule *p)
 {
     const struct as_graph *g = &placed.graph;
     int32_t best = AS_NO_OP;
@@ -360,7 +366,7 @@ static int32_t plain_next(const struct plain *p)
     return best;
 }
 
-static void plain_pass_on(struct plain *p, const struct as_edge *edge, int64_t end_us)
+static void reference_send(struct reference_schedule *p, const struct as_edge *edge, int64_t end_us)
 {
     const struct as_graph *g = &placed.graph;
     const int32_t from = placed.device_of[edge->from], to = placed.device_of[edge->to];
@@ -378,18 +384,19 @@ static void plain_pass_on(struct plain *p, const struct as_edge *edge, int64_t e
     p->taken[edge->to]++;
 }
 
-TEST(simulation_keeps_to_the_plain_schedule_and_above_its_bounds)
+TEST(simulation_matches_the_reference_schedule_and_respects_its_bounds)
 {
     for (int trial = 0; trial < 2000; trial++) {
         const struct as_graph *g = &placed.graph;
         check_context("trial %d", trial);
-        draw_case(AS_SIMULATOR_CLOCK);
-        struct plain p = {check_alloc((size_t)g->nops, sizeof(int64_t)),
-                          check_alloc(4 * (size_t)g->noutputs, sizeof(int64_t)),
-                          check_alloc((size_t)g->nops, sizeof(int32_t))};
+        random_case(AS_SIMULATOR_CLOCK);
+        struct reference_schedule p = {.ready_us = check_alloc((size_t)g->nops, sizeof(int64_t)),
+                                       .arrival_us =
+                                           check_alloc(4 * (size_t)g->noutputs, sizeof(int64_t)),
+                                       .taken = check_alloc((size_t)g->nops, sizeof(int32_t))};
         int64_t step_us = 0;
         for (int32_t i = 0; i < g->nops; i++) {
-            const int32_t v = plain_next(&p), d = placed.device_of[v];
+            const int32_t v = reference_next(&p), d = placed.device_of[v];
             const int64_t start_us = AS_MAX(p.ready_us[v], p.unit_us[d]);
             p.unit_us[d] = start_us + as_op_us(&placed.devices, &g->ops[v], d);
             CHECK(sim.sequence[i] == v && sim.start_us[v] == start_us &&
@@ -397,7 +404,7 @@ TEST(simulation_keeps_to_the_plain_schedule_and_above_its_bounds)
             step_us = AS_MAX(step_us, p.unit_us[d]);
             p.taken[v]++;
             AS_EACH_OUT (e, g, v)
-                plain_pass_on(&p, &g->edges[e], p.unit_us[d]);
+                reference_send(&p, &g->edges[e], p.unit_us[d]);
         }
         CHECK_EQUAL(sim.step_us, step_us);
         CHECK(sim.lower_bound_us >= 1 && sim.lower_bound_us <= step_us);
@@ -407,19 +414,19 @@ TEST(simulation_keeps_to_the_plain_schedule_and_above_its_bounds)
     finish();
 }
 
-TEST(simulation_holdings_add_up_to_each_peak)
+TEST(simulation_peak_breakdown_adds_up_to_each_peak)
 {
     for (int trial = 0; trial < 2000; trial++) {
         check_context("trial %d", trial);
-        draw_case(trial % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
+        random_case(trial % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
         for (int32_t d = 0; d < placed.devices.count; d++) {
-            const struct as_op_memory *held =
+            const struct as_op_memory *memory =
                 as_peak_breakdown(&sim, placed.device_of, d, &sim.pool, &err);
             int64_t sum = 0;
-            CHECK_OK(held);
+            CHECK_OK(memory);
             for (int32_t v = 0; v < placed.graph.nops; v++)
                 for (int kind = 0; kind < AS_PEAK_KINDS; kind++)
-                    sum += held[v].bytes[kind];
+                    sum += memory[v].bytes[kind];
             CHECK_EQUAL(sum, sim.peak_bytes[d]);
         }
     }
