@@ -5,7 +5,7 @@
 
 int main(int argc, char **argv)
 {
-    struct as_select_options select = {.traits = as_table_settings_unset()};
+    struct as_select_options select = {.settings = as_table_settings_unset()};
     bool weighted = false;
     const struct as_option options[] = {
         AS_OPT_TEXT(0, "data-dir", &select.data_dir, "DIR",
@@ -23,12 +23,12 @@ int main(int argc, char **argv)
                    "global batch size (default: the folder's)"),
         AS_OPT_INT(0, "dim", &select.dim, 1, AS_MAX_DIM,
                    "embedding dimension of every table (default: each table's own)"),
-        AS_OPT_CHOICE(0, "dtype", &select.traits.dtype, as_dtype_names,
+        AS_OPT_CHOICE(0, "dtype", &select.settings.dtype, as_dtype_names,
                       "data type of the embedding weights (default fp16)"),
-        AS_OPT_CHOICE(0, "pooling", &select.traits.pooling, as_pooling_names,
+        AS_OPT_CHOICE(0, "pooling", &select.settings.pooling, as_pooling_names,
                       "pooling mode (default sum)"),
         AS_OPT_FLAG(0, "weighted", &weighted, "lookups have per-sample weights"),
-        AS_OPT_CHOICE(0, "optimizer", &select.traits.optimizer, as_optimizer_names,
+        AS_OPT_CHOICE(0, "optimizer", &select.settings.optimizer, as_optimizer_names,
                       "optimizer of the tables, whose state counts as memory (unset by default)"),
         AS_OPT_END,
     };
@@ -41,7 +41,7 @@ int main(int argc, char **argv)
     };
     as_cli_parse(&command, argc, argv);
     if (weighted)
-        select.traits.weighted = true;
+        select.settings.weighted = true;
 
     struct as_error err;
     int64_t failures = 0;

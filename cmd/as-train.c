@@ -77,10 +77,10 @@ int main(int argc, char **argv)
     o.table = options;
     as_cli_parse(&command, argc, argv);
 
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_error err;
     int64_t failures = 0;
-    bool ok = !o.resume || as_train_restore_options(&o, &pool, &err);
+    bool ok = !o.resume || as_train_restore_options(&o, &arena, &err);
     if (ok) {
         as_cli_parse(&command, argc, argv);
         if (operand || input || (!o.data_dir && as_cli_has_piped_input()))
@@ -91,6 +91,6 @@ int main(int argc, char **argv)
         o.on_start = as_cli_catch_interrupts;
         ok = as_train(&o, stdout, &as_cli_observer, &failures, &err);
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return as_cli_finish(ok, failures, &err);
 }

@@ -82,7 +82,7 @@ static void draw_progress(void *context, const char *what, double fraction)
     }
 }
 
-const struct as_observer as_cli_observer = {.notice = print_warning,
+const struct as_observer as_cli_observer = {.warn = print_warning,
                                             .failure = print_failure,
                                             .progress = draw_progress,
                                             .options = typed_options};

@@ -126,15 +126,15 @@ void as_buffer_free(struct as_backend *backend, struct as_buffer *buffer);
 
 /* A bump allocator, which carves aligned arrays out of one buffer. With `base` NULL it only adds up
  * their sizes, so the same code can first size a workspace and then assign its pointers. */
-struct as_carver {
+struct as_bump_allocator {
     char *base;
     size_t used;
 };
 
-static inline void *as_carve(struct as_carver *carver, size_t count, size_t size)
+static inline void *as_bump_alloc(struct as_bump_allocator *allocator, size_t count, size_t size)
 {
-    void *array = carver->base ? carver->base + carver->used : NULL;
-    carver->used += AS_ROUND_UP(count * size, AS_ALIGNMENT);
+    void *array = allocator->base ? allocator->base + allocator->used : NULL;
+    allocator->used += AS_ROUND_UP(count * size, AS_ALIGNMENT);
     return array;
 }
 

@@ -28,12 +28,12 @@ void as_dense_add(const struct as_dense *dense, struct as_matrix to, struct as_m
 bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer,
                            as_carve_fn *carve, void *context, struct as_error *err)
 {
-    struct as_carver carver = {0};
-    carve(context, &carver);
-    if (carver.used > buffer->bytes &&
-        !as_buffer_allocate(dense->backend, buffer, carver.used, err))
+    struct as_bump_allocator allocator = {0};
+    carve(context, &allocator);
+    if (allocator.used > buffer->bytes &&
+        !as_buffer_allocate(dense->backend, buffer, allocator.used, err))
         return false;
-    carver = (struct as_carver){.base = buffer->data};
-    carve(context, &carver);
+    allocator = (struct as_bump_allocator){.base = buffer->data};
+    carve(context, &allocator);
     return true;
 }

@@ -228,20 +228,22 @@ void as_dense_add(const struct as_dense *dense, struct as_matrix to, struct as_m
 
 /* Calls `carve` twice: first to size the arrays, and then to place them in `buffer`, which grows if
  * it must. The buffer's contents are lost. */
-typedef void as_carve_fn(void *context, struct as_carver *carver);
+typedef void as_carve_fn(void *context, struct as_bump_allocator *allocator);
 bool as_dense_carve_buffer(const struct as_dense *dense, struct as_buffer *buffer,
                            as_carve_fn *carve, void *context, struct as_error *err);
 
-static inline float *as_carve_floats(struct as_carver *carver, int64_t rows, int64_t cols)
+static inline float *as_carve_floats(struct as_bump_allocator *allocator, int64_t rows,
+                                     int64_t cols)
 {
-    return (float *)as_carve(carver, (size_t)rows * (size_t)cols, sizeof(float));
+    return (float *)as_bump_alloc(allocator, (size_t)rows * (size_t)cols, sizeof(float));
 }
 
-static inline struct as_matrix as_carve_matrix(struct as_carver *carver, enum as_dtype dtype,
-                                               int64_t rows, int64_t cols)
+static inline struct as_matrix as_carve_matrix(struct as_bump_allocator *allocator,
+                                               enum as_dtype dtype, int64_t rows, int64_t cols)
 {
-    return as_matrix_at(as_carve(carver, (size_t)rows * (size_t)cols, as_dtype_bytes(dtype)), dtype,
-                        rows, cols);
+    return as_matrix_at(
+        as_bump_alloc(allocator, (size_t)rows * (size_t)cols, as_dtype_bytes(dtype)), dtype, rows,
+        cols);
 }
 
 #endif

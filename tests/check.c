@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 struct as_error err;
-struct as_mem_arena pool;
+struct as_mem_arena arena;
 struct as_random rng;
 
 enum outcome { PASSED, FAILED, SKIPPED };
@@ -58,7 +58,7 @@ void check_context(const char *format, ...)
 
 void *check_alloc(size_t count, size_t size)
 {
-    void *items = as_mem_arena_alloc(&pool, count, size, &err);
+    void *items = as_mem_arena_alloc(&arena, count, size, &err);
     CHECK_OK(items);
     return items;
 }
@@ -67,10 +67,10 @@ const char *check_shared(const char *part, const char *name)
 {
     const char *shared = getenv("AS_SHARED");
     const char *path =
-        as_mem_arena_format(&pool, &err, "%s/%s/%s", shared ? shared : "../shared", part, name);
+        as_mem_arena_format(&arena, &err, "%s/%s/%s", shared ? shared : "../shared", part, name);
     CHECK_OK(path);
     if (!as_path_exists(path))
-        check_skip(as_mem_arena_format(&pool, &err, "no %s/%s under $AS_SHARED", part, name));
+        check_skip(as_mem_arena_format(&arena, &err, "no %s/%s under $AS_SHARED", part, name));
     return path;
 }
 
@@ -131,7 +131,7 @@ void check_run(const char *heading, const char *filter)
         fflush(stdout);
         if (*folder)
             nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-        as_mem_arena_clear(&pool);
+        as_mem_arena_clear(&arena);
     }
 }
 

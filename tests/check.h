@@ -11,7 +11,7 @@
 /* Each test gets a fresh error, an arena that is cleared after it, and a generator seeded from its
  * name and $AS_TEST_SEED. */
 extern struct as_error err;
-extern struct as_mem_arena pool;
+extern struct as_mem_arena arena;
 extern struct as_random rng;
 
 void check_register(const char *name, void (*test)(void));

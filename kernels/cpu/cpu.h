@@ -74,7 +74,7 @@ struct as_thread_scratch {
 struct as_cpu_bound_bags {
     struct as_bound_bags bound;
     const struct as_cpu *cpu;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
     struct as_cpu_table *tables;
     struct as_forward_job *forward_jobs;
     struct as_row_partition **parts; /* most work first */

@@ -56,7 +56,7 @@ static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct a
     const struct as_bags *bags = &b->bound.bags;
     int threads = b->cpu->backend.threads;
     size_t wanted = threads > 1 ? (size_t)threads * FORWARD_JOBS_PER_THREAD : 0;
-    if (!AS_ARENA_NEW(&b->pool, b->forward_jobs, bags->nlookups + wanted, err))
+    if (!AS_ARENA_NEW(&b->arena, b->forward_jobs, bags->nlookups + wanted, err))
         return false;
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
@@ -75,7 +75,7 @@ static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct a
 static int most_work_first(const void *a, const void *b)
 {
     return AS_COMPARE((*(struct as_row_partition *const *)b)->work,
-                    (*(struct as_row_partition *const *)a)->work);
+                      (*(struct as_row_partition *const *)a)->work);
 }
 
 /* Every partition scans all of its table's ids, so a table is split only if it would otherwise be a
@@ -83,13 +83,13 @@ static int most_work_first(const void *a, const void *b)
 static bool split_backward(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
 {
     size_t threads = (size_t)b->cpu->backend.threads, ntables = b->bound.bags.ntables;
-    if (!AS_ARENA_NEW(&b->pool, b->parts, ntables + 2 * threads, err))
+    if (!AS_ARENA_NEW(&b->arena, b->parts, ntables + 2 * threads, err))
         return false;
     for (struct as_cpu_table *t = b->tables; t < b->tables + ntables; t++) {
         double work = work_of(t->ids, t->table->dim);
         size_t splits = (size_t)(1.5 * (double)threads * work / all_work);
         t->nparts = 1 + AS_MIN(splits, AS_MIN(threads - 1, t->ids / MIN_PARTITION_IDS));
-        if (!AS_ARENA_NEW(&b->pool, t->parts, t->nparts, err))
+        if (!AS_ARENA_NEW(&b->arena, t->parts, t->nparts, err))
             return false;
         for (size_t p = 0; p < t->nparts; p++) {
             t->parts[p] = (struct as_row_partition){
@@ -101,13 +101,13 @@ static bool split_backward(struct as_cpu_bound_bags *b, double all_work, struct 
     return true;
 }
 
-static struct as_cpu_sort_space carve_space(struct as_carver *carver, size_t entries,
+static struct as_cpu_sort_space carve_space(struct as_bump_allocator *allocator, size_t entries,
                                             size_t sources)
 {
     struct as_cpu_sort_space space;
-    space.entries = as_carve(carver, entries, sizeof *space.entries);
-    space.spare = as_carve(carver, entries, sizeof *space.spare);
-    space.sources = as_carve(carver, sources, sizeof *space.sources);
+    space.entries = as_bump_alloc(allocator, entries, sizeof *space.entries);
+    space.spare = as_bump_alloc(allocator, entries, sizeof *space.spare);
+    space.sources = as_bump_alloc(allocator, sources, sizeof *space.sources);
     return space;
 }
 
@@ -120,13 +120,13 @@ static size_t packed_floats(const struct as_bag_lookup *lookup, int32_t dim)
 }
 
 /* Each partition needs one entry more than it keeps, since it filters the ids without branching. */
-static void carve_scratch(struct as_cpu_bound_bags *b, struct as_carver *carver)
+static void carve_scratch(struct as_cpu_bound_bags *b, struct as_bump_allocator *allocator)
 {
     size_t entries = 0, sources = 0, packed = 0, accumulators = 0, seen = 0;
     for (struct as_cpu_table *t = b->tables; t < b->tables + b->bound.bags.ntables; t++) {
         size_t nentries = t->ids + t->nparts, nsources = t->needs_sources ? nentries : 0;
         if (t->nparts > 1) {
-            t->space = carve_space(carver, nentries, nsources);
+            t->space = carve_space(allocator, nentries, nsources);
         } else {
             entries = AS_MAX(entries, nentries);
             sources = AS_MAX(sources, nsources);
@@ -140,28 +140,29 @@ static void carve_scratch(struct as_cpu_bound_bags *b, struct as_carver *carver)
     }
     for (struct as_thread_scratch *scratch = b->thread_scratch;
          scratch < b->thread_scratch + b->cpu->backend.threads; scratch++) {
-        scratch->space = carve_space(carver, entries, sources);
-        scratch->packed = as_carve(carver, packed, sizeof *scratch->packed);
-        scratch->accumulators = as_carve(carver, accumulators, sizeof *scratch->accumulators);
-        scratch->seen = as_carve(carver, seen, sizeof *scratch->seen);
-        scratch->sums = as_carve(carver, AS_CPU_BLOCK_FLOATS, sizeof *scratch->sums);
-        scratch->rows = as_carve(carver, AS_CPU_BLOCK_FLOATS, sizeof *scratch->rows);
+        scratch->space = carve_space(allocator, entries, sources);
+        scratch->packed = as_bump_alloc(allocator, packed, sizeof *scratch->packed);
+        scratch->accumulators =
+            as_bump_alloc(allocator, accumulators, sizeof *scratch->accumulators);
+        scratch->seen = as_bump_alloc(allocator, seen, sizeof *scratch->seen);
+        scratch->sums = as_bump_alloc(allocator, AS_CPU_BLOCK_FLOATS, sizeof *scratch->sums);
+        scratch->rows = as_bump_alloc(allocator, AS_CPU_BLOCK_FLOATS, sizeof *scratch->rows);
     }
 }
 
 static struct as_bound_bags *schedule(struct as_backend *backend, const struct as_bags *bags,
-                                      struct as_carver *carver, struct as_error *err)
+                                      struct as_bump_allocator *allocator, struct as_error *err)
 {
     struct as_cpu_bound_bags *b;
     if (!AS_NEW(b, 1, err))
         return NULL;
     b->bound = (struct as_bound_bags){.backend = backend, .bags = *bags};
     b->cpu = (const struct as_cpu *)backend;
-    if (AS_ARENA_NEW(&b->pool, b->tables, bags->ntables, err) &&
-        AS_ARENA_NEW(&b->pool, b->thread_scratch, backend->threads, err)) {
+    if (AS_ARENA_NEW(&b->arena, b->tables, bags->ntables, err) &&
+        AS_ARENA_NEW(&b->arena, b->thread_scratch, backend->threads, err)) {
         double work = describe_tables(b);
         if (split_forward(b, work, err) && split_backward(b, work, err)) {
-            carve_scratch(b, carver);
+            carve_scratch(b, allocator);
             return &b->bound;
         }
     }
@@ -172,7 +173,7 @@ static struct as_bound_bags *schedule(struct as_backend *backend, const struct a
 bool as_cpu_scratch_bytes(struct as_backend *backend, const struct as_bags *bags, size_t *bytes,
                           struct as_error *err)
 {
-    struct as_carver sizer = {0};
+    struct as_bump_allocator sizer = {0};
     struct as_bound_bags *bound = schedule(backend, bags, &sizer, err);
     if (!bound)
         return false;
@@ -184,12 +185,12 @@ bool as_cpu_scratch_bytes(struct as_backend *backend, const struct as_bags *bags
 struct as_bound_bags *as_cpu_bind(struct as_backend *backend, const struct as_bags *bags,
                                   void *scratch, struct as_error *err)
 {
-    return schedule(backend, bags, &(struct as_carver){.base = scratch}, err);
+    return schedule(backend, bags, &(struct as_bump_allocator){.base = scratch}, err);
 }
 
 void as_cpu_unbind(struct as_bound_bags *bound)
 {
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
-    as_mem_arena_clear(&b->pool);
+    as_mem_arena_clear(&b->arena);
     free(b);
 }

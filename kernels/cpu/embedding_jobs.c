@@ -315,7 +315,7 @@ bool as_cpu_update(struct as_bound_bags *bound, const struct as_hparams *hparams
     struct as_cpu_bound_bags *b = (struct as_cpu_bound_bags *)bound;
     b->hparams = hparams;
     as_thread_pool_for(b->cpu->workers, update_job, b,
-                  bound->bags.ntables * (size_t)bound->backend->threads);
+                       bound->bags.ntables * (size_t)bound->backend->threads);
     return true;
 }
 

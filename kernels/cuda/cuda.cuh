@@ -84,7 +84,7 @@ struct BagsCall {
 
 struct BoundBags {
     as_bound_bags bound;
-    as_mem_arena pool;
+    as_mem_arena arena;
     BagsCall call; // in device memory
     Table *tables; // the host's copies
     Lookup *lookups;

@@ -42,7 +42,7 @@ void assign_blocks(Owner *owner, int grid, uint64_t threads)
     owner[1].first_block[grid] = owner->first_block[grid] + blocks_for(threads);
 }
 
-void describe_table(Table *table, Lookup *first, Lookup *end, as_carver *scratch)
+void describe_table(Table *table, Lookup *first, Lookup *end, as_bump_allocator *scratch)
 {
     bool needs_sources = end - first > 1;
     choose_group_shape(*table, first, end);
@@ -56,8 +56,8 @@ void describe_table(Table *table, Lookup *first, Lookup *end, as_carver *scratch
         table->stride = lookup->stride;
     }
     if (needs_sources)
-        table->sources =
-            static_cast<GradientSource *>(as_carve(scratch, table->ids, sizeof(GradientSource)));
+        table->sources = static_cast<GradientSource *>(
+            as_bump_alloc(scratch, table->ids, sizeof(GradientSource)));
 
     // Only the device will know how many rows are distinct, so the grid fits the upper bound.
     const as_row_gradient &gradient = table->gradient;
@@ -70,28 +70,30 @@ void describe_table(Table *table, Lookup *first, Lookup *end, as_carver *scratch
         items /= FAN_IN;
         assign_blocks(table, PARTIALS + level, items * table->lanes);
         table->partials[level] =
-            static_cast<float *>(as_carve(scratch, items * table->dim, sizeof(float)));
+            static_cast<float *>(as_bump_alloc(scratch, items * table->dim, sizeof(float)));
     }
     table[1].first_id = table->first_id + table->ids;
     table[1].first_key = table->first_key + (table->ids > 0 ? AS_MAX(rows, 1) : 0);
 }
 
-bool describe(BoundBags &b, as_carver *scratch, as_error *err)
+bool describe(BoundBags &b, as_bump_allocator *scratch, as_error *err)
 {
     constexpr size_t MAX_OWNERS = 100000; // keeps every grid below 2^31 blocks
     const as_bags &bags = b.bound.bags;
     if (AS_MAX(bags.ntables, bags.nlookups) > MAX_OWNERS)
         return as_fail(err, AS_TOO_LARGE, "one call on a GPU takes up to %zu tables and lookups",
                        MAX_OWNERS);
-    b.tables = static_cast<Table *>(as_mem_arena_alloc(&b.pool, bags.ntables + 1, sizeof(Table), err));
+    b.tables =
+        static_cast<Table *>(as_mem_arena_alloc(&b.arena, bags.ntables + 1, sizeof(Table), err));
     b.lookups =
-        static_cast<Lookup *>(as_mem_arena_alloc(&b.pool, bags.nlookups + 1, sizeof(Lookup), err));
+        static_cast<Lookup *>(as_mem_arena_alloc(&b.arena, bags.nlookups + 1, sizeof(Lookup), err));
     if (!b.tables || !b.lookups)
         return false;
 
-    b.call.tables = static_cast<Table *>(as_carve(scratch, bags.ntables + 1, sizeof(Table)));
-    b.call.lookups = static_cast<Lookup *>(as_carve(scratch, bags.nlookups + 1, sizeof(Lookup)));
-    b.call.faulted = static_cast<int *>(as_carve(scratch, 1, sizeof(int)));
+    b.call.tables = static_cast<Table *>(as_bump_alloc(scratch, bags.ntables + 1, sizeof(Table)));
+    b.call.lookups =
+        static_cast<Lookup *>(as_bump_alloc(scratch, bags.nlookups + 1, sizeof(Lookup)));
+    b.call.faulted = static_cast<int *>(as_bump_alloc(scratch, 1, sizeof(int)));
     b.call.ntables = static_cast<uint32_t>(bags.ntables);
     b.call.nlookups = static_cast<uint32_t>(bags.nlookups);
     for (size_t t = 0, next = 0; t < bags.ntables; t++) {
@@ -107,13 +109,14 @@ bool describe(BoundBags &b, as_carver *scratch, as_error *err)
     for (b.key_bits = 1; uint64_t{1} << b.key_bits < end.first_key;)
         b.key_bits++;
     for (int half = 0; half < 2; half++) {
-        b.keys[half] = as_carve(scratch, b.ids, b.key_bits > 32 ? 8 : 4);
-        b.values[half] = static_cast<uint32_t *>(as_carve(scratch, b.ids, sizeof(uint32_t)));
+        b.keys[half] = as_bump_alloc(scratch, b.ids, b.key_bits > 32 ? 8 : 4);
+        b.values[half] = static_cast<uint32_t *>(as_bump_alloc(scratch, b.ids, sizeof(uint32_t)));
     }
-    b.run_starts = static_cast<uint32_t *>(as_carve(scratch, size_t{b.ids} + 1, sizeof(uint32_t)));
+    b.run_starts =
+        static_cast<uint32_t *>(as_bump_alloc(scratch, size_t{b.ids} + 1, sizeof(uint32_t)));
     if (!cub_scratch_bytes(b, &b.cub_bytes, err))
         return false;
-    b.cub_scratch = as_carve(scratch, b.cub_bytes, 1);
+    b.cub_scratch = as_bump_alloc(scratch, b.cub_bytes, 1);
     return true;
 }
 
@@ -133,10 +136,10 @@ bool upload_descriptors(const BoundBags &b, as_error *err)
 bool scratch_bytes(as_backend *backend, const as_bags *bags, size_t *bytes, as_error *err)
 {
     BoundBags b = {};
-    as_carver sizer = {};
+    as_bump_allocator sizer = {};
     b.bound = {.backend = backend, .bags = *bags};
     const bool ok = set_device(backend, err) && describe(b, &sizer, err);
-    as_mem_arena_clear(&b.pool);
+    as_mem_arena_clear(&b.arena);
     *bytes = sizer.used;
     return ok;
 }
@@ -146,9 +149,9 @@ as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_
     auto *b = static_cast<BoundBags *>(as_alloc(1, sizeof(BoundBags), err));
     if (!b)
         return nullptr;
-    as_carver carver = {.base = static_cast<char *>(scratch)};
+    as_bump_allocator allocator = {.base = static_cast<char *>(scratch)};
     b->bound = {.backend = backend, .bags = *bags};
-    if (set_device(backend, err) && describe(*b, &carver, err) && upload_descriptors(*b, err))
+    if (set_device(backend, err) && describe(*b, &allocator, err) && upload_descriptors(*b, err))
         return &b->bound;
     unbind(&b->bound);
     return nullptr;
@@ -157,7 +160,7 @@ as_bound_bags *bind(as_backend *backend, const as_bags *bags, void *scratch, as_
 void unbind(as_bound_bags *bound)
 {
     auto *b = reinterpret_cast<BoundBags *>(bound);
-    as_mem_arena_clear(&b->pool);
+    as_mem_arena_clear(&b->arena);
     free(b);
 }
 

@@ -119,10 +119,8 @@ int autoshard_measure(const struct autoshard_measuring *given,
 {
     struct caller_kernels caller = {.kernels = kernels};
     const char *typed[] = {given->rounds ? "rounds" : "", given->data_dir ? "data-dir" : "", NULL};
-    const struct as_observer observer = {.notice = forward_warning,
-                                         .failure = forward_failure,
-                                         .context = &caller,
-                                         .options = typed};
+    const struct as_observer observer = {
+        .warn = forward_warning, .failure = forward_failure, .context = &caller, .options = typed};
     const struct as_external_kernels external = {.name = kernels->backend,
                                                  .hardware = kernels->hardware,
                                                  .kernels = kernels->kernels,

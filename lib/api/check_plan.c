@@ -11,8 +11,8 @@ static bool set_memory_limits(struct as_plan *plan, const struct autoshard_cap *
     if (count != plan->ndevices)
         return as_fail(err, AS_BAD_PLAN, "the plan has %d device%s, but %" PRId64 " memory limit%s",
                        plan->ndevices, AS_PLURAL(plan->ndevices), count, AS_PLURAL(count));
-    if (!AS_ARENA_NEW(&plan->pool, plan->capacity[AS_HBM], count, err) ||
-        !AS_ARENA_NEW(&plan->pool, plan->reserve, count, err))
+    if (!AS_ARENA_NEW(&plan->arena, plan->capacity[AS_HBM], count, err) ||
+        !AS_ARENA_NEW(&plan->arena, plan->reserve, count, err))
         return false;
     for (int64_t d = 0; d < count; d++) {
         if (caps[d].bytes < 0 || caps[d].reserve_bytes < 0)

@@ -16,7 +16,7 @@ struct autoshard_reducer {
     struct as_dense dense;
     struct as_buffer memory;
     struct as_reducer reducer;
-    struct as_strbuf parcel;
+    struct as_strbuf payload;
 
     /* For allreduce, where the caller sums the values of all tensors in one collective.
      * `message` is encoded and discarded. `saved_indices` holds a struct saved_tensor for each
@@ -37,7 +37,7 @@ struct autoshard_reducer *autoshard_reducer_create(const char *config, int rank,
                                                    void (*warn)(const char *message),
                                                    char error[AUTOSHARD_ERROR_BYTES])
 {
-    const struct as_observer observer = {.notice = forward_warning, .context = (void *)&warn};
+    const struct as_observer observer = {.warn = forward_warning, .context = (void *)&warn};
     struct autoshard_reducer *r;
     struct as_error err;
     bool ok = AS_NEW(r, 1, &err) &&
@@ -68,7 +68,7 @@ void autoshard_reducer_free(struct autoshard_reducer *r)
     as_dense_close(&r->dense);
     as_strbuf_free(&r->label);
     as_strbuf_free(&r->config);
-    as_strbuf_free(&r->parcel);
+    as_strbuf_free(&r->payload);
     as_strbuf_free(&r->message);
     as_strbuf_free(&r->saved_indices);
     free(r);
@@ -88,9 +88,9 @@ void autoshard_reducer_describe(const struct autoshard_reducer *r,
     };
 }
 
-static void place_buffers(void *reducer, struct as_carver *carver)
+static void place_buffers(void *reducer, struct as_bump_allocator *allocator)
 {
-    as_reducer_place_buffers(reducer, carver, NULL);
+    as_reducer_place_buffers(reducer, allocator, NULL);
 }
 
 /* Validates a tensor, and grows the reducer's buffers to fit it. */
@@ -129,11 +129,11 @@ static struct as_message_size append_for_all_reduce(struct autoshard_reducer *r)
                                        .count = kept->count,
                                        .nindices = kept->indices ? kept->count : 0};
     const size_t bytes = kept->count * sizeof *kept->values;
-    as_strbuf_add(&r->parcel, (const char *)kept->values, bytes);
+    as_strbuf_add(&r->payload, (const char *)kept->values, bytes);
     as_strbuf_add(&r->saved_indices, (const char *)&saved, sizeof saved);
     if (kept->indices)
         as_strbuf_add(&r->saved_indices, (const char *)kept->indices,
-                    kept->count * sizeof *kept->indices);
+                      kept->count * sizeof *kept->indices);
     as_strbuf_truncate(&r->message, 0);
     return (struct as_message_size){.bytes = bytes, .value_bytes = bytes};
 }
@@ -150,7 +150,7 @@ static bool encode(struct autoshard_reducer *r, const struct autoshard_gradient 
                        given->name);
     if (!prepare_gradient(r, given, &gradient, err) ||
         !as_reducer_encode(&r->reducer, &gradient, scale, step,
-                           all_reduces ? &r->message : &r->parcel, &stats, err))
+                           all_reduces ? &r->message : &r->payload, &stats, err))
         return false;
     const struct as_message_size size = all_reduces ? append_for_all_reduce(r) : stats.size;
     *reduction = (struct autoshard_reduction){
@@ -168,19 +168,21 @@ static bool encode(struct autoshard_reducer *r, const struct autoshard_gradient 
 
 bool autoshard_reducer_encode(struct autoshard_reducer *r,
                               const struct autoshard_gradient *gradients, int64_t count,
-                              float scale, int64_t step, struct autoshard_parcel *parcel,
+                              float scale, int64_t step, struct autoshard_parcel *payload,
                               struct autoshard_reduction *reductions,
                               char error[AUTOSHARD_ERROR_BYTES])
 {
     struct as_error err;
     bool ok = true;
-    as_strbuf_truncate(&r->parcel, 0);
+    as_strbuf_truncate(&r->payload, 0);
     as_strbuf_truncate(&r->saved_indices, 0);
     for (int64_t i = 0; ok && i < count; i++)
         ok = encode(r, &gradients[i], scale, step, &reductions[i], &err);
-    *parcel = (struct autoshard_parcel){.data = r->parcel.data, .bytes = (int64_t)r->parcel.length};
-    return as_api_result(ok && as_strbuf_ok(&r->parcel, &err) && as_strbuf_ok(&r->saved_indices, &err),
-                       &err, error);
+    *payload =
+        (struct autoshard_parcel){.data = r->payload.data, .bytes = (int64_t)r->payload.length};
+    return as_api_result(ok && as_strbuf_ok(&r->payload, &err) &&
+                             as_strbuf_ok(&r->saved_indices, &err),
+                         &err, error);
 }
 
 /* Consumes `length` bytes, or returns NULL if there are fewer. */

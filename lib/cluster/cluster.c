@@ -32,17 +32,17 @@ struct device_setting {
 };
 
 static bool find_setting(struct device_setting *s, const char *option, const char *given,
-                         const cJSON *file, const char *key, struct as_mem_arena *pool,
+                         const cJSON *file, const char *key, struct as_mem_arena *arena,
                          struct as_error *err)
 {
     const cJSON *value = as_json_get(file, key);
     *s = (struct device_setting){.name = given ? option : key, .is_option = given != NULL};
     if (given)
-        return as_parse_list(given, option, pool, &s->list, err) || as_mark_usage_error(err);
+        return as_parse_list(given, option, arena, &s->list, err) || as_mark_usage_error(err);
     if (!value)
         return true;
     const bool is_list = cJSON_IsArray(value);
-    if (!AS_ARENA_NEW(pool, s->list.items, is_list ? cJSON_GetArraySize(value) : 1, err))
+    if (!AS_ARENA_NEW(arena, s->list.items, is_list ? cJSON_GetArraySize(value) : 1, err))
         return false;
     for (const cJSON *item = is_list ? value->child : value; item;
          item = is_list ? item->next : NULL) {
@@ -51,7 +51,7 @@ static bool find_setting(struct device_setting *s, const char *option, const cha
             return false;
         }
         if (!(s->list.items[s->list.count++] = as_mem_arena_format(
-                  pool, err, "%s",
+                  arena, err, "%s",
                   cJSON_IsString(item) ? item->valuestring : as_real(item->valuedouble).text)))
             return false;
     }
@@ -108,17 +108,17 @@ struct cluster_sources {
     const cJSON *file; /* or NULL */
     const struct as_cluster_defaults *defaults;
     struct device_setting memory, speeds, reserve;
-    struct as_mem_arena *pool;
+    struct as_mem_arena *arena;
 };
 
 static bool count_devices(struct as_cluster *c, struct cluster_sources *s, struct as_error *err)
 {
     const struct as_cluster_options *o = s->options;
     int64_t stated = 0;
-    if (!find_setting(&s->memory, "--max-memory", o->max_memory, s->file, "max_memory", s->pool,
+    if (!find_setting(&s->memory, "--max-memory", o->max_memory, s->file, "max_memory", s->arena,
                       err) ||
-        !find_setting(&s->speeds, "--speeds", o->speeds, s->file, "speeds", s->pool, err) ||
-        !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", s->pool, err))
+        !find_setting(&s->speeds, "--speeds", o->speeds, s->file, "speeds", s->arena, err) ||
+        !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", s->arena, err))
         return false;
     if (!as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
         return false;
@@ -160,11 +160,11 @@ static bool set_memory(struct as_cluster *c, const struct cluster_sources *s, st
     if (s->memory.list.count == 0 && !s->defaults->cluster.memory) {
         if (has_reserve) /* it may have come from the file, rather than from an option */
             as_warn(s->defaults->observer, "%s has no effect without --max-memory",
-                      s->reserve.name);
+                    s->reserve.name);
         return true;
     }
-    if (!AS_ARENA_NEW(s->pool, c->memory, c->ndevices, err) ||
-        (has_reserve && !AS_ARENA_NEW(s->pool, c->reserve, c->ndevices, err)))
+    if (!AS_ARENA_NEW(s->arena, c->memory, c->ndevices, err) ||
+        (has_reserve && !AS_ARENA_NEW(s->arena, c->reserve, c->ndevices, err)))
         return false;
     for (int d = 0; d < c->ndevices; d++)
         if (!set_device_memory(c, s, d, err))
@@ -179,7 +179,7 @@ static bool set_speeds(struct as_cluster *c, const struct cluster_sources *s, st
     double *speeds;
     if (is_inherited && !default_speeds)
         return true;
-    if (!AS_ARENA_NEW(s->pool, speeds, c->ndevices, err))
+    if (!AS_ARENA_NEW(s->arena, speeds, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++) {
         if (is_inherited)
@@ -206,9 +206,9 @@ static int64_t default_devices_per_host(const struct as_cluster *c, const struct
     while (c->ndevices % local_size != 0)
         local_size--;
     as_warn(s->defaults->observer,
-              "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
-              "; see --devices-per-host",
-              c->ndevices, wanted, local_size);
+            "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
+            "; see --devices-per-host",
+            c->ndevices, wanted, local_size);
     return local_size;
 }
 
@@ -228,8 +228,8 @@ static bool set_hosts(struct as_cluster *c, const struct cluster_sources *s, str
         return as_fail(err, AS_USAGE, "links between hosts need --devices-per-host");
     if (has_inter && !stated && local_size == c->ndevices)
         as_warn(s->defaults->observer,
-                  "all devices share one host, so the inter-host link is unused; see "
-                  "--devices-per-host");
+                "all devices share one host, so the inter-host link is unused; see "
+                "--devices-per-host");
     return c->ndevices % local_size == 0 ||
            as_fail(err, AS_USAGE,
                    "%d devices do not fill hosts of %" PRId64 "; see --devices-per-host",
@@ -303,7 +303,7 @@ static bool set_links(struct as_cluster *c, const struct cluster_sources *s, str
 }
 
 bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *options,
-                       const struct as_cluster_defaults *defaults, struct as_mem_arena *pool,
+                       const struct as_cluster_defaults *defaults, struct as_mem_arena *arena,
                        struct as_error *err)
 {
     cJSON *file = NULL;
@@ -311,7 +311,7 @@ bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *op
     if (options->path && !(file = load_file(options->path, err)))
         return false;
     struct cluster_sources s = {
-        .options = options, .file = file, .defaults = defaults, .pool = pool};
+        .options = options, .file = file, .defaults = defaults, .arena = arena};
     bool ok = count_devices(c, &s, err) && set_memory(c, &s, err) && set_speeds(c, &s, err);
     ok = ok && set_hosts(c, &s, err) && set_links(c, &s, err);
     if (!ok && file && err->code != AS_USAGE)

@@ -48,9 +48,9 @@ struct as_cluster_defaults {
     const struct as_observer *observer;
 };
 
-/* Allocates the cluster's arrays in the pool. */
+/* Allocates the cluster's arrays in the arena. */
 bool as_cluster_create(struct as_cluster *cluster, const struct as_cluster_options *options,
-                       const struct as_cluster_defaults *defaults, struct as_mem_arena *pool,
+                       const struct as_cluster_defaults *defaults, struct as_mem_arena *arena,
                        struct as_error *err);
 
 #endif

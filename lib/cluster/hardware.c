@@ -66,7 +66,7 @@ static bool read_links(struct as_hardware *h, const cJSON *json, struct as_error
         !as_links_read(&shared, json, err))
         return false;
     if (!as_json_array(json, "hosts", -1, &hosts, err) ||
-        !AS_ARENA_NEW(&h->pool, h->hosts, cJSON_GetArraySize(hosts) + 1, err))
+        !AS_ARENA_NEW(&h->arena, h->hosts, cJSON_GetArraySize(hosts) + 1, err))
         return false;
     cJSON_ArrayForEach (item, hosts) {
         struct as_topology *host = &h->hosts[h->nhosts++];
@@ -104,7 +104,7 @@ static bool read_preset(struct as_hardware *h, const cJSON *json, struct as_erro
     if (!as_json_require(json, "name", err) || !as_json_require(json, "lookup", err) ||
         !as_json_require(json, "links", err))
         return false;
-    if (!as_json_copy_string(json, "name", &h->pool, &h->name, err) || !read_memory(h, json, err))
+    if (!as_json_copy_string(json, "name", &h->arena, &h->name, err) || !read_memory(h, json, err))
         return false;
     if (!read_lookup(&h->lookup, as_json_get(json, "lookup"), err))
         return as_fail_at(err, "lookup");
@@ -117,7 +117,8 @@ static int is_preset(const struct dirent *entry)
 }
 
 /* Returns the NULL-terminated names of the installed presets. */
-static const char **list_presets(const char *folder, struct as_mem_arena *pool, struct as_error *err)
+static const char **list_presets(const char *folder, struct as_mem_arena *arena,
+                                 struct as_error *err)
 {
     struct dirent **entries;
     const char **names;
@@ -126,19 +127,19 @@ static const char **list_presets(const char *folder, struct as_mem_arena *pool, 
         as_error_set_errno(err, "cannot read the hardware presets in %s", folder);
         return NULL;
     }
-    bool ok = AS_ARENA_NEW(pool, names, count + 1, err);
+    bool ok = AS_ARENA_NEW(arena, names, count + 1, err);
     for (int i = 0; i < count; free(entries[i++])) {
         const char *file = entries[i]->d_name;
-        ok = ok && (names[i] = as_mem_arena_copy(pool, file, strlen(file) - strlen(SUFFIX), err));
+        ok = ok && (names[i] = as_mem_arena_copy(arena, file, strlen(file) - strlen(SUFFIX), err));
     }
     free(entries);
     return ok ? names : NULL;
 }
 
-static const char *find_preset(const char *name, struct as_mem_arena *pool, struct as_error *err)
+static const char *find_preset(const char *name, struct as_mem_arena *arena, struct as_error *err)
 {
-    const char *folder = as_install_path(PRESETS, pool, err);
-    const char **names = folder ? list_presets(folder, pool, err) : NULL;
+    const char *folder = as_install_path(PRESETS, arena, err);
+    const char **names = folder ? list_presets(folder, arena, err) : NULL;
     int found = 0;
     if (!names)
         return NULL;
@@ -148,13 +149,13 @@ static const char *find_preset(const char *name, struct as_mem_arena *pool, stru
         as_mark_usage_error(err);
         return NULL;
     }
-    return as_mem_arena_format(pool, err, "%s/%s" SUFFIX, folder, names[found]);
+    return as_mem_arena_format(arena, err, "%s/%s" SUFFIX, folder, names[found]);
 }
 
 bool as_hardware_load(struct as_hardware *h, const char *name, struct as_error *err)
 {
     *h = (struct as_hardware){0};
-    const char *path = strpbrk(name, "/.") ? name : find_preset(name, &h->pool, err);
+    const char *path = strpbrk(name, "/.") ? name : find_preset(name, &h->arena, err);
     cJSON *json = path ? as_json_load(path, 1, err) : NULL;
     const bool ok = json && (read_preset(h, json, err) || as_fail_at(err, "%s", path));
     cJSON_Delete(json);
@@ -163,7 +164,7 @@ bool as_hardware_load(struct as_hardware *h, const char *name, struct as_error *
 
 void as_hardware_free(struct as_hardware *hardware)
 {
-    as_mem_arena_clear(&hardware->pool);
+    as_mem_arena_clear(&hardware->arena);
     *hardware = (struct as_hardware){0};
 }
 

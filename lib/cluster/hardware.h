@@ -25,7 +25,7 @@ struct as_hardware {
      * host size, in ascending order. There is always at least one. */
     struct as_topology *hosts;
     size_t nhosts;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Takes a preset's name, in any letter case, or a file's path. Free it after a failure too. */

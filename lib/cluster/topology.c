@@ -91,8 +91,8 @@ bool as_links_check_keys(const cJSON *object, const char *const *others, struct 
     return as_json_check_keys(object, known, err) && check_level_keys(object, err);
 }
 
-bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_mem_arena *pool,
-                    struct as_error *err)
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
     const cJSON *list = NULL;
     double *values;
@@ -100,19 +100,20 @@ bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, st
         return false;
     if (!list)
         return true;
-    if (!AS_ARENA_NEW(pool, values, ndevices, err))
+    if (!AS_ARENA_NEW(arena, values, ndevices, err))
         return false;
     *speeds = values;
     return as_json_to_reals(list, "a speed", 1e-6, 1e6, values, err);
 }
 
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
-                      struct as_mem_arena *pool, struct as_error *err)
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     if (!as_json_is_object(object, "it", err))
         return false;
     return as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) &&
-           as_links_read(t, object, err) && as_speeds_read(&t->speeds, object, ndevices, pool, err);
+           as_links_read(t, object, err) &&
+           as_speeds_read(&t->speeds, object, ndevices, arena, err);
 }
 
 void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],

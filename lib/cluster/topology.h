@@ -47,12 +47,12 @@ struct as_topology {
  * which fill in whatever a stored plan leaves out. */
 struct as_topology as_topology_default(int ndevices);
 
-/* Overwrites the settings that the JSON object has. Allocates the speeds in the pool. */
+/* Overwrites the settings that the JSON object has. Allocates the speeds in the arena. */
 bool as_topology_read(struct as_topology *topology, const cJSON *object, int ndevices,
-                      struct as_mem_arena *pool, struct as_error *err);
+                      struct as_mem_arena *arena, struct as_error *err);
 /* Reads only the speeds. */
-bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices, struct as_mem_arena *pool,
-                    struct as_error *err);
+bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices,
+                    struct as_mem_arena *arena, struct as_error *err);
 /* Reads only the links. The top-level ones apply to every collective that has none under its own
  * key. */
 bool as_links_read(struct as_topology *topology, const cJSON *object, struct as_error *err);

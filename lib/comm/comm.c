@@ -11,8 +11,8 @@ static struct as_comm *new_comm(struct as_shared *shared, int most_ranks, struct
         return NULL;
     comm->shared = shared;
     comm->group.job = &shared->job;
-    if (AS_ARENA_NEW(&comm->pool, comm->group.members, most_ranks, err) &&
-        AS_ARENA_NEW(&comm->pool, comm->votes, most_ranks, err))
+    if (AS_ARENA_NEW(&comm->arena, comm->group.members, most_ranks, err) &&
+        AS_ARENA_NEW(&comm->arena, comm->votes, most_ranks, err))
         return comm;
     as_comm_free(comm);
     return NULL;
@@ -23,14 +23,14 @@ void as_comm_free(struct as_comm *part)
     if (!part)
         return;
     as_comm_detach(part);
-    as_mem_arena_clear(&part->pool);
+    as_mem_arena_clear(&part->arena);
     free(part);
 }
 
 static void free_shared(struct as_shared *shared)
 {
     free(shared->job.transfers);
-    as_mem_arena_clear(&shared->pool);
+    as_mem_arena_clear(&shared->arena);
     free(shared);
 }
 
@@ -41,7 +41,7 @@ static void find_place(struct as_comm *comm)
                                 group->rank);
 }
 
-static bool start_job(struct as_job *job, struct as_mem_arena *pool, struct as_error *err)
+static bool start_job(struct as_job *job, struct as_mem_arena *arena, struct as_error *err)
 {
     job->ranks = as_comm_launched();
     if (job->ranks > 1) {
@@ -49,14 +49,14 @@ static bool start_job(struct as_job *job, struct as_mem_arena *pool, struct as_e
         const size_t box_bytes = (size_t)job->ranks * job->slot_bytes;
         char *room;
         if (!(job->wire = as_launch_join(job->deadline_s, &job->rank, err)) ||
-            !AS_ARENA_NEW(pool, room, AS_ALIGNMENT + 2 * box_bytes, err))
+            !AS_ARENA_NEW(arena, room, AS_ALIGNMENT + 2 * box_bytes, err))
             return false;
         /* Aligned as buffers are: the kernel's copy can be twice as slow between odd addresses. */
         job->inbox = room + (AS_ALIGNMENT - (uintptr_t)room % AS_ALIGNMENT);
         job->outbox = job->inbox + box_bytes;
     }
-    return AS_ARENA_NEW(pool, job->seats, job->ranks, err) &&
-           AS_ARENA_NEW(pool, job->answers, job->ranks, err);
+    return AS_ARENA_NEW(arena, job->seats, job->ranks, err) &&
+           AS_ARENA_NEW(arena, job->answers, job->ranks, err);
 }
 
 static bool introduce(struct as_comm *comm, struct as_error *err)
@@ -83,7 +83,7 @@ struct as_comm *as_comm_open(double deadline_s, struct as_error *err)
     if (!AS_NEW(shared, 1, err))
         return NULL;
     shared->job.deadline_s = deadline_s;
-    if (start_job(&shared->job, &shared->pool, err) &&
+    if (start_job(&shared->job, &shared->arena, err) &&
         (comm = new_comm(shared, shared->job.ranks, err)) && introduce(comm, err))
         return comm;
     as_comm_free(comm);

@@ -18,7 +18,7 @@ struct as_shared {
     struct as_comm_times times;
     struct as_agreement agreement;
     bool is_concluded, is_failing_alone, has_reported;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 struct as_comm {
@@ -30,7 +30,7 @@ struct as_comm {
     bool waits_apart;
     double entered;
     uint64_t *votes; /* by rank */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* collectives.c. Each stands between these two, which keep the times; `leave` returns `ok`. */

@@ -87,7 +87,7 @@ static bool read_safetensors(struct as_arrays *arrays, const char *path,
                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
         else
             as_warn(observer, "%s: skipping %.80s, whose dtype is not fp16, bf16, fp32 or fp64",
-                      path, tensor->name);
+                    path, tensor->name);
     }
     as_safetensors_close(tensors);
     return ok && (arrays->count > 0 ||
@@ -120,9 +120,9 @@ bool as_arrays_read(struct as_arrays *arrays, const char *path, const struct as_
     for (size_t i = 0; ok && i < arrays->count; i++)
         if (!as_all_finite(arrays->items[i].values, arrays->items[i].elements))
             as_warn(observer,
-                      "%s has values that are not finite in fp32; a tensor that keeps one is "
-                      "sent without codecs",
-                      input.name);
+                    "%s has values that are not finite in fp32; a tensor that keeps one is "
+                    "sent without codecs",
+                    input.name);
     as_input_close(&input);
     return ok;
 }

@@ -151,7 +151,8 @@ static void put_shorter(const uint32_t *blocks, uint32_t count, uint32_t block_s
 }
 
 static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_t elements,
-                                struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
+                                struct as_bit_writer *w, struct as_mem_arena *arena,
+                                struct as_error *err)
 {
     (void)elements;
     if (count == 0)
@@ -160,7 +161,7 @@ static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_
     if (block_size > 1) {
         uint32_t *blocks;
         count /= block_size;
-        if (!AS_ARENA_NEW(pool, blocks, count, err))
+        if (!AS_ARENA_NEW(arena, blocks, count, err))
             return false;
         for (uint32_t i = 0; i < count; i++)
             blocks[i] = indices[i * block_size] / block_size;
@@ -175,9 +176,9 @@ static bool encode_auto_indices(const uint32_t *indices, uint32_t count, uint32_
 }
 
 static bool decode_auto_indices(struct as_bit_reader *r, uint32_t count, uint32_t elements,
-                                uint32_t *indices, struct as_mem_arena *pool, struct as_error *err)
+                                uint32_t *indices, struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (count == 0)
         return true;
     const uint64_t header = as_get_varint(r); /* block size << 1 | has_runs */

@@ -203,11 +203,11 @@ static struct quantization_grid choose_grid(const struct quantizer *q, double ma
     return (struct quantization_grid){0};
 }
 
-static bool prepare_quantizer(struct quantizer *q, struct as_mem_arena *pool, struct as_error *err)
+static bool prepare_quantizer(struct quantizer *q, struct as_mem_arena *arena, struct as_error *err)
 {
     const size_t padded = AS_ROUND_UP((size_t)q->count, LANES);
-    if (!AS_ARENA_NEW(pool, q->magnitudes, padded, err) ||
-        !AS_ARENA_NEW(pool, q->levels, padded, err))
+    if (!AS_ARENA_NEW(arena, q->magnitudes, padded, err) ||
+        !AS_ARENA_NEW(arena, q->levels, padded, err))
         return false;
     float smallest = FLT_MAX, largest = 0;
     double squares = 0;
@@ -304,17 +304,17 @@ static bool get_levels(struct as_bit_reader *r, struct quantization_grid grid, u
 
 bool as_auto_values_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                            uint64_t seed, struct as_bit_writer *w, float *decoded,
-                           struct as_mem_arena *pool, struct as_error *err)
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     if (count == 0)
         return true;
     struct quantizer q = {.values = values, .count = count};
-    if (!prepare_quantizer(&q, pool, err))
+    if (!prepare_quantizer(&q, arena, err))
         return false;
     const struct quantization_grid grid = choose_grid(&q, fmin(grace->max_error, 1), decoded);
     as_put_bits(w, grid.unit_code, 16);
     if (grid.unit_code == 0)
-        return as_plain_values_encode(grace, values, count, seed, w, decoded, pool, err);
+        return as_plain_values_encode(grace, values, count, seed, w, decoded, arena, err);
     as_put_varint(w, grid.base);
     as_put_varint(w, grid.rise);
     put_levels(values, q.levels, count, grid, w);
@@ -322,13 +322,13 @@ bool as_auto_values_encode(const struct as_grace_config *grace, const float *val
 }
 
 bool as_auto_values_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                           struct as_mem_arena *pool, struct as_error *err)
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     if (count == 0)
         return true;
     const uint32_t unit_code = as_get_bits(r, 16);
     if (unit_code == 0)
-        return as_plain_values_decode(r, count, values, pool, err) &&
+        return as_plain_values_decode(r, count, values, arena, err) &&
                (as_all_finite(values, count) ||
                 as_fail(err, AS_BAD_INPUT, "auto: a value is not finite"));
     const uint64_t base = as_get_varint(r), rise = as_get_varint(r);

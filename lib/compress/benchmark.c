@@ -8,8 +8,8 @@
 
 #include <math.h>
 
-static void place_buffers(struct as_reduce_benchmark *bench, struct as_carver *device,
-                          struct as_carver *host)
+static void place_buffers(struct as_reduce_benchmark *bench, struct as_bump_allocator *device,
+                          struct as_bump_allocator *host)
 {
     struct as_reducer *reducer = &bench->exchange.reducer;
     bench->gradient = as_carve_floats(device, reducer->max_elements, 1);
@@ -22,16 +22,16 @@ static void place_buffers(struct as_reduce_benchmark *bench, struct as_carver *d
 bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *bench, struct as_error *err)
 {
     const struct as_dense *dense = bench->exchange.reducer.dense;
-    struct as_carver device = {0}, host = {0};
+    struct as_bump_allocator device = {0}, host = {0};
     place_buffers(bench, &device, &host);
     if (!as_station_check_room(dense, bench->exchange.comm, (int64_t)device.used,
                                (int64_t)host.used, err))
         return false;
     if (!as_buffer_allocate(dense->backend, &bench->memory, device.used, err) ||
-        !AS_ARENA_NEW(&bench->pool, host.base, host.used, err))
+        !AS_ARENA_NEW(&bench->arena, host.base, host.used, err))
         return false;
-    place_buffers(bench, &(struct as_carver){.base = bench->memory.data},
-                  &(struct as_carver){.base = host.base});
+    place_buffers(bench, &(struct as_bump_allocator){.base = bench->memory.data},
+                  &(struct as_bump_allocator){.base = host.base});
     return true;
 }
 
@@ -40,7 +40,7 @@ void as_reduce_benchmark_free(struct as_reduce_benchmark *bench)
     if (bench->memory.data)
         as_buffer_free(bench->exchange.reducer.dense->backend, &bench->memory);
     as_compressed_exchange_free(&bench->exchange);
-    as_mem_arena_clear(&bench->pool);
+    as_mem_arena_clear(&bench->arena);
 }
 
 /* Uploads the gradient and zeroes the residual, as at the first step of training. */
@@ -97,7 +97,7 @@ static bool encode_and_report(struct as_reduce_benchmark *bench, const struct as
         as_json_put_int(out, "index_bytes", (int64_t)stats.size.index_bytes);
         as_json_put_int(out, "value_bytes", (int64_t)stats.size.value_bytes);
         as_json_put_real(out, "relative_volume",
-                     (double)(file->length - start) / (4.0 * array->elements));
+                         (double)(file->length - start) / (4.0 * array->elements));
         as_json_put_real(out, "bits_per_index", 8 * (double)stats.size.index_bytes / stats.kept);
         as_json_put_real(out, "bits_per_value", 8 * (double)stats.size.value_bytes / stats.kept);
         emit_errors(array, reducer->kept, reducer->sent, out);
@@ -165,7 +165,7 @@ static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elem
     as_json_put_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
     as_json_put_real(out, "speedup", round(1e4 * seconds[DENSE] / seconds[EXCHANGE]) / 1e4);
     as_json_put_real(out, "break_even_bytes_per_second",
-                 round(fmax(saved, 0) / (seconds[SELECT] + seconds[ENCODE] + seconds[DECODE])));
+                     round(fmax(saved, 0) / (seconds[SELECT] + seconds[ENCODE] + seconds[DECODE])));
 }
 
 bool as_reduce_benchmark_run(struct as_reduce_benchmark *bench, struct as_array *array,

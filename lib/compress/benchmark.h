@@ -13,7 +13,7 @@ struct as_reduce_benchmark {
     int rounds;
     float *gradient, *residual;
     struct as_buffer memory;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* All ranks make these calls, with tensors of the same shapes. Free the benchmark after a
@@ -24,6 +24,7 @@ void as_reduce_benchmark_free(struct as_reduce_benchmark *benchmark);
 /* Appends the tensor's frame to `file`, and the results to `members`, the JSON members of its
  * record. On return, the array holds the mean of what the ranks sent. */
 bool as_reduce_benchmark_run(struct as_reduce_benchmark *benchmark, struct as_array *array,
-                             struct as_strbuf *file, struct as_strbuf *members, struct as_error *err);
+                             struct as_strbuf *file, struct as_strbuf *members,
+                             struct as_error *err);
 
 #endif

@@ -11,8 +11,8 @@ static bool is_randomized(enum as_bloom_policy policy)
     return policy == AS_BLOOM_P1 || policy == AS_BLOOM_P2;
 }
 
-bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *args, struct as_mem_arena *pool,
-                    struct as_error *err)
+bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *args,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_grace_config *grace = args->grace;
     const struct as_sparse_tensor *kept = &args->kept;
@@ -24,7 +24,7 @@ bool as_bloom_build(struct as_bloom *bloom, const struct as_encode_args *args, s
     /* The optimal filter has log2(1 / fpr) hashes, and that many / ln 2 bits per index. */
     filter->hashes = (uint32_t)ceil(ideal_hashes);
     filter->bits = (uint32_t)fmin(ceil(kept->count * ideal_hashes / M_LN2), AS_BLOOM_MAX_BITS);
-    if (!AS_ARENA_NEW(pool, filter->words, AS_CEIL_DIV(filter->bits, 32), err))
+    if (!AS_ARENA_NEW(arena, filter->words, AS_CEIL_DIV(filter->bits, 32), err))
         return false;
     for (uint32_t i = 0; i < kept->count; i++) {
         uint32_t slots[AS_BLOOM_MAX_HASHES];
@@ -46,7 +46,7 @@ void as_bloom_write(const struct as_bloom *bloom, struct as_bit_writer *w)
 }
 
 bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t count,
-                   struct as_mem_arena *pool, struct as_error *err)
+                   struct as_mem_arena *arena, struct as_error *err)
 {
     const uint32_t policy = as_get_bits(r, 3), hashes = as_get_bits(r, 5) + 1;
     const uint64_t bits = as_get_varint(r);
@@ -62,17 +62,17 @@ bool as_bloom_read(struct as_bloom *bloom, struct as_bit_reader *r, uint32_t cou
         bloom->seed = as_get_bits(r, 32);
     if (bits > as_bits_left(r))
         return as_fail(err, AS_BAD_INPUT, "bloom: the filter is cut short");
-    if (!AS_ARENA_NEW(pool, bloom->filter.words, AS_CEIL_DIV(bits, 32), err))
+    if (!AS_ARENA_NEW(arena, bloom->filter.words, AS_CEIL_DIV(bits, 32), err))
         return false;
     as_get_bytes(r, bloom->filter.words, AS_CEIL_DIV(bits, 8));
     return true;
 }
 
 static bool choose_uniformly(uint32_t seed, uint32_t wanted, struct as_index_list *positives,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
     uint32_t *drawn;
-    if (!AS_ARENA_NEW(pool, drawn, wanted, err) ||
+    if (!AS_ARENA_NEW(arena, drawn, wanted, err) ||
         !as_random_indices(seed, (uint32_t)positives->count, wanted, drawn, err))
         return false;
     for (uint32_t i = 0; i < wanted; i++)
@@ -83,7 +83,7 @@ static bool choose_uniformly(uint32_t seed, uint32_t wanted, struct as_index_lis
 
 bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner *scanner,
                      uint32_t elements, uint32_t wanted, struct as_index_list *chosen,
-                     struct as_mem_arena *pool, struct as_error *err)
+                     struct as_mem_arena *arena, struct as_error *err)
 {
     const bool takes_first = bloom->policy == AS_BLOOM_LEFTMOST || bloom->policy == AS_BLOOM_NAIVE;
     if (!as_bloom_scan(scanner, &bloom->filter, elements, takes_first ? wanted : elements, chosen,
@@ -92,6 +92,6 @@ bool as_bloom_choose(const struct as_bloom *bloom, const struct as_bloom_scanner
     if (!is_randomized(bloom->policy) || chosen->count <= wanted)
         return true;
     return bloom->policy == AS_BLOOM_P1
-               ? choose_uniformly(bloom->seed, wanted, chosen, pool, err)
-               : as_conflict_sets_choose(&bloom->filter, bloom->seed, wanted, chosen, pool, err);
+               ? choose_uniformly(bloom->seed, wanted, chosen, arena, err)
+               : as_conflict_sets_choose(&bloom->filter, bloom->seed, wanted, chosen, arena, err);
 }

@@ -17,7 +17,7 @@ void as_coder_free(struct as_coder *coder)
 {
     if (!coder)
         return;
-    as_mem_arena_clear(&coder->pool);
+    as_mem_arena_clear(&coder->arena);
     free(coder->indices.items);
     free(coder->values);
     free(coder);
@@ -47,7 +47,7 @@ bool as_message_choose_positives(struct as_message *m)
 {
     struct as_coder *coder = m->coder;
     if (!as_bloom_choose(&m->bloom, coder->scanner, m->entries.elements, m->entries.count,
-                         &coder->indices, &coder->pool, m->err))
+                         &coder->indices, &coder->arena, m->err))
         return false;
     m->entries.indices = coder->indices.items;
     m->entries.count = (uint32_t)coder->indices.count;

@@ -20,7 +20,7 @@ _Static_assert((int)AS_INDEX_CODEC_COUNT <= AS_CODEC_BASE &&
 
 struct as_coder {
     const struct as_bloom_scanner *scanner;
-    struct as_mem_arena pool; /* scratch memory, cleared at the start of each call */
+    struct as_mem_arena arena; /* scratch memory, cleared at the start of each call */
     struct as_index_list indices;
     float *values;
     size_t values_capacity;

@@ -38,7 +38,7 @@
 struct as_compressed_exchange {
     struct as_reducer reducer;
     struct as_comm *comm;
-    struct as_strbuf *messages;    /* one buffer per rank, with its messages for all tensors */
+    struct as_strbuf *messages;  /* one buffer per rank, with its messages for all tensors */
     struct as_byte_view *unread; /* the part of each buffer that is still to be decoded */
 };
 

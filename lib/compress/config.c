@@ -416,7 +416,7 @@ bool as_grace_parse(struct as_grace_config *grace, const char *text,
     for (enum config_key key = 0; ok && key < KEY_COUNT; key++)
         if (given.items[key] && !has_effect(grace, key))
             as_warn(observer, "grace_config: %s has no effect: %s", keys[key].name,
-                      keys[key].why_ignored);
+                    keys[key].why_ignored);
     cJSON_Delete(dictionary);
     if (!ok)
         as_error_prefix(err, "grace_config");
@@ -467,7 +467,7 @@ void as_grace_label(const struct as_grace_config *grace, struct as_strbuf *out)
 {
     if (has_effect(grace, COMPRESS_RATIO))
         as_strbuf_printf(out, "%s %g%%", grace->sparsifier == AS_TOP_K ? "top" : "random",
-                       100 * grace->ratio);
+                         100 * grace->ratio);
     else if (has_effect(grace, THRESHOLD))
         as_strbuf_printf(out, "threshold %g", grace->threshold);
     else
@@ -483,7 +483,7 @@ void as_grace_label(const struct as_grace_config *grace, struct as_strbuf *out)
         as_strbuf_printf(out, " + %s", choice_name(VALUE, (int)grace->value));
     if (is_skcompress(grace))
         as_strbuf_puts(out,
-                     grace->value == AS_VALUE_SKETCH ? " + SKCompress sketch" : " + SKCompress");
+                       grace->value == AS_VALUE_SKETCH ? " + SKCompress sketch" : " + SKCompress");
     if (grace->value == AS_VALUE_AUTO)
         as_strbuf_puts(out, " + auto");
 }

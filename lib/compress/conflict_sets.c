@@ -24,13 +24,13 @@ struct conflict_sets {
     struct as_random random;
 };
 
-static bool build_sets(struct conflict_sets *all, struct as_mem_arena *pool, struct as_error *err)
+static bool build_sets(struct conflict_sets *all, struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_bloom_filter *filter = all->filter;
     const size_t count = all->positives->count;
     uint32_t slots[AS_BLOOM_MAX_HASHES], *storage;
-    if (!AS_ARENA_NEW(pool, all->sets, filter->bits, err) ||
-        !AS_ARENA_NEW(pool, storage, count * filter->hashes, err))
+    if (!AS_ARENA_NEW(arena, all->sets, filter->bits, err) ||
+        !AS_ARENA_NEW(arena, storage, count * filter->hashes, err))
         return false;
 
     /* Count, then fill. A positive may hash to one bit twice, but no set can exceed `count`
@@ -58,7 +58,7 @@ static bool build_sets(struct conflict_sets *all, struct as_mem_arena *pool, str
 
 /* Lists the bit numbers of the non-empty sets, ordered by size and then by bit. */
 static bool order_sets(const struct conflict_sets *all, as_sort_entry **order, size_t *count,
-                       struct as_mem_arena *pool, struct as_error *err)
+                       struct as_mem_arena *arena, struct as_error *err)
 {
     uint32_t largest = 0;
     *count = 0;
@@ -66,7 +66,7 @@ static bool order_sets(const struct conflict_sets *all, as_sort_entry **order, s
         *count += all->sets[bit].size > 0;
         largest = AS_MAX(largest, all->sets[bit].size);
     }
-    if (!AS_ARENA_NEW(pool, *order, 2 * *count + 1, err))
+    if (!AS_ARENA_NEW(arena, *order, 2 * *count + 1, err))
         return false;
     for (uint32_t bit = 0, listed = 0; bit < all->filter->bits; bit++) {
         (*order)[listed] = as_make_entry(all->sets[bit].size, bit);
@@ -98,15 +98,15 @@ static bool visit_set(struct conflict_sets *all, struct conflict_set *set)
 }
 
 bool as_conflict_sets_choose(const struct as_bloom_filter *filter, uint32_t seed, uint32_t wanted,
-                             struct as_index_list *positives, struct as_mem_arena *pool,
+                             struct as_index_list *positives, struct as_mem_arena *arena,
                              struct as_error *err)
 {
     struct conflict_sets all = {
         .filter = filter, .positives = positives, .random = as_random_stream(seed, "conflicts")};
     as_sort_entry *order;
     size_t nsets;
-    if (!AS_ARENA_NEW(pool, all.is_chosen, positives->count, err) || !build_sets(&all, pool, err) ||
-        !order_sets(&all, &order, &nsets, pool, err))
+    if (!AS_ARENA_NEW(arena, all.is_chosen, positives->count, err) ||
+        !build_sets(&all, arena, err) || !order_sets(&all, &order, &nsets, arena, err))
         return false;
 
     for (size_t chosen = 0, remaining; chosen < wanted && nsets > 0; nsets = remaining) {

@@ -11,7 +11,7 @@
 /* Reduces the list to `wanted` positives, preserving their order. It must have at least that
  * many. Time and memory are O(bits + hashes * positives). */
 bool as_conflict_sets_choose(const struct as_bloom_filter *filter, uint32_t seed, uint32_t wanted,
-                             struct as_index_list *positives, struct as_mem_arena *pool,
+                             struct as_index_list *positives, struct as_mem_arena *arena,
                              struct as_error *err);
 
 #endif

@@ -53,7 +53,7 @@ static bool read_plain_indices(struct as_message *m, struct as_bit_reader *r, ui
 {
     const uint32_t count = m->entries.count, elements = m->entries.elements;
     if (as_codec_pair_sorts(m->codecs))
-        return as_permutation_read_indices(&m->permutation, r, elements, indices, &m->coder->pool,
+        return as_permutation_read_indices(&m->permutation, r, elements, indices, &m->coder->arena,
                                            m->err);
     as_get_bytes(r, indices, count * sizeof *indices);
     for (uint32_t i = 0; i < count; i++)
@@ -67,7 +67,7 @@ static bool read_plain_indices(struct as_message *m, struct as_bit_reader *r, ui
 static bool read_filter(struct as_message *m, struct as_bit_reader *r)
 {
     const uint32_t count = m->entries.count;
-    if (!as_bloom_read(&m->bloom, r, count, &m->coder->pool, m->err) ||
+    if (!as_bloom_read(&m->bloom, r, count, &m->coder->arena, m->err) ||
         !as_message_choose_positives(m))
         return false;
     return m->entries.count == count ||
@@ -91,21 +91,21 @@ static bool read_indices(struct as_message *m, struct as_bit_reader *r, uint32_t
     if (m->codecs.index == AS_INDEX_SEEDED)
         return as_random_indices(seed, elements, count, indices, m->err);
     return as_lossless_index_codecs[m->codecs.index]->decode(r, count, elements, indices,
-                                                             &m->coder->pool, m->err);
+                                                             &m->coder->arena, m->err);
 }
 
 static bool read_values(struct as_message *m, struct as_bit_reader *r)
 {
     const struct as_value_codec_ops *codec = &as_value_codecs[m->codecs.value];
-    struct as_mem_arena *pool = &m->coder->pool;
+    struct as_mem_arena *arena = &m->coder->arena;
     float *sorted;
     if (!as_message_reserve_values(m))
         return false;
     m->entries.values = m->coder->values;
     if (!as_codec_pair_sorts(m->codecs))
-        return codec->decode(r, m->entries.count, m->coder->values, pool, m->err);
-    if (!AS_ARENA_NEW(pool, sorted, m->entries.count, m->err) ||
-        !codec->decode(r, m->entries.count, sorted, pool, m->err))
+        return codec->decode(r, m->entries.count, m->coder->values, arena, m->err);
+    if (!AS_ARENA_NEW(arena, sorted, m->entries.count, m->err) ||
+        !codec->decode(r, m->entries.count, sorted, arena, m->err))
         return false;
     as_permutation_unsort(&m->permutation, sorted, m->coder->values);
     return true;
@@ -120,7 +120,7 @@ static bool read_message(struct as_message *m, struct as_bit_reader *r)
     if (!read_indices(m, r, seed))
         return false;
     if (as_codec_pair_has_permutation(m->codecs) &&
-        !as_permutation_read(&m->permutation, r, &m->coder->pool, m->err))
+        !as_permutation_read(&m->permutation, r, &m->coder->arena, m->err))
         return false;
     const size_t values_start = r->position / 8;
     if (!read_values(m, r))
@@ -141,7 +141,7 @@ bool as_message_decode(struct as_coder *coder, const char *bytes, size_t length,
 {
     struct as_message m = {.coder = coder, .entries.elements = elements, .err = err};
     struct as_bit_reader r = {.bytes = bytes, .length = length};
-    as_mem_arena_clear(&coder->pool);
+    as_mem_arena_clear(&coder->arena);
     const bool ok = as_message_check_elements(elements, err) && read_message(&m, &r);
     if (as_bits_overrun(&r)) /* an overrun explains any other failure */
         return as_fail(err, AS_BAD_INPUT, "the message is cut short after %zu byte%s", length,

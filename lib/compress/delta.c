@@ -72,9 +72,9 @@ static uint64_t get_gamma(struct as_bit_reader *r)
 }
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
+                   struct as_bit_writer *w, struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)elements, (void)pool, (void)err;
+    (void)elements, (void)arena, (void)err;
     const struct gap_code code = shortest_code(indices, count);
     as_put_bits(w, code.low_bits, 5);
     as_put_bits(w, code.is_unary, 1);
@@ -91,9 +91,9 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
 }
 
 static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_mem_arena *pool, struct as_error *err)
+                   struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     const unsigned low_bits = as_get_bits(r, 5);
     const bool is_unary = as_get_bits(r, 1);
     for (uint32_t i = 0, next = 0; i < count; next = indices[i++] + 1) {

@@ -154,15 +154,15 @@ static struct dexp_curve fit_curve(const struct dexp_regression *r, float *scrat
 }
 
 bool as_dexp_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
-                    struct as_error *err)
+                    uint64_t seed, struct as_bit_writer *w, float *decoded,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
     (void)grace, (void)seed;
     if (count == 0)
         return true;
     struct dexp_regression r = {.y = values, .count = count};
     for (size_t j = 0; j < AS_COUNT(r.columns); j++)
-        if (!AS_ARENA_NEW(pool, r.columns[j], count, err))
+        if (!AS_ARENA_NEW(arena, r.columns[j], count, err))
             return false;
     const struct dexp_curve curve = fit_curve(&r, decoded);
     as_put_bytes(w, &curve, sizeof curve);
@@ -170,10 +170,10 @@ bool as_dexp_encode(const struct as_grace_config *grace, const float *values, ui
     return true;
 }
 
-bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
-                    struct as_error *err)
+bool as_dexp_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool, (void)err;
+    (void)arena, (void)err;
     if (count == 0)
         return true;
     struct dexp_curve curve;

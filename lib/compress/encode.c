@@ -36,13 +36,13 @@ static struct as_codec_pair choose_codecs(const struct as_encode_args *args)
 /* Builds the Bloom filter, and replaces the kept entries with those that its receiver will get. */
 static bool apply_bloom_filter(struct as_message *m, const struct as_encode_args *args)
 {
-    struct as_mem_arena *pool = &m->coder->pool;
+    struct as_mem_arena *arena = &m->coder->arena;
     float *values;
-    if (!as_bloom_build(&m->bloom, args, pool, m->err) || !as_message_choose_positives(m))
+    if (!as_bloom_build(&m->bloom, args, arena, m->err) || !as_message_choose_positives(m))
         return false;
     if (m->bloom.policy == AS_BLOOM_NAIVE)
         return true;
-    if (!AS_ARENA_NEW(pool, values, m->entries.count, m->err) ||
+    if (!AS_ARENA_NEW(arena, values, m->entries.count, m->err) ||
         !args->gather(args->context, m->entries.indices, m->entries.count, values, m->err))
         return false;
     m->entries.values = values;
@@ -76,7 +76,7 @@ static bool write_indices(const struct as_message *m, struct as_bit_writer *w)
         as_bloom_write(&m->bloom, w);
     else if (as_lossless_index_codecs[codec] &&
              !as_lossless_index_codecs[codec]->encode(
-                 entries->indices, entries->count, entries->elements, w, &m->coder->pool, m->err))
+                 entries->indices, entries->count, entries->elements, w, &m->coder->arena, m->err))
         return false;
     if (as_codec_pair_has_permutation(m->codecs))
         as_permutation_write(&m->permutation, w);
@@ -89,15 +89,16 @@ static bool write_message(struct as_message *m, const struct as_encode_args *arg
 {
     const struct as_value_codec_ops *codec = &as_value_codecs[m->codecs.value];
     const uint32_t count = m->entries.count;
-    struct as_mem_arena *pool = &m->coder->pool;
+    struct as_mem_arena *arena = &m->coder->arena;
     struct as_bit_writer w = {.out = out};
     float *sorted = NULL, *decoded = m->coder->values;
 
     m->permutation = (struct as_permutation){.order = codec->order, .count = count};
     if (as_codec_pair_sorts(m->codecs)) {
-        if (!AS_ARENA_NEW(pool, sorted, count, m->err) || !AS_ARENA_NEW(pool, decoded, count, m->err))
+        if (!AS_ARENA_NEW(arena, sorted, count, m->err) ||
+            !AS_ARENA_NEW(arena, decoded, count, m->err))
             return false;
-        if (!as_permutation_sort(&m->permutation, m->entries.values, sorted, pool, m->err))
+        if (!as_permutation_sort(&m->permutation, m->entries.values, sorted, arena, m->err))
             return false;
     }
 
@@ -108,7 +109,7 @@ static bool write_message(struct as_message *m, const struct as_encode_args *arg
         return false;
     const size_t values_start = out->length;
     if (!codec->encode(args->grace, sorted ? sorted : m->entries.values, count, args->rank_seed, &w,
-                       decoded, pool, m->err))
+                       decoded, arena, m->err))
         return false;
     if (sorted)
         as_permutation_unsort(&m->permutation, decoded, m->coder->values);
@@ -144,7 +145,7 @@ bool as_message_encode(struct as_coder *coder, const struct as_encode_args *args
     const size_t start = out->length;
     struct as_message m = {
         .coder = coder, .codecs = choose_codecs(args), .entries = args->kept, .err = err};
-    as_mem_arena_clear(&coder->pool);
+    as_mem_arena_clear(&coder->arena);
     if (!as_message_check_elements(m.entries.elements, err))
         return false;
     if (m.codecs.index == AS_INDEX_BLOOM && !apply_bloom_filter(&m, args))

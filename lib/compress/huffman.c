@@ -6,7 +6,7 @@
 
 enum { BYTE_VALUES = 256 };
 
-static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct as_mem_arena *pool,
+static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct as_mem_arena *arena,
                         struct as_error *err)
 {
     uint64_t counts[BYTE_VALUES] = {0};
@@ -19,14 +19,14 @@ static bool derive_code(struct as_prefix_code *code, uint32_t elements, struct a
             remainder -= AS_MIN(remainder, period);
         }
     }
-    return as_prefix_build(code, counts, BYTE_VALUES, pool, err);
+    return as_prefix_build(code, counts, BYTE_VALUES, arena, err);
 }
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
+                   struct as_bit_writer *w, struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_prefix_code code;
-    if (!derive_code(&code, elements, pool, err))
+    if (!derive_code(&code, elements, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
         for (unsigned shift = 0; shift < 32; shift += 8)
@@ -36,10 +36,10 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
 }
 
 static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_mem_arena *pool, struct as_error *err)
+                   struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_prefix_code code;
-    if (!derive_code(&code, elements, pool, err))
+    if (!derive_code(&code, elements, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t index = 0, bytes_seen = 0;

@@ -18,19 +18,19 @@ static unsigned entry_bits(const struct as_permutation *permutation)
 }
 
 /* Allocates `sources`, and 2 * count keys: the sort needs as much scratch space as input. */
-static bool prepare_sort(struct as_permutation *permutation, as_sort_entry **keys, struct as_mem_arena *pool,
-                         struct as_error *err)
+static bool prepare_sort(struct as_permutation *permutation, as_sort_entry **keys,
+                         struct as_mem_arena *arena, struct as_error *err)
 {
-    return AS_ARENA_NEW(pool, permutation->sources, permutation->count, err) &&
-           AS_ARENA_NEW(pool, *keys, 2 * (size_t)permutation->count, err);
+    return AS_ARENA_NEW(arena, permutation->sources, permutation->count, err) &&
+           AS_ARENA_NEW(arena, *keys, 2 * (size_t)permutation->count, err);
 }
 
 bool as_permutation_sort(struct as_permutation *permutation, const float *values, float *sorted,
-                         struct as_mem_arena *pool, struct as_error *err)
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     const uint32_t count = permutation->count;
     as_sort_entry *keys;
-    if (!prepare_sort(permutation, &keys, pool, err))
+    if (!prepare_sort(permutation, &keys, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t bits;
@@ -67,12 +67,12 @@ void as_permutation_write(const struct as_permutation *permutation, struct as_bi
 }
 
 bool as_permutation_read(struct as_permutation *permutation, struct as_bit_reader *r,
-                         struct as_mem_arena *pool, struct as_error *err)
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     const unsigned width = entry_bits(permutation);
     bool *is_taken;
-    if (!AS_ARENA_NEW(pool, permutation->sources, permutation->count, err) ||
-        !AS_ARENA_NEW(pool, is_taken, permutation->count, err))
+    if (!AS_ARENA_NEW(arena, permutation->sources, permutation->count, err) ||
+        !AS_ARENA_NEW(arena, is_taken, permutation->count, err))
         return false;
     for (uint32_t i = 0; i < permutation->count; i++) {
         const uint32_t entry = as_get_bits(r, width);
@@ -97,12 +97,12 @@ void as_permutation_write_indices(const struct as_permutation *permutation, cons
 }
 
 bool as_permutation_read_indices(struct as_permutation *permutation, struct as_bit_reader *r,
-                                 uint32_t elements, uint32_t *indices, struct as_mem_arena *pool,
+                                 uint32_t elements, uint32_t *indices, struct as_mem_arena *arena,
                                  struct as_error *err)
 {
     const uint32_t count = permutation->count, sign = has_signs(permutation) ? SIGN : 0;
     as_sort_entry *keys;
-    if (!prepare_sort(permutation, &keys, pool, err))
+    if (!prepare_sort(permutation, &keys, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t word = as_get_bits(r, 32), index = word & ~sign;

@@ -18,20 +18,20 @@ struct as_permutation {
 
 /* A stable sort. The values must be finite. */
 bool as_permutation_sort(struct as_permutation *permutation, const float *values, float *sorted,
-                         struct as_mem_arena *pool, struct as_error *err);
+                         struct as_mem_arena *arena, struct as_error *err);
 void as_permutation_unsort(const struct as_permutation *permutation, const float *sorted,
                            float *values);
 
 void as_permutation_write(const struct as_permutation *permutation, struct as_bit_writer *w);
 bool as_permutation_read(struct as_permutation *permutation, struct as_bit_reader *r,
-                         struct as_mem_arena *pool, struct as_error *err);
+                         struct as_mem_arena *arena, struct as_error *err);
 
 /* For plain indices: these send each sorted value's tensor index in place of its entry number.
  * The `indices` arrays are in ascending order. */
 void as_permutation_write_indices(const struct as_permutation *permutation, const uint32_t *indices,
                                   struct as_bit_writer *w);
 bool as_permutation_read_indices(struct as_permutation *permutation, struct as_bit_reader *r,
-                                 uint32_t elements, uint32_t *indices, struct as_mem_arena *pool,
+                                 uint32_t elements, uint32_t *indices, struct as_mem_arena *arena,
                                  struct as_error *err);
 
 #endif

@@ -191,10 +191,10 @@ static bool get_polynomials(const struct polyfit_segments *segments, struct as_b
 }
 
 bool as_polyfit_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                       uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
-                       struct as_error *err)
+                       uint64_t seed, struct as_bit_writer *w, float *decoded,
+                       struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)seed, (void)pool;
+    (void)seed, (void)arena;
     if (count == 0)
         return true;
     const uint32_t positives = count_positives(values, count);
@@ -203,10 +203,10 @@ bool as_polyfit_encode(const struct as_grace_config *grace, const float *values,
     return put_polynomials(&segments, grace->degree, values, w, decoded, err);
 }
 
-bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
-                       struct as_error *err)
+bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                       struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (count == 0)
         return true;
     const uint64_t positives = as_get_varint(r);
@@ -220,9 +220,9 @@ bool as_polyfit_decode(struct as_bit_reader *r, uint32_t count, float *values, s
 
 bool as_polyfit_knots_encode(const struct as_grace_config *grace, const float *values,
                              uint32_t count, uint64_t seed, struct as_bit_writer *w, float *decoded,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)seed, (void)pool;
+    (void)seed, (void)arena;
     if (count == 0)
         return true;
     const struct polyfit_segments segments =
@@ -234,9 +234,9 @@ bool as_polyfit_knots_encode(const struct as_grace_config *grace, const float *v
 }
 
 bool as_polyfit_knots_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (count == 0)
         return true;
     const uint32_t boundaries = as_get_bits(r, 8);

@@ -13,7 +13,8 @@ struct huffman_node {
 static int lightest_first(const void *left, const void *right)
 {
     const struct huffman_node *a = left, *b = right;
-    return a->weight != b->weight ? AS_COMPARE(a->weight, b->weight) : AS_COMPARE(a->symbol, b->symbol);
+    return a->weight != b->weight ? AS_COMPARE(a->weight, b->weight)
+                                  : AS_COMPARE(a->symbol, b->symbol);
 }
 
 /* Builds the Huffman tree with two queues. The leaves are sorted by weight, and the internal
@@ -37,16 +38,16 @@ static uint32_t build_tree(struct huffman_node *nodes, uint32_t leaves)
     return nodes[0].depth;
 }
 
-static bool allocate_code(struct as_prefix_code *code, uint32_t nsymbols, struct as_mem_arena *pool,
-                          struct as_error *err)
+static bool allocate_code(struct as_prefix_code *code, uint32_t nsymbols,
+                          struct as_mem_arena *arena, struct as_error *err)
 {
     if (nsymbols > AS_PREFIX_MAX_SYMBOLS)
         return as_fail(err, AS_TOO_LARGE, "a Huffman code has at most %d symbols, not %" PRIu32,
                        AS_PREFIX_MAX_SYMBOLS, nsymbols);
     *code = (struct as_prefix_code){.nsymbols = nsymbols};
-    return AS_ARENA_NEW(pool, code->lengths, nsymbols, err) &&
-           AS_ARENA_NEW(pool, code->codewords, nsymbols, err) &&
-           AS_ARENA_NEW(pool, code->sorted_symbols, nsymbols, err);
+    return AS_ARENA_NEW(arena, code->lengths, nsymbols, err) &&
+           AS_ARENA_NEW(arena, code->codewords, nsymbols, err) &&
+           AS_ARENA_NEW(arena, code->sorted_symbols, nsymbols, err);
 }
 
 static uint32_t reverse_bits(uint64_t word, unsigned length)
@@ -88,10 +89,11 @@ static bool assign_codewords(struct as_prefix_code *code, struct as_error *err)
 }
 
 bool as_prefix_build(struct as_prefix_code *code, const uint64_t *counts, uint32_t nsymbols,
-                     struct as_mem_arena *pool, struct as_error *err)
+                     struct as_mem_arena *arena, struct as_error *err)
 {
     struct huffman_node *nodes;
-    if (!allocate_code(code, nsymbols, pool, err) || !AS_ARENA_NEW(pool, nodes, 2 * nsymbols, err))
+    if (!allocate_code(code, nsymbols, arena, err) ||
+        !AS_ARENA_NEW(arena, nodes, 2 * nsymbols, err))
         return false;
     uint32_t leaves = 0;
     for (uint32_t symbol = 0; symbol < nsymbols; symbol++)
@@ -131,9 +133,9 @@ uint64_t as_prefix_written_bits(const struct as_prefix_code *code)
 }
 
 bool as_prefix_read(struct as_prefix_code *code, uint32_t nsymbols, struct as_bit_reader *r,
-                    struct as_mem_arena *pool, struct as_error *err)
+                    struct as_mem_arena *arena, struct as_error *err)
 {
-    if (!allocate_code(code, nsymbols, pool, err))
+    if (!allocate_code(code, nsymbols, arena, err))
         return false;
     uint8_t length = 0;
     for (uint32_t symbol = 0; symbol < nsymbols; symbol++) {

@@ -1,5 +1,5 @@
 /* Canonical Huffman codes. The encoder builds a code from symbol counts, and either sends it or
- * lets the decoder build the same one. Its arrays are allocated from the pool. */
+ * lets the decoder build the same one. Its arrays are allocated from the arena. */
 #ifndef AS_COMPRESS_PREFIX_CODE_H
 #define AS_COMPRESS_PREFIX_CODE_H
 
@@ -24,14 +24,14 @@ struct as_prefix_code {
 /* The same counts give the same code on every machine. The code is optimal unless a codeword
  * would exceed AS_PREFIX_MAX_BITS. */
 bool as_prefix_build(struct as_prefix_code *code, const uint64_t *counts, uint32_t nsymbols,
-                     struct as_mem_arena *pool, struct as_error *err);
+                     struct as_mem_arena *arena, struct as_error *err);
 
 /* Writes one bit per symbol, which is set if its length differs from the previous symbol's. The
  * new length then follows in five bits. */
 void as_prefix_write(const struct as_prefix_code *code, struct as_bit_writer *w);
 uint64_t as_prefix_written_bits(const struct as_prefix_code *code);
 bool as_prefix_read(struct as_prefix_code *code, uint32_t nsymbols, struct as_bit_reader *r,
-                    struct as_mem_arena *pool, struct as_error *err);
+                    struct as_mem_arena *arena, struct as_error *err);
 
 static inline void as_prefix_put(const struct as_prefix_code *code, struct as_bit_writer *w,
                                  uint32_t symbol)

@@ -18,10 +18,10 @@ static float bucket_norm(const float *values, size_t count)
 }
 
 bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                    uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
-                    struct as_error *err)
+                    uint64_t seed, struct as_bit_writer *w, float *decoded,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (grace->levels < 1 || grace->levels > INT16_MAX || grace->bucket_size < 1)
         return as_fail(err, AS_USAGE, "qsgd takes 1 to %d levels, and a bucket size of at least 1",
                        INT16_MAX);
@@ -51,10 +51,10 @@ bool as_qsgd_encode(const struct as_grace_config *grace, const float *values, ui
     return true;
 }
 
-bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
-                    struct as_error *err)
+bool as_qsgd_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                    struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (count == 0)
         return true;
     const uint64_t levels = as_get_varint(r), bucket = as_get_varint(r);

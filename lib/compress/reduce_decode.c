@@ -35,7 +35,8 @@ static bool read_frames(struct as_input *input, struct as_strbuf *bytes, struct 
         return false;
     return (as_frame_check_magic(input->next, as_input_available(input), err) ||
             as_fail_at(err, "%s", input->name)) &&
-           as_input_read_all(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes, err);
+           as_input_read_all(input, (size_t)AS_MAX(as_machine_free_bytes(), 16 * AS_MIB), bytes,
+                             err);
 }
 
 static bool check_names(const struct as_arrays *arrays, const char *path, struct as_error *err)

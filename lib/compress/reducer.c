@@ -19,20 +19,20 @@ static uint32_t capacity_of(const struct as_reducer *r)
                   1);
 }
 
-void as_reducer_place_buffers(struct as_reducer *r, struct as_carver *device,
-                              struct as_carver *host)
+void as_reducer_place_buffers(struct as_reducer *r, struct as_bump_allocator *device,
+                              struct as_bump_allocator *host)
 {
     const enum as_sparsifier sparsifier = r->grace->sparsifier;
     const size_t capacity = capacity_of(r), indices = sparsifier == AS_KEEP_ALL ? 0 : capacity;
     const bool selects = sparsifier == AS_TOP_K || sparsifier == AS_THRESHOLD;
     r->work = as_carve_floats(device, r->max_elements, 1);
-    r->values = as_carve(device, capacity, sizeof *r->values);
-    r->indices = as_carve(device, capacity, sizeof *r->indices);
-    r->found = as_carve(device, 1, sizeof *r->found);
-    r->scratch = as_carve(
+    r->values = as_bump_alloc(device, capacity, sizeof *r->values);
+    r->indices = as_bump_alloc(device, capacity, sizeof *r->indices);
+    r->found = as_bump_alloc(device, 1, sizeof *r->found);
+    r->scratch = as_bump_alloc(
         device, selects ? r->dense->ops->topk_scratch_bytes(r->dense, r->max_elements) : 0, 1);
-    r->host_values = host ? as_carve(host, capacity, sizeof *r->values) : r->values;
-    r->host_indices = host ? as_carve(host, indices, sizeof *r->indices) : r->indices;
+    r->host_values = host ? as_bump_alloc(host, capacity, sizeof *r->values) : r->values;
+    r->host_indices = host ? as_bump_alloc(host, indices, sizeof *r->indices) : r->indices;
 }
 
 void as_reducer_free(struct as_reducer *reducer)
@@ -160,7 +160,8 @@ static bool prepare(struct as_reducer *r, const struct as_gradient *g, struct as
 }
 
 bool as_reducer_encode(struct as_reducer *r, const struct as_gradient *g, float scale, int64_t step,
-                       struct as_strbuf *out, struct as_reduction_stats *stats, struct as_error *err)
+                       struct as_strbuf *out, struct as_reduction_stats *stats,
+                       struct as_error *err)
 {
     const bool has_residual = r->grace->has_residual;
     const uint64_t seed = as_hash(as_hash_string(r->seed, g->name), (uint64_t)step);
@@ -204,8 +205,8 @@ static bool store_gradient(const struct as_reducer *r, const struct as_gradient 
                            struct as_error *err)
 {
     const struct as_dense *dense = r->dense;
-    dense->ops->scale_add(dense, g->dtype == AS_FP32 ? g->data : r->work, r->work, AS_FP32, g->elements,
-                      scale, false);
+    dense->ops->scale_add(dense, g->dtype == AS_FP32 ? g->data : r->work, r->work, AS_FP32,
+                          g->elements, scale, false);
     if (g->dtype != AS_FP32)
         as_dense_copy(dense, as_matrix_at(g->data, g->dtype, 1, g->elements), work_matrix(r, g));
     return dense->ops->wait(dense, err);

@@ -48,8 +48,8 @@ struct as_reducer {
 
 /* Assigns the reducer's buffers, or only counts their bytes if the carvers have no memory yet.
  * Pass NULL for `host` if the device is the host. */
-void as_reducer_place_buffers(struct as_reducer *reducer, struct as_carver *device,
-                              struct as_carver *host);
+void as_reducer_place_buffers(struct as_reducer *reducer, struct as_bump_allocator *device,
+                              struct as_bump_allocator *host);
 void as_reducer_free(struct as_reducer *reducer);
 
 /* Appends the message for gradient * scale to `out`, and updates the residual. */

@@ -3,10 +3,10 @@
 #include "compress/index_codecs.h"
 
 static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
-                   struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
+                   struct as_bit_writer *w, struct as_mem_arena *arena, struct as_error *err)
 {
     uint32_t *runs, nruns = 0, end = 0, widest = 0;
-    if (!AS_ARENA_NEW(pool, runs, 2 * (size_t)count + 1, err))
+    if (!AS_ARENA_NEW(arena, runs, 2 * (size_t)count + 1, err))
         return false;
     for (uint32_t i = 0; i < count; end = indices[i++] + 1) {
         if (i == 0 || indices[i] != end) {
@@ -30,9 +30,9 @@ static bool encode(const uint32_t *indices, uint32_t count, uint32_t elements,
 }
 
 static bool decode(struct as_bit_reader *r, uint32_t count, uint32_t elements, uint32_t *indices,
-                   struct as_mem_arena *pool, struct as_error *err)
+                   struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     const uint32_t nruns = as_get_bits(r, 32), width = as_get_bits(r, 8);
     uint32_t index = 0, found = 0;
     if (width > 31)

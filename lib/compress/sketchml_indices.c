@@ -31,7 +31,7 @@ static inline unsigned top_bit(uint32_t gap)
 }
 
 static bool choose_classes(struct gap_classes *best, const uint32_t *indices, uint32_t count,
-                           struct as_mem_arena *pool, struct as_error *err)
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     uint64_t by_top_bit[32] = {0}, best_bits = UINT64_MAX;
     for (uint32_t i = 0; i < count; i++)
@@ -42,7 +42,7 @@ static bool choose_classes(struct gap_classes *best, const uint32_t *indices, ui
         uint64_t counts[MAX_CLASSES] = {0};
         for (unsigned bit = 0; bit < 32; bit++)
             counts[bit / classes.width] += by_top_bit[bit];
-        if (!as_prefix_build(&classes.tags, counts, class_count(layout), pool, err))
+        if (!as_prefix_build(&classes.tags, counts, class_count(layout), arena, err))
             return false;
         uint64_t bits = as_prefix_written_bits(&classes.tags);
         for (uint32_t tag = 0; tag < classes.tags.nsymbols; tag++)
@@ -56,14 +56,14 @@ static bool choose_classes(struct gap_classes *best, const uint32_t *indices, ui
 }
 
 static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uint32_t elements,
-                                    struct as_bit_writer *w, struct as_mem_arena *pool,
+                                    struct as_bit_writer *w, struct as_mem_arena *arena,
                                     struct as_error *err)
 {
     (void)elements;
     if (count == 0)
         return true;
     struct gap_classes classes;
-    if (!choose_classes(&classes, indices, count, pool, err))
+    if (!choose_classes(&classes, indices, count, arena, err))
         return false;
     as_put_bits(w, classes.layout, LAYOUT_BITS);
     as_prefix_write(&classes.tags, w);
@@ -77,13 +77,14 @@ static bool encode_sketchml_indices(const uint32_t *indices, uint32_t count, uin
 }
 
 static bool decode_sketchml_indices(struct as_bit_reader *r, uint32_t count, uint32_t elements,
-                                    uint32_t *indices, struct as_mem_arena *pool, struct as_error *err)
+                                    uint32_t *indices, struct as_mem_arena *arena,
+                                    struct as_error *err)
 {
     if (count == 0)
         return true;
     const uint32_t nclasses = class_count(as_get_bits(r, LAYOUT_BITS)), width = 32 / nclasses;
     struct as_prefix_code tags;
-    if (!as_prefix_read(&tags, nclasses, r, pool, err))
+    if (!as_prefix_read(&tags, nclasses, r, arena, err))
         return as_fail_at(err, "SKCompress");
     for (uint32_t i = 0, index = 0; i < count; i++) {
         const uint32_t tag = as_prefix_get(&tags, r);

@@ -36,11 +36,11 @@ static inline uint32_t float_digit(float value, unsigned shift)
     return (bits >> 31 ? ~bits : bits | 0x80000000) >> shift & 0xff;
 }
 
-static float *radix_sort_floats(const float *values, uint32_t count, struct as_mem_arena *pool,
+static float *radix_sort_floats(const float *values, uint32_t count, struct as_mem_arena *arena,
                                 struct as_error *err)
 {
     float *copies[2];
-    if (!AS_ARENA_NEW(pool, copies[0], count, err) || !AS_ARENA_NEW(pool, copies[1], count, err))
+    if (!AS_ARENA_NEW(arena, copies[0], count, err) || !AS_ARENA_NEW(arena, copies[1], count, err))
         return NULL;
     for (unsigned pass = 0; pass < 4; values = copies[pass++ % 2]) {
         uint32_t starts[257] = {0};
@@ -56,13 +56,13 @@ static float *radix_sort_floats(const float *values, uint32_t count, struct as_m
 
 /* A quantile that falls between two values is interpolated. */
 static bool find_buckets(struct quantile_buckets *buckets, int64_t quantiles, bool split_at_zero,
-                         const float *values, uint32_t count, struct as_mem_arena *pool,
+                         const float *values, uint32_t count, struct as_mem_arena *arena,
                          struct as_error *err)
 {
     if (quantiles < 1 || quantiles > MAX_QUANTILES)
         return as_fail(err, AS_USAGE, "SKCompress takes 1 to %d quantiles, not %" PRId64,
                        MAX_QUANTILES, quantiles);
-    const float *sorted = radix_sort_floats(values, count, pool, err);
+    const float *sorted = radix_sort_floats(values, count, arena, err);
     if (!sorted)
         return false;
     *buckets = (struct quantile_buckets){.edges = {sorted[0], sorted[0]}};
@@ -102,13 +102,14 @@ static bool get_buckets(struct quantile_buckets *buckets, struct as_bit_reader *
 
 /* Writes a Huffman code, the numbers in that code, and padding. The numbers are below `bound`. */
 static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t bound,
-                               struct as_bit_writer *w, struct as_mem_arena *pool, struct as_error *err)
+                               struct as_bit_writer *w, struct as_mem_arena *arena,
+                               struct as_error *err)
 {
     uint64_t counts[MAX_BUCKETS] = {0};
     for (size_t i = 0; i < count; i++)
         counts[numbers[i]]++;
     struct as_prefix_code code;
-    if (!as_prefix_build(&code, counts, bound, pool, err))
+    if (!as_prefix_build(&code, counts, bound, arena, err))
         return false;
     as_prefix_write(&code, w);
     for (size_t i = 0; i < count; i++)
@@ -118,10 +119,11 @@ static bool put_bucket_numbers(const uint16_t *numbers, size_t count, uint32_t b
 }
 
 static bool get_bucket_numbers(uint16_t *numbers, size_t count, uint32_t bound,
-                               struct as_bit_reader *r, struct as_mem_arena *pool, struct as_error *err)
+                               struct as_bit_reader *r, struct as_mem_arena *arena,
+                               struct as_error *err)
 {
     struct as_prefix_code code;
-    if (!as_prefix_read(&code, bound, r, pool, err))
+    if (!as_prefix_read(&code, bound, r, arena, err))
         return as_fail_at(err, "SKCompress");
     for (size_t i = 0; i < count; i++)
         if ((numbers[i] = (uint16_t)as_prefix_get(&code, r)) == bound)
@@ -132,33 +134,33 @@ static bool get_bucket_numbers(uint16_t *numbers, size_t count, uint32_t bound,
 
 bool as_quantiles_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                          uint64_t seed, struct as_bit_writer *w, float *decoded,
-                         struct as_mem_arena *pool, struct as_error *err)
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     (void)seed;
     if (count == 0)
         return true;
     struct quantile_buckets buckets;
     uint16_t *numbers;
-    if (!find_buckets(&buckets, grace->quantiles, false, values, count, pool, err) ||
-        !AS_ARENA_NEW(pool, numbers, count, err))
+    if (!find_buckets(&buckets, grace->quantiles, false, values, count, arena, err) ||
+        !AS_ARENA_NEW(arena, numbers, count, err))
         return false;
     for (uint32_t i = 0; i < count; i++) {
         numbers[i] = (uint16_t)bucket_of(&buckets, values[i]);
         decoded[i] = midpoint(&buckets, numbers[i]);
     }
     put_buckets(&buckets, w);
-    return put_bucket_numbers(numbers, count, buckets.count, w, pool, err);
+    return put_bucket_numbers(numbers, count, buckets.count, w, arena, err);
 }
 
 bool as_quantiles_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                         struct as_mem_arena *pool, struct as_error *err)
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     if (count == 0)
         return true;
     struct quantile_buckets buckets;
     uint16_t *numbers;
-    if (!get_buckets(&buckets, r, err) || !AS_ARENA_NEW(pool, numbers, count, err) ||
-        !get_bucket_numbers(numbers, count, buckets.count, r, pool, err))
+    if (!get_buckets(&buckets, r, err) || !AS_ARENA_NEW(arena, numbers, count, err) ||
+        !get_bucket_numbers(numbers, count, buckets.count, r, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
         values[i] = midpoint(&buckets, numbers[i]);
@@ -224,11 +226,11 @@ static inline uint16_t *cell_of(const struct minmax_sketch *s, uint32_t key, uin
     return &s->cells[row * width + ((as_hash(row, key) >> 32) * width >> 32)];
 }
 
-static bool allocate_sketch(struct minmax_sketch *s, uint32_t count, struct as_mem_arena *pool,
+static bool allocate_sketch(struct minmax_sketch *s, uint32_t count, struct as_mem_arena *arena,
                             struct as_error *err)
 {
-    return AS_ARENA_NEW(pool, s->keys, count, err) &&
-           AS_ARENA_NEW(pool, s->cells, ROWS * row_cells(count), err);
+    return AS_ARENA_NEW(arena, s->keys, count, err) &&
+           AS_ARENA_NEW(arena, s->cells, ROWS * row_cells(count), err);
 }
 
 static void fill_sketch(struct minmax_sketch *s, const uint16_t *numbers, uint32_t count)
@@ -259,16 +261,16 @@ static void query_sketch(const struct minmax_sketch *s, float *values)
 }
 
 bool as_sketch_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
-                      uint64_t seed, struct as_bit_writer *w, float *decoded, struct as_mem_arena *pool,
-                      struct as_error *err)
+                      uint64_t seed, struct as_bit_writer *w, float *decoded,
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     (void)seed;
     if (count == 0)
         return true;
     struct minmax_sketch s;
     uint16_t *numbers;
-    if (!find_buckets(&s.buckets, grace->quantiles, true, values, count, pool, err) ||
-        !allocate_sketch(&s, count, pool, err) || !AS_ARENA_NEW(pool, numbers, count, err))
+    if (!find_buckets(&s.buckets, grace->quantiles, true, values, count, arena, err) ||
+        !allocate_sketch(&s, count, arena, err) || !AS_ARENA_NEW(arena, numbers, count, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
         numbers[i] = (uint16_t)bucket_of(&s.buckets, values[i]);
@@ -280,21 +282,21 @@ bool as_sketch_encode(const struct as_grace_config *grace, const float *values, 
         query_sketch(&s, decoded);
         as_put_varint(w, s.nkeys);
         if (s.nkeys > 0 &&
-            (!as_sketchml_indices.encode(s.keys, s.nkeys, count, w, pool, err) ||
-             !put_bucket_numbers(s.cells, ROWS * row_cells(s.nkeys), s.group.size, w, pool, err)))
+            (!as_sketchml_indices.encode(s.keys, s.nkeys, count, w, arena, err) ||
+             !put_bucket_numbers(s.cells, ROWS * row_cells(s.nkeys), s.group.size, w, arena, err)))
             return false;
     }
     as_put_padding(w);
     return true;
 }
 
-bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, struct as_mem_arena *pool,
-                      struct as_error *err)
+bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values,
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     if (count == 0)
         return true;
     struct minmax_sketch s;
-    if (!get_buckets(&s.buckets, r, err) || !allocate_sketch(&s, count, pool, err))
+    if (!get_buckets(&s.buckets, r, err) || !allocate_sketch(&s, count, arena, err))
         return false;
     for (uint32_t i = 0; i < count; i++)
         values[i] = NAN; /* marks the values that no group has set yet */
@@ -307,8 +309,8 @@ bool as_sketch_decode(struct as_bit_reader *r, uint32_t count, float *values, st
         s.group = group_at(&s.buckets, group);
         s.nkeys = (uint32_t)nkeys;
         if (s.nkeys > 0 &&
-            (!as_sketchml_indices.decode(r, s.nkeys, count, s.keys, pool, err) ||
-             !get_bucket_numbers(s.cells, ROWS * row_cells(s.nkeys), s.group.size, r, pool, err)))
+            (!as_sketchml_indices.decode(r, s.nkeys, count, s.keys, arena, err) ||
+             !get_bucket_numbers(s.cells, ROWS * row_cells(s.nkeys), s.group.size, r, arena, err)))
             return false;
         query_sketch(&s, values);
     }

@@ -14,9 +14,9 @@ bool as_all_finite(const float *values, size_t count)
 /* This is the only codec that carries NaN and infinity. */
 bool as_plain_values_encode(const struct as_grace_config *grace, const float *values,
                             uint32_t count, uint64_t seed, struct as_bit_writer *w, float *decoded,
-                            struct as_mem_arena *pool, struct as_error *err)
+                            struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)grace, (void)seed, (void)pool, (void)err;
+    (void)grace, (void)seed, (void)arena, (void)err;
     as_put_bytes(w, values, count * sizeof *values);
     if (count > 0)
         memmove(decoded, values, count * sizeof *values);
@@ -24,16 +24,16 @@ bool as_plain_values_encode(const struct as_grace_config *grace, const float *va
 }
 
 bool as_plain_values_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                            struct as_mem_arena *pool, struct as_error *err)
+                            struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool, (void)err;
+    (void)arena, (void)err;
     as_get_bytes(r, values, count * sizeof *values);
     return true;
 }
 
 static bool gzip_encode(const struct as_grace_config *grace, const float *values, uint32_t count,
                         uint64_t seed, struct as_bit_writer *w, float *decoded,
-                        struct as_mem_arena *pool, struct as_error *err)
+                        struct as_mem_arena *arena, struct as_error *err)
 {
     (void)grace, (void)seed;
     if (count == 0)
@@ -41,7 +41,7 @@ static bool gzip_encode(const struct as_grace_config *grace, const float *values
     const uLong size = count * sizeof *values;
     uLong length = compressBound(size);
     Bytef *packed;
-    if (!AS_ARENA_NEW(pool, packed, length, err))
+    if (!AS_ARENA_NEW(arena, packed, length, err))
         return false;
     const int status = compress(packed, &length, (const Bytef *)values, size);
     if (status != Z_OK)
@@ -52,9 +52,9 @@ static bool gzip_encode(const struct as_grace_config *grace, const float *values
 }
 
 static bool gzip_decode(struct as_bit_reader *r, uint32_t count, float *values,
-                        struct as_mem_arena *pool, struct as_error *err)
+                        struct as_mem_arena *arena, struct as_error *err)
 {
-    (void)pool;
+    (void)arena;
     if (count == 0)
         return true;
     uLong size = count * sizeof *values, length = as_bits_left(r) / 8;

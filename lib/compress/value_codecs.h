@@ -2,7 +2,7 @@
  *
  * A codec writes its settings before its data. Its output starts and ends on a byte boundary, and
  * is self-delimiting. Any count is valid, including 0. Only the plain codec carries NaN and
- * infinity; the others take and return finite values. Scratch memory comes from the pool.
+ * infinity; the others take and return finite values. Scratch memory comes from the arena.
  *
  * Decoders treat their input as untrusted, but may leave the check for overrun to the caller. The
  * ranks' weights stay identical only if every CPU decodes a message to the same bits, so a decoder

@@ -6,14 +6,14 @@
 
 void as_warn(const struct as_observer *observer, const char *format, ...)
 {
-    if (!observer || !observer->notice)
+    if (!observer || !observer->warn)
         return;
     char message[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    observer->notice(observer->context, message);
+    observer->warn(observer->context, message);
 }
 
 void as_failure(const struct as_observer *observer, const struct as_error *error)

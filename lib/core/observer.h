@@ -6,7 +6,7 @@
 
 struct as_observer {
     /* A warning: the work continues as requested. */
-    void (*notice)(void *context, const char *message);
+    void (*warn)(void *context, const char *message);
     /* One record failed, and the others continue. */
     void (*failure)(void *context, const struct as_error *error);
     /* `fraction` of `what` is done. The last call passes 1. */

@@ -53,7 +53,8 @@ static bool export_plan(const struct as_export_options *options, const cJSON *re
                        "the record is a graph, and TorchRec takes plans of tables; use --format "
                        "device_map or split_spec");
     bool ok = as_task_read(&task, record, observer, err) && as_plan_read(&plan, &task, record, err);
-    ok = ok && apply_overrides(options, &plan, &task, err) && as_plan_apply_default_reserve(&plan, err);
+    ok = ok && apply_overrides(options, &plan, &task, err) &&
+         as_plan_apply_default_reserve(&plan, err);
     ok = ok && as_export_torchrec(&plan, &task, device_type(options, &plan), observer, out, err);
     ok = ok && as_torchrec_check_optimizers(&task, err) && as_plan_recount(&plan, &task, err);
     if (ok && !plan.capacity[AS_HBM])
@@ -81,7 +82,7 @@ static bool export_placement(const struct as_export_options *options, const cJSO
                          : as_export_split_spec(&placement, &modules, observer, out, err));
     if (ok && cJSON_IsFalse(as_json_get(as_json_get(record, "simulated"), "fits")))
         as_warn(observer,
-                  "the simulation says that this placement does not fit its devices' memory");
+                "the simulation says that this placement does not fit its devices' memory");
     as_modules_free(&modules);
     as_placement_free(&placement);
     return ok;

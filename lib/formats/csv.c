@@ -142,9 +142,9 @@ static void warn_of_stray_quotes(struct as_csv_reader *r)
         if (newlines == 0 || delimiters != newlines * (r->count - 1))
             continue;
         as_warn(r->observer,
-                  "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
-                  "; if they are rows of their own, remove the quotes",
-                  r->input->name, r->line, r->lines_read);
+                "%s:%" PRId64 ": quotes make one row of this line and those up to %" PRId64
+                "; if they are rows of their own, remove the quotes",
+                r->input->name, r->line, r->lines_read);
         r->observer = NULL;
     }
 }
@@ -235,5 +235,5 @@ void as_csv_warn_title_skipped(const struct as_csv_reader *reader,
                                const struct as_observer *observer)
 {
     as_warn(observer, "%s:%" PRId64 ": the data start here; skipping the lines above as a title",
-              reader->input->name, reader->line);
+            reader->input->name, reader->line);
 }

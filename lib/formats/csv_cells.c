@@ -251,8 +251,8 @@ bool as_number_styles_check(const struct as_number_styles *styles, const char *f
                        file, styles->line, what, styles->text);
     if (styles->seen == (SMALL_INTEGER | LIKE_THOUSANDS))
         as_warn(observer,
-                  "%s:%" PRId64 ": column %.80s has numbers like %s among whole ones, and they are "
-                  "read as decimals; if the points separate thousands, remove them",
-                  file, styles->line, what, styles->text);
+                "%s:%" PRId64 ": column %.80s has numbers like %s among whole ones, and they are "
+                "read as decimals; if the points separate thousands, remove them",
+                file, styles->line, what, styles->text);
     return true;
 }

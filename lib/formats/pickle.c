@@ -106,7 +106,7 @@ static bool read_unsigned(struct unpickler *u, size_t size, uint64_t *value)
 static const char *read_string(struct unpickler *u, uint64_t length)
 {
     const char *bytes = read_bytes(u, length);
-    return bytes ? as_mem_arena_copy(&u->pickle->pool, bytes, length, u->err) : NULL;
+    return bytes ? as_mem_arena_copy(&u->pickle->arena, bytes, length, u->err) : NULL;
 }
 
 static const char *read_line(struct unpickler *u)
@@ -121,7 +121,7 @@ static bool append(struct unpickler *u, struct as_pickle_value *list, struct as_
     if (list->count == list->capacity) {
         struct as_pickle_value **items;
         list->capacity = 2 * list->capacity + 4;
-        if (!AS_ARENA_NEW(&u->pickle->pool, items, list->capacity, u->err))
+        if (!AS_ARENA_NEW(&u->pickle->arena, items, list->capacity, u->err))
             return false;
         for (size_t i = 0; i < list->count; i++)
             items[i] = list->items[i];
@@ -136,7 +136,7 @@ static bool push(struct unpickler *u, struct as_pickle_value value)
     struct as_pickle_value *copy;
     if (++u->nvalues > MAX_VALUES)
         return as_fail(u->err, AS_TOO_LARGE, "the pickle holds over %d values", MAX_VALUES);
-    if (!AS_ARENA_NEW(&u->pickle->pool, copy, 1, u->err))
+    if (!AS_ARENA_NEW(&u->pickle->arena, copy, 1, u->err))
         return false;
     *copy = value;
     return append(u, &u->stack, copy);
@@ -271,7 +271,7 @@ static struct as_torch_storage *add_storage(struct unpickler *u,
     if (!all)
         return NULL;
     p->storages = all;
-    if (!AS_ARENA_NEW(&p->pool, storage, 1, u->err))
+    if (!AS_ARENA_NEW(&p->arena, storage, 1, u->err))
         return NULL;
     size_t slot = lower_bound(p, description.key);
     memmove(all + slot + 1, all + slot, (p->nstorages++ - slot) * size);
@@ -327,7 +327,7 @@ static bool push_tensor(struct unpickler *u, const struct as_pickle_value *argum
         return fail_damaged(u, "a tensor is described wrongly");
     if (arguments->items[2]->count > AS_PICKLE_MAX_RANK)
         return as_fail(u->err, AS_BAD_INPUT, "a tensor has over %d dimensions", AS_PICKLE_MAX_RANK);
-    if (!AS_ARENA_NEW(&u->pickle->pool, view, 1, u->err))
+    if (!AS_ARENA_NEW(&u->pickle->arena, view, 1, u->err))
         return false;
     *view = (struct as_torch_view){.storage = arguments->items[0]->storage,
                                    .offset = arguments->items[1]->integer,
@@ -509,7 +509,7 @@ const struct as_pickle_value *as_pickle_read(struct as_pickle *pickle, const cha
 
 void as_pickle_free(struct as_pickle *pickle)
 {
-    as_mem_arena_clear(&pickle->pool);
+    as_mem_arena_clear(&pickle->arena);
     free(pickle->storages);
     *pickle = (struct as_pickle){0};
 }

@@ -47,7 +47,7 @@ struct as_pickle_value {
 
 /* Zero-initialize it. Several pickles may be read into it, and then share its storages. */
 struct as_pickle {
-    struct as_mem_arena pool;                /* owns every value */
+    struct as_mem_arena arena;          /* owns every value */
     struct as_torch_storage **storages; /* sorted by key */
     size_t nstorages, capacity;
     bool is_truncated; /* the last read failed because its input ended */

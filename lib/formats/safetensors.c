@@ -2,8 +2,8 @@
 #include "formats/safetensors.h"
 
 #include "core/alloc.h"
-#include "core/json_writer.h"
 #include "core/json.h"
+#include "core/json_writer.h"
 #include "core/number.h"
 
 #include <fcntl.h>
@@ -25,8 +25,8 @@ struct as_safetensors {
     size_t size, count;
     bool may_be_foreign;
     cJSON *header;
-    struct as_tensor *items; /* sorted by name */
-    struct as_mem_arena copies;   /* of misaligned tensors */
+    struct as_tensor *items;    /* sorted by name */
+    struct as_mem_arena copies; /* of misaligned tensors */
     size_t copied_bytes;
 };
 
@@ -326,7 +326,7 @@ bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error
     struct as_strbuf header = {.failed = writer->metadata.failed || writer->entries.failed};
     uint64_t capacity = (uint64_t)writer->header_capacity;
     as_strbuf_printf(&header, "{\"__metadata__\":{%s}%s%s}", as_strbuf_cstr(&writer->metadata),
-                   writer->entries.length ? "," : "", as_strbuf_cstr(&writer->entries));
+                     writer->entries.length ? "," : "", as_strbuf_cstr(&writer->entries));
     bool ok = (header.length <= capacity && capacity <= MAX_HEADER_BYTES) ||
               as_fail(err, AS_TOO_LARGE, "%s: too many tensors for one file", writer->file->path);
     if (ok)

@@ -39,7 +39,7 @@ static bool gradient_norm(const struct as_adam *adam, double *norm, struct as_er
     for (size_t p = 0; p < params->count; p++)
         if (params->items[p].has_gradient)
             dense->ops->sum_squares(dense, as_param_matrix(params, p, &params->gradients), NULL,
-                                   adam->squared_norm.data);
+                                    adam->squared_norm.data);
     if (!dense->ops->wait(dense, err) ||
         !backend->ops->download(backend, &sum, adam->squared_norm.data, sizeof sum, err))
         return false;
@@ -53,8 +53,9 @@ bool as_adam_step(struct as_adam *adam, double learning_rate, double max_norm, s
     double norm;
     if (!gradient_norm(adam, &norm, err))
         return false;
-    struct as_optimizer_step update = {
-        .optimizer = AS_ADAM, .scale = (float)as_clipping_factor(norm, max_norm), .zero_grad = true};
+    struct as_optimizer_step update = {.optimizer = AS_ADAM,
+                                       .scale = (float)as_clipping_factor(norm, max_norm),
+                                       .zero_grad = true};
     for (size_t p = 0; isfinite(norm) && p < params->count; p++) {
         if (!params->items[p].has_gradient)
             continue;

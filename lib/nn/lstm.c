@@ -22,25 +22,25 @@ void as_lstm_declare(struct as_lstm *lstm, struct as_params *params, const char 
 
 struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps,
                                                      int batch, enum as_grad_mode grad_mode,
-                                                     struct as_carver *carver)
+                                                     struct as_bump_allocator *allocator)
 {
     const int rows = steps * batch, hidden = lstm->hidden;
     struct as_lstm_activations act = {.steps = steps, .batch = batch};
-    act.input = as_carve_floats(carver, rows, lstm->in);
+    act.input = as_carve_floats(allocator, rows, lstm->in);
     act.input_gradient =
-        grad_mode == AS_GRAD_INPUT ? as_carve_floats(carver, rows, lstm->in) : NULL;
-    act.keep = as_carve_floats(carver, rows, 1);
-    act.state = as_carve_floats(carver, 2 * lstm->nlayers * batch, hidden);
-    act.dh = as_carve_floats(carver, batch, hidden);
-    act.dc = as_carve_floats(carver, batch, hidden);
+        grad_mode == AS_GRAD_INPUT ? as_carve_floats(allocator, rows, lstm->in) : NULL;
+    act.keep = as_carve_floats(allocator, rows, 1);
+    act.state = as_carve_floats(allocator, 2 * lstm->nlayers * batch, hidden);
+    act.dh = as_carve_floats(allocator, batch, hidden);
+    act.dc = as_carve_floats(allocator, batch, hidden);
     for (struct as_lstm_layer *layer = act.layers; layer < act.layers + lstm->nlayers; layer++) {
-        layer->gates = as_carve_floats(carver, rows, 4 * hidden);
-        layer->h_before = as_carve_floats(carver, rows, hidden);
-        layer->c_before = as_carve_floats(carver, rows, hidden);
-        layer->c = as_carve_floats(carver, rows, hidden);
-        act.output = layer->h = as_carve_floats(carver, rows, hidden);
+        layer->gates = as_carve_floats(allocator, rows, 4 * hidden);
+        layer->h_before = as_carve_floats(allocator, rows, hidden);
+        layer->c_before = as_carve_floats(allocator, rows, hidden);
+        layer->c = as_carve_floats(allocator, rows, hidden);
+        act.output = layer->h = as_carve_floats(allocator, rows, hidden);
         if (grad_mode != AS_NO_GRAD)
-            act.output_gradient = layer->dh = as_carve_floats(carver, rows, hidden);
+            act.output_gradient = layer->dh = as_carve_floats(allocator, rows, hidden);
     }
     return act;
 }
@@ -57,22 +57,22 @@ static struct as_linear projection(const struct as_lstm *lstm, int l, int weight
         .rows = rows, .in = in, .out = 4 * lstm->hidden, .weight = tensor_index(lstm, l, weight)};
 }
 
-static struct as_lstm_cell cell_at(const struct as_lstm *lstm, const struct as_lstm_activations *act,
-                              int l, int t)
+static struct as_lstm_cell cell_at(const struct as_lstm *lstm,
+                                   const struct as_lstm_activations *act, int l, int t)
 {
     const struct as_lstm_layer *layer = &act->layers[l];
     const size_t at = (size_t)t * (size_t)act->batch * (size_t)lstm->hidden;
     return (struct as_lstm_cell){.rows = act->batch,
-                            .hidden = lstm->hidden,
-                            .gates = layer->gates + 4 * at,
-                            .c_before = layer->c_before + at,
-                            .c = layer->c + at,
-                            .h = layer->h + at};
+                                 .hidden = lstm->hidden,
+                                 .gates = layer->gates + 4 * at,
+                                 .c_before = layer->c_before + at,
+                                 .c = layer->c + at,
+                                 .h = layer->h + at};
 }
 
 /* Copies h and c. If `keep` is not NULL, each sequence's state is multiplied by its entry. */
-static void copy_state(const struct as_dense *dense, struct as_lstm_cell to, struct as_lstm_cell from,
-                       const float *keep)
+static void copy_state(const struct as_dense *dense, struct as_lstm_cell to,
+                       struct as_lstm_cell from, const float *keep)
 {
     const struct as_matrix_copy moves[] = {
         {.to = as_fp32_matrix(to.h, to.rows, to.hidden),
@@ -130,7 +130,8 @@ static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
     const struct as_lstm_layer *layer = &act->layers[l];
     const int batch = act->batch, rows = act->steps * batch, hidden = lstm->hidden;
     const size_t stride = (size_t)batch * (size_t)hidden;
-    const struct as_lstm_cell carried = {.rows = batch, .hidden = hidden, .c = act->dc, .h = act->dh};
+    const struct as_lstm_cell carried = {
+        .rows = batch, .hidden = hidden, .c = act->dc, .h = act->dh};
 
     copy_state(dense, carried, (struct as_lstm_cell){0}, NULL);
     for (int t = act->steps - 1; t >= 0; t--) {

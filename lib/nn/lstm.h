@@ -29,7 +29,7 @@ struct as_lstm_activations {
 
 struct as_lstm_activations as_lstm_alloc_activations(const struct as_lstm *lstm, int steps,
                                                      int batch, enum as_grad_mode grad_mode,
-                                                     struct as_carver *carver);
+                                                     struct as_bump_allocator *allocator);
 void as_lstm_forward(const struct as_lstm *lstm, const struct as_params *params,
                      const struct as_lstm_activations *act);
 /* Accumulates the parameters' gradients, and with AS_GRAD_INPUT sets the input's. The initial

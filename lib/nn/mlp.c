@@ -52,13 +52,13 @@ void as_mlp_declare(struct as_mlp *mlp, struct as_params *params, const char *na
 
 struct as_mlp_activations as_mlp_alloc_activations(const struct as_mlp *mlp, int rows,
                                                    enum as_grad_mode grad_mode,
-                                                   struct as_carver *carver)
+                                                   struct as_bump_allocator *allocator)
 {
     struct as_mlp_activations act = {.rows = rows};
     for (int l = 0; l <= mlp->nlayers; l++) {
-        act.values[l] = as_carve_floats(carver, rows, mlp->widths[l]);
+        act.values[l] = as_carve_floats(allocator, rows, mlp->widths[l]);
         if (grad_mode >= (l == 0 ? AS_GRAD_INPUT : AS_GRAD_PARAMS))
-            act.gradients[l] = as_carve_floats(carver, rows, mlp->widths[l]);
+            act.gradients[l] = as_carve_floats(allocator, rows, mlp->widths[l]);
     }
     act.input = act.values[0];
     act.output = act.values[mlp->nlayers];

@@ -33,7 +33,7 @@ enum as_grad_mode { AS_NO_GRAD, AS_GRAD_PARAMS, AS_GRAD_INPUT };
 
 struct as_mlp_activations as_mlp_alloc_activations(const struct as_mlp *mlp, int rows,
                                                    enum as_grad_mode grad_mode,
-                                                   struct as_carver *carver);
+                                                   struct as_bump_allocator *allocator);
 void as_mlp_forward(const struct as_mlp *mlp, const struct as_params *params,
                     const struct as_mlp_activations *act);
 /* Accumulates the parameters' gradients. With AS_GRAD_INPUT it also sets the input's gradient. */

@@ -28,8 +28,7 @@ static enum csv_table choose_table(const struct as_results *results)
 
 static void warn_left_out(const struct as_observer *observer, const char *records)
 {
-    as_warn(observer, "a CSV holds one table, so %s are left out; report them separately",
-              records);
+    as_warn(observer, "a CSV holds one table, so %s are left out; report them separately", records);
 }
 
 static void warn_of_omissions(const struct as_results *results, enum csv_table table,
@@ -40,7 +39,7 @@ static void warn_of_omissions(const struct as_results *results, enum csv_table t
         has_dry_run |= results->runs.items[i].setup.is_dry_run;
     if (results->unattributed > 0)
         as_warn(observer, "the CSV has no row for %" PRId64 " failed record%s with no algorithm",
-                  results->unattributed, AS_PLURAL(results->unattributed));
+                results->unattributed, AS_PLURAL(results->unattributed));
     if (table < CURVES && results->curves.count > 0)
         warn_left_out(observer, "as-train's progress records");
     if (table < RUNS && results->runs.count > 0)

@@ -21,12 +21,12 @@ bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct a
     return as_json_int(object, key, 0, AS_MAX_EXACT, out, err);
 }
 
-bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *pool, const char **out,
-                   struct as_error *err)
+bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *arena,
+                   const char **out, struct as_error *err)
 {
     const char *text = "";
     return as_json_string(object, key, &text, err) &&
-           (*out = as_mem_arena_copy(pool, text, strlen(text), err)) != NULL;
+           (*out = as_mem_arena_copy(arena, text, strlen(text), err)) != NULL;
 }
 
 bool as_field_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err)

@@ -12,9 +12,9 @@ bool as_field_real(const cJSON *object, const char *key, double max, double *out
 bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct as_error *err);
 bool as_field_required_count(const cJSON *object, const char *key, int64_t *out,
                              struct as_error *err);
-/* Copies the text into `pool`. */
-bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *pool, const char **out,
-                   struct as_error *err);
+/* Copies the text into `arena`. */
+bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *arena,
+                   const char **out, struct as_error *err);
 bool as_field_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err);
 
 /* A record keeps its times under "measured" or under "simulated", and never both. */

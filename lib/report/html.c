@@ -22,8 +22,8 @@ static void add_head(const struct as_results *results, struct as_strbuf *out)
 {
     const struct as_plan_summary *summary = &results->summary;
     as_strbuf_puts(out, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-                      "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-                      "<title>autoshard report</title>\n<style>\n");
+                        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                        "<title>autoshard report</title>\n<style>\n");
     as_strbuf_puts(out, as_page_css);
     if (summary->nsections > 0)
         as_strbuf_puts(out, as_plans_css);

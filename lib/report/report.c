@@ -48,8 +48,8 @@ static bool render_wainscot(const struct as_results *results, const struct as_ob
     for (size_t i = 0; i < list->count; i++)
         unlisted += list->items[i].failure && !list->items[i].found_no_fit;
     if (unlisted > 0)
-        as_warn(observer, "steptime_memories has no row for %" PRId64 " failed record%s",
-                  unlisted, AS_PLURAL(unlisted));
+        as_warn(observer, "steptime_memories has no row for %" PRId64 " failed record%s", unlisted,
+                AS_PLURAL(unlisted));
     if (others > 0)
         as_warn(observer, "steptime_memories leaves out the records that are not graphs");
     as_render_steptime_memories(list, out);
@@ -80,7 +80,7 @@ static bool render_comparison(const struct as_report_options *options, int forma
 static bool save(struct as_record_file *outlet, const struct as_strbuf *text, struct as_error *err)
 {
     return as_strbuf_write(text, outlet->stream, err) ? as_record_file_commit(outlet, err)
-                                                    : as_fail_at(err, "%s", outlet->file.path);
+                                                      : as_fail_at(err, "%s", outlet->file.path);
 }
 
 bool as_report(const struct as_report_options *options, FILE *out,

@@ -115,13 +115,13 @@ void as_results_notes(const struct as_results *results, struct as_strbuf *out)
         limited += results->summary.sections[i].setting.memory_hash != 0;
     if (limited > 0 && limited < results->summary.nsections)
         as_strbuf_puts(out,
-                     "To compare a plan that has no memory limit with the others, give it their "
-                     "capacity_bytes and reserve_bytes.\n");
+                       "To compare a plan that has no memory limit with the others, give it their "
+                       "capacity_bytes and reserve_bytes.\n");
     if (unattributed > 0)
         as_strbuf_printf(out, "%" PRId64 " record%s %s.\n", unattributed, AS_PLURAL(unattributed),
-                       results->runs.count + results->reductions.count > 0
-                           ? "could not be used"
-                           : "failed before reaching any algorithm");
+                         results->runs.count + results->reductions.count > 0
+                             ? "could not be used"
+                             : "failed before reaching any algorithm");
 }
 
 void as_results_free(struct as_results *results)

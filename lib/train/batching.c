@@ -30,8 +30,8 @@ static bool choose_batch(const struct as_run_options *o, int64_t samples, int ra
         const int64_t reduced = samples - samples % batching->microbatches;
         if (o->mode != AS_INFERENCE)
             as_warn(observer,
-                      "the global batch of %" PRId64 " is reduced to %" PRId64 ", a whole epoch",
-                      batching->global_batch, reduced);
+                    "the global batch of %" PRId64 " is reduced to %" PRId64 ", a whole epoch",
+                    batching->global_batch, reduced);
         batching->global_batch = reduced;
     }
     return batching->global_batch <= AS_MAX_BATCH ||
@@ -56,7 +56,7 @@ bool as_batching_init(struct as_run_options *o, int64_t samples, int ranks,
     } else if (o->train_iters < 0 && o->epochs < 0) {
         if (!o->dry_run && !o->describe)
             as_warn(observer, "with neither --train-iters nor --epochs, this runs %d iterations",
-                      DLRM_ITERATIONS);
+                    DLRM_ITERATIONS);
         o->train_iters = DLRM_ITERATIONS;
     }
     o->global_batch_size = batching->global_batch;

@@ -2,8 +2,8 @@
 #include "train/checkpoint.h"
 
 #include "comm/vigil.h"
-#include "core/json_writer.h"
 #include "core/input.h"
+#include "core/json_writer.h"
 #include "core/names.h"
 #include "core/number.h"
 
@@ -139,10 +139,10 @@ void as_train_config_emit_task(const struct as_train_config *config, struct as_s
     as_json_put_string(out, "kind", "tables");
     as_json_put_int(out, "batch_size", config->batching.microbatch_size);
     as_table_settings_emit((struct as_table_settings){.dtype = dtype,
-                                      .pooling = AS_UNSET,
-                                      .optimizer = config->options->optimizer,
-                                      .weighted = AS_UNSET},
-                   out);
+                                                      .pooling = AS_UNSET,
+                                                      .optimizer = config->options->optimizer,
+                                                      .weighted = AS_UNSET},
+                           out);
     as_tables_emit(task->tables, task->ntables, out);
 }
 

@@ -86,7 +86,8 @@ static bool add_slice(struct as_checkpoint_reader *reader, struct as_tensor tens
     if (!slices)
         return false;
     reader->slices = slices;
-    slice.tensor.name = slice.name = as_mem_arena_copy(&reader->pool, name, strcspn(name, "["), err);
+    slice.tensor.name = slice.name =
+        as_mem_arena_copy(&reader->arena, name, strcspn(name, "["), err);
     if (slice.name)
         slices[reader->count++] = slice;
     return slice.name != NULL;
@@ -170,10 +171,11 @@ bool as_checkpoint_reader_add(struct as_checkpoint_reader *reader, const char *p
     struct as_checkpoint_file *file;
     struct as_input input = {0};
     struct as_torch_file torch = {0};
-    if (!AS_ARENA_NEW(&reader->pool, file, 1, err))
+    if (!AS_ARENA_NEW(&reader->arena, file, 1, err))
         return false;
     *file = (struct as_checkpoint_file){
-        .previous = reader->files, .path = as_mem_arena_copy(&reader->pool, path, strlen(path), err)};
+        .previous = reader->files,
+        .path = as_mem_arena_copy(&reader->arena, path, strlen(path), err)};
     reader->files = file;
     bool ok = file->path && as_input_open(&input, path, err) && as_input_fill(&input, 32, err);
     if (ok && as_safetensors_recognise(input.next, as_input_available(&input)))
@@ -198,7 +200,7 @@ void as_checkpoint_reader_free(struct as_checkpoint_reader *reader)
             munmap(file->map, file->size);
     }
     free(reader->slices);
-    as_mem_arena_clear(&reader->pool);
+    as_mem_arena_clear(&reader->arena);
     *reader = (struct as_checkpoint_reader){0};
 }
 

@@ -31,7 +31,7 @@ struct as_checkpoint_reader {
     size_t count, capacity;
     bool is_sorted;
     struct as_checkpoint_file *files;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Adds a safetensors file, or a state dict from torch.save. Free the reader after a failure too. */

@@ -2,8 +2,8 @@
 #include "train/compression_log.h"
 
 #include "core/json_writer.h"
-#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
+#include "sharding/plan/provenance.h"
 
 #include <math.h>
 

@@ -22,7 +22,7 @@ bool as_embeddings_create(struct as_embeddings *e, struct as_model_state *state,
     const int64_t local_samples =
         as_range_size(as_local_samples(samples, state->rank, config->plan->ndevices));
     *e = (struct as_embeddings){.state = state, .microbatches = microbatches};
-    if (!AS_ARENA_NEW(&e->pool, e->features, source->nfeatures, err))
+    if (!AS_ARENA_NEW(&e->arena, e->features, source->nfeatures, err))
         return false;
     for (size_t f = 0; f < source->nfeatures; f++) {
         e->features[f] = (struct as_alltoall_feature){
@@ -43,16 +43,16 @@ bool as_embeddings_create(struct as_embeddings *e, struct as_model_state *state,
                                        .comm = config->comm,
                                        .dense = config->dense};
     return as_alltoall_create(&e->alltoall, err) &&
-           AS_ARENA_NEW(&e->pool, e->shards, state->nshards, err) &&
-           AS_ARENA_NEW(&e->pool, e->lookups, AS_MAX(local_peer(e)->nroutes, source->nfeatures),
-                       err) &&
-           AS_ARENA_NEW(&e->pool, e->saved, local_peer(e)->nroutes * (size_t)slot_count(e), err);
+           AS_ARENA_NEW(&e->arena, e->shards, state->nshards, err) &&
+           AS_ARENA_NEW(&e->arena, e->lookups, AS_MAX(local_peer(e)->nroutes, source->nfeatures),
+                        err) &&
+           AS_ARENA_NEW(&e->arena, e->saved, local_peer(e)->nroutes * (size_t)slot_count(e), err);
 }
 
 void as_embeddings_free(struct as_embeddings *embeddings)
 {
     as_alltoall_free(&embeddings->alltoall);
-    as_mem_arena_clear(&embeddings->pool);
+    as_mem_arena_clear(&embeddings->arena);
 }
 
 /* The kernels' fused optimizer is not used, so the table names none. */
@@ -73,7 +73,8 @@ static struct as_bag_lookup *saved_lookup(const struct as_embeddings *e, size_t 
     return &e->saved[route * (size_t)slot_count(e) + (size_t)microbatch];
 }
 
-static void place_microbatch(struct as_embeddings *e, int64_t microbatch, struct as_carver *region)
+static void place_microbatch(struct as_embeddings *e, int64_t microbatch,
+                             struct as_bump_allocator *region)
 {
     const struct as_alltoall *x = &e->alltoall;
     const struct as_alltoall_peer *self = local_peer(e);
@@ -93,10 +94,10 @@ static void place_microbatch(struct as_embeddings *e, int64_t microbatch, struct
             .output_gradient = gradient ? gradient + route->column : NULL,
             .stride = self->width,
         };
-        lookup->offsets = as_carve(region, (size_t)x->samples + 1, sizeof *lookup->offsets);
-        lookup->ids = as_carve(region, max_ids, sizeof *lookup->ids);
+        lookup->offsets = as_bump_alloc(region, (size_t)x->samples + 1, sizeof *lookup->offsets);
+        lookup->ids = as_bump_alloc(region, max_ids, sizeof *lookup->ids);
         if (x->task->tables[route->shard->table].weighted) {
-            const float *weights = as_carve(region, max_ids, sizeof *weights);
+            const float *weights = as_bump_alloc(region, max_ids, sizeof *weights);
             lookup->id_weights = weights ? weights : &placeholder_weight;
         }
     }
@@ -125,7 +126,7 @@ static struct as_bags replica_bags(struct as_embeddings *e, size_t parameter, si
             values.dtype == AS_FP32
                 ? as_submatrix(values, 0, e->features[f].column, values.rows, spec->dim)
                 : as_submatrix(as_matrix_at(e->fp32_values, AS_FP32, 0, spec->dim),
-                                 (int64_t)i * values.rows, 0, values.rows, spec->dim);
+                               (int64_t)i * values.rows, 0, values.rows, spec->dim);
         const struct as_ids ids =
             device_batch ? device_batch->features[f]
                          : (struct as_ids){.count = (uint32_t)e->features[f].max_local_ids};
@@ -158,8 +159,8 @@ static bool reserve_scratch(const struct as_embeddings *e, struct as_bags bags, 
 }
 
 /* The replicas run one after another, so they share these buffers. */
-static bool place_replicas(struct as_embeddings *e, struct as_carver *region, size_t *scratch,
-                           struct as_error *err)
+static bool place_replicas(struct as_embeddings *e, struct as_bump_allocator *region,
+                           size_t *scratch, struct as_error *err)
 {
     const struct as_train_config *config = e->state->config;
     const struct as_task *task = e->alltoall.task;
@@ -182,18 +183,18 @@ static bool place_replicas(struct as_embeddings *e, struct as_carver *region, si
             return false;
     }
     e->touched.values = as_carve_floats(region, floats, 1);
-    e->touched.rows = as_carve(region, (size_t)rows, sizeof *e->touched.rows);
-    e->touched.count = as_carve(region, 1, sizeof *e->touched.count);
+    e->touched.rows = as_bump_alloc(region, (size_t)rows, sizeof *e->touched.rows);
+    e->touched.count = as_bump_alloc(region, 1, sizeof *e->touched.count);
     e->touched.capacity = rows;
     e->fp32_values = as_carve_floats(region, config->dtype == AS_FP32 ? 0 : values.rows, width);
     return true;
 }
 
 bool as_embeddings_place(struct as_embeddings *e, struct as_memory_layout *layout,
-                         struct as_carver *host, struct as_error *err)
+                         struct as_bump_allocator *host, struct as_error *err)
 {
-    struct as_carver *alltoall = as_memory_region(layout, AS_USE_ALLTOALL),
-                     *lookups = as_memory_region(layout, AS_USE_LOOKUPS);
+    struct as_bump_allocator *alltoall = as_memory_region(layout, AS_USE_ALLTOALL),
+                             *lookups = as_memory_region(layout, AS_USE_LOOKUPS);
     size_t scratch = 0;
     for (size_t i = 0; i < e->state->nshards; i++) {
         const struct as_param_partition *partition = &e->state->partitions[i];
@@ -212,13 +213,14 @@ bool as_embeddings_place(struct as_embeddings *e, struct as_memory_layout *layou
     if (!reserve_scratch(e, all_microbatches(e), &scratch, err) ||
         !place_replicas(e, lookups, &scratch, err))
         return false;
-    e->scratch = as_carve(lookups, scratch, 1);
+    e->scratch = as_bump_alloc(lookups, scratch, 1);
     return true;
 }
 
 /* The number of ids changes from batch to batch, so every call binds its buffers again. */
 static bool run_kernel(const struct as_embeddings *e, struct as_bags bags,
-                       bool (*kernel)(struct as_bound_bags *, struct as_error *), struct as_error *err)
+                       bool (*kernel)(struct as_bound_bags *, struct as_error *),
+                       struct as_error *err)
 {
     if (bags.ntables == 0)
         return true;

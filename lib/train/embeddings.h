@@ -24,7 +24,7 @@ struct as_embeddings {
     struct as_row_gradient touched; /* the sparse gradient of the current replica */
     float *fp32_values;             /* its outputs or their gradients, in a 16-bit run */
     void *scratch;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* `samples` is the micro-batch size over all ranks. Free the embeddings after a failure too. */
@@ -33,7 +33,7 @@ bool as_embeddings_create(struct as_embeddings *embeddings, struct as_model_stat
 void as_embeddings_free(struct as_embeddings *embeddings);
 /* Call this after as_model_state_place. `host` is passed to as_alltoall_alloc_buffers. */
 bool as_embeddings_place(struct as_embeddings *embeddings, struct as_memory_layout *layout,
-                         struct as_carver *host, struct as_error *err);
+                         struct as_bump_allocator *host, struct as_error *err);
 
 /* `batch` is in host memory, and `device_batch` is its copy in device memory. */
 bool as_embeddings_forward(struct as_embeddings *embeddings, int64_t microbatch,

@@ -13,8 +13,8 @@ bool as_grad_compressor_create(struct as_grad_compressor *c, struct as_model_sta
         .grace = &config->options->grace, .dense = config->dense, .rank = state->rank};
     *c = (struct as_grad_compressor){.state = state,
                                      .exchange = {.reducer = reducer, .comm = config->comm}};
-    if (!AS_ARENA_NEW(&c->pool, c->gradients, count, err) ||
-        !AS_ARENA_NEW(&c->pool, c->stats, count, err))
+    if (!AS_ARENA_NEW(&c->arena, c->gradients, count, err) ||
+        !AS_ARENA_NEW(&c->arena, c->stats, count, err))
         return false;
     for (size_t p = 0; p < count; p++) {
         const struct as_parameter *parameter = &config->model->parameters[p];
@@ -38,11 +38,11 @@ bool as_grad_compressor_create(struct as_grad_compressor *c, struct as_model_sta
 void as_grad_compressor_free(struct as_grad_compressor *c)
 {
     as_compressed_exchange_free(&c->exchange);
-    as_mem_arena_clear(&c->pool);
+    as_mem_arena_clear(&c->arena);
 }
 
 void as_grad_compressor_place(struct as_grad_compressor *c, struct as_memory_layout *layout,
-                              struct as_carver *host)
+                              struct as_bump_allocator *host)
 {
     struct as_replicated_param *replica = c->state->replicas;
     for (struct as_gradient *g = c->gradients; g < c->gradients + c->count; g++, replica++) {

@@ -15,7 +15,7 @@ struct as_grad_compressor {
     size_t count;
     int64_t dense_bytes; /* of all the gradients, in fp32 */
     int64_t bytes;       /* sent in the latest iteration; 0 if it sent nothing */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Free it after a failure too. */
@@ -24,7 +24,7 @@ bool as_grad_compressor_create(struct as_grad_compressor *compressor, struct as_
 void as_grad_compressor_free(struct as_grad_compressor *compressor);
 /* Call this after as_model_state_place. */
 void as_grad_compressor_place(struct as_grad_compressor *compressor,
-                              struct as_memory_layout *layout, struct as_carver *host);
+                              struct as_memory_layout *layout, struct as_bump_allocator *host);
 
 /* Sums the gradients over the ranks, through as_zero_reduce_grads if there is no compression. With
  * compression, if any rank's gradient is not finite, nothing is sent, the residuals stay unchanged

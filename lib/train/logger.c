@@ -2,8 +2,8 @@
 #include "train/logger.h"
 
 #include "core/json_writer.h"
-#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
+#include "sharding/plan/provenance.h"
 #include "train/run_name.h"
 
 #include <math.h>
@@ -36,7 +36,7 @@ static bool open_wandb(struct as_logger *logger, struct as_error *err)
     const bool ok = logger->wandb && as_strbuf_ok(&command, err);
     if (ok)
         as_warn(logger->observer, "nothing is sent to Weights & Biases; to upload the run: %s",
-                  command.data);
+                command.data);
     as_strbuf_free(&command);
     return ok;
 }
@@ -152,11 +152,11 @@ static void emit_times(const struct as_logger *logger, const struct as_phase_sec
     as_json_put_real(out, "ms_per_iteration", as_round_ms(1e3 * times->seconds / count));
     as_json_put_real(out, "samples_per_second", round(speed * 10) / 10);
     as_json_put_real(out, "samples_per_minute_per_rank",
-                 round(speed * 60 / logger->config->plan->ndevices));
+                     round(speed * 60 / logger->config->plan->ndevices));
     as_json_begin(out, "phases_ms", '{');
     for (int phase = 0; phase < AS_PHASES - !logger->config->options->grace_config; phase++)
         as_json_put_real(out, as_phase_names[phase],
-                     as_round_ms(1e3 * fmax(times->phases[phase], 0) / count));
+                         as_round_ms(1e3 * fmax(times->phases[phase], 0) / count));
     as_json_end(out, '}');
     as_json_end(out, '}');
 }

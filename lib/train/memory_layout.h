@@ -30,13 +30,13 @@ enum as_memory_use {
 };
 
 struct as_memory_layout {
-    struct as_carver regions[AS_MEMORY_USES]; /* in device memory */
-    struct as_carver host;                    /* in host memory */
-    struct as_carver *override;               /* if set, it replaces every device region */
+    struct as_bump_allocator regions[AS_MEMORY_USES]; /* in device memory */
+    struct as_bump_allocator host;                    /* in host memory */
+    struct as_bump_allocator *override;               /* if set, it replaces every device region */
 };
 
-static inline struct as_carver *as_memory_region(struct as_memory_layout *layout,
-                                                 enum as_memory_use use)
+static inline struct as_bump_allocator *as_memory_region(struct as_memory_layout *layout,
+                                                         enum as_memory_use use)
 {
     return layout->override ? layout->override : &layout->regions[use];
 }

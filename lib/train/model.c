@@ -18,15 +18,15 @@ struct mlp_widths {
 static bool parse_widths(const char *text, const char *what, struct mlp_widths *widths,
                          struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_list list = {0};
-    bool ok = as_parse_list(text, what, &pool, &list, err) &&
+    bool ok = as_parse_list(text, what, &arena, &list, err) &&
               (list.count <= MAX_WIDTHS ||
                as_fail(err, AS_USAGE, "%s has more than %d widths", what, MAX_WIDTHS));
     for (widths->count = 0; ok && widths->count < list.count; widths->count++)
         ok = as_parse_int(list.items[widths->count], what, 1, MAX_WIDTH, &widths->of[widths->count],
                           err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok || as_mark_usage_error(err);
 }
 
@@ -71,8 +71,8 @@ static bool add_linear(struct as_model *m, const char *name, struct as_layer lay
                                  .cols = 1,
                                  .init_scale = bias.init_scale,
                                  .is_normal = bias.is_normal};
-    return name && (p[0].name = as_mem_arena_format(&m->pool, err, "%s.weight", name)) &&
-           (p[1].name = as_mem_arena_format(&m->pool, err, "%s.bias", name));
+    return name && (p[0].name = as_mem_arena_format(&m->arena, err, "%s.weight", name)) &&
+           (p[1].name = as_mem_arena_format(&m->arena, err, "%s.bias", name));
 }
 
 static struct as_parameter normal(double variance)
@@ -97,7 +97,7 @@ static bool add_dlrm_mlp(struct as_model *m, const char *name, int64_t in,
                 ? (struct as_layer){.out = hidden->of[i], .relu = true, .dropout = dropout}
                 : last;
         layer.in = in;
-        if (!add_linear(m, as_mem_arena_format(&m->pool, err, "%s.%zu", name, 2 * i), layer,
+        if (!add_linear(m, as_mem_arena_format(&m->arena, err, "%s.%zu", name, 2 * i), layer,
                         normal(2 / (double)(in + layer.out)), normal(1 / (double)layer.out), err))
             return false;
     }
@@ -116,7 +116,7 @@ static bool build_dlrm(struct as_model *m, const struct as_run_options *o,
     for (size_t t = 0; t < task->ntables; t++) {
         dim = AS_MAX(dim, task->tables[t].dim);
         m->parameters[t].init_scale = sqrt(1 / (double)AS_MAX(task->tables[t].rows, 1));
-        if (!(m->parameters[t].name = as_mem_arena_format(&m->pool, err, "emb_l.%zu.weight", t)))
+        if (!(m->parameters[t].name = as_mem_arena_format(&m->arena, err, "emb_l.%zu.weight", t)))
             return false;
     }
     for (int64_t f = 0; f + 1 < vectors; f++)
@@ -154,14 +154,14 @@ static bool build_ncf(struct as_model *m, const struct as_run_options *o,
         p->is_normal = true;
         m->columns[t] = m->width;
         m->width += p->cols;
-        if (!(p->name = as_mem_arena_format(&m->pool, err, "%s.weight", tables[i])))
+        if (!(p->name = as_mem_arena_format(&m->arena, err, "%s.weight", tables[i])))
             return false;
     }
     m->input_column = 2 * o->data.factors;
 
     for (size_t i = 1; i < widths.count; i++) {
         const int64_t in = widths.of[i - 1], out = widths.of[i];
-        if (!add_linear(m, as_mem_arena_format(&m->pool, err, "mlp.%zu", i - 1),
+        if (!add_linear(m, as_mem_arena_format(&m->arena, err, "mlp.%zu", i - 1),
                         (struct as_layer){.kind = AS_LINEAR,
                                           .in = in,
                                           .out = out,
@@ -181,9 +181,9 @@ bool as_model_create(struct as_model *m, const struct as_run_options *o,
 {
     const struct as_task *task = &source->task;
     *m = (struct as_model){.nparameters = task->ntables};
-    if (!AS_ARENA_NEW(&m->pool, m->parameters, task->ntables + (size_t)2 * MAX_LAYERS, err) ||
-        !AS_ARENA_NEW(&m->pool, m->layers, MAX_LAYERS, err) ||
-        !AS_ARENA_NEW(&m->pool, m->columns, source->nfeatures, err))
+    if (!AS_ARENA_NEW(&m->arena, m->parameters, task->ntables + (size_t)2 * MAX_LAYERS, err) ||
+        !AS_ARENA_NEW(&m->arena, m->layers, MAX_LAYERS, err) ||
+        !AS_ARENA_NEW(&m->arena, m->columns, source->nfeatures, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++)
         m->parameters[t] = (struct as_parameter){
@@ -193,7 +193,7 @@ bool as_model_create(struct as_model *m, const struct as_run_options *o,
 
 void as_model_free(struct as_model *model)
 {
-    as_mem_arena_clear(&model->pool);
+    as_mem_arena_clear(&model->arena);
 }
 
 int64_t as_model_numel(const struct as_model *model)

@@ -39,7 +39,7 @@ struct as_model {
     int64_t width, *columns; /* of the embedding row, and where each feature starts in it */
     int64_t input_column; /* where the first layer's input starts in it; -1 for the dense inputs */
     bool is_lazy;         /* a table's update skips the weights that got no gradient */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Validates the MLP widths, and derives the embedding widths that NCF's data source needs. */

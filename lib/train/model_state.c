@@ -25,9 +25,9 @@ bool as_model_state_create(struct as_model_state *s, const struct as_train_confi
     const struct as_plan *plan = config->plan;
     *s = (struct as_model_state){
         .config = config, .rank = rank, .stage = (int)config->options->zero_stage};
-    if (!AS_ARENA_NEW(&s->pool, s->partitions, plan->nshards + model->nparameters, err) ||
-        !AS_ARENA_NEW(&s->pool, s->replicas, model->nparameters, err) ||
-        !AS_ARENA_NEW(&s->pool, s->spans, model->nparameters, err))
+    if (!AS_ARENA_NEW(&s->arena, s->partitions, plan->nshards + model->nparameters, err) ||
+        !AS_ARENA_NEW(&s->arena, s->replicas, model->nparameters, err) ||
+        !AS_ARENA_NEW(&s->arena, s->spans, model->nparameters, err))
         return false;
     for (const struct as_shard *shard = plan->shards; shard < plan->shards + plan->nshards; shard++)
         if (shard->device == rank && as_shard_needs_alltoall(plan, shard))
@@ -52,26 +52,27 @@ bool as_model_state_create(struct as_model_state *s, const struct as_train_confi
 
 void as_model_state_free(struct as_model_state *state)
 {
-    as_mem_arena_clear(&state->pool);
+    as_mem_arena_clear(&state->arena);
 }
 
 static struct as_matrix place_like(const struct as_param_partition *partition, enum as_dtype dtype,
-                                   struct as_carver *region)
+                                   struct as_bump_allocator *region)
 {
     return as_carve_matrix(region, dtype, as_range_size(partition->rows),
                            as_range_size(partition->cols));
 }
 
 /* Row-wise Adagrad applies to tables only. A dense layer gets one sum per weight. */
-static void place_moments(struct as_param_partition *partition, struct as_carver *region)
+static void place_moments(struct as_param_partition *partition, struct as_bump_allocator *region)
 {
     struct as_optimizer_step *d = &partition->optim;
     const int64_t rows = as_range_size(partition->rows), cols = as_range_size(partition->cols);
     const struct as_optimizer_info *info = &as_optimizers[d->optimizer];
     d->first_moment = info->has_first_moment ? as_carve_floats(region, rows, cols) : NULL;
-    d->second_moment = info->second_moment == AS_NO_MOMENT
-                    ? NULL
-                    : as_carve_floats(region, rows, as_has_rowwise_moment(partition) ? 1 : cols);
+    d->second_moment =
+        info->second_moment == AS_NO_MOMENT
+            ? NULL
+            : as_carve_floats(region, rows, as_has_rowwise_moment(partition) ? 1 : cols);
 }
 
 /* Returns an upper bound on the distinct rows that an iteration touches. */
@@ -95,7 +96,7 @@ static void place_shard(const struct as_train_config *config, struct as_param_pa
                         struct as_memory_layout *layout)
 {
     struct as_optimizer_step *d = &partition->optim;
-    struct as_carver *gradients = as_memory_region(layout, AS_USE_TABLE_GRADIENTS);
+    struct as_bump_allocator *gradients = as_memory_region(layout, AS_USE_TABLE_GRADIENTS);
     d->weights =
         place_like(partition, config->dtype, as_memory_region(layout, AS_USE_TABLE_WEIGHTS));
     if (!config->trains)
@@ -104,8 +105,8 @@ static void place_shard(const struct as_train_config *config, struct as_param_pa
     const int64_t rows = d->is_lazy ? max_touched_rows(config, partition) : d->weights.rows;
     d->gradient = as_carve_matrix(gradients, AS_FP32, rows, d->weights.cols);
     if (d->is_lazy) {
-        d->rows = as_carve(gradients, (size_t)rows, sizeof *d->rows);
-        d->count = as_carve(gradients, 1, sizeof *d->count);
+        d->rows = as_bump_alloc(gradients, (size_t)rows, sizeof *d->rows);
+        d->count = as_bump_alloc(gradients, 1, sizeof *d->count);
     }
 }
 
@@ -114,8 +115,9 @@ static void place_shard(const struct as_train_config *config, struct as_param_pa
  * persists. */
 static struct as_matrix place_full_and_local(const struct as_model_state *s,
                                              const struct as_replicated_param *replica,
-                                             struct as_matrix *local, struct as_carver *persistent,
-                                             struct as_carver *temporary)
+                                             struct as_matrix *local,
+                                             struct as_bump_allocator *persistent,
+                                             struct as_bump_allocator *temporary)
 {
     const struct as_param_partition *partition = replica->partition;
     const struct as_parameter *p = partition->parameter;
@@ -125,12 +127,12 @@ static struct as_matrix place_full_and_local(const struct as_model_state *s,
     full.rows = p->rows;
     *local = temporary ? place_like(partition, full.dtype, persistent)
                        : as_submatrix(full, partition->rows.first, 0,
-                                        as_range_size(partition->rows), p->cols);
+                                      as_range_size(partition->rows), p->cols);
     return full;
 }
 
 static void place_replica(const struct as_model_state *s, struct as_replicated_param *replica,
-                          struct as_memory_layout *layout, struct as_carver *temporary,
+                          struct as_memory_layout *layout, struct as_bump_allocator *temporary,
                           size_t *max_temporary)
 {
     struct as_param_partition *partition = replica->partition;
@@ -157,9 +159,9 @@ static void place_replica(const struct as_model_state *s, struct as_replicated_p
 void as_model_state_place(struct as_model_state *s, struct as_memory_layout *layout)
 {
     const enum as_dtype dtype = s->config->dtype;
-    struct as_carver *gradients = as_memory_region(layout, AS_USE_GRADIENTS),
-                     *zero = as_memory_region(layout, AS_USE_ZERO);
-    struct as_carver temporary = {.base = zero->base};
+    struct as_bump_allocator *gradients = as_memory_region(layout, AS_USE_GRADIENTS),
+                             *zero = as_memory_region(layout, AS_USE_ZERO);
+    struct as_bump_allocator temporary = {.base = zero->base};
     for (size_t i = 0; i < s->nshards; i++)
         place_shard(s->config, &s->partitions[i], layout);
     for (size_t p = 0; p < s->config->model->nparameters; p++)

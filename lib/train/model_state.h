@@ -20,7 +20,7 @@ struct as_param_partition {
     const struct as_parameter *parameter;
     struct as_range rows, cols;
     struct as_optimizer_step optim; /* its buffers, and the optimizer settings that never change */
-    bool is_duplicate;       /* rank 0 owns the same partition, and alone saves and counts it */
+    bool is_duplicate; /* rank 0 owns the same partition, and alone saves and counts it */
 };
 
 /* Whether the second moment has one value per row rather than one per weight. */
@@ -46,7 +46,7 @@ struct as_model_state {
     struct as_replicated_param *replicas; /* for each parameter; zeroed if it is sharded */
     struct as_matrix gradients; /* the replicas' persistent gradients, as one flat buffer */
     struct as_span *spans;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Free it after a failure too. */

@@ -19,8 +19,8 @@ bool as_network_create(struct as_network *n, struct as_model_state *state, int64
     const struct as_run_options *o = state->config->options;
     const size_t count = state->config->model->nlayers, chunk = (size_t)o->checkpoint_layers;
     *n = (struct as_network){.state = state, .samples = samples, .trains = trains};
-    if (!AS_ARENA_NEW(&n->pool, n->buffers, count, err) ||
-        !AS_ARENA_NEW(&n->pool, n->slots, count + 1, err))
+    if (!AS_ARENA_NEW(&n->arena, n->buffers, count, err) ||
+        !AS_ARENA_NEW(&n->arena, n->slots, count + 1, err))
         return false;
     for (size_t l = 0; l < count; l++) {
         const size_t start = l - l % chunk;
@@ -33,7 +33,7 @@ bool as_network_create(struct as_network *n, struct as_model_state *state, int64
 
 void as_network_free(struct as_network *network)
 {
-    as_mem_arena_clear(&network->pool);
+    as_mem_arena_clear(&network->arena);
 }
 
 static bool ends_chunk(const struct as_network *n, size_t l)
@@ -51,7 +51,7 @@ static struct as_matrix in_slot(struct as_network *n, size_t slot, int64_t width
 /* Layer j of a checkpointed chunk recomputes its output into slot j. Its backward pass has finished
  * with that output before it writes dx, so dx goes there too. All other short-lived values
  * alternate between slots 0 and 1. */
-static void assign_buffers(struct as_network *n, struct as_carver *region)
+static void assign_buffers(struct as_network *n, struct as_bump_allocator *region)
 {
     const struct as_model *model = model_of(n);
     for (size_t l = 0; l < model->nlayers; l++) {
@@ -75,13 +75,13 @@ static void assign_buffers(struct as_network *n, struct as_carver *region)
     }
 }
 
-void as_network_place(struct as_network *n, struct as_carver *region)
+void as_network_place(struct as_network *n, struct as_bump_allocator *region)
 {
     const struct as_model *model = model_of(n);
     const enum as_dtype dtype = n->state->config->dtype;
     const int64_t in = model->layers->in, trained = n->trains ? n->samples : 0;
     struct as_layer_buffers *first = n->buffers, *last = &n->buffers[model->nlayers - 1];
-    assign_buffers(n, &(struct as_carver){0}); /* a dry pass, to find the slots' widths */
+    assign_buffers(n, &(struct as_bump_allocator){0}); /* a dry pass, to find the slots' widths */
     for (size_t slot = 0; slot <= model->nlayers; slot++)
         n->slots[slot] = as_carve_matrix(region, dtype, n->samples, n->slots[slot].cols);
     assign_buffers(n, region);
@@ -112,9 +112,9 @@ static bool linear_forward(const struct as_network *n, size_t l, struct as_matri
              : (struct as_dropout){0};
     if (!as_zero_fetch_weights(n->state, layer->weight, err))
         return false;
-    dense->ops->gemm(
-        dense, &(struct as_gemm){
-                   .c = y, .a = n->buffers[l].x, .b = weight->weights, .b_transposed = true});
+    dense->ops->gemm(dense,
+                     &(struct as_gemm){
+                         .c = y, .a = n->buffers[l].x, .b = weight->weights, .b_transposed = true});
     dense->ops->activate(dense, y, bias->weights.data, layer->relu, dropout);
     return true;
 }
@@ -164,13 +164,14 @@ static bool linear_backward(const struct as_network *n, size_t l, struct as_erro
     dense->ops->activate_backward(dense, buf->dy,
                                   layer->relu ? buf->recomputed : (struct as_matrix){0},
                                   1 / (1 - layer->dropout), bias->gradient.data);
-    dense->ops->gemm(
-        dense,
-        &(struct as_gemm){
-            .c = weight->gradient, .a = buf->dy, .b = buf->x, .a_transposed = true, .accumulate = true});
+    dense->ops->gemm(dense, &(struct as_gemm){.c = weight->gradient,
+                                              .a = buf->dy,
+                                              .b = buf->x,
+                                              .a_transposed = true,
+                                              .accumulate = true});
     if (needs_dx)
-        dense->ops->gemm(
-            dense, &(struct as_gemm){.c = buf->dx, .a = buf->dy, .b = weight->weights});
+        dense->ops->gemm(dense,
+                         &(struct as_gemm){.c = buf->dx, .a = buf->dy, .b = weight->weights});
     return as_zero_end_grad(n->state, layer->weight, err);
 }
 

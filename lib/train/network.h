@@ -25,14 +25,14 @@ struct as_network {
     struct as_matrix logits, logit_gradient;
     struct as_layer_buffers *buffers;
     struct as_matrix *slots; /* buffers that several layers share */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Free it after a failure too. */
 bool as_network_create(struct as_network *network, struct as_model_state *state, int64_t samples,
                        bool trains, struct as_error *err);
 void as_network_free(struct as_network *network);
-void as_network_place(struct as_network *network, struct as_carver *region);
+void as_network_place(struct as_network *network, struct as_bump_allocator *region);
 
 /* Determines the dropout masks: the iteration's key, and the position of this rank's first sample
  * in the global batch. */

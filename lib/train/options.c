@@ -156,8 +156,8 @@ static void warn_unused_options(const struct as_run_options *o, const struct as_
 
 /* Takes the saved value of options that are not given. Among mutually exclusive options, the saved
  * ones apply only if none of them is given. */
-static bool restore_options(struct as_run_options *o, const cJSON *saved, struct as_mem_arena *pool,
-                            struct as_error *err)
+static bool restore_options(struct as_run_options *o, const cJSON *saved,
+                            struct as_mem_arena *arena, struct as_error *err)
 {
     const struct {
         bool applies;
@@ -175,7 +175,8 @@ static bool restore_options(struct as_run_options *o, const cJSON *saved, struct
          AS_NAMES("global_batch_size")},
     };
     for (size_t i = 0; i < AS_COUNT(groups); i++)
-        if (groups[i].applies && !as_options_restore_unset(o->table, saved, groups[i].names, pool, err))
+        if (groups[i].applies &&
+            !as_options_restore_unset(o->table, saved, groups[i].names, arena, err))
             return as_fail_at(err, "%s: its options", o->load);
     return true;
 }
@@ -192,21 +193,21 @@ static bool restore_model(struct as_run_options *o, const cJSON *saved, struct a
     return true;
 }
 
-static bool fill_defaults(struct as_run_options *o, const char *text, struct as_mem_arena *pool,
+static bool fill_defaults(struct as_run_options *o, const char *text, struct as_mem_arena *arena,
                           struct as_error *err)
 {
     int64_t lines;
     cJSON *json = as_json_parse(text, strlen(text), &lines, err);
-    const bool ok = json && as_options_restore_unset(o->table, json, NULL, pool, err);
+    const bool ok = json && as_options_restore_unset(o->table, json, NULL, arena, err);
     cJSON_Delete(json);
     return ok;
 }
 
-static bool parse_betas(struct as_run_options *o, struct as_mem_arena *pool, struct as_error *err)
+static bool parse_betas(struct as_run_options *o, struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_list list;
     bool ok =
-        as_parse_list(o->betas, "--betas", pool, &list, err) && list.count == AS_COUNT(o->beta);
+        as_parse_list(o->betas, "--betas", arena, &list, err) && list.count == AS_COUNT(o->beta);
     for (size_t i = 0; ok && i < list.count; i++)
         ok = as_parse_real(list.items[i], "--betas", 0, 1, &o->beta[i], err) &&
              (float)o->beta[i] < 1;
@@ -231,17 +232,18 @@ static bool parse_grace(struct as_run_options *o, const struct as_observer *obse
 }
 
 /* Paths are stored absolute, so that a run can be resumed from any directory. */
-static bool make_absolute(const char **path, struct as_mem_arena *pool, struct as_error *err)
+static bool make_absolute(const char **path, struct as_mem_arena *arena, struct as_error *err)
 {
     char here[PATH_MAX];
     const bool is_relative = *path && **path && **path != '/';
     if (!is_relative || strcmp(*path, "-") == 0 || !getcwd(here, sizeof here))
         return true;
-    return (*path = as_mem_arena_format(pool, err, "%s/%s", here, *path)) != NULL;
+    return (*path = as_mem_arena_format(arena, err, "%s/%s", here, *path)) != NULL;
 }
 
-bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_mem_arena *pool,
-                            const struct as_observer *observer, struct as_error *err)
+bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved,
+                            struct as_mem_arena *arena, const struct as_observer *observer,
+                            struct as_error *err)
 {
     o->mode = AS_MAX(o->mode, AS_PRETRAIN);
     if (saved && !restore_model(o, saved, err))
@@ -249,16 +251,16 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct
     if (o->model < 0)
         return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
     drop_other_model_options(o, observer);
-    if (!check_given(o, err) || (saved && !restore_options(o, saved, pool, err)))
+    if (!check_given(o, err) || (saved && !restore_options(o, saved, arena, err)))
         return false;
-    if (!fill_defaults(o, model_defaults[o->model], pool, err) ||
-        !fill_defaults(o, general_defaults, pool, err))
+    if (!fill_defaults(o, model_defaults[o->model], arena, err) ||
+        !fill_defaults(o, general_defaults, arena, err))
         return false;
-    if (!parse_betas(o, pool, err) || !parse_grace(o, observer, err))
+    if (!parse_betas(o, arena, err) || !parse_grace(o, observer, err))
         return false;
-    if (!make_absolute(&o->data.data, pool, err) ||
-        !make_absolute(&o->data.valid_data, pool, err) ||
-        !make_absolute(&o->summary_dir, pool, err))
+    if (!make_absolute(&o->data.data, arena, err) ||
+        !make_absolute(&o->data.valid_data, arena, err) ||
+        !make_absolute(&o->summary_dir, arena, err))
         return false;
     if (o->model == AS_DLRM && !o->data.data) {
         as_warn_unused(observer, AS_NAMES(CLICK_LOG_OPTIONS), "without --data");
@@ -266,8 +268,7 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct
     }
     warn_unused_options(o, observer);
     if (o->mode == AS_FINETUNE && !o->load && !o->init_weights)
-        as_warn(observer,
-                  "--mode finetune has no weights to load, so it starts from random ones");
+        as_warn(observer, "--mode finetune has no weights to load, so it starts from random ones");
     o->resume_data |= as_run_resumes(o) && !o->restart_data;
     o->data.dim = AS_MAX(o->data.dim, 0);
     o->data.max_rows = AS_MAX(o->data.max_rows, 0);

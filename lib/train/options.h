@@ -59,8 +59,9 @@ void as_run_options_unset(struct as_run_options *o, const struct as_option *tabl
 
 /* Rejects conflicting options, and fills in every value that does not depend on the data. `saved`
  * holds the options of the loaded checkpoint, or is NULL. */
-bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved, struct as_mem_arena *pool,
-                            const struct as_observer *observer, struct as_error *err);
+bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved,
+                            struct as_mem_arena *arena, const struct as_observer *observer,
+                            struct as_error *err);
 
 static inline bool as_run_resumes(const struct as_run_options *o)
 {

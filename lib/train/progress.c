@@ -112,7 +112,7 @@ static bool restore_rng(struct as_train_progress *s, const cJSON *saved,
     }
     if (cJSON_GetNumberValue(seed) != (double)o->seed)
         as_warn(observer,
-                  "the checkpoint's RNG state overrides --seed; --no-load-rng would reseed it");
+                "the checkpoint's RNG state overrides --seed; --no-load-rng would reseed it");
     return read_hash(saved, "generator", &s->rng_state, err);
 }
 

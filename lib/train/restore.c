@@ -32,22 +32,22 @@ static bool read_progress(const struct as_trainer_setup *s, struct as_train_prog
     if (o->resume_data &&
         !saved_as(saved, "data_fingerprint", as_hex(s->config.source->fingerprint).text))
         as_warn(s->observer, "the data differs from the checkpoint's; --no-resume-dataloader "
-                               "would start it from its beginning");
+                             "would start it from its beginning");
     if (!as_run_resumes(o))
         return true;
     const double batch =
         cJSON_GetNumberValue(as_json_get(as_json_get(saved, "options"), "global_batch_size"));
     if (batch != (double)s->config.batching.global_batch)
         as_warn(s->observer,
-                  "the global batch was %.0f and is now %" PRId64
-                  "; --global-batch-size would keep it",
-                  batch, s->config.batching.global_batch);
+                "the global batch was %.0f and is now %" PRId64
+                "; --global-batch-size would keep it",
+                batch, s->config.batching.global_batch);
     if (!saved_as(saved, "precision", precision))
         as_warn(s->observer, "the run continues in %s, which is not the checkpoint's precision",
-                  precision);
+                precision);
     if (!loads_moments(s)) {
         as_warn(s->observer, "the checkpoint used another optimizer, so the state of %s is reset",
-                  as_optimizer_names[o->optimizer]);
+                as_optimizer_names[o->optimizer]);
         progress->optimizer_steps = 0;
     }
     return true;
@@ -72,7 +72,7 @@ static bool check_keys(const struct as_trainer_setup *s, struct as_checkpoint_re
             as_strbuf_printf(&missing, "%s%s", missing.length ? ", " : "", p->name);
     if (ok && as_checkpoint_reader_unexpected(reader, &unexpected) > 0)
         as_warn(s->observer, "ignoring loaded tensors that the model does not have: %.400s",
-                  as_strbuf_cstr(&unexpected));
+                as_strbuf_cstr(&unexpected));
     if (ok && missing.length > 0 && (is_inference || !s->options->force_train))
         ok = as_fail(err, AS_BAD_INPUT, "it lacks %.400s%s", missing.data,
                      is_inference ? "" : "; --force-train would initialize them randomly");

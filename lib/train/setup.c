@@ -18,7 +18,7 @@ static bool resolve_options(struct as_trainer_setup *s, struct as_error *err)
                          : o->init_weights && as_path_is_folder(o->init_weights) ? o->init_weights
                                                                                  : NULL;
     return (!folder || as_train_checkpoint_open(&s->checkpoint, folder, !o->load, err)) &&
-           as_run_options_resolve(o, as_json_get(s->checkpoint.state, "options"), &s->pool,
+           as_run_options_resolve(o, as_json_get(s->checkpoint.state, "options"), &s->arena,
                                   s->observer, err) &&
            as_model_check_widths(o, err);
 }
@@ -109,7 +109,8 @@ static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
            as_plan_check_ranks(&s->plan, ranks, err);
 }
 
-static bool parse_plan(struct as_trainer_setup *s, const struct as_strbuf *text, struct as_error *err)
+static bool parse_plan(struct as_trainer_setup *s, const struct as_strbuf *text,
+                       struct as_error *err)
 {
     int64_t lines;
     if (!(s->plan_record = as_json_parse(text->data, text->length, &lines, err)))
@@ -149,7 +150,7 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
                            .ntables = source_task->ntables,
                            .trains = config->trains,
                            .dense_bytes = s->plan_task.dense_bytes};
-    if (!AS_ARENA_NEW(&s->pool, task.tables, task.ntables, err))
+    if (!AS_ARENA_NEW(&s->arena, task.tables, task.ntables, err))
         return false;
     for (size_t t = 0; t < task.ntables; t++) {
         task.tables[t] = source_task->tables[t];
@@ -168,11 +169,10 @@ static void compare_hosts(const struct as_trainer_setup *s)
     const struct as_place *place = as_comm_place(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
     if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
-        as_warn(
-            s->observer,
-            "the plan was made for hosts of %d, but this host has %d rank%s; a plan made with "
-            "--devices-per-host %d may be faster",
-            planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
+        as_warn(s->observer,
+                "the plan was made for hosts of %d, but this host has %d rank%s; a plan made with "
+                "--devices-per-host %d may be faster",
+                planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
 }
 
 /* The default plan replicates every table. On one rank, lazily updated tables stay shards instead,
@@ -284,5 +284,5 @@ void as_trainer_setup_close(struct as_trainer_setup *s)
     as_station_close(&s->dense, s->comm);
     as_strbuf_free(&s->saved_options);
     as_train_checkpoint_close(&s->checkpoint);
-    as_mem_arena_clear(&s->pool);
+    as_mem_arena_clear(&s->arena);
 }

@@ -14,7 +14,7 @@ struct as_trainer_setup {
 
     struct as_train_config config;
     struct as_train_checkpoint checkpoint; /* its `state` is NULL unless a checkpoint is loaded */
-    struct as_strbuf saved_options;          /* the JSON that checkpoints store */
+    struct as_strbuf saved_options;        /* the JSON that checkpoints store */
 
     struct as_vigil data_heartbeat; /* kept here because the source holds its observer */
     struct as_dense dense;
@@ -22,7 +22,7 @@ struct as_trainer_setup {
     struct as_task plan_task;
     struct as_plan plan;
     struct as_model model;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Collective: if one rank fails, all do. Close the setup after a failure too. */

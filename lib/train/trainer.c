@@ -128,7 +128,7 @@ static bool train_step(struct trainer *t, struct as_error *err)
         return false;
     if (!isfinite(s->loss))
         as_warn(t->setup.observer,
-                  "the loss is not finite, so optimizer steps are being skipped; try a lower --lr");
+                "the loss is not finite, so optimizer steps are being skipped; try a lower --lr");
     if (!as_log_compression(&t->logger, &t->worker.compressor, &t->timer.latest, err))
         return false;
     const bool is_last = s->iteration == t->setup.config.batching.iterations;

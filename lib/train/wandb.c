@@ -2,8 +2,8 @@
 #include "train/wandb.h"
 
 #include "core/embed.h"
-#include "core/json_writer.h"
 #include "core/file.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 
 #include <math.h>
@@ -123,7 +123,10 @@ bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar
         if (isfinite(s->value))
             as_json_put_real(&line, s->tag, s->value);
         else
-            as_json_put_string(&line, s->tag, isnan(s->value) ? "nan" : s->value > 0 ? "inf" : "-inf");
+            as_json_put_string(&line, s->tag,
+                               isnan(s->value) ? "nan"
+                               : s->value > 0  ? "inf"
+                                               : "-inf");
     }
     as_json_end(&line, '}');
     return write_line(wandb, &line, err);

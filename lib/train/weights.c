@@ -154,8 +154,8 @@ static bool add_residual(const struct weights_transfer *t,
                                        (struct as_range){.end = part.cols}, w->chunk, err) ||
             !upload_chunk(w, part, err))
             return false;
-        dense->ops->scale_add(dense, part.data, w->staging, AS_FP32, (size_t)(part.rows * part.cols),
-                          weight, true);
+        dense->ops->scale_add(dense, part.data, w->staging, AS_FP32,
+                              (size_t)(part.rows * part.cols), weight, true);
     }
     return true;
 }
@@ -246,7 +246,7 @@ bool as_weights_save(const struct as_worker *w, const char *path,
 
 bool as_weights_fingerprint(const struct as_worker *w, uint64_t *fingerprint, struct as_error *err)
 {
-    const struct as_carver *weights = &w->layout.regions[AS_USE_WEIGHTS];
+    const struct as_bump_allocator *weights = &w->layout.regions[AS_USE_WEIGHTS];
     struct as_backend *backend = w->config->dense->backend;
     const size_t chunk = (size_t)w->chunk_floats * sizeof(float);
     *fingerprint = 0;

@@ -3,11 +3,11 @@
 
 enum { MIN_EVAL_BATCH = 256, MIN_CHUNK_FLOATS = 1 << 16 }; /* both per rank */
 
-static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_mem_arena *pool,
+static bool create_batch(struct as_batch *batch, size_t nfeatures, struct as_mem_arena *arena,
                          struct as_error *err)
 {
-    return AS_ARENA_NEW(pool, batch->features, nfeatures, err) &&
-           AS_ARENA_NEW(pool, batch->id_weights, nfeatures, err);
+    return AS_ARENA_NEW(arena, batch->features, nfeatures, err) &&
+           AS_ARENA_NEW(arena, batch->id_weights, nfeatures, err);
 }
 
 static bool create_microbatch(struct as_worker *w, struct as_microbatch *micro, int64_t samples,
@@ -16,8 +16,8 @@ static bool create_microbatch(struct as_worker *w, struct as_microbatch *micro, 
     const size_t nfeatures = w->config->source->nfeatures;
     micro->samples = samples;
     micro->local = as_local_samples(samples, w->state.rank, w->config->plan->ndevices);
-    return create_batch(&micro->batch, nfeatures, &w->pool, err) &&
-           create_batch(&micro->device_batch, nfeatures, &w->pool, err) &&
+    return create_batch(&micro->batch, nfeatures, &w->arena, err) &&
+           create_batch(&micro->device_batch, nfeatures, &w->arena, err) &&
            as_embeddings_create(&micro->embeddings, &w->state, samples, microbatches, err) &&
            as_network_create(&micro->network, &w->state, as_range_size(micro->local),
                              microbatches > 0, err);
@@ -25,7 +25,7 @@ static bool create_microbatch(struct as_worker *w, struct as_microbatch *micro, 
 
 /* The labels come first, so their address is that of the whole batch. */
 static void place_batch(const struct as_microbatch *micro, struct as_batch *batch,
-                        struct as_carver *region)
+                        struct as_bump_allocator *region)
 {
     const struct as_source *source = micro->embeddings.state->config->source;
     const int64_t samples = as_range_size(micro->local);
@@ -35,23 +35,24 @@ static void place_batch(const struct as_microbatch *micro, struct as_batch *batc
     for (const struct as_table *t = source->task.tables; f < source->nfeatures; t++) {
         for (const size_t end = f + t->nfeatures; f < end; f++) {
             const int64_t max_ids = micro->embeddings.features[f].max_local_ids;
-            batch->features[f].offsets = as_carve(region, (size_t)samples + 1, sizeof(uint32_t));
-            batch->features[f].ids = as_carve(region, (size_t)max_ids, sizeof(uint32_t));
+            batch->features[f].offsets =
+                as_bump_alloc(region, (size_t)samples + 1, sizeof(uint32_t));
+            batch->features[f].ids = as_bump_alloc(region, (size_t)max_ids, sizeof(uint32_t));
             batch->id_weights[f] = t->weighted ? as_carve_floats(region, max_ids, 1) : NULL;
         }
     }
 }
 
 /* Returns the region for host copies of device buffers, or NULL on the CPU, which needs none. */
-static struct as_carver *host_region(struct as_worker *w)
+static struct as_bump_allocator *host_region(struct as_worker *w)
 {
     return as_backend_is_host(w->config->dense->backend) ? NULL : &w->layout.host;
 }
 
 static bool place_microbatch(struct as_worker *w, struct as_microbatch *micro, struct as_error *err)
 {
-    struct as_carver *host = host_region(w);
-    struct as_carver *region = as_memory_region(&w->layout, AS_USE_BATCH), alias = *region;
+    struct as_bump_allocator *host = host_region(w);
+    struct as_bump_allocator *region = as_memory_region(&w->layout, AS_USE_BATCH), alias = *region;
     if (micro->samples == 0)
         return true;
     place_batch(micro, &micro->device_batch, region);
@@ -69,7 +70,7 @@ static int64_t eval_batch_per_rank(const struct as_worker *w)
 static bool place_buffers(struct as_worker *w, struct as_error *err)
 {
     struct as_memory_layout *layout = &w->layout;
-    w->totals = as_carve(&layout->regions[AS_USE_STAGING], AS_TOTALS, sizeof *w->totals);
+    w->totals = as_bump_alloc(&layout->regions[AS_USE_STAGING], AS_TOTALS, sizeof *w->totals);
     w->staging = as_carve_floats(&layout->regions[AS_USE_STAGING], w->chunk_floats, 1);
     w->chunk = as_carve_floats(&layout->host, w->chunk_floats, 1);
     w->logits = as_carve_floats(&layout->host,
@@ -127,7 +128,7 @@ void as_worker_free(struct as_worker *w)
     free_microbatch(&w->eval_only);
     as_grad_compressor_free(&w->compressor);
     as_model_state_free(&w->state);
-    as_mem_arena_clear(&w->pool);
+    as_mem_arena_clear(&w->arena);
 }
 
 int64_t as_worker_device_bytes(const struct as_worker *w)
@@ -143,12 +144,12 @@ bool as_worker_allocate(struct as_worker *w, struct as_error *err)
     const struct as_dense *dense = w->config->dense;
     const int64_t bytes = as_worker_device_bytes(w);
     if (!as_buffer_allocate(dense->backend, &w->memory, (size_t)bytes, err) ||
-        !AS_ARENA_NEW(&w->pool, w->layout.host.base, w->layout.host.used, err))
+        !AS_ARENA_NEW(&w->arena, w->layout.host.base, w->layout.host.used, err))
         return false;
     as_dense_zero(dense, as_matrix_at(w->memory.data, AS_FP32, 1, bytes / (int64_t)sizeof(float)));
     char *next = w->memory.data;
-    for (struct as_carver *region = w->layout.regions; region < w->layout.regions + AS_MEMORY_USES;
-         region++) {
+    for (struct as_bump_allocator *region = w->layout.regions;
+         region < w->layout.regions + AS_MEMORY_USES; region++) {
         region->base = next;
         next += region->used;
         region->used = 0;

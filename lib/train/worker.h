@@ -35,7 +35,7 @@ struct as_worker {
 
     struct as_memory_layout layout;
     struct as_buffer memory;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Computes the memory layout of any `rank`, without allocating its buffers. The worker must not

@@ -18,19 +18,20 @@ struct bandwidth_bench {
     uint32_t samples;
 };
 
-static void carve_buffers(struct bandwidth_bench *b, enum as_dtype dtype, struct as_carver *carver)
+static void carve_buffers(struct bandwidth_bench *b, enum as_dtype dtype,
+                          struct as_bump_allocator *allocator)
 {
-    float *output = as_carve(carver, (size_t)b->samples * TABLES * DIM, sizeof *output);
+    float *output = as_bump_alloc(allocator, (size_t)b->samples * TABLES * DIM, sizeof *output);
     for (int t = 0; t < TABLES; t++) {
         b->tables[t] = (struct as_bag_table){.rows = ROWS, .dim = DIM, .dtype = dtype};
-        b->tables[t].weights = as_carve(carver, (size_t)ROWS * DIM, as_dtype_bytes(dtype));
+        b->tables[t].weights = as_bump_alloc(allocator, (size_t)ROWS * DIM, as_dtype_bytes(dtype));
         b->lookups[t] = (struct as_bag_lookup){.table = t,
                                                .pooling = AS_SUM,
                                                .samples = b->samples,
                                                .count = b->samples * BAG,
                                                .stride = (int64_t)TABLES * DIM};
-        b->lookups[t].offsets = as_carve(carver, b->samples + 1, sizeof(uint32_t));
-        b->lookups[t].ids = as_carve(carver, b->lookups[t].count, sizeof(uint32_t));
+        b->lookups[t].offsets = as_bump_alloc(allocator, b->samples + 1, sizeof(uint32_t));
+        b->lookups[t].ids = as_bump_alloc(allocator, b->lookups[t].count, sizeof(uint32_t));
         b->lookups[t].output = output ? output + (ptrdiff_t)t * DIM : NULL;
     }
 }
@@ -40,14 +41,14 @@ static bool prepare(struct bandwidth_bench *b, enum as_dtype dtype, struct as_er
     const struct as_backend_ops *ops = b->backend->ops;
     const struct as_bags bags = {
         .tables = b->tables, .ntables = TABLES, .lookups = b->lookups, .nlookups = TABLES};
-    struct as_carver size = {0};
+    struct as_bump_allocator size = {0};
     size_t scratch;
     carve_buffers(b, dtype, &size);
     if (!as_buffer_allocate(b->backend, &b->memory, size.used, err) ||
         !ops->fill(b->backend, b->memory.data, size.used / as_dtype_bytes(dtype),
                    &(struct as_fill){.dtype = dtype, .low = 0.1F, .high = 1}, err))
         return false;
-    carve_buffers(b, dtype, &(struct as_carver){.base = b->memory.data});
+    carve_buffers(b, dtype, &(struct as_bump_allocator){.base = b->memory.data});
     bool ok = true;
     for (int t = 0; ok && t < TABLES; t++) {
         struct as_ids ids;

@@ -264,7 +264,7 @@ bool play_mishap(const char *name, int victim)
         const size_t bytes = 2 * (size_t)ranks * COUNT * sizeof(float);
         const bool ok = as_buffer_allocate(backend, &buffer, bytes, &err) && mishaps[i].play();
         as_buffer_free(backend, &buffer);
-        as_mem_arena_clear(&pool);
+        as_mem_arena_clear(&arena);
         return ok;
     }
     return as_comm_agree(world, as_fail(&err, AS_USAGE, "there is no mishap %s", name), &err);

@@ -51,7 +51,7 @@ static void try_task_file(const char *path)
 static void try_selecting(const char *folder)
 {
     char tasks[PATH_MAX];
-    const struct as_select_options options = {.name = tasks, .traits = as_table_settings_unset()};
+    const struct as_select_options options = {.name = tasks, .settings = as_table_settings_unset()};
     struct as_strbuf line = {0};
     struct as_record record = {0};
     struct as_task task;
@@ -84,23 +84,23 @@ static void try_import(const char *path, const char *columns)
 static void try_samples(struct as_source *source)
 {
     const int64_t samples = source->samples;
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_batch batch = {0};
-    INSIST(AS_ARENA_NEW(&pool, batch.features, source->nfeatures, &why) &&
-           AS_ARENA_NEW(&pool, batch.id_weights, source->nfeatures, &why) &&
-           AS_ARENA_NEW(&pool, batch.dense_inputs, samples * source->ndense, &why) &&
-           AS_ARENA_NEW(&pool, batch.labels, samples, &why));
+    INSIST(AS_ARENA_NEW(&arena, batch.features, source->nfeatures, &why) &&
+           AS_ARENA_NEW(&arena, batch.id_weights, source->nfeatures, &why) &&
+           AS_ARENA_NEW(&arena, batch.dense_inputs, samples * source->ndense, &why) &&
+           AS_ARENA_NEW(&arena, batch.labels, samples, &why));
     for (size_t f = 0; f < source->nfeatures; f++)
-        INSIST(AS_ARENA_NEW(&pool, batch.features[f].offsets, samples + 1, &why) &&
-               AS_ARENA_NEW(&pool, batch.features[f].ids, source->ops->max_ids(source, f, samples),
-                           &why));
+        INSIST(AS_ARENA_NEW(&arena, batch.features[f].offsets, samples + 1, &why) &&
+               AS_ARENA_NEW(&arena, batch.features[f].ids, source->ops->max_ids(source, f, samples),
+                            &why));
     INSIST(source->ops->train(source, (struct as_epoch){0}, (struct as_range){.end = samples},
                               &batch, &why));
     for (size_t f = 0; f < source->nfeatures; f++)
         INSIST(as_ids_rows_needed(&batch.features[f]) <= source->task.tables[f].rows);
     for (int64_t i = 0; i < samples * source->ndense; i++)
         INSIST(isfinite(batch.dense_inputs[i]));
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
 }
 
 static void try_clicks(const char *path, const char *columns)

@@ -39,7 +39,7 @@ static void try_graph(struct as_graph *graph, enum as_simulator simulator)
     struct as_record record = {0};
     struct as_graph again;
     int32_t *device_of;
-    INSIST(AS_ARENA_NEW(&graph->pool, device_of, graph->nops, &why));
+    INSIST(AS_ARENA_NEW(&graph->arena, device_of, graph->nops, &why));
     for (int32_t v = 0; v < graph->nops; v++)
         device_of[v] = graph->groups.of[v] % devices.count;
     simulate(graph, &devices, simulator, device_of);

@@ -32,7 +32,7 @@ static void check_failure(void *context, const struct as_error *error)
     check_warning(context, error->message);
 }
 
-const struct as_observer listener = {.notice = check_warning, .failure = check_failure};
+const struct as_observer listener = {.warn = check_warning, .failure = check_failure};
 
 const char *file_of(const char *bytes, size_t length)
 {

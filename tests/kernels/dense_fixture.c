@@ -14,7 +14,7 @@ struct as_dense dense;
 
 static struct as_error open_error;
 static struct as_buffer memory;
-static struct as_carver carver;
+static struct as_bump_allocator allocator;
 static _Alignas(AS_ALIGNMENT) char uploaded[BYTES], downloaded[BYTES];
 
 void dense_fixture_open(const struct as_backend *backend)
@@ -45,14 +45,14 @@ static _Noreturn void skip_or_fail(const struct as_error *why)
 
 static size_t offset_of(const void *data)
 {
-    return (size_t)((const char *)data - carver.base);
+    return (size_t)((const char *)data - allocator.base);
 }
 
 static char *carve_guarded(size_t bytes)
 {
-    char *data = as_carve(&carver, bytes + GUARD, 1);
-    CHECK(carver.used <= BYTES);
-    memset(uploaded + offset_of(data), POISON, carver.used - offset_of(data));
+    char *data = as_bump_alloc(&allocator, bytes + GUARD, 1);
+    CHECK(allocator.used <= BYTES);
+    memset(uploaded + offset_of(data), POISON, allocator.used - offset_of(data));
     return data;
 }
 
@@ -60,7 +60,7 @@ void dense_reset(void)
 {
     if (!dense.ops)
         skip_or_fail(&open_error);
-    carver = (struct as_carver){.base = memory.data};
+    allocator = (struct as_bump_allocator){.base = memory.data};
     carve_guarded(0);
 }
 
@@ -110,7 +110,8 @@ void set(struct as_matrix m, int64_t r, int64_t c, double value)
 
 void dense_upload(void)
 {
-    CHECK_OK(dense.backend->ops->upload(dense.backend, memory.data, uploaded, carver.used, &err));
+    CHECK_OK(
+        dense.backend->ops->upload(dense.backend, memory.data, uploaded, allocator.used, &err));
 }
 
 void dense_download(void)
@@ -118,7 +119,7 @@ void dense_download(void)
     if (!dense.ops->wait(&dense, &err))
         skip_or_fail(&err);
     CHECK_OK(
-        dense.backend->ops->download(dense.backend, downloaded, memory.data, carver.used, &err));
+        dense.backend->ops->download(dense.backend, downloaded, memory.data, allocator.used, &err));
 }
 
 double before(struct as_matrix m, int64_t r, int64_t c)
@@ -161,6 +162,6 @@ void expect(struct as_matrix m, int64_t r, int64_t c, double value, double size)
 
 void dense_check_rest(void)
 {
-    CHECK_THAT(memcmp(uploaded, downloaded, carver.used) == 0,
+    CHECK_THAT(memcmp(uploaded, downloaded, allocator.used) == 0,
                "memory changed that should not have");
 }

@@ -231,7 +231,7 @@ TEST(dense_thresholds_keep_what_reaches_them_or_the_largest)
 static float *read_gradient(const char *name, uint32_t count)
 {
     const char *path =
-        check_shared("oracle/deepreduce", as_mem_arena_format(&pool, &err, "%s.npy", name));
+        check_shared("oracle/deepreduce", as_mem_arena_format(&arena, &err, "%s.npy", name));
     float *x = check_alloc(count, sizeof *x);
     FILE *file = fopen(path, "rb");
     CHECK_THAT(file, "%s cannot be opened", path);

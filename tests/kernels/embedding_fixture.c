@@ -9,15 +9,15 @@ enum { GUARD = 256, POISON = 0xff }; /* as a float or a half, poison is NaN */
 
 struct fixture_builder {
     struct embedding_fixture *fixture;
-    struct as_carver slab;
+    struct as_bump_allocator slab;
     struct as_bag_table *host_tables, *device_tables;
     struct as_bag_lookup *host_lookups, *device_lookups;
 };
 
 static void *carve_guarded(struct fixture_builder *b, size_t count, size_t size)
 {
-    as_carve(&b->slab, GUARD, 1);
-    return as_carve(&b->slab, count, size);
+    as_bump_alloc(&b->slab, GUARD, 1);
+    return as_bump_alloc(&b->slab, count, size);
 }
 
 static void *on_device(const struct embedding_fixture *fixture, const void *host)
@@ -189,7 +189,7 @@ void fixture_open(struct embedding_fixture *fixture, const struct bag_table_case
     fixture->bytes = b.slab.used;
     CHECK_OK(AS_NEW(fixture->slab, fixture->bytes, &err) &&
              AS_NEW(fixture->before, fixture->bytes, &err));
-    b.slab = (struct as_carver){.base = memset(fixture->slab, POISON, fixture->bytes)};
+    b.slab = (struct as_bump_allocator){.base = memset(fixture->slab, POISON, fixture->bytes)};
     build(&b, tables, samples, form, seed);
 
     CHECK_OK(as_buffer_allocate(backend, &fixture->memory, fixture->bytes, &err));

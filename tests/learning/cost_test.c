@@ -35,11 +35,11 @@ static void check_architecture(enum as_cost_kind kind)
         as_cost_model_create(&model, &dense, kind, &err));
     struct as_feature_matrix rows = {.width = model.architecture->width};
     struct as_load_batch batch = {.rows = &rows};
-    CHECK_OK(as_cost_featurize(&model, &task, &plan, &rows, &pool, &loads, &err));
+    CHECK_OK(as_cost_featurize(&model, &task, &plan, &rows, &arena, &loads, &err));
     CHECK_EQUAL(rows.count, 4);
     for (int d = 0; d < LOADS; d++)
         CHECK_OK(as_load_batch_add(&batch, loads.rows + loads.starts[d],
-                                  loads.starts[d + 1] - loads.starts[d], &err));
+                                   loads.starts[d + 1] - loads.starts[d], &err));
     for (size_t p = 0; p < model.params.count; p++)
         model.params.items[p].bound = 0.3F;
     CHECK_OK(as_params_init_uniform(&model.params, &rng, &err) &&

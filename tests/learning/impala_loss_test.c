@@ -28,7 +28,8 @@ static void score_devices(struct reference_weights w, const struct as_policy *p,
     for (int d = 0; d < D; d++) {
         const float *device_inputs = u->inputs + (t * D + d) * AS_DEVICE_INPUTS;
         double scorer_input[AS_SCORER_INPUTS], *a = scorer_input + AS_CORE_WIDTH;
-        reference_mlp(w, &p->device, (double[]){device_inputs[0], device_inputs[1]}, a + AS_ENCODING_DIM);
+        reference_mlp(w, &p->device, (double[]){device_inputs[0], device_inputs[1]},
+                      a + AS_ENCODING_DIM);
         for (int i = 0; i < AS_ENCODING_DIM; i++)
             a[i] = zero_encoding[i] + sums[d][i];
         for (int i = 0; i < AS_CORE_WIDTH; i++) {
@@ -140,8 +141,8 @@ TEST(the_impala_gradient_matches_finite_differences)
              as_params_init_uniform(&s.policy.params, &rng, &err) &&
              (s.unrolls = as_unrolls_create(B, T, D, &err)));
     for (uint32_t number; s.rows.count < KINDS;)
-        CHECK_OK(
-            as_feature_matrix_add(&s.rows, fill_normal((float[AS_FEATURES]){0}, AS_FEATURES), &number, &err));
+        CHECK_OK(as_feature_matrix_add(&s.rows, fill_normal((float[AS_FEATURES]){0}, AS_FEATURES),
+                                       &number, &err));
     for (size_t p = 0; p < s.policy.params.count; p++) /* so that the devices' logits differ */
         for (size_t i = 0; i < s.policy.params.items[p].count; i++)
             as_param_values(&s.policy.params, p)[i] *= 2;

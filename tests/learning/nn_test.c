@@ -20,10 +20,10 @@ static void free_fixture(struct network_fixture *s)
     as_params_free(&s->params);
 }
 
-static void alloc_mlp(void *context, struct as_carver *carver)
+static void alloc_mlp(void *context, struct as_bump_allocator *allocator)
 {
     struct network_fixture *s = context;
-    s->act = as_mlp_alloc_activations(&s->mlp, s->rows, AS_GRAD_INPUT, carver);
+    s->act = as_mlp_alloc_activations(&s->mlp, s->rows, AS_GRAD_INPUT, allocator);
 }
 
 static double mlp_loss(struct reference_weights w, const void *context)
@@ -77,10 +77,10 @@ TEST(mlp_outputs_and_gradients_match_the_reference)
     }
 }
 
-static void alloc_lstm(void *context, struct as_carver *carver)
+static void alloc_lstm(void *context, struct as_bump_allocator *allocator)
 {
     struct network_fixture *s = context;
-    s->sequence = as_lstm_alloc_activations(&s->lstm, s->steps, s->rows, AS_GRAD_INPUT, carver);
+    s->sequence = as_lstm_alloc_activations(&s->lstm, s->steps, s->rows, AS_GRAD_INPUT, allocator);
 }
 
 static double lstm_loss(struct reference_weights w, const void *context)

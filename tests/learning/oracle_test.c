@@ -9,13 +9,13 @@
 
 #define DATA "tests/data/"
 
-/* Returns the file's contents, allocated in the test's pool. */
+/* Returns the file's contents, allocated in the test's arena. */
 static char *read_file(const char *path)
 {
     struct as_input input;
     struct as_strbuf text = {0};
     CHECK_OK(as_input_open(&input, path, &err) && as_input_read_all(&input, AS_GIB, &text, &err));
-    char *copy = as_mem_arena_copy(&pool, text.data, text.length, &err);
+    char *copy = as_mem_arena_copy(&arena, text.data, text.length, &err);
     as_input_close(&input);
     as_strbuf_free(&text);
     return copy;

@@ -32,7 +32,7 @@ double central_difference(double *number, loss_function *loss, struct reference_
 size_t check_gradients(struct reference_weights w, loss_function *loss, const void *context,
                        size_t tries);
 
-/* Fills `floats` with normal random values, and returns them as doubles in the test's pool. */
+/* Fills `floats` with normal random values, and returns them as doubles in the test's arena. */
 double *fill_normal(float *floats, size_t count);
 
 #endif

@@ -52,12 +52,13 @@ static bool check_weight(const struct device_map *map, int32_t v, struct as_erro
 
 /* Finds the device of each module's weights. A module whose weights are all on one device then
  * passes that device down to its descendants. */
-static bool find_module_devices(struct device_map *map, struct as_mem_arena *pool, struct as_error *err)
+static bool find_module_devices(struct device_map *map, struct as_mem_arena *arena,
+                                struct as_error *err)
 {
     const struct as_placement *p = map->placement;
     const struct as_modules *modules = map->modules;
     int32_t *last_weight; /* per module: 1 + its latest op that has weights, or 0 */
-    if (!AS_ARENA_NEW(pool, last_weight, modules->count, err))
+    if (!AS_ARENA_NEW(arena, last_weight, modules->count, err))
         return false;
     for (int32_t m = 0; m < modules->count; m++)
         map->weights_on[m] = ANYWHERE;
@@ -187,16 +188,16 @@ bool as_export_device_map(const struct as_placement *placement, const struct as_
                           struct as_strbuf *out, struct as_error *err)
 {
     struct device_map map = {.placement = placement, .modules = modules, .main_device = INT32_MAX};
-    struct as_mem_arena pool = {0};
-    bool ok = AS_ARENA_NEW(&pool, map.weights_on, modules->count, err) &&
-              AS_ARENA_NEW(&pool, map.runs_on, placement->graph.nops, err) &&
-              AS_ARENA_NEW(&pool, map.moved, placement->graph.nops, err);
-    ok = ok && read_moves(&map, record, err) && find_module_devices(&map, &pool, err);
+    struct as_mem_arena arena = {0};
+    bool ok = AS_ARENA_NEW(&arena, map.weights_on, modules->count, err) &&
+              AS_ARENA_NEW(&arena, map.runs_on, placement->graph.nops, err) &&
+              AS_ARENA_NEW(&arena, map.moved, placement->graph.nops, err);
+    ok = ok && read_moves(&map, record, err) && find_module_devices(&map, &arena, err);
     ok = ok && propagate_devices(&map, err);
     if (ok) {
         as_warn_relocated_ops(modules, placement, map.runs_on, "Accelerate", observer);
         emit_map(&map, out);
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -32,7 +32,7 @@ static bool find_or_add(struct module_tree_builder *b, const char *path, size_t 
         return false;
     modules->list = list;
     list[modules->count++] =
-        (struct as_module){.path = as_mem_arena_copy(&modules->pool, path, length, err),
+        (struct as_module){.path = as_mem_arena_copy(&modules->arena, path, length, err),
                            .parent = parent,
                            .is_leaf = true,
                            .runs_once = true};
@@ -67,7 +67,8 @@ static bool read_calls(struct module_tree_builder *b, const cJSON *calls, struct
         uint32_t module;
         if (!as_json_to_int(item, item->string, 0, INT32_MAX, &count, err))
             return false;
-        if (as_hash_index_get(&b->paths, as_hash_bytes(item->string, strlen(item->string)), &module))
+        if (as_hash_index_get(&b->paths, as_hash_bytes(item->string, strlen(item->string)),
+                              &module))
             b->modules->list[module].runs_once = count == 1;
     }
     return true;
@@ -78,7 +79,7 @@ bool as_modules_read(struct as_modules *modules, const struct as_graph *graph, c
 {
     struct module_tree_builder b = {.modules = modules};
     *modules = (struct as_modules){0};
-    bool ok = AS_ARENA_NEW(&modules->pool, modules->module_of, graph->nops, err);
+    bool ok = AS_ARENA_NEW(&modules->arena, modules->module_of, graph->nops, err);
     for (int32_t v = 0; ok && v < graph->nops; v++) {
         const struct as_op *op = &graph->ops[v];
         modules->module_of[v] = AS_NO_MODULE;
@@ -98,7 +99,7 @@ bool as_modules_read(struct as_modules *modules, const struct as_graph *graph, c
 void as_modules_free(struct as_modules *modules)
 {
     free(modules->list);
-    as_mem_arena_clear(&modules->pool);
+    as_mem_arena_clear(&modules->arena);
 }
 
 bool as_advise_keep_module(const struct as_modules *modules, int32_t module, struct as_error *err)
@@ -143,8 +144,8 @@ void as_warn_relocated_ops(const struct as_modules *modules, const struct as_pla
     }
     if (count > 0)
         as_warn(observer,
-                  "%s will run %d op%s without weights on another device than placed; the first is "
-                  "%s on device %d, not %d",
-                  framework, count, AS_PLURAL(count), p->graph.ops[first].name, runs_on[first],
-                  p->device_of[first]);
+                "%s will run %d op%s without weights on another device than placed; the first is "
+                "%s on device %d, not %d",
+                framework, count, AS_PLURAL(count), p->graph.ops[first].name, runs_on[first],
+                p->device_of[first]);
 }

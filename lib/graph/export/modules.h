@@ -19,7 +19,7 @@ struct as_modules {
     struct as_module *list; /* in the order of their first ops */
     int32_t count;
     int32_t *module_of; /* AS_NO_MODULE for a backward op, or one that names no module */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Fails if no op names its module. Free it after a failure too. */

@@ -92,7 +92,8 @@ static bool split_stages(struct stage_splitter *s, struct as_strbuf *out, struct
             if (before != AS_NO_OP && (split = find_split_point(s, before, v)) == AS_NO_OP)
                 return fail_no_split_point(s, before, v, err);
             if (before != AS_NO_OP)
-                as_json_put_string(out, s->modules->list[module_begun_by(s, split)].path, "BEGINNING");
+                as_json_put_string(out, s->modules->list[module_begun_by(s, split)].path,
+                                   "BEGINNING");
             s->stage_of[device] = s->nstages++;
             s->runs_on[split] = device;
         }
@@ -123,9 +124,9 @@ static void warn_weight_copies(const struct stage_splitter *s, const struct as_o
         if (as_op_is_weight(s->modules, g, edge->from) && computes(s, edge->to) &&
             s->runs_on[edge->to] != s->placement->device_of[owner])
             as_warn(observer,
-                      "stage %d gets its own copy of %s; in training, keep such copies equal by "
-                      "summing their gradients",
-                      s->stage_of[s->runs_on[edge->to]], g->ops[owner].name);
+                    "stage %d gets its own copy of %s; in training, keep such copies equal by "
+                    "summing their gradients",
+                    s->stage_of[s->runs_on[edge->to]], g->ops[owner].name);
     }
 }
 
@@ -139,9 +140,8 @@ static void warn_differences(struct stage_splitter *s, const struct as_observer 
     as_warn_relocated_ops(s->modules, p, s->runs_on, "pipelining", observer);
     warn_weight_copies(s, observer);
     if (s->nstages < p->devices.count)
-        as_warn(observer, "there %s only %d stage%s for %d devices",
-                  s->nstages > 1 ? "are" : "is", s->nstages, AS_PLURAL(s->nstages),
-                  p->devices.count);
+        as_warn(observer, "there %s only %d stage%s for %d devices", s->nstages > 1 ? "are" : "is",
+                s->nstages, AS_PLURAL(s->nstages), p->devices.count);
     for (int32_t d = 0; d < p->devices.count; d++)
         if (s->stage_of[d] != NOWHERE && s->stage_of[d] != d)
             as_warn(observer, "stage %d was placed on device %d", s->stage_of[d], d);
@@ -153,12 +153,12 @@ bool as_export_split_spec(const struct as_placement *placement, const struct as_
 {
     const struct as_graph *g = &placement->graph;
     struct stage_splitter s = {.placement = placement, .modules = modules};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     if (!check_order(&s, err))
         return false;
-    bool ok = AS_ARENA_NEW(&pool, s.first_op, modules->count, err) &&
-              AS_ARENA_NEW(&pool, s.stage_of, placement->devices.count, err) &&
-              AS_ARENA_NEW(&pool, s.runs_on, g->nops, err);
+    bool ok = AS_ARENA_NEW(&arena, s.first_op, modules->count, err) &&
+              AS_ARENA_NEW(&arena, s.stage_of, placement->devices.count, err) &&
+              AS_ARENA_NEW(&arena, s.runs_on, g->nops, err);
     for (int32_t d = 0; ok && d < placement->devices.count; d++)
         s.stage_of[d] = NOWHERE;
     for (int32_t m = 0; ok && m < modules->count; m++)
@@ -171,6 +171,6 @@ bool as_export_split_spec(const struct as_placement *placement, const struct as_
     }
     if ((ok = ok && split_stages(&s, out, err)))
         warn_differences(&s, observer);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -44,7 +44,8 @@ static bool find_model(const char *name, int *model, struct as_error *err)
                        "%s is not built in; the nearest is --model-name nmt --encoder-type uni "
                        "--no-residual",
                        name);
-    return as_parse_choice(name, "--model-name", model_names, model, err) || as_mark_usage_error(err);
+    return as_parse_choice(name, "--model-name", model_names, model, err) ||
+           as_mark_usage_error(err);
 }
 
 static bool check_config(const struct as_builtin_config *c, struct as_error *err)

@@ -15,7 +15,7 @@ struct profile_edge {
 struct partitioning_reader {
     struct as_graph_builder builder;
     struct as_hash_index *ids;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
     struct profile_edge *edges;        /* in the order of the file */
     struct profile_edge **by_producer; /* the same edges, sorted by producer and size */
     size_t nedges, next_edge;          /* the second indexes `by_producer` */
@@ -93,9 +93,9 @@ static bool read_edges(struct partitioning_reader *r, const cJSON *edges, struct
 {
     const int count = cJSON_GetArraySize(edges);
     const cJSON *edge;
-    if (!AS_ARENA_NEW(&r->pool, r->edges, count, err) ||
-        !AS_ARENA_NEW(&r->pool, r->by_producer, count, err) ||
-        !AS_ARENA_NEW(&r->pool, r->sizes, count, err))
+    if (!AS_ARENA_NEW(&r->arena, r->edges, count, err) ||
+        !AS_ARENA_NEW(&r->arena, r->by_producer, count, err) ||
+        !AS_ARENA_NEW(&r->arena, r->sizes, count, err))
         return false;
     cJSON_ArrayForEach (edge, edges) {
         struct profile_edge *parsed = &r->edges[r->nedges];
@@ -134,7 +134,7 @@ static const char *unique_name(struct partitioning_reader *r, const char *name, 
 {
     return *name && as_graph_builder_find(&r->builder, name) == AS_NO_OP
                ? name
-               : as_mem_arena_format(&r->pool, err, "%s#%" PRId64, name, id);
+               : as_mem_arena_format(&r->arena, err, "%s#%" PRId64, name, id);
 }
 
 static bool read_node(struct partitioning_reader *r, const cJSON *node, struct as_error *err)
@@ -180,11 +180,11 @@ bool as_dnn_partitioning_read(struct as_graph *graph, struct as_hash_index *ids,
     ok = ok && as_graph_builder_finish(&r.builder, graph, err);
     if (ok && r.unsupported > 0)
         as_warn(observer,
-                  "supportedOnFpga is false for %" PRId64 " node%s, but all devices are alike "
-                  "here, and every node takes its fpgaLatency",
-                  r.unsupported, AS_PLURAL(r.unsupported));
+                "supportedOnFpga is false for %" PRId64 " node%s, but all devices are alike "
+                "here, and every node takes its fpgaLatency",
+                r.unsupported, AS_PLURAL(r.unsupported));
     as_graph_builder_free(&r.builder);
-    as_mem_arena_clear(&r.pool);
+    as_mem_arena_clear(&r.arena);
     return ok;
 }
 

@@ -72,7 +72,8 @@ static void emit_heading(const char *path, const char *source, struct as_strbuf 
 }
 
 static bool emit_split(const struct as_graph_import_options *options, const struct as_graph *whole,
-                       const struct as_hash_index *ids, struct as_strbuf *members, struct as_error *err)
+                       const struct as_hash_index *ids, struct as_strbuf *members,
+                       struct as_error *err)
 {
     int32_t *device_of, ndevices;
     struct as_graph kept = {0}; /* only its number of ops is read */
@@ -186,7 +187,8 @@ static bool write_graph_record(const struct as_graph_import_options *options,
                                struct as_error *err)
 {
     if (!options->forward_only)
-        as_json_put_string(&record->text, "optimizer", as_graph_optimizer_names[optimizer_of(options)]);
+        as_json_put_string(&record->text, "optimizer",
+                           as_graph_optimizer_names[optimizer_of(options)]);
     as_graph_emit(graph, &record->text);
     const bool ok =
         (record->text.length < AS_MAX_RECORD_BYTES - AS_MIB ||

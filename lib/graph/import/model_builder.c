@@ -33,7 +33,8 @@ struct op_work {
 
 void *as_model_builder_alloc(struct as_model_builder *b, size_t count, size_t size)
 {
-    void *items = b->graph.failed ? NULL : as_mem_arena_alloc(&b->pool, count, size, &b->graph.why);
+    void *items =
+        b->graph.failed ? NULL : as_mem_arena_alloc(&b->arena, count, size, &b->graph.why);
     b->graph.failed = !items;
     return items;
 }
@@ -41,8 +42,8 @@ void *as_model_builder_alloc(struct as_model_builder *b, size_t count, size_t si
 static const char *qualified_name(struct as_model_builder *b, const char *scope, const char *name)
 {
     const char *joined = b->graph.failed ? NULL
-                                         : as_mem_arena_format(&b->pool, &b->graph.why, "%s%s%s", scope,
-                                                          *scope ? "." : "", name);
+                                         : as_mem_arena_format(&b->arena, &b->graph.why, "%s%s%s",
+                                                               scope, *scope ? "." : "", name);
     b->graph.failed = !joined;
     return joined ? joined : "";
 }
@@ -300,7 +301,7 @@ bool as_model_builder_finish(struct as_model_builder *b, struct as_graph *out, s
     const bool ok = as_graph_builder_finish(&b->graph, out, err);
     free(b->ops);
     free(b->tensors);
-    as_mem_arena_clear(&b->pool);
+    as_mem_arena_clear(&b->arena);
     *b = (struct as_model_builder){0};
     return ok;
 }

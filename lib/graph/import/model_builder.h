@@ -60,7 +60,7 @@ struct as_model_builder {
     struct as_recorded_tensor *tensors;
     size_t nops, ntensors, ops_capacity, tensors_capacity;
     const char *module, *group;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Later ops belong to this module, and each is in a group of its own. */

@@ -306,12 +306,12 @@ static void warn_if_misleading(const struct pipedream_profile *p, const struct a
     }
     if (loading_us > total_us / 4)
         as_warn(observer,
-                  "%s: %.0f%% of the time is in the Input node, which is data loading; no "
-                  "placement can shorten that",
-                  p->name, 100 * (double)loading_us / (double)total_us);
+                "%s: %.0f%% of the time is in the Input node, which is data loading; no "
+                "placement can shorten that",
+                p->name, 100 * (double)loading_us / (double)total_us);
     if (nisolated > 0)
         as_warn(observer, "%s: no edge touches %d node%s, such as %s; is the file cut short?",
-                  p->name, nisolated, AS_PLURAL(nisolated), g->ops[example].name);
+                p->name, nisolated, AS_PLURAL(nisolated), g->ops[example].name);
 }
 
 bool as_pipedream_read(struct as_graph *graph, struct as_input *input, bool forward_only,

@@ -33,8 +33,8 @@ static bool check_cpus(const cJSON *split, struct as_error *err)
     return true;
 }
 
-static bool assign_groups(const struct as_graph *g, const struct as_hash_index *ids, const cJSON *json,
-                          int32_t device, struct group_assignment *assignments,
+static bool assign_groups(const struct as_graph *g, const struct as_hash_index *ids,
+                          const cJSON *json, int32_t device, struct group_assignment *assignments,
                           struct as_error *err)
 {
     const cJSON *nodes = NULL, *node;

@@ -17,7 +17,8 @@ struct placement_energy {
     double smooth, overflow; /* overflow is the sum of excess / limit over the devices */
 };
 
-bool as_place_annealer_init(struct as_place_annealer *a, struct as_mem_arena *pool, struct as_error *err)
+bool as_place_annealer_init(struct as_place_annealer *a, struct as_mem_arena *arena,
+                            struct as_error *err)
 {
     const struct as_graph *g = a->sim->graph;
     a->best = WORST_SCORE;
@@ -25,10 +26,10 @@ bool as_place_annealer_init(struct as_place_annealer *a, struct as_mem_arena *po
         a->max_bytes += g->ops[v].persistent + g->ops[v].temp;
     for (int32_t t = 0; t < g->noutputs; t++)
         a->max_bytes += g->outputs[t].bytes;
-    return AS_ARENA_NEW(pool, a->best_device_of, g->nops, err) &&
-           AS_ARENA_NEW(pool, a->compute_us, a->sim->devices->count, err) &&
-           AS_ARENA_NEW(pool, a->channel_us, a->sim->devices->count, err) &&
-           as_mover_init(&a->mover, pool, err);
+    return AS_ARENA_NEW(arena, a->best_device_of, g->nops, err) &&
+           AS_ARENA_NEW(arena, a->compute_us, a->sim->devices->count, err) &&
+           AS_ARENA_NEW(arena, a->channel_us, a->sim->devices->count, err) &&
+           as_mover_init(&a->mover, arena, err);
 }
 
 bool as_place_score_less(struct as_place_score a, struct as_place_score b)

@@ -26,7 +26,7 @@ struct as_place_annealer {
 };
 
 /* The caller first sets the fields up to `stop_at`, including the mover's. */
-bool as_place_annealer_init(struct as_place_annealer *annealer, struct as_mem_arena *pool,
+bool as_place_annealer_init(struct as_place_annealer *annealer, struct as_mem_arena *arena,
                             struct as_error *err);
 
 /* Scores a placement, and keeps it if it is the best so far. */

@@ -24,7 +24,7 @@ struct baechi_runner {
     int64_t *budgets;      /* for each device */
     int32_t *favourite_of; /* for each node */
     int max_passes;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 static bool runner_init(struct baechi_runner *r, const struct as_place_problem *problem,
@@ -33,14 +33,14 @@ static bool runner_init(struct baechi_runner *r, const struct as_place_problem *
     *r = (struct baechi_runner){.problem = problem, .max_passes = max_passes};
     return as_simulation_create(&r->sim, problem->graph, problem->devices, problem->simulator,
                                 err) &&
-           AS_ARENA_NEW(&r->pool, r->budgets, problem->devices->count, err) &&
-           AS_ARENA_NEW(&r->pool, r->favourite_of, problem->graph->nops, err);
+           AS_ARENA_NEW(&r->arena, r->budgets, problem->devices->count, err) &&
+           AS_ARENA_NEW(&r->arena, r->favourite_of, problem->graph->nops, err);
 }
 
 static void runner_free(struct baechi_runner *r)
 {
     as_simulation_free(&r->sim);
-    as_mem_arena_clear(&r->pool);
+    as_mem_arena_clear(&r->arena);
 }
 
 static bool needs_favourites(enum as_baechi_method method)
@@ -135,14 +135,14 @@ static bool place_smaller_groups(struct baechi_runner *r, int32_t ngroups,
     for (int i = 0; i < MAX_REGROUPINGS && err->code == AS_NO_FIT; i++) {
         struct as_groups groups;
         bound /= 4;
-        if (!as_coplace(r->problem->graph, bound, &groups, &r->pool, err))
+        if (!as_coplace(r->problem->graph, bound, &groups, &r->arena, err))
             return false;
         if (groups.count == ngroups)
             continue;
         ngroups = groups.count;
         if (place_groups(r, &groups, options, device_of, stats, err)) {
             as_warn(r->problem->observer, "%s fits only with coplace's groups limited to %s",
-                      as_baechi_method_names[options->method], as_bytes((double)bound).text);
+                    as_baechi_method_names[options->method], as_bytes((double)bound).text);
             return true;
         }
     }
@@ -157,7 +157,7 @@ bool as_baechi_place(const struct as_place_problem *problem,
     struct as_groups groups;
     *stats = (struct as_baechi_stats){.lp_objective_us = NAN};
     bool ok = runner_init(&r, problem, MAX_PASSES, err) && as_check_feasible(problem, err) &&
-              as_grouper_run(problem, options->grouper, &groups, &r.pool, err);
+              as_grouper_run(problem, options->grouper, &groups, &r.arena, err);
     if (ok && !place_groups(&r, &groups, options, device_of, stats, err))
         ok = options->grouper == AS_GROUPER_COPLACE &&
              place_smaller_groups(&r, groups.count, options, device_of, stats, err);
@@ -173,7 +173,8 @@ struct baechi_sweep {
     as_placement_callback *callback;
     void *context;
     int32_t *device_of;
-    struct as_hash_index node_sets, placements; /* hashes of the node sets and placements seen so far */
+    struct as_hash_index node_sets,
+        placements; /* hashes of the node sets and placements seen so far */
     unsigned tried[MAX_NODE_SETS], unfit[MAX_NODE_SETS];
     uint64_t solved; /* the hash of the nodes that `favourite_of` was solved for */
 };
@@ -206,7 +207,7 @@ static bool sweep_method(struct baechi_sweep *s, const struct as_nodes *nodes,
         return err->code == AS_NO_FIT;
     }
     if (!as_hash_index_put(&s->placements, hash_ints(s->device_of, s->runner.problem->graph->nops),
-                      &number, err))
+                           &number, err))
         return false;
     if (number == count)
         s->callback(s->context, s->device_of);
@@ -248,9 +249,9 @@ static bool sweep_all(struct baechi_sweep *s, int regroupings, struct as_error *
                              : 1U << AS_M_TOPO | 1U << AS_M_ETF | 1U << AS_M_SCT;
     struct as_groups groups[2 + MAX_REGROUPINGS] = {g->groups};
     int64_t bound = as_largest_limit(problem->devices);
-    bool ok = AS_ARENA_NEW(&s->runner.pool, s->device_of, g->nops, err);
+    bool ok = AS_ARENA_NEW(&s->runner.arena, s->device_of, g->nops, err);
     for (int i = 1; ok && i < 2 + regroupings; i++, bound /= 4)
-        ok = as_coplace(g, bound, &groups[i], &s->runner.pool, err);
+        ok = as_coplace(g, bound, &groups[i], &s->runner.arena, err);
     for (enum as_placer_type type = 0; type <= AS_PLACER_COLOCATION; type++) {
         const struct as_baechi_options options = {.placer_type = type};
         unsigned methods = all;

@@ -39,7 +39,7 @@ struct balancer_run {
     int64_t round, best_round; /* best_round is -1 until a round has peaks */
     const char *stopped;
     struct as_strbuf log;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Placing the forward ops. */
@@ -63,8 +63,8 @@ static bool place_as_baechi(struct balancer_run *b, struct as_error *err)
     if (err->code != AS_NO_FIT || !unlimited.limits)
         return false;
     as_warn(b->forward.observer,
-              "%s found no fit, so w_inc starts from its placement without limits",
-              as_baechi_method_names[start->method]);
+            "%s found no fit, so w_inc starts from its placement without limits",
+            as_baechi_method_names[start->method]);
     unlimited.limits = NULL;
     relaxed.devices = &unlimited;
     relaxed.observer = NULL;
@@ -77,10 +77,10 @@ static bool start_from_baechi(struct balancer_run *b, struct as_error *err)
     struct as_groups groups;
     quiet.observer = NULL;
     return place_as_baechi(b, err) &&
-           as_grouper_run(&quiet, grouper_of(b->options), &groups, &b->pool, err) &&
-           as_sequence_create(&b->sequence, quiet.graph, &groups, b->forward_device_of, &b->pool,
+           as_grouper_run(&quiet, grouper_of(b->options), &groups, &b->arena, err) &&
+           as_sequence_create(&b->sequence, quiet.graph, &groups, b->forward_device_of, &b->arena,
                               err) &&
-           as_components_find(&b->components, quiet.graph, &b->sequence, &b->pool, err);
+           as_components_find(&b->components, quiet.graph, &b->sequence, &b->arena, err);
 }
 
 static bool create_sequence(struct balancer_run *b, struct as_error *err)
@@ -89,10 +89,10 @@ static bool create_sequence(struct balancer_run *b, struct as_error *err)
     const struct as_graph *g = b->forward.graph;
     struct as_groups groups;
     if (o->balancer == AS_PESTO_CLU)
-        return as_pesto_sequence(&b->sequence, g, &b->pool, err) &&
+        return as_pesto_sequence(&b->sequence, g, &b->arena, err) &&
                (!o->units_path || as_pesto_save(&b->sequence, b->whole.graph, o->units_path, err));
-    if (!as_grouper_run(&b->forward, grouper_of(o), &groups, &b->pool, err) ||
-        !as_sequence_create(&b->sequence, g, &groups, NULL, &b->pool, err))
+    if (!as_grouper_run(&b->forward, grouper_of(o), &groups, &b->arena, err) ||
+        !as_sequence_create(&b->sequence, g, &groups, NULL, &b->arena, err))
         return false;
     if (o->metric == AS_BY_COMPUTE_TIME)
         as_sequence_value_by_time(&b->sequence, g);
@@ -192,8 +192,8 @@ static bool prepare(struct balancer_run *b, struct as_error *err)
     }
     as_memory_shares_init(&b->shares, b->forward.devices);
     as_json_begin(&b->log, NULL, '[');
-    return AS_ARENA_NEW(&b->pool, b->forward_device_of, b->forward.graph->nops, err) &&
-           AS_ARENA_NEW(&b->pool, b->device_of, b->whole.graph->nops, err);
+    return AS_ARENA_NEW(&b->arena, b->forward_device_of, b->forward.graph->nops, err) &&
+           AS_ARENA_NEW(&b->arena, b->device_of, b->whole.graph->nops, err);
 }
 
 static bool run_round(struct balancer_run *b, int32_t *best_device_of, struct as_error *err)
@@ -237,14 +237,15 @@ static bool check_fit(const struct balancer_run *b, struct as_error *err)
                as_bytes((double)limit).text);
 }
 
-static bool emit_results(struct balancer_run *b, struct as_strbuf *notes, struct as_strbuf *measured,
-                         struct as_error *err)
+static bool emit_results(struct balancer_run *b, struct as_strbuf *notes,
+                         struct as_strbuf *measured, struct as_error *err)
 {
     const struct as_balance_options *o = b->options;
     as_json_end(&b->log, ']');
     as_json_put_string(notes, "grouper", as_grouper_names[grouper_of(o)]);
-    as_json_put_string(notes, "method",
-                   as_baechi_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
+    as_json_put_string(
+        notes, "method",
+        as_baechi_method_names[o->balancer == AS_W_INC ? o->start.method : AS_M_SCT]);
     as_json_put_string(notes, "peaks_from", b->peak_source.are_measured ? "measured" : "simulated");
     as_json_put_int(notes, "best_round", b->best_round);
     as_json_put_string(notes, "stopped", b->stopped);
@@ -277,6 +278,6 @@ bool as_balance(const struct as_place_problem *problem, const struct as_balance_
     as_peak_source_free(&b.peak_source);
     as_graph_free(&b.forward_graph);
     as_strbuf_free(&b.log);
-    as_mem_arena_clear(&b.pool);
+    as_mem_arena_clear(&b.arena);
     return ok;
 }

@@ -13,14 +13,14 @@ extern const char *const as_initial_metric_names[];
 
 struct as_balance_options {
     enum as_balancer balancer;
-    enum as_initial_metric metric;   /* of w_tf and w_clu */
-    int64_t max_rounds;              /* w_inc's initial placement counts as one */
-    double tolerance;                /* of a peak from its target, as a fraction */
-    struct as_baechi_options start;  /* w_inc's initial placer */
-    const char *measure_with;        /* a shell command; NULL to simulate */
-    const struct as_strbuf *unplaced;  /* the record's other fields, for that command */
-    const struct as_devices *actual; /* the real limits, if the problem's are lower; or NULL */
-    const char *units_path;          /* where Pesto-Clu saves its units as CSV, or NULL */
+    enum as_initial_metric metric;    /* of w_tf and w_clu */
+    int64_t max_rounds;               /* w_inc's initial placement counts as one */
+    double tolerance;                 /* of a peak from its target, as a fraction */
+    struct as_baechi_options start;   /* w_inc's initial placer */
+    const char *measure_with;         /* a shell command; NULL to simulate */
+    const struct as_strbuf *unplaced; /* the record's other fields, for that command */
+    const struct as_devices *actual;  /* the real limits, if the problem's are lower; or NULL */
+    const char *units_path;           /* where Pesto-Clu saves its units as CSV, or NULL */
 };
 struct as_balance_options as_balance_defaults(enum as_balancer balancer);
 

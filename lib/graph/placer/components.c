@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 bool as_components_find(struct as_components *c, const struct as_graph *graph,
-                        struct as_group_sequence *sequence, struct as_mem_arena *pool,
+                        struct as_group_sequence *sequence, struct as_mem_arena *arena,
                         struct as_error *err)
 {
     const int32_t ngroups = sequence->groups.count;
-    int32_t *sets = as_sets_create(ngroups, NULL, pool, err), *order;
+    int32_t *sets = as_sets_create(ngroups, NULL, arena, err), *order;
     struct as_groups joined;
     *c = (struct as_components){.sequence = sequence};
     for (int32_t e = 0; sets && e < graph->nedges; e++) {
@@ -19,8 +19,8 @@ bool as_components_find(struct as_components *c, const struct as_graph *graph,
         if (sequence->device[a] == sequence->device[b])
             as_sets_join(sets, a, b);
     }
-    if (!sets || !as_groups_from_sets(&joined, sets, ngroups, pool, err) ||
-        !AS_ARENA_NEW(pool, c->all, ngroups, err) || !AS_ARENA_NEW(pool, order, ngroups, err))
+    if (!sets || !as_groups_from_sets(&joined, sets, ngroups, arena, err) ||
+        !AS_ARENA_NEW(arena, c->all, ngroups, err) || !AS_ARENA_NEW(arena, order, ngroups, err))
         return false;
     for (; c->count < joined.count; c->count++)
         c->all[c->count].first = joined.start[c->count];

@@ -18,9 +18,9 @@ struct as_components {
 };
 
 /* Finds the connected components of the groups on each device, and reorders the sequence so that
- * each is contiguous. They are allocated from the pool. */
+ * each is contiguous. They are allocated from the arena. */
 bool as_components_find(struct as_components *components, const struct as_graph *graph,
-                        struct as_group_sequence *sequence, struct as_mem_arena *pool,
+                        struct as_group_sequence *sequence, struct as_mem_arena *arena,
                         struct as_error *err);
 
 /* Fills each device to within `tolerance` of its share of `total`, where possible. The last device

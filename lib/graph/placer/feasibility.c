@@ -58,8 +58,8 @@ static bool check_groups(const struct as_place_problem *problem, struct as_error
     as_strbuf_puts(&message, size > 1 ? "the colocation group of " : "op ");
     as_graph_name_ops(g, g->groups.members + g->groups.start[largest], (size_t)size, &message);
     as_strbuf_printf(&message, " needs at least %s, which is %s over the largest device's %s",
-                   as_bytes((double)max_needed).text, as_bytes((double)(max_needed - limit)).text,
-                   as_bytes((double)limit).text);
+                     as_bytes((double)max_needed).text, as_bytes((double)(max_needed - limit)).text,
+                     as_bytes((double)limit).text);
     if (too_large > 1)
         as_strbuf_printf(&message, "; it is the largest of %d that fit no device", too_large);
     as_error_set(err, AS_NO_FIT, "%s", as_strbuf_cstr(&message));

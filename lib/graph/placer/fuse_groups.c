@@ -67,14 +67,14 @@ static void fuse_all(struct group_fusion *s, int32_t ngroups, int32_t *sets)
 bool as_fuse_groups(const struct as_graph *graph, const struct as_groups *groups, int32_t *sets,
                     struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct group_fusion s = {.graph = graph, .group_of = groups->of};
-    const bool ok = AS_ARENA_NEW(&pool, s.groups, groups->count, err) &&
-                    AS_ARENA_NEW(&pool, s.unblocked, groups->count, err) &&
-                    AS_ARENA_NEW(&pool, s.waiting, graph->nops, err) &&
-                    AS_ARENA_NEW(&pool, s.next_ready, graph->nops, err);
+    const bool ok = AS_ARENA_NEW(&arena, s.groups, groups->count, err) &&
+                    AS_ARENA_NEW(&arena, s.unblocked, groups->count, err) &&
+                    AS_ARENA_NEW(&arena, s.waiting, graph->nops, err) &&
+                    AS_ARENA_NEW(&arena, s.next_ready, graph->nops, err);
     if (ok)
         fuse_all(&s, groups->count, sets);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -62,12 +62,12 @@ static bool order_depth_first(struct as_group_sequence *sequence, const struct a
 
 bool as_sequence_create(struct as_group_sequence *sequence, const struct as_graph *graph,
                         const struct as_groups *groups, const int32_t *device_of,
-                        struct as_mem_arena *pool, struct as_error *err)
+                        struct as_mem_arena *arena, struct as_error *err)
 {
     sequence->groups = *groups;
-    if (!AS_ARENA_NEW(pool, sequence->order, groups->count, err) ||
-        !AS_ARENA_NEW(pool, sequence->values, groups->count, err) ||
-        !AS_ARENA_NEW(pool, sequence->device, groups->count, err))
+    if (!AS_ARENA_NEW(arena, sequence->order, groups->count, err) ||
+        !AS_ARENA_NEW(arena, sequence->values, groups->count, err) ||
+        !AS_ARENA_NEW(arena, sequence->device, groups->count, err))
         return false;
     for (int32_t group = 0; group < groups->count; group++) {
         sequence->values[group] = as_group_size(groups, group);

@@ -14,10 +14,10 @@ struct as_group_sequence {
 
 /* Orders the groups in reverse DFS postorder, which is topological if they form no cycle, and well
  * defined even if they do. With `device_of`, groups start on their ops' devices, and edges between
- * devices are ignored. A group's value is its op count. The arrays come from the pool. */
+ * devices are ignored. A group's value is its op count. The arrays come from the arena. */
 bool as_sequence_create(struct as_group_sequence *sequence, const struct as_graph *graph,
                         const struct as_groups *groups, const int32_t *device_of,
-                        struct as_mem_arena *pool, struct as_error *err);
+                        struct as_mem_arena *arena, struct as_error *err);
 
 void as_sequence_value_by_time(struct as_group_sequence *sequence, const struct as_graph *graph);
 

@@ -16,11 +16,11 @@ struct as_group_memory as_group_min_memory(const struct as_graph *graph,
 }
 
 bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *groups,
-                struct as_mem_arena *pool, struct as_error *err)
+                struct as_mem_arena *arena, struct as_error *err)
 {
-    int32_t *sets = as_sets_create(g->nops, &g->groups, pool, err);
+    int32_t *sets = as_sets_create(g->nops, &g->groups, arena, err);
     struct as_group_memory *set_memory; /* at each set's root */
-    if (!sets || !AS_ARENA_NEW(pool, set_memory, g->nops, err))
+    if (!sets || !AS_ARENA_NEW(arena, set_memory, g->nops, err))
         return false;
     for (int32_t group = 0; group < g->groups.count; group++)
         set_memory[as_group_first_op(&g->groups, group)] =
@@ -37,20 +37,20 @@ bool as_coplace(const struct as_graph *g, int64_t bound, struct as_groups *group
         if (a != b && merged.persistent + merged.running <= bound)
             set_memory[as_sets_join(sets, a, b)] = merged;
     }
-    return as_groups_from_sets(groups, sets, g->nops, pool, err);
+    return as_groups_from_sets(groups, sets, g->nops, arena, err);
 }
 
 bool as_grouper_run(const struct as_place_problem *problem, enum as_grouper grouper,
-                    struct as_groups *groups, struct as_mem_arena *pool, struct as_error *err)
+                    struct as_groups *groups, struct as_mem_arena *arena, struct as_error *err)
 {
     *groups = problem->graph->groups;
     if (grouper == AS_GROUPER_TF)
         return true;
-    if (!as_coplace(problem->graph, as_largest_limit(problem->devices), groups, pool, err))
+    if (!as_coplace(problem->graph, as_largest_limit(problem->devices), groups, arena, err))
         return false;
     if (groups->count < AS_MIN(problem->devices->count, problem->graph->groups.count))
         as_warn(problem->observer,
-                  "coplace joins a chain into one group, and leaves only %d for %d devices",
-                  groups->count, problem->devices->count);
+                "coplace joins a chain into one group, and leaves only %d for %d devices",
+                groups->count, problem->devices->count);
     return true;
 }

@@ -9,13 +9,13 @@
 enum as_grouper { AS_GROUPER_TF, AS_GROUPER_COPLACE };
 extern const char *const as_grouper_names[];
 
-/* The groups are allocated from the pool. Warns if coplace leaves fewer groups than devices. */
+/* The groups are allocated from the arena. Warns if coplace leaves fewer groups than devices. */
 bool as_grouper_run(const struct as_place_problem *problem, enum as_grouper grouper,
-                    struct as_groups *groups, struct as_mem_arena *pool, struct as_error *err);
+                    struct as_groups *groups, struct as_mem_arena *arena, struct as_error *err);
 
 /* Runs `coplace`, without merging groups whose minimum memory together would exceed `bound`. */
 bool as_coplace(const struct as_graph *graph, int64_t bound, struct as_groups *groups,
-                struct as_mem_arena *pool, struct as_error *err);
+                struct as_mem_arena *arena, struct as_error *err);
 
 /* The minimum memory that a group needs under the clock simulator: all its persistent bytes, plus
  * the scratch and outputs of its largest op. */

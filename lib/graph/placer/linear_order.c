@@ -12,17 +12,17 @@ struct order_builder {
     int32_t *path, *progress; /* the DFS stack, and each entry's next producer */
 };
 
-static bool link_groups(struct order_builder *l, struct as_mem_arena *pool, struct as_error *err)
+static bool link_groups(struct order_builder *l, struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_graph *g = l->graph;
     const struct as_groups *groups = &g->groups;
     int32_t count = 0;
-    if (!AS_ARENA_NEW(pool, l->start, groups->count + 1, err) ||
-        !AS_ARENA_NEW(pool, l->producers, g->nedges, err) ||
-        !AS_ARENA_NEW(pool, l->is_read, groups->count, err) ||
-        !AS_ARENA_NEW(pool, l->position_of, groups->count, err) ||
-        !AS_ARENA_NEW(pool, l->path, groups->count, err) ||
-        !AS_ARENA_NEW(pool, l->progress, groups->count, err))
+    if (!AS_ARENA_NEW(arena, l->start, groups->count + 1, err) ||
+        !AS_ARENA_NEW(arena, l->producers, g->nedges, err) ||
+        !AS_ARENA_NEW(arena, l->is_read, groups->count, err) ||
+        !AS_ARENA_NEW(arena, l->position_of, groups->count, err) ||
+        !AS_ARENA_NEW(arena, l->path, groups->count, err) ||
+        !AS_ARENA_NEW(arena, l->progress, groups->count, err))
         return false;
     for (int32_t group = 0; group < groups->count; l->start[++group] = count)
         AS_EACH_MEMBER (m, groups, group)
@@ -82,8 +82,8 @@ static void number_groups(struct order_builder *l, enum as_linear_order_kind kin
 }
 
 static bool create_orders(const struct as_graph *whole, const struct as_graph *forward,
-                          struct as_groups *orders, struct as_mem_arena *pool, struct as_mem_arena *scratch,
-                          struct as_error *err)
+                          struct as_groups *orders, struct as_mem_arena *arena,
+                          struct as_mem_arena *scratch, struct as_error *err)
 {
     struct order_builder l = {.graph = forward};
     int32_t *positions;
@@ -92,21 +92,21 @@ static bool create_orders(const struct as_graph *whole, const struct as_graph *f
     for (enum as_linear_order_kind kind = 0; kind < AS_LINEAR_ORDERS; kind++) {
         struct as_groups *order = &orders[kind];
         *order = (struct as_groups){.count = forward->groups.count};
-        if (!AS_ARENA_NEW(pool, order->of, whole->nops, err))
+        if (!AS_ARENA_NEW(arena, order->of, whole->nops, err))
             return false;
         number_groups(&l, kind);
         for (int32_t v = 0; v < forward->nops; v++)
             (forward == whole ? order->of : positions)[v] = l.position_of[forward->groups.of[v]];
         if (forward != whole)
             as_graph_place_backward(whole, positions, order->of);
-        if (!as_groups_list_members(order, whole->nops, pool, err))
+        if (!as_groups_list_members(order, whole->nops, arena, err))
             return false;
     }
     return true;
 }
 
 bool as_linear_orders_create(const struct as_graph *graph,
-                             struct as_groups orders[AS_LINEAR_ORDERS], struct as_mem_arena *pool,
+                             struct as_groups orders[AS_LINEAR_ORDERS], struct as_mem_arena *arena,
                              struct as_error *err)
 {
     struct as_graph forward = {0};
@@ -116,7 +116,7 @@ bool as_linear_orders_create(const struct as_graph *graph,
         nbackward += graph->ops[v].is_backward;
     const bool has_both = nbackward > 0 && nbackward < graph->nops;
     bool ok = (!has_both || as_graph_forward(graph, &forward, err)) &&
-              create_orders(graph, has_both ? &forward : graph, orders, pool, &scratch, err);
+              create_orders(graph, has_both ? &forward : graph, orders, arena, &scratch, err);
     as_graph_free(&forward);
     as_mem_arena_clear(&scratch);
     return ok;
@@ -149,13 +149,13 @@ static void require_input_order(const struct as_graph *g, const struct as_groups
 
 bool as_linear_order_for_stages(const struct as_graph *g, const struct as_groups *order,
                                 const bool *may_begin, struct as_groups *merged,
-                                struct as_mem_arena *pool, struct as_error *err)
+                                struct as_mem_arena *arena, struct as_error *err)
 {
     int32_t *bans, *merged_position;
     *merged = (struct as_groups){0};
-    if (!AS_ARENA_NEW(pool, bans, order->count + 1, err) ||
-        !AS_ARENA_NEW(pool, merged_position, order->count, err) ||
-        !AS_ARENA_NEW(pool, merged->of, g->nops, err))
+    if (!AS_ARENA_NEW(arena, bans, order->count + 1, err) ||
+        !AS_ARENA_NEW(arena, merged_position, order->count, err) ||
+        !AS_ARENA_NEW(arena, merged->of, g->nops, err))
         return false;
     for (const struct as_edge *edge = g->edges; edge < g->edges + g->nedges; edge++)
         if (as_edge_is_forward(g, edge))
@@ -168,5 +168,5 @@ bool as_linear_order_for_stages(const struct as_graph *g, const struct as_groups
     }
     for (int32_t v = 0; v < g->nops; v++)
         merged->of[v] = merged_position[order->of[v]];
-    return as_groups_list_members(merged, g->nops, pool, err);
+    return as_groups_list_members(merged, g->nops, arena, err);
 }

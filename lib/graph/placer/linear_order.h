@@ -15,9 +15,9 @@ enum as_linear_order_kind {
     AS_LINEAR_ORDERS
 };
 
-/* An order is stored as groups that are numbered by position. All come from the pool. */
+/* An order is stored as groups that are numbered by position. All come from the arena. */
 bool as_linear_orders_create(const struct as_graph *graph,
-                             struct as_groups orders[AS_LINEAR_ORDERS], struct as_mem_arena *pool,
+                             struct as_groups orders[AS_LINEAR_ORDERS], struct as_mem_arena *arena,
                              struct as_error *err);
 
 /* Merges positions until every boundary is a valid pipeline cut, with no forward edge crossing it
@@ -25,6 +25,6 @@ bool as_linear_orders_create(const struct as_graph *graph,
  * stages must also follow the input order, as a program's statements do. */
 bool as_linear_order_for_stages(const struct as_graph *graph, const struct as_groups *order,
                                 const bool *may_begin, struct as_groups *merged,
-                                struct as_mem_arena *pool, struct as_error *err);
+                                struct as_mem_arena *arena, struct as_error *err);
 
 #endif

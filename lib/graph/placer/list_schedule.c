@@ -307,17 +307,19 @@ static int by_descending_speed(const void *left, const void *right, void *contex
     return speeds && speeds[a] != speeds[b] ? AS_COMPARE(speeds[b], speeds[a]) : AS_COMPARE(a, b);
 }
 
-static bool prepare(struct list_scheduler *s, struct as_mem_arena *pool, struct as_error *err)
+static bool prepare(struct list_scheduler *s, struct as_mem_arena *arena, struct as_error *err)
 {
     const int32_t nnodes = s->graph->nops, ndevices = s->devices->count;
     struct input_estimate *estimates;
     s->width = AS_MIN(AS_MAX(EFFORT / nnodes / ndevices, MIN_WINDOW), nnodes);
     const int32_t nslots = AS_MIN(s->width + ndevices, nnodes);
-    if (!AS_ARENA_NEW(pool, s->states, ndevices, err) ||
-        !AS_ARENA_NEW(pool, s->by_speed, ndevices, err) ||
-        !AS_ARENA_NEW(pool, s->waiting, nnodes, err) || !AS_ARENA_NEW(pool, s->end_us, nnodes, err) ||
-        !AS_ARENA_NEW(pool, s->backlog, nnodes, err) || !AS_ARENA_NEW(pool, s->window, nslots, err) ||
-        !AS_ARENA_NEW(pool, estimates, nslots * ndevices, err))
+    if (!AS_ARENA_NEW(arena, s->states, ndevices, err) ||
+        !AS_ARENA_NEW(arena, s->by_speed, ndevices, err) ||
+        !AS_ARENA_NEW(arena, s->waiting, nnodes, err) ||
+        !AS_ARENA_NEW(arena, s->end_us, nnodes, err) ||
+        !AS_ARENA_NEW(arena, s->backlog, nnodes, err) ||
+        !AS_ARENA_NEW(arena, s->window, nslots, err) ||
+        !AS_ARENA_NEW(arena, estimates, nslots * ndevices, err))
         return false;
     for (int32_t slot = 0; slot < nslots; slot++)
         s->window[slot].estimates = &estimates[slot * ndevices];
@@ -340,7 +342,7 @@ bool as_list_schedule(struct as_memory_tracker *tracker, const int32_t *favourit
                                .devices = tracker->devices,
                                .rank_of = tracker->nodes->rank_of,
                                .favourite_of = favourite_of};
-    if (!prepare(&s, &tracker->pool, err))
+    if (!prepare(&s, &tracker->arena, err))
         return false;
     while (tracker->nrun < s.graph->nops)
         step(&s);

@@ -88,7 +88,7 @@ bool as_m_topo(struct as_memory_tracker *tracker, double share_factor, struct as
     const int32_t last = tracker->devices->count - 1;
     int32_t *first_of, d = 0;
     int64_t used = 0;
-    if (!AS_ARENA_NEW(&tracker->pool, first_of, nodes->groups.count, err))
+    if (!AS_ARENA_NEW(&tracker->arena, first_of, nodes->groups.count, err))
         return false;
     for (int32_t rank = g->nops; rank-- > 0;)
         first_of[nodes->groups.of[g->order[rank]]] = g->order[rank];

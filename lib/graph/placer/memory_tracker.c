@@ -40,11 +40,11 @@ bool as_tracker_create(struct as_memory_tracker *mt, const struct as_place_probl
                                      .devices = problem->devices,
                                      .by_clock = problem->simulator == AS_SIMULATOR_CLOCK,
                                      .reserves = reserves};
-    if (!AS_ARENA_NEW(&mt->pool, mt->usage, mt->devices->count, err) ||
-        !AS_ARENA_NEW(&mt->pool, mt->device_of_group, nodes->groups.count, err) ||
-        !AS_ARENA_NEW(&mt->pool, mt->groups, nodes->groups.count, err) ||
-        !AS_ARENA_NEW(&mt->pool, mt->tensors, g->noutputs, err) ||
-        !AS_ARENA_NEW(&mt->pool, mt->copies, g->ncarried, err))
+    if (!AS_ARENA_NEW(&mt->arena, mt->usage, mt->devices->count, err) ||
+        !AS_ARENA_NEW(&mt->arena, mt->device_of_group, nodes->groups.count, err) ||
+        !AS_ARENA_NEW(&mt->arena, mt->groups, nodes->groups.count, err) ||
+        !AS_ARENA_NEW(&mt->arena, mt->tensors, g->noutputs, err) ||
+        !AS_ARENA_NEW(&mt->arena, mt->copies, g->ncarried, err))
         return false;
     for (int32_t d = 0; d < mt->devices->count; d++)
         mt->usage[d].budget = budgets[d];
@@ -61,7 +61,7 @@ bool as_tracker_create(struct as_memory_tracker *mt, const struct as_place_probl
 
 void as_tracker_free(struct as_memory_tracker *tracker)
 {
-    as_mem_arena_clear(&tracker->pool);
+    as_mem_arena_clear(&tracker->arena);
 }
 
 struct as_remote_tensor *as_tracker_find_copy(const struct as_memory_tracker *mt, int32_t tensor,

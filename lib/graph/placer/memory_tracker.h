@@ -39,7 +39,7 @@ struct as_memory_tracker {
     struct as_tracked_tensor *tensors;
     struct as_remote_tensor *copies;
     int32_t ncopies, nrun; /* `nrun` counts the nodes that have run */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* `budgets` has an entry for each device. Free the tracker after a failure too. */

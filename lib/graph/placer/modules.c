@@ -9,11 +9,11 @@
 
 bool as_colocate_tied_weights(struct as_graph *g, struct as_error *err)
 {
-    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err);
+    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->arena, err);
     for (int32_t v = 0; sets && v < g->nops; v++)
         if (g->ops[v].tied_to != AS_NO_OP)
             as_sets_join(sets, v, g->ops[v].tied_to);
-    return sets && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err);
+    return sets && as_groups_from_sets(&g->groups, sets, g->nops, &g->arena, err);
 }
 
 /* The length of the prefix of the module's path that matches the pattern, or 0. */
@@ -33,14 +33,15 @@ static size_t match(const char *pattern, const char *module)
     }
 }
 
-static bool find_parents(const struct as_graph *g, struct as_hash_index *parents, struct as_error *err)
+static bool find_parents(const struct as_graph *g, struct as_hash_index *parents,
+                         struct as_error *err)
 {
     uint32_t ignored;
     for (int32_t v = 0; v < g->nops; v++) {
         const char *module = g->ops[v].module;
         for (const char *dot = module ? strchr(module, '.') : NULL; dot; dot = strchr(dot + 1, '.'))
             if (!as_hash_index_put(parents, as_hash_bytes(module, (size_t)(dot - module)), &ignored,
-                              err))
+                                   err))
                 return false;
     }
     return true;
@@ -77,18 +78,19 @@ static bool report_unmatched(const struct as_graph *g, const char *pattern, stru
 bool *as_keep_modules(struct as_graph *g, const struct as_list *patterns, struct as_error *err)
 {
     struct as_hash_index parents = {0}, kept = {0};
-    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->pool, err), *root_of;
+    int32_t *sets = as_sets_create(g->nops, &g->groups, &g->arena, err), *root_of;
     bool *is_kept, *has_matched;
-    bool ok = sets && AS_ARENA_NEW(&g->pool, is_kept, g->nops, err) &&
-              AS_ARENA_NEW(&g->pool, root_of, g->nops, err) &&
-              AS_ARENA_NEW(&g->pool, has_matched, patterns->count, err) &&
+    bool ok = sets && AS_ARENA_NEW(&g->arena, is_kept, g->nops, err) &&
+              AS_ARENA_NEW(&g->arena, root_of, g->nops, err) &&
+              AS_ARENA_NEW(&g->arena, has_matched, patterns->count, err) &&
               find_parents(g, &parents, err);
     for (int32_t v = 0; ok && v < g->nops; v++) {
         const char *module = g->ops[v].module;
         const size_t length = module ? kept_prefix(module, patterns, &parents, has_matched) : 0;
         const size_t known = kept.count;
         uint32_t number;
-        if (length == 0 || !(ok = as_hash_index_put(&kept, as_hash_bytes(module, length), &number, err)))
+        if (length == 0 ||
+            !(ok = as_hash_index_put(&kept, as_hash_bytes(module, length), &number, err)))
             continue;
         root_of[number] = as_sets_join(sets, v, number < known ? root_of[number] : v);
         is_kept[v] = true;
@@ -97,5 +99,5 @@ bool *as_keep_modules(struct as_graph *g, const struct as_list *patterns, struct
         ok = has_matched[p] || report_unmatched(g, patterns->items[p], err);
     as_hash_index_free(&parents);
     as_hash_index_free(&kept);
-    return ok && as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err) ? is_kept : NULL;
+    return ok && as_groups_from_sets(&g->groups, sets, g->nops, &g->arena, err) ? is_kept : NULL;
 }

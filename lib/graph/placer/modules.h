@@ -10,7 +10,7 @@ bool as_colocate_tied_weights(struct as_graph *graph, struct as_error *err);
 
 /* Groups the ops under each module that matches a pattern, and those of every other leaf module.
  * Patterns are shell globs, matched on each dotted component, and one that matches nothing is an
- * error. Returns, from the graph's pool, whether each op is in such a module. */
+ * error. Returns, from the graph's arena, whether each op is in such a module. */
 bool *as_keep_modules(struct as_graph *graph, const struct as_list *patterns, struct as_error *err);
 
 #endif

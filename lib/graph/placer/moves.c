@@ -5,16 +5,16 @@ struct as_moved_op {
     int32_t op, from;
 };
 
-bool as_mover_init(struct as_mover *m, struct as_mem_arena *pool, struct as_error *err)
+bool as_mover_init(struct as_mover *m, struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_graph *g = m->graph;
     /* In a pipeline, an ungrouped backward op moves with the forward op that it follows. */
     m->units = m->constraint == AS_MOVE_FREELY ? &g->groups : m->orders;
-    return AS_ARENA_NEW(pool, m->device_of, g->nops, err) &&
-           AS_ARENA_NEW(pool, m->moved, g->nops, err) &&
-           AS_ARENA_NEW(pool, m->has_moved, g->nops, err) &&
-           AS_ARENA_NEW(pool, m->boundary, 2 * g->ncarried, err) &&
-           AS_ARENA_NEW(pool, m->frontier, g->groups.count, err);
+    return AS_ARENA_NEW(arena, m->device_of, g->nops, err) &&
+           AS_ARENA_NEW(arena, m->moved, g->nops, err) &&
+           AS_ARENA_NEW(arena, m->has_moved, g->nops, err) &&
+           AS_ARENA_NEW(arena, m->boundary, 2 * g->ncarried, err) &&
+           AS_ARENA_NEW(arena, m->frontier, g->groups.count, err);
 }
 
 static int32_t random_below(struct as_mover *m, int32_t bound)

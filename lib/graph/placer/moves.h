@@ -30,7 +30,7 @@ struct as_mover {
 };
 
 /* The caller sets the fields up to `random` first, and fills in `device_of` afterwards. */
-bool as_mover_init(struct as_mover *mover, struct as_mem_arena *pool, struct as_error *err);
+bool as_mover_init(struct as_mover *mover, struct as_mem_arena *arena, struct as_error *err);
 
 /* Applies a random move. Returns false if nothing changed. */
 bool as_mover_propose(struct as_mover *mover);

@@ -32,8 +32,8 @@ static bool build_node_graph(struct as_nodes *nodes, const struct as_graph *g,
     struct as_graph_builder builder = {0};
     int32_t *noutputs;
     int64_t *zeros;
-    if (!AS_ARENA_NEW(&nodes->pool, noutputs, parts->count, err) ||
-        !AS_ARENA_NEW(&nodes->pool, zeros, g->noutputs, err))
+    if (!AS_ARENA_NEW(&nodes->arena, noutputs, parts->count, err) ||
+        !AS_ARENA_NEW(&nodes->arena, zeros, g->noutputs, err))
         return false;
     for (int32_t t = 0; t < g->noutputs; t++)
         if (tensors[t].position != INTERNAL)
@@ -76,7 +76,7 @@ static bool size_nodes(struct as_nodes *nodes, const struct as_graph *g,
     struct as_graph *fused = &nodes->fused;
     const int32_t *node_of = nodes->parts.of;
     int64_t *live;
-    if (!AS_ARENA_NEW(&nodes->pool, live, fused->nops, err))
+    if (!AS_ARENA_NEW(&nodes->arena, live, fused->nops, err))
         return false;
     for (int32_t n = 0; n < fused->nops; n++)
         fused->ops[n].time_us = 0;
@@ -103,7 +103,7 @@ static bool size_nodes(struct as_nodes *nodes, const struct as_graph *g,
 static bool contract(struct as_nodes *nodes, const struct as_graph *g, struct as_error *err)
 {
     struct fused_tensor *tensors;
-    if (!AS_ARENA_NEW(&nodes->pool, tensors, g->noutputs, err))
+    if (!AS_ARENA_NEW(&nodes->arena, tensors, g->noutputs, err))
         return false;
     classify_tensors(g, nodes->parts.of, tensors);
     nodes->graph = &nodes->fused;
@@ -114,19 +114,19 @@ static bool group_nodes(struct as_nodes *nodes, const struct as_groups *groups,
                         struct as_error *err)
 {
     const struct as_groups *parts = &nodes->parts;
-    int32_t *sets = as_sets_create(parts->count, NULL, &nodes->pool, err);
+    int32_t *sets = as_sets_create(parts->count, NULL, &nodes->arena, err);
     for (int32_t group = 0; sets && group < groups->count; group++)
         AS_EACH_MEMBER (m, groups, group)
             as_sets_join(sets, parts->of[as_group_first_op(groups, group)],
                          parts->of[groups->members[m]]);
-    return sets && as_groups_from_sets(&nodes->groups, sets, parts->count, &nodes->pool, err);
+    return sets && as_groups_from_sets(&nodes->groups, sets, parts->count, &nodes->arena, err);
 }
 
 /* A set's root is its first op, so the ranks can be compacted in place. */
 static bool rank_nodes(struct as_nodes *nodes, int32_t nops, struct as_error *err)
 {
     const struct as_groups *parts = &nodes->parts;
-    if (!AS_ARENA_NEW(&nodes->pool, nodes->with_rank, nops, err))
+    if (!AS_ARENA_NEW(&nodes->arena, nodes->with_rank, nops, err))
         return false;
     for (int32_t n = 0; n < parts->count; n++) {
         nodes->rank_of[n] = nodes->rank_of[as_group_first_op(parts, n)];
@@ -140,8 +140,8 @@ bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
                      struct as_error *err)
 {
     *nodes = (struct as_nodes){.graph = graph};
-    int32_t *sets = as_sets_create(graph->nops, NULL, &nodes->pool, err);
-    if (!sets || !AS_ARENA_NEW(&nodes->pool, nodes->rank_of, graph->nops, err))
+    int32_t *sets = as_sets_create(graph->nops, NULL, &nodes->arena, err);
+    if (!sets || !AS_ARENA_NEW(&nodes->arena, nodes->rank_of, graph->nops, err))
         return false;
     for (int32_t v = 0; v < graph->nops; v++)
         nodes->rank_of[v] = graph->ops[v].rank;
@@ -150,7 +150,7 @@ bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
         return false;
     if (options->placer_type == AS_PLACER_COLOCATION && !as_fuse_groups(graph, groups, sets, err))
         return false;
-    if (!as_groups_from_sets(&nodes->parts, sets, graph->nops, &nodes->pool, err))
+    if (!as_groups_from_sets(&nodes->parts, sets, graph->nops, &nodes->arena, err))
         return false;
     if (nodes->parts.count != graph->nops && !contract(nodes, graph, err))
         return false;
@@ -160,5 +160,5 @@ bool as_nodes_create(struct as_nodes *nodes, const struct as_graph *graph,
 void as_nodes_free(struct as_nodes *nodes)
 {
     as_graph_free(&nodes->fused);
-    as_mem_arena_clear(&nodes->pool);
+    as_mem_arena_clear(&nodes->arena);
 }

@@ -12,7 +12,7 @@ struct as_nodes {
     struct as_groups parts;       /* of ops: those of each node */
     int32_t *rank_of, *with_rank; /* each node's op rank, to break ties; and the inverse map */
     struct as_graph fused;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Borrows the graph. Free the nodes after a failure too. */

@@ -106,10 +106,10 @@ static bool parse_placers(struct as_place_config *config, const struct as_place_
 {
     const bool is_balancer = o->balancer >= 0 || o->is_pesto;
     struct as_list names, labels;
-    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &config->pool, &names,
-                       err) ||
-        !AS_ARENA_NEW(&config->pool, config->placers, names.count, err) ||
-        !as_parse_labels(o->labels, names.count, &config->pool, &labels, err))
+    if (!as_parse_list(o->algs && !is_balancer ? o->algs : "search", "--alg", &config->arena,
+                       &names, err) ||
+        !AS_ARENA_NEW(&config->arena, config->placers, names.count, err) ||
+        !as_parse_labels(o->labels, names.count, &config->arena, &labels, err))
         return false;
     for (; config->count < names.count; config->count++) {
         struct as_placer *p = &config->placers[config->count];
@@ -171,12 +171,12 @@ static bool check_options(struct as_place_config *config, const struct as_place_
                                        "--fusion_check_disjoint_paths fuses all that is safe");
 }
 
-static bool parse_coeffs(const char *text, struct as_link_cost *cost, struct as_mem_arena *pool,
+static bool parse_coeffs(const char *text, struct as_link_cost *cost, struct as_mem_arena *arena,
                          struct as_error *err)
 {
     static const char option[] = "--comm_cost_coeffs";
     struct as_list pair;
-    if (!as_parse_list(text, option, pool, &pair, err))
+    if (!as_parse_list(text, option, arena, &pair, err))
         return false;
     if (pair.count != 2)
         return as_fail(err, AS_USAGE, "%s needs two numbers: microseconds per byte and per tensor",
@@ -197,7 +197,7 @@ static bool set_links(struct as_place_config *config, const struct as_place_opti
             return as_fail(
                 err, AS_USAGE,
                 "give --comm_cost_coeffs, or --intra-bandwidth and --intra-latency, but not both");
-        if (!parse_coeffs(o->comm_cost_coeffs, &links[AS_INTRA], &config->pool, err))
+        if (!parse_coeffs(o->comm_cost_coeffs, &links[AS_INTRA], &config->arena, err))
             return as_mark_usage_error(err);
         if (links[AS_INTER].us_per_byte == baechi.us_per_byte &&
             links[AS_INTER].latency_us == baechi.latency_us)
@@ -212,13 +212,13 @@ static bool set_links(struct as_place_config *config, const struct as_place_opti
     return true;
 }
 
-static bool scale_limits(struct as_devices *devices, double fraction, struct as_mem_arena *pool,
+static bool scale_limits(struct as_devices *devices, double fraction, struct as_mem_arena *arena,
                          struct as_error *err)
 {
     int64_t *limits;
     if (fraction == 1 || !devices->limits)
         return true;
-    if (!AS_ARENA_NEW(pool, limits, devices->count, err))
+    if (!AS_ARENA_NEW(arena, limits, devices->count, err))
         return false;
     for (int32_t d = 0; d < devices->count; d++)
         limits[d] = AS_MAX((int64_t)((double)devices->limits[d] * fraction), 1);
@@ -232,7 +232,7 @@ static bool set_devices(struct as_place_config *config, const struct as_place_op
     const struct as_cluster_defaults defaults = {.cluster = as_baechi_cluster(DEFAULT_DEVICES),
                                                  .observer = observer};
     struct as_cluster cluster;
-    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &config->pool, err))
+    if (!as_cluster_create(&cluster, &o->cluster, &defaults, &config->arena, err))
         return false;
     if (cluster.ndevices > AS_MAX_GRAPH_DEVICES)
         return as_fail(err, AS_USAGE, "a graph may be placed on at most %d devices, not %d",
@@ -240,13 +240,13 @@ static bool set_devices(struct as_place_config *config, const struct as_place_op
     if (!cluster.memory)
         as_warn_unused(observer, AS_NAMES("memory_fraction", "placer_memory_fraction"),
                        "without --max-memory");
-    if (!as_devices_of_cluster(&config->devices, &cluster, &config->pool, err) ||
+    if (!as_devices_of_cluster(&config->devices, &cluster, &config->arena, err) ||
         !set_links(config, o, err) ||
-        !scale_limits(&config->devices, o->memory_fraction, &config->pool, err))
+        !scale_limits(&config->devices, o->memory_fraction, &config->arena, err))
         return false;
     config->devices.cost_factor = o->cost_factor;
     config->assumed = config->devices;
-    return scale_limits(&config->assumed, o->placer_memory_fraction, &config->pool, err);
+    return scale_limits(&config->assumed, o->placer_memory_fraction, &config->arena, err);
 }
 
 bool as_place_config_create(struct as_place_config *config, const struct as_place_options *o,
@@ -254,7 +254,7 @@ bool as_place_config_create(struct as_place_config *config, const struct as_plac
 {
     *config = (struct as_place_config){0};
     if (!parse_placers(config, o, err) || !check_options(config, o, observer, err) ||
-        (o->keep_modules && !as_parse_list(o->keep_modules, "--keep-modules", &config->pool,
+        (o->keep_modules && !as_parse_list(o->keep_modules, "--keep-modules", &config->arena,
                                            &config->kept_modules, err)))
         return as_mark_usage_error(err);
     return set_devices(config, o, observer, err);
@@ -262,5 +262,5 @@ bool as_place_config_create(struct as_place_config *config, const struct as_plac
 
 void as_place_config_free(struct as_place_config *config)
 {
-    as_mem_arena_clear(&config->pool);
+    as_mem_arena_clear(&config->arena);
 }

@@ -26,7 +26,7 @@ struct as_place_config {
     struct as_list kept_modules;
     bool in_stages;        /* --stages, if the search runs */
     const char *pesto_dir; /* --pesto_dir, if Pesto-Clu runs */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Warns about options that no chosen algorithm uses. Free the config after a failure too. */

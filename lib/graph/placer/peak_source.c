@@ -1,9 +1,9 @@
 /* Simulates a placement, or sends it to the user's command and parses the reply. */
 #include "graph/placer/peak_source.h"
 
-#include "core/shell.h"
-#include "core/json_writer.h"
 #include "core/framer.h"
+#include "core/json_writer.h"
+#include "core/shell.h"
 #include "graph/sim/placement.h"
 
 #include <string.h>
@@ -116,5 +116,6 @@ void as_peak_source_emit(const struct as_peak_source *source, const struct as_pe
     }
     if (reading->step_us != AS_STEP_UNKNOWN)
         as_json_put_int(out, "step_us", reading->step_us);
-    as_json_put_ints(out, "peak_bytes", reading->peak_bytes, (size_t)source->problem->devices->count);
+    as_json_put_ints(out, "peak_bytes", reading->peak_bytes,
+                     (size_t)source->problem->devices->count);
 }

@@ -23,9 +23,9 @@ struct as_peak_reading {
 /* The caller sets the first four fields, and zeroes the rest. */
 struct as_peak_source {
     const struct as_place_problem *problem;
-    const char *command;            /* NULL to simulate */
+    const char *command;              /* NULL to simulate */
     const struct as_strbuf *unplaced; /* the record's other fields, for the command */
-    const char *alg;                /* the placement's "alg", for the command */
+    const char *alg;                  /* the placement's "alg", for the command */
 
     bool has_peaks, are_measured; /* all readings must be measured, or all simulated */
     struct as_simulation simulation;

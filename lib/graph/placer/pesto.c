@@ -164,7 +164,7 @@ static void coarsen(struct pesto_coarsening *c, const struct as_graph *g, int32_
 }
 
 bool as_pesto_coarsen(const struct as_graph *g, int32_t max_clusters, struct as_groups *clusters,
-                      struct as_mem_arena *pool, struct as_error *err)
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_mem_arena scratch = {0};
     struct pesto_coarsening c = {.count = g->nops, .narcs = g->nedges};
@@ -175,32 +175,33 @@ bool as_pesto_coarsen(const struct as_graph *g, int32_t max_clusters, struct as_
               AS_ARENA_NEW(&scratch, c.heaviest, g->nedges, err);
     if (ok)
         coarsen(&c, g, max_clusters);
-    ok = ok && as_groups_from_sets(clusters, c.sets, g->nops, pool, err);
+    ok = ok && as_groups_from_sets(clusters, c.sets, g->nops, arena, err);
     as_mem_arena_clear(&scratch);
     return ok;
 }
 
 static bool merge_by_group(const struct as_graph *g, const struct as_groups *clusters,
-                           struct as_groups *units, struct as_mem_arena *pool, struct as_error *err)
+                           struct as_groups *units, struct as_mem_arena *arena,
+                           struct as_error *err)
 {
-    int32_t *sets = as_sets_create(g->nops, clusters, pool, err);
+    int32_t *sets = as_sets_create(g->nops, clusters, arena, err);
     for (int32_t v = 0; sets && v < g->nops; v++)
         as_sets_join(sets, v, as_group_first_op(&g->groups, g->groups.of[v]));
-    return sets && as_groups_from_sets(units, sets, g->nops, pool, err);
+    return sets && as_groups_from_sets(units, sets, g->nops, arena, err);
 }
 
 bool as_pesto_sequence(struct as_group_sequence *sequence, const struct as_graph *g,
-                       struct as_mem_arena *pool, struct as_error *err)
+                       struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_groups clusters, units;
     struct as_group_sequence of_clusters;
     bool *is_listed;
-    if (!as_pesto_coarsen(g, AS_PESTO_CLUSTERS, &clusters, pool, err) ||
-        !merge_by_group(g, &clusters, &units, pool, err))
+    if (!as_pesto_coarsen(g, AS_PESTO_CLUSTERS, &clusters, arena, err) ||
+        !merge_by_group(g, &clusters, &units, arena, err))
         return false;
-    if (!as_sequence_create(&of_clusters, g, &clusters, NULL, pool, err) ||
-        !as_sequence_create(sequence, g, &units, NULL, pool, err) ||
-        !AS_ARENA_NEW(pool, is_listed, units.count, err))
+    if (!as_sequence_create(&of_clusters, g, &clusters, NULL, arena, err) ||
+        !as_sequence_create(sequence, g, &units, NULL, arena, err) ||
+        !AS_ARENA_NEW(arena, is_listed, units.count, err))
         return false;
     for (int32_t i = 0, length = 0; i < clusters.count; i++) {
         const int32_t unit = units.of[as_group_first_op(&clusters, of_clusters.order[i])];
@@ -228,7 +229,7 @@ bool as_pesto_save(const struct as_group_sequence *sequence, const struct as_gra
         as_strbuf_printf(&csv, "%d,\"{", as_group_size(units, unit));
         AS_EACH_MEMBER (m, units, unit)
             as_strbuf_printf(&csv, "%s%d", m > units->start[unit] ? ", " : "",
-                           position[units->members[m]]);
+                             position[units->members[m]]);
         as_strbuf_printf(&csv, "}\",%d\n", i);
     }
     const bool ok = as_file_save(path, &csv, err);

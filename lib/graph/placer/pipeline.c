@@ -19,14 +19,15 @@ struct pipeline_dp {
 };
 
 /* A tensor crosses every cut between the first and last positions that produce or read it. */
-static bool sum_crossing_times(struct pipeline_dp *c, struct as_mem_arena *pool, struct as_error *err)
+static bool sum_crossing_times(struct pipeline_dp *c, struct as_mem_arena *arena,
+                               struct as_error *err)
 {
     const struct as_graph *g = c->sim->graph;
     const int32_t *position_of = c->order->of;
     struct tensor_span {
         int32_t first, last;
     } * spans;
-    if (!AS_ARENA_NEW(pool, spans, g->noutputs, err))
+    if (!AS_ARENA_NEW(arena, spans, g->noutputs, err))
         return false;
     for (int32_t t = 0; t < g->noutputs; t++)
         spans[t] = (struct tensor_span){.first = position_of[g->outputs[t].op],
@@ -46,17 +47,18 @@ static bool sum_crossing_times(struct pipeline_dp *c, struct as_mem_arena *pool,
     return true;
 }
 
-static bool prepare(struct pipeline_dp *c, struct as_mem_arena *pool, struct as_error *err)
+static bool prepare(struct pipeline_dp *c, struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_graph *g = c->sim->graph;
     const size_t cells = (size_t)c->ndevices * (size_t)c->ncuts;
-    if (!AS_ARENA_NEW(pool, c->work_us, c->ncuts, err) ||
-        !AS_ARENA_NEW(pool, c->persistent, c->ncuts, err) ||
-        !AS_ARENA_NEW(pool, c->crossing_us[AS_INTRA], c->ncuts, err) ||
-        !AS_ARENA_NEW(pool, c->crossing_us[AS_INTER], c->ncuts, err) ||
-        !AS_ARENA_NEW(pool, c->earliest, cells, err) || !AS_ARENA_NEW(pool, c->begin, cells, err) ||
-        !AS_ARENA_NEW(pool, c->window, c->ncuts, err) ||
-        !AS_ARENA_NEW(pool, c->cuts, c->ndevices + 1, err) || !sum_crossing_times(c, pool, err))
+    if (!AS_ARENA_NEW(arena, c->work_us, c->ncuts, err) ||
+        !AS_ARENA_NEW(arena, c->persistent, c->ncuts, err) ||
+        !AS_ARENA_NEW(arena, c->crossing_us[AS_INTRA], c->ncuts, err) ||
+        !AS_ARENA_NEW(arena, c->crossing_us[AS_INTER], c->ncuts, err) ||
+        !AS_ARENA_NEW(arena, c->earliest, cells, err) ||
+        !AS_ARENA_NEW(arena, c->begin, cells, err) ||
+        !AS_ARENA_NEW(arena, c->window, c->ncuts, err) ||
+        !AS_ARENA_NEW(arena, c->cuts, c->ndevices + 1, err) || !sum_crossing_times(c, arena, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
         c->work_us[c->order->of[v] + 1] += as_op_base_us(c->sim->devices, &g->ops[v]);
@@ -157,10 +159,10 @@ bool as_pipeline_partition(struct as_simulation *sim, const struct as_groups *or
 {
     struct pipeline_dp c = {
         .sim = sim, .order = order, .ncuts = order->count + 1, .ndevices = sim->devices->count};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     const int64_t began = sim->effort;
     int64_t min_us = 1;
-    bool ok = prepare(&c, &pool, err);
+    bool ok = prepare(&c, &arena, err);
     for (int32_t v = 0; v < sim->graph->nops; v++)
         device_of[v] = (int32_t)((int64_t)order->of[v] * c.ndevices / order->count);
     while (ok && find_best_cuts(&c, &min_us)) {
@@ -171,6 +173,6 @@ bool as_pipeline_partition(struct as_simulation *sim, const struct as_groups *or
             break;
         exclude_overflows(&c, fmax(2 * spent - 1, 0));
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -1,8 +1,8 @@
 /* The as-place stage: runs each algorithm on each graph, checks the fit, and writes the records. */
 #include "graph/placer/options.h"
 
-#include "core/json_writer.h"
 #include "core/file.h"
+#include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/stage.h"
 #include "graph/placer/feasibility.h"
@@ -47,10 +47,10 @@ static bool open_job(struct place_job *job, const struct place_run *run,
     if (o->keep_modules && !(job->in_kept_module = as_keep_modules(g, &config->kept_modules, err)))
         return false;
     if (config->pesto_dir &&
-        !(job->units_path = as_mem_arena_format(&g->pool, err, "%s/units-%" PRId64 ".csv",
-                                           config->pesto_dir, stage->records)))
+        !(job->units_path = as_mem_arena_format(&g->arena, err, "%s/units-%" PRId64 ".csv",
+                                                config->pesto_dir, stage->records)))
         return false;
-    return AS_ARENA_NEW(&g->pool, job->device_of, g->nops, err) &&
+    return AS_ARENA_NEW(&g->arena, job->device_of, g->nops, err) &&
            as_check_feasible(&job->problem, err);
 }
 
@@ -74,7 +74,7 @@ static bool place_by_baechi(struct place_job *job, const struct as_baechi_option
     const bool forward_only = job->options->only_forward && as_graph_has_backward(&job->graph);
     problem.graph = forward_only ? &forward : problem.graph;
     bool ok = (!forward_only || (as_graph_forward(&job->graph, &forward, err) &&
-                                 AS_ARENA_NEW(&forward.pool, device_of, forward.nops, err))) &&
+                                 AS_ARENA_NEW(&forward.arena, device_of, forward.nops, err))) &&
               as_baechi_place(&problem, baechi, device_of, &stats, err);
     if (ok && forward_only)
         as_graph_place_backward(&job->graph, device_of, job->device_of);
@@ -198,7 +198,7 @@ bool as_place_stream(const struct as_place_options *options, FILE *out,
               as_stage_run(&stage, options->input, place_record, &run, out, err);
     if (ok && stage.failures > 1 && !run.has_read_a_record)
         as_warn(observer, "nothing in %s could be placed; as-graph makes a record of a profile",
-                  stage.input.name);
+                stage.input.name);
     *failures = stage.failures;
     as_place_config_free(&run.config);
     return ok;

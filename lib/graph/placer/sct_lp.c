@@ -68,16 +68,17 @@ static void add_rows(struct as_linear_program *p, const struct as_graph *g,
 
 /* The columns are each edge's x, each op's s, and w. */
 static bool formulate(struct as_linear_program *p, const struct as_graph *g,
-                      const struct as_devices *devices, struct as_mem_arena *pool, struct as_error *err)
+                      const struct as_devices *devices, struct as_mem_arena *arena,
+                      struct as_error *err)
 {
     const int32_t ncolumns = g->nedges + g->nops + 1, nentries = 5 * g->nedges + 2 * g->nops;
     struct sct_op_rows *rows;
-    if (!AS_ARENA_NEW(pool, rows, g->nops, err) || !AS_ARENA_NEW(pool, p->rows, nentries, err) ||
-        !AS_ARENA_NEW(pool, p->values, nentries, err) ||
-        !AS_ARENA_NEW(pool, p->starts, ncolumns + 1, err) ||
-        !AS_ARENA_NEW(pool, p->upper, ncolumns, err) ||
-        !AS_ARENA_NEW(pool, p->costs, ncolumns, err) ||
-        !AS_ARENA_NEW(pool, p->lower, g->nedges + 2 * g->nops, err))
+    if (!AS_ARENA_NEW(arena, rows, g->nops, err) || !AS_ARENA_NEW(arena, p->rows, nentries, err) ||
+        !AS_ARENA_NEW(arena, p->values, nentries, err) ||
+        !AS_ARENA_NEW(arena, p->starts, ncolumns + 1, err) ||
+        !AS_ARENA_NEW(arena, p->upper, ncolumns, err) ||
+        !AS_ARENA_NEW(arena, p->costs, ncolumns, err) ||
+        !AS_ARENA_NEW(arena, p->lower, g->nedges + 2 * g->nops, err))
         return false;
     add_rows(p, g, devices, rows);
     for (int32_t e = 0; e < g->nedges; e++) {
@@ -119,19 +120,19 @@ bool as_sct_lp_solve(const struct as_graph *graph, const struct as_devices *devi
                      double threshold, int32_t *favourite_of, double *objective_us,
                      struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_linear_program program = {0};
     bool *is_chosen;
     double *x;
     const bool ok =
-        AS_ARENA_NEW(&pool, is_chosen, graph->nops, err) &&
-        formulate(&program, graph, devices, &pool, err) &&
-        AS_ARENA_NEW(&pool, x, program.ncolumns, err) &&
+        AS_ARENA_NEW(&arena, is_chosen, graph->nops, err) &&
+        formulate(&program, graph, devices, &arena, err) &&
+        AS_ARENA_NEW(&arena, x, program.ncolumns, err) &&
         (as_simplex(&program, x, objective_us, err) || as_fail_at(err, "m-SCT's linear program"));
     if (ok) {
         choose_favourites(graph, x, threshold, is_chosen, favourite_of);
         *objective_us = round(*objective_us * 1e6) / 1e6; /* finer digits are solver noise */
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -33,7 +33,7 @@ struct placement_search {
     int nseeds;
     int32_t *trial;
     size_t size; /* of a placement, in bytes */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Effort grows as groups * ops on small graphs, up to a cap that rises slowly with their size. */
@@ -69,14 +69,14 @@ static bool prepare(struct placement_search *s, struct as_error *err)
         .stop_at = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY,
     };
     bool ok = as_simulation_create(&s->sim, g, devices, s->problem->simulator, err) &&
-              as_linear_orders_create(g, s->orders, &s->pool, err) &&
-              as_place_annealer_init(&s->annealer, &s->pool, err) &&
-              AS_ARENA_NEW(&s->pool, s->trial, g->nops, err);
+              as_linear_orders_create(g, s->orders, &s->arena, err) &&
+              as_place_annealer_init(&s->annealer, &s->arena, err) &&
+              AS_ARENA_NEW(&s->arena, s->trial, g->nops, err);
     for (int r = 0; ok && r < MAX_SEEDS; r++)
-        ok = AS_ARENA_NEW(&s->pool, s->seeds[r].device_of, g->nops, err);
+        ok = AS_ARENA_NEW(&s->arena, s->seeds[r].device_of, g->nops, err);
     for (int32_t l = 0; ok && o->in_stages && l < s->norders; l++)
         ok = as_linear_order_for_stages(g, &s->orders[l], o->may_begin, &s->stage_orders[l],
-                                        &s->pool, err);
+                                        &s->arena, err);
     return ok;
 }
 
@@ -214,7 +214,7 @@ static bool run_search(struct placement_search *s, struct as_error *err)
 static void search_free(struct placement_search *s)
 {
     as_simulation_free(&s->sim);
-    as_mem_arena_clear(&s->pool);
+    as_mem_arena_clear(&s->arena);
 }
 
 /* Minimising time can lead far from the few placements that fit. Minimising the peak is better at

@@ -28,10 +28,10 @@ struct as_devices as_devices_default(int32_t count)
 }
 
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *c,
-                           struct as_mem_arena *pool, struct as_error *err)
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     int64_t *limits = NULL;
-    if (c->memory && !AS_ARENA_NEW(pool, limits, c->ndevices, err))
+    if (c->memory && !AS_ARENA_NEW(arena, limits, c->ndevices, err))
         return false;
     for (int d = 0; limits && d < c->ndevices; d++)
         limits[d] = c->memory[d] - (c->reserve ? c->reserve[d] : 0);
@@ -74,7 +74,7 @@ static bool read_link_cost(struct as_link_cost *cost, const cJSON *placement, co
                       as_json_to_real(pair->child->next, key, 0, 1e18, &cost->latency_us, err)));
 }
 
-bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
+bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *arena,
                      struct as_error *err)
 {
     const cJSON *limits = NULL;
@@ -92,11 +92,11 @@ bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct 
     devices->links[AS_INTER] = devices->links[AS_INTRA];
     if (!read_link_cost(&devices->links[AS_INTER], placement, link_keys[AS_INTER], err) ||
         !as_json_array(placement, "capacity_bytes", count, &limits, err) ||
-        (limits && !AS_ARENA_NEW(pool, limit, count, err)))
+        (limits && !AS_ARENA_NEW(arena, limit, count, err)))
         return false;
     devices->limits = limit;
     return as_json_to_ints(limits, "a capacity", 1, AS_NO_LIMIT, limit, err) &&
-           as_speeds_read(&devices->speeds, placement, devices->count, pool, err);
+           as_speeds_read(&devices->speeds, placement, devices->count, arena, err);
 }
 
 void as_devices_emit(const struct as_devices *devices, struct as_strbuf *out)
@@ -111,7 +111,8 @@ void as_devices_emit(const struct as_devices *devices, struct as_strbuf *out)
         as_json_put_int(out, "devices_per_host", devices->per_host);
     for (int l = 0; l <= has_hosts; l++)
         as_json_put_reals(out, link_keys[l],
-                      (double[]){devices->links[l].us_per_byte, devices->links[l].latency_us}, 2);
+                          (double[]){devices->links[l].us_per_byte, devices->links[l].latency_us},
+                          2);
     if (devices->cost_factor != 1)
         as_json_put_real(out, "cost_factor", devices->cost_factor);
 }

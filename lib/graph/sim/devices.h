@@ -30,9 +30,9 @@ struct as_cluster as_baechi_cluster(int32_t count);
 /* The same cluster, in the simulator's terms. */
 struct as_devices as_devices_default(int32_t count);
 
-/* Converts any cluster. The speeds are borrowed from it, and the limits come from the pool. */
+/* Converts any cluster. The speeds are borrowed from it, and the limits come from the arena. */
 bool as_devices_of_cluster(struct as_devices *devices, const struct as_cluster *cluster,
-                           struct as_mem_arena *pool, struct as_error *err);
+                           struct as_mem_arena *arena, struct as_error *err);
 
 static inline int64_t as_device_limit(const struct as_devices *devices, int32_t device)
 {
@@ -82,8 +82,8 @@ static inline int64_t as_transfer_us(const struct as_devices *devices, int64_t b
                       : as_link_cost_us(&devices->links[as_link_between(devices, from, to)], bytes);
 }
 
-/* Read and write the fields of a record's "placement". The arrays come from the pool. */
-bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *pool,
+/* Read and write the fields of a record's "placement". The arrays come from the arena. */
+bool as_devices_read(struct as_devices *devices, const cJSON *placement, struct as_mem_arena *arena,
                      struct as_error *err);
 void as_devices_emit(const struct as_devices *devices, struct as_strbuf *members);
 

@@ -34,7 +34,8 @@ static void copy_connections(const struct as_graph *whole, const int32_t *copy_o
 
 /* Groups are copied explicitly, since a placer may have widened them beyond their labels. */
 static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
-                        struct as_graph *forward, struct as_mem_arena *scratch, struct as_error *err)
+                        struct as_graph *forward, struct as_mem_arena *scratch,
+                        struct as_error *err)
 {
     int32_t *sets = as_sets_create(forward->nops, NULL, scratch, err);
     for (int32_t group = 0; sets && group < whole->groups.count; group++) {
@@ -45,7 +46,7 @@ static bool copy_groups(const struct as_graph *whole, const int32_t *copy_of,
                 first = as_sets_join(sets, copy, first == AS_NO_OP ? copy : first);
         }
     }
-    return sets && as_groups_from_sets(&forward->groups, sets, forward->nops, &forward->pool, err);
+    return sets && as_groups_from_sets(&forward->groups, sets, forward->nops, &forward->arena, err);
 }
 
 bool as_graph_forward(const struct as_graph *whole, struct as_graph *forward, struct as_error *err)

@@ -3,7 +3,7 @@
 
 void as_graph_free(struct as_graph *graph)
 {
-    as_mem_arena_clear(&graph->pool);
+    as_mem_arena_clear(&graph->arena);
     *graph = (struct as_graph){0};
 }
 

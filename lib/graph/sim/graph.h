@@ -60,7 +60,7 @@ struct as_graph {
     int32_t *order;          /* topological: Kahn's algorithm with a FIFO queue */
     struct as_groups groups; /* colocation groups: each must be on one device */
     const char **labels;     /* for each op: the name of its group in the input, or NULL */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 #define AS_EACH_OUT(e, graph, op)                                                                  \

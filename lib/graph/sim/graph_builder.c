@@ -65,10 +65,10 @@ static bool add_op(struct as_graph_builder *b, struct as_op op, const int64_t *o
     added->op.time_us = AS_MAX(op.time_us, 1);
     added->op.tied_to = AS_NO_OP;
     added->op.noutputs = (int32_t)count;
-    if (!(added->op.name = as_mem_arena_copy(&b->pool, op.name, strlen(op.name), err)) ||
+    if (!(added->op.name = as_mem_arena_copy(&b->arena, op.name, strlen(op.name), err)) ||
         (op.module &&
-         !(added->op.module = as_mem_arena_copy(&b->pool, op.module, strlen(op.module), err))) ||
-        !AS_ARENA_NEW(&b->pool, added->outputs, count, err))
+         !(added->op.module = as_mem_arena_copy(&b->arena, op.module, strlen(op.module), err))) ||
+        !AS_ARENA_NEW(&b->arena, added->outputs, count, err))
         return false;
     for (size_t i = 0; i < count; i++)
         added->outputs[i] = outputs[i];
@@ -139,7 +139,7 @@ static bool add_label(struct as_graph_builder *b, int32_t op, const char *label,
         return false;
     b->labels = labels;
     labels[b->nlabels] = (struct as_builder_label){
-        .text = as_mem_arena_copy(&b->pool, label, strlen(label), err), .op = op};
+        .text = as_mem_arena_copy(&b->arena, label, strlen(label), err), .op = op};
     return labels[b->nlabels++].text != NULL;
 }
 
@@ -171,8 +171,8 @@ static bool pack_ops(const struct as_graph_builder *b, struct as_graph *g, struc
         noutputs += (size_t)b->ops[v].op.noutputs + b->ops[v].has_control;
     if (noutputs > AS_MAX_EDGES)
         return as_fail(err, AS_TOO_LARGE, "a graph may have at most %d tensors", AS_MAX_EDGES);
-    if (!AS_ARENA_NEW(&g->pool, g->ops, b->nops, err) ||
-        !AS_ARENA_NEW(&g->pool, g->outputs, noutputs, err))
+    if (!AS_ARENA_NEW(&g->arena, g->ops, b->nops, err) ||
+        !AS_ARENA_NEW(&g->arena, g->outputs, noutputs, err))
         return false;
     for (int32_t v = 0; v < (int32_t)b->nops; v++) {
         struct as_op *op = &g->ops[g->nops++];
@@ -241,11 +241,11 @@ static void merge_reads(struct as_graph_builder *b)
 
 static bool pack_edges(const struct as_graph_builder *b, struct as_graph *g, struct as_error *err)
 {
-    if (!AS_ARENA_NEW(&g->pool, g->edges, b->nreads, err) ||
-        !AS_ARENA_NEW(&g->pool, g->carried, b->nreads, err) ||
-        !AS_ARENA_NEW(&g->pool, g->in_edges, b->nreads, err) ||
-        !AS_ARENA_NEW(&g->pool, g->out_start, g->nops + 1, err) ||
-        !AS_ARENA_NEW(&g->pool, g->in_start, g->nops + 2, err))
+    if (!AS_ARENA_NEW(&g->arena, g->edges, b->nreads, err) ||
+        !AS_ARENA_NEW(&g->arena, g->carried, b->nreads, err) ||
+        !AS_ARENA_NEW(&g->arena, g->in_edges, b->nreads, err) ||
+        !AS_ARENA_NEW(&g->arena, g->out_start, g->nops + 1, err) ||
+        !AS_ARENA_NEW(&g->arena, g->in_start, g->nops + 2, err))
         return false;
     for (size_t i = 0; i < b->nreads; i++) {
         const struct as_builder_read *read = &b->reads[i];
@@ -296,7 +296,7 @@ static bool report_cycle(struct as_graph *g, int32_t *waiting, struct as_error *
 static bool sort_topologically(struct as_graph *g, struct as_error *err)
 {
     int32_t *waiting, queued = 0;
-    if (!AS_ARENA_NEW(&g->pool, g->order, g->nops, err) || !AS_NEW(waiting, g->nops, err))
+    if (!AS_ARENA_NEW(&g->arena, g->order, g->nops, err) || !AS_NEW(waiting, g->nops, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++)
         if ((waiting[v] = as_in_degree(g, v)) == 0)
@@ -321,8 +321,8 @@ static int by_label(const void *left, const void *right)
 
 static bool build_groups(struct as_graph_builder *b, struct as_graph *g, struct as_error *err)
 {
-    int32_t *sets = as_sets_create(g->nops, NULL, &g->pool, err);
-    if (!sets || !AS_ARENA_NEW(&g->pool, g->labels, g->nops, err))
+    int32_t *sets = as_sets_create(g->nops, NULL, &g->arena, err);
+    if (!sets || !AS_ARENA_NEW(&g->arena, g->labels, g->nops, err))
         return false;
     if (b->nlabels > 0)
         qsort(b->labels, b->nlabels, sizeof *b->labels, by_label);
@@ -333,7 +333,7 @@ static bool build_groups(struct as_graph_builder *b, struct as_graph *g, struct 
         g->labels[as_sets_find(sets, b->labels[i].op)] = b->labels[i].text;
     for (int32_t v = 0; v < g->nops; v++)
         g->labels[v] = g->labels[as_sets_find(sets, v)];
-    return as_groups_from_sets(&g->groups, sets, g->nops, &g->pool, err);
+    return as_groups_from_sets(&g->groups, sets, g->nops, &g->arena, err);
 }
 
 static bool build_graph(struct as_graph_builder *b, struct as_graph *g, struct as_error *err)
@@ -352,8 +352,8 @@ static bool build_graph(struct as_graph_builder *b, struct as_graph *g, struct a
 bool as_graph_builder_finish(struct as_graph_builder *b, struct as_graph *graph,
                              struct as_error *err)
 {
-    *graph = (struct as_graph){.pool = b->pool};
-    b->pool = (struct as_mem_arena){0};
+    *graph = (struct as_graph){.arena = b->arena};
+    b->arena = (struct as_mem_arena){0};
     const bool ok = build_graph(b, graph, err);
     as_graph_builder_free(b);
     if (!ok)
@@ -367,6 +367,6 @@ void as_graph_builder_free(struct as_graph_builder *b)
     free(b->reads);
     free(b->labels);
     as_hash_index_free(&b->names);
-    as_mem_arena_clear(&b->pool);
+    as_mem_arena_clear(&b->arena);
     *b = (struct as_graph_builder){0};
 }

@@ -20,7 +20,7 @@ struct as_graph_builder {
     struct as_builder_label *labels;
     size_t nops, nreads, nlabels, ops_capacity, reads_capacity, labels_capacity;
     struct as_hash_index names;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
     bool failed;
     struct as_error why;
 };

@@ -26,17 +26,17 @@ static inline int32_t as_group_first_op(const struct as_groups *groups, int32_t 
 
 /* Union-find over an array of parents. The sets start as the groups of `from`, or as singletons if
  * it is NULL. A set's root is its smallest member. */
-int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *pool,
+int32_t *as_sets_create(int32_t count, const struct as_groups *from, struct as_mem_arena *arena,
                         struct as_error *err);
 int32_t as_sets_find(int32_t *sets, int32_t item);
 int32_t as_sets_join(int32_t *sets, int32_t a, int32_t b); /* returns the root */
 
-/* The groups are allocated from the pool. */
+/* The groups are allocated from the arena. */
 bool as_groups_from_sets(struct as_groups *groups, int32_t *sets, int32_t count,
-                         struct as_mem_arena *pool, struct as_error *err);
+                         struct as_mem_arena *arena, struct as_error *err);
 
 /* For groups that the caller numbers: fills in `start` and `members` from `count` and `of`. */
-bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_mem_arena *pool,
+bool as_groups_list_members(struct as_groups *groups, int32_t nops, struct as_mem_arena *arena,
                             struct as_error *err);
 
 #endif

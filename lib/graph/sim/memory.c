@@ -32,18 +32,19 @@ bool as_memory_state_create(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int32_t ndevices = sim->devices->count;
-    struct as_mem_arena *pool = &sim->pool;
+    struct as_mem_arena *arena = &sim->arena;
     struct as_memory_state *m;
-    if (!AS_ARENA_NEW(pool, m, 1, err) || !AS_ARENA_NEW(pool, m->used, ndevices, err) ||
-        !AS_ARENA_NEW(pool, m->cursor, ndevices, err) ||
-        !AS_ARENA_NEW(pool, m->freed, g->nops, err) || !AS_ARENA_NEW(pool, m->unread, g->nops, err) ||
-        !AS_ARENA_NEW(pool, m->last_reader, g->noutputs, err) ||
-        !AS_ARENA_NEW(pool, m->sent_until, g->noutputs, err) ||
-        !AS_ARENA_NEW(pool, m->events, 2 * g->ncarried + 1, err) ||
-        !AS_ARENA_NEW(pool, m->ties, g->nops, err) ||
-        !AS_ARENA_NEW(pool, m->last_owner, ndevices, err) ||
-        !AS_ARENA_NEW(pool, sim->peak_bytes, ndevices, err) ||
-        !AS_ARENA_NEW(pool, sim->peak_us, ndevices, err))
+    if (!AS_ARENA_NEW(arena, m, 1, err) || !AS_ARENA_NEW(arena, m->used, ndevices, err) ||
+        !AS_ARENA_NEW(arena, m->cursor, ndevices, err) ||
+        !AS_ARENA_NEW(arena, m->freed, g->nops, err) ||
+        !AS_ARENA_NEW(arena, m->unread, g->nops, err) ||
+        !AS_ARENA_NEW(arena, m->last_reader, g->noutputs, err) ||
+        !AS_ARENA_NEW(arena, m->sent_until, g->noutputs, err) ||
+        !AS_ARENA_NEW(arena, m->events, 2 * g->ncarried + 1, err) ||
+        !AS_ARENA_NEW(arena, m->ties, g->nops, err) ||
+        !AS_ARENA_NEW(arena, m->last_owner, ndevices, err) ||
+        !AS_ARENA_NEW(arena, sim->peak_bytes, ndevices, err) ||
+        !AS_ARENA_NEW(arena, sim->peak_us, ndevices, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++)
         if (g->ops[v].tied_to != AS_NO_OP)
@@ -56,8 +57,8 @@ bool as_memory_state_create(struct as_simulation *sim, struct as_error *err)
 bool as_simulation_record_memory(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    return AS_ARENA_NEW(&sim->pool, sim->samples, sim->devices->count + 2 * (g->nops + g->ncarried),
-                       err);
+    return AS_ARENA_NEW(&sim->arena, sim->samples,
+                        sim->devices->count + 2 * (g->nops + g->ncarried), err);
 }
 
 static inline void add_bytes(struct as_simulation *sim, int32_t device, int64_t time_us,

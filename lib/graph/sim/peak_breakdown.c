@@ -22,13 +22,13 @@ static void find_free_times(const struct as_simulation *sim, const int32_t *devi
 }
 
 static bool clock_breakdown(const struct as_simulation *sim, const int32_t *device_of,
-                            int32_t device, struct as_op_memory *memory, struct as_mem_arena *pool,
+                            int32_t device, struct as_op_memory *memory, struct as_mem_arena *arena,
                             struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     const int64_t now = sim->peak_us[device];
     int64_t *until_us;
-    if (!AS_ARENA_NEW(pool, until_us, g->noutputs, err))
+    if (!AS_ARENA_NEW(arena, until_us, g->noutputs, err))
         return false;
     find_free_times(sim, device_of, until_us);
     for (int32_t v = 0; v < g->nops; v++) {
@@ -54,13 +54,13 @@ static bool clock_breakdown(const struct as_simulation *sim, const int32_t *devi
 
 /* Under Baechi's rules the peak occurs when an op is dequeued, before its inputs are freed. */
 static bool baechi_breakdown(const struct as_simulation *sim, const int32_t *device_of,
-                             int32_t device, struct as_op_memory *memory, struct as_mem_arena *pool,
-                             struct as_error *err)
+                             int32_t device, struct as_op_memory *memory,
+                             struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     int32_t *readers; /* for each op: its successors dequeued before the peak */
     int32_t last = -1;
-    if (!AS_ARENA_NEW(pool, readers, g->nops, err))
+    if (!AS_ARENA_NEW(arena, readers, g->nops, err))
         return false;
     for (int32_t i = 0; i < g->nops; i++)
         if (device_of[sim->sequence[i]] == device &&
@@ -83,13 +83,14 @@ static bool baechi_breakdown(const struct as_simulation *sim, const int32_t *dev
 }
 
 struct as_op_memory *as_peak_breakdown(const struct as_simulation *sim, const int32_t *device_of,
-                                       int32_t device, struct as_mem_arena *pool, struct as_error *err)
+                                       int32_t device, struct as_mem_arena *arena,
+                                       struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
     struct as_op_memory *memory;
-    if (!AS_ARENA_NEW(pool, memory, g->nops, err) ||
+    if (!AS_ARENA_NEW(arena, memory, g->nops, err) ||
         !(sim->simulator == AS_SIMULATOR_BAECHI ? baechi_breakdown : clock_breakdown)(
-            sim, device_of, device, memory, pool, err))
+            sim, device_of, device, memory, arena, err))
         return NULL;
     for (int32_t v = 0; v < g->nops; v++) {
         const int32_t owner = g->ops[v].tied_to;

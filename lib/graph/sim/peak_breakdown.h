@@ -16,8 +16,9 @@ struct as_op_memory {
     int64_t bytes[AS_PEAK_KINDS];
 };
 
-/* After a run, returns one entry for each op, from the pool. They add up to the device's peak. */
+/* After a run, returns one entry for each op, from the arena. They add up to the device's peak. */
 struct as_op_memory *as_peak_breakdown(const struct as_simulation *sim, const int32_t *device_of,
-                                       int32_t device, struct as_mem_arena *pool, struct as_error *err);
+                                       int32_t device, struct as_mem_arena *arena,
+                                       struct as_error *err);
 
 #endif

@@ -11,7 +11,7 @@ static bool read_device_of(struct as_placement *p, const cJSON *json, struct as_
     int32_t v = 0;
     if (!as_json_require(json, "devices", err) ||
         !as_json_array(json, "devices", g->nops, &list, err) ||
-        !AS_ARENA_NEW(&g->pool, p->device_of, g->nops, err))
+        !AS_ARENA_NEW(&g->arena, p->device_of, g->nops, err))
         return false;
     cJSON_ArrayForEach (item, list) {
         const int32_t first = as_group_first_op(&g->groups, g->groups.of[v]);
@@ -44,7 +44,7 @@ bool as_placement_read(struct as_placement *p, const cJSON *record, struct as_er
     ok = ok && as_json_string(json, "alg", &p->alg, err) &&
          as_json_string(json, "label", &p->label, err);
     ok = ok && as_json_choice(json, "simulator", as_simulator_names, &simulator, err);
-    ok = ok && as_devices_read(&p->devices, json, &p->graph.pool, err) &&
+    ok = ok && as_devices_read(&p->devices, json, &p->graph.arena, err) &&
          read_device_of(p, json, err);
     p->label = p->label ? p->label : p->alg;
     p->simulator = (enum as_simulator)simulator;

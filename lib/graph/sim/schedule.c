@@ -78,20 +78,20 @@ static void find_bounds(struct as_simulation *sim)
 bool as_schedule_state_create(struct as_simulation *sim, struct as_error *err)
 {
     const struct as_graph *g = sim->graph;
-    struct as_mem_arena *pool = &sim->pool;
+    struct as_mem_arena *arena = &sim->arena;
     struct as_schedule_state *s;
-    if (!check_duration(g, sim->devices, err) || !AS_ARENA_NEW(pool, s, 1, err) ||
-        !AS_ARENA_NEW(pool, s->pending, g->nops, err) ||
-        !AS_ARENA_NEW(pool, s->initial, g->nops, err) ||
-        !AS_ARENA_NEW(pool, s->timings, g->nops, err) ||
-        !AS_ARENA_NEW(pool, s->queue, g->nops, err) ||
-        !AS_ARENA_NEW(pool, s->first_transfer, g->noutputs, err) ||
-        !AS_ARENA_NEW(pool, s->compute_free, sim->devices->count, err) ||
-        !AS_ARENA_NEW(pool, s->channel_free, sim->devices->count, err) ||
-        !AS_ARENA_NEW(pool, sim->start_us, g->nops, err) ||
-        !AS_ARENA_NEW(pool, sim->end_us, g->nops, err) ||
-        !AS_ARENA_NEW(pool, sim->sequence, g->nops, err) ||
-        !AS_ARENA_NEW(pool, sim->transfers, g->ncarried, err))
+    if (!check_duration(g, sim->devices, err) || !AS_ARENA_NEW(arena, s, 1, err) ||
+        !AS_ARENA_NEW(arena, s->pending, g->nops, err) ||
+        !AS_ARENA_NEW(arena, s->initial, g->nops, err) ||
+        !AS_ARENA_NEW(arena, s->timings, g->nops, err) ||
+        !AS_ARENA_NEW(arena, s->queue, g->nops, err) ||
+        !AS_ARENA_NEW(arena, s->first_transfer, g->noutputs, err) ||
+        !AS_ARENA_NEW(arena, s->compute_free, sim->devices->count, err) ||
+        !AS_ARENA_NEW(arena, s->channel_free, sim->devices->count, err) ||
+        !AS_ARENA_NEW(arena, sim->start_us, g->nops, err) ||
+        !AS_ARENA_NEW(arena, sim->end_us, g->nops, err) ||
+        !AS_ARENA_NEW(arena, sim->sequence, g->nops, err) ||
+        !AS_ARENA_NEW(arena, sim->transfers, g->ncarried, err))
         return false;
     for (int32_t v = 0; v < g->nops; v++) {
         s->initial[v] = (struct pending_op){.waiting = as_in_degree(g, v), .rank = g->ops[v].rank};

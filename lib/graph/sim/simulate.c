@@ -45,12 +45,12 @@ static void warn(const struct as_stage *stage, const struct as_record *record,
     if (p->simulator != sim->simulator &&
         as_json_get(as_json_get(record->json, "placement"), "simulator"))
         as_warn(stage->observer,
-                  "a placement made under the %s simulator is simulated under %s, which counts "
-                  "memory differently; --simulator %s gives the placer's figures",
-                  made_under, as_simulator_names[sim->simulator], made_under);
+                "a placement made under the %s simulator is simulated under %s, which counts "
+                "memory differently; --simulator %s gives the placer's figures",
+                made_under, as_simulator_names[sim->simulator], made_under);
     if (!as_simulation_fits(sim, p->device_of, &why))
         as_warn(stage->observer, "%s:%" PRId64 ": %s does not fit: %s", stage->input.name,
-                  record->line, p->label, why.message);
+                record->line, p->label, why.message);
 }
 
 static bool add_to_trace(struct simulate_run *s, const struct as_record *record,
@@ -58,7 +58,8 @@ static bool add_to_trace(struct simulate_run *s, const struct as_record *record,
                          struct as_error *err)
 {
     const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
-    const char *title = as_mem_arena_format(&sim->pool, err, "%s, %s", name ? name : "graph", p->label);
+    const char *title =
+        as_mem_arena_format(&sim->arena, err, "%s, %s", name ? name : "graph", p->label);
     const int64_t first_process = s->nprocesses + 1;
     s->nprocesses += p->devices.count;
     return title && as_simulation_trace(sim, p->device_of, title, first_process, &s->trace, err);

@@ -13,7 +13,7 @@ bool as_simulation_create(struct as_simulation *sim, const struct as_graph *grap
 
 void as_simulation_free(struct as_simulation *sim)
 {
-    as_mem_arena_clear(&sim->pool);
+    as_mem_arena_clear(&sim->arena);
 }
 
 void as_simulate(struct as_simulation *sim, const int32_t *device_of)
@@ -72,11 +72,12 @@ bool as_simulation_fits(const struct as_simulation *sim, const int32_t *device_o
     int32_t over = 0;
     for (int32_t d = 0; d < sim->devices->count; d++)
         if (excess_on(sim, d) > 0 && over++ < SHOWN)
-            as_strbuf_printf(&text, "%sdevice %d needs %s at op %s, which is %s over its limit of %s",
-                           over > 1 ? "; " : "", d, as_bytes((double)sim->peak_bytes[d]).text,
-                           sim->graph->ops[op_at_peak(sim, device_of, d)].name,
-                           as_bytes((double)excess_on(sim, d)).text,
-                           as_bytes((double)as_device_limit(sim->devices, d)).text);
+            as_strbuf_printf(&text,
+                             "%sdevice %d needs %s at op %s, which is %s over its limit of %s",
+                             over > 1 ? "; " : "", d, as_bytes((double)sim->peak_bytes[d]).text,
+                             sim->graph->ops[op_at_peak(sim, device_of, d)].name,
+                             as_bytes((double)excess_on(sim, d)).text,
+                             as_bytes((double)as_device_limit(sim->devices, d)).text);
     if (over > SHOWN)
         as_strbuf_printf(&text, "; %d more devices are over their limits", over - SHOWN);
     if (over > 0)

@@ -65,7 +65,7 @@ struct as_simulation {
     int64_t effort; /* ops and transfers processed in all runs: a deterministic measure of work */
     struct as_schedule_state *schedule;
     struct as_memory_state *memory;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Borrows the graph and the devices. Free it after a failure too. */

@@ -25,7 +25,7 @@ static bool add_device(const struct step_tracer *t, const char *title, int32_t d
     const int64_t process = t->first_process + device;
     struct as_strbuf name = {0};
     as_strbuf_printf(&name, "%s, simulated (%s): device %d", title,
-                   as_simulator_names[t->sim->simulator], device);
+                     as_simulator_names[t->sim->simulator], device);
     as_chrome_trace_name_process(t->trace, process, as_strbuf_cstr(&name));
     as_chrome_trace_name_thread(t->trace, process, thread_of(process, COMPUTE), "compute");
     as_chrome_trace_name_thread(t->trace, process, thread_of(process, CHANNEL), "channel");

@@ -47,43 +47,43 @@ static bool read_metrics(struct as_reduction_result *r, const cJSON *object, int
 }
 
 /* A failed record needs only its error's message. */
-static bool read_status(struct as_reduction_result *r, const cJSON *record, struct as_mem_arena *pool,
-                        struct as_error *err)
+static bool read_status(struct as_reduction_result *r, const cJSON *record,
+                        struct as_mem_arena *arena, struct as_error *err)
 {
     const cJSON *error = as_json_get(record, "error");
     if (error)
-        return as_field_text(error, "message", pool, &r->failure, err);
+        return as_field_text(error, "message", arena, &r->failure, err);
     return as_json_require(record, "label", err) && as_json_require(record, "elements", err) &&
            as_json_require(record, "bytes", err);
 }
 
-static bool read_machine(struct as_reduction_result *r, const cJSON *times, struct as_mem_arena *pool,
-                         struct as_error *err)
+static bool read_machine(struct as_reduction_result *r, const cJSON *times,
+                         struct as_mem_arena *arena, struct as_error *err)
 {
-    if (!as_field_text(times, "hardware", pool, &r->hardware, err) ||
-        !as_field_text(times, "backend", pool, &r->backend, err) ||
-        !as_field_text(times, "carrier", pool, &r->transport, err))
+    if (!as_field_text(times, "hardware", arena, &r->hardware, err) ||
+        !as_field_text(times, "backend", arena, &r->backend, err) ||
+        !as_field_text(times, "carrier", arena, &r->transport, err))
         return false;
     return as_field_count(times, "ranks", &r->ranks, err) &&
            as_json_bool(times, "shared_cores", &r->shares_cores, err);
 }
 
-static bool read_reduction(struct as_reduction_result *r, const cJSON *record, struct as_mem_arena *pool,
-                           struct as_error *err)
+static bool read_reduction(struct as_reduction_result *r, const cJSON *record,
+                           struct as_mem_arena *arena, struct as_error *err)
 {
     /* The metrics of a failed record are not read, and so are all NaN. */
     const cJSON *metrics = as_json_get(record, "error") ? NULL : record, *times;
-    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) || !read_status(r, record, pool, err))
+    if (!as_json_check_format(record, AS_RECORD_FORMAT, err) || !read_status(r, record, arena, err))
         return false;
-    if (!as_field_text(record, "file", pool, &r->file, err) ||
-        !as_field_text(record, "tensor", pool, &r->tensor, err) ||
-        !as_field_text(record, "label", pool, &r->label, err))
+    if (!as_field_text(record, "file", arena, &r->file, err) ||
+        !as_field_text(record, "tensor", arena, &r->tensor, err) ||
+        !as_field_text(record, "label", arena, &r->label, err))
         return false;
     if (!read_metrics(r, metrics, 0, AS_REDUCTION_SELECT_MS, err) ||
         !as_field_times(metrics, &r->timing, &times, err))
         return false;
     if (!read_metrics(r, times, AS_REDUCTION_SELECT_MS, AS_REDUCTION_METRICS, err) ||
-        !read_machine(r, times, pool, err))
+        !read_machine(r, times, arena, err))
         return as_fail_at(err, "%s", as_timing_names[r->timing]);
     return true;
 }
@@ -91,7 +91,7 @@ static bool read_reduction(struct as_reduction_result *r, const cJSON *record, s
 bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, struct as_error *err)
 {
     struct as_reduction_result r = {0};
-    if (!read_reduction(&r, record, &list->pool, err))
+    if (!read_reduction(&r, record, &list->arena, err))
         return false;
     struct as_reduction_result *items =
         as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err);
@@ -128,6 +128,6 @@ void as_reductions_free(struct as_reduction_list *list)
     free(list->items);
     as_hash_index_free(&list->files);
     as_hash_index_free(&list->tensors);
-    as_mem_arena_clear(&list->pool);
+    as_mem_arena_clear(&list->arena);
     *list = (struct as_reduction_list){0};
 }

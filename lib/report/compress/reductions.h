@@ -51,7 +51,7 @@ struct as_reduction_list {
     struct as_reduction_result *items;
     size_t count, capacity;
     struct as_hash_index files, tensors;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 bool as_is_reduction_record(const cJSON *record);

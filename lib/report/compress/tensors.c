@@ -101,14 +101,14 @@ static void add_times(struct reduction_span file, const struct as_reduction_resu
 {
     struct as_strbuf text = {0};
     as_strbuf_printf(&text, "%s on %s",
-                   machine->timing == AS_MEASURED ? "Measured" : "Simulated, and not measured,",
-                   *machine->hardware ? machine->hardware : "unnamed hardware");
+                     machine->timing == AS_MEASURED ? "Measured" : "Simulated, and not measured,",
+                     *machine->hardware ? machine->hardware : "unnamed hardware");
     if (*machine->backend)
         as_strbuf_printf(&text, " (%s)", machine->backend);
     if (machine->ranks > 0)
         as_strbuf_printf(&text, ", with %" PRId64 " rank%s%s%s", machine->ranks,
-                       AS_PLURAL(machine->ranks), *machine->transport ? " connected by " : "",
-                       machine->transport);
+                         AS_PLURAL(machine->ranks), *machine->transport ? " connected by " : "",
+                         machine->transport);
     as_strbuf_printf(&text, ".\n%s", machine->shares_cores ? AS_SHARED_CORES_NOTE : "");
     as_document_notes(doc, &text);
     add_table(file, machine, doc);
@@ -189,7 +189,7 @@ static void render_file(struct reduction_span file, struct as_document doc)
 {
     struct as_strbuf text = {0};
     as_strbuf_printf(&text, "Tensors of %s",
-                   *file.begin->file ? file.begin->file : "an unnamed file");
+                     *file.begin->file ? file.begin->file : "an unnamed file");
     as_document_title(doc, &text);
     add_plots(file, doc);
     add_table(file, NULL, doc);
@@ -201,8 +201,8 @@ static void render_file(struct reduction_span file, struct as_document doc)
     for (const struct as_reduction_result *r = file.begin; r < file.end; r++)
         if (r->failure)
             as_strbuf_printf(&text, "Failed%s%s%s%s: %s\n", *r->tensor ? " on " : "", r->tensor,
-                           *r->label ? " with " : "", r->label,
-                           *r->failure ? r->failure : "no reason is given");
+                             *r->label ? " with " : "", r->label,
+                             *r->failure ? r->failure : "no reason is given");
     as_document_notes(doc, &text);
 }
 

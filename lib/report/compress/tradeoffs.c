@@ -72,7 +72,7 @@ static void note_differences(const struct run_group *group, struct as_strbuf *ou
                      as_run_last_iteration(first) == as_run_last_iteration(group->runs[i]);
     if (!are_alike)
         as_strbuf_puts(out, "These runs differ in their ranks, batch size or iterations, and not "
-                          "only in compression.\n");
+                            "only in compression.\n");
 }
 
 static void add_qualities(const struct run_group *group, struct as_document doc)

@@ -12,8 +12,8 @@ static void add_graph(const struct as_graph_summary *g, struct as_strbuf *out)
     as_csv_text(out, g->costs);
     as_csv_integer(out, g->batch_size >= 0 ? (double)g->batch_size : NAN);
     as_strbuf_printf(out, "%d,%d,%d,%.0f,%.0f,%" PRId64 ",%" PRId64 ",", g->nops, g->nedges,
-                   g->ngroups, g->persistent_bytes, g->output_bytes, g->one_device_us,
-                   g->one_device_peak);
+                     g->ngroups, g->persistent_bytes, g->output_bytes, g->one_device_us,
+                     g->one_device_peak);
 }
 
 static void add_step(const struct as_graph_step *step, int32_t ndevices, struct as_strbuf *out)
@@ -54,9 +54,9 @@ static void add_placement(const struct as_placement_result *p, struct as_strbuf 
 void as_render_graphs_csv(const struct as_placement_list *list, struct as_strbuf *out)
 {
     as_strbuf_printf(out,
-                   "graph,source,costs,batch_size,ops,edges,groups,persistent_bytes,output_bytes,"
-                   "one_device_us,one_device_peak_bytes,%s",
-                   placement_headings);
+                     "graph,source,costs,batch_size,ops,edges,groups,persistent_bytes,output_bytes,"
+                     "one_device_us,one_device_peak_bytes,%s",
+                     placement_headings);
     as_csv_end_line(out);
     for (size_t g = 0, at = 0; g < list->ngraphs; g++) {
         do {

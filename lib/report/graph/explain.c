@@ -63,7 +63,8 @@ static struct op_input last_input(const struct graph_explanation *e, int32_t v)
     AS_EACH_IN (in, g, v) {
         const struct as_edge *edge = &g->edges[g->in_edges[in]];
         AS_EACH_CARRIED (c, edge) {
-            const struct as_tensor_transfer *t = as_transfer_find(e->sim, g->carried[c], e->device_of[v]);
+            const struct as_tensor_transfer *t =
+                as_transfer_find(e->sim, g->carried[c], e->device_of[v]);
             const int64_t ready_us = t ? t->arrival_us : e->sim->end_us[edge->from];
             if (ready_us > last.ready_us)
                 last = (struct op_input){
@@ -112,21 +113,21 @@ static void explain_time(const struct graph_explanation *e)
     struct top_items longest = {0};
     trace_critical_chain(e, spent, &longest);
     as_strbuf_printf(e->text,
-                   "The step takes %s ms, %.2f times the lower bound of %s, which is %s.\n",
-                   ms(sim->step_us).text, (double)sim->step_us / (double)sim->lower_bound_us,
-                   ms(sim->lower_bound_us).text,
-                   sim->critical_path_us >= sim->work_per_device_us ? "the critical path"
-                                                                    : "the work per device");
+                     "The step takes %s ms, %.2f times the lower bound of %s, which is %s.\n",
+                     ms(sim->step_us).text, (double)sim->step_us / (double)sim->lower_bound_us,
+                     ms(sim->lower_bound_us).text,
+                     sim->critical_path_us >= sim->work_per_device_us ? "the critical path"
+                                                                      : "the work per device");
     as_strbuf_puts(e->text, "Along the chain of ops that ends last, the time is spent:\n");
     for (int use = 0; use < TIME_USES; use++)
         if (spent[use] > 0)
             as_strbuf_printf(e->text, "  %7s ms  %3.0f%%  %s\n", ms(spent[use]).text,
-                           percent(spent[use], sim->step_us), uses[use]);
+                             percent(spent[use], sim->step_us), uses[use]);
     as_strbuf_puts(e->text, "Its longest parts:\n");
     for (int i = 0; i < AS_MIN(longest.count, MAX_LISTED); i++) {
         const struct op_item *part = &longest.items[i];
         as_strbuf_printf(e->text, "  %7s ms  %3.0f%%  ", ms(part->amount).text,
-                       percent(part->amount, sim->step_us));
+                         percent(part->amount, sim->step_us));
         as_put_sanitized(e->text, sim->graph->ops[part->op].name, "");
         as_strbuf_printf(e->text, " %s device %d\n", verbs[part->kind], e->device_of[part->op]);
     }
@@ -141,10 +142,10 @@ static void explain_busiest_device(const struct graph_explanation *e)
     while (d + 1 < sim->devices->count && AS_MAX(compute_us[d], channel_us[d]) < max_us)
         d++;
     as_strbuf_printf(e->text,
-                   "Device %d is busiest: it computes for %s ms, %.0f%% of the step, and its "
-                   "channel is busy for %s ms, %.0f%%.\n",
-                   d, ms(compute_us[d]).text, percent(compute_us[d], sim->step_us),
-                   ms(channel_us[d]).text, percent(channel_us[d], sim->step_us));
+                     "Device %d is busiest: it computes for %s ms, %.0f%% of the step, and its "
+                     "channel is busy for %s ms, %.0f%%.\n",
+                     d, ms(compute_us[d]).text, percent(compute_us[d], sim->step_us),
+                     ms(channel_us[d]).text, percent(channel_us[d], sim->step_us));
 }
 
 /* Memory. */
@@ -162,7 +163,7 @@ static int32_t find_fullest(const struct as_simulation *sim)
 static void add_size(const struct graph_explanation *e, int64_t bytes, int64_t peak)
 {
     as_strbuf_printf(e->text, "  %10s  %3.0f%%  ", as_bytes((double)bytes).text,
-                   percent(bytes, peak));
+                     percent(bytes, peak));
 }
 
 static void list_peak_memory(const struct graph_explanation *e, const struct as_op_memory *held,
@@ -193,13 +194,13 @@ static void list_peak_memory(const struct graph_explanation *e, const struct as_
         as_strbuf_printf(e->text, "%20sand %" PRId64 " more\n", "", largest.count - MAX_LISTED);
 }
 
-static bool explain_memory(const struct graph_explanation *e, struct as_mem_arena *pool,
+static bool explain_memory(const struct graph_explanation *e, struct as_mem_arena *arena,
                            struct as_error *err)
 {
     const struct as_simulation *sim = e->sim;
     const int32_t d = find_fullest(sim);
     const int64_t peak = sim->peak_bytes[d], limit = as_device_limit(sim->devices, d);
-    const struct as_op_memory *held = as_peak_breakdown(sim, e->device_of, d, pool, err);
+    const struct as_op_memory *held = as_peak_breakdown(sim, e->device_of, d, arena, err);
     if (!held)
         return false;
     if (peak == 0) {
@@ -207,12 +208,12 @@ static bool explain_memory(const struct graph_explanation *e, struct as_mem_aren
         return true;
     }
     as_strbuf_printf(e->text, "Device %d is fullest: at %s ms it holds %s", d,
-                   ms(sim->peak_us[d]).text, as_bytes((double)peak).text);
+                     ms(sim->peak_us[d]).text, as_bytes((double)peak).text);
     if (sim->devices->limits)
         as_strbuf_printf(e->text, " of %s", as_bytes((double)limit).text);
     if (peak > limit)
         as_strbuf_printf(e->text, ", which is %s over its limit",
-                       as_bytes((double)(peak - limit)).text);
+                         as_bytes((double)(peak - limit)).text);
     as_strbuf_puts(e->text, ":\n");
     list_peak_memory(e, held, peak);
     return true;
@@ -229,15 +230,16 @@ bool as_explain_graph(const struct as_stage *stage, const struct as_record *reco
         const struct graph_explanation e = {.sim = &sim, .device_of = p.device_of, .text = text};
         struct as_strbuf title = {0};
         as_strbuf_printf(&title, "Graph %s, %s, on %d device%s, simulated (%s) from %s costs",
-                       as_json_string_or(record->json, "name", "unnamed"), p.label, p.devices.count,
-                       AS_PLURAL(p.devices.count), as_simulator_names[sim.simulator],
-                       as_json_string_or(record->json, "costs", "given"));
+                         as_json_string_or(record->json, "name", "unnamed"), p.label,
+                         p.devices.count, AS_PLURAL(p.devices.count),
+                         as_simulator_names[sim.simulator],
+                         as_json_string_or(record->json, "costs", "given"));
         as_put_sanitized(text, as_strbuf_cstr(&title), "");
         as_strbuf_putc(text, '\n');
         as_strbuf_free(&title);
         explain_time(&e);
         explain_busiest_device(&e);
-        ok = explain_memory(&e, &sim.pool, err);
+        ok = explain_memory(&e, &sim.arena, err);
     }
     as_simulation_free(&sim);
     as_placement_free(&p);

@@ -9,28 +9,28 @@
 
 /* Renames the second occurrence of a name within a scope to "name #2", and so on. */
 static bool make_distinct(const char **name, uint64_t scope, struct as_hash_index *seen,
-                          uint32_t *counts, struct as_mem_arena *pool, struct as_error *err)
+                          uint32_t *counts, struct as_mem_arena *arena, struct as_error *err)
 {
     uint32_t number;
     if (!as_hash_index_put(seen, as_hash_string(scope, *name), &number, err))
         return false;
     if (++counts[number] == 1)
         return true;
-    *name = as_mem_arena_format(pool, err, "%s #%" PRIu32, *name, counts[number]);
+    *name = as_mem_arena_format(arena, err, "%s #%" PRIu32, *name, counts[number]);
     return *name != NULL;
 }
 
 static bool rename_repeats(struct as_placement_list *list, struct as_error *err)
 {
-    struct as_mem_arena *pool = &list->pool;
+    struct as_mem_arena *arena = &list->arena;
     struct as_hash_index seen = {0};
     uint32_t *counts;
-    bool ok = AS_ARENA_NEW(pool, counts, list->ngraphs + list->count, err);
+    bool ok = AS_ARENA_NEW(arena, counts, list->ngraphs + list->count, err);
     for (size_t i = 0; ok && i < list->ngraphs; i++)
-        ok = make_distinct(&list->graphs[i].name, 0, &seen, counts, pool, err);
+        ok = make_distinct(&list->graphs[i].name, 0, &seen, counts, arena, err);
     for (size_t i = 0; ok && i < list->count; i++)
         ok = make_distinct(&list->items[i].label, as_hash(1, list->items[i].section), &seen, counts,
-                           pool, err);
+                           arena, err);
     as_hash_index_free(&seen);
     return ok;
 }
@@ -49,7 +49,7 @@ static bool assign_failures_a_simulator(struct as_placement_list *list, struct a
     const struct as_placement_result **firsts;
     struct as_hash_index attempts = {0};
     uint32_t number;
-    bool ok = AS_ARENA_NEW(&list->pool, firsts, list->count, err);
+    bool ok = AS_ARENA_NEW(&list->arena, firsts, list->count, err);
     for (const struct as_placement_result *p = list->items; ok && p < end; p++) {
         if (p->failure)
             continue;
@@ -130,7 +130,7 @@ bool as_placements_group(struct as_placement_list *list, const char *baseline, s
     if (!assign_failures_a_simulator(list, err) || !number_sections(list, err) ||
         !rename_repeats(list, err))
         return false;
-    if (!AS_ARENA_NEW(&list->pool, list->baselines, list->nfamilies, err))
+    if (!AS_ARENA_NEW(&list->arena, list->baselines, list->nfamilies, err))
         return false;
     qsort(list->items, list->count, sizeof *list->items, by_section);
     find_baselines(list, baseline);

@@ -39,7 +39,7 @@ static bool summarise_graph(struct as_graph_summary *summary, const struct as_gr
         summary->output_bytes += (double)g->ops[v].output_bytes;
     }
     const bool ok = as_simulation_create(&sim, g, &one, AS_SIMULATOR_CLOCK, err) &&
-                    AS_ARENA_NEW(&sim.pool, device_of, g->nops, err);
+                    AS_ARENA_NEW(&sim.arena, device_of, g->nops, err);
     if (ok) {
         as_simulate(&sim, device_of);
         summary->critical_path_us = sim.critical_path_us;
@@ -54,7 +54,7 @@ static bool summarise_graph(struct as_graph_summary *summary, const struct as_gr
 static bool find_or_add_graph(struct as_placement_list *list, const struct as_graph *g,
                               const cJSON *record, uint32_t *position, struct as_error *err)
 {
-    struct as_mem_arena *pool = &list->pool;
+    struct as_mem_arena *arena = &list->arena;
     struct as_graph_summary summary = {0}, *all;
     const char *name = "unnamed";
     if (!as_json_string(record, "name", &name, err))
@@ -62,14 +62,14 @@ static bool find_or_add_graph(struct as_placement_list *list, const struct as_gr
     const uint64_t hash = graph_hash(g, name);
     if (as_hash_index_get(&list->graph_hashes, hash, position))
         return true;
-    if (!as_field_text(record, "source", pool, &summary.source, err) ||
-        !as_field_text(record, "costs", pool, &summary.costs, err) ||
-        !as_field_text(record, "hardware", pool, &summary.hardware, err))
+    if (!as_field_text(record, "source", arena, &summary.source, err) ||
+        !as_field_text(record, "costs", arena, &summary.costs, err) ||
+        !as_field_text(record, "hardware", arena, &summary.hardware, err))
         return false;
     if (!as_field_count(record, "batch_size", &summary.batch_size, err) ||
         !summarise_graph(&summary, g, err))
         return false;
-    summary.name = as_mem_arena_copy(pool, name, strlen(name), err);
+    summary.name = as_mem_arena_copy(arena, name, strlen(name), err);
     if (!summary.name)
         return false;
     all = as_grow(list->graphs, &list->graphs_capacity, list->ngraphs + 1, sizeof *all, err);
@@ -101,7 +101,8 @@ static void describe_links(const struct as_devices *devices, struct as_strbuf *o
         as_strbuf_puts(out, " between hosts");
     }
     for (int32_t d = 0; devices->speeds && d < devices->count; d++)
-        as_strbuf_printf(out, "%s %g", d > 0 ? "," : "; the devices' speeds are", devices->speeds[d]);
+        as_strbuf_printf(out, "%s %g", d > 0 ? "," : "; the devices' speeds are",
+                         devices->speeds[d]);
     if (devices->cost_factor != 1)
         as_strbuf_printf(out, "; the ops' times are multiplied by %g", devices->cost_factor);
     as_strbuf_putc(out, '.');
@@ -119,28 +120,28 @@ static uint64_t hash_links(const struct as_devices *devices)
     return hash;
 }
 
-static bool read_names(struct as_placement_result *p, const cJSON *json, struct as_mem_arena *pool,
+static bool read_names(struct as_placement_result *p, const cJSON *json, struct as_mem_arena *arena,
                        struct as_error *err)
 {
-    if (!as_field_text(json, "alg", pool, &p->alg, err) ||
-        !as_field_text(json, "label", pool, &p->label, err))
+    if (!as_field_text(json, "alg", arena, &p->alg, err) ||
+        !as_field_text(json, "label", arena, &p->label, err))
         return false;
     p->label = *p->label ? p->label : *p->alg ? p->alg : "given";
-    return as_field_text(json, "grouper", pool, &p->grouper, err) &&
-           as_field_text(json, "method", pool, &p->method, err);
+    return as_field_text(json, "grouper", arena, &p->grouper, err) &&
+           as_field_text(json, "method", arena, &p->method, err);
 }
 
 /* Reads a record's "placement", or the "error" that replaces it. */
 static bool read_label_and_setting(struct as_placement_result *p, const cJSON *json,
-                                   struct as_mem_arena *pool, struct as_error *err)
+                                   struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_graph_setting *s = &p->setting;
     struct as_devices devices;
     struct as_strbuf links = {0};
     int simulator = AS_SIMULATOR_CLOCK;
-    if (!as_devices_read(&devices, json, pool, err) ||
+    if (!as_devices_read(&devices, json, arena, err) ||
         !as_json_choice(json, "simulator", as_simulator_names, &simulator, err) ||
-        !read_names(p, json, pool, err))
+        !read_names(p, json, arena, err))
         return false;
     p->planning_simulator = (enum as_simulator)simulator;
     *s = (struct as_graph_setting){
@@ -149,7 +150,8 @@ static bool read_label_and_setting(struct as_placement_result *p, const cJSON *j
         s->limits_hash = as_hash_bytes(devices.limits, (size_t)devices.count * sizeof(int64_t));
     s->links_hash = hash_links(&devices);
     describe_links(&devices, &links);
-    s->links = as_strbuf_ok(&links, err) ? as_mem_arena_copy(pool, links.data, links.length, err) : NULL;
+    s->links =
+        as_strbuf_ok(&links, err) ? as_mem_arena_copy(arena, links.data, links.length, err) : NULL;
     as_strbuf_free(&links);
     return s->links != NULL;
 }
@@ -168,7 +170,7 @@ static void set_peaks(struct as_graph_step *step, const int64_t *peaks,
 }
 
 static bool read_step(struct as_graph_step *step, const cJSON *json,
-                      const struct as_graph_setting *setting, struct as_mem_arena *pool,
+                      const struct as_graph_setting *setting, struct as_mem_arena *arena,
                       struct as_error *err)
 {
     const cJSON *list = NULL;
@@ -183,15 +185,15 @@ static bool read_step(struct as_graph_step *step, const cJSON *json,
     if (!as_json_require(json, "peak_bytes", err) ||
         !as_json_array(json, "peak_bytes", setting->ndevices, &list, err))
         return false;
-    if (!AS_ARENA_NEW(pool, peaks, setting->ndevices, err) ||
+    if (!AS_ARENA_NEW(arena, peaks, setting->ndevices, err) ||
         !as_json_to_ints(list, "a peak", 0, AS_MAX_EXACT, peaks, err))
         return false;
     set_peaks(step, peaks, setting);
     return true;
 }
 
-static bool read_rounds(struct as_placement_result *p, const cJSON *placement, struct as_mem_arena *pool,
-                        struct as_error *err)
+static bool read_rounds(struct as_placement_result *p, const cJSON *placement,
+                        struct as_mem_arena *arena, struct as_error *err)
 {
     static const char *const sources[] = {"simulated", "measured", NULL};
     const cJSON *rounds = NULL, *round;
@@ -199,15 +201,15 @@ static bool read_rounds(struct as_placement_result *p, const cJSON *placement, s
     if (!as_json_array(placement, "rounds", -1, &rounds, err) ||
         !as_json_choice(placement, "peaks_from", sources, &is_measured, err))
         return false;
-    if (!as_field_text(placement, "stopped", pool, &p->stopped, err) ||
+    if (!as_field_text(placement, "stopped", arena, &p->stopped, err) ||
         !as_field_count(placement, "best_round", &p->best_round, err) ||
-        !AS_ARENA_NEW(pool, p->rounds, cJSON_GetArraySize(rounds), err))
+        !AS_ARENA_NEW(arena, p->rounds, cJSON_GetArraySize(rounds), err))
         return false;
     p->rounds_timing = is_measured ? AS_MEASURED : AS_SIMULATED;
     cJSON_ArrayForEach (round, rounds) {
         struct as_graph_round *own = &p->rounds[p->nrounds];
-        if (!read_step(&own->step, round, &p->setting, pool, err) ||
-            !as_field_text(round, "experiment", pool, &own->experiment, err))
+        if (!read_step(&own->step, round, &p->setting, arena, err) ||
+            !as_field_text(round, "experiment", arena, &own->experiment, err))
             return as_fail_at(err, "round %" PRId64, p->nrounds);
         p->nrounds++;
     }
@@ -243,18 +245,18 @@ bool as_resimulate(struct as_simulation *sim, const struct as_placement *p,
     as_simulate(sim, p->device_of);
     if (!matches_simulation(stated, sim))
         as_warn(stage->observer,
-                  "%s:%" PRId64
-                  ": \"simulated\" does not match this placement, so it is recomputed",
-                  stage->input.name, record->line);
+                "%s:%" PRId64 ": \"simulated\" does not match this placement, so it is recomputed",
+                stage->input.name, record->line);
     return true;
 }
 
 static bool store_simulation(struct as_placement_result *p, const struct as_simulation *sim,
-                             const int32_t *device_of, struct as_mem_arena *pool, struct as_error *err)
+                             const int32_t *device_of, struct as_mem_arena *arena,
+                             struct as_error *err)
 {
     int64_t compute_us[AS_MAX_GRAPH_DEVICES], channel_us[AS_MAX_GRAPH_DEVICES], *peaks;
-    if (!AS_ARENA_NEW(pool, peaks, p->setting.ndevices, err) ||
-        (sim->samples && !(p->timeline = as_timeline_build(sim, device_of, pool, err))))
+    if (!AS_ARENA_NEW(arena, peaks, p->setting.ndevices, err) ||
+        (sim->samples && !(p->timeline = as_timeline_build(sim, device_of, arena, err))))
         return false;
     memcpy(peaks, sim->peak_bytes, (size_t)p->setting.ndevices * sizeof *peaks);
     set_peaks(&p->simulated, peaks, &p->setting);
@@ -271,19 +273,19 @@ static bool read_placement(struct as_placement_list *list, struct as_placement_r
 {
     const cJSON *json = as_json_get(record->json, "placement"),
                 *measured = as_json_get(record->json, "measured");
-    struct as_mem_arena *pool = &list->pool;
+    struct as_mem_arena *arena = &list->arena;
     struct as_simulation sim;
-    if (!read_label_and_setting(p, json, pool, err))
+    if (!read_label_and_setting(p, json, arena, err))
         return as_fail_at(err, "placement");
     if (!as_field_real(json, "seconds", 1e12, &p->seconds, err) ||
-        !as_json_bool(json, "stages", &p->is_pipeline, err) || !read_rounds(p, json, pool, err))
+        !as_json_bool(json, "stages", &p->is_pipeline, err) || !read_rounds(p, json, arena, err))
         return as_fail_at(err, "placement");
-    if (measured && !(read_step(&p->measured, measured, &p->setting, pool, err) &&
-                      as_field_text(measured, "command", pool, &p->command, err)))
+    if (measured && !(read_step(&p->measured, measured, &p->setting, arena, err) &&
+                      as_field_text(measured, "command", arena, &p->command, err)))
         return as_fail_at(err, "measured");
     p->is_pipeline |= strcmp(p->alg, "expert") == 0;
     const bool ok = as_resimulate(&sim, placement, stage, record, list->timelines_left > 0, err) &&
-                    store_simulation(p, &sim, placement->device_of, pool, err);
+                    store_simulation(p, &sim, placement->device_of, arena, err);
     list->timelines_left -= p->timeline != NULL;
     as_simulation_free(&sim);
     return ok;
@@ -303,15 +305,15 @@ static struct as_placement_result empty_result(uint32_t graph)
 
 /* Returns false if the record does not say which devices were tried. */
 static bool read_failure(struct as_placement_result *p, const cJSON *record, const char *message,
-                         struct as_mem_arena *pool)
+                         struct as_mem_arena *arena)
 {
     const cJSON *error = as_json_get(record, "error"),
                 *placement = as_json_get(record, "placement");
     struct as_error ignored;
-    if (!read_label_and_setting(p, placement ? placement : error, pool, &ignored))
+    if (!read_label_and_setting(p, placement ? placement : error, arena, &ignored))
         return false;
     p->found_no_fit = as_json_string_is(error, "code", as_code_name(AS_NO_FIT));
-    return (p->failure = as_mem_arena_copy(pool, message, strlen(message), &ignored)) != NULL;
+    return (p->failure = as_mem_arena_copy(arena, message, strlen(message), &ignored)) != NULL;
 }
 
 static bool append(struct as_placement_list *list, const struct as_placement_result *p,
@@ -352,7 +354,7 @@ bool as_placements_add(struct as_placement_list *list, struct as_stage *stage,
     if (is_claimed)
         as_stage_fail(stage, record, &why, NULL);
     p = empty_result(p.graph);
-    if (has_graph && read_failure(&p, json, message, &list->pool))
+    if (has_graph && read_failure(&p, json, message, &list->arena))
         return append(list, &p, err);
     ++*unattributed;
     return true;
@@ -363,6 +365,6 @@ void as_placements_free(struct as_placement_list *list)
     free(list->graphs);
     free(list->items);
     as_hash_index_free(&list->graph_hashes);
-    as_mem_arena_clear(&list->pool);
+    as_mem_arena_clear(&list->arena);
     *list = (struct as_placement_list){0};
 }

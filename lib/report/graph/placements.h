@@ -78,7 +78,7 @@ struct as_placement_list {
     struct as_hash_index graph_hashes;
     const char **baselines; /* for each family: a label, or NULL */
     size_t nfamilies;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* A record that cannot be used is reported. It becomes a failed placement if it names its devices,

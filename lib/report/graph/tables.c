@@ -69,7 +69,7 @@ static void add_memory(struct as_grid *grid, const struct as_graph_setting *sett
         min = AS_MIN(min, step->peaks[d]);
         if (count <= MAX_PEAKS_LISTED)
             as_strbuf_printf(&grid->cells, d > 0 ? " /%5s" : "%s",
-                           in_unit(step->peaks[d], unit).text);
+                             in_unit(step->peaks[d], unit).text);
     }
     as_grid_add(grid, count > MAX_PEAKS_LISTED ? in_unit(min, unit).text : count ? "" : "-");
     if (setting->limits)
@@ -91,15 +91,15 @@ static void render_summary(const struct as_graph_summary *g, struct as_document 
         as_strbuf_printf(&text, " for %s", g->hardware);
     as_document_title(doc, &text);
     as_strbuf_printf(&text, "%d op%s, %d edge%s and %d group%s; %s persistent and %s of outputs.\n",
-                   g->nops, AS_PLURAL(g->nops), g->nedges, AS_PLURAL(g->nedges), g->ngroups,
-                   AS_PLURAL(g->ngroups), as_bytes(g->persistent_bytes).text,
-                   as_bytes(g->output_bytes).text);
+                     g->nops, AS_PLURAL(g->nops), g->nedges, AS_PLURAL(g->nedges), g->ngroups,
+                     AS_PLURAL(g->ngroups), as_bytes(g->persistent_bytes).text,
+                     as_bytes(g->output_bytes).text);
     as_strbuf_printf(&text,
-                   "Simulated on one device (clock): a step of %s ms and a peak of %s. The "
-                   "critical path is %s ms.\n",
-                   as_format_us_as_ms((double)g->one_device_us).text,
-                   as_bytes((double)g->one_device_peak).text,
-                   as_format_us_as_ms((double)g->critical_path_us).text);
+                     "Simulated on one device (clock): a step of %s ms and a peak of %s. The "
+                     "critical path is %s ms.\n",
+                     as_format_us_as_ms((double)g->one_device_us).text,
+                     as_bytes((double)g->one_device_peak).text,
+                     as_format_us_as_ms((double)g->critical_path_us).text);
     as_document_intro(doc, &text);
 }
 
@@ -116,11 +116,12 @@ static void describe_devices(const struct as_graph_setting *s, bool limits_diffe
     as_strbuf_printf(out, " on %d device%s ", s->ndevices, AS_PLURAL(s->ndevices));
     if (!s->limits || limits_differ)
         as_strbuf_puts(out,
-                     s->limits ? "with each graph's own memory limits" : "with no memory limit");
+                       s->limits ? "with each graph's own memory limits" : "with no memory limit");
     else if (min == max)
         as_strbuf_printf(out, "of %s", as_bytes((double)max).text);
     else
-        as_strbuf_printf(out, "of %s to %s", as_bytes((double)min).text, as_bytes((double)max).text);
+        as_strbuf_printf(out, "of %s to %s", as_bytes((double)min).text,
+                         as_bytes((double)max).text);
     as_strbuf_printf(out, ", simulated (%s)", as_simulator_names[s->simulator]);
 }
 
@@ -177,9 +178,9 @@ static void add_notes(struct placement_range s, struct as_document doc)
     struct as_strbuf text = {0};
     const ptrdiff_t failed = count_failed(s);
     if (s.end - s.begin - failed > 1 && as_placement_result_fits(baseline))
-        as_strbuf_printf(&text,
-                       "Speed-ups are relative to %s, and are shown for the placements that fit.\n",
-                       baseline->label);
+        as_strbuf_printf(
+            &text, "Speed-ups are relative to %s, and are shown for the placements that fit.\n",
+            baseline->label);
     else if (s.end - s.begin - failed > 1)
         as_strbuf_printf(
             &text,
@@ -191,8 +192,9 @@ static void add_notes(struct placement_range s, struct as_document doc)
         if (p->failure)
             as_strbuf_printf(&text, "%s failed: %s\n", p->label, p->failure);
         else if (!p->simulated.fits && p->planning_simulator != p->setting.simulator)
-            as_strbuf_printf(&text, "%s does not fit here, but was planned with the %s simulator.\n",
-                           p->label, as_simulator_names[p->planning_simulator]);
+            as_strbuf_printf(&text,
+                             "%s does not fit here, but was planned with the %s simulator.\n",
+                             p->label, as_simulator_names[p->planning_simulator]);
     }
     as_document_notes(doc, &text);
 }
@@ -205,7 +207,7 @@ static void add_measured(struct placement_range s, struct as_document doc)
     for (const struct as_placement_result *p = s.begin; p < s.end; p++) {
         if (p->command)
             as_strbuf_printf(&text, "%s was measured by %s\n", p->label,
-                           *p->command ? p->command : "an unnamed command");
+                             *p->command ? p->command : "an unnamed command");
         max = AS_MAX(max, p->measured.peak);
     }
     if (text.length == 0 && !text.failed)
@@ -407,7 +409,7 @@ static void render_family(const struct family_means *f, const char *baseline,
     }
     as_document_grid(doc, &grid);
     as_strbuf_puts(&text, "Ratios are geometric means. The ratio to the bound covers the graphs "
-                        "where the placement fits in memory.\n");
+                          "where the placement fits in memory.\n");
     if (baseline)
         as_strbuf_printf(
             &text, "The others are relative to %s, and cover the paired graphs, where both fit.\n",

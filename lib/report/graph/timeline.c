@@ -73,13 +73,13 @@ static void add_memory(struct as_timeline *t, const struct as_simulation *sim)
 }
 
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                            const int32_t *device_of, struct as_mem_arena *pool,
+                                            const int32_t *device_of, struct as_mem_arena *arena,
                                             struct as_error *err)
 {
     const int32_t nlanes = AS_MIN(sim->devices->count, AS_TIMELINE_DEVICES);
     struct as_timeline *t;
     struct timeline_lane *lanes;
-    if (!AS_ARENA_NEW(pool, t, 1, err) || !AS_ARENA_NEW(pool, lanes, nlanes, err))
+    if (!AS_ARENA_NEW(arena, t, 1, err) || !AS_ARENA_NEW(arena, lanes, nlanes, err))
         return NULL;
     *t = (struct as_timeline){
         .step_us = sim->step_us, .ndevices = sim->devices->count, .nlanes = nlanes, .lanes = lanes};
@@ -90,12 +90,13 @@ const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
         add_busy(t, device_of[v], COMPUTE, op.start_us, op.end_us);
         if (device_of[v] >= nlanes || (op.end_us - op.start_us) * MAX_NAMED_OPS < t->step_us)
             continue;
-        if (!(op.name =
-                  as_mem_arena_copy(pool, op.name, as_utf8_prefix_length(op.name, MAX_NAME_BYTES), err)))
+        if (!(op.name = as_mem_arena_copy(arena, op.name,
+                                          as_utf8_prefix_length(op.name, MAX_NAME_BYTES), err)))
             return NULL;
         lanes[device_of[v]].named[lanes[device_of[v]].nnamed++] = op;
     }
-    for (const struct as_tensor_transfer *s = sim->transfers; s < sim->transfers + sim->ntransfers; s++) {
+    for (const struct as_tensor_transfer *s = sim->transfers; s < sim->transfers + sim->ntransfers;
+         s++) {
         add_busy(t, s->from, CHANNEL, s->sent_us, s->sent_us + s->time_us);
         add_busy(t, s->to, CHANNEL, s->arrival_us - s->time_us, s->arrival_us);
     }
@@ -179,7 +180,7 @@ static void add_lane(const struct as_timeline *t, int32_t device, struct as_time
     as_svg_gridline(out, as_xy(0, bottom), LEFT + WIDTH + RIGHT);
     as_svg_text(out, NULL, as_xy(0, top + 15), AS_ANCHOR_START, name);
     as_strbuf_printf(out, "<g transform=\"translate(%d %d)scale(%.5g 1)\">", LEFT, top,
-                   (double)t->step_us / scale.us * WIDTH / COLUMNS);
+                     (double)t->step_us / scale.us * WIDTH / COLUMNS);
     for (enum timeline_band band = 0; band < BANDS; band++)
         add_band(lane, band, band == MEMORY ? scale.bytes : 1, out);
     as_svg_close_group(out);
@@ -211,7 +212,7 @@ void as_timeline_svg(const struct as_timeline *t, const char *label, struct as_t
     if (t->nlanes < t->ndevices)
         as_strbuf_printf(out, "the first %d of %d devices; ", t->nlanes, t->ndevices);
     as_strbuf_printf(out, "%s ms, simulated</span></figcaption>",
-                   as_format_us_as_ms((double)t->step_us).text);
+                     as_format_us_as_ms((double)t->step_us).text);
     as_svg_open(out, &canvas, "Compute, channel and memory", "time");
     as_svg_x_gridlines(out, &canvas, " ms");
     for (int32_t d = 0; d < t->nlanes; d++)

@@ -10,10 +10,10 @@ enum { AS_TIMELINE_DEVICES = 16, AS_MAX_TIMELINES = 60 };
 
 struct as_timeline;
 
-/* The simulation must have kept its memory levels. The timeline is allocated in `pool`, and may
+/* The simulation must have kept its memory levels. The timeline is allocated in `arena`, and may
  * outlive the simulation. */
 const struct as_timeline *as_timeline_build(const struct as_simulation *sim,
-                                            const int32_t *device_of, struct as_mem_arena *pool,
+                                            const int32_t *device_of, struct as_mem_arena *arena,
                                             struct as_error *err);
 
 /* The ranges of the axes, which several timelines can share. */

@@ -74,7 +74,7 @@ static void add_row(const struct as_placement_list *list, const struct as_placem
 void as_render_steptime_memories(const struct as_placement_list *list, struct as_strbuf *out)
 {
     as_strbuf_puts(out, "steptimes,raw_memories,humanized_memories,max_peak_memory,"
-                      "humanized_total_memory,experiment,figures,graph,label,kept,fits\n");
+                        "humanized_total_memory,experiment,figures,graph,label,kept,fits\n");
     for (size_t i = 0; i < list->count; i++) {
         const struct as_placement_result *p = &list->items[i];
         const struct as_graph_round single = {.experiment = NULL,

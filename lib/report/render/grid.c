@@ -84,7 +84,7 @@ void as_grid_html(struct as_grid *grid, struct as_strbuf *out)
         const bool is_heading = i < grid->columns, is_label = i % grid->columns == 0;
         const char *tag = is_heading || is_label ? "th" : "td";
         as_strbuf_printf(out, "%s<%s%s>", is_label ? "<tr>" : "", tag,
-                       is_label && !is_heading ? " scope=\"row\"" : "");
+                         is_label && !is_heading ? " scope=\"row\"" : "");
         as_html_escape(out, cell);
         as_strbuf_printf(out, "</%s>", tag);
         if ((i + 1) % grid->columns == 0)

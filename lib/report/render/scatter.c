@@ -45,7 +45,7 @@ static struct scatter_axes choose_axes(const struct as_scatter *scatter)
 static void add_caption(const struct as_scatter *scatter, struct as_strbuf *out)
 {
     as_strbuf_printf(out, "%s%s%s against relative volume, on a logarithmic scale", scatter->name,
-                   scatter->subject ? " of " : "", scatter->subject ? scatter->subject : "");
+                     scatter->subject ? " of " : "", scatter->subject ? scatter->subject : "");
     if (scatter->left_out > 0)
         as_strbuf_printf(out, "; only the first %d are drawn", AS_SCATTER_MAX_POINTS);
 }
@@ -104,7 +104,7 @@ void as_scatter_text(const struct as_scatter *scatter, struct as_strbuf *out)
         used = (wraps ? 0 : used) + width;
     }
     as_strbuf_printf(out, "\nA star marks several points%s.\n",
-                   isnan(scatter->dense) ? "" : ", and the dashed line is the dense run");
+                     isnan(scatter->dense) ? "" : ", and the dashed line is the dense run");
 }
 
 /* As SVG. */

@@ -115,8 +115,8 @@ void as_svg_y_axis(struct as_strbuf *out, const struct as_canvas *c, int decimal
     }
 }
 
-static void add_x_label(struct as_strbuf *out, const struct as_canvas *c, double value, int decimals,
-                        const char *unit)
+static void add_x_label(struct as_strbuf *out, const struct as_canvas *c, double value,
+                        int decimals, const char *unit)
 {
     const struct as_svg_point at = {.x = as_canvas_x(c, value),
                                     .y = c->top + c->height + c->label_offset};
@@ -138,7 +138,7 @@ void as_svg_x_gridlines(struct as_strbuf *out, const struct as_canvas *c, const 
         for (size_t m = 0; m < (has_minor_ticks && i + 1 < ticks ? AS_COUNT(multiples) : 1); m++) {
             const double value = multiples[m] * as_axis_tick_value(c->x_axis, i);
             as_strbuf_printf(out, "<path d=\"M%s %dv%d\"/>", pixels(as_canvas_x(c, value)).text,
-                           c->top, c->height);
+                             c->top, c->height);
             add_x_label(out, c, value, AS_ANY_DECIMALS, unit);
         }
     }
@@ -160,7 +160,8 @@ void as_svg_text(struct as_strbuf *out, const char *class, struct as_svg_point a
 
 void as_svg_gridline(struct as_strbuf *out, struct as_svg_point from, int width)
 {
-    as_strbuf_printf(out, "<path d=\"M%s %sh%d\"/>", pixels(from.x).text, pixels(from.y).text, width);
+    as_strbuf_printf(out, "<path d=\"M%s %sh%d\"/>", pixels(from.x).text, pixels(from.y).text,
+                     width);
 }
 
 void as_svg_line(struct as_strbuf *out, const char *class, struct as_svg_point from,
@@ -189,7 +190,7 @@ void as_svg_polyline(struct as_strbuf *out, const char *class, const struct as_s
     as_strbuf_puts(out, " points=\"");
     for (size_t i = 0; i < count; i++)
         as_strbuf_printf(out, "%s%s,%s", i > 0 ? " " : "", pixels(points[i].x).text,
-                       pixels(points[i].y).text);
+                         pixels(points[i].y).text);
     as_strbuf_puts(out, "\"/>");
 }
 

@@ -57,8 +57,8 @@ void as_svg_gridline(struct as_strbuf *out, struct as_svg_point from, int width)
 void as_svg_line(struct as_strbuf *out, const char *class, struct as_svg_point from,
                  struct as_svg_point to, const char *title);
 /* A line across the whole plot area. */
-void as_svg_horizontal_line(struct as_strbuf *out, const char *class, const struct as_canvas *canvas,
-                            double y);
+void as_svg_horizontal_line(struct as_strbuf *out, const char *class,
+                            const struct as_canvas *canvas, double y);
 void as_svg_polyline(struct as_strbuf *out, const char *class, const struct as_svg_point *points,
                      size_t count);
 void as_svg_circle(struct as_strbuf *out, struct as_svg_point at, double radius);

@@ -16,9 +16,9 @@ static void describe_estimator(const struct as_cost_estimator *p, struct as_strb
         as_strbuf_puts(out, "the tables' cost_ms");
     else
         as_strbuf_printf(out, "%s for the %s",
-                       p->source == AS_COST_FROM_FORMULA ? "the built-in formula"
-                                                      : "TorchRec's estimator",
-                       p->hardware.name);
+                         p->source == AS_COST_FROM_FORMULA ? "the built-in formula"
+                                                           : "TorchRec's estimator",
+                         p->hardware.name);
 }
 
 /* Each device's compute comes from the first available source: the record's measurement, its
@@ -32,7 +32,7 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
     if (!measured && !predicted) {
         struct as_prediction prediction = {.compute_ms = b->compute_ms};
         describe_estimator(&b->costs->estimator, &b->predictor);
-        return as_estimate_plan(&b->costs->estimator, b->plan, &b->pool, &prediction, err);
+        return as_estimate_plan(&b->costs->estimator, b->plan, &b->arena, &prediction, err);
     }
     if (!as_latencies_read(measured ? measured : predicted, ndevices, b->compute_ms, err))
         return as_fail_at(err, measured ? "measured" : "predicted");
@@ -40,7 +40,7 @@ static bool find_compute(struct as_plan_breakdown *b, const cJSON *record, struc
         as_describe_predictor(predicted, &b->predictor);
         return true;
     }
-    if (!as_distributed_times_read(&b->step, record, b->compute_ms, ndevices, &b->pool, err))
+    if (!as_distributed_times_read(&b->step, record, b->compute_ms, ndevices, &b->arena, err))
         return false;
     /* Loads timed one at a time ran at speed 1; distributed ranks ran at their own speeds. */
     if (!b->step.job.is_distributed)
@@ -83,15 +83,16 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
     const cJSON *predicted = as_json_get(record, "predicted");
     *b = (struct as_plan_breakdown){.task = task, .plan = plan, .costs = costs};
     if (!as_stream_estimator_select(costs, plan->hardware ? plan->hardware : AS_DEFAULT_HARDWARE,
-                                    as_json_string_is(predicted, "model", "torchrec"), observer, err) ||
+                                    as_json_string_is(predicted, "model", "torchrec"), observer,
+                                    err) ||
         !as_cost_estimator_set_task(&costs->estimator, task, observer, err))
         return false;
     b->comm_model = costs->is_torchrec
                         ? as_torchrec_comm_model(costs->estimator.hardware.lookup.bytes_per_second)
                         : as_default_comm_model;
     describe_estimator(&costs->estimator, &b->estimator_name);
-    if (!AS_ARENA_NEW(&b->pool, b->compute_ms, plan->ndevices, err) ||
-        !AS_ARENA_NEW(&b->pool, b->contributions, plan->nshards, err))
+    if (!AS_ARENA_NEW(&b->arena, b->compute_ms, plan->ndevices, err) ||
+        !AS_ARENA_NEW(&b->arena, b->contributions, plan->nshards, err))
         return false;
     if (!find_compute(b, record, err) || !find_collectives(b, predicted, err))
         return false;
@@ -115,14 +116,15 @@ void as_plan_breakdown_free(struct as_plan_breakdown *b)
     free(b->memory);
     as_strbuf_free(&b->predictor);
     as_strbuf_free(&b->estimator_name);
-    as_mem_arena_clear(&b->pool);
+    as_mem_arena_clear(&b->arena);
     *b = (struct as_plan_breakdown){0};
 }
 
 static int largest_first(const void *left, const void *right)
 {
     const struct as_shard_contribution *a = left, *b = right;
-    return a->amount != b->amount ? AS_COMPARE(b->amount, a->amount) : AS_COMPARE(a->shard, b->shard);
+    return a->amount != b->amount ? AS_COMPARE(b->amount, a->amount)
+                                  : AS_COMPARE(a->shard, b->shard);
 }
 
 static bool shard_amount(struct as_plan_breakdown *b, const struct as_shard *s,
@@ -164,8 +166,8 @@ void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard 
     const struct as_table *table = &b->task->tables[s->table];
     as_put_sanitized(out, as_table_label(b->task, s->table).text, "");
     as_strbuf_printf(out, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g",
-                   as_sharding_names[b->plan->sharding[s->table]], as_range_size(s->rows),
-                   as_range_size(s->cols), as_table_pooling_factor(table));
+                     as_sharding_names[b->plan->sharding[s->table]], as_range_size(s->rows),
+                     as_range_size(s->cols), as_table_pooling_factor(table));
     if (as_range_size(s->rows) < table->rows)
         as_strbuf_printf(out, ", %.3g%% of its ids", 100 * as_shard_id_share(b->task, s));
 }
@@ -174,11 +176,11 @@ void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_strbuf
 {
     const bool is_training = b->plan->memory_rule == AS_MEMORY_TRAINING;
     as_strbuf_printf(out, "The memory rule is %s, which counts %s.\n",
-                   as_memory_rule_names[b->plan->memory_rule],
-                   is_training ? "a whole training step" : "no optimizer state and no buffers");
+                     as_memory_rule_names[b->plan->memory_rule],
+                     is_training ? "a whole training step" : "no optimizer state and no buffers");
     if (!b->task->trains)
         as_strbuf_printf(out, "The task names no optimizer%s; see as-select --optimizer.\n",
-                       is_training ? ", so no state is counted" : "");
+                         is_training ? ", so no state is counted" : "");
 }
 
 void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_strbuf *out)
@@ -188,5 +190,5 @@ void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_str
     as_strbuf_puts(out, "The plan's hardware preset, ");
     as_put_sanitized(out, b->plan->hardware, "");
     as_strbuf_puts(out, ", cannot be read, so the " AS_DEFAULT_HARDWARE
-                      " is used for any times that the record lacks.\n");
+                        " is used for any times that the record lacks.\n");
 }

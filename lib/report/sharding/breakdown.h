@@ -28,7 +28,7 @@ struct as_plan_breakdown {
     struct as_strbuf estimator_name; /* what estimates each shard's part of it */
 
     struct as_shard_contribution *contributions; /* the buffer of as_list_contributions */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Borrows the estimator, the task and the plan. Free the breakdown after a failure too. */

@@ -23,7 +23,8 @@ struct as_plan_charts {
 };
 
 /* Draws a row for each device, with its compute divided among its shards, and its memory. */
-bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out, struct as_error *err);
+bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out,
+                            struct as_error *err);
 
 /* For each task of a section, draws its plans' phases to one scale, and then their device
  * charts. */

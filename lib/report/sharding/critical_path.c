@@ -124,7 +124,8 @@ bool as_collectives_read(struct as_comm_estimate *comm, const cJSON *predicted, 
     if (!as_json_array(predicted, "phases", -1, &phases, err))
         return false;
     cJSON_ArrayForEach (item, phases)
-        if (!as_json_string_is(item, "phase", "compute") && !read_collective(comm, item, ndevices, err))
+        if (!as_json_string_is(item, "phase", "compute") &&
+            !read_collective(comm, item, ndevices, err))
             return as_fail_at(err, "phases");
     return true;
 }

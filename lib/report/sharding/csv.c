@@ -11,7 +11,7 @@ static void add_plan_cells(const struct as_summary_section *s, const struct as_s
 {
     as_csv_text(out, row->label);
     as_strbuf_printf(out, "%d,%s,", s->setting.ndevices,
-                   s->setting.memory_hash ? as_real((double)row->max_limit).text : "");
+                     s->setting.memory_hash ? as_real((double)row->max_limit).text : "");
     as_csv_text(out, s->setting.hardware ? s->setting.hardware : "");
     as_csv_text(out, s->samples > 0 ? "sample" : "");
     as_strbuf_printf(out, "%zu,%zu,%zu,", row->count, row->measured, row->failed);
@@ -55,8 +55,8 @@ void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf
              "modelled_comm_ms,modelled_step_ms,step_speedup,step_speedup_low,step_speedup_high,");
     if (summary->has_distributed)
         as_strbuf_puts(out, "distributed,hosts,carrier,shared_cores,measured_step_ms,"
-                          "measured_compute_ms,measured_comm_ms,measured_wait_ms,"
-                          "predicted_step_ms,prediction_error,");
+                            "measured_compute_ms,measured_comm_ms,measured_wait_ms,"
+                            "predicted_step_ms,prediction_error,");
     as_strbuf_puts(out, "memory_bytes,predicted_path_ms,predicted_path_speedup,");
     as_csv_end_line(out);
     for (size_t i = 0; i < summary->nsections; i++) {

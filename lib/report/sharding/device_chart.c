@@ -76,7 +76,7 @@ static void add_smaller_shards(struct device_chart *c, struct as_contributions c
     as_strbuf_printf(&c->tooltip, "%zu smaller shard%s:", count, AS_PLURAL(count));
     for (size_t i = first; i < AS_MIN(contributions.count, first + MAX_SHARDS_DRAWN); i++)
         as_strbuf_printf(&c->tooltip, "%s %s", i > first ? "," : "",
-                       as_table_label(c->b->task, contributions.items[i].shard->table).text);
+                         as_table_label(c->b->task, contributions.items[i].shard->table).text);
     as_strbuf_puts(&c->tooltip, count > MAX_SHARDS_DRAWN ? " and more" : "");
     add_rect_with_tooltip(c, "others", at, fmax(width, MIN_BAR_WIDTH));
 }
@@ -99,7 +99,7 @@ static bool add_compute(struct device_chart *c, int device, double y, struct as_
             break;
         as_describe_shard(b, s, &c->tooltip);
         as_strbuf_printf(&c->tooltip, "; about %s ms; %s", as_format_brief(share * ms).text,
-                       as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
+                         as_bytes(as_memory_total(as_shard_memory(b->task, b->plan, s))).text);
         add_rect_with_tooltip(c, as_sharding_names[b->plan->sharding[s->table]], at, share * width);
         add_shard_name(c, s, at, share * width);
         at.x += share * width;
@@ -123,13 +123,13 @@ static bool write_memory_tooltip(struct device_chart *c, int device, struct as_e
     as_strbuf_printf(&c->tooltip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
         as_strbuf_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
-                       as_bytes(bytes[AS_BUFFERS]).text);
+                         as_bytes(bytes[AS_BUFFERS]).text);
     if (b->plan->capacity[AS_HBM])
         as_strbuf_printf(&c->tooltip, "; limit %s", as_memory_limit_phrase(b->plan, device).text);
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
         as_strbuf_printf(&c->tooltip, "\n%s: %s",
-                       as_table_label(b->task, contributions.items[i].shard->table).text,
-                       as_bytes(contributions.items[i].amount).text);
+                         as_table_label(b->task, contributions.items[i].shard->table).text,
+                         as_bytes(contributions.items[i].amount).text);
     return true;
 }
 
@@ -180,7 +180,7 @@ static void add_headings(const struct device_chart *c)
     as_strbuf_truncate(&text, 0);
     if (b->plan->capacity[AS_HBM])
         as_strbuf_printf(&text, "the largest limit is %s",
-                       as_memory_limit_phrase(b->plan, as_largest_device(b->plan)).text);
+                         as_memory_limit_phrase(b->plan, as_largest_device(b->plan)).text);
     as_svg_text(c->out, NULL, as_xy(MEMORY_X, y), AS_ANCHOR_START,
                 b->plan->capacity[AS_HBM] ? as_strbuf_cstr(&text) : "with no memory limit");
     c->out->failed |= text.failed;
@@ -197,12 +197,12 @@ static void add_legend(const struct as_plan_breakdown *b, struct as_strbuf *out)
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
         if (types & AS_TYPE(type))
             as_strbuf_printf(out, " <span class=\"%s\">%s</span>", as_sharding_names[type],
-                           as_sharding_names[type]);
+                             as_sharding_names[type]);
     as_strbuf_puts(out, " <span class=\"others\">smaller ones</span> &#160; Memory:");
     for (int kind = 0; kind < (plan->memory_rule == AS_MEMORY_TRAINING ? AS_MEMORY_KINDS : 1);
          kind++)
         as_strbuf_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
-                       memory_classes[kind]);
+                         memory_classes[kind]);
     if (plan->capacity[AS_HBM])
         as_strbuf_puts(out, " <span class=\"free\">free</span>");
     if (plan->capacity[AS_HBM] && plan->reserve)
@@ -241,7 +241,8 @@ static bool add_rows(struct device_chart *c, int rows, struct as_error *err)
     return true;
 }
 
-bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out, struct as_error *err)
+bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out,
+                            struct as_error *err)
 {
     const struct as_plan *plan = b->plan;
     const int rows = AS_MIN(plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
@@ -255,9 +256,9 @@ bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out, 
     as_describe_missing_preset(b, &text);
     if (rows < plan->ndevices)
         as_strbuf_printf(&text,
-                       "Only %d of the %d devices are drawn: those on the critical path, the "
-                       "fullest, and the lowest-numbered.\n",
-                       rows, plan->ndevices);
+                         "Only %d of the %d devices are drawn: those on the critical path, the "
+                         "fullest, and the lowest-numbered.\n",
+                         rows, plan->ndevices);
     as_html_element(out, "p", &text);
     add_legend(b, out);
 

@@ -4,18 +4,18 @@
 #include <math.h>
 #include <string.h>
 
-static bool read_rank_times(const cJSON *measured, const char *key, int ranks, struct as_mem_arena *pool,
-                            double **ms, struct as_error *err)
+static bool read_rank_times(const cJSON *measured, const char *key, int ranks,
+                            struct as_mem_arena *arena, double **ms, struct as_error *err)
 {
     const cJSON *list = NULL;
     if (!as_json_require(measured, key, err) || !as_json_array(measured, key, ranks, &list, err) ||
-        !AS_ARENA_NEW(pool, *ms, ranks, err))
+        !AS_ARENA_NEW(arena, *ms, ranks, err))
         return false;
     return as_json_to_reals(list, "a time", 0, 1e12, *ms, err) || as_fail_at(err, "%s", key);
 }
 
 static bool read_job_layout(struct as_job_layout *job, const cJSON *measured, int ranks,
-                            struct as_mem_arena *pool, struct as_error *err)
+                            struct as_mem_arena *arena, struct as_error *err)
 {
     const char *transport = "";
     int64_t stated = ranks;
@@ -28,7 +28,7 @@ static bool read_job_layout(struct as_job_layout *job, const cJSON *measured, in
         !as_json_bool(measured, "shared_cores", &job->shares_cores, err) ||
         !as_json_string(measured, "carrier", &transport, err))
         return false;
-    job->transport = as_mem_arena_copy(pool, transport, strlen(transport), err);
+    job->transport = as_mem_arena_copy(arena, transport, strlen(transport), err);
     return job->transport != NULL;
 }
 
@@ -48,13 +48,13 @@ static bool check_sums(const struct as_distributed_times *step, const double *co
 }
 
 static bool read_step(struct as_distributed_times *step, const cJSON *measured, int ranks,
-                      struct as_mem_arena *pool, struct as_error *err)
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     if (!as_json_require(measured, "step_ms", err) ||
         !as_json_real(measured, "step_ms", 0, 1e12, &step->ms, err))
         return false;
-    return read_rank_times(measured, "comm_ms", ranks, pool, &step->comm_ms, err) &&
-           read_rank_times(measured, "wait_ms", ranks, pool, &step->wait_ms, err);
+    return read_rank_times(measured, "comm_ms", ranks, arena, &step->comm_ms, err) &&
+           read_rank_times(measured, "wait_ms", ranks, arena, &step->wait_ms, err);
 }
 
 /* Only a fitted cost model predicts milliseconds on this hardware. The other sources of costs
@@ -79,7 +79,7 @@ static bool read_prediction(struct as_distributed_times *step, const cJSON *pred
 }
 
 bool as_distributed_times_read(struct as_distributed_times *step, const cJSON *record,
-                               const double *compute_ms, int ranks, struct as_mem_arena *pool,
+                               const double *compute_ms, int ranks, struct as_mem_arena *arena,
                                struct as_error *err)
 {
     const cJSON *measured = as_json_get(record, "measured"),
@@ -89,8 +89,8 @@ bool as_distributed_times_read(struct as_distributed_times *step, const cJSON *r
         return as_fail_at(err, "measured");
     if (!step->job.is_distributed)
         return true;
-    if (!read_job_layout(&step->job, measured, ranks, pool, err) ||
-        !read_step(step, measured, ranks, pool, err) || !check_sums(step, compute_ms, ranks, err))
+    if (!read_job_layout(&step->job, measured, ranks, arena, err) ||
+        !read_step(step, measured, ranks, arena, err) || !check_sums(step, compute_ms, ranks, err))
         return as_fail_at(err, "measured");
     return !predicted || read_prediction(step, predicted, err) || as_fail_at(err, "predicted");
 }

@@ -23,9 +23,9 @@ struct as_distributed_times {
 };
 
 /* Zeroes *step unless the record's "measured" is distributed. `compute_ms` holds that object's
- * latencies. The step's arrays and strings are allocated in `pool`. */
+ * latencies. The step's arrays and strings are allocated in `arena`. */
 bool as_distributed_times_read(struct as_distributed_times *step, const cJSON *record,
-                               const double *compute_ms, int ranks, struct as_mem_arena *pool,
+                               const double *compute_ms, int ranks, struct as_mem_arena *arena,
                                struct as_error *err);
 
 bool as_job_layout_equal(const struct as_job_layout *a, const struct as_job_layout *b);

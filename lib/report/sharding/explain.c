@@ -21,8 +21,9 @@ static bool list_shards(struct as_plan_breakdown *b, int device, unsigned types,
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_LISTED); i++) {
         const double amount = contributions.items[i].amount;
         as_strbuf_printf(out, "  %10s  ",
-                       kind == AS_BY_MEMORY ? as_bytes(amount).text
-                                            : as_format_percent(amount, contributions.total).text);
+                         kind == AS_BY_MEMORY
+                             ? as_bytes(amount).text
+                             : as_format_percent(amount, contributions.total).text);
         as_describe_shard(b, contributions.items[i].shard, out);
         as_strbuf_putc(out, '\n');
     }
@@ -59,8 +60,8 @@ static void explain_distributed_step(const struct as_plan_breakdown *b, struct a
         as_strbuf_puts(out, AS_SHARED_CORES_NOTE);
     if (b->step.predicted_ms > 0)
         as_strbuf_printf(out, "A fitted cost model predicted %s ms%s.\n",
-                       as_format_brief(b->step.predicted_ms).text,
-                       b->step.predicts_comm ? "" : ", without communication");
+                         as_format_brief(b->step.predicted_ms).text,
+                         b->step.predicts_comm ? "" : ", without communication");
     as_strbuf_puts(out, "Its parts, on the device that waits the least:\n");
     list_phases(&b->path, out);
 
@@ -68,9 +69,9 @@ static void explain_distributed_step(const struct as_plan_breakdown *b, struct a
     if (collectives.count == 0)
         return;
     as_strbuf_printf(out,
-                   "The collectives were not timed separately. Modelled from the plan's links, "
-                   "they take %s ms:\n",
-                   as_format_brief(collectives.ms).text);
+                     "The collectives were not timed separately. Modelled from the plan's links, "
+                     "they take %s ms:\n",
+                     as_format_brief(collectives.ms).text);
     list_phases(&collectives, out);
 }
 
@@ -78,7 +79,7 @@ static void explain_critical_path(const struct as_plan_breakdown *b, struct as_s
 {
     if (b->is_measured) {
         as_strbuf_printf(out, "The step is %s ms (%s).\n", as_format_brief(b->path.ms).text,
-                       b->path.basis);
+                         b->path.basis);
         if (b->costs->is_torchrec && b->comm.total_ms > 0)
             as_strbuf_puts(out, "The collectives are modelled by TorchRec's estimator.\n");
     } else {
@@ -88,7 +89,7 @@ static void explain_critical_path(const struct as_plan_breakdown *b, struct as_s
     }
     if (!b->plan->topology.has_links && b->plan->ndevices > 1)
         as_strbuf_puts(out, "The plan has no links, so its collectives are left out; see as-plan "
-                          "--hardware.\n");
+                            "--hardware.\n");
     as_strbuf_puts(
         out,
         "The phases run in sequence, and in each one all devices wait for the device shown:\n");
@@ -114,21 +115,22 @@ static bool explain_prediction(const struct as_plan_breakdown *b, const cJSON *p
     const bool lacks_phases = step_ms > 0 && !as_json_get(predicted, "phases");
     if (!b->is_measured && lacks_phases && differ(step_ms, b->path.ms))
         as_strbuf_printf(out,
-                       "The record predicts %s ms and lists no phases, so the collectives are "
-                       "recomputed.\n",
-                       as_format_brief(step_ms).text);
+                         "The record predicts %s ms and lists no phases, so the collectives are "
+                         "recomputed.\n",
+                         as_format_brief(step_ms).text);
     if (!b->costs->is_preset_missing && differ(b->recomputed_comm_ms, b->comm.total_ms))
         as_strbuf_printf(out,
-                       "The record's collectives take %s ms, but the current plan's take %s, so "
-                       "the prediction is out of date.\n",
-                       as_format_brief(b->comm.total_ms).text,
-                       as_format_brief(b->recomputed_comm_ms).text);
+                         "The record's collectives take %s ms, but the current plan's take %s, so "
+                         "the prediction is out of date.\n",
+                         as_format_brief(b->comm.total_ms).text,
+                         as_format_brief(b->recomputed_comm_ms).text);
     if (replicated_ms > 0 && step_ms > replicated_ms)
-        as_strbuf_printf(out,
-                       "With as-plan --replicate, the predicted step would be %s ms instead of %s, "
-                       "or %s faster.\nThe dense optimizer must then train the replicas.\n",
-                       as_format_brief(replicated_ms).text, as_format_brief(step_ms).text,
-                       as_format_percent(step_ms - replicated_ms, replicated_ms).text);
+        as_strbuf_printf(
+            out,
+            "With as-plan --replicate, the predicted step would be %s ms instead of %s, "
+            "or %s faster.\nThe dense optimizer must then train the replicas.\n",
+            as_format_brief(replicated_ms).text, as_format_brief(step_ms).text,
+            as_format_percent(step_ms - replicated_ms, replicated_ms).text);
     as_strbuf_puts(out, out->length > before ? "\n" : "");
     return true;
 }
@@ -161,22 +163,24 @@ static bool compare_workload(const struct as_plan_breakdown *b, struct as_strbuf
     return true;
 }
 
-static bool explain_compute(struct as_plan_breakdown *b, struct as_strbuf *out, struct as_error *err)
+static bool explain_compute(struct as_plan_breakdown *b, struct as_strbuf *out,
+                            struct as_error *err)
 {
     const int device = b->slowest, ndevices = b->plan->ndevices;
     as_strbuf_printf(out, "Device %d is slowest: %s ms of %s compute, where the mean is %s", device,
-                   as_format_brief(b->compute_ms[device]).text,
-                   b->is_measured ? "measured" : "predicted",
-                   as_format_brief(as_latencies_summarize(b->compute_ms, ndevices).mean).text);
+                     as_format_brief(b->compute_ms[device]).text,
+                     b->is_measured ? "measured" : "predicted",
+                     as_format_brief(as_latencies_summarize(b->compute_ms, ndevices).mean).text);
     if (b->step.job.is_distributed) {
         const struct as_latency_stats wait = as_latencies_summarize(b->step.wait_ms, ndevices);
-        as_strbuf_printf(out,
-                       ", plus %s ms of measured communication, where the mean is %s.\n"
-                       "It waits %s ms, where the mean is %s and the most is %s",
-                       as_format_brief(b->step.comm_ms[device]).text,
-                       as_format_brief(as_latencies_summarize(b->step.comm_ms, ndevices).mean).text,
-                       as_format_brief(b->step.wait_ms[device]).text,
-                       as_format_brief(wait.mean).text, as_format_brief(wait.max).text);
+        as_strbuf_printf(
+            out,
+            ", plus %s ms of measured communication, where the mean is %s.\n"
+            "It waits %s ms, where the mean is %s and the most is %s",
+            as_format_brief(b->step.comm_ms[device]).text,
+            as_format_brief(as_latencies_summarize(b->step.comm_ms, ndevices).mean).text,
+            as_format_brief(b->step.wait_ms[device]).text, as_format_brief(wait.mean).text,
+            as_format_brief(wait.max).text);
     }
     as_strbuf_puts(out, ".\n");
     if (!compare_workload(b, out, err))
@@ -201,16 +205,19 @@ static bool explain_buffer(struct as_plan_breakdown *b, enum as_sharding type,
     if (time->bytes == 0 || ms < MIN_SHARE_EXPLAINED * total_ms)
         return true;
     if (type == AS_DATA_PARALLEL)
-        as_strbuf_printf(out, "Every device has %s of replicated tables' gradients to all-reduce:\n",
-                       as_bytes(time->bytes).text);
+        as_strbuf_printf(out,
+                         "Every device has %s of replicated tables' gradients to all-reduce:\n",
+                         as_bytes(time->bytes).text);
     else
         as_strbuf_printf(out, "Device %d has the largest buffer of %s %s, %s:\n", time->device,
-                       as_sharding_names[type], is_ids ? "ids" : "pooled embeddings and gradients",
-                       as_bytes(time->bytes).text);
+                         as_sharding_names[type],
+                         is_ids ? "ids" : "pooled embeddings and gradients",
+                         as_bytes(time->bytes).text);
     return list_shards(b, time->device, AS_TYPE(type), kind, out, err);
 }
 
-static bool explain_buffers(struct as_plan_breakdown *b, struct as_strbuf *out, struct as_error *err)
+static bool explain_buffers(struct as_plan_breakdown *b, struct as_strbuf *out,
+                            struct as_error *err)
 {
     for (enum as_contribution_kind kind = AS_BY_IDS; kind <= AS_BY_OUTPUTS; kind++)
         for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
@@ -225,27 +232,27 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
     const struct as_memory *memory = &b->memory[device];
     const double common = as_plan_common_bytes(b->task, b->plan), total = as_memory_total(*memory);
     as_strbuf_printf(out, "Device %d%s holds %s", device,
-                   device == b->fullest ? ", the fullest," : "", as_bytes(total).text);
+                     device == b->fullest ? ", the fullest," : "", as_bytes(total).text);
     if (!b->plan->capacity[AS_HBM])
         as_strbuf_puts(out, ", with no memory limit");
     else
         as_strbuf_printf(out, "%s %s",
-                       total > (double)b->plan->capacity[AS_HBM][device]
-                           ? ", which exceeds its limit of"
-                           : " of",
-                       as_memory_limit_phrase(b->plan, device).text);
+                         total > (double)b->plan->capacity[AS_HBM][device]
+                             ? ", which exceeds its limit of"
+                             : " of",
+                         as_memory_limit_phrase(b->plan, device).text);
     if (b->plan->memory_rule == AS_MEMORY_TRAINING)
         as_strbuf_printf(out, ": weights %s, optimizer state %s and buffers %s",
-                       as_bytes(memory->bytes[AS_WEIGHTS]).text,
-                       as_bytes(memory->bytes[AS_STATE]).text,
-                       as_bytes(memory->bytes[AS_BUFFERS]).text);
+                         as_bytes(memory->bytes[AS_WEIGHTS]).text,
+                         as_bytes(memory->bytes[AS_STATE]).text,
+                         as_bytes(memory->bytes[AS_BUFFERS]).text);
     as_strbuf_puts(out, ".\n");
     if (!list_shards(b, device, AS_ALL_TYPES, AS_BY_MEMORY, out, err))
         return false;
     if (common > 0)
         as_strbuf_printf(out, "  %10s  %s, as on every device\n", as_bytes(common).text,
-                       b->task->dense_bytes > 0 ? "inputs, receive buffers and dense layers"
-                                                : "inputs and receive buffers");
+                         b->task->dense_bytes > 0 ? "inputs, receive buffers and dense layers"
+                                                  : "inputs and receive buffers");
     return true;
 }
 
@@ -257,7 +264,7 @@ static bool explain_plan(struct as_plan_breakdown *b, const struct as_record *re
     if (!as_json_int(record->json, "task", 0, AS_MAX_EXACT, &number, err))
         return false;
     as_strbuf_printf(out, "%s %" PRId64 ", ", number >= 0 ? "Task" : "Line",
-                   number >= 0 ? number : record->line);
+                     number >= 0 ? number : record->line);
     as_put_sanitized(out, plan->label ? plan->label : plan->alg ? plan->alg : "unlabelled", "");
     as_strbuf_printf(out, ", on %d device%s\n", plan->ndevices, AS_PLURAL(plan->ndevices));
     (b->step.job.is_distributed ? explain_distributed_step : explain_critical_path)(b, out);
@@ -271,7 +278,8 @@ static bool explain_plan(struct as_plan_breakdown *b, const struct as_record *re
 }
 
 bool as_explain_plan(struct as_stream_estimator *costs, const struct as_record *record,
-                     const struct as_observer *observer, struct as_strbuf *text, struct as_error *err)
+                     const struct as_observer *observer, struct as_strbuf *text,
+                     struct as_error *err)
 {
     struct as_task task;
     struct as_plan plan = {0};

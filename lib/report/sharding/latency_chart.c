@@ -76,7 +76,7 @@ static void add_chart(const struct as_plan_result *result, double scale, struct 
     as_strbuf_puts(out, "<figcaption><span>");
     as_html_escape(out, result->label);
     as_strbuf_printf(out, "</span><b>%s ms</b></figcaption></figure>\n",
-                   as_format_brief(result->ms).text);
+                     as_format_brief(result->ms).text);
 }
 
 /* Draws a task's results to one scale. If `out` is NULL, it only computes that scale. */
@@ -139,7 +139,7 @@ void as_render_latency_charts(const struct as_summary_section *section, struct a
         }
         drawn[count] = next->task_hash;
         as_strbuf_printf(out, "<h4>Task %" PRId64 "</h4>\n<div class=\"task\">\n",
-                       next->task >= 0 ? next->task : (int64_t)count);
+                         next->task >= 0 ? next->task : (int64_t)count);
         visit_task(section, next->task_hash, visit_task(section, next->task_hash, 0, NULL), out);
         as_strbuf_puts(out, "</div>\n");
     }

@@ -101,7 +101,7 @@ static void describe_curve(const struct as_curve *curve, struct as_strbuf *out)
     const struct as_curve_point *last = &curve->points[curve->count - 1];
     const double first = curve->points->step, tenth = (last->step - first) / 10;
     as_strbuf_printf(out, "Mean episode return over %.0f steps, which took %s s.\n", last->step,
-                   as_format_brief(last->seconds).text);
+                     as_format_brief(last->seconds).text);
     as_strbuf_puts(out, "From the first 10% of the steps to the last 10%");
     for (int f = 0; f < (int)AS_COUNT(names); f++)
         as_strbuf_printf(
@@ -115,7 +115,7 @@ void as_render_curve(const struct as_curve *curve, struct as_document doc)
 {
     struct as_strbuf text = {0};
     as_strbuf_printf(&text, "Learning curve of %s, on %s rewards%s", curve->name, curve->reward,
-                   curve->is_sample ? " for the built-in synthetic sample" : "");
+                     curve->is_sample ? " for the built-in synthetic sample" : "");
     as_document_title(doc, &text);
     if (curve->count > 0)
         (doc.is_html ? draw_svg : draw_text)(curve, doc.out);

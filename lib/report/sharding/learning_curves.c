@@ -22,8 +22,9 @@ static struct as_curve *find_or_add_curve(struct as_curves *curves, const char *
         if (strcmp(curves->items[i].name, name) == 0 &&
             strcmp(curves->items[i].reward, reward) == 0)
             return &curves->items[i];
-    struct as_curve curve = {.name = as_mem_arena_copy(&curves->pool, name, strlen(name), err),
-                             .reward = as_mem_arena_copy(&curves->pool, reward, strlen(reward), err)};
+    struct as_curve curve = {.name = as_mem_arena_copy(&curves->arena, name, strlen(name), err),
+                             .reward =
+                                 as_mem_arena_copy(&curves->arena, reward, strlen(reward), err)};
     if (!curve.name || !curve.reward)
         return NULL;
     struct as_curve *items =
@@ -89,7 +90,7 @@ void as_curves_free(struct as_curves *curves)
     for (size_t i = 0; i < curves->count; i++)
         free(curves->items[i].points);
     free(curves->items);
-    as_mem_arena_clear(&curves->pool);
+    as_mem_arena_clear(&curves->arena);
     *curves = (struct as_curves){0};
 }
 

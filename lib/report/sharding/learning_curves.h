@@ -24,7 +24,7 @@ struct as_curve {
 struct as_curves {
     struct as_curve *items;
     size_t count, capacity;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 bool as_is_policy_progress(const cJSON *record);

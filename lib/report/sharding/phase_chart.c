@@ -46,8 +46,8 @@ static void add_path(const struct as_plan_result *result, double y, double max_m
         const double width = WIDTH * p->ms / max_ms;
         as_strbuf_truncate(&text, 0);
         as_strbuf_printf(&text, "%s: %s ms %s, %s of the step; device %d", as_phase_label(p).text,
-                       as_format_brief(p->ms).text, p->basis,
-                       as_format_percent(p->ms, path->ms).text, p->device);
+                         as_format_brief(p->ms).text, p->basis,
+                         as_format_percent(p->ms, path->ms).text, p->device);
         if (p->collective)
             as_strbuf_printf(&text, " has the largest buffer, %s", as_bytes(p->bytes).text);
         as_svg_rect(out, as_phase_kind_names[p->kind], at, width, BAR, as_strbuf_cstr(&text));
@@ -76,7 +76,7 @@ static void add_task(const struct as_plan_result *const *plans, size_t count, bo
         if (!plans[i]->charts->devices)
             continue;
         as_strbuf_printf(out, "<details%s><summary>Each device&#39;s shards and memory under ",
-                       is_first && i + 1 == count ? " open" : "");
+                         is_first && i + 1 == count ? " open" : "");
         as_html_escape(out, plans[i]->label);
         as_strbuf_printf(out, "</summary>\n%s</details>\n", plans[i]->charts->devices);
     }
@@ -84,18 +84,21 @@ static void add_task(const struct as_plan_result *const *plans, size_t count, bo
 
 static void add_introduction(const struct as_summary_section *section, struct as_strbuf *out)
 {
-    as_strbuf_puts(out, "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
+    as_strbuf_puts(out,
+                   "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
     if (section->setting.job.is_distributed)
-        as_strbuf_puts(out, "One bar for each plan, to one scale within a task, for the device that "
-                          "waits least: <span class=\"compute\">compute</span> <span "
-                          "class=\"communication\">communication</span> <span "
-                          "class=\"waiting\">waiting</span>");
+        as_strbuf_puts(out,
+                       "One bar for each plan, to one scale within a task, for the device that "
+                       "waits least: <span class=\"compute\">compute</span> <span "
+                       "class=\"communication\">communication</span> <span "
+                       "class=\"waiting\">waiting</span>");
     else
-        as_strbuf_puts(out, "One bar for each plan&#39;s critical path, to one scale within a task: "
-                          "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
-                          "<span class=\"forward\">forward</span> <span class=\"backward\">"
-                          "backward</span>\nEach sharding type has its own collectives, and each "
-                          "phase lasts as long as its slowest device.");
+        as_strbuf_puts(out,
+                       "One bar for each plan&#39;s critical path, to one scale within a task: "
+                       "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
+                       "<span class=\"forward\">forward</span> <span class=\"backward\">"
+                       "backward</span>\nEach sharding type has its own collectives, and each "
+                       "phase lasts as long as its slowest device.");
     as_strbuf_puts(out, " Hover over a bar for details.</p>\n");
 }
 
@@ -132,9 +135,9 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
     add_introduction(section, out);
     if (detailed < solved)
         as_strbuf_printf(out,
-                       "<p>Of these %zu plans, %zu have a phase chart and %zu a device chart. To "
-                       "draw another, run as-report on its record alone.</p>\n",
-                       solved, count, detailed);
+                         "<p>Of these %zu plans, %zu have a phase chart and %zu a device chart. To "
+                         "draw another, run as-report on its record alone.</p>\n",
+                         solved, count, detailed);
     for (size_t first = 0, ntasks = 0; first < count; first++) {
         const struct as_plan_result *first_plan = plans[first];
         size_t size = 0;
@@ -147,7 +150,7 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
             }
         }
         as_strbuf_printf(out, "<h4>Task %" PRId64 "</h4>\n",
-                       first_plan->task >= 0 ? first_plan->task : (int64_t)ntasks);
+                         first_plan->task >= 0 ? first_plan->task : (int64_t)ntasks);
         add_task(task, size, ntasks++ == 0, out);
     }
     as_strbuf_puts(out, "</div>\n");

@@ -39,7 +39,7 @@ static bool read_label_and_setting(const cJSON *plan, struct as_plan_result *res
     return true;
 }
 
-static bool read_measured(const cJSON *record, int ndevices, struct as_mem_arena *pool,
+static bool read_measured(const cJSON *record, int ndevices, struct as_mem_arena *arena,
                           struct as_plan_result *result, struct as_error *err)
 {
     const cJSON *measured = as_json_get(record, "measured");
@@ -47,13 +47,13 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_mem_arena
     struct as_distributed_times step;
     int64_t threads = 0;
     double *ms;
-    if (!AS_ARENA_NEW(pool, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err))
+    if (!AS_ARENA_NEW(arena, ms, ndevices, err) || !as_latencies_read(measured, ndevices, ms, err))
         return as_fail_at(err, "measured");
     if (!as_json_real(measured, "noise", 0, 1e12, &result->noise, err) ||
         !as_json_int(measured, "threads", 0, INT32_MAX, &threads, err) ||
         !as_timing_group_read(measured, &result->group, err))
         return as_fail_at(err, "measured");
-    if (!as_distributed_times_read(&step, record, ms, ndevices, pool, err))
+    if (!as_distributed_times_read(&step, record, ms, ndevices, arena, err))
         return false;
     result->latencies_ms = ms;
     result->spread = as_latencies_summarize(ms, ndevices);
@@ -71,18 +71,20 @@ static bool read_measured(const cJSON *record, int ndevices, struct as_mem_arena
             as_strbuf_printf(&name, ", %" PRId64 " thread%s", threads, AS_PLURAL(threads));
         as_strbuf_putc(&name, ')');
     }
-    result->setting.hardware = as_mem_arena_copy(pool, as_strbuf_cstr(&name), name.length, err);
+    result->setting.hardware = as_mem_arena_copy(arena, as_strbuf_cstr(&name), name.length, err);
     as_strbuf_free(&name);
     return result->setting.hardware != NULL;
 }
 
-static const char *copy_text(struct as_mem_arena *pool, const struct as_strbuf *text, struct as_error *err)
+static const char *copy_text(struct as_mem_arena *arena, const struct as_strbuf *text,
+                             struct as_error *err)
 {
-    return as_strbuf_ok(text, err) ? as_mem_arena_copy(pool, as_strbuf_cstr(text), text->length, err)
-                                 : NULL;
+    return as_strbuf_ok(text, err)
+               ? as_mem_arena_copy(arena, as_strbuf_cstr(text), text->length, err)
+               : NULL;
 }
 
-static bool read_predicted(const cJSON *predicted, int ndevices, struct as_mem_arena *pool,
+static bool read_predicted(const cJSON *predicted, int ndevices, struct as_mem_arena *arena,
                            struct as_predicted_step *step, struct as_error *err)
 {
     struct as_predicted_step found = {.compute_ms = NAN};
@@ -106,7 +108,7 @@ static bool read_predicted(const cJSON *predicted, int ndevices, struct as_mem_a
         as_strbuf_puts(&text, ", without communication");
     else if (ndevices > 1 && !as_json_get(predicted, "phases"))
         as_strbuf_puts(&text, ", with each device's own communication");
-    found.predictor = copy_text(pool, &text, err);
+    found.predictor = copy_text(arena, &text, err);
     as_strbuf_free(&text);
     if (found.predictor)
         *step = found;
@@ -138,13 +140,13 @@ static bool store_charts(struct as_plan_results *results, struct as_plan_breakdo
     struct as_chart_budget *budget = &results->budget;
     const size_t devices = (size_t)AS_MIN(b->plan->ndevices, AS_MAX_DEVICE_ROWS_PER_PLAN);
     struct as_plan_charts *charts;
-    if (!AS_ARENA_NEW(&results->pool, charts, 1, err) ||
-        !(charts->predictor = copy_text(&results->pool, &b->predictor, err)))
+    if (!AS_ARENA_NEW(&results->arena, charts, 1, err) ||
+        !(charts->predictor = copy_text(&results->arena, &b->predictor, err)))
         return false;
     if (budget->device_charts > 0 && budget->device_rows >= devices) {
         struct as_strbuf html = {0};
         if (as_render_device_chart(b, &html, err))
-            charts->devices = copy_text(&results->pool, &html, err);
+            charts->devices = copy_text(&results->arena, &html, err);
         as_strbuf_free(&html);
         if (!charts->devices)
             return false;
@@ -173,18 +175,18 @@ static bool add_charts(struct as_plan_results *results, const struct as_stage *s
     if (ok || err->code == AS_TOO_LARGE)
         return ok;
     as_warn(stage->observer, "%s:%" PRId64 ": the plan is not drawn: %s", stage->input.name,
-              record->line, err->message);
+            record->line, err->message);
     return true;
 }
 
 /* A measurement remains valid even if an edit has corrupted the prediction beside it. */
-static bool read_times(const cJSON *record, int ndevices, struct as_mem_arena *pool,
+static bool read_times(const cJSON *record, int ndevices, struct as_mem_arena *arena,
                        struct as_plan_result *result, struct as_error *err)
 {
     const bool is_measured = as_json_get(record, "measured") != NULL;
-    if (is_measured && !read_measured(record, ndevices, pool, result, err))
+    if (is_measured && !read_measured(record, ndevices, arena, result, err))
         return false;
-    if (read_predicted(as_json_get(record, "predicted"), ndevices, pool, &result->predicted, err))
+    if (read_predicted(as_json_get(record, "predicted"), ndevices, arena, &result->predicted, err))
         return true;
     return is_measured && err->code != AS_TOO_LARGE;
 }
@@ -197,7 +199,7 @@ static bool read_plan(struct as_plan_results *results, const struct as_stage *st
     struct as_task task;
     struct as_plan plan = {0};
     bool ok = as_task_read(&task, json, NULL, err) && as_plan_read(&plan, &task, json, err);
-    ok = ok && read_times(json, plan.ndevices, &results->pool, result, err);
+    ok = ok && read_times(json, plan.ndevices, &results->arena, result, err);
     ok = ok && model_step(&task, &plan, result, err);
     ok = ok && add_charts(results, stage, record, &task, &plan, result, err);
     result->task_hash = task.content;
@@ -217,11 +219,12 @@ static bool append(struct as_plan_results *results, struct as_plan_result result
     if (!all)
         return false;
     results->items = all;
-    result.label = as_mem_arena_copy(&results->pool, result.label, strlen(result.label), err);
+    result.label = as_mem_arena_copy(&results->arena, result.label, strlen(result.label), err);
     if (!result.label)
         return false;
     if (result.failure) {
-        result.failure = as_mem_arena_copy(&results->pool, result.failure, strlen(result.failure), err);
+        result.failure =
+            as_mem_arena_copy(&results->arena, result.failure, strlen(result.failure), err);
         if (!result.failure)
             return false;
     }
@@ -254,6 +257,6 @@ void as_plan_results_free(struct as_plan_results *results)
 {
     free(results->items);
     as_stream_estimator_close(&results->costs);
-    as_mem_arena_clear(&results->pool);
+    as_mem_arena_clear(&results->arena);
     *results = (struct as_plan_results){0};
 }

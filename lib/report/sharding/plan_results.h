@@ -56,7 +56,7 @@ struct as_plan_results {
     size_t count, capacity;
     struct as_chart_budget budget;
     struct as_stream_estimator costs; /* for the charts */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* A record that cannot be used is reported. It becomes a failed result if it names its devices, and

@@ -17,7 +17,7 @@ static void describe_setting(const struct as_summary_section *section, struct as
         as_strbuf_printf(out, " of %s", as_bytes((double)setting->max_memory).text);
     else
         as_strbuf_printf(out, " of %s to %s", as_bytes((double)setting->min_memory).text,
-                       as_bytes((double)setting->max_memory).text);
+                         as_bytes((double)setting->max_memory).text);
     if (setting->hardware)
         as_strbuf_printf(out, ", measured on %s", setting->hardware);
     else
@@ -36,7 +36,7 @@ static void describe_source(const struct as_summary_section *section, struct as_
         as_strbuf_puts(out, "Some tasks from the built-in synthetic sample");
     else if (section->synthetic > 0)
         as_strbuf_puts(out, section->synthetic == section->measured ? "Synthetic ids"
-                                                                  : "Partly synthetic ids");
+                                                                    : "Partly synthetic ids");
 }
 
 static void note_row(const struct as_summary_section *section, const struct as_summary_row *row,
@@ -46,20 +46,21 @@ static void note_row(const struct as_summary_section *section, const struct as_s
     for (size_t i = 0; i < row->count; i++) {
         if (row->results[i]->failure) {
             as_strbuf_printf(out, "%s failed%s: %s\n", row->label,
-                           row->failed > 1 ? ", for example" : "", row->results[i]->failure);
+                             row->failed > 1 ? ", for example" : "", row->results[i]->failure);
             break;
         }
     }
     if (section->measured > 0 && row->measured + row->failed < row->count)
         as_strbuf_printf(out, "%s: %zu of its plans were not measured.\n", row->label,
-                       row->count - row->measured - row->failed);
+                         row->count - row->measured - row->failed);
     if (!baseline || row == baseline || row->measured == 0)
         return;
     if (row->failed || baseline->failed || row->speedup.pairs < baseline->speedup.pairs)
-        as_strbuf_printf(out,
-                       "%s's speed-up covers the %zu task%s that it and the baseline both solved; "
-                       "its other columns cover all that it solved.\n",
-                       row->label, row->speedup.pairs, AS_PLURAL(row->speedup.pairs));
+        as_strbuf_printf(
+            out,
+            "%s's speed-up covers the %zu task%s that it and the baseline both solved; "
+            "its other columns cover all that it solved.\n",
+            row->label, row->speedup.pairs, AS_PLURAL(row->speedup.pairs));
 }
 
 static void note_comparison(const struct as_summary_section *section, struct as_strbuf *out)
@@ -68,9 +69,9 @@ static void note_comparison(const struct as_summary_section *section, struct as_
     const struct as_job_layout *job = &section->setting.job;
     bool crosses_groups = false, has_single_task = false, lacks_links = false, lacks_comm = false;
     if (baseline && section->measured > 0 && section->nrows > 1)
-        as_strbuf_printf(out, "Speed-up is the geometric mean over tasks of %s's %s / each row's.\n",
-                       baseline->label,
-                       job->is_distributed ? "step time" : "slowest device's time");
+        as_strbuf_printf(
+            out, "Speed-up is the geometric mean over tasks of %s's %s / each row's.\n",
+            baseline->label, job->is_distributed ? "step time" : "slowest device's time");
     if (job->shares_cores)
         as_strbuf_puts(out, AS_SHARED_CORES_NOTE);
     if (!baseline && section->measured > 0)
@@ -85,7 +86,7 @@ static void note_comparison(const struct as_summary_section *section, struct as_
     }
     if (lacks_links)
         as_strbuf_puts(out,
-                     "Plans without links have no modelled collectives; see as-plan --comm.\n");
+                       "Plans without links have no modelled collectives; see as-plan --comm.\n");
     if (lacks_comm)
         as_strbuf_puts(
             out,
@@ -94,7 +95,7 @@ static void note_comparison(const struct as_summary_section *section, struct as_
         as_strbuf_puts(out, "With only one task, the interval reflects timing noise alone.\n");
     if (crosses_groups)
         as_strbuf_puts(out, "* Not timed in one group with the baseline, so this ratio may include "
-                          "timing drift; see as-measure --window.\n");
+                            "timing drift; see as-measure --window.\n");
 }
 
 static void note_predictions(const struct as_summary_section *section, struct as_strbuf *out)
@@ -103,7 +104,8 @@ static void note_predictions(const struct as_summary_section *section, struct as
     bool is_mixed = false, is_compared = false;
     for (const struct as_summary_row *row = rows; row < end; row++) {
         if (section->measured == 0 && row->predicted.count == 0 && row->failed < row->count)
-            as_strbuf_printf(out, "%s has no predicted step; see as-plan --hardware.\n", row->label);
+            as_strbuf_printf(out, "%s has no predicted step; see as-plan --hardware.\n",
+                             row->label);
         if (row->predicted.count == 0)
             continue;
         first = first ? first : row;
@@ -118,7 +120,8 @@ static void note_predictions(const struct as_summary_section *section, struct as
     for (const struct as_summary_row *row = rows; is_mixed && row < end; row++)
         if (row->predicted.count > 0)
             as_strbuf_printf(out, "%s is predicted by %s.\n", row->label,
-                           row->predicted.predictor ? row->predicted.predictor : "several models");
+                             row->predicted.predictor ? row->predicted.predictor
+                                                      : "several models");
     if (is_mixed)
         as_strbuf_puts(out, "Predictions from different models are not compared.\n");
     if (is_compared && section->baseline)
@@ -137,9 +140,9 @@ static void note_limits(const struct as_summary_section *section, struct as_strb
         differ |= row->max_limit != rows->max_limit;
     for (const struct as_summary_row *row = rows; differ && row < end; row++)
         as_strbuf_printf(out, "%s%s for %s%s",
-                       row == rows ? "The reserves differ, so the memory limits are " : ", ",
-                       as_bytes((double)row->max_limit).text, row->label,
-                       row + 1 == end ? ".\n" : "");
+                         row == rows ? "The reserves differ, so the memory limits are " : ", ",
+                         as_bytes((double)row->max_limit).text, row->label,
+                         row + 1 == end ? ".\n" : "");
 }
 
 void as_render_plan_section(const struct as_summary_section *section, struct as_document doc)

@@ -37,7 +37,7 @@ bool as_stream_estimator_select(struct as_stream_estimator *stream, const char *
     if (err->code == AS_TOO_LARGE || strcmp(preset, AS_DEFAULT_HARDWARE) == 0)
         return false;
     as_warn(observer, "using the " AS_DEFAULT_HARDWARE " preset instead of a plan's own: %s",
-              err->message);
+            err->message);
     stream->is_preset_missing = true;
     return reopen(stream, AS_DEFAULT_HARDWARE, err);
 }

@@ -64,7 +64,7 @@ static bool sort_into_rows(struct as_plan_summary *summary, const struct as_plan
 {
     const struct as_plan_result *items = results->items;
     const size_t count = results->count;
-    if (!AS_ARENA_NEW(&summary->pool, summary->sections, count, err))
+    if (!AS_ARENA_NEW(&summary->arena, summary->sections, count, err))
         return false;
     for (int measured = 1; measured >= 0; measured--)
         for (size_t i = 0; i < count; i++)
@@ -73,7 +73,7 @@ static bool sort_into_rows(struct as_plan_summary *summary, const struct as_plan
 
     for (size_t i = 0; i < count; i++) {
         struct as_summary_section *section = section_for(summary, &items[i]);
-        if (!section->rows && !AS_ARENA_NEW(&summary->pool, section->rows, section->count, err))
+        if (!section->rows && !AS_ARENA_NEW(&summary->arena, section->rows, section->count, err))
             return false;
         row_for(section, items[i].label)->count++;
         section->has_comm |= items[i].step_ms > 0;
@@ -87,7 +87,7 @@ static bool sort_into_rows(struct as_plan_summary *summary, const struct as_plan
     for (size_t i = 0; i < count; i++) {
         struct as_summary_row *row = row_for(section_for(summary, &items[i]), items[i].label);
         if (!row->results) {
-            if (!AS_ARENA_NEW(&summary->pool, row->results, row->count, err))
+            if (!AS_ARENA_NEW(&summary->arena, row->results, row->count, err))
                 return false;
             row->count = 0;
         }
@@ -322,6 +322,6 @@ bool as_plan_summary_build(struct as_plan_summary *summary, const struct as_plan
 
 void as_plan_summary_free(struct as_plan_summary *summary)
 {
-    as_mem_arena_clear(&summary->pool);
+    as_mem_arena_clear(&summary->arena);
     *summary = (struct as_plan_summary){0};
 }

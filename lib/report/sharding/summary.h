@@ -63,7 +63,7 @@ struct as_plan_summary {
     struct as_summary_section *sections;
     size_t nsections;
     bool has_distributed;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* If `baseline` is NULL, each section takes "random", or else its first label. Only measured labels

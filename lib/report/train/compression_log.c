@@ -51,12 +51,13 @@ bool as_compression_log_add_time(struct as_compression_log *log, const cJSON *re
 
 /* Every step logs its tensors in the same order, so the search starts at the latest one. */
 static struct as_codec_stats *find_or_add_tensor(struct as_compression_log *log, const char *name,
-                                                 struct as_mem_arena *pool, struct as_error *err)
+                                                 struct as_mem_arena *arena, struct as_error *err)
 {
     for (size_t i = 0; i < log->count; i++, log->latest = (log->latest + 1) % log->count)
         if (strcmp(log->tensors[log->latest].name, name) == 0)
             return &log->tensors[log->latest];
-    const struct as_codec_stats tensor = {.name = as_mem_arena_copy(pool, name, strlen(name), err)};
+    const struct as_codec_stats tensor = {.name =
+                                              as_mem_arena_copy(arena, name, strlen(name), err)};
     if (!tensor.name)
         return NULL;
     struct as_codec_stats *tensors =
@@ -69,7 +70,7 @@ static struct as_codec_stats *find_or_add_tensor(struct as_compression_log *log,
 }
 
 bool as_compression_log_add_codec(struct as_compression_log *log, const cJSON *record,
-                                  struct as_mem_arena *pool, struct as_error *err)
+                                  struct as_mem_arena *arena, struct as_error *err)
 {
     struct as_compression_sums one = {0};
     double *metrics = one.values;
@@ -90,7 +91,7 @@ bool as_compression_log_add_codec(struct as_compression_log *log, const cJSON *r
     if (!as_field_real(times, "encode_ms", 1e12, &metrics[AS_CODEC_ENCODE_MS], err) ||
         !as_field_real(times, "decode_ms", 1e12, &metrics[AS_CODEC_DECODE_MS], err))
         return as_fail_at(err, "%s", as_timing_names[one.timing]);
-    struct as_codec_stats *tensor = find_or_add_tensor(log, name, pool, err);
+    struct as_codec_stats *tensor = find_or_add_tensor(log, name, arena, err);
     if (!tensor)
         return false;
     tensor->elements = elements;

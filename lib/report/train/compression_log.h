@@ -52,9 +52,9 @@ bool as_compression_log_add_volume(struct as_compression_log *log, const cJSON *
                                    struct as_error *err);
 bool as_compression_log_add_time(struct as_compression_log *log, const cJSON *record,
                                  struct as_error *err);
-/* The tensor's name is copied into `pool`. */
+/* The tensor's name is copied into `arena`. */
 bool as_compression_log_add_codec(struct as_compression_log *log, const cJSON *record,
-                                  struct as_mem_arena *pool, struct as_error *err);
+                                  struct as_mem_arena *arena, struct as_error *err);
 void as_compression_log_free(struct as_compression_log *log);
 
 #endif

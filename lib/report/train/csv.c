@@ -76,8 +76,9 @@ void as_render_runs_csv(const struct as_run_list *runs, struct as_strbuf *out)
     as_strbuf_puts(out, "timing,ms_per_iteration,samples_per_second,");
     add_name_headings(&runs->store.phases, "ms", out);
     if (optional.has_compression)
-        as_strbuf_puts(out, "compression,mean_relative_volume,step_timing,mean_step_s,mean_exchange_"
-                          "s,mean_coding_s,mean_computation_s,");
+        as_strbuf_puts(out,
+                       "compression,mean_relative_volume,step_timing,mean_step_s,mean_exchange_"
+                       "s,mean_coding_s,mean_computation_s,");
     as_csv_end_line(out);
     for (const struct as_run *run = runs->items; run < runs->items + runs->count; run++) {
         for (size_t i = 0; i < run->count; i++)

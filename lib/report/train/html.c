@@ -29,7 +29,7 @@ static void add_metric_charts(const struct as_run_list *runs, struct as_strbuf *
         if (run->count == 0)
             continue;
         as_strbuf_puts(out,
-                     legend_items++ ? "" : "<h3>Curves, by iteration</h3>\n<div class=\"key\">");
+                       legend_items++ ? "" : "<h3>Curves, by iteration</h3>\n<div class=\"key\">");
         as_svg_legend_item(out, as_stroke_class(i % AS_CHART_COLOURS, i / AS_CHART_COLOURS).text, 3,
                            run->label, data_suffix(run));
     }
@@ -50,14 +50,15 @@ static double total_ms(const struct as_iteration_times *times)
 }
 
 static void add_phase_bar(const struct as_run_list *runs, const struct as_run *run,
-                          const struct as_iteration_times *times, double scale, struct as_strbuf *out)
+                          const struct as_iteration_times *times, double scale,
+                          struct as_strbuf *out)
 {
     double x = 0;
     as_strbuf_puts(out, "<figure class=\"phases\"><figcaption><span>");
     as_html_escape(out, run->label);
     as_strbuf_printf(out, "%s</span><b>%s ms</b></figcaption>",
-                   run->setup.shares_cores ? ", on shared cores" : "",
-                   as_format_brief(times->ms).text);
+                     run->setup.shares_cores ? ", on shared cores" : "",
+                     as_format_brief(times->ms).text);
     as_svg_open_stretched(out, 1000, 10, "Time by phase");
     for (size_t name_id = 0; name_id <= runs->store.phases.count; name_id++) {
         const bool is_rest = name_id == runs->store.phases.count;
@@ -99,7 +100,7 @@ static void add_phases(const struct as_run_list *runs, enum as_timing_kind timin
     if (scale == 0)
         return;
     as_strbuf_printf(out, "<h3>Iteration time by phase, %s</h3>\n<div class=\"key\">",
-                   timing == AS_MEASURED ? "as measured" : "simulated and not measured");
+                     timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     for (size_t name_id = 0; name_id < runs->store.phases.count; name_id++)
         if (is_used[name_id])
             as_svg_legend_item(out, as_stroke_class(name_id % AS_CHART_COLOURS, 0).text, 10,

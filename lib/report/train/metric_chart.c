@@ -160,7 +160,7 @@ void as_render_metric_chart(const struct as_run_list *runs, enum as_run_metric m
     if (!choose_axes(runs, &chart))
         return;
     as_strbuf_printf(out, "<figure><figcaption>%s%s</figcaption>", name,
-                   chart.canvas.y_axis.is_log ? ", on a logarithmic scale" : "");
+                     chart.canvas.y_axis.is_log ? ", on a logarithmic scale" : "");
     as_svg_open(out, &chart.canvas, name, "iterations");
     as_svg_y_axis(out, &chart.canvas, AS_ANY_DECIMALS);
     as_svg_x_labels(out, &chart.canvas);

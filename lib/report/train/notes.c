@@ -96,17 +96,17 @@ static void note_ending(const struct as_run *run, struct as_strbuf *out)
         return;
     if (s->is_resumed)
         as_strbuf_printf(out, "It was resumed from iteration %" PRId64 "%s.\n", s->iteration,
-                       run->timed_from < 0 ? "" : "; times from its earlier setup are left out");
+                         run->timed_from < 0 ? "" : "; times from its earlier setup are left out");
     as_strbuf_printf(out, "%s iteration %" PRId64,
-                   run->end.ending == AS_NOT_ENDED ? "It has no end record, and was last seen at"
-                                                   : endings[run->end.ending],
-                   as_run_last_iteration(run));
+                     run->end.ending == AS_NOT_ENDED ? "It has no end record, and was last seen at"
+                                                     : endings[run->end.ending],
+                     as_run_last_iteration(run));
     if (s->iterations >= 0)
         as_strbuf_printf(out, " of %" PRId64, s->iterations);
     if (run->end.ending != AS_NOT_ENDED && !isnan(run->end.seconds))
         as_strbuf_printf(out, ", after %s %s seconds%s", as_format_brief(run->end.seconds).text,
-                       as_timing_names[run->end.last.speed.timing],
-                       s->is_resumed ? " since resuming" : "");
+                         as_timing_names[run->end.last.speed.timing],
+                         s->is_resumed ? " since resuming" : "");
     as_strbuf_puts(out, ".\n");
 }
 
@@ -128,7 +128,7 @@ static void note_metrics(const struct as_run *run, struct as_strbuf *out)
     end_list(&list);
     if (!isnan(run->setup.popularity_hr10))
         as_strbuf_printf(out, "The popularity baseline has HR@10 %s.\n",
-                       as_format_precise(run->setup.popularity_hr10).text);
+                         as_format_precise(run->setup.popularity_hr10).text);
 }
 
 static void note_overflows(const struct as_run *run, struct as_strbuf *out)
@@ -161,22 +161,22 @@ static void describe_outcome(const struct as_run *run, struct as_strbuf *out)
     note_overflows(run, out);
     if (*run->setup.compression && !isnan(as_run_volume(run)))
         as_strbuf_printf(out, "Its mean relative volume was %s.\n",
-                       as_format_ratio(as_run_volume(run)).text);
+                         as_format_ratio(as_run_volume(run)).text);
     if (!isnan(as_run_throughput(run, &times)))
         as_strbuf_printf(out, "%s samples per second, %s.\n",
-                       as_format_brief(as_run_throughput(run, &times)).text,
-                       timing == AS_MEASURED ? "as measured" : "simulated and not measured");
+                         as_format_brief(as_run_throughput(run, &times)).text,
+                         timing == AS_MEASURED ? "as measured" : "simulated and not measured");
     if (run->setup.shares_cores && timing != AS_UNTIMED)
         as_strbuf_puts(out, AS_SHARED_CORES_NOTE);
     if (run->checkpoint.path)
         as_strbuf_printf(out, "Its last checkpoint, at iteration %" PRId64 ", is %s.\n",
-                       run->checkpoint.iteration, run->checkpoint.path);
+                         run->checkpoint.iteration, run->checkpoint.path);
     if (run->count > AS_MAX_PROGRESS_ROWS)
         as_strbuf_puts(out, "Each row shows the mean loss and time since the previous row, and the "
-                          "latest value of the other columns.\n");
+                            "latest value of the other columns.\n");
     if (run->nfootprints > AS_MAX_RANKS_SHOWN)
         as_strbuf_printf(out, "Memory is shown for the %d fullest of %zu ranks.\n",
-                       AS_MAX_RANKS_SHOWN, run->nfootprints);
+                         AS_MAX_RANKS_SHOWN, run->nfootprints);
 }
 
 void as_render_run_setup(const struct as_run *run, struct as_document doc)

@@ -43,7 +43,7 @@ static size_t find_name(const struct as_interned_names *interned, const char *na
 
 /* Reads an object of numbers. Its new names are interned only if all of it is valid. */
 static bool read_named_values(const cJSON *parent, const char *key,
-                              struct as_interned_names *interned, struct as_mem_arena *pool,
+                              struct as_interned_names *interned, struct as_mem_arena *arena,
                               struct as_named_values *named, struct as_error *err)
 {
     const cJSON *object, *item;
@@ -62,11 +62,11 @@ static bool read_named_values(const cJSON *parent, const char *key,
             return as_fail_at(err, "%s", key);
         if (name_id < known.count)
             continue;
-        known.names[known.count++] = as_mem_arena_format(pool, err, "%s", item->string);
+        known.names[known.count++] = as_mem_arena_format(arena, err, "%s", item->string);
         if (!known.names[name_id])
             return false;
     }
-    if (!AS_ARENA_NEW(pool, named->values, known.count, err))
+    if (!AS_ARENA_NEW(arena, named->values, known.count, err))
         return false;
     memcpy(named->values, values, known.count * sizeof *values);
     named->count = known.count;
@@ -83,7 +83,7 @@ static bool read_speed(struct as_run_speed *speed, const cJSON *times, struct as
         !as_field_real(times, "samples_per_second", 1e19, &speed->samples_per_second, err))
         return false;
     speed->iterations = (double)iterations;
-    return read_named_values(times, "phases_ms", &store->phases, &store->pool, &speed->phases_ms,
+    return read_named_values(times, "phases_ms", &store->phases, &store->arena, &speed->phases_ms,
                              err);
 }
 
@@ -105,7 +105,7 @@ bool as_run_entry_read(struct as_run_entry *entry, const cJSON *record, struct a
            as_fail_at(err, "%s", as_timing_names[entry->speed.timing]);
 }
 
-static bool read_compression(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *pool,
+static bool read_compression(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *arena,
                              struct as_error *err)
 {
     const cJSON *compression, *config;
@@ -114,7 +114,7 @@ static bool read_compression(struct as_run_setup *s, const cJSON *start, struct 
         return false;
     if (compression && !as_json_require(compression, "label", err))
         return as_fail_at(err, "compression");
-    if (!as_field_text(compression, "label", pool, &s->compression, err) ||
+    if (!as_field_text(compression, "label", arena, &s->compression, err) ||
         !as_field_object(compression, "config", &config, err) ||
         !as_json_string(config, "compressor", &compressor, err))
         return as_fail_at(err, "compression");
@@ -126,7 +126,7 @@ static bool read_compression(struct as_run_setup *s, const cJSON *start, struct 
     return true;
 }
 
-static bool read_names(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *pool,
+static bool read_names(struct as_run_setup *s, const cJSON *start, struct as_mem_arena *arena,
                        struct as_error *err)
 {
     static const char *const sources[] = {"synthetic", "file", NULL};
@@ -139,7 +139,7 @@ static bool read_names(struct as_run_setup *s, const cJSON *start, struct as_mem
     };
     int source = -1;
     for (size_t i = 0; i < AS_COUNT(fields); i++)
-        if (!as_field_text(start, fields[i].key, pool, fields[i].text, err))
+        if (!as_field_text(start, fields[i].key, arena, fields[i].text, err))
             return false;
     if (!as_json_choice(start, "source", sources, &source, err))
         return false;
@@ -169,35 +169,35 @@ static bool read_data(struct as_run_setup *s, const cJSON *data, struct as_error
            as_field_real(data, "popularity_hr10", 1, &s->popularity_hr10, err);
 }
 
-static bool read_options(struct as_run_setup *s, const cJSON *options, struct as_mem_arena *pool,
+static bool read_options(struct as_run_setup *s, const cJSON *options, struct as_mem_arena *arena,
                          struct as_error *err)
 {
     const char *data_key = as_json_get(options, "data_dir") ? "data_dir" : "data";
     if (!as_json_bool(options, "dry_run", &s->is_dry_run, err) ||
         !as_field_count(options, "zero_stage", &s->zero_stage, err))
         return false;
-    return as_field_text(options, data_key, pool, &s->data, err) &&
-           as_field_text(options, "plan", pool, &s->plan, err);
+    return as_field_text(options, data_key, arena, &s->data, err) &&
+           as_field_text(options, "plan", arena, &s->plan, err);
 }
 
 bool as_run_setup_read(struct as_run_setup *s, const cJSON *start, struct as_run_store *store,
                        struct as_error *err)
 {
-    struct as_mem_arena *pool = &store->pool;
+    struct as_mem_arena *arena = &store->arena;
     const cJSON *data, *options;
     *s = (struct as_run_setup){.has_start_record = start != NULL, .ranks = -1};
     if (!as_json_bool(start, "resumed", &s->is_resumed, err) ||
         !as_json_bool(start, "shared_cores", &s->shares_cores, err))
         return false;
-    if (!read_names(s, start, pool, err) || !read_counts(s, start, err) ||
-        !read_compression(s, start, pool, err))
+    if (!read_names(s, start, arena, err) || !read_counts(s, start, err) ||
+        !read_compression(s, start, arena, err))
         return false;
     if (!as_field_object(start, "data", &data, err) ||
         !as_field_object(start, "options", &options, err))
         return false;
     if (!read_data(s, data, err))
         return as_fail_at(err, "data");
-    return read_options(s, options, pool, err) || as_fail_at(err, "options");
+    return read_options(s, options, arena, err) || as_fail_at(err, "options");
 }
 
 bool as_run_checkpoint_read(struct as_run_checkpoint *checkpoint, const cJSON *record,
@@ -205,7 +205,7 @@ bool as_run_checkpoint_read(struct as_run_checkpoint *checkpoint, const cJSON *r
 {
     return as_field_required_count(record, "iteration", &checkpoint->iteration, err) &&
            as_json_require(record, "path", err) &&
-           as_field_text(record, "path", &store->pool, &checkpoint->path, err);
+           as_field_text(record, "path", &store->arena, &checkpoint->path, err);
 }
 
 bool as_run_footprint_read(struct as_run_footprint *footprint, const cJSON *record,
@@ -219,7 +219,7 @@ bool as_run_footprint_read(struct as_run_footprint *footprint, const cJSON *reco
     if (!as_field_real(measured, "peak_bytes", 1e19, &footprint->peak_bytes, err))
         return as_fail_at(err, "measured");
     return (as_field_real(predicted, "total_bytes", 1e19, &footprint->total_bytes, err) &&
-            read_named_values(predicted, "bytes", &store->memory_items, &store->pool,
+            read_named_values(predicted, "bytes", &store->memory_items, &store->arena,
                               &footprint->bytes, err)) ||
            as_fail_at(err, "predicted");
 }

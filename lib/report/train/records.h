@@ -91,11 +91,11 @@ struct as_run_checkpoint {
     const char *path;
 };
 
-/* Owns the strings and arrays of all that is read. A zeroed store is empty. Clear its pool at the
+/* Owns the strings and arrays of all that is read. A zeroed store is empty. Clear its arena at the
  * end. */
 struct as_run_store {
     struct as_interned_names phases, memory_items;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 bool as_is_run_record(const cJSON *record);

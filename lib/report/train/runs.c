@@ -38,9 +38,10 @@ static struct as_run *new_run(struct as_run_list *runs, const char *name,
     else if (!as_run_setup_read(&run.setup, NULL, &runs->store, err))
         return NULL;
     run.first = run.setup.iteration;
-    run.name = as_mem_arena_copy(&runs->store.pool, name, strlen(name), err);
-    run.label = same_name ? as_mem_arena_format(&runs->store.pool, err, "%s #%zu", name, same_name + 1)
-                          : run.name;
+    run.name = as_mem_arena_copy(&runs->store.arena, name, strlen(name), err);
+    run.label = same_name
+                    ? as_mem_arena_format(&runs->store.arena, err, "%s #%zu", name, same_name + 1)
+                    : run.name;
     if (!run.name || !run.label)
         return NULL;
     struct as_run *items = as_grow(runs->items, &runs->capacity, runs->count + 1, sizeof run, err);
@@ -261,7 +262,7 @@ static bool add_codec(struct as_run_list *runs, const char *name, const cJSON *r
                       struct as_error *err)
 {
     struct as_compression_log *log = log_for(runs, name, record, err);
-    return log && as_compression_log_add_codec(log, record, &runs->store.pool, err);
+    return log && as_compression_log_add_codec(log, record, &runs->store.arena, err);
 }
 
 bool as_runs_add(struct as_run_list *runs, const cJSON *record, struct as_error *err)
@@ -295,8 +296,8 @@ bool as_runs_relabel(struct as_run_list *runs, struct as_error *err)
         for (const struct as_run *other = runs->items; other < runs->items + runs->count; other++)
             same_label += strcmp(*other->setup.compression ? other->setup.compression : other->name,
                                  compression) == 0;
-        run->label = same_label > 1 ? as_mem_arena_format(&runs->store.pool, err, "%s (%s)", compression,
-                                                     run->label)
+        run->label = same_label > 1 ? as_mem_arena_format(&runs->store.arena, err, "%s (%s)",
+                                                          compression, run->label)
                                     : compression;
         if (!run->label)
             return false;
@@ -312,6 +313,6 @@ void as_runs_free(struct as_run_list *runs)
         as_compression_log_free(&runs->items[i].compression_log);
     }
     free(runs->items);
-    as_mem_arena_clear(&runs->store.pool);
+    as_mem_arena_clear(&runs->store.arena);
     *runs = (struct as_run_list){0};
 }

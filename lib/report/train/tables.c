@@ -7,7 +7,7 @@
 #include <math.h>
 
 static struct as_numstr progress_cell(const struct as_run *run, enum as_run_metric metric,
-                                       size_t begin, size_t end)
+                                      size_t begin, size_t end)
 {
     const double value = metric == AS_METRIC_LOSS ? as_run_mean(run, metric, begin, end)
                                                   : as_run_latest(run, metric, begin, end);

@@ -72,7 +72,7 @@ struct as_alltoall {
     uint32_t *counts;           /* of ids: [rank][route], then a row for this rank's input */
     struct as_parcel *sent, *received;
     struct as_matrix_copy *moves;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Free it after a failure too. */
@@ -80,8 +80,8 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err);
 void as_alltoall_free(struct as_alltoall *x);
 
 /* Sizes or places its buffers. Pass NULL as `host` if device memory is host memory. */
-void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device,
-                               struct as_carver *host);
+void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_bump_allocator *device,
+                               struct as_bump_allocator *host);
 
 /* `features` is the local batch, and `id_weights` has an entry for each feature. `lookups` has
  * one entry for each of this rank's routes; their offsets, ids, id weights and counts are filled

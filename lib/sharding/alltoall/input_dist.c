@@ -127,7 +127,7 @@ static void shift_offsets(struct as_alltoall *x)
 static struct as_matrix_copy word_copy(const void *to, const uint32_t *from, size_t words)
 {
     return (struct as_matrix_copy){.to = as_matrix_at(to, AS_FP32, 1, (int64_t)words),
-                            .from = as_matrix_at(from, AS_FP32, 1, (int64_t)words)};
+                                   .from = as_matrix_at(from, AS_FP32, 1, (int64_t)words)};
 }
 
 /* Places each rank's message in the receive buffer, and lists the copies that will unpack it.

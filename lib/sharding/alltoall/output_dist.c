@@ -22,8 +22,8 @@ static void describe_messages(const struct as_alltoall *x, const float *pooled,
 
 /* The copy from a route's received embeddings to their columns of the local output. */
 static struct as_matrix_copy output_copy(const struct as_alltoall *x,
-                                  const struct as_alltoall_route *route, const float *pooled,
-                                  struct as_matrix local)
+                                         const struct as_alltoall_route *route, const float *pooled,
+                                         struct as_matrix local)
 {
     const struct as_alltoall_peer *self = &x->peers[x->rank],
                                   *owner = &x->peers[route->shard->device];
@@ -32,7 +32,7 @@ static struct as_matrix_copy output_copy(const struct as_alltoall *x,
     const struct as_matrix received = as_matrix_at(rows, AS_FP32, local.rows, owner->width);
     return (struct as_matrix_copy){
         .to = as_submatrix(local, 0, x->features[route->feature].column + cols.first, local.rows,
-                             as_range_size(cols)),
+                           as_range_size(cols)),
         .from = as_submatrix(received, 0, route->column, local.rows, as_range_size(cols)),
         .row_scales = route->mean_scales,
         .accumulate = route->round > 0,
@@ -62,8 +62,8 @@ bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix local, float 
         return true;
     for (size_t i = 0; i < x->nroutes; i++) {
         const struct as_matrix_copy forward = output_copy(x, &x->routes[i], pooled, local);
-        x->moves[i] =
-            (struct as_matrix_copy){.to = forward.from, .from = forward.to, .row_scales = forward.row_scales};
+        x->moves[i] = (struct as_matrix_copy){
+            .to = forward.from, .from = forward.to, .row_scales = forward.row_scales};
     }
     x->dense->ops->copy(x->dense, x->moves, x->nroutes);
     describe_messages(x, pooled, x->received, x->sent);

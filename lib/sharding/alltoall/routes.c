@@ -62,7 +62,7 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
     enum { ARRAYS = 3 }; /* of a lookup: offsets, ids and id weights */
     const struct as_plan *plan = x->plan;
     const size_t ranks = (size_t)plan->ndevices;
-    if (!AS_ARENA_NEW(&x->pool, x->peers, ranks, err))
+    if (!AS_ARENA_NEW(&x->arena, x->peers, ranks, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         const size_t routes =
@@ -71,12 +71,12 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
         x->nroutes += routes;
     }
     const size_t max_moves = AS_MAX(x->nroutes, ARRAYS * ranks * x->peers[x->rank].nroutes);
-    if (!AS_ARENA_NEW(&x->pool, x->routes, x->nroutes, err) ||
-        !AS_ARENA_NEW(&x->pool, x->by_round, x->nroutes, err) ||
-        !AS_ARENA_NEW(&x->pool, x->counts, (ranks + 1) * x->nroutes, err) ||
-        !AS_ARENA_NEW(&x->pool, x->sent, ranks, err) ||
-        !AS_ARENA_NEW(&x->pool, x->received, ranks, err) ||
-        !AS_ARENA_NEW(&x->pool, x->moves, max_moves, err))
+    if (!AS_ARENA_NEW(&x->arena, x->routes, x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->arena, x->by_round, x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->arena, x->counts, (ranks + 1) * x->nroutes, err) ||
+        !AS_ARENA_NEW(&x->arena, x->sent, ranks, err) ||
+        !AS_ARENA_NEW(&x->arena, x->received, ranks, err) ||
+        !AS_ARENA_NEW(&x->arena, x->moves, max_moves, err))
         return false;
 
     struct as_alltoall_route *next = x->routes;
@@ -98,18 +98,18 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
 
 void as_alltoall_free(struct as_alltoall *x)
 {
-    as_mem_arena_clear(&x->pool);
+    as_mem_arena_clear(&x->arena);
 }
 
-void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_carver *device,
-                               struct as_carver *host)
+void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_bump_allocator *device,
+                               struct as_bump_allocator *host)
 {
     const int64_t local_samples = as_range_size(x->peers[x->rank].samples);
-    x->send_buffer = as_carve(device, x->send_words, sizeof *x->send_buffer);
+    x->send_buffer = as_bump_alloc(device, x->send_words, sizeof *x->send_buffer);
     x->host_send_buffer =
-        host ? as_carve(host, x->send_words, sizeof *x->host_send_buffer) : x->send_buffer;
-    x->receive_buffer =
-        as_carve(device, x->plan->ndevices > 1 ? x->receive_words : 0, sizeof *x->receive_buffer);
+        host ? as_bump_alloc(host, x->send_words, sizeof *x->host_send_buffer) : x->send_buffer;
+    x->receive_buffer = as_bump_alloc(device, x->plan->ndevices > 1 ? x->receive_words : 0,
+                                      sizeof *x->receive_buffer);
     for (int r = 0; r < x->plan->ndevices; r++)
         x->peers[r].values =
             as_carve_floats(device, r == x->rank ? 0 : local_samples, x->peers[r].width);

@@ -26,13 +26,13 @@ struct deepsets_buffers {
     struct as_deepsets_activations *acts;
 };
 
-static void alloc_buffers(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_bump_allocator *allocator)
 {
     const struct deepsets_buffers *b = context;
     b->acts->encoder = as_mlp_alloc_activations(&b->net->encoder, (int)b->batch->ndistinct + 1,
-                                                AS_GRAD_PARAMS, carver);
+                                                AS_GRAD_PARAMS, allocator);
     b->acts->head =
-        as_mlp_alloc_activations(&b->net->head, (int)b->batch->nloads, AS_GRAD_INPUT, carver);
+        as_mlp_alloc_activations(&b->net->head, (int)b->batch->nloads, AS_GRAD_INPUT, allocator);
 }
 
 bool as_deepsets_forward(const struct as_deepsets *net, const struct as_params *params,

@@ -50,7 +50,7 @@ bool as_cost_estimator_set_task(struct as_cost_estimator *e, const struct as_tas
         as_cost_warn_mismatch(&e->model, task, NULL, observer);
     if (e->source != AS_COST_FROM_TABLES && with_cost)
         as_warn(observer, "costs come from %s, and not from the tables' cost_ms",
-                  e->model.path ? e->model.path : "TorchRec's estimator");
+                e->model.path ? e->model.path : "TorchRec's estimator");
     return e->source != AS_COST_FROM_TABLES || with_cost == task->ntables ||
            as_fail(err, AS_BAD_INPUT, "%s has no cost_ms, though others do; give all or none",
                    as_table_label(task, first_without).text);
@@ -131,10 +131,10 @@ static int slowest_device(const struct as_plan *plan, const struct as_prediction
     return slowest;
 }
 
-bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan, struct as_mem_arena *pool,
-                      struct as_prediction *p, struct as_error *err)
+bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan,
+                      struct as_mem_arena *arena, struct as_prediction *p, struct as_error *err)
 {
-    if (!p->compute_ms && !AS_ARENA_NEW(pool, p->compute_ms, plan->ndevices, err))
+    if (!p->compute_ms && !AS_ARENA_NEW(arena, p->compute_ms, plan->ndevices, err))
         return false;
     const bool ok = e->source == AS_COST_FROM_MODEL
                         ? as_cost_predict(&e->model, e->task, plan, p->compute_ms, err)
@@ -191,7 +191,7 @@ void as_cost_estimator_emit(const struct as_cost_estimator *e, const struct as_p
         [AS_COST_FROM_TABLES] = "cost_ms",
         [AS_COST_FROM_MODEL] = e->model.path,
     };
-    as_predicted_latencies_emit(names[e->source], &e->model.conditions, p->compute_ms,
+    as_predicted_latencies_emit(names[e->source], &e->model.provenance, p->compute_ms,
                                 plan->ndevices, out);
     if (e->source == AS_COST_FROM_FORMULA || e->source == AS_COST_FROM_TORCHREC)
         as_json_put_string(out, "preset", e->hardware.name);

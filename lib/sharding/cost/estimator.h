@@ -75,9 +75,10 @@ struct as_prediction {
     double step_ms;
 };
 
-/* Allocates prediction->compute_ms in the pool if it is NULL. */
+/* Allocates prediction->compute_ms in the arena if it is NULL. */
 bool as_estimate_plan(struct as_cost_estimator *estimator, const struct as_plan *plan,
-                      struct as_mem_arena *pool, struct as_prediction *prediction, struct as_error *err);
+                      struct as_mem_arena *arena, struct as_prediction *prediction,
+                      struct as_error *err);
 
 /* Writes the members of a record's "predicted" object. */
 void as_cost_estimator_emit(const struct as_cost_estimator *estimator, const struct as_plan *plan,

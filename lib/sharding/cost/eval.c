@@ -60,16 +60,16 @@ static bool compare_with_baselines(struct as_cost_model *model,
     as_json_end(out, '}');
     as_json_put_string(out, "best_line", proxy_names[best]);
     as_warn(observer,
-              "on %zu measured load%s the model's mean error is %.1f%%, and that of the best "
-              "linear baseline (on %s) is %.1f%%",
-              score.loads, AS_PLURAL(score.loads), 100 * score.mean_error,
-              best == AS_PROXY_LOOKUP ? "dim x pooling factor" : proxy_names[best],
-              100 * lines[best].mean_error);
+            "on %zu measured load%s the model's mean error is %.1f%%, and that of the best "
+            "linear baseline (on %s) is %.1f%%",
+            score.loads, AS_PLURAL(score.loads), 100 * score.mean_error,
+            best == AS_PROXY_LOOKUP ? "dim x pooling factor" : proxy_names[best],
+            100 * lines[best].mean_error);
     if (score.error_within_groups < score.mean_error / 2)
         as_warn(observer,
-                  "the error within measurement groups is only %.1f%%, so the machine may not be "
-                  "running at the speed that the model was fitted at",
-                  100 * score.error_within_groups);
+                "the error within measurement groups is only %.1f%%, so the machine may not be "
+                "running at the speed that the model was fitted at",
+                100 * score.error_within_groups);
     return true;
 }
 

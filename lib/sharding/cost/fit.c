@@ -29,7 +29,7 @@ struct cost_fit {
     struct as_load_batch batch;
     double *measured, *predicted, *d_ms;
     int64_t epochs, best_epoch;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 struct as_costmodel_options as_costmodel_defaults(void)
@@ -58,9 +58,9 @@ static bool number_groups(const struct cost_fit *f, uint32_t *groups, size_t *co
     bool ok = true;
     for (size_t i = 0; ok && i < f->loads.count; i++) {
         const struct as_measured_load *s = &f->loads.items[i];
-        ok = as_hash_index_put(&index,
-                          f->by_task ? s->task : as_hash_bytes(s->rows, s->count * sizeof *s->rows),
-                          &groups[i], err);
+        ok = as_hash_index_put(
+            &index, f->by_task ? s->task : as_hash_bytes(s->rows, s->count * sizeof *s->rows),
+            &groups[i], err);
     }
     *count = index.count;
     as_hash_index_free(&index);
@@ -74,8 +74,8 @@ static bool split_loads(struct cost_fit *f, struct as_error *err)
     uint32_t *groups, *shuffled;
     size_t ngroups;
     f->by_task = true;
-    if (!AS_ARENA_NEW(&f->pool, groups, count, err) ||
-        !AS_ARENA_NEW(&f->pool, shuffled, count, err) || !number_groups(f, groups, &ngroups, err))
+    if (!AS_ARENA_NEW(&f->arena, groups, count, err) ||
+        !AS_ARENA_NEW(&f->arena, shuffled, count, err) || !number_groups(f, groups, &ngroups, err))
         return false;
     f->by_task = ngroups >= MIN_TASKS;
     if (!f->by_task && !number_groups(f, groups, &ngroups, err))
@@ -90,7 +90,7 @@ static bool split_loads(struct cost_fit *f, struct as_error *err)
         shuffled[g] = (uint32_t)g;
     as_random_sample(&f->random, shuffled, ngroups, ngroups);
     for (int split = 0; split < SPLITS; split++)
-        if (!AS_ARENA_NEW(&f->pool, f->splits[split], count, err))
+        if (!AS_ARENA_NEW(&f->arena, f->splits[split], count, err))
             return false;
     for (size_t i = 0; i < count; i++) {
         const size_t decile = shuffled[groups[i]] / (ngroups / 10);
@@ -210,9 +210,9 @@ static bool init_training(struct cost_fit *f, struct as_error *err)
     for (size_t i = 0; i < f->counts[TRAINING]; i++)
         f->mean_ms += f->splits[TRAINING][i].ms / (double)f->counts[TRAINING];
     f->batch.rows = &f->loads.rows;
-    if (!AS_ARENA_NEW(&f->pool, f->measured, count, err) ||
-        !AS_ARENA_NEW(&f->pool, f->predicted, count, err) ||
-        !AS_ARENA_NEW(&f->pool, f->d_ms, count, err))
+    if (!AS_ARENA_NEW(&f->arena, f->measured, count, err) ||
+        !AS_ARENA_NEW(&f->arena, f->predicted, count, err) ||
+        !AS_ARENA_NEW(&f->arena, f->d_ms, count, err))
         return false;
     if (!as_params_init_uniform(&f->model.params, &f->random, err) ||
         !as_measured_loads_collate(f->splits[TRAINING], f->counts[TRAINING], &f->batch, f->measured,
@@ -236,7 +236,7 @@ static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observe
     as_json_put_string(text, "kind", "cost_fit");
     as_json_put_string(text, "cost_model", o->out);
     as_json_put_string(text, "model", as_cost_kind_names[o->kind]);
-    as_provenance_emit(&f->model.conditions, text);
+    as_provenance_emit(&f->model.provenance, text);
     as_json_put_int(text, "epochs", f->epochs);
     as_json_put_int(text, "best_epoch", f->best_epoch);
     as_json_put_string(text, "held_out", f->by_task ? "tasks" : "loads");
@@ -249,8 +249,8 @@ static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observe
     }
     if (ok)
         as_warn(observer, "wrote %s: its mean error is %.1f%% on %zu held-out load%s of %zu",
-                  o->out, 100 * score.mean_error, score.loads, AS_PLURAL(score.loads),
-                  f->loads.count);
+                o->out, 100 * score.mean_error, score.loads, AS_PLURAL(score.loads),
+                f->loads.count);
     ok = ok && as_record_write(&record, out, err);
     as_record_free(&record);
     return ok;
@@ -264,7 +264,8 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
         !as_cost_model_create(&f->model, dense, (enum as_cost_kind)o->kind, err) ||
         !as_measured_loads_read(&f->loads, &f->model, o->input, &o->declared, observer, err))
         return false;
-    if (o->kind == AS_COST_AUTOSHARD && strchr(f->model.conditions.values[AS_PROVENANCE_BATCH], ','))
+    if (o->kind == AS_COST_AUTOSHARD &&
+        strchr(f->model.provenance.values[AS_PROVENANCE_BATCH], ','))
         as_warn(
             observer,
             "the records have several batch sizes, but --model autoshard ignores the batch size");
@@ -298,7 +299,7 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
 
     *failures = f.loads.failures;
     as_file_discard(&file);
-    as_mem_arena_clear(&f.pool);
+    as_mem_arena_clear(&f.arena);
     as_load_batch_free(&f.batch);
     as_measured_loads_free(&f.loads);
     as_adam_free(&f.adam);

@@ -28,9 +28,9 @@ static void warn_no_trace(struct as_id_shares *s)
 {
     s->has_trace = false;
     as_warn(s->observer,
-              "%s does not hold this task's trace, so the lookups of row-wise shards are estimated "
-              "from the tables' bins",
-              s->task->data_dir);
+            "%s does not hold this task's trace, so the lookups of row-wise shards are estimated "
+            "from the tables' bins",
+            s->task->data_dir);
 }
 
 static void open_trace(struct as_id_shares *s)
@@ -136,8 +136,9 @@ static enum skew_evidence feature_shares(struct as_id_shares *s, const struct as
     return NONE;
 }
 
-bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struct as_mem_arena *pool,
-                         struct as_block_shares *out, struct as_error *err)
+bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks,
+                         struct as_mem_arena *arena, struct as_block_shares *out,
+                         struct as_error *err)
 {
     const struct as_table *t = &s->task->tables[table];
     double *per_feature, *sum;
@@ -158,7 +159,7 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks, struc
         for (int b = 0; b < blocks; b++)
             sum[b] += weight * per_feature[b];
     }
-    const bool ok = !is_known || AS_ARENA_NEW(pool, out->of_block, blocks, err);
+    const bool ok = !is_known || AS_ARENA_NEW(arena, out->of_block, blocks, err);
     for (int b = 0; out->of_block && b < blocks; b++)
         out->of_block[b] = fmin(fmax(round(sum[b] * 1e6) / 1e6, AS_MIN_ID_SHARE), 1);
     free(per_feature);
@@ -178,7 +179,7 @@ static bool set_table_shares(struct as_id_shares *s, struct as_plan *plan, struc
     }
     if (size == rows || blocks == 0 || size != AS_CEIL_DIV(rows, blocks))
         return true;
-    if (!as_row_block_shares(s, shards->table, blocks, &plan->pool, &shares, err))
+    if (!as_row_block_shares(s, shards->table, blocks, &plan->arena, &shares, err))
         return false;
     for (struct as_shard *shard = shards; shares.of_block && shard < shards + count; shard++) {
         const int block = (int)AS_MIN(shard->rows.first / size, blocks - 1);

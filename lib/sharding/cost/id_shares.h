@@ -36,7 +36,8 @@ struct as_block_shares {
 /* Estimates the shares of the blocks that as_row_block defines. The array is allocated in the
  * pool. */
 bool as_row_block_shares(struct as_id_shares *shares, size_t table, int blocks,
-                         struct as_mem_arena *pool, struct as_block_shares *out, struct as_error *err);
+                         struct as_mem_arena *arena, struct as_block_shares *out,
+                         struct as_error *err);
 
 /* Sets or clears the id_share of every shard of a validated plan. Only the shards that match
  * as_row_block's blocks get one. */

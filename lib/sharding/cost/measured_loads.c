@@ -21,7 +21,7 @@ struct load_reader {
 struct measured_record {
     struct as_task task;
     struct as_plan plan;
-    struct as_provenance conditions;
+    struct as_provenance provenance;
     double *ms;
     uint64_t group;
 };
@@ -68,7 +68,7 @@ static bool states_dtype(const cJSON *record)
 
 /* Rejects a task that was edited after it was measured, since its times no longer match it. */
 static bool check_task_unchanged(const cJSON *measured, const struct as_task *task,
-                                 const struct as_provenance *conditions, struct as_error *err)
+                                 const struct as_provenance *provenance, struct as_error *err)
 {
     const char *dtype = as_json_string_or(measured, "dtype", NULL);
     int64_t batch_size = task->batch_size;
@@ -80,9 +80,9 @@ static bool check_task_unchanged(const cJSON *measured, const struct as_task *ta
                        task->batch_size);
     const bool has_one_dtype =
         dtype && strlen(dtype) <= strlen("fp16"); /* not "unknown" or a list */
-    return !has_one_dtype || strcmp(dtype, conditions->values[AS_PROVENANCE_DTYPE]) == 0 ||
+    return !has_one_dtype || strcmp(dtype, provenance->values[AS_PROVENANCE_DTYPE]) == 0 ||
            as_fail(err, AS_BAD_INPUT, "it was timed in %s, but the task has %s", dtype,
-                   conditions->values[AS_PROVENANCE_DTYPE]);
+                   provenance->values[AS_PROVENANCE_DTYPE]);
 }
 
 static bool parse_record(const struct load_reader *r, cJSON *record, struct measured_record *m,
@@ -95,10 +95,10 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
     as_declared_setup_apply(r->declared, record);
     if (!as_task_read(&m->task, record, r->stage.observer, err) ||
         !as_plan_read(&m->plan, &m->task, record, err) ||
-        !AS_ARENA_NEW(&m->plan.pool, m->ms, m->plan.ndevices, err))
+        !AS_ARENA_NEW(&m->plan.arena, m->ms, m->plan.ndevices, err))
         return false;
     if (!as_latencies_read(measured, m->plan.ndevices, m->ms, err) ||
-        !as_provenance_read(&m->conditions, measured, err) ||
+        !as_provenance_read(&m->provenance, measured, err) ||
         !as_timing_group_read(measured, &m->group, err))
         return as_fail_at(err, "measured");
     for (const struct as_shard *s = m->plan.shards; s < m->plan.shards + m->plan.nshards; s++)
@@ -106,26 +106,27 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
             return as_fail(err, AS_BAD_INPUT, "measured: device %d holds %s, but took no time",
                            s->device, as_table_label(&m->task, s->table).text);
     /* Synthetic ids are scattered over all rows, whatever skew the planner assumed. */
-    for (size_t i = 0; as_json_string_is(measured, "indices", "synthetic") && i < m->plan.nshards; i++)
+    for (size_t i = 0; as_json_string_is(measured, "indices", "synthetic") && i < m->plan.nshards;
+         i++)
         m->plan.shards[i].id_share = 0;
 
-    as_provenance_of_task(&m->conditions, &m->task);
-    if (!check_task_unchanged(measured, &m->task, &m->conditions, err))
+    as_provenance_of_task(&m->provenance, &m->task);
+    if (!check_task_unchanged(measured, &m->task, &m->provenance, err))
         return as_fail_at(err, "measured");
     if (!as_json_get(record, "batch_size"))
-        as_provenance_set(&m->conditions, AS_PROVENANCE_BATCH, NULL);
+        as_provenance_set(&m->provenance, AS_PROVENANCE_BATCH, NULL);
     if (!states_dtype(record))
-        as_provenance_set(&m->conditions, AS_PROVENANCE_DTYPE, NULL);
+        as_provenance_set(&m->provenance, AS_PROVENANCE_DTYPE, NULL);
     return true;
 }
 
-static bool apply_declared(struct as_provenance *conditions, enum as_provenance_field which,
+static bool apply_declared(struct as_provenance *provenance, enum as_provenance_field which,
                            const char *option, const char *value, struct as_error *err)
 {
-    const char *stated = conditions->values[which];
+    const char *stated = provenance->values[which];
     if (value && !*stated)
-        as_provenance_set(conditions, which, value);
-    else if (value && strncmp(stated, value, sizeof *conditions->values - 1) != 0)
+        as_provenance_set(provenance, which, value);
+    else if (value && strncmp(stated, value, sizeof *provenance->values - 1) != 0)
         return as_fail(err, AS_BAD_INPUT, "%s is %s, but the record says %s", option, value,
                        stated);
     return true;
@@ -137,20 +138,20 @@ static bool merge_conditions(struct load_reader *r, struct measured_record *m, s
     const struct as_numstr batch = as_real((double)c->batch_size);
     const char *batch_size = c->batch_size ? batch.text : NULL;
     const char *dtype = c->dtype == AS_UNSET ? NULL : as_dtype_names[c->dtype];
-    if (!apply_declared(&m->conditions, AS_PROVENANCE_HARDWARE, "--hardware", c->hardware, err) ||
-        !apply_declared(&m->conditions, AS_PROVENANCE_BACKEND, "--backend", c->backend, err))
+    if (!apply_declared(&m->provenance, AS_PROVENANCE_HARDWARE, "--hardware", c->hardware, err) ||
+        !apply_declared(&m->provenance, AS_PROVENANCE_BACKEND, "--backend", c->backend, err))
         return false;
-    if (!apply_declared(&m->conditions, AS_PROVENANCE_BATCH, "--batch-size", batch_size, err) ||
-        !apply_declared(&m->conditions, AS_PROVENANCE_DTYPE, "--dtype", dtype, err))
+    if (!apply_declared(&m->provenance, AS_PROVENANCE_BATCH, "--batch-size", batch_size, err) ||
+        !apply_declared(&m->provenance, AS_PROVENANCE_DTYPE, "--dtype", dtype, err))
         return false;
     if (r->model->path) {
-        as_cost_warn_mismatch(r->model, &m->task, &m->conditions, r->stage.observer);
+        as_cost_warn_mismatch(r->model, &m->task, &m->provenance, r->stage.observer);
     } else if (!r->has_conditions) {
-        r->model->conditions = m->conditions;
-        r->model->profiler.ignores_batch = !*m->conditions.values[AS_PROVENANCE_BATCH];
+        r->model->provenance = m->provenance;
+        r->model->profiler.ignores_batch = !*m->provenance.values[AS_PROVENANCE_BATCH];
         r->has_conditions = true;
     } else {
-        return as_provenance_merge(&r->model->conditions, &m->conditions, err);
+        return as_provenance_merge(&r->model->provenance, &m->provenance, err);
     }
     return true;
 }
@@ -177,7 +178,7 @@ static bool add_loads(struct load_reader *r, const struct measured_record *m, st
     if (!items)
         return false;
     s->items = items;
-    if (!as_cost_featurize(r->model, &m->task, &m->plan, &s->rows, &s->pool, &features, err))
+    if (!as_cost_featurize(r->model, &m->task, &m->plan, &s->rows, &s->arena, &features, err))
         return false;
 
     struct as_measured_load *devices = items + s->count;
@@ -234,7 +235,7 @@ void as_measured_loads_free(struct as_measured_loads *loads)
 {
     as_feature_matrix_free(&loads->rows);
     free(loads->items);
-    as_mem_arena_clear(&loads->pool);
+    as_mem_arena_clear(&loads->arena);
     *loads = (struct as_measured_loads){0};
 }
 

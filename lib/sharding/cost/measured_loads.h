@@ -22,7 +22,7 @@ struct as_measured_loads {
     struct as_measured_load *items;
     size_t count, capacity;
     int64_t failures; /* records that could not be used */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* The measurement setup that the user declares for records that do not state their own. NULL, 0 and

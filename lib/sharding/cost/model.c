@@ -62,8 +62,8 @@ bool as_cost_model_load(struct as_cost_model *model, const struct as_dense *dens
     if (!file)
         return false;
     const bool ok = read_model(model, dense, file, err);
-    as_provenance_load(&model->conditions, file);
-    model->profiler.ignores_batch = !*model->conditions.values[AS_PROVENANCE_BATCH];
+    as_provenance_load(&model->provenance, file);
+    model->profiler.ignores_batch = !*model->provenance.values[AS_PROVENANCE_BATCH];
     model->path = path;
     as_safetensors_close(file);
     return ok || as_fail_at(err, "%s", path);
@@ -91,7 +91,7 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
         if (architectures[kind] == model->architecture)
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
     as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
-    as_provenance_save(&model->conditions, &writer);
+    as_provenance_save(&model->provenance, &writer);
     bool ok = as_normalizer_save(&model->normalizer, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&
               as_safetensors_finish(&writer, err);
@@ -101,12 +101,12 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
 
 bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
                        const struct as_plan *plan, struct as_feature_matrix *rows,
-                       struct as_mem_arena *pool, struct as_plan_features *features,
+                       struct as_mem_arena *arena, struct as_plan_features *features,
                        struct as_error *err)
 {
     const struct as_shard *end = plan->shards + plan->nshards;
-    if (!AS_ARENA_NEW(pool, features->rows, plan->nshards, err) ||
-        !AS_ARENA_NEW(pool, features->starts, plan->ndevices + 2, err))
+    if (!AS_ARENA_NEW(arena, features->rows, plan->nshards, err) ||
+        !AS_ARENA_NEW(arena, features->starts, plan->ndevices + 2, err))
         return false;
 
     /* A counting sort by device. Each device's cursor ends at the next device's start offset. */
@@ -144,14 +144,14 @@ bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
 {
     struct as_feature_matrix rows = {.width = model->architecture->width};
     struct as_load_batch batch = {.rows = &rows};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_plan_features loads;
-    bool ok = as_cost_featurize(model, task, plan, &rows, &pool, &loads, err);
+    bool ok = as_cost_featurize(model, task, plan, &rows, &arena, &loads, err);
     for (int d = 0; ok && d < plan->ndevices; d++)
         ok = as_load_batch_add(&batch, loads.rows + loads.starts[d],
                                loads.starts[d + 1] - loads.starts[d], err);
     ok = ok && as_cost_forward(model, &batch, ms, err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     as_load_batch_free(&batch);
     as_feature_matrix_free(&rows);
     return ok;
@@ -162,20 +162,20 @@ void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_ta
 {
     struct as_provenance current = machine ? *machine : (struct as_provenance){0};
     as_provenance_of_task(&current, task);
-    as_provenance_warn(&model->conditions, &current, model->path, observer);
+    as_provenance_warn(&model->provenance, &current, model->path, observer);
     if (model->profiler.ignores_batch && task->batch_size != AS_DEFAULT_BATCH)
         as_warn(observer,
-                  "%s was fitted for an unknown batch size, so its times are for that one and not "
-                  "for %" PRId64,
-                  model->path, task->batch_size);
+                "%s was fitted for an unknown batch size, so its times are for that one and not "
+                "for %" PRId64,
+                model->path, task->batch_size);
 }
 
-void as_predicted_latencies_emit(const char *model, const struct as_provenance *conditions,
+void as_predicted_latencies_emit(const char *model, const struct as_provenance *provenance,
                                  double *ms, int ndevices, struct as_strbuf *out)
 {
     for (int d = 0; d < ndevices; d++)
         ms[d] = as_round_ms(ms[d]);
     as_json_put_string(out, "model", model);
-    as_provenance_emit_machine(conditions, out);
+    as_provenance_emit_machine(provenance, out);
     as_latencies_emit(ms, ndevices, out);
 }

@@ -6,8 +6,8 @@
 #include "nn/params.h"
 #include "sharding/cost/normalizer.h"
 #include "sharding/cost/workload.h"
-#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
+#include "sharding/plan/provenance.h"
 
 struct as_cost_model {
     const struct as_cost_architecture *architecture;
@@ -15,7 +15,7 @@ struct as_cost_model {
     struct as_params params;
     struct as_normalizer normalizer;
     double unit_ms; /* the time that a network output of 1 stands for */
-    struct as_provenance conditions;
+    struct as_provenance provenance;
     struct as_reuse_profiler profiler;
     const char *path; /* borrowed; NULL unless the model was loaded from a file */
 };
@@ -64,7 +64,7 @@ struct as_plan_features {
 
 bool as_cost_featurize(struct as_cost_model *model, const struct as_task *task,
                        const struct as_plan *plan, struct as_feature_matrix *rows,
-                       struct as_mem_arena *pool, struct as_plan_features *features,
+                       struct as_mem_arena *arena, struct as_plan_features *features,
                        struct as_error *err);
 
 /* Predicts each load's time, which is never negative. An empty load takes 0. */
@@ -80,7 +80,7 @@ void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_ta
                            const struct as_provenance *machine, const struct as_observer *observer);
 
 /* Writes the model and the latencies into a record's "predicted" object. Rounds `ms` in place. */
-void as_predicted_latencies_emit(const char *model, const struct as_provenance *conditions,
+void as_predicted_latencies_emit(const char *model, const struct as_provenance *provenance,
                                  double *ms, int ndevices, struct as_strbuf *out);
 
 #endif

@@ -18,9 +18,9 @@ static bool add_prediction(struct as_cost_estimator *estimator, const struct as_
     if (ok && !as_provenance_read(&machine, as_json_get(record->json, "measured"), err))
         ok = as_fail_at(err, "measured");
     ok = ok && as_cost_estimator_set_task(estimator, &task, observer, err) &&
-         as_estimate_plan(estimator, &plan, &plan.pool, &prediction, err);
+         as_estimate_plan(estimator, &plan, &plan.arena, &prediction, err);
     if (ok) {
-        as_provenance_warn(&estimator->model.conditions, &machine, estimator->model.path, observer);
+        as_provenance_warn(&estimator->model.provenance, &machine, estimator->model.path, observer);
         as_cost_estimator_emit(estimator, &plan, &prediction, &text);
         as_record_set_members(record, "predicted", &text);
     }

@@ -120,13 +120,13 @@ static void release(struct as_cost_model *model)
     as_buffer_free(model->params.dense->backend, &n->memory);
 }
 
-static void alloc_buffers(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_bump_allocator *allocator)
 {
     struct rates_network *n = context;
-    n->acts = as_mlp_alloc_activations(&n->mlp, n->rows, AS_GRAD_PARAMS, carver);
-    n->kind_costs = as_carve(carver, (size_t)n->rows * KINDS, sizeof(double));
-    n->costs = as_carve(carver, (size_t)n->rows, sizeof(double));
-    n->d_costs = as_carve(carver, (size_t)n->rows, sizeof(double));
+    n->acts = as_mlp_alloc_activations(&n->mlp, n->rows, AS_GRAD_PARAMS, allocator);
+    n->kind_costs = as_bump_alloc(allocator, (size_t)n->rows * KINDS, sizeof(double));
+    n->costs = as_bump_alloc(allocator, (size_t)n->rows, sizeof(double));
+    n->d_costs = as_bump_alloc(allocator, (size_t)n->rows, sizeof(double));
 }
 
 static void compute_terms(const struct as_cost_model *model, double terms[TERMS])
@@ -226,17 +226,17 @@ static void backward(struct as_cost_model *model, const struct as_load_batch *ba
 static bool calibrate(struct as_cost_model *model, const struct as_load_batch *batch,
                       const double *ms, struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     double *predicted, mean_log = 0;
     as_normalizer_fit_moments(&model->normalizer, batch, SHAPE);
     as_normalizer_fit_bounds(&model->normalizer, batch);
     model->unit_ms = 1;
-    bool ok =
-        AS_ARENA_NEW(&pool, predicted, batch->nloads, err) && forward(model, batch, predicted, err);
+    bool ok = AS_ARENA_NEW(&arena, predicted, batch->nloads, err) &&
+              forward(model, batch, predicted, err);
     for (size_t load = 0; ok && load < batch->nloads; load++)
         mean_log += log(ms[load] / predicted[load]) / (double)batch->nloads;
     model->unit_ms = exp(mean_log);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

@@ -21,14 +21,14 @@ struct plan_sampler {
     size_t ndims;
     struct as_random random;
     struct as_id_shares id_shares;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 static bool parse_dims(struct plan_sampler *s, struct as_error *err)
 {
     struct as_list list;
-    if (!as_parse_list(s->options->dims, "--dims", &s->pool, &list, err) ||
-        !AS_ARENA_NEW(&s->pool, s->dims, list.count, err))
+    if (!as_parse_list(s->options->dims, "--dims", &s->arena, &list, err) ||
+        !AS_ARENA_NEW(&s->arena, s->dims, list.count, err))
         return false;
     for (; s->ndims < list.count; s->ndims++)
         if (!as_parse_int(list.items[s->ndims], "--dims", 1, AS_BAGS_MAX_DIM, &s->dims[s->ndims],
@@ -106,7 +106,7 @@ static bool assign_devices(struct plan_sampler *s, const struct as_task *task, s
 {
     const struct as_costmodel_options *o = s->options;
     uint32_t *order;
-    if (!AS_ARENA_NEW(&plan->pool, order, plan->nshards, err))
+    if (!AS_ARENA_NEW(&plan->arena, order, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         order[i] = (uint32_t)i;
@@ -143,7 +143,7 @@ static bool maybe_replicate(struct plan_sampler *s, const struct as_task *task,
                              table->rows <= 4 * task->batch_size;
     if (as_random_real(&s->random) >= 10 * s->options->split_fraction || !is_eligible)
         return true;
-    if (!AS_ARENA_NEW(&plan->pool, plan->shards, count + (size_t)plan->ndevices, err))
+    if (!AS_ARENA_NEW(&plan->arena, plan->shards, count + (size_t)plan->ndevices, err))
         return false;
     memcpy(plan->shards, old, count * sizeof *old);
     plan->sharding[whole.table] = AS_DATA_PARALLEL;
@@ -160,7 +160,7 @@ static bool add_plan(struct plan_sampler *s, const struct as_task *task, struct 
     struct as_plan plan;
     struct as_strbuf text = {0};
     bool ok = as_plan_table_wise(&plan, task, 1, 0, err) &&
-              AS_ARENA_NEW(&plan.pool, plan.shards, MAX_SHARDS_PER_TABLE * task->ntables, err);
+              AS_ARENA_NEW(&plan.arena, plan.shards, MAX_SHARDS_PER_TABLE * task->ntables, err);
     plan.alg = plan.label = "sample";
     plan.nshards = 0;
     for (size_t t = 0; ok && t < task->ntables; t++)
@@ -211,6 +211,6 @@ bool as_costmodel_sample(const struct as_costmodel_options *options, FILE *out,
               as_stage_run(&stage, options->input, sample_record, &s, out, err);
     *failures = stage.failures;
     as_id_shares_close(&s.id_shares);
-    as_mem_arena_clear(&s.pool);
+    as_mem_arena_clear(&s.arena);
     return ok;
 }

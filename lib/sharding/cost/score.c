@@ -47,11 +47,11 @@ static double dot(const double *a, const double *b, size_t count)
 bool as_score(const double *predicted, const double *measured, size_t count, struct as_score *score,
               struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct indexed_value *entries;
     double *a, *b;
-    bool ok = AS_ARENA_NEW(&pool, entries, count, err) && AS_ARENA_NEW(&pool, a, count, err) &&
-              AS_ARENA_NEW(&pool, b, count, err);
+    bool ok = AS_ARENA_NEW(&arena, entries, count, err) && AS_ARENA_NEW(&arena, a, count, err) &&
+              AS_ARENA_NEW(&arena, b, count, err);
     if (ok) {
         *score = (struct as_score){.loads = count, .error_within_groups = NAN};
         for (size_t i = 0; i < count; i++) {
@@ -67,7 +67,7 @@ bool as_score(const double *predicted, const double *measured, size_t count, str
         const double norms = sqrt(dot(a, a, count) * dot(b, b, count));
         score->rank_correlation = norms > 0 ? dot(a, b, count) / norms : NAN;
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

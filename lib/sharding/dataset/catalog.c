@@ -19,12 +19,12 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
     if (!tables)
         return NULL;
     catalog->tables = tables;
-    if (name && !(name = as_mem_arena_copy(&catalog->pool, name, strlen(name), err)))
+    if (name && !(name = as_mem_arena_copy(&catalog->arena, name, strlen(name), err)))
         return NULL;
     tables[catalog->count] = (struct as_table_config){
         .feature = {.name = name, .id = (int64_t)catalog->count, .pooling_factor = 1},
         .rows = -1,
-        .traits = as_table_settings_unset(),
+        .settings = as_table_settings_unset(),
     };
     return &tables[catalog->count++];
 }
@@ -32,7 +32,7 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
 void as_catalog_free(struct as_catalog *catalog)
 {
     free(catalog->tables);
-    as_mem_arena_clear(&catalog->pool);
+    as_mem_arena_clear(&catalog->arena);
     *catalog = (struct as_catalog){0};
 }
 
@@ -76,7 +76,7 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
 
 void as_table_config_emit_attributes(const struct as_table_config *table, struct as_strbuf *out)
 {
-    as_table_settings_emit(table->traits, out);
+    as_table_settings_emit(table->settings, out);
     if (table->rows_inferred)
         as_json_put_bool(out, "rows_inferred", true);
     if (table->dim_drawn)

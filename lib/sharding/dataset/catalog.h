@@ -13,7 +13,7 @@ struct as_table_config {
     struct as_feature feature; /* its id is the table's position in the catalog */
     int64_t rows;
     int64_t dim; /* 0 if not stated */
-    struct as_table_settings traits;
+    struct as_table_settings settings;
     bool has_pooling_factor, rows_inferred, dim_drawn;
     const char *mapping; /* JSON that maps a log's values to rows, or NULL */
 };
@@ -27,7 +27,7 @@ struct as_catalog {
     const char *source;      /* trace, log, list or synthetic; NULL if we did not write it */
     const char *fingerprint; /* of the trace that was written with it, or NULL */
     const char *log;         /* JSON that says how the log was parsed, or NULL */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Appends a table with nothing stated. The pointer is valid until the next table is added. */
@@ -52,7 +52,7 @@ bool as_catalog_load(struct as_catalog *catalog, const char *path,
 /* Writes table_configs.json, with the field names that AutoShard reads. */
 void as_catalog_emit(const struct as_catalog *catalog, struct as_strbuf *out);
 
-/* Writes a table's traits, rows_inferred and dim_drawn as members of an open JSON object. */
+/* Writes a table's settings, rows_inferred and dim_drawn as members of an open JSON object. */
 void as_table_config_emit_attributes(const struct as_table_config *table, struct as_strbuf *out);
 
 #endif

@@ -82,12 +82,12 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
     struct catalog_column *columns;
     uint32_t seen = 0;
     const size_t count = as_csv_row_width(reader);
-    if (!AS_ARENA_NEW(&catalog->pool, columns, count, err))
+    if (!AS_ARENA_NEW(&catalog->arena, columns, count, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         const char *cell = reader->cells[i];
         columns[i] = (struct catalog_column){
-            .name = as_mem_arena_copy(&catalog->pool, cell, strlen(cell), err),
+            .name = as_mem_arena_copy(&catalog->arena, cell, strlen(cell), err),
             .field = as_catalog_field_find(cell),
         };
         if (!columns[i].name || !check_unique(&columns[i], &seen, err))
@@ -112,8 +112,8 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
             return false;
     if (rows_are_line_numbers(catalog))
         as_warn(observer,
-                  "%s: the tables' rows count up like line numbers; if that is what they are, "
-                  "remove that column and name the sizes \"rows\"",
-                  name);
+                "%s: the tables' rows count up like line numbers; if that is what they are, "
+                "remove that column and name the sizes \"rows\"",
+                name);
     return as_catalog_check(catalog, name, err);
 }

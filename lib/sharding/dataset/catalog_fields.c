@@ -86,8 +86,8 @@ bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field fiel
     case AS_FIELD_NAME:
         if (!as_utf8_valid(text))
             return as_fail(err, AS_BAD_INPUT, "the name is not UTF-8; save the file as UTF-8");
-        return (table->feature.name = as_mem_arena_copy(&catalog->pool, text, strlen(text), err)) !=
-               NULL;
+        return (table->feature.name =
+                    as_mem_arena_copy(&catalog->arena, text, strlen(text), err)) != NULL;
     case AS_FIELD_ROWS:
         return as_cell_int(text, key, 0, AS_MAX_ROWS, &table->rows, err);
     case AS_FIELD_DIM:
@@ -99,15 +99,15 @@ bool as_catalog_field_set(struct as_catalog *catalog, enum as_catalog_field fiel
         text = as_column_name_equal(text, "float16")   ? "fp16"
                : as_column_name_equal(text, "float32") ? "fp32"
                                                        : text;
-        return parse_loose_choice(text, key, as_dtype_names, &table->traits.dtype, err);
+        return parse_loose_choice(text, key, as_dtype_names, &table->settings.dtype, err);
     case AS_FIELD_POOLING:
-        return parse_loose_choice(text, key, as_pooling_names, &table->traits.pooling, err);
+        return parse_loose_choice(text, key, as_pooling_names, &table->settings.pooling, err);
     case AS_FIELD_OPTIMIZER:
-        return parse_loose_choice(text, key, as_optimizer_names, &table->traits.optimizer, err);
+        return parse_loose_choice(text, key, as_optimizer_names, &table->settings.optimizer, err);
     case AS_FIELD_WEIGHTED:
         if (!as_cell_bool(text, key, &weighted, err))
             return false;
-        table->traits.weighted = weighted;
+        table->settings.weighted = weighted;
         return true;
     case AS_FIELD_ROWS_INFERRED:
         return as_cell_bool(text, key, &table->rows_inferred, err);
@@ -136,7 +136,7 @@ bool as_catalog_check(struct as_catalog *catalog, const char *name, struct as_er
     size_t count = 0;
     if (catalog->count == 0)
         return as_fail(err, AS_BAD_INPUT, "%s lists no tables", name);
-    if (!AS_ARENA_NEW(&catalog->pool, names, catalog->count, err))
+    if (!AS_ARENA_NEW(&catalog->arena, names, catalog->count, err))
         return false;
     for (size_t i = 0; i < catalog->count; i++)
         if (catalog->tables[i].feature.name)

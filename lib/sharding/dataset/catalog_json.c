@@ -9,7 +9,7 @@
 
 struct catalog_json_reader {
     struct as_catalog *catalog;
-    struct as_table_settings traits; /* defaults that the list states for all its tables */
+    struct as_table_settings settings; /* defaults that the list states for all its tables */
     const char *name;
     const struct as_observer *observer;
 };
@@ -53,7 +53,7 @@ static bool read_table(const struct catalog_json_reader *r, const cJSON *object,
     uint32_t seen = 0;
     if (!table)
         return false;
-    table->traits = r->traits;
+    table->settings = r->settings;
     bool ok = as_json_is_object(object, "it", err);
     if (ok && as_json_get(object, "features"))
         ok = as_fail(err, AS_BAD_INPUT,
@@ -68,13 +68,13 @@ static bool read_settings(struct catalog_json_reader *r, const cJSON *object, st
 {
     struct as_catalog *catalog = r->catalog;
     if (!as_json_check_format(object, AS_CATALOG_FORMAT, err) ||
-        !as_table_settings_read(object, &r->traits, err))
+        !as_table_settings_read(object, &r->settings, err))
         return false;
     if (!as_json_int(object, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
         !as_json_int(object, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err))
         return false;
-    return as_json_copy_string(object, "source", &catalog->pool, &catalog->source, err) &&
-           as_json_copy_string(object, "trace_fingerprint", &catalog->pool, &catalog->fingerprint,
+    return as_json_copy_string(object, "source", &catalog->arena, &catalog->source, err) &&
+           as_json_copy_string(object, "trace_fingerprint", &catalog->arena, &catalog->fingerprint,
                                err);
 }
 
@@ -101,7 +101,7 @@ bool as_catalog_read_json(struct as_catalog *catalog, struct as_input *input,
 {
     struct catalog_json_reader r = {
         .catalog = catalog,
-        .traits = as_table_settings_unset(),
+        .settings = as_table_settings_unset(),
         .name = input->name,
         .observer = observer,
     };

@@ -104,9 +104,9 @@ static void warn_if_header(const struct log_importer *log, const struct as_csv_r
         if (!as_column_name_equal(reader->cells[c->position], c->name))
             return;
     as_warn(observer,
-              "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
-              "title above it",
-              reader->input->name, reader->line);
+            "%s:%" PRId64 ": this row is taken for a sample; if it is the header, remove the "
+            "title above it",
+            reader->input->name, reader->line);
 }
 
 /* Empty rows count as samples only in a log without labels, and never at the end of the file, where
@@ -156,18 +156,18 @@ static void warn_of_odd_rows(const struct log_importer *log, const struct as_csv
     const int64_t empty = log->skipped_empty_rows + reader->empty_rows;
     if (empty > 0)
         as_warn(observer, "%s: skipping %" PRId64 " empty row%s%s", name, empty, AS_PLURAL(empty),
-                  log->skipped_empty_rows > 0 ? "" : " at its end");
+                log->skipped_empty_rows > 0 ? "" : " at its end");
     if (log->empty_samples > 0)
         as_warn(observer, "%s: taking %" PRId64 " empty row%s for samples with no values", name,
-                  log->empty_samples, AS_PLURAL(log->empty_samples));
+                log->empty_samples, AS_PLURAL(log->empty_samples));
     if (log->skipped_headers > 0)
         as_warn(observer, "%s: skipping %" PRId64 " repeat%s of its header", name,
-                  log->skipped_headers, AS_PLURAL(log->skipped_headers));
+                log->skipped_headers, AS_PLURAL(log->skipped_headers));
     if (log->odd_labels > 0 && 4 * log->odd_labels < log->samples)
         as_warn(observer,
-                  "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is a row of "
-                  "totals or notes, remove it",
-                  name, log->first_odd_line);
+                "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is a row of "
+                "totals or notes, remove it",
+                name, log->first_odd_line);
 }
 
 static bool read_samples(struct log_importer *log, struct as_csv_reader *reader,
@@ -233,7 +233,7 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
     as_column_schema_emit_mapping(&json, NULL, column->position, vocabulary, table);
     const bool ok =
         as_strbuf_ok(&json, err) &&
-        (config->mapping = as_mem_arena_copy(&folder->catalog.pool, json.data, json.length, err));
+        (config->mapping = as_mem_arena_copy(&folder->catalog.arena, json.data, json.length, err));
     as_strbuf_free(&json);
     return ok;
 }
@@ -253,7 +253,7 @@ static bool store_log_settings(struct as_catalog *catalog, const struct log_impo
     as_json_put_string(&text, "vocabulary", AS_VOCABULARY_FILE);
     as_json_end(&text, '}');
     bool ok = as_strbuf_ok(&text, err) &&
-              (catalog->log = as_mem_arena_copy(&catalog->pool, text.data, text.length, err));
+              (catalog->log = as_mem_arena_copy(&catalog->arena, text.data, text.length, err));
     as_strbuf_free(&text);
     return ok;
 }

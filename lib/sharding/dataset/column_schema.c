@@ -127,8 +127,8 @@ static bool read_dialect(struct as_log_dialect *dialect, const cJSON *log, struc
 static bool read_log(struct as_column_schema *schema, const cJSON *log, struct as_error *err)
 {
     return read_dialect(&schema->dialect, log, err) &&
-           as_json_copy_string(log, "label_column", &schema->pool, &schema->label_column, err) &&
-           as_json_copy_string(log, "dense_columns", &schema->pool, &schema->dense_columns, err);
+           as_json_copy_string(log, "label_column", &schema->arena, &schema->label_column, err) &&
+           as_json_copy_string(log, "dense_columns", &schema->arena, &schema->dense_columns, err);
 }
 
 static bool read_mapping(const struct as_column_schema *schema, const cJSON *json,
@@ -157,7 +157,7 @@ static bool read_column(struct as_column_schema *schema, const cJSON *table, str
     struct as_schema_column *column = &schema->columns[schema->ncolumns++];
     if (!as_json_require(table, "name", err) || !as_json_require(table, "mapping", err))
         return false;
-    return as_json_copy_string(table, "name", &schema->pool, &column->name, err) &&
+    return as_json_copy_string(table, "name", &schema->arena, &column->name, err) &&
            read_mapping(schema, as_json_get(table, "mapping"), &column->vocabulary, err);
 }
 
@@ -170,7 +170,7 @@ static bool read_schema(struct as_column_schema *schema, const cJSON *json, stru
         return false;
     if (!as_json_require(json, "tables", err) || !as_json_array(json, "tables", -1, &tables, err))
         return false;
-    if (!AS_ARENA_NEW(&schema->pool, schema->columns, cJSON_GetArraySize(tables), err))
+    if (!AS_ARENA_NEW(&schema->arena, schema->columns, cJSON_GetArraySize(tables), err))
         return false;
     cJSON_ArrayForEach (table, tables)
         if (!read_column(schema, table, err))
@@ -185,7 +185,7 @@ static bool parse_schema(struct as_column_schema *schema, const char *text, cons
     int64_t lines_before;
     cJSON *json = as_json_parse(text, strlen(text), &lines_before, err);
     bool ok = json && read_schema(schema, json, err) &&
-              (schema->path = as_mem_arena_copy(&schema->pool, path, strlen(path), err));
+              (schema->path = as_mem_arena_copy(&schema->arena, path, strlen(path), err));
     cJSON_Delete(json);
     return ok || as_fail_at(err, "%s", path);
 }
@@ -242,9 +242,9 @@ bool as_column_schema_load_folder(struct as_column_schema *schema, const char *f
     if (!as_path_exists(catalog) || !as_path_exists(vocabularies)) {
         if (!as_path_exists(catalog) || is_from_a_log(catalog))
             as_warn(observer, "the plan's %s has gone, so values are mapped to rows afresh",
-                      !as_path_exists(folder)   ? folder
-                      : as_path_exists(catalog) ? vocabularies
-                                                : catalog);
+                    !as_path_exists(folder)   ? folder
+                    : as_path_exists(catalog) ? vocabularies
+                                              : catalog);
         return true;
     }
     bool ok = open_vocabularies(schema, vocabularies, err) && read_text_file(catalog, &text, err) &&
@@ -256,6 +256,6 @@ bool as_column_schema_load_folder(struct as_column_schema *schema, const char *f
 void as_column_schema_free(struct as_column_schema *schema)
 {
     as_safetensors_close(schema->vocabularies);
-    as_mem_arena_clear(&schema->pool);
+    as_mem_arena_clear(&schema->arena);
     *schema = (struct as_column_schema){0};
 }

@@ -31,7 +31,7 @@ struct as_column_schema {
     /* Set only in a schema that was loaded */
     const char *path;
     struct as_safetensors *vocabularies;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* The schema is left empty if the folder was not made from a log, or, with a warning, if its files

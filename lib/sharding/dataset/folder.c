@@ -37,8 +37,8 @@ static bool parse_dims(struct as_folder_writer *folder, struct as_error *err)
     if (options->dim > 0 && options->dim_range)
         return as_fail(err, AS_USAGE, "give --dim or --dim-range, not both");
     if (!as_parse_list(options->dim_range ? options->dim_range : "16,32", "--dim-range",
-                       &folder->catalog.pool, &list, err) ||
-        !AS_ARENA_NEW(&folder->catalog.pool, folder->dims, list.count, err))
+                       &folder->catalog.arena, &list, err) ||
+        !AS_ARENA_NEW(&folder->catalog.arena, folder->dims, list.count, err))
         return false;
     for (; folder->ndims < list.count; folder->ndims++)
         if (!as_parse_int(list.items[folder->ndims], "--dim-range", 1, AS_MAX_DIM,
@@ -147,14 +147,13 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
         without_pooling_factor += !table->has_pooling_factor;
     }
     if (without_pooling_factor > 0)
-        as_warn(
-            folder->observer,
-            "there is no pooling factor for %zu of the tables; 1 id per sample will be assumed",
-            without_pooling_factor);
+        as_warn(folder->observer,
+                "there is no pooling factor for %zu of the tables; 1 id per sample will be assumed",
+                without_pooling_factor);
     if (with_bins > 0 && !stated_bins_batch && catalog->batch_size != catalog->bins_batch_size)
         as_warn(folder->observer,
-                  "taking the bins as counted at batch %d; if not, give --bins-batch-size",
-                  AS_DEFAULT_BATCH);
+                "taking the bins as counted at batch %d; if not, give --bins-batch-size",
+                AS_DEFAULT_BATCH);
     if (with_bins == 0) {
         as_warn_unused(folder->observer, AS_NAMES("bins-batch-size"), "when no table has bins");
         catalog->bins_batch_size = catalog->batch_size;
@@ -273,12 +272,12 @@ bool as_folder_commit(struct as_folder_writer *folder, const char *source, struc
         return false;
 
     as_warn(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
-              folder->was_ours ? "replaced" : "wrote", options->out_dir, catalog->count,
-              AS_PLURAL(catalog->count), catalog->batch_size,
-              has_trace ? "with a trace" : "no trace (ids will be synthetic)");
+            folder->was_ours ? "replaced" : "wrote", options->out_dir, catalog->count,
+            AS_PLURAL(catalog->count), catalog->batch_size,
+            has_trace ? "with a trace" : "no trace (ids will be synthetic)");
     if (drawn > 0 && !options->dim_range)
         as_warn(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
-                  drawn, drawn == 1 ? " was" : "s were", AS_CATALOG_FILE);
+                drawn, drawn == 1 ? " was" : "s were", AS_CATALOG_FILE);
     return true;
 }
 

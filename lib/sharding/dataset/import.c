@@ -102,9 +102,9 @@ static bool choose_delimiter(struct as_csv_reader *reader, const struct as_impor
         may_be_one_column(&options->log, reader->input)) {
         reader->delimiter = ',';
         as_warn(observer,
-                  "%s: each line is taken for one cell; if spaces separate columns, give "
-                  "--delimiter ' '",
-                  reader->input->name);
+                "%s: each line is taken for one cell; if spaces separate columns, give "
+                "--delimiter ' '",
+                reader->input->name);
     }
     return true;
 }
@@ -129,7 +129,7 @@ static bool import_text(struct as_folder_writer *folder, struct as_input *input,
     struct as_log_layout layout = {0};
     const bool ok = choose_delimiter(&reader, options, folder->observer, err) &&
                     import_rows(folder, &reader, &layout, options, kind, err);
-    as_mem_arena_clear(&layout.pool);
+    as_mem_arena_clear(&layout.arena);
     as_csv_reader_free(&reader);
     return ok;
 }
@@ -168,13 +168,13 @@ static bool commit_folder(struct as_folder_writer *folder, enum input_kind kind,
     if (!as_folder_commit(folder, kind == TRACE ? "trace" : "log", err))
         return false;
     as_warn(folder->observer,
-              "rows are inferred from the %s seen; if the tables are larger, raise them in %s",
-              kind == TRACE ? "largest ids" : "distinct values", AS_CATALOG_FILE);
+            "rows are inferred from the %s seen; if the tables are larger, raise them in %s",
+            kind == TRACE ? "largest ids" : "distinct values", AS_CATALOG_FILE);
     if (catalog->batch_size > catalog->bins_batch_size)
         as_warn(folder->observer,
-                  "the file has only %" PRId64 " samples, so ids at batch %" PRId64
-                  " will be synthetic",
-                  catalog->bins_batch_size, catalog->batch_size);
+                "the file has only %" PRId64 " samples, so ids at batch %" PRId64
+                " will be synthetic",
+                catalog->bins_batch_size, catalog->batch_size);
     return true;
 }
 

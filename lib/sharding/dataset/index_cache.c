@@ -50,7 +50,7 @@ bool as_index_cache_begin_task(struct as_index_cache *cache, const struct as_tas
     char why[256];
     cache->task = task;
     cache->is_traced = false;
-    if (!AS_ARENA_NEW(&cache->pool, cache->tables, task->ntables, err))
+    if (!AS_ARENA_NEW(&cache->arena, cache->tables, task->ntables, err))
         return false;
     if (cache->wanted == AS_INDICES_SYNTHETIC)
         return true;
@@ -90,7 +90,7 @@ void as_index_cache_end_task(struct as_index_cache *cache)
 {
     for (size_t t = 0; cache->tables && t < cache->task->ntables; t++)
         free_table(&cache->task->tables[t], cache->tables[t]);
-    as_mem_arena_clear(&cache->pool);
+    as_mem_arena_clear(&cache->arena);
     cache->tables = NULL;
 }
 
@@ -124,7 +124,7 @@ const struct as_ids *as_index_cache_get(struct as_index_cache *cache, size_t tab
     const struct as_task *task = cache->task;
     const struct as_table *t = &task->tables[table];
     struct as_ids *features = cache->tables[table];
-    if (features || !AS_ARENA_NEW(&cache->pool, features, t->nfeatures, err))
+    if (features || !AS_ARENA_NEW(&cache->arena, features, t->nfeatures, err))
         return features;
     for (size_t f = 0; f < t->nfeatures; f++) {
         if (cache->is_traced ? read_from_trace(cache, t->features[f].id, t->rows, &features[f], err)

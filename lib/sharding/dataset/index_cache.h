@@ -20,7 +20,7 @@ struct as_index_cache {
     struct as_ids **tables; /* each table's features, or NULL until first use */
     char folder[PATH_MAX];
     struct as_trace trace;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* The task must stay valid until as_index_cache_end_task. */

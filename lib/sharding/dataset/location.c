@@ -21,12 +21,12 @@ static bool try_folder(struct as_task_location *location, const char *folder, co
 static bool try_sample(struct as_task_location *location, const char *name,
                        const struct as_observer *observer, struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     char folder[PATH_MAX];
-    const char *installed = as_install_path("share/autoshard/sample", &pool, err);
+    const char *installed = as_install_path("share/autoshard/sample", &arena, err);
     if (installed)
         snprintf(folder, sizeof folder, "%s", installed);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     if (!installed)
         return false;
     if (!try_folder(location, folder, AS_CATALOG_FILE))
@@ -38,8 +38,8 @@ static bool try_sample(struct as_task_location *location, const char *name,
                        "; name its folder with --data-dir",
                        name);
     location->is_sample = true;
-    as_warn(observer,
-              "no %s here or in " AS_DEFAULT_FOLDER "; using the built-in synthetic sample", name);
+    as_warn(observer, "no %s here or in " AS_DEFAULT_FOLDER "; using the built-in synthetic sample",
+            name);
     return true;
 }
 
@@ -88,8 +88,7 @@ bool as_locate_tasks(struct as_task_location *location, const char *name, const 
         return true;
     if (try_folder(location, AS_DEFAULT_FOLDER, name)) {
         if (data_dir)
-            as_warn(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, data_dir,
-                      name);
+            as_warn(observer, "%s has no %s; using the one in " AS_DEFAULT_FOLDER, data_dir, name);
         return true;
     }
     if (data_dir)

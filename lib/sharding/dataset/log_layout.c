@@ -15,14 +15,15 @@ enum { CRITEO_INTEGERS = 13, CRITEO_CATEGORIES = 26 };
 bool as_log_check_options(const struct as_log_options *options, struct as_error *err)
 {
     const char *separator = options->value_separator;
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_list names;
     if (separator && strlen(separator) != 1 && strcmp(separator, "none") != 0)
         return as_fail(err, AS_USAGE, "--value-separator must be one character, or none");
     if (options->no_header && !options->columns)
         return as_fail(err, AS_USAGE, "--no-header needs --columns, with numbers from 1");
-    bool ok = !options->columns || as_parse_list(options->columns, "--columns", &pool, &names, err);
-    as_mem_arena_clear(&pool);
+    bool ok =
+        !options->columns || as_parse_list(options->columns, "--columns", &arena, &names, err);
+    as_mem_arena_clear(&arena);
     return ok || as_mark_usage_error(err);
 }
 
@@ -72,16 +73,17 @@ static bool read_headings(struct as_log_layout *layout, const struct as_csv_read
     const size_t criteo = no_header ? 0 : criteo_width(reader);
     const size_t count = no_header ? reader->count : criteo ? criteo : as_csv_row_width(reader);
     layout->has_header = !no_header && !criteo;
-    if (!AS_ARENA_NEW(&layout->pool, layout->headings.items, count, err))
+    if (!AS_ARENA_NEW(&layout->arena, layout->headings.items, count, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         int category = (int)i + 1 + CRITEO_CATEGORIES - (int)count,
             integer = category + CRITEO_INTEGERS;
-        char *name = layout->has_header ? as_mem_arena_format(&layout->pool, err, "%s", reader->cells[i])
-                     : !criteo          ? as_mem_arena_format(&layout->pool, err, "%zu", i + 1)
-                     : category > 0     ? as_mem_arena_format(&layout->pool, err, "C%d", category)
-                     : integer > 0      ? as_mem_arena_format(&layout->pool, err, "I%d", integer)
-                                        : as_mem_arena_format(&layout->pool, err, "Label");
+        char *name = layout->has_header
+                         ? as_mem_arena_format(&layout->arena, err, "%s", reader->cells[i])
+                     : !criteo      ? as_mem_arena_format(&layout->arena, err, "%zu", i + 1)
+                     : category > 0 ? as_mem_arena_format(&layout->arena, err, "C%d", category)
+                     : integer > 0  ? as_mem_arena_format(&layout->arena, err, "I%d", integer)
+                                    : as_mem_arena_format(&layout->arena, err, "Label");
         if (!(layout->headings.items[layout->headings.count++] = name))
             return false;
     }
@@ -164,14 +166,14 @@ static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader 
 {
     const char *separator = options->value_separator ? options->value_separator : "|";
     struct as_list names = {0};
-    as_mem_arena_clear(&layout->pool);
+    as_mem_arena_clear(&layout->arena);
     *layout = (struct as_log_layout){.separator = (char)(separator[1] ? '\0' : separator[0])};
     if (!read_headings(layout, reader, options->no_header, err))
         return false;
     if (options->columns &&
-        !as_parse_list(options->columns, "--columns", &layout->pool, &names, err))
+        !as_parse_list(options->columns, "--columns", &layout->arena, &names, err))
         return false;
-    if (!AS_ARENA_NEW(&layout->pool, layout->columns, layout->headings.count + names.count, err))
+    if (!AS_ARENA_NEW(&layout->arena, layout->columns, layout->headings.count + names.count, err))
         return false;
     for (size_t i = 0, position = 0; i < names.count; i++)
         if (!as_log_find_column(layout, names.items[i], &position, err) ||
@@ -216,9 +218,9 @@ static void warn_of_title(const struct as_csv_reader *reader, int rows,
         as_csv_warn_title_skipped(reader, observer);
     else if (as_csv_row_width(reader) == 1 && reader->count > 2)
         as_warn(observer,
-                  "%s:%" PRId64 ": only the first cell is filled, and the row is taken for a "
-                  "sample; if it is a title, remove it",
-                  reader->input->name, reader->line);
+                "%s:%" PRId64 ": only the first cell is filled, and the row is taken for a "
+                "sample; if it is a title, remove it",
+                reader->input->name, reader->line);
 }
 
 /* Tries each of the first rows in turn. If none works, the error describes the widest, which is

@@ -22,12 +22,12 @@ struct as_log_layout {
     size_t *columns; /* the positions of the categorical columns */
     size_t ncolumns;
     char separator; /* between values; NUL keeps cells whole */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Skips any title, and leaves the reader at the header or, if there is none, at the first sample.
  * If `is_list` is not NULL, the header of a table list is accepted too; *is_list is then true and
- * the layout is not set. Clear the layout's pool even after a failure. */
+ * the layout is not set. Clear the layout's arena even after a failure. */
 bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
                         const struct as_log_options *options, bool *is_list,
                         const struct as_observer *observer, struct as_error *err);

@@ -69,12 +69,11 @@ void as_column_stats_warn(const struct as_column_stats *stats, const char *colum
 {
     if (stats->has_commas && separator)
         as_warn(observer,
-                  "column %s has commas inside values; if they separate values, give "
-                  "--value-separator ,",
-                  column);
+                "column %s has commas inside values; if they separate values, give "
+                "--value-separator ,",
+                column);
     if (stats->has_lists)
-        as_warn(
-            observer,
-            "column %s has cells with several values; --value-separator none keeps them whole",
-            column);
+        as_warn(observer,
+                "column %s has cells with several values; --value-separator none keeps them whole",
+                column);
 }

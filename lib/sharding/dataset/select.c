@@ -35,7 +35,7 @@ static bool reconcile_with_trace(struct task_selector *s, const struct as_trace 
     struct as_catalog *catalog = &s->catalog;
     if (catalog->fingerprint && trace->ntables == 0)
         as_warn(s->stage.observer, "%s has lost its %s, so ids will be synthetic",
-                  s->location.folder, AS_TRACE_FILE);
+                s->location.folder, AS_TRACE_FILE);
     else if (catalog->fingerprint && !as_trace_has_fingerprint(trace, catalog->fingerprint))
         return as_fail(err, AS_BAD_INPUT, "%s was not written with %s; import the data again",
                        trace->path, s->catalog_path);
@@ -48,7 +48,7 @@ static bool reconcile_with_trace(struct task_selector *s, const struct as_trace 
                        s->catalog_path);
     if (trace->ntables > 0 && (size_t)trace->ntables != catalog->count)
         as_warn(s->stage.observer, "%s lists %zu tables, but %s has %" PRId64, s->catalog_path,
-                  catalog->count, trace->path, trace->ntables);
+                catalog->count, trace->path, trace->ntables);
     if (!catalog->batch_size)
         catalog->batch_size = trace->ntables > 0 ? trace->samples : AS_DEFAULT_BATCH;
     if (!catalog->bins_batch_size)
@@ -116,7 +116,7 @@ static void emit_task_fields(const struct task_selector *s, struct as_strbuf *ou
         as_json_put_string(out, "data_dir", s->location.folder);
     if (s->catalog.fingerprint)
         as_json_put_string(out, "trace_fingerprint", s->catalog.fingerprint);
-    as_table_settings_emit(s->options->traits, out);
+    as_table_settings_emit(s->options->settings, out);
 }
 
 static const struct as_strbuf *statistics_of(struct task_selector *s, uint32_t table)
@@ -129,8 +129,8 @@ static const struct as_strbuf *statistics_of(struct task_selector *s, uint32_t t
         as_json_put_real(text, "pooling_factor", config.feature.pooling_factor);
     else
         as_warn(s->stage.observer,
-                  "%s has tables with no pooling factor; later stages will assume 1",
-                  s->catalog_path);
+                "%s has tables with no pooling factor; later stages will assume 1",
+                s->catalog_path);
     if (as_bins_total(config.feature.bins) > 0 || config.feature.pooling_factor == 0)
         as_json_put_reals(text, "bins", config.feature.bins, AS_BINS);
     config.dim_drawn &= !s->options->dim;
@@ -218,7 +218,7 @@ static bool select_at_random(struct task_selector *s, struct as_range lengths, s
 {
     struct as_random random = as_random_stream(s->options->seed, "select");
     struct as_task_line line = {0};
-    bool ok = AS_ARENA_NEW(&s->catalog.pool, line.tables, s->catalog.count, err);
+    bool ok = AS_ARENA_NEW(&s->catalog.arena, line.tables, s->catalog.count, err);
     s->stage.input.name = "<random>";
     for (size_t t = 0; ok && t < s->catalog.count; t++)
         line.tables[t] = (uint32_t)t;

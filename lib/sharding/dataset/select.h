@@ -12,7 +12,7 @@ struct as_select_options {
     uint64_t seed;
     const char *data_dir, *table_configs;
     int64_t batch_size, dim;
-    struct as_table_settings traits;
+    struct as_table_settings settings;
 };
 
 /* Writes one record for each task, and sets *failures to the number of error records. */

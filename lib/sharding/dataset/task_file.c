@@ -146,7 +146,7 @@ static bool split_line(struct task_file_parser *r, char *text, struct as_error *
 }
 
 static bool read_dims(const struct task_file_parser *r, const char *first,
-                      struct as_task_line *line, struct as_mem_arena *pool, struct as_error *err)
+                      struct as_task_line *line, struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_csv_reader *reader = &r->reader;
     const size_t count = as_csv_row_width(reader) - line->count + 1;
@@ -161,7 +161,7 @@ static bool read_dims(const struct task_file_parser *r, const char *first,
             "the space between two numbers separates %zu table%s from %zu dim%s; give as "
             "many of each, or put a comma there",
             line->count, AS_PLURAL(line->count), count, AS_PLURAL(count));
-    bool ok = AS_ARENA_NEW(pool, line->dims, count, err);
+    bool ok = AS_ARENA_NEW(arena, line->dims, count, err);
     for (size_t i = 0; ok && i < count; i++)
         ok = as_parse_int(i == 0 ? first : reader->cells[count - 1 + i], "a dim", 1, AS_MAX_DIM,
                           &line->dims[i], err);
@@ -169,7 +169,7 @@ static bool read_dims(const struct task_file_parser *r, const char *first,
 }
 
 static bool read_task(const struct task_file_parser *r, struct as_task_line *line,
-                      struct as_mem_arena *pool, struct as_error *err)
+                      struct as_mem_arena *arena, struct as_error *err)
 {
     char *const *cells = r->reader.cells, *gap = NULL;
     const size_t width = as_csv_row_width(&r->reader);
@@ -180,8 +180,8 @@ static bool read_task(const struct task_file_parser *r, struct as_task_line *lin
                        AS_MAX_TABLES);
     if (gap)
         *gap = '\0';
-    bool ok = (!gap || read_dims(r, as_trim(gap + 1), line, pool, err)) &&
-              AS_ARENA_NEW(pool, line->tables, line->count, err);
+    bool ok = (!gap || read_dims(r, as_trim(gap + 1), line, arena, err)) &&
+              AS_ARENA_NEW(arena, line->tables, line->count, err);
     for (size_t i = 0; ok && i < line->count; i++)
         ok = find_table(r, cells[i], &line->tables[i], err);
     return ok;
@@ -244,14 +244,14 @@ static bool read_line(struct task_file_parser *r, char *text, const struct as_ob
     if (!split_line(r, text, err))
         return false;
     struct as_task_line line = {.number = r->reader.line};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_error error;
     if (as_csv_row_width(&r->reader) == 0)
         return true;
-    if (!read_task(r, &line, &pool, &error))
+    if (!read_task(r, &line, &arena, &error))
         line.error = &error;
     bool ok = deliver_line(r, &line, observer, err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

@@ -38,7 +38,8 @@ static void emit_table(const struct as_plan *plan, const struct as_table *table,
     as_json_put_int(out, "embedding_dim", table->dim);
     as_json_put_string(out, "dtype", as_dtype_names[table->dtype]);
     as_json_put_string(out, "sharding_type", as_sharding_names[type]);
-    as_json_put_string(out, "compute_kernel", as_compute_kernel_names[as_shard_kernel(plan, shards)]);
+    as_json_put_string(out, "compute_kernel",
+                       as_compute_kernel_names[as_shard_kernel(plan, shards)]);
     as_json_begin(out, "ranks", '[');
     for (size_t i = 0; i < count; i++)
         as_json_put_int(out, NULL, shards[i].device);
@@ -55,7 +56,7 @@ static void emit_table(const struct as_plan *plan, const struct as_table *table,
         as_json_begin(out, NULL, '{');
         as_json_put_ints(out, "shard_offsets", (int64_t[]){s->rows.first, s->cols.first}, 2);
         as_json_put_ints(out, "shard_sizes",
-                     (int64_t[]){as_range_size(s->rows), as_range_size(s->cols)}, 2);
+                         (int64_t[]){as_range_size(s->rows), as_range_size(s->cols)}, 2);
         as_json_put_string(out, "placement", placement);
         as_json_end(out, '}');
     }
@@ -66,16 +67,16 @@ static const char **name_tables(struct as_plan *plan, const struct as_task *task
                                 const struct as_observer *observer, struct as_error *err)
 {
     const char **names, **sorted, *duplicate;
-    if (!AS_ARENA_NEW(&plan->pool, names, 2 * task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->arena, names, 2 * task->ntables, err))
         return NULL;
     sorted = names + task->ntables;
     for (size_t t = 0; t < task->ntables; t++) {
         if (!task->tables[t].name)
             as_warn(observer, "TorchRec identifies tables by name, so unnamed tables are called "
-                                "table_0, table_1 and so on, by position");
+                              "table_0, table_1 and so on, by position");
         sorted[t] = names[t] = task->tables[t].name
                                    ? task->tables[t].name
-                                   : as_mem_arena_format(&plan->pool, err, "table_%zu", t);
+                                   : as_mem_arena_format(&plan->arena, err, "table_%zu", t);
         if (!names[t])
             return NULL;
     }

@@ -107,7 +107,7 @@ bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, str
 {
     const struct as_shard *end = plan->shards + plan->nshards;
     unsigned *types_with_rows; /* for each device */
-    if (!AS_ARENA_NEW(&plan->pool, types_with_rows, plan->ndevices, err))
+    if (!AS_ARENA_NEW(&plan->arena, types_with_rows, plan->ndevices, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < end; s++)
         if (as_range_size(s->rows) > 0)

@@ -17,7 +17,7 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
     const struct as_table *table = &load->task->tables[shard->table];
     struct as_kernel_call *call = call_of(load, shard);
     struct as_label label = as_table_label(load->task, shard->table);
-    const char *name = as_mem_arena_copy(&load->pool, label.text, strlen(label.text), err);
+    const char *name = as_mem_arena_copy(&load->arena, label.text, strlen(label.text), err);
 
     call->samples = as_range_size(as_shard_samples(load->task, load->plan, shard));
     for (size_t f = 0; f < table->nfeatures; f++, call->nlookups++) {
@@ -45,9 +45,9 @@ static bool build_calls(struct as_device_workload *load, const struct as_shard *
     for (size_t i = 0; i < count; i++)
         features += load->task->tables[shards[i]->table].nfeatures;
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
-        if (!AS_ARENA_NEW(&load->pool, call->tables, count, err) ||
-            !AS_ARENA_NEW(&load->pool, call->lookups, features, err) ||
-            !AS_ARENA_NEW(&load->pool, call->inputs, features, err))
+        if (!AS_ARENA_NEW(&load->arena, call->tables, count, err) ||
+            !AS_ARENA_NEW(&load->arena, call->lookups, features, err) ||
+            !AS_ARENA_NEW(&load->arena, call->inputs, features, err))
             return false;
     for (size_t i = 0; i < count; i++)
         if (as_range_size(shards[i]->cols) > 0 && !add_shard(load, shards[i], err))
@@ -87,33 +87,35 @@ static struct as_bags bags_of(const struct as_kernel_call *call)
 
 /* The output is [samples][width], and each lookup has its own range of columns. */
 static bool lay_out_call(const struct as_device_workload *load, struct as_kernel_call *call,
-                         struct as_backend *backend, struct as_carver regions[AS_REGIONS],
+                         struct as_backend *backend, struct as_bump_allocator regions[AS_REGIONS],
                          struct as_error *err)
 {
     static const float placeholder; /* non-NULL, since id weights change the scratch size */
-    struct as_carver *buffers = &regions[AS_REGION_BUFFERS], *inputs = &regions[AS_REGION_INPUTS];
+    struct as_bump_allocator *buffers = &regions[AS_REGION_BUFFERS],
+                             *inputs = &regions[AS_REGION_INPUTS];
     for (struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
         const size_t rows = (size_t)t->rows, values = rows * (size_t)t->dim;
-        t->weights = as_carve(&regions[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32],
-                              values, as_dtype_bytes(t->dtype));
+        t->weights = as_bump_alloc(&regions[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32],
+                                   values, as_dtype_bytes(t->dtype));
         t->first_moment =
-            as_carve(&regions[AS_REGION_FP32],
-                     rows * (size_t)as_first_moments(t->optimizer, t->dim), sizeof(float));
+            as_bump_alloc(&regions[AS_REGION_FP32],
+                          rows * (size_t)as_first_moments(t->optimizer, t->dim), sizeof(float));
         t->second_moment =
-            as_carve(&regions[AS_REGION_SECOND_MOMENTS],
-                     rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
+            as_bump_alloc(&regions[AS_REGION_SECOND_MOMENTS],
+                          rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
         if (call == &load->calls[AS_KERNEL_CALL_REPLICAS])
-            t->gradient.values = as_carve(buffers, values, sizeof(float));
+            t->gradient.values = as_bump_alloc(buffers, values, sizeof(float));
     }
 
-    float *output = as_carve(buffers, (size_t)(call->samples * call->width), sizeof(float));
-    const float *gradient = as_carve(inputs, (size_t)(call->samples * call->width), sizeof(float));
+    float *output = as_bump_alloc(buffers, (size_t)(call->samples * call->width), sizeof(float));
+    const float *gradient =
+        as_bump_alloc(inputs, (size_t)(call->samples * call->width), sizeof(float));
     for (size_t i = 0, column = 0; i < call->nlookups; i++) {
         struct as_bag_lookup *lookup = &call->lookups[i];
-        lookup->offsets = as_carve(buffers, (size_t)lookup->samples + 1, sizeof(uint32_t));
-        lookup->ids = as_carve(buffers, lookup->count, sizeof(uint32_t));
+        lookup->offsets = as_bump_alloc(buffers, (size_t)lookup->samples + 1, sizeof(uint32_t));
+        lookup->ids = as_bump_alloc(buffers, lookup->count, sizeof(uint32_t));
         if (load->task->tables[call->inputs[i].shard->table].weighted) {
-            const float *weights = as_carve(inputs, lookup->count, sizeof(float));
+            const float *weights = as_bump_alloc(inputs, lookup->count, sizeof(float));
             lookup->id_weights = weights ? weights : &placeholder;
         }
         lookup->output = output ? output + column : NULL;
@@ -125,7 +127,7 @@ static bool lay_out_call(const struct as_device_workload *load, struct as_kernel
     struct as_bags bags = bags_of(call);
     size_t scratch = 0;
     bool ok = call->ntables == 0 || as_bags_scratch_bytes(backend, &bags, &scratch, err);
-    call->scratch = as_carve(buffers, scratch, 1);
+    call->scratch = as_bump_alloc(buffers, scratch, 1);
     return ok;
 }
 
@@ -133,7 +135,7 @@ static bool lay_out_call(const struct as_device_workload *load, struct as_kernel
 static bool lay_out(struct as_device_workload *load, struct as_backend *backend,
                     const struct as_buffer *memory, struct as_error *err)
 {
-    struct as_carver regions[AS_REGIONS] = {0};
+    struct as_bump_allocator regions[AS_REGIONS] = {0};
     for (int r = 0; memory && r < AS_REGIONS; r++)
         regions[r].base = memory[r].data;
     for (int c = 0; c < AS_KERNEL_CALLS; c++)
@@ -144,25 +146,25 @@ static bool lay_out(struct as_device_workload *load, struct as_backend *backend,
     return true;
 }
 
-static bool check_fits(struct as_device_workload *load, const struct as_device_arena *arena,
+static bool check_fits(struct as_device_workload *load, const struct as_device_arena *device_arena,
                        struct as_error *err)
 {
-    return lay_out(load, arena->backend, NULL, err) &&
-           as_device_arena_check(arena, load->sizes, err);
+    return lay_out(load, device_arena->backend, NULL, err) &&
+           as_device_arena_check(device_arena, load->sizes, err);
 }
 
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                                const struct as_shard *const *shards, size_t count,
                                struct as_index_cache *index_cache,
-                               const struct as_device_arena *arena, struct as_error *err)
+                               const struct as_device_arena *device_arena, struct as_error *err)
 {
     *load = (struct as_device_workload){.task = index_cache->task, .plan = plan};
-    if (!build_calls(load, shards, count, err) || !check_fits(load, arena, err))
+    if (!build_calls(load, shards, count, err) || !check_fits(load, device_arena, err))
         return false;
     for (int c = 0; c < AS_KERNEL_CALLS; c++)
         if (!fetch_ids(load, &load->calls[c], index_cache, err))
             return false;
-    return check_fits(load, arena, err); /* now with the ids */
+    return check_fits(load, device_arena, err); /* now with the ids */
 }
 
 void as_device_workload_free(struct as_device_workload *load)
@@ -170,7 +172,7 @@ void as_device_workload_free(struct as_device_workload *load)
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++)
         for (size_t i = 0; i < call->nlookups; i++)
             as_ids_free(&call->inputs[i].filtered);
-    as_mem_arena_clear(&load->pool);
+    as_mem_arena_clear(&load->arena);
     *load = (struct as_device_workload){0};
 }
 
@@ -180,12 +182,12 @@ bool as_device_workload_is_empty(const struct as_device_workload *load)
            load->calls[AS_KERNEL_CALL_REPLICAS].ntables == 0;
 }
 
-bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena,
-                               struct as_error *err)
+bool as_device_workload_upload(struct as_device_workload *load,
+                               struct as_device_arena *device_arena, struct as_error *err)
 {
-    struct as_backend *backend = arena->backend;
-    if (!as_device_arena_reserve(arena, load->sizes, err) ||
-        !lay_out(load, backend, arena->regions, err))
+    struct as_backend *backend = device_arena->backend;
+    if (!as_device_arena_reserve(device_arena, load->sizes, err) ||
+        !lay_out(load, backend, device_arena->regions, err))
         return false;
     for (const struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS;
          call++) {
@@ -234,7 +236,7 @@ bool as_device_workload_forward(const struct as_device_workload *load, struct as
 bool as_device_workload_backward(const struct as_device_workload *load, struct as_error *err)
 {
     struct as_bound_bags *fused = load->calls[AS_KERNEL_CALL_FUSED].bound,
-                    *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
+                         *replicas = load->calls[AS_KERNEL_CALL_REPLICAS].bound;
     const struct as_step_config step = as_step_config_defaults();
     return (!fused || as_bags_backward_update(fused, &step, err)) &&
            (!replicas || as_bags_backward(replicas, err));
@@ -253,11 +255,11 @@ static bool run_step(const struct as_device_workload *load, struct as_error *err
            as_device_workload_update_replicas(load, err);
 }
 
-bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena,
+bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *device_arena,
                              double *ms, struct as_error *err)
 {
-    struct as_backend *backend = arena->backend;
-    const bool is_ready = as_device_workload_upload(load, arena, err) &&
+    struct as_backend *backend = device_arena->backend;
+    const bool is_ready = as_device_workload_upload(load, device_arena, err) &&
                           as_device_workload_bind(load, backend, err) &&
                           backend->ops->flush_cache(backend, err);
     const bool ok = is_ready && backend->ops->start_timer(backend, err) && run_step(load, err) &&

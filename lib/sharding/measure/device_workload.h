@@ -31,7 +31,7 @@ struct as_device_workload {
     const struct as_plan *plan;
     struct as_kernel_call calls[AS_KERNEL_CALLS];
     struct as_region_sizes sizes;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* `shards` are those of one device. Fails with AS_TOO_LARGE if they would not fit in the arena;
@@ -40,15 +40,15 @@ struct as_device_workload {
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                                const struct as_shard *const *shards, size_t count,
                                struct as_index_cache *index_cache,
-                               const struct as_device_arena *arena, struct as_error *err);
+                               const struct as_device_arena *device_arena, struct as_error *err);
 void as_device_workload_free(struct as_device_workload *load);
 
 /* Whether it has no work, because none of its shards has a column. */
 bool as_device_workload_is_empty(const struct as_device_workload *load);
 
 /* Assigns its arrays disjoint memory in the arena, and copies the ids there. */
-bool as_device_workload_upload(struct as_device_workload *load, struct as_device_arena *arena,
-                               struct as_error *err);
+bool as_device_workload_upload(struct as_device_workload *load,
+                               struct as_device_arena *device_arena, struct as_error *err);
 
 /* The parts of a step, for an uploaded workload. The backward pass updates all tables but the
  * replicas. Always call unbind; if `ok` is true, it also waits for the kernels and reports their
@@ -62,7 +62,7 @@ bool as_device_workload_update_replicas(const struct as_device_workload *load,
 bool as_device_workload_unbind(struct as_device_workload *load, bool ok, struct as_error *err);
 
 /* Uploads, flushes the cache, and times one step: forward, backward and update. */
-bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *arena,
+bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *device_arena,
                              double *ms, struct as_error *err);
 
 #endif

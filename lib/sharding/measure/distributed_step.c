@@ -10,7 +10,8 @@
  * the sizes. */
 static void lay_out(struct as_distributed_step *step, void *memory)
 {
-    struct as_carver buffers = {.base = memory, .used = step->load.sizes.bytes[AS_REGION_BUFFERS]};
+    struct as_bump_allocator buffers = {.base = memory,
+                                        .used = step->load.sizes.bytes[AS_REGION_BUFFERS]};
     step->packing.used = 0;
     step->outputs =
         as_carve_matrix(&buffers, AS_FP32, step->local_batch->samples, step->local_batch->width);
@@ -39,7 +40,7 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
                                                       .features = local_batch->layout,
                                                       .comm = harness->comm,
                                                       .dense = &harness->dense}};
-    if (!AS_ARENA_NEW(&step->pool, shards, plan->nshards, err))
+    if (!AS_ARENA_NEW(&step->arena, shards, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         if (plan->shards[i].device == rank)
@@ -49,14 +50,14 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
         !as_alltoall_create(&step->alltoall, err))
         return false;
     lay_out(step, NULL);
-    return AS_ARENA_NEW(&step->pool, step->packing.base, step->packing.used, err);
+    return AS_ARENA_NEW(&step->arena, step->packing.base, step->packing.used, err);
 }
 
 void as_distributed_step_free(struct as_distributed_step *step)
 {
     as_device_workload_free(&step->load);
     as_alltoall_free(&step->alltoall);
-    as_mem_arena_clear(&step->pool);
+    as_mem_arena_clear(&step->arena);
 }
 
 static bool check_growth(const struct as_harness *harness, struct as_region_sizes sizes,
@@ -91,14 +92,14 @@ bool as_distributed_step_reserve(const struct as_distributed_step *step,
 static bool upload(struct as_distributed_step *step, struct as_error *err)
 {
     static const struct as_fill unit_variance = {.dtype = AS_FP32, .low = -1.732F, .high = 1.732F};
-    struct as_device_arena *arena = step->harness->arenas;
-    if (!as_device_arena_reserve(arena, step->sizes, err) ||
-        !arena->backend->ops->fill(arena->backend, arena->regions[AS_REGION_BUFFERS].data,
-                                   step->sizes.bytes[AS_REGION_BUFFERS] / sizeof(float),
-                                   &unit_variance, err))
+    struct as_device_arena *device_arena = step->harness->arenas;
+    if (!as_device_arena_reserve(device_arena, step->sizes, err) ||
+        !device_arena->backend->ops->fill(
+            device_arena->backend, device_arena->regions[AS_REGION_BUFFERS].data,
+            step->sizes.bytes[AS_REGION_BUFFERS] / sizeof(float), &unit_variance, err))
         return false;
-    lay_out(step, arena->regions[AS_REGION_BUFFERS].data);
-    return as_device_workload_upload(&step->load, arena, err);
+    lay_out(step, device_arena->regions[AS_REGION_BUFFERS].data);
+    return as_device_workload_upload(&step->load, device_arena, err);
 }
 
 static bool distribute_ids(struct as_distributed_step *step, struct as_error *err)

@@ -13,8 +13,8 @@ struct as_distributed_step {
     struct as_alltoall alltoall;
     struct as_region_sizes sizes; /* the workload's, plus the all-to-all buffers */
     struct as_matrix outputs, gradients;
-    struct as_carver packing; /* host memory in which ids are packed for a GPU */
-    struct as_mem_arena pool;
+    struct as_bump_allocator packing; /* host memory in which ids are packed for a GPU */
+    struct as_mem_arena arena;
 };
 
 /* This does not communicate. Free the step after a failure too. */

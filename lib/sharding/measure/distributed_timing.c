@@ -92,13 +92,14 @@ bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
         interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
     const size_t max_runs = count * (size_t)harness->rounds;
     struct step_runs runs = {.ranks = (size_t)as_comm_place(harness->comm)->ranks};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     uint32_t *order = NULL;
     double *steps_ms = NULL, *noise = NULL;
-    bool ok = AS_ARENA_NEW(&pool, runs.totals, max_runs, err) &&
-              AS_ARENA_NEW(&pool, runs.parts, max_runs * runs.ranks, err) &&
-              AS_ARENA_NEW(&pool, order, count, err);
-    ok = ok && AS_ARENA_NEW(&pool, steps_ms, count, err) && AS_ARENA_NEW(&pool, noise, count, err);
+    bool ok = AS_ARENA_NEW(&arena, runs.totals, max_runs, err) &&
+              AS_ARENA_NEW(&arena, runs.parts, max_runs * runs.ranks, err) &&
+              AS_ARENA_NEW(&arena, order, count, err);
+    ok =
+        ok && AS_ARENA_NEW(&arena, steps_ms, count, err) && AS_ARENA_NEW(&arena, noise, count, err);
     ok = ok && run_rounds(steps, count, &runs, order, err);
     ok = ok && estimate(runs.totals, runs.count, count, steps_ms, err) &&
          as_split_half_noise(estimate, runs.totals, runs.count, interleaved ? count : 1, count,
@@ -107,7 +108,7 @@ bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
         break_down(&runs, i, steps_ms[i], &results[i]);
         results[i].noise = noise[i];
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 
@@ -129,7 +130,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
                                  struct as_error *err)
 {
     const struct as_place *rank_info = as_comm_place(harness->comm);
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_local_batch local_batch;
     struct as_error cause;
     struct as_region_sizes max_sizes = {0};
@@ -141,7 +142,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
                       as_local_batch_create(&local_batch, index_cache, rank_info, &cause),
                       &cause) &&
         as_comm_check_alike(harness->comm, local_batch.fingerprint, "ids", &cause);
-    bool ok = AS_ARENA_NEW(&pool, steps, count, err) && AS_ARENA_NEW(&pool, results, count, err);
+    bool ok = AS_ARENA_NEW(&arena, steps, count, err) && AS_ARENA_NEW(&arena, results, count, err);
 
     for (struct as_plan_measurement *measurement = measurements;
          ok && measurement < measurements + count; measurement++) {
@@ -158,7 +159,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
             as_distributed_step_free(step);
         } else {
             results[nready].fastest_ms = measurement->fastest_ms;
-            ok = AS_ARENA_NEW(&pool, results[nready].ms, rank_info->ranks, err);
+            ok = AS_ARENA_NEW(&arena, results[nready].ms, rank_info->ranks, err);
             nready++;
         }
     }
@@ -170,6 +171,6 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
     while (nready > 0)
         as_distributed_step_free(&steps[--nready]);
     as_local_batch_free(&local_batch);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -92,12 +92,12 @@ bool as_drift_fit_latencies(const struct as_timing *timings, size_t count, size_
     enum { ITERATIONS = 30 };
     struct drift_fit fit = {
         .timings = timings, .count = count, .nloads = nloads, .latencies = latencies_ms};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     bool ok = as_trimmed_mean_latencies(timings, count, nloads, latencies_ms, err);
-    ok = ok && AS_ARENA_NEW(&pool, fit.drift, count, err) &&
-         AS_ARENA_NEW(&pool, fit.scratch, count, err);
-    ok = ok && AS_ARENA_NEW(&pool, fit.weighted_steps, nloads, err) &&
-         AS_ARENA_NEW(&pool, fit.weights, nloads, err);
+    ok = ok && AS_ARENA_NEW(&arena, fit.drift, count, err) &&
+         AS_ARENA_NEW(&arena, fit.scratch, count, err);
+    ok = ok && AS_ARENA_NEW(&arena, fit.weighted_steps, nloads, err) &&
+         AS_ARENA_NEW(&arena, fit.weights, nloads, err);
     if (ok && count > 1) {
         for (int iteration = 0; iteration < ITERATIONS; iteration++)
             smooth_drift(&fit);
@@ -106,7 +106,7 @@ bool as_drift_fit_latencies(const struct as_timing *timings, size_t count, size_
         for (size_t load = 0; load < nloads; load++)
             latencies_ms[load] *= best_level;
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 
@@ -127,10 +127,11 @@ bool as_split_half_noise(as_latency_estimator *estimate, const struct as_timing 
                          size_t count, size_t span, size_t nloads, double *noise,
                          struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_timing *half;
     double *latencies[2] = {noise};
-    bool ok = AS_ARENA_NEW(&pool, half, count, err) && AS_ARENA_NEW(&pool, latencies[1], nloads, err);
+    bool ok =
+        AS_ARENA_NEW(&arena, half, count, err) && AS_ARENA_NEW(&arena, latencies[1], nloads, err);
     for (size_t side = 0; ok && side < 2; side++) {
         size_t taken = 0;
         for (size_t i = 0; i < count; i++)
@@ -140,6 +141,6 @@ bool as_split_half_noise(as_latency_estimator *estimate, const struct as_timing 
     }
     if (ok)
         compare_halves(noise, latencies[1], nloads);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }

@@ -20,10 +20,10 @@ struct gpu_selection {
 
 static bool parse_gpus(const char *text, struct gpu_selection *gpus, struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_list list;
     uint64_t seen = 0;
-    bool ok = as_parse_list(text, "--gpu-devices", &pool, &list, err);
+    bool ok = as_parse_list(text, "--gpu-devices", &arena, &list, err);
     for (size_t i = 0; ok && i < list.count; i++) {
         int64_t number;
         ok = as_parse_int(list.items[i], "--gpu-devices", 0, MAX_GPUS - 1, &number, err) &&
@@ -34,7 +34,7 @@ static bool parse_gpus(const char *text, struct gpu_selection *gpus, struct as_e
             gpus->numbers[gpus->count++] = number;
         }
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok || as_mark_usage_error(err);
 }
 
@@ -137,7 +137,7 @@ bool as_harness_open(struct as_harness *harness, const struct as_harness_options
         as_warn_unused(observer, AS_NAMES("threads"), "on GPUs; --backend cpu uses it");
     if (gpus.count == 0 && threads > as_machine_cores())
         as_warn(observer, "%d threads share %d cores, so the timings will be unreliable", threads,
-                  as_machine_cores());
+                as_machine_cores());
     return (harness->comm ? open_rank_device : open_arenas)(harness, &gpus, threads,
                                                             options->memory_limit, err) &&
            (harness->thread_pool = as_thread_pool_create(harness->narenas, err)) != NULL;

@@ -9,8 +9,8 @@
 #include "sharding/measure/distributed_timing.h"
 #include "sharding/measure/probe.h"
 #include "sharding/plan/comm_model.h"
-#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
+#include "sharding/plan/provenance.h"
 
 #include <math.h>
 
@@ -56,7 +56,7 @@ static bool add_point(struct as_harness *harness, int64_t batch,
     struct as_probe probe;
     struct as_distributed_timing result = {0};
     const bool ok = as_probe_open(&probe, harness, shape, err) &&
-                    AS_ARENA_NEW(&probe.plan.pool, result.ms, rank_info->ranks, err) &&
+                    AS_ARENA_NEW(&probe.plan.arena, result.ms, rank_info->ranks, err) &&
                     as_distributed_steps_time(&probe.step, 1, &result, err);
 
     /* Take the minimum over ranks: the last rank to enter a collective does not wait in it. */
@@ -109,7 +109,7 @@ static bool measure_relative_speed(struct as_harness *harness, double *speed, st
     struct as_probe probe;
     double *ratios, ms[AS_STEP_PARTS], alone;
     bool ok = as_probe_open(&probe, harness, shape, err) &&
-              AS_ARENA_NEW(&probe.plan.pool, ratios, rounds, err) &&
+              AS_ARENA_NEW(&probe.plan.arena, ratios, rounds, err) &&
               as_distributed_step_time(&probe.step, true, ms, err);
     for (size_t round = 0; ok && round < rounds; round++) {
         const bool runs_alone =
@@ -207,7 +207,8 @@ static bool check_hosts(const struct as_place *rank_info, int per_host, bool is_
 }
 
 bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
-                      const struct as_observer *observer, struct as_strbuf *out, struct as_error *err)
+                      const struct as_observer *observer, struct as_strbuf *out,
+                      struct as_error *err)
 {
     const struct as_place *rank_info = as_comm_place(options->comm);
     const int per_host = devices_per_host ? (int)devices_per_host : rank_info->local_ranks;

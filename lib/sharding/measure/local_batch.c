@@ -11,7 +11,7 @@ static bool add_feature(struct as_local_batch *batch, const struct as_table *tab
     if (!as_ids_slice(global, samples, (struct as_range){.first = 0, .end = table->rows}, local,
                       err))
         return false;
-    if (table->weighted && !AS_ARENA_NEW(&batch->pool, batch->id_weights[f], local->count, err))
+    if (table->weighted && !AS_ARENA_NEW(&batch->arena, batch->id_weights[f], local->count, err))
         return false;
     for (uint32_t i = 0; table->weighted && i < local->count; i++)
         batch->id_weights[f][i] = 0.5F;
@@ -33,9 +33,9 @@ bool as_local_batch_create(struct as_local_batch *batch, struct as_index_cache *
         as_local_samples(task->batch_size, rank_info->rank, rank_info->ranks);
     const size_t count = as_task_features(task);
     *batch = (struct as_local_batch){.samples = as_range_size(samples)};
-    if (!AS_ARENA_NEW(&batch->pool, batch->features, count, err) ||
-        !AS_ARENA_NEW(&batch->pool, batch->id_weights, count, err) ||
-        !AS_ARENA_NEW(&batch->pool, batch->layout, count, err))
+    if (!AS_ARENA_NEW(&batch->arena, batch->features, count, err) ||
+        !AS_ARENA_NEW(&batch->arena, batch->id_weights, count, err) ||
+        !AS_ARENA_NEW(&batch->arena, batch->layout, count, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++) {
         const struct as_ids *features = as_index_cache_get(index_cache, t, err);
@@ -53,5 +53,5 @@ void as_local_batch_free(struct as_local_batch *batch)
 {
     for (size_t f = 0; f < batch->nfeatures; f++)
         as_ids_free(&batch->features[f]);
-    as_mem_arena_clear(&batch->pool);
+    as_mem_arena_clear(&batch->arena);
 }

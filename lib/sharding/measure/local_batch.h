@@ -12,7 +12,7 @@ struct as_local_batch {
     size_t nfeatures;
     int64_t samples, width;
     uint64_t fingerprint; /* a hash of the global batch, which must match on all ranks */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Free it after a failure too. Each table's global ids are dropped from the cache after use. */

@@ -7,8 +7,8 @@
 #include "core/random.h"
 #include "core/stage.h"
 #include "core/unused_options.h"
-#include "sharding/plan/provenance.h"
 #include "sharding/plan/latency.h"
+#include "sharding/plan/provenance.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -86,7 +86,7 @@ static void add_timings(const struct measure_state *m,
     as_json_put_string(&text, "kernels", backend->kernels);
     const int gpus = m->harness.comm ? measurement->plan->ndevices : m->harness.narenas;
     as_json_put_int(&text, backend->threads ? "threads" : "gpus",
-                backend->threads ? backend->threads : gpus);
+                    backend->threads ? backend->threads : gpus);
     as_json_put_int(&text, "batch_size", m->index_cache.task->batch_size);
     as_json_put_string(&text, "dtype", task_conditions.values[AS_PROVENANCE_DTYPE]);
     as_json_put_string(&text, "indices", m->index_cache.is_traced ? "trace" : "synthetic");
@@ -96,7 +96,7 @@ static void add_timings(const struct measure_state *m,
     as_json_put_int(&text, "group", m->group);
     as_latencies_emit(measurement->latencies_ms, measurement->plan->ndevices, &text);
     as_json_put_reals(&text, "fastest_ms", measurement->fastest_ms,
-                  (size_t)measurement->plan->ndevices);
+                      (size_t)measurement->plan->ndevices);
     as_json_put_real(&text, "noise", round(measurement->noise * 1e4) / 1e4);
     if (m->harness.comm)
         emit_ranks(&m->harness, measurement, &text);
@@ -116,14 +116,14 @@ static void check_prediction(const struct measure_state *m, const cJSON *predict
 }
 
 static bool init_measurement(struct as_plan_measurement *measurement, const struct as_plan *plan,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
     measurement->plan = plan;
-    if (!AS_ARENA_NEW(pool, measurement->latencies_ms, plan->ndevices, err) ||
-        !AS_ARENA_NEW(pool, measurement->fastest_ms, plan->ndevices, err))
+    if (!AS_ARENA_NEW(arena, measurement->latencies_ms, plan->ndevices, err) ||
+        !AS_ARENA_NEW(arena, measurement->fastest_ms, plan->ndevices, err))
         return false;
-    return AS_ARENA_NEW(pool, measurement->comm_ms, plan->ndevices, err) &&
-           AS_ARENA_NEW(pool, measurement->wait_ms, plan->ndevices, err);
+    return AS_ARENA_NEW(arena, measurement->comm_ms, plan->ndevices, err) &&
+           AS_ARENA_NEW(arena, measurement->wait_ms, plan->ndevices, err);
 }
 
 /* Rank 0 broadcasts a group's records, one on each line. */
@@ -133,7 +133,8 @@ static bool broadcast_group(const struct measure_state *m, const size_t *members
     struct as_strbuf lines = {0};
     for (size_t i = 0; i < count; i++)
         as_strbuf_printf(&lines, "{%s}\n", as_strbuf_cstr(&m->buffer[members[i]].record.text));
-    const bool ok = as_strbuf_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
+    const bool ok =
+        as_strbuf_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
     as_strbuf_free(&lines);
     return ok;
 }
@@ -159,16 +160,16 @@ static bool measure_plans(struct measure_state *m, const struct as_task *task,
 /* Times `first` together with all later pending records of the same task. */
 static bool time_group(struct measure_state *m, struct buffered_record *first, struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_plan_measurement *measurements;
     size_t *members, count = 0;
-    bool ok = AS_ARENA_NEW(&pool, members, m->nbuffered, err);
+    bool ok = AS_ARENA_NEW(&arena, members, m->nbuffered, err);
     for (size_t i = (size_t)(first - m->buffer); ok && i < m->nbuffered; i++)
         if (m->buffer[i].is_pending && is_same_task(&m->buffer[i].task, &first->task))
             members[count++] = i;
-    ok = ok && AS_ARENA_NEW(&pool, measurements, count, err);
+    ok = ok && AS_ARENA_NEW(&arena, measurements, count, err);
     for (size_t i = 0; ok && i < count; i++)
-        ok = init_measurement(&measurements[i], &m->buffer[members[i]].plan, &pool, err);
+        ok = init_measurement(&measurements[i], &m->buffer[members[i]].plan, &arena, err);
 
     ok = ok && (!m->is_root || broadcast_group(m, members, count, err)) &&
          measure_plans(m, &first->task, measurements, count, err);
@@ -183,7 +184,7 @@ static bool time_group(struct measure_state *m, struct buffered_record *first, s
     }
     m->group++;
     as_index_cache_end_task(&m->index_cache);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 
@@ -290,7 +291,8 @@ static bool run_distributed(struct measure_state *m, const struct as_measure_opt
         return run_follower(m, err) && as_comm_agree(m->harness.comm, true, err);
     const bool ok = read_stream(m, options, err);
     return !m->is_desynced &&
-           as_comm_announce(m->harness.comm, &(struct as_strbuf){0}, true, ok ? err : &send_error) &&
+           as_comm_announce(m->harness.comm, &(struct as_strbuf){0}, true,
+                            ok ? err : &send_error) &&
            as_comm_agree(m->harness.comm, ok, err);
 }
 
@@ -318,7 +320,7 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
          as_harness_open(&m.harness, &options->harness, observer, err);
     if (ok && m.harness.arenas[0].backend->is_emulated)
         as_warn(observer, "this GPU is emulated, so its times are not measurements and are "
-                            "written under \"simulated\"");
+                          "written under \"simulated\"");
     ok = ok && (comm ? run_distributed : read_stream)(&m, options, err);
 
     *failures = is_follower ? 0 : m.stage.failures;

@@ -10,11 +10,11 @@ static bool make_plan(struct as_probe_shape shape, int ranks, struct as_task *ta
     struct as_feature *features;
     *task = (struct as_task){.batch_size = shape.batch, .ntables = sharded + 1};
     *plan = (struct as_plan){.ndevices = ranks, .topology = as_topology_default(ranks)};
-    if (!AS_ARENA_NEW(&task->pool, task->tables, task->ntables, err) ||
-        !AS_ARENA_NEW(&task->pool, features, task->ntables, err))
+    if (!AS_ARENA_NEW(&task->arena, task->tables, task->ntables, err) ||
+        !AS_ARENA_NEW(&task->arena, features, task->ntables, err))
         return false;
-    if (!AS_ARENA_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
-        !AS_ARENA_NEW(&plan->pool, plan->shards, sharded + (size_t)ranks, err))
+    if (!AS_ARENA_NEW(&plan->arena, plan->sharding, task->ntables, err) ||
+        !AS_ARENA_NEW(&plan->arena, plan->shards, sharded + (size_t)ranks, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++) {
         features[t] = (struct as_feature){.name = NULL,

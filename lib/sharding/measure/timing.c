@@ -23,7 +23,7 @@ struct timing_group {
     struct as_harness *harness;
     struct load_entry *entries;
     size_t nentries;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 static int by_device(const void *left, const void *right)
@@ -38,14 +38,14 @@ static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache
 {
     const struct as_plan *plan = measurement->plan;
     const struct as_shard **shards;
-    if (!AS_ARENA_NEW(&g->pool, shards, plan->nshards, err))
+    if (!AS_ARENA_NEW(&g->arena, shards, plan->nshards, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         shards[i] = &plan->shards[i];
     qsort(shards, plan->nshards, sizeof(struct as_shard *), by_device);
 
     for (size_t first = 0, end = 0; first < plan->nshards; first = end) {
-        const struct as_device_arena *arena =
+        const struct as_device_arena *device_arena =
             &g->harness->arenas[g->nentries % (size_t)g->harness->narenas];
         struct load_entry *entry = &g->entries[g->nentries++];
         *entry = (struct load_entry){
@@ -53,7 +53,7 @@ static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache
         while (end < plan->nshards && shards[end]->device == entry->device)
             end++;
         if (!as_device_workload_create(&entry->load, plan, shards + first, end - first, index_cache,
-                                       arena, err))
+                                       device_arena, err))
             return as_fail_at(err, "device %d", entry->device);
         if (as_device_workload_is_empty(&entry->load))
             as_device_workload_free(&g->entries[--g->nentries].load);
@@ -64,7 +64,7 @@ static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache
 /* The loads of a group that run in one arena. Its load i is entries[i * stride]. */
 struct arena_job {
     const struct as_harness *harness;
-    struct as_device_arena *arena;
+    struct as_device_arena *device_arena;
     struct load_entry *entries;
     size_t nloads, stride;
     uint32_t *order;
@@ -82,15 +82,15 @@ static bool reserve_for_all(const struct arena_job *s, struct as_error *err)
         for (int r = 0; r < AS_REGIONS; r++)
             max_sizes.bytes[r] =
                 AS_MAX(max_sizes.bytes[r], s->entries[i * s->stride].load.sizes.bytes[r]);
-    return as_device_arena_reserve(s->arena, max_sizes, err) || err->code == AS_TOO_LARGE;
+    return as_device_arena_reserve(s->device_arena, max_sizes, err) || err->code == AS_TOO_LARGE;
 }
 
 static bool time_once(const struct arena_job *s, struct load_entry *entry, double *ms)
 {
     const struct as_external_kernels *external = s->harness->external;
-    struct as_backend *backend = s->arena->backend;
+    struct as_backend *backend = s->device_arena->backend;
     if (!external)
-        return as_device_workload_time(&entry->load, s->arena, ms, &entry->error);
+        return as_device_workload_time(&entry->load, s->device_arena, ms, &entry->error);
     return external->prepare(external->context, &entry->load, &entry->handle, &entry->error) &&
            backend->ops->flush_cache(backend, &entry->error) &&
            external->run(external->context, entry->handle, ms, &entry->error);
@@ -125,13 +125,13 @@ static void run_rounds(struct arena_job *s, const struct as_observer *observer)
     }
 }
 
-static bool allocate_job(struct arena_job *s, struct as_mem_arena *pool, struct as_error *err)
+static bool allocate_job(struct arena_job *s, struct as_mem_arena *arena, struct as_error *err)
 {
-    if (!AS_ARENA_NEW(pool, s->order, s->nloads, err) ||
-        !AS_ARENA_NEW(pool, s->timings, s->nloads * (size_t)s->harness->rounds, err))
+    if (!AS_ARENA_NEW(arena, s->order, s->nloads, err) ||
+        !AS_ARENA_NEW(arena, s->timings, s->nloads * (size_t)s->harness->rounds, err))
         return false;
-    return AS_ARENA_NEW(pool, s->latencies, s->nloads, err) &&
-           AS_ARENA_NEW(pool, s->noise, s->nloads, err);
+    return AS_ARENA_NEW(arena, s->latencies, s->nloads, err) &&
+           AS_ARENA_NEW(arena, s->noise, s->nloads, err);
 }
 
 static void run_arena_job(void *context, size_t job, int thread)
@@ -145,14 +145,14 @@ static void run_arena_job(void *context, size_t job, int thread)
     as_latency_estimator *estimate =
         interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
     struct arena_job s = {.harness = harness,
-                          .arena = &harness->arenas[job],
+                          .device_arena = &harness->arenas[job],
                           .entries = &g->entries[job],
                           .nloads = nloads,
                           .stride = stride};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct as_error err;
 
-    bool ok = allocate_job(&s, &pool, &err) && (harness->external || reserve_for_all(&s, &err));
+    bool ok = allocate_job(&s, &arena, &err) && (harness->external || reserve_for_all(&s, &err));
     if (ok) {
         run_rounds(&s, thread == 0 ? harness->observer : NULL);
         ok = estimate(s.timings, s.ntimings, nloads, s.latencies, &err) &&
@@ -169,7 +169,7 @@ static void run_arena_job(void *context, size_t job, int thread)
             entry->error = err;
         }
     }
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
 }
 
 /* Copies the results of one plan's loads into its measurement, and returns the entry after them. */
@@ -200,7 +200,7 @@ bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_ca
     for (size_t i = 0; i < count; i++)
         max_entries +=
             AS_MIN((size_t)measurements[i].plan->ndevices, measurements[i].plan->nshards);
-    bool ok = AS_ARENA_NEW(&g.pool, g.entries, max_entries, err);
+    bool ok = AS_ARENA_NEW(&g.arena, g.entries, max_entries, err);
 
     for (struct as_plan_measurement *measurement = measurements;
          ok && measurement < measurements + count; measurement++) {
@@ -222,6 +222,6 @@ bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_ca
             harness->external->release(harness->external->context, g.entries[i].handle);
         as_device_workload_free(&g.entries[i].load);
     }
-    as_mem_arena_clear(&g.pool);
+    as_mem_arena_clear(&g.arena);
     return ok;
 }

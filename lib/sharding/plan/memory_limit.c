@@ -21,8 +21,8 @@ bool as_plan_apply_default_reserve(struct as_plan *plan, struct as_error *err)
     const int64_t *memory = plan->capacity[AS_HBM];
     if (!memory || plan->reserve)
         return true;
-    if (!AS_ARENA_NEW(&plan->pool, plan->reserve, plan->ndevices, err) ||
-        !AS_ARENA_NEW(&plan->pool, plan->capacity[AS_HBM], plan->ndevices, err))
+    if (!AS_ARENA_NEW(&plan->arena, plan->reserve, plan->ndevices, err) ||
+        !AS_ARENA_NEW(&plan->arena, plan->capacity[AS_HBM], plan->ndevices, err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         plan->reserve[d] = as_default_reserve(memory[d]);

@@ -18,9 +18,9 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
                              .topology = as_topology_default(ndevices),
                              .memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS,
                              .nshards = task->ntables};
-    if (!AS_ARENA_NEW(&plan->pool, plan->sharding, task->ntables, err) ||
-        !AS_ARENA_NEW(&plan->pool, plan->shards, task->ntables, err) ||
-        (capacity > 0 && !AS_ARENA_NEW(&plan->pool, plan->capacity[AS_HBM], ndevices, err)))
+    if (!AS_ARENA_NEW(&plan->arena, plan->sharding, task->ntables, err) ||
+        !AS_ARENA_NEW(&plan->arena, plan->shards, task->ntables, err) ||
+        (capacity > 0 && !AS_ARENA_NEW(&plan->arena, plan->capacity[AS_HBM], ndevices, err)))
         return false;
     for (int d = 0; plan->capacity[AS_HBM] && d < ndevices; d++)
         plan->capacity[AS_HBM][d] = capacity;
@@ -42,7 +42,7 @@ bool as_plan_table_wise_like(struct as_plan *plan, const struct as_task *task,
 
 void as_plan_free(struct as_plan *plan)
 {
-    as_mem_arena_clear(&plan->pool);
+    as_mem_arena_clear(&plan->arena);
     *plan = (struct as_plan){0};
 }
 

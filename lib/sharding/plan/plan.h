@@ -63,7 +63,7 @@ struct as_plan {
     struct as_shard *shards;            /* in the order of their tables */
     size_t nshards;
     const struct as_strbuf *notes; /* extra JSON members to write; or NULL */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Creates a plan with every table whole on device 0: shard t is table t, and an algorithm then sets

@@ -46,7 +46,7 @@ static bool read_shards(struct as_plan *plan, const struct as_task *task, const 
 {
     const cJSON *item;
     plan->nshards = 0;
-    if (!AS_ARENA_NEW(&plan->pool, plan->shards, cJSON_GetArraySize(shards), err))
+    if (!AS_ARENA_NEW(&plan->arena, plan->shards, cJSON_GetArraySize(shards), err))
         return false;
     cJSON_ArrayForEach (item, shards)
         if (!read_shard(item, task, &plan->shards[plan->nshards++], err))
@@ -81,7 +81,7 @@ static bool read_allocation(struct as_plan *plan, const struct as_task *task,
 static bool infer_replicas(struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
     int *whole;
-    if (!AS_ARENA_NEW(&plan->pool, whole, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->arena, whole, task->ntables, err))
         return false;
     for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
         const struct as_table *table = &task->tables[s->table];
@@ -114,7 +114,7 @@ static bool read_device_bytes(struct as_plan *plan, const cJSON *json, const cha
 {
     const cJSON *list = NULL;
     return as_json_array(json, key, plan->ndevices, &list, err) &&
-           (!list || AS_ARENA_NEW(&plan->pool, *bytes, plan->ndevices, err)) &&
+           (!list || AS_ARENA_NEW(&plan->arena, *bytes, plan->ndevices, err)) &&
            as_json_to_ints(list, what, 0, AS_MAX_EXACT, *bytes, err);
 }
 
@@ -122,9 +122,9 @@ static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_err
 {
     const cJSON *topology = as_json_get(json, "topology");
     int rule = (int)plan->memory_rule;
-    if (!as_json_copy_string(json, "alg", &plan->pool, &plan->alg, err) ||
-        !as_json_copy_string(json, "label", &plan->pool, &plan->label, err) ||
-        !as_json_copy_string(json, "hardware", &plan->pool, &plan->hardware, err) ||
+    if (!as_json_copy_string(json, "alg", &plan->arena, &plan->alg, err) ||
+        !as_json_copy_string(json, "label", &plan->arena, &plan->label, err) ||
+        !as_json_copy_string(json, "hardware", &plan->arena, &plan->hardware, err) ||
         !as_json_real(json, "seconds", 0, 1e12, &plan->seconds, err))
         return false;
     if (!read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
@@ -135,7 +135,7 @@ static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_err
         return as_fail_at(err, "memory");
     plan->memory_rule = (enum as_memory_rule)rule;
     return !topology ||
-           as_topology_read(&plan->topology, topology, plan->ndevices, &plan->pool, err) ||
+           as_topology_read(&plan->topology, topology, plan->ndevices, &plan->arena, err) ||
            as_fail_at(err, "topology");
 }
 
@@ -185,7 +185,8 @@ void as_shard_emit(const struct as_shard *shard, struct as_strbuf *out)
         as_json_put_real(out, "id_share", shard->id_share);
 }
 
-static void emit_layout(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out)
+static void emit_layout(const struct as_plan *plan, const struct as_task *task,
+                        struct as_strbuf *out)
 {
     const struct as_shard *end = plan->shards + plan->nshards;
     bool table_wise = true;

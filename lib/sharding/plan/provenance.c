@@ -124,7 +124,7 @@ void as_provenance_warn(const struct as_provenance *fitted, const struct as_prov
         if (*then && *now &&
             (f < AS_PROVENANCE_BATCH ? strcmp(then, now) != 0 : set_union(both.values[f], now)))
             as_warn(observer, "%s was fitted for the %s %s, and is used here for %s", name,
-                      fields[f].description, then, now);
+                    fields[f].description, then, now);
     }
 }
 

@@ -25,7 +25,7 @@ static int64_t previous_devices_per_host(const struct as_plan *previous)
 }
 
 static bool default_cluster(struct as_cluster *c, const struct as_plan *previous,
-                            struct as_mem_arena *pool, struct as_error *err)
+                            struct as_mem_arena *arena, struct as_error *err)
 {
     *c = (struct as_cluster){
         .ndevices = previous ? previous->ndevices : DEFAULT_DEVICES,
@@ -33,7 +33,7 @@ static bool default_cluster(struct as_cluster *c, const struct as_plan *previous
     };
     if (previous)
         c->topology.devices_per_host = previous_devices_per_host(previous);
-    if (!AS_ARENA_NEW(pool, c->memory, c->ndevices, err))
+    if (!AS_ARENA_NEW(arena, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
         c->memory[d] =
@@ -61,8 +61,8 @@ static bool reserve_memory(struct as_storage_reservation *storage, enum as_memor
     const struct as_cluster *c = &storage->cluster;
     const bool needs_default = rule == AS_MEMORY_TRAINING && !c->reserve;
     int64_t *reserve = c->reserve;
-    if (!AS_ARENA_NEW(&storage->pool, storage->capacity[rule], c->ndevices, err) ||
-        (needs_default && !AS_ARENA_NEW(&storage->pool, reserve, c->ndevices, err)))
+    if (!AS_ARENA_NEW(&storage->arena, storage->capacity[rule], c->ndevices, err) ||
+        (needs_default && !AS_ARENA_NEW(&storage->arena, reserve, c->ndevices, err)))
         return false;
     for (int d = 0; d < c->ndevices; d++) {
         if (needs_default)
@@ -79,8 +79,8 @@ bool as_storage_reservation_create(struct as_storage_reservation *storage,
                                    const struct as_plan *previous, struct as_error *err)
 {
     *storage = (struct as_storage_reservation){0};
-    bool ok = default_cluster(&defaults.cluster, previous, &storage->pool, err) &&
-              as_cluster_create(&storage->cluster, options, &defaults, &storage->pool, err);
+    bool ok = default_cluster(&defaults.cluster, previous, &storage->arena, err) &&
+              as_cluster_create(&storage->cluster, options, &defaults, &storage->arena, err);
     for (enum as_memory_rule rule = 0; ok && rule < AS_MEMORY_RULES; rule++)
         ok = reserve_memory(storage, rule, previous, err);
     return ok;
@@ -88,7 +88,7 @@ bool as_storage_reservation_create(struct as_storage_reservation *storage,
 
 void as_storage_reservation_free(struct as_storage_reservation *storage)
 {
-    as_mem_arena_clear(&storage->pool);
+    as_mem_arena_clear(&storage->arena);
 }
 
 void as_storage_reservation_apply(const struct as_storage_reservation *storage,

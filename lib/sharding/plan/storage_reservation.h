@@ -10,7 +10,7 @@
 struct as_storage_reservation {
     struct as_cluster cluster;
     int64_t *capacity[AS_MEMORY_RULES], *reserve[AS_MEMORY_RULES]; /* a reserve may be NULL */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* The cluster in `defaults` is replaced by the devices of the `previous` plan or, if that is NULL,

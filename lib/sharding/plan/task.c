@@ -163,7 +163,7 @@ static void warn_of_typos(const cJSON *object, const struct as_observer *observe
                 suggestion = known[i];
         if (suggestion)
             as_warn(observer, "the field \"%.60s\" is not used; did you mean \"%s\"?",
-                      member->string, suggestion);
+                    member->string, suggestion);
     }
 }
 
@@ -173,7 +173,7 @@ static bool copy_string(struct as_task *task, const cJSON *object, const char *k
     const char *value = NULL;
     if (!as_json_string(object, key, &value, err))
         return false;
-    return !value || (*out = as_mem_arena_copy(&task->pool, value, strlen(value), err)) != NULL;
+    return !value || (*out = as_mem_arena_copy(&task->arena, value, strlen(value), err)) != NULL;
 }
 
 static bool read_feature(struct task_reader *r, const cJSON *json, struct as_feature *feature,
@@ -202,8 +202,8 @@ static bool read_features(struct task_reader *r, const cJSON *json, struct as_ta
     int64_t bins_batch_size = r->bins_batch_size;
     if (!as_json_array(json, "features", -1, &features, err) ||
         !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &bins_batch_size, err) ||
-        !AS_ARENA_NEW(&r->task->pool, table->features, features ? cJSON_GetArraySize(features) : 1,
-                     err))
+        !AS_ARENA_NEW(&r->task->arena, table->features, features ? cJSON_GetArraySize(features) : 1,
+                      err))
         return false;
     if (!features) {
         table->features->bins_batch_size = bins_batch_size;
@@ -272,7 +272,7 @@ static bool check_names(struct as_task *task, struct as_error *err)
 {
     const char **names;
     size_t count = 0;
-    if (!AS_ARENA_NEW(&task->pool, names, task->ntables, err))
+    if (!AS_ARENA_NEW(&task->arena, names, task->ntables, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++)
         if (task->tables[t].name)
@@ -334,7 +334,7 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
                        AS_MAX_TABLES);
     r.bins_batch_size = task->batch_size;
     if (!as_json_int(record, "bins_batch_size", 1, AS_MAX_BATCH, &r.bins_batch_size, err) ||
-        !AS_ARENA_NEW(&task->pool, task->tables, count, err))
+        !AS_ARENA_NEW(&task->arena, task->tables, count, err))
         return false;
     cJSON_ArrayForEach (item, tables)
         if (!read_table(&r, item, &task->tables[task->ntables++], err))
@@ -342,14 +342,14 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
 
     if (r.defaulted > 0)
         as_warn(observer, "%s%s no pooling_factor; assuming 1 id per sample",
-                  as_table_label(task, r.first_defaulted).text,
-                  r.defaulted > 1 ? " and others have" : " has");
+                as_table_label(task, r.first_defaulted).text,
+                r.defaulted > 1 ? " and others have" : " has");
     task->content = hash_content(task);
     return check_names(task, err);
 }
 
 void as_task_free(struct as_task *task)
 {
-    as_mem_arena_clear(&task->pool);
+    as_mem_arena_clear(&task->arena);
     *task = (struct as_task){0};
 }

@@ -31,9 +31,9 @@ struct as_table_settings {
 
 struct as_table_settings as_table_settings_unset(void);
 /* Overwrites the settings that are present in `object`. */
-bool as_table_settings_read(const cJSON *object, struct as_table_settings *traits,
+bool as_table_settings_read(const cJSON *object, struct as_table_settings *settings,
                             struct as_error *err);
-void as_table_settings_emit(struct as_table_settings traits, struct as_strbuf *out);
+void as_table_settings_emit(struct as_table_settings settings, struct as_strbuf *out);
 
 /* TorchRec's sharding types. */
 enum as_sharding {
@@ -90,7 +90,7 @@ struct as_task {
     bool trains;         /* some table names an optimizer */
     int64_t dense_bytes; /* memory of the rest of the model, on every device */
     uint64_t content;    /* a hash of the batch size and the tables */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* The task borrows nothing from the record. Free it after a failure too. */

@@ -34,7 +34,7 @@ void as_algorithm_list(struct as_strbuf *help)
 {
     for (size_t i = 0; as_algorithms[i]; i++)
         as_strbuf_printf(help, "%s%s (%s)", i ? ", " : "", as_algorithms[i]->name,
-                       as_algorithms[i]->summary);
+                         as_algorithms[i]->summary);
 }
 
 bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option)

@@ -28,17 +28,17 @@ static int by_weight(const void *left, const void *right, void *partition)
     return a != b ? AS_COMPARE(b, a) : AS_COMPARE(i, j);
 }
 
-bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_mem_arena *pool,
+bool as_annealer_create(struct as_annealer *a, struct as_partition *p, struct as_mem_arena *arena,
                         struct as_error *err)
 {
     const size_t ntables = p->problem->task->ntables;
     *a = (struct as_annealer){.partition = p,
                               .random = as_random_stream(p->problem->seed, "search")};
-    if (!as_partition_snapshot_create(&a->best, p->space, pool, err) ||
-        !AS_ARENA_NEW(pool, a->by_time, ntables, err) ||
-        !AS_ARENA_NEW(pool, a->by_size, ntables, err) ||
-        !AS_ARENA_NEW(pool, a->by_weight, ntables, err) ||
-        !AS_ARENA_NEW(pool, a->saved_devices, p->space->max_shards, err))
+    if (!as_partition_snapshot_create(&a->best, p->space, arena, err) ||
+        !AS_ARENA_NEW(arena, a->by_time, ntables, err) ||
+        !AS_ARENA_NEW(arena, a->by_size, ntables, err) ||
+        !AS_ARENA_NEW(arena, a->by_weight, ntables, err) ||
+        !AS_ARENA_NEW(arena, a->saved_devices, p->space->max_shards, err))
         return false;
     for (uint32_t t = 0; t < ntables; t++)
         a->by_time[t] = a->by_size[t] = a->by_weight[t] = t;

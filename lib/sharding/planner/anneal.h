@@ -30,7 +30,7 @@ struct as_annealer {
 };
 
 bool as_annealer_create(struct as_annealer *annealer, struct as_partition *partition,
-                        struct as_mem_arena *pool, struct as_error *err);
+                        struct as_mem_arena *arena, struct as_error *err);
 
 /* Anneals for `steps` steps, and leaves the best state that it visited. `heat` sets the initial
  * temperature, as the fraction of a device's load by which devices then differ. At 0 this is pure

@@ -40,11 +40,11 @@ static bool parse_entries(struct as_constraint_options *options, const char *pin
                           const char *limits, struct as_error *err)
 {
     struct as_list pinned = {0}, limited = {0};
-    if (pins && !as_parse_list(pins, "--pin", &options->pool, &pinned, err))
+    if (pins && !as_parse_list(pins, "--pin", &options->arena, &pinned, err))
         return false;
-    if (limits && !as_parse_list(limits, "--limit", &options->pool, &limited, err))
+    if (limits && !as_parse_list(limits, "--limit", &options->arena, &limited, err))
         return false;
-    bool ok = AS_ARENA_NEW(&options->pool, options->entries, pinned.count + limited.count, err);
+    bool ok = AS_ARENA_NEW(&options->arena, options->entries, pinned.count + limited.count, err);
     for (size_t i = 0; ok && i < pinned.count + limited.count; i++)
         ok = parse_entry(i < pinned.count ? pinned.items[i] : limited.items[i - pinned.count],
                          i < pinned.count, &options->entries[options->count++], err);
@@ -60,7 +60,7 @@ bool as_constraint_options_parse(struct as_constraint_options *options, const ch
                      .device = -1,
                      .is_default = !types}};
     if (types) {
-        char *copy = as_mem_arena_copy(&options->pool, types, strlen(types), err);
+        char *copy = as_mem_arena_copy(&options->arena, types, strlen(types), err);
         if (!copy || !parse_types(copy, ",", "--sharding", &options->defaults.types, err))
             return as_mark_usage_error(err);
     }
@@ -70,7 +70,7 @@ bool as_constraint_options_parse(struct as_constraint_options *options, const ch
 
 void as_constraint_options_free(struct as_constraint_options *options)
 {
-    as_mem_arena_clear(&options->pool);
+    as_mem_arena_clear(&options->arena);
 }
 
 static bool find_table(const struct as_task *task, const char *name, size_t *table,
@@ -91,12 +91,12 @@ static bool find_table(const struct as_task *task, const char *name, size_t *tab
 
 /* Overrides the tables' own constraints with the command line's entries. */
 static bool apply_entries(const struct as_constraint_options *options, const struct as_task *task,
-                          struct as_constraints *constraints, struct as_mem_arena *pool,
+                          struct as_constraints *constraints, struct as_mem_arena *arena,
                           struct as_error *err)
 {
     bool *is_pinned, *is_limited;
-    if (!AS_ARENA_NEW(pool, is_pinned, task->ntables, err) ||
-        !AS_ARENA_NEW(pool, is_limited, task->ntables, err))
+    if (!AS_ARENA_NEW(arena, is_pinned, task->ntables, err) ||
+        !AS_ARENA_NEW(arena, is_limited, task->ntables, err))
         return false;
     for (const struct as_constraint_entry *e = options->entries;
          e < options->entries + options->count; e++) {
@@ -148,13 +148,13 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
                                               struct as_error *err)
 {
     struct as_constraints *constraints;
-    if (!AS_ARENA_NEW(&plan->pool, constraints, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->arena, constraints, task->ntables, err))
         return NULL;
     for (size_t t = 0; t < task->ntables; t++) {
         constraints[t].types = task->tables[t].types;
         constraints[t].device = task->tables[t].is_pinned ? (int)task->tables[t].pin_device : -1;
     }
-    const bool ok = apply_entries(options, task, constraints, &plan->pool, err) &&
+    const bool ok = apply_entries(options, task, constraints, &plan->arena, err) &&
                     apply_defaults(options, task, plan->ndevices, constraints, err);
     return ok ? constraints : NULL;
 }

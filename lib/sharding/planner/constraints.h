@@ -19,7 +19,7 @@ struct as_constraint_options {
         struct as_constraints constraints;
     } * entries;
     size_t count;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Parses "A,B", "TABLE=DEVICE,..." and "TABLE=A+B,...", any of which may be NULL. data_parallel is
@@ -30,7 +30,7 @@ bool as_constraint_options_parse(struct as_constraint_options *options, const ch
                                  struct as_error *err);
 void as_constraint_options_free(struct as_constraint_options *options);
 
-/* Returns each table's constraints, allocated in the plan's pool. A command-line entry overrides
+/* Returns each table's constraints, allocated in the plan's arena. A command-line entry overrides
  * the table's own fields, and both override the defaults. A pinned table stays whole. */
 struct as_constraints *as_constraints_resolve(const struct as_constraint_options *options,
                                               const struct as_task *task, struct as_plan *plan,

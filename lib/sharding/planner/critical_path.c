@@ -22,14 +22,14 @@ double as_stage_ms(const struct as_critical_path *path, int stage, double load)
 }
 
 bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
     enum { LOGGED_PER_SHARD = 4 }; /* its three stages and its memory */
     const struct as_plan *plan = space->plan;
     *path = (struct as_critical_path){.space = space, .ndevices = plan->ndevices};
-    if (!AS_ARENA_NEW(pool, path->devices, plan->ndevices, err) ||
-        !AS_ARENA_NEW(pool, path->undo_log,
-                     LOGGED_PER_SHARD * (4 * space->max_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
+    if (!AS_ARENA_NEW(arena, path->devices, plan->ndevices, err) ||
+        !AS_ARENA_NEW(arena, path->undo_log,
+                      LOGGED_PER_SHARD * (4 * space->max_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
         return false;
     for (int d = 0; d < plan->ndevices; d++) {
         const double speed = as_device_speed(&plan->topology, d);
@@ -47,7 +47,7 @@ bool as_critical_path_create(struct as_critical_path *path, const struct as_sear
         const double doubled = as_stage_ms(path, s, 2 * LARGE_PAYLOAD);
         path->stages[s].ms_per_unit =
             (doubled - as_stage_ms(path, s, LARGE_PAYLOAD)) / LARGE_PAYLOAD;
-        if (!AS_ARENA_NEW(pool, path->stages[s].loads, plan->ndevices, err))
+        if (!AS_ARENA_NEW(arena, path->stages[s].loads, plan->ndevices, err))
             return false;
     }
     as_critical_path_clear(path);

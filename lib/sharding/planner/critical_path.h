@@ -82,7 +82,7 @@ struct as_critical_path {
 enum { AS_MAX_CHANGED_BLOCKS = 12 };
 
 bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
-                             struct as_mem_arena *pool, struct as_error *err);
+                             struct as_mem_arena *arena, struct as_error *err);
 /* Removes all shards, and keeps the devices' offsets. */
 void as_critical_path_clear(struct as_critical_path *path);
 

@@ -125,7 +125,7 @@ static bool find_id_shares(struct enumerator *e, int span, struct as_block_share
     struct as_block_shares *shares = is_world ? &e->world_shares : &e->host_shares;
     bool *is_known = is_world ? &e->has_world_shares : &e->has_host_shares;
     if (!*is_known && !as_row_block_shares(e->space->problem->id_shares, e->table, span,
-                                           &e->space->pool, shares, err))
+                                           &e->space->arena, shares, err))
         return false;
     *is_known = true;
     *out = *shares;
@@ -285,7 +285,7 @@ static bool enumerate(struct enumerator *e, struct as_option_list *out, struct a
     if (!add_trial_replica(e, &out->has_trial_replica, err))
         return false;
     const size_t stored = e->count + out->has_trial_replica;
-    if (!AS_ARENA_NEW(&e->space->pool, out->items, stored, err))
+    if (!AS_ARENA_NEW(&e->space->arena, out->items, stored, err))
         return false;
     memcpy(out->items, e->options, stored * sizeof *out->items);
     out->count = e->count;
@@ -337,8 +337,8 @@ bool as_search_space_create(struct as_search_space *space,
         .common_bytes = as_task_common_bytes(problem->task, plan),
         .whole_is_column_wise = whole_can_be_column_wise(problem, plan),
     };
-    if (!AS_ARENA_NEW(&space->pool, space->tables, problem->task->ntables, err) ||
-        !AS_ARENA_NEW(&space->pool, e, 1, err))
+    if (!AS_ARENA_NEW(&space->arena, space->tables, problem->task->ntables, err) ||
+        !AS_ARENA_NEW(&space->arena, e, 1, err))
         return false;
     e->space = space;
     e->plan = plan;
@@ -351,5 +351,5 @@ bool as_search_space_create(struct as_search_space *space,
 
 void as_search_space_free(struct as_search_space *space)
 {
-    as_mem_arena_clear(&space->pool);
+    as_mem_arena_clear(&space->arena);
 }

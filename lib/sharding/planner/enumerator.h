@@ -45,7 +45,7 @@ struct as_search_space {
     /* Whole tables are enumerated as column_wise with one block instead of table_wise. They then
      * share the split tables' all-to-all, whereas two sharding types would run one each. */
     bool whole_is_column_wise;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or if the tables need

@@ -18,12 +18,13 @@ static size_t max_total_blocks(const struct as_search_space *space)
 }
 
 static struct as_table_placement *create_placements(const struct as_search_space *space,
-                                                    struct as_mem_arena *pool, struct as_error *err)
+                                                    struct as_mem_arena *arena,
+                                                    struct as_error *err)
 {
     struct as_table_placement *tables;
     int *devices;
-    if (!AS_ARENA_NEW(pool, tables, space->problem->task->ntables, err) ||
-        !AS_ARENA_NEW(pool, devices, max_total_blocks(space), err))
+    if (!AS_ARENA_NEW(arena, tables, space->problem->task->ntables, err) ||
+        !AS_ARENA_NEW(arena, devices, max_total_blocks(space), err))
         return NULL;
     for (size_t t = 0; t < space->problem->task->ntables; t++) {
         tables[t].devices = devices;
@@ -33,24 +34,24 @@ static struct as_table_placement *create_placements(const struct as_search_space
 }
 
 bool as_partition_create(struct as_partition *p, const struct as_search_space *space,
-                         struct as_mem_arena *pool, struct as_error *err)
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     *p = (struct as_partition){
         .space = space,
         .problem = space->problem,
         .split_penalty = fmin(SPLIT_PENALTY_PER_DEVICE / space->plan->ndevices,
                               SPLIT_PENALTY_PER_TABLE / (double)space->problem->task->ntables)};
-    return (p->tables = create_placements(space, pool, err)) &&
-           AS_ARENA_NEW(pool, p->blocks, max_total_blocks(space), err) &&
-           as_critical_path_create(&p->path, space, pool, err);
+    return (p->tables = create_placements(space, arena, err)) &&
+           AS_ARENA_NEW(arena, p->blocks, max_total_blocks(space), err) &&
+           as_critical_path_create(&p->path, space, arena, err);
 }
 
 bool as_partition_snapshot_create(struct as_partition_snapshot *snapshot,
-                                  const struct as_search_space *space, struct as_mem_arena *pool,
+                                  const struct as_search_space *space, struct as_mem_arena *arena,
                                   struct as_error *err)
 {
     snapshot->rating = AS_WORST_RATING;
-    return (snapshot->tables = create_placements(space, pool, err)) != NULL;
+    return (snapshot->tables = create_placements(space, arena, err)) != NULL;
 }
 
 static void copy_placements(struct as_table_placement *to, const struct as_table_placement *from,
@@ -174,7 +175,7 @@ bool as_partition_to_plan(const struct as_partition *p, struct as_plan *plan, st
     const struct as_task *task = p->problem->task;
     bool splits_columns = false;
     if ((size_t)p->path.now.shards > plan->nshards &&
-        !AS_ARENA_NEW(&plan->pool, plan->shards, p->path.now.shards, err))
+        !AS_ARENA_NEW(&plan->arena, plan->shards, p->path.now.shards, err))
         return false;
     plan->nshards = 0;
     for (size_t t = 0; t < task->ntables; t++) {

@@ -45,10 +45,10 @@ struct as_partition {
 };
 
 bool as_partition_create(struct as_partition *partition, const struct as_search_space *space,
-                         struct as_mem_arena *pool, struct as_error *err);
+                         struct as_mem_arena *arena, struct as_error *err);
 /* A new snapshot has the worst rating, so that any partition beats it. */
 bool as_partition_snapshot_create(struct as_partition_snapshot *snapshot,
-                                  const struct as_search_space *space, struct as_mem_arena *pool,
+                                  const struct as_search_space *space, struct as_mem_arena *arena,
                                   struct as_error *err);
 
 void as_partition_save(const struct as_partition *partition,

@@ -14,7 +14,7 @@ bool as_planner_predict(struct as_planner *p, struct as_plan_attempt *a, double 
                         struct as_error *err)
 {
     struct as_prediction prediction = {0};
-    if (!as_estimate_plan(&p->estimator, &a->plan, &a->plan.pool, &prediction, err))
+    if (!as_estimate_plan(&p->estimator, &a->plan, &a->plan.arena, &prediction, err))
         return false;
     as_cost_estimator_emit(&p->estimator, &a->plan, &prediction, &a->predicted);
     *step_ms = prediction.step_ms;
@@ -177,13 +177,13 @@ static void warn_about_memory_rule(const struct as_planner *p, const struct as_p
         lacking++;
     if (lacking < a->task->ntables)
         as_warn(p->observer,
-                  "%s names no optimizer, so no state is counted; name one with as-select "
-                  "--optimizer before you train with the plan",
-                  a->task->trains ? as_table_label(a->task, lacking).text : "the task");
+                "%s names no optimizer, so no state is counted; name one with as-select "
+                "--optimizer before you train with the plan",
+                a->task->trains ? as_table_label(a->task, lacking).text : "the task");
     if (p->options.from && p->options.memory_rule < 0 &&
         p->previous_plans.items->plan.memory_rule == AS_MEMORY_WEIGHTS)
         as_warn(p->observer, "the previous plan counted only weights, but this one counts a "
-                               "training step; see --memory-rule");
+                             "training step; see --memory-rule");
 }
 
 /* An algorithm can avoid a table's receive buffers only by replicating the table. */

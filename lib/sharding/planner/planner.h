@@ -100,9 +100,9 @@ struct as_plan_attempt {
     const struct as_task *task;
     int64_t number; /* the record's "task", or -1 */
 
-    void *state;          /* the algorithm's own */
-    struct as_plan plan;  /* validated, with its planning time; it borrows the planner's cluster */
-    struct as_strbuf notes; /* extra JSON members for the record's "plan" */
+    void *state;         /* the algorithm's own */
+    struct as_plan plan; /* validated, with its planning time; it borrows the planner's cluster */
+    struct as_strbuf notes;     /* extra JSON members for the record's "plan" */
     struct as_strbuf predicted; /* the JSON members of the record's "predicted", if any */
 };
 

@@ -17,12 +17,12 @@ static void reset_weights(struct as_proposer *p)
 }
 
 bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *path,
-                        struct as_mem_arena *pool, struct as_error *err)
+                        struct as_mem_arena *arena, struct as_error *err)
 {
     *p = (struct as_proposer){.path = path};
     reset_weights(p);
-    return AS_ARENA_NEW(pool, p->options, path->space->problem->task->ntables, err) &&
-           AS_ARENA_NEW(pool, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
+    return AS_ARENA_NEW(arena, p->options, path->space->problem->task->ntables, err) &&
+           AS_ARENA_NEW(arena, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
 
 static double balanced_step_ms(const struct as_critical_path *path,
@@ -174,8 +174,8 @@ static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
     const struct as_search_space *space = p->path->space;
     double loads[AS_PATH_STAGES];
     for (size_t t = 0; t < space->problem->task->ntables; t++)
-        proposal.hash =
-            as_mix(proposal.hash + AS_GOLDEN_GAMMA + (uint64_t)(p->options[t] - space->tables[t].items));
+        proposal.hash = as_mix(proposal.hash + AS_GOLDEN_GAMMA +
+                               (uint64_t)(p->options[t] - space->tables[t].items));
     for (size_t i = 0; i < p->count; i++)
         if (p->proposals[i].hash == proposal.hash)
             return;

@@ -31,7 +31,7 @@ struct as_proposer {
 };
 
 bool as_proposer_create(struct as_proposer *proposer, const struct as_critical_path *path,
-                        struct as_mem_arena *pool, struct as_error *err);
+                        struct as_mem_arena *arena, struct as_error *err);
 
 /* Lists the distinct proposals under one limit on a shard's memory, the lowest bound first. */
 void as_propose(struct as_proposer *proposer, double max_bytes);

@@ -83,8 +83,8 @@ static const struct as_previous_plan *find_previous(const struct as_previous_pla
 }
 
 /* Computes a key that identifies a table. Duplicates are rehashed until they are not in `seen`. */
-static bool table_key(const struct as_task *task, size_t t, struct as_hash_index *seen, uint64_t *key,
-                      struct as_error *err)
+static bool table_key(const struct as_task *task, size_t t, struct as_hash_index *seen,
+                      uint64_t *key, struct as_error *err)
 {
     const struct as_table *table = &task->tables[t];
     *key = table->name ? as_hash_string(0, table->name) : as_hash(1, (uint64_t)table->features->id);
@@ -99,15 +99,15 @@ static bool table_key(const struct as_task *task, size_t t, struct as_hash_index
     }
 }
 
-static bool match_tables(struct as_replan *replan, const struct as_task *task, struct as_mem_arena *pool,
-                         struct as_error *err)
+static bool match_tables(struct as_replan *replan, const struct as_task *task,
+                         struct as_mem_arena *arena, struct as_error *err)
 {
     const struct as_previous_plan *e = replan->previous;
     struct as_hash_index old = {0}, seen = {0};
     struct as_previous_table *previous_tables;
     uint64_t key;
     size_t matched = 0;
-    bool ok = AS_ARENA_NEW(pool, previous_tables, e->task.ntables, err);
+    bool ok = AS_ARENA_NEW(arena, previous_tables, e->task.ntables, err);
     for (size_t t = 0; ok && t < e->task.ntables; t++)
         ok = table_key(&e->task, t, &old, &key, err);
     for (size_t i = e->plan.nshards; ok && i-- > 0;) {
@@ -133,13 +133,13 @@ static bool match_tables(struct as_replan *replan, const struct as_task *task, s
 }
 
 bool as_replan_create(struct as_replan *replan, const struct as_previous_plans *plans,
-                      const struct as_task *task, int64_t number, struct as_mem_arena *pool,
+                      const struct as_task *task, int64_t number, struct as_mem_arena *arena,
                       struct as_error *err)
 {
     *replan = (struct as_replan){.path = plans->path,
                                  .previous = find_previous(plans, task, number, err)};
-    return replan->previous && AS_ARENA_NEW(pool, replan->tables, task->ntables, err) &&
-           match_tables(replan, task, pool, err);
+    return replan->previous && AS_ARENA_NEW(arena, replan->tables, task->ntables, err) &&
+           match_tables(replan, task, arena, err);
 }
 
 static double overlap(struct as_range a, struct as_range b)
@@ -201,7 +201,7 @@ bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *sha
     const struct as_plan *old = &replan->previous->plan;
     struct as_error ignored;
     if (!as_plan_table_wise(plan, task, old->ndevices, 0, err) ||
-        !AS_ARENA_NEW(&plan->pool, plan->shards, old->nshards, err))
+        !AS_ARENA_NEW(&plan->arena, plan->shards, old->nshards, err))
         return false;
     plan->topology = current->topology;
     plan->memory_rule = current->memory_rule;
@@ -245,10 +245,10 @@ static void emit_type_changes(const struct as_replan *replan, const struct as_ta
         as_json_end(out, '}');
         if (before == AS_DATA_PARALLEL || after == AS_DATA_PARALLEL)
             as_warn(observer,
-                      "%s goes from %s to %s, so TorchRec will not find its saved optimizer state; "
-                      "--freeze-sharding keeps every type",
-                      as_table_label(task, t).text, as_sharding_names[before],
-                      as_sharding_names[after]);
+                    "%s goes from %s to %s, so TorchRec will not find its saved optimizer state; "
+                    "--freeze-sharding keeps every type",
+                    as_table_label(task, t).text, as_sharding_names[before],
+                    as_sharding_names[after]);
     }
     as_json_end(out, ']');
 }
@@ -290,7 +290,8 @@ bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *es
     struct as_error ignored;
     bool exists = false;
     bool ok = as_replan_baseline(replan, shares, plan, &old, &exists, err);
-    exists = exists && as_estimate_plan(estimator, &old, &old.pool, &before, &ignored) && step_ms > 0;
+    exists =
+        exists && as_estimate_plan(estimator, &old, &old.arena, &before, &ignored) && step_ms > 0;
 
     as_json_begin(out, "replan", '{');
     as_json_put_string(out, "from", replan->path);
@@ -306,7 +307,7 @@ bool as_replan_emit(const struct as_replan *replan, struct as_cost_estimator *es
     if (exists)
         snprintf(gain, sizeof gain, ", compared with %.4g ms before", before.step_ms);
     as_warn(observer, "replanning moves %s in %zu shard%s, and the predicted step is %.4g ms%s",
-              as_bytes(moved).text, moves, AS_PLURAL(moves), step_ms, gain);
+            as_bytes(moved).text, moves, AS_PLURAL(moves), step_ms, gain);
     as_plan_free(&old);
     return ok;
 }

@@ -2,8 +2,8 @@
 #ifndef AS_SHARDING_PLANNER_REPLAN_H
 #define AS_SHARDING_PLANNER_REPLAN_H
 
-#include "sharding/cost/id_shares.h"
 #include "sharding/cost/estimator.h"
+#include "sharding/cost/id_shares.h"
 
 /* The plans in a --from file. A zeroed one is empty. */
 struct as_previous_plans {
@@ -37,7 +37,7 @@ struct as_replan {
 /* Uses the only previous plan, or else the one for an equal task, or else the one with the same
  * task `number`. */
 bool as_replan_create(struct as_replan *replan, const struct as_previous_plans *plans,
-                      const struct as_task *task, int64_t number, struct as_mem_arena *pool,
+                      const struct as_task *task, int64_t number, struct as_mem_arena *arena,
                       struct as_error *err);
 
 /* The bytes of a shard's weights and optimizer state that already exist on another device. */

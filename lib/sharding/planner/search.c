@@ -46,7 +46,7 @@ struct plan_search {
 
     struct as_plan scratch;
     struct as_prediction prediction;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 int64_t as_search_default_steps(const struct as_task *task)
@@ -250,13 +250,13 @@ static bool consider(struct plan_search *s, struct as_plan *plan, struct as_erro
     const double moved = p->replan ? as_plan_moved_bytes(p->replan, p->task, plan) : 0;
     if (!is_valid(s, plan) || moved > p->move_budget)
         return true;
-    if (!as_estimate_plan(p->estimator, plan, &s->pool, &s->prediction, err))
+    if (!as_estimate_plan(p->estimator, plan, &s->arena, &s->prediction, err))
         return false;
     const double score = as_add_migration_penalty(&s->space, s->prediction.step_ms, moved);
     if (score >= s->score)
         return true;
     if (plan->nshards > s->plan->nshards &&
-        !AS_ARENA_NEW(&s->plan->pool, s->plan->shards, plan->nshards, err))
+        !AS_ARENA_NEW(&s->plan->arena, s->plan->shards, plan->nshards, err))
         return false;
     s->score = score;
     s->step_ms = s->prediction.step_ms;
@@ -427,7 +427,7 @@ static bool try_replicas(struct plan_search *s, double *replicated_ms, struct as
     if (!fits(s) || s->partition.path.stages[as_values_stage(AS_DATA_PARALLEL)].now.shards == 0)
         return true;
     if (!as_partition_to_plan(&s->partition, &s->scratch, err) ||
-        !as_estimate_plan(s->problem->estimator, &s->scratch, &s->pool, &s->prediction, err))
+        !as_estimate_plan(s->problem->estimator, &s->scratch, &s->arena, &s->prediction, err))
         return false;
     *replicated_ms = s->prediction.step_ms < cutoff_ms ? s->prediction.step_ms : 0;
     return true;
@@ -438,11 +438,11 @@ static bool create(struct plan_search *s, struct as_error *err)
     if (!as_plan_table_wise_like(&s->scratch, s->problem->task, s->plan, err) ||
         !as_search_space_create(&s->space, s->problem, &s->scratch, err))
         return false;
-    bool ok = as_partition_create(&s->partition, &s->space, &s->pool, err) &&
-              as_proposer_create(&s->proposer, &s->partition.path, &s->pool, err) &&
-              as_annealer_create(&s->annealer, &s->partition, &s->pool, err);
+    bool ok = as_partition_create(&s->partition, &s->space, &s->arena, err) &&
+              as_proposer_create(&s->proposer, &s->partition.path, &s->arena, err) &&
+              as_annealer_create(&s->annealer, &s->partition, &s->arena, err);
     for (int i = 0; ok && i < KEPT_STARTS; i++)
-        ok = as_partition_snapshot_create(&s->starts[i], &s->space, &s->pool, err);
+        ok = as_partition_snapshot_create(&s->starts[i], &s->space, &s->arena, err);
     return ok;
 }
 
@@ -475,6 +475,6 @@ bool as_search(const struct as_sharding_problem *problem, struct as_plan *plan,
     const bool ok = create(&s, err) && run(&s, stats, err);
     as_search_space_free(&s.space);
     as_plan_free(&s.scratch);
-    as_mem_arena_clear(&s.pool);
+    as_mem_arena_clear(&s.arena);
     return ok;
 }

@@ -11,17 +11,17 @@ struct plan_stream {
     const char **labels;
     size_t count;
     struct as_planner planner;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 static bool parse_algorithms(struct plan_stream *p, const struct as_plan_options *options,
                              struct as_error *err)
 {
     struct as_list names, labels;
-    if (!as_parse_list(options->algs, "--alg", &p->pool, &names, err) ||
-        !AS_ARENA_NEW(&p->pool, p->algorithms, names.count, err) ||
-        !AS_ARENA_NEW(&p->pool, p->labels, names.count, err) ||
-        !as_parse_labels(options->label, names.count, &p->pool, &labels, err))
+    if (!as_parse_list(options->algs, "--alg", &p->arena, &names, err) ||
+        !AS_ARENA_NEW(&p->arena, p->algorithms, names.count, err) ||
+        !AS_ARENA_NEW(&p->arena, p->labels, names.count, err) ||
+        !as_parse_labels(options->label, names.count, &p->arena, &labels, err))
         return false;
     for (; p->count < names.count; p->count++) {
         if (!(p->algorithms[p->count] = as_algorithm_find(names.items[p->count], err)))
@@ -43,7 +43,8 @@ static void add_error(struct as_stage *stage, const struct plan_stream *p, size_
     as_json_put_string(&details, "alg", p->algorithms[i]->name);
     as_json_put_string(&details, "label", p->labels[i]);
     as_json_put_int(&details, "ndevices", devices.ndevices);
-    as_json_put_ints(&details, "capacity_bytes", devices.capacity[AS_HBM], (size_t)devices.ndevices);
+    as_json_put_ints(&details, "capacity_bytes", devices.capacity[AS_HBM],
+                     (size_t)devices.ndevices);
     if (devices.reserve)
         as_json_put_ints(&details, "reserve_bytes", devices.reserve, (size_t)devices.ndevices);
     as_stage_fail(stage, record, why, &details);
@@ -100,6 +101,6 @@ bool as_plan_stream(const struct as_plan_options *options, FILE *out,
               as_stage_run(&stage, options->input, plan_record, &p, out, err);
     *failures = stage.failures;
     as_planner_close(&p.planner);
-    as_mem_arena_clear(&p.pool);
+    as_mem_arena_clear(&p.arena);
     return ok;
 }

@@ -83,7 +83,7 @@ static bool finish_episode(struct as_actor *a, struct as_unroll *unroll, struct 
         unroll->stats.over_limit++;
     } else {
         ok = as_plan_table_wise(&plan, e->input->task, e->ndevices, 0, err) &&
-             AS_ARENA_NEW(&plan.pool, result.ms, e->ndevices, err);
+             AS_ARENA_NEW(&plan.arena, result.ms, e->ndevices, err);
         for (size_t k = 0; ok && k < e->placed; k++)
             plan.shards[e->assignments[k].table].device = e->assignments[k].device;
         ok = ok &&

@@ -13,7 +13,7 @@ static void write_metadata(const struct as_policy_checkpoint *state, const char 
 {
     const struct as_learner *l = state->learner;
     const struct as_policy *p = l->policy;
-    as_provenance_save(&p->conditions, writer);
+    as_provenance_save(&p->provenance, writer);
     as_safetensors_add_metadata(writer, "unit_ms", as_real(p->unit_ms).text);
     as_safetensors_add_metadata(writer, "uses_cost", p->uses_cost ? "1" : "0");
     as_safetensors_add_metadata(writer, "steps", as_real((double)l->steps).text);
@@ -67,7 +67,7 @@ bool as_policy_checkpoint_read_policy(const char *path, struct as_policy *p, str
     int64_t uses_cost = 0;
     if (!file)
         return false;
-    as_provenance_load(&p->conditions, file);
+    as_provenance_load(&p->provenance, file);
     bool ok = as_safetensors_metadata_real(file, "unit_ms", 1e-30, 1e30, &p->unit_ms, err) &&
               as_safetensors_metadata_int(file, "uses_cost", 0, 1, &uses_cost, err);
     ok = ok && as_normalizer_load(&p->scale, file, err) &&

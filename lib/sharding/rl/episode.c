@@ -14,8 +14,8 @@ bool as_policy_input_create(struct as_policy_input *input, const struct as_task 
 {
     input->task = task;
     input->common_bytes = as_plan_common_bytes(task, plan);
-    if (!AS_ARENA_NEW(&plan->pool, input->rows, task->ntables, err) ||
-        !AS_ARENA_NEW(&plan->pool, input->bytes, task->ntables, err))
+    if (!AS_ARENA_NEW(&plan->arena, input->rows, task->ntables, err) ||
+        !AS_ARENA_NEW(&plan->arena, input->bytes, task->ntables, err))
         return false;
     for (size_t t = 0; t < task->ntables; t++) {
         double features[AS_FEATURES];
@@ -27,18 +27,19 @@ bool as_policy_input_create(struct as_policy_input *input, const struct as_task 
     return true;
 }
 
-static void alloc_buffers(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_bump_allocator *allocator)
 {
     struct as_episode *e = context;
     const struct as_policy *p = e->policy;
-    e->bytes = as_carve(carver, (size_t)e->ndevices, sizeof *e->bytes);
-    e->tables_per_device = as_carve(carver, (size_t)e->ndevices, sizeof *e->tables_per_device);
-    e->sums = as_carve_floats(carver, e->ndevices, AS_ENCODING_DIM);
-    e->progress = as_mlp_alloc_activations(&p->progress, 1, AS_NO_GRAD, carver);
-    e->cost = as_mlp_alloc_activations(&p->cost.head, 1, AS_NO_GRAD, carver);
-    e->device = as_mlp_alloc_activations(&p->device, e->ndevices, AS_NO_GRAD, carver);
-    e->scorer = as_mlp_alloc_activations(&p->scorer, e->ndevices, AS_NO_GRAD, carver);
-    e->core = as_lstm_alloc_activations(&p->core, 1, 1, AS_NO_GRAD, carver);
+    e->bytes = as_bump_alloc(allocator, (size_t)e->ndevices, sizeof *e->bytes);
+    e->tables_per_device =
+        as_bump_alloc(allocator, (size_t)e->ndevices, sizeof *e->tables_per_device);
+    e->sums = as_carve_floats(allocator, e->ndevices, AS_ENCODING_DIM);
+    e->progress = as_mlp_alloc_activations(&p->progress, 1, AS_NO_GRAD, allocator);
+    e->cost = as_mlp_alloc_activations(&p->cost.head, 1, AS_NO_GRAD, allocator);
+    e->device = as_mlp_alloc_activations(&p->device, e->ndevices, AS_NO_GRAD, allocator);
+    e->scorer = as_mlp_alloc_activations(&p->scorer, e->ndevices, AS_NO_GRAD, allocator);
+    e->core = as_lstm_alloc_activations(&p->core, 1, 1, AS_NO_GRAD, allocator);
 }
 
 bool as_episode_create(struct as_episode *episode, const struct as_policy *policy,
@@ -47,7 +48,8 @@ bool as_episode_create(struct as_episode *episode, const struct as_policy *polic
 {
     *episode = (struct as_episode){
         .policy = policy, .ndevices = ndevices, .capacity = capacity, .tables = {.rows = rows}};
-    return as_dense_carve_buffer(policy->params.dense, &episode->memory, alloc_buffers, episode, err);
+    return as_dense_carve_buffer(policy->params.dense, &episode->memory, alloc_buffers, episode,
+                                 err);
 }
 
 void as_episode_free(struct as_episode *episode)
@@ -68,11 +70,13 @@ static const float *encoding_of(const struct as_episode *e, uint32_t table)
 
 static void add_table(struct as_episode *e, struct as_table_assignment assignment)
 {
-    const double gib = as_feature_row(e->tables.rows, e->input->rows[assignment.table])[AS_FEATURE_GIB];
+    const double gib =
+        as_feature_row(e->tables.rows, e->input->rows[assignment.table])[AS_FEATURE_GIB];
     e->bytes[assignment.device] += e->input->bytes[assignment.table];
     e->tables_per_device[assignment.device]++;
     e->device.input[assignment.device * AS_DEVICE_INPUTS + AS_DEVICE_GIB] += (float)gib;
-    as_encoding_add(e->sums + assignment.device * AS_ENCODING_DIM, encoding_of(e, assignment.table));
+    as_encoding_add(e->sums + assignment.device * AS_ENCODING_DIM,
+                    encoding_of(e, assignment.table));
 }
 
 static float predict_cost(const struct as_episode *e, const float *sum)
@@ -155,10 +159,12 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
 const float *as_episode_logits(struct as_episode *e)
 {
     const struct as_policy *p = e->policy;
-    const float *zero_encoding = e->encodings.encoder.output + e->tables.ndistinct * AS_ENCODING_DIM;
+    const float *zero_encoding =
+        e->encodings.encoder.output + e->tables.ndistinct * AS_ENCODING_DIM;
     *e->progress.input = as_episode_progress(e, e->placed);
     as_mlp_forward(&p->progress, &p->params, &e->progress);
-    memcpy(e->core.input, encoding_of(e, e->assignments[e->placed].table), AS_ENCODING_DIM * sizeof(float));
+    memcpy(e->core.input, encoding_of(e, e->assignments[e->placed].table),
+           AS_ENCODING_DIM * sizeof(float));
     memcpy(e->core.input + AS_ENCODING_DIM, e->progress.output, AS_ENCODING_DIM * sizeof(float));
     *e->core.keep = 1;
     as_lstm_forward(&p->core, &p->params, &e->core);
@@ -241,8 +247,8 @@ static bool decode(struct as_episode *e, const struct as_policy_input *input, st
 }
 
 bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
-                        const struct as_policy *policy, struct as_reuse_profiler *profiler, double *ms,
-                        struct as_error *err)
+                        const struct as_policy *policy, struct as_reuse_profiler *profiler,
+                        double *ms, struct as_error *err)
 {
     struct as_feature_matrix rows = {.width = AS_FEATURES};
     struct as_policy_input input;

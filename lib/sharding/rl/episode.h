@@ -23,7 +23,7 @@ struct as_policy_input {
     double common_bytes; /* memory that a device needs before it has any table */
 };
 
-/* `plan` must be table-wise. The arrays are allocated in its pool, and features are added to
+/* `plan` must be table-wise. The arrays are allocated in its arena, and features are added to
  * `rows`. */
 bool as_policy_input_create(struct as_policy_input *input, const struct as_task *task,
                             struct as_plan *plan, struct as_reuse_profiler *profiler,
@@ -89,7 +89,7 @@ static inline float as_episode_progress(const struct as_episode *episode, size_t
  * AS_NO_FIT. If the policy uses its cost head, `ms` receives that head's prediction for each
  * device. */
 bool as_place_by_policy(struct as_plan *plan, const struct as_task *task,
-                        const struct as_policy *policy, struct as_reuse_profiler *profiler, double *ms,
-                        struct as_error *err);
+                        const struct as_policy *policy, struct as_reuse_profiler *profiler,
+                        double *ms, struct as_error *err);
 
 #endif

@@ -5,18 +5,19 @@
 
 #define FLOATS(count) ((size_t)(count) * sizeof(float))
 
-static void alloc_buffers(void *context, struct as_carver *carver)
+static void alloc_buffers(void *context, struct as_bump_allocator *allocator)
 {
     struct as_impala_loss *l = context;
     const struct as_policy *p = l->policy;
     const int core_rows = (l->length + 1) * l->count,
               scorer_rows = l->count * l->length * l->ndevices;
-    l->core = as_lstm_alloc_activations(&p->core, l->length + 1, l->count, AS_GRAD_INPUT, carver);
-    l->progress = as_mlp_alloc_activations(&p->progress, core_rows, AS_GRAD_PARAMS, carver);
-    l->critic = as_mlp_alloc_activations(&p->critic, core_rows, AS_GRAD_INPUT, carver);
-    l->device = as_mlp_alloc_activations(&p->device, scorer_rows, AS_GRAD_PARAMS, carver);
-    l->scorer = as_mlp_alloc_activations(&p->scorer, scorer_rows, AS_GRAD_INPUT, carver);
-    l->sums = as_carve_floats(carver, l->ndevices, AS_ENCODING_DIM);
+    l->core =
+        as_lstm_alloc_activations(&p->core, l->length + 1, l->count, AS_GRAD_INPUT, allocator);
+    l->progress = as_mlp_alloc_activations(&p->progress, core_rows, AS_GRAD_PARAMS, allocator);
+    l->critic = as_mlp_alloc_activations(&p->critic, core_rows, AS_GRAD_INPUT, allocator);
+    l->device = as_mlp_alloc_activations(&p->device, scorer_rows, AS_GRAD_PARAMS, allocator);
+    l->scorer = as_mlp_alloc_activations(&p->scorer, scorer_rows, AS_GRAD_INPUT, allocator);
+    l->sums = as_carve_floats(allocator, l->ndevices, AS_ENCODING_DIM);
 }
 
 /* Where one unroll lies in the batched activations. Its time steps are numbered from 0, and the
@@ -91,8 +92,10 @@ static void build_scorer_inputs(struct as_impala_loss *l, struct unroll_slice s)
             as_policy_scorer_input(
                 l->scorer.input + (scorer_row_at(l, s, t) + d) * AS_SCORER_INPUTS,
                 l->core.output + core_row_at(l, s, t) * AS_CORE_WIDTH, zero_encoding,
-                l->sums + d * AS_ENCODING_DIM, l->device.output + (scorer_row_at(l, s, t) + d) * AS_ENCODING_DIM);
-        as_encoding_add(l->sums + s.actions[t].device * AS_ENCODING_DIM, encodings + encoding_at(s, t));
+                l->sums + d * AS_ENCODING_DIM,
+                l->device.output + (scorer_row_at(l, s, t) + d) * AS_ENCODING_DIM);
+        as_encoding_add(l->sums + s.actions[t].device * AS_ENCODING_DIM,
+                        encodings + encoding_at(s, t));
     }
 }
 
@@ -143,7 +146,8 @@ static void backward_scorer_inputs(struct as_impala_loss *l, struct unroll_slice
     for (ptrdiff_t t = l->length - 1; t >= s.first; t--) {
         if (s.actions[t].done || t == l->length - 1)
             memset(l->sums, 0, FLOATS(l->ndevices * AS_ENCODING_DIM));
-        as_encoding_add(d_encodings + encoding_at(s, t), l->sums + s.actions[t].device * AS_ENCODING_DIM);
+        as_encoding_add(d_encodings + encoding_at(s, t),
+                        l->sums + s.actions[t].device * AS_ENCODING_DIM);
         for (size_t d = 0; t >= 0 && d < (size_t)l->ndevices; d++) {
             const size_t scorer_row = scorer_row_at(l, s, t) + d;
             const float *input = l->scorer.input + scorer_row * AS_SCORER_INPUTS;
@@ -169,7 +173,8 @@ static void backward(struct as_impala_loss *l)
     as_mlp_backward(&p->critic, &p->params, &l->critic);
     memcpy(l->core.output_gradient, l->critic.input_gradient,
            FLOATS(l->critic.rows) * AS_CORE_WIDTH);
-    memset(l->encodings.encoder.output_gradient, 0, FLOATS(l->encodings.encoder.rows) * AS_ENCODING_DIM);
+    memset(l->encodings.encoder.output_gradient, 0,
+           FLOATS(l->encodings.encoder.rows) * AS_ENCODING_DIM);
     for (int u = 0; u < l->count; u++)
         backward_scorer_inputs(l, slice_of(l, u));
     as_mlp_backward(&p->device, &p->params, &l->device);
@@ -180,8 +185,8 @@ static void backward(struct as_impala_loss *l)
         for (int t = 0; t <= l->length; t++) {
             const float *d_input = l->core.input_gradient + core_row_at(l, s, t) * AS_CORE_WIDTH;
             as_encoding_add(l->encodings.encoder.output_gradient + encoding_at(s, t), d_input);
-            memcpy(l->progress.output_gradient + core_row_at(l, s, t) * AS_ENCODING_DIM, d_input + AS_ENCODING_DIM,
-                   FLOATS(AS_ENCODING_DIM));
+            memcpy(l->progress.output_gradient + core_row_at(l, s, t) * AS_ENCODING_DIM,
+                   d_input + AS_ENCODING_DIM, FLOATS(AS_ENCODING_DIM));
         }
     }
     as_mlp_backward(&p->progress, &p->params, &l->progress);

@@ -19,7 +19,8 @@ struct as_learner_thread {
 };
 
 bool as_learner_create(struct as_learner *l, const struct as_train_options *options,
-                       struct as_policy *policy, const struct as_feature_matrix *rows, struct as_error *err)
+                       struct as_policy *policy, const struct as_feature_matrix *rows,
+                       struct as_error *err)
 {
     const int nthreads = (int)AS_MIN(options->learner_threads, options->batch_size);
     *l = (struct as_learner){.options = options, .policy = policy, .loads = {.rows = rows}};

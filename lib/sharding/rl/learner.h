@@ -31,7 +31,8 @@ struct as_learner_stats {
 
 /* The learner borrows its arguments. Free it after a failure too. */
 bool as_learner_create(struct as_learner *learner, const struct as_train_options *options,
-                       struct as_policy *policy, const struct as_feature_matrix *rows, struct as_error *err);
+                       struct as_policy *policy, const struct as_feature_matrix *rows,
+                       struct as_error *err);
 void as_learner_free(struct as_learner *learner);
 
 /* Runs one update, and moves the unrolls' timed loads into the replay buffer. */

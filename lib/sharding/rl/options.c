@@ -33,7 +33,7 @@ struct as_train_options as_train_defaults(void)
     };
 }
 
-bool as_train_restore_options(struct as_train_options *options, struct as_mem_arena *pool,
+bool as_train_restore_options(struct as_train_options *options, struct as_mem_arena *arena,
                               struct as_error *err)
 {
     static const char *const restored[] = {"lookup_batch_size",
@@ -65,7 +65,7 @@ bool as_train_restore_options(struct as_train_options *options, struct as_mem_ar
         return as_fail(err, AS_IO, "--resume: there is no %s; check --savedir and --xpid",
                        run_dir.model);
     cJSON *stored = as_policy_checkpoint_read_options(run_dir.model, err);
-    bool ok = stored && (as_options_restore(options->table, stored, restored, pool, err) ||
+    bool ok = stored && (as_options_restore(options->table, stored, restored, arena, err) ||
                          as_fail_at(err, "%s", run_dir.model));
     cJSON_Delete(stored);
     return ok;
@@ -104,7 +104,7 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
                        "with --disable-cost-model");
     else if (o->cost_updates == 0 || o->min_buf_size >= AS_REPLAY_BUFFER_SIZE)
         as_warn(observer, "the cost head will never be trained, yet the policy reads it; "
-                            "--disable-cost-model removes it");
+                          "--disable-cost-model removes it");
     if (!o->history)
         as_warn_unused(observer, AS_NAMES("checkpoint-history-every"),
                        "without --checkpoint-history");
@@ -112,8 +112,7 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
         as_warn_unused(observer, AS_NAMES("checkpoint-seconds"), "with --disable-checkpoint");
     if (o->learner_threads > o->batch_size)
         as_warn(observer,
-                  "--num-learner-threads exceeds --batch-size, so only %" PRId64
-                  " threads are used",
-                  o->batch_size);
+                "--num-learner-threads exceeds --batch-size, so only %" PRId64 " threads are used",
+                o->batch_size);
     return check_rewards(o, observer, err);
 }

@@ -15,7 +15,8 @@ bool as_policy_create(struct as_policy *p, const struct as_dense *dense, struct 
                             .unit_ms = 1,
                             .uses_cost = true};
     as_deepsets_declare(&p->cost, &p->params);
-    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_ENCODING_DIM, 0}, AS_OUTPUT_RELU);
+    as_mlp_declare(&p->progress, &p->params, "s_fc", (int[]){1, AS_ENCODING_DIM, 0},
+                   AS_OUTPUT_RELU);
     as_mlp_declare(&p->device, &p->params, "a_fc", (int[]){AS_DEVICE_INPUTS, AS_ENCODING_DIM, 0},
                    AS_OUTPUT_RELU);
     as_lstm_declare(&p->core, &p->params, "core", AS_CORE_WIDTH, AS_CORE_WIDTH, AS_CORE_LAYERS);

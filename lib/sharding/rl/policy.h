@@ -15,7 +15,8 @@
 #define AS_MODEL_FILE "model.safetensors"
 
 enum {
-    AS_CORE_WIDTH = 2 * AS_ENCODING_DIM, /* of the LSTM's input and state, and of a device description */
+    AS_CORE_WIDTH =
+        2 * AS_ENCODING_DIM, /* of the LSTM's input and state, and of a device description */
     AS_CORE_LAYERS = 2,
     AS_CORE_STATE = 2 * AS_CORE_LAYERS * AS_CORE_WIDTH,
     AS_SCORER_INPUTS = 3 * AS_CORE_WIDTH,
@@ -33,7 +34,7 @@ struct as_policy {
     struct as_normalizer scale;
     double unit_ms; /* the cost head predicts in multiples of this */
     bool uses_cost; /* if false, device costs are 0 and tables are sorted by dim x pooling factor */
-    struct as_provenance conditions;
+    struct as_provenance provenance;
 };
 
 /* Free the policy after a failure of any of these too. A created policy has all-zero weights. */

@@ -47,14 +47,15 @@ void as_replay_buffer_free(struct as_replay_buffer *buffer)
 bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
                            struct as_safetensors_writer *writer, struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     uint32_t *counts = NULL, *rows = NULL;
     float *ms = NULL;
     int64_t total = 0;
     for (size_t i = 0; i < buffer->count; i++)
         total += buffer->loads[i].count;
-    bool ok = AS_ARENA_NEW(&pool, counts, buffer->count, err) &&
-              AS_ARENA_NEW(&pool, ms, buffer->count, err) && AS_ARENA_NEW(&pool, rows, total, err);
+    bool ok = AS_ARENA_NEW(&arena, counts, buffer->count, err) &&
+              AS_ARENA_NEW(&arena, ms, buffer->count, err) &&
+              AS_ARENA_NEW(&arena, rows, total, err);
     for (size_t i = 0, at = 0; ok && i < buffer->count; at += counts[i++]) {
         const struct as_timed_load *load = as_replay_buffer_at(buffer, i);
         counts[i] = load->count;
@@ -69,7 +70,7 @@ bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
     };
     for (size_t i = 0; ok && i < AS_COUNT(tensors); i++)
         ok = as_safetensors_add(writer, &tensors[i], err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

@@ -29,7 +29,7 @@ struct reward_timer {
 struct as_reward_source {
     const struct as_train_options *options;
     const struct as_task_set *task_set;
-    struct as_provenance conditions;
+    struct as_provenance provenance;
     int nactors;
 
     struct as_harness harness;
@@ -52,7 +52,7 @@ static bool open_timers(struct as_reward_source *source, const struct as_observe
         !AS_NEW(source->timers, source->harness.narenas, err))
         return false;
     const struct as_backend *backend = source->harness.arenas->backend;
-    as_provenance_of_backend(&source->conditions, backend);
+    as_provenance_of_backend(&source->provenance, backend);
     source->is_cpu_timed = backend->threads > 0;
     if (!source->is_cpu_timed) {
         as_warn_unused(observer, AS_NAMES("num-actors"), "on GPUs, each of which has one actor");
@@ -78,7 +78,7 @@ static bool open_model(struct as_reward_source *source, const struct as_dense *d
 {
     if (!as_cost_model_load(&source->model, dense, source->options->cost_model, err))
         return source->options->resume && as_fail_at(err, "the run's --cost-model");
-    source->conditions = source->model.conditions;
+    source->provenance = source->model.provenance;
     for (size_t i = 0; i < source->task_set->count; i++)
         as_cost_warn_mismatch(&source->model, &source->task_set->tasks[i]->task, NULL, observer);
     return true;
@@ -103,10 +103,10 @@ struct as_reward_source *as_reward_source_open(const struct as_train_options *op
               (options->reward == AS_REWARD_PREDICTED ? open_model(source, dense, observer, err)
                                                       : open_timers(source, observer, err));
     for (size_t i = 0; ok && i < task_set->count; i++) {
-        struct as_provenance task_conditions = source->conditions;
-        as_provenance_of_task(i == 0 ? &source->conditions : &task_conditions,
+        struct as_provenance task_conditions = source->provenance;
+        as_provenance_of_task(i == 0 ? &source->provenance : &task_conditions,
                               &task_set->tasks[i]->task);
-        ok = i == 0 || as_provenance_merge(&source->conditions, &task_conditions, err);
+        ok = i == 0 || as_provenance_merge(&source->provenance, &task_conditions, err);
     }
     if (!ok)
         as_reward_source_close(source);
@@ -138,9 +138,9 @@ const char *as_reward_source_name(const struct as_reward_source *source)
     return !source->timers ? "predicted" : as_timings_key(source->harness.arenas->backend);
 }
 
-const struct as_provenance *as_reward_source_conditions(const struct as_reward_source *source)
+const struct as_provenance *as_reward_source_provenance(const struct as_reward_source *source)
 {
-    return &source->conditions;
+    return &source->provenance;
 }
 
 void as_reward_source_lock_shared(struct as_reward_source *source)
@@ -215,15 +215,15 @@ static bool measure(struct as_reward_source *source, struct reward_timer *timer,
     struct as_plan reference = e->reference_plan;
     struct as_plan_measurement measurements[2] = {{.plan = plan, .latencies_ms = ms},
                                                   {.plan = &reference}};
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     pthread_mutex_lock(&source->lock);
     struct reference_latency ref = source->references[task_index];
     pthread_mutex_unlock(&source->lock);
 
-    bool ok = AS_ARENA_NEW(&pool, reference.shards, reference.nshards, err) &&
-              AS_ARENA_NEW(&pool, measurements[1].latencies_ms, plan->ndevices, err);
+    bool ok = AS_ARENA_NEW(&arena, reference.shards, reference.nshards, err) &&
+              AS_ARENA_NEW(&arena, measurements[1].latencies_ms, plan->ndevices, err);
     for (int i = 0; ok && i < 2; i++)
-        ok = AS_ARENA_NEW(&pool, measurements[i].fastest_ms, plan->ndevices, err);
+        ok = AS_ARENA_NEW(&arena, measurements[i].fastest_ms, plan->ndevices, err);
     reference.nshards = 0;
     for (size_t t = 0; ok && t < e->task.ntables; t++)
         if (ref.mean_ms == 0 || e->reference_plan.shards[t].device == ref.typical_device)
@@ -238,7 +238,7 @@ static bool measure(struct as_reward_source *source, struct reward_timer *timer,
     if (ok)
         *reference_ms =
             ref.mean_ms * measurements[1].latencies_ms[ref.typical_device] / ref.typical_ms;
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

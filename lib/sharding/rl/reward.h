@@ -24,7 +24,7 @@ void as_reward_source_close(struct as_reward_source *source); /* NULL is fine */
 int as_reward_source_num_actors(const struct as_reward_source *source);
 /* Returns "measured", "predicted", or "simulated" for an emulated GPU. */
 const char *as_reward_source_name(const struct as_reward_source *source);
-const struct as_provenance *as_reward_source_conditions(const struct as_reward_source *source);
+const struct as_provenance *as_reward_source_provenance(const struct as_reward_source *source);
 
 /* A timing on the CPU needs an otherwise idle machine. Every thread of a run therefore holds
  * this readers-writer lock in shared mode while it computes, and a timing takes it exclusively.

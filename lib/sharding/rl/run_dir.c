@@ -72,9 +72,9 @@ static bool back_up_previous_run(const struct as_run_dir *dir,
         if (link(dir->model, model) != 0 && rename(dir->model, model) != 0)
             return as_fail_errno(err, "cannot keep %s as %s", dir->model, model);
         as_warn(observer,
-                  "starting a new run, since --resume was not given; the previous model is kept as "
-                  "%s until the next new run",
-                  model);
+                "starting a new run, since --resume was not given; the previous model is kept as "
+                "%s until the next new run",
+                model);
     }
     back_up_history(dir);
     return rename(dir->progress_path, progress) == 0 || errno == ENOENT ||
@@ -128,7 +128,7 @@ bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *opt
         return false;
     link_latest(options);
     return as_record_file_open(&dir->progress, dir->progress_path,
-                          options->resume ? AS_APPEND_LOG : AS_WRITE_LOG, err);
+                               options->resume ? AS_APPEND_LOG : AS_WRITE_LOG, err);
 }
 
 bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *record,

@@ -3,8 +3,8 @@
 #ifndef AS_SHARDING_RL_RUN_DIR_H
 #define AS_SHARDING_RL_RUN_DIR_H
 
-#include "core/record_file.h"
 #include "core/record.h"
+#include "core/record_file.h"
 #include "sharding/rl/train.h"
 
 struct as_run_dir {

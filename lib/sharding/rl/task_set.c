@@ -64,8 +64,9 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
     all[c->count++] = entry;
     c->is_sample |= source && strcmp(source, "sample") == 0;
     for (size_t t = 0; t < entry->task.ntables; t++)
-        c->content = as_hash(c->content, as_hash_bytes(as_feature_row(&c->rows, entry->input.rows[t]),
-                                                       AS_FEATURE_BINS * sizeof(double)));
+        c->content =
+            as_hash(c->content, as_hash_bytes(as_feature_row(&c->rows, entry->input.rows[t]),
+                                              AS_FEATURE_BINS * sizeof(double)));
     c->content = as_hash(c->content, (uint64_t)entry->task.batch_size);
     return true;
 }
@@ -74,7 +75,7 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
 static bool select_tasks(struct task_set_reader *r, struct as_stage *stage, struct as_error *err)
 {
     struct as_select_options select = {
-        .name = TASK_FILE, .data_dir = r->options->data_dir, .traits = as_table_settings_unset()};
+        .name = TASK_FILE, .data_dir = r->options->data_dir, .settings = as_table_settings_unset()};
     char *lines = NULL, path[PATH_MAX];
     size_t length = 0;
     if (select.data_dir) { /* use the full path, so that as-select cannot search elsewhere */
@@ -136,7 +137,7 @@ bool as_task_set_feature_stats(const struct as_task_set *task_set, struct as_nor
     bool ok = true;
     for (size_t i = 0; ok && i < task_set->count; i++)
         ok = as_load_batch_add(&all, task_set->tasks[i]->input.rows,
-                              task_set->tasks[i]->task.ntables, err);
+                               task_set->tasks[i]->task.ntables, err);
     if (ok)
         *scale = as_deepsets_fit_normalizer(&all);
     as_load_batch_free(&all);

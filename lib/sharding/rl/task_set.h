@@ -15,9 +15,9 @@ struct as_task_set {
     struct as_training_task **tasks;
     size_t count, capacity;
     struct as_feature_matrix rows; /* the distinct feature vectors of all tables */
-    uint64_t content;    /* a hash of the tasks, in their order */
-    bool is_sample;      /* some task came from the built-in sample */
-    int64_t failures;    /* tasks that were skipped */
+    uint64_t content;              /* a hash of the tasks, in their order */
+    bool is_sample;                /* some task came from the built-in sample */
+    int64_t failures;              /* tasks that were skipped */
 };
 
 /* Reads options->input, or else train.txt where as-select would find it. A task that cannot be

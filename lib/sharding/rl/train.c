@@ -62,9 +62,9 @@ static bool restore_policy(struct policy_training *r, struct as_error *err)
         return false;
     if (fabs(log2(unit_ms / p->unit_ms)) > 1)
         as_warn(r->observer,
-                  "loads now take %.3g times as long as when this run began, but its replay "
-                  "buffer still holds the old times",
-                  unit_ms / p->unit_ms);
+                "loads now take %.3g times as long as when this run began, but its replay "
+                "buffer still holds the old times",
+                unit_ms / p->unit_ms);
     return true;
 }
 
@@ -77,9 +77,9 @@ static bool make_policy(struct policy_training *r, struct as_error *err)
     p->uses_cost = !o->disable_cost_model;
     if (!(o->resume ? restore_policy(r, err) : init_policy(r, err)))
         return false;
-    as_provenance_warn(&p->conditions, as_reward_source_conditions(r->rewards), r->run_dir.model,
+    as_provenance_warn(&p->provenance, as_reward_source_provenance(r->rewards), r->run_dir.model,
                        r->observer);
-    p->conditions = *as_reward_source_conditions(r->rewards);
+    p->provenance = *as_reward_source_provenance(r->rewards);
     return p->uses_cost != o->disable_cost_model ||
            as_fail(
                err, AS_USAGE,
@@ -121,8 +121,8 @@ static bool prepare(struct policy_training *r, struct as_error *err)
         as_actor_pool_reseed(r->actor_pool, r->learner.steps);
     if (o->resume && r->learner.steps >= o->total_steps)
         as_warn(r->observer,
-                  "%s has already trained for %" PRId64 " steps; raise --total-steps to continue",
-                  r->run_dir.model, r->learner.steps);
+                "%s has already trained for %" PRId64 " steps; raise --total-steps to continue",
+                r->run_dir.model, r->learner.steps);
     r->saved = as_now();
     r->started = r->saved - r->state.seconds;
     return true;
@@ -169,7 +169,7 @@ static bool log_start(struct policy_training *r, struct as_error *err)
     as_json_put_int(&record.text, "total_steps", r->options->total_steps);
     as_json_put_int(&record.text, "tasks", (int64_t)r->task_set.count);
     as_json_put_int(&record.text, "actors", as_reward_source_num_actors(r->rewards));
-    as_provenance_emit(&r->policy.conditions, &record.text);
+    as_provenance_emit(&r->policy.provenance, &record.text);
     bool ok = as_strbuf_ok(&record.text, err) &&
               as_run_dir_start(&r->run_dir, r->options, &record.text, r->observer, err) &&
               log_record(r, &record, err);
@@ -208,7 +208,7 @@ static bool log_end(struct policy_training *r, struct as_error *err)
     if (!r->options->disable_checkpoint) {
         as_json_put_string(&record.text, "checkpoint", r->run_dir.model);
         as_warn(r->observer, "saved %s after %" PRId64 " steps%s", r->run_dir.model,
-                  r->learner.steps, is_done ? "" : "; --resume continues from there");
+                r->learner.steps, is_done ? "" : "; --resume continues from there");
     }
     return log_record(r, &record, err);
 }

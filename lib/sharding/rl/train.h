@@ -63,8 +63,8 @@ bool as_train_check(const struct as_train_options *options, const struct as_obse
                     struct as_error *err);
 
 /* For --resume: restores the task, reward and learning options from the checkpoint, allocating
- * strings in `pool`. Parse the command line again afterwards, so that explicit options win. */
-bool as_train_restore_options(struct as_train_options *options, struct as_mem_arena *pool,
+ * strings in `arena`. Parse the command line again afterwards, so that explicit options win. */
+bool as_train_restore_options(struct as_train_options *options, struct as_mem_arena *arena,
                               struct as_error *err);
 
 /* Writes a progress record for each update. *failures counts the tasks that were skipped. */

@@ -33,9 +33,9 @@ struct click_log_source {
     struct as_number_styles *number_styles; /* per dense column, in the current file */
     struct as_vocabulary *vocabularies;     /* per table; NULL if they are stored */
     size_t ntables;
-    struct as_strbuf labels;   /* a byte for each of the last rows, including the held-out ones */
+    struct as_strbuf labels; /* a byte for each of the last rows, including the held-out ones */
     int64_t probed, unknown; /* values probed, and those not found */
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Cells */
@@ -169,7 +169,7 @@ static void close_source(struct as_source *source)
     as_paged_csv_close(&c->valid);
     as_log_columns_free(&c->columns);
     as_strbuf_free(&c->labels);
-    as_mem_arena_clear(&c->pool);
+    as_mem_arena_clear(&c->arena);
     free(c);
 }
 
@@ -246,7 +246,7 @@ static bool scan(struct click_log_source *c, struct as_paged_csv *log,
     as_progress(observer, "reading", 1);
     if (next == AS_NEXT_END && log->empty_rows > 0)
         as_warn(observer, "%s: skipping %" PRId64 " empty row%s", log->path, log->empty_rows,
-                  AS_PLURAL(log->empty_rows));
+                AS_PLURAL(log->empty_rows));
     if (next != AS_NEXT_END || !check_number_styles(c, log->path, observer, err))
         return false;
     return log->rows > 0 || as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", log->path);
@@ -272,11 +272,10 @@ static bool check_rows(const struct click_log_source *c, const struct as_task *f
                        column->name, needed);
     if (f > 0 && c->features[f - 1].table == table &&
         !as_vocabulary_equal(&column[-1].vocabulary, &column->vocabulary))
-        as_warn(
-            observer,
-            "columns %.80s and %.80s share a table, but %s maps each separately, so one value "
-            "may have two rows; a plan without data_dir maps them together",
-            column[-1].name, column->name, c->columns.stored.path);
+        as_warn(observer,
+                "columns %.80s and %.80s share a table, but %s maps each separately, so one value "
+                "may have two rows; a plan without data_dir maps them together",
+                column[-1].name, column->name, c->columns.stored.path);
     return true;
 }
 
@@ -287,10 +286,10 @@ static bool assign_tables(struct click_log_source *c, const struct as_source_opt
     const struct as_task *fixed_task = options->fixed_task;
     const size_t nfeatures = c->columns.chosen.ncolumns;
     c->ntables = fixed_task ? fixed_task->ntables : nfeatures;
-    if (!AS_ARENA_NEW(&c->pool, c->features, nfeatures, err) ||
-        !AS_ARENA_NEW(&c->pool, c->number_styles, c->columns.ndense, err) ||
+    if (!AS_ARENA_NEW(&c->arena, c->features, nfeatures, err) ||
+        !AS_ARENA_NEW(&c->arena, c->number_styles, c->columns.ndense, err) ||
         (c->columns.stored.ncolumns == 0 &&
-         !AS_ARENA_NEW(&c->pool, c->vocabularies, c->ntables, err)))
+         !AS_ARENA_NEW(&c->arena, c->vocabularies, c->ntables, err)))
         return false;
     for (size_t t = 0, f = 0; t < c->ntables; t++) {
         for (size_t left = fixed_task ? fixed_task->tables[t].nfeatures : 1; left > 0; left--)
@@ -317,10 +316,10 @@ static void finish_vocabularies(struct click_log_source *c, const struct as_obse
     }
     if (2 * c->unknown > c->probed)
         as_warn(observer,
-                  "%s does not know %.0f%% of the first values in %s; in each table, all such "
-                  "values share one row",
-                  c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->probed,
-                  c->log.path);
+                "%s does not know %.0f%% of the first values in %s; in each table, all such "
+                "values share one row",
+                c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->probed,
+                c->log.path);
 }
 
 static bool set_tables(struct click_log_source *c, const struct as_source_options *options,
@@ -329,8 +328,8 @@ static bool set_tables(struct click_log_source *c, const struct as_source_option
     const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_feature *features;
     struct as_table *tables;
-    if (!AS_ARENA_NEW(&c->pool, features, chosen->ncolumns, err) ||
-        !AS_ARENA_NEW(&c->pool, tables, c->ntables, err))
+    if (!AS_ARENA_NEW(&c->arena, features, chosen->ncolumns, err) ||
+        !AS_ARENA_NEW(&c->arena, tables, c->ntables, err))
         return false;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         features[f].name = chosen->columns[f].name;
@@ -382,7 +381,8 @@ static bool summarize(struct click_log_source *c, struct as_error *err)
     as_json_put_int(&source->summary, "dense_columns", source->ndense);
     as_json_put_int(&source->summary, "hashed_columns", hashed);
     as_json_put_string(&source->summary, "label_column", chosen->label_column);
-    as_json_put_string(&source->summary, "mapping", c->vocabularies ? "scan" : c->columns.stored.path);
+    as_json_put_string(&source->summary, "mapping",
+                       c->vocabularies ? "scan" : c->columns.stored.path);
     return as_strbuf_ok(&source->summary, err);
 }
 
@@ -391,8 +391,9 @@ static bool load(struct click_log_source *c, struct as_source_options options,
 {
     /* The files are reopened in every epoch, so the source keeps its own copies of the paths. */
     const char *valid = NULL;
-    if (!(options.data = as_mem_arena_format(&c->pool, err, "%s", options.data)) ||
-        (options.valid_data && !(valid = as_mem_arena_format(&c->pool, err, "%s", options.valid_data))))
+    if (!(options.data = as_mem_arena_format(&c->arena, err, "%s", options.data)) ||
+        (options.valid_data &&
+         !(valid = as_mem_arena_format(&c->arena, err, "%s", options.valid_data))))
         return false;
     if (!as_log_columns_choose(&c->columns, &c->log, &options, observer, err) ||
         (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err)))

@@ -9,7 +9,7 @@
 
 /* Joins names with commas, as in an option. A comma within a name becomes a space, which name
  * matching ignores. */
-static const char *join_names(const char *const *names, size_t count, struct as_mem_arena *pool,
+static const char *join_names(const char *const *names, size_t count, struct as_mem_arena *arena,
                               struct as_error *err)
 {
     struct as_strbuf text = {0};
@@ -18,17 +18,18 @@ static const char *join_names(const char *const *names, size_t count, struct as_
         for (const char *c = names[i]; *c; c++)
             as_strbuf_add(&text, *c == ',' ? " " : c, 1);
     }
-    const char *joined =
-        as_strbuf_ok(&text, err) ? as_mem_arena_copy(pool, as_strbuf_cstr(&text), text.length, err) : NULL;
+    const char *joined = as_strbuf_ok(&text, err)
+                             ? as_mem_arena_copy(arena, as_strbuf_cstr(&text), text.length, err)
+                             : NULL;
     as_strbuf_free(&text);
     return joined;
 }
 
-static const char **names_of(const struct as_column_schema *schema, struct as_mem_arena *pool,
+static const char **names_of(const struct as_column_schema *schema, struct as_mem_arena *arena,
                              struct as_error *err)
 {
     const char **names;
-    if (!AS_ARENA_NEW(pool, names, schema->ncolumns, err))
+    if (!AS_ARENA_NEW(arena, names, schema->ncolumns, err))
         return NULL;
     for (size_t c = 0; c < schema->ncolumns; c++)
         names[c] = schema->columns[c].name;
@@ -39,13 +40,14 @@ static const char **names_of(const struct as_column_schema *schema, struct as_me
 
 /* Options that were not given take the values that the schema's log had. */
 static bool inherit_options(const struct as_column_schema *schema, struct as_log_options *options,
-                            struct as_mem_arena *pool, struct as_error *err)
+                            struct as_mem_arena *arena, struct as_error *err)
 {
-    const char **names = names_of(schema, pool, err), separator = schema->dialect.separator;
+    const char **names = names_of(schema, arena, err), separator = schema->dialect.separator;
     if (!options->columns)
-        options->columns = names ? join_names(names, schema->ncolumns, pool, err) : NULL;
+        options->columns = names ? join_names(names, schema->ncolumns, arena, err) : NULL;
     if (!options->value_separator)
-        options->value_separator = separator ? as_mem_arena_copy(pool, &separator, 1, err) : "none";
+        options->value_separator =
+            separator ? as_mem_arena_copy(arena, &separator, 1, err) : "none";
     if (!options->columns || !options->value_separator)
         return false;
     /* Criteo's files have no header either, but their columns have names. */
@@ -65,7 +67,7 @@ static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
         log->width = layout->headings.count;
         return true;
     }
-    as_mem_arena_clear(&layout->pool);
+    as_mem_arena_clear(&layout->arena);
     as_paged_csv_close(log);
     return delimiter && open_log(log, path, '\0', options, layout, observer, err);
 }
@@ -87,12 +89,13 @@ static size_t find_name(const char *name, const struct as_column_schema *among, 
 /* Matches each name with a distinct column of that name, or with UNMATCHED. If no name matches and
  * the counts are equal, they are matched by position. */
 static size_t *match_columns(const char *const *names, size_t count,
-                             const struct as_column_schema *among, struct as_mem_arena *pool,
+                             const struct as_column_schema *among, struct as_mem_arena *arena,
                              struct as_error *err)
 {
     size_t *matches, found = 0;
     bool *taken;
-    if (!AS_ARENA_NEW(pool, matches, count, err) || !AS_ARENA_NEW(pool, taken, among->ncolumns, err))
+    if (!AS_ARENA_NEW(arena, matches, count, err) ||
+        !AS_ARENA_NEW(arena, taken, among->ncolumns, err))
         return NULL;
     for (size_t i = 0; i < count; i++) {
         if ((matches[i] = find_name(names[i], among, taken)) != UNMATCHED) {
@@ -109,7 +112,7 @@ static size_t *match_columns(const char *const *names, size_t count,
 static bool reorder(struct as_log_columns *c, const size_t *order, struct as_error *err)
 {
     struct as_schema_column *columns;
-    if (!AS_ARENA_NEW(&c->pool, columns, c->chosen.ncolumns, err))
+    if (!AS_ARENA_NEW(&c->arena, columns, c->chosen.ncolumns, err))
         return false;
     for (size_t i = 0; i < c->chosen.ncolumns; i++)
         columns[i] = c->chosen.columns[order[i]];
@@ -122,9 +125,10 @@ static bool reorder(struct as_log_columns *c, const size_t *order, struct as_err
 static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as_error *err)
 {
     const size_t count = c->chosen.ncolumns;
-    const char **names = names_of(&c->chosen, &c->pool, err);
-    size_t *matches = names ? match_columns(names, count, &c->stored, &c->pool, err) : NULL, *order;
-    if (!matches || !AS_ARENA_NEW(&c->pool, order, c->stored.ncolumns, err))
+    const char **names = names_of(&c->chosen, &c->arena, err);
+    size_t *matches = names ? match_columns(names, count, &c->stored, &c->arena, err) : NULL,
+           *order;
+    if (!matches || !AS_ARENA_NEW(&c->arena, order, c->stored.ncolumns, err))
         return false;
     for (size_t i = 0; i < count; i++) {
         if (matches[i] == UNMATCHED)
@@ -154,13 +158,13 @@ static bool order_by_features(struct as_log_columns *c, const struct as_source_o
     const struct as_task *task = options->fixed_task;
     const char **names;
     size_t count = 0;
-    if (!AS_ARENA_NEW(&c->pool, names, c->chosen.ncolumns, err))
+    if (!AS_ARENA_NEW(&c->arena, names, c->chosen.ncolumns, err))
         return false;
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
         for (size_t f = 0; f < t->nfeatures; f++)
             names[count++] =
                 t->features[f].name || t->nfeatures > 1 ? t->features[f].name : t->name;
-    const size_t *matches = match_columns(names, count, &c->chosen, &c->pool, err);
+    const size_t *matches = match_columns(names, count, &c->chosen, &c->arena, err);
     for (size_t i = 0; matches && i < count; i++)
         if (matches[i] == UNMATCHED)
             return as_fail(err, AS_BAD_PLAN,
@@ -175,11 +179,12 @@ static bool choose_categorical(struct as_log_columns *c, const struct as_log_lay
                                struct as_error *err)
 {
     c->chosen.ncolumns = layout->ncolumns;
-    if (!AS_ARENA_NEW(&c->pool, c->chosen.columns, layout->ncolumns, err))
+    if (!AS_ARENA_NEW(&c->arena, c->chosen.columns, layout->ncolumns, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++) {
         const size_t position = layout->columns[i];
-        const char *name = as_mem_arena_format(&c->pool, err, "%s", layout->headings.items[position]);
+        const char *name =
+            as_mem_arena_format(&c->arena, err, "%s", layout->headings.items[position]);
         if (!name)
             return false;
         c->chosen.columns[i] = (struct as_schema_column){.name = name, .position = position};
@@ -221,13 +226,13 @@ static bool pick_label(struct column_picker *p, const char *name, struct as_erro
                           "that holds 0 or 1 with --label-column");
 }
 
-static bool pick_dense(struct column_picker *p, const char *list, struct as_mem_arena *pool,
+static bool pick_dense(struct column_picker *p, const char *list, struct as_mem_arena *arena,
                        struct as_error *err)
 {
     const struct as_list *headings = &p->layout->headings;
     struct as_list names = {0};
     if (list && strcmp(list, "none") != 0 &&
-        !as_parse_list(list, "--dense-columns", pool, &names, err))
+        !as_parse_list(list, "--dense-columns", arena, &names, err))
         return as_mark_usage_error(err);
     for (size_t i = 0; i < names.count; i++)
         if (!pick(p, names.items[i], "a dense input", err))
@@ -245,12 +250,12 @@ static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
                        struct as_error *err)
 {
     struct column_picker p = {.layout = layout};
-    if (!AS_ARENA_NEW(&c->pool, p.positions, layout->headings.count, err) ||
-        !AS_ARENA_NEW(&c->pool, p.taken, layout->headings.count, err))
+    if (!AS_ARENA_NEW(&c->arena, p.positions, layout->headings.count, err) ||
+        !AS_ARENA_NEW(&c->arena, p.taken, layout->headings.count, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
         p.taken[layout->columns[i]] = true;
-    if (!pick_label(&p, label, err) || !pick_dense(&p, dense, &c->pool, err)) {
+    if (!pick_label(&p, label, err) || !pick_dense(&p, dense, &c->arena, err)) {
         if (err->code == AS_BAD_INPUT)
             as_log_annotate_error(layout, &log->reader, err);
         return false;
@@ -266,11 +271,11 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
 {
     c->count = log->npositions;
     c->ndense = c->count - 1 - layout->ncolumns;
-    if (!AS_ARENA_NEW(&c->pool, c->names, c->count, err))
+    if (!AS_ARENA_NEW(&c->arena, c->names, c->count, err))
         return false;
     for (size_t i = 0; i < c->count; i++)
-        if (!(c->names[i] =
-                  as_mem_arena_format(&c->pool, err, "%s", layout->headings.items[log->positions[i]])))
+        if (!(c->names[i] = as_mem_arena_format(&c->arena, err, "%s",
+                                                layout->headings.items[log->positions[i]])))
             return false;
     c->chosen.dialect =
         (struct as_log_dialect){.has_header = layout->has_header,
@@ -278,7 +283,7 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
                                 .separator = layout->separator};
     c->chosen.label_column = c->names[0];
     c->chosen.dense_columns =
-        c->ndense > 0 ? join_names(c->names + 1, c->ndense, &c->pool, err) : "none";
+        c->ndense > 0 ? join_names(c->names + 1, c->ndense, &c->arena, err) : "none";
     return c->chosen.dense_columns != NULL;
 }
 
@@ -290,7 +295,7 @@ static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as
                                          .value_separator = options->value_separator,
                                          .no_header = options->no_header};
     const char *label = options->label_column, *dense = options->dense_columns;
-    if (c->stored.ncolumns > 0 && !inherit_options(&c->stored, &log_options, &c->pool, err))
+    if (c->stored.ncolumns > 0 && !inherit_options(&c->stored, &log_options, &c->arena, err))
         return false;
     if (!as_log_check_options(&log_options, err) ||
         !open_log(log, options->data, c->stored.dialect.delimiter, &log_options, layout, observer,
@@ -317,7 +322,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *
         is_saved ? as_column_schema_load(&columns->stored, path, err)
                  : !folder || as_column_schema_load_folder(&columns->stored, folder, observer, err);
     ok = ok && choose(columns, log, &layout, options, is_saved, observer, err);
-    as_mem_arena_clear(&layout.pool);
+    as_mem_arena_clear(&layout.arena);
     return ok;
 }
 
@@ -328,15 +333,15 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *lo
     struct as_log_options log_options = {0};
     struct as_log_layout layout = {0};
     bool ok =
-        inherit_options(chosen, &log_options, &columns->pool, err) &&
+        inherit_options(chosen, &log_options, &columns->arena, err) &&
         open_log(log, path, chosen->dialect.delimiter, &log_options, &layout, observer, err) &&
         pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
-    as_mem_arena_clear(&layout.pool);
+    as_mem_arena_clear(&layout.arena);
     return ok;
 }
 
 void as_log_columns_free(struct as_log_columns *columns)
 {
     as_column_schema_free(&columns->stored);
-    as_mem_arena_clear(&columns->pool);
+    as_mem_arena_clear(&columns->arena);
 }

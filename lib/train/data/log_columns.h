@@ -18,7 +18,7 @@ struct as_log_columns {
     /* The schema that `save` writes. It has one column per feature, with the stored vocabularies if
      * there are any. */
     struct as_column_schema chosen;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Opens the training log and chooses its columns. `log` is then ready to scan, and its rows have

@@ -184,9 +184,9 @@ bool as_ratings_split(struct as_ratings *ratings, const char *name,
     size_t skipped = eligible - ratings->count - ratings->nheld_out;
     if (skipped > 0)
         as_warn(observer,
-                  "%s: skipping %zu of %zu ratings, because the checkpoint has no rows for their "
-                  "users or items",
-                  name, skipped, eligible);
+                "%s: skipping %zu of %zu ratings, because the checkpoint has no rows for their "
+                "users or items",
+                name, skipped, eligible);
     return true;
 }
 

@@ -173,10 +173,10 @@ struct user_histories {
 };
 
 static bool gather_histories(const struct as_ratings *r, struct user_histories *out,
-                             struct as_mem_arena *pool, struct as_error *err)
+                             struct as_mem_arena *arena, struct as_error *err)
 {
-    if (!AS_ARENA_NEW(pool, out->starts, r->users.count + 2, err) ||
-        !AS_ARENA_NEW(pool, out->items, r->count, err))
+    if (!AS_ARENA_NEW(arena, out->starts, r->users.count + 2, err) ||
+        !AS_ARENA_NEW(arena, out->items, r->count, err))
         return false;
     for (size_t i = 0; i < r->count; i++)
         out->starts[r->all[i].user + 2]++;
@@ -222,18 +222,18 @@ static int64_t draw_candidates(struct as_rating rating, const struct user_histor
 static bool list_candidates(struct ratings_source *p, struct as_error *err)
 {
     const struct as_ratings *r = &p->ratings;
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     struct user_histories histories;
     struct item_marks *marks;
-    bool ok = gather_histories(r, &histories, &pool, err) &&
-              AS_ARENA_NEW(&pool, marks, r->items.count, err) &&
+    bool ok = gather_histories(r, &histories, &arena, err) &&
+              AS_ARENA_NEW(&arena, marks, r->items.count, err) &&
               AS_NEW(p->candidates, r->nheld_out * (1 + EVAL_NEGATIVES), err) &&
               AS_NEW(p->starts, r->nheld_out + 1, err);
     for (size_t h = 0; ok && h < r->nheld_out; h++)
         p->base.held_out = p->starts[h + 1] =
             p->starts[h] + draw_candidates(r->held_out[h], &histories, marks, r->items.count,
                                            p->candidates + p->starts[h]);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 
@@ -242,17 +242,17 @@ static bool list_candidates(struct ratings_source *p, struct as_error *err)
 static bool evaluate_popularity(struct ratings_source *p, struct as_evaluation *evaluation,
                                 struct as_error *err)
 {
-    struct as_mem_arena pool = {0};
+    struct as_mem_arena arena = {0};
     uint32_t *counts;
     float *scores;
-    bool ok = AS_ARENA_NEW(&pool, counts, p->ratings.items.count, err) &&
-              AS_ARENA_NEW(&pool, scores, p->base.held_out, err);
+    bool ok = AS_ARENA_NEW(&arena, counts, p->ratings.items.count, err) &&
+              AS_ARENA_NEW(&arena, scores, p->base.held_out, err);
     for (size_t i = 0; ok && i < p->ratings.count; i++)
         counts[p->ratings.all[i].item]++;
     for (int64_t s = 0; ok && s < p->base.held_out; s++)
         scores[s] = (float)counts[p->candidates[s]];
     ok = ok && evaluate(&p->base, scores, evaluation, err);
-    as_mem_arena_clear(&pool);
+    as_mem_arena_clear(&arena);
     return ok;
 }
 

@@ -60,11 +60,11 @@ bool as_saved_mapping_applies(const struct as_source_options *options, const cha
     bool exists = as_path_join(path, options->run_folder, file, &too_long) && as_path_exists(path);
     if (exists && !options->data)
         as_warn(observer,
-                  "%s was trained on a file, but with no --data the samples are now synthetic",
-                  options->run_folder);
+                "%s was trained on a file, but with no --data the samples are now synthetic",
+                options->run_folder);
     if (!exists && options->data)
         as_warn(observer, "%s has no %s, so its rows may not correspond to the values in %s",
-                  options->run_folder, file, options->data);
+                options->run_folder, file, options->data);
     return exists && options->data;
 }
 

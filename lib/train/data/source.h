@@ -74,8 +74,8 @@ struct as_source {
     int64_t samples, held_out;       /* per epoch, and for evaluation; both at least 1 */
     const char *const *metric_names; /* ends with NULL */
     bool is_synthetic;
-    uint64_t fingerprint;   /* of the training samples */
-    int64_t pending_bytes;  /* the most memory that it may still allocate after opening */
+    uint64_t fingerprint;     /* of the training samples */
+    int64_t pending_bytes;    /* the most memory that it may still allocate after opening */
     struct as_strbuf summary; /* JSON members for the start record: users, items, columns ... */
 };
 

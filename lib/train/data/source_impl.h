@@ -19,7 +19,7 @@ struct as_source *as_click_log_source_open(const struct as_source_options *optio
                                            const struct as_observer *observer,
                                            struct as_error *err);
 
-/* Builds the source's task from these tables' names, sizes, traits and pooling factors. */
+/* Builds the source's task from these tables' names, sizes, settings and pooling factors. */
 bool as_source_set_tables(struct as_source *source, const struct as_table *tables, size_t ntables,
                           struct as_error *err);
 

@@ -160,7 +160,7 @@ TEST(auto_keeps_its_format)
     static const float expected[] = {1.1875F, -1.1875F, -1.1875F, 7, 2, -1.1875F};
     struct as_bit_reader r = {.bytes = "\x00\x7d\x4c\x34\xd9\x36\x27", .length = 7};
     float values[6];
-    CHECK_OK(as_value_codecs[AS_VALUE_AUTO].decode(&r, 6, values, &pool, &err));
+    CHECK_OK(as_value_codecs[AS_VALUE_AUTO].decode(&r, 6, values, &arena, &err));
     for (int i = 0; i < 6; i++)
         CHECK_EQUAL(values[i], expected[i]);
 }

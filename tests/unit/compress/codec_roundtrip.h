@@ -37,7 +37,7 @@ static inline struct encoded_bytes finish_encoding(struct as_bit_writer *w)
     const size_t length = w->out->length - strlen(PREFIX);
     const uint64_t noise = as_random_next(&rng);
     as_strbuf_add(w->out, (const char *)&noise, sizeof noise);
-    const char *copy = as_mem_arena_copy(&pool, w->out->data, w->out->length, &err);
+    const char *copy = as_mem_arena_copy(&arena, w->out->data, w->out->length, &err);
     as_strbuf_free(w->out);
     CHECK(copy && strncmp(copy, PREFIX, strlen(PREFIX)) == 0);
     return (struct encoded_bytes){.bytes = copy + strlen(PREFIX), .length = length};
@@ -78,12 +78,12 @@ static inline struct encoded_bytes values_round_trip(enum as_value_codec codec,
           *decoded = check_alloc(count, sizeof(float));
     struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
-    CHECK_OK(ops->encode(grace, values, count, as_random_next(&rng), &w, predicted, &pool, &err));
+    CHECK_OK(ops->encode(grace, values, count, as_random_next(&rng), &w, predicted, &arena, &err));
     struct encoded_bytes encoded = finish_encoding(&w);
 
     struct as_bit_reader r = {.bytes = encoded.bytes,
                               .length = encoded.length + (size_t)random_in(0, 8)};
-    CHECK_OK(ops->decode(&r, count, decoded, &pool, &err));
+    CHECK_OK(ops->decode(&r, count, decoded, &arena, &err));
     CHECK_EQUAL(r.position, encoded.length * 8);
     CHECK(memcmp(predicted, decoded, count * sizeof *decoded) == 0);
     for (uint32_t i = 0; i < count; i++)
@@ -99,12 +99,12 @@ static inline struct encoded_bytes indices_round_trip(const struct as_index_code
     uint32_t *decoded = check_alloc(count, sizeof *decoded);
     struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
-    CHECK_OK(codec->encode(indices, count, elements, &w, &pool, &err));
+    CHECK_OK(codec->encode(indices, count, elements, &w, &arena, &err));
     const struct encoded_bytes encoded = finish_encoding(&w);
 
     struct as_bit_reader r = {.bytes = encoded.bytes,
                               .length = encoded.length + (size_t)random_in(0, 8)};
-    CHECK_OK(codec->decode(&r, count, elements, decoded, &pool, &err));
+    CHECK_OK(codec->decode(&r, count, elements, decoded, &arena, &err));
     CHECK_EQUAL(r.position, encoded.length * 8);
     CHECK(memcmp(indices, decoded, count * sizeof *decoded) == 0);
     return encoded;

@@ -101,7 +101,7 @@ TEST(index_bloom_matches_the_oracle)
         struct as_bloom bloom;
         check_context("%s", gradients[i]);
         CHECK_OK(as_bloom_build(&bloom, &(struct as_encode_args){.grace = &grace, .kept = t.kept},
-                                &pool, &err));
+                                &arena, &err));
         CHECK_EQUAL(t.kept.count, figures[i].kept);
         CHECK_EQUAL(bloom.filter.bits, figures[i].bits);
         CHECK_EQUAL(bloom.filter.hashes, 10);
@@ -128,9 +128,9 @@ static size_t check_lossless(const struct as_index_codec_ops *ops, const uint32_
     struct as_strbuf text = {0};
     uint32_t *decoded = check_alloc(count, sizeof *decoded);
     CHECK_OK(
-        ops->encode(indices, count, elements, &(struct as_bit_writer){.out = &text}, &pool, &err));
+        ops->encode(indices, count, elements, &(struct as_bit_writer){.out = &text}, &arena, &err));
     struct as_bit_reader r = {.bytes = as_strbuf_cstr(&text), .length = text.length};
-    CHECK_OK(ops->decode(&r, count, elements, decoded, &pool, &err));
+    CHECK_OK(ops->decode(&r, count, elements, decoded, &arena, &err));
     CHECK(r.position == 8 * text.length && memcmp(decoded, indices, count * sizeof *indices) == 0);
     as_strbuf_free(&text);
     return r.length;
@@ -285,7 +285,7 @@ TEST(index_bloom_p2_is_fast_on_huge_conflict_sets)
                                       .count = POSITIVES};
     for (uint32_t i = 0; i < POSITIVES; i++)
         positives.items[i] = i;
-    CHECK_OK(as_conflict_sets_choose(&filter, 1, WANTED, &positives, &pool, &err));
+    CHECK_OK(as_conflict_sets_choose(&filter, 1, WANTED, &positives, &arena, &err));
     CHECK_EQUAL(positives.count, WANTED);
     check_valid_indices((struct as_sparse_tensor){
         .elements = POSITIVES, .count = WANTED, .indices = positives.items});

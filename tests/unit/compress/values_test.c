@@ -56,11 +56,11 @@ TEST(plain_values_need_not_be_finite)
     float predicted[3], decoded[3];
     struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
-    CHECK_OK(plain->encode(&default_grace, values, 3, 0, &w, predicted, &pool, &err));
+    CHECK_OK(plain->encode(&default_grace, values, 3, 0, &w, predicted, &arena, &err));
     const struct encoded_bytes encoded = finish_encoding(&w);
     CHECK_OK(
         plain->decode(&(struct as_bit_reader){.bytes = encoded.bytes, .length = encoded.length}, 3,
-                      decoded, &pool, &err));
+                      decoded, &arena, &err));
     CHECK(isnan(decoded[0]) && decoded[1] == -INFINITY && decoded[2] == 0 && signbit(decoded[2]));
 }
 
@@ -124,7 +124,7 @@ static const char *segment_lengths(enum as_value_codec codec, const float *value
     const char *lengths = "";
     for (uint32_t first = 0, end = 1; end <= count; end++)
         if (end == count || means[end] != means[first]) {
-            lengths = as_mem_arena_format(&pool, &err, "%s %" PRIu32, lengths, end - first);
+            lengths = as_mem_arena_format(&arena, &err, "%s %" PRIu32, lengths, end - first);
             first = end;
         }
     return lengths + 1;
@@ -305,7 +305,7 @@ TEST(value_codecs_read_their_documented_layouts)
         check_context("codec %d", cases[i].codec);
         struct as_bit_reader r = cases[i].bytes;
         float values[4];
-        CHECK_OK(as_value_codecs[cases[i].codec].decode(&r, 4, values, &pool, &err));
+        CHECK_OK(as_value_codecs[cases[i].codec].decode(&r, 4, values, &arena, &err));
         CHECK_EQUAL(r.position, 8 * r.length);
         for (int k = 0; k < 4; k++)
             CHECK_EQUAL(values[k], cases[i].values[k]);
@@ -428,7 +428,7 @@ static uint64_t huffman_bits(const uint64_t *counts, uint32_t nsymbols)
     struct as_strbuf text = {0};
     struct as_bit_writer w = writer_after_prefix(&text);
     uint64_t bits = 0;
-    CHECK_OK(as_prefix_build(&code, counts, nsymbols, &pool, &err));
+    CHECK_OK(as_prefix_build(&code, counts, nsymbols, &arena, &err));
     as_prefix_write(&code, &w);
     for (uint32_t symbol = 0; symbol < nsymbols; symbol++) {
         as_prefix_put(&code, &w, symbol);
@@ -438,7 +438,7 @@ static uint64_t huffman_bits(const uint64_t *counts, uint32_t nsymbols)
     const struct encoded_bytes encoded = finish_encoding(&w);
 
     struct as_bit_reader r = {.bytes = encoded.bytes, .length = encoded.length};
-    CHECK_OK(as_prefix_read(&again, nsymbols, &r, &pool, &err));
+    CHECK_OK(as_prefix_read(&again, nsymbols, &r, &arena, &err));
     CHECK_EQUAL(r.position, as_prefix_written_bits(&code));
     for (uint32_t symbol = 0; symbol < nsymbols; symbol++)
         if (counts[symbol] > 0)
@@ -460,6 +460,6 @@ TEST(huffman_codes_are_optimal_and_bounded)
 
     struct as_prefix_code code;
     CHECK_FAILS(
-        as_prefix_read(&code, 3, &(struct as_bit_reader){.bytes = "\3", .length = 1}, &pool, &err),
+        as_prefix_read(&code, 3, &(struct as_bit_reader){.bytes = "\3", .length = 1}, &arena, &err),
         "too many codewords of 1 bit");
 }

@@ -115,7 +115,7 @@ TEST(only_typed_options_are_warned_about)
 {
     struct as_strbuf warnings = {0};
     const struct as_observer observer = {
-        .notice = keep_warning, .context = &warnings, .options = typed};
+        .warn = keep_warning, .context = &warnings, .options = typed};
     CHECK_OK(parse("-e0", "--quiet=false"));
     as_warn_unused(&observer, AS_NAMES("quiet", "max_epochs"), "here");
     CHECK_OK(parse("--quiet", NULL));

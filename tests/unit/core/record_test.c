@@ -18,7 +18,7 @@ static const char *read_all(const char *stream, size_t length)
         as_record_free(&record);
     }
     as_stage_close(&stage);
-    const char *copy = as_mem_arena_copy(&pool, as_strbuf_cstr(&seen), seen.length, &err);
+    const char *copy = as_mem_arena_copy(&arena, as_strbuf_cstr(&seen), seen.length, &err);
     as_strbuf_free(&seen);
     return copy;
 }
@@ -62,7 +62,7 @@ TEST(invalid_json_is_rejected_with_its_line)
         "[INFO] up",
     };
     for (size_t i = 0; i < AS_COUNT(invalid); i++)
-        check_stream(as_mem_arena_format(&pool, &err, "{}\n%s\n{\"z\":0}\n", invalid[i]),
+        check_stream(as_mem_arena_format(&arena, &err, "{}\n%s\n{\"z\":0}\n", invalid[i]),
                      "|!2|\"z\":0|");
     check_stream("{\n  \"a\": 1,\n  \"b\": oops\n}\n{}", "!3||");
     check_stream("[{\"a\":1},\n{\"b\":2}", "\"a\":1|\"b\":2|!1|");
@@ -73,11 +73,12 @@ TEST(a_line_truncated_anywhere_loses_no_other_record)
     static const char line[] =
         "{\"tables\":[{\"name\":\"a\\\"b\",\"rows\":1},{\"bins\":[1,2]}],\"n\":2}";
     for (int length = 1; length < (int)strlen(line); length++) {
-        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n{\"b\":2}\n", length, line),
-                     "!1|\"a\":1|\"b\":2|");
-        check_stream(as_mem_arena_format(&pool, &err, "%.*s\n{\"a\":1}\n", length, line),
+        check_stream(
+            as_mem_arena_format(&arena, &err, "%.*s\n{\"a\":1}\n{\"b\":2}\n", length, line),
+            "!1|\"a\":1|\"b\":2|");
+        check_stream(as_mem_arena_format(&arena, &err, "%.*s\n{\"a\":1}\n", length, line),
                      "!1|\"a\":1|");
-        check_stream(as_mem_arena_format(&pool, &err, "{\"a\":1}\n%.*s", length, line),
+        check_stream(as_mem_arena_format(&arena, &err, "{\"a\":1}\n%.*s", length, line),
                      "\"a\":1|!2|");
     }
 }

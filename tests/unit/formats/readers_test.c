@@ -20,7 +20,7 @@ TEST(random_csv_rows_round_trip_in_every_dialect)
             }
             cell[strlen(cell)] = 'y';
             as_strbuf_printf(&text, "y\"%s",
-                           i % 3 < 2 ? (char[]){delimiter, ' ', '\0'} : line_ends[trial % 3]);
+                             i % 3 < 2 ? (char[]){delimiter, ' ', '\0'} : line_ends[trial % 3]);
         }
         struct as_input input;
         struct as_csv_reader reader = {.input = &input, .delimiter = delimiter};

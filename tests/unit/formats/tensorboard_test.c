@@ -18,8 +18,8 @@ static struct events read_events(const char *folder, size_t position, size_t cou
 {
     struct events events = {0};
     glob_t found;
-    CHECK(glob(as_mem_arena_format(&pool, &err, "%s/events.out.tfevents.*", folder), 0, NULL, &found) ==
-          0);
+    CHECK(glob(as_mem_arena_format(&arena, &err, "%s/events.out.tfevents.*", folder), 0, NULL,
+               &found) == 0);
     FILE *file = found.gl_pathc == count ? fopen(found.gl_pathv[position], "rb") : NULL;
     globfree(&found);
     CHECK(file);

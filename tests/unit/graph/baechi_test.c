@@ -62,7 +62,7 @@ static int check_recorded_runs(bool (*check)(const struct as_graph *, const cJSO
         if (strcmp(name, loaded) != 0) {
             as_graph_free(&graph);
             load_graph(&graph, name);
-            loaded = as_mem_arena_copy(&pool, name, strlen(name), &err);
+            loaded = as_mem_arena_copy(&arena, name, strlen(name), &err);
         }
         checked += check(&graph, run.json);
     }
@@ -252,7 +252,7 @@ TEST(baechi_fusion_makes_no_cycle_and_stays_within_groups)
     for (int trial = 0; trial < 1000; trial++) {
         const struct as_baechi_options options = random_options(AS_M_ETF);
         const int32_t nops = (int32_t)random_in(2, 60);
-        int32_t *sets = as_sets_create(nops, NULL, &pool, &err);
+        int32_t *sets = as_sets_create(nops, NULL, &arena, &err);
         struct as_graph graph;
         struct as_groups groups;
         struct as_nodes nodes;
@@ -260,7 +260,7 @@ TEST(baechi_fusion_makes_no_cycle_and_stays_within_groups)
         random_graph(&graph, (struct random_graph_spec){.nops = nops, .max_us = 9, .max_bytes = 9});
         for (int32_t v = 3; v < nops; v++) /* three groups, which wait for each other */
             as_sets_join(sets, v, (int32_t)random_in(0, 2));
-        CHECK_OK(as_groups_from_sets(&groups, sets, nops, &pool, &err));
+        CHECK_OK(as_groups_from_sets(&groups, sets, nops, &arena, &err));
         CHECK_OK(as_nodes_create(&nodes, &graph, &groups, &options, &err));
         for (int32_t v = 0; v < nops; v++)
             CHECK_EQUAL(nodes.groups.of[nodes.parts.of[v]], groups.of[v]);

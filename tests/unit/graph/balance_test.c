@@ -6,7 +6,7 @@
 #include "graph/placer/subset_sum.h"
 #include "tests/unit/graph/graphs.h"
 
-#define TEXT(...) as_mem_arena_format(&pool, &err, __VA_ARGS__)
+#define TEXT(...) as_mem_arena_format(&arena, &err, __VA_ARGS__)
 #define PEAKS(...) ((const int64_t[]){__VA_ARGS__})
 
 static const char *digits(const int32_t *numbers, int32_t count)
@@ -43,7 +43,7 @@ static void small_graph(struct as_graph *graph, const char *groups, const char *
 static struct as_group_sequence sequence_of(const struct as_graph *graph, const int32_t *device_of)
 {
     struct as_group_sequence sequence;
-    CHECK_OK(as_sequence_create(&sequence, graph, &graph->groups, device_of, &pool, &err));
+    CHECK_OK(as_sequence_create(&sequence, graph, &graph->groups, device_of, &arena, &err));
     return sequence;
 }
 
@@ -148,7 +148,7 @@ TEST(balance_joins_the_components_that_share_a_group)
     struct as_components components;
     small_graph(&graph, "a.a....", "01 12 23 34 45");
     struct as_group_sequence sequence = sequence_of(&graph, (int32_t[]){0, 1, 0, 0, 1, 1, 0});
-    CHECK_OK(as_components_find(&components, &graph, &sequence, &pool, &err));
+    CHECK_OK(as_components_find(&components, &graph, &sequence, &arena, &err));
     CHECK_EQUAL(components.count, 4);
     CHECK_TEXT(digits(sequence.order, 6), "021345");
     as_graph_free(&graph);
@@ -162,7 +162,7 @@ static const char *split_chain(double target, const double *values, int32_t coun
     chain_graph(&graph, count, 1, 8);
     struct as_group_sequence sequence = sequence_of(&graph, NULL);
     memcpy(sequence.values, values, (size_t)count * sizeof *values);
-    CHECK_OK(as_components_find(&components, &graph, &sequence, &pool, &err) &&
+    CHECK_OK(as_components_find(&components, &graph, &sequence, &arena, &err) &&
              as_components_assign(&components, shares_of(2, NULL), 2 * target, 0.1, &err));
     as_graph_free(&graph);
     return TEXT("%s %s", digits(sequence.device, count), digits(sequence.order, count));
@@ -186,7 +186,7 @@ static struct as_groups coarsened(const struct as_graph *graph, int32_t max_clus
     struct as_groups clusters;
     struct as_graph_builder builder = {0};
     struct as_graph coarse;
-    CHECK_OK(as_pesto_coarsen(graph, max_clusters, &clusters, &pool, &err));
+    CHECK_OK(as_pesto_coarsen(graph, max_clusters, &clusters, &arena, &err));
     for (int32_t c = 0; c < clusters.count; c++)
         as_graph_add_op(&builder, (struct as_op){.name = TEXT("%d", c)}, NULL, 0);
     for (const struct as_edge *e = graph->edges; e < graph->edges + graph->nedges; e++)

@@ -8,7 +8,7 @@
 
 static inline cJSON *parse_quoted(const char *record)
 {
-    char *text = as_mem_arena_copy(&pool, record, strlen(record), &err);
+    char *text = as_mem_arena_copy(&arena, record, strlen(record), &err);
     int64_t lines;
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
@@ -42,7 +42,7 @@ static inline void add_random_op(struct as_graph_builder *builder,
     const int64_t outputs[] = {random_in(0, max), random_in(0, max), random_in(0, max)};
     const size_t count = (size_t)(random_in(0, 1) ? 1 : random_in(0, 3));
     const bool is_tied = spec->has_ties && v > 1 && random_in(0, 7) == 0;
-    struct as_op op = {.name = as_mem_arena_format(&pool, &err, "op%d", v)};
+    struct as_op op = {.name = as_mem_arena_format(&arena, &err, "op%d", v)};
     op.time_us = random_in(1, spec->max_us);
     op.temp = random_in(0, 2) ? 0 : random_in(0, max);
     op.persistent = is_tied || random_in(0, 2) ? 0 : random_in(0, max);
@@ -51,8 +51,9 @@ static inline void add_random_op(struct as_graph_builder *builder,
     if (is_tied)
         as_graph_add_tie(builder, v, (int32_t)random_in(0, 1));
     if (spec->has_groups && random_in(0, 2) == 0)
-        as_graph_add_label(builder, v,
-                           as_mem_arena_format(&pool, &err, "g%d", (int)random_in(0, spec->nops / 6)));
+        as_graph_add_label(
+            builder, v,
+            as_mem_arena_format(&arena, &err, "g%d", (int)random_in(0, spec->nops / 6)));
 }
 
 /* Ops have up to three outputs and three inputs, mostly from nearby ops, and some edges are control
@@ -84,7 +85,7 @@ static inline void chain_graph(struct as_graph *graph, int32_t nops, int64_t us,
 {
     struct as_graph_builder builder = {0};
     for (int32_t v = 0; v < nops; v++) {
-        const char *name = as_mem_arena_format(&pool, &err, "op%d", v);
+        const char *name = as_mem_arena_format(&arena, &err, "op%d", v);
         as_graph_add_op(&builder, (struct as_op){.name = name, .time_us = us}, &bytes, 1);
         if (v > 0)
             as_graph_add_edge(&builder, v - 1, v, 0);

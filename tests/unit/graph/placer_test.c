@@ -75,7 +75,7 @@ static void random_chain(struct as_graph *graph, int32_t nops)
 {
     struct as_graph_builder builder = {0};
     for (int32_t v = 0; v < nops; v++) {
-        const struct as_op op = {.name = as_mem_arena_format(&pool, &err, "op%d", v),
+        const struct as_op op = {.name = as_mem_arena_format(&arena, &err, "op%d", v),
                                  .time_us = random_in(1, 900),
                                  .temp = random_in(0, 1000000),
                                  .persistent = random_in(0, 1000000)};
@@ -108,7 +108,7 @@ TEST(a_chain_is_cut_into_the_best_stages_by_dynamic_programming_alone)
         const int64_t unlimited_us = brute_force(&sim, true).stage_us;
         devices.limits = trial % 3 ? limits : NULL;
         const int64_t best_us = brute_force(&sim, true).stage_us;
-        CHECK_OK(as_linear_orders_create(&graph, orders, &pool, &err));
+        CHECK_OK(as_linear_orders_create(&graph, orders, &arena, &err));
         CHECK_OK(as_pipeline_partition(&sim, orders, 1000000, device_of, &err));
         CHECK_EQUAL(metrics_of(&sim, device_of).stage_us, best_us);
         constrained += best_us > unlimited_us && best_us < INT64_MAX;
@@ -195,7 +195,7 @@ TEST(a_linear_order_puts_a_weight_just_before_its_reader_and_branches_one_after_
                         "'edges':[['in','a1'],['in','b1'],['a1','a2'],['b1','b2'],['w','b2'],"
                         "['a2','out'],['b2','out'],['a1','da']]}",
                         &graph));
-    CHECK_OK(as_linear_orders_create(&graph, orders, &pool, &err));
+    CHECK_OK(as_linear_orders_create(&graph, orders, &arena, &err));
     const int32_t as_given[] = {4, 0, 1, 2, 3, 5, 6, 1}, by_branch[] = {4, 0, 1, 3, 2, 5, 6, 1};
     CHECK(memcmp(orders[AS_LINEAR_INPUT_ORDER].of, as_given, sizeof as_given) == 0);
     CHECK(memcmp(orders[AS_LINEAR_DEPTH_FIRST].of, by_branch, sizeof by_branch) == 0);
@@ -211,12 +211,12 @@ TEST(patterns_keep_matching_and_leaf_modules_whole_but_not_their_parents)
                         "{'time_us':1,'module':'net.h.10.a'},{'time_us':1,'module':'net'},"
                         "{'time_us':1,'module':'net.embed'},{'time_us':1}]}",
                         &graph));
-    CHECK_OK(as_parse_list("net.h.*", "it", &pool, &patterns, &err));
+    CHECK_OK(as_parse_list("net.h.*", "it", &arena, &patterns, &err));
     const bool *is_kept = as_keep_modules(&graph, &patterns, &err);
     const int32_t groups[] = {0, 1, 2, 2, 3, 4, 0, 5};
     CHECK_OK(is_kept && is_kept[0] && !is_kept[1] && is_kept[3] && !is_kept[7]);
     CHECK(memcmp(graph.groups.of, groups, sizeof groups) == 0);
-    CHECK_OK(as_parse_list("net.h.*,net.layers.*", "it", &pool, &patterns, &err));
+    CHECK_OK(as_parse_list("net.h.*,net.layers.*", "it", &arena, &patterns, &err));
     CHECK_FAILS(as_keep_modules(&graph, &patterns, &err), "net.layers.* matches no module");
     as_graph_free(&graph);
 }

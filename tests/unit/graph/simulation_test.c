@@ -16,8 +16,8 @@ static void finish(void)
 static void simulate(enum as_simulator simulator, const char *graph, const char *placement)
 {
     cJSON *json = parse_quoted(
-        as_mem_arena_format(&pool, &err, "{%s,'placement':{%s%s}}", graph, placement,
-                       strstr(placement, "comm_cost") ? "" : ",'comm_cost_coeffs':[1,0]"));
+        as_mem_arena_format(&arena, &err, "{%s,'placement':{%s%s}}", graph, placement,
+                            strstr(placement, "comm_cost") ? "" : ",'comm_cost_coeffs':[1,0]"));
     finish();
     CHECK_OK(as_placement_read(&placed, json, &err));
     cJSON_Delete(json);
@@ -40,7 +40,7 @@ static const char *listed(const int64_t *values, int32_t count)
 {
     const char *text = "";
     for (int32_t i = 0; i < count; i++)
-        text = as_mem_arena_format(&pool, &err, "%s%s%" PRId64, text, i > 0 ? " " : "", values[i]);
+        text = as_mem_arena_format(&arena, &err, "%s%s%" PRId64, text, i > 0 ? " " : "", values[i]);
     return text;
 }
 
@@ -118,11 +118,11 @@ TEST(simulation_rounds_half_a_microsecond_to_even)
 {
     static const int bytes_and_us[][2] = {{1, 0}, {3, 2}, {5, 2}, {7, 4}};
     for (size_t i = 0; i < AS_COUNT(bytes_and_us); i++) {
-        by_clock(
-            as_mem_arena_format(&pool, &err,
-                           "'ops':[{'time_us':1,'outputs':[%d]},{'time_us':1}],'edges':[[0,1]]",
-                           bytes_and_us[i][0]),
-            "'ndevices':2,'devices':[0,1],'comm_cost_coeffs':[0.5,0]");
+        by_clock(as_mem_arena_format(
+                     &arena, &err,
+                     "'ops':[{'time_us':1,'outputs':[%d]},{'time_us':1}],'edges':[[0,1]]",
+                     bytes_and_us[i][0]),
+                 "'ndevices':2,'devices':[0,1],'comm_cost_coeffs':[0.5,0]");
         CHECK_EQUAL(sim.step_us, 2 + bytes_and_us[i][1]);
     }
     finish();
@@ -421,7 +421,7 @@ TEST(simulation_peak_breakdown_adds_up_to_each_peak)
         random_case(trial % 2 ? AS_SIMULATOR_BAECHI : AS_SIMULATOR_CLOCK);
         for (int32_t d = 0; d < placed.devices.count; d++) {
             const struct as_op_memory *memory =
-                as_peak_breakdown(&sim, placed.device_of, d, &sim.pool, &err);
+                as_peak_breakdown(&sim, placed.device_of, d, &sim.arena, &err);
             int64_t sum = 0;
             CHECK_OK(memory);
             for (int32_t v = 0; v < placed.graph.nops; v++)

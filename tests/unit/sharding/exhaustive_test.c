@@ -19,7 +19,7 @@ static void try_table(struct exhaustive_search *x, size_t table);
 static void descend(struct exhaustive_search *x, size_t table)
 {
     CHECK_OK(as_plan_set_id_shares(&x->planner->id_shares, &x->plan, &err) &&
-             as_estimate_plan(&x->planner->estimator, &x->plan, &pool, &x->prediction, &err));
+             as_estimate_plan(&x->planner->estimator, &x->plan, &arena, &x->prediction, &err));
     if (x->prediction.step_ms >= x->best_ms || !as_plan_check_memory(&x->plan, x->task, &err))
         return;
     if (table + 1 == x->task->ntables)
@@ -73,7 +73,7 @@ static double best_step_ms(struct as_planner *planner, const struct as_task *tas
 {
     struct exhaustive_search x = {.planner = planner, .task = task, .best_ms = bound_ms};
     CHECK_OK(as_plan_table_wise(&x.plan, task, planner->storage.cluster.ndevices, 0, &err) &&
-             AS_ARENA_NEW(&x.plan.pool, x.plan.shards, MAX_TABLES * MAX_BLOCKS, &err));
+             AS_ARENA_NEW(&x.plan.arena, x.plan.shards, MAX_TABLES * MAX_BLOCKS, &err));
     as_storage_reservation_apply(&planner->storage, AS_MEMORY_TRAINING, &x.plan);
     x.plan.nshards = 0;
     try_table(&x, 0);
@@ -88,11 +88,11 @@ static void draw_task(struct as_task *task, int ndevices)
     const int max_blocks = ntables * ndevices <= 9 ? MAX_BLOCKS : ntables * ndevices <= 15 ? 4 : 2;
     struct as_strbuf text = {0};
     as_strbuf_puts(&text,
-                 "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
+                   "{'batch_size':65536,'dtype':'fp32','optimizer':'rowwise_adagrad','tables':[");
     for (int left = ntables; left > 0; left--)
         as_strbuf_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d}%s",
-                       (int)random_in(1000000, 200000000), 4 * (int)random_in(1, max_blocks),
-                       (int)random_in(1, 1 << random_in(0, 7)), left > 1 ? "," : "]}");
+                         (int)random_in(1000000, 200000000), 4 * (int)random_in(1, max_blocks),
+                         (int)random_in(1, 1 << random_in(0, 7)), left > 1 ? "," : "]}");
     CHECK_OK(read_record(text.data, task, NULL));
     as_strbuf_free(&text);
 }
@@ -133,7 +133,7 @@ TEST(the_search_finds_every_fit_that_exhaustive_search_does_within_3_percent)
         options.cluster.reserve = "0";
         CHECK_OK(as_planner_open(&planner, &options, &search, 1, NULL, &err));
         if (as_planner_run(&planner, &a, &err))
-            CHECK_OK(as_estimate_plan(&planner.estimator, &a.plan, &pool, &own, &err));
+            CHECK_OK(as_estimate_plan(&planner.estimator, &a.plan, &arena, &own, &err));
         const double bound_ms = own.step_ms / 1.03;
         CHECK(best_step_ms(&planner, &task, bound_ms) == bound_ms);
         fitted += isfinite(own.step_ms) != 0;

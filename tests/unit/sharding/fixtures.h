@@ -8,7 +8,7 @@
 /* With no `plan`, reads the task alone. Says whether the record was accepted. */
 static inline bool read_record(const char *record, struct as_task *task, struct as_plan *plan)
 {
-    char *text = as_mem_arena_copy(&pool, record, strlen(record), &err);
+    char *text = as_mem_arena_copy(&arena, record, strlen(record), &err);
     int64_t lines;
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
@@ -26,7 +26,7 @@ static inline bool read_record(const char *record, struct as_task *task, struct 
     return ok;
 }
 
-#define FORMAT(...) as_mem_arena_format(&pool, &err, __VA_ARGS__)
+#define FORMAT(...) as_mem_arena_format(&arena, &err, __VA_ARGS__)
 
 /* Up to 20 small tables; or up to 8, each with a cost_ms. */
 static inline void random_task(struct as_task *task, bool has_costs)
@@ -34,13 +34,13 @@ static inline void random_task(struct as_task *task, bool has_costs)
     static const char *const optimizers[] = {"null", "'rowwise_adagrad'", "'adam'"};
     struct as_strbuf text = {0};
     as_strbuf_printf(&text, "{'batch_size':%d,'optimizer':%s,'tables':[", (int)random_in(1, 99),
-                   optimizers[random_in(0, 2)]);
+                     optimizers[random_in(0, 2)]);
     for (int64_t left = random_in(1, has_costs ? 8 : 20); left > 0; left--)
         as_strbuf_printf(&text, "{'rows':%d,'dim':%d,'pooling_factor':%d,'cost_ms':%s}%s",
-                       (int)random_in(1, 1 << random_in(1, 13)), 4 * (int)random_in(1, 8),
-                       (int)random_in(0, 1 << random_in(0, 6)),
-                       has_costs ? FORMAT("%d", (int)random_in(0, 99)) : "null",
-                       left > 1 ? "," : "]}");
+                         (int)random_in(1, 1 << random_in(1, 13)), 4 * (int)random_in(1, 8),
+                         (int)random_in(0, 1 << random_in(0, 6)),
+                         has_costs ? FORMAT("%d", (int)random_in(0, 99)) : "null",
+                         left > 1 ? "," : "]}");
     CHECK_OK(read_record(text.data, task, NULL));
     as_strbuf_free(&text);
 }

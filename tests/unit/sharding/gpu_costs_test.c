@@ -32,7 +32,8 @@ static struct timings_csv open_timings(const char *name)
 {
     struct as_strbuf text = {0};
     CHECK_OK(as_input_read_text(check_shared("datasets/gpu", name), 1 << 24, &text, &err));
-    struct timings_csv t = {.rest = as_mem_arena_copy(&pool, as_strbuf_cstr(&text), text.length, &err)};
+    struct timings_csv t = {
+        .rest = as_mem_arena_copy(&arena, as_strbuf_cstr(&text), text.length, &err)};
     as_strbuf_free(&text);
     CHECK(next_row(&t));
     memcpy(t.names, t.fields, sizeof t.names);

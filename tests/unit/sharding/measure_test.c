@@ -59,14 +59,14 @@ struct workload_fixture {
     struct as_task task;
     struct as_plan plan;
     struct as_index_cache index_cache;
-    struct as_device_arena arena;
+    struct as_device_arena device_arena;
     struct as_device_workload loads[2];
 };
 
 static void open_fixture(struct workload_fixture *b, const char *record)
 {
-    *b = (struct workload_fixture){.arena = {.backend = as_cpu_open(1, NULL, &err)}};
-    CHECK_OK(b->arena.backend && read_record(record, &b->task, &b->plan) &&
+    *b = (struct workload_fixture){.device_arena = {.backend = as_cpu_open(1, NULL, &err)}};
+    CHECK_OK(b->device_arena.backend && read_record(record, &b->task, &b->plan) &&
              as_index_cache_begin_task(&b->index_cache, &b->task, &err));
     for (int device = 0; device < 2; device++) {
         const struct as_shard *shards[8];
@@ -75,7 +75,7 @@ static void open_fixture(struct workload_fixture *b, const char *record)
             if (b->plan.shards[i].device == device)
                 shards[count++] = &b->plan.shards[i];
         CHECK_OK(as_device_workload_create(&b->loads[device], &b->plan, shards, count,
-                                           &b->index_cache, &b->arena, &err));
+                                           &b->index_cache, &b->device_arena, &err));
     }
 }
 
@@ -84,8 +84,8 @@ static void close_fixture(struct workload_fixture *b)
     as_device_workload_free(&b->loads[0]);
     as_device_workload_free(&b->loads[1]);
     as_index_cache_close(&b->index_cache);
-    as_device_arena_free(&b->arena);
-    as_backend_close(b->arena.backend);
+    as_device_arena_free(&b->device_arena);
+    as_backend_close(b->device_arena.backend);
     as_plan_free(&b->plan);
     as_task_free(&b->task);
 }
@@ -133,7 +133,7 @@ TEST(workloads_reuse_initialized_memory_and_never_overlap)
         const struct as_kernel_call *call = &load->calls[AS_KERNEL_CALL_FUSED];
         struct seen_arrays seen = {0};
         double ms;
-        CHECK_OK(as_device_workload_upload(load, &b.arena, &err));
+        CHECK_OK(as_device_workload_upload(load, &b.device_arena, &err));
         for (const struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
             check_array(&seen, t->weights, t->rows * t->dim, t->dtype, false);
             check_array(&seen, t->first_moment, t->rows * as_first_moments(t->optimizer, t->dim),
@@ -143,7 +143,7 @@ TEST(workloads_reuse_initialized_memory_and_never_overlap)
         }
         CHECK_EQUAL(call->tables->rows, run % 2 ? 200000 : 3001);
         uint64_t before = as_hash_bytes(call->tables->weights, 100000);
-        CHECK_OK(as_device_workload_time(load, &b.arena, &ms, &err));
+        CHECK_OK(as_device_workload_time(load, &b.device_arena, &ms, &err));
         CHECK_THAT(as_hash_bytes(call->tables->weights, 100000) != before,
                    "the step updated nothing");
     }
@@ -168,26 +168,27 @@ TEST(the_shards_of_a_table_divide_its_lookups)
     CHECK(first[AS_KERNEL_CALL_REPLICAS].lookups->count == 250 &&
           second[AS_KERNEL_CALL_REPLICAS].lookups->count == 255);
     double ms;
-    CHECK_OK(as_device_workload_time(&b.loads[0], &b.arena, &ms, &err) &&
-             as_device_workload_time(&b.loads[1], &b.arena, &ms, &err));
+    CHECK_OK(as_device_workload_time(&b.loads[0], &b.device_arena, &ms, &err) &&
+             as_device_workload_time(&b.loads[1], &b.device_arena, &ms, &err));
     close_fixture(&b);
 }
 
 TEST(an_arena_at_its_limit_shrinks_one_region_to_grow_another)
 {
-    struct as_device_arena arena = {.backend = as_cpu_open(1, NULL, &err), .limit = 10 * AS_MIB};
+    struct as_device_arena device_arena = {.backend = as_cpu_open(1, NULL, &err),
+                                           .limit = 10 * AS_MIB};
     const struct as_region_sizes fp16 = {.bytes = {[AS_REGION_FP16] = 8 * AS_MIB}},
                                  fp32 = {.bytes = {[AS_REGION_FP32] = 8 * AS_MIB}};
-    CHECK_OK(arena.backend && as_device_arena_reserve(&arena, fp16, &err) &&
-             as_device_arena_reserve(&arena, fp32, &err));
-    CHECK(arena.regions[AS_REGION_FP16].bytes == 0 &&
-          arena.regions[AS_REGION_FP32].bytes == 8 * AS_MIB);
+    CHECK_OK(device_arena.backend && as_device_arena_reserve(&device_arena, fp16, &err) &&
+             as_device_arena_reserve(&device_arena, fp32, &err));
+    CHECK(device_arena.regions[AS_REGION_FP16].bytes == 0 &&
+          device_arena.regions[AS_REGION_FP32].bytes == 8 * AS_MIB);
     CHECK_FAILS(as_device_arena_reserve(
-                    &arena,
+                    &device_arena,
                     (struct as_region_sizes){
                         .bytes = {[AS_REGION_FP16] = 8 * AS_MIB, [AS_REGION_FP32] = 8 * AS_MIB}},
                     &err),
                 "--memory-limit is 10 MiB");
-    as_device_arena_free(&arena);
-    as_backend_close(arena.backend);
+    as_device_arena_free(&device_arena);
+    as_backend_close(device_arena.backend);
 }

@@ -41,7 +41,7 @@ static double run_algorithm(struct as_planner *planner, const char *name,
             CHECK(used[d] + common <= (double)planner->storage.capacity[AS_MEMORY_TRAINING][d]);
         CHECK_OK(as_plan_validate(&a.plan, task, &err) &&
                  as_cost_estimator_set_task(&planner->estimator, task, NULL, &err) &&
-                 as_estimate_plan(&planner->estimator, &a.plan, &pool, &prediction, &err) &&
+                 as_estimate_plan(&planner->estimator, &a.plan, &arena, &prediction, &err) &&
                  as_export_torchrec(&a.plan, task, "cuda", NULL, &exported, &err));
         if (predicted)
             as_strbuf_puts(predicted, a.predicted.data);
@@ -116,7 +116,7 @@ static double best_table_wise_ms(struct as_planner *planner, const struct as_tas
     as_storage_reservation_apply(&planner->storage, AS_MEMORY_TRAINING, &plan);
     for (size_t t = 0; t < task->ntables;) {
         if (as_plan_check_memory(&plan, task, &err)) {
-            CHECK_OK(as_estimate_plan(&planner->estimator, &plan, &pool, &prediction, &err));
+            CHECK_OK(as_estimate_plan(&planner->estimator, &plan, &arena, &prediction, &err));
             best = fmin(best, prediction.step_ms);
         }
         for (t = 0; t < task->ntables && ++plan.shards[t].device == plan.ndevices; t++)

@@ -39,8 +39,8 @@ TEST(synthetic_labels_depend_on_the_ids_and_the_dense_inputs)
     struct as_strbuf record = {0};
     for (size_t t = 0; t < 8; t++)
         as_strbuf_printf(&record, "%s{'rows':%d,'dim':8,'pooling_factor':%g}", t ? "," : "",
-                       (int)source->task.tables[t].rows,
-                       as_table_pooling_factor(&source->task.tables[t]));
+                         (int)source->task.tables[t].rows,
+                         as_table_pooling_factor(&source->task.tables[t]));
     struct as_source *planned =
         OPEN(.fixed_task = task_of(FORMAT("{'tables':[%s]}", record.data)), .dim = 4);
     CHECK_OK(planned);

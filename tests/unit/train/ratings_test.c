@@ -23,7 +23,7 @@ static const char *small_file(const char *name, const char *header, const char *
                                    FORMAT("%d", i == 5 || i == 7 ? 1000 : i)};
             for (const char *c = format; *c; c++)
                 as_strbuf_puts(&text, strchr("UIT", *c) ? cells[(*c == 'I') + 2 * (*c == 'T')]
-                                                      : (char[]){*c, '\0'});
+                                                        : (char[]){*c, '\0'});
         }
     }
     return write_text(name, &text);

@@ -48,7 +48,7 @@ static inline void add_warning(void *context, const char *message)
 static inline const struct as_observer *capture_warnings(void)
 {
     static const char *const typed[] = {"dim", NULL};
-    static const struct as_observer observer = {.notice = add_warning, .options = typed};
+    static const struct as_observer observer = {.warn = add_warning, .options = typed};
     *warnings = '\0';
     return &observer;
 }

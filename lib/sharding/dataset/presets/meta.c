@@ -34,11 +34,12 @@ static const double meta_exponent = 1.7, meta_flat_share = 0.05;
  * that is interpolated geometrically between its knots. The mean, the standard deviation and the
  * maximum therefore do not depend on the seed. */
 static double *sample_curve(const struct quantile_knot *curve, size_t count, size_t zeros,
-                            struct as_random *random, struct as_mem_arena *pool, struct as_error *err)
+                            struct as_random *random, struct as_mem_arena *arena,
+                            struct as_error *err)
 {
     uint32_t *order;
     double *values;
-    if (!AS_ARENA_NEW(pool, order, count, err) || !AS_ARENA_NEW(pool, values, count, err))
+    if (!AS_ARENA_NEW(arena, order, count, err) || !AS_ARENA_NEW(arena, values, count, err))
         return NULL;
     for (size_t i = 0; i < count; i++)
         order[i] = (uint32_t)i;
@@ -61,9 +62,10 @@ static bool add_tables(const struct as_preset *preset, const struct as_preset_op
     const size_t without_ids = count * META_WITHOUT_IDS / META_TABLES;
     struct as_random random = as_random_stream(options->seed, "meta");
     const double *rows, *pooling, *reuse;
-    if (!(rows = sample_curve(meta_rows, count, 0, &random, &catalog->pool, err)) ||
-        !(pooling = sample_curve(meta_pooling, count, without_ids, &random, &catalog->pool, err)) ||
-        !(reuse = sample_curve(meta_reuse, count, 0, &random, &catalog->pool, err)))
+    if (!(rows = sample_curve(meta_rows, count, 0, &random, &catalog->arena, err)) ||
+        !(pooling =
+              sample_curve(meta_pooling, count, without_ids, &random, &catalog->arena, err)) ||
+        !(reuse = sample_curve(meta_reuse, count, 0, &random, &catalog->arena, err)))
         return false;
 
     for (size_t t = 0; t < count; t++) {

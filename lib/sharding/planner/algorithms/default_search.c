@@ -33,9 +33,9 @@ static bool set_up_replan(struct as_planner *p, struct as_plan_attempt *a,
 {
     struct as_replan *replan;
     struct as_constraints *constraints;
-    if (!AS_ARENA_NEW(&a->plan.pool, replan, 1, err) ||
-        !as_replan_create(replan, &p->previous_plans, a->task, a->number, &a->plan.pool, err) ||
-        !AS_ARENA_NEW(&a->plan.pool, constraints, a->task->ntables, err))
+    if (!AS_ARENA_NEW(&a->plan.arena, replan, 1, err) ||
+        !as_replan_create(replan, &p->previous_plans, a->task, a->number, &a->plan.arena, err) ||
+        !AS_ARENA_NEW(&a->plan.arena, constraints, a->task->ntables, err))
         return false;
     for (size_t t = 0; t < a->task->ntables; t++) {
         const struct as_previous_table *previous = &replan->tables[t];
@@ -62,13 +62,13 @@ static void warn_if_unsupported(const struct as_planner *p, const struct as_plan
         const enum as_sharding type = a->plan.sharding[s->table];
         if (table->dim % 4 != 0)
             as_warn(p->observer,
-                      "dim %" PRId64 " is not a multiple of 4, so TorchRec will reject the plan",
-                      table->dim);
+                    "dim %" PRId64 " is not a multiple of 4, so TorchRec will reject the plan",
+                    table->dim);
         else if (!as_torchrec_supports(table, type, as_range_size(s->cols)))
             as_warn(p->observer,
-                      "TorchRec trains every allowed sharding of %s incorrectly, so as-export will "
-                      "refuse the plan",
-                      as_table_label(a->task, s->table).text);
+                    "TorchRec trains every allowed sharding of %s incorrectly, so as-export will "
+                    "refuse the plan",
+                    as_table_label(a->task, s->table).text);
     }
 }
 
@@ -82,9 +82,9 @@ static void emit_stats(const struct as_planner *p, const struct as_search_stats 
     if (stats->replicated_ms > 0) {
         as_json_put_real(&a->predicted, "replicated_step_ms", as_round_ms(stats->replicated_ms));
         as_warn(p->observer,
-                  "with --replicate, the predicted step would be %.3g ms instead of %.3g, or "
-                  "%.0f%% faster; the dense optimizer must then train the replicas",
-                  stats->replicated_ms, step_ms, 100 * (step_ms / stats->replicated_ms - 1));
+                "with --replicate, the predicted step would be %.3g ms instead of %.3g, or "
+                "%.0f%% faster; the dense optimizer must then train the replicas",
+                stats->replicated_ms, step_ms, 100 * (step_ms / stats->replicated_ms - 1));
     }
     as_json_begin(&a->notes, "search", '{');
     as_json_put_int(&a->notes, "steps", stats->steps);
@@ -107,7 +107,7 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
     problem->deadline = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY;
     if (p->estimator.source == AS_COST_FROM_FORMULA && !o->costs.hardware)
         as_warn(p->observer, "costs come from the built-in formula for the " AS_DEFAULT_HARDWARE
-                               "; for other hardware, see --hardware and --cost-model");
+                             "; for other hardware, see --hardware and --cost-model");
     if (p->estimator.source == AS_COST_FROM_TABLES)
         as_warn_unused(p->observer, AS_NAMES("replicate"),
                        "on tables that state a cost_ms, which is for a whole table");

@@ -40,15 +40,15 @@ struct beam {
     double cost;
     double common_bytes; /* on every device, however the tables are split */
 
-    struct as_plan one_device; /* scratch for estimating a load */
-    struct as_hash_index cache;     /* from a load's key to its position in cached_ms */
+    struct as_plan one_device;  /* scratch for estimating a load */
+    struct as_hash_index cache; /* from a load's key to its position in cached_ms */
     double *cached_ms;
     size_t cache_capacity;
 
     struct beam_load *loads;
     uint32_t *order;
     struct as_prediction prediction;
-    struct as_mem_arena pool;
+    struct as_mem_arena arena;
 };
 
 /* Estimates the compute time of `device` once the first `nplaced` shards in b->order are placed.
@@ -73,7 +73,8 @@ static bool estimate_load(struct beam *b, const struct beam_candidate *c, size_t
                 b->one_device.shards[b->one_device.nshards++] =
                     (struct as_shard){.table = shard.table, .rows = shard.rows, .cols = shard.cols};
         }
-        if (!as_estimate_plan(b->problem->estimator, &b->one_device, &b->pool, &b->prediction, err))
+        if (!as_estimate_plan(b->problem->estimator, &b->one_device, &b->arena, &b->prediction,
+                              err))
             return false;
         cache[number] = *b->prediction.compute_ms;
     }
@@ -266,10 +267,10 @@ static bool search_beam(struct beam *b, struct as_error *err)
     struct beam_candidate all[BEAM + BEAM * 2 * CANDIDATES] = {0}, *next = all + BEAM;
     bool ok = true;
     for (size_t i = 0; ok && i < AS_COUNT(all); i++)
-        ok = AS_ARENA_NEW(&b->pool, all[i].shards, max_shards, err);
+        ok = AS_ARENA_NEW(&b->arena, all[i].shards, max_shards, err);
     for (; ok && all->count < task->ntables; all->count++)
         ok = estimate_shard(b, b->plan->shards[all->count], &all->shards[all->count], err);
-    ok = ok && AS_ARENA_NEW(&b->plan->pool, b->plan->shards, max_shards, err) &&
+    ok = ok && AS_ARENA_NEW(&b->plan->arena, b->plan->shards, max_shards, err) &&
          search_grid(b, all, err);
     for (size_t round = 0, nkept = 1; ok && round < ROUNDS; round++) {
         size_t count = 0;
@@ -299,9 +300,9 @@ static bool place(struct as_planner *planner, struct as_plan_attempt *attempt,
                      .cost = INFINITY,
                      .common_bytes = as_task_common_bytes(problem->task, plan)};
     bool ok = as_plan_table_wise(&b.one_device, problem->task, 1, 0, err) &&
-              AS_ARENA_NEW(&b.pool, b.one_device.shards, max_shards, err) &&
-              AS_ARENA_NEW(&b.pool, b.order, max_shards, err) &&
-              AS_ARENA_NEW(&b.pool, b.loads, plan->ndevices, err);
+              AS_ARENA_NEW(&b.arena, b.one_device.shards, max_shards, err) &&
+              AS_ARENA_NEW(&b.arena, b.order, max_shards, err) &&
+              AS_ARENA_NEW(&b.arena, b.loads, plan->ndevices, err);
     ok = ok && search_beam(&b, err);
     if (ok && !isfinite(b.cost))
         ok = as_fail(err, AS_NO_FIT,
@@ -315,7 +316,7 @@ static bool place(struct as_planner *planner, struct as_plan_attempt *attempt,
     as_plan_free(&b.one_device);
     as_hash_index_free(&b.cache);
     free(b.cached_ms);
-    as_mem_arena_clear(&b.pool);
+    as_mem_arena_clear(&b.arena);
     return ok;
 }
 

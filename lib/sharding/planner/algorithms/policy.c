@@ -47,14 +47,15 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
     struct as_provenance use = {0};
     double *ms;
     as_provenance_of_task(&use, problem->task);
-    as_provenance_warn(&s->policy.conditions, &use, s->path, p->observer);
-    if (!AS_ARENA_NEW(&a->plan.pool, ms, a->plan.ndevices, err) ||
+    as_provenance_warn(&s->policy.provenance, &use, s->path, p->observer);
+    if (!AS_ARENA_NEW(&a->plan.arena, ms, a->plan.ndevices, err) ||
         !as_place_by_policy(&a->plan, problem->task, &s->policy, &s->profiler, ms, err))
         return false;
     for (int d = 0; d < a->plan.ndevices; d++)
         ms[d] /= as_device_speed(&a->plan.topology, d);
     if (s->policy.uses_cost && !p->options.costs.cost_model)
-        as_predicted_latencies_emit(s->path, &s->policy.conditions, ms, a->plan.ndevices, &a->predicted);
+        as_predicted_latencies_emit(s->path, &s->policy.provenance, ms, a->plan.ndevices,
+                                    &a->predicted);
     return true;
 }
 
