@@ -29,7 +29,6 @@ void as_comm_free(struct as_comm *part)
 
 static void free_shared(struct as_shared *shared)
 {
-    free(shared->job.transfers);
     as_mem_arena_clear(&shared->arena);
     free(shared);
 }
@@ -44,19 +43,31 @@ static void find_place(struct as_comm *comm)
 static bool start_job(struct as_job *job, struct as_mem_arena *arena, struct as_error *err)
 {
     job->ranks = as_comm_launched();
+    job->slot_bytes = as_host_slot_bytes(job->ranks);
     if (job->ranks > 1) {
-        job->slot_bytes = as_host_slot_bytes(job->ranks);
-        const size_t box_bytes = (size_t)job->ranks * job->slot_bytes;
         char *room;
         if (!(job->wire = as_launch_join(job->deadline_s, &job->rank, err)) ||
-            !AS_ARENA_NEW(arena, room, AS_ALIGNMENT + 2 * box_bytes, err))
+            !AS_ARENA_NEW(arena, room, AS_ALIGNMENT + (size_t)job->ranks * job->slot_bytes, err))
             return false;
         /* Aligned as buffers are: the kernel's copy can be twice as slow between odd addresses. */
         job->inbox = room + (AS_ALIGNMENT - (uintptr_t)room % AS_ALIGNMENT);
-        job->outbox = job->inbox + box_bytes;
     }
     return AS_ARENA_NEW(arena, job->seats, job->ranks, err) &&
-           AS_ARENA_NEW(arena, job->answers, job->ranks, err);
+           AS_ARENA_NEW(arena, job->answers, job->ranks, err) &&
+           AS_ARENA_NEW(pool, job->sent, job->ranks, err) &&
+           AS_ARENA_NEW(pool, job->received, job->ranks, err);
+}
+
+/* `whole` is the group that this one is a part of, or itself for the job. */
+static bool open_communicators(struct as_group *group, const struct as_group *whole,
+                               struct as_error *err)
+{
+    const struct as_split split = {.parent = whole->communicators[AS_CALL_SPLIT],
+                                   .communicators = group->communicators,
+                                   .color = group->members[0],
+                                   .count = AS_COUNT(group->communicators)};
+    return whole->ranks == 1 || as_launch_split(&split, group->job->deadline_s, err) ||
+           as_job_call_roll(group->job, 0, true, err);
 }
 
 static bool introduce(struct as_comm *comm, struct as_error *err)
@@ -69,7 +80,8 @@ static bool introduce(struct as_comm *comm, struct as_error *err)
     as_seat_find(&seat);
     job->call = AS_CALL_OPEN;
     job->shares_cores = true; /* until we know */
-    if (!as_host_collect(&comm->group, &seat, job->seats, sizeof seat, err))
+    if (!open_communicators(&comm->group, &comm->group, err) ||
+        !as_host_collect(&comm->group, &seat, job->seats, sizeof seat, err))
         return false;
     find_place(comm);
     job->shares_cores = comm->place.shares_cores;
@@ -113,7 +125,10 @@ struct as_comm *as_comm_split(struct as_comm *comm, int group, struct as_error *
     }
     part->waits_apart = comm->waits_apart;
     find_place(part);
-    return part;
+    if (open_communicators(&part->group, whole, err))
+        return part;
+    as_comm_free(part);
+    return NULL;
 }
 
 bool as_comm_attach(struct as_comm *comm, struct as_backend *backend, bool insists,

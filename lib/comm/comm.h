@@ -48,7 +48,8 @@ void as_comm_detach(struct as_comm *comm);
 const char *as_comm_carrier(const struct as_comm *comm);
 
 /* The ranks that give the same `group`, in their order, as a job of their own with no backend yet.
- * Messages still name ranks as the whole job numbers them. Free it before its parent is closed. */
+ * Messages still name ranks as the whole job numbers them. Free it before its parent is closed.
+ * MPI keeps its communicators until the job ends. */
 struct as_comm *as_comm_split(struct as_comm *comm, int group, struct as_error *err);
 void as_comm_free(struct as_comm *part); /* detaches it; NULL is fine */
 

@@ -1,7 +1,7 @@
-/* Collectives on the host's memory, made of messages that go straight from rank to rank.
+/* Collectives on the host's memory, over MPI's barrier, broadcast, all-gather and all-to-all.
  *
- * MPI's own would do, but its non-blocking reductions allocate as much again as the message, know
- * no 16-bit floats, and take one array at a time. These stage at most a slot for each rank. */
+ * Sums are our own: MPI's non-blocking reductions allocate as much again as the message, know no
+ * 16-bit floats, and take one array at a time. These stage at most a slot for each rank. */
 #ifndef AS_COMM_HOST_H
 #define AS_COMM_HOST_H
 

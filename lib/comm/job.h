@@ -1,18 +1,16 @@
-/* One rank's line to all the others: messages, waiting against the deadline, and the roll call.
+/* One rank's line to all the others: collectives, waiting against the deadline, and the roll call.
  *
- *     as_job_receive(job, ...);
- *     as_job_send(job, ...);
- *     ok = as_job_deliver(job, err);
- *
- * Once any wait has failed the job is broken: buffers may still be written to whenever MPI is
- * called, so nothing more is sent, and all that is left is to report and to abort. */
+ * Once any wait has failed the job is broken. MPI cannot cancel a collective, and may write to its
+ * buffers whenever it is called. So the roll call is held before the failed call returns, while
+ * they still exist, and after that MPI is called only to abort. */
 #ifndef AS_COMM_JOB_H
 #define AS_COMM_JOB_H
 
 #include "comm/seat.h"
 #include "comm/wire.h"
 
-/* What a rank is doing. It tags the messages, so ranks in different calls never swap data. */
+/* What a rank is doing. Each call has a communicator of its own, so ranks in different calls never
+ * swap data. */
 enum as_collective {
     AS_CALL_OPEN,
     AS_CALL_ATTACH,
@@ -50,12 +48,10 @@ struct as_job {
     enum as_collective call;
     const struct as_error *failure_in_hand; /* one that the call is trying to tell the others of */
 
-    struct as_transfer *transfers;
-    size_t ntransfers, capacity;
-    bool has_lost_one; /* for want of memory */
+    struct as_segments *sent, *received; /* by rank, for the next all-to-all */
 
-    /* For each rank, `slot_bytes` in which collectives stage what they send and receive. */
-    char *inbox, *outbox;
+    /* For each rank, `slot_bytes` in which collectives stage what they receive. */
+    char *inbox;
     size_t slot_bytes;
 
     bool is_broken, is_reporter;
@@ -67,15 +63,13 @@ struct as_job {
 struct as_group {
     struct as_job *job;
     int rank, ranks;
-    int *members; /* their ranks in the job */
+    int *members;                        /* their ranks in the job */
+    void *communicators[AS_CALL_DEVICE]; /* by call */
 };
 
-/* At most INT_MAX bytes. These only take note, and any failure is the delivery's. */
-void as_job_send(struct as_job *job, int to, const void *data, size_t bytes);
-void as_job_receive(struct as_job *job, int from, void *data, size_t bytes);
-/* Posts all that was noted, and waits for it. */
-bool as_job_deliver(struct as_job *job, struct as_error *err);
-bool as_job_deliver_patiently(struct as_job *job, struct as_error *err);
+/* Starts one of MPI's collectives and waits for it. A lone rank does nothing. */
+bool as_job_run(const struct as_group *group, struct as_transfer collective, bool is_patient,
+                struct as_error *err);
 
 /* A zeroed one starts a wait. */
 struct as_wait {

@@ -63,24 +63,30 @@ static const struct as_plugin_kind mpi = {
     .is_global = true, /* since MPI's own components look for its symbols */
 };
 
-/* MPI starts and ends in calls that cannot be polled. A thread of its own makes them, so that the
- * caller can stop waiting. All this is static because that thread may never return. */
+/* MPI starts, splits and ends in calls that cannot be polled. A thread of its own makes them, so
+ * that the caller can stop waiting. All this is static because that thread may never return. */
 static struct {
     const struct as_wire *wire;
     pthread_t thread;
-    sem_t may_finish, is_done;
-    atomic_bool has_started; /* shows ThreadSanitizer the order that it misses in sem_clockwait */
-    bool is_leaving;
+    sem_t has_task, is_done;
+    atomic_bool is_ok; /* shows ThreadSanitizer the order that it misses in sem_clockwait */
+    bool is_busy;
+    const struct as_split *split; /* the task; NULL is to finish */
     int rank, ranks;
     struct as_error failure;
 } keeper;
 
 static void *keep_mpi(void *unused)
 {
-    keeper.has_started = keeper.wire->start(&keeper.rank, &keeper.ranks, &keeper.failure);
-    sem_post(&keeper.is_done);
-    while (sem_wait(&keeper.may_finish) != 0)
-        continue;
+    keeper.is_ok = keeper.wire->start(&keeper.rank, &keeper.ranks, &keeper.failure);
+    for (;;) {
+        sem_post(&keeper.is_done);
+        while (sem_wait(&keeper.has_task) != 0)
+            continue;
+        if (!keeper.split)
+            break;
+        keeper.is_ok = keeper.wire->split(keeper.split, &keeper.failure);
+    }
     keeper.wire->finish();
     sem_post(&keeper.is_done);
     return unused;
@@ -100,7 +106,7 @@ static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context)
 
 static bool start_keeper(struct as_error *err)
 {
-    sem_init(&keeper.may_finish, false, 0);
+    sem_init(&keeper.has_task, false, 0);
     sem_init(&keeper.is_done, false, 0);
     return start_thread(&keeper.thread, keep_mpi, NULL) ||
            as_fail_errno(err, "cannot start a thread for MPI");
@@ -110,6 +116,7 @@ static bool await_keeper(double deadline_s, const char *task, struct as_error *e
 {
     const double limit = deadline_s + SLACK_S;
     const struct timespec until = {.tv_sec = (time_t)AS_MIN(as_now() + limit + 1, INT_MAX)};
+    keeper.is_busy = true;
     while (sem_clockwait(&keeper.is_done, CLOCK_MONOTONIC, &until) != 0) {
         if (errno != EINTR)
             return as_fail(err, AS_DEVICE,
@@ -117,7 +124,10 @@ static bool await_keeper(double deadline_s, const char *task, struct as_error *e
                            "--timeout raises the deadline",
                            task, limit);
     }
-    return true;
+    keeper.is_busy = false;
+    if (!keeper.is_ok)
+        *err = keeper.failure;
+    return keeper.is_ok;
 }
 
 const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_error *err)
@@ -133,10 +143,6 @@ const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_err
     if (!(keeper.wire = as_plugin_load(&mpi, err)) || !start_keeper(err) ||
         !await_keeper(deadline_s, "start", err))
         return NULL;
-    if (!keeper.has_started) {
-        *err = keeper.failure;
-        return NULL;
-    }
     if (keeper.ranks != ranks) {
         as_launch_leave(deadline_s, err);
         as_error_set(err, AS_USAGE,
@@ -149,10 +155,20 @@ const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_err
     return keeper.wire;
 }
 
+bool as_launch_split(const struct as_split *split, double deadline_s, struct as_error *err)
+{
+    keeper.split = split;
+    sem_post(&keeper.has_task);
+    const bool ok = await_keeper(deadline_s, "group the ranks", err);
+    if (keeper.is_busy)
+        as_launch_give_up(err);
+    return ok;
+}
+
 bool as_launch_leave(double deadline_s, struct as_error *err)
 {
-    keeper.is_leaving = true;
-    sem_post(&keeper.may_finish);
+    keeper.split = NULL;
+    sem_post(&keeper.has_task);
     if (!await_keeper(deadline_s, "end", err))
         return false;
     pthread_join(keeper.thread, NULL);
@@ -164,7 +180,7 @@ void as_launch_abort(int status)
     fflush(NULL);
     signal(SIGALRM, SIG_DFL); /* in case the launcher is what has stalled */
     alarm(ABORT_S);
-    if (!keeper.is_leaving)
+    if (!keeper.is_busy)
         keeper.wire->abort(status);
     _exit(status);
 }

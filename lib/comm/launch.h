@@ -7,6 +7,9 @@
 /* Loads the plug-in and starts MPI. Only for when as_comm_launched() is above 1, and only once. */
 const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_error *err);
 
+/* Gives up if the deadline passes, since no other call can be made while MPI is in this one. */
+bool as_launch_split(const struct as_split *split, double deadline_s, struct as_error *err);
+
 /* Ends MPI in good order, which all ranks must do. Fails if the deadline passes first. */
 bool as_launch_leave(double deadline_s, struct as_error *err);
 

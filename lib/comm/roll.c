@@ -50,7 +50,8 @@ static void listen_for_answers(struct as_job *job)
         bool done = false;
         if (transfer.peer < 0) {
             const int sender = job->wire->peek(AS_TAG_ANSWER);
-            transfer = (struct as_transfer){&heard, sizeof heard, sender, .is_incoming = true};
+            transfer = (struct as_transfer){
+                .data = &heard, .bytes = sizeof heard, .peer = sender, .kind = AS_WIRE_RECEIVE};
             if (sender >= 0 && !job->wire->post(&transfer, AS_TAG_ANSWER, &ignored))
                 return;
         }

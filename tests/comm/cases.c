@@ -138,7 +138,7 @@ TEST(rounded_sums_are_the_same_on_every_rank_and_keep_what_is_not_finite)
     }
 }
 
-/* Mostly tiny, some about where bundling ends, and a few of more than a round. */
+/* Mostly tiny, some of a few pages, and a few of more than a round. */
 static size_t draw_count(size_t at, size_t nspans)
 {
     const int64_t kind = nspans > 100 ? 9 : random_in(0, 9);
@@ -179,14 +179,20 @@ TEST(spans_are_scattered_and_gathered)
 
 static size_t parcel_words(int trial, int from, int to)
 {
-    const size_t slice = (size_t)AS_MIB; /* in words; lib/comm/host.c cuts there */
+    /* In words; lib/comm/host.c cuts there. */
+    const size_t head = 16 * (size_t)AS_KIB, slice = head + (size_t)AS_MIB;
     switch (trial) {
     case 0:
         return 0;
     case 1: /* a rank with nothing to do */
         return from == 1 || to == 1 ? 0 : (size_t)(1 + 700 * from + 5 * to);
+    case 3: /* more bytes than an int counts */
+        return from == 0 && to == 1 ? ((size_t)1 << 29) + 3 : 1;
     default:
-        return from > 0 ? (size_t)to : to == 1 ? slice : to == 0 || to == 2 ? slice + 3 : 9;
+        return from > 0             ? head - 1 + (size_t)to
+               : to == 1            ? slice
+               : to == 0 || to == 2 ? slice + 3
+                                    : 9;
     }
 }
 
@@ -217,6 +223,13 @@ TEST(parcels_of_any_size_reach_their_ranks)
 {
     for (int trial = 0; trial < 3; trial++)
         check_all_to_all(world, trial);
+}
+
+TEST(a_parcel_may_be_longer_than_2_gib)
+{
+    if (!getenv("AS_TEST_LARGE") || !as_backend_is_host(backend))
+        check_skip("AS_TEST_LARGE=1 runs it on CPUs, with 2 GiB for each of two ranks");
+    check_all_to_all(world, 3);
 }
 
 TEST(doubles_are_summed_and_bytes_collected)

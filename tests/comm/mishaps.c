@@ -1,6 +1,5 @@
 /* Things that go wrong on one rank, the victim. tests/commands/comm/comm.bats checks how the job
- * ends.
- */
+ * ends. */
 #include "ranks.h"
 
 #include "comm/job.h"
@@ -161,6 +160,14 @@ static bool other_count(void)
     return as_comm_all_to_all(world, sent, received, &err) && as_comm_barrier(world, &err);
 }
 
+static bool other_length(void)
+{
+    const double mine[2] = {0};
+    void *all = check_alloc((size_t)ranks, sizeof mine);
+    return as_comm_collect(world, mine, all, is_victim ? sizeof *mine : sizeof mine, &err) &&
+           as_comm_barrier(world, &err);
+}
+
 static bool other_type(void)
 {
     return as_comm_all_reduce(
@@ -235,26 +242,13 @@ bool play_mishap(const char *name, int victim)
         const char *name;
         bool (*play)(void);
     } mishaps[] = {
-        {"none", reduce},
-        MISHAP(stop),
-        MISHAP(stop_at_the_end),
-        MISHAP(stop_in_a_part),
-        MISHAP(die),
-        MISHAP(die_while_others_listen),
-        MISHAP(slow_input),
-        MISHAP(toil),
-        MISHAP(stuck_device),
-        MISHAP(fail_alone),
-        MISHAP(fail_agreed),
-        MISHAP(fail_in_a_part),
-        MISHAP(fail_out_of_step),
-        MISHAP(close_alone),
-        MISHAP(close_agreed),
-        MISHAP(other_call),
-        MISHAP(other_count),
-        MISHAP(other_type),
-        MISHAP(host_pointer),
-        MISHAP(unmatched_send),
+        {"none", reduce},          MISHAP(stop),         MISHAP(stop_at_the_end),
+        MISHAP(stop_in_a_part),    MISHAP(die),          MISHAP(die_while_others_listen),
+        MISHAP(slow_input),        MISHAP(toil),         MISHAP(stuck_device),
+        MISHAP(fail_alone),        MISHAP(fail_agreed),  MISHAP(fail_in_a_part),
+        MISHAP(fail_out_of_step),  MISHAP(close_alone),  MISHAP(close_agreed),
+        MISHAP(other_call),        MISHAP(other_count),  MISHAP(other_length),
+        MISHAP(other_type),        MISHAP(host_pointer), MISHAP(unmatched_send),
         MISHAP(unmatched_receive),
     };
     is_victim = rank == victim;

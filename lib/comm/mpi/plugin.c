@@ -3,8 +3,17 @@
 
 #include <dlfcn.h>
 #include <mpi.h>
+#include <stdlib.h>
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(void *), "a transfer has room for a request");
+_Static_assert(sizeof(MPI_Comm) <= sizeof(void *), "and for a communicator");
+
+/* The arguments of the last all-to-all, which MPI reads until it is done. The first two arrays have
+ * the `ranks` messages that are sent, and then those that are received. */
+static struct {
+    MPI_Datatype *types;
+    int *counts, *zeros, ranks;
+} last;
 
 static bool check(int status, const char *call, struct as_error *err)
 {
@@ -34,7 +43,20 @@ static bool start(int *rank, int *ranks, struct as_error *err)
             as_fail(err, AS_DEVICE, "this MPI was built without support for threads")) &&
            CHECK(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN) &&
            CHECK(MPI_Comm_rank, MPI_COMM_WORLD, rank) &&
-           CHECK(MPI_Comm_size, MPI_COMM_WORLD, ranks);
+           CHECK(MPI_Comm_size, MPI_COMM_WORLD, ranks) &&
+           (((last.types = calloc(2 * (size_t)*ranks, sizeof(MPI_Datatype))) &&
+             (last.counts = calloc(2 * (size_t)*ranks, sizeof(int))) &&
+             (last.zeros = calloc((size_t)*ranks, sizeof(int)))) ||
+            as_fail_errno(err, "cannot start MPI"));
+}
+
+static bool split(const struct as_split *s, struct as_error *err)
+{
+    MPI_Comm parent = s->parent ? *(const MPI_Comm *)&s->parent : MPI_COMM_WORLD;
+    bool ok = true;
+    for (int i = 0; ok && i < s->count; i++)
+        ok = CHECK(MPI_Comm_split, parent, s->color, 0, (MPI_Comm *)&s->communicators[i]);
+    return ok;
 }
 
 static void finish(void)
@@ -54,30 +76,68 @@ static void abort_job(int status)
     MPI_Abort(MPI_COMM_WORLD, status);
 }
 
+/* MPI's displacements are ints, but a datatype reaches any address. The list itself serves as the
+ * buffer that offsets count from, since Open MPI takes MPI_BOTTOM on both sides for "in place". */
+static bool describe(const struct as_segments *list, int rank, int at, struct as_error *err)
+{
+    const struct as_segments *message = &list[rank];
+    MPI_Aint offsets[AS_MOST_SEGMENTS];
+    for (int i = 0; i < message->count; i++)
+        offsets[i] = (intptr_t)message->data[i] - (intptr_t)list;
+    last.types[at] = MPI_BYTE;
+    last.counts[at] = message->count > 0;
+    return message->count == 0 || (CHECK(MPI_Type_create_hindexed, message->count, message->bytes,
+                                         offsets, MPI_BYTE, &last.types[at]) &&
+                                   CHECK(MPI_Type_commit, &last.types[at]));
+}
+
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows of no end to a request but a wait */
+static bool post_all_to_all(const struct as_transfer *t, MPI_Comm comm, MPI_Request *request,
+                            struct as_error *err)
+{
+    for (int i = 0; i < 2 * last.ranks; i++) {
+        if (last.counts[i] > 0)
+            MPI_Type_free(&last.types[i]);
+    }
+    bool ok = CHECK(MPI_Comm_size, comm, &last.ranks);
+    for (int r = 0; ok && r < last.ranks; r++)
+        ok = describe(t->sent, r, r, err) && describe(t->received, r, last.ranks + r, err);
+    return ok &&
+           CHECK(MPI_Ialltoallw, t->sent, last.counts, last.zeros, last.types, (void *)t->received,
+                 last.counts + last.ranks, last.zeros, last.types + last.ranks, comm, request);
+}
+
 static bool post(struct as_transfer *t, int tag, struct as_error *err)
 {
     MPI_Request *request = (MPI_Request *)&t->request;
-    if (t->is_incoming)
+    MPI_Comm comm = *(MPI_Comm *)&t->communicator;
+    switch (t->kind) {
+    case AS_WIRE_SEND:
+        return CHECK(MPI_Isend, t->data, t->bytes, MPI_BYTE, t->peer, tag, MPI_COMM_WORLD, request);
+    case AS_WIRE_RECEIVE:
         return CHECK(MPI_Irecv, t->data, t->bytes, MPI_BYTE, t->peer, tag, MPI_COMM_WORLD, request);
-    return CHECK(MPI_Isend, t->data, t->bytes, MPI_BYTE, t->peer, tag, MPI_COMM_WORLD, request);
+    case AS_WIRE_BARRIER:
+        return CHECK(MPI_Ibarrier, comm, request);
+    case AS_WIRE_BROADCAST:
+        return CHECK(MPI_Ibcast, t->data, t->bytes, MPI_BYTE, t->peer, comm, request);
+    case AS_WIRE_ALL_GATHER:
+        return CHECK(MPI_Iallgather, t->data, t->bytes, MPI_BYTE, t->gathered, t->bytes, MPI_BYTE,
+                     comm, request);
+    case AS_WIRE_ALL_TO_ALL:
+        break;
+    }
+    return post_all_to_all(t, comm, request, err);
 }
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static bool test(struct as_transfer *t, bool *done, struct as_error *err)
 {
-    MPI_Status status;
-    int flag = 0, bytes = t->bytes, kind = MPI_SUCCESS;
-    const int result = MPI_Test((MPI_Request *)&t->request, &flag, &status);
+    int flag = 0;
+    const int status = MPI_Test((MPI_Request *)&t->request, &flag, MPI_STATUS_IGNORE);
     *done = flag;
-    if (result != MPI_SUCCESS)
-        MPI_Error_class(result, &kind);
-    else if (flag && t->is_incoming)
-        MPI_Get_count(&status, MPI_BYTE, &bytes);
-    if (kind == MPI_ERR_TRUNCATE || bytes != t->bytes)
-        return as_fail(err, AS_DEVICE, "%d bytes were expected from rank %d, but it sent %s",
-                       t->bytes, t->peer, kind == MPI_ERR_TRUNCATE ? "more" : "fewer");
-    return check(result, "MPI_Test", err);
+    return status == MPI_ERR_TRUNCATE
+               ? as_fail(err, AS_DEVICE, "another rank sent more bytes than were expected")
+               : check(status, "MPI_Test", err);
 }
 
 static int peek(int tag)
@@ -89,4 +149,4 @@ static int peek(int tag)
 }
 
 __attribute__((visibility("default")))
-const struct as_wire as_wire = {AS_WIRE_VERSION, start, finish, abort_job, post, test, peek};
+const struct as_wire as_wire = {AS_WIRE_VERSION, start, split, finish, abort_job, post, test, peek};

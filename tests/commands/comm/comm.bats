@@ -96,6 +96,7 @@ join() {
     aside "mishap 1 2 cpu stuck_device 1 2; says 'rank 1 on $(uname -n) waits for its own device'"
     aside "mishap 1 2 cpu other_call 1 2; says 'every rank answers' 'an all-gather' 'an all-reduce'"
     aside "mishap 1 2 cpu other_count 1; says 'rank 0: 4 bytes were expected from rank 1, but it sent fewer'"
+    aside "mishap 1 2 cpu other_length 1; says 'rank 1: another rank sent more bytes than were expected'"
     aside "mishap 1 2 cpu fail_out_of_step 1 2; says 'rank 1: the disk is full'"
     aside "mishap 0 2 cpu slow_input 0 2"
     aside "mishap 0 3 cpu toil 1 2"

@@ -60,7 +60,8 @@ void as_nccl_comm::post(int mpi_rank, bool is_incoming, void *data, size_t bytes
     as_error err;
     if (bytes > INT_MAX)
         refuse(AS_NCCL_SYSTEM_ERROR, "%zu bytes are more than the stand-in carries", bytes);
-    transfers.push_back({data, static_cast<int>(bytes), mpi_rank, is_incoming});
+    const as_transfer_kind kind = is_incoming ? AS_WIRE_RECEIVE : AS_WIRE_SEND;
+    transfers.push_back({data, static_cast<int>(bytes), mpi_rank, kind});
     if (!wire->post(&transfers.back(), tag, &err))
         refuse(AS_NCCL_SYSTEM_ERROR, "%s", err.message);
 }
