@@ -47,7 +47,6 @@ $(NCCL_CHECK): tests/comm/nccl_check.cpp lib/comm/nccl_api.h | packages
 	$(call say,NVCC) $(NVCC) -std=c++17 $(INCLUDES) -DAS_NCCL_HEADER='"$(NCCL_HEADER)"' -c $< -o $@
 
 test-programs everything: $(MPI_PLUGIN) $(COMM_TESTS) $(NCCL_SHIM) $(NCCL_CHECK)
-test-peers: $(MPI_PLUGIN)
 gpu-bundle: $(COMM_TESTS)
 
 # Under cuBLAS's own name, so that LD_LIBRARY_PATH leads the plug-in's loader to it.
@@ -97,7 +96,9 @@ $(BUILD)/venv-%/ready: tests/requirements-%.txt | packages
 	touch $@
 
 PEERS := $(BUILD)/venv-peers
-WITH_PEERS = PATH="$(abspath $(BUILD))/bin:$(abspath $(PEERS))/bin:$$PATH" AS_BRIDGE="$(abspath $(BRIDGE))"
+# pip compiles nothing, so Python must be free to cache the bytecode of the modules that it imports.
+WITH_PEERS = PATH="$(abspath $(BUILD))/bin:$(abspath $(PEERS))/bin:$$PATH" AS_BRIDGE="$(abspath $(BRIDGE))" \
+	PYTHONDONTWRITEBYTECODE=
 
 # TorchRec asks for FBGEMM's GPU build by name, so it comes without its dependencies.
 $(PEERS)/torchrec: $(PEERS)/ready
@@ -109,8 +110,13 @@ $(PEERS)/autoshard_torch: $(PEERS)/torchrec $(SHARED) $(wildcard pipelines/torch
 	rm -rf pipelines/torch/build pipelines/torch/*.egg-info
 	touch $@
 
-test-peers: commands $(BRIDGE) $(PEERS)/autoshard_torch
+# The two halves run side by side, since each mostly uses one core.
+.PHONY: peer-tests python-examples
+test-peers: peer-tests python-examples
+peer-tests python-examples: commands $(BRIDGE) $(MPI_PLUGIN) $(PEERS)/autoshard_torch
+peer-tests:
 	$(WITH_PEERS) PYTHONPATH=pipelines/bench pytest -q -p no:cacheprovider tests/peers
+python-examples:
 	$(WITH_PEERS) PYTHONPATH="$(CURDIR)/tests/manual:$(CURDIR)/tests/peers" AS_BUILD="$(abspath $(BUILD))" \
 		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/all/manual.bats
 

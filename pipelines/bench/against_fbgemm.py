@@ -1,4 +1,4 @@
-"""Times our CPU kernels beside FBGEMM's, on the same memory and set to as many threads."""
+"""Times our CPU kernels against FBGEMM's, on the same memory and with the same thread count."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import torch
 from autoshard_torch.fbgemm import uses_generated_kernels
 from bridge import Bags
 from fbgemm_peer import Fbgemm
-from race import Load, race, report, sample_loads, width_loads
+from timing import Load, report, sample_loads, time_pair, width_loads
 
 BATCH_SIZE = 4096
 
@@ -30,9 +30,9 @@ def compare(load: Load, peer: Fbgemm, threads: int, rounds: int, **setting: str)
 
     ours.forward()
     torch.testing.assert_close(ours.output, peer.forward(), rtol=1e-3, atol=1e-3)
-    times = race(ours.forward, peer.forward, prepare, 2 * rounds)
+    times = time_pair(ours.forward, peer.forward, prepare, 2 * rounds)
     report("fbgemm", ours.hardware, load, times, threads=threads, work="forward", **setting)
-    times = race(ours.step, lambda: peer.step(ours.gradient), prepare, rounds)
+    times = time_pair(ours.step, lambda: peer.step(ours.gradient), prepare, rounds)
     report("fbgemm", ours.hardware, load, times, threads=threads, work="step", **setting)
 
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
     if not uses_generated_kernels():
-        raise SystemExit("FBGEMM would run only its reference loops here, so it is no fair peer")
+        raise SystemExit("FBGEMM would run only its reference loops here, so the timing is unfair")
     for load in itertools.chain(sample_loads(BATCH_SIZE), width_loads(BATCH_SIZE)):
         for dtype, optimizer in (("fp32", "rowwise_adagrad"), ("fp16", "sgd")):
             peer = Fbgemm(load.shapes, load.lookups, dtype, optimizer)

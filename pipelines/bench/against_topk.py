@@ -1,4 +1,4 @@
-"""Times our top-1% selection and encoding beside torch.topk alone, on one thread."""
+"""Times our top-1% selection plus encoding against torch.topk alone, on one thread."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy
 import torch
 from autoshard_torch._records import processor
 from autoshard_torch.reducer import Batch, Reducer
-from race import race
+from timing import time_pair
 
 RATIO = 0.01
 TOP = {"compressor": "topk", "communicator": "allgather", "compress_ratio": RATIO}
@@ -21,11 +21,11 @@ CODECS: tuple[dict[str, object], ...] = (
 
 
 def compare(path: Path, codec: dict[str, object], rounds: int) -> None:
-    """PyTorch gets the magnitudes for free, and need not sort. Our time includes Python's call."""
+    """PyTorch is given the magnitudes and need not sort. Our time includes the Python call."""
     gradient = torch.from_numpy(numpy.load(path)).float().flatten()
     magnitudes, kept = gradient.abs(), max(1, int(len(gradient) * RATIO))
     reducer, batch = Reducer(TOP | codec), Batch({path.stem: gradient}, {})
-    ours, peer = race(
+    ours, peer = time_pair(
         lambda: reducer.encode(batch, step=0),
         lambda: torch.topk(magnitudes, kept, sorted=False),
         lambda: None,

@@ -1,4 +1,4 @@
-"""Times our whole step beside PyTorch's EmbeddingBag with sparse gradients and SGD."""
+"""Times our training step against PyTorch's EmbeddingBag with sparse gradients and SGD."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 
 import torch
 from bridge import LEARNING_RATE, Bags, Lookup, Table
-from race import Load, race, report, sample_loads, width_loads
+from timing import Load, report, sample_loads, time_pair, width_loads
 
 
 def compare(load: Load, dtype: torch.dtype, device: str) -> None:
@@ -20,8 +20,8 @@ def compare(load: Load, dtype: torch.dtype, device: str) -> None:
     lookups = [Lookup(x.table, x.ids.to(device), x.offsets.to(device)) for x in load.lookups]
     optimizer = torch.optim.SGD([module.weight for module in modules], lr=LEARNING_RATE)
     ours = Bags([Table(module.weight.detach()) for module in modules], lookups)
-    # PyTorch is spared joining its outputs, and gets each table's gradient ready to use.
-    columns = ours.gradient.split([dim for _, dim in load.shapes], dim=1)
+    # PyTorch need not concatenate its outputs, and is given each table's gradient ready to use.
+    columns = torch.split(ours.gradient, [dim for _, dim in load.shapes], dim=1)
     gradients = [gradient.to(dtype).contiguous() for gradient in columns]
 
     def peer_forward() -> list[torch.Tensor]:
@@ -37,7 +37,7 @@ def compare(load: Load, dtype: torch.dtype, device: str) -> None:
     ours.forward()
     expected = torch.cat(peer_forward(), dim=1).detach().float()
     torch.testing.assert_close(ours.output, expected, rtol=1e-2, atol=1e-2)
-    times = race(ours.step, peer_step, ours.flush_cache, rounds=5)
+    times = time_pair(ours.step, peer_step, ours.flush_cache, rounds=5)
     name = "fp16" if dtype == torch.float16 else "fp32"
     report("torch", ours.hardware, load, times, work="step", dtype=name, torch=torch.__version__)
 
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("device", choices=("cpu", "cuda"))
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    if device == "cpu":  # only a rehearsal of the GPU's run
+    if device == "cpu":  # only a smoke test of the GPU benchmark
         compare(next(sample_loads(256)), torch.float32, device)
         return
     for load in itertools.chain(width_loads(65536), sample_loads(65536)):

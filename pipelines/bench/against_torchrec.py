@@ -1,9 +1,10 @@
-"""Our plans against those of TorchRec's planner, both judged by TorchRec's own estimators.
+"""Compares our plans with those of TorchRec's planner, both scored by TorchRec's estimators.
 
     against_torchrec.py FOLDER [TASK...] [--reuse]
 
 FOLDER/TASK keeps the task, each plan as a record, and the estimate of TorchRec's plan. A ratio is
-the critical path of TorchRec's default plan over another plan's, so above 1 the other is faster.
+the critical path of TorchRec's default plan divided by another plan's, so above 1 the other plan is
+faster.
 """
 
 from __future__ import annotations
@@ -25,29 +26,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torchrec_judge
+import torchrec_estimator
 from autoshard_torch import describe, load_plan, plan_to_record
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.models.dlrm import DLRM_DCN
 from torchrec.optim import RowWiseAdagrad
-from torchrec_judge import DEVICES_PER_HOST, INTER_GB, INTRA_GB, Estimate, Judge
+from torchrec_estimator import DEVICES_PER_HOST, INTER_GB, INTRA_GB, Estimate, Estimator
 
 Record = dict[str, Any]
 
 GIB = 2**30
-BATCH_SIZE = 65536  # over all ranks
-SAMPLES = 512  # that describe() sees
+BATCH_SIZE = 65536  # global
+SAMPLES = 512  # in the batch that describe() is given
 OPTIMIZERS = {"sgd": torch.optim.SGD, "rowwise_adagrad": RowWiseAdagrad}
 
 
 @dataclass(frozen=True)
 class Task:
-    preset: str  # of as-synth, and its options
+    preset: str  # as-synth's preset and options
     devices: int
     optimizer: str = "rowwise_adagrad"
-    greedy_proposals: int | None = None  # after which each of TorchRec's greedy proposers stops
-    has_few_tables: bool = False  # so TorchRec has much to gain by finer shards, and time to try
+    greedy_proposals: int | None = None  # a limit for each of TorchRec's greedy proposers
+    has_few_tables: bool = False  # if so, TorchRec is also tuned to try finer shards
 
 
 META = "meta --dim-range 32,64,128,256 --num-tables"
@@ -72,8 +73,8 @@ SETTINGS = {  # as-plan's options beside the hardware and the number of devices
 @dataclass(frozen=True)
 class Result:
     estimate: Estimate
-    seconds: float  # by the planner's own clock
-    counted_bytes: list[int]  # by our plan, for each device, without dense layers
+    seconds: float  # as the planner itself reports them
+    counted_bytes: list[int]  # our plan's memory on each device, without dense layers
 
     @property
     def ranks_undercounted(self) -> int:
@@ -81,7 +82,7 @@ class Result:
         return sum(ours < theirs for ours, theirs in pairs)
 
 
-Results = dict[str, Result]  # of one task: TorchRec's, and ours with each of SETTINGS
+Results = dict[str, Result]  # for one task: TorchRec's plans, and ours for each of SETTINGS
 
 
 def run(command: Sequence[str | Path], text: str = "") -> str:
@@ -98,7 +99,7 @@ def draw_tables(task: Task, folder: Path) -> list[Record]:
 
 
 def build_model(task: Task, tables: Sequence[Record]) -> torch.nn.Module:
-    """In fp32. Workloads that name no dense layers get one of 1,024 outputs."""
+    """Builds the model in fp32. A workload without dense layers gets one with 1,024 outputs."""
     meta = torch.device("meta")
     configs = [
         EmbeddingBagConfig(t["rows"], t["dim"], t["name"], feature_names=[t["name"]])
@@ -133,22 +134,22 @@ def draw_batch(tables: Sequence[Record]) -> KeyedJaggedTensor:
 
 
 def fingerprint(task: Task, record: Record) -> str:
-    """Of all that TorchRec's plan and its estimate depend on."""
+    """Hashes everything that TorchRec's plan and its estimate depend on."""
     tables = [(t["rows"], t["dim"], t["features"][0]["pooling_factor"]) for t in record["tables"]]
-    judge = Path(torchrec_judge.__file__).read_text()
-    given = repr((task, record["batch_size"], tables, judge, metadata.version("torchrec")))
+    source = Path(torchrec_estimator.__file__).read_text()
+    given = repr((task, record["batch_size"], tables, source, metadata.version("torchrec")))
     return hashlib.sha256(given.encode()).hexdigest()[:16]
 
 
 def plan_theirs(
-    task: Task, label: str, record: Record, judge: Judge, folder: Path, reuse: bool
+    task: Task, label: str, record: Record, estimator: Estimator, folder: Path, reuse: bool
 ) -> Result:
-    kept = folder / f"{label}-{fingerprint(task, record)}.json"
-    if reuse and kept.exists():
-        earlier = json.loads(kept.read_text())
+    cached = folder / f"{label}-{fingerprint(task, record)}.json"
+    if reuse and cached.exists():
+        earlier = json.loads(cached.read_text())
         return Result(Estimate(**earlier["estimate"]), earlier["seconds"], [])
     started = time.perf_counter()
-    plan = judge.plan(task.greedy_proposals, is_tuned=label == "torchrec_tuned")
+    plan = estimator.plan(task.greedy_proposals, is_tuned=label == "torchrec_tuned")
     seconds = time.perf_counter() - started
     planned = plan_to_record(
         plan,
@@ -159,12 +160,12 @@ def plan_theirs(
         seconds=seconds,
     )
     (folder / f"{label}.jsonl").write_text(json.dumps(planned) + "\n")
-    result = Result(judge.estimate(plan), seconds, [])
-    kept.write_text(json.dumps(asdict(result)) + "\n")
+    result = Result(estimator.estimate(plan), seconds, [])
+    cached.write_text(json.dumps(asdict(result)) + "\n")
     return result
 
 
-def plan_ours(task: Task, setting: str, judge: Judge, folder: Path) -> Result:
+def plan_ours(task: Task, setting: str, estimator: Estimator, folder: Path) -> Result:
     options = f"--hardware h100 --ndevices {task.devices} --label {setting} {SETTINGS[setting]}"
     line = run(["as-plan", *options.split(), folder / "task.jsonl"])
     (folder / f"{setting}.jsonl").write_text(line)
@@ -173,7 +174,7 @@ def plan_ours(task: Task, setting: str, judge: Judge, folder: Path) -> Result:
     plan, dense = record["plan"], record.get("dense_bytes", 0)
     parts = (plan["memory"][part] for part in ("weights", "state", "buffers"))
     counted = [sum(device) - dense for device in zip(*parts, strict=True)]
-    return Result(judge.estimate(load_plan(export, judge.model)), plan["seconds"], counted)
+    return Result(estimator.estimate(load_plan(export, estimator.model)), plan["seconds"], counted)
 
 
 def ratio(results: Results, setting: str) -> float:
@@ -185,7 +186,7 @@ def show(results: Results, planner: str) -> None:
     types = ", ".join(f"{count} {kind}" for kind, count in estimate.sharding.items())
     print(
         f"  {planner:<14} {ratio(results, planner):5.2f}x {estimate.critical_ms:7.2f} ms "
-        f"({estimate.compute_ms:.2f} compute + {estimate.exchange_ms:.2f} exchange), "
+        f"({estimate.compute_ms:.2f} compute + {estimate.exchange_ms:.2f} comms), "
         f"fullest {(max(estimate.table_bytes) + estimate.dense_bytes) / GIB:.1f} GiB, "
         f"planned in {results[planner].seconds:.3f} s: {types}",
         flush=True,
@@ -197,17 +198,17 @@ def compare(task: Task, folder: Path, reuse: bool) -> Results:
     model, batch = build_model(task, tables), draw_batch(tables)
     record = describe(model, [batch], folder, batch_size=BATCH_SIZE)
     pooling = {name: len(bags.values()) / SAMPLES for name, bags in batch.to_dict().items()}
-    judge = Judge(model, pooling, task.devices, BATCH_SIZE)
+    estimator = Estimator(model, pooling, task.devices, BATCH_SIZE)
 
     print(f"{folder.name}: {len(tables)} tables on {task.devices} GPUs, {task.optimizer}")
     if task.greedy_proposals:
-        print(f"  TorchRec is cut short: {task.greedy_proposals} proposals for each greedy order")
+        print(f"  TorchRec is limited to {task.greedy_proposals} proposals for each greedy order")
     results = {}
     for label in ("torchrec", "torchrec_tuned") if task.has_few_tables else ("torchrec",):
-        results[label] = plan_theirs(task, label, record, judge, folder, reuse)
+        results[label] = plan_theirs(task, label, record, estimator, folder, reuse)
         show(results, label)
     for setting in SETTINGS:
-        results[setting] = plan_ours(task, setting, judge, folder)
+        results[setting] = plan_ours(task, setting, estimator, folder)
         show(results, setting)
     return results
 
@@ -222,7 +223,7 @@ def summarise(tasks: dict[str, Results]) -> None:
             f"  {setting:<14} geometric mean {statistics.geometric_mean(ratios.values()):.3f}x, "
             f"median {statistics.median(ratios.values()):.3f}x, "
             f"least {ratios[least]:.3f}x ({least}); "
-            f"{sum(result.estimate.ranks_over_card for result in ours)} over the card, "
+            f"{sum(result.estimate.ranks_over_hbm for result in ours)} over the GPU's memory, "
             f"{sum(result.ranks_undercounted for result in ours)} above our own count"
         )
     speeds = [each["torchrec"].seconds / each["default_costs"].seconds for each in tasks.values()]
@@ -233,7 +234,7 @@ def summarise(tasks: dict[str, Results]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Judges both planners by TorchRec's estimators.")
+    parser = argparse.ArgumentParser(description="Scores both planners by TorchRec's estimators.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("tasks", nargs="*", help=f"by default all: {', '.join(TASKS)}")
     parser.add_argument(

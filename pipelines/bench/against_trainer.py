@@ -1,6 +1,6 @@
-"""as-run beside the same models in PyTorch, one thread each.
+"""Compares as-run with the same models in PyTorch, on one thread each.
 
-against_trainer.py ncf RATINGS     samples a second
+against_trainer.py ncf RATINGS     samples per second
 against_trainer.py dlrm FOLDER     AUC, on a folder with Criteo's train, dev and test.csv.gz
 """
 
@@ -27,8 +27,8 @@ def as_run(folder: Path, options: str, *more: object) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines.splitlines()]
 
 
-def race_ncf(ratings: Path, folder: Path) -> None:
-    """PyTorch gets its batches ready-made, and its fastest Adam as well as its default one."""
+def compare_ncf(ratings: Path, folder: Path) -> None:
+    """PyTorch gets its batches preloaded, and runs with both its default and its fused Adam."""
     steps, rounds = 400, 9
     options = ("--data", ratings, "--train-iters", steps, "--eval-interval", 0)
     start = as_run(folder, NCF, *options, "--save-batches", folder)[0]
@@ -37,12 +37,12 @@ def race_ncf(ratings: Path, folder: Path) -> None:
     def peer(fused: bool) -> float:
         model = Ncf(start["data"]["users"], start["data"]["items"], 16, [64, 32, 16])
         adam = torch.optim.Adam(model.parameters(), 0.002, fused=fused)
-        began = time.perf_counter()
+        started = time.perf_counter()
         for batch in batches:
             adam.zero_grad()
             torch.autograd.backward(log_loss(model, batch))
             adam.step()
-        return steps * 1024 / (time.perf_counter() - began)
+        return steps * 1024 / (time.perf_counter() - started)
 
     for fused in (False, True):
         peer(fused)
@@ -59,7 +59,7 @@ def race_ncf(ratings: Path, folder: Path) -> None:
 
 
 def compare_dlrm(criteo: Path, folder: Path) -> None:
-    """Each side draws its own first weights and its own order of samples."""
+    """Each side initializes its own weights and shuffles the samples itself."""
     held_out = folder / "held_out.csv.gz"
     held_out.write_bytes(b"".join((criteo / f"{n}.csv.gz").read_bytes() for n in ("dev", "test")))
     train = Criteo.read(criteo / "train.csv.gz")
@@ -71,7 +71,7 @@ def compare_dlrm(criteo: Path, folder: Path) -> None:
         torch.manual_seed(seed)
         model = Dlrm(train.tables(16), sparse=True)
         order = torch.randperm(len(train.labels))
-        train_dlrm(model, [train.batch(samples) for samples in order.split(64)], 0.001)
+        train_dlrm(model, [train.batch(samples) for samples in torch.split(order, 64)], 0.001)
         theirs = auc(model(valid).detach(), valid["labels"])
         print(json.dumps({"kind": "dlrm_auc", "seed": seed, "ours": ours, "peer": theirs}))
 
@@ -80,5 +80,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     with tempfile.TemporaryDirectory() as scratch:
-        job = {"ncf": race_ncf, "dlrm": compare_dlrm}[sys.argv[1]]
+        job = {"ncf": compare_ncf, "dlrm": compare_dlrm}[sys.argv[1]]
         job(Path(sys.argv[2]).resolve(), Path(scratch))

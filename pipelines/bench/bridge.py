@@ -99,7 +99,7 @@ def _load_library() -> c.CDLL:
 
 
 class Bags:
-    """A bound call. `output` and `gradient` are [samples, sum of the lookups' widths]."""
+    """Tables and lookups bound to the kernels. `output` and `gradient` are [samples, total dim]."""
 
     def __init__(self, tables: Sequence[Table], lookups: Sequence[Lookup], threads: int = 1):
         self._tensors = (tables, lookups)  # the C side holds only their addresses
@@ -169,6 +169,6 @@ class Bags:
         self._call(_FORWARD, _WAIT)
 
     def step(self) -> None:
-        """Forward, and then backward from `gradient` with the update fused in."""
+        """Runs the forward pass, and the backward pass from `gradient` with the fused update."""
         self._step.number += 1
         self._call(_FORWARD, _BACKWARD_UPDATE, _WAIT)

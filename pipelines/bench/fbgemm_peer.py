@@ -24,7 +24,7 @@ _PRECISIONS = {"fp16": SparseType.FP16, "fp32": SparseType.FP32}
 
 
 class Fbgemm:
-    """Its separate bounds check is off, which only helps it: our kernels always check."""
+    """Runs without FBGEMM's separate bounds check, which favours it: our kernels always check."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Fbgemm:
         )
 
     def tables(self) -> list[Table]:
-        """Views of its own weights and state."""
+        """Returns views of FBGEMM's own weights and optimizer state."""
         weights = self._module.split_embedding_weights()
         states = self._module.split_optimizer_states() if self._moments else [()] * len(weights)
         return [

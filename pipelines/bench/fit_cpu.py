@@ -2,7 +2,7 @@
 
     fit_cpu.py > data/hardware/cpu.json
 
-Look-ups are timed on tables of a seed that no benchmark plans for, and the links on two ranks. The
+Lookups are timed on tables from a seed that no benchmark uses, and the links on two ranks. The
 commands and mpirun must be on the PATH, and nothing else may run meanwhile.
 """
 
@@ -57,7 +57,7 @@ def preset(lookup: Record, links: Record) -> Record:
 
 
 def term_ms(term: str, folder: Path) -> list[float]:
-    """Each load's time if this term is 1 and the others 0, by the planner's own arithmetic."""
+    """Returns the planner's prediction for each load if this term is 1 and the others are 0."""
     tiny = 1e-9  # a load that costs nothing has no launch either
     lookup = dict.fromkeys(TERMS, tiny) | {term: 1000}
     links = {"intra": TEN_GIGABIT, "inter": TEN_GIGABIT}
@@ -67,8 +67,9 @@ def term_ms(term: str, folder: Path) -> list[float]:
 
 
 def least_squares(relative: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The factors, none below zero, that bring every row's sum nearest to 1."""
-    rows, fits = relative * weights[:, None], []
+    """Returns the non-negative factors that bring every row's sum nearest to 1."""
+    rows = relative * weights[:, None]
+    fits: list[np.ndarray] = []
     for used in itertools.product((False, True), repeat=rows.shape[1]):
         factors = np.linalg.lstsq(rows * used, weights, rcond=None)[0] * used
         if (factors >= 0).all():
@@ -77,8 +78,11 @@ def least_squares(relative: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def least_deviations(relative: np.ndarray, plans: np.ndarray) -> tuple[np.ndarray, float]:
-    """Factors and their median error, by reweighted least squares. A plan's loads are timed
-    together, so a slow spell scales them all alike, and each plan gets a scale of its own."""
+    """Returns the factors and their median error, by iteratively reweighted least squares.
+
+    A plan's loads are timed together, so machine noise scales them all alike. Each plan therefore
+    gets a scale of its own.
+    """
     weights = np.ones(len(relative))
     for _ in range(12):
         factors = least_squares(relative, weights)
@@ -90,9 +94,9 @@ def least_deviations(relative: np.ndarray, plans: np.ndarray) -> tuple[np.ndarra
 
 
 def fit_lookups(folder: Path) -> Record:
-    for shapes, traits in WORKLOADS:
+    for shapes, options in WORKLOADS:
         run(f"as-synth {TABLES} {shapes} --out-dir tables --force", folder)
-        run(f"as-select tables/train.txt {traits} >> tasks.jsonl", folder)
+        run(f"as-select tables/train.txt {options} >> tasks.jsonl", folder)
     timed = run(f"{PLAN} tasks.jsonl | as-measure --backend cpu --rounds 12", folder)
     measured = np.array(loads(timed, "measured"))
     terms = np.array([term_ms(term, folder) for term in TERMS]).T

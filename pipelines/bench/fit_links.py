@@ -3,7 +3,7 @@
     fit_links.py           prints each fit's median error on the sizes that it did not see
     fit_links.py --write   also replaces "hosts", which is the last key of each preset
 
-The times are $AS_SHARED/datasets/gpu/nccl.csv.gz. An exchange takes
+The times are $AS_SHARED/datasets/gpu/nccl.csv.gz. A collective takes
 
     latency + wire / rate + ramp_us * wire / (wire + ramp_bytes)
 
@@ -35,7 +35,7 @@ HELD_OUT_SIZES = [2**power for power in range(16, 29, 2)]
 RAMP_BYTES = [2 ** (quarter / 4) for quarter in range(4 * 19, 4 * 25 + 1)]
 GPU_COUNTS = (2, 4, 8)
 COLLECTIVES = ("alltoall", "reduce_scatter", "all_gather", "all_reduce")
-SYSTEMS = {  # whose times a preset takes, and its NVLink's data-sheet rate over that system's
+SYSTEMS = {  # the measured system for each preset, and their ratio of NVLink bandwidths
     "v100": ("a100_sxm", 150 / 300),
     "a100-40": ("a100_sxm", 1),
     "a100-80": ("a100_sxm", 1),
@@ -57,7 +57,7 @@ class Link:
         return self.latency_us + 1e6 * wire / self.bytes_per_second + ramp
 
     def scaled(self, speed: float) -> Link:
-        """Moves `speed` times the bytes in the same time."""
+        """Returns a link that moves `speed` times as many bytes in the same time."""
         return replace(
             self, bytes_per_second=self.bytes_per_second * speed, ramp_bytes=self.ramp_bytes * speed
         )
@@ -71,7 +71,7 @@ class Link:
 
 
 def read_times(path: Path) -> dict[tuple[str, str, int], Times]:
-    """By system, collective and number of GPUs. NCCL's versions and data types are pooled."""
+    """Groups the times by system, collective and GPU count, pooling NCCL versions and dtypes."""
     times: dict[tuple[str, str, int], Times] = defaultdict(lambda: defaultdict(list))
     with gzip.open(path, "rt", newline="") as file:
         for row in csv.DictReader(file):
@@ -85,7 +85,7 @@ def wire_bytes(collective: str, gpus: int, buffer: int) -> float:
 
 
 def least_squares(rows: Sequence[Sequence[float]]) -> list[float]:
-    """The weights that bring each row's sum nearest to 1, by the normal equations."""
+    """Solves the normal equations for the weights that bring each row's sum nearest to 1."""
     terms = range(len(rows[0]))
     system = [
         [*(sum(row[i] * row[j] for row in rows) for j in terms), sum(row[i] for row in rows)]
@@ -98,7 +98,7 @@ def least_squares(rows: Sequence[Sequence[float]]) -> list[float]:
 
 
 def candidates(points: Sequence[Point]) -> Iterator[Link]:
-    """The best link with no ramp, and the best for each length of ramp."""
+    """Yields the best link without a ramp, and the best for each ramp length."""
     latency, per_byte = least_squares([(1 / us, wire / us) for wire, us in points])
     yield Link(1e6 / per_byte, latency, 0, 0)
     for length in RAMP_BYTES:
@@ -140,7 +140,7 @@ def host_as_json(gpus: int, links: Sequence[Link]) -> str:
 
 
 def write_hosts(path: Path, hosts: Sequence[str]) -> None:
-    """As text, so that the rest of the file keeps its layout."""
+    """Edits the preset as text, so that the rest of the file keeps its layout."""
     head, key, _ = path.read_text().partition('"hosts": [')
     if not key:
         sys.exit(f'fit_links.py: {path} has no "hosts": [ to fill')

@@ -1,4 +1,4 @@
-"""The simulator's one-device peak beside PyTorch's real one, on the CPU."""
+"""Compares the simulator's peak memory on one device with PyTorch's real peak, on the CPU."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ CASES = (
 )
 
 
-def allocated_at_most(work: Callable[[], object]) -> int:
-    """By the allocator's own events, above what was in use before."""
+def peak_allocated(work: Callable[[], object]) -> int:
+    """Returns the peak bytes that `work` allocates, according to the allocator's events."""
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         work()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
@@ -32,9 +32,13 @@ def allocated_at_most(work: Callable[[], object]) -> int:
 
 
 def real_peak(example: Example, training: bool) -> tuple[int, int]:
-    """Of the eager module, with nothing exported: the bytes that stay, and the most above them."""
+    """Returns the eager module's persistent bytes, and its peak above them."""
     module = example.module.train(training)
-    staying = [*module.parameters(), *module.buffers(), *tensors_in((example.args, example.kwargs))]
+    persistent = [
+        *module.parameters(),
+        *module.buffers(),
+        *tensors_in((example.args, example.kwargs)),
+    ]
     optimizer = torch.optim.Adam(module.parameters())
 
     def infer() -> None:
@@ -42,21 +46,23 @@ def real_peak(example: Example, training: bool) -> tuple[int, int]:
             module(*example.args, **example.kwargs)
 
     def train() -> None:
-        default_loss(module(*example.args, **example.kwargs)).backward()
+        torch.autograd.backward(default_loss(module(*example.args, **example.kwargs)))
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)
 
     if training:
         train()
-        staying += tensors_in([[p.grad for p in module.parameters()], [*optimizer.state.values()]])
-    return sum(t.nbytes for t in staying), allocated_at_most(train if training else infer)
+        persistent += tensors_in(
+            [[p.grad for p in module.parameters()], [*optimizer.state.values()]]
+        )
+    return sum(t.nbytes for t in persistent), peak_allocated(train if training else infer)
 
 
 def simulated_peak(graph: dict[str, Any]) -> tuple[int, int]:
     placed = graph | {"placement": {"ndevices": 1, "devices": [0] * len(graph["ops"])}}
     line = subprocess.check_output(["as-simulate"], input=json.dumps(placed), text=True)
-    staying = sum(op.get("persistent_bytes", 0) for op in graph["ops"])
-    return staying, json.loads(line)["simulated"]["peak_bytes"][0] - staying
+    persistent = sum(op.get("persistent_bytes", 0) for op in graph["ops"])
+    return persistent, json.loads(line)["simulated"]["peak_bytes"][0] - persistent
 
 
 def compare(example: Example, graph: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +82,7 @@ def compare(example: Example, graph: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler chats on standard error
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler's log
     torch.set_num_threads(1)
     for source, *both in CASES:
         for sizes, optimizer in zip(both, (None, torch.optim.Adam), strict=True):

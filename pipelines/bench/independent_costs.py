@@ -1,10 +1,11 @@
-"""The best greedy rule's step over the search's, by costs that no preset was fitted to.
+"""Compares the search with the greedy heuristics under costs that no preset was fitted to.
 
-    outside_judge.py TASKS [OPTION...]
+    independent_costs.py TASKS [OPTION...]
 
-TASKS holds records from as-select, and the options are for as-plan. The judge is a fit to the cost
-networks that NeuroShard learned on a GPU. It holds for 8 devices of one host, 20 to 80 tables of
-widths 4 to 128 in fp32, a batch of 65,536, and table-wise or column-wise shards.
+TASKS holds records from as-select, and the options go to as-plan. A ratio is a heuristic's step
+time divided by the search's. The costs are a fit to the cost networks that NeuroShard learned on a
+GPU. They hold for 8 devices of one host, 20 to 80 fp32 tables of dimensions 4 to 128, a batch of
+65,536, and table-wise or column-wise shards.
 """
 
 from __future__ import annotations
@@ -19,14 +20,14 @@ from typing import Any
 
 Record = dict[str, Any]
 
-RULES = ("dim_greedy", "size_greedy", "lookup_greedy", "size_lookup_greedy")
+HEURISTICS = ("dim_greedy", "size_greedy", "lookup_greedy", "size_lookup_greedy")
 DEVICES = 8
 LAUNCH_SECONDS, ID_SECONDS, ROW_BYTE_SECONDS = 1.8e-3, 1.27e-9, 2 * 0.000526e-9
 LATENCY_SECONDS, BYTES_PER_SECOND = 17e-6, 174e9
 
 
 def step_seconds(record: Record) -> float:
-    """The slowest device's look-ups, and an all-to-all each way that waits for the widest."""
+    """Adds the slowest device's lookups and two all-to-alls, which wait for the widest device."""
     batch, loads, widths = record["batch_size"], [LAUNCH_SECONDS] * DEVICES, [0] * DEVICES
     for shard in record["plan"]["shards"]:
         table, (left, right) = record["tables"][shard["table"]], shard["cols"]
@@ -39,8 +40,8 @@ def step_seconds(record: Record) -> float:
 
 
 def plan(tasks: str, options: Sequence[str]) -> list[Record]:
-    """In one run, so that all algorithms have the same cap and count memory alike."""
-    command = ["as-plan", "--alg", ",".join((*RULES, "search")), "--ndevices", str(DEVICES)]
+    """Plans in one run, so that all algorithms have the same memory limit and memory rule."""
+    command = ["as-plan", "--alg", ",".join((*HEURISTICS, "search")), "--ndevices", str(DEVICES)]
     command += ["--sharding", "table_wise,column_wise", *options, tasks]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
@@ -56,16 +57,16 @@ def main(tasks: str, *options: str) -> None:
     steps: dict[int, dict[str, float]] = defaultdict(dict)
     for record in plan(tasks, options):
         steps[record["task"]][record["plan"]["alg"]] = step_seconds(record)
-    ratios = {rule: [task[rule] / task["search"] for task in steps.values()] for rule in RULES}
-    for rule in RULES:
-        print(f"{rule}: {summary(ratios[rule])}")
-    best = min(RULES, key=lambda rule: statistics.geometric_mean(ratios[rule]))
-    print(f"the best rule over all {len(steps)} tasks, {best}: {summary(ratios[best])}")
+    ratios = {alg: [task[alg] / task["search"] for task in steps.values()] for alg in HEURISTICS}
+    for alg in HEURISTICS:
+        print(f"{alg}: {summary(ratios[alg])}")
+    best = min(HEURISTICS, key=lambda alg: statistics.geometric_mean(ratios[alg]))
+    print(f"the best heuristic over all {len(steps)} tasks, {best}: {summary(ratios[best])}")
     each = [min(task) for task in zip(*ratios.values(), strict=True)]
     print(f"the best of the four on each task: {summary(each)}")
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:
-        sys.exit("usage: outside_judge.py TASKS [OPTION...]")
+        sys.exit("usage: independent_costs.py TASKS [OPTION...]")
     main(*sys.argv[1:])

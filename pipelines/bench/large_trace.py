@@ -1,4 +1,4 @@
-"""Saves a trace of over 4 GiB, with the sample's tables, and prints each table's ids."""
+"""Saves a trace of over 4 GiB for the sample's tables, and prints each table's number of ids."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def main() -> None:
     offsets = torch.cat([torch.zeros(1, dtype=torch.int64), lengths.flatten().cumsum(0)])
     counts = lengths.sum(1).tolist()
     indices = torch.empty(sum(counts), dtype=torch.int64)
-    for table, ids in zip(tables, indices.split(counts), strict=True):
+    for table, ids in zip(tables, torch.split(indices, counts), strict=True):
         ids.random_(table["rows"])
     torch.save((indices, offsets, lengths), sys.argv[1])
     print(json.dumps(counts))

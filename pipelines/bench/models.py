@@ -1,4 +1,4 @@
-"""DLRM and NCF in PyTorch, with the names that as-run's state dicts have, and their data."""
+"""DLRM and NCF in PyTorch, with as-run's parameter names, and readers for their data."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from torch import nn
 Batch = dict[str, torch.Tensor]
 
 
-def load_batch(folder: Path, iteration: int, passes: int = 0, rank: int = 0) -> Batch:
-    """One file of as-run --save-batches."""
-    tensors = load_file(folder / f"{iteration}-{passes}-{rank}.safetensors")
+def load_batch(folder: Path, iteration: int, micro_batch: int = 0, rank: int = 0) -> Batch:
+    """Reads one file that as-run --save-batches wrote."""
+    tensors = load_file(folder / f"{iteration}-{micro_batch}-{rank}.safetensors")
     return {name: t if t.is_floating_point() else t.long() for name, t in tensors.items()}
 
 
@@ -33,8 +33,8 @@ def _mlp(widths: Sequence[int], ends_in_relu: bool) -> nn.Sequential:
     return nn.Sequential(*(layers if ends_in_relu else layers[:-1]))
 
 
-class Dlrm(nn.Module):  # type: ignore[misc]
-    """`tables` are a task record's."""
+class Dlrm(nn.Module):
+    """`tables` is the list of tables in a task record."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Dlrm(nn.Module):  # type: ignore[misc]
         return logits[:, 0]
 
 
-class Ncf(nn.Module):  # type: ignore[misc]
+class Ncf(nn.Module):
     def __init__(self, users: int, items: int, factors: int, layers: Sequence[int]) -> None:
         super().__init__()
         self.mf_user_embed = nn.Embedding(users, factors)
@@ -108,7 +108,7 @@ def auc(scores: torch.Tensor, labels: torch.Tensor) -> float:
 
 
 def _hash(value: str) -> int:
-    """As autoshard-folder(5) gives it."""
+    """The hash of a categorical value, as autoshard-folder(5) specifies it."""
     x = 0xCBF29CE484222325
     for byte in value.encode():
         x = (x ^ byte) * 0x100000001B3 % 2**64
@@ -154,7 +154,7 @@ class Criteo:
 
 
 def train_dlrm(model: Dlrm, batches: Sequence[Batch], lr: float) -> None:
-    """With PyTorch's own optimizers: SparseAdam for the tables, and Adam for the rest."""
+    """Trains with PyTorch's own optimizers: SparseAdam for the tables, and Adam for the rest."""
     layers = [*model.bot_l.parameters(), *model.top_l.parameters()]
     optimizers = [
         torch.optim.SparseAdam(model.emb_l.parameters(), lr),

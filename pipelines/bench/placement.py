@@ -1,6 +1,6 @@
-"""The figures of graph placement. All but the seconds of planning are simulated.
+"""Computes the figures for graph placement. All but the planning times are simulated.
 
-placement.py GRAPHS PART...    with the parts recorded, clock, stages, peaks and scale
+placement.py GRAPHS PART...    where a part is recorded, clock, stages, peaks or scale
 """
 
 import json
@@ -18,7 +18,7 @@ GNMT_LENGTH = 1240  # unrolls to just over 100,000 ops
 
 
 def run(*command: object, given: str = "") -> str:
-    """A record that does not fit is a result too, so the status 1 passes."""
+    """Accepts the status 1, because a graph that does not fit is also a result."""
     done = subprocess.run(list(map(str, command)), input=given, capture_output=True, text=True)
     if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(f"{command[0]} ended with the status {done.returncode}\n{done.stderr}")
@@ -26,7 +26,7 @@ def run(*command: object, given: str = "") -> str:
 
 
 def place(graph: str, simulator: str, *options: object) -> list[Record]:
-    """The placements that fit."""
+    """Places and simulates the graph, and returns the records of the placements that fit."""
     placed = run("as-place", "--simulator", simulator, *options, given=graph)
     lines = run("as-simulate", "--simulator", simulator, given=placed).splitlines()
     records = list(map(json.loads, lines))
@@ -41,7 +41,7 @@ def step(record: Record) -> int:
 
 
 def cases(graphs: Path, memory: str) -> Iterator[tuple[str, str, list[Record]]]:
-    """Each graph's name and record, and Baechi's runs on it."""
+    """Yields each graph's name and record, and Baechi's recorded runs on it."""
     runs: dict[str, list[Record]] = {}
     for line in (graphs / "baechi_results.jsonl").read_text().splitlines():
         one = json.loads(line)
@@ -54,7 +54,11 @@ def cases(graphs: Path, memory: str) -> Iterator[tuple[str, str, list[Record]]]:
 
 
 def compare(graphs: Path, simulator: str) -> None:
-    """The search against the best run that fits: Baechi's own, or under the clock, ours of m_*."""
+    """Compares the search with the best of Baechi's placers that fits.
+
+    Under Baechi's simulator those are its recorded runs, and under the clock simulator they are
+    runs of our own m_* placers.
+    """
     for memory in ("ample", "tight"):
         ratios, singles, seconds, fitted, count = [], [], [], 0, 0
         for name, graph, runs in cases(graphs, memory):
@@ -123,7 +127,7 @@ def peaks() -> None:
 
 
 def place_timed(graph: str, *options: object) -> tuple[Record, float, float]:
-    """The simulated result, and the seconds and peak MiB of all of as-place."""
+    """Returns the simulated record, and the seconds and peak MiB of the as-place process."""
     with NamedTemporaryFile("r") as report:
         timed = ("/usr/bin/time", "--quiet", "-f", "%e %M", "-o", report.name)
         placed = run(*timed, "as-place", *options, given=graph)
@@ -132,7 +136,7 @@ def place_timed(graph: str, *options: object) -> tuple[Record, float, float]:
 
 
 def scale() -> None:
-    """A chain is as deep as a graph can be, and GNMT is as tangled as real ones are."""
+    """Times the search on a chain, the deepest graph, and on GNMT, which has realistic edges."""
     size = 100_000
     chain = {
         "ops": [

@@ -1,4 +1,4 @@
-"""Timing two implementations side by side, and the loads that they are timed on."""
+"""Times our implementation and a peer's side by side, and builds the loads to time them on."""
 
 from __future__ import annotations
 
@@ -23,16 +23,17 @@ class Load:
     lookups: list[Lookup]
 
 
-def race(
+def time_pair(
     ours: Callable[[], object],
     peer: Callable[[], object],
     prepare: Callable[[], object],
     rounds: int,
 ) -> tuple[float, float]:
-    """Both sides' milliseconds in the round with the median ratio.
+    """Returns both sides' milliseconds in the round that has the median ratio.
 
-    They take turns, with `prepare` before each. The two runs of a round meet the same machine;
-    each side's least time would mostly tell which of them met a quiet moment.
+    The sides alternate, with `prepare` called before each run, and the first round is a warmup.
+    Both runs of a round see the same machine noise, whereas each side's minimum would mostly show
+    which of them happened to run at a quiet moment.
     """
     pairs = []
     for number in range(rounds + 1):
@@ -43,11 +44,11 @@ def race(
             (ours, peer)[side]()
             times[side] = (time.perf_counter() - start) * 1e3
         pairs.append((times[0], times[1]))
-    return sorted(pairs[1:], key=lambda pair: pair[1] / pair[0])[(rounds - 1) // 2]  # 0 warmed up
+    return sorted(pairs[1:], key=lambda pair: pair[1] / pair[0])[(rounds - 1) // 2]
 
 
 def _read_trace(path: Path, name: str) -> torch.Tensor:
-    """Without the safetensors package, which a GPU host may lack."""
+    """Reads one tensor without the safetensors package, which a GPU host may lack."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         begin, end = json.loads(file.read(length))[name]["data_offsets"]
@@ -61,7 +62,7 @@ def _run(*command: str, stdin: bytes = b"") -> bytes:
 
 
 def sample_loads(batch_size: int) -> Iterator[Load]:
-    """The eight loads of the sample's first test task under size_greedy."""
+    """Yields the eight loads that size_greedy plans for the sample's first test task."""
     with tempfile.TemporaryDirectory() as folder:
         first = _run("as-select", "test.txt").splitlines()[0]
         record = json.loads(_run("as-plan", "--alg", "size_greedy", stdin=first))
@@ -80,7 +81,7 @@ def sample_loads(batch_size: int) -> Iterator[Load]:
 
 
 def width_loads(batch_size: int) -> Iterator[Load]:
-    """For each width, 8 tables of a million rows, with 20 uniform ids in each bag."""
+    """Yields a load for each dimension: 8 tables of a million rows, with 20 uniform ids a bag."""
     tables, rows, bag = 8, 1_000_000, 20
     generator = torch.Generator().manual_seed(0)
     offsets = torch.arange(batch_size + 1, dtype=torch.int32) * bag
@@ -95,7 +96,7 @@ def width_loads(batch_size: int) -> Iterator[Load]:
 def report(
     kind: str, hardware: str, load: Load, times: tuple[float, float], **more: object
 ) -> None:
-    """One JSON line. A ratio above 1 means that ours is faster."""
+    """Prints one JSON line. A ratio above 1 means that ours is faster."""
     ours, peer = times
     record = {"kind": kind, "hardware": hardware, "load": load.name, **more}
     record |= {"ours_ms": round(ours, 4), "peer_ms": round(peer, 4), "ratio": round(peer / ours, 3)}

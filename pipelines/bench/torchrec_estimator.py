@@ -1,6 +1,6 @@
-"""TorchRec's planner for hosts of H100s, and its time and memory estimates of any ShardingPlan.
+"""Runs TorchRec's planner for hosts of H100s, and its estimators on any ShardingPlan.
 
-Nothing is allocated: models are on the meta device.
+Nothing is allocated, because the models are on the meta device.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from autoshard_torch.plan_records import table_shardings
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.planner.enumerators import get_partition_by_type
@@ -25,19 +26,25 @@ from torchrec.distributed.planner.shard_estimators import (
 )
 from torchrec.distributed.planner.stats import NoopEmbeddingStats, _calculate_critical_path
 from torchrec.distributed.planner.storage_reservations import HeuristicalStorageReservation
-from torchrec.distributed.planner.types import Shard, ShardingOption
+from torchrec.distributed.planner.types import Shard, ShardingOption, Storage
 from torchrec.distributed.planner.utils import build_sharder_data_map, sharder_name
-from torchrec.distributed.types import PipelineType, ShardingPlan, ShardingType
+from torchrec.distributed.types import (
+    EnumerableShardingSpec,
+    ModuleSharder,
+    PipelineType,
+    ShardingPlan,
+    ShardingType,
+)
 
-CARD_BYTES = 80 * 2**30
+HBM_BYTES = 80 * 2**30
 DEVICES_PER_HOST = 8
-HBM_GB, INTRA_GB, INTER_GB = 3350, 284, 46  # a second
+HBM_GB, INTRA_GB, INTER_GB = 3350, 284, 46  # GB/s
 TUNED_MIN_PARTITION = 32  # columns; its estimator counts a narrower shard as this wide
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A plan by TorchRec's estimators."""
+    """The time and memory of a plan, according to TorchRec's estimators."""
 
     compute_ms: float  # the slowest rank's forward pass, and the slowest backward pass
     exchange_ms: float  # the slowest rank of each sharding type and direction
@@ -55,12 +62,17 @@ class Estimate:
         return list(map(max, self.plain_bytes, self.pipelined_bytes))
 
     @property
-    def ranks_over_card(self) -> int:
-        return sum(own + self.dense_bytes > CARD_BYTES for own in self.table_bytes)
+    def ranks_over_hbm(self) -> int:
+        return sum(own + self.dense_bytes > HBM_BYTES for own in self.table_bytes)
 
 
-class StoppedGreedyProposer(GreedyProposer):  # type: ignore[misc]
-    """Stops after so many proposals. The planner's own time limit would starve later proposers."""
+def _hbm(storage: Storage | None) -> int:
+    assert storage is not None, "the estimator has not run"
+    return storage.hbm
+
+
+class LimitedGreedyProposer(GreedyProposer):
+    """Stops after a number of proposals. The planner's time limit would starve later proposers."""
 
     def __init__(self, proposals: int, use_depth: bool) -> None:
         super().__init__(use_depth=use_depth)
@@ -71,8 +83,8 @@ class StoppedGreedyProposer(GreedyProposer):  # type: ignore[misc]
         return super().propose() if self._proposals_left >= 0 else None
 
 
-class Judge:
-    """TorchRec is told the true pooling factors, and keeps tables in the GPUs' memory."""
+class Estimator:
+    """Gives TorchRec the true pooling factors, and restricts it to kernels that use HBM."""
 
     def __init__(
         self,
@@ -82,11 +94,11 @@ class Judge:
         batch_size: int,
     ) -> None:
         self.model, self._local_batch = model, batch_size // devices
-        self._sharder = EmbeddingBagCollectionSharder()
+        self._sharder: ModuleSharder[Any] = EmbeddingBagCollectionSharder()
         self._topology = Topology(
             devices,
             "cuda",
-            hbm_cap=CARD_BYTES,
+            hbm_cap=HBM_BYTES,
             local_world_size=DEVICES_PER_HOST,
             hbm_mem_bw=HBM_GB * 1e6,  # bytes a millisecond
             intra_host_bw=INTRA_GB * 1e6,
@@ -98,9 +110,10 @@ class Judge:
         }
 
     def plan(self, greedy_proposals: int | None = None, is_tuned: bool = False) -> ShardingPlan:
-        """TorchRec's own plan, with its default proposers and its default reserve of 15%.
+        """Returns TorchRec's own plan, with its default proposers and its default 15% reserve.
 
-        By default it tries no grid shards, and no shard under 128 columns. Tuned, it does.
+        By default it tries neither grid shards nor shards under 128 columns. With `is_tuned` it
+        does.
         """
         constraints, proposers = self._constraints, None
         if is_tuned:
@@ -110,7 +123,7 @@ class Judge:
                 for name, own in constraints.items()
             }
         if greedy_proposals:
-            greedy = (StoppedGreedyProposer(greedy_proposals, depth) for depth in (True, False))
+            greedy = (LimitedGreedyProposer(greedy_proposals, depth) for depth in (True, False))
             proposers = [GridSearchProposer(), *greedy, UniformProposer()]
         planner = EmbeddingShardingPlanner(
             self._topology,
@@ -138,9 +151,10 @@ class Judge:
                 self._topology, self._constraints, pipeline, run_embedding_at_peak_memory=True
             )
             estimator.estimate(options, sharders)
-            ranks = [reservation._kjt_storage.hbm] * self._topology.world_size
+            ranks = [_hbm(reservation._kjt_storage)] * self._topology.world_size
             for shard in (shard for option in options for shard in option.shards):
-                ranks[shard.rank] += shard.storage.hbm
+                assert shard.rank is not None
+                ranks[shard.rank] += _hbm(shard.storage)
             return ranks
 
         return Estimate(
@@ -148,33 +162,33 @@ class Judge:
             exchange_ms=path.comms_estimate,
             plain_bytes=memory(PipelineType.NONE),
             pipelined_bytes=memory(PipelineType.TRAIN_SPARSE_DIST),
-            dense_bytes=reservation._dense_storage.hbm,
+            dense_bytes=_hbm(reservation._dense_storage),
             sharding=dict(Counter(option.sharding_type for option in options).most_common()),
         )
 
     def _options(self, plan: ShardingPlan) -> list[ShardingOption]:
-        """The plan in the form that the estimators fill in."""
+        """Converts the plan to the ShardingOptions that the estimators fill in."""
         options = []
-        for path, shardings in plan.plan.items():
+        for path, name, table in table_shardings(plan):
             module = self.model.get_submodule(path)
-            for name, weights in self._sharder.shardable_parameters(module).items():
-                table = shardings[name]
-                boxes = [(list(weights.shape), [0, 0])] * len(table.ranks)
-                if table.sharding_spec:
-                    boxes = [(s.shard_sizes, s.shard_offsets) for s in table.sharding_spec.shards]
-                shards = [Shard(*box, rank=r) for box, r in zip(boxes, table.ranks, strict=True)]
-                options.append(
-                    ShardingOption(
-                        name,
-                        weights,
-                        (path, module),
-                        self._constraints[name].pooling_factors,
-                        self._local_batch,
-                        table.sharding_type,
-                        get_partition_by_type(table.sharding_type),
-                        table.compute_kernel,
-                        shards,
-                        is_pooled=True,
-                    )
+            weights = self._sharder.shardable_parameters(module)[name]
+            assert table.ranks is not None
+            boxes = [(list(weights.shape), [0, 0])] * len(table.ranks)
+            if isinstance(table.sharding_spec, EnumerableShardingSpec):
+                boxes = [(s.shard_sizes, s.shard_offsets) for s in table.sharding_spec.shards]
+            shards = [Shard(*box, rank=r) for box, r in zip(boxes, table.ranks, strict=True)]
+            options.append(
+                ShardingOption(
+                    name,
+                    weights,
+                    (path, module),
+                    self._constraints[name].pooling_factors,
+                    self._local_batch,
+                    table.sharding_type,
+                    get_partition_by_type(table.sharding_type),
+                    table.compute_kernel,
+                    shards,
+                    is_pooled=True,
                 )
+            )
         return options

@@ -1,7 +1,7 @@
-"""Plans each record's task with TorchRec's planner, for the same devices, as another record.
+"""Replans each record with TorchRec's planner, for the same devices, and prints the new record.
 
-TorchRec is told the true pooling factors, caps and links. It reserves nothing, and
-keeps tables in the device's memory, since no other kernel can be measured.
+TorchRec is given the true pooling factors, memory limits and bandwidths. It reserves no memory, and
+keeps the tables in device memory, because no other compute kernel can be measured.
 """
 
 from __future__ import annotations

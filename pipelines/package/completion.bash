@@ -1,13 +1,13 @@
 # shellcheck shell=bash
-# Bash completion for autoshard's commands. All that it offers is read from the command's --help,
-# so it knows no option by name. The build adds a last line, which lists the commands.
+# Bash completion for autoshard's commands. It reads all options and choices from the command's
+# --help. The build appends a line that registers the commands.
 
-# The help of COMMAND [VERB], with each option on one line.
+# Prints the help of COMMAND [VERB], with each option on one line.
 _autoshard_help() {
     "$@" --help 2>/dev/null | sed -E ':more; $!N; s/\n {7,}/ /; t more; P; D'
 }
 
-# The choices that end an option's help, as in "WHAT: a, b (the default), c (default b)".
+# Prints the choices that end an option's help, as in "WHAT: a, b (the default), c (default b)".
 _autoshard_choices() { # TEXT
     sed -En 's/ \([^()]*\)//g; /: [[:alnum:]_-]+(, [[:alnum:]_-]+)+$/ { s/.*: //; s/,//g; p }' <<<"$1"
 }
@@ -18,7 +18,7 @@ _autoshard_files() { # -f|-d WORD
     mapfile -t COMPREPLY < <(compgen "$1" -- "$word")
 }
 
-# Fails if the option takes no value.
+# Completes an option's value, and fails if the option takes none.
 _autoshard_value() { # HELP OPTION WORD
     local line entry='^  (-.|  )[, ] (--[^ ]+) ([^ ]+) +(.*)' earlier=
     while IFS= read -r line; do
@@ -54,7 +54,7 @@ _autoshard() { # COMMAND WORD PREVIOUS
     if [[ $option == -* && $word != --* ]] && _autoshard_value "$help" "$option" "$word"; then
         return
     elif [[ $word == -* ]]; then
-        while read -r option; do # - and _ are alike in a name
+        while read -r option; do # - and _ are interchangeable
             [[ ${option//_/-} != "${word//_/-}"* ]] || COMPREPLY+=("$word${option:${#word}}")
         done < <(sed -En 's/^  ... (--[^ ]+).*/\1/p' <<<"$help")
     else

@@ -1,4 +1,4 @@
-# Packages, and the checks that they work for a stranger. The Makefile includes this.
+# Builds the packages and checks that they install and run. The Makefile includes this.
 
 .PHONY: dist deb check-packages check-debootstrap
 
@@ -24,7 +24,7 @@ check-packages: $(if $(TORCH_PYTHON),,$(if $(PYTHON_CHECKS),$(PEERS)/ready)) | p
 	@pipelines/package/dist $(TARBALL)
 	@TORCH_PYTHON="$(or $(TORCH_PYTHON),$(PEERS)/bin/python)" pipelines/package/check $(TARBALL) $(PACKAGE_CHECKS)
 
-# As root. COMMAND is what runs in the new system.
+# This needs root. COMMAND is what runs in the new system.
 check-debootstrap: export AS_COMMAND := $(or $(value COMMAND),.ci/run)
 check-debootstrap:
 	@pipelines/need debootstrap

@@ -21,7 +21,7 @@ def version() -> str:
     return str(re.findall(r'#define AS_VERSION "(.*)"', header.read_text())[0])
 
 
-class BuildWithLibrary(build_py):  # type: ignore[misc]
+class BuildWithLibrary(build_py):
     def run(self) -> None:
         super().run()
         build = os.environ.get("AS_BUILD", "build")
@@ -30,13 +30,13 @@ class BuildWithLibrary(build_py):  # type: ignore[misc]
         shutil.copy(TOP / build / "lib/libautoshard.so", packages / "autoshard_torch")
 
 
-class ForThisPlatform(Distribution):  # type: ignore[misc]
+class ForThisPlatform(Distribution):
     def has_ext_modules(self) -> bool:
         return True
 
 
-class ForAnyPython(bdist_wheel):  # type: ignore[misc]
-    """ctypes loads the library, so it is tied to no interpreter."""
+class ForAnyPython(bdist_wheel):
+    """Tags the wheel for any Python 3, because ctypes loads the library."""
 
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", super().get_tag()[2]

@@ -1,9 +1,9 @@
-"""What the manual's Python examples take for granted, on one rank."""
+"""Defines the names that the manual's Python examples assume, in a job of one rank."""
 
 import autoshard_torch
 import torch
 import torch.distributed as dist
-from autoshard_torch._commands import end_rank
+from autoshard_torch._cli import exit_rank
 from round_trip import Model, make_batch
 from torchrec.distributed import DistributedModelParallel
 
@@ -14,7 +14,7 @@ __all__ = [
     "config",
     "ddp_model",
     "device",
-    "end_rank",
+    "exit_rank",
     "model",
 ]
 

@@ -1,4 +1,4 @@
-"""Passing records through the commands, and laying out plans without a planner."""
+"""Pipes records through the commands, and builds plans without a planner."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ def export(task, options, device="cuda"):
 
 
 def _blocks(layout, position, dim, world, local):
-    """For each block of columns, the devices that share its rows."""
+    """Returns, for each block of columns, the devices that share its rows."""
     hosts = [list(range(first, first + local)) for first in range(0, world, local)]
     host = hosts[position % len(hosts)]
     return {
@@ -34,9 +34,9 @@ def _blocks(layout, position, dim, world, local):
 
 
 def lay_out(task, world, local, layouts, capacity=2**40):
-    """The task with a plan, whose tables take the layouts in turn.
+    """Returns the task with a plan whose tables cycle through the layouts.
 
-    A layout is a sharding type, or a kind of column_wise with "block" in its name.
+    A layout is a sharding type, or a variant of column_wise with "block" in its name.
     """
     sharding, shards = [], []
     for position, table in enumerate(task["tables"]):

@@ -1,20 +1,18 @@
-"""One rank of a TorchRec job: round_trip.py RANK STORE PLAN... trains with each plan in turn.
+"""A small TorchRec model, and a rank that trains it both sharded and unsharded to compare them.
 
 A plan's file name ends with the pooling of the model's tables: .sum, .mean or .mixed.
 """
 
 import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from autoshard_torch import load_plan, replicated_parameters
-from autoshard_torch._commands import end_rank
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.distributed import DistributedModelParallel
 
-RANKS, BATCH, RATE = 4, 16, 0.1
+RANKS, BATCH, LEARNING_RATE = 4, 16, 0.1
 TABLES = {
     "ads": (500, 32, ["clicked", "seen"]),
     "users": (90, 16, ["user"]),
@@ -58,14 +56,14 @@ def make_batch(seed):
 
 
 def attach(model, optimizer=torch.optim.SGD):
-    _apply_optimizer_in_backward(optimizer, model.sparse.parameters(), {"lr": RATE})
+    _apply_optimizer_in_backward(optimizer, model.sparse.parameters(), {"lr": LEARNING_RATE})
     return model
 
 
-def paired_weights(whole, sharded):
-    """Each shard or replica of this rank, with its part of the unsharded table."""
+def paired_weights(unsharded, sharded):
+    """Yields each shard or replica of this rank, with its part of the unsharded table."""
     for name, tensor in sharded.state_dict().items():
-        source = whole.state_dict()[name]
+        source = unsharded.state_dict()[name]
         if not hasattr(tensor, "local_shards"):
             yield tensor.detach(), source
             continue
@@ -76,17 +74,19 @@ def paired_weights(whole, sharded):
 
 def train(rank, path):
     torch.manual_seed(0)
-    whole, model = Model("cpu", path.suffix[1:]), attach(Model("meta", path.suffix[1:]))
+    unsharded, model = Model("cpu", path.suffix[1:]), attach(Model("meta", path.suffix[1:]))
     sharded = DistributedModelParallel(
         model, device=torch.device("cpu"), plan=load_plan(path, model)
     )
     assert type(sharded.module.sparse).__name__ == "ShardedEmbeddingBagCollection"
-    for own, source in paired_weights(whole, sharded):
+    for own, source in paired_weights(unsharded, sharded):
         own.copy_(source)
-    optimizer = torch.optim.SGD(whole.parameters(), lr=RATE)
-    dense = torch.optim.SGD([{"params": list(replicated_parameters(sharded).values())}], lr=RATE)
+    optimizer = torch.optim.SGD(unsharded.parameters(), lr=LEARNING_RATE)
+    dense = torch.optim.SGD(
+        [{"params": list(replicated_parameters(sharded).values())}], lr=LEARNING_RATE
+    )
     for step in range(2):
-        expected = [whole(make_batch(RANKS * step + r)) for r in range(RANKS)]
+        expected = [unsharded(make_batch(RANKS * step + r)) for r in range(RANKS)]
         actual = sharded(make_batch(RANKS * step + rank))
         torch.testing.assert_close(actual, expected[rank], rtol=1e-4, atol=1e-5)
         actual.square().sum().mul(0.1).backward()
@@ -95,15 +95,11 @@ def train(rank, path):
         optimizer.zero_grad()
         (torch.cat(expected).square().sum() * 0.1 / RANKS).backward()
         optimizer.step()
-        for own, source in paired_weights(whole, sharded):
+        for own, source in paired_weights(unsharded, sharded):
             torch.testing.assert_close(own, source, rtol=1e-4, atol=1e-6)
 
 
-if __name__ == "__main__":
-    own_rank = int(sys.argv[1])
-    dist.init_process_group("gloo", f"file://{sys.argv[2]}", world_size=RANKS, rank=own_rank)
-    for plan_path in sys.argv[3:]:
-        print(f"rank {own_rank}: {plan_path}", flush=True)
-        train(own_rank, Path(plan_path))
-    dist.destroy_process_group()
-    end_rank()
+def train_each(paths):
+    for path in paths:
+        print(path.name, file=sys.stderr)  # so that a failure shows its plan
+        train(dist.get_rank(), path)

@@ -50,7 +50,7 @@ FORMS = {
 @pytest.mark.parametrize("protocol", [2, 5])
 @pytest.mark.parametrize("zipped", [True, False])
 @pytest.mark.parametrize("form", FORMS)
-def test_every_id_arrives(tmp_path, form, zipped, protocol):
+def test_every_id_is_imported(tmp_path, form, zipped, protocol):
     path = tmp_path / "痕跡 1.pt"
     trace = meta_trace()
     torch.save(
@@ -68,13 +68,13 @@ def changed(tensor, position, value):
     return tensor
 
 
-class Intruder:
+class RunsCodeWhenUnpickled:
     def __reduce__(self):
         return print, ("executed",)
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda i, o, n: (changed(i, 5, -1), o, n), "table 0: id -1 at position 5 is negative"),
         (lambda i, o, n: (changed(i, 5, 2**40), o, n), "--max-rows folds ids"),
@@ -84,11 +84,11 @@ class Intruder:
         (lambda i, o, n: (i, o[:-1], n), "but lengths calls for 15001"),
         (lambda i, o, n: (i.float(), o, n), "it must be int32 or int64"),
         (lambda i, o, n: {"weights": i}, "this is not a trace"),
-        (lambda i, o, n: (i, o, Intruder()), "print, which is refused"),
+        (lambda i, o, n: (i, o, RunsCodeWhenUnpickled()), "print, which is refused"),
     ],
 )
-def test_a_wrong_trace_is_refused(tmp_path, spoil, message):
-    torch.save(spoil(*meta_trace()), tmp_path / "t.pt")
+def test_a_wrong_trace_is_refused(tmp_path, corrupt, message):
+    torch.save(corrupt(*meta_trace()), tmp_path / "t.pt")
     result = run_import(tmp_path / "t.pt")
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr
@@ -96,7 +96,7 @@ def test_a_wrong_trace_is_refused(tmp_path, spoil, message):
 
 
 def documented_hash(value):
-    """As autoshard-folder(5) gives it."""
+    """The hash of a categorical value, as autoshard-folder(5) specifies it."""
     x = 0xCBF29CE484222325
     for byte in value.encode():
         x = (x ^ byte) * 0x100000001B3 % 2**64

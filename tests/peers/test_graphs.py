@@ -9,8 +9,8 @@ import pytest
 import torch
 from autoshard_torch import export_graph, load_split_spec
 from autoshard_torch.graphs import command
-from autoshard_torch.graphs.meters import Stopwatch
 from autoshard_torch.graphs.models import Example
+from autoshard_torch.graphs.profilers import CallTimer
 from graph_peaks import compare
 from torch import nn
 
@@ -29,7 +29,7 @@ class Function(nn.Module):
 
 
 def graph_of(module, x=None, **options):
-    """The commands must accept it too."""
+    """Exports the module's graph, and checks that as-simulate accepts it."""
     graph = export_graph(module, torch.ones(1, 8) if x is None else x, runs=1, **options)
     placed = graph | {"placement": {"ndevices": 1, "devices": [0] * len(graph["ops"])}}
     subprocess.check_output(["as-simulate"], input=json.dumps(placed), text=True)
@@ -63,13 +63,13 @@ def test_ops_have_their_sizes_and_modules_and_weights_are_ops_of_their_own():
 
 
 def test_each_op_gets_the_median_of_its_own_times(monkeypatch):
-    laps = iter([[900, 1, 5, 0], [20, 2, 6, 0], [10, 3, 700, 0]])  # exp, view, sin, output
-    monkeypatch.setattr(Stopwatch, "times_us", lambda self: next(laps))
+    times = iter([[900, 1, 5, 0], [20, 2, 6, 0], [10, 3, 700, 0]])  # exp, view, sin, output
+    monkeypatch.setattr(CallTimer, "times_us", lambda self: next(times))
     graph = export_graph(Function(lambda m, x: x.exp().view(2, 4).sin()), torch.ones(8), runs=3)
     assert [op["time_us"] for op in graph["ops"]] == [1, 20 + 2, 6, 1]
 
 
-def test_a_view_is_no_op_and_an_edge_carries_only_what_is_read():
+def test_a_view_is_not_an_op_and_an_edge_carries_only_what_is_read():
     def function(m, x):
         values, order = x.view(2, 4).t().sort()
         return values.sin(), order + 1
@@ -85,7 +85,7 @@ def test_a_view_is_no_op_and_an_edge_carries_only_what_is_read():
     }
 
 
-def test_a_change_in_place_takes_no_memory_and_keeps_its_turn():
+def test_an_in_place_op_takes_no_memory_and_stays_in_order():
     def function(m, x):
         y = x.exp().relu_()
         before = y.sin()
@@ -168,15 +168,15 @@ def test_what_cannot_be_profiled_is_refused():
         export_graph(nn.Tanh(), x, optimizer=torch.optim.SGD)
 
 
-def test_a_split_spec_must_suit_the_model():
+def test_a_split_spec_must_match_the_model():
     module = Function(None, blocks=nn.ModuleList([nn.Tanh()]))
     assert load_split_spec({"blocks.0": "BEGINNING"}, module)["blocks.0"].name == "BEGINNING"
-    for export, complaint in [
-        ({"blocks.0": 1}, "no split_spec"),
+    for export, message in [
+        ({"blocks.0": 1}, "not a split_spec"),
         ({"blocks.1": "BEGINNING"}, "no module blocks.1"),
         ({"blocks": "BEGINNING"}, "only holds other modules"),
     ]:
-        with pytest.raises(ValueError, match=complaint):
+        with pytest.raises(ValueError, match=message):
             load_split_spec(export, module)
 
 
@@ -187,7 +187,7 @@ def make_layer(batch_size=1):
 
 @pytest.fixture
 def run_command(monkeypatch, capsys):
-    """In this process, since PyTorch takes seconds to start."""
+    """Runs as-graph-torch in this process, because importing PyTorch takes seconds."""
     threads = torch.get_num_threads()
 
     def run(line):
@@ -208,28 +208,28 @@ def test_the_command_exports_what_a_function_makes(run_command):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("resnet18", "neither LIBRARY:NAME nor"),
-        ("torchvision:resnet18 --length 4", "--length does not go with torchvision"),
+        ("torchvision:resnet18 --length 4", "--length does not apply to torchvision"),
         ("a:b --runs 0", "not a whole number"),
         ("a:b --device gpu", "--device is gpu"),
     ],
 )
-def test_wrong_usage_is_status_2(run_command, capsys, line, complaint):
+def test_wrong_usage_is_status_2(run_command, capsys, line, message):
     with pytest.raises(SystemExit) as stop:
         run_command(line)
-    assert stop.value.code == 2 and complaint in capsys.readouterr().err
+    assert stop.value.code == 2 and message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"),
+    ("line", "message"),
     [
         ("torchvision:resnet19", "no image classifier called resnet19"),
         ("builtins:dict", r"must return \(module, args\)"),
         ("no_such_package:f", "ModuleNotFoundError"),
     ],
 )
-def test_a_model_that_cannot_be_made_gets_one_line(run_command, line, complaint):
-    with pytest.raises(SystemExit, match=f"^as-graph-torch: {line}: .*{complaint}.*$"):
+def test_a_model_that_cannot_be_made_gets_one_line(run_command, line, message):
+    with pytest.raises(SystemExit, match=f"^as-graph-torch: {line}: .*{message}.*$"):
         run_command(line)

@@ -1,6 +1,6 @@
-"""The hook for DistributedDataParallel against plain PyTorch.
+"""Tests the hook for DistributedDataParallel against plain PyTorch.
 
-Starting PyTorch is slow, so two ranks run this file once, and go through all the CASES.
+One job of two ranks runs all the CASES, and each test reports the result of one.
 """
 
 import copy
@@ -8,14 +8,11 @@ import json
 import subprocess
 import sys
 import traceback
-from datetime import timedelta
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from autoshard_torch import Compression, compress, compression_hook
-from autoshard_torch._commands import end_rank
 from autoshard_torch.reducer import Batch, Reducer
 from ranks import run_ranks
 from torch import nn
@@ -189,7 +186,7 @@ def accumulated_gradients_are_exchanged_once():
 
 
 @case(top_k=(TOP_5,), random_k=(RANDOM | {"communicator": "allreduce"},))
-def one_ranks_overflow_skips_the_step_on_all_and_spares_the_residuals(config):
+def one_ranks_overflow_skips_the_step_on_all_and_keeps_the_residuals(config):
     scaled, unscaled = wrap(make_model()), wrap(make_model())
     scaler = torch.amp.GradScaler("cpu", init_scale=1024)
     state, reference = compress(scaled, config, scaler=scaler), compress(unscaled, config)
@@ -202,13 +199,13 @@ def one_ranks_overflow_skips_the_step_on_all_and_spares_the_residuals(config):
         scaler.update()
         return grads_of(scaled)
 
-    def spoil(grad):
+    def overflow_on_rank_1(grad):
         grad = grad.clone()
         grad[5, 7] = torch.inf if dist.get_rank() == 1 else 0
         return grad
 
     assert_same(step(0), gradients(unscaled, 0))
-    with scaled.module[3].weight.register_hook(spoil):
+    with scaled.module[3].weight.register_hook(overflow_on_rank_1):
         step(1)
     assert state.latest.overflowed and scaler.get_scale() == 512
     assert_same(state.residuals, reference.residuals)
@@ -295,12 +292,7 @@ def what_cannot_work_is_refused_by_name():
         compress(wrap(make_model()), TOP | {"communicator": "allreduce"})
 
 
-def run_cases(rank, folder):
-    torch.set_num_threads(1)
-    store = dist.FileStore(str(folder / "store"), RANKS)
-    dist.init_process_group(
-        "gloo", store=store, rank=rank, world_size=RANKS, timeout=timedelta(seconds=60)
-    )
+def run_cases(folder):
     failures = {}
     for name, (function, arguments) in CASES.items():
         try:
@@ -308,15 +300,13 @@ def run_cases(rank, folder):
             failures[name] = None
         except (Exception, pytest.fail.Exception):
             failures[name] = traceback.format_exc()
-    (folder / f"{rank}.json").write_text(json.dumps(failures))
-    dist.destroy_process_group()
-    end_rank()
+    (folder / f"{dist.get_rank()}.json").write_text(json.dumps(failures))
 
 
 @pytest.fixture(scope="module")
 def failures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hook")
-    run_ranks(RANKS, __file__, folder)
+    run_ranks(RANKS, run_cases, folder)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(RANKS)]
 
 
@@ -346,7 +336,3 @@ def test_pytorch_is_all_that_it_needs():
     absent = dict.fromkeys(["torchrec", "fbgemm_gpu", "torchvision", "PIL", "tensorboard"])
     script = f"import sys; sys.modules.update({absent}); import autoshard_torch.resnet.command"
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-if __name__ == "__main__":
-    run_cases(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,4 +1,4 @@
-"""What load_plan refuses, recounts and warns of."""
+"""Tests the checks, the memory count and the warnings of load_plan."""
 
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def model_of(sparse=None, **others):
 
 
 def laid_out(layout="table_wise", *, world=1, local=1, mib=300, dim=64, **task):
-    """By default its table has 256 MiB of weights."""
+    """Returns an exported plan of one table, which by default has 256 MiB of weights."""
     table = {"name": "t", "rows": 2**20, "dim": dim, "pooling_factor": 1}
     task = {"batch_size": 64, "dtype": "fp32", "optimizer": "sgd", "tables": [table]} | task
     return run("as-export -f torchrec", lay_out(task, world, local, [layout], mib * 2**20))[0]
@@ -92,7 +92,7 @@ def test_memory_is_counted_for_the_models_own_precision_features_and_dense_layer
             load_plan(half, model, optimizer="sgd")
 
 
-def test_the_recount_is_the_plans_own_count_to_the_byte(tmp_path):
+def test_load_plan_counts_the_same_bytes_as_the_planner(tmp_path):
     model = attach(Model("meta"), torch.optim.Adam)
     model.top = torch.nn.Linear(8, 8)
     task = describe(model, make_batch(0), tmp_path, batch_size=4096)
@@ -103,12 +103,12 @@ def test_the_recount_is_the_plans_own_count_to_the_byte(tmp_path):
     needs = [sum(device) for device in zip(*parts, strict=True)]
     load_plan(plan | {"capacity_bytes": needs}, model)
     for device in range(4):
-        caps = [need - (d == device) for d, need in enumerate(needs)]
+        limits = [need - (d == device) for d, need in enumerate(needs)]
         with pytest.raises(ValueError, match=f"device {device} needs"):
-            load_plan(plan | {"capacity_bytes": caps}, model)
+            load_plan(plan | {"capacity_bytes": limits}, model)
 
 
-def test_shards_are_placed_on_the_real_hosts_unless_they_were_cut_for_others(monkeypatch):
+def test_shards_move_to_the_real_hosts_unless_their_type_depends_on_the_host_size(monkeypatch):
     model = attach(model_of())
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     shards = load_plan(laid_out("row_wise", world=4, local=4), model).plan["sparse"]["t"]
@@ -139,7 +139,7 @@ def test_hosts_that_torchrec_would_assume_wrongly_are_refused():
 
 
 @pytest.mark.parametrize("kind", ROW_LAYOUTS)
-def test_a_table_that_turns_out_to_have_mean_pooling_is_not_cut_by_rows(kind):
+def test_a_table_with_mean_pooling_is_not_sharded_by_rows(kind):
     model = attach(model_of(bags(pooling=PoolingType.MEAN)))
     with pytest.raises(ValueError, match=rf"\(t\): it has mean pooling and is {kind}"):
         load_plan(laid_out(kind, world=4, local=2), model)
@@ -153,7 +153,7 @@ def test_a_shard_over_1024_columns_wide_is_refused():
         load_plan(plan, attach(model_of(bags(dim=1028))))
 
 
-def test_an_export_with_no_caps_loads_with_the_checks_that_it_allows():
+def test_an_export_without_memory_limits_loads_with_the_other_checks():
     """The stored one has a row_wise table of 100 x 8 in fp32, on two ranks."""
     with pytest.warns(UserWarning, match="its memory is not checked"):
         assert load_plan(STORED, bags(100, 8)).plan[""]["t"].ranks == [0, 1]
@@ -165,7 +165,7 @@ def test_an_export_with_no_caps_loads_with_the_checks_that_it_allows():
 
 @pytest.mark.parametrize("key", ["capacity_bytes", "batch_size", "dense_bytes", "world_size"])
 @pytest.mark.parametrize("value", [[], "8", 2**60, [-1], None])
-def test_damage_to_what_the_recount_needs_is_refused(key, value):
+def test_damage_to_the_fields_of_the_memory_check_is_refused(key, value):
     with pytest.raises(ValueError):
         load_plan(laid_out() | {key: value}, attach(model_of()))
 
@@ -179,11 +179,11 @@ def test_replicas_are_named_for_the_dense_optimizer(tmp_path):
         UserWarning, match="optimizer takes them: sparse.embedding_bags.days.weight;"
     ):
         load_plan(plan, model)
-    with pytest.raises(ValueError, match="this Model is no DistributedModelParallel"):
+    with pytest.raises(ValueError, match="this Model is not a DistributedModelParallel"):
         replicated_parameters(model)
 
 
-def unplanned_modules():
+def unsupported_modules():
     def inner(weighted=False):
         return EmbeddingBagCollection(
             [EmbeddingBagConfig(8, 4, "u", feature_names=["u"])], weighted, META
@@ -210,7 +210,7 @@ def unplanned_modules():
 
 def test_modules_that_would_be_left_out_or_sharded_from_inside_are_refused_by_name(tmp_path):
     plan = laid_out()
-    for kind, module in unplanned_modules().items():
+    for kind, module in unsupported_modules().items():
         model = attach(model_of(tower=torch.nn.ModuleDict({"history": module})))
         message = rf"not tower.history \({type(module).__name__}, {kind}\);"
         with pytest.raises(ValueError, match=message):

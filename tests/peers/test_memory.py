@@ -11,7 +11,7 @@ from records import OTHER_LAYOUTS, ROW_LAYOUTS, lay_out, run
 from round_trip import attach
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.optim import RowWiseAdagrad
-from torchrec_judge import DEVICES_PER_HOST, Judge
+from torchrec_estimator import DEVICES_PER_HOST, Estimator
 
 WORLD = 2 * DEVICES_PER_HOST
 OPTIMIZERS = {"sgd": torch.optim.SGD, "rowwise_adagrad": RowWiseAdagrad, "adam": torch.optim.Adam}
@@ -55,28 +55,30 @@ def build(task):
     )
 
 
-def judge_of(task, model):
-    judge = Judge(model, {table["name"]: 1 for table in task["tables"]}, WORLD, task["batch_size"])
+def estimator_for(task, model):
+    estimator = Estimator(
+        model, {table["name"]: 1 for table in task["tables"]}, WORLD, task["batch_size"]
+    )
     for table in task["tables"]:
-        constraints = judge._constraints[table["name"]]
+        constraints = estimator._constraints[table["name"]]
         constraints.pooling_factors = [feature["pooling_factor"] for feature in table["features"]]
         constraints.is_weighted = table["weighted"]
-    return judge
+    return estimator
 
 
 @pytest.mark.filterwarnings("ignore:TorchRec fuses no optimizer")
 @pytest.mark.parametrize("layout", [*OTHER_LAYOUTS, *ROW_LAYOUTS])
 def test_a_plan_that_fits_by_our_count_fits_by_torchrecs(layout):
-    """So with caps a byte below TorchRec's figure on any one device, the plan must be refused."""
+    """With any device's limit one byte below TorchRec's estimate, the plan must be refused."""
     for optimizer, dtype, repeat in itertools.product(OPTIMIZERS, ("fp16", "fp32"), range(2)):
         task = draw_task(f"{layout} {optimizer} {dtype} {repeat}", optimizer, dtype)
         model = build(task)
         task["dense_bytes"] = dense_bytes(model, [model.sparse])
         [plan] = run("as-export -f torchrec", lay_out(task, WORLD, DEVICES_PER_HOST, [layout]))
-        estimate = judge_of(task, model).estimate(load_plan(plan, model))
+        estimate = estimator_for(task, model).estimate(load_plan(plan, model))
         assert estimate.dense_bytes == task["dense_bytes"]
         for device, own in enumerate(estimate.table_bytes):  # the larger of plain and pipelined
-            caps = list(plan["capacity_bytes"])
-            caps[device] = own + estimate.dense_bytes - 1
+            limits = list(plan["capacity_bytes"])
+            limits[device] = own + estimate.dense_bytes - 1
             with pytest.raises(ValueError, match=f"device {device} needs"):
-                load_plan(plan | {"capacity_bytes": caps}, model)
+                load_plan(plan | {"capacity_bytes": limits}, model)

@@ -1,19 +1,12 @@
-"""A small GPT-2 goes out as a graph, and comes back placed, to Accelerate and to pipelining.
-
-The ranks of the pipeline run this file.
-"""
+"""Exports a small GPT-2 as a graph, places it, and runs it with Accelerate and pipelining."""
 
 import json
 import subprocess
-import sys
-from datetime import timedelta
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from autoshard_torch import export_graph, load_split_spec
-from autoshard_torch._commands import end_rank
 from ranks import run_ranks
 from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -55,7 +48,7 @@ def test_the_graph_has_each_weight_once_and_the_head_tied(graph):
 
 
 def run_on_fake_gpus(device_map):
-    """Fake tensors hold no values, but refuse to meet across devices just as real ones do."""
+    """Fake tensors hold no values, but refuse ops across devices just as real ones do."""
     from accelerate import dispatch_model
     from torch._subclasses import FakeTensorMode
 
@@ -91,13 +84,10 @@ def test_a_divided_block_is_refused_and_would_fail_in_accelerate(graph):
         run_on_fake_gpus({name: int(name.startswith(part)) for name in owners})
 
 
-def run_rank(rank, folder):
+def run_pipeline_stage(folder):
     from torch.distributed.pipelining import ScheduleGPipe, pipeline
 
-    torch.set_num_threads(1)
-    dist.init_process_group(
-        "gloo", f"file://{folder}/store", timedelta(seconds=240), world_size=RANKS, rank=rank
-    )
+    rank = dist.get_rank()
     model, ids = make_example()
     split_spec = load_split_spec(folder / "split.json", model)
     pipe = pipeline(model, (ids.chunk(MICROBATCHES)[0],), split_spec=split_spec)
@@ -106,14 +96,12 @@ def run_rank(rank, folder):
         output = schedule.step(ids) if rank == 0 else schedule.step()
     weights = list(pipe.get_stage_module(rank).state_dict())
     torch.save({"output": output, "weights": weights}, folder / f"{rank}.pt")
-    dist.destroy_process_group()
-    end_rank()
 
 
 def test_the_split_gives_the_unsplit_logits_on_two_ranks(graph, tmp_path):
     placed = through(graph, f"{PLACE} -d {RANKS} --stages", "as-simulate")
     (tmp_path / "split.json").write_text(json.dumps(through(placed, "as-export -f split_spec")))
-    run_ranks(RANKS, __file__, tmp_path)
+    run_ranks(RANKS, run_pipeline_stage, tmp_path)
     results = [torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS)]
 
     model, ids = make_example()
@@ -125,7 +113,3 @@ def test_the_split_gives_the_unsplit_logits_on_two_ranks(graph, tmp_path):
     for rank, result in enumerate(results):
         expected = {name for name in model.state_dict() if device_of[name] == rank}
         assert set(result["weights"]) - tied == expected - tied != set()
-
-
-if __name__ == "__main__":
-    run_rank(int(sys.argv[1]), Path(sys.argv[2]))

@@ -13,11 +13,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from autoshard_torch.resnet import images
+from autoshard_torch.resnet import command, images
 from autoshard_torch.resnet.models import MODELS
 from autoshard_torch.resnet.options import parse
 from autoshard_torch.resnet.recipes import RECIPES, Schedule
 from PIL import Image
+from ranks import fork_ranks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -49,11 +50,16 @@ def torchrun():
     return f"torchrun --master-addr 127.0.0.1 --master-port {port} --nproc-per-node 2 --no-python"
 
 
+def command_line(options, config):
+    common = "autoshard-resnet --device cpu --threads 1"
+    return [*shlex.split(f"{common} {options}"), "--grace_config", str(config)]
+
+
 def launch(launcher, options, config):
-    command = shlex.split(f"nice {launcher} autoshard-resnet --device cpu --threads 1 {options}")
+    """Runs the installed command under a real launcher."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("MASTER_")}
     return subprocess.run(
-        [*command, "--grace_config", str(config)],
+        ["nice", *launcher.split(), *command_line(options, config)],
         env=environment | ON_LOOPBACK,
         capture_output=True,
         text=True,
@@ -61,9 +67,20 @@ def launch(launcher, options, config):
     )
 
 
-def train(launcher, options, config):
-    """The records by event, which as-report must take."""
-    done = launch(launcher, options, config)
+def call_main(arguments, stdout):
+    if stdout:
+        os.dup2(os.open(stdout, os.O_WRONLY), 1)
+    sys.argv = arguments
+    command.main()
+
+
+def fork(options, config, ranks=1, stdout=None):
+    """Like launch, but without the seconds that each rank takes to import PyTorch."""
+    return fork_ranks(ranks, call_main, command_line(options, config), stdout)
+
+
+def events_of(done):
+    """Groups a successful run's records by event, and checks that as-report accepts them."""
     assert done.returncode == 0, done.stderr
     report = subprocess.run(["as-report"], input=done.stdout, capture_output=True, text=True)
     assert report.returncode == 0, report.stderr
@@ -83,7 +100,7 @@ def assert_same(actual, expected):
 
 
 def trace(model, side):
-    """Each convolution's kernel size, stride, output channels and output side, as they run."""
+    """Returns each convolution's kernel size, stride, output channels and side, in call order."""
     seen = []
     for conv in (module for module in model.modules() if isinstance(module, nn.Conv2d)):
         assert conv.bias is None
@@ -175,20 +192,20 @@ def test_wrong_usage_names_the_option(line, capsys):
         "--save_summaries_steps 5 --summary_verbosity 0 --train_dir x",
     ],
 )
-def test_an_idle_option_gets_a_notice(line):
-    [notice] = parse(line.split())[1]
-    assert notice.startswith(f"{line.split()[0]} has nothing to act on")
+def test_an_option_without_effect_gets_a_warning(line):
+    [warning] = parse(line.split())[1]
+    assert warning.startswith(f"{line.split()[0]} has no effect")
 
 
 @needs_cifar
 def test_cifar_is_the_same_from_png_and_from_binary_files(tmp_path):
-    data = images.read("cifar10", CIFAR, jitters=False)
+    data = images.read("cifar10", CIFAR, jitter=False)
     parts = [part.records.numpy().tobytes() for part in (data.train, data.held_out)]
     assert (len(data.train), len(data.held_out)) == (3600, 400)
     assert hashlib.sha256(b"".join(parts)).hexdigest().startswith("0993cf8b8e43bc207603aef978700")
     (tmp_path / "data_batch_1.bin").write_bytes(parts[1])
     (tmp_path / "test_batch.bin").write_bytes(parts[0])
-    swapped = images.read("cifar10", tmp_path, jitters=False)
+    swapped = images.read("cifar10", tmp_path, jitter=False)
     assert_same(swapped.held_out.records, data.train.records)
     assert_same(swapped.train.records, data.held_out.records)
 
@@ -200,14 +217,14 @@ def test_cifar_is_the_same_from_png_and_from_binary_files(tmp_path):
 def test_a_bad_binary_file_is_named(tmp_path, content, cause):
     (tmp_path / "data_batch_1.bin").write_bytes(content)
     with pytest.raises(ValueError, match=rf"data_batch_1\.bin: .*{cause}"):
-        images.read("cifar10", tmp_path, jitters=False)
+        images.read("cifar10", tmp_path, jitter=False)
 
 
-def test_photographs_come_from_class_folders(tmp_path):
+def test_imagenet_is_read_from_class_folders(tmp_path):
     for path in ("train/cat/1.JPEG", "train/cat/2.png", "train/dog/1.jpg", "val/dog/1.png"):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (301, 97), (200, 100, 50)).save(tmp_path / path)
-    plain, jittered = (images.read("imagenet", tmp_path, jitters) for jitters in (False, True))
+    plain, jittered = (images.read("imagenet", tmp_path, jitter) for jitter in (False, True))
     colour = torch.tensor([200, 100, 50]).byte().view(1, 3, 1, 1).expand(1, 3, 224, 224)
     held_out = images.Batches(jittered.held_out, range(0, 1, 4), 4)[0]
     assert_same(held_out, (colour, torch.tensor([1])))
@@ -220,7 +237,7 @@ def test_photographs_come_from_class_folders(tmp_path):
 
 
 def test_ranks_share_out_each_epoch_in_a_new_order():
-    source = images.Generated(side=4, classes=12, numbers=range(12))
+    source = images.Synthetic(side=4, classes=12, numbers=range(12))
     ranks = [images.Batches(source, range(3 * rank, 24, 6), 3, seed=5) for rank in range(2)]
     stream = [label for i in range(4) for rank in ranks for label in rank[i][1].tolist()]
     assert sorted(stream[:12]) == sorted(stream[12:]) == list(range(12))
@@ -234,7 +251,7 @@ def test_v2_takes_three_steps_under_mpirun_and_resumes_exactly(tmp_path):
         "--log_volume --log_time --micro_benchmark --summary_verbosity=1 --save_summaries_steps=1"
     )
     whole, parts = tmp_path / "whole", tmp_path / "parts"
-    events = train(MPIRUN, f"{options} {logs} --num_batches=3 --train_dir={whole}", P0)
+    events = events_of(launch(MPIRUN, f"{options} {logs} --num_batches=3 --train_dir={whole}", P0))
     [start], [end] = events["start"], events["end"]
     assert (start["source"], start["ranks"], start["global_batch_size"]) == ("synthetic", 2, 8)
     assert start["compression"]["label"].startswith("top 1% + bloom p0")
@@ -248,17 +265,19 @@ def test_v2_takes_three_steps_under_mpirun_and_resumes_exactly(tmp_path):
     assert_same(saved(whole, 0)["model"], saved(whole, 1)["model"])
 
     for steps in (2, 3):
-        events = train(MPIRUN, f"{options} --num_batches={steps} --train_dir={parts}", P0)
+        events = events_of(
+            fork(f"{options} --num_batches={steps} --train_dir={parts}", P0, ranks=2)
+        )
     assert events["start"][0]["resumed"] and events["end"][0]["loss"] == end["loss"]
     for part in ("model", "compression"):
         assert_same(saved(parts, 1)[part], saved(whole, 1)[part])
-    refused = launch("", f"{options} --train_dir={parts}", P0)
+    refused = fork(f"{options} --train_dir={parts}", P0)
     assert refused.returncode == 1 and "its run has ranks 2, not 1" in refused.stderr
 
 
 def test_resnet50_takes_three_steps_under_torchrun(tmp_path):
     options = f"--model resnet50 --batch_size 1 --num_batches 3 --train_dir {tmp_path}"
-    events = train(torchrun(), options, TOP_1 | {"deepreduce": "auto"})
+    events = events_of(launch(torchrun(), options, TOP_1 | {"deepreduce": "auto"}))
     [start], [end] = events["start"], events["end"]
     assert (start["parameters"], start["ranks"], start["source"]) == (25_557_032, 2, "synthetic")
     assert end["iteration"] == 3 and math.isfinite(end["loss"]) and end["relative_volume"] < 0.01
@@ -266,9 +285,9 @@ def test_resnet50_takes_three_steps_under_torchrun(tmp_path):
     shutil.rmtree(tmp_path)  # over half a gigabyte
 
 
-def test_resnet50_does_not_raise_its_rate_for_passes_that_are_summed():
+def test_gradient_accumulation_does_not_scale_resnet50s_learning_rate():
     options = "-a resnet50 -b 1 --grads_accumulated 2 --num_batches 2"
-    [record] = train("", options, {})["train"]
+    [record] = events_of(fork(options, {}))["train"]
     warmed = record["epoch"] / 2 / 5  # as its second step began
     assert record["lr"] == pytest.approx(0.128 / 256 * warmed, rel=1e-5, abs=0)
 
@@ -276,69 +295,74 @@ def test_resnet50_does_not_raise_its_rate_for_passes_that_are_summed():
 def test_a_full_disk_is_one_line_and_the_status_1(tmp_path):
     options = "-a resnet20 -b 2 --num_batches 1"
     (tmp_path / "rank_00.partial").symlink_to("/dev/full")
-    saving = launch("", f"{options} --train_dir {tmp_path}", {})
+    saving = fork(f"{options} --train_dir {tmp_path}", {})
     assert saving.returncode == 1 and not list(tmp_path.iterdir())
     assert saving.stderr.endswith("rank_00.partial: No space left on device\n")
-    printing = launch("""sh -c '"$@" >/dev/full' sh""", options, {})
+    printing = fork(options, {}, stdout="/dev/full")
     assert printing.returncode == 1 and printing.stderr.endswith("No space left on device\n")
 
 
 @pytest.mark.parametrize(
-    ("fault", "status", "last_words"),
+    ("fault", "status", "last_message"),
     [
         ("pass", 0, "synthetic"),
         ("raise ValueError('foreseen')", 1, "autoshard-resnet: foreseen"),
         ("raise KeyError('unforeseen')", 1, "KeyError: 'unforeseen'"),
     ],
 )
-def test_a_rank_ends_before_python_does(fault, status, last_words):
-    """For a thread of gloo's that wakes during Python's own ending aborts the process."""
+def test_a_rank_exits_before_the_interpreter_is_finalized(fault, status, last_message):
+    """A gloo thread that wakes during finalization aborts the process.
+
+    This needs a fresh interpreter, because a forked rank would skip finalization in any case.
+    """
     script = f"""
 import atexit, os
-from autoshard_torch.resnet import command, logbook
+from autoshard_torch.resnet import command, logger
 
 class Witness:
     def __del__(self, write=os.write):
-        write(2, b"taken apart")
+        write(2, b"finalized")
 
-def close(book):
+def close(logger):
     {fault}
 
-witness, logbook.Logbook.close = Witness(), close
+witness, logger.RunLogger.close = Witness(), close
 atexit.register(os.write, 2, b"handlers ran")
 command.main()
 """
     options = ["-a", "resnet20", "-b", "2", "--num_batches", "1", "--device", "cpu"]
     done = subprocess.run([sys.executable, "-c", script, *options], capture_output=True, text=True)
     assert done.returncode == status
-    assert done.stderr.endswith(f"{last_words}\nhandlers ran")
+    assert done.stderr.endswith(f"{last_message}\nhandlers ran")
 
 
 @pytest.mark.parametrize("name", ["resnet20", "resnet20_v2"])
-def test_alone_it_steps_as_the_recipe_says(tmp_path, name):
+def test_one_rank_steps_as_the_recipe_says(tmp_path, name):
     model, is_v2 = MODELS[name](10), name == "resnet20_v2"
     torch.save(model.state_dict(), tmp_path / "first.pt")
     options = f"-a {name} -b 4 --grads_accumulated 2 --num_batches 1 --wd 0.5 --lr 0.01"
-    train("", f"{options} --load_checkpoint_path {tmp_path}/first.pt --train_dir {tmp_path}", {})
+    files = f"--load_checkpoint_path {tmp_path}/first.pt --train_dir {tmp_path}"
+    events_of(fork(f"{options} {files}", {}))
 
-    mean, deviation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-    mean, deviation = torch.tensor([[0.5] * 3] * 2 if is_v2 else [mean, deviation]).view(2, 3, 1, 1)
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    mean, std = torch.tensor([[0.5] * 3] * 2 if is_v2 else [mean, std]).view(2, 3, 1, 1)
     batches = images.Batches(images.generate("cifar10", 1).train, range(0, 8, 4), 4, seed=0)
     for x, labels in (batches[0], batches[1]):
-        cross_entropy(model((x - 255 * mean) / (255 * deviation)), labels).backward()
+        cross_entropy(model((x - 255 * mean) / (255 * std)), labels).backward()
     trained = saved(tmp_path)["model"]
     for key, weight in model.named_parameters():
-        decay = 0.5 if not is_v2 else 0 if "bn" in key else 2 * 0.5  # v2's is in each pass's loss
+        decay = 0.5 if not is_v2 else 0 if "bn" in key else 2 * 0.5  # v2's is in each micro-batch
         step = (1.9 if is_v2 else 1) * (weight.grad + decay * weight)  # Nesterov looks ahead
         torch.testing.assert_close(trained[key], weight - 0.01 * step, rtol=0, atol=2e-4)
 
 
 @needs_cifar
-@needs_mpi
 def test_resnet20_learns_cifar_with_bloom_p0_as_with_top_k_at_the_papers_volume():
     # So few steps get further with less momentum, since residuals delay most updates as well.
     options = f"-a resnet20 --data_dir {CIFAR} -b 8 --num_batches 160 --lr 0.02 --momentum 0.5"
-    plain, bloom = (train(MPIRUN, f"{options} --print-freq 40", config) for config in (TOP_1, P0))
+    plain, bloom = (
+        events_of(fork(f"{options} --print-freq 40", config, ranks=2)) for config in (TOP_1, P0)
+    )
     curves = [[record["loss"] for record in events["train"]] for events in (plain, bloom)]
     for events, curve in zip((plain, bloom), curves, strict=True):
         assert events["start"][0]["source"] == "file"

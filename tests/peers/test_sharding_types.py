@@ -1,12 +1,11 @@
 """Every sharding type trains on gloo as the unsharded model does."""
 
 import json
-from pathlib import Path
 
 from autoshard_torch import describe
 from ranks import run_ranks
 from records import OTHER_LAYOUTS, ROW_LAYOUTS, export, lay_out, run
-from round_trip import BATCH, MEAN_TABLES, RANKS, Model, attach, make_batch
+from round_trip import BATCH, MEAN_TABLES, RANKS, Model, attach, make_batch, train_each
 
 PER_HOST = 2
 
@@ -35,5 +34,4 @@ def test_four_ranks_on_two_hosts_train_as_the_unsharded_model_does(tmp_path):
     assert len(plans["narrow_blocks.sum"]["tables"]["ads"]["ranks"]) == 2 * RANKS
     for name, plan in plans.items():
         (tmp_path / name).write_text(json.dumps(plan))
-    script, paths = Path(__file__).with_name("round_trip.py"), [tmp_path / name for name in plans]
-    run_ranks(RANKS, script, tmp_path / "store", *paths, per_host=PER_HOST)
+    run_ranks(RANKS, train_each, [tmp_path / name for name in plans], per_host=PER_HOST)

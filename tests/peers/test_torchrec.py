@@ -34,7 +34,7 @@ def test_a_model_and_its_batches_become_a_task_with_a_trace(task):
     assert timed["measured"]["indices"] == "trace"
 
 
-def test_batches_that_do_not_suit_the_model_are_refused_by_name(tmp_path):
+def test_batches_that_do_not_match_the_model_are_refused_by_name(tmp_path):
     batch = make_batch(0)
     batch.values()[-1] = 7
     with pytest.raises(ValueError, match="table days, feature day: id 7 is outside its 7 rows"):
@@ -70,7 +70,7 @@ def test_the_dense_layers_are_counted_as_torchrec_reserves_them(tmp_path):
 
 @pytest.mark.parametrize("rows", [1, 5, 8, 1001, 4096])
 @pytest.mark.parametrize("kind", ["row_wise", "table_row_wise", "grid_shard"])
-def test_row_forms_have_torchrecs_own_shard_metadata(kind, rows):
+def test_row_wise_types_have_torchrecs_own_shard_metadata(kind, rows):
     task = {
         "batch_size": 64,
         "optimizer": "sgd",
@@ -94,7 +94,7 @@ def test_row_forms_have_torchrecs_own_shard_metadata(kind, rows):
     assert [rank % 4 for rank in sharding.ranks] == [i % 4 for i in range(len(shards))]
 
 
-def test_a_plan_that_does_not_suit_the_model_is_refused_by_name(task, tmp_path):
+def test_a_plan_that_does_not_match_the_model_is_refused_by_name(task, tmp_path):
     good, model = export(task, "-d 2 --limit ads=row_wise"), attach(Model("meta"))
     edits = {
         "table ads: a shard is missing": lambda t: (
@@ -125,7 +125,7 @@ def test_a_plan_that_does_not_suit_the_model_is_refused_by_name(task, tmp_path):
         load_plan(tmp_path / "two", model)
 
 
-def test_torchrecs_own_plan_is_judged_like_ours():
+def test_torchrecs_own_plan_is_measured_like_ours():
     tables = [{"rows": 10**k, "dim": 16 * k, "pooling_factor": k * k} for k in range(1, 6)]
     [ours] = run(
         "as-plan -d 4 --devices-per-host 2 -m 8MB --memory-rule weights",

@@ -33,6 +33,7 @@ LOCAL = {
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # more only spin on models this small
 
 
 def attempt(options, *more, ranks=1):
@@ -49,15 +50,15 @@ def run(options, *more, ranks=1):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def dlrm(pieces=1):
-    """With every table cut by columns into that many pieces, one for each rank."""
+def dlrm(splits=1):
+    """Writes a plan with a column shard of every table on each rank, and returns the model."""
     shards = [
         {"table": t, "device": p, "rows": [0, table["rows"]], "cols": [p * width, (p + 1) * width]}
         for t, table in enumerate(TABLES)
-        for width in [table["dim"] // pieces]
-        for p in range(pieces)
+        for width in [table["dim"] // splits]
+        for p in range(splits)
     ]
-    plan = {"tables": TABLES, "plan": {"ndevices": pieces, "shards": shards}}
+    plan = {"tables": TABLES, "plan": {"ndevices": splits, "shards": shards}}
     Path("plan").write_text(json.dumps(plan))
     return Dlrm(TABLES, (32, 16), (24, 8))
 
@@ -68,7 +69,7 @@ def ncf():
 
 
 def ours(model, options, ranks=1):
-    """The records of each iteration."""
+    """Trains with as-run from the model's weights, and returns the record of each iteration."""
     torch.save(model.state_dict(), "first.pth")
     common = f"--train-iters {STEPS} --global-batch-size 128 --log-interval 1 --save saved"
     records = run(
@@ -156,23 +157,23 @@ def test_dlrm_with_sgd():
     assert_same_weights(model)
 
 
-@pytest.mark.parametrize("pieces", [1, 2])
-def test_each_column_shard_has_its_own_adagrad_sums(pieces):
-    model = dlrm(pieces)
+@pytest.mark.parametrize("splits", [1, 2])
+def test_each_column_shard_has_its_own_adagrad_sums(splits):
+    model = dlrm(splits)
     options = "--optimizer rowwise_adagrad --lr 0.02 --weight-decay 0 --clip-grad 0 --zero-stage 2"
-    records = ours(model, f"{DLRM} {options}", pieces)
+    records = ours(model, f"{DLRM} {options}", splits)
     layers = [*model.bot_l.parameters(), *model.top_l.parameters()]
     update_layers = stepper(torch.optim.Adagrad(layers, eps=1e-8))
-    sums = {table: torch.zeros(len(table), pieces, 1) for table in model.emb_l.parameters()}
+    sums = {table: torch.zeros(len(table), splits, 1) for table in model.emb_l.parameters()}
 
     def update(lr):
         update_layers(lr)
         for table, total in sums.items():
-            gradient = table.grad.view(len(table), pieces, -1)
+            gradient = table.grad.view(len(table), splits, -1)
             total += gradient.square().mean(2, keepdim=True)
             table -= lr * (gradient / (total.sqrt() + 1e-8)).flatten(1)
 
-    replay(model, records, update, pieces)
+    replay(model, records, update, splits)
 
 
 def test_state_dicts_as_people_save_them():

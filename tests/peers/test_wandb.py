@@ -30,8 +30,8 @@ def lines(result):
 
 
 def train(folder, *options, iterations=8):
-    pace = ["--train-iters", str(iterations), "--log-interval", "2"]
-    return run(folder, *TRAIN.split(), *pace, "--summary-dir", ".", *options)
+    intervals = ["--train-iters", str(iterations), "--log-interval", "2"]
+    return run(folder, *TRAIN.split(), *intervals, "--summary-dir", ".", *options)
 
 
 def convert(folder):

@@ -1,6 +1,21 @@
 """Sharding plans for TorchRec, operator graphs, and compressed gradients for DDP.
 
-See autoshard-torch(7).
+The package converts between PyTorch objects and autoshard's records, and calls libautoshard.so for
+everything else. A TorchRec user calls it before and after planning:
+
+    describe(model, batches, "ranker", batch_size=65536, optimizer="rowwise_adagrad")
+    # as-plan -d 16 ranker/task.jsonl | as-export --format torchrec > plan.json
+    plan = load_plan("plan.json", model, optimizer="rowwise_adagrad")
+
+See autoshard-torch(7). The modules are:
+
+    tasks            describe: a TorchRec model becomes a task
+    plans            load_plan: an exported plan becomes a ShardingPlan
+    plan_records     plan_to_record: a ShardingPlan becomes a record
+    compression      the DDP communication hook, on top of reducer
+    measure, fbgemm  as-measure-fbgemm
+    graphs           export_graph and as-graph-torch
+    resnet           autoshard-resnet
 """
 
 from autoshard_torch.compression import Compression, compress, compression_hook

@@ -1,4 +1,4 @@
-"""lib/api/autoshard.h, for ctypes."""
+"""ctypes declarations for lib/api/autoshard.h, which documents each of them."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def library() -> c.CDLL:
     path = Path(__file__).with_name("libautoshard.so")
     loaded = c.CDLL(str(path))
     if loaded.autoshard_api_version() != API_VERSION:
-        raise ImportError(f"{path} is not of version {API_VERSION}; install autoshard_torch again")
+        raise ImportError(f"{path} lacks API version {API_VERSION}; reinstall autoshard_torch")
     loaded.autoshard_write_trace.restype = c.c_bool
     loaded.autoshard_check_plan.restype = c.c_bool
     loaded.autoshard_reducer_create.restype = c.c_void_p

@@ -1,19 +1,22 @@
-"""The tables and the dense layers of a TorchRec model."""
+"""Finds the embedding tables of a TorchRec model, and sizes its dense layers."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from autoshard_torch._records import Record
 
-# Modules that cannot be planned, by how the full name of their class or of a base class starts.
-# TorchRec would copy one that a plan leaves out to every rank. Sharding the bags inside one trains
-# them wrongly, with no error.
-_UNPLANNED = {
+if TYPE_CHECKING:
+    from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+
+# Modules that cannot be planned, by a prefix of the full name of their class or of a base class.
+# TorchRec would replicate such a module on every rank if the plan left it out, and would silently
+# train it wrongly if the EmbeddingBagCollection inside it were sharded.
+_UNSUPPORTED = {
     "torchrec.distributed.types.ShardedModule": "already sharded",
     "torchrec.quant.": "quantized",
     "torchrec.modules.fused_embedding_modules.": "fused",
@@ -28,12 +31,12 @@ _UNPLANNED = {
 _DENSE_MULTIPLE = 6  # TorchRec's allowance for a weight, its gradient, its state and DDP's copies
 
 
-def _unplanned_kind(module: torch.nn.Module) -> str | None:
+def _unsupported_kind(module: torch.nn.Module) -> str | None:
     from torchrec import EmbeddingBagCollection
 
     classes = [f"{base.__module__}.{base.__name__}" for base in type(module).__mro__]
-    for start, kind in _UNPLANNED.items():
-        if any(name.startswith(start) for name in classes):
+    for prefix, kind in _UNSUPPORTED.items():
+        if any(name.startswith(prefix) for name in classes):
             return kind
     if isinstance(module, EmbeddingBagCollection) and type(module) is not EmbeddingBagCollection:
         return "a subclass"  # TorchRec finds a sharder by the exact type
@@ -41,24 +44,24 @@ def _unplanned_kind(module: torch.nn.Module) -> str | None:
 
 
 def _embedding_modules(module: torch.nn.Module, path: str) -> Iterator[tuple[str, Any]]:
-    """The outermost ones, under every path that leads to them."""
+    """Yields the outermost embedding modules, once for every path that leads to them."""
     from torchrec import EmbeddingBagCollection
 
-    if isinstance(module, EmbeddingBagCollection) or _unplanned_kind(module):
+    if isinstance(module, EmbeddingBagCollection) or _unsupported_kind(module):
         yield path, module
         return
-    for name, child in module._modules.items():  # named_children hides a second name
+    for name, child in module._modules.items():  # named_children would skip aliases
         if child is not None:
             yield from _embedding_modules(child, f"{path}.{name}" if path else name)
 
 
-def find_collections(model: torch.nn.Module) -> dict[str, Any]:
-    """The model's EmbeddingBagCollections by dotted path, if it has no other embedding module."""
+def find_collections(model: torch.nn.Module) -> dict[str, EmbeddingBagCollection]:
+    """Returns the EmbeddingBagCollections by dotted path. Other embedding modules are refused."""
     found = dict(_embedding_modules(model, ""))
     refused = [
         f"{path or 'the model itself'} ({type(module).__name__}, {kind})"
         for path, module in found.items()
-        if (kind := _unplanned_kind(module))
+        if (kind := _unsupported_kind(module))
     ]
     if refused:
         raise ValueError(
@@ -83,12 +86,12 @@ def find_collections(model: torch.nn.Module) -> dict[str, Any]:
     return found
 
 
-def read_table(collection: Any, config: Any) -> Record:
-    """A task's table, without its optimizer and its features."""
+def read_table(collection: EmbeddingBagCollection, config: EmbeddingBagConfig) -> Record:
+    """Returns the table as a task record describes it, without its optimizer and features."""
     dtype, pooling = config.data_type.value.lower(), config.pooling.value.lower()
     if dtype not in ("fp16", "fp32") or pooling not in ("sum", "mean"):
         raise ValueError(
-            f"table {config.name} is {dtype} with {pooling} pooling, which is not known"
+            f"table {config.name} is {dtype} with {pooling} pooling, which is not supported"
         )
     return {
         "name": config.name,
@@ -101,7 +104,7 @@ def read_table(collection: Any, config: Any) -> Record:
 
 
 def dense_bytes(model: torch.nn.Module, collections: Iterable[torch.nn.Module]) -> int:
-    """What TorchRec's planner reserves on every rank for all that lies outside the collections."""
+    """Returns what TorchRec's planner reserves on each rank for the rest of the model."""
     sharded = {id(t) for module in collections for t in (*module.parameters(), *module.buffers())}
     total, lazy = 0, []
     for multiple, named in (_DENSE_MULTIPLE, model.named_parameters()), (1, model.named_buffers()):

@@ -1,9 +1,12 @@
-"""The optimizers as PyTorch and FBGEMM name them, and which one TorchRec fuses into a table."""
+"""Maps optimizer names to PyTorch's and FBGEMM's, and finds a table's fused optimizer."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torchrec import EmbeddingBagCollection
 
 
 class OptimizerInfo(NamedTuple):
@@ -18,7 +21,9 @@ OPTIMIZER_TABLE = {
     "adam": OptimizerInfo(("adam",), "Adam"),
 }
 OPTIMIZERS = tuple(OPTIMIZER_TABLE)
-_COUNTED = {kind: name for name, info in OPTIMIZER_TABLE.items() for kind in info.fbgemm_types}
+_BY_FBGEMM_TYPE = {
+    kind: name for name, info in OPTIMIZER_TABLE.items() for kind in info.fbgemm_types
+}
 
 
 def check_optimizer_name(name: str | None) -> None:
@@ -31,17 +36,20 @@ def optimizer_info(name: str) -> OptimizerInfo:
     return OPTIMIZER_TABLE[name]
 
 
-def _counted(table: str, kind: Any, name: str) -> str:
-    if str(kind) not in _COUNTED:
+def _from_fbgemm_type(table: str, kind: Any, name: str) -> str:
+    if str(kind) not in _BY_FBGEMM_TYPE:
         raise ValueError(
             f"table {table}: its optimizer is {name}, and memory can be counted only for "
             f"{', '.join(OPTIMIZERS)}"
         )
-    return _COUNTED[str(kind)]
+    return _BY_FBGEMM_TYPE[str(kind)]
 
 
-def attached_optimizer(collection: Any, table: str) -> str | None:
-    """The one from `_apply_optimizer_in_backward`, where an `optimizer` key beats the class."""
+def attached_optimizer(collection: EmbeddingBagCollection, table: str) -> str | None:
+    """Returns the optimizer that `_apply_optimizer_in_backward` attached to a table, if any.
+
+    An `optimizer` key in its arguments overrides its class.
+    """
     from torchrec.distributed.utils import optimizer_type_to_emb_opt_type
 
     weight = collection.embedding_bags[table].weight
@@ -50,22 +58,26 @@ def attached_optimizer(collection: Any, table: str) -> str | None:
     if len(classes) > 1:
         raise ValueError(f"table {table} has {len(classes)} optimizers, and TorchRec takes one")
     if "optimizer" in arguments:
-        return _counted(table, arguments["optimizer"], str(arguments["optimizer"]))
+        return _from_fbgemm_type(table, arguments["optimizer"], str(arguments["optimizer"]))
     if classes[0] is None:
         return None
     try:
         kind = optimizer_type_to_emb_opt_type(classes[0])
     except ValueError:
         kind = None
-    return _counted(table, kind, classes[0].__name__)
+    return _from_fbgemm_type(table, kind, classes[0].__name__)
 
 
-def running_optimizer(
-    collection: Any, table: str, sharders: Sequence[Any] | None, named: str | None
+def effective_optimizer(
+    collection: EmbeddingBagCollection,
+    table: str,
+    sharders: Sequence[Any] | None,
+    named: str | None,
 ) -> str | None:
-    """In TorchRec's order: the attached one, that of the sharder's `fused_params`, or SGD.
+    """Returns the optimizer that TorchRec will run on a table, or None if that is unknown.
 
-    Without the sharders the last two cannot be told apart, and only `named` can say.
+    TorchRec takes the attached optimizer, else the one in the sharder's `fused_params`, else SGD.
+    The last two can be told apart only with the sharders; without them, `named` decides.
     """
     found = attached_optimizer(collection, table)
     if not found and sharders is not None:
@@ -73,7 +85,7 @@ def running_optimizer(
         if sharder is None:
             raise ValueError(f"table {table}: no sharder takes its {type(collection).__name__}")
         kind = (sharder.fused_params or {}).get("optimizer", "sgd")
-        found = _counted(table, kind, str(kind))
+        found = _from_fbgemm_type(table, kind, str(kind))
     if found and named and found != named:
         raise ValueError(f"table {table}: optimizer is {named!r}, but TorchRec will run {found}")
     return found or named

@@ -1,4 +1,4 @@
-"""What the package's records and exports have in common."""
+"""Helpers for writing records and for reading the output of as-export."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 Record = dict[str, Any]
 
 
 def processor() -> str:
-    """This machine's CPU, as a record's hardware."""
+    """Returns the name of this machine's CPU, for a record's `hardware`."""
     found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return found[1].strip() if found else platform.machine()
 
 
 def read_export(source: str | os.PathLike[str] | Record) -> Record:
-    """What as-export wrote: its file, or its object."""
+    """Returns the object that as-export wrote. `source` is its file, or the object itself."""
     if isinstance(source, dict):
         return source
     data = Path(source).read_bytes()
@@ -30,4 +30,4 @@ def read_export(source: str | os.PathLike[str] | Record) -> Record:
         raise ValueError(f"{source} holds no plan from as-export: {error}") from None
     if end < len(text):
         raise ValueError(f"{source} holds more than one plan; export just one")
-    return export  # type: ignore[no-any-return]
+    return cast(Record, export)  # the callers check its type

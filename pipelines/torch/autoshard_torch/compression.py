@@ -1,8 +1,8 @@
-"""Compressed gradient exchange for DistributedDataParallel.
+"""A DistributedDataParallel communication hook that compresses gradients.
 
-The hook holds DDP's buckets back until the last one, and then exchanges all parameters at once, in
-the model's order. So nothing depends on how DDP cuts its buckets, and an overflow is known before
-any residual has changed.
+The hook holds DDP's buckets until the last one arrives, and then reduces all parameters at once, in
+the model's order. The result therefore does not depend on DDP's bucketing, and an overflow is
+detected before any error-feedback residual has changed.
 """
 
 # No postponed annotations here: DDP compares the hook's with the classes themselves.
@@ -21,8 +21,8 @@ from autoshard_torch.reducer import DTYPES, Batch, Config, Reducer
 
 
 @dataclass
-class Coded:
-    """A tensor that went through a codec. Volumes are relative to its size in fp32."""
+class CodecStats:
+    """Statistics of one tensor that a codec encoded. Volumes are relative to its fp32 size."""
 
     tensor: str
     elements: int
@@ -34,40 +34,41 @@ class Coded:
 
 
 @dataclass
-class Exchange:
-    """One step on this rank. After an overflow nothing was sent, and both sizes are 0."""
+class ExchangeStats:
+    """Statistics of one step on this rank. After an overflow, both sizes are 0."""
 
     overflowed: bool = False
     bytes: int = 0
     dense_bytes: int = 0
-    exchange_s: float = 0  # all of it, with coding and with waiting for other ranks
+    exchange_s: float = 0  # the total, including coding and waiting for other ranks
     coding_s: float = 0
-    coded: list[Coded] = field(default_factory=list)
+    coded: list[CodecStats] = field(default_factory=list)
 
     @property
     def relative_volume(self) -> float:
         return self.bytes / self.dense_bytes if self.dense_bytes else math.nan
 
 
-class _Held:
-    """A bucket that waits for the exchange, and its elements in the host's memory."""
+class _PendingBucket:
+    """A bucket that waits to be reduced, with a copy of its elements in host memory."""
 
     def __init__(self, bucket: dist.GradBucket):
         self.buffer = bucket.buffer()
         self.parameters = bucket.parameters()
-        devices = None if self.buffer.is_cpu else [self.buffer.device]
-        self.future: torch.futures.Future[torch.Tensor] = torch.futures.Future(devices=devices)
+        self.future: torch.futures.Future[torch.Tensor] = torch.futures.Future(
+            devices=None if self.buffer.is_cpu else [self.buffer.device]
+        )
 
-    def fetch(self) -> None:
+    def copy_to_host(self) -> None:
         dtype = self.buffer.dtype if self.buffer.dtype in DTYPES else torch.float32
         self.host = self.buffer.to_dense().to("cpu", dtype).reshape(-1)
 
     def gradients(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Each is flat, in the order of its parameter's memory."""
+        """Pairs each parameter with its flat gradient, which is in the parameter's memory order."""
         sizes = [parameter.numel() for parameter in self.parameters]
-        return zip(self.parameters, self.host.split(sizes), strict=True)
+        return zip(self.parameters, torch.split(self.host, sizes), strict=True)
 
-    def release(self) -> None:
+    def complete(self) -> None:
         if self.buffer.is_sparse:
             dense = self.host.view(self.buffer.shape).to(self.buffer.device, self.buffer.dtype)
             self.future.set_result(dense.to_sparse(self.buffer.sparse_dim()))
@@ -76,10 +77,11 @@ class _Held:
 
 
 class Compression:
-    """The state of compression_hook: this rank's residuals, and figures of what it sent.
+    """The state of compression_hook: this rank's error-feedback residuals and its statistics.
 
-    `config` is what --grace_config takes, or a dict. With the `scaler` of mixed-precision training,
-    residuals and thresholds are in the units of the true gradient. `seed` is alike on all ranks.
+    `config` is a dict, or the string that --grace_config takes. Given the `scaler` of
+    mixed-precision training, residuals and thresholds are in the units of the unscaled gradient.
+    `seed` must be the same on all ranks.
     """
 
     def __init__(
@@ -104,23 +106,23 @@ class Compression:
                 raise ValueError(f"{name} is complex, and only real gradients are compressed")
 
         self._group = model.process_group
-        self._rank, self._ranks = dist.get_rank(self._group), dist.get_world_size(self._group)
+        self._rank, self._world_size = dist.get_rank(self._group), dist.get_world_size(self._group)
         self._reducer = Reducer(config, self._rank, seed)
-        for notice in self._reducer.notices if self._rank == 0 else ():
-            warnings.warn(notice, stacklevel=2)
-        # NCCL carries only what lies on a GPU.
+        for message in self._reducer.warnings if self._rank == 0 else ():
+            warnings.warn(message, stacklevel=2)
+        # NCCL can send only tensors that are on a GPU.
         on_host = "cpu:" in dist.get_backend_config(self._group)
-        self._wire = torch.device("cpu") if on_host else model.device
+        self._comm_device = torch.device("cpu") if on_host else model.device
         self._names = {parameter: name for name, parameter in named.items() if parameter.numel()}
         self._scaler = scaler
         self._may_be_unused = model.find_unused_parameters
-        self._held: list[_Held] = []
+        self._pending: list[_PendingBucket] = []
         self._bytes = self._dense_bytes = 0
 
         self.label, self.config = self._reducer.label, self._reducer.config
         self.step = 0
-        self.latest = Exchange()
-        # With its parameter's strides, a residual lies in memory as DDP lays out the gradient.
+        self.latest = ExchangeStats()
+        # A residual has its parameter's strides, which is how DDP lays out the gradient.
         self.residuals = {
             name: torch.zeros_like(parameter, dtype=torch.float32, device="cpu")
             for parameter, name in self._names.items()
@@ -132,7 +134,7 @@ class Compression:
         return self._bytes / self._dense_bytes if self._dense_bytes else math.nan
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy, and this rank's alone: each rank saves its own."""
+        """Returns a copy of this rank's state. Each rank must save its own."""
         residuals = {name: residual.clone() for name, residual in self.residuals.items()}
         sizes = {"bytes": self._bytes, "dense_bytes": self._dense_bytes}
         return {"step": self.step, "residuals": residuals, **sizes}
@@ -152,77 +154,84 @@ class Compression:
         for name, residual in self.residuals.items():
             residual.copy_(saved[name])
 
-    def _take(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-        del self._held[bucket.index() :]  # those of a backward pass that failed
-        self._held.append(latest := _Held(bucket))
+    def _add_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        del self._pending[bucket.index() :]  # left over from a backward pass that failed
+        self._pending.append(latest := _PendingBucket(bucket))
         if bucket.is_last():
-            held, self._held = self._held, []
-            self._exchange(held)
+            buckets, self._pending = self._pending, []
+            self._exchange(buckets)
         return latest.future
 
-    def _exchange(self, buckets: list[_Held]) -> None:
+    def _exchange(self, buckets: list[_PendingBucket]) -> None:
         if not buckets[0].buffer.is_cpu:
             torch.accelerator.synchronize(buckets[0].buffer.device)
-        began = time.perf_counter()
+        started = time.perf_counter()
         for bucket in buckets:
-            bucket.fetch()
+            bucket.copy_to_host()
         if self._any_rank_overflowed(buckets):
-            self.latest = Exchange(overflowed=True)
+            self.latest = ExchangeStats(overflowed=True)
             for bucket in buckets:
                 bucket.host.fill_(math.nan)
         else:
             found = dict(pair for bucket in buckets for pair in bucket.gradients())
-            gradients = self._in_use({n: found[p] for p, n in self._names.items() if p in found})
-            self.latest = self._reduce(gradients) if gradients else Exchange()
+            gradients = self._drop_unused(
+                {n: found[p] for p, n in self._names.items() if p in found}
+            )
+            self.latest = self._reduce(gradients) if gradients else ExchangeStats()
         for bucket in buckets:
-            bucket.release()
+            bucket.complete()
         self.step += 1
         self._bytes += self.latest.bytes
         self._dense_bytes += self.latest.dense_bytes
-        self.latest.exchange_s = time.perf_counter() - began
+        self.latest.exchange_s = time.perf_counter() - started
 
-    def _any_rank_overflowed(self, buckets: list[_Held]) -> bool:
+    def _any_rank_overflowed(self, buckets: list[_PendingBucket]) -> bool:
         extremes = (x for b in buckets if b.host.numel() for x in torch.aminmax(b.host))
-        votes = torch.tensor([int(not all(map(math.isfinite, extremes)))], device=self._wire)
-        dist.all_reduce(votes, group=self._group)
-        return bool(votes)
+        flags = torch.tensor([int(not all(map(math.isfinite, extremes)))], device=self._comm_device)
+        dist.all_reduce(flags, group=self._group)
+        return bool(flags)
 
-    def _in_use(self, gradients: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """DDP discards the result for a parameter that no rank used, so its residual must wait."""
+    def _drop_unused(self, gradients: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Drops parameters that no rank used: DDP discards their result, losing the residual."""
         if not self._may_be_unused:
             return gradients
-        votes = torch.tensor([int(g.any()) for g in gradients.values()], device=self._wire)
-        dist.all_reduce(votes, group=self._group)
-        return dict(item for item, used in zip(gradients.items(), votes, strict=True) if used)
+        flags = torch.tensor([int(g.any()) for g in gradients.values()], device=self._comm_device)
+        dist.all_reduce(flags, group=self._group)
+        return dict(item for item, used in zip(gradients.items(), flags, strict=True) if used)
 
-    def _reduce(self, gradients: dict[str, torch.Tensor]) -> Exchange:
+    def _reduce(self, gradients: dict[str, torch.Tensor]) -> ExchangeStats:
         scale = self._scaler.get_scale() if self._scaler else 1
         batch = Batch(gradients, self.residuals)
         own = self._reducer.encode(batch, self.step, 1 / scale)
-        self._reducer.average(batch, self._swap(own.to(self._wire)), self._ranks, scale)
+        self._reducer.average(
+            batch, self._communicate(own.to(self._comm_device)), self._world_size, scale
+        )
 
-        exchange = Exchange()
-        for (name, gradient), done in zip(gradients.items(), batch.reductions, strict=True):
+        exchange = ExchangeStats()
+        for (name, gradient), reduction in zip(gradients.items(), batch.reductions, strict=True):
             elements = gradient.numel()
-            exchange.bytes += done.bytes
+            exchange.bytes += reduction.bytes
             exchange.dense_bytes += 4 * elements
-            exchange.coding_s += done.selecting + done.encoding + done.decoding
-            if done.is_coded:
-                volumes = done.index_bytes / (4 * elements), done.value_bytes / (4 * elements)
-                times = 1e3 * done.encoding, 1e3 * done.decoding
-                exchange.coded.append(Coded(name, elements, done.kept, *volumes, *times))
+            exchange.coding_s += reduction.selecting + reduction.encoding + reduction.decoding
+            if reduction.is_coded:
+                volumes = (
+                    reduction.index_bytes / (4 * elements),
+                    reduction.value_bytes / (4 * elements),
+                )
+                times = 1e3 * reduction.encoding, 1e3 * reduction.decoding
+                exchange.coded.append(CodecStats(name, elements, reduction.kept, *volumes, *times))
         return exchange
 
-    def _swap(self, own: torch.Tensor) -> list[torch.Tensor]:
-        """All ranks' parcels, or their sum, in the host's memory."""
+    def _communicate(self, own: torch.Tensor) -> list[torch.Tensor]:
+        """Returns every rank's encoded bytes in host memory, or for all-reduce their sum."""
         if self._reducer.communicator == "allreduce":
             dist.all_reduce(own.view(torch.float32), group=self._group)
             return [own.cpu()]
 
-        counts = torch.empty(self._ranks, 1, dtype=torch.int64, device=self._wire)
+        counts = torch.empty(self._world_size, 1, dtype=torch.int64, device=self._comm_device)
         dist.all_gather(list(counts), counts.new_tensor([len(own)]), group=self._group)
         sizes = counts.flatten().tolist()
-        parcels = own.new_zeros(self._ranks, max(sizes))
+        parcels = own.new_zeros(self._world_size, max(sizes))
         parcels[self._rank, : len(own)] = own
         if self._reducer.communicator == "allgather":
             dist.all_gather(list(parcels), parcels[self._rank].clone(), group=self._group)
@@ -236,8 +245,8 @@ class Compression:
 def compression_hook(
     state: Compression, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
-    """For model.register_comm_hook(Compression(model, config), compression_hook)."""
-    return state._take(bucket)
+    """Register this with model.register_comm_hook(Compression(model, config), compression_hook)."""
+    return state._add_bucket(bucket)
 
 
 def compress(
@@ -247,7 +256,7 @@ def compress(
     scaler: torch.amp.GradScaler | None = None,
     seed: int = 0,
 ) -> Compression:
-    """Has the model exchange compressed gradients from now on. The arguments are Compression's."""
+    """Registers compression_hook on the model and returns its state. See Compression."""
     state = Compression(model, config, scaler=scaler, seed=seed)
     model.register_comm_hook(state, compression_hook)
     return state

@@ -14,26 +14,26 @@ from typing import Any
 import torch
 
 from autoshard_torch import _library as c
-from autoshard_torch._commands import COUNT, WHOLE, Parser
+from autoshard_torch._cli import COUNT, UNSIGNED, Parser
 from autoshard_torch.fbgemm import Arena, Load, uses_generated_kernels
 
 NAME = "as-measure-fbgemm"
-GPU_SWEEP_BYTES = 256 << 20  # several times any L2
+L2_FLUSH_BYTES = 256 << 20  # several times any GPU's L2 cache
 
 
-class Bench:
-    """What the library calls back."""
+class Callbacks:
+    """The functions of struct autoshard_kernels, which the C measuring loop calls."""
 
     def __init__(self, device: torch.device):
         self._arena = Arena(device)
         self._loads: dict[int, Load] = {}
-        self._told: set[bytes] = set()
+        self._printed: set[bytes] = set()
         self._failure = ctypes.create_string_buffer(c.ERROR_BYTES)
         on_gpu = device.type == "cuda"
-        self._sweep = torch.ones(GPU_SWEEP_BYTES // 4, device=device) if on_gpu else None
+        self._l2_flush = torch.ones(L2_FLUSH_BYTES // 4, device=device) if on_gpu else None
 
     def guarded(self, function: Callable[..., None]) -> Callable[..., int | None]:
-        """An exception cannot cross C, so it becomes the record's error."""
+        """Wraps a callback so that an exception, which cannot cross C, fails the record."""
 
         def call(*arguments: Any) -> int | None:
             try:
@@ -49,12 +49,12 @@ class Bench:
         self._loads[number] = Load(lookups[:count], self._arena)
 
     def ready(self, _number: int) -> None:
-        if self._sweep is not None:
-            self._sweep.sum().item()
+        if self._l2_flush is not None:
+            self._l2_flush.sum().item()
 
     def run(self, number: int, ms: Any) -> None:
         load = self._loads[number]
-        if self._sweep is None:
+        if self._l2_flush is None:
             started = time.perf_counter()
             load.step()
             ms[0] = (time.perf_counter() - started) * 1e3
@@ -69,31 +69,31 @@ class Bench:
     def remove(self, number: int) -> None:
         self._loads.pop(number, None)
 
-    def tell(self, message: bytes) -> None:
-        if message not in self._told:
+    def warn(self, message: bytes) -> None:
+        if message not in self._printed:
             print(f"{NAME}: {message.decode(errors='replace')}", file=sys.stderr)
-        self._told.add(message)
+        self._printed.add(message)
 
 
 def _parse() -> argparse.Namespace:
     parser = Parser(NAME, __doc__)
     parser.add_argument("file", nargs="?", help="planned records (default: standard input)")
     add = parser.add
-    add("-i --input", str, "another way to name the file", word="FILE")
-    add("--backend", ("auto", "cpu", "cuda"), "what runs the loads", "auto")
-    add("--gpu-devices", int, "the one GPU to use")
-    add("-t --threads", COUNT, "PyTorch's CPU threads", 1)
-    add("--protocol", ("interleaved", "autoshard"), "how loads are timed")
-    add("-r --rounds", COUNT, "interleaved rounds (default 12)")
-    add("-w --window", str, "the most records timed as one group, or all (default 16)", word="N")
-    add("--indices", ("auto", "trace", "synthetic"), "where ids come from")
-    add("--data-dir", str, "the folder with the trace", word="DIR")
-    add("--seed", WHOLE, "for synthetic ids", 0)
+    add("-i --input", str, "read the planned records from this file", metavar="FILE")
+    add("--backend", ("auto", "cpu", "cuda"), "the device to time on; auto prefers a GPU", "auto")
+    add("--gpu-devices", int, "the index of the one GPU to use (default 0)")
+    add("-t --threads", COUNT, "the number of CPU threads for PyTorch", 1)
+    add("--protocol", ("interleaved", "autoshard"), "the timing protocol (default interleaved)")
+    add("-r --rounds", COUNT, "the number of interleaved timing rounds (default 12)")
+    add("-w --window", str, "records to time as one group, or all (default 16)", metavar="N")
+    add("--indices", ("auto", "trace", "synthetic"), "the source of the ids (default auto)")
+    add("--data-dir", str, "the trace's folder (default: the record's)", metavar="DIR")
+    add("--seed", UNSIGNED, "the seed for synthetic ids", 0)
     options = parser.read(sys.argv[1:])
     if options.file and options.input:
         parser.error(f"give one input, not both {options.file} and {options.input}")
     if options.backend == "cpu" and options.gpu_devices is not None:
-        parser.error("--gpu-devices does not go with --backend cpu")
+        parser.error("--gpu-devices cannot be used with --backend cpu")
     return options
 
 
@@ -112,21 +112,21 @@ def main() -> None:
     import fbgemm_gpu
 
     options = _parse()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would be lost in a callback
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a KeyboardInterrupt in a callback would be lost
     torch.set_num_threads(options.threads)
     device = _choose_device(options)
-    bench = Bench(device)
+    callbacks = Callbacks(device)
     if device.type == "cpu" and not uses_generated_kernels():
-        bench.tell(b"this FBGEMM detects no AVX2, and runs only its slow reference loops")
+        callbacks.warn(b"this FBGEMM detects no AVX2, and runs only its slow reference loops")
     kernels = c.Kernels(
         b"fbgemm",
         f"{device.type} {fbgemm_gpu.__version__}".encode(),
         torch.cuda.get_device_name(device).encode() if device.type == "cuda" else None,
-        c.Add(bench.guarded(bench.add)),
-        c.Ready(bench.guarded(bench.ready)),
-        c.Run(bench.guarded(bench.run)),
-        c.Remove(bench.remove),
-        c.Tell(bench.tell),
+        c.Add(callbacks.guarded(callbacks.add)),
+        c.Ready(callbacks.guarded(callbacks.ready)),
+        c.Run(callbacks.guarded(callbacks.run)),
+        c.Remove(callbacks.remove),
+        c.Tell(callbacks.warn),
     )
     texts = (options.file or options.input, options.window, options.protocol, options.indices)
     measuring = c.Measuring(
@@ -138,5 +138,5 @@ def main() -> None:
     error = ctypes.create_string_buffer(c.ERROR_BYTES)
     status = c.library().autoshard_measure(ctypes.byref(measuring), ctypes.byref(kernels), error)
     if error.value:
-        bench.tell(error.value)
+        callbacks.warn(error.value)
     sys.exit(status)

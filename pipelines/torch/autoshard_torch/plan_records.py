@@ -1,14 +1,31 @@
-"""From TorchRec's ShardingPlans to our records."""
+"""Converts a ShardingPlan from TorchRec's planner to a record."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from autoshard_torch._records import Record
 
+if TYPE_CHECKING:
+    from torchrec.distributed.types import (
+        EmbeddingModuleShardingPlan,
+        EnumerableShardingSpec,
+        ParameterSharding,
+        ShardingPlan,
+    )
 
-def shards_of(position: int, table: Record, sharding: Any, ndevices: int) -> list[Record]:
+
+def table_shardings(plan: ShardingPlan) -> Iterator[tuple[str, str, ParameterSharding]]:
+    """Yields each table's module path, name and sharding."""
+    for path, module_plan in plan.plan.items():
+        for name, sharding in cast("EmbeddingModuleShardingPlan", module_plan).items():
+            yield path, name, sharding
+
+
+def _shard_records(
+    position: int, table: Record, sharding: ParameterSharding, ndevices: int
+) -> list[Record]:
     if sharding.compute_kernel not in ("fused", "dense"):
         raise ValueError(
             f"table {table['name']} uses the {sharding.compute_kernel} kernel, which keeps it "
@@ -16,24 +33,17 @@ def shards_of(position: int, table: Record, sharding: Any, ndevices: int) -> lis
         )
     if sharding.sharding_type == "data_parallel":
         return [{"table": position, "device": device} for device in range(ndevices)]
-    return [
-        {
-            "table": position,
-            "device": shard.placement.rank(),
-            **{
-                key: [
-                    shard.shard_offsets[axis],
-                    shard.shard_offsets[axis] + shard.shard_sizes[axis],
-                ]
-                for axis, key in enumerate(("rows", "cols"))
-            },
-        }
-        for shard in sharding.sharding_spec.shards
-    ]
+    shards = []
+    for shard in cast("EnumerableShardingSpec", sharding.sharding_spec).shards:
+        rank = shard.placement.rank() if shard.placement else None
+        (top, left), (height, width) = shard.shard_offsets, shard.shard_sizes
+        box = {"rows": [top, top + height], "cols": [left, left + width]}
+        shards.append({"table": position, "device": rank, **box})
+    return shards
 
 
 def _copy_id_shares(known: list[Record], shards: list[Record]) -> None:
-    """A block of rows gets the same ids in any plan."""
+    """Copies `id_share` between equal row blocks, which receive the same ids in any plan."""
     shares = {(s["table"], *s.get("rows", ())): s["id_share"] for s in known if "id_share" in s}
     for shard in shards:
         if "rows" in shard and (block := (shard["table"], *shard["rows"])) in shares:
@@ -41,7 +51,7 @@ def _copy_id_shares(known: list[Record], shards: list[Record]) -> None:
 
 
 def plan_to_record(
-    plan: Any,
+    plan: ShardingPlan,
     like: Mapping[str, Any],
     *,
     ndevices: int | None = None,
@@ -49,17 +59,17 @@ def plan_to_record(
     label: str = "torchrec",
     seconds: float | None = None,
 ) -> Record:
-    """A record with TorchRec's own ShardingPlan, for as-measure and as-report.
+    """Returns a record that holds TorchRec's own ShardingPlan, for as-measure and as-report.
 
-    `like` is the task. If it is a record with one of our plans, the new one takes that plan's
-    devices, caps, memory rule and topology, so that a report judges both alike. Otherwise
-    `ndevices` is needed, and with several hosts `devices_per_host`.
+    `like` is the task. If it has one of our plans, the new record takes that plan's devices, memory
+    limits, memory rule and topology, so that a report compares the two on equal terms. Otherwise
+    `ndevices` is required, and so is `devices_per_host` if there are several hosts.
     """
     ours = like.get("plan", {})
     ndevices = ndevices or ours.get("ndevices")
     if not ndevices:
         raise ValueError("give ndevices, or a record that has a plan")
-    shardings = {name: one for module in plan.plan.values() for name, one in module.items()}
+    shardings = {name: sharding for _, name, sharding in table_shardings(plan)}
     tables = [{**t, "name": t.get("name") or f"table_{i}"} for i, t in enumerate(like["tables"])]
     for table in tables:
         if table["name"] not in shardings:
@@ -73,7 +83,7 @@ def plan_to_record(
         "shards": [
             shard
             for position, table in enumerate(tables)
-            for shard in shards_of(position, table, shardings[table["name"]], ndevices)
+            for shard in _shard_records(position, table, shardings[table["name"]], ndevices)
         ],
     }
     if ours.get("ndevices") == ndevices:

@@ -1,31 +1,37 @@
-"""From as-export's line to a ShardingPlan that is safe to train with."""
+"""Loads the output of as-export as a ShardingPlan, and refuses plans that are unsafe to train."""
 
 from __future__ import annotations
 
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from autoshard_torch._modules import find_collections
 from autoshard_torch._optimizers import check_optimizer_name
+from autoshard_torch._plan_check import check_plan
 from autoshard_torch._records import Record, read_export
-from autoshard_torch._recount import recount
+from autoshard_torch.plan_records import table_shardings
 
-# Where TorchRec looks for the ranks of a host.
+if TYPE_CHECKING:
+    from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+    from torchrec.distributed import DistributedModelParallel
+    from torchrec.distributed.types import ParameterSharding, ShardingPlan
+
+# The variables from which TorchRec reads the number of ranks on a host.
 _LOCAL_SIZE_VARIABLES = (
     "LOCAL_WORLD_SIZE",
     "MPI_LOCALNRANKS",
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MV2_COMM_WORLD_LOCAL_SIZE",
 )
-_TYPES_CUT_BY_HOST = ("table_column_wise", "table_row_wise", "grid_shard")
+_HOST_DEPENDENT_TYPES = ("table_column_wise", "table_row_wise", "grid_shard")
 
 
-def _check_cover(name: str, table: Record, world_size: int) -> None:
-    """TorchRec would run a plan with a hole in it. The file may have been edited."""
+def _check_coverage(name: str, table: Record, world_size: int) -> None:
+    """Checks that the shards tile the table. TorchRec would run an edited plan that has a gap."""
     shards, ranks = table["shards"], table["ranks"]
     rows, dim = table["num_embeddings"], table["embedding_dim"]
     placed = [shard["placement"].split("/")[0] for shard in shards]
@@ -48,8 +54,11 @@ def _check_cover(name: str, table: Record, world_size: int) -> None:
         raise ValueError(f"table {name}: a shard is missing")
 
 
-def _check_form(name: str, table: Record, world_size: int, local_size: int) -> None:
-    """It routes ids by equal blocks of rows, whatever the shards say."""
+def _check_layout(name: str, table: Record, world_size: int, local_size: int) -> None:
+    """Checks that the shards are those that the sharding type implies.
+
+    TorchRec routes ids by equal blocks of rows, whatever the shard metadata says.
+    """
     kind, shards, rows = table["sharding_type"], table["shards"], table["num_embeddings"]
     spans = dict.fromkeys(("table_wise", "column_wise", "table_column_wise"), 1)
     spans |= {"row_wise": world_size, "table_row_wise": local_size, "grid_shard": local_size}
@@ -59,15 +68,13 @@ def _check_form(name: str, table: Record, world_size: int, local_size: int) -> N
         )
     span = spans[kind]
     block = -(-rows // span)
-    sound = len(shards) == span or "column" in kind or kind == "grid_shard"
+    is_valid = len(shards) == span or "column" in kind or kind == "grid_shard"
     for i, (shard, rank) in enumerate(zip(shards, table["ranks"], strict=True)):
         top = min(block * (i % span), rows)
-        sound &= (shard["shard_offsets"][0], shard["shard_sizes"][0]) == (
-            top,
-            min(block, rows - top),
-        )
-        sound &= rank % span == i % span and shard["shard_sizes"][1] % 4 == 0
-    if not sound:
+        height = min(block, rows - top)
+        is_valid &= (shard["shard_offsets"][0], shard["shard_sizes"][0]) == (top, height)
+        is_valid &= rank % span == i % span and shard["shard_sizes"][1] % 4 == 0
+    if not is_valid:
         raise ValueError(f"table {name}: TorchRec cannot run these shards as {kind}")
 
 
@@ -86,7 +93,7 @@ def _check_world_size(planned: int) -> None:
 
 
 def _real_local_size(export: Record) -> int:
-    """The ranks of a host as the launcher states them, or else as they were planned."""
+    """Returns the ranks per host as the launcher states them, or else as they were planned."""
     from torchrec.distributed.comm import get_local_size
 
     world_size, planned = export["world_size"], export["local_size"]
@@ -95,15 +102,16 @@ def _real_local_size(export: Record) -> int:
     if world_size % real != 0:
         raise ValueError(f"the plan's {world_size} ranks do not fill hosts of {real}")
     for name, table in export["tables"].items():
-        if table["sharding_type"] not in _TYPES_CUT_BY_HOST:
+        if table["sharding_type"] not in _HOST_DEPENDENT_TYPES:
             continue
-        cut = f"table {name} is {table['sharding_type']} on hosts of {planned}"
+        planned_as = f"table {name} is {table['sharding_type']} on hosts of {planned}"
         if real != planned:
             raise ValueError(
-                f"{cut}, but LOCAL_WORLD_SIZE is {real}; plan again with --devices-per-host {real}"
+                f"{planned_as}, but LOCAL_WORLD_SIZE is {real}; "
+                f"plan again with --devices-per-host {real}"
             )
         if torch.distributed.is_initialized() and (assumed := get_local_size()) != planned:
-            raise ValueError(f"{cut}, but TorchRec assumes {assumed}; set LOCAL_WORLD_SIZE")
+            raise ValueError(f"{planned_as}, but TorchRec assumes {assumed}; set LOCAL_WORLD_SIZE")
     return real
 
 
@@ -111,22 +119,24 @@ def _placement(planned: str, rank: int, local_size: int) -> str:
     return f"rank:{rank}/cuda:{rank % local_size}" if "/cuda" in planned else planned
 
 
-def _parameter_sharding(config: Any, export: Record, local_size: int) -> Any:
+def _parameter_sharding(
+    config: EmbeddingBagConfig, export: Record, local_size: int
+) -> ParameterSharding:
     from torchrec.distributed.types import EnumerableShardingSpec, ParameterSharding, ShardMetadata
 
     table, world_size = export["tables"][config.name], export["world_size"]
     try:
         actual = f"{config.num_embeddings} x {config.embedding_dim}"
         planned = f"{table['num_embeddings']} x {table['embedding_dim']}"
-        if "capacity_bytes" not in export:  # so another precision cannot be shown to fit
+        if "capacity_bytes" not in export:  # then another precision cannot be shown to fit
             actual += f" {config.data_type.value.lower()}"
             planned += f" {table['dtype']}"
         if planned != actual:
             raise ValueError(f"table {config.name} is {actual}, but was planned as {planned}")
         spec = None
         if table["sharding_type"] != "data_parallel":
-            _check_cover(config.name, table, world_size)
-            _check_form(config.name, table, world_size, local_size)
+            _check_coverage(config.name, table, world_size)
+            _check_layout(config.name, table, world_size, local_size)
             shards = table["shards"]
             if local_size != export["local_size"]:
                 shards = [
@@ -145,7 +155,9 @@ def _parameter_sharding(config: Any, export: Record, local_size: int) -> Any:
         raise ValueError(f"table {config.name}: its plan is damaged ({error!r})") from error
 
 
-def _sharding_plan(export: Record, collections: dict[str, Any], local_size: int) -> Any:
+def _sharding_plan(
+    export: Record, collections: dict[str, EmbeddingBagCollection], local_size: int
+) -> ShardingPlan:
     from torchrec.distributed.types import EmbeddingModuleShardingPlan, ShardingPlan
 
     configs = {path: module.embedding_bag_configs() for path, module in collections.items()}
@@ -163,11 +175,10 @@ def _sharding_plan(export: Record, collections: dict[str, Any], local_size: int)
     )
 
 
-def _replica_names(plan: Any) -> list[str]:
+def _replica_names(plan: ShardingPlan) -> list[str]:
     return [
         f"{path}.embedding_bags.{name}.weight".removeprefix(".")
-        for path, shardings in plan.plan.items()
-        for name, sharding in shardings.items()
+        for path, name, sharding in table_shardings(plan)
         if sharding.sharding_type == "data_parallel"
     ]
 
@@ -178,16 +189,17 @@ def load_plan(
     *,
     sharders: Sequence[Any] | None = None,
     optimizer: str | None = None,
-) -> Any:
-    """The ShardingPlan for `model`, from `as-export --format torchrec`: its file, or its object.
+) -> ShardingPlan:
+    """Returns the ShardingPlan for `model` from the output of `as-export --format torchrec`.
 
-    The plan must have just the model's tables, suit the job's ranks and hosts, and fit its caps
-    with the tables' real precision and optimizer. If that optimizer is not attached to the tables,
-    give the `sharders` that DistributedModelParallel will get, or name it as `optimizer`.
+    `source` is that output's file, or the parsed object. The plan must have exactly the model's
+    tables, match the job's ranks and hosts, and fit its memory limits with the tables' real
+    precision and optimizer. If that optimizer is not attached to the tables, pass the `sharders`
+    that DistributedModelParallel will get, or name it in `optimizer`.
     """
     export = read_export(source)
     if not isinstance(export, dict) or export.get("kind") != "torchrec_plan":
-        raise ValueError("this is no torchrec_plan; pass it through as-export --format torchrec")
+        raise ValueError("this is not a torchrec_plan; pass it through as-export --format torchrec")
     if export.get("format", 1) != 1:
         raise ValueError(f"the plan has format {export['format']!r}, and this version reads 1")
     check_optimizer_name(optimizer)
@@ -196,28 +208,30 @@ def load_plan(
         _check_world_size(export["world_size"])
         local_size = _real_local_size(export)
         plan = _sharding_plan(export, collections, local_size)
-        doubts = recount(export, plan, model, local_size, sharders, optimizer)
+        messages = check_plan(
+            export, plan, model, list(collections.values()), local_size, sharders, optimizer
+        )
     except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError) as error:
         raise ValueError(f"the plan is damaged: {error!r}") from error
     if replicas := _replica_names(plan):
-        doubts.append(
+        messages.append(
             "TorchRec fuses no optimizer into a replicated table, so these learn only if the dense "
             f"optimizer takes them: {', '.join(replicas)}; autoshard_torch.replicated_parameters "
             "returns them from the sharded model"
         )
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
     return plan
 
 
-def replicated_parameters(sharded: Any) -> dict[str, torch.nn.Parameter]:
-    """A DistributedModelParallel's replicated tables by name, for the dense optimizer to take."""
+def replicated_parameters(sharded: DistributedModelParallel) -> dict[str, torch.nn.Parameter]:
+    """Returns the data-parallel tables' parameters by name, to pass to the dense optimizer."""
     from torchrec.distributed import DistributedModelParallel
 
     if not isinstance(sharded, DistributedModelParallel):
         raise ValueError(
-            f"this {type(sharded).__name__} is no DistributedModelParallel; sharding replaces the "
-            "tables' parameters, so shard it first"
+            f"this {type(sharded).__name__} is not a DistributedModelParallel; sharding replaces "
+            "the tables' parameters, so shard it first"
         )
     parameters = dict(sharded.named_parameters())
     return {name: parameters[name] for name in _replica_names(sharded.plan)}

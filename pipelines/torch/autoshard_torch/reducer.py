@@ -1,4 +1,4 @@
-"""The library's reducer, on tensors in the host's memory."""
+"""Wraps the C library's gradient reducer for tensors in host memory."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ Config = str | Mapping[str, Any]
 
 
 class Batch:
-    """Contiguous gradients and their residuals, by name, and what became of each."""
+    """One step's contiguous gradients and residuals by name, and the statistics of each."""
 
     def __init__(
         self, gradients: Mapping[str, torch.Tensor], residuals: Mapping[str, torch.Tensor]
     ):
-        self._alive = (gradients, residuals)
+        self._keep_alive = (gradients, residuals)
         self.reductions = (c.Reduction * len(gradients))()
         self.gradients = (c.Gradient * len(gradients))()
         for i, (name, tensor) in enumerate(gradients.items()):
@@ -33,17 +33,17 @@ class Batch:
 
 
 class Reducer:
-    """A configuration that cannot be used raises ValueError."""
+    """One rank's encoder and decoder. An invalid configuration raises ValueError."""
 
     def __init__(self, config: Config, rank: int = 0, seed: int = 0):
         if not isinstance(config, str):  # NumPy's and PyTorch's scalars do not print as literals
             config = repr({k: v.item() if hasattr(v, "item") else v for k, v in config.items()})
-        self.notices: list[str] = []
+        self.warnings: list[str] = []
         self._error = ctypes.create_string_buffer(c.ERROR_BYTES)
-        tell = c.Tell(lambda message: self.notices.append(message.decode(errors="replace")))
+        warn = c.Tell(lambda message: self.warnings.append(message.decode(errors="replace")))
         self._handle = ctypes.c_void_p(
             c.library().autoshard_reducer_create(
-                config.encode(errors="replace"), rank, ctypes.c_uint64(seed), tell, self._error
+                config.encode(errors="replace"), rank, ctypes.c_uint64(seed), warn, self._error
             )
         )
         if not self._handle:
@@ -66,7 +66,7 @@ class Reducer:
             raise RuntimeError(self._error.value.decode(errors="replace"))
 
     def encode(self, batch: Batch, step: int, scale: float = 1) -> torch.Tensor:
-        """This rank's parcel, as bytes that are the reducer's and last until it encodes again."""
+        """Returns this rank's parcel: its messages end to end, valid until the next call."""
         parcel = c.Parcel()
         encode = c.library().autoshard_reducer_encode
         self._call(encode, batch, scale, ctypes.c_int64(step), ctypes.byref(parcel))
@@ -76,7 +76,7 @@ class Reducer:
     def average(
         self, batch: Batch, parcels: Sequence[torch.Tensor], ranks: int, scale: float = 1
     ) -> None:
-        """Sets the gradients, from each rank's parcel or for allreduce from their sum."""
+        """Overwrites the gradients with the mean of the parcels. All-reduce passes their sum."""
         expected = 1 if self.communicator == "allreduce" else ranks
         given = (c.Parcel * expected)(*(c.Parcel(p.data_ptr(), p.nbytes) for p in parcels))
         self._call(c.library().autoshard_reducer_average, batch, scale, given, ranks)

@@ -1,4 +1,4 @@
-"""From an EmbeddingBagCollection and some real batches to a task with a trace."""
+"""Describes a TorchRec model and some of its batches as a task with a trace."""
 
 from __future__ import annotations
 
@@ -7,20 +7,25 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from autoshard_torch._library import ERROR_BYTES, Ids, Statistics, library
 from autoshard_torch._modules import dense_bytes, find_collections, read_table
-from autoshard_torch._optimizers import OPTIMIZERS, check_optimizer_name, running_optimizer
+from autoshard_torch._optimizers import OPTIMIZERS, check_optimizer_name, effective_optimizer
 from autoshard_torch._records import Record
+
+if TYPE_CHECKING:
+    from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 
 Bags = tuple[torch.Tensor, torch.Tensor]  # offsets and ids
 
 
-def _describe_table(collection: Any, config: Any, optimizer: str | None) -> Record:
-    optimizer = running_optimizer(collection, config.name, None, optimizer)
+def _describe_table(
+    collection: EmbeddingBagCollection, config: EmbeddingBagConfig, optimizer: str | None
+) -> Record:
+    optimizer = effective_optimizer(collection, config.name, None, optimizer)
     if not optimizer:
         raise ValueError(
             f"table {config.name} has no optimizer attached, so its memory cannot be counted; "
@@ -30,16 +35,16 @@ def _describe_table(collection: Any, config: Any, optimizer: str | None) -> Reco
     return read_table(collection, config) | {"optimizer": optimizer, "features": features}
 
 
-def _join(batches: Sequence[dict[str, Any]], feature: str, table: Record) -> Bags:
+def _concatenate(batches: Sequence[dict[str, Any]], feature: str, table: Record) -> Bags:
     place = f"table {table['name']}, feature {feature}"
     for number, batch in enumerate(batches):
         if feature not in batch:
             raise ValueError(f"{place}: batch {number} has no such key")
     lengths = torch.cat([batch[feature].lengths().cpu().long() for batch in batches])
     ids = torch.cat([batch[feature].values().cpu().long() for batch in batches])
-    strays = ids[(ids < 0) | (ids >= min(table["rows"], 2**32))]
-    if len(strays) > 0:
-        raise ValueError(f"{place}: id {int(strays[0])} is outside its {table['rows']} rows")
+    out_of_range = ids[(ids < 0) | (ids >= min(table["rows"], 2**32))]
+    if len(out_of_range) > 0:
+        raise ValueError(f"{place}: id {int(out_of_range[0])} is outside its {table['rows']} rows")
     if len(ids) >= 2**31:
         raise ValueError(f"{place}: there are over 2^31 ids; give fewer batches")
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
@@ -72,9 +77,9 @@ def describe(
 ) -> Record:
     """Writes FOLDER/task.jsonl and its trace, and returns the task.
 
-    `model` is an EmbeddingBagCollection or holds some, perhaps on the meta device. `batches` are
-    KeyedJaggedTensors, whose samples are joined. `batch_size` is required, and is that of a step
-    over all ranks. `optimizer` is required unless one is attached to each table with
+    `model` is an EmbeddingBagCollection or contains some, and may be on the meta device. `batches`
+    are KeyedJaggedTensors, whose samples are concatenated. `batch_size` is the global batch size,
+    and is required. `optimizer` is required unless one is attached to each table with
     `_apply_optimizer_in_backward`.
     """
     folder = Path(folder).resolve()
@@ -92,10 +97,10 @@ def describe(
         raise ValueError("batches must be one or more KeyedJaggedTensors")
     keyed = [batch.to_dict() for batch in given]
     features = [(feature, table) for table in tables for feature in table["features"]]
-    bags = [_join(keyed, feature["name"], table) for feature, table in features]
+    bags = [_concatenate(keyed, feature["name"], table) for feature, table in features]
     counts = sorted({len(offsets) - 1 for offsets, _ in bags})
     if len(counts) > 1 or counts[0] == 0:
-        raise ValueError(f"the features have {counts} samples; all must have the same, and some")
+        raise ValueError(f"the features have {counts} samples; they need one nonzero count")
     if batch_size is None:
         raise ValueError("give batch_size, the samples of one step over all ranks")
     if batch_size < 1:
@@ -115,7 +120,7 @@ def describe(
         "trace_fingerprint": fingerprint,
         "tables": tables,
     }
-    aside = folder / "task.jsonl.part"
-    aside.write_text(json.dumps(task, separators=(",", ":")) + "\n", encoding="utf-8")
-    aside.replace(folder / "task.jsonl")
+    partial = folder / "task.jsonl.part"
+    partial.write_text(json.dumps(task, separators=(",", ":")) + "\n", encoding="utf-8")
+    partial.replace(folder / "task.jsonl")
     return task

@@ -1,9 +1,9 @@
-"""Turns the calls of a step into ops and edges, by following the storage behind each tensor.
+"""Builds ops and edges from the calls of a step, by tracking the storage behind each tensor.
 
-A view is no op: its readers read the storage. A call that only changes its one input in place,
-before anything else has read it, is folded into the op that wrote that input. Any other in-place
-call is an op with no output, in the group of the storage's maker, which follows the earlier readers
-and precedes the later ones.
+A view is not an op: its consumers read the underlying storage. A call that only modifies its one
+input in place, before anything else has read it, is fused into the op that wrote that input. Any
+other in-place call becomes an op with no output. That op is colocated with the storage's producer,
+and is ordered after the earlier readers and before the later ones.
 """
 
 from __future__ import annotations
@@ -29,46 +29,48 @@ class Op:
     outputs_persist: bool = False
     tied_to: Op | None = None
     groups: set[str] = field(default_factory=set)
-    sources: dict[Op, set[Storage]] = field(default_factory=dict)  # with none, it only follows
+    sources: dict[Op, set[Storage]] = field(default_factory=dict)  # empty for a control edge
     moved: set[str] = field(default_factory=set)
-    calls: list[int] = field(default_factory=list)  # whose time and scratch are its own
+    calls: list[int] = field(default_factory=list)  # their time and scratch count as its own
 
-    def join(self, other: Op) -> None:
+    def colocate(self, other: Op) -> None:
         self.groups.add(other.name)
         other.groups.add(other.name)
 
-    def follow(self, other: Op) -> set[Storage]:
+    def depend_on(self, other: Op) -> set[Storage]:
         return self.sources.setdefault(other, set())
 
 
 @dataclass(eq=False)
 class Storage:
     size: int
-    maker: Op | None = None  # for a weight, the first of its names to be read
-    names: dict[str, str | None] = field(default_factory=dict)  # a weight's, with their modules
+    producer: Op | None = None  # for a weight, the op of the first name that was read
+    names: dict[str, str | None] = field(default_factory=dict)  # a weight's names and modules
     writer: Op | None = None
     readers: list[Op] = field(default_factory=list)  # since it was last written
     is_read: bool = False
 
 
 def _key(tensor: torch.Tensor) -> StorageWeakRef:
-    """It keeps the storage's address from being used again, but not its bytes."""
+    """Identifies a storage. The weak reference pins its address without keeping its memory."""
     if tensor.layout != torch.strided:
         raise ValueError(f"a tensor has the layout {tensor.layout}; only dense ones can be sized")
-    return StorageWeakRef(tensor.untyped_storage())
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def _ancestors(module: str) -> list[str]:
-    """From the model itself down to the module."""
+    """Returns the module paths from the root down to `module`."""
     parts = module.split(".") if module else []
     return [".".join(parts[:count]) for count in range(len(parts) + 1)]
 
 
-def _kinship(a: str | None, b: str | None) -> int:
+def _common_depth(a: str | None, b: str | None) -> int:
     return len(set(_ancestors(a or "")) & set(_ancestors(b or "")))
 
 
-class Ledger:
+class GraphBuilder:
+    """Call `add` for each call of a step in order, and then `finish`."""
+
     def __init__(
         self,
         weights: Mapping[str, torch.Tensor],
@@ -77,38 +79,41 @@ class Ledger:
     ):
         self._ops: list[Op] = []
         self._storages: dict[StorageWeakRef, Storage] = {}
-        self._weights: dict[str, Op] = {}  # those that have an op so far
+        self._weights: dict[str, Op] = {}  # the weights that have an op so far
         self._names = Counter([*weights, *constants])
-        self._op_of: list[Op | None] = []  # for each call; a view's is that of its storage
-        self._made_bytes: list[int] = []  # the same
+        self._op_of: list[Op | None] = []  # per call; a view maps to its storage's writer
+        self._allocated_bytes: list[int] = []  # per call
         self._latest: Op | None = None
         for name, tensor in {**constants, **weights}.items():
             storage = self._storages.setdefault(_key(tensor), Storage(self._size(tensor)))
             storage.names[name] = name.rpartition(".")[0] if name in weights else None
         for name, tensor in inputs.items():
             if _key(tensor) not in self._storages:  # the caller holds it for the whole step
-                op = Op(self._unique(name), None, outputs_persist=True)
-                op.persistent_bytes = self._make(op, [tensor])
+                op = Op(self._unique_name(name), None, outputs_persist=True)
+                op.persistent_bytes = self._add_outputs(op, [tensor])
                 self._ops.append(op)
 
     def add(self, call: Call, results: list[torch.Tensor]) -> None:
         reads, writes = self._find(call.reads), self._find(call.writes)
         fresh = {_key(t): t for t in [*results, *call.saves] if _key(t) not in self._storages}
         if call.may_be_view and not fresh and not writes:
-            op, payer = (reads[0].writer if reads else None), self._latest
-            self._made_bytes.append(0)
+            op, charged = (reads[0].writer if reads else None), self._latest
+            self._allocated_bytes.append(0)
         else:
-            op = payer = self._host(call, reads, writes) or self._begin(call, reads, writes)
-            self._made_bytes.append(self._make(op, list(fresh.values())))
-            self._latest = op
-        if payer:
-            payer.calls.append(len(self._op_of))
+            op = self._fusion_target(call, reads, writes) or self._add_op(call, reads, writes)
+            self._allocated_bytes.append(self._add_outputs(op, list(fresh.values())))
+            self._latest = charged = op
+        if charged:
+            charged.calls.append(len(self._op_of))
         self._op_of.append(op)
 
-    def finish(self, times_us: list[float], rises: list[int]) -> Record:
-        """A record's ops and edges, given each call's time and the most bytes that it added."""
+    def finish(self, times_us: list[float], increases: list[int]) -> Record:
+        """Returns a record's ops and edges, given each call's time and peak memory increase."""
         ops = self._with_unread_weights()
-        scratch = [max(rise - made, 0) for rise, made in zip(rises, self._made_bytes, strict=True)]
+        scratch = [
+            max(increase - allocated, 0)
+            for increase, allocated in zip(increases, self._allocated_bytes, strict=True)
+        ]
         kept = {op: [s for s in op.outputs if s.is_read or op.outputs_persist] for op in ops}
         position = {op: i for i, op in enumerate(ops)}
         records, edges = [], []
@@ -140,51 +145,52 @@ class Ledger:
     def _size(tensor: torch.Tensor) -> int:
         return int(tensor.untyped_storage().nbytes())
 
-    def _unique(self, stem: str) -> str:
+    def _unique_name(self, stem: str) -> str:
         self._names[stem] += 1
         return stem if self._names[stem] == 1 else f"{stem}#{self._names[stem]}"
 
     def _find(self, tensors: list[torch.Tensor]) -> list[Storage]:
-        """One that nobody was seen to make is a Python number, which autograd has wrapped."""
+        """Returns the tensors' storages. An unknown one is a number that autograd wrapped."""
         keys = dict.fromkeys(_key(tensor) for tensor in tensors)
         return [self._storages[key] for key in keys if key in self._storages]
 
-    def _make(self, op: Op, tensors: list[torch.Tensor]) -> int:
+    def _add_outputs(self, op: Op, tensors: list[torch.Tensor]) -> int:
         for tensor in tensors:
-            op.outputs.append(Storage(self._size(tensor), maker=op, writer=op))
+            op.outputs.append(Storage(self._size(tensor), producer=op, writer=op))
             self._storages[_key(tensor)] = op.outputs[-1]
         return sum(map(self._size, tensors))
 
     @staticmethod
-    def _host(call: Call, reads: list[Storage], writes: list[Storage]) -> Op | None:
-        """The op that an in-place call can be folded into."""
+    def _fusion_target(call: Call, reads: list[Storage], writes: list[Storage]) -> Op | None:
+        """Returns the op that an in-place call can be fused into, if any."""
         if len(reads) != 1 or writes != reads or reads[0].readers:
             return None
-        host = reads[0].writer
-        return (
-            host if host and not host.outputs_persist and host.backward == call.backward else None
-        )
+        writer = reads[0].writer
+        if writer is None or writer.outputs_persist or writer.backward != call.backward:
+            return None
+        return writer
 
-    def _begin(self, call: Call, reads: list[Storage], writes: list[Storage]) -> Op:
-        served = None if call.serves is None else self._op_of[call.serves]
-        op = Op(self._unique(f"{served.name}:{call.name}" if served else call.name), call.module)
+    def _add_op(self, call: Call, reads: list[Storage], writes: list[Storage]) -> Op:
+        forward_op = None if call.forward_index is None else self._op_of[call.forward_index]
+        name = f"{forward_op.name}:{call.name}" if forward_op else call.name
+        op = Op(self._unique_name(name), call.module)
         op.backward, op.persistent_bytes = call.backward, call.persistent_bytes
-        if served:
-            op.module = served.module
-            op.join(served)
+        if forward_op:
+            op.module = forward_op.module
+            op.colocate(forward_op)
         moved = self._find(call.moved)
         for storage in reads:
             source = self._source(storage, op)
-            op.follow(source).add(storage)
+            op.depend_on(source).add(storage)
             storage.is_read = True
-            if storage.writer and storage.writer is not storage.maker:
-                op.follow(storage.writer)
+            if storage.writer and storage.writer is not storage.producer:
+                op.depend_on(storage.writer)
             if storage in moved:
                 op.moved.add(source.name)
             if storage in writes:
-                op.join(source)
+                op.colocate(source)
                 for reader in storage.readers:
-                    op.follow(reader)
+                    op.depend_on(reader)
                 storage.writer, storage.readers = op, []
             else:
                 storage.readers.append(op)
@@ -192,24 +198,30 @@ class Ledger:
         return op
 
     def _source(self, storage: Storage, reader: Op) -> Op:
-        """torch.export keeps one name of a tied weight, so each reader takes its nearest."""
-        if storage.maker and not storage.names:
-            return storage.maker
-        name = max(storage.names, key=lambda name: _kinship(storage.names[name], reader.module))
+        """Returns the op that `reader` gets the storage from.
+
+        torch.export keeps only one name of a tied weight, so each reader takes the name that is
+        nearest to it in the module tree.
+        """
+        if storage.producer and not storage.names:
+            return storage.producer
+        name = max(
+            storage.names, key=lambda name: _common_depth(storage.names[name], reader.module)
+        )
         if name not in self._weights:
-            self._ops.append(self._weight(name, storage, beside=reader))
+            self._ops.append(self._weight_op(name, storage, beside=reader))
         return self._weights[name]
 
-    def _weight(self, name: str, storage: Storage, beside: Op) -> Op:
+    def _weight_op(self, name: str, storage: Storage, beside: Op) -> Op:
         op = Op(name, storage.names[name], outputs=[storage], outputs_persist=True)
-        op.tied_to, op.persistent_bytes = storage.maker, 0 if storage.maker else storage.size
-        op.join(beside)
-        storage.maker = storage.maker or op
+        op.tied_to, op.persistent_bytes = storage.producer, 0 if storage.producer else storage.size
+        op.colocate(beside)
+        storage.producer = storage.producer or op
         self._weights[name] = op
         return op
 
     def _with_unread_weights(self) -> list[Op]:
-        """Each goes after the last op of the nearest module that has any, and in its group."""
+        """Returns all ops, with each unread weight colocated after its nearest module's last op."""
         forward = [op for op in self._ops if not op.backward]
         last = {"": forward[-1]} | {
             ancestor: op
@@ -221,6 +233,7 @@ class Ledger:
         for storage in self._storages.values():
             for name, module in storage.names.items():
                 if name not in self._weights and module is not None:
-                    host = next(last[a] for a in reversed(_ancestors(module)) if a in last)
-                    after.setdefault(host, []).append(self._weight(name, storage, beside=host))
+                    neighbour = next(last[a] for a in reversed(_ancestors(module)) if a in last)
+                    weight = self._weight_op(name, storage, beside=neighbour)
+                    after.setdefault(neighbour, []).append(weight)
         return [each for op in self._ops for each in (op, *after.get(op, ()))]

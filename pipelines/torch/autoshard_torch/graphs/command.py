@@ -12,7 +12,7 @@ import sys
 import torch
 from torch.utils import _pytree as pytree
 
-from autoshard_torch._commands import COUNT, WHOLE, Parser, abandon_output
+from autoshard_torch._cli import COUNT, UNSIGNED, Parser, discard_stdout
 from autoshard_torch._records import Record
 from autoshard_torch.graphs import models
 from autoshard_torch.graphs.export import export_graph
@@ -29,26 +29,26 @@ def _parse() -> argparse.Namespace:
         "model", help="torchvision:NAME, timm:NAME, transformers:NAME or package.module:function"
     )
     add = parser.add
-    add("-b --batch-size", COUNT, "samples (default 1)")
-    add("--length", COUNT, "tokens in a sample (default 128)")
-    add("--image-size", COUNT, "(default: the model's)")
-    add("--optimizer", OPTIMIZERS, "a training step with it, in place of inference")
-    add("--dtype", DTYPES, "of the weights and real inputs (default: as they are)")
-    add("--device", str, "where to profile, such as cuda:0 (default: where the inputs are)")
-    add("-t --threads", COUNT, "on a CPU", 1)
-    add("-r --runs", COUNT, "timed steps", 5)
-    add("--seed", WHOLE, "for random weights and inputs", 0)
+    add("-b --batch-size", COUNT, "the number of samples in the input (default 1)")
+    add("--length", COUNT, "the sequence length in tokens (default 128)")
+    add("--image-size", COUNT, "the side of an image in pixels (default: the model's own)")
+    add("--optimizer", OPTIMIZERS, "profile training with this optimizer (default: inference)")
+    add("--dtype", DTYPES, "convert weights and floating-point inputs (default: unchanged)")
+    add("--device", str, "the device to profile on, such as cuda:0 (default: the inputs')")
+    add("-t --threads", COUNT, "the number of CPU threads for PyTorch", 1)
+    add("-r --runs", COUNT, "the number of timed steps, whose median is taken", 5)
+    add("--seed", UNSIGNED, "the seed for random weights and inputs", 0)
     options = parser.read(sys.argv[1:])
     where, _, name = options.model.partition(":")
     if not where or not name:
         parser.error(f"{options.model} is neither LIBRARY:NAME nor package.module:function")
     for size in SIZES[1:]:
         if getattr(options, size) and models.LIBRARIES.get(where, size) != size:
-            parser.error(f"--{size.replace('_', '-')} does not go with {where}'s models")
+            parser.error(f"--{size.replace('_', '-')} does not apply to {where}'s models")
     try:
         options.device = options.device and torch.device(options.device)
     except RuntimeError:
-        parser.error(f"--device is {options.device}; it must be such as cpu, cuda or cuda:1")
+        parser.error(f"--device is {options.device}; give a device such as cpu, cuda or cuda:1")
     return options
 
 
@@ -62,7 +62,7 @@ def _export(options: argparse.Namespace) -> Record:
         lambda t: t.to(device=options.device, dtype=dtype if t.is_floating_point() else None),
         (example.args, example.kwargs),
     )
-    is_ready_made = options.model.partition(":")[0] in models.LIBRARIES
+    is_from_library = options.model.partition(":")[0] in models.LIBRARIES
     return export_graph(
         example.module.to(device=options.device, dtype=dtype),
         args,
@@ -70,14 +70,14 @@ def _export(options: argparse.Namespace) -> Record:
         optimizer=OPTIMIZERS.get(options.optimizer),
         runs=options.runs,
         name=options.model.partition(":")[2],
-        batch_size=options.batch_size or (models.DEFAULT_BATCH if is_ready_made else None),
+        batch_size=options.batch_size or (models.DEFAULT_BATCH if is_from_library else None),
     )
 
 
 def main() -> None:
     options = _parse()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler chats on standard error
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler's log
     try:
         with contextlib.redirect_stdout(sys.stderr):  # models may print
             record = _export(options)
@@ -88,6 +88,6 @@ def main() -> None:
     try:
         print(json.dumps(record, separators=(",", ":")), flush=True)
     except OSError as error:
-        abandon_output()
+        discard_stdout()
         if not isinstance(error, BrokenPipeError):
             sys.exit(f"{NAME}: cannot write the output: {error.strerror}")

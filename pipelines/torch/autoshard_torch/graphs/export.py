@@ -1,4 +1,4 @@
-"""A module's operator graph, as a record."""
+"""Traces and profiles a module, and returns its operator graph as a record."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from autoshard_torch._records import Record, processor
-from autoshard_torch.graphs.ledger import Ledger
-from autoshard_torch.graphs.meters import Gauge, Stopwatch
+from autoshard_torch.graphs.builder import GraphBuilder
+from autoshard_torch.graphs.profilers import CallTimer, MemoryProfiler
 from autoshard_torch.graphs.step import (
     Call,
     Loss,
@@ -27,13 +27,13 @@ from autoshard_torch.graphs.step import (
 
 
 class _Operands:
-    """What one step runs on. It shares the parameters' memory, and copies all that may change."""
+    """The inputs of one step. Parameters share the module's memory; all others are copies."""
 
     def __init__(self, module: torch.nn.Module, program: torch.export.ExportedProgram, given: Any):
         self._copies: dict[int, torch.Tensor] = {}
-        self.parameters = {name: self._own(p) for name, p in module.named_parameters()}
+        self.parameters = {name: self._detached(p) for name, p in module.named_parameters()}
         self.weights = {
-            name: self._own(tensor)
+            name: self._detached(tensor)
             for named in (module.named_parameters, module.named_buffers)
             for name, tensor in named(remove_duplicate=False)
         }
@@ -48,11 +48,11 @@ class _Operands:
             is_input = spec.kind == InputKind.USER_INPUT
             value = next(leaves) if is_input else program.constants[spec.target]
             if isinstance(value, torch.Tensor):
-                value = self._own(value)
+                value = self._detached(value)
                 (self.inputs if is_input else self.constants)[spec.target or spec.arg.name] = value
             self.values.append(value)
 
-    def _own(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _detached(self, tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in self._copies:
             self._copies[id(tensor)] = (
                 tensor.detach().requires_grad_(tensor.requires_grad)
@@ -83,7 +83,7 @@ def _device_of(module: torch.nn.Module, given: Any) -> torch.device:
     devices = {tensor.device for tensor in tensors}
     devices = {device for device in devices if device.type != "cpu"} or devices
     if len(devices) > 1:
-        raise ValueError(f"the inputs lie on several devices: {sorted(map(str, devices))}")
+        raise ValueError(f"the inputs are on several devices: {sorted(map(str, devices))}")
     return devices.pop()
 
 
@@ -95,7 +95,7 @@ def _hardware(device: torch.device) -> str:
 
 
 def _module_calls(module: torch.nn.Module, graph: torch.fx.Graph) -> dict[str, int]:
-    """Of the modules whose forward does not run exactly once, and so cannot mark one cut."""
+    """Counts the calls of modules that do not run exactly once, and so cannot be split points."""
     modules = dict(module.named_modules(remove_duplicate=False))
     calls: defaultdict[torch.nn.Module | None, set[str]] = defaultdict(set)
     for node in graph.nodes:
@@ -115,10 +115,11 @@ def export_graph(
     name: str | None = None,
     batch_size: int | None = None,
 ) -> Record:
-    """The graph of `module(*args, **kwargs)`, profiled on the device that the inputs are on.
+    """Returns the graph of `module(*args, **kwargs)`, profiled on the inputs' device.
 
-    It is for inference, unless `optimizer` is given, such as torch.optim.Adam. Then `loss` may
-    make a scalar of the output. Each time is the median of `runs`. The module is left as it was.
+    The graph is of inference unless an `optimizer` such as torch.optim.Adam is given. In that case
+    `loss` may reduce the output to a scalar. Each op's time is the median of `runs` steps. The
+    module is left unchanged.
     """
     if runs < 1:
         raise ValueError(f"runs is {runs}; it must be at least 1")
@@ -130,26 +131,27 @@ def export_graph(
         program = torch.export.export(module, *given)
 
     operands = _Operands(module, program, given)
-    ledger = Ledger(operands.weights, operands.constants, operands.inputs)
-    gauge, watches = Gauge(device), [Stopwatch(device) for _ in range(runs)]
+    builder = GraphBuilder(operands.weights, operands.constants, operands.inputs)
+    memory, timers = MemoryProfiler(device), [CallTimer(device) for _ in range(runs)]
 
-    def note(call: Call, work: Callable[[], Any]) -> Any:
-        result = gauge(call, work)
-        ledger.add(call, tensors_in(result))
+    def observe(call: Call, work: Callable[[], Any]) -> Any:
+        result = memory(call, work)
+        builder.add(call, tensors_in(result))
         return result
 
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        with gauge:  # this step also warms up
-            step = Step(program, optimizer, loss or default_loss, note)
+        with memory.recording():  # this step also warms up
+            step = Step(program, optimizer, loss or default_loss, observe)
             step.run(operands.values, operands.parameters)
-        for watch in watches:
+        for timer in timers:
             operands = _Operands(module, program, given)
-            step = Step(program, optimizer, loss or default_loss, watch)
+            step = Step(program, optimizer, loss or default_loss, timer)
             step.run(operands.values, operands.parameters)
-    laps = zip(*(watch.times_us() for watch in watches), strict=True)
+    samples = zip(*(timer.times_us() for timer in timers), strict=True)
+    times_us = [statistics.median(of_call) for of_call in samples]
 
     record: Record = {"format": 1, "kind": "graph", "name": name or type(module).__name__}
     record |= {"source": "torch.export", "costs": "profiled", "hardware": _hardware(device)}
     record |= {"batch_size": batch_size} if batch_size else {}
     record |= {"module_calls": _module_calls(module, program.graph)}
-    return record | ledger.finish([statistics.median(lap) for lap in laps], gauge.rises())
+    return record | builder.finish(times_us, memory.peak_increases())

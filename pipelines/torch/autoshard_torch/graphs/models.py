@@ -1,4 +1,4 @@
-"""A module and its inputs, from a name on the command line."""
+"""Builds a module and example inputs from a model name on the command line."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
+
 DEFAULT_BATCH, DEFAULT_LENGTH = 1, 128
-# The option that sizes each library's inputs, besides the batch.
+# For each library, the option that sets the size of one sample.
 LIBRARIES = {"torchvision": "image_size", "timm": "image_size", "transformers": "length"}
 
 
@@ -29,7 +32,7 @@ def _torchvision(name: str, batch_size: int, image_size: int | None = None) -> E
     if name not in models.list_models(models):
         raise ValueError(f"torchvision has no image classifier called {name}")
     size = image_size or next(iter(models.get_model_weights(name))).transforms().crop_size[0]
-    # These two warn unless told, and their own way takes seconds.
+    # These two warn unless init_weights is given, and their own initialization takes seconds.
     options = {"init_weights": False} if name in ("inception_v3", "googlenet") else {}
     return Example(models.get_model(name, **options), (torch.randn(batch_size, 3, size, size),))
 
@@ -43,8 +46,21 @@ def _timm(name: str, batch_size: int, image_size: int | None = None) -> Example:
     return Example(module, (torch.randn(batch_size, channels, *shape),))
 
 
+def _auto_class(config: PretrainedConfig) -> str:
+    """Returns the name of the class that gives the model its usual head."""
+    import transformers
+
+    if config.is_encoder_decoder:
+        return "AutoModelForSeq2SeqLM"
+    if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        return "AutoModelForMaskedLM"
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return "AutoModelForCausalLM"
+    return "AutoModel"
+
+
 def _transformers(name: str, batch_size: int, length: int = DEFAULT_LENGTH) -> Example:
-    """`name` is a model type, with its default configuration, or else where one can be loaded."""
+    """`name` is a model type, which gets its default configuration, or a folder or repository."""
     import transformers
 
     if name in transformers.CONFIG_MAPPING and not Path(name).exists():
@@ -54,16 +70,10 @@ def _transformers(name: str, batch_size: int, length: int = DEFAULT_LENGTH) -> E
     config.use_cache = False
     if config.architectures:
         module = getattr(transformers, config.architectures[0])(config)
-    elif config.is_encoder_decoder:
-        module = transformers.AutoModelForSeq2SeqLM.from_config(config)
-    elif type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
-        module = transformers.AutoModelForMaskedLM.from_config(config)
-    elif type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        module = transformers.AutoModelForCausalLM.from_config(config)
     else:
-        module = transformers.AutoModel.from_config(config)
+        module = getattr(transformers, _auto_class(config)).from_config(config)
     if module.main_input_name != "input_ids":
-        raise ValueError(f"it takes {module.main_input_name}; name a function that makes those")
+        raise ValueError(f"it takes {module.main_input_name}; name a function that builds it")
     if 0 < (most := getattr(config, "max_position_embeddings", None) or 0) < length:  # -1: no limit
         raise ValueError(f"--length is {length}, but it has only {most} positions")
     ids = torch.randint(config.get_text_config().vocab_size, (batch_size, length))
@@ -72,7 +82,7 @@ def _transformers(name: str, batch_size: int, length: int = DEFAULT_LENGTH) -> E
 
 
 def _from_function(where: str, name: str, sizes: Mapping[str, int]) -> Example:
-    sys.path.insert(0, str(Path.cwd()))  # as python -m has it
+    sys.path.insert(0, str(Path.cwd()))  # as python -m does
     made = getattr(importlib.import_module(where), name)(**sizes)
     if not (
         isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], torch.nn.Module)

@@ -1,11 +1,12 @@
-"""Watchers that measure each call of a step: its time, and the most memory that it takes."""
+"""Observers that measure the time and the peak memory of each call of a step."""
 
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,15 +17,17 @@ from autoshard_torch.graphs.step import Call
 MARK = "autoshard call"
 
 
-class Stopwatch:
+class CallTimer:
+    """Times each call: by the wall clock on a CPU, and with stream events on an accelerator."""
+
     def __init__(self, device: torch.device):
         self._device = device
-        self._laps: list[tuple[Any, Any]] = []
+        self._intervals: list[tuple[Any, Any]] = []
 
     def __call__(self, _call: Call, work: Callable[[], Any]) -> Any:
         start = self._now()
         result = work()
-        self._laps.append((start, self._now()))
+        self._intervals.append((start, self._now()))
         return result
 
     def _now(self) -> Any:
@@ -36,42 +39,40 @@ class Stopwatch:
 
     def times_us(self) -> list[float]:
         if self._device.type == "cpu":
-            return [(end - start) * 1e6 for start, end in self._laps]
+            return [(end - start) * 1e6 for start, end in self._intervals]
         torch.accelerator.synchronize(self._device)
-        return [start.elapsed_time(end) * 1e3 for start, end in self._laps]
+        return [start.elapsed_time(end) * 1e3 for start, end in self._intervals]
 
 
-class Gauge:
-    """Follows PyTorch's allocator, while it is entered. What a library mallocs is not seen."""
+class MemoryProfiler:
+    """Records PyTorch's allocations during `recording`. It misses a library's own mallocs."""
 
     def __init__(self, device: torch.device):
         self._device = device
-        self._profile = profiler.profile(profile_memory=True, use_kineto=True)
+        self._events: list[Any] = []  # PyTorch's stub for them lacks nbytes
 
-    def __enter__(self) -> Gauge:
-        self._profile.__enter__()
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._profile.__exit__(*exception)
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with profiler.profile(profile_memory=True, use_kineto=True) as profile:
+            yield
+        self._events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
 
     def __call__(self, _call: Call, work: Callable[[], Any]) -> Any:
         with profiler.record_function(MARK):
             return work()
 
-    def rises(self) -> list[int]:
-        """For each call, how far the bytes in use rose above what they were at its start."""
-        events = sorted(self._profile.kineto_results.events(), key=lambda event: event.start_ns())
+    def peak_increases(self) -> list[int]:
+        """Returns, for each call, its peak allocated bytes minus those at its start."""
         changes = [
             event
-            for event in events
+            for event in self._events
             if event.name() == "[memory]" and event.device_type().name.lower() == self._device.type
         ]
         times = [change.start_ns() for change in changes]
 
-        def rise(mark: Any) -> int:
+        def increase(mark: Any) -> int:
             first = bisect.bisect_left(times, mark.start_ns())
             during = changes[first : bisect.bisect_right(times, mark.end_ns())]
             return max(itertools.accumulate((change.nbytes() for change in during), initial=0))
 
-        return [rise(event) for event in events if event.name() == MARK]
+        return [increase(event) for event in self._events if event.name() == MARK]

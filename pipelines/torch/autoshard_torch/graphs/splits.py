@@ -1,4 +1,4 @@
-"""From as-export's split_spec to the one that torch.distributed.pipelining takes."""
+"""Loads as-export's split_spec in the form that torch.distributed.pipelining takes."""
 
 from __future__ import annotations
 
@@ -13,16 +13,19 @@ from autoshard_torch._records import Record, read_export
 def load_split_spec(
     source: str | os.PathLike[str] | Record, model: torch.nn.Module
 ) -> dict[str, Any]:
-    """`pipeline`'s split_spec, from `as-export --format split_spec`: its file, or its object."""
+    """Returns the split_spec for `pipeline` from the output of `as-export --format split_spec`.
+
+    `source` is that output's file, or the parsed object.
+    """
     from torch.distributed.pipelining import SplitPoint
 
     export = read_export(source)
     if not isinstance(export, dict) or any(point != "BEGINNING" for point in export.values()):
-        raise ValueError("this is no split_spec; pass it through as-export --format split_spec")
+        raise ValueError("this is not a split_spec; make one with as-export --format split_spec")
     modules = dict(model.named_modules(remove_duplicate=False))
     for name in export:
         if name not in modules:
             raise ValueError(f"the model has no module {name}; was it exported with a wrapper?")
         if type(modules[name]).forward is torch.nn.Module.forward:
-            raise ValueError(f"{name} only holds other modules, so a cut there would never happen")
+            raise ValueError(f"{name} only holds other modules, so it cannot be a split point")
     return dict.fromkeys(export, SplitPoint.BEGINNING)

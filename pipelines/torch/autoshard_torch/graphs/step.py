@@ -1,4 +1,4 @@
-"""One step of an exported program on real tensors, as a series of calls that someone watches."""
+"""Runs one step of an exported program on real tensors, and passes each call to an observer."""
 
 from __future__ import annotations
 
@@ -19,20 +19,22 @@ Loss = Callable[[Any], torch.Tensor]
 
 @dataclass
 class Call:
+    """One kernel call of a step, with the tensors that it touches."""
+
     name: str
     module: str | None = None
     reads: list[torch.Tensor] = field(default_factory=list)
-    writes: list[torch.Tensor] = field(default_factory=list)  # those that it changes in place
-    moved: list[torch.Tensor] = field(default_factory=list)  # those that came through .to(device)
-    saves: list[torch.Tensor] = field(default_factory=list)  # for the backward pass, once it ran
-    may_be_view: bool = False  # it did no work, if it neither made nor changed a tensor
+    writes: list[torch.Tensor] = field(default_factory=list)  # modified in place
+    moved: list[torch.Tensor] = field(default_factory=list)  # inputs that came through .to(device)
+    saves: list[torch.Tensor] = field(default_factory=list)  # saved for the backward pass
+    may_be_view: bool = False  # then it is a view unless it allocates or modifies a tensor
     backward: bool = False
-    serves: int | None = None  # the position of the forward call that it differentiates
+    forward_index: int | None = None  # the forward call that it differentiates
     persistent_bytes: int = 0
 
 
-# Runs the work, and returns its result.
-Watcher = Callable[[Call, Callable[[], Any]], Any]
+# An observer runs the call's work and returns the result.
+Observer = Callable[[Call, Callable[[], Any]], Any]
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
@@ -40,7 +42,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 def module_stack(node: torch.fx.Node) -> dict[str, str]:
-    """The module calls that a node lies in, from the outermost: a key for each, and its path."""
+    """Returns the module calls around a node, outermost first, as a map from call to path."""
     return {key: path for key, (path, _) in node.meta.get("nn_module_stack", {}).items()}
 
 
@@ -62,13 +64,13 @@ def _describe(name: str, target: Any, args: Any, kwargs: Any) -> Call:
     return call
 
 
-def _moves(node: torch.fx.Node) -> bool:
+def _is_device_move(node: torch.fx.Node) -> bool:
     return getattr(node.target, "overloadpacket", None) is torch.ops.aten.to and any(
         isinstance(value, torch.device) for value in (*node.args, *node.kwargs.values())
     )
 
 
-class _Forward(torch.fx.Interpreter):  # type: ignore[misc, unused-ignore]
+class _Forward(torch.fx.Interpreter):
     def __init__(self, step: Step):
         super().__init__(step.program.graph_module)
         self.extra_traceback = False
@@ -82,16 +84,20 @@ class _Forward(torch.fx.Interpreter):  # type: ignore[misc, unused-ignore]
         call = _describe(node.name, target, args, kwargs)
         call.module = next(reversed(module_stack(node).values()), "")
         call.moved = tensors_in(
-            [self.env[source] for source in node.all_input_nodes if _moves(source) or _moves(node)]
+            [
+                self.env[source]
+                for source in node.all_input_nodes
+                if _is_device_move(source) or _is_device_move(node)
+            ]
         )
         return self._step.forward_call(call, partial(target, *args, **kwargs))
 
 
-class _Backward(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
-    """Sees the kernels that autograd itself runs, so it is eager PyTorch's backward pass."""
+class _Backward(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Intercepts the kernels that autograd runs, so the graph has eager mode's backward pass."""
 
     def __init__(self, step: Step):
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._step = step
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -101,23 +107,24 @@ class _Backward(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 
 
 class Step:
-    """Each step of one program makes the same calls. With no optimizer, it is the forward pass."""
+    """Every step of a program makes the same calls. Without an optimizer it only runs forward."""
 
     def __init__(
         self,
         program: torch.export.ExportedProgram,
         optimizer: MakeOptimizer | None,
         loss: Loss,
-        watcher: Watcher,
+        observer: Observer,
     ):
         self.program = program
-        self._optimizer, self._loss, self._watcher = optimizer, loss, watcher
-        self._stamps: list[int] = []  # for each forward call: the first autograd node it could make
+        self._optimizer, self._loss, self._observer = optimizer, loss, observer
+        # For each forward call, the number of the first autograd node that it could create.
+        self._sequence_numbers: list[int] = []
         self._saved: list[torch.Tensor] = []
 
     def run(self, operands: list[Any], parameters: Mapping[str, torch.Tensor]) -> None:
-        """`operands` are the program's placeholders. Parameters are read, and never changed."""
-        with torch.set_grad_enabled(self._optimizer is not None), self._noting_saves():
+        """`operands` are the values of the program's placeholders. Parameters are not modified."""
+        with torch.set_grad_enabled(self._optimizer is not None), self._recording_saved_tensors():
             results = list(_Forward(self).run(*operands, enable_io_processing=False))
             self.forward_call(Call("output", reads=tensors_in(results)), lambda: None)
         if self._optimizer is None:
@@ -132,19 +139,20 @@ class Step:
                 self._update(self._optimizer, name, parameter, gradient)
 
     def forward_call(self, call: Call, work: Callable[[], Any]) -> Any:
-        self._stamps.append(torch.autograd._get_sequence_nr())
+        self._sequence_numbers.append(torch.autograd._get_sequence_nr())
         self._saved = call.saves
-        return self._watcher(call, work)
+        return self._observer(call, work)
 
     def backward_call(self, call: Call, work: Callable[[], Any]) -> Any:
-        """The loss and its gradient serve the last forward call, which is the output."""
+        """The loss and its gradient are attributed to the last forward call, the output."""
         node = torch._C._current_autograd_node()
-        stamp = node._sequence_nr() if node else self._stamps[-1]
-        call.backward, call.serves = True, max(bisect.bisect_right(self._stamps, stamp) - 1, 0)
-        return self._watcher(call, work)
+        number = node._sequence_nr() if node else self._sequence_numbers[-1]
+        call.backward = True
+        call.forward_index = max(bisect.bisect_right(self._sequence_numbers, number) - 1, 0)
+        return self._observer(call, work)
 
     @contextlib.contextmanager
-    def _noting_saves(self) -> Iterator[None]:
+    def _recording_saved_tensors(self) -> Iterator[None]:
         def pack(tensor: torch.Tensor) -> torch.Tensor:
             self._saved.append(tensor)
             return tensor.detach()
@@ -155,11 +163,11 @@ class Step:
     def _update(
         self, make: MakeOptimizer, name: str, parameter: torch.Tensor, gradient: torch.Tensor
     ) -> None:
-        """Adds the gradient to one that is kept, and steps a copy of the parameter."""
+        """Accumulates the gradient into a persistent one, and steps a copy of the parameter."""
         copy = parameter.detach().clone().requires_grad_()
         kept = copy.grad = torch.zeros_like(copy)
         optimizer = make([copy])
-        optimizer.step()  # the first makes its state
+        optimizer.step()  # the first step allocates the optimizer's state
 
         def work() -> None:
             kept.add_(gradient)
@@ -168,4 +176,4 @@ class Step:
         call = Call(f"{name}:update", name.rpartition(".")[0], [gradient, parameter], [parameter])
         call.backward = True
         call.persistent_bytes = sum(t.nbytes for t in [kept, *tensors_in(optimizer.state[copy])])
-        self._watcher(call, work)
+        self._observer(call, work)

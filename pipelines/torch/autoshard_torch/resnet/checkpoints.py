@@ -1,4 +1,4 @@
-"""A file for each rank, since residuals differ by rank and hosts may share no disk."""
+"""Saves and loads checkpoints, one file per rank: residuals differ, and hosts may share no disk."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from autoshard_torch.resnet.ranks import gather
+from autoshard_torch.resnet.distributed import all_gather
 
 FORMAT = 1
 
@@ -31,13 +31,13 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def save(folder: str, setup: dict[str, Any], state: dict[str, Any]) -> None:
-    """No rank replaces its file until all have written theirs."""
+    """Writes this rank's file. No rank replaces its old file until all have written a new one."""
     partial = _path(folder).with_suffix(".partial")
-    whole = io.BytesIO()  # torch.save would hide why a write to a file failed
-    torch.save({"format": FORMAT, "setup": setup, **state}, whole)
+    serialized = io.BytesIO()  # torch.save would hide why a write to a file failed
+    torch.save({"format": FORMAT, "setup": setup, **state}, serialized)
     try:
         with partial.open("wb") as file:
-            file.write(whole.getbuffer())
+            file.write(serialized.getbuffer())
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
@@ -48,7 +48,7 @@ def save(folder: str, setup: dict[str, Any], state: dict[str, Any]) -> None:
 
 
 def load(folder: str, setup: dict[str, Any]) -> dict[str, Any] | None:
-    """This rank's state, if the folder has a run. That must have had the same setup."""
+    """Returns this rank's state, or None if there is no checkpoint. Its `setup` must match."""
     path = _path(folder)
     path.parent.mkdir(parents=True, exist_ok=True)
     saved = _read(path) if path.exists() else None
@@ -60,9 +60,9 @@ def load(folder: str, setup: dict[str, Any]) -> dict[str, Any] | None:
                 f"{path}: its run has {key} {saved['setup'][key]}, not {value}; "
                 "name another --train_dir"
             )
-    iterations = gather(saved["progress"]["iteration"] if saved else 0)
+    iterations = all_gather(saved["progress"]["iteration"] if saved else 0)
     if len(set(iterations)) > 1:
-        raise ValueError(f"{folder}: the ranks' files are of the iterations {iterations}")
+        raise ValueError(f"{folder}: the ranks' checkpoints are from different steps: {iterations}")
     return saved
 
 
@@ -73,4 +73,4 @@ def load_weights(model: torch.nn.Module, path: Path) -> None:
         model.load_state_dict({name.removeprefix("module."): x for name, x in weights.items()})
     except (RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:300]
-        raise ValueError(f"{path}: its weights are not this model's: {cause}") from None
+        raise ValueError(f"{path}: its weights do not match this model: {cause}") from None

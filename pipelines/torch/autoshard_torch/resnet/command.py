@@ -1,4 +1,4 @@
-"""The command: options, the run, and an exit status."""
+"""The entry point of autoshard-resnet, which turns exceptions into messages and exit statuses."""
 
 from __future__ import annotations
 
@@ -10,31 +10,31 @@ from typing import NoReturn
 
 import torch.distributed as dist
 
-from autoshard_torch._commands import abandon_output, end_rank
-from autoshard_torch.resnet import ranks
+from autoshard_torch._cli import discard_stdout, exit_rank
+from autoshard_torch.resnet import distributed
 from autoshard_torch.resnet.options import NAME, parse
-from autoshard_torch.resnet.training import Training
+from autoshard_torch.resnet.training import Trainer
 
 
-def _tell(message: object) -> None:
+def _print_message(message: object) -> None:
     sys.stderr.write(f"{NAME}: {message}\n")
 
 
 def _train() -> None:
-    options, notices = parse(sys.argv[1:])
-    # The hook would give the configuration's notices again.
+    options, messages = parse(sys.argv[1:])
+    # The hook would repeat the configuration's warnings.
     warnings.filterwarnings("ignore", module=r"autoshard_torch\.", category=UserWarning)
-    place = ranks.join(options.device, options.threads)
-    training = Training(options, place)
+    rank_info = distributed.initialize(options.device, options.threads)
+    trainer = Trainer(options, rank_info)
     if options.data_dir is None:
-        notices.append("there is no --data_dir, so the images are synthetic")
-    if options.load_checkpoint_path and training.progress.iteration:
-        notices.append("--load_checkpoint_path has nothing to act on: --train_dir is resumed")
-    for notice in notices if place.rank == 0 else ():
-        _tell(notice)
-    training.run()
-    if options.micro_benchmark and not training.compression.latest.coded and place.rank == 0:
-        _tell("--micro_benchmark had nothing to act on: no tensor went through a codec")
+        messages.append("there is no --data_dir, so the images are synthetic")
+    if options.load_checkpoint_path and trainer.progress.iteration:
+        messages.append("--load_checkpoint_path has no effect: --train_dir is resumed")
+    for message in messages if rank_info.rank == 0 else ():
+        _print_message(message)
+    trainer.run()
+    if options.micro_benchmark and not trainer.compression.latest.coded and rank_info.rank == 0:
+        _print_message("--micro_benchmark had no effect: no tensor went through a codec")
     dist.destroy_process_group()
 
 
@@ -42,11 +42,13 @@ def _run() -> int:
     try:
         _train()
     except BrokenPipeError:
-        abandon_output()
+        discard_stdout()
     except (OSError, ValueError, dist.DistError) as error:
         path = getattr(error, "filename", None)
-        _tell(f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error)
-        abandon_output()  # each record was flushed, unless that is what failed
+        _print_message(
+            f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error
+        )
+        discard_stdout()  # each record was flushed, unless that is what failed
         return 1
     except Exception:
         traceback.print_exc()
@@ -55,5 +57,5 @@ def _run() -> int:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own waits for a collective to end
-    end_rank(_run())
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for a collective
+    exit_rank(_run())

@@ -1,4 +1,4 @@
-"""Joining the other ranks, whatever started them."""
+"""Initializes the process group under torchrun, Open MPI or MPICH, or for a single process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from autoshard_torch._records import processor
 
-# The variables with the rank and the number of ranks, in the job and on this host.
+# Each launcher's variables for the rank, the world size, the local rank and the local size.
 LAUNCHERS = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
@@ -22,69 +22,73 @@ LAUNCHERS = (
 
 
 @dataclass
-class Place:
+class RankInfo:
     rank: int
-    ranks: int
+    world_size: int
     device: torch.device
     hardware: str
     shares_cores: bool
 
 
-def gather(value: Any) -> list[Any]:
-    """Every rank's value, on every rank."""
+def all_gather(value: Any) -> list[Any]:
+    """Returns every rank's value, on every rank."""
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
     return values
 
 
-def _seat() -> tuple[int, int, int, int]:
-    for rank, ranks, local_rank, local_ranks in LAUNCHERS:
-        if rank in os.environ and ranks in os.environ:
-            whole = int(os.environ[rank]), int(os.environ[ranks])
-            local = int(os.getenv(local_rank, whole[0])), int(os.getenv(local_ranks, whole[1]))
-            return (*whole, *local)
+def _read_launcher_variables() -> tuple[int, int, int, int]:
+    for rank, world_size, local_rank, local_size in LAUNCHERS:
+        if rank in os.environ and world_size in os.environ:
+            job = int(os.environ[rank]), int(os.environ[world_size])
+            local = int(os.getenv(local_rank, job[0])), int(os.getenv(local_size, job[1]))
+            return (*job, *local)
     return 0, 1, 0, 1
 
 
-def _rendezvous(ranks: int, local_ranks: int) -> dict[str, Any]:
-    if ranks == 1 or "MASTER_ADDR" not in os.environ:
-        if local_ranks < ranks:
-            raise ValueError("ranks on several hosts need MASTER_ADDR, the address of rank 0's")
+def _rendezvous(world_size: int, local_size: int) -> dict[str, Any]:
+    """Returns the arguments that tell init_process_group how to find the other ranks."""
+    if world_size == 1 or "MASTER_ADDR" not in os.environ:
+        if local_size < world_size:
+            raise ValueError("ranks on several hosts need MASTER_ADDR, the address of rank 0")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        if ranks == 1:
+        if world_size == 1:
             return {"store": dist.HashStore()}
-        # Open MPI gives each job a folder, so jobs on one host need not vie for a port.
+        # Open MPI gives each job a folder, so jobs on one host need not compete for a port.
         if "MASTER_PORT" not in os.environ and (folder := os.getenv("PMIX_SERVER_TMPDIR")):
             name = f"autoshard-resnet-{os.getenv('PMIX_NAMESPACE')}"
-            return {"store": dist.FileStore(str(Path(folder, name)), ranks)}
+            return {"store": dist.FileStore(str(Path(folder, name)), world_size)}
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     os.environ.setdefault("MASTER_PORT", "29500")
     return {"init_method": "env://"}
 
 
-def _choose_device(wanted: str, local_rank: int, local_ranks: int) -> torch.device:
+def _choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device:
     gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
     if gpus == 0 and wanted != "gpu":
         return torch.device("cpu")
-    if gpus < local_ranks:
+    if gpus < local_size:
         raise ValueError(
-            f"each rank needs a GPU of its own, and PyTorch sees {gpus} for the {local_ranks} on "
+            f"each rank needs a GPU of its own, and PyTorch sees {gpus} for the {local_size} on "
             "this host; --device cpu needs none"
         )
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)
 
 
-def join(device_name: str, threads: int | None) -> Place:
-    rank, ranks, local_rank, local_ranks = _seat()
-    device = _choose_device(device_name, local_rank, local_ranks)
+def initialize(device_name: str, threads: int | None) -> RankInfo:
+    rank, world_size, local_rank, local_size = _read_launcher_variables()
+    device = _choose_device(device_name, local_rank, local_size)
     on_gpu = device.type == "cuda"
-    meeting = _rendezvous(ranks, local_ranks)
-    dist.init_process_group("nccl" if on_gpu else "gloo", rank=rank, world_size=ranks, **meeting)
+    rendezvous = _rendezvous(world_size, local_size)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo", rank=rank, world_size=world_size, **rendezvous
+    )
 
     host, cores = platform.node(), os.sched_getaffinity(0)
-    rivals = sum(h == host and bool(c & cores) for h, c in gather((host, cores)))
-    threads = threads or max(1, len(cores) // rivals)
+    sharers = sum(h == host and bool(c & cores) for h, c in all_gather((host, cores)))
+    threads = threads or max(1, len(cores) // sharers)
     torch.set_num_threads(threads)
     hardware = torch.cuda.get_device_name(device) if on_gpu else processor()
-    return Place(rank, ranks, device, hardware, any(gather(rivals * threads > len(cores))))
+    shares_cores = any(all_gather(sharers * threads > len(cores)))
+    return RankInfo(rank, world_size, device, hardware, shares_cores)

@@ -1,4 +1,4 @@
-"""Labelled images: CIFAR-10, folders of photographs, or generated ones."""
+"""Reads or generates labelled images, and batches them: CIFAR-10, ImageNet folders or synthetic."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import torch
 from torch.nn.functional import pad
+from torch.utils.data import Dataset
 
 CIFAR_RECORD = 1 + 3 * 32 * 32
 SUFFIXES = (".jpeg", ".jpg", ".png")
@@ -22,8 +23,8 @@ SHAPES = {"cifar10": (32, 10, 50_000), "imagenet": (224, 1000, 1_281_167)}  # si
 class Images(Protocol):
     def __len__(self) -> int: ...
 
-    def get(self, index: int, chance: random.Random | None) -> tuple[torch.Tensor, int]:
-        """Bytes as [3, side, side], and the label. With `chance` it is cropped for training."""
+    def get(self, index: int, rng: random.Random | None) -> tuple[torch.Tensor, int]:
+        """Returns uint8 pixels as [3, side, side], and the label. `rng` turns on augmentation."""
 
 
 @dataclass
@@ -61,10 +62,10 @@ class Cifar:
     def __len__(self) -> int:
         return len(self.records)
 
-    def get(self, index: int, chance: random.Random | None) -> tuple[torch.Tensor, int]:
+    def get(self, index: int, rng: random.Random | None) -> tuple[torch.Tensor, int]:
         image = self.records[index, 1:].view(3, 32, 32)
-        if chance:
-            top, left = chance.randint(0, 8), chance.randint(0, 8)
+        if rng:
+            top, left = rng.randint(0, 8), rng.randint(0, 8)
             image = pad(image, (4, 4, 4, 4))[:, top : top + 32, left : left + 32]
         return image, int(self.records[index, 0])
 
@@ -80,7 +81,7 @@ def _read_records(path: Path) -> torch.Tensor:
 
 
 def _read_sheets(folder: Path) -> torch.Tensor:
-    """Numbered PNG files with an image in each row, and one list of all their labels."""
+    """Reads numbered PNG files that hold one image per row, and the list of their labels."""
     sheets: list[torch.Tensor] = []
     while (path := folder / f"cifar10_batch_{len(sheets)}.png").exists():
         sheet = _pixels(_read_image(path))
@@ -91,11 +92,11 @@ def _read_sheets(folder: Path) -> torch.Tensor:
     path = next(folder.glob("train_labels.json"), folder / "train_lables.json")  # as published
     try:
         labels = json.loads(path.read_bytes())[: len(images)]
-        is_sound = len(labels) == len(images) and all(label in range(10) for label in labels)
+        is_valid = len(labels) == len(images) and all(label in range(10) for label in labels)
     except (ValueError, TypeError, KeyError):
-        is_sound = False
-    if not is_sound:
-        raise ValueError(f"{path}: it is no list of at least {len(images)} labels from 0 to 9")
+        is_valid = False
+    if not is_valid:
+        raise ValueError(f"{path}: it is not a list of at least {len(images)} labels from 0 to 9")
     return torch.cat([torch.tensor(labels, dtype=torch.uint8)[:, None], images], dim=1)
 
 
@@ -110,51 +111,54 @@ def _read_cifar(folder: Path) -> Data:
         raise ValueError(f"{folder}: it has neither data_batch_1.bin nor cifar10_batch_0.png")
     if test.exists():
         return Data(Cifar(records), Cifar(_read_records(test)), 10)
-    cut = len(records) * 9 // 10
-    return Data(Cifar(records[:cut]), Cifar(records[cut:]), 10)
+    split = len(records) * 9 // 10
+    return Data(Cifar(records[:split]), Cifar(records[split:]), 10)
 
 
-def _random_box(width: int, height: int, chance: random.Random) -> tuple[float, ...]:
-    """At least a twentieth of the picture, between 3:4 and 4:3; or, failing that, all of it."""
+def _random_box(width: int, height: int, rng: random.Random) -> tuple[float, ...]:
+    """Returns a random crop with at least 5% of the area and an aspect from 3:4 to 4:3.
+
+    If 100 draws find none, it returns the whole image.
+    """
     for _ in range(100):
-        area, aspect = chance.uniform(0.05, 1) * width * height, chance.uniform(3 / 4, 4 / 3)
+        area, aspect = rng.uniform(0.05, 1) * width * height, rng.uniform(3 / 4, 4 / 3)
         wide, high = math.sqrt(area * aspect), math.sqrt(area / aspect)
         if wide <= width and high <= height:
-            left, top = chance.uniform(0, width - wide), chance.uniform(0, height - high)
+            left, top = rng.uniform(0, width - wide), rng.uniform(0, height - high)
             return left, top, min(left + wide, width), min(top + high, height)
     return 0, 0, width, height
 
 
-def _jitter(image: torch.Tensor, chance: random.Random) -> torch.Tensor:
-    """Changes brightness, saturation, hue and contrast. The image has its colours last."""
-    x = image.float() + chance.uniform(-32, 32)
+def _color_jitter(image: torch.Tensor, rng: random.Random) -> torch.Tensor:
+    """Changes the brightness, saturation, hue and contrast of a channels-last image."""
+    x = image.float() + rng.uniform(-32, 32)
     grey = x.mean(2, keepdim=True)
-    colour, turn = (x - grey) * chance.uniform(0.5, 1.5), chance.uniform(-0.2, 0.2) * 2 * math.pi
+    colour, turn = (x - grey) * rng.uniform(0.5, 1.5), rng.uniform(-0.2, 0.2) * 2 * math.pi
     across = (colour.roll(1, 2) - colour.roll(-1, 2)) / math.sqrt(3)  # a quarter turn about grey
     x = grey + math.cos(turn) * colour + math.sin(turn) * across
     mean = x.mean((0, 1))
-    return (mean + (x - mean) * chance.uniform(0.5, 1.5)).clamp(0, 255).round().byte()
+    return (mean + (x - mean) * rng.uniform(0.5, 1.5)).clamp(0, 255).round().byte()
 
 
 @dataclass
-class Photographs:
+class ImageFolder:
     files: Sequence[tuple[str, int]]
-    jitters: bool = False
+    jitter: bool = False
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def get(self, index: int, chance: random.Random | None) -> tuple[torch.Tensor, int]:
+    def get(self, index: int, rng: random.Random | None) -> tuple[torch.Tensor, int]:
         path, label = self.files[index]
         picture = _read_image(Path(path))
         width, height = picture.size
         half = min(width, height) * 224 / 256 / 2
         middle = (width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half)
-        box = _random_box(width, height, chance) if chance else middle
+        box = _random_box(width, height, rng) if rng else middle
         image = _pixels(picture.resize((224, 224), _pillow().Resampling.BILINEAR, box))
-        return (_jitter(image, chance) if chance and self.jitters else image).permute(
-            2, 0, 1
-        ), label
+        if rng and self.jitter:
+            image = _color_jitter(image, rng)
+        return image.permute(2, 0, 1), label
 
 
 def _list_classes(folder: Path) -> dict[str, list[str]]:
@@ -168,13 +172,13 @@ def _list_classes(folder: Path) -> dict[str, list[str]]:
     return classes
 
 
-def _read_photographs(folder: Path, jitters: bool) -> Data:
+def _read_image_folder(folder: Path, jitter: bool) -> Data:
     _pillow()
-    has_parts = (folder / "train").is_dir()
-    classes = _list_classes(folder / "train" if has_parts else folder)
+    has_splits = (folder / "train").is_dir()
+    classes = _list_classes(folder / "train" if has_splits else folder)
     labels = {name: label for label, name in enumerate(classes)}
     train = [(path, labels[name]) for name, paths in classes.items() for path in paths]
-    if has_parts and (parts := [p for p in (folder / "val", folder / "validation") if p.is_dir()]):
+    if has_splits and (parts := [p for p in (folder / "val", folder / "validation") if p.is_dir()]):
         classes = _list_classes(parts[0])
         if unknown := sorted(classes.keys() - labels.keys()):
             raise ValueError(f"{parts[0] / unknown[0]}: {folder / 'train'} has no such class")
@@ -182,13 +186,13 @@ def _read_photographs(folder: Path, jitters: bool) -> Data:
     else:
         held_out = train[::10]
         del train[::10]
-    random.Random(0).shuffle(held_out)  # so that a part of them has all classes
-    return Data(Photographs(train, jitters), Photographs(held_out), len(labels))
+    random.Random(0).shuffle(held_out)  # so that any prefix mixes the classes
+    return Data(ImageFolder(train, jitter), ImageFolder(held_out), len(labels))
 
 
 @dataclass
-class Generated:
-    """Noise over a coarse pattern of the class's own, so that there is something to learn."""
+class Synthetic:
+    """Noise on top of a coarse pattern for each class, so that there is something to learn."""
 
     side: int
     classes: int
@@ -197,7 +201,7 @@ class Generated:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def get(self, index: int, chance: random.Random | None) -> tuple[torch.Tensor, int]:
+    def get(self, index: int, rng: random.Random | None) -> tuple[torch.Tensor, int]:
         def draw(seed: int, *shape: int) -> torch.Tensor:
             generator = torch.Generator().manual_seed(seed)
             return torch.randint(128, shape, generator=generator, dtype=torch.uint8)
@@ -208,10 +212,10 @@ class Generated:
         return stripes + draw(self.classes + number, 3, self.side, self.side), label
 
 
-def read(name: str, folder: Path, jitters: bool) -> Data:
+def read(name: str, folder: Path, jitter: bool) -> Data:
     if not folder.is_dir():
         raise ValueError(f"{folder}: there is no such folder")
-    data = _read_cifar(folder) if name == "cifar10" else _read_photographs(folder, jitters)
+    data = _read_cifar(folder) if name == "cifar10" else _read_image_folder(folder, jitter)
     if not data.train:
         raise ValueError(f"{folder}: one image is too few to train on and hold some out")
     return data
@@ -220,47 +224,47 @@ def read(name: str, folder: Path, jitters: bool) -> Data:
 def generate(name: str, held_out: int) -> Data:
     side, classes, count = SHAPES[name]
     parts = range(count), range(count, count + held_out)
-    return Data(Generated(side, classes, parts[0]), Generated(side, classes, parts[1]), classes)
+    return Data(Synthetic(side, classes, parts[0]), Synthetic(side, classes, parts[1]), classes)
 
 
 @functools.lru_cache(maxsize=2)
-def _order(count: int, seed: int, epoch: int) -> torch.Tensor:
+def _permutation(count: int, seed: int, epoch: int) -> torch.Tensor:
     generator = torch.Generator().manual_seed(random.Random(f"{seed} {epoch}").getrandbits(63))
     return torch.randperm(count, generator=generator)
 
 
 @dataclass
-class Batches:
-    """Runs of an endless stream of epochs, as a data set for a DataLoader.
+class Batches(Dataset[tuple[torch.Tensor, torch.Tensor] | ValueError]):
+    """A DataLoader's data set, whose items are batches from an endless stream of epochs.
 
     With a seed, epochs are shuffled and images are cropped and flipped. All of that depends only on
-    the place in the stream, so a run resumes exactly, with any number of workers.
+    the position in the stream, so a run resumes exactly, with any number of workers.
     """
 
     images: Images
-    starts: range  # of the batches; none reaches past its end
+    starts: range  # the batches' first positions; no batch extends past starts.stop
     size: int
     seed: int | None = None
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def _get(self, place: int) -> tuple[torch.Tensor, int]:
-        epoch, index = divmod(place, len(self.images))
+    def _get(self, position: int) -> tuple[torch.Tensor, int]:
+        epoch, index = divmod(position, len(self.images))
         if self.seed is None:
             return self.images.get(index, None)
-        chance = random.Random(self.seed << 64 | place)
+        rng = random.Random(self.seed << 64 | position)
         image, label = self.images.get(
-            int(_order(len(self.images), self.seed, epoch)[index]), chance
+            int(_permutation(len(self.images), self.seed, epoch)[index]), rng
         )
-        return image.flip(2) if chance.random() < 0.5 else image, label
+        return image.flip(2) if rng.random() < 0.5 else image, label
 
     def __getitem__(self, number: int) -> tuple[torch.Tensor, torch.Tensor] | ValueError:
-        """A failure is returned, since a worker would bury its message in a traceback."""
+        """Returns an error instead of raising it, which a worker would bury in a traceback."""
         start = self.starts[number]
-        places = range(start, min(start + self.size, self.starts.stop))
+        positions = range(start, min(start + self.size, self.starts.stop))
         try:
-            images, labels = zip(*map(self._get, places), strict=True)
+            images, labels = zip(*map(self._get, positions), strict=True)
         except ValueError as error:
             return error
         return torch.stack(images), torch.tensor(labels)

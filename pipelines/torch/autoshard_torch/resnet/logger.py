@@ -1,4 +1,4 @@
-"""Rank 0's records, in the form of autoshard-run(5), and its scalars for TensorBoard."""
+"""Writes rank 0's records, as autoshard-run(5) describes them, and its TensorBoard scalars."""
 
 from __future__ import annotations
 
@@ -10,39 +10,39 @@ from typing import Any
 from autoshard_torch.compression import Compression
 
 
-def _plain(value: Any) -> Any:
-    """Strict JSON has no NaN, and seven digits are all that fp32 has."""
+def _to_strict_json(value: Any) -> Any:
+    """Replaces non-finite floats by null, and rounds the others to fp32's seven digits."""
     if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
+        return {key: _to_strict_json(member) for key, member in value.items()}
     if isinstance(value, float):
         return float(f"{value:.7g}") if math.isfinite(value) else None
     return value
 
 
-class Logbook:
-    def __init__(self, options: argparse.Namespace, name: str, leads: bool, iteration: int):
-        self._options, self._name, self._leads = options, name, leads
-        self._board = None
-        o = options
-        if leads and o.train_dir and o.summary_verbosity and o.save_summaries_steps:
+class RunLogger:
+    def __init__(self, options: argparse.Namespace, name: str, is_rank_0: bool, iteration: int):
+        self._options, self._name, self._is_rank_0 = options, name, is_rank_0
+        self._tensorboard = None
+        wants_summaries = options.summary_verbosity and options.save_summaries_steps
+        if is_rank_0 and options.train_dir and wants_summaries:
             try:
                 from torch.utils.tensorboard import SummaryWriter
             except ImportError:
                 raise ValueError("summaries need TensorBoard: pip install tensorboard") from None
-            self._board = SummaryWriter(o.train_dir, purge_step=iteration + 1)
+            self._tensorboard = SummaryWriter(options.train_dir, purge_step=iteration + 1)
 
     def write(self, event: str, **members: Any) -> None:
-        if self._leads:
+        if self._is_rank_0:
             record = {"format": 1, "kind": "run", "event": event, "name": self._name}
-            record |= members if event == "start" else _plain(members)
+            record |= members if event == "start" else _to_strict_json(members)
             print(json.dumps(record, separators=(",", ":")), flush=True)
 
-    def plot(self, iteration: int, **scalars: float) -> None:
-        if self._board:
+    def log_scalars(self, iteration: int, **scalars: float) -> None:
+        if self._tensorboard:
             for tag, value in scalars.items():
-                self._board.add_scalar(tag, value, iteration)
+                self._tensorboard.add_scalar(tag, value, iteration)
 
-    def exchanged(self, iteration: int, state: Compression, step_s: float) -> None:
+    def log_exchange(self, iteration: int, state: Compression, step_s: float) -> None:
         latest = state.latest
         if self._options.log_volume:
             self.write(
@@ -63,5 +63,5 @@ class Logbook:
             self.write("codec", iteration=iteration, **members, measured=times)
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        if self._tensorboard:
+            self._tensorboard.close()

@@ -1,4 +1,4 @@
-"""ResNet-20, its pre-activation form, and ResNet-50 with the stride on the first 1x1."""
+"""Defines ResNet-20, its pre-activation form, and ResNet-50 with the stride on the first 1x1."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
 
-class Block(nn.Module):  # type: ignore[misc]
+class Block(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int):
         super().__init__()
         self.conv1, self.bn1 = _conv(inputs, width, 3, stride), nn.BatchNorm2d(width)
@@ -22,7 +22,7 @@ class Block(nn.Module):  # type: ignore[misc]
         self.outputs, self.stride = width, stride
 
     def shortcut(self, x: torch.Tensor) -> torch.Tensor:
-        """It has no weights: it skips pixels, and puts empty channels on both sides."""
+        """Subsamples the pixels and pads the channels with zeros on both sides. No weights."""
         side = (self.outputs - x.shape[1]) // 2
         return pad(x[:, :, :: self.stride, :: self.stride], (0, 0, 0, 0, side, side)) if side else x
 
@@ -36,10 +36,11 @@ class PreactivationBlock(Block):
         self.bn1 = nn.BatchNorm2d(inputs)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.conv2(relu(self.bn2(self.conv1(relu(self.bn1(x)))))) + self.shortcut(x)
+        residual: torch.Tensor = self.conv2(relu(self.bn2(self.conv1(relu(self.bn1(x))))))
+        return residual + self.shortcut(x)
 
 
-class Bottleneck(nn.Module):  # type: ignore[misc]
+class Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int):
         super().__init__()
         self.outputs = outputs = 4 * width
@@ -66,8 +67,9 @@ def _network(
     layers["block"] = blocks = nn.Sequential()
     for stage, depth in enumerate(depths):
         for i in range(depth):
-            blocks.append(block(channels, stem.out_channels << stage, 2 if stage and not i else 1))
-            channels = blocks[-1].outputs
+            layer = block(channels, stem.out_channels << stage, 2 if stage and not i else 1)
+            blocks.append(layer)
+            channels = layer.outputs
     if block is PreactivationBlock:
         layers.update(last_bn=nn.BatchNorm2d(channels), last_relu=nn.ReLU())
     layers.update(average=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())

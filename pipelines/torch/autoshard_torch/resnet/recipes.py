@@ -1,4 +1,4 @@
-"""How each model is trained unless an option says otherwise."""
+"""Each model's default hyperparameters and learning rate schedule."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Schedule:
+    """A piecewise constant learning rate, with a linear warmup."""
+
     rates: tuple[float, ...]
     epochs: tuple[float, ...]  # at which each rate after the first begins
-    warm_up: float = 0  # epochs
+    warmup_epochs: float = 0
 
     @classmethod
     def parse(cls, text: str) -> Schedule:
-        """From rate;epoch;rate and so on."""
+        """Parses "LR;EPOCH;LR;...", and raises ValueError if it is malformed."""
         numbers = tuple(map(float, text.split(";")))
         rates, epochs = numbers[::2], numbers[1::2]
         in_order = all(a < b for a, b in itertools.pairwise((0, *epochs, math.inf)))
@@ -25,7 +27,7 @@ class Schedule:
 
     def at(self, epoch: float) -> float:
         rate = self.rates[sum(epoch >= boundary for boundary in self.epochs)]
-        return rate * epoch / self.warm_up if epoch < self.warm_up else rate
+        return rate * epoch / self.warmup_epochs if epoch < self.warmup_epochs else rate
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,21 @@ class Recipe:
     num_epochs: int
     optimizer: str
     lr: float
-    drops: tuple[int, ...]  # epochs at which the rate is divided by 10
+    milestones: tuple[int, ...]  # epochs at which the learning rate is divided by 10
     eval_period: int | None  # steps; None is an epoch
     summary_period: int
-    # TensorFlow's benchmark adds the decay to the loss, so it is compressed with the gradient, and
-    # spares batch normalisation. PyTorch's optimizer decays everything, after the exchange.
+    # TensorFlow's benchmark adds weight decay to the loss, so it is compressed with the gradient,
+    # and exempts batch normalisation. PyTorch's optimizer decays everything, after the reduction.
     decays_in_loss: bool
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
-    lr_batch: int | None = None  # the global batch that `lr` is for, if it grows with the batch
-    warm_up: int = 0
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    lr_batch: int | None = None  # if set, the learning rate is lr * batch * ranks / lr_batch
+    warmup_epochs: int = 0
 
     def schedule(self, lr: float, global_batch: int) -> Schedule:
         first = lr * global_batch / self.lr_batch if self.lr_batch else lr
-        rates = tuple(first / 10**drop for drop in range(len(self.drops) + 1))
-        return Schedule(rates, self.drops, self.warm_up)
+        rates = tuple(first / 10**drop for drop in range(len(self.milestones) + 1))
+        return Schedule(rates, self.milestones, self.warmup_epochs)
 
 
 RECIPES = {
@@ -57,19 +59,19 @@ RECIPES = {
         num_epochs=200,
         optimizer="heavy_ball",
         lr=0.1,
-        drops=(100, 150),
+        milestones=(100, 150),
         eval_period=None,
         summary_period=10,
         decays_in_loss=False,
         mean=(0.485, 0.456, 0.406),
-        deviation=(0.229, 0.224, 0.225),
+        std=(0.229, 0.224, 0.225),
     ),
     "resnet20_v2": Recipe(
         "cifar10",
         num_epochs=328,
         optimizer="momentum",
         lr=0.1,
-        drops=(163, 245),
+        milestones=(163, 245),
         eval_period=200,
         summary_period=10,
         decays_in_loss=True,
@@ -79,11 +81,11 @@ RECIPES = {
         num_epochs=90,
         optimizer="momentum",
         lr=0.128,
-        drops=(30, 60, 80),
+        milestones=(30, 60, 80),
         eval_period=625,
         summary_period=100,
         decays_in_loss=True,
         lr_batch=256,
-        warm_up=5,
+        warmup_epochs=5,
     ),
 }

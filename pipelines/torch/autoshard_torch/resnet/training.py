@@ -1,4 +1,4 @@
-"""The training loop. Compression takes one line of it, the call of compress."""
+"""The training loop. Gradient compression takes one line of it, the call to compress."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from torch.utils.data import DataLoader
 
 from autoshard_torch.compression import compress
 from autoshard_torch.resnet import checkpoints, images
-from autoshard_torch.resnet.logbook import Logbook
+from autoshard_torch.resnet.distributed import RankInfo, all_gather
+from autoshard_torch.resnet.logger import RunLogger
 from autoshard_torch.resnet.models import MODELS
-from autoshard_torch.resnet.ranks import Place, gather
 from autoshard_torch.resnet.recipes import RECIPES, Schedule
 
 Examples = Iterator[tuple[torch.Tensor, torch.Tensor]]
@@ -35,8 +35,8 @@ class Progress:
 
 
 @dataclass
-class Tally:
-    """Sums over some iterations."""
+class StepTotals:
+    """Sums of the metrics and times of some steps."""
 
     iterations: int = 0
     loss: float = 0
@@ -46,7 +46,7 @@ class Tally:
     exchange_s: float = 0
     coding_s: float = 0
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: StepTotals) -> None:
         for key, value in vars(other).items():
             vars(self)[key] += value
 
@@ -65,50 +65,53 @@ class Tally:
         }
 
 
-class Training:
-    def __init__(self, options: argparse.Namespace, place: Place):
+class Trainer:
+    def __init__(self, options: argparse.Namespace, rank_info: RankInfo):
         o = self.options = options
-        self.place = place
+        self.rank_info = rank_info
         self.recipe = RECIPES[o.model]
-        self.batch = o.batch_size * place.ranks * o.grads_accumulated
+        self.global_batch = o.batch_size * rank_info.world_size * o.grads_accumulated
         if o.data_dir is None:
-            self.data = images.generate(o.data_name, held_out=o.batch_size * place.ranks)
+            self.data = images.generate(o.data_name, held_out=o.batch_size * rank_info.world_size)
         else:
             self.data = images.read(o.data_name, Path(o.data_dir), o.distortions)
         samples = len(self.data.train)
-        self.iterations = o.num_batches or math.ceil(o.num_epochs * samples / self.batch)
-        o.eval_during_training_every_n_steps = o.eval_during_training_every_n_steps or math.ceil(
-            samples / self.batch
-        )
+        self.iterations = o.num_batches or math.ceil(o.num_epochs * samples / self.global_batch)
+        if not o.eval_during_training_every_n_steps:
+            o.eval_during_training_every_n_steps = math.ceil(samples / self.global_batch)
         o.num_classes = o.num_classes or self.data.classes
         if o.num_classes < self.data.classes:
             raise ValueError(f"--num_classes is too low for the data's {self.data.classes} classes")
         if o.piecewise_learning_rate_schedule:
             self.schedule = Schedule.parse(o.piecewise_learning_rate_schedule)
-        else:  # passes are summed, so they lengthen the step without a higher rate
-            self.schedule = self.recipe.schedule(o.lr, o.batch_size * place.ranks)
+        else:  # accumulated gradients are summed, so they do not scale the learning rate
+            self.schedule = self.recipe.schedule(o.lr, o.batch_size * rank_info.world_size)
 
         torch.manual_seed(o.seed)
-        self.model = MODELS[o.model](o.num_classes).to(place.device)
-        if o.load_checkpoint_path and place.rank == 0:
+        self.model = MODELS[o.model](o.num_classes).to(rank_info.device)
+        if o.load_checkpoint_path and rank_info.rank == 0:
             checkpoints.load_weights(self.model, Path(o.load_checkpoint_path))
-        self.parallel = DistributedDataParallel(self.model)
-        self.parallel.broadcast_buffers = False  # running statistics are shared only to evaluate
-        self.compression = compress(self.parallel, o.grace_config, seed=o.seed)
+        self.ddp = DistributedDataParallel(self.model)
+        self.ddp.broadcast_buffers = False  # only evaluation syncs batch norm statistics
+        self.compression = compress(self.ddp, o.grace_config, seed=o.seed)
         self.optimizer = self._make_optimizer()
 
         name = f"{o.experiment_name or o.model}-{time.strftime('%m-%d-%H-%M-%S')}"
-        self.progress = Progress(gather(name)[0])
+        self.progress = Progress(all_gather(name)[0])
         self.setup = {key: vars(o)[key] for key in ("model", "num_classes", "optimizer", "seed")}
-        self.setup |= {"ranks": place.ranks, "global_batch_size": self.batch, "samples": samples}
+        self.setup |= {
+            "ranks": rank_info.world_size,
+            "global_batch_size": self.global_batch,
+            "samples": samples,
+        }
         self.setup["compression"] = self.compression.label
         if o.train_dir and (saved := checkpoints.load(o.train_dir, self.setup)):
             self.progress = Progress(**saved["progress"])
             self.model.load_state_dict(saved["model"])
             self.compression.load_state_dict(saved["compression"])
-            groups = self.optimizer.state_dict()["param_groups"]  # the options', not the saved ones
+            groups = self.optimizer.state_dict()["param_groups"]  # from the options, not the file
             self.optimizer.load_state_dict({**saved["optimizer"], "param_groups": groups})
-        self.book = Logbook(o, self.progress.name, place.rank == 0, self.progress.iteration)
+        self.logger = RunLogger(o, self.progress.name, rank_info.rank == 0, self.progress.iteration)
 
     def _make_optimizer(self) -> torch.optim.SGD:
         o = self.options
@@ -120,100 +123,103 @@ class Training:
             weight_decay=0 if self.recipe.decays_in_loss else o.weight_decay,
         )
 
-    def _penalty(self) -> torch.Tensor | float:
+    def _l2_penalty(self) -> torch.Tensor | float:
         if not self.recipe.decays_in_loss:
             return 0
         layers = (m for m in self.model.modules() if not isinstance(m, torch.nn.BatchNorm2d))
         squares = sum(p.square().sum() for m in layers for p in m.parameters(recurse=False))
-        return self.options.weight_decay / 2 * squares
+        return float(self.options.weight_decay) / 2 * squares
 
     def _examples(self, source: images.Images, first: int, end: int, seed: int | None) -> Examples:
-        """This rank's share of a stretch of the stream of images."""
-        size, device = self.options.batch_size, self.place.device
-        starts = range(first + self.place.rank * size, end, self.place.ranks * size)
+        """Yields this rank's share of the positions `first` to `end` of the image stream."""
+        size, device = self.options.batch_size, self.rank_info.device
+        starts = range(first + self.rank_info.rank * size, end, self.rank_info.world_size * size)
         batches = images.Batches(source, starts, size, seed)
-        mean, deviation = 255 * torch.tensor(
-            [self.recipe.mean, self.recipe.deviation], device=device
-        ).view(2, 3, 1, 1)
+        moments = torch.tensor([self.recipe.mean, self.recipe.std], device=device)
+        mean, std = 255 * moments.view(2, 3, 1, 1)
         for batch in DataLoader(batches, batch_size=None, num_workers=self.options.workers):
             if isinstance(batch, ValueError):
                 raise batch
-            yield (batch[0].to(device) - mean) / deviation, batch[1].to(device)
+            yield (batch[0].to(device) - mean) / std, batch[1].to(device)
 
     def _epoch(self) -> float:
-        return float(self.progress.iteration * self.batch / len(self.data.train))
+        return float(self.progress.iteration * self.global_batch / len(self.data.train))
 
-    def _pass(self, examples: Examples) -> torch.Tensor:
+    def _micro_batch(self, examples: Examples) -> torch.Tensor:
         x, labels = next(examples)
-        logits = self.parallel(x)
+        logits = self.ddp(x)
         loss = cross_entropy(logits, labels)
-        (loss + self._penalty()).backward()
+        torch.autograd.backward(loss + self._l2_penalty())
         return torch.stack([loss.detach(), (logits.argmax(1) == labels).float().mean()])
 
-    def _step(self, examples: Examples) -> Tally:
-        began, passes = time.perf_counter(), self.options.grads_accumulated
+    def _step(self, examples: Examples) -> StepTotals:
+        started, micro_batches = time.perf_counter(), self.options.grads_accumulated
         self.optimizer.param_groups[0]["lr"] = self.schedule.at(self._epoch())
         self.optimizer.zero_grad()
-        with self.parallel.no_sync():
-            scores = sum(self._pass(examples) for _ in range(passes - 1))
-        scores = scores + self._pass(examples)
+        with self.ddp.no_sync():
+            scores = sum(self._micro_batch(examples) for _ in range(micro_batches - 1))
+        scores = scores + self._micro_batch(examples)
         latest = self.compression.latest
         if not latest.overflowed:
             self.optimizer.step()
-        loss, accuracy = (scores / passes).tolist()  # which waits for a GPU
-        seconds = time.perf_counter() - began
+        loss, accuracy = (scores / micro_batches).tolist()  # this synchronizes a GPU
+        seconds = time.perf_counter() - started
         self.progress.iteration += 1
-        self.book.exchanged(self.progress.iteration, self.compression, seconds)
+        self.logger.log_exchange(self.progress.iteration, self.compression, seconds)
         skipped = int(latest.overflowed)
-        return Tally(1, loss, accuracy, skipped, seconds, latest.exchange_s, latest.coding_s)
+        return StepTotals(1, loss, accuracy, skipped, seconds, latest.exchange_s, latest.coding_s)
 
-    def _sum(self, *values: float) -> list[float]:
-        """Over the ranks."""
-        sums = torch.tensor(values, dtype=torch.float64, device=self.place.device)
+    def _all_reduce(self, *values: float) -> list[float]:
+        """Sums each value over the ranks."""
+        sums = torch.tensor(values, dtype=torch.float64, device=self.rank_info.device)
         dist.all_reduce(sums)
         return list(sums.tolist())
 
-    def _scores(self, tally: Tally) -> dict[str, float]:
-        count = tally.iterations * self.place.ranks
-        loss, accuracy = self._sum(tally.loss / count, tally.accuracy / count)
+    def _scores(self, totals: StepTotals) -> dict[str, float]:
+        count = totals.iterations * self.rank_info.world_size
+        loss, accuracy = self._all_reduce(totals.loss / count, totals.accuracy / count)
         return {"loss": loss, "accuracy": accuracy, "lr": self.optimizer.param_groups[0]["lr"]}
 
     def _evaluate(self) -> dict[str, float]:
         for buffer in self.model.buffers():
             dist.broadcast(buffer, 0)
         count = math.ceil(self.options.num_eval_epochs * len(self.data.held_out))
-        loss = hits = 0.0
+        loss = correct = 0.0
         self.model.eval()
         with torch.no_grad():
             for x, labels in self._examples(self.data.held_out, 0, count, seed=None):
                 logits = self.model(x)
                 loss += cross_entropy(logits, labels, reduction="sum").item()
-                hits += (logits.argmax(1) == labels).sum().item()
+                correct += (logits.argmax(1) == labels).sum().item()
         self.model.train()
-        loss, hits = self._sum(loss, hits)
-        scores = {"valid_loss": loss / count, "top1": hits / count}
+        loss, correct = self._all_reduce(loss, correct)
+        scores = {"valid_loss": loss / count, "top1": correct / count}
         self.progress.best_top1 = max(self.progress.best_top1, scores["top1"])
-        self.book.write("eval", iteration=self.progress.iteration, epoch=self._epoch(), **scores)
-        self.book.plot(self.progress.iteration, **scores)
+        self.logger.write("eval", iteration=self.progress.iteration, epoch=self._epoch(), **scores)
+        self.logger.log_scalars(self.progress.iteration, **scores)
         return scores
 
     def _save(self) -> None:
-        parts = {"model": self.model, "optimizer": self.optimizer, "compression": self.compression}
-        state = {name: part.state_dict() for name, part in parts.items()}
+        state = {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "compression": self.compression.state_dict(),
+            "progress": vars(self.progress),
+        }
         folder = self.options.train_dir
-        checkpoints.save(folder, self.setup, {**state, "progress": vars(self.progress)})
-        self.book.write("save", iteration=self.progress.iteration, path=folder)
+        checkpoints.save(folder, self.setup, state)
+        self.logger.write("save", iteration=self.progress.iteration, path=folder)
 
-    def _announce(self) -> None:
-        o, place = self.options, self.place
-        self.book.write(
+    def _log_start(self) -> None:
+        o, rank_info = self.options, self.rank_info
+        self.logger.write(
             "start",
             model=o.model,
             resumed=self.progress.iteration > 0,
-            ranks=place.ranks,
-            shared_cores=place.shares_cores,
-            backend=place.device.type,
-            hardware=place.hardware,
+            ranks=rank_info.world_size,
+            shared_cores=rank_info.shares_cores,
+            backend=rank_info.device.type,
+            hardware=rank_info.hardware,
             kernels=f"PyTorch {torch.__version__}",
             carrier=dist.get_backend(),
             precision="fp32",
@@ -222,7 +228,7 @@ class Training:
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
             iteration=self.progress.iteration,
             iterations=self.iterations,
-            global_batch_size=self.batch,
+            global_batch_size=self.global_batch,
             compression={"label": self.compression.label, "config": self.compression.config},
             tags=[tag.strip() for tag in (o.extra_wandb_tags or "").split(",") if tag.strip()],
             options={**vars(o), "seed": o.seed if o.seed <= 2**53 else str(o.seed)},
@@ -230,37 +236,37 @@ class Training:
 
     def run(self) -> None:
         o, progress = self.options, self.progress
-        self._announce()
-        stretch = progress.iteration * self.batch, self.iterations * self.batch
-        examples = self._examples(self.data.train, *stretch, o.seed)
-        recent, whole, evaluation = Tally(), Tally(), None
+        self._log_start()
+        positions = progress.iteration * self.global_batch, self.iterations * self.global_batch
+        examples = self._examples(self.data.train, *positions, o.seed)
+        recent, total, evaluation = StepTotals(), StepTotals(), None
         while progress.iteration < self.iterations:
             step = self._step(examples)
             recent.add(step)
-            whole.add(step)
+            total.add(step)
             iteration, is_last = progress.iteration, progress.iteration == self.iterations
             if is_last or iteration % o.display_every == 0:
-                self.book.write(
+                self.logger.write(
                     "train",
                     iteration=iteration,
                     iterations=self.iterations,
                     epoch=self._epoch(),
                     **self._scores(recent),
                     skipped=recent.skipped,
-                    measured=recent.times(self.batch),
+                    measured=recent.times(self.global_batch),
                 )
-                recent = Tally()
+                recent = StepTotals()
             summary_period = o.summary_verbosity and o.save_summaries_steps
             if summary_period and iteration % summary_period == 0:
                 volume = self.compression.latest.relative_volume
-                self.book.plot(iteration, **self._scores(step), relative_volume=volume)
+                self.logger.log_scalars(iteration, **self._scores(step), relative_volume=volume)
             if is_last or iteration % o.eval_during_training_every_n_steps == 0:
                 progress.loss = self._scores(step)["loss"]
                 evaluation = self._evaluate()
                 if o.train_dir:
                     self._save()
 
-        self.book.write(
+        self.logger.write(
             "end",
             reason="done",
             iteration=progress.iteration,
@@ -269,6 +275,6 @@ class Training:
             **(evaluation or self._evaluate()),
             best_top1=progress.best_top1,
             relative_volume=self.compression.mean_relative_volume,
-            **({"measured": whole.times(self.batch)} if whole.iterations else {}),
+            **({"measured": total.times(self.global_batch)} if total.iterations else {}),
         )
-        self.book.close()
+        self.logger.close()
