@@ -54,8 +54,8 @@ static bool start_job(struct as_job *job, struct as_mem_arena *arena, struct as_
     }
     return AS_ARENA_NEW(arena, job->seats, job->ranks, err) &&
            AS_ARENA_NEW(arena, job->answers, job->ranks, err) &&
-           AS_ARENA_NEW(pool, job->sent, job->ranks, err) &&
-           AS_ARENA_NEW(pool, job->received, job->ranks, err);
+           AS_ARENA_NEW(arena, job->sent, job->ranks, err) &&
+           AS_ARENA_NEW(arena, job->received, job->ranks, err);
 }
 
 /* `whole` is the group that this one is a part of, or itself for the job. */
