@@ -163,7 +163,7 @@ $(PLUGIN): $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o) $(PLUGIN_CORE)
 
 # Whether there is an MPI is known only once the packages have been seen to.
 HAS_MPI = $(MPICC) -E -include mpi.h -x c /dev/null >/dev/null 2>&1
-$(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/wire.h $(BUILD)/obj/lib/core/error.o | packages
+$(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/transport.h $(BUILD)/obj/lib/core/error.o | packages
 	$(call say,MPICC) if $(HAS_MPI); then $(MPICC) $(C_DIALECT) $(filter-out -M%,$(COMMON)) $(CFLAGS) \
 		$(SANITIZE) $(LDFLAGS) -shared $(filter-out %.h,$^) -ldl -o $@; else echo '        left out: no MPI'; fi
 

@@ -26,7 +26,7 @@ static bool check_options(const struct measure_request *r, struct as_error *err)
         as_warn_unused(&as_cli_observer, AS_NAMES("devices-per-host"), "without --links");
     if (!r->links && !r->distributed)
         as_warn_unused(&as_cli_observer, AS_NAMES("timeout"), "without --distributed or --links");
-    if (!r->links && !r->distributed && as_comm_launched() > 1)
+    if (!r->links && !r->distributed && as_comm_world_size() > 1)
         as_warn(&as_cli_observer, "without --distributed, each rank measures alone");
     return true;
 }
@@ -81,7 +81,7 @@ int main(int argc, char **argv)
     ok = ok && (out = as_cli_output(r.out, AS_WRITE_ATOMIC, &measure->input, 1, &err));
     if (ok && r.links)
         ok =
-            as_comm_place(measure->harness.comm)->rank > 0 || as_strbuf_write(&topology, out, &err);
+            as_comm_rank_info(measure->harness.comm)->rank > 0 || as_strbuf_write(&topology, out, &err);
     else if (ok)
         ok = as_measure_stream(measure, out, &as_cli_observer, &failures, &err);
     as_strbuf_free(&topology);

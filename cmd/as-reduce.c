@@ -1,7 +1,7 @@
 /* as-reduce: compresses the gradients in a file and reports size, error and time, or decodes
  * saved messages. */
 #include "cli.h"
-#include "comm/station.h"
+#include "comm/device.h"
 #include "compress/arrays.h"
 #include "compress/reduce.h"
 #include "core/number.h"

@@ -1,6 +1,6 @@
 /* as-run: trains or evaluates DLRM or NCF. */
 #include "cli.h"
-#include "comm/station.h"
+#include "comm/device.h"
 #include "core/number.h"
 #include "train/trainer.h"
 

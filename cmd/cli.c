@@ -43,7 +43,7 @@ static void print_message(const char *message)
 
 static bool is_silent(void)
 {
-    return comm && as_comm_place(comm)->rank > 0;
+    return comm && as_comm_rank_info(comm)->rank > 0;
 }
 
 static void print_warning(void *context, const char *message)
@@ -182,7 +182,7 @@ void as_cli_catch_interrupts(void)
 struct as_comm *as_cli_open_comm(double timeout_s, struct as_error *err)
 {
     as_dense_prepare_cpu(); /* before MPI starts its threads */
-    return comm = as_comm_open(timeout_s > 0 ? timeout_s : AS_DEFAULT_DEADLINE, err);
+    return comm = as_comm_open(timeout_s > 0 ? timeout_s : AS_DEFAULT_TIMEOUT_S, err);
 }
 
 static bool open_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,
@@ -208,7 +208,7 @@ FILE *as_cli_output(const char *path, enum as_record_file_mode mode, const char 
 int as_cli_finish(bool ok, int64_t failures, const struct as_error *err)
 {
     struct as_error why = ok ? (struct as_error){0} : *err;
-    const bool should_report = !comm || as_comm_conclude(comm, ok, &why);
+    const bool should_report = !comm || as_comm_set_outcome(comm, ok, &why);
     const bool is_quiet = ok || why.code == AS_CLOSED;
     if (!is_quiet && should_report)
         print_message(why.message);

@@ -141,7 +141,7 @@ $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h %.cuh,$(C_FAMILY)) | packages
 		$(ISA_FLAGS_$(lastword $(ISAS))) $(if $(filter %.c,$<),-std=c17,$(SHIM_DIALECT)) 2>$@.log || \
 		{ cat $@.log; false; }; touch $@
 
-$(BUILD)/tidy/lib/comm/mpi/plugin.c.ok: lib/comm/mpi/plugin.c lib/comm/wire.h .clang-tidy | packages
+$(BUILD)/tidy/lib/comm/mpi/plugin.c.ok: lib/comm/mpi/plugin.c lib/comm/transport.h .clang-tidy | packages
 	$(call say,TIDY) if $(or $(and $(MPICC),$(HAS_MPI)),false); then clang-tidy --quiet $< -- $(INCLUDES) \
 		-std=c17 $$($(MPICC) -show | grep -o -- ' -I[^ ]*') 2>$@.log || { cat $@.log; false; }; touch $@; fi
 

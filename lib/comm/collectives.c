@@ -1,10 +1,10 @@
 /* What surrounds every collective, and the choice of its carrier. */
-#include "comm/state.h"
+#include "comm/internal.h"
 #include "core/machine.h"
 
 #include <string.h>
 
-bool as_comm_await_device(struct as_comm *comm, struct as_error *err)
+bool as_comm_sync_device(struct as_comm *comm, struct as_error *err)
 {
     struct as_job *job = comm->group.job;
     struct as_wait wait = {0};
@@ -15,7 +15,7 @@ bool as_comm_await_device(struct as_comm *comm, struct as_error *err)
             *err = why;
             return false;
         }
-        if (!done && !as_job_pause(job, &wait, err))
+        if (!done && !as_job_backoff(job, &wait, err))
             return false;
     }
     return true;
@@ -32,7 +32,7 @@ static bool enter_with(struct as_comm *comm, enum as_collective call, bool meets
                        struct as_error *err)
 {
     struct as_job *job = comm->group.job;
-    if (!is_usable(job, err) || (!job->failure_in_hand && !as_comm_await_device(comm, err)))
+    if (!is_usable(job, err) || (!job->failure_in_hand && !as_comm_sync_device(comm, err)))
         return false;
     job->call = call;
     comm->entered = as_now();
@@ -45,12 +45,12 @@ static bool enter_with(struct as_comm *comm, enum as_collective call, bool meets
     return ok;
 }
 
-bool as_comm_enter(struct as_comm *comm, enum as_collective call, struct as_error *err)
+bool as_comm_begin(struct as_comm *comm, enum as_collective call, struct as_error *err)
 {
     return enter_with(comm, call, comm->waits_apart, err);
 }
 
-bool as_comm_leave(struct as_comm *comm, bool ok)
+bool as_comm_end(struct as_comm *comm, bool ok)
 {
     comm->shared->times.communicating += as_now() - comm->entered;
     return ok;
@@ -68,7 +68,7 @@ void as_comm_time_waits(struct as_comm *comm, bool apart)
 
 bool as_comm_vote(struct as_comm *comm, uint64_t choice, struct as_error *err)
 {
-    return as_host_collect(&comm->group, &choice, comm->votes, sizeof choice, err);
+    return as_host_all_gather_bytes(&comm->group, &choice, comm->votes, sizeof choice, err);
 }
 
 bool as_comm_is_unanimous(const struct as_comm *comm)
@@ -86,16 +86,16 @@ bool as_comm_barrier(struct as_comm *comm, struct as_error *err)
 
 bool as_comm_sum(struct as_comm *comm, double *values, size_t count, struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_SUM, err) &&
-           as_comm_leave(comm, as_host_sum(&comm->group, values, count * sizeof *values,
-                                           as_add_doubles, err));
+    return as_comm_begin(comm, AS_CALL_SUM, err) &&
+           as_comm_end(comm, as_host_sum(&comm->group, values, count * sizeof *values,
+                                           as_sum_doubles, err));
 }
 
-bool as_comm_collect(struct as_comm *comm, const void *mine, void *all, size_t bytes,
+bool as_comm_all_gather_bytes(struct as_comm *comm, const void *mine, void *all, size_t bytes,
                      struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_COLLECT, err) &&
-           as_comm_leave(comm, as_host_collect(&comm->group, mine, all, bytes, err));
+    return as_comm_begin(comm, AS_CALL_HOST_ALL_GATHER, err) &&
+           as_comm_end(comm, as_host_all_gather_bytes(&comm->group, mine, all, bytes, err));
 }
 
 /* Leaves its bytes undefined. */
@@ -109,7 +109,7 @@ static bool resize_text(struct as_strbuf *text, size_t length, struct as_error *
     return true;
 }
 
-static bool pass_text(const struct as_group *group, int root, struct as_strbuf *text, bool patiently,
+static bool pass_text(const struct as_process_group *group, int root, struct as_strbuf *text, bool patiently,
                       struct as_error *err)
 {
     uint64_t length = text->length;
@@ -122,26 +122,26 @@ static bool pass_text(const struct as_group *group, int root, struct as_strbuf *
 static bool share_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
                         struct as_error *err)
 {
-    const struct as_group *group = &comm->group;
+    const struct as_process_group *group = &comm->group;
     bool ok = in_turns || (as_strbuf_ok(&texts[group->rank], err) &&
                            as_comm_vote(comm, texts[group->rank].length, err));
     for (int r = 0; ok && r < group->ranks; r++)
         ok = in_turns ? pass_text(group, r, &texts[r], false, err)
                       : r == group->rank || resize_text(&texts[r], comm->votes[r], err);
-    return ok && (in_turns || as_host_share(group, texts, err));
+    return ok && (in_turns || as_host_all_gather_texts(group, texts, err));
 }
 
-bool as_comm_share(struct as_comm *comm, struct as_strbuf *texts, bool in_turns, struct as_error *err)
+bool as_comm_all_gather_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns, struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_COLLECT, err) &&
-           as_comm_leave(comm, share_texts(comm, texts, in_turns, err));
+    return as_comm_begin(comm, AS_CALL_HOST_ALL_GATHER, err) &&
+           as_comm_end(comm, share_texts(comm, texts, in_turns, err));
 }
 
-bool as_comm_announce(struct as_comm *comm, struct as_strbuf *text, bool patiently,
+bool as_comm_broadcast_text(struct as_comm *comm, struct as_strbuf *text, bool patiently,
                       struct as_error *err)
 {
-    return enter_with(comm, AS_CALL_ANNOUNCE, comm->waits_apart && !patiently, err) &&
-           as_comm_leave(comm, pass_text(&comm->group, 0, text, patiently, err));
+    return enter_with(comm, AS_CALL_BROADCAST, comm->waits_apart && !patiently, err) &&
+           as_comm_end(comm, pass_text(&comm->group, 0, text, patiently, err));
 }
 
 /* In the backend's memory. A lone rank on a GPU that has no NCCL gets by with the host's sums and
@@ -149,16 +149,16 @@ bool as_comm_announce(struct as_comm *comm, struct as_strbuf *text, bool patient
 
 bool as_comm_all_reduce(struct as_comm *comm, struct as_span span, struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_ALL_REDUCE, err) &&
-           as_comm_leave(comm, comm->nccl.comm ? as_nccl_all_reduce(&comm->nccl, span, err)
+    return as_comm_begin(comm, AS_CALL_ALL_REDUCE, err) &&
+           as_comm_end(comm, comm->nccl.comm ? as_nccl_all_reduce(&comm->nccl, span, err)
                                                : as_host_all_reduce(&comm->group, span, err));
 }
 
 bool as_comm_reduce_scatter(struct as_comm *comm, const struct as_span *spans, size_t nspans,
                             struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_REDUCE_SCATTER, err) &&
-           as_comm_leave(comm, comm->nccl.comm
+    return as_comm_begin(comm, AS_CALL_REDUCE_SCATTER, err) &&
+           as_comm_end(comm, comm->nccl.comm
                                    ? as_nccl_reduce_scatter(&comm->nccl, spans, nspans, err)
                                    : as_host_reduce_scatter(&comm->group, spans, nspans, err));
 }
@@ -166,17 +166,17 @@ bool as_comm_reduce_scatter(struct as_comm *comm, const struct as_span *spans, s
 bool as_comm_all_gather(struct as_comm *comm, const struct as_span *spans, size_t nspans,
                         struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_ALL_GATHER, err) &&
-           as_comm_leave(comm, comm->nccl.comm
+    return as_comm_begin(comm, AS_CALL_ALL_GATHER, err) &&
+           as_comm_end(comm, comm->nccl.comm
                                    ? as_nccl_all_gather(&comm->nccl, spans, nspans, err)
                                    : as_host_all_gather(&comm->group, spans, nspans, err));
 }
 
-static bool exchange(struct as_comm *comm, const struct as_parcel *sent,
-                     const struct as_parcel *received, struct as_error *err)
+static bool exchange(struct as_comm *comm, const struct as_peer_buffer *sent,
+                     const struct as_peer_buffer *received, struct as_error *err)
 {
     struct as_backend *backend = comm->backend;
-    const struct as_parcel *from = &sent[comm->group.rank], *to = &received[comm->group.rank];
+    const struct as_peer_buffer *from = &sent[comm->group.rank], *to = &received[comm->group.rank];
     if (from->words != to->words)
         return as_fail(err, AS_DEVICE, "a rank sends itself %zu words, but expects %zu",
                        from->words, to->words);
@@ -186,12 +186,12 @@ static bool exchange(struct as_comm *comm, const struct as_parcel *sent,
         return as_host_all_to_all(&comm->group, sent, received, err);
     return from->data == to->data ||
            (backend->ops->copy(backend, to->data, from->data, to->words * sizeof(uint32_t), err) &&
-            as_comm_await_device(comm, err));
+            as_comm_sync_device(comm, err));
 }
 
-bool as_comm_all_to_all(struct as_comm *comm, const struct as_parcel *sent,
-                        const struct as_parcel *received, struct as_error *err)
+bool as_comm_all_to_all(struct as_comm *comm, const struct as_peer_buffer *sent,
+                        const struct as_peer_buffer *received, struct as_error *err)
 {
-    return as_comm_enter(comm, AS_CALL_ALL_TO_ALL, err) &&
-           as_comm_leave(comm, exchange(comm, sent, received, err));
+    return as_comm_begin(comm, AS_CALL_ALL_TO_ALL, err) &&
+           as_comm_end(comm, exchange(comm, sent, received, err));
 }

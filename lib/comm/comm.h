@@ -10,7 +10,7 @@
  *
  *     struct as_comm *comm = as_comm_open(deadline_s, err);
  *     ok = as_comm_agree(comm, prepare(err), err) && as_comm_attach(...) && ...
- *     ... report *err if as_comm_conclude(comm, ok, err)
+ *     ... report *err if as_comm_set_outcome(comm, ok, err)
  *     as_comm_close(comm, status);
  */
 #ifndef AS_COMM_COMM_H
@@ -19,10 +19,10 @@
 #include "core/strbuf.h"
 #include "kernels/backend.h"
 
-#define AS_DEFAULT_DEADLINE 120 /* seconds */
+#define AS_DEFAULT_TIMEOUT_S 120 /* seconds */
 
 /* Where a rank stands. */
-struct as_place {
+struct as_rank_info {
     int rank, ranks;
     int local_rank, local_ranks; /* among those on its host */
     int host, hosts;             /* numbered by their first ranks */
@@ -34,10 +34,10 @@ struct as_comm;
 /* Once in a process, before it starts any thread. Fails if another launcher than this MPI's has
  * started several processes, since each would run alone. */
 struct as_comm *as_comm_open(double deadline_s, struct as_error *err);
-const struct as_place *as_comm_place(const struct as_comm *comm);
+const struct as_rank_info *as_comm_rank_info(const struct as_comm *comm);
 
 /* How many ranks the launcher says there are, without opening anything; 1 with no launcher. */
-int as_comm_launched(void);
+int as_comm_world_size(void);
 
 /* From now on, buffers are this backend's. On a GPU this starts NCCL; a lone rank does without,
  * unless it `insists`. Detach before closing the backend; that is always safe. */
@@ -45,7 +45,7 @@ bool as_comm_attach(struct as_comm *comm, struct as_backend *backend, bool insis
                     struct as_error *err);
 void as_comm_detach(struct as_comm *comm);
 /* What carries the backend's buffers: "mpi", "nccl", or "none" for a lone rank. */
-const char *as_comm_carrier(const struct as_comm *comm);
+const char *as_comm_transport_name(const struct as_comm *comm);
 
 /* The ranks that give the same `group`, in their order, as a job of their own with no backend yet.
  * Messages still name ranks as the whole job numbers them. Free it before its parent is closed.
@@ -60,17 +60,17 @@ void as_comm_free(struct as_comm *part); /* detaches it; NULL is fine */
 bool as_comm_agree(struct as_comm *comm, bool ok, struct as_error *err);
 
 /* The first rank whose fingerprint is not rank 0's; 0 if there is none. */
-bool as_comm_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
+bool as_comm_find_mismatch(struct as_comm *comm, uint64_t fingerprint, int *other,
                         struct as_error *err);
 /* Fails unless all ranks have the same fingerprint of `what` they each read for themselves. */
-bool as_comm_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
+bool as_comm_check_same(struct as_comm *comm, uint64_t fingerprint, const char *what,
                          struct as_error *err);
 
 /* To be called once, with the outcome of all the work; it does not communicate. Returns whether
  * this rank is the one to report *err. That is rank 0 for a failure that was agreed on, and the
  * first that answered for a roll call. Any other failure is this rank's alone, and gets its name.
  */
-bool as_comm_conclude(struct as_comm *comm, bool ok, struct as_error *err);
+bool as_comm_set_outcome(struct as_comm *comm, bool ok, struct as_error *err);
 
 /* After a failure that was not agreed on, others may be waiting for this rank, so the whole job is
  * ended with `status`, and this does not return. Nor does it if a rank fails to come here by the
@@ -84,16 +84,16 @@ bool as_comm_barrier(struct as_comm *comm, struct as_error *err);
 /* In place. Every rank gets the same bits. */
 bool as_comm_sum(struct as_comm *comm, double *values, size_t count, struct as_error *err);
 /* `all` has room for every rank's `bytes`, in their order. */
-bool as_comm_collect(struct as_comm *comm, const void *mine, void *all, size_t bytes,
+bool as_comm_all_gather_bytes(struct as_comm *comm, const void *mine, void *all, size_t bytes,
                      struct as_error *err);
 /* Replaces the others' text with rank 0's. With `patiently` there is no deadline, and the others
  * sleep: for when rank 0 may be waiting for its input. */
-bool as_comm_announce(struct as_comm *comm, struct as_strbuf *text, bool patiently,
+bool as_comm_broadcast_text(struct as_comm *comm, struct as_strbuf *text, bool patiently,
                       struct as_error *err);
 
 /* There is a text for each rank. Each sends its own to all the others: all at once, or `in_turns`,
  * as one broadcast after another. */
-bool as_comm_share(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
+bool as_comm_all_gather_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
                    struct as_error *err);
 
 /* In the backend's memory. None of these needs more than a few MiB beside its arguments. */
@@ -116,15 +116,15 @@ bool as_comm_all_gather(struct as_comm *comm, const struct as_span *spans, size_
                         struct as_error *err);
 
 /* 32-bit words: ids or floats. */
-struct as_parcel {
+struct as_peer_buffer {
     void *data;
     size_t words;
 };
 
 /* A parcel for each rank, this one too, and room for each one's. Both ends know the size, which
  * may be 0. */
-bool as_comm_all_to_all(struct as_comm *comm, const struct as_parcel *sent,
-                        const struct as_parcel *received, struct as_error *err);
+bool as_comm_all_to_all(struct as_comm *comm, const struct as_peer_buffer *sent,
+                        const struct as_peer_buffer *received, struct as_error *err);
 
 /* Where a rank's time went since the job was opened, in seconds. Time spent waiting for the
  * backend's earlier work is in neither. */

@@ -14,7 +14,7 @@ size_t as_host_slot_bytes(int ranks)
     return AS_MAX(AS_MIN(share, (size_t)(512 * AS_KIB)), (size_t)(16 * AS_KIB));
 }
 
-static bool next_peer(const struct as_group *group, int *peer)
+static bool next_peer(const struct as_process_group *group, int *peer)
 {
     *peer = (*peer + 1) % group->ranks;
     return *peer != group->rank;
@@ -35,34 +35,34 @@ static void append(struct as_segments *message, const void *data, size_t bytes, 
 }
 
 /* An all-to-all of job->sent and job->received, which it leaves empty. */
-static bool exchange(const struct as_group *group, struct as_error *err)
+static bool exchange(const struct as_process_group *group, struct as_error *err)
 {
     struct as_job *job = group->job;
     const struct as_transfer all_to_all = {
-        .kind = AS_WIRE_ALL_TO_ALL, .sent = job->sent, .received = job->received};
+        .kind = AS_TRANSFER_ALL_TO_ALL, .sent = job->sent, .received = job->received};
     const bool ok = as_job_run(group, all_to_all, false, err);
     for (int r = 0; r < group->ranks; r++)
         job->sent[r].count = job->received[r].count = 0;
     return ok;
 }
 
-static void add_up(const struct as_group *group, as_adder *add, char *own, size_t at, size_t bytes)
+static void add_up(const struct as_process_group *group, as_sum_fn *add, char *own, size_t at, size_t bytes)
 {
     const struct as_job *job = group->job;
-    add(&(struct as_addends){own, job->inbox + at, job->slot_bytes, bytes, group->rank,
+    add(&(struct as_sum_inputs){own, job->inbox + at, job->slot_bytes, bytes, group->rank,
                              group->ranks});
 }
 
-bool as_host_barrier(const struct as_group *group, struct as_error *err)
+bool as_host_barrier(const struct as_process_group *group, struct as_error *err)
 {
-    return as_job_run(group, (struct as_transfer){.kind = AS_WIRE_BARRIER}, false, err);
+    return as_job_run(group, (struct as_transfer){.kind = AS_TRANSFER_BARRIER}, false, err);
 }
 
-bool as_host_broadcast(const struct as_group *group, int root, void *data, size_t bytes,
+bool as_host_broadcast(const struct as_process_group *group, int root, void *data, size_t bytes,
                        bool patiently, struct as_error *err)
 {
     for (size_t at = 0; at < bytes; at += SLICE) {
-        const struct as_transfer broadcast = {.kind = AS_WIRE_BROADCAST,
+        const struct as_transfer broadcast = {.kind = AS_TRANSFER_BROADCAST,
                                               .data = (char *)data + at,
                                               .bytes = (int)AS_MIN(bytes - at, SLICE),
                                               .peer = root};
@@ -72,7 +72,7 @@ bool as_host_broadcast(const struct as_group *group, int root, void *data, size_
     return true;
 }
 
-bool as_host_collect(const struct as_group *group, const void *mine, void *all, size_t bytes,
+bool as_host_all_gather_bytes(const struct as_process_group *group, const void *mine, void *all, size_t bytes,
                      struct as_error *err)
 {
     const struct as_job *job = group->job;
@@ -81,7 +81,7 @@ bool as_host_collect(const struct as_group *group, const void *mine, void *all, 
         char *own = (char *)all + (size_t)group->rank * bytes + at;
         memmove(own, (const char *)mine + at, length);
         const struct as_transfer all_gather = {
-            .kind = AS_WIRE_ALL_GATHER, .data = own, .bytes = (int)length, .gathered = job->inbox};
+            .kind = AS_TRANSFER_ALL_GATHER, .data = own, .bytes = (int)length, .gathered = job->inbox};
         if (!as_job_run(group, all_gather, false, err))
             return false;
         for (int peer = group->rank; next_peer(group, &peer);)
@@ -91,7 +91,7 @@ bool as_host_collect(const struct as_group *group, const void *mine, void *all, 
     return true;
 }
 
-bool as_host_share(const struct as_group *group, const struct as_strbuf *texts, struct as_error *err)
+bool as_host_all_gather_texts(const struct as_process_group *group, const struct as_strbuf *texts, struct as_error *err)
 {
     const struct as_strbuf *own = &texts[group->rank];
     size_t longest = 0;
@@ -109,7 +109,7 @@ bool as_host_share(const struct as_group *group, const struct as_strbuf *texts, 
 }
 
 /* Not by MPI's all-gather: Open MPI's receives before it sends, so the ranks would copy in turn. */
-bool as_host_sum(const struct as_group *group, void *data, size_t bytes, as_adder *add,
+bool as_host_sum(const struct as_process_group *group, void *data, size_t bytes, as_sum_fn *add,
                  struct as_error *err)
 {
     const struct as_job *job = group->job;
@@ -137,7 +137,7 @@ struct piece {
 struct round {
     const struct as_span *span, *end; /* what is left for later rounds */
     size_t taken;                     /* bytes of each of that span's blocks */
-    struct piece pieces[AS_MOST_SEGMENTS], *after;
+    struct piece pieces[AS_MAX_SEGMENTS], *after;
 };
 
 static char *block(const struct piece *piece, int rank)
@@ -150,7 +150,7 @@ static bool next_round(struct round *round, size_t room)
     size_t at = 0;
     round->after = round->pieces;
     while (round->span < round->end && at < AS_MIN(room, LONG_SPAN) &&
-           round->after < round->pieces + AS_MOST_SEGMENTS) {
+           round->after < round->pieces + AS_MAX_SEGMENTS) {
         const struct as_span *span = round->span;
         const size_t stride = span->count * as_dtype_bytes(span->dtype);
         const size_t left = stride - round->taken, bytes = AS_MIN(left, room - at);
@@ -170,7 +170,7 @@ static bool next_round(struct round *round, size_t room)
 }
 
 /* A reduce-scatter if it `adds`, or else an all-gather: MPI's own takes one array at a time. */
-static bool exchange_spans(const struct as_group *group, const struct as_span *spans, size_t nspans,
+static bool exchange_spans(const struct as_process_group *group, const struct as_span *spans, size_t nspans,
                            bool adds, struct as_error *err)
 {
     struct as_job *job = group->job;
@@ -188,24 +188,24 @@ static bool exchange_spans(const struct as_group *group, const struct as_span *s
         if (!exchange(group, err))
             return false;
         for (const struct piece *p = round.pieces; adds && p < round.after; p++)
-            add_up(group, as_adder_for(p->dtype), block(p, group->rank), p->at, p->bytes);
+            add_up(group, as_sum_fn_for(p->dtype), block(p, group->rank), p->at, p->bytes);
     }
     return true;
 }
 
-bool as_host_reduce_scatter(const struct as_group *group, const struct as_span *spans,
+bool as_host_reduce_scatter(const struct as_process_group *group, const struct as_span *spans,
                             size_t nspans, struct as_error *err)
 {
     return exchange_spans(group, spans, nspans, true, err);
 }
 
-bool as_host_all_gather(const struct as_group *group, const struct as_span *spans, size_t nspans,
+bool as_host_all_gather(const struct as_process_group *group, const struct as_span *spans, size_t nspans,
                         struct as_error *err)
 {
     return exchange_spans(group, spans, nspans, false, err);
 }
 
-bool as_host_all_reduce(const struct as_group *group, struct as_span span, struct as_error *err)
+bool as_host_all_reduce(const struct as_process_group *group, struct as_span span, struct as_error *err)
 {
     const size_t size = as_dtype_bytes(span.dtype), ranks = (size_t)group->ranks;
     const bool is_short = span.count * size * ranks <= SHORT_SUM;
@@ -215,10 +215,10 @@ bool as_host_all_reduce(const struct as_group *group, struct as_span span, struc
                      as_host_all_gather(group, &blocks, 1, err)))
         return false;
     return rest == 0 ||
-           as_host_sum(group, (char *)span.data + cut, rest, as_adder_for(span.dtype), err);
+           as_host_sum(group, (char *)span.data + cut, rest, as_sum_fn_for(span.dtype), err);
 }
 
-static size_t bytes_of(struct as_parcel parcel)
+static size_t bytes_of(struct as_peer_buffer parcel)
 {
     return parcel.words * sizeof(uint32_t);
 }
@@ -226,8 +226,8 @@ static size_t bytes_of(struct as_parcel parcel)
 /* MPI does not notice a message that is too short, and all ranks must make the same number of
  * calls. So the first call puts two sizes before each parcel's head: the parcel's own, and that of
  * its sender's longest. */
-bool as_host_all_to_all(const struct as_group *group, const struct as_parcel *sent,
-                        const struct as_parcel *received, struct as_error *err)
+bool as_host_all_to_all(const struct as_process_group *group, const struct as_peer_buffer *sent,
+                        const struct as_peer_buffer *received, struct as_error *err)
 {
     struct as_job *job = group->job;
     const int own = group->rank;
@@ -248,7 +248,7 @@ bool as_host_all_to_all(const struct as_group *group, const struct as_parcel *se
             as_error_set(err, AS_DEVICE, "%zu bytes were expected from rank %d, but it sent %s",
                          bytes_of(received[r]), group->members[r],
                          sizes[0] > received[r].words ? "more" : "fewer");
-            return as_job_call_roll(job, 0, true, err);
+            return as_job_diagnose(job, 0, true, err);
         }
         most_words = AS_MAX(most_words, sizes[1]);
     }

@@ -12,7 +12,7 @@
 #define LISTEN_AFTER_S 1e-3
 #define LONGEST_GAP_S 0.5 /* between polls; any more means that this rank was suspended too */
 
-bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err)
+bool as_job_backoff(struct as_job *job, struct as_wait *wait, struct as_error *err)
 {
     const double now = as_now();
     if (wait->last_poll > 0)
@@ -21,8 +21,8 @@ bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err
 
     const double waited = wait->waited_s;
     if ((waited > job->deadline_s && !wait->is_patient) ||
-        (waited > LISTEN_AFTER_S && job->wire && job->wire->peek(AS_TAG_ANSWER) >= 0))
-        return as_job_call_roll(job, waited, false, err);
+        (waited > LISTEN_AFTER_S && job->wire && job->wire->peek(AS_TAG_STATUS) >= 0))
+        return as_job_diagnose(job, waited, false, err);
     if (waited > (job->shares_cores || wait->is_patient ? SHARED_SPIN_S : SPIN_S))
         as_sleep(AS_MIN(waited / 32, LONGEST_NAP_S));
     else if (job->shares_cores)
@@ -30,7 +30,7 @@ bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err
     return true;
 }
 
-bool as_job_run(const struct as_group *group, struct as_transfer collective, bool is_patient,
+bool as_job_run(const struct as_process_group *group, struct as_transfer collective, bool is_patient,
                 struct as_error *err)
 {
     struct as_job *job = group->job;
@@ -40,8 +40,8 @@ bool as_job_run(const struct as_group *group, struct as_transfer collective, boo
     collective.communicator = group->communicators[job->call];
     const bool is_posted = job->wire->post(&collective, 0, err);
     for (bool done; is_posted && job->wire->test(&collective, &done, err);) {
-        if (done || !as_job_pause(job, &wait, err))
+        if (done || !as_job_backoff(job, &wait, err))
             return done;
     }
-    return as_job_call_roll(job, wait.waited_s, true, err);
+    return as_job_diagnose(job, wait.waited_s, true, err);
 }

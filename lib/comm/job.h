@@ -6,8 +6,8 @@
 #ifndef AS_COMM_JOB_H
 #define AS_COMM_JOB_H
 
-#include "comm/seat.h"
-#include "comm/wire.h"
+#include "comm/rank_info.h"
+#include "comm/transport.h"
 
 /* What a rank is doing. Each call has a communicator of its own, so ranks in different calls never
  * swap data. */
@@ -18,15 +18,15 @@ enum as_collective {
     AS_CALL_AGREE,
     AS_CALL_BARRIER,
     AS_CALL_SUM,
-    AS_CALL_COLLECT,
-    AS_CALL_ANNOUNCE,
+    AS_CALL_HOST_ALL_GATHER,
+    AS_CALL_BROADCAST,
     AS_CALL_ALL_REDUCE,
     AS_CALL_REDUCE_SCATTER,
     AS_CALL_ALL_GATHER,
     AS_CALL_ALL_TO_ALL,
     AS_CALL_CLOSE,
     AS_CALL_DEVICE, /* waiting for its own device's earlier work */
-    AS_TAG_ANSWER,  /* these two are the roll call's */
+    AS_TAG_STATUS,  /* these two are the roll call's */
     AS_TAG_REPORTED,
 };
 
@@ -39,9 +39,9 @@ struct as_record_handler {
 };
 
 struct as_job {
-    const struct as_wire *wire; /* NULL for a lone rank */
+    const struct as_transport *wire; /* NULL for a lone rank */
     int rank, ranks;
-    struct as_seat *seats; /* by rank */
+    struct as_rank_resources *seats; /* by rank */
     bool shares_cores;
     double deadline_s;
 
@@ -60,7 +60,7 @@ struct as_job {
 };
 
 /* The ranks that take part in a collective. */
-struct as_group {
+struct as_process_group {
     struct as_job *job;
     int rank, ranks;
     int *members;                        /* their ranks in the job */
@@ -68,7 +68,7 @@ struct as_group {
 };
 
 /* Starts one of MPI's collectives and waits for it. A lone rank does nothing. */
-bool as_job_run(const struct as_group *group, struct as_transfer collective, bool is_patient,
+bool as_job_run(const struct as_process_group *group, struct as_transfer collective, bool is_patient,
                 struct as_error *err);
 
 /* A zeroed one starts a wait. */
@@ -79,15 +79,15 @@ struct as_wait {
 
 /* Goes between two polls of whatever is awaited. It spins at first and sleeps later, and breaks the
  * job when the deadline has passed or another rank calls the roll. */
-bool as_job_pause(struct as_job *job, struct as_wait *wait, struct as_error *err);
+bool as_job_backoff(struct as_job *job, struct as_wait *wait, struct as_error *err);
 
 /* roll.c */
 
 /* Breaks the job, finds out with the others who is to blame and who reports it, and is false.
  * `has_failed` says that *err holds this rank's own reason. */
-bool as_job_call_roll(struct as_job *job, double waited_s, bool has_failed, struct as_error *err);
+bool as_job_diagnose(struct as_job *job, double waited_s, bool has_failed, struct as_error *err);
 
 /* Puts a rank in front of the message, with its host if there are several. */
-void as_job_blame(const struct as_job *job, int rank, struct as_error *err);
+void as_job_prefix_rank(const struct as_job *job, int rank, struct as_error *err);
 
 #endif

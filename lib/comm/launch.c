@@ -45,7 +45,7 @@ static const struct launcher *find_launcher(int *ranks)
     return NULL;
 }
 
-int as_comm_launched(void)
+int as_comm_world_size(void)
 {
     int ranks;
     find_launcher(&ranks);
@@ -54,8 +54,8 @@ int as_comm_launched(void)
 
 static const struct as_plugin_kind mpi = {
     "MPI",
-    "as_wire",
-    AS_WIRE_VERSION,
+    "as_transport",
+    AS_TRANSPORT_VERSION,
     .file = "comm-mpi.so",
     .remedy = "several ranks need MPI, so install Open MPI (on Debian, libopenmpi-dev and "
               "openmpi-bin) and build again",
@@ -66,12 +66,12 @@ static const struct as_plugin_kind mpi = {
 /* MPI starts, splits and ends in calls that cannot be polled. A thread of its own makes them, so
  * that the caller can stop waiting. All this is static because that thread may never return. */
 static struct {
-    const struct as_wire *wire;
+    const struct as_transport *wire;
     pthread_t thread;
     sem_t has_task, is_done;
     atomic_bool is_ok; /* shows ThreadSanitizer the order that it misses in sem_clockwait */
     bool is_busy;
-    const struct as_split *split; /* the task; NULL is to finish */
+    const struct as_split_args *split; /* the task; NULL is to finish */
     int rank, ranks;
     struct as_error failure;
 } keeper;
@@ -130,7 +130,7 @@ static bool await_keeper(double deadline_s, const char *task, struct as_error *e
     return keeper.is_ok;
 }
 
-const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_error *err)
+const struct as_transport *as_launch_init(double deadline_s, int *rank, struct as_error *err)
 {
     int ranks;
     const struct launcher *launcher = find_launcher(&ranks);
@@ -144,7 +144,7 @@ const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_err
         !await_keeper(deadline_s, "start", err))
         return NULL;
     if (keeper.ranks != ranks) {
-        as_launch_leave(deadline_s, err);
+        as_launch_finalize(deadline_s, err);
         as_error_set(err, AS_USAGE,
                      "%s=%d says that %s started %d ranks, but MPI counts %d; use the mpirun of "
                      "the MPI that autoshard was built with",
@@ -155,17 +155,17 @@ const struct as_wire *as_launch_join(double deadline_s, int *rank, struct as_err
     return keeper.wire;
 }
 
-bool as_launch_split(const struct as_split *split, double deadline_s, struct as_error *err)
+bool as_launch_split(const struct as_split_args *split, double deadline_s, struct as_error *err)
 {
     keeper.split = split;
     sem_post(&keeper.has_task);
     const bool ok = await_keeper(deadline_s, "group the ranks", err);
     if (keeper.is_busy)
-        as_launch_give_up(err);
+        as_launch_fatal(err);
     return ok;
 }
 
-bool as_launch_leave(double deadline_s, struct as_error *err)
+bool as_launch_finalize(double deadline_s, struct as_error *err)
 {
     keeper.split = NULL;
     sem_post(&keeper.has_task);
@@ -190,7 +190,7 @@ static void say(const struct as_error *err)
     dprintf(STDERR_FILENO, "%s: %s\n", program_invocation_short_name, err->message);
 }
 
-void as_launch_give_up(const struct as_error *err)
+void as_launch_fatal(const struct as_error *err)
 {
     say(err);
     as_launch_abort(1);
@@ -204,7 +204,7 @@ static void *stop_late(void *err)
     _exit(1);
 }
 
-void as_launch_set_backstop(const struct as_error *err)
+void as_launch_start_watchdog(const struct as_error *err)
 {
     static struct as_error kept;
     pthread_t thread;

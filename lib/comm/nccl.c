@@ -73,21 +73,21 @@ static bool complete(struct as_nccl *nccl, bool ok, struct as_error *err)
     for (bool done; ok && poll_both(nccl, &done, err);) {
         if (done)
             return true;
-        ok = as_job_pause(job, &wait, err);
+        ok = as_job_backoff(job, &wait, err);
     }
     if (!job->is_broken)
-        as_job_call_roll(job, wait.waited_s, true, err);
+        as_job_diagnose(job, wait.waited_s, true, err);
     as_nccl_disconnect(nccl);
     return false;
 }
 
-bool as_nccl_prepare(const struct as_group *group, struct as_backend *backend,
+bool as_nccl_prepare(const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id *id, struct as_error *err)
 {
     return enter(backend, err) && load(err) && (group->rank > 0 || CHECK(GetUniqueId, id));
 }
 
-bool as_nccl_connect(struct as_nccl *nccl, const struct as_group *group, struct as_backend *backend,
+bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id id, struct as_error *err)
 {
     struct as_nccl_config config = {sizeof config, AS_NCCL_MAGIC, AS_NCCL_VERSION, false, INT_MIN};
@@ -170,8 +170,8 @@ bool as_nccl_all_gather(struct as_nccl *nccl, const struct as_span *spans, size_
 }
 
 /* Empty parcels are posted too, as PyTorch does, so that every rank takes part in every group. */
-bool as_nccl_all_to_all(struct as_nccl *nccl, const struct as_parcel *sent,
-                        const struct as_parcel *received, struct as_error *err)
+bool as_nccl_all_to_all(struct as_nccl *nccl, const struct as_peer_buffer *sent,
+                        const struct as_peer_buffer *received, struct as_error *err)
 {
     void *stream = nccl->backend->stream;
     bool ok = check(api.GroupStart(), "ncclGroupStart", err);

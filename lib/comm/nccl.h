@@ -11,15 +11,15 @@
 /* A zeroed one is not connected. */
 struct as_nccl {
     struct as_nccl_comm *comm;
-    const struct as_group *group;
+    const struct as_process_group *group;
     struct as_backend *backend;
 };
 
 /* What a rank can do alone: load the library and, on the group's first, make the id by which the
  * others will find it. */
-bool as_nccl_prepare(const struct as_group *group, struct as_backend *backend,
+bool as_nccl_prepare(const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id *id, struct as_error *err);
-bool as_nccl_connect(struct as_nccl *nccl, const struct as_group *group, struct as_backend *backend,
+bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id id, struct as_error *err);
 void as_nccl_disconnect(struct as_nccl *nccl); /* always safe, and never waits long */
 
@@ -29,7 +29,7 @@ bool as_nccl_reduce_scatter(struct as_nccl *nccl, const struct as_span *spans, s
                             struct as_error *err);
 bool as_nccl_all_gather(struct as_nccl *nccl, const struct as_span *spans, size_t nspans,
                         struct as_error *err);
-bool as_nccl_all_to_all(struct as_nccl *nccl, const struct as_parcel *sent,
-                        const struct as_parcel *received, struct as_error *err);
+bool as_nccl_all_to_all(struct as_nccl *nccl, const struct as_peer_buffer *sent,
+                        const struct as_peer_buffer *received, struct as_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 #include "compress/benchmark.h"
 
 #include "cluster/timings.h"
-#include "comm/station.h"
+#include "comm/device.h"
 #include "core/json_writer.h"
 #include "core/machine.h"
 
@@ -24,7 +24,7 @@ bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *bench, struct as_e
     const struct as_dense *dense = bench->exchange.reducer.dense;
     struct as_bump_allocator device = {0}, host = {0};
     place_buffers(bench, &device, &host);
-    if (!as_station_check_room(dense, bench->exchange.comm, (int64_t)device.used,
+    if (!as_device_check_memory(dense, bench->exchange.comm, (int64_t)device.used,
                                (int64_t)host.used, err))
         return false;
     if (!as_buffer_allocate(dense->backend, &bench->memory, device.used, err) ||
@@ -141,8 +141,8 @@ static bool run_round(struct as_reduce_benchmark *bench, const struct as_array *
     if (!as_comm_sum(comm, sums, AS_COUNT(sums), err))
         return false;
     for (int i = 0; i < TIMERS; i++)
-        seconds[i] = sums[i] / as_comm_place(comm)->ranks;
-    *bytes = sums[TIMERS] / as_comm_place(comm)->ranks;
+        seconds[i] = sums[i] / as_comm_rank_info(comm)->ranks;
+    *bytes = sums[TIMERS] / as_comm_rank_info(comm)->ranks;
     return true;
 }
 
@@ -152,14 +152,14 @@ static bool run_round(struct as_reduce_benchmark *bench, const struct as_array *
 static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elements,
                           const double seconds[TIMERS], double bytes, struct as_strbuf *out)
 {
-    const struct as_place *place = as_comm_place(bench->exchange.comm);
+    const struct as_rank_info *place = as_comm_rank_info(bench->exchange.comm);
     const bool all_reduces = bench->exchange.reducer.grace->communicator == AS_ALLREDUCE;
     const double all_gather_factor = place->ranks - 1,
                  all_reduce_factor = 2 * all_gather_factor / place->ranks;
     const double saved = all_reduce_factor * 4 * elements -
                          (all_reduces ? all_reduce_factor : all_gather_factor) * bytes;
     as_json_put_int(out, "ranks", place->ranks);
-    as_json_put_string(out, "carrier", as_comm_carrier(bench->exchange.comm));
+    as_json_put_string(out, "carrier", as_comm_transport_name(bench->exchange.comm));
     as_json_put_bool(out, "shared_cores", place->shares_cores);
     as_json_put_real(out, "exchange_ms", as_round_ms(1e3 * seconds[EXCHANGE]));
     as_json_put_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
@@ -194,7 +194,7 @@ bool as_reduce_benchmark_run(struct as_reduce_benchmark *bench, struct as_array 
     as_json_put_real(out, "select_ms", as_round_ms(1e3 * fastest[SELECT]));
     as_json_put_real(out, "encode_ms", as_round_ms(1e3 * fastest[ENCODE]));
     as_json_put_real(out, "decode_ms", as_round_ms(1e3 * fastest[DECODE]));
-    if (as_comm_place(bench->exchange.comm)->ranks > 1)
+    if (as_comm_rank_info(bench->exchange.comm)->ranks > 1)
         emit_exchange(bench, array->elements, fastest, bytes, out);
     as_json_end(out, '}');
     return backend->ops->download(backend, array->values, bench->gradient,

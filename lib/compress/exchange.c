@@ -7,7 +7,7 @@
 
 void as_compressed_exchange_free(struct as_compressed_exchange *exchange)
 {
-    for (int r = 0; exchange->messages && r < as_comm_place(exchange->comm)->ranks; r++)
+    for (int r = 0; exchange->messages && r < as_comm_rank_info(exchange->comm)->ranks; r++)
         as_strbuf_free(&exchange->messages[r]);
     free(exchange->messages);
     free(exchange->unread);
@@ -28,7 +28,7 @@ static bool all_reduce_values(struct as_compressed_exchange *exchange,
         .data = values.data, .count = (size_t)values.cols, .dtype = AS_FP32};
     return as_comm_all_reduce(exchange->comm, span, err) &&
            as_reducer_scatter_values(&exchange->reducer, gradient,
-                                     scale / (float)as_comm_place(exchange->comm)->ranks, err);
+                                     scale / (float)as_comm_rank_info(exchange->comm)->ranks, err);
 }
 
 bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
@@ -36,7 +36,7 @@ bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
                                 struct as_gradient_scales scales, int64_t step,
                                 struct as_reduction_stats *stats, struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(exchange->comm);
+    const struct as_rank_info *place = as_comm_rank_info(exchange->comm);
     const enum as_communicator communicator = exchange->reducer.grace->communicator;
     if (!exchange->unread && !(AS_NEW(exchange->messages, place->ranks, err) &&
                                AS_NEW(exchange->unread, place->ranks, err)))
@@ -55,7 +55,7 @@ bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
     if (communicator == AS_ALLREDUCE)
         return true;
 
-    if (!as_comm_share(exchange->comm, exchange->messages, communicator == AS_BROADCAST, err))
+    if (!as_comm_all_gather_texts(exchange->comm, exchange->messages, communicator == AS_BROADCAST, err))
         return false;
     for (int r = 0; r < place->ranks; r++)
         exchange->unread[r] = (struct as_byte_view){.bytes = exchange->messages[r].data,

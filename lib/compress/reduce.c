@@ -1,7 +1,7 @@
 /* Benchmarks a configuration on each tensor of a file, and writes one record per tensor. */
 #include "compress/reduce.h"
 
-#include "comm/station.h"
+#include "comm/device.h"
 #include "compress/benchmark.h"
 #include "core/json_writer.h"
 #include "core/random.h"
@@ -44,7 +44,7 @@ static bool check_outputs(const struct reduce_job *job, struct as_error *err)
 {
     const struct as_reduce_options *o = job->options;
     char input[PATH_MAX];
-    for (int rank = 0; rank < as_comm_place(job->comm)->ranks; rank++) {
+    for (int rank = 0; rank < as_comm_rank_info(job->comm)->ranks; rank++) {
         expand_rank(input, o->input, rank);
         if (is_same_file(job->encoded, input) || is_same_file(o->out, input))
             return as_fail(err, AS_USAGE, "%s would be overwritten", input);
@@ -64,7 +64,7 @@ static bool read_inputs(struct reduce_job *job, const struct as_observer *observ
                         struct as_error *err)
 {
     const struct as_reduce_options *o = job->options;
-    const int rank = as_comm_place(job->comm)->rank;
+    const int rank = as_comm_rank_info(job->comm)->rank;
     expand_rank(job->input, o->input, rank);
     if (o->encoded && (rank == 0 || strstr(o->encoded, RANK_PLACEHOLDER)))
         expand_rank(job->encoded, o->encoded, rank);
@@ -80,7 +80,7 @@ static bool choose_device(const struct reduce_job *job, int *gpu, struct as_erro
 {
     const int gpus = job->options->backend == AS_BACKEND_CPU ? 0 : as_cuda_count(err);
     if (gpus > 0)
-        return as_station_choose(as_comm_place(job->comm), gpus, gpu, err);
+        return as_device_for_rank(as_comm_rank_info(job->comm), gpus, gpu, err);
     return job->options->backend != AS_BACKEND_CUDA || as_fail_at(err, "no GPU can be used");
 }
 
@@ -94,8 +94,8 @@ static bool check_ranks_match(const struct reduce_job *job, struct as_error *err
         shapes = as_hash(
             as_hash_string(shapes, a->tensor.name),
             as_hash_bytes(a->tensor.shape.dims, (size_t)a->tensor.shape.rank * sizeof(int64_t)));
-    return as_comm_check_alike(job->comm, shapes, "names or shapes of tensors", err) &&
-           as_comm_check_alike(job->comm, options, "options", err);
+    return as_comm_check_same(job->comm, shapes, "names or shapes of tensors", err) &&
+           as_comm_check_same(job->comm, options, "options", err);
 }
 
 static bool open_device(struct reduce_job *job, struct as_error *err)
@@ -106,7 +106,7 @@ static bool open_device(struct reduce_job *job, struct as_error *err)
     const struct as_reducer reducer = {
         .grace = &job->grace,
         .dense = &job->dense,
-        .rank = as_comm_place(job->comm)->rank,
+        .rank = as_comm_rank_info(job->comm)->rank,
         .seed = job->options->seed,
         .max_elements = max_elements,
     };
@@ -119,7 +119,7 @@ static bool open_device(struct reduce_job *job, struct as_error *err)
     if (!as_comm_agree(job->comm, choose_device(job, &gpu, err), err) ||
         !check_ranks_match(job, err))
         return false;
-    return as_station_open(&job->dense, job->comm, (struct as_station){.gpu = gpu}, err) &&
+    return as_device_open(&job->dense, job->comm, (struct as_device_request){.gpu = gpu}, err) &&
            as_reduce_benchmark_allocate(&job->benchmark, err);
 }
 
@@ -139,7 +139,7 @@ static bool benchmark_tensor(struct reduce_job *job, struct as_array *array, FIL
     const bool ok =
         as_reduce_benchmark_run(&job->benchmark, array, &job->file, members, err) &&
         as_comm_agree(job->comm,
-                      as_comm_place(job->comm)->rank > 0 || as_record_write(&record, out, err),
+                      as_comm_rank_info(job->comm)->rank > 0 || as_record_write(&record, out, err),
                       err);
     as_record_free(&record);
     return ok;
@@ -149,7 +149,7 @@ static bool save_outputs(const struct reduce_job *job, struct as_error *err)
 {
     if (*job->encoded && !as_file_save(job->encoded, &job->file, err))
         return false;
-    const bool writes_result = result_path(job->options) && as_comm_place(job->comm)->rank == 0;
+    const bool writes_result = result_path(job->options) && as_comm_rank_info(job->comm)->rank == 0;
     return !writes_result || as_arrays_write(&job->arrays, job->options->out, err);
 }
 
@@ -159,12 +159,12 @@ bool as_reduce(const struct as_reduce_options *options, struct as_comm *comm, FI
     struct reduce_job job = {.options = options, .comm = comm};
     bool ok = as_comm_agree(comm, read_inputs(&job, observer, err), err) && open_device(&job, err);
     if (ok)
-        as_station_warn_of_sharing(comm, observer);
+        as_warn_if_cores_shared(comm, observer);
     for (size_t i = 0; ok && i < job.arrays.count; i++)
         ok = benchmark_tensor(&job, &job.arrays.items[i], out, err);
     ok = ok && as_comm_agree(comm, save_outputs(&job, err), err);
     as_reduce_benchmark_free(&job.benchmark);
-    as_station_close(&job.dense, comm);
+    as_device_close(&job.dense, comm);
     as_arrays_free(&job.arrays);
     as_strbuf_free(&job.file);
     return ok;

@@ -1,7 +1,7 @@
 /* Finds a run's latest checkpoint, and commits new ones atomically. */
 #include "train/checkpoint.h"
 
-#include "comm/vigil.h"
+#include "comm/heartbeat.h"
 #include "core/input.h"
 #include "core/json_writer.h"
 #include "core/names.h"
@@ -110,7 +110,7 @@ static bool lock_folder(struct as_checkpoint_writer *s, struct as_error *err)
 bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const struct as_run_options *o,
                                struct as_comm *comm, struct as_error *err)
 {
-    const bool is_rank0 = as_comm_place(comm)->rank == 0;
+    const bool is_rank0 = as_comm_rank_info(comm)->rank == 0;
     s->saved_iteration = -1;
     const bool is_locked =
         as_path_join(s->folder, o->save, o->name, err) && (!is_rank0 || lock_folder(s, err));
@@ -219,7 +219,7 @@ bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_w
 {
     const struct as_train_config *config = worker->config;
     const bool is_rank0 = worker->state.rank == 0;
-    struct as_vigil heartbeat;
+    struct as_heartbeat heartbeat;
     char partial[PATH_MAX], path[PATH_MAX];
     bool is_ready = as_path_join(partial, s->folder, "partial", err) &&
                     rank_path(path, partial, worker->state.rank, err);
@@ -227,8 +227,8 @@ bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_w
         is_ready = as_remove_folder(partial, err) && as_make_folders(partial, err);
     bool ok = as_comm_agree(config->comm, is_ready, err);
     if (ok) {
-        const struct as_observer *observer = as_vigil_start(&heartbeat, config->comm, s->observer);
-        ok = as_vigil_end(&heartbeat, as_weights_save(worker, path, observer, err), err) &&
+        const struct as_observer *observer = as_heartbeat_start(&heartbeat, config->comm, s->observer);
+        ok = as_heartbeat_end(&heartbeat, as_weights_save(worker, path, observer, err), err) &&
              as_comm_agree(config->comm, !is_rank0 || commit(s, config, progress, partial, err),
                            err);
     }

@@ -43,7 +43,7 @@ struct as_footprint as_footprint_predict(const struct as_worker *w)
 {
     const struct as_train_config *config = w->config;
     const bool has_peers = config->plan->ndevices > 1,
-               single_process = as_comm_place(config->comm)->ranks == 1;
+               single_process = as_comm_rank_info(config->comm)->ranks == 1;
     struct as_footprint footprint = {
         .host_buffers = (int64_t)w->layout.host.used,
         .program = as_machine_resident_bytes() + config->source->pending_bytes + LIBRARY_BYTES +
@@ -128,7 +128,7 @@ bool as_footprint_log_measured(struct as_logger *logger, struct as_footprint loc
     for (int use = 0; local.peak && !as_backend_is_host(backend) && use < AS_MEMORY_USES; use++)
         local.peak += local.buffers[use];
     bool ok = AS_NEW(all, config->plan->ndevices, err) &&
-              as_comm_collect(config->comm, &local, all, sizeof local, err);
+              as_comm_all_gather_bytes(config->comm, &local, all, sizeof local, err);
     for (int rank = 0; ok && rank < config->plan->ndevices; rank++)
         ok = write_record(logger, &all[rank], rank, err);
     free(all);

@@ -10,7 +10,7 @@
 
 static bool is_rank0(const struct as_logger *logger)
 {
-    return as_comm_place(logger->config->comm)->rank == 0;
+    return as_comm_rank_info(logger->config->comm)->rank == 0;
 }
 
 static bool agree(const struct as_logger *logger, bool ok, struct as_error *err)
@@ -103,11 +103,11 @@ bool as_logger_start(struct as_logger *logger, struct as_error *err)
     as_json_put_string(&out, "mode", as_run_mode_names[o->mode]);
     as_json_put_bool(&out, "resumed", as_run_resumes(o));
     as_json_put_int(&out, "ranks", config->plan->ndevices);
-    as_json_put_bool(&out, "shared_cores", as_comm_place(config->comm)->shares_cores);
+    as_json_put_bool(&out, "shared_cores", as_comm_rank_info(config->comm)->shares_cores);
     as_json_put_string(&out, "backend", backend->name);
     as_json_put_string(&out, "hardware", backend->hardware);
     as_json_put_string(&out, "kernels", backend->kernels);
-    as_json_put_string(&out, "carrier", as_comm_carrier(config->comm));
+    as_json_put_string(&out, "carrier", as_comm_transport_name(config->comm));
     as_json_put_string(&out, "precision", as_precision_name(config->dtype));
     as_json_put_string(&out, "source", source->is_synthetic ? "synthetic" : "file");
     as_json_begin(&out, "data", '{');

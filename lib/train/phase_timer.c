@@ -42,7 +42,7 @@ static void add_event(struct as_phase_timer *t, const char *name, double start, 
     nvtx_range(t, NULL);
     const struct as_chrome_event event = {
         .name = name,
-        .process = as_comm_place(t->config->comm)->rank,
+        .process = as_comm_rank_info(t->config->comm)->rank,
         .time_us = 1e6 * (start - t->origin),
         .duration_us = 1e6 * (end - start),
     };
@@ -53,7 +53,7 @@ static void add_event(struct as_phase_timer *t, const char *name, double start, 
 
 bool as_phase_timer_start_trace(struct as_phase_timer *t, const char *path, struct as_error *err)
 {
-    const int rank = as_comm_place(t->config->comm)->rank;
+    const int rank = as_comm_rank_info(t->config->comm)->rank;
     char name[32];
     if (!as_comm_agree(t->config->comm, as_chrome_trace_create(&t->trace, path, err), err))
         return false;

@@ -126,10 +126,10 @@ bool as_restore_weights(const struct as_trainer_setup *s, struct as_worker *work
                         struct as_error *err)
 {
     struct as_checkpoint_reader reader = {0};
-    struct as_vigil heartbeat;
-    const struct as_observer *observer = as_vigil_start(&heartbeat, s->comm, s->observer);
+    struct as_heartbeat heartbeat;
+    const struct as_observer *observer = as_heartbeat_start(&heartbeat, s->comm, s->observer);
     const bool ok =
         load_weights(s, worker, observer, &reader, err) && load_residuals(s, worker, observer, err);
     as_checkpoint_reader_free(&reader);
-    return as_vigil_end(&heartbeat, ok, err) && as_zero_gather_weights(&worker->state, err);
+    return as_heartbeat_end(&heartbeat, ok, err) && as_zero_gather_weights(&worker->state, err);
 }

@@ -1,7 +1,7 @@
 /* Opens a run's inputs in order, and checks that they agree with each other. */
 #include "train/setup.h"
 
-#include "comm/station.h"
+#include "comm/device.h"
 #include "core/framer.h"
 #include "core/number.h"
 #include "core/unused_options.h"
@@ -33,7 +33,7 @@ static bool choose_gpu(const struct as_trainer_setup *s, int count, int *gpu, st
         !as_parse_int(variable, "LOCAL_RANK", 0, INT32_MAX, &named, err))
         return false;
     *gpu = (int)named;
-    return named >= 0 || as_station_choose(as_comm_place(s->comm), count, gpu, err);
+    return named >= 0 || as_device_for_rank(as_comm_rank_info(s->comm), count, gpu, err);
 }
 
 static bool choose_device(const struct as_trainer_setup *s, int *gpu, struct as_error *err)
@@ -60,8 +60,8 @@ static bool open_device(struct as_trainer_setup *s, struct as_error *err)
     struct as_run_options *o = s->options;
     int gpu = AS_ON_CPU;
     if (!as_comm_agree(s->comm, choose_device(s, &gpu, err), err) ||
-        !as_station_open(&s->dense, s->comm,
-                         (struct as_station){.gpu = gpu,
+        !as_device_open(&s->dense, s->comm,
+                         (struct as_device_request){.gpu = gpu,
                                              .multiplies = true,
                                              .insists = o->dist_backend == AS_DIST_NCCL},
                          err))
@@ -104,7 +104,7 @@ static bool read_one_record(const char *path, struct as_strbuf *text, struct as_
 /* A single process may do a dry run of a plan for any world size. */
 static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
 {
-    const int ranks = as_comm_place(s->comm)->ranks;
+    const int ranks = as_comm_rank_info(s->comm)->ranks;
     return (ranks == 1 && (s->options->dry_run || s->options->describe)) ||
            as_plan_check_ranks(&s->plan, ranks, err);
 }
@@ -130,9 +130,9 @@ static bool read_plan(struct as_trainer_setup *s, struct as_error *err)
     struct as_strbuf text = {0};
     struct as_error unsent;
     const bool read =
-        as_comm_place(s->comm)->rank > 0 || read_one_record(s->options->plan, &text, err);
+        as_comm_rank_info(s->comm)->rank > 0 || read_one_record(s->options->plan, &text, err);
     const bool ok =
-        as_comm_announce(s->comm, &text, true, read ? err : &unsent) &&
+        as_comm_broadcast_text(s->comm, &text, true, read ? err : &unsent) &&
         as_comm_agree(s->comm, read, err) &&
         as_comm_agree(s->comm, parse_plan(s, &text, err) || as_fail_at(err, "%s", plan_name(s)),
                       err);
@@ -166,7 +166,7 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
  * memory. */
 static void compare_hosts(const struct as_trainer_setup *s)
 {
-    const struct as_place *place = as_comm_place(s->comm);
+    const struct as_rank_info *place = as_comm_rank_info(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
     if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
         as_warn(s->observer,
@@ -180,7 +180,7 @@ static void compare_hosts(const struct as_trainer_setup *s)
 static bool replicate_all(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_task *task = &s->config.source->task;
-    const int ranks = as_comm_place(s->comm)->ranks;
+    const int ranks = as_comm_rank_info(s->comm)->ranks;
     if (!as_plan_table_wise(&s->plan, task, ranks, 0, err))
         return false;
     const bool replicates = ranks > 1 || !s->model.is_lazy || s->options->grace_config;
@@ -217,7 +217,7 @@ static bool check_saved_tables(const struct as_trainer_setup *s, struct as_error
 static bool open_source(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_run_options *o = s->options;
-    const struct as_observer *observer = as_vigil_start(&s->data_heartbeat, s->comm, s->observer);
+    const struct as_observer *observer = as_heartbeat_start(&s->data_heartbeat, s->comm, s->observer);
     struct as_source_options data = o->data;
     data.run_folder = s->checkpoint.state ? s->checkpoint.run : NULL;
     data.fixed_task = s->plan_record ? &s->plan_task : data.run_folder ? &s->checkpoint.task : NULL;
@@ -269,8 +269,8 @@ bool as_trainer_setup_open(struct as_trainer_setup *s, struct as_error *err)
                                          .dense = &s->dense};
     if (!open_device(s, err) || (o->plan && !read_plan(s, err)))
         return false;
-    return as_vigil_end(&s->data_heartbeat, open_source(s, err), err) &&
-           as_comm_check_alike(s->comm, s->config.source->fingerprint, "data", err) &&
+    return as_heartbeat_end(&s->data_heartbeat, open_source(s, err), err) &&
+           as_comm_check_same(s->comm, s->config.source->fingerprint, "data", err) &&
            as_comm_agree(s->comm, finish_config(s, err), err);
 }
 
@@ -281,7 +281,7 @@ void as_trainer_setup_close(struct as_trainer_setup *s)
     as_plan_free(&s->plan);
     as_task_free(&s->plan_task);
     cJSON_Delete(s->plan_record);
-    as_station_close(&s->dense, s->comm);
+    as_device_close(&s->dense, s->comm);
     as_strbuf_free(&s->saved_options);
     as_train_checkpoint_close(&s->checkpoint);
     as_mem_arena_clear(&s->arena);

@@ -3,7 +3,7 @@
 #ifndef AS_TRAIN_SETUP_H
 #define AS_TRAIN_SETUP_H
 
-#include "comm/vigil.h"
+#include "comm/heartbeat.h"
 #include "train/checkpoint.h"
 
 /* The caller sets the first three fields and zeroes the rest. It must not move once open. */
@@ -16,7 +16,7 @@ struct as_trainer_setup {
     struct as_train_checkpoint checkpoint; /* its `state` is NULL unless a checkpoint is loaded */
     struct as_strbuf saved_options;        /* the JSON that checkpoints store */
 
-    struct as_vigil data_heartbeat; /* kept here because the source holds its observer */
+    struct as_heartbeat data_heartbeat; /* kept here because the source holds its observer */
     struct as_dense dense;
     cJSON *plan_record; /* from --plan, or NULL */
     struct as_task plan_task;

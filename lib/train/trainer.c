@@ -1,7 +1,7 @@
 /* The training loop, with the logging, evaluation and saving between its iterations. */
 #include "train/trainer.h"
 
-#include "comm/station.h"
+#include "comm/device.h"
 #include "train/compression_log.h"
 #include "train/footprint.h"
 #include "train/restore.h"
@@ -34,8 +34,8 @@ static bool name_run(struct trainer *t, struct as_error *err)
 {
     struct as_run_options *o = t->setup.options;
     struct as_comm *comm = t->setup.comm;
-    if (!as_comm_agree(comm, as_comm_place(comm)->rank > 0 || as_run_name(o, &t->name, err), err) ||
-        !as_comm_announce(comm, &t->name, false, err))
+    if (!as_comm_agree(comm, as_comm_rank_info(comm)->rank > 0 || as_run_name(o, &t->name, err), err) ||
+        !as_comm_broadcast_text(comm, &t->name, false, err))
         return false;
     o->name = t->name.data;
     t->writer = (struct as_checkpoint_writer){.options = &t->setup.saved_options,
@@ -51,13 +51,13 @@ static bool init_worker(struct trainer *t, struct as_error *err)
 {
     struct as_trainer_setup *s = &t->setup;
     struct as_worker *w = &t->worker;
-    const int rank = as_comm_place(s->comm)->rank;
+    const int rank = as_comm_rank_info(s->comm)->rank;
     if (!as_comm_agree(s->comm, as_worker_create(w, &s->config, rank, err), err))
         return false;
     t->footprint = as_footprint_predict(w);
     const bool fits = as_footprint_check_limit(&t->footprint, &s->config, rank, err);
     if (!as_comm_agree(s->comm, fits, err) ||
-        !as_station_check_room(&s->dense, s->comm, as_worker_device_bytes(w),
+        !as_device_check_memory(&s->dense, s->comm, as_worker_device_bytes(w),
                                t->footprint.host_buffers, err))
         return false;
     return as_comm_agree(s->comm, as_worker_allocate(w, err), err) && as_restore_weights(s, w, err);
@@ -146,7 +146,7 @@ static bool compare_replicas(const struct trainer *t, bool *identical, struct as
     uint64_t fingerprint;
     int other;
     if (!as_weights_fingerprint(&t->worker, &fingerprint, err) ||
-        !as_comm_find_other(t->setup.comm, fingerprint, &other, err))
+        !as_comm_find_mismatch(t->setup.comm, fingerprint, &other, err))
         return false;
     if (!(*identical = other == 0))
         as_warn(
@@ -190,7 +190,7 @@ static bool describe(const struct trainer *t, struct as_error *err)
     struct as_record record = {0};
     as_train_config_emit_task(&t->setup.config, &record.text);
     const bool ok =
-        as_comm_place(t->setup.comm)->rank > 0 || as_record_write(&record, t->logger.out, err);
+        as_comm_rank_info(t->setup.comm)->rank > 0 || as_record_write(&record, t->logger.out, err);
     as_record_free(&record);
     return as_comm_agree(t->setup.comm, ok, err);
 }

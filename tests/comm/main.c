@@ -2,7 +2,7 @@
  * comm-tests cpu|cuda --mishap NAME RANK SECONDS: something befalls that rank, under that deadline,
  * and the job ends as a command's would.
  * comm-tests --gpus: prints how many there are, which is how many ranks to start. */
-#include "ranks.h"
+#include "comm_tests.h"
 
 #include "core/number.h"
 
@@ -16,7 +16,7 @@ int rank, ranks;
 static bool open_backend(const char *name)
 {
     const int gpus = strcmp(name, "cuda") == 0 ? AS_MAX(as_cuda_count(&err), 1) : 0;
-    backend = gpus ? as_cuda_open(as_comm_place(world)->local_rank % gpus, &err)
+    backend = gpus ? as_cuda_open(as_comm_rank_info(world)->local_rank % gpus, &err)
                    : as_cpu_open(1, NULL, &err);
     return as_comm_agree(world, backend != NULL, &err) &&
            as_comm_attach(world, backend, true, &err);
@@ -30,7 +30,7 @@ static bool run_cases(const char *filter)
     if (rank > 0 && (!held || dup2(fileno(held), STDOUT_FILENO) < 0))
         return as_fail_errno(&err, "cannot hold back the output");
     snprintf(heading, sizeof heading, "%s, %s, rank %d of %d", backend->name,
-             as_comm_carrier(world), rank, ranks);
+             as_comm_transport_name(world), rank, ranks);
     check_run(heading, filter);
     const bool ok = check_finish() == 0;
     fflush(stdout);
@@ -60,8 +60,8 @@ int main(int argc, char **argv)
         fprintf(stderr, "comm-tests: %s\n", err.message);
         return err.code == AS_USAGE ? 2 : 1;
     }
-    rank = as_comm_place(world)->rank;
-    ranks = as_comm_place(world)->ranks;
+    rank = as_comm_rank_info(world)->rank;
+    ranks = as_comm_rank_info(world)->ranks;
 
     const bool ok = open_backend(argv[1]) &&
                     (has_mishap ? play_mishap(argv[3], (int)victim) : run_cases(argv[2]));
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
     as_backend_close(backend);
     const bool is_quiet = ok || err.code == AS_CLOSED;
     const int status = is_quiet ? 0 : err.code == AS_USAGE ? 2 : 1;
-    if (as_comm_conclude(world, ok, &err) && !is_quiet)
+    if (as_comm_set_outcome(world, ok, &err) && !is_quiet)
         fprintf(stderr, "comm-tests: %s\n", err.message);
     as_comm_close(world, status);
     return status;

@@ -1,5 +1,5 @@
 /* The MPI plug-in: the one file that mpicc builds. */
-#include "comm/wire.h"
+#include "comm/transport.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -50,7 +50,7 @@ static bool start(int *rank, int *ranks, struct as_error *err)
             as_fail_errno(err, "cannot start MPI"));
 }
 
-static bool split(const struct as_split *s, struct as_error *err)
+static bool split(const struct as_split_args *s, struct as_error *err)
 {
     MPI_Comm parent = s->parent ? *(const MPI_Comm *)&s->parent : MPI_COMM_WORLD;
     bool ok = true;
@@ -81,7 +81,7 @@ static void abort_job(int status)
 static bool describe(const struct as_segments *list, int rank, int at, struct as_error *err)
 {
     const struct as_segments *message = &list[rank];
-    MPI_Aint offsets[AS_MOST_SEGMENTS];
+    MPI_Aint offsets[AS_MAX_SEGMENTS];
     for (int i = 0; i < message->count; i++)
         offsets[i] = (intptr_t)message->data[i] - (intptr_t)list;
     last.types[at] = MPI_BYTE;
@@ -112,18 +112,18 @@ static bool post(struct as_transfer *t, int tag, struct as_error *err)
     MPI_Request *request = (MPI_Request *)&t->request;
     MPI_Comm comm = *(MPI_Comm *)&t->communicator;
     switch (t->kind) {
-    case AS_WIRE_SEND:
+    case AS_TRANSFER_SEND:
         return CHECK(MPI_Isend, t->data, t->bytes, MPI_BYTE, t->peer, tag, MPI_COMM_WORLD, request);
-    case AS_WIRE_RECEIVE:
+    case AS_TRANSFER_RECEIVE:
         return CHECK(MPI_Irecv, t->data, t->bytes, MPI_BYTE, t->peer, tag, MPI_COMM_WORLD, request);
-    case AS_WIRE_BARRIER:
+    case AS_TRANSFER_BARRIER:
         return CHECK(MPI_Ibarrier, comm, request);
-    case AS_WIRE_BROADCAST:
+    case AS_TRANSFER_BROADCAST:
         return CHECK(MPI_Ibcast, t->data, t->bytes, MPI_BYTE, t->peer, comm, request);
-    case AS_WIRE_ALL_GATHER:
+    case AS_TRANSFER_ALL_GATHER:
         return CHECK(MPI_Iallgather, t->data, t->bytes, MPI_BYTE, t->gathered, t->bytes, MPI_BYTE,
                      comm, request);
-    case AS_WIRE_ALL_TO_ALL:
+    case AS_TRANSFER_ALL_TO_ALL:
         break;
     }
     return post_all_to_all(t, comm, request, err);
@@ -149,4 +149,4 @@ static int peek(int tag)
 }
 
 __attribute__((visibility("default")))
-const struct as_wire as_wire = {AS_WIRE_VERSION, start, split, finish, abort_job, post, test, peek};
+const struct as_transport as_transport = {AS_TRANSPORT_VERSION, start, split, finish, abort_job, post, test, peek};

@@ -70,7 +70,7 @@ struct as_alltoall {
     uint32_t *send_buffer, *receive_buffer;
     uint32_t *host_send_buffer; /* the send buffer's copy in host memory */
     uint32_t *counts;           /* of ids: [rank][route], then a row for this rank's input */
-    struct as_parcel *sent, *received;
+    struct as_peer_buffer *sent, *received;
     struct as_matrix_copy *moves;
     struct as_mem_arena arena;
 };

@@ -103,7 +103,7 @@ static bool pack_all(struct as_alltoall *x, const struct as_ids *features, float
             route->packed_at = at;
             at += pack_route(x, route, &features[f], id_weights[f]);
         }
-        x->sent[r] = (struct as_parcel){.data = x->send_buffer + start, .words = at - start};
+        x->sent[r] = (struct as_peer_buffer){.data = x->send_buffer + start, .words = at - start};
     }
     for (struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes; route++)
         at += pack_mean_scales(x, route, &features[route->feature], at);
@@ -165,7 +165,7 @@ static bool plan_receive(struct as_alltoall *x, struct as_bag_lookup *lookups, s
             }
             to->count += count;
         }
-        x->received[r] = (struct as_parcel){.data = receive_buffer,
+        x->received[r] = (struct as_peer_buffer){.data = receive_buffer,
                                             .words = r == x->rank ? 0 : (size_t)(from - start)};
         receive_buffer += x->received[r].words;
     }
@@ -182,7 +182,7 @@ bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float
     if (x->nroutes == 0)
         return true;
     if (!pack_all(x, features, id_weights, &words, err) ||
-        !as_comm_collect(x->comm, count_of(x, x->plan->ndevices, x->routes), x->counts,
+        !as_comm_all_gather_bytes(x->comm, count_of(x, x->plan->ndevices, x->routes), x->counts,
                          x->nroutes * sizeof *x->counts, err))
         return false;
     shift_offsets(x);

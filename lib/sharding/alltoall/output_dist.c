@@ -5,7 +5,7 @@
 /* Describes the messages on the shard owner's side and on the local batch's side. This rank's
  * own samples stay in `pooled`. */
 static void describe_messages(const struct as_alltoall *x, const float *pooled,
-                              struct as_parcel *owner_side, struct as_parcel *local_side)
+                              struct as_peer_buffer *owner_side, struct as_peer_buffer *local_side)
 {
     const struct as_alltoall_peer *self = &x->peers[x->rank];
     for (int r = 0; r < x->plan->ndevices; r++) {
@@ -13,10 +13,10 @@ static void describe_messages(const struct as_alltoall *x, const float *pooled,
         const int64_t theirs = peer == self ? 0 : as_range_size(peer->samples),
                       ours = peer == self ? 0 : as_range_size(self->samples);
         owner_side[r] =
-            (struct as_parcel){.data = (float *)pooled + peer->samples.first * self->width,
+            (struct as_peer_buffer){.data = (float *)pooled + peer->samples.first * self->width,
                                .words = (size_t)(theirs * self->width)};
         local_side[r] =
-            (struct as_parcel){.data = peer->values, .words = (size_t)(ours * peer->width)};
+            (struct as_peer_buffer){.data = peer->values, .words = (size_t)(ours * peer->width)};
     }
 }
 

@@ -28,7 +28,7 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
                                 const struct as_plan *plan, struct as_index_cache *index_cache,
                                 const struct as_local_batch *local_batch, struct as_error *err)
 {
-    const int rank = as_comm_place(harness->comm)->rank;
+    const int rank = as_comm_rank_info(harness->comm)->rank;
     const struct as_shard **shards;
     size_t count = 0;
     *step = (struct as_distributed_step){.harness = harness,
@@ -66,7 +66,7 @@ static bool check_growth(const struct as_harness *harness, struct as_region_size
     size_t growth = 0;
     for (int r = 0; r < AS_REGIONS; r++)
         growth += sizes.bytes[r] - AS_MIN(sizes.bytes[r], harness->arenas->regions[r].bytes);
-    return as_station_check_room(&harness->dense, harness->comm, (int64_t)growth, 0, err);
+    return as_device_check_memory(&harness->dense, harness->comm, (int64_t)growth, 0, err);
 }
 
 bool as_distributed_step_reserve(const struct as_distributed_step *step,

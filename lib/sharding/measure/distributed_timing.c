@@ -39,7 +39,7 @@ static bool run_rounds(struct as_distributed_step *steps, size_t count, struct s
                     (double)(slot + 1) / (double)(count * runs_per_plan));
         if (run < warmups)
             continue;
-        if (!as_comm_collect(harness->comm, local, all, sizeof local, err))
+        if (!as_comm_all_gather_bytes(harness->comm, local, all, sizeof local, err))
             return false;
         struct as_timing *total = &runs->totals[runs->count++];
         *total = (struct as_timing){.load = plan, .ms = 1e-6};
@@ -91,7 +91,7 @@ bool as_distributed_steps_time(struct as_distributed_step *steps, size_t count,
     as_latency_estimator *estimate =
         interleaved ? as_drift_fit_latencies : as_trimmed_mean_latencies;
     const size_t max_runs = count * (size_t)harness->rounds;
-    struct step_runs runs = {.ranks = (size_t)as_comm_place(harness->comm)->ranks};
+    struct step_runs runs = {.ranks = (size_t)as_comm_rank_info(harness->comm)->ranks};
     struct as_mem_arena arena = {0};
     uint32_t *order = NULL;
     double *steps_ms = NULL, *noise = NULL;
@@ -129,7 +129,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
                                  struct as_plan_measurement *measurements, size_t count,
                                  struct as_error *err)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     struct as_mem_arena arena = {0};
     struct as_local_batch local_batch;
     struct as_error cause;
@@ -141,7 +141,7 @@ bool as_harness_time_distributed(struct as_harness *harness, struct as_index_cac
         as_comm_agree(harness->comm,
                       as_local_batch_create(&local_batch, index_cache, rank_info, &cause),
                       &cause) &&
-        as_comm_check_alike(harness->comm, local_batch.fingerprint, "ids", &cause);
+        as_comm_check_same(harness->comm, local_batch.fingerprint, "ids", &cause);
     bool ok = AS_ARENA_NEW(&arena, steps, count, err) && AS_ARENA_NEW(&arena, results, count, err);
 
     for (struct as_plan_measurement *measurement = measurements;

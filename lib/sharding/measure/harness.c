@@ -96,12 +96,12 @@ static bool open_rank_device(struct as_harness *harness, const struct gpu_select
                              int threads, int64_t limit, struct as_error *err)
 {
     int chosen = 0;
-    const bool has_device = gpus->count == 0 || as_station_choose(as_comm_place(harness->comm),
+    const bool has_device = gpus->count == 0 || as_device_for_rank(as_comm_rank_info(harness->comm),
                                                                   gpus->count, &chosen, err);
     if (!as_comm_agree(harness->comm, has_device, err))
         return false;
     const int gpu = gpus->count ? (int)gpus->numbers[chosen] : AS_ON_CPU;
-    if (!as_station_open(&harness->dense, harness->comm, (struct as_station){.gpu = gpu}, err))
+    if (!as_device_open(&harness->dense, harness->comm, (struct as_device_request){.gpu = gpu}, err))
         return false;
     if (gpus->count == 0)
         return open_arenas(harness, gpus, threads, limit, err);
@@ -151,7 +151,7 @@ void as_harness_close(struct as_harness *harness)
         if (harness->arenas[i].backend != harness->dense.backend)
             as_backend_close(harness->arenas[i].backend);
     }
-    as_station_close(&harness->dense, harness->comm);
+    as_device_close(&harness->dense, harness->comm);
     free(harness->arenas);
     *harness = (struct as_harness){0};
 }

@@ -6,7 +6,7 @@
 #ifndef AS_SHARDING_MEASURE_HARNESS_H
 #define AS_SHARDING_MEASURE_HARNESS_H
 
-#include "comm/station.h"
+#include "comm/device.h"
 #include "core/thread_pool.h"
 #include "sharding/measure/device_workload.h"
 

@@ -50,7 +50,7 @@ static double modelled_bytes(const struct as_task *task, const struct as_plan *p
 static bool add_point(struct as_harness *harness, int64_t batch,
                       struct link_curve curves[NCOLLECTIVES], struct as_error *err)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     const struct as_probe_shape shape = {
         .batch = batch, .tables = 32, .rows = 1024, .pooling_factor = 8, .replica_rows = 8 * batch};
     struct as_probe probe;
@@ -84,7 +84,7 @@ static bool time_level(const struct as_harness *world, int group,
               as_comm_attach(harness.comm, harness.dense.backend, false, err);
     harness.observer = NULL;
     for (int64_t size = 0, batch = MIN_BATCH; ok && size < sizes; size++, batch *= GROWTH) {
-        const int ranks = as_comm_place(harness.comm)->ranks;
+        const int ranks = as_comm_rank_info(harness.comm)->ranks;
         ok = add_point(&harness, AS_ROUND_UP(batch, ranks), curves, err);
         as_progress(world->observer, "timing the links", (double)(size + 1) / sizes);
     }
@@ -99,7 +99,7 @@ static bool time_level(const struct as_harness *world, int group,
  * time in the step). */
 static bool measure_relative_speed(struct as_harness *harness, double *speed, struct as_error *err)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     const bool on_host = as_backend_is_host(harness->dense.backend);
     const struct as_probe_shape shape = {.batch = on_host ? 4096 : 65536,
                                          .tables = 8 * rank_info->ranks,
@@ -156,7 +156,7 @@ static void emit_curves(const struct link_curve curves[NCOLLECTIVES], struct as_
 static void emit_file(const struct as_harness *harness, int per_host, double speed,
                       struct link_curve curves[AS_LINKS][NCOLLECTIVES], struct as_strbuf *out)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     const struct as_backend *backend = harness->dense.backend;
     as_json_begin(out, NULL, '{');
     as_json_put_int(out, "format", 1);
@@ -174,7 +174,7 @@ static void emit_file(const struct as_harness *harness, int per_host, double spe
     as_json_begin(out, as_timings_key(backend), '{');
     as_json_put_string(out, "backend", backend->name);
     as_json_put_string(out, "hardware", backend->hardware);
-    as_json_put_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_json_put_string(out, "carrier", as_comm_transport_name(harness->comm));
     as_json_put_int(out, "hosts", rank_info->hosts);
     as_json_put_bool(out, "shared_cores", rank_info->shares_cores);
     for (int level = 0; level < AS_LINKS; level++) {
@@ -189,7 +189,7 @@ static void emit_file(const struct as_harness *harness, int per_host, double spe
     as_strbuf_putc(out, '\n');
 }
 
-static bool check_hosts(const struct as_place *rank_info, int per_host, bool is_given,
+static bool check_hosts(const struct as_rank_info *rank_info, int per_host, bool is_given,
                         struct as_error *err)
 {
     if (rank_info->ranks < 2)
@@ -210,7 +210,7 @@ bool as_measure_links(const struct as_harness_options *options, int64_t devices_
                       const struct as_observer *observer, struct as_strbuf *out,
                       struct as_error *err)
 {
-    const struct as_place *rank_info = as_comm_place(options->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(options->comm);
     const int per_host = devices_per_host ? (int)devices_per_host : rank_info->local_ranks;
     struct link_curve curves[AS_LINKS][NCOLLECTIVES] = {0};
     struct as_harness harness = {0};
@@ -219,7 +219,7 @@ bool as_measure_links(const struct as_harness_options *options, int64_t devices_
                             check_hosts(rank_info, per_host, devices_per_host > 0, err), err) &&
               as_harness_open(&harness, options, observer, err);
     if (ok)
-        as_station_warn_of_sharing(options->comm, observer);
+        as_warn_if_cores_shared(options->comm, observer);
     if (ok && per_host > 1)
         ok = time_level(&harness, rank_info->rank / per_host, curves[AS_INTRA], err);
     if (ok && per_host != rank_info->ranks)

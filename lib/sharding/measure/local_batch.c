@@ -26,7 +26,7 @@ static bool add_feature(struct as_local_batch *batch, const struct as_table *tab
 }
 
 bool as_local_batch_create(struct as_local_batch *batch, struct as_index_cache *index_cache,
-                           const struct as_place *rank_info, struct as_error *err)
+                           const struct as_rank_info *rank_info, struct as_error *err)
 {
     const struct as_task *task = index_cache->task;
     const struct as_range samples =

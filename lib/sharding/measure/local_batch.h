@@ -17,7 +17,7 @@ struct as_local_batch {
 
 /* Free it after a failure too. Each table's global ids are dropped from the cache after use. */
 bool as_local_batch_create(struct as_local_batch *batch, struct as_index_cache *index_cache,
-                           const struct as_place *rank_info, struct as_error *err);
+                           const struct as_rank_info *rank_info, struct as_error *err);
 void as_local_batch_free(struct as_local_batch *batch);
 
 #endif

@@ -63,11 +63,11 @@ static bool is_same_task(const struct as_task *a, const struct as_task *b)
 static void emit_ranks(const struct as_harness *harness,
                        const struct as_plan_measurement *measurement, struct as_strbuf *out)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     as_json_put_bool(out, "distributed", true);
     as_json_put_int(out, "ranks", rank_info->ranks);
     as_json_put_int(out, "hosts", rank_info->hosts);
-    as_json_put_string(out, "carrier", as_comm_carrier(harness->comm));
+    as_json_put_string(out, "carrier", as_comm_transport_name(harness->comm));
     as_json_put_bool(out, "shared_cores", rank_info->shares_cores);
     as_json_put_real(out, "step_ms", measurement->step_ms);
     as_json_put_reals(out, "comm_ms", measurement->comm_ms, (size_t)rank_info->ranks);
@@ -134,7 +134,7 @@ static bool broadcast_group(const struct measure_state *m, const size_t *members
     for (size_t i = 0; i < count; i++)
         as_strbuf_printf(&lines, "{%s}\n", as_strbuf_cstr(&m->buffer[members[i]].record.text));
     const bool ok =
-        as_strbuf_ok(&lines, err) && as_comm_announce(m->harness.comm, &lines, true, err);
+        as_strbuf_ok(&lines, err) && as_comm_broadcast_text(m->harness.comm, &lines, true, err);
     as_strbuf_free(&lines);
     return ok;
 }
@@ -213,7 +213,7 @@ static bool read_plan(const struct measure_state *m, struct buffered_record *ent
         !as_plan_refresh(&entry->plan, &entry->task, &entry->record, err))
         return false;
     return !m->harness.comm ||
-           as_plan_check_ranks(&entry->plan, as_comm_place(m->harness.comm)->ranks, err);
+           as_plan_check_ranks(&entry->plan, as_comm_rank_info(m->harness.comm)->ranks, err);
 }
 
 /* Takes ownership of the record. Except with --window all, a record is buffered only behind a
@@ -269,7 +269,7 @@ static bool run_follower(struct measure_state *m, struct as_error *err)
     struct as_strbuf lines = {0};
     bool ok = true;
     m->window = 0;
-    while (ok && (ok = as_comm_announce(m->harness.comm, &lines, true, err)) && lines.length > 0) {
+    while (ok && (ok = as_comm_broadcast_text(m->harness.comm, &lines, true, err)) && lines.length > 0) {
         for (const char *line = lines.data, *end; ok && (end = strchr(line, '\n'));
              line = end + 1) {
             struct as_record record = {0};
@@ -286,12 +286,12 @@ static bool run_distributed(struct measure_state *m, const struct as_measure_opt
                             struct as_error *err)
 {
     struct as_error send_error;
-    as_station_warn_of_sharing(m->harness.comm, m->stage.observer);
+    as_warn_if_cores_shared(m->harness.comm, m->stage.observer);
     if (!m->is_root)
         return run_follower(m, err) && as_comm_agree(m->harness.comm, true, err);
     const bool ok = read_stream(m, options, err);
     return !m->is_desynced &&
-           as_comm_announce(m->harness.comm, &(struct as_strbuf){0}, true,
+           as_comm_broadcast_text(m->harness.comm, &(struct as_strbuf){0}, true,
                             ok ? err : &send_error) &&
            as_comm_agree(m->harness.comm, ok, err);
 }
@@ -302,7 +302,7 @@ bool as_measure_stream(const struct as_measure_options *options, FILE *out,
     static const char *const clears[] = {"measured", "simulated", NULL};
     static const char *const redoes[] = {"measure", NULL};
     struct as_comm *comm = options->harness.comm;
-    const bool is_follower = comm && as_comm_place(comm)->rank > 0;
+    const bool is_follower = comm && as_comm_rank_info(comm)->rank > 0;
     struct measure_state m = {
         .stage = {.name = "measure", .clears = clears, .redoes = redoes, .observer = observer},
         .index_cache = {.wanted = (enum as_indices)options->indices,

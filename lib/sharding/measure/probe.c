@@ -43,7 +43,7 @@ static bool make_plan(struct as_probe_shape shape, int ranks, struct as_task *ta
 bool as_probe_open(struct as_probe *p, struct as_harness *harness, struct as_probe_shape shape,
                    struct as_error *err)
 {
-    const struct as_place *rank_info = as_comm_place(harness->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(harness->comm);
     *p = (struct as_probe){.index_cache = {.wanted = AS_INDICES_SYNTHETIC}};
     bool ok = make_plan(shape, rank_info->ranks, &p->task, &p->plan, err) &&
               as_index_cache_begin_task(&p->index_cache, &p->task, err);

@@ -54,7 +54,7 @@ join() {
     install -D "$comm_tests" libexec/comm-tests
     OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" libexec/comm-tests cpu
     need_mpi
-    echo 'const int as_wire = -1;' | "${CC:-cc}" -shared -x c - -o comm-mpi.so
+    echo 'const int as_transport = -1;' | "${CC:-cc}" -shared -x c - -o comm-mpi.so
     AS_PLUGIN_DIR=. OMPI_COMM_WORLD_SIZE=2 fails 1 "has interface version -1" "$comm_tests" cpu
     fails 2 "started 2 ranks, but MPI counts 1" \
         ranks 1 env -u OMPI_COMM_WORLD_SIZE PMI_SIZE=2 "$comm_tests" cpu </dev/null

@@ -1,6 +1,6 @@
 // A group of operations: each rank writes to each what it calls and the data that goes with it, and
 // the reader holds that against its own calls.
-#include "standin.h"
+#include "emulated_nccl.h"
 
 extern "C" {
 #include "kernels/scalar.h"

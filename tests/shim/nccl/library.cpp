@@ -1,5 +1,5 @@
 // The stand-in's entry points, and the states of a communicator.
-#include "standin.h"
+#include "emulated_nccl.h"
 
 #include <climits>
 #include <cstdarg>

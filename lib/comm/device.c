@@ -1,4 +1,4 @@
-#include "comm/station.h"
+#include "comm/device.h"
 
 #include "core/machine.h"
 #include "core/number.h"
@@ -7,7 +7,7 @@
 
 const char *const as_backend_names[] = {"auto", "cpu", "cuda", NULL};
 
-bool as_station_choose(const struct as_place *place, int count, int *chosen, struct as_error *err)
+bool as_device_for_rank(const struct as_rank_info *place, int count, int *chosen, struct as_error *err)
 {
     *chosen = count == 1 ? 0 : place->local_rank;
     return count == 1 || place->local_ranks <= count ||
@@ -15,10 +15,10 @@ bool as_station_choose(const struct as_place *place, int count, int *chosen, str
                    place->local_ranks, count);
 }
 
-bool as_station_open(struct as_dense *dense, struct as_comm *comm, struct as_station station,
+bool as_device_open(struct as_dense *dense, struct as_comm *comm, struct as_device_request station,
                      struct as_error *err)
 {
-    const int ranks = as_comm_place(comm)->ranks;
+    const int ranks = as_comm_rank_info(comm)->ranks;
     double on_gpus = station.gpu != AS_ON_CPU;
     if (!as_comm_sum(comm, &on_gpus, 1, err))
         return false;
@@ -33,7 +33,7 @@ bool as_station_open(struct as_dense *dense, struct as_comm *comm, struct as_sta
            as_comm_attach(comm, dense->backend, station.insists, err);
 }
 
-void as_station_close(struct as_dense *dense, struct as_comm *comm)
+void as_device_close(struct as_dense *dense, struct as_comm *comm)
 {
     if (comm)
         as_comm_detach(comm);
@@ -48,10 +48,10 @@ static bool fits(int64_t needed, int64_t available, const char *who, const char 
                    as_bytes((double)needed).text, what, as_bytes((double)available).text);
 }
 
-bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, int64_t device_bytes,
+bool as_device_check_memory(const struct as_dense *dense, struct as_comm *comm, int64_t device_bytes,
                            int64_t host_bytes, struct as_error *err)
 {
-    const struct as_place *place = as_comm_place(comm);
+    const struct as_rank_info *place = as_comm_rank_info(comm);
     struct as_backend *backend = dense->backend;
     const bool on_host = as_backend_is_host(backend);
     double *by_host;
@@ -71,8 +71,8 @@ bool as_station_check_room(const struct as_dense *dense, struct as_comm *comm, i
     return as_comm_agree(comm, ok, err);
 }
 
-void as_station_warn_of_sharing(const struct as_comm *comm, const struct as_observer *observer)
+void as_warn_if_cores_shared(const struct as_comm *comm, const struct as_observer *observer)
 {
-    if (as_comm_place(comm)->shares_cores)
+    if (as_comm_rank_info(comm)->shares_cores)
         as_warn(observer, "the ranks share cores here, so the timings will say little");
 }

@@ -1,8 +1,8 @@
 /* What the parts of comm-tests have in common. */
-#ifndef AS_TESTS_COMM_RANKS_H
-#define AS_TESTS_COMM_RANKS_H
+#ifndef AS_TESTS_COMM_COMM_TESTS_H
+#define AS_TESTS_COMM_COMM_TESTS_H
 
-#include "../check.h"
+#include "tests/check.h"
 #include "comm/comm.h"
 
 extern struct as_comm *world;

@@ -1,16 +1,16 @@
-#include "comm/add.h"
+#include "comm/sum.h"
 
 #include "kernels/scalar.h"
 
 enum { TILE = 1024 };
 
-static const void *term(const struct as_addends *terms, int rank)
+static const void *term(const struct as_sum_inputs *terms, int rank)
 {
     return rank == terms->rank ? terms->own : terms->others + (size_t)rank * terms->stride;
 }
 
 /* Inlined for each type, which lets its loops be vectorised. */
-__attribute__((always_inline)) static inline void add(const struct as_addends *terms,
+__attribute__((always_inline)) static inline void add(const struct as_sum_inputs *terms,
                                                       enum as_dtype dtype)
 {
     const size_t count = terms->bytes / as_dtype_bytes(dtype);
@@ -38,27 +38,27 @@ __attribute__((always_inline)) static inline void add(const struct as_addends *t
     }
 }
 
-static void add_fp16(const struct as_addends *terms)
+static void add_fp16(const struct as_sum_inputs *terms)
 {
     add(terms, AS_FP16);
 }
 
-static void add_fp32(const struct as_addends *terms)
+static void add_fp32(const struct as_sum_inputs *terms)
 {
     add(terms, AS_FP32);
 }
 
-static void add_bf16(const struct as_addends *terms)
+static void add_bf16(const struct as_sum_inputs *terms)
 {
     add(terms, AS_BF16);
 }
 
-as_adder *as_adder_for(enum as_dtype dtype)
+as_sum_fn *as_sum_fn_for(enum as_dtype dtype)
 {
     return dtype == AS_FP32 ? add_fp32 : dtype == AS_FP16 ? add_fp16 : add_bf16;
 }
 
-void as_add_doubles(const struct as_addends *terms)
+void as_sum_doubles(const struct as_sum_inputs *terms)
 {
     for (size_t i = 0; i < terms->bytes / sizeof(double); i++) {
         double sum = ((const double *)term(terms, 0))[i];

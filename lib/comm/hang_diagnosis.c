@@ -21,8 +21,8 @@ static const char *const awaited[] = {
     [AS_CALL_AGREE] = "an agreement",
     [AS_CALL_BARRIER] = "a barrier",
     [AS_CALL_SUM] = "a sum",
-    [AS_CALL_COLLECT] = "a collection",
-    [AS_CALL_ANNOUNCE] = "an announcement",
+    [AS_CALL_HOST_ALL_GATHER] = "a collection",
+    [AS_CALL_BROADCAST] = "an announcement",
     [AS_CALL_ALL_REDUCE] = "an all-reduce",
     [AS_CALL_REDUCE_SCATTER] = "a reduce-scatter",
     [AS_CALL_ALL_GATHER] = "an all-gather",
@@ -49,10 +49,10 @@ static void listen_for_answers(struct as_job *job)
     for (const double end = as_now() + LISTEN_S; as_now() < end;) {
         bool done = false;
         if (transfer.peer < 0) {
-            const int sender = job->wire->peek(AS_TAG_ANSWER);
+            const int sender = job->wire->peek(AS_TAG_STATUS);
             transfer = (struct as_transfer){
-                .data = &heard, .bytes = sizeof heard, .peer = sender, .kind = AS_WIRE_RECEIVE};
-            if (sender >= 0 && !job->wire->post(&transfer, AS_TAG_ANSWER, &ignored))
+                .data = &heard, .bytes = sizeof heard, .peer = sender, .kind = AS_TRANSFER_RECEIVE};
+            if (sender >= 0 && !job->wire->post(&transfer, AS_TAG_STATUS, &ignored))
                 return;
         }
         if (transfer.peer >= 0 && !job->wire->test(&transfer, &done, &ignored))
@@ -128,7 +128,7 @@ static void explain(const struct as_job *job, struct as_error *err)
         const struct as_error *cause = &answers[failed].failure;
         as_error_set(err, cause->code, "%s%s%s", cause->message, absent ? "; also, " : "",
                      as_strbuf_cstr(&text));
-        as_job_blame(job, failed, err);
+        as_job_prefix_rank(job, failed, err);
     } else if (absent) {
         as_error_set(err, AS_DEVICE, "%s, after a wait of %g s for %s" HINT, as_strbuf_cstr(&text),
                      job->deadline_s, awaited[answers[longest].call]);
@@ -145,7 +145,7 @@ static void explain(const struct as_job *job, struct as_error *err)
     as_strbuf_free(&text);
 }
 
-bool as_job_call_roll(struct as_job *job, double waited_s, bool has_failed, struct as_error *err)
+bool as_job_diagnose(struct as_job *job, double waited_s, bool has_failed, struct as_error *err)
 {
     struct as_record_handler *own = &job->answers[job->rank];
     *own = (struct as_record_handler){true, has_failed || job->failure_in_hand, job->call, waited_s};
@@ -154,7 +154,7 @@ bool as_job_call_roll(struct as_job *job, double waited_s, bool has_failed, stru
 
     job->is_broken = job->is_reporter = true;
     if (job->wire) {
-        tell_all(job, AS_TAG_ANSWER, own, sizeof *own);
+        tell_all(job, AS_TAG_STATUS, own, sizeof *own);
         listen_for_answers(job);
         job->is_reporter = is_first_present(job);
         if (job->is_reporter)
@@ -163,11 +163,11 @@ bool as_job_call_roll(struct as_job *job, double waited_s, bool has_failed, stru
     explain(job, err);
     job->failure = *err;
     if (job->wire && job->is_reporter)
-        as_launch_set_backstop(err);
+        as_launch_start_watchdog(err);
     return false;
 }
 
-void as_job_blame(const struct as_job *job, int rank, struct as_error *err)
+void as_job_prefix_rank(const struct as_job *job, int rank, struct as_error *err)
 {
     const char *host = job->seats[rank].host;
     bool has_other_hosts = false;

@@ -1,14 +1,14 @@
 /* Hosts, cores and quotas that this machine does not have. */
-#include "ranks.h"
+#include "comm_tests.h"
 
-#include "comm/seat.h"
+#include "comm/rank_info.h"
 #include "core/file.h"
 
 static const int everyone[] = {0, 1, 2, 3, 4};
 
-static struct as_seat seat(const char *host, unsigned cores, double quota, uint64_t quota_owner)
+static struct as_rank_resources seat(const char *host, unsigned cores, double quota, uint64_t quota_owner)
 {
-    struct as_seat made = {.quota = quota, .quota_owner = quota_owner};
+    struct as_rank_resources made = {.quota = quota, .quota_owner = quota_owner};
     snprintf(made.host, sizeof made.host, "%s", host);
     for (size_t core = 0; core < 8; core++) {
         if (cores >> core & 1)
@@ -19,12 +19,12 @@ static struct as_seat seat(const char *host, unsigned cores, double quota, uint6
 
 TEST(hosts_are_numbered_by_their_first_ranks)
 {
-    const struct as_seat seats[] = {seat("z", 1, 0, 0), seat("a", 1, 0, 0), seat("z", 2, 0, 0),
+    const struct as_rank_resources seats[] = {seat("z", 1, 0, 0), seat("a", 1, 0, 0), seat("z", 2, 0, 0),
                                     seat("m", 1, 0, 0), seat("a", 1, 0, 0)};
-    struct as_place place = as_seat_place(seats, 5, everyone, 5, 4);
+    struct as_rank_info place = as_rank_info_compute(seats, 5, everyone, 5, 4);
     CHECK(place.host == 1 && place.hosts == 3 && place.local_rank == 1 && place.local_ranks == 2);
     CHECK(place.shares_cores);
-    place = as_seat_place(seats, 5, (const int[]){2, 3}, 2, 1);
+    place = as_rank_info_compute(seats, 5, (const int[]){2, 3}, 2, 1);
     CHECK(place.host == 1 && place.hosts == 2 && place.local_ranks == 1 && !place.shares_cores);
 }
 
@@ -46,11 +46,11 @@ TEST(cores_are_shared_when_masks_or_quotas_are_too_tight)
         {{1, 2, 4}, 1, true},
     };
     for (size_t c = 0; c < AS_COUNT(cases); c++) {
-        struct as_seat seats[3];
+        struct as_rank_resources seats[3];
         check_context("case %zu", c);
         for (size_t r = 0; r < 3; r++)
             seats[r] = seat("h", cases[c].masks[r], cases[c].quota, cases[c].is_quota_each ? r : 9);
-        CHECK(as_seat_place(seats, 3, everyone, 3, 2).shares_cores == cases[c].shares);
+        CHECK(as_rank_info_compute(seats, 3, everyone, 3, 2).shares_cores == cases[c].shares);
     }
 }
 
@@ -66,9 +66,9 @@ static void write_file(const char *name, const char *text)
 
 static double quota_with(const char *groups)
 {
-    struct as_seat found = {0};
+    struct as_rank_resources found = {0};
     write_file("proc/self/cgroup", groups);
-    as_seat_find_quota(&found, check_path("."));
+    as_rank_resources_read_quota(&found, check_path("."));
     return found.quota;
 }
 

@@ -1,10 +1,10 @@
 /* Things that go wrong on one rank, the victim. tests/commands/comm/comm.bats checks how the job
  * ends. */
-#include "ranks.h"
+#include "comm_tests.h"
 
 #include "comm/job.h"
 #include "comm/nccl_api.h"
-#include "comm/vigil.h"
+#include "comm/heartbeat.h"
 #include "core/machine.h"
 
 #include <dlfcn.h>
@@ -61,7 +61,7 @@ static bool read_slowly(bool is_fatal)
         suffers(SIGKILL);
     if (rank == 0)
         as_sleep(is_fatal ? 600 : 3);
-    const bool ok = as_comm_announce(world, &text, true, &err);
+    const bool ok = as_comm_broadcast_text(world, &text, true, &err);
     as_strbuf_free(&text);
     return ok;
 }
@@ -79,13 +79,13 @@ static bool die_while_others_listen(void)
 /* The victim works for longer than the deadline, and shows it. */
 static bool toil(void)
 {
-    struct as_vigil vigil;
-    const struct as_observer *observer = as_vigil_start(&vigil, world, NULL);
+    struct as_heartbeat vigil;
+    const struct as_observer *observer = as_heartbeat_start(&vigil, world, NULL);
     for (int tenth = 0; is_victim && tenth < 30; tenth++) {
         as_sleep(0.1);
         as_progress(observer, "toiling", 0);
     }
-    return as_vigil_end(&vigil, true, &err) && reduce();
+    return as_heartbeat_end(&vigil, true, &err) && reduce();
 }
 
 static bool never_done(struct as_backend *self, bool *done, struct as_error *why)
@@ -152,10 +152,10 @@ static bool other_call(void)
 
 static bool other_count(void)
 {
-    struct as_parcel *sent = check_alloc(2 * (size_t)ranks, sizeof *sent), *received = sent + ranks;
+    struct as_peer_buffer *sent = check_alloc(2 * (size_t)ranks, sizeof *sent), *received = sent + ranks;
     for (int r = 0; r < ranks; r++) {
-        sent[r] = (struct as_parcel){(float *)buffer.data + r, is_victim && r != rank ? 0 : 1};
-        received[r] = (struct as_parcel){(float *)buffer.data + ranks + r, 1};
+        sent[r] = (struct as_peer_buffer){(float *)buffer.data + r, is_victim && r != rank ? 0 : 1};
+        received[r] = (struct as_peer_buffer){(float *)buffer.data + ranks + r, 1};
     }
     return as_comm_all_to_all(world, sent, received, &err) && as_comm_barrier(world, &err);
 }
@@ -164,7 +164,7 @@ static bool other_length(void)
 {
     const double mine[2] = {0};
     void *all = check_alloc((size_t)ranks, sizeof mine);
-    return as_comm_collect(world, mine, all, is_victim ? sizeof *mine : sizeof mine, &err) &&
+    return as_comm_all_gather_bytes(world, mine, all, is_victim ? sizeof *mine : sizeof mine, &err) &&
            as_comm_barrier(world, &err);
 }
 
@@ -203,7 +203,7 @@ static bool unmatched(bool is_send)
     struct as_nccl_id id, *ids = check_alloc((size_t)ranks, sizeof id);
     struct as_nccl_comm *comm;
     nccl.GetUniqueId(&id);
-    if (!as_comm_collect(world, &id, ids, sizeof id, &err))
+    if (!as_comm_all_gather_bytes(world, &id, ids, sizeof id, &err))
         return false;
     const enum as_nccl_result started = nccl.CommInitRankConfig(&comm, ranks, *ids, rank, &config);
     if (settle(comm, started) != AS_NCCL_SUCCESS)

@@ -1,6 +1,6 @@
 /* Every collective against its definition. The ranks' generators are seeded alike, so all draw the
  * same sizes. */
-#include "ranks.h"
+#include "comm_tests.h"
 
 #include "comm/job.h"
 #include "core/machine.h"
@@ -72,7 +72,7 @@ static struct array new_values(size_t count, enum as_dtype dtype, int of_rank, s
 
 static void check_all_reduce(struct as_comm *comm, size_t count, enum as_dtype dtype, size_t salt)
 {
-    const struct as_place *place = as_comm_place(comm);
+    const struct as_rank_info *place = as_comm_rank_info(comm);
     check_context("%zu of type %d", count, dtype);
     struct array array = new_values(count, dtype, place->rank, salt);
     CHECK_OK(as_comm_all_reduce(comm, (struct as_span){put(&array), count, dtype}, &err));
@@ -84,18 +84,18 @@ static void check_all_reduce(struct as_comm *comm, size_t count, enum as_dtype d
 static void check_same_everywhere(const void *mine, size_t bytes)
 {
     char *all = check_alloc((size_t)ranks, bytes);
-    CHECK_OK(as_comm_collect(world, mine, all, bytes, &err));
+    CHECK_OK(as_comm_all_gather_bytes(world, mine, all, bytes, &err));
     for (size_t r = 0; r < (size_t)ranks; r++)
         CHECK(memcmp(all + r * bytes, mine, bytes) == 0);
 }
 
 TEST(the_place_and_the_carrier_are_the_launchers)
 {
-    const struct as_place *place = as_comm_place(world);
-    CHECK(ranks == as_comm_launched() && place->local_rank == rank && place->local_ranks == ranks);
+    const struct as_rank_info *place = as_comm_rank_info(world);
+    CHECK(ranks == as_comm_world_size() && place->local_rank == rank && place->local_ranks == ranks);
     CHECK(place->host == 0 && place->hosts == 1);
     CHECK(place->shares_cores || ranks <= sysconf(_SC_NPROCESSORS_ONLN));
-    CHECK_TEXT(as_comm_carrier(world), !as_backend_is_host(backend) ? "nccl"
+    CHECK_TEXT(as_comm_transport_name(world), !as_backend_is_host(backend) ? "nccl"
                                        : ranks > 1                  ? "mpi"
                                                                     : "none");
 }
@@ -198,8 +198,8 @@ static size_t parcel_words(int trial, int from, int to)
 
 static void check_all_to_all(struct as_comm *comm, int trial)
 {
-    const int own = as_comm_place(comm)->rank, count = as_comm_place(comm)->ranks;
-    struct as_parcel *sent = check_alloc(2 * (size_t)count, sizeof *sent), *received = sent + count;
+    const int own = as_comm_rank_info(comm)->rank, count = as_comm_rank_info(comm)->ranks;
+    struct as_peer_buffer *sent = check_alloc(2 * (size_t)count, sizeof *sent), *received = sent + count;
     struct array *out = check_alloc(2 * (size_t)count, sizeof *out), *in = out + count;
     for (int r = 0; r < count; r++) {
         sent[r].words = parcel_words(trial, own, r);
@@ -246,7 +246,7 @@ TEST(doubles_are_summed_and_bytes_collected)
 
     char *all = check_alloc((size_t)ranks, bytes), *mine = all + (size_t)rank * bytes;
     memset(mine, 'a' + rank, bytes);
-    CHECK_OK(as_comm_collect(world, mine, all, bytes, &err));
+    CHECK_OK(as_comm_all_gather_bytes(world, mine, all, bytes, &err));
     for (size_t r = 0; r < (size_t)ranks; r++)
         CHECK(all[r * bytes] == (char)('a' + r) &&
               memcmp(all + r * bytes, all + r * bytes + 1, bytes - 1) == 0);
@@ -261,7 +261,7 @@ TEST(an_announcement_replaces_the_others_text)
         as_strbuf_truncate(&text, 0);
         if (i > 0)
             as_strbuf_puts(&text, rank == 0 ? expected : "stale");
-        CHECK_OK(as_comm_announce(world, &text, i % 2, &err));
+        CHECK_OK(as_comm_broadcast_text(world, &text, i % 2, &err));
         CHECK(text.length == lengths[i] && strcmp(as_strbuf_cstr(&text), expected) == 0);
     }
     as_strbuf_free(&text);
@@ -275,7 +275,7 @@ TEST(texts_of_any_lengths_are_shared)
         as_strbuf_truncate(&texts[rank], 0);
         for (int i = 0; i < rank * unit; i++)
             as_strbuf_putc(&texts[rank], (char)('a' + rank + round));
-        CHECK_OK(as_comm_share(world, texts, round % 2, &err));
+        CHECK_OK(as_comm_all_gather_texts(world, texts, round % 2, &err));
         for (int r = 0; r < ranks; r++)
             CHECK(texts[r].length == (size_t)(r * unit) &&
                   strspn(as_strbuf_cstr(&texts[r]), (char[]){(char)('a' + r + round), 0}) ==
@@ -308,11 +308,11 @@ TEST(parts_work_side_by_side)
 {
     struct as_comm *part = as_comm_split(world, rank % 2 ? -5 : 7, &err);
     CHECK_OK(part);
-    const struct as_place *place = as_comm_place(part);
+    const struct as_rank_info *place = as_comm_rank_info(part);
     CHECK(place->rank == rank / 2 && place->ranks == (ranks + 1 - rank % 2) / 2);
     CHECK(place->local_rank == place->rank && place->local_ranks == place->ranks);
     CHECK_OK(as_comm_attach(part, backend, false, &err));
-    CHECK(place->ranks > 1 || strcmp(as_comm_carrier(part), "none") == 0);
+    CHECK(place->ranks > 1 || strcmp(as_comm_transport_name(part), "none") == 0);
     for (int turn = 0; turn <= rank % 2; turn++)
         check_all_reduce(part, 30000, AS_FP32, (size_t)rank % 2);
     check_all_reduce(world, 10, AS_FP16, 0);

@@ -1,5 +1,5 @@
 /* The ranks keep counting how many of them are still at work, until none is. */
-#include "comm/vigil.h"
+#include "comm/heartbeat.h"
 
 #include "core/machine.h"
 
@@ -7,17 +7,17 @@
 
 static void notice(void *context, const char *message)
 {
-    as_warn(((const struct as_vigil *)context)->outer, "%s", message);
+    as_warn(((const struct as_heartbeat *)context)->outer, "%s", message);
 }
 
 static void failure(void *context, const struct as_error *error)
 {
-    as_failure(((const struct as_vigil *)context)->outer, error);
+    as_failure(((const struct as_heartbeat *)context)->outer, error);
 }
 
 static void progress(void *context, const char *what, double fraction)
 {
-    struct as_vigil *vigil = context;
+    struct as_heartbeat *vigil = context;
     struct as_error again; /* a broken job fails every later call too */
     as_progress(vigil->outer, what, fraction);
     if (vigil->comm && as_now() - vigil->last_heard > BEAT_SECONDS) {
@@ -26,14 +26,14 @@ static void progress(void *context, const char *what, double fraction)
     }
 }
 
-const struct as_observer *as_vigil_start(struct as_vigil *vigil, struct as_comm *comm,
+const struct as_observer *as_heartbeat_start(struct as_heartbeat *vigil, struct as_comm *comm,
                                          const struct as_observer *outer)
 {
-    *vigil = (struct as_vigil){{notice, failure, progress, vigil}, outer, comm, as_now()};
+    *vigil = (struct as_heartbeat){{notice, failure, progress, vigil}, outer, comm, as_now()};
     return &vigil->observer;
 }
 
-bool as_vigil_end(struct as_vigil *vigil, bool ok, struct as_error *err)
+bool as_heartbeat_end(struct as_heartbeat *vigil, bool ok, struct as_error *err)
 {
     struct as_comm *comm = vigil->comm;
     vigil->comm = NULL;

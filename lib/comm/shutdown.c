@@ -1,6 +1,6 @@
 /* Agreeing on a failure, choosing the rank that reports it, and ending the job. */
 #include "comm/launch.h"
-#include "comm/state.h"
+#include "comm/internal.h"
 #include "core/machine.h"
 #include "core/random.h"
 
@@ -25,7 +25,7 @@ static bool was_agreed(const struct as_agreement *agreement, const struct as_err
 static bool confer(struct as_comm *comm, bool ok, struct as_agreement *agreement,
                    struct as_error *err)
 {
-    const struct as_group *group = &comm->group;
+    const struct as_process_group *group = &comm->group;
     struct {
         struct as_error failure;
         bool is_named;
@@ -43,7 +43,7 @@ static bool confer(struct as_comm *comm, bool ok, struct as_agreement *agreement
         first.failure = *err;
         first.is_named = was_agreed(agreement, err) && agreement->is_named;
         if (!first.is_named && !as_comm_is_unanimous(comm)) {
-            as_job_blame(group->job, group->members[root], &first.failure);
+            as_job_prefix_rank(group->job, group->members[root], &first.failure);
             first.is_named = true;
         }
     }
@@ -65,26 +65,26 @@ bool as_comm_agree(struct as_comm *comm, bool ok, struct as_error *err)
     if (job->is_broken && !ok && tells_of(err, &job->failure))
         return false; /* and keep what the caller has added */
     struct as_error own;
-    if (ok && !job->is_broken && !as_comm_await_device(comm, &own) && !job->is_broken) {
+    if (ok && !job->is_broken && !as_comm_sync_device(comm, &own) && !job->is_broken) {
         *err = own;
         ok = false;
     }
     if (!ok)
         own = *err;
     job->failure_in_hand = ok ? NULL : &own;
-    const bool met = as_comm_enter(comm, AS_CALL_AGREE, err) &&
-                     as_comm_leave(comm, confer(comm, ok, agreement, err));
+    const bool met = as_comm_begin(comm, AS_CALL_AGREE, err) &&
+                     as_comm_end(comm, confer(comm, ok, agreement, err));
     job->failure_in_hand = NULL;
     return met && !agreement->stands;
 }
 
-bool as_comm_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
+bool as_comm_find_mismatch(struct as_comm *comm, uint64_t fingerprint, int *other,
                         struct as_error *err)
 {
-    const int ranks = as_comm_place(comm)->ranks;
+    const int ranks = as_comm_rank_info(comm)->ranks;
     uint64_t *all;
     const bool ok =
-        AS_NEW(all, ranks, err) && as_comm_collect(comm, &fingerprint, all, sizeof *all, err);
+        AS_NEW(all, ranks, err) && as_comm_all_gather_bytes(comm, &fingerprint, all, sizeof *all, err);
     *other = 0;
     for (int r = ranks - 1; ok && r > 0; r--)
         *other = all[r] == all[0] ? *other : r;
@@ -92,11 +92,11 @@ bool as_comm_find_other(struct as_comm *comm, uint64_t fingerprint, int *other,
     return ok;
 }
 
-bool as_comm_check_alike(struct as_comm *comm, uint64_t fingerprint, const char *what,
+bool as_comm_check_same(struct as_comm *comm, uint64_t fingerprint, const char *what,
                          struct as_error *err)
 {
     int other;
-    return as_comm_find_other(comm, fingerprint, &other, err) &&
+    return as_comm_find_mismatch(comm, fingerprint, &other, err) &&
            as_comm_agree(
                comm,
                other == 0 ||
@@ -106,9 +106,9 @@ bool as_comm_check_alike(struct as_comm *comm, uint64_t fingerprint, const char 
                err);
 }
 
-bool as_comm_conclude(struct as_comm *comm, bool ok, struct as_error *err)
+bool as_comm_set_outcome(struct as_comm *comm, bool ok, struct as_error *err)
 {
-    struct as_shared *shared = comm->shared;
+    struct as_comm_shared *shared = comm->shared;
     const struct as_job *job = &shared->job;
     const struct as_agreement *agreement = &shared->agreement;
     const bool is_agreed = !ok && was_agreed(agreement, err);
@@ -121,7 +121,7 @@ bool as_comm_conclude(struct as_comm *comm, bool ok, struct as_error *err)
         shared->is_failing_alone = !(is_agreed && agreement->is_job_wide);
         shared->has_reported = !is_agreed || agreement->is_ours_to_report;
         if (shared->is_failing_alone && !(is_agreed && agreement->is_named))
-            as_job_blame(job, job->rank, err);
+            as_job_prefix_rank(job, job->rank, err);
     }
     return shared->has_reported;
 }
@@ -144,9 +144,9 @@ static bool all_are_leaving(struct as_comm *comm, struct as_error *err)
     return true;
 }
 
-void as_comm_leave_job(struct as_comm *comm, int status)
+void as_comm_shutdown(struct as_comm *comm, int status)
 {
-    const struct as_shared *shared = comm->shared;
+    const struct as_comm_shared *shared = comm->shared;
     struct as_job *job = comm->group.job;
     struct as_error err;
     fflush(NULL); /* whatever becomes of the job, what this rank has written is out */
@@ -158,8 +158,8 @@ void as_comm_leave_job(struct as_comm *comm, int status)
     as_comm_detach(comm);
     job->call = AS_CALL_CLOSE;
     if (!job->is_broken && all_are_leaving(comm, &err)) {
-        if (!as_launch_leave(job->deadline_s, &err))
-            as_launch_give_up(&err);
+        if (!as_launch_finalize(job->deadline_s, &err))
+            as_launch_fatal(&err);
         return;
     }
     if (job->is_reporter && job->failure.code == AS_CLOSED)
@@ -167,6 +167,6 @@ void as_comm_leave_job(struct as_comm *comm, int status)
     if (!job->is_reporter)
         await_reporter();
     if (!shared->has_reported || !job->is_reporter)
-        as_launch_give_up(&job->failure);
+        as_launch_fatal(&job->failure);
     as_launch_abort(AS_MAX(status, 1));
 }

@@ -11,7 +11,7 @@
 
 extern "C" {
 #include "comm/nccl_api.h"
-#include "comm/wire.h"
+#include "comm/transport.h"
 }
 
 #include <deque>
@@ -80,7 +80,7 @@ struct as_nccl_comm {
     void post(int mpi_rank, bool is_incoming, void *data, size_t bytes);
     void queue_meeting(int root);
 
-    const as_wire *wire = nullptr;
+    const as_transport *wire = nullptr;
     int tag = 0;
     std::deque<as_transfer> transfers;
     std::vector<Seat> seats;

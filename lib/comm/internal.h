@@ -1,6 +1,6 @@
 /* What stands behind a struct as_comm, for the three files that implement comm.h. */
-#ifndef AS_COMM_STATE_H
-#define AS_COMM_STATE_H
+#ifndef AS_COMM_INTERNAL_H
+#define AS_COMM_INTERNAL_H
 
 #include "comm/host.h"
 #include "comm/nccl.h"
@@ -13,7 +13,7 @@ struct as_agreement {
 };
 
 /* What the whole job and its parts have in common. */
-struct as_shared {
+struct as_comm_shared {
     struct as_job job;
     struct as_comm_times times;
     struct as_agreement agreement;
@@ -22,9 +22,9 @@ struct as_shared {
 };
 
 struct as_comm {
-    struct as_group group;
-    struct as_place place;
-    struct as_shared *shared;
+    struct as_process_group group;
+    struct as_rank_info place;
+    struct as_comm_shared *shared;
     struct as_backend *backend;
     struct as_nccl nccl;
     bool waits_apart;
@@ -34,16 +34,16 @@ struct as_comm {
 };
 
 /* collectives.c. Each stands between these two, which keep the times; `leave` returns `ok`. */
-bool as_comm_enter(struct as_comm *comm, enum as_collective call, struct as_error *err);
-bool as_comm_leave(struct as_comm *comm, bool ok);
+bool as_comm_begin(struct as_comm *comm, enum as_collective call, struct as_error *err);
+bool as_comm_end(struct as_comm *comm, bool ok);
 
-bool as_comm_await_device(struct as_comm *comm, struct as_error *err);
+bool as_comm_sync_device(struct as_comm *comm, struct as_error *err);
 
 /* Leaves every rank's choice in comm->votes. */
 bool as_comm_vote(struct as_comm *comm, uint64_t choice, struct as_error *err);
 bool as_comm_is_unanimous(const struct as_comm *comm);
 
 /* ending.c. For a job of several ranks. It returns only if they all end in good order. */
-void as_comm_leave_job(struct as_comm *comm, int status);
+void as_comm_shutdown(struct as_comm *comm, int status);
 
 #endif

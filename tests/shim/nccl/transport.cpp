@@ -1,5 +1,5 @@
 // How the stand-in's ranks find each other and swap letters, without ever waiting.
-#include "standin.h"
+#include "emulated_nccl.h"
 
 #include <algorithm>
 #include <climits>
@@ -43,7 +43,7 @@ as_nccl_comm::as_nccl_comm(int nranks, const as_nccl_id &id, int own_rank)
     Address address;
     memcpy(&address, id.bytes, sizeof address);
     tag = address.tag;
-    wire = static_cast<const as_wire *>(dlsym(RTLD_DEFAULT, "as_wire"));
+    wire = static_cast<const as_transport *>(dlsym(RTLD_DEFAULT, "as_transport"));
     if (device < 0)
         refuse(AS_NCCL_CUDA_ERROR, "injected failure");
     if (tag < FIRST_TAG || rank < 0 || rank >= ranks)
@@ -60,7 +60,7 @@ void as_nccl_comm::post(int mpi_rank, bool is_incoming, void *data, size_t bytes
     as_error err;
     if (bytes > INT_MAX)
         refuse(AS_NCCL_SYSTEM_ERROR, "%zu bytes are more than the stand-in carries", bytes);
-    const as_transfer_kind kind = is_incoming ? AS_WIRE_RECEIVE : AS_WIRE_SEND;
+    const as_transfer_kind kind = is_incoming ? AS_TRANSFER_RECEIVE : AS_TRANSFER_SEND;
     transfers.push_back({data, static_cast<int>(bytes), mpi_rank, kind});
     if (!wire->post(&transfers.back(), tag, &err))
         refuse(AS_NCCL_SYSTEM_ERROR, "%s", err.message);

@@ -1,4 +1,4 @@
-#include "comm/seat.h"
+#include "comm/rank_info.h"
 
 #include "core/cgroup.h"
 #include "core/random.h"
@@ -25,7 +25,7 @@ static void read_numbers(const char *folder, const char *name, double numbers[2]
 /* No limit is "max 100000" in the second version of control groups, and -1 in the first. */
 static void heed_cgroup(void *context, const char *folder, int version)
 {
-    struct as_seat *seat = context;
+    struct as_rank_resources *seat = context;
     double allowed[2], period[2];
     read_numbers(folder, version == 2 ? "cpu.max" : "cpu.cfs_quota_us", allowed);
     if (version == 1) {
@@ -39,31 +39,31 @@ static void heed_cgroup(void *context, const char *folder, int version)
     }
 }
 
-void as_seat_find_quota(struct as_seat *seat, const char *root)
+void as_rank_resources_read_quota(struct as_rank_resources *seat, const char *root)
 {
     as_cgroup_walk(root, "cpu", heed_cgroup, seat);
 }
 
-void as_seat_find(struct as_seat *seat)
+void as_rank_resources_detect(struct as_rank_resources *seat)
 {
     memset(seat, 0, sizeof *seat); /* the padding too, since it is sent */
     gethostname(seat->host, sizeof seat->host - 1);
     if (sched_getaffinity(0, sizeof seat->cores, &seat->cores) != 0) /* over 1024 cores */
         memset(&seat->cores, 0xff, sizeof seat->cores);
-    as_seat_find_quota(seat, "");
+    as_rank_resources_read_quota(seat, "");
 }
 
-static bool are_neighbours(const struct as_seat *a, const struct as_seat *b)
+static bool are_neighbours(const struct as_rank_resources *a, const struct as_rank_resources *b)
 {
     return strcmp(a->host, b->host) == 0;
 }
 
 /* Whether more ranks are confined to this one's cores, or to its quota, than those can serve.
  * Launchers bind to cores, sockets or nothing, and for such nested masks the test is exact. */
-static bool is_crowded(const struct as_seat *seats, int nseats, const struct as_seat *seat)
+static bool is_crowded(const struct as_rank_resources *seats, int nseats, const struct as_rank_resources *seat)
 {
     int on_cores = 0, under_quota = 0;
-    for (const struct as_seat *other = seats; other < seats + nseats; other++) {
+    for (const struct as_rank_resources *other = seats; other < seats + nseats; other++) {
         if (!are_neighbours(seat, other))
             continue;
         cpu_set_t common;
@@ -75,13 +75,13 @@ static bool is_crowded(const struct as_seat *seats, int nseats, const struct as_
            (seat->quota > 0 && under_quota > AS_MAX(seat->quota, 1));
 }
 
-struct as_place as_seat_place(const struct as_seat *seats, int nseats, const int *members,
+struct as_rank_info as_rank_info_compute(const struct as_rank_resources *seats, int nseats, const int *members,
                               int ranks, int rank)
 {
-    struct as_place place = {.rank = rank, .ranks = ranks};
-    const struct as_seat *own = &seats[members[rank]];
+    struct as_rank_info place = {.rank = rank, .ranks = ranks};
+    const struct as_rank_resources *own = &seats[members[rank]];
     for (int r = 0; r < ranks; r++) {
-        const struct as_seat *seat = &seats[members[r]];
+        const struct as_rank_resources *seat = &seats[members[r]];
         int first = 0;
         while (!are_neighbours(&seats[members[first]], seat))
             first++;
