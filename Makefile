@@ -122,7 +122,7 @@ $$(filter %-$1.o,$$(ISA_OBJECTS)): $$(BUILD)/obj/%-$1.o: %.c | packages
 endef
 $(foreach isa,$(ISAS),$(eval $(call ISA_RULE,$(isa))))
 
-$(BUILD)/obj/lib/comm/add.o: TUNING = $(if $(SANITIZE),,-O3 -fno-trapping-math)
+$(BUILD)/obj/lib/comm/sum.o: TUNING = $(if $(SANITIZE),,-O3 -fno-trapping-math)
 
 # Files that AS_EMBED compiles in.
 $(BUILD)/obj/lib/report/html.o: $(wildcard lib/report/css/*.css)

@@ -80,8 +80,8 @@ int main(int argc, char **argv)
                               &err);
     ok = ok && (out = as_cli_output(r.out, AS_WRITE_ATOMIC, &measure->input, 1, &err));
     if (ok && r.links)
-        ok =
-            as_comm_rank_info(measure->harness.comm)->rank > 0 || as_strbuf_write(&topology, out, &err);
+        ok = as_comm_rank_info(measure->harness.comm)->rank > 0 ||
+             as_strbuf_write(&topology, out, &err);
     else if (ok)
         ok = as_measure_stream(measure, out, &as_cli_observer, &failures, &err);
     as_strbuf_free(&topology);

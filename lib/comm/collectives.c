@@ -1,4 +1,4 @@
-/* What surrounds every collective, and the choice of its carrier. */
+/* Times every collective, and dispatches it to MPI or NCCL. */
 #include "comm/internal.h"
 #include "core/machine.h"
 
@@ -10,9 +10,9 @@ bool as_comm_sync_device(struct as_comm *comm, struct as_error *err)
     struct as_wait wait = {0};
     job->call = AS_CALL_DEVICE;
     for (bool done = !comm->backend; !done;) {
-        struct as_error why; /* a poll may write to it without failing */
-        if (!comm->backend->ops->poll(comm->backend, &done, &why)) {
-            *err = why;
+        struct as_error poll_error; /* a poll may write to it without failing */
+        if (!comm->backend->ops->poll(comm->backend, &done, &poll_error)) {
+            *err = poll_error;
             return false;
         }
         if (!done && !as_job_backoff(job, &wait, err))
@@ -28,31 +28,31 @@ static bool is_usable(const struct as_job *job, struct as_error *err)
     return !job->is_broken;
 }
 
-static bool enter_with(struct as_comm *comm, enum as_collective call, bool meets_first,
+static bool begin_call(struct as_comm *comm, enum as_comm_call call, bool barrier_first,
                        struct as_error *err)
 {
     struct as_job *job = comm->group.job;
-    if (!is_usable(job, err) || (!job->failure_in_hand && !as_comm_sync_device(comm, err)))
+    if (!is_usable(job, err) || (!job->pending_failure && !as_comm_sync_device(comm, err)))
         return false;
     job->call = call;
-    comm->entered = as_now();
-    if (!meets_first)
+    comm->start_time = as_now();
+    if (!barrier_first)
         return true;
-    const double arrived = comm->entered;
+    const double arrived = comm->start_time;
     const bool ok = as_host_barrier(&comm->group, err);
-    comm->entered = as_now();
-    comm->shared->times.waiting += comm->entered - arrived;
+    comm->start_time = as_now();
+    comm->shared->times.waiting += comm->start_time - arrived;
     return ok;
 }
 
-bool as_comm_begin(struct as_comm *comm, enum as_collective call, struct as_error *err)
+bool as_comm_begin(struct as_comm *comm, enum as_comm_call call, struct as_error *err)
 {
-    return enter_with(comm, call, comm->waits_apart, err);
+    return begin_call(comm, call, comm->times_waits, err);
 }
 
 bool as_comm_end(struct as_comm *comm, bool ok)
 {
-    comm->shared->times.communicating += as_now() - comm->entered;
+    comm->shared->times.communicating += as_now() - comm->start_time;
     return ok;
 }
 
@@ -61,9 +61,9 @@ struct as_comm_times as_comm_times(const struct as_comm *comm)
     return comm->shared->times;
 }
 
-void as_comm_time_waits(struct as_comm *comm, bool apart)
+void as_comm_time_waits(struct as_comm *comm, bool enabled)
 {
-    comm->waits_apart = apart;
+    comm->times_waits = enabled;
 }
 
 bool as_comm_vote(struct as_comm *comm, uint64_t choice, struct as_error *err)
@@ -77,81 +77,84 @@ bool as_comm_is_unanimous(const struct as_comm *comm)
                   (size_t)(comm->group.ranks - 1) * sizeof *comm->votes) == 0;
 }
 
-/* In the host's memory */
+/* Collectives on host memory */
 
 bool as_comm_barrier(struct as_comm *comm, struct as_error *err)
 {
-    return enter_with(comm, AS_CALL_BARRIER, true, err);
+    return begin_call(comm, AS_CALL_BARRIER, true, err);
 }
 
 bool as_comm_sum(struct as_comm *comm, double *values, size_t count, struct as_error *err)
 {
     return as_comm_begin(comm, AS_CALL_SUM, err) &&
            as_comm_end(comm, as_host_sum(&comm->group, values, count * sizeof *values,
-                                           as_sum_doubles, err));
+                                         as_sum_doubles, err));
 }
 
-bool as_comm_all_gather_bytes(struct as_comm *comm, const void *mine, void *all, size_t bytes,
-                     struct as_error *err)
+bool as_comm_all_gather_bytes(struct as_comm *comm, const void *local_data, void *all, size_t bytes,
+                              struct as_error *err)
 {
     return as_comm_begin(comm, AS_CALL_HOST_ALL_GATHER, err) &&
-           as_comm_end(comm, as_host_all_gather_bytes(&comm->group, mine, all, bytes, err));
+           as_comm_end(comm, as_host_all_gather_bytes(&comm->group, local_data, all, bytes, err));
 }
 
-/* Leaves its bytes undefined. */
+/* The text's bytes are left undefined. */
 static bool resize_text(struct as_strbuf *text, size_t length, struct as_error *err)
 {
     char *data = as_grow(text->data, &text->capacity, length + 1, 1, err);
     if (!data)
         return false;
-    *text = (struct as_strbuf){data, length, text->capacity};
+    *text = (struct as_strbuf){.data = data, .length = length, .capacity = text->capacity};
     data[length] = '\0';
     return true;
 }
 
-static bool pass_text(const struct as_process_group *group, int root, struct as_strbuf *text, bool patiently,
-                      struct as_error *err)
+static bool broadcast_text(const struct as_process_group *group, int root, struct as_strbuf *text,
+                           bool no_timeout, struct as_error *err)
 {
     uint64_t length = text->length;
-    return (group->rank != root || as_strbuf_ok(text, err)) &&
-           as_host_broadcast(group, root, &length, sizeof length, patiently, err) &&
-           (group->rank == root || resize_text(text, length, err)) &&
+    if (group->rank == root && !as_strbuf_ok(text, err))
+        return false;
+    if (!as_host_broadcast(group, root, &length, sizeof length, no_timeout, err))
+        return false;
+    return (group->rank == root || resize_text(text, length, err)) &&
            as_host_broadcast(group, root, text->data, length, false, err);
 }
 
-static bool share_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns,
-                        struct as_error *err)
+static bool all_gather_texts(struct as_comm *comm, struct as_strbuf *texts, bool by_broadcast,
+                             struct as_error *err)
 {
     const struct as_process_group *group = &comm->group;
-    bool ok = in_turns || (as_strbuf_ok(&texts[group->rank], err) &&
-                           as_comm_vote(comm, texts[group->rank].length, err));
+    bool ok = by_broadcast || (as_strbuf_ok(&texts[group->rank], err) &&
+                               as_comm_vote(comm, texts[group->rank].length, err));
     for (int r = 0; ok && r < group->ranks; r++)
-        ok = in_turns ? pass_text(group, r, &texts[r], false, err)
-                      : r == group->rank || resize_text(&texts[r], comm->votes[r], err);
-    return ok && (in_turns || as_host_all_gather_texts(group, texts, err));
+        ok = by_broadcast ? broadcast_text(group, r, &texts[r], false, err)
+                          : r == group->rank || resize_text(&texts[r], comm->votes[r], err);
+    return ok && (by_broadcast || as_host_all_gather_texts(group, texts, err));
 }
 
-bool as_comm_all_gather_texts(struct as_comm *comm, struct as_strbuf *texts, bool in_turns, struct as_error *err)
+bool as_comm_all_gather_texts(struct as_comm *comm, struct as_strbuf *texts, bool by_broadcast,
+                              struct as_error *err)
 {
     return as_comm_begin(comm, AS_CALL_HOST_ALL_GATHER, err) &&
-           as_comm_end(comm, share_texts(comm, texts, in_turns, err));
+           as_comm_end(comm, all_gather_texts(comm, texts, by_broadcast, err));
 }
 
-bool as_comm_broadcast_text(struct as_comm *comm, struct as_strbuf *text, bool patiently,
-                      struct as_error *err)
+bool as_comm_broadcast_text(struct as_comm *comm, struct as_strbuf *text, bool no_timeout,
+                            struct as_error *err)
 {
-    return enter_with(comm, AS_CALL_BROADCAST, comm->waits_apart && !patiently, err) &&
-           as_comm_end(comm, pass_text(&comm->group, 0, text, patiently, err));
+    return begin_call(comm, AS_CALL_BROADCAST, comm->times_waits && !no_timeout, err) &&
+           as_comm_end(comm, broadcast_text(&comm->group, 0, text, no_timeout, err));
 }
 
-/* In the backend's memory. A lone rank on a GPU that has no NCCL gets by with the host's sums and
- * gathers, which then touch nothing. */
+/* Collectives on the backend's memory. A single GPU rank without NCCL uses the host's reductions
+ * and all-gather, which do not touch the data when the world size is 1. */
 
 bool as_comm_all_reduce(struct as_comm *comm, struct as_span span, struct as_error *err)
 {
     return as_comm_begin(comm, AS_CALL_ALL_REDUCE, err) &&
            as_comm_end(comm, comm->nccl.comm ? as_nccl_all_reduce(&comm->nccl, span, err)
-                                               : as_host_all_reduce(&comm->group, span, err));
+                                             : as_host_all_reduce(&comm->group, span, err));
 }
 
 bool as_comm_reduce_scatter(struct as_comm *comm, const struct as_span *spans, size_t nspans,
@@ -159,8 +162,8 @@ bool as_comm_reduce_scatter(struct as_comm *comm, const struct as_span *spans, s
 {
     return as_comm_begin(comm, AS_CALL_REDUCE_SCATTER, err) &&
            as_comm_end(comm, comm->nccl.comm
-                                   ? as_nccl_reduce_scatter(&comm->nccl, spans, nspans, err)
-                                   : as_host_reduce_scatter(&comm->group, spans, nspans, err));
+                                 ? as_nccl_reduce_scatter(&comm->nccl, spans, nspans, err)
+                                 : as_host_reduce_scatter(&comm->group, spans, nspans, err));
 }
 
 bool as_comm_all_gather(struct as_comm *comm, const struct as_span *spans, size_t nspans,
@@ -168,12 +171,12 @@ bool as_comm_all_gather(struct as_comm *comm, const struct as_span *spans, size_
 {
     return as_comm_begin(comm, AS_CALL_ALL_GATHER, err) &&
            as_comm_end(comm, comm->nccl.comm
-                                   ? as_nccl_all_gather(&comm->nccl, spans, nspans, err)
-                                   : as_host_all_gather(&comm->group, spans, nspans, err));
+                                 ? as_nccl_all_gather(&comm->nccl, spans, nspans, err)
+                                 : as_host_all_gather(&comm->group, spans, nspans, err));
 }
 
-static bool exchange(struct as_comm *comm, const struct as_peer_buffer *sent,
-                     const struct as_peer_buffer *received, struct as_error *err)
+static bool all_to_all(struct as_comm *comm, const struct as_peer_buffer *sent,
+                       const struct as_peer_buffer *received, struct as_error *err)
 {
     struct as_backend *backend = comm->backend;
     const struct as_peer_buffer *from = &sent[comm->group.rank], *to = &received[comm->group.rank];
@@ -193,5 +196,5 @@ bool as_comm_all_to_all(struct as_comm *comm, const struct as_peer_buffer *sent,
                         const struct as_peer_buffer *received, struct as_error *err)
 {
     return as_comm_begin(comm, AS_CALL_ALL_TO_ALL, err) &&
-           as_comm_end(comm, exchange(comm, sent, received, err));
+           as_comm_end(comm, all_to_all(comm, sent, received, err));
 }

@@ -1,30 +1,30 @@
-/* The life of a job and of its parts. */
-#include "comm/launch.h"
+/* Opens, splits and closes communicators, and attaches backends to them. */
 #include "comm/internal.h"
+#include "comm/launch.h"
 
 #include <stdlib.h>
 
-static struct as_comm *new_comm(struct as_comm_shared *shared, int most_ranks, struct as_error *err)
+static struct as_comm *new_comm(struct as_comm_shared *shared, int max_ranks, struct as_error *err)
 {
     struct as_comm *comm;
     if (!AS_NEW(comm, 1, err))
         return NULL;
     comm->shared = shared;
     comm->group.job = &shared->job;
-    if (AS_ARENA_NEW(&comm->arena, comm->group.members, most_ranks, err) &&
-        AS_ARENA_NEW(&comm->arena, comm->votes, most_ranks, err))
+    if (AS_ARENA_NEW(&comm->arena, comm->group.members, max_ranks, err) &&
+        AS_ARENA_NEW(&comm->arena, comm->votes, max_ranks, err))
         return comm;
     as_comm_free(comm);
     return NULL;
 }
 
-void as_comm_free(struct as_comm *part)
+void as_comm_free(struct as_comm *subgroup)
 {
-    if (!part)
+    if (!subgroup)
         return;
-    as_comm_detach(part);
-    as_mem_arena_clear(&part->arena);
-    free(part);
+    as_comm_detach(subgroup);
+    as_mem_arena_clear(&subgroup->arena);
+    free(subgroup);
 }
 
 static void free_shared(struct as_comm_shared *shared)
@@ -33,11 +33,11 @@ static void free_shared(struct as_comm_shared *shared)
     free(shared);
 }
 
-static void find_place(struct as_comm *comm)
+static void set_rank_info(struct as_comm *comm)
 {
     const struct as_process_group *group = &comm->group;
-    comm->place = as_rank_info_compute(group->job->seats, group->job->ranks, group->members, group->ranks,
-                                group->rank);
+    comm->rank_info = as_rank_info_compute(group->job->resources, group->job->ranks, group->members,
+                                           group->ranks, group->rank);
 }
 
 static bool start_job(struct as_job *job, struct as_mem_arena *arena, struct as_error *err)
@@ -45,58 +45,58 @@ static bool start_job(struct as_job *job, struct as_mem_arena *arena, struct as_
     job->ranks = as_comm_world_size();
     job->slot_bytes = as_host_slot_bytes(job->ranks);
     if (job->ranks > 1) {
-        char *room;
-        if (!(job->wire = as_launch_init(job->deadline_s, &job->rank, err)) ||
-            !AS_ARENA_NEW(arena, room, AS_ALIGNMENT + (size_t)job->ranks * job->slot_bytes, err))
+        char *memory;
+        if (!(job->transport = as_launch_init(job->timeout_s, &job->rank, err)) ||
+            !AS_ARENA_NEW(arena, memory, AS_ALIGNMENT + (size_t)job->ranks * job->slot_bytes, err))
             return false;
-        /* Aligned as buffers are: the kernel's copy can be twice as slow between odd addresses. */
-        job->inbox = room + (AS_ALIGNMENT - (uintptr_t)room % AS_ALIGNMENT);
+        /* Aligned like other buffers, since the OS can copy half as fast between odd addresses. */
+        job->staging = memory + (AS_ALIGNMENT - (uintptr_t)memory % AS_ALIGNMENT);
     }
-    return AS_ARENA_NEW(arena, job->seats, job->ranks, err) &&
-           AS_ARENA_NEW(arena, job->answers, job->ranks, err) &&
+    return AS_ARENA_NEW(arena, job->resources, job->ranks, err) &&
+           AS_ARENA_NEW(arena, job->statuses, job->ranks, err) &&
            AS_ARENA_NEW(arena, job->sent, job->ranks, err) &&
            AS_ARENA_NEW(arena, job->received, job->ranks, err);
 }
 
-/* `whole` is the group that this one is a part of, or itself for the job. */
-static bool open_communicators(struct as_process_group *group, const struct as_process_group *whole,
-                               struct as_error *err)
+/* `parent` is the group being split. For the world it is `group` itself. */
+static bool open_communicators(struct as_process_group *group,
+                               const struct as_process_group *parent, struct as_error *err)
 {
-    const struct as_split_args split = {.parent = whole->communicators[AS_CALL_SPLIT],
-                                   .communicators = group->communicators,
-                                   .color = group->members[0],
-                                   .count = AS_COUNT(group->communicators)};
-    return whole->ranks == 1 || as_launch_split(&split, group->job->deadline_s, err) ||
+    const struct as_split_args split = {.parent = parent->communicators[AS_CALL_SPLIT],
+                                        .communicators = group->communicators,
+                                        .color = group->members[0],
+                                        .count = AS_COUNT(group->communicators)};
+    return parent->ranks == 1 || as_launch_split(&split, group->job->timeout_s, err) ||
            as_job_diagnose(group->job, 0, true, err);
 }
 
-static bool introduce(struct as_comm *comm, struct as_error *err)
+static bool open_world(struct as_comm *comm, struct as_error *err)
 {
     struct as_job *job = comm->group.job;
-    struct as_rank_resources seat;
+    struct as_rank_resources local;
     comm->group.rank = job->rank;
     for (comm->group.ranks = 0; comm->group.ranks < job->ranks; comm->group.ranks++)
         comm->group.members[comm->group.ranks] = comm->group.ranks;
-    as_rank_resources_detect(&seat);
+    as_rank_resources_detect(&local);
     job->call = AS_CALL_OPEN;
-    job->shares_cores = true; /* until we know */
+    job->shares_cores = true; /* assumed until the ranks have exchanged resources */
     if (!open_communicators(&comm->group, &comm->group, err) ||
-        !as_host_all_gather_bytes(&comm->group, &seat, job->seats, sizeof seat, err))
+        !as_host_all_gather_bytes(&comm->group, &local, job->resources, sizeof local, err))
         return false;
-    find_place(comm);
-    job->shares_cores = comm->place.shares_cores;
+    set_rank_info(comm);
+    job->shares_cores = comm->rank_info.shares_cores;
     return true;
 }
 
-struct as_comm *as_comm_open(double deadline_s, struct as_error *err)
+struct as_comm *as_comm_open(double timeout_s, struct as_error *err)
 {
     struct as_comm_shared *shared;
     struct as_comm *comm = NULL;
     if (!AS_NEW(shared, 1, err))
         return NULL;
-    shared->job.deadline_s = deadline_s;
+    shared->job.timeout_s = timeout_s;
     if (start_job(&shared->job, &shared->arena, err) &&
-        (comm = new_comm(shared, shared->job.ranks, err)) && introduce(comm, err))
+        (comm = new_comm(shared, shared->job.ranks, err)) && open_world(comm, err))
         return comm;
     as_comm_free(comm);
     free_shared(shared);
@@ -105,37 +105,37 @@ struct as_comm *as_comm_open(double deadline_s, struct as_error *err)
 
 const struct as_rank_info *as_comm_rank_info(const struct as_comm *comm)
 {
-    return &comm->place;
+    return &comm->rank_info;
 }
 
-struct as_comm *as_comm_split(struct as_comm *comm, int group, struct as_error *err)
+struct as_comm *as_comm_split(struct as_comm *comm, int color, struct as_error *err)
 {
-    const struct as_process_group *whole = &comm->group;
+    const struct as_process_group *parent = &comm->group;
     if (!as_comm_begin(comm, AS_CALL_SPLIT, err) ||
-        !as_comm_end(comm, as_comm_vote(comm, (uint64_t)group, err)))
+        !as_comm_end(comm, as_comm_vote(comm, (uint64_t)color, err)))
         return NULL;
-    struct as_comm *part = new_comm(comm->shared, whole->ranks, err);
-    if (!part)
+    struct as_comm *subgroup = new_comm(comm->shared, parent->ranks, err);
+    if (!subgroup)
         return NULL;
-    for (int r = 0; r < whole->ranks; r++) {
-        if (r == whole->rank)
-            part->group.rank = part->group.ranks;
-        if (comm->votes[r] == (uint64_t)group)
-            part->group.members[part->group.ranks++] = whole->members[r];
+    for (int r = 0; r < parent->ranks; r++) {
+        if (r == parent->rank)
+            subgroup->group.rank = subgroup->group.ranks;
+        if (comm->votes[r] == (uint64_t)color)
+            subgroup->group.members[subgroup->group.ranks++] = parent->members[r];
     }
-    part->waits_apart = comm->waits_apart;
-    find_place(part);
-    if (open_communicators(&part->group, whole, err))
-        return part;
-    as_comm_free(part);
+    subgroup->times_waits = comm->times_waits;
+    set_rank_info(subgroup);
+    if (open_communicators(&subgroup->group, parent, err))
+        return subgroup;
+    as_comm_free(subgroup);
     return NULL;
 }
 
-bool as_comm_attach(struct as_comm *comm, struct as_backend *backend, bool insists,
+bool as_comm_attach(struct as_comm *comm, struct as_backend *backend, bool force_nccl,
                     struct as_error *err)
 {
     const struct as_process_group *group = &comm->group;
-    const bool needs_nccl = !as_backend_is_host(backend) && (group->ranks > 1 || insists);
+    const bool needs_nccl = !as_backend_is_host(backend) && (group->ranks > 1 || force_nccl);
     struct as_nccl_id id = {0};
     as_comm_detach(comm);
     if (!as_comm_begin(comm, AS_CALL_ATTACH, err) ||
@@ -148,11 +148,14 @@ bool as_comm_attach(struct as_comm *comm, struct as_backend *backend, bool insis
                                   "cannot exchange their buffers");
     if (!as_comm_agree(comm, ok, err))
         return false;
-    if (needs_nccl &&
-        !(as_comm_begin(comm, AS_CALL_ATTACH, err) &&
-          as_comm_end(comm, as_host_broadcast(group, 0, &id, sizeof id, false, err) &&
-                                  as_nccl_connect(&comm->nccl, group, backend, id, err))))
-        return false;
+    if (needs_nccl) {
+        if (!as_comm_begin(comm, AS_CALL_ATTACH, err))
+            return false;
+        const bool is_connected = as_host_broadcast(group, 0, &id, sizeof id, false, err) &&
+                                  as_nccl_connect(&comm->nccl, group, backend, id, err);
+        if (!as_comm_end(comm, is_connected))
+            return false;
+    }
     comm->backend = backend;
     return true;
 }
@@ -175,7 +178,7 @@ void as_comm_close(struct as_comm *comm, int status)
     if (!comm)
         return;
     struct as_comm_shared *shared = comm->shared;
-    if (shared->job.wire)
+    if (shared->job.transport)
         as_comm_shutdown(comm, status);
     as_comm_free(comm);
     free_shared(shared);

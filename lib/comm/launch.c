@@ -1,3 +1,4 @@
+/* Detects the launcher, and runs MPI's blocking calls on a thread so that they can time out. */
 #include "comm/launch.h"
 
 #include "comm/comm.h"
@@ -14,13 +15,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SLACK_S 20 /* beyond the deadline, for MPI to start or end on a busy host */
+#define GRACE_S 20 /* added to the timeout, for MPI to start or end on a busy host */
 #define ABORT_S 10
-#define BACKSTOP_S 60
+#define WATCHDOG_S 60
 
 struct launcher {
     const char *variable, *name;
-    bool speaks_mpi;
+    bool is_mpi;
 };
 
 /* One launcher may run inside another, so the innermost comes first. */
@@ -28,8 +29,8 @@ static const struct launcher *find_launcher(int *ranks)
 {
     static const struct launcher launchers[] = {
         {"OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun", true},
-        {"PMI_SIZE", "MPICH's mpiexec or its like", true},
-        {"WORLD_SIZE", "torchrun or its like", false},
+        {"PMI_SIZE", "MPICH's mpiexec or a similar launcher", true},
+        {"WORLD_SIZE", "torchrun or a similar launcher", false},
         {"SLURM_STEP_NUM_TASKS", "srun", true},
     };
     *ranks = 1;
@@ -52,10 +53,10 @@ int as_comm_world_size(void)
     return ranks;
 }
 
-static const struct as_plugin_kind mpi = {
-    "MPI",
-    "as_transport",
-    AS_TRANSPORT_VERSION,
+static const struct as_plugin_kind mpi_plugin = {
+    .name = "MPI",
+    .symbol = "as_transport",
+    .version = AS_TRANSPORT_VERSION,
     .file = "comm-mpi.so",
     .remedy = "several ranks need MPI, so install Open MPI (on Debian, libopenmpi-dev and "
               "openmpi-bin) and build again",
@@ -63,36 +64,38 @@ static const struct as_plugin_kind mpi = {
     .is_global = true, /* since MPI's own components look for its symbols */
 };
 
-/* MPI starts, splits and ends in calls that cannot be polled. A thread of its own makes them, so
- * that the caller can stop waiting. All this is static because that thread may never return. */
+/* MPI initializes, splits and finalizes in calls that cannot be polled. A dedicated thread makes
+ * them, so that the caller can time out. This state is static because that thread may never
+ * return. */
 static struct {
-    const struct as_transport *wire;
+    const struct as_transport *transport;
     pthread_t thread;
     sem_t has_task, is_done;
-    atomic_bool is_ok; /* shows ThreadSanitizer the order that it misses in sem_clockwait */
+    atomic_bool is_ok; /* atomic because ThreadSanitizer does not model sem_clockwait */
     bool is_busy;
-    const struct as_split_args *split; /* the task; NULL is to finish */
+    const struct as_split_args *split; /* the next task; NULL means finalize */
     int rank, ranks;
     struct as_error failure;
-} keeper;
+} mpi_thread;
 
-static void *keep_mpi(void *unused)
+static void *run_mpi_thread(void *unused)
 {
-    keeper.is_ok = keeper.wire->start(&keeper.rank, &keeper.ranks, &keeper.failure);
+    mpi_thread.is_ok =
+        mpi_thread.transport->init(&mpi_thread.rank, &mpi_thread.ranks, &mpi_thread.failure);
     for (;;) {
-        sem_post(&keeper.is_done);
-        while (sem_wait(&keeper.has_task) != 0)
+        sem_post(&mpi_thread.is_done);
+        while (sem_wait(&mpi_thread.has_task) != 0)
             continue;
-        if (!keeper.split)
+        if (!mpi_thread.split)
             break;
-        keeper.is_ok = keeper.wire->split(keeper.split, &keeper.failure);
+        mpi_thread.is_ok = mpi_thread.transport->split(mpi_thread.split, &mpi_thread.failure);
     }
-    keeper.wire->finish();
-    sem_post(&keeper.is_done);
+    mpi_thread.transport->finalize();
+    sem_post(&mpi_thread.is_done);
     return unused;
 }
 
-/* The program's signals must reach its own threads, and neither ours nor MPI's. */
+/* Blocks all signals in the new thread, so that they reach only the program's own threads. */
 static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context)
 {
     sigset_t all, old;
@@ -104,74 +107,75 @@ static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context)
     return cause == 0;
 }
 
-static bool start_keeper(struct as_error *err)
+static bool start_mpi_thread(struct as_error *err)
 {
-    sem_init(&keeper.has_task, false, 0);
-    sem_init(&keeper.is_done, false, 0);
-    return start_thread(&keeper.thread, keep_mpi, NULL) ||
+    sem_init(&mpi_thread.has_task, false, 0);
+    sem_init(&mpi_thread.is_done, false, 0);
+    return start_thread(&mpi_thread.thread, run_mpi_thread, NULL) ||
            as_fail_errno(err, "cannot start a thread for MPI");
 }
 
-static bool await_keeper(double deadline_s, const char *task, struct as_error *err)
+static bool wait_for_mpi_thread(double timeout_s, const char *task, struct as_error *err)
 {
-    const double limit = deadline_s + SLACK_S;
+    const double limit = timeout_s + GRACE_S;
     const struct timespec until = {.tv_sec = (time_t)AS_MIN(as_now() + limit + 1, INT_MAX)};
-    keeper.is_busy = true;
-    while (sem_clockwait(&keeper.is_done, CLOCK_MONOTONIC, &until) != 0) {
+    mpi_thread.is_busy = true;
+    while (sem_clockwait(&mpi_thread.is_done, CLOCK_MONOTONIC, &until) != 0) {
         if (errno != EINTR)
             return as_fail(err, AS_DEVICE,
-                           "MPI did not %s within %g s, since some rank has not come so far; "
-                           "--timeout raises the deadline",
+                           "MPI did not %s within %g s, because some rank did not get that far; "
+                           "raise --timeout to wait longer",
                            task, limit);
     }
-    keeper.is_busy = false;
-    if (!keeper.is_ok)
-        *err = keeper.failure;
-    return keeper.is_ok;
+    mpi_thread.is_busy = false;
+    if (!mpi_thread.is_ok)
+        *err = mpi_thread.failure;
+    return mpi_thread.is_ok;
 }
 
-const struct as_transport *as_launch_init(double deadline_s, int *rank, struct as_error *err)
+const struct as_transport *as_launch_init(double timeout_s, int *rank, struct as_error *err)
 {
     int ranks;
     const struct launcher *launcher = find_launcher(&ranks);
-    if (!launcher->speaks_mpi) {
+    if (!launcher->is_mpi) {
         as_error_set(err, AS_USAGE,
                      "%s=%d says that %s started this; use mpirun -np %d instead, or unset it",
                      launcher->variable, ranks, launcher->name, ranks);
         return NULL;
     }
-    if (!(keeper.wire = as_plugin_load(&mpi, err)) || !start_keeper(err) ||
-        !await_keeper(deadline_s, "start", err))
+    mpi_thread.transport = as_plugin_load(&mpi_plugin, err);
+    if (!mpi_thread.transport || !start_mpi_thread(err) ||
+        !wait_for_mpi_thread(timeout_s, "initialize", err))
         return NULL;
-    if (keeper.ranks != ranks) {
-        as_launch_finalize(deadline_s, err);
+    if (mpi_thread.ranks != ranks) {
+        as_launch_finalize(timeout_s, err);
         as_error_set(err, AS_USAGE,
                      "%s=%d says that %s started %d ranks, but MPI counts %d; use the mpirun of "
                      "the MPI that autoshard was built with",
-                     launcher->variable, ranks, launcher->name, ranks, keeper.ranks);
+                     launcher->variable, ranks, launcher->name, ranks, mpi_thread.ranks);
         return NULL;
     }
-    *rank = keeper.rank;
-    return keeper.wire;
+    *rank = mpi_thread.rank;
+    return mpi_thread.transport;
 }
 
-bool as_launch_split(const struct as_split_args *split, double deadline_s, struct as_error *err)
+bool as_launch_split(const struct as_split_args *split, double timeout_s, struct as_error *err)
 {
-    keeper.split = split;
-    sem_post(&keeper.has_task);
-    const bool ok = await_keeper(deadline_s, "group the ranks", err);
-    if (keeper.is_busy)
+    mpi_thread.split = split;
+    sem_post(&mpi_thread.has_task);
+    const bool ok = wait_for_mpi_thread(timeout_s, "split the communicator", err);
+    if (mpi_thread.is_busy)
         as_launch_fatal(err);
     return ok;
 }
 
-bool as_launch_finalize(double deadline_s, struct as_error *err)
+bool as_launch_finalize(double timeout_s, struct as_error *err)
 {
-    keeper.split = NULL;
-    sem_post(&keeper.has_task);
-    if (!await_keeper(deadline_s, "end", err))
+    mpi_thread.split = NULL;
+    sem_post(&mpi_thread.has_task);
+    if (!wait_for_mpi_thread(timeout_s, "finalize", err))
         return false;
-    pthread_join(keeper.thread, NULL);
+    pthread_join(mpi_thread.thread, NULL);
     return true;
 }
 
@@ -180,34 +184,34 @@ void as_launch_abort(int status)
     fflush(NULL);
     signal(SIGALRM, SIG_DFL); /* in case the launcher is what has stalled */
     alarm(ABORT_S);
-    if (!keeper.is_busy)
-        keeper.wire->abort(status);
+    if (!mpi_thread.is_busy)
+        mpi_thread.transport->abort(status);
     _exit(status);
 }
 
-static void say(const struct as_error *err)
+static void print_error(const struct as_error *err)
 {
     dprintf(STDERR_FILENO, "%s: %s\n", program_invocation_short_name, err->message);
 }
 
 void as_launch_fatal(const struct as_error *err)
 {
-    say(err);
+    print_error(err);
     as_launch_abort(1);
 }
 
-/* Another thread may be inside MPI, so this one only exits, which ends the job as well. */
-static void *stop_late(void *err)
+/* Another thread may be inside MPI, so this one only exits, which also ends the job. */
+static void *run_watchdog(void *err)
 {
-    sleep(BACKSTOP_S);
-    say(err);
+    sleep(WATCHDOG_S);
+    print_error(err);
     _exit(1);
 }
 
 void as_launch_start_watchdog(const struct as_error *err)
 {
-    static struct as_error kept;
+    static struct as_error saved;
     pthread_t thread;
-    kept = *err;
-    start_thread(&thread, stop_late, &kept);
+    saved = *err;
+    start_thread(&thread, run_watchdog, &saved);
 }

@@ -1,3 +1,4 @@
+/* Loads NCCL at run time and drives a non-blocking communicator. */
 #include "comm/nccl.h"
 
 #include "core/machine.h"
@@ -6,7 +7,7 @@
 #include <string.h>
 
 #define LIBRARY "libnccl.so.2"
-#define FINALIZE_S 5 /* the others may never come, if this rank is leaving after a failure */
+#define FINALIZE_S 5 /* after a local failure, the other ranks may never finalize */
 
 #define MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
 static struct {
@@ -20,14 +21,14 @@ static bool load(struct as_error *err)
     if (api.is_loaded)
         return true;
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL); /* never closed: it keeps threads */
-    if (library && (api.GetVersion = dlsym(library, "ncclGetVersion")) &&
-        api.GetVersion(&version) == AS_NCCL_SUCCESS && version < AS_NCCL_VERSION)
+    api.GetVersion = library ? dlsym(library, "ncclGetVersion") : NULL;
+    if (api.GetVersion && api.GetVersion(&version) == AS_NCCL_SUCCESS && version < AS_NCCL_VERSION)
         return as_fail(err, AS_DEVICE, LIBRARY " has version code %d, and 2.14 or later is needed",
                        version);
 #define AND_FIND(result, name, ...) &&(api.name = dlsym(library, "nccl" #name))
     api.is_loaded = library AS_NCCL_FUNCTIONS(AND_FIND);
     return api.is_loaded ||
-           as_fail(err, AS_DEVICE, "cannot load NCCL, whose folder LD_LIBRARY_PATH may name: %s",
+           as_fail(err, AS_DEVICE, "cannot load NCCL: %s; add its folder to LD_LIBRARY_PATH",
                    dlerror());
 }
 
@@ -48,15 +49,15 @@ static bool check(enum as_nccl_result result, const char *what, struct as_error 
 
 #define CHECK(name, ...) check(api.name(__VA_ARGS__), "nccl" #name, err)
 
-/* NCCL finds its device as the current one, which polling the backend makes it. */
-static bool enter(struct as_backend *backend, struct as_error *err)
+/* NCCL uses the current CUDA device, and polling the backend makes its device current. */
+static bool set_device(struct as_backend *backend, struct as_error *err)
 {
     bool is_idle;
     return backend->ops->poll(backend, &is_idle, err);
 }
 
 /* Work reaches the stream only once the communicator is no longer in progress. */
-static bool poll_both(struct as_nccl *nccl, bool *done, struct as_error *err)
+static bool poll_comm_and_stream(struct as_nccl *nccl, bool *done, struct as_error *err)
 {
     enum as_nccl_result state;
     *done = false;
@@ -64,13 +65,14 @@ static bool poll_both(struct as_nccl *nccl, bool *done, struct as_error *err)
            (state == AS_NCCL_IN_PROGRESS || nccl->backend->ops->poll(nccl->backend, done, err));
 }
 
-/* Sees to its end the work that was started, or with `ok` false could not be. The abort follows the
- * roll call, or the others would take it for the cause; it frees the stream for the caller. */
-static bool complete(struct as_nccl *nccl, bool ok, struct as_error *err)
+/* Waits for the work that was started; `ok` is false if starting it failed. On failure, aborting
+ * the communicator frees the stream for the caller. That must follow the hang diagnosis, or the
+ * other ranks would take the abort for the cause. */
+static bool wait_for_completion(struct as_nccl *nccl, bool ok, struct as_error *err)
 {
     struct as_job *job = nccl->group->job;
     struct as_wait wait = {0};
-    for (bool done; ok && poll_both(nccl, &done, err);) {
+    for (bool done; ok && poll_comm_and_stream(nccl, &done, err);) {
         if (done)
             return true;
         ok = as_job_backoff(job, &wait, err);
@@ -84,17 +86,21 @@ static bool complete(struct as_nccl *nccl, bool ok, struct as_error *err)
 bool as_nccl_prepare(const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id *id, struct as_error *err)
 {
-    return enter(backend, err) && load(err) && (group->rank > 0 || CHECK(GetUniqueId, id));
+    return set_device(backend, err) && load(err) && (group->rank > 0 || CHECK(GetUniqueId, id));
 }
 
-bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group, struct as_backend *backend,
-                     struct as_nccl_id id, struct as_error *err)
+bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group,
+                     struct as_backend *backend, struct as_nccl_id id, struct as_error *err)
 {
-    struct as_nccl_config config = {sizeof config, AS_NCCL_MAGIC, AS_NCCL_VERSION, false, INT_MIN};
-    *nccl = (struct as_nccl){NULL, group, backend};
-    const bool ok = enter(backend, err) &&
+    struct as_nccl_config config = {.size = sizeof config,
+                                    .magic = AS_NCCL_MAGIC,
+                                    .version = AS_NCCL_VERSION,
+                                    .blocking = false,
+                                    .unset = INT_MIN};
+    *nccl = (struct as_nccl){.group = group, .backend = backend};
+    const bool ok = set_device(backend, err) &&
                     CHECK(CommInitRankConfig, &nccl->comm, group->ranks, id, group->rank, &config);
-    return complete(nccl, ok, err);
+    return wait_for_completion(nccl, ok, err);
 }
 
 static bool finalize(struct as_nccl_comm *comm)
@@ -129,11 +135,11 @@ static void *own_block(const struct as_nccl *nccl, const struct as_span *span)
            (size_t)nccl->group->rank * span->count * as_dtype_bytes(span->dtype);
 }
 
-/* A group is ended even after a failure, since it belongs to the thread. */
+/* The NCCL group is ended even after a failure, since it is thread-local state. */
 static bool end_group(struct as_nccl *nccl, bool ok, struct as_error *err)
 {
     const enum as_nccl_result result = api.GroupEnd();
-    return complete(nccl, ok && check(result, "ncclGroupEnd", err), err);
+    return wait_for_completion(nccl, ok && check(result, "ncclGroupEnd", err), err);
 }
 
 bool as_nccl_all_reduce(struct as_nccl *nccl, struct as_span span, struct as_error *err)
@@ -141,7 +147,7 @@ bool as_nccl_all_reduce(struct as_nccl *nccl, struct as_span span, struct as_err
     const bool ok =
         span.count == 0 || CHECK(AllReduce, span.data, span.data, span.count, type_of(span.dtype),
                                  AS_NCCL_SUM, nccl->comm, nccl->backend->stream);
-    return complete(nccl, ok, err);
+    return wait_for_completion(nccl, ok, err);
 }
 
 bool as_nccl_reduce_scatter(struct as_nccl *nccl, const struct as_span *spans, size_t nspans,
@@ -169,7 +175,7 @@ bool as_nccl_all_gather(struct as_nccl *nccl, const struct as_span *spans, size_
     return end_group(nccl, ok, err);
 }
 
-/* Empty parcels are posted too, as PyTorch does, so that every rank takes part in every group. */
+/* Empty buffers are posted too, as in PyTorch, so that every rank takes part in every group. */
 bool as_nccl_all_to_all(struct as_nccl *nccl, const struct as_peer_buffer *sent,
                         const struct as_peer_buffer *received, struct as_error *err)
 {

@@ -1,29 +1,28 @@
-/* Collectives on GPUs' memory, through an NCCL that is loaded when first asked for.
+/* Collectives on GPU memory through NCCL, which is loaded on first use.
  *
- * They run on the backend's stream, and the calls return when it is idle. Any failure after the
- * ranks have begun to connect goes through the roll call, and breaks the job. */
+ * They run on the backend's stream, and return when it is idle. Any failure after the ranks have
+ * begun to connect starts a hang diagnosis and breaks the job. */
 #ifndef AS_COMM_NCCL_H
 #define AS_COMM_NCCL_H
 
 #include "comm/job.h"
 #include "comm/nccl_api.h"
 
-/* A zeroed one is not connected. */
+/* An NCCL communicator. When zeroed, it is not connected. */
 struct as_nccl {
     struct as_nccl_comm *comm;
     const struct as_process_group *group;
     struct as_backend *backend;
 };
 
-/* What a rank can do alone: load the library and, on the group's first, make the id by which the
- * others will find it. */
+/* The local part of setup: loads the library and, on the group's rank 0, creates the unique id. */
 bool as_nccl_prepare(const struct as_process_group *group, struct as_backend *backend,
                      struct as_nccl_id *id, struct as_error *err);
-bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group, struct as_backend *backend,
-                     struct as_nccl_id id, struct as_error *err);
+bool as_nccl_connect(struct as_nccl *nccl, const struct as_process_group *group,
+                     struct as_backend *backend, struct as_nccl_id id, struct as_error *err);
 void as_nccl_disconnect(struct as_nccl *nccl); /* always safe, and never waits long */
 
-/* As their namesakes in comm.h. */
+/* These behave like the as_comm_ functions of the same names. */
 bool as_nccl_all_reduce(struct as_nccl *nccl, struct as_span span, struct as_error *err);
 bool as_nccl_reduce_scatter(struct as_nccl *nccl, const struct as_span *spans, size_t nspans,
                             struct as_error *err);

@@ -1,11 +1,11 @@
-/* The part of NCCL's interface that we use, as of version 2.14, so that the build needs no CUDA
- * Toolkit. tests/comm/nccl_check.cpp holds it against the real nccl.h. */
+/* The subset of NCCL 2.14's interface that we use, so that the build needs no CUDA Toolkit.
+ * tests/comm/nccl_check.cpp checks it against the real nccl.h. */
 #ifndef AS_COMM_NCCL_API_H
 #define AS_COMM_NCCL_API_H
 
 #include <stddef.h>
 
-#define AS_NCCL_VERSION 21400 /* the first whose calls can be polled */
+#define AS_NCCL_VERSION 21400 /* the first with non-blocking communicators */
 #define AS_NCCL_MAGIC 0xcafebeef
 
 enum as_nccl_result {
@@ -34,7 +34,7 @@ struct as_nccl_config {
 
 struct as_nccl_comm;
 
-/* X(what it returns, its name after "nccl", its parameters). A stream is a cudaStream_t. */
+/* X(return type, name without "nccl", parameters). A stream is a cudaStream_t. */
 #define AS_NCCL_FUNCTIONS(X)                                                                       \
     X(enum as_nccl_result, GetVersion, int *version)                                               \
     X(const char *, GetErrorString, enum as_nccl_result)                                           \

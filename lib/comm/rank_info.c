@@ -1,3 +1,4 @@
+/* Reads CPU affinity and cgroup quotas, and numbers the hosts and their ranks. */
 #include "comm/rank_info.h"
 
 #include "core/cgroup.h"
@@ -7,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The file's numbers, as many as there are; the others are 0. */
+/* Reads up to two numbers from a file. Missing ones are 0. */
 static void read_numbers(const char *folder, const char *name, double numbers[2])
 {
     char path[2 * PATH_MAX], line[64] = "", *rest;
@@ -22,10 +23,10 @@ static void read_numbers(const char *folder, const char *name, double numbers[2]
     numbers[1] = strtod(rest, NULL);
 }
 
-/* No limit is "max 100000" in the second version of control groups, and -1 in the first. */
-static void heed_cgroup(void *context, const char *folder, int version)
+/* Keeps the tightest quota. "Unlimited" is "max 100000" in cgroup v2, and -1 in v1. */
+static void read_cgroup_quota(void *context, const char *folder, int version)
 {
-    struct as_rank_resources *seat = context;
+    struct as_rank_resources *entry = context;
     double allowed[2], period[2];
     read_numbers(folder, version == 2 ? "cpu.max" : "cpu.cfs_quota_us", allowed);
     if (version == 1) {
@@ -33,67 +34,70 @@ static void heed_cgroup(void *context, const char *folder, int version)
         allowed[1] = period[0];
     }
     const double quota = allowed[1] > 0 ? allowed[0] / allowed[1] : 0;
-    if (quota > 0 && (seat->quota == 0 || quota <= seat->quota)) {
-        seat->quota = quota;
-        seat->quota_owner = as_hash_string(0, folder);
+    if (quota > 0 && (entry->quota == 0 || quota <= entry->quota)) {
+        entry->quota = quota;
+        entry->cgroup_id = as_hash_string(0, folder);
     }
 }
 
-void as_rank_resources_read_quota(struct as_rank_resources *seat, const char *root)
+void as_rank_resources_read_quota(struct as_rank_resources *entry, const char *root)
 {
-    as_cgroup_walk(root, "cpu", heed_cgroup, seat);
+    as_cgroup_walk(root, "cpu", read_cgroup_quota, entry);
 }
 
-void as_rank_resources_detect(struct as_rank_resources *seat)
+void as_rank_resources_detect(struct as_rank_resources *entry)
 {
-    memset(seat, 0, sizeof *seat); /* the padding too, since it is sent */
-    gethostname(seat->host, sizeof seat->host - 1);
-    if (sched_getaffinity(0, sizeof seat->cores, &seat->cores) != 0) /* over 1024 cores */
-        memset(&seat->cores, 0xff, sizeof seat->cores);
-    as_rank_resources_read_quota(seat, "");
+    memset(entry, 0, sizeof *entry); /* the padding too, since it is sent */
+    gethostname(entry->host, sizeof entry->host - 1);
+    if (sched_getaffinity(0, sizeof entry->cores, &entry->cores) != 0) /* over 1024 cores */
+        memset(&entry->cores, 0xff, sizeof entry->cores);
+    as_rank_resources_read_quota(entry, "");
 }
 
-static bool are_neighbours(const struct as_rank_resources *a, const struct as_rank_resources *b)
+static bool same_host(const struct as_rank_resources *a, const struct as_rank_resources *b)
 {
     return strcmp(a->host, b->host) == 0;
 }
 
-/* Whether more ranks are confined to this one's cores, or to its quota, than those can serve.
- * Launchers bind to cores, sockets or nothing, and for such nested masks the test is exact. */
-static bool is_crowded(const struct as_rank_resources *seats, int nseats, const struct as_rank_resources *seat)
+/* Whether more ranks are confined to this rank's cores, or to its quota, than those can serve.
+ * Launchers bind to cores, to sockets or not at all, and the test is exact for such nested
+ * masks. */
+static bool is_oversubscribed(const struct as_rank_resources *resources, int world_size,
+                              const struct as_rank_resources *entry)
 {
     int on_cores = 0, under_quota = 0;
-    for (const struct as_rank_resources *other = seats; other < seats + nseats; other++) {
-        if (!are_neighbours(seat, other))
+    for (const struct as_rank_resources *other = resources; other < resources + world_size;
+         other++) {
+        if (!same_host(entry, other))
             continue;
         cpu_set_t common;
-        CPU_AND(&common, &seat->cores, &other->cores);
+        CPU_AND(&common, &entry->cores, &other->cores);
         on_cores += CPU_EQUAL(&common, &other->cores);
-        under_quota += other->quota_owner == seat->quota_owner;
+        under_quota += other->cgroup_id == entry->cgroup_id;
     }
-    return on_cores > CPU_COUNT(&seat->cores) ||
-           (seat->quota > 0 && under_quota > AS_MAX(seat->quota, 1));
+    return on_cores > CPU_COUNT(&entry->cores) ||
+           (entry->quota > 0 && under_quota > AS_MAX(entry->quota, 1));
 }
 
-struct as_rank_info as_rank_info_compute(const struct as_rank_resources *seats, int nseats, const int *members,
-                              int ranks, int rank)
+struct as_rank_info as_rank_info_compute(const struct as_rank_resources *resources, int world_size,
+                                         const int *members, int ranks, int rank)
 {
-    struct as_rank_info place = {.rank = rank, .ranks = ranks};
-    const struct as_rank_resources *own = &seats[members[rank]];
+    struct as_rank_info rank_info = {.rank = rank, .ranks = ranks};
+    const struct as_rank_resources *own = &resources[members[rank]];
     for (int r = 0; r < ranks; r++) {
-        const struct as_rank_resources *seat = &seats[members[r]];
+        const struct as_rank_resources *entry = &resources[members[r]];
         int first = 0;
-        while (!are_neighbours(&seats[members[first]], seat))
+        while (!same_host(&resources[members[first]], entry))
             first++;
-        if (are_neighbours(seat, own)) {
-            place.host = first == r ? place.hosts : place.host;
-            place.local_rank += r < rank;
-            place.local_ranks++;
+        if (same_host(entry, own)) {
+            rank_info.host = first == r ? rank_info.hosts : rank_info.host;
+            rank_info.local_rank += r < rank;
+            rank_info.local_ranks++;
         }
-        place.hosts += first == r;
-        for (int s = 0; first == r && s < nseats && !place.shares_cores; s++)
-            place.shares_cores =
-                are_neighbours(seat, &seats[s]) && is_crowded(seats, nseats, &seats[s]);
+        rank_info.hosts += first == r;
+        for (int s = 0; first == r && s < world_size && !rank_info.shares_cores; s++)
+            rank_info.shares_cores = same_host(entry, &resources[s]) &&
+                                     is_oversubscribed(resources, world_size, &resources[s]);
     }
-    return place;
+    return rank_info;
 }

@@ -1,4 +1,4 @@
-/* What a rank knows of where it runs, and what follows from all the ranks' knowledge together. */
+/* Detects each rank's host and CPUs, and derives local ranks and core sharing from them. */
 #ifndef AS_COMM_RANK_INFO_H
 #define AS_COMM_RANK_INFO_H
 
@@ -9,18 +9,18 @@
 
 struct as_rank_resources {
     char host[HOST_NAME_MAX + 1];
-    cpu_set_t cores; /* that it may run on */
-    double quota;    /* cores' worth of time that its tightest control group gets; 0 if no limit */
-    uint64_t quota_owner; /* tells that group from the host's others */
+    cpu_set_t cores;    /* its affinity mask */
+    double quota;       /* CPU quota of its tightest cgroup, in cores; 0 if unlimited */
+    uint64_t cgroup_id; /* identifies that cgroup on the host */
 };
 
-void as_rank_resources_detect(struct as_rank_resources *seat);
-/* The quota alone, from /proc and /sys under `root`. */
-void as_rank_resources_read_quota(struct as_rank_resources *seat, const char *root);
+void as_rank_resources_detect(struct as_rank_resources *entry);
+/* Reads only the quota, from /proc and /sys under `root`. */
+void as_rank_resources_read_quota(struct as_rank_resources *entry, const char *root);
 
-/* The place of members[rank] among the `ranks` members. They index `seats`, which has the whole
- * job's: a rank competes for its core with the others whether or not they are members. */
-struct as_rank_info as_rank_info_compute(const struct as_rank_resources *seats, int nseats, const int *members,
-                              int ranks, int rank);
+/* Describes members[rank] within a group of `ranks` members. The members index `resources`, which
+ * covers the whole job, because a rank also competes for cores with ranks outside its group. */
+struct as_rank_info as_rank_info_compute(const struct as_rank_resources *resources, int world_size,
+                                         const int *members, int ranks, int rank);
 
 #endif

@@ -1,3 +1,4 @@
+/* Sums arrays over ranks, for each element type. */
 #include "comm/sum.h"
 
 #include "kernels/scalar.h"

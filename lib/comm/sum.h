@@ -1,11 +1,11 @@
-/* The arithmetic of a sum over ranks. */
+/* The element-wise sum behind all-reduce and reduce-scatter on the host. */
 #ifndef AS_COMM_SUM_H
 #define AS_COMM_SUM_H
 
 #include "kernels/embedding_bags.h"
 
-/* One array from each of two or more ranks. Rank r's lies at others + r * stride, but for this
- * rank's own. */
+/* One array from each of two or more ranks. This rank's is `own`, and any other rank r's is at
+ * others + r * stride. */
 struct as_sum_inputs {
     char *own;
     const char *others;
@@ -13,8 +13,8 @@ struct as_sum_inputs {
     int rank, ranks;
 };
 
-/* Leaves the sums in `own`. They are taken in the order of the ranks, in at least fp32, and rounded
- * once, so they do not depend on which rank adds or on how an array was cut. */
+/* Stores the sums in `own`. Terms are added in rank order, in at least fp32, and rounded once, so
+ * the result does not depend on which rank adds or on how the array was split. */
 typedef void as_sum_fn(const struct as_sum_inputs *terms);
 
 as_sum_fn *as_sum_fn_for(enum as_dtype dtype);

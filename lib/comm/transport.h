@@ -1,7 +1,7 @@
-/* All that we ask of MPI: to start, to move bytes without waiting, and to end.
+/* The interface to MPI: initialization, non-blocking transfers of bytes, and shutdown.
  *
- * The plug-in comm-mpi.so provides it, so that nothing else is built or linked against MPI. Sends
- * and receives name the ranks of the whole job, and keep their order if they have one tag. */
+ * The plug-in comm-mpi.so implements it, so that nothing else is built or linked against MPI. Sends
+ * and receives use global ranks, and those with the same tag keep their order. */
 #ifndef AS_COMM_TRANSPORT_H
 #define AS_COMM_TRANSPORT_H
 
@@ -9,7 +9,7 @@
 
 #define AS_MAX_SEGMENTS 128
 
-/* One message of an all-to-all: these pieces of memory, one after another. */
+/* One message of an all-to-all: the concatenation of these memory segments. */
 struct as_segments {
     int count, bytes[AS_MAX_SEGMENTS];
     const void *data[AS_MAX_SEGMENTS];
@@ -20,46 +20,46 @@ enum as_transfer_kind {
     AS_TRANSFER_RECEIVE,
     AS_TRANSFER_BARRIER,
     AS_TRANSFER_BROADCAST,  /* from `peer` */
-    AS_TRANSFER_ALL_GATHER, /* into `gathered`, in the order of the ranks */
-    AS_TRANSFER_ALL_TO_ALL, /* of `sent` and `received`, which are by rank; only one at a time */
+    AS_TRANSFER_ALL_GATHER, /* into `gathered`, in rank order */
+    AS_TRANSFER_ALL_TO_ALL, /* `sent` and `received` are by rank; only one at a time */
 };
 
-/* It cannot be cancelled, and its bytes must be left alone until `test` says that it is done. */
+/* A transfer cannot be cancelled. Do not touch its bytes until `test` reports that it is done. */
 struct as_transfer {
     void *data;
     int bytes, peer;
     enum as_transfer_kind kind;
     void *communicator, *gathered;
     const struct as_segments *sent, *received;
-    void *request; /* the plug-in's own */
+    void *request; /* private to the plug-in */
 };
 
-/* The ranks of `parent`, or of the job if that is NULL, that give the same `color` get `count`
- * communicators. These last until MPI ends. */
+/* The ranks of `parent` (the world, if NULL) that pass the same `color` get `count` new
+ * communicators, which last until MPI is finalized. */
 struct as_split_args {
     void *parent, **communicators;
     int color, count;
 };
 
-/* The plug-in exports one of these, named as_transport. Raise the version with any change here. */
+/* The plug-in exports this table as as_transport. Raise the version with any change here. */
 #define AS_TRANSPORT_VERSION 3
 
 struct as_transport {
     int version;
 
-    /* These three wait for all ranks, without limit, and must be called by the same thread. Any
-     * one thread at a time may call the rest. */
-    bool (*start)(int *rank, int *ranks, struct as_error *);
+    /* These three block until all ranks call them, and must be called from the same thread. The
+     * others may be called from any thread, one at a time. */
+    bool (*init)(int *rank, int *ranks, struct as_error *);
     bool (*split)(const struct as_split_args *, struct as_error *);
-    void (*finish)(void);
+    void (*finalize)(void);
     /* Has the launcher kill every rank and exit with `status`. */
     void (*abort)(int status);
 
     /* Starts a transfer. A collective has no tag. */
     bool (*post)(struct as_transfer *, int tag, struct as_error *);
-    /* Moves all transfers along. Fails if a message is longer than was expected. */
+    /* Advances all transfers. Fails if a message is longer than expected. */
     bool (*test)(struct as_transfer *, bool *done, struct as_error *);
-    /* The sender of a message with this tag that nothing is posted for, or -1. */
+    /* Returns the sender of a message with this tag that has no receive posted, or -1. */
     int (*peek)(int tag);
 };
 

@@ -25,7 +25,7 @@ bool as_reduce_benchmark_allocate(struct as_reduce_benchmark *bench, struct as_e
     struct as_bump_allocator device = {0}, host = {0};
     place_buffers(bench, &device, &host);
     if (!as_device_check_memory(dense, bench->exchange.comm, (int64_t)device.used,
-                               (int64_t)host.used, err))
+                                (int64_t)host.used, err))
         return false;
     if (!as_buffer_allocate(dense->backend, &bench->memory, device.used, err) ||
         !AS_ARENA_NEW(&bench->arena, host.base, host.used, err))
@@ -152,15 +152,15 @@ static bool run_round(struct as_reduce_benchmark *bench, const struct as_array *
 static void emit_exchange(const struct as_reduce_benchmark *bench, uint32_t elements,
                           const double seconds[TIMERS], double bytes, struct as_strbuf *out)
 {
-    const struct as_rank_info *place = as_comm_rank_info(bench->exchange.comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(bench->exchange.comm);
     const bool all_reduces = bench->exchange.reducer.grace->communicator == AS_ALLREDUCE;
-    const double all_gather_factor = place->ranks - 1,
-                 all_reduce_factor = 2 * all_gather_factor / place->ranks;
+    const double all_gather_factor = rank_info->ranks - 1,
+                 all_reduce_factor = 2 * all_gather_factor / rank_info->ranks;
     const double saved = all_reduce_factor * 4 * elements -
                          (all_reduces ? all_reduce_factor : all_gather_factor) * bytes;
-    as_json_put_int(out, "ranks", place->ranks);
+    as_json_put_int(out, "ranks", rank_info->ranks);
     as_json_put_string(out, "carrier", as_comm_transport_name(bench->exchange.comm));
-    as_json_put_bool(out, "shared_cores", place->shares_cores);
+    as_json_put_bool(out, "shared_cores", rank_info->shares_cores);
     as_json_put_real(out, "exchange_ms", as_round_ms(1e3 * seconds[EXCHANGE]));
     as_json_put_real(out, "dense_ms", as_round_ms(1e3 * seconds[DENSE]));
     as_json_put_real(out, "speedup", round(1e4 * seconds[DENSE] / seconds[EXCHANGE]) / 1e4);

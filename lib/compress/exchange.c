@@ -36,12 +36,12 @@ bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
                                 struct as_gradient_scales scales, int64_t step,
                                 struct as_reduction_stats *stats, struct as_error *err)
 {
-    const struct as_rank_info *place = as_comm_rank_info(exchange->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(exchange->comm);
     const enum as_communicator communicator = exchange->reducer.grace->communicator;
-    if (!exchange->unread && !(AS_NEW(exchange->messages, place->ranks, err) &&
-                               AS_NEW(exchange->unread, place->ranks, err)))
+    if (!exchange->unread && !(AS_NEW(exchange->messages, rank_info->ranks, err) &&
+                               AS_NEW(exchange->unread, rank_info->ranks, err)))
         return false;
-    struct as_strbuf *own = &exchange->messages[place->rank];
+    struct as_strbuf *own = &exchange->messages[rank_info->rank];
     for (size_t i = 0; i < count; i++) {
         if (i == 0 || communicator == AS_ALLREDUCE)
             as_strbuf_truncate(own, 0);
@@ -55,14 +55,15 @@ bool as_compressed_exchange_run(struct as_compressed_exchange *exchange,
     if (communicator == AS_ALLREDUCE)
         return true;
 
-    if (!as_comm_all_gather_texts(exchange->comm, exchange->messages, communicator == AS_BROADCAST, err))
+    if (!as_comm_all_gather_texts(exchange->comm, exchange->messages, communicator == AS_BROADCAST,
+                                  err))
         return false;
-    for (int r = 0; r < place->ranks; r++)
+    for (int r = 0; r < rank_info->ranks; r++)
         exchange->unread[r] = (struct as_byte_view){.bytes = exchange->messages[r].data,
                                                     .length = exchange->messages[r].length};
     for (size_t i = 0; i < count; i++)
         if (!as_reducer_average(&exchange->reducer, &gradients[i], scales.after, exchange->unread,
-                                place->ranks, &stats[i], err))
+                                rank_info->ranks, &stats[i], err))
             return false;
     return true;
 }

@@ -227,7 +227,8 @@ bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_w
         is_ready = as_remove_folder(partial, err) && as_make_folders(partial, err);
     bool ok = as_comm_agree(config->comm, is_ready, err);
     if (ok) {
-        const struct as_observer *observer = as_heartbeat_start(&heartbeat, config->comm, s->observer);
+        const struct as_observer *observer =
+            as_heartbeat_start(&heartbeat, config->comm, s->observer);
         ok = as_heartbeat_end(&heartbeat, as_weights_save(worker, path, observer, err), err) &&
              as_comm_agree(config->comm, !is_rank0 || commit(s, config, progress, partial, err),
                            err);

@@ -61,10 +61,10 @@ static bool open_device(struct as_trainer_setup *s, struct as_error *err)
     int gpu = AS_ON_CPU;
     if (!as_comm_agree(s->comm, choose_device(s, &gpu, err), err) ||
         !as_device_open(&s->dense, s->comm,
-                         (struct as_device_request){.gpu = gpu,
-                                             .multiplies = true,
-                                             .insists = o->dist_backend == AS_DIST_NCCL},
-                         err))
+                        (struct as_device_request){.gpu = gpu,
+                                                   .needs_blas = true,
+                                                   .force_nccl = o->dist_backend == AS_DIST_NCCL},
+                        err))
         return false;
     o->backend = gpu == AS_ON_CPU ? AS_BACKEND_CPU : AS_BACKEND_CUDA;
     o->dist_backend = gpu != AS_ON_CPU ? AS_DIST_NCCL : AS_MAX(o->dist_backend, AS_DIST_GLOO);
@@ -166,13 +166,14 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
  * memory. */
 static void compare_hosts(const struct as_trainer_setup *s)
 {
-    const struct as_rank_info *place = as_comm_rank_info(s->comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(s->comm);
     const int planned = as_plan_devices_per_host(&s->plan);
-    if (place->ranks > 1 && s->plan.topology.has_links && place->local_ranks != planned)
+    if (rank_info->ranks > 1 && s->plan.topology.has_links && rank_info->local_ranks != planned)
         as_warn(s->observer,
                 "the plan was made for hosts of %d, but this host has %d rank%s; a plan made with "
                 "--devices-per-host %d may be faster",
-                planned, place->local_ranks, AS_PLURAL(place->local_ranks), place->local_ranks);
+                planned, rank_info->local_ranks, AS_PLURAL(rank_info->local_ranks),
+                rank_info->local_ranks);
 }
 
 /* The default plan replicates every table. On one rank, lazily updated tables stay shards instead,
@@ -217,7 +218,8 @@ static bool check_saved_tables(const struct as_trainer_setup *s, struct as_error
 static bool open_source(struct as_trainer_setup *s, struct as_error *err)
 {
     const struct as_run_options *o = s->options;
-    const struct as_observer *observer = as_heartbeat_start(&s->data_heartbeat, s->comm, s->observer);
+    const struct as_observer *observer =
+        as_heartbeat_start(&s->data_heartbeat, s->comm, s->observer);
     struct as_source_options data = o->data;
     data.run_folder = s->checkpoint.state ? s->checkpoint.run : NULL;
     data.fixed_task = s->plan_record ? &s->plan_task : data.run_folder ? &s->checkpoint.task : NULL;

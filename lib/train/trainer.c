@@ -34,7 +34,8 @@ static bool name_run(struct trainer *t, struct as_error *err)
 {
     struct as_run_options *o = t->setup.options;
     struct as_comm *comm = t->setup.comm;
-    if (!as_comm_agree(comm, as_comm_rank_info(comm)->rank > 0 || as_run_name(o, &t->name, err), err) ||
+    if (!as_comm_agree(comm, as_comm_rank_info(comm)->rank > 0 || as_run_name(o, &t->name, err),
+                       err) ||
         !as_comm_broadcast_text(comm, &t->name, false, err))
         return false;
     o->name = t->name.data;
@@ -58,7 +59,7 @@ static bool init_worker(struct trainer *t, struct as_error *err)
     const bool fits = as_footprint_check_limit(&t->footprint, &s->config, rank, err);
     if (!as_comm_agree(s->comm, fits, err) ||
         !as_device_check_memory(&s->dense, s->comm, as_worker_device_bytes(w),
-                               t->footprint.host_buffers, err))
+                                t->footprint.host_buffers, err))
         return false;
     return as_comm_agree(s->comm, as_worker_allocate(w, err), err) && as_restore_weights(s, w, err);
 }

@@ -220,7 +220,7 @@ bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *evaluation, s
         if (!as_microbatch_forward(micro, 0, NULL, err) ||
             !fetch_logits(w, as_range_size(range), w->logits + first, err) ||
             !as_comm_all_gather_bytes(config->comm, w->logits + first, w->logits + done,
-                             (size_t)step * sizeof(float), err))
+                                      (size_t)step * sizeof(float), err))
             return false;
     }
     return source->ops->evaluate(source, w->logits, evaluation, err);

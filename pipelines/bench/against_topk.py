@@ -32,8 +32,8 @@ def compare(path: Path, codec: dict[str, object], rounds: int) -> None:
         rounds,
     )
 
-    parcel, restored = reducer.encode(batch, step=0), torch.empty_like(gradient)
-    reducer.average(Batch({path.stem: restored}, {}), [parcel], ranks=1)
+    payload, restored = reducer.encode(batch, step=0), torch.empty_like(gradient)
+    reducer.average(Batch({path.stem: restored}, {}), [payload], ranks=1)
     top = magnitudes.argsort(descending=True, stable=True)[:kept]
     error = (restored[top] - gradient[top]).norm() / gradient[top].norm()
     if not error <= 0.08:
@@ -42,7 +42,7 @@ def compare(path: Path, codec: dict[str, object], rounds: int) -> None:
     record: dict[str, object] = {"kind": "topk", "hardware": processor(), "load": path.stem}
     record |= {"work": reducer.label, "elements": len(gradient), "kept": kept}
     record |= {
-        "relative_volume": round(len(parcel) / gradient.nbytes, 6),
+        "relative_volume": round(len(payload) / gradient.nbytes, 6),
         "torch": torch.__version__,
     }
     record |= {"ours_ms": round(ours, 4), "peer_ms": round(peer, 4), "ratio": round(peer / ours, 3)}

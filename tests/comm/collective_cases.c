@@ -1,4 +1,4 @@
-/* Every collective against its definition. The ranks' generators are seeded alike, so all draw the
+/* Checks every collective against its definition. All ranks use the same seed, so they draw the
  * same sizes. */
 #include "comm_tests.h"
 
@@ -15,37 +15,40 @@
 
 static const enum as_dtype dtypes[] = {AS_FP32, AS_FP16, AS_BF16};
 
-/* An array in the host's memory and, from `put` until `take`, in a GPU's. */
-struct array {
-    void *image;
+/* An array in host memory, with a GPU copy from to_device until to_host. */
+struct guarded_array {
+    void *host_data;
     size_t bytes;
     struct as_buffer buffer;
 };
 
-static struct array new_array(size_t bytes)
+static struct guarded_array new_array(size_t bytes)
 {
-    return (struct array){memset(check_alloc(bytes + GUARD, 1), 0x5a, bytes + GUARD),
-                          bytes + GUARD};
+    return (struct guarded_array){.host_data =
+                                      memset(check_alloc(bytes + GUARD, 1), 0x5a, bytes + GUARD),
+                                  .bytes = bytes + GUARD};
 }
 
-static void *put(struct array *array)
+static void *to_device(struct guarded_array *array)
 {
     if (as_backend_is_host(backend))
-        return array->image;
-    CHECK_OK(as_buffer_allocate(backend, &array->buffer, array->bytes, &err) &&
-             backend->ops->upload(backend, array->buffer.data, array->image, array->bytes, &err));
+        return array->host_data;
+    CHECK_OK(
+        as_buffer_allocate(backend, &array->buffer, array->bytes, &err) &&
+        backend->ops->upload(backend, array->buffer.data, array->host_data, array->bytes, &err));
     return array->buffer.data;
 }
 
-static void *take(struct array *array)
+static void *to_host(struct guarded_array *array)
 {
     const size_t bytes = array->bytes;
     if (array->buffer.data)
-        CHECK_OK(backend->ops->download(backend, array->image, array->buffer.data, bytes, &err));
+        CHECK_OK(
+            backend->ops->download(backend, array->host_data, array->buffer.data, bytes, &err));
     as_buffer_free(backend, &array->buffer);
     for (size_t i = bytes - GUARD; i < bytes; i++)
-        CHECK(((const char *)array->image)[i] == 0x5a);
-    return array->image;
+        CHECK(((const char *)array->host_data)[i] == 0x5a);
+    return array->host_data;
 }
 
 /* Small integers, whose sums are exact in every type. */
@@ -62,42 +65,44 @@ static float total(int over_ranks, size_t salt, size_t at)
     return sum;
 }
 
-static struct array new_values(size_t count, enum as_dtype dtype, int of_rank, size_t salt)
+static struct guarded_array new_values(size_t count, enum as_dtype dtype, int of_rank, size_t salt)
 {
-    struct array array = new_array(count * as_dtype_bytes(dtype));
+    struct guarded_array array = new_array(count * as_dtype_bytes(dtype));
     for (size_t i = 0; i < count; i++)
-        as_store_element(array.image, i, value(of_rank, salt, i), dtype);
+        as_store_element(array.host_data, i, value(of_rank, salt, i), dtype);
     return array;
 }
 
 static void check_all_reduce(struct as_comm *comm, size_t count, enum as_dtype dtype, size_t salt)
 {
-    const struct as_rank_info *place = as_comm_rank_info(comm);
+    const struct as_rank_info *rank_info = as_comm_rank_info(comm);
     check_context("%zu of type %d", count, dtype);
-    struct array array = new_values(count, dtype, place->rank, salt);
-    CHECK_OK(as_comm_all_reduce(comm, (struct as_span){put(&array), count, dtype}, &err));
-    const void *sums = take(&array);
+    struct guarded_array array = new_values(count, dtype, rank_info->rank, salt);
+    CHECK_OK(as_comm_all_reduce(
+        comm, (struct as_span){.data = to_device(&array), .count = count, .dtype = dtype}, &err));
+    const void *sums = to_host(&array);
     for (size_t i = 0; i < count; i++)
-        CHECK_EQUAL(as_load_element(sums, i, dtype), total(place->ranks, salt, i));
+        CHECK_EQUAL(as_load_element(sums, i, dtype), total(rank_info->ranks, salt, i));
 }
 
-static void check_same_everywhere(const void *mine, size_t bytes)
+static void check_same_everywhere(const void *local_data, size_t bytes)
 {
     char *all = check_alloc((size_t)ranks, bytes);
-    CHECK_OK(as_comm_all_gather_bytes(world, mine, all, bytes, &err));
+    CHECK_OK(as_comm_all_gather_bytes(world, local_data, all, bytes, &err));
     for (size_t r = 0; r < (size_t)ranks; r++)
-        CHECK(memcmp(all + r * bytes, mine, bytes) == 0);
+        CHECK(memcmp(all + r * bytes, local_data, bytes) == 0);
 }
 
-TEST(the_place_and_the_carrier_are_the_launchers)
+TEST(rank_info_and_transport_match_the_launcher)
 {
-    const struct as_rank_info *place = as_comm_rank_info(world);
-    CHECK(ranks == as_comm_world_size() && place->local_rank == rank && place->local_ranks == ranks);
-    CHECK(place->host == 0 && place->hosts == 1);
-    CHECK(place->shares_cores || ranks <= sysconf(_SC_NPROCESSORS_ONLN));
+    const struct as_rank_info *rank_info = as_comm_rank_info(world);
+    CHECK(ranks == as_comm_world_size() && rank_info->local_rank == rank &&
+          rank_info->local_ranks == ranks);
+    CHECK(rank_info->host == 0 && rank_info->hosts == 1);
+    CHECK(rank_info->shares_cores || ranks <= sysconf(_SC_NPROCESSORS_ONLN));
     CHECK_TEXT(as_comm_transport_name(world), !as_backend_is_host(backend) ? "nccl"
-                                       : ranks > 1                  ? "mpi"
-                                                                    : "none");
+                                              : ranks > 1                  ? "mpi"
+                                                                           : "none");
 }
 
 TEST(all_reduce_sums_every_type_and_size)
@@ -117,13 +122,15 @@ TEST(rounded_sums_are_the_same_on_every_rank_and_keep_what_is_not_finite)
         const float most = dtype == AS_FP16 ? 65504 : 3e38F;
         const float specials[] = {rank == ranks - 1 ? INFINITY : 1, rank == 0 ? NAN : 1,
                                   rank == 0 ? -INFINITY : INFINITY, most};
-        struct array array = new_array(count * as_dtype_bytes(dtype));
+        struct guarded_array array = new_array(count * as_dtype_bytes(dtype));
         for (size_t i = 0; i < count; i++) {
             const float x = i < AS_COUNT(specials) ? specials[i] : value(rank, t, i) / 7.3F;
-            as_store_element(array.image, i, x, dtype);
+            as_store_element(array.host_data, i, x, dtype);
         }
-        CHECK_OK(as_comm_all_reduce(world, (struct as_span){put(&array), count, dtype}, &err));
-        const void *sums = take(&array);
+        CHECK_OK(as_comm_all_reduce(
+            world, (struct as_span){.data = to_device(&array), .count = count, .dtype = dtype},
+            &err));
+        const void *sums = to_host(&array);
         check_same_everywhere(sums, count * as_dtype_bytes(dtype));
         CHECK(as_load_element(sums, 0, dtype) == INFINITY &&
               isnan(as_load_element(sums, 1, dtype)));
@@ -148,25 +155,25 @@ static size_t draw_count(size_t at, size_t nspans)
                                : random_in(1, 300));
 }
 
-TEST(spans_are_scattered_and_gathered)
+TEST(reduce_scatter_and_all_gather_take_many_spans)
 {
     static const size_t lengths[] = {0, 1, 10, 70, 300};
     for (size_t trial = 0; trial < 2 * AS_COUNT(lengths); trial++) {
         const size_t nspans = lengths[trial / 2];
         const bool gathers = trial % 2;
         struct as_span *spans = check_alloc(nspans, sizeof *spans);
-        struct array *arrays = check_alloc(nspans, sizeof *arrays);
+        struct guarded_array *arrays = check_alloc(nspans, sizeof *arrays);
         for (size_t s = 0; s < nspans; s++) {
             spans[s].count = draw_count(s, nspans);
             spans[s].dtype = dtypes[random_in(0, 2)];
             arrays[s] = new_values(spans[s].count * (size_t)ranks, spans[s].dtype, rank, s);
-            spans[s].data = put(&arrays[s]);
+            spans[s].data = to_device(&arrays[s]);
         }
         CHECK_OK(
             (gathers ? as_comm_all_gather : as_comm_reduce_scatter)(world, spans, nspans, &err));
         for (size_t s = 0; s < nspans; s++) {
             check_context("trial %zu, span %zu", trial, s);
-            const void *result = take(&arrays[s]);
+            const void *result = to_host(&arrays[s]);
             const size_t count = spans[s].count;
             for (int r = gathers ? 0 : rank; r < (gathers ? ranks : rank + 1); r++) {
                 for (size_t i = (size_t)r * count; i < (size_t)(r + 1) * count; i++)
@@ -177,9 +184,9 @@ TEST(spans_are_scattered_and_gathered)
     }
 }
 
-static size_t parcel_words(int trial, int from, int to)
+static size_t message_words(int trial, int from, int to)
 {
-    /* In words; lib/comm/host.c cuts there. */
+    /* The sizes, in words, at which lib/comm/host.c splits a buffer. */
     const size_t head = 16 * (size_t)AS_KIB, slice = head + (size_t)AS_MIB;
     switch (trial) {
     case 0:
@@ -199,40 +206,41 @@ static size_t parcel_words(int trial, int from, int to)
 static void check_all_to_all(struct as_comm *comm, int trial)
 {
     const int own = as_comm_rank_info(comm)->rank, count = as_comm_rank_info(comm)->ranks;
-    struct as_peer_buffer *sent = check_alloc(2 * (size_t)count, sizeof *sent), *received = sent + count;
-    struct array *out = check_alloc(2 * (size_t)count, sizeof *out), *in = out + count;
+    struct as_peer_buffer *sent = check_alloc(2 * (size_t)count, sizeof *sent),
+                          *received = sent + count;
+    struct guarded_array *out = check_alloc(2 * (size_t)count, sizeof *out), *in = out + count;
     for (int r = 0; r < count; r++) {
-        sent[r].words = parcel_words(trial, own, r);
-        received[r].words = parcel_words(trial, r, own);
+        sent[r].words = message_words(trial, own, r);
+        received[r].words = message_words(trial, r, own);
         out[r] = new_values(sent[r].words, AS_FP32, own, (size_t)r);
         in[r] = new_array(received[r].words * sizeof(float));
-        void *from = put(&out[r]), *to = put(&in[r]);
+        void *from = to_device(&out[r]), *to = to_device(&in[r]);
         sent[r].data = sent[r].words ? from : NULL;
         received[r].data = received[r].words ? to : NULL;
     }
     CHECK_OK(as_comm_all_to_all(comm, sent, received, &err));
     for (int r = 0; r < count; r++) {
-        const float *words = take(&in[r]);
-        take(&out[r]);
+        const float *words = to_host(&in[r]);
+        to_host(&out[r]);
         for (size_t i = 0; i < received[r].words; i++)
             CHECK_EQUAL(words[i], value(r, (size_t)own, i));
     }
 }
 
-TEST(parcels_of_any_size_reach_their_ranks)
+TEST(all_to_all_delivers_buffers_of_any_size)
 {
     for (int trial = 0; trial < 3; trial++)
         check_all_to_all(world, trial);
 }
 
-TEST(a_parcel_may_be_longer_than_2_gib)
+TEST(all_to_all_takes_buffers_above_2_gib)
 {
     if (!getenv("AS_TEST_LARGE") || !as_backend_is_host(backend))
         check_skip("AS_TEST_LARGE=1 runs it on CPUs, with 2 GiB for each of two ranks");
     check_all_to_all(world, 3);
 }
 
-TEST(doubles_are_summed_and_bytes_collected)
+TEST(host_doubles_are_summed_and_bytes_gathered)
 {
     const size_t count = 70001, bytes = (size_t)(4 * AS_MIB + 5);
     double *values = check_alloc(count, sizeof *values);
@@ -244,15 +252,15 @@ TEST(doubles_are_summed_and_bytes_collected)
                    1e-12);
     check_same_everywhere(values, count * sizeof *values);
 
-    char *all = check_alloc((size_t)ranks, bytes), *mine = all + (size_t)rank * bytes;
-    memset(mine, 'a' + rank, bytes);
-    CHECK_OK(as_comm_all_gather_bytes(world, mine, all, bytes, &err));
+    char *all = check_alloc((size_t)ranks, bytes), *local_data = all + (size_t)rank * bytes;
+    memset(local_data, 'a' + rank, bytes);
+    CHECK_OK(as_comm_all_gather_bytes(world, local_data, all, bytes, &err));
     for (size_t r = 0; r < (size_t)ranks; r++)
         CHECK(all[r * bytes] == (char)('a' + r) &&
               memcmp(all + r * bytes, all + r * bytes + 1, bytes - 1) == 0);
 }
 
-TEST(an_announcement_replaces_the_others_text)
+TEST(broadcast_replaces_the_other_ranks_text)
 {
     static const size_t lengths[] = {0, 5, 5000000, 1, 0};
     struct as_strbuf text = {0};
@@ -267,7 +275,7 @@ TEST(an_announcement_replaces_the_others_text)
     as_strbuf_free(&text);
 }
 
-TEST(texts_of_any_lengths_are_shared)
+TEST(texts_of_any_length_are_gathered)
 {
     struct as_strbuf *texts = check_alloc((size_t)ranks, sizeof *texts);
     for (int round = 0; round < 4; round++) {
@@ -304,47 +312,48 @@ TEST(ranks_agree_on_the_first_failure_and_go_on)
     CHECK_OK(as_comm_agree(world, true, &err));
 }
 
-TEST(parts_work_side_by_side)
+TEST(subgroups_run_concurrently)
 {
-    struct as_comm *part = as_comm_split(world, rank % 2 ? -5 : 7, &err);
-    CHECK_OK(part);
-    const struct as_rank_info *place = as_comm_rank_info(part);
-    CHECK(place->rank == rank / 2 && place->ranks == (ranks + 1 - rank % 2) / 2);
-    CHECK(place->local_rank == place->rank && place->local_ranks == place->ranks);
-    CHECK_OK(as_comm_attach(part, backend, false, &err));
-    CHECK(place->ranks > 1 || strcmp(as_comm_transport_name(part), "none") == 0);
+    struct as_comm *subgroup = as_comm_split(world, rank % 2 ? -5 : 7, &err);
+    CHECK_OK(subgroup);
+    const struct as_rank_info *rank_info = as_comm_rank_info(subgroup);
+    CHECK(rank_info->rank == rank / 2 && rank_info->ranks == (ranks + 1 - rank % 2) / 2);
+    CHECK(rank_info->local_rank == rank_info->rank && rank_info->local_ranks == rank_info->ranks);
+    CHECK_OK(as_comm_attach(subgroup, backend, false, &err));
+    CHECK(rank_info->ranks > 1 || strcmp(as_comm_transport_name(subgroup), "none") == 0);
     for (int turn = 0; turn <= rank % 2; turn++)
-        check_all_reduce(part, 30000, AS_FP32, (size_t)rank % 2);
+        check_all_reduce(subgroup, 30000, AS_FP32, (size_t)rank % 2);
     check_all_reduce(world, 10, AS_FP16, 0);
-    check_all_to_all(part, 1);
+    check_all_to_all(subgroup, 1);
 
     as_error_set(&err, AS_IO, "trouble");
-    const bool ok = as_comm_agree(part, rank != 2, &err);
+    const bool ok = as_comm_agree(subgroup, rank != 2, &err);
     CHECK(ok == (ranks < 3 || rank % 2 == 1));
-    as_comm_free(part);
+    as_comm_free(subgroup);
     CHECK(as_comm_agree(world, ok, &err) == (ranks < 3));
     CHECK_TEXT(err.message, ranks < 3 ? "trouble" : "rank 2: trouble");
     CHECK_OK(as_comm_agree(world, true, &err));
 }
 
-TEST(waiting_is_told_from_communicating)
+TEST(waiting_is_timed_apart_from_communicating)
 {
     double sum = 1;
     const struct as_comm_times start = as_comm_times(world);
     as_sleep(rank == 0 ? 0.002 : 0);
     CHECK_OK(as_comm_sum(world, &sum, 1, &err));
-    const struct as_comm_times together = as_comm_times(world);
-    CHECK(together.waiting == start.waiting && together.communicating >= start.communicating);
+    const struct as_comm_times after_sum = as_comm_times(world);
+    CHECK(after_sum.waiting == start.waiting && after_sum.communicating >= start.communicating);
     CHECK_OK(as_comm_barrier(world, &err));
-    const struct as_comm_times met = as_comm_times(world);
-    CHECK(met.communicating == together.communicating);
+    const struct as_comm_times after_barrier = as_comm_times(world);
+    CHECK(after_barrier.communicating == after_sum.communicating);
     as_comm_time_waits(world, true);
     CHECK_OK(as_comm_sum(world, &sum, 1, &err));
     as_comm_time_waits(world, false);
-    const struct as_comm_times apart = as_comm_times(world);
+    const struct as_comm_times after_both = as_comm_times(world);
     CHECK(sum == ranks * ranks);
-    CHECK(ranks == 1 || (met.waiting > together.waiting && apart.waiting > met.waiting &&
-                         apart.communicating > met.communicating));
+    CHECK(ranks == 1 || (after_barrier.waiting > after_sum.waiting &&
+                         after_both.waiting > after_barrier.waiting &&
+                         after_both.communicating > after_barrier.communicating));
 }
 
 static int64_t peak_bytes(void)
@@ -364,7 +373,8 @@ TEST(a_count_beyond_32_bits_needs_no_more_memory)
         halves[i] = as_float_to_bf16(value(rank, i >> 31, i));
     const int64_t before = peak_bytes();
     CHECK(before > (int64_t)bytes);
-    CHECK_OK(as_comm_all_reduce(world, (struct as_span){halves, count, AS_BF16}, &err));
+    CHECK_OK(as_comm_all_reduce(
+        world, (struct as_span){.data = halves, .count = count, .dtype = AS_BF16}, &err));
     CHECK(peak_bytes() - before < 16 * AS_MIB);
     for (size_t i = count - 1; i < count; i -= 1 + i / 4096)
         CHECK_EQUAL(as_bf16_to_float(halves[i]), total(ranks, i >> 31, i));

@@ -1,7 +1,9 @@
-/* comm-tests cpu|cuda [FILTER]: runs the cases on every rank. Rank 0 reports, and any that fails.
- * comm-tests cpu|cuda --mishap NAME RANK SECONDS: something befalls that rank, under that deadline,
- * and the job ends as a command's would.
- * comm-tests --gpus: prints how many there are, which is how many ranks to start. */
+/* The test program for lib/comm. Every rank runs the cases; rank 0 and any failing rank report.
+ *
+ *     comm-tests cpu|cuda [FILTER]
+ *     comm-tests cpu|cuda --failure NAME RANK SECONDS   injects it on RANK, with that timeout
+ *     comm-tests --gpus                                 prints how many GPUs there are
+ */
 #include "comm_tests.h"
 
 #include "core/number.h"
@@ -22,41 +24,41 @@ static bool open_backend(const char *name)
            as_comm_attach(world, backend, true, &err);
 }
 
-/* The other ranks' lines are held back, and shown only if one is of a failure. */
+/* The output of ranks other than 0 is captured, and shown only if a case fails there. */
 static bool run_cases(const char *filter)
 {
     char heading[100], line[4096];
-    FILE *held = rank > 0 ? tmpfile() : NULL;
-    if (rank > 0 && (!held || dup2(fileno(held), STDOUT_FILENO) < 0))
-        return as_fail_errno(&err, "cannot hold back the output");
+    FILE *captured = rank > 0 ? tmpfile() : NULL;
+    if (rank > 0 && (!captured || dup2(fileno(captured), STDOUT_FILENO) < 0))
+        return as_fail_errno(&err, "cannot capture the output");
     snprintf(heading, sizeof heading, "%s, %s, rank %d of %d", backend->name,
              as_comm_transport_name(world), rank, ranks);
     check_run(heading, filter);
     const bool ok = check_finish() == 0;
     fflush(stdout);
-    if (held) {
-        for (rewind(held); !ok && fgets(line, sizeof line, held);)
+    if (captured) {
+        for (rewind(captured); !ok && fgets(line, sizeof line, captured);)
             fputs(line, stderr);
-        fclose(held);
+        fclose(captured);
     }
     return ok ? as_comm_agree(world, true, &err) : as_fail(&err, AS_DEVICE, "some cases failed");
 }
 
 int main(int argc, char **argv)
 {
-    const bool has_mishap = argc == 6 && strcmp(argv[2], "--mishap") == 0;
-    double deadline = 30;
+    const bool injects_failure = argc == 6 && strcmp(argv[2], "--failure") == 0;
+    double timeout_s = 30;
     int64_t victim = 0;
     if (argc == 2 && strcmp(argv[1], "--gpus") == 0)
         return printf("%d\n", as_cuda_count(&err)) < 0;
     if (argc < 2 || (strcmp(argv[1], "cpu") != 0 && strcmp(argv[1], "cuda") != 0) ||
-        (has_mishap ? !as_parse_int(argv[4], "RANK", 0, INT32_MAX, &victim, &err) ||
-                          !as_parse_real(argv[5], "SECONDS", 0, 1e6, &deadline, &err)
-                    : argc > 3)) {
-        fputs("usage: comm-tests cpu|cuda [FILTER | --mishap NAME RANK SECONDS]\n", stderr);
+        (injects_failure ? !as_parse_int(argv[4], "RANK", 0, INT32_MAX, &victim, &err) ||
+                               !as_parse_real(argv[5], "SECONDS", 0, 1e6, &timeout_s, &err)
+                         : argc > 3)) {
+        fputs("usage: comm-tests cpu|cuda [FILTER | --failure NAME RANK SECONDS]\n", stderr);
         return 2;
     }
-    if (!(world = as_comm_open(deadline, &err))) {
+    if (!(world = as_comm_open(timeout_s, &err))) {
         fprintf(stderr, "comm-tests: %s\n", err.message);
         return err.code == AS_USAGE ? 2 : 1;
     }
@@ -64,7 +66,7 @@ int main(int argc, char **argv)
     ranks = as_comm_rank_info(world)->ranks;
 
     const bool ok = open_backend(argv[1]) &&
-                    (has_mishap ? play_mishap(argv[3], (int)victim) : run_cases(argv[2]));
+                    (injects_failure ? run_failure_case(argv[3], (int)victim) : run_cases(argv[2]));
     as_comm_detach(world);
     as_backend_close(backend);
     const bool is_quiet = ok || err.code == AS_CLOSED;

@@ -1,4 +1,4 @@
-/* Hosts, cores and quotas that this machine does not have. */
+/* Checks rank info on made-up hosts, affinity masks and cgroup quotas. */
 #include "comm_tests.h"
 
 #include "comm/rank_info.h"
@@ -6,9 +6,10 @@
 
 static const int everyone[] = {0, 1, 2, 3, 4};
 
-static struct as_rank_resources seat(const char *host, unsigned cores, double quota, uint64_t quota_owner)
+static struct as_rank_resources make_resources(const char *host, unsigned cores, double quota,
+                                               uint64_t cgroup_id)
 {
-    struct as_rank_resources made = {.quota = quota, .quota_owner = quota_owner};
+    struct as_rank_resources made = {.quota = quota, .cgroup_id = cgroup_id};
     snprintf(made.host, sizeof made.host, "%s", host);
     for (size_t core = 0; core < 8; core++) {
         if (cores >> core & 1)
@@ -19,13 +20,16 @@ static struct as_rank_resources seat(const char *host, unsigned cores, double qu
 
 TEST(hosts_are_numbered_by_their_first_ranks)
 {
-    const struct as_rank_resources seats[] = {seat("z", 1, 0, 0), seat("a", 1, 0, 0), seat("z", 2, 0, 0),
-                                    seat("m", 1, 0, 0), seat("a", 1, 0, 0)};
-    struct as_rank_info place = as_rank_info_compute(seats, 5, everyone, 5, 4);
-    CHECK(place.host == 1 && place.hosts == 3 && place.local_rank == 1 && place.local_ranks == 2);
-    CHECK(place.shares_cores);
-    place = as_rank_info_compute(seats, 5, (const int[]){2, 3}, 2, 1);
-    CHECK(place.host == 1 && place.hosts == 2 && place.local_ranks == 1 && !place.shares_cores);
+    const struct as_rank_resources resources[] = {
+        make_resources("z", 1, 0, 0), make_resources("a", 1, 0, 0), make_resources("z", 2, 0, 0),
+        make_resources("m", 1, 0, 0), make_resources("a", 1, 0, 0)};
+    struct as_rank_info rank_info = as_rank_info_compute(resources, 5, everyone, 5, 4);
+    CHECK(rank_info.host == 1 && rank_info.hosts == 3 && rank_info.local_rank == 1 &&
+          rank_info.local_ranks == 2);
+    CHECK(rank_info.shares_cores);
+    rank_info = as_rank_info_compute(resources, 5, (const int[]){2, 3}, 2, 1);
+    CHECK(rank_info.host == 1 && rank_info.hosts == 2 && rank_info.local_ranks == 1 &&
+          !rank_info.shares_cores);
 }
 
 TEST(cores_are_shared_when_masks_or_quotas_are_too_tight)
@@ -33,7 +37,7 @@ TEST(cores_are_shared_when_masks_or_quotas_are_too_tight)
     static const struct {
         unsigned masks[3];
         float quota;
-        bool is_quota_each, shares;
+        bool has_own_quota, shares;
     } cases[] = {
         {{1, 2, 4}},
         {{7, 7, 7}},
@@ -41,16 +45,17 @@ TEST(cores_are_shared_when_masks_or_quotas_are_too_tight)
         {{3, 3, 3}, .shares = true},
         {{1, 1, 255}, .shares = true},
         {{1, 2, 3}, .shares = true},
-        {{1, 2, 4}, 3},
-        {{1, 2, 4}, 2.5F, .shares = true},
-        {{1, 2, 4}, 1, true},
+        {{1, 2, 4}, .quota = 3},
+        {{1, 2, 4}, .quota = 2.5F, .shares = true},
+        {{1, 2, 4}, .quota = 1, .has_own_quota = true},
     };
     for (size_t c = 0; c < AS_COUNT(cases); c++) {
-        struct as_rank_resources seats[3];
+        struct as_rank_resources resources[3];
         check_context("case %zu", c);
         for (size_t r = 0; r < 3; r++)
-            seats[r] = seat("h", cases[c].masks[r], cases[c].quota, cases[c].is_quota_each ? r : 9);
-        CHECK(as_rank_info_compute(seats, 3, everyone, 3, 2).shares_cores == cases[c].shares);
+            resources[r] = make_resources("h", cases[c].masks[r], cases[c].quota,
+                                          cases[c].has_own_quota ? r : 9);
+        CHECK(as_rank_info_compute(resources, 3, everyone, 3, 2).shares_cores == cases[c].shares);
     }
 }
 

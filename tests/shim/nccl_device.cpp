@@ -1,5 +1,5 @@
 // Finds the current device for the emulated NCCL, which sees none of the emulated runtime's calls.
-#include "tests/shim/nccl/emulated_nccl.h"
+#include "nccl/emulated_nccl.h"
 
 #include <cuda_runtime.h>
 

@@ -1,4 +1,4 @@
-/* The MPI plug-in: the one file that mpicc builds. */
+/* The MPI plug-in, which implements transport.h. It is the only file that mpicc builds. */
 #include "comm/transport.h"
 
 #include <dlfcn.h>
@@ -8,8 +8,8 @@
 _Static_assert(sizeof(MPI_Request) <= sizeof(void *), "a transfer has room for a request");
 _Static_assert(sizeof(MPI_Comm) <= sizeof(void *), "and for a communicator");
 
-/* The arguments of the last all-to-all, which MPI reads until it is done. The first two arrays have
- * the `ranks` messages that are sent, and then those that are received. */
+/* The arguments of the last all-to-all, which MPI reads until it completes. `types` and `counts`
+ * describe the `ranks` outgoing messages, followed by the incoming ones. */
 static struct {
     MPI_Datatype *types;
     int *counts, *zeros, ranks;
@@ -27,27 +27,27 @@ static bool check(int status, const char *call, struct as_error *err)
 
 #define CHECK(function, ...) check(function(__VA_ARGS__), #function, err)
 
-/* Present only under LeakSanitizer. Open MPI leaks as it starts and as it ends, from components
- * that it has unloaded by the exit, so the start is left out and the check is made before the end.
- */
+/* These exist only under LeakSanitizer. Open MPI leaks in init and finalize, from components that
+ * it unloads before exit. So detection is off during init, and the check runs before finalize. */
 __attribute__((weak)) void __lsan_disable(void);
 __attribute__((weak)) void __lsan_do_leak_check(void);
 
-static bool start(int *rank, int *ranks, struct as_error *err)
+static bool init(int *rank, int *ranks, struct as_error *err)
 {
     int provided;
     if (__lsan_disable)
         __lsan_disable();
-    return CHECK(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &provided) &&
-           (provided >= MPI_THREAD_SERIALIZED ||
-            as_fail(err, AS_DEVICE, "this MPI was built without support for threads")) &&
-           CHECK(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN) &&
-           CHECK(MPI_Comm_rank, MPI_COMM_WORLD, rank) &&
-           CHECK(MPI_Comm_size, MPI_COMM_WORLD, ranks) &&
-           (((last.types = calloc(2 * (size_t)*ranks, sizeof(MPI_Datatype))) &&
-             (last.counts = calloc(2 * (size_t)*ranks, sizeof(int))) &&
-             (last.zeros = calloc((size_t)*ranks, sizeof(int)))) ||
-            as_fail_errno(err, "cannot start MPI"));
+    if (!CHECK(MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &provided))
+        return false;
+    if (provided < MPI_THREAD_SERIALIZED)
+        return as_fail(err, AS_DEVICE, "this MPI was built without support for threads");
+    if (!CHECK(MPI_Comm_set_errhandler, MPI_COMM_WORLD, MPI_ERRORS_RETURN) ||
+        !CHECK(MPI_Comm_rank, MPI_COMM_WORLD, rank) || !CHECK(MPI_Comm_size, MPI_COMM_WORLD, ranks))
+        return false;
+    last.types = calloc(2 * (size_t)*ranks, sizeof(MPI_Datatype));
+    last.counts = calloc(2 * (size_t)*ranks, sizeof(int));
+    last.zeros = calloc((size_t)*ranks, sizeof(int));
+    return (last.types && last.counts && last.zeros) || as_fail_errno(err, "cannot start MPI");
 }
 
 static bool split(const struct as_split_args *s, struct as_error *err)
@@ -59,15 +59,16 @@ static bool split(const struct as_split_args *s, struct as_error *err)
     return ok;
 }
 
-static void finish(void)
+static void finalize(void)
 {
     if (__lsan_do_leak_check)
         __lsan_do_leak_check();
     MPI_Finalize();
 }
 
-/* Open MPI's banner would name this rank, which is often only the messenger. Its setting for
- * silence cannot be changed through MPI_T, and from the start it would hide why MPI_Init fails. */
+/* Silences Open MPI's abort banner, which would blame this rank even if it only reports another's
+ * failure. MPI_T cannot change that setting, and setting it at startup would hide MPI_Init's
+ * errors. */
 static void abort_job(int status)
 {
     bool *is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet");
@@ -76,9 +77,10 @@ static void abort_job(int status)
     MPI_Abort(MPI_COMM_WORLD, status);
 }
 
-/* MPI's displacements are ints, but a datatype reaches any address. The list itself serves as the
- * buffer that offsets count from, since Open MPI takes MPI_BOTTOM on both sides for "in place". */
-static bool describe(const struct as_segments *list, int rank, int at, struct as_error *err)
+/* Describes a message as a datatype, which can reach any address, whereas MPI's displacements are
+ * ints. Offsets are relative to `list`, because Open MPI takes MPI_BOTTOM on both sides to mean "in
+ * place". */
+static bool make_datatype(const struct as_segments *list, int rank, int at, struct as_error *err)
 {
     const struct as_segments *message = &list[rank];
     MPI_Aint offsets[AS_MAX_SEGMENTS];
@@ -91,7 +93,8 @@ static bool describe(const struct as_segments *list, int rank, int at, struct as
                                    CHECK(MPI_Type_commit, &last.types[at]));
 }
 
-/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows of no end to a request but a wait */
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request
+ */
 static bool post_all_to_all(const struct as_transfer *t, MPI_Comm comm, MPI_Request *request,
                             struct as_error *err)
 {
@@ -101,7 +104,8 @@ static bool post_all_to_all(const struct as_transfer *t, MPI_Comm comm, MPI_Requ
     }
     bool ok = CHECK(MPI_Comm_size, comm, &last.ranks);
     for (int r = 0; ok && r < last.ranks; r++)
-        ok = describe(t->sent, r, r, err) && describe(t->received, r, last.ranks + r, err);
+        ok =
+            make_datatype(t->sent, r, r, err) && make_datatype(t->received, r, last.ranks + r, err);
     return ok &&
            CHECK(MPI_Ialltoallw, t->sent, last.counts, last.zeros, last.types, (void *)t->received,
                  last.counts + last.ranks, last.zeros, last.types + last.ranks, comm, request);
@@ -149,4 +153,11 @@ static int peek(int tag)
 }
 
 __attribute__((visibility("default")))
-const struct as_transport as_transport = {AS_TRANSPORT_VERSION, start, split, finish, abort_job, post, test, peek};
+const struct as_transport as_transport = {.version = AS_TRANSPORT_VERSION,
+                                          .init = init,
+                                          .split = split,
+                                          .finalize = finalize,
+                                          .abort = abort_job,
+                                          .post = post,
+                                          .test = test,
+                                          .peek = peek};

@@ -165,8 +165,8 @@ static bool plan_receive(struct as_alltoall *x, struct as_bag_lookup *lookups, s
             }
             to->count += count;
         }
-        x->received[r] = (struct as_peer_buffer){.data = receive_buffer,
-                                            .words = r == x->rank ? 0 : (size_t)(from - start)};
+        x->received[r] = (struct as_peer_buffer){
+            .data = receive_buffer, .words = r == x->rank ? 0 : (size_t)(from - start)};
         receive_buffer += x->received[r].words;
     }
     x->sent[x->rank].words = 0;
@@ -183,7 +183,7 @@ bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float
         return true;
     if (!pack_all(x, features, id_weights, &words, err) ||
         !as_comm_all_gather_bytes(x->comm, count_of(x, x->plan->ndevices, x->routes), x->counts,
-                         x->nroutes * sizeof *x->counts, err))
+                                  x->nroutes * sizeof *x->counts, err))
         return false;
     shift_offsets(x);
     if (x->host_send_buffer != x->send_buffer &&

@@ -14,7 +14,7 @@ static void describe_messages(const struct as_alltoall *x, const float *pooled,
                       ours = peer == self ? 0 : as_range_size(self->samples);
         owner_side[r] =
             (struct as_peer_buffer){.data = (float *)pooled + peer->samples.first * self->width,
-                               .words = (size_t)(theirs * self->width)};
+                                    .words = (size_t)(theirs * self->width)};
         local_side[r] =
             (struct as_peer_buffer){.data = peer->values, .words = (size_t)(ours * peer->width)};
     }

@@ -97,11 +97,12 @@ static bool open_rank_device(struct as_harness *harness, const struct gpu_select
 {
     int chosen = 0;
     const bool has_device = gpus->count == 0 || as_device_for_rank(as_comm_rank_info(harness->comm),
-                                                                  gpus->count, &chosen, err);
+                                                                   gpus->count, &chosen, err);
     if (!as_comm_agree(harness->comm, has_device, err))
         return false;
     const int gpu = gpus->count ? (int)gpus->numbers[chosen] : AS_ON_CPU;
-    if (!as_device_open(&harness->dense, harness->comm, (struct as_device_request){.gpu = gpu}, err))
+    if (!as_device_open(&harness->dense, harness->comm, (struct as_device_request){.gpu = gpu},
+                        err))
         return false;
     if (gpus->count == 0)
         return open_arenas(harness, gpus, threads, limit, err);

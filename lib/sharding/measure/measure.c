@@ -269,7 +269,8 @@ static bool run_follower(struct measure_state *m, struct as_error *err)
     struct as_strbuf lines = {0};
     bool ok = true;
     m->window = 0;
-    while (ok && (ok = as_comm_broadcast_text(m->harness.comm, &lines, true, err)) && lines.length > 0) {
+    while (ok && (ok = as_comm_broadcast_text(m->harness.comm, &lines, true, err)) &&
+           lines.length > 0) {
         for (const char *line = lines.data, *end; ok && (end = strchr(line, '\n'));
              line = end + 1) {
             struct as_record record = {0};
@@ -292,7 +293,7 @@ static bool run_distributed(struct measure_state *m, const struct as_measure_opt
     const bool ok = read_stream(m, options, err);
     return !m->is_desynced &&
            as_comm_broadcast_text(m->harness.comm, &(struct as_strbuf){0}, true,
-                            ok ? err : &send_error) &&
+                                  ok ? err : &send_error) &&
            as_comm_agree(m->harness.comm, ok, err);
 }
 

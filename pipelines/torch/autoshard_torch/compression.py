@@ -231,15 +231,15 @@ class Compression:
         counts = torch.empty(self._world_size, 1, dtype=torch.int64, device=self._comm_device)
         dist.all_gather(list(counts), counts.new_tensor([len(own)]), group=self._group)
         sizes = counts.flatten().tolist()
-        parcels = own.new_zeros(self._world_size, max(sizes))
-        parcels[self._rank, : len(own)] = own
+        payloads = own.new_zeros(self._world_size, max(sizes))
+        payloads[self._rank, : len(own)] = own
         if self._reducer.communicator == "allgather":
-            dist.all_gather(list(parcels), parcels[self._rank].clone(), group=self._group)
+            dist.all_gather(list(payloads), payloads[self._rank].clone(), group=self._group)
         else:
             for rank, size in enumerate(sizes):
                 source = dist.get_global_rank(self._group, rank)
-                dist.broadcast(parcels[rank, :size], source, group=self._group)
-        return [parcel[:size] for parcel, size in zip(parcels.cpu(), sizes, strict=True)]
+                dist.broadcast(payloads[rank, :size], source, group=self._group)
+        return [payload[:size] for payload, size in zip(payloads.cpu(), sizes, strict=True)]
 
 
 def compression_hook(

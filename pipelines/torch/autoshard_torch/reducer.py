@@ -66,17 +66,17 @@ class Reducer:
             raise RuntimeError(self._error.value.decode(errors="replace"))
 
     def encode(self, batch: Batch, step: int, scale: float = 1) -> torch.Tensor:
-        """Returns this rank's parcel: its messages end to end, valid until the next call."""
-        parcel = c.Parcel()
+        """Returns this rank's payload: its messages end to end, valid until the next call."""
+        payload = c.Parcel()
         encode = c.library().autoshard_reducer_encode
-        self._call(encode, batch, scale, ctypes.c_int64(step), ctypes.byref(parcel))
-        memory = (ctypes.c_char * parcel.bytes).from_address(parcel.data)
+        self._call(encode, batch, scale, ctypes.c_int64(step), ctypes.byref(payload))
+        memory = (ctypes.c_char * payload.bytes).from_address(payload.data)
         return torch.frombuffer(memory, dtype=torch.uint8)
 
     def average(
-        self, batch: Batch, parcels: Sequence[torch.Tensor], ranks: int, scale: float = 1
+        self, batch: Batch, payloads: Sequence[torch.Tensor], ranks: int, scale: float = 1
     ) -> None:
-        """Overwrites the gradients with the mean of the parcels. All-reduce passes their sum."""
+        """Overwrites the gradients with the mean of the payloads. All-reduce passes their sum."""
         expected = 1 if self.communicator == "allreduce" else ranks
-        given = (c.Parcel * expected)(*(c.Parcel(p.data_ptr(), p.nbytes) for p in parcels))
+        given = (c.Parcel * expected)(*(c.Parcel(p.data_ptr(), p.nbytes) for p in payloads))
         self._call(c.library().autoshard_reducer_average, batch, scale, given, ranks)

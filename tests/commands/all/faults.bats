@@ -17,7 +17,7 @@ as_costmodel() { run_with_fault as-costmodel fit --epochs "$1" --out d/model tim
 as_measure() { run_with_fault as-measure --rounds 2 --out d/records "plans$1"; }
 as_report() { run_with_fault as-report --out d/page.html "plans$1"; }
 as_simulate() { run_with_fault as-simulate --trace d/trace.json "placed$1"; }
-as_rank_info() { run_with_fault as-place --is_pesto -d 2 --balance_limit 1 --pesto_dir d "graph$1"; }
+as_place() { run_with_fault as-place --is_pesto -d 2 --balance_limit 1 --pesto_dir d "graph$1"; }
 reduce() { run_with_fault as-reduce -c "{'compressor': 'randomk', 'compress_ratio': 0.$1}" "${@:2}" g.npy; }
 as_reduce_records() { reduce "$1" --out d/records; }
 as_reduce_tensors() { reduce "$1" --out d/mean.npy; }
@@ -38,7 +38,7 @@ as_run() {
 MESSAGES=("" "$DATA"/stored/messages/{plain,auto})
 FOLDER_WRITERS=(as_synth as_import)
 RUN_WRITERS=(as_train as_run)
-FILE_WRITERS=(as_costmodel as_measure as_report as_simulate as_rank_info as_reduce_{records,tensors,messages,decode})
+FILE_WRITERS=(as_costmodel as_measure as_report as_simulate as_place as_reduce_{records,tensors,messages,decode})
 
 prepare() {
     tiny >task

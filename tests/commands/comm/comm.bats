@@ -5,28 +5,28 @@ load ../helpers
 
 comm_tests=$BUILD/libexec/comm-tests
 
-# mishap STATUS RANKS BACKEND NAME VICTIM [DEADLINE]
-mishap() {
-    exits "$1" ranks "$2" "$comm_tests" "$3" --mishap "$4" "$5" "${6:-60}" </dev/null
+# inject STATUS RANKS BACKEND NAME VICTIM [TIMEOUT]
+inject() {
+    exits "$1" ranks "$2" "$comm_tests" "$3" --failure "$4" "$5" "${6:-60}" </dev/null
 }
 
-# says TEXT...: the ranks together said one thing, and mpirun blamed no messenger.
-says() {
+# reported_once TEXT...: the job printed one error, with each TEXT, and no MPI_ABORT banner.
+reported_once() {
     grep '^comm-tests: ' err >said || true
     [[ $(wc -l <said) == 1 ]] || { cat err && false; }
     for text; do has said "$text"; done
     if grep MPI_ABORT err; then false; fi
 }
 
-# Most of a mishap's time is a wait, so several run side by side, each in a folder of its own.
-aside() {
+# A failure case mostly waits, so several run concurrently, each in its own folder.
+in_background() {
     (cd "$(mktemp -d -p .)" && eval "$1") 3>&- &
-    others+=($!)
+    pids+=($!)
 }
 
-join() {
+wait_for_all() {
     local failed=0
-    for pid in "${others[@]}"; do wait "$pid" || failed=1; done
+    for pid in "${pids[@]}"; do wait "$pid" || failed=1; done
     ((failed == 0))
 }
 
@@ -76,68 +76,68 @@ join() {
     need_mpi
     use_emulated_gpus
     host=$(uname -n)
-    aside "mishap 1 4 cpu stop 0 2; says 'rank 0 on $host does not answer' 'for an all-reduce; --timeout raises'"
-    aside "mishap 1 3 cuda stop 2 2; says 'rank 2 on $host does not answer' 'for an all-reduce'"
-    aside "mishap 1 4 cpu stop_in_a_part 3 2; says 'measuring: rank 3 on $host does not answer'"
-    join
+    in_background "inject 1 4 cpu stop 0 2; reported_once 'rank 0 on $host does not respond' 'for an all-reduce; raise --timeout'"
+    in_background "inject 1 3 cuda stop 2 2; reported_once 'rank 2 on $host does not respond' 'for an all-reduce'"
+    in_background "inject 1 4 cpu stop_in_subgroup 3 2; reported_once 'measuring: rank 3 on $host does not respond'"
+    wait_for_all
 }
 
 # mpirun wakes a stopped rank a second before it kills it, and may crash if that rank then finalizes.
-@test "a rank that stalls at the end, and wakes too late, does not upset mpirun" {
+@test "a rank that stalls at shutdown and wakes too late does not crash mpirun" {
     need_mpi
     for rank in 0 1 2 0 1 2; do
-        aside "mishap 1 3 cpu stop_at_the_end $rank 2; says 'rank $rank on $(uname -n) does not answer' 'for the end'"
+        in_background "inject 1 3 cpu stop_at_shutdown $rank 2; reported_once 'rank $rank on $(uname -n) does not respond' 'for shutdown'"
     done
-    join
+    wait_for_all
 }
 
-@test "ranks that all answer, yet do not move, say what they wait for" {
+@test "ranks that all respond but make no progress say what they wait for" {
     need_mpi
-    aside "mishap 1 2 cpu stuck_device 1 2; says 'rank 1 on $(uname -n) waits for its own device'"
-    aside "mishap 1 2 cpu other_call 1 2; says 'every rank answers' 'an all-gather' 'an all-reduce'"
-    aside "mishap 1 2 cpu other_count 1; says 'rank 0: 4 bytes were expected from rank 1, but it sent fewer'"
-    aside "mishap 1 2 cpu other_length 1; says 'rank 1: another rank sent more bytes than were expected'"
-    aside "mishap 1 2 cpu fail_out_of_step 1 2; says 'rank 1: the disk is full'"
-    aside "mishap 0 2 cpu slow_input 0 2"
-    aside "mishap 0 3 cpu toil 1 2"
-    join
+    in_background "inject 1 2 cpu stuck_device 1 2; reported_once 'rank 1 on $(uname -n) waits for its own device'"
+    in_background "inject 1 2 cpu wrong_call 1 2; reported_once 'every rank responds' 'an all-gather' 'an all-reduce'"
+    in_background "inject 1 2 cpu wrong_count 1; reported_once 'rank 0: 4 bytes were expected from rank 1, but it sent fewer'"
+    in_background "inject 1 2 cpu wrong_length 1; reported_once 'rank 1: another rank sent more bytes than were expected'"
+    in_background "inject 1 2 cpu fail_out_of_sync 1 2; reported_once 'rank 1: the disk is full'"
+    in_background "inject 0 2 cpu slow_input 0 2"
+    in_background "inject 0 3 cpu slow_with_heartbeat 1 2"
+    wait_for_all
 }
 
 @test "a rank that is killed ends the job, and mpirun names it" {
-    for name in die die_while_others_listen; do
-        mishap 137 3 cpu $name 2
+    for name in die die_during_broadcast; do
+        inject 137 3 cpu $name 2
         has err "process rank 2"
     done
 }
 
 @test "a failure is reported once, and a closed reader not at all" {
-    mishap 1 3 cpu fail_alone 2
-    says "comm-tests: rank 2: the disk is full"
-    mishap 2 3 cpu fail_agreed 1
-    says "comm-tests: saving: rank 1: the disk is full"
-    mishap 1 4 cpu fail_in_a_part 3
-    says "comm-tests: rank 3: the disk is full"
+    inject 1 3 cpu fail_alone 2
+    reported_once "comm-tests: rank 2: the disk is full"
+    inject 2 3 cpu fail_agreed 1
+    reported_once "comm-tests: saving: rank 1: the disk is full"
+    inject 1 4 cpu fail_in_subgroup 3
+    reported_once "comm-tests: rank 3: the disk is full"
     for name in close_alone close_agreed; do
-        mishap 0 2 cpu $name 0
+        inject 0 2 cpu $name 0
         [ ! -s err ]
     done
 }
 
-@test "NCCL's stand-in refuses what would hang or corrupt the real one" {
+@test "the emulated NCCL rejects what would hang or corrupt the real one" {
     need_mpi
     use_emulated_gpus
-    aside "mishap 1 2 cuda other_count 1; says 'unequal counts'"
-    aside "mishap 1 2 cuda other_type 1; says 'unequal types'"
-    aside "mishap 1 2 cuda other_call 1; says 'different collectives'"
-    aside "mishap 1 2 cuda host_pointer 1; says 'rank 1: ncclAllReduce failed' 'not the current device'"
-    aside "mishap 1 2 cuda unmatched_send 1; says 's ncclSend is unmatched on rank 0'"
-    aside "mishap 1 2 cuda unmatched_receive 1; says 's ncclRecv is unmatched on rank 0'"
-    aside "AS_SHIM_GPUS=2 mishap 1 3 cuda none 0; says 'two ranks are on one GPU'"
-    join
+    in_background "inject 1 2 cuda wrong_count 1; reported_once 'unequal counts'"
+    in_background "inject 1 2 cuda wrong_type 1; reported_once 'unequal types'"
+    in_background "inject 1 2 cuda wrong_call 1; reported_once 'different collectives'"
+    in_background "inject 1 2 cuda host_pointer 1; reported_once 'rank 1: ncclAllReduce failed' 'not the current device'"
+    in_background "inject 1 2 cuda unmatched_send 1; reported_once 's ncclSend is unmatched on rank 0'"
+    in_background "inject 1 2 cuda unmatched_receive 1; reported_once 's ncclRecv is unmatched on rank 0'"
+    in_background "AS_SHIM_GPUS=2 inject 1 3 cuda none 0; reported_once 'two ranks are on one GPU'"
+    wait_for_all
 }
 
 @test "ranks on a CPU and on a GPU do not mix" {
     use_emulated_gpus
     exits 1 ranks 1 "$comm_tests" cpu : -np 1 "$comm_tests" cuda </dev/null
-    says "comm-tests: some ranks run on a GPU and others on a CPU"
+    reported_once "comm-tests: some ranks run on a GPU and others on a CPU"
 }

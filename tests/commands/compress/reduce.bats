@@ -135,7 +135,7 @@ floats() {
         holds 'transpose | all(.[0] - .[1] | fabs < 1e-7)' <(floats mean.npy) <(floats gpu.npy)
     done
     npy "{'descr': '<f4', 'fortran_order': False, 'shape': (0,), }" >g2.npy
-    fails 1 "rank 2 has other names or shapes" ranks 3 as-reduce -c "{}" 'g{rank}.npy'
+    fails 1 "rank 2 has different names or shapes" ranks 3 as-reduce -c "{}" 'g{rank}.npy'
     fails 2 "g1.npy would be overwritten" ranks 2 as-reduce -c "{}" 'g{rank}.npy' --encoded g1.npy
 }
 

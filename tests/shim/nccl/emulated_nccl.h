@@ -1,12 +1,12 @@
-// A stand-in for libnccl.so.2 on the emulated GPUs. Its messages go through the MPI plug-in that
-// the program has loaded; one rank needs none.
+// An emulated libnccl.so.2 for the emulated GPUs. It sends its messages through the MPI plug-in
+// that the program has loaded, which a single rank does not need.
 //
-// It refuses much that would hang the real one or corrupt memory: sends and receives that do not
-// pair up, unequal counts or types, different collectives, buffers that overlap without being in
-// place, two ranks on one device, a buffer or stream that is not the current device's, and a call
-// while the last is in progress. It is stricter in one way: every rank must take part in every
-// group. Work advances only in ncclCommGetAsyncError, which never waits, so stalls are the caller's
-// to notice. It shows nothing of streams, transports or speed.
+// It rejects much that would hang the real NCCL or corrupt memory: unmatched sends and receives,
+// unequal counts or types, different collectives, buffers that overlap without being in place, two
+// ranks on one device, a buffer or stream of another device, and a call while the last is in
+// progress. It is stricter in one way: every rank must take part in every group. Work advances only
+// in ncclCommGetAsyncError, which never blocks, so the caller must detect stalls. It does not model
+// streams, transports or speed.
 #pragma once
 
 extern "C" {
@@ -25,7 +25,7 @@ namespace shim
 // nccl_device.cpp. -1 if the runtime fails.
 __attribute__((visibility("default"))) int current_ordinal();
 
-// What a call throws, and the library's entry points turn into a result and a last error.
+// Thrown by a failing call. The entry points turn it into a result and a last error.
 struct Fault {
     as_nccl_result result;
     char text[256];
@@ -33,7 +33,7 @@ struct Fault {
 
 [[noreturn]] void refuse(as_nccl_result result, const char *format, ...) AS_PRINTF(2);
 
-// One call, as its peers are told of it.
+// The description of a call that is sent to its peers.
 struct Call {
     enum Kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, SEND, RECV } kind;
     as_nccl_type type;
@@ -52,18 +52,18 @@ size_t size_of(as_nccl_type type);
 } // namespace shim
 
 struct as_nccl_comm {
-    // Says whether it is finished. It is tried once all transfers so far are.
+    // Returns whether it has finished. It runs only once all earlier transfers are done.
     using Step = std::function<bool()>;
 
-    struct Seat {
+    struct Peer {
         int rank, mpi_rank, device;
     };
 
-    // mail.cpp
+    // transport.cpp
     as_nccl_comm(int nranks, const as_nccl_id &id, int own_rank);
     static as_nccl_id make_id();
     as_nccl_result advance();
-    // Sends each rank its letter from `outbox`, and fills `inbox`.
+    // Sends each rank its message from `outbox`, and fills `inbox`.
     void queue_exchange();
 
     // group.cpp
@@ -78,11 +78,11 @@ struct as_nccl_comm {
 
   private:
     void post(int mpi_rank, bool is_incoming, void *data, size_t bytes);
-    void queue_meeting(int root);
+    void queue_bootstrap(int root);
 
-    const as_transport *wire = nullptr;
+    const as_transport *transport = nullptr;
     int tag = 0;
     std::deque<as_transfer> transfers;
-    std::vector<Seat> seats;
+    std::vector<Peer> peers;
     std::vector<size_t> sizes_out, sizes_in;
 };

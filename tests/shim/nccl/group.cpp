@@ -1,5 +1,5 @@
-// A group of operations: each rank writes to each what it calls and the data that goes with it, and
-// the reader holds that against its own calls.
+// Runs an NCCL group. Each rank sends its calls and their data to every peer, which checks them
+// against its own calls.
 #include "emulated_nccl.h"
 
 extern "C" {
@@ -17,7 +17,7 @@ size_t shim::size_of(as_nccl_type type)
 {
     if (type != AS_NCCL_INT32 && type != AS_NCCL_FP32 && type != AS_NCCL_FP16 &&
         type != AS_NCCL_BF16)
-        refuse(AS_NCCL_INVALID_ARGUMENT, "the stand-in has no type %d", type);
+        refuse(AS_NCCL_INVALID_ARGUMENT, "the emulated NCCL has no type %d", type);
     return type == AS_NCCL_INT32 || type == AS_NCCL_FP32 ? 4 : 2;
 }
 
@@ -41,25 +41,25 @@ bool is_collective(const Call &call)
     return call.kind < Call::SEND;
 }
 
-bool concerns(const Operation &operation, int peer)
+bool involves(const Operation &operation, int peer)
 {
     return is_collective(operation.call) || operation.peer == peer;
 }
 
-std::string write_letter(const std::vector<Operation> &group, int peer)
+std::string serialize(const std::vector<Operation> &group, int peer)
 {
-    std::string letter;
+    std::string message;
     for (const Operation &operation : group) {
         const Call &call = operation.call;
         const size_t bytes = bytes_of(call);
-        if (!concerns(operation, peer))
+        if (!involves(operation, peer))
             continue;
-        letter.append(reinterpret_cast<const char *>(&call), sizeof call);
+        message.append(reinterpret_cast<const char *>(&call), sizeof call);
         if (call.kind != Call::RECV && bytes > 0)
-            letter.append(operation.from + (call.kind == Call::REDUCE_SCATTER ? peer * bytes : 0),
-                          bytes);
+            message.append(operation.from + (call.kind == Call::REDUCE_SCATTER ? peer * bytes : 0),
+                           bytes);
     }
-    return letter;
+    return message;
 }
 
 struct Entry {
@@ -67,19 +67,19 @@ struct Entry {
     const char *data;
 };
 
-std::vector<Entry> read_letter(const std::string &letter)
+std::vector<Entry> deserialize(const std::string &message)
 {
     std::vector<Entry> entries;
-    for (size_t at = 0; at < letter.size();) {
-        Entry entry = {{}, letter.data() + at + sizeof(Call)};
-        memcpy(&entry.call, letter.data() + at, sizeof(Call));
+    for (size_t at = 0; at < message.size();) {
+        Entry entry = {{}, message.data() + at + sizeof(Call)};
+        memcpy(&entry.call, message.data() + at, sizeof(Call));
         at += sizeof(Call) + (entry.call.kind == Call::RECV ? 0 : bytes_of(entry.call));
         entries.push_back(entry);
     }
     return entries;
 }
 
-// Removes and returns the peer's first call of the sort that answers ours.
+// Removes and returns the peer's first call of the kind that should match ours.
 Entry take_match(std::vector<Entry> &entries, const Call &ours, int rank, int peer)
 {
     const auto found = std::find_if(entries.begin(), entries.end(), [&](const Entry &entry) {
@@ -156,7 +156,7 @@ void as_nccl_comm::check(const Operation &operation, void *stream) const
     if (!is_collective(call) && (operation.peer < 0 || operation.peer >= ranks))
         refuse(AS_NCCL_INVALID_ARGUMENT, "%s: there is no rank %d", name_of(call), operation.peer);
     if (is_collective(call) && !gathers && call.type == AS_NCCL_INT32)
-        refuse(AS_NCCL_INVALID_ARGUMENT, "the stand-in sums only floats");
+        refuse(AS_NCCL_INVALID_ARGUMENT, "the emulated NCCL sums only floats");
     if (read > 0 && written > 0 && from < to + written && to < from + read &&
         from + (scatters ? own : 0) != to + (gathers ? own : 0))
         refuse(AS_NCCL_INVALID_ARGUMENT, "%s: the buffers overlap, but not in place",
@@ -167,13 +167,13 @@ void as_nccl_comm::queue_group(const std::vector<Operation> &group)
 {
     outbox.clear();
     for (int peer = 0; peer < ranks; peer++)
-        outbox.push_back(write_letter(group, peer));
+        outbox.push_back(serialize(group, peer));
     queue_exchange();
     steps.emplace_back([this, group] {
         for (int peer = 0; peer < ranks; peer++) {
-            std::vector<Entry> entries = read_letter(inbox[peer]);
+            std::vector<Entry> entries = deserialize(inbox[peer]);
             for (const Operation &operation : group) {
-                if (concerns(operation, peer))
+                if (involves(operation, peer))
                     apply(operation, take_match(entries, operation.call, rank, peer), peer);
             }
             if (!entries.empty())

@@ -1,4 +1,4 @@
-// The stand-in's entry points, and the states of a communicator.
+// The emulated NCCL's entry points, and the states of a communicator.
 #include "emulated_nccl.h"
 
 #include <climits>
@@ -37,7 +37,7 @@ struct {
 } group;
 
 template <typename Body>
-as_nccl_result attempt(Body body)
+as_nccl_result catch_fault(Body body)
 {
     try {
         return body();
@@ -47,12 +47,12 @@ as_nccl_result attempt(Body body)
     }
 }
 
-// Every other time it has not even begun, so that a lone rank's caller must poll too.
+// Only every second poll makes progress, so that even a single rank has to poll.
 as_nccl_result poll(as_nccl_comm *comm)
 {
     static unsigned polls;
     if (comm->state == AS_NCCL_IN_PROGRESS && polls++ % 2 == 1)
-        comm->state = attempt([&] { return comm->advance(); });
+        comm->state = catch_fault([&] { return comm->advance(); });
     return comm->state;
 }
 
@@ -67,10 +67,10 @@ void expect_ready(const as_nccl_comm *comm)
 as_nccl_result enqueue(as_nccl_comm *comm, const Operation &operation, void *stream)
 {
     ncclGroupStart();
-    const as_nccl_result result = attempt([&] {
+    const as_nccl_result result = catch_fault([&] {
         expect_ready(comm);
         if (group.comm && group.comm != comm)
-            refuse(AS_NCCL_INVALID_USAGE, "the stand-in takes one communicator to a group");
+            refuse(AS_NCCL_INVALID_USAGE, "the emulated NCCL takes one communicator to a group");
         comm->check(operation, stream);
         group.comm = comm;
         group.operations.push_back(operation);
@@ -118,7 +118,7 @@ as_nccl_result ncclGetUniqueId(as_nccl_id *id)
 as_nccl_result ncclCommInitRankConfig(as_nccl_comm **comm, int ranks, as_nccl_id id, int rank,
                                       as_nccl_config *config)
 {
-    return attempt([&] {
+    return catch_fault([&] {
         if (config->size != sizeof *config || config->magic != AS_NCCL_MAGIC ||
             config->version < AS_NCCL_VERSION || config->unset != INT_MIN || config->blocking)
             refuse(AS_NCCL_INVALID_ARGUMENT,
@@ -136,7 +136,7 @@ as_nccl_result ncclCommGetAsyncError(as_nccl_comm *comm, as_nccl_result *state)
 
 as_nccl_result ncclCommFinalize(as_nccl_comm *comm)
 {
-    return attempt([&] {
+    return catch_fault([&] {
         expect_ready(comm);
         comm->is_finalized = true;
         return comm->state = AS_NCCL_IN_PROGRESS;
@@ -151,7 +151,7 @@ as_nccl_result ncclCommDestroy(as_nccl_comm *comm)
     return AS_NCCL_SUCCESS;
 }
 
-// MPI may still write to an aborted communicator's letters, so it is kept.
+// MPI may still write to an aborted communicator's buffers, so it is never freed.
 as_nccl_result ncclCommAbort(as_nccl_comm *comm)
 {
     static auto *aborted = new std::vector<as_nccl_comm *>;

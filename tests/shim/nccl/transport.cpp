@@ -1,4 +1,4 @@
-// How the stand-in's ranks find each other and swap letters, without ever waiting.
+// The emulated NCCL's non-blocking bootstrap and message exchange.
 #include "emulated_nccl.h"
 
 #include <algorithm>
@@ -12,8 +12,8 @@ using shim::refuse;
 namespace
 {
 
-constexpr int FIRST_TAG = 1000; // above the program's own
-constexpr int LAST_TAG = 32767; // the least that MPI promises
+constexpr int FIRST_TAG = 1000; // above the program's own tags
+constexpr int LAST_TAG = 32767; // the lowest upper bound that MPI guarantees
 
 struct Address {
     int root, tag;
@@ -43,60 +43,60 @@ as_nccl_comm::as_nccl_comm(int nranks, const as_nccl_id &id, int own_rank)
     Address address;
     memcpy(&address, id.bytes, sizeof address);
     tag = address.tag;
-    wire = static_cast<const as_transport *>(dlsym(RTLD_DEFAULT, "as_transport"));
+    transport = static_cast<const as_transport *>(dlsym(RTLD_DEFAULT, "as_transport"));
     if (device < 0)
         refuse(AS_NCCL_CUDA_ERROR, "injected failure");
     if (tag < FIRST_TAG || rank < 0 || rank >= ranks)
         refuse(AS_NCCL_INVALID_ARGUMENT, "a bad id, or no rank %d of %d", rank, ranks);
-    if (ranks > 1 && !wire)
-        refuse(AS_NCCL_SYSTEM_ERROR, "the stand-in needs the MPI plug-in for several ranks");
-    seats.reserve(ranks); // MPI holds pointers into it
-    seats.push_back({rank, own_mpi_rank(), device});
-    queue_meeting(address.root);
+    if (ranks > 1 && !transport)
+        refuse(AS_NCCL_SYSTEM_ERROR, "the emulated NCCL needs the MPI plug-in for several ranks");
+    peers.reserve(ranks); // MPI holds pointers into it
+    peers.push_back({rank, own_mpi_rank(), device});
+    queue_bootstrap(address.root);
 }
 
 void as_nccl_comm::post(int mpi_rank, bool is_incoming, void *data, size_t bytes)
 {
     as_error err;
     if (bytes > INT_MAX)
-        refuse(AS_NCCL_SYSTEM_ERROR, "%zu bytes are more than the stand-in carries", bytes);
+        refuse(AS_NCCL_SYSTEM_ERROR, "%zu bytes are more than the emulated NCCL carries", bytes);
     const as_transfer_kind kind = is_incoming ? AS_TRANSFER_RECEIVE : AS_TRANSFER_SEND;
     transfers.push_back({data, static_cast<int>(bytes), mpi_rank, kind});
-    if (!wire->post(&transfers.back(), tag, &err))
+    if (!transport->post(&transfers.back(), tag, &err))
         refuse(AS_NCCL_SYSTEM_ERROR, "%s", err.message);
 }
 
-// All tell the id's maker where they are, and it tells them of each other.
-void as_nccl_comm::queue_meeting(int root)
+// Every rank sends its address to the rank that created the id, which replies with the full list.
+void as_nccl_comm::queue_bootstrap(int root)
 {
     const size_t count = ranks;
     if (root == own_mpi_rank()) {
         steps.emplace_back([this, count] {
-            if (seats.size() == count)
+            if (peers.size() == count)
                 return true;
-            if (const int sender = wire->peek(tag); sender >= 0)
-                post(sender, true, &seats.emplace_back(), sizeof(Seat));
+            if (const int sender = transport->peek(tag); sender >= 0)
+                post(sender, true, &peers.emplace_back(), sizeof(Peer));
             return false;
         });
         steps.emplace_back([this, count] {
             for (size_t i = 1; i < count; i++)
-                post(seats[i].mpi_rank, false, seats.data(), count * sizeof(Seat));
+                post(peers[i].mpi_rank, false, peers.data(), count * sizeof(Peer));
             return true;
         });
     } else {
-        post(root, false, seats.data(), sizeof(Seat));
+        post(root, false, peers.data(), sizeof(Peer));
         steps.emplace_back([this, root, count] {
-            seats.resize(count);
-            post(root, true, seats.data(), count * sizeof(Seat));
+            peers.resize(count);
+            post(root, true, peers.data(), count * sizeof(Peer));
             return true;
         });
     }
     steps.emplace_back([this] {
-        std::sort(seats.begin(), seats.end(), [](Seat a, Seat b) { return a.rank < b.rank; });
+        std::sort(peers.begin(), peers.end(), [](Peer a, Peer b) { return a.rank < b.rank; });
         for (int r = 0; r < ranks; r++) {
-            if (seats[r].rank != r)
+            if (peers[r].rank != r)
                 refuse(AS_NCCL_INVALID_USAGE, "no rank or several call themselves %d", r);
-            if (r != rank && seats[r].device == device)
+            if (r != rank && peers[r].device == device)
                 refuse(AS_NCCL_INVALID_USAGE,
                        "Duplicate GPU detected : rank %d and rank %d both on CUDA device %d", rank,
                        r, device);
@@ -114,8 +114,8 @@ void as_nccl_comm::queue_exchange()
             if (r == rank)
                 continue;
             sizes_out[r] = outbox[r].size();
-            post(seats[r].mpi_rank, true, &sizes_in[r], sizeof(size_t));
-            post(seats[r].mpi_rank, false, &sizes_out[r], sizeof(size_t));
+            post(peers[r].mpi_rank, true, &sizes_in[r], sizeof(size_t));
+            post(peers[r].mpi_rank, false, &sizes_out[r], sizeof(size_t));
         }
         return true;
     });
@@ -126,8 +126,8 @@ void as_nccl_comm::queue_exchange()
             if (r == rank)
                 continue;
             inbox[r].resize(sizes_in[r]);
-            post(seats[r].mpi_rank, true, inbox[r].data(), sizes_in[r]);
-            post(seats[r].mpi_rank, false, outbox[r].data(), sizes_out[r]);
+            post(peers[r].mpi_rank, true, inbox[r].data(), sizes_in[r]);
+            post(peers[r].mpi_rank, false, outbox[r].data(), sizes_out[r]);
         }
         return true;
     });
@@ -138,7 +138,7 @@ as_nccl_result as_nccl_comm::advance()
     for (;; steps.pop_front()) {
         for (bool done; !transfers.empty(); transfers.pop_front()) {
             as_error err;
-            if (!wire->test(&transfers.front(), &done, &err))
+            if (!transport->test(&transfers.front(), &done, &err))
                 refuse(AS_NCCL_SYSTEM_ERROR, "%s", err.message);
             if (!done)
                 return AS_NCCL_IN_PROGRESS;
