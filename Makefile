@@ -6,13 +6,14 @@
 # make dist, deb  a source tarball and a Debian package, in build/dist
 # make sanitize   the same tests under ASan and UBSan
 # make tsan       the threaded code under ThreadSanitizer
-# make test-peers our kernels against FBGEMM's, and our readers against PyTorch's files
+# make test-peers compare with FBGEMM, PyTorch and TorchRec, in a Python environment of about 6 GB
 # make bench      the figures of autoshard-figures(7)
 # make gpu-bundle everything needed to check and time the kernels on an offline GPU host
 # make check-packages, check-debootstrap
 #                 install in every way that we offer; run .ci/run on a minimal Debian
 # make fuzz       every parser under libFuzzer, for FUZZ_SECONDS each; ONLY=name picks
 # make lint       all of lint-style, lint-warnings, lint-tidy and lint-types
+# make library    libautoshard.so, which the Python package calls
 # make format, sample, clean
 #
 # Missing system packages are installed first, unless AS_NO_INSTALL=1. NVCC= builds without CUDA,
@@ -92,7 +93,7 @@ demo:
 train:
 	@$(WITH_COMMANDS) pipelines/train
 
-# One look at the system for all the goals, since two installers cannot run at once.
+# Packages are checked once for all the goals, since two installers cannot run at once.
 NEEDS_test := test
 NEEDS_sanitize := test
 NEEDS_test-peers := peers
@@ -147,7 +148,7 @@ $(BUILD)/share/autoshard/%: data/%
 $(COMPLETION): pipelines/package/completion.bash $(wildcard cmd/as-*.c)
 	@mkdir -p $(@D); { cat $<; echo; echo complete -F _autoshard $(notdir $(COMMANDS)); } >$@
 
-# Machine code for each architecture, and PTX of the last for cards yet to come. The runtimes are
+# Machine code for each architecture, and PTX of the last for later GPUs. The runtimes are
 # linked in, so the plug-in needs only the driver.
 GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
@@ -161,7 +162,7 @@ $(PLUGIN): $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o) $(PLUGIN_CORE)
 	$(call say,LINK) $(NVCC) -shared -cudart static $(GENCODE) $^ \
 		-Xcompiler -static-libstdc++,-static-libgcc -Xlinker --exclude-libs=ALL -o $@
 
-# Whether there is an MPI is known only once the packages have been seen to.
+# Whether there is an MPI is known only after the packages are installed.
 HAS_MPI = $(MPICC) -E -include mpi.h -x c /dev/null >/dev/null 2>&1
 $(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/transport.h $(BUILD)/obj/lib/core/error.o | packages
 	$(call say,MPICC) if $(HAS_MPI); then $(MPICC) $(C_DIALECT) $(filter-out -M%,$(COMMON)) $(CFLAGS) \

@@ -4,14 +4,14 @@
 
 #define TASK_SETUP_OPTIONS(declared, batch_default, dtype_default)                                 \
     AS_OPT_INT('b', "batch-size", &(declared)->batch_size, 1, AS_MAX_BATCH,                        \
-               "batch size of records that state none (default: " batch_default ")"),              \
+               "batch size for records that state none (default: " batch_default ")"),             \
         AS_OPT_CHOICE(0, "dtype", &(declared)->dtype, as_dtype_names,                              \
-                      "weight data type of records that state none (default: " dtype_default ")")
+                      "weight data type for records that state none (default: " dtype_default ")")
 #define SETUP_OPTIONS(declared)                                                                    \
     AS_OPT_TEXT(0, "hardware", &(declared)->hardware, "NAME",                                      \
-                "hardware that measured records that name none (default: unknown)"),               \
+                "hardware to assume for records that name none (default: unknown)"),               \
         AS_OPT_TEXT(0, "backend", &(declared)->backend, "NAME",                                    \
-                    "backend that measured records that name none (default: unknown)"),            \
+                    "backend to assume for records that name none (default: unknown)"),            \
         TASK_SETUP_OPTIONS(declared, "unknown", "unknown")
 
 int main(int argc, char **argv)

@@ -29,7 +29,7 @@ int main(int argc, char **argv)
                       "pooling mode (default sum)"),
         AS_OPT_FLAG(0, "weighted", &weighted, "lookups have per-sample weights"),
         AS_OPT_CHOICE(0, "optimizer", &select.settings.optimizer, as_optimizer_names,
-                      "optimizer of the tables, whose state counts as memory (unset by default)"),
+                      "optimizer of the tables, whose state counts as memory (default: none)"),
         AS_OPT_END,
     };
     const struct as_command command = {

@@ -206,8 +206,8 @@ static int64_t default_devices_per_host(const struct as_cluster *c, const struct
     while (c->ndevices % local_size != 0)
         local_size--;
     as_warn(s->defaults->observer,
-            "%d devices do not fill hosts of %" PRId64 ", so they lie on hosts of %" PRId64
-            "; see --devices-per-host",
+            "%d devices do not fill hosts of %" PRId64
+            ", so they are grouped into hosts of %" PRId64 "; see --devices-per-host",
             c->ndevices, wanted, local_size);
     return local_size;
 }

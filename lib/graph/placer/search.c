@@ -36,7 +36,7 @@ struct placement_search {
     struct as_mem_arena arena;
 };
 
-/* Effort grows as groups * ops on small graphs, up to a cap that rises slowly with their size. */
+/* Effort grows as groups * ops on small graphs, up to a limit that rises slowly with their size. */
 static int64_t default_effort(const struct as_graph *g)
 {
     const int64_t one_run = g->nops + 32;

@@ -82,7 +82,8 @@ static bool check_fixed_tables(const struct as_source_options *options,
         more_rows |= options->max_rows && table->rows > options->max_rows;
     }
     if (other_dim)
-        as_warn_unused(observer, AS_NAMES("dim"), "when a plan or checkpoint fixes the widths");
+        as_warn_unused(observer, AS_NAMES("dim"),
+                       "when a plan or checkpoint fixes the embedding dimensions");
     if (more_rows)
         as_warn_unused(observer, AS_NAMES("max-rows"), "when a plan or checkpoint fixes the rows");
     return true;

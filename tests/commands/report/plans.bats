@@ -129,7 +129,7 @@ distributed() {
     refused '.wait_ms[1] = 1' "rank 1's latency, comm_ms and wait_ms add up to 4, but step_ms is 10"
 }
 
-# linked [OPTION...]: table 0 lies on device 1, and table 1 on device 0. A device sends half of each
+# linked [OPTION...]: table 0 is on device 1, and table 1 on device 0. A device sends half of each
 # buffer, at 1,000 bytes a millisecond. Device 1's ids are 2,000 x 8 + 1,000 x 4 = 20,000 bytes, which
 # take 10 ms. Device 0's outputs are 1,000 x 8 x 4 = 32,000 bytes, which take 16 ms each way.
 linked() {

@@ -116,7 +116,7 @@ small() {
     as-plan -d 64 task >out
     as-plan -d 64 --devices-per-host 64 task >>out
     holds 'map(.plan.topology.devices_per_host) == [8, 64]' out
-    fails 0 "12 devices do not fill hosts of 8, so they lie on hosts of 6" as-plan -d 12 task
+    fails 0 "12 devices do not fill hosts of 8, so they are grouped into hosts of 6" as-plan -d 12 task
     as-plan -d 16 --devices-per-host 16 task >told
     jq -c 'del(.plan.reserve_bytes)' told >untold
     for plan in told untold; do as-plan --from $plan task; done >again
