@@ -16,7 +16,7 @@ int main(int argc, char **argv)
         AS_OPT_TEXT(0, "label", &o.labels, "A,B,...",
                     "a name in reports for each algorithm (default: its own)"),
         AS_OPT_CHOICE(0, "simulator", &o.simulator, as_simulator_names,
-                      "the rules for counting memory against the limits"),
+                      "memory model for the limits; only clock counts received tensors"),
         AS_OPT_TEXT(0, "keep-modules", &o.keep_modules, "PATTERN,...",
                     "keep each matching module, such as 'transformer.h.*', and each leaf module on "
                     "one device"),

@@ -85,7 +85,7 @@ int main(int argc, char **argv)
         AS_OPT_INT(0, "lr-decay-iters", &o.decay_iters, 0, MAX_ITERS,
                    "length of the learning rate schedule (default: the whole run)"),
         AS_OPT_REAL(0, "lr-decay-ratio", &o.decay_ratio, 0, 1,
-                    "final learning rate of cosine and exponential decay, as a fraction of --lr "
+                    "floor of the cosine and exponential decays, as a fraction of --lr "
                     "(default 0.1)"),
         AS_OPT_REAL(0, "warmup", &o.warmup, 0, 1,
                     "fraction of the schedule spent on warm-up (default 0.01; ncf 0)"),

@@ -8,7 +8,7 @@ int main(int argc, char **argv)
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE(0, "simulator", &simulate.simulator, as_simulator_names,
-                      "the rules for counting memory"),
+                      "memory model; only clock counts received tensors"),
         AS_OPT_TEXT(0, "trace", &simulate.trace, "FILE",
                     "also write the simulated steps as a Chrome trace, for Perfetto"),
         AS_OPT_INPUT(&input),

@@ -77,10 +77,10 @@ static bool render_comparison(const struct as_report_options *options, int forma
     return ok;
 }
 
-static bool save(struct as_record_file *outlet, const struct as_strbuf *text, struct as_error *err)
+static bool save(struct as_record_file *file, const struct as_strbuf *text, struct as_error *err)
 {
-    return as_strbuf_write(text, outlet->stream, err) ? as_record_file_commit(outlet, err)
-                                                      : as_fail_at(err, "%s", outlet->file.path);
+    return as_strbuf_write(text, file->stream, err) ? as_record_file_commit(file, err)
+                                                      : as_fail_at(err, "%s", file->file.path);
 }
 
 bool as_report(const struct as_report_options *options, FILE *out,
@@ -89,7 +89,7 @@ bool as_report(const struct as_report_options *options, FILE *out,
     const bool to_file = options->path && strcmp(options->path, "-") != 0;
     const int format = choose_format(options);
     struct as_strbuf text = {0};
-    struct as_record_file outlet = {0};
+    struct as_record_file file = {0};
     if (to_file && as_path_same(options->path, options->input))
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records; choose another path",
                        options->path);
@@ -104,13 +104,13 @@ bool as_report(const struct as_report_options *options, FILE *out,
                        "on steptime_memories, which has no speed-ups");
 
     /* Create the file first, so that a bad path fails before a long pipeline has finished. */
-    bool ok = !to_file || as_record_file_open(&outlet, options->path, AS_WRITE_ATOMIC, err);
+    bool ok = !to_file || as_record_file_open(&file, options->path, AS_WRITE_ATOMIC, err);
     if (ok)
         ok = options->explain ? as_explain(options, observer, &text, failures, err)
                               : render_comparison(options, format, observer, &text, failures, err);
     if (ok)
-        ok = to_file ? save(&outlet, &text, err) : as_strbuf_write(&text, out, err);
-    as_record_file_close(&outlet);
+        ok = to_file ? save(&file, &text, err) : as_strbuf_write(&text, out, err);
+    as_record_file_close(&file);
     as_strbuf_free(&text);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* The search, which minimizes the critical path of a training step:
+/* The search, which minimises the critical path of a training step:
  *
  *     1. The enumerator lists each table's sharding options, with their perf and storage.
  *     2. The proposer chooses an option for every table, in many ways.

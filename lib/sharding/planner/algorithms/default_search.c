@@ -123,7 +123,7 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
 
 const struct as_algorithm as_algorithm_search = {
     .name = "search",
-    .summary = "minimizes the predicted step time over all sharding types",
+    .summary = "minimises the predicted step time over all sharding types",
     .options = AS_NAMES("steps", "time-limit", "replicate", "from", "max-move", "freeze-sharding"),
     .uses_costs = true,
     .counts_training_memory = true,
