@@ -31,4 +31,12 @@ void as_mem_arena_clear(struct as_mem_arena *arena);
     (((pointer) = as_mem_arena_alloc(arena, (size_t)(count), sizeof(__typeof__(*(pointer))),       \
                                      err)) != NULL)
 
+/* Calls as_grow and updates `pointer`. Evaluates to false on failure, and then changes nothing. */
+#define AS_GROW(pointer, capacity, needed, err)                                                    \
+    __extension__({                                                                                \
+        void *grown_ = as_grow(pointer, &(capacity), needed, sizeof(__typeof__(*(pointer))), err); \
+        (pointer) = grown_ ? grown_ : (pointer);                                                   \
+        grown_ != NULL;                                                                            \
+    })
+
 #endif

@@ -172,10 +172,9 @@ static bool split(struct as_csv_reader *r, struct as_error *err)
         from += delimiter_length;
         text[to++] = '\0';
     }
-    char **cells = as_grow(r->cells, &r->capacity, r->count, sizeof *cells, err);
-    if (!cells)
+    if (!AS_GROW(r->cells, r->capacity, r->count, err))
         return false;
-    r->cells = cells;
+    char **cells = r->cells;
     for (char *cell = r->text.data; cells < r->cells + r->count; cell += strlen(cell) + 1)
         *cells++ = cell + strspn(cell, " ");
     if (r->lines_read > r->line)

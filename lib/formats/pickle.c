@@ -264,19 +264,16 @@ struct as_torch_storage *as_pickle_storage(const struct as_pickle *pickle, const
 static struct as_torch_storage *add_storage(struct unpickler *u,
                                             struct as_torch_storage description)
 {
-    const size_t size = sizeof(struct as_torch_storage *);
     struct as_pickle *p = u->pickle;
-    struct as_torch_storage *storage,
-        **all = as_grow(p->storages, &p->capacity, p->nstorages + 1, size, u->err);
-    if (!all)
-        return NULL;
-    p->storages = all;
-    if (!AS_ARENA_NEW(&p->arena, storage, 1, u->err))
+    struct as_torch_storage *storage;
+    if (!AS_GROW(p->storages, p->capacity, p->nstorages + 1, u->err) ||
+        !AS_ARENA_NEW(&p->arena, storage, 1, u->err))
         return NULL;
     size_t slot = lower_bound(p, description.key);
-    memmove(all + slot + 1, all + slot, (p->nstorages++ - slot) * size);
+    memmove(p->storages + slot + 1, p->storages + slot,
+            (p->nstorages++ - slot) * sizeof(struct as_torch_storage *));
     *storage = description;
-    return all[slot] = storage;
+    return p->storages[slot] = storage;
 }
 
 /* The persistent id of a storage is the tuple ("storage", type, key, device, count). */

@@ -11,13 +11,10 @@ size_t as_params_declare(struct as_params *params, int rows, int cols, float bou
                          const char *format, ...)
 {
     struct as_error ignored;
-    struct as_param *items =
-        as_grow(params->items, &params->capacity, params->count + 1, sizeof *items, &ignored);
-    if ((params->failed |= !items))
+    if ((params->failed |= !AS_GROW(params->items, params->capacity, params->count + 1, &ignored)))
         return 0;
-    params->items = items;
 
-    struct as_param *param = &items[params->count];
+    struct as_param *param = &params->items[params->count];
     *param = (struct as_param){
         .name = "", .rows = rows, .cols = cols, .bound = bound, .first = params->size};
     param->count = (size_t)rows * (size_t)AS_MAX(cols, 1);

@@ -29,24 +29,15 @@ void as_feature_matrix_free(struct as_feature_matrix *rows)
     *rows = (struct as_feature_matrix){.width = rows->width};
 }
 
-static bool reserve(uint32_t **items, size_t *capacity, size_t needed, struct as_error *err)
-{
-    uint32_t *grown = as_grow(*items, capacity, needed, sizeof *grown, err);
-    if (grown)
-        *items = grown;
-    return grown != NULL;
-}
-
 bool as_load_batch_add(struct as_load_batch *b, const uint32_t *rows, size_t count,
                        struct as_error *err)
 {
     if (b->nmembers + count > INT32_MAX)
         return as_fail(err, AS_TOO_LARGE, "there are over 2^31 shards in one batch");
-    if (!reserve(&b->distinct, &b->capacities[0], b->ndistinct + count, err) ||
-        !reserve(&b->members, &b->capacities[1], b->nmembers + count, err))
-        return false;
-    if (!reserve(&b->ends, &b->capacities[2], b->nloads + 1, err) ||
-        !reserve(&b->slots, &b->capacities[3], b->rows->count, err))
+    if (!AS_GROW(b->distinct, b->capacities[0], b->ndistinct + count, err) ||
+        !AS_GROW(b->members, b->capacities[1], b->nmembers + count, err) ||
+        !AS_GROW(b->ends, b->capacities[2], b->nloads + 1, err) ||
+        !AS_GROW(b->slots, b->capacities[3], b->rows->count, err))
         return false;
     while (b->nslots < b->rows->count)
         b->slots[b->nslots++] = 0;

@@ -173,15 +173,11 @@ static bool add_loads(struct load_reader *r, const struct measured_record *m, st
 {
     struct as_measured_loads *s = r->loads;
     struct as_plan_features features;
-    struct as_measured_load *items =
-        as_grow(s->items, &s->capacity, s->count + (size_t)m->plan.ndevices, sizeof *items, err);
-    if (!items)
-        return false;
-    s->items = items;
-    if (!as_cost_featurize(r->model, &m->task, &m->plan, &s->rows, &s->arena, &features, err))
+    if (!AS_GROW(s->items, s->capacity, s->count + (size_t)m->plan.ndevices, err) ||
+        !as_cost_featurize(r->model, &m->task, &m->plan, &s->rows, &s->arena, &features, err))
         return false;
 
-    struct as_measured_load *devices = items + s->count;
+    struct as_measured_load *devices = s->items + s->count;
     for (int d = 0; d < m->plan.ndevices; d++)
         devices[d] = (struct as_measured_load){.rows = features.rows + features.starts[d],
                                                .count = features.starts[d + 1] - features.starts[d],
@@ -192,7 +188,7 @@ static bool add_loads(struct load_reader *r, const struct measured_record *m, st
         add_proxies(m, &m->plan.shards[i], devices[m->plan.shards[i].device].proxies);
     for (int d = 0; d < m->plan.ndevices; d++)
         if (devices[d].count > 0)
-            items[s->count++] = devices[d];
+            s->items[s->count++] = devices[d];
     return true;
 }
 

@@ -73,16 +73,12 @@ static const struct as_reuse_profile *profile_of(struct as_reuse_profiler *p,
 
     const size_t known = p->index.count;
     uint32_t number;
-    struct as_reuse_profile *profiles =
-        as_grow(p->profiles, &p->capacity, known + 1, sizeof *profiles, err);
-    if (!profiles)
-        return NULL;
-    p->profiles = profiles;
-    if (!as_hash_index_put(&p->index, key, &number, err))
+    if (!AS_GROW(p->profiles, p->capacity, known + 1, err) ||
+        !as_hash_index_put(&p->index, key, &number, err))
         return NULL;
     if (number == known)
-        profiles[number] = fit_profile(p, feature, rows, samples);
-    return &profiles[number];
+        p->profiles[number] = fit_profile(p, feature, rows, samples);
+    return &p->profiles[number];
 }
 
 /* The table that a shard belongs to, and the part of the batch that it processes. */

@@ -14,19 +14,16 @@ struct as_table_config *as_catalog_add(struct as_catalog *catalog, const char *n
                      AS_MAX_TABLES);
         return NULL;
     }
-    struct as_table_config *tables =
-        as_grow(catalog->tables, &catalog->capacity, catalog->count + 1, sizeof *tables, err);
-    if (!tables)
+    if (!AS_GROW(catalog->tables, catalog->capacity, catalog->count + 1, err))
         return NULL;
-    catalog->tables = tables;
     if (name && !(name = as_mem_arena_copy(&catalog->arena, name, strlen(name), err)))
         return NULL;
-    tables[catalog->count] = (struct as_table_config){
+    catalog->tables[catalog->count] = (struct as_table_config){
         .feature = {.name = name, .id = (int64_t)catalog->count, .pooling_factor = 1},
         .rows = -1,
         .settings = as_table_settings_unset(),
     };
-    return &tables[catalog->count++];
+    return &catalog->tables[catalog->count++];
 }
 
 void as_catalog_free(struct as_catalog *catalog)

@@ -35,12 +35,9 @@ static bool add_value(const struct log_importer *log, struct imported_column *co
                       struct as_error *err)
 {
     if (log->samples < log->batch_size) {
-        uint64_t *hashes =
-            as_grow(column->hashes, &column->hash_capacity, column->nhashes + 1, sizeof hash, err);
-        if (!hashes)
+        if (!AS_GROW(column->hashes, column->hash_capacity, column->nhashes + 1, err))
             return false;
-        column->hashes = hashes;
-        hashes[column->nhashes++] = hash;
+        column->hashes[column->nhashes++] = hash;
     }
     return as_vocabulary_add(&column->vocabulary, hash, err);
 }
@@ -55,12 +52,9 @@ static bool add_cell(const struct log_importer *log, struct imported_column *col
     as_column_stats_add(&column->stats, &values);
     if (log->samples >= log->batch_size)
         return true;
-    uint32_t *ends =
-        as_grow(column->ends, &column->end_capacity, (size_t)log->samples + 1, sizeof *ends, err);
-    if (!ends)
+    if (!AS_GROW(column->ends, column->end_capacity, (size_t)log->samples + 1, err))
         return false;
-    column->ends = ends;
-    ends[log->samples] = (uint32_t)column->nhashes;
+    column->ends[log->samples] = (uint32_t)column->nhashes;
     return true;
 }
 

@@ -220,7 +220,7 @@ static bool read_plan(const struct measure_state *m, struct buffered_record *ent
  * pending one, so the first buffered record has the current group's task. */
 static bool buffer_record(struct measure_state *m, struct as_record record, struct as_error *err)
 {
-    struct buffered_record entry = {.record = record}, *all = NULL;
+    struct buffered_record entry = {.record = record};
     struct as_error cause;
     if (as_stage_claim(&m->stage, &entry.record)) {
         entry.is_pending = read_plan(m, &entry, &cause);
@@ -233,13 +233,12 @@ static bool buffer_record(struct measure_state *m, struct as_record record, stru
     const bool ends_group =
         has_open_group && entry.is_pending && !is_same_task(&m->buffer->task, &entry.task);
     if ((ends_group && !flush_buffer(m, err)) ||
-        !(all = as_grow(m->buffer, &m->capacity, m->nbuffered + 1, sizeof entry, err))) {
+        !AS_GROW(m->buffer, m->capacity, m->nbuffered + 1, err)) {
         free_entry(&entry);
         return false;
     }
-    m->buffer = all;
-    all[m->nbuffered++] = entry;
-    return (all->is_pending && (int64_t)m->nbuffered != m->window) || flush_buffer(m, err);
+    m->buffer[m->nbuffered++] = entry;
+    return (m->buffer->is_pending && (int64_t)m->nbuffered != m->window) || flush_buffer(m, err);
 }
 
 static bool parse_window(const char *text, int64_t *window, struct as_error *err)

@@ -19,13 +19,10 @@ static bool add_previous(struct as_stage *stage, struct as_record *record, void 
                          struct as_error *err)
 {
     struct as_previous_plans *a = context;
-    struct as_previous_plan *items =
-        as_grow(a->items, &a->capacity, a->count + 1, sizeof *items, err);
     (void)out;
-    if (!items)
+    if (!AS_GROW(a->items, a->capacity, a->count + 1, err))
         return false;
-    a->items = items;
-    struct as_previous_plan *e = &items[a->count++];
+    struct as_previous_plan *e = &a->items[a->count++];
     *e = (struct as_previous_plan){.number = -1};
     return (as_task_read(&e->task, record->json, NULL, err) &&
             as_plan_read(&e->plan, &e->task, record->json, err) &&

@@ -113,13 +113,10 @@ static bool start_unroll(struct as_actor *a, struct as_unroll *u, struct as_erro
     struct as_episode *e = &a->episode;
     u->prefix_length = as_episode_is_over(e) ? 0 : e->placed;
     u->stats = (struct as_episode_stats){0};
-    struct as_action *actions = as_grow(
-        u->actions, &u->capacity, u->prefix_length + (size_t)u->length + 1, sizeof *actions, err);
-    if (!actions)
+    if (!AS_GROW(u->actions, u->capacity, u->prefix_length + (size_t)u->length + 1, err))
         return false;
-    u->actions = actions;
     for (size_t k = 0; k < u->prefix_length; k++)
-        actions[k] = action_at(e, k);
+        u->actions[k] = action_at(e, k);
     memset(u->state, 0, sizeof u->state);
     if (u->prefix_length > 0)
         memcpy(u->state, e->core.state, sizeof u->state);

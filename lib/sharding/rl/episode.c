@@ -128,11 +128,8 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
                       struct as_error *err)
 {
     const struct as_task *task = input->task;
-    struct as_table_assignment *assignments =
-        as_grow(e->assignments, &e->max_assignments, task->ntables, sizeof *assignments, err);
-    if (!assignments)
+    if (!AS_GROW(e->assignments, e->max_assignments, task->ntables, err))
         return false;
-    e->assignments = assignments;
     e->input = input;
     e->placed = 0;
     memset(e->core.state, 0, AS_CORE_STATE * sizeof(float));
@@ -144,11 +141,11 @@ bool as_episode_begin(struct as_episode *e, const struct as_policy_input *input,
     /* Predict one table at a time: a batched GEMM may round equal rows differently and break a
      * tie. */
     for (uint32_t t = 0; t < task->ntables; t++) {
-        assignments[t] = (struct as_table_assignment){
+        e->assignments[t] = (struct as_table_assignment){
             .table = t,
             .priority = e->policy->uses_cost ? predict_cost(e, encoding_of(e, t))
                                              : as_greedy_cost_lookup(&task->tables[t])};
-        if (!isfinite(assignments[t].priority))
+        if (!isfinite(e->assignments[t].priority))
             return as_fail(err, AS_BAD_INPUT, "the policy's cost for %s is not finite",
                            as_table_label(task, t).text);
     }

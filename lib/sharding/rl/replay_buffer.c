@@ -15,14 +15,11 @@ bool as_replay_buffer_add(struct as_replay_buffer *buffer, struct as_timed_load 
         buffer->oldest = (buffer->oldest + 1) % AS_REPLAY_BUFFER_SIZE;
         return true;
     }
-    struct as_timed_load *loads =
-        as_grow(buffer->loads, &buffer->capacity, buffer->count + 1, sizeof load, err);
-    if (!loads) {
+    if (!AS_GROW(buffer->loads, buffer->capacity, buffer->count + 1, err)) {
         free(load.rows);
         return false;
     }
-    buffer->loads = loads;
-    loads[buffer->count++] = load;
+    buffer->loads[buffer->count++] = load;
     return true;
 }
 

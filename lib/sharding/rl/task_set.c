@@ -47,21 +47,17 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
     struct task_set_reader *r = context;
     struct as_task_set *c = r->task_set;
     const char *source = cJSON_GetStringValue(as_json_get(record->json, "source"));
-    struct as_training_task *entry, **all = as_grow(c->tasks, &c->capacity, c->count + 1,
-                                                    sizeof(struct as_training_task *), err);
+    struct as_training_task *entry;
     struct as_error task_error;
     (void)out;
-    if (!all)
-        return false;
-    c->tasks = all;
-    if (!AS_NEW(entry, 1, err))
+    if (!AS_GROW(c->tasks, c->capacity, c->count + 1, err) || !AS_NEW(entry, 1, err))
         return false;
     if (!prepare_task(r, record->json, stage->observer, entry, &task_error)) {
         as_stage_fail(stage, record, &task_error, NULL);
         free_task(entry);
         return true;
     }
-    all[c->count++] = entry;
+    c->tasks[c->count++] = entry;
     c->is_sample |= source && strcmp(source, "sample") == 0;
     for (size_t t = 0; t < entry->task.ntables; t++)
         c->content =

@@ -58,12 +58,9 @@ static bool estimate_load(struct beam *b, const struct beam_candidate *c, size_t
 {
     struct beam_load *load = &b->loads[device];
     const size_t before = b->cache.count;
-    double *cache = as_grow(b->cached_ms, &b->cache_capacity, before + 1, sizeof *cache, err);
     uint32_t number;
-    if (!cache)
-        return false;
-    b->cached_ms = cache;
-    if (!as_hash_index_put(&b->cache, as_mix(load->key), &number, err))
+    if (!AS_GROW(b->cached_ms, b->cache_capacity, before + 1, err) ||
+        !as_hash_index_put(&b->cache, as_mix(load->key), &number, err))
         return false;
     if (number == before) {
         b->one_device.nshards = 0;
@@ -76,9 +73,9 @@ static bool estimate_load(struct beam *b, const struct beam_candidate *c, size_t
         if (!as_estimate_plan(b->problem->estimator, &b->one_device, &b->arena, &b->prediction,
                               err))
             return false;
-        cache[number] = *b->prediction.compute_ms;
+        b->cached_ms[number] = *b->prediction.compute_ms;
     }
-    load->ms = cache[number] / as_device_speed(&b->plan->topology, device);
+    load->ms = b->cached_ms[number] / as_device_speed(&b->plan->topology, device);
     return true;
 }
 
