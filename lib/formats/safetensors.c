@@ -321,6 +321,15 @@ bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_te
     return as_file_write(writer->file, tensor->data, (size_t)tensor_bytes(tensor), err);
 }
 
+bool as_safetensors_add_vector(struct as_safetensors_writer *writer, const char *name,
+                               enum as_tensor_dtype dtype, size_t count, const void *data,
+                               struct as_error *err)
+{
+    const struct as_tensor tensor = {
+        .name = name, .dtype = dtype, .rank = 1, .shape = {(int64_t)count}, .data = data};
+    return as_safetensors_add(writer, &tensor, err);
+}
+
 bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error *err)
 {
     struct as_strbuf header = {.failed = writer->metadata.failed || writer->entries.failed};

@@ -56,6 +56,9 @@ void as_safetensors_add_metadata(struct as_safetensors_writer *writer, const cha
                                  const char *value);
 bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_tensor *tensor,
                         struct as_error *err);
+bool as_safetensors_add_vector(struct as_safetensors_writer *writer, const char *name,
+                               enum as_tensor_dtype dtype, size_t count, const void *data,
+                               struct as_error *err);
 /* Adds only the header entry. The caller then writes the data to the file itself. */
 void as_safetensors_declare(struct as_safetensors_writer *writer, const struct as_tensor *tensor);
 bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error *err);

@@ -78,12 +78,8 @@ bool as_adam_save(const struct as_adam *adam, struct as_safetensors_writer *writ
                   struct as_error *err)
 {
     const struct as_params *params = adam->params;
-    const struct as_tensor steps = {.name = "adam.steps",
-                                    .dtype = AS_I64,
-                                    .rank = 1,
-                                    .shape = {(int64_t)params->count},
-                                    .data = adam->steps};
-    return as_safetensors_add(writer, &steps, err) &&
+    return as_safetensors_add_vector(writer, "adam.steps", AS_I64, params->count, adam->steps,
+                                     err) &&
            as_params_save(params, "adam.first.", &adam->exp_avg, writer, err) &&
            as_params_save(params, "adam.second.", &adam->exp_avg_sq, writer, err);
 }

@@ -66,15 +66,9 @@ bool as_normalizer_save(const struct as_normalizer *norm, struct as_safetensors_
                         struct as_error *err)
 {
     const double *stats[] = {norm->mean, norm->std, norm->low, norm->high};
-    for (size_t i = 0; i < AS_COUNT(stats); i++) {
-        const struct as_tensor tensor = {.name = tensor_names[i],
-                                         .dtype = AS_F64,
-                                         .rank = 1,
-                                         .shape = {(int64_t)norm->width},
-                                         .data = stats[i]};
-        if (!as_safetensors_add(writer, &tensor, err))
+    for (size_t i = 0; i < AS_COUNT(stats); i++)
+        if (!as_safetensors_add_vector(writer, tensor_names[i], AS_F64, norm->width, stats[i], err))
             return false;
-    }
     return true;
 }
 

@@ -44,15 +44,9 @@ bool as_column_schema_add_tensor(struct as_safetensors_writer *writer,
                                  const struct as_vocabulary *vocabulary, size_t number,
                                  struct as_error *err)
 {
-    const struct as_numstr name = tensor_name(number);
-    const struct as_tensor hashes = {
-        .name = name.text,
-        .dtype = AS_U64,
-        .rank = 1,
-        .shape = {(int64_t)vocabulary->count},
-        .data = vocabulary->hashes,
-    };
-    return vocabulary->is_hashed || as_safetensors_add(writer, &hashes, err);
+    return vocabulary->is_hashed ||
+           as_safetensors_add_vector(writer, tensor_name(number).text, AS_U64, vocabulary->count,
+                                     vocabulary->hashes, err);
 }
 
 static bool shares_with_previous(const struct as_column_schema *schema, size_t c)

@@ -19,14 +19,7 @@ static bool add_tensor(struct as_trace_writer *writer, const char *prefix, const
     for (int64_t i = 0; i < count; i++)
         sum += as_mix((uint64_t)i << 32 | values[i]);
     writer->hash = as_hash(writer->hash, sum);
-    const struct as_tensor tensor = {
-        .name = name,
-        .dtype = AS_U32,
-        .rank = 1,
-        .shape = {count},
-        .data = values,
-    };
-    return as_safetensors_add(&writer->tensors, &tensor, err);
+    return as_safetensors_add_vector(&writer->tensors, name, AS_U32, (size_t)count, values, err);
 }
 
 bool as_trace_writer_add(struct as_trace_writer *writer, const struct as_ids *ids,

@@ -172,17 +172,10 @@ bool as_actor_save(const struct as_actor *a, struct as_safetensors_writer *write
         words[HEADER_WORDS + 2 * k] = e->assignments[k].table;
         words[HEADER_WORDS + 2 * k + 1] = (uint32_t)e->assignments[k].device;
     }
-    const struct as_tensor position = {.name = "actor.place",
-                                       .dtype = AS_U32,
-                                       .rank = 1,
-                                       .shape = {HEADER_WORDS + 2 * (int64_t)ntables},
-                                       .data = words};
-    const struct as_tensor state = {.name = "actor.state",
-                                    .dtype = AS_F32,
-                                    .rank = 1,
-                                    .shape = {AS_CORE_STATE},
-                                    .data = ntables ? e->core.state : zero_state};
-    bool ok = as_safetensors_add(writer, &position, err) && as_safetensors_add(writer, &state, err);
+    bool ok = as_safetensors_add_vector(writer, "actor.place", AS_U32, HEADER_WORDS + 2 * ntables,
+                                        words, err) &&
+              as_safetensors_add_vector(writer, "actor.state", AS_F32, AS_CORE_STATE,
+                                        ntables ? e->core.state : zero_state, err);
     free(words);
     return ok;
 }

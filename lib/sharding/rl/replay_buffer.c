@@ -47,7 +47,7 @@ bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
     struct as_mem_arena arena = {0};
     uint32_t *counts = NULL, *rows = NULL;
     float *ms = NULL;
-    int64_t total = 0;
+    size_t total = 0;
     for (size_t i = 0; i < buffer->count; i++)
         total += buffer->loads[i].count;
     bool ok = AS_ARENA_NEW(&arena, counts, buffer->count, err) &&
@@ -59,14 +59,9 @@ bool as_replay_buffer_save(const struct as_replay_buffer *buffer,
         ms[i] = load->ms;
         memcpy(rows + at, load->rows, load->count * sizeof *rows);
     }
-    const int64_t count = (int64_t)buffer->count;
-    const struct as_tensor tensors[] = {
-        {.name = "ring.ms", .dtype = AS_F32, .rank = 1, .shape = {count}, .data = ms},
-        {.name = "ring.counts", .dtype = AS_U32, .rank = 1, .shape = {count}, .data = counts},
-        {.name = "ring.rows", .dtype = AS_U32, .rank = 1, .shape = {total}, .data = rows},
-    };
-    for (size_t i = 0; ok && i < AS_COUNT(tensors); i++)
-        ok = as_safetensors_add(writer, &tensors[i], err);
+    ok = ok && as_safetensors_add_vector(writer, "ring.ms", AS_F32, buffer->count, ms, err) &&
+         as_safetensors_add_vector(writer, "ring.counts", AS_U32, buffer->count, counts, err) &&
+         as_safetensors_add_vector(writer, "ring.rows", AS_U32, total, rows, err);
     as_mem_arena_clear(&arena);
     return ok;
 }
