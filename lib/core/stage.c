@@ -39,8 +39,7 @@ enum as_next as_stage_read(struct as_stage *stage, struct as_record *record, str
 static bool is_retried(const struct as_stage *stage, const cJSON *error)
 {
     const char *failed = cJSON_GetStringValue(as_json_get(error, "stage"));
-    const char *code = cJSON_GetStringValue(as_json_get(error, "code"));
-    if (!failed || (code && strcmp(code, as_code_name(AS_BAD_JSON)) == 0))
+    if (!failed || as_json_string_is(error, "code", as_code_name(AS_BAD_JSON)))
         return false; /* an unreadable line left nothing to work on */
     for (const char *const *name = stage->redoes; name && *name; name++)
         if (strcmp(failed, *name) == 0)
@@ -54,11 +53,11 @@ bool as_stage_claim(struct as_stage *stage, struct as_record *record)
         return false;
     const cJSON *error = as_json_get(record->json, "error");
     if (error && !is_retried(stage, error)) {
-        const char *message = cJSON_GetStringValue(as_json_get(error, "message"));
         /* In a pipeline, the stage that failed has just said so itself. */
         if (as_input_seekable(&stage->input) >= 0 && stage->failures == 0)
             as_warn(stage->observer, "%s:%" PRId64 ": this record already holds an \"error\": %s",
-                    stage->input.name, record->line, message ? message : "no reason is given");
+                    stage->input.name, record->line,
+                    as_json_string_or(error, "message", "no reason is given"));
         stage->failures++;
         return false;
     }

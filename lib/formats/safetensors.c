@@ -21,7 +21,7 @@ static const char *const dtype_names[] = {"U32", "I32", "U64",  "I64", "F16",
                                           "F32", "F64", "BF16", NULL};
 
 struct as_safetensors {
-    char *path, *map;
+    char *map;
     size_t size, count;
     bool may_be_foreign;
     cJSON *header;
@@ -163,10 +163,10 @@ static bool read_header(struct as_safetensors *tensors, const char *kind, int ve
     return true;
 }
 
-static bool map_file(struct as_safetensors *tensors, struct as_error *err)
+static bool map_file(struct as_safetensors *tensors, const char *path, struct as_error *err)
 {
     struct stat status;
-    int fd = open(tensors->path, O_RDONLY | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return as_fail_errno(err, "cannot open");
     bool ok = fstat(fd, &status) == 0;
@@ -187,10 +187,9 @@ static struct as_safetensors *open_file(const char *path, const char *kind, int 
                                         bool may_be_foreign, struct as_error *err)
 {
     struct as_safetensors *tensors;
-    if (AS_NEW(tensors, 1, err) && AS_NEW(tensors->path, strlen(path) + 1, err)) {
-        memcpy(tensors->path, path, strlen(path));
+    if (AS_NEW(tensors, 1, err)) {
         tensors->may_be_foreign = may_be_foreign;
-        if (map_file(tensors, err) && read_header(tensors, kind, version, err))
+        if (map_file(tensors, path, err) && read_header(tensors, kind, version, err))
             return tensors;
     }
     as_error_prefix(err, "%s", path);
@@ -219,7 +218,6 @@ void as_safetensors_close(struct as_safetensors *tensors)
     cJSON_Delete(tensors->header);
     as_mem_arena_clear(&tensors->copies);
     free(tensors->items);
-    free(tensors->path);
     free(tensors);
 }
 

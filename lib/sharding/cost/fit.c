@@ -272,13 +272,6 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
     return true;
 }
 
-static bool fit(struct cost_fit *f, const struct as_observer *observer, struct as_error *err)
-{
-    if (!split_loads(f, err) || !init_training(f, err))
-        return false;
-    return train(f, observer, err) && recalibrate(f, err);
-}
-
 bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
@@ -293,7 +286,8 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
 
     /* Create the file first, so that a bad path is reported before a long measurement upstream. */
     bool ok = as_file_create(&file, options->out, err) && read_loads(&f, &dense, observer, err) &&
-              fit(&f, observer, err);
+              split_loads(&f, err) && init_training(&f, err);
+    ok = ok && train(&f, observer, err) && recalibrate(&f, err);
     ok = ok && as_cost_model_save(&f.model, &file, err) && as_file_commit(&file, err);
     ok = ok && write_summary(&f, out, observer, err);
 

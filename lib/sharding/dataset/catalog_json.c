@@ -24,14 +24,9 @@ static bool read_member(const struct catalog_json_reader *r, const cJSON *member
     if (field == AS_FIELD_UNKNOWN || field == AS_FIELD_UNUSED || cJSON_IsNull(member))
         return true;
     if (field == AS_FIELD_BINS && cJSON_IsArray(member)) {
-        const cJSON *bin;
-        double *share = table->feature.bins;
         if (cJSON_GetArraySize(member) != AS_BINS)
             return as_fail(err, AS_BAD_INPUT, "bins must have %d shares", AS_BINS);
-        cJSON_ArrayForEach (bin, member)
-            if (!as_json_to_real(bin, "a bin", 0, 1, share++, err))
-                return false;
-        return true;
+        return as_json_to_reals(member, "a bin", 0, 1, table->feature.bins, err);
     }
     if (cJSON_IsArray(member) || cJSON_IsObject(member)) {
         as_json_mismatch(member, member->string, "a single value", err);

@@ -214,15 +214,6 @@ static bool is_from_a_log(const char *catalog_path)
     return is_log;
 }
 
-static bool read_text_file(const char *path, struct as_strbuf *text, struct as_error *err)
-{
-    struct as_input input;
-    const bool ok = as_input_open(&input, path, err) && as_input_expect_text(&input, err) &&
-                    as_input_read_all(&input, AS_GIB, text, err);
-    as_input_close(&input);
-    return ok;
-}
-
 bool as_column_schema_load_folder(struct as_column_schema *schema, const char *folder,
                                   const struct as_observer *observer, struct as_error *err)
 {
@@ -241,7 +232,8 @@ bool as_column_schema_load_folder(struct as_column_schema *schema, const char *f
                                               : catalog);
         return true;
     }
-    bool ok = open_vocabularies(schema, vocabularies, err) && read_text_file(catalog, &text, err) &&
+    bool ok = open_vocabularies(schema, vocabularies, err) &&
+              as_input_read_text(catalog, AS_GIB, &text, err) &&
               parse_schema(schema, as_strbuf_cstr(&text), catalog, err);
     as_strbuf_free(&text);
     return ok;

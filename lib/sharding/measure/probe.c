@@ -30,12 +30,8 @@ static bool make_plan(struct as_probe_shape shape, int ranks, struct as_task *ta
     }
     plan->sharding[sharded] = AS_DATA_PARALLEL;
     for (; plan->nshards < sharded + (size_t)ranks; plan->nshards++) {
-        const size_t t = AS_MIN(plan->nshards, sharded);
-        plan->shards[plan->nshards] =
-            (struct as_shard){.table = t,
-                              .device = (int)(plan->nshards % (size_t)ranks),
-                              .rows = {.first = 0, .end = task->tables[t].rows},
-                              .cols = {.first = 0, .end = DIM}};
+        plan->shards[plan->nshards] = as_whole_shard(task, AS_MIN(plan->nshards, sharded));
+        plan->shards[plan->nshards].device = (int)(plan->nshards % (size_t)ranks);
     }
     return true;
 }

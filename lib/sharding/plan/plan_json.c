@@ -277,11 +277,8 @@ bool as_plan_refresh(const struct as_plan *plan, const struct as_task *task,
         as_record_get(&computed, derived[i], &text);
         as_record_set(&stored, derived[i], &text);
     }
-    if (stale && (ok = as_strbuf_ok(&stored.text, err))) {
-        as_strbuf_truncate(&text, 0);
-        as_strbuf_printf(&text, "{%s}", stored.text.data);
-        as_record_set(record, "plan", &text);
-    }
+    if (stale && (ok = as_strbuf_ok(&stored.text, err)))
+        as_record_set_members(record, "plan", &stored.text);
     as_strbuf_free(&text);
     as_record_free(&stored);
     as_record_free(&computed);

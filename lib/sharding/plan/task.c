@@ -167,22 +167,13 @@ static void warn_of_typos(const cJSON *object, const struct as_observer *observe
     }
 }
 
-static bool copy_string(struct as_task *task, const cJSON *object, const char *key,
-                        const char **out, struct as_error *err)
-{
-    const char *value = NULL;
-    if (!as_json_string(object, key, &value, err))
-        return false;
-    return !value || (*out = as_mem_arena_copy(&task->arena, value, strlen(value), err)) != NULL;
-}
-
 static bool read_feature(struct task_reader *r, const cJSON *json, struct as_feature *feature,
                          struct as_error *err)
 {
     const cJSON *bins = NULL;
     feature->id = -1;
     feature->pooling_factor = 1;
-    if (!copy_string(r->task, json, "name", &feature->name, err) ||
+    if (!as_json_copy_string(json, "name", &r->task->arena, &feature->name, err) ||
         !as_json_int(json, "id", 0, AS_MAX_EXACT, &feature->id, err) ||
         !as_json_real(json, "pooling_factor", 0, AS_MAX_POOLING, &feature->pooling_factor, err) ||
         !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &feature->bins_batch_size, err) ||
@@ -252,7 +243,8 @@ static bool read_table(struct task_reader *r, const cJSON *json, struct as_table
     if (!as_json_is_object(json, "it", err))
         return false;
     warn_of_typos(json, r->observer);
-    if (!copy_string(r->task, json, "name", &table->name, err) || !read_shape(json, table, err))
+    if (!as_json_copy_string(json, "name", &r->task->arena, &table->name, err) ||
+        !read_shape(json, table, err))
         return false;
     if (!as_table_settings_read(json, &settings, err) || !read_features(r, json, table, err) ||
         !read_planner_fields(json, table, err))
@@ -306,8 +298,9 @@ static bool read_task_fields(struct task_reader *r, const cJSON *record, struct 
     struct as_task *task = r->task;
     return as_json_int(record, "batch_size", 1, AS_MAX_BATCH, &task->batch_size, err) &&
            as_json_int(record, "dense_bytes", 0, AS_MAX_EXACT, &task->dense_bytes, err) &&
-           copy_string(task, record, "data_dir", &task->data_dir, err) &&
-           copy_string(task, record, "trace_fingerprint", &task->trace_fingerprint, err) &&
+           as_json_copy_string(record, "data_dir", &task->arena, &task->data_dir, err) &&
+           as_json_copy_string(record, "trace_fingerprint", &task->arena, &task->trace_fingerprint,
+                               err) &&
            as_table_settings_read(record, &r->settings, err);
 }
 

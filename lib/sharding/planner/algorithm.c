@@ -36,8 +36,3 @@ void as_algorithm_list(struct as_strbuf *help)
         as_strbuf_printf(help, "%s%s (%s)", i ? ", " : "", as_algorithms[i]->name,
                          as_algorithms[i]->summary);
 }
-
-bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option)
-{
-    return as_name_is_among(option, algorithm->options);
-}

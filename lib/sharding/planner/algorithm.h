@@ -38,6 +38,4 @@ const struct as_algorithm *as_algorithm_find(const char *name, struct as_error *
 /* Appends every name and its summary, separated by commas. */
 void as_algorithm_list(struct as_strbuf *help);
 
-bool as_algorithm_uses_option(const struct as_algorithm *algorithm, const char *option);
-
 #endif

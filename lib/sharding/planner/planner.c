@@ -2,6 +2,7 @@
 #include "sharding/planner/planner.h"
 
 #include "core/machine.h"
+#include "core/names.h"
 #include "core/unused_options.h"
 #include "sharding/plan/memory_limit.h"
 #include "sharding/planner/algorithm.h"
@@ -32,7 +33,7 @@ struct as_plan_options as_plan_defaults(void)
 static bool is_option_used(const struct as_planner *p, const char *option)
 {
     for (size_t i = 0; i < p->nalgorithms; i++)
-        if (as_algorithm_uses_option(p->algorithms[i].algorithm, option))
+        if (as_name_is_among(option, p->algorithms[i].algorithm->options))
             return true;
     return false;
 }
@@ -189,7 +190,7 @@ static void warn_about_memory_rule(const struct as_planner *p, const struct as_p
 /* An algorithm can avoid a table's receive buffers only by replicating the table. */
 static double min_common_bytes(const struct as_plan_attempt *a)
 {
-    return as_algorithm_uses_option(a->algorithm, "replicate")
+    return as_name_is_among("replicate", a->algorithm->options)
                ? as_task_common_bytes(a->task, &a->plan)
                : as_plan_common_bytes(a->task, &a->plan);
 }

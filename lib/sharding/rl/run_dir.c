@@ -86,7 +86,6 @@ static bool write_meta(const struct as_run_dir *dir, const struct as_train_optio
 {
     char path[PATH_MAX];
     struct as_strbuf text = {0}, settings = {0};
-    struct as_file file = {0};
     as_options_emit(options->table, &settings);
     as_json_begin(&text, NULL, '{');
     as_json_put_raw(&text, NULL, about->data, about->length);
@@ -95,9 +94,7 @@ static bool write_meta(const struct as_run_dir *dir, const struct as_train_optio
     as_json_put_raw(&text, "options", as_strbuf_cstr(&settings), settings.length);
     as_strbuf_puts(&text, "}\n");
     bool ok = as_strbuf_ok(&settings, err) && as_path_join(path, dir->folder, "meta.json", err) &&
-              as_file_create(&file, path, err);
-    ok = ok && as_file_write_text(&file, &text, err) && as_file_commit(&file, err);
-    as_file_discard(&file);
+              as_file_save(path, &text, err);
     as_strbuf_free(&settings);
     as_strbuf_free(&text);
     return ok;
@@ -129,13 +126,6 @@ bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *opt
     link_latest(options);
     return as_record_file_open(&dir->progress, dir->progress_path,
                                options->resume ? AS_APPEND_LOG : AS_WRITE_LOG, err);
-}
-
-bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *record,
-                                struct as_error *err)
-{
-    return as_record_write(record, dir->progress.stream, err) ||
-           as_fail_at(err, "%s", dir->progress_path);
 }
 
 void as_run_dir_close(struct as_run_dir *dir)

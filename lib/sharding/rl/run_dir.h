@@ -23,8 +23,6 @@ bool as_run_dir_lock(struct as_run_dir *dir, struct as_error *err);
 bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *options,
                       const struct as_strbuf *about, const struct as_observer *observer,
                       struct as_error *err);
-bool as_run_dir_append_progress(struct as_run_dir *dir, const struct as_record *record,
-                                struct as_error *err);
 void as_run_dir_close(struct as_run_dir *dir);
 
 #endif

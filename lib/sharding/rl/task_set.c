@@ -46,7 +46,6 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
 {
     struct task_set_reader *r = context;
     struct as_task_set *c = r->task_set;
-    const char *source = cJSON_GetStringValue(as_json_get(record->json, "source"));
     struct as_training_task *entry;
     struct as_error task_error;
     (void)out;
@@ -58,7 +57,7 @@ static bool add_task(struct as_stage *stage, struct as_record *record, void *con
         return true;
     }
     c->tasks[c->count++] = entry;
-    c->is_sample |= source && strcmp(source, "sample") == 0;
+    c->is_sample |= as_json_string_is(record->json, "source", "sample");
     for (size_t t = 0; t < entry->task.ntables; t++)
         c->content =
             as_hash(c->content, as_hash_bytes(as_feature_row(&c->rows, entry->input.rows[t]),

@@ -156,7 +156,8 @@ static void emit_common_fields(const struct policy_training *r, const char *even
 /* Writes the record to progress.jsonl and to the output, and frees it. */
 static bool log_record(struct policy_training *r, struct as_record *record, struct as_error *err)
 {
-    bool ok = as_run_dir_append_progress(&r->run_dir, record, err) &&
+    bool ok = (as_record_write(record, r->run_dir.progress.stream, err) ||
+               as_fail_at(err, "%s", r->run_dir.progress_path)) &&
               as_record_write(record, r->out, err);
     as_record_free(record);
     return ok;
