@@ -2,7 +2,6 @@
 #include "cli.h"
 #include "core/unused_options.h"
 #include "harness_options.h"
-#include "sharding/measure/links.h"
 #include "sharding/measure/measure.h"
 
 struct measure_request {

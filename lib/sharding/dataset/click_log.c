@@ -1,6 +1,6 @@
 /* Imports a click log in one pass. The first batch's values are kept as hashes, and are mapped to
  * rows at the end, when the vocabularies are complete. */
-#include "sharding/dataset/click_log.h"
+#include "sharding/dataset/import.h"
 
 #include "core/json_writer.h"
 #include "sharding/dataset/column_schema.h"

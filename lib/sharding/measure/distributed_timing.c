@@ -1,7 +1,7 @@
 /* Times distributed steps. Each plan's step time is estimated in the same way as a single load's
  * latency. It is then divided into parts in the proportions seen in the faster half of the runs,
  * so that the parts still add up to the step. */
-#include "sharding/measure/distributed_timing.h"
+#include "sharding/measure/distributed_step.h"
 
 #include "core/random.h"
 #include "sharding/measure/drift_fit.h"

@@ -2,11 +2,11 @@
  * collectives, packing included, and the bytes are those that comm_model.h counts for that plan.
  * The fitted bandwidths therefore make that model accurate, and are lower than the raw bandwidth
  * of the link. */
-#include "sharding/measure/links.h"
+#include "sharding/measure/measure.h"
 
 #include "core/json_writer.h"
 #include "core/sort.h"
-#include "sharding/measure/distributed_timing.h"
+#include "sharding/measure/distributed_step.h"
 #include "sharding/measure/probe.h"
 #include "sharding/plan/comm_model.h"
 #include "sharding/plan/latency.h"

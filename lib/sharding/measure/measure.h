@@ -37,4 +37,11 @@ struct as_measure_options as_measure_defaults(void);
 bool as_measure_stream(const struct as_measure_options *options, FILE *out,
                        const struct as_observer *observer, int64_t *failures, struct as_error *err);
 
+/* as-measure --links: times the collectives at several sizes, and fits a bandwidth and a latency
+ * to each kind of link. Every rank calls it, and receives the text of the topology file. A
+ * `devices_per_host` of 0 uses the real hosts. */
+bool as_measure_links(const struct as_harness_options *options, int64_t devices_per_host,
+                      const struct as_observer *observer, struct as_strbuf *out,
+                      struct as_error *err);
+
 #endif

@@ -3,7 +3,6 @@
 
 #include "core/machine.h"
 #include "sharding/planner/partitioner.h"
-#include "sharding/planner/repartition.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Tries every subset of two devices' blocks, under a quadratic model of the energy. */
-#include "sharding/planner/repartition.h"
+#include "sharding/planner/anneal.h"
 
 #include <math.h>
 
