@@ -260,44 +260,13 @@ static bool read_flag(const struct config_values *given, enum config_key key, bo
     return !item || cJSON_IsBool(item);
 }
 
-static bool read_sparsifier_settings(struct as_grace_config *grace,
-                                     const struct config_values *given)
-{
-    return read_fraction(given, COMPRESS_RATIO, true, &grace->ratio) &&
-           read_real(given, THRESHOLD, 0, FLT_MAX, &grace->threshold);
-}
-
-static bool read_exchange_settings(struct as_grace_config *grace, const struct config_values *given)
-{
-    int memory = false, communicator = AS_ALLREDUCE;
-    if (!read_choice(given, MEMORY, &memory) || !read_choice(given, COMMUNICATOR, &communicator))
-        return false;
-    grace->has_residual = memory;
-    grace->communicator = (enum as_communicator)communicator;
-    return true;
-}
-
-static bool read_bloom_settings(struct as_grace_config *grace, const struct config_values *given)
-{
-    int policy = AS_BLOOM_LEFTMOST;
-    if (!read_choice(given, POLICY, &policy))
-        return false;
-    grace->policy = (enum as_bloom_policy)policy;
-    return read_fraction(given, FPR, false, &grace->fpr);
-}
-
-static bool read_qsgd_settings(struct as_grace_config *grace, const struct config_values *given)
-{
-    return read_int(given, QUANTUM_NUM, 1, INT16_MAX, &grace->levels) &&
-           read_int(given, BUCKET_SIZE, 1, INT32_MAX, &grace->bucket_size) &&
-           read_int(given, BUCKETS_NUM, 1, INT32_MAX, &grace->bucket_size);
-}
-
 static bool read_value_settings(struct as_grace_config *grace, const struct config_values *given)
 {
-    if (!read_int(given, POLY_DEGREE, 0, 31, &grace->degree) || !read_qsgd_settings(grace, given))
-        return false;
-    return read_int(given, NUM_QUANTILES, 2, 256, &grace->quantiles) &&
+    return read_int(given, POLY_DEGREE, 0, 31, &grace->degree) &&
+           read_int(given, QUANTUM_NUM, 1, INT16_MAX, &grace->levels) &&
+           read_int(given, BUCKET_SIZE, 1, INT32_MAX, &grace->bucket_size) &&
+           read_int(given, BUCKETS_NUM, 1, INT32_MAX, &grace->bucket_size) &&
+           read_int(given, NUM_QUANTILES, 2, 256, &grace->quantiles) &&
            read_fraction(given, MAX_ERROR, false, &grace->max_error);
 }
 
@@ -320,11 +289,18 @@ static bool read_settings(struct as_grace_config *grace, const struct config_val
                                       .bucket_size = 512,
                                       .quantiles = 128,
                                       .max_error = 0.075};
-    if (!read_sparsifier_settings(grace, given) || !read_exchange_settings(grace, given))
+    int memory = false, communicator = AS_ALLREDUCE, policy = AS_BLOOM_LEFTMOST;
+    if (!read_fraction(given, COMPRESS_RATIO, true, &grace->ratio) ||
+        !read_real(given, THRESHOLD, 0, FLT_MAX, &grace->threshold))
         return false;
-    if (!read_bloom_settings(grace, given) || !read_value_settings(grace, given))
+    if (!read_choice(given, MEMORY, &memory) || !read_choice(given, COMMUNICATOR, &communicator) ||
+        !read_choice(given, POLICY, &policy))
         return false;
-    return read_flag(given, MICRO_BENCHMARK, &grace->micro_benchmark) && check_ignored_keys(given);
+    grace->has_residual = memory;
+    grace->communicator = (enum as_communicator)communicator;
+    grace->policy = (enum as_bloom_policy)policy;
+    return read_fraction(given, FPR, false, &grace->fpr) && read_value_settings(grace, given) &&
+           read_flag(given, MICRO_BENCHMARK, &grace->micro_benchmark) && check_ignored_keys(given);
 }
 
 /* The index codec of a configuration in which the key `index` has no effect. */
@@ -401,18 +377,14 @@ static bool check_communicator(const struct as_grace_config *grace,
                                  : compressor_name(grace));
 }
 
-static bool read_config(struct as_grace_config *grace, const struct config_values *given)
-{
-    return read_settings(grace, given) && read_codecs(grace, given) &&
-           check_communicator(grace, given);
-}
-
 bool as_grace_parse(struct as_grace_config *grace, const char *text,
                     const struct as_observer *observer, struct as_error *err)
 {
     struct config_values given = {.err = err};
     cJSON *dictionary = as_python_dict_parse(text, err);
-    const bool ok = dictionary && index_by_key(&given, dictionary) && read_config(grace, &given);
+    const bool ok = dictionary && index_by_key(&given, dictionary) &&
+                    read_settings(grace, &given) && read_codecs(grace, &given) &&
+                    check_communicator(grace, &given);
     for (enum config_key key = 0; ok && key < KEY_COUNT; key++)
         if (given.items[key] && !has_effect(grace, key))
             as_warn(observer, "grace_config: %s has no effect: %s", keys[key].name,

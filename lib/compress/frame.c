@@ -5,7 +5,7 @@
 
 #include <zlib.h>
 
-enum { MAGIC = 0x529d, VERSION = 1 };
+enum { MAGIC = 0x529d, MAGIC_BITS = 16, VERSION = 1 };
 
 static uint32_t checksum(const char *bytes, size_t length)
 {
@@ -15,8 +15,7 @@ static uint32_t checksum(const char *bytes, size_t length)
 static void put_length_prefixed(struct as_bit_writer *w, const char *bytes, size_t length)
 {
     as_put_varint(w, length);
-    as_put_padding(w);
-    as_strbuf_add(w->out, bytes, length);
+    as_put_bytes(w, bytes, length);
 }
 
 void as_frame_write(const struct as_named_shape *tensor, const struct as_strbuf *message,
@@ -24,7 +23,7 @@ void as_frame_write(const struct as_named_shape *tensor, const struct as_strbuf 
 {
     const size_t start = out->length;
     struct as_bit_writer w = {.out = out};
-    as_put_bits(&w, MAGIC, 16);
+    as_put_bits(&w, MAGIC, MAGIC_BITS);
     as_put_bits(&w, VERSION, 3);
     as_put_bits(&w, tensor->has_next, 1);
     as_put_bits(&w, (uint32_t)tensor->shape.rank, 4);
@@ -47,23 +46,19 @@ static bool get_length_prefixed(struct as_bit_reader *r, struct as_byte_view *by
     return true;
 }
 
-static bool get_magic(struct as_bit_reader *r, struct as_error *err)
-{
-    return as_get_bits(r, 16) == MAGIC ||
-           as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
-}
-
 bool as_frame_check_magic(const char *bytes, size_t length, struct as_error *err)
 {
-    return get_magic(&(struct as_bit_reader){.bytes = bytes, .length = length}, err);
+    struct as_bit_reader r = {.bytes = bytes, .length = length};
+    return as_get_bits(&r, MAGIC_BITS) == MAGIC ||
+           as_fail(err, AS_BAD_INPUT, "this is not what as-reduce --encoded writes");
 }
 
 bool as_frame_read(struct as_byte_view *file, struct as_named_shape *tensor,
                    struct as_byte_view *message, struct as_error *err)
 {
-    struct as_bit_reader r = {.bytes = file->bytes, .length = file->length};
+    struct as_bit_reader r = {.bytes = file->bytes, .length = file->length, .position = MAGIC_BITS};
     struct as_byte_view name;
-    if (!get_magic(&r, err))
+    if (!as_frame_check_magic(file->bytes, file->length, err))
         return false;
     const uint32_t version = as_get_bits(&r, 3), has_next = as_get_bits(&r, 1),
                    rank = as_get_bits(&r, 4);

@@ -5,7 +5,7 @@
 #include "core/unused_options.h"
 #include "report/graph/graph.h"
 #include "report/render/escape.h"
-#include "report/sharding/explain.h"
+#include "report/sharding/sharding.h"
 #include "report/train/records.h"
 
 struct explain_context {
@@ -48,7 +48,9 @@ bool as_explain(const struct as_report_options *options, const struct as_observe
 {
     struct as_stage stage = {.name = "report", .observer = observer};
     struct explain_context e = {.costs.cost_model = options->cost_model};
-    bool ok = !options->cost_model || as_stream_estimator_open(&e.costs, err);
+    /* Opening the estimator now reveals a bad cost model before any record is read. */
+    bool ok = !options->cost_model ||
+              as_stream_estimator_select(&e.costs, AS_DEFAULT_HARDWARE, false, NULL, err);
     ok = ok && as_stage_run(&stage, options->input, explain_or_fail, &e, NULL, err);
     if (ok && stage.records == 0)
         ok = as_fail(err, AS_BAD_INPUT, "%s holds no records", stage.input.name);

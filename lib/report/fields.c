@@ -4,7 +4,6 @@
 #include "core/number.h"
 
 #include <math.h>
-#include <string.h>
 
 const char *const as_timing_names[] = {"", "measured", "simulated"};
 
@@ -24,9 +23,8 @@ bool as_field_count(const cJSON *object, const char *key, int64_t *out, struct a
 bool as_field_text(const cJSON *object, const char *key, struct as_mem_arena *arena,
                    const char **out, struct as_error *err)
 {
-    const char *text = "";
-    return as_json_string(object, key, &text, err) &&
-           (*out = as_mem_arena_copy(arena, text, strlen(text), err)) != NULL;
+    *out = "";
+    return as_json_copy_string(object, key, arena, out, err);
 }
 
 bool as_field_object(const cJSON *object, const char *key, const cJSON **out, struct as_error *err)

@@ -1,5 +1,5 @@
 /* Saves a micro-batch as a safetensors file. */
-#include "train/batch_file.h"
+#include "train/worker.h"
 
 #include "formats/safetensors.h"
 

@@ -1,5 +1,5 @@
 /* Logs the bytes and the time that each iteration spends on reducing gradients. */
-#include "train/compression_log.h"
+#include "train/logger.h"
 
 #include "core/json_writer.h"
 #include "sharding/plan/latency.h"

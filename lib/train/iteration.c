@@ -3,7 +3,6 @@
 
 #include "core/random.h"
 #include "kernels/optimizer.h"
-#include "train/batch_file.h"
 
 #include <math.h>
 

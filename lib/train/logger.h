@@ -37,4 +37,9 @@ bool as_logger_end(struct as_logger *logger, const char *reason, bool identical_
 bool as_logger_write(struct as_logger *logger, const char *event, struct as_strbuf *members,
                      struct as_error *err);
 
+/* Writes rank 0's records of --log_volume, --log_time and --micro_benchmark, about the iteration
+ * that has just ended. */
+bool as_log_compression(struct as_logger *logger, const struct as_grad_compressor *compressor,
+                        const struct as_phase_seconds *latest, struct as_error *err);
+
 #endif

@@ -3,19 +3,11 @@
 
 #include "core/number.h"
 
-#include <string.h>
-
-static bool saved_as(const cJSON *object, const char *key, const char *value)
-{
-    const char *saved = cJSON_GetStringValue(as_json_get(object, key));
-    return saved && strcmp(saved, value) == 0;
-}
-
 static bool loads_moments(const struct as_trainer_setup *s)
 {
     return as_run_resumes(s->options) &&
-           saved_as(as_json_get(s->checkpoint.state, "options"), "optimizer",
-                    as_optimizer_names[s->options->optimizer]);
+           as_json_string_is(as_json_get(s->checkpoint.state, "options"), "optimizer",
+                             as_optimizer_names[s->options->optimizer]);
 }
 
 static bool read_progress(const struct as_trainer_setup *s, struct as_train_progress *progress,
@@ -30,7 +22,7 @@ static bool read_progress(const struct as_trainer_setup *s, struct as_train_prog
     if (!as_train_progress_restore(progress, saved, o, &s->config.batching, s->observer, err))
         return as_fail_at(err, "%s/state.json", s->checkpoint.folder);
     if (o->resume_data &&
-        !saved_as(saved, "data_fingerprint", as_hex(s->config.source->fingerprint).text))
+        !as_json_string_is(saved, "data_fingerprint", as_hex(s->config.source->fingerprint).text))
         as_warn(s->observer, "the data differs from the checkpoint's; --no-resume-dataloader "
                              "would start it from its beginning");
     if (!as_run_resumes(o))
@@ -42,7 +34,7 @@ static bool read_progress(const struct as_trainer_setup *s, struct as_train_prog
                 "the global batch was %.0f and is now %" PRId64
                 "; --global-batch-size would keep it",
                 batch, s->config.batching.global_batch);
-    if (!saved_as(saved, "precision", precision))
+    if (!as_json_string_is(saved, "precision", precision))
         as_warn(s->observer, "the run continues in %s, which is not the checkpoint's precision",
                 precision);
     if (!loads_moments(s)) {

@@ -2,7 +2,6 @@
 #include "train/trainer.h"
 
 #include "comm/device.h"
-#include "train/compression_log.h"
 #include "train/footprint.h"
 #include "train/restore.h"
 #include "train/run_name.h"

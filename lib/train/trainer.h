@@ -26,9 +26,9 @@
  * Files and records:
  *
  *     checkpoint.h         a run's folder; weights.h and checkpoint_reader.h handle its tensors
- *     logger.h             records and TensorBoard; also wandb.h and compression_log.h
+ *     logger.h             records and TensorBoard; also wandb.h and compression_log.c
  *     run_name.h           the run's name
- *     batch_file.h         --save-batches
+ *     batch_file.c         --save-batches
  *
  * Every rank makes these calls:
  *

@@ -60,4 +60,8 @@ bool as_microbatch_backward(struct as_microbatch *micro, int64_t number,
 bool as_worker_evaluate(struct as_worker *worker, struct as_evaluation *evaluation,
                         struct as_error *err);
 
+/* For --save-batches: writes the training batch as ITERATION-MICROBATCH-RANK.safetensors. */
+bool as_batch_save(const struct as_worker *w, int64_t iteration, int64_t microbatch,
+                   struct as_error *err);
+
 #endif

@@ -3,7 +3,6 @@
 
 #include "core/hash_index.h"
 #include "core/random.h"
-#include "graph/placer/feasibility.h"
 
 #include <stdlib.h>
 
@@ -20,11 +19,10 @@ enum {
 /* The state that all runs on one graph share. */
 struct baechi_runner {
     const struct as_place_problem *problem;
-    struct as_simulation sim;
-    int64_t *budgets;      /* for each device */
-    int32_t *favourite_of; /* for each node */
+    struct as_simulation sim; /* its arena also holds the runner's arrays */
+    int64_t *budgets;         /* for each device */
+    int32_t *favourite_of;    /* for each node */
     int max_passes;
-    struct as_mem_arena arena;
 };
 
 static bool runner_init(struct baechi_runner *r, const struct as_place_problem *problem,
@@ -33,14 +31,8 @@ static bool runner_init(struct baechi_runner *r, const struct as_place_problem *
     *r = (struct baechi_runner){.problem = problem, .max_passes = max_passes};
     return as_simulation_create(&r->sim, problem->graph, problem->devices, problem->simulator,
                                 err) &&
-           AS_ARENA_NEW(&r->arena, r->budgets, problem->devices->count, err) &&
-           AS_ARENA_NEW(&r->arena, r->favourite_of, problem->graph->nops, err);
-}
-
-static void runner_free(struct baechi_runner *r)
-{
-    as_simulation_free(&r->sim);
-    as_mem_arena_clear(&r->arena);
+           AS_ARENA_NEW(&r->sim.arena, r->budgets, problem->devices->count, err) &&
+           AS_ARENA_NEW(&r->sim.arena, r->favourite_of, problem->graph->nops, err);
 }
 
 static bool needs_favourites(enum as_baechi_method method)
@@ -135,7 +127,7 @@ static bool place_smaller_groups(struct baechi_runner *r, int32_t ngroups,
     for (int i = 0; i < MAX_REGROUPINGS && err->code == AS_NO_FIT; i++) {
         struct as_groups groups;
         bound /= 4;
-        if (!as_coplace(r->problem->graph, bound, &groups, &r->arena, err))
+        if (!as_coplace(r->problem->graph, bound, &groups, &r->sim.arena, err))
             return false;
         if (groups.count == ngroups)
             continue;
@@ -157,11 +149,11 @@ bool as_baechi_place(const struct as_place_problem *problem,
     struct as_groups groups;
     *stats = (struct as_baechi_stats){.lp_objective_us = NAN};
     bool ok = runner_init(&r, problem, MAX_PASSES, err) && as_check_feasible(problem, err) &&
-              as_grouper_run(problem, options->grouper, &groups, &r.arena, err);
+              as_grouper_run(problem, options->grouper, &groups, &r.sim.arena, err);
     if (ok && !place_groups(&r, &groups, options, device_of, stats, err))
         ok = options->grouper == AS_GROUPER_COPLACE &&
              place_smaller_groups(&r, groups.count, options, device_of, stats, err);
-    runner_free(&r);
+    as_simulation_free(&r.sim);
     return ok;
 }
 
@@ -249,9 +241,9 @@ static bool sweep_all(struct baechi_sweep *s, int regroupings, struct as_error *
                              : 1U << AS_M_TOPO | 1U << AS_M_ETF | 1U << AS_M_SCT;
     struct as_groups groups[2 + MAX_REGROUPINGS] = {g->groups};
     int64_t bound = as_largest_limit(problem->devices);
-    bool ok = AS_ARENA_NEW(&s->runner.arena, s->device_of, g->nops, err);
+    bool ok = AS_ARENA_NEW(&s->runner.sim.arena, s->device_of, g->nops, err);
     for (int i = 1; ok && i < 2 + regroupings; i++, bound /= 4)
-        ok = as_coplace(g, bound, &groups[i], &s->runner.arena, err);
+        ok = as_coplace(g, bound, &groups[i], &s->runner.sim.arena, err);
     for (enum as_placer_type type = 0; type <= AS_PLACER_COLOCATION; type++) {
         const struct as_baechi_options options = {.placer_type = type};
         unsigned methods = all;
@@ -277,6 +269,6 @@ bool as_baechi_place_all(const struct as_place_problem *problem, int32_t max_lp_
         (!as_check_feasible(problem, err) || sweep_all(&s, passes > 1 ? MAX_REGROUPINGS : 0, err));
     as_hash_index_free(&s.node_sets);
     as_hash_index_free(&s.placements);
-    runner_free(&s.runner);
+    as_simulation_free(&s.runner.sim);
     return ok;
 }

@@ -1,6 +1,4 @@
 /* Compares lower bounds on memory with the devices' limits. */
-#include "graph/placer/feasibility.h"
-
 #include "graph/placer/grouping.h"
 
 /* A lower bound on the memory that an op's inputs take on its device under the clock simulator,

@@ -5,7 +5,6 @@
 #include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/stage.h"
-#include "graph/placer/feasibility.h"
 #include "graph/placer/modules.h"
 #include "graph/sim/placement.h"
 

@@ -14,4 +14,8 @@ struct as_place_problem {
     const struct as_observer *observer;
 };
 
+/* Fails with AS_NO_FIT if a group needs more memory than the largest device has, or if the
+ * persistent bytes alone exceed the memory of all devices together. */
+bool as_check_feasible(const struct as_place_problem *problem, struct as_error *err);
+
 #endif

@@ -24,7 +24,7 @@ struct search_seed {
 struct placement_search {
     const struct as_place_problem *problem;
     const struct as_graph_search_options *options;
-    struct as_simulation sim;
+    struct as_simulation sim; /* its arena also holds the search's arrays */
     struct as_place_annealer annealer;
     struct as_groups orders[AS_LINEAR_ORDERS], stage_orders[AS_LINEAR_ORDERS];
     int32_t norders;
@@ -33,7 +33,6 @@ struct placement_search {
     int nseeds;
     int32_t *trial;
     size_t size; /* of a placement, in bytes */
-    struct as_mem_arena arena;
 };
 
 /* Effort grows as groups * ops on small graphs, up to a limit that rises slowly with their size. */
@@ -69,14 +68,14 @@ static bool prepare(struct placement_search *s, struct as_error *err)
         .stop_at = o->time_limit > 0 ? as_now() + o->time_limit : INFINITY,
     };
     bool ok = as_simulation_create(&s->sim, g, devices, s->problem->simulator, err) &&
-              as_linear_orders_create(g, s->orders, &s->arena, err) &&
-              as_place_annealer_init(&s->annealer, &s->arena, err) &&
-              AS_ARENA_NEW(&s->arena, s->trial, g->nops, err);
+              as_linear_orders_create(g, s->orders, &s->sim.arena, err) &&
+              as_place_annealer_init(&s->annealer, &s->sim.arena, err) &&
+              AS_ARENA_NEW(&s->sim.arena, s->trial, g->nops, err);
     for (int r = 0; ok && r < MAX_SEEDS; r++)
-        ok = AS_ARENA_NEW(&s->arena, s->seeds[r].device_of, g->nops, err);
+        ok = AS_ARENA_NEW(&s->sim.arena, s->seeds[r].device_of, g->nops, err);
     for (int32_t l = 0; ok && o->in_stages && l < s->norders; l++)
         ok = as_linear_order_for_stages(g, &s->orders[l], o->may_begin, &s->stage_orders[l],
-                                        &s->arena, err);
+                                        &s->sim.arena, err);
     return ok;
 }
 
@@ -211,12 +210,6 @@ static bool run_search(struct placement_search *s, struct as_error *err)
     return true;
 }
 
-static void search_free(struct placement_search *s)
-{
-    as_simulation_free(&s->sim);
-    as_mem_arena_clear(&s->arena);
-}
-
 /* Minimising time can lead far from the few placements that fit. Minimising the peak is better at
  * finding one, and annealing for time then continues from there. */
 static bool retry_from_lowest_peak(struct placement_search *s, struct as_error *err)
@@ -229,7 +222,7 @@ static bool retry_from_lowest_peak(struct placement_search *s, struct as_error *
     const bool ok = run_search(&other, err);
     if (ok && as_place_annealer_evaluate(&s->annealer, other.annealer.best_device_of).excess == 0)
         as_place_anneal(&s->annealer, other.annealer.best_device_of, HOT, COLD, s->effort / 2);
-    search_free(&other);
+    as_simulation_free(&other.sim);
     return ok;
 }
 
@@ -243,6 +236,6 @@ bool as_graph_search(const struct as_place_problem *problem,
         ok = retry_from_lowest_peak(&s, err);
     if (ok)
         memcpy(device_of, s.annealer.best_device_of, s.size);
-    search_free(&s);
+    as_simulation_free(&s.sim);
     return ok;
 }

@@ -57,9 +57,8 @@ static bool add_to_trace(struct simulate_run *s, const struct as_record *record,
                          const struct as_placement *p, struct as_simulation *sim,
                          struct as_error *err)
 {
-    const char *name = cJSON_GetStringValue(as_json_get(record->json, "name"));
-    const char *title =
-        as_mem_arena_format(&sim->arena, err, "%s, %s", name ? name : "graph", p->label);
+    const char *name = as_json_string_or(record->json, "name", "graph");
+    const char *title = as_mem_arena_format(&sim->arena, err, "%s, %s", name, p->label);
     const int64_t first_process = s->nprocesses + 1;
     s->nprocesses += p->devices.count;
     return title && as_simulation_trace(sim, p->device_of, title, first_process, &s->trace, err);

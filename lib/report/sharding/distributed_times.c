@@ -1,6 +1,8 @@
 /* Reads and checks the times of a distributed measurement. */
 #include "report/sharding/distributed_times.h"
 
+#include "report/fields.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -17,19 +19,15 @@ static bool read_rank_times(const cJSON *measured, const char *key, int ranks,
 static bool read_job_layout(struct as_job_layout *job, const cJSON *measured, int ranks,
                             struct as_mem_arena *arena, struct as_error *err)
 {
-    const char *transport = "";
     int64_t stated = ranks;
     if (!as_json_int(measured, "ranks", 1, INT32_MAX, &stated, err))
         return false;
     if (stated != ranks)
         return as_fail(err, AS_BAD_INPUT, "ranks is %" PRId64 ", but the plan has %d device%s",
                        stated, ranks, AS_PLURAL(ranks));
-    if (!as_json_int(measured, "hosts", 1, ranks, &job->hosts, err) ||
-        !as_json_bool(measured, "shared_cores", &job->shares_cores, err) ||
-        !as_json_string(measured, "carrier", &transport, err))
-        return false;
-    job->transport = as_mem_arena_copy(arena, transport, strlen(transport), err);
-    return job->transport != NULL;
+    return as_json_int(measured, "hosts", 1, ranks, &job->hosts, err) &&
+           as_json_bool(measured, "shared_cores", &job->shares_cores, err) &&
+           as_field_text(measured, "carrier", arena, &job->transport, err);
 }
 
 /* Each rank's parts must add up to the step. The tolerance of 1% + 2 us allows for a writer that

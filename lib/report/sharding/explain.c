@@ -1,5 +1,5 @@
 /* Writes the explanation of one sharding plan. */
-#include "report/sharding/explain.h"
+#include "report/sharding/sharding.h"
 
 #include "report/fields.h"
 #include "report/render/escape.h"

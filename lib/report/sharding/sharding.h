@@ -12,7 +12,7 @@
  *     breakdown.h           one plan's compute, collectives and memory, by device and shard
  *     critical_path.h       the phases of one plan's step
  *     stream_estimator.h    cost estimates for the times that a record lacks
- *     explain.h             --explain
+ *     explain.c             --explain
  *     *_chart.c             the charts (charts.h)
  *     learning_curves.h     as-train's progress records
  */
@@ -37,5 +37,10 @@ void as_render_curve(const struct as_curve *curve, struct as_document doc);
 void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf *out);
 /* A row for each update. */
 void as_render_curves_csv(const struct as_curves *curves, struct as_strbuf *out);
+
+/* Appends plain text: the phases of the step, the shards that dominate them, and the memory. */
+bool as_explain_plan(struct as_stream_estimator *costs, const struct as_record *record,
+                     const struct as_observer *observer, struct as_strbuf *text,
+                     struct as_error *err);
 
 #endif

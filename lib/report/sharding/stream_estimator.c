@@ -42,11 +42,6 @@ bool as_stream_estimator_select(struct as_stream_estimator *stream, const char *
     return reopen(stream, AS_DEFAULT_HARDWARE, err);
 }
 
-bool as_stream_estimator_open(struct as_stream_estimator *stream, struct as_error *err)
-{
-    return as_stream_estimator_select(stream, AS_DEFAULT_HARDWARE, false, NULL, err);
-}
-
 void as_stream_estimator_close(struct as_stream_estimator *stream)
 {
     as_cost_estimator_close(&stream->estimator);

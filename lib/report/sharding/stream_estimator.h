@@ -14,9 +14,6 @@ struct as_stream_estimator {
     struct as_strbuf preset;
 };
 
-/* Optional. It reveals a bad cost model before any record is read. */
-bool as_stream_estimator_open(struct as_stream_estimator *stream, struct as_error *err);
-
 /* Switches to this preset, with TorchRec's estimator or our formula. If the preset cannot be read,
  * it warns and uses the default one. */
 bool as_stream_estimator_select(struct as_stream_estimator *stream, const char *preset,

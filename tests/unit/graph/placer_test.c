@@ -1,6 +1,5 @@
 /* Tests the placement search, against brute force on graphs that are small enough for it. */
 #include "graph/placer/baechi.h"
-#include "graph/placer/feasibility.h"
 #include "graph/placer/linear_order.h"
 #include "graph/placer/modules.h"
 #include "graph/placer/pipeline.h"
