@@ -32,8 +32,9 @@ static bool save_args(const struct as_logger *logger, struct as_error *err)
 static bool open_wandb(struct as_logger *logger, struct as_error *err)
 {
     struct as_strbuf command = {0};
-    logger->wandb = as_wandb_open(logger->folder, logger->config->options, &command, err);
-    const bool ok = logger->wandb && as_strbuf_ok(&command, err);
+    const bool ok =
+        as_wandb_open(&logger->wandb, logger->folder, logger->config->options, &command, err) &&
+        as_strbuf_ok(&command, err);
     if (ok)
         as_warn(logger->observer, "nothing is sent to Weights & Biases; to upload the run: %s",
                 command.data);
@@ -62,7 +63,7 @@ bool as_logger_open(struct as_logger *logger, struct as_error *err)
 void as_logger_close(struct as_logger *logger, bool succeeded)
 {
     as_tensorboard_close(logger->tensorboard);
-    as_wandb_close(logger->wandb, !succeeded);
+    as_wandb_close(&logger->wandb, !succeeded);
 }
 
 bool as_logger_write(struct as_logger *logger, const char *event, struct as_strbuf *members,
@@ -81,14 +82,14 @@ bool as_logger_write(struct as_logger *logger, const char *event, struct as_strb
     return agree(logger, ok, err);
 }
 
-static bool write_scalars(const struct as_logger *logger, const struct as_scalar *scalars,
-                          size_t count, struct as_error *err)
+static bool write_scalars(struct as_logger *logger, const struct as_scalar *scalars, size_t count,
+                          struct as_error *err)
 {
     const int64_t step = logger->progress->iteration;
     bool ok = !logger->tensorboard ||
               as_tensorboard_write(logger->tensorboard, step, scalars, count, err);
-    if (ok && logger->wandb)
-        ok = as_wandb_write(logger->wandb, step, scalars, count, err);
+    if (ok && logger->wandb.is_open)
+        ok = as_wandb_write(&logger->wandb, step, scalars, count, err);
     return agree(logger, ok, err);
 }
 

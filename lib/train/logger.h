@@ -14,7 +14,7 @@ struct as_logger {
     FILE *out;
     char folder[PATH_MAX]; /* SUMMARY/runs/NAME */
     struct as_tensorboard *tensorboard;
-    struct as_wandb *wandb;
+    struct as_file wandb;
 };
 
 /* Creates the files. Close the logger after a failure too. */

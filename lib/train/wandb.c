@@ -2,7 +2,6 @@
 #include "train/wandb.h"
 
 #include "core/embed.h"
-#include "core/file.h"
 #include "core/json_writer.h"
 #include "core/machine.h"
 
@@ -11,10 +10,6 @@
 #include <string.h>
 
 AS_EMBED(as_wandb_script, "lib/train/wandb_convert.py");
-
-struct as_wandb {
-    struct as_file file;
-};
 
 bool as_wandb_check_options(const struct as_run_options *o, struct as_error *err)
 {
@@ -33,17 +28,16 @@ bool as_wandb_check_options(const struct as_run_options *o, struct as_error *err
 }
 
 /* Closes the object that `line` holds, writes it and frees it. */
-static bool write_line(struct as_wandb *wandb, struct as_strbuf *line, struct as_error *err)
+static bool write_line(struct as_file *file, struct as_strbuf *line, struct as_error *err)
 {
     as_json_end(line, '}');
     as_strbuf_putc(line, '\n');
-    const bool ok = as_file_write_text(&wandb->file, line, err);
+    const bool ok = as_file_write_text(file, line, err);
     as_strbuf_free(line);
     return ok;
 }
 
-static bool write_header(struct as_wandb *wandb, const struct as_run_options *o,
-                         struct as_error *err)
+static bool write_header(struct as_file *file, const struct as_run_options *o, struct as_error *err)
 {
     struct as_strbuf line = {0}, options = {0};
     as_options_emit(o->table, &options);
@@ -55,16 +49,16 @@ static bool write_header(struct as_wandb *wandb, const struct as_run_options *o,
     as_json_put_raw(&line, "options", as_strbuf_cstr(&options), options.length);
     line.failed |= options.failed;
     as_strbuf_free(&options);
-    return write_line(wandb, &line, err);
+    return write_line(file, &line, err);
 }
 
-static bool create_file(struct as_wandb *wandb, const char *folder, const struct as_run_options *o,
+static bool create_file(struct as_file *file, const char *folder, const struct as_run_options *o,
                         struct as_error *err)
 {
     char name[64], path[PATH_MAX];
     snprintf(name, sizeof name, "start-%016.0f.jsonl", 1e6 * as_time_of_day());
-    return as_path_join(path, folder, name, err) && as_file_create(&wandb->file, path, err) &&
-           write_header(wandb, o, err) && as_file_commit(&wandb->file, err);
+    return as_path_join(path, folder, name, err) && as_file_create(file, path, err) &&
+           write_header(file, o, err) && as_file_commit(file, err);
 }
 
 static bool save_script(const char *path, struct as_error *err)
@@ -93,25 +87,21 @@ static bool add_command(struct as_strbuf *command, const char *script, struct as
     return true;
 }
 
-struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_options *o,
-                               struct as_strbuf *command, struct as_error *err)
+bool as_wandb_open(struct as_file *file, const char *run_folder, const struct as_run_options *o,
+                   struct as_strbuf *command, struct as_error *err)
 {
     char folder[PATH_MAX], script[PATH_MAX];
-    struct as_wandb *wandb;
     if (!as_path_join(folder, run_folder, "wandb", err) || !as_make_folders(folder, err))
-        return NULL;
+        return false;
     if (!as_path_join(script, folder, "convert.py", err) || !save_script(script, err))
-        return NULL;
-    if (!add_command(command, script, err) || !AS_NEW(wandb, 1, err))
-        return NULL;
-    if (create_file(wandb, folder, o, err))
-        return wandb;
-    as_file_discard(&wandb->file);
-    free(wandb);
-    return NULL;
+        return false;
+    if (add_command(command, script, err) && create_file(file, folder, o, err))
+        return true;
+    as_file_discard(file);
+    return false;
 }
 
-bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar *scalars,
+bool as_wandb_write(struct as_file *file, int64_t step, const struct as_scalar *scalars,
                     size_t count, struct as_error *err)
 {
     struct as_strbuf line = {0};
@@ -129,18 +119,17 @@ bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar
                                                : "-inf");
     }
     as_json_end(&line, '}');
-    return write_line(wandb, &line, err);
+    return write_line(file, &line, err);
 }
 
 /* If the line cannot be written, the file reads as that of a killed run. */
-void as_wandb_close(struct as_wandb *wandb, int status)
+void as_wandb_close(struct as_file *file, int status)
 {
-    if (!wandb)
+    if (!file->is_open)
         return;
     struct as_strbuf line = {0};
     as_json_begin(&line, NULL, '{');
     as_json_put_int(&line, "exit_code", status);
-    write_line(wandb, &line, &(struct as_error){0});
-    as_file_discard(&wandb->file);
-    free(wandb);
+    write_line(file, &line, &(struct as_error){0});
+    as_file_discard(file);
 }

@@ -5,21 +5,21 @@
 #ifndef AS_TRAIN_WANDB_H
 #define AS_TRAIN_WANDB_H
 
+#include "core/file.h"
 #include "formats/tensorboard.h"
 #include "train/options.h"
-
-struct as_wandb;
 
 /* With --wandb, refuses a project name that the SDK would refuse only after training. */
 bool as_wandb_check_options(const struct as_run_options *options, struct as_error *err);
 
 /* Appends to `command` the shell command that uploads this start and the folder's earlier ones. */
-struct as_wandb *as_wandb_open(const char *run_folder, const struct as_run_options *options,
-                               struct as_strbuf *command, struct as_error *err);
+bool as_wandb_open(struct as_file *file, const char *run_folder,
+                   const struct as_run_options *options, struct as_strbuf *command,
+                   struct as_error *err);
 /* The scalars are in the file when this returns. Steps must not decrease. */
-bool as_wandb_write(struct as_wandb *wandb, int64_t step, const struct as_scalar *scalars,
+bool as_wandb_write(struct as_file *file, int64_t step, const struct as_scalar *scalars,
                     size_t count, struct as_error *err);
-/* Ends the file with the run's exit status. NULL is fine. */
-void as_wandb_close(struct as_wandb *wandb, int status);
+/* Ends the file with the run's exit status. A zeroed file is fine. */
+void as_wandb_close(struct as_file *file, int status);
 
 #endif
