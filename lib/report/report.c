@@ -80,7 +80,7 @@ static bool render_comparison(const struct as_report_options *options, int forma
 static bool save(struct as_record_file *file, const struct as_strbuf *text, struct as_error *err)
 {
     return as_strbuf_write(text, file->stream, err) ? as_record_file_commit(file, err)
-                                                      : as_fail_at(err, "%s", file->file.path);
+                                                    : as_fail_at(err, "%s", file->file.path);
 }
 
 bool as_report(const struct as_report_options *options, FILE *out,

@@ -57,7 +57,9 @@ def read_start(path: Path) -> list[Line]:
         try:
             lines.append(json.loads(text))
         except ValueError:  # a full disk or a power failure cut it short
-            print(f"convert.py: {path}:{number}: this line is damaged; skipping it", file=sys.stderr)
+            print(
+                f"convert.py: {path}:{number}: this line is damaged; skipping it", file=sys.stderr
+            )
     if not lines or "options" not in lines[0]:
         sys.exit(f"convert.py: {path} has lost its first line; move it away to convert the rest")
     return lines

@@ -44,7 +44,9 @@ def sharder_with(optimizer):
 
 def test_memory_is_counted_for_the_optimizer_that_torchrec_will_run():
     plan = laid_out()
-    over = r"with fp32 tables and adam.* device 0 needs 768.* state 512 MiB.* limit of 300 MiB; plan"
+    over = (
+        r"with fp32 tables and adam.* device 0 needs 768.* state 512 MiB.* limit of 300 MiB; plan"
+    )
     adam, sgd = sharder_with(EmbOptimType.ADAM), sharder_with(EmbOptimType.EXACT_SGD)
     keyed = attach(model_of())
     keyed.sparse.embedding_bags["t"].weight._optimizer_kwargs[0]["optimizer"] = EmbOptimType.ADAM

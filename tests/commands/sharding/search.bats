@@ -22,9 +22,9 @@ one_heavy_table() {
         (.predicted | .step_ms > .max_ms and .ideal_estimate_ms > 0 and .lower_bound_ms == null and
          (.comm_ms | length) == 8) and .plan.sharding[0] != "table_wise"' out
     [ "$(jq -c 'del(.plan.seconds)' out)" = "$(as-plan task | jq -c 'del(.plan.seconds)')" ]
-    as-plan --hardware cpu --comm none task >cut
+    as-plan --hardware cpu --comm none task >sharded
     as-plan --hardware cpu --comm none --sharding table_wise task >whole
-    holds '.[0].predicted.step_ms * 3 < .[1].predicted.step_ms' cut whole
+    holds '.[0].predicted.step_ms * 3 < .[1].predicted.step_ms' sharded whole
     as-plan --time-limit 1e-6 task >early
     holds '.[0].plan.search.timed_out' early
 }
