@@ -136,9 +136,11 @@ static inline void add_load(struct as_critical_path *path, int s, int device, do
     const double old = stage->loads[device], load = old + amount;
     if (stage->ms_per_unit == 0 || (amount == 0 && shards == 0))
         return;
-    if (!(path->touched & 1U << s))
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no stage is negative */
+    const unsigned bit = 1U << s;
+    if (!(path->touched & bit))
         stage->before = stage->now;
-    path->touched |= 1U << s;
+    path->touched |= bit;
     set_logged(path, &stage->loads[device], load);
     stage->now.shards += shards;
     stage->now.power_sum += weight_of(path, s, device) * (power16(load) - power16(old));

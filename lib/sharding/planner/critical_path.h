@@ -22,7 +22,7 @@ enum { AS_COMPUTE_STAGE, AS_PATH_STAGES = 1 + 2 * AS_SHARDING_TYPES };
 
 static inline int as_ids_stage(enum as_sharding type)
 {
-    return 1 + 2 * (uint8_t)type;
+    return 1 + 2 * (int)type;
 }
 
 static inline int as_values_stage(enum as_sharding type)
