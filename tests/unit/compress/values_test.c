@@ -269,7 +269,7 @@ TEST(value_codecs_read_their_documented_layouts)
 {
 #define BYTES(literal)                                                                             \
     {                                                                                              \
-        .bytes = literal, .length = sizeof(literal) - 1                                            \
+        .bytes = (literal), .length = sizeof(literal) - 1                                          \
     }
 #define DOUBLE(top) "\0\0\0\0\0\0" top
     static const struct {
