@@ -138,7 +138,7 @@ $(BUILD)/bin/%: $(BUILD)/obj/cmd/%.o $(BUILD)/obj/cmd/cli.o $(LIBRARY)
 $(BUILD)/bin/as-place: $(LP_OBJECT)
 
 # All that it exports is in lib/api/autoshard.h.
-library: $(SHARED)
+library: $(SHARED) $(PRESETS)
 $(SHARED): $(filter $(BUILD)/obj/lib/api/%,$(LIB_OBJECTS)) $(LIBRARY)
 	$(call say,LINK) $(LINK) -shared $^ $(LIBS) -o $@
 

@@ -32,6 +32,9 @@ int main(int argc, char **argv)
         AS_OPT_TEXT('m', "max-memory", &c->max_memory, "SIZE",
                     "memory per device, or a list with a value for each; in GiB, or with a unit "
                     "such as 400MB (default: that of --hardware, or else 7 GiB)"),
+        AS_OPT_TEXT(0, "host-memory", &c->host_memory, "SIZE",
+                    "host memory per device, for tables that do not fit on the devices; 0 for none "
+                    "(default: that of --hardware, or else 0)"),
         AS_OPT_TEXT(0, "reserve", &c->reserve, "SIZE",
                     "memory to keep free on each device, as a size or a percentage (default 15%, "
                     "or 0 if only weights are counted)"),
@@ -42,6 +45,8 @@ int main(int argc, char **argv)
                     "each device's speed relative to the one that the costs are for (default 1)"),
         AS_OPT_INT(0, "devices-per-host", &c->devices_per_host, 1, AS_MAX_DEVICES,
                    "number of consecutive devices that share a host (default 8)"),
+        AS_OPT_INT(0, "sharding-group-size", &c->sharding_group_size, 1, AS_MAX_DEVICES,
+                   "for 2D parallelism, plan for one group of this many devices (default: all)"),
         AS_OPT_CHOICE(0, "comm", &c->comm, as_comm_names,
                       "whether to model communication (default: model for search and neuroshard, "
                       "or if hardware, hosts or links are given)"),

@@ -68,7 +68,7 @@ int main(int argc, char **argv)
         AS_OPT_INT(0, "seed", &o.seed, 1, AS_MAX_EXACT,
                    "seed for the weights, shuffling, dropout and negatives (default 1234)"),
 
-        AS_OPT_CHOICE(0, "optimizer", &o.optimizer, as_optimizer_names,
+        AS_OPT_CHOICE(0, "optimizer", &o.optimizer, as_kernel_optimizer_names,
                       "the optimizer (default adam)"),
         AS_OPT_REAL(0, "lr", &o.lr, 0, 1e30, "peak learning rate (default 1e-4; ncf 0.0045)"),
         AS_OPT_REAL(0, "table-lr", &o.table_lr, 0, 1e30,

@@ -25,7 +25,8 @@
 #define AS_BAGS_MAX_IDS ((int64_t)INT32_MAX)   /* of one call; the same bound holds for its bags */
 
 enum as_dtype { AS_FP16, AS_FP32, AS_BF16 };
-enum as_pooling { AS_SUM, AS_MEAN }; /* an empty bag gives zeros under both */
+/* An empty bag's sum or mean is zero. An unpooled lookup outputs one vector for each id. */
+enum as_pooling { AS_SUM, AS_MEAN, AS_UNPOOLED };
 
 /* The optimizer's settings for one step. */
 struct as_step_config {

@@ -1,13 +1,14 @@
 /* The whole public interface of libautoshard.so, which the Python package calls. Within one API
  * version, functions and structs never change.
  *
+ *     autoshard_plan           shards a task's tables across devices (plan.c)
  *     autoshard_write_trace    stores a batch of lookup indices as a trace (write_trace.c)
  *     autoshard_check_plan     checks a plan before TorchRec trains with it (check_plan.c)
  *     autoshard_measure        times plans with the caller's kernels (autoshard.c)
  *     autoshard_reducer_*      compresses and averages gradients (compression.c)
  *
- * A call that can fail returns false, and leaves a message in `error`. Nothing here prints to
- * standard error or exits. */
+ * A call that can fail returns false or a status, and leaves a message in `error`. Nothing here
+ * prints to standard error or exits. */
 #ifndef AUTOSHARD_H
 #define AUTOSHARD_H
 
@@ -20,6 +21,32 @@
 #define AUTOSHARD_EXPORT __attribute__((visibility("default")))
 
 AUTOSHARD_EXPORT int autoshard_api_version(void);
+
+enum autoshard_status {
+    AUTOSHARD_OK,
+    AUTOSHARD_NO_FIT,  /* no plan was found within the memory limits */
+    AUTOSHARD_INVALID, /* the task, its constraints, the cluster or an option */
+    AUTOSHARD_FAILED,  /* a file could not be read, or memory ran out */
+};
+
+/* as-plan's options of the same names. NULL and 0 leave the default. */
+struct autoshard_planning {
+    const char *hardware, *cost_model;
+    bool replicate;
+    double time_limit;
+    uint64_t seed;
+    void (*warn)(const char *message); /* may be NULL */
+};
+
+/* Plans a task with as-plan's search. `task` is a record as autoshard-records(5) describes it, and
+ * `cluster` is the text of a topology file as in autoshard-hardware(5). Only `task` must not be
+ * NULL. On success, *record is the task with its "plan" and "predicted", as one line of JSON. The
+ * plan is one that TorchRec runs correctly. Release it with autoshard_free. */
+AUTOSHARD_EXPORT enum autoshard_status autoshard_plan(const char *task, const char *cluster,
+                                                      const struct autoshard_planning *options,
+                                                      char **record,
+                                                      char error[AUTOSHARD_ERROR_BYTES]);
+AUTOSHARD_EXPORT void autoshard_free(char *record);
 
 /* One feature's batch: sample s looks up ids[i] for offsets[s] <= i < offsets[s + 1]. */
 struct autoshard_ids {

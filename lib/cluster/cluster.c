@@ -11,18 +11,18 @@
 
 const char *const as_comm_names[] = {"model", "none", NULL};
 
-static cJSON *load_file(const char *path, struct as_error *err)
-{
-    static const char *const keys[] = {"format",     "ndevices",  "devices_per_host",
-                                       "max_memory", "reserve",   "speeds",
-                                       "measured",   "simulated", NULL};
-    cJSON *json = as_json_load(path, 1, err);
-    if (!json || as_links_check_keys(json, keys, err))
-        return json;
-    as_error_prefix(err, "%s", path);
-    cJSON_Delete(json);
-    return NULL;
-}
+static const char *const file_keys[] = {"format",
+                                        "ndevices",
+                                        "devices_per_host",
+                                        "max_memory",
+                                        "host_memory",
+                                        "reserve",
+                                        "speeds",
+                                        "memory_bytes_per_second",
+                                        "host_bytes_per_second",
+                                        "measured",
+                                        "simulated",
+                                        NULL};
 
 /* A per-device setting as text: one value for all devices, or one for each. */
 struct device_setting {
@@ -107,7 +107,7 @@ struct cluster_sources {
     const struct as_cluster_options *options;
     const cJSON *file; /* or NULL */
     const struct as_cluster_defaults *defaults;
-    struct device_setting memory, speeds, reserve;
+    struct device_setting memory, host_memory, speeds, reserve;
     struct as_mem_arena *arena;
 };
 
@@ -120,16 +120,20 @@ static bool count_devices(struct as_cluster *c, struct cluster_sources *s, struc
         !find_setting(&s->speeds, "--speeds", o->speeds, s->file, "speeds", s->arena, err) ||
         !find_setting(&s->reserve, "--reserve", o->reserve, s->file, "reserve", s->arena, err))
         return false;
-    if (!as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
+    if (!find_setting(&s->host_memory, "--host-memory", o->host_memory, s->file, "host_memory",
+                      s->arena, err) ||
+        !as_json_int(s->file, "ndevices", 1, AS_MAX_DEVICES, &stated, err))
         return false;
     size_t listed = AS_MAX(s->memory.list.count, s->speeds.list.count);
+    listed = AS_MAX(listed, s->host_memory.list.count);
     listed = AS_MIN(AS_MAX(listed, s->reserve.list.count), AS_MAX_DEVICES);
     c->ndevices = o->ndevices  ? (int)o->ndevices
                   : stated     ? (int)stated
                   : listed > 1 ? (int)listed
                                : s->defaults->cluster.ndevices;
     return check_count(&s->memory, c->ndevices, err) && check_count(&s->speeds, c->ndevices, err) &&
-           check_count(&s->reserve, c->ndevices, err);
+           check_count(&s->reserve, c->ndevices, err) &&
+           check_count(&s->host_memory, c->ndevices, err);
 }
 
 /* The device of the default cluster that this one inherits from. Extra devices copy the last. */
@@ -169,6 +173,28 @@ static bool set_memory(struct as_cluster *c, const struct cluster_sources *s, st
     for (int d = 0; d < c->ndevices; d++)
         if (!set_device_memory(c, s, d, err))
             return false;
+    return true;
+}
+
+static bool set_host_memory(struct as_cluster *c, const struct cluster_sources *s,
+                            struct as_error *err)
+{
+    const struct as_cluster_defaults *defaults = s->defaults;
+    int64_t *bytes;
+    if (!AS_ARENA_NEW(s->arena, bytes, c->ndevices, err))
+        return false;
+    for (int d = 0; d < c->ndevices; d++) {
+        const char *given = value_for(&s->host_memory, d);
+        if (!given && defaults->is_hardware_named)
+            bytes[d] = defaults->hardware->host_memory_bytes;
+        else if (!given && defaults->cluster.host_memory)
+            bytes[d] = defaults->cluster.host_memory[default_device(s, d)];
+        else if (given && strcmp(given, "0") != 0 &&
+                 !as_parse_bytes(given, s->host_memory.name, &bytes[d], err))
+            return blame_source(&s->host_memory, err);
+        if (bytes[d] > 0)
+            c->host_memory = bytes;
+    }
     return true;
 }
 
@@ -278,7 +304,9 @@ static bool set_links(struct as_cluster *c, const struct cluster_sources *s, str
     struct as_topology *t = &c->topology;
     if (d->hardware && (d->is_hardware_named || !t->has_links))
         as_hardware_set_links(d->hardware, t);
-    if (!as_links_read(t, s->file, err))
+    if (d->is_hardware_named)
+        t->memory_bytes_per_second = t->host_bytes_per_second = 0;
+    if (!as_links_read(t, s->file, err) || !as_memory_rates_read(t, s->file, err))
         return false;
 
     if (o->comm == AS_COMM_NONE) {
@@ -308,12 +336,18 @@ bool as_cluster_create(struct as_cluster *c, const struct as_cluster_options *op
 {
     cJSON *file = NULL;
     *c = (struct as_cluster){.topology = defaults->cluster.topology};
-    if (options->path && !(file = load_file(options->path, err)))
+    if (options->path && !(file = as_json_load(options->path, 1, err)))
         return false;
-    struct cluster_sources s = {
-        .options = options, .file = file, .defaults = defaults, .arena = arena};
-    bool ok = count_devices(c, &s, err) && set_memory(c, &s, err) && set_speeds(c, &s, err);
-    ok = ok && set_hosts(c, &s, err) && set_links(c, &s, err);
+    struct cluster_sources s = {.options = options,
+                                .file = file ? file : options->json,
+                                .defaults = defaults,
+                                .arena = arena};
+    const int64_t group_size = options->sharding_group_size;
+    bool ok = as_links_check_keys(s.file, file_keys, err) && count_devices(c, &s, err);
+    ok = ok && set_memory(c, &s, err) && set_host_memory(c, &s, err) && set_speeds(c, &s, err);
+    ok = ok && set_hosts(c, &s, err) &&
+         (!group_size || as_cluster_select_group(c, group_size, arena, err));
+    ok = ok && set_links(c, &s, err);
     if (!ok && file && err->code != AS_USAGE)
         as_error_prefix(err, "%s", options->path);
     cJSON_Delete(file);

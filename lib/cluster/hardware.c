@@ -84,21 +84,31 @@ static bool read_links(struct as_hardware *h, const cJSON *json, struct as_error
     return true;
 }
 
-static bool read_memory(struct as_hardware *h, const cJSON *json, struct as_error *err)
+static bool read_size(const cJSON *json, const char *key, int64_t *bytes, struct as_error *err)
 {
-    const cJSON *size = as_json_get(json, "max_memory");
+    const cJSON *size = as_json_get(json, key);
     if (size && !cJSON_IsString(size) && !cJSON_IsNumber(size)) {
-        as_json_mismatch(size, "max_memory", "a number or a string", err);
+        as_json_mismatch(size, key, "a number or a string", err);
         return false;
     }
     return !size || as_parse_bytes(cJSON_IsString(size) ? size->valuestring
                                                         : as_real(size->valuedouble).text,
-                                   "max_memory", &h->memory_bytes, err);
+                                   key, bytes, err);
+}
+
+static bool read_memory(struct as_hardware *h, const cJSON *json, struct as_error *err)
+{
+    h->host_bytes_per_second = 32.0 * AS_GIB; /* TorchRec's default */
+    return read_size(json, "max_memory", &h->memory_bytes, err) &&
+           read_size(json, "host_memory", &h->host_memory_bytes, err) &&
+           as_json_real(json, "host_bytes_per_second", 1, 1e18, &h->host_bytes_per_second, err);
 }
 
 static bool read_preset(struct as_hardware *h, const cJSON *json, struct as_error *err)
 {
-    static const char *const keys[] = {"format", "name", "max_memory", "lookup", "links", NULL};
+    static const char *const keys[] = {
+        "format", "name",  "max_memory", "host_memory", "host_bytes_per_second",
+        "lookup", "links", NULL};
     if (!as_json_check_keys(json, keys, err))
         return false;
     if (!as_json_require(json, "name", err) || !as_json_require(json, "lookup", err) ||

@@ -18,7 +18,9 @@ struct as_lookup_rates {
 
 struct as_hardware {
     const char *name;
-    int64_t memory_bytes; /* 0 if the preset states none */
+    int64_t memory_bytes;         /* 0 if the preset states none */
+    int64_t host_memory_bytes;    /* a device's share of its host's memory; 0 for none */
+    double host_bytes_per_second; /* of its link to that memory, in one direction */
     struct as_lookup_rates lookup;
 
     /* Intra-host links depend on the number of devices per host, so there is a topology for each

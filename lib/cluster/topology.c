@@ -106,13 +106,20 @@ bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices,
     return as_json_to_reals(list, "a speed", 1e-6, 1e6, values, err);
 }
 
+bool as_memory_rates_read(struct as_topology *t, const cJSON *object, struct as_error *err)
+{
+    return as_json_real(object, "memory_bytes_per_second", 1, 1e18, &t->memory_bytes_per_second,
+                        err) &&
+           as_json_real(object, "host_bytes_per_second", 1, 1e18, &t->host_bytes_per_second, err);
+}
+
 bool as_topology_read(struct as_topology *t, const cJSON *object, int ndevices,
                       struct as_mem_arena *arena, struct as_error *err)
 {
     if (!as_json_is_object(object, "it", err))
         return false;
     return as_json_int(object, "devices_per_host", 1, AS_MAX_DEVICES, &t->devices_per_host, err) &&
-           as_links_read(t, object, err) &&
+           as_links_read(t, object, err) && as_memory_rates_read(t, object, err) &&
            as_speeds_read(&t->speeds, object, ndevices, arena, err);
 }
 
@@ -149,6 +156,10 @@ void as_topology_emit(const struct as_topology *t, int ndevices, struct as_strbu
     as_json_put_int(out, "devices_per_host", t->devices_per_host);
     if (t->speeds)
         as_json_put_reals(out, "speeds", t->speeds, (size_t)ndevices);
+    if (t->memory_bytes_per_second > 0)
+        as_json_put_real(out, "memory_bytes_per_second", t->memory_bytes_per_second);
+    if (t->host_bytes_per_second > 0)
+        as_json_put_real(out, "host_bytes_per_second", t->host_bytes_per_second);
     for (enum as_collective c = 0; t->has_links && c < AS_COLLECTIVES; c++) {
         struct as_link differing[AS_LINKS] = {0};
         for (int l = 0; l < AS_LINKS; l++)

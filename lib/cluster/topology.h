@@ -41,6 +41,10 @@ struct as_topology {
     const double *speeds; /* per device, relative to the one that costs are for; or NULL */
     bool has_links;       /* if false, communication is not modelled */
     struct as_link links[AS_COLLECTIVES][AS_LINKS];
+
+    /* The bandwidths of a device's own memory and of its link to the host's. 0 takes the preset's.
+     */
+    double memory_bytes_per_second, host_bytes_per_second;
 };
 
 /* A single host, with communication not modelled. Its links have TorchRec's default bandwidths,
@@ -50,6 +54,8 @@ struct as_topology as_topology_default(int ndevices);
 /* Overwrites the settings that the JSON object has. Allocates the speeds in the arena. */
 bool as_topology_read(struct as_topology *topology, const cJSON *object, int ndevices,
                       struct as_mem_arena *arena, struct as_error *err);
+/* Reads only the two memory bandwidths. */
+bool as_memory_rates_read(struct as_topology *topology, const cJSON *object, struct as_error *err);
 /* Reads only the speeds. */
 bool as_speeds_read(const double **speeds, const cJSON *object, int ndevices,
                     struct as_mem_arena *arena, struct as_error *err);
@@ -65,6 +71,16 @@ void as_topology_emit(const struct as_topology *topology, int ndevices, struct a
  * out. */
 void as_links_emit(enum as_collective collective, const struct as_link links[AS_LINKS],
                    struct as_strbuf *out);
+
+static inline double as_memory_rate(const struct as_topology *topology, double of_preset)
+{
+    return topology->memory_bytes_per_second > 0 ? topology->memory_bytes_per_second : of_preset;
+}
+
+static inline double as_host_rate(const struct as_topology *topology, double of_preset)
+{
+    return topology->host_bytes_per_second > 0 ? topology->host_bytes_per_second : of_preset;
+}
 
 static inline double as_device_speed(const struct as_topology *topology, int device)
 {

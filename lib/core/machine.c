@@ -4,7 +4,9 @@
 #include "core/cgroup.h"
 #include "core/names.h"
 
+#include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,10 +130,20 @@ int64_t as_machine_free_bytes(void)
     return AS_MAX(available, 0);
 }
 
+/* The file that holds this code: libautoshard.so, or else the program, whose name is empty here. */
+static const char *own_file(void)
+{
+    static const char inside = 0;
+    struct link_map *map;
+    Dl_info info;
+    const bool is_found = dladdr1(&inside, &info, (void **)&map, RTLD_DL_LINKMAP);
+    return is_found && *map->l_name ? map->l_name : "/proc/self/exe";
+}
+
 char *as_install_path(const char *relative, struct as_mem_arena *arena, struct as_error *err)
 {
     char prefix[PATH_MAX];
-    if (!realpath("/proc/self/exe", prefix)) {
+    if (!realpath(own_file(), prefix)) {
         as_error_set_errno(err, "cannot find where this program is installed");
         return NULL;
     }

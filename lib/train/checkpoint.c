@@ -134,15 +134,13 @@ void as_checkpoint_writer_close(struct as_checkpoint_writer *s)
 void as_train_config_emit_task(const struct as_train_config *config, struct as_strbuf *out)
 {
     const struct as_task *task = &config->source->task;
-    const int dtype = config->dtype == AS_FP32 ? AS_FP32 : AS_FP16; /* a task has no bf16 */
+    struct as_table_settings settings = as_table_settings_unset();
+    settings.dtype = (int)config->dtype;
+    settings.optimizer = config->options->optimizer;
     as_json_put_int(out, "format", AS_RECORD_FORMAT);
     as_json_put_string(out, "kind", "tables");
     as_json_put_int(out, "batch_size", config->batching.microbatch_size);
-    as_table_settings_emit((struct as_table_settings){.dtype = dtype,
-                                                      .pooling = AS_UNSET,
-                                                      .optimizer = config->options->optimizer,
-                                                      .weighted = AS_UNSET},
-                           out);
+    as_table_settings_emit(settings, out);
     as_tables_emit(task->tables, task->ntables, out);
 }
 

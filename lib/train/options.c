@@ -47,7 +47,7 @@ static const char general_defaults[] = JSON({
 
 const char *as_precision_name(enum as_dtype dtype)
 {
-    return dtype == AS_BF16 ? "bf16" : as_dtype_names[dtype];
+    return as_dtype_names[dtype];
 }
 
 void as_run_options_unset(struct as_run_options *o, const struct as_option *table)

@@ -27,7 +27,10 @@ class BuildWithLibrary(build_py):
         build = os.environ.get("AS_BUILD", "build")
         subprocess.run(["make", "-C", str(TOP), "library", f"BUILD={build}"], check=True)
         packages = HERE if self.editable_mode else Path(self.build_lib)
-        shutil.copy(TOP / build / "lib/libautoshard.so", packages / "autoshard_torch")
+        prefix = packages / "autoshard_torch/_native"
+        shutil.copytree(TOP / build / "share/autoshard", prefix / "share/autoshard", dirs_exist_ok=True)
+        (prefix / "lib").mkdir(exist_ok=True)
+        shutil.copy(TOP / build / "lib/libautoshard.so", prefix / "lib")
 
 
 class ForThisPlatform(Distribution):

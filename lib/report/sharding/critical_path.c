@@ -12,20 +12,20 @@ static void add_phase(struct as_step_critical_path *path, struct as_step_phase p
     path->ms += phase.ms;
 }
 
-static void add_collectives(struct as_step_critical_path *path, const struct as_plan *plan,
-                            const struct as_comm_estimate *comm, enum as_comm_phase phase)
+static void add_collectives(struct as_step_critical_path *path, const struct as_comm_estimate *comm,
+                            enum as_comm_phase phase)
 {
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
         const struct as_phase_time *time = &comm->phases[phase][type];
         if (time->ms > 0)
-            add_phase(path,
-                      (struct as_step_phase){.kind = (enum as_phase_kind)phase,
-                                             .basis = "modelled",
-                                             .ms = time->ms,
-                                             .device = time->device,
-                                             .collective = as_collective_name(plan, type, phase),
-                                             .type = type,
-                                             .bytes = time->bytes});
+            add_phase(path, (struct as_step_phase){.kind = (enum as_phase_kind)phase,
+                                                   .basis = "modelled",
+                                                   .ms = time->ms,
+                                                   .device = time->device,
+                                                   .collective =
+                                                       as_phase_collective_names[time->collective],
+                                                   .type = type,
+                                                   .bytes = time->bytes});
     }
 }
 
@@ -35,7 +35,7 @@ void as_critical_path_of_plan(struct as_step_critical_path *path, const struct a
 {
     const char *basis = is_measured ? "measured" : "predicted";
     *path = (struct as_step_critical_path){0};
-    add_collectives(path, plan, comm, AS_PHASE_IDS);
+    add_collectives(path, comm, AS_PHASE_IDS);
     if (compute_ms) {
         int slowest = 0;
         for (int d = 1; d < plan->ndevices; d++)
@@ -45,8 +45,8 @@ void as_critical_path_of_plan(struct as_step_critical_path *path, const struct a
                                                .ms = compute_ms[slowest],
                                                .device = slowest});
     }
-    add_collectives(path, plan, comm, AS_PHASE_FORWARD);
-    add_collectives(path, plan, comm, AS_PHASE_BACKWARD);
+    add_collectives(path, comm, AS_PHASE_FORWARD);
+    add_collectives(path, comm, AS_PHASE_BACKWARD);
     if (!compute_ms)
         path->basis = "modelled";
     else if (!plan->topology.has_links && plan->ndevices > 1)
@@ -101,7 +101,8 @@ static bool read_collective(struct as_comm_estimate *comm, const cJSON *item, in
         if (!as_json_require(item, required[i], err))
             return false;
     if (!as_json_choice(item, "phase", as_comm_phase_names, &phase, err) ||
-        !as_json_choice(item, "sharding", as_sharding_names, &type, err))
+        !as_json_choice(item, "sharding", as_sharding_names, &type, err) ||
+        !as_json_choice(item, "collective", as_phase_collective_names, &time.collective, err))
         return false;
     if (!as_json_int(item, "device", 0, ndevices - 1, &device, err) ||
         !as_json_real(item, "bytes", 0, 1e30, &time.bytes, err) ||

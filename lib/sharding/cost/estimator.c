@@ -46,6 +46,11 @@ bool as_cost_estimator_set_task(struct as_cost_estimator *e, const struct as_tas
                 : e->kind == AS_ESTIMATOR_TORCHREC ? AS_COST_FROM_TORCHREC
                 : with_cost                        ? AS_COST_FROM_TABLES
                                                    : AS_COST_FROM_FORMULA;
+    if (e->source == AS_COST_FROM_MODEL && task->is_inference)
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s predicts training steps, but the task is for inference; leave out "
+                       "--cost-model",
+                       e->model.path);
     if (e->source == AS_COST_FROM_MODEL)
         as_cost_warn_mismatch(&e->model, task, NULL, observer);
     if (e->source != AS_COST_FROM_TABLES && with_cost)
@@ -78,13 +83,27 @@ static bool model_shard_ms(struct as_cost_estimator *e, const struct as_plan *pl
            as_fail(err, AS_BAD_INPUT, "%s predicts a time that is not finite", e->model.path);
 }
 
-bool as_estimate_shard(struct as_cost_estimator *e, const struct as_plan *plan,
+/* Adds the time that a shard takes because its weights are in host memory, if they are. */
+static bool add_uvm_ms(struct as_cost_estimator *e, const struct as_plan *plan,
                        const struct as_shard *shard, double *ms, struct as_error *err)
 {
     struct as_workload workload;
-    *ms = 0;
-    if (as_range_size(shard->cols) == 0)
+    if (!as_shard_is_on_host(shard))
         return true;
+    if (!as_shard_workload(&e->profiler, e->task, plan, shard, &workload, err))
+        return false;
+    *ms += as_uvm_ms(&workload, &shard->config,
+                     as_memory_rate(&plan->topology, e->hardware.lookup.bytes_per_second),
+                     as_host_rate(&plan->topology, e->hardware.host_bytes_per_second));
+    return true;
+}
+
+/* The time that a shard would take with its weights on the device. */
+static bool device_shard_ms(struct as_cost_estimator *e, const struct as_plan *plan,
+                            const struct as_shard *shard, double *ms, struct as_error *err)
+{
+    struct as_lookup_rates rates = e->hardware.lookup;
+    struct as_workload workload;
     if (e->source == AS_COST_FROM_MODEL)
         return model_shard_ms(e, plan, shard, ms, err);
     if (e->source == AS_COST_FROM_TABLES) {
@@ -94,13 +113,24 @@ bool as_estimate_shard(struct as_cost_estimator *e, const struct as_plan *plan,
                        as_table_label(e->task, shard->table).text,
                        as_sharding_names[plan->sharding[shard->table]]);
     }
-    if (e->source == AS_COST_FROM_TORCHREC) {
-        *ms = as_torchrec_compute_ms(e->task, plan, shard, e->hardware.lookup.bytes_per_second);
-        return true;
-    }
     if (!as_shard_workload(&e->profiler, e->task, plan, shard, &workload, err))
         return false;
-    *ms = as_lookup_ms(&e->hardware.lookup, &workload);
+    rates.bytes_per_second = as_memory_rate(&plan->topology, rates.bytes_per_second);
+    *ms = as_lookup_ms(&rates, &workload);
+    return true;
+}
+
+bool as_estimate_shard(struct as_cost_estimator *e, const struct as_plan *plan,
+                       const struct as_shard *shard, double *ms, struct as_error *err)
+{
+    *ms = 0;
+    if (as_range_size(shard->cols) == 0)
+        return true;
+    if (e->source != AS_COST_FROM_TORCHREC)
+        return device_shard_ms(e, plan, shard, ms, err) && add_uvm_ms(e, plan, shard, ms, err);
+    *ms = as_torchrec_compute_ms(
+        e->task, plan, shard, as_memory_rate(&plan->topology, e->hardware.lookup.bytes_per_second),
+        as_host_rate(&plan->topology, e->hardware.host_bytes_per_second));
     return true;
 }
 
@@ -123,6 +153,16 @@ static bool sum_shard_ms(struct as_cost_estimator *e, const struct as_plan *plan
     return true;
 }
 
+/* A cost model is fitted to tables on the device, so the formula adds the host's part. */
+static bool model_loads_ms(struct as_cost_estimator *e, const struct as_plan *plan, double *ms,
+                           struct as_error *err)
+{
+    bool ok = as_cost_predict(&e->model, e->task, plan, ms, err);
+    for (const struct as_shard *s = plan->shards; ok && s < plan->shards + plan->nshards; s++)
+        ok = add_uvm_ms(e, plan, s, &ms[s->device], err);
+    return ok;
+}
+
 static int slowest_device(const struct as_plan *plan, const struct as_prediction *p)
 {
     int slowest = 0;
@@ -136,9 +176,8 @@ bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan,
 {
     if (!p->compute_ms && !AS_ARENA_NEW(arena, p->compute_ms, plan->ndevices, err))
         return false;
-    const bool ok = e->source == AS_COST_FROM_MODEL
-                        ? as_cost_predict(&e->model, e->task, plan, p->compute_ms, err)
-                        : sum_shard_ms(e, plan, p->compute_ms, err);
+    const bool ok = e->source == AS_COST_FROM_MODEL ? model_loads_ms(e, plan, p->compute_ms, err)
+                                                    : sum_shard_ms(e, plan, p->compute_ms, err);
     if (!ok || !as_estimate_comm(&e->comm, e->task, plan, &p->comm, err))
         return false;
     for (int d = 0; d < plan->ndevices; d++)
@@ -147,8 +186,8 @@ bool as_estimate_plan(struct as_cost_estimator *e, const struct as_plan *plan,
     return true;
 }
 
-static void emit_collectives(const struct as_plan *plan, const struct as_comm_estimate *comm,
-                             enum as_comm_phase phase, struct as_strbuf *out)
+static void emit_collectives(const struct as_comm_estimate *comm, enum as_comm_phase phase,
+                             struct as_strbuf *out)
 {
     for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
         const struct as_phase_time *time = &comm->phases[phase][type];
@@ -157,7 +196,7 @@ static void emit_collectives(const struct as_plan *plan, const struct as_comm_es
         as_json_begin(out, NULL, '{');
         as_json_put_string(out, "phase", as_comm_phase_names[phase]);
         as_json_put_string(out, "sharding", as_sharding_names[type]);
-        as_json_put_string(out, "collective", as_collective_name(plan, type, phase));
+        as_json_put_string(out, "collective", as_phase_collective_names[time->collective]);
         as_json_put_int(out, "device", time->device);
         as_json_put_real(out, "bytes", ceil(time->bytes));
         as_json_put_real(out, "ms", as_round_ms(time->ms));
@@ -171,14 +210,14 @@ static void emit_phases(const struct as_plan *plan, const struct as_prediction *
 {
     const int slowest = slowest_device(plan, p);
     as_json_begin(out, "phases", '[');
-    emit_collectives(plan, &p->comm, AS_PHASE_IDS, out);
+    emit_collectives(&p->comm, AS_PHASE_IDS, out);
     as_json_begin(out, NULL, '{');
     as_json_put_string(out, "phase", "compute");
     as_json_put_int(out, "device", slowest);
     as_json_put_real(out, "ms", as_round_ms(p->compute_ms[slowest]));
     as_json_end(out, '}');
-    emit_collectives(plan, &p->comm, AS_PHASE_FORWARD, out);
-    emit_collectives(plan, &p->comm, AS_PHASE_BACKWARD, out);
+    emit_collectives(&p->comm, AS_PHASE_FORWARD, out);
+    emit_collectives(&p->comm, AS_PHASE_BACKWARD, out);
     as_json_end(out, ']');
 }
 

@@ -10,6 +10,7 @@
  * options name one, a `cost_ms` on every table, or a hardware preset's formula.
  *
  *     workload, id_shares                 the work that a shard does, from its table's statistics
+ *     miss_rate                           how often a table's cache of a given size misses
  *     lookup_formula, torchrec_estimator  the two analytic estimates
  *     model                               a learned cost model and its file
  *     rates_model, autoshard_model        its architectures; deepsets is the second's network

@@ -5,7 +5,9 @@
 
 #include <math.h>
 
-enum { SECTOR_BYTES = 32, PAGE_BYTES = 4096 };
+enum { SECTOR_BYTES = 32, PAGE_BYTES = 4096, ID_BYTES = 8 };
+
+#define UVM_EFFICIENCY 0.1 /* the share of a bandwidth that the UVM kernels reach */
 
 static double round_to_sectors(double bytes)
 {
@@ -21,10 +23,15 @@ static double pages_touched(const struct as_workload *w, double row_bytes)
 
 double as_lookup_ms(const struct as_lookup_rates *r, const struct as_workload *w)
 {
-    const double weights = w->cols * (double)as_dtype_bytes(w->table->dtype);
+    const double weights = as_weight_row_bytes(w->table, (int64_t)w->cols);
     const double state = as_row_bytes(w->table, (int64_t)w->cols) - weights;
     const double weight_row = round_to_sectors(weights),
                  fp32_row = round_to_sectors(w->cols * sizeof(float));
+
+    if (w->table->is_inference)
+        return 1e3 / r->bytes_per_second *
+               (r->gather_factor * w->lookups * (weight_row + ID_BYTES) +
+                r->bytes_per_bag * w->bags + r->output_factor / 2 * w->output.vectors * fp32_row);
 
     /* A data_parallel replica writes a dense gradient, and its optimizer updates every row. */
     const double updated = w->is_replica ? w->rows * (weight_row + state + fp32_row)
@@ -36,4 +43,21 @@ double as_lookup_ms(const struct as_lookup_rates *r, const struct as_workload *w
                          r->output_factor * w->output.vectors * fp32_row +
                          r->update_factor * 2 * updated;
     return 1e3 * bytes / r->bytes_per_second;
+}
+
+double as_uvm_ms(const struct as_workload *w, const struct as_kernel_config *config,
+                 double memory_bytes_per_second, double host_bytes_per_second)
+{
+    const double row = round_to_sectors(as_weight_row_bytes(w->table, (int64_t)w->cols));
+    const double updated = w->table->is_inference ? 0 : w->distinct;
+    double on_device = 0,
+           over_link = 2 * updated * as_weight_state_bytes(w->table, (int64_t)w->cols);
+    if (config->kernel == AS_KERNEL_UVM_CACHING) {
+        on_device = (w->lookups + 2 * updated) * row;
+        over_link += config->miss_rate * w->lookups * row * (w->table->is_inference ? 1 : 2);
+    } else {
+        over_link += (w->lookups + 2 * updated) * row;
+    }
+    return 1e3 * (on_device / memory_bytes_per_second + over_link / host_bytes_per_second) /
+           UVM_EFFICIENCY;
 }

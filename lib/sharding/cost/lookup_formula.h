@@ -10,7 +10,7 @@
  *
  * Gradients and outputs are fp32, and rows are read in 32-byte sectors. The cost per id does not
  * depend on the dim. It is mostly the cost of sorting the ids, which for a radix sort grows with
- * the number of bits in a row index. */
+ * the number of bits in a row index. Inference has only the gather and half of the outputs. */
 #ifndef AS_SHARDING_COST_LOOKUP_FORMULA_H
 #define AS_SHARDING_COST_LOOKUP_FORMULA_H
 
@@ -19,5 +19,12 @@
 
 /* One shard's term of the sum, in milliseconds. */
 double as_lookup_ms(const struct as_lookup_rates *rates, const struct as_workload *workload);
+
+/* What a shard in host memory takes beyond that. Without a cache, every lookup and update crosses
+ * the link to the host. With one, each miss fetches a row and writes an evicted one back. The
+ * optimizer's state for each weight is never cached. Like TorchRec's planner, this assumes that
+ * these kernels reach a tenth of either bandwidth. */
+double as_uvm_ms(const struct as_workload *workload, const struct as_kernel_config *config,
+                 double memory_bytes_per_second, double host_bytes_per_second);
 
 #endif

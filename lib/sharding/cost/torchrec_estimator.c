@@ -16,29 +16,46 @@ enum { ID_BYTES = 8, MIN_GATHERED_COLS = 32 };
 
 /* A replica runs the dense kernel, at half the fused kernel's bandwidth. */
 #define DENSE_EFFICIENCY 0.5
+#define UVM_EFFICIENCY 0.1
 
-static double value_bytes(const struct as_table *table, const struct as_shard *shard)
+/* A quantized table is a tensor of bytes to TorchRec. */
+static double element_bytes(const struct as_table *table)
 {
-    return (double)as_range_size(shard->cols) * (double)as_dtype_bytes(table->dtype);
+    return table->quantized_bits ? 1 : (double)as_dtype_bytes(table->dtype);
 }
 
-/* TorchRec leaves out the empty bags, though their zeros are written and sent too. */
+/* The bytes of an output vector, or of its gradient. */
+static double vector_bytes(const struct as_table *table, enum as_sharding type,
+                           const struct as_shard *shard, enum as_comm_phase phase)
+{
+    return (double)as_range_size(shard->cols) *
+           as_qcomm_bytes(table, type, phase, element_bytes(table));
+}
+
+/* TorchRec leaves out the empty bags, though their zeros are written and sent too. It also assumes
+ * that ids are spread evenly over the rows. */
 static double output_vectors(const struct as_task *task, const struct as_shard *shard,
                              double samples)
 {
-    return as_shard_output_size(task, shard, samples).nonempty_vectors;
+    const struct as_shard even = {.table = shard->table, .rows = shard->rows, .cols = shard->cols};
+    return as_shard_output_size(task, &even, samples).nonempty_vectors;
 }
 
-/* The fraction of the memory bandwidth that a kernel achieves. */
-static double kernel_efficiency(enum as_compute_kernel kernel)
+static double kernel_bandwidth(const struct as_plan *plan, const struct as_shard *shard,
+                               double memory, double host)
 {
-    switch (kernel) {
+    const double cached = shard->config.cache_load_factor;
+    switch (as_shard_kernel(plan, shard)) {
     case AS_KERNEL_FUSED:
         break;
     case AS_KERNEL_DENSE:
-        return DENSE_EFFICIENCY;
+        return DENSE_EFFICIENCY * memory;
+    case AS_KERNEL_UVM:
+        return UVM_EFFICIENCY * host;
+    case AS_KERNEL_UVM_CACHING:
+        return UVM_EFFICIENCY * (cached * memory + (1 - cached) * host);
     }
-    return 1;
+    return memory;
 }
 
 static double narrow_penalty(double cols)
@@ -47,7 +64,8 @@ static double narrow_penalty(double cols)
 }
 
 double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *plan,
-                              const struct as_shard *shard, double memory_bytes_per_second)
+                              const struct as_shard *shard, double memory_bytes_per_second,
+                              double host_bytes_per_second)
 {
     const struct as_table *table = &task->tables[shard->table];
     const enum as_sharding type = plan->sharding[shard->table];
@@ -61,33 +79,42 @@ double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *
     const double cols = (double)as_range_size(shard->cols);
     const double gathered_cols = is_penalised ? fmax(cols, MIN_GATHERED_COLS) : cols;
 
-    const double bytes = ceil(ids * ID_BYTES) * (table->weighted ? 2 : 1) +
-                         ids * gathered_cols * (double)as_dtype_bytes(table->dtype) +
-                         output_vectors(task, shard, samples) * value_bytes(table, shard);
+    const double bytes =
+        ceil(ids * ID_BYTES) * (table->weighted ? 2 : 1) +
+        ids * gathered_cols * element_bytes(table) +
+        output_vectors(task, shard, samples) * vector_bytes(table, type, shard, AS_PHASE_FORWARD);
     const double bandwidth =
-        memory_bytes_per_second * kernel_efficiency(as_shard_kernel(plan, shard));
+        kernel_bandwidth(plan, shard, memory_bytes_per_second, host_bytes_per_second);
     const double forward_ms = 1e3 * bytes / bandwidth * (is_penalised ? narrow_penalty(cols) : 1);
-    return forward_ms * (1 + BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0));
+    const double backward =
+        table->is_inference ? 0 : BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0);
+    const double fetched_bytes = shard->config.miss_rate * ids * cols * element_bytes(table);
+    return forward_ms * (1 + backward) + 1e3 * fetched_bytes / host_bytes_per_second;
 }
 
 static struct as_payload payload(const struct as_task *task, const struct as_plan *plan,
                                  const struct as_shard *shard)
 {
     const struct as_table *table = &task->tables[shard->table];
-    const double rows = plan->sharding[shard->table] == AS_DATA_PARALLEL
+    const enum as_sharding type = plan->sharding[shard->table];
+    const double rows = type == AS_DATA_PARALLEL
                             ? (double)table->rows
                             : output_vectors(task, shard, (double)task->batch_size);
-    return (struct as_payload){.values = rows * value_bytes(table, shard)};
+    return (struct as_payload){.values = rows * vector_bytes(table, type, shard, AS_PHASE_FORWARD),
+                               .gradients =
+                                   rows * vector_bytes(table, type, shard, AS_PHASE_BACKWARD)};
 }
 
 static double phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
-                       enum as_sharding type, enum as_comm_phase phase, double bytes)
+                       struct as_exchange exchange, enum as_comm_phase phase, double bytes)
 {
+    const enum as_sharding type = exchange.type;
     const struct as_link *links = plan->topology.links[AS_ALL_TO_ALL];
     const double local_size = as_plan_devices_per_host(plan), hosts = plan->ndevices / local_size;
     const double intra_ms = 1e3 * bytes / links[AS_INTRA].bytes_per_second;
     const double inter_ms = 1e3 * bytes / links[AS_INTER].bytes_per_second;
-    const double memory_ms = 1e3 * bytes / model->memory_bytes_per_second;
+    const double memory_ms =
+        1e3 * bytes / as_memory_rate(&plan->topology, model->memory_bytes_per_second);
     if (phase == AS_PHASE_IDS || (type == AS_DATA_PARALLEL && phase == AS_PHASE_FORWARD))
         return 0;
     if (type == AS_DATA_PARALLEL) { /* at the inter-host bandwidth, even on a single host */

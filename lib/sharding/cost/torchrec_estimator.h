@@ -1,4 +1,4 @@
-/* The times that TorchRec 1.8's planner estimates for fused kernels in device memory. They ignore
+/* The times that TorchRec 1.8's planner estimates for a shard. They ignore
  * kernel launches, link latencies, the all-to-all of ids, row reuse and skew, and assume that an
  * empty bag sends nothing. Planning with them separates the gain of our search from that of our
  * cost estimates. */
@@ -7,9 +7,10 @@
 
 #include "sharding/plan/comm_model.h"
 
-/* A shard's forward and backward compute. */
+/* A shard's forward and backward compute, and its cache's prefetching. */
 double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *plan,
-                              const struct as_shard *shard, double memory_bytes_per_second);
+                              const struct as_shard *shard, double memory_bytes_per_second,
+                              double host_bytes_per_second);
 
 /* Of a plan's links, this model uses only the all-to-all bandwidths. */
 struct as_comm_model as_torchrec_comm_model(double memory_bytes_per_second);

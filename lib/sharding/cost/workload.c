@@ -119,7 +119,8 @@ static bool count_distinct(struct as_reuse_profiler *profiler, struct shard_batc
     for (size_t f = 0; f < batch.table->nfeatures; f++) {
         const struct as_feature feature = feature_of(profiler, batch, f);
         const struct as_reuse_profile *profile =
-            profile_of(profiler, &feature, batch.table->rows, batch.samples, err);
+            profile_of(profiler, &feature, batch.table->rows,
+                       as_feature_samples(&feature, batch.samples), err);
         if (!profile)
             return false;
         for (int k = 0; k < AS_BINS; k++)
@@ -146,7 +147,7 @@ bool as_shard_workload(struct as_reuse_profiler *profiler, const struct as_task 
         .rows = (double)as_range_size(shard->rows),
         .cols = (double)as_range_size(shard->cols),
         .is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL,
-        .bags = (double)batch.samples * (double)batch.table->nfeatures,
+        .bags = (double)batch.samples * as_table_bags(batch.table),
         .lookups = (double)batch.samples * as_table_pooling_factor(batch.table) * batch.id_share,
         .distinct = fmin(fmin(as_bins_total(distinct), (double)batch.table->rows) * batch.id_share,
                          (double)as_range_size(shard->rows)),
@@ -170,11 +171,12 @@ bool as_shard_features(struct as_reuse_profiler *profiler, const struct as_task 
     features[AS_FEATURE_ROWS] = rows;
     features[AS_FEATURE_POOLING] = as_table_pooling_factor(batch.table) * batch.id_share *
                                    ((double)batch.samples / (double)batch.global_size);
-    features[AS_FEATURE_GIB] = rows * cols * (double)as_dtype_bytes(batch.table->dtype) / AS_GIB;
+    features[AS_FEATURE_GIB] = rows * as_weight_row_bytes(batch.table, (int64_t)cols) / AS_GIB;
 
-    const bool has_exact_bins = batch.table->nfeatures == 1 &&
-                                batch.samples == first.bins_batch_size &&
-                                as_bins_total(first.bins) > 0;
+    const bool has_exact_bins =
+        batch.table->nfeatures == 1 &&
+        as_feature_samples(&first, batch.samples) == first.bins_batch_size &&
+        as_bins_total(first.bins) > 0;
     if (!has_exact_bins && !count_distinct(profiler, batch, bins, err))
         return false;
     const double total = has_exact_bins ? 1 : fmax(as_bins_total(bins), 1e-300);

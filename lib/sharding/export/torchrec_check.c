@@ -2,6 +2,7 @@
 #include "sharding/export/torchrec.h"
 
 #include "core/names.h"
+#include "sharding/plan/torchrec_support.h"
 
 #include <stdlib.h>
 

@@ -4,27 +4,41 @@
 #include "sharding/plan/output_size.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { ID_BYTES = 8, LENGTH_BYTES = 4, VALUE_BYTES = 4 }; /* as TorchRec sends them */
 
 const char *const as_comm_phase_names[] = {"ids", "forward", "backward", NULL};
+
+double as_qcomm_bytes(const struct as_table *table, enum as_sharding type, enum as_comm_phase phase,
+                      double otherwise)
+{
+    const enum as_qcomm forward = as_exchange_reduces(as_exchange_of(table, type))
+                                      ? AS_QCOMM_REDUCE_SCATTER_FORWARD
+                                      : AS_QCOMM_FORWARD;
+    const double bytes = table->qcomm_bytes[forward + (phase == AS_PHASE_BACKWARD)];
+    return bytes > 0 && type != AS_DATA_PARALLEL ? bytes : otherwise;
+}
 
 static struct as_payload payload(const struct as_task *task, const struct as_plan *plan,
                                  const struct as_shard *shard)
 {
     const struct as_table *table = &task->tables[shard->table];
     const double cols = (double)as_range_size(shard->cols), batch = (double)task->batch_size;
+    const enum as_sharding type = plan->sharding[shard->table];
     if (cols == 0)
         return (struct as_payload){0};
-    if (plan->sharding[shard->table] == AS_DATA_PARALLEL)
-        return (struct as_payload){.values = (double)table->rows * cols * VALUE_BYTES};
+    if (type == AS_DATA_PARALLEL) {
+        const double bytes = (double)table->rows * cols * VALUE_BYTES;
+        return (struct as_payload){.values = bytes, .gradients = bytes};
+    }
 
-    const double bags = batch * (double)table->nfeatures;
+    const double bags = batch * as_table_bags(table);
     const double ids = batch * as_table_pooling_factor(table) * as_shard_id_share(task, shard);
+    const double values = as_shard_output_size(task, shard, batch).values;
     return (struct as_payload){
         .ids = ids * (ID_BYTES + (table->weighted ? VALUE_BYTES : 0)) + bags * LENGTH_BYTES,
-        .values = as_shard_output_size(task, shard, batch).values * VALUE_BYTES,
+        .values = values * as_qcomm_bytes(table, type, AS_PHASE_FORWARD, VALUE_BYTES),
+        .gradients = values * as_qcomm_bytes(table, type, AS_PHASE_BACKWARD, VALUE_BYTES),
     };
 }
 
@@ -60,8 +74,9 @@ static double two_stage_ms(const struct as_plan *plan, enum as_collective in_hos
 }
 
 static double phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
-                       enum as_sharding type, enum as_comm_phase phase, double bytes)
+                       struct as_exchange exchange, enum as_comm_phase phase, double bytes)
 {
+    const enum as_sharding type = exchange.type;
     const enum as_collective by_rows =
         phase == AS_PHASE_FORWARD ? AS_REDUCE_SCATTER : AS_ALL_GATHER;
     (void)model;
@@ -72,60 +87,95 @@ static double phase_ms(const struct as_comm_model *model, const struct as_plan *
                as_collective_ms(plan, AS_IDS_ALL_TO_ALL, bytes);
     if (type == AS_TABLE_ROW_WISE || type == AS_GRID_SHARD)
         return two_stage_ms(plan, by_rows, bytes);
-    return as_collective_ms(plan, type == AS_ROW_WISE ? by_rows : AS_ALL_TO_ALL, bytes);
+    return as_collective_ms(plan, as_exchange_reduces(exchange) ? by_rows : AS_ALL_TO_ALL, bytes);
 }
 
 const struct as_comm_model as_default_comm_model = {.payload = payload, .phase_ms = phase_ms};
 
-const char *as_collective_name(const struct as_plan *plan, enum as_sharding type,
-                               enum as_comm_phase phase)
+double as_phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
+                   struct as_exchange exchange, enum as_comm_phase phase, double bytes)
 {
-    const bool is_forward = phase == AS_PHASE_FORWARD;
-    if (type == AS_DATA_PARALLEL)
-        return "all-reduce";
-    if (phase == AS_PHASE_IDS || !(AS_TYPE(type) & AS_ROW_TYPES))
-        return "all-to-all";
-    if (type == AS_ROW_WISE || as_plan_devices_per_host(plan) == plan->ndevices)
-        return is_forward ? "reduce-scatter" : "all-gather";
-    return is_forward ? "reduce-scatter and all-to-all" : "all-to-all and all-gather";
+    if (exchange.is_inference && phase == AS_PHASE_BACKWARD)
+        return 0;
+    return model->phase_ms(model, plan, exchange, phase, bytes);
 }
 
-static void keep_largest(struct as_phase_time *phase, double bytes, int device)
+enum { ALL_TO_ALL, ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, TWO_STAGE_FORWARD, TWO_STAGE_BACKWARD };
+const char *const as_phase_collective_names[] = {"all-to-all",
+                                                 "all-reduce",
+                                                 "reduce-scatter",
+                                                 "all-gather",
+                                                 "reduce-scatter and all-to-all",
+                                                 "all-to-all and all-gather",
+                                                 NULL};
+
+static int collective_of(const struct as_plan *plan, struct as_exchange exchange,
+                         enum as_comm_phase phase)
 {
-    if (bytes > phase->bytes)
-        *phase = (struct as_phase_time){.bytes = bytes, .device = device};
+    const bool is_forward = phase == AS_PHASE_FORWARD;
+    if (exchange.type == AS_DATA_PARALLEL)
+        return ALL_REDUCE;
+    if (phase == AS_PHASE_IDS || !as_exchange_reduces(exchange))
+        return ALL_TO_ALL;
+    if (exchange.type == AS_ROW_WISE || as_plan_devices_per_host(plan) == plan->ndevices)
+        return is_forward ? REDUCE_SCATTER : ALL_GATHER;
+    return is_forward ? TWO_STAGE_FORWARD : TWO_STAGE_BACKWARD;
+}
+
+/* One sharding type of one collection. */
+struct exchange_buffers {
+    struct as_exchange exchange;
+    struct as_payload *of_device; /* NULL if no table uses it */
+};
+
+static void add_phase(const struct as_comm_model *model, const struct as_plan *plan,
+                      const struct exchange_buffers *buffers, enum as_comm_phase phase,
+                      struct as_comm_estimate *times)
+{
+    struct as_phase_time *sum = &times->phases[phase][buffers->exchange.type];
+    struct as_phase_time own = {.collective = collective_of(plan, buffers->exchange, phase)};
+    for (int d = 0; d < plan->ndevices; d++) {
+        const double bytes = as_payload_bytes(buffers->of_device[d], phase);
+        own.device = bytes > own.bytes ? d : own.device;
+        own.bytes = AS_MAX(bytes, own.bytes);
+    }
+    const double ms = as_phase_ms(model, plan, buffers->exchange, phase, own.bytes);
+    own.ms = sum->ms;
+    if (own.bytes >= sum->bytes)
+        *sum = own;
+    sum->ms += ms;
+    times->total_ms += ms;
 }
 
 bool as_estimate_comm(const struct as_comm_model *model, const struct as_task *task,
                       const struct as_plan *plan, struct as_comm_estimate *times,
                       struct as_error *err)
 {
-    struct as_payload *buffers; /* for each device, and in it for each type */
-    unsigned types = 0;
+    const size_t count = AS_MAX(task->ncollections, 1) * AS_SHARDING_TYPES;
+    struct as_mem_arena arena = {0};
+    struct exchange_buffers *all;
     *times = (struct as_comm_estimate){0};
     if (!plan->topology.has_links)
         return true;
-    if (!AS_NEW(buffers, (size_t)plan->ndevices * AS_SHARDING_TYPES, err))
-        return false;
-    for (const struct as_shard *s = plan->shards; s < plan->shards + plan->nshards; s++) {
+    bool ok = AS_ARENA_NEW(&arena, all, count, err);
+    for (const struct as_shard *s = plan->shards; ok && s < plan->shards + plan->nshards; s++) {
+        const struct as_table *table = &task->tables[s->table];
         const enum as_sharding type = plan->sharding[s->table];
         const struct as_payload own = model->payload(task, plan, s);
-        struct as_payload *buffer = &buffers[(size_t)s->device * AS_SHARDING_TYPES + type];
-        buffer->ids += own.ids;
-        buffer->values += own.values;
-        types |= AS_TYPE(type);
-        for (enum as_comm_phase p = 0; p < AS_COMM_PHASES; p++)
-            keep_largest(&times->phases[p][type], p == AS_PHASE_IDS ? buffer->ids : buffer->values,
-                         s->device);
+        /* DDP all-reduces the replicas of all collections together. */
+        const size_t collection = type == AS_DATA_PARALLEL ? 0 : table->collection;
+        struct exchange_buffers *buffers = &all[collection * AS_SHARDING_TYPES + type];
+        buffers->exchange = as_exchange_of(table, type);
+        if (!(ok = buffers->of_device ||
+                   AS_ARENA_NEW(&arena, buffers->of_device, plan->ndevices, err)))
+            break;
+        buffers->of_device[s->device].ids += own.ids;
+        buffers->of_device[s->device].values += own.values;
+        buffers->of_device[s->device].gradients += own.gradients;
     }
-    free(buffers);
-
-    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
-        for (enum as_comm_phase p = 0; types & AS_TYPE(type) && p < AS_COMM_PHASES; p++) {
-            struct as_phase_time *phase = &times->phases[p][type];
-            phase->ms = model->phase_ms(model, plan, type, p, phase->bytes);
-            times->total_ms += phase->ms;
-        }
-    }
-    return true;
+    for (size_t i = 0; ok && i < count; i++)
+        for (enum as_comm_phase p = 0; all[i].of_device && p < AS_COMM_PHASES; p++)
+            add_phase(model, plan, &all[i], p, times);
+    as_mem_arena_clear(&arena);
+    return ok;
 }

@@ -1,9 +1,9 @@
-/* Estimates the time of a plan's collectives, as TorchRec runs them. Each sharding type in the plan
- * runs its own collectives, one after another:
+/* Estimates the time of a plan's collectives, as TorchRec runs them. Each sharding type of each
+ * collection runs its own collectives, one after another:
  *
  *     ids        input_dist: two all-to-alls, of the lengths and then of the indices
  *     forward    output_dist: an all-to-all of the pooled embeddings, or a reduce-scatter of
- *                the row-wise shards' partial sums
+ *                the row-wise shards' partial sums; unpooled embeddings need no reduction
  *     backward   the reverse collective for the gradients, or the replicas' all-reduce
  *
  * All ranks wait for a collective, so the rank with the largest buffer sets its time. Every rank
@@ -18,19 +18,53 @@ extern const char *const as_comm_phase_names[];
 
 /* The bytes that a shard adds to its rank's buffers, over the whole batch. */
 struct as_payload {
-    double ids;    /* indices, lengths and per-sample weights */
-    double values; /* pooled embeddings, in each direction; for a replica, its gradient */
+    double ids;       /* indices, lengths and per-sample weights */
+    double values;    /* embeddings */
+    double gradients; /* of those embeddings; for a replica, of its weights */
 };
+
+static inline double as_payload_bytes(struct as_payload payload, enum as_comm_phase phase)
+{
+    return phase == AS_PHASE_IDS       ? payload.ids
+           : phase == AS_PHASE_FORWARD ? payload.values
+                                       : payload.gradients;
+}
+
+/* All that decides which collectives a table takes part in, besides its collection. */
+struct as_exchange {
+    enum as_sharding type;
+    bool is_pooled, is_inference;
+};
+
+static inline struct as_exchange as_exchange_of(const struct as_table *table, enum as_sharding type)
+{
+    return (struct as_exchange){.type = type,
+                                .is_pooled = table->pooling != AS_UNPOOLED,
+                                .is_inference = table->is_inference};
+}
+
+static inline bool as_exchange_reduces(struct as_exchange exchange)
+{
+    return exchange.is_pooled && AS_TYPE(exchange.type) & AS_ROW_TYPES;
+}
+
+/* The bytes of a value that a shard sends or receives under its table's codec, or `otherwise`. */
+double as_qcomm_bytes(const struct as_table *table, enum as_sharding type, enum as_comm_phase phase,
+                      double otherwise);
 
 /* A communication cost model. Ours is as_default_comm_model; an estimator may have its own. */
 struct as_comm_model {
     struct as_payload (*payload)(const struct as_task *, const struct as_plan *,
                                  const struct as_shard *);
     /* The time of a phase whose largest buffer has `bytes`. It must not decrease with bytes. */
-    double (*phase_ms)(const struct as_comm_model *, const struct as_plan *, enum as_sharding,
+    double (*phase_ms)(const struct as_comm_model *, const struct as_plan *, struct as_exchange,
                        enum as_comm_phase, double bytes);
     double memory_bytes_per_second; /* for a model that charges for copies */
 };
+
+/* Calls model->phase_ms, for the phases that the exchange has. */
+double as_phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
+                   struct as_exchange exchange, enum as_comm_phase phase, double bytes);
 
 extern const struct as_comm_model as_default_comm_model;
 
@@ -38,15 +72,17 @@ extern const struct as_comm_model as_default_comm_model;
  * and inter-host links transfer concurrently, so the slower of the two counts. */
 double as_collective_ms(const struct as_plan *plan, enum as_collective collective, double bytes);
 
-/* The name of the collective that a sharding type runs in a phase, such as "all-to-all". */
-const char *as_collective_name(const struct as_plan *plan, enum as_sharding type,
-                               enum as_comm_phase phase);
+/* The names of the collectives that a phase may run, such as "all-to-all". */
+extern const char *const as_phase_collective_names[];
 
 struct as_comm_estimate {
     struct as_phase_time {
-        double ms;    /* 0 if the plan has no such phase */
-        double bytes; /* of the largest buffer */
-        int device;   /* the device with that buffer */
+        double ms; /* summed over the collections; 0 if the plan has no such phase */
+
+        /* These describe the largest buffer of any collection. */
+        double bytes;
+        int device;
+        int collective; /* an index of as_phase_collective_names */
     } phases[AS_COMM_PHASES][AS_SHARDING_TYPES];
     double total_ms;
 };

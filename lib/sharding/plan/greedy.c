@@ -15,7 +15,7 @@ double as_greedy_cost_dim(const struct as_table *table)
 
 double as_greedy_cost_size(const struct as_table *table)
 {
-    return (double)table->rows * (double)table->dim * (double)as_dtype_bytes(table->dtype);
+    return (double)table->rows * as_weight_row_bytes(table, table->dim);
 }
 
 double as_greedy_cost_lookup(const struct as_table *table)

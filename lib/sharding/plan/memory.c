@@ -18,6 +18,11 @@ enum {
     PIPELINE_BATCHES = 2, /* TorchRec's sparse-dist pipeline prefetches the next batch's ids */
     INPUT_BATCHES = 20,   /* what TorchRec's planner reserves for the data loader's copies */
 
+    /* FBGEMM's cache. */
+    CACHE_WAYS = 32,
+    CACHE_LINE_BYTES = 16, /* a line's tag and its time of last use */
+    CACHE_ID_BYTES = 64,   /* an id's linear index, its line, and the sorts that find the misses */
+
     /* The CPU backend's working copies of one table's gradient, and of one lookup's. */
     MAX_ACCUMULATOR_BYTES = 8 * AS_MIB,
     MAX_PACKED_BYTES = 4 * AS_MIB,
@@ -28,16 +33,23 @@ enum {
     RECEIVE_OVERHEAD = 256,
 };
 
-static double row_state_bytes(const struct as_table *table, int64_t cols)
+double as_weight_state_bytes(const struct as_table *table, int64_t cols)
 {
-    const int64_t moments =
-        as_first_moments(table->optimizer, cols) + as_second_moments(table->optimizer, cols);
-    return (double)moments * F32;
+    const struct as_optimizer_info *info = &as_optimizers[table->optimizer];
+    return (double)cols * (info->has_first_moment + (info->second_moment == AS_PER_WEIGHT)) * F32;
+}
+
+/* The state that a row has whatever its width. It stays on the device under every kernel. */
+static double row_state_bytes(const struct as_table *table)
+{
+    return (as_optimizers[table->optimizer].second_moment == AS_PER_ROW) * F32 +
+           table->extra_row_bytes;
 }
 
 double as_row_bytes(const struct as_table *table, int64_t cols)
 {
-    return (double)cols * (double)as_dtype_bytes(table->dtype) + row_state_bytes(table, cols);
+    return as_weight_row_bytes(table, cols) + as_weight_state_bytes(table, cols) +
+           row_state_bytes(table);
 }
 
 /* Buffers are allocated once, so they need headroom for a batch with longer bags than average. */
@@ -46,9 +58,10 @@ static double max_ids(const struct as_table *table, double samples)
     double per_sample = 0;
     for (size_t f = 0; f < table->nfeatures; f++) {
         const double mean = table->features[f].pooling_factor;
-        per_sample += mean > 1 ? ceil(mean + fmin(mean, 2 + mean / 4)) : 1;
+        per_sample += as_feature_bags(&table->features[f]) *
+                      (mean > 1 ? ceil(mean + fmin(mean, 2 + mean / 4)) : 1);
     }
-    return samples * per_sample;
+    return ceil(samples * per_sample);
 }
 
 static double local_samples(const struct as_task *task, const struct as_plan *plan)
@@ -56,10 +69,18 @@ static double local_samples(const struct as_task *task, const struct as_plan *pl
     return ceil((double)task->batch_size / plan->ndevices);
 }
 
+/* An unpooled output has the same headroom as the ids. A row-wise shard of one has space for an
+ * even share of them, even if the trace sent it fewer. */
 static double output_bytes(const struct as_task *task, const struct as_shard *shard, double samples)
 {
+    const struct as_table *table = &task->tables[shard->table];
     const struct as_output_size output = as_shard_output_size(task, shard, samples);
-    return output.vectors * (double)output.padded_cols * F32;
+    const double even_share = (double)as_range_size(shard->rows) / (double)AS_MAX(table->rows, 1);
+    const double vectors =
+        table->pooling == AS_UNPOOLED
+            ? max_ids(table, samples) * fmax(as_shard_id_share(task, shard), even_share)
+            : output.vectors;
+    return ceil(vectors) * (double)output.padded_cols * F32;
 }
 
 static double id_weight_bytes(const struct as_table *table)
@@ -77,7 +98,8 @@ static double alltoall_bytes(const struct as_task *task, const struct as_plan *p
     const struct as_table *table = &task->tables[shard->table];
     const double mean_ids =
         ceil(samples * as_table_pooling_factor(table) * as_shard_id_share(task, shard));
-    const double offsets = (double)table->nfeatures * (samples + plan->ndevices);
+    const double offsets =
+        ceil(as_table_bags(table) * samples) + (double)table->nfeatures * plan->ndevices;
     return 2 * max_ids(table, samples) * (WORD + id_weight_bytes(table)) + 2 * offsets * WORD +
            PIPELINE_BATCHES * mean_ids * (TORCHREC_ID + id_weight_bytes(table)) +
            2 * output_bytes(task, shard, samples);
@@ -90,7 +112,7 @@ static double backward_bytes(const struct as_table *table, const struct as_shard
 {
     const double rows = (double)as_range_size(shard->rows), ids = max_ids(table, samples);
     const double row_gradient = (double)as_range_size(shard->cols) * F32;
-    const bool needs_sources = table->weighted || table->pooling == AS_MEAN || table->nfeatures > 1;
+    const bool needs_sources = table->weighted || table->pooling != AS_SUM || table->nfeatures > 1;
     const double accumulator =
         rows * row_gradient <= MAX_ACCUMULATOR_BYTES ? rows * (row_gradient + WORD) : 0;
     return ids * (SORT_BYTES + needs_sources * SOURCE_BYTES) +
@@ -101,15 +123,45 @@ static double backward_bytes(const struct as_table *table, const struct as_shard
 
 /* The dense optimizer trains a replica, so it needs a full fp32 gradient and fp32 master
  * weights. */
-static double kernel_bytes(const struct as_table *table, enum as_compute_kernel kernel)
+static double replica_bytes(const struct as_table *table)
 {
-    switch (kernel) {
-    case AS_KERNEL_FUSED:
-        break;
-    case AS_KERNEL_DENSE:
-        return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
-    }
-    return 0;
+    return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
+}
+
+static double buffer_bytes(const struct as_task *task, const struct as_plan *plan,
+                           const struct as_shard *shard, double samples)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const double overhead = (double)table->nfeatures * FEATURE_OVERHEAD;
+    if (task->is_inference)
+        return max_ids(table, samples) * (TORCHREC_ID + id_weight_bytes(table)) +
+               output_bytes(task, shard, samples) + overhead;
+    return alltoall_bytes(task, plan, shard, samples) + backward_bytes(table, shard, samples) +
+           overhead + (as_shard_kernel(plan, shard) == AS_KERNEL_DENSE ? replica_bytes(table) : 0);
+}
+
+/* FBGEMM has no bf16 cache, and uses fp32 by default. */
+static double cache_line_bytes(const struct as_table *table, int64_t cols)
+{
+    if (table->is_inference)
+        return as_weight_row_bytes(table, cols);
+    const int bits = table->cache_bits ? table->cache_bits : table->dtype == AS_FP16 ? 16 : 32;
+    return (double)cols * bits / 8;
+}
+
+/* Adds a cache, its tags, and a map with a word for every row. FBGEMM does not cache the state of
+ * the weights. TorchRec's estimate does, and so ours must, to stay an upper bound. */
+static void add_cache(const struct as_table *table, const struct as_shard *shard, double samples,
+                      struct as_memory *memory)
+{
+    const double rows = (double)as_range_size(shard->rows);
+    const int64_t cols = as_range_size(shard->cols);
+    const double lines = ceil(rows * shard->config.cache_load_factor / CACHE_WAYS) * CACHE_WAYS;
+    memory->bytes[AS_WEIGHTS] +=
+        lines * cache_line_bytes(table, AS_MAX(shard->config.line_cols, cols));
+    memory->bytes[AS_STATE] += lines * as_weight_state_bytes(table, cols);
+    memory->bytes[AS_BUFFERS] +=
+        rows * WORD + lines * CACHE_LINE_BYTES + max_ids(table, samples) * CACHE_ID_BYTES;
 }
 
 struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
@@ -118,23 +170,32 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
     const struct as_table *table = &task->tables[shard->table];
     const double rows = (double)as_range_size(shard->rows);
     const int64_t cols = as_range_size(shard->cols);
-    struct as_memory memory = {.bytes[AS_WEIGHTS] =
-                                   rows * (double)cols * (double)as_dtype_bytes(table->dtype)};
-    if (plan->memory_rule == AS_MEMORY_WEIGHTS || cols == 0)
-        return memory;
-
     const bool is_replica = plan->sharding[shard->table] == AS_DATA_PARALLEL;
     const double samples = is_replica ? local_samples(task, plan) : (double)task->batch_size;
-    memory.bytes[AS_STATE] = rows * row_state_bytes(table, cols);
-    memory.bytes[AS_BUFFERS] = alltoall_bytes(task, plan, shard, samples) +
-                               backward_bytes(table, shard, samples) +
-                               kernel_bytes(table, as_shard_kernel(plan, shard)) +
-                               (double)table->nfeatures * FEATURE_OVERHEAD;
+    const bool counts_step = plan->memory_rule == AS_MEMORY_TRAINING && cols > 0;
+    const double weights = rows * as_weight_row_bytes(table, cols);
+    struct as_memory memory = {0};
+    if (counts_step) {
+        memory.bytes[AS_STATE] = ceil(rows * row_state_bytes(table));
+        memory.bytes[AS_BUFFERS] = buffer_bytes(task, plan, shard, samples);
+    }
+    const double weight_state = counts_step * rows * as_weight_state_bytes(table, cols);
+    if (as_shard_is_on_host(shard)) { /* TorchRec counts the rows' own state here as well */
+        memory.host_bytes = weights + weight_state + memory.bytes[AS_STATE];
+    } else {
+        memory.bytes[AS_WEIGHTS] = weights;
+        memory.bytes[AS_STATE] += weight_state;
+    }
+    if (shard->config.kernel == AS_KERNEL_UVM_CACHING)
+        add_cache(table, shard, samples, &memory);
+    if (!counts_step)
+        memory.bytes[AS_STATE] = memory.bytes[AS_BUFFERS] = 0;
     return memory;
 }
 
 /* Every device sends offsets and lengths, and receives pooled embeddings. It sends each id once per
- * column block, which is charged to the shard with the block's first rows. */
+ * column block, which is charged to the shard with the block's first rows. So are unpooled
+ * embeddings, since it receives one for each id. */
 double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
                              const struct as_shard *shard)
 {
@@ -144,9 +205,12 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
         plan->sharding[shard->table] == AS_DATA_PARALLEL)
         return 0;
     const double ids = shard->rows.first == 0 ? max_ids(table, samples) : 0;
+    const double received = table->pooling == AS_UNPOOLED
+                                ? ids * (double)AS_ROUND_UP(as_range_size(shard->cols), 4) * F32
+                                : output_bytes(task, shard, samples);
     return ids * (WORD + id_weight_bytes(table)) +
-           2 * (double)table->nfeatures * (samples + 1) * WORD +
-           output_bytes(task, shard, samples) + RECEIVE_OVERHEAD;
+           2 * (ceil(as_table_bags(table) * samples) + (double)table->nfeatures) * WORD + received +
+           RECEIVE_OVERHEAD;
 }
 
 double as_task_common_bytes(const struct as_task *task, const struct as_plan *plan)
@@ -154,8 +218,11 @@ double as_task_common_bytes(const struct as_task *task, const struct as_plan *pl
     double bytes = (double)task->dense_bytes + DEVICE_OVERHEAD;
     if (plan->memory_rule == AS_MEMORY_WEIGHTS)
         return 0;
+    if (task->has_input_bytes)
+        return bytes + (double)task->input_bytes;
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
-        bytes += INPUT_BATCHES * ceil(local_samples(task, plan) * as_table_pooling_factor(t)) *
+        bytes += (task->is_inference ? 1 : INPUT_BATCHES) *
+                 ceil(local_samples(task, plan) * as_table_pooling_factor(t)) *
                  (TORCHREC_ID + id_weight_bytes(t));
     return bytes;
 }
@@ -182,6 +249,7 @@ struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_tas
         const struct as_memory memory = as_shard_memory(task, plan, shard);
         for (int kind = 0; kind < AS_MEMORY_KINDS; kind++)
             devices[shard->device].bytes[kind] += memory.bytes[kind];
+        devices[shard->device].host_bytes += memory.host_bytes;
     }
     return devices;
 }

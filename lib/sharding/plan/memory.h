@@ -17,9 +17,11 @@
 enum { AS_WEIGHTS, AS_STATE, AS_BUFFERS, AS_MEMORY_KINDS };
 
 struct as_memory {
-    double bytes[AS_MEMORY_KINDS];
+    double bytes[AS_MEMORY_KINDS]; /* on the device, where a cache counts as weights */
+    double host_bytes;             /* the weights and state of the UVM kernels */
 };
 
+/* The bytes on the device. */
 static inline double as_memory_total(struct as_memory memory)
 {
     return memory.bytes[AS_WEIGHTS] + memory.bytes[AS_STATE] + memory.bytes[AS_BUFFERS];
@@ -43,5 +45,7 @@ struct as_memory *as_plan_memory(const struct as_plan *plan, const struct as_tas
 
 /* The weights and the optimizer's state of one row, `cols` wide. */
 double as_row_bytes(const struct as_table *table, int64_t cols);
+/* The part of that which is state for each weight. A UVM kernel leaves it in host memory. */
+double as_weight_state_bytes(const struct as_table *table, int64_t cols);
 
 #endif

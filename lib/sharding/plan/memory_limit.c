@@ -99,21 +99,27 @@ bool as_check_total_memory(const struct as_plan *plan, double need, struct as_er
                    as_bytes(need).text, as_bytes(available).text, as_reserve_phrase(plan).text);
 }
 
-bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task,
+static bool check_host(const struct as_plan *plan, const struct as_memory *devices,
+                       struct as_error *err)
+{
+    for (int d = 0; plan->capacity[AS_DDR] && d < plan->ndevices; d++)
+        if (devices[d].host_bytes > (double)plan->capacity[AS_DDR][d])
+            return as_fail(err, AS_NO_FIT,
+                           "device %d needs %s of host memory, which is over its limit of %s", d,
+                           as_bytes(devices[d].host_bytes).text,
+                           as_bytes((double)plan->capacity[AS_DDR][d]).text);
+    return true;
+}
+
+static bool check_devices(const struct as_plan *plan, const struct as_memory *devices,
                           struct as_error *err)
 {
-    if (!plan->capacity[AS_HBM])
-        return true;
-    struct as_memory *devices = as_plan_memory(plan, task, err);
-    if (!devices)
-        return false;
     int worst = 0;
     for (int d = 1; d < plan->ndevices; d++)
         if (as_memory_total(devices[d]) - (double)plan->capacity[AS_HBM][d] >
             as_memory_total(devices[worst]) - (double)plan->capacity[AS_HBM][worst])
             worst = d;
     const struct as_memory need = devices[worst];
-    free(devices);
     return as_memory_total(need) <= (double)plan->capacity[AS_HBM][worst] ||
            as_fail(err, AS_NO_FIT,
                    "device %d needs %s (weights %s, optimizer state %s and buffers %s), which is "
@@ -121,4 +127,15 @@ bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task
                    worst, as_bytes(as_memory_total(need)).text,
                    as_bytes(need.bytes[AS_WEIGHTS]).text, as_bytes(need.bytes[AS_STATE]).text,
                    as_bytes(need.bytes[AS_BUFFERS]).text, as_memory_limit_phrase(plan, worst).text);
+}
+
+bool as_plan_check_memory(const struct as_plan *plan, const struct as_task *task,
+                          struct as_error *err)
+{
+    if (!plan->capacity[AS_HBM])
+        return true;
+    struct as_memory *devices = as_plan_memory(plan, task, err);
+    const bool ok = devices && check_devices(plan, devices, err) && check_host(plan, devices, err);
+    free(devices);
+    return ok;
 }

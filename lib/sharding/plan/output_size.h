@@ -9,7 +9,7 @@
 #include "sharding/plan/plan.h"
 
 struct as_output_size {
-    double vectors;          /* one per bag, even for a row-wise shard */
+    double vectors;          /* one per bag, even for a row-wise shard; unpooled, one per id */
     double nonempty_vectors; /* an upper bound on the mean number of non-empty bags */
     double values;           /* vectors x columns */
     /* The floats that a vector takes in our buffers. Each vector is 16-byte aligned, so that one
@@ -23,13 +23,15 @@ as_shard_output_size(const struct as_task *task, const struct as_shard *shard, d
 {
     const struct as_table *table = &task->tables[shard->table];
     const int64_t cols = as_range_size(shard->cols);
-    const double vectors = samples * (double)table->nfeatures;
-    double nonempty_per_sample = 0;
-    for (size_t f = 0; f < table->nfeatures; f++)
-        nonempty_per_sample += AS_MIN(table->features[f].pooling_factor, 1);
+    double vectors = samples * as_table_bags(table), nonempty_vectors = 0;
+    for (const struct as_feature *f = table->features; f < table->features + table->nfeatures; f++)
+        nonempty_vectors += samples * as_feature_bags(f) * AS_MIN(f->pooling_factor, 1);
+    if (table->pooling == AS_UNPOOLED)
+        vectors = nonempty_vectors =
+            samples * as_table_pooling_factor(table) * as_shard_id_share(task, shard);
     return (struct as_output_size){
         .vectors = vectors,
-        .nonempty_vectors = samples * nonempty_per_sample,
+        .nonempty_vectors = nonempty_vectors,
         .values = vectors * (double)cols,
         .padded_cols = AS_ROUND_UP(cols, 4),
     };

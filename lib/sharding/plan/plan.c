@@ -1,14 +1,15 @@
 /* Creates and validates plans. */
 #include "sharding/plan/plan.h"
 
+#include "core/hash_index.h"
 #include "core/number.h"
+#include "core/random.h"
 #include "sharding/plan/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 const char *const as_memory_rule_names[] = {"weights", "training", NULL};
-const char *const as_compute_kernel_names[] = {"fused", "dense", NULL};
 
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err)
@@ -16,7 +17,8 @@ bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int nd
     *plan = (struct as_plan){.seconds = -1,
                              .ndevices = ndevices,
                              .topology = as_topology_default(ndevices),
-                             .memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS,
+                             .memory_rule = as_task_defines_step(task) ? AS_MEMORY_TRAINING
+                                                                       : AS_MEMORY_WEIGHTS,
                              .nshards = task->ntables};
     if (!AS_ARENA_NEW(&plan->arena, plan->sharding, task->ntables, err) ||
         !AS_ARENA_NEW(&plan->arena, plan->shards, task->ntables, err) ||
@@ -44,6 +46,14 @@ void as_plan_free(struct as_plan *plan)
 {
     as_mem_arena_clear(&plan->arena);
     *plan = (struct as_plan){0};
+}
+
+bool as_plan_uses_host(const struct as_plan *plan)
+{
+    for (size_t i = 0; i < plan->nshards; i++)
+        if (as_shard_is_on_host(&plan->shards[i]))
+            return true;
+    return false;
 }
 
 double as_shard_id_share(const struct as_task *task, const struct as_shard *shard)
@@ -144,11 +154,17 @@ static bool check_table(const struct as_table *table, const struct as_shard *sha
                            "its shard on device %d reaches past its %" PRId64 " rows or %" PRId64
                            " columns",
                            shard->device, table->rows, table->dim);
+        if (shard->config.kernel != shards->config.kernel ||
+            shard->config.cache_load_factor != shards->config.cache_load_factor)
+            return as_fail(err, AS_BAD_PLAN,
+                           "its shards differ in their compute_kernel or cache_load_factor");
         all_rows &= as_range_size(shard->rows) == table->rows;
         all_cols &= as_range_size(shard->cols) == table->dim;
         one_per_device &= shard->device == (int)i;
     }
     const bool is_replicated = all_rows && all_cols && one_per_device;
+    if (*sharding == AS_DATA_PARALLEL && as_shard_is_on_host(shards))
+        return as_fail(err, AS_BAD_PLAN, "it is data_parallel, so it cannot be in host memory");
     if (*sharding == AS_DATA_PARALLEL)
         return is_replicated ||
                as_fail(err, AS_BAD_PLAN,
@@ -163,6 +179,34 @@ static bool check_table(const struct as_table *table, const struct as_shard *sha
     if (!type_matches_shards(*sharding, count, all_rows, all_cols))
         *sharding = all_cols ? AS_ROW_WISE : all_rows ? AS_COLUMN_WISE : AS_GRID_SHARD;
     return true;
+}
+
+/* Identifies the FBGEMM call that runs a shard. */
+static uint64_t kernel_call_key(const struct as_plan *plan, const struct as_task *task,
+                                const struct as_shard *shard)
+{
+    const struct as_table *t = &task->tables[shard->table];
+    const uint64_t parts[] = {(uint64_t)shard->device, t->collection, plan->sharding[shard->table],
+                              t->is_inference ? 0 : t->dtype, t->pooling};
+    return as_hash_bytes(parts, sizeof parts);
+}
+
+static bool set_cache_lines(struct as_plan *plan, const struct as_task *task, struct as_error *err)
+{
+    struct as_hash_index calls = {0};
+    int64_t *widest;
+    bool ok = AS_NEW(widest, plan->nshards, err);
+    for (int pass = 0; pass < 2; pass++) { /* the first finds each call's widest shard */
+        for (struct as_shard *s = plan->shards; ok && s < plan->shards + plan->nshards; s++) {
+            uint32_t call;
+            if (s->config.kernel == AS_KERNEL_UVM_CACHING &&
+                (ok = as_hash_index_put(&calls, kernel_call_key(plan, task, s), &call, err)))
+                s->config.line_cols = widest[call] = AS_MAX(widest[call], as_range_size(s->cols));
+        }
+    }
+    as_hash_index_free(&calls);
+    free(widest);
+    return ok;
 }
 
 /* Only weights are checked, so that a stored plan opens however its buffers were counted. */
@@ -191,7 +235,8 @@ bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct a
                          &plan->sharding[t], err))
             return as_fail_at(err, "%s", as_table_label(task, t).text);
     }
-    return !plan->capacity[AS_HBM] || check_weights(plan, task, err);
+    return set_cache_lines(plan, task, err) &&
+           (!plan->capacity[AS_HBM] || check_weights(plan, task, err));
 }
 
 bool as_plan_check_ranks(const struct as_plan *plan, int ranks, struct as_error *err)

@@ -1,7 +1,9 @@
 /* A sharding plan: which rows and columns of which table are on which device. This folder holds the
  * data model that all sharding commands share:
  *
- *     task                 the tables, their features and the batch size
+ *     task, task_json      the tables, their features and the batch size
+ *     table_settings       the dtype, pooling, optimizer and codecs that tables inherit
+ *     torchrec_support     which shards TorchRec runs correctly
  *     plan, plan_json      plans, their validation and their form in records
  *     memory, output_size  the storage that a shard and a device need
  *     storage_reservation  divides each device's memory into a limit and a reserve
@@ -27,12 +29,28 @@
 #include "core/record.h"
 #include "sharding/plan/task.h"
 
+/* Where a table's weights are. The zero value keeps them all on the device. */
+struct as_kernel_config {
+    enum as_compute_kernel kernel; /* never dense; see as_shard_kernel */
+
+    /* Only for AS_KERNEL_UVM_CACHING. */
+    double cache_load_factor; /* the fraction of the rows that the cache holds */
+    double miss_rate;         /* predicted, as a fraction of the lookups */
+    /* The shards of one FBGEMM call share a cache, whose lines are as wide as the widest of them.
+     * as_plan_validate sets this. */
+    int64_t line_cols;
+};
+
+#define AS_TORCHREC_LOAD_FACTOR 0.2 /* the size of a cache for which none is given */
+
 struct as_shard {
     size_t table; /* a position in the task */
     int device;
     struct as_range rows, cols;
     /* The fraction of the table's ids that fall in these rows; 0 assumes uniform ids. */
     double id_share;
+    struct as_kernel_config
+        config; /* the same kernel and load factor for all of a table's shards */
 };
 
 #define AS_MIN_ID_SHARE 1e-6 /* stands for zero, since 0 means "not given" */
@@ -41,19 +59,14 @@ struct as_shard {
 enum as_memory_rule { AS_MEMORY_WEIGHTS, AS_MEMORY_TRAINING, AS_MEMORY_RULES };
 extern const char *const as_memory_rule_names[];
 
-/* TorchRec's names for a device's own memory (even if it is a CPU) and its share of the host's.
- * Both compute kernels use only HBM, so DDR has no limit and records give none. */
+/* TorchRec's names for a device's own memory (even if it is a CPU) and its share of the host's. */
 enum as_memory_tier { AS_HBM, AS_DDR, AS_MEMORY_TIERS };
-
-/* TorchRec's compute kernels. A fused kernel updates the rows in its backward pass. A dense one
- * returns a gradient for every row, and leaves the update to the dense optimizer. */
-enum as_compute_kernel { AS_KERNEL_FUSED, AS_KERNEL_DENSE };
-extern const char *const as_compute_kernel_names[];
 
 struct as_plan {
     const char *alg, *label; /* either may be NULL in a plan written by hand */
     double seconds;          /* spent planning; negative if unknown */
-    int ndevices;
+    int ndevices;            /* of one sharding group */
+    int sharding_groups;     /* under 2D parallelism; otherwise 0 */
     struct as_topology topology;
     const char *hardware; /* the preset that was asked for; or NULL */
     enum as_memory_rule memory_rule;
@@ -68,7 +81,7 @@ struct as_plan {
 
 /* Creates a plan with every table whole on device 0: shard t is table t, and an algorithm then sets
  * its device. `capacity` is the HBM limit, or 0 for none. The memory rule is AS_MEMORY_TRAINING if
- * the task names an optimizer. Free the plan after a failure too. */
+ * the task defines a step. Free the plan after a failure too. */
 bool as_plan_table_wise(struct as_plan *plan, const struct as_task *task, int ndevices,
                         int64_t capacity, struct as_error *err);
 /* The same, on another plan's devices and under its memory rule. It borrows from that plan. */
@@ -78,7 +91,7 @@ void as_plan_free(struct as_plan *plan);
 
 /* Checks that the shards cover each table exactly once, or replicate it on every device, and that
  * no device's weights exceed its limit; memory_limit.h has the full check. It also sorts the
- * shards, and corrects any sharding type that they contradict. */
+ * shards, corrects any sharding type that they contradict, and sets the cache lines' widths. */
 bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct as_error *err);
 
 /* Fails unless there is one rank for each device. */
@@ -93,8 +106,16 @@ static inline int as_plan_devices_per_host(const struct as_plan *plan)
 static inline enum as_compute_kernel as_shard_kernel(const struct as_plan *plan,
                                                      const struct as_shard *shard)
 {
-    return plan->sharding[shard->table] == AS_DATA_PARALLEL ? AS_KERNEL_DENSE : AS_KERNEL_FUSED;
+    return plan->sharding[shard->table] == AS_DATA_PARALLEL ? AS_KERNEL_DENSE
+                                                            : shard->config.kernel;
 }
+
+static inline bool as_shard_is_on_host(const struct as_shard *shard)
+{
+    return AS_KERNEL(shard->config.kernel) & AS_UVM_KERNELS;
+}
+
+bool as_plan_uses_host(const struct as_plan *plan); /* for any shard's weights */
 
 /* The fraction of its table's ids that a shard looks up. */
 double as_shard_id_share(const struct as_task *task, const struct as_shard *shard);

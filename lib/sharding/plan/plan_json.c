@@ -20,6 +20,25 @@ static bool read_range(const cJSON *shard, const char *key, struct as_range *ran
            as_fail_at(err, "%s", key);
 }
 
+static bool read_kernel(const cJSON *json, struct as_kernel_config *config, struct as_error *err)
+{
+    int kernel = AS_KERNEL_FUSED;
+    if (!as_json_choice(json, "compute_kernel", as_compute_kernel_names, &kernel, err))
+        return false;
+    if (kernel == AS_KERNEL_DENSE)
+        return as_fail(err, AS_BAD_PLAN,
+                       "the dense kernel follows from data_parallel; leave it out");
+    config->kernel = (enum as_compute_kernel)kernel;
+    if (kernel != AS_KERNEL_UVM_CACHING)
+        return !as_json_get(json, "cache_load_factor") ||
+               as_fail(err, AS_BAD_PLAN, "only fused_uvm_caching has a cache_load_factor");
+    config->cache_load_factor = AS_TORCHREC_LOAD_FACTOR;
+    if (!as_json_real(json, "cache_load_factor", 1e-9, 1 - 1e-9, &config->cache_load_factor, err))
+        return false;
+    config->miss_rate = 1 - config->cache_load_factor; /* as for uniform ids */
+    return as_json_real(json, "miss_rate", 0, 1, &config->miss_rate, err);
+}
+
 /* A missing range defaults to the whole table. */
 static bool read_shard(const cJSON *json, const struct as_task *task, struct as_shard *shard,
                        struct as_error *err)
@@ -33,7 +52,8 @@ static bool read_shard(const cJSON *json, const struct as_task *task, struct as_
     if (!as_json_int(json, "device", 0, AS_MAX_DEVICES, &device, err) ||
         !read_range(json, "rows", &shard->rows, err) ||
         !read_range(json, "cols", &shard->cols, err) ||
-        !as_json_real(json, "id_share", 0, 1, &shard->id_share, err))
+        !as_json_real(json, "id_share", 0, 1, &shard->id_share, err) ||
+        !read_kernel(json, &shard->config, err))
         return as_fail_at(err, "%s", as_table_label(task, shard->table).text);
     shard->device = (int)device;
     if (as_json_get(json, "id_share"))
@@ -122,6 +142,7 @@ static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_err
 {
     const cJSON *topology = as_json_get(json, "topology");
     int rule = (int)plan->memory_rule;
+    int64_t groups = 0;
     if (!as_json_copy_string(json, "alg", &plan->arena, &plan->alg, err) ||
         !as_json_copy_string(json, "label", &plan->arena, &plan->label, err) ||
         !as_json_copy_string(json, "hardware", &plan->arena, &plan->hardware, err) ||
@@ -129,8 +150,12 @@ static bool read_metadata(struct as_plan *plan, const cJSON *json, struct as_err
         return false;
     if (!read_device_bytes(plan, json, "capacity_bytes", "a capacity", &plan->capacity[AS_HBM],
                            err) ||
-        !read_device_bytes(plan, json, "reserve_bytes", "a reserve", &plan->reserve, err))
+        !read_device_bytes(plan, json, "host_capacity_bytes", "a capacity", &plan->capacity[AS_DDR],
+                           err) ||
+        !read_device_bytes(plan, json, "reserve_bytes", "a reserve", &plan->reserve, err) ||
+        !as_json_int(json, "sharding_groups", 1, AS_MAX_DEVICES, &groups, err))
         return false;
+    plan->sharding_groups = (int)groups;
     if (!as_json_choice(as_json_get(json, "memory"), "rule", as_memory_rule_names, &rule, err))
         return as_fail_at(err, "memory");
     plan->memory_rule = (enum as_memory_rule)rule;
@@ -183,6 +208,12 @@ void as_shard_emit(const struct as_shard *shard, struct as_strbuf *out)
     as_json_put_ints(out, "cols", (int64_t[]){shard->cols.first, shard->cols.end}, 2);
     if (shard->id_share > 0)
         as_json_put_real(out, "id_share", shard->id_share);
+    if (as_shard_is_on_host(shard))
+        as_json_put_string(out, "compute_kernel", as_compute_kernel_names[shard->config.kernel]);
+    if (shard->config.kernel == AS_KERNEL_UVM_CACHING) {
+        as_json_put_real(out, "cache_load_factor", shard->config.cache_load_factor);
+        as_json_put_real(out, "miss_rate", shard->config.miss_rate);
+    }
 }
 
 static void emit_layout(const struct as_plan *plan, const struct as_task *task,
@@ -212,30 +243,10 @@ static void emit_layout(const struct as_plan *plan, const struct as_task *task,
     as_json_end(out, ']');
 }
 
-bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out,
-                  struct as_error *err)
+static void emit_memory(const struct as_plan *plan, const struct as_task *task,
+                        const struct as_memory *memory, struct as_strbuf *out)
 {
     static const char *const kinds[AS_MEMORY_KINDS] = {"weights", "state", "buffers"};
-    struct as_memory *memory = as_plan_memory(plan, task, err);
-    if (!memory)
-        return false;
-    as_json_begin(out, NULL, '{');
-    if (plan->alg)
-        as_json_put_string(out, "alg", plan->alg);
-    if (plan->label)
-        as_json_put_string(out, "label", plan->label);
-    as_json_put_int(out, "ndevices", plan->ndevices);
-    if (plan->seconds >= 0)
-        as_json_put_real(out, "seconds", plan->seconds);
-    emit_layout(plan, task, out);
-    if (plan->capacity[AS_HBM])
-        as_json_put_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
-    if (plan->reserve)
-        as_json_put_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
-    if (plan->hardware)
-        as_json_put_string(out, "hardware", plan->hardware);
-    as_topology_emit(&plan->topology, plan->ndevices, out);
-
     as_json_begin(out, "memory", '{');
     as_json_put_string(out, "rule", as_memory_rule_names[plan->memory_rule]);
     if (plan->memory_rule == AS_MEMORY_TRAINING && !task->trains)
@@ -246,7 +257,43 @@ bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct
             as_json_put_real(out, NULL, memory[d].bytes[kind]);
         as_json_end(out, ']');
     }
+    if (as_plan_uses_host(plan)) {
+        as_json_begin(out, "host", '[');
+        for (int d = 0; d < plan->ndevices; d++)
+            as_json_put_real(out, NULL, memory[d].host_bytes);
+        as_json_end(out, ']');
+    }
     as_json_end(out, '}');
+}
+
+bool as_plan_emit(const struct as_plan *plan, const struct as_task *task, struct as_strbuf *out,
+                  struct as_error *err)
+{
+    struct as_memory *memory = as_plan_memory(plan, task, err);
+    if (!memory)
+        return false;
+    as_json_begin(out, NULL, '{');
+    if (plan->alg)
+        as_json_put_string(out, "alg", plan->alg);
+    if (plan->label)
+        as_json_put_string(out, "label", plan->label);
+    as_json_put_int(out, "ndevices", plan->ndevices);
+    if (plan->sharding_groups > 1)
+        as_json_put_int(out, "sharding_groups", plan->sharding_groups);
+    if (plan->seconds >= 0)
+        as_json_put_real(out, "seconds", plan->seconds);
+    emit_layout(plan, task, out);
+    if (plan->capacity[AS_HBM])
+        as_json_put_ints(out, "capacity_bytes", plan->capacity[AS_HBM], (size_t)plan->ndevices);
+    if (plan->capacity[AS_DDR])
+        as_json_put_ints(out, "host_capacity_bytes", plan->capacity[AS_DDR],
+                         (size_t)plan->ndevices);
+    if (plan->reserve)
+        as_json_put_ints(out, "reserve_bytes", plan->reserve, (size_t)plan->ndevices);
+    if (plan->hardware)
+        as_json_put_string(out, "hardware", plan->hardware);
+    as_topology_emit(&plan->topology, plan->ndevices, out);
+    emit_memory(plan, task, memory, out);
     if (plan->notes && plan->notes->length > 0)
         as_json_put_raw(out, NULL, plan->notes->data, plan->notes->length);
     out->failed |= plan->notes && plan->notes->failed;

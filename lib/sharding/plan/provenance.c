@@ -58,7 +58,7 @@ void as_provenance_of_task(struct as_provenance *provenance, const struct as_tas
     as_provenance_set(provenance, AS_PROVENANCE_DTYPE, NULL);
     as_provenance_set(provenance, AS_PROVENANCE_OPTIMIZER, NULL);
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
-        set_union(provenance->values[AS_PROVENANCE_DTYPE], as_dtype_names[t->dtype]);
+        set_union(provenance->values[AS_PROVENANCE_DTYPE], as_table_dtype_name(t));
         set_union(provenance->values[AS_PROVENANCE_OPTIMIZER], as_optimizer_names[t->optimizer]);
     }
 }

@@ -7,11 +7,11 @@
 static struct as_phrase settings_phrase(const struct as_task *task)
 {
     const struct as_table *first = task->tables;
-    const char *dtype = first->dtype == AS_BF16 ? "bf16" : as_dtype_names[first->dtype];
+    const char *dtype = as_table_dtype_name(first);
     const char *optimizer = as_optimizer_names[first->optimizer];
     struct as_phrase phrase;
     for (const struct as_table *t = first; t < first + task->ntables; t++) {
-        dtype = t->dtype == first->dtype ? dtype : "fp16 and fp32";
+        dtype = as_table_dtype_name(t) == as_table_dtype_name(first) ? dtype : "mixed";
         optimizer = t->optimizer == first->optimizer ? optimizer : "their optimizers";
     }
     if (task->trains)
@@ -26,7 +26,7 @@ bool as_plan_recount(const struct as_plan *plan, const struct as_task *task, str
 {
     struct as_plan for_run = *plan; /* borrows all that it points to */
     struct as_error why;
-    for_run.memory_rule = task->trains ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
+    for_run.memory_rule = as_task_defines_step(task) ? AS_MEMORY_TRAINING : AS_MEMORY_WEIGHTS;
     if (as_plan_check_memory(&for_run, task, &why))
         return true;
     if (why.code != AS_NO_FIT)

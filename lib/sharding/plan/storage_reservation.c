@@ -31,8 +31,10 @@ static bool default_cluster(struct as_cluster *c, const struct as_plan *previous
         .ndevices = previous ? previous->ndevices : DEFAULT_DEVICES,
         .topology = previous ? previous->topology : as_topology_default(DEFAULT_DEVICES),
     };
-    if (previous)
+    if (previous) {
         c->topology.devices_per_host = previous_devices_per_host(previous);
+        c->host_memory = previous->capacity[AS_DDR];
+    }
     if (!AS_ARENA_NEW(arena, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
@@ -79,8 +81,18 @@ bool as_storage_reservation_create(struct as_storage_reservation *storage,
                                    const struct as_plan *previous, struct as_error *err)
 {
     *storage = (struct as_storage_reservation){0};
-    bool ok = default_cluster(&defaults.cluster, previous, &storage->arena, err) &&
-              as_cluster_create(&storage->cluster, options, &defaults, &storage->arena, err);
+    const bool keeps_groups =
+        previous && previous->sharding_groups > 1 && !options->sharding_group_size;
+    if (keeps_groups && options->ndevices)
+        return as_fail(err, AS_USAGE,
+                       "the previous plan is for a sharding group, so --ndevices needs "
+                       "--sharding-group-size");
+    bool ok = default_cluster(&defaults.cluster, previous, &storage->arena, err);
+    if (previous && previous->sharding_groups > 1 && !keeps_groups)
+        defaults.cluster.topology.devices_per_host = 0; /* a group's hosts are not the job's */
+    ok = ok && as_cluster_create(&storage->cluster, options, &defaults, &storage->arena, err);
+    if (keeps_groups)
+        storage->cluster.sharding_groups = previous->sharding_groups;
     for (enum as_memory_rule rule = 0; ok && rule < AS_MEMORY_RULES; rule++)
         ok = reserve_memory(storage, rule, previous, err);
     return ok;
@@ -95,8 +107,10 @@ void as_storage_reservation_apply(const struct as_storage_reservation *storage,
                                   enum as_memory_rule rule, struct as_plan *plan)
 {
     plan->ndevices = storage->cluster.ndevices;
+    plan->sharding_groups = storage->cluster.sharding_groups;
     plan->topology = storage->cluster.topology;
     plan->memory_rule = rule;
     plan->capacity[AS_HBM] = storage->capacity[rule];
+    plan->capacity[AS_DDR] = storage->cluster.host_memory;
     plan->reserve = storage->reserve[rule];
 }

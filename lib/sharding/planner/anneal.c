@@ -129,7 +129,7 @@ static void try_move(struct as_annealer *a, size_t table, bool to_previous)
     if (to == from || !as_can_place(p, table, block, to))
         return;
     for (int i = 0; i < o->span; i++)
-        as_critical_path_transfer(&p->path, o->type, from + i, to + i, as_option_cost(o, i));
+        as_critical_path_transfer(&p->path, o->exchange, from + i, to + i, as_option_cost(o, i));
     count_moved_bytes(p, table, block, from, to);
     p->steps += o->span - 1;
     if (accept_or_undo(a)) {
@@ -150,14 +150,15 @@ static void try_swap(struct as_annealer *a, size_t one, size_t other)
         return;
     for (int i = 0; i < x->span; i++) {
         struct as_shard_cost there = as_option_cost(x, i), back = as_option_cost(y, i);
-        if (x->type == y->type)
+        if (x->exchange == y->exchange)
             there = (struct as_shard_cost){.ms = there.ms - back.ms,
                                            .bytes = there.bytes - back.bytes,
                                            .ids = there.ids - back.ids,
-                                           .values = there.values - back.values};
+                                           .values = there.values - back.values,
+                                           .host_bytes = there.host_bytes - back.host_bytes};
         else
-            as_critical_path_transfer(&p->path, y->type, to + i, from + i, back);
-        as_critical_path_transfer(&p->path, x->type, from + i, to + i, there);
+            as_critical_path_transfer(&p->path, y->exchange, to + i, from + i, back);
+        as_critical_path_transfer(&p->path, x->exchange, from + i, to + i, there);
     }
     count_moved_bytes(p, one, x_block, from, to);
     count_moved_bytes(p, other, y_block, to, from);
@@ -178,7 +179,7 @@ static void try_repartition(struct as_annealer *a)
     for (const struct as_column_block *b = blocks; b < blocks + count; b++) {
         const struct as_sharding_option *o = p->tables[b->table].option;
         const int from = p->tables[b->table].devices[b->block], to = one + other - from;
-        as_critical_path_transfer(&p->path, o->type, from, to, o->base);
+        as_critical_path_transfer(&p->path, o->exchange, from, to, o->base);
         count_moved_bytes(p, b->table, b->block, from, to);
     }
     p->steps += count / 2;
@@ -202,7 +203,7 @@ static void place_blocks(struct as_annealer *a, size_t table)
         const int previous = random_below(a, 2) ? as_previous_device(p, table, b) : AS_UNPLACED;
         own->devices[b] = previous != AS_UNPLACED
                               ? previous
-                              : as_best_device(p, table, b, NULL, start, MAX_SPANS_TRIED);
+                              : as_best_device(p, table, b, false, start, MAX_SPANS_TRIED);
         as_partition_add(p, table, b, 1);
     }
 }
@@ -213,7 +214,7 @@ static bool may_help(const struct as_annealer *a, const struct as_sharding_optio
                      const struct as_sharding_option *option)
 {
     const struct as_critical_path *path = &a->partition->path;
-    const struct as_shard_cost largest = as_cost_in_ms(path, old->type, old->largest);
+    const struct as_shard_cost largest = as_cost_in_ms(path, old->exchange, old->largest);
     const double shard_ms = largest.ms / path->max_speed + largest.ids + largest.values;
     const double gain_ms = shard_ms * AS_MIN(shard_ms / path->now.step_ms, 1);
     if (path->now.excess_bytes > 0)

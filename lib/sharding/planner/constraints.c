@@ -3,6 +3,7 @@
 
 #include "core/names.h"
 #include "core/number.h"
+#include "sharding/plan/torchrec_support.h"
 
 #include <string.h>
 
@@ -73,13 +74,32 @@ void as_constraint_options_free(struct as_constraint_options *options)
     as_mem_arena_clear(&options->arena);
 }
 
+static bool has_name(const struct as_table *table, const char *name)
+{
+    const size_t prefix = table->module ? strlen(table->module) : 0;
+    const bool has_module =
+        prefix && strncmp(name, table->module, prefix) == 0 && name[prefix] == '.';
+    return table->name && (strcmp(name, table->name) == 0 ||
+                           (has_module && strcmp(name + prefix + 1, table->name) == 0));
+}
+
 static bool find_table(const struct as_task *task, const char *name, size_t *table,
                        struct as_error *err)
 {
     int64_t position;
-    for (*table = 0; *table < task->ntables; ++*table)
-        if (task->tables[*table].name && strcmp(task->tables[*table].name, name) == 0)
-            return true;
+    size_t matches = 0;
+    for (size_t t = 0; t < task->ntables; t++) {
+        if (has_name(&task->tables[t], name)) {
+            *table = t;
+            matches++;
+        }
+    }
+    if (matches > 0)
+        return matches == 1 ||
+               as_fail(
+                   err, AS_BAD_INPUT,
+                   "--pin or --limit names \"%.80s\", which %zu modules have; write MODULE.NAME",
+                   name, matches);
     if (!as_parse_int(name, "", 0, (int64_t)task->ntables - 1, &position, err))
         return as_fail(err, AS_BAD_INPUT,
                        "--pin or --limit names \"%.80s\", which is neither a table's name nor a "
@@ -143,6 +163,68 @@ static bool apply_defaults(const struct as_constraint_options *options, const st
     return true;
 }
 
+static const char *module_kind(const struct as_table *table)
+{
+    return table->has_managed_collisions ? "a managed-collision"
+           : table->is_inference         ? "an inference"
+                                         : "an unpooled";
+}
+
+/* Leaves the types that the table's module and compute kernels can run. TorchRec cuts a
+ * feature-processed table by rows only on request. */
+static bool apply_module(const struct as_task *task, size_t t, struct as_constraints *c,
+                         struct as_error *err)
+{
+    const struct as_table *table = &task->tables[t];
+    const unsigned dense = AS_KERNEL(AS_KERNEL_DENSE), replica = AS_TYPE(AS_DATA_PARALLEL);
+    c->kernels = table->constraints.kernels ? table->constraints.kernels : ~0U;
+    c->min_cols = table->constraints.min_partition;
+    if (c->is_default && c->kernels == dense)
+        c->types = replica;
+    if (c->is_default && table->is_feature_processed)
+        c->types &= ~AS_ROW_TYPES;
+    if (!(c->types & as_module_types(table)))
+        return as_fail(err, AS_BAD_INPUT, "%s may only be %s, which TorchRec lacks for %s table",
+                       as_table_label(task, t).text, as_sharding_names[__builtin_ctz(c->types)],
+                       module_kind(table));
+    c->types &= as_module_types(table);
+    c->types &= (c->kernels & dense ? replica : 0) | (c->kernels & ~dense ? ~replica : 0);
+    return c->types ||
+           as_fail(err, AS_BAD_INPUT,
+                   "%s has no compute kernel for its sharding types; data_parallel needs dense, "
+                   "and the others a fused one",
+                   as_table_label(task, t).text);
+}
+
+/* As in TorchRec's planner, the width is the least that divides the table and is at least the
+ * collection's min_partition, or 128 without one. */
+static bool set_unpooled_cols(const struct as_task *task, struct as_constraints *constraints,
+                              struct as_mem_arena *arena, struct as_error *err)
+{
+    enum { DEFAULT_MIN_COLS = 128 };
+    int64_t *min_cols;
+    if (!AS_ARENA_NEW(arena, min_cols, task->ncollections + 1, err))
+        return false;
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
+        min_cols[t->collection] = AS_MAX(min_cols[t->collection], t->constraints.min_partition);
+    for (size_t t = 0; t < task->ntables; t++) {
+        const struct as_table *table = &task->tables[t];
+        int64_t cols = min_cols[table->collection] ? min_cols[table->collection] : DEFAULT_MIN_COLS;
+        if (table->pooling != AS_UNPOOLED)
+            continue;
+        while (cols < table->dim && (table->dim % cols != 0 || cols % as_col_multiple(table) != 0))
+            cols++;
+        constraints[t].unpooled_cols = AS_MIN(cols, table->dim);
+    }
+    return true;
+}
+
+bool as_constraints_allow_cols(const struct as_constraints *c, const struct as_table *table,
+                               int64_t cols)
+{
+    return c->unpooled_cols ? cols == c->unpooled_cols : cols >= AS_MIN(c->min_cols, table->dim);
+}
+
 struct as_constraints *as_constraints_resolve(const struct as_constraint_options *options,
                                               const struct as_task *task, struct as_plan *plan,
                                               struct as_error *err)
@@ -151,11 +233,15 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
     if (!AS_ARENA_NEW(&plan->arena, constraints, task->ntables, err))
         return NULL;
     for (size_t t = 0; t < task->ntables; t++) {
-        constraints[t].types = task->tables[t].types;
-        constraints[t].device = task->tables[t].is_pinned ? (int)task->tables[t].pin_device : -1;
+        const struct as_table_constraints *own = &task->tables[t].constraints;
+        constraints[t].types = own->types;
+        constraints[t].device = own->is_pinned ? (int)own->pin_device : -1;
     }
-    const bool ok = apply_entries(options, task, constraints, &plan->arena, err) &&
-                    apply_defaults(options, task, plan->ndevices, constraints, err);
+    bool ok = apply_entries(options, task, constraints, &plan->arena, err) &&
+              apply_defaults(options, task, plan->ndevices, constraints, err) &&
+              set_unpooled_cols(task, constraints, &plan->arena, err);
+    for (size_t t = 0; ok && t < task->ntables; t++)
+        ok = apply_module(task, t, &constraints[t], err);
     return ok ? constraints : NULL;
 }
 
@@ -168,6 +254,14 @@ bool as_constraints_check(const struct as_constraints *constraints, const struct
         if (!(allowed.types & AS_TYPE(type)))
             return as_fail(err, AS_BAD_PLAN, "%s may not be %s",
                            as_table_label(task, s->table).text, as_sharding_names[type]);
+        if (!(allowed.kernels & AS_KERNEL(as_shard_kernel(plan, s))))
+            return as_fail(err, AS_BAD_PLAN, "%s may not use the %s kernel",
+                           as_table_label(task, s->table).text,
+                           as_compute_kernel_names[as_shard_kernel(plan, s)]);
+        if (type == AS_COLUMN_WISE &&
+            !as_constraints_allow_cols(&allowed, &task->tables[s->table], as_range_size(s->cols)))
+            return as_fail(err, AS_BAD_PLAN, "%s may not have a shard of %" PRId64 " columns",
+                           as_table_label(task, s->table).text, as_range_size(s->cols));
         if (allowed.device >= 0 && as_range_size(s->cols) < task->tables[s->table].dim)
             return as_fail(err, AS_BAD_PLAN, "%s is pinned, and so must be whole",
                            as_table_label(task, s->table).text);

@@ -12,22 +12,49 @@ double as_stage_ms(const struct as_critical_path *path, int stage, double load)
     const struct as_plan *plan = path->space->plan;
     if (stage == AS_COMPUTE_STAGE)
         return load;
-    const enum as_sharding type = (enum as_sharding)((stage - 1) / 2);
+    const struct as_exchange exchange = path->stages[stage].exchange;
     if (!plan->topology.has_links)
         return 0;
-    if (stage == as_ids_stage(type))
-        return comm->phase_ms(comm, plan, type, AS_PHASE_IDS, load);
-    return comm->phase_ms(comm, plan, type, AS_PHASE_FORWARD, load) +
-           comm->phase_ms(comm, plan, type, AS_PHASE_BACKWARD, load);
+    if (stage == as_ids_stage((stage - 1) / 2))
+        return as_phase_ms(comm, plan, exchange, AS_PHASE_IDS, load);
+    return as_phase_ms(comm, plan, exchange, AS_PHASE_FORWARD, load) +
+           as_phase_ms(comm, plan, exchange, AS_PHASE_BACKWARD, load);
+}
+
+static bool create_stages(struct as_critical_path *path, struct as_mem_arena *arena,
+                          struct as_error *err)
+{
+    const struct as_task *task = path->space->problem->task;
+    const int collections = (int)AS_MIN(AS_MAX(task->ncollections, 1), AS_MAX_SEARCHED_COLLECTIONS);
+    path->nstages = as_ids_stage(collections * AS_SHARDING_TYPES);
+    if (!AS_ARENA_NEW(arena, path->stages, path->nstages, err) ||
+        !AS_ARENA_NEW(arena, path->touched, path->nstages, err))
+        return false;
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
+        for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
+            struct as_path_stage *ids =
+                &path->stages[as_ids_stage(as_exchange_index(t->collection, type))];
+            ids[0].exchange = ids[1].exchange = as_exchange_of(t, type);
+        }
+    }
+    for (int s = 0; s < path->nstages; s++) {
+        const double doubled = as_stage_ms(path, s, 2 * LARGE_PAYLOAD);
+        path->stages[s].ms_per_unit =
+            (doubled - as_stage_ms(path, s, LARGE_PAYLOAD)) / LARGE_PAYLOAD;
+        if (!AS_ARENA_NEW(arena, path->stages[s].loads, path->ndevices, err))
+            return false;
+    }
+    return true;
 }
 
 bool as_critical_path_create(struct as_critical_path *path, const struct as_search_space *space,
                              struct as_mem_arena *arena, struct as_error *err)
 {
-    enum { LOGGED_PER_SHARD = 4 }; /* its three stages and its memory */
+    enum { LOGGED_PER_SHARD = 5 }; /* its three stages and its two memory tiers */
     const struct as_plan *plan = space->plan;
     *path = (struct as_critical_path){.space = space, .ndevices = plan->ndevices};
-    if (!AS_ARENA_NEW(arena, path->devices, plan->ndevices, err) ||
+    if (!create_stages(path, arena, err) ||
+        !AS_ARENA_NEW(arena, path->devices, plan->ndevices, err) ||
         !AS_ARENA_NEW(arena, path->undo_log,
                       LOGGED_PER_SHARD * (4 * space->max_shards + 2 * AS_MAX_CHANGED_BLOCKS), err))
         return false;
@@ -37,18 +64,13 @@ bool as_critical_path_create(struct as_critical_path *path, const struct as_sear
             .speed = speed,
             .slowness = 1 / speed,
             .capacity = (double)plan->capacity[AS_HBM][d],
+            .host_capacity = plan->capacity[AS_DDR] ? (double)plan->capacity[AS_DDR][d] : 0,
             .offset_ms = as_launch_ms(space->problem->estimator) / speed,
         };
         path->total_speed += speed;
         path->max_speed = fmax(path->max_speed, speed);
         path->mean_capacity += (double)plan->capacity[AS_HBM][d] / plan->ndevices;
-    }
-    for (int s = 0; s < AS_PATH_STAGES; s++) {
-        const double doubled = as_stage_ms(path, s, 2 * LARGE_PAYLOAD);
-        path->stages[s].ms_per_unit =
-            (doubled - as_stage_ms(path, s, LARGE_PAYLOAD)) / LARGE_PAYLOAD;
-        if (!AS_ARENA_NEW(arena, path->stages[s].loads, plan->ndevices, err))
-            return false;
+        path->mean_host_capacity += path->devices[d].host_capacity / plan->ndevices;
     }
     as_critical_path_clear(path);
     return true;
@@ -95,7 +117,8 @@ static void rescan(struct as_critical_path *path, int s)
 
 static inline double excess_of(const struct as_path_device *device, double common_bytes)
 {
-    return AS_MAX(device->bytes + common_bytes - device->capacity, 0);
+    return AS_MAX(device->bytes + common_bytes - device->capacity, 0) +
+           AS_MAX(device->host_bytes - device->host_capacity, 0);
 }
 
 static void recompute_excess(struct as_critical_path *path)
@@ -107,7 +130,7 @@ static void recompute_excess(struct as_critical_path *path)
 
 void as_critical_path_clear(struct as_critical_path *path)
 {
-    for (int s = 0; s < AS_PATH_STAGES; s++) {
+    for (int s = 0; s < path->nstages; s++) {
         struct as_path_stage *stage = &path->stages[s];
         if (stage->now.shards > 0 || stage->now.max > 0)
             memset(stage->loads, 0, (size_t)path->ndevices * sizeof *stage->loads);
@@ -115,7 +138,7 @@ void as_critical_path_clear(struct as_critical_path *path)
     }
     for (int d = 0; d < path->ndevices; d++) {
         path->stages[AS_COMPUTE_STAGE].loads[d] = path->devices[d].offset_ms;
-        path->devices[d].bytes = 0;
+        path->devices[d].bytes = path->devices[d].host_bytes = 0;
     }
     path->now = (struct as_path_totals){.common_bytes = path->space->common_bytes};
     rescan(path, AS_COMPUTE_STAGE);
@@ -136,11 +159,11 @@ static inline void add_load(struct as_critical_path *path, int s, int device, do
     const double old = stage->loads[device], load = old + amount;
     if (stage->ms_per_unit == 0 || (amount == 0 && shards == 0))
         return;
-    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no stage is negative */
-    const unsigned bit = 1U << s;
-    if (!(path->touched & bit))
+    if (!stage->is_touched) {
         stage->before = stage->now;
-    path->touched |= bit;
+        stage->is_touched = true;
+        path->touched[path->ntouched++] = s;
+    }
     set_logged(path, &stage->loads[device], load);
     stage->now.shards += shards;
     stage->now.power_sum += weight_of(path, s, device) * (power16(load) - power16(old));
@@ -153,30 +176,32 @@ static inline void add_load(struct as_critical_path *path, int s, int device, do
     }
 }
 
-static inline void add_cost(struct as_critical_path *path, enum as_sharding type, int d,
+static inline void add_cost(struct as_critical_path *path, int exchange, int d,
                             struct as_shard_cost cost, double sign, int shards)
 {
     struct as_path_device *device = &path->devices[d];
     const double excess = excess_of(device, path->before.common_bytes);
     set_logged(path, &device->bytes, device->bytes + sign * cost.bytes);
+    if (cost.host_bytes != 0)
+        set_logged(path, &device->host_bytes, device->host_bytes + sign * cost.host_bytes);
     path->now.excess_bytes += excess_of(device, path->before.common_bytes) - excess;
     add_load(path, AS_COMPUTE_STAGE, d, sign * cost.ms * device->slowness, shards);
-    add_load(path, as_ids_stage(type), d, sign * cost.ids, shards);
-    add_load(path, as_values_stage(type), d, sign * cost.values, shards);
+    add_load(path, as_ids_stage(exchange), d, sign * cost.ids, shards);
+    add_load(path, as_values_stage(exchange), d, sign * cost.values, shards);
 }
 
-void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
+void as_critical_path_add(struct as_critical_path *path, int exchange, int device,
                           struct as_shard_cost cost, int sign)
 {
-    add_cost(path, type, device, cost, sign, sign);
+    add_cost(path, exchange, device, cost, sign, sign);
     path->now.shards += sign;
 }
 
-void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from,
-                               int to, struct as_shard_cost cost)
+void as_critical_path_transfer(struct as_critical_path *path, int exchange, int from, int to,
+                               struct as_shard_cost cost)
 {
-    add_cost(path, type, from, cost, -1, 0);
-    add_cost(path, type, to, cost, 1, 0);
+    add_cost(path, exchange, from, cost, -1, 0);
+    add_cost(path, exchange, to, cost, 1, 0);
 }
 
 static void update_stage(struct as_critical_path *path, int s)
@@ -199,8 +224,8 @@ static void update_stage(struct as_critical_path *path, int s)
 
 void as_critical_path_update(struct as_critical_path *path)
 {
-    for (unsigned left = path->touched; left; left &= left - 1) {
-        const int s = __builtin_ctz(left);
+    for (int i = 0; i < path->ntouched; i++) {
+        const int s = path->touched[i];
         const struct as_path_stage *stage = &path->stages[s];
         update_stage(path, s);
         path->now.step_ms += stage->now.ms - stage->before.ms;
@@ -213,7 +238,8 @@ void as_critical_path_update(struct as_critical_path *path)
 void as_critical_path_commit(struct as_critical_path *path)
 {
     path->before = path->now;
-    path->touched = 0;
+    while (path->ntouched > 0)
+        path->stages[path->touched[--path->ntouched]].is_touched = false;
     path->logged = 0;
 }
 
@@ -223,8 +249,9 @@ void as_critical_path_undo(struct as_critical_path *path)
         const struct as_undo_entry entry = path->undo_log[--path->logged];
         *entry.where = entry.value;
     }
-    for (; path->touched; path->touched &= path->touched - 1) {
-        struct as_path_stage *stage = &path->stages[__builtin_ctz(path->touched)];
+    while (path->ntouched > 0) {
+        struct as_path_stage *stage = &path->stages[path->touched[--path->ntouched]];
+        stage->is_touched = false;
         stage->now = stage->before;
     }
     path->now = path->before;

@@ -1,10 +1,10 @@
 /* The search's perf model: the critical path of a partition, updated as shards come and go.
  *
  * The step time is a sum over stages, and a stage takes as long as its most loaded device. The
- * stages are compute and, for each sharding type, its ids (input_dist) and its values (output_dist
- * and the gradients). A change is tried like this:
+ * stages are compute and, for each exchange (a sharding type of a collection), its ids (input_dist)
+ * and its values (output_dist and the gradients). A change is tried like this:
  *
- *     as_critical_path_add(path, type, device, cost, +1 or -1);     any number of times
+ *     as_critical_path_add(path, exchange, device, cost, +1 or -1);     any number of times
  *     as_critical_path_update(path);                                path->now is valid again
  *     as_critical_path_commit(path) or as_critical_path_undo(path);
  *
@@ -18,16 +18,16 @@
 
 #include "sharding/planner/enumerator.h"
 
-enum { AS_COMPUTE_STAGE, AS_PATH_STAGES = 1 + 2 * AS_SHARDING_TYPES };
+enum { AS_COMPUTE_STAGE };
 
-static inline int as_ids_stage(enum as_sharding type)
+static inline int as_ids_stage(int exchange)
 {
-    return 1 + 2 * (int)type;
+    return 1 + 2 * exchange;
 }
 
-static inline int as_values_stage(enum as_sharding type)
+static inline int as_values_stage(int exchange)
 {
-    return as_ids_stage(type) + 1;
+    return as_ids_stage(exchange) + 1;
 }
 
 struct as_stage_summary {
@@ -41,7 +41,12 @@ struct as_stage_summary {
 struct as_path_stage {
     double *loads;      /* for each device: milliseconds of compute, or bytes of payload */
     double ms_per_unit; /* the marginal time of a large load */
+    struct as_exchange exchange;
     struct as_stage_summary now, before;
+    bool is_touched; /* by the current change */
+
+    /* as_balanced_step_ms leaves each stage's load here. It is negative for an unused stage. */
+    double balanced_load, largest_load;
 };
 
 struct as_path_totals {
@@ -58,6 +63,7 @@ struct as_path_totals {
 struct as_path_device {
     double speed, slowness; /* the second is 1 / speed */
     double capacity, bytes;
+    double host_capacity, host_bytes;
     double offset_ms; /* compute time beyond the sum of its shards; the caller may change it */
 };
 
@@ -65,13 +71,14 @@ struct as_critical_path {
     const struct as_search_space *space;
     int ndevices;
     struct as_path_device *devices;
-    double total_speed, max_speed, mean_capacity;
+    double total_speed, max_speed, mean_capacity, mean_host_capacity;
 
-    struct as_path_stage stages[AS_PATH_STAGES];
+    struct as_path_stage *stages;
+    int nstages;
     struct as_path_totals now, before;
 
-    int64_t scanned;  /* devices visited by rescans; the caller counts and resets it */
-    unsigned touched; /* a bit for each stage that the current change has touched */
+    int64_t scanned;        /* devices visited by rescans; the caller counts and resets it */
+    int *touched, ntouched; /* the stages that the current change has touched */
     struct as_undo_entry {
         double *where, value;
     } * undo_log;
@@ -86,11 +93,11 @@ bool as_critical_path_create(struct as_critical_path *path, const struct as_sear
 /* Removes all shards, and keeps the devices' offsets. */
 void as_critical_path_clear(struct as_critical_path *path);
 
-void as_critical_path_add(struct as_critical_path *path, enum as_sharding type, int device,
+void as_critical_path_add(struct as_critical_path *path, int exchange, int device,
                           struct as_shard_cost cost, int sign);
 /* Moves a cost between devices. It may be the difference of two shards that are swapped. */
-void as_critical_path_transfer(struct as_critical_path *path, enum as_sharding type, int from,
-                               int to, struct as_shard_cost cost);
+void as_critical_path_transfer(struct as_critical_path *path, int exchange, int from, int to,
+                               struct as_shard_cost cost);
 void as_critical_path_update(struct as_critical_path *path);
 void as_critical_path_commit(struct as_critical_path *path);
 void as_critical_path_undo(struct as_critical_path *path);
@@ -99,11 +106,11 @@ void as_critical_path_undo(struct as_critical_path *path);
 double as_stage_ms(const struct as_critical_path *path, int stage, double load);
 
 /* Converts a cost's payloads from bytes to milliseconds, at the links' full bandwidth. */
-static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *path,
-                                                 enum as_sharding type, struct as_shard_cost cost)
+static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *path, int exchange,
+                                                 struct as_shard_cost cost)
 {
-    cost.ids *= path->stages[as_ids_stage(type)].ms_per_unit;
-    cost.values *= path->stages[as_values_stage(type)].ms_per_unit;
+    cost.ids *= path->stages[as_ids_stage(exchange)].ms_per_unit;
+    cost.values *= path->stages[as_values_stage(exchange)].ms_per_unit;
     return cost;
 }
 
@@ -111,7 +118,7 @@ static inline struct as_shard_cost as_cost_in_ms(const struct as_critical_path *
 static inline double as_balanced_ms(const struct as_critical_path *path,
                                     const struct as_sharding_option *option)
 {
-    const struct as_shard_cost total = as_cost_in_ms(path, option->type, option->total);
+    const struct as_shard_cost total = as_cost_in_ms(path, option->exchange, option->total);
     return total.ms / path->total_speed + (total.ids + total.values) / path->ndevices;
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/number.h"
 #include "sharding/plan/memory_limit.h"
+#include "sharding/plan/torchrec_support.h"
 
 #include <math.h>
 #include <string.h>
@@ -20,12 +21,14 @@ enum option_filter {
     ALLOWED,   /* whatever the constraints allow, if none of that is supported */
 };
 
-struct enumerator {
+struct as_enumerator {
     struct as_search_space *space;
     struct as_plan *plan;
-    double max_capacity; /* the largest device's memory limit */
+    double max_capacity[AS_MEMORY_TIERS]; /* the largest limit of any device */
 
     size_t table;
+    struct as_kernel_config config;
+    bool wants_simplest; /* stop at the first option that fits, and assume evenly spread ids */
     enum option_filter filter;
     struct as_block_shares world_shares, host_shares; /* id shares of its row-wise shards */
     bool has_world_shares, has_host_shares;
@@ -45,29 +48,37 @@ struct as_shard as_option_shard(const struct as_task *task, size_t table,
         .rows = is_replica ? (struct as_range){.end = rows} : as_row_block(rows, option->span, i),
         .cols = {.first = width * block, .end = width * (block + 1)},
         .id_share = option->id_shares ? option->id_shares[i] : 0,
+        .config = option->config,
     };
 }
 
-static bool allows(const struct enumerator *e, enum as_sharding type)
+static bool allows(const struct as_enumerator *e, enum as_sharding type)
 {
     return e->space->problem->constraints[e->table].types & AS_TYPE(type);
 }
 
-static void add_option(struct enumerator *e, enum as_sharding type, int blocks, int span,
+static void add_option(struct as_enumerator *e, enum as_sharding type, int blocks, int span,
                        bool is_useful)
 {
     const struct as_table *table = &e->space->problem->task->tables[e->table];
+    const int64_t cols = table->dim / blocks;
     if (!allows(e, type) || e->count == MAX_OPTIONS - 1)
         return;
     if (e->filter == USEFUL && !is_useful)
         return;
-    if (e->filter == ALLOWED || as_torchrec_supports(table, type, table->dim / blocks))
+    if (e->config.kernel == AS_KERNEL_UVM_CACHING && cols > e->config.line_cols)
+        return;
+    if (e->filter == ALLOWED || as_torchrec_supports(table, type, cols))
         e->options[e->count++] =
-            (struct as_sharding_option){.type = type, .blocks = blocks, .span = span};
+            (struct as_sharding_option){.type = type,
+                                        .exchange = as_exchange_index(table->collection, type),
+                                        .blocks = blocks,
+                                        .span = span,
+                                        .config = e->config};
 }
 
 /* Every replica updates every row, which can only pay off if the batch reads about as many rows. */
-static bool replica_may_help(const struct enumerator *e)
+static bool replica_may_help(const struct as_enumerator *e)
 {
     const struct as_task *task = e->space->problem->task;
     const struct as_table *table = &task->tables[e->table];
@@ -80,45 +91,49 @@ static bool fills_row_blocks(int64_t rows, int blocks)
     return blocks > 1 && as_range_size(as_row_block(rows, blocks, blocks - 1)) > 0;
 }
 
-static void add_column_options(struct enumerator *e, int blocks)
+static void add_column_options(struct as_enumerator *e, int blocks)
 {
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
-    const int64_t rows = e->space->problem->task->tables[e->table].rows;
+    const struct as_table *table = &e->space->problem->task->tables[e->table];
+    const int64_t rows = table->rows;
     const bool is_new = blocks > 1 || !allows(e, AS_TABLE_WISE);
-    add_option(e, AS_COLUMN_WISE, blocks, 1, is_new || e->plan->topology.has_links);
+    if (!as_constraints_allow_cols(&e->space->problem->constraints[e->table], table,
+                                   table->dim / blocks))
+        return;
+    add_option(e, AS_COLUMN_WISE, blocks, 1,
+               is_new || (e->plan->topology.has_links && table->pooling != AS_UNPOOLED));
     add_option(e, AS_TABLE_COLUMN_WISE, blocks, 1, is_new && !allows(e, AS_COLUMN_WISE));
     if (blocks <= world / local)
         add_option(e, AS_GRID_SHARD, blocks, local, local < world && fills_row_blocks(rows, local));
 }
 
-static void add_all_options(struct enumerator *e)
+static void add_all_options(struct as_enumerator *e)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     const int world = e->plan->ndevices, local = as_plan_devices_per_host(e->plan);
     const bool was_replica = p->replan && p->replan->tables[e->table].type == AS_DATA_PARALLEL;
     e->count = 0;
-    if (!e->space->whole_is_column_wise)
+    if (!e->space->whole_is_column_wise[table->collection])
         add_option(e, AS_TABLE_WISE, 1, 1, true);
     if (p->estimator->source == AS_COST_FROM_TABLES)
         return;
 
-    /* TorchRec's kernels need widths that are multiples of 4. */
     add_column_options(e, 1);
     if (p->constraints[e->table].device >= 0)
         return;
     for (int blocks = 2; blocks <= table->dim / 4; blocks++)
-        if (table->dim % (4 * (int64_t)blocks) == 0 &&
+        if (table->dim % (as_col_multiple(table) * blocks) == 0 &&
             (blocks <= AS_MAX(world, USUAL_MAX_BLOCKS) || e->count == 0))
             add_column_options(e, blocks);
     add_option(e, AS_ROW_WISE, 1, world, fills_row_blocks(table->rows, world));
     add_option(e, AS_TABLE_ROW_WISE, 1, local,
                fills_row_blocks(table->rows, local) && (local < world || !allows(e, AS_ROW_WISE)));
-    if (e->plan->topology.has_links)
+    if (e->plan->topology.has_links && e->config.kernel == AS_KERNEL_FUSED)
         add_option(e, AS_DATA_PARALLEL, 1, world, was_replica || replica_may_help(e));
 }
 
-static bool find_id_shares(struct enumerator *e, int span, struct as_block_shares *out,
+static bool find_id_shares(struct as_enumerator *e, int span, struct as_block_shares *out,
                            struct as_error *err)
 {
     const bool is_world = span == e->plan->ndevices;
@@ -132,22 +147,24 @@ static bool find_id_shares(struct enumerator *e, int span, struct as_block_share
     return true;
 }
 
-static bool estimate_shard(const struct enumerator *e, const struct as_shard *shard,
+static bool estimate_shard(const struct as_enumerator *e, const struct as_shard *shard,
                            struct as_shard_cost *cost, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_payload payload = p->estimator->comm.payload(p->task, e->plan, shard);
+    const struct as_memory memory = as_shard_memory(p->task, e->plan, shard);
     *cost = (struct as_shard_cost){
-        .bytes = as_memory_total(as_shard_memory(p->task, e->plan, shard)),
+        .bytes = as_memory_total(memory),
+        .host_bytes = memory.host_bytes,
         .ids = payload.ids,
-        .values = payload.values,
+        .values = p->task->is_inference ? payload.values : (payload.values + payload.gradients) / 2,
     };
     return as_estimate_shard(p->estimator, e->plan, shard, &cost->ms, err);
 }
 
 /* Only the coldest and the hottest row-wise shard are estimated, and the others are interpolated.
  * If the position of the hot rows is only assumed, every shard is sized as the hottest. */
-static bool estimate_row_shards(const struct enumerator *e, struct as_sharding_option *o,
+static bool estimate_row_shards(const struct as_enumerator *e, struct as_sharding_option *o,
                                 struct as_shard shard, bool is_assumed, struct as_error *err)
 {
     struct as_shard_cost cold, hot;
@@ -166,22 +183,25 @@ static bool estimate_row_shards(const struct enumerator *e, struct as_sharding_o
     const double range = max_share > min_share ? max_share - min_share : 1;
     o->per_share = (struct as_shard_cost){.ms = (hot.ms - cold.ms) / range,
                                           .bytes = (hot.bytes - cold.bytes) / range,
-                                          .ids = (hot.ids - cold.ids) / range};
+                                          .ids = (hot.ids - cold.ids) / range,
+                                          .values = (hot.values - cold.values) / range};
     o->base = cold;
     o->base.ms -= min_share * o->per_share.ms;
     o->base.ids -= min_share * o->per_share.ids;
+    o->base.values -= min_share * o->per_share.values;
     if (hot.bytes > cold.bytes)
         o->base.bytes += ROUNDING_BYTES - floor(min_share * o->per_share.bytes);
     return true;
 }
 
-static bool estimate_option(struct enumerator *e, struct as_sharding_option *o,
+static bool estimate_option(struct as_enumerator *e, struct as_sharding_option *o,
                             struct as_error *err)
 {
     const struct as_task *task = e->space->problem->task;
     struct as_block_shares shares = {0};
     e->plan->sharding[e->table] = o->type;
-    if (AS_TYPE(o->type) & AS_ROW_TYPES && !find_id_shares(e, o->span, &shares, err))
+    if (AS_TYPE(o->type) & AS_ROW_TYPES && !e->wants_simplest &&
+        !find_id_shares(e, o->span, &shares, err))
         return false;
     o->id_shares = shares.of_block;
     const struct as_shard first = as_option_shard(task, e->table, o, 0, 0, 0);
@@ -195,37 +215,47 @@ static bool estimate_option(struct enumerator *e, struct as_sharding_option *o,
         const struct as_shard_cost cost = as_option_cost(o, i);
         o->total.ms += o->blocks * cost.ms;
         o->total.bytes += o->blocks * cost.bytes;
+        o->total.host_bytes += o->blocks * cost.host_bytes;
         o->total.ids += o->blocks * cost.ids;
         o->total.values += o->blocks * cost.values;
         o->largest.ms = AS_MAX(o->largest.ms, cost.ms);
         o->largest.bytes = AS_MAX(o->largest.bytes, cost.bytes);
+        o->largest.host_bytes = AS_MAX(o->largest.host_bytes, cost.host_bytes);
         o->largest.ids = AS_MAX(o->largest.ids, cost.ids);
         o->largest.values = AS_MAX(o->largest.values, cost.values);
     }
     return true;
 }
 
-static double device_bytes(const struct enumerator *e, const struct as_sharding_option *option)
+static double device_bytes(const struct as_enumerator *e, const struct as_sharding_option *option)
 {
     return option->largest.bytes + option->common_bytes + e->space->common_bytes;
 }
 
+static bool fits(const struct as_enumerator *e, const struct as_sharding_option *option)
+{
+    return device_bytes(e, option) <= e->max_capacity[AS_HBM] &&
+           option->largest.host_bytes <= e->max_capacity[AS_DDR];
+}
+
 /* Estimates the options, and drops those with a shard that fits on no device. */
-static bool keep_fitting(struct enumerator *e, double *min_need, struct as_error *err)
+static bool keep_fitting(struct as_enumerator *e, double *min_need, struct as_error *err)
 {
     size_t kept = 0;
     for (struct as_sharding_option *o = e->options; o < e->options + e->count; o++) {
         if (!estimate_option(e, o, err))
             return false;
         *min_need = fmin(*min_need, device_bytes(e, o));
-        if (device_bytes(e, o) <= e->max_capacity)
+        if (fits(e, o))
             e->options[kept++] = *o;
+        if (kept > 0 && e->wants_simplest)
+            break;
     }
     e->count = kept;
     return true;
 }
 
-static bool fail_no_option(const struct enumerator *e, double min_need, struct as_error *err)
+static bool fail_no_option(const struct as_enumerator *e, double min_need, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_label label = as_table_label(p->task, e->table);
@@ -251,37 +281,68 @@ static bool fail_no_option(const struct enumerator *e, double min_need, struct a
 
 /* Stores a data_parallel option after the table's own, if only the default constraints exclude
  * it. */
-static bool add_trial_replica(struct enumerator *e, bool *has_one, struct as_error *err)
+static bool add_trial_replica(struct as_enumerator *e, bool *has_one, struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
     struct as_sharding_option *replica = &e->options[e->count];
     if (!p->constraints[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->replan)
         return true;
+    if (p->configs || !(p->constraints[e->table].kernels & AS_KERNEL(AS_KERNEL_DENSE)))
+        return true;
     if (!e->plan->topology.has_links || p->estimator->source == AS_COST_FROM_TABLES)
         return true;
     if (!replica_may_help(e) || !as_torchrec_supports(table, AS_DATA_PARALLEL, table->dim))
         return true;
-    *replica = (struct as_sharding_option){
-        .type = AS_DATA_PARALLEL, .blocks = 1, .span = e->plan->ndevices};
+    *replica = (struct as_sharding_option){.type = AS_DATA_PARALLEL,
+                                           .exchange = as_exchange_index(0, AS_DATA_PARALLEL),
+                                           .blocks = 1,
+                                           .span = e->plan->ndevices};
     if (!estimate_option(e, replica, err))
         return false;
-    *has_one = device_bytes(e, replica) <= e->max_capacity;
+    *has_one = fits(e, replica);
     return true;
 }
 
-static bool enumerate(struct enumerator *e, struct as_option_list *out, struct as_error *err)
+/* Leaves the options of the first filter that has any, and the least memory that one would need. */
+static bool find_options(struct as_enumerator *e, double *min_need, struct as_error *err)
 {
-    double min_need = INFINITY;
+    *min_need = INFINITY;
     e->has_world_shares = e->has_host_shares = false;
     e->count = 0;
-    for (e->filter = USEFUL; e->count == 0; e->filter++) {
-        if (e->filter > ALLOWED || (e->filter == ALLOWED && isfinite(min_need)))
-            return fail_no_option(e, min_need, err);
+    for (e->filter = USEFUL; e->count == 0 && e->filter <= ALLOWED; e->filter++) {
+        if (e->filter == ALLOWED && (isfinite(*min_need) || e->config.kernel != AS_KERNEL_FUSED))
+            break;
         add_all_options(e);
-        if (!keep_fitting(e, &min_need, err))
+        if (!keep_fitting(e, min_need, err))
             return false;
     }
+    return true;
+}
+
+bool as_simplest_option(struct as_search_space *space, size_t table, struct as_kernel_config config,
+                        struct as_sharding_option *option, struct as_error *err)
+{
+    struct as_enumerator *e = space->enumerator;
+    double min_need;
+    e->table = table;
+    e->config = config;
+    e->wants_simplest = true;
+    const bool ok = find_options(e, &min_need, err);
+    *option = e->count ? *e->options : (struct as_sharding_option){0};
+    return ok;
+}
+
+static bool enumerate(struct as_enumerator *e, struct as_option_list *out, struct as_error *err)
+{
+    const struct as_kernel_config *configs = e->space->problem->configs;
+    double min_need;
+    e->config = configs ? configs[e->table] : (struct as_kernel_config){0};
+    e->wants_simplest = false;
+    if (!find_options(e, &min_need, err))
+        return false;
+    if (e->count == 0)
+        return fail_no_option(e, min_need, err);
     if (!add_trial_replica(e, &out->has_trial_replica, err))
         return false;
     const size_t stored = e->count + out->has_trial_replica;
@@ -316,34 +377,50 @@ static bool check_total(struct as_search_space *s, struct as_error *err)
     return as_check_total_memory(s->plan, need, err);
 }
 
-static bool whole_can_be_column_wise(const struct as_sharding_problem *p,
-                                     const struct as_plan *plan)
+static void find_whole_column_wise(struct as_search_space *s)
 {
-    for (size_t t = 0; t < p->task->ntables; t++)
-        if (p->constraints[t].types & AS_TYPE(AS_TABLE_WISE) &&
-            !(p->constraints[t].types & AS_TYPE(AS_COLUMN_WISE)))
-            return false;
-    return plan->topology.has_links && p->estimator->source != AS_COST_FROM_TABLES;
+    const struct as_sharding_problem *p = s->problem;
+    for (size_t c = 0; c <= p->task->ncollections; c++)
+        s->whole_is_column_wise[c] =
+            s->plan->topology.has_links && p->estimator->source != AS_COST_FROM_TABLES;
+    for (size_t t = 0; t < p->task->ntables; t++) {
+        const struct as_table *table = &p->task->tables[t];
+        const unsigned types = p->constraints[t].types;
+        if (table->pooling == AS_UNPOOLED ||
+            (types & AS_TYPE(AS_TABLE_WISE) && !(types & AS_TYPE(AS_COLUMN_WISE))))
+            s->whole_is_column_wise[table->collection] = false;
+    }
 }
 
 bool as_search_space_create(struct as_search_space *space,
                             const struct as_sharding_problem *problem, struct as_plan *plan,
                             struct as_error *err)
 {
-    struct enumerator *e;
+    struct as_enumerator *e;
     *space = (struct as_search_space){
         .problem = problem,
         .plan = plan,
         .common_bytes = as_task_common_bytes(problem->task, plan),
-        .whole_is_column_wise = whole_can_be_column_wise(problem, plan),
     };
     if (!AS_ARENA_NEW(&space->arena, space->tables, problem->task->ntables, err) ||
+        !AS_ARENA_NEW(&space->arena, space->whole_is_column_wise, problem->task->ncollections + 1,
+                      err) ||
         !AS_ARENA_NEW(&space->arena, e, 1, err))
         return false;
+    find_whole_column_wise(space);
+    space->enumerator = e;
     e->space = space;
     e->plan = plan;
-    e->max_capacity = (double)plan->capacity[AS_HBM][as_largest_device(plan)];
-    for (; e->table < problem->task->ntables; e->table++)
+    for (enum as_memory_tier tier = 0; tier < AS_MEMORY_TIERS; tier++)
+        for (int d = 0; plan->capacity[tier] && d < plan->ndevices; d++)
+            e->max_capacity[tier] = fmax(e->max_capacity[tier], (double)plan->capacity[tier][d]);
+    return true;
+}
+
+bool as_search_space_enumerate(struct as_search_space *space, struct as_error *err)
+{
+    struct as_enumerator *e = space->enumerator;
+    for (e->table = 0; e->table < space->problem->task->ntables; e->table++)
         if (!enumerate(e, &space->tables[e->table], err))
             return false;
     return check_total(space, err);

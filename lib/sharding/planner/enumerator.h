@@ -11,13 +11,17 @@
 
 /* The perf and storage that a shard adds to its device. */
 struct as_shard_cost {
-    double ms, bytes;   /* compute time and memory */
-    double ids, values; /* bytes in the input and output collectives; see as_payload */
+    double ms, bytes; /* compute time and memory */
+    double ids,
+        values; /* bytes in the input and output collectives; the latter in either direction */
+    double host_bytes;
 };
 
 struct as_sharding_option {
     enum as_sharding type;
+    int exchange; /* numbers its collectives; see as_exchange_index */
     int blocks, span;
+    struct as_kernel_config config;
     double common_bytes; /* buffers that it adds to every device */
 
     /* Shard i of a block costs base + id_shares[i] x per_share, or base if there are no shares. */
@@ -42,19 +46,38 @@ struct as_search_space {
     int max_shards;      /* of any option */
     bool has_choices;    /* some table has more than one option */
 
-    /* Whole tables are enumerated as column_wise with one block instead of table_wise. They then
-     * share the split tables' all-to-all, whereas two sharding types would run one each. */
-    bool whole_is_column_wise;
+    /* For each collection: its whole tables are enumerated as column_wise with one block instead of
+     * table_wise. They then share the split tables' all-to-all, whereas two sharding types would
+     * run one each. */
+    bool *whole_is_column_wise;
+    struct as_enumerator *enumerator;
     struct as_mem_arena arena;
 };
 
-/* Fails with AS_NO_FIT if a table has no option whose shards fit on a device, or if the tables need
- * more than all devices hold. The plan must outlive the space, and its sharding types are used as
- * scratch. Free the space after a failure too. */
+/* Each collection has its own collectives for each sharding type, except that all replicas share an
+ * all-reduce. To bound its memory, the search treats the collections beyond a limit as one. */
+enum { AS_MAX_SEARCHED_COLLECTIONS = 64 };
+static inline int as_exchange_index(size_t collection, enum as_sharding type)
+{
+    const int searched = (int)AS_MIN(collection, AS_MAX_SEARCHED_COLLECTIONS - 1);
+    return (type == AS_DATA_PARALLEL ? 0 : searched * AS_SHARDING_TYPES) + (int)type;
+}
+
+/* The plan must outlive the space, and its sharding types are used as scratch. Free the space after
+ * a failure too. */
 bool as_search_space_create(struct as_search_space *space,
                             const struct as_sharding_problem *problem, struct as_plan *plan,
                             struct as_error *err);
 void as_search_space_free(struct as_search_space *space);
+
+/* Lists every table's options. Fails with AS_NO_FIT if a table has none whose shards fit on a
+ * device, or if the tables need more than all devices hold. */
+bool as_search_space_enumerate(struct as_search_space *space, struct as_error *err);
+
+/* Finds only a table's simplest option that fits under a kernel, assuming evenly spread ids. The
+ * option has no blocks if there is none. */
+bool as_simplest_option(struct as_search_space *space, size_t table, struct as_kernel_config config,
+                        struct as_sharding_option *option, struct as_error *err);
 
 /* Shard `i` of a block whose span starts at device `first`. */
 struct as_shard as_option_shard(const struct as_task *task, size_t table,
@@ -70,6 +93,7 @@ static inline struct as_shard_cost as_option_cost(const struct as_sharding_optio
         /* Whole bytes keep the sums exact. */
         cost.bytes += (double)(int64_t)(share * option->per_share.bytes);
         cost.ids += share * option->per_share.ids;
+        cost.values += share * option->per_share.values;
     }
     return cost;
 }

@@ -125,7 +125,8 @@ void as_partition_add(struct as_partition *p, size_t table, int block, int sign)
     const struct as_sharding_option *option = p->tables[table].option;
     const int first = p->tables[table].devices[block];
     for (int i = 0; i < option->span; i++)
-        as_critical_path_add(&p->path, option->type, first + i, as_option_cost(option, i), sign);
+        as_critical_path_add(&p->path, option->exchange, first + i, as_option_cost(option, i),
+                             sign);
     if (block == 0)
         p->path.now.common_bytes += sign * option->common_bytes;
     if (block > 0 || option->span > 1)
@@ -173,7 +174,9 @@ int as_previous_device(const struct as_partition *p, size_t table, int block)
 bool as_partition_to_plan(const struct as_partition *p, struct as_plan *plan, struct as_error *err)
 {
     const struct as_task *task = p->problem->task;
-    bool splits_columns = false;
+    bool *splits_columns; /* for each collection */
+    if (!AS_ARENA_NEW(&plan->arena, splits_columns, task->ncollections + 1, err))
+        return false;
     if ((size_t)p->path.now.shards > plan->nshards &&
         !AS_ARENA_NEW(&plan->arena, plan->shards, p->path.now.shards, err))
         return false;
@@ -182,7 +185,7 @@ bool as_partition_to_plan(const struct as_partition *p, struct as_plan *plan, st
         const struct as_table_placement *a = &p->tables[t];
         const bool may_be_table_wise = p->problem->constraints[t].types & AS_TYPE(AS_TABLE_WISE);
         plan->sharding[t] = a->option->type;
-        splits_columns |=
+        splits_columns[task->tables[t].collection] |=
             a->option->type == AS_COLUMN_WISE && (a->option->blocks > 1 || !may_be_table_wise);
         for (int b = 0; b < a->option->blocks; b++)
             for (int i = 0; i < a->option->span; i++)
@@ -190,10 +193,10 @@ bool as_partition_to_plan(const struct as_partition *p, struct as_plan *plan, st
                     as_option_shard(task, t, a->option, b, a->devices[b], i);
     }
 
-    /* If no table is split by columns, there is no all-to-all to share, so whole tables are
-     * table_wise again. */
-    for (size_t t = 0; !splits_columns && t < task->ntables; t++)
-        if (plan->sharding[t] == AS_COLUMN_WISE)
+    /* If no table of a collection is split by columns, there is no all-to-all to share, so whole
+     * tables are table_wise again. */
+    for (size_t t = 0; t < task->ntables; t++)
+        if (plan->sharding[t] == AS_COLUMN_WISE && !splits_columns[task->tables[t].collection])
             plan->sharding[t] = AS_TABLE_WISE;
     return true;
 }

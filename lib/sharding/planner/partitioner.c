@@ -14,11 +14,11 @@ struct stage_view {
     double ms_per_unit, target, fullness_weight;
 };
 
-static struct stage_view view_of(const struct as_critical_path *path, int s, const double *targets,
+static struct stage_view view_of(const struct as_critical_path *path, int s, bool is_balanced,
                                  double own)
 {
     const struct as_path_stage *stage = &path->stages[s];
-    const double expected = targets ? targets[s] : own;
+    const double expected = is_balanced ? stage->balanced_load : own;
     const double target = AS_MAX(AS_MAX(stage->now.max, expected), 1e-30);
     return (struct stage_view){.loads = stage->loads,
                                .ms_per_unit = stage->ms_per_unit,
@@ -35,8 +35,8 @@ static inline double added_ms(const struct stage_view *v, int device, double amo
                              v->fullness_weight * amount * (load + amount / 2));
 }
 
-int as_best_device(struct as_partition *p, size_t table, int block, const double *targets,
-                   int first, int count)
+int as_best_device(struct as_partition *p, size_t table, int block, bool is_balanced, int first,
+                   int count)
 {
     const struct as_critical_path *path = &p->path;
     const struct as_sharding_option *o = p->tables[table].option;
@@ -44,10 +44,11 @@ int as_best_device(struct as_partition *p, size_t table, int block, const double
     if (pin >= 0 || nspans == 1)
         return AS_MAX(pin, 0);
 
-    const struct stage_view compute = view_of(path, AS_COMPUTE_STAGE, targets, o->largest.ms);
-    const struct stage_view ids = view_of(path, as_ids_stage(o->type), targets, o->largest.ids);
+    const struct stage_view compute = view_of(path, AS_COMPUTE_STAGE, is_balanced, o->largest.ms);
+    const struct stage_view ids =
+        view_of(path, as_ids_stage(o->exchange), is_balanced, o->largest.ids);
     const struct stage_view values =
-        view_of(path, as_values_stage(o->type), targets, o->largest.values);
+        view_of(path, as_values_stage(o->exchange), is_balanced, o->largest.values);
     struct as_plan_rating best = AS_WORST_RATING;
     int choice = AS_UNPLACED, tried = 0;
     first -= first % o->span;
@@ -59,6 +60,9 @@ int as_best_device(struct as_partition *p, size_t table, int block, const double
             const struct as_shard_cost cost = as_option_cost(o, i);
             const double available = device->capacity - device->bytes - path->now.common_bytes;
             rating.excess += AS_MAX(cost.bytes - AS_MAX(available, 0), 0);
+            if (cost.host_bytes > 0)
+                rating.excess += AS_MAX(
+                    cost.host_bytes - AS_MAX(device->host_capacity - device->host_bytes, 0), 0);
             rating.score += added_ms(&compute, d, cost.ms * device->slowness) +
                             added_ms(&ids, d, cost.ids) + added_ms(&values, d, cost.values);
         }
@@ -92,18 +96,22 @@ static size_t order_blocks(struct as_partition *p)
 {
     const struct as_critical_path *path = &p->path;
     const size_t ntables = p->problem->task->ntables;
-    double total_ms = 1e-300, total_bytes = 1e-300;
+    double total_ms = 1e-300, total_bytes = 1e-300, host_bytes = 1e-300;
     size_t count = 0;
     for (size_t t = 0; t < ntables; t++) {
         total_ms += as_balanced_ms(path, p->tables[t].option);
         total_bytes += p->tables[t].option->total.bytes;
+        host_bytes += p->tables[t].option->total.host_bytes;
     }
     const double available = fmax(path->mean_capacity - path->now.common_bytes, 1) * path->ndevices;
     const double scarcity = pow(fmin(total_bytes / available, 1), 4);
+    const double host_scarcity =
+        pow(fmin(host_bytes / fmax(path->mean_host_capacity * path->ndevices, 1), 1), 4);
     for (uint32_t t = 0; t < ntables; t++) {
         const struct as_sharding_option *o = p->tables[t].option;
-        const double weight =
-            fmax(as_balanced_ms(path, o) / total_ms, o->total.bytes / total_bytes * scarcity);
+        const double memory = fmax(o->total.bytes / total_bytes * scarcity,
+                                   o->total.host_bytes / host_bytes * host_scarcity);
+        const double weight = fmax(as_balanced_ms(path, o) / total_ms, memory);
         for (int b = 0; b < o->blocks; b++)
             p->blocks[count++] =
                 (struct as_column_block){.table = t, .block = b, .weight = weight / o->blocks};
@@ -126,8 +134,7 @@ static void place(struct as_partition *p, const struct as_column_block *b, int f
 
 void as_partition_greedily(struct as_partition *p, const struct as_sharding_option *const *options)
 {
-    double targets[AS_PATH_STAGES];
-    as_balanced_step_ms(&p->path, options, 1, targets);
+    as_balanced_step_ms(&p->path, options, 1);
     as_critical_path_clear(&p->path);
     for (size_t t = 0; t < p->problem->task->ntables; t++) {
         p->tables[t].option = options[t];
@@ -143,6 +150,6 @@ void as_partition_greedily(struct as_partition *p, const struct as_sharding_opti
         place(p, b, as_previous_device(p, b->table, b->block));
     for (const struct as_column_block *b = p->blocks; b < end; b++)
         if (p->tables[b->table].devices[b->block] == AS_UNPLACED)
-            place(p, b, as_best_device(p, b->table, b->block, targets, 0, p->path.ndevices));
+            place(p, b, as_best_device(p, b->table, b->block, true, 0, p->path.ndevices));
     p->steps += 4 * p->path.now.shards;
 }

@@ -11,9 +11,9 @@ void as_partition_greedily(struct as_partition *partition,
                            const struct as_sharding_option *const *options);
 
 /* Returns the first device of the span where a block adds least to the stages, whose loads are
- * expected to reach `targets` (NULL: their current maxima). It tries `count` spans in a ring,
- * starting with the one that holds device `first`. */
-int as_best_device(struct as_partition *partition, size_t table, int block, const double *targets,
+ * expected to reach their balanced_load if `is_balanced`, or else their current maxima. It tries
+ * `count` spans in a ring, starting with the one that holds device `first`. */
+int as_best_device(struct as_partition *partition, size_t table, int block, bool is_balanced,
                    int first, int count);
 
 #endif

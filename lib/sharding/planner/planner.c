@@ -165,14 +165,14 @@ enum as_memory_rule as_planner_memory_rule(const struct as_planner *p, const str
 {
     if (p->options.memory_rule >= 0)
         return (enum as_memory_rule)p->options.memory_rule;
-    return p->counts_training_memory || (task && task->trains) ? AS_MEMORY_TRAINING
-                                                               : AS_MEMORY_WEIGHTS;
+    return p->counts_training_memory || (task && as_task_defines_step(task)) ? AS_MEMORY_TRAINING
+                                                                             : AS_MEMORY_WEIGHTS;
 }
 
 static void warn_about_memory_rule(const struct as_planner *p, const struct as_plan_attempt *a)
 {
     size_t lacking = 0;
-    if (a->plan.memory_rule != AS_MEMORY_TRAINING)
+    if (a->plan.memory_rule != AS_MEMORY_TRAINING || a->task->is_inference)
         return;
     while (lacking < a->task->ntables && a->task->tables[lacking].has_optimizer)
         lacking++;
@@ -240,6 +240,21 @@ bool as_planner_run(struct as_planner *p, struct as_plan_attempt *a, struct as_e
                           algorithm->name);
     return !wants_prediction(p, algorithm) || a->predicted.length > 0 ||
            as_planner_predict(p, a, &step_ms, err);
+}
+
+bool as_plan_attempt_emit(struct as_plan_attempt *a, const char *label, struct as_record *record,
+                          struct as_error *err)
+{
+    struct as_strbuf text = {0};
+    a->plan.label = label;
+    a->plan.notes = &a->notes;
+    const bool ok = as_plan_emit(&a->plan, a->task, &text, err);
+    if (ok)
+        as_record_set(record, "plan", &text);
+    if (ok && a->predicted.length > 0)
+        as_record_set_members(record, "predicted", &a->predicted);
+    as_strbuf_free(&text);
+    return ok;
 }
 
 void as_plan_attempt_free(struct as_plan_attempt *attempt)

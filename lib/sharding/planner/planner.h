@@ -6,6 +6,8 @@
  *     algorithm          the interface of an algorithm; the algorithms are in algorithms/
  *     constraints        each table's allowed sharding types and pinned device
  *     replan             the previous plan (--from), and the bytes that a new one moves
+ *     offload            moves tables to host memory if the search finds no fit without it
+ *     kernel_choice      chooses those tables, and sizes their caches
  *     search             the default algorithm, which drives all of the following
  *     enumerator         each table's sharding options, with their perf and storage
  *     proposer           proposals, which choose one sharding option per table
@@ -108,6 +110,9 @@ struct as_plan_attempt {
 
 bool as_planner_run(struct as_planner *planner, struct as_plan_attempt *attempt,
                     struct as_error *err);
+/* Sets a record's "plan" and "predicted" from a successful attempt. */
+bool as_plan_attempt_emit(struct as_plan_attempt *attempt, const char *label,
+                          struct as_record *record, struct as_error *err);
 void as_plan_attempt_free(struct as_plan_attempt *attempt);
 
 /* Estimates the step time of the attempt's plan, and writes attempt->predicted. as_planner_run

@@ -25,46 +25,57 @@ bool as_proposer_create(struct as_proposer *p, const struct as_critical_path *pa
            AS_ARENA_NEW(arena, p->proposals, AS_ALL_TYPES * AS_COUNT(load_limits), err);
 }
 
+static void add_balanced_load(struct as_path_stage *stage, double total, double largest)
+{
+    stage->balanced_load = AS_MAX(stage->balanced_load, 0) + total;
+    stage->largest_load = AS_MAX(stage->largest_load, largest);
+}
+
 static double balanced_step_ms(const struct as_critical_path *path,
                                const struct as_sharding_option *const *options,
-                               double compute_scale, bool counts_largest,
-                               double loads[AS_PATH_STAGES])
+                               double compute_scale, bool counts_largest)
 {
     const struct as_sharding_problem *problem = path->space->problem;
-    struct as_shard_cost sums[AS_SHARDING_TYPES] = {0}, largest[AS_SHARDING_TYPES] = {0};
-    double compute = 0, largest_ms = 0, step_ms = 0;
-    unsigned types = 0;
+    struct as_path_stage *stages = path->stages, *compute = &stages[AS_COMPUTE_STAGE];
+    double step_ms = 0;
+    for (int s = 0; s < path->nstages; s++) {
+        stages[s].balanced_load = -1;
+        stages[s].largest_load = 0;
+    }
     for (size_t t = 0; t < problem->task->ntables; t++) {
         const struct as_sharding_option *o = options[t];
-        compute += o->total.ms;
-        sums[o->type].ids += o->total.ids;
-        sums[o->type].values += o->total.values;
-        types |= AS_TYPE(o->type);
-        if (!counts_largest)
+        const struct as_shard_cost largest =
+            counts_largest ? o->largest : (struct as_shard_cost){0};
+        add_balanced_load(compute, o->total.ms, largest.ms);
+        add_balanced_load(&stages[as_ids_stage(o->exchange)], o->total.ids, largest.ids);
+        add_balanced_load(&stages[as_values_stage(o->exchange)], o->total.values, largest.values);
+    }
+    for (int s = AS_COMPUTE_STAGE + 1; s < path->nstages; s++) {
+        if (stages[s].balanced_load < 0)
             continue;
-        largest_ms = AS_MAX(largest_ms, o->largest.ms);
-        largest[o->type].ids = AS_MAX(largest[o->type].ids, o->largest.ids);
-        largest[o->type].values = AS_MAX(largest[o->type].values, o->largest.values);
+        stages[s].balanced_load =
+            fmax(stages[s].balanced_load / path->ndevices, stages[s].largest_load);
+        step_ms += as_stage_ms(path, s, stages[s].balanced_load);
     }
-    for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++) {
-        const int ids = as_ids_stage(type), values = as_values_stage(type);
-        loads[ids] = fmax(sums[type].ids / path->ndevices, largest[type].ids);
-        loads[values] = fmax(sums[type].values / path->ndevices, largest[type].values);
-        if (types & AS_TYPE(type))
-            step_ms +=
-                as_stage_ms(path, ids, loads[ids]) + as_stage_ms(path, values, loads[values]);
-    }
-    loads[AS_COMPUTE_STAGE] =
-        fmax(compute_scale * compute / path->total_speed, largest_ms / path->max_speed) +
-        as_launch_ms(problem->estimator) / path->max_speed;
-    return step_ms + loads[AS_COMPUTE_STAGE];
+    compute->balanced_load = fmax(compute_scale * compute->balanced_load / path->total_speed,
+                                  compute->largest_load / path->max_speed) +
+                             as_launch_ms(problem->estimator) / path->max_speed;
+    return step_ms + compute->balanced_load;
 }
 
 double as_balanced_step_ms(const struct as_critical_path *path,
-                           const struct as_sharding_option *const *options, double compute_scale,
-                           double loads[AS_PATH_STAGES])
+                           const struct as_sharding_option *const *options, double compute_scale)
 {
-    return balanced_step_ms(path, options, compute_scale, true, loads);
+    return balanced_step_ms(path, options, compute_scale, true);
+}
+
+/* An option's largest shard. Host memory counts as the same share of a device's own. */
+static double shard_size(const struct as_critical_path *path, const struct as_sharding_option *o)
+{
+    if (o->largest.host_bytes == 0)
+        return o->largest.bytes;
+    return fmax(o->largest.bytes,
+                o->largest.host_bytes * path->mean_capacity / path->mean_host_capacity);
 }
 
 /* The time that an option adds to a balanced step, plus a penalty if its largest shard is over the
@@ -73,7 +84,7 @@ static double cost_of(const struct as_proposer *p, const struct as_sharding_opti
                       struct as_shard_cost limits)
 {
     const struct as_critical_path *path = p->path;
-    const struct as_shard_cost largest = as_cost_in_ms(path, o->type, o->largest);
+    const struct as_shard_cost largest = as_cost_in_ms(path, o->exchange, o->largest);
     const double excess = AS_MAX(largest.ms / path->max_speed - limits.ms, 0) +
                           AS_MAX(largest.ids - limits.ids, 0) +
                           AS_MAX(largest.values - limits.values, 0);
@@ -90,7 +101,7 @@ static const struct as_sharding_option *choose(const struct as_proposer *p,
     bool best_has_type = false;
     for (const struct as_sharding_option *o = options->items; o < options->items + options->count;
          o++) {
-        const double bytes = AS_MAX(o->largest.bytes, limits.bytes);
+        const double bytes = AS_MAX(shard_size(p->path, o), limits.bytes);
         const bool has_type = types & AS_TYPE(o->type);
         const bool is_tied = bytes == best_bytes;
         if (bytes > best_bytes || (is_tied && best_has_type && !has_type))
@@ -123,7 +134,7 @@ static struct as_shard_cost mean_loads(struct as_proposer *p, unsigned types, do
     choose_all(p, types, limits);
     for (size_t t = 0; t < path->space->problem->task->ntables; t++) {
         const struct as_sharding_option *o = p->options[t];
-        const struct as_shard_cost total = as_cost_in_ms(path, o->type, o->total);
+        const struct as_shard_cost total = as_cost_in_ms(path, o->exchange, o->total);
         mean.ms += total.ms / path->total_speed;
         mean.ids += total.ids / path->ndevices;
         mean.values += total.values / path->ndevices;
@@ -172,16 +183,15 @@ void as_proposal_perturb(struct as_proposer *p, struct as_random *random)
 static void add_if_new(struct as_proposer *p, struct as_proposal proposal)
 {
     const struct as_search_space *space = p->path->space;
-    double loads[AS_PATH_STAGES];
     for (size_t t = 0; t < space->problem->task->ntables; t++)
         proposal.hash = as_mix(proposal.hash + AS_GOLDEN_GAMMA +
                                (uint64_t)(p->options[t] - space->tables[t].items));
     for (size_t i = 0; i < p->count; i++)
         if (p->proposals[i].hash == proposal.hash)
             return;
-    proposal.bound_ms = as_balanced_step_ms(p->path, p->options, 1, loads);
+    proposal.bound_ms = as_balanced_step_ms(p->path, p->options, 1);
     p->min_bound_ms =
-        fmin(p->min_bound_ms, balanced_step_ms(p->path, p->options, 1, !space->has_choices, loads));
+        fmin(p->min_bound_ms, balanced_step_ms(p->path, p->options, 1, !space->has_choices));
     p->proposals[p->count++] = proposal;
 }
 

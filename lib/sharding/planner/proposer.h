@@ -43,11 +43,10 @@ void as_proposal_choose(struct as_proposer *proposer, const struct as_proposal *
  * random. */
 void as_proposal_perturb(struct as_proposer *proposer, struct as_random *random);
 
-/* Returns the step time of `options` under perfect balance, and stores each stage's load in
- * `loads`: the mean over the devices, but at least the largest shard's. Compute time is first
- * multiplied by `compute_scale`. */
+/* Returns the step time of `options` under perfect balance, and sets each stage's balanced_load:
+ * the mean over the devices, but at least the largest shard's. Compute time is first multiplied by
+ * `compute_scale`. */
 double as_balanced_step_ms(const struct as_critical_path *path,
-                           const struct as_sharding_option *const *options, double compute_scale,
-                           double loads[AS_PATH_STAGES]);
+                           const struct as_sharding_option *const *options, double compute_scale);
 
 #endif

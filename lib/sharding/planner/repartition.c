@@ -27,14 +27,15 @@ static inline double cost_of(struct parabola p, double x)
     return x * (p.slope + p.curvature * x);
 }
 
-/* Collects the unpinned blocks of one type on either device. Returns 0 if there are too many. */
-static int collect_blocks(struct as_partition *p, int one, int other, enum as_sharding type,
+/* Collects the unpinned blocks of one exchange on either device. Returns 0 if there are too many.
+ */
+static int collect_blocks(struct as_partition *p, int one, int other, int exchange,
                           struct as_column_block *blocks)
 {
     int count = 0;
     for (uint32_t t = 0; t < p->problem->task->ntables; t++) {
         const struct as_table_placement *a = &p->tables[t];
-        if (a->option->type != type || p->problem->constraints[t].device >= 0)
+        if (a->option->exchange != exchange || p->problem->constraints[t].device >= 0)
             continue;
         for (int b = 0; b < a->option->blocks; b++) {
             if (a->devices[b] != one && a->devices[b] != other)
@@ -51,15 +52,18 @@ int as_repartition_pair(struct as_partition *p, int one, int other, double penal
                         struct as_column_block to_move[AS_MAX_CHANGED_BLOCKS])
 {
     const struct as_critical_path *path = &p->path;
-    const enum as_sharding type = p->space->whole_is_column_wise ? AS_COLUMN_WISE : AS_TABLE_WISE;
-    const int count = collect_blocks(p, one, other, type, to_move);
+    const size_t collection =
+        p->problem->task->tables[(size_t)p->steps % p->problem->task->ntables].collection;
+    const int exchange = as_exchange_index(
+        collection, p->space->whole_is_column_wise[collection] ? AS_COLUMN_WISE : AS_TABLE_WISE);
+    const int count = collect_blocks(p, one, other, exchange, to_move);
     p->steps += (int64_t)p->problem->task->ntables / 32;
     if (count < 3)
         return 0;
 
     const struct parabola ms = parabola_of(path, AS_COMPUTE_STAGE, one, other);
-    const struct parabola ids = parabola_of(path, as_ids_stage(type), one, other);
-    const struct parabola values = parabola_of(path, as_values_stage(type), one, other);
+    const struct parabola ids = parabola_of(path, as_ids_stage(exchange), one, other);
+    const struct parabola values = parabola_of(path, as_values_stage(exchange), one, other);
     const struct as_path_device *from = &path->devices[one], *to = &path->devices[other];
     const double from_excess = from->bytes + path->now.common_bytes - from->capacity;
     const double to_excess = to->bytes + path->now.common_bytes - to->capacity;

@@ -80,11 +80,13 @@ static const struct as_previous_plan *find_previous(const struct as_previous_pla
 }
 
 /* Computes a key that identifies a table. Duplicates are rehashed until they are not in `seen`. */
-static bool table_key(const struct as_task *task, size_t t, struct as_hash_index *seen,
-                      uint64_t *key, struct as_error *err)
+static bool table_key(const struct as_task *task, size_t t, bool has_modules,
+                      struct as_hash_index *seen, uint64_t *key, struct as_error *err)
 {
     const struct as_table *table = &task->tables[t];
-    *key = table->name ? as_hash_string(0, table->name) : as_hash(1, (uint64_t)table->features->id);
+    const uint64_t module = as_hash_string(0, table->module ? table->module : "");
+    *key = table->name ? as_hash_string(has_modules ? module : 0, table->name)
+                       : as_hash(1, (uint64_t)table->features->id);
     if (!table->name && table->features->id < 0)
         *key = as_hash(2, t);
     for (size_t before = seen->count;; *key = as_hash(*key, 0)) {
@@ -104,9 +106,10 @@ static bool match_tables(struct as_replan *replan, const struct as_task *task,
     struct as_previous_table *previous_tables;
     uint64_t key;
     size_t matched = 0;
+    const bool has_modules = task->tables->module && e->task.tables->module;
     bool ok = AS_ARENA_NEW(arena, previous_tables, e->task.ntables, err);
     for (size_t t = 0; ok && t < e->task.ntables; t++)
-        ok = table_key(&e->task, t, &old, &key, err);
+        ok = table_key(&e->task, t, has_modules, &old, &key, err);
     for (size_t i = e->plan.nshards; ok && i-- > 0;) {
         const size_t t = e->plan.shards[i].table;
         previous_tables[t] = (struct as_previous_table){.shards = &e->plan.shards[i],
@@ -116,7 +119,8 @@ static bool match_tables(struct as_replan *replan, const struct as_task *task,
     }
     for (size_t t = 0; ok && t < task->ntables; t++) {
         uint32_t was;
-        ok = table_key(task, t, &seen, &key, err) && as_hash_index_put(&old, key, &was, err);
+        ok = table_key(task, t, has_modules, &seen, &key, err) &&
+             as_hash_index_put(&old, key, &was, err);
         if (ok && was < e->task.ntables) {
             replan->tables[t] = previous_tables[was];
             matched++;
@@ -218,6 +222,7 @@ bool as_replan_baseline(const struct as_replan *replan, struct as_id_shares *sha
                             ? s->rows
                             : resize_rows(prev, s, task->tables[t].rows),
                 .cols = s->cols,
+                .config = s->config,
             };
     }
     *exists = as_plan_validate(plan, task, &ignored);

@@ -13,6 +13,7 @@
 #include "core/number.h"
 #include "sharding/plan/greedy.h"
 #include "sharding/plan/memory_limit.h"
+#include "sharding/plan/torchrec_support.h"
 #include "sharding/planner/anneal.h"
 #include "sharding/planner/branch_and_bound.h"
 #include "sharding/planner/partitioner.h"
@@ -108,7 +109,8 @@ static bool is_memory_tight(struct plan_search *s)
     const struct as_critical_path *path = &s->partition.path;
     as_partition_restore(&s->partition, s->starts);
     for (int d = 0; d < path->ndevices; d++)
-        if (path->devices[d].bytes + path->now.common_bytes > TIGHT * path->devices[d].capacity)
+        if (path->devices[d].bytes + path->now.common_bytes > TIGHT * path->devices[d].capacity ||
+            path->devices[d].host_bytes > TIGHT * path->devices[d].host_capacity)
             return true;
     return false;
 }
@@ -150,11 +152,9 @@ static void try_perturbations(struct plan_search *s)
         steps_taken(s) + PERTURB_STEPS_PER_TABLE * (int64_t)s->problem->task->ntables;
     const int64_t end = AS_MIN(budget_fraction(s, 0.35), max_end);
     while (s->space.has_choices && steps_taken(s) < end && !should_stop(s)) {
-        double loads[AS_PATH_STAGES];
         as_proposal_perturb(&s->proposer, &s->annealer.random);
         s->partition.steps += 16 + 2 * (int64_t)s->problem->task->ntables;
-        const double bound_ms =
-            as_balanced_step_ms(&s->partition.path, s->proposer.options, 1, loads);
+        const double bound_ms = as_balanced_step_ms(&s->partition.path, s->proposer.options, 1);
         if (!fits(s) || bound_ms < s->starts->rating.score)
             try_start(s);
     }
@@ -301,7 +301,9 @@ static void propose_previous(struct plan_search *s)
     for (size_t t = 0; t < s->problem->task->ntables; t++) {
         const struct as_previous_table *previous = &s->problem->replan->tables[t];
         const struct as_option_list *options = &s->space.tables[t];
-        const bool is_renamed = previous->type == AS_TABLE_WISE && s->space.whole_is_column_wise;
+        const bool is_renamed =
+            previous->type == AS_TABLE_WISE &&
+            s->space.whole_is_column_wise[s->problem->task->tables[t].collection];
         const enum as_sharding type = is_renamed ? AS_COLUMN_WISE : previous->type;
         double min_gap = INFINITY;
         s->proposer.options[t] = options->items;
@@ -371,6 +373,13 @@ static bool fail_no_fit(const struct plan_search *s, struct as_error *err)
                        "the closest plan found moves %s, but the limit is %s; raise --max-move",
                        as_bytes(p->path.now.moved_bytes).text,
                        as_bytes(s->problem->move_budget).text);
+    for (int d = 0; d < p->path.ndevices; d++)
+        if (devices[d].host_bytes > devices[d].host_capacity)
+            return as_fail(err, AS_NO_FIT,
+                           "no plan was found within the memory limits: in the closest, device %d "
+                           "needs %s of host memory but has %s; raise --host-memory or --ndevices",
+                           d, as_bytes(devices[d].host_bytes).text,
+                           as_bytes(devices[d].host_capacity).text);
     for (int d = 1; d < p->path.ndevices; d++)
         if (devices[d].bytes - devices[d].capacity >
             devices[fullest].bytes - devices[fullest].capacity)
@@ -403,13 +412,12 @@ static bool fail_no_fit(const struct plan_search *s, struct as_error *err)
 static double ideal_ms(struct plan_search *s)
 {
     const struct as_critical_path *path = &s->partition.path;
-    double loads[AS_PATH_STAGES], offsets = 0, alone = 1e-300;
+    double offsets = 0, alone = 1e-300;
     for (size_t t = 0; t < s->problem->task->ntables; t++)
         alone += (s->proposer.options[t] = s->partition.tables[t].option)->total.ms;
     for (int d = 0; s->problem->estimator->source == AS_COST_FROM_MODEL && d < path->ndevices; d++)
         offsets += path->devices[d].offset_ms * path->devices[d].speed;
-    return fmin(as_balanced_step_ms(path, s->proposer.options, 1 + offsets / alone, loads),
-                s->step_ms);
+    return fmin(as_balanced_step_ms(path, s->proposer.options, 1 + offsets / alone), s->step_ms);
 }
 
 /* Runs a shorter search that also allows data_parallel, only to report what that would gain. */
@@ -424,7 +432,9 @@ static bool try_replicas(struct plan_search *s, double *replicated_ms, struct as
     start_search(s, s->problem->steps / 5);
     if (!has_any || is_past_deadline(s) || !find_partition(s, cutoff_ms))
         return true;
-    if (!fits(s) || s->partition.path.stages[as_values_stage(AS_DATA_PARALLEL)].now.shards == 0)
+    if (!fits(s) ||
+        s->partition.path.stages[as_values_stage(as_exchange_index(0, AS_DATA_PARALLEL))]
+                .now.shards == 0)
         return true;
     if (!as_partition_to_plan(&s->partition, &s->scratch, err) ||
         !as_estimate_plan(s->problem->estimator, &s->scratch, &s->arena, &s->prediction, err))
@@ -436,7 +446,8 @@ static bool try_replicas(struct plan_search *s, double *replicated_ms, struct as
 static bool create(struct plan_search *s, struct as_error *err)
 {
     if (!as_plan_table_wise_like(&s->scratch, s->problem->task, s->plan, err) ||
-        !as_search_space_create(&s->space, s->problem, &s->scratch, err))
+        !as_search_space_create(&s->space, s->problem, &s->scratch, err) ||
+        !as_search_space_enumerate(&s->space, err))
         return false;
     bool ok = as_partition_create(&s->partition, &s->space, &s->arena, err) &&
               as_proposer_create(&s->proposer, &s->partition.path, &s->arena, err) &&

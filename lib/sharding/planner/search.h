@@ -12,9 +12,10 @@ struct as_sharding_problem {
     const struct as_constraints *constraints;
 
     /* Only as_search uses these. */
-    struct as_id_shares *id_shares; /* started on the task */
-    const struct as_replan *replan; /* NULL unless replanning */
-    double move_budget;             /* bytes; may be INFINITY */
+    struct as_id_shares *id_shares;         /* started on the task */
+    const struct as_kernel_config *configs; /* for each table; NULL keeps all on the devices */
+    const struct as_replan *replan;         /* NULL unless replanning */
+    double move_budget;                     /* bytes; may be INFINITY */
     uint64_t seed;
     int64_t steps;
     double deadline; /* on as_now's clock; may be INFINITY */

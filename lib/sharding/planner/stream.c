@@ -55,17 +55,10 @@ static bool add_plan(struct plan_stream *p, size_t i, const struct as_task *task
                      struct as_record *record, struct as_error *err)
 {
     struct as_plan_attempt attempt = {.algorithm = p->algorithms[i], .task = task, .number = -1};
-    struct as_strbuf text = {0};
     struct as_error ignored;
     as_json_int(record->json, "task", 0, AS_MAX_EXACT, &attempt.number, &ignored);
-    bool ok = as_planner_run(&p->planner, &attempt, err);
-    attempt.plan.label = p->labels[i];
-    attempt.plan.notes = &attempt.notes;
-    if ((ok = ok && as_plan_emit(&attempt.plan, task, &text, err)))
-        as_record_set(record, "plan", &text);
-    if (ok && attempt.predicted.length > 0)
-        as_record_set_members(record, "predicted", &attempt.predicted);
-    as_strbuf_free(&text);
+    const bool ok = as_planner_run(&p->planner, &attempt, err) &&
+                    as_plan_attempt_emit(&attempt, p->labels[i], record, err);
     as_plan_attempt_free(&attempt);
     return ok;
 }
@@ -78,6 +71,7 @@ static bool plan_record(struct as_stage *stage, struct as_record *record, void *
     struct as_error why;
     bool readable = as_task_read(&task, record->json, stage->observer, &why), ok = true;
     size_t input_length = record->text.length;
+    as_task_set_sharding_groups(&task, p->planner.storage.cluster.sharding_groups);
     for (size_t i = 0; ok && i < p->count; i++) {
         if (!readable || !add_plan(p, i, &task, record, &why))
             add_error(stage, p, i, readable ? &task : NULL, record, &why);

@@ -96,7 +96,7 @@ class Parcel(c.Structure):
 
 @functools.cache
 def library() -> c.CDLL:
-    path = Path(__file__).with_name("libautoshard.so")
+    path = Path(__file__).parent / "_native/lib/libautoshard.so"
     loaded = c.CDLL(str(path))
     if loaded.autoshard_api_version() != API_VERSION:
         raise ImportError(f"{path} lacks API version {API_VERSION}; reinstall autoshard_torch")

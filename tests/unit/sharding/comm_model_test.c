@@ -128,7 +128,7 @@ TEST(the_torchrec_estimator_gives_torchrecs_own_times)
         plan.sharding[0] = cases[i].type;
         plan.shards[0] = (struct as_shard){.rows.end = cases[i].rows, .cols.end = cases[i].cols};
         CHECK_OK(as_estimate_comm(&model, &task, &plan, &comm, &err));
-        CHECK_NEAR(as_torchrec_compute_ms(&task, &plan, plan.shards, memory_rate),
+        CHECK_NEAR(as_torchrec_compute_ms(&task, &plan, plan.shards, memory_rate, 32.0 * AS_GIB),
                    cases[i].compute_ms, 2e-8);
         CHECK_NEAR(comm.phases[AS_PHASE_FORWARD][cases[i].type].ms, cases[i].forward_ms, 1e-8);
         CHECK_NEAR(comm.total_ms, cases[i].forward_ms + cases[i].backward_ms, 2e-8);

@@ -29,7 +29,7 @@ TEST(bad_tables_are_named)
          "table 1 (ad): rows is 2.5; it must be a whole number"},
         {"{'rows':'9','dim':4}", "rows is the string \"9\""},
         {"{'rows':9}", "\"dim\" is missing"},
-        {"{'rows':9,'dim':4,'dtype':'int8'}", "it must be fp16 or fp32"},
+        {"{'rows':9,'dim':4,'dtype':'fp64'}", "it must be fp16, fp32, bf16, int8, int4 or int2"},
         {"{'rows':9,'dim':4,'bins':[1]}", "bins has 1 item; it must have 17"},
         {"{'rows':9,'dim':4,'bins':[1,1,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0]}", "add up to 2"},
         {"{'rows':0,'dim':4,'pooling_factor':1}", "it has no rows"},

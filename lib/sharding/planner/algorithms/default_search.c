@@ -4,8 +4,9 @@
 #include "core/machine.h"
 #include "core/number.h"
 #include "core/unused_options.h"
+#include "sharding/plan/torchrec_support.h"
 #include "sharding/planner/algorithm.h"
-#include "sharding/planner/enumerator.h"
+#include "sharding/planner/offload.h"
 
 #include <math.h>
 #include <string.h>
@@ -72,13 +73,26 @@ static void warn_if_unsupported(const struct as_planner *p, const struct as_plan
     }
 }
 
+static void warn_if_offloaded(const struct as_planner *p, const struct as_plan_attempt *a)
+{
+    size_t offloaded = 0;
+    for (size_t t = 0, count; t < a->task->ntables; t++)
+        offloaded += as_shard_is_on_host(as_plan_shards_of(&a->plan, t, &count));
+    if (offloaded > 0)
+        as_warn(p->observer,
+                "%zu of %zu tables %s in host memory, of which device 0 is taken to have %s",
+                offloaded, a->task->ntables, offloaded == 1 ? "is" : "are",
+                as_bytes((double)a->plan.capacity[AS_DDR][0]).text);
+}
+
 static void emit_stats(const struct as_planner *p, const struct as_search_stats *stats,
                        double step_ms, struct as_plan_attempt *a)
 {
     if (p->estimator.source == AS_COST_FROM_TABLES)
         as_json_put_real(&a->predicted, "lower_bound_ms", floor(stats->ideal_ms * 1e6) / 1e6);
     else
-        as_json_put_real(&a->predicted, "ideal_estimate_ms", as_round_ms(stats->ideal_ms));
+        as_json_put_real(&a->predicted, "ideal_estimate_ms",
+                         as_round_ms(fmin(stats->ideal_ms, step_ms)));
     if (stats->replicated_ms > 0) {
         as_json_put_real(&a->predicted, "replicated_step_ms", as_round_ms(stats->replicated_ms));
         as_warn(p->observer,
@@ -113,9 +127,11 @@ static bool place(struct as_planner *p, struct as_plan_attempt *a,
                        "on tables that state a cost_ms, which is for a whole table");
     if (o->from && !set_up_replan(p, a, problem, err))
         return false;
-    if (!as_search(problem, &a->plan, &stats, err) || !as_planner_predict(p, a, &step_ms, err))
+    if (!as_search_with_offload(problem, &a->plan, &stats, err) ||
+        !as_planner_predict(p, a, &step_ms, err))
         return false;
     warn_if_unsupported(p, a);
+    warn_if_offloaded(p, a);
     emit_stats(p, &stats, step_ms, a);
     return !o->from || as_replan_emit(problem->replan, &p->estimator, &p->id_shares, &a->plan,
                                       step_ms, &a->notes, err);

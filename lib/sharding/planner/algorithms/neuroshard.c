@@ -98,16 +98,17 @@ static int choose_device(const struct beam *b, const struct beam_shard *item, do
 static double step_ms(const struct beam *b)
 {
     const struct as_comm_model *comm = &b->problem->estimator->comm;
+    const struct as_exchange exchange = as_exchange_of(b->problem->task->tables, AS_COLUMN_WISE);
     struct as_payload largest = {0};
     double ms = 0;
     for (const struct beam_load *load = b->loads; load < b->loads + b->plan->ndevices; load++) {
         ms = fmax(ms, load->ms);
         largest.ids = fmax(largest.ids, load->payload.ids);
         largest.values = fmax(largest.values, load->payload.values);
+        largest.gradients = fmax(largest.gradients, load->payload.gradients);
     }
     for (enum as_comm_phase p = 0; b->plan->topology.has_links && p < AS_COMM_PHASES; p++)
-        ms += comm->phase_ms(comm, b->plan, AS_COLUMN_WISE, p,
-                             p == AS_PHASE_IDS ? largest.ids : largest.values);
+        ms += as_phase_ms(comm, b->plan, exchange, p, as_payload_bytes(largest, p));
     return ms;
 }
 
@@ -133,6 +134,7 @@ static bool place_greedily(struct beam *b, struct beam_candidate *c, double max_
         load->width += item->width;
         load->payload.ids += item->payload.ids;
         load->payload.values += item->payload.values;
+        load->payload.gradients += item->payload.gradients;
         load->key += item->key;
         if (!estimate_load(b, c, i + 1, item->shard.device, err))
             return false;
