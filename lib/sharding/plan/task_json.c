@@ -85,11 +85,10 @@ static void warn_of_typos(const cJSON *object, const struct as_observer *observe
     }
 }
 
-static bool read_feature(struct task_reader *r, const cJSON *json, struct as_feature *feature,
-                         struct as_error *err)
+static bool read_feature(struct task_reader *r, const cJSON *json, int64_t batch_size,
+                         struct as_feature *feature, struct as_error *err)
 {
     const cJSON *bins = NULL;
-    int64_t batch_size = 0;
     feature->id = -1;
     feature->pooling_factor = 1;
     if (!as_json_int(json, "batch_size", 1, AS_MAX_BATCH, &batch_size, err))
@@ -114,24 +113,23 @@ static bool read_features(struct task_reader *r, const cJSON *json, struct as_ta
                           struct as_error *err)
 {
     const cJSON *features = NULL, *item;
-    int64_t bins_batch_size = r->bins_batch_size;
+    int64_t bins_batch_size = r->bins_batch_size, batch_size = 0;
     if (!as_json_array(json, "features", -1, &features, err) ||
         !as_json_int(json, "bins_batch_size", 1, AS_MAX_BATCH, &bins_batch_size, err) ||
+        !as_json_int(json, "batch_size", 1, AS_MAX_BATCH, &batch_size, err) ||
         !AS_ARENA_NEW(&r->task->arena, table->features, features ? cJSON_GetArraySize(features) : 1,
                       err))
         return false;
     if (!features) {
         table->features->bins_batch_size = bins_batch_size;
-        return read_feature(r, json, &table->features[table->nfeatures++], err);
+        return read_feature(r, json, batch_size, &table->features[table->nfeatures++], err);
     }
-    if (as_json_get(json, "batch_size"))
-        return as_fail(err, AS_BAD_INPUT, "it has features, so batch_size belongs on each of them");
     if (!features->child)
         return as_fail(err, AS_BAD_INPUT, "features is empty; list at least one, or leave it out");
     cJSON_ArrayForEach (item, features) {
         struct as_feature *feature = &table->features[table->nfeatures++];
         feature->bins_batch_size = bins_batch_size;
-        if (!as_json_is_object(item, "it", err) || !read_feature(r, item, feature, err))
+        if (!as_json_is_object(item, "it", err) || !read_feature(r, item, batch_size, feature, err))
             return as_fail_at(err, "feature %zu", table->nfeatures - 1);
     }
     return true;
