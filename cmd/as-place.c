@@ -10,8 +10,10 @@ int main(int argc, char **argv)
     const struct as_option options[] = {
         AS_OPT_TEXT(
             'a', "alg", &o.algs, "A,B,...",
-            "algorithms, each giving a record: search (the default), m_topo, m_topo_nonuniform, "
-            "m_etf, m_etf_reserve, m_sct, m_sct_reserve, w_tf, w_clu, w_inc, pesto_clu"),
+            "algorithms, each giving a record (default search): Baechi's topological, "
+            "earliest-task-first and small-communication-time placers m_topo, m_topo_nonuniform, "
+            "m_etf, m_etf_reserve, m_sct and m_sct_reserve; or the memory balancers w_tf, w_clu, "
+            "w_inc and pesto_clu"),
         AS_OPT_TEXT(0, "placement_method", &o.algs, "NAME", "the same as --alg"),
         AS_OPT_TEXT(0, "label", &o.labels, "A,B,...",
                     "a name in reports for each algorithm (default: its own)"),
@@ -65,9 +67,11 @@ int main(int argc, char **argv)
                     "seconds after which the search stops (default: no limit)"),
 
         AS_OPT_CHOICE(0, "grouper", &o.grouper, as_grouper_names,
-                      "how ops are grouped (default tf for m_*, coplace for w_inc)"),
+                      "group ops by their colocation constraints alone, or also with their only "
+                      "consumer (default tf for m_*, coplace for w_inc)"),
         AS_OPT_CHOICE(0, "placer_type", &o.placer_type, as_placer_type_names,
-                      "how ops are fused (default 'default' for m_*, fusion for w_inc)"),
+                      "schedule single ops, fused ops or whole groups (default 'default' for m_*, "
+                      "fusion for w_inc)"),
         AS_OPT_FLAG(0, "fusion_check_disjoint_paths", &o.checks_disjoint_paths,
                     "also fuse an edge that is the only path between its ends"),
         AS_OPT_FLAG(0, "fusion_allow_cycle", &o.allows_cycle,

@@ -11,7 +11,8 @@
                     gpus_help " (default: all that are present)"),                                 \
         AS_OPT_INT('t', "threads", &(harness)->threads, 1, AS_MAX_THREADS,                         \
                    "CPU threads that act as one device (default 1)"),                              \
-        AS_OPT_CHOICE(0, "protocol", &(harness)->protocol, as_protocol_names, "timing protocol"),  \
+        AS_OPT_CHOICE(0, "protocol", &(harness)->protocol, as_protocol_names,                      \
+                      "time all loads in turns, or each load alone as AutoShard's paper does"),    \
         AS_OPT_INT('r', "rounds", &(harness)->rounds, 2, AS_MAX_ROUNDS,                            \
                    "interleaved rounds; each times every load once (default " default_rounds ")"), \
         AS_OPT_BYTES(0, "memory-limit", &(harness)->memory_limit,                                  \

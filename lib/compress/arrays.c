@@ -14,13 +14,10 @@
 static struct as_array *append(struct as_arrays *arrays, const struct as_named_shape *tensor,
                                struct as_error *err)
 {
-    struct as_array *items =
-        as_grow(arrays->items, &arrays->capacity, arrays->count + 1, sizeof *items, err);
-    if (!items)
+    if (!AS_GROW(arrays->items, arrays->capacity, arrays->count + 1, err))
         return NULL;
-    arrays->items = items;
-    items[arrays->count] = (struct as_array){.tensor = *tensor};
-    return &items[arrays->count++];
+    arrays->items[arrays->count] = (struct as_array){.tensor = *tensor};
+    return &arrays->items[arrays->count++];
 }
 
 struct as_array *as_arrays_add(struct as_arrays *arrays, const struct as_named_shape *tensor,

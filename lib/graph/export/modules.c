@@ -27,18 +27,16 @@ static bool find_or_add(struct module_tree_builder *b, const char *path, size_t 
         return false;
     if ((*module = (int32_t)number) < modules->count)
         return true;
-    struct as_module *list = as_grow(modules->list, &b->capacity, number + 1, sizeof *list, err);
-    if (!list)
+    if (!AS_GROW(modules->list, b->capacity, number + 1, err))
         return false;
-    modules->list = list;
-    list[modules->count++] =
+    modules->list[modules->count++] =
         (struct as_module){.path = as_mem_arena_copy(&modules->arena, path, length, err),
                            .parent = parent,
                            .is_leaf = true,
                            .runs_once = true};
     if (parent != AS_NO_MODULE)
-        list[parent].is_leaf = false;
-    return list[number].path != NULL;
+        modules->list[parent].is_leaf = false;
+    return modules->list[number].path != NULL;
 }
 
 static bool add_path(struct module_tree_builder *b, const char *path, int32_t *module,

@@ -117,10 +117,8 @@ static void add_edge(struct as_model_builder *b, struct op_port from, int32_t to
 
 static bool reserve(struct as_model_builder *b, size_t ntensors, struct as_error *err)
 {
-    struct as_recorded_op *ops = as_grow(b->ops, &b->ops_capacity, b->nops + 1, sizeof *ops, err);
-    if (!ops)
+    if (!AS_GROW(b->ops, b->ops_capacity, b->nops + 1, err))
         return false;
-    b->ops = ops;
     b->ntensors = AS_MAX(b->ntensors, 1);
     struct as_recorded_tensor *tensors =
         as_grow(b->tensors, &b->tensors_capacity, b->ntensors + ntensors, sizeof *tensors, err);

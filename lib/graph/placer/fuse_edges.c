@@ -39,18 +39,16 @@ static bool add_arc(struct edge_fusion *f, int32_t from, int32_t to, struct as_e
 {
     const size_t count = f->pairs.count;
     uint32_t number;
-    struct fusion_arc *arcs = as_grow(f->arcs, &f->capacity, count + 1, sizeof *arcs, err);
-    if (!arcs)
+    if (!AS_GROW(f->arcs, f->capacity, count + 1, err))
         return false;
-    f->arcs = arcs;
     if (!as_hash_index_put(&f->pairs, as_mix((uint64_t)from << 32 | (uint64_t)to), &number, err))
         return false;
     if (number < count)
         return true;
-    arcs[number] = (struct fusion_arc){.end = {from, to}, .next = {NO_ARC, NO_ARC}};
+    f->arcs[number] = (struct fusion_arc){.end = {from, to}, .next = {NO_ARC, NO_ARC}};
     for (int side = 0; side < SIDES; side++) {
-        struct fusion_vertex *v = &f->vertices[arcs[number].end[side]];
-        *(v->first[side] == NO_ARC ? &v->first[side] : &arcs[v->last[side]].next[side]) =
+        struct fusion_vertex *v = &f->vertices[f->arcs[number].end[side]];
+        *(v->first[side] == NO_ARC ? &v->first[side] : &f->arcs[v->last[side]].next[side]) =
             (int32_t)number;
         v->last[side] = (int32_t)number;
         v->degree[side]++;

@@ -133,14 +133,11 @@ void as_graph_add_edge(struct as_graph_builder *b, int32_t from, int32_t to, int
 static bool add_label(struct as_graph_builder *b, int32_t op, const char *label,
                       struct as_error *err)
 {
-    struct as_builder_label *labels =
-        as_grow(b->labels, &b->labels_capacity, b->nlabels + 1, sizeof *labels, err);
-    if (!labels)
+    if (!AS_GROW(b->labels, b->labels_capacity, b->nlabels + 1, err))
         return false;
-    b->labels = labels;
-    labels[b->nlabels] = (struct as_builder_label){
+    b->labels[b->nlabels] = (struct as_builder_label){
         .text = as_mem_arena_copy(&b->arena, label, strlen(label), err), .op = op};
-    return labels[b->nlabels++].text != NULL;
+    return b->labels[b->nlabels++].text != NULL;
 }
 
 void as_graph_add_label(struct as_graph_builder *b, int32_t op, const char *label)

@@ -93,17 +93,14 @@ bool as_reductions_add(struct as_reduction_list *list, const cJSON *record, stru
     struct as_reduction_result r = {0};
     if (!read_reduction(&r, record, &list->arena, err))
         return false;
-    struct as_reduction_result *items =
-        as_grow(list->items, &list->capacity, list->count + 1, sizeof r, err);
-    if (!items)
+    if (!AS_GROW(list->items, list->capacity, list->count + 1, err))
         return false;
-    list->items = items;
     const uint64_t file = as_hash_string(0, r.file);
     if (!as_hash_index_put(&list->files, file, &r.file_number, err) ||
         !as_hash_index_put(&list->tensors, as_hash_string(file, r.tensor), &r.tensor_number, err))
         return false;
     r.input_order = list->count;
-    items[list->count++] = r;
+    list->items[list->count++] = r;
     return true;
 }
 

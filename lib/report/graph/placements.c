@@ -319,12 +319,9 @@ static bool read_failure(struct as_placement_result *p, const cJSON *record, con
 static bool append(struct as_placement_list *list, const struct as_placement_result *p,
                    struct as_error *err)
 {
-    struct as_placement_result *all =
-        as_grow(list->items, &list->capacity, list->count + 1, sizeof *all, err);
-    if (!all)
+    if (!AS_GROW(list->items, list->capacity, list->count + 1, err))
         return false;
-    list->items = all;
-    all[list->count++] = *p;
+    list->items[list->count++] = *p;
     return true;
 }
 

@@ -60,13 +60,10 @@ static struct as_codec_stats *find_or_add_tensor(struct as_compression_log *log,
                                               as_mem_arena_copy(arena, name, strlen(name), err)};
     if (!tensor.name)
         return NULL;
-    struct as_codec_stats *tensors =
-        as_grow(log->tensors, &log->capacity, log->count + 1, sizeof tensor, err);
-    if (!tensors)
+    if (!AS_GROW(log->tensors, log->capacity, log->count + 1, err))
         return NULL;
-    log->tensors = tensors;
-    tensors[log->count] = tensor;
-    return &tensors[log->count++];
+    log->tensors[log->count] = tensor;
+    return &log->tensors[log->count++];
 }
 
 bool as_compression_log_add_codec(struct as_compression_log *log, const cJSON *record,

@@ -44,12 +44,10 @@ static struct as_run *new_run(struct as_run_list *runs, const char *name,
                     : run.name;
     if (!run.name || !run.label)
         return NULL;
-    struct as_run *items = as_grow(runs->items, &runs->capacity, runs->count + 1, sizeof run, err);
-    if (!items)
+    if (!AS_GROW(runs->items, runs->capacity, runs->count + 1, err))
         return NULL;
-    runs->items = items;
-    items[runs->count] = run;
-    return &items[runs->count++];
+    runs->items[runs->count] = run;
+    return &runs->items[runs->count++];
 }
 
 static bool is_continued_by(const struct as_run *run, const struct as_run_setup *next)
@@ -149,12 +147,9 @@ static bool add_entry(struct as_run_list *runs, const char *name, const cJSON *r
         merge(&run->entries[run->count - 1], &entry);
         return true;
     }
-    struct as_run_entry *entries =
-        as_grow(run->entries, &run->capacity, run->count + 1, sizeof entry, err);
-    if (!entries)
+    if (!AS_GROW(run->entries, run->capacity, run->count + 1, err))
         return false;
-    run->entries = entries;
-    entries[run->count++] = entry;
+    run->entries[run->count++] = entry;
     return true;
 }
 
@@ -211,14 +206,12 @@ static bool add_memory(struct as_run_list *runs, const char *name, const cJSON *
             return false;
         at = find_rank(run, footprint.rank, &is_repeat);
     }
-    struct as_run_footprint *footprints = as_grow(run->footprints, &run->footprint_capacity,
-                                                  run->nfootprints + 1, sizeof footprint, err);
-    if (!footprints)
+    if (!AS_GROW(run->footprints, run->footprint_capacity, run->nfootprints + 1, err))
         return false;
-    run->footprints = footprints;
     if (!is_repeat)
-        memmove(footprints + at + 1, footprints + at, (run->nfootprints++ - at) * sizeof footprint);
-    footprints[at] = footprint;
+        memmove(run->footprints + at + 1, run->footprints + at,
+                (run->nfootprints++ - at) * sizeof footprint);
+    run->footprints[at] = footprint;
     return true;
 }
 
