@@ -4,6 +4,7 @@
 load ../helpers
 
 comm_tests=$BUILD/libexec/comm-tests
+read -ra cc <<<"${CC:-cc}"
 
 # inject STATUS RANKS BACKEND NAME VICTIM [TIMEOUT]
 inject() {
@@ -54,7 +55,7 @@ wait_for_all() {
     install -D "$comm_tests" libexec/comm-tests
     OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" libexec/comm-tests cpu
     need_mpi
-    echo 'const int as_transport = -1;' | "${CC:-cc}" -shared -x c - -o comm-mpi.so
+    echo 'const int as_transport = -1;' | "${cc[@]}" -shared -x c - -o comm-mpi.so
     AS_PLUGIN_DIR=. OMPI_COMM_WORLD_SIZE=2 fails 1 "has interface version -1" "$comm_tests" cpu
     fails 2 "started 2 ranks, but MPI counts 1" \
         ranks 1 env -u OMPI_COMM_WORLD_SIZE PMI_SIZE=2 "$comm_tests" cpu </dev/null
@@ -64,7 +65,7 @@ wait_for_all() {
     use_emulated_gpus
     for version in 21304 21400; do
         echo "int ncclGetVersion(int *v) { *v = $version; return 0; }" |
-            "${CC:-cc}" -shared -x c - -o libnccl.so.2
+            "${cc[@]}" -shared -x c - -o libnccl.so.2
         LD_LIBRARY_PATH=. exits 1 "$comm_tests" cuda
         mv err $version
     done
