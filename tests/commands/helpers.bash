@@ -91,10 +91,12 @@ need_mpi() {
     command -v mpirun >/dev/null || skip "there is no mpirun"
 }
 
-# What any test of MPI needs, even of a script that sets mpirun up by itself.
+# What any test of MPI needs, even of a script that sets mpirun up by itself. Matching
+# the suppressions by library name alone spares each rank from reading the symbols of every library;
+# LSAN_OPTIONS=symbolize=1 puts the names back into a sanitizer's report.
 prepare_mpi() {
     export OMPI_MCA_orte_tmpdir_base=$MPI_SCRATCH HWLOC_PLUGINS_PATH=/nonexistent \
-        LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0"
+        LSAN_OPTIONS="suppressions='$TOP/tests/comm/leaks.txt':print_suppressions=0:symbolize=0:${LSAN_OPTIONS:-}"
 }
 
 # Keeps mpirun on this machine, over shared memory and loopback. There are four emulated GPUs unless
