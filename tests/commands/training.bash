@@ -16,7 +16,8 @@ varied_task() {
         {"name":"d","rows":90,"dim":8,"pooling_factor":4,"weighted":true,"pooling":"mean"},
         {"name":"e","rows":64,"dim":4,"features":[{"pooling_factor":1},{"pooling_factor":2.5}]},
         {"name":"f","rows":1000,"dim":12,"pooling_factor":1},
-        {"name":"g","rows":17,"dim":8,"pooling_factor":2,"weighted":true}]}' | jq -c .
+        {"name":"g","rows":17,"dim":8,"pooling_factor":2,"weighted":true}]}' | tr -d ' \n'
+    echo
 }
 
 # plan_as TYPE RANKS: plans the task on standard input with every table of that sharding type. Hosts
@@ -55,8 +56,10 @@ field() {
 # same_losses A B [TOLERANCE]: two runs have the same training and held-out losses.
 same_losses() {
     local losses='map(select(.event == "train" or .event == "end") | .valid_loss // .loss)'
-    holds "(.[0] | length > 2) and (.[0] | length) == (.[1] | length) and
-        (transpose | all(.[0] - .[1] | fabs <= ${3:-2e-6}))" <(jq -sc "$losses" "$1") <(jq -sc "$losses" "$2") || {
+    [[ $(jq -n --slurpfile a "$1" --slurpfile b "$2" "[\$a, \$b | $losses] |
+        (.[0] | length > 2) and (.[0] | length) == (.[1] | length) and
+        (transpose | all(.[0] - .[1] | fabs <= ${3:-2e-6}))") == true ]] || {
+        echo "the losses of $1 and $2 differ:"
         jq -sc "$losses" "$1"
         jq -sc "$losses" "$2"
         return 1

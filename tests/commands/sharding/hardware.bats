@@ -113,14 +113,15 @@ small() {
 
 @test "more than 8 devices are on hosts of 8" {
     small >task
-    as-plan -d 64 task >out
-    as-plan -d 64 --devices-per-host 64 task >>out
+    local quick=(as-plan --steps 1000)
+    "${quick[@]}" -d 64 task >out
+    "${quick[@]}" -d 64 --devices-per-host 64 task >>out
     holds 'map(.plan.topology.devices_per_host) == [8, 64]' out
-    fails 0 "12 devices do not fill hosts of 8, so they are grouped into hosts of 6" as-plan -d 12 task
-    as-plan -d 16 --devices-per-host 16 task >told
+    fails 0 "12 devices do not fill hosts of 8, so they are grouped into hosts of 6" "${quick[@]}" -d 12 task
+    "${quick[@]}" -d 16 --devices-per-host 16 task >told
     jq -c 'del(.plan.reserve_bytes)' told >untold
-    for plan in told untold; do as-plan --from $plan task; done >again
-    as-plan --from out -d 16 task >>again
+    for plan in told untold; do "${quick[@]}" --from $plan task; done >again
+    "${quick[@]}" --from out -d 16 task >>again
     holds 'map(.plan.topology.devices_per_host) == [16, 8, 8]' again
 }
 

@@ -207,8 +207,8 @@ one_heavy_table() {
     one_heavy_table >early
     jq -c '.tables[].rows += 37 | .tables[1].pooling_factor = 300' early >late
     for type in table_wise column_wise row_wise data_parallel; do
-        as-plan -d 4 --sharding $type early >old
-        as-plan --from old late >new
+        as-plan --steps 20000 -d 4 --sharding $type early >old
+        as-plan --steps 20000 --from old late >new
         holds '.[0].plan.replan | .predicted_step_ms_before > 0 and .predicted_speedup >= 1' new
     done
 }

@@ -51,8 +51,8 @@ wait_for_updates() { # COUNT
 @test "a seed repeats a run exactly, even one that is interrupted and resumed" {
     prepare --epochs 1
     quick --total-steps 20000 --xpid whole >unbroken
-    quick --total-steps 20000 --xpid other --seed 1 >/dev/null
-    [ "$(tensors logs/whole/model.safetensors)" != "$(tensors logs/other/model.safetensors)" ]
+    for seed in 0 1; do quick --total-steps 500 --xpid seed$seed --seed $seed >/dev/null; done
+    [ "$(tensors logs/seed0/model.safetensors)" != "$(tensors logs/seed1/model.safetensors)" ]
 
     env --default-signal=INT as-train --reward predicted --cost-model cost --ndevices 3 -b 4 \
         --unroll-length 25 --num-cost-updates 2 --total-steps 20000 train.jsonl >running 2>err 3>&- &

@@ -74,11 +74,12 @@ load ../training
 
 # rates STYLE OPTION...: the learning rate x 1e9 at five of 10,000 steps, with a peak of 1e-4.
 rates() {
-    as-run --model dlrm --bottom-mlp 1 --top-mlp 1 --dim 1 -b 1 --log-interval 1 --lr-decay-style "$@" 2>/dev/null |
-        field train .lr | jq -c '[.[0], .[99], .[100], .[4999], .[9999]] | map(. * 1e9 | round)'
+    as-run --model dlrm --plan plan --bottom-mlp 1 --top-mlp 1 -b 1 --log-interval 1 --lr-decay-style "$@" 2>/dev/null |
+        grep '"event":"train"' | sed -n '1p; 100p; 101p; 5000p; 10000p' | jq -sc 'map(.lr * 1e9 | round)'
 }
 
 @test "the learning rate schedules give their reference values" {
+    echo '{"tables":[{"rows":10,"dim":1,"pooling_factor":1}]}' | plan_as table_wise 1 >plan
     [[ $(rates linear) == "[1000,100000,99990,51000,1000]" ]]
     [[ $(rates cosine) == "[1000,100000,100000,56413,10022]" ]]
     [[ $(rates exponential) == "[1000,100000,99977,32359,10233]" ]]

@@ -8,15 +8,22 @@ DRY_RUN=(as-run --model dlrm --bottom-mlp 8 --top-mlp 8 --dry-run)
 TYPES=(table_wise one_block column_wise many_blocks table_column_wise row_wise table_row_wise grid_shard
     data_parallel mixed)
 
-# seeded_task SEED: one to seven tables, from a few rows to millions, and from empty bags to long ones.
+# seeded_task SEED OPTIMIZER DTYPE: one to seven tables, from a few rows to millions, and from empty bags
+# to long ones.
 seeded_task() {
-    jq -nc --argjson seed "$1" '
+    jq -nc --argjson seed "$1" --arg optimizer "$2" --arg dtype "$3" '
         [limit(99; $seed * 7919 + 1 | recurse(. * 48271 % 2147483647)) / 2147483647][3:] as $u |
         def pick($i; $choices): $choices[$u[$i] * ($choices | length) | floor];
-        {batch_size: pick(0; [3, 64, 1000, 16384]), tables: [range(pick(1; [1, 1, 3, 7])) | (2 + 10 * .) as $i |
+        {$optimizer, $dtype, batch_size: pick(0; [3, 64, 1000, 16384]),
+         tables: [range(pick(1; [1, 1, 3, 7])) | (2 + 10 * .) as $i |
             {rows: (pow(10; 6.5 * $u[$i]) | floor), dim: pick($i + 1; [4, 5, 16, 36, 128, 512]),
              pooling: pick($i + 2; ["sum", "mean"]), weighted: pick($i + 3; [false, false, true]),
              features: [range(pick($i + 4; [1, 1, 3])) | {pooling_factor: pow(10; 3.3 * $u[$i + 5 + .] - 1)}]}]}'
+}
+
+# number KEY FILE: the key's first value. jq is slow to start.
+number() {
+    grep -oP "^.*?\"$1\":\K[0-9]+" "$2"
 }
 
 # covers PLAN OPTION...: on every device, the plan counts at least what the run takes for its tables.
@@ -27,7 +34,7 @@ covers() {
         as-costmodel predict --cost-model "$DATA/stored/cost_rates.safetensors" >counted 2>/dev/null
     exits 0 "${DRY_RUN[@]}" --plan "$@"
     mv out taken
-    plan_as row_wise "$(jq .plan.ndevices counted)" <"$1" | "${DRY_RUN[@]}" --plan - "${@:2}" >dense 2>/dev/null
+    plan_as row_wise "$(number ndevices counted)" <"$1" | "${DRY_RUN[@]}" --plan - "${@:2}" >dense 2>/dev/null
     jq -nc --slurpfile counted counted --slurpfile taken taken --slurpfile dense dense '
         def items: map(select(.event == "memory").predicted.bytes);
         def replicated: .weights + .gradients + .master_weights + .moments;
@@ -46,10 +53,9 @@ covers_seeded_tasks() {
     for seed in "${@:2}"; do
         local optimizer=${optimizers[seed % 3]} dtype=fp32 precision=()
         ((seed / 30 % 2)) || dtype=fp16 precision=(--fp16)
-        seeded_task "$seed" | jq -c ".optimizer = \"$optimizer\" | .dtype = \"$dtype\"" |
-            plan_as "${TYPES[seed % 10]}" $((2 << seed % 7 % 3)) >plan
+        seeded_task "$seed" "$optimizer" "$dtype" | plan_as "${TYPES[seed % 10]}" $((2 << seed % 7 % 3)) >plan
         covers plan --backend "$backend" --optimizer "$optimizer" "${precision[@]}" \
-            --global-batch-size "$(jq .batch_size plan)"
+            --global-batch-size "$(number batch_size plan)"
     done
 }
 
