@@ -65,21 +65,36 @@ include tests/tsan.mk
 
 # Files of command tests run side by side, the longest first.
 TEST_JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? cores : 4)))
-LONG_TESTS := $(addprefix tests/commands/,sharding/train.bats all/manual.bats)
+LONG_TESTS := $(addprefix tests/commands/,train/parallel.bats all/manual.bats sharding/train.bats \
+	all/faults.bats train/run.bats compress/deepreduce.bats train/run_memory.bats comm/comm.bats \
+	train/resume.bats sharding/distributed.bats sharding/search.bats compress/reduce.bats)
 BATS = bats --tap $(if $(filter-out 1,$(TEST_JOBS)),--jobs $(TEST_JOBS) --no-parallelize-within-files) \
 	$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(wildcard tests/commands/*/*.bats)))
 
 # The sanitized build has no use for the real plug-in, which nvcc cannot instrument.
 test-programs: $(if $(SANITIZE),commands,all) $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(SHIM)
-test: test-programs
+
+# The C tests run side by side too, since each mostly uses one core.
+C_TESTS := test-unit test-emulated-kernels test-cpu-kernels test-learning
+.PHONY: $(C_TESTS)
+$(C_TESTS): test-programs
+test-unit:
 	$(UNIT_TESTS)
-	$(LEARNING_TESTS)
-	$(KERNEL_TESTS) cpu
+test-emulated-kernels:
 	AS_PLUGIN_DIR=$(dir $(SHIM)) LD_LIBRARY_PATH=$(dir $(SHIM)) $(KERNEL_TESTS) cuda
+test-cpu-kernels:
+	$(KERNEL_TESTS) cpu
+test-learning:
+	$(LEARNING_TESTS)
+
+test: $(C_TESTS)
 	$(if $(and $(NVCC),$(if $(SANITIZE),,plain),$(wildcard /dev/nvidiactl)),$(KERNEL_TESTS) cuda)
 	AS_BUILD="$(abspath $(BUILD))" AS_SANITIZED=$(if $(SANITIZE),1) $(BATS)
 
-SANITIZED := BUILD=$(BUILD)/sanitize NVCC= WERROR= CFLAGS='-O1 -g' CXXFLAGS='-O1 -g' \
+# UBSan's tables hold over 100,000 pointers, which a position-independent program would relocate at
+# every start. -g1 gives the reports their files and lines.
+$(COMMANDS) $(COMM_TESTS): private LINK += $(if $(SANITIZE),-no-pie)
+SANITIZED := BUILD=$(BUILD)/sanitize NVCC= WERROR= CFLAGS='-O1 -g1' CXXFLAGS='-O1 -g1' \
 	SANITIZE='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 sanitized-programs: | packages
 	+$(MAKE) test-programs $(SANITIZED)
@@ -134,15 +149,18 @@ SCRIPTS = .ci/run $(shell grep -rlE '^.!/usr/bin/env (bash|bats)' pipelines test
 PYTHON_SOURCES := $(wildcard lib/*/*.py pipelines/bench/*.py pipelines/torch/*.py pipelines/torch/*/*.py pipelines/torch/autoshard_torch/*/*.py)
 RUFF = $(LINTERS)/bin/ruff --config tests/ruff.toml
 
+# The analyzer chases pointers all over a large heap, which is quicker in huge pages.
+TIDY := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 clang-tidy --quiet
+
 # One file to a run of clang-tidy, which otherwise invents faults. The stamps make reruns quick.
 TIDY_STAMPS = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c %.cu %.cpp,$(C_FAMILY)))
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h %.cuh,$(C_FAMILY)) | packages
-	$(call say,TIDY) clang-tidy --quiet $< -- $(INCLUDES) -DAS_SIMD='"simd_$(lastword $(ISAS)).h"' \
+	$(call say,TIDY) $(TIDY) $< -- $(INCLUDES) -DAS_SIMD='"simd_$(lastword $(ISAS)).h"' \
 		$(ISA_FLAGS_$(lastword $(ISAS))) $(if $(filter %.c,$<),-std=c17,$(SHIM_DIALECT)) 2>$@.log || \
 		{ cat $@.log; false; }; touch $@
 
 $(BUILD)/tidy/lib/comm/mpi/plugin.c.ok: lib/comm/mpi/plugin.c lib/comm/transport.h .clang-tidy | packages
-	$(call say,TIDY) if $(or $(and $(MPICC),$(HAS_MPI)),false); then clang-tidy --quiet $< -- $(INCLUDES) \
+	$(call say,TIDY) if $(or $(and $(MPICC),$(HAS_MPI)),false); then $(TIDY) $< -- $(INCLUDES) \
 		-std=c17 $$($(MPICC) -show | grep -o -- ' -I[^ ]*') 2>$@.log || { cat $@.log; false; }; touch $@; fi
 
 lint: lint-style lint-warnings lint-tidy lint-types
