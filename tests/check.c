@@ -17,7 +17,7 @@ enum outcome { PASSED, FAILED, SKIPPED };
 static struct {
     const char *name;
     void (*run)(void);
-} tests[256];
+} tests[1024];
 static size_t ntests;
 static int totals[3];
 static jmp_buf test_exit;
