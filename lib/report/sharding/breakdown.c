@@ -2,6 +2,7 @@
 #include "report/sharding/breakdown.h"
 
 #include "report/render/escape.h"
+#include "report/sharding/host_memory.h"
 #include "sharding/cost/torchrec_estimator.h"
 #include "sharding/plan/latency.h"
 
@@ -108,6 +109,8 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
         if (b->path.phases[i].kind == AS_PATH_COMPUTE)
             b->slowest = b->path.phases[i].device;
     b->fullest = find_fullest(b);
+    for (size_t t = 0; t < task->ntables; t++)
+        b->has_row_state |= task->tables[t].extra_row_bytes > 0;
     return as_strbuf_ok(&b->predictor, err) && as_strbuf_ok(&b->estimator_name, err);
 }
 
@@ -132,12 +135,9 @@ static bool shard_amount(struct as_plan_breakdown *b, const struct as_shard *s,
 {
     if (kind == AS_BY_COMPUTE)
         return as_estimate_shard(&b->costs->estimator, b->plan, s, amount, err);
-    if (kind == AS_BY_MEMORY) {
-        *amount = as_memory_total(as_shard_memory(b->task, b->plan, s));
-    } else {
-        const struct as_payload payload = b->comm_model.payload(b->task, b->plan, s);
-        *amount = kind == AS_BY_IDS ? payload.ids : payload.values;
-    }
+    *amount = kind == AS_BY_MEMORY ? as_memory_total(as_shard_memory(b->task, b->plan, s))
+                                   : as_payload_bytes(b->comm_model.payload(b->task, b->plan, s),
+                                                      (enum as_comm_phase)kind);
     return true;
 }
 
@@ -160,27 +160,100 @@ bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned typ
     return true;
 }
 
+static size_t collection_of(const struct as_plan_breakdown *b, size_t item)
+{
+    return b->task->tables[b->contributions[item].shard->table].collection;
+}
+
+bool as_list_buffer(struct as_plan_breakdown *b, enum as_comm_phase phase, enum as_sharding type,
+                    struct as_contributions *list, struct as_error *err)
+{
+    size_t largest = 0, kept = 0;
+    double *bytes;
+    if (!as_list_contributions(b, b->comm.phases[phase][type].device, AS_TYPE(type),
+                               (enum as_contribution_kind)phase, list, err))
+        return false;
+    if (type == AS_DATA_PARALLEL)
+        return true;
+    if (!AS_NEW(bytes, b->task->ncollections, err))
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        bytes[collection_of(b, i)] += list->items[i].amount;
+    for (size_t c = 0; c < b->task->ncollections; c++) /* the last wins a tie, as in the model */
+        largest = bytes[c] >= bytes[largest] ? c : largest;
+    for (size_t i = 0; i < list->count; i++)
+        if (collection_of(b, i) == largest)
+            b->contributions[kept++] = b->contributions[i];
+    list->count = kept;
+    list->total = bytes[largest];
+    free(bytes);
+    return true;
+}
+
+static void describe_kernel(const struct as_plan_breakdown *b, const struct as_shard *s,
+                            struct as_strbuf *out)
+{
+    struct as_host_usage usage = {0};
+    as_host_usage_add(&usage, b->task, b->plan, s);
+    as_strbuf_printf(out, "; %s, %s in host memory", as_compute_kernel_names[s->config.kernel],
+                     as_bytes(usage.host_bytes).text);
+    if (s->config.kernel == AS_KERNEL_UVM_CACHING)
+        as_strbuf_printf(out, ", a cache of %s, predicted miss rate %s",
+                         as_bytes(usage.cache_bytes).text,
+                         as_format_cache_share(s->config.miss_rate).text);
+}
+
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *s,
                        struct as_strbuf *out)
 {
     const struct as_table *table = &b->task->tables[s->table];
+    double ids = 0;
+    for (size_t f = 0; f < table->nfeatures; f++)
+        ids += table->features[f].pooling_factor;
     as_put_sanitized(out, as_table_label(b->task, s->table).text, "");
-    as_strbuf_printf(out, ", %s: %" PRId64 " x %" PRId64 ", pooling factor %.3g",
+    as_strbuf_printf(out, ", %s: %" PRId64 " x %" PRId64,
                      as_sharding_names[b->plan->sharding[s->table]], as_range_size(s->rows),
-                     as_range_size(s->cols), as_table_pooling_factor(table));
+                     as_range_size(s->cols));
+    if (table->pooling == AS_UNPOOLED)
+        as_strbuf_printf(out, ", sequence length %.3g", ids);
+    else
+        as_strbuf_printf(out, ", pooling factor %.3g", ids);
+    if (as_table_bags(table) != (double)table->nfeatures)
+        as_strbuf_printf(out, ", %.3g ids per sample", as_table_pooling_factor(table));
     if (as_range_size(s->rows) < table->rows)
         as_strbuf_printf(out, ", %.3g%% of its ids", 100 * as_shard_id_share(b->task, s));
+    if (as_shard_is_on_host(s))
+        describe_kernel(b, s, out);
+}
+
+const char *as_state_name(const struct as_plan_breakdown *b)
+{
+    if (b->plan->memory_rule != AS_MEMORY_TRAINING)
+        return NULL;
+    if (b->task->is_inference)
+        return b->has_row_state ? "per-row state" : NULL;
+    return b->has_row_state ? "optimizer and per-row state" : "optimizer state";
 }
 
 void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_strbuf *out)
 {
     const bool is_training = b->plan->memory_rule == AS_MEMORY_TRAINING;
-    as_strbuf_printf(out, "The memory rule is %s, which counts %s.\n",
-                     as_memory_rule_names[b->plan->memory_rule],
-                     is_training ? "a whole training step" : "no optimizer state and no buffers");
-    if (!b->task->trains)
+    const char *uncounted =
+        b->has_row_state ? ", so only per-row state is counted" : ", so no state is counted";
+    if (b->task->is_inference)
+        as_strbuf_printf(out, "The task is for inference, and %s.\n",
+                         is_training ? "its memory is that of a whole forward pass"
+                                     : "the memory rule is weights, which counts no buffers");
+    else
+        as_strbuf_printf(out, "The memory rule is %s, which counts %s.\n",
+                         as_memory_rule_names[b->plan->memory_rule],
+                         is_training ? "a whole training step"
+                                     : "no optimizer state and no buffers");
+    if (!as_task_defines_step(b->task))
         as_strbuf_printf(out, "The task names no optimizer%s; see as-select --optimizer.\n",
-                         is_training ? ", so no state is counted" : "");
+                         is_training ? uncounted : "");
+    if (as_plan_uses_host(b->plan))
+        as_strbuf_puts(out, "A device's weights include its caches, but nothing in host memory.\n");
 }
 
 void as_describe_missing_preset(const struct as_plan_breakdown *b, struct as_strbuf *out)

@@ -21,6 +21,7 @@ struct as_plan_breakdown {
     double recomputed_comm_ms;        /* always modelled here, to detect a stale prediction */
     struct as_step_critical_path path;
     int slowest, fullest;     /* devices */
+    bool has_row_state;       /* some table has a managed-collision map, or counters */
     struct as_memory *memory; /* for each device */
 
     /* Plain text that still needs escaping. */
@@ -38,9 +39,15 @@ bool as_plan_breakdown_init(struct as_plan_breakdown *b, struct as_stream_estima
                             struct as_error *err);
 void as_plan_breakdown_free(struct as_plan_breakdown *b);
 
-/* What a shard adds to its device: compute, the ids that it receives, the pooled embeddings that it
- * sends (or for a replica its gradients), or memory. */
-enum as_contribution_kind { AS_BY_COMPUTE, AS_BY_IDS, AS_BY_OUTPUTS, AS_BY_MEMORY };
+/* What a shard adds to its device: its part of a phase's buffer, compute, or the device's memory.
+ */
+enum as_contribution_kind {
+    AS_BY_IDS = AS_PHASE_IDS,
+    AS_BY_OUTPUTS = AS_PHASE_FORWARD,
+    AS_BY_GRADIENTS = AS_PHASE_BACKWARD,
+    AS_BY_COMPUTE,
+    AS_BY_MEMORY,
+};
 
 struct as_shard_contribution {
     const struct as_shard *shard;
@@ -57,10 +64,17 @@ struct as_contributions {
 bool as_list_contributions(struct as_plan_breakdown *b, int device, unsigned types,
                            enum as_contribution_kind kind, struct as_contributions *contributions,
                            struct as_error *err);
+/* Lists the shards in a phase's largest buffer. Unless they are replicas, whose gradients are
+ * all-reduced together, they belong to one collection. */
+bool as_list_buffer(struct as_plan_breakdown *b, enum as_comm_phase phase, enum as_sharding type,
+                    struct as_contributions *contributions, struct as_error *err);
 
 /* Appends plain text such as "table 3 (C4), row_wise: 500 x 16, pooling factor 2". */
 void as_describe_shard(const struct as_plan_breakdown *b, const struct as_shard *shard,
                        struct as_strbuf *out);
+/* What AS_STATE holds, such as "optimizer state"; NULL if it is not counted or there can be none.
+ */
+const char *as_state_name(const struct as_plan_breakdown *b);
 /* Appends lines that say what the plan's memory rule counts. */
 void as_describe_memory_rule(const struct as_plan_breakdown *b, struct as_strbuf *out);
 /* Appends a line if the plan's hardware preset could not be read. */

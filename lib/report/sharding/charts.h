@@ -18,6 +18,7 @@ enum {
 /* What a report keeps of a plan in order to draw it after the plan has been freed. */
 struct as_plan_charts {
     struct as_step_critical_path path;
+    bool is_inference, has_several_collections;
     const char *predictor; /* empty if the compute was measured */
     const char *devices;   /* the HTML of its device chart, or NULL */
 };

@@ -1,4 +1,4 @@
-/* The critical path of a training step, as a sequence of phases: the all-to-all of the ids,
+/* The critical path of a step, as a sequence of phases: the all-to-all of the ids,
  * compute, and the forward and backward collectives. */
 #ifndef AS_REPORT_SHARDING_CRITICAL_PATH_H
 #define AS_REPORT_SHARDING_CRITICAL_PATH_H
@@ -18,6 +18,11 @@ enum as_phase_kind {
     AS_PATH_WAITING,
 };
 extern const char *const as_phase_kind_names[];
+
+#define AS_COLLECTIONS_NOTE                                                                        \
+    "Each runs its own collectives, and a phase's time is their sum.\n"                            \
+    "A phase's name, device and buffer are those of the collection with the largest buffer."
+#define AS_SHARDING_GROUPS_NOTE "The times are one group's, without synchronising the groups."
 
 struct as_step_phase {
     enum as_phase_kind kind;

@@ -47,6 +47,15 @@ static void add_distributed_cells(const struct as_job_layout *job, const struct 
     as_csv_real(out, row->accuracy.error);
 }
 
+static void add_host_cells(const struct as_host_means *host, struct as_strbuf *out)
+{
+    as_csv_real(out, host->tables);
+    as_csv_real(out, host->cached_tables);
+    as_csv_real(out, host->miss_rate);
+    as_csv_integer(out, host->bytes);
+    as_csv_integer(out, host->limit);
+}
+
 void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf *out)
 {
     as_strbuf_puts(
@@ -57,6 +66,11 @@ void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf
         as_strbuf_puts(out, "distributed,hosts,carrier,shared_cores,measured_step_ms,"
                             "measured_compute_ms,measured_comm_ms,measured_wait_ms,"
                             "predicted_step_ms,prediction_error,");
+    if (summary->has_sharding_groups)
+        as_strbuf_puts(out, "sharding_groups,");
+    if (summary->uses_host)
+        as_strbuf_puts(
+            out, "host_tables,cached_tables,predicted_miss_rate,host_bytes,host_capacity_bytes,");
     as_strbuf_puts(out, "memory_bytes,predicted_path_ms,predicted_path_speedup,");
     as_csv_end_line(out);
     for (size_t i = 0; i < summary->nsections; i++) {
@@ -65,6 +79,10 @@ void as_render_plans_csv(const struct as_plan_summary *summary, struct as_strbuf
             add_plan_cells(s, row, out);
             if (summary->has_distributed)
                 add_distributed_cells(&s->setting.job, row, out);
+            if (summary->has_sharding_groups)
+                as_csv_integer(out, s->setting.sharding_groups);
+            if (summary->uses_host)
+                add_host_cells(&row->host, out);
             as_csv_integer(out, s->setting.memory_hash ? (double)s->setting.max_memory : NAN);
             as_csv_real(out, row->predicted.ms);
             as_csv_real(out, row->predicted.speedup.mean);

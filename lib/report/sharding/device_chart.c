@@ -5,6 +5,7 @@
 #include "report/render/escape.h"
 #include "report/render/numbers.h"
 #include "report/render/svg.h"
+#include "report/sharding/host_memory.h"
 #include "sharding/plan/memory_limit.h"
 
 #include <math.h>
@@ -53,13 +54,21 @@ static void add_rect_with_tooltip(struct device_chart *c, const char *class, str
     as_strbuf_truncate(&c->tooltip, 0);
 }
 
-/* Labels a shard with the first that fits of its table's full label, name and number. */
+/* Labels a shard with the first that fits of its table's full label, name and number. The
+ * name has its module if another collection could hold the same one. */
 static void add_shard_name(struct device_chart *c, const struct as_shard *s, struct as_svg_point at,
                            double width)
 {
     const struct as_label label = as_table_label(c->b->task, s->table);
     const struct as_numstr number = as_format_count((int64_t)s->table);
-    const char *const names[] = {label.text, c->b->task->tables[s->table].name, number.text};
+    const struct as_table *table = &c->b->task->tables[s->table];
+    struct as_label qualified;
+    const char *name = table->name;
+    if (name && table->module && *table->module && c->b->task->ncollections > 1) {
+        snprintf(qualified.text, sizeof qualified.text, "%s.%s", table->module, name);
+        name = qualified.text; /* if that is cut short, it is too long to be drawn */
+    }
+    const char *const names[] = {label.text, name, number.text};
     for (size_t i = 0; i < AS_COUNT(names); i++) {
         if (names[i] && (double)strlen(names[i]) * CHAR_PIXELS + 4 <= width) {
             as_svg_text(c->out, "in", as_xy(at.x + 3, at.y + 10), AS_ANCHOR_START, names[i]);
@@ -113,6 +122,12 @@ static bool add_compute(struct device_chart *c, int device, double y, struct as_
     return true;
 }
 
+static bool is_counted(const struct as_plan_breakdown *b, int kind)
+{
+    return kind == AS_STATE ? as_state_name(b) != NULL
+                            : kind == AS_WEIGHTS || b->plan->memory_rule == AS_MEMORY_TRAINING;
+}
+
 static bool write_memory_tooltip(struct device_chart *c, int device, struct as_error *err)
 {
     const struct as_plan_breakdown *b = c->b;
@@ -121,11 +136,19 @@ static bool write_memory_tooltip(struct device_chart *c, int device, struct as_e
     if (!as_list_contributions(c->b, device, AS_ALL_TYPES, AS_BY_MEMORY, &contributions, err))
         return false;
     as_strbuf_printf(&c->tooltip, "weights %s", as_bytes(bytes[AS_WEIGHTS]).text);
-    if (b->plan->memory_rule == AS_MEMORY_TRAINING)
-        as_strbuf_printf(&c->tooltip, ", state %s, buffers %s", as_bytes(bytes[AS_STATE]).text,
-                         as_bytes(bytes[AS_BUFFERS]).text);
+    for (int kind = AS_STATE; kind < AS_MEMORY_KINDS; kind++)
+        if (is_counted(b, kind))
+            as_strbuf_printf(&c->tooltip, ", %s %s", memory_classes[kind],
+                             as_bytes(bytes[kind]).text);
     if (b->plan->capacity[AS_HBM])
         as_strbuf_printf(&c->tooltip, "; limit %s", as_memory_limit_phrase(b->plan, device).text);
+    if (b->memory[device].host_bytes > 0) {
+        as_strbuf_printf(&c->tooltip, "; host memory %s",
+                         as_bytes(b->memory[device].host_bytes).text);
+        if (b->plan->capacity[AS_DDR])
+            as_strbuf_printf(&c->tooltip, " of %s",
+                             as_bytes((double)b->plan->capacity[AS_DDR][device]).text);
+    }
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_SHARDS_IN_TOOLTIP); i++)
         as_strbuf_printf(&c->tooltip, "\n%s: %s",
                          as_table_label(b->task, contributions.items[i].shard->table).text,
@@ -199,10 +222,10 @@ static void add_legend(const struct as_plan_breakdown *b, struct as_strbuf *out)
             as_strbuf_printf(out, " <span class=\"%s\">%s</span>", as_sharding_names[type],
                              as_sharding_names[type]);
     as_strbuf_puts(out, " <span class=\"others\">smaller ones</span> &#160; Memory:");
-    for (int kind = 0; kind < (plan->memory_rule == AS_MEMORY_TRAINING ? AS_MEMORY_KINDS : 1);
-         kind++)
-        as_strbuf_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
-                         memory_classes[kind]);
+    for (int kind = 0; kind < AS_MEMORY_KINDS; kind++)
+        if (is_counted(b, kind))
+            as_strbuf_printf(out, " <span class=\"%s\">%s</span>", memory_classes[kind],
+                             memory_classes[kind]);
     if (plan->capacity[AS_HBM])
         as_strbuf_puts(out, " <span class=\"free\">free</span>");
     if (plan->capacity[AS_HBM] && plan->reserve)
@@ -270,5 +293,8 @@ bool as_render_device_chart(struct as_plan_breakdown *b, struct as_strbuf *out,
     as_svg_close(out);
     as_strbuf_puts(out, "</div>\n");
     as_strbuf_free(&c.tooltip);
-    return ok && as_strbuf_ok(out, err);
+    return ok &&
+           as_render_host_memory(b->task, plan, (struct as_document){.out = out, .is_html = true},
+                                 err) &&
+           as_strbuf_ok(out, err);
 }

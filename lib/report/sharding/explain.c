@@ -5,6 +5,7 @@
 #include "report/render/escape.h"
 #include "report/render/grid.h"
 #include "report/render/numbers.h"
+#include "report/sharding/host_memory.h"
 #include "sharding/plan/memory_limit.h"
 
 #include <math.h>
@@ -12,12 +13,9 @@
 enum { MAX_LISTED = 4 };
 #define MIN_SHARE_EXPLAINED 0.1 /* list a collective's shards if it takes this much of the step */
 
-static bool list_shards(struct as_plan_breakdown *b, int device, unsigned types,
-                        enum as_contribution_kind kind, struct as_strbuf *out, struct as_error *err)
+static void list_shards(const struct as_plan_breakdown *b, struct as_contributions contributions,
+                        enum as_contribution_kind kind, struct as_strbuf *out)
 {
-    struct as_contributions contributions;
-    if (!as_list_contributions(b, device, types, kind, &contributions, err))
-        return false;
     for (size_t i = 0; i < AS_MIN(contributions.count, MAX_LISTED); i++) {
         const double amount = contributions.items[i].amount;
         as_strbuf_printf(out, "  %10s  ",
@@ -29,6 +27,15 @@ static bool list_shards(struct as_plan_breakdown *b, int device, unsigned types,
     }
     if (contributions.count > MAX_LISTED)
         as_strbuf_printf(out, "  %10s  and %zu more\n", "", contributions.count - MAX_LISTED);
+}
+
+static bool list_device(struct as_plan_breakdown *b, int device, enum as_contribution_kind kind,
+                        struct as_strbuf *out, struct as_error *err)
+{
+    struct as_contributions contributions;
+    if (!as_list_contributions(b, device, AS_ALL_TYPES, kind, &contributions, err))
+        return false;
+    list_shards(b, contributions, kind, out);
     return true;
 }
 
@@ -111,6 +118,9 @@ static bool explain_prediction(const struct as_plan_breakdown *b, const cJSON *p
     if (!as_json_real(predicted, "step_ms", 0, 1e30, &step_ms, err) ||
         !as_json_real(predicted, "replicated_step_ms", 0, 1e30, &replicated_ms, err))
         return as_fail_at(err, "predicted");
+    if (b->task->ncollections > 1 && b->comm.total_ms > 0)
+        as_strbuf_printf(out, "The task has %zu collections. " AS_COLLECTIONS_NOTE "\n",
+                         b->task->ncollections);
     as_describe_missing_preset(b, out);
     const bool lacks_phases = step_ms > 0 && !as_json_get(predicted, "phases");
     if (!b->is_measured && lacks_phases && differ(step_ms, b->path.ms))
@@ -128,9 +138,10 @@ static bool explain_prediction(const struct as_plan_breakdown *b, const cJSON *p
         as_strbuf_printf(
             out,
             "With as-plan --replicate, the predicted step would be %s ms instead of %s, "
-            "or %s faster.\nThe dense optimizer must then train the replicas.\n",
+            "or %s faster.\n%s",
             as_format_brief(replicated_ms).text, as_format_brief(step_ms).text,
-            as_format_percent(step_ms - replicated_ms, replicated_ms).text);
+            as_format_percent(step_ms - replicated_ms, replicated_ms).text,
+            b->task->is_inference ? "" : "The dense optimizer must then train the replicas.\n");
     as_strbuf_puts(out, out->length > before ? "\n" : "");
     return true;
 }
@@ -188,42 +199,76 @@ static bool explain_compute(struct as_plan_breakdown *b, struct as_strbuf *out,
     as_strbuf_puts(out, "Its compute, as estimated by ");
     as_put_sanitized(out, as_strbuf_cstr(&b->estimator_name), "");
     as_strbuf_puts(out, ":\n");
-    return list_shards(b, device, AS_ALL_TYPES, AS_BY_COMPUTE, out, err);
+    return list_device(b, device, AS_BY_COMPUTE, out, err);
 }
 
-/* Lists the shards in a sharding type's largest buffer. The forward and backward buffers hold the
- * same shards, so they are listed once. */
-static bool explain_buffer(struct as_plan_breakdown *b, enum as_sharding type,
-                           enum as_contribution_kind kind, struct as_strbuf *out,
+/* `with_gradients` says that the backward buffer is the same as this forward one. */
+static bool explain_buffer(struct as_plan_breakdown *b, enum as_comm_phase phase,
+                           enum as_sharding type, bool with_gradients, struct as_strbuf *out,
                            struct as_error *err)
 {
-    const bool is_ids = kind == AS_BY_IDS;
-    const struct as_phase_time *time =
-        &b->comm.phases[is_ids ? AS_PHASE_IDS : AS_PHASE_BACKWARD][type];
-    const double ms = time->ms + (is_ids ? 0 : b->comm.phases[AS_PHASE_FORWARD][type].ms);
-    const double total_ms = b->step.job.is_distributed ? b->comm.total_ms : b->path.ms;
-    if (time->bytes == 0 || ms < MIN_SHARE_EXPLAINED * total_ms)
+    const struct as_phase_time *time = &b->comm.phases[phase][type];
+    struct as_contributions shards;
+    if (time->ms == 0 || time->bytes == 0)
         return true;
-    if (type == AS_DATA_PARALLEL)
-        as_strbuf_printf(out,
-                         "Every device has %s of replicated tables' gradients to all-reduce:\n",
+    if (!as_list_buffer(b, phase, type, &shards, err))
+        return false;
+    if (shards.count == 0) /* the plan was edited after its prediction */
+        return true;
+    const struct as_table *table = &b->task->tables[shards.items->shard->table];
+    if (type == AS_DATA_PARALLEL) {
+        as_strbuf_printf(out, "Every device has %s of replicated tables' gradients to all-reduce",
                          as_bytes(time->bytes).text);
-    else
-        as_strbuf_printf(out, "Device %d has the largest buffer of %s %s, %s:\n", time->device,
-                         as_sharding_names[type],
-                         is_ids ? "ids" : "pooled embeddings and gradients",
-                         as_bytes(time->bytes).text);
-    return list_shards(b, time->device, AS_TYPE(type), kind, out, err);
+    } else {
+        const char *const contents[] = {
+            [AS_PHASE_IDS] = "ids",
+            [AS_PHASE_FORWARD] =
+                table->pooling == AS_UNPOOLED ? "sequence embeddings" : "pooled embeddings",
+            [AS_PHASE_BACKWARD] = "gradients",
+        };
+        as_strbuf_printf(out, "Device %d has the largest buffer of %s %s%s, %s", time->device,
+                         as_sharding_names[type], contents[phase],
+                         with_gradients ? " and gradients" : "", as_bytes(time->bytes).text);
+        if (b->task->ncollections > 1 && table->module && *table->module) {
+            as_strbuf_puts(out, ", in ");
+            as_put_sanitized(out, table->module, "");
+        }
+    }
+    as_strbuf_puts(out, ":\n");
+    list_shards(b, shards, (enum as_contribution_kind)phase, out);
+    return true;
+}
+
+/* Whether every table's gradients travel at the size of its embeddings. */
+static bool has_equal_codecs(const struct as_plan_breakdown *b, enum as_sharding type)
+{
+    for (const struct as_shard *s = b->plan->shards; s < b->plan->shards + b->plan->nshards; s++) {
+        const struct as_payload payload = b->comm_model.payload(b->task, b->plan, s);
+        if (b->plan->sharding[s->table] == type && payload.values != payload.gradients)
+            return false;
+    }
+    return true;
 }
 
 static bool explain_buffers(struct as_plan_breakdown *b, struct as_strbuf *out,
                             struct as_error *err)
 {
-    for (enum as_contribution_kind kind = AS_BY_IDS; kind <= AS_BY_OUTPUTS; kind++)
-        for (enum as_sharding type = 0; type < AS_SHARDING_TYPES; type++)
-            if (!explain_buffer(b, type, kind, out, err))
-                return false;
-    return true;
+    const double min_ms =
+        MIN_SHARE_EXPLAINED * (b->step.job.is_distributed ? b->comm.total_ms : b->path.ms);
+    bool ok = true;
+    for (enum as_sharding type = 0; ok && type < AS_SHARDING_TYPES; type++)
+        if (b->comm.phases[AS_PHASE_IDS][type].ms >= min_ms)
+            ok = explain_buffer(b, AS_PHASE_IDS, type, false, out, err);
+    for (enum as_sharding type = 0; ok && type < AS_SHARDING_TYPES; type++) {
+        const double forward_ms = b->comm.phases[AS_PHASE_FORWARD][type].ms,
+                     backward_ms = b->comm.phases[AS_PHASE_BACKWARD][type].ms;
+        if (forward_ms + backward_ms < min_ms)
+            continue;
+        const bool are_alike = forward_ms > 0 && backward_ms > 0 && has_equal_codecs(b, type);
+        ok = explain_buffer(b, AS_PHASE_FORWARD, type, are_alike, out, err) &&
+             (are_alike || explain_buffer(b, AS_PHASE_BACKWARD, type, false, out, err));
+    }
+    return ok;
 }
 
 static bool explain_device_memory(struct as_plan_breakdown *b, int device, struct as_strbuf *out,
@@ -241,13 +286,15 @@ static bool explain_device_memory(struct as_plan_breakdown *b, int device, struc
                              ? ", which exceeds its limit of"
                              : " of",
                          as_memory_limit_phrase(b->plan, device).text);
-    if (b->plan->memory_rule == AS_MEMORY_TRAINING)
-        as_strbuf_printf(out, ": weights %s, optimizer state %s and buffers %s",
-                         as_bytes(memory->bytes[AS_WEIGHTS]).text,
-                         as_bytes(memory->bytes[AS_STATE]).text,
-                         as_bytes(memory->bytes[AS_BUFFERS]).text);
+    if (b->plan->memory_rule == AS_MEMORY_TRAINING) {
+        as_strbuf_printf(out, ": weights %s", as_bytes(memory->bytes[AS_WEIGHTS]).text);
+        if (as_state_name(b))
+            as_strbuf_printf(out, ", %s %s", as_state_name(b),
+                             as_bytes(memory->bytes[AS_STATE]).text);
+        as_strbuf_printf(out, " and buffers %s", as_bytes(memory->bytes[AS_BUFFERS]).text);
+    }
     as_strbuf_puts(out, ".\n");
-    if (!list_shards(b, device, AS_ALL_TYPES, AS_BY_MEMORY, out, err))
+    if (!list_device(b, device, AS_BY_MEMORY, out, err))
         return false;
     if (common > 0)
         as_strbuf_printf(out, "  %10s  %s, as on every device\n", as_bytes(common).text,
@@ -266,7 +313,13 @@ static bool explain_plan(struct as_plan_breakdown *b, const struct as_record *re
     as_strbuf_printf(out, "%s %" PRId64 ", ", number >= 0 ? "Task" : "Line",
                      number >= 0 ? number : record->line);
     as_put_sanitized(out, plan->label ? plan->label : plan->alg ? plan->alg : "unlabelled", "");
-    as_strbuf_printf(out, ", on %d device%s\n", plan->ndevices, AS_PLURAL(plan->ndevices));
+    as_strbuf_printf(out, ", on %d device%s", plan->ndevices, AS_PLURAL(plan->ndevices));
+    if (plan->sharding_groups > 1)
+        as_strbuf_printf(out,
+                         " in each of %d sharding groups\nA group reads %" PRId64 " of the %" PRId64
+                         " samples. " AS_SHARDING_GROUPS_NOTE,
+                         plan->sharding_groups, b->task->batch_size, b->task->job_batch_size);
+    as_strbuf_putc(out, '\n');
     (b->step.job.is_distributed ? explain_distributed_step : explain_critical_path)(b, out);
     if (!explain_prediction(b, as_json_get(record->json, "predicted"), out, err) ||
         !explain_compute(b, out, err) || !explain_buffers(b, out, err))
@@ -274,7 +327,8 @@ static bool explain_plan(struct as_plan_breakdown *b, const struct as_record *re
     as_strbuf_putc(out, '\n');
     as_describe_memory_rule(b, out);
     return explain_device_memory(b, b->fullest, out, err) &&
-           (b->slowest == b->fullest || explain_device_memory(b, b->slowest, out, err));
+           (b->slowest == b->fullest || explain_device_memory(b, b->slowest, out, err)) &&
+           as_render_host_memory(b->task, plan, (struct as_document){.out = out}, err);
 }
 
 bool as_explain_plan(struct as_stream_estimator *costs, const struct as_record *record,

@@ -82,8 +82,15 @@ static void add_task(const struct as_plan_result *const *plans, size_t count, bo
     }
 }
 
-static void add_introduction(const struct as_summary_section *section, struct as_strbuf *out)
+static void add_introduction(const struct as_summary_section *section,
+                             const struct as_plan_result *const *plans, size_t count,
+                             struct as_strbuf *out)
 {
+    bool has_backward = false, has_collections = false;
+    for (size_t i = 0; i < count; i++) {
+        has_backward |= !plans[i]->charts->is_inference;
+        has_collections |= plans[i]->charts->has_several_collections;
+    }
     as_strbuf_puts(out,
                    "<div class=\"plans\">\n<h3>The phases of each step</h3>\n<p class=\"key\">");
     if (section->setting.job.is_distributed)
@@ -93,12 +100,15 @@ static void add_introduction(const struct as_summary_section *section, struct as
                        "class=\"communication\">communication</span> <span "
                        "class=\"waiting\">waiting</span>");
     else
-        as_strbuf_puts(out,
-                       "One bar for each plan&#39;s critical path, to one scale within a task: "
-                       "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
-                       "<span class=\"forward\">forward</span> <span class=\"backward\">"
-                       "backward</span>\nEach sharding type has its own collectives, and each "
-                       "phase lasts as long as its slowest device.");
+        as_strbuf_printf(
+            out,
+            "One bar for each plan&#39;s critical path, to one scale within a task: "
+            "<span class=\"ids\">ids</span> <span class=\"compute\">compute</span> "
+            "<span class=\"forward\">forward</span>%s\n"
+            "Each sharding type has its own collectives, and each "
+            "phase lasts as long as its slowest device.%s",
+            has_backward ? " <span class=\"backward\">backward</span>" : "",
+            has_collections ? " Some tasks have several collections. " AS_COLLECTIONS_NOTE : "");
     as_strbuf_puts(out, " Hover over a bar for details.</p>\n");
 }
 
@@ -132,7 +142,7 @@ void as_render_phase_charts(const struct as_summary_section *section, struct as_
         solved -= section->rows[i].failed;
     if (solved == 0)
         return;
-    add_introduction(section, out);
+    add_introduction(section, plans, count, out);
     if (detailed < solved)
         as_strbuf_printf(out,
                          "<p>Of these %zu plans, %zu have a phase chart and %zu a device chart. To "

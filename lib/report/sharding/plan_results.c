@@ -18,11 +18,13 @@ static bool read_label_and_setting(const cJSON *plan, struct as_plan_result *res
     struct as_error ignored;
     const cJSON *limit, *reserves = as_json_get(plan, "reserve_bytes");
     const cJSON *reserve = cJSON_IsArray(reserves) ? reserves->child : NULL;
-    int64_t ndevices = 0;
+    int64_t ndevices = 0, groups = 1;
     if (!as_json_int(plan, "ndevices", 1, AS_MAX_DEVICES, &ndevices, &ignored) || ndevices == 0)
         return false;
     result->label = as_json_string_or(plan, "label", as_json_string_or(plan, "alg", "unlabelled"));
+    as_json_int(plan, "sharding_groups", 1, AS_MAX_DEVICES, &groups, &ignored);
     setting->ndevices = (int)ndevices;
+    setting->sharding_groups = (int)groups;
     cJSON_ArrayForEach (limit, as_json_get(plan, "capacity_bytes")) {
         int64_t bytes = 0, reserved = 0;
         as_json_to_int(limit, "", 0, AS_MAX_EXACT, &bytes, &ignored);
@@ -154,6 +156,8 @@ static bool store_charts(struct as_plan_results *results, struct as_plan_breakdo
         budget->device_rows -= devices;
     }
     charts->path = b->path;
+    charts->is_inference = b->task->is_inference;
+    charts->has_several_collections = b->task->ncollections > 1;
     result->charts = charts;
     budget->phase_charts--;
     return true;
@@ -201,6 +205,7 @@ static bool read_plan(struct as_plan_results *results, const struct as_stage *st
     bool ok = as_task_read(&task, json, NULL, err) && as_plan_read(&plan, &task, json, err);
     ok = ok && read_times(json, plan.ndevices, &results->arena, result, err);
     ok = ok && model_step(&task, &plan, result, err);
+    ok = ok && as_host_summarize(&result->host, &task, &plan, err);
     ok = ok && add_charts(results, stage, record, &task, &plan, result, err);
     result->task_hash = task.content;
     if (ok)

@@ -5,11 +5,12 @@
 #include "core/stage.h"
 #include "report/sharding/charts.h"
 #include "report/sharding/distributed_times.h"
+#include "report/sharding/host_memory.h"
 #include "sharding/plan/latency.h"
 
 /* Plans are compared only within one setting. A device's memory is its limit plus its reserve. */
 struct as_plan_setting {
-    int ndevices;
+    int ndevices, sharding_groups;  /* the devices are those of one group */
     uint64_t memory_hash;           /* of every device's memory; 0 if there is no limit */
     int64_t min_memory, max_memory; /* bytes */
     const char *hardware;           /* with backend and threads; NULL if nothing was measured */
@@ -42,6 +43,7 @@ struct as_plan_result {
     uint64_t group; /* a hash of the measuring run and group; 0 if unknown */
 
     struct as_predicted_step predicted;
+    struct as_host_summary host;
     const struct as_plan_charts *charts; /* NULL unless the plan is drawn */
 };
 

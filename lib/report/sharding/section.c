@@ -18,6 +18,8 @@ static void describe_setting(const struct as_summary_section *section, struct as
     else
         as_strbuf_printf(out, " of %s to %s", as_bytes((double)setting->min_memory).text,
                          as_bytes((double)setting->max_memory).text);
+    if (setting->sharding_groups > 1)
+        as_strbuf_printf(out, " in each of %d sharding groups", setting->sharding_groups);
     if (setting->hardware)
         as_strbuf_printf(out, ", measured on %s", setting->hardware);
     else
@@ -155,6 +157,8 @@ void as_render_plan_section(const struct as_summary_section *section, struct as_
     as_render_plan_tables(section, doc);
     note_predictions(section, &text);
     note_limits(section, &text);
+    if (section->setting.sharding_groups > 1)
+        as_strbuf_puts(&text, AS_SHARDING_GROUPS_NOTE "\n");
     note_comparison(section, &text);
     as_document_notes(doc, &text);
 }

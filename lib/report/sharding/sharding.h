@@ -11,6 +11,7 @@
  *     csv.c                 the same as CSV
  *     breakdown.h           one plan's compute, collectives and memory, by device and shard
  *     critical_path.h       the phases of one plan's step
+ *     host_memory.h         one plan's tables in host memory, and their caches
  *     stream_estimator.h    cost estimates for the times that a record lacks
  *     explain.c             --explain
  *     *_chart.c             the charts (charts.h)

@@ -9,7 +9,8 @@
 
 static bool same_devices(const struct as_plan_setting *a, const struct as_plan_setting *b)
 {
-    return a->ndevices == b->ndevices && a->memory_hash == b->memory_hash;
+    return a->ndevices == b->ndevices && a->sharding_groups == b->sharding_groups &&
+           a->memory_hash == b->memory_hash;
 }
 
 static bool same_setting(const struct as_plan_setting *a, const struct as_plan_setting *b)
@@ -80,6 +81,9 @@ static bool sort_into_rows(struct as_plan_summary *summary, const struct as_plan
         section->has_fitted_prediction |= items[i].distributed.predicted_ms > 0 && items[i].ms > 0;
         section->shows_predictions |= items[i].predicted.ms > 0 && !items[i].latencies_ms;
         summary->has_distributed |= items[i].setting.job.is_distributed;
+        summary->has_sharding_groups |= items[i].setting.sharding_groups > 1;
+        section->uses_host |= items[i].host.tables > 0;
+        summary->uses_host |= section->uses_host;
         section->samples += items[i].is_sample;
         section->measured += items[i].latencies_ms != NULL;
         section->synthetic += items[i].is_synthetic;
@@ -172,6 +176,31 @@ static void average_predictions(struct as_summary_row *row)
     }
     all->ms = mean(all->ms, all->count);
     all->compute_ms = mean(all->compute_ms, all->count);
+}
+
+static void average_host_memory(struct as_summary_row *row)
+{
+    struct as_host_means *all = &row->host;
+    size_t cached = 0;
+    double fullest = -1;
+    all->bytes = all->limit = NAN;
+    for (size_t i = 0; i < row->count; i++) {
+        const struct as_host_summary *host = &row->results[i]->host;
+        if (host->tables == 0)
+            continue;
+        all->tables += (double)host->tables;
+        all->cached_tables += (double)host->cached_tables;
+        cached += host->lookups > 0;
+        all->miss_rate += host->lookups > 0 ? host->misses / host->lookups : 0;
+        if (host->bytes / fmax(host->limit, 1) > fullest) {
+            fullest = host->bytes / fmax(host->limit, 1);
+            all->bytes = host->bytes;
+            all->limit = host->limit;
+        }
+    }
+    all->tables = mean(all->tables, row->count - row->failed);
+    all->cached_tables = mean(all->cached_tables, row->count - row->failed);
+    all->miss_rate = mean(all->miss_rate, cached);
 }
 
 static void score_predictions(struct as_summary_row *row)
@@ -311,6 +340,7 @@ bool as_plan_summary_build(struct as_plan_summary *summary, const struct as_plan
             average_loads(&section->rows[i]);
             average_steps(&section->rows[i]);
             average_predictions(&section->rows[i]);
+            average_host_memory(&section->rows[i]);
             score_predictions(&section->rows[i]);
         }
         section->baseline = find_baseline(section, baseline);

@@ -35,6 +35,13 @@ struct as_predicted_means {
     struct as_speedup speedup;
 };
 
+/* The host memory of the plans that did not fail. */
+struct as_host_means {
+    double tables, cached_tables; /* means */
+    double miss_rate;             /* the mean over the plans that have a cache */
+    double bytes, limit;          /* of the fullest device of any plan */
+};
+
 struct as_summary_row {
     const char *label;
     const struct as_plan_result **results; /* sorted by task_hash */
@@ -44,6 +51,7 @@ struct as_summary_row {
     struct as_step_means steps;
     struct as_predicted_means predicted;
     struct as_prediction_accuracy accuracy;
+    struct as_host_means host;
     struct as_speedup speedup;          /* of the distributed step, or else of the slowest device */
     struct as_speedup modelled_speedup; /* of the slowest device plus modelled collectives */
 };
@@ -53,7 +61,7 @@ struct as_summary_section {
     struct as_summary_row *rows; /* in order of their labels' first appearance */
     size_t nrows;
     const struct as_summary_row *baseline; /* or NULL */
-    bool has_comm, has_fitted_prediction;
+    bool has_comm, has_fitted_prediction, uses_host;
     bool shows_predictions;              /* some plan was predicted and not measured */
     size_t count;                        /* of results */
     size_t samples, measured, synthetic; /* of those: built-in sample, measured, synthetic ids */
@@ -62,7 +70,7 @@ struct as_summary_section {
 struct as_plan_summary {
     struct as_summary_section *sections;
     size_t nsections;
-    bool has_distributed;
+    bool has_distributed, has_sharding_groups, uses_host;
     struct as_mem_arena arena;
 };
 

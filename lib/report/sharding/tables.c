@@ -83,6 +83,15 @@ static void fill_predicted(const struct as_summary_row *row, struct as_grid *gri
     add_number(grid, row->planning_ms);
 }
 
+static void fill_host(const struct as_summary_row *row, struct as_grid *grid)
+{
+    as_grid_add(grid, as_format_fixed(row->host.tables, 1, "").text);
+    as_grid_add(grid, as_format_fixed(row->host.cached_tables, 1, "").text);
+    as_grid_add(grid, as_format_cache_share(row->host.miss_rate).text);
+    as_grid_add(grid, as_format_size(row->host.bytes).text);
+    as_grid_add(grid, as_format_size(row->host.limit).text);
+}
+
 /* One table: its caption, and the columns that follow each row's label. */
 struct plan_table {
     const char *caption;
@@ -126,6 +135,12 @@ static const struct plan_table predicted_table = {
     .fill = fill_predicted,
 };
 
+static const struct plan_table host_table = {
+    .caption = "The mean number of tables in host memory, and their predicted miss rate",
+    .headings = {"tables", "cached", "miss rate", "fullest host memory", "its limit"},
+    .fill = fill_host,
+};
+
 static void add_table(const struct as_summary_section *section, const struct plan_table *table,
                       struct as_document doc)
 {
@@ -159,4 +174,6 @@ void as_render_plan_tables(const struct as_summary_section *section, struct as_d
     }
     if (section->shows_predictions)
         add_table(section, &predicted_table, doc);
+    if (section->uses_host)
+        add_table(section, &host_table, doc);
 }

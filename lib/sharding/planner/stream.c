@@ -43,6 +43,8 @@ static void add_error(struct as_stage *stage, const struct plan_stream *p, size_
     as_json_put_string(&details, "alg", p->algorithms[i]->name);
     as_json_put_string(&details, "label", p->labels[i]);
     as_json_put_int(&details, "ndevices", devices.ndevices);
+    if (devices.sharding_groups > 1)
+        as_json_put_int(&details, "sharding_groups", devices.sharding_groups);
     as_json_put_ints(&details, "capacity_bytes", devices.capacity[AS_HBM],
                      (size_t)devices.ndevices);
     if (devices.reserve)

@@ -276,3 +276,133 @@ END
     has page.html "Of these 250 plans, 200 have a phase chart and 24 a device chart."
     (($(wc -c <page.html) < 400000))
 }
+
+# placed TABLES PLAN [JQ]: a plan written by hand, with the links of `linked`.
+placed() {
+    linked | jq -c '{batch_size, tables: '"$1"' | map({rows: 65536, dim: 8, pooling_factor: 1} + .),
+        plan: ({ndevices: 2, topology: .plan.topology} + '"$2"')} | '"${3:-.}"
+}
+
+# Outputs of 32,000 bytes for each of the first two tables, and 80,000 for the sequence table.
+collections() {
+    placed '[{module: "ads", name: "a"}, {module: "ads", name: "b"},
+        {module: "user.history", name: "a", pooling: "none", pooling_factor: 2.5}]' '{allocation: [0, 0, 0]}' "$@"
+}
+
+@test "an explanation sums a phase over the collections, and lists the largest buffer's collection" {
+    collections >plan
+    exits 0 as-report --explain plan
+    grep -qE '^forward all-to-all, table_wise +72.0 +[0-9]+% +0 +78.12 KiB ' out
+    has out "The task has 2 collections."
+    diff - <(grep -A2 'largest buffer of' out) <<'END'
+Device 0 has the largest buffer of table_wise ids, 23.44 KiB, in user.history:
+        100%  table 2 (user.history.a), table_wise: 65536 x 8, sequence length 2.5
+Device 0 has the largest buffer of table_wise sequence embeddings and gradients, 78.12 KiB, in user.history:
+        100%  table 2 (user.history.a), table_wise: 65536 x 8, sequence length 2.5
+
+END
+    collections '.tables[2].pooling_factor = 1.5' | as-report --explain >out
+    grep -A2 'table_wise pooled embeddings and gradients, 62.5 KiB, in ads:' out >listed
+    has listed "50%  table 0 (ads.a), table_wise: 65536 x 8, pooling factor 1"
+    has listed "50%  table 1 (ads.b)"
+
+    # The short bars have room for "ads.a", but not for "user.history.a".
+    collections '.tables |= [(.[0] | .cost_ms = 8), (.[1] | .cost_ms = 88), (.[2] | .cost_ms = 4)]' | as-report -o page.html
+    has page.html "Some tasks have several collections."
+    has page.html ">ads.a</text>"
+    exits 1 grep -F '>a</text>' page.html
+}
+
+@test "an explanation has a list for each direction if the codecs differ" {
+    placed '[{forward_precision: "fp8", backward_precision: "fp32"}, {forward_precision: "fp16", backward_precision: "fp16"}]' \
+        '{allocation: [0, 1]}' | as-report --explain >out
+    grep -A1 -F 'Device 1 has the largest buffer of table_wise pooled embeddings, 15.62 KiB:' out | grep -qF '100%  table 1,'
+    grep -A1 -F 'Device 0 has the largest buffer of table_wise gradients, 31.25 KiB:' out | grep -qF '100%  table 0,'
+    placed '[{forward_precision: "fp16", backward_precision: "bf16", batch_size: 500}]' '{allocation: [0]}' |
+        as-report --explain >out
+    has out "pooled embeddings and gradients, 7.812 KiB:"
+    has out "pooling factor 1, 0.5 ids per sample"
+}
+
+@test "a plan for inference is reported without gradients or optimizers" {
+    EDIT='.dtype = "int8"' linked | jq -c '.predicted.replicated_step_ms = 1' >plan
+    exits 0 as-report --explain plan
+    has out "The predicted step is 34.0 ms"
+    has out "Device 0 has the largest buffer of table_wise pooled embeddings, 31.25 KiB:"
+    has out "The task is for inference"
+    has out "With as-plan --replicate"
+    as-report -f html plan | sed '1,/<\/style>/d' | cat out - >both
+    has both "The phases of each step"
+    exits 1 grep -iE 'backward|gradient|optimizer|train|state' both
+    EDIT='.inference = true | .tables[1].extra_row_bytes = 32' linked | as-report --explain >out
+    has out "weights 1 MiB, per-row state 2 MiB and buffers"
+}
+
+# Every table has 1 MiB of weights. A quarter of 65,536 fp16 rows of 8 are a cache of 256 KiB.
+offloaded() {
+    placed '[{module: "m", name: "<b>", pooling_factor: 3}, {}, {}, {}]' '{label: "mine", host_capacity_bytes: [8388608, 2097152],
+        shards: [{table: 0, device: 0, compute_kernel: "fused_uvm_caching", cache_load_factor: 0.25, miss_rate: 0.1},
+                 {table: 1, device: 0, compute_kernel: "fused_uvm_caching", cache_load_factor: 0.5, miss_rate: 0.5},
+                 {table: 2, device: 1, compute_kernel: "fused_uvm"}, {table: 3, device: 1}]}' "$@"
+}
+
+@test "an explanation and the page list the tables in host memory, and each device's part of it" {
+    offloaded >plan
+    exits 0 as-report --explain plan
+    diff - <(sed -n '/are in host memory/,$p' out | tr -s ' ' | grep .) <<'END'
+3 tables are in host memory, with predicted miss rates:
+table sharding kernel host memory cached rows cache miss rate
+table 0 (m.<b>) table_wise fused_uvm_caching 1 MiB 25% 256 KiB 10%
+table 1 table_wise fused_uvm_caching 1 MiB 50% 512 KiB 50%
+table 2 table_wise fused_uvm 1 MiB - - -
+2 devices use host memory:
+device host memory limit used caches miss rate
+1 1 MiB 2 MiB 50% - -
+0 2 MiB 8 MiB 25% 768 KiB 20%
+END
+    has out "pooling factor 3; fused_uvm_caching, 1 MiB in host memory, a cache of 256 KiB, predicted miss rate 10%"
+    as-report -o page.html plan
+    has page.html "weights 768 KiB; host memory 2 MiB of 8 MiB"
+    has page.html "table 0 (m.&#60;b&#62;)</th><td>table_wise</td><td>fused_uvm_caching</td>"
+    offloaded '.plan.host_capacity_bytes[0] = 0' | as-report --explain >out
+    has out "1 device exceeds its limit of host memory."
+    offloaded 'del(.plan.host_capacity_bytes)' | as-report --explain >out
+    grep -qE '^0 +2 MiB +- +- +768 KiB +20%$' out
+
+    jq -nc '{tables: [range(40) | {rows: (1000 + .), dim: 4, pooling_factor: 1}],
+        plan: {ndevices: 40, shards: [range(40) | {table: ., device: ., compute_kernel: "fused_uvm"}]}}' | as-report --explain >out
+    has out "These are the 32 fullest:"
+    [ "$(grep '^table [0-9]' out | sed -n '1p;$p' | cut -c 1-8 | xargs)" = "table 39 table 8" ]
+}
+
+@test "a comparison shows each label's host memory" {
+    { offloaded && offloaded '.plan.shards[0, 1] |= {table, device}' &&
+        offloaded '.plan = {label: "plain", ndevices: 2, allocation: [0, 0, 1, 1]}'; } >records
+    exits 0 as-report records
+    [ "$(grep -c '^2 devices' out)" = 1 ]
+    grep -qE '^mine +2.0 +1.0 +20% +1 MiB +2 MiB$' out
+    grep -qE '^plain +0.0 +0.0 +- +- +-$' out
+    exits 0 as-report -f csv records
+    has out ",host_tables,cached_tables,predicted_miss_rate,host_bytes,host_capacity_bytes,memory_bytes,"
+    grep -qE '^mine,.*,2,1,0.2,1048576,2097152,,,$' out
+}
+
+@test "plans and failures are compared only with those that have as many sharding groups" {
+    { tiny && tiny 1e12; } >tasks
+    for devices in 2 4 8; do
+        as-plan -d "$devices" --sharding-group-size 2 --label "on$devices" --steps 1000 tasks || true
+    done >records
+    exits 1 as-report records
+    diff - <(grep '^2 devices' out) <<'END'
+2 devices of 7 GiB, not measured
+2 devices of 7 GiB in each of 2 sharding groups, not measured
+2 devices of 7 GiB in each of 4 sharding groups, not measured
+END
+    [ "$(grep -cE '^on[248] +2 +1 .* 1.00x ' out)" = 3 ]
+    [ "$(grep -c 'without synchronising the groups' out)" = 2 ]
+    exits 1 as-report -f csv records
+    [ "$(cut -d , -f 23 out | xargs)" = "sharding_groups 1 2 4" ]
+    exits 1 as-report --explain records
+    has out "on8, on 2 devices in each of 4 sharding groups"
+    has out "A group reads 8 of the 32 samples."
+}
