@@ -3,6 +3,7 @@
 #include "sharding/export/torchrec.h"
 #include "sharding/planner/algorithm.h"
 
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,7 @@ static bool plan_record(const struct as_plan_options *options, const struct as_o
               as_task_read(&task, record->json, observer, err);
     as_task_set_sharding_groups(&task, 1);
     as_record_drop(record, "measured");
+    as_record_drop(record, "simulated");
     as_record_drop(record, "error");
     ok = ok && as_planner_run(&planner, &attempt, err) &&
          as_plan_attempt_emit(&attempt, search->name, record, err) &&
@@ -31,6 +33,42 @@ static bool plan_record(const struct as_plan_options *options, const struct as_o
     as_plan_attempt_free(&attempt);
     as_task_free(&task);
     as_planner_close(&planner);
+    return ok;
+}
+
+static bool parse_cluster(const char *text, cJSON **json, struct as_error *err)
+{
+    int64_t lines;
+    return !text ||
+           ((*json = as_json_parse(text, strlen(text), &lines, err)) &&
+            as_json_is_object(*json, "it", err) && as_json_check_format(*json, 1, err)) ||
+           as_fail_at(err, "the cluster");
+}
+
+static bool plan_text(const char *task, const char *cluster, struct autoshard_planning given,
+                      char **planned, struct as_error *err)
+{
+    const struct as_observer observer = {.warn = forward_warning, .context = &given};
+    struct as_plan_options o = as_plan_defaults();
+    struct as_record record = {0};
+    cJSON *topology = NULL;
+    if (!(given.time_limit >= 0))
+        return as_fail(err, AS_USAGE, "time_limit is %g; give seconds, or 0 for no limit",
+                       given.time_limit);
+    bool ok = parse_cluster(cluster, &topology, err) &&
+              (as_record_parse(&record, task, strlen(task), err) || as_fail_at(err, "the task"));
+    o.cluster.json = topology;
+    o.costs.hardware = given.hardware;
+    o.costs.cost_model = given.cost_model;
+    o.replicate = given.replicate;
+    o.time_limit = given.time_limit;
+    o.seed = given.seed;
+    ok = ok && plan_record(&o, &observer, &record, err) && as_strbuf_ok(&record.text, err) &&
+         (*planned = as_alloc(record.text.length + sizeof "{}", 1, err));
+    if (ok)
+        snprintf(*planned, record.text.length + sizeof "{}", "{%s}", as_strbuf_cstr(&record.text));
+    as_record_free(&record);
+    cJSON_Delete(topology);
     return ok;
 }
 
@@ -45,29 +83,15 @@ enum autoshard_status autoshard_plan(const char *task, const char *cluster,
                                      const struct autoshard_planning *options, char **planned,
                                      char error[AUTOSHARD_ERROR_BYTES])
 {
-    struct autoshard_planning given = options ? *options : (struct autoshard_planning){0};
-    const struct as_observer observer = {.warn = forward_warning, .context = &given};
-    struct as_plan_options o = as_plan_defaults();
-    struct as_record record = {0};
+    const struct autoshard_planning given = options ? *options : (struct autoshard_planning){0};
+    /* The caller's locale may have a decimal comma, which is not JSON. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), before = uselocale(plain);
     struct as_error err;
-    int64_t lines;
-    cJSON *topology = cluster ? as_json_parse(cluster, strlen(cluster), &lines, &err) : NULL;
-    o.cluster.json = topology;
-    o.costs.hardware = given.hardware;
-    o.costs.cost_model = given.cost_model;
-    o.replicate = given.replicate;
-    o.time_limit = given.time_limit;
-    o.seed = given.seed;
     *planned = NULL;
-    bool ok = !cluster || (topology && as_json_is_object(topology, "it", &err)) ||
-              as_fail_at(&err, "the cluster");
-    ok = ok && (as_record_parse(&record, task, strlen(task), &err) || as_fail_at(&err, "the task"));
-    ok = ok && plan_record(&o, &observer, &record, &err) && as_strbuf_ok(&record.text, &err) &&
-         (*planned = as_alloc(record.text.length + sizeof "{}", 1, &err));
-    if (ok)
-        snprintf(*planned, record.text.length + sizeof "{}", "{%s}", as_strbuf_cstr(&record.text));
-    as_record_free(&record);
-    cJSON_Delete(topology);
+    const bool ok = plan_text(task, cluster, given, planned, &err);
+    uselocale(before);
+    if (plain)
+        freelocale(plain);
     return as_api_result(ok, &err, error) ? AUTOSHARD_OK : status_of(err.code);
 }
 
