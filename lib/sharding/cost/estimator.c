@@ -21,8 +21,10 @@ bool as_cost_estimator_open(struct as_cost_estimator *e, struct as_cost_estimato
     e->comm = e->kind == AS_ESTIMATOR_TORCHREC
                   ? as_torchrec_comm_model(e->hardware.lookup.bytes_per_second)
                   : as_default_comm_model;
-    return !o.cost_model || (as_dense_open_cpu(&e->dense, err) &&
-                             as_cost_model_load(&e->model, &e->dense, o.cost_model, err));
+    /* A cost model is small enough to predict with on a host that has no OpenBLAS. */
+    return !o.cost_model ||
+           ((as_dense_open_cpu(&e->dense, err) || as_dense_open_naive(&e->dense, err)) &&
+            as_cost_model_load(&e->model, &e->dense, o.cost_model, err));
 }
 
 void as_cost_estimator_close(struct as_cost_estimator *e)
