@@ -1,4 +1,4 @@
-# make            the commands, in build/bin
+# make            the commands, in build/bin, and the library
 # make demo       compare the algorithms on the built-in sample
 # make train      fit a cost model, train a policy and compare all; DATA=dir for your own tables
 # make test       unit and command tests; needs no GPU and no Python
@@ -13,7 +13,7 @@
 #                 install in every way that we offer; run .ci/run on a minimal Debian
 # make fuzz       every parser under libFuzzer, for FUZZ_SECONDS each; ONLY=name picks
 # make lint       all of lint-style, lint-warnings, lint-tidy and lint-types
-# make library    libautoshard.so, which the Python package calls
+# make library    only libautoshard.so; see libautoshard(3)
 # make format, sample, clean
 #
 # Missing system packages are installed first, unless AS_NO_INSTALL=1. NVCC= builds without CUDA,
@@ -71,19 +71,24 @@ LIB_SOURCES := $(filter-out $(ISA_SOURCES) $(LP_SOURCE),$(shell find lib kernels
 LIB_OBJECTS := $(ISA_OBJECTS) $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o)
 LIBRARY := $(BUILD)/obj/libas.a
 SHARED := $(BUILD)/lib/libautoshard.so
+SHARED_INPUTS := $(filter $(BUILD)/obj/lib/api/%,$(LIB_OBJECTS)) $(LIBRARY)
+HEADER := lib/api/autoshard.h
+SONAME := libautoshard.so.$(shell sed -n 's/^.define AUTOSHARD_API_VERSION //p' $(HEADER))
+PKG_CONFIG_FILE := $(BUILD)/lib/pkgconfig/autoshard.pc
 CUDA_SOURCES := $(wildcard kernels/cuda/*.cu)
 PLUGIN := $(BUILD)/lib/autoshard/backend-cuda.so
 MPI_PLUGIN := $(if $(MPICC),$(BUILD)/lib/autoshard/comm-mpi.so)
 COMMANDS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/as-*.c))
 SAMPLE := $(patsubst data/%,$(BUILD)/share/autoshard/%,$(wildcard data/sample/*))
 PRESETS := $(patsubst data/%,$(BUILD)/share/autoshard/%,$(wildcard data/hardware/*.json))
+WHEEL_FILES := $(addprefix $(BUILD)/wheel/,$(notdir $(SHARED) $(COMMANDS))) $(SAMPLE) $(PRESETS)
 COMPLETIONS := share/bash-completion/completions
 COMPLETION := $(BUILD)/$(COMPLETIONS)/autoshard
-PAGES := $(wildcard man/*.[157])
+PAGES := $(wildcard man/*.[1357])
 WITH_COMMANDS = PATH="$(abspath $(BUILD))/bin:$$PATH"
 
 .PHONY: all commands library demo train install uninstall sample clean
-all: commands $(if $(NVCC),$(PLUGIN)) $(MPI_PLUGIN)
+all: commands library $(if $(NVCC),$(PLUGIN)) $(MPI_PLUGIN)
 commands: $(COMMANDS) $(SAMPLE) $(PRESETS) $(COMPLETION)
 
 # The plug-in takes longer to compile than all the rest, so these build it only for a GPU.
@@ -137,10 +142,13 @@ $(BUILD)/bin/%: $(BUILD)/obj/cmd/%.o $(BUILD)/obj/cmd/cli.o $(LIBRARY)
 
 $(BUILD)/bin/as-place: $(LP_OBJECT)
 
-# All that it exports is in lib/api/autoshard.h.
-library: $(SHARED) $(PRESETS)
-$(SHARED): $(filter $(BUILD)/obj/lib/api/%,$(LIB_OBJECTS)) $(LIBRARY)
-	$(call say,LINK) $(LINK) -shared $^ $(LIBS) -o $@
+# All that it exports is in its header.
+library: $(SHARED) $(PRESETS) $(PKG_CONFIG_FILE)
+$(SHARED): $(SHARED_INPUTS)
+	$(call say,LINK) $(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIBS) -o $@
+
+$(PKG_CONFIG_FILE): pipelines/package/autoshard.pc lib/core/core.h
+	@mkdir -p $(@D); sed 's/@VERSION@/$(VERSION)/' $< >$@
 
 $(BUILD)/share/autoshard/%: data/%
 	@mkdir -p $(@D); cp $< $@
@@ -170,6 +178,10 @@ $(MPI_PLUGIN): lib/comm/mpi/plugin.c lib/comm/transport.h $(BUILD)/obj/lib/core/
 
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(COMMANDS)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" $(HEADER)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/pkgconfig" $(PKG_CONFIG_FILE)
+	install -m 644 $(SHARED) "$(DESTDIR)$(PREFIX)/lib/$(SONAME)"
+	ln -sf $(SONAME) "$(DESTDIR)$(PREFIX)/lib/libautoshard.so"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/autoshard/sample" $(SAMPLE)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/autoshard/hardware" $(PRESETS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/$(COMPLETIONS)" $(COMPLETION)
@@ -182,6 +194,7 @@ install: all
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf lib/autoshard share/autoshard && \
+		rm -f include/autoshard.h lib/libautoshard.so lib/$(SONAME) lib/pkgconfig/autoshard.pc && \
 		rm -f $(addprefix $(COMPLETIONS)/,autoshard $(notdir $(COMMANDS))) && \
 		rm -f $(COMMANDS:$(BUILD)/%=%) $(foreach page,$(PAGES:man/%=%),share/man/man$(subst .,,$(suffix $(page)))/$(page))
 

@@ -49,10 +49,15 @@ load ../helpers
     fails 1 "is a folder, not a file" as-report .
 }
 
-@test "a moved installation finds its sample and its plug-in" {
+# staged install|uninstall: under ./stage/opt/as.
+staged() {
     [ -z "${AS_SANITIZED:-}" ] || skip "make install is not for the sanitized build"
-    env -u MAKEFLAGS -u MAKELEVEL make -s -C "$TOP" install BUILD="$(realpath --relative-to="$TOP" "$BUILD")" \
+    env -u MAKEFLAGS -u MAKELEVEL make -s -C "$TOP" "$1" BUILD="$(realpath --relative-to="$TOP" "$BUILD")" \
         NVCC= DESTDIR="$PWD/stage" PREFIX=/opt/as >/dev/null
+}
+
+@test "a moved installation finds its sample and its plug-in" {
+    staged install
     [ -f stage/opt/as/share/man/man1/as-plan.1 ]
     mv stage/opt/as moved
     has moved/share/bash-completion/completions/as-plan "complete -F _autoshard"
@@ -63,12 +68,38 @@ load ../helpers
     holds '.[0].simulated.backend == "cuda"' out
 }
 
+@test "the C example runs against the installed library, and uninstalling leaves no file" {
+    staged install
+    "$TOP/tests/manual/c_example" "$PWD/stage/opt/as"
+    readelf -d plan | grep -qF '[libautoshard.so.1]'
+    exits 0 ./plan
+    [ ! -s err ]
+    holds '.[0] | .plan.ndevices == 4 and .plan.sharding[0] != "table_wise" and .predicted.step_ms > 0' out
+    as-report --explain out | grep -q '^The predicted step'
+    nm -D --defined-only stage/opt/as/lib/libautoshard.so >symbols
+    exits 1 grep -v ' autoshard_' symbols
+    staged uninstall
+    [ -z "$(find stage ! -type d)" ]
+}
+
+@test "the library plans alike in a program whose locale has a decimal comma" {
+    printf '%s\n' LC_NUMERIC 'decimal_point ","' 'thousands_sep ""' 'grouping -1' 'END LC_NUMERIC' >comma.def
+    localedef -c -i comma.def ./comma 2>/dev/null || [ -e comma/LC_NUMERIC ] || skip "localedef cannot make a locale"
+    staged install
+    printf '%s\n' '#include <locale.h>' '#include <stdlib.h>' \
+        '__attribute__((constructor)) static void start(void) { if (!setlocale(LC_NUMERIC, "")) abort(); }' >start.h
+    "$TOP/tests/manual/c_example" "$PWD/stage/opt/as" -include start.h
+    env -u LC_ALL LC_NUMERIC=C ./plan >point.json
+    env -u LC_ALL LOCPATH="$PWD" LC_NUMERIC=comma ./plan >comma.json
+    holds 'map(del(.plan.seconds)) | .[0] == .[1]' point.json comma.json
+}
+
 @test "missing packages are announced and installed, or only named" {
     mkdir bin
     ln -s "$(command -v bash)" "$(command -v env)" "$(command -v chmod)" bin
     printf '#!/bin/sh\nexec "$@"\n' >bin/sudo
-    printf '#!/bin/sh\n' | tee bin/{g++,parallel,bzip2,ip} >bin/bats
-    chmod +x bin/{sudo,g++,bats,parallel,bzip2,ip}
+    printf '#!/bin/sh\n' | tee bin/{g++,parallel,bzip2,ip,pkg-config} >bin/bats
+    chmod +x bin/{sudo,g++,bats,parallel,bzip2,ip,pkg-config}
     need=(env -u CXX -u AS_NO_INSTALL PATH="$PWD/bin")
     fails 1 "as Debian names them: jq" "${need[@]}" "$TOP/pipelines/need" test
     has err "this system's package manager"
