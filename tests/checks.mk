@@ -120,7 +120,7 @@ $(PEERS)/torchrec: $(PEERS)/ready
 	$(PEERS)/bin/pip install --quiet --no-deps torchrec==1.8.0
 	touch $@
 
-$(PEERS)/autoshard_torch: $(PEERS)/torchrec $(SHARED) $(wildcard pipelines/torch/*.* pipelines/torch/*/*.py pipelines/torch/autoshard_torch/*/*.py)
+$(PEERS)/autoshard_torch: $(PEERS)/torchrec $(WHEEL_FILES) $(wildcard pipelines/torch/*.* pipelines/torch/*/*.py pipelines/torch/autoshard_torch/*/*.py)
 	AS_BUILD="$(BUILD)" MAKEFLAGS= $(PEERS)/bin/pip install --quiet --force-reinstall ./pipelines/torch
 	rm -rf pipelines/torch/build pipelines/torch/*.egg-info
 	touch $@
