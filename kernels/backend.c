@@ -12,8 +12,7 @@ static const struct as_plugin *load_plugin(struct as_error *err)
         .version = AS_PLUGIN_VERSION,
         .file = "backend-cuda.so",
         .remedy = "make builds it if it finds nvcc, but make demo and make train do so only if "
-                  "there is also a GPU; pip never does, so set AS_PLUGIN_DIR to make's "
-                  "lib/autoshard"};
+                  "there is also a GPU; pip never does, so also run make install"};
     return as_plugin_load(&cuda, err);
 }
 

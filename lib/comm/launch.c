@@ -58,9 +58,9 @@ static const struct as_plugin_kind mpi_plugin = {
     .symbol = "as_transport",
     .version = AS_TRANSPORT_VERSION,
     .file = "comm-mpi.so",
-    .remedy = "several ranks need MPI, so install Open MPI (on Debian, libopenmpi-dev and "
-              "openmpi-bin) and run make again; pip never builds the plug-in, so set "
-              "AS_PLUGIN_DIR to make's lib/autoshard",
+    .remedy =
+        "several ranks need MPI, so install Open MPI (on Debian, libopenmpi-dev and "
+        "openmpi-bin) and run make again; pip never builds the plug-in, so also run make install",
     .falls_back = true,
     .is_global = true, /* since MPI's own components look for its symbols */
 };

@@ -6,6 +6,21 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* The commands that pip installs have no plug-ins, and may hide those of make install. */
+static bool find_on_path(const char *file, char path[PATH_MAX])
+{
+    char candidate[PATH_MAX];
+    for (const char *bin = getenv("PATH"); bin && *bin; bin += *bin == ':') {
+        const int length = (int)strcspn(bin, ":");
+        snprintf(candidate, sizeof candidate, "%.*s/../lib/autoshard/%s", length, bin, file);
+        if (*bin == '/' && as_path_exists(candidate))
+            return memcpy(path, candidate, sizeof candidate);
+        bin += length;
+    }
+    return false;
+}
 
 static bool find_plugin(const struct as_plugin_kind *kind, char path[PATH_MAX],
                         struct as_error *err)
@@ -14,11 +29,12 @@ static bool find_plugin(const struct as_plugin_kind *kind, char path[PATH_MAX],
     const char *folder = getenv("AS_PLUGIN_DIR");
     const bool has_override = folder && *folder;
     bool ok = !has_override || as_path_join(path, folder, kind->file, err);
-    if (ok && (!has_override || (kind->falls_back && !as_path_exists(path))))
+    const bool is_installed = ok && (!has_override || (kind->falls_back && !as_path_exists(path)));
+    if (is_installed)
         ok = (folder = as_install_path("lib/autoshard", &arena, err)) &&
              as_path_join(path, folder, kind->file, err);
     as_mem_arena_clear(&arena);
-    return ok && (as_path_exists(path) ||
+    return ok && (as_path_exists(path) || (is_installed && find_on_path(kind->file, path)) ||
                   as_fail(err, AS_DEVICE, "%s is missing; %s", path, kind->remedy));
 }
 

@@ -14,8 +14,8 @@ struct as_plugin_kind {
 };
 
 /* Returns the plug-in's table, or NULL. It is loaded from $AS_PLUGIN_DIR if that is set, and
- * otherwise from lib/autoshard. A plug-in is never closed, since it may own threads and exit
- * handlers. */
+ * otherwise from the lib/autoshard of this installation or of another on $PATH. A plug-in is never
+ * closed, since it may own threads and exit handlers. */
 const void *as_plugin_load(const struct as_plugin_kind *kind, struct as_error *err);
 
 #endif

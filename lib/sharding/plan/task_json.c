@@ -289,6 +289,9 @@ static uint64_t hash_module(uint64_t hash, const struct as_table *t)
                              t->extra_row_bytes,
                              t->qcomm_bytes[AS_QCOMM_FORWARD],
                              t->qcomm_bytes[AS_QCOMM_BACKWARD],
+                             t->qcomm_bytes[AS_QCOMM_REDUCE_SCATTER_FORWARD],
+                             t->qcomm_bytes[AS_QCOMM_REDUCE_SCATTER_BACKWARD],
+                             t->cache_bits,
                              as_table_bags(t) - (double)t->nfeatures};
     for (size_t i = 0; i < AS_COUNT(fields); i++)
         hash = fields[i] != 0 ? as_hash_real(as_hash(hash, i), fields[i]) : hash;

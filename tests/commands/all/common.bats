@@ -66,6 +66,9 @@ staged() {
     install -D "$BUILD/shim/backend-cuda.so" moved/lib/autoshard/backend-cuda.so
     tiny | as-plan --alg random | env -u AS_PLUGIN_DIR moved/bin/as-measure --backend cuda >out
     holds '.[0].simulated.backend == "cuda"' out
+    install -D -t "from pip/bin" moved/bin/as-measure
+    env -u AS_PLUGIN_DIR PATH="$PWD/moved/bin:$PATH" "from pip/bin/as-measure" --backend cuda out >again
+    holds '.[0].simulated.backend == "cuda"' again
 }
 
 @test "the C example runs against the installed library, and uninstalling leaves no file" {
