@@ -58,14 +58,17 @@ static inline struct as_matrix as_matrix_flatten(struct as_matrix matrix)
 struct as_matrix_copy {
     struct as_matrix to, from;
     const float *row_scales; /* one for each row, or NULL; with these, `to` may be `from` */
+    /* Optional: the copy's row r is row to_rows[r] of `to`, or row from_rows[r] of `from`. These
+     * are not bounds-checked, and to_rows must be distinct. `to.rows` rows are copied. */
+    const uint32_t *to_rows, *from_rows;
     bool accumulate;
 };
 
 /* Whether flattening both matrices would change nothing. */
 static inline bool as_copy_is_contiguous(const struct as_matrix_copy *copy)
 {
-    return copy->to.stride == copy->to.cols && !copy->row_scales &&
-           (!copy->from.data || copy->from.stride == copy->to.cols);
+    return copy->to.stride == copy->to.cols && !copy->row_scales && !copy->to_rows &&
+           !copy->from_rows && (!copy->from.data || copy->from.stride == copy->to.cols);
 }
 
 /* c = a x b, or c += a x b, all of one precision. Either operand may be stored transposed. */

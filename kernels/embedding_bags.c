@@ -37,6 +37,16 @@ static bool check_table(const struct as_bag_table *table, int64_t ids, struct as
     return true;
 }
 
+static bool check_lookup(const struct as_bag_lookup *lookup, int32_t dim, struct as_error *err)
+{
+    if (lookup->stride < dim)
+        return as_fail(err, AS_BAD_INPUT, "its stride is less than its width");
+    if (lookup->pooling == AS_UNPOOLED && lookup->id_weights)
+        return as_fail(err, AS_BAD_INPUT, "it is unpooled, so its ids cannot be weighted");
+    return as_lookup_vectors(lookup) > 0 || lookup->count == 0 ||
+           as_fail(err, AS_BAD_INPUT, "it has ids but no samples");
+}
+
 static bool check_shapes(const struct as_bags *bags, struct as_error *err)
 {
     int64_t all_ids = 0, all_bags = 0;
@@ -45,13 +55,10 @@ static bool check_shapes(const struct as_bags *bags, struct as_error *err)
         int64_t ids = 0;
         for (; next < bags->nlookups && bags->lookups[next].table == (int32_t)t; next++) {
             const struct as_bag_lookup *lookup = &bags->lookups[next];
-            if (lookup->stride < bags->tables[t].dim)
-                return as_fail(err, AS_BAD_INPUT, "lookup %zu: its stride is less than its width",
-                               next);
-            if (lookup->samples == 0 && lookup->count > 0)
-                return as_fail(err, AS_BAD_INPUT, "lookup %zu has ids but no samples", next);
+            if (!check_lookup(lookup, bags->tables[t].dim, err))
+                return as_fail_at(err, "lookup %zu", next);
             ids += lookup->count;
-            all_bags += lookup->samples;
+            all_bags += lookup->pooling == AS_UNPOOLED ? 0 : lookup->samples;
         }
         if (!check_table(&bags->tables[t], ids, err))
             return fail_at_table(bags, t, err);
@@ -95,8 +102,16 @@ static bool make_hparams(const struct as_step_config *step, struct as_hparams *h
     return true;
 }
 
+static bool check_trainable(const struct as_bags *bags, struct as_error *err)
+{
+    return !bags->is_forward_only ||
+           as_fail(err, AS_BAD_INPUT, "the tables were bound for the forward pass only");
+}
+
 static bool check_gradient_buffers(const struct as_bags *bags, struct as_error *err)
 {
+    if (!check_trainable(bags, err))
+        return false;
     for (size_t t = 0; t < bags->ntables; t++) {
         if (!bags->tables[t].gradient.values) {
             as_error_set(err, AS_BAD_INPUT, "it was bound without a gradient buffer");
@@ -115,7 +130,8 @@ bool as_bags_backward_update(struct as_bound_bags *bound, const struct as_step_c
                              struct as_error *err)
 {
     struct as_hparams hparams;
-    return make_hparams(step, &hparams, err) && bound->backend->ops->backward(bound, &hparams, err);
+    return check_trainable(&bound->bags, err) && make_hparams(step, &hparams, err) &&
+           bound->backend->ops->backward(bound, &hparams, err);
 }
 
 bool as_bags_backward(struct as_bound_bags *bound, struct as_error *err)
@@ -204,7 +220,7 @@ bool as_bags_wait(struct as_bound_bags *bound, struct as_error *err)
 
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
-        if (!check_offsets(backend, lookup, err) ||
+        if ((lookup->pooling != AS_UNPOOLED && !check_offsets(backend, lookup, err)) ||
             !check_ids(backend, lookup->ids, lookup->count, bags->tables[lookup->table].rows, err))
             return fail_at_table(bags, (size_t)lookup->table, err);
     }

@@ -1,10 +1,11 @@
 /* Table-batched embedding bags, as in FBGEMM's TBE: one call looks up and pools many tables.
  *
  * A lookup is one feature's batch of bags, in CSR form (offsets and ids). Several lookups may read
- * the same table. The forward pass pools each bag's rows in fp32. The backward pass sorts the ids
- * and sums the output gradients of each distinct row in fp32. It then either updates the row at
- * once (the fused optimizer) or returns the sums. Rows that are not looked up keep their weights
- * and optimizer state. 16-bit weights are widened on load and rounded to nearest on store.
+ * the same table. The forward pass pools each bag's rows in fp32, or for a sequence table copies
+ * each id's row. The backward pass sorts the ids and sums the output gradients of each distinct row
+ * in fp32. It then either updates the row at once (the fused optimizer) or returns the sums. Rows
+ * that are not looked up keep their weights and optimizer state. 16-bit weights are widened on load
+ * and rounded to nearest on store.
  *
  *     as_bags_scratch_bytes(backend, &bags, &bytes, err);
  *     struct as_bound_bags *bound = as_bags_bind(backend, &bags, scratch, err);
@@ -25,7 +26,8 @@
 #define AS_BAGS_MAX_IDS ((int64_t)INT32_MAX)   /* of one call; the same bound holds for its bags */
 
 enum as_dtype { AS_FP16, AS_FP32, AS_BF16 };
-/* An empty bag's sum or mean is zero. An unpooled lookup outputs one vector for each id. */
+/* An empty bag's sum or mean is zero. An unpooled lookup outputs one vector for each id, in the
+ * ids' order. It takes no id weights, and its samples and offsets are not read. */
 enum as_pooling { AS_SUM, AS_MEAN, AS_UNPOOLED };
 
 /* The optimizer's settings for one step. */
@@ -62,7 +64,7 @@ struct as_bag_lookup {
     const uint32_t *offsets;      /* [samples + 1], rising from 0 to count */
     const uint32_t *ids;          /* [count] */
     const float *id_weights;      /* [count] per-sample weights, or NULL for ones */
-    float *output;                /* sample s has `dim` values at s * stride */
+    float *output;                /* vector v has `dim` values at v * stride */
     const float *output_gradient; /* laid out like the output */
     int64_t stride;
 };
@@ -72,6 +74,7 @@ struct as_bags {
     size_t ntables;
     const struct as_bag_lookup *lookups;
     size_t nlookups;
+    bool is_forward_only; /* so it needs no gradients, optimizer state or space for the sort */
 };
 
 struct as_backend;
@@ -80,6 +83,12 @@ struct as_bound_bags;
 static inline size_t as_dtype_bytes(enum as_dtype dtype)
 {
     return dtype == AS_FP32 ? 4 : 2;
+}
+
+/* The number of vectors in a lookup's output. */
+static inline uint32_t as_lookup_vectors(const struct as_bag_lookup *lookup)
+{
+    return lookup->pooling == AS_UNPOOLED ? lookup->count : lookup->samples;
 }
 
 /* The first step, with FBGEMM's default settings. */

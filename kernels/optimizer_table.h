@@ -3,6 +3,7 @@
  * With g the summed gradient of a row, and t the step's number:
  *   SGD              w -= lr g
  *   row-wise Adagrad v += mean(g^2);  w -= lr g / (sqrt(v) + eps)
+ *   Adagrad          v += g^2;        w -= lr g / (sqrt(v) + eps)
  *   Adam             m = b1 m + (1-b1) g;  v = b2 v + (1-b2) g^2;
  *                    w -= lr (m / (1-b1^t)) / (sqrt(v / (1-b2^t)) + eps)
  *
@@ -29,11 +30,11 @@ struct as_optimizer_info {
     ROW(AS_SGD, "sgd", .second_moment = AS_NO_MOMENT)                                              \
     ROW(AS_ROWWISE_ADAGRAD, "rowwise_adagrad", .second_moment = AS_PER_ROW, .uses_epsilon = true)  \
     ROW(AS_ADAM, "adam", .has_first_moment = true, .second_moment = AS_PER_WEIGHT,                 \
-        .uses_betas = true, .uses_epsilon = true)
+        .uses_betas = true, .uses_epsilon = true)                                                  \
+    ROW(AS_ADAGRAD, "adagrad", .second_moment = AS_PER_WEIGHT, .uses_epsilon = true)
 
 /* FBGEMM's other optimizers. Plans count their state, but our kernels cannot run them. */
 #define AS_OPTIMIZERS_WITHOUT_KERNELS(ROW)                                                         \
-    ROW(, "adagrad", .second_moment = AS_PER_WEIGHT)                                               \
     ROW(, "lars_sgd", .has_first_moment = true)                                                    \
     ROW(, "lamb", .has_first_moment = true, .second_moment = AS_PER_WEIGHT)                        \
     ROW(, "partial_rowwise_adam", .has_first_moment = true, .second_moment = AS_PER_ROW)           \

@@ -30,7 +30,7 @@ struct as_cpu {
     double started;
 };
 
-/* A job of the forward pass: the samples [first, end) of one lookup. */
+/* A job of the forward pass: the output vectors [first, end) of one lookup. */
 struct as_forward_job {
     const struct as_bag_lookup *lookup;
     uint32_t first, end;

@@ -19,13 +19,13 @@ INLINE void copy_row(void *to, const void *from, size_t bytes)
             store_f32((float *)to + at, load_f32((const float *)from + at, LANES), LANES);
 }
 
-INLINE void convert_rows(struct as_matrix_copy m, int64_t first, int64_t end,
+INLINE void convert_rows(struct as_matrix_copy m, int64_t first, int64_t end, const bool indexed,
                          const enum as_dtype to_dtype, const enum as_dtype from_dtype)
 {
     const size_t cols = (size_t)m.to.cols;
     for (int64_t r = first; r < end; r++) {
-        void *to = row_of(m.to, r, to_dtype);
-        const void *from = row_of(m.from, r, from_dtype);
+        void *to = row_of(m.to, indexed && m.to_rows ? m.to_rows[r] : r, to_dtype);
+        const void *from = row_of(m.from, indexed && m.from_rows ? m.from_rows[r] : r, from_dtype);
         const vec factor = vec_splat(m.row_scales ? m.row_scales[r] : 1);
         if (m.accumulate)
             FOR_VECTORS(cols, store(to, at,
@@ -47,14 +47,16 @@ static void copy_rows(const struct as_matrix_copy *copy, int64_t first, int64_t 
         return;
     if (!m.from.data)
         for (int64_t r = first; !m.accumulate && r < end; r++)
-            memset(row_of(m.to, r, dtype), 0, bytes);
+            memset(row_of(m.to, m.to_rows ? m.to_rows[r] : r, dtype), 0, bytes);
+    else if (m.to_rows || m.from_rows)
+        convert_rows(m, first, end, true, dtype, m.from.dtype);
     else if (dtype == m.from.dtype && !m.row_scales && !m.accumulate)
         for (int64_t r = first; r < end; r++)
             copy_row(row_of(m.to, r, dtype), row_of(m.from, r, dtype), bytes);
     else if (dtype == AS_FP32)
-        DISPATCH_DTYPE(m.from.dtype, convert_rows, m, first, end, AS_FP32);
+        DISPATCH_DTYPE(m.from.dtype, convert_rows, m, first, end, false, AS_FP32);
     else
-        convert_rows(m, first, end, dtype, m.from.dtype);
+        convert_rows(m, first, end, false, dtype, m.from.dtype);
 }
 
 /* Copies with equal row counts are often blocks of columns of the same wide matrices. They are

@@ -6,8 +6,6 @@
 #include "kernels/cpu/dense_simd.h"
 #include "kernels/optimizer.h"
 
-enum update_rule { SGD, ADAGRAD, ROWWISE_ADAGRAD, ADAM };
-
 /* Elements that are contiguous in the gradient, at `from`, and in the weights, at `to`. */
 struct update_span {
     size_t from, to, length;
@@ -47,19 +45,19 @@ INLINE void store_live(const struct as_optimizer_step *d, void *to, size_t at, v
 
 /* Updates the per-element moments, and returns the update before the learning rate is applied. */
 INLINE vec update_moments(const struct as_optimizer_step *d, size_t to, vec_mask live, vec g,
-                          size_t lanes, const enum update_rule rule)
+                          size_t lanes, const enum as_optimizer rule)
 {
     const struct as_hparams r = d->hparams;
     switch (rule) {
-    case SGD:
-    case ROWWISE_ADAGRAD:
+    case AS_SGD:
+    case AS_ROWWISE_ADAGRAD:
         break;
-    case ADAGRAD: {
+    case AS_ADAGRAD: {
         const vec v = vec_fma(g, g, load_f32(d->second_moment + to, lanes));
         store_f32(d->second_moment + to, v, lanes);
         return g / AS_ADAGRAD_DIVISOR(r, v, vec_sqrt);
     }
-    case ADAM: {
+    case AS_ADAM: {
         const vec m = flush_tiny(AS_ADAM_FIRST_MOMENT(r, load_f32(d->first_moment + to, lanes), g));
         const vec v =
             flush_tiny(AS_ADAM_SECOND_MOMENT(r, load_f32(d->second_moment + to, lanes), g));
@@ -72,7 +70,7 @@ INLINE vec update_moments(const struct as_optimizer_step *d, size_t to, vec_mask
 }
 
 INLINE void step_vector(const struct as_optimizer_step *d, struct update_span s, float lr,
-                        size_t at, size_t lanes, const enum update_rule rule)
+                        size_t at, size_t lanes, const enum as_optimizer rule)
 {
     const enum as_dtype dtype = d->weights.dtype;
     const size_t to = s.to + at;
@@ -102,10 +100,10 @@ INLINE void add_squares(vec *squares, vec_mask *live, vec gradient, float scale)
 
 /* Row-wise Adagrad reads the span twice, since it needs the row's mean square first. */
 INLINE void step_span(const struct as_optimizer_step *d, struct update_span s,
-                      const enum update_rule rule)
+                      const enum as_optimizer rule)
 {
     float lr = d->hparams.learning_rate;
-    if (rule == ROWWISE_ADAGRAD) {
+    if (rule == AS_ROWWISE_ADAGRAD) {
         vec squares = {0};
         vec_mask live = {0};
         FOR_VECTORS(s.length,
@@ -120,26 +118,27 @@ INLINE void step_span(const struct as_optimizer_step *d, struct update_span s,
     FOR_VECTORS(s.length, step_vector(d, s, lr, at, lanes, rule));
 }
 
-INLINE void prefetch_row(const struct as_optimizer_step *d, size_t row, const enum update_rule rule)
+INLINE void prefetch_row(const struct as_optimizer_step *d, size_t row,
+                         const enum as_optimizer rule)
 {
     const size_t cols = (size_t)d->weights.cols, bytes = cols * as_dtype_bytes(d->weights.dtype);
     prefetch((const char *)d->weights.data + row * bytes, bytes, true);
     if (d->master)
         prefetch(d->master + row * cols, cols * sizeof(float), true);
-    if (rule == ADAGRAD || rule == ROWWISE_ADAGRAD)
+    if (rule == AS_ROWWISE_ADAGRAD)
         prefetch_line(d->second_moment + row);
-    if (rule == ADAM) {
+    if (rule == AS_ADAM)
         prefetch(d->first_moment + row * cols, cols * sizeof(float), true);
+    if (rule == AS_ADAGRAD || rule == AS_ADAM)
         prefetch(d->second_moment + row * cols, cols * sizeof(float), true);
-    }
 }
 
-INLINE void step_all(const struct as_optimizer_step *d, const enum update_rule rule)
+INLINE void step_all(const struct as_optimizer_step *d, const enum as_optimizer rule)
 {
     enum { PREFETCH_ROWS = 12 };
     const size_t rows = (size_t)d->weights.rows, cols = (size_t)d->weights.cols;
     const bool is_column = cols == 1, is_exact = d->master || d->weights.dtype == AS_FP32;
-    const bool is_flat = !d->rows && rule != ROWWISE_ADAGRAD && (is_exact || is_column);
+    const bool is_flat = !d->rows && rule != AS_ROWWISE_ADAGRAD && (is_exact || is_column);
     const size_t count = d->rows ? *d->count : is_flat ? 1 : rows;
     for (size_t i = 0; i < count; i++) {
         const size_t row = d->rows ? d->rows[i] : i;
@@ -157,7 +156,7 @@ INLINE void step_all(const struct as_optimizer_step *d, const enum update_rule r
 
 /* These two take the step by value: no store can then alias it, and its fields can be made
  * constants, which gives the common fp32 case its own loops. */
-INLINE void step_fp32(struct as_optimizer_step d, const bool is_lazy, const enum update_rule rule)
+INLINE void step_fp32(struct as_optimizer_step d, const bool is_lazy, const enum as_optimizer rule)
 {
     d.weights.dtype = d.gradient.dtype = AS_FP32;
     d.master = NULL;
@@ -165,7 +164,7 @@ INLINE void step_fp32(struct as_optimizer_step d, const bool is_lazy, const enum
     step_all(&d, rule);
 }
 
-INLINE void step_with_rule(struct as_optimizer_step d, const enum update_rule rule)
+INLINE void step_with_rule(struct as_optimizer_step d, const enum as_optimizer rule)
 {
     if (d.weights.dtype != AS_FP32 || d.gradient.dtype != AS_FP32 || d.master)
         step_all(&d, rule);
@@ -182,16 +181,17 @@ void ISA(as_cpu_optimizer_step)(const struct as_dense *dense, const struct as_op
         return;
     switch (d->optimizer) {
     case AS_SGD:
-        step_with_rule(*d, SGD);
+        step_with_rule(*d, AS_SGD);
         break;
     case AS_ROWWISE_ADAGRAD:
-        if (d->weights.cols == 1)
-            step_with_rule(*d, ADAGRAD);
+    case AS_ADAGRAD:
+        if (d->optimizer == AS_ADAGRAD || d->weights.cols == 1)
+            step_with_rule(*d, AS_ADAGRAD);
         else
-            step_with_rule(*d, ROWWISE_ADAGRAD);
+            step_with_rule(*d, AS_ROWWISE_ADAGRAD);
         break;
     case AS_ADAM:
-        step_with_rule(*d, ADAM);
+        step_with_rule(*d, AS_ADAM);
         break;
     }
 }

@@ -7,7 +7,7 @@
 
 enum {
     FORWARD_JOBS_PER_THREAD = 8,
-    MIN_JOB_SAMPLES = 32,
+    MIN_JOB_VECTORS = 32,
     MIN_PARTITION_IDS = 2048,
     MAX_ACCUMULATOR_BYTES = 8 * AS_MIB,
     MAX_PACKED_BYTES = 4 * AS_MIB, /* beyond this, packed gradients miss the cache as well */
@@ -23,8 +23,9 @@ static double work_of(size_t ids, int32_t dim)
  * on average, and small enough to stay in the cache. */
 static bool is_worth_packing(const struct as_bag_lookup *lookup, int32_t dim)
 {
-    return lookup->stride > dim && lookup->count >= 2 * (size_t)lookup->samples &&
-           (size_t)lookup->samples * (size_t)dim * sizeof(float) <= MAX_PACKED_BYTES;
+    const size_t vectors = as_lookup_vectors(lookup);
+    return lookup->stride > dim && lookup->count >= 2 * vectors &&
+           vectors * (size_t)dim * sizeof(float) <= MAX_PACKED_BYTES;
 }
 
 /* Returns the total work, plus 1 so that it can be a divisor. */
@@ -50,7 +51,7 @@ static double describe_tables(struct as_cpu_bound_bags *b)
     return work + 1;
 }
 
-/* Splits each lookup's samples in proportion to its work. Several jobs per thread even the load. */
+/* Splits each lookup's output in proportion to its work. Several jobs per thread even the load. */
 static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct as_error *err)
 {
     const struct as_bags *bags = &b->bound.bags;
@@ -61,13 +62,13 @@ static bool split_forward(struct as_cpu_bound_bags *b, double all_work, struct a
     for (size_t i = 0; i < bags->nlookups; i++) {
         const struct as_bag_lookup *lookup = &bags->lookups[i];
         double fraction = work_of(lookup->count, bags->tables[lookup->table].dim) / all_work;
-        size_t samples = lookup->samples;
-        size_t njobs = 1 + AS_MIN((size_t)(fraction * (double)wanted), samples / MIN_JOB_SAMPLES);
+        size_t vectors = as_lookup_vectors(lookup);
+        size_t njobs = 1 + AS_MIN((size_t)(fraction * (double)wanted), vectors / MIN_JOB_VECTORS);
         for (size_t p = 0; p < njobs; p++)
             b->forward_jobs[b->nforward_jobs++] =
                 (struct as_forward_job){.lookup = lookup,
-                                        .first = (uint32_t)(samples * p / njobs),
-                                        .end = (uint32_t)(samples * (p + 1) / njobs)};
+                                        .first = (uint32_t)(vectors * p / njobs),
+                                        .end = (uint32_t)(vectors * (p + 1) / njobs)};
     }
     return true;
 }
@@ -115,7 +116,8 @@ static struct as_cpu_sort_space carve_space(struct as_bump_allocator *allocator,
  * reserved for every lookup, so that a smaller call never needs more scratch space. */
 static size_t packed_floats(const struct as_bag_lookup *lookup, int32_t dim)
 {
-    const size_t samples = AS_MIN(lookup->samples, lookup->count / 2);
+    const size_t samples =
+        lookup->pooling == AS_UNPOOLED ? 0 : AS_MIN(lookup->samples, lookup->count / 2);
     return AS_MIN(samples * (size_t)dim, MAX_PACKED_BYTES / sizeof(float));
 }
 
@@ -162,7 +164,8 @@ static struct as_bound_bags *schedule(struct as_backend *backend, const struct a
         AS_ARENA_NEW(&b->arena, b->thread_scratch, backend->threads, err)) {
         double work = describe_tables(b);
         if (split_forward(b, work, err) && split_backward(b, work, err)) {
-            carve_scratch(b, allocator);
+            if (!bags->is_forward_only)
+                carve_scratch(b, allocator);
             return &b->bound;
         }
     }

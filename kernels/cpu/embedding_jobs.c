@@ -1,9 +1,9 @@
 /* The jobs that worker threads run for the forward, backward and update passes of embedding bags.
  *
- * A forward job pools some samples of one lookup. A backward job owns a range of one table's rows:
- * it collects the ids in that range, sorts them, sums each row's gradients and updates the row. One
- * thread thus adds all of a row's gradients, in their input order, so results do not depend on the
- * number of threads.
+ * A forward job writes some of one lookup's output vectors. A backward job owns a range of one
+ * table's rows: it collects the ids in that range, sorts them, sums each row's gradients and
+ * updates the row. One thread thus adds all of a row's gradients, in their input order, so results
+ * do not depend on the number of threads.
  *
  * Each job first validates its ids in a SIMD loop, which also brings them into the cache. If one is
  * bad, it sets `faulted` and writes nothing. */
@@ -24,6 +24,8 @@ static bool bags_are_valid(const struct as_cpu_isa *isa, const struct as_bag_tab
 {
     const struct as_bag_lookup *lookup = bags.lookup;
     const uint32_t *offsets = lookup->offsets;
+    if (lookup->pooling == AS_UNPOOLED)
+        return ids_are_valid(isa, table, lookup->ids + bags.first, bags.end - bags.first);
     if (offsets[0] != 0 || offsets[lookup->samples] != lookup->count)
         return false;
     return offsets[bags.end] <= lookup->count &&
@@ -38,10 +40,12 @@ static void forward_job(void *context, size_t job, int thread)
     struct as_cpu_bound_bags *b = context;
     struct as_forward_job bags = b->forward_jobs[job];
     const struct as_bag_table *table = &b->bound.bags.tables[bags.lookup->table];
-    if (bags_are_valid(b->cpu->isa, table, bags))
-        b->cpu->isa->pool_bags(table, bags.lookup, bags.first, bags.end);
-    else
+    if (!bags_are_valid(b->cpu->isa, table, bags))
         b->faulted = true;
+    else if (bags.lookup->pooling == AS_UNPOOLED)
+        b->cpu->isa->gather_rows(table, bags.lookup, bags.first, bags.end);
+    else
+        b->cpu->isa->pool_bags(table, bags.lookup, bags.first, bags.end);
 }
 
 bool as_cpu_forward(struct as_bound_bags *bound, struct as_error *err)
@@ -114,6 +118,23 @@ collect_entries(const struct as_bag_lookup *lookup, struct row_range range,
     runs->count = count;
 }
 
+/* The same for an unpooled lookup, in which each id has a gradient of its own. */
+static void collect_unpooled_entries(const struct as_bag_lookup *lookup, struct row_range range,
+                                     struct as_cpu_sort_space space, struct as_runs *runs)
+{
+    const uint32_t *ids = lookup->ids;
+    const struct as_runs from = *runs; /* a copy, which no store can alias */
+    size_t count = from.count;
+    for (uint32_t at = 0, end = lookup->count; at < end; at++) {
+        space.entries[count] = as_make_entry(ids[at], from.sources ? (uint32_t)count : at);
+        if (from.sources)
+            space.sources[count] = (struct as_gradient_source){
+                .gradient = from.gradient + at * from.stride, .scale = 1};
+        count += ids[at] - range.low < range.high - range.low;
+    }
+    runs->count = count;
+}
+
 /* Collects the partition's entries, and sorts them by row unless the table skips the sort. */
 static struct as_runs prepare_entries(const struct as_cpu_bound_bags *b,
                                       const struct as_row_partition *part, struct row_range range,
@@ -135,7 +156,9 @@ static struct as_runs prepare_entries(const struct as_cpu_bound_bags *b,
          lookup++) {
         runs.gradient = t->packs ? scratch->packed : lookup->output_gradient;
         runs.stride = (size_t)(t->packs ? t->table->dim : lookup->stride);
-        if (t->needs_sources)
+        if (lookup->pooling == AS_UNPOOLED)
+            collect_unpooled_entries(lookup, range, space, &runs);
+        else if (t->needs_sources)
             collect_entries(lookup, range, space, &runs, true);
         else
             collect_entries(lookup, range, space, &runs, false);
@@ -219,7 +242,8 @@ static void backward_job(void *context, size_t job, int thread)
 
     part->start = part->count = 0;
     for (size_t i = 0; i < t->nlookups; i++) {
-        const struct as_forward_job all = {.lookup = &t->lookups[i], .end = t->lookups[i].samples};
+        const struct as_forward_job all = {.lookup = &t->lookups[i],
+                                           .end = as_lookup_vectors(&t->lookups[i])};
         if (!bags_are_valid(isa, t->table, all)) {
             b->faulted = true;
             return;

@@ -10,7 +10,7 @@
 #include "kernels/cpu/dense_simd.h"
 #include "kernels/optimizer.h"
 
-enum { FORWARD_LINES = 128, BACKWARD_LINES = 48 }; /* the prefetch distance */
+enum { FORWARD_LINES = 128, GATHER_LINES = 64, BACKWARD_LINES = 48 }; /* the prefetch distance */
 
 INLINE void store_tile(float *to, const vec *sum, struct column_tile tile, const size_t vectors,
                        const bool ragged)
@@ -93,6 +93,35 @@ static void pool_bags(const struct as_bag_table *table, const struct as_bag_look
                       uint32_t first, uint32_t end)
 {
     DISPATCH_DTYPE(table->dtype, pool_as, table, lookup, first, end);
+}
+
+/* Sets output[i] to weights[ids[i]] for i in [first, end). There is no sum to keep in registers, so
+ * a whole row is copied at a time. The hardware prefetches the output, which is sequential. */
+INLINE void gather_as(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                      size_t first, size_t end, const enum as_dtype dtype)
+{
+    const size_t dim = (size_t)table->dim, stride = (size_t)lookup->stride;
+    const size_t row_bytes = dim * as_dtype_bytes(dtype);
+    const size_t ahead = AS_CEIL_DIV(GATHER_LINES, AS_CEIL_DIV(row_bytes, CACHE_LINE));
+    const char *weights = table->weights;
+    const bool ragged = ((uintptr_t)weights | row_bytes) % CACHE_LINE != 0;
+    const uint32_t *ids = lookup->ids;
+    float *output = lookup->output;
+
+    for (size_t i = first; i < AS_MIN(first + ahead, end); i++)
+        prefetch(weights + ids[i] * row_bytes, row_bytes, ragged);
+    for (size_t i = first; i < end; i++) {
+        const char *row = weights + ids[i] * row_bytes;
+        if (i + ahead < end)
+            prefetch(weights + ids[i + ahead] * row_bytes, row_bytes, ragged);
+        FOR_VECTORS(dim, store_f32(output + i * stride + at, load(row, at, lanes, dtype), lanes));
+    }
+}
+
+static void gather_rows(const struct as_bag_table *table, const struct as_bag_lookup *lookup,
+                        uint32_t first, uint32_t end)
+{
+    DISPATCH_DTYPE(table->dtype, gather_as, table, lookup, first, end);
 }
 
 /* Backward: summing gradients */
@@ -238,6 +267,14 @@ INLINE vec add_square(vec sum, vec value)
     return vec_fma(value, value, sum);
 }
 
+/* Adds to Adagrad's sums of squares, and returns the update before the learning rate is applied. */
+INLINE vec adagrad_step(float *second, vec gradient, size_t lanes, struct as_hparams hparams)
+{
+    const vec v = add_square(load_f32(second, lanes), gradient);
+    store_f32(second, v, lanes);
+    return gradient / AS_ADAGRAD_DIVISOR(hparams, v, vec_sqrt);
+}
+
 /* Updates Adam's moments, and returns the update before the learning rate is applied. These are
  * AS_ADAM_FIRST_MOMENT and AS_ADAM_SECOND_MOMENT with an FMA each. */
 INLINE vec adam_step(float *first, float *second, vec gradient, size_t lanes,
@@ -280,6 +317,13 @@ INLINE void update_rows(struct as_bag_table table, struct as_hparams hparams, co
             FOR_VECTORS(dim, apply_update(table.weights, start + at, load_f32(sums + at, lanes),
                                           vec_splat(lr), lanes, dtype));
             break;
+        case AS_ADAGRAD:
+            prefetch(table.second_moment + upcoming * dim, dim * sizeof(float), true);
+            FOR_VECTORS(dim, apply_update(table.weights, start + at,
+                                          adagrad_step(table.second_moment + start + at,
+                                                       load_f32(sums + at, lanes), lanes, hparams),
+                                          vec_splat(lr), lanes, dtype));
+            break;
         case AS_ADAM: {
             float *first = table.first_moment + start, *second = table.second_moment + start;
             prefetch(table.first_moment + upcoming * dim, dim * sizeof(float), true);
@@ -305,6 +349,9 @@ INLINE void update_as(const struct as_bag_table *table, const struct as_hparams 
         break;
     case AS_ROWWISE_ADAGRAD:
         update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_ROWWISE_ADAGRAD);
+        break;
+    case AS_ADAGRAD:
+        update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_ADAGRAD);
         break;
     case AS_ADAM:
         update_rows(*table, *hparams, rows, sums, count, cold, dtype, AS_ADAM);
@@ -350,6 +397,7 @@ static bool is_sorted(const uint32_t *values, size_t count)
 
 const struct as_cpu_isa ISA(as_cpu) = {.name = ISA_NAME,
                                        .pool_bags = pool_bags,
+                                       .gather_rows = gather_rows,
                                        .sum_runs = sum_runs,
                                        .scatter_add = scatter_add,
                                        .update = update,

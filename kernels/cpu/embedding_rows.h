@@ -13,8 +13,8 @@ struct as_gradient_source {
 };
 
 /* A table's ids in the backward pass, one entry each. A run is a sequence of sorted entries with
- * the same row. An entry's value is an index into `sources`. If that is NULL, the value is a
- * sample, whose unscaled gradient is at gradient + value * stride. */
+ * the same row. An entry's value is an index into `sources`. If that is NULL, it is the number of
+ * an output vector, whose unscaled gradient is at gradient + value * stride. */
 struct as_runs {
     const struct as_bag_table *table;
     const as_sort_entry *entries;
@@ -31,6 +31,9 @@ struct as_cpu_isa {
     /* The forward pass of the samples [first, end). */
     void (*pool_bags)(const struct as_bag_table *, const struct as_bag_lookup *, uint32_t first,
                       uint32_t end);
+    /* The same for an unpooled lookup's ids [first, end). */
+    void (*gather_rows)(const struct as_bag_table *, const struct as_bag_lookup *, uint32_t first,
+                        uint32_t end);
     /* Sums the gradients of each run in the sorted entries [first, end), which must split no run.
      * Writes rows[n] and sums[n][dim], and returns n. */
     size_t (*sum_runs)(const struct as_runs *, size_t first, size_t end, uint32_t *rows,

@@ -2,7 +2,7 @@
 //
 //     backend.cu               memory, cache flushing, timers, and the plug-in's entry point
 //     embedding_bind.cu        assigns thread blocks to tables, and carves up the scratch space
-//     embedding_forward.cu     pools the bags
+//     embedding_forward.cu     pools the bags, or copies the rows of unpooled lookups
 //     embedding_sort.cu        backward, part 1: sorts the ids and finds each row's run
 //     embedding_backward.cu    backward, part 2: sums each run and applies the optimizer
 //     subwarp.cuh              how the threads of a warp share a row
@@ -29,6 +29,10 @@ namespace as
 constexpr unsigned BLOCK = 256; // threads
 constexpr unsigned WARP = 32;
 
+// Rows are at random addresses, so a thread issues this many loads before it uses any, to hide
+// their latency.
+constexpr unsigned IN_FLIGHT = 4;
+
 // A hot row's gradients are summed as a tree, so that no thread walks a long run alone. Each level
 // holds the sums of FAN_IN items of the level below, wherever those items all belong to one row.
 constexpr unsigned FAN_IN = 64;
@@ -45,7 +49,7 @@ struct Device {
 
 // An embedding kernel is one launch for all tables, since a launch can cost more than a small
 // table's work. In each of these grids, every lookup or table owns a contiguous range of blocks.
-enum LookupGrid { FORWARD, KEYS, LOOKUP_GRIDS };
+enum LookupGrid { POOL, GATHER, KEYS, LOOKUP_GRIDS };
 enum TableGrid { ROWS, UPDATE, PARTIALS, TABLE_GRIDS = PARTIALS + LEVELS };
 
 // Where an id's output gradient is, and its factor from mean pooling and per-sample weights.
@@ -61,7 +65,8 @@ struct Table : as_bag_table {
     uint32_t first_id, ids; // its range of the call's ids, both before and after the sort
     uint64_t first_key;     // a row's sort key is this plus the row
 
-    // The value sorted with an id is an index into `sources`, or a sample if `sources` is null.
+    // The value sorted with an id is an index into `sources`, or if that is null the number of its
+    // output vector.
     GradientSource *sources;
     const float *output_gradient;
     int64_t stride;

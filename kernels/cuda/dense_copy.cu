@@ -10,7 +10,7 @@ namespace
 {
 
 struct CopyBatch {
-    static constexpr uint32_t MAX_COPIES = 40;
+    static constexpr uint32_t MAX_COPIES = 34;
     as_matrix_copy copies[MAX_COPIES];
     uint32_t first_block[MAX_COPIES + 1];
     bool is_wide[MAX_COPIES];
@@ -31,17 +31,20 @@ template <unsigned V>
 __device__ void convert(const as_matrix_copy &m, GridStride self)
 {
     self.for_slices<V>(m.to.rows, m.to.cols, [&](int64_t row, int64_t col) {
-        Slice<V> result = m.accumulate ? load<V>(m.to, row, col) : Slice<V>{};
+        const int64_t to = m.to_rows ? m.to_rows[row] : row;
+        const int64_t from = m.from_rows ? m.from_rows[row] : row;
+        Slice<V> result = m.accumulate ? load<V>(m.to, to, col) : Slice<V>{};
         if (m.from.data)
-            result.add(m.row_scales ? m.row_scales[row] : 1, load<V>(m.from, row, col));
-        store(m.to, row, col, result);
+            result.add(m.row_scales ? m.row_scales[row] : 1, load<V>(m.from, from, col));
+        store(m.to, to, col, result);
     });
 }
 
 template <unsigned V>
 __device__ void copy_one(const as_matrix_copy &m, GridStride self)
 {
-    if (!m.from.data || m.from.dtype != m.to.dtype || m.row_scales || m.accumulate)
+    if (!m.from.data || m.from.dtype != m.to.dtype || m.row_scales || m.accumulate || m.to_rows ||
+        m.from_rows)
         convert<V>(m, self);
     else if (m.to.dtype == AS_FP32)
         copy_bits<uint32_t, V>(m, self);

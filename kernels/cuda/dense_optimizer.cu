@@ -24,7 +24,8 @@ struct Moments {
         switch (d.optimizer) {
         case AS_SGD:
             break;
-        case AS_ROWWISE_ADAGRAD:
+        case AS_ROWWISE_ADAGRAD: // on one column
+        case AS_ADAGRAD:
             return g / AS_ADAGRAD_DIVISOR(r, second.at[i] += g * g, sqrtf);
         case AS_ADAM:
             first.at[i] = AS_ADAM_FIRST_MOMENT(r, first.at[i], g);

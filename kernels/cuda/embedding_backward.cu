@@ -83,7 +83,20 @@ struct SumPartials {
     }
 };
 
-// Updates Adam's moments, and replaces the gradient with the update before the learning rate.
+// These two update the optimizer's state, and replace the gradient with the update before the
+// learning rate.
+template <unsigned V>
+__device__ void apply_adagrad(const Table &table, const as_hparams &hparams, size_t at,
+                              Slice<V> &step)
+{
+    Slice<V> v = Slice<V>::load(table.second_moment + at);
+    for (unsigned i = 0; i < V; i++) {
+        v.at[i] += step.at[i] * step.at[i];
+        step.at[i] /= AS_ADAGRAD_DIVISOR(hparams, v.at[i], sqrtf);
+    }
+    v.store(table.second_moment + at);
+}
+
 template <unsigned V>
 __device__ void apply_adam(const Table &table, const as_hparams &hparams, size_t at, Slice<V> &step)
 {
@@ -125,6 +138,9 @@ __device__ void update_row(const Table &table, const as_hparams &hparams, const 
         switch (table.optimizer) {
         case AS_SGD:
         case AS_ROWWISE_ADAGRAD:
+            break;
+        case AS_ADAGRAD:
+            apply_adagrad(table, hparams, at, step);
             break;
         case AS_ADAM:
             apply_adam(table, hparams, at, step);
@@ -242,7 +258,7 @@ __global__ void __launch_bounds__(BLOCK, 2) sum_and_store(BagsCall call, Runs ru
     dispatch<SumAndStore>(range.owner, range, runs);
 }
 
-__global__ void __launch_bounds__(BLOCK) update_rows(BagsCall call, as_hparams hparams)
+__global__ void __launch_bounds__(BLOCK, 3) update_rows(BagsCall call, as_hparams hparams)
 {
     const BlockRange<Table> range = find_range(call.tables, call.ntables, UPDATE);
     dispatch<Update>(range.owner, range, hparams, call.faulted);

@@ -42,14 +42,23 @@ void assign_blocks(Owner *owner, int grid, uint64_t threads)
     owner[1].first_block[grid] = owner->first_block[grid] + blocks_for(threads);
 }
 
-void describe_table(Table *table, Lookup *first, Lookup *end, as_bump_allocator *scratch)
+void describe_forward(Table *table, Lookup *first, Lookup *end)
 {
-    bool needs_sources = end - first > 1;
     choose_group_shape(*table, first, end);
     for (Lookup *lookup = first; lookup < end; lookup++) {
+        const bool is_pooled = lookup->pooling != AS_UNPOOLED;
+        const uint64_t threads = uint64_t{as_lookup_vectors(lookup)} * table->lanes;
+        assign_blocks(lookup, POOL, is_pooled ? threads : 0);
+        assign_blocks(lookup, GATHER, is_pooled ? 0 : AS_CEIL_DIV(threads, IN_FLIGHT));
+    }
+}
+
+void describe_backward(Table *table, Lookup *first, Lookup *end, as_bump_allocator *scratch)
+{
+    bool needs_sources = end - first > 1;
+    for (Lookup *lookup = first; lookup < end; lookup++) {
         lookup->first_id = table->first_id + table->ids;
-        assign_blocks(lookup, FORWARD, uint64_t{lookup->samples} * table->lanes);
-        assign_blocks(lookup, KEYS, AS_MAX(lookup->count, lookup->samples));
+        assign_blocks(lookup, KEYS, AS_MAX(lookup->count, as_lookup_vectors(lookup)));
         needs_sources |= lookup->id_weights || lookup->pooling == AS_MEAN;
         table->ids += lookup->count;
         table->output_gradient = lookup->output_gradient;
@@ -101,8 +110,12 @@ bool describe(BoundBags &b, as_bump_allocator *scratch, as_error *err)
         for (; next < bags.nlookups && static_cast<size_t>(bags.lookups[next].table) == t; next++)
             static_cast<as_bag_lookup &>(b.lookups[next]) = bags.lookups[next];
         static_cast<as_bag_table &>(b.tables[t]) = bags.tables[t];
-        describe_table(&b.tables[t], b.lookups + first, b.lookups + next, scratch);
+        describe_forward(&b.tables[t], b.lookups + first, b.lookups + next);
+        if (!bags.is_forward_only)
+            describe_backward(&b.tables[t], b.lookups + first, b.lookups + next, scratch);
     }
+    if (bags.is_forward_only)
+        return true;
 
     const Table &end = b.tables[bags.ntables];
     b.ids = end.first_id;

@@ -40,22 +40,25 @@ __global__ void __launch_bounds__(BLOCK) make_keys(BagsCall call, Key *keys, uin
     const BlockRange<Lookup> range = find_range(call.lookups, call.nlookups, KEYS);
     const Lookup lookup = range.owner;
     const Table &table = call.tables[lookup.table];
+    const bool is_pooled = lookup.pooling != AS_UNPOOLED;
     bool valid = true;
 
-    for (uint32_t sample = range.thread; sample < lookup.samples; sample += range.threads)
+    for (uint32_t sample = range.thread; is_pooled && sample < lookup.samples;
+         sample += range.threads)
         valid &= bag_is_valid(lookup, sample, lookup.offsets[sample], lookup.offsets[sample + 1]);
 
     for (uint32_t at = range.thread; at < lookup.count; at += range.threads) {
-        const uint32_t id = __ldg(lookup.ids + at), sample = find_sample(lookup, at);
+        const uint32_t id = __ldg(lookup.ids + at);
+        const uint32_t vector = is_pooled ? find_sample(lookup, at) : at; // of the output
         const uint32_t in_call = lookup.first_id + at, in_table = in_call - table.first_id;
         valid &= id < table.rows;
         keys[in_call] = static_cast<Key>(table.first_key + (id < table.rows ? id : 0));
-        values[in_call] = table.sources ? in_table : sample;
+        values[in_call] = table.sources ? in_table : vector;
         if (table.sources) {
             float scale = lookup.id_weights ? lookup.id_weights[at] : 1;
             if (lookup.pooling == AS_MEAN)
-                scale /= static_cast<float>(lookup.offsets[sample + 1] - lookup.offsets[sample]);
-            table.sources[in_table] = {lookup.output_gradient + sample * lookup.stride, scale};
+                scale /= static_cast<float>(lookup.offsets[vector + 1] - lookup.offsets[vector]);
+            table.sources[in_table] = {lookup.output_gradient + vector * lookup.stride, scale};
         }
     }
     if (!valid)

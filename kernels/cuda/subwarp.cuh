@@ -172,12 +172,10 @@ struct Term {
     float scale;
 };
 
-// Adds term(i) to the sum for i in [first, end), in order. Rows are at random addresses, so a
-// thread issues several loads before it uses any, to hide their latency.
+// Adds term(i) to the sum for i in [first, end), in order.
 template <typename T, unsigned V, typename Terms>
 __device__ inline void sum_rows(Slice<V> &sum, uint32_t first, uint32_t end, Terms term)
 {
-    constexpr unsigned IN_FLIGHT = 4;
     for (; first < end; first += IN_FLIGHT) {
         Term<T> terms[IN_FLIGHT];
         Packed<T, V> rows[IN_FLIGHT];

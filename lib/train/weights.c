@@ -16,6 +16,7 @@ static bool is_second_moment(const struct as_param_partition *partition, enum as
     case AS_SGD:
         break;
     case AS_ROWWISE_ADAGRAD:
+    case AS_ADAGRAD:
         return role == (as_has_rowwise_moment(partition) ? AS_ROLE_ROW_SUM : AS_ROLE_SUM);
     case AS_ADAM:
         return role == AS_ROLE_EXP_AVG_SQ;

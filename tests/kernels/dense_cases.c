@@ -84,6 +84,36 @@ TEST(dense_copies_permute_blocks_of_columns)
     }
 }
 
+TEST(dense_copies_scatter_and_gather_rows)
+{
+    enum { ROWS = 41, COPIED = 30 };
+    uint32_t rows[COPIED];
+    for (uint32_t r = 0; r < COPIED; r++)
+        rows[r] = r * 7 % ROWS;
+    FOR_DTYPES (dtype) {
+        FOR_SHAPES (s) {
+            dense_reset();
+            const uint32_t *listed = dense_bytes(rows, sizeof rows);
+            const struct as_matrix from = dense_matrix(dtype, ROWS, s->cols);
+            const struct as_matrix scattered = dense_matrix(AS_FP32, ROWS, s->cols);
+            const struct as_matrix gathered = dense_matrix(dtype, COPIED, s->cols);
+            const struct as_matrix_copy copies[] = {
+                {.to = as_submatrix(scattered, 0, 0, COPIED, s->cols),
+                 .from = from,
+                 .to_rows = listed},
+                {.to = gathered, .from = from, .from_rows = listed}};
+            dense_upload();
+            dense.ops->copy(&dense, copies, AS_COUNT(copies));
+            dense_download();
+            FOR_ELEMENTS (gathered, r, c) {
+                expect_within(scattered, rows[r], c, before(from, r, c), 0);
+                expect_within(gathered, r, c, before(from, rows[r], c), 0);
+            }
+            dense_check_rest();
+        }
+    }
+}
+
 TEST(dense_copies_keep_every_bit)
 {
     enum { WORDS = 512 };

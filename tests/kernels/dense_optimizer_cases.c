@@ -99,6 +99,12 @@ static void check_row(const struct optimizer_case *t, int64_t number)
         case AS_ROWWISE_ADAGRAD:
             step = g / (sqrt(row_state) + hparams.epsilon);
             break;
+        case AS_ADAGRAD: {
+            const double v = before(t->second_moment, row, c) + g * g;
+            expect(t->second_moment, row, c, v, 1);
+            step = g / (sqrt(v) + hparams.epsilon);
+            break;
+        }
         case AS_ADAM: {
             const double m =
                 hparams.beta1 * before(t->first_moment, row, c) + (1 - hparams.beta1) * g;
@@ -147,6 +153,11 @@ TEST(dense_sgd_in_every_form)
 }
 
 TEST(dense_adagrad_in_every_form)
+{
+    check_optimizer(AS_ADAGRAD);
+}
+
+TEST(dense_rowwise_adagrad_in_every_form)
 {
     check_optimizer(AS_ROWWISE_ADAGRAD);
 }

@@ -64,6 +64,20 @@ CASE(bf16_weights, 50,
      {60, 16, AS_BF16, AS_SGD, 4}, {60, 12, AS_BF16, AS_ADAM, 3, AS_MEAN, true},
      {9, 136, AS_BF16, AS_ROWWISE_ADAGRAD, 5}, {60, 32, AS_FP16, AS_SGD, 2})
 CASE(bf16_weights_of_odd_widths, 20, {30, 1, AS_BF16, AS_ADAM, 3}, {30, 67, AS_BF16, AS_ROWWISE_ADAGRAD, 3})
+CASE(adagrad, 40,
+     {300, 16, AS_FP16, AS_ADAGRAD, 5}, {9, 136, AS_BF16, AS_ADAGRAD, 5, AS_MEAN}, {90, 64, AS_FP32, AS_ADAGRAD, 2},
+     {50, 1, AS_FP32, AS_ADAGRAD, 3}, {50, 67, AS_FP16, AS_ADAGRAD, 3, AS_SUM, true, .more_features = 1})
+CASE(unpooled_lookups_beside_bags, 50,
+     {300, 16, AS_FP16, AS_SGD, 5, AS_UNPOOLED}, {200, 32, AS_FP16, AS_SGD, 3},
+     {900, 64, AS_FP32, AS_ADAGRAD, 2, AS_UNPOOLED}, {90, 128, AS_BF16, AS_ROWWISE_ADAGRAD, 4, AS_UNPOOLED},
+     {7, 4, AS_FP16, AS_ADAM, 3, AS_UNPOOLED}, {80, 12, AS_BF16, AS_ADAM, 1, AS_UNPOOLED, .more_features = 2},
+     {10, 8, AS_FP32, AS_SGD, 0, AS_UNPOOLED}, {0, 8, AS_FP16, AS_SGD, 0, AS_UNPOOLED})
+CASE(unpooled_lookups_of_odd_and_large_widths, 9,
+     {30, 1, AS_FP16, AS_SGD, 3, AS_UNPOOLED}, {30, 67, AS_BF16, AS_ADAGRAD, 3, AS_UNPOOLED},
+     {12, 2048, AS_FP32, AS_ROWWISE_ADAGRAD, 3, AS_UNPOOLED}, {12, 1028, AS_FP16, AS_SGD, 3, AS_UNPOOLED})
+CASE(unpooled_lookups_of_hot_rows, 200,
+     {20000, 8, AS_FP32, AS_ADAGRAD, 50, AS_UNPOOLED, .hot = 0.6},
+     {9000, 4, AS_FP16, AS_SGD, 25, AS_UNPOOLED, .hot = 0.5, .more_features = 1})
 CASE(widest_rows, 9,
      {12, 2048, AS_FP16, AS_ROWWISE_ADAGRAD, 3}, {12, 2048, AS_FP32, AS_ADAM, 3},
      {12, 1028, AS_FP16, AS_SGD, 3})
@@ -102,12 +116,12 @@ TEST(every_width_from_1_to_2048)
     for (int first = 1; first <= AS_BAGS_MAX_DIM; first += AT_ONCE) {
         for (int variant = 0; variant < 2; variant++) {
             for (int t = 0; t < AT_ONCE; t++) /* multiples of four first, where they stay aligned */
-                tables[t] = (struct bag_table_case){.rows = 2,
-                                                    .dim = first + (4 * t + 3 + t / (AT_ONCE / 4)) %
-                                                                       AT_ONCE,
-                                                    .dtype = (enum as_dtype)variant,
-                                                    .optimizer = (enum as_optimizer)(t % 3),
-                                                    .bag = 2};
+                tables[t] = (struct bag_table_case){
+                    .rows = 2,
+                    .dim = first + (4 * t + 3 + t / (AT_ONCE / 4)) % AT_ONCE,
+                    .dtype = (enum as_dtype)variant,
+                    .optimizer = (enum as_optimizer)((t + t / 4) % 4),
+                    .bag = 2};
             check_context("widths from %d", first);
             check_form(tables, AT_ONCE, 2, FUSED, 1);
         }
@@ -116,14 +130,15 @@ TEST(every_width_from_1_to_2048)
 
 static struct bag_table_case random_table(void)
 {
+    const enum as_pooling pooling = (enum as_pooling)random_in(AS_SUM, AS_UNPOOLED);
     return (struct bag_table_case){
         .rows = random_in(1, (int64_t)1 << random_in(0, 11)),
         .dim = (int)(random_in(0, 2) ? 4 * random_in(1, 36) : random_in(1, 70)),
         .dtype = (enum as_dtype)random_in(0, 2),
-        .optimizer = (enum as_optimizer)random_in(0, 2),
+        .optimizer = (enum as_optimizer)random_in(0, 3),
         .bag = (int)random_in(0, (int64_t)1 << random_in(0, 5)),
-        .pooling = (enum as_pooling)random_in(0, 1),
-        .weighted = random_in(0, 3) == 0,
+        .pooling = pooling,
+        .weighted = pooling != AS_UNPOOLED && random_in(0, 3) == 0,
         .hot = random_in(0, 2) ? 0 : as_random_real(&rng),
         .more_features = random_in(0, 4) ? 0 : (int)random_in(1, 2),
     };
@@ -192,15 +207,18 @@ TEST(an_infinite_gradient_reaches_only_its_own_rows)
 static const struct bag_table_case fault_tables[] = {
     {100, 16, AS_FP16, AS_SGD, 4},
     {50, 12, AS_FP32, AS_ADAM, 60, AS_MEAN},
+    {500, 8, AS_BF16, AS_ADAGRAD, 9, AS_UNPOOLED},
 };
 
 /* After a fault the table's results are undefined, but nothing else may have been written. */
 static void check_contained(struct embedding_fixture *fixture)
 {
     fixture_download(fixture);
-    fixture_allow(fixture, fixture->host.lookups->output,
-                  fixture->host.lookups->samples * (size_t)fixture->host.lookups->stride *
-                      sizeof(float));
+    for (const struct as_bag_lookup *l = fixture->host.lookups;
+         l < fixture->host.lookups + fixture->host.nlookups; l++)
+        for (int64_t v = 0; v < as_lookup_vectors(l); v++)
+            fixture_allow(fixture, l->output + v * l->stride,
+                          (size_t)fixture->host.tables[l->table].dim * sizeof(float));
     for (const struct as_bag_table *t = fixture->host.tables;
          t < fixture->host.tables + fixture->host.ntables; t++) {
         const size_t rows = (size_t)t->rows;
@@ -213,11 +231,12 @@ static void check_contained(struct embedding_fixture *fixture)
     fixture_check_rest(fixture);
 }
 
-static void check_reported(bool in_offsets, size_t position, uint32_t value, const char *message)
+static void check_reported(size_t table, bool in_offsets, size_t position, uint32_t value,
+                           const char *message)
 {
     struct embedding_fixture fixture;
     fixture_open(&fixture, fault_tables, AS_COUNT(fault_tables), 80, FUSED);
-    const struct as_bag_lookup *lookup = &fixture.host.lookups[1];
+    const struct as_bag_lookup *lookup = &fixture.host.lookups[table];
     uint32_t *target = (uint32_t *)(in_offsets ? lookup->offsets : lookup->ids) + position,
              good = *target;
     *target = value;
@@ -237,16 +256,18 @@ static void check_reported(bool in_offsets, size_t position, uint32_t value, con
 
 TEST(an_id_outside_its_table_is_reported)
 {
-    check_reported(false, 7, 50, "table 1: id 50 at position 7 is outside its 50 rows");
-    check_reported(false, 3000, UINT32_MAX, "table 1: id 4294967295 at position 3000");
+    check_reported(1, false, 7, 50, "table 1: id 50 at position 7 is outside its 50 rows");
+    check_reported(1, false, 3000, UINT32_MAX, "table 1: id 4294967295 at position 3000");
+    check_reported(2, false, 0, 500, "table 2: id 500 at position 0 is outside its 500 rows");
+    check_reported(2, false, 400, UINT32_MAX, "table 2: id 4294967295 at position 400");
 }
 
 TEST(offsets_out_of_order_are_reported)
 {
-    check_reported(true, 0, 1, "table 1: offset 0 is 1");
-    check_reported(true, 40, 0, "table 1: offset 40 is 0");
-    check_reported(true, 40, 4000000000, "table 1: offset 40 is 4000000000");
-    check_reported(true, 80, 100000, "table 1: offset 80 is 100000");
+    check_reported(1, true, 0, 1, "table 1: offset 0 is 1");
+    check_reported(1, true, 40, 0, "table 1: offset 40 is 0");
+    check_reported(1, true, 40, 4000000000, "table 1: offset 40 is 4000000000");
+    check_reported(1, true, 80, 100000, "table 1: offset 80 is 100000");
 }
 
 TEST(a_bad_gradient_is_reported)
@@ -281,6 +302,36 @@ TEST(shapes_past_the_limits_are_refused)
     CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "split it by rows");
 }
 
+TEST(an_unpooled_lookup_takes_no_id_weights)
+{
+    const struct as_bag_table table = {.rows = 10, .dim = 8};
+    const struct as_bag_lookup lookup = {
+        .pooling = AS_UNPOOLED, .count = 1, .id_weights = &(float){1}, .stride = 8};
+    const struct as_bags bags = {.tables = &table, .ntables = 1, .lookups = &lookup, .nlookups = 1};
+    size_t bytes;
+    CHECK_FAILS(as_bags_scratch_bytes(backend, &bags, &bytes, &err), "lookup 0: it is unpooled");
+}
+
+TEST(a_forward_only_call_needs_no_sort_space_and_cannot_train)
+{
+    struct embedding_fixture fixture;
+    size_t bytes;
+    fixture_open(&fixture, fault_tables, AS_COUNT(fault_tables), 80, SPARSE);
+    as_bags_unbind(fixture.bound);
+    fixture.device.is_forward_only = true;
+    CHECK_OK(as_bags_scratch_bytes(backend, &fixture.device, &bytes, &err));
+    CHECK(bytes < 4 * AS_KIB);
+    CHECK_OK(fixture.bound = as_bags_bind(backend, &fixture.device, fixture.scratch.data, &err));
+    CHECK_OK(as_bags_forward(fixture.bound, &err) && as_bags_wait(fixture.bound, &err));
+    CHECK_FAILS(as_bags_backward_update(fixture.bound, &first_step, &err), "forward pass only");
+    CHECK_FAILS(as_bags_backward(fixture.bound, &err), "forward pass only");
+    CHECK_FAILS(as_bags_update(fixture.bound, &first_step, &err), "forward pass only");
+    fixture_download(&fixture);
+    check_forward(&fixture);
+    fixture_check_rest(&fixture);
+    fixture_close(&fixture);
+}
+
 TEST(a_smaller_call_never_needs_more_scratch)
 {
     enum { LOOKUPS = 3 };
@@ -293,7 +344,7 @@ TEST(a_smaller_call_never_needs_more_scratch)
         struct as_bags bags = {
             .tables = &table, .ntables = 1, .lookups = lookups, .nlookups = LOOKUPS};
         for (size_t i = 0; i < LOOKUPS; i++)
-            lookups[i] = (struct as_bag_lookup){.pooling = (enum as_pooling)random_in(0, 1),
+            lookups[i] = (struct as_bag_lookup){.pooling = (enum as_pooling)random_in(0, 2),
                                                 .samples = 1U << random_in(0, 14),
                                                 .count = 1U << random_in(0, 17),
                                                 .stride = 512};

@@ -102,6 +102,16 @@ static struct as_bag_table make_table(struct fixture_builder *b, const struct ba
     return t;
 }
 
+/* An unpooled lookup has a matrix of its own, which may have gaps between its rows. It gets no
+ * offsets, since the kernels must not read them. */
+static void make_unpooled(struct fixture_builder *b, struct as_bag_lookup *lookup, int dim)
+{
+    lookup->offsets = NULL;
+    lookup->stride = dim + (lookup->count % 2 ? 4 : 0);
+    lookup->output = carve_guarded(b, lookup->count * (size_t)lookup->stride, sizeof(float));
+    lookup->output_gradient = carve_random(b, lookup->count * (size_t)lookup->stride, -1, 1);
+}
+
 /* This runs twice: first without a slab, to find its size, and then to fill it. */
 static void build(struct fixture_builder *b, const struct bag_table_case *cases, int samples,
                   enum backward_form form, uint64_t seed)
@@ -125,6 +135,8 @@ static void build(struct fixture_builder *b, const struct bag_table_case *cases,
             lookup->output = output ? output + column : NULL;
             lookup->output_gradient = gradient ? gradient + column : NULL;
             lookup->stride = width;
+            if (c->pooling == AS_UNPOOLED)
+                make_unpooled(b, lookup, c->dim);
             ids += lookup->count;
         }
         b->host_tables[t] = make_table(b, c, ids, form);

@@ -29,6 +29,12 @@ static double weight_at(const void *weights, enum as_dtype dtype, size_t at)
     return as_load_element(weights, at, dtype);
 }
 
+/* The ids that make up one output vector: a bag's, or a single one if there is no pooling. */
+static size_t first_id(const struct as_bag_lookup *lookup, size_t vector)
+{
+    return lookup->pooling == AS_UNPOOLED ? vector : lookup->offsets[vector];
+}
+
 static double scale_of(const struct as_bag_lookup *lookup, size_t sample, size_t at)
 {
     double scale = lookup->id_weights ? lookup->id_weights[at] : 1;
@@ -44,11 +50,11 @@ void check_forward(struct embedding_fixture *fixture)
         const struct as_bag_table *table = &fixture->host.tables[lookup->table];
         const size_t dim = (size_t)table->dim,
                      first_row = (size_t)fixture->first_row[lookup->table];
-        for (size_t s = 0; s < lookup->samples; s++) {
+        for (size_t s = 0; s < as_lookup_vectors(lookup); s++) {
             const float *output = lookup->output + s * (size_t)lookup->stride;
             for (size_t c = 0; c < dim; c++) {
                 struct reference_sum sum = {0};
-                for (size_t at = lookup->offsets[s]; at < lookup->offsets[s + 1]; at++)
+                for (size_t at = first_id(lookup, s); at < first_id(lookup, s + 1); at++)
                     add(&sum, scale_of(lookup, s, at) *
                                   weight_at(uploaded(fixture, table->weights), table->dtype,
                                             (lookup->ids[at] - first_row) * dim + c));
@@ -75,8 +81,8 @@ static struct reference_gradient find_gradient(const struct embedding_fixture *f
              AS_ARENA_NEW(memory, g.touched, rows, &err));
     for (size_t i = 0; i < fixture->host.nlookups; i++) {
         const struct as_bag_lookup *lookup = &fixture->host.lookups[i];
-        for (size_t s = 0; (size_t)lookup->table == t && s < lookup->samples; s++) {
-            for (size_t at = lookup->offsets[s]; at < lookup->offsets[s + 1]; at++) {
+        for (size_t s = 0; (size_t)lookup->table == t && s < as_lookup_vectors(lookup); s++) {
+            for (size_t at = first_id(lookup, s); at < first_id(lookup, s + 1); at++) {
                 size_t row = lookup->ids[at] - (size_t)fixture->first_row[t];
                 g.touched[row] = true;
                 for (size_t c = 0; c < dim; c++)
@@ -158,6 +164,13 @@ static void check_row(struct embedding_fixture *fixture, const struct as_bag_tab
             update_tolerance =
                 tolerance / sqrt(row_state) + fabs(update) * row_tolerance / row_state;
             break;
+        case AS_ADAGRAD: {
+            const double v = moment_before(fixture, &table->second_moment[at]) + g * g;
+            check_moment(fixture, &table->second_moment[at], v, 3 * fabs(g) * tolerance);
+            update = g / (sqrt(v) + step->epsilon);
+            update_tolerance = (tolerance + ROUNDING) / sqrt(v);
+            break;
+        }
         case AS_ADAM: {
             double m = b1 * moment_before(fixture, &table->first_moment[at]) + (1 - b1) * g;
             double v = b2 * moment_before(fixture, &table->second_moment[at]) + (1 - b2) * g * g;
