@@ -69,17 +69,46 @@ static double local_samples(const struct as_task *task, const struct as_plan *pl
     return ceil((double)task->batch_size / plan->ndevices);
 }
 
+/* The mean, over a feature's lookups, of how often the row that each one reads is in the batch. The
+ * last bin has no upper limit, and counts as 2^16. */
+static double mean_reuse(const struct as_feature *feature, double samples)
+{
+    double lookups = 0, squares = 0;
+    for (int k = 0; k < AS_BINS; k++) {
+        const double count = 1 << k;
+        lookups += feature->bins[k] * count;
+        squares += feature->bins[k] * count * count;
+    }
+    return lookups > 0 ? squares / lookups * fmax(samples / (double)feature->bins_batch_size, 1)
+                       : 1;
+}
+
+/* How many more ids than its share a block of rows may get by chance, since a hot row brings all
+ * of its ids to one block. This is Hoeffding's bound, at odds of below one in a million. */
+static double excess_ids(const struct as_table *table, double samples)
+{
+    double squares = 0;
+    for (const struct as_feature *f = table->features; f < table->features + table->nfeatures;
+         f++) {
+        const double bags = samples * as_feature_bags(f);
+        squares += bags * f->pooling_factor * mean_reuse(f, bags);
+    }
+    return 3 * sqrt(squares);
+}
+
 /* An unpooled output has the same headroom as the ids. A row-wise shard of one has space for an
- * even share of them, even if the trace sent it fewer. */
+ * even share of them, even if the trace sent it fewer, and for the excess that chance may add. */
 static double output_bytes(const struct as_task *task, const struct as_shard *shard, double samples)
 {
     const struct as_table *table = &task->tables[shard->table];
     const struct as_output_size output = as_shard_output_size(task, shard, samples);
     const double even_share = (double)as_range_size(shard->rows) / (double)AS_MAX(table->rows, 1);
-    const double vectors =
-        table->pooling == AS_UNPOOLED
-            ? max_ids(table, samples) * fmax(as_shard_id_share(task, shard), even_share)
-            : output.vectors;
+    double vectors = output.vectors;
+    if (table->pooling == AS_UNPOOLED) {
+        const double ids = max_ids(table, samples);
+        vectors = fmin(ids, ids * fmax(as_shard_id_share(task, shard), even_share) +
+                                excess_ids(table, samples));
+    }
     return ceil(vectors) * (double)output.padded_cols * F32;
 }
 
@@ -105,6 +134,15 @@ static double alltoall_bytes(const struct as_task *task, const struct as_plan *p
            2 * output_bytes(task, shard, samples);
 }
 
+/* The bags of the table's largest feature, for each sample of the task's batch. */
+static double most_bags(const struct as_table *table)
+{
+    double most = 0;
+    for (size_t f = 0; f < table->nfeatures; f++)
+        most = fmax(most, as_feature_bags(&table->features[f]));
+    return most;
+}
+
 /* The backward pass's sort, its partial sums, and the gradient of the rows that a batch can
  * touch. */
 static double backward_bytes(const struct as_table *table, const struct as_shard *shard,
@@ -118,7 +156,7 @@ static double backward_bytes(const struct as_table *table, const struct as_shard
     return ids * (SORT_BYTES + needs_sources * SOURCE_BYTES) +
            ceil(ids / IDS_PER_PARTIAL_SUM) * row_gradient +
            fmin(ids, rows) * (row_gradient + WORD) + accumulator +
-           fmin(samples * row_gradient, MAX_PACKED_BYTES);
+           fmin(ceil(samples * most_bags(table)) * row_gradient, MAX_PACKED_BYTES);
 }
 
 /* The dense optimizer trains a replica, so it needs a full fp32 gradient and fp32 master
@@ -195,7 +233,8 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
 
 /* Every device sends offsets and lengths, and receives pooled embeddings. It sends each id once per
  * column block, which is charged to the shard with the block's first rows. So are unpooled
- * embeddings, since it receives one for each id. */
+ * embeddings, since it receives one for each id, and under row-wise sharding the positions that
+ * restore their order. */
 double as_shard_common_bytes(const struct as_task *task, const struct as_plan *plan,
                              const struct as_shard *shard)
 {
@@ -208,7 +247,9 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
     const double received = table->pooling == AS_UNPOOLED
                                 ? ids * (double)AS_ROUND_UP(as_range_size(shard->cols), 4) * F32
                                 : output_bytes(task, shard, samples);
-    return ids * (WORD + id_weight_bytes(table)) +
+    const bool has_positions =
+        table->pooling == AS_UNPOOLED && as_range_size(shard->rows) < table->rows;
+    return ids * (WORD + id_weight_bytes(table) + has_positions * WORD) +
            2 * (ceil(as_table_bags(table) * samples) + (double)table->nfeatures) * WORD + received +
            RECEIVE_OVERHEAD;
 }
