@@ -43,7 +43,7 @@ static struct added_load *list_lookups(const struct as_device_workload *load, in
                 .rows = table->rows,
                 .dim = table->dim,
                 .dtype = as_dtype_names[table->dtype],
-                .optimizer = as_optimizer_names[table->optimizer],
+                .optimizer = load->task->is_inference ? "" : as_optimizer_names[table->optimizer],
                 .pooling = as_pooling_names[call->lookups[i].pooling],
                 .weighted = load->task->tables[input->shard->table].weighted,
                 .is_replica = call == &load->calls[AS_KERNEL_CALL_REPLICAS],

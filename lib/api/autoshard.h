@@ -78,7 +78,9 @@ struct autoshard_cap {
 AUTOSHARD_EXPORT bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps,
                                            int64_t count, char error[AUTOSHARD_ERROR_BYTES]);
 
-/* One feature's lookups in one shard. A shard's entries are adjacent, and have the same `shard`. */
+/* One feature's lookups in one shard. A shard's entries are adjacent, and have the same `shard`.
+ * Features may differ in their numbers of samples. For inference, `optimizer` is empty, and only
+ * the forward pass is to be timed. */
 struct autoshard_lookup {
     int64_t shard, rows, dim;
     const char *dtype, *optimizer, *pooling; /* as records spell them */

@@ -15,11 +15,16 @@ struct as_comm *world;
 struct as_backend *backend;
 int rank, ranks;
 
+int local_gpu(void)
+{
+    const int gpus = as_cuda_count(&err);
+    return as_comm_rank_info(world)->local_rank % AS_MAX(gpus, 1);
+}
+
 static bool open_backend(const char *name)
 {
-    const int gpus = strcmp(name, "cuda") == 0 ? AS_MAX(as_cuda_count(&err), 1) : 0;
-    backend = gpus ? as_cuda_open(as_comm_rank_info(world)->local_rank % gpus, &err)
-                   : as_cpu_open(1, NULL, &err);
+    backend =
+        strcmp(name, "cuda") == 0 ? as_cuda_open(local_gpu(), &err) : as_cpu_open(1, NULL, &err);
     return as_comm_agree(world, backend != NULL, &err) &&
            as_comm_attach(world, backend, true, &err);
 }

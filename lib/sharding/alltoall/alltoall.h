@@ -7,16 +7,21 @@
  * are, where column-wise shards are concatenated and row-wise shards are summed. Gradients take
  * the same path in reverse. The kernels, and data-parallel tables, are left to the caller.
  *
+ * Most outputs are columns of one fp32 matrix with a row for each sample, which is sent as it is.
+ * The others are *staged*: copied into messages, and sent in an all-to-all of their own. These are
+ * the outputs of sequence tables, of features with their own batch size, and of tables with a
+ * codec.
+ *
  *     routes.c       turns a plan into routes, and sizes the buffers
  *     input_dist.c   the all-to-all of the ids
- *     output_dist.c  the all-to-alls of the pooled embeddings and of their gradients
+ *     output_dist.c  the all-to-alls of the embeddings and of their gradients
  *
  *     as_alltoall_create(x, err), and then as_alltoall_alloc_buffers(x, device, host)
  *     as_alltoall_ids(x, features, id_weights, lookups, err)
  *     ... forward, from `lookups` into `pooled`
- *     as_alltoall_pooled(x, pooled, local, err)
+ *     as_alltoall_pooled(x, pooled, local, err), as_alltoall_staged(x, AS_FORWARD_PASS, ...)
  *     ... the rest of the model
- *     as_alltoall_gradients(x, local_gradient, pooled_gradient, err)
+ *     as_alltoall_gradients(x, local_gradient, pooled_gradient, err), as_alltoall_staged(...)
  *     ... backward */
 #ifndef AS_SHARDING_ALLTOALL_ALLTOALL_H
 #define AS_SHARDING_ALLTOALL_ALLTOALL_H
@@ -24,6 +29,9 @@
 #include "comm/comm.h"
 #include "kernels/dense.h"
 #include "sharding/dataset/ids.h"
+
+/* Embeddings are sent in the forward pass, and their gradients in the backward pass. */
+enum as_alltoall_pass { AS_FORWARD_PASS, AS_BACKWARD_PASS };
 
 /* What the all-to-alls need to know about a feature. Features are numbered across all tables, in
  * order. */
@@ -37,10 +45,17 @@ struct as_alltoall_feature {
 struct as_alltoall_route {
     const struct as_shard *shard;
     size_t feature;
-    int64_t column;           /* its first column in the owner's `pooled` */
+    int64_t samples;          /* its feature's bags in the global batch */
+    int64_t column;           /* its first column in the owner's `pooled`, unless it is staged */
     int round;                /* round 0 writes its columns of the local output; later rounds add */
     const float *mean_scales; /* for a row-wise mean, 1 / length of each local bag; or NULL */
     size_t packed_at;         /* its offset in the send buffer */
+
+    bool is_staged;
+    /* For a row-wise shard of a sequence table, where its ids are in the local batch; or NULL. */
+    const uint32_t *positions;
+    struct as_matrix block; /* its part of the owner's message, for the local batch */
+    int64_t next_vector;    /* of its output, while the owner lists its messages */
 };
 
 /* One rank, as an owner of shards and of a local batch. */
@@ -65,8 +80,9 @@ struct as_alltoall {
 
     struct as_alltoall_peer *peers;
     struct as_alltoall_route *routes;
-    const struct as_alltoall_route **by_round;
-    size_t nroutes, send_words, receive_words;
+    const struct as_alltoall_route **by_round; /* the staged routes come last */
+    size_t nroutes, nstaged, send_words, receive_words, staged_floats;
+    float *staged; /* the other ranks' staged messages for our local batch */
     uint32_t *send_buffer, *receive_buffer;
     uint32_t *host_send_buffer; /* the send buffer's copy in host memory */
     uint32_t *counts;           /* of ids: [rank][route], then a row for this rank's input */
@@ -75,7 +91,7 @@ struct as_alltoall {
     struct as_mem_arena arena;
 };
 
-/* Free it after a failure too. */
+/* The shards' codecs must be fp32, fp16 or bf16. Free it after a failure too. */
 bool as_alltoall_create(struct as_alltoall *x, struct as_error *err);
 void as_alltoall_free(struct as_alltoall *x);
 
@@ -88,11 +104,40 @@ void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_bump_allocator *
  * in. */
 bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float *const *id_weights,
                      struct as_bag_lookup *lookups, struct as_error *err);
-/* Columns of `local` that belong to no route, or to a table with no rows, are left unchanged. */
+/* These two serve the routes that are not staged. Columns of `local` that belong to no such route,
+ * or to a table with no rows, are left unchanged. */
 bool as_alltoall_pooled(struct as_alltoall *x, const float *pooled, struct as_matrix local,
                         struct as_error *err);
 bool as_alltoall_gradients(struct as_alltoall *x, struct as_matrix local, float *pooled,
                            struct as_error *err);
+
+/* Sends the staged routes' outputs from `lookups` to `local`, or in the backward pass their
+ * gradients from `local` to `lookups`. `local` has a matrix for each feature, with a row for each
+ * local bag, or for each local id of a sequence table. `staging` needs as much room as the outputs
+ * of this rank's staged routes, with their columns padded as in output_size.h. */
+bool as_alltoall_staged(struct as_alltoall *x, enum as_alltoall_pass pass,
+                        const struct as_bag_lookup *lookups, float *staging,
+                        const struct as_matrix *local, struct as_error *err);
+
+/* The precision in which a shard sends its embeddings, or receives their gradients. */
+enum as_precision as_shard_precision(const struct as_task *task, const struct as_plan *plan,
+                                     const struct as_shard *shard, enum as_alltoall_pass pass);
+/* `feature` counts within the shard's table. */
+bool as_shard_is_staged(const struct as_task *task, const struct as_plan *plan,
+                        const struct as_shard *shard, size_t feature);
+
+/* Whether the feature's output has one vector for each sample of the task's batch. */
+static inline bool as_output_is_per_sample(const struct as_table *table, size_t feature)
+{
+    return table->pooling != AS_UNPOOLED && as_feature_bags(&table->features[feature]) == 1;
+}
+
+/* The number of ids that a rank has sent along a route. */
+static inline uint32_t *as_route_count(const struct as_alltoall *x, int rank,
+                                       const struct as_alltoall_route *route)
+{
+    return &x->counts[(size_t)rank * x->nroutes + (size_t)(route - x->routes)];
+}
 
 /* The samples of the global batch that form a rank's local batch. */
 static inline struct as_range as_local_samples(int64_t samples, int rank, int ranks)
@@ -111,7 +156,8 @@ static inline enum as_pooling as_shard_pooling(const struct as_task *task,
                                                const struct as_shard *shard)
 {
     const struct as_table *table = &task->tables[shard->table];
-    return as_range_size(shard->rows) == table->rows ? table->pooling : AS_SUM;
+    return table->pooling == AS_MEAN && as_range_size(shard->rows) < table->rows ? AS_SUM
+                                                                                 : table->pooling;
 }
 
 #endif

@@ -14,12 +14,6 @@ static const struct as_table *table_of(const struct as_alltoall *x,
     return &x->task->tables[route->shard->table];
 }
 
-static uint32_t *count_of(const struct as_alltoall *x, int rank,
-                          const struct as_alltoall_route *route)
-{
-    return &x->counts[(size_t)rank * x->nroutes + (size_t)(route - x->routes)];
-}
-
 static bool has_row(struct as_range rows, uint32_t id)
 {
     return (uint64_t)(id - rows.first) < (uint64_t)as_range_size(rows);
@@ -52,7 +46,7 @@ static size_t pack_route(struct as_alltoall *x, struct as_alltoall_route *route,
         memcpy(offsets, from->offsets, ((size_t)from->samples + 1) * sizeof *offsets);
         memcpy(ids, from->ids, count * sizeof *ids);
     }
-    *count_of(x, x->plan->ndevices, route) = count;
+    *as_route_count(x, x->plan->ndevices, route) = count;
 
     uint32_t *end = ids + count;
     for (uint32_t at = 0; table_of(x, route)->weighted && at < from->count; at++) {
@@ -77,6 +71,24 @@ static size_t pack_mean_scales(struct as_alltoall *x, struct as_alltoall_route *
         memcpy(&x->host_send_buffer[at + sample], &scale, sizeof scale);
     }
     return from->samples;
+}
+
+/* For a row-wise shard of a sequence table, stores in the same way the positions of the ids that it
+ * was sent. TorchRec calls this the unbucketize permutation. */
+static size_t pack_positions(struct as_alltoall *x, struct as_alltoall_route *route,
+                             const struct as_ids *from, size_t at)
+{
+    const struct as_table *table = table_of(x, route);
+    const struct as_range rows = route->shard->rows;
+    size_t count = 0;
+    if (table->pooling != AS_UNPOOLED || as_range_size(rows) == table->rows)
+        return 0;
+    route->positions = x->send_buffer + at;
+    for (uint32_t position = 0; position < from->count; position++) {
+        x->host_send_buffer[at + count] = position;
+        count += has_row(rows, from->ids[position]);
+    }
+    return count;
 }
 
 static bool fail_overflow(const struct as_alltoall *x, const struct as_alltoall_route *route,
@@ -105,20 +117,22 @@ static bool pack_all(struct as_alltoall *x, const struct as_ids *features, float
         }
         x->sent[r] = (struct as_peer_buffer){.data = x->send_buffer + start, .words = at - start};
     }
-    for (struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes; route++)
+    for (struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes; route++) {
         at += pack_mean_scales(x, route, &features[route->feature], at);
+        at += pack_positions(x, route, &features[route->feature], at);
+    }
     *words = at;
     return true;
 }
 
-static void shift_offsets(struct as_alltoall *x)
+static void shift_offsets(struct as_alltoall *x, const struct as_ids *features)
 {
-    const size_t local_samples = (size_t)as_range_size(x->peers[x->rank].samples);
     for (const struct as_alltoall_route *route = x->routes; route < x->routes + x->nroutes;
          route++) {
         uint32_t *offsets = x->host_send_buffer + route->packed_at, before = 0;
+        const size_t local_samples = features[route->feature].samples;
         for (int r = 0; r < x->rank; r++)
-            before += *count_of(x, r, route);
+            before += *as_route_count(x, r, route);
         for (size_t i = 0; before > 0 && i <= local_samples; i++)
             offsets[i] += before;
     }
@@ -142,13 +156,13 @@ static bool plan_receive(struct as_alltoall *x, struct as_bag_lookup *lookups, s
         lookups[i].count = 0;
 
     for (int r = 0; r < x->plan->ndevices; r++) {
-        const struct as_range samples = x->peers[r].samples;
-        const size_t offsets = (size_t)as_range_size(samples);
         const uint32_t *start = r == x->rank ? x->sent[r].data : receive_buffer, *from = start;
         for (size_t i = 0; i < self->nroutes; i++) {
             const struct as_alltoall_route *route = &self->routes[i];
+            const struct as_range samples = as_local_samples(route->samples, r, x->plan->ndevices);
+            const size_t offsets = (size_t)as_range_size(samples);
             struct as_bag_lookup *to = &lookups[i];
-            const uint32_t count = *count_of(x, r, route);
+            const uint32_t count = *as_route_count(x, r, route);
             const int64_t ids = (int64_t)to->count + count,
                           capacity = x->features[route->feature].max_global_ids;
             if (ids > capacity)
@@ -182,10 +196,10 @@ bool as_alltoall_ids(struct as_alltoall *x, const struct as_ids *features, float
     if (x->nroutes == 0)
         return true;
     if (!pack_all(x, features, id_weights, &words, err) ||
-        !as_comm_all_gather_bytes(x->comm, count_of(x, x->plan->ndevices, x->routes), x->counts,
-                                  x->nroutes * sizeof *x->counts, err))
+        !as_comm_all_gather_bytes(x->comm, as_route_count(x, x->plan->ndevices, x->routes),
+                                  x->counts, x->nroutes * sizeof *x->counts, err))
         return false;
-    shift_offsets(x);
+    shift_offsets(x, features);
     if (x->host_send_buffer != x->send_buffer &&
         !backend->ops->upload(backend, x->send_buffer, x->host_send_buffer,
                               words * sizeof *x->send_buffer, err))

@@ -1,60 +1,122 @@
 /* Turns a plan into routes, and lays out their buffers. */
 #include "sharding/alltoall/alltoall.h"
 
+#include "sharding/plan/comm_model.h"
 #include "sharding/plan/output_size.h"
 
 #include <stdlib.h>
 
-/* The largest number of shards that any one id of the table is sent to. */
-static size_t max_fanout(const struct as_shard *shards, size_t count)
+enum as_precision as_shard_precision(const struct as_task *task, const struct as_plan *plan,
+                                     const struct as_shard *shard, enum as_alltoall_pass pass)
 {
-    size_t largest = 0;
+    const struct as_table *table = &task->tables[shard->table];
+    const bool is_backward = pass == AS_BACKWARD_PASS;
+    const bool reduces = as_exchange_reduces(as_exchange_of(table, plan->sharding[shard->table]));
+    if (!as_shard_needs_alltoall(plan, shard) || (is_backward && table->is_inference))
+        return AS_PRECISION_FP32;
+    return table
+        ->precisions[(reduces ? AS_QCOMM_REDUCE_SCATTER_FORWARD : AS_QCOMM_FORWARD) + is_backward];
+}
+
+bool as_shard_is_staged(const struct as_task *task, const struct as_plan *plan,
+                        const struct as_shard *shard, size_t feature)
+{
+    return as_shard_needs_alltoall(plan, shard) &&
+           (!as_output_is_per_sample(&task->tables[shard->table], feature) ||
+            as_shard_precision(task, plan, shard, AS_FORWARD_PASS) != AS_PRECISION_FP32 ||
+            as_shard_precision(task, plan, shard, AS_BACKWARD_PASS) != AS_PRECISION_FP32);
+}
+
+/* The most shards that any one id of a table is sent to, and the most columns that other ranks
+ * return for one. */
+struct fanout {
+    size_t shards, remote_cols;
+};
+
+static struct fanout max_fanout(const struct as_alltoall *x, const struct as_shard *shards,
+                                size_t count)
+{
+    struct fanout largest = {0};
     for (const struct as_shard *a = shards; a < shards + count; a++) {
-        size_t copies = 0;
-        for (const struct as_shard *b = shards; b < shards + count; b++)
-            copies += b->rows.first <= a->rows.first && a->rows.first < b->rows.end;
-        largest = AS_MAX(largest, copies);
+        struct fanout own = {0};
+        for (const struct as_shard *b = shards; b < shards + count; b++) {
+            if (b->rows.first > a->rows.first || a->rows.first >= b->rows.end)
+                continue;
+            own.shards++;
+            if (b->device != x->rank)
+                own.remote_cols += (size_t)as_shard_output_size(x->task, b, 1).padded_cols;
+        }
+        largest.shards = AS_MAX(largest.shards, own.shards);
+        largest.remote_cols = AS_MAX(largest.remote_cols, own.remote_cols);
     }
     return largest;
 }
 
-/* The shards that hold row 0 cover the columns exactly once, so they make up round 0. */
+/* Appends the route to its owner's, and counts the buffers that do not depend on its local ids. */
+static void add_route(struct as_alltoall *x, struct as_alltoall_route route)
+{
+    const struct as_shard *shard = route.shard;
+    const struct as_table *table = &x->task->tables[shard->table];
+    const int64_t cols = as_shard_output_size(x->task, shard, 1).padded_cols;
+    const size_t local_samples =
+        (size_t)as_range_size(as_local_samples(route.samples, x->rank, x->plan->ndevices));
+    const bool has_mean_scales = as_shard_pooling(x->task, shard) != table->pooling;
+    struct as_alltoall_peer *owner = &x->peers[shard->device];
+    route.column = owner->width;
+    owner->routes[owner->nroutes++] = route;
+    owner->width += route.is_staged ? 0 : cols;
+    x->nstaged += route.is_staged;
+    x->send_words += local_samples + 1 + has_mean_scales * local_samples;
+    if (shard->device == x->rank)
+        x->receive_words +=
+            (size_t)(route.samples + x->plan->ndevices) +
+            (size_t)x->features[route.feature].max_global_ids * (1 + table->weighted);
+    else if (route.is_staged && table->pooling != AS_UNPOOLED)
+        x->staged_floats += local_samples * (size_t)cols;
+}
+
+/* The shards that hold row 0 cover the columns exactly once, so they make up round 0. Unpooled
+ * outputs never overlap, so they are all in that round. */
 static void add_table(struct as_alltoall *x, size_t position, size_t first_feature)
 {
     const struct as_table *table = &x->task->tables[position];
-    const size_t local_samples = (size_t)as_range_size(x->peers[x->rank].samples);
-    const size_t words_per_id = 1 + table->weighted, end_feature = first_feature + table->nfeatures;
+    const bool is_unpooled = table->pooling == AS_UNPOOLED;
     size_t count;
     const struct as_shard *shards = as_plan_shards_of(x->plan, position, &count);
+    bool has_positions = false;
     int rounds = 0;
+    if (x->plan->sharding[position] == AS_DATA_PARALLEL)
+        return;
 
     for (const struct as_shard *shard = shards; shard < shards + count; shard++) {
-        struct as_alltoall_peer *owner = &x->peers[shard->device];
         if (!as_shard_needs_alltoall(x->plan, shard))
             continue;
-        const int round = shard->rows.first == 0 && shard->rows.end > 0 ? 0 : ++rounds;
-        for (size_t f = first_feature; f < end_feature; f++) {
-            owner->routes[owner->nroutes++] = (struct as_alltoall_route){
-                .shard = shard, .feature = f, .column = owner->width, .round = round};
-            owner->width += as_shard_output_size(x->task, shard, 1).padded_cols;
-            x->send_words += local_samples + 1 +
-                             (as_shard_pooling(x->task, shard) != table->pooling) * local_samples;
-            if (shard->device == x->rank)
-                x->receive_words += (size_t)(x->samples + x->plan->ndevices) +
-                                    (size_t)x->features[f].max_global_ids * words_per_id;
-        }
+        const bool has_row_0 = shard->rows.first == 0 && shard->rows.end > 0;
+        const int round = has_row_0 || is_unpooled ? 0 : ++rounds;
+        has_positions |= is_unpooled && as_range_size(shard->rows) < table->rows;
+        for (size_t f = 0; f < table->nfeatures; f++)
+            add_route(x, (struct as_alltoall_route){
+                             .shard = shard,
+                             .feature = first_feature + f,
+                             .samples = as_feature_samples(&table->features[f], x->samples),
+                             .round = round,
+                             .is_staged = as_shard_is_staged(x->task, x->plan, shard, f)});
     }
-    const size_t copies =
-        x->plan->sharding[position] == AS_DATA_PARALLEL ? 0 : max_fanout(shards, count);
-    for (size_t f = first_feature; f < end_feature; f++)
-        x->send_words += copies * (size_t)x->features[f].max_local_ids * words_per_id;
+    const struct fanout fanout = max_fanout(x, shards, count);
+    for (size_t f = first_feature; f < first_feature + table->nfeatures; f++) {
+        const size_t ids = (size_t)x->features[f].max_local_ids;
+        x->send_words += fanout.shards * ids * (1U + table->weighted + has_positions);
+        x->staged_floats += is_unpooled * fanout.remote_cols * ids;
+    }
 }
 
 static int by_round(const void *left, const void *right)
 {
     const struct as_alltoall_route *a = *(const struct as_alltoall_route *const *)left;
     const struct as_alltoall_route *b = *(const struct as_alltoall_route *const *)right;
-    return a->round != b->round ? AS_COMPARE(a->round, b->round) : AS_COMPARE(a, b);
+    return a->is_staged != b->is_staged ? AS_COMPARE(a->is_staged, b->is_staged)
+           : a->round != b->round       ? AS_COMPARE(a->round, b->round)
+                                        : AS_COMPARE(a, b);
 }
 
 bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
@@ -70,7 +132,7 @@ bool as_alltoall_create(struct as_alltoall *x, struct as_error *err)
         x->peers[s->device].nroutes += routes;
         x->nroutes += routes;
     }
-    const size_t max_moves = AS_MAX(x->nroutes, ARRAYS * ranks * x->peers[x->rank].nroutes);
+    const size_t max_moves = x->nroutes + ARRAYS * ranks * x->peers[x->rank].nroutes;
     if (!AS_ARENA_NEW(&x->arena, x->routes, x->nroutes, err) ||
         !AS_ARENA_NEW(&x->arena, x->by_round, x->nroutes, err) ||
         !AS_ARENA_NEW(&x->arena, x->counts, (ranks + 1) * x->nroutes, err) ||
@@ -110,6 +172,7 @@ void as_alltoall_alloc_buffers(struct as_alltoall *x, struct as_bump_allocator *
         host ? as_bump_alloc(host, x->send_words, sizeof *x->host_send_buffer) : x->send_buffer;
     x->receive_buffer = as_bump_alloc(device, x->plan->ndevices > 1 ? x->receive_words : 0,
                                       sizeof *x->receive_buffer);
+    x->staged = as_bump_alloc(device, x->staged_floats, sizeof *x->staged);
     for (int r = 0; r < x->plan->ndevices; r++)
         x->peers[r].values =
             as_carve_floats(device, r == x->rank ? 0 : local_samples, x->peers[r].width);

@@ -27,21 +27,46 @@ static bool open_trace(struct as_index_cache *cache, const char *folder, struct 
     return true;
 }
 
+static bool has_variable_batch(const struct as_task *task)
+{
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
+        for (size_t f = 0; f < t->nfeatures; f++)
+            if (t->features[f].batch_ratio > 0)
+                return true;
+    return false;
+}
+
+/* If the features have batch sizes of their own, a trace pads them with empty bags to one length,
+ * and each one's bins_batch_size is the number of real ones. */
+static void explain_unusable_feature(const struct as_index_cache *cache, size_t table,
+                                     const struct as_feature *feature, bool is_padded, char *why,
+                                     size_t size)
+{
+    const int64_t wanted = as_feature_samples(feature, cache->task->batch_size);
+    const int64_t held =
+        AS_MIN(cache->trace.samples, is_padded ? feature->bins_batch_size : INT64_MAX);
+    if (wanted > held && !is_padded)
+        snprintf(why, size, "the batch of %" PRId64 " is larger than the trace's %" PRId64, wanted,
+                 held);
+    else if (wanted > held)
+        snprintf(why, size,
+                 "a feature of %s has a batch of %" PRId64 ", but only %" PRId64
+                 " samples in the trace",
+                 as_table_label(cache->task, table).text, wanted, held);
+    else if (feature->id < 0)
+        snprintf(why, size, "%s has no id to find it in the trace",
+                 as_table_label(cache->task, table).text);
+}
+
 /* Writes why the open trace cannot serve the whole task, or an empty string if it can. */
 static void explain_unusable_trace(const struct as_index_cache *cache, char *why, size_t size)
 {
     const struct as_task *task = cache->task;
-    *why = '\0';
-    if (cache->trace.ntables == 0)
-        snprintf(why, size, "the task has no trace");
-    else if (task->batch_size > cache->trace.samples)
-        snprintf(why, size, "the batch of %" PRId64 " is larger than the trace's %" PRId64,
-                 task->batch_size, cache->trace.samples);
-    for (size_t t = 0; !*why && t < task->ntables; t++)
-        for (size_t f = 0; f < task->tables[t].nfeatures; f++)
-            if (task->tables[t].features[f].id < 0)
-                snprintf(why, size, "%s has no id to find it in the trace",
-                         as_table_label(task, t).text);
+    const bool is_padded = has_variable_batch(task);
+    snprintf(why, size, "%s", cache->trace.ntables == 0 ? "the task has no trace" : "");
+    for (size_t t = 0; t < task->ntables; t++)
+        for (size_t f = 0; !*why && f < task->tables[t].nfeatures; f++)
+            explain_unusable_feature(cache, t, &task->tables[t].features[f], is_padded, why, size);
 }
 
 bool as_index_cache_begin_task(struct as_index_cache *cache, const struct as_task *task,
@@ -101,13 +126,13 @@ void as_index_cache_close(struct as_index_cache *cache)
 }
 
 static bool read_from_trace(const struct as_index_cache *cache, int64_t id, int64_t rows,
-                            struct as_ids *ids, struct as_error *err)
+                            int64_t samples, struct as_ids *ids, struct as_error *err)
 {
     const struct as_trace *trace = &cache->trace;
     if (id >= trace->ntables)
         return as_fail(err, AS_BAD_INPUT, "its id is %" PRId64 ", but %s has tables 0 to %" PRId64,
                        id, trace->path, trace->ntables - 1);
-    if (!as_trace_read(trace, id, cache->task->batch_size, 0, ids, err))
+    if (!as_trace_read(trace, id, samples, 0, ids, err))
         return false;
     /* The kernels check too, but a row-wise shard would drop a bad id before they saw it. */
     for (uint32_t at = 0; at < ids->count; at++)
@@ -127,9 +152,11 @@ const struct as_ids *as_index_cache_get(struct as_index_cache *cache, size_t tab
     if (features || !AS_ARENA_NEW(&cache->arena, features, t->nfeatures, err))
         return features;
     for (size_t f = 0; f < t->nfeatures; f++) {
-        if (cache->is_traced ? read_from_trace(cache, t->features[f].id, t->rows, &features[f], err)
-                             : as_generate_ids(&t->features[f], table + f * AS_MAX_TABLES, t->rows,
-                                               task->batch_size, cache->seed, &features[f], err))
+        const int64_t samples = as_feature_samples(&t->features[f], task->batch_size);
+        if (cache->is_traced
+                ? read_from_trace(cache, t->features[f].id, t->rows, samples, &features[f], err)
+                : as_generate_ids(&t->features[f], table + f * AS_MAX_TABLES, t->rows, samples,
+                                  cache->seed, &features[f], err))
             continue;
         free_table(t, features);
         as_error_prefix(err, "%s", as_table_label(task, table).text);

@@ -29,8 +29,8 @@ bool as_index_cache_begin_task(struct as_index_cache *cache, const struct as_tas
 void as_index_cache_end_task(struct as_index_cache *cache);
 void as_index_cache_close(struct as_index_cache *cache);
 
-/* Returns one batch for each of the table's features, with every id in range. The cache owns
- * them. */
+/* Returns one batch for each of the table's features, of that feature's own size and with every id
+ * in range. The cache owns them. */
 const struct as_ids *as_index_cache_get(struct as_index_cache *cache, size_t table,
                                         struct as_error *err);
 /* Frees a table's ids. They are made again if they are needed. */

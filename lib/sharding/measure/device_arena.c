@@ -5,6 +5,7 @@
 
 static const struct as_fill initial_values[AS_REGIONS] = {
     [AS_REGION_FP16] = {.dtype = AS_FP16, .low = 0.01F, .high = 0.1F},
+    [AS_REGION_BF16] = {.dtype = AS_BF16, .low = 0.01F, .high = 0.1F},
     [AS_REGION_FP32] = {.dtype = AS_FP32, .low = 0.01F, .high = 0.1F},
     [AS_REGION_SECOND_MOMENTS] = {.dtype = AS_FP32, .low = 0.01F, .high = 0.1F},
     [AS_REGION_INPUTS] = {.dtype = AS_FP32, .low = -1.732F, .high = 1.732F}, /* variance 1 */

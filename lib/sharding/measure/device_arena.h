@@ -12,6 +12,7 @@
 
 enum as_arena_region {
     AS_REGION_FP16,           /* fp16 weights */
+    AS_REGION_BF16,           /* bf16 weights */
     AS_REGION_FP32,           /* fp32 weights and first moments */
     AS_REGION_SECOND_MOMENTS, /* second moments, which are never negative */
     AS_REGION_INPUTS,         /* output gradients and id weights, which are never written */

@@ -11,6 +11,18 @@ static struct as_kernel_call *call_of(struct as_device_workload *load, const str
     return &load->calls[load->plan->sharding[shard->table] == AS_DATA_PARALLEL];
 }
 
+/* The bags of a feature that a shard serves: its rank's for a replica, or else all. */
+static struct as_range samples_of(const struct as_device_workload *load,
+                                  const struct as_shard *shard, size_t feature)
+{
+    const struct as_task *task = load->task;
+    const int64_t all =
+        as_feature_samples(&task->tables[shard->table].features[feature], task->batch_size);
+    return load->plan->sharding[shard->table] == AS_DATA_PARALLEL
+               ? as_local_samples(all, shard->device, load->plan->ndevices)
+               : (struct as_range){.end = all};
+}
+
 static bool add_shard(struct as_device_workload *load, const struct as_shard *shard,
                       struct as_error *err)
 {
@@ -21,20 +33,24 @@ static bool add_shard(struct as_device_workload *load, const struct as_shard *sh
 
     call->samples = as_range_size(as_shard_samples(load->task, load->plan, shard));
     for (size_t f = 0; f < table->nfeatures; f++, call->nlookups++) {
-        call->inputs[call->nlookups] = (struct as_lookup_input){.shard = shard, .feature = f};
+        const bool is_staged =
+            load->is_distributed && as_shard_is_staged(load->task, load->plan, shard, f);
+        const bool has_own_output = is_staged || !as_output_is_per_sample(table, f);
+        call->inputs[call->nlookups] = (struct as_lookup_input){
+            .shard = shard, .feature = f, .has_own_output = has_own_output, .is_staged = is_staged};
         call->lookups[call->nlookups] = (struct as_bag_lookup){
             .table = (int32_t)call->ntables,
             .pooling = as_shard_pooling(load->task, shard),
-            .samples = (uint32_t)call->samples,
+            .samples = (uint32_t)as_range_size(samples_of(load, shard, f)),
         };
-        call->width += as_shard_output_size(load->task, shard, 1).padded_cols;
+        call->width += has_own_output ? 0 : as_shard_output_size(load->task, shard, 1).padded_cols;
     }
     call->tables[call->ntables++] =
         (struct as_bag_table){.name = name,
                               .rows = as_range_size(shard->rows),
                               .dim = (int32_t)as_range_size(shard->cols),
                               .dtype = table->dtype,
-                              .optimizer = table->optimizer};
+                              .optimizer = (enum as_optimizer)table->optimizer};
     return name != NULL;
 }
 
@@ -65,10 +81,10 @@ static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *ca
         if (!features)
             return false;
         input->ids = &features[input->feature];
-        if (call->samples < input->ids->samples ||
+        if (call->lookups[i].samples < input->ids->samples ||
             as_range_size(shard->rows) < load->task->tables[shard->table].rows) {
-            if (!as_ids_slice(input->ids, as_shard_samples(load->task, load->plan, shard),
-                              shard->rows, &input->filtered, err))
+            if (!as_ids_slice(input->ids, samples_of(load, shard, input->feature), shard->rows,
+                              &input->filtered, err))
                 return false;
             input->ids = &input->filtered;
         }
@@ -77,54 +93,88 @@ static bool fetch_ids(struct as_device_workload *load, struct as_kernel_call *ca
     return true;
 }
 
-static struct as_bags bags_of(const struct as_kernel_call *call)
+static struct as_bags bags_of(const struct as_device_workload *load,
+                              const struct as_kernel_call *call)
 {
     return (struct as_bags){.tables = call->tables,
                             .ntables = call->ntables,
                             .lookups = call->lookups,
-                            .nlookups = call->nlookups};
+                            .nlookups = call->nlookups,
+                            .is_forward_only = load->task->is_inference};
 }
 
-/* The output is [samples][width], and each lookup has its own range of columns. */
+static void lay_out_table(struct as_bag_table *t, bool has_dense_gradient,
+                          struct as_bump_allocator regions[AS_REGIONS])
+{
+    static const enum as_arena_region weight_regions[] = {
+        [AS_FP16] = AS_REGION_FP16, [AS_FP32] = AS_REGION_FP32, [AS_BF16] = AS_REGION_BF16};
+    const size_t rows = (size_t)t->rows, values = rows * (size_t)t->dim;
+    t->weights =
+        as_bump_alloc(&regions[weight_regions[t->dtype]], values, as_dtype_bytes(t->dtype));
+    t->first_moment =
+        as_bump_alloc(&regions[AS_REGION_FP32],
+                      rows * (size_t)as_first_moments(t->optimizer, t->dim), sizeof(float));
+    t->second_moment =
+        as_bump_alloc(&regions[AS_REGION_SECOND_MOMENTS],
+                      rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
+    if (has_dense_gradient)
+        t->gradient.values = as_bump_alloc(&regions[AS_REGION_BUFFERS], values, sizeof(float));
+}
+
+/* A staged output has been copied out by the time that its gradient arrives, so the two share their
+ * memory. That leaves room for the staging buffer within the plan's memory. */
+static void lay_out_outputs(const struct as_device_workload *load, struct as_kernel_call *call,
+                            struct as_bump_allocator regions[AS_REGIONS])
+{
+    struct as_bump_allocator *buffers = &regions[AS_REGION_BUFFERS],
+                             *inputs = &regions[AS_REGION_INPUTS];
+    const bool trains = !load->task->is_inference;
+    int64_t column = 0, staged = 0;
+    call->output = as_carve_floats(buffers, call->samples, call->width);
+    call->output_gradient = trains ? as_carve_floats(inputs, call->samples, call->width) : NULL;
+    for (size_t i = 0; i < call->nlookups; i++) {
+        const struct as_lookup_input *input = &call->inputs[i];
+        struct as_bag_lookup *lookup = &call->lookups[i];
+        const int64_t cols = as_shard_output_size(load->task, input->shard, 1).padded_cols;
+        const int64_t vectors = as_lookup_vectors(lookup);
+        if (input->has_own_output) {
+            lookup->output = as_carve_floats(buffers, vectors, cols);
+            lookup->output_gradient = input->is_staged ? lookup->output
+                                      : trains         ? as_carve_floats(inputs, vectors, cols)
+                                                       : NULL;
+            lookup->stride = cols;
+            staged += input->is_staged * vectors * cols;
+        } else {
+            lookup->output = call->output ? call->output + column : NULL;
+            lookup->output_gradient = call->output_gradient ? call->output_gradient + column : NULL;
+            lookup->stride = call->width;
+            column += cols;
+        }
+    }
+    call->staging = as_carve_floats(buffers, staged, 1);
+}
+
 static bool lay_out_call(const struct as_device_workload *load, struct as_kernel_call *call,
                          struct as_backend *backend, struct as_bump_allocator regions[AS_REGIONS],
                          struct as_error *err)
 {
     static const float placeholder; /* non-NULL, since id weights change the scratch size */
-    struct as_bump_allocator *buffers = &regions[AS_REGION_BUFFERS],
-                             *inputs = &regions[AS_REGION_INPUTS];
-    for (struct as_bag_table *t = call->tables; t < call->tables + call->ntables; t++) {
-        const size_t rows = (size_t)t->rows, values = rows * (size_t)t->dim;
-        t->weights = as_bump_alloc(&regions[t->dtype == AS_FP16 ? AS_REGION_FP16 : AS_REGION_FP32],
-                                   values, as_dtype_bytes(t->dtype));
-        t->first_moment =
-            as_bump_alloc(&regions[AS_REGION_FP32],
-                          rows * (size_t)as_first_moments(t->optimizer, t->dim), sizeof(float));
-        t->second_moment =
-            as_bump_alloc(&regions[AS_REGION_SECOND_MOMENTS],
-                          rows * (size_t)as_second_moments(t->optimizer, t->dim), sizeof(float));
-        if (call == &load->calls[AS_KERNEL_CALL_REPLICAS])
-            t->gradient.values = as_bump_alloc(buffers, values, sizeof(float));
-    }
-
-    float *output = as_bump_alloc(buffers, (size_t)(call->samples * call->width), sizeof(float));
-    const float *gradient =
-        as_bump_alloc(inputs, (size_t)(call->samples * call->width), sizeof(float));
-    for (size_t i = 0, column = 0; i < call->nlookups; i++) {
+    const bool are_replicas = call == &load->calls[AS_KERNEL_CALL_REPLICAS];
+    struct as_bump_allocator *buffers = &regions[AS_REGION_BUFFERS];
+    for (size_t t = 0; t < call->ntables; t++)
+        lay_out_table(&call->tables[t], are_replicas && !load->task->is_inference, regions);
+    lay_out_outputs(load, call, regions);
+    for (size_t i = 0; i < call->nlookups; i++) {
         struct as_bag_lookup *lookup = &call->lookups[i];
         lookup->offsets = as_bump_alloc(buffers, (size_t)lookup->samples + 1, sizeof(uint32_t));
         lookup->ids = as_bump_alloc(buffers, lookup->count, sizeof(uint32_t));
         if (load->task->tables[call->inputs[i].shard->table].weighted) {
-            const float *weights = as_bump_alloc(inputs, lookup->count, sizeof(float));
+            const float *weights = as_carve_floats(&regions[AS_REGION_INPUTS], lookup->count, 1);
             lookup->id_weights = weights ? weights : &placeholder;
         }
-        lookup->output = output ? output + column : NULL;
-        lookup->output_gradient = gradient ? gradient + column : NULL;
-        lookup->stride = call->width;
-        column += (size_t)as_shard_output_size(load->task, call->inputs[i].shard, 1).padded_cols;
     }
 
-    struct as_bags bags = bags_of(call);
+    struct as_bags bags = bags_of(load, call);
     size_t scratch = 0;
     bool ok = call->ntables == 0 || as_bags_scratch_bytes(backend, &bags, &scratch, err);
     call->scratch = as_bump_alloc(buffers, scratch, 1);
@@ -155,10 +205,11 @@ static bool check_fits(struct as_device_workload *load, const struct as_device_a
 
 bool as_device_workload_create(struct as_device_workload *load, const struct as_plan *plan,
                                const struct as_shard *const *shards, size_t count,
-                               struct as_index_cache *index_cache,
+                               bool is_distributed, struct as_index_cache *index_cache,
                                const struct as_device_arena *device_arena, struct as_error *err)
 {
-    *load = (struct as_device_workload){.task = index_cache->task, .plan = plan};
+    *load = (struct as_device_workload){
+        .task = index_cache->task, .plan = plan, .is_distributed = is_distributed};
     if (!build_calls(load, shards, count, err) || !check_fits(load, device_arena, err))
         return false;
     for (int c = 0; c < AS_KERNEL_CALLS; c++)
@@ -207,7 +258,7 @@ bool as_device_workload_bind(struct as_device_workload *load, struct as_backend 
                              struct as_error *err)
 {
     for (struct as_kernel_call *call = load->calls; call < load->calls + AS_KERNEL_CALLS; call++) {
-        const struct as_bags bags = bags_of(call);
+        const struct as_bags bags = bags_of(load, call);
         if (bags.ntables > 0 && !(call->bound = as_bags_bind(backend, &bags, call->scratch, err)))
             return false;
     }
@@ -251,8 +302,10 @@ bool as_device_workload_update_replicas(const struct as_device_workload *load, s
 
 static bool run_step(const struct as_device_workload *load, struct as_error *err)
 {
-    return as_device_workload_forward(load, err) && as_device_workload_backward(load, err) &&
-           as_device_workload_update_replicas(load, err);
+    if (!as_device_workload_forward(load, err))
+        return false;
+    return load->task->is_inference || (as_device_workload_backward(load, err) &&
+                                        as_device_workload_update_replicas(load, err));
 }
 
 bool as_device_workload_time(struct as_device_workload *load, struct as_device_arena *device_arena,

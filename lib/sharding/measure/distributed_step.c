@@ -6,6 +6,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void lay_out_local(const struct as_distributed_step *step, struct as_local_outputs *local,
+                          struct as_bump_allocator *buffers)
+{
+    const struct as_local_batch *batch = step->local_batch;
+    const struct as_task *task = step->load.task;
+    local->matrix = as_carve_matrix(buffers, AS_FP32, batch->samples, batch->width);
+    for (size_t t = 0, f = 0; t < task->ntables; t++) {
+        const struct as_table *table = &task->tables[t];
+        for (size_t i = 0; i < table->nfeatures; i++, f++) {
+            const struct as_ids *ids = &batch->features[f];
+            const int64_t vectors = table->pooling == AS_UNPOOLED ? ids->count : ids->samples;
+            if (as_output_is_per_sample(table, i))
+                local->of_feature[f] =
+                    as_submatrix(local->matrix, 0, batch->layout[f].column, vectors, table->dim);
+            else if (step->load.plan->sharding[t] != AS_DATA_PARALLEL)
+                local->of_feature[f] = as_carve_matrix(buffers, AS_FP32, vectors, table->dim);
+        }
+    }
+}
+
 /* Places the all-to-all buffers after the workload's own. With `memory` NULL, this only computes
  * the sizes. */
 static void lay_out(struct as_distributed_step *step, void *memory)
@@ -13,10 +33,9 @@ static void lay_out(struct as_distributed_step *step, void *memory)
     struct as_bump_allocator buffers = {.base = memory,
                                         .used = step->load.sizes.bytes[AS_REGION_BUFFERS]};
     step->packing.used = 0;
-    step->outputs =
-        as_carve_matrix(&buffers, AS_FP32, step->local_batch->samples, step->local_batch->width);
-    step->gradients =
-        as_carve_matrix(&buffers, AS_FP32, step->local_batch->samples, step->local_batch->width);
+    lay_out_local(step, &step->outputs, &buffers);
+    if (!step->load.task->is_inference)
+        lay_out_local(step, &step->gradients, &buffers);
     as_alltoall_alloc_buffers(&step->alltoall, &buffers,
                               as_backend_is_host(step->harness->dense.backend) ? NULL
                                                                                : &step->packing);
@@ -40,13 +59,15 @@ bool as_distributed_step_create(struct as_distributed_step *step, struct as_harn
                                                       .features = local_batch->layout,
                                                       .comm = harness->comm,
                                                       .dense = &harness->dense}};
-    if (!AS_ARENA_NEW(&step->arena, shards, plan->nshards, err))
+    if (!AS_ARENA_NEW(&step->arena, shards, plan->nshards, err) ||
+        !AS_ARENA_NEW(&step->arena, step->outputs.of_feature, local_batch->nfeatures, err) ||
+        !AS_ARENA_NEW(&step->arena, step->gradients.of_feature, local_batch->nfeatures, err))
         return false;
     for (size_t i = 0; i < plan->nshards; i++)
         if (plan->shards[i].device == rank)
             shards[count++] = &plan->shards[i];
-    if (!as_device_workload_create(&step->load, plan, shards, count, index_cache, harness->arenas,
-                                   err) ||
+    if (!as_device_workload_create(&step->load, plan, shards, count, true, index_cache,
+                                   harness->arenas, err) ||
         !as_alltoall_create(&step->alltoall, err))
         return false;
     lay_out(step, NULL);
@@ -177,25 +198,26 @@ static bool lap(struct step_stopwatch *watch, enum as_step_part part, struct as_
 static bool run_forward(struct as_distributed_step *step, struct step_stopwatch *watch,
                         struct as_error *err)
 {
+    const struct as_kernel_call *fused = &step->load.calls[AS_KERNEL_CALL_FUSED];
     if (!distribute_ids(step, err) || !lap(watch, AS_STEP_PART_IDS, err))
         return false;
-    return as_device_workload_forward(&step->load, err) && lap(watch, AS_STEP_PART_COMPUTE, err);
-}
-
-static bool distribute_pooled(struct as_distributed_step *step, struct step_stopwatch *watch,
-                              struct as_error *err)
-{
-    const struct as_kernel_call *fused = &step->load.calls[AS_KERNEL_CALL_FUSED];
-    const float *pooled = fused->nlookups ? fused->lookups->output : NULL;
-    float *gradient = fused->nlookups ? (float *)fused->lookups->output_gradient : NULL;
-    return as_alltoall_pooled(&step->alltoall, pooled, step->outputs, err) &&
-           as_alltoall_gradients(&step->alltoall, step->gradients, gradient, err) &&
-           lap(watch, AS_STEP_PART_POOLED, err);
+    if (!as_device_workload_forward(&step->load, err) || !lap(watch, AS_STEP_PART_COMPUTE, err))
+        return false;
+    return as_alltoall_pooled(&step->alltoall, fused->output, step->outputs.matrix, err) &&
+           as_alltoall_staged(&step->alltoall, AS_FORWARD_PASS, fused->lookups, fused->staging,
+                              step->outputs.of_feature, err);
 }
 
 static bool run_backward(struct as_distributed_step *step, struct step_stopwatch *watch,
                          struct as_error *err)
 {
+    const struct as_kernel_call *fused = &step->load.calls[AS_KERNEL_CALL_FUSED];
+    if (!as_alltoall_gradients(&step->alltoall, step->gradients.matrix, fused->output_gradient,
+                               err) ||
+        !as_alltoall_staged(&step->alltoall, AS_BACKWARD_PASS, fused->lookups, fused->staging,
+                            step->gradients.of_feature, err) ||
+        !lap(watch, AS_STEP_PART_EMBEDDINGS, err))
+        return false;
     if (!as_device_workload_backward(&step->load, err) || !lap(watch, AS_STEP_PART_COMPUTE, err))
         return false;
     if (!all_reduce_replicas(step, err) || !lap(watch, AS_STEP_PART_ALL_REDUCE, err))
@@ -212,8 +234,9 @@ static bool run_step(struct as_distributed_step *step, double ms[AS_STEP_PARTS],
     const double waited = as_comm_times(comm).waiting, started = as_now();
     struct step_stopwatch watch = {.dense = &step->harness->dense, .last = started, .ms = ms};
 
-    const bool ran = run_forward(step, &watch, err) && distribute_pooled(step, &watch, err) &&
-                     run_backward(step, &watch, err);
+    const bool ran = run_forward(step, &watch, err) &&
+                     (step->load.task->is_inference ? lap(&watch, AS_STEP_PART_EMBEDDINGS, err)
+                                                    : run_backward(step, &watch, err));
     const bool ok = ran && as_comm_barrier(comm, err);
     ms[AS_STEP_PART_TOTAL] = 1e3 * (as_now() - started);
     ms[AS_STEP_PART_WAIT] = 1e3 * (as_comm_times(comm).waiting - waited);

@@ -1,5 +1,6 @@
 /* One rank's part of a plan's whole training step: its workload and the collectives around it.
- * There is no dense model between the forward and the backward pass. */
+ * There is no dense model between the forward and the backward pass. For inference, the step ends
+ * when the embeddings have arrived. */
 #ifndef AS_SHARDING_MEASURE_DISTRIBUTED_STEP_H
 #define AS_SHARDING_MEASURE_DISTRIBUTED_STEP_H
 
@@ -12,7 +13,10 @@ struct as_distributed_step {
     struct as_device_workload load;
     struct as_alltoall alltoall;
     struct as_region_sizes sizes; /* the workload's, plus the all-to-all buffers */
-    struct as_matrix outputs, gradients;
+    struct as_local_outputs {
+        struct as_matrix matrix;      /* [samples][width], as the local batch lays it out */
+        struct as_matrix *of_feature; /* columns of that matrix, or else a matrix of its own */
+    } outputs, gradients;
     struct as_bump_allocator packing; /* host memory in which ids are packed for a GPU */
     struct as_mem_arena arena;
 };
@@ -35,7 +39,7 @@ enum as_step_part {
     AS_STEP_PART_COMPUTE,
     AS_STEP_PART_WAIT,
     AS_STEP_PART_IDS,
-    AS_STEP_PART_POOLED,
+    AS_STEP_PART_EMBEDDINGS,
     AS_STEP_PART_ALL_REDUCE,
     AS_STEP_PARTS
 };

@@ -71,8 +71,8 @@ struct as_plan_measurement {
     struct as_error error;
 };
 
-/* Times plans for the index cache's current task as one group. A plan that cannot be timed is
- * marked as failed, and does not affect the others. */
+/* Times plans for the index cache's current task as one group. They must pass the checks of
+ * support.h. A plan that still cannot be timed is marked as failed, and the others go on. */
 bool as_harness_time(struct as_harness *harness, struct as_index_cache *index_cache,
                      struct as_plan_measurement *measurements, size_t count, struct as_error *err);
 

@@ -22,7 +22,7 @@ enum { SPEED_ROUNDS = 3 }; /* for each of the harness's rounds */
 #define NCOLLECTIVES (AS_ALL_REDUCE + 1)
 
 static const enum as_step_part step_part_of[NCOLLECTIVES] = {
-    [AS_ALL_TO_ALL] = AS_STEP_PART_POOLED,
+    [AS_ALL_TO_ALL] = AS_STEP_PART_EMBEDDINGS,
     [AS_IDS_ALL_TO_ALL] = AS_STEP_PART_IDS,
     [AS_ALL_REDUCE] = AS_STEP_PART_ALL_REDUCE,
 };

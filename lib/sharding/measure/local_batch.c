@@ -3,9 +3,12 @@
 
 #include "core/random.h"
 
-static bool add_feature(struct as_local_batch *batch, const struct as_table *table,
-                        const struct as_ids *global, struct as_range samples, struct as_error *err)
+static bool add_feature(struct as_local_batch *batch, const struct as_table *table, size_t feature,
+                        const struct as_ids *global, const struct as_rank_info *rank_info,
+                        struct as_error *err)
 {
+    const struct as_range samples =
+        as_local_samples(global->samples, rank_info->rank, rank_info->ranks);
     const size_t f = batch->nfeatures++;
     struct as_ids *local = &batch->features[f];
     if (!as_ids_slice(global, samples, (struct as_range){.first = 0, .end = table->rows}, local,
@@ -17,7 +20,7 @@ static bool add_feature(struct as_local_batch *batch, const struct as_table *tab
         batch->id_weights[f][i] = 0.5F;
     batch->layout[f] = (struct as_alltoall_feature){
         .column = batch->width, .max_local_ids = local->count, .max_global_ids = global->count};
-    batch->width += table->dim;
+    batch->width += as_output_is_per_sample(table, feature) ? table->dim : 0;
     batch->fingerprint =
         as_hash(as_hash(batch->fingerprint,
                         as_hash_bytes(global->ids, global->count * sizeof *global->ids)),
@@ -42,7 +45,7 @@ bool as_local_batch_create(struct as_local_batch *batch, struct as_index_cache *
         if (!features)
             return false;
         for (size_t f = 0; f < task->tables[t].nfeatures; f++)
-            if (!add_feature(batch, &task->tables[t], &features[f], samples, err))
+            if (!add_feature(batch, &task->tables[t], f, &features[f], rank_info, err))
                 return false;
         as_index_cache_evict(index_cache, t);
     }

@@ -10,8 +10,8 @@ struct as_local_batch {
     float **id_weights;
     struct as_alltoall_feature *layout;
     size_t nfeatures;
-    int64_t samples, width;
-    uint64_t fingerprint; /* a hash of the global batch, which must match on all ranks */
+    int64_t samples, width; /* of the outputs that have a vector for each sample */
+    uint64_t fingerprint;   /* a hash of the global batch, which must match on all ranks */
     struct as_mem_arena arena;
 };
 

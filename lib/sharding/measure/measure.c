@@ -7,6 +7,7 @@
 #include "core/random.h"
 #include "core/stage.h"
 #include "core/unused_options.h"
+#include "sharding/measure/support.h"
 #include "sharding/plan/latency.h"
 #include "sharding/plan/provenance.h"
 
@@ -54,9 +55,15 @@ static bool is_same_string(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
+/* The content hash leaves out a sharding group's share of the batch, and which codec has a size. */
 static bool is_same_task(const struct as_task *a, const struct as_task *b)
 {
-    return a->content == b->content && is_same_string(a->data_dir, b->data_dir) &&
+    bool is_same =
+        a->content == b->content && a->batch_size == b->batch_size && a->ntables == b->ntables;
+    for (size_t t = 0; is_same && t < a->ntables; t++)
+        is_same = memcmp(a->tables[t].precisions, b->tables[t].precisions,
+                         sizeof a->tables->precisions) == 0;
+    return is_same && is_same_string(a->data_dir, b->data_dir) &&
            is_same_string(a->trace_fingerprint, b->trace_fingerprint);
 }
 
@@ -211,6 +218,9 @@ static bool read_plan(const struct measure_state *m, struct buffered_record *ent
     if (!as_task_read(&entry->task, json, m->stage.observer, err) ||
         !as_plan_read(&entry->plan, &entry->task, json, err) ||
         !as_plan_refresh(&entry->plan, &entry->task, &entry->record, err))
+        return false;
+    if (!as_plan_check_timeable(&entry->plan, &entry->task, m->harness.comm != NULL, err) ||
+        !as_task_check_timeable(&entry->task, m->stage.observer, err))
         return false;
     return !m->harness.comm ||
            as_plan_check_ranks(&entry->plan, as_comm_rank_info(m->harness.comm)->ranks, err);

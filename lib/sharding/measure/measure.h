@@ -3,6 +3,7 @@
  * latencies can be compared even if the machine's speed drifts.
  *
  *     measure             reads, groups and writes the records
+ *     support             refuses what cannot be timed
  *     harness             opens the devices and fixes the timing protocol
  *     timing              times a group of plans, one device's load at a time
  *     device_workload     one device's shards as embedding kernel calls

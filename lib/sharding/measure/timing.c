@@ -52,8 +52,8 @@ static bool add_loads(struct timing_group *g, struct as_index_cache *index_cache
             .measurement = measurement, .device = shards[first]->device, .fastest_ms = INFINITY};
         while (end < plan->nshards && shards[end]->device == entry->device)
             end++;
-        if (!as_device_workload_create(&entry->load, plan, shards + first, end - first, index_cache,
-                                       device_arena, err))
+        if (!as_device_workload_create(&entry->load, plan, shards + first, end - first, false,
+                                       index_cache, device_arena, err))
             return as_fail_at(err, "device %d", entry->device);
         if (as_device_workload_is_empty(&entry->load))
             as_device_workload_free(&g->entries[--g->nentries].load);

@@ -3,8 +3,6 @@
 
 #include "core/json_writer.h"
 
-#include <math.h>
-
 const char *const as_precision_names[] = {"fp32", "fp16", "bf16", "fp8", "int8", "mx4", NULL};
 static const double precision_bytes[] = {4, 2, 2, 1, 1, 0.5 + 1.0 / 32};
 
@@ -54,14 +52,19 @@ void as_table_settings_emit(struct as_table_settings settings, struct as_strbuf 
 }
 
 /* A reduce-scatter adds values on the way, so TorchRec gives it at least 16 bits by default. */
-static void apply_precisions(const int precisions[AS_QCOMMS], double bytes[AS_QCOMMS])
+static void apply_precisions(const int precisions[AS_QCOMMS], struct as_table *table)
 {
     for (int q = 0; q < AS_QCOMMS; q++) {
-        const int all_to_all = q % AS_QCOMM_REDUCE_SCATTER_FORWARD;
-        if (precisions[q] != AS_UNSET)
-            bytes[q] = precision_bytes[precisions[q]];
-        else if (precisions[all_to_all] != AS_UNSET)
-            bytes[q] = fmax(bytes[all_to_all], 2);
+        const int all_to_all = precisions[q % AS_QCOMM_REDUCE_SCATTER_FORWARD];
+        const int half =
+            q == AS_QCOMM_REDUCE_SCATTER_FORWARD ? AS_PRECISION_FP16 : AS_PRECISION_BF16;
+        const int precision = precisions[q] != AS_UNSET        ? precisions[q]
+                              : all_to_all > AS_PRECISION_BF16 ? half
+                                                               : all_to_all;
+        if (precision != AS_UNSET) {
+            table->precisions[q] = (enum as_precision)precision;
+            table->qcomm_bytes[q] = precision_bytes[precision];
+        }
     }
 }
 
@@ -75,5 +78,5 @@ void as_table_settings_apply(struct as_table_settings settings, struct as_table 
     table->has_optimizer = settings.optimizer != AS_UNSET;
     table->optimizer = table->has_optimizer ? (unsigned)settings.optimizer : AS_SGD;
     table->weighted = settings.weighted == true;
-    apply_precisions(settings.precisions, table->qcomm_bytes);
+    apply_precisions(settings.precisions, table);
 }

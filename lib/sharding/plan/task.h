@@ -34,6 +34,14 @@ enum as_qcomm {
     AS_QCOMM_REDUCE_SCATTER_BACKWARD,
     AS_QCOMMS,
 };
+enum as_precision {
+    AS_PRECISION_FP32,
+    AS_PRECISION_FP16,
+    AS_PRECISION_BF16,
+    AS_PRECISION_FP8,
+    AS_PRECISION_INT8,
+    AS_PRECISION_MX4,
+};
 extern const char *const as_precision_names[];
 
 /* Settings that a task gives to all of its tables, and that a table may override. */
@@ -126,6 +134,7 @@ struct as_table {
     double qcomm_bytes[AS_QCOMMS]; /* of an exchanged value; 0 without a codec */
     struct as_feature *features;   /* at least one */
     size_t nfeatures;
+    enum as_precision precisions[AS_QCOMMS]; /* of the codecs; fp32 without one */
 
     bool has_cost; /* the user's own timing, which is not part of the content hash */
     double cost_ms;

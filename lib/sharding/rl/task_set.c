@@ -3,6 +3,7 @@
 
 #include "core/stage.h"
 #include "sharding/dataset/select.h"
+#include "sharding/measure/support.h"
 #include "sharding/plan/greedy.h"
 
 #include <stdlib.h>
@@ -29,6 +30,8 @@ static bool prepare_task(struct task_set_reader *r, const cJSON *record,
 {
     const struct as_train_options *o = r->options;
     if (!as_task_read(&e->task, record, observer, err))
+        return false;
+    if (o->reward != AS_REWARD_PREDICTED && !as_task_check_timeable(&e->task, observer, err))
         return false;
     if (o->lookup_batch_size)
         e->task.batch_size = o->lookup_batch_size;

@@ -3,6 +3,7 @@
 #include "kernels/scalar.h"
 #include "sharding/measure/device_workload.h"
 #include "sharding/measure/drift_fit.h"
+#include "sharding/plan/memory.h"
 
 #include <stdlib.h>
 
@@ -74,7 +75,7 @@ static void open_fixture(struct workload_fixture *b, const char *record)
         for (size_t i = 0; i < b->plan.nshards; i++)
             if (b->plan.shards[i].device == device)
                 shards[count++] = &b->plan.shards[i];
-        CHECK_OK(as_device_workload_create(&b->loads[device], &b->plan, shards, count,
+        CHECK_OK(as_device_workload_create(&b->loads[device], &b->plan, shards, count, false,
                                            &b->index_cache, &b->device_arena, &err));
     }
 }
@@ -103,8 +104,7 @@ static void check_array(struct seen_arrays *seen, const void *data, int64_t coun
     const char *start = data, *end = start + (size_t)count * as_dtype_bytes(dtype);
     int64_t zeros = 0;
     for (int64_t i = 0; i < count; i++) {
-        float value = dtype == AS_FP16 ? as_half_to_float(((const uint16_t *)data)[i])
-                                       : ((const float *)data)[i];
+        float value = as_load_element(data, (size_t)i, dtype);
         CHECK(isfinite(value) && (!positive || value > 0));
         zeros += value == 0;
     }
@@ -124,7 +124,7 @@ TEST(workloads_reuse_initialized_memory_and_never_overlap)
         &b,
         "{'batch_size':500,'tables':[{'rows':3001,'dim':17,'pooling_factor':9},"
         "{'rows':900,'dim':32,'pooling_factor':9,'dtype':'fp32','optimizer':'adam'},{'rows':700,'"
-        "dim':8,'pooling_factor':2},"
+        "dim':8,'pooling_factor':2,'dtype':'bf16','optimizer':'adagrad'},"
         "{'rows':200000,'dim':16,'pooling_factor':9,'optimizer':'rowwise_adagrad','weighted':true},"
         "{'rows':800,'dim':64,'pooling_factor':9,'dtype':'fp32'}],'plan':{'ndevices':2,'allocation'"
         ":[0,0,0,1,1]}}");
@@ -171,6 +171,89 @@ TEST(the_shards_of_a_table_divide_its_lookups)
     CHECK_OK(as_device_workload_time(&b.loads[0], &b.device_arena, &ms, &err) &&
              as_device_workload_time(&b.loads[1], &b.device_arena, &ms, &err));
     close_fixture(&b);
+}
+
+#define TWO_ROW_BLOCKS(table, rows)                                                                \
+    "{'table':" #table ",'device':0,'rows':[0,10]},{'table':" #table                               \
+    ",'device':1,'rows':[10," #rows "]}"
+
+TEST(sequences_and_features_with_their_own_batch_get_their_own_outputs)
+{
+    struct workload_fixture b;
+    open_fixture(
+        &b, "{'batch_size':200,'tables':[{'rows':50,'dim':6,'pooling_factor':3,'pooling':'none'},"
+            "{'rows':50,'dim':8,'features':[{'pooling_factor':2,'batch_size':30},{'pooling_factor':"
+            "2}]},"
+            "{'rows':50,'dim':4,'pooling_factor':1,'batch_size':500}],"
+            "'plan':{'ndevices':2,'sharding_groups':2,'shards':[" TWO_ROW_BLOCKS(
+                0, 50) ","
+                       "{'table':1,'device':0},{'table':2,'device':0},{'table':2,'device':1}]}}");
+    double ms;
+    CHECK_OK(as_device_workload_time(&b.loads[0], &b.device_arena, &ms, &err));
+    const struct as_kernel_call *fused = &b.loads[0].calls[AS_KERNEL_CALL_FUSED];
+    const struct as_bag_lookup *sequence = fused->lookups;
+    CHECK(sequence->pooling == AS_UNPOOLED && sequence->stride == 8);
+    CHECK_EQUAL(sequence->count + b.loads[1].calls->lookups->count, 300);
+    CHECK(fused->lookups[1].samples == 15 && fused->lookups[1].count == 30);
+    CHECK(fused->lookups[2].samples == 100 && fused->width == 8);
+    CHECK_EQUAL(b.loads[0].calls[AS_KERNEL_CALL_REPLICAS].lookups->samples, 125);
+
+    struct seen_arrays seen = {0};
+    for (const struct as_bag_lookup *l = fused->lookups; l < fused->lookups + fused->nlookups;
+         l++) {
+        check_array(&seen, l->output, as_lookup_vectors(l) * l->stride, AS_FP32, false);
+        check_array(&seen, l->output_gradient, as_lookup_vectors(l) * l->stride, AS_FP32, false);
+    }
+    close_fixture(&b);
+}
+
+TEST(inference_leaves_the_weights_as_they_are)
+{
+    struct workload_fixture b;
+    double ms;
+    open_fixture(&b, "{'batch_size':99,'inference':true,'tables':[{'rows':50,'dim':8,"
+                     "'pooling_factor':3}],'plan':{'ndevices':2,'allocation':[0]}}");
+    CHECK_OK(as_device_workload_upload(b.loads, &b.device_arena, &err));
+    const struct as_kernel_call *call = b.loads->calls;
+    const uint64_t weights = as_hash_bytes(call->tables->weights, 800),
+                   output = as_hash_bytes(call->output, 800);
+    CHECK_OK(as_device_workload_time(b.loads, &b.device_arena, &ms, &err));
+    CHECK(as_hash_bytes(call->tables->weights, 800) == weights);
+    CHECK(as_hash_bytes(call->output, 800) != output);
+    close_fixture(&b);
+}
+
+/* The first row block is small, so it is far over its share when a hot row falls in it. */
+TEST(a_load_takes_no_more_than_its_shards_memory)
+{
+    static const char *const steps[] = {"'inference':true", "'optimizer':'adagrad'",
+                                        "'optimizer':'sgd','dtype':'bf16'"};
+    static const char *const bins[] = {"null", "[0.5,0.3,0.1,0,0,0,0,0,0,0,0.1,0,0,0,0,0,0]"};
+    static const char *const layouts[] = {"{'table':0,'device':0}",
+                                          "{'table':0,'device':0},{'table':0,'device':1}",
+                                          TWO_ROW_BLOCKS(0, 40), TWO_ROW_BLOCKS(0, 40)};
+    for (int trial = 0; trial < 200; trial++) {
+        struct workload_fixture b;
+        const char *record = FORMAT(
+            "{'batch_size':1500,%s,'tables':[{'id':%d,'rows':40,'dim':%d,'pooling':'%s','pooling_"
+            "factor':%d,"
+            "'batch_size':%d,'bins':%s}],'plan':{'ndevices':2,'shards':[%s]}}",
+            steps[random_in(0, 2)], trial, (int)random_in(1, 256), trial % 4 ? "none" : "sum",
+            (int)random_in(1, 3), trial % 3 ? 1500 : (int)random_in(1, 3000), bins[random_in(0, 1)],
+            layouts[random_in(0, 3)]);
+        check_context("%s", record);
+        open_fixture(&b, record);
+        for (const struct as_shard *s = b.plan.shards; s < b.plan.shards + b.plan.nshards; s++) {
+            double bytes = 0;
+            for (int r = 0; r < AS_REGIONS; r++)
+                bytes += (double)b.loads[s->device].sizes.bytes[r];
+            /* A device's own overhead covers the blocks of rows that the backward pass sums. */
+            const double bound = as_memory_total(as_shard_memory(&b.task, &b.plan, s)) +
+                                 (b.task.trains ? 64 * AS_KIB : 0);
+            CHECK_THAT(bytes <= bound, "%.0f bytes exceed %.0f", bytes, bound);
+        }
+        close_fixture(&b);
+    }
 }
 
 TEST(an_arena_at_its_limit_shrinks_one_region_to_grow_another)
