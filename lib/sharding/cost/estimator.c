@@ -48,11 +48,8 @@ bool as_cost_estimator_set_task(struct as_cost_estimator *e, const struct as_tas
                 : e->kind == AS_ESTIMATOR_TORCHREC ? AS_COST_FROM_TORCHREC
                 : with_cost                        ? AS_COST_FROM_TABLES
                                                    : AS_COST_FROM_FORMULA;
-    if (e->source == AS_COST_FROM_MODEL && task->is_inference)
-        return as_fail(err, AS_BAD_INPUT,
-                       "%s predicts training steps, but the task is for inference; leave out "
-                       "--cost-model",
-                       e->model.path);
+    if (e->source == AS_COST_FROM_MODEL && !as_cost_check_mode(&e->model, task, err))
+        return false;
     if (e->source == AS_COST_FROM_MODEL)
         as_cost_warn_mismatch(&e->model, task, NULL, observer);
     if (e->source != AS_COST_FROM_TABLES && with_cost)

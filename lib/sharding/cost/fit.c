@@ -256,6 +256,21 @@ static bool write_summary(struct cost_fit *f, FILE *out, const struct as_observe
     return ok;
 }
 
+/* AutoShard's features do not include these. */
+static void warn_of_unseen_conditions(const struct as_provenance *fitted,
+                                      const struct as_observer *observer)
+{
+    if (strchr(fitted->values[AS_PROVENANCE_BATCH], ','))
+        as_warn(
+            observer,
+            "the records have several batch sizes, but --model autoshard ignores the batch size");
+    for (enum as_provenance_field f = AS_PROVENANCE_LOOKUPS; f <= AS_PROVENANCE_MODE; f++)
+        if (strchr(fitted->values[f], ','))
+            as_warn(observer, "the records mix %s, which --model autoshard cannot tell apart",
+                    f == AS_PROVENANCE_MODE ? "training and inference"
+                                            : "pooled and unpooled tables");
+}
+
 static bool read_loads(struct cost_fit *f, struct as_dense *dense,
                        const struct as_observer *observer, struct as_error *err)
 {
@@ -264,11 +279,8 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
         !as_cost_model_create(&f->model, dense, (enum as_cost_kind)o->kind, err) ||
         !as_measured_loads_read(&f->loads, &f->model, o->input, &o->declared, observer, err))
         return false;
-    if (o->kind == AS_COST_AUTOSHARD &&
-        strchr(f->model.provenance.values[AS_PROVENANCE_BATCH], ','))
-        as_warn(
-            observer,
-            "the records have several batch sizes, but --model autoshard ignores the batch size");
+    if (o->kind == AS_COST_AUTOSHARD)
+        warn_of_unseen_conditions(&f->model.provenance, observer);
     return true;
 }
 

@@ -153,7 +153,7 @@ bool as_row_block_shares(struct as_id_shares *s, size_t table, int blocks,
         if (f->pooling_factor == 0)
             continue;
         const enum skew_evidence evidence = feature_shares(s, f, t->rows, blocks, per_feature);
-        const double weight = f->pooling_factor / as_table_pooling_factor(t);
+        const double weight = f->pooling_factor * as_feature_bags(f) / as_table_pooling_factor(t);
         is_known |= evidence != NONE;
         out->is_assumed |= evidence == BINS;
         for (int b = 0; b < blocks; b++)

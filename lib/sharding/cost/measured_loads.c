@@ -42,10 +42,14 @@ void as_declared_setup_apply(const struct as_declared_setup *declared, cJSON *re
     const cJSON *measured = as_json_get(record, "measured");
     const cJSON *batch = as_json_get(measured, "batch_size"),
                 *dtype = as_json_get(measured, "dtype");
+    const cJSON *groups = as_json_get(as_json_get(record, "plan"), "sharding_groups");
     if (cJSON_IsString(dtype) && strcmp(dtype->valuestring, "unknown") == 0)
         dtype = NULL;
-    if (batch)
-        set_default(record, "batch_size", cJSON_Duplicate(batch, false));
+    if (batch) /* it is one sharding group's share */
+        set_default(record, "batch_size",
+                    cJSON_IsNumber(batch) && cJSON_IsNumber(groups)
+                        ? cJSON_CreateNumber(batch->valuedouble * groups->valuedouble)
+                        : cJSON_Duplicate(batch, false));
     if (declared->batch_size)
         set_default(record, "batch_size", cJSON_CreateNumber((double)declared->batch_size));
     if (dtype) /* if the measured dtypes are mixed, a table that states none has the default */
@@ -85,6 +89,20 @@ static bool check_task_unchanged(const cJSON *measured, const struct as_task *ta
                    provenance->values[AS_PROVENANCE_DTYPE]);
 }
 
+/* A model prices shards on the device, and the estimator adds the host's part by formula. */
+static bool check_shard(const struct measured_record *m, const struct as_shard *s,
+                        struct as_error *err)
+{
+    if (as_shard_is_on_host(s))
+        return as_fail(
+            err, AS_BAD_PLAN,
+            "%s is in host memory (%s), and a cost model covers only shards on the device",
+            as_table_label(&m->task, s->table).text, as_compute_kernel_names[s->config.kernel]);
+    return m->ms[s->device] >= 1e-9 || as_range_size(s->cols) == 0 ||
+           as_fail(err, AS_BAD_INPUT, "measured: device %d holds %s, but took no time", s->device,
+                   as_table_label(&m->task, s->table).text);
+}
+
 static bool parse_record(const struct load_reader *r, cJSON *record, struct measured_record *m,
                          struct as_error *err)
 {
@@ -102,9 +120,8 @@ static bool parse_record(const struct load_reader *r, cJSON *record, struct meas
         !as_timing_group_read(measured, &m->group, err))
         return as_fail_at(err, "measured");
     for (const struct as_shard *s = m->plan.shards; s < m->plan.shards + m->plan.nshards; s++)
-        if (m->ms[s->device] < 1e-9 && as_range_size(s->cols) > 0)
-            return as_fail(err, AS_BAD_INPUT, "measured: device %d holds %s, but took no time",
-                           s->device, as_table_label(&m->task, s->table).text);
+        if (!check_shard(m, s, err))
+            return false;
     /* Synthetic ids are scattered over all rows, whatever skew the planner assumed. */
     for (size_t i = 0; as_json_string_is(measured, "indices", "synthetic") && i < m->plan.nshards;
          i++)
@@ -135,7 +152,8 @@ static bool apply_declared(struct as_provenance *provenance, enum as_provenance_
 static bool merge_conditions(struct load_reader *r, struct measured_record *m, struct as_error *err)
 {
     const struct as_declared_setup *c = r->declared;
-    const struct as_numstr batch = as_real((double)c->batch_size);
+    const int64_t group_batch = AS_CEIL_DIV(c->batch_size, AS_MAX(m->plan.sharding_groups, 1));
+    const struct as_numstr batch = as_real((double)group_batch);
     const char *batch_size = c->batch_size ? batch.text : NULL;
     const char *dtype = c->dtype == AS_UNSET ? NULL : as_dtype_names[c->dtype];
     if (!apply_declared(&m->provenance, AS_PROVENANCE_HARDWARE, "--hardware", c->hardware, err) ||

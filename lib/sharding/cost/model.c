@@ -157,6 +157,17 @@ bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
     return ok;
 }
 
+bool as_cost_check_mode(const struct as_cost_model *model, const struct as_task *task,
+                        struct as_error *err)
+{
+    const char *mode = task->is_inference ? "inference" : "training";
+    return strstr(model->provenance.values[AS_PROVENANCE_MODE], mode) ||
+           as_fail(err, AS_BAD_INPUT,
+                   "%s predicts %s steps, but the task is for %s; leave out --cost-model, or fit a "
+                   "model to such tasks",
+                   model->path, task->is_inference ? "training" : "inference", mode);
+}
+
 void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,
                            const struct as_provenance *machine, const struct as_observer *observer)
 {

@@ -74,6 +74,10 @@ bool as_cost_forward(struct as_cost_model *model, const struct as_load_batch *ba
 bool as_cost_predict(struct as_cost_model *model, const struct as_task *task,
                      const struct as_plan *plan, double *ms, struct as_error *err);
 
+/* Fails if the model was fitted only on training steps and the task is for inference, or the other
+ * way round. */
+bool as_cost_check_mode(const struct as_cost_model *model, const struct as_task *task,
+                        struct as_error *err);
 /* Warns about each way in which the task or the machine, which may be NULL, differs from what the
  * model was fitted on. */
 void as_cost_warn_mismatch(const struct as_cost_model *model, const struct as_task *task,

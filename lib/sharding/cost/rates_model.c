@@ -45,26 +45,35 @@ struct rates_network {
     struct as_buffer memory;
 };
 
-/* The milliseconds that each kind of work takes at its base rate. */
+/* A row's weights and optimizer state. A managed-collision map is not timed, so it is left out. */
+static double timed_row_bytes(const struct as_workload *w)
+{
+    return as_row_bytes(w->table, (int64_t)w->cols) - w->table->extra_row_bytes;
+}
+
+/* The milliseconds that each kind of work takes at its base rate. Each id of an unpooled lookup
+ * counts as a bag. */
 static void base_costs(const struct as_workload *w, double ms[KINDS])
 {
-    const double fp32_bytes = w->cols * sizeof(float);
-    const double row_bytes = as_row_bytes(w->table, (int64_t)w->cols);
+    const double trains = !w->table->is_inference;
+    const double gradient_bytes = trains * w->cols * sizeof(float), row_bytes = timed_row_bytes(w);
     const double amounts[KINDS] = {
         [FEATURES] = (double)w->table->nfeatures,
-        [BAGS] = w->bags,
-        [OUTPUT_BYTES] = 2 * w->output.values * sizeof(float),
+        [BAGS] = w->output.vectors,
+        [OUTPUT_BYTES] = (1 + trains) * w->output.values * sizeof(float),
         [LOOKUPS] = w->lookups,
         [GATHERED_BYTES] =
-            w->lookups * (w->cols * (double)as_dtype_bytes(w->table->dtype) + fp32_bytes),
-        [ROWS] = w->distinct,
-        [ROW_BYTES] = 2 * w->distinct * row_bytes,
-        [DENSE_BYTES] = w->is_replica * w->rows * 2 * (row_bytes + fp32_bytes),
+            w->lookups * (as_weight_row_bytes(w->table, (int64_t)w->cols) + gradient_bytes),
+        [ROWS] = trains * w->distinct,
+        [ROW_BYTES] = trains * 2 * w->distinct * row_bytes,
+        [DENSE_BYTES] = trains * w->is_replica * w->rows * 2 * (row_bytes + gradient_bytes),
     };
     for (int k = 0; k < KINDS; k++)
         ms[k] = amounts[k] * base_rates[k] / 1e6;
 }
 
+/* Some inputs take three values. A model whose training data had only two clamps the third to the
+ * nearer of them, so it prices an unpooled lookup as bags of one id, pooled by sum. */
 static bool featurize(struct as_reuse_profiler *profiler, const struct as_task *task,
                       const struct as_plan *plan, const struct as_shard *shard, double *row,
                       struct as_error *err)
@@ -73,9 +82,9 @@ static bool featurize(struct as_reuse_profiler *profiler, const struct as_task *
     if (!as_shard_workload(profiler, task, plan, shard, &w, err))
         return false;
     const struct as_table *t = w.table;
-    const double weight_bytes = w.cols * (double)as_dtype_bytes(t->dtype);
-    const double touched_bytes = w.distinct * as_row_bytes(t, (int64_t)w.cols);
-    const double per_bag = w.lookups / w.bags;
+    const double weight_bytes = as_weight_row_bytes(t, (int64_t)w.cols);
+    const double touched_bytes = w.distinct * timed_row_bytes(&w);
+    const double per_bag = t->pooling == AS_UNPOOLED ? 1 : w.lookups / w.bags;
     const double shape[SHAPE] = {
         log(w.cols),
         log1p(w.rows),
@@ -93,14 +102,14 @@ static bool featurize(struct as_reuse_profiler *profiler, const struct as_task *
         (int64_t)w.cols % 8 != 0,
         t->dtype == AS_FP32,
         as_optimizers[t->optimizer].second_moment == AS_PER_ROW,
-        as_optimizers[t->optimizer].second_moment == AS_PER_WEIGHT,
+        as_weight_state_bytes(t, 1) / (2 * sizeof(float)), /* 1/2 for Adagrad, and 1 for Adam */
         t->weighted,
-        t->pooling == AS_MEAN,
-        w.is_replica,
+        t->pooling == AS_UNPOOLED ? -1 : t->pooling == AS_MEAN,
+        t->is_inference ? -1 : w.is_replica,
     };
     memcpy(row, shape, sizeof shape);
     base_costs(&w, row + SHAPE);
-    row[FOOTPRINT] = touched_bytes + 2 * w.output.values * sizeof(float);
+    row[FOOTPRINT] = touched_bytes + (t->is_inference ? 1 : 2) * w.output.values * sizeof(float);
     return true;
 }
 

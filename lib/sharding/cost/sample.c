@@ -9,6 +9,8 @@
 #include "core/stage.h"
 #include "sharding/cost/id_shares.h"
 #include "sharding/plan/memory.h"
+#include "sharding/plan/output_size.h"
+#include "sharding/plan/torchrec_support.h"
 
 #include <math.h>
 #include <string.h>
@@ -37,11 +39,23 @@ static bool parse_dims(struct plan_sampler *s, struct as_error *err)
     return true;
 }
 
-/* A table keeps its own dim if the drawn one would take it past a load's memory limit. */
-static int64_t draw_dim(struct plan_sampler *s, const struct as_table *table)
+/* An unpooled output and its gradient may dwarf the weights, so they always count. */
+static double unpooled_bytes(const struct as_task *task, const struct as_shard *shard)
 {
-    const int64_t dim = s->dims[as_random_below(&s->random, s->ndims)];
-    const double bytes = (double)table->rows * (double)dim * (double)as_dtype_bytes(table->dtype);
+    return task->tables[shard->table].pooling == AS_UNPOOLED
+               ? 2 * as_shard_output_size(task, shard, (double)task->batch_size).values *
+                     sizeof(float)
+               : 0;
+}
+
+/* A table keeps its own dim if the drawn one would take it past a load's memory limit. */
+static int64_t draw_dim(struct plan_sampler *s, const struct as_task *task, size_t t)
+{
+    const struct as_table *table = &task->tables[t];
+    struct as_shard whole = as_whole_shard(task, t);
+    const int64_t dim = whole.cols.end = s->dims[as_random_below(&s->random, s->ndims)];
+    const double bytes =
+        (double)table->rows * as_weight_row_bytes(table, dim) + unpooled_bytes(task, &whole);
     const bool changes = as_random_real(&s->random) < s->options->redraw_fraction;
     return changes && bytes <= (double)s->options->max_memory ? dim : table->dim;
 }
@@ -56,7 +70,7 @@ static bool redraw_dims(struct plan_sampler *s, struct as_task *task, struct as_
     as_json_begin(&tables, NULL, '[');
     for (size_t t = 0, at = 1, end; ok && t < task->ntables; t++, at = end + 1) {
         struct as_record table = {0};
-        const int64_t dim = draw_dim(s, &task->tables[t]);
+        const int64_t dim = draw_dim(s, task, t);
         end = as_json_item_end(old.data, old.length - 1, at);
         as_strbuf_add(&table.text, old.data + at + 1, end - at - 2);
         if (dim != task->tables[t].dim) {
@@ -116,7 +130,9 @@ static bool assign_devices(struct plan_sampler *s, const struct as_task *task, s
     plan->ndevices = 0;
     for (size_t i = 0, free_slots = 0; i < plan->nshards; i++, free_slots--) {
         struct as_shard *shard = &plan->shards[order[i]];
-        const double bytes = as_memory_total(as_shard_memory(task, plan, shard));
+        const double bytes =
+            as_memory_total(as_shard_memory(task, plan, shard)) +
+            (plan->memory_rule == AS_MEMORY_WEIGHTS ? unpooled_bytes(task, shard) : 0);
         if (free_slots == 0 || bytes > free_bytes) {
             free_slots = (size_t)pow((double)o->max_tables + 1, as_random_real(&s->random));
             free_bytes = (double)o->max_memory;
@@ -140,7 +156,8 @@ static bool maybe_replicate(struct plan_sampler *s, const struct as_task *task,
     const struct as_shard *old = plan->shards, whole = old[pick];
     const struct as_table *table = &task->tables[whole.table];
     const bool is_eligible = plan->ndevices > 1 && plan->sharding[whole.table] == AS_TABLE_WISE &&
-                             table->rows <= 4 * task->batch_size;
+                             table->rows <= 4 * task->batch_size &&
+                             as_module_types(table) & AS_TYPE(AS_DATA_PARALLEL);
     if (as_random_real(&s->random) >= 10 * s->options->split_fraction || !is_eligible)
         return true;
     if (!AS_ARENA_NEW(&plan->arena, plan->shards, count + (size_t)plan->ndevices, err))
@@ -182,6 +199,7 @@ static bool sample_record(struct as_stage *stage, struct as_record *record, void
     struct plan_sampler *s = context;
     struct as_task task;
     struct as_error why;
+    cJSON_DeleteItemFromObjectCaseSensitive(record->json, "plan"); /* and its sharding groups */
     bool ok = true, is_valid = as_task_read(&task, record->json, stage->observer, &why) &&
                                redraw_dims(s, &task, record, &why);
     const size_t task_length = record->text.length;

@@ -12,6 +12,7 @@
 static const struct {
     const char *key, *description;
     const char *option; /* that sets it, if any */
+    const char *absent; /* its value in a file that does not state it */
 } fields[AS_PROVENANCE_FIELDS] = {
     [AS_PROVENANCE_HARDWARE] = {"hardware", "hardware", "--hardware"},
     [AS_PROVENANCE_BACKEND] = {"backend", "backend", "--backend"},
@@ -20,6 +21,8 @@ static const struct {
     [AS_PROVENANCE_BATCH] = {"batch_size", "batch size", "--batch-size"},
     [AS_PROVENANCE_DTYPE] = {"dtype", "precision", "--dtype"},
     [AS_PROVENANCE_OPTIMIZER] = {"optimizer", "optimizer"},
+    [AS_PROVENANCE_LOOKUPS] = {"lookups", "kind of lookup", .absent = "pooled"},
+    [AS_PROVENANCE_MODE] = {"mode", "mode", .absent = "training"},
 };
 
 void as_provenance_set(struct as_provenance *provenance, enum as_provenance_field which,
@@ -57,9 +60,14 @@ void as_provenance_of_task(struct as_provenance *provenance, const struct as_tas
     as_provenance_set(provenance, AS_PROVENANCE_BATCH, as_real((double)task->batch_size).text);
     as_provenance_set(provenance, AS_PROVENANCE_DTYPE, NULL);
     as_provenance_set(provenance, AS_PROVENANCE_OPTIMIZER, NULL);
+    as_provenance_set(provenance, AS_PROVENANCE_LOOKUPS, NULL);
+    as_provenance_set(provenance, AS_PROVENANCE_MODE,
+                      task->is_inference ? "inference" : "training");
     for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
         set_union(provenance->values[AS_PROVENANCE_DTYPE], as_table_dtype_name(t));
         set_union(provenance->values[AS_PROVENANCE_OPTIMIZER], as_optimizer_names[t->optimizer]);
+        set_union(provenance->values[AS_PROVENANCE_LOOKUPS],
+                  t->pooling == AS_UNPOOLED ? "unpooled" : "pooled");
     }
 }
 
@@ -161,6 +169,8 @@ void as_provenance_save(const struct as_provenance *provenance,
 
 void as_provenance_load(struct as_provenance *provenance, const struct as_safetensors *file)
 {
-    for (enum as_provenance_field f = 0; f < AS_PROVENANCE_FIELDS; f++)
-        as_provenance_set(provenance, f, as_safetensors_metadata(file, fields[f].key));
+    for (enum as_provenance_field f = 0; f < AS_PROVENANCE_FIELDS; f++) {
+        const char *value = as_safetensors_metadata(file, fields[f].key);
+        as_provenance_set(provenance, f, value ? value : fields[f].absent);
+    }
 }

@@ -15,6 +15,8 @@ enum as_provenance_field {
     AS_PROVENANCE_BATCH, /* from here on, a field is a comma-separated set */
     AS_PROVENANCE_DTYPE,
     AS_PROVENANCE_OPTIMIZER,
+    AS_PROVENANCE_LOOKUPS, /* pooled or unpooled */
+    AS_PROVENANCE_MODE,    /* training or inference */
     AS_PROVENANCE_FIELDS,
 };
 

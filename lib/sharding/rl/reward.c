@@ -79,8 +79,12 @@ static bool open_model(struct as_reward_source *source, const struct as_dense *d
     if (!as_cost_model_load(&source->model, dense, source->options->cost_model, err))
         return source->options->resume && as_fail_at(err, "the run's --cost-model");
     source->provenance = source->model.provenance;
-    for (size_t i = 0; i < source->task_set->count; i++)
-        as_cost_warn_mismatch(&source->model, &source->task_set->tasks[i]->task, NULL, observer);
+    for (size_t i = 0; i < source->task_set->count; i++) {
+        const struct as_task *task = &source->task_set->tasks[i]->task;
+        if (!as_cost_check_mode(&source->model, task, err))
+            return as_fail_at(err, "task %zu", i);
+        as_cost_warn_mismatch(&source->model, task, NULL, observer);
+    }
     return true;
 }
 
