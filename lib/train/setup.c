@@ -5,6 +5,7 @@
 #include "core/framer.h"
 #include "core/number.h"
 #include "core/unused_options.h"
+#include "sharding/alltoall/alltoall.h"
 #include "sharding/plan/memory_limit.h"
 #include "sharding/plan/recount.h"
 
@@ -109,6 +110,54 @@ static bool check_ranks(const struct as_trainer_setup *s, struct as_error *err)
            as_plan_check_ranks(&s->plan, ranks, err);
 }
 
+/* Returns why the models cannot train the table, or NULL if they can. */
+static const char *unsupported_kind(const struct as_table *table)
+{
+    if (table->pooling == AS_UNPOOLED)
+        return "is a sequence table (its pooling is none)";
+    if (table->has_managed_collisions)
+        return "has managed collisions";
+    if (table->is_feature_processed)
+        return "has a feature processor";
+    for (size_t f = 0; f < table->nfeatures; f++)
+        if (as_feature_bags(&table->features[f]) != 1)
+            return "has a feature with its own batch size";
+    return NULL;
+}
+
+static bool check_supported(const struct as_trainer_setup *s, struct as_error *err)
+{
+    const struct as_task *task = &s->plan_task;
+    bool has_codecs = false;
+    if (s->plan.sharding_groups > 1)
+        return as_fail(err, AS_BAD_PLAN,
+                       "it has %d sharding groups, and as-run has no 2D parallelism; plan without "
+                       "--sharding-group-size",
+                       s->plan.sharding_groups);
+    for (const struct as_shard *shard = s->plan.shards; shard < s->plan.shards + s->plan.nshards;
+         shard++) {
+        const struct as_table *table = &task->tables[shard->table];
+        if (table->quantized_bits)
+            return as_fail(err, AS_BAD_PLAN, "%s is quantized to %s, which as-run does not support",
+                           as_table_label(task, shard->table).text, as_table_dtype_name(table));
+        if (unsupported_kind(table))
+            return as_fail(err, AS_BAD_PLAN, "%s %s, which as-run does not support",
+                           as_table_label(task, shard->table).text, unsupported_kind(table));
+        if (as_shard_is_on_host(shard))
+            return as_fail(err, AS_BAD_PLAN,
+                           "%s is in host memory (%s), which as-run does not support; plan with "
+                           "--host-memory 0",
+                           as_table_label(task, shard->table).text,
+                           as_compute_kernel_names[shard->config.kernel]);
+        has_codecs |= as_shard_is_staged(task, &s->plan, shard, 0);
+    }
+    if (has_codecs)
+        as_warn(
+            s->observer,
+            "the plan's task has codecs, but as-run sends embeddings and their gradients in fp32");
+    return true;
+}
+
 static bool parse_plan(struct as_trainer_setup *s, const struct as_strbuf *text,
                        struct as_error *err)
 {
@@ -120,7 +169,8 @@ static bool parse_plan(struct as_trainer_setup *s, const struct as_strbuf *text,
         return as_fail(err, AS_BAD_PLAN, "it holds a failure, not a plan: %s",
                        failure->valuestring);
     return as_task_read(&s->plan_task, s->plan_record, s->observer, err) &&
-           as_plan_read(&s->plan, &s->plan_task, s->plan_record, err) && check_ranks(s, err);
+           as_plan_read(&s->plan, &s->plan_task, s->plan_record, err) && check_supported(s, err) &&
+           check_ranks(s, err);
 }
 
 /* Rank 0 reads the plan and broadcasts it, so it may come from a pipe and need not be on every
@@ -155,7 +205,7 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
     for (size_t t = 0; t < task.ntables; t++) {
         task.tables[t] = source_task->tables[t];
         task.tables[t].dtype = config->dtype;
-        task.tables[t].optimizer = (enum as_optimizer)s->options->optimizer;
+        task.tables[t].optimizer = (unsigned)s->options->optimizer;
     }
     if (config->trains && !as_plan_apply_default_reserve(&s->plan, err))
         return false;

@@ -157,6 +157,13 @@ def test_dlrm_with_sgd():
     assert_same_weights(model)
 
 
+def test_dlrm_with_adagrad_on_column_shards():
+    model = dlrm(2)
+    options = "--optimizer adagrad --lr 0.02 --weight-decay 0 --clip-grad 0 --zero-stage 2"
+    records = ours(model, f"{DLRM} {options}", 2)
+    replay(model, records, stepper(torch.optim.Adagrad(model.parameters(), eps=1e-8)), 2)
+
+
 @pytest.mark.parametrize("splits", [1, 2])
 def test_each_column_shard_has_its_own_adagrad_sums(splits):
     model = dlrm(splits)

@@ -16,6 +16,8 @@ static void emit_table(const struct as_table *table, struct as_strbuf *out)
     const struct as_feature *first = table->features, *end = first + table->nfeatures;
     if (table->name)
         as_json_put_string(out, "name", table->name);
+    if (table->module)
+        as_json_put_string(out, "module", table->module);
     as_json_put_int(out, "rows", table->rows);
     as_json_put_int(out, "dim", table->dim);
     if (table->pooling != AS_SUM)

@@ -10,7 +10,8 @@ continues() {
 }
 
 @test "a resumed run is exact, in every precision and with every optimizer" {
-    for options in "" "--fp16 -b 1" "--bf16 --optimizer rowwise_adagrad" "--optimizer sgd --lr-decay-style cosine"; do
+    for options in "" "--fp16 -b 1" "--bf16 --optimizer rowwise_adagrad" "--optimizer sgd --lr-decay-style cosine" \
+        "--optimizer adagrad"; do
         for model in DLRM NCF; do
             declare -n command=$model
             echo "$model $options"
@@ -45,11 +46,11 @@ continues() {
 @test "a checkpoint loads under other ranks, another plan and another stage" {
     need_mpi
     run=("${DLRM[@]}" --train-iters 12 --global-batch-size 48 --dropout 0.1 --save saved --save-interval 3)
-    for optimizer in adam rowwise_adagrad; do
+    for optimizer in adam adagrad rowwise_adagrad; do
         varied_task | plan_as table_wise 1 >plan
         "${run[@]}" --optimizer $optimizer --plan plan --save whole.saved >whole
         rm -rf saved
-        [[ $optimizer == adam ]] && first=mixed || first=row_wise
+        [[ $optimizer == rowwise_adagrad ]] && first=row_wise || first=mixed
         varied_task | plan_as "$first" 4 >plan
         exits 0 ranks 4 "${run[@]}" --optimizer $optimizer --plan plan --zero-stage 3 --exit-interval 3
         plan_as table_row_wise 2 <saved/*/model_config.json >plan
