@@ -19,6 +19,7 @@ OPTIMIZER_TABLE = {
     "sgd": OptimizerInfo(("exact_sgd", "sgd"), "SGD"),
     "rowwise_adagrad": OptimizerInfo(("exact_row_wise_adagrad", "row_wise_adagrad"), "Adagrad"),
     "adam": OptimizerInfo(("adam",), "Adam"),
+    "adagrad": OptimizerInfo(("exact_adagrad",), "Adagrad"),
 }
 OPTIMIZERS = tuple(OPTIMIZER_TABLE)
 _BY_FBGEMM_TYPE = {
