@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from autoshard_torch._optimizers import optimizer_info
 warnings.filterwarnings("ignore", "fbgemm::dense_embedding.* an autograd kernel was not registered")
 
 LEARNING_RATE = 0.01
+_POOLING_MODES = {b"sum": PoolingMode.SUM, b"mean": PoolingMode.MEAN, b"none": PoolingMode.NONE}
 
 
 class Arena:
@@ -79,71 +81,117 @@ def _int64_tensor(address: int, count: int) -> torch.Tensor:
     return torch.frombuffer(words, dtype=torch.int32).long() & 0xFFFFFFFF
 
 
+def _make_module(
+    first: Lookup, shapes: list[tuple[int, int]], arena: Arena, **common: Any
+) -> torch.nn.Module:
+    """Returns the module for tables of these shapes, which are otherwise like `first`."""
+    on_cpu = arena.device.type == "cpu"
+    module: torch.nn.Module
+    if first.is_replica:  # in fp32, as TorchRec keeps its replicas
+        module = DenseTableBatchedEmbeddingBagsCodegen(shapes, use_cpu=on_cpu, **common)
+        return module
+    if on_cpu and first.dtype == b"bf16":
+        raise ValueError("its CPU kernels cannot run bf16 tables; as-measure can time them")
+    place = EmbeddingLocation.HOST if on_cpu else EmbeddingLocation.DEVICE
+    compute = ComputeDevice.CPU if on_cpu else ComputeDevice.CUDA
+    return _ArenaModule(
+        arena,
+        [(rows, dim, place, compute) for rows, dim in shapes],
+        optimizer=EmbOptimType(optimizer_info(first.optimizer.decode() or "sgd").fbgemm_types[0]),
+        learning_rate=LEARNING_RATE,
+        weights_precision=SparseType(first.dtype.decode()),
+        device=arena.device,
+        **common,
+    )
+
+
+def _needs_single_bags(lookup: Lookup, arena: Arena) -> bool:
+    """FBGEMM's dense CPU module sums even when told not to pool, so it gets a bag for each id."""
+    return bool(lookup.pooling == b"none" and lookup.is_replica and arena.device.type == "cpu")
+
+
+def _takes_variable_batch(lookup: Lookup) -> bool:
+    """Whether FBGEMM takes a batch size for each feature. If not, they are padded to one size."""
+    return not lookup.is_replica and lookup.pooling != b"none" and lookup.optimizer != b"adagrad"
+
+
 class _TableGroup:
     """The lookups that share one FBGEMM module, with their input and output gradient."""
 
     def __init__(self, lookups: Sequence[Lookup], arena: Arena):
         first, device = lookups[0], arena.device
+        pooling = _POOLING_MODES[first.pooling]
+        ids = torch.cat([_int64_tensor(x.ids.ids, x.ids.count) for x in lookups])
+        lengths = [_int64_tensor(x.ids.offsets, x.ids.samples + 1).diff() for x in lookups]
+        if _needs_single_bags(first, arena):
+            lookups, lengths, pooling = [first], [torch.ones_like(ids)], PoolingMode.SUM
+
         shapes = {x.shard: (max(x.rows, 1), x.dim) for x in lookups}
         tables = {shard: number for number, shard in enumerate(shapes)}
-        common: dict[str, Any] = {
-            "feature_table_map": [tables[x.shard] for x in lookups],
-            "pooling_mode": PoolingMode.MEAN if first.pooling == b"mean" else PoolingMode.SUM,
-            "weights_precision": SparseType(first.dtype.decode()),
-        }
-        on_cpu = device.type == "cpu"
-        info = optimizer_info(first.optimizer.decode())
-        self._module: torch.nn.Module
-        self._optimizer: torch.optim.Optimizer | None = None
-        if first.is_replica:
-            common["weights_precision"] = SparseType.FP32  # as TorchRec keeps its replicas
-            self._module = DenseTableBatchedEmbeddingBagsCodegen(
-                list(shapes.values()), use_cpu=on_cpu, **common
-            )
-            dense_class = getattr(torch.optim, info.dense_class)
-            self._optimizer = dense_class(self._module.parameters(), lr=LEARNING_RATE)
+        self._module = _make_module(
+            first,
+            list(shapes.values()),
+            arena,
+            feature_table_map=[tables[x.shard] for x in lookups],
+            pooling_mode=pooling,
+        )
+
+        sizes = [len(some) for some in lengths]
+        self._input: dict[str, Any] = {"indices": ids.to(device)}
+        output: tuple[int, ...]
+        if min(sizes) < max(sizes) and _takes_variable_batch(first):
+            self._input["batch_size_per_feature_per_rank"] = [[size] for size in sizes]
+            output = (sum(size * x.dim for size, x in zip(sizes, lookups, strict=True)),)
         else:
-            place = EmbeddingLocation.HOST if on_cpu else EmbeddingLocation.DEVICE
-            compute = ComputeDevice.CPU if on_cpu else ComputeDevice.CUDA
-            self._module = _ArenaModule(
-                arena,
-                [(rows, dim, place, compute) for rows, dim in shapes.values()],
-                optimizer=EmbOptimType(info.fbgemm_types[0]),
-                learning_rate=LEARNING_RATE,
-                device=device,
-                **common,
-            )
-        lengths = [_int64_tensor(x.ids.offsets, x.ids.samples + 1).diff() for x in lookups]
-        ids = torch.cat([_int64_tensor(x.ids.ids, x.ids.count) for x in lookups]).to(device)
-        offsets = torch.cat([torch.zeros(1, dtype=torch.int64), *lengths]).cumsum(0).to(device)
-        weights = arena.allocate("inputs", torch.float32, len(ids)) if first.weighted else None
-        self._input = (ids, offsets, weights)
-        width = sum(x.dim for x in lookups)
-        gradient = arena.allocate("inputs", torch.float32, first.ids.samples * width)
-        self._gradient = gradient.view(-1, width)
+            lengths = [torch.nn.functional.pad(x, (0, max(sizes) - len(x))) for x in lengths]
+            pooled = (max(sizes), sum(x.dim for x in lookups))
+            output = (len(ids), first.dim) if pooling == PoolingMode.NONE else pooled
+        self._input["offsets"] = torch.cat([ids.new_zeros(1), *lengths]).cumsum(0).to(device)
+        if first.weighted:
+            self._input["per_sample_weights"] = arena.allocate("inputs", torch.float32, len(ids))
+
+        self._gradient: torch.Tensor | None = None
+        self._optimizer: torch.optim.Optimizer | None = None
+        if first.optimizer:
+            self._gradient = arena.allocate("inputs", torch.float32, math.prod(output)).view(output)
+        if first.optimizer and first.is_replica:
+            dense_class = getattr(torch.optim, optimizer_info(first.optimizer.decode()).dense_class)
+            self._optimizer = dense_class(self._module.parameters(), lr=LEARNING_RATE)
 
     def step(self) -> None:
-        self._module(*self._input).backward(self._gradient)
+        if self._gradient is None:
+            with torch.no_grad():
+                self._module(**self._input)
+            return
+        self._module(**self._input).backward(self._gradient)
         if self._optimizer:
             self._optimizer.step()
             self._optimizer.zero_grad()
 
 
 class Load:
-    """The shards on one device, with a module for each precision, optimizer and pooling."""
+    """The shards on one device, with a module for each precision, optimizer and pooling.
+
+    FBGEMM also needs a module for each width of sequence tables.
+    """
 
     def __init__(self, lookups: Sequence[Lookup], arena: Arena):
         def kind(x: Lookup) -> tuple[object, ...]:
-            return (x.is_replica, x.dtype, x.optimizer, x.pooling, x.weighted)
+            width = x.dim if x.pooling == b"none" else 0
+            shard = x.shard if _needs_single_bags(x, arena) else 0
+            return (x.is_replica, x.dtype, x.optimizer, x.pooling, x.weighted, width, shard)
+
+        def has_output(x: Lookup) -> bool:
+            return bool(x.ids.count if x.pooling == b"none" else x.ids.samples)
 
         arena.reset()
-        active = sorted((x for x in lookups if x.ids.samples > 0), key=kind)
+        active = sorted(filter(has_output, lookups), key=kind)
         self._groups = [
             _TableGroup(list(some), arena) for _, some in itertools.groupby(active, kind)
         ]
 
     def step(self) -> None:
-        """Runs the forward pass, the backward pass and the optimizer update."""
+        """Runs the forward pass, and in training the backward pass and the optimizer update."""
         for group in self._groups:
             group.step()
 
