@@ -6,6 +6,8 @@ import argparse
 import itertools
 import os
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 
 # PyTorch reads this as it loads. as-measure runs on huge pages, so the peer gets them too.
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
@@ -17,6 +19,14 @@ from fbgemm_peer import Fbgemm
 from timing import Load, report, sample_loads, time_pair, width_loads
 
 BATCH_SIZE = 4096
+SETTINGS = (("fp32", "rowwise_adagrad"), ("fp32", "adagrad"), ("fp16", "sgd"))
+
+
+def sequence_loads() -> Iterator[Load]:
+    """Yields the loads of each width without pooling, at a quarter of the batch."""
+    for load in width_loads(BATCH_SIZE // 4):
+        lookups = [replace(lookup, pooling="none") for lookup in load.lookups]
+        yield Load(f"sequence {load.name}", load.shapes, lookups)
 
 
 def compare(load: Load, peer: Fbgemm, threads: int, rounds: int, **setting: str) -> None:
@@ -43,8 +53,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if not uses_generated_kernels():
         raise SystemExit("FBGEMM would run only its reference loops here, so the timing is unfair")
-    for load in itertools.chain(sample_loads(BATCH_SIZE), width_loads(BATCH_SIZE)):
-        for dtype, optimizer in (("fp32", "rowwise_adagrad"), ("fp16", "sgd")):
+    for load in itertools.chain(
+        sample_loads(BATCH_SIZE), width_loads(BATCH_SIZE), sequence_loads()
+    ):
+        for dtype, optimizer in SETTINGS:
             peer = Fbgemm(load.shapes, load.lookups, dtype, optimizer)
             for threads in arguments.threads:
                 compare(load, peer, threads, arguments.rounds, dtype=dtype, optimizer=optimizer)

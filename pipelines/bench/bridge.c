@@ -41,8 +41,8 @@ bool bridge_open(struct bridge *b, int threads)
 /* The enum as_optimizer of this name, or -1. */
 int bridge_optimizer(const char *name)
 {
-    for (int optimizer = 0; as_optimizer_names[optimizer]; optimizer++)
-        if (strcmp(name, as_optimizer_names[optimizer]) == 0)
+    for (int optimizer = 0; as_kernel_optimizer_names[optimizer]; optimizer++)
+        if (strcmp(name, as_kernel_optimizer_names[optimizer]) == 0)
             return optimizer;
     return -1;
 }

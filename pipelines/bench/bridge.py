@@ -6,6 +6,7 @@ The structures mirror kernels/embedding_bags.h. $AS_BRIDGE names the shared libr
 from __future__ import annotations
 
 import ctypes as c
+import itertools
 import os
 import weakref
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ import torch
 LEARNING_RATE = 0.01
 EPSILON = 1e-8
 _FLUSH, _FORWARD, _BACKWARD_UPDATE, _WAIT = range(4)
+_DTYPES = (torch.float16, torch.float32, torch.bfloat16)
+_POOLINGS = ("sum", "mean", "none")
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Lookup:
     ids: torch.Tensor
     offsets: torch.Tensor
     id_weights: torch.Tensor | None = None
-    mean: bool = False
+    pooling: str = "sum"
 
 
 class _Table(c.Structure):
@@ -72,6 +75,7 @@ class _Bags(c.Structure):
         ("ntables", c.c_size_t),
         ("lookups", c.POINTER(_Lookup)),
         ("nlookups", c.c_size_t),
+        ("is_forward_only", c.c_bool),
     )
 
 
@@ -99,7 +103,11 @@ def _load_library() -> c.CDLL:
 
 
 class Bags:
-    """Tables and lookups bound to the kernels. `output` and `gradient` are [samples, total dim]."""
+    """Tables and lookups bound to the kernels.
+
+    `output` and `gradient` are laid out as FBGEMM's: [samples, total dim], or [total ids, dim] if
+    the lookups are unpooled. They must then all be so, and of one width.
+    """
 
     def __init__(self, tables: Sequence[Table], lookups: Sequence[Lookup], threads: int = 1):
         self._tensors = (tables, lookups)  # the C side holds only their addresses
@@ -110,14 +118,18 @@ class Bags:
 
         device = tables[0].weights.device
         dims = [tables[lookup.table].weights.shape[1] for lookup in lookups]
-        self.output = torch.zeros(len(lookups[0].offsets) - 1, sum(dims), device=device)
+        if lookups[0].pooling == "none":
+            sizes = [len(lookup.ids) * dims[0] for lookup in lookups]
+            self.output = torch.zeros(sum(sizes) // dims[0], dims[0], device=device)
+        else:
+            sizes = dims
+            self.output = torch.zeros(len(lookups[0].offsets) - 1, sum(dims), device=device)
+        starts = itertools.accumulate(sizes, initial=0)
         self.gradient = torch.randn_like(self.output)
         self._bags = _Bags(
             (_Table * len(tables))(*map(self._describe_table, tables)),
             len(tables),
-            (_Lookup * len(lookups))(
-                *(self._describe_lookup(lookup, sum(dims[:i])) for i, lookup in enumerate(lookups))
-            ),
+            (_Lookup * len(lookups))(*map(self._describe_lookup, lookups, starts)),
             len(lookups),
         )
         self._check(self._library.bridge_open(self._handle, 0 if self.output.is_cuda else threads))
@@ -131,26 +143,26 @@ class Bags:
         return _Table(
             None,
             *table.weights.shape,
-            (torch.float16, torch.float32).index(table.weights.dtype),
+            _DTYPES.index(table.weights.dtype),
             optimizer,
             _address(table.weights),
             _address(table.first_moment),
             _address(table.second_moment),
         )
 
-    def _describe_lookup(self, lookup: Lookup, column: int) -> _Lookup:
+    def _describe_lookup(self, lookup: Lookup, start: int) -> _Lookup:
         if lookup.ids.dtype != torch.int32 or lookup.offsets.dtype != torch.int32:
             raise TypeError("ids and offsets must be int32")
         return _Lookup(
             lookup.table,
-            lookup.mean,
+            _POOLINGS.index(lookup.pooling),
             len(lookup.offsets) - 1,
             len(lookup.ids),
             _address(lookup.offsets),
             _address(lookup.ids),
             _address(lookup.id_weights),
-            _address(self.output[:, column:]),
-            _address(self.gradient[:, column:]),
+            _address(self.output.view(-1)[start:]),
+            _address(self.gradient.view(-1)[start:]),
             self.output.shape[1],
         )
 

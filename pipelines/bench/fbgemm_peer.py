@@ -19,8 +19,9 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 _OPTIMIZERS: dict[str, tuple[EmbOptimType, list[str]]] = {
     "sgd": (EmbOptimType.EXACT_SGD, []),
     "rowwise_adagrad": (EmbOptimType.EXACT_ROWWISE_ADAGRAD, ["second_moment"]),
+    "adagrad": (EmbOptimType.EXACT_ADAGRAD, ["second_moment"]),
 }
-_PRECISIONS = {"fp16": SparseType.FP16, "fp32": SparseType.FP32}
+_PRECISIONS = {"fp16": SparseType.FP16, "fp32": SparseType.FP32}  # it has no bf16 on the CPU
 
 
 class Fbgemm:
@@ -43,7 +44,7 @@ class Fbgemm:
             eps=EPSILON,
             weights_precision=_PRECISIONS[dtype],
             output_dtype=SparseType.FP32,
-            pooling_mode=PoolingMode.MEAN if lookups[0].mean else PoolingMode.SUM,
+            pooling_mode=PoolingMode[lookups[0].pooling.upper()],
             stochastic_rounding=False,
             bounds_check_mode=BoundsCheckMode.NONE,
             device=torch.device("cpu"),
