@@ -40,7 +40,7 @@ static bool is_consistent(const double shares[AS_BINS], double distinct, double 
 {
     double ids[AS_BINS];
     for (int k = 0; k < AS_BINS; k++) {
-        ids[k] = round(shares[k] * distinct);
+        ids[k] = (double)(int64_t)(shares[k] * distinct + 0.5); /* much faster than round */
         if (fabs(ids[k] - shares[k] * distinct) > 1e-6)
             return false;
     }
