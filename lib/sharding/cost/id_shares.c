@@ -28,8 +28,8 @@ static void warn_no_trace(struct as_id_shares *s)
 {
     s->has_trace = false;
     as_warn(s->observer,
-            "%s does not hold this task's trace, so the lookups of row-wise shards are estimated "
-            "from the tables' bins",
+            "%s does not hold this task's trace, so the lookups of row-wise shards and the "
+            "miss rates of caches are estimated from the tables' bins",
             s->task->data_dir);
 }
 
@@ -44,14 +44,30 @@ static void open_trace(struct as_id_shares *s)
     as_index_cache_end_task(&s->cache);
 }
 
-/* Samples the feature's ids into s->sample. Returns false if the trace has none. */
-static bool read_sample(struct as_id_shares *s, const struct as_feature *feature, int64_t rows)
+int64_t as_id_shares_trace_samples(struct as_id_shares *s)
+{
+    if (!s->has_tried_trace)
+        open_trace(s);
+    return s->has_trace ? s->cache.trace.samples : 0;
+}
+
+bool as_id_shares_read(struct as_id_shares *s, const struct as_feature *feature, int64_t rows,
+                       int64_t samples, int64_t max_ids, struct as_ids *ids)
 {
     const struct as_trace *trace = &s->cache.trace;
     struct as_error ignored;
-    if (!s->has_tried_trace)
-        open_trace(s);
-    if (!s->has_trace || feature->id < 0)
+    if (feature->id >= trace->ntables ||
+        !as_trace_sample_ids(trace, feature->id, samples, max_ids, ids, &ignored) ||
+        as_ids_rows_needed(ids) > rows)
+        warn_no_trace(s);
+    return s->has_trace;
+}
+
+/* Samples the feature's ids into s->sample. Returns false if the trace has none. */
+static bool read_sample(struct as_id_shares *s, const struct as_feature *feature, int64_t rows)
+{
+    const int64_t samples = as_id_shares_trace_samples(s);
+    if (samples == 0 || feature->id < 0)
         return false;
     if (feature == s->sampled)
         return s->sample.count > 0;
@@ -60,11 +76,8 @@ static bool read_sample(struct as_id_shares *s, const struct as_feature *feature
     const double wanted = fmin(fmax(per_table, MIN_FEATURE_IDS), MAX_FEATURE_IDS);
     as_ids_free(&s->sample);
     s->sampled = feature;
-    if (feature->id >= trace->ntables ||
-        !as_trace_sample_ids(trace, feature->id, (int64_t)wanted, &s->sample, &ignored) ||
-        as_ids_rows_needed(&s->sample) > rows)
-        warn_no_trace(s);
-    return s->has_trace && s->sample.count > 0;
+    return as_id_shares_read(s, feature, rows, samples, (int64_t)wanted, &s->sample) &&
+           s->sample.count > 0;
 }
 
 static double row_share(int64_t rows, int blocks, int block)

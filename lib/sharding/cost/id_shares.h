@@ -28,6 +28,13 @@ void as_id_shares_start(struct as_id_shares *shares, const struct as_task *task,
                         struct as_reuse_profiler *profiler, const struct as_observer *observer);
 void as_id_shares_close(struct as_id_shares *shares);
 
+/* The length of the task's trace, or 0 if it has none that can be used. */
+int64_t as_id_shares_trace_samples(struct as_id_shares *shares);
+/* as_trace_sample_ids for a feature that has an id, in a task that has a trace. If the trace does
+ * not match the task, this warns, returns false, and the task has no trace from then on. */
+bool as_id_shares_read(struct as_id_shares *shares, const struct as_feature *feature, int64_t rows,
+                       int64_t samples, int64_t max_ids, struct as_ids *ids);
+
 struct as_block_shares {
     double *of_block; /* NULL if there is no evidence of skew */
     bool is_assumed;  /* estimated from bins, so the hot rows may be in another block */

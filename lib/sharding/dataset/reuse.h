@@ -15,4 +15,12 @@ struct as_reuse {
  * them may be zero. */
 struct as_reuse as_reuse_fit(const double bins[AS_BINS], int64_t rows, int64_t lookups);
 
+static inline double as_reuse_lookups(const struct as_reuse *reuse)
+{
+    double total = 0;
+    for (int k = 0; k < AS_BINS; k++)
+        total += (double)reuse->lookups[k];
+    return total;
+}
+
 #endif

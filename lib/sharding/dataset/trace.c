@@ -303,8 +303,8 @@ bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples,
     return ok || as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }
 
-static bool sample_table(const struct as_trace *trace, int64_t table, int64_t max_ids,
-                         struct as_ids *ids, struct as_error *err)
+static bool sample_table(const struct as_trace *trace, int64_t table, int64_t samples,
+                         int64_t max_ids, struct as_ids *ids, struct as_error *err)
 {
     enum { RUNS = 128 };
     struct trace_array id_array = {0}, offset_array = {0};
@@ -312,7 +312,7 @@ static bool sample_table(const struct as_trace *trace, int64_t table, int64_t ma
     if (!find_arrays(trace, table, &id_array, &offset_array, err))
         return false;
     if (!read_array(trace, offset_array, 0, 1, &first, err) ||
-        !read_array(trace, offset_array, trace->samples, 1, &end, err))
+        !read_array(trace, offset_array, samples, 1, &end, err))
         return false;
     if (first < 0 || first > end || end > id_array.size)
         return as_fail(err, AS_BAD_INPUT, "its offsets lie outside its ids");
@@ -334,10 +334,10 @@ static bool sample_table(const struct as_trace *trace, int64_t table, int64_t ma
     return true;
 }
 
-bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t max_ids,
-                         struct as_ids *ids, struct as_error *err)
+bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t samples,
+                         int64_t max_ids, struct as_ids *ids, struct as_error *err)
 {
     *ids = (struct as_ids){0};
-    return sample_table(trace, table, max_ids, ids, err) ||
+    return sample_table(trace, table, samples, max_ids, ids, err) ||
            as_fail_at(err, "%s: table %" PRId64, trace->path, table);
 }

@@ -43,10 +43,11 @@ bool as_trace_has_fingerprint(const struct as_trace *trace, const char *fingerpr
 bool as_trace_read(const struct as_trace *trace, int64_t table, int64_t samples, int64_t modulus,
                    struct as_ids *ids, struct as_error *err);
 
-/* Reads up to `max_ids` of a table's ids as one bag. They come in short runs from across the trace,
- * since it may be sorted by time or by user. Free them even after a failure. */
-bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t max_ids,
-                         struct as_ids *ids, struct as_error *err);
+/* Reads the ids of a table's first `samples` samples as one bag. If there are over `max_ids`, it
+ * takes evenly spaced runs, since a trace may be sorted by time or by user. Free the ids even after
+ * a failure. */
+bool as_trace_sample_ids(const struct as_trace *trace, int64_t table, int64_t samples,
+                         int64_t max_ids, struct as_ids *ids, struct as_error *err);
 
 /* Writes our own format: begin, add each table in order, finish, and then commit the file. */
 struct as_trace_writer {
