@@ -7,6 +7,7 @@ UNIT_TESTS := $(BUILD)/libexec/unit-tests
 LEARNING_TESTS := $(BUILD)/libexec/learning-tests
 KERNEL_TESTS := $(BUILD)/libexec/kernel-tests
 BANDWIDTH := $(BUILD)/libexec/bandwidth
+MISS_RATES := $(BUILD)/libexec/miss-rates
 BRIDGE := $(BUILD)/lib/libbridge.so
 SHIM := $(BUILD)/shim/backend-cuda.so
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $1))
@@ -15,7 +16,8 @@ $(UNIT_TESTS): $(call objects,tests/unit/*.c tests/unit/*/*.c tests/check.c) $(L
 $(LEARNING_TESTS): $(call objects,tests/learning/*.c tests/check.c)
 $(KERNEL_TESTS): $(call objects,tests/kernels/*.c tests/check.c)
 $(BANDWIDTH): $(call objects,pipelines/bench/bandwidth.c)
-$(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH): $(LIBRARY)
+$(MISS_RATES): $(call objects,pipelines/bench/miss_rates.c)
+$(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(MISS_RATES): $(LIBRARY)
 	$(call say,LINK) $(LINK) $(filter %.o,$^) $(LIBRARY) $(LIBS) -o $@
 
 $(BRIDGE): $(call objects,pipelines/bench/bridge.c) $(LIBRARY)
@@ -135,7 +137,7 @@ python-examples:
 	$(WITH_PEERS) PYTHONPATH="$(CURDIR)/tests/manual:$(CURDIR)/tests/peers" AS_BUILD="$(abspath $(BUILD))" \
 		AS_PYTHON_EXAMPLES=1 bats --tap tests/commands/all/manual.bats
 
-bench: all $(BRIDGE) $(BANDWIDTH) $(UNIT_TESTS) $(PEERS)/autoshard_torch
+bench: all $(BRIDGE) $(BANDWIDTH) $(MISS_RATES) $(UNIT_TESTS) $(PEERS)/autoshard_torch
 	$(WITH_PEERS) pipelines/bench/run $(BUILD) $(ONLY)
 
 gpu-bundle: all $(UNIT_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(BRIDGE)
@@ -189,7 +191,7 @@ lint-types: $(LINTERS)/ready $(PEERS)/torchrec
 		--cache-dir $(BUILD)/mypy $(PYTHON_SOURCES)
 
 .PHONY: everything
-everything: all $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(BRIDGE) $(SHARED) $(SHIM)
+everything: all $(UNIT_TESTS) $(LEARNING_TESTS) $(KERNEL_TESTS) $(BANDWIDTH) $(MISS_RATES) $(BRIDGE) $(SHARED) $(SHIM)
 
 format: $(LINTERS)/ready
 	@clang-format -i $(C_FAMILY)
