@@ -2,6 +2,7 @@
 #include "sharding/plan/task.h"
 
 #include "core/json_writer.h"
+#include "sharding/plan/spelling.h"
 
 const char *const as_precision_names[] = {"fp32", "fp16", "bf16", "fp8", "int8", "mx4", NULL};
 static const double precision_bytes[] = {4, 2, 2, 1, 1, 0.5 + 1.0 / 32};
@@ -19,6 +20,14 @@ struct as_table_settings as_table_settings_unset(void)
                                       .precisions = {AS_UNSET, AS_UNSET, AS_UNSET, AS_UNSET}};
 }
 
+static bool read_choice(const cJSON *object, const char *key, const char *const *choices, int *out,
+                        struct as_error *err)
+{
+    const char *text = NULL;
+    return as_json_string(object, key, &text, err) &&
+           (!text || as_parse_spelling(text, key, choices, out, err));
+}
+
 bool as_table_settings_read(const cJSON *object, struct as_table_settings *settings,
                             struct as_error *err)
 {
@@ -28,12 +37,12 @@ bool as_table_settings_read(const cJSON *object, struct as_table_settings *setti
     if (as_json_get(object, "weighted"))
         settings->weighted = weighted;
     for (int q = 0; q < AS_QCOMMS; q++)
-        if (!as_json_choice(object, precision_keys[q], as_precision_names, &settings->precisions[q],
-                            err))
+        if (!read_choice(object, precision_keys[q], as_precision_names, &settings->precisions[q],
+                         err))
             return false;
-    return as_json_choice(object, "dtype", as_table_dtype_names, &settings->dtype, err) &&
-           as_json_choice(object, "pooling", as_pooling_names, &settings->pooling, err) &&
-           as_json_choice(object, "optimizer", as_optimizer_names, &settings->optimizer, err);
+    return read_choice(object, "dtype", as_table_dtype_names, &settings->dtype, err) &&
+           read_choice(object, "pooling", as_pooling_names, &settings->pooling, err) &&
+           read_choice(object, "optimizer", as_optimizer_names, &settings->optimizer, err);
 }
 
 void as_table_settings_emit(struct as_table_settings settings, struct as_strbuf *out)
