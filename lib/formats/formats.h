@@ -4,7 +4,8 @@
  *     safetensors    the format of our traces, models and checkpoints
  *     torch_file     the containers of torch.save, which hold a pickle
  *     pickle         Python's pickle, as plain data
- *     npy            NumPy arrays
+ *     npy, npz       NumPy arrays, and archives of them
+ *     zip            what torch_file and npz share
  *     to_float       elements of any floating-point dtype, as float
  *     tensorboard    event files, encoded by protobuf
  *     chrome_trace   timelines for chrome://tracing and Perfetto

@@ -7,14 +7,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, MAX_HEADER_BYTES = 1 << 16, ALIGNMENT = 64 };
-
-struct npy_encoding {
-    size_t element_bytes;
-    bool is_big_endian, is_fortran;
-};
 
 int64_t as_npy_shape_numel(const struct as_npy_shape *shape)
 {
@@ -51,61 +47,129 @@ static bool parse_shape(const char *text, struct as_npy_shape *shape, struct as_
     return ok || as_fail(err, AS_BAD_INPUT, "its header has no readable shape");
 }
 
-/* A byte order, the letter f and a size in bytes, as in "<f4". */
-static bool is_float_descr(const char *descr)
+static bool is_one_of(char c, const char *set)
 {
-    const bool has_byte_order = descr[0] && strchr("<>=", descr[0]);
-    return has_byte_order && descr[1] == 'f' && descr[2] && strchr("248", descr[2]);
+    return c && strchr(set, c);
 }
 
-static bool parse_header(const char *header, struct as_npy_shape *shape,
-                         struct npy_encoding *encoding, struct as_error *err)
+/* A type is a byte order, a letter for the kind and a size in bytes, as in "<f4". */
+static bool has_type(const struct as_npy_reader *reader, const char *kinds, const char *sizes)
+{
+    const char *type = reader->type;
+    return is_one_of(type[0], "<>=|") && is_one_of(type[1], kinds) && is_one_of(type[2], sizes) &&
+           type[3] == '\0';
+}
+
+bool as_npy_has_ints(const struct as_npy_reader *reader)
+{
+    return has_type(reader, "iu", "1248");
+}
+
+static size_t element_bytes(const struct as_npy_reader *reader)
+{
+    return (size_t)(reader->type[2] - '0');
+}
+
+static bool read_bytes(struct as_npy_reader *reader, void *bytes, size_t size, struct as_error *err)
+{
+    if (reader->read)
+        return reader->read(reader->source, bytes, size, err);
+    reader->position += (int64_t)size;
+    return as_read_at(reader->fd, reader->position - (int64_t)size, bytes, size, err) ||
+           as_fail_at(err, "%s", reader->name);
+}
+
+static bool parse_header(const char *header, struct as_npy_reader *reader, struct as_error *err)
 {
     const char *type = find_value(header, "descr");
-    if (!is_float_descr(type))
-        return as_fail(err, AS_BAD_INPUT,
-                       "its type is %.*s; it must be float16, float32 or float64",
-                       (int)AS_MIN(strcspn(type, "'\""), 20), type);
-    *encoding = (struct npy_encoding){
-        .element_bytes = (size_t)(type[2] - '0'),
-        .is_big_endian = type[0] == '>',
-        .is_fortran = *find_value(header, "fortran_order") == 'T',
-    };
-    return parse_shape(find_value(header, "shape"), shape, err);
+    snprintf(reader->type, sizeof reader->type, "%.*s", (int)strcspn(type, "'\""), type);
+    reader->is_fortran = *find_value(header, "fortran_order") == 'T';
+    if (!parse_shape(find_value(header, "shape"), &reader->shape, err))
+        return false;
+    /* A reader that skips may never come to the end. */
+    return reader->read || !as_npy_has_ints(reader) ||
+           as_npy_shape_numel(&reader->shape) <=
+               (reader->end - reader->position) / (int64_t)element_bytes(reader) ||
+           as_fail(err, AS_BAD_INPUT, "the file is cut short");
 }
 
-static bool read_header(struct as_input *input, struct as_npy_shape *shape,
-                        struct npy_encoding *encoding, struct as_error *err)
+bool as_npy_read_header(struct as_npy_reader *reader, struct as_error *err)
 {
-    unsigned char start[MAGIC_BYTES + 2];
+    char start[MAGIC_BYTES + 2], *header = NULL;
     uint32_t length = 0;
-    char *header = NULL;
-    if (!as_input_read(input, start, sizeof start, err))
+    if (!read_bytes(reader, start, sizeof start, err))
         return false;
-    const int version = start[MAGIC_BYTES];
+    const int version = (unsigned char)start[MAGIC_BYTES];
+    if (!as_npy_recognise(start, sizeof start))
+        return as_fail(err, AS_BAD_INPUT, "%s: NumPy did not write it", reader->name);
     if (version < 1 || version > 3)
-        return as_fail(err, AS_TOO_NEW, "it is in version %d of the format, and 1 to 3 can be read",
-                       version);
-    if (!as_input_read(input, &length, version == 1 ? 2 : 4, err))
+        return as_fail(err, AS_TOO_NEW,
+                       "%s: it is in version %d of the format, and 1 to 3 can be read",
+                       reader->name, version);
+    if (!read_bytes(reader, &length, version == 1 ? 2 : 4, err))
         return false;
     if (length > MAX_HEADER_BYTES)
-        return as_fail(err, AS_BAD_INPUT, "its header is too long");
-    const bool ok = AS_NEW(header, length + 1, err) && as_input_read(input, header, length, err) &&
-                    parse_header(header, shape, encoding, err);
+        return as_fail(err, AS_BAD_INPUT, "%s: its header is too long", reader->name);
+    const bool ok = AS_NEW(header, length + 1, err) && read_bytes(reader, header, length, err) &&
+                    (parse_header(header, reader, err) || as_fail_at(err, "%s", reader->name));
     free(header);
     return ok;
 }
 
-static float decode_element(const char *bytes, struct npy_encoding encoding)
+void as_npy_read_in_place(struct as_npy_reader *reader, int fd, int64_t position, int64_t size)
+{
+    reader->read = NULL;
+    reader->fd = fd;
+    reader->position = position;
+    reader->end = position + AS_MIN(AS_MAX(size, 0), INT64_MAX - position);
+}
+
+static bool read_input(void *input, void *bytes, size_t size, struct as_error *err)
+{
+    return as_input_read(input, bytes, size, err);
+}
+
+bool as_npy_open(struct as_npy_reader *reader, struct as_input *input, bool may_skip,
+                 struct as_error *err)
+{
+    const int fd = as_input_seekable(input);
+    struct stat status;
+    *reader = (struct as_npy_reader){.name = input->name, .read = read_input, .source = input};
+    if (may_skip && fd >= 0 && fstat(fd, &status) == 0)
+        as_npy_read_in_place(reader, fd, 0, status.st_size);
+    return as_npy_read_header(reader, err);
+}
+
+bool as_npy_skip(struct as_npy_reader *reader, int64_t count)
+{
+    if (!reader->read)
+        reader->position += count * (int64_t)element_bytes(reader);
+    return !reader->read;
+}
+
+/* The elements are read into the start of `out`, and widened there from the last to the first. */
+bool as_npy_read_ints(struct as_npy_reader *reader, int64_t count, int64_t *out,
+                      struct as_error *err)
+{
+    const size_t size = element_bytes(reader), spare_bits = 64 - 8 * size;
+    const bool is_big_endian = reader->type[0] == '>', is_signed = reader->type[1] == 'i';
+    if (!read_bytes(reader, out, (size_t)count * size, err))
+        return false;
+    for (size_t i = (size_t)count; i-- > 0;) {
+        uint64_t bits;
+        memcpy(&bits, (const char *)out + i * size, sizeof bits);
+        bits = is_big_endian ? __builtin_bswap64(bits) : bits << spare_bits;
+        out[i] = is_signed ? (int64_t)bits >> spare_bits : (int64_t)(bits >> spare_bits);
+    }
+    return true;
+}
+
+static float decode_element(const char *bytes, size_t size, bool is_big_endian)
 {
     char little[sizeof(double)];
-    for (size_t i = 0; i < encoding.element_bytes; i++)
-        little[i] = bytes[encoding.is_big_endian ? encoding.element_bytes - 1 - i : i];
-    return as_element_to_float(little,
-                               encoding.element_bytes == 2   ? AS_F16
-                               : encoding.element_bytes == 4 ? AS_F32
-                                                             : AS_F64,
-                               0);
+    for (size_t i = 0; i < size; i++)
+        little[i] = bytes[is_big_endian ? size - 1 - i : i];
+    return as_element_to_float(little, size == 2 ? AS_F16 : size == 4 ? AS_F32 : AS_F64, 0);
 }
 
 /* Converts an element's index in Fortran order to its index in C order. */
@@ -122,11 +186,16 @@ bool as_npy_read(struct as_input *input, int64_t max_elements, struct as_npy_sha
 {
     enum { CHUNK = 4096 };
     char bytes[CHUNK * sizeof(double)];
-    struct npy_encoding encoding;
+    struct as_npy_reader reader;
     *values = NULL;
-    if (!read_header(input, shape, &encoding, err))
-        return strncmp(err->message, input->name, strlen(input->name)) != 0 &&
-               as_fail_at(err, "%s", input->name);
+    if (!as_npy_open(&reader, input, false, err))
+        return false;
+    if (!has_type(&reader, "f", "248"))
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s: its type is %s; it must be float16, float32 or float64", input->name,
+                       reader.type);
+    *shape = reader.shape;
+    const size_t size = element_bytes(&reader);
     const int64_t count = as_npy_shape_numel(shape);
     if (count > max_elements)
         return as_fail(err, AS_TOO_LARGE, "%s has over %" PRId64 " elements", input->name,
@@ -135,11 +204,11 @@ bool as_npy_read(struct as_input *input, int64_t max_elements, struct as_npy_sha
         return as_fail_at(err, "%s claims %" PRId64 " elements", input->name, count);
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t chunk_count = AS_MIN(count - first, CHUNK);
-        if (!as_input_read(input, bytes, (size_t)chunk_count * encoding.element_bytes, err))
+        if (!as_input_read(input, bytes, (size_t)chunk_count * size, err))
             return false;
         for (int64_t i = 0; i < chunk_count; i++)
-            (*values)[encoding.is_fortran ? fortran_to_c_index(shape, first + i) : first + i] =
-                decode_element(bytes + (size_t)i * encoding.element_bytes, encoding);
+            (*values)[reader.is_fortran ? fortran_to_c_index(shape, first + i) : first + i] =
+                decode_element(bytes + (size_t)i * size, size, reader.type[0] == '>');
     }
     return true;
 }

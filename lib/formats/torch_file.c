@@ -2,26 +2,20 @@
  * it. */
 #include "formats/torch_file.h"
 
-#include <archive.h>
-#include <archive_entry.h>
+#include "formats/zip.h"
+
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ZIP_MAGIC "PK\3\4"
 #define LEGACY_MAGIC "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19" /* a pickled integer */
 #define MAX_PICKLE_BYTES (64 * AS_MIB)
 
-static bool is_zip(const char *start, size_t length)
-{
-    return length >= strlen(ZIP_MAGIC) && memcmp(start, ZIP_MAGIC, strlen(ZIP_MAGIC)) == 0;
-}
-
 bool as_torch_recognise(const char *start, size_t length)
 {
-    return is_zip(start, length) ||
+    return as_zip_recognise(start, length) ||
            memmem(start, AS_MIN(length, 32), LEGACY_MAGIC, strlen(LEGACY_MAGIC));
 }
 
@@ -99,13 +93,6 @@ static bool open_legacy(struct as_torch_file *file, struct as_error *err)
 
 /* The zip container has TOP/data.pkl, and then TOP/data/KEY for each storage, uncompressed. */
 
-static bool fail_zip(struct archive *zip, struct as_error *err)
-{
-    const char *cause = archive_error_string(zip);
-    return as_fail(err, AS_BAD_INPUT, "the zip archive is damaged or cut short (%.*s)",
-                   cause ? (int)strcspn(cause, "\n") : 10, cause ? cause : "unreadable");
-}
-
 static bool read_member(struct archive *zip, struct as_strbuf *text, struct as_error *err)
 {
     char chunk[1 << 14];
@@ -115,7 +102,7 @@ static bool read_member(struct archive *zip, struct as_strbuf *text, struct as_e
             return as_fail(err, AS_TOO_LARGE, "its pickle is larger than the limit of 64 MiB");
         as_strbuf_add(text, chunk, (size_t)got);
     }
-    return got == 0 ? as_strbuf_ok(text, err) : fail_zip(zip, err);
+    return got == 0 ? as_strbuf_ok(text, err) : as_zip_fail(zip, err);
 }
 
 /* Whether the file holds the first bytes of `block` at this position. */
@@ -152,7 +139,7 @@ static bool locate_storage(struct as_torch_file *file, struct archive *zip, int6
                     (double)archive_filter_bytes(zip, 0) / (double)(file->size + 1));
         status = archive_read_data_block(zip, &block, &length, &offset);
     }
-    return status == ARCHIVE_OK || status == ARCHIVE_EOF || fail_zip(zip, err);
+    return status == ARCHIVE_OK || status == ARCHIVE_EOF || as_zip_fail(zip, err);
 }
 
 static bool visit_member(struct as_torch_file *file, struct archive *zip,
@@ -190,14 +177,14 @@ static bool scan_zip(struct as_torch_file *file, struct archive *zip,
     if (lseek(file->fd, 0, SEEK_SET) != 0 ||
         archive_read_support_format_zip_seekable(zip) != ARCHIVE_OK ||
         archive_read_open_fd(zip, file->fd, 1 << 16) != ARCHIVE_OK)
-        return fail_zip(zip, err);
+        return as_zip_fail(zip, err);
     while ((status = archive_read_next_header(zip, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN)
         if (!visit_member(file, zip, entry, options, err))
             return false;
     if (options->verify)
         as_progress(options->observer, "checking", 1);
     if (status != ARCHIVE_EOF)
-        return fail_zip(zip, err);
+        return as_zip_fail(zip, err);
     return file->root ||
            as_fail(err, AS_BAD_INPUT,
                    "this zip archive has no data.pkl, so torch.save did not write it; "
@@ -245,7 +232,7 @@ bool as_torch_open(struct as_torch_file *file, struct as_input *input,
         return false;
     if (!as_torch_recognise(input->next, as_input_available(input)))
         return as_fail(err, AS_BAD_INPUT, "%s: torch.save did not write this file", input->name);
-    bool zipped = is_zip(input->next, as_input_available(input));
+    bool zipped = as_zip_recognise(input->next, as_input_available(input));
     if (file->fd < 0 && !unpack(file, input, options, err))
         return false;
     return open_container(file, zipped, options, err) || as_fail_at(err, "%s", input->name);
