@@ -2,10 +2,23 @@
 #include "cli.h"
 #include "core/number.h"
 #include "sharding/dataset/select.h"
+#include "sharding/plan/spelling.h"
+
+/* The help lists our names for a setting, but other libraries' names are accepted too. */
+#define OPT_SETTING(name, variable, names, help)                                                   \
+    AS_OPT_(AS_OPTION_TEXT, 0, name, "NAME", help, .to.text = (variable), .choices = (names))
+
+static bool parse_setting(const char *text, const char *option, const char *const *names,
+                          int *setting, struct as_error *err)
+{
+    return !text || as_parse_spelling(text, option, names, setting, err) ||
+           as_mark_usage_error(err);
+}
 
 int main(int argc, char **argv)
 {
     struct as_select_options select = {.settings = as_table_settings_unset()};
+    const char *dtype = NULL, *pooling = NULL, *optimizer = NULL, *forward = NULL, *backward = NULL;
     bool weighted = false;
     const struct as_option options[] = {
         AS_OPT_TEXT(0, "data-dir", &select.data_dir, "DIR",
@@ -23,13 +36,20 @@ int main(int argc, char **argv)
                    "global batch size (default: the folder's)"),
         AS_OPT_INT(0, "dim", &select.dim, 1, AS_MAX_DIM,
                    "embedding dimension of every table (default: each table's own)"),
-        AS_OPT_CHOICE(0, "dtype", &select.settings.dtype, as_dtype_names,
-                      "data type of the embedding weights (default fp16)"),
-        AS_OPT_CHOICE(0, "pooling", &select.settings.pooling, as_pooling_names,
-                      "pooling mode (default sum)"),
+        OPT_SETTING(
+            "dtype", &dtype, as_table_dtype_names,
+            "data type of the weights, of which the integers imply inference (default fp16)"),
+        OPT_SETTING("pooling", &pooling, as_pooling_names,
+                    "pooling mode, where none makes sequence tables (default sum)"),
         AS_OPT_FLAG(0, "weighted", &weighted, "lookups have per-sample weights"),
-        AS_OPT_CHOICE(0, "optimizer", &select.settings.optimizer, as_optimizer_names,
-                      "optimizer of the tables, whose state counts as memory (default: none)"),
+        OPT_SETTING("optimizer", &optimizer, as_optimizer_names,
+                    "optimizer of the tables, whose state counts as memory (default: not stated)"),
+        OPT_SETTING("forward-precision", &forward, as_precision_names,
+                    "precision of the embeddings that devices exchange (default: no codec)"),
+        OPT_SETTING("backward-precision", &backward, as_precision_names,
+                    "precision of the gradients that devices exchange (default: no codec)"),
+        AS_OPT_FLAG(0, "inference", &select.is_inference,
+                    "the tables are served and not trained, so they have no optimizer"),
         AS_OPT_END,
     };
     const struct as_command command = {
@@ -45,6 +65,15 @@ int main(int argc, char **argv)
 
     struct as_error err;
     int64_t failures = 0;
-    bool ok = as_select_stream(&select, stdout, &as_cli_observer, &failures, &err);
+    struct as_table_settings *s = &select.settings;
+    const bool ok =
+        parse_setting(dtype, "--dtype", as_table_dtype_names, &s->dtype, &err) &&
+        parse_setting(pooling, "--pooling", as_pooling_names, &s->pooling, &err) &&
+        parse_setting(optimizer, "--optimizer", as_optimizer_names, &s->optimizer, &err) &&
+        parse_setting(forward, "--forward-precision", as_precision_names,
+                      &s->precisions[AS_QCOMM_FORWARD], &err) &&
+        parse_setting(backward, "--backward-precision", as_precision_names,
+                      &s->precisions[AS_QCOMM_BACKWARD], &err) &&
+        as_select_stream(&select, stdout, &as_cli_observer, &failures, &err);
     return as_cli_finish(ok, failures, &err);
 }

@@ -7,12 +7,14 @@
 
 bool as_catalog_is_header(const struct as_csv_reader *reader)
 {
-    uint32_t seen = 0;
-    for (size_t i = 0; i < reader->count; i++)
-        seen |= 1U << as_catalog_field_find(reader->cells[i]);
-    return seen & 1U << AS_FIELD_ROWS &&
-           seen & (1U << AS_FIELD_NAME | 1U << AS_FIELD_DIM | 1U << AS_FIELD_POOLING_FACTOR |
-                   1U << AS_FIELD_POOLING);
+    bool has_rows = false, has_more = false;
+    for (size_t i = 0; i < reader->count; i++) {
+        const enum as_catalog_field field = as_catalog_field_find(reader->cells[i]);
+        has_rows |= field == AS_FIELD_ROWS;
+        has_more |= field == AS_FIELD_NAME || field == AS_FIELD_DIM ||
+                    field == AS_FIELD_POOLING_FACTOR || field == AS_FIELD_POOLING;
+    }
+    return has_rows && has_more;
 }
 
 struct catalog_column {
@@ -45,9 +47,8 @@ static bool is_totals_row(const struct as_catalog *catalog, const struct as_csv_
 static bool read_row(struct as_catalog *catalog, const struct as_csv_reader *reader,
                      struct catalog_column *columns, size_t count, struct as_error *err)
 {
-    uint32_t seen = 0;
-    const struct as_table_config *table = as_catalog_add(catalog, NULL, err);
-    bool ok = table != NULL;
+    uint64_t seen = 0;
+    bool ok = as_catalog_add(catalog, NULL, err) != NULL;
     for (size_t i = 0; ok && i < count; i++) {
         const enum as_catalog_field field = columns[i].field;
         ok = as_catalog_field_set(catalog, field, columns[i].name, reader->cells[i], &seen, err);
@@ -56,7 +57,7 @@ static bool read_row(struct as_catalog *catalog, const struct as_csv_reader *rea
             reader->delimiter != ',')
             as_number_styles_add(&columns[i].styles, reader->cells[i], reader->line);
     }
-    return (ok && as_table_config_check(table, err)) || as_fail_at_row(reader, err);
+    return (ok && as_catalog_check_last(catalog, err)) || as_fail_at_row(reader, err);
 }
 
 /* A column named "row" may hold line numbers rather than table sizes. */
@@ -69,7 +70,7 @@ static bool rows_are_line_numbers(const struct as_catalog *catalog)
 }
 
 /* A column named "pooling" may hold the mode or the pooling factor, which only its cells show. */
-static bool check_unique(const struct catalog_column *column, uint32_t *seen, struct as_error *err)
+static bool check_unique(const struct catalog_column *column, uint64_t *seen, struct as_error *err)
 {
     return column->field == AS_FIELD_POOLING ||
            as_catalog_field_mark_seen(column->field, column->name, seen, err);
@@ -80,7 +81,7 @@ bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reade
 {
     const char *name = reader->input->name;
     struct catalog_column *columns;
-    uint32_t seen = 0;
+    uint64_t seen = 0;
     const size_t count = as_csv_row_width(reader);
     if (!AS_ARENA_NEW(&catalog->arena, columns, count, err))
         return false;

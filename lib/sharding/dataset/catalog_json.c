@@ -14,7 +14,7 @@ struct catalog_json_reader {
     const struct as_observer *observer;
 };
 
-static bool read_member(const struct catalog_json_reader *r, const cJSON *member, uint32_t *seen,
+static bool read_member(const struct catalog_json_reader *r, const cJSON *member, uint64_t *seen,
                         struct as_error *err)
 {
     struct as_table_config *table = &r->catalog->tables[r->catalog->count - 1];
@@ -27,6 +27,14 @@ static bool read_member(const struct catalog_json_reader *r, const cJSON *member
         if (cJSON_GetArraySize(member) != AS_BINS)
             return as_fail(err, AS_BAD_INPUT, "bins must have %d shares", AS_BINS);
         return as_json_to_reals(member, "a bin", 0, 1, table->feature.bins, err);
+    }
+    if (field >= AS_FIELD_SHARDING_TYPES && field <= AS_FIELD_MISS_RATES && cJSON_IsArray(member)) {
+        char *list = cJSON_PrintUnformatted(member);
+        const bool ok =
+            list ? as_catalog_field_set(r->catalog, field, member->string, list, seen, err)
+                 : as_fail(err, AS_TOO_LARGE, "out of memory");
+        cJSON_free(list);
+        return ok;
     }
     if (cJSON_IsArray(member) || cJSON_IsObject(member)) {
         as_json_mismatch(member, member->string, "a single value", err);
@@ -45,17 +53,18 @@ static bool read_table(const struct catalog_json_reader *r, const cJSON *object,
 {
     struct as_table_config *table = as_catalog_add(r->catalog, NULL, err);
     const cJSON *member;
-    uint32_t seen = 0;
+    uint64_t seen = 0;
     if (!table)
         return false;
     table->settings = r->settings;
     bool ok = as_json_is_object(object, "it", err);
     if (ok && as_json_get(object, "features"))
         ok = as_fail(err, AS_BAD_INPUT,
-                     "a list cannot hold shared tables; give the record to as-plan");
+                     "a list cannot hold \"features\"; give the record to as-plan, or list each "
+                     "feature with the table's name as its embedding_name");
     cJSON_ArrayForEach (member, object)
         ok = ok && read_member(r, member, &seen, err);
-    return (ok && as_table_config_check(table, err)) ||
+    return (ok && as_catalog_check_last(r->catalog, err)) ||
            as_fail_at(err, "table %zu", r->catalog->count - 1);
 }
 
@@ -63,7 +72,8 @@ static bool read_settings(struct catalog_json_reader *r, const cJSON *object, st
 {
     struct as_catalog *catalog = r->catalog;
     if (!as_json_check_format(object, AS_CATALOG_FORMAT, err) ||
-        !as_table_settings_read(object, &r->settings, err))
+        !as_table_settings_read(object, &r->settings, err) ||
+        !as_json_bool(object, "inference", &catalog->is_inference, err))
         return false;
     if (!as_json_int(object, "batch_size", 1, AS_MAX_BATCH, &catalog->batch_size, err) ||
         !as_json_int(object, "bins_batch_size", 1, AS_MAX_BATCH, &catalog->bins_batch_size, err))

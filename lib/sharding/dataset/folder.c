@@ -124,6 +124,18 @@ struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_f
     return ok ? &folder->files[file] : NULL;
 }
 
+/* If every table has its own batch size, the largest stands for them all. */
+static int64_t default_batch(const struct as_catalog *catalog)
+{
+    int64_t largest = 0;
+    for (size_t t = 0; t < catalog->count; t++) {
+        if (!catalog->tables[t].batch_size)
+            return AS_DEFAULT_BATCH;
+        largest = AS_MAX(largest, catalog->tables[t].batch_size);
+    }
+    return largest;
+}
+
 void as_folder_apply_list_options(struct as_folder_writer *folder)
 {
     const struct as_folder_options *options = folder->options;
@@ -135,15 +147,17 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
     catalog->fingerprint = NULL;
     catalog->bins_batch_size = stated_bins_batch ? stated_bins_batch : AS_DEFAULT_BATCH;
     if (options->batch_size || !catalog->batch_size)
-        catalog->batch_size = options->batch_size ? options->batch_size : AS_DEFAULT_BATCH;
+        catalog->batch_size = options->batch_size ? options->batch_size : default_batch(catalog);
 
     for (struct as_table_config *table = catalog->tables; table < catalog->tables + catalog->count;
          table++) {
         if (options->max_rows)
             table->rows = AS_MIN(table->rows, options->max_rows);
-        table->feature.bins_batch_size =
-            as_bins_total(table->feature.bins) > 0 ? catalog->bins_batch_size : 0;
-        with_bins += table->feature.bins_batch_size > 0;
+        const bool has_bins = as_bins_total(table->feature.bins) > 0;
+        table->feature.bins_batch_size = !has_bins                ? 0
+                                         : table->bins_batch_size ? table->bins_batch_size
+                                                                  : catalog->bins_batch_size;
+        with_bins += has_bins && !table->bins_batch_size;
         without_pooling_factor += !table->has_pooling_factor;
     }
     if (without_pooling_factor > 0)
@@ -155,9 +169,16 @@ void as_folder_apply_list_options(struct as_folder_writer *folder)
                 "taking the bins as counted at batch %d; if not, give --bins-batch-size",
                 AS_DEFAULT_BATCH);
     if (with_bins == 0) {
-        as_warn_unused(folder->observer, AS_NAMES("bins-batch-size"), "when no table has bins");
+        as_warn_unused(folder->observer, AS_NAMES("bins-batch-size"),
+                       "when no table has bins, or all state their own");
         catalog->bins_batch_size = catalog->batch_size;
     }
+}
+
+void as_folder_set_trace_length(struct as_folder_writer *folder, int64_t samples)
+{
+    folder->catalog.bins_batch_size = samples;
+    folder->catalog.batch_size = AS_MAX(folder->options->batch_size, samples);
 }
 
 bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids,
@@ -186,10 +207,12 @@ static size_t assign_dims(struct as_folder_writer *folder)
          table++) {
         if (table->dim > 0 && !options->dim && !options->dim_range)
             continue;
-        table->dim =
-            options->dim ? options->dim : folder->dims[as_random_below(&random, folder->ndims)];
+        const struct as_table_config *first = &catalog->tables[table->first];
+        table->dim = options->dim    ? options->dim
+                     : first < table ? first->dim
+                                     : folder->dims[as_random_below(&random, folder->ndims)];
         table->dim_drawn = !options->dim;
-        drawn += table->dim_drawn;
+        drawn += table->dim_drawn && first == table;
     }
     return drawn;
 }

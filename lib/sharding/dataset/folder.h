@@ -62,6 +62,9 @@ struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_f
 /* Applies the options' batch sizes and max_rows to a catalog that came from a list or a preset. */
 void as_folder_apply_list_options(struct as_folder_writer *folder);
 
+/* Sets the catalog's batch sizes for a trace of this many samples. */
+void as_folder_set_trace_length(struct as_folder_writer *folder, int64_t samples);
+
 /* Appends the next table's ids to the trace. The catalog must already list every table. */
 bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids,
                        struct as_error *err);

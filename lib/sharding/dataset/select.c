@@ -11,6 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct entry_state {
+    struct as_strbuf statistics; /* as JSON. Formatting them is the slow part, so they are cached */
+    uint32_t uses;               /* how often the current task has named the entry */
+    uint32_t copies;             /* of its table in the current record, if it is the first entry */
+};
+
 struct task_selector {
     const struct as_select_options *options;
     struct as_stage stage;
@@ -19,10 +25,8 @@ struct task_selector {
     char catalog_path[PATH_MAX];
 
     struct as_catalog catalog;
-    /* Each table's statistics as JSON. Formatting them is the slow part, so they are cached. */
-    struct as_strbuf *statistics;
-    uint32_t *uses; /* how often each table has occurred in the current task */
-    int64_t task;   /* the current task's number */
+    struct entry_state *entries;
+    int64_t task; /* the current task's number */
 };
 
 /* Opening the folder */
@@ -53,8 +57,32 @@ static bool reconcile_with_trace(struct task_selector *s, const struct as_trace 
         catalog->batch_size = trace->ntables > 0 ? trace->samples : AS_DEFAULT_BATCH;
     if (!catalog->bins_batch_size)
         catalog->bins_batch_size = catalog->batch_size;
-    if (s->options->batch_size)
-        catalog->batch_size = s->options->batch_size;
+    return true;
+}
+
+static bool apply_options(struct task_selector *s, struct as_error *err)
+{
+    const struct as_select_options *options = s->options;
+    struct as_catalog *catalog = &s->catalog;
+    const int64_t batch_size = options->batch_size ? options->batch_size : catalog->batch_size;
+    bool is_inference =
+             catalog->is_inference || options->is_inference || options->settings.dtype >= AS_INT8,
+         has_own_batch = false;
+    for (struct as_table_config *t = catalog->tables; t < catalog->tables + catalog->count; t++) {
+        t->dim_drawn &= !options->dim;
+        has_own_batch |= t->batch_size > 0;
+        if (is_inference)
+            t->settings.optimizer = AS_UNSET;
+        is_inference |= t->settings.dtype >= AS_INT8;
+    }
+    if (is_inference && options->settings.optimizer != AS_UNSET)
+        return as_fail(err, AS_USAGE,
+                       "--optimizer does not go with inference or with quantized tables, which are "
+                       "not trained");
+    if (has_own_batch && batch_size != catalog->batch_size)
+        as_warn(s->stage.observer, "tables that have their own batch_size keep it");
+    catalog->batch_size = batch_size;
+    catalog->is_inference |= options->is_inference;
     return true;
 }
 
@@ -91,14 +119,14 @@ static bool open_folder(struct task_selector *s, struct as_error *err)
     const bool matches = as_trace_open_folder(&trace, s->location.folder, err) &&
                          reconcile_with_trace(s, &trace, err);
     as_trace_close(&trace);
-    if (!matches)
+    if (!matches || !apply_options(s, err))
         return false;
 
     char absolute[PATH_MAX];
     if (!realpath(s->location.folder, absolute))
         return as_fail_errno(err, "%s", s->location.folder);
     memcpy(s->location.folder, absolute, strlen(absolute) + 1);
-    return AS_NEW(s->statistics, s->catalog.count, err) && AS_NEW(s->uses, s->catalog.count, err);
+    return AS_NEW(s->entries, s->catalog.count, err);
 }
 
 /* Writing records */
@@ -116,55 +144,94 @@ static void emit_task_fields(const struct task_selector *s, struct as_strbuf *ou
         as_json_put_string(out, "data_dir", s->location.folder);
     if (s->catalog.fingerprint)
         as_json_put_string(out, "trace_fingerprint", s->catalog.fingerprint);
-    as_table_settings_emit(s->options->settings, out);
+    if (s->catalog.is_inference)
+        as_json_put_bool(out, "inference", true);
+    struct as_table_settings settings = s->options->settings;
+    if (s->options->is_inference)
+        settings.precisions[AS_QCOMM_BACKWARD] = AS_UNSET;
+    as_table_settings_emit(settings, out);
 }
 
-static const struct as_strbuf *statistics_of(struct task_selector *s, uint32_t table)
+static void emit_statistics(struct task_selector *s, const struct as_table_config *entry,
+                            struct as_strbuf *out)
 {
-    struct as_table_config config = s->catalog.tables[table];
-    struct as_strbuf *text = &s->statistics[table];
+    const struct as_feature *feature = &entry->feature;
+    struct as_strbuf *text = &s->entries[feature->id].statistics;
+    if (text->length == 0) {
+        if (entry->has_pooling_factor)
+            as_json_put_real(text, "pooling_factor", feature->pooling_factor);
+        else
+            as_warn(s->stage.observer,
+                    "%s has tables with no pooling factor; later stages will assume 1",
+                    s->catalog_path);
+        if (as_bins_total(feature->bins) > 0 || feature->pooling_factor == 0)
+            as_json_put_reals(text, "bins", feature->bins, AS_BINS);
+        as_table_config_emit_batch_sizes(entry, text);
+    }
     if (text->length > 0)
-        return text;
-    if (config.has_pooling_factor)
-        as_json_put_real(text, "pooling_factor", config.feature.pooling_factor);
-    else
-        as_warn(s->stage.observer,
-                "%s has tables with no pooling factor; later stages will assume 1",
-                s->catalog_path);
-    if (as_bins_total(config.feature.bins) > 0 || config.feature.pooling_factor == 0)
-        as_json_put_reals(text, "bins", config.feature.bins, AS_BINS);
-    config.dim_drawn &= !s->options->dim;
-    as_table_config_emit_attributes(&config, text);
-    return text;
+        as_json_put_raw(out, NULL, text->data, text->length);
+    out->failed |= text->failed;
 }
 
-static bool emit_table(struct task_selector *s, uint32_t table, int64_t dim, struct as_strbuf *out,
-                       struct as_error *err)
+/* A further copy of a table gets a suffix, to keep names unique. */
+static void emit_name(const char *name, uint32_t copy, struct as_strbuf *out)
 {
-    const struct as_table_config *config = &s->catalog.tables[table];
-    const struct as_strbuf *statistics = statistics_of(s, table);
-    dim = s->options->dim ? s->options->dim : dim ? dim : config->dim;
+    struct as_strbuf text = {0};
+    if (!name)
+        return;
+    as_strbuf_puts(&text, name);
+    if (copy > 1)
+        as_strbuf_printf(&text, "#%u", copy);
+    as_json_put_string(out, "name", as_strbuf_cstr(&text));
+    as_strbuf_free(&text);
+}
+
+static void emit_features(struct task_selector *s, size_t position, uint32_t copy,
+                          struct as_strbuf *out)
+{
+    as_json_begin(out, "features", '[');
+    do {
+        const struct as_table_config *entry = &s->catalog.tables[position];
+        as_json_begin(out, NULL, '{');
+        as_json_put_int(out, "id", entry->feature.id);
+        emit_name(entry->feature.name, copy, out);
+        emit_statistics(s, entry, out);
+        as_json_end(out, '}');
+        position = entry->next;
+    } while (position > 0);
+    as_json_end(out, ']');
+}
+
+/* Any entry of a shared table stands for the whole table, which its other entries do not repeat. */
+static bool emit_table(struct task_selector *s, uint32_t position, int64_t dim,
+                       struct as_strbuf *out, struct as_error *err)
+{
+    const size_t first = s->catalog.tables[position].first;
+    const struct as_table_config *table = &s->catalog.tables[first];
+    const bool has_features = table->embedding_name || table->next;
+    const uint32_t copy = ++s->entries[position].uses;
+    if (copy <= s->entries[first].copies)
+        return true;
+    s->entries[first].copies = copy;
+    dim = s->options->dim ? s->options->dim : dim ? dim : table->dim;
     if (dim == 0)
         return as_fail(err, AS_BAD_INPUT,
-                       "table %u has no dim in %s; give dims on the line, or --dim", table,
+                       "table %u has no dim in %s; give dims on the line, or --dim", position,
                        s->catalog_path);
 
     as_json_begin(out, NULL, '{');
-    as_json_put_int(out, "id", table);
-    if (config->feature.name) { /* a repeated table gets a suffix, to keep names unique */
-        struct as_strbuf name = {0};
-        as_strbuf_puts(&name, config->feature.name);
-        if (s->uses[table]++ > 0)
-            as_strbuf_printf(&name, "#%u", s->uses[table]);
-        as_json_put_string(out, "name", as_strbuf_cstr(&name));
-        as_strbuf_free(&name);
-    }
-    as_json_put_int(out, "rows", config->rows);
+    if (!has_features)
+        as_json_put_int(out, "id", position);
+    emit_name(as_table_config_name(table), copy, out);
+    as_json_put_int(out, "rows", table->rows);
     as_json_put_int(out, "dim", dim);
-    if (statistics->length > 0)
-        as_json_put_raw(out, NULL, statistics->data, statistics->length);
+    if (has_features)
+        emit_features(s, first, copy, out);
+    else
+        emit_statistics(s, table, out);
+    as_table_config_emit_attributes(table, out);
     as_json_end(out, '}');
-    return as_strbuf_ok(statistics, err);
+    return true;
 }
 
 static bool emit_tables(struct task_selector *s, const struct as_task_line *line,
@@ -175,8 +242,8 @@ static bool emit_tables(struct task_selector *s, const struct as_task_line *line
     for (size_t i = 0; ok && i < line->count; i++)
         ok = emit_table(s, line->tables[i], line->dims ? line->dims[i] : 0, out, err);
     as_json_end(out, ']');
-    for (size_t i = 0; i < line->count; i++)
-        s->uses[line->tables[i]] = 0;
+    for (const uint32_t *t = line->tables; t < line->tables + line->count; t++)
+        s->entries[*t].uses = s->entries[s->catalog.tables[*t].first].copies = 0;
     return ok;
 }
 
@@ -241,6 +308,10 @@ bool as_select_stream(const struct as_select_options *options, FILE *out,
     struct as_range lengths;
     if (!options->name == !options->random)
         return as_fail(err, AS_USAGE, "give either a task file, such as test.txt, or --random N");
+    if (options->settings.pooling == AS_UNPOOLED && options->settings.weighted == true)
+        return as_fail(err, AS_USAGE, "--weighted does not go with --pooling none");
+    if (options->is_inference)
+        as_warn_unused(observer, AS_NAMES("backward-precision"), "with --inference");
     if (!options->random)
         as_warn_unused(observer, AS_NAMES("T-range", "seed"), "without --random");
 
@@ -250,10 +321,9 @@ bool as_select_stream(const struct as_select_options *options, FILE *out,
               open_folder(&s, err) &&
               (options->random ? select_at_random(&s, lengths, err) : select_from_file(&s, err));
     *failures = s.stage.failures;
-    for (size_t t = 0; s.statistics && t < s.catalog.count; t++)
-        as_strbuf_free(&s.statistics[t]);
-    free(s.statistics);
-    free(s.uses);
+    for (size_t t = 0; s.entries && t < s.catalog.count; t++)
+        as_strbuf_free(&s.entries[t].statistics);
+    free(s.entries);
     as_catalog_free(&s.catalog);
     as_stage_close(&s.stage);
     return ok;

@@ -13,6 +13,7 @@ struct as_select_options {
     const char *data_dir, *table_configs;
     int64_t batch_size, dim;
     struct as_table_settings settings;
+    bool is_inference;
 };
 
 /* Writes one record for each task, and sets *failures to the number of error records. */

@@ -12,16 +12,20 @@ struct as_synth_options as_synth_defaults(void)
     return options;
 }
 
-/* Writes the same ids that as-measure would generate with this seed. */
+/* Writes the same ids that as-measure would generate with this seed. The trace is as long as the
+ * largest batch of any table. */
 static bool write_trace(struct as_folder_writer *folder, struct as_error *err)
 {
     const struct as_catalog *catalog = &folder->catalog;
+    int64_t samples = catalog->batch_size;
     bool ok = true;
+    for (size_t t = 0; t < catalog->count; t++)
+        samples = AS_MAX(samples, catalog->tables[t].batch_size);
     for (size_t t = 0; ok && t < catalog->count; t++) {
         const struct as_table_config *table = &catalog->tables[t];
         struct as_ids ids;
-        ok = (as_generate_ids(&table->feature, t, table->rows, catalog->batch_size,
-                              folder->options->seed, &ids, err) ||
+        ok = (as_generate_ids(&table->feature, t, table->rows, samples, folder->options->seed, &ids,
+                              err) ||
               as_fail_at(err, "table %zu", t)) &&
              as_folder_add_ids(folder, &ids, err);
         as_ids_free(&ids);

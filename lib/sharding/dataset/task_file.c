@@ -8,11 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct table_name {
+    const char *name;
+    int64_t position;
+};
+
 struct task_file_parser {
     const struct as_task_file *file;
     struct as_csv_reader reader;
-    struct as_feature *named; /* the catalog's named tables, sorted without regard to case */
-    size_t nnamed;
+    struct table_name *named; /* sorted without regard to case */
+    size_t nnamed, named_capacity;
+    struct as_mem_arena arena;
 
     /* Lines at the top that name no table. They are a title if a valid task follows, and errors
      * otherwise. */
@@ -26,44 +32,70 @@ struct task_file_parser {
 
 /* Names */
 
-static int compare_features(const void *a, const void *b)
+static int compare_names(const void *a, const void *b)
 {
-    return as_utf8_casecmp(((const struct as_feature *)a)->name,
-                           ((const struct as_feature *)b)->name);
+    return as_utf8_casecmp(((const struct table_name *)a)->name,
+                           ((const struct table_name *)b)->name);
+}
+
+/* Adds a name of an entry, both alone and after the path of its module. */
+static bool add_name(struct task_file_parser *r, const struct as_table_config *entry,
+                     const char *name, struct as_error *err)
+{
+    if (!AS_GROW(r->named, r->named_capacity, r->nnamed + 2, err))
+        return false;
+    r->named[r->nnamed++] = (struct table_name){.name = name, .position = entry->feature.id};
+    if (!entry->module)
+        return true;
+    name = as_mem_arena_format(&r->arena, err, "%s.%s", entry->module, name);
+    r->named[r->nnamed++] = (struct table_name){.name = name, .position = entry->feature.id};
+    return name != NULL;
 }
 
 static bool sort_names(struct task_file_parser *r, struct as_error *err)
 {
     const struct as_catalog *catalog = r->file->catalog;
-    if (!AS_NEW(r->named, catalog->count, err))
-        return false;
-    for (size_t t = 0; t < catalog->count; t++)
-        if (catalog->tables[t].feature.name)
-            r->named[r->nnamed++] = catalog->tables[t].feature;
-    qsort(r->named, r->nnamed, sizeof *r->named, compare_features);
-    return true;
+    bool ok = AS_GROW(r->named, r->named_capacity, catalog->count, err);
+    for (const struct as_table_config *t = catalog->tables;
+         ok && t < catalog->tables + catalog->count; t++)
+        ok = (!t->feature.name || add_name(r, t, t->feature.name, err)) &&
+             (!t->embedding_name || add_name(r, t, t->embedding_name, err));
+    if (ok)
+        qsort(r->named, r->nnamed, sizeof *r->named, compare_names);
+    return ok;
 }
 
-/* Returns how many tables a name may mean: 1 for an exact match, or else the number that match in
- * another letter case. */
-static size_t count_matches(const struct task_file_parser *r, const char *name, int64_t *position)
+enum name_match { NO_TABLE, ONE_TABLE, SEVERAL_CASES, SEVERAL_MODULES };
+
+/* A name means the table that has exactly that name, or else one that has it in another case. */
+static enum name_match match_name(const struct task_file_parser *r, const char *name,
+                                  int64_t *position)
 {
-    const struct as_feature key = {.name = name}, *end = r->named + r->nnamed;
-    const struct as_feature *at = bsearch(&key, r->named, r->nnamed, sizeof key, compare_features);
-    size_t matches = 0;
-    while (at && at > r->named && compare_features(&key, at - 1) == 0)
-        at--;
-    for (; at && at < end && compare_features(&key, at) == 0; at++, matches++) {
-        *position = at->id;
-        if (strcmp(at->name, name) == 0)
-            return 1;
+    const struct as_table_config *tables = r->file->catalog->tables;
+    const struct table_name key = {.name = name}, *end = r->named + r->nnamed;
+    const struct table_name *first = bsearch(&key, r->named, r->nnamed, sizeof key, compare_names);
+    while (first && first > r->named && compare_names(&key, first - 1) == 0)
+        first--;
+    for (int exact = 1; first && exact >= 0; exact--) {
+        const struct table_name *found = NULL;
+        for (const struct table_name *at = first; at < end && compare_names(&key, at) == 0; at++) {
+            if (exact && strcmp(at->name, name) != 0)
+                continue;
+            if (found && tables[found->position].first != tables[at->position].first)
+                return strcmp(found->name, at->name) == 0 ? SEVERAL_MODULES : SEVERAL_CASES;
+            found = found ? found : at;
+        }
+        if (found) {
+            *position = found->position;
+            return ONE_TABLE;
+        }
     }
-    return matches;
+    return NO_TABLE;
 }
 
 static bool is_name(const struct task_file_parser *r, const char *text)
 {
-    return count_matches(r, text, &(int64_t){0}) > 0;
+    return match_name(r, text, &(int64_t){0}) != NO_TABLE;
 }
 
 static bool find_table(const struct task_file_parser *r, const char *cell, uint32_t *table,
@@ -71,6 +103,7 @@ static bool find_table(const struct task_file_parser *r, const char *cell, uint3
 {
     const size_t count = r->file->catalog->count;
     int64_t position = -1;
+    enum name_match match;
     if (*cell == '\0')
         return as_fail(err, AS_BAD_INPUT, "a table is missing between two separators");
     if (as_is_number(cell)) {
@@ -78,7 +111,11 @@ static bool find_table(const struct task_file_parser *r, const char *cell, uint3
         if (!(count > 1000 ? as_cell_int : as_parse_int)(cell, "a table's position", 0,
                                                          AS_MAX_EXACT, &position, err))
             return false;
-    } else if (count_matches(r, cell, &position) > 1) {
+    } else if ((match = match_name(r, cell, &position)) == SEVERAL_MODULES) {
+        return as_fail(err, AS_BAD_INPUT,
+                       "several tables are named \"%.60s\"; write MODULE.%.60s, or its position",
+                       cell, cell);
+    } else if (match == SEVERAL_CASES) {
         return as_fail(
             err, AS_BAD_INPUT,
             "several tables are named \"%.60s\" apart from letter case; write it as in %s", cell,
@@ -266,6 +303,7 @@ bool as_task_file_read(const struct as_task_file *file, const struct as_observer
         ok = read_line(&r, text, observer, err);
     ok = ok && next == AS_NEXT_END && report_deferred(&r, err);
     as_csv_reader_free(&r.reader);
+    as_mem_arena_clear(&r.arena);
     free(r.named);
     return ok;
 }

@@ -92,3 +92,12 @@ statistics_agree() { # FOLDER FOLDER TOLERANCE
     fails 2 "not both" as-synth --dim 8 --dim-range 4,8
     [ ! -e data ]
 }
+
+@test "the trace is long enough for each table's own batch" {
+    printf '%s\n' rows,dim,pf,batch_size 50,4,1,8 50,4,1,32 >list
+    as-synth list --out-dir d
+    holds '.[0].batch_size == 32' d/table_configs.json
+    as-synth list --trace --batch-size 16 --out-dir d
+    as-import d/trace.safetensors --out-dir e
+    holds '.[0].batch_size == 32' e/table_configs.json
+}
