@@ -9,7 +9,7 @@
                 "replace the folder's files even if autoshard did not write them"), \
     AS_OPT_INT('b', "batch-size", &(o).batch_size, 1, AS_MAX_BATCH, \
                "global batch size (default: that of the trace or table list, at most 65536 " \
-               "samples of a click log, and otherwise 65536)"), \
+               "samples of other data, and otherwise 65536)"), \
     AS_OPT_INT(0, "bins-batch-size", &(o).bins_batch_size, 1, AS_MAX_BATCH, \
                "batch size at which a table list's reuse bins were counted (default: what the " \
                "list states, or else 65536)"), \

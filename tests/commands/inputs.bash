@@ -12,6 +12,14 @@ gradient() {
         if (rand() < 0.4) printf "\\x00\\x00"; else printf "\\x%02x\\x%02x", rand() * 256, int(rand() * 16) + 32 + (rand() < 0.5) * 128 }')"
 }
 
+# ids TYPE SHAPE [True]: a .npy file of the integers on standard input, as <i4 or <i8. True means that
+# they are in Fortran order.
+ids() {
+    npy "{'descr': '$1', 'fortran_order': ${3:-False}, 'shape': ($2), }"
+    printf '%b' "$(awk -v bytes="${1: -1}" '{ for (i = 1; i <= NF; i++) for (b = 0; b < bytes; b++) {
+        byte = ($i % 256 + 256) % 256; printf "\\x%02x", byte; $i = sprintf("%.0f", ($i - byte) / 256) } }')"
+}
+
 # layer NAME DESCRIPTION FORWARD BACKWARD ACTIVATIONS PARAMETERS
 layer() {
     echo "$1 -- $2 -- forward_compute_time=$3, backward_compute_time=$4, activation_size=$5, parameter_size=$6"

@@ -1,22 +1,11 @@
 /* Fuzzes delimited text as a task file, a table list, a click log and ratings. Whatever imports
  * must also select, and a log that opens must give ids that are in range. */
-#include "core/record.h"
-#include "harness.h"
-#include "sharding/dataset/import.h"
-#include "sharding/dataset/select.h"
+#include "importing.h"
 #include "sharding/dataset/task_file.h"
 #include "train/data/ratings.h"
 #include "train/data/source.h"
 
 #include <math.h>
-#include <unistd.h>
-
-/* Waiting for the disk would take nearly all the time. */
-int fsync(int fd)
-{
-    (void)fd;
-    return 0;
-}
 
 static bool check_task_line(void *context, const struct as_task_line *line, struct as_error *err)
 {
@@ -46,39 +35,6 @@ static void try_task_file(const char *path)
     accepted(as_input_open(&input, path, &why) && as_task_file_read(&file, &listener, &why));
     as_input_close(&input);
     as_catalog_free(&catalog);
-}
-
-static void try_selecting(const char *folder)
-{
-    char tasks[PATH_MAX];
-    const struct as_select_options options = {.name = tasks, .settings = as_table_settings_unset()};
-    struct as_strbuf line = {0};
-    struct as_record record = {0};
-    struct as_task task;
-    FILE *out = stream_into(&line);
-    int64_t failures;
-    INSIST(as_path_join(tasks, folder, "all.txt", &why) &&
-           as_select_stream(&options, out, &listener, &failures, &why) && failures == 0);
-    fclose(out);
-    INSIST(as_record_parse(&record, line.data, line.length, &why) &&
-           as_task_read(&task, record.json, NULL, &why));
-    as_task_free(&task);
-    as_record_free(&record);
-    as_strbuf_free(&line);
-}
-
-static void try_import(const char *path, const char *columns)
-{
-    struct as_import_options options = {
-        .path = path, .log = {.columns = columns}, .folder = as_folder_defaults()};
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/fuzz-%d", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp",
-             getpid());
-    options.folder.out_dir = folder;
-    options.folder.tasks.num_train = options.folder.tasks.num_test = 1;
-    if (accepted(as_import(&options, &listener, &why)))
-        try_selecting(folder);
-    INSIST(as_remove_folder(folder, &why));
 }
 
 static void try_samples(struct as_source *source)
@@ -127,7 +83,10 @@ void try_input(const char *bytes, size_t length)
     const char *path = file_of(bytes, length);
     const char *columns = memmem(bytes, length, "tags", 4) ? "site,tags" : NULL;
     try_task_file(path);
-    try_import(path, columns);
+    try_import((struct as_import_options){.path = path, .log = {.columns = columns}});
+    if (columns)
+        try_import((struct as_import_options){
+            .path = path, .log = {.columns = columns}, .tables = {.row_ids = "all"}});
     try_clicks(path, columns);
     try_ratings(path);
 }

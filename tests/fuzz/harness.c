@@ -14,6 +14,13 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t length, size_t max_length);
 
 struct as_error why;
 
+/* Waiting for the disk would take nearly all the time. */
+int fsync(int fd)
+{
+    (void)fd;
+    return 0;
+}
+
 void insist_failed(const char *file, int line, const char *condition)
 {
     fprintf(stderr, "%s:%d: ERROR: assertion failed: %s\nThe latest error was: %s\n", file, line,

@@ -1,7 +1,7 @@
-/* Fuzzes .npy files, gzipped or not. An accepted array must survive a round trip through our writer
- * unchanged. */
+/* Fuzzes .npy and .npz files, gzipped or not. An accepted array of floats must survive a round trip
+ * through our writer unchanged. Arrays of ids are imported both whole and in place. */
 #include "formats/npy.h"
-#include "harness.h"
+#include "importing.h"
 
 #include <fcntl.h>
 
@@ -18,6 +18,10 @@ void try_input(const char *bytes, size_t length)
 {
     struct as_npy_shape shape = {0}, again = {0};
     float *values = NULL, *values_again = NULL;
+    struct as_import_options import = {.path = file_of(bytes, length)};
+    try_import(import);
+    import.tables.num_embeddings = 7;
+    try_import(import);
     if (accepted(load(file_of(bytes, length), &shape, &values))) {
         const char *path = file_of("", 0);
         struct as_file file = {.is_open = true, .fd = open(path, O_WRONLY | O_CLOEXEC)};

@@ -1,71 +1,134 @@
-/* Imports a click log in one pass. The first batch's values are kept as hashes, and are mapped to
- * rows at the end, when the vocabularies are complete. */
+/* Imports a click log in one pass. The trace's values are kept as hashes or ids, and are mapped to
+ * rows at the end, when the vocabularies are complete and the largest ids are known. */
 #include "sharding/dataset/import.h"
 
 #include "core/json_writer.h"
 #include "sharding/dataset/column_schema.h"
 #include "sharding/dataset/log_values.h"
+#include "sharding/dataset/reservoir.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+/* There is one for each table. */
 struct imported_column {
     const char *name;
     size_t position;
+    struct as_table_config *table;
     struct as_vocabulary vocabulary;
     struct as_column_stats stats;
-    uint64_t *hashes; /* of the first batch's values */
-    uint32_t *ends;   /* where each sample of that batch ends in `hashes` */
-    size_t nhashes, hash_capacity, end_capacity;
+};
+
+/* A sample of the trace. For each column in turn it has the number of values, and then those. */
+struct kept_sample {
+    uint64_t *words;
+    size_t next;
 };
 
 struct log_importer {
+    struct as_stated_tables *stated;
     const struct as_log_layout *layout;
+    const struct as_csv_reader *reader;
     struct imported_column *columns;
     size_t ncolumns;
-    int64_t samples, batch_size;
+    int64_t samples;
     size_t label; /* the label column's position, or SIZE_MAX */
+
+    struct as_reservoir reservoir;
+    bool has_row_ids;         /* otherwise the trace is just the first batch */
+    struct kept_sample *kept; /* by slot */
+    uint64_t *words;          /* of the current sample, if it is to be kept */
+    size_t nkept, kept_capacity, nwords, word_capacity;
 
     /* Rows that may not be samples, counted for warnings */
     int64_t empty_samples, skipped_empty_rows, skipped_headers;
     int64_t odd_labels, first_odd_line;
 };
 
-static bool add_value(const struct log_importer *log, struct imported_column *column, uint64_t hash,
-                      struct as_error *err)
+/* A stated size implies row numbers, unless the first row shows Criteo's original values. */
+static void choose_rules(struct log_importer *log)
 {
-    if (log->samples < log->batch_size) {
-        if (!AS_GROW(column->hashes, column->hash_capacity, column->nhashes + 1, err))
-            return false;
-        column->hashes[column->nhashes++] = hash;
+    const bool has_hashes = as_log_has_criteo_hashes(log->layout, log->reader->cells);
+    for (struct imported_column *c = log->columns; c < log->columns + log->ncolumns; c++) {
+        const bool is_stated = !c->table->rows_inferred,
+                   has_row_ids =
+                       as_stated_tables_has_row_ids(log->stated, c->name, is_stated && !has_hashes);
+        c->vocabulary = is_stated || has_row_ids
+                            ? as_vocabulary_modulo(c->table->rows, has_row_ids)
+                            : as_vocabulary_init(log->stated->folder->options->max_rows);
+        log->has_row_ids |= has_row_ids;
     }
-    return as_vocabulary_add(&column->vocabulary, hash, err);
 }
 
-static bool add_cell(const struct log_importer *log, struct imported_column *column,
-                     const char *cell, struct as_error *err)
+static bool keep_word(struct log_importer *log, uint64_t word, struct as_error *err)
+{
+    if (!AS_GROW(log->words, log->word_capacity, log->nwords + 1, err))
+        return false;
+    log->words[log->nwords++] = word;
+    return true;
+}
+
+static bool add_value(struct log_importer *log, struct imported_column *column, uint64_t value,
+                      struct as_error *err)
+{
+    if (!column->vocabulary.has_row_ids)
+        return as_vocabulary_add(&column->vocabulary, value, err) ||
+               as_fail_at(err, "column %s", column->name) || as_fail_at_row(log->reader, err);
+    return value < (uint64_t)column->table->rows ||
+           as_stated_tables_admit_id(log->stated, column->table, (int64_t)value,
+                                     (struct as_id_place){.file = log->reader->input->name,
+                                                          .separator = ":",
+                                                          .number = log->reader->line},
+                                     err);
+}
+
+static bool add_cell(struct log_importer *log, struct imported_column *column, const char *cell,
+                     bool is_kept, struct as_error *err)
 {
     struct as_cell_values values = as_cell_values_begin(cell, log->layout->separator);
-    for (uint64_t hash; as_cell_values_next(&values, &hash);)
-        if (!add_value(log, column, hash, err))
-            return false;
-    as_column_stats_add(&column->stats, &values);
-    if (log->samples >= log->batch_size)
-        return true;
-    if (!AS_GROW(column->ends, column->end_capacity, (size_t)log->samples + 1, err))
+    const size_t start = log->nwords;
+    values.has_row_ids = column->vocabulary.has_row_ids;
+    if (is_kept && !keep_word(log, 0, err))
         return false;
-    column->ends[log->samples] = (uint32_t)column->nhashes;
+    for (uint64_t value; as_cell_values_next(&values, &value);)
+        if (!add_value(log, column, value, err) || (is_kept && !keep_word(log, value, err)))
+            return false;
+    if (is_kept)
+        log->words[start] = values.count;
+    as_column_stats_add(&column->stats, &values);
+    return !values.bad_id || as_cell_values_check(&values, column->name, err) ||
+           as_fail_at_row(log->reader, err);
+}
+
+static bool keep_sample(struct log_importer *log, size_t slot, struct as_error *err)
+{
+    struct kept_sample copy = {0};
+    if (!AS_GROW(log->kept, log->kept_capacity, slot + 1, err) ||
+        !AS_NEW(copy.words, log->nwords, err))
+        return false;
+    memcpy(copy.words, log->words, log->nwords * sizeof *copy.words);
+    if (slot < log->nkept)
+        free(log->kept[slot].words);
+    else
+        log->nkept++;
+    log->kept[slot] = copy;
+    log->nwords = 0;
     return true;
 }
 
 /* With `cells` NULL, adds a sample in which every value is missing. */
 static bool add_sample(struct log_importer *log, char **cells, struct as_error *err)
 {
+    if (log->samples == 0)
+        choose_rules(log);
+    const int64_t slot =
+        log->has_row_ids ? as_reservoir_slot(&log->reservoir, log->samples) : log->samples;
+    const bool is_kept = slot < log->reservoir.size;
     for (struct imported_column *c = log->columns; c < log->columns + log->ncolumns; c++)
-        if (!add_cell(log, c, cells ? cells[c->position] : "", err))
-            return as_fail_at(err, "column %s", c->name);
+        if (!add_cell(log, c, cells ? cells[c->position] : "", is_kept, err))
+            return false;
     log->samples++;
-    return true;
+    return !is_kept || keep_sample(log, (size_t)slot, err);
 }
 
 /* Concatenated files repeat their header. */
@@ -139,8 +202,7 @@ static bool add_row(struct log_importer *log, const struct as_csv_reader *reader
     if (log->label != SIZE_MAX && !as_cell_bool(reader->cells[log->label], "", &(bool){0}, err) &&
         log->odd_labels++ == 0)
         log->first_odd_line = reader->line;
-    return (add_empty_rows(log, reader, err) && add_sample(log, reader->cells, err)) ||
-           as_fail_at_row(reader, err);
+    return add_empty_rows(log, reader, err) && add_sample(log, reader->cells, err);
 }
 
 static void warn_of_odd_rows(const struct log_importer *log, const struct as_csv_reader *reader,
@@ -192,18 +254,21 @@ static bool read_samples(struct log_importer *log, struct as_csv_reader *reader,
            as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", reader->input->name);
 }
 
-/* Maps the hashes of the first batch to rows, and adds the batch to the trace. */
-static bool add_first_batch(struct as_folder_writer *folder, const struct log_importer *log,
-                            size_t table, struct as_error *err)
+/* Maps the kept values to rows, and adds them to the trace. Call it for each column in turn. */
+static bool add_to_trace(struct as_folder_writer *folder, const struct log_importer *log,
+                         const struct imported_column *column, struct as_error *err)
 {
-    const struct imported_column *column = &log->columns[table];
     struct as_ids ids;
-    bool ok = as_ids_allocate(&ids, log->batch_size, (int64_t)column->nhashes, err);
-    for (uint32_t s = 0; ok && s < ids.samples; s++)
-        ids.offsets[s + 1] = column->ends[s];
-    for (uint32_t i = 0; ok && i < ids.count; i++)
-        ids.ids[i] = as_vocabulary_row(&column->vocabulary, column->hashes[i]);
-    ok = ok && as_ids_compute_stats(&ids, &folder->catalog.tables[table].feature, err) &&
+    int64_t count = 0;
+    for (const struct kept_sample *s = log->kept; s < log->kept + log->nkept; s++)
+        count += (int64_t)s->words[s->next];
+    bool ok = as_ids_allocate(&ids, (int64_t)log->nkept, count, err);
+    for (uint32_t s = 0, at = 0; ok && s < ids.samples; ids.offsets[++s] = at) {
+        struct kept_sample *sample = &log->kept[s];
+        for (uint64_t left = sample->words[sample->next++]; left > 0; left--)
+            ids.ids[at++] = as_vocabulary_row(&column->vocabulary, sample->words[sample->next++]);
+    }
+    ok = ok && as_ids_compute_stats(&ids, &column->table->feature, err) &&
          as_folder_add_ids(folder, &ids, err);
     as_ids_free(&ids);
     return ok;
@@ -214,14 +279,17 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
 {
     struct imported_column *column = &log->columns[table];
     struct as_vocabulary *vocabulary = &column->vocabulary;
-    struct as_table_config *config = &folder->catalog.tables[table];
+    struct as_table_config *config = column->table;
+    if (vocabulary->has_row_ids)
+        vocabulary->max_rows = config->rows;
     as_vocabulary_freeze(vocabulary);
-    if (!add_first_batch(folder, log, table, err) ||
+    if (!add_to_trace(folder, log, column, err) ||
         !as_column_schema_add_tensor(vocabularies, vocabulary, table, err))
         return false;
     config->feature.pooling_factor = (double)column->stats.values / (double)log->samples;
-    config->has_pooling_factor = config->rows_inferred = true;
     config->rows = as_vocabulary_rows(vocabulary);
+    log->stated->infers_from_ids |= config->rows_inferred && vocabulary->has_row_ids;
+    log->stated->infers_from_values |= config->rows_inferred && !vocabulary->has_row_ids;
 
     struct as_strbuf json = {0};
     as_column_schema_emit_mapping(&json, NULL, column->position, vocabulary, table);
@@ -262,8 +330,6 @@ static bool write_tables(struct as_folder_writer *folder, const struct log_impor
     as_safetensors_begin(&vocabularies, file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
                          (int64_t)log->ncolumns);
     bool ok = true;
-    for (size_t t = 0; ok && t < log->ncolumns; t++)
-        ok = as_catalog_add(&folder->catalog, log->columns[t].name, err) != NULL;
     for (size_t t = 0; ok && t < log->ncolumns; t++) {
         ok = add_table(folder, log, t, &vocabularies, err);
         as_column_stats_warn(&log->columns[t].stats, log->columns[t].name, log->layout->separator,
@@ -274,37 +340,48 @@ static bool write_tables(struct as_folder_writer *folder, const struct log_impor
     return ok;
 }
 
-bool as_log_import(struct as_folder_writer *folder, struct as_csv_reader *reader,
+static bool add_columns(struct log_importer *log, struct as_error *err)
+{
+    const struct as_log_layout *layout = log->layout;
+    struct as_catalog *catalog = &log->stated->folder->catalog;
+    struct as_list names = {.count = layout->ncolumns};
+    if (!AS_ARENA_NEW(&catalog->arena, names.items, names.count, err))
+        return false;
+    for (size_t c = 0; c < names.count; c++)
+        names.items[c] = layout->headings.items[layout->columns[c]];
+    if (!as_stated_tables_check_row_ids(log->stated, layout->headings, err) ||
+        !as_stated_tables_add(log->stated, names, true, err) ||
+        !AS_ARENA_NEW(&catalog->arena, log->columns, catalog->count, err))
+        return false;
+    for (size_t t = 0; t < catalog->count; t++)
+        log->columns[log->ncolumns++] = (struct imported_column){
+            .name = catalog->tables[t].feature.name,
+            .position = layout->columns[log->stated->columns[t]],
+            .table = &catalog->tables[t],
+        };
+    return true;
+}
+
+bool as_log_import(struct as_stated_tables *stated, struct as_csv_reader *reader,
                    const struct as_log_layout *layout, struct as_error *err)
 {
-    const int64_t requested_batch = folder->options->batch_size,
-                  max_rows = folder->options->max_rows;
+    struct as_folder_writer *folder = stated->folder;
     struct log_importer log = {
+        .stated = stated,
         .layout = layout,
-        .ncolumns = layout->ncolumns,
-        .batch_size = requested_batch ? requested_batch : AS_DEFAULT_BATCH,
+        .reader = reader,
+        .reservoir = as_reservoir_make(folder->options->batch_size, folder->options->seed),
     };
-    if (!AS_NEW(log.columns, log.ncolumns, err))
-        return false;
-    for (size_t t = 0; t < log.ncolumns; t++)
-        log.columns[t] = (struct imported_column){
-            .name = layout->headings.items[layout->columns[t]],
-            .position = layout->columns[t],
-            .vocabulary = as_vocabulary_init(max_rows),
-        };
-
-    bool ok = read_samples(&log, reader, folder->observer, err);
-    log.batch_size = AS_MIN(log.batch_size, log.samples);
-    folder->catalog.bins_batch_size = log.batch_size;
-    folder->catalog.batch_size = requested_batch ? requested_batch : log.batch_size;
+    bool ok = add_columns(&log, err) && read_samples(&log, reader, folder->observer, err);
+    as_folder_set_trace_length(folder, (int64_t)log.nkept);
     ok = ok && write_tables(folder, &log, err) &&
          store_log_settings(&folder->catalog, &log, as_delimiter_to_char(reader->delimiter), err);
 
-    for (struct imported_column *c = log.columns; c < log.columns + log.ncolumns; c++) {
-        as_vocabulary_free(&c->vocabulary);
-        free(c->hashes);
-        free(c->ends);
-    }
-    free(log.columns);
+    for (size_t c = 0; c < log.ncolumns; c++)
+        as_vocabulary_free(&log.columns[c].vocabulary);
+    for (size_t s = 0; s < log.nkept; s++)
+        free(log.kept[s].words);
+    free(log.kept);
+    free(log.words);
     return ok;
 }

@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const char *const hash_names[] = {"fnv1a64-splitmix", NULL};
-static const char *const rule_names[] = {"vocabulary", "hash", NULL}; /* indexed by is_hashed */
+static const char *const rule_names[] = {"vocabulary", "hash", "row", NULL};
+enum { VOCABULARY_RULE, HASH_RULE, ROW_RULE };
 
 /* Writing */
 
@@ -32,7 +33,10 @@ void as_column_schema_emit_mapping(struct as_strbuf *out, const char *key, size_
 {
     as_json_begin(out, key, '{');
     as_json_put_int(out, "column", (int64_t)position);
-    as_json_put_string(out, "rule", rule_names[vocabulary->is_hashed]);
+    as_json_put_string(out, "rule",
+                       rule_names[vocabulary->has_row_ids ? ROW_RULE
+                                  : vocabulary->is_hashed ? HASH_RULE
+                                                          : VOCABULARY_RULE]);
     if (vocabulary->is_hashed)
         as_json_put_int(out, "modulus", vocabulary->max_rows);
     else
@@ -133,7 +137,8 @@ static bool read_mapping(const struct as_column_schema *schema, const cJSON *jso
     if (!as_json_require(json, "rule", err) ||
         !as_json_choice(json, "rule", rule_names, &rule, err))
         return false;
-    if ((vocabulary->is_hashed = rule == 1))
+    vocabulary->has_row_ids = rule == ROW_RULE;
+    if ((vocabulary->is_hashed = rule != VOCABULARY_RULE))
         return as_json_require(json, "modulus", err) &&
                as_json_int(json, "modulus", 1, AS_BAGS_MAX_ROWS, &vocabulary->max_rows, err);
     if (!as_json_require(json, "tensor", err) || !as_json_string(json, "tensor", &name, err))

@@ -9,6 +9,10 @@
  *     catalog*         the table list, from JSON or CSV
  *     task_file        reads lists of tasks, and task_sampler draws random ones
  *     trace*           one recorded batch of ids for each table
+ * Importing ids
+ *     stated_tables    matches a file's columns with the tables and sizes that the user states
+ *     criteo_arrays    imports TorchRec's and MLPerf's NumPy files, which criteo_files finds
+ *     reservoir        chooses the trace's samples, and distinct_count estimates a table's rows
  * Click logs, which as-run reads too
  *     click_log        imports one, with log_layout (columns) and log_values (cells)
  *     vocabulary       maps a column's values to rows, and column_schema stores that mapping

@@ -2,6 +2,7 @@
 #include "sharding/dataset/import.h"
 
 #include "core/unused_options.h"
+#include "formats/npz.h"
 
 #include <string.h>
 
@@ -17,39 +18,49 @@ static bool check_options(const struct as_import_options *options, struct as_err
     return as_log_check_options(&options->log, err);
 }
 
-enum input_kind { TRACE, JSON_LIST, CSV_LIST, LOG };
+enum input_kind { TRACE, ARRAYS, JSON_LIST, CSV_LIST, LOG };
 
 static void warn_of_unused(enum input_kind kind, const struct as_observer *observer)
 {
     if (kind != LOG)
         as_warn_unused(observer, AS_NAMES("columns", "value-separator"),
                        "unless the file is a click log");
-    if (kind == TRACE || kind == JSON_LIST)
-        as_warn_unused(observer, AS_NAMES("delimiter"), "on a trace or a JSON table list");
-    if (kind == TRACE || kind == LOG)
+    if (kind != LOG && kind != CSV_LIST)
+        as_warn_unused(observer, AS_NAMES("delimiter", "no-header"),
+                       "unless the file is delimited text");
+    if (kind != LOG && kind != ARRAYS)
+        as_warn_unused(observer, AS_NAMES("row-ids"), "on a trace or a table list");
+    if (kind == JSON_LIST || kind == CSV_LIST)
+        as_warn_unused(observer,
+                       AS_NAMES("num-embeddings", "num-embeddings-per-feature", "table-configs"),
+                       "when the file is itself a table list");
+    else
         as_warn_unused(observer, AS_NAMES("bins-batch-size"), "unless the file is a table list");
 }
 
-static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *trace,
+static bool copy_trace(struct as_stated_tables *stated, const struct as_trace *trace,
                        struct as_error *err)
 {
+    struct as_folder_writer *folder = stated->folder;
     const int64_t requested_batch = folder->options->batch_size,
                   max_rows = folder->options->max_rows;
     struct as_catalog *catalog = &folder->catalog;
-    catalog->batch_size = requested_batch ? requested_batch : trace->samples;
-    catalog->bins_batch_size = AS_MIN(catalog->batch_size, trace->samples);
-    bool ok = true;
-    for (int64_t t = 0; ok && t < trace->ntables; t++)
-        ok = as_catalog_add(catalog, NULL, err) != NULL;
+    struct as_list unnamed = {.count = (size_t)trace->ntables};
+    as_folder_set_trace_length(folder, requested_batch ? AS_MIN(requested_batch, trace->samples)
+                                                       : trace->samples);
+    bool ok = AS_ARENA_NEW(&catalog->arena, unnamed.items, unnamed.count, err) &&
+              as_stated_tables_add(stated, unnamed, true, err);
 
     for (int64_t t = 0; ok && t < trace->ntables; t++) {
         struct as_table_config *table = &catalog->tables[t];
+        const int64_t modulus = table->rows_inferred ? max_rows : table->rows;
         struct as_ids ids;
-        if ((ok = as_trace_read(trace, t, trace->samples, max_rows, &ids, err))) {
+        if ((ok = as_trace_read(trace, t, trace->samples, modulus, &ids, err))) {
             /* The row count comes from the whole trace, even if only its first samples are kept. */
-            int64_t rows_needed = as_ids_rows_needed(&ids);
-            table->rows = AS_MAX(rows_needed, max_rows ? AS_MIN(max_rows, MIN_ROWS) : MIN_ROWS);
-            table->has_pooling_factor = table->rows_inferred = true;
+            const int64_t rows_needed = as_ids_rows_needed(&ids);
+            if (table->rows_inferred)
+                table->rows = AS_MAX(rows_needed, max_rows ? AS_MIN(max_rows, MIN_ROWS) : MIN_ROWS);
+            stated->infers_from_ids |= table->rows_inferred;
             ids.samples = (uint32_t)catalog->bins_batch_size;
             ids.count = ids.offsets[ids.samples];
             ok = as_ids_compute_stats(&ids, &table->feature, err) &&
@@ -60,16 +71,17 @@ static bool copy_trace(struct as_folder_writer *folder, const struct as_trace *t
     return ok;
 }
 
-static bool import_trace(struct as_folder_writer *folder, struct as_input *input,
+static bool import_trace(struct as_stated_tables *stated, struct as_input *input,
                          struct as_error *err)
 {
+    const struct as_folder_writer *folder = stated->folder;
     const struct as_torch_options torch_options = {
         .scratch_folder = folder->options->out_dir,
         .verify = true,
         .observer = folder->observer,
     };
     struct as_trace trace;
-    bool ok = as_trace_open(&trace, input, &torch_options, err) && copy_trace(folder, &trace, err);
+    bool ok = as_trace_open(&trace, input, &torch_options, err) && copy_trace(stated, &trace, err);
     as_trace_close(&trace);
     return ok;
 }
@@ -95,7 +107,7 @@ static bool choose_delimiter(struct as_csv_reader *reader, const struct as_impor
         return false;
     /* Without --columns a single column cannot be imported. So if the delimiter never occurs,
      * assume whitespace, and the error can then point at the ragged row. */
-    if (!options->log.columns &&
+    if (!options->log.columns && !options->tables.table_configs &&
         !memchr(reader->input->next, reader->delimiter, as_input_available(reader->input)))
         reader->delimiter = AS_DELIMITER_WHITESPACE;
     if (reader->delimiter == AS_DELIMITER_WHITESPACE &&
@@ -109,67 +121,88 @@ static bool choose_delimiter(struct as_csv_reader *reader, const struct as_impor
     return true;
 }
 
-static bool import_rows(struct as_folder_writer *folder, struct as_csv_reader *reader,
-                        struct as_log_layout *layout, const struct as_import_options *options,
+static bool import_rows(struct as_stated_tables *stated, struct as_csv_reader *reader,
+                        struct as_log_layout *layout, struct as_log_options options,
                         enum input_kind *kind, struct as_error *err)
 {
+    struct as_folder_writer *folder = stated->folder;
     bool is_list = false;
-    if (!as_log_find_layout(layout, reader, &options->log, &is_list, folder->observer, err))
+    options.tables = &stated->list;
+    if (!as_log_find_layout(layout, reader, &options, &is_list, folder->observer, err))
         return false;
     *kind = is_list ? CSV_LIST : LOG;
     return is_list ? as_catalog_read_csv(&folder->catalog, reader, folder->observer, err)
-                   : as_log_import(folder, reader, layout, err);
+                   : as_log_import(stated, reader, layout, err);
 }
 
-static bool import_text(struct as_folder_writer *folder, struct as_input *input,
+static bool import_text(struct as_stated_tables *stated, struct as_input *input,
                         const struct as_import_options *options, enum input_kind *kind,
                         struct as_error *err)
 {
     struct as_csv_reader reader = {.input = input};
     struct as_log_layout layout = {0};
-    const bool ok = choose_delimiter(&reader, options, folder->observer, err) &&
-                    import_rows(folder, &reader, &layout, options, kind, err);
+    const bool ok = choose_delimiter(&reader, options, stated->folder->observer, err) &&
+                    import_rows(stated, &reader, &layout, options->log, kind, err);
     as_mem_arena_clear(&layout.arena);
     as_csv_reader_free(&reader);
     return ok;
 }
 
-static bool import_any(struct as_folder_writer *folder, struct as_input *input,
+/* After the magic string comes the first field of a Thrift structure, which no text has. */
+static bool is_parquet(const char *start, size_t length)
+{
+    return length >= 5 && memcmp(start, "PAR1\x15", 5) == 0;
+}
+
+static bool import_any(struct as_stated_tables *stated, struct as_input *input,
                        const struct as_import_options *options, enum input_kind *kind,
                        struct as_error *err)
 {
     bool is_json;
-    if (!as_input_fill(input, 32, err))
+    if (!as_input_fill(input, AS_NPZ_START_BYTES, err))
         return false;
+    const size_t length = as_input_available(input);
+    if (as_npy_recognise(input->next, length) || as_npz_recognise(input->next, length)) {
+        *kind = ARRAYS;
+        return as_criteo_arrays_import(stated, options->path, input, err);
+    }
     if (as_trace_recognise(input)) {
         *kind = TRACE;
-        return import_trace(folder, input, err);
+        return import_trace(stated, input, err);
     }
-    if (as_input_available(input) > 0 && *input->next == '\x80')
+    if (is_parquet(input->next, length))
+        return as_import_refuse_parquet(input->name, err);
+    if (length > 0 && *input->next == '\x80')
         return as_fail(err, AS_BAD_INPUT, "%s is a plain pickle; write the trace with torch.save",
                        input->name);
     if (!as_catalog_is_json(input, &is_json, err))
         return false;
     if (!is_json || options->log.no_header)
-        return import_text(folder, input, options, kind, err);
+        return import_text(stated, input, options, kind, err);
     *kind = JSON_LIST;
-    return as_catalog_read_json(&folder->catalog, input, folder->observer, err);
+    return as_catalog_read_json(&stated->folder->catalog, input, stated->folder->observer, err);
 }
 
-static bool commit_folder(struct as_folder_writer *folder, enum input_kind kind,
+static bool commit_folder(const struct as_stated_tables *stated, enum input_kind kind,
                           struct as_error *err)
 {
+    struct as_folder_writer *folder = stated->folder;
     const struct as_catalog *catalog = &folder->catalog;
     warn_of_unused(kind, folder->observer);
     if (kind == JSON_LIST || kind == CSV_LIST) {
         as_folder_apply_list_options(folder);
         return as_folder_commit(folder, "list", err);
     }
-    if (!as_folder_commit(folder, kind == TRACE ? "trace" : "log", err))
+    if (!as_folder_commit(folder, kind == TRACE ? "trace" : kind == ARRAYS ? "arrays" : "log", err))
         return false;
-    as_warn(folder->observer,
-            "rows are inferred from the %s seen; if the tables are larger, raise them in %s",
-            kind == TRACE ? "largest ids" : "distinct values", AS_CATALOG_FILE);
+    if (stated->infers_from_ids || stated->infers_from_values)
+        as_warn(
+            folder->observer,
+            "rows are inferred from the %s seen; if the tables are larger, give their sizes with "
+            "--num-embeddings-per-feature or --table-configs",
+            !stated->infers_from_values ? "largest ids"
+            : !stated->infers_from_ids  ? "distinct values"
+                                        : "largest ids and distinct values");
     if (catalog->batch_size > catalog->bins_batch_size)
         as_warn(folder->observer,
                 "the file has only %" PRId64 " samples, so ids at batch %" PRId64
@@ -178,26 +211,30 @@ static bool commit_folder(struct as_folder_writer *folder, enum input_kind kind,
     return true;
 }
 
-static bool import_file(struct as_folder_writer *folder, const struct as_import_options *options,
+static bool import_path(struct as_stated_tables *stated, const struct as_import_options *options,
                         struct as_error *err)
 {
-    struct as_input input;
-    enum input_kind kind = TRACE;
-    const bool ok = as_input_open(&input, options->path, err) &&
-                    import_any(folder, &input, options, &kind, err) &&
-                    commit_folder(folder, kind, err);
+    struct as_input input = {0};
+    enum input_kind kind = ARRAYS;
+    const bool ok = strcmp(options->path, "-") != 0 && as_path_is_folder(options->path)
+                        ? as_criteo_arrays_import(stated, options->path, NULL, err)
+                        : as_input_open(&input, options->path, err) &&
+                              import_any(stated, &input, options, &kind, err);
     as_input_close(&input);
-    return ok;
+    return ok && commit_folder(stated, kind, err);
 }
 
 bool as_import(const struct as_import_options *options, const struct as_observer *observer,
                struct as_error *err)
 {
     struct as_folder_writer folder;
+    struct as_stated_tables stated = {0};
     if (!check_options(options, err))
         return false;
     const bool ok = as_folder_begin(&folder, &options->folder, options->path, observer, err) &&
-                    import_file(&folder, options, err);
+                    as_stated_tables_load(&stated, &options->tables, &folder, err) &&
+                    import_path(&stated, options, err);
     as_folder_end(&folder);
+    as_stated_tables_free(&stated);
     return ok;
 }

@@ -41,6 +41,18 @@ static bool are_criteo_categories(char *const *cells)
     return 2 * hashes > CRITEO_CATEGORIES;
 }
 
+bool as_log_has_criteo_hashes(const struct as_log_layout *layout, char *const *cells)
+{
+    size_t hashes = 0;
+    bool has_letters = false;
+    for (size_t c = 0; c < layout->ncolumns; c++) {
+        const char *cell = cells[layout->columns[c]];
+        hashes += is_hash(cell);
+        has_letters |= is_hash(cell) && strspn(cell, "0123456789") < 8;
+    }
+    return has_letters && 2 * hashes > layout->ncolumns;
+}
+
 static bool is_number(const char *cell)
 {
     struct as_error ignored;
@@ -160,6 +172,17 @@ static bool add_column(struct as_log_layout *layout, size_t position, struct as_
     return true;
 }
 
+/* Two tables may read one column. */
+static void add_listed_columns(struct as_log_layout *layout, const struct as_catalog *list)
+{
+    struct as_error is_there;
+    for (size_t t = 0; t < list->count; t++) {
+        const size_t position = as_table_config_find_column(&list->tables[t], layout->headings);
+        if (position < layout->headings.count)
+            add_column(layout, position, &is_there);
+    }
+}
+
 /* Tries to build the layout with the reader's current row as the log's first. */
 static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader *reader,
                        const struct as_log_options *options, bool may_be_list, struct as_error *err)
@@ -179,10 +202,14 @@ static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader 
         if (!as_log_find_column(layout, names.items[i], &position, err) ||
             !add_column(layout, position, err))
             return false;
-    for (size_t i = 0; !options->columns && i < layout->headings.count; i++)
+    if (!options->columns && options->tables)
+        add_listed_columns(layout, options->tables);
+    if (layout->ncolumns > 0)
+        return true;
+    for (size_t i = 0; i < layout->headings.count; i++)
         if (is_categorical(layout->headings.items[i]) && !add_column(layout, i, err))
             return false;
-    return options->columns || layout->ncolumns == CRITEO_CATEGORIES ||
+    return layout->ncolumns == CRITEO_CATEGORIES ||
            as_fail(err, AS_BAD_INPUT, "this is %s name its categorical columns with --columns",
                    may_be_list ? "neither a Criteo log nor a table list "
                                  "(name,rows,dim,pooling_factor); if it is a log,"
@@ -223,6 +250,16 @@ static void warn_of_title(const struct as_csv_reader *reader, int rows,
                 reader->input->name, reader->line);
 }
 
+/* A log's columns may have names like a table list's, but then the options name one of them. */
+static bool is_list_header(const struct as_csv_reader *reader, const struct as_log_options *options)
+{
+    const struct as_list cells = {.items = reader->cells, .count = reader->count};
+    bool is_header = !options->columns && as_catalog_is_header(reader);
+    for (size_t t = 0; is_header && options->tables && t < options->tables->count; t++)
+        is_header = as_table_config_find_column(&options->tables->tables[t], cells) == cells.count;
+    return is_header;
+}
+
 /* Tries each of the first rows in turn. If none works, the error describes the widest, which is
  * most likely the header. */
 bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *reader,
@@ -242,7 +279,7 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *read
             return false;
         if (next == AS_NEXT_END)
             break;
-        if (is_list && (*is_list = !options->columns && as_catalog_is_header(reader)))
+        if (is_list && (*is_list = is_list_header(reader, options)))
             return true;
         /* A row that is no wider than an earlier one may be a sample whose value happens to equal a
          * single requested name. */

@@ -8,9 +8,10 @@
 #include "formats/csv.h"
 
 struct as_log_options {
-    const char *columns;         /* comma-separated names; NULL for Criteo's */
-    const char *value_separator; /* between the values of one cell; NULL for |, or "none" */
-    bool no_header;              /* columns are named 1, 2, ... */
+    const char *columns;             /* comma-separated names; NULL for Criteo's */
+    const char *value_separator;     /* between the values of one cell; NULL for |, or "none" */
+    const struct as_catalog *tables; /* or NULL; without `columns`, their names choose them */
+    bool no_header;                  /* columns are named 1, 2, ... */
 };
 
 /* Its failures are usage errors. */
@@ -35,6 +36,9 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *read
 /* Prefers an exact match. If there is none, letter case and punctuation are ignored. */
 bool as_log_find_column(const struct as_log_layout *layout, const char *name, size_t *position,
                         struct as_error *err);
+
+/* Whether a sample's categorical cells are Criteo's original ones, which are hexadecimal. */
+bool as_log_has_criteo_hashes(const struct as_log_layout *layout, char *const *cells);
 
 /* Whether a column is named like Criteo's dense features, such as I1 or int_0. */
 bool as_log_is_dense(const char *heading);

@@ -14,14 +14,20 @@
 struct as_cell_values {
     const char *next, *end;
     char separator;
+    bool has_row_ids; /* the caller may set this before the first value */
     bool in_list;
+    const char *bad_id; /* the value that ended the iteration by not being an integer, or NULL */
+    size_t bad_length;
     bool has_commas; /* some value so far, outside a list, has a comma */
     uint32_t count;  /* values returned so far */
 };
 
 struct as_cell_values as_cell_values_begin(const char *cell, char separator);
-/* Gives as_hash_bytes of the next value, without its quotes or surrounding spaces. */
+/* Gives as_hash_bytes of the next value, without its quotes or surrounding spaces. With has_row_ids
+ * it gives the bits of the integer instead, and the caller must check the values at their end. */
 bool as_cell_values_next(struct as_cell_values *values, uint64_t *hash);
+bool as_cell_values_check(const struct as_cell_values *values, const char *column,
+                          struct as_error *err);
 
 /* Statistics over the cells of one column. */
 struct as_column_stats {

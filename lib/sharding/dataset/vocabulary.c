@@ -41,6 +41,11 @@ struct as_vocabulary as_vocabulary_init(int64_t max_rows)
                                                        : AS_BAGS_MAX_ROWS};
 }
 
+struct as_vocabulary as_vocabulary_modulo(int64_t rows, bool has_row_ids)
+{
+    return (struct as_vocabulary){.max_rows = rows, .is_hashed = true, .has_row_ids = has_row_ids};
+}
+
 bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err)
 {
     if (vocabulary->is_hashed)
@@ -98,6 +103,10 @@ static size_t find_position(uint64_t hash, const uint64_t *sorted, size_t count)
 
 uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash)
 {
+    if (vocabulary->has_row_ids) {
+        const int64_t remainder = (int64_t)hash % vocabulary->max_rows;
+        return (uint32_t)(remainder < 0 ? remainder + vocabulary->max_rows : remainder);
+    }
     if (vocabulary->is_hashed)
         return (uint32_t)(hash % (uint64_t)vocabulary->max_rows);
     return vocabulary->count == 0
@@ -107,7 +116,8 @@ uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash
 
 bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b)
 {
-    if (a->is_hashed != b->is_hashed || as_vocabulary_rows(a) != as_vocabulary_rows(b))
+    if (a->is_hashed != b->is_hashed || a->has_row_ids != b->has_row_ids ||
+        as_vocabulary_rows(a) != as_vocabulary_rows(b))
         return false;
     return a->count == 0 || a->hashes == b->hashes ||
            memcmp(a->hashes, b->hashes, a->count * sizeof *a->hashes) == 0;

@@ -91,6 +91,7 @@ static bool append(const struct click_log_source *c, const char *row, struct as_
     for (size_t f = 0; f < schema->ncolumns; f++, cell = next_cell(cell)) {
         struct as_cell_values values = as_cell_values_begin(cell, schema->dialect.separator);
         struct as_ids *ids = &batch->features[f];
+        values.has_row_ids = schema->columns[f].vocabulary.has_row_ids;
         for (uint64_t hash; as_cell_values_next(&values, &hash); ids->count++) {
             ids->ids[ids->count] = as_vocabulary_row(&schema->columns[f].vocabulary, hash);
             if (batch->id_weights[f])
@@ -214,11 +215,15 @@ static bool scan_row(struct click_log_source *c, const char *row, bool is_traini
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
+        const struct as_schema_column *column = &c->columns.chosen.columns[f];
         struct as_cell_values values =
             as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
+        values.has_row_ids = column->vocabulary.has_row_ids;
         for (uint64_t hash; as_cell_values_next(&values, &hash);)
             if (is_training && !scan_value(c, f, hash, err))
                 return false;
+        if (!as_cell_values_check(&values, column->name, err))
+            return false;
         as_length_histogram_add(&c->features[f].lengths, values.count);
         if (is_training)
             as_column_stats_add(&c->features[f].stats, &values);
@@ -373,7 +378,7 @@ static bool summarize(struct click_log_source *c, struct as_error *err)
                             as_paged_csv_pending_bytes(&c->valid) + AS_AUC_BYTES * source->held_out;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
-        hashed += vocabulary->is_hashed;
+        hashed += vocabulary->is_hashed && !vocabulary->has_row_ids;
         if (!c->vocabularies) /* memory-mapped, and mostly not yet resident */
             source->pending_bytes += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
     }

@@ -31,6 +31,7 @@ setup_file() {
     cp "$DATA/meta_small.pt.gz" trace.pt.gz
     cp trace.pt.gz fbgemm_t856_bs65536.pt.gz
     click_log 700 | gzip | tee train.txt.gz >train.csv.gz
+    mkdir criteo_npy && seq 52 | ids '<i4' '2, 26' >criteo_npy/day_0_sparse.npy
     printf 'user,item,tags\nann,1,a|b\nbo,2,\n' >clicks.csv
     awk 'BEGIN { for (u = 1; u <= 60; u++) for (i = 0; i < 25; i++) print u "::" (7 * u + 13 * i) % 300 "::4::" i }' >ratings.dat
     "${DLRM[@]}" --max-rows 100 --train-iters 2 | tee first.jsonl >second.jsonl
@@ -39,6 +40,9 @@ setup_file() {
     partitioning >gnmt_training.json
     echo '{"fpgas":[{"nodes":[3]},{"nodes":[7,4]}]}' >gnmt_training_expert.json
     mkdir cifar10 && head -c $((40 * 3073)) /dev/zero >cifar10/data_batch_1.bin
+    [[ -n ${AS_PYTHON_EXAMPLES:-} ]] || return 0
+    mkdir processed && python -c 'import pyarrow as pa, pyarrow.parquet as pq
+pq.write_table(pa.table({"user": [1], "history": [[2, 3]]}), "processed/part_0.parquet")'
 }
 
 # shorten PROGRAM CODE: the program is run after this code, which may change its arguments.
