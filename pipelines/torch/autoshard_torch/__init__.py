@@ -15,24 +15,45 @@ See autoshard-torch(7). The modules are:
     compression      the DDP communication hook, on top of reducer
     measure, fbgemm  as-measure-fbgemm
     graphs           export_graph and as-graph-torch
+    parquet          import_parquet and as-import-parquet
     resnet           autoshard-resnet
 """
 
-from autoshard_torch.compression import Compression, compress, compression_hook
-from autoshard_torch.graphs.export import export_graph
-from autoshard_torch.graphs.splits import load_split_spec
-from autoshard_torch.plan_records import plan_to_record
-from autoshard_torch.plans import load_plan, replicated_parameters
-from autoshard_torch.tasks import describe
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Compression",
-    "compress",
-    "compression_hook",
-    "describe",
-    "export_graph",
-    "load_plan",
-    "load_split_spec",
-    "plan_to_record",
-    "replicated_parameters",
-]
+# A name is imported on first use, because not all of them need PyTorch.
+_MODULES = {
+    "Compression": "compression",
+    "compress": "compression",
+    "compression_hook": "compression",
+    "describe": "tasks",
+    "export_graph": "graphs.export",
+    "import_parquet": "parquet.importer",
+    "load_plan": "plans",
+    "load_split_spec": "graphs.splits",
+    "plan_to_record": "plan_records",
+    "replicated_parameters": "plans",
+}
+
+if TYPE_CHECKING:
+    from autoshard_torch.compression import Compression as Compression
+    from autoshard_torch.compression import compress as compress
+    from autoshard_torch.compression import compression_hook as compression_hook
+    from autoshard_torch.graphs.export import export_graph as export_graph
+    from autoshard_torch.graphs.splits import load_split_spec as load_split_spec
+    from autoshard_torch.parquet.importer import import_parquet as import_parquet
+    from autoshard_torch.plan_records import plan_to_record as plan_to_record
+    from autoshard_torch.plans import load_plan as load_plan
+    from autoshard_torch.plans import replicated_parameters as replicated_parameters
+    from autoshard_torch.tasks import describe as describe
+else:
+    __all__ = list(_MODULES)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_MODULES]
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
