@@ -10,10 +10,9 @@ int main(int argc, char **argv)
     const struct as_option options[] = {
         AS_OPT_TEXT(
             'a', "alg", &o.algs, "A,B,...",
-            "algorithms, each giving a record (default search): Baechi's topological, "
-            "earliest-task-first and small-communication-time placers m_topo, m_topo_nonuniform, "
-            "m_etf, m_etf_reserve, m_sct and m_sct_reserve; or the memory balancers w_tf, w_clu, "
-            "w_inc and pesto_clu"),
+            "algorithms, each giving a record (m_* are Baechi's placers, and the rest after them "
+            "balance memory): search (the default), m_topo, m_topo_nonuniform, m_etf, "
+            "m_etf_reserve, m_sct, m_sct_reserve, w_tf, w_clu, w_inc, pesto_clu"),
         AS_OPT_TEXT(0, "placement_method", &o.algs, "NAME", "the same as --alg"),
         AS_OPT_TEXT(0, "label", &o.labels, "A,B,...",
                     "a name in reports for each algorithm (default: its own)"),

@@ -7,6 +7,7 @@
 #include "core/number.h"
 #include "core/random.h"
 #include "core/record.h"
+#include "sharding/plan/spelling.h"
 
 #include <math.h>
 #include <string.h>
@@ -146,7 +147,8 @@ static bool read_set(const cJSON *json, const char *key, const char *what, const
         return false;
     cJSON_ArrayForEach (item, list) {
         int bit;
-        if (!as_json_to_choice(item, what, names, &bit, err))
+        if (!(cJSON_IsString(item) ? as_parse_spelling(item->valuestring, what, names, &bit, err)
+                                   : as_json_to_choice(item, what, names, &bit, err)))
             return false;
         *set |= 1U << bit;
     }
