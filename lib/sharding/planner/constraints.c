@@ -6,6 +6,7 @@
 #include "sharding/plan/torchrec_support.h"
 
 #include <string.h>
+#include <strings.h>
 
 static bool parse_types(char *text, const char *separator, const char *what, unsigned *types,
                         struct as_error *err)
@@ -163,22 +164,30 @@ static bool apply_defaults(const struct as_constraint_options *options, const st
     return true;
 }
 
-static const char *module_kind(const struct as_table *table)
+/* A variable batch gives each rank a part of another size, which gloo cannot all-gather. */
+static unsigned default_types_on_cpu(const struct as_table *table)
 {
-    return table->has_managed_collisions ? "a managed-collision"
-           : table->is_inference         ? "an inference"
-                                         : "an unpooled";
+    const bool is_uneven = as_has_variable_batch(table) && table->pooling != AS_UNPOOLED &&
+                           !table->has_managed_collisions;
+    return ~((is_uneven ? AS_ROW_TYPES : 0) |
+             (as_replicates_on_cpu(table) ? 0 : AS_TYPE(AS_DATA_PARALLEL)));
 }
 
 /* Leaves the types that the table's module and compute kernels can run. TorchRec cuts a
  * feature-processed table by rows only on request. */
-static bool apply_module(const struct as_task *task, size_t t, struct as_constraints *c,
-                         struct as_error *err)
+static bool apply_module(const struct as_task *task, size_t t, bool is_on_cpus,
+                         struct as_constraints *c, struct as_error *err)
 {
     const struct as_table *table = &task->tables[t];
     const unsigned dense = AS_KERNEL(AS_KERNEL_DENSE), replica = AS_TYPE(AS_DATA_PARALLEL);
     c->kernels = table->constraints.kernels ? table->constraints.kernels : ~0U;
     c->min_cols = table->constraints.min_partition;
+    if (as_returns_sparse_gradient(table)) {
+        c->kernels &= ~AS_UVM_KERNELS;
+        c->min_cols = table->dim;
+    }
+    if (c->is_default && is_on_cpus)
+        c->types &= default_types_on_cpu(table);
     if (c->is_default && c->kernels == dense)
         c->types = replica;
     if (c->is_default && table->is_feature_processed)
@@ -186,7 +195,7 @@ static bool apply_module(const struct as_task *task, size_t t, struct as_constra
     if (!(c->types & as_module_types(table)))
         return as_fail(err, AS_BAD_INPUT, "%s may only be %s, which TorchRec lacks for %s table",
                        as_table_label(task, t).text, as_sharding_names[__builtin_ctz(c->types)],
-                       module_kind(table));
+                       as_module_kind(table));
     c->types &= as_module_types(table);
     c->types &= (c->kernels & dense ? replica : 0) | (c->kernels & ~dense ? ~replica : 0);
     return c->types ||
@@ -229,6 +238,7 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
                                               const struct as_task *task, struct as_plan *plan,
                                               struct as_error *err)
 {
+    const bool is_on_cpus = plan->hardware && strcasecmp(plan->hardware, "cpu") == 0;
     struct as_constraints *constraints;
     if (!AS_ARENA_NEW(&plan->arena, constraints, task->ntables, err))
         return NULL;
@@ -241,7 +251,7 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
               apply_defaults(options, task, plan->ndevices, constraints, err) &&
               set_unpooled_cols(task, constraints, &plan->arena, err);
     for (size_t t = 0; ok && t < task->ntables; t++)
-        ok = apply_module(task, t, &constraints[t], err);
+        ok = apply_module(task, t, is_on_cpus, &constraints[t], err);
     return ok ? constraints : NULL;
 }
 
