@@ -34,7 +34,8 @@ bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps, 
     cJSON *json = as_json_parse(record, strlen(record), &lines, &err);
     bool ok =
         json && as_task_read(&task, json, NULL, &err) && as_plan_read(&plan, &task, json, &err);
-    ok = ok && as_torchrec_check(&plan, &task, &err);
+    ok = ok && as_torchrec_check(&plan, &task, &err) &&
+         (!as_json_string_is(json, "device", "cpu") || as_torchrec_check_cpu(&plan, &task, &err));
     if (ok && count != 0)
         ok = as_torchrec_check_optimizers(&task, &err) &&
              set_memory_limits(&plan, caps, count, &err) && as_plan_recount(&plan, &task, &err);

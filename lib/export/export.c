@@ -23,11 +23,23 @@ struct as_export_options as_export_defaults(void)
 static bool apply_overrides(const struct as_export_options *options, struct as_plan *plan,
                             struct as_task *task, struct as_error *err)
 {
+    struct as_table_settings settings = as_table_settings_unset();
+    struct as_table typed = {0};
+    settings.dtype = options->dtype;
+    as_table_settings_apply(settings, &typed);
+    if (task->is_inference && options->optimizer >= 0)
+        return as_fail(err, AS_BAD_INPUT, "the task is for inference, so it takes no --optimizer");
+    if (!task->is_inference && typed.quantized_bits)
+        return as_fail(err, AS_BAD_INPUT,
+                       "--dtype %s is for inference, but the plan is for training",
+                       as_table_dtype_name(&typed));
     for (struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
-        if (options->dtype >= 0)
-            t->dtype = (enum as_dtype)options->dtype;
+        if (options->dtype >= 0) {
+            t->dtype = typed.dtype;
+            t->quantized_bits = typed.quantized_bits;
+        }
         if (options->optimizer >= 0) {
-            t->optimizer = (enum as_optimizer)options->optimizer;
+            t->optimizer = (unsigned)options->optimizer;
             t->has_optimizer = task->trains = true;
         }
     }

@@ -13,10 +13,12 @@
  * one exactly as planned or would train it incorrectly. */
 bool as_torchrec_check(struct as_plan *plan, const struct as_task *task, struct as_error *err);
 
-/* On CPUs, FBGEMM cannot run a rank's lookups of one sharding type if all its shards are empty. */
-bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, struct as_error *err);
+/* Refuses what FBGEMM cannot run on CPUs (torchrec_cpu.c), such as a rank's lookup of one module
+ * and sharding type if all of its shards are empty. */
+bool as_torchrec_check_cpu(const struct as_plan *plan, const struct as_task *task,
+                           struct as_error *err);
 
-/* Refuses a table that names no optimizer, since its memory would be a guess. */
+/* Refuses a trained table that names no optimizer, since its memory would be a guess. */
 bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *err);
 
 /* Changes the plan's devices per host. Fails if a table's sharding type depends on the host

@@ -1,7 +1,9 @@
 /* Checks that TorchRec and FBGEMM can train a plan exactly as it is. */
 #include "sharding/export/torchrec.h"
 
+#include "core/hash_index.h"
 #include "core/names.h"
+#include "core/random.h"
 #include "sharding/plan/torchrec_support.h"
 
 #include <stdlib.h>
@@ -20,12 +22,24 @@ static bool check_shard(const struct as_table *table, enum as_sharding type,
                         const struct as_shard *shard, struct as_error *err)
 {
     const int64_t width = as_range_size(shard->cols);
-    if (width == 0 || width % 4 != 0)
+    const int64_t multiple = width < table->dim ? as_col_multiple(table) : 4;
+    if (width == 0 || width % multiple != 0)
         return as_fail(err, AS_BAD_PLAN,
                        "its shard on device %d is %" PRId64
-                       " columns wide, but TorchRec takes only multiples of 4; change the table's "
-                       "dim or its sharding",
-                       shard->device, width);
+                       " columns wide, but TorchRec takes only multiples of %" PRId64
+                       "; change the table's dim or its sharding",
+                       shard->device, width, multiple);
+    if (!(AS_TYPE(type) & as_module_types(table)))
+        return as_fail(err, AS_BAD_PLAN, "it is %s, which TorchRec lacks for %s table",
+                       as_sharding_names[type], as_module_kind(table));
+    if (table->has_managed_collisions && as_range_size(shard->rows) == 0)
+        return as_fail(err, AS_BAD_PLAN,
+                       "it has no rows on device %d, but a managed-collision map needs some on "
+                       "every rank",
+                       shard->device);
+    if (as_shard_is_on_host(shard) && as_returns_sparse_gradient(table))
+        return as_fail(err, AS_BAD_PLAN,
+                       "it is in host memory, where FBGEMM cannot run the optimizer \"none\"");
     if (as_torchrec_supports(table, type, width))
         return true;
     if (width > AS_MAX_SHARD_DIM)
@@ -87,6 +101,45 @@ static bool check_table(const struct as_plan *plan, const struct as_table *table
            check_rows(table, shards, count, local_size, type == AS_GRID_SHARD, err);
 }
 
+/* Shards with the same key must be equally wide. An unpooled collection has one all-to-all for each
+ * sharding type, and a device has one FBGEMM call for it. */
+static bool width_key(const struct as_plan *plan, const struct as_table *table,
+                      const struct as_shard *shard, uint64_t *key)
+{
+    const enum as_sharding type = plan->sharding[shard->table];
+    *key = as_hash(as_hash(0, table->collection), type);
+    if (table->pooling == AS_UNPOOLED)
+        return type == AS_COLUMN_WISE;
+    *key = as_hash(*key, (uint64_t)shard->device);
+    return type != AS_DATA_PARALLEL && as_returns_sparse_gradient(table);
+}
+
+static bool check_widths(struct as_plan *plan, const struct as_task *task, struct as_error *err)
+{
+    struct as_hash_index groups = {0};
+    int64_t *widths;
+    bool ok = AS_ARENA_NEW(&plan->arena, widths, plan->nshards, err);
+    for (const struct as_shard *s = plan->shards; ok && s < plan->shards + plan->nshards; s++) {
+        const struct as_table *table = &task->tables[s->table];
+        const int64_t width = as_range_size(s->cols);
+        uint64_t key;
+        uint32_t group;
+        if (!width_key(plan, table, s, &key) ||
+            !(ok = as_hash_index_put(&groups, key, &group, err)))
+            continue;
+        if (widths[group] != 0 && widths[group] != width)
+            ok = as_fail(err, AS_BAD_PLAN,
+                         "%s has a shard of %" PRId64 " columns beside one of %" PRId64
+                         ", but %s needs shards of one width in a module",
+                         as_table_label(task, s->table).text, width, widths[group],
+                         table->pooling == AS_UNPOOLED ? "an unpooled lookup"
+                                                       : "the optimizer \"none\"");
+        widths[group] = width;
+    }
+    as_hash_index_free(&groups);
+    return ok;
+}
+
 bool as_torchrec_check(struct as_plan *plan, const struct as_task *task, struct as_error *err)
 {
     const int local_size = as_plan_devices_per_host(plan);
@@ -101,26 +154,7 @@ bool as_torchrec_check(struct as_plan *plan, const struct as_task *task, struct 
         if (!check_table(plan, &task->tables[t], shards, count, err))
             return as_fail_at(err, "%s", as_table_label(task, t).text);
     }
-    return true;
-}
-
-bool as_torchrec_check_cpu(struct as_plan *plan, const struct as_task *task, struct as_error *err)
-{
-    const struct as_shard *end = plan->shards + plan->nshards;
-    unsigned *types_with_rows; /* for each device */
-    if (!AS_ARENA_NEW(&plan->arena, types_with_rows, plan->ndevices, err))
-        return false;
-    for (const struct as_shard *s = plan->shards; s < end; s++)
-        if (as_range_size(s->rows) > 0)
-            types_with_rows[s->device] |= AS_TYPE(plan->sharding[s->table]);
-    for (const struct as_shard *s = plan->shards; s < end; s++)
-        if (!(types_with_rows[s->device] & AS_TYPE(plan->sharding[s->table])))
-            return as_fail(err, AS_BAD_PLAN,
-                           "%s leaves device %d a %s lookup with no rows, which FBGEMM cannot run "
-                           "on a CPU; plan again, and allow table_wise",
-                           as_table_label(task, s->table).text, s->device,
-                           as_sharding_names[plan->sharding[s->table]]);
-    return true;
+    return check_widths(plan, task, err);
 }
 
 bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *err)
@@ -128,7 +162,7 @@ bool as_torchrec_check_optimizers(const struct as_task *task, struct as_error *e
     size_t t = 0;
     while (t < task->ntables && task->tables[t].has_optimizer)
         t++;
-    if (t == task->ntables)
+    if (t == task->ntables || task->is_inference)
         return true;
     struct as_strbuf names = {0};
     as_list_choices(as_optimizer_names, &names);

@@ -85,3 +85,63 @@ large() {
     large '.optimizer = "sgd" | .tables[0].dim = 1028' | plan_as table_wise 2 >plan
     fails 1 "table 0 (t): its shard on device 0 is 1028 columns wide, and above 1024" "${EXPORT[@]}" plan
 }
+
+@test "equal names are told apart by their modules, and what load_plan recounts is kept" {
+    large '.optimizer = "adagrad" | .input_bytes = 9 | .tables[0].module = "query" |
+        .tables += [.tables[0] | .module = "item", (.module = "item" | .name = "u" | .batch_size = 16)]' |
+        plan_as table_wise 2 | "${EXPORT[@]}" >out
+    holds '.[0] | .input_bytes == 9 and .tables.u.batch_sizes == [16] and
+        (.tables | map_values([.module, .name])) ==
+        {"query.t": ["query", "t"], "item.t": ["item", "t"], u: ["item", "u"]}' out
+}
+
+@test "a table in host memory is exported with its cache, and must fit there" {
+    large '.optimizer = "sgd" | .tables[0] += {compute_kernels: ["fused_uvm_caching"], cache_load_factor: 0.1}' |
+        as-plan -d 1 -m 100MiB --host-memory 200MiB >plan
+    exits 0 "${EXPORT[@]}" plan
+    holds '.[0] | .host_capacity_bytes == [209715200] and
+        (.tables.t | .compute_kernel == "fused_uvm_caching" and .cache_load_factor == 0.1)' out
+    fails 1 "needs 256 MiB of host memory" "${EXPORT[@]}" --dtype fp32 plan
+    fails 1 "FBGEMM cannot run the optimizer \"none\"" "${EXPORT[@]}" --optimizer none plan
+}
+
+@test "a plan for inference needs no optimizer, and has the quant kernels" {
+    large '.dtype = "int4"' | as-plan -d 1 -m 80MiB >plan
+    exits 0 "${EXPORT[@]}" plan
+    holds '.[0] | .inference and (.tables.t | .dtype == "int4" and .compute_kernel == "quant")' out
+    fails 1 "with int8 tables, device 0 needs 80" "${EXPORT[@]}" --dtype int8 plan
+    fails 1 "it takes no --optimizer" "${EXPORT[@]}" --optimizer sgd plan
+    large '.optimizer = "sgd"' | plan_as table_wise 2 >plan
+    fails 1 "--dtype int8 is for inference" "${EXPORT[@]}" --dtype int8 plan
+}
+
+# refused EDIT TYPE MESSAGE [OPTION...]: the edited task is not exported with this type on 4 devices.
+refused() {
+    large ".optimizer = \"sgd\" | $1" | plan_as "$2" 4 >plan
+    fails 1 "$3" "${EXPORT[@]}" "${@:4}" plan
+}
+
+@test "a table is exported only with the types and widths that its module runs" {
+    local narrower='.tables += [.tables[0] | .name = "u" | .dim = 32]'
+    refused '.pooling = "none"' table_row_wise "it is table_row_wise, which TorchRec lacks for an unpooled table"
+    refused '.tables[0].managed_collision = true' table_wise "lacks for a managed-collision table"
+    refused '.tables[0] += {managed_collision: true, rows: 5}' row_wise "it has no rows on device 3"
+    refused '.tables[0].batch_size = 8' grid_shard "lacks for a variable-batch table"
+    refused ".pooling = \"none\" | $narrower" column_wise "has a shard of 8 columns beside one of 16"
+    refused ".optimizer = \"none\" | $narrower" row_wise "has a shard of 32 columns beside one of 64"
+}
+
+@test "what FBGEMM runs only on GPUs is neither exported nor chosen for CPUs" {
+    local two='.tables[0].batch_size = 8 | .tables += [.tables[0] | .name = "u"'
+    refused '.pooling = "none"' data_parallel "cannot run on a CPU for unpooled tables" --device cpu
+    exits 0 "${EXPORT[@]}" plan
+    refused '.tables[0].batch_size = 8' data_parallel "or variable batches" --device cpu
+    refused "$two"' | .pooling = "mean"]' column_wise "beside a table of another dtype, pooling" --device cpu
+    exits 0 "${EXPORT[@]}" plan
+    refused '.tables += [.tables[0] | .module = "m" | .rows = 5]' row_wise "(m.t) leaves device 3" --device cpu
+    for edit in '.pooling = "none"' '.tables[0].batch_size = 65536'; do
+        large '.optimizer = "sgd" | .batch_size = 65536 | .tables[0] += {rows: 8, pooling_factor: 9} | '"$edit" |
+            as-plan -d 4 --hardware cpu --replicate | "${EXPORT[@]}" >out
+        holds '.[0].tables.t.sharding_type != "data_parallel"' out
+    done
+}
