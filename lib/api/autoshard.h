@@ -58,8 +58,9 @@ struct autoshard_statistics {
     double pooling_factor, bins[AUTOSHARD_BINS];
 };
 
-/* Writes the features, which must have the same number of samples, as the trace in `folder`,
- * creating the folder if needed. Returns each feature's statistics and the trace's fingerprint. */
+/* Writes the features as the trace in `folder`, creating the folder if needed. A feature with fewer
+ * samples than the longest is padded with empty bags. Returns the trace's fingerprint, and each
+ * feature's statistics over its own samples. */
 AUTOSHARD_EXPORT bool autoshard_write_trace(const char *folder,
                                             const struct autoshard_ids *features, int64_t count,
                                             struct autoshard_statistics *statistics,
@@ -73,8 +74,9 @@ struct autoshard_cap {
 
 /* Rejects a plan that TorchRec would train incorrectly, or whose training step exceeds a memory
  * limit. `record` is JSON as autoshard-records(5) describes it: a plan, and its task as it will
- * really run. `caps` has an entry for each device, and every table must then name its optimizer. If
- * `count` is 0, the step's memory is not checked. */
+ * really run, with "device": "cpu" if that is on CPUs. `caps` has an entry for each device, and
+ * every trained table must then name its optimizer. If `count` is 0, the step's memory is not
+ * checked. */
 AUTOSHARD_EXPORT bool autoshard_check_plan(const char *record, const struct autoshard_cap *caps,
                                            int64_t count, char error[AUTOSHARD_ERROR_BYTES]);
 
