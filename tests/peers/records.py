@@ -30,18 +30,21 @@ def _blocks(layout, position, dim, world, local):
         "row_wise": [list(range(world))],
         "table_row_wise": [host],
         "grid_shard": hosts,
+        "grid_on_one_host": [hosts[-1]] * 2,
     }[layout]
 
 
 def lay_out(task, world, local, layouts, capacity=2**40):
     """Returns the task with a plan whose tables cycle through the layouts.
 
-    A layout is a sharding type, or a variant of column_wise with "block" in its name.
+    A layout is a sharding type, or a variant of column_wise or grid_shard with "block" or "grid" in
+    its name.
     """
     sharding, shards = [], []
     for position, table in enumerate(task["tables"]):
         layout = layouts[position % len(layouts)]
-        sharding.append("column_wise" if "block" in layout else layout)
+        kind = "grid_shard" if "grid" in layout else layout
+        sharding.append("column_wise" if "block" in layout else kind)
         if layout == "data_parallel":
             shards += [{"table": position, "device": device} for device in range(world)]
             continue

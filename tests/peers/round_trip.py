@@ -60,9 +60,11 @@ def attach(model, optimizer=torch.optim.SGD):
     return model
 
 
-def paired_weights(unsharded, sharded):
+def paired_weights(unsharded, sharded, suffix=""):
     """Yields each shard or replica of this rank, with its part of the unsharded table."""
     for name, tensor in sharded.state_dict().items():
+        if not name.endswith(suffix):
+            continue
         source = unsharded.state_dict()[name]
         if not hasattr(tensor, "local_shards"):
             yield tensor.detach(), source

@@ -5,26 +5,19 @@ from pathlib import Path
 import pytest
 import torch
 import torchrec
-from autoshard_torch import describe, load_plan, replicated_parameters
+from autoshard_torch import describe, load_plan, plan_to_record, replicated_parameters
+from autoshard_torch.plan_records import table_shardings
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from module_kinds import KINDS, META
+from planning import bags, fake_job
 from records import ROW_LAYOUTS, export, lay_out, run
 from round_trip import Model, attach, make_batch
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, PoolingType
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.modules import feature_processor_, fp_embedding_modules, mc_embedding_modules
-from torchrec.modules import mc_modules as mc
-from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
-from torchrec.quant import EmbeddingBagCollection as QuantizedBags
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:test_load_plan")
 
-META = torch.device("meta")
 STORED = Path(__file__).parent.parent / "data/stored/records/torchrec_plan.json"
-
-
-def bags(rows=2**20, dim=64, weighted=False, **config):
-    tables = [EmbeddingBagConfig(rows, dim, "t", **config)]
-    return EmbeddingBagCollection(tables, is_weighted=weighted, device=META)
 
 
 def model_of(sparse=None, **others):
@@ -67,12 +60,11 @@ def test_memory_is_counted_for_the_optimizer_that_torchrec_will_run():
 def test_an_optimizer_that_cannot_be_counted_or_seen_is_named():
     plan = laid_out()
     for message, model, arguments in (
-        ("table t: its optimizer is Adagrad", attach(model_of(), torch.optim.Adagrad), {}),
         ("table t: its optimizer is RMSprop", attach(model_of(), torch.optim.RMSprop), {}),
-        ("its optimizer is lamb", model_of(), {"sharders": sharder_with(EmbOptimType.LAMB)}),
-        ("optimizer is 'lamb'; give one of", model_of(), {"optimizer": "lamb"}),
+        ("optimizer is shampoo", model_of(), {"sharders": sharder_with(EmbOptimType.SHAMPOO)}),
+        ("optimizer is 'lion'; give one of", model_of(), {"optimizer": "lion"}),
         ("is 'adam', but TorchRec will run sgd", attach(model_of()), {"optimizer": "adam"}),
-        ("no sharder takes its EmbeddingBagCollection", model_of(), {"sharders": []}),
+        (r"no sharder takes sparse \(EmbeddingBagCollection\)", model_of(), {"sharders": []}),
     ):
         with pytest.raises(ValueError, match=message):
             load_plan(plan, model, **arguments)
@@ -128,22 +120,17 @@ def test_shards_move_to_the_real_hosts_unless_their_type_depends_on_the_host_siz
 
 
 def test_hosts_that_torchrec_would_assume_wrongly_are_refused():
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=4)
-    try:
+    with fake_job(4):
         with pytest.raises(ValueError, match="TorchRec assumes 4; set LOCAL_WORLD_SIZE"):
             load_plan(laid_out("table_row_wise", world=4, local=2), attach(model_of()))
         with pytest.raises(ValueError, match="the plan is for 1 ranks, but there are 4"):
             load_plan(laid_out(), attach(model_of()))
-    finally:
-        torch.distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("kind", ROW_LAYOUTS)
 def test_a_table_with_mean_pooling_is_not_sharded_by_rows(kind):
     model = attach(model_of(bags(pooling=PoolingType.MEAN)))
-    with pytest.raises(ValueError, match=rf"\(t\): it has mean pooling and is {kind}"):
+    with pytest.raises(ValueError, match=rf"\(sparse.t\): it has mean pooling and is {kind}"):
         load_plan(laid_out(kind, world=4, local=2), model)
 
 
@@ -151,7 +138,9 @@ def test_a_shard_over_1024_columns_wide_is_refused():
     plan = laid_out(dim=1024, mib=5000)
     load_plan(plan, attach(model_of(bags(dim=1024))))
     plan["tables"]["t"]["embedding_dim"] = plan["tables"]["t"]["shards"][0]["shard_sizes"][1] = 1028
-    with pytest.raises(ValueError, match=r"\(t\): its shard on device 0 is 1028 columns wide"):
+    with pytest.raises(
+        ValueError, match=r"\(sparse.t\): its shard on device 0 is 1028 columns wide"
+    ):
         load_plan(plan, attach(model_of(bags(dim=1028))))
 
 
@@ -185,47 +174,88 @@ def test_replicas_are_named_for_the_dense_optimizer(tmp_path):
         replicated_parameters(model)
 
 
-def unsupported_modules():
-    def inner(weighted=False):
-        return EmbeddingBagCollection(
-            [EmbeddingBagConfig(8, 4, "u", feature_names=["u"])], weighted, META
-        )
-
-    policy = mc.DistanceLFU_EvictionPolicy()
-    mapping = mc.MCHManagedCollisionModule(8, META, policy, eviction_interval=1)
-    hashed = inner()
-    collisions = mc.ManagedCollisionCollection({"u": mapping}, hashed.embedding_bag_configs())
-    positions = feature_processor_.PositionWeightedModuleCollection({"u": 4})
-    configs, cpu = inner().embedding_bag_configs(), torch.device("cpu")
-    return {
-        "sequence": torchrec.EmbeddingCollection([torchrec.EmbeddingConfig(8, 4, "u")], META),
-        "managed-collision": mc_embedding_modules.ManagedCollisionEmbeddingBagCollection(
-            hashed, collisions
-        ),
-        "feature-processed": fp_embedding_modules.FeatureProcessedEmbeddingBagCollection(
-            inner(weighted=True), positions
-        ),
-        "fused": FusedEmbeddingBagCollection(configs, torch.optim.SGD, {"lr": 1}, device=cpu),
-        "quantized": QuantizedBags(configs, False, cpu),
-    }
-
-
 def test_modules_that_would_be_left_out_or_sharded_from_inside_are_refused_by_name(tmp_path):
-    plan = laid_out()
-    for kind, module in unsupported_modules().items():
+    plan, only_bags = laid_out(), [EmbeddingBagCollectionSharder()]
+    for kind, message in {
+        "sequences": "; pass the sharders",
+        "fused": "; pass the sharders",
+        "managed bags": ", and TorchRec would train it wrongly if only the EmbeddingBagCollection",
+        "processed": ", and TorchRec would train it wrongly if only the EmbeddingBagCollection",
+    }.items():
+        module = KINDS[kind](META)
         model = attach(model_of(tower=torch.nn.ModuleDict({"history": module})))
-        message = rf"not tower.history \({type(module).__name__}, {kind}\);"
-        with pytest.raises(ValueError, match=message):
-            load_plan(plan, model)
-        with pytest.raises(ValueError, match=message):
-            describe(model, make_batch(0), tmp_path, batch_size=8)
-        with pytest.raises(ValueError, match=rf"the model itself \(\w+, {kind}\)"):
-            load_plan(plan, module)
+        match = rf"no sharder takes tower.history \({type(module).__name__}\){message}"
+        with pytest.raises(ValueError, match=match):
+            load_plan(plan, model, sharders=only_bags)
+        with pytest.raises(ValueError, match=match):
+            describe(model, make_batch(0), tmp_path, batch_size=8, sharders=only_bags)
     own = type("OwnBags", (EmbeddingBagCollection,), {})([EmbeddingBagConfig(4, 4, "u")])
-    with pytest.raises(ValueError, match=r"not own \(OwnBags, a subclass\)"):
+    with pytest.raises(ValueError, match=r"no sharder takes own \(OwnBags\)"):
         load_plan(plan, model_of(own=own))
     shared = bags()
     with pytest.raises(ValueError, match="sparse and again are the same EmbeddingBagCollection"):
         load_plan(plan, model_of(shared, again=shared))
-    with pytest.raises(ValueError, match="sparse and other both have a table named t"):
-        load_plan(plan, model_of(other=bags()))
+    with pytest.raises(ValueError, match="table t of sparse is in the model, but not in the plan"):
+        load_plan(plan, torch.nn.ModuleDict({"other": bags(), "sparse": bags()}), optimizer="sgd")
+
+
+def test_sequence_tables_and_equal_names_are_planned_at_their_own_sizes(tmp_path):
+    history = torchrec.EmbeddingConfig(50_000_000, 64, "history", feature_names=["t"])
+    sequences = torchrec.EmbeddingCollection([history], META)
+    model = torch.nn.ModuleDict({"query": bags(100), "item": bags(300), "clicks": sequences})
+    batch = torchrec.KeyedJaggedTensor(["t"], torch.arange(64), lengths=torch.ones(64).int())
+    task = describe(model, batch, tmp_path, batch_size=64, optimizer="sgd")
+    [record] = run("as-plan -d 2 -m 80 --sharding table_wise", task)
+    [exported] = run("as-export -f torchrec", record)
+    assert list(exported["tables"]) == ["query.t", "item.t", "history"]
+    for prefix, whole in ("", model), ("wrapped.", torch.nn.ModuleDict({"wrapped": model})):
+        plan = load_plan(exported, whole, optimizer="sgd")
+        sizes = {
+            (path.removeprefix(prefix), name): sharding.sharding_spec.shards[0].shard_sizes
+            for path, name, sharding in table_shardings(plan)
+        }
+        assert sizes == {
+            ("query", "t"): [100, 64],
+            ("item", "t"): [300, 64],
+            ("clicks", "history"): [50_000_000, 64],
+        }
+        assert plan_to_record(plan, record)["plan"]["shards"] == record["plan"]["shards"]
+
+
+def test_a_plan_with_host_memory_keeps_its_caches_and_is_counted_there():
+    table = {"name": "t", "rows": 2**20, "dim": 64, "pooling_factor": 1}
+    table |= {"compute_kernels": ["fused_uvm_caching"], "cache_load_factor": 0.05}
+    task = {"batch_size": 64, "dtype": "fp32", "optimizer": "sgd", "tables": [table]}
+    [record] = run("as-plan -d 1 -m 100MiB --host-memory 300MiB", task)
+    [exported] = run("as-export -f torchrec", record)
+    plan = load_plan(exported, attach(model_of()))
+    sharding = plan.plan["sparse"]["t"]
+    assert (sharding.compute_kernel, sharding.cache_params.load_factor) == (
+        "fused_uvm_caching",
+        0.05,
+    )
+    back = plan_to_record(plan, record)["plan"]
+    for key in ("shards", "host_capacity_bytes"):
+        assert back[key] == record["plan"][key]
+    with pytest.raises(ValueError, match=r"needs 512 MiB of host memory, .* limit of 300 MiB"):
+        load_plan(exported, attach(model_of(), torch.optim.Adagrad))
+    for message, params in {
+        "device 0 needs 2.* over its limit": {"enforce_hbm": True},
+        "a cache that cache_sets sizes": {"cache_sets": 9},
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            load_plan(exported, model_of(), sharders=[EmbeddingBagCollectionSharder(params)])
+
+
+def test_a_plan_for_a_sharding_group_loads_in_the_whole_job(monkeypatch):
+    table = {"name": "t", "rows": 2**20, "dim": 64, "pooling_factor": 1}
+    task = {"batch_size": 64, "dtype": "fp32", "optimizer": "sgd", "tables": [table]}
+    plan = export(task, "-d 32 --sharding-group-size 16 --sharding table_row_wise")
+    assert (plan["world_size"], plan["sharding_groups"], plan["batch_size"]) == (16, 2, 32)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    monkeypatch.setenv("WORLD_SIZE", "32")
+    with pytest.warns(UserWarning, match="DMPCollection to get node_group_size=4"):
+        assert len(load_plan(plan, attach(model_of())).plan["sparse"]["t"].ranks) == 4
+    monkeypatch.setenv("WORLD_SIZE", "16")
+    with pytest.raises(ValueError, match="the plan is for 32 ranks, but there are 16"):
+        load_plan(plan, attach(model_of()))

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from autoshard_torch import load_plan
-from autoshard_torch._modules import dense_bytes
+from autoshard_torch._torchrec.modules import dense_bytes
 from records import OTHER_LAYOUTS, ROW_LAYOUTS, lay_out, run
 from round_trip import attach
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig

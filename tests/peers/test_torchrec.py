@@ -40,7 +40,7 @@ def test_batches_that_do_not_match_the_model_are_refused_by_name(tmp_path):
     with pytest.raises(ValueError, match="table days, feature day: id 7 is outside its 7 rows"):
         describe(Model("meta"), batch, tmp_path, batch_size=8, optimizer="sgd")
     short = KeyedJaggedTensor.from_lengths_sync(["clicked"], torch.tensor([1]), torch.tensor([1]))
-    with pytest.raises(ValueError, match="feature seen: batch 0 has no such key"):
+    with pytest.raises(ValueError, match="feature seen: no batch has such a key"):
         describe(Model("meta"), [short], tmp_path, batch_size=8, optimizer="sgd")
     with pytest.raises(ValueError, match="optimizer is 'adam', but TorchRec will run"):
         describe(attach(Model("meta")), make_batch(0), tmp_path, batch_size=8, optimizer="adam")
@@ -52,8 +52,8 @@ def test_neither_the_optimizer_nor_the_global_batch_is_guessed(tmp_path):
         describe(Model("meta"), make_batch(0), tmp_path, batch_size=8)
     with pytest.raises(ValueError, match="give batch_size"):
         describe(attach(Model("meta")), make_batch(0), tmp_path)
-    with pytest.raises(ValueError, match="table ads: its optimizer is Adagrad"):
-        describe(attach(Model("meta"), torch.optim.Adagrad), make_batch(0), tmp_path, batch_size=8)
+    with pytest.raises(ValueError, match="table ads: its optimizer is RMSprop"):
+        describe(attach(Model("meta"), torch.optim.RMSprop), make_batch(0), tmp_path, batch_size=8)
     assert not list(tmp_path.iterdir())
 
 

@@ -1,14 +1,14 @@
 """Sharding plans for TorchRec, operator graphs, and compressed gradients for DDP.
 
 The package converts between PyTorch objects and autoshard's records, and calls libautoshard.so for
-everything else. A TorchRec user calls it before and after planning:
+everything else. A TorchRec user replaces EmbeddingShardingPlanner:
 
-    describe(model, batches, "ranker", batch_size=65536, optimizer="rowwise_adagrad")
-    # as-plan -d 16 ranker/task.jsonl | as-export --format torchrec > plan.json
-    plan = load_plan("plan.json", model, optimizer="rowwise_adagrad")
+    planner = Planner(topology, batch_size=512, constraints=constraints, batches=samples)
+    plan = planner.collective_plan(model, sharders, process_group)
 
-See autoshard-torch(7). The modules are:
+See autoshard-torchrec(7) and autoshard-torch(7). The modules are:
 
+    planner          Planner: a TorchRec model becomes a ShardingPlan
     tasks            describe: a TorchRec model becomes a task
     plans            load_plan: an exported plan becomes a ShardingPlan
     plan_records     plan_to_record: a ShardingPlan becomes a record
@@ -20,11 +20,13 @@ See autoshard-torch(7). The modules are:
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 # A name is imported on first use, because not all of them need PyTorch.
 _MODULES = {
     "Compression": "compression",
+    "Planner": "planner",
     "compress": "compression",
     "compression_hook": "compression",
     "describe": "tasks",
@@ -44,11 +46,12 @@ if TYPE_CHECKING:
     from autoshard_torch.graphs.splits import load_split_spec as load_split_spec
     from autoshard_torch.parquet.importer import import_parquet as import_parquet
     from autoshard_torch.plan_records import plan_to_record as plan_to_record
+    from autoshard_torch.planner import Planner as Planner
     from autoshard_torch.plans import load_plan as load_plan
     from autoshard_torch.plans import replicated_parameters as replicated_parameters
     from autoshard_torch.tasks import describe as describe
 else:
-    __all__ = list(_MODULES)
+    __all__ = [name for name in _MODULES if name != "Planner" or find_spec("torchrec")]
 
     def __dir__() -> list[str]:
         return [*globals(), *_MODULES]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 API_VERSION = 1
 ERROR_BYTES = 1024
+OK, NO_FIT, INVALID, FAILED = range(4)
 
 
 class Ids(c.Structure):
@@ -42,6 +43,17 @@ Ready = c.CFUNCTYPE(c.c_void_p, c.c_int64)
 Run = c.CFUNCTYPE(c.c_void_p, c.c_int64, c.POINTER(c.c_double))
 Remove = c.CFUNCTYPE(None, c.c_int64)
 Tell = c.CFUNCTYPE(None, c.c_char_p)
+
+
+class Planning(c.Structure):
+    _fields_ = (
+        ("hardware", c.c_char_p),
+        ("cost_model", c.c_char_p),
+        ("replicate", c.c_bool),
+        ("time_limit", c.c_double),
+        ("seed", c.c_uint64),
+        ("warn", Tell),
+    )
 
 
 class Kernels(c.Structure):
@@ -100,6 +112,7 @@ def library() -> c.CDLL:
     loaded = c.CDLL(str(path))
     if loaded.autoshard_api_version() != API_VERSION:
         raise ImportError(f"{path} lacks API version {API_VERSION}; reinstall autoshard_torch")
+    loaded.autoshard_free.restype = None
     loaded.autoshard_write_trace.restype = c.c_bool
     loaded.autoshard_check_plan.restype = c.c_bool
     loaded.autoshard_reducer_create.restype = c.c_void_p

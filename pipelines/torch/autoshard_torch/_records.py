@@ -1,4 +1,4 @@
-"""Helpers for writing records and for reading the output of as-export."""
+"""Helpers for records, and for reading the output of as-export."""
 
 from __future__ import annotations
 
@@ -6,16 +6,44 @@ import json
 import os
 import platform
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, cast
 
 Record = dict[str, Any]
+
+# TorchRec's compute kernels that can be planned, and what records call them.
+KERNELS = {name: name for name in ("fused", "dense", "fused_uvm", "fused_uvm_caching")} | {
+    "quant": "fused",
+    "quant_uvm": "fused_uvm",
+    "quant_uvm_caching": "fused_uvm_caching",
+}
 
 
 def processor() -> str:
     """Returns the name of this machine's CPU, for a record's `hardware`."""
     found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return found[1].strip() if found else platform.machine()
+
+
+def find_module(path: str | None, candidates: Collection[str]) -> str | None:
+    """Returns which of the modules that have a table of some name is the one at `path`.
+
+    A model may have been wrapped or unwrapped since it was described, so a path may have lost or
+    gained a prefix.
+    """
+    if path in candidates:
+        return path
+    if len(candidates) > 1 and path is not None:
+        candidates = [c for c in candidates if c.endswith(f".{path}") or path.endswith(f".{c}")]
+    return next(iter(candidates)) if len(candidates) == 1 else None
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Writes the file aside, and then renames it."""
+    partial = path.with_name(f"{path.name}.part")
+    partial.write_text(json.dumps(record, separators=(",", ":")) + "\n", encoding="utf-8")
+    partial.replace(path)
 
 
 def read_export(source: str | os.PathLike[str] | Record) -> Record:

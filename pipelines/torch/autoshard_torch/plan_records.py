@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from autoshard_torch._records import Record
+from autoshard_torch._records import KERNELS, Record, find_module
 
 if TYPE_CHECKING:
     from torchrec.distributed.types import (
@@ -23,31 +23,63 @@ def table_shardings(plan: ShardingPlan) -> Iterator[tuple[str, str, ParameterSha
             yield path, name, sharding
 
 
+def _find_shardings(plan: ShardingPlan, tables: list[Record]) -> list[ParameterSharding]:
+    by_name: dict[str, dict[str, ParameterSharding]] = {}
+    for path, name, sharding in table_shardings(plan):
+        by_name.setdefault(name, {})[path] = sharding
+    found = []
+    for table in tables:
+        if not (candidates := by_name.get(table["name"])):
+            raise ValueError(f"table {table['name']} is not in TorchRec's plan")
+        if (module := find_module(table.get("module"), candidates)) is None:
+            raise ValueError(
+                f"TorchRec's plan has a table {table['name']} in each of {', '.join(candidates)}; "
+                'give the task\'s table one of these as its "module"'
+            )
+        found.append(candidates[module])
+    return found
+
+
+def _kernel(table: Record, sharding: ParameterSharding) -> Record:
+    """Returns the fields that a shard has if its weights are in host memory."""
+    if (kernel := KERNELS.get(sharding.compute_kernel)) is None:
+        raise ValueError(
+            f"table {table['name']} uses the {sharding.compute_kernel} kernel, which records "
+            "cannot describe"
+        )
+    fields: Record = {"compute_kernel": kernel} if "uvm" in kernel else {}
+    own = sharding.cache_params and sharding.cache_params.load_factor
+    if kernel == "fused_uvm_caching" and (factor := own or table.get("cache_load_factor")):
+        fields["cache_load_factor"] = factor
+    return fields
+
+
 def _shard_records(
     position: int, table: Record, sharding: ParameterSharding, ndevices: int
 ) -> list[Record]:
-    if sharding.compute_kernel not in ("fused", "dense"):
-        raise ValueError(
-            f"table {table['name']} uses the {sharding.compute_kernel} kernel, which keeps it "
-            "outside the device's memory and cannot be measured"
-        )
+    kernel = _kernel(table, sharding)
     if sharding.sharding_type == "data_parallel":
         return [{"table": position, "device": device} for device in range(ndevices)]
+    metadata = cast("EnumerableShardingSpec", sharding.sharding_spec).shards
+    columns = max(shard.shard_offsets[1] + shard.shard_sizes[1] for shard in metadata)
+    # TorchRec cuts a quantized table by the columns of its packed tensor.
+    dim = table["dim"] if sharding.compute_kernel.startswith("quant") else columns
     shards = []
-    for shard in cast("EnumerableShardingSpec", sharding.sharding_spec).shards:
+    for shard in metadata:
         rank = shard.placement.rank() if shard.placement else None
         (top, left), (height, width) = shard.shard_offsets, shard.shard_sizes
-        box = {"rows": [top, top + height], "cols": [left, left + width]}
-        shards.append({"table": position, "device": rank, **box})
+        cols = [edge * dim // columns for edge in (left, left + width)]
+        box = {"rows": [top, top + height], "cols": cols}
+        shards.append({"table": position, "device": rank, **box, **kernel})
     return shards
 
 
-def _copy_id_shares(known: list[Record], shards: list[Record]) -> None:
-    """Copies `id_share` between equal row blocks, which receive the same ids in any plan."""
-    shares = {(s["table"], *s.get("rows", ())): s["id_share"] for s in known if "id_share" in s}
+def _copy_estimate(key: str, cause: str, known: list[Record], shards: list[Record]) -> None:
+    """Copies a field that, in any plan, depends only on the shard's table and on its `cause`."""
+    values = {(s["table"], str(s.get(cause))): s[key] for s in known if key in s}
     for shard in shards:
-        if "rows" in shard and (block := (shard["table"], *shard["rows"])) in shares:
-            shard["id_share"] = shares[block]
+        if cause in shard and (case := (shard["table"], str(shard[cause]))) in values:
+            shard[key] = values[case]
 
 
 def plan_to_record(
@@ -69,29 +101,28 @@ def plan_to_record(
     ndevices = ndevices or ours.get("ndevices")
     if not ndevices:
         raise ValueError("give ndevices, or a record that has a plan")
-    shardings = {name: sharding for _, name, sharding in table_shardings(plan)}
     tables = [{**t, "name": t.get("name") or f"table_{i}"} for i, t in enumerate(like["tables"])]
-    for table in tables:
-        if table["name"] not in shardings:
-            raise ValueError(f"table {table['name']} is not in TorchRec's plan")
+    shardings = _find_shardings(plan, tables)
     result: Record = {
         "alg": "torchrec",
         "label": label,
         "ndevices": ndevices,
         "seconds": seconds,
-        "sharding": [shardings[table["name"]].sharding_type for table in tables],
+        "sharding": [sharding.sharding_type for sharding in shardings],
         "shards": [
             shard
             for position, table in enumerate(tables)
-            for shard in _shard_records(position, table, shardings[table["name"]], ndevices)
+            for shard in _shard_records(position, table, shardings[position], ndevices)
         ],
     }
     if ours.get("ndevices") == ndevices:
-        devices = ("capacity_bytes", "reserve_bytes", "hardware", "topology")
+        limits = ("capacity_bytes", "host_capacity_bytes", "reserve_bytes")
+        devices = (*limits, "hardware", "topology", "sharding_groups")
         result |= {key: ours[key] for key in devices if key in ours}
         if "rule" in ours.get("memory", {}):
             result["memory"] = {"rule": ours["memory"]["rule"]}
-    _copy_id_shares(ours.get("shards", []), result["shards"])
+    for key, cause in ("id_share", "rows"), ("miss_rate", "cache_load_factor"):
+        _copy_estimate(key, cause, ours.get("shards", []), result["shards"])
     if devices_per_host:
         result["topology"] = result.get("topology", {}) | {"devices_per_host": devices_per_host}
     stale = ("plan", "predicted", "measured", "simulated", "error")

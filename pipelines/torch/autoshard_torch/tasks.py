@@ -2,125 +2,88 @@
 
 from __future__ import annotations
 
-import ctypes
-import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from autoshard_torch._library import ERROR_BYTES, Ids, Statistics, library
-from autoshard_torch._modules import dense_bytes, find_collections, read_table
-from autoshard_torch._optimizers import OPTIMIZERS, check_optimizer_name, effective_optimizer
-from autoshard_torch._records import Record
+from autoshard_torch._optimizers import OPTIMIZERS, check_optimizer_name
+from autoshard_torch._records import Record, write_record
 
 if TYPE_CHECKING:
-    from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+    from autoshard_torch._torchrec.modules import Table
 
-Bags = tuple[torch.Tensor, torch.Tensor]  # offsets and ids
+_MAX_IDS = 2**30
 
 
-def _describe_table(
-    collection: EmbeddingBagCollection, config: EmbeddingBagConfig, optimizer: str | None
-) -> Record:
-    optimizer = effective_optimizer(collection, config.name, None, optimizer)
-    if not optimizer:
+def _describe_table(table: Table, knows_sharders: bool, optimizer: str | None) -> Record:
+    from torchrec.distributed.planner import ParameterConstraints
+
+    from autoshard_torch._torchrec import constraints, tables
+
+    params = tables.fused_params(table)
+    record = tables.read_table(table, params)
+    if not table.is_quantized:
+        record["optimizer"] = tables.effective_optimizer(table, params, knows_sharders, optimizer)
+    if not record.get("optimizer", True):
         raise ValueError(
-            f"table {config.name} has no optimizer attached, so its memory cannot be counted; "
-            f"attach one with _apply_optimizer_in_backward, or give optimizer= one of {OPTIMIZERS}"
+            f"table {table.name} has no optimizer attached, so its memory cannot be counted; "
+            "attach one with _apply_optimizer_in_backward, pass the sharders, or give optimizer= "
+            f"one of {OPTIMIZERS}"
         )
-    features = [{"name": name} for name in config.feature_names]
-    return read_table(collection, config) | {"optimizer": optimizer, "features": features}
-
-
-def _concatenate(batches: Sequence[dict[str, Any]], feature: str, table: Record) -> Bags:
-    place = f"table {table['name']}, feature {feature}"
-    for number, batch in enumerate(batches):
-        if feature not in batch:
-            raise ValueError(f"{place}: batch {number} has no such key")
-    lengths = torch.cat([batch[feature].lengths().cpu().long() for batch in batches])
-    ids = torch.cat([batch[feature].values().cpu().long() for batch in batches])
-    out_of_range = ids[(ids < 0) | (ids >= min(table["rows"], 2**32))]
-    if len(out_of_range) > 0:
-        raise ValueError(f"{place}: id {int(out_of_range[0])} is outside its {table['rows']} rows")
-    if len(ids) >= 2**31:
-        raise ValueError(f"{place}: there are over 2^31 ids; give fewer batches")
-    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
-    return offsets.to(torch.int32), ids.to(torch.int32)  # ids from 2^31 keep their bits
-
-
-def _write_trace(folder: Path, features: Sequence[Bags]) -> tuple[Sequence[Statistics], str]:
-    given = (Ids * len(features))(
-        *(
-            Ids(len(offsets) - 1, len(ids), offsets.data_ptr(), ids.data_ptr())
-            for offsets, ids in features
-        )
-    )
-    statistics = (Statistics * len(features))()
-    fingerprint, error = ctypes.create_string_buffer(17), ctypes.create_string_buffer(ERROR_BYTES)
-    if not library().autoshard_write_trace(
-        os.fsencode(folder), given, ctypes.c_int64(len(features)), statistics, fingerprint, error
-    ):
-        raise OSError(error.value.decode(errors="replace"))
-    return list(statistics), fingerprint.value.decode()
+    given = ParameterConstraints()
+    constraints.add_constraints(table, params, given, "cuda", {"data_parallel"}, record)
+    if not constraints.restricts_types(table, params):
+        record.pop("sharding_types", None)  # which would override as-plan's options
+    return record
 
 
 def describe(
     model: torch.nn.Module,
-    batches: Iterable[Any],
+    batches: Any,
     folder: str | os.PathLike[str],
     *,
     batch_size: int | None = None,
     optimizer: str | None = None,
+    sharders: Sequence[Any] | None = None,
+    world_size: int | None = None,
 ) -> Record:
     """Writes FOLDER/task.jsonl and its trace, and returns the task.
 
-    `model` is an EmbeddingBagCollection or contains some, and may be on the meta device. `batches`
-    are KeyedJaggedTensors, whose samples are concatenated. `batch_size` is the global batch size,
-    and is required. `optimizer` is required unless one is attached to each table with
-    `_apply_optimizer_in_backward`.
+    `model` may be on the meta device. `batches` are KeyedJaggedTensors or objects that hold them,
+    whose samples are concatenated. `batch_size` is the global batch size, and is required.
+    `optimizer` is required unless one is attached to each table with
+    `_apply_optimizer_in_backward`, or the job's `sharders` are given. `world_size` tells to which
+    ranks the raw ids of a managed-collision table go.
     """
-    folder = Path(folder).resolve()
-    if (folder / "table_configs.json").exists():
-        raise FileExistsError(f"{folder} is a data folder, whose trace would be lost; name another")
+    from autoshard_torch._torchrec.batches import read_batches
+    from autoshard_torch._torchrec.features import Trace
+    from autoshard_torch._torchrec.modules import dense_bytes, find_all_tables
+    from autoshard_torch._torchrec.tables import inference_fields
+
     check_optimizer_name(optimizer)
-    collections = find_collections(model)
-    tables = [
-        _describe_table(collection, config, optimizer)
-        for collection in collections.values()
-        for config in collection.embedding_bag_configs()
-    ]
-    given = [batches] if hasattr(batches, "to_dict") else list(batches)
-    if not given or not all(hasattr(batch, "to_dict") for batch in given):
-        raise ValueError("batches must be one or more KeyedJaggedTensors")
-    keyed = [batch.to_dict() for batch in given]
-    features = [(feature, table) for table in tables for feature in table["features"]]
-    bags = [_concatenate(keyed, feature["name"], table) for feature, table in features]
-    counts = sorted({len(offsets) - 1 for offsets, _ in bags})
-    if len(counts) > 1 or counts[0] == 0:
-        raise ValueError(f"the features have {counts} samples; they need one nonzero count")
+    tables = find_all_tables(model, sharders)
+    if optimizer and all(table.is_quantized for table in tables):
+        raise ValueError("the model is quantized, so it takes no optimizer")
+    records = [_describe_table(table, sharders is not None, optimizer) for table in tables]
     if batch_size is None:
         raise ValueError("give batch_size, the samples of one step over all ranks")
-    if batch_size < 1:
-        raise ValueError(f"batch_size is {batch_size}; it must be at least 1")
+    for name, value in ("batch_size", batch_size), ("world_size", world_size):
+        if value is not None and value < 1:
+            raise ValueError(f"{name} is {value}; it must be at least 1")
+    samples = read_batches(batches, batch_size // (world_size or 1), batch_size, _MAX_IDS)
+    trace = Trace(samples, batch_size, world_size)
+    for table, record in zip(tables, records, strict=True):
+        for name in (name for name in table.feature_names if name not in samples):
+            raise ValueError(f"table {table.name}, feature {name}: no batch has such a key")
+        trace.add_table(table, record, [{"name": name} for name in table.feature_names])
 
-    statistics, fingerprint = _write_trace(folder, bags)
-    for number, ((feature, _), own) in enumerate(zip(features, statistics, strict=True)):
-        feature.update(id=number, pooling_factor=own.pooling_factor, bins=list(own.bins))
-    task = {
-        "format": 1,
-        "kind": "tables",
-        "task": 0,
-        "batch_size": batch_size,
-        "bins_batch_size": counts[0],
-        "dense_bytes": dense_bytes(model, collections.values()),
-        "data_dir": str(folder),
-        "trace_fingerprint": fingerprint,
-        "tables": tables,
-    }
-    partial = folder / "task.jsonl.part"
-    partial.write_text(json.dumps(task, separators=(",", ":")) + "\n", encoding="utf-8")
-    partial.replace(folder / "task.jsonl")
+    task: Record = {"format": 1, "kind": "tables", "task": 0, "batch_size": batch_size}
+    task |= inference_fields(tables, records, is_declared=False)
+    task["dense_bytes"] = dense_bytes(model, (t.module for t in tables), "inference" in task)
+    folder = Path(folder).resolve()
+    task |= trace.write(folder) | {"tables": records}
+    write_record(folder / "task.jsonl", task)
     return task
