@@ -25,7 +25,7 @@ setup_file() {
     as-synth "${small[@]}" --out-dir ads
     as-select ads/test.txt | sed -n 1p | tee task.jsonl >ads/task.jsonl
     jq -c '.optimizer = "rowwise_adagrad"' task.jsonl >ranker/task.jsonl
-    as-plan --alg random task.jsonl | tee old.jsonl >plans.jsonl
+    as-plan --alg random task.jsonl | tee old.jsonl ranker/plan.jsonl >plans.jsonl
     invented_model
     mv cost cost.safetensors && mv timed theirs.jsonl
     cp "$DATA/meta_small.pt.gz" trace.pt.gz
