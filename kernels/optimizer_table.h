@@ -20,8 +20,8 @@ enum as_moment_shape { AS_NO_MOMENT, AS_PER_ROW, AS_PER_WEIGHT };
 
 /* The moments are an optimizer's whole state. They are fp32, whatever the weights are. */
 struct as_optimizer_info {
-    enum as_moment_shape second_moment; /* v */
     bool has_first_moment;              /* m, for each weight */
+    enum as_moment_shape second_moment; /* v */
     bool uses_betas, uses_epsilon;
 };
 
