@@ -140,7 +140,7 @@ static inline void *as_bump_alloc(struct as_bump_allocator *allocator, size_t co
 
 /* A plug-in exports one struct as_plugin, under that name. Raise the version with any change to the
  * types of this header, embedding_bags.h or dense.h. */
-#define AS_PLUGIN_VERSION 4
+#define AS_PLUGIN_VERSION 5
 
 struct as_dense;
 

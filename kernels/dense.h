@@ -71,7 +71,8 @@ static inline bool as_copy_is_contiguous(const struct as_matrix_copy *copy)
            !copy->from_rows && (!copy->from.data || copy->from.stride == copy->to.cols);
 }
 
-/* c = a x b, or c += a x b, all of one precision. Either operand may be stored transposed. */
+/* c = a x b, or c += a x b. The operands have one precision, and c has theirs or fp32. Either
+ * operand may be stored transposed. */
 struct as_gemm {
     struct as_matrix c, a, b;
     bool a_transposed, b_transposed;
@@ -154,10 +155,10 @@ struct as_dense_ops {
     void (*activate)(const struct as_dense *, struct as_matrix y, const void *bias, bool relu,
                      struct as_dropout);
     /* If y, the output after ReLU and dropout, has data, this zeroes dy where y is 0 and multiplies
-     * the rest by `gain`, dropout's 1 / (1 - p). It then adds dy's rows to dbias, which has dy's
-     * precision. */
+     * the rest by `gain`, dropout's 1 / (1 - p). It then adds dy's rows to dbias, a contiguous
+     * vector of dy's precision or fp32. */
     void (*activate_backward)(const struct as_dense *, struct as_matrix dy, struct as_matrix y,
-                              float gain, void *dbias);
+                              float gain, struct as_matrix dbias);
 
     /* DLRM's dot interaction. A row of x holds `vectors` vectors of equal length, and a row of y
      * their pairwise dot products, in the order (1,0), (2,0), (2,1), (3,0) and so on. Backward sets

@@ -119,7 +119,7 @@ static bool fits_int(struct as_matrix m)
 
 bool as_blas_supports(const struct as_gemm *p)
 {
-    return p->c.dtype == AS_FP32 && fits_int(p->a) && fits_int(p->b) && fits_int(p->c);
+    return p->a.dtype == AS_FP32 && fits_int(p->a) && fits_int(p->b) && fits_int(p->c);
 }
 
 /* BLAS wants a stride of at least the width, even for one row. */

@@ -206,8 +206,8 @@ INLINE vec mask_gradient(void *dy, const void *y, float gain, size_t at, size_t 
 }
 
 /* The bias gradient is a sum down each column. A strip of columns keeps its sums in L1, in fp32. */
-INLINE void activate_backward_as(struct as_matrix dy, struct as_matrix y, float gain, void *dbias,
-                                 const enum as_dtype dtype)
+INLINE void activate_backward_as(struct as_matrix dy, struct as_matrix y, float gain,
+                                 struct as_matrix dbias, const enum as_dtype dtype)
 {
     enum { STRIP = 1024 };
     vec sums[STRIP / LANES];
@@ -219,14 +219,14 @@ INLINE void activate_backward_as(struct as_matrix dy, struct as_matrix y, float 
             FOR_VECTORS(width, sums[at / LANES] += mask_gradient(row_of(dy, r, dtype), outputs,
                                                                  gain, col + at, lanes, dtype));
         }
-        FOR_VECTORS(width,
-                    store(dbias, col + at, load(dbias, col + at, lanes, dtype) + sums[at / LANES],
-                          lanes, dtype));
+        FOR_VECTORS(width, store(dbias.data, col + at,
+                                 load(dbias.data, col + at, lanes, dbias.dtype) + sums[at / LANES],
+                                 lanes, dbias.dtype));
     }
 }
 
 static void activate_backward(const struct as_dense *dense, struct as_matrix dy, struct as_matrix y,
-                              float gain, void *dbias)
+                              float gain, struct as_matrix dbias)
 {
     (void)dense;
     DISPATCH_DTYPE(dy.dtype, activate_backward_as, dy, y, gain, dbias);

@@ -143,7 +143,8 @@ void lstm_cell_backward(const as_dense *dense, const as_lstm_cell *step, const f
                         float *dc);
 
 // dense_reduce.cu
-void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain, void *dbias);
+void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain,
+                       as_matrix dbias);
 void log_loss(const as_dense *dense, as_matrix logits, const float *labels, float scale,
               as_matrix gradient, double *totals);
 void sum_squares(const as_dense *dense, as_matrix x, const uint32_t *count, double *total);

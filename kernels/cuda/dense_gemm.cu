@@ -104,14 +104,15 @@ bool call_gemm(const Blas &blas, const as_gemm &p, as_error *err)
     static const char *const names[] = {"a GEMM in fp16", "a GEMM in fp32",
                                         "a GEMM in bf16, which needs sm_80 or later"};
     static const cudaDataType types[] = {CUDA_R_16F, CUDA_R_32F, CUDA_R_16BF};
-    const cudaDataType type = types[p.c.dtype];
+    const cudaDataType type = types[p.a.dtype];
     const float alpha = 1, beta = p.accumulate ? 1 : 0;
     return blas.check(blas.gemm(blas.handle, blas_op(p.b_transposed), blas_op(p.a_transposed),
                                 static_cast<int>(p.c.cols), static_cast<int>(p.c.rows),
                                 static_cast<int>(as_gemm_k(&p)), &alpha, p.b.data, type,
                                 leading_dim(p.b), p.a.data, type, leading_dim(p.a), &beta, p.c.data,
-                                type, leading_dim(p.c), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-                      names[p.c.dtype], err);
+                                types[p.c.dtype], leading_dim(p.c), CUBLAS_COMPUTE_32F,
+                                CUBLAS_GEMM_DEFAULT),
+                      names[p.a.dtype], err);
 }
 
 } // namespace

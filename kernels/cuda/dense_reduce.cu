@@ -125,14 +125,15 @@ __global__ void __launch_bounds__(BLOCK)
 
 } // namespace
 
-void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain, void *dbias)
+void activate_backward(const as_dense *dense, as_matrix dy, as_matrix y, float gain,
+                       as_matrix dbias)
 {
     constexpr int64_t MIN_ROWS = 8, MAX_BANDS = 1024, CAPACITY = WORKSPACE_BYTES / sizeof(float);
     if (as_matrix_is_empty(dy))
         return;
     const int64_t bands = AS_MIN(AS_MIN(dy.rows / MIN_ROWS, MAX_BANDS), CAPACITY / dy.cols);
     const bool is_direct = bands <= 1;
-    const as_matrix bias = as_matrix_at(dbias, dy.dtype, 1, dy.cols);
+    const as_matrix bias = as_matrix_at(dbias.data, dbias.dtype, 1, dy.cols);
     const as_matrix sums =
         is_direct ? bias : as_matrix_at(state_of(dense).workspace.data, AS_FP32, bands, dy.cols);
     launch_slices(dense, "mask_and_sum", allows_wide(dy) && allows_wide(y) && allows_wide(sums),

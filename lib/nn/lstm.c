@@ -145,9 +145,9 @@ static void backward_layer(const struct as_lstm *lstm, struct as_params *params,
     }
 
     for (int bias = BIAS_IH; bias <= BIAS_HH; bias++)
-        dense->ops->activate_backward(dense, as_fp32_matrix(layer->gates, rows, 4 * hidden),
-                                      (struct as_matrix){0}, 1,
-                                      as_param_gradient(params, tensor_index(lstm, l, bias)));
+        dense->ops->activate_backward(
+            dense, as_fp32_matrix(layer->gates, rows, 4 * hidden), (struct as_matrix){0}, 1,
+            as_fp32_matrix(as_param_gradient(params, tensor_index(lstm, l, bias)), 1, 4 * hidden));
     as_linear_backward_weight(params, projection(lstm, l, WEIGHT_HH, rows), layer->h_before,
                               layer->gates);
     as_linear_backward_weight(params, projection(lstm, l, WEIGHT_IH, rows),

@@ -101,9 +101,10 @@ void as_mlp_backward(const struct as_mlp *mlp, struct as_params *params,
         const struct as_linear layer = layer_of(mlp, l, act->rows);
         float *dy = act->gradients[l + 1];
         const float *y = has_relu(mlp, l) ? act->values[l + 1] : NULL;
-        dense->ops->activate_backward(dense, as_fp32_matrix(dy, layer.rows, layer.out),
-                                      as_fp32_matrix(y, layer.rows, layer.out), 1,
-                                      as_param_gradient(params, layer.weight + 1));
+        dense->ops->activate_backward(
+            dense, as_fp32_matrix(dy, layer.rows, layer.out),
+            as_fp32_matrix(y, layer.rows, layer.out), 1,
+            as_fp32_matrix(as_param_gradient(params, layer.weight + 1), 1, layer.out));
         as_linear_backward_weight(params, layer, act->values[l], dy);
         if (act->gradients[l])
             as_linear_backward_input(params, layer, dy, act->gradients[l]);

@@ -17,6 +17,13 @@ struct as_train_config {
     const struct as_dense *dense;
 };
 
+/* The precision of the replicated parameters' persistent gradients. A 16-bit sum would round away
+ * the later micro-batches, so it serves only where there is nothing to accumulate. */
+static inline enum as_dtype as_gradient_dtype(const struct as_train_config *config)
+{
+    return config->batching.microbatches > 1 ? AS_FP32 : config->dtype;
+}
+
 /* Whether a parameter is data-parallel: a dense layer's, or a table that the plan replicates. */
 static inline bool as_is_replicated(const struct as_train_config *config, size_t parameter)
 {

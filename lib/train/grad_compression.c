@@ -26,8 +26,9 @@ bool as_grad_compressor_create(struct as_grad_compressor *c, struct as_model_sta
                 err, AS_TOO_LARGE,
                 "%s has more than %d weights, too many to compress; shard it with --plan",
                 parameter->name, AS_MAX_ELEMENTS);
-        c->gradients[c->count++] = (struct as_gradient){
-            .name = parameter->name, .dtype = config->dtype, .elements = (uint32_t)elements};
+        c->gradients[c->count++] = (struct as_gradient){.name = parameter->name,
+                                                        .dtype = as_gradient_dtype(config),
+                                                        .elements = (uint32_t)elements};
         c->exchange.reducer.max_elements =
             AS_MAX(c->exchange.reducer.max_elements, (uint32_t)elements);
         c->dense_bytes += elements * (int64_t)sizeof(float);
@@ -86,7 +87,8 @@ bool as_grad_compressor_reduce(struct as_grad_compressor *c, double loss_scale, 
     bool all_finite;
     memset(c->stats, 0, c->count * sizeof *c->stats);
     if (as_grace_is_dense(c->exchange.reducer.grace)) {
-        c->bytes = c->dense_bytes / (int64_t)sizeof(float) * (int64_t)as_dtype_bytes(config->dtype);
+        c->bytes = c->dense_bytes / (int64_t)sizeof(float) *
+                   (int64_t)as_dtype_bytes(as_gradient_dtype(config));
         return as_zero_reduce_grads(c->state, err);
     }
     c->bytes = 0;

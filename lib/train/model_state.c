@@ -112,20 +112,21 @@ static void place_shard(const struct as_train_config *config, struct as_param_pa
 
 /* Places a full tensor, which it returns, and this rank's part of it, *local. If `temporary` is
  * NULL, the full tensor is persistent and *local is a view of it. Otherwise only *local
- * persists. */
+ * persists. What persists has `dtype`, and what is temporary has the run's precision. */
 static struct as_matrix place_full_and_local(const struct as_model_state *s,
                                              const struct as_replicated_param *replica,
-                                             struct as_matrix *local,
+                                             enum as_dtype dtype, struct as_matrix *local,
                                              struct as_bump_allocator *persistent,
                                              struct as_bump_allocator *temporary)
 {
     const struct as_param_partition *partition = replica->partition;
     const struct as_parameter *p = partition->parameter;
     const int64_t padded = replica->block * (s->stage > 0 ? s->config->plan->ndevices : 1);
-    struct as_matrix full =
-        as_carve_matrix(temporary ? temporary : persistent, s->config->dtype, padded, p->cols);
+    struct as_matrix full = temporary
+                                ? as_carve_matrix(temporary, s->config->dtype, padded, p->cols)
+                                : as_carve_matrix(persistent, dtype, padded, p->cols);
     full.rows = p->rows;
-    *local = temporary ? place_like(partition, full.dtype, persistent)
+    *local = temporary ? place_like(partition, dtype, persistent)
                        : as_submatrix(full, partition->rows.first, 0,
                                       as_range_size(partition->rows), p->cols);
     return full;
@@ -139,17 +140,17 @@ static void place_replica(const struct as_model_state *s, struct as_replicated_p
     struct as_optimizer_step *d = &partition->optim;
     if (partition->parameter->kind != AS_BIAS) /* each layer or table reuses the same memory */
         temporary->used = 0;
-    replica->weights =
-        place_full_and_local(s, replica, &d->weights, as_memory_region(layout, AS_USE_WEIGHTS),
-                             s->stage >= 3 ? temporary : NULL);
+    replica->weights = place_full_and_local(s, replica, s->config->dtype, &d->weights,
+                                            as_memory_region(layout, AS_USE_WEIGHTS),
+                                            s->stage >= 3 ? temporary : NULL);
     *max_temporary = AS_MAX(*max_temporary, temporary->used);
     if (!s->config->trains)
         return;
     if (partition->parameter->kind == AS_TABLE) /* its backward pass does not read its weights */
         temporary->used = 0;
-    replica->gradient =
-        place_full_and_local(s, replica, &d->gradient, as_memory_region(layout, AS_USE_GRADIENTS),
-                             s->stage >= 2 ? temporary : NULL);
+    replica->gradient = place_full_and_local(s, replica, as_gradient_dtype(s->config), &d->gradient,
+                                             as_memory_region(layout, AS_USE_GRADIENTS),
+                                             s->stage >= 2 ? temporary : NULL);
     *max_temporary = AS_MAX(*max_temporary, temporary->used);
     if (s->config->dtype != AS_FP32)
         d->master = place_like(partition, AS_FP32, as_memory_region(layout, AS_USE_MASTER)).data;
@@ -158,7 +159,7 @@ static void place_replica(const struct as_model_state *s, struct as_replicated_p
 
 void as_model_state_place(struct as_model_state *s, struct as_memory_layout *layout)
 {
-    const enum as_dtype dtype = s->config->dtype;
+    const enum as_dtype dtype = as_gradient_dtype(s->config);
     struct as_bump_allocator *gradients = as_memory_region(layout, AS_USE_GRADIENTS),
                              *zero = as_memory_region(layout, AS_USE_ZERO);
     struct as_bump_allocator temporary = {.base = zero->base};

@@ -163,7 +163,7 @@ static bool linear_backward(const struct as_network *n, size_t l, struct as_erro
     as_zero_begin_grad(n->state, layer->weight);
     dense->ops->activate_backward(dense, buf->dy,
                                   layer->relu ? buf->recomputed : (struct as_matrix){0},
-                                  1 / (1 - layer->dropout), bias->gradient.data);
+                                  1 / (1 - layer->dropout), bias->gradient);
     dense->ops->gemm(dense, &(struct as_gemm){.c = weight->gradient,
                                               .a = buf->dy,
                                               .b = buf->x,

@@ -24,7 +24,7 @@ static size_t list_spans(struct as_model_state *s, size_t first, size_t end, boo
             s->spans[count++] =
                 (struct as_span){.data = of_gradients ? r->gradient.data : r->weights.data,
                                  .count = (size_t)(r->block * r->weights.cols),
-                                 .dtype = r->weights.dtype};
+                                 .dtype = of_gradients ? r->gradient.dtype : r->weights.dtype};
     return count;
 }
 

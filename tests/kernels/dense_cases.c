@@ -286,6 +286,16 @@ TEST(dense_gemm_accumulates_in_fp32)
     CHECK(after(p.c, 0, 0) == DEPTH / 2.0 && after(p.c, 1, 0) == INFINITY);
 }
 
+TEST(dense_gemm_adds_any_precision_to_fp32)
+{
+    FOR_DTYPES (dtype) {
+        dense_reset();
+        struct as_gemm p = make_gemm(dtype, 17, 9, 33, 5);
+        p.c = dense_matrix(AS_FP32, 17, 9);
+        check_gemm(&dense, &p);
+    }
+}
+
 /* With one row, any stride is valid. A backend may refuse it, but must not truncate it to an
  * int. */
 TEST(dense_gemm_takes_or_refuses_strides_beyond_an_int)
@@ -425,20 +435,20 @@ TEST(dense_dropout_has_its_rate_however_rows_are_split)
     CHECK_NEAR(with_next_col / dropped, 0.25, 0.02);
 }
 
-static void check_activation_gradient(enum as_dtype dtype, struct matrix_shape s, bool is_masked)
+static void check_activation_gradient(enum as_dtype dtype, enum as_dtype bias_dtype,
+                                      struct matrix_shape s, bool is_masked)
 {
     const float gain = 1.25F;
     dense_reset();
     const struct as_matrix dy = dense_matrix(dtype, s.rows, s.cols),
                            y = dense_matrix(dtype, s.rows, s.cols);
-    const struct as_matrix dbias = dense_matrix(dtype, 1, s.cols);
+    const struct as_matrix dbias = dense_matrix(bias_dtype, 1, s.cols);
     FOR_ELEMENTS (y, r, c)
         set(y, r, c, fmax(before(y, r, c), 0));
     if (s.cols > 1)
         plant_nonfinite(dy);
     dense_upload();
-    dense.ops->activate_backward(&dense, dy, is_masked ? y : (struct as_matrix){0}, gain,
-                                 dbias.data);
+    dense.ops->activate_backward(&dense, dy, is_masked ? y : (struct as_matrix){0}, gain, dbias);
     dense_download();
     for (int64_t c = 0; c < s.cols; c++) {
         double sum = before(dbias, 0, c);
@@ -459,11 +469,13 @@ TEST(dense_activation_gradients)
 {
     FOR_DTYPES (dtype) {
         for (int is_masked = 0; is_masked < 2; is_masked++) {
-            FOR_SHAPES (s)
-                check_activation_gradient(dtype, *s, is_masked);
-            check_activation_gradient(dtype, (struct matrix_shape){.rows = 9000, .cols = 1},
+            FOR_SHAPES (s) {
+                check_activation_gradient(dtype, dtype, *s, is_masked);
+                check_activation_gradient(dtype, AS_FP32, *s, is_masked);
+            }
+            check_activation_gradient(dtype, dtype, (struct matrix_shape){.rows = 9000, .cols = 1},
                                       is_masked);
-            check_activation_gradient(dtype, (struct matrix_shape){.rows = 1100, .cols = 12},
+            check_activation_gradient(dtype, dtype, (struct matrix_shape){.rows = 1100, .cols = 12},
                                       is_masked);
         }
     }

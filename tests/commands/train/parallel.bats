@@ -128,6 +128,24 @@ across() {
     done
 }
 
+# accumulates STEPS COMMAND...: in bf16 micro-batches, the gradient has the norm of the run "exact".
+accumulates() {
+    exits 0 "${@:2}" --bf16 --gradient-accumulation-steps "$1"
+    holds 'map(select(.event == "train").grad_norm) | .[0] / .[1] - 1 | fabs < 0.01' exact out
+}
+
+@test "16-bit gradients accumulate in fp32, at every ZeRO stage and on both backends" {
+    run=("${NCF[@]}" --data "$DATA/stored/ratings.tsv" --no-save --train-iters 1 --global-batch-size 100)
+    many=("${NCF[@]}" --train-iters 1 --global-batch-size 2000)
+    "${many[@]}" >exact
+    for stage in 0 1 2 3; do accumulates 2000 "${many[@]}" --zero-stage $stage; done
+    accumulates 2000 "${many[@]}" --grace_config "{'compressor': 'none', 'communicator': 'allgather'}"
+    "${run[@]}" >exact
+    accumulates 5 ranks 2 "${run[@]}" --zero-stage 1
+    use_emulated_gpus
+    for stage in 0 3; do accumulates 5 ranks 2 "${run[@]}" --zero-stage $stage; done
+}
+
 @test "the production NCCL and cuBLAS code runs every sharding type and ZeRO stage" {
     need_mpi
     alone --train-iters 3
@@ -199,12 +217,13 @@ across() {
 
 @test "each rank's state follows ZeRO's table" {
     as-run --model ncf --describe | plan_as data_parallel 8 >plan
-    for setting in "0 16 16" "1 5.5 9" "2 3.75 5.5" "3 2 2"; do
-        read -r stage half single <<<"$setting"
-        for precision in "--fp16 $half" "--bf16 $half" "--seed=1 $single"; do
-            exits 0 as-run --model ncf --plan plan --zero-stage "$stage" --dry-run "${precision% *}"
+    for setting in "0 16 16 18" "1 5.5 9 7.5" "2 3.75 5.5 4" "3 2 2 2.25"; do
+        read -r stage half single accumulating <<<"$setting"
+        for precision in "--fp16 $half" "--bf16 $half" "--seed=1 $single" "--bf16 --grads_accumulated=2 $accumulating"; do
+            # shellcheck disable=SC2086
+            exits 0 as-run --model ncf --plan plan --zero-stage "$stage" --dry-run ${precision% *}
             holds '.[0].parameters as $n | .[1:] | length == 8 and all(.predicted.bytes |
-                (.weights + .gradients + .master_weights + .moments) / $n / '"${precision#* }"' - 1 | fabs < 0.02)' out
+                (.weights + .gradients + .master_weights + .moments) / $n / '"${precision##* }"' - 1 | fabs < 0.02)' out
         done
     done
     [ ! -e runs ]
