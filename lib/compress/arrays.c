@@ -80,8 +80,11 @@ static bool read_safetensors(struct as_arrays *arrays, const char *path,
     bool ok = tensors != NULL;
     for (size_t i = 0; ok && (tensor = as_safetensors_at(tensors, i)); i++) {
         if (as_tensor_dtype_is_float(tensor->dtype))
-            ok = add_tensor(arrays, tensor, err) ||
-                 as_fail_at(err, "%s: tensor %.80s", path, tensor->name);
+            ok = (as_safetensors_verify(tensor, (struct as_range){.end = as_tensor_numel(tensor)},
+                                        &(uint32_t){0}, err) ||
+                  as_fail_at(err, "%s", path)) &&
+                 (add_tensor(arrays, tensor, err) ||
+                  as_fail_at(err, "%s: tensor %.80s", path, tensor->name));
         else
             as_warn(observer, "%s: skipping %.80s, whose dtype is not fp16, bf16, fp32 or fp64",
                     path, tensor->name);

@@ -44,8 +44,9 @@ struct as_tensor {
     enum as_tensor_dtype dtype;
     int rank;
     int64_t shape[AS_MAX_RANK];
-    const void *data; /* little-endian and row-major; readers align it to the dtype */
-    bool is_copy;     /* the data was copied to align it, and so is not mapped */
+    const void *data;      /* little-endian and row-major; readers align it to the dtype */
+    bool is_copy;          /* the data was copied to align it, and so is not mapped */
+    const char *checksums; /* for as_safetensors_verify; NULL if the file has none */
 };
 
 size_t as_tensor_dtype_bytes(enum as_tensor_dtype dtype);

@@ -12,10 +12,13 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "mapped tensors must be little-endian");
 
 #define MAX_HEADER_BYTES 100000000 /* the format's own limit */
+#define CHECKSUM_PREFIX "crc32:"
+#define MIN_BLOCK_BYTES (16 * AS_KIB)
 
 static const char *const dtype_names[] = {"U32", "I32", "U64",  "I64", "F16",
                                           "F32", "F64", "BF16", NULL};
@@ -112,6 +115,32 @@ static int compare_tensors(const void *a, const void *b)
     return strcmp(((const struct as_tensor *)a)->name, ((const struct as_tensor *)b)->name);
 }
 
+static struct as_tensor *tensor_named(const struct as_safetensors *tensors, const char *name)
+{
+    const struct as_tensor key = {.name = name};
+    return bsearch(&key, tensors->items, tensors->count, sizeof key, compare_tensors);
+}
+
+static bool attach_checksums(struct as_safetensors *tensors, struct as_error *err)
+{
+    const size_t prefix = strlen(CHECKSUM_PREFIX);
+    const cJSON *metadata = as_json_get(tensors->header, "__metadata__"), *item;
+    cJSON_ArrayForEach (item, metadata) {
+        if (!item->string || strncmp(item->string, CHECKSUM_PREFIX, prefix) != 0)
+            continue;
+        struct as_tensor *tensor = tensor_named(tensors, item->string + prefix);
+        const char *digits = cJSON_IsString(item) ? item->valuestring : "";
+        const size_t length = strspn(digits, "0123456789abcdef");
+        if (digits[length] || length == 0 || length % AS_CHECKSUM_DIGITS != 0 ||
+            length / AS_CHECKSUM_DIGITS > AS_MAX_CHECKSUMS)
+            return as_fail(err, AS_BAD_INPUT, "its metadata %.80s is not a list of checksums",
+                           item->string);
+        if (tensor)
+            tensor->checksums = digits;
+    }
+    return true;
+}
+
 static bool check_kind(const struct as_safetensors *tensors, const char *kind, int newest_version,
                        struct as_error *err)
 {
@@ -160,7 +189,7 @@ static bool read_header(struct as_safetensors *tensors, const char *kind, int ve
             return as_fail_at(err, "tensor %.80s", entry->string);
     }
     qsort(tensors->items, tensors->count, sizeof *tensors->items, compare_tensors);
-    return true;
+    return !as_safetensors_metadata(tensors, "kind") || attach_checksums(tensors, err);
 }
 
 static bool map_file(struct as_safetensors *tensors, const char *path, struct as_error *err)
@@ -231,18 +260,50 @@ const struct as_tensor *as_safetensors_at(const struct as_safetensors *tensors, 
     return position < tensors->count ? &tensors->items[position] : NULL;
 }
 
-const struct as_tensor *as_safetensors_get(const struct as_safetensors *tensors, const char *name,
-                                           enum as_tensor_dtype dtype, int rank,
-                                           struct as_error *err)
+const struct as_tensor *as_safetensors_find(const struct as_safetensors *tensors, const char *name,
+                                            enum as_tensor_dtype dtype, int rank,
+                                            struct as_error *err)
 {
-    const struct as_tensor key = {.name = name};
-    const struct as_tensor *found =
-        bsearch(&key, tensors->items, tensors->count, sizeof key, compare_tensors);
+    const struct as_tensor *found = tensor_named(tensors, name);
     if (found && found->dtype == dtype && found->rank == rank)
         return found;
     as_error_set(err, AS_BAD_INPUT, "there is no %d-dimensional %s tensor %s", rank,
                  dtype_names[dtype], name);
     return NULL;
+}
+
+bool as_safetensors_verify(const struct as_tensor *tensor, struct as_range elements,
+                           uint32_t *verified, struct as_error *err)
+{
+    const int64_t bytes = tensor_bytes(tensor),
+                  width = (int64_t)as_tensor_dtype_bytes(tensor->dtype);
+    const int64_t end = AS_MIN(elements.end * width, bytes);
+    if (!tensor->checksums || elements.first * width >= end)
+        return true;
+    const int64_t size =
+        AS_CEIL_DIV(bytes, (int64_t)strlen(tensor->checksums) / AS_CHECKSUM_DIGITS);
+    for (int64_t block = elements.first * width / size; block * size < end; block++) {
+        char digits[AS_CHECKSUM_DIGITS + 1];
+        if (*verified >> block & 1)
+            continue;
+        snprintf(digits, sizeof digits, "%08" PRIx32,
+                 (uint32_t)crc32_z(0, (const Bytef *)tensor->data + block * size,
+                                   (size_t)AS_MIN(size, bytes - block * size)));
+        if (memcmp(digits, tensor->checksums + block * AS_CHECKSUM_DIGITS, AS_CHECKSUM_DIGITS) != 0)
+            return as_fail(err, AS_BAD_INPUT,
+                           "tensor %.120s is damaged: its checksum does not match", tensor->name);
+        *verified |= UINT32_C(1) << block;
+    }
+    return true;
+}
+
+const struct as_tensor *as_safetensors_get(const struct as_safetensors *tensors, const char *name,
+                                           enum as_tensor_dtype dtype, int rank,
+                                           struct as_error *err)
+{
+    const struct as_tensor *found = as_safetensors_find(tensors, name, dtype, rank, err);
+    const struct as_range all = {.end = found ? as_tensor_numel(found) : 0};
+    return found && as_safetensors_verify(found, all, &(uint32_t){0}, err) ? found : NULL;
 }
 
 bool as_safetensors_read(const struct as_safetensors *tensors, const char *name,
@@ -288,8 +349,10 @@ void as_safetensors_release(const struct as_tensor *tensor)
 void as_safetensors_begin(struct as_safetensors_writer *writer, struct as_file *file,
                           const char *kind, int version, int64_t max_tensors)
 {
-    *writer =
-        (struct as_safetensors_writer){.file = file, .header_capacity = 1016 + 192 * max_tensors};
+    enum { TENSOR_BYTES = 272 + AS_MAX_CHECKSUMS * AS_CHECKSUM_DIGITS };
+    *writer = (struct as_safetensors_writer){
+        .file = file,
+        .header_capacity = AS_MIN(1016 + TENSOR_BYTES * max_tensors, MAX_HEADER_BYTES)};
     file->size = (int64_t)sizeof(uint64_t) + writer->header_capacity;
     as_safetensors_add_metadata(writer, "kind", kind);
     as_safetensors_add_metadata(writer, "version", as_real(version).text);
@@ -310,13 +373,48 @@ void as_safetensors_declare(struct as_safetensors_writer *writer, const struct a
     as_json_put_ints(&writer->entries, "shape", tensor->shape, (size_t)tensor->rank);
     as_json_put_ints(&writer->entries, "data_offsets", offsets, 2);
     as_json_end(&writer->entries, '}');
+
+    const int64_t bytes = tensor_bytes(tensor);
+    const int64_t blocks = AS_MAX(AS_MIN(bytes / MIN_BLOCK_BYTES, AS_MAX_CHECKSUMS), 1);
+    struct as_strbuf key = writer->current.key;
+    as_strbuf_truncate(&key, 0);
+    as_strbuf_printf(&key, CHECKSUM_PREFIX "%s", tensor->name);
+    writer->current = (struct as_tensor_checksums){
+        .key = key, .bytes = bytes, .block_bytes = AS_CEIL_DIV(bytes, blocks)};
+}
+
+static void add_checksums(struct as_safetensors_writer *writer)
+{
+    const struct as_tensor_checksums *c = &writer->current;
+    char digits[AS_MAX_CHECKSUMS * AS_CHECKSUM_DIGITS + 1];
+    for (int64_t block = 0; block * c->block_bytes < c->bytes; block++)
+        snprintf(digits + block * AS_CHECKSUM_DIGITS, AS_CHECKSUM_DIGITS + 1, "%08" PRIx32,
+                 c->sums[block]);
+    writer->metadata.failed |= c->key.failed;
+    as_safetensors_add_metadata(writer, as_strbuf_cstr(&c->key), digits);
+}
+
+bool as_safetensors_write(struct as_safetensors_writer *writer, const void *data, size_t bytes,
+                          struct as_error *err)
+{
+    struct as_tensor_checksums *c = &writer->current;
+    for (size_t done = 0; done < bytes;) {
+        const size_t part =
+            AS_MIN(bytes - done, (size_t)(c->block_bytes - c->written % c->block_bytes));
+        uint32_t *sum = &c->sums[c->written / c->block_bytes];
+        *sum = (uint32_t)crc32_z(*sum, (const Bytef *)data + done, part);
+        done += part;
+        if ((c->written += (int64_t)part) == c->bytes)
+            add_checksums(writer);
+    }
+    return as_file_write(writer->file, data, bytes, err);
 }
 
 bool as_safetensors_add(struct as_safetensors_writer *writer, const struct as_tensor *tensor,
                         struct as_error *err)
 {
     as_safetensors_declare(writer, tensor);
-    return as_file_write(writer->file, tensor->data, (size_t)tensor_bytes(tensor), err);
+    return as_safetensors_write(writer, tensor->data, (size_t)tensor_bytes(tensor), err);
 }
 
 bool as_safetensors_add_vector(struct as_safetensors_writer *writer, const char *name,
@@ -334,7 +432,7 @@ bool as_safetensors_finish(struct as_safetensors_writer *writer, struct as_error
     uint64_t capacity = (uint64_t)writer->header_capacity;
     as_strbuf_printf(&header, "{\"__metadata__\":{%s}%s%s}", as_strbuf_cstr(&writer->metadata),
                      writer->entries.length ? "," : "", as_strbuf_cstr(&writer->entries));
-    bool ok = (header.length <= capacity && capacity <= MAX_HEADER_BYTES) ||
+    bool ok = header.length <= capacity ||
               as_fail(err, AS_TOO_LARGE, "%s: too many tensors for one file", writer->file->path);
     if (ok)
         as_strbuf_printf(&header, "%*s", (int)(capacity - header.length), "");
@@ -349,4 +447,5 @@ void as_safetensors_writer_free(struct as_safetensors_writer *writer)
 {
     as_strbuf_free(&writer->metadata);
     as_strbuf_free(&writer->entries);
+    as_strbuf_free(&writer->current.key);
 }

@@ -155,10 +155,17 @@ invented_model() {
     as-costmodel fit --out cost --batch-size 64 --epochs 40 "$@" timed >fitted 2>/dev/null
 }
 
-# overwrite FILE TENSOR BYTES: replaces the start of a tensor in a safetensors file.
-overwrite() {
+# damage FILE TENSOR [BYTES]: replaces the start of a tensor in a safetensors file, by default with
+# zeros.
+damage() {
     local length start
     length=$(od -An -N8 -tu8 "$1")
     start=$(head -c $((8 + length)) "$1" | tail -c +9 | jq ".\"$2\".data_offsets[0]")
-    printf '%b' "$3" | dd of="$1" bs=1 seek=$((8 + length + start)) conv=notrunc status=none
+    printf '%b' "${3:-\0\0\0\0\0\0\0\0}" | dd of="$1" bs=1 seek=$((8 + length + start)) conv=notrunc status=none
+}
+
+# overwrite FILE TENSOR BYTES: the same, but the tensor also loses its checksums.
+overwrite() {
+    damage "$@"
+    LC_ALL=C sed -i "1s/\"crc32:$2\"/\"stale:$2\"/" "$1"
 }

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import zlib
 
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 
@@ -60,6 +62,17 @@ def test_every_id_is_imported(tmp_path, form, zipped, protocol):
     for table, (ids, offsets) in enumerate(zip(*per_table(*trace), strict=True)):
         np.testing.assert_array_equal(ours[f"ids.{table}"], ids)
         np.testing.assert_array_equal(ours[f"offsets.{table}"], offsets)
+
+
+def test_checksums_are_as_documented(tmp_path):
+    torch.save(meta_trace(), tmp_path / "t.pt")
+    tensors = imported(tmp_path / "t.pt")
+    metadata = safe_open(tmp_path / "out" / "trace.safetensors", "np").metadata()
+    for name, tensor in tensors.items():
+        data, digits = tensor.tobytes(), metadata[f"crc32:{name}"]
+        size = -(-len(data) // (len(digits) // 8))
+        blocks = (data[at : at + size] for at in range(0, len(data), size))
+        assert "".join(f"{zlib.crc32(block):08x}" for block in blocks) == digits
 
 
 def changed(tensor, position, value):

@@ -192,7 +192,7 @@ static bool find_safetensor(const struct as_trace *trace, const char *prefix, in
 {
     char name[64];
     snprintf(name, sizeof name, "%s.%" PRId64, prefix, table);
-    const struct as_tensor *tensor = as_safetensors_get(trace->safetensors, name, AS_U32, 1, err);
+    const struct as_tensor *tensor = as_safetensors_find(trace->safetensors, name, AS_U32, 1, err);
     *array = (struct trace_array){.tensor = tensor, .size = tensor ? tensor->shape[0] : 0};
     return tensor != NULL;
 }
@@ -246,10 +246,31 @@ static bool check_offsets(const struct as_trace *trace, int64_t table, const int
     return true;
 }
 
+/* The fast path, for our own format. Returns whether all the ids are valid. */
+static bool copy_ids(struct trace_array array, struct as_ids *ids)
+{
+    const uint32_t *from = (const uint32_t *)array.tensor->data + array.first;
+    uint32_t *to = ids->ids, largest = 0;
+    for (size_t at = 0, count = ids->count; at < count; at++) {
+        to[at] = from[at];
+        largest = AS_MAX(largest, to[at]);
+    }
+    return largest < AS_BAGS_MAX_ROWS;
+}
+
+/* Verifies the first `count` elements against their checksums, if there are any. */
+static bool verify_array(struct trace_array array, int64_t count, struct as_error *err)
+{
+    return !array.tensor || as_safetensors_verify(array.tensor, (struct as_range){.end = count},
+                                                  &(uint32_t){0}, err);
+}
+
 static bool read_ids(const struct as_trace *trace, struct trace_array array, int64_t modulus,
                      struct as_ids *ids, struct as_error *err)
 {
     int64_t chunk[CHUNK];
+    if (array.tensor && modulus == 0 && copy_ids(array, ids))
+        return true;
     for (int64_t at = 0; at < ids->count; at++) {
         if (at % CHUNK == 0 &&
             !read_array(trace, array, at, AS_MIN(ids->count - at, CHUNK), chunk, err))
@@ -275,8 +296,10 @@ static bool read_table(const struct as_trace *trace, int64_t table, int64_t samp
     struct trace_array id_array = {0}, offset_array = {0};
     if (!find_arrays(trace, table, &id_array, &offset_array, err))
         return false;
-    if (!read_array(trace, offset_array, 0, trace->samples + 1, offsets, err) ||
-        !check_offsets(trace, table, offsets, id_array.size, err))
+    if (!verify_array(offset_array, samples + 1, err) ||
+        !read_array(trace, offset_array, 0, trace->samples + 1, offsets, err) ||
+        !check_offsets(trace, table, offsets, id_array.size, err) ||
+        !verify_array(id_array, offsets[samples], err))
         return false;
     if (!as_ids_allocate(ids, samples, offsets[samples] - offsets[0], err))
         return false;

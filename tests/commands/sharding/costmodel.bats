@@ -119,6 +119,8 @@ load ../helpers
     fails 1 "timed: this is not a safetensors file" as-costmodel eval -c timed timed
     tasks 1 0 | as-train --reward predicted -c cost --total-steps 0 >/dev/null
     fails 1 "its kind is autoshard policy" as-costmodel predict -c logs/latest/model.safetensors timed
+    damage cost rates_1.weight
+    fails 1 "cost: tensor rates_1.weight is damaged" as-costmodel predict -c cost timed
     overwrite cost rates_1.weight '\x00\x00\xc0\x7f'
     fails 1 "cost: tensor rates_1.weight holds a NaN" as-costmodel predict -c cost timed
     [ ! -s out ]
