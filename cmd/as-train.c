@@ -58,6 +58,8 @@ int main(int argc, char **argv)
         AS_OPT_TEXT(0, "xpid", &o.xpid, "NAME", "name of the run and of its folder"),
         AS_OPT_FLAG(0, "resume", &o.resume,
                     "continue from the run's checkpoint, with its saved options"),
+        AS_OPT_FLAG(0, "force", &o.force,
+                    "start a new run in a folder that has a trained policy, which is renamed"),
         AS_OPT_REAL(0, "checkpoint-seconds", &o.checkpoint_seconds, 0, 1e9,
                     "seconds between saves of model.safetensors"),
         AS_OPT_FLAG(0, "disable-checkpoint", &o.disable_checkpoint, "never save model.safetensors"),

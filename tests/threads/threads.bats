@@ -4,7 +4,7 @@ load ../commands/helpers
 
 export TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:ignore_noninstrumented_modules=1
 
-TRAIN=(as-train -d 2 -b 4 --unroll-length 12 --num-cost-updates 1 --num-learner-threads 3)
+TRAIN=(as-train --force -d 2 -b 4 --unroll-length 12 --num-cost-updates 1 --num-learner-threads 3)
 
 @test "the CPU's kernels share their work among a thread pool" {
     exits 0 "$BUILD/libexec/kernel-tests" cpu

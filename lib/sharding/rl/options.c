@@ -94,6 +94,8 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
     const double bytes = steps * ((double)o->ndevices * BYTES_PER_LOGIT + BYTES_PER_STEP);
     if (o->input && o->data_dir)
         return as_fail(err, AS_USAGE, "give the tasks as records or with --data-dir, not both");
+    if (o->resume && o->force)
+        return as_fail(err, AS_USAGE, "give --resume or --force, not both");
     if (steps * (double)o->ndevices > 1e7 || bytes > (double)as_machine_free_bytes())
         return as_fail(err, AS_TOO_LARGE,
                        "one update would need about %s; lower --batch-size, --unroll-length or "
@@ -109,7 +111,8 @@ bool as_train_check(const struct as_train_options *o, const struct as_observer *
         as_warn_unused(observer, AS_NAMES("checkpoint-history-every"),
                        "without --checkpoint-history");
     if (o->disable_checkpoint)
-        as_warn_unused(observer, AS_NAMES("checkpoint-seconds"), "with --disable-checkpoint");
+        as_warn_unused(observer, AS_NAMES("checkpoint-seconds", "force"),
+                       "with --disable-checkpoint");
     if (o->learner_threads > o->batch_size)
         as_warn(observer,
                 "--num-learner-threads exceeds --batch-size, so only %" PRId64 " threads are used",

@@ -16,10 +16,12 @@ struct as_run_dir {
 /* Computes the paths, without touching the file system. */
 bool as_run_dir_locate(struct as_run_dir *dir, const struct as_train_options *options,
                        struct as_error *err);
-/* Creates the folder and locks it against other runs. Close it after a failure too. */
-bool as_run_dir_lock(struct as_run_dir *dir, struct as_error *err);
+/* Creates the folder and locks it against other runs. Without --force, fails if a new run would
+ * replace a trained policy. Close it after a failure too. */
+bool as_run_dir_lock(struct as_run_dir *dir, const struct as_train_options *options,
+                     struct as_error *err);
 /* Writes meta.json, with the JSON members in `about`, and opens progress.jsonl. Unless this run
- * resumes, the previous run's checkpoints and progress are first renamed to *.previous.*. */
+ * resumes, the previous run's files first get a name with .previous or .previous-N. */
 bool as_run_dir_start(struct as_run_dir *dir, const struct as_train_options *options,
                       const struct as_strbuf *about, const struct as_observer *observer,
                       struct as_error *err);

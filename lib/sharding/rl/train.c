@@ -10,6 +10,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct policy_training {
     const struct as_train_options *options;
@@ -53,12 +54,23 @@ static bool init_policy(struct policy_training *r, struct as_error *err)
            choose_unit_ms(r, &p->unit_ms, err);
 }
 
+static bool fail_to_resume(struct as_error *err)
+{
+    const struct as_error cause = *err;
+    return strstr(cause.message, "is damaged") &&
+           as_fail(err, cause.code,
+                   "%s; put a copy or a file of --checkpoint-history in its place, or start again "
+                   "with --force",
+                   cause.message);
+}
+
 static bool restore_policy(struct policy_training *r, struct as_error *err)
 {
     struct as_policy *p = &r->policy;
     double unit_ms = 0;
-    if (!as_policy_checkpoint_read_policy(r->run_dir.model, p, err) ||
-        !choose_unit_ms(r, &unit_ms, err))
+    if (!as_policy_checkpoint_read_policy(r->run_dir.model, p, err))
+        return fail_to_resume(err);
+    if (!choose_unit_ms(r, &unit_ms, err))
         return false;
     if (fabs(log2(unit_ms / p->unit_ms)) > 1)
         as_warn(r->observer,
@@ -104,7 +116,7 @@ static bool open_inputs(struct policy_training *r, struct as_error *err)
 static bool prepare(struct policy_training *r, struct as_error *err)
 {
     const struct as_train_options *o = r->options;
-    if (!open_inputs(r, err) || !as_run_dir_lock(&r->run_dir, err) || !make_policy(r, err))
+    if (!open_inputs(r, err) || !as_run_dir_lock(&r->run_dir, o, err) || !make_policy(r, err))
         return false;
     if (!as_learner_create(&r->learner, o, &r->policy, &r->task_set.rows, err))
         return false;
@@ -116,7 +128,7 @@ static bool prepare(struct policy_training *r, struct as_error *err)
                                       .task_set = &r->task_set,
                                       .single_actor = as_actor_pool_single_actor(r->actor_pool)};
     if (o->resume && !as_policy_checkpoint_resume(r->run_dir.model, &r->state, err))
-        return false;
+        return fail_to_resume(err);
     if (!r->state.single_actor)
         as_actor_pool_reseed(r->actor_pool, r->learner.steps);
     if (o->resume && r->learner.steps >= o->total_steps)

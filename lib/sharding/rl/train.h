@@ -47,7 +47,7 @@ struct as_train_options {
     uint64_t seed;
 
     const char *savedir, *xpid;
-    bool resume, disable_checkpoint, history;
+    bool resume, force, disable_checkpoint, history;
     int64_t history_every;
     double checkpoint_seconds;
 

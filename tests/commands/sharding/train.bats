@@ -98,7 +98,7 @@ wait_for_updates() { # COUNT
 
 @test "measured rewards train with one CPU actor, several, or one for each GPU" {
     tasks 3 0 >train.jsonl
-    run=(as-train -d 2 -b 2 --unroll-length 12 --total-steps 48 --num-cost-updates 1)
+    run=(as-train --force -d 2 -b 2 --unroll-length 12 --total-steps 48 --num-cost-updates 1)
     exits 0 "${run[@]}" --data-dir folder --max-memory 1 --lookup-batch-size 16
     holds '.[0] | .reward == "measured" and .actors == 1 and .batch_size == 16 and .tasks == 90' out
     exits 0 "${run[@]}" --num-actors 3 --num-learner-threads 2 <train.jsonl
@@ -113,7 +113,7 @@ wait_for_updates() { # COUNT
 @test "a failed actor ends the run with an error, and the checkpoint is kept" {
     { tiny; tiny 20000000; } >train.jsonl
     for actors in 1 2; do
-        fails 1 "failed: task 1: device" timeout 60 as-train -d 2 --memory-limit 100MB --num-actors $actors train.jsonl
+        fails 1 "failed: task 1: device" timeout 60 as-train --force -d 2 --memory-limit 100MB --num-actors $actors train.jsonl
         exits 0 as-plan -a autoshard train.jsonl
     done
 }
@@ -127,7 +127,7 @@ wait_for_updates() { # COUNT
     holds '.[0].plan.memory.weights == [64000, 64000, 64000]' plan
     fails 1 "needs 31.25 KiB, but the most free memory" as-plan -a autoshard -d 2 -m 64000B train.jsonl
     tiny 9000 >>train.jsonl
-    fails 1 "train.jsonl:2: table 0 needs" quick --max-memory 64000B --total-steps 100
+    fails 1 "train.jsonl:2: table 0 needs" quick --force --max-memory 64000B --total-steps 100
     holds '.[0].tasks == 1 and .[-1].event == "end"' out
 }
 
@@ -147,13 +147,13 @@ wait_for_updates() { # COUNT
     for option in --seed=0 --entropy-cost=0.1 --baseline-cost=2 --discounting=0.9 --learning-rate=0.01 \
         --grad-norm-clipping=0.01 --num-cost-updates=1 --num-min-buf-size=30 --balance-weight=1 \
         --lookup-batch-size=4096 --batch-size=2 --unroll-length=10 --ndevices=2; do
-        quick --total-steps 300 $option >/dev/null 2>&1
+        quick --force --total-steps 300 $option >/dev/null 2>&1
         tensors $MODEL
     done >sums
     [ "$(sort -u sums | wc -l)" = 13 ]
 
-    quick --total-steps 300 >one
-    quick --total-steps 300 --num-threads 3 >three
+    quick --force --total-steps 300 >one
+    quick --force --total-steps 300 --num-threads 3 >three
     holds '(.[3].total_loss / .[8].total_loss - 1 | fabs) < 1e-3' one three
     holds 'map(.learning_rate // empty) == [0.001, 0.000666667, 0.000333333]' one
 }
@@ -167,6 +167,21 @@ wait_for_updates() { # COUNT
     exits 1 grep -r hunter2 runs
     quick --savedir runs --xpid a --total-steps 0 >/dev/null
     [ -e runs/a/model_400.previous.safetensors ]
+}
+
+@test "a new run is refused over a trained policy, and --force keeps every earlier run" {
+    prepare --epochs 1
+    quick --total-steps 300 --checkpoint-history >first
+    cp -r logs/autoshard trained
+    fails 2 "$MODEL holds a trained policy; continue it with --resume" quick --total-steps 100
+    diff -r trained logs/autoshard
+    fails 2 "give --resume or --force" quick --resume --force
+    for steps in 200 100; do quick --force --total-steps $steps >/dev/null; done
+    for file in model.safetensors model_0.safetensors progress.jsonl meta.json; do
+        cmp "trained/$file" "logs/autoshard/${file/./.previous.}"
+    done
+    holds '.[-1].step == 200' logs/autoshard/progress.previous-2.jsonl
+    has logs/autoshard/model.previous-2.safetensors '"steps":"200"'
 }
 
 @test "options of the other kind of reward get a warning" {
@@ -214,6 +229,9 @@ wait_for_updates() { # COUNT
     fails 1 "its kind is autoshard cost model" "${plan[@]}" cost
     fails 1 "not an AutoShard checkpoint" "${plan[@]}" "$DATA/meta_small.pt.gz"
     fails 1 "neither a checkpoint" "${plan[@]}" train.jsonl
+    damage $MODEL p_fc_2.bias
+    fails 1 "$MODEL: tensor p_fc_2.bias is damaged" "${plan[@]}" $MODEL
+    fails 1 "does not match; put a copy" as-train --resume train.jsonl
     overwrite $MODEL p_fc_2.bias '\x00\x00\xc0\x7f'
     fails 1 "tensor p_fc_2.bias holds a NaN" "${plan[@]}" $MODEL
     fails 1 "holds a NaN" as-train --resume train.jsonl
