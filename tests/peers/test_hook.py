@@ -230,6 +230,21 @@ def a_saved_state_resumes_exactly():
         states[1].load_state_dict(saved)
 
 
+@case()
+def another_ranks_residuals_are_refused():
+    state, rank = compress(wrap(make_model()), TOP_5), dist.get_rank()
+    saved = gather(state.state_dict())
+    with pytest.raises(ValueError, match=f"rank {1 - rank} of 2, but this is rank {rank} of 2"):
+        state.load_state_dict(saved[1 - rank])
+    with pytest.raises(ValueError, match=f"rank {rank} of 4, but"):
+        state.load_state_dict(saved[rank] | {"world_size": 4})
+    unmarked = {key: saved[rank][key] for key in ("residuals", "bytes", "dense_bytes")}
+    state.load_state_dict(unmarked | {"step": 7})
+    forgetful = compress(wrap(make_model()), TOP_5 | {"memory": "none"})
+    forgetful.load_state_dict(gather(forgetful.state_dict() | {"step": 7})[0])
+    assert state.step == forgetful.step == 7
+
+
 @case(
     bloom=({"deepreduce": "index", "index": "bloom", "policy": "p0"},),
     both=({"deepreduce": "both", "policy": "random", "value": "qsgd"},),

@@ -1,5 +1,6 @@
 """autoshard-resnet: its models, data and options, and short runs under both launchers."""
 
+import fcntl
 import hashlib
 import json
 import math
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from autoshard_torch.resnet import command, images
+from autoshard_torch.resnet import checkpoints, command, images
 from autoshard_torch.resnet.models import MODELS
 from autoshard_torch.resnet.options import parse
 from autoshard_torch.resnet.recipes import RECIPES, Schedule
@@ -175,6 +176,7 @@ def test_both_spellings_mean_the_same():
         "--batch_size 0",
         "--num_epochs nan",
         "--batch 4",
+        "--no_save --train_dir x",
     ],
 )
 def test_wrong_usage_names_the_option(line, capsys):
@@ -189,6 +191,7 @@ def test_wrong_usage_names_the_option(line, capsys):
         "--nodistortions",
         "--momentum 0.5 --optimizer sgd",
         "--summary_verbosity 1",
+        "--save_seconds 5",
         "--save_summaries_steps 5 --summary_verbosity 0 --train_dir x",
     ],
 )
@@ -273,6 +276,53 @@ def test_v2_takes_three_steps_under_mpirun_and_resumes_exactly(tmp_path):
         assert_same(saved(parts, 1)[part], saved(whole, 1)[part])
     refused = fork(f"{options} --train_dir={parts}", P0)
     assert refused.returncode == 1 and "its run has ranks 2, not 1" in refused.stderr
+
+
+def test_timed_checkpoints_resume_exactly_and_wrong_files_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data_batch_1.bin").write_bytes(bytes(i * i % 10 for i in range(40 * 3073)))
+    options = "-b 2 --data_dir . --num_batches 3"
+    events = events_of(fork(f"{options} --save_seconds 0", TOP_1, ranks=2))
+    assert [record["iteration"] for record in events["save"]] == [1, 2, 3]
+    folder = Path(events["save"][0]["path"])
+    assert folder == Path("runs", events["start"][0]["name"])
+    whole = saved(folder, 1)
+
+    def resume():
+        return fork(f"{options} --train_dir {folder}", TOP_1, ranks=2)
+
+    def rename(old, new):
+        (folder / old).replace(folder / new)
+
+    rename("rank_01.pt", "rank_01.partial")  # as after a kill between the ranks' renames
+    rename("rank_01.previous", "rank_01.pt")
+    assert events_of(resume())["start"][0]["iteration"] == 3
+
+    for rank in range(2):
+        with (folder / f"rank_0{rank}.pt").open("r+b") as file:
+            file.seek(1_000_000)
+            file.write(bytes(16))
+    message = resume().stderr
+    assert "rank_00.pt: its record archive/data/" in message and ".previous file" in message
+    for rank in range(2):
+        rename(f"rank_0{rank}.previous", f"rank_0{rank}.pt")
+    assert events_of(resume())["start"][0]["iteration"] == 2
+    for part in ("model", "compression"):
+        assert_same(saved(folder, 1)[part], whole[part])
+
+    shutil.copy(folder / "rank_00.pt", folder / "rank_01.pt")
+    assert "rank_01.pt belongs to rank 0, not to rank 1" in resume().stderr
+    fcntl.flock(lock := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    assert "another run is saving in" in fork(f"{options} --train_dir {folder}", TOP_1).stderr
+    os.close(lock)
+
+
+def test_weights_that_were_saved_without_checksums_load(tmp_path):
+    source, target = nn.Linear(3, 2), nn.Linear(3, 2)
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(source.state_dict(), tmp_path / "weights.pt")
+    checkpoints.load_weights(target, tmp_path / "weights.pt")
+    assert_same(target.state_dict(), source.state_dict())
 
 
 def test_resnet50_takes_three_steps_under_torchrun(tmp_path):
@@ -360,6 +410,7 @@ def test_one_rank_steps_as_the_recipe_says(tmp_path, name):
 def test_resnet20_learns_cifar_with_bloom_p0_as_with_top_k_at_the_papers_volume():
     # So few steps get further with less momentum, since residuals delay most updates as well.
     options = f"-a resnet20 --data_dir {CIFAR} -b 8 --num_batches 160 --lr 0.02 --momentum 0.5"
+    options += " --no_save"
     plain, bloom = (
         events_of(fork(f"{options} --print-freq 40", config, ranks=2)) for config in (TOP_1, P0)
     )

@@ -137,10 +137,19 @@ class Compression:
         """Returns a copy of this rank's state. Each rank must save its own."""
         residuals = {name: residual.clone() for name, residual in self.residuals.items()}
         sizes = {"bytes": self._bytes, "dense_bytes": self._dense_bytes}
-        return {"step": self.step, "residuals": residuals, **sizes}
+        owner = {"rank": self._rank, "world_size": self._world_size}
+        return {"step": self.step, "residuals": residuals, **sizes, **owner}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores this rank's state. Residuals that another rank saved raise ValueError."""
         saved = state["residuals"]
+        owner = state.get("rank", self._rank), state.get("world_size", self._world_size)
+        if saved and owner != (self._rank, self._world_size):
+            raise ValueError(
+                f"the compression state is that of rank {owner[0]} of {owner[1]}, but this is rank "
+                f"{self._rank} of {self._world_size}; residuals differ between ranks, so save and "
+                "load one state for each, or load none to start from zero residuals"
+            )
         for name in sorted(saved.keys() | self.residuals.keys()):
             found, needed = (
                 f"one of shape {list(side[name].shape)}" if name in side else "none"

@@ -28,6 +28,8 @@ def _train() -> None:
     trainer = Trainer(options, rank_info)
     if options.data_dir is None:
         messages.append("there is no --data_dir, so the images are synthetic")
+    if trainer.folder and not options.train_dir:
+        messages.append(f"there is no --train_dir, so checkpoints go to {trainer.folder}")
     if options.load_checkpoint_path and trainer.progress.iteration:
         messages.append("--load_checkpoint_path has no effect: --train_dir is resumed")
     for message in messages if rank_info.rank == 0 else ():

@@ -60,7 +60,12 @@ def _parser() -> Parser:
     add("--eval_during_training_every_n_steps", COUNT, about)
     add("--num_eval_epochs", POSITIVE, "epochs of held-out images, over all ranks together", 1)
 
-    add("--train_dir --save_dir", str, "save checkpoints here and resume them (default: none)")
+    saving = parser.add_mutually_exclusive_group()
+    about = "save checkpoints here and resume them (default: with --data_dir, a new runs/NAME)"
+    add("--train_dir --save_dir", str, about, group=saving)
+    add("--no_save", None, "save no checkpoints", group=saving)
+    about = "seconds between checkpoints (default 60, or 20 times as long as a save takes)"
+    add("--save_seconds", NON_NEGATIVE, about)
     add("--load_checkpoint_path", str, "a file with the initial weights (default: random)")
     add("--summary_verbosity", UNSIGNED, "1 writes TensorBoard scalars to --train_dir (default 0)")
     about = "steps between TensorBoard scalars, or 0 for none (default: the recipe's)"
@@ -74,6 +79,11 @@ def _parser() -> Parser:
     return parser
 
 
+def saves(o: argparse.Namespace) -> bool:
+    """Unasked, only a run on synthetic images keeps nothing, since its model is of no use."""
+    return bool(o.train_dir or (o.data_dir is not None and not o.no_save))
+
+
 def _unused_option_warnings(o: argparse.Namespace, reducer: Reducer) -> list[str]:
     """Returns a warning for each option that was given but has no effect."""
     jitter = "--distortions" if o.distortions else "--nodistortions" if o.nodistortions else ""
@@ -81,6 +91,7 @@ def _unused_option_warnings(o: argparse.Namespace, reducer: Reducer) -> list[str
     cases = (
         (jitter and not has_image_files, jitter, "only ImageNet's files have colour jitter"),
         (o.momentum is not None and o.optimizer == "sgd", "--momentum", "sgd has none"),
+        (o.save_seconds is not None and not saves(o), "--save_seconds", "nothing is saved"),
         (o.summary_verbosity and not o.train_dir, "--summary_verbosity", "there is no --train_dir"),
         (
             o.summary_verbosity and o.save_summaries_steps == 0,

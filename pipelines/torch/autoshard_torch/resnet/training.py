@@ -21,6 +21,7 @@ from autoshard_torch.resnet import checkpoints, images
 from autoshard_torch.resnet.distributed import RankInfo, all_gather
 from autoshard_torch.resnet.logger import RunLogger
 from autoshard_torch.resnet.models import MODELS
+from autoshard_torch.resnet.options import saves
 from autoshard_torch.resnet.recipes import RECIPES, Schedule
 
 Examples = Iterator[tuple[torch.Tensor, torch.Tensor]]
@@ -105,7 +106,11 @@ class Trainer:
             "samples": samples,
         }
         self.setup["compression"] = self.compression.label
-        if o.train_dir and (saved := checkpoints.load(o.train_dir, self.setup)):
+        self.folder = o.train_dir or (
+            checkpoints.new_folder(self.progress.name) if saves(o) else ""
+        )
+        self.timer = checkpoints.Timer(o.save_seconds)
+        if self.folder and (saved := checkpoints.load(self.folder, self.setup)):
             self.progress = Progress(**saved["progress"])
             self.model.load_state_dict(saved["model"])
             self.compression.load_state_dict(saved["compression"])
@@ -200,15 +205,16 @@ class Trainer:
         return scores
 
     def _save(self) -> None:
+        started = time.monotonic()
         state = {
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "compression": self.compression.state_dict(),
             "progress": vars(self.progress),
         }
-        folder = self.options.train_dir
-        checkpoints.save(folder, self.setup, state)
-        self.logger.write("save", iteration=self.progress.iteration, path=folder)
+        checkpoints.save(self.folder, self.setup, state)
+        self.timer.restart(time.monotonic() - started)
+        self.logger.write("save", iteration=self.progress.iteration, path=self.folder)
 
     def _log_start(self) -> None:
         o, rank_info = self.options, self.rank_info
@@ -260,11 +266,12 @@ class Trainer:
             if summary_period and iteration % summary_period == 0:
                 volume = self.compression.latest.relative_volume
                 self.logger.log_scalars(iteration, **self._scores(step), relative_volume=volume)
-            if is_last or iteration % o.eval_during_training_every_n_steps == 0:
+            evaluates = is_last or iteration % o.eval_during_training_every_n_steps == 0
+            if evaluates:
                 progress.loss = self._scores(step)["loss"]
                 evaluation = self._evaluate()
-                if o.train_dir:
-                    self._save()
+            if self.folder and (evaluates or self._all_reduce(self.timer.is_due())[0]):
+                self._save()
 
         self.logger.write(
             "end",
