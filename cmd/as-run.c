@@ -9,7 +9,6 @@
 int main(int argc, char **argv)
 {
     struct as_run_options o;
-    const char *out = NULL;
     const struct as_option options[] = {
         AS_OPT_CHOICE(0, "model", &o.model, as_model_kind_names,
                       "the model to train (required, unless it is loaded)"),
@@ -22,7 +21,7 @@ int main(int argc, char **argv)
         AS_OPT_FLAG(0, "describe", &o.describe,
                     "only print the model's tables, as a task for as-plan"),
         AS_OPT_FLAG(0, "dry-run", &o.dry_run, "only print each rank's predicted memory"),
-        AS_OPT_TEXT('o', "out", &out, "FILE",
+        AS_OPT_TEXT('o', "out", &o.out, "FILE",
                     "file for the records; a resumed run appends (default: standard output)"),
 
         AS_OPT_TEXT(0, "bottom-mlp", &o.bottom_mlp, "A,B,...",
@@ -113,9 +112,16 @@ int main(int argc, char **argv)
 
         AS_OPT_TEXT(0, "experiment-name", &o.name, "NAME",
                     "the run's name, before the start time is appended (default MyModel)"),
-        AS_OPT_TEXT(0, "save", &o.save, "DIR", "save checkpoints in DIR/NAME (default: none)"),
+        AS_OPT_TEXT(0, "save", &o.save, "DIR",
+                    "save checkpoints in DIR/NAME (default: where the run is resumed from, or with "
+                    "--data, beside its TensorBoard files)"),
+        AS_OPT_FLAG(0, "no-save", &o.no_save, "save no checkpoints"),
         AS_OPT_INT(0, "save-interval", &o.save_interval, 0, MAX_ITERS,
-                   "iterations between checkpoints; 0 saves only at the end (default 5000)"),
+                   "iterations between checkpoints that are kept; 0 keeps only the last (default "
+                   "5000 with --save, else 0)"),
+        AS_OPT_REAL(0, "save-seconds", &o.save_seconds, 0, 1e9,
+                    "seconds between temporary checkpoints (default 60, or 20 times as long as a "
+                    "save takes)"),
         AS_OPT_TEXT(
             0, "load", &o.load, "DIR",
             "a run's checkpoint folder; pretrain resumes it, and other modes take its weights"),
@@ -133,7 +139,7 @@ int main(int argc, char **argv)
         AS_OPT_FLAG(0, "no-resume-dataloader", &o.restart_data,
                     "restart the data from its beginning when resuming"),
         AS_OPT_INT(0, "exit-interval", &o.exit_interval, 1, MAX_ITERS,
-                   "exit after a multiple of N iterations, with no final save or evaluation "
+                   "save and exit after a multiple of N iterations, with no final evaluation "
                    "(default: never)"),
 
         AS_OPT_INT(0, "log-interval", &o.log_interval, 1, MAX_ITERS,
@@ -182,6 +188,6 @@ int main(int argc, char **argv)
     const char *const inputs[] = {o.data.data, o.data.valid_data, o.plan, o.init_weights};
     struct as_comm *comm = as_cli_open_comm(o.timeout, &err);
     const enum as_record_file_mode mode = as_run_resumes(&o) ? AS_APPEND_LOG : AS_WRITE_LOG;
-    FILE *records = comm ? as_cli_output(out, mode, inputs, AS_COUNT(inputs), &err) : NULL;
+    FILE *records = comm ? as_cli_output(o.out, mode, inputs, AS_COUNT(inputs), &err) : NULL;
     return as_cli_finish(records && as_trainer_run(&o, comm, records, &hooks, &err), 0, &err);
 }

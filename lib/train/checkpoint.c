@@ -4,17 +4,16 @@
 #include "comm/heartbeat.h"
 #include "core/input.h"
 #include "core/json_writer.h"
+#include "core/machine.h"
 #include "core/names.h"
 #include "core/number.h"
+#include "train/retention.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <string.h>
 #include <unistd.h>
-
-#define LATEST "latest"
-#define STATE "state.json"
-#define FORMAT 1
 
 static bool rank_path(char path[PATH_MAX], const char *folder, int64_t rank, struct as_error *err)
 {
@@ -30,7 +29,7 @@ static bool find_latest(struct as_train_checkpoint *c, struct as_error *err)
     char path[PATH_MAX];
     struct as_strbuf text = {0};
     int64_t iteration;
-    if (!as_path_join(path, c->run, LATEST, err))
+    if (!as_path_join(path, c->run, AS_LATEST_FILE, err))
         return false;
     if (!as_path_exists(path))
         return as_fail(err, AS_BAD_INPUT,
@@ -62,15 +61,16 @@ bool as_train_checkpoint_open(struct as_train_checkpoint *c, const char *folder,
     char path[PATH_MAX];
     *c = (struct as_train_checkpoint){0};
     snprintf(c->run, sizeof c->run, "%s", folder);
-    if (allow_iteration && as_path_join(path, folder, STATE, err) && as_path_exists(path)) {
+    if (allow_iteration && as_path_join(path, folder, AS_STATE_FILE, err) && as_path_exists(path)) {
         snprintf(c->folder, sizeof c->folder, "%s", folder);
         if (!as_path_join(c->run, folder, "..", err))
             return false;
-    } else if (!find_latest(c, err)) {
+    } else if (!(c->is_latest = find_latest(c, err))) {
         return false;
     }
-    if (!as_path_join(path, c->folder, STATE, err) || !(c->state = as_json_load(path, FORMAT, err)))
-        return false;
+    if (!as_path_join(path, c->folder, AS_STATE_FILE, err) ||
+        !(c->state = as_json_load(path, AS_STATE_FORMAT, err)))
+        return as_fail_damaged(c, err);
     return read_state(c, err) || as_fail_at(err, "%s", path);
 }
 
@@ -81,13 +81,27 @@ void as_train_checkpoint_close(struct as_train_checkpoint *c)
     as_task_free(&c->task);
 }
 
+/* Files that were mixed up would load, but give a rank another's residuals or stale weights. */
+static bool check_origin(const struct as_checkpoint_reader *reader, const char *path,
+                         const char *key, double expected, struct as_error *err)
+{
+    const char *found = as_checkpoint_reader_metadata(reader, key);
+    return !found || strcmp(found, as_real(expected).text) == 0 ||
+           as_fail(err, AS_BAD_INPUT, "%s belongs to %s %.20s, not to %s %s", path, key, found, key,
+                   as_real(expected).text);
+}
+
 bool as_train_checkpoint_map(const struct as_train_checkpoint *c, struct as_range ranks,
                              struct as_checkpoint_reader *reader, struct as_error *err)
 {
     char path[PATH_MAX];
+    const double iteration = cJSON_GetNumberValue(as_json_get(c->state, "iteration"));
     for (int64_t rank = ranks.first; rank < ranks.end; rank++)
-        if (!rank_path(path, c->folder, rank, err) || !as_checkpoint_reader_add(reader, path, err))
-            return false;
+        if (!rank_path(path, c->folder, rank, err) ||
+            !as_checkpoint_reader_add(reader, path, err) ||
+            !check_origin(reader, path, "rank", (double)rank, err) ||
+            !check_origin(reader, path, "iteration", iteration, err))
+            return as_fail_damaged(c, err);
     return true;
 }
 
@@ -104,22 +118,24 @@ static bool lock_folder(struct as_checkpoint_writer *s, struct as_error *err)
         return as_fail_errno(err, "cannot write in %s", s->folder);
     s->lock = fd + 1;
     return as_lock(fd, LOCK_SECONDS) ||
-           as_fail(err, AS_IO, "another run is saving in %s", s->folder);
+           as_fail(err, AS_IO, "another run is saving in %s; give this one its own --save",
+                   s->folder);
 }
 
-bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const struct as_run_options *o,
+bool as_checkpoint_writer_open(struct as_checkpoint_writer *s, const char *folder,
                                struct as_comm *comm, struct as_error *err)
 {
     const bool is_rank0 = as_comm_rank_info(comm)->rank == 0;
     s->saved_iteration = -1;
-    const bool is_locked =
-        as_path_join(s->folder, o->save, o->name, err) && (!is_rank0 || lock_folder(s, err));
-    if (!as_comm_agree(comm, is_locked, err))
+    s->saved_at = as_now();
+    snprintf(s->folder, sizeof s->folder, "%s", folder);
+    if (!as_comm_agree(comm, !is_rank0 || lock_folder(s, err), err))
         return false;
     const bool is_shared =
         as_path_is_folder(s->folder) ||
         as_fail(err, AS_IO,
-                "this host cannot see %s; --save needs a file system that all hosts share",
+                "this host cannot see %s; give --save a folder that all hosts share, or give "
+                "--no-save",
                 s->folder);
     return as_comm_agree(comm, is_shared, err);
 }
@@ -176,13 +192,14 @@ static bool write_config(const struct as_checkpoint_writer *s, const struct as_t
 }
 
 static bool write_state(const struct as_checkpoint_writer *s, const struct as_train_config *config,
-                        const struct as_train_progress *progress, const char *folder,
-                        struct as_error *err)
+                        const struct as_train_progress *progress, bool is_temporary,
+                        const char *folder, struct as_error *err)
 {
     struct as_strbuf text = {.failed = s->options->failed};
     as_json_begin(&text, NULL, '{');
-    as_json_put_int(&text, "format", FORMAT);
+    as_json_put_int(&text, "format", AS_STATE_FORMAT);
     as_json_put_int(&text, "ranks", config->plan->ndevices);
+    as_json_put_bool(&text, "temporary", is_temporary);
     as_json_put_string(&text, "precision", as_precision_name(config->dtype));
     as_json_put_hash(&text, "data_fingerprint", config->source->fingerprint);
     as_train_progress_emit(progress, config->options, &config->batching, &text);
@@ -191,12 +208,12 @@ static bool write_state(const struct as_checkpoint_writer *s, const struct as_tr
     as_train_config_emit_task(config, &text);
     as_json_end(&text, '}');
     as_json_end(&text, '}');
-    return write_file(folder, STATE, &text, err);
+    return write_file(folder, AS_STATE_FILE, &text, err);
 }
 
 /* Runs on rank 0, once every rank has written its tensors into `partial`. */
 static bool commit(struct as_checkpoint_writer *s, const struct as_train_config *config,
-                   const struct as_train_progress *progress, const char *partial,
+                   const struct as_train_progress *progress, bool is_temporary, const char *partial,
                    struct as_error *err)
 {
     char folder[PATH_MAX];
@@ -205,16 +222,28 @@ static bool commit(struct as_checkpoint_writer *s, const struct as_train_config 
     bool ok = as_strbuf_ok(&latest, err) && as_path_join(folder, s->folder, latest.data, err);
     if (ok && !s->has_config)
         ok = s->has_config = write_config(s, config, err);
-    ok = ok && write_state(s, config, progress, partial, err) &&
-         as_replace_folder(partial, folder, err);
-    ok = ok && write_file(s->folder, LATEST, &latest, err);
+    ok = ok && write_state(s, config, progress, is_temporary, partial, err) &&
+         as_keep_replaced(s, folder, err) && as_replace_folder(partial, folder, err);
+    ok = ok && write_file(s->folder, AS_LATEST_FILE, &latest, err);
     as_strbuf_free(&latest);
     return ok;
 }
 
-bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_worker *worker,
-                               const struct as_train_progress *progress, struct as_error *err)
+/* Deleting comes first, so the disk need hold only the latest checkpoint and the new one. A run
+ * that has diverged deletes nothing, since its latest checkpoint may be useless. */
+static bool prepare(struct as_checkpoint_writer *s, const struct as_train_progress *progress,
+                    const char *partial, struct as_error *err)
 {
+    return as_remove_folder(partial, err) &&
+           (!isfinite(progress->loss) || as_delete_superseded(s, partial, err)) &&
+           as_make_folders(partial, err);
+}
+
+bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_worker *worker,
+                               const struct as_train_progress *progress, bool is_temporary,
+                               struct as_error *err)
+{
+    const double started = as_now();
     const struct as_train_config *config = worker->config;
     const bool is_rank0 = worker->state.rank == 0;
     struct as_heartbeat heartbeat;
@@ -222,15 +251,20 @@ bool as_checkpoint_writer_save(struct as_checkpoint_writer *s, const struct as_w
     bool is_ready = as_path_join(partial, s->folder, "partial", err) &&
                     rank_path(path, partial, worker->state.rank, err);
     if (is_ready && is_rank0)
-        is_ready = as_remove_folder(partial, err) && as_make_folders(partial, err);
+        is_ready = prepare(s, progress, partial, err);
     bool ok = as_comm_agree(config->comm, is_ready, err);
     if (ok) {
         const struct as_observer *observer =
             as_heartbeat_start(&heartbeat, config->comm, s->observer);
-        ok = as_heartbeat_end(&heartbeat, as_weights_save(worker, path, observer, err), err) &&
-             as_comm_agree(config->comm, !is_rank0 || commit(s, config, progress, partial, err),
+        ok = as_heartbeat_end(&heartbeat,
+                              as_weights_save(worker, progress->iteration, path, observer, err),
+                              err) &&
+             as_comm_agree(config->comm,
+                           !is_rank0 || commit(s, config, progress, is_temporary, partial, err),
                            err);
     }
+    s->saved_at = as_now();
+    s->save_seconds = s->saved_at - started;
     if (ok)
         s->saved_iteration = progress->iteration;
     else if (is_rank0 && is_ready)

@@ -27,6 +27,7 @@ struct as_checkpoint_slice {
     bool is_whole, is_used;
     struct as_tensor tensor;
     int64_t strides[2];
+    uint32_t verified; /* the blocks whose checksums have matched */
 };
 
 /* DistributedDataParallel and torch.compile each add a prefix to every name. */
@@ -86,8 +87,9 @@ static bool add_slice(struct as_checkpoint_reader *reader, struct as_tensor tens
     if (!slices)
         return false;
     reader->slices = slices;
-    slice.tensor.name = slice.name =
-        as_mem_arena_copy(&reader->arena, name, strcspn(name, "["), err);
+    slice.name = as_mem_arena_copy(&reader->arena, name, strcspn(name, "["), err);
+    if (!slice.file->tensors) /* a pickle's strings do not last */
+        slice.tensor.name = slice.name;
     if (slice.name)
         slices[reader->count++] = slice;
     return slice.name != NULL;
@@ -192,6 +194,12 @@ bool as_checkpoint_reader_add(struct as_checkpoint_reader *reader, const char *p
     return ok;
 }
 
+const char *as_checkpoint_reader_metadata(const struct as_checkpoint_reader *reader,
+                                          const char *key)
+{
+    return reader->files->tensors ? as_safetensors_metadata(reader->files->tensors, key) : NULL;
+}
+
 void as_checkpoint_reader_free(struct as_checkpoint_reader *reader)
 {
     for (const struct as_checkpoint_file *file = reader->files; file; file = file->previous) {
@@ -269,12 +277,17 @@ static struct as_range overlap(struct as_range a, struct as_range b)
 
 /* If the column sharding has changed, a row-wise sum becomes the mean of the saved sums that it
  * overlaps, weighted by their widths. */
-static bool copy_overlap(const struct as_checkpoint_slice *slice, struct as_range rows,
+static bool copy_overlap(struct as_checkpoint_slice *slice, struct as_range rows,
                          struct as_range cols, float *out, struct as_error *err)
 {
     const struct as_range r = overlap(slice->rows, rows), c = overlap(slice->cols, cols);
     const bool by_row = slice->role == AS_ROLE_ROW_SUM;
     const int64_t width = as_range_size(cols), end = by_row ? AS_MIN(c.first + 1, c.end) : c.end;
+    const struct as_range elements = {.first = (r.first - slice->rows.first) * slice->strides[0],
+                                      .end = (r.end - slice->rows.first) * slice->strides[0]};
+    if (slice->tensor.checksums && c.first < c.end &&
+        !as_safetensors_verify(&slice->tensor, elements, &slice->verified, err))
+        return as_fail_at(err, "%s", slice->file->path);
     for (int64_t row = r.first; row < r.end; row++) {
         for (int64_t col = c.first; col < end; col++) {
             const float value =
@@ -297,13 +310,13 @@ static bool copy_overlap(const struct as_checkpoint_slice *slice, struct as_rang
     return true;
 }
 
-bool as_checkpoint_reader_read(const struct as_checkpoint_reader *reader,
+bool as_checkpoint_reader_read(struct as_checkpoint_reader *reader,
                                const struct as_parameter *parameter, enum as_tensor_role role,
                                struct as_range rows, struct as_range cols, float *out,
                                struct as_error *err)
 {
     size_t count;
-    const struct as_checkpoint_slice *slices = find_slices(reader, parameter, role, &count);
+    struct as_checkpoint_slice *slices = find_slices(reader, parameter, role, &count);
     memset(out, 0, (size_t)as_range_size(rows) * sizeof *out);
     for (size_t i = 0; i < count; i++)
         if (!copy_overlap(&slices[i], rows, cols, out, err))

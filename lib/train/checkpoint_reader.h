@@ -37,6 +37,9 @@ struct as_checkpoint_reader {
 /* Adds a safetensors file, or a state dict from torch.save. Free the reader after a failure too. */
 bool as_checkpoint_reader_add(struct as_checkpoint_reader *reader, const char *path,
                               struct as_error *err);
+/* Of the file that was added last. Returns NULL if the key is absent. */
+const char *as_checkpoint_reader_metadata(const struct as_checkpoint_reader *reader,
+                                          const char *key);
 void as_checkpoint_reader_free(struct as_checkpoint_reader *reader);
 
 /* Sets *has to whether the tensor was saved. Fails if its slices do not cover it exactly once. */
@@ -44,9 +47,9 @@ bool as_checkpoint_reader_has(struct as_checkpoint_reader *reader,
                               const struct as_parameter *parameter, enum as_tensor_role role,
                               bool *has, struct as_error *err);
 
-/* Reads a slice of a tensor that as_checkpoint_reader_has found, and fails on a value that is not
- * finite. AS_ROLE_ROW_SUM yields one value per row. */
-bool as_checkpoint_reader_read(const struct as_checkpoint_reader *reader,
+/* Reads a slice of a tensor that as_checkpoint_reader_has found, and fails on a wrong checksum or a
+ * value that is not finite. AS_ROLE_ROW_SUM yields one value per row. */
+bool as_checkpoint_reader_read(struct as_checkpoint_reader *reader,
                                const struct as_parameter *parameter, enum as_tensor_role role,
                                struct as_range rows, struct as_range cols, float *out,
                                struct as_error *err);

@@ -71,14 +71,14 @@ static bool optimizer_step(struct as_worker *w, struct as_train_progress *s,
 }
 
 bool as_train_iteration(struct as_worker *w, struct as_train_progress *s,
-                        struct as_phase_timer *timer, bool stop_requested,
+                        struct as_phase_timer *timer, struct as_requests requests,
                         struct as_iteration_result *result, struct as_error *err)
 {
     const struct as_train_config *config = w->config;
     struct as_backend *backend = config->dense->backend;
     const uint64_t key = as_hash(s->rng_state, (uint64_t)s->iteration);
-    /* The stop request rides on the all-reduce of the totals, so all ranks stop together. */
-    double totals[AS_TOTALS + 1] = {[AS_TOTALS] = stop_requested};
+    enum { STOP = AS_TOTALS, SAVE }; /* the requests ride on the all-reduce of the totals */
+    double totals[] = {[STOP] = requests.stop, [SAVE] = requests.save};
     double *squares = &w->totals[AS_TOTAL_SQUARES];
     const size_t bytes = AS_TOTALS * sizeof *totals;
 
@@ -101,7 +101,7 @@ bool as_train_iteration(struct as_worker *w, struct as_train_progress *s,
     *result = (struct as_iteration_result){
         .lr = config->options->lr * as_lr_factor(config->options, s->updates + 1, s->is_finetuning),
         .grad_norm = sqrt(totals[AS_TOTAL_SQUARES]) / s->loss_scale.scale,
-        .interrupted = totals[AS_TOTALS] > 0};
+        .requested = {.stop = totals[STOP] > 0, .save = totals[SAVE] > 0}};
     const bool skipped = !isfinite(s->loss) || !isfinite(result->grad_norm);
     if (skipped)
         as_zero_clear_grads(&w->state);

@@ -220,11 +220,13 @@ bool as_logger_eval(struct as_logger *logger, const struct as_evaluation *evalua
     return as_logger_write(logger, "eval", &out, err) && write_scalars(logger, scalars, count, err);
 }
 
-bool as_logger_save(struct as_logger *logger, const char *folder, struct as_error *err)
+bool as_logger_save(struct as_logger *logger, const char *folder, bool is_temporary,
+                    struct as_error *err)
 {
     struct as_strbuf out = {0};
     as_json_put_int(&out, "iteration", logger->progress->iteration);
     as_json_put_string(&out, "path", folder);
+    as_json_put_bool(&out, "temporary", is_temporary);
     return as_logger_write(logger, "save", &out, err);
 }
 

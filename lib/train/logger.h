@@ -27,7 +27,8 @@ bool as_logger_train(struct as_logger *logger, const struct as_iteration_result 
                      const struct as_phase_seconds *times, struct as_error *err);
 bool as_logger_eval(struct as_logger *logger, const struct as_evaluation *evaluation,
                     struct as_error *err);
-bool as_logger_save(struct as_logger *logger, const char *folder, struct as_error *err);
+bool as_logger_save(struct as_logger *logger, const char *folder, bool is_temporary,
+                    struct as_error *err);
 bool as_logger_end(struct as_logger *logger, const char *reason, bool identical_weights,
                    const struct as_evaluation *evaluation, const struct as_phase_seconds *times,
                    struct as_error *err);

@@ -40,7 +40,7 @@ static const char general_defaults[] = JSON({
 #define TRAINING_OPTIONS                                                                           \
     "grace_config", "dropout", "optimizer", "lr", "table_lr", "betas", "eps", "clip_grad",         \
         "weight_decay", "lr_decay_style", "lr_decay_iters", "lr_decay_ratio", "warmup",            \
-        "log_interval", "save_interval", "eval_interval"
+        "log_interval", "save_interval", "save_seconds", "eval_interval"
 #define LENGTH_OPTIONS "train_iters", "epochs"
 #define ACCUMULATION_OPTIONS "gradient_accumulation_steps", "grads_accumulated"
 #define BATCH_OPTIONS "batch_size", "global_batch_size", "weak_scaling"
@@ -73,6 +73,7 @@ static bool check_exclusive(const struct as_run_options *o, struct as_error *err
         {"batch_size", "global_batch_size"},
         {"weak_scaling", "global_batch_size"},
         {"fp16", "bf16"},
+        {"save", "no_save"},
         {"load", "load_checkpoint_path"},
         {"resume_dataloader", "no_resume_dataloader"},
         {"dry_run", "describe"},
@@ -132,8 +133,9 @@ static void warn_unused_options(const struct as_run_options *o, const struct as_
         as_warn_unused(observer, AS_NAMES("betas"), "unless the optimizer is adam");
     if (!as_optimizers[o->optimizer].uses_epsilon)
         as_warn_unused(observer, AS_NAMES("eps"), "with sgd");
-    if (!o->save)
-        as_warn_unused(observer, AS_NAMES("save_interval", "no_save_rng"), "without --save");
+    if (!as_run_wants_checkpoints(o))
+        as_warn_unused(observer, AS_NAMES("save_interval", "save_seconds", "no_save_rng"),
+                       o->no_save ? "with --no-save" : "without --save or --data");
     if (!resumes)
         as_warn_unused(observer, AS_NAMES("no_load_rng", "no_resume_dataloader"),
                        "unless pretrain resumes with --load");
@@ -253,6 +255,8 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved,
     drop_other_model_options(o, observer);
     if (!check_given(o, err) || (saved && !restore_options(o, saved, arena, err)))
         return false;
+    if (!o->save && as_run_wants_checkpoints(o)) /* a history that nobody asked for would pile up */
+        o->save_interval = AS_MAX(o->save_interval, 0);
     if (!fill_defaults(o, model_defaults[o->model], arena, err) ||
         !fill_defaults(o, general_defaults, arena, err))
         return false;

@@ -17,7 +17,7 @@ extern const char *const as_model_kind_names[],
 
 struct as_run_options {
     int model, mode;
-    const char *plan;
+    const char *plan, *out;
     struct as_source_options data; /* as_model_check_widths sets its two NCF widths */
     const char *bottom_mlp, *top_mlp, *layers;
     double dropout;
@@ -41,7 +41,8 @@ struct as_run_options {
 
     const char *name, *save, *load, *init_weights;
     int64_t save_interval, exit_interval;
-    bool force_train, no_save_rng, no_load_rng, resume_data, restart_data;
+    double save_seconds; /* negative for the default, which depends on how long a save takes */
+    bool force_train, no_save, no_save_rng, no_load_rng, resume_data, restart_data;
 
     int64_t log_interval, eval_interval, profiling;
     const char *summary_dir, *wandb_project, *tags, *save_batches;
@@ -68,9 +69,15 @@ static inline bool as_run_resumes(const struct as_run_options *o)
     return o->load && o->mode != AS_FINETUNE && o->mode != AS_INFERENCE;
 }
 
+/* Unasked, only a new run on synthetic samples keeps nothing, since its model is of no use. */
+static inline bool as_run_wants_checkpoints(const struct as_run_options *o)
+{
+    return !o->no_save && (o->save || o->data.data || as_run_resumes(o));
+}
+
 static inline bool as_run_saves(const struct as_run_options *o)
 {
-    return o->save && o->mode != AS_INFERENCE && !o->dry_run;
+    return as_run_wants_checkpoints(o) && o->mode != AS_INFERENCE && !o->dry_run;
 }
 
 static inline enum as_dtype as_run_dtype(const struct as_run_options *o)

@@ -2,6 +2,9 @@
 #include "train/restore.h"
 
 #include "core/number.h"
+#include "train/retention.h"
+
+#include <string.h>
 
 static bool loads_moments(const struct as_trainer_setup *s)
 {
@@ -85,10 +88,13 @@ static bool load_weights(const struct as_trainer_setup *s, struct as_worker *wor
     if (from && !(s->checkpoint.state ? as_train_checkpoint_map(&s->checkpoint, ranks, reader, err)
                                       : as_checkpoint_reader_add(reader, from, err)))
         return false;
-    const bool ok =
-        (!from || check_keys(s, reader, err)) &&
-        as_weights_load(worker, reader, loads_moments(s), (uint64_t)o->seed, observer, err);
-    return ok || (from && as_fail_at(err, "%s", from));
+    if (from && !check_keys(s, reader, err))
+        return as_fail_at(err, "%s", from);
+    if (as_weights_load(worker, reader, loads_moments(s), (uint64_t)o->seed, observer, err))
+        return true;
+    if (from && strncmp(err->message, from, strlen(from)) != 0)
+        as_error_prefix(err, "%s", from);
+    return as_fail_damaged(&s->checkpoint, err);
 }
 
 /* Each rank reloads its own error-feedback residuals. If the world size has changed, each takes the
@@ -108,7 +114,8 @@ static bool load_residuals(const struct as_trainer_setup *s, struct as_worker *w
         struct as_checkpoint_reader reader = {0};
         ok = as_train_checkpoint_map(&s->checkpoint, (struct as_range){.first = r, .end = r + 1},
                                      &reader, err) &&
-             as_residuals_load(worker, &reader, 1 / (float)as_range_size(ranks), observer, err);
+             (as_residuals_load(worker, &reader, 1 / (float)as_range_size(ranks), observer, err) ||
+              as_fail_damaged(&s->checkpoint, err));
         as_checkpoint_reader_free(&reader);
     }
     return ok;

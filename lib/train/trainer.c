@@ -2,8 +2,10 @@
 #include "train/trainer.h"
 
 #include "comm/device.h"
+#include "train/backup.h"
 #include "train/footprint.h"
 #include "train/restore.h"
+#include "train/retention.h"
 #include "train/run_name.h"
 
 #include <math.h>
@@ -12,7 +14,7 @@
 struct trainer {
     struct as_trainer_setup setup;
     const struct as_trainer_hooks *hooks;
-    struct as_strbuf name;
+    struct as_strbuf name, folder;
     struct as_train_progress progress;
     struct as_worker worker;
     struct as_checkpoint_writer writer;
@@ -33,18 +35,28 @@ static bool name_run(struct trainer *t, struct as_error *err)
 {
     struct as_run_options *o = t->setup.options;
     struct as_comm *comm = t->setup.comm;
-    if (!as_comm_agree(comm, as_comm_rank_info(comm)->rank > 0 || as_run_name(o, &t->name, err),
-                       err) ||
-        !as_comm_broadcast_text(comm, &t->name, false, err))
+    const bool is_named = as_comm_rank_info(comm)->rank > 0 ||
+                          as_run_name(o, &t->name, &t->folder, t->setup.observer, err);
+    if (!as_comm_agree(comm, is_named, err) ||
+        !as_comm_broadcast_text(comm, &t->name, false, err) ||
+        !as_comm_broadcast_text(comm, &t->folder, false, err))
         return false;
     o->name = t->name.data;
     t->writer = (struct as_checkpoint_writer){.options = &t->setup.saved_options,
                                               .observer = t->setup.observer};
-    if (as_run_saves(o) && !as_checkpoint_writer_open(&t->writer, o, comm, err))
+    if (as_run_saves(o) && !as_checkpoint_writer_open(&t->writer, t->folder.data, comm, err))
         return false;
     if (as_run_saves(o) && as_run_resumes(o) && as_path_same(o->load, t->writer.folder))
         t->writer.saved_iteration = t->progress.iteration;
     return true;
+}
+
+static bool back_up_log(const struct trainer *t, struct as_error *err)
+{
+    const struct as_trainer_setup *s = &t->setup;
+    const bool ok =
+        as_comm_rank_info(s->comm)->rank > 0 || as_back_up_log(s->options, s->observer, err);
+    return as_comm_agree(s->comm, ok, err);
 }
 
 static bool init_worker(struct trainer *t, struct as_error *err)
@@ -95,11 +107,30 @@ static bool evaluate(struct trainer *t, struct as_error *err)
     return as_logger_eval(&t->logger, &t->evaluation, err);
 }
 
-static bool save(struct trainer *t, struct as_error *err)
+static bool has_unsaved_work(const struct trainer *t)
 {
-    return !as_run_saves(t->setup.options) || t->writer.saved_iteration == t->progress.iteration ||
-           (as_checkpoint_writer_save(&t->writer, &t->worker, &t->progress, err) &&
-            as_logger_save(&t->logger, t->writer.folder, err));
+    return as_run_saves(t->setup.options) && t->writer.saved_iteration != t->progress.iteration;
+}
+
+static bool save(struct trainer *t, bool is_temporary, struct as_error *err)
+{
+    return !has_unsaved_work(t) ||
+           (as_checkpoint_writer_save(&t->writer, &t->worker, &t->progress, is_temporary, err) &&
+            as_logger_save(&t->logger, t->writer.folder, is_temporary, err));
+}
+
+/* A closed pipe ends the run with status 0, so it must lose nothing. All ranks learn of it
+ * together, between iterations. */
+static bool save_after_failure(struct trainer *t, struct as_error *err)
+{
+    if (err->code == AS_CLOSED && has_unsaved_work(t)) {
+        const struct as_error closed = *err;
+        if (as_checkpoint_writer_save(&t->writer, &t->worker, &t->progress, false, err)) {
+            *err = closed;
+            as_comm_agree(t->setup.comm, false, err);
+        }
+    }
+    return false;
 }
 
 static bool start_trace(struct trainer *t, struct as_error *err)
@@ -115,7 +146,7 @@ static bool start_trace(struct trainer *t, struct as_error *err)
 }
 
 /* The checkpoint comes last, so that its progress includes this iteration's logging and
- * evaluation. */
+ * evaluation. A temporary one waits for the next step, since a run's last one is to be kept. */
 static bool train_step(struct trainer *t, struct as_error *err)
 {
     const struct as_run_options *o = t->setup.options;
@@ -123,8 +154,11 @@ static bool train_step(struct trainer *t, struct as_error *err)
     const bool is_profiled = o->profiling >= 0 && s->iteration >= o->profiling;
     if (is_profiled && !t->timer.is_tracing && !start_trace(t, err))
         return false;
-    const bool stop = t->hooks->stop && *t->hooks->stop;
-    if (!as_train_iteration(&t->worker, &t->progress, &t->timer, stop, &t->result, err))
+    if (t->result.requested.save && isfinite(s->loss) && !save(t, true, err))
+        return false;
+    const struct as_requests requests = {.stop = t->hooks->stop && *t->hooks->stop,
+                                         .save = as_temporary_save_is_due(&t->writer, o)};
+    if (!as_train_iteration(&t->worker, &t->progress, &t->timer, requests, &t->result, err))
         return false;
     if (!isfinite(s->loss))
         as_warn(t->setup.observer,
@@ -136,7 +170,7 @@ static bool train_step(struct trainer *t, struct as_error *err)
         return false;
     if ((is_last || is_due(s->iteration, o->eval_interval)) && !evaluate(t, err))
         return false;
-    return !is_due(s->iteration, o->save_interval) || save(t, err);
+    return !is_due(s->iteration, o->save_interval) || save(t, false, err);
 }
 
 /* Replicas are never synchronized after the start, so only this check would show that they
@@ -165,19 +199,19 @@ static bool train(struct trainer *t, struct as_error *err)
         as_warn(t->setup.observer, "the run ends before --profiling would start");
     if (t->hooks->on_start)
         t->hooks->on_start();
-    while (t->progress.iteration < total && !exits && !t->result.interrupted) {
+    while (t->progress.iteration < total && !exits && !t->result.requested.stop) {
         if (!train_step(t, err))
             return false;
         exits = is_due(t->progress.iteration, o->exit_interval);
         as_progress(t->setup.observer, "training", (double)t->progress.iteration / (double)total);
     }
     as_progress(t->setup.observer, "training", 1);
-    const bool interrupted = t->result.interrupted;
+    const bool interrupted = t->result.requested.stop;
     if (!as_comm_agree(t->setup.comm, as_phase_timer_stop_trace(&t->timer, err), err))
         return false;
     if (!exits && !interrupted && !evaluate(t, err))
         return false;
-    if ((!exits || interrupted) && !save(t, err))
+    if (!save(t, false, err))
         return false;
     const char *reason = interrupted ? "interrupted" : exits ? "exit_interval" : "done";
     return as_footprint_log_measured(&t->logger, t->footprint, err) &&
@@ -199,16 +233,17 @@ static bool dispatch(struct trainer *t, struct as_error *err)
 {
     const struct as_run_options *o = t->setup.options;
     if (o->describe)
-        return describe(t, err);
+        return back_up_log(t, err) && describe(t, err);
     if (!as_wandb_check_options(o, err) || !as_restore_progress(&t->setup, &t->progress, err))
         return false;
     as_batching_finish(t->setup.options, &t->setup.config.batching, t->setup.plan.ndevices,
                        t->progress.iteration, t->progress.consumed);
-    if ((!o->dry_run && !init_worker(t, err)) || !name_run(t, err))
+    if ((!o->dry_run && !init_worker(t, err)) || !name_run(t, err) || !back_up_log(t, err))
         return false;
     if (o->dry_run)
         return as_logger_start(&t->logger, err) && as_footprint_log_predicted(&t->logger, err);
-    return as_logger_open(&t->logger, err) && as_logger_start(&t->logger, err) && train(t, err);
+    return as_logger_open(&t->logger, err) && as_logger_start(&t->logger, err) &&
+           (train(t, err) || save_after_failure(t, err));
 }
 
 bool as_trainer_run(struct as_run_options *options, struct as_comm *comm, FILE *out,
@@ -235,6 +270,7 @@ bool as_trainer_run(struct as_run_options *options, struct as_comm *comm, FILE *
     as_worker_free(&t->worker);
     as_trainer_setup_close(&t->setup);
     as_strbuf_free(&t->name);
+    as_strbuf_free(&t->folder);
     free(t);
     return ok;
 }

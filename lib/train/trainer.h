@@ -26,8 +26,9 @@
  * Files and records:
  *
  *     checkpoint.h         a run's folder; weights.h and checkpoint_reader.h handle its tensors
+ *     retention.h          temporary checkpoints; backup.h keeps an earlier run's files
  *     logger.h             records and TensorBoard; also wandb.h and compression_log.c
- *     run_name.h           the run's name
+ *     run_name.h           the run's name, and where it saves
  *     batch_file.c         --save-batches
  *
  * Every rank makes these calls:

@@ -1,7 +1,11 @@
 /* Copies weights, optimizer state and residuals between device memory and files. */
 #include "train/weights.h"
 
+#include "core/number.h"
 #include "core/random.h"
+
+/* A rank sends no heartbeat while it waits for the disk, so it must not leave much unwritten. */
+#define SYNC_BYTES (256 * AS_MIB)
 
 struct weights_transfer {
     const struct as_worker *worker;
@@ -74,8 +78,7 @@ static void initialize(const struct as_param_partition *partition, struct as_ran
 
 static bool load_values(const struct weights_transfer *t,
                         const struct as_param_partition *partition, enum as_tensor_role role,
-                        const struct as_checkpoint_reader *reader, uint64_t seed,
-                        struct as_error *err)
+                        struct as_checkpoint_reader *reader, uint64_t seed, struct as_error *err)
 {
     const struct as_worker *w = t->worker;
     const struct as_dense *dense = w->config->dense;
@@ -141,8 +144,7 @@ static struct as_matrix residual_of(const struct as_replicated_param *replica)
 
 static bool add_residual(const struct weights_transfer *t,
                          const struct as_replicated_param *replica,
-                         const struct as_checkpoint_reader *reader, float weight,
-                         struct as_error *err)
+                         struct as_checkpoint_reader *reader, float weight, struct as_error *err)
 {
     const struct as_worker *w = t->worker;
     const struct as_dense *dense = w->config->dense;
@@ -209,13 +211,16 @@ static bool write_values(const struct weights_transfer *t,
         as_dense_copy(dense, as_matrix_at(w->staging, AS_FP32, part.rows, part.cols), part);
         if (!dense->backend->ops->download(dense->backend, w->chunk, w->staging, float_bytes(part),
                                            err) ||
-            !as_file_write(writer->file, w->chunk, float_bytes(part), err))
+            !as_safetensors_write(writer, w->chunk, float_bytes(part), err))
+            return false;
+        if (writer->file->size % SYNC_BYTES < (int64_t)float_bytes(part) &&
+            !as_file_sync(writer->file, err))
             return false;
     }
     return true;
 }
 
-bool as_weights_save(const struct as_worker *w, const char *path,
+bool as_weights_save(const struct as_worker *w, int64_t iteration, const char *path,
                      const struct as_observer *observer, struct as_error *err)
 {
     enum { ENTRIES_PER_PARTITION = 5 }; /* four tensors, with longer names than usual */
@@ -225,9 +230,12 @@ bool as_weights_save(const struct as_worker *w, const char *path,
     struct as_file file = {0};
     struct as_safetensors_writer writer = {0};
     bool ok = as_file_create(&file, path, err);
-    if (ok)
+    if (ok) {
         as_safetensors_begin(&writer, &file, AS_WEIGHTS_KIND, AS_WEIGHTS_VERSION,
                              ENTRIES_PER_PARTITION * (int64_t)s->npartitions);
+        as_safetensors_add_metadata(&writer, "rank", as_real(s->rank).text);
+        as_safetensors_add_metadata(&writer, "iteration", as_real((double)iteration).text);
+    }
     for (const struct as_param_partition *p = s->partitions; p < s->partitions + s->npartitions;
          p++)
         for (enum as_tensor_role role = 0; ok && !p->is_duplicate && role < AS_ROLE_RESIDUAL;

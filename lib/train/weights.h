@@ -16,8 +16,9 @@ bool as_weights_load(struct as_worker *worker, struct as_checkpoint_reader *read
 bool as_residuals_load(struct as_worker *worker, struct as_checkpoint_reader *reader, float weight,
                        const struct as_observer *observer, struct as_error *err);
 
-/* Saves the weights and optimizer state of this rank's own partitions, and its residuals. */
-bool as_weights_save(const struct as_worker *worker, const char *path,
+/* Saves the weights and optimizer state of this rank's own partitions, and its residuals. The
+ * file's metadata states its "rank" and "iteration". */
+bool as_weights_save(const struct as_worker *worker, int64_t iteration, const char *path,
                      const struct as_observer *observer, struct as_error *err);
 
 /* Hashes the full replicated weights, which should be identical on every rank. Stage 3 has none. */

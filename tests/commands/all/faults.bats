@@ -186,6 +186,9 @@ overlap() {
     cp log before
     fails 1 "another command is writing log" flock log "${ncf[@]}"
     cmp log before
+    FAULT=blocks=1 fails 1 "keeping the earlier log log" run_with_fault "${NCF[@]}" -b 8 --out log
+    cmp log before
+    rm log
     FAULT=blocks=8 fails 1 "File too large" run_with_fault "${NCF[@]}" -b 8 --out log
     holds '.[0].event == "start" and .[-1].event == "train"' log
 

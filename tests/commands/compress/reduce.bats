@@ -185,16 +185,19 @@ floats() {
         [[ $(field train .loss whole | jq -c '.[4:]') == "$(field train .loss rest)" ]]
         [[ $(field end .relative_volume whole) == "$(field end .relative_volume rest)" ]]
     done
-    exits 0 as-run --load saved/* --fp16
+    echo 4 >"$(echo saved/*)/latest"
+    exits 0 as-run --load saved/* --fp16 --no-save
     exits 0 as-run --load saved/* --fp16 --grace_config "{$NONZERO}"
     has err "dropping the checkpoint's residuals"
 }
 
 @test "an overflow sends nothing, and does not corrupt the residuals" {
-    exits 0 "${DLRM[@]}" --fp16 -b 1 --grads_accumulated 16 --train-iters 12 --log_volume --save saved --grace_config "{$TOPK}"
+    exits 0 "${DLRM[@]}" --fp16 -b 1 --train-iters 13 --exit-interval 1 --save saved --grace_config "{$TOPK}"
+    sed -i 's/"loss_scale":[0-9]*/"loss_scale":4194304/' saved/*/1/state.json
+    exits 0 as-run --load saved/* --fp16 --log_volume
     holds '(map(select(.event == "train").skipped) | add) as $skipped | $skipped > 0 and
         (map(select(.event == "volume")) | length) == 12 - $skipped and .[-1].loss > 0' out
-    exits 0 as-run --load saved/* --fp16 --train-iters 13
+    exits 0 as-run --load saved/* --fp16 --train-iters 14
 }
 
 @test "on 4 ranks, top-10% with Bloom P0 and with auto match the dense run's hit rate" {

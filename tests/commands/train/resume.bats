@@ -20,7 +20,8 @@ continues() {
             "${run[@]}" >whole
             "${run[@]}" --save saved --save-interval 7 --exit-interval 9 >first
             holds '.[-1] | .iteration == 9 and .reason == "exit_interval"' first
-            [[ $(cat saved/*/latest) == 7 ]]
+            [[ $(cat saved/*/latest) == 9 ]]
+            echo 7 >"$(echo saved/*)/latest"
             "${run[@]}" --load saved/* >rest
             continues whole rest
             [[ $(field end 'del(.name, .measured)' whole) == "$(field end 'del(.name, .measured)' rest)" ]]
@@ -77,7 +78,7 @@ continues() {
         exec 4<&-
         rm pipe
     done
-    "${run[@]}" --load saved/* >rest
+    "${run[@]}" --load saved/* --no-save >rest
     holds '.[0].iteration > 10' rest
     continues whole rest
 }
@@ -94,15 +95,15 @@ continues() {
     run=("${NCF[@]}" --train-iters 10 -b 64)
     "${run[@]}" --save saved --save-interval 4 --exit-interval 4 >/dev/null
     "${run[@]}" --save bare --save-interval 4 --exit-interval 4 --no-save-rng >/dev/null
-    "${run[@]}" --load saved/* >exact
-    "${run[@]}" --load saved/* --no-load-rng >reseeded
+    "${run[@]}" --load saved/* --no-save >exact
+    "${run[@]}" --load saved/* --no-save --no-load-rng >reseeded
     differ_losses exact reseeded
     exits 0 "${run[@]}" --load bare/*
     has err "saved with --no-save-rng"
     same_losses reseeded out 0
 
     "${run[@]}" --save-batches first >/dev/null
-    "${run[@]}" --load saved/* --no-resume-dataloader --save-batches again >/dev/null
+    "${run[@]}" --load saved/* --no-save --no-resume-dataloader --save-batches again >/dev/null
     cmp first/1-0-0.safetensors again/5-0-0.safetensors
     "${run[@]}" --load saved/* --mode finetune --resume-dataloader --save-batches tuned >/dev/null
     cmp first/5-0-0.safetensors tuned/1-0-0.safetensors
@@ -142,7 +143,7 @@ continues() {
         rm -rf saved
         "${command[@]}" -e 2 -b 30000 --save saved --save-interval 4 --exit-interval 4 >/dev/null
         for batch in 7000 60000; do
-            exits 0 as-run --load saved/* -b $batch
+            exits 0 as-run --load saved/* --no-save -b $batch
             has err "the global batch was 30000 and is now $batch"
             holds '.[-1].epoch >= 2 and .[-1].epoch < 2 + .[0].global_batch_size / .[0].data.samples * 1.3' out
         done
