@@ -16,6 +16,12 @@ int main(int argc, char **argv)
                       "what to do with the model (default pretrain)"),
         AS_OPT_TEXT(0, "data", &o.data.data, "FILE",
                     "a click log for dlrm, or ratings for ncf (default: synthetic samples)"),
+        AS_OPT_TEXT(
+            0, "predictions", &o.scoring.predictions, "FILE",
+            "inference: write each row's score as CSV; - is standard output (default: none)"),
+        AS_OPT_INT(
+            0, "top-k", &o.scoring.top_k, 1, AS_BAGS_MAX_ROWS,
+            "ncf inference: predict each user's N best unseen items (default: score the rows)"),
         AS_OPT_TEXT(0, "plan", &o.plan, "FILE",
                     "one sharding plan from as-plan (default: replicate every table)"),
         AS_OPT_FLAG(0, "describe", &o.describe,
@@ -180,7 +186,8 @@ int main(int argc, char **argv)
         .options = options};
     const struct as_trainer_hooks hooks = {.observer = &as_cli_observer,
                                            .on_start = as_cli_catch_interrupts,
-                                           .stop = &as_cli_interruption};
+                                           .stop = &as_cli_interruption,
+                                           .standard_output = stdout};
     as_run_options_unset(&o, options);
     as_cli_parse(&command, argc, argv);
 

@@ -199,7 +199,7 @@ enum as_next as_csv_next_row(struct as_csv_reader *reader, struct as_error *err)
     for (; (next = next_content_line(reader, err)) == AS_NEXT_ITEM; reader->empty_rows++) {
         if (!split(reader, err))
             return AS_NEXT_FAILED;
-        if (as_csv_row_width(reader) > 0)
+        if (reader->keeps_empty_rows || as_csv_row_width(reader) > 0)
             return AS_NEXT_ITEM;
     }
     return next;

@@ -22,6 +22,7 @@ struct as_csv_reader {
     struct as_input *input;
     int delimiter;
     const struct as_observer *observer; /* if set, warned of the first suspicious quote */
+    bool keeps_empty_rows;              /* rows whose cells are all empty are not skipped */
     int64_t line;                       /* where the current line or row starts, from 1 */
     char **cells;                       /* trimmed and unquoted; valid until the next row is read */
     size_t count;
@@ -32,7 +33,7 @@ struct as_csv_reader {
     size_t capacity;
 };
 
-/* Reads the next row that has a non-empty cell. */
+/* Reads the next row that has a non-empty cell, unless empty rows are kept. */
 enum as_next as_csv_next_row(struct as_csv_reader *reader, struct as_error *err);
 void as_csv_reader_free(struct as_csv_reader *reader);
 

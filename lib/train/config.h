@@ -13,6 +13,7 @@ struct as_train_config {
     struct as_batching batching;
     enum as_dtype dtype;
     bool trains; /* false for inference, which has no gradients and no optimizer */
+    bool scores; /* the source is from as_scoring_open */
     struct as_comm *comm;
     const struct as_dense *dense;
 };

@@ -76,7 +76,8 @@ bool as_logger_write(struct as_logger *logger, const char *event, struct as_strb
     as_json_put_string(&record.text, "name", logger->config->options->name);
     as_json_put_raw(&record.text, NULL, as_strbuf_cstr(members), members->length);
     const bool is_empty = members->length == 0 && !members->failed;
-    const bool ok = !is_rank0(logger) || is_empty || as_record_write(&record, logger->out, err);
+    const bool ok =
+        !is_rank0(logger) || !logger->out || is_empty || as_record_write(&record, logger->out, err);
     as_record_free(&record);
     as_strbuf_free(members);
     return agree(logger, ok, err);
@@ -112,8 +113,10 @@ bool as_logger_start(struct as_logger *logger, struct as_error *err)
     as_json_put_string(&out, "precision", as_precision_name(config->dtype));
     as_json_put_string(&out, "source", source->is_synthetic ? "synthetic" : "file");
     as_json_begin(&out, "data", '{');
-    as_json_put_int(&out, "samples", source->samples);
-    as_json_put_int(&out, "held_out", source->held_out);
+    if (!config->scores || !o->dry_run) {
+        as_json_put_int(&out, "samples", source->samples);
+        as_json_put_int(&out, "held_out", source->held_out);
+    }
     if (source->summary.length > 0)
         as_json_put_raw(&out, NULL, source->summary.data, source->summary.length);
     as_json_end(&out, '}');

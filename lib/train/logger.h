@@ -11,7 +11,7 @@ struct as_logger {
     const struct as_train_config *config;
     const struct as_train_progress *progress;
     const struct as_observer *observer;
-    FILE *out;
+    FILE *out;             /* NULL drops the records */
     char folder[PATH_MAX]; /* SUMMARY/runs/NAME */
     struct as_tensorboard *tensorboard;
     struct as_file wandb;

@@ -5,6 +5,7 @@
 #include "core/names.h"
 #include "core/number.h"
 #include "core/unused_options.h"
+#include "train/inference.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -253,7 +254,9 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved,
     if (o->model < 0)
         return as_fail(err, AS_USAGE, "--model is required: dlrm or ncf");
     drop_other_model_options(o, observer);
-    if (!check_given(o, err) || (saved && !restore_options(o, saved, arena, err)))
+    o->scoring.has_data = o->data.data != NULL;
+    if (!check_given(o, err) || (saved && !restore_options(o, saved, arena, err)) ||
+        !as_inference_check_options(o, observer, err))
         return false;
     if (!o->save && as_run_wants_checkpoints(o)) /* a history that nobody asked for would pile up */
         o->save_interval = AS_MAX(o->save_interval, 0);

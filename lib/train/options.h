@@ -6,7 +6,7 @@
 #include "compress/config.h"
 #include "core/observer.h"
 #include "core/options.h"
-#include "train/data/source.h"
+#include "train/data/scoring.h"
 
 enum as_model_kind { AS_DLRM, AS_NCF };
 enum as_run_mode { AS_PRETRAIN, AS_FINETUNE, AS_INFERENCE };
@@ -21,6 +21,7 @@ struct as_run_options {
     struct as_source_options data; /* as_model_check_widths sets its two NCF widths */
     const char *bottom_mlp, *top_mlp, *layers;
     double dropout;
+    struct as_scoring_options scoring;
 
     int64_t train_iters, epochs, seed;
     int64_t batch_size, global_batch_size, accumulation_steps, grads_accumulated;

@@ -274,13 +274,34 @@ static bool open_source(struct as_trainer_setup *s, struct as_error *err)
     data.run_folder = s->checkpoint.state ? s->checkpoint.run : NULL;
     data.fixed_task = s->plan_record ? &s->plan_task : data.run_folder ? &s->checkpoint.task : NULL;
     const bool has_both = s->plan_record && data.run_folder;
+    s->config.scores = !s->config.trains && !o->describe && as_scoring_applies(&data, &o->scoring);
     if (!has_both || check_saved_tables(s, err))
         s->config.source =
-            (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err);
+            s->config.scores
+                ? as_scoring_open(&data, &o->scoring, s->comm, s->observer, err)
+                : (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err);
     if (s->config.source)
         return true;
     return err->code == AS_BAD_PLAN && data.fixed_task &&
            as_fail_at(err, "%s", s->plan_record ? plan_name(s) : data.run_folder);
+}
+
+/* A file that is scored has no known length, and may be longer than any batch. */
+static bool choose_batches(struct as_trainer_setup *s, struct as_error *err)
+{
+    enum { SCORING_BATCH = 1024 };
+    struct as_run_options *o = s->options;
+    struct as_train_config *config = &s->config;
+    const int ranks = s->plan.ndevices;
+    if (config->scores && o->batch_size < 0 && o->global_batch_size < 0 && !o->weak_scaling)
+        o->batch_size = SCORING_BATCH;
+    if (!as_batching_init(o, config->scores ? AS_MAX_BATCH : config->source->samples, ranks,
+                          &config->batching, s->observer, err))
+        return false;
+    if (config->scores)
+        as_scoring_set_batch(config->source, AS_CEIL_DIV(config->batching.microbatch_size, ranks),
+                             ranks);
+    return true;
 }
 
 static bool finish_config(struct as_trainer_setup *s, struct as_error *err)
@@ -288,9 +309,7 @@ static bool finish_config(struct as_trainer_setup *s, struct as_error *err)
     struct as_run_options *o = s->options;
     struct as_train_config *config = &s->config;
     if (!as_model_create(&s->model, o, config->source, err) ||
-        (!s->plan_record && !replicate_all(s, err)) ||
-        !as_batching_init(o, config->source->samples, s->plan.ndevices, &config->batching,
-                          s->observer, err))
+        (!s->plan_record && !replicate_all(s, err)) || !choose_batches(s, err))
         return false;
     if (o->model == AS_DLRM && !s->plan_record && !s->checkpoint.state)
         o->data.dim = config->source->task.tables->dim;

@@ -4,6 +4,7 @@
 #include "comm/device.h"
 #include "train/backup.h"
 #include "train/footprint.h"
+#include "train/inference.h"
 #include "train/restore.h"
 #include "train/retention.h"
 #include "train/run_name.h"
@@ -99,7 +100,7 @@ static bool evaluate(struct trainer *t, struct as_error *err)
 {
     if (t->evaluated_at == t->progress.iteration)
         return true;
-    if (!as_worker_evaluate(&t->worker, &t->evaluation, err))
+    if (!t->setup.config.scores && !as_worker_evaluate(&t->worker, &t->evaluation, err))
         return false;
     t->evaluated_at = t->progress.iteration;
     for (int i = 0; i < AS_MAX_METRICS; i++)
@@ -219,6 +220,14 @@ static bool train(struct trainer *t, struct as_error *err)
            as_logger_end(&t->logger, reason, identical, &t->evaluation, &t->timer.total, err);
 }
 
+/* A file is scored before the start record, which counts its rows. */
+static bool start(struct trainer *t, struct as_error *err)
+{
+    return (!t->setup.config.scores || as_score_file(&t->worker, t->hooks->standard_output,
+                                                     t->logger.folder, &t->evaluation, err)) &&
+           as_logger_start(&t->logger, err);
+}
+
 static bool describe(const struct trainer *t, struct as_error *err)
 {
     struct as_record record = {0};
@@ -234,6 +243,8 @@ static bool dispatch(struct trainer *t, struct as_error *err)
     const struct as_run_options *o = t->setup.options;
     if (o->describe)
         return back_up_log(t, err) && describe(t, err);
+    if (as_predicts_to_stdout(o) && !o->out)
+        t->logger.out = NULL;
     if (!as_wandb_check_options(o, err) || !as_restore_progress(&t->setup, &t->progress, err))
         return false;
     as_batching_finish(t->setup.options, &t->setup.config.batching, t->setup.plan.ndevices,
@@ -242,7 +253,7 @@ static bool dispatch(struct trainer *t, struct as_error *err)
         return false;
     if (o->dry_run)
         return as_logger_start(&t->logger, err) && as_footprint_log_predicted(&t->logger, err);
-    return as_logger_open(&t->logger, err) && as_logger_start(&t->logger, err) &&
+    return as_logger_open(&t->logger, err) && start(t, err) &&
            (train(t, err) || save_after_failure(t, err));
 }
 

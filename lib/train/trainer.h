@@ -23,6 +23,8 @@
  *     schedule.h           the learning rate and the loss scale
  *     progress.h           the counters that an exact resume needs
  *
+ * Instead of that loop, inference.h scores a file and writes the predictions.
+ *
  * Files and records:
  *
  *     checkpoint.h         a run's folder; weights.h and checkpoint_reader.h handle its tensors
@@ -50,6 +52,7 @@ struct as_trainer_hooks {
     const struct as_observer *observer;
     void (*on_start)(void); /* called before the first iteration */
     const atomic_int *stop; /* once it is set on any rank, the run saves and ends */
+    FILE *standard_output;  /* for --predictions - */
 };
 
 /* Rank 0 writes the records to `out`. The options are resolved in place, and their strings do not

@@ -96,7 +96,7 @@ bool as_worker_create(struct as_worker *w, const struct as_train_config *config,
 {
     const int64_t ranks = config->plan->ndevices, samples = config->batching.microbatch_size;
     const int64_t block = AS_CEIL_DIV(config->source->held_out, ranks);
-    const int64_t min_eval = ranks * AS_MIN(block, MIN_EVAL_BATCH);
+    const int64_t min_eval = ranks * (config->scores ? block : AS_MIN(block, MIN_EVAL_BATCH));
     const bool shares_buffers = config->trains && samples >= min_eval;
     *w = (struct as_worker){.config = config,
                             .evaluation = shares_buffers ? &w->training : &w->eval_only,
@@ -202,6 +202,16 @@ static bool fetch_logits(const struct as_worker *w, int64_t count, float *to, st
     return dense->ops->wait(dense, err);
 }
 
+bool as_worker_forward(struct as_worker *w, float *logits, struct as_error *err)
+{
+    struct as_microbatch *micro = w->evaluation;
+    const int64_t step = eval_batch_per_rank(w), count = micro->batch.samples;
+    float *own = logits + step * w->state.rank;
+    as_batch_pad(&micro->batch, w->config->source, (uint32_t)as_range_size(micro->local));
+    return as_microbatch_forward(micro, 0, NULL, err) && fetch_logits(w, count, own, err) &&
+           as_comm_all_gather_bytes(w->config->comm, own, logits, (size_t)step * sizeof *own, err);
+}
+
 /* The ranks take adjacent slices in lockstep, so they stream a file at the same pace. */
 bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *evaluation, struct as_error *err)
 {
@@ -216,11 +226,7 @@ bool as_worker_evaluate(struct as_worker *w, struct as_evaluation *evaluation, s
         as_batch_reset(&micro->batch, source);
         if (range.first < range.end && !source->ops->held_out(source, range, &micro->batch, err))
             return false;
-        as_batch_pad(&micro->batch, source, (uint32_t)as_range_size(micro->local));
-        if (!as_microbatch_forward(micro, 0, NULL, err) ||
-            !fetch_logits(w, as_range_size(range), w->logits + first, err) ||
-            !as_comm_all_gather_bytes(config->comm, w->logits + first, w->logits + done,
-                                      (size_t)step * sizeof(float), err))
+        if (!as_worker_forward(w, w->logits + done, err))
             return false;
     }
     return source->ops->evaluate(source, w->logits, evaluation, err);

@@ -56,6 +56,9 @@ bool as_microbatch_forward(struct as_microbatch *micro, int64_t number,
 bool as_microbatch_backward(struct as_microbatch *micro, int64_t number,
                             const struct as_dropout_seed *seed, struct as_error *err);
 
+/* Collective. Pads the evaluation batch and scores it. Every rank's logits go to `logits`, at equal
+ * distances. */
+bool as_worker_forward(struct as_worker *worker, float *logits, struct as_error *err);
 /* Collective. The ranks score the held-out samples together, and each gets the metrics. */
 bool as_worker_evaluate(struct as_worker *worker, struct as_evaluation *evaluation,
                         struct as_error *err);

@@ -56,17 +56,17 @@ static bool read_number(const char *cell, const char *column, double *value, str
 
 /* Parses a row's label and dense inputs, and returns its first categorical cell. `dense_inputs` may
  * be NULL. */
-static const char *read_label_and_dense(const struct click_log_source *c, const char *cell,
+static const char *read_label_and_dense(const struct as_log_columns *c, const char *cell,
                                         bool *label, float *dense_inputs, struct as_error *err)
 {
-    if (!as_cell_bool(cell, c->columns.names[0], label, err)) {
+    if (!as_cell_bool(cell, c->names[0], label, err)) {
         as_error_set(err, AS_BAD_INPUT, "the label in column %.80s is \"%.60s\"; it must be 0 or 1",
-                     c->columns.names[0], cell);
+                     c->names[0], cell);
         return NULL;
     }
-    for (size_t i = 0; i < c->columns.ndense; i++) {
+    for (size_t i = 0; i < c->ndense; i++) {
         double value;
-        if (!read_number(cell = next_cell(cell), c->columns.names[1 + i], &value, err)) {
+        if (!read_number(cell = next_cell(cell), c->names[1 + i], &value, err)) {
             as_error_prefix(err, "a dense input");
             return NULL;
         }
@@ -78,11 +78,11 @@ static const char *read_label_and_dense(const struct click_log_source *c, const 
 
 /* Serving samples */
 
-static bool append(const struct click_log_source *c, const char *row, struct as_batch *batch,
-                   struct as_error *err)
+bool as_log_row_append(const struct as_log_columns *c, const char *row, struct as_batch *batch,
+                       struct as_error *err)
 {
-    const struct as_column_schema *schema = &c->columns.chosen;
-    const size_t ndense = c->columns.ndense;
+    const struct as_column_schema *schema = &c->chosen;
+    const size_t ndense = c->ndense;
     bool label;
     const char *cell = read_label_and_dense(
         c, row, &label, ndense ? batch->dense_inputs + batch->samples * ndense : NULL, err);
@@ -117,7 +117,7 @@ static bool train(struct as_source *source, struct as_epoch epoch, struct as_ran
         for (; s < AS_MIN(end, range.end); s++) {
             int64_t number = first + (int64_t)as_shuffle_at(&order, (uint64_t)(s - first));
             const char *row = as_paged_csv_row(&c->log, page, number, err);
-            if (!row || !append(c, row, batch, err))
+            if (!row || !as_log_row_append(&c->columns, row, batch, err))
                 return false;
         }
     }
@@ -132,7 +132,7 @@ static bool held_out(struct as_source *source, struct as_range range, struct as_
     const int64_t first = log->rows - source->held_out;
     for (int64_t number = first + range.first; number < first + range.end; number++) {
         const char *row = as_paged_csv_row(log, as_paged_csv_find(log, number), number, err);
-        if (!row || !append(c, row, batch, err))
+        if (!row || !as_log_row_append(&c->columns, row, batch, err))
             return false;
     }
     return true;
@@ -211,7 +211,7 @@ static bool scan_row(struct click_log_source *c, const char *row, bool is_traini
                      struct as_error *err)
 {
     bool label;
-    const char *cell = read_label_and_dense(c, row, &label, NULL, err);
+    const char *cell = read_label_and_dense(&c->columns, row, &label, NULL, err);
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
@@ -366,11 +366,26 @@ static bool split_held_out(struct click_log_source *c, struct as_error *err)
                    "%s has one sample, which is held out and leaves none to train on", c->log.path);
 }
 
+void as_log_columns_summarize(const struct as_log_columns *columns, struct as_strbuf *summary)
+{
+    const struct as_column_schema *chosen = &columns->chosen;
+    int64_t hashed = 0;
+    for (size_t f = 0; f < chosen->ncolumns; f++) {
+        const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
+        hashed += vocabulary->is_hashed;
+    }
+    as_json_put_int(summary, "columns", (int64_t)chosen->ncolumns);
+    as_json_put_int(summary, "dense_columns", (int64_t)columns->ndense);
+    as_json_put_int(summary, "hashed_columns", hashed);
+    as_json_put_string(summary, "label_column", chosen->label_column);
+    as_json_put_string(summary, "mapping",
+                       columns->stored.ncolumns ? columns->stored.path : "scan");
+}
+
 static bool summarize(struct click_log_source *c, struct as_error *err)
 {
     const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_source *source = &c->base;
-    int64_t hashed = 0;
     source->ndense = (int)c->columns.ndense;
     source->fingerprint = as_hash(as_hash(as_paged_csv_hash(&c->log), (uint64_t)source->samples),
                                   (unsigned char)chosen->dialect.separator);
@@ -378,17 +393,16 @@ static bool summarize(struct click_log_source *c, struct as_error *err)
                             as_paged_csv_pending_bytes(&c->valid) + AS_AUC_BYTES * source->held_out;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
-        hashed += vocabulary->is_hashed && !vocabulary->has_row_ids;
         if (!c->vocabularies) /* memory-mapped, and mostly not yet resident */
             source->pending_bytes += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
     }
-    as_json_put_int(&source->summary, "columns", (int64_t)chosen->ncolumns);
-    as_json_put_int(&source->summary, "dense_columns", source->ndense);
-    as_json_put_int(&source->summary, "hashed_columns", hashed);
-    as_json_put_string(&source->summary, "label_column", chosen->label_column);
-    as_json_put_string(&source->summary, "mapping",
-                       c->vocabularies ? "scan" : c->columns.stored.path);
+    as_log_columns_summarize(&c->columns, &source->summary);
     return as_strbuf_ok(&source->summary, err);
+}
+
+struct as_log_columns *as_click_log_columns(struct as_source *source)
+{
+    return &((struct click_log_source *)source)->columns;
 }
 
 static bool load(struct click_log_source *c, struct as_source_options options,

@@ -56,11 +56,12 @@ static bool inherit_options(const struct as_column_schema *schema, struct as_log
 }
 
 /* The delimiter of an earlier log is tried first, since detection can go wrong. */
-static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
+static bool open_log(struct as_paged_csv *log, const char *path, char delimiter, bool once,
                      const struct as_log_options *options, struct as_log_layout *layout,
                      const struct as_observer *observer, struct as_error *err)
 {
-    if (!as_paged_csv_open(log, path, (unsigned char)delimiter, err))
+    if (!(once ? as_paged_csv_open_once : as_paged_csv_open)(log, path, (unsigned char)delimiter,
+                                                             err))
         return false;
     if (as_log_find_layout(layout, &log->reader, options, NULL, observer, err)) {
         log->has_first_row = !layout->has_header;
@@ -69,7 +70,8 @@ static bool open_log(struct as_paged_csv *log, const char *path, char delimiter,
     }
     as_mem_arena_clear(&layout->arena);
     as_paged_csv_close(log);
-    return delimiter && open_log(log, path, '\0', options, layout, observer, err);
+    return delimiter && !as_path_is_pipe(path) &&
+           open_log(log, path, '\0', once, options, layout, observer, err);
 }
 
 /* Matching names */
@@ -202,6 +204,7 @@ struct column_picker {
     const struct as_log_layout *layout;
     size_t *positions, count; /* of the label and the dense columns so far */
     bool *taken;              /* for each column of the log */
+    bool may_lack_label;
 };
 
 static bool pick(struct column_picker *p, const char *name, const char *part, struct as_error *err)
@@ -219,6 +222,13 @@ static bool pick(struct column_picker *p, const char *name, const char *part, st
 
 static bool pick_label(struct column_picker *p, const char *name, struct as_error *err)
 {
+    size_t matches = 0;
+    for (size_t i = 0; name && i < p->layout->headings.count; i++)
+        matches += as_column_name_equal(p->layout->headings.items[i], name);
+    if (name && matches == 0 && p->may_lack_label) {
+        p->positions[p->count++] = AS_NO_COLUMN;
+        return true;
+    }
     name = name ? name : as_log_default_label(p->layout);
     return name ? pick(p, name, "the label", err)
                 : as_fail(err, AS_BAD_INPUT,
@@ -249,8 +259,11 @@ static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
                        const struct as_log_layout *layout, const char *label, const char *dense,
                        struct as_error *err)
 {
-    struct column_picker p = {.layout = layout};
-    if (!AS_ARENA_NEW(&c->arena, p.positions, layout->headings.count, err) ||
+    /* A label that an option names must be there. */
+    struct column_picker p = {.layout = layout,
+                              .may_lack_label = c->is_scoring && (label == c->stored.label_column ||
+                                                                  label == c->chosen.label_column)};
+    if (!AS_ARENA_NEW(&c->arena, p.positions, layout->headings.count + 1, err) ||
         !AS_ARENA_NEW(&c->arena, p.taken, layout->headings.count, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
@@ -274,8 +287,10 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
     if (!AS_ARENA_NEW(&c->arena, c->names, c->count, err))
         return false;
     for (size_t i = 0; i < c->count; i++)
-        if (!(c->names[i] = as_mem_arena_format(&c->arena, err, "%s",
-                                                layout->headings.items[log->positions[i]])))
+        if (!(c->names[i] = log->positions[i] == AS_NO_COLUMN
+                                ? c->stored.label_column
+                                : as_mem_arena_format(&c->arena, err, "%s",
+                                                      layout->headings.items[log->positions[i]])))
             return false;
     c->chosen.dialect =
         (struct as_log_dialect){.has_header = layout->has_header,
@@ -298,8 +313,8 @@ static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as
     if (c->stored.ncolumns > 0 && !inherit_options(&c->stored, &log_options, &c->arena, err))
         return false;
     if (!as_log_check_options(&log_options, err) ||
-        !open_log(log, options->data, c->stored.dialect.delimiter, &log_options, layout, observer,
-                  err) ||
+        !open_log(log, options->data, c->stored.dialect.delimiter, c->is_scoring, &log_options,
+                  layout, observer, err) ||
         !choose_categorical(c, layout, options, is_saved, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
@@ -316,7 +331,7 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *
     const char *folder = options->fixed_task ? options->fixed_task->data_dir : NULL;
     struct as_log_layout layout = {0};
     char path[PATH_MAX];
-    *columns = (struct as_log_columns){0};
+    *columns = (struct as_log_columns){.is_scoring = options->is_scoring};
     const bool is_saved = as_saved_mapping_applies(options, AS_CLICKS_MAPPING_FILE, path, observer);
     bool ok =
         is_saved ? as_column_schema_load(&columns->stored, path, err)
@@ -332,12 +347,35 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *lo
     const struct as_column_schema *chosen = &columns->chosen;
     struct as_log_options log_options = {0};
     struct as_log_layout layout = {0};
-    bool ok =
-        inherit_options(chosen, &log_options, &columns->arena, err) &&
-        open_log(log, path, chosen->dialect.delimiter, &log_options, &layout, observer, err) &&
-        pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
+    bool ok = inherit_options(chosen, &log_options, &columns->arena, err) &&
+              open_log(log, path, chosen->dialect.delimiter, columns->is_scoring, &log_options,
+                       &layout, observer, err) &&
+              pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
     as_mem_arena_clear(&layout.arena);
     return ok;
+}
+
+bool as_log_columns_load(struct as_log_columns *c, const char *path, struct as_error *err)
+{
+    const struct as_column_schema *stored = &c->stored;
+    struct as_list dense = {0};
+    *c = (struct as_log_columns){0};
+    if (!as_column_schema_load(&c->stored, path, err))
+        return false;
+    if (!stored->label_column || !stored->dense_columns)
+        return as_fail(err, AS_BAD_INPUT, "%s does not name its label and dense columns", path);
+    if (strcmp(stored->dense_columns, "none") != 0 &&
+        !as_parse_list(stored->dense_columns, "dense_columns", &c->arena, &dense, err))
+        return as_fail_at(err, "%s", path);
+    if (!AS_ARENA_NEW(&c->arena, c->names, 1 + dense.count + stored->ncolumns, err))
+        return false;
+    c->chosen = *stored;
+    c->names[c->count++] = stored->label_column;
+    for (; c->ndense < dense.count; c->ndense++)
+        c->names[c->count++] = dense.items[c->ndense];
+    for (size_t f = 0; f < stored->ncolumns; f++)
+        c->names[c->count++] = stored->columns[f].name;
+    return true;
 }
 
 void as_log_columns_free(struct as_log_columns *columns)

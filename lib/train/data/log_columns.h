@@ -8,12 +8,15 @@
 #include "train/data/paged_csv.h"
 #include "train/data/source.h"
 
+#define AS_NO_COLUMN SIZE_MAX
+
 struct as_log_columns {
     struct as_column_schema stored; /* from the run's folder or the plan's data folder; or empty */
 
     /* The label, the dense columns and the features' columns, as the training log names them. */
     const char **names;
     size_t count, ndense;
+    bool is_scoring; /* logs are read once, and the label's position may be AS_NO_COLUMN */
 
     /* The schema that `save` writes. It has one column per feature, with the stored vocabularies if
      * there are any. */
@@ -29,6 +32,16 @@ bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *
 /* Opens another log and finds the same columns in it, in any order. */
 bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *log, const char *path,
                          const struct as_observer *observer, struct as_error *err);
+/* Takes the columns of a saved schema, with no log. */
+bool as_log_columns_load(struct as_log_columns *columns, const char *path, struct as_error *err);
 void as_log_columns_free(struct as_log_columns *columns);
+
+/* These three are in click_log_source.c. A row is the cells of `names`, each ending with a NUL. The
+ * batch needs room for as many ids as a cell has bytes. */
+bool as_log_row_append(const struct as_log_columns *columns, const char *row,
+                       struct as_batch *batch, struct as_error *err);
+/* Emits the members that describe the columns in a start record. */
+void as_log_columns_summarize(const struct as_log_columns *columns, struct as_strbuf *summary);
+struct as_log_columns *as_click_log_columns(struct as_source *click_log_source);
 
 #endif

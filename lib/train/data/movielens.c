@@ -3,8 +3,6 @@
 #include "train/data/ratings.h"
 
 #include "core/file.h"
-#include "core/random.h"
-#include "formats/csv.h"
 
 #include <float.h>
 #include <string.h>
@@ -15,6 +13,7 @@ enum rating_field { USER, ITEM, RATING, TIME, FIELDS };
 struct ratings_reader {
     struct as_csv_reader reader;
     size_t width, positions[FIELDS];
+    const struct as_rating_visitor *visitor;
 };
 
 static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *err)
@@ -52,8 +51,29 @@ static bool is_header(struct ratings_reader *r)
 {
     for (enum rating_field field = USER; field < FIELDS; field++)
         r->positions[field] = find_column(&r->reader, field);
+    if (r->visitor->needs == AS_NEEDS_USERS && r->width == 1)
+        return r->positions[USER] != ABSENT;
     return r->positions[USER] != ABSENT && r->positions[ITEM] != ABSENT &&
-           r->positions[TIME] != ABSENT;
+           (r->positions[TIME] != ABSENT || r->visitor->needs != AS_NEEDS_RATINGS);
+}
+
+/* A file that is only scored may lack a header and the later fields too, if the model knows its
+ * first user or item. */
+static bool starts_without_times(struct ratings_reader *r)
+{
+    const struct as_ratings *known = r->visitor->mapping;
+    char *const *cells = r->reader.cells;
+    const size_t width = AS_MIN(r->reader.count, FIELDS);
+    uint32_t row;
+    if (!known || r->width >= FIELDS || (width == 1 && r->visitor->needs == AS_NEEDS_PAIRS))
+        return false;
+    if (!as_rating_id_find(&known->users, cells[USER], &row) &&
+        !(width > 1 && as_rating_id_find(&known->items, cells[ITEM], &row)))
+        return false;
+    r->width = width;
+    for (enum rating_field field = USER; field < FIELDS; field++)
+        r->positions[field] = field < width ? field : ABSENT;
+    return true;
 }
 
 static bool read_time(const char *cell, double *time, struct as_error *err)
@@ -92,6 +112,8 @@ static enum as_next find_start(struct ratings_reader *r, const struct as_observe
         r->width = as_csv_row_width(reader);
         if (is_header(r))
             return as_csv_next_row(reader, err);
+        if (row == 0 && starts_without_times(r))
+            return AS_NEXT_ITEM;
         if (!is_wide && r->width == FIELDS && read_time(reader->cells[TIME], &(double){0}, err)) {
             if (row > 0)
                 as_csv_warn_title_skipped(reader, observer);
@@ -106,58 +128,73 @@ static enum as_next find_start(struct ratings_reader *r, const struct as_observe
         return next;
     as_error_set(err, AS_BAD_INPUT,
                  "%s:%" PRId64 ": this is neither a rating (user, item, rating and Unix time, with "
-                 "tabs or :: between) nor a header like userId,movieId,rating,timestamp",
-                 reader->input->name, bad_line);
+                 "tabs or :: between) nor a header like userId,movieId%s",
+                 reader->input->name, bad_line, r->visitor->mapping ? "" : ",rating,timestamp");
     return AS_NEXT_FAILED;
 }
 
-static bool add_row(struct as_ratings *ratings, const struct ratings_reader *r,
-                    struct as_error *err)
+static const char *cell_of(const struct ratings_reader *r, enum rating_field field)
 {
-    char *const *cells = r->reader.cells;
-    const char *user = cells[r->positions[USER]], *item = cells[r->positions[ITEM]];
-    double rating, time;
-    if (!*user || !*item)
-        return as_fail(err, AS_BAD_INPUT, "the %s is empty", *user ? "item" : "user");
-    if (r->positions[RATING] != ABSENT &&
-        !as_cell_real(cells[r->positions[RATING]], "the rating", -DBL_MAX, DBL_MAX, &rating, err))
-        return false;
-    return read_time(cells[r->positions[TIME]], &time, err) &&
-           as_ratings_add(ratings, as_hash_bytes(user, strlen(user)),
-                          as_hash_bytes(item, strlen(item)), time, err);
+    return r->positions[field] == ABSENT ? "" : r->reader.cells[r->positions[field]];
 }
 
-static bool read_rows(struct as_ratings *ratings, struct ratings_reader *r,
-                      const struct as_observer *observer, struct as_error *err)
+static bool parse_row(const struct ratings_reader *r, struct as_rating_row *row,
+                      struct as_error *err)
+{
+    const bool is_training = r->visitor->needs == AS_NEEDS_RATINGS,
+               has_ratings = r->positions[RATING] != ABSENT;
+    const char *user = cell_of(r, USER), *item = cell_of(r, ITEM);
+    double rating;
+    *row = (struct as_rating_row){.reader = &r->reader,
+                                  .user = user,
+                                  .item = item,
+                                  .is_pair = !has_ratings && r->positions[TIME] == ABSENT,
+                                  .is_rated = !has_ratings || *cell_of(r, RATING)};
+    if ((!*user && r->visitor->needs != AS_NEEDS_PAIRS) || (!*item && is_training))
+        return as_fail(err, AS_BAD_INPUT, "the %s is empty", *user ? "item" : "user");
+    if (has_ratings && (is_training || row->is_rated) &&
+        !as_cell_real(cell_of(r, RATING), "the rating", -DBL_MAX, DBL_MAX, &rating, err))
+        return false;
+    return (!is_training && !*cell_of(r, TIME)) || read_time(cell_of(r, TIME), &row->time, err);
+}
+
+static bool read_rows(struct ratings_reader *r, const struct as_observer *observer,
+                      struct as_error *err)
 {
     const struct as_input *input = r->reader.input;
+    struct as_rating_row row;
     int64_t rows = 0;
     enum as_next next = find_start(r, observer, err);
     for (; next == AS_NEXT_ITEM; next = as_csv_next_row(&r->reader, err)) {
         if (!as_csv_check_width(&r->reader, r->width, err))
             return false;
-        if (!add_row(ratings, r, err))
+        if (!parse_row(r, &row, err))
             return as_fail_at_row(&r->reader, err);
+        if (!r->visitor->visit(r->visitor->context, &row, err))
+            return false;
         if (++rows % 65536 == 0)
-            as_progress(observer, "reading", as_input_fraction(input));
+            as_progress(observer, r->visitor->activity, as_input_fraction(input));
     }
-    as_progress(observer, "reading", 1);
-    return next == AS_NEXT_END &&
-           (rows > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no ratings", input->name));
+    as_progress(observer, r->visitor->activity, 1);
+    return next == AS_NEXT_END && (rows > 0 || (r->visitor->mapping && r->width > 0) ||
+                                   as_fail(err, AS_BAD_INPUT, "%s holds no ratings", input->name));
 }
 
-bool as_ratings_read(struct as_ratings *ratings, const char *path,
-                     const struct as_observer *observer, struct as_error *err)
+bool as_ratings_visit(const char *path, const struct as_rating_visitor *visitor,
+                      const struct as_observer *observer, struct as_error *err)
 {
     char inside[PATH_MAX];
     struct as_input input = {0};
-    struct ratings_reader r = {.reader = {.input = &input, .observer = observer}};
+    struct ratings_reader r = {.reader = {.input = &input,
+                                          .observer = observer,
+                                          .keeps_empty_rows = visitor->needs == AS_NEEDS_PAIRS},
+                               .visitor = visitor};
     const bool is_folder = as_path_is_folder(path);
     if (is_folder && !find_file(inside, path, err))
         return false;
     bool ok = as_input_open(&input, is_folder ? inside : path, err) &&
               as_delimiter_detect(&input, FIELDS, &r.reader.delimiter, err) &&
-              read_rows(ratings, &r, observer, err);
+              read_rows(&r, observer, err);
     as_csv_reader_free(&r.reader);
     as_input_close(&input);
     return ok;

@@ -8,17 +8,21 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static bool start_reading(struct as_paged_csv *csv, int delimiter, struct as_error *err)
+bool as_path_is_pipe(const char *path)
 {
     struct stat status;
+    return strcmp(path, "-") == 0 ||
+           (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
+}
+
+static bool start_reading(struct as_paged_csv *csv, int delimiter, struct as_error *err)
+{
     csv->reader = (struct as_csv_reader){.input = &csv->input, .delimiter = delimiter};
-    const bool is_stdin = strcmp(csv->path, "-") == 0;
-    const bool exists = !is_stdin && stat(csv->path, &status) == 0;
-    if (is_stdin || (exists && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
+    if (as_path_is_pipe(csv->path))
         return as_fail(err, AS_BAD_INPUT,
                        "%s is a pipe or a device, but a log is read more than once; save it to a "
                        "file, which may be gzipped",
-                       is_stdin ? "<stdin>" : csv->path);
+                       strcmp(csv->path, "-") == 0 ? "<stdin>" : csv->path);
     return as_input_open(&csv->input, csv->path, err);
 }
 
@@ -33,6 +37,23 @@ bool as_paged_csv_open(struct as_paged_csv *csv, const char *path, int delimiter
 {
     *csv = (struct as_paged_csv){.path = path};
     return start_reading(csv, delimiter, err);
+}
+
+bool as_paged_csv_open_once(struct as_paged_csv *csv, const char *path, int delimiter,
+                            struct as_error *err)
+{
+    enum { FIRST_BYTES = 4096 };
+    struct as_input *input = &csv->input;
+    *csv = (struct as_paged_csv){
+        .path = path, .reader = {.input = input, .delimiter = delimiter, .keeps_empty_rows = true}};
+    if (!as_input_open(input, path, err) || !as_input_expect_text(input, err) ||
+        !as_input_fill(input, FIRST_BYTES, err))
+        return false;
+    const char *end = memchr(input->next, '\n', as_input_available(input));
+    if (as_path_is_pipe(path) && end &&
+        !memchr(input->next, delimiter, (size_t)(end - input->next)))
+        csv->reader.delimiter = 0;
+    return true;
 }
 
 static void free_buffer(struct as_page_buffer *buffer)

@@ -59,7 +59,14 @@ struct as_paged_csv {
 /* `path` must outlive `csv`, and cannot be a pipe. A `delimiter` of 0 means that it is detected. */
 bool as_paged_csv_open(struct as_paged_csv *csv, const char *path, int delimiter,
                        struct as_error *err);
+/* Opens a file that only `reader` will read, with its empty rows. It may be a pipe, which cannot be
+ * tried again, so a pipe's delimiter is detected if its first line lacks this one. */
+bool as_paged_csv_open_once(struct as_paged_csv *csv, const char *path, int delimiter,
+                            struct as_error *err);
 void as_paged_csv_close(struct as_paged_csv *csv); /* zeroed is fine */
+
+/* Whether it is the standard input, a pipe or a device, and so can be read only once. */
+bool as_path_is_pipe(const char *path);
 
 /* A row is its kept cells, each ending with a NUL. It is valid until the next call of either
  * function. */

@@ -35,6 +35,7 @@ static bool map_id(struct as_rating_id_map *map, uint64_t hash, uint32_t *number
 static void free_map(struct as_rating_id_map *map)
 {
     as_hash_index_free(&map->index);
+    as_hash_index_free(&map->seen);
     free(map->hashes);
     *map = (struct as_rating_id_map){0};
 }
@@ -82,6 +83,49 @@ bool as_ratings_add(struct as_ratings *ratings, uint64_t user_hash, uint64_t ite
     }
     all[ratings->count++] = rating;
     return true;
+}
+
+uint64_t as_rating_id_hash(const char *id)
+{
+    return as_hash_bytes(id, strlen(id));
+}
+
+bool as_rating_id_find(const struct as_rating_id_map *map, const char *id, uint32_t *row)
+{
+    return as_hash_index_get(&map->index, as_rating_id_hash(id), row);
+}
+
+/* An id's text is kept when it is new. A saved mapping may have come without texts, so its ids
+ * count as new in their first rating here. */
+static bool keep_id(struct as_rating_id_map *map, const char *id, uint64_t hash, size_t old_count,
+                    struct as_strbuf *texts, struct as_error *err)
+{
+    const size_t seen = map->seen.count;
+    uint32_t number;
+    if (map->preloaded > 0 && !as_hash_index_put(&map->seen, hash, &number, err))
+        return false;
+    if (map->count > old_count || map->seen.count > seen)
+        as_strbuf_add(texts, id, strlen(id) + 1);
+    return as_strbuf_ok(texts, err);
+}
+
+static bool add_row(void *context, const struct as_rating_row *row, struct as_error *err)
+{
+    struct as_ratings *r = context;
+    const uint64_t user = as_rating_id_hash(row->user), item = as_rating_id_hash(row->item);
+    const size_t users = r->users.count, items = r->items.count;
+    return (as_ratings_add(r, user, item, row->time, err) &&
+            keep_id(&r->users, row->user, user, users, &r->user_ids, err) &&
+            keep_id(&r->items, row->item, item, items, &r->item_ids, err)) ||
+           as_fail_at_row(row->reader, err);
+}
+
+bool as_ratings_read(struct as_ratings *ratings, const char *path,
+                     const struct as_observer *observer, struct as_error *err)
+{
+    const struct as_rating_visitor visitor = {
+        .visit = add_row, .context = ratings, .activity = "reading"};
+    return as_ratings_visit(path, &visitor, observer, err);
 }
 
 bool as_ratings_generate(struct as_ratings *ratings, struct as_error *err)
@@ -245,5 +289,7 @@ void as_ratings_free(struct as_ratings *ratings)
     free(ratings->all);
     free(ratings->held_out);
     free(ratings->user_stats);
+    as_strbuf_free(&ratings->user_ids);
+    as_strbuf_free(&ratings->item_ids);
     *ratings = (struct as_ratings){0};
 }

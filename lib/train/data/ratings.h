@@ -10,7 +10,7 @@
 #define AS_TRAIN_DATA_RATINGS_H
 
 #include "core/hash_index.h"
-#include "core/observer.h"
+#include "formats/csv.h"
 
 #define AS_MIN_USER_RATINGS 20 /* users with fewer are dropped */
 
@@ -25,6 +25,7 @@ struct as_rating_id_map {
     uint64_t *hashes; /* by row */
     size_t count, capacity;
     size_t preloaded; /* rows from a saved mapping; if there are any, other ids are dropped */
+    struct as_hash_index seen; /* with such a mapping, the ids that the file has had so far */
 };
 
 struct as_ratings {
@@ -36,7 +37,35 @@ struct as_ratings {
 
     struct as_user_stats *user_stats; /* per user, until the split */
     size_t user_stats_capacity;
+    struct as_strbuf user_ids, item_ids; /* those that a file had, each ending with a NUL */
 };
+
+/* A row of a file. Its strings are valid only during the visit. */
+struct as_rating_row {
+    const struct as_csv_reader *reader;
+    const char *user, *item;
+    double time;
+    bool is_pair;  /* the file has neither ratings nor times */
+    bool is_rated; /* its rating is not empty */
+};
+
+struct as_rating_visitor {
+    bool (*visit)(void *context, const struct as_rating_row *row, struct as_error *err);
+    void *context;
+    const char *activity; /* for the progress */
+    /* With pairs, any cell may be empty. With users, any but the user may. Both need `mapping`,
+     * which tells the first row of a narrow file from a header or a title. */
+    enum { AS_NEEDS_RATINGS, AS_NEEDS_PAIRS, AS_NEEDS_USERS } needs;
+    const struct as_ratings *mapping;
+};
+
+/* Passes each row of a file that as_ratings_read would read to the visitor. */
+bool as_ratings_visit(const char *path, const struct as_rating_visitor *visitor,
+                      const struct as_observer *observer, struct as_error *err);
+
+uint64_t as_rating_id_hash(const char *id);
+/* Returns false if the id has no row. */
+bool as_rating_id_find(const struct as_rating_id_map *map, const char *id, uint32_t *row);
 
 /* Reads a file in one of MovieLens's three layouts, or a folder that holds one. */
 bool as_ratings_read(struct as_ratings *ratings, const char *path,

@@ -4,17 +4,12 @@
 
 #include "core/json_writer.h"
 #include "core/random.h"
-#include "train/data/ratings.h"
+#include "train/data/ranking.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    PER_RATING = 5,       /* samples in an epoch: the positive and four negatives */
-    EVAL_NEGATIVES = 100, /* items drawn to rank against each held-out item */
-    TOP_K = 10,
-};
+enum { PER_RATING = 5 }; /* samples in an epoch: the positive and four negatives */
 
 /* Even tables are indexed by the user, and odd ones by the item. */
 enum { MF_USER, MF_ITEM, MLP_USER, MLP_ITEM, TABLES };
@@ -24,7 +19,8 @@ static const char *const table_names[TABLES] = {"mf_user_embed", "mf_item_embed"
 struct ratings_source {
     struct as_source base;
     struct as_ratings ratings;
-    int roles[TABLES]; /* which of the four each of the task's tables is */
+    struct as_rating_history history; /* of the loaded run; `ratings` join it when it is saved */
+    int roles[TABLES];                /* which of the four each of the task's tables is */
 
     /* The held-out samples: for each held-out rating, its item and then its distinct negatives. */
     uint32_t *candidates;
@@ -103,7 +99,7 @@ static bool held_out(struct as_source *source, struct as_range range, struct as_
 {
     const struct ratings_source *p = (const struct ratings_source *)source;
     struct sample_block block;
-    size_t h = (size_t)range.first / (1 + EVAL_NEGATIVES); /* a lower bound on its rating */
+    size_t h = (size_t)range.first / (1 + AS_RANKING_DRAWS); /* a lower bound on its rating */
     (void)err;
     for (int64_t s = range.first; s < range.end;) {
         for (block.count = 0; block.count < BLOCK && s < range.end; s++) {
@@ -120,24 +116,12 @@ static bool evaluate(struct as_source *source, const float *logits,
                      struct as_evaluation *evaluation, struct as_error *err)
 {
     const struct ratings_source *p = (const struct ratings_source *)source;
-    const double users = (double)p->ratings.nheld_out;
-    double loss = 0, hits = 0, gain = 0;
+    struct as_ranking ranking = {0};
     (void)err;
-    for (size_t h = 0; h < p->ratings.nheld_out; h++) {
-        const float positive = logits[p->starts[h]];
-        int rank = 1;
-        loss += as_log_loss(positive, true);
-        for (int64_t s = p->starts[h] + 1; s < p->starts[h + 1]; s++) {
-            loss += as_log_loss(logits[s], false);
-            rank += !(logits[s] < positive);
-        }
-        if (rank <= TOP_K && !isnan(positive)) {
-            hits++;
-            gain += 1 / log2(rank + 1);
-        }
-    }
-    *evaluation = (struct as_evaluation){.loss = loss / (double)source->held_out,
-                                         .metrics = {hits / users, gain / users}};
+    for (const int64_t *start = p->starts; start < p->starts + p->ratings.nheld_out; start++)
+        as_ranking_add(&ranking, logits[*start], logits + *start + 1,
+                       (size_t)(start[1] - *start - 1));
+    *evaluation = as_ranking_evaluation(&ranking);
     return true;
 }
 
@@ -149,16 +133,19 @@ static int64_t max_ids(const struct as_source *source, size_t feature, int64_t s
 
 static bool save(struct as_source *source, const char *folder, struct as_error *err)
 {
+    struct ratings_source *p = (struct ratings_source *)source;
     char path[PATH_MAX];
-    return source->is_synthetic ||
-           (as_path_join(path, folder, AS_RATINGS_MAPPING_FILE, err) &&
-            as_ratings_save_mapping(&((struct ratings_source *)source)->ratings, path, err));
+    return source->is_synthetic || (as_path_join(path, folder, AS_RATINGS_MAPPING_FILE, err) &&
+                                    as_ratings_save_mapping(&p->ratings, path, err) &&
+                                    as_rating_history_add(&p->history, &p->ratings, err) &&
+                                    as_rating_history_save(&p->history, folder, err));
 }
 
 static void close_source(struct as_source *source)
 {
     struct ratings_source *p = (struct ratings_source *)source;
     as_ratings_free(&p->ratings);
+    as_rating_history_free(&p->history);
     free(p->candidates);
     free(p->starts);
     free(p);
@@ -166,74 +153,25 @@ static void close_source(struct as_source *source)
 
 /* The held-out samples */
 
-/* User u trains on items[starts[u]] up to, not including, items[starts[u + 1]]. */
-struct user_histories {
-    size_t *starts;
-    uint32_t *items;
-};
-
-static bool gather_histories(const struct as_ratings *r, struct user_histories *out,
-                             struct as_mem_arena *arena, struct as_error *err)
-{
-    if (!AS_ARENA_NEW(arena, out->starts, r->users.count + 2, err) ||
-        !AS_ARENA_NEW(arena, out->items, r->count, err))
-        return false;
-    for (size_t i = 0; i < r->count; i++)
-        out->starts[r->all[i].user + 2]++;
-    for (size_t u = 0; u < r->users.count; u++)
-        out->starts[u + 2] += out->starts[u + 1];
-    for (size_t i = 0; i < r->count; i++)
-        out->items[out->starts[r->all[i].user + 1]++] = r->all[i].item;
-    return true;
-}
-
-/* For each item, the last user who trained on it and the last who has it as a candidate. Both are
- * stored plus 1, so the marks need no clearing between users. */
-struct item_marks {
-    uint32_t trained, listed;
-};
-
-/* Returns how many candidates the rating has. */
-static int64_t draw_candidates(struct as_rating rating, const struct user_histories *histories,
-                               struct item_marks *marks, size_t nitems, uint32_t *candidates)
-{
-    struct as_random random = as_random_stream(rating.user, "rivals");
-    const uint32_t mark = rating.user + 1;
-    size_t outside = nitems;
-    for (size_t i = histories->starts[rating.user]; i < histories->starts[rating.user + 1]; i++) {
-        outside -= marks[histories->items[i]].trained != mark;
-        marks[histories->items[i]].trained = mark;
-    }
-    int64_t count = 0;
-    candidates[count++] = rating.item;
-    marks[rating.item].listed = mark;
-    for (int drawn = 0; outside > 0 && drawn < EVAL_NEGATIVES;) {
-        uint32_t item = (uint32_t)as_random_below(&random, nitems);
-        if (marks[item].trained == mark)
-            continue;
-        drawn++;
-        if (marks[item].listed != mark)
-            candidates[count++] = item;
-        marks[item].listed = mark;
-    }
-    return count;
-}
-
 static bool list_candidates(struct ratings_source *p, struct as_error *err)
 {
     const struct as_ratings *r = &p->ratings;
-    struct as_mem_arena arena = {0};
-    struct user_histories histories;
-    struct item_marks *marks;
-    bool ok = gather_histories(r, &histories, &arena, err) &&
-              AS_ARENA_NEW(&arena, marks, r->items.count, err) &&
-              AS_NEW(p->candidates, r->nheld_out * (1 + EVAL_NEGATIVES), err) &&
+    struct as_rating_history history = {0};
+    struct as_item_marks *marks;
+    bool ok = as_rating_history_add(&history, r, err) &&
+              AS_ARENA_NEW(&history.arena, marks, r->items.count, err) &&
+              AS_NEW(p->candidates, r->nheld_out * (1 + AS_RANKING_DRAWS), err) &&
               AS_NEW(p->starts, r->nheld_out + 1, err);
-    for (size_t h = 0; ok && h < r->nheld_out; h++)
-        p->base.held_out = p->starts[h + 1] =
-            p->starts[h] + draw_candidates(r->held_out[h], &histories, marks, r->items.count,
-                                           p->candidates + p->starts[h]);
-    as_mem_arena_clear(&arena);
+    for (size_t h = 0; ok && h < r->nheld_out; h++) {
+        uint32_t negatives[AS_RANKING_DRAWS];
+        const size_t count = as_draw_negatives(&history, r->held_out[h].user, marks, negatives);
+        p->candidates[p->base.held_out++] = r->held_out[h].item;
+        for (size_t i = 0; i < count; i++)
+            if (negatives[i] != r->held_out[h].item)
+                p->candidates[p->base.held_out++] = negatives[i];
+        p->starts[h + 1] = p->base.held_out;
+    }
+    as_rating_history_free(&history);
     return ok;
 }
 
@@ -264,6 +202,7 @@ static bool summarize(struct ratings_source *p, struct as_error *err)
     if (!evaluate_popularity(p, &popularity, err))
         return false;
     source->samples = PER_RATING * (int64_t)r->count;
+    source->pending_bytes = source->is_synthetic ? 0 : as_rating_history_bytes(&p->history, r);
     source->fingerprint = as_hash(r->users.count, r->items.count);
     for (const struct as_rating *at = r->all; at < r->all + r->count; at++)
         source->fingerprint = as_hash(source->fingerprint, (uint64_t)at->user << 32 | at->item);
@@ -359,17 +298,33 @@ static bool set_tables(struct ratings_source *p, const struct as_source_options 
     return ok;
 }
 
-static bool load(struct as_ratings *ratings, const struct as_source_options *options,
+static bool load(struct ratings_source *p, const struct as_source_options *options,
                  const struct as_observer *observer, struct as_error *err)
 {
+    struct as_ratings *ratings = &p->ratings;
     char path[PATH_MAX];
     if (as_saved_mapping_applies(options, AS_RATINGS_MAPPING_FILE, path, observer) &&
-        !as_ratings_load_mapping(ratings, path, err))
+        !(as_ratings_load_mapping(ratings, path, err) &&
+          as_rating_history_load(&p->history, ratings, options->run_folder, err)))
         return false;
+    if (options->is_scoring)
+        return true;
     return (options->data ? as_ratings_read(ratings, options->data, observer, err)
                           : as_ratings_generate(ratings, err)) &&
            as_ratings_split(ratings, options->data ? options->data : "the generator", observer,
                             err);
+}
+
+const struct as_ratings *as_source_ratings(struct as_source *source,
+                                           struct as_rating_history **history)
+{
+    *history = &((struct ratings_source *)source)->history;
+    return &((struct ratings_source *)source)->ratings;
+}
+
+bool as_is_item_table(const struct as_source *source, size_t table)
+{
+    return ((const struct ratings_source *)source)->roles[table] % 2;
 }
 
 struct as_source *as_ratings_open(const struct as_source_options *options,
@@ -381,15 +336,14 @@ struct as_source *as_ratings_open(const struct as_source_options *options,
                                              .evaluate = evaluate,
                                              .max_ids = max_ids,
                                              .save = save};
-    static const char *const metric_names[] = {"hr10", "ndcg10", NULL};
     struct ratings_source *p;
     if (!AS_NEW(p, 1, err))
         return NULL;
     p->base = (struct as_source){
-        .ops = &ops, .metric_names = metric_names, .is_synthetic = !options->data};
+        .ops = &ops, .metric_names = as_ranking_names, .is_synthetic = !options->data};
     const bool loaded = assign_roles(p->roles, options->fixed_task, err) &&
-                        load(&p->ratings, options, observer, err) && set_tables(p, options, err);
-    if (loaded && list_candidates(p, err) && summarize(p, err))
+                        load(p, options, observer, err) && set_tables(p, options, err);
+    if (loaded && (options->is_scoring || (list_candidates(p, err) && summarize(p, err))))
         return &p->base;
     as_source_close(&p->base);
     return NULL;

@@ -9,6 +9,7 @@
  *     synthetic_clicks.c   DLRM samples from a generator
  *     ratings_source.c     NCF samples with negative sampling, over ratings.h and movielens.c
  *     source_impl.h        what the sources share, in source.c and auc.c
+ *     scoring.h            reads a file once, to score it with a trained model
  *
  * A trainer makes these calls:
  *
@@ -89,6 +90,7 @@ struct as_source_options {
      * name. */
     const struct as_task *fixed_task;
     const char *run_folder; /* a folder that `save` wrote to, whose mapping is then used */
+    bool is_scoring;        /* only that mapping is wanted, and `data` is for scoring.h to read */
 
     /* For click logs */
     const char *columns, *dense_columns, *label_column, *value_separator;

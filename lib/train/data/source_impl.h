@@ -37,7 +37,11 @@ static inline void as_ids_end_bag(struct as_ids *ids)
 /* Binary cross-entropy from a logit. A NaN gives infinity. */
 double as_log_loss(float logit, bool label);
 
-extern const char *const as_auc_names[];
+/* An integer that orders logits as their values do. NaN is the lowest, and -0 equals 0. */
+uint32_t as_logit_order(float logit);
+float as_logit_of_order(uint32_t order);
+
+extern const char *const as_auc_names[], *const as_ranking_names[];
 #define AS_AUC_BYTES 16 /* per sample during evaluation: its score, and qsort's copy */
 
 /* Computes the mean log loss and the exact AUC, in which a tie counts half. */
