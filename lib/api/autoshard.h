@@ -6,6 +6,8 @@
  *     autoshard_check_plan     checks a plan before TorchRec trains with it (check_plan.c)
  *     autoshard_measure        times plans with the caller's kernels (autoshard.c)
  *     autoshard_reducer_*      compresses and averages gradients (compression.c)
+ *     autoshard_checkpoint_*   reads the weights that as-run saved (checkpoint.c)
+ *     autoshard_mapping_*      turns raw values into that model's inputs (checkpoint.c)
  *
  * A call that can fail returns false or a status, and leaves a message in `error`. Nothing here
  * prints to standard error or exits. */
@@ -189,5 +191,57 @@ AUTOSHARD_EXPORT bool autoshard_reducer_average(struct autoshard_reducer *reduce
                                                 const struct autoshard_parcel *parcels, int ranks,
                                                 struct autoshard_reduction *reductions,
                                                 char error[AUTOSHARD_ERROR_BYTES]);
+
+/* A checkpoint of as-run, whatever its plan, world size, ZeRO stage and precision. */
+struct autoshard_checkpoint;
+
+/* `path` is a run's folder, or one iteration's. Returns NULL on failure, which is safe to close. */
+AUTOSHARD_EXPORT struct autoshard_checkpoint *
+autoshard_checkpoint_open(const char *path, char error[AUTOSHARD_ERROR_BYTES]);
+AUTOSHARD_EXPORT void autoshard_checkpoint_close(struct autoshard_checkpoint *checkpoint);
+
+/* Returns a JSON object that is valid until the checkpoint is closed. It has the run's "options",
+ * the "tables" as in a task, the number of "dense_inputs", and "has_mapping", which is false after
+ * training on synthetic samples. */
+AUTOSHARD_EXPORT const char *
+autoshard_checkpoint_describe(const struct autoshard_checkpoint *checkpoint);
+
+/* Assembles a parameter, named as in autoshard-run(5), from the files of all ranks. It must have
+ * this shape, where a bias has one column. */
+AUTOSHARD_EXPORT bool autoshard_checkpoint_read(struct autoshard_checkpoint *checkpoint,
+                                                const char *name, int64_t rows, int64_t cols,
+                                                float *values, char error[AUTOSHARD_ERROR_BYTES]);
+
+/* A run's mapping from the cells of its data to the model's inputs. Threads may share it. */
+struct autoshard_mapping;
+
+/* It may outlive the checkpoint. Returns NULL on failure, which is safe to close. */
+AUTOSHARD_EXPORT struct autoshard_mapping *
+autoshard_mapping_open(const struct autoshard_checkpoint *checkpoint,
+                       char error[AUTOSHARD_ERROR_BYTES]);
+AUTOSHARD_EXPORT void autoshard_mapping_close(struct autoshard_mapping *mapping);
+
+/* Returns a column's name, or NULL past the last. DLRM has its dense columns and then one for each
+ * feature. NCF has two features, "user" and "item". */
+AUTOSHARD_EXPORT const char *autoshard_mapping_column(const struct autoshard_mapping *mapping,
+                                                      int64_t column);
+/* Returns the original id of one of NCF's rows, which is empty if the run did not record it, or
+ * NULL past the last row. */
+AUTOSHARD_EXPORT const char *autoshard_mapping_id(const struct autoshard_mapping *mapping,
+                                                  int64_t feature, int64_t row);
+
+/* Room for one feature's batch: samples + 1 offsets, and as many ids as its column has bytes. */
+struct autoshard_bags {
+    uint32_t *offsets, *ids;
+};
+
+/* Maps samples as as-run maps the rows of a file. Each of `columns` holds one cell for each sample,
+ * end to end, and each cell ends with a NUL. `dense_inputs` is [samples][dense columns]. A user or
+ * an item that NCF does not know gives an empty bag. */
+AUTOSHARD_EXPORT bool autoshard_mapping_apply(const struct autoshard_mapping *mapping,
+                                              const char *const *columns, int64_t samples,
+                                              float *dense_inputs,
+                                              const struct autoshard_bags *features,
+                                              char error[AUTOSHARD_ERROR_BYTES]);
 
 #endif

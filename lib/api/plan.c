@@ -1,9 +1,9 @@
 /* The exported planner. */
+#include "api/c_locale.h"
 #include "api/result.h"
 #include "sharding/export/torchrec.h"
 #include "sharding/planner/algorithm.h"
 
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,14 +84,11 @@ enum autoshard_status autoshard_plan(const char *task, const char *cluster,
                                      char error[AUTOSHARD_ERROR_BYTES])
 {
     const struct autoshard_planning given = options ? *options : (struct autoshard_planning){0};
-    /* The caller's locale may have a decimal comma, which is not JSON. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), before = uselocale(plain);
+    const locale_t before = as_api_enter_c_locale();
     struct as_error err;
     *planned = NULL;
     const bool ok = plan_text(task, cluster, given, planned, &err);
-    uselocale(before);
-    if (plain)
-        freelocale(plain);
+    as_api_restore_locale(before);
     return as_api_result(ok, &err, error) ? AUTOSHARD_OK : status_of(err.code);
 }
 

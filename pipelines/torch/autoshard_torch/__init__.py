@@ -12,6 +12,7 @@ See autoshard-torchrec(7) and autoshard-torch(7). The modules are:
     tasks            describe: a TorchRec model becomes a task
     plans            load_plan: an exported plan becomes a ShardingPlan
     plan_records     plan_to_record: a ShardingPlan becomes a record
+    trained          load_model: a checkpoint of as-run becomes a module and its mapping
     compression      the DDP communication hook, on top of reducer
     measure, fbgemm  as-measure-fbgemm
     graphs           export_graph and as-graph-torch
@@ -32,6 +33,7 @@ _MODULES = {
     "describe": "tasks",
     "export_graph": "graphs.export",
     "import_parquet": "parquet.importer",
+    "load_model": "trained",
     "load_plan": "plans",
     "load_split_spec": "graphs.splits",
     "plan_to_record": "plan_records",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from autoshard_torch.plans import load_plan as load_plan
     from autoshard_torch.plans import replicated_parameters as replicated_parameters
     from autoshard_torch.tasks import describe as describe
+    from autoshard_torch.trained import load_model as load_model
 else:
     __all__ = [name for name in _MODULES if name != "Planner" or find_spec("torchrec")]
 

@@ -106,6 +106,10 @@ class Parcel(c.Structure):
     _fields_ = (("data", c.c_void_p), ("bytes", c.c_int64))
 
 
+class Bags(c.Structure):
+    _fields_ = (("offsets", c.c_void_p), ("ids", c.c_void_p))
+
+
 @functools.cache
 def library() -> c.CDLL:
     path = Path(__file__).parent / "_native/lib/libautoshard.so"
@@ -118,4 +122,11 @@ def library() -> c.CDLL:
     loaded.autoshard_reducer_create.restype = c.c_void_p
     loaded.autoshard_reducer_encode.restype = c.c_bool
     loaded.autoshard_reducer_average.restype = c.c_bool
+    loaded.autoshard_checkpoint_open.restype = c.c_void_p
+    loaded.autoshard_checkpoint_describe.restype = c.c_char_p
+    loaded.autoshard_checkpoint_read.restype = c.c_bool
+    loaded.autoshard_mapping_open.restype = c.c_void_p
+    loaded.autoshard_mapping_column.restype = c.c_char_p
+    loaded.autoshard_mapping_id.restype = c.c_char_p
+    loaded.autoshard_mapping_apply.restype = c.c_bool
     return loaded
