@@ -372,7 +372,7 @@ void as_log_columns_summarize(const struct as_log_columns *columns, struct as_st
     int64_t hashed = 0;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
-        hashed += vocabulary->is_hashed;
+        hashed += vocabulary->is_hashed && !vocabulary->has_row_ids;
     }
     as_json_put_int(summary, "columns", (int64_t)chosen->ncolumns);
     as_json_put_int(summary, "dense_columns", (int64_t)columns->ndense);

@@ -34,6 +34,7 @@ setup_file() {
     mkdir criteo_npy && seq 52 | ids '<i4' '2, 26' >criteo_npy/day_0_sparse.npy
     printf 'user,item,tags\nann,1,a|b\nbo,2,\n' >clicks.csv
     awk 'BEGIN { for (u = 1; u <= 60; u++) for (i = 0; i < 25; i++) print u "::" (7 * u + 13 * i) % 300 "::4::" i }' >ratings.dat
+    cp -r "$DATA/stored/ncf" ncf-run
     "${DLRM[@]}" --max-rows 100 --train-iters 2 | tee first.jsonl >second.jsonl
     gradient 1 | tee gradient.npy grad.npy grad0.npy >grad1.npy
     pipedream | tee graph.txt >vgg16/graph.txt
