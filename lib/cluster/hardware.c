@@ -184,4 +184,5 @@ void as_hardware_set_links(const struct as_hardware *hardware, struct as_topolog
     while (host < last && host->devices_per_host < topology->devices_per_host)
         host++;
     memcpy(topology->links, host->links, sizeof topology->links);
+    topology->bucketize_bytes_per_second = host->bucketize_bytes_per_second;
 }

@@ -3,6 +3,8 @@
 
 #include "core/json_writer.h"
 
+#define BUCKETIZE_KEY "bucketize_bytes_per_second"
+
 const char *const as_link_names[] = {"intra", "inter", NULL};
 const char *const as_collective_keys[] = {"values",         "ids",        "replicas",
                                           "reduce_scatter", "all_gather", NULL};
@@ -61,7 +63,7 @@ bool as_links_read(struct as_topology *t, const cJSON *object, struct as_error *
         if (!read_levels(overrides, t->links[c], &t->has_links, err))
             return as_fail_at(err, "%s", as_collective_keys[c]);
     }
-    return true;
+    return as_json_real(object, BUCKETIZE_KEY, 1, 1e18, &t->bucketize_bytes_per_second, err);
 }
 
 static bool check_level_keys(const cJSON *object, struct as_error *err)
@@ -77,8 +79,8 @@ static bool check_level_keys(const cJSON *object, struct as_error *err)
 bool as_links_check_keys(const cJSON *object, const char *const *others, struct as_error *err)
 {
     enum { MAX_OTHERS = 16 };
-    const char *known[MAX_OTHERS + AS_LINKS + AS_COLLECTIVES] = {0};
-    size_t count = 0;
+    const char *known[MAX_OTHERS + AS_LINKS + AS_COLLECTIVES] = {BUCKETIZE_KEY};
+    size_t count = 1;
     while (*others && count < MAX_OTHERS)
         known[count++] = *others++;
     for (int l = 0; l < AS_LINKS; l++)
@@ -160,6 +162,8 @@ void as_topology_emit(const struct as_topology *t, int ndevices, struct as_strbu
         as_json_put_real(out, "memory_bytes_per_second", t->memory_bytes_per_second);
     if (t->host_bytes_per_second > 0)
         as_json_put_real(out, "host_bytes_per_second", t->host_bytes_per_second);
+    if (t->has_links && t->bucketize_bytes_per_second > 0)
+        as_json_put_real(out, BUCKETIZE_KEY, t->bucketize_bytes_per_second);
     for (enum as_collective c = 0; t->has_links && c < AS_COLLECTIVES; c++) {
         struct as_link differing[AS_LINKS] = {0};
         for (int l = 0; l < AS_LINKS; l++)

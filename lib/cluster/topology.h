@@ -41,6 +41,7 @@ struct as_topology {
     const double *speeds; /* per device, relative to the one that costs are for; or NULL */
     bool has_links;       /* if false, communication is not modelled */
     struct as_link links[AS_COLLECTIVES][AS_LINKS];
+    double bucketize_bytes_per_second; /* of sorting ids by row-wise shard; 0 if that is free */
 
     /* The bandwidths of a device's own memory and of its link to the host's. 0 takes the preset's.
      */

@@ -73,6 +73,13 @@ static double two_stage_ms(const struct as_plan *plan, enum as_collective in_hos
     return us / 1e3;
 }
 
+/* Each rank sorts its own ids by row-wise shard, and has about as many as it then receives. */
+static double bucketize_ms(const struct as_plan *plan, enum as_sharding type, double bytes)
+{
+    const double rate = plan->topology.bucketize_bytes_per_second;
+    return AS_TYPE(type) & AS_ROW_TYPES && rate > 0 ? 1e3 * bytes / rate : 0;
+}
+
 static double phase_ms(const struct as_comm_model *model, const struct as_plan *plan,
                        struct as_exchange exchange, enum as_comm_phase phase, double bytes)
 {
@@ -83,7 +90,7 @@ static double phase_ms(const struct as_comm_model *model, const struct as_plan *
     if (type == AS_DATA_PARALLEL)
         return phase == AS_PHASE_BACKWARD ? as_collective_ms(plan, AS_ALL_REDUCE, bytes) : 0;
     if (phase == AS_PHASE_IDS) /* the lengths' bytes are counted with the ids' */
-        return as_collective_ms(plan, AS_IDS_ALL_TO_ALL, 0) +
+        return bucketize_ms(plan, type, bytes) + as_collective_ms(plan, AS_IDS_ALL_TO_ALL, 0) +
                as_collective_ms(plan, AS_IDS_ALL_TO_ALL, bytes);
     if (type == AS_TABLE_ROW_WISE || type == AS_GRID_SHARD)
         return two_stage_ms(plan, by_rows, bytes);
