@@ -16,7 +16,7 @@ int main(int argc, char **argv)
                     "a name in reports for each algorithm's plans (default: the algorithm's name)"),
         AS_OPT_TEXT(0, "hardware", &o.costs.hardware, "NAME",
                     "preset for costs, links and GPU memory: v100, a100-40, a100-80, h100, h200, "
-                    "b200, cpu or a file (default: the h100's costs and links)"),
+                    "b200, cpu, cpu-gloo or a file (default: the h100's costs and links)"),
         AS_OPT_TEXT('c', "cost-model", &o.costs.cost_model, "FILE",
                     "a cost model from as-costmodel fit (default: the tables' cost_ms, or else the "
                     "preset's formula)"),

@@ -15,7 +15,7 @@ from autoshard_torch import Planner, load_plan
 from module_kinds import META, TABLES, build, make_batches
 from planning import GIB, MIB, bags, fake_job, only, planned, refusal, shardings
 from records import run
-from torchrec import DataType
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed import DistributedModelParallel, model_parallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
@@ -164,6 +164,21 @@ def test_the_tables_get_exactly_what_the_reservation_leaves(device, make_reserva
     ]
 
 
+def test_cpus_split_rows_only_for_a_large_gain():
+    def types(*factors):
+        tables = [EmbeddingBagConfig(10**6, 16, f"t{i}") for i in range(len(factors))]
+        constraints = {
+            table.name: ParameterConstraints(pooling_factors=[factor])
+            for table, factor in zip(tables, factors, strict=True)
+        }
+        model = EmbeddingBagCollection(tables, device=torch.device("meta"))
+        plan = Planner(Topology(2, "cpu"), 2048, constraints=constraints).plan(model)
+        return [own.sharding_type for own in plan.plan[""].values()]
+
+    assert "row_wise" not in types(30, 20, 15, 12)
+    assert types(200, 2, 2, 2)[0] == "row_wise"
+
+
 def test_rates_are_the_topologys_unless_a_preset_replaces_its_defaults():
     def rates(device="cuda", hardware=None, **topology):
         topology = Topology(4, device, local_world_size=2, **topology)
@@ -177,7 +192,7 @@ def test_rates_are_the_topologys_unless_a_preset_replaces_its_defaults():
     assert [preset[link]["bytes_per_second"] for link in ("intra", "inter")] == [3e11, 46e9]
     assert "memory_bytes_per_second" not in preset
     cpus = rates("cpu", ddr_mem_bw=5e6)
-    assert (cpus["hardware"], cpus["memory_bytes_per_second"]) == ("cpu", 5e9)
+    assert (cpus["hardware"], cpus["memory_bytes_per_second"]) == ("cpu-gloo", 5e9)
 
     class SlowGather(BasicCommsBandwidths):
         def get_bw(self, local_world_size, world_size, collective_type):

@@ -238,7 +238,7 @@ struct as_constraints *as_constraints_resolve(const struct as_constraint_options
                                               const struct as_task *task, struct as_plan *plan,
                                               struct as_error *err)
 {
-    const bool is_on_cpus = plan->hardware && strcasecmp(plan->hardware, "cpu") == 0;
+    const bool is_on_cpus = plan->hardware && strncasecmp(plan->hardware, "cpu", 3) == 0;
     struct as_constraints *constraints;
     if (!AS_ARENA_NEW(&plan->arena, constraints, task->ntables, err))
         return NULL;

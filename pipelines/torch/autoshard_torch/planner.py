@@ -105,7 +105,7 @@ class Planner(planners.EmbeddingPlannerBase):
         given_constraints = (constraints or {}) | (self._stock_enumerator._constraints or {})
         self._table_constraints = {name: own for name, own in given_constraints.items() if own}
         device = self._topology.compute_device
-        hardware = hardware or ("cpu" if device == "cpu" else None)
+        hardware = hardware or ("cpu-gloo" if device == "cpu" else None)
         self._search = Search(device, hardware, cost_model, replicate, timeout_seconds or 0)
         self._batches = batches
         self._samples: Samples = {}

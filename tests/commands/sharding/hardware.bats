@@ -45,6 +45,22 @@ small() {
     fails 2 "both give the costs" as-plan --estimator torchrec -c cost task
 }
 
+@test "bucketizing slows only the row-wise types, and its rate stays with the plan" {
+    small >task
+    echo '{"bucketize_bytes_per_second": 1e6}' >slow.json
+    for type in row_wise table_wise; do
+        as-plan -d 2 --hardware cpu --sharding $type task
+        as-plan -d 2 --hardware cpu --sharding $type --topology slow.json task
+    done >out
+    # A shard gets 8 bytes for each of its share of 1e5 ids, and 4 for each of 1e4 lengths.
+    holds '(.[0].plan.shards | map(.id_share // 0.5) | max * 800 + 40) as $ms | map(.predicted.step_ms) |
+        (.[1] - .[0] - $ms | fabs) < 0.01 and .[2] == .[3]' out
+    as-plan -d 2 --hardware cpu-gloo task >first
+    as-plan --from first task >again
+    as-plan --from first --hardware cpu task >other
+    holds 'map(.plan.topology.bucketize_bytes_per_second) | .[0] > 0 and .[1] == .[0] and .[2] == null' first again other
+}
+
 @test "a user's own preset is checked key by key" {
     small >task
     jq '.name = "mine" | .max_memory = 24 | .lookup.launch_us = 1145 | .links = {intra: .links.inter, inter: .links.inter}' \
