@@ -47,14 +47,16 @@ def time_pair(
     return sorted(pairs[1:], key=lambda pair: pair[1] / pair[0])[(rounds - 1) // 2]
 
 
-def _read_trace(path: Path, name: str) -> torch.Tensor:
-    """Reads one tensor without the safetensors package, which a GPU host may lack."""
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        begin, end = json.loads(file.read(length))[name]["data_offsets"]
-        file.seek(8 + length + begin)
-        data = bytearray(file.read(end - begin))
-    return torch.frombuffer(data, dtype=torch.int32) if data else torch.zeros(0, dtype=torch.int32)
+def read_trace(folder: str) -> dict[str, torch.Tensor]:
+    """Reads a folder's trace without the safetensors package, which a GPU host may lack."""
+    with Path(folder, "trace.safetensors").open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        data = torch.frombuffer(bytearray(file.read()), dtype=torch.uint8)
+    header.pop("__metadata__", None)
+    return {
+        name: data[slice(*own["data_offsets"])].clone().view(torch.int32)
+        for name, own in header.items()
+    }
 
 
 def _run(*command: str, stdin: bytes = b"") -> bytes:
@@ -67,16 +69,13 @@ def sample_loads(batch_size: int) -> Iterator[Load]:
         first = _run("as-select", "test.txt").splitlines()[0]
         record = json.loads(_run("as-plan", "--alg", "size_greedy", stdin=first))
         _run("as-synth", "-", "--trace", "-b", str(batch_size), "-o", folder, stdin=first)
-        trace = Path(folder) / "trace.safetensors"
+        trace = read_trace(folder)
         for device in range(record["plan"]["ndevices"]):
             held = [t for t, d in enumerate(record["plan"]["allocation"]) if d == device]
             yield Load(
                 f"sample load {device}",
                 [(record["tables"][t]["rows"], record["tables"][t]["dim"]) for t in held],
-                [
-                    Lookup(i, _read_trace(trace, f"ids.{t}"), _read_trace(trace, f"offsets.{t}"))
-                    for i, t in enumerate(held)
-                ],
+                [Lookup(i, trace[f"ids.{t}"], trace[f"offsets.{t}"]) for i, t in enumerate(held)],
             )
 
 
