@@ -126,13 +126,18 @@ static int is_preset(const struct dirent *entry)
     return fnmatch("?*" SUFFIX, entry->d_name, FNM_PERIOD) == 0;
 }
 
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
 /* Returns the NULL-terminated names of the installed presets. */
 static const char **list_presets(const char *folder, struct as_mem_arena *arena,
                                  struct as_error *err)
 {
     struct dirent **entries;
     const char **names;
-    const int count = scandir(folder, &entries, is_preset, alphasort);
+    const int count = scandir(folder, &entries, is_preset, NULL);
     if (count < 0) {
         as_error_set_errno(err, "cannot read the hardware presets in %s", folder);
         return NULL;
@@ -143,6 +148,8 @@ static const char **list_presets(const char *folder, struct as_mem_arena *arena,
         ok = ok && (names[i] = as_mem_arena_copy(arena, file, strlen(file) - strlen(SUFFIX), err));
     }
     free(entries);
+    if (ok)
+        qsort(names, (size_t)count, sizeof *names, by_name);
     return ok ? names : NULL;
 }
 
