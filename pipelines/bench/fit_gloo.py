@@ -44,7 +44,7 @@ def time_stages(kind: str, tables: int, rows: int, bag: int, batch: int) -> Reco
     constraints = dict.fromkeys(shapes, only)
     planner = Planner(Topology(RANKS, "cpu"), batch, constraints=constraints, hardware="cpu")
     plan = planner.plan(model, sharders())
-    bags = DistributedModelParallel(model, plan=plan, sharders=sharders()).module.bags
+    bags: Any = DistributedModelParallel(model, plan=plan, sharders=sharders()).module.bags
     seconds: Record = {}
     message = torch.zeros(ALL_REDUCE_BYTES // 4)
 

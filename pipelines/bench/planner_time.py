@@ -20,7 +20,7 @@ from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed.planner import ParameterConstraints, Topology
 from torchrec.optim import RowWiseAdagrad
-from torchrec_steps import Record, jagged, synthetic_bags
+from torchrec_steps import Record, jagged, shardings, synthetic_bags
 
 RANKS, RANKS_PER_HOST, HBM_BYTES = 128, 8, 80 * 2**30
 BATCH_SIZE, BATCHES = 512, 2
@@ -51,13 +51,12 @@ def time_cases(record: Record) -> Iterator[Record]:
             started = time.perf_counter()
             plan = Planner(topology, BATCH_SIZE, **{given: value}).plan(model)
             seconds.append(round(time.perf_counter() - started, 2))
-        shardings = plan.plan["bags"].values()
         yield {
             "given": given,
             "weights_over_hbm": round(weights / (HBM_BYTES * RANKS), 2),
             "seconds": seconds,
-            "shards": sum(len(own.ranks) for own in shardings),
-            "tables_in_host_memory": sum("uvm" in own.compute_kernel for own in shardings),
+            "shards": sum(len(own.ranks) for own in shardings(plan)),
+            "tables_in_host_memory": sum("uvm" in own.compute_kernel for own in shardings(plan)),
         }
 
 

@@ -32,6 +32,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from autoshard_torch import Planner
+from autoshard_torch.plan_records import table_shardings
 from timing import read_trace
 from torch.multiprocessing.spawn import start_processes
 from torch.nn.parallel import DistributedDataParallel
@@ -51,7 +52,7 @@ SAMPLED, TRAINED = 2, 4  # each rank's batches for Planner, and others for train
 WARMUP = 3
 DENSE_FEATURES, WIDTH, BOTTOM, TOP = 13, 16, [512, 256, 64, 16], [512, 256, 1]
 LEARNING_RATE = 0.1
-LOSS_TOLERANCE = 1e-4
+LOSS_TOLERANCE = 2e-6
 PERIOD = 1009  # rows after which the initial weights repeat
 
 
@@ -81,10 +82,10 @@ def criteo_task(datasets: Path) -> Task:
     numbers = torch.tensor([[float(x or 0) for x in line[: 1 + DENSE_FEATURES]] for line in lines])
     hashes = torch.tensor([[int(x or "-1", 16) for x in line[-len(rows) :]] for line in lines])
     shapes = {f"C{i + 1}": (count, WIDTH) for i, count in enumerate(rows)}
-    generator = torch.Generator().manual_seed(0)
+    generator, rank = torch.Generator().manual_seed(0), dist.get_rank()
     batches = []
     for _ in range(SAMPLED + TRAINED):
-        drawn = torch.randperm(len(lines), generator=generator).split(BATCH_SIZE)[dist.get_rank()]
+        drawn = torch.split(torch.randperm(len(lines), generator=generator), BATCH_SIZE)[rank]
         bags = [(h >= 0, h[h >= 0] % n) for h, n in zip(hashes[drawn].T, rows, strict=True)]
         dense = numbers[drawn, 1:].clamp(min=0).log1p()
         batches.append(Batch(dense, jagged(list(shapes), bags), numbers[drawn, 0]))
@@ -153,6 +154,10 @@ def sharders() -> list[Any]:
     return [EmbeddingBagCollectionSharder(fused_params={"learning_rate": LEARNING_RATE})]
 
 
+def shardings(plan: ShardingPlan) -> list[Any]:
+    return [sharding for _, _, sharding in table_shardings(plan)]
+
+
 def make_plans(task: Task, cost_model: str, labels: list[str]) -> dict[str, ShardingPlan]:
     """TorchRec's planner gets the pooling factors of the batches that the steps will take."""
     ids = torch.tensor([batch.sparse.length_per_key() for batch in task.batches[SAMPLED:]]).sum(0)
@@ -211,7 +216,7 @@ def sharded_trainer(task: Task, plan: ShardingPlan) -> Callable[[Batch], float]:
     model = DistributedModelParallel(
         Model(task), device=torch.device("cpu"), plan=plan, sharders=sharders()
     )
-    set_initial_weights(model.module.bags)
+    set_initial_weights(model.module.get_submodule("bags"))
     return trainer(model)
 
 
@@ -252,7 +257,7 @@ def compare(task: Task, plans: dict[str, ShardingPlan], rounds: int) -> Iterator
     """Yields a result for each plan but the first, which is the baseline."""
     steps = [sharded_trainer(task, plan) for plan in plans.values()]
     times, losses = time_in_turns(task, [*steps, dense_trainer(task)], rounds)
-    types = [Counter(x.sharding_type for x in p.plan["bags"].values()) for p in plans.values()]
+    types = [Counter(x.sharding_type for x in shardings(p)) for p in plans.values()]
     for i, label in list(enumerate(plans))[1:]:
         difference = float((losses[i] - losses[0]).abs().max())
         if not difference <= LOSS_TOLERANCE:
@@ -290,7 +295,8 @@ def run_ranks(work: Callable[[], None]) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        start_processes(_run_rank, (f"{folder}/store", work), RANKS, start_method="fork")
+        start: Callable[..., object] = start_processes
+        start(_run_rank, (f"{folder}/store", work), RANKS, start_method="fork")
 
 
 def main() -> None:
