@@ -6,7 +6,7 @@
 #define AS_FOLDER_OPTIONS(o) \
     AS_OPT_TEXT('o', "out-dir", &(o).out_dir, "DIR", "the data folder to write"), \
     AS_OPT_FLAG(0, "force", &(o).force, \
-                "replace the folder's files even if autoshard did not write them"), \
+                "replace the folder's files even if its trace, vocabulary or edits are lost"), \
     AS_OPT_INT('b', "batch-size", &(o).batch_size, 1, AS_MAX_BATCH, \
                "global batch size (default: that of the trace or table list, at most 65536 " \
                "samples of other data, and otherwise 65536)"), \

@@ -5,6 +5,8 @@
  *     AS_STOP_AT   it is stopped, and goes on at SIGCONT
  *     AS_FULL_AT   that call finds the disk full
  *
+ * With AS_NO_LINKS, the file system has no symbolic links.
+ *
  * It reports the fault on stderr, so that a test knows when it has tried every call. */
 #include <errno.h>
 #include <fcntl.h>
@@ -56,6 +58,19 @@ int renameat2(int from_folder, const char *from, int to_folder, const char *to, 
 {
     return call_succeeds() ? (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, flags)
                            : -1;
+}
+
+int renameat(int from_folder, const char *from, int to_folder, const char *to)
+{
+    return renameat2(from_folder, from, to_folder, to, 0);
+}
+
+int symlinkat(const char *target, int folder, const char *path)
+{
+    errno = EPERM;
+    return !getenv("AS_NO_LINKS") && call_succeeds()
+               ? (int)syscall(SYS_symlinkat, target, folder, path)
+               : -1;
 }
 
 int rename(const char *from, const char *to)

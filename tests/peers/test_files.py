@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 
 def run_import(path, *options):
-    command = ["as-import", path, "--out-dir", path.parent / "out", *options]
+    command = ["as-import", path, "--out-dir", path.parent / "out", "--force", *options]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

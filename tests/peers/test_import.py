@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 
 
 def as_import(*arguments):
-    subprocess.run(["as-import", *map(str, arguments)], check=True)
+    subprocess.run(["as-import", "--force", *map(str, arguments)], check=True)
 
 
 def tables(folder):
@@ -220,11 +220,18 @@ def test_other_values_get_a_vocabulary_and_the_options_are_as_imports(tmp_path):
     found = [(t["row"] - 1, t["pooling_factor"], t["mapping"]["rule"]) for t in tables(folder)]
     assert found == [(7, 9 / 8, "vocabulary"), (8, 1, "vocabulary"), (8, 1, "vocabulary")]
     import_parquet(
-        [path], folder, columns=["GAPS", "rows"], num_embeddings_per_feature=[9, 16], dim=8
+        [path],
+        folder,
+        columns=["GAPS", "rows"],
+        num_embeddings_per_feature=[9, 16],
+        dim=8,
+        force=True,
     )
     assert bags(folder) == {"gaps": [[1], [], [], [6]] * 2, "rows": [[i] for i in range(8)]}
     (tmp_path / "list.csv").write_text("name,rows,dim\ntags_emb,50,4\nrows,4,12\n")
-    import_parquet(path, folder, table_configs=tmp_path / "list.csv")
+    with pytest.raises(ValueError, match="holds another trace"):
+        import_parquet(path, folder, table_configs=tmp_path / "list.csv")
+    import_parquet(path, folder, table_configs=tmp_path / "list.csv", force=True)
     found = [(t["name"], t["row"], t["dim"], t["mapping"]["rule"]) for t in tables(folder)]
     assert found == [("tags", 50, 4, "hash"), ("rows", 4, 12, "row")]
 

@@ -5,7 +5,7 @@
  *     import, synth    write a folder, from real data or from statistics and presets
  *     select           turns a folder's tasks into records
  * The files of a folder
- *     folder           writes them all, and location finds them
+ *     folder           writes them all, folder_guard protects the old ones, location finds them
  *     catalog*         the table list, from JSON or CSV
  *     task_file        reads lists of tasks, and task_sampler draws random ones
  *     trace*           one recorded batch of ids for each table

@@ -1,22 +1,23 @@
-/* Locks a data folder, writes its files, and renames them into place together. */
+/* Applies the options to a data folder's tables, and writes its files. */
 #include "sharding/dataset/folder.h"
 
 #include "core/names.h"
 #include "core/number.h"
 #include "core/unused_options.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
 #include <unistd.h>
 
-/* The marker that exists while the files are being renamed. */
-#define UNFINISHED_FILE "autoshard.unfinished"
+_Static_assert((int)AS_FOLDER_FILES <= AS_MAX_SET_FILES, "a folder's files are one set");
 
-static const char *const file_names[AS_FOLDER_FILES] = {
-    [AS_FOLDER_TRACE] = AS_TRACE_FILE, [AS_FOLDER_VOCABULARY] = AS_VOCABULARY_FILE,
-    [AS_FOLDER_TRAIN] = "train.txt",   [AS_FOLDER_TEST] = "test.txt",
-    [AS_FOLDER_ALL] = "all.txt",       [AS_FOLDER_CATALOG] = AS_CATALOG_FILE,
+static const char *const file_names[AS_FOLDER_FILES + 1] = {
+    [AS_FOLDER_TRACE] = AS_TRACE_FILE,
+    [AS_FOLDER_VOCABULARY] = AS_VOCABULARY_FILE,
+    [AS_FOLDER_TRAIN] = "train.txt",
+    [AS_FOLDER_TEST] = "test.txt",
+    [AS_FOLDER_ALL] = "all.txt",
+    [AS_FOLDER_CATALOG] = AS_CATALOG_FILE,
+    [AS_FOLDER_CHECKSUMS] = "autoshard.checksums",
+    [AS_FOLDER_UNFINISHED] = "autoshard.unfinished",
 };
 
 struct as_folder_options as_folder_defaults(void)
@@ -47,81 +48,22 @@ static bool parse_dims(struct as_folder_writer *folder, struct as_error *err)
     return true;
 }
 
-/* A folder that we wrote can be made again, but other files may be the user's only copy. */
-static bool check_ownership(struct as_folder_writer *folder, const char *input,
-                            struct as_error *err)
-{
-    char path[PATH_MAX];
-    struct as_catalog old = {0};
-    struct as_error unreadable;
-    if (!as_path_join(path, folder->options->out_dir, AS_CATALOG_FILE, err))
-        return false;
-    folder->was_ours = faccessat(folder->dir_fd, UNFINISHED_FILE, F_OK, 0) == 0 ||
-                       (as_catalog_load(&old, path, NULL, &unreadable) && old.source);
-    as_catalog_free(&old);
-    for (int i = 0; !folder->options->force && i < AS_FOLDER_FILES; i++) {
-        if (!as_path_join(path, folder->options->out_dir, file_names[i], err))
-            return false;
-        if (input && as_path_same(input, path))
-            return as_fail(err, AS_IO,
-                           "%s is part of the folder that it would replace, and the rest of that "
-                           "would be lost; choose another --out-dir",
-                           path);
-        if (!folder->was_ours && as_path_exists(path))
-            return as_fail(err, AS_IO,
-                           "%s exists, and is not part of a folder that autoshard made; choose "
-                           "another --out-dir, or replace it with --force",
-                           path);
-    }
-    return true;
-}
-
-/* Counts the directories that must be created for the path to exist. */
-static int count_missing_dirs(const char *path)
-{
-    char copy[PATH_MAX];
-    int count = 0;
-    snprintf(copy, sizeof copy, "%s", path);
-    for (char *part = copy; !as_path_exists(part) && count < PATH_MAX; part = dirname(part))
-        count++;
-    return count;
-}
-
-/* rmdir fails on a directory that is not empty, so a committed folder stays. */
-static void remove_created_dirs(const struct as_folder_writer *folder)
-{
-    char copy[PATH_MAX], *part = copy;
-    snprintf(copy, sizeof copy, "%s", folder->options->out_dir);
-    for (int left = folder->created_dirs; left > 0 && rmdir(part) == 0; left--)
-        part = dirname(part);
-}
-
 bool as_folder_begin(struct as_folder_writer *folder, const struct as_folder_options *options,
                      const char *input, const struct as_observer *observer, struct as_error *err)
 {
-    *folder = (struct as_folder_writer){.options = options, .observer = observer, .dir_fd = -1};
+    *folder = (struct as_folder_writer){.options = options, .observer = observer};
     if (!parse_dims(folder, err) || !as_task_sampler_check(&options->tasks, err))
         return as_mark_usage_error(err);
     if (!options->tasks.transfer)
         as_warn_unused(observer, AS_NAMES("transfer-ratio"), "without --transfer");
-    const int missing = count_missing_dirs(options->out_dir);
-    if (!as_make_folders(options->out_dir, err))
-        return false;
-    if ((folder->dir_fd = open(options->out_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-        return as_fail_errno(err, "%s", options->out_dir);
-    if (!as_lock(folder->dir_fd, 0))
-        return as_fail(err, AS_IO, "another command is writing %s; wait for it", options->out_dir);
-    folder->created_dirs = missing;
-    return check_ownership(folder, input, err);
+    return as_file_set_open(&folder->set, options->out_dir, file_names, err) &&
+           as_folder_check_owner(folder, input, err);
 }
 
 struct as_file *as_folder_create_file(struct as_folder_writer *folder, enum as_folder_file file,
                                       struct as_error *err)
 {
-    char path[PATH_MAX];
-    bool ok = as_path_join(path, folder->options->out_dir, file_names[file], err) &&
-              as_file_create(&folder->files[file], path, err);
-    return ok ? &folder->files[file] : NULL;
+    return as_file_set_create(&folder->set, file, err);
 }
 
 /* If every table has its own batch size, the largest stands for them all. */
@@ -184,7 +126,7 @@ void as_folder_set_trace_length(struct as_folder_writer *folder, int64_t samples
 bool as_folder_add_ids(struct as_folder_writer *folder, const struct as_ids *ids,
                        struct as_error *err)
 {
-    if (!folder->files[AS_FOLDER_TRACE].is_open) {
+    if (!folder->set.files[AS_FOLDER_TRACE].is_open) {
         struct as_file *file = as_folder_create_file(folder, AS_FOLDER_TRACE, err);
         if (!file)
             return false;
@@ -226,91 +168,71 @@ static bool write_text_files(struct as_folder_writer *folder, struct as_error *e
         as_strbuf_printf(&texts[AS_FOLDER_ALL], "%zu%c", i, i + 1 < count ? ',' : '\n');
     bool ok = as_sample_task_files(&folder->options->tasks, count, folder->options->seed,
                                    &texts[AS_FOLDER_TRAIN], &texts[AS_FOLDER_TEST], err);
-    for (enum as_folder_file i = AS_FOLDER_TRAIN; i < AS_FOLDER_FILES; i++) {
+    as_folder_emit_checksums(&folder->set, texts);
+    ok = ok && (folder->options->force || as_folder_choose_kept(folder, texts, err));
+    for (enum as_folder_file i = AS_FOLDER_TRAIN; i <= AS_FOLDER_CHECKSUMS; i++) {
         ok = ok && as_folder_create_file(folder, i, err) &&
-             as_file_write_text(&folder->files[i], &texts[i], err);
+             as_file_write_text(&folder->set.files[i], &texts[i], err);
         as_strbuf_free(&texts[i]);
     }
     return ok;
 }
 
-static bool rename_files(struct as_folder_writer *folder, struct as_error *err)
-{
-    for (int i = 0; i < AS_FOLDER_FILES; i++) {
-        if (folder->files[i].is_open) {
-            if (!as_file_commit(&folder->files[i], err))
-                return false;
-        } else if (unlinkat(folder->dir_fd, file_names[i], 0) != 0 && errno != ENOENT) {
-            return as_fail_errno(err, "cannot remove the old %s", file_names[i]);
-        }
-    }
-    return true;
-}
-
-static bool commit_files(struct as_folder_writer *folder, struct as_error *err)
-{
-    const char *name = folder->options->out_dir;
-    for (int i = 0; i < AS_FOLDER_FILES; i++)
-        if (folder->files[i].is_open && !as_file_sync(&folder->files[i], err))
-            return false;
-    const int marker =
-        openat(folder->dir_fd, UNFINISHED_FILE, O_CREAT | O_WRONLY | O_CLOEXEC, 0666);
-    if (marker < 0 || close(marker) != 0)
-        return as_fail_errno(err, "cannot write in %s", name);
-    fsync(folder->dir_fd); /* the marker must be on disk before the first rename */
-    if (!rename_files(folder, err))
-        return false;
-    fsync(folder->dir_fd); /* and every rename before the marker is removed */
-    return unlinkat(folder->dir_fd, UNFINISHED_FILE, 0) == 0 ||
-           as_fail_errno(err, "cannot remove " UNFINISHED_FILE " from %s", name);
-}
-
 bool as_folder_check_complete(const char *folder, struct as_error *err)
 {
     char marker[PATH_MAX];
-    return as_path_join(marker, folder, UNFINISHED_FILE, err) &&
+    return as_file_set_recover(folder, file_names, err) &&
+           as_path_join(marker, folder, file_names[AS_FOLDER_UNFINISHED], err) &&
            (!as_path_exists(marker) ||
             as_fail(err, AS_BAD_INPUT,
                     "%s is unfinished, and may mix old files with new; run the as-import or "
-                    "as-synth that writes it again",
+                    "as-synth that writes it again, with --force",
                     folder));
+}
+
+static void report_commit(const struct as_folder_writer *folder, size_t drawn_dims)
+{
+    const struct as_catalog *catalog = &folder->catalog;
+    const char *out_dir = folder->options->out_dir;
+    const char *verb = folder->was_ours ? "kept" : "wrote";
+    for (int i = 0; folder->was_ours && i < AS_FOLDER_CHECKSUMS; i++)
+        if (folder->set.files[i].is_open && !folder->set.is_kept[i])
+            verb = "replaced";
+    as_warn(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s", verb, out_dir,
+            catalog->count, AS_PLURAL(catalog->count), catalog->batch_size,
+            catalog->fingerprint ? "with a trace" : "no trace (ids will be synthetic)");
+    for (int i = 0; i < AS_FOLDER_FILES; i++)
+        if (folder->is_edited[i])
+            as_warn(folder->observer, "kept your edits to %s; --force discards them",
+                    file_names[i]);
+    if (drawn_dims > 0 && !folder->options->dim_range && !folder->is_edited[AS_FOLDER_CATALOG])
+        as_warn(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
+                drawn_dims, drawn_dims == 1 ? " was" : "s were", AS_CATALOG_FILE);
 }
 
 bool as_folder_commit(struct as_folder_writer *folder, const char *source, struct as_error *err)
 {
-    const struct as_folder_options *options = folder->options;
     struct as_catalog *catalog = &folder->catalog;
-    const bool has_trace = folder->files[AS_FOLDER_TRACE].is_open;
-    if (!has_trace && faccessat(folder->dir_fd, AS_TORCH_TRACE_FILE, F_OK, 0) == 0)
+    const bool has_trace = folder->set.files[AS_FOLDER_TRACE].is_open;
+    if (!has_trace && faccessat(folder->set.fd, AS_TORCH_TRACE_FILE, F_OK, 0) == 0)
         return as_fail(
             err, AS_IO,
             "%s holds a %s, which would pass for these tables' trace; choose another --out-dir",
-            options->out_dir, AS_TORCH_TRACE_FILE);
+            folder->options->out_dir, AS_TORCH_TRACE_FILE);
     if (has_trace && !as_trace_writer_finish(&folder->trace, err))
         return false;
     catalog->fingerprint = has_trace ? folder->trace.fingerprint : NULL;
     catalog->source = source;
-    size_t drawn = assign_dims(folder);
-    if (!write_text_files(folder, err) || !commit_files(folder, err))
+    const size_t drawn = assign_dims(folder);
+    if (!write_text_files(folder, err) || !as_file_set_commit(&folder->set, err))
         return false;
-
-    as_warn(folder->observer, "%s %s: %zu table%s, batch %" PRId64 ", %s",
-            folder->was_ours ? "replaced" : "wrote", options->out_dir, catalog->count,
-            AS_PLURAL(catalog->count), catalog->batch_size,
-            has_trace ? "with a trace" : "no trace (ids will be synthetic)");
-    if (drawn > 0 && !options->dim_range)
-        as_warn(folder->observer, "%zu dim%s drawn from 16 and 32; set them with --dim, or in %s",
-                drawn, drawn == 1 ? " was" : "s were", AS_CATALOG_FILE);
+    report_commit(folder, drawn);
     return true;
 }
 
 void as_folder_end(struct as_folder_writer *folder)
 {
-    for (int i = 0; i < AS_FOLDER_FILES; i++)
-        as_file_discard(&folder->files[i]);
-    remove_created_dirs(folder);
-    if (folder->dir_fd >= 0)
-        close(folder->dir_fd);
+    as_file_set_close(&folder->set);
     as_trace_writer_free(&folder->trace);
     as_catalog_free(&folder->catalog);
 }

@@ -60,7 +60,7 @@ bool as_synth(const struct as_synth_options *options, const struct as_observer *
     if (ok)
         as_folder_apply_list_options(&folder);
     ok = ok && (!options->trace || write_trace(&folder, err)) &&
-         as_folder_commit(&folder, "synthetic", err);
+         as_folder_commit(&folder, AS_SYNTHETIC_SOURCE, err);
     as_folder_end(&folder);
     return ok;
 }

@@ -41,7 +41,7 @@ reads_the_same() {
 }
 
 imported() { # FILE [OPTION...]
-    as-import "$@" --out-dir d && sed -E 's/("delimiter":|"name":)"[^"]*"/\10/g' d/table_configs.json
+    as-import "$@" --out-dir d --force && sed -E 's/("delimiter":|"name":)"[^"]*"/\10/g' d/table_configs.json
 }
 
 listed() {
@@ -159,17 +159,17 @@ ratings() {
 
 @test "what is ambiguous is refused or warned about, with its line" {
     printf '%s\n' 'name;rows;pf' 'a;10;1,5' 'b;10;1.250' >list
-    fails 1 'list:3: pf is "1.250" in a column with decimal commas' as-import list -o d
+    fails 1 'list:3: pf is "1.250" in a column with decimal commas' as-import list -o d --force
     click_log | sed '3s/1000000/1.234/; s/1000000/7/' >log
     fails 0 "log:3: column I1 has numbers like 1.234 among whole ones" dlrm_clicks log
     { click_log && echo 6,1,1,,; } >log
     fails 0 "log:22: the label is not 0 or 1" clicks log
     printf '%s\n' 'My export,,' a,b,c >log
-    fails 0 "log:1: only the first cell is filled" as-import log --no-header -c 2 -o d
+    fails 0 "log:1: only the first cell is filled" as-import log --no-header -c 2 -o d --force
     { echo 1,2 && ratings; } >log
     fails 0 "log:2: the data start here" ncf log
 
-    tables USER,9,4,1 | as-import - -o d
+    tables USER,9,4,1 | as-import - -o d --force
     while IFS='|' read -r lines status message; do
         printf '%b' "$lines" >tasks
         fails "$status" "$message" selected tasks
@@ -185,7 +185,7 @@ other\nanother|1|:2: table "another" is unknown
 END
     printf '%s\n' '0.000,1.000 8.000,16.000' >tasks
     holds 'map(.tables[] | .id, .dim) == [0, 8, 1, 16]' <(selected tasks)
-    as-synth --num-tables 1001 -o d
+    as-synth --num-tables 1001 -o d --force
     fails 1 ":1: a table's position is \"1.000\", in which the mark" selected tasks
 }
 

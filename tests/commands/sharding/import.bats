@@ -129,9 +129,9 @@ END
     fails 0 "table 0 (a) has no pooling_factor; assuming 1" as-plan --alg random task
 }
 
-@test "a list replaces an earlier trace along with its tables" {
+@test "with --force, a list replaces an earlier trace along with its tables" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d
-    printf 'rows,dim,pooling_factor\n10,4,1\n' | as-import - --out-dir d
+    printf 'rows,dim,pooling_factor\n10,4,1\n' | as-import - --out-dir d --force
     [ ! -e d/trace.safetensors ]
 }
 
@@ -195,7 +195,7 @@ log() {
     fails 0 "skipping 1 empty row at its end" as-import log.csv --columns a,b --out-dir d
     holds '.[0] | .batch_size == 4 and (.tables | map(.pooling_factor)) == [0.5, 0.25]' d/table_configs.json
     printf '%s\n' tags 'a|b' '' "\"['New York, NY', 'Paris']\"" 'c|d' >log.csv
-    as-import log.csv --columns tags --out-dir d
+    as-import log.csv --columns tags --out-dir d --force
     holds '.[0].tables[0] | [.row, .pooling_factor] == [7, 1.5]' d/table_configs.json
     printf 'user\tquery\nu1\t"hello\nu2\tfoo\nu3\t5" nail\n' >log.tsv
     fails 1 "log.tsv:2: a quote opens here and ends inside a cell on line 4" as-import log.tsv --columns user

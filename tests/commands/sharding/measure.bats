@@ -135,7 +135,7 @@ mixed_shards() {
 @test "a folder that was replaced after planning is noticed" {
     as-import "$DATA/meta_small.pt.gz" --out-dir d --max-rows 1000
     as-select d/test.txt | as-plan --alg random >plans
-    as-import "$DATA/meta_small.pt.gz" --out-dir d --max-rows 500
+    as-import "$DATA/meta_small.pt.gz" --out-dir d --max-rows 500 --force
     fails 1 "no longer holds the trace that this task was selected from" as-measure plans
 }
 

@@ -38,9 +38,9 @@ traced() {
         as-import raw.npy --num_embeddings_per_feature 10,100 -o d
     [[ $(traced d 0) == "3 9 3" && $(traced d 1) == "47 12 13" && $(<err) != *inferred* ]]
     holds '.[0].tables | map([.row, .rows_inferred]) == [[10, null], [100, null]]' d/table_configs.json
-    as-import raw.npy --num-embeddings 100 --max-rows 5 -o d
+    as-import raw.npy --num-embeddings 100 --max-rows 5 -o d --force
     [[ $(traced d 0) == "3 4 3" ]]
-    fails 0 "inferred from the distinct values" as-import raw.npy -o d
+    fails 0 "inferred from the distinct values" as-import raw.npy -o d --force
     holds '.[0].tables | map([.row, .bin_0]) == [[3, 0.5], [4, 1]]' d/table_configs.json
     fails 1 "raw.npy: sample 1: id -2000000001 of cat_0 cannot be a row number" as-import raw.npy --row-ids all
 }
@@ -48,11 +48,11 @@ traced() {
 @test "MLPerf's multi-hot arrays give bags, stored or deflated, with or without sizes" {
     for file in "$DATA"/tiny/multi_hot{,_deflated}.npz; do
         for way in "$file" -; do
-            as-import "$way" -o d < <(gzip <"$file")
+            as-import "$way" -o d --force < <(gzip <"$file")
             holds '.[0].tables | map([.name, .row, .pooling_factor]) == [["cat_0", 12, 3], ["cat_1", 24, 1]]' \
                 d/table_configs.json
             [[ $(traced d 0) == "$(seq -s ' ' 0 11)" ]]
-            as-import "$way" --num-embeddings-per-feature '[40, 21]' -o d < <(cat "$file")
+            as-import "$way" --num-embeddings-per-feature '[40, 21]' -o d --force < <(cat "$file")
             [[ $(traced d 0) == "$(seq -s ' ' 0 11)" && $(traced d 1) == "20 0 1 2" ]]
         done
     done
@@ -113,14 +113,14 @@ log() {
     as-import log.csv -c user,history,city --row-ids user,history -o d
     holds '.[0].tables | map([.row, .mapping.rule]) == [[11, "row"], [91, "row"], [3, "vocabulary"]]' d/table_configs.json
     [[ $(traced d 0) == "7 10 0" && $(traced d 1) == "3 90 3 4 5" ]]
-    fails 0 "log.csv:2: id 90 of history is outside its 50 rows" as-import log.csv -c user,history --num-embeddings 50 -o d
+    fails 0 "log.csv:2: id 90 of history is outside its 50 rows" as-import log.csv -c user,history --num-embeddings 50 -o d --force
     [[ $(traced d 1) == "3 40 3 4 5" ]]
     fails 1 'log.csv:2: "Oslo" in column city is not a row number' as-import log.csv -c user,city --num-embeddings 50
-    as-import log.csv -c user,city --num-embeddings 50 --row-ids user -o d
+    as-import log.csv -c user,city --num-embeddings 50 --row-ids user -o d --force
     holds '.[0].tables | map([.row, .mapping.rule]) == [[50, "row"], [50, "hash"]]' d/table_configs.json
     fails 1 "if the commas separate ids" as-import - -c a --row-ids all <<<$'a;b\n1,234;x'
     fails 1 "<stdin>:3: id -1 of a cannot be a row number" as-import - -c a --row-ids all <<<$'a,b\n1,x\n-1,x'
-    echo "0,$(seq -s, 13),$(seq -s, -f 'a%07g' 26)" | as-import - --num-embeddings 9 -o d
+    echo "0,$(seq -s, 13),$(seq -s, -f 'a%07g' 26)" | as-import - --num-embeddings 9 -o d --force
     holds '.[0].tables | length == 26 and all(.row == 9 and .mapping.rule == "hash")' d/table_configs.json
 }
 
@@ -147,14 +147,14 @@ log() {
     [[ $(traced d 1) == "3 10 3 4 5" ]]
     as-plan -d 2 --alg size_greedy task >plan
     printf '%s\n' name,rows users,20 items,100 >list.csv
-    fails 0 "matched in order: user is users" as-import log.csv -c user,history --table-configs list.csv -o d
+    fails 0 "matched in order: user is users" as-import log.csv -c user,history --table-configs list.csv -o d --force
     fails 1 "list.csv lists 2 tables for 1 feature" as-import log.csv -c user --table-configs list.csv
     printf '%s\n' name,rows user,20 histroy,100 >list.csv
     fails 1 "list.csv: table 1 (histroy) is named after none of the columns" as-import log.csv --table-configs list.csv
     echo '[{"name":"user","dim":4},{"name":"history","rows":100}]' >list.json
-    as-import log.csv --table-configs list.json --row-ids all -o d
+    as-import log.csv --table-configs list.json --row-ids all -o d --force
     holds '.[0].tables | map([.row, .rows_inferred]) == [[11, true], [100, null]] and .[0].dim == 4' d/table_configs.json
-    fails 0 "--num-embeddings has no effect" as-import list.csv --num-embeddings 5 -o d
+    fails 0 "--num-embeddings has no effect" as-import list.csv --num-embeddings 5 -o d --force
 }
 
 @test "a trace takes stated sizes too" {

@@ -75,7 +75,7 @@ statistics_agree() { # FOLDER FOLDER TOLERANCE
 
     as-import "$DATA/meta_small.pt.gz" --out-dir real
     as-synth real/table_configs.json --trace --out-dir twin
-    as-import twin/trace.safetensors --out-dir again
+    as-import twin/trace.safetensors --out-dir again --force
     statistics_agree real again 1e-12
 }
 

@@ -372,6 +372,7 @@ static const char *import(const char *path, struct as_log_options log, const cha
         .path = path, .delimiter = delimiter, .log = log, .folder = as_folder_defaults()};
     options.folder.out_dir = check_path("folder");
     options.folder.max_rows = max_rows;
+    options.folder.force = true;
     CHECK_OK(as_import(&options, NULL, &err));
     return options.folder.out_dir;
 }

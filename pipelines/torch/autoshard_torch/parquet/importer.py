@@ -179,9 +179,8 @@ def _run_as_import(stream: _Stream, options: dict[str, Any]) -> None:
         ]
     failure = messages.pop() if child.returncode > 0 and messages else "as-import was killed"
     for message in messages:
-        logger.log(
-            logging.INFO if re.match("wrote |replaced ", message) else logging.WARNING, message
-        )
+        is_news = re.match("wrote |replaced |kept |.* has a trace, ", message)
+        logger.log(logging.INFO if is_news else logging.WARNING, message)
     if child.returncode:
         raise (UsageError if child.returncode == 2 else ValueError)(failure)
 
