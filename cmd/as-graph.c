@@ -18,7 +18,8 @@ int main(int argc, char **argv)
     const char *operand = NULL, *input = NULL;
     const struct as_option options[] = {
         AS_OPT_TEXT('i', "input", &input, "FILE",
-                    "the profile or records to read; - is standard input (default: build a model)"),
+                    "the profile or records to read (default: standard input if it has data, or "
+                    "else build a model)"),
         AS_OPT_FLAG(0, "forward-only", &o.forward_only, "leave out the backward pass"),
         AS_OPT_FLAG(0, "only-forward", &o.forward_only, "the same as --forward-only"),
         AS_OPT_CHOICE(0, "optimizer", &o.optimizer, as_graph_optimizer_names,
@@ -62,10 +63,11 @@ int main(int argc, char **argv)
         .options = options,
         .operand = &operand};
     as_cli_parse(&command, argc, argv);
-    if (operand || input)
+    const bool names_model = has_model_option(as_cli_observer.options);
+    if (operand || input || (!names_model && as_cli_input_has_data()))
         o.input = as_cli_input(operand, input);
-    else if (!has_model_option(as_cli_observer.options) && as_cli_has_piped_input())
-        as_warn(&as_cli_observer, "building gnmt_v2; to read standard input, give - as the file");
+    else if (!names_model && as_cli_has_piped_input())
+        as_warn(&as_cli_observer, "nothing arrived on standard input, so gnmt_v2 is built");
 
     struct as_error err;
     int64_t failures = 0;

@@ -54,7 +54,8 @@ int main(int argc, char **argv)
             "with --links: treat every N consecutive ranks as a host (default: the real hosts)"),
         AS_OPT_TIMEOUT(&r.timeout),
         AS_OPT_INPUT(&input),
-        AS_OPT_TEXT('o', "out", &r.out, "FILE", "output file (default: standard output)"),
+        AS_OPT_TEXT('o', "out", &r.out, "FILE",
+                    "output file, which grows as FILE.partial (default: standard output)"),
         AS_OPT_END,
     };
     const struct as_command command = {
@@ -74,13 +75,12 @@ int main(int argc, char **argv)
     bool ok = check_options(&r, &err);
     if (ok && (r.distributed || r.links))
         ok = (measure->harness.comm = as_cli_open_comm(r.timeout, &err)) != NULL;
+    ok = ok && (out = as_cli_output(r.out, AS_WRITE_RESULTS, &measure->input, 1, &err));
     if (ok && r.links)
         ok = as_measure_links(&measure->harness, r.devices_per_host, &as_cli_observer, &topology,
-                              &err);
-    ok = ok && (out = as_cli_output(r.out, AS_WRITE_ATOMIC, &measure->input, 1, &err));
-    if (ok && r.links)
-        ok = as_comm_rank_info(measure->harness.comm)->rank > 0 ||
-             as_strbuf_write(&topology, out, &err);
+                              &err) &&
+             (as_comm_rank_info(measure->harness.comm)->rank > 0 ||
+              as_strbuf_write(&topology, out, &err));
     else if (ok)
         ok = as_measure_stream(measure, out, &as_cli_observer, &failures, &err);
     as_strbuf_free(&topology);

@@ -73,6 +73,6 @@ int main(int argc, char **argv)
 
     struct as_comm *comm = as_cli_open_comm(timeout, &err);
     const char *path = out && as_is_arrays_path(out) ? NULL : out;
-    FILE *records = comm ? as_cli_output(path, AS_WRITE_ATOMIC, &o.input, 1, &err) : NULL;
+    FILE *records = comm ? as_cli_output(path, AS_WRITE_RESULTS, &o.input, 1, &err) : NULL;
     return as_cli_finish(records && as_reduce(&o, comm, records, &as_cli_observer, &err), 0, &err);
 }

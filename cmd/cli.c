@@ -8,9 +8,11 @@
 #include "core/utf8.h"
 #include "kernels/dense.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -166,6 +168,23 @@ bool as_cli_has_piped_input(void)
     return fstat(STDIN_FILENO, &status) == 0 && !S_ISCHR(status.st_mode);
 }
 
+/* A pipe that the parent has too, as under ssh or in CI, may stay open and silent for ever. */
+bool as_cli_input_has_data(void)
+{
+    enum { INHERITED_WAIT_MS = 1000 };
+    char parents_input[64];
+    struct stat status;
+    int bytes = 0;
+    snprintf(parents_input, sizeof parents_input, "/proc/%ld/fd/0", (long)getppid());
+    if (fstat(STDIN_FILENO, &status) != 0 || S_ISCHR(status.st_mode))
+        return false;
+    const bool is_own_pipe = S_ISFIFO(status.st_mode) && as_path_exists(parents_input) &&
+                             !as_path_same("-", parents_input);
+    poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1,
+         is_own_pipe ? -1 : INHERITED_WAIT_MS);
+    return ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes != 0;
+}
+
 static void on_interrupt(int number)
 {
     as_cli_interruption = number;
@@ -191,7 +210,9 @@ static bool open_output(const char *path, enum as_record_file_mode mode, const c
     for (size_t i = 0; i < ninputs; i++)
         if (inputs[i] && as_path_same(path, inputs[i]))
             return as_fail(err, AS_USAGE, "--out %s would overwrite an input", path);
-    return as_record_file_open(&output, path, mode, err);
+    const bool ok = as_record_file_open(&output, path, mode, err);
+    output.observer = &as_cli_observer;
+    return ok;
 }
 
 FILE *as_cli_output(const char *path, enum as_record_file_mode mode, const char *const *inputs,

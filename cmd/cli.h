@@ -32,6 +32,10 @@ const char *as_cli_input(const char *operand, const char *option);
 /* Whether standard input is a pipe or a file, rather than a terminal or /dev/null. */
 bool as_cli_has_piped_input(void);
 
+/* For a command that also works without input: whether such a pipe or file has any. It waits for
+ * the previous stage of a pipeline, and reads nothing. */
+bool as_cli_input_has_data(void);
+
 /* From now on SIGINT and SIGTERM only set as_cli_interruption, and as_cli_finish raises the signal
  * again. A second one ends the program at once. */
 void as_cli_catch_interrupts(void);

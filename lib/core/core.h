@@ -5,7 +5,8 @@
  *     Memory       alloc.h: checked allocation and arenas
  *     Containers   hash_index.h, heap.h, sort.h, range.h
  *     Text         strbuf.h, utf8.h, number.h, names.h; embed.h: files built into the program
- *     Files        input.h: reading, with gzip and UTF-16; file.h: atomic writing
+ *     Files        input.h: reading, with gzip and UTF-16; file.h: atomic writing; file_set.h:
+ *                  several files at once; overwrite.h: guards for the file that is replaced
  *     JSON         json.h: strict reading; json_writer.h: writing
  *     Records      framer.h splits a stream, record.h edits one record, stage.h is the loop of
  *                  a pipeline stage, and record_file.h is the file behind --out

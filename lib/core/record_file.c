@@ -1,5 +1,8 @@
-/* Writes records through a stdio stream, either atomically or as a locked log. */
+/* Writes records through a stdio stream, atomically, as results or as a locked log. */
 #include "core/record_file.h"
+
+#include "core/overwrite.h"
+#include "core/stage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -57,7 +60,7 @@ static bool open_log(struct as_record_file *o, const char *path, bool resumes, s
         return true;
     if (!as_lock(o->file.fd, LOCK_SECONDS))
         return as_fail(err, AS_IO, "another command is writing %s", path);
-    o->must_truncate = !resumes;
+    o->must_truncate = !resumes && !names_a_descriptor(path); /* the shell's > or >> decides */
     return !resumes || end_last_line(o, err);
 }
 
@@ -67,11 +70,32 @@ static bool drop_old_content(struct as_record_file *o)
     return !o->must_truncate;
 }
 
+/* Takes the place of the unnamed file, which has shown that the path can be written. */
+static bool open_partial(struct as_record_file *o)
+{
+    struct as_file partial = {.is_open = true, .has_name = true};
+    struct stat status;
+    int attempt = 0;
+    if (fstat(o->file.fd, &status) != 0)
+        return false;
+    memcpy(partial.path, o->file.path, sizeof partial.path);
+    do {
+        as_path_marked(partial.temp_path, partial.path, "partial", ++attempt);
+        partial.fd = open(partial.temp_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    } while (partial.fd < 0 && errno == EEXIST);
+    if (partial.fd < 0)
+        return false;
+    fchmod(partial.fd, status.st_mode & 0777);
+    as_file_discard(&o->file);
+    o->file = partial;
+    return o->is_regular = o->is_partial = true;
+}
+
 /* The stream has no buffer, so each record comes in one call. Returns 0 for a failure. */
 static ssize_t write_record(void *cookie, const char *bytes, size_t size)
 {
     struct as_record_file *o = cookie;
-    if (!drop_old_content(o))
+    if (!drop_old_content(o) || (o->holds_results && !o->is_partial && !open_partial(o)))
         return 0;
     const off_t start = o->is_regular ? lseek(o->file.fd, 0, SEEK_END) : -1;
     size_t done = 0;
@@ -89,17 +113,71 @@ static ssize_t write_record(void *cookie, const char *bytes, size_t size)
 bool as_record_file_open(struct as_record_file *o, const char *path, enum as_record_file_mode mode,
                          struct as_error *err)
 {
-    *o = (struct as_record_file){.is_atomic = mode == AS_WRITE_ATOMIC && can_replace(path)};
+    const bool is_log = mode == AS_WRITE_LOG || mode == AS_APPEND_LOG;
+    *o = (struct as_record_file){.is_atomic = !is_log && can_replace(path)};
+    o->holds_results = o->is_atomic && mode == AS_WRITE_RESULTS;
     if (!(o->is_atomic ? as_file_create(&o->file, path, err)
                        : open_log(o, path, mode == AS_APPEND_LOG, err)))
         return false;
+    if (!is_log && o->must_truncate && lseek(o->file.fd, 0, SEEK_END) > 0)
+        return as_fail(err, AS_IO,
+                       "%s cannot be replaced safely, since its folder is not writable; empty the "
+                       "file, or choose another",
+                       path);
     o->stream = fopencookie(o, "w", (cookie_io_functions_t){.write = write_record});
     return (o->stream && setvbuf(o->stream, NULL, _IONBF, 0) == 0) ||
            as_fail_errno(err, "%s: cannot write", path);
 }
 
+struct record_counts {
+    int64_t results, faults; /* a plan that does not fit is neither */
+    bool has_other_data;
+};
+
+static struct record_counts count_records(const char *path)
+{
+    struct record_counts counts = {0};
+    struct as_stage stage = {.name = "count"};
+    struct as_record record;
+    struct as_error ignored;
+    enum as_next next = AS_NEXT_FAILED;
+    if (!as_path_exists(path))
+        return counts;
+    bool is_readable = as_stage_open(&stage, path, &ignored);
+    while (is_readable && (next = as_stage_read(&stage, &record, &ignored)) == AS_NEXT_ITEM) {
+        const cJSON *error = as_json_get(record.json, "error");
+        is_readable = record.json != NULL;
+        counts.results += is_readable && !error;
+        counts.faults += error && !as_json_string_is(error, "code", as_code_name(AS_NO_FIT));
+        as_record_free(&record);
+    }
+    as_stage_close(&stage);
+    counts.has_other_data = next != AS_NEXT_END;
+    return counts;
+}
+
+static bool protect_earlier_results(const struct as_record_file *o, struct as_error *err)
+{
+    const char *path = o->file.path;
+    const struct record_counts old = count_records(path);
+    if (old.results == 0 && !old.has_other_data)
+        return true;
+    const struct record_counts now = count_records(o->is_partial ? o->file.temp_path : "");
+    if (now.results == 0 || now.faults > 0)
+        return as_fail(err, AS_BAD_INPUT, "%s is left as it was, since %s", path,
+                       !o->is_partial ? "the input holds no records"
+                       : now.results  ? "some records failed"
+                                      : "every record failed");
+    if (old.has_other_data)
+        return as_keep_previous(path, "holds more than records", o->observer, err);
+    return old.results <= now.results ||
+           as_keep_previous(path, "has more results", o->observer, err);
+}
+
 bool as_record_file_commit(struct as_record_file *o, struct as_error *err)
 {
+    if (o->holds_results && !protect_earlier_results(o, err))
+        return false;
     if (o->is_atomic)
         return as_file_commit(&o->file, err);
     if (!drop_old_content(o))
@@ -112,5 +190,9 @@ void as_record_file_close(struct as_record_file *o)
     if (o->stream)
         fclose(o->stream);
     o->stream = NULL;
+    if (o->is_partial && o->file.has_name && count_records(o->file.temp_path).results > 0) {
+        as_warn(o->observer, "the finished records are in %s", o->file.temp_path);
+        o->file.has_name = false;
+    }
     as_file_discard(&o->file);
 }

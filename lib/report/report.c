@@ -1,6 +1,7 @@
 /* Chooses the report's format, runs the comparison or the explanation, and writes the result. */
 #include "report/report.h"
 
+#include "core/overwrite.h"
 #include "core/record_file.h"
 #include "core/unused_options.h"
 #include "report/formats.h"
@@ -8,6 +9,7 @@
 
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 const char *const as_report_format_names[] = {"table", "csv", "html", "steptime_memories", NULL};
 
@@ -58,7 +60,7 @@ static bool render_wainscot(const struct as_results *results, const struct as_ob
 
 static bool render_comparison(const struct as_report_options *options, int format,
                               const struct as_observer *observer, struct as_strbuf *out,
-                              int64_t *failures, struct as_error *err)
+                              int64_t *failures, bool *has_results, struct as_error *err)
 {
     const char *baseline = format == AS_REPORT_STEPTIME_MEMORIES ? NULL : options->baseline;
     struct as_results results;
@@ -73,12 +75,18 @@ static bool render_comparison(const struct as_report_options *options, int forma
     else if (ok)
         as_render_table(&results, out);
     *failures = results.failures;
+    *has_results = results.records > results.failures;
     as_results_free(&results);
     return ok;
 }
 
-static bool save(struct as_record_file *file, const struct as_strbuf *text, struct as_error *err)
+static bool save(struct as_record_file *file, const struct as_strbuf *text, bool has_results,
+                 struct as_error *err)
 {
+    struct stat old;
+    if (!has_results && file->is_atomic && stat(file->file.path, &old) == 0 && old.st_size > 0)
+        return as_fail(err, AS_BAD_INPUT, "%s is left as it was, since every record failed",
+                       file->file.path);
     return as_strbuf_write(text, file->stream, err) ? as_record_file_commit(file, err)
                                                     : as_fail_at(err, "%s", file->file.path);
 }
@@ -93,6 +101,8 @@ bool as_report(const struct as_report_options *options, FILE *out,
     if (to_file && as_path_same(options->path, options->input))
         return as_fail(err, AS_USAGE, "--out %s would overwrite the records; choose another path",
                        options->path);
+    if (to_file && !as_check_holds_no_data("--out", options->path, err))
+        return false;
     if (options->explain && format != AS_REPORT_TABLE)
         return as_fail(err, AS_USAGE, "--explain writes plain text, and no other format");
     if (options->explain)
@@ -104,12 +114,15 @@ bool as_report(const struct as_report_options *options, FILE *out,
                        "on steptime_memories, which has no speed-ups");
 
     /* Create the file first, so that a bad path fails before a long pipeline has finished. */
+    bool has_results = false;
     bool ok = !to_file || as_record_file_open(&file, options->path, AS_WRITE_ATOMIC, err);
     if (ok)
-        ok = options->explain ? as_explain(options, observer, &text, failures, err)
-                              : render_comparison(options, format, observer, &text, failures, err);
+        ok = options->explain
+                 ? as_explain(options, observer, &text, failures, err)
+                 : render_comparison(options, format, observer, &text, failures, &has_results, err);
+    has_results |= options->explain && text.length > 0;
     if (ok)
-        ok = to_file ? save(&file, &text, err) : as_strbuf_write(&text, out, err);
+        ok = to_file ? save(&file, &text, has_results, err) : as_strbuf_write(&text, out, err);
     as_record_file_close(&file);
     as_strbuf_free(&text);
     return ok;

@@ -61,6 +61,7 @@ bool as_results_read(struct as_results *results, const char *path, bool with_cha
         as_record_free(&record);
     }
     as_reductions_sort(&results->reductions);
+    results->records = stage.records;
     results->failures = stage.failures;
     as_stage_close(&stage);
     if (!ok || next != AS_NEXT_END || !as_runs_relabel(&results->runs, err))

@@ -21,6 +21,7 @@ struct as_results {
     struct as_run_list runs;
     struct as_reduction_list reductions;
     struct as_placement_list placements;
+    int64_t records;
     int64_t failures;     /* failed records of every kind */
     int64_t unattributed; /* those that belong to no algorithm, such as unreadable lines */
 };

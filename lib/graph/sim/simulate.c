@@ -2,6 +2,7 @@
 #include "graph/sim/simulate.h"
 
 #include "core/json_writer.h"
+#include "core/overwrite.h"
 #include "core/stage.h"
 #include "graph/sim/placement.h"
 #include "graph/sim/simulation_trace.h"
@@ -112,6 +113,8 @@ bool as_simulate_stream(const struct as_simulate_options *options, FILE *out,
         return as_fail(err, AS_USAGE, "--trace needs a file; standard output is for the records");
     if (trace && as_path_same(trace, options->input))
         return as_fail(err, AS_USAGE, "--trace %s would replace the input", trace);
+    if (trace && !as_check_holds_no_data("--trace", trace, err))
+        return false;
     const bool ok = (!trace || as_chrome_trace_create(&s.trace, trace, err)) &&
                     as_stage_run(&stage, options->input, simulate_record, &s, out, err) &&
                     (!trace || commit_trace(&s, err));

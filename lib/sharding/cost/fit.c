@@ -2,6 +2,7 @@
 #include "sharding/cost/costmodel.h"
 
 #include "core/json_writer.h"
+#include "core/overwrite.h"
 #include "nn/adam.h"
 #include "sharding/cost/score.h"
 
@@ -284,6 +285,17 @@ static bool read_loads(struct cost_fit *f, struct as_dense *dense,
     return true;
 }
 
+/* The timings behind the earlier model may be gone, and this input may have been cut short. */
+static bool save_model(struct cost_fit *f, struct as_file *file, const struct as_observer *observer,
+                       struct as_error *err)
+{
+    f->model.loads = (int64_t)f->loads.count;
+    return as_cost_model_save(&f->model, file, err) &&
+           (!as_cost_file_may_have_more_loads(file->path, f->model.loads) ||
+            as_keep_previous(file->path, "may be fitted to more loads", observer, err)) &&
+           as_file_commit(file, err);
+}
+
 bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
                       const struct as_observer *observer, int64_t *failures, struct as_error *err)
 {
@@ -300,8 +312,7 @@ bool as_costmodel_fit(const struct as_costmodel_options *options, FILE *out,
     bool ok = as_file_create(&file, options->out, err) && read_loads(&f, &dense, observer, err) &&
               split_loads(&f, err) && init_training(&f, err);
     ok = ok && train(&f, observer, err) && recalibrate(&f, err);
-    ok = ok && as_cost_model_save(&f.model, &file, err) && as_file_commit(&file, err);
-    ok = ok && write_summary(&f, out, observer, err);
+    ok = ok && save_model(&f, &file, observer, err) && write_summary(&f, out, observer, err);
 
     *failures = f.loads.failures;
     as_file_discard(&file);

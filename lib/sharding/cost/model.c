@@ -81,6 +81,19 @@ bool as_cost_is_foreign_file(const char *path)
            !(as_safetensors_recognise(start, length) && memmem(start, length, KIND, strlen(KIND)));
 }
 
+bool as_cost_file_may_have_more_loads(const char *path, int64_t loads)
+{
+    struct as_error ignored;
+    struct stat status;
+    if (stat(path, &status) != 0 || status.st_size == 0)
+        return false;
+    struct as_safetensors *file = as_safetensors_open(path, KIND, VERSION, &ignored);
+    const bool has_no_more =
+        file && as_safetensors_metadata_int(file, "loads", 0, loads, &(int64_t){0}, &ignored);
+    as_safetensors_close(file);
+    return !has_no_more;
+}
+
 bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
                         struct as_error *err)
 {
@@ -91,6 +104,7 @@ bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,
         if (architectures[kind] == model->architecture)
             as_safetensors_add_metadata(&writer, "model", as_cost_kind_names[kind]);
     as_safetensors_add_metadata(&writer, "unit_ms", as_real(model->unit_ms).text);
+    as_safetensors_add_metadata(&writer, "loads", as_real((double)model->loads).text);
     as_provenance_save(&model->provenance, &writer);
     bool ok = as_normalizer_save(&model->normalizer, &writer, err) &&
               as_params_save(&model->params, "", &model->params.values, &writer, err) &&

@@ -17,6 +17,7 @@ struct as_cost_model {
     double unit_ms; /* the time that a network output of 1 stands for */
     struct as_provenance provenance;
     struct as_reuse_profiler profiler;
+    int64_t loads;    /* that it is being fitted to */
     const char *path; /* borrowed; NULL unless the model was loaded from a file */
 };
 
@@ -50,6 +51,9 @@ void as_cost_model_free(struct as_cost_model *model);
 
 /* Whether the path is a non-empty regular file that is not a cost model. */
 bool as_cost_is_foreign_file(const char *path);
+
+/* Whether the path holds a model that was fitted to more loads, or that does not say how many. */
+bool as_cost_file_may_have_more_loads(const char *path, int64_t loads);
 
 /* The caller creates the file and commits it. */
 bool as_cost_model_save(const struct as_cost_model *model, struct as_file *file,

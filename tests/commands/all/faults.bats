@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # Full disks, kills, second writers and dying stages. Runs that are killed at random moments are in
 # resume.bats and train.bats.
-# shellcheck disable=SC2016,SC2317 # the dollars are jq's, and the writers are called by name
+# shellcheck disable=SC2016,SC2317,SC2030,SC2031 # jq's dollars, writers called by name, $new
 load ../helpers
 load ../training
 
@@ -11,7 +11,7 @@ load ../training
 as_synth() { run_with_fault as-synth --num-tables $((20 * $1)) --T-range 5 --out-dir d; }
 as_import() {
     run_with_fault as-import "$DATA/stored/clicks.csv" --columns user,item --batch-size $((10 * $1)) \
-        --T-range "$1" --out-dir d
+        --T-range "$1" --out-dir d --force
 }
 as_costmodel() { run_with_fault as-costmodel fit --epochs "$1" --out d/model timed; }
 as_measure() { run_with_fault as-measure --rounds 2 --out d/records "plans$1"; }
@@ -70,7 +70,7 @@ contents() {
     as_measure | as_reduce_records) jq -c 'del(.measured)' d/records ;;
     as_train) tail -c +$((9 + $(od -An -N8 -tu8 d/autoshard/model.safetensors))) d/autoshard/model.safetensors ;;
     as_run) cat d/*/"$(cat d/*/latest)"/{state.json,rank_00.safetensors} ;;
-    *) find d -type f ! -name '*.tmp' ! -name '*.unfinished' -print0 | sort -z | xargs -0 cat ;;
+    *) find -L d -maxdepth 1 -type f ! -name '*.tmp' -print0 | sort -z | xargs -0 cat ;;
     esac | cksum
 }
 
@@ -92,13 +92,7 @@ restore() {
     cp -a kept d
 }
 
-# A data folder may also be unfinished. Readers then reject it, and writing it again repairs it.
 is_old_or_new() { # WRITER
-    if [[ -e d/autoshard.unfinished ]]; then
-        fails 1 "d is unfinished" as-select d/test.txt
-        exits 0 "$1" 2
-        exits 0 as-select d/test.txt
-    fi
     local now
     now=$(contents "$1")
     [[ $now == "$old" || $now == "$new" ]]
@@ -116,9 +110,10 @@ is_old_or_new() { # WRITER
 
 @test "a kill or a failure at any step of a commit leaves the old or the new version" {
     prepare
-    for writer in "${FOLDER_WRITERS[@]}" "${FILE_WRITERS[@]}" "${RUN_WRITERS[@]}"; do
+    for writer in as_import "${FILE_WRITERS[@]}" "${RUN_WRITERS[@]}"; do
         versions "$writer"
         for fault in AS_KILL_AT AS_FULL_AT; do
+            [[ $writer$fault != as_importAS_KILL_AT ]] || continue # the next test kills a folder's writer
             for ((call = 1; ; call++)); do
                 restore
                 status=0
@@ -128,8 +123,39 @@ is_old_or_new() { # WRITER
                 ((status == 137 || status == 1)) || [[ $status == 0 && $(contents "$writer") == "$new" ]]
                 is_old_or_new "$writer"
             done
-            ((call > 3))
+            ((call > 2))
         done
+    done
+}
+
+# The old folder has a trace that the new one lacks, a link to a file elsewhere, and a user's file.
+# Without links, it is a reader that completes the commit.
+@test "a folder that is killed at any step is whole, and the next writer tidies it" {
+    list_folder() { (cd d && exec "$@" as-synth --num-tables 3 --force --out-dir .); }
+    as-import "$DATA/stored/clicks.csv" --columns user --out-dir kept
+    mv kept/all.txt elsewhere
+    ln -s ../elsewhere kept/all.txt
+    echo mine >kept/notes
+    restore
+    old=$(contents folder)
+    list_folder env
+    new=$(contents folder)
+    mv d expected
+    for links in AS_HAS_LINKS AS_NO_LINKS; do
+        for ((call = 1; ; call++)); do
+            restore
+            list_folder env $links=1 AS_KILL_AT=$call LD_PRELOAD=inject.so LD_LIBRARY_PATH="$BUILD/shim" \
+                ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0" 2>err && break
+            has err injected
+            echo "$links, call $call"
+            [[ $links == AS_HAS_LINKS ]] || exits 0 as-select d/test.txt
+            is_old_or_new folder
+            exits 1 as-import nosuch --out-dir d
+            is_old_or_new folder
+            [[ ! -e d/.autoshard-commit && -z $(find d -type l ! -name all.txt) ]]
+        done
+        diff -r expected d
+        [[ $call -gt 20 && $(<elsewhere) == 0 ]]
     done
 }
 
@@ -153,7 +179,7 @@ overlap() {
     prepare
     for writer in "${FILE_WRITERS[@]}"; do
         versions "$writer"
-        overlap "$writer" 3 exits 0 "$writer" 1
+        overlap "$writer" 2 exits 0 "$writer" 1
     done
     for writer in "${FOLDER_WRITERS[@]}"; do
         versions "$writer"

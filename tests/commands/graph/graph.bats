@@ -72,7 +72,7 @@ one_device() {
     fails 0 "d: no edge joins the forward and the backward pass" as-graph d
     has err "supportedOnFpga is false for 1 node,"
     fails 0 "--optimizer has no effect" as-graph p --forward-only --optimizer sgd
-    fails 0 "to read standard input, give -" as-graph --forward-only <p
+    fails 0 "nothing arrived on standard input" as-graph --forward-only < <(true)
 }
 
 @test "a dnn-partitioning graph keeps its sizes, classes and passes" {
@@ -200,4 +200,13 @@ one_device() {
     for source in p record --max_seq_length=2; do
         ignores '--placement split.json' as-graph "$source"
     done
+}
+
+@test "with no file, data on standard input is read, unless a model is named" {
+    as-graph --model-name nmt --num-layers 2 --max-seq-length 2 --forward-only >small
+    as-graph <small >out
+    cmp small out
+    { sleep 1.2 && cat small; } | as-graph | cmp - small
+    as-graph --model-name transformer --num-layers 1 <small >out
+    holds '.[0].name | startswith("transformer")' out
 }
