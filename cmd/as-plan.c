@@ -18,10 +18,11 @@ int main(int argc, char **argv)
                     "preset for costs, links and GPU memory: v100, a100-40, a100-80, h100, h200, "
                     "b200, cpu, cpu-gloo or a file (default: the h100's costs and links)"),
         AS_OPT_TEXT('c', "cost-model", &o.costs.cost_model, "FILE",
-                    "a cost model from as-costmodel fit (default: the tables' cost_ms, or else the "
-                    "preset's formula)"),
+                    "a cost model from as-costmodel fit (default: that of --from, the tables' "
+                    "cost_ms, or else the preset's formula)"),
         AS_OPT_CHOICE(0, "estimator", &o.costs.estimator, as_estimator_names,
-                      "estimate times with the preset's formula or with TorchRec's perf estimator"),
+                      "estimate times with the preset's formula or with TorchRec's perf estimator "
+                      "(default: that of --from, or else formula)"),
         AS_OPT_TEXT(0, "checkpointpath", &o.checkpoint, "FILE",
                     "the policy for --alg autoshard (default: model.safetensors, or else "
                     "model.tar, in logs/autoshard)"),

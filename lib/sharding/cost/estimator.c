@@ -6,8 +6,23 @@
 #include "sharding/cost/torchrec_estimator.h"
 
 #include <math.h>
+#include <string.h>
 
 const char *const as_estimator_names[] = {"formula", "torchrec", NULL};
+
+static const char *const source_names[AS_COST_FROM_MODEL] = {
+    [AS_COST_FROM_FORMULA] = "built-in formula",
+    [AS_COST_FROM_TORCHREC] = "torchrec",
+    [AS_COST_FROM_TABLES] = "cost_ms",
+};
+
+enum as_cost_source as_cost_source_find(const char *name)
+{
+    enum as_cost_source source = 0;
+    while (source < AS_COST_FROM_MODEL && strcmp(name, source_names[source]) != 0)
+        source++;
+    return source;
+}
 
 bool as_cost_estimator_open(struct as_cost_estimator *e, struct as_cost_estimator_options o,
                             struct as_error *err)
@@ -223,14 +238,8 @@ static void emit_phases(const struct as_plan *plan, const struct as_prediction *
 void as_cost_estimator_emit(const struct as_cost_estimator *e, const struct as_plan *plan,
                             const struct as_prediction *p, struct as_strbuf *out)
 {
-    const char *const names[] = {
-        [AS_COST_FROM_FORMULA] = "built-in formula",
-        [AS_COST_FROM_TORCHREC] = "torchrec",
-        [AS_COST_FROM_TABLES] = "cost_ms",
-        [AS_COST_FROM_MODEL] = e->model.path,
-    };
-    as_predicted_latencies_emit(names[e->source], &e->model.provenance, p->compute_ms,
-                                plan->ndevices, out);
+    const char *name = e->source == AS_COST_FROM_MODEL ? e->model.path : source_names[e->source];
+    as_predicted_latencies_emit(name, &e->model.provenance, p->compute_ms, plan->ndevices, out);
     if (e->source == AS_COST_FROM_FORMULA || e->source == AS_COST_FROM_TORCHREC)
         as_json_put_string(out, "preset", e->hardware.name);
     if (plan->topology.has_links) {

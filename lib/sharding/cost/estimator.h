@@ -41,6 +41,9 @@ enum as_cost_source {
     AS_COST_FROM_MODEL
 };
 
+/* The source that a record's predicted.model names. */
+enum as_cost_source as_cost_source_find(const char *name);
+
 struct as_cost_estimator {
     enum as_cost_source source; /* for the current task */
     const struct as_task *task;

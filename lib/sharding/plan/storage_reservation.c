@@ -8,9 +8,9 @@
 enum { DEFAULT_DEVICES = 8 };
 #define DEFAULT_MEMORY (7 * AS_GIB)
 
-static int64_t total_memory(const struct as_plan *previous, int device)
+int64_t as_plan_device_memory(const struct as_plan *plan, int device)
 {
-    return previous->capacity[AS_HBM][device] + (previous->reserve ? previous->reserve[device] : 0);
+    return plan->capacity[AS_HBM][device] + (plan->reserve ? plan->reserve[device] : 0);
 }
 
 /* A previous plan's devices per host, or 0 if the plan does not show it. A single host counts as a
@@ -38,8 +38,8 @@ static bool default_cluster(struct as_cluster *c, const struct as_plan *previous
     if (!AS_ARENA_NEW(arena, c->memory, c->ndevices, err))
         return false;
     for (int d = 0; d < c->ndevices; d++)
-        c->memory[d] =
-            previous && previous->capacity[AS_HBM] ? total_memory(previous, d) : DEFAULT_MEMORY;
+        c->memory[d] = previous && previous->capacity[AS_HBM] ? as_plan_device_memory(previous, d)
+                                                              : DEFAULT_MEMORY;
     return true;
 }
 
@@ -49,7 +49,8 @@ static int64_t inherited_reserve(const struct as_plan *previous, int device, int
     if (!previous || !previous->capacity[AS_HBM] || !previous->reserve)
         return as_default_reserve(memory);
     const int nearest = AS_MIN(device, previous->ndevices - 1);
-    const int64_t before = total_memory(previous, nearest), reserve = previous->reserve[nearest];
+    const int64_t before = as_plan_device_memory(previous, nearest),
+                  reserve = previous->reserve[nearest];
     if (reserve == as_default_reserve(before))
         return as_default_reserve(memory);
     if (memory <= before)

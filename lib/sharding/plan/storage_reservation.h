@@ -21,6 +21,9 @@ bool as_storage_reservation_create(struct as_storage_reservation *storage,
                                    const struct as_plan *previous, struct as_error *err);
 void as_storage_reservation_free(struct as_storage_reservation *storage);
 
+/* A device's memory limit plus its reserve. The plan must have limits. */
+int64_t as_plan_device_memory(const struct as_plan *plan, int device);
+
 /* Sets a plan's devices and memory limits for a memory rule. The plan borrows them. */
 void as_storage_reservation_apply(const struct as_storage_reservation *storage,
                                   enum as_memory_rule rule, struct as_plan *plan);

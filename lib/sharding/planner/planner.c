@@ -25,6 +25,7 @@ bool as_planner_predict(struct as_planner *p, struct as_plan_attempt *a, double 
 struct as_plan_options as_plan_defaults(void)
 {
     return (struct as_plan_options){.algs = "search",
+                                    .costs.estimator = AS_UNSET,
                                     .memory_rule = -1,
                                     .cluster = {.comm = -1, .latencies_us = {-1, -1}},
                                     .input = "-"};
@@ -65,7 +66,7 @@ static bool check_options(const struct as_planner *p, struct as_error *err)
     return true;
 }
 
-/* Replanning keeps the previous plan's hardware preset, and whatever that plan had overridden. */
+/* Replanning keeps the previous plan's preset and costs, and whatever that plan had overridden. */
 static bool open_cluster(struct as_planner *p, struct as_error *err)
 {
     struct as_plan_options *o = &p->options;
@@ -73,12 +74,14 @@ static bool open_cluster(struct as_planner *p, struct as_error *err)
     const struct as_cluster_defaults defaults = {
         .hardware = &p->estimator.hardware,
         .is_hardware_named = o->costs.hardware != NULL,
-        .wants_links = p->uses_costs || o->costs.estimator != AS_ESTIMATOR_FORMULA,
+        .wants_links = p->uses_costs || o->costs.estimator > AS_ESTIMATOR_FORMULA,
         .observer = p->observer,
     };
     const double started = as_now();
-    if (!o->costs.hardware && previous)
-        o->costs.hardware = previous->hardware;
+    if (previous && !as_previous_plans_inherit(&p->previous_plans, &o->cluster, &o->costs, err))
+        return false;
+    if (o->costs.estimator == AS_UNSET)
+        o->costs.estimator = AS_ESTIMATOR_FORMULA;
     if (!as_cost_estimator_open(&p->estimator, o->costs, err)) {
         if (o->costs.hardware && !defaults.is_hardware_named && !p->estimator.hardware.nhosts)
             as_error_prefix(err, "--from: give --hardware to replace the previous plan's preset");

@@ -5,6 +5,7 @@
 #include "core/number.h"
 #include "core/stage.h"
 #include "sharding/plan/memory.h"
+#include "sharding/plan/storage_reservation.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,6 +14,20 @@
 static void keep_failure(void *context, const struct as_error *error)
 {
     *(struct as_error *)context = *error;
+}
+
+/* A policy's prediction names its own file, but has no step time. */
+static bool read_costs(struct as_previous_plan *e, const cJSON *predicted, struct as_error *err)
+{
+    const char *source = as_json_string_or(predicted, "model", NULL);
+    e->costs.hardware = e->plan.hardware;
+    if (!source || !as_json_get(predicted, "step_ms"))
+        return true;
+    const enum as_cost_source kind = as_cost_source_find(source);
+    e->costs.estimator =
+        kind == AS_COST_FROM_TORCHREC ? AS_ESTIMATOR_TORCHREC : AS_ESTIMATOR_FORMULA;
+    return kind != AS_COST_FROM_MODEL ||
+           as_json_copy_string(predicted, "model", &e->plan.arena, &e->costs.cost_model, err);
 }
 
 static bool add_previous(struct as_stage *stage, struct as_record *record, void *context, FILE *out,
@@ -26,6 +41,7 @@ static bool add_previous(struct as_stage *stage, struct as_record *record, void 
     *e = (struct as_previous_plan){.number = -1};
     return (as_task_read(&e->task, record->json, NULL, err) &&
             as_plan_read(&e->plan, &e->task, record->json, err) &&
+            read_costs(e, as_json_get(record->json, "predicted"), err) &&
             as_json_int(record->json, "task", 0, AS_MAX_EXACT, &e->number, err)) ||
            as_fail_at(err, "%s:%" PRId64, stage->input.name, record->line);
 }
@@ -45,6 +61,77 @@ bool as_previous_plans_read(struct as_previous_plans *plans, const char *path, s
             return true;
     }
     return as_fail_at(err, "--from");
+}
+
+static bool differ(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) != 0 : a != b;
+}
+
+static bool have_other_memory(const struct as_plan *a, const struct as_plan *b)
+{
+    if (!a->capacity[AS_HBM] || !b->capacity[AS_HBM])
+        return a->capacity[AS_HBM] != b->capacity[AS_HBM];
+    for (int d = 0; d < AS_MIN(a->ndevices, b->ndevices); d++)
+        if (as_plan_device_memory(a, d) != as_plan_device_memory(b, d))
+            return true;
+    return false;
+}
+
+static const char *find_conflict(const struct as_previous_plan *a, const struct as_previous_plan *b,
+                                 const struct as_cluster_options *cluster,
+                                 const struct as_cost_estimator_options *costs)
+{
+    const bool has_topology = cluster->path || cluster->json;
+    if (!cluster->ndevices && !has_topology && a->plan.ndevices != b->plan.ndevices)
+        return "--ndevices";
+    if (!costs->hardware && differ(a->costs.hardware, b->costs.hardware))
+        return "--hardware";
+    if (!cluster->max_memory && !has_topology && !costs->hardware &&
+        have_other_memory(&a->plan, &b->plan))
+        return "--max-memory";
+    if (costs->cost_model || costs->estimator != AS_UNSET)
+        return NULL;
+    return differ(a->costs.cost_model, b->costs.cost_model) ? "--cost-model"
+           : a->costs.estimator != b->costs.estimator       ? "--estimator"
+                                                            : NULL;
+}
+
+/* A record names its model as it was typed, so the file may be beside the plans instead. */
+static bool find_cost_model(struct as_previous_plans *plans, const char **path,
+                            struct as_error *err)
+{
+    char folder[PATH_MAX];
+    const char *name = plans->items->costs.cost_model;
+    as_path_folder(folder, plans->path);
+    *path = as_path_exists(name)
+                ? name
+                : as_mem_arena_format(&plans->items->plan.arena, err, "%s/%s", folder, name);
+    return *path && (as_path_exists(*path) ||
+                     as_fail(err, AS_IO,
+                             "--from: the previous plan's cost model %s is not here; name it with "
+                             "--cost-model, or give --estimator formula",
+                             name));
+}
+
+bool as_previous_plans_inherit(struct as_previous_plans *plans,
+                               const struct as_cluster_options *cluster,
+                               struct as_cost_estimator_options *costs, struct as_error *err)
+{
+    const struct as_cost_estimator_options *first = &plans->items->costs;
+    for (struct as_previous_plan *e = plans->items; e < plans->items + plans->count; e++)
+        e->conflict = find_conflict(e, plans->items, cluster, costs);
+    if (!costs->hardware)
+        costs->hardware = first->hardware;
+    if (costs->cost_model || costs->estimator != AS_UNSET)
+        return true;
+    costs->estimator = first->estimator;
+    if (first->cost_model && differ(costs->hardware, first->hardware))
+        return as_fail(err, AS_USAGE,
+                       "--from: the previous plan's cost model %s may not suit --hardware %s; give "
+                       "--cost-model or --estimator formula",
+                       first->cost_model, costs->hardware);
+    return !first->cost_model || find_cost_model(plans, &costs->cost_model, err);
 }
 
 void as_previous_plans_free(struct as_previous_plans *plans)
@@ -76,7 +163,12 @@ static const struct as_previous_plan *find_previous(const struct as_previous_pla
                      "--from: %s has %zu plans for this task; it must have one, so filter it, "
                      "for example with jq 'select(.plan.label == \"search\")'",
                      a->path, matches);
-    return matches == 1 ? found : NULL;
+    else if (found->conflict)
+        as_error_set(err, AS_BAD_INPUT,
+                     "--from: this task's plan and the first in %s were made with different %s; "
+                     "give that option, or keep only plans that agree",
+                     a->path, found->conflict);
+    return matches == 1 && !found->conflict ? found : NULL;
 }
 
 /* Computes a key that identifies a table. Duplicates are rehashed until they are not in `seen`. */

@@ -2,6 +2,7 @@
 #ifndef AS_SHARDING_PLANNER_REPLAN_H
 #define AS_SHARDING_PLANNER_REPLAN_H
 
+#include "cluster/cluster.h"
 #include "sharding/cost/estimator.h"
 #include "sharding/cost/id_shares.h"
 
@@ -11,7 +12,9 @@ struct as_previous_plans {
     struct as_previous_plan {
         struct as_task task;
         struct as_plan plan;
-        int64_t number; /* the record's "task", or -1 */
+        int64_t number;                         /* the record's "task", or -1 */
+        struct as_cost_estimator_options costs; /* that its step was predicted with */
+        const char *conflict; /* an option whose default would differ from the first plan's */
     } * items;
     size_t count, capacity;
 };
@@ -19,6 +22,11 @@ struct as_previous_plans {
 /* Every record must hold a valid plan. Free the result after a failure too. */
 bool as_previous_plans_read(struct as_previous_plans *plans, const char *path,
                             struct as_error *err);
+/* Gives the costs that the user did not name the values of the first plan, and marks the plans
+ * that cannot share its defaults. An estimator of AS_UNSET was not named. */
+bool as_previous_plans_inherit(struct as_previous_plans *plans,
+                               const struct as_cluster_options *cluster,
+                               struct as_cost_estimator_options *costs, struct as_error *err);
 void as_previous_plans_free(struct as_previous_plans *plans);
 
 /* Where the current task's tables were in the previous plan. Tables are matched by name, or else by

@@ -193,6 +193,37 @@ one_heavy_table() {
     fails 2 "replan --from" as-plan --alg random --from good task
 }
 
+@test "replanning keeps the previous plan's estimator or cost model" {
+    plan=(as-plan --steps 2000)
+    tiny >task
+    mkdir plans
+    cp "$DATA/stored/cost_rates.safetensors" plans/cost
+    "${plan[@]}" --estimator torchrec task >estimated
+    (cd plans && "${plan[@]}" --cost-model cost ../task >fitted)
+    for options in estimated plans/fitted "estimated -c plans/cost" "plans/fitted --estimator formula"; do
+        # shellcheck disable=SC2086
+        "${plan[@]}" --from $options task
+    done >again
+    holds 'map(.predicted.model) == ["torchrec", "plans/cost", "plans/cost", "built-in formula"]' again
+    holds 'map(.predicted.step_ms // empty)[:2] == map(.plan.replan.predicted_step_ms_before)[2:4]' \
+        estimated plans/fitted again
+    fails 2 "cost model cost may not suit --hardware v100" as-plan --from plans/fitted --hardware v100 task
+    rm plans/cost
+    fails 1 "cost model cost is not here; name it with --cost-model" as-plan --from plans/fitted task
+}
+
+@test "replanning gives no task the devices or costs of another task's plan" {
+    plan=(as-plan --steps 2000)
+    tiny 100 >first
+    tiny 200 >second
+    for option in --ndevices=2 --max-memory=3 --hardware=v100 --estimator=torchrec; do
+        { "${plan[@]}" first && "${plan[@]}" $option second; } >old
+        fails 1 "were made with different ${option%=*};" "${plan[@]}" --from old <(cat first second)
+        holds '.[0].plan and .[1].error' out
+        exits 0 "${plan[@]}" --from old $option second
+    done
+}
+
 @test "replanning keeps a previous replica, and lists the tables that change their type" {
     jq -nc '{tables: [{name: "region", rows: 400000, dim: 32, pooling_factor: 1},
                       {name: "item", rows: 900000, dim: 32, pooling_factor: 9}]}' >task
