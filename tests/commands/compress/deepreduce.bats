@@ -43,6 +43,18 @@ mock_command() {
     [ "$(grep -c 'already done' err)" = 21 ]
     cmp first out
     fails 1 "every family was skipped" "${DEEPREDUCE[@]}" resnet-codecs
+    cmp first "the results/report.txt"
+}
+
+@test "another build's runs are not reused" {
+    mock_command mpirun 'echo "{\"kind\":\"run\",\"event\":\"end\"}"'
+    mock_command as-report "touch \"\$2\""
+    for build in 1 1 2; do
+        mock_command as-run ": $build"
+        exits 0 "${DEEPREDUCE[@]}" ncf-time
+        grep -c 'already done' err >>reused || true
+    done
+    [ "$(xargs <reused)" = "0 5 0" ]
 }
 
 @test "a run that fails or stops early leaves no result" {

@@ -109,3 +109,17 @@ is_complete() {
         "my tasks" -- --topology "$topology"
     holds 'map(.measured.latencies_ms | length) == [3]' "+my sweep/measured.jsonl"
 }
+
+@test "a sweep replaces no file that is not its own, and keeps timings that a retry loses" {
+    local command=(env HOME="$PWD" TMPDIR="$PWD" "$TOP/pipelines/sweep" --out . --rounds 2 --alg size_greedy)
+    tiny | jq . | tee before >measured.jsonl
+    fails 2 "./measured.jsonl is not a sweep's" "${command[@]}" measured.jsonl
+    cmp before measured.jsonl
+    mv measured.jsonl tasks.jsonl
+    exits 0 "${command[@]}" tasks.jsonl
+    cmp before tasks.jsonl
+    rm measuring.log
+    exits 1 short_of_memory "${command[@]}" tasks.jsonl
+    holds '.[0].measured != null' measured.jsonl.previous
+    holds '.[0].error != null' measured.jsonl
+}

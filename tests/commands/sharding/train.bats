@@ -241,7 +241,11 @@ wait_for_updates() { # COUNT
     as-synth --num-tables 30 -b 32 --max-rows 1000 --T-range 8 --num-train 6 --num-test 2 -o "my data"
     train=(env DATA="my data" PLANS=24 STEPS=800 NDEVICES=2 "$TOP/pipelines/train")
     exits 1 short_of_memory "${train[@]}" # nothing is measured, so that step is not done
+    printf '#!/bin/bash\n%q "$@" | head -n 6 | tee ../cut; exit 137\n' "$BUILD/bin/as-measure" >short/as-measure
+    PATH=$PWD/short:$PATH exits 1 "${train[@]}" # as if killed in the second task of 4 plans
     exits 0 "${train[@]}"
+    cmp <(head -n 4 cut) <(head -n 4 logs/measured.jsonl)
+    holds 'length == 24 and (map(.measured.run) | unique | length == 2 and all)' logs/measured.jsonl
     [ "$(grep -c 'already done' err)" = 1 ]
     has out "Learning curve"
     grep -qE '^autoshard +2 +0' out
@@ -254,7 +258,9 @@ wait_for_updates() { # COUNT
     SEED=1 exits 0 "${train[@]}"
     has logs/progress.jsonl '"event":"resume"'
     STEPS=many fails 2 "STEPS is many" env DATA="my data" "$TOP/pipelines/train"
+    cp logs/compared.jsonl earlier
     exits 1 "${train[@]:0:5}" MAX_MEMORY=185kB "$TOP/pipelines/train" # not every task fits
     has err "train.jsonl:"
     has out "Learning curve"
+    cmp earlier logs/compared.jsonl.previous
 }
