@@ -3,8 +3,8 @@
 # shellcheck disable=SC2016 # the dollars are jq's
 load ../helpers
 
-# task TABLES: a task with these tables, as a jq expression. A table of 10^6 x 64 takes 244 MiB.
-task() {
+# tables TABLES: a task with these tables, as a jq expression. A table of 10^6 x 64 takes 244 MiB.
+tables() {
     jq -nc '{batch_size: 1024, dtype: "fp32", optimizer: "sgd",
         tables: ('"$1"' | map({rows: 1000000, dim: 64, pooling_factor: 2} + .))}'
 }
@@ -19,7 +19,7 @@ FITS='def fits: .plan | . as $p | all(range(.ndevices); . as $d |
 SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 
 @test "each kind of module gets only the sharding types that TorchRec has for it" {
-    task '[{module: "a", name: "t", managed_collision: true, rows: 100},
+    tables '[{module: "a", name: "t", managed_collision: true, rows: 100},
            {module: "b", name: "t", feature_processed: true, pooling_factor: 500},
            {module: "c", name: "s", pooling: "none", dim: 256, pooling_factor: 300, sharding_types: ["column_wise"]},
            {module: "c", name: "u", pooling: "none", dim: 256, sharding_types: ["column_wise", "grid_shard"]},
@@ -35,7 +35,7 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 }
 
 @test "tables go to the host only when the devices are full, and the least read go first" {
-    task '[{pooling_factor: 40}, {pooling_factor: 0.1}, {pooling_factor: 40}, {pooling_factor: 0.1}]' >task
+    tables '[{pooling_factor: 40}, {pooling_factor: 0.1}, {pooling_factor: 40}, {pooling_factor: 0.1}]' >task
     plan --hardware h100 -d 2 task >out
     holds '.[0].plan | .memory.host == null and all(.shards[]; .compute_kernel == null)' out
     fails 0 "2 of 4 tables are in host memory" plan --hardware h100 -d 2 -m 400MiB task
@@ -51,7 +51,7 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 }
 
 @test "a cache is sized from its miss rates, unless the table fixes it" {
-    task '[{miss_rates: [[0, 1], [0.05, 0], [1, 0]], pooling_factor: 10},
+    tables '[{miss_rates: [[0, 1], [0.05, 0], [1, 0]], pooling_factor: 10},
            {miss_rates: [[0, 1], [0.5, 0], [1, 0]], pooling_factor: 10}] |
           map(.compute_kernels = ["fused_uvm_caching"])' >task
     plan -d 1 -m 1 --host-memory 1 task >out
@@ -62,12 +62,12 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 }
 
 @test "a table larger than all devices is split and cached" {
-    task '[{rows: 20000000, pooling_factor: 20}]' | plan -d 4 -m 1 --host-memory 2 >out
+    tables '[{rows: 20000000, pooling_factor: 20}]' | plan -d 4 -m 1 --host-memory 2 >out
     holds "$FITS"'.[0] | fits and all(.plan.shards[]; .cache_load_factor >= 0.4)' out
 }
 
 @test "a sharding group is planned like a job of its size, with its share of the batch" {
-    task '[range(5) | {pooling_factor: (1 + 9 * .)}]' >task
+    tables '[range(5) | {pooling_factor: (1 + 9 * .)}]' >task
     plan --hardware h100 -d 16 --sharding-group-size 4 task >grouped
     jq -c '.batch_size /= 4' task | plan --hardware h100 -d 4 --devices-per-host 2 >alone
     holds '.[0].batch_size == 1024 and .[0].plan.sharding_groups == 4 and
@@ -79,7 +79,7 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 }
 
 @test "quantized tables are planned for inference" {
-    task '[{dtype: "int4", dim: 128}, {dtype: "int8"}]' | jq -c 'del(.optimizer)' >task
+    tables '[{dtype: "int4", dim: 128}, {dtype: "int8"}]' | jq -c 'del(.optimizer)' >task
     exits 0 plan --hardware h100 -d 2 task
     [ ! -s err ]
     holds '.[0] | (.plan.memory | (.state | add) == 0 and (.weights | add) >= 160e6) and
