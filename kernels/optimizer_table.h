@@ -20,8 +20,8 @@ enum as_moment_shape { AS_NO_MOMENT, AS_PER_ROW, AS_PER_WEIGHT };
 
 /* The moments are an optimizer's whole state. They are fp32, whatever the weights are. */
 struct as_optimizer_info {
-    bool has_first_moment;              /* m, for each weight */
     enum as_moment_shape second_moment; /* v */
+    bool has_first_moment;              /* m, for each weight */
     bool uses_betas, uses_epsilon;
 };
 
@@ -29,17 +29,17 @@ struct as_optimizer_info {
 #define AS_OPTIMIZER_TABLE(ROW)                                                                    \
     ROW(AS_SGD, "sgd", .second_moment = AS_NO_MOMENT)                                              \
     ROW(AS_ROWWISE_ADAGRAD, "rowwise_adagrad", .second_moment = AS_PER_ROW, .uses_epsilon = true)  \
-    ROW(AS_ADAM, "adam", .has_first_moment = true, .second_moment = AS_PER_WEIGHT,                 \
+    ROW(AS_ADAM, "adam", .second_moment = AS_PER_WEIGHT, .has_first_moment = true,                 \
         .uses_betas = true, .uses_epsilon = true)                                                  \
     ROW(AS_ADAGRAD, "adagrad", .second_moment = AS_PER_WEIGHT, .uses_epsilon = true)
 
 /* FBGEMM's other optimizers. Plans count their state, but our kernels cannot run them. */
 #define AS_OPTIMIZERS_WITHOUT_KERNELS(ROW)                                                         \
     ROW(, "lars_sgd", .has_first_moment = true)                                                    \
-    ROW(, "lamb", .has_first_moment = true, .second_moment = AS_PER_WEIGHT)                        \
-    ROW(, "partial_rowwise_adam", .has_first_moment = true, .second_moment = AS_PER_ROW)           \
-    ROW(, "partial_rowwise_lamb", .has_first_moment = true, .second_moment = AS_PER_ROW)           \
-    ROW(, "ensemble_rowwise_adagrad", .has_first_moment = true, .second_moment = AS_PER_ROW)       \
+    ROW(, "lamb", .second_moment = AS_PER_WEIGHT, .has_first_moment = true)                        \
+    ROW(, "partial_rowwise_adam", .second_moment = AS_PER_ROW, .has_first_moment = true)           \
+    ROW(, "partial_rowwise_lamb", .second_moment = AS_PER_ROW, .has_first_moment = true)           \
+    ROW(, "ensemble_rowwise_adagrad", .second_moment = AS_PER_ROW, .has_first_moment = true)       \
     ROW(, "emainplace_rowwise_adagrad", .second_moment = AS_PER_ROW)                               \
     ROW(, "none", .second_moment = AS_NO_MOMENT)
 

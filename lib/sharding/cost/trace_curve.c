@@ -57,7 +57,8 @@ static void fit(const struct as_stack_distances *d, const struct as_reuse *bins,
                 double range, struct as_miss_curve *curve)
 {
     const double binned = bins ? as_reuse_lookups(bins) : 0;
-    const bool uses_bins = !d->has_bursts && binned > 1.2 * d->lookups * sqrt(d->sampling_rate);
+    const bool uses_bins =
+        bins && !d->has_bursts && binned > 1.2 * d->lookups * sqrt(d->sampling_rate);
     const struct as_row_counts counts =
         uses_bins ? (struct as_row_counts){.reuse = *bins} : d->visits;
     const double rate = uses_bins ? 1 : d->sampling_rate;
