@@ -8,6 +8,7 @@ import sys
 import tempfile
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -15,7 +16,7 @@ from autoshard_torch import Planner, load_plan
 from module_kinds import META, TABLES, build, make_batches
 from planning import GIB, MIB, bags, fake_job, only, planned, refusal, shardings
 from records import run
-from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.distributed import DistributedModelParallel, model_parallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
@@ -383,6 +384,49 @@ def test_records_are_written_only_on_request_and_the_commands_read_them(tmp_path
     assert timed["measured"]["indices"] == "trace"
     subprocess.run(["as-report", "--explain", "saved/plan.jsonl"], check=True, capture_output=True)
     assert load_plan(run("as-export -f torchrec", record)[0], model) == plan
+
+
+def test_numpy_scalars_plan_like_python_numbers(tmp_path):
+    def saved(integer, real):
+        topology = Topology(integer(2), "cuda", hbm_cap=integer(GIB))
+        cache = CacheParams(load_factor=real(0.25))
+        given = only(batch_sizes=[integer(9)], min_partition=integer(16), cache_params=cache)
+        planner = Planner(topology, integer(8), **given)
+        plan = planner.plan(bags())
+        planner.save(tmp_path)
+        return plan, json.loads((tmp_path / "task.jsonl").read_text())
+
+    assert saved(np.int64, np.float32) == saved(int, float)
+
+
+def one_sample(ids, length):
+    return KeyedJaggedTensor(["t"], ids, lengths=torch.tensor([length]))
+
+
+def test_a_guessed_pooling_factor_is_warned_of_under_other_constraints():
+    model = torch.nn.ModuleList(
+        [bags(), EmbeddingBagCollection([EmbeddingBagConfig(9, 4, "u")], device=META)]
+    )
+    batch = one_sample(torch.arange(3), 3)
+    with pytest.warns(UserWarning, match="no batch has u, so"):
+        planned(model, batches=batch, **only("u", sharding_types=["table_wise"]))
+    planned(model, batches=batch, **only("u", pooling_factors=[5]))
+
+
+def test_mistaken_batches_sharders_and_models_are_refused_by_name():
+    for message, batch in (
+        ("batch 0 is on the meta device", one_sample(torch.arange(3), 3).to(META)),
+        ("batch 0 has torch.float32 values", one_sample(torch.rand(3), 3)),
+        ("batch 0 has 3 ids, but its lengths add up to 2", one_sample(torch.arange(3), 2)),
+    ):
+        assert message in str(refusal(bags(), batches=batch))
+    assert "give an instance" in str(refusal(bags(), [EmbeddingBagCollectionSharder]))
+    model = bags()
+    with fake_job(2):
+        sharded = DistributedModelParallel(
+            model, device=META, plan=planned(model)[0], init_data_parallel=False
+        )
+        assert "is sharded already" in str(refusal(sharded))
 
 
 def test_the_time_limit_reaches_the_search():

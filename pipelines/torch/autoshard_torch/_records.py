@@ -39,10 +39,15 @@ def find_module(path: str | None, candidates: Collection[str]) -> str | None:
     return next(iter(candidates)) if len(candidates) == 1 else None
 
 
+def to_json(record: Record) -> str:
+    """A caller's numbers may be NumPy's or PyTorch's scalars, which json does not know."""
+    return json.dumps(record, separators=(",", ":"), default=lambda scalar: scalar.item())
+
+
 def write_record(path: Path, record: Record) -> None:
     """Writes the file aside, and then renames it."""
     partial = path.with_name(f"{path.name}.part")
-    partial.write_text(json.dumps(record, separators=(",", ":")) + "\n", encoding="utf-8")
+    partial.write_text(to_json(record) + "\n", encoding="utf-8")
     partial.replace(path)
 
 

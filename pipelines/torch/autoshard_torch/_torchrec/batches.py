@@ -53,6 +53,16 @@ def _is_one_batch(batches: Any) -> bool:
     )
 
 
+def _check(tensor: KeyedJaggedTensor, place: str) -> None:
+    ids = tensor.values()
+    if ids.is_meta:
+        raise ValueError(f"{place} is on the meta device, so it has no ids to read")
+    if ids.is_floating_point() and ids.numel() > 0:
+        raise ValueError(f"{place} has {ids.dtype} values, but ids must be integers")
+    if (stated := sum(tensor.length_per_key())) != ids.numel():
+        raise ValueError(f"{place} has {ids.numel()} ids, but its lengths add up to {stated}")
+
+
 def _bags(tensor: KeyedJaggedTensor, samples: int, copy: bool) -> Iterator[tuple[str, Bags]]:
     lengths = torch.split(tensor.lengths().to("cpu", copy=copy).flatten(), tensor.stride_per_key())
     ids = torch.split(tensor.values().to("cpu", copy=copy), tensor.length_per_key())
@@ -83,6 +93,7 @@ def read_batches(batches: Any, batch_size: int, global_batch_size: int, max_ids:
         size = batch_size if batch_size in strides else min(strides, default=0)
         own = defaultdict(list)
         for tensor in (tensor for tensor in tensors if tensor.stride() > 0):
+            _check(tensor, f"batch {number - 1}")
             ids += tensor.values().numel() + _IDS_PER_KEY * len(tensor.keys())
             for key, bags in _bags(tensor, size, copy=is_loader):
                 own[key].append(bags)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torchrec.distributed.embedding_types import BaseQuantEmbeddingSharder
 from torchrec.distributed.sharding_plan import get_default_sharders
+from torchrec.distributed.types import ShardedModule
 from torchrec.modules.embedding_modules import (
     EmbeddingBagCollectionInterface,
     EmbeddingCollectionInterface,
@@ -143,6 +144,8 @@ def _tables_of(module: torch.nn.Module, paths: list[str], sharder: Any) -> Itera
 
 def find_tables(model: torch.nn.Module, sharders: Sequence[Any]) -> tuple[list[Table], list[str]]:
     """Returns the tables, and names the embedding modules that no sharder takes."""
+    if kind := next((sharder for sharder in sharders if isinstance(sharder, type)), None):
+        raise ValueError(f"sharders has the class {kind.__name__}; give an instance of it")
     by_type = {sharder.module_type: sharder for sharder in sharders}
     paths: dict[torch.nn.Module, list[str]] = {}
     for path, module in _sparse_modules(model, "", by_type):
@@ -152,6 +155,10 @@ def find_tables(model: torch.nn.Module, sharders: Sequence[Any]) -> tuple[list[T
     for module, own in paths.items():
         if type(module) in by_type:
             tables += _tables_of(module, own, by_type[type(module)])
+        elif isinstance(module, ShardedModule):
+            raise ValueError(
+                f"{_label(own[0], module)} is sharded already; pass a model that is not sharded yet"
+            )
         elif inner := next((m for m in module.modules() if type(m) in by_type), None):
             raise ValueError(
                 f"no sharder takes {_label(own[0], module)}, and TorchRec would train it wrongly "
@@ -166,10 +173,7 @@ def find_all_tables(model: torch.nn.Module, sharders: Sequence[Any] | None) -> l
     """Like find_tables, but with TorchRec's default sharders, and no module may be left out."""
     tables, left_out = find_tables(model, get_default_sharders() if sharders is None else sharders)
     if left_out:
-        raise ValueError(
-            f"no sharder takes {', '.join(left_out)}; pass the sharders, and a model that is not "
-            "sharded yet"
-        )
+        raise ValueError(f"no sharder takes {', '.join(left_out)}; pass the sharders")
     if not tables:
         raise ValueError(f"this {type(model).__name__} holds no embedding collection")
     return tables

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from torchrec.distributed.planner.types import PlannerError, PlannerErrorType
 
 from autoshard_torch import _library as c
-from autoshard_torch._records import Record
+from autoshard_torch._records import Record, to_json
 from autoshard_torch._torchrec.errors import InvalidInput, NoShardingOption, in_planner_terms
 from autoshard_torch._torchrec.plan_check import check_plan
 
@@ -33,8 +33,8 @@ class Search:
         options = c.Planning(*files, self.replicate, self.time_limit, 0, c.Tell(said.append))
         record, error = ctypes.c_char_p(), ctypes.create_string_buffer(c.ERROR_BYTES)
         status = c.library().autoshard_plan(
-            json.dumps(task).encode(),
-            json.dumps(cluster).encode(),
+            to_json(task).encode(),
+            to_json(cluster).encode(),
             ctypes.byref(options),
             ctypes.byref(record),
             error,

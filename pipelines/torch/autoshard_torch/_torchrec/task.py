@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from torchrec.distributed.planner.constants import POOLING_FACTOR
 from torchrec.distributed.planner.enumerators import EmbeddingEnumerator
 from torchrec.distributed.planner.types import ParameterConstraints, Topology
 
@@ -128,7 +129,8 @@ def gaps(
     trace: Trace,
 ) -> list[str]:
     """Returns warnings about arguments that do not match the model."""
-    unstated = (f for t in tables if t.name not in constraints for f in t.feature_names)
+    stated = {name for name, own in constraints.items() if own.pooling_factors != [POOLING_FACTOR]}
+    unstated = (f for t in tables if t.name not in stated for f in t.feature_names)
     guessed = [name for name in unstated if trace and name not in trace.samples]
     found = {
         "no sharder takes {}, which every rank will hold whole": left_out,
