@@ -49,28 +49,43 @@ enum pickle_opcode {
 #define MAX_VALUES 4000000 /* bounds the memory that a small, malformed file can claim */
 
 /* The globals that a pickle may name. An AS_PICKLE_GLOBAL value holds an index into this table. */
-enum { REBUILD_TENSOR, REBUILD_PARAMETER, ORDERED_DICT, SCALAR, OLD_SCALAR, DTYPE, ENCODE };
+enum {
+    REBUILD_TENSOR,
+    REBUILD_WITH_DTYPE,
+    REBUILD_PARAMETER,
+    ORDERED_DICT,
+    SCALAR,
+    OLD_SCALAR,
+    DTYPE,
+    ENCODE
+};
 static const struct {
     const char *module, *name;
-    int64_t element_bytes; /* of a storage type */
+    int64_t element_bytes; /* of a storage type or a dtype */
+    enum as_torch_kind kind;
 } allowed_globals[] = {
     [REBUILD_TENSOR] = {"torch._utils", "_rebuild_tensor_v2"},
+    [REBUILD_WITH_DTYPE] = {"torch._utils", "_rebuild_tensor_v3"},
     [REBUILD_PARAMETER] = {"torch._utils", "_rebuild_parameter"},
     [ORDERED_DICT] = {"collections", "OrderedDict"},
     [SCALAR] = {"numpy._core.multiarray", "scalar"},
     [OLD_SCALAR] = {"numpy.core.multiarray", "scalar"},
     [DTYPE] = {"numpy", "dtype"},
     [ENCODE] = {"_codecs", "encode"},
-    {"torch", "LongStorage", 8},
-    {"torch", "IntStorage", 4},
-    {"torch", "ShortStorage", 2},
-    {"torch", "CharStorage", 1},
-    {"torch", "ByteStorage", 1},
+    {"torch", "LongStorage", 8, AS_TORCH_SIGNED},
+    {"torch", "IntStorage", 4, AS_TORCH_SIGNED},
+    {"torch", "ShortStorage", 2, AS_TORCH_SIGNED},
+    {"torch", "CharStorage", 1, AS_TORCH_SIGNED},
+    {"torch", "ByteStorage", 1, AS_TORCH_UNSIGNED},
     {"torch", "BoolStorage", 1},
     {"torch", "DoubleStorage", 8},
     {"torch", "FloatStorage", 4},
     {"torch", "HalfStorage", 2},
     {"torch", "BFloat16Storage", 2},
+    {"torch.storage", "UntypedStorage", 1}, /* holds the dtypes below */
+    {"torch", "uint16", 2, AS_TORCH_UNSIGNED},
+    {"torch", "uint32", 4, AS_TORCH_UNSIGNED},
+    {"torch", "uint64", 8, AS_TORCH_UNSIGNED},
 };
 
 struct unpickler {
@@ -286,6 +301,7 @@ static bool push_storage(struct unpickler *u, const struct as_pickle_value *id)
     struct as_torch_storage described = {
         .key = id->items[2]->string,
         .type = allowed_globals[id->items[1]->integer].name,
+        .kind = allowed_globals[id->items[1]->integer].kind,
         .count = id->items[4]->integer,
         .element_bytes = allowed_globals[id->items[1]->integer].element_bytes,
         .position = -1,
@@ -313,8 +329,23 @@ static bool add_extent(int64_t *last, int64_t size, int64_t stride)
            !__builtin_add_overflow(*last, extent, last);
 }
 
-/* The arguments of _rebuild_tensor_v2 are (storage, offset, shape, strides, ...). */
-static bool push_tensor(struct unpickler *u, const struct as_pickle_value *arguments)
+static bool set_dtype(struct unpickler *u, const struct as_pickle_value *arguments,
+                      struct as_torch_view *view)
+{
+    enum { POSITION = 6 };
+    const struct as_pickle_value *dtype =
+        arguments->count > POSITION ? arguments->items[POSITION] : NULL;
+    if (!dtype || dtype->type != AS_PICKLE_GLOBAL || !allowed_globals[dtype->integer].element_bytes)
+        return fail_damaged(u, "a tensor has no valid dtype");
+    view->kind = allowed_globals[dtype->integer].kind;
+    view->element_bytes = allowed_globals[dtype->integer].element_bytes;
+    return view->storage->element_bytes == 1 || fail_damaged(u, "a tensor has two dtypes");
+}
+
+/* The arguments of _rebuild_tensor_v2 are (storage, offset, shape, strides, ...). Those of
+ * _rebuild_tensor_v3 go on to a dtype. */
+static bool push_tensor(struct unpickler *u, const struct as_pickle_value *arguments,
+                        bool has_dtype)
 {
     static const enum as_pickle_type types[] = {AS_PICKLE_STORAGE, AS_PICKLE_INT, AS_PICKLE_LIST,
                                                 AS_PICKLE_LIST};
@@ -326,9 +357,14 @@ static bool push_tensor(struct unpickler *u, const struct as_pickle_value *argum
         return as_fail(u->err, AS_BAD_INPUT, "a tensor has over %d dimensions", AS_PICKLE_MAX_RANK);
     if (!AS_ARENA_NEW(&u->pickle->arena, view, 1, u->err))
         return false;
-    *view = (struct as_torch_view){.storage = arguments->items[0]->storage,
+    const struct as_torch_storage *storage = arguments->items[0]->storage;
+    *view = (struct as_torch_view){.storage = storage,
+                                   .kind = storage->kind,
+                                   .element_bytes = storage->element_bytes,
                                    .offset = arguments->items[1]->integer,
                                    .rank = (int)arguments->items[2]->count};
+    if (has_dtype && !set_dtype(u, arguments, view))
+        return false;
 
     int64_t last = view->offset;
     bool empty = false, valid = view->offset >= 0;
@@ -341,7 +377,7 @@ static bool push_tensor(struct unpickler *u, const struct as_pickle_value *argum
         valid =
             is_size(size) && is_size(stride) && add_extent(&last, size->integer, stride->integer);
     }
-    if (!valid || (!empty && last >= view->storage->count))
+    if (!valid || (!empty && last >= storage->count * storage->element_bytes / view->element_bytes))
         return fail_damaged(u, "a tensor reaches outside its storage");
     if (empty) /* its offset is unchecked, and readers would compute an address from it */
         view->offset = 0;
@@ -376,7 +412,8 @@ static bool reduce(struct unpickler *u)
         return false;
     switch (function->type == AS_PICKLE_GLOBAL ? function->integer : -1) {
     case REBUILD_TENSOR:
-        return push_tensor(u, arguments);
+    case REBUILD_WITH_DTYPE:
+        return push_tensor(u, arguments, function->integer == REBUILD_WITH_DTYPE);
     case REBUILD_PARAMETER:
         return starts_with(arguments, (enum as_pickle_type[]){AS_PICKLE_TENSOR}, 1)
                    ? append(u, &u->stack, arguments->items[0])

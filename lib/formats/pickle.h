@@ -19,9 +19,12 @@ enum as_pickle_type {
     AS_PICKLE_STORAGE,
 };
 
+enum as_torch_kind { AS_TORCH_NOT_INTEGER, AS_TORCH_SIGNED, AS_TORCH_UNSIGNED };
+
 /* A PyTorch storage: a flat array that the container file holds outside the pickle. */
 struct as_torch_storage {
     const char *key, *type; /* the type as PyTorch names it: LongStorage */
+    enum as_torch_kind kind;
     int64_t count, element_bytes;
     int64_t position; /* byte offset in the file; -1 until the container locates it */
 };
@@ -30,6 +33,8 @@ struct as_torch_storage {
  * been checked to lie inside the storage. */
 struct as_torch_view {
     const struct as_torch_storage *storage;
+    enum as_torch_kind kind;
+    int64_t element_bytes; /* the storage's, unless that is untyped */
     int64_t offset, shape[AS_PICKLE_MAX_RANK], strides[AS_PICKLE_MAX_RANK];
     int rank;
 };

@@ -134,12 +134,20 @@ static bool locate_storage(struct as_torch_file *file, struct archive *zip, int6
         return as_fail(
             err, AS_BAD_INPUT,
             "its tensors are compressed, which torch.save never does; load it and save it again");
-    while (options->verify && status == ARCHIVE_OK) {
+    while (options->verify && !file->lacks_crcs && status == ARCHIVE_OK) {
         as_progress(options->observer, "checking",
                     (double)archive_filter_bytes(zip, 0) / (double)(file->size + 1));
         status = archive_read_data_block(zip, &block, &length, &offset);
     }
     return status == ARCHIVE_OK || status == ARCHIVE_EOF || as_zip_fail(zip, err);
+}
+
+/* torch.save follows each member with a data descriptor, whose CRC is 0 if it computed none. */
+static bool has_zero_crc(const struct as_torch_file *file, struct archive *zip, int64_t size,
+                         struct as_error *err)
+{
+    return size > 0 && size < file->size &&
+           file_matches(file, archive_filter_bytes(zip, 0) + size, "PK\7\b\0\0\0\0", 8, err);
 }
 
 static bool visit_member(struct as_torch_file *file, struct archive *zip,
@@ -153,7 +161,11 @@ static bool visit_member(struct as_torch_file *file, struct archive *zip,
     bool ok = true;
     if (!name)
         return true;
-    if (strcmp(name, "/data.pkl") == 0)
+    const bool is_pickle = strcmp(name, "/data.pkl") == 0;
+    if (is_pickle && !file->lacks_crcs &&
+        (file->lacks_crcs = has_zero_crc(file, zip, archive_entry_size(entry), err)))
+        return false; /* open_zip starts again */
+    if (is_pickle)
         ok = read_member(zip, &text, err) &&
              (file->root =
                   as_pickle_read(&file->pickle, as_strbuf_cstr(&text), text.length, &used, err));
@@ -176,6 +188,7 @@ static bool scan_zip(struct as_torch_file *file, struct archive *zip,
     int status;
     if (lseek(file->fd, 0, SEEK_SET) != 0 ||
         archive_read_support_format_zip_seekable(zip) != ARCHIVE_OK ||
+        (file->lacks_crcs && archive_read_set_options(zip, "zip:ignorecrc32") != ARCHIVE_OK) ||
         archive_read_open_fd(zip, file->fd, 1 << 16) != ARCHIVE_OK)
         return as_zip_fail(zip, err);
     while ((status = archive_read_next_header(zip, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN)
@@ -200,12 +213,13 @@ static bool open_zip(struct as_torch_file *file, const struct as_torch_options *
     /* torch.save names the top folder after the file, in any script, and libarchive drops a name
      * that this thread's locale cannot represent. */
     locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
-    bool ok = scan_zip(file, zip, options, err);
+    const bool checks_crcs = !file->lacks_crcs, ok = scan_zip(file, zip, options, err);
     archive_read_free(zip);
     uselocale(before);
     if (utf8)
         freelocale(utf8);
-    return ok;
+    /* libarchive cannot be told to ignore CRCs once the archive is open. */
+    return checks_crcs && file->lacks_crcs ? open_zip(file, options, err) : ok;
 }
 
 static bool open_container(struct as_torch_file *file, bool zipped,
@@ -251,18 +265,26 @@ bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_
     enum { CHUNK = 4096 };
     union {
         int64_t i64[CHUNK];
-        int32_t i32[CHUNK];
+        uint32_t u32[CHUNK];
+        uint16_t u16[CHUNK];
+        uint8_t u8[CHUNK];
     } chunk;
     const struct as_torch_storage *storage = view->storage;
-    const int64_t stride = view->strides[view->rank - 1], size = storage->element_bytes;
+    const int64_t stride = view->strides[view->rank - 1], size = view->element_bytes;
+    const int64_t sign = view->kind == AS_TORCH_SIGNED && size < 8 ? 1LL << (8 * size - 1) : 0;
     while (count > 0) {
         int64_t start = view->offset + row * view->strides[0] + first * stride;
         int64_t chunk_count = AS_MIN(count, (CHUNK - 1) / AS_MAX(stride, 1) + 1);
         if (!as_read_at(file->fd, storage->position + start * size, &chunk,
                         (size_t)(((chunk_count - 1) * stride + 1) * size), err))
             return false;
-        for (int64_t i = 0; i < chunk_count; i++)
-            *out++ = size == 8 ? chunk.i64[i * stride] : chunk.i32[i * stride];
+        for (int64_t i = 0; i < chunk_count; i++) {
+            const int64_t bits = size == 8   ? chunk.i64[i * stride]
+                                 : size == 4 ? (int64_t)chunk.u32[i * stride]
+                                 : size == 2 ? chunk.u16[i * stride]
+                                             : chunk.u8[i * stride];
+            *out++ = (bits ^ sign) - sign;
+        }
         first += chunk_count;
         count -= chunk_count;
     }

@@ -15,6 +15,7 @@ struct as_torch_file {
     struct as_pickle pickle;
     int fd; /* the input's, or the scratch copy's */
     int64_t size;
+    bool lacks_crcs; /* torch.serialization.set_crc32_options turned them off */
     struct as_file scratch;
 };
 
@@ -33,7 +34,7 @@ bool as_torch_open(struct as_torch_file *file, struct as_input *input,
                    const struct as_torch_options *options, struct as_error *err);
 void as_torch_close(struct as_torch_file *file);
 
-/* Reads elements [first, first + count) of an int32 or int64 vector, or of one row of a matrix. */
+/* Reads elements [first, first + count) of a vector of integers, or of one row of a matrix. */
 bool as_torch_read_ints(const struct as_torch_file *file, const struct as_torch_view *view,
                         int64_t row, int64_t first, int64_t count, int64_t *out,
                         struct as_error *err);

@@ -2,11 +2,13 @@
 
 import json
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from torch.utils.serialization import config
 
 
 def run_import(path, *options):
@@ -62,6 +64,26 @@ def test_every_id_is_imported(tmp_path, form, zipped, protocol):
         np.testing.assert_array_equal(ours[f"offsets.{table}"], offsets)
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "uint32", "uint64"])
+def test_ids_may_have_any_integer_type(tmp_path, dtype, zipped):
+    ids = np.array([9, 0, min(np.iinfo(dtype).max, 2**32 - 2), 5], dtype)
+    parts = (ids, np.array([0, 1, 3], dtype), np.array([[1, 2]], dtype))
+    indices, offsets, lengths = map(torch.from_numpy, parts)
+    trace = (indices[1:], offsets, lengths)
+    torch.save(trace, tmp_path / "t.pt", _use_new_zipfile_serialization=zipped)
+    assert imported(tmp_path / "t.pt")["ids.0"].tolist() == ids[1:].tolist()
+
+
+def test_a_trace_may_lack_checksums(tmp_path):
+    with config.patch({"save.compute_crc32": False}):
+        torch.save(meta_trace(), tmp_path / "t.pt")
+    assert {member.CRC for member in zipfile.ZipFile(tmp_path / "t.pt").infolist()} == {0}
+    np.testing.assert_array_equal(
+        imported(tmp_path / "t.pt")["ids.2"], per_table(*meta_trace())[0][2]
+    )
+
+
 def changed(tensor, position, value):
     tensor = tensor.clone()
     tensor.view(-1)[position] = value
@@ -81,8 +103,9 @@ class RunsCodeWhenUnpickled:
         (lambda i, o, n: (i, o, changed(n, 5002, 9)), "table 1: sample 2: lengths says 9 ids"),
         (lambda i, o, n: (i, changed(o, 9, 0), n), "table 0: sample 8: the offsets fall"),
         (lambda i, o, n: (i[:-1], o, n), "table 2: its offsets end at"),
+        (lambda i, o, n: (changed(i, 5, -1).short(), o, n), "is negative"),
         (lambda i, o, n: (i, o[:-1], n), "but lengths calls for 15001"),
-        (lambda i, o, n: (i.float(), o, n), "it must be int32 or int64"),
+        (lambda i, o, n: (i.float(), o, n), "it must hold integers"),
         (lambda i, o, n: {"weights": i}, "this is not a trace"),
         (lambda i, o, n: (i, o, RunsCodeWhenUnpickled()), "print, which is refused"),
     ],

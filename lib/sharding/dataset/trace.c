@@ -37,9 +37,9 @@ static bool check_tensor(const struct as_pickle_value *value, const char *name, 
     if (value->type != AS_PICKLE_TENSOR || value->view->rank != rank)
         return as_fail(err, AS_BAD_INPUT, "%s must be a tensor with %d dimension%s", name, rank,
                        AS_PLURAL(rank));
-    const char *type = value->view->storage->type;
-    return strcmp(type, "LongStorage") == 0 || strcmp(type, "IntStorage") == 0 ||
-           as_fail(err, AS_BAD_INPUT, "%s is held in a %s; it must be int32 or int64", name, type);
+    return value->view->kind != AS_TORCH_NOT_INTEGER ||
+           as_fail(err, AS_BAD_INPUT, "%s is held in a %s; it must hold integers", name,
+                   value->view->storage->type);
 }
 
 static bool check_size(const struct as_trace *trace, struct as_error *err)
