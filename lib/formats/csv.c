@@ -1,13 +1,27 @@
 /* Reads lines of delimited text and splits them into cells, in place. */
 #include "formats/csv.h"
 
-#include "core/names.h"
-
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Returns the first LF, CR or NUL, or else `end`. It looks a little way ahead at a time, so that a
+ * file with no LF is not searched to its end for every line. */
+static const char *find_line_end(const char *at, const char *end)
+{
+    enum { WINDOW = 512 };
+    for (; at < end; at += WINDOW) {
+        const size_t window = AS_MIN((size_t)(end - at), WINDOW);
+        const char *lf = memchr(at, '\n', window);
+        const size_t length = strnlen(at, lf ? (size_t)(lf - at) : window);
+        const char *cr = memchr(at, '\r', length);
+        if (cr || length < WINDOW)
+            return cr ? cr : at + length;
+    }
+    return end;
+}
 
 /* Appends the next physical line to the reader's text, without its line ending. */
 static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
@@ -18,9 +32,7 @@ static enum as_next read_line(struct as_csv_reader *r, struct as_error *err)
             return AS_NEXT_FAILED;
         if (as_input_available(input) == 0 && !begun)
             return AS_NEXT_END;
-        const char *stop = input->next;
-        while (stop < input->end && *stop != '\n' && *stop != '\r' && *stop != '\0')
-            stop++;
+        const char *stop = find_line_end(input->next, input->end);
         bool ended = stop < input->end || as_input_available(input) == 0;
         char end = (char)(stop < input->end ? *stop : '\n');
         as_strbuf_add(&r->text, input->next, (size_t)(stop - input->next));
@@ -159,6 +171,8 @@ static bool split(struct as_csv_reader *r, struct as_error *err)
         while (is_padding(r, r->text.data[from]))
             from++;
         size_t start = to;
+        if (r->count == 0)
+            r->starts_with_quote = r->text.data[from] == '"';
         if (r->text.data[from] == '"' && !unquote(r, &from, &to, err))
             return false;
         char *text = r->text.data;
@@ -176,7 +190,7 @@ static bool split(struct as_csv_reader *r, struct as_error *err)
         return false;
     char **cells = r->cells;
     for (char *cell = r->text.data; cells < r->cells + r->count; cell += strlen(cell) + 1)
-        *cells++ = cell + strspn(cell, " ");
+        *cells++ = *cell == ' ' ? cell + strspn(cell, " ") : cell;
     if (r->lines_read > r->line)
         warn_of_stray_quotes(r);
     return true;
@@ -228,6 +242,31 @@ bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected, str
     as_error_set(err, AS_BAD_INPUT, "the row has %zu cell%s, but the file has %zu column%s", count,
                  AS_PLURAL(count), expected, AS_PLURAL(expected));
     return as_fail_at_row(reader, err);
+}
+
+bool as_csv_copy_row(const struct as_csv_reader *reader, size_t count, struct as_mem_arena *arena,
+                     struct as_list *copy, struct as_error *err)
+{
+    bool ok = AS_ARENA_NEW(arena, copy->items, count, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = (copy->items[i] = as_mem_arena_format(arena, err, "%s", reader->cells[i]));
+    copy->count = ok ? count : 0;
+    return ok;
+}
+
+bool as_csv_repeats_header(const struct as_csv_reader *reader, struct as_list header)
+{
+    bool is_same = header.count > 1 && reader->count >= header.count;
+    for (size_t i = 0; is_same && i < header.count; i++)
+        is_same = as_utf8_casecmp(reader->cells[i], header.items[i]) == 0;
+    return is_same;
+}
+
+bool as_csv_is_comment(const struct as_csv_reader *reader, size_t width)
+{
+    const char *first = reader->cells[0];
+    return *first == '#' && !reader->starts_with_quote &&
+           (first[1] == ' ' || reader->count < width);
 }
 
 void as_csv_warn_title_skipped(const struct as_csv_reader *reader,

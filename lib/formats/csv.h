@@ -9,6 +9,7 @@
 #ifndef AS_FORMATS_CSV_H
 #define AS_FORMATS_CSV_H
 
+#include "core/names.h"
 #include "formats/csv_cells.h"
 #include "formats/csv_delimiter.h"
 
@@ -25,6 +26,7 @@ struct as_csv_reader {
     int64_t line;                       /* where the current line or row starts, from 1 */
     char **cells;                       /* trimmed and unquoted; valid until the next row is read */
     size_t count;
+    bool starts_with_quote;
     int64_t empty_rows, blank_lines; /* skipped by the last call of as_csv_next_row */
 
     int64_t lines_read;
@@ -47,6 +49,15 @@ bool as_csv_split(struct as_csv_reader *reader, const char *text, int delimiter,
 size_t as_csv_row_width(const struct as_csv_reader *reader);
 /* Fails unless the row has `expected` cells. Extra cells are allowed if they are empty. */
 bool as_csv_check_width(const struct as_csv_reader *reader, size_t expected, struct as_error *err);
+
+/* Copies the row's first `count` cells. */
+bool as_csv_copy_row(const struct as_csv_reader *reader, size_t count, struct as_mem_arena *arena,
+                     struct as_list *copy, struct as_error *err);
+/* Whether the row repeats a header of several columns, as concatenated files do. */
+bool as_csv_repeats_header(const struct as_csv_reader *reader, struct as_list header);
+/* Whether the row is a comment among rows of `width` cells. It starts with #, and then has a space
+ * or too few cells, since a value may start with # too. */
+bool as_csv_is_comment(const struct as_csv_reader *reader, size_t width);
 
 /* Warns that the lines above the current row were skipped as a title. */
 void as_csv_warn_title_skipped(const struct as_csv_reader *reader,

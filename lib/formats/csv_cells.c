@@ -1,4 +1,4 @@
-/* Parses names, numbers and booleans in cells, allowing for letter case and regional notation. */
+/* Parses names, numbers, times and booleans in cells, in any letter case and regional notation. */
 #include "formats/csv_cells.h"
 
 #include "core/number.h"
@@ -6,9 +6,13 @@
 #include "core/utf8.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <locale.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+#include <time.h>
 #include <wctype.h>
 
 #define DIGITS "0123456789"
@@ -49,10 +53,29 @@ int as_utf8_casecmp(const char *a, const char *b)
     }
 }
 
+static enum as_column_type type_named(const char *suffix)
+{
+    static const char *const suffixes[] = {[AS_TOKEN] = ":token",
+                                           [AS_TOKEN_SEQ] = ":token_seq",
+                                           [AS_FLOAT] = ":float",
+                                           [AS_FLOAT_SEQ] = ":float_seq"};
+    enum as_column_type type = AS_FLOAT_SEQ;
+    while (type != AS_UNTYPED && strcasecmp(suffix, suffixes[type]) != 0)
+        type--;
+    return type;
+}
+
+enum as_column_type as_column_type(const char *name)
+{
+    const char *colon = strrchr(name, ':');
+    return colon ? type_named(colon) : AS_UNTYPED;
+}
+
 static const char *skip_punctuation(const char *text)
 {
-    while (*text && (unsigned char)*text < 0x80 && !isalnum((unsigned char)*text))
-        text++;
+    for (; *text && (unsigned char)*text < 0x80 && !isalnum((unsigned char)*text); text++)
+        if (*text == ':' && type_named(text) != AS_UNTYPED)
+            return "";
     return text;
 }
 
@@ -209,6 +232,53 @@ bool as_cell_bool(const char *cell, const char *what, bool *out, struct as_error
                        cell);
     *out = value == 1;
     return true;
+}
+
+/* Times */
+
+/* Returns the text after a date, or NULL. */
+static const char *parse_date(const char *cell, struct tm *time)
+{
+    static const char *const formats[] = {"%Y-%m-%d", "%Y/%m/%d",  "%d.%m.%Y", "%d %b %Y",
+                                          "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"};
+    for (size_t i = 0; i < AS_COUNT(formats); i++) {
+        const char *rest = strptime(cell, formats[i], time);
+        if (rest && time->tm_year + 1900 >= 1000) /* %Y also takes the 01 of 01/02/03 */
+            return rest;
+    }
+    return NULL;
+}
+
+static bool parse_date_and_time(const char *cell, double *out)
+{
+    struct tm time = {0};
+    double seconds = 0;
+    const char *rest = parse_date(cell, &time), *after;
+    if (!rest)
+        return false;
+    if (*rest && (after = strptime(rest + (*rest == 'T'), "%H:%M", &time))) {
+        char *end = (char *)after;
+        if (*after == ':' && isdigit((unsigned char)after[1]))
+            seconds = strtod(after + 1, &end);
+        rest = end + strspn(end, " ");
+        if (strcmp(rest, "UTC") == 0 || strcmp(rest, "GMT") == 0)
+            rest = "";
+        else if (*rest)
+            rest = strptime(rest, "%z", &time);
+    }
+    const long zone = time.tm_gmtoff;
+    *out = (double)(timegm(&time) - zone) + seconds;
+    return rest && *rest == '\0' && seconds < 61;
+}
+
+bool as_cell_time(const char *cell, const char *what, double *out, struct as_error *err)
+{
+    return parse_short_decimal(cell, out) || parse_date_and_time(cell, out) ||
+           as_cell_real(cell, what, -DBL_MAX, DBL_MAX, out, err) ||
+           as_fail(err, AS_BAD_INPUT,
+                   "%s is \"%.60s\"; it must be a number, or be written like 2024-01-31 or "
+                   "2024-01-31 18:30:00",
+                   what, cell);
 }
 
 /* Columns of numbers */

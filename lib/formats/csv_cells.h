@@ -1,5 +1,5 @@
-/* Parses a cell of delimited text as people type it: a name, a number or a boolean. Messages start
- * with `what`, the user's name for the value. */
+/* Parses a cell of delimited text as people type it: a name, a number, a time or a boolean.
+ * Messages start with `what`, the user's name for the value. */
 #ifndef AS_FORMATS_CSV_CELLS_H
 #define AS_FORMATS_CSV_CELLS_H
 
@@ -7,7 +7,12 @@
 
 /* Like strcasecmp, for UTF-8 in any script. */
 int as_utf8_casecmp(const char *a, const char *b);
-/* Whether two column names are equal, ignoring letter case, spaces and punctuation. */
+
+/* RecBole's headers give each column's type after its name, as in item_id:token. */
+enum as_column_type { AS_UNTYPED, AS_TOKEN, AS_TOKEN_SEQ, AS_FLOAT, AS_FLOAT_SEQ };
+enum as_column_type as_column_type(const char *name);
+
+/* Whether two column names are equal, ignoring letter case, spaces, punctuation and that type. */
 bool as_column_name_equal(const char *a, const char *b);
 /* Whether a column name equals, in that sense, any name of a NULL-terminated list. */
 bool as_column_name_in(const char *name, const char *const *names);
@@ -17,6 +22,9 @@ bool as_cell_int(const char *cell, const char *what, int64_t min, int64_t max, i
                  struct as_error *err);
 bool as_cell_real(const char *cell, const char *what, double min, double max, double *out,
                   struct as_error *err);
+/* Accepts a number, or a date with an optional time and zone, which becomes Unix time. A date like
+ * 01/02/2024 is ambiguous, and fails. */
+bool as_cell_time(const char *cell, const char *what, double *out, struct as_error *err);
 /* Accepts true or false, yes or no, and 1 or 0. */
 bool as_cell_bool(const char *cell, const char *what, bool *out, struct as_error *err);
 

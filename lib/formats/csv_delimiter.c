@@ -3,9 +3,19 @@
 
 #include <string.h>
 
+enum { SAMPLE_BYTES = 1 << 16 };
+
 struct text_cursor {
     const char *next, *end;
 };
+
+static struct text_cursor first_lines(const struct as_input *input)
+{
+    const size_t length = AS_MIN(as_input_available(input), SAMPLE_BYTES);
+    const char *last_end = length == SAMPLE_BYTES ? memrchr(input->next, '\n', length) : NULL;
+    return (struct text_cursor){.next = input->next,
+                                .end = last_end ? last_end : input->next + length};
+}
 
 /* How often a delimiter occurs in one line, outside quotes. */
 struct delimiter_counts {
@@ -85,16 +95,10 @@ static bool whitespace_wins(struct delimiter_stats whitespace, struct delimiter_
 /* The delimiter is the candidate whose count most often repeats from one line to the next. */
 bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter, struct as_error *err)
 {
-    enum { SAMPLE_BYTES = 1 << 16 };
     static const int candidates[] = {'\t', ',', ';', '|', AS_DELIMITER_COLONS};
     if (!as_input_expect_text(input, err) || !as_input_fill(input, SAMPLE_BYTES, err))
         return false;
-    struct text_cursor sample = {
-        .next = input->next, .end = input->next + AS_MIN(as_input_available(input), SAMPLE_BYTES)};
-    const char *last_end =
-        sample.end - sample.next == SAMPLE_BYTES ? memrchr(sample.next, '\n', SAMPLE_BYTES) : NULL;
-    sample.end = last_end ? last_end : sample.end;
-
+    const struct text_cursor sample = first_lines(input);
     struct delimiter_stats best = {0};
     *delimiter = ',';
     const size_t ncandidates = AS_COUNT(candidates) - (width == 0); /* "::" needs a width */
@@ -108,6 +112,11 @@ bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter, s
     if (whitespace_wins(gather_stats(sample, AS_DELIMITER_WHITESPACE), best, *delimiter))
         *delimiter = AS_DELIMITER_WHITESPACE;
     return true;
+}
+
+size_t as_delimiter_width(const struct as_input *input, int delimiter)
+{
+    return gather_stats(first_lines(input), delimiter).width;
 }
 
 int as_delimiter_detect_in_line(const char *line)

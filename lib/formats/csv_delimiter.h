@@ -34,6 +34,10 @@ static inline char as_delimiter_to_char(int delimiter)
 bool as_delimiter_detect(struct as_input *input, size_t width, int *delimiter,
                          struct as_error *err);
 
+/* After that, returns the number of cells in the last of those lines that has this delimiter, or 0
+ * if none has it. */
+size_t as_delimiter_width(const struct as_input *input, int delimiter);
+
 /* Returns the first of comma, semicolon, tab and bar that the line has outside quotes, or else
  * AS_DELIMITER_WHITESPACE. */
 int as_delimiter_detect_in_line(const char *line);

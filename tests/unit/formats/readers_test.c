@@ -66,6 +66,33 @@ TEST(regional_numbers_parse_unless_ambiguous)
     CHECK_FAILS(as_cell_real("n/a", "x", 0, 1e9, &real, &err), "not a number");
 }
 
+TEST(times_are_read_unless_they_are_ambiguous)
+{
+    static const struct {
+        const char *text;
+        double after_midnight;
+    } times[] = {
+        {"1706659200", 0},
+        {"2024-01-31", 0},
+        {"2024/1/31", 0},
+        {"31.01.2024 01:00", 3600},
+        {"31 January 2024", 0},
+        {"Jan 31, 2024", 0},
+        {"2024-01-31T00:01:02.5Z", 62.5},
+        {"2024-01-31 02:00:00+01:00", 3600},
+        {"2024-01-31 00:00:00 UTC", 0},
+    };
+    static const char *const wrong[] = {"01/02/2024", "01/02/03", "2024-13-01", "2024-01-31 noon",
+                                        ""};
+    double time;
+    for (size_t i = 0; i < AS_COUNT(times); i++) {
+        CHECK_OK(as_cell_time(times[i].text, "x", &time, &err));
+        CHECK_EQUAL(time, 1706659200 + times[i].after_midnight);
+    }
+    for (size_t i = 0; i < AS_COUNT(wrong); i++)
+        CHECK_FAILS(as_cell_time(wrong[i], "x", &time, &err), "written like 2024-01-31");
+}
+
 /* {"t": the 3 elements from offset 2 of a storage of 5} */
 static const char tensor_pickle[] = "\x80\x02}q\x00X\x01\0\0\0tctorch._utils\n_rebuild_tensor_v2\n("
                                     "(X\x07\0\0\0storagectorch\nLongStorage\n"
