@@ -1,7 +1,7 @@
 /* Reads a table list in CSV or other delimited text. */
 #include "sharding/dataset/catalog_fields.h"
 
-#include "core/number.h"
+#include "sharding/dataset/catalog_totals.h"
 
 #include <string.h>
 
@@ -10,9 +10,12 @@ bool as_catalog_is_header(const struct as_csv_reader *reader)
     bool has_rows = false, has_more = false;
     for (size_t i = 0; i < reader->count; i++) {
         const enum as_catalog_field field = as_catalog_field_find(reader->cells[i]);
+        if (as_column_type(reader->cells[i]) != AS_UNTYPED)
+            return false;
         has_rows |= field == AS_FIELD_ROWS;
         has_more |= field == AS_FIELD_NAME || field == AS_FIELD_DIM ||
-                    field == AS_FIELD_POOLING_FACTOR || field == AS_FIELD_POOLING;
+                    field == AS_FIELD_POOLING_FACTOR || field == AS_FIELD_POOLING ||
+                    field == AS_FIELD_DTYPE || field == AS_FIELD_EMBEDDING_NAME;
     }
     return has_rows && has_more;
 }
@@ -23,25 +26,37 @@ struct catalog_column {
     struct as_number_styles styles;
 };
 
-/* Whether this is a spreadsheet's row of totals: it has such a name, and its rows are the sum of
- * those above. */
-static bool is_totals_row(const struct as_catalog *catalog, const struct as_csv_reader *reader,
-                          const struct catalog_column *columns, size_t count)
+/* A name that starts with # needs quotes, and then no space may follow the #. */
+static bool is_comment(const struct as_csv_reader *reader)
 {
-    static const char *const names[] = {"total", "totals", "grand total", "sum", NULL};
-    struct as_error ignored;
-    int64_t sum = 0, stated = -1;
-    bool is_named = as_column_name_in(reader->cells[0], names);
-    for (size_t i = 0; i < count; i++)
-        is_named |= columns[i].field == AS_FIELD_NAME && as_column_name_in(reader->cells[i], names);
-    if (!is_named)
-        return false;
-    for (size_t i = 0; i < catalog->count; i++)
-        sum += catalog->tables[i].rows;
-    for (size_t i = 0; i < count; i++)
-        if (columns[i].field == AS_FIELD_ROWS)
-            as_cell_int(reader->cells[i], "", 0, AS_MAX_EXACT, &stated, &ignored);
-    return catalog->count > 1 && stated == sum;
+    const char *first = reader->cells[0];
+    return (*first == '#' && (!reader->starts_with_quote || first[1] == ' ')) ||
+           strncmp(first, "// ", 3) == 0;
+}
+
+/* Markdown and SQL shells draw a line of dashes below the header. */
+static bool is_rule(const struct as_csv_reader *reader)
+{
+    bool has_dashes = false;
+    for (char **cell = reader->cells; cell < reader->cells + reader->count; cell++) {
+        if ((*cell)[strspn(*cell, "-+: ")] != '\0')
+            return false;
+        has_dashes |= strstr(*cell, "--") != NULL;
+    }
+    return has_dashes;
+}
+
+static struct as_list_row list_row(const struct as_csv_reader *reader,
+                                   const struct catalog_column *columns, size_t count)
+{
+    struct as_list_row row = {.first = reader->cells[0], .line = reader->line};
+    for (size_t i = 0; i < count; i++) {
+        const char *cell = i < reader->count ? reader->cells[i] : "";
+        row.name = columns[i].field == AS_FIELD_NAME ? cell : row.name;
+        row.rows = columns[i].field == AS_FIELD_ROWS ? cell : row.rows;
+        row.dim = columns[i].field == AS_FIELD_DIM ? cell : row.dim;
+    }
+    return row;
 }
 
 static bool read_row(struct as_catalog *catalog, const struct as_csv_reader *reader,
@@ -76,45 +91,70 @@ static bool check_unique(const struct catalog_column *column, uint64_t *seen, st
            as_catalog_field_mark_seen(column->field, column->name, seen, err);
 }
 
+static bool read_rows(struct as_catalog *catalog, struct as_csv_reader *reader,
+                      struct as_list header, struct catalog_column *columns,
+                      const struct as_observer *observer, struct as_error *err)
+{
+    const char *name = reader->input->name;
+    struct as_list_totals totals = {0};
+    enum as_next next;
+    while ((next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM) {
+        bool is_table;
+        if (is_rule(reader) || as_csv_repeats_header(reader, header))
+            continue;
+        if (is_comment(reader)) {
+            if (!as_csv_is_comment(reader, header.count) && *reader->cells[0] == '#')
+                as_warn(observer,
+                        "%s:%" PRId64 ": skipping a comment; if it is a table, quote its name",
+                        name, reader->line);
+            continue;
+        }
+        if (!as_list_totals_classify(&totals, list_row(reader, columns, header.count), &is_table,
+                                     err))
+            return as_fail_at_row(reader, err);
+        if (!is_table) {
+            as_warn(observer, "%s:%" PRId64 ": skipping a row of totals", name, reader->line);
+            continue;
+        }
+        if (!as_csv_check_width(reader, header.count, err) ||
+            !read_row(catalog, reader, columns, header.count, err))
+            return false;
+        const struct as_table_config *table = &catalog->tables[catalog->count - 1];
+        as_list_totals_add(&totals, table->feature.name, table->rows, table->dim);
+    }
+    return next == AS_NEXT_END && as_list_totals_finish(&totals, name, observer, err);
+}
+
 bool as_catalog_read_csv(struct as_catalog *catalog, struct as_csv_reader *reader,
                          const struct as_observer *observer, struct as_error *err)
 {
     const char *name = reader->input->name;
     struct catalog_column *columns;
+    struct as_list header;
     uint64_t seen = 0;
-    const size_t count = as_csv_row_width(reader);
-    if (!AS_ARENA_NEW(&catalog->arena, columns, count, err))
+    bool has_row = false, has_unknown = false;
+    if (!as_csv_copy_row(reader, as_csv_row_width(reader), &catalog->arena, &header, err) ||
+        !AS_ARENA_NEW(&catalog->arena, columns, header.count, err))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        const char *cell = reader->cells[i];
-        columns[i] = (struct catalog_column){
-            .name = as_mem_arena_copy(&catalog->arena, cell, strlen(cell), err),
-            .field = as_catalog_field_find(cell),
-        };
-        if (!columns[i].name || !check_unique(&columns[i], &seen, err))
+    for (size_t i = 0; i < header.count; i++) {
+        const char *cell = header.items[i];
+        columns[i] = (struct catalog_column){.name = cell, .field = as_catalog_field_find(cell)};
+        if (!check_unique(&columns[i], &seen, err))
             return as_fail_at_row(reader, err);
         if (columns[i].field == AS_FIELD_UNKNOWN || columns[i].field == AS_FIELD_INDEX)
             as_warn(observer, "%s: the column \"%.60s\" is not used", name, cell);
+        has_row |= as_column_name_equal(cell, "row");
+        has_unknown |= columns[i].field == AS_FIELD_UNKNOWN;
     }
-
-    enum as_next next;
-    while ((next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM) {
-        if (!as_csv_check_width(reader, count, err))
-            return false;
-        if (is_totals_row(catalog, reader, columns, count))
-            as_warn(observer, "%s:%" PRId64 ": skipping a row of totals", name, reader->line);
-        else if (!read_row(catalog, reader, columns, count, err))
-            return false;
-    }
-    if (next != AS_NEXT_END)
+    if (!read_rows(catalog, reader, header, columns, observer, err))
         return false;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < header.count; i++)
         if (!as_number_styles_check(&columns[i].styles, name, columns[i].name, observer, err))
             return false;
-    if (rows_are_line_numbers(catalog))
-        as_warn(observer,
-                "%s: the tables' rows count up like line numbers; if that is what they are, "
-                "remove that column and name the sizes \"rows\"",
-                name);
+    if (has_row && has_unknown && rows_are_line_numbers(catalog))
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s: the tables' rows count up like line numbers; name the column of their "
+                       "sizes \"rows\", and no other \"row\"",
+                       name);
     return as_catalog_check(catalog, name, err);
 }

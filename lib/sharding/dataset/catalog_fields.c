@@ -10,11 +10,13 @@
 #include <string.h>
 
 /* A carried field's first name is its key in records. */
-static const char *const aliases[AS_FIELD_FIRST_BIN][10] = {
+static const char *const aliases[AS_FIELD_FIRST_BIN][13] = {
     [AS_FIELD_NAME] = {"name", "table", "table_name", "feature", "feature_name"},
     [AS_FIELD_ROWS] = {"rows", "row", "num_embeddings", "num_rows", "n_rows", "row_count",
-                       "hash_size", "vocab_size", "cardinality"},
-    [AS_FIELD_DIM] = {"dim", "dims", "embedding_dim", "emb_dim", "dimension", "width"},
+                       "hash_size", "vocab_size", "cardinality", "vocabulary_size",
+                       "hash_bucket_size", "input_dim"},
+    [AS_FIELD_DIM] = {"dim", "dims", "embedding_dim", "emb_dim", "dimension", "width", "embed_dim",
+                      "embedding_dimension", "embedding_size", "output_dim"},
     [AS_FIELD_POOLING_FACTOR] = {"pooling_factor", "pf", "avg_pooling_factor",
                                  "mean_pooling_factor", "multi_hot_size", "bag_size"},
     [AS_FIELD_DTYPE] = {"dtype", "data_type", "weights_precision"},

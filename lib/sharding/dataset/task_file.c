@@ -130,11 +130,18 @@ static bool find_table(const struct task_file_parser *r, const char *cell, uint3
 
 /* Lines */
 
-/* A comment starts with # and no letter, which excludes a spreadsheet's #REF!. A table's name that
- * starts with # is not a comment either. */
+/* A spreadsheet's #REF! or #N/A stands where a table should. */
+static bool is_spreadsheet_error(const char *text)
+{
+    const size_t length = strspn(text + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+    return strncmp(text, "#N/A", 4) == 0 ||
+           (length > 0 && (text[1 + length] == '!' || text[1 + length] == '?'));
+}
+
+/* A comment starts with #, but so may a table's name. */
 static bool is_comment(const struct task_file_parser *r, const char *text)
 {
-    if (text[0] != '#' || isalpha((unsigned char)text[1]))
+    if (text[0] != '#' || is_spreadsheet_error(text))
         return false;
     for (size_t i = 0; i < r->nnamed && *r->named[i].name <= '#'; i++) {
         const size_t length = strlen(r->named[i].name);

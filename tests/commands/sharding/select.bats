@@ -44,7 +44,7 @@ load ../helpers
 
 @test "a bad line becomes an error record, and the other tasks continue" {
     printf 'name,rows,dim,pooling_factor\na,10,4,1\nb c,20,4,1\n' | as-import - --out-dir d
-    printf '\xef\xbb\xbf0, 1,\r\n\r\n# a note\r\n0,900\r\nb c;a;a\r\n0,,1\r\n0 1\n#REF!,1' >d/mine.txt
+    printf '\xef\xbb\xbf0, 1,\r\n\r\n# a note\r\n0,900\r\nb c;a;a\r\n0,,1\r\n0 1\n#REF!,1\n#a,b c' >d/mine.txt
     fails 1 "d/mine.txt:4: table 900 is unknown; d/table_configs.json lists tables 0 to 1" as-select d/mine.txt
     has err "d/mine.txt:7: \"0 1\" may be two tables"
     holds 'map(.task) == [range(6)] and map(.error.line) == [null,4,null,6,7,8] and .[1].error.stage == "select" and
