@@ -8,6 +8,7 @@
 #include "sharding/alltoall/alltoall.h"
 #include "sharding/plan/memory_limit.h"
 #include "sharding/plan/recount.h"
+#include "train/plan_growth.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -209,7 +210,14 @@ static bool recount_plan(struct as_trainer_setup *s, struct as_error *err)
     }
     if (config->trains && !as_plan_apply_default_reserve(&s->plan, err))
         return false;
-    return as_plan_recount(&s->plan, &task, err) || as_fail_at(err, "%s", plan_name(s));
+    if (as_plan_recount(&s->plan, &task, err))
+        return true;
+    if (s->plan_grew)
+        as_error_set(err, err->code,
+                     "%s; its tables grew to hold the values of %s, so plan from that whole file%s",
+                     err->message, s->options->data.data,
+                     s->options->model == AS_DLRM ? ", or limit them with --max-rows" : "");
+    return as_fail_at(err, "%s", plan_name(s));
 }
 
 /* The all-to-alls treat all ranks alike, so another host size changes the time but not the
@@ -273,7 +281,10 @@ static bool open_source(struct as_trainer_setup *s, struct as_error *err)
     struct as_source_options data = o->data;
     data.run_folder = s->checkpoint.state ? s->checkpoint.run : NULL;
     data.fixed_task = s->plan_record ? &s->plan_task : data.run_folder ? &s->checkpoint.task : NULL;
+    data.loads_weights = o->load || o->init_weights;
     const bool has_both = s->plan_record && data.run_folder;
+    if (has_both && o->model == AS_DLRM)
+        as_plan_grow(&s->plan, &s->plan_task, &s->checkpoint.task, s->observer);
     if (!has_both || check_saved_tables(s, err))
         s->config.source =
             (o->model == AS_NCF ? as_ratings_open : as_clicks_open)(&data, observer, err);
@@ -287,6 +298,8 @@ static bool finish_config(struct as_trainer_setup *s, struct as_error *err)
 {
     struct as_run_options *o = s->options;
     struct as_train_config *config = &s->config;
+    s->plan_grew =
+        s->plan_record && as_plan_grow(&s->plan, &s->plan_task, &config->source->task, s->observer);
     if (!as_model_create(&s->model, o, config->source, err) ||
         (!s->plan_record && !replicate_all(s, err)) ||
         !as_batching_init(o, config->source->samples, s->plan.ndevices, &config->batching,

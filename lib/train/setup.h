@@ -21,6 +21,7 @@ struct as_trainer_setup {
     cJSON *plan_record; /* from --plan, or NULL */
     struct as_task plan_task;
     struct as_plan plan;
+    bool plan_grew; /* to hold the data's values */
     struct as_model model;
     struct as_mem_arena arena;
 };

@@ -122,8 +122,9 @@ struct as_table {
      * and keeps a module's pooled and unpooled tables apart. */
     size_t collection;
     int64_t rows, dim;
-    enum as_dtype dtype; /* fp16 if it is quantized */
-    int quantized_bits;  /* of a weight; 0 unless it is quantized */
+    bool has_inferred_rows; /* they were counted in data, so other data may need more */
+    enum as_dtype dtype;    /* fp16 if it is quantized */
+    int quantized_bits;     /* of a weight; 0 unless it is quantized */
     enum as_pooling pooling;
     unsigned optimizer; /* an index of as_optimizers; SGD by default */
     bool has_optimizer; /* whether the record names one */
@@ -178,6 +179,11 @@ static inline void as_task_set_sharding_groups(struct as_task *task, int64_t gro
 static inline bool as_task_defines_step(const struct as_task *task)
 {
     return task->trains || task->is_inference;
+}
+
+static inline bool as_table_may_grow(const struct as_table *table)
+{
+    return table->has_inferred_rows && table->rows > 0;
 }
 
 /* A feature's bags for each sample of the task's batch: 1, unless it has its own batch size. */

@@ -20,6 +20,8 @@ static void emit_table(const struct as_table *table, struct as_strbuf *out)
     if (table->module)
         as_json_put_string(out, "module", table->module);
     as_json_put_int(out, "rows", table->rows);
+    if (table->has_inferred_rows)
+        as_json_put_bool(out, "rows_inferred", true);
     as_json_put_int(out, "dim", table->dim);
     if (table->pooling != AS_SUM)
         as_json_put_string(out, "pooling", as_pooling_names[table->pooling]);
@@ -196,13 +198,14 @@ static bool read_constraints(const cJSON *json, struct as_table_constraints *c,
            read_miss_rates(json, c, arena, err);
 }
 
-/* What the table's module adds to it. */
+/* What the table's module, or its import, adds to it. */
 static bool read_module(const cJSON *json, struct as_table *table, struct as_mem_arena *arena,
                         struct as_error *err)
 {
     enum { MAP_ROW_BYTES = 32 }; /* of TorchRec's sorted map with distance-LFU eviction */
     int cache_dtype = AS_UNSET;
     if (!as_json_copy_string(json, "module", arena, &table->module, err) ||
+        !as_json_bool(json, "rows_inferred", &table->has_inferred_rows, err) ||
         !as_json_bool(json, "feature_processed", &table->is_feature_processed, err) ||
         !as_json_bool(json, "managed_collision", &table->has_managed_collisions, err) ||
         !as_json_choice(json, "cache_dtype", as_dtype_names, &cache_dtype, err))

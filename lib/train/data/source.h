@@ -5,9 +5,11 @@
  * may stream its file. It is fastest when the numbers increase, though they need not be
  * consecutive.
  *
- *     click_log_source.c   DLRM samples from a click log, over log_columns.h and paged_csv.h
+ *     click_log_source.c   DLRM samples from a click log, over log_columns.h, log_mapping.h and
+ *                          paged_csv.h
  *     synthetic_clicks.c   DLRM samples from a generator
- *     ratings_source.c     NCF samples with negative sampling, over ratings.h and movielens.c
+ *     ratings_source.c     NCF samples with negative sampling, over ratings.h, movielens.c and
+ *                          ratings_layout.h
  *     source_impl.h        what the sources share, in source.c and auc.c
  *
  * A trainer makes these calls:
@@ -67,7 +69,7 @@ struct as_source_ops {
 struct as_source {
     const struct as_source_ops *ops;
     /* The model's tables, whose features are those of the batches. Their rows, widths and pooling
-     * come from `fixed_task`, if there is one. */
+     * come from `fixed_task`, if there is one, but a table with inferred rows may have grown. */
     struct as_task task;
     size_t nfeatures;
     int ndense;                      /* dense inputs of a sample; may be 0 */
@@ -89,11 +91,14 @@ struct as_source_options {
      * name. */
     const struct as_task *fixed_task;
     const char *run_folder; /* a folder that `save` wrote to, whose mapping is then used */
+    bool loads_weights;     /* so a click log's values must keep the rows that they have */
+
+    const char *columns; /* a click log's categorical ones, or the user, item and time of ratings */
 
     /* For click logs */
-    const char *columns, *dense_columns, *label_column, *value_separator;
+    const char *dense_columns, *label_column, *value_separator;
     bool no_header;
-    int64_t dim, max_rows; /* of the tables, if there is no `fixed_task` */
+    int64_t dim, max_rows; /* of the tables, where `fixed_task` leaves them open */
 
     /* For ratings: the widths of the MF and the MLP embeddings */
     int64_t factors, mlp_dim;
