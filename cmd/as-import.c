@@ -11,7 +11,7 @@ int main(int argc, char **argv)
         AS_FOLDER_OPTIONS(import.folder),
         AS_OPT_TEXT('c', "columns", &import.log.columns, "A,B,...",
                     "the categorical columns of a click log (default: those that --table-configs "
-                    "names, or else Criteo's)"),
+                    "names, or else RecBole's tokens or Criteo's)"),
         AS_OPT_TEXT(0, "num-embeddings-per-feature", &import.tables.num_embeddings_per_feature,
                     "A,B,...", "rows of each feature's table (default: inferred from the data)"),
         AS_OPT_INT(0, "num-embeddings", &import.tables.num_embeddings, 1, AS_MAX_ROWS,
@@ -22,7 +22,8 @@ int main(int argc, char **argv)
                     "the columns whose values are already row numbers, or all, or none (default: "
                     "those whose rows are given, and arrays that do not hold hashes)"),
         AS_OPT_TEXT(0, "value-separator", &import.log.value_separator, "C",
-                    "character between the values of a multi-valued cell, or none (default |)"),
+                    "character between the values of a cell, or none, or a list like "
+                    "tags=space,city=none (default: detected)"),
         AS_OPT_FLAG(0, "no-header", &import.log.no_header,
                     "the click log has no header; its columns are named 1, 2, ..."),
         AS_OPT_TEXT(0, "delimiter", &import.delimiter, "C",

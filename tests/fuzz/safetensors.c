@@ -25,7 +25,8 @@ static void try_schema(const char *path)
     if (accepted(as_column_schema_load(&schema, path, &why)))
         for (size_t i = 0; i < schema.ncolumns; i++) {
             const struct as_vocabulary *vocabulary = &schema.columns[i].vocabulary;
-            INSIST(as_vocabulary_row(vocabulary, i) < as_vocabulary_rows(vocabulary));
+            INSIST(as_vocabulary_row(vocabulary, as_value_key_of_hash(i)) <
+                   as_vocabulary_rows(vocabulary));
         }
     as_column_schema_free(&schema);
 }

@@ -15,11 +15,15 @@ struct imported_column {
     const char *name;
     size_t position;
     struct as_table_config *table;
+    struct as_value_separator separator;
     struct as_vocabulary vocabulary;
     struct as_column_stats stats;
 };
 
-/* A sample of the trace. For each column in turn it has the number of values, and then those. */
+/* A sample of the trace. For each column in turn it has the number of values, and then those. A
+ * value is its exact hash, or if that is not enough, ESCAPE and then its exact and plain hashes. */
+#define ESCAPE UINT64_MAX
+
 struct kept_sample {
     uint64_t *words;
     size_t next;
@@ -41,7 +45,7 @@ struct log_importer {
     size_t nkept, kept_capacity, nwords, word_capacity;
 
     /* Rows that may not be samples, counted for warnings */
-    int64_t empty_samples, skipped_empty_rows, skipped_headers;
+    int64_t empty_samples, skipped_empty_rows, skipped_headers, skipped_comments;
     int64_t odd_labels, first_odd_line;
 };
 
@@ -68,14 +72,32 @@ static bool keep_word(struct log_importer *log, uint64_t word, struct as_error *
     return true;
 }
 
-static bool add_value(struct log_importer *log, struct imported_column *column, uint64_t value,
-                      struct as_error *err)
+static bool keep_value(struct log_importer *log, struct as_value_key key, struct as_error *err)
+{
+    if (key.exact == key.plain && key.exact != ESCAPE)
+        return keep_word(log, key.exact, err);
+    return keep_word(log, ESCAPE, err) && keep_word(log, key.exact, err) &&
+           keep_word(log, key.plain, err);
+}
+
+static struct as_value_key next_kept_value(struct kept_sample *sample)
+{
+    struct as_value_key key = as_value_key_of_hash(sample->words[sample->next++]);
+    if (key.exact == ESCAPE) {
+        key.exact = sample->words[sample->next++];
+        key.plain = sample->words[sample->next++];
+    }
+    return key;
+}
+
+static bool add_value(struct log_importer *log, struct imported_column *column,
+                      struct as_value_key key, struct as_error *err)
 {
     if (!column->vocabulary.has_row_ids)
-        return as_vocabulary_add(&column->vocabulary, value, err) ||
+        return as_vocabulary_add(&column->vocabulary, key, err) ||
                as_fail_at(err, "column %s", column->name) || as_fail_at_row(log->reader, err);
-    return value < (uint64_t)column->table->rows ||
-           as_stated_tables_admit_id(log->stated, column->table, (int64_t)value,
+    return key.exact < (uint64_t)column->table->rows ||
+           as_stated_tables_admit_id(log->stated, column->table, (int64_t)key.exact,
                                      (struct as_id_place){.file = log->reader->input->name,
                                                           .separator = ":",
                                                           .number = log->reader->line},
@@ -85,13 +107,14 @@ static bool add_value(struct log_importer *log, struct imported_column *column, 
 static bool add_cell(struct log_importer *log, struct imported_column *column, const char *cell,
                      bool is_kept, struct as_error *err)
 {
-    struct as_cell_values values = as_cell_values_begin(cell, log->layout->separator);
+    as_value_separator_detect(&column->separator, cell, log->reader->line);
+    struct as_cell_values values = as_cell_values_begin(cell, column->separator.mark);
     const size_t start = log->nwords;
     values.has_row_ids = column->vocabulary.has_row_ids;
     if (is_kept && !keep_word(log, 0, err))
         return false;
-    for (uint64_t value; as_cell_values_next(&values, &value);)
-        if (!add_value(log, column, value, err) || (is_kept && !keep_word(log, value, err)))
+    for (struct as_value_key key; as_cell_values_next(&values, &key);)
+        if (!add_value(log, column, key, err) || (is_kept && !keep_value(log, key, err)))
             return false;
     if (is_kept)
         log->words[start] = values.count;
@@ -129,15 +152,6 @@ static bool add_sample(struct log_importer *log, char **cells, struct as_error *
             return false;
     log->samples++;
     return !is_kept || keep_sample(log, (size_t)slot, err);
-}
-
-/* Concatenated files repeat their header. */
-static bool is_repeated_header(const struct as_log_layout *layout, char *const *cells)
-{
-    bool is_same = layout->has_header && layout->headings.count > 1;
-    for (size_t i = 0; is_same && i < layout->headings.count; i++)
-        is_same = as_utf8_casecmp(cells[i], layout->headings.items[i]) == 0;
-    return is_same;
 }
 
 static bool is_reordered_header(const struct as_log_layout *layout, char *const *cells)
@@ -188,9 +202,13 @@ static bool add_empty_rows(struct log_importer *log, const struct as_csv_reader 
 static bool add_row(struct log_importer *log, const struct as_csv_reader *reader,
                     struct as_error *err)
 {
+    if (as_csv_is_comment(reader, log->layout->headings.count)) {
+        log->skipped_comments++;
+        return true;
+    }
     if (!as_csv_check_width(reader, log->layout->headings.count, err))
         return false;
-    if (is_repeated_header(log->layout, reader->cells)) {
+    if (log->layout->has_header && as_csv_repeats_header(reader, log->layout->headings)) {
         log->skipped_headers++;
         return true;
     }
@@ -219,6 +237,9 @@ static void warn_of_odd_rows(const struct log_importer *log, const struct as_csv
     if (log->skipped_headers > 0)
         as_warn(observer, "%s: skipping %" PRId64 " repeat%s of its header", name,
                 log->skipped_headers, AS_PLURAL(log->skipped_headers));
+    if (log->skipped_comments > 0)
+        as_warn(observer, "%s: skipping %" PRId64 " comment%s", name, log->skipped_comments,
+                AS_PLURAL(log->skipped_comments));
     if (log->odd_labels > 0 && 4 * log->odd_labels < log->samples)
         as_warn(observer,
                 "%s:%" PRId64 ": the label is not 0 or 1, as most are; if this is a row of "
@@ -234,8 +255,9 @@ static bool read_samples(struct log_importer *log, struct as_csv_reader *reader,
         log->label = SIZE_MAX;
     /* In a log with one column, the detected delimiter is really what separates a cell's values or
      * words. */
-    if (log->layout->headings.count == 1 && (reader->delimiter == log->layout->separator ||
-                                             reader->delimiter == AS_DELIMITER_WHITESPACE))
+    if (log->layout->headings.count == 1 && (reader->delimiter == log->columns->separator.mark ||
+                                             reader->delimiter == AS_DELIMITER_WHITESPACE ||
+                                             (reader->delimiter == ';' && reader->count == 1)))
         reader->delimiter = ',';
     enum as_next next = log->layout->has_header ? as_csv_next_row(reader, err) : AS_NEXT_ITEM;
     for (; next == AS_NEXT_ITEM; next = as_csv_next_row(reader, err)) {
@@ -249,6 +271,9 @@ static bool read_samples(struct log_importer *log, struct as_csv_reader *reader,
     as_progress(observer, "reading", 1);
     if (next == AS_NEXT_FAILED)
         return false;
+    for (const struct imported_column *c = log->columns; c < log->columns + log->ncolumns; c++)
+        if (!as_value_separator_check(&c->separator, reader->input->name, c->name, err))
+            return false;
     warn_of_odd_rows(log, reader, observer);
     return log->samples > 0 ||
            as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", reader->input->name);
@@ -266,7 +291,7 @@ static bool add_to_trace(struct as_folder_writer *folder, const struct log_impor
     for (uint32_t s = 0, at = 0; ok && s < ids.samples; ids.offsets[++s] = at) {
         struct kept_sample *sample = &log->kept[s];
         for (uint64_t left = sample->words[sample->next++]; left > 0; left--)
-            ids.ids[at++] = as_vocabulary_row(&column->vocabulary, sample->words[sample->next++]);
+            ids.ids[at++] = as_vocabulary_row(&column->vocabulary, next_kept_value(sample));
     }
     ok = ok && as_ids_compute_stats(&ids, &column->table->feature, err) &&
          as_folder_add_ids(folder, &ids, err);
@@ -284,7 +309,7 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
         vocabulary->max_rows = config->rows;
     as_vocabulary_freeze(vocabulary);
     if (!add_to_trace(folder, log, column, err) ||
-        !as_column_schema_add_tensor(vocabularies, vocabulary, table, err))
+        !as_column_schema_add_tensors(vocabularies, vocabulary, table, err))
         return false;
     config->feature.pooling_factor = (double)column->stats.values / (double)log->samples;
     config->rows = as_vocabulary_rows(vocabulary);
@@ -292,7 +317,9 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
     log->stated->infers_from_values |= config->rows_inferred && !vocabulary->has_row_ids;
 
     struct as_strbuf json = {0};
-    as_column_schema_emit_mapping(&json, NULL, column->position, vocabulary, table);
+    const struct as_schema_column mapped = {
+        .position = column->position, .separator = column->separator, .vocabulary = *vocabulary};
+    as_column_schema_emit_mapping(&json, NULL, &mapped, table);
     const bool ok =
         as_strbuf_ok(&json, err) &&
         (config->mapping = as_mem_arena_copy(&folder->catalog.arena, json.data, json.length, err));
@@ -303,15 +330,20 @@ static bool add_table(struct as_folder_writer *folder, const struct log_importer
 static bool store_log_settings(struct as_catalog *catalog, const struct log_importer *log,
                                char delimiter, struct as_error *err)
 {
+    const int64_t max_rows = log->stated->folder->options->max_rows;
     const struct as_log_dialect dialect = {
         .has_header = log->layout->has_header,
         .delimiter = delimiter,
-        .separator = log->layout->separator,
+        .default_separator =
+            as_value_separator_choose(log->layout->value_separator, NULL, NULL).mark,
+        .headings = log->layout->has_header ? log->layout->headings : (struct as_list){0},
     };
     struct as_strbuf text = {0};
     as_json_begin(&text, NULL, '{');
     as_json_put_int(&text, "samples", log->samples);
     as_log_dialect_emit(dialect, &text);
+    if (max_rows)
+        as_json_put_int(&text, "max_rows", max_rows);
     as_json_put_string(&text, "vocabulary", AS_VOCABULARY_FILE);
     as_json_end(&text, '}');
     bool ok = as_strbuf_ok(&text, err) &&
@@ -328,12 +360,12 @@ static bool write_tables(struct as_folder_writer *folder, const struct log_impor
     if (!file)
         return false;
     as_safetensors_begin(&vocabularies, file, AS_VOCABULARY_KIND, AS_VOCABULARY_VERSION,
-                         (int64_t)log->ncolumns);
+                         2 * (int64_t)log->ncolumns);
     bool ok = true;
     for (size_t t = 0; ok && t < log->ncolumns; t++) {
         ok = add_table(folder, log, t, &vocabularies, err);
-        as_column_stats_warn(&log->columns[t].stats, log->columns[t].name, log->layout->separator,
-                             folder->observer);
+        as_column_stats_warn(&log->columns[t].stats, log->columns[t].name,
+                             &log->columns[t].separator, folder->observer);
     }
     ok = ok && as_safetensors_finish(&vocabularies, err);
     as_safetensors_writer_free(&vocabularies);
@@ -349,7 +381,8 @@ static bool add_columns(struct log_importer *log, struct as_error *err)
         return false;
     for (size_t c = 0; c < names.count; c++)
         names.items[c] = layout->headings.items[layout->columns[c]];
-    if (!as_stated_tables_check_row_ids(log->stated, layout->headings, err) ||
+    if (!as_value_separator_check_option(layout->value_separator, &names, err) ||
+        !as_stated_tables_check_row_ids(log->stated, layout->headings, err) ||
         !as_stated_tables_add(log->stated, names, true, err) ||
         !AS_ARENA_NEW(&catalog->arena, log->columns, catalog->count, err))
         return false;
@@ -358,6 +391,8 @@ static bool add_columns(struct log_importer *log, struct as_error *err)
             .name = catalog->tables[t].feature.name,
             .position = layout->columns[log->stated->columns[t]],
             .table = &catalog->tables[t],
+            .separator = as_value_separator_choose(layout->value_separator,
+                                                   catalog->tables[t].feature.name, NULL),
         };
     return true;
 }

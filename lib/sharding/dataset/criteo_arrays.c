@@ -247,7 +247,7 @@ static bool number_values(struct array_importer *r, const struct array_feature *
     struct as_vocabulary traced = as_vocabulary_init(0);
     bool ok = true;
     for (uint32_t i = 0; ok && i < ids->count; i++)
-        ok = as_vocabulary_add(&traced, hash_of(f->kept[i]), err);
+        ok = as_vocabulary_add(&traced, as_value_key_of_hash(hash_of(f->kept[i])), err);
     as_vocabulary_freeze(&traced);
     const int64_t traced_rows = as_vocabulary_rows(&traced),
                   rows =
@@ -255,7 +255,8 @@ static bool number_values(struct array_importer *r, const struct array_feature *
     table->rows = AS_MIN(AS_MAX(rows, traced_rows), max_rows);
     for (uint32_t i = 0; ok && i < ids->count; i++)
         ids->ids[i] =
-            (uint32_t)(as_vocabulary_row(&traced, hash_of(f->kept[i])) * table->rows / traced_rows);
+            (uint32_t)(as_vocabulary_row(&traced, as_value_key_of_hash(hash_of(f->kept[i]))) *
+                       table->rows / traced_rows);
     as_vocabulary_free(&traced);
     r->stated->infers_from_values = true;
     return ok;
@@ -276,7 +277,8 @@ static bool map_to_rows(struct array_importer *r, const struct array_feature *f,
     const struct as_vocabulary modulus = as_vocabulary_modulo(table->rows, has_row_ids);
     for (uint32_t i = 0; i < ids->count; i++)
         ids->ids[i] =
-            as_vocabulary_row(&modulus, has_row_ids ? (uint64_t)f->kept[i] : hash_of(f->kept[i]));
+            as_vocabulary_row(&modulus, as_value_key_of_hash(has_row_ids ? (uint64_t)f->kept[i]
+                                                                         : hash_of(f->kept[i])));
     r->stated->infers_from_ids |= table->rows_inferred;
     return true;
 }

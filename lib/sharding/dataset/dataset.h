@@ -15,6 +15,7 @@
  *     reservoir        chooses the trace's samples, and distinct_count estimates a table's rows
  * Click logs, which as-run reads too
  *     click_log        imports one, with log_layout (columns) and log_values (cells)
+ *     value_separator  finds what parts a cell's values, and value_key identifies each
  *     vocabulary       maps a column's values to rows, and column_schema stores that mapping
  * Ids and their statistics
  *     ids              a batch of ids and offsets; length_histogram summarises bag lengths

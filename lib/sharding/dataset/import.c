@@ -38,6 +38,28 @@ static void warn_of_unused(enum input_kind kind, const struct as_observer *obser
         as_warn_unused(observer, AS_NAMES("bins-batch-size"), "unless the file is a table list");
 }
 
+/* Ids beyond a stated size are taken modulo it, as in a log. */
+static bool read_stated_table(struct as_stated_tables *stated, const struct as_trace *trace,
+                              int64_t table, struct as_ids *ids, struct as_error *err)
+{
+    const int64_t rows = stated->folder->catalog.tables[table].rows;
+    if (!stated->has_outside_ids) {
+        const bool is_read = as_trace_read(trace, table, trace->samples, 0, ids, err);
+        if (is_read ? as_ids_rows_needed(ids) <= rows : err->code != AS_BAD_ID)
+            return is_read;
+        as_ids_free(ids);
+    }
+    if (!as_trace_read(trace, table, trace->samples, rows, ids, err))
+        return false;
+    if (!stated->has_outside_ids)
+        as_warn(stated->folder->observer,
+                "%s: table %" PRId64 " has ids outside its %" PRId64
+                " rows; as in TorchRec's loader, all such ids are taken modulo the rows",
+                trace->path, table, rows);
+    stated->has_outside_ids = true;
+    return true;
+}
+
 static bool copy_trace(struct as_stated_tables *stated, const struct as_trace *trace,
                        struct as_error *err)
 {
@@ -53,9 +75,10 @@ static bool copy_trace(struct as_stated_tables *stated, const struct as_trace *t
 
     for (int64_t t = 0; ok && t < trace->ntables; t++) {
         struct as_table_config *table = &catalog->tables[t];
-        const int64_t modulus = table->rows_inferred ? max_rows : table->rows;
         struct as_ids ids;
-        if ((ok = as_trace_read(trace, t, trace->samples, modulus, &ids, err))) {
+        ok = table->rows_inferred ? as_trace_read(trace, t, trace->samples, max_rows, &ids, err)
+                                  : read_stated_table(stated, trace, t, &ids, err);
+        if (ok) {
             /* The row count comes from the whole trace, even if only its first samples are kept. */
             const int64_t rows_needed = as_ids_rows_needed(&ids);
             if (table->rows_inferred)

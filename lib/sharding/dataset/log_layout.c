@@ -1,8 +1,10 @@
-/* Finds a click log's header and categorical columns, and recognises Criteo's files. */
+/* Finds a click log's header and categorical columns, and recognises Criteo's and RecBole's files.
+ */
 #include "sharding/dataset/log_layout.h"
 
 #include "core/utf8.h"
 #include "sharding/dataset/catalog.h"
+#include "sharding/dataset/value_separator.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -14,11 +16,10 @@ enum { CRITEO_INTEGERS = 13, CRITEO_CATEGORIES = 26 };
 
 bool as_log_check_options(const struct as_log_options *options, struct as_error *err)
 {
-    const char *separator = options->value_separator;
     struct as_mem_arena arena = {0};
     struct as_list names;
-    if (separator && strlen(separator) != 1 && strcmp(separator, "none") != 0)
-        return as_fail(err, AS_USAGE, "--value-separator must be one character, or none");
+    if (!as_value_separator_check_option(options->value_separator, NULL, err))
+        return false;
     if (options->no_header && !options->columns)
         return as_fail(err, AS_USAGE, "--no-header needs --columns, with numbers from 1");
     bool ok =
@@ -120,17 +121,28 @@ static bool is_categorical(const char *heading)
     return is_numbered(heading, stems);
 }
 
+static const char *const label_names[] = {"label",  "click", "clicked", "is_click",
+                                          "target", "y",     NULL};
+
+static bool is_token(const char *heading)
+{
+    const enum as_column_type type = as_column_type(heading);
+    return (type == AS_TOKEN || type == AS_TOKEN_SEQ) && !as_column_name_in(heading, label_names);
+}
+
+/* RecBole derives labels from the rating, and orders samples by the timestamp. */
 bool as_log_is_dense(const char *heading)
 {
     static const char *const stems[] = {"i", "int", "dense", "integer_feature", NULL};
-    return is_numbered(heading, stems);
+    static const char *const not_features[] = {"rating", "timestamp", NULL};
+    return is_numbered(heading, stems) ||
+           (as_column_type(heading) == AS_FLOAT && !as_column_name_in(heading, label_names) &&
+            !as_column_name_in(heading, not_features));
 }
 
 const char *as_log_default_label(const struct as_log_layout *layout)
 {
-    static const char *const label_names[] = {"label",    "click",  "clicked",
-                                              "is_click", "target", "y"};
-    for (size_t u = 0; u < AS_COUNT(label_names); u++) {
+    for (size_t u = 0; label_names[u]; u++) {
         for (size_t i = 0; i < layout->headings.count; i++) {
             bool is_label = as_column_name_equal(layout->headings.items[i], label_names[u]);
             for (size_t c = 0; is_label && c < layout->ncolumns; c++)
@@ -183,16 +195,10 @@ static void add_listed_columns(struct as_log_layout *layout, const struct as_cat
     }
 }
 
-/* Tries to build the layout with the reader's current row as the log's first. */
-static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader *reader,
-                       const struct as_log_options *options, bool may_be_list, struct as_error *err)
+static bool choose_columns(struct as_log_layout *layout, const struct as_log_options *options,
+                           bool may_be_list, struct as_error *err)
 {
-    const char *separator = options->value_separator ? options->value_separator : "|";
     struct as_list names = {0};
-    as_mem_arena_clear(&layout->arena);
-    *layout = (struct as_log_layout){.separator = (char)(separator[1] ? '\0' : separator[0])};
-    if (!read_headings(layout, reader, options->no_header, err))
-        return false;
     if (options->columns &&
         !as_parse_list(options->columns, "--columns", &layout->arena, &names, err))
         return false;
@@ -204,6 +210,10 @@ static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader 
             return false;
     if (!options->columns && options->tables)
         add_listed_columns(layout, options->tables);
+    const bool is_chosen = layout->ncolumns > 0;
+    for (size_t i = 0; !is_chosen && i < layout->headings.count; i++)
+        if (is_token(layout->headings.items[i]) && !add_column(layout, i, err))
+            return false;
     if (layout->ncolumns > 0)
         return true;
     for (size_t i = 0; i < layout->headings.count; i++)
@@ -214,6 +224,37 @@ static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader 
                    may_be_list ? "neither a Criteo log nor a table list "
                                  "(name,rows,dim,pooling_factor); if it is a log,"
                                : "not a Criteo log, so");
+}
+
+/* Tries to build the layout with the reader's current row as the log's first. */
+static bool try_layout(struct as_log_layout *layout, const struct as_csv_reader *reader,
+                       const struct as_log_options *options, bool may_be_list, struct as_error *err)
+{
+    as_mem_arena_clear(&layout->arena);
+    *layout = (struct as_log_layout){.value_separator = options->value_separator};
+    return read_headings(layout, reader, options->no_header, err) &&
+           choose_columns(layout, options, may_be_list, err);
+}
+
+/* Takes the current row for a sample under the earlier header, if it has that header's width and a
+ * label in the same place. Otherwise leaves the layout as it is. */
+static bool borrow_header(struct as_log_layout *layout, const struct as_csv_reader *reader,
+                          const struct as_log_options *options)
+{
+    struct as_log_layout borrowed = {.headings = options->earlier_headings,
+                                     .borrows_header = true,
+                                     .value_separator = options->value_separator};
+    struct as_error ignored;
+    const char *label = options->label ? options->label : as_log_default_label(&borrowed);
+    size_t position;
+    const bool fits = label && as_csv_check_width(reader, borrowed.headings.count, &ignored) &&
+                      as_log_find_column(&borrowed, label, &position, &ignored) &&
+                      as_cell_bool(reader->cells[position], "", &(bool){0}, &ignored) &&
+                      choose_columns(&borrowed, options, false, &ignored);
+    as_mem_arena_clear(fits ? &layout->arena : &borrowed.arena);
+    if (fits)
+        *layout = borrowed;
+    return fits;
 }
 
 void as_log_annotate_error(const struct as_log_layout *layout, const struct as_csv_reader *reader,
@@ -286,7 +327,9 @@ bool as_log_find_layout(struct as_log_layout *layout, struct as_csv_reader *read
         const bool is_wider = reader->count > widest;
         if (!is_wider && !wants_several_columns)
             continue;
-        if (try_layout(layout, reader, options, is_list != NULL, err)) {
+        const bool may_borrow = widest < options->earlier_headings.count; /* no header so far */
+        if (try_layout(layout, reader, options, is_list != NULL, err) ||
+            (may_borrow && borrow_header(layout, reader, options))) {
             if (!layout->has_header)
                 warn_of_title(reader, row, observer);
             return true;

@@ -9,9 +9,14 @@
 
 struct as_log_options {
     const char *columns;             /* comma-separated names; NULL for Criteo's */
-    const char *value_separator;     /* between the values of one cell; NULL for |, or "none" */
+    const char *value_separator;     /* see value_separator.h */
     const struct as_catalog *tables; /* or NULL; without `columns`, their names choose them */
     bool no_header;                  /* columns are named 1, 2, ... */
+
+    /* The header of an earlier log, which a log without one borrows, and the name of its label if
+     * that is not the default. */
+    struct as_list earlier_headings;
+    const char *label;
 };
 
 /* Its failures are usage errors. */
@@ -19,10 +24,10 @@ bool as_log_check_options(const struct as_log_options *options, struct as_error 
 
 struct as_log_layout {
     struct as_list headings; /* column names; generated if there is no header */
-    bool has_header;
+    bool has_header, borrows_header;
     size_t *columns; /* the positions of the categorical columns */
     size_t ncolumns;
-    char separator; /* between values; NUL keeps cells whole */
+    const char *value_separator; /* the option */
     struct as_mem_arena arena;
 };
 
@@ -40,7 +45,8 @@ bool as_log_find_column(const struct as_log_layout *layout, const char *name, si
 /* Whether a sample's categorical cells are Criteo's original ones, which are hexadecimal. */
 bool as_log_has_criteo_hashes(const struct as_log_layout *layout, char *const *cells);
 
-/* Whether a column is named like Criteo's dense features, such as I1 or int_0. */
+/* Whether a column is named like Criteo's dense features, such as I1 or int_0, or is a feature of
+ * RecBole's type float. */
 bool as_log_is_dense(const char *heading);
 /* Returns the first common label name, such as "label" or "click", that a non-categorical column
  * has, or NULL. */

@@ -1,21 +1,28 @@
 /* Splits categorical cells into values, and hashes them. */
 #include "sharding/dataset/log_values.h"
 
-#include "core/names.h"
 #include "core/number.h"
-#include "core/random.h"
 #include "formats/csv_cells.h"
 
 #include <ctype.h>
 #include <string.h>
 
+/* Python's tuples and SQL's arrays are lists only where commas are known to separate values. */
+static bool is_list(const char *cell, size_t length, char separator)
+{
+    if (!separator || length < 2)
+        return false;
+    const char close = cell[length - 1];
+    return (*cell == '[' && close == ']') ||
+           (separator == ',' && ((*cell == '(' && close == ')') || (*cell == '{' && close == '}')));
+}
+
 struct as_cell_values as_cell_values_begin(const char *cell, char separator)
 {
     const size_t length = strlen(cell);
-    const bool is_bracketed = length >= 2 && cell[0] == '[' && cell[length - 1] == ']';
-    if (!separator || !is_bracketed)
+    if (!is_list(cell, length, separator))
         return (struct as_cell_values){.next = cell, .end = cell + length, .separator = separator};
-    if (!memchr(cell + 1, separator, length - 2))
+    if (separator == ' ' || !memchr(cell + 1, separator, length - 2))
         separator = memchr(cell + 1, ',', length - 2) ? ',' : ' ';
     return (struct as_cell_values){
         .next = cell + 1, .end = cell + length - 1, .separator = separator, .in_list = true};
@@ -31,8 +38,8 @@ static const char *next_value(struct as_cell_values *v, size_t *length)
     if (v->in_list && first < v->end && (*first == '"' || *first == '\''))
         close = memchr(first + 1, *first, (size_t)(v->end - first - 1));
     const char *stop = close ? close + 1 : first;
-    for (; stop < v->end && *stop != v->separator; stop++)
-        v->has_commas |= *stop == ',' && !v->in_list;
+    stop = memchr(stop, v->separator, (size_t)(v->end - stop));
+    stop = stop ? stop : v->end;
     v->next = stop + (stop < v->end);
     if (close) {
         *length = (size_t)(close - first - 1);
@@ -77,16 +84,19 @@ static bool parse_id(const char *value, size_t length, uint64_t *id)
     return true;
 }
 
-bool as_cell_values_next(struct as_cell_values *values, uint64_t *hash)
+bool as_cell_values_next(struct as_cell_values *values, struct as_value_key *key)
 {
     while (values->next < values->end) {
         size_t length;
         const char *value = next_value(values, &length);
         if (length == 0)
             continue;
+        uint64_t id;
         if (!values->has_row_ids) {
-            *hash = as_hash_bytes(value, length);
-        } else if (!parse_id(value, length, hash)) {
+            *key = as_value_key(value, length);
+        } else if (parse_id(value, length, &id)) {
+            *key = as_value_key_of_hash(id);
+        } else {
             values->bad_id = value;
             values->bad_length = length;
             return false;
@@ -103,7 +113,7 @@ bool as_cell_values_check(const struct as_cell_values *values, const char *colum
     return !values->bad_id ||
            as_fail(err, AS_BAD_ID, "\"%.*s\" in column %.80s is not a row number; %s",
                    (int)AS_MIN(values->bad_length, 60), values->bad_id, column,
-                   values->has_commas
+                   memchr(values->bad_id, ',', values->bad_length)
                        ? "if the commas separate ids, give --value-separator ,"
                        : "a column of other values must be left out of as-import's --row-ids");
 }
@@ -112,18 +122,13 @@ void as_column_stats_add(struct as_column_stats *stats, const struct as_cell_val
 {
     stats->values += values->count;
     stats->has_lists |= values->count > 1 && !values->has_row_ids;
-    stats->has_commas |= values->has_commas;
 }
 
-void as_column_stats_warn(const struct as_column_stats *stats, const char *column, char separator,
+void as_column_stats_warn(const struct as_column_stats *stats, const char *column,
+                          const struct as_value_separator *separator,
                           const struct as_observer *observer)
 {
-    if (stats->has_commas && separator)
-        as_warn(observer,
-                "column %s has commas inside values; if they separate values, give "
-                "--value-separator ,",
-                column);
-    if (stats->has_lists && !(observer && as_name_is_among("value-separator", observer->options)))
+    if (stats->has_lists && separator->state != AS_SEPARATOR_STATED)
         as_warn(observer,
                 "column %s has cells with several values; --value-separator none keeps them whole",
                 column);

@@ -46,15 +46,20 @@ struct as_vocabulary as_vocabulary_modulo(int64_t rows, bool has_row_ids)
     return (struct as_vocabulary){.max_rows = rows, .is_hashed = true, .has_row_ids = has_row_ids};
 }
 
-bool as_vocabulary_add(struct as_vocabulary *vocabulary, uint64_t hash, struct as_error *err)
+bool as_vocabulary_add(struct as_vocabulary *vocabulary, struct as_value_key key,
+                       struct as_error *err)
 {
     if (vocabulary->is_hashed)
         return true;
     if (4 * vocabulary->count >= 3 * vocabulary->slots && !grow(vocabulary, err))
         return false;
-    uint64_t *slot = find_slot(vocabulary->hashes, vocabulary->slots, hash);
-    vocabulary->count += *slot != hash;
-    *slot = hash;
+    uint64_t *slot = find_slot(vocabulary->hashes, vocabulary->slots, key.stored);
+    if (*slot == key.stored)
+        return true;
+    *slot = key.stored;
+    vocabulary->count++;
+    if (!as_aliases_add(&vocabulary->aliases, key, err))
+        return false;
     if (as_vocabulary_rows(vocabulary) > vocabulary->max_rows) {
         as_vocabulary_free(vocabulary);
         vocabulary->is_hashed = true;
@@ -70,11 +75,13 @@ void as_vocabulary_freeze(struct as_vocabulary *vocabulary)
             vocabulary->hashes[count++] = vocabulary->hashes[i];
     if (count > 0)
         as_sort_u64(vocabulary->hashes, count);
+    as_aliases_sort(&vocabulary->aliases);
 }
 
 void as_vocabulary_free(struct as_vocabulary *vocabulary)
 {
     free(vocabulary->hashes);
+    free(vocabulary->aliases.items);
     *vocabulary = (struct as_vocabulary){.max_rows = vocabulary->max_rows};
 }
 
@@ -101,22 +108,37 @@ static size_t find_position(uint64_t hash, const uint64_t *sorted, size_t count)
     return sorted[at] == hash ? at : count;
 }
 
-uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, uint64_t hash)
+static size_t find_value(const struct as_vocabulary *v, struct as_value_key key)
+{
+    size_t at = find_position(key.exact, v->hashes, v->count);
+    if (at == v->count && key.plain != key.exact)
+        at = find_position(key.plain, v->hashes, v->count);
+    if (at == v->count && v->aliases.count > 0)
+        at = find_position(as_aliases_find(&v->aliases, key.plain), v->hashes, v->count);
+    return at;
+}
+
+uint32_t as_vocabulary_row(const struct as_vocabulary *vocabulary, struct as_value_key key)
 {
     if (vocabulary->has_row_ids) {
-        const int64_t remainder = (int64_t)hash % vocabulary->max_rows;
+        const int64_t remainder = (int64_t)key.exact % vocabulary->max_rows;
         return (uint32_t)(remainder < 0 ? remainder + vocabulary->max_rows : remainder);
     }
     if (vocabulary->is_hashed)
-        return (uint32_t)(hash % (uint64_t)vocabulary->max_rows);
-    return vocabulary->count == 0
-               ? 0
-               : (uint32_t)find_position(hash, vocabulary->hashes, vocabulary->count);
+        return (uint32_t)((vocabulary->hashes_exact_text ? key.exact : key.plain) %
+                          (uint64_t)vocabulary->max_rows);
+    return vocabulary->count == 0 ? 0 : (uint32_t)find_value(vocabulary, key);
+}
+
+bool as_vocabulary_knows(const struct as_vocabulary *vocabulary, struct as_value_key key)
+{
+    return vocabulary->is_hashed || as_vocabulary_row(vocabulary, key) < vocabulary->count;
 }
 
 bool as_vocabulary_equal(const struct as_vocabulary *a, const struct as_vocabulary *b)
 {
     if (a->is_hashed != b->is_hashed || a->has_row_ids != b->has_row_ids ||
+        a->hashes_exact_text != b->hashes_exact_text || a->aliases.count != b->aliases.count ||
         as_vocabulary_rows(a) != as_vocabulary_rows(b))
         return false;
     return a->count == 0 || a->hashes == b->hashes ||

@@ -7,20 +7,16 @@
 #include "core/random.h"
 #include "sharding/dataset/length_histogram.h"
 #include "sharding/dataset/log_values.h"
-#include "train/data/log_columns.h"
+#include "train/data/log_mapping.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_HELD_OUT = 65536, /* from the end of the training log */
-    PROBED_ROWS = 1024,   /* rows looked up in a stored vocabulary, to see whether it fits */
-};
+enum { MAX_HELD_OUT = 65536 }; /* from the end of the training log */
 
 struct log_feature {
-    size_t table;
     struct as_column_stats stats;       /* in the training log */
     struct as_length_histogram lengths; /* in the training and validation logs */
 };
@@ -28,13 +24,11 @@ struct log_feature {
 struct click_log_source {
     struct as_source base;
     struct as_log_columns columns;
+    struct as_log_mapping mapping;
     struct as_paged_csv log, valid; /* `valid` has no rows without --valid-data */
     struct log_feature *features;
     struct as_number_styles *number_styles; /* per dense column, in the current file */
-    struct as_vocabulary *vocabularies;     /* per table; NULL if they are stored */
-    size_t ntables;
     struct as_strbuf labels; /* a byte for each of the last rows, including the held-out ones */
-    int64_t probed, unknown; /* values probed, and those not found */
     struct as_mem_arena arena;
 };
 
@@ -47,9 +41,10 @@ static const char *next_cell(const char *cell)
 
 static bool read_number(const char *cell, const char *column, double *value, struct as_error *err)
 {
-    static const char *const missing[] = {"nan", "na", "null", "none", NULL};
-    *value = 0;
-    if (*cell > '9' && as_column_name_in(cell, missing))
+    static const char *const zeros[] = {"nan", "na", "null", "none", "\\N", "false", NULL};
+    const bool is_word = *cell > '9' || *cell == '#';
+    *value = is_word && as_column_name_equal(cell, "true");
+    if (is_word && (*value == 1 || as_column_name_in(cell, zeros)))
         return true;
     return !*cell || as_cell_real(cell, column, -DBL_MAX, DBL_MAX, value, err);
 }
@@ -89,14 +84,11 @@ static bool append(const struct click_log_source *c, const char *row, struct as_
     if (!cell)
         return false;
     for (size_t f = 0; f < schema->ncolumns; f++, cell = next_cell(cell)) {
-        struct as_cell_values values = as_cell_values_begin(cell, schema->dialect.separator);
         struct as_ids *ids = &batch->features[f];
-        values.has_row_ids = schema->columns[f].vocabulary.has_row_ids;
-        for (uint64_t hash; as_cell_values_next(&values, &hash); ids->count++) {
-            ids->ids[ids->count] = as_vocabulary_row(&schema->columns[f].vocabulary, hash);
-            if (batch->id_weights[f])
-                batch->id_weights[f][ids->count] = 1;
-        }
+        const uint32_t first = ids->count;
+        ids->count += as_schema_column_rows(&schema->columns[f], cell, ids->ids + first);
+        for (uint32_t i = first; batch->id_weights[f] && i < ids->count; i++)
+            batch->id_weights[f][i] = 1;
         as_ids_end_bag(ids);
     }
     batch->labels[batch->samples++] = label;
@@ -164,8 +156,7 @@ static bool save(struct as_source *source, const char *folder, struct as_error *
 static void close_source(struct as_source *source)
 {
     struct click_log_source *c = (struct click_log_source *)source;
-    for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
-        as_vocabulary_free(&c->vocabularies[t]);
+    as_log_mapping_free(&c->mapping);
     as_paged_csv_close(&c->log);
     as_paged_csv_close(&c->valid);
     as_log_columns_free(&c->columns);
@@ -175,19 +166,6 @@ static void close_source(struct as_source *source)
 }
 
 /* The scan */
-
-static bool scan_value(struct click_log_source *c, size_t f, uint64_t hash, struct as_error *err)
-{
-    const struct as_schema_column *column = &c->columns.chosen.columns[f];
-    if (c->vocabularies)
-        return as_vocabulary_add(&c->vocabularies[c->features[f].table], hash, err) ||
-               as_fail_at(err, "column %s", column->name);
-    if (c->log.rows <= PROBED_ROWS && !column->vocabulary.is_hashed) {
-        c->probed++;
-        c->unknown += as_vocabulary_row(&column->vocabulary, hash) == column->vocabulary.count;
-    }
-    return true;
-}
 
 static void scan_number_styles(struct click_log_source *c, const char *row, int64_t line)
 {
@@ -207,20 +185,21 @@ static bool check_number_styles(struct click_log_source *c, const char *path,
     return true;
 }
 
-static bool scan_row(struct click_log_source *c, const char *row, bool is_training,
+static bool scan_row(struct click_log_source *c, const struct as_paged_csv *log, const char *row,
                      struct as_error *err)
 {
+    const bool is_training = log == &c->log;
     bool label;
     const char *cell = read_label_and_dense(c, row, &label, NULL, err);
     if (!cell)
         return false;
     for (size_t f = 0; f < c->columns.chosen.ncolumns; f++, cell = next_cell(cell)) {
-        const struct as_schema_column *column = &c->columns.chosen.columns[f];
-        struct as_cell_values values =
-            as_cell_values_begin(cell, c->columns.chosen.dialect.separator);
+        struct as_schema_column *column = &c->columns.chosen.columns[f];
+        as_value_separator_detect(&column->separator, cell, log->reader.line);
+        struct as_cell_values values = as_cell_values_begin(cell, column->separator.mark);
         values.has_row_ids = column->vocabulary.has_row_ids;
-        for (uint64_t hash; as_cell_values_next(&values, &hash);)
-            if (is_training && !scan_value(c, f, hash, err))
+        for (struct as_value_key key; as_cell_values_next(&values, &key);)
+            if (!as_log_mapping_add(&c->mapping, f, key, log->rows, err))
                 return false;
         if (!as_cell_values_check(&values, column->name, err))
             return false;
@@ -236,13 +215,13 @@ static bool scan_row(struct click_log_source *c, const char *row, bool is_traini
     return as_strbuf_ok(&c->labels, err);
 }
 
-static bool scan(struct click_log_source *c, struct as_paged_csv *log,
+static bool scan(struct click_log_source *c, struct as_paged_csv *log, bool is_positional,
                  const struct as_observer *observer, struct as_error *err)
 {
     const char *row;
     enum as_next next;
     while ((next = as_paged_csv_scan(log, &row, err)) == AS_NEXT_ITEM) {
-        if (!scan_row(c, row, log == &c->log, err))
+        if (!scan_row(c, log, row, err))
             return as_fail_at_row(&log->reader, err);
         scan_number_styles(c, row, log->reader.line);
         if (log->rows % 4096 == 0)
@@ -252,80 +231,24 @@ static bool scan(struct click_log_source *c, struct as_paged_csv *log,
     if (next == AS_NEXT_END && log->empty_rows > 0)
         as_warn(observer, "%s: skipping %" PRId64 " empty row%s", log->path, log->empty_rows,
                 AS_PLURAL(log->empty_rows));
+    if (next == AS_NEXT_END && log->other_rows > 0)
+        as_warn(observer, "%s: skipping %" PRId64 " comment%s or repeat%s of its header", log->path,
+                log->other_rows, AS_PLURAL(log->other_rows), AS_PLURAL(log->other_rows));
     if (next != AS_NEXT_END || !check_number_styles(c, log->path, observer, err))
         return false;
-    return log->rows > 0 || as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", log->path);
+    if (log->rows == 0)
+        return as_fail(err, AS_BAD_INPUT, "%s has a header but no samples", log->path);
+    for (size_t f = 0; f < c->columns.chosen.ncolumns; f++) {
+        const struct as_schema_column *column = &c->columns.chosen.columns[f];
+        if (!as_value_separator_check(&column->separator, log->path, column->name, err))
+            return false;
+        if (log == &c->log)
+            as_column_stats_warn(&c->features[f].stats, column->name, &column->separator, observer);
+    }
+    return as_log_mapping_end_log(&c->mapping, log->path, is_positional, observer, err);
 }
 
 /* The tables */
-
-static bool check_rows(const struct click_log_source *c, const struct as_task *fixed_task, size_t f,
-                       const struct as_observer *observer, struct as_error *err)
-{
-    const struct as_schema_column *column = &c->columns.chosen.columns[f];
-    const size_t table = c->features[f].table;
-    const int64_t rows = fixed_task->tables[table].rows,
-                  needed = as_vocabulary_rows(&column->vocabulary);
-    if (c->vocabularies)
-        return rows > 0 ||
-               as_fail(err, AS_BAD_PLAN, "%s has no rows for the values of column %.80s",
-                       as_table_label(fixed_task, table).text, column->name);
-    if (rows < needed)
-        return as_fail(err, AS_BAD_PLAN,
-                       "%s has %" PRId64 " rows, but %s maps column %.80s to %" PRId64,
-                       as_table_label(fixed_task, table).text, rows, c->columns.stored.path,
-                       column->name, needed);
-    if (f > 0 && c->features[f - 1].table == table &&
-        !as_vocabulary_equal(&column[-1].vocabulary, &column->vocabulary))
-        as_warn(observer,
-                "columns %.80s and %.80s share a table, but %s maps each separately, so one value "
-                "may have two rows; a plan without data_dir maps them together",
-                column[-1].name, column->name, c->columns.stored.path);
-    return true;
-}
-
-/* Assigns each feature to its table. Unless the vocabularies are stored, starts one per table. */
-static bool assign_tables(struct click_log_source *c, const struct as_source_options *options,
-                          const struct as_observer *observer, struct as_error *err)
-{
-    const struct as_task *fixed_task = options->fixed_task;
-    const size_t nfeatures = c->columns.chosen.ncolumns;
-    c->ntables = fixed_task ? fixed_task->ntables : nfeatures;
-    if (!AS_ARENA_NEW(&c->arena, c->features, nfeatures, err) ||
-        !AS_ARENA_NEW(&c->arena, c->number_styles, c->columns.ndense, err) ||
-        (c->columns.stored.ncolumns == 0 &&
-         !AS_ARENA_NEW(&c->arena, c->vocabularies, c->ntables, err)))
-        return false;
-    for (size_t t = 0, f = 0; t < c->ntables; t++) {
-        for (size_t left = fixed_task ? fixed_task->tables[t].nfeatures : 1; left > 0; left--)
-            c->features[f++].table = t;
-        if (c->vocabularies)
-            c->vocabularies[t] =
-                as_vocabulary_init(fixed_task ? fixed_task->tables[t].rows : options->max_rows);
-    }
-    for (size_t f = 0; fixed_task && f < nfeatures; f++)
-        if (!check_rows(c, fixed_task, f, observer, err))
-            return false;
-    return true;
-}
-
-static void finish_vocabularies(struct click_log_source *c, const struct as_observer *observer)
-{
-    const struct as_column_schema *chosen = &c->columns.chosen;
-    for (size_t t = 0; c->vocabularies && t < c->ntables; t++)
-        as_vocabulary_freeze(&c->vocabularies[t]);
-    for (size_t f = 0; c->vocabularies && f < chosen->ncolumns; f++) {
-        chosen->columns[f].vocabulary = c->vocabularies[c->features[f].table];
-        as_column_stats_warn(&c->features[f].stats, chosen->columns[f].name,
-                             chosen->dialect.separator, observer);
-    }
-    if (2 * c->unknown > c->probed)
-        as_warn(observer,
-                "%s does not know %.0f%% of the first values in %s; in each table, all such "
-                "values share one row",
-                c->columns.stored.path, 100.0 * (double)c->unknown / (double)c->probed,
-                c->log.path);
-}
 
 static bool set_tables(struct click_log_source *c, const struct as_source_options *options,
                        struct as_error *err)
@@ -334,26 +257,27 @@ static bool set_tables(struct click_log_source *c, const struct as_source_option
     struct as_feature *features;
     struct as_table *tables;
     if (!AS_ARENA_NEW(&c->arena, features, chosen->ncolumns, err) ||
-        !AS_ARENA_NEW(&c->arena, tables, c->ntables, err))
+        !AS_ARENA_NEW(&c->arena, tables, c->mapping.ntables, err))
         return false;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         features[f].name = chosen->columns[f].name;
         features[f].pooling_factor =
             fmin((double)c->features[f].stats.values / (double)c->log.rows, AS_MAX_POOLING);
     }
-    for (size_t t = 0, f = 0; t < c->ntables; f += tables[t++].nfeatures) {
+    for (size_t t = 0, f = 0; t < c->mapping.ntables; f += tables[t++].nfeatures) {
         if (options->fixed_task)
             tables[t] = options->fixed_task->tables[t];
         else
             tables[t] = (struct as_table){
                 .name = chosen->columns[t].name,
-                .rows = as_vocabulary_rows(&chosen->columns[t].vocabulary),
+                .has_inferred_rows = !chosen->columns[t].vocabulary.is_hashed,
                 .dim = options->dim ? options->dim : AS_DEFAULT_DIM,
                 .nfeatures = 1,
             };
+        tables[t].rows = as_log_mapping_rows(&c->mapping, t);
         tables[t].features = &features[f];
     }
-    return as_source_set_tables(&c->base, tables, c->ntables, err);
+    return as_source_set_tables(&c->base, tables, c->mapping.ntables, err);
 }
 
 static bool split_held_out(struct click_log_source *c, struct as_error *err)
@@ -370,24 +294,27 @@ static bool summarize(struct click_log_source *c, struct as_error *err)
 {
     const struct as_column_schema *chosen = &c->columns.chosen;
     struct as_source *source = &c->base;
+    const char first_mark = chosen->columns->separator.mark;
     int64_t hashed = 0;
     source->ndense = (int)c->columns.ndense;
     source->fingerprint = as_hash(as_hash(as_paged_csv_hash(&c->log), (uint64_t)source->samples),
-                                  (unsigned char)chosen->dialect.separator);
+                                  (unsigned char)first_mark);
     source->pending_bytes = as_paged_csv_pending_bytes(&c->log) +
-                            as_paged_csv_pending_bytes(&c->valid) + AS_AUC_BYTES * source->held_out;
+                            as_paged_csv_pending_bytes(&c->valid) +
+                            AS_AUC_BYTES * source->held_out + c->mapping.mapped_bytes;
     for (size_t f = 0; f < chosen->ncolumns; f++) {
         const struct as_vocabulary *vocabulary = &chosen->columns[f].vocabulary;
         hashed += vocabulary->is_hashed && !vocabulary->has_row_ids;
-        if (!c->vocabularies) /* memory-mapped, and mostly not yet resident */
-            source->pending_bytes += (int64_t)(vocabulary->count * sizeof *vocabulary->hashes);
+        const char mark = chosen->columns[f].separator.mark;
+        if (mark != first_mark)
+            source->fingerprint = as_hash(source->fingerprint, f << 8 | (unsigned char)mark);
     }
     as_json_put_int(&source->summary, "columns", (int64_t)chosen->ncolumns);
     as_json_put_int(&source->summary, "dense_columns", source->ndense);
     as_json_put_int(&source->summary, "hashed_columns", hashed);
     as_json_put_string(&source->summary, "label_column", chosen->label_column);
     as_json_put_string(&source->summary, "mapping",
-                       c->vocabularies ? "scan" : c->columns.stored.path);
+                       c->mapping.is_fresh ? "scan" : c->columns.stored.path);
     return as_strbuf_ok(&source->summary, err);
 }
 
@@ -400,14 +327,18 @@ static bool load(struct click_log_source *c, struct as_source_options options,
         (options.valid_data &&
          !(valid = as_mem_arena_format(&c->arena, err, "%s", options.valid_data))))
         return false;
-    if (!as_log_columns_choose(&c->columns, &c->log, &options, observer, err) ||
-        (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err)))
+    if (!as_log_columns_choose(&c->columns, &c->log, &options, observer, err))
         return false;
-    if (!assign_tables(c, &options, observer, err) || !scan(c, &c->log, observer, err))
+    const bool is_positional = c->columns.is_positional;
+    if (valid && !as_log_columns_find(&c->columns, &c->valid, valid, observer, err))
         return false;
-    if (valid && !scan(c, &c->valid, observer, err))
+    if (!AS_ARENA_NEW(&c->arena, c->features, c->columns.chosen.ncolumns, err) ||
+        !AS_ARENA_NEW(&c->arena, c->number_styles, c->columns.ndense, err) ||
+        !as_log_mapping_begin(&c->mapping, &c->columns, &options, observer, err))
         return false;
-    finish_vocabularies(c, observer);
+    if (!scan(c, &c->log, is_positional, observer, err) ||
+        (valid && !scan(c, &c->valid, c->columns.is_positional, observer, err)))
+        return false;
     return split_held_out(c, err) && set_tables(c, &options, err) && summarize(c, err);
 }
 

@@ -42,14 +42,13 @@ static const char **names_of(const struct as_column_schema *schema, struct as_me
 static bool inherit_options(const struct as_column_schema *schema, struct as_log_options *options,
                             struct as_mem_arena *arena, struct as_error *err)
 {
-    const char **names = names_of(schema, arena, err), separator = schema->dialect.separator;
-    if (!options->columns)
-        options->columns = names ? join_names(names, schema->ncolumns, arena, err) : NULL;
-    if (!options->value_separator)
-        options->value_separator =
-            separator ? as_mem_arena_copy(arena, &separator, 1, err) : "none";
-    if (!options->columns || !options->value_separator)
+    const char **names = names_of(schema, arena, err);
+    options->no_header &= options->columns || schema->dialect.headings.count == 0;
+    if (!names || (!options->columns &&
+                   !(options->columns = join_names(names, schema->ncolumns, arena, err))))
         return false;
+    options->earlier_headings = schema->dialect.headings;
+    options->label = options->label ? options->label : schema->label_column;
     /* Criteo's files have no header either, but their columns have names. */
     options->no_header |= !schema->dialect.has_header && isdigit((unsigned char)*options->columns);
     return true;
@@ -122,7 +121,8 @@ static bool reorder(struct as_log_columns *c, const size_t *order, struct as_err
 
 /* A saved schema lists its columns in feature order. The chosen columns take that order, so that
  * unnamed features find the same columns as before. */
-static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as_error *err)
+static bool take_mappings(struct as_log_columns *c, const char *separator_option, bool is_saved,
+                          struct as_error *err)
 {
     const size_t count = c->chosen.ncolumns;
     const char **names = names_of(&c->chosen, &c->arena, err);
@@ -134,7 +134,10 @@ static bool take_vocabularies(struct as_log_columns *c, bool is_saved, struct as
         if (matches[i] == UNMATCHED)
             return as_fail(err, AS_BAD_PLAN, "its mapping in %s has no column \"%.80s\"",
                            c->stored.path, names[i]);
-        c->chosen.columns[i].vocabulary = c->stored.columns[matches[i]].vocabulary;
+        const struct as_schema_column *stored = &c->stored.columns[matches[i]];
+        c->chosen.columns[i].vocabulary = stored->vocabulary;
+        c->chosen.columns[i].separator =
+            as_value_separator_choose(separator_option, names[i], &stored->separator);
         order[matches[i]] = i;
     }
     return !is_saved || count != c->stored.ncolumns || reorder(c, order, err);
@@ -178,20 +181,26 @@ static bool choose_categorical(struct as_log_columns *c, const struct as_log_lay
                                const struct as_source_options *options, bool is_saved,
                                struct as_error *err)
 {
+    struct as_list names = {.count = layout->ncolumns};
     c->chosen.ncolumns = layout->ncolumns;
-    if (!AS_ARENA_NEW(&c->arena, c->chosen.columns, layout->ncolumns, err))
+    if (!AS_ARENA_NEW(&c->arena, c->chosen.columns, layout->ncolumns, err) ||
+        !AS_ARENA_NEW(&c->arena, names.items, names.count, err))
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++) {
         const size_t position = layout->columns[i];
-        const char *name =
+        const char *name = names.items[i] =
             as_mem_arena_format(&c->arena, err, "%s", layout->headings.items[position]);
         if (!name)
             return false;
-        c->chosen.columns[i] = (struct as_schema_column){.name = name, .position = position};
+        c->chosen.columns[i] = (struct as_schema_column){
+            .name = name,
+            .position = position,
+            .separator = as_value_separator_choose(options->value_separator, name, NULL)};
     }
-    if (options->fixed_task && !check_count(c, options, err))
+    if (!as_value_separator_check_option(options->value_separator, &names, err) ||
+        (options->fixed_task && !check_count(c, options, err)))
         return false;
-    if (c->stored.ncolumns > 0 && !take_vocabularies(c, is_saved, err))
+    if (c->stored.ncolumns > 0 && !take_mappings(c, options->value_separator, is_saved, err))
         return false;
     return !options->fixed_task || order_by_features(c, options, err);
 }
@@ -263,7 +272,22 @@ static bool pick_cells(struct as_log_columns *c, struct as_paged_csv *log,
     memcpy(p.positions + p.count, layout->columns, layout->ncolumns * sizeof *p.positions);
     log->positions = p.positions;
     log->npositions = p.count + layout->ncolumns;
-    return true;
+    c->is_positional = layout->borrows_header;
+    return !layout->has_header ||
+           as_csv_copy_row(&log->reader, layout->headings.count, &c->arena, &log->header, err);
+}
+
+/* A log that is read by an earlier log's column numbers may have a header all the same. */
+static void skip_header(struct as_paged_csv *log, const struct as_observer *observer)
+{
+    const char *label = log->reader.cells[log->positions[0]];
+    struct as_error ignored;
+    if (!log->has_first_row || !isalpha((unsigned char)*label) ||
+        as_cell_bool(label, "", &(bool){0}, &ignored))
+        return;
+    log->has_first_row = false;
+    as_warn(observer, "%s:%" PRId64 ": skipping this header, and taking the columns by position",
+            log->path, log->reader.line);
 }
 
 static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *log,
@@ -277,10 +301,11 @@ static bool record_choice(struct as_log_columns *c, const struct as_paged_csv *l
         if (!(c->names[i] = as_mem_arena_format(&c->arena, err, "%s",
                                                 layout->headings.items[log->positions[i]])))
             return false;
-    c->chosen.dialect =
-        (struct as_log_dialect){.has_header = layout->has_header,
-                                .delimiter = as_delimiter_to_char(log->reader.delimiter),
-                                .separator = layout->separator};
+    c->chosen.dialect = (struct as_log_dialect){
+        .has_header = layout->has_header,
+        .delimiter = as_delimiter_to_char(log->reader.delimiter),
+        .default_separator = as_value_separator_choose(layout->value_separator, NULL, NULL).mark,
+        .headings = layout->borrows_header ? layout->headings : log->header};
     c->chosen.label_column = c->names[0];
     c->chosen.dense_columns =
         c->ndense > 0 ? join_names(c->names + 1, c->ndense, &c->arena, err) : "none";
@@ -293,8 +318,9 @@ static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as
 {
     struct as_log_options log_options = {.columns = options->columns,
                                          .value_separator = options->value_separator,
-                                         .no_header = options->no_header};
-    const char *label = options->label_column, *dense = options->dense_columns;
+                                         .no_header = options->no_header,
+                                         .label = options->label_column};
+    const char *dense = options->dense_columns ? options->dense_columns : c->stored.dense_columns;
     if (c->stored.ncolumns > 0 && !inherit_options(&c->stored, &log_options, &c->arena, err))
         return false;
     if (!as_log_check_options(&log_options, err) ||
@@ -304,9 +330,11 @@ static bool choose(struct as_log_columns *c, struct as_paged_csv *log, struct as
         return false;
     for (size_t i = 0; i < layout->ncolumns; i++)
         layout->columns[i] = c->chosen.columns[i].position;
-    return pick_cells(c, log, layout, label ? label : c->stored.label_column,
-                      dense ? dense : c->stored.dense_columns, err) &&
-           record_choice(c, log, layout, err);
+    if (!pick_cells(c, log, layout, log_options.label, dense, err))
+        return false;
+    if (log_options.no_header && !options->no_header)
+        skip_header(log, observer);
+    return record_choice(c, log, layout, err);
 }
 
 bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *log,
@@ -336,6 +364,8 @@ bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *lo
         inherit_options(chosen, &log_options, &columns->arena, err) &&
         open_log(log, path, chosen->dialect.delimiter, &log_options, &layout, observer, err) &&
         pick_cells(columns, log, &layout, chosen->label_column, chosen->dense_columns, err);
+    if (ok && log_options.no_header)
+        skip_header(log, observer);
     as_mem_arena_clear(&layout.arena);
     return ok;
 }

@@ -14,6 +14,7 @@ struct as_log_columns {
     /* The label, the dense columns and the features' columns, as the training log names them. */
     const char **names;
     size_t count, ndense;
+    bool is_positional; /* the log that was opened last has no header, and borrows an earlier one */
 
     /* The schema that `save` writes. It has one column per feature, with the stored vocabularies if
      * there are any. */
@@ -26,7 +27,8 @@ struct as_log_columns {
 bool as_log_columns_choose(struct as_log_columns *columns, struct as_paged_csv *log,
                            const struct as_source_options *options,
                            const struct as_observer *observer, struct as_error *err);
-/* Opens another log and finds the same columns in it, in any order. */
+/* Opens another log and finds the same columns in it: by name in any order, or by position if
+ * only one of the two logs has a header. */
 bool as_log_columns_find(struct as_log_columns *columns, struct as_paged_csv *log, const char *path,
                          const struct as_observer *observer, struct as_error *err);
 void as_log_columns_free(struct as_log_columns *columns);

@@ -111,9 +111,15 @@ static bool begin_page(struct as_paged_csv *csv, struct as_error *err)
     return true;
 }
 
+static bool is_skipped(const struct as_paged_csv *csv)
+{
+    return as_csv_is_comment(&csv->reader, csv->width) ||
+           as_csv_repeats_header(&csv->reader, csv->header);
+}
+
 enum as_next as_paged_csv_scan(struct as_paged_csv *csv, const char **row, struct as_error *err)
 {
-    if (csv->rows > 0 || !csv->has_first_row) {
+    for (bool has_row = csv->rows == 0 && csv->has_first_row; !has_row;) {
         enum as_next next = as_csv_next_row(&csv->reader, err);
         csv->empty_rows += csv->reader.empty_rows;
         if (next == AS_NEXT_END) {
@@ -122,6 +128,8 @@ enum as_next as_paged_csv_scan(struct as_paged_csv *csv, const char **row, struc
         }
         if (next != AS_NEXT_ITEM)
             return next;
+        has_row = !is_skipped(csv);
+        csv->other_rows += !has_row;
     }
     if ((csv->count == 0 || is_full(&csv->pages[csv->count - 1])) && !begin_page(csv, err))
         return AS_NEXT_FAILED;
@@ -149,7 +157,7 @@ static bool reload_page(struct as_paged_csv *csv, const struct as_csv_page *page
     enum as_next next = AS_NEXT_ITEM;
     while (buffer->count < rows && buffer->text.length < page->bytes &&
            (next = as_csv_next_row(&csv->reader, err)) == AS_NEXT_ITEM)
-        if (csv->reader.line >= page->line && !keep_row(csv, buffer, err))
+        if (csv->reader.line >= page->line && !is_skipped(csv) && !keep_row(csv, buffer, err))
             return false;
     if (next == AS_NEXT_FAILED)
         return false;

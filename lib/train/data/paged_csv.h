@@ -42,15 +42,16 @@ struct as_paged_csv {
     struct as_csv_reader reader;
 
     /* What to keep */
-    bool has_first_row; /* the reader has already read it */
-    size_t width;       /* of every row */
+    bool has_first_row;    /* the reader has already read it */
+    size_t width;          /* of every row */
+    struct as_list header; /* rows that repeat it are skipped, and so are comments */
     const size_t *positions;
     size_t npositions;
 
     /* What the scan found */
     struct as_csv_page *pages;
     size_t count, capacity;
-    int64_t rows, empty_rows; /* empty rows are skipped */
+    int64_t rows, empty_rows, other_rows; /* the last two are skipped */
 
     struct as_page_buffer last[2], reloaded; /* `last` is indexed by page number modulo 2 */
     const struct as_csv_page *reloaded_page;

@@ -85,7 +85,8 @@ static bool check_fixed_tables(const struct as_source_options *options,
         as_warn_unused(observer, AS_NAMES("dim"),
                        "when a plan or checkpoint fixes the embedding dimensions");
     if (more_rows)
-        as_warn_unused(observer, AS_NAMES("max-rows"), "when a plan or checkpoint fixes the rows");
+        as_warn_unused(observer, AS_NAMES("max-rows"),
+                       "on a table to which a plan or checkpoint gives more rows");
     return true;
 }
 

@@ -38,6 +38,13 @@ column() {
     holds '.[0].data.mapping | contains("stored/folder/")' stored
 }
 
+@test "a folder from before plain forms gives its values their rows" {
+    printf '%s\n' '{"batch_size":4,"tables":[{"name":"few","rows":6,"dim":2},{"name":"many","rows":6,"dim":2}]}' |
+        jq -c --arg dir "$STORED/spellings" '.data_dir = $dir' | as-plan --alg size_greedy -d 1 >plan
+    "${DLRM[@]}" --data "$STORED/spellings.csv" --plan plan --train-iters 4 >out
+    near '[0.777491, 0.770295, 0.573723, 0.950468]' "$(field train .loss out)"
+}
+
 @test "records of each kind are read" {
     [[ $(column max_ms plans.jsonl) == 0.016711 ]]
     [[ $(column relative_volume reduce.jsonl) == 0.00539062 ]]

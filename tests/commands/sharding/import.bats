@@ -92,6 +92,30 @@ load ../helpers
     done
 }
 
+@test "totals and comments in a list are not tables, but a feature may be named total" {
+    while IFS='|' read -r rows names; do
+        printf 'name,rows,dim\n%b\n' "${rows/TABLES/a,100,4\\nb,30,8\\nc,7,4}" >list.csv
+        as-import list.csv -o d
+        holds "(.[0].tables | map(.name) | join(\" \")) == \"$names\"" d/table_configs.json
+    done <<'END'
+TABLES\nTOTAL (3 tables),137,16\nAverage,45.7,5.3|a b c
+TABLES\n,137,16|a b c
+TABLES\nInsgesamt,137,16|a b c
+TABLES\nAll,137|a b c
+TABLES\nTotal,0.1K,|a b c
+Total,137,16\nTABLES|a b c
+TABLES\nSubtotal,137,16\nd,5,4\nd Total,5,4\nTotal,142,20|a b c d
+a,100,4\nTotal,100,4|a
+# old,50,4\n#older,50,4\n# a note\n"# a note, quoted",,\nTABLES\nname,rows,dim\n"#1",5,4|a b c #1
+TABLES\ntotal,20,4\ntotal_clicks,157,4|a b c total total_clicks
+a,10,4\nb,10,4\nc,20,8\nd,40,16|a b c d
+END
+    for rows in 'a,100,4\nb,30,8\nTotal,140,12' 'Total,140,12\na,100,4'; do
+        printf 'name,rows,dim\n%b\n' "$rows" >list.csv
+        fails 1 "this looks like a row of totals" as-import list.csv -o d
+    done
+}
+
 @test "a bad table list is refused at its line" {
     while IFS='|' read -r row message; do
         printf 'name,rows,dim,pooling_factor\na,10,4,1\n%s\n' "$row" >list.csv
@@ -155,6 +179,21 @@ log() {
     as-import log.csv --columns User,tags --max-rows 3 --value-separator none --out-dir d
     holds '.[0].tables | map([.row, .mapping.rule, .pooling_factor]) == [[3, "vocabulary", 0.75], [3, "hash", 0.75]]' \
         d/table_configs.json
+}
+
+@test "each column shows its own separator, or the option that settles it is named" {
+    printf '%s\n' a,b,c,d 'x,1 2 3,p^q,Oslo' 'y;z,4 1,p,New York' >log.csv
+    fails 1 'log.csv:3: "New York" in column d may be one value or several; give --value-separator d=none' \
+        as-import log.csv -c a,b,c,d -o d
+    as-import log.csv -c a,b,c,d --value-separator d=none -o d
+    holds '.[0].tables | map([.row, .pooling_factor, .mapping.value_separator]) ==
+        [[4, 1.5, ";"], [5, 2.5, " "], [3, 1.5, "^"], [3, 1, ""]]' d/table_configs.json
+    as-import log.csv -c a,b,c,d --value-separator none,d=space -o d
+    holds '.[0].tables | map(.pooling_factor) == [1, 1, 1, 1.5]' d/table_configs.json
+    fails 1 'no categorical column is named "e"' as-import log.csv -c a --value-separator e=none
+    printf '%s\n' tags 'a;b' 'c;d' >log.csv
+    as-import log.csv -c tags -o d
+    holds '.[0].tables[0].pooling_factor == 2' d/table_configs.json
 }
 
 @test "a log that cannot be understood says what it needs" {

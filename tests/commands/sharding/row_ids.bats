@@ -118,7 +118,8 @@ log() {
     fails 1 'log.csv:2: "Oslo" in column city is not a row number' as-import log.csv -c user,city --num-embeddings 50
     as-import log.csv -c user,city --num-embeddings 50 --row-ids user -o d
     holds '.[0].tables | map([.row, .mapping.rule]) == [[50, "row"], [50, "hash"]]' d/table_configs.json
-    fails 1 "if the commas separate ids" as-import - -c a --row-ids all <<<$'a;b\n1,234;x'
+    fails 1 "may be one value or several" as-import - -c a --row-ids all <<<$'a;b\n1,234;x'
+    fails 1 "if the commas separate ids" as-import - -c a --row-ids all --value-separator none <<<$'a;b\n1,234;x'
     fails 1 "<stdin>:3: id -1 of a cannot be a row number" as-import - -c a --row-ids all <<<$'a,b\n1,x\n-1,x'
     echo "0,$(seq -s, 13),$(seq -s, -f 'a%07g' 26)" | as-import - --num-embeddings 9 -o d
     holds '.[0].tables | length == 26 and all(.row == 9 and .mapping.rule == "hash")' d/table_configs.json
@@ -159,7 +160,7 @@ log() {
 
 @test "a trace takes stated sizes too" {
     as-import "$DATA/meta_small.pt.gz" --max-rows 500 -o limited
-    as-import "$DATA/meta_small.pt.gz" --num-embeddings 500 -o d
+    fails 0 "has ids outside its 500 rows" as-import "$DATA/meta_small.pt.gz" --num-embeddings 500 -o d
     cmp limited/trace.safetensors d/trace.safetensors
     holds '.[0].tables | length == 24 and all(.row == 500 and (.rows_inferred | not))' d/table_configs.json
 }

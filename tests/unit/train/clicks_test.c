@@ -110,14 +110,18 @@ TEST(a_vocabulary_finds_every_value_and_no_other)
     for (size_t count = 0; count < 20000; count = 3 * count + 1) {
         struct as_vocabulary vocabulary = as_vocabulary_init(0);
         for (size_t i = 0; i < count; i++) /* the even ones, and at both extremes */
-            CHECK_OK(as_vocabulary_add(&vocabulary, i < 2 ? 2 - 4 * i : as_random_next(&rng) << 1,
-                                       &err));
+            CHECK_OK(as_vocabulary_add(
+                &vocabulary, as_value_key_of_hash(i < 2 ? 2 - 4 * i : as_random_next(&rng) << 1),
+                &err));
         as_vocabulary_freeze(&vocabulary);
         for (size_t i = 0; i < count; i++) {
-            CHECK_EQUAL(as_vocabulary_row(&vocabulary, vocabulary.hashes[i]), i);
-            CHECK_EQUAL(as_vocabulary_row(&vocabulary, vocabulary.hashes[i] + 1), count);
+            CHECK_EQUAL(as_vocabulary_row(&vocabulary, as_value_key_of_hash(vocabulary.hashes[i])),
+                        i);
+            CHECK_EQUAL(
+                as_vocabulary_row(&vocabulary, as_value_key_of_hash(vocabulary.hashes[i] + 1)),
+                count);
         }
-        CHECK_EQUAL(as_vocabulary_row(&vocabulary, 1), count);
+        CHECK_EQUAL(as_vocabulary_row(&vocabulary, as_value_key_of_hash(1)), count);
         as_vocabulary_free(&vocabulary);
     }
 }
@@ -417,6 +421,81 @@ TEST(a_plan_from_an_import_gives_the_same_ids_as_none)
                 "table_configs.json: table 0");
 }
 
+#define INFERRED(rows) "{'name':'a','rows':" #rows ",'dim':4,'rows_inferred':true}"
+
+static int64_t rows_of(struct as_source *source)
+{
+    CHECK_OK(source);
+    const int64_t rows = source->task.tables->rows;
+    digest(source);
+    return rows;
+}
+
+TEST(inferred_rows_grow_for_new_values_up_to_any_limit)
+{
+    const char *part = write_file("part", "y,a\n0,1\n1,2\n"),
+               *path = write_file("log", "y,a\n0,1\n1,2\n0,3\n1,4\n0,5\n1,6\n");
+    const char *folder = import(part, (struct as_log_options){.columns = "a"}, NULL, 0);
+    const struct as_task *plan = plan_in(folder, INFERRED(3));
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan)) ==
+          digest(OPEN(.data = path, .columns = "a")));
+    CHECK_EQUAL(rows_of(OPEN(.data = path, .fixed_task = plan)), 7);
+    CHECK_EQUAL(rows_of(OPEN(.data = path, .fixed_task = plan, .max_rows = 5)), 5);
+    CHECK_EQUAL(rows_of(OPEN(.data = path, .fixed_task = plan, .loads_weights = true)), 3);
+    CHECK_WARNED("67% of the values in column a are not in");
+
+    CHECK_EQUAL(rows_of(OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("a", 3)))), 3);
+    CHECK_WARNED("more values than the 3 rows that are stated");
+    CHECK(digest(OPEN(.data = path, .fixed_task = plan_in(folder, TABLE("a", 30)))) ==
+          digest(OPEN(.data = path, .columns = "a")));
+    import(part, (struct as_log_options){.columns = "a"}, NULL, 4);
+    CHECK_EQUAL(rows_of(OPEN(.data = path, .fixed_task = plan_in(folder, INFERRED(3)))), 4);
+}
+
+/* The digest of a validation log, under a training log or the mapping that was saved from it. */
+static uint64_t held_out_digest(const char *train, const char *valid,
+                                struct as_source_options options)
+{
+    options.data = write_file("train", train);
+    options.valid_data = write_file("valid", valid);
+    return digest(as_clicks_open(&options, capture_warnings(), &err));
+}
+
+TEST(a_second_log_finds_the_first_logs_values_however_it_is_written)
+{
+    static const char *const forms[] = {
+        "y,I1,a,b\n0,5,12.0,7.0\n1,6,100000.0,x\n",
+        "y,I1,a,b\n0,5,0012,7\n1,6,1e+05,x\n",
+        "y,I1,a,b\n0,5,\" 12 \",=\"007\"\n1,6,'100000',\"\"\"x\"\"\"\n",
+        "B;a;I1;Y\n007;12;5;0\nB;a;I1;Y\n# a note\nx;100000;6;1\n",
+        "0,5,12,007\n1,6,100000,x\n",
+        "My export\n0\t5\t12\t007\n1\t6\t100000\tx\n",
+    };
+    const char *train = "y,I1,a,b\n0,5,12,007\n1,6,100000,x\n", *folder = check_path("");
+    for (int64_t max_rows = 0; max_rows <= 2; max_rows += 2) {
+        const struct as_source_options options = {.columns = "a,b", .max_rows = max_rows};
+        const uint64_t expected = held_out_digest(train, train, options);
+        struct as_source *saved =
+            OPEN(.data = check_path("train"), .columns = "a,b", .max_rows = max_rows);
+        CHECK_OK(saved && saved->ops->save(saved, folder, &err));
+        for (size_t i = 0; i < AS_COUNT(forms); i++) {
+            CHECK(held_out_digest(train, forms[i], options) == expected);
+            CHECK(held_out_digest(forms[i], train,
+                                  (struct as_source_options){.run_folder = folder,
+                                                             .fixed_task = &saved->task}) ==
+                  expected);
+        }
+        as_source_close(saved);
+    }
+    const struct as_source_options numbered = {
+        .columns = "3,4", .label_column = "1", .no_header = true};
+    CHECK(held_out_digest(forms[4], train, numbered) ==
+          held_out_digest(forms[4], forms[4], numbered));
+    CHECK_FAILS(OPEN(.data = write_file("train", train), .columns = "a,b",
+                     .valid_data = write_file("valid", "sold,age,d,c\n0,5,007,12\n")),
+                "valid:1: no column is named \"a\"");
+}
+
 TEST(a_data_folder_says_how_to_read_its_log)
 {
     const char *path = write_file("log", "1:a+b:c\n0:b:c\n0:d+a:e\n");
@@ -448,9 +527,10 @@ TEST(features_that_share_a_table_share_its_vocabulary)
                                         .run_folder = folder)));
     CHECK(!strstr(warnings, "share a table"));
 
-    digest(OPEN(.data = path,
-                .fixed_task = plan_in(
-                    import(path, (struct as_log_options){.columns = both}, NULL, 0), shared)));
+    const uint64_t expected = digest(OPEN(.data = path, .fixed_task = fixed_task, .columns = both));
+    fixed_task = plan_in(import(path, (struct as_log_options){.columns = both}, NULL, 0), shared);
+    CHECK(digest(OPEN(.data = path, .fixed_task = fixed_task)) == expected);
+    digest(OPEN(.data = path, .fixed_task = fixed_task, .loads_weights = true));
     CHECK_WARNED("columns tags and user share a table");
     CHECK_FAILS(OPEN(.data = path, .columns = "user",
                      .fixed_task = task_of("{'tables':[{'rows':0,'dim':4,'pooling_factor':0}]}")),
@@ -482,7 +562,7 @@ TEST(a_saved_mapping_reads_another_log_alike)
         "other", "tags, all\tuser\tsold\tage\nc+d+e\tbob\t0\t40\n\tcy\t0\t1\n\tdi\t0\t1\n");
     CHECK_OK(again = OPEN(.data = other, .valid_data = other, .fixed_task = fixed_task,
                           .run_folder = folder));
-    CHECK_WARNED("does not know 67% of the first values");
+    CHECK_WARNED("67% of the values in column user are not in");
     const struct as_batch after = all_held_out(again);
     CHECK(hash_of_sample(again, &after, 0) == hash_of_sample(first, &before, 1));
     CHECK(after.features[0].ids[1] == 2 && again->fingerprint != first->fingerprint);
