@@ -34,7 +34,7 @@ static const char general_defaults[] = JSON({
 /* clang-format on */
 
 #define CLICK_LOG_OPTIONS                                                                          \
-    "valid_data", "columns", "dense_columns", "label_column", "value_separator", "no_header"
+    "valid_data", "dense_columns", "label_column", "value_separator", "no_header"
 #define DLRM_OPTIONS "bottom_mlp", "top_mlp", "dim", "max_rows", CLICK_LOG_OPTIONS
 #define NCF_OPTIONS "factors", "layers", "weak_scaling"
 #define TRAINING_OPTIONS                                                                           \
@@ -166,6 +166,7 @@ static bool restore_options(struct as_run_options *o, const cJSON *saved,
         {true, AS_NAMES("bottom_mlp", "top_mlp", "factors", "layers")},
         {!o->data.data, AS_NAMES("data")},
         {!o->data.data || as_run_resumes(o), AS_NAMES("valid_data")},
+        {o->model == AS_NCF && (!o->data.data || as_run_resumes(o)), AS_NAMES("columns")},
         {as_run_resumes(o), AS_NAMES(TRAINING_OPTIONS, "seed", "summary_dir", "wandb",
                                      "wandb_project_name", "extra_wandb_tags")},
         {as_run_resumes(o) && !first_given(o, AS_NAMES(LENGTH_OPTIONS)), AS_NAMES(LENGTH_OPTIONS)},
@@ -262,9 +263,11 @@ bool as_run_options_resolve(struct as_run_options *o, const cJSON *saved,
         !make_absolute(&o->data.valid_data, arena, err) ||
         !make_absolute(&o->summary_dir, arena, err))
         return false;
-    if (o->model == AS_DLRM && !o->data.data) {
-        as_warn_unused(observer, AS_NAMES(CLICK_LOG_OPTIONS), "without --data");
-        as_options_clear(o->table, AS_NAMES(CLICK_LOG_OPTIONS));
+    if (!o->data.data) {
+        const char *const *unused =
+            o->model == AS_DLRM ? AS_NAMES("columns", CLICK_LOG_OPTIONS) : AS_NAMES("columns");
+        as_warn_unused(observer, unused, "without --data");
+        as_options_clear(o->table, unused);
     }
     warn_unused_options(o, observer);
     if (o->mode == AS_FINETUNE && !o->load && !o->init_weights)

@@ -71,7 +71,7 @@ static void try_clicks(const char *path, const char *columns)
 static void try_ratings(const char *path)
 {
     struct as_ratings ratings = {0};
-    if (accepted(as_ratings_read(&ratings, path, &listener, &why) &&
+    if (accepted(as_ratings_read(&ratings, path, NULL, &listener, &why) &&
                  as_ratings_split(&ratings, path, &listener, &why)))
         for (const struct as_rating *r = ratings.all; r < ratings.all + ratings.count; r++)
             INSIST(r->user < ratings.users.count && r->item < ratings.items.count);

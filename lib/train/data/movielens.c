@@ -1,20 +1,17 @@
-/* Reads ratings in MovieLens's layouts: user, item, rating and time separated by tabs (u.data) or
- * by :: (ratings.dat), or in columns that a header names (ratings.csv). */
+/* Reads ratings in MovieLens's layouts, and in the others that ratings_layout.h finds. */
 #include "train/data/ratings.h"
 
 #include "core/file.h"
-#include "core/random.h"
-#include "formats/csv.h"
+#include "train/data/ratings_layout.h"
 
 #include <float.h>
+#include <glob.h>
 #include <string.h>
-
-enum rating_field { USER, ITEM, RATING, TIME, FIELDS };
-#define ABSENT SIZE_MAX
 
 struct ratings_reader {
     struct as_csv_reader reader;
-    size_t width, positions[FIELDS];
+    struct as_ratings_layout layout;
+    int64_t negatives; /* rows with the label 0 */
 };
 
 static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *err)
@@ -27,126 +24,115 @@ static bool find_file(char path[PATH_MAX], const char *folder, struct as_error *
         if (as_path_exists(path))
             return true;
     }
-    return as_fail(err, AS_BAD_INPUT,
-                   "the folder %s has no ratings.csv, ratings.dat or u.data; name the file itself",
+    glob_t found = {0};
+    const bool is_recbole = as_path_join(path, folder, "*.inter", err) &&
+                            glob(path, 0, NULL, &found) == 0 && found.gl_pathc == 1;
+    if (is_recbole)
+        snprintf(path, PATH_MAX, "%s", found.gl_pathv[0]);
+    globfree(&found);
+    return is_recbole ||
+           as_fail(err, AS_BAD_INPUT,
+                   "the folder %s has no ratings.csv, ratings.dat or u.data, and not exactly one "
+                   ".inter file; name the file itself",
                    folder);
 }
 
-/* If several columns match, the name that comes first in these lists wins. */
-static size_t find_column(const struct as_csv_reader *reader, enum rating_field field)
+/* Returns NULL if the file has no such column. */
+static const char *cell_of(const struct ratings_reader *r, enum as_rating_field field)
 {
-    static const char *const names[FIELDS][8] = {
-        [USER] = {"user_id", "user", "uid", "customer_id", "reviewer_id"},
-        [ITEM] = {"movie_id", "item_id", "movie", "item", "iid", "product_id", "asin"},
-        [RATING] = {"rating"},
-        [TIME] = {"timestamp", "time", "unix_time", "rating_timestamp", "ts", "unix_review_time"},
-    };
-    for (const char *const *name = names[field]; *name; name++)
-        for (size_t i = 0; i < reader->count; i++)
-            if (as_column_name_equal(reader->cells[i], *name))
-                return i;
-    return ABSENT;
+    const size_t position = r->layout.positions[field];
+    return position == AS_NO_COLUMN ? NULL : r->reader.cells[position];
 }
 
-static bool is_header(struct ratings_reader *r)
+/* A saved run that took Amazon's products for its users goes on doing so. */
+static void follow_saved_roles(const struct as_ratings *ratings, struct ratings_reader *r,
+                               const struct as_observer *observer)
 {
-    for (enum rating_field field = USER; field < FIELDS; field++)
-        r->positions[field] = find_column(&r->reader, field);
-    return r->positions[USER] != ABSENT && r->positions[ITEM] != ABSENT &&
-           r->positions[TIME] != ABSENT;
+    if (!as_rating_id_map_find(&ratings->users, cell_of(r, AS_RATING_ITEM), &(uint32_t){0}))
+        return;
+    r->layout.positions[AS_RATING_USER] = 0;
+    r->layout.positions[AS_RATING_ITEM] = 1;
+    r->layout.is_item_first = false;
+    as_warn(observer,
+            "%s: the saved run took these items for its users, and these users for its items; "
+            "train a new one to put that right",
+            r->reader.input->name);
 }
 
-static bool read_time(const char *cell, double *time, struct as_error *err)
+static bool add_row(struct as_ratings *ratings, struct ratings_reader *r, struct as_error *err)
 {
-    return as_cell_real(cell, "the Unix time", -DBL_MAX, DBL_MAX, time, err) ||
-           as_fail(err, AS_BAD_INPUT, "the Unix time is \"%.60s\"; it must be a number of seconds",
-                   cell);
-}
-
-/* With no header, only the magnitudes of the values tell a rating from a time. */
-static bool check_order(const struct as_csv_reader *reader, struct as_error *err)
-{
-    double rating, time;
-    const bool are_numbers = read_time(reader->cells[RATING], &rating, err) &&
-                             read_time(reader->cells[TIME], &time, err);
-    if (!are_numbers || rating < 1e8 || time >= 1e6)
-        return true;
-    as_error_set(err, AS_BAD_INPUT,
-                 "the time seems to come before the rating; put a header above, such as "
-                 "user,item,timestamp,rating");
-    return as_fail_at_row(reader, err);
-}
-
-/* Skips any title and header, and stops at the first rating. */
-static enum as_next find_start(struct ratings_reader *r, const struct as_observer *observer,
-                               struct as_error *err)
-{
-    struct as_csv_reader *reader = &r->reader;
-    int64_t bad_line = 0; /* the line to report if no rating is found */
-    /* A row too wide for a title was seen. It is a bad rating unless a header follows. */
-    bool is_wide = false;
-    enum as_next next = AS_NEXT_ITEM;
-    for (int row = 0;
-         row <= AS_CSV_MAX_TITLE_ROWS && (next = as_csv_next_row(reader, err)) == AS_NEXT_ITEM;
-         row++) {
-        r->width = as_csv_row_width(reader);
-        if (is_header(r))
-            return as_csv_next_row(reader, err);
-        if (!is_wide && r->width == FIELDS && read_time(reader->cells[TIME], &(double){0}, err)) {
-            if (row > 0)
-                as_csv_warn_title_skipped(reader, observer);
-            memcpy(r->positions, (size_t[]){USER, ITEM, RATING, TIME}, sizeof r->positions);
-            return check_order(reader, err) ? AS_NEXT_ITEM : AS_NEXT_FAILED;
-        }
-        if (bad_line == 0 || (!is_wide && r->width >= FIELDS - 1))
-            bad_line = reader->line;
-        is_wide |= r->width >= FIELDS - 1;
-    }
-    if (next == AS_NEXT_FAILED || bad_line == 0)
-        return next;
-    as_error_set(err, AS_BAD_INPUT,
-                 "%s:%" PRId64 ": this is neither a rating (user, item, rating and Unix time, with "
-                 "tabs or :: between) nor a header like userId,movieId,rating,timestamp",
-                 reader->input->name, bad_line);
-    return AS_NEXT_FAILED;
-}
-
-static bool add_row(struct as_ratings *ratings, const struct ratings_reader *r,
-                    struct as_error *err)
-{
-    char *const *cells = r->reader.cells;
-    const char *user = cells[r->positions[USER]], *item = cells[r->positions[ITEM]];
-    double rating, time;
+    const char *user = cell_of(r, AS_RATING_USER), *item = cell_of(r, AS_RATING_ITEM),
+               *value = cell_of(r, AS_RATING_VALUE), *label = cell_of(r, AS_RATING_LABEL),
+               *when = cell_of(r, AS_RATING_TIME);
+    uint64_t user_hash, item_hash;
+    double time = 0;
+    bool is_positive;
     if (!*user || !*item)
         return as_fail(err, AS_BAD_INPUT, "the %s is empty", *user ? "item" : "user");
-    if (r->positions[RATING] != ABSENT &&
-        !as_cell_real(cells[r->positions[RATING]], "the rating", -DBL_MAX, DBL_MAX, &rating, err))
+    /* The value is not used, but without a header it shows that the columns are in order. */
+    if (value && r->layout.header.count == 0 &&
+        !as_cell_real(value, "the rating", -DBL_MAX, DBL_MAX, &(double){0}, err))
         return false;
-    return read_time(cells[r->positions[TIME]], &time, err) &&
-           as_ratings_add(ratings, as_hash_bytes(user, strlen(user)),
-                          as_hash_bytes(item, strlen(item)), time, err);
+    if (when && !as_cell_time(when, "the time", &time, err))
+        return as_fail(err, AS_BAD_INPUT,
+                       "%s; to go by the order of the lines, give --columns only the user and the "
+                       "item",
+                       err->message);
+    if (label && as_cell_bool(label, "", &is_positive, err) && !is_positive) {
+        r->negatives++;
+        return true;
+    }
+    return as_rating_id_map_hash(&ratings->users, user, &user_hash, err) &&
+           as_rating_id_map_hash(&ratings->items, item, &item_hash, err) &&
+           as_ratings_add(ratings, user_hash, item_hash, time, err);
 }
 
-static bool read_rows(struct as_ratings *ratings, struct ratings_reader *r,
+static void warn_of_layout(const struct ratings_reader *r, const char *columns,
+                           const struct as_observer *observer)
+{
+    const char *name = r->reader.input->name;
+    if (r->layout.is_item_first)
+        as_warn(observer,
+                "%s: the ids are Amazon's, with the item before the user; --columns can say "
+                "otherwise",
+                name);
+    if (!columns && r->layout.positions[AS_RATING_TIME] == AS_NO_COLUMN)
+        as_warn(observer,
+                "%s has no time column, so each user's last line is held out; --columns can name "
+                "one",
+                name);
+    if (r->negatives > 0)
+        as_warn(observer, "%s: skipping %" PRId64 " row%s with the label 0", name, r->negatives,
+                AS_PLURAL(r->negatives));
+}
+
+static bool read_rows(struct as_ratings *ratings, struct ratings_reader *r, const char *columns,
                       const struct as_observer *observer, struct as_error *err)
 {
     const struct as_input *input = r->reader.input;
     int64_t rows = 0;
-    enum as_next next = find_start(r, observer, err);
+    enum as_next next = as_ratings_find_layout(&r->layout, &r->reader, columns, observer, err);
     for (; next == AS_NEXT_ITEM; next = as_csv_next_row(&r->reader, err)) {
-        if (!as_csv_check_width(&r->reader, r->width, err))
+        if (as_csv_is_comment(&r->reader, r->layout.width) ||
+            as_csv_repeats_header(&r->reader, r->layout.header))
+            continue;
+        if (!as_csv_check_width(&r->reader, r->layout.width, err))
             return false;
+        if (r->layout.is_item_first && ratings->users.preloaded > 0)
+            follow_saved_roles(ratings, r, observer);
         if (!add_row(ratings, r, err))
             return as_fail_at_row(&r->reader, err);
         if (++rows % 65536 == 0)
             as_progress(observer, "reading", as_input_fraction(input));
     }
     as_progress(observer, "reading", 1);
+    if (next == AS_NEXT_END && rows > 0)
+        warn_of_layout(r, columns, observer);
     return next == AS_NEXT_END &&
            (rows > 0 || as_fail(err, AS_BAD_INPUT, "%s holds no ratings", input->name));
 }
 
-bool as_ratings_read(struct as_ratings *ratings, const char *path,
+bool as_ratings_read(struct as_ratings *ratings, const char *path, const char *columns,
                      const struct as_observer *observer, struct as_error *err)
 {
     char inside[PATH_MAX];
@@ -156,8 +142,8 @@ bool as_ratings_read(struct as_ratings *ratings, const char *path,
     if (is_folder && !find_file(inside, path, err))
         return false;
     bool ok = as_input_open(&input, is_folder ? inside : path, err) &&
-              as_delimiter_detect(&input, FIELDS, &r.reader.delimiter, err) &&
-              read_rows(ratings, &r, observer, err);
+              read_rows(ratings, &r, columns, observer, err);
+    as_mem_arena_clear(&r.layout.arena);
     as_csv_reader_free(&r.reader);
     as_input_close(&input);
     return ok;

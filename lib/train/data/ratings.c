@@ -32,10 +32,38 @@ static bool map_id(struct as_rating_id_map *map, uint64_t hash, uint32_t *number
     return true;
 }
 
+static bool find_key(const struct as_rating_id_map *map, struct as_value_key key, uint32_t *number)
+{
+    return as_hash_index_get(&map->index, key.exact, number) ||
+           as_hash_index_get(&map->index, key.plain, number) ||
+           as_hash_index_get(&map->index, as_aliases_find(&map->aliases, key.plain), number);
+}
+
+bool as_rating_id_map_find(const struct as_rating_id_map *map, const char *id, uint32_t *row)
+{
+    return find_key(map, as_value_key(id, strlen(id)), row) &&
+           (map->preloaded == 0 || *row < map->preloaded);
+}
+
+bool as_rating_id_map_hash(struct as_rating_id_map *map, const char *id, uint64_t *hash,
+                           struct as_error *err)
+{
+    const struct as_value_key key = as_value_key(id, strlen(id));
+    uint32_t number;
+    *hash = key.stored;
+    if (map->preloaded > 0) {
+        *hash = find_key(map, key, &number) ? map->hashes[number] : *hash;
+        return true;
+    }
+    return key.stored == key.plain || as_hash_index_get(&map->index, key.stored, &number) ||
+           as_aliases_add(&map->aliases, key, err);
+}
+
 static void free_map(struct as_rating_id_map *map)
 {
     as_hash_index_free(&map->index);
     free(map->hashes);
+    free(map->aliases.items);
     *map = (struct as_rating_id_map){0};
 }
 
@@ -144,6 +172,16 @@ static bool filter_and_split(struct as_ratings *r, struct as_rating_id_map *user
     return true;
 }
 
+/* Replaces a map by one with fewer ids, which keeps its aliases. */
+static void replace_map(struct as_rating_id_map *map, struct as_rating_id_map kept)
+{
+    kept.aliases = map->aliases;
+    map->aliases.items = NULL;
+    free_map(map);
+    *map = kept;
+    as_aliases_sort(&map->aliases);
+}
+
 static int compare_users(const void *a, const void *b)
 {
     return AS_COMPARE(((const struct as_rating *)a)->user, ((const struct as_rating *)b)->user);
@@ -166,11 +204,9 @@ bool as_ratings_split(struct as_ratings *ratings, const char *name,
             AS_MIN_USER_RATINGS, largest);
 
     bool ok = filter_and_split(ratings, &users, &items, err);
-    free_map(&ratings->users);
-    free_map(&ratings->items);
+    replace_map(&ratings->users, users);
+    replace_map(&ratings->items, items);
     free(ratings->user_stats);
-    ratings->users = users;
-    ratings->items = items;
     ratings->user_stats = NULL;
     if (!ok)
         return false;
@@ -207,13 +243,34 @@ bool as_ratings_save_mapping(const struct as_ratings *ratings, const char *path,
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
-    as_safetensors_begin(&writer, &file, KIND, VERSION, 2);
+    as_safetensors_begin(&writer, &file, KIND, VERSION, 4);
     bool ok = as_safetensors_add(&writer, &users, err) &&
-              as_safetensors_add(&writer, &items, err) && as_safetensors_finish(&writer, err) &&
-              as_file_commit(&file, err);
+              as_safetensors_add(&writer, &items, err) &&
+              as_aliases_save(&ratings->users.aliases, &writer, "user_aliases", err) &&
+              as_aliases_save(&ratings->items.aliases, &writer, "item_aliases", err) &&
+              as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
     return ok;
+}
+
+/* Copies the aliases, if the file has them. */
+static bool load_aliases(struct as_rating_id_map *map, const struct as_safetensors *tensors,
+                         const char *name, struct as_error *err)
+{
+    struct as_aliases stored;
+    const struct as_tensor *tensor;
+    size_t at = 0;
+    while ((tensor = as_safetensors_at(tensors, at++)) && strcmp(tensor->name, name) != 0)
+        continue;
+    if (!tensor)
+        return true;
+    if (!as_aliases_load(&stored, tensors, name, err) ||
+        !AS_NEW(map->aliases.items, stored.count, err))
+        return false;
+    map->aliases.count = map->aliases.capacity = stored.count;
+    memcpy(map->aliases.items, stored.items, stored.count * sizeof *stored.items);
+    return true;
 }
 
 static bool load_map(struct as_rating_id_map *map, const struct as_safetensors *tensors,
@@ -233,7 +290,9 @@ bool as_ratings_load_mapping(struct as_ratings *ratings, const char *path, struc
     if (!tensors)
         return false;
     bool ok = load_map(&ratings->users, tensors, "users", err) &&
-              load_map(&ratings->items, tensors, "items", err);
+              load_map(&ratings->items, tensors, "items", err) &&
+              load_aliases(&ratings->users, tensors, "user_aliases", err) &&
+              load_aliases(&ratings->items, tensors, "item_aliases", err);
     as_safetensors_close(tensors);
     return ok || as_fail_at(err, "%s", path);
 }

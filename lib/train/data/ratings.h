@@ -2,7 +2,7 @@
  *
  *     struct as_ratings ratings = {0};
  *     as_ratings_load_mapping(&ratings, saved, err);   // optional: keep a saved run's rows
- *     as_ratings_read(&ratings, path, observer, err);  // or as_ratings_generate
+ *     as_ratings_read(&ratings, path, NULL, observer, err);  // or as_ratings_generate
  *     as_ratings_split(&ratings, path, observer, err);
  *     as_ratings_free(&ratings);                       // after a failure too
  */
@@ -11,6 +11,7 @@
 
 #include "core/hash_index.h"
 #include "core/observer.h"
+#include "sharding/dataset/value_key.h"
 
 #define AS_MIN_USER_RATINGS 20 /* users with fewer are dropped */
 
@@ -18,14 +19,21 @@ struct as_rating {
     uint32_t user, item;
 };
 
-/* Maps users or items to rows. Each is keyed by as_hash_bytes of its id, and numbered in order of
- * first appearance. */
+/* Maps users or items to rows. Each is keyed by the as_value_key of its id, and numbered in order
+ * of first appearance. */
 struct as_rating_id_map {
     struct as_hash_index index;
     uint64_t *hashes; /* by row */
     size_t count, capacity;
     size_t preloaded; /* rows from a saved mapping; if there are any, other ids are dropped */
+    struct as_aliases aliases;
 };
+
+/* Finds the row of an id, however it is spelled, in a map that was loaded or split. */
+bool as_rating_id_map_find(const struct as_rating_id_map *map, const char *id, uint32_t *row);
+/* Gives the hash by which as_ratings_add must know an id. */
+bool as_rating_id_map_hash(struct as_rating_id_map *map, const char *id, uint64_t *hash,
+                           struct as_error *err);
 
 struct as_ratings {
     struct as_rating_id_map users, items;
@@ -38,8 +46,8 @@ struct as_ratings {
     size_t user_stats_capacity;
 };
 
-/* Reads a file in one of MovieLens's three layouts, or a folder that holds one. */
-bool as_ratings_read(struct as_ratings *ratings, const char *path,
+/* Reads a file of ratings, or a folder that holds one. `columns` is --columns, or NULL. */
+bool as_ratings_read(struct as_ratings *ratings, const char *path, const char *columns,
                      const struct as_observer *observer, struct as_error *err);
 /* Generates a fixed set of synthetic ratings, in which each user favours two genres. */
 bool as_ratings_generate(struct as_ratings *ratings, struct as_error *err);

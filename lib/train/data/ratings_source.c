@@ -327,9 +327,10 @@ static bool check_table(const struct as_task *fixed_task, size_t t, const struct
                        "%s has dim %" PRId64 ", but %s must have %" PRId64 " (%s)",
                        as_table_label(fixed_task, t).text, table->dim, needed->name, needed->dim,
                        role < MLP_USER ? "--factors" : "half the first of --layers");
-    return table->rows >= needed->rows ||
+    return table->rows >= needed->rows || (as_table_may_grow(table) && needed->has_inferred_rows) ||
            as_fail(err, AS_BAD_PLAN,
-                   "%s has %" PRId64 " rows, but %s needs one for each of %" PRId64 " %s",
+                   "%s has %" PRId64 " rows, but %s needs one for each of %" PRId64
+                   " %s; plan the task that --describe prints",
                    as_table_label(fixed_task, t).text, table->rows, needed->name, needed->rows,
                    role % 2 ? "items" : "users");
 }
@@ -345,12 +346,14 @@ static bool set_tables(struct ratings_source *p, const struct as_source_options 
         const struct as_table needed = {
             .name = table_names[role],
             .rows = (int64_t)(role % 2 ? p->ratings.items.count : p->ratings.users.count),
+            .has_inferred_rows = options->data != NULL,
             .dim = width_of(p, options, role),
         };
         ok = !options->fixed_task || check_table(options->fixed_task, t, &needed, role, err);
         features[t] = (struct as_feature){.name = needed.name, .pooling_factor = 1};
         tables[t] = options->fixed_task ? options->fixed_task->tables[t] : needed;
         tables[t].name = needed.name;
+        tables[t].rows = AS_MAX(tables[t].rows, needed.rows);
         tables[t].features = &features[t];
         tables[t].nfeatures = 1;
     }
@@ -366,7 +369,7 @@ static bool load(struct as_ratings *ratings, const struct as_source_options *opt
     if (as_saved_mapping_applies(options, AS_RATINGS_MAPPING_FILE, path, observer) &&
         !as_ratings_load_mapping(ratings, path, err))
         return false;
-    return (options->data ? as_ratings_read(ratings, options->data, observer, err)
+    return (options->data ? as_ratings_read(ratings, options->data, options->columns, observer, err)
                           : as_ratings_generate(ratings, err)) &&
            as_ratings_split(ratings, options->data ? options->data : "the generator", observer,
                             err);

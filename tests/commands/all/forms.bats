@@ -41,7 +41,7 @@ reads_the_same() {
 }
 
 imported() { # FILE [OPTION...]
-    as-import "$@" --out-dir d && sed -E 's/("delimiter":|"name":)"[^"]*"/\10/g' d/table_configs.json
+    as-import "$@" --out-dir d && sed -E 's/("delimiter":|"name":)"[^"]*"/\10/g; s/"columns":[^]]*],//' d/table_configs.json
 }
 
 listed() {
@@ -191,8 +191,8 @@ END
 
 @test "the words of a single column stay one cell, and empty rows are samples if none has a label" {
     printf '%s\n' 'my user id' 'x y z' 'x v w' >log
-    holds '.[0].tables[0].row == 3' <(imported log -c 'my user id')
-    fails 0 "each line is taken for one cell" imported log --no-header -c 1
+    holds '.[0].tables[0].row == 3' <(imported log -c 'my user id' --value-separator none)
+    fails 0 "each line is taken for one cell" imported log --no-header -c 1 --value-separator none
     holds '.[0].tables[0].row == 4' out
     holds '.[0].tables[0].row == 3' <(imported log --no-header -c 1 --delimiter ' ')
     printf '%s\n' a,b x,1 , y,0 >log
@@ -259,7 +259,7 @@ END
 
 @test "stray quotes that join rows are warned about, and a cell of two lines is not" {
     printf '%s\n' user,query 'u1,"big tv' u2,i1 'u3,tv 42"' u4,i3 >log
-    fails 0 "log:2: quotes make one row of this line and those up to 4" as-import log -c user,query -o d
+    fails 0 "log:2: quotes make one row of this line and those up to 4" as-import log -c user -o d
     printf '%s\n' name,rows,dim '"a,10,16' 'b",20,16' >list
     fails 0 "list:2: quotes make one row" as-import list -o e
     printf '%s\n' user,query 'u1,"big' 'tv"' >log
@@ -276,12 +276,12 @@ END
     fails 1 "log:3" as-run --model dlrm --data log --columns user,item --describe
 }
 
-@test "columns that are not what their place or name suggests are warned about" {
+@test "columns that are not what their place or name suggests are refused" {
     printf '%s\n' 1,10,1365029107,9 1,11,1365029108,7 >ratings
     fails 1 "ratings:1: the time seems to come before the rating" as-run --model ncf --data ratings --describe
-    printf '%s\n' user,item,time 1,10,2013-04-03 >ratings
-    fails 1 'ratings:2: the Unix time is "2013-04-03"; it must be a number of seconds' \
+    printf '%s\n' user,item,time 1,10,04/03/2013 >ratings
+    fails 1 'ratings:2: the time is "04/03/2013"; it must be a number, or be written like' \
         as-run --model ncf --data ratings --describe
     printf '%s\n' row,name,size,dim 1,a,1000,16 2,b,500,16 >list
-    fails 0 "rows count up like line numbers" as-import list -o d
+    fails 1 "rows count up like line numbers" as-import list -o d
 }

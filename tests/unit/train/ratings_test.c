@@ -65,6 +65,44 @@ TEST(ratings_read_alike_in_every_layout)
                           "T;\"a;b\";I;U\n"))) == expected);
 }
 
+TEST(ratings_are_found_by_other_names_by_dates_and_by_option)
+{
+    static const char *const layouts[][3] = {
+        {"user_id:token\titem_id:token\ttimestamp:float\n", "U\tI\tT\n"},
+        {"user_id,parent_asin,rating,timestamp\n", "U,I,4.0,T000\n# a note\n"},
+        {"user,item,label,ts\n", "U,I,1,T\nU,9I,0,9999\nuser,item,label,ts\n"},
+        {"book,day,reader\n", "I,T,U\n", "reader,book,day"},
+        {"", "I,x,U,y,T\n", "3,1,5"},
+    };
+    const uint64_t expected = digest(OPEN(.data = SMALL));
+    for (size_t i = 0; i < AS_COUNT(layouts); i++)
+        CHECK(digest(OPEN(.data = small_file("r", layouts[i][0], layouts[i][1]),
+                          .columns = layouts[i][2])) == expected);
+
+    /* All times tie, or there are none. */
+    static const char *const timeless[][2] = {
+        {"user,item,rating\n", "U,I,4\n"},
+        {"item;user;rating\n", "I;U;\n"},
+        {"", "U::I::4\n"},
+        {"", "U I\n"},
+        {"", "U,I,2024-01-31\n"},
+        {"", "U,I,4,2024-01-31\n"},
+    };
+    const uint64_t by_lines = digest(OPEN(.data = small_file("r", "", "U,I,4,0\n")));
+    for (size_t i = 0; i < AS_COUNT(timeless); i++)
+        CHECK(digest(OPEN(.data = small_file("r", timeless[i][0], timeless[i][1]))) == by_lines);
+    CHECK(by_lines != expected && digest(OPEN(.data = SMALL, .columns = "1,2")) == by_lines);
+    CHECK_FAILS(OPEN(.data = SMALL, .columns = "1"), "--columns names the user, the item");
+
+    struct as_strbuf text = {0};
+    for (int i = 0; i < 20; i++)
+        as_strbuf_printf(&text, "u,%d,4,2024-01-31T12:00+%02d:00\n", i, i == 3 ? 0 : 1 + i / 2);
+    struct as_source *source = OPEN(.data = write_text("r", &text));
+    CHECK_OK(source);
+    CHECK_EQUAL(all_held_out(source).features[1].ids[0], 3);
+    as_source_close(source);
+}
+
 TEST(ratings_hold_out_the_latest_among_unseen_items)
 {
     struct as_source *source = OPEN(.data = SMALL, .factors = 8, .mlp_dim = 12);
@@ -164,9 +202,11 @@ TEST(bad_ratings_are_refused_at_their_line)
         {"1::2::3::4\n", "none has more than 1"},
         {"1::2::3::4\n1::2::3\n", "r:2: the row has 3 cells"},
         {"1::2::3::4\n::2::3::4\n", "r:2: the user is empty"},
-        {"1\t2\t3\t4\n\n1\t2\t3\tnoon\n", "r:3: the Unix time is \"noon\""},
+        {"1\t2\t3\t4\n\n1\t2\t3\tnoon\n", "r:3: the time is \"noon\""},
         {"1\t2\t3\tnoon\n1\t2\t3\t4\n", "r:1: this is neither a rating"},
-        {"userId,movieId,rating\n1,2,3\n", "r:1: this is neither a rating"},
+        {"reader,book\n1,2\n", "r:1: this is neither a rating"},
+        {"user,item,date\n1,2,01/02/2024\n", "r:2: the time is \"01/02/2024\""},
+        {"user,item,released\n1,2,2024-01-02\n", "give --columns 'user,item,released'"},
     };
     CHECK_FAILS(OPEN(.data = check_path("")), "has no ratings.csv, ratings.dat or u.data");
     for (size_t i = 0; i < AS_COUNT(cases); i++)
@@ -207,6 +247,11 @@ TEST(saved_users_and_items_keep_their_rows)
     CHECK_OK(again);
     CHECK(again->fingerprint == first->fingerprint && !*warnings);
     CHECK(digest(again) == digest(OPEN(.data = path)));
+
+    /* Another tool has rewritten the items' numbers. */
+    CHECK(digest(OPEN(.data = small_file("floats", "", "'U'\tI.0\t4\tT\n"),
+                      .fixed_task = &first->task, .run_folder = folder)) ==
+          digest(OPEN(.data = path)));
 
     /* The last user rates every item backwards, after two new ones; a new user rates as many. */
     struct as_strbuf text = {0};
