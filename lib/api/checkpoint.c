@@ -3,6 +3,7 @@
 #include "api/c_locale.h"
 #include "api/result.h"
 #include "core/json_writer.h"
+#include "sharding/dataset/log_values.h"
 #include "train/data/log_columns.h"
 #include "train/data/rating_history.h"
 #include "train/data/source_impl.h"
@@ -156,7 +157,29 @@ static void map_ids(const struct as_rating_id_map *map, const char *cell, int64_
     bags.offsets[0] = 0;
     for (int64_t s = 0; s < samples; s++, cell += strlen(cell) + 1)
         bags.offsets[s + 1] =
-            bags.offsets[s] + as_rating_id_find(map, cell, &bags.ids[bags.offsets[s]]);
+            bags.offsets[s] + as_rating_id_map_find(map, cell, &bags.ids[bags.offsets[s]]);
+}
+
+/* Makes the checks that a log's cells get. A separator that training left open is detected anew in
+ * each batch. */
+static bool check_cells(struct as_schema_column *column, const char *cell, int64_t samples,
+                        struct as_error *err)
+{
+    for (int64_t s = 0; s < samples; s++, cell += strlen(cell) + 1) {
+        as_value_separator_detect(&column->separator, cell, s);
+        struct as_cell_values values = as_cell_values_begin(cell, column->separator.mark);
+        values.has_row_ids = column->vocabulary.has_row_ids;
+        for (struct as_value_key key; values.has_row_ids && as_cell_values_next(&values, &key);)
+            continue;
+        if (!as_cell_values_check(&values, column->name, err))
+            return as_fail_at(err, "row %" PRId64, s);
+    }
+    return as_value_separator_check(&column->separator, "", column->name, err) ||
+           as_fail(
+               err, AS_BAD_INPUT,
+               "row %" PRId64
+               ": \"%s\" in column %.80s may be one value or several; give a list of its values",
+               column->separator.unclear.line, column->separator.unclear.text, column->name);
 }
 
 /* Gathers each sample's cells into a row, after a label that is not used. */
@@ -180,23 +203,27 @@ static bool map_rows(const struct as_log_columns *columns, const char **cells, i
     return ok;
 }
 
-static bool map_log(const struct as_log_columns *columns, const char *const *given, int64_t samples,
+static bool map_log(struct as_log_columns columns, const char *const *given, int64_t samples,
                     float *dense_inputs, const struct autoshard_bags *features,
                     struct as_error *err)
 {
-    const size_t nfeatures = columns->chosen.ncolumns;
+    const struct as_schema_column *saved = columns.chosen.columns;
+    const size_t nfeatures = columns.chosen.ncolumns;
     struct as_mem_arena arena = {0};
     struct as_batch batch = {.dense_inputs = dense_inputs};
     const char **cells;
     bool ok = AS_ARENA_NEW(&arena, batch.features, nfeatures, err) &&
               AS_ARENA_NEW(&arena, batch.id_weights, nfeatures, err) &&
               AS_ARENA_NEW(&arena, batch.labels, samples, err) &&
-              AS_ARENA_NEW(&arena, cells, columns->count - 1, err);
+              AS_ARENA_NEW(&arena, cells, columns.count - 1, err) &&
+              AS_ARENA_NEW(&arena, columns.chosen.columns, nfeatures, err);
     for (size_t f = 0; ok && f < nfeatures; f++) {
         batch.features[f] = (struct as_ids){.offsets = features[f].offsets, .ids = features[f].ids};
         features[f].offsets[0] = 0;
+        columns.chosen.columns[f] = saved[f];
+        ok = check_cells(&columns.chosen.columns[f], given[columns.ndense + f], samples, err);
     }
-    ok = ok && map_rows(columns, memcpy(cells, given, (columns->count - 1) * sizeof *cells),
+    ok = ok && map_rows(&columns, memcpy(cells, given, (columns.count - 1) * sizeof *cells),
                         samples, &batch, err);
     as_mem_arena_clear(&arena);
     return ok;
@@ -215,7 +242,7 @@ bool autoshard_mapping_apply(const struct autoshard_mapping *m, const char *cons
         map_ids(&m->ratings.users, columns[0], samples, features[0]);
         map_ids(&m->ratings.items, columns[1], samples, features[1]);
     } else if (ok) {
-        ok = map_log(&m->columns, columns, samples, dense_inputs, features, &err);
+        ok = map_log(m->columns, columns, samples, dense_inputs, features, &err);
     }
     as_api_restore_locale(before);
     return as_api_result(ok, &err, error);

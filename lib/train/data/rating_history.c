@@ -36,13 +36,18 @@ static bool init_empty(struct as_rating_history *h, const struct as_ratings *r,
 
 /* Adding ratings */
 
+/* The spelling that a row was made for comes first: 007 may have been dropped, and 7 kept. */
 static void add_ids(const char **ids, const struct as_rating_id_map *map,
                     const struct as_strbuf *texts)
 {
-    for (size_t at = 0; at < texts->length; at += strlen(texts->data + at) + 1) {
-        uint32_t row;
-        if (as_rating_id_find(map, texts->data + at, &row) && !ids[row])
-            ids[row] = texts->data + at;
+    for (int exact = 1; exact >= 0; exact--) {
+        for (size_t at = 0; at < texts->length; at += strlen(texts->data + at) + 1) {
+            const char *id = texts->data + at;
+            uint32_t row;
+            if (as_rating_id_map_find(map, id, &row) && !ids[row] &&
+                (!exact || map->hashes[row] == as_value_key(id, strlen(id)).stored))
+                ids[row] = id;
+        }
     }
 }
 

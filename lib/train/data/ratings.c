@@ -32,11 +32,40 @@ static bool map_id(struct as_rating_id_map *map, uint64_t hash, uint32_t *number
     return true;
 }
 
+static bool find_key(const struct as_rating_id_map *map, struct as_value_key key, uint32_t *number)
+{
+    return as_hash_index_get(&map->index, key.exact, number) ||
+           as_hash_index_get(&map->index, key.plain, number) ||
+           as_hash_index_get(&map->index, as_aliases_find(&map->aliases, key.plain), number);
+}
+
+bool as_rating_id_map_find(const struct as_rating_id_map *map, const char *id, uint32_t *row)
+{
+    return find_key(map, as_value_key(id, strlen(id)), row) &&
+           (map->preloaded == 0 || *row < map->preloaded);
+}
+
+/* Gives the hash by which as_ratings_add must know an id. */
+static bool hash_id(struct as_rating_id_map *map, const char *id, uint64_t *hash,
+                    struct as_error *err)
+{
+    const struct as_value_key key = as_value_key(id, strlen(id));
+    uint32_t number;
+    *hash = key.stored;
+    if (map->preloaded > 0) {
+        *hash = find_key(map, key, &number) ? map->hashes[number] : *hash;
+        return true;
+    }
+    return key.stored == key.plain || as_hash_index_get(&map->index, key.stored, &number) ||
+           as_aliases_add(&map->aliases, key, err);
+}
+
 static void free_map(struct as_rating_id_map *map)
 {
     as_hash_index_free(&map->index);
     as_hash_index_free(&map->seen);
     free(map->hashes);
+    free(map->aliases.items);
     *map = (struct as_rating_id_map){0};
 }
 
@@ -85,16 +114,6 @@ bool as_ratings_add(struct as_ratings *ratings, uint64_t user_hash, uint64_t ite
     return true;
 }
 
-uint64_t as_rating_id_hash(const char *id)
-{
-    return as_hash_bytes(id, strlen(id));
-}
-
-bool as_rating_id_find(const struct as_rating_id_map *map, const char *id, uint32_t *row)
-{
-    return as_hash_index_get(&map->index, as_rating_id_hash(id), row);
-}
-
 /* An id's text is kept when it is new. A saved mapping may have come without texts, so its ids
  * count as new in their first rating here. */
 static bool keep_id(struct as_rating_id_map *map, const char *id, uint64_t hash, size_t old_count,
@@ -112,19 +131,24 @@ static bool keep_id(struct as_rating_id_map *map, const char *id, uint64_t hash,
 static bool add_row(void *context, const struct as_rating_row *row, struct as_error *err)
 {
     struct as_ratings *r = context;
-    const uint64_t user = as_rating_id_hash(row->user), item = as_rating_id_hash(row->item);
+    uint64_t user, item;
     const size_t users = r->users.count, items = r->items.count;
-    return (as_ratings_add(r, user, item, row->time, err) &&
+    return (hash_id(&r->users, row->user, &user, err) &&
+            hash_id(&r->items, row->item, &item, err) &&
+            as_ratings_add(r, user, item, row->time, err) &&
             keep_id(&r->users, row->user, user, users, &r->user_ids, err) &&
             keep_id(&r->items, row->item, item, items, &r->item_ids, err)) ||
            as_fail_at_row(row->reader, err);
 }
 
-bool as_ratings_read(struct as_ratings *ratings, const char *path,
+bool as_ratings_read(struct as_ratings *ratings, const char *path, const char *columns,
                      const struct as_observer *observer, struct as_error *err)
 {
-    const struct as_rating_visitor visitor = {
-        .visit = add_row, .context = ratings, .activity = "reading"};
+    const struct as_rating_visitor visitor = {.visit = add_row,
+                                              .context = ratings,
+                                              .activity = "reading",
+                                              .mapping = ratings,
+                                              .columns = columns};
     return as_ratings_visit(path, &visitor, observer, err);
 }
 
@@ -188,6 +212,16 @@ static bool filter_and_split(struct as_ratings *r, struct as_rating_id_map *user
     return true;
 }
 
+/* Replaces a map by one with fewer ids, which keeps its aliases. */
+static void replace_map(struct as_rating_id_map *map, struct as_rating_id_map kept)
+{
+    kept.aliases = map->aliases;
+    map->aliases.items = NULL;
+    free_map(map);
+    *map = kept;
+    as_aliases_sort(&map->aliases);
+}
+
 static int compare_users(const void *a, const void *b)
 {
     return AS_COMPARE(((const struct as_rating *)a)->user, ((const struct as_rating *)b)->user);
@@ -210,11 +244,9 @@ bool as_ratings_split(struct as_ratings *ratings, const char *name,
             AS_MIN_USER_RATINGS, largest);
 
     bool ok = filter_and_split(ratings, &users, &items, err);
-    free_map(&ratings->users);
-    free_map(&ratings->items);
+    replace_map(&ratings->users, users);
+    replace_map(&ratings->items, items);
     free(ratings->user_stats);
-    ratings->users = users;
-    ratings->items = items;
     ratings->user_stats = NULL;
     if (!ok)
         return false;
@@ -251,13 +283,34 @@ bool as_ratings_save_mapping(const struct as_ratings *ratings, const char *path,
     struct as_file file;
     if (!as_file_create(&file, path, err))
         return false;
-    as_safetensors_begin(&writer, &file, KIND, VERSION, 2);
+    as_safetensors_begin(&writer, &file, KIND, VERSION, 4);
     bool ok = as_safetensors_add(&writer, &users, err) &&
-              as_safetensors_add(&writer, &items, err) && as_safetensors_finish(&writer, err) &&
-              as_file_commit(&file, err);
+              as_safetensors_add(&writer, &items, err) &&
+              as_aliases_save(&ratings->users.aliases, &writer, "user_aliases", err) &&
+              as_aliases_save(&ratings->items.aliases, &writer, "item_aliases", err) &&
+              as_safetensors_finish(&writer, err) && as_file_commit(&file, err);
     as_safetensors_writer_free(&writer);
     as_file_discard(&file);
     return ok;
+}
+
+/* Copies the aliases, if the file has them. */
+static bool load_aliases(struct as_rating_id_map *map, const struct as_safetensors *tensors,
+                         const char *name, struct as_error *err)
+{
+    struct as_aliases stored;
+    const struct as_tensor *tensor;
+    size_t at = 0;
+    while ((tensor = as_safetensors_at(tensors, at++)) && strcmp(tensor->name, name) != 0)
+        continue;
+    if (!tensor)
+        return true;
+    if (!as_aliases_load(&stored, tensors, name, err) ||
+        !AS_NEW(map->aliases.items, stored.count, err))
+        return false;
+    map->aliases.count = map->aliases.capacity = stored.count;
+    memcpy(map->aliases.items, stored.items, stored.count * sizeof *stored.items);
+    return true;
 }
 
 static bool load_map(struct as_rating_id_map *map, const struct as_safetensors *tensors,
@@ -277,7 +330,9 @@ bool as_ratings_load_mapping(struct as_ratings *ratings, const char *path, struc
     if (!tensors)
         return false;
     bool ok = load_map(&ratings->users, tensors, "users", err) &&
-              load_map(&ratings->items, tensors, "items", err);
+              load_map(&ratings->items, tensors, "items", err) &&
+              load_aliases(&ratings->users, tensors, "user_aliases", err) &&
+              load_aliases(&ratings->items, tensors, "item_aliases", err);
     as_safetensors_close(tensors);
     return ok || as_fail_at(err, "%s", path);
 }

@@ -202,3 +202,59 @@ same_scores() {
     as-run --load "$stored/ncf" --data "$stored/ratings.tsv" --train-iters 2 --save saved >/dev/null
     as-run --mode inference --load saved/* --top-k 3 | cmp - top
 }
+
+@test "a log scores the same with respelled ids, without a header and with other separators" {
+    shop 200 | sed 's/,u\([0-9]\)/,\1/' >clean
+    sed -E '2,$s/^([^,]*,[^,]*,[^,]*)/\1.0/' clean >floats
+    tr '|' ^ <clean >carets
+    for log in clean carets; do
+        "${DLRM[@]}" --data $log --columns user,tags --dense-columns price --train-iters 3 -b 32 --save $log.run >/dev/null
+    done
+    scores() { as-run --mode inference --load "$1".run/* --predictions - --data "${@:2}" | cut -d, -f2-; }
+    scores clean clean >expected
+    [[ $(cut -d, -f1 expected | uniq -c | xargs) == "1 unknown 200 0" ]]
+    scores clean floats | cmp - expected
+    sed '1d; 2s/^.//; 9i# a comment' floats | scores clean - | cmp - expected
+    scores carets carets | cmp - expected
+    scores clean carets --value-separator tags=^ | cmp - expected
+
+    awk -F, -v OFS=, 'NR > 1 { print $1, $2, $4, $3 }' clean >swapped
+    fails 1 "swapped has no header, and where" as-run --mode inference --load clean.run/* --data swapped
+    sed '5s/,[^,]*,\([^,]*\)$/,3 4,\1/' clean >unclear
+    fails 1 'unclear:5: "3 4" in column user may be one' as-run --mode inference --load clean.run/* --data unclear
+}
+
+@test "a scored log's row numbers are checked" {
+    printf '%s\n' label,id 0,1 1,2 0,3 >log
+    as-import log -c id --row-ids all -o d
+    as-select d/all.txt | as-plan -d 1 --alg size_greedy >plan
+    "${DLRM[@]}" --data log --plan plan -b 2 --train-iters 1 --save saved >/dev/null
+    echo 1,x >>log
+    fails 1 'log:5: "x" in column id is not a row number' as-run --mode inference --load saved/* --data log
+}
+
+@test "ratings of every layout are recommended from under their own ids" {
+    awk 'BEGIN { for (u = 0; u < 6; u++) for (i = 3 * u; i < 3 * u + 22; i++)
+        printf "B0%08d,A%013d,4.0,%d\n", i % 30, u, 1400000000 + i }' >amazon
+    { printf 'item_id:token\tuser_id:token\trating:float\ttimestamp:float\n' && tr , '\t' <amazon; } >recbole
+    { echo book,reader,stars,day && cat amazon; } >named
+    tr AB ab <amazon >numbered
+    for how in amazon recbole "named --columns reader,book,day" "numbered --columns 2,1,4"; do
+        read -ra given <<<"$how"
+        file=${given[0]}
+        "${NCF[@]}" --data "${given[@]}" --train-iters 2 -b 16 --save "$file.run" >/dev/null
+        as-run --mode inference --load "$file".run/* --top-k 3 >"$file.top"
+        cmp <(tr AB ab <amazon.top) <(tr AB ab <"$file.top")
+        as-run --mode inference --load "$file".run/* --top-k 3 --data "$file" | cmp - "$file.top"
+        as-run --mode inference --load "$file".run/* --data "${given[@]}" >out
+        holds '.[0].data | [.held_out, .evaluated, .with_unknown] == [132, 6, 0]' out
+    done
+    [[ $(grep -cE '^A[0-9]{13},B0[0-9]{8},[123],0,' amazon.top) == 18 ]]
+    cut -d, -f1,2 amazon | as-run --mode inference --load amazon.run/* --top-k 3 --data - | cmp - amazon.top
+
+    # User 07 has too few ratings to be kept, and is not the spelling of user 7.
+    printf '%s\n' 07,001 7,0{01..21} 8,0{05..25} >padded
+    "${NCF[@]}" --data padded --train-iters 1 -b 16 --save padded.run >/dev/null
+    printf '%s\n' 7.0,22.0 7,23 7,24 | as-run --mode inference --load padded.run/* --top-k 3 --data - >top
+    [[ $(cut -d, -f1-4 top | xargs) == "user,item,rank,unknown 7,025,1,0" ]]
+}
