@@ -120,6 +120,24 @@ def test_ncf_from_shards_in_another_order():
     assert [row["item"] for row in read("top.csv")] == best
 
 
+def test_respelled_values_keep_their_scores():
+    clean = [row | {"seen": row["seen"].replace("|", "^")} for row in clicks(200, 20)]
+    write("train.csv", clean)
+    run(f"--model dlrm --top-mlp 16,8 --data train.csv --columns user,seen {TRAIN}")
+    (saved,) = Path("saved").iterdir()
+    floats = [row | {"user": f"{row['user']}.0"} for row in clean]
+    _, mapping = assert_same_scores(saved, "train.csv", floats)
+    lists = [row | {"user": f"{row['user']:04}", "seen": row["seen"].split("^")} for row in clean]
+    torch.testing.assert_close(mapping(lists), mapping(clean))
+    torch.testing.assert_close(*(mapping([{"user": u, "seen": ""}]) for u in ("3^4", [3, 4])))
+    with pytest.raises(ValueError, match='row 0: "3 4" in column user may be one value'):
+        mapping([{"user": "3 4", "seen": ""}])
+
+    _, ratings = load_model(STORED / "ncf")
+    users, items = ratings({"user": ["1", "1.0", "001"], "item": ["10", "010", "10.0"]})
+    assert (users.tolist(), items.tolist()) == ([0, 0, 0], [1, 1, 1])
+
+
 def test_a_synthetic_run_has_the_weights_but_no_mapping():
     peer = dlrm()
     run(f"{DLRM} {TRAIN} --save-batches batches")

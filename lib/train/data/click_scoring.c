@@ -4,7 +4,7 @@
 #include "core/json_writer.h"
 #include "core/unused_options.h"
 #include "train/data/auc.h"
-#include "train/data/log_columns.h"
+#include "train/data/log_mapping.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,13 +14,15 @@ enum { AUC_SAMPLES = 1 << 16 }; /* in memory */
 struct click_scoring {
     struct as_scoring base;
     struct as_log_columns saved, *columns; /* the run's, or else those of `trained_on` */
+    struct as_log_mapping saved_mapping, *mapping;
     struct as_paged_csv log;
     struct as_strbuf row;
     struct as_number_styles *number_styles;
     struct as_auc auc;
 };
 
-/* Copies the model's cells, as as_log_row_append takes them. A missing label reads as 0. */
+/* Checks and copies the model's cells, as as_log_row_append takes them. A missing label reads as 0.
+ */
 static bool copy_cells(struct click_scoring *c, bool has_label, struct as_error *err)
 {
     const struct as_csv_reader *reader = &c->log.reader;
@@ -30,7 +32,8 @@ static bool copy_cells(struct click_scoring *c, bool has_label, struct as_error 
         const char *cell = i > 0 || has_label ? reader->cells[c->log.positions[i]] : "0";
         const size_t length = strlen(cell);
         as_strbuf_add(&c->row, cell, length + 1);
-        if (i > ndense && !as_scoring_reserve(&c->base, i - ndense - 1, length, err))
+        if (i > ndense && !(as_log_mapping_check(c->mapping, i - ndense - 1, cell, &c->log, err) &&
+                            as_scoring_reserve(&c->base, i - ndense - 1, length, err)))
             return false;
     }
     return as_strbuf_ok(&c->row, err);
@@ -59,8 +62,13 @@ static bool read_row(struct click_scoring *c, struct as_error *err)
 {
     const struct as_csv_reader *reader = &c->log.reader;
     const size_t *positions = c->log.positions;
+    if (as_paged_csv_skips_row(&c->log)) {
+        c->log.other_rows++;
+        return true;
+    }
     if (!as_csv_check_width(reader, c->log.width, err))
         return false;
+    c->log.rows++;
     struct as_queued_sample sample = {.line = reader->line,
                                       .is_evaluated = positions[0] != AS_NO_COLUMN &&
                                                       *reader->cells[positions[0]]};
@@ -89,7 +97,8 @@ static bool read_rows(struct as_scoring *s, struct as_error *err)
         if (!as_number_styles_check(&c->number_styles[i], c->log.input.name,
                                     c->columns->names[1 + i], s->observer, err))
             return false;
-    return next == AS_NEXT_END;
+    return next == AS_NEXT_END &&
+           as_log_mapping_end_log(c->mapping, &c->log, c->columns->is_positional, s->observer, err);
 }
 
 static bool take(struct as_scoring *s, size_t i, float logit, struct as_error *err)
@@ -120,7 +129,7 @@ static bool finish(struct as_scoring *s, struct as_evaluation *evaluation, struc
         as_warn(s->observer,
                 "%s: %" PRId64 " of %" PRId64 " rows have values that the model does not know",
                 name, s->unknown_rows, s->rows);
-    as_log_columns_summarize(c->columns, summary);
+    as_log_mapping_summarize(c->mapping, summary);
     as_json_put_int(summary, "evaluated", labelled);
     return as_auc_finish(&c->auc, evaluation, err);
 }
@@ -129,6 +138,7 @@ static void close_scoring(struct as_scoring *s)
 {
     struct click_scoring *c = (struct click_scoring *)s;
     as_paged_csv_close(&c->log);
+    as_log_mapping_free(&c->saved_mapping);
     as_log_columns_free(&c->saved);
     as_strbuf_free(&c->row);
     as_auc_free(&c->auc);
@@ -144,9 +154,12 @@ static bool use_saved_mapping(struct click_scoring *c, struct as_source_options 
         data.data = data.valid_data;
     }
     c->columns = &c->saved;
+    c->mapping = &c->saved_mapping;
     c->base.task = data.fixed_task;
-    if (!as_log_columns_choose(c->columns, &c->log, &data, observer, err))
+    if (!as_log_columns_choose(c->columns, &c->log, &data, observer, err) ||
+        !as_log_mapping_begin(c->mapping, c->columns, &data, observer, err))
         return false;
+    c->mapping->is_final = true;
     for (size_t f = 0; f < c->columns->chosen.ncolumns; f++) /* mapped, and not yet resident */
         c->base.pending_bytes +=
             (int64_t)(c->columns->chosen.columns[f].vocabulary.count * sizeof(uint64_t));
@@ -162,7 +175,8 @@ static bool make_mapping(struct click_scoring *c, struct as_source_options data,
     if (!(c->base.trained_on = as_clicks_open(&data, observer, err)))
         return false;
     c->base.task = &c->base.trained_on->task;
-    c->columns = as_click_log_columns(c->base.trained_on);
+    c->mapping = as_click_log_mapping(c->base.trained_on);
+    c->columns = c->mapping->columns;
     c->columns->is_scoring = true;
     return as_log_columns_find(c->columns, &c->log, path, observer, err);
 }

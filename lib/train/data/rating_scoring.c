@@ -18,7 +18,7 @@ struct user_negatives {
 
 struct rating_scoring {
     struct as_scoring base;
-    const char *path;
+    const char *path, *columns, *saved_columns;
     const struct as_ratings *ratings;
     struct as_rating_history *history;
     struct user_negatives *negatives; /* for each user, from the first ranked rating on */
@@ -48,8 +48,8 @@ struct as_rating as_rating_of_row(const struct as_ratings *ratings, const struct
 {
     uint32_t user, item;
     return (struct as_rating){
-        .user = as_rating_id_find(&ratings->users, row->user, &user) ? user : AS_NO_ROW,
-        .item = as_rating_id_find(&ratings->items, row->item, &item) ? item : AS_NO_ROW};
+        .user = as_rating_id_map_find(&ratings->users, row->user, &user) ? user : AS_NO_ROW,
+        .item = as_rating_id_map_find(&ratings->items, row->item, &item) ? item : AS_NO_ROW};
 }
 
 bool as_scoring_queue_rating(struct as_scoring *s, struct as_queued_sample sample,
@@ -140,7 +140,8 @@ static bool read_row(void *context, const struct as_rating_row *row, struct as_e
                                       .rating = as_rating_of_row(p->ratings, row)};
     sample.unknown =
         (uint32_t)(sample.rating.user == AS_NO_ROW) + (sample.rating.item == AS_NO_ROW);
-    if (!sample.unknown && (row->is_pair ? !s->scorer->predictions : row->is_rated)) {
+    if (!sample.unknown &&
+        (row->is_pair ? !s->scorer->predictions : row->is_rated && !row->is_negative)) {
         if (has_history(p) && !choose_for_ranking(p, &sample, err))
             return false;
         p->unranked += !sample.is_evaluated;
@@ -159,7 +160,9 @@ static bool read_rows(struct as_scoring *s, struct as_error *err)
                                               .context = s,
                                               .activity = "scoring",
                                               .needs = AS_NEEDS_PAIRS,
-                                              .mapping = p->ratings};
+                                              .mapping = p->ratings,
+                                              .columns = p->columns,
+                                              .saved_columns = p->saved_columns};
     return as_ratings_visit(p->path, &visitor, s->observer, err);
 }
 
@@ -224,7 +227,10 @@ struct as_scoring *as_rating_scoring_open(const struct as_source_options *data,
     struct rating_scoring *p;
     if (!AS_NEW(p, 1, err))
         return NULL;
-    *p = (struct rating_scoring){.base.ops = &ops, .path = data->data};
+    *p = (struct rating_scoring){.base.ops = &ops,
+                                 .path = data->data,
+                                 .columns = data->columns,
+                                 .saved_columns = data->saved_columns};
     if (!as_scoring_open_ratings(&p->base, data, &p->ratings, &p->history, observer, err)) {
         as_scoring_close(&p->base);
         return NULL;

@@ -2,7 +2,7 @@
  *
  *     struct as_ratings ratings = {0};
  *     as_ratings_load_mapping(&ratings, saved, err);   // optional: keep a saved run's rows
- *     as_ratings_read(&ratings, path, observer, err);  // or as_ratings_generate
+ *     as_ratings_read(&ratings, path, NULL, observer, err);  // or as_ratings_generate
  *     as_ratings_split(&ratings, path, observer, err);
  *     as_ratings_free(&ratings);                       // after a failure too
  */
@@ -11,6 +11,7 @@
 
 #include "core/hash_index.h"
 #include "formats/csv.h"
+#include "sharding/dataset/value_key.h"
 
 #define AS_MIN_USER_RATINGS 20 /* users with fewer are dropped */
 
@@ -18,15 +19,19 @@ struct as_rating {
     uint32_t user, item;
 };
 
-/* Maps users or items to rows. Each is keyed by as_hash_bytes of its id, and numbered in order of
- * first appearance. */
+/* Maps users or items to rows. Each is keyed by the as_value_key of its id, and numbered in order
+ * of first appearance. */
 struct as_rating_id_map {
     struct as_hash_index index;
     uint64_t *hashes; /* by row */
     size_t count, capacity;
     size_t preloaded; /* rows from a saved mapping; if there are any, other ids are dropped */
     struct as_hash_index seen; /* with such a mapping, the ids that the file has had so far */
+    struct as_aliases aliases;
 };
+
+/* Finds the row of an id, however it is spelled, in a map that was loaded or split. */
+bool as_rating_id_map_find(const struct as_rating_id_map *map, const char *id, uint32_t *row);
 
 struct as_ratings {
     struct as_rating_id_map users, items;
@@ -45,30 +50,29 @@ struct as_rating_row {
     const struct as_csv_reader *reader;
     const char *user, *item;
     double time;
-    bool is_pair;  /* the file has neither ratings nor times */
-    bool is_rated; /* its rating is not empty */
+    bool is_pair;     /* the file has no ratings, labels or times */
+    bool is_rated;    /* its rating or label is not empty */
+    bool is_negative; /* its label is 0, so it is no rating; training never sees such a row */
 };
 
 struct as_rating_visitor {
     bool (*visit)(void *context, const struct as_rating_row *row, struct as_error *err);
     void *context;
     const char *activity; /* for the progress */
-    /* With pairs, any cell may be empty. With users, any but the user may. Both need `mapping`,
-     * which tells the first row of a narrow file from a header or a title. */
+    /* With pairs, any cell may be empty. With users, any but the user may. */
     enum { AS_NEEDS_RATINGS, AS_NEEDS_PAIRS, AS_NEEDS_USERS } needs;
+    /* It tells users from items, and the first row of a narrow file from a header or a title. */
     const struct as_ratings *mapping;
+    /* --columns, and the run's, which serves in its absence if it fits. Either may be NULL. */
+    const char *columns, *saved_columns;
 };
 
 /* Passes each row of a file that as_ratings_read would read to the visitor. */
 bool as_ratings_visit(const char *path, const struct as_rating_visitor *visitor,
                       const struct as_observer *observer, struct as_error *err);
 
-uint64_t as_rating_id_hash(const char *id);
-/* Returns false if the id has no row. */
-bool as_rating_id_find(const struct as_rating_id_map *map, const char *id, uint32_t *row);
-
-/* Reads a file in one of MovieLens's three layouts, or a folder that holds one. */
-bool as_ratings_read(struct as_ratings *ratings, const char *path,
+/* Reads a file of ratings, or a folder that holds one. `columns` is --columns, or NULL. */
+bool as_ratings_read(struct as_ratings *ratings, const char *path, const char *columns,
                      const struct as_observer *observer, struct as_error *err);
 /* Generates a fixed set of synthetic ratings, in which each user favours two genres. */
 bool as_ratings_generate(struct as_ratings *ratings, struct as_error *err);

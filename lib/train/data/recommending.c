@@ -6,6 +6,7 @@
 #include "core/sort.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct listed_user {
     uint32_t row; /* or AS_NO_ROW */
@@ -48,16 +49,20 @@ static bool read_row(void *context, const struct as_rating_row *row, struct as_e
 {
     struct recommending *r = context;
     const struct as_rating rating = as_rating_of_row(r->ratings, row);
+    const bool is_known = rating.user != AS_NO_ROW;
+    const uint64_t hash = is_known ? r->ratings->users.hashes[rating.user]
+                                   : as_value_key(row->user, strlen(row->user)).stored;
+    const char *original = is_known ? r->history->user_ids[rating.user] : NULL;
     uint32_t number;
-    if (!as_hash_index_put(&r->numbers, as_rating_id_hash(row->user), &number, err) ||
-        (number == r->nusers && !list_user(r, row->user, rating.user, err)))
+    if (!as_hash_index_put(&r->numbers, hash, &number, err) ||
+        (number == r->nusers && !list_user(r, original ? original : row->user, rating.user, err)))
         return false;
     if (rating.item == AS_NO_ROW)
         return true;
     const char **id = &r->history->item_ids[rating.item];
     if (!*id && !(*id = as_mem_arena_format(&r->history->arena, err, "%s", row->item)))
         return false;
-    if (rating.user != AS_NO_ROW && as_was_trained_on(r->history, rating))
+    if (row->is_negative || (is_known && as_was_trained_on(r->history, rating)))
         return true;
     if (!AS_GROW(r->rated, r->rated_capacity, r->nrated + 1, err))
         return false;
@@ -81,7 +86,9 @@ static bool list_users(struct recommending *r, const struct as_source_options *d
                                               .context = r,
                                               .activity = "reading",
                                               .needs = AS_NEEDS_USERS,
-                                              .mapping = r->ratings};
+                                              .mapping = r->ratings,
+                                              .columns = data->columns,
+                                              .saved_columns = data->saved_columns};
     if (!has_data && !count_missing(h->user_ids, h->users) &&
         !count_missing(h->item_ids, h->items)) {
         for (uint32_t row = 0; row < h->users; row++)
