@@ -145,7 +145,7 @@ $(BUILD)/bin/as-place: $(LP_OBJECT)
 # All that it exports is in its header.
 library: $(SHARED) $(PRESETS) $(PKG_CONFIG_FILE)
 $(SHARED): $(SHARED_INPUTS)
-	$(call say,LINK) $(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIBS) -o $@
+	$(call say,LINK) $(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIBS) -o $@; ln -sf $(@F) $(@D)/$(SONAME)
 
 $(PKG_CONFIG_FILE): pipelines/package/autoshard.pc lib/core/core.h
 	@mkdir -p $(@D); sed 's/@VERSION@/$(VERSION)/' $< >$@

@@ -27,8 +27,8 @@ static bool check_shard(const struct as_table *table, enum as_sharding type,
         return as_fail(err, AS_BAD_PLAN,
                        "its shard on device %d is %" PRId64
                        " columns wide, but TorchRec takes only multiples of %" PRId64
-                       "; change the table's dim or its sharding",
-                       shard->device, width, multiple);
+                       "; change the table's %s",
+                       shard->device, width, multiple, table->dim % 4 ? "dim" : "sharding");
     if (!(AS_TYPE(type) & as_module_types(table)))
         return as_fail(err, AS_BAD_PLAN, "it is %s, which TorchRec lacks for %s table",
                        as_sharding_names[type], as_module_kind(table));

@@ -244,9 +244,10 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
         plan->sharding[shard->table] == AS_DATA_PARALLEL)
         return 0;
     const double ids = shard->rows.first == 0 ? max_ids(table, samples) : 0;
-    const double received = table->pooling == AS_UNPOOLED
-                                ? ids * (double)AS_ROUND_UP(as_range_size(shard->cols), 4) * F32
-                                : output_bytes(task, shard, samples);
+    const double received =
+        table->pooling == AS_UNPOOLED
+            ? ids * (double)as_shard_output_size(task, shard, 1).padded_cols * F32
+            : output_bytes(task, shard, samples);
     const bool has_positions =
         table->pooling == AS_UNPOOLED && as_range_size(shard->rows) < table->rows;
     return ids * (WORD + id_weight_bytes(table) + has_positions * WORD) +

@@ -121,7 +121,7 @@ static bool create_menus(struct as_kernel_chooser *c, struct as_search_space *sp
                          struct as_error *err)
 {
     const struct as_task *task = space->problem->task;
-    int64_t widths[AS_MAX_LINE_WIDTHS], *widest = NULL;
+    int64_t widths[AS_MAX_LINE_WIDTHS] = {0}, *widest = NULL;
     struct cache_sizes *sizes;
     size_t lacking = 0;
     bool ok = AS_ARENA_NEW(&space->arena, sizes, c->ntables, err) &&
