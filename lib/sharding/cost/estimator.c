@@ -97,7 +97,9 @@ static bool model_shard_ms(struct as_cost_estimator *e, const struct as_plan *pl
            as_fail(err, AS_BAD_INPUT, "%s predicts a time that is not finite", e->model.path);
 }
 
-/* Adds the time that a shard takes because its weights are in host memory, if they are. */
+/* Adds the time that a shard takes because its weights are in host memory, if they are. Our formula
+ * prices a cache by its misses, and TorchRec's by its size. No timing decides between them, so this
+ * is their mean, which makes a plan good under either. */
 static bool add_uvm_ms(struct as_cost_estimator *e, const struct as_plan *plan,
                        const struct as_shard *shard, double *ms, struct as_error *err)
 {
@@ -106,9 +108,13 @@ static bool add_uvm_ms(struct as_cost_estimator *e, const struct as_plan *plan,
         return true;
     if (!as_shard_workload(&e->profiler, e->task, plan, shard, &workload, err))
         return false;
-    *ms += as_uvm_ms(&workload, &shard->config,
-                     as_memory_rate(&plan->topology, e->hardware.lookup.bytes_per_second),
-                     as_host_rate(&plan->topology, e->hardware.host_bytes_per_second));
+    const double memory = as_memory_rate(&plan->topology, e->hardware.lookup.bytes_per_second);
+    const double host = as_host_rate(&plan->topology, e->hardware.host_bytes_per_second);
+    const struct as_shard on_device = {
+        .table = shard->table, .rows = shard->rows, .cols = shard->cols};
+    const double torchrec_ms = as_torchrec_compute_ms(e->task, plan, shard, memory, host) -
+                               as_torchrec_compute_ms(e->task, plan, &on_device, memory, host);
+    *ms += (as_uvm_ms(&workload, &shard->config, memory, host) + fmax(torchrec_ms, 0)) / 2;
     return true;
 }
 

@@ -48,16 +48,15 @@ double as_lookup_ms(const struct as_lookup_rates *r, const struct as_workload *w
 double as_uvm_ms(const struct as_workload *w, const struct as_kernel_config *config,
                  double memory_bytes_per_second, double host_bytes_per_second)
 {
+    const double memory_ms = 1e3 / memory_bytes_per_second, link_ms = 1e3 / host_bytes_per_second;
     const double row = round_to_sectors(as_weight_row_bytes(w->table, (int64_t)w->cols));
     const double updated = w->table->is_inference ? 0 : w->distinct;
-    double on_device = 0,
-           over_link = 2 * updated * as_weight_state_bytes(w->table, (int64_t)w->cols);
-    if (config->kernel == AS_KERNEL_UVM_CACHING) {
-        on_device = (w->lookups + 2 * updated) * row;
-        over_link += config->miss_rate * w->lookups * row * (w->table->is_inference ? 1 : 2);
-    } else {
-        over_link += (w->lookups + 2 * updated) * row;
-    }
-    return 1e3 * (on_device / memory_bytes_per_second + over_link / host_bytes_per_second) /
-           UVM_EFFICIENCY;
+    const double accessed = (w->lookups + 2 * updated) * row;
+    const double state = 2 * updated * as_weight_state_bytes(w->table, (int64_t)w->cols);
+    const double missed = config->miss_rate * w->lookups * row * (w->table->is_inference ? 1 : 2);
+    if (config->kernel == AS_KERNEL_UVM)
+        return (state + accessed) * link_ms / UVM_EFFICIENCY;
+    if (w->table->has_prefetch_pipeline)
+        return (state / UVM_EFFICIENCY + missed) * link_ms;
+    return ((state + missed) * link_ms + accessed * memory_ms) / UVM_EFFICIENCY;
 }

@@ -23,7 +23,8 @@ double as_lookup_ms(const struct as_lookup_rates *rates, const struct as_workloa
 /* What a shard in host memory takes beyond that. Without a cache, every lookup and update crosses
  * the link to the host. With one, each miss fetches a row and writes an evicted one back. The
  * optimizer's state for each weight is never cached. Like TorchRec's planner, this assumes that
- * these kernels reach a tenth of either bandwidth. */
+ * these kernels reach a tenth of either bandwidth, except that a prefetched cache costs only its
+ * misses, at the link's full bandwidth. */
 double as_uvm_ms(const struct as_workload *workload, const struct as_kernel_config *config,
                  double memory_bytes_per_second, double host_bytes_per_second);
 

@@ -41,8 +41,8 @@ static double output_vectors(const struct as_task *task, const struct as_shard *
     return as_shard_output_size(task, &even, samples).nonempty_vectors;
 }
 
-static double kernel_bandwidth(const struct as_plan *plan, const struct as_shard *shard,
-                               double memory, double host)
+static double kernel_bandwidth(const struct as_table *table, const struct as_plan *plan,
+                               const struct as_shard *shard, double memory, double host)
 {
     const double cached = shard->config.cache_load_factor;
     switch (as_shard_kernel(plan, shard)) {
@@ -53,6 +53,8 @@ static double kernel_bandwidth(const struct as_plan *plan, const struct as_shard
     case AS_KERNEL_UVM:
         return UVM_EFFICIENCY * host;
     case AS_KERNEL_UVM_CACHING:
+        if (table->has_prefetch_pipeline)
+            break;
         return UVM_EFFICIENCY * (cached * memory + (1 - cached) * host);
     }
     return memory;
@@ -84,7 +86,7 @@ double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *
         ids * gathered_cols * element_bytes(table) +
         output_vectors(task, shard, samples) * vector_bytes(table, type, shard, AS_PHASE_FORWARD);
     const double bandwidth =
-        kernel_bandwidth(plan, shard, memory_bytes_per_second, host_bytes_per_second);
+        kernel_bandwidth(table, plan, shard, memory_bytes_per_second, host_bytes_per_second);
     const double forward_ms = 1e3 * bytes / bandwidth * (is_penalised ? narrow_penalty(cols) : 1);
     const double backward =
         table->is_inference ? 0 : BACKWARD + (table->weighted ? WEIGHTED_BACKWARD : 0);

@@ -21,6 +21,7 @@ enum {
     /* FBGEMM's cache. */
     CACHE_WAYS = 32,
     CACHE_LINE_BYTES = 16, /* a line's tag and its time of last use */
+    CACHE_LOCK_BYTES = 4,  /* of a line, under prefetching */
     CACHE_ID_BYTES = 64,   /* an id's linear index, its line, and the sorts that find the misses */
 
     /* The CPU backend's working copies of one table's gradient, and of one lookup's. */
@@ -50,6 +51,19 @@ double as_row_bytes(const struct as_table *table, int64_t cols)
 {
     return as_weight_row_bytes(table, cols) + as_weight_state_bytes(table, cols) +
            row_state_bytes(table);
+}
+
+/* At least what TorchRec's estimator counts for a row, which can be more than FBGEMM allocates. It
+ * adds a scale and a bias to an inference row, even if that has them already or needs none. */
+static double torchrec_row_bytes(const struct as_table *table, int64_t cols)
+{
+    const int bits = table->quantized_bits;
+    if (table->torchrec_bytes.weight > 0 || table->torchrec_bytes.has_buffers)
+        return (double)cols * table->torchrec_bytes.weight;
+    if (!table->is_inference)
+        return as_row_bytes(table, cols) - table->extra_row_bytes;
+    return bits ? (double)cols * bits / 8 + 2 * F32
+                : (double)cols * (double)as_dtype_bytes(table->dtype) + F32;
 }
 
 /* Buffers are allocated once, so they need headroom for a batch with longer bags than average. */
@@ -166,11 +180,29 @@ static double replica_bytes(const struct as_table *table)
     return (double)table->rows * (double)table->dim * F32 * (table->dtype == AS_FP32 ? 1 : 2);
 }
 
+/* TorchRec counts the ids and outputs of an average batch, spread evenly over the rows. */
+static double torchrec_buffer_bytes(const struct as_task *task, const struct as_shard *shard,
+                                    double samples)
+{
+    const struct as_table *table = &task->tables[shard->table];
+    const struct as_torchrec_bytes *bytes = &table->torchrec_bytes;
+    const struct as_shard even = {.table = shard->table, .rows = shard->rows, .cols = shard->cols};
+    const double ids = samples * as_table_pooling_factor(table) * as_shard_id_share(task, &even);
+    const bool is_cached = shard->config.kernel == AS_KERNEL_UVM_CACHING;
+    return ceil(ids + 1) * ceil(bytes->id + is_cached * bytes->cached_id) +
+           ceil(ceil(as_shard_output_size(task, &even, samples).nonempty_vectors) *
+                (double)as_range_size(shard->cols) * bytes->output);
+}
+
 static double buffer_bytes(const struct as_task *task, const struct as_plan *plan,
                            const struct as_shard *shard, double samples)
 {
     const struct as_table *table = &task->tables[shard->table];
-    const double overhead = (double)table->nfeatures * FEATURE_OVERHEAD;
+    const bool is_cached = shard->config.kernel == AS_KERNEL_UVM_CACHING;
+    const double overhead = (double)table->nfeatures * FEATURE_OVERHEAD +
+                            is_cached * max_ids(table, samples) * CACHE_ID_BYTES;
+    if (table->torchrec_bytes.has_buffers)
+        return torchrec_buffer_bytes(task, shard, samples);
     if (task->is_inference)
         return max_ids(table, samples) * (TORCHREC_ID + id_weight_bytes(table)) +
                output_bytes(task, shard, samples) + overhead;
@@ -178,28 +210,30 @@ static double buffer_bytes(const struct as_task *task, const struct as_plan *pla
            overhead + (as_shard_kernel(plan, shard) == AS_KERNEL_DENSE ? replica_bytes(table) : 0);
 }
 
-/* FBGEMM has no bf16 cache, and uses fp32 by default. */
+/* FBGEMM has no bf16 cache, and uses fp32 by default. An inference line is a padded row. */
 static double cache_line_bytes(const struct as_table *table, int64_t cols)
 {
-    if (table->is_inference)
-        return as_weight_row_bytes(table, cols);
     const int bits = table->cache_bits ? table->cache_bits : table->dtype == AS_FP16 ? 16 : 32;
-    return (double)cols * bits / 8;
+    const struct as_table line = {.dtype = bits == 32 ? AS_FP32 : AS_FP16,
+                                  .quantized_bits = bits < 16 ? bits : 0,
+                                  .is_inference = table->is_inference};
+    return as_weight_row_bytes(&line, cols);
 }
 
 /* Adds a cache, its tags, and a map with a word for every row. FBGEMM does not cache the state of
  * the weights. TorchRec's estimate does, and so ours must, to stay an upper bound. */
-static void add_cache(const struct as_table *table, const struct as_shard *shard, double samples,
+static void add_cache(const struct as_table *table, const struct as_shard *shard,
                       struct as_memory *memory)
 {
     const double rows = (double)as_range_size(shard->rows);
     const int64_t cols = as_range_size(shard->cols);
     const double lines = ceil(rows * shard->config.cache_load_factor / CACHE_WAYS) * CACHE_WAYS;
-    memory->bytes[AS_WEIGHTS] +=
-        lines * cache_line_bytes(table, AS_MAX(shard->config.line_cols, cols));
-    memory->bytes[AS_STATE] += lines * as_weight_state_bytes(table, cols);
+    const double line = cache_line_bytes(table, AS_MAX(shard->config.line_cols, cols));
+    const double estimated = ceil(lines * (torchrec_row_bytes(table, cols) - line));
+    memory->bytes[AS_WEIGHTS] += lines * line;
+    memory->bytes[AS_STATE] = fmax(memory->bytes[AS_STATE], estimated);
     memory->bytes[AS_BUFFERS] +=
-        rows * WORD + lines * CACHE_LINE_BYTES + max_ids(table, samples) * CACHE_ID_BYTES;
+        rows * WORD + lines * (CACHE_LINE_BYTES + table->has_prefetch_pipeline * CACHE_LOCK_BYTES);
 }
 
 struct as_memory as_shard_memory(const struct as_task *task, const struct as_plan *plan,
@@ -218,14 +252,16 @@ struct as_memory as_shard_memory(const struct as_task *task, const struct as_pla
         memory.bytes[AS_BUFFERS] = buffer_bytes(task, plan, shard, samples);
     }
     const double weight_state = counts_step * rows * as_weight_state_bytes(table, cols);
-    if (as_shard_is_on_host(shard)) { /* TorchRec counts the rows' own state here as well */
-        memory.host_bytes = weights + weight_state + memory.bytes[AS_STATE];
+    const double estimated = counts_step * ceil(rows * torchrec_row_bytes(table, cols));
+    if (as_shard_is_on_host(shard)) {
+        memory.host_bytes = fmax(weights + weight_state, estimated);
     } else {
         memory.bytes[AS_WEIGHTS] = weights;
         memory.bytes[AS_STATE] += weight_state;
+        memory.bytes[AS_BUFFERS] += fmax(estimated - weights - memory.bytes[AS_STATE], 0);
     }
     if (shard->config.kernel == AS_KERNEL_UVM_CACHING)
-        add_cache(table, shard, samples, &memory);
+        add_cache(table, shard, &memory);
     if (!counts_step)
         memory.bytes[AS_STATE] = memory.bytes[AS_BUFFERS] = 0;
     return memory;
@@ -241,7 +277,7 @@ double as_shard_common_bytes(const struct as_task *task, const struct as_plan *p
     const struct as_table *table = &task->tables[shard->table];
     const double samples = local_samples(task, plan);
     if (plan->memory_rule == AS_MEMORY_WEIGHTS || as_range_size(shard->cols) == 0 ||
-        plan->sharding[shard->table] == AS_DATA_PARALLEL)
+        plan->sharding[shard->table] == AS_DATA_PARALLEL || table->torchrec_bytes.has_buffers)
         return 0;
     const double ids = shard->rows.first == 0 ? max_ids(table, samples) : 0;
     const double received =

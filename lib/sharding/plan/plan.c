@@ -181,13 +181,23 @@ static bool check_table(const struct as_table *table, const struct as_shard *sha
     return true;
 }
 
-/* Identifies the FBGEMM call that runs a shard. */
+uint64_t as_cache_group(const struct as_table *t)
+{
+    const uint64_t parts[] = {
+        t->collection, t->is_inference ? 0 : t->dtype, t->pooling,
+        t->optimizer,  (uint64_t)t->cache_bits,        t->has_prefetch_pipeline};
+    return as_hash_bytes(parts, sizeof parts);
+}
+
+/* Identifies the FBGEMM call that runs a cached shard. Under prefetching, each width has its own.
+ */
 static uint64_t kernel_call_key(const struct as_plan *plan, const struct as_task *task,
                                 const struct as_shard *shard)
 {
     const struct as_table *t = &task->tables[shard->table];
-    const uint64_t parts[] = {(uint64_t)shard->device, t->collection, plan->sharding[shard->table],
-                              t->is_inference ? 0 : t->dtype, t->pooling};
+    const uint64_t parts[] = {as_cache_group(t), (uint64_t)shard->device,
+                              plan->sharding[shard->table],
+                              t->has_prefetch_pipeline ? (uint64_t)as_range_size(shard->cols) : 0};
     return as_hash_bytes(parts, sizeof parts);
 }
 

@@ -37,7 +37,7 @@ struct as_kernel_config {
     double cache_load_factor; /* the fraction of the rows that the cache holds */
     double miss_rate;         /* predicted, as a fraction of the lookups */
     /* The shards of one FBGEMM call share a cache, whose lines are as wide as the widest of them.
-     * as_plan_validate sets this. */
+     * as_plan_validate sets this. Until then, 0 stands for the shard's own width. */
     int64_t line_cols;
 };
 
@@ -114,6 +114,9 @@ static inline bool as_shard_is_on_host(const struct as_shard *shard)
 {
     return AS_KERNEL(shard->config.kernel) & AS_UVM_KERNELS;
 }
+
+/* Equal for tables whose shards share a cache if they have one device and one sharding type. */
+uint64_t as_cache_group(const struct as_table *table);
 
 bool as_plan_uses_host(const struct as_plan *plan); /* for any shard's weights */
 

@@ -115,6 +115,14 @@ struct as_table_constraints {
     size_t nmiss_rates;
 };
 
+/* The bytes that TorchRec's storage estimator counts under the job's pipeline. */
+struct as_torchrec_bytes {
+    double weight;        /* with its optimizer state; 0 if not given */
+    bool has_buffers;     /* these then replace our own count: */
+    double id, cached_id; /* the second is added under a cache */
+    double output;        /* for each value */
+};
+
 struct as_table {
     const char *name;   /* or NULL */
     const char *module; /* the path of its collection in the model, or NULL */
@@ -132,10 +140,13 @@ struct as_table {
     bool is_inference;             /* as its task is */
     double extra_row_bytes;        /* on the device: a managed-collision map, or counters */
     int cache_bits;                /* of a cached weight; 0 for FBGEMM's default */
+    bool has_prefetch_pipeline;    /* its cache is filled a step ahead, on another stream */
     double qcomm_bytes[AS_QCOMMS]; /* of an exchanged value; 0 without a codec */
     struct as_feature *features;   /* at least one */
     size_t nfeatures;
     enum as_precision precisions[AS_QCOMMS]; /* of the codecs; fp32 without one */
+
+    struct as_torchrec_bytes torchrec_bytes;
 
     bool has_cost; /* the user's own timing, which is not part of the content hash */
     double cost_ms;

@@ -73,7 +73,7 @@ static void warn_of_typos(const cJSON *object, const struct as_observer *observe
         "pin_device", "sharding_types", "dense_bytes", "module", "inference", "input_bytes",
         "managed_collision", "feature_processed", "extra_row_bytes", "compute_kernels",
         "min_partition", "cache_load_factor", "cache_dtype", "miss_rates", "forward_precision",
-        "backward_precision"};
+        "backward_precision", "prefetch_pipeline", "torchrec_bytes"};
     /* clang-format on */
     const cJSON *member;
     cJSON_ArrayForEach (member, object) {
@@ -198,6 +198,24 @@ static bool read_constraints(const cJSON *json, struct as_table_constraints *c,
            read_miss_rates(json, c, arena, err);
 }
 
+static bool read_torchrec_bytes(const cJSON *table, struct as_torchrec_bytes *bytes,
+                                struct as_error *err)
+{
+    static const char *const keys[] = {"id", "cached_id", "output"};
+    double *const values[] = {&bytes->id, &bytes->cached_id, &bytes->output};
+    const cJSON *json = as_json_get(table, "torchrec_bytes");
+    if (!json)
+        return true;
+    bool ok = as_json_is_object(json, "it", err) &&
+              as_json_real(json, "weight", 0, 1e6, &bytes->weight, err);
+    for (size_t i = 0; ok && i < AS_COUNT(keys); i++)
+        bytes->has_buffers |= as_json_get(json, keys[i]) != NULL;
+    for (size_t i = 0; ok && bytes->has_buffers && i < AS_COUNT(keys); i++)
+        ok = as_json_require(json, keys[i], err) &&
+             as_json_real(json, keys[i], 0, 1e6, values[i], err);
+    return ok || as_fail_at(err, "torchrec_bytes");
+}
+
 /* What the table's module, or its import, adds to it. */
 static bool read_module(const cJSON *json, struct as_table *table, struct as_mem_arena *arena,
                         struct as_error *err)
@@ -208,7 +226,9 @@ static bool read_module(const cJSON *json, struct as_table *table, struct as_mem
         !as_json_bool(json, "rows_inferred", &table->has_inferred_rows, err) ||
         !as_json_bool(json, "feature_processed", &table->is_feature_processed, err) ||
         !as_json_bool(json, "managed_collision", &table->has_managed_collisions, err) ||
-        !as_json_choice(json, "cache_dtype", as_dtype_names, &cache_dtype, err))
+        !as_json_bool(json, "prefetch_pipeline", &table->has_prefetch_pipeline, err) ||
+        !as_json_choice(json, "cache_dtype", as_dtype_names, &cache_dtype, err) ||
+        !read_torchrec_bytes(json, &table->torchrec_bytes, err))
         return false;
     table->weighted |= table->is_feature_processed;
     table->cache_bits = cache_dtype == AS_UNSET ? 0 : cache_dtype == AS_FP32 ? 32 : 16;
@@ -287,6 +307,26 @@ static bool find_collections(struct as_task *task, struct as_error *err)
     return ok;
 }
 
+/* One call runs all dtypes of a quantized module, so its cache lines must hold the widest. */
+static bool set_quantized_caches(struct as_task *task, struct as_error *err)
+{
+    struct {
+        int bits;
+        bool is_quantized;
+    } * collections;
+    if (!AS_ARENA_NEW(&task->arena, collections, task->ncollections, err))
+        return false;
+    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++) {
+        const int bits = t->quantized_bits ? t->quantized_bits : 8 * (int)as_dtype_bytes(t->dtype);
+        collections[t->collection].bits = AS_MAX(collections[t->collection].bits, bits);
+        collections[t->collection].is_quantized |= t->quantized_bits > 0;
+    }
+    for (struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
+        if (collections[t->collection].is_quantized)
+            t->cache_bits = collections[t->collection].bits;
+    return true;
+}
+
 /* The fields that plain pooled tables lack. */
 static uint64_t hash_module(uint64_t hash, const struct as_table *t)
 {
@@ -299,7 +339,8 @@ static uint64_t hash_module(uint64_t hash, const struct as_table *t)
                              t->qcomm_bytes[AS_QCOMM_REDUCE_SCATTER_FORWARD],
                              t->qcomm_bytes[AS_QCOMM_REDUCE_SCATTER_BACKWARD],
                              t->cache_bits,
-                             as_table_bags(t) - (double)t->nfeatures};
+                             as_table_bags(t) - (double)t->nfeatures,
+                             t->has_prefetch_pipeline};
     for (size_t i = 0; i < AS_COUNT(fields); i++)
         hash = fields[i] != 0 ? as_hash_real(as_hash(hash, i), fields[i]) : hash;
     return hash;
@@ -375,6 +416,8 @@ bool as_task_read(struct as_task *task, const cJSON *record, const struct as_obs
     if (!apply_inference(task, err) || !find_collections(task, err))
         return false;
     task->content = hash_content(task);
+    if (task->is_inference && !set_quantized_caches(task, err))
+        return false;
     if (!as_json_int(as_json_get(record, "plan"), "sharding_groups", 1, AS_MAX_DEVICES, &groups,
                      err))
         return as_fail_at(err, "plan");

@@ -205,20 +205,38 @@ static bool apply_module(const struct as_task *task, size_t t, bool is_on_cpus,
                    as_table_label(task, t).text);
 }
 
-/* As in TorchRec's planner, the width is the least that divides the table and is at least the
- * collection's min_partition, or 128 without one. */
+/* A collection's unpooled column shards have one width. As in TorchRec's planner, it is the least
+ * that divides the table and is at least the min_partition, or 128. The largest table decides,
+ * since it most needs to be split, but a table that has no other type must be able to take the
+ * width. */
 static bool set_unpooled_cols(const struct as_task *task, struct as_constraints *constraints,
                               struct as_mem_arena *arena, struct as_error *err)
 {
     enum { DEFAULT_MIN_COLS = 128 };
-    int64_t *min_cols;
-    if (!AS_ARENA_NEW(arena, min_cols, task->ncollections + 1, err))
+    struct wishes {
+        int64_t most_rows, of_largest, widest, required;
+    } * all;
+    if (!AS_ARENA_NEW(arena, all, task->ncollections + 1, err))
         return false;
-    for (const struct as_table *t = task->tables; t < task->tables + task->ntables; t++)
-        min_cols[t->collection] = AS_MAX(min_cols[t->collection], t->constraints.min_partition);
     for (size_t t = 0; t < task->ntables; t++) {
         const struct as_table *table = &task->tables[t];
-        int64_t cols = min_cols[table->collection] ? min_cols[table->collection] : DEFAULT_MIN_COLS;
+        const int64_t own = table->constraints.min_partition;
+        const unsigned types = constraints[t].types & as_module_types(table);
+        struct wishes *w = &all[table->collection];
+        if (!(types & AS_TYPE(AS_COLUMN_WISE)))
+            continue;
+        w->of_largest = table->rows > w->most_rows ? own : w->of_largest;
+        w->most_rows = AS_MAX(w->most_rows, table->rows);
+        w->widest = AS_MAX(w->widest, AS_MIN(own, DEFAULT_MIN_COLS));
+        w->required = AS_MAX(w->required, types == AS_TYPE(AS_COLUMN_WISE) ? own : 0);
+    }
+    for (size_t t = 0; t < task->ntables; t++) {
+        const struct as_table *table = &task->tables[t];
+        const struct wishes *w = &all[table->collection];
+        const int64_t wish = w->of_largest ? w->of_largest
+                             : w->widest   ? w->widest
+                                           : DEFAULT_MIN_COLS;
+        int64_t cols = AS_MAX(wish, w->required);
         if (table->pooling != AS_UNPOOLED)
             continue;
         while (cols < table->dim && (table->dim % cols != 0 || cols % as_col_multiple(table) != 0))
@@ -231,7 +249,8 @@ static bool set_unpooled_cols(const struct as_task *task, struct as_constraints 
 bool as_constraints_allow_cols(const struct as_constraints *c, const struct as_table *table,
                                int64_t cols)
 {
-    return c->unpooled_cols ? cols == c->unpooled_cols : cols >= AS_MIN(c->min_cols, table->dim);
+    return (!c->unpooled_cols || cols == c->unpooled_cols) &&
+           cols >= AS_MIN(c->min_cols, table->dim);
 }
 
 struct as_constraints *as_constraints_resolve(const struct as_constraint_options *options,

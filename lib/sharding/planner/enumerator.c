@@ -61,12 +61,15 @@ static void add_option(struct as_enumerator *e, enum as_sharding type, int block
                        bool is_useful)
 {
     const struct as_table *table = &e->space->problem->task->tables[e->table];
-    const int64_t cols = table->dim / blocks;
-    if (!allows(e, type) || e->count == MAX_OPTIONS - 1)
+    const int64_t cols = table->dim / blocks, *row_lines = e->space->problem->row_line_cols;
+    struct as_kernel_config config = e->config;
+    if (!allows(e, type) || e->count == MAX_OPTIONS)
         return;
     if (e->filter == USEFUL && !is_useful)
         return;
-    if (e->config.kernel == AS_KERNEL_UVM_CACHING && cols > e->config.line_cols)
+    if (row_lines && row_lines[e->table] > 0 && (type == AS_ROW_WISE || type == AS_TABLE_ROW_WISE))
+        config.line_cols = row_lines[e->table];
+    if (config.line_cols > 0 && cols > config.line_cols)
         return;
     if (e->filter == ALLOWED || as_torchrec_supports(table, type, cols))
         e->options[e->count++] =
@@ -74,7 +77,7 @@ static void add_option(struct as_enumerator *e, enum as_sharding type, int block
                                         .exchange = as_exchange_index(table->collection, type),
                                         .blocks = blocks,
                                         .span = span,
-                                        .config = e->config};
+                                        .config = config};
 }
 
 /* Every replica updates every row, which can only pay off if the batch reads about as many rows. */
@@ -281,11 +284,12 @@ static bool fail_no_option(const struct as_enumerator *e, double min_need, struc
 
 /* Stores a data_parallel option after the table's own, if only the default constraints exclude
  * it. */
-static bool add_trial_replica(struct as_enumerator *e, bool *has_one, struct as_error *err)
+static bool add_trial_replica(struct as_enumerator *e, struct as_option_list *out,
+                              struct as_error *err)
 {
     const struct as_sharding_problem *p = e->space->problem;
     const struct as_table *table = &p->task->tables[e->table];
-    struct as_sharding_option *replica = &e->options[e->count];
+    struct as_sharding_option *replica = &out->items[out->count];
     if (!p->constraints[e->table].is_default || allows(e, AS_DATA_PARALLEL) || p->replan)
         return true;
     if (p->configs || !(p->constraints[e->table].kernels & AS_KERNEL(AS_KERNEL_DENSE)))
@@ -300,7 +304,7 @@ static bool add_trial_replica(struct as_enumerator *e, bool *has_one, struct as_
                                            .span = e->plan->ndevices};
     if (!estimate_option(e, replica, err))
         return false;
-    *has_one = fits(e, replica);
+    out->has_trial_replica = fits(e, replica);
     return true;
 }
 
@@ -333,23 +337,42 @@ bool as_simplest_option(struct as_search_space *space, size_t table, struct as_k
     return ok;
 }
 
+/* Appends the options under a kernel, and leaves space for one more. */
+static bool append_options(struct as_enumerator *e, struct as_kernel_config config,
+                           struct as_option_list *out, double *min_need, struct as_error *err)
+{
+    const struct as_sharding_option *earlier = out->items;
+    e->config = config;
+    if (!find_options(e, min_need, err) ||
+        !AS_ARENA_NEW(&e->space->arena, out->items, out->count + e->count + 1, err))
+        return false;
+    if (earlier)
+        memcpy(out->items, earlier, out->count * sizeof *earlier);
+    memcpy(out->items + out->count, e->options, e->count * sizeof *e->options);
+    out->count += e->count;
+    return true;
+}
+
 static bool enumerate(struct as_enumerator *e, struct as_option_list *out, struct as_error *err)
 {
-    const struct as_kernel_config *configs = e->space->problem->configs;
-    double min_need;
-    e->config = configs ? configs[e->table] : (struct as_kernel_config){0};
+    static const struct as_kernel_config uncached[] = {{.kernel = AS_KERNEL_FUSED},
+                                                       {.kernel = AS_KERNEL_UVM}};
+    const struct as_sharding_problem *p = e->space->problem;
+    const struct as_kernel_config own = p->configs ? p->configs[e->table] : *uncached;
+    const unsigned others = p->constraints[e->table].kernels & ~AS_KERNEL(own.kernel);
+    double min_need, ignored;
     e->wants_simplest = false;
-    if (!find_options(e, &min_need, err))
+    if (!append_options(e, own, out, &min_need, err))
         return false;
-    if (e->count == 0)
+    for (size_t i = 0; p->mixes_kernels && i < AS_COUNT(uncached); i++)
+        if (others & AS_KERNEL(uncached[i].kernel) &&
+            !append_options(e, uncached[i], out, &ignored, err))
+            return false;
+    if (out->count == 0)
         return fail_no_option(e, min_need, err);
-    if (!add_trial_replica(e, &out->has_trial_replica, err))
+    if (!add_trial_replica(e, out, err))
         return false;
-    const size_t stored = e->count + out->has_trial_replica;
-    if (!AS_ARENA_NEW(&e->space->arena, out->items, stored, err))
-        return false;
-    memcpy(out->items, e->options, stored * sizeof *out->items);
-    out->count = e->count;
+    const size_t stored = out->count + out->has_trial_replica;
     e->space->has_choices |= stored > 1;
     for (const struct as_sharding_option *o = out->items; o < out->items + stored; o++) {
         out->max_blocks = AS_MAX(out->max_blocks, o->blocks);

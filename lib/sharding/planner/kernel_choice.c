@@ -80,7 +80,9 @@ static bool fill_menu(struct as_search_space *space, struct as_kernel_menu *menu
                 .kernel = AS_KERNEL_UVM_CACHING,
                 .cache_load_factor = sizes[t].points[i].load_factor,
                 .miss_rate = round(sizes[t].points[i].miss_rate * 1e4) / 1e4,
-                .line_cols = AS_MIN(line_cols, widest[task->tables[t].collection])};
+                .line_cols = task->tables[t].has_prefetch_pipeline
+                                 ? 0
+                                 : AS_MIN(line_cols, widest[task->tables[t].collection])};
             ok = add_candidate(space, menu, t, cached, err);
         }
     }
@@ -264,22 +266,32 @@ static struct as_kernel_candidate choose_from(struct as_kernel_chooser *c,
     return total;
 }
 
-double as_choose_kernels(struct as_kernel_chooser *c, const double shares[AS_MEMORY_TIERS])
+struct rated_menu {
+    const struct as_kernel_menu *menu;
+    double excess, ms;
+};
+
+static int by_rating(const void *left, const void *right)
+{
+    const struct rated_menu *a = left, *b = right;
+    return a->excess != b->excess ? AS_COMPARE(a->excess, b->excess)
+           : a->ms != b->ms       ? AS_COMPARE(a->ms, b->ms)
+                                  : AS_COMPARE(a->menu, b->menu);
+}
+
+double as_choose_kernels(struct as_kernel_chooser *c, const double shares[AS_MEMORY_TIERS],
+                         size_t rank)
 {
     const double budgets[] = {[AS_HBM] = shares[AS_HBM] * c->capacity[AS_HBM],
                               [AS_DDR] = shares[AS_DDR] * c->capacity[AS_DDR]};
-    const struct as_kernel_menu *best = c->menus;
-    double best_excess = INFINITY, best_ms = INFINITY;
-    for (const struct as_kernel_menu *menu = c->menus; menu < c->menus + c->nmenus; menu++) {
-        const struct as_kernel_candidate total = choose_from(c, menu, budgets);
-        const double excess = excess_over(&total, budgets);
-        if (excess < best_excess || (excess == best_excess && total.ms < best_ms)) {
-            best = menu;
-            best_excess = excess;
-            best_ms = total.ms;
-        }
+    struct rated_menu rated[AS_MAX_LINE_WIDTHS];
+    for (size_t i = 0; i < c->nmenus; i++) {
+        const struct as_kernel_candidate total = choose_from(c, &c->menus[i], budgets);
+        rated[i] = (struct rated_menu){
+            .menu = &c->menus[i], .excess = excess_over(&total, budgets), .ms = total.ms};
     }
-    const struct as_kernel_candidate total = choose_from(c, best, budgets);
-    list_upgrades(c, best);
+    qsort(rated, c->nmenus, sizeof *rated, by_rating);
+    const struct as_kernel_candidate total = choose_from(c, rated[rank].menu, budgets);
+    list_upgrades(c, rated[rank].menu);
     return excess_over(&total, c->capacity);
 }

@@ -49,7 +49,9 @@ bool as_kernel_chooser_create(struct as_kernel_chooser *chooser, struct as_searc
                               struct as_error *err);
 
 /* Chooses within a share of each tier's capacity. If nothing fits that, it chooses what comes
- * closest. Returns the bytes by which the choice exceeds the whole capacities, if any. */
-double as_choose_kernels(struct as_kernel_chooser *chooser, const double shares[AS_MEMORY_TIERS]);
+ * closest. `rank` is 0 for the best width of lines, 1 for the next, and below nmenus. Returns the
+ * bytes by which the choice exceeds the whole capacities, if any. */
+double as_choose_kernels(struct as_kernel_chooser *chooser, const double shares[AS_MEMORY_TIERS],
+                         size_t rank);
 
 #endif

@@ -14,8 +14,12 @@ struct as_sharding_problem {
     /* Only as_search uses these. */
     struct as_id_shares *id_shares;         /* started on the task */
     const struct as_kernel_config *configs; /* for each table; NULL keeps all on the devices */
-    const struct as_replan *replan;         /* NULL unless replanning */
-    double move_budget;                     /* bytes; may be INFINITY */
+    /* For each table: replaces its config's line_cols under row_wise and table_row_wise, if not 0.
+     * NULL is like all 0. */
+    const int64_t *row_line_cols;
+    bool mixes_kernels; /* a table may also take any uncached kernel that its constraints allow */
+    const struct as_replan *replan; /* NULL unless replanning */
+    double move_budget;             /* bytes; may be INFINITY */
     uint64_t seed;
     int64_t steps;
     double deadline; /* on as_now's clock; may be INFINITY */

@@ -53,12 +53,28 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 @test "a cache is sized from its miss rates, unless the table fixes it" {
     tables '[{miss_rates: [[0, 1], [0.05, 0], [1, 0]], pooling_factor: 10},
            {miss_rates: [[0, 1], [0.5, 0], [1, 0]], pooling_factor: 10}] |
-          map(.compute_kernels = ["fused_uvm_caching"])' >task
+          map(.compute_kernels = ["fused_uvm_caching"] | .prefetch_pipeline = true)' >task
     plan -d 1 -m 1 --host-memory 1 task >out
     holds "$SHARD"'.[0] | [shard(0, 1) | .cache_load_factor, .miss_rate] == [0.05, 0, 0.5, 0]' out
     jq -c '.tables[1].cache_load_factor = 0.25' task | plan -d 1 -m 1 --host-memory 1 >out
     holds "$SHARD"'.[0] | shard(1) | .cache_load_factor == 0.25 and .miss_rate == 0.5' out
+    jq -c 'del(.tables[].prefetch_pipeline)' task | plan -d 1 -m 320MiB --host-memory 1 >out
+    holds "$SHARD"'.[0] | 0.05 < shard(0).cache_load_factor and shard(0).cache_load_factor < shard(1).cache_load_factor' out
     fails 1 "table 0 must be in host memory, but there is none" plan task
+}
+
+@test "tables that fit in only one way are divided between the device and the host" {
+    task '[{rows: 1200000, pooling_factor: 50}, {rows: 1000000}, {rows: 1000000}] |
+          map(.compute_kernels = ["fused", "fused_uvm"])' >task
+    plan -d 1 -m 540MiB --reserve 0 --host-memory 300MiB task >out
+    holds "$FITS"'.[0] | fits and [.plan.shards[].compute_kernel] == ["fused_uvm", null, null]' out
+}
+
+@test "the largest sequence table sets the width of its module's column shards" {
+    task '[{min_partition: 16, sharding_types: ["table_wise", "column_wise"]}, {rows: 10, min_partition: 64}] |
+          map(.pooling = "none")' >task
+    plan -d 4 -m 100MiB task >out
+    holds "$SHARD"'.[0] | [shard(0, 1).cols[1]] == [16, 64]' out
 }
 
 @test "a table larger than all devices is split and cached" {

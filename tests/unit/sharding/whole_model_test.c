@@ -106,6 +106,37 @@ TEST(cached_shards_of_one_call_share_the_widest_line)
     as_task_free(&task);
 }
 
+TEST(prefetched_caches_have_lines_of_their_own_width)
+{
+    struct as_task task;
+    struct as_plan plan;
+    CHECK_OK(read_record("{'tables':[{'rows':320,'dim':8,'prefetch_pipeline':true},"
+                         "{'rows':320,'dim':128,'prefetch_pipeline':true}],'plan':{'ndevices':1,"
+                         "'shards':[{'table':0,'device':0,'compute_kernel':'fused_uvm_caching'},"
+                         "{'table':1,'device':0,'compute_kernel':'fused_uvm_caching'}]}}",
+                         &task, &plan));
+    CHECK_EQUAL(as_shard_memory(&task, &plan, plan.shards).bytes[AS_WEIGHTS], 64 * 8 * 2);
+    as_plan_free(&plan);
+    as_task_free(&task);
+}
+
+TEST(inference_caches_have_the_dtype_that_fbgemm_gives_them)
+{
+    struct as_task task;
+    struct as_plan plan;
+    CHECK_OK(read_record("{'tables':[{'rows':320,'dim':64,'dtype':'int4'},{'rows':320,'dim':64,"
+                         "'dtype':'int8'},{'rows':320,'dim':64,'dtype':'bf16','module':'float'}],"
+                         "'plan':{'ndevices':1,'shards':["
+                         "{'table':0,'device':0,'compute_kernel':'fused_uvm_caching'},"
+                         "{'table':1,'device':0,'compute_kernel':'fused_uvm_caching'},"
+                         "{'table':2,'device':0,'compute_kernel':'fused_uvm_caching'}]}}",
+                         &task, &plan));
+    CHECK_EQUAL(as_shard_memory(&task, &plan, &plan.shards[0]).bytes[AS_WEIGHTS], 64 * 80);
+    CHECK_EQUAL(as_shard_memory(&task, &plan, &plan.shards[2]).bytes[AS_WEIGHTS], 64 * 256);
+    as_plan_free(&plan);
+    as_task_free(&task);
+}
+
 /* Two equal tables on different devices, with 1,000 samples and 4 ids in a bag. */
 static struct as_comm_estimate comm_of(const char *task_fields, const char *second_table)
 {
@@ -150,6 +181,7 @@ TEST(contradictory_tables_and_shards_are_refused)
         {",'compute_kernels':['key_value']", "", "\"key_value\"; it must be fused"},
         {",'miss_rates':[[0.5,0.1],[0.2,0.3]]", "", "must rise"},
         {",'miss_rates':[0.5]", "", "pairs"},
+        {",'torchrec_bytes':{'id':8}", "", "cached_id"},
         {"", ",'cache_load_factor':0.5", "only fused_uvm_caching"},
         {"", ",'cols':[0,4]},{'table':0,'device':0,'cols':[4,8],'compute_kernel':'fused_uvm'",
          "its shards differ"},
