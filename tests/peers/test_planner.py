@@ -284,7 +284,7 @@ def test_a_cache_is_sized_from_its_statistics_and_fbgemm_gets_that_size():
     model = bags()
     plan, record = planned(model, topology=topology, **only(cache_params=cache))
     for factor, rate in record["tables"][0]["miss_rates"]:
-        assert rate == pytest.approx(stats.expected_miss_rate(factor))
+        assert rate == pytest.approx(stats.expected_miss_rate(factor) * 1000 / 1024)  # of all ids
     sharding = plan.plan[""]["t"]
     assert sharding.compute_kernel == "fused_uvm_caching" and cache.load_factor is None
     assert sharding.cache_params.load_factor == record["plan"]["shards"][0]["cache_load_factor"]

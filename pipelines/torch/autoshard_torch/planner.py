@@ -27,6 +27,7 @@ from autoshard_torch._torchrec.features import Trace
 from autoshard_torch._torchrec.modules import Table, dense_bytes, find_tables
 from autoshard_torch._torchrec.search import Search
 from autoshard_torch._torchrec.shardings import replica_warnings, sharding_plan
+from autoshard_torch._torchrec.storage import StorageEstimator
 from autoshard_torch._torchrec.summary import summary
 from autoshard_torch._torchrec.task import build_task, gaps
 
@@ -247,13 +248,16 @@ class Planner(planners.EmbeddingPlannerBase):
         devices, common = cluster.memory(topology, reserved, self._storage_reservation, dense)
         devices |= cluster.rates(topology, has_preset=self._search.hardware is not None)
         task |= common
+        estimator = StorageEstimator(
+            tables, self._table_constraints, self._stock_enumerator, reserved, "inference" in task
+        )
         if trace:
             with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
                 traced = trace.write(Path(folder))
-                record = self._search.run(task | traced, devices)
+                record = self._search.run(task | traced, devices, estimator)
             del record["data_dir"], record["trace_fingerprint"]
         else:
-            record = self._search.run(task, devices)
+            record = self._search.run(task, devices, estimator)
         self.record = record
         return record
 

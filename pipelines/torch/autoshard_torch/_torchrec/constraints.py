@@ -14,6 +14,7 @@ from torchrec.quant.embedding_modules import MODULE_ATTR_QUANT_STATE_DICT_SPLIT_
 
 from autoshard_torch._records import KERNELS, Record
 from autoshard_torch._torchrec.errors import NoShardingOption
+from autoshard_torch._torchrec.features import ids_per_batch
 from autoshard_torch._torchrec.modules import Table
 from autoshard_torch._torchrec.tables import FusedParams, codecs, fixed_load_factor
 
@@ -91,14 +92,17 @@ def _refusal(
     )
 
 
-def _miss_rates(stats: Any, fixed: float | None) -> list[list[float]]:
+def _miss_rates(stats: Any, fixed: float | None, ids: float) -> list[list[float]]:
+    """TorchRec's rates are shares of a batch's distinct ids, and ours of all of its `ids`."""
+    distinct = min(stats.expected_lookups / ids, 1) if ids > 0 and stats.expected_lookups > 0 else 1
     factors = [fixed] if fixed else sorted(_LOAD_FACTORS)
     if type(stats) is EmbeddingOffloadStats:  # one call is many times as fast
         sizes = torch.tensor(factors) * stats.height
         rates = stats.estimate_cache_miss_rate(sizes, stats.hist, stats.bins).tolist()
     else:
         rates = [stats.expected_miss_rate(factor) for factor in factors]
-    return [[f, min(max(float(rate), 0), 1)] for f, rate in zip(factors, rates, strict=True)]
+    shares = (float(distinct * min(max(rate, 0), 1)) for rate in rates)
+    return [[factor, share] for factor, share in zip(factors, shares, strict=True)]
 
 
 def _min_partition(table: Table, given: ParameterConstraints) -> int | None:
@@ -162,6 +166,14 @@ def add_constraints(
         record["compute_kernels"] = sorted(kernels)
     if width := _min_partition(table, given):
         record["min_partition"] = min(width, table.dim)
-    if "fused_uvm_caching" in kernels and given.cache_params and given.cache_params.stats:
+
+
+def add_miss_rates(
+    table: Table, params: FusedParams, given: ParameterConstraints, batch_size: int, record: Record
+) -> None:
+    """The record must have its features and its constraints."""
+    may_cache = "fused_uvm_caching" in record.get("compute_kernels", UVM_KERNELS)
+    if may_cache and given.cache_params and given.cache_params.stats:
         fixed = fixed_load_factor(table, params)
-        record["miss_rates"] = _miss_rates(given.cache_params.stats, fixed)
+        ids = sum(ids_per_batch(feature, batch_size) for feature in record["features"])
+        record["miss_rates"] = _miss_rates(given.cache_params.stats, fixed, ids)

@@ -12,7 +12,11 @@ from torchrec.distributed.planner.estimator.config import EmbeddingPerfEstimator
 from torchrec.distributed.planner.estimator.types import HardwarePerfConfig
 from torchrec.distributed.planner.types import Shard, ShardingOption, Topology
 from torchrec.distributed.planner.utils import build_sharder_data_map, sharder_name
-from torchrec.distributed.types import EnumerableShardingSpec, ParameterSharding, ShardingPlan
+from torchrec.distributed.types import (
+    EnumerableShardingSpec,
+    ParameterSharding,
+    ShardingPlan,
+)
 
 from autoshard_torch._records import Record
 from autoshard_torch._torchrec.errors import InvalidInput

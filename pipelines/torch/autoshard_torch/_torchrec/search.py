@@ -6,7 +6,9 @@ import ctypes
 import json
 import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from torchrec.distributed.planner.types import PlannerError, PlannerErrorType
 
@@ -14,9 +16,14 @@ from autoshard_torch import _library as c
 from autoshard_torch._records import Record, to_json
 from autoshard_torch._torchrec.errors import InvalidInput, NoShardingOption, in_planner_terms
 from autoshard_torch._torchrec.plan_check import check_plan
+from autoshard_torch._torchrec.storage import StorageEstimator
 
 # The warnings that the logged summary has in its own words.
 _SUMMARIZED = ("costs come from the built-in formula", "with --replicate", "in host memory, of")
+_LEAN = (
+    "the tables fit only if their buffers are counted as TorchRec counts them, so FBGEMM's scratch "
+    "space and the received embeddings must fit in the reserve"
+)
 
 
 @dataclass(frozen=True)
@@ -64,9 +71,46 @@ class Search:
             raise NoShardingOption(in_planner_terms(str(error), self.device)) from None
         return record
 
-    def run(self, task: Record, cluster: Record) -> Record:
+    def _holds_outputs(self, record: Record, output_bytes: Iterable[int]) -> bool:
+        """Whether the outputs fit on the GPUs too, if they may take all of the reserve."""
+        plan = record["plan"]
+        tables = [
+            table | {"torchrec_bytes": table["torchrec_bytes"] | {"output": size}}
+            for table, size in zip(record["tables"], output_bytes, strict=True)
+        ]
+        sizes = zip_longest(plan["capacity_bytes"], plan.get("reserve_bytes", ()), fillvalue=0)
+        try:
+            if self.device != "cpu":
+                check_plan(record | {"tables": tables}, [c.Cap(sum(own), 0) for own in sizes])
+        except ValueError:
+            return False
+        return True
+
+    def _lean_plan(
+        self, task: Record, cluster: Record, estimator: StorageEstimator, said: list[bytes]
+    ) -> str | None:
+        """Plans with TorchRec's count of the buffers, and returns the record if that fits.
+
+        At first each shard counts as the larger of its true size and TorchRec's estimate. Their
+        sum can exceed both totals, so the true sizes alone are tried too, and the estimate checked.
+        """
+        sizes, output_bytes = zip(*estimator.counts(), strict=True)
+        for override in {}, {"weight": 0}:
+            pairs = zip(task["tables"], sizes, strict=True)
+            tables = [table | {"torchrec_bytes": own | override} for table, own in pairs]
+            said[:] = [_LEAN.encode()]
+            status, text = self._call(task | {"tables": tables}, cluster, said)
+            if status == c.OK:
+                record = json.loads(text)
+                fits = not override or estimator.accepts(record)
+                return text if fits and self._holds_outputs(record, output_bytes) else None
+        return None
+
+    def run(self, task: Record, cluster: Record, estimator: StorageEstimator) -> Record:
         said: list[bytes] = []
         status, text = self._call(task, cluster, said)
+        if status == c.NO_FIT and (lean := self._lean_plan(task, cluster, estimator, said)):
+            status, text = c.OK, lean
         if status == c.OK:
             for message in dict.fromkeys(line.decode(errors="replace") for line in said):
                 if not any(part in message for part in _SUMMARIZED):

@@ -196,6 +196,8 @@ def read_table(table: Table, params: FusedParams) -> Record:
         record["extra_row_bytes"] = record.get("extra_row_bytes", 0) + counters
     if precision := params.get("cache_precision"):
         record["cache_dtype"] = "fp16" if precision.value.lower() == "fp16" else "fp32"
+    if params.get("prefetch_pipeline") and not table.is_quantized:
+        record["prefetch_pipeline"] = True
     if 0 < (load_factor := fixed_load_factor(table, params) or 0) < 1:
         record["cache_load_factor"] = load_factor
     return record

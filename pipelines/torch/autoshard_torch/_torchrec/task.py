@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import torch
 from torchrec.distributed.planner.constants import POOLING_FACTOR
 from torchrec.distributed.planner.enumerators import EmbeddingEnumerator
 from torchrec.distributed.planner.types import ParameterConstraints, Topology
@@ -12,10 +13,11 @@ from torchrec.distributed.planner.types import ParameterConstraints, Topology
 from autoshard_torch._records import Record
 from autoshard_torch._torchrec.cluster import has_other_hosts, ranks_per_host
 from autoshard_torch._torchrec.collisions import check_buckets
-from autoshard_torch._torchrec.constraints import ROW_TYPES, add_constraints
+from autoshard_torch._torchrec.constraints import ROW_TYPES, add_constraints, add_miss_rates
 from autoshard_torch._torchrec.features import Trace, stated_features
 from autoshard_torch._torchrec.modules import Table
 from autoshard_torch._torchrec.options import declares_inference
+from autoshard_torch._torchrec.storage import estimated_weight_bytes
 from autoshard_torch._torchrec.tables import (
     FusedParams,
     effective_optimizer,
@@ -56,6 +58,10 @@ def _unsafe_on_cpus(
         yield unsafe
 
 
+def _variable_modules(records: Sequence[Record]) -> set[str]:
+    return {r["module"] for r in records if any("batch_size" in f for f in r["features"])}
+
+
 def _unsafe_types(
     tables: Sequence[Table],
     records: Sequence[Record],
@@ -64,7 +70,7 @@ def _unsafe_types(
     topology: Topology,
 ) -> list[set[str]]:
     """Returns the types that each table gets only on request, because they may fail in this job."""
-    variable = {r["module"] for r in records if any("batch_size" in f for f in r["features"])}
+    variable = _variable_modules(records)
     common = {"table_row_wise", "grid_shard"} if has_other_hosts(topology) else set()
     unsafe = [set(common) for _ in tables]
     for table, own in zip(tables, unsafe, strict=True):
@@ -105,11 +111,22 @@ def build_task(
     task: Record = {"format": 1, "kind": "tables", "task": 0, "batch_size": trace.batch_size}
     task |= inference_fields(tables, records, declares_inference(enumerator, has_state(records)))
     unsafe = _unsafe_types(tables, records, params, trace, topology)
+    fragile = _variable_modules(records) if topology.compute_device == "cpu" else set()
     for table, own, fused, record, avoided in zip(
         tables, given, params, records, unsafe, strict=True
     ):
         on_request = avoided if replicate else avoided | {"data_parallel"}
         add_constraints(table, fused, own, topology.compute_device, on_request, record)
+        if table.path in fragile and own.sharding_types:  # prefer those of them that will run
+            types = record["sharding_types"]
+            record["sharding_types"] = [kind for kind in types if kind not in avoided] or types
+        if (
+            record["dtype"] != "fp32" and table.weight.dtype == torch.float32
+        ):  # as in a fused module
+            record["torchrec_bytes"] = {
+                "weight": estimated_weight_bytes(table, "inference" in task)
+            }
+        add_miss_rates(table, fused, own, trace.batch_size, record)
     return task | {"tables": records}
 
 
