@@ -5,10 +5,14 @@ Nothing is allocated, because the models are on the meta device.
 
 from __future__ import annotations
 
+import hashlib
+import pickle
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from importlib import metadata
+from pathlib import Path
+from typing import Any, cast
 
 import torch
 from autoshard_torch.plan_records import table_shardings
@@ -26,7 +30,7 @@ from torchrec.distributed.planner.shard_estimators import (
 )
 from torchrec.distributed.planner.stats import NoopEmbeddingStats, _calculate_critical_path
 from torchrec.distributed.planner.storage_reservations import HeuristicalStorageReservation
-from torchrec.distributed.planner.types import Shard, ShardingOption, Storage
+from torchrec.distributed.planner.types import PlannerError, Shard, ShardingOption, Storage
 from torchrec.distributed.planner.utils import build_sharder_data_map, sharder_name
 from torchrec.distributed.types import (
     EnumerableShardingSpec,
@@ -71,6 +75,81 @@ def _hbm(storage: Storage | None) -> int:
     return storage.hbm
 
 
+def h100_topology(devices: int, host_bytes: int | None = None) -> Topology:
+    return Topology(
+        devices,
+        "cuda",
+        hbm_cap=HBM_BYTES,
+        ddr_cap=host_bytes,
+        local_world_size=DEVICES_PER_HOST,
+        hbm_mem_bw=HBM_GB * 1e6,  # bytes a millisecond
+        intra_host_bw=INTRA_GB * 1e6,
+        inter_host_bw=INTER_GB * 1e6,
+    )
+
+
+def sharding_options(
+    plan: ShardingPlan,
+    model: torch.nn.Module,
+    sharders: Sequence[ModuleSharder[Any]],
+    constraints: Mapping[str, ParameterConstraints],
+    local_batch: int,
+) -> list[ShardingOption]:
+    """Converts the plan to the ShardingOptions that the estimators fill in."""
+    by_type = {sharder.module_type: sharder for sharder in sharders}
+    options = []
+    for path, name, table in table_shardings(plan):
+        module = model.get_submodule(path)
+        weights = by_type[type(module)].shardable_parameters(module)[name]
+        assert table.ranks is not None
+        boxes = [(list(weights.shape), [0, 0])] * len(table.ranks)
+        if isinstance(table.sharding_spec, EnumerableShardingSpec):
+            boxes = [(s.shard_sizes, s.shard_offsets) for s in table.sharding_spec.shards]
+        shards = [Shard(*box, rank=r) for box, r in zip(boxes, table.ranks, strict=True)]
+        options.append(
+            ShardingOption(
+                name,
+                weights,
+                (path, module),
+                constraints[name].pooling_factors,
+                local_batch,
+                table.sharding_type,
+                get_partition_by_type(table.sharding_type),
+                table.compute_kernel,
+                shards,
+                cache_params=table.cache_params,
+                output_dtype=table.output_dtype,
+                is_pooled=ShardingOption.module_pooled(module, path),
+            )
+        )
+    return options
+
+
+def torchrec_plan(
+    model: torch.nn.Module,
+    sharders: list[ModuleSharder[Any]],
+    arguments: Mapping[str, Any],
+    folder: Path | None,
+    key: object,
+) -> ShardingPlan | None:
+    """Returns the plan of TorchRec's default search, if it finds one.
+
+    A folder keeps it for the next call with the same key, which must describe the problem.
+    """
+    name = hashlib.sha256(repr((key, metadata.version("torchrec"))).encode()).hexdigest()[:16]
+    if folder and (folder / name).exists():
+        return cast(ShardingPlan | None, pickle.loads((folder / name).read_bytes()))
+    try:
+        planner = EmbeddingShardingPlanner(**arguments, stats=NoopEmbeddingStats(), debug=False)
+        plan: ShardingPlan | None = planner.plan(model, sharders)
+    except PlannerError:
+        plan = None
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(pickle.dumps(plan))
+    return plan
+
+
 class LimitedGreedyProposer(GreedyProposer):
     """Stops after a number of proposals. The planner's time limit would starve later proposers."""
 
@@ -95,15 +174,7 @@ class Estimator:
     ) -> None:
         self.model, self._local_batch = model, batch_size // devices
         self._sharder: ModuleSharder[Any] = EmbeddingBagCollectionSharder()
-        self._topology = Topology(
-            devices,
-            "cuda",
-            hbm_cap=HBM_BYTES,
-            local_world_size=DEVICES_PER_HOST,
-            hbm_mem_bw=HBM_GB * 1e6,  # bytes a millisecond
-            intra_host_bw=INTRA_GB * 1e6,
-            inter_host_bw=INTER_GB * 1e6,
-        )
+        self._topology = h100_topology(devices)
         self._constraints = {
             name: ParameterConstraints(pooling_factors=[factor], compute_kernels=["fused", "dense"])
             for name, factor in pooling_factors.items()
@@ -136,7 +207,9 @@ class Estimator:
         return planner.plan(self.model, [self._sharder])
 
     def estimate(self, plan: ShardingPlan) -> Estimate:
-        options = self._options(plan)
+        options = sharding_options(
+            plan, self.model, [self._sharder], self._constraints, self._local_batch
+        )
         sharders = build_sharder_data_map({sharder_name(self._sharder.module_type): self._sharder})
         EmbeddingPerfEstimator(self._topology, self._constraints).estimate(options, sharders)
         path = _calculate_critical_path(options)
@@ -165,30 +238,3 @@ class Estimator:
             dense_bytes=_hbm(reservation._dense_storage),
             sharding=dict(Counter(option.sharding_type for option in options).most_common()),
         )
-
-    def _options(self, plan: ShardingPlan) -> list[ShardingOption]:
-        """Converts the plan to the ShardingOptions that the estimators fill in."""
-        options = []
-        for path, name, table in table_shardings(plan):
-            module = self.model.get_submodule(path)
-            weights = self._sharder.shardable_parameters(module)[name]
-            assert table.ranks is not None
-            boxes = [(list(weights.shape), [0, 0])] * len(table.ranks)
-            if isinstance(table.sharding_spec, EnumerableShardingSpec):
-                boxes = [(s.shard_sizes, s.shard_offsets) for s in table.sharding_spec.shards]
-            shards = [Shard(*box, rank=r) for box, r in zip(boxes, table.ranks, strict=True)]
-            options.append(
-                ShardingOption(
-                    name,
-                    weights,
-                    (path, module),
-                    self._constraints[name].pooling_factors,
-                    self._local_batch,
-                    table.sharding_type,
-                    get_partition_by_type(table.sharding_type),
-                    table.compute_kernel,
-                    shards,
-                    is_pooled=True,
-                )
-            )
-        return options
