@@ -53,7 +53,8 @@ wait_for_all() {
 @test "another launcher, or a missing plug-in, is refused" {
     WORLD_SIZE=4 fails 2 "use mpirun -np 4" "$comm_tests" cpu
     install -D "$comm_tests" libexec/comm-tests
-    OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" libexec/comm-tests cpu
+    OMPI_COMM_WORLD_SIZE=2 fails 1 "comm-mpi.so is missing; several ranks need MPI" \
+        env PATH= libexec/comm-tests cpu
     need_mpi
     echo 'const int as_transport = -1;' | "${cc[@]}" -shared -x c - -o comm-mpi.so
     AS_PLUGIN_DIR=. OMPI_COMM_WORLD_SIZE=2 fails 1 "has interface version -1" "$comm_tests" cpu
