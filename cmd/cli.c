@@ -196,6 +196,8 @@ void as_cli_catch_interrupts(void)
                                    .sa_flags = (int)SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &once, NULL);
     sigaction(SIGTERM, &once, NULL);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as it is under nohup */
+        sigaction(SIGHUP, &once, NULL);
 }
 
 struct as_comm *as_cli_open_comm(double timeout_s, struct as_error *err)

@@ -2,45 +2,57 @@
 #include "train/backup.h"
 
 #include "core/file.h"
+#include "core/overwrite.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-static bool choose_name(char backup[PATH_MAX], const char *path, struct as_error *err)
+static void choose_name(char backup[static PATH_MAX + 32], const char *path)
 {
     for (int n = 1; n == 1 || as_path_exists(backup); n++)
-        if (snprintf(backup, PATH_MAX, n == 1 ? "%s.previous" : "%s.previous-%d", path, n) >=
-            PATH_MAX)
-            return as_fail(err, AS_IO, "%.80s...: the path is too long", path);
-    return true;
+        as_path_marked(backup, path, "previous", n);
 }
 
 bool as_back_up_checkpoint(const char *folder, const struct as_observer *observer,
                            struct as_error *err)
 {
-    char backup[PATH_MAX];
-    if (!choose_name(backup, folder, err))
-        return false;
+    char backup[PATH_MAX + 32];
+    choose_name(backup, folder);
     if (rename(folder, backup) != 0)
         return as_fail_errno(err, "cannot keep %s as %s", folder, backup);
     as_warn(observer, "the earlier checkpoint %s is kept as %s", folder, backup);
     return true;
 }
 
-/* A dry run writes none of these events. */
-static bool is_log_of_run(FILE *file)
+/* What a file holds, from the least valuable. */
+enum contents { DISPOSABLE, OTHER_DATA, LOG_OF_RUN };
+
+/* A dry run writes none of these events. Its records, and the task that --describe replaces, are
+ * disposable. */
+static enum contents classify_line(const char *line, bool describes)
 {
     static const char *const events[] = {"train\"", "eval\"",   "save\"",
                                          "end\"",   "volume\"", "time\""};
     static const char head[] = "\"kind\":\"run\",\"event\":\"";
-    for (char line[BUFSIZ]; fgets(line, sizeof line, file);) {
-        const char *found = strstr(line, head);
-        for (size_t i = 0; found && i < AS_COUNT(events); i++)
-            if (strncmp(found + strlen(head), events[i], strlen(events[i])) == 0)
-                return true;
+    const char *found = strstr(line, head);
+    for (size_t i = 0; found && i < AS_COUNT(events); i++)
+        if (strncmp(found + strlen(head), events[i], strlen(events[i])) == 0)
+            return LOG_OF_RUN;
+    const bool is_task = strstr(line, "\"kind\":\"tables\"") && !strstr(line, "\"plan\":");
+    return found || (describes && is_task) ? DISPOSABLE : OTHER_DATA;
+}
+
+static enum contents classify(FILE *file, bool describes)
+{
+    enum contents most = DISPOSABLE;
+    char *line = NULL;
+    for (size_t size = 0; most != LOG_OF_RUN && getline(&line, &size, file) > 0;) {
+        const enum contents own = classify_line(line, describes);
+        most = AS_MAX(most, own);
     }
-    return false;
+    free(line);
+    return most;
 }
 
 /* The log is not renamed, because it is already open and locked, and tail -f may be reading it. */
@@ -65,16 +77,23 @@ static bool copy_log(FILE *log, mode_t mode, const char *backup, struct as_error
 static bool keep_log(const struct as_run_options *o, FILE *log, const char *path, mode_t mode,
                      const struct as_observer *observer, struct as_error *err)
 {
-    char backup[PATH_MAX];
-    if (o->dry_run || o->describe)
-        return as_fail(err, AS_USAGE,
-                       "--out %s holds the log of a run; give --%s another file, or no --out",
-                       o->out, o->dry_run ? "dry-run" : "describe");
-    if (as_run_resumes(o))
+    const enum contents contents = classify(log, o->describe);
+    char backup[PATH_MAX + 32];
+    if (contents == DISPOSABLE)
         return true;
-    if (!choose_name(backup, path, err) || !copy_log(log, mode, backup, err))
+    if (o->dry_run || o->describe)
+        return as_fail(err, AS_USAGE, "--out %s holds %s; give --%s another file, or no --out",
+                       o->out, contents == LOG_OF_RUN ? "the log of a run" : "other data",
+                       o->dry_run ? "dry-run" : "describe");
+    if (as_run_resumes(o))
+        return contents == LOG_OF_RUN ||
+               as_fail(err, AS_USAGE, "--out %s is not the log of a run; name another file",
+                       o->out);
+    choose_name(backup, path);
+    if (!copy_log(log, mode, backup, err))
         return as_fail_at(err, "keeping the earlier log %s", o->out);
-    as_warn(observer, "the earlier log %s is kept as %s", o->out, backup);
+    as_warn(observer, "the earlier %s %s is kept as %s", contents == LOG_OF_RUN ? "log" : "file",
+            o->out, backup);
     return true;
 }
 
@@ -89,7 +108,7 @@ bool as_back_up_log(const struct as_run_options *o, const struct as_observer *ob
     FILE *log = fopen(path, "re");
     if (!log)
         return status.st_size == 0 || as_fail_errno(err, "cannot read what %s holds", o->out);
-    const bool ok = !is_log_of_run(log) || keep_log(o, log, path, status.st_mode, observer, err);
+    const bool ok = keep_log(o, log, path, status.st_mode, observer, err);
     fclose(log);
     return ok;
 }

@@ -8,8 +8,8 @@
 bool as_back_up_checkpoint(const char *folder, const struct as_observer *observer,
                            struct as_error *err);
 
-/* Call this before the first record. If --out holds the log of a run that this one does not resume,
- * the log is copied. --dry-run and --describe fail instead, since they are no run to log. */
+/* Call this before the first record. If --out holds anything but a log that this run resumes or a
+ * dry run's records, it is copied. --dry-run, --describe and a resumed run fail instead. */
 bool as_back_up_log(const struct as_run_options *o, const struct as_observer *observer,
                     struct as_error *err);
 

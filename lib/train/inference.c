@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 struct inference {
     struct as_worker *worker;
@@ -30,6 +31,19 @@ bool as_predicts_to_stdout(const struct as_run_options *o)
            is_stdout(o->scoring.predictions);
 }
 
+/* Whether a file holds anything but earlier predictions, going by their headers. */
+static bool holds_other_data(const char *path)
+{
+    struct stat status;
+    char start[16] = "";
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    const bool has_text = file && fgets(start, sizeof start, file);
+    if (file)
+        fclose(file);
+    return has_text && strcmp(start, "user,item,rank,") != 0 &&
+           strcmp(start, "line,user,item,") != 0 && strcmp(start, "line,unknown,sc") != 0;
+}
+
 static bool check_paths(const struct as_run_options *o, struct as_error *err)
 {
     const char *path = o->scoring.predictions;
@@ -41,7 +55,9 @@ static bool check_paths(const struct as_run_options *o, struct as_error *err)
     for (size_t i = 0; !is_stdout(path) && i < AS_COUNT(inputs); i++)
         if (inputs[i] && as_path_same(path, inputs[i]))
             return as_fail(err, AS_USAGE, "--predictions %s would overwrite an input", path);
-    return true;
+    return is_stdout(path) || !holds_other_data(path) ||
+           as_fail(err, AS_USAGE,
+                   "--predictions %s holds other data; name another file, or remove it", path);
 }
 
 bool as_inference_check_options(struct as_run_options *o, const struct as_observer *observer,
@@ -62,6 +78,10 @@ bool as_inference_check_options(struct as_run_options *o, const struct as_observ
     if (!o->data.data)
         return as_fail(err, AS_USAGE, "--%s needs --data, since synthetic samples have no file",
                        option);
+    if (o->init_weights && !o->load && !s->is_ncf && !o->data.valid_data)
+        return as_fail(err, AS_USAGE,
+                       "a file of weights has no mapping from values to rows, so give its training "
+                       "log as --data, and the file to score as --valid-data");
     if (o->dry_run || o->describe)
         as_warn_unused(observer, AS_NAMES("predictions"), "with --dry-run or --describe");
     else if (s->top_k <= 0 && !s->has_data && !o->data.valid_data)

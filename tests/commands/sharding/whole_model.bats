@@ -64,14 +64,14 @@ SHARD='def shard($t): first(.plan.shards[] | select(.table == $t));'
 }
 
 @test "tables that fit in only one way are divided between the device and the host" {
-    task '[{rows: 1200000, pooling_factor: 50}, {rows: 1000000}, {rows: 1000000}] |
+    tables '[{rows: 1200000, pooling_factor: 50}, {rows: 1000000}, {rows: 1000000}] |
           map(.compute_kernels = ["fused", "fused_uvm"])' >task
     plan -d 1 -m 540MiB --reserve 0 --host-memory 300MiB task >out
     holds "$FITS"'.[0] | fits and [.plan.shards[].compute_kernel] == ["fused_uvm", null, null]' out
 }
 
 @test "the largest sequence table sets the width of its module's column shards" {
-    task '[{min_partition: 16, sharding_types: ["table_wise", "column_wise"]}, {rows: 10, min_partition: 64}] |
+    tables '[{min_partition: 16, sharding_types: ["table_wise", "column_wise"]}, {rows: 10, min_partition: 64}] |
           map(.pooling = "none")' >task
     plan -d 4 -m 100MiB task >out
     holds "$SHARD"'.[0] | [shard(0, 1).cols[1]] == [16, 64]' out

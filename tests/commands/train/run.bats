@@ -55,6 +55,7 @@ load ../training
     fails 2 "would overwrite an input" "${NCF[@]}" --data ratings --out ratings
     fails 2 "give --fp16 or --bf16" "${NCF[@]}" --fp16 --bf16 --out ratings
     [[ $(cat ratings) == keep ]]
+    rm ratings
     exits 0 "${NCF[@]}" --describe --out ratings
     holds 'length == 1 and (.[0].tables | length == 4)' ratings
 

@@ -115,6 +115,16 @@ iterations() {
     [[ $(field start .mode log) == '["inference"]' ]]
 }
 
+@test "--out loses no other data, and a finished run says that it has ended" {
+    tiny | as-plan --alg random | tee plans >copy
+    fails 2 "--out plans holds other data" "${SMALL[@]}" --describe --out plans
+    for _ in 1 2; do "${SMALL[@]}" --describe --out task; done
+    fails 0 "the earlier file plans is kept as" "${SMALL[@]}" --train-iters 2 --save saved --out plans
+    fails 2 "--out copy is not the log of a run" as-run --load saved/* --train-iters 3 --out copy
+    cmp copy plans.previous
+    fails 0 "the run has already reached its end" as-run --load saved/*
+}
+
 @test "a damaged checkpoint names its tensor, and the way back" {
     "${SMALL[@]}" --data "$RATINGS" --train-iters 6 --save saved --save-interval 2 >/dev/null
     run=$(echo saved/*)

@@ -121,11 +121,11 @@ same_scores() {
 
 @test "a failure leaves the earlier predictions, and no output replaces an input" {
     shop 50 >val.csv
-    echo earlier >scores
+    echo line,unknown,score >scores
     sed '40s/^./2/' val.csv >bad
     fails 1 'bad:40: the label in column label is "2"' "${CLICKS[@]}" -b 8 --predictions scores --data bad
     fails 1 "cut short" "${CLICKS[@]}" --predictions scores --data <(gzip <val.csv | head -c -20)
-    [[ $(echo scores*) == scores && $(<scores) == earlier ]]
+    [[ $(echo scores*) == scores && $(<scores) == line,unknown,score ]]
     fails 1 "No space left on device" "${CLICKS[@]}" --data val.csv --predictions /dev/full
     fails 2 "--predictions val.csv would overwrite an input" "${CLICKS[@]}" --data val.csv --predictions val.csv
     fails 2 "cannot both go to scores" "${CLICKS[@]}" --data val.csv --predictions scores --out ./scores
@@ -133,7 +133,7 @@ same_scores() {
     fails 2 "--predictions needs --mode inference" as-run --load "$FILES/dlrm" --predictions scores
     fails 2 "--top-k recommends items with ncf" "${CLICKS[@]}" --top-k 3
     fails 0 "--predictions has no effect" "${CLICKS[@]}" --data val.csv --predictions scores --dry-run
-    [[ $(<scores) == earlier ]]
+    [[ $(<scores) == line,unknown,score ]]
 }
 
 @test "NCF scores every pair, and ranks every rating that it was not trained on" {
@@ -257,4 +257,12 @@ same_scores() {
     "${NCF[@]}" --data padded --train-iters 1 -b 16 --save padded.run >/dev/null
     printf '%s\n' 7.0,22.0 7,23 7,24 | as-run --mode inference --load padded.run/* --top-k 3 --data - >top
     [[ $(cut -d, -f1-4 top | xargs) == "user,item,rank,unknown 7,025,1,0" ]]
+}
+
+@test "predictions replace no other data, and need the mapping of their weights" {
+    shop 5 | tee val.csv >other.csv
+    fails 2 "--predictions other.csv holds other data" "${CLICKS[@]}" --data val.csv --predictions other.csv
+    cmp val.csv other.csv
+    fails 2 "give its training log as --data" "${DLRM[@]}" --mode inference --data val.csv --predictions - \
+        --load_checkpoint_path "$FILES"/dlrm/*/rank_00.safetensors
 }
