@@ -105,8 +105,9 @@ static bool read_rows(struct as_catalog *catalog, struct as_csv_reader *reader,
         if (is_comment(reader)) {
             if (!as_csv_is_comment(reader, header.count) && *reader->cells[0] == '#')
                 as_warn(observer,
-                        "%s:%" PRId64 ": skipping a comment; if it is a table, quote its name, "
-                                      "with no space after the #",
+                        "%s:%" PRId64
+                        ": skipping a comment; if it is a table, quote its name, with no space "
+                        "after the #",
                         name, reader->line);
             continue;
         }
