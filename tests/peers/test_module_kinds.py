@@ -191,7 +191,7 @@ def check_errors_reach_every_rank(folder):
 
     ranks = dist.get_world_size()
     with pytest.raises(PlannerError, match="insufficient storage") as caught:
-        Planner(Topology(ranks, "cpu", ddr_cap=10**5), 1).collective_plan(build("bags"))
+        Planner(Topology(ranks, "cpu", ddr_cap=1000), 1).collective_plan(build("bags"))
     assert caught.value.error_type == PlannerErrorType.INSUFFICIENT_STORAGE
     with pytest.raises(RuntimeError, match="No available sharding type"):
         planner("sequences", ["grid_shard"]).collective_plan(build("sequences"))

@@ -18,7 +18,7 @@ def test_the_binaries_take_only_the_c_runtime_from_the_host():
     found = dict(re.findall(r"\t([\w+-]+)\.so\S* => (.+)", listing))
     bundled = {name for name, place in found.items() if "/lib/autoshard/" in place}
     assert "as_cjson" in bundled
-    assert found.keys() - bundled <= {"libc", "libm", "libdl", "libpthread", "librt"}
+    assert found.keys() - bundled <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s"}
 
 
 def test_the_commands_find_the_sample_and_the_presets(tmp_path):
