@@ -6,6 +6,7 @@
 #include "core/json_writer.h"
 #include "core/machine.h"
 #include "core/names.h"
+#include "sharding/plan/task.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -97,10 +98,8 @@ static void place_buffers(void *reducer, struct as_bump_allocator *allocator)
 static bool prepare_gradient(struct autoshard_reducer *r, const struct autoshard_gradient *given,
                              struct as_gradient *gradient, struct as_error *err)
 {
-    static const char *const dtypes[] = {
-        [AS_FP16] = "fp16", [AS_FP32] = "fp32", [AS_BF16] = "bf16", NULL};
     int dtype;
-    if (!as_parse_choice(given->dtype, "dtype", dtypes, &dtype, err))
+    if (!as_parse_choice(given->dtype, "dtype", as_dtype_names, &dtype, err))
         return as_fail_at(err, "%s", given->name);
     if (given->elements < 1 || given->elements > AS_MAX_ELEMENTS)
         return as_fail(err, AS_BAD_INPUT, "%s has %" PRId64 " elements; a tensor may have 1 to %d",

@@ -200,7 +200,7 @@ static bool write_state(const struct as_checkpoint_writer *s, const struct as_tr
     as_json_put_int(&text, "format", AS_STATE_FORMAT);
     as_json_put_int(&text, "ranks", config->plan->ndevices);
     as_json_put_bool(&text, "temporary", is_temporary);
-    as_json_put_string(&text, "precision", as_precision_name(config->dtype));
+    as_json_put_string(&text, "precision", as_dtype_names[config->dtype]);
     as_json_put_hash(&text, "data_fingerprint", config->source->fingerprint);
     as_train_progress_emit(progress, config->options, &config->batching, &text);
     as_json_put_raw(&text, "options", as_strbuf_cstr(s->options), s->options->length);

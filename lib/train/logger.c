@@ -110,7 +110,7 @@ bool as_logger_start(struct as_logger *logger, struct as_error *err)
     as_json_put_string(&out, "hardware", backend->hardware);
     as_json_put_string(&out, "kernels", backend->kernels);
     as_json_put_string(&out, "carrier", as_comm_transport_name(config->comm));
-    as_json_put_string(&out, "precision", as_precision_name(config->dtype));
+    as_json_put_string(&out, "precision", as_dtype_names[config->dtype]);
     as_json_put_string(&out, "source", source->is_synthetic ? "synthetic" : "file");
     as_json_begin(&out, "data", '{');
     if (!config->scores || !o->dry_run) {

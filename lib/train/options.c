@@ -46,11 +46,6 @@ static const char general_defaults[] = JSON({
 #define ACCUMULATION_OPTIONS "gradient_accumulation_steps", "grads_accumulated"
 #define BATCH_OPTIONS "batch_size", "global_batch_size", "weak_scaling"
 
-const char *as_precision_name(enum as_dtype dtype)
-{
-    return as_dtype_names[dtype];
-}
-
 void as_run_options_unset(struct as_run_options *o, const struct as_option *table)
 {
     *o = (struct as_run_options){.table = table};

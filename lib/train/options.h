@@ -86,8 +86,6 @@ static inline enum as_dtype as_run_dtype(const struct as_run_options *o)
     return o->fp16 ? AS_FP16 : o->bf16 ? AS_BF16 : AS_FP32;
 }
 
-const char *as_precision_name(enum as_dtype dtype);
-
 /* How the data is divided into batches. An iteration is one optimizer step. */
 struct as_batching {
     int64_t global_batch;    /* samples in an iteration, over all ranks */

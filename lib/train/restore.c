@@ -18,7 +18,7 @@ static bool read_progress(const struct as_trainer_setup *s, struct as_train_prog
 {
     const struct as_run_options *o = s->options;
     const cJSON *saved = s->checkpoint.state;
-    const char *precision = as_precision_name(s->config.dtype);
+    const char *precision = as_dtype_names[s->config.dtype];
     *progress = as_train_progress_init(o);
     if (!o->load)
         return true;

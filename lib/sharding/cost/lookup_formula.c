@@ -1,13 +1,12 @@
 /* The formula for a shard's compute time under a hardware preset. */
 #include "sharding/cost/lookup_formula.h"
 
+#include "sharding/cost/torchrec_estimator.h"
 #include "sharding/plan/memory.h"
 
 #include <math.h>
 
 enum { SECTOR_BYTES = 32, PAGE_BYTES = 4096, ID_BYTES = 8 };
-
-#define UVM_EFFICIENCY 0.1 /* the share of a bandwidth that the UVM kernels reach */
 
 static double round_to_sectors(double bytes)
 {
@@ -55,8 +54,8 @@ double as_uvm_ms(const struct as_workload *w, const struct as_kernel_config *con
     const double state = 2 * updated * as_weight_state_bytes(w->table, (int64_t)w->cols);
     const double missed = config->miss_rate * w->lookups * row * (w->table->is_inference ? 1 : 2);
     if (config->kernel == AS_KERNEL_UVM)
-        return (state + accessed) * link_ms / UVM_EFFICIENCY;
+        return (state + accessed) * link_ms / AS_UVM_EFFICIENCY;
     if (w->table->has_prefetch_pipeline)
-        return (state / UVM_EFFICIENCY + missed) * link_ms;
-    return ((state + missed) * link_ms + accessed * memory_ms) / UVM_EFFICIENCY;
+        return (state / AS_UVM_EFFICIENCY + missed) * link_ms;
+    return ((state + missed) * link_ms + accessed * memory_ms) / AS_UVM_EFFICIENCY;
 }

@@ -16,7 +16,6 @@ enum { ID_BYTES = 8, MIN_GATHERED_COLS = 32 };
 
 /* A replica runs the dense kernel, at half the fused kernel's bandwidth. */
 #define DENSE_EFFICIENCY 0.5
-#define UVM_EFFICIENCY 0.1
 
 /* A quantized table is a tensor of bytes to TorchRec. */
 static double element_bytes(const struct as_table *table)
@@ -51,11 +50,11 @@ static double kernel_bandwidth(const struct as_table *table, const struct as_pla
     case AS_KERNEL_DENSE:
         return DENSE_EFFICIENCY * memory;
     case AS_KERNEL_UVM:
-        return UVM_EFFICIENCY * host;
+        return AS_UVM_EFFICIENCY * host;
     case AS_KERNEL_UVM_CACHING:
         if (table->has_prefetch_pipeline)
             break;
-        return UVM_EFFICIENCY * (cached * memory + (1 - cached) * host);
+        return AS_UVM_EFFICIENCY * (cached * memory + (1 - cached) * host);
     }
     return memory;
 }

@@ -7,6 +7,8 @@
 
 #include "sharding/plan/comm_model.h"
 
+#define AS_UVM_EFFICIENCY 0.1 /* the share of a bandwidth that the UVM kernels reach */
+
 /* A shard's forward and backward compute, and its cache's prefetching. */
 double as_torchrec_compute_ms(const struct as_task *task, const struct as_plan *plan,
                               const struct as_shard *shard, double memory_bytes_per_second,

@@ -245,7 +245,7 @@ bool as_plan_validate(struct as_plan *plan, const struct as_task *task, struct a
                          &plan->sharding[t], err))
             return as_fail_at(err, "%s", as_table_label(task, t).text);
     }
-    return set_cache_lines(plan, task, err) &&
+    return (!as_plan_uses_host(plan) || set_cache_lines(plan, task, err)) &&
            (!plan->capacity[AS_HBM] || check_weights(plan, task, err));
 }
 
